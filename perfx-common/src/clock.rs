@@ -1,0 +1,258 @@
+//! The accounting core: a clock per thread, fed by the scheduler, and calls as the
+//! difference between two of its readings. Engines only decide when to read it.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Running totals for one thread. Only differences between two stamps mean anything.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Stamp {
+    pub at_ns: u64,
+    pub runqueue_ns: u64,
+    pub blocked_ns: u64,
+    pub context_switches: u32,
+    /// CPU samples that found the thread in a bulk copy.
+    pub copy_samples: u32,
+    pub thread: u32,
+    /// How often the scheduler's events contradicted each other.
+    pub breaks: u32,
+}
+
+/// The scheduler's own record of a task.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TaskRecord {
+    pub is_known: bool,
+    pub is_runnable: bool,
+    /// All the time that it has waited for a CPU.
+    pub run_delay_ns: u64,
+    /// When it last got one, on the scheduler's clock.
+    pub last_arrival_ns: u64,
+}
+
+/// Where a [`TaskRecord`] lies in the kernel's `task_struct`. All zero if that is unknown.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct TaskLayout {
+    pub state: u32,
+    pub run_delay: u32,
+    pub last_arrival: u32,
+}
+
+/// A thread's wake-up and arrival on a CPU are reported by whichever task runs before it,
+/// and some kernels drop a few of those events. So a time off the CPU is booked only once
+/// the thread runs again, when the scheduler's record can stand in for what is missing.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct ThreadClock {
+    totals: Stamp,
+    /// The time off the CPU that is not booked yet. Each is zero until it is seen.
+    left_ns: u64,
+    runnable_ns: u64,
+    arrived_ns: u64,
+    run_delay_on_leaving_ns: u64,
+}
+
+impl ThreadClock {
+    #[inline(always)]
+    pub fn new(thread: u32) -> Self {
+        let mut clock = Self::default();
+        clock.totals.thread = thread;
+        clock
+    }
+
+    pub fn thread(&self) -> u32 {
+        self.totals.thread
+    }
+
+    pub fn off_cpu_since_ns(&self) -> Option<u64> {
+        (self.left_ns != 0 && self.arrived_ns == 0).then_some(self.left_ns)
+    }
+
+    #[inline(always)]
+    pub fn needs_booking(&self) -> bool {
+        self.left_ns != 0
+    }
+
+    /// Books the last time off the CPU. Only the thread itself may, when it runs again.
+    /// `skew_ns` is the monotonic clock less the scheduler's, or zero until that is learnt.
+    #[inline(always)]
+    pub fn book(&mut self, now_ns: u64, record: TaskRecord, skew_ns: &mut u64) {
+        if !self.needs_booking() {
+            return;
+        }
+        let left_ns = core::mem::take(&mut self.left_ns);
+        let queued_ns = record.run_delay_ns.wrapping_sub(self.run_delay_on_leaving_ns);
+        let arrived_ns = if self.arrived_ns != 0 {
+            *skew_ns = self.arrived_ns.wrapping_sub(record.last_arrival_ns);
+            self.arrived_ns
+        } else if record.is_known && self.runnable_ns != 0 {
+            self.runnable_ns.wrapping_add(queued_ns)
+        } else if record.is_known && *skew_ns != 0 {
+            record.last_arrival_ns.wrapping_add(*skew_ns)
+        } else {
+            self.totals.breaks = self.totals.breaks.wrapping_add(1);
+            return;
+        };
+        let off_ns = arrived_ns.min(now_ns).saturating_sub(left_ns);
+        let blocked_ns = match self.runnable_ns {
+            0 if record.is_known => off_ns.saturating_sub(queued_ns),
+            // It yielded, or was preempted on its way to user space, which is not flagged.
+            0 => 0,
+            runnable_ns => runnable_ns.saturating_sub(left_ns).min(off_ns),
+        };
+        self.totals.blocked_ns += blocked_ns;
+        self.totals.runqueue_ns += off_ns - blocked_ns;
+    }
+
+    /// Follows [`Self::book`].
+    #[inline(always)]
+    pub fn switch_out(&mut self, now_ns: u64, preempted: bool, record: TaskRecord) {
+        let is_runnable = preempted || record.is_runnable;
+        self.left_ns = now_ns;
+        self.runnable_ns = if is_runnable { now_ns } else { 0 };
+        self.arrived_ns = 0;
+        self.run_delay_on_leaving_ns = record.run_delay_ns;
+        self.totals.context_switches = self.totals.context_switches.wrapping_add(1);
+    }
+
+    #[inline(always)]
+    pub fn wake(&mut self, now_ns: u64) {
+        if self.runnable_ns == 0 && self.arrived_ns == 0 {
+            self.runnable_ns = now_ns;
+        }
+    }
+
+    #[inline(always)]
+    pub fn switch_in(&mut self, now_ns: u64) {
+        if self.left_ns == 0 || self.arrived_ns != 0 {
+            self.totals.breaks = self.totals.breaks.wrapping_add(1);
+        }
+        self.arrived_ns = now_ns;
+    }
+
+    #[inline(always)]
+    pub fn count_copy_sample(&mut self) {
+        self.totals.copy_samples = self.totals.copy_samples.wrapping_add(1);
+    }
+
+    /// Follows [`Self::book`].
+    #[inline(always)]
+    pub fn stamp(&self, now_ns: u64) -> Stamp {
+        Stamp { at_ns: now_ns, ..self.totals }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Returned,
+    Raised,
+}
+
+/// One finished call, as it travels through the ring buffer.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct CallEvent {
+    /// On the monotonic clock.
+    pub start_ns: u64,
+    pub wall_ns: u64,
+    pub runqueue_ns: u64,
+    pub blocked_ns: u64,
+    pub context_switches: u32,
+    pub copy_samples: u32,
+    pub thread: u32,
+    pub function: u16,
+    pub raised: u16,
+}
+
+impl CallEvent {
+    /// `None` if the stamps are not two readings of one unbroken clock.
+    #[inline(always)]
+    pub fn between(start: &Stamp, end: &Stamp, function: u16, outcome: Outcome) -> Option<Self> {
+        let event = Self {
+            start_ns: start.at_ns,
+            wall_ns: end.at_ns.checked_sub(start.at_ns)?,
+            runqueue_ns: end.runqueue_ns.checked_sub(start.runqueue_ns)?,
+            blocked_ns: end.blocked_ns.checked_sub(start.blocked_ns)?,
+            context_switches: end.context_switches.wrapping_sub(start.context_switches),
+            copy_samples: end.copy_samples.wrapping_sub(start.copy_samples),
+            thread: end.thread,
+            function,
+            raised: u16::from(outcome == Outcome::Raised),
+        };
+        let unbroken = start.thread == end.thread && start.breaks == end.breaks;
+        (unbroken && event.runqueue_ns + event.blocked_ns <= event.wall_ns).then_some(event)
+    }
+
+    pub fn cpu_ns(&self) -> u64 {
+        self.wall_ns - self.runqueue_ns - self.blocked_ns
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SKEW: u64 = 30;
+
+    /// Times a call from 100 to 1100 that leaves the CPU at 200, as `(cpu, runqueue, blocked)`.
+    /// By the scheduler's record, if there is one, it queues for 100 and arrives at 800.
+    fn call(preempted: bool, has_record: bool, mut skew: u64, seen: &[Event]) -> Option<(u64, u64, u64)> {
+        let record = |run_delay_ns| TaskRecord {
+            is_known: has_record,
+            is_runnable: false,
+            run_delay_ns,
+            last_arrival_ns: 800 - SKEW,
+        };
+        let mut clock = ThreadClock::new(7);
+        let start = clock.stamp(100);
+        clock.wake(150);
+        clock.switch_out(200, preempted, record(5_000));
+        for event in seen {
+            match *event {
+                Wake(at) => clock.wake(at),
+                Arrive(at) => clock.switch_in(at),
+            }
+        }
+        clock.book(1100, record(5_100), &mut skew);
+        let call = CallEvent::between(&start, &clock.stamp(1100), 0, Outcome::Returned)?;
+        assert_eq!(call.context_switches, 1);
+        Some((call.cpu_ns(), call.runqueue_ns, call.blocked_ns))
+    }
+
+    enum Event {
+        Wake(u64),
+        Arrive(u64),
+    }
+    use Event::{Arrive, Wake};
+
+    #[test]
+    fn the_first_wake_up_divides_blocked_from_runqueue() {
+        assert_eq!(call(false, false, 0, &[Wake(700), Wake(750), Arrive(800)]), Some((400, 100, 500)));
+    }
+
+    #[test]
+    fn a_thread_that_never_slept_was_on_the_runqueue() {
+        assert_eq!(call(true, false, 0, &[Wake(400), Arrive(800)]), Some((400, 600, 0)));
+        assert_eq!(call(false, false, 0, &[Arrive(800), Wake(900)]), Some((400, 600, 0)));
+    }
+
+    #[test]
+    fn the_schedulers_record_stands_in_for_missed_events() {
+        for seen in [&[Wake(700)][..], &[Arrive(800)], &[]] {
+            assert_eq!(call(false, true, SKEW, seen), Some((400, 100, 500)));
+        }
+    }
+
+    #[test]
+    fn a_gap_that_nothing_explains_gives_no_duration() {
+        assert_eq!(call(false, false, SKEW, &[Wake(700)]), None);
+        assert_eq!(call(false, true, 0, &[]), None);
+        assert_eq!(call(false, true, SKEW, &[Arrive(500), Arrive(800)]), None);
+    }
+
+    #[test]
+    fn stamps_of_two_threads_give_no_duration() {
+        let (start, end) = (ThreadClock::new(1).stamp(1), ThreadClock::new(2).stamp(2));
+        assert_eq!(CallEvent::between(&start, &end, 0, Outcome::Returned), None);
+    }
+}

@@ -1,0 +1,281 @@
+//! The rule for 3.11 and later, where frames lie on a stack of their own.
+//!
+//! A frame takes its reference to the code just before it is linked into the thread's
+//! chain, and drops it just after it is unlinked. So a hit is a start or an end only while
+//! an unlinked frame lies on top of the stack.
+
+use super::{CallKey, Ledger, Memory, Offsets, Origin, Site, current_frame, phase, role, untag};
+use crate::clock::Outcome;
+use crate::counters::Loss;
+
+/// Shims stack up only through destructors that run while a frame is cleared.
+const MAX_SHIMS: usize = 4;
+const MAX_GENERATORS: usize = 8;
+const TOO_DEEP: u64 = u64::MAX;
+const OWNED_BY_THREAD: u32 = 0;
+const INSTRUCTION_BYTES: u64 = 2;
+
+/// Judges a hit on which the `refcount` `rose`, or any other. `None`: memory was unreadable.
+#[inline(always)]
+pub fn judge(
+    memory: &impl Memory,
+    ledger: &mut impl Ledger,
+    site: &Site,
+    refcount: u32,
+    rose: bool,
+) -> Option<()> {
+    let offsets = &site.offsets;
+    let thread = memory.word(site.gil_holder, 0)?;
+    let current = current_frame(memory, offsets, thread)?;
+    let stack_top = memory.word(thread, offsets.thread_stack_top)?;
+    let (caller, owner) = skip_shims(memory, site, current)?;
+    let linked = linked_end(memory, offsets, caller, owner)?;
+    if stack_top == 0 || linked == stack_top {
+        return Some(());
+    }
+
+    let top = stack_top.wrapping_sub(site.frame_size);
+    let key = CallKey { frame: top, caller, code: site.code };
+    let noted = ledger.phase(&key);
+    let start = if linked == TOO_DEEP { phase::TENTATIVE } else { phase::OPEN };
+    let origin = Origin { refcount, ..Origin::default() };
+    if noted == phase::ENDED {
+        if rose {
+            ledger.note(&key, start, &origin);
+        }
+        return Some(());
+    }
+
+    // A smaller frame at the start of a stack chunk puts `top` outside mapped memory.
+    let instruction = memory.word(top, offsets.frame_instruction).unwrap_or(0);
+    let never_ran = site.bytecode_start.wrapping_sub(instruction) <= INSTRUCTION_BYTES;
+    // The code pointer is no help here: 3.14 clears that first.
+    let has_run = (site.bytecode_start + 1..site.bytecode_end).contains(&instruction);
+    let finished = has_run && memory.word(top, offsets.frame_previous) == Some(current);
+    let is_open = noted == phase::OPEN;
+    // The code object can be an argument too, and binding it changes the count again.
+    if is_open && never_ran && ledger.find(&key)?.origin.refcount <= refcount && site.role == role::REFCOUNT {
+        return Some(());
+    }
+    if rose && !(finished && is_being_copied(memory, site, top, current)) {
+        if is_open && has_run {
+            ledger.lose(Loss::EndNotSeen);
+        }
+        ledger.note(&key, start, &origin);
+        return Some(());
+    }
+
+    let raised = memory.word(thread, offsets.thread_exception)? != 0;
+    if finished && noted == phase::NONE {
+        ledger.end_without_start(&key);
+    } else if finished {
+        ledger.end(&key, Some(if raised { Outcome::Raised } else { Outcome::Returned }));
+    } else if is_open {
+        // No call took place if the arguments did not bind, if the recursion limit was
+        // reached, or if this is another function's frame, with the code for an argument.
+        if has_run || never_ran && !raised {
+            ledger.lose(Loss::EndNotSeen);
+        }
+        ledger.end(&key, None);
+    }
+    Some(())
+}
+
+/// The first frame from `frame` down that runs Python code, and its owner. Shims are linked
+/// between a call's start and its end, so only this frame is the same at both.
+#[inline(always)]
+fn skip_shims(memory: &impl Memory, site: &Site, mut frame: u64) -> Option<(u64, u32)> {
+    let offsets = &site.offsets;
+    for _ in 0..=MAX_SHIMS {
+        if frame == 0 {
+            return Some((0, OWNED_BY_THREAD));
+        }
+        let owner = memory.byte(frame, offsets.frame_owner)?;
+        let is_shim = offsets.first_shim_owner != 0 && owner >= offsets.first_shim_owner
+            || site.none != 0 && untag(memory.word(frame, offsets.frame_function)?) == site.none;
+        if !is_shim {
+            return Some((frame, owner));
+        }
+        frame = memory.word(frame, offsets.frame_previous)?;
+    }
+    None
+}
+
+/// Where the topmost linked frame on the data stack ends. Generators' frames lie elsewhere.
+#[inline(always)]
+fn linked_end(memory: &impl Memory, offsets: &Offsets, mut frame: u64, mut owner: u32) -> Option<u64> {
+    let mut generators = 0;
+    while frame != 0 && owner != OWNED_BY_THREAD {
+        if generators == MAX_GENERATORS {
+            return Some(TOO_DEEP);
+        }
+        generators += 1;
+        frame = memory.word(frame, offsets.frame_previous)?;
+        if frame != 0 {
+            owner = memory.byte(frame, offsets.frame_owner)?;
+        }
+    }
+    if frame == 0 {
+        return Some(0);
+    }
+    let code = untag(memory.word(frame, offsets.frame_code)?);
+    let locals = memory.int(code, offsets.code_local_count)?.cast_unsigned();
+    let stack = memory.int(code, offsets.code_stack_size)?.cast_unsigned();
+    let size = u64::from(offsets.frame_locals) + 8 * (u64::from(locals) + u64::from(stack));
+    Some(frame.wrapping_add(size))
+}
+
+/// Whether a rise is a finished frame being copied to outlive its call, as in a traceback.
+/// A new frame looks finished too, for it lies on the remains of the last one.
+#[inline(always)]
+fn is_being_copied(memory: &impl Memory, site: &Site, top: u64, current: u64) -> bool {
+    let offsets = &site.offsets;
+    if offsets.copy_raises_refcount == 0 {
+        return false;
+    }
+    if offsets.frame_stack_depth == 0 {
+        // Remains have lost their code pointer.
+        memory.word(top, offsets.frame_code).map(untag) == Some(site.code)
+    } else {
+        // A frame's depth is -1 while it runs, as a caller that is pushing still does.
+        memory.int(current, offsets.frame_stack_depth).is_some_and(|depth| depth >= 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fake::{FakeLedger, FakeMemory};
+    use super::*;
+
+    const THREAD: u64 = 0x1000;
+    const CALLER: u64 = 0x8000;
+    const TOP: u64 = CALLER + 0x40;
+    const BYTECODE: u64 = 0x3100;
+
+    /// A 3.12 thread in which `CALLER` runs.
+    struct Scene {
+        memory: FakeMemory,
+        ledger: FakeLedger,
+        site: Site,
+        refcount: u32,
+    }
+
+    impl Scene {
+        fn new() -> Self {
+            let offsets = Offsets {
+                thread_stack_top: 8,
+                thread_exception: 16,
+                frame_previous: 8,
+                frame_instruction: 16,
+                frame_stack_depth: 24,
+                frame_owner: 32,
+                frame_locals: 0x40,
+                code_stack_size: 8,
+                first_shim_owner: 3,
+                copy_raises_refcount: 1,
+                ..Offsets::default()
+            };
+            let site = Site {
+                gil_holder: 0x500,
+                code: 0x3000,
+                bytecode_start: BYTECODE,
+                bytecode_end: BYTECODE + 20,
+                frame_size: 0x60,
+                offsets,
+                ..Site::default()
+            };
+            let mut memory = FakeMemory::default();
+            memory.set(&[(0x500, THREAD), (THREAD, CALLER), (THREAD + 8, TOP), (CALLER, 0x2000)]);
+            Self { memory, ledger: FakeLedger::default(), site, refcount: 5 }
+        }
+
+        fn hit(&mut self, rose: bool, stores: &[(u64, u64)]) {
+            self.memory.set(stores);
+            self.refcount = if rose { self.refcount + 1 } else { self.refcount - 1 };
+            judge(&self.memory, &mut self.ledger, &self.site, self.refcount, rose).unwrap();
+        }
+
+        fn push(&mut self) {
+            self.hit(true, &[(THREAD + 8, TOP + 0x60), (THREAD + 16, 0), (CALLER + 24, u64::MAX)]);
+        }
+
+        fn finish(&mut self, exception: u64) {
+            let unlinked = [(THREAD + 8, TOP + 0x60), (TOP + 8, CALLER), (TOP + 16, BYTECODE + 6)];
+            self.memory.set(&unlinked);
+            self.memory.set(&[(THREAD + 16, exception), (CALLER + 24, 2)]);
+        }
+    }
+
+    #[test]
+    fn a_call_on_the_remains_of_an_unseen_one_is_timed() {
+        let mut scene = Scene::new();
+        scene.finish(0);
+        scene.push();
+        scene.finish(0);
+        scene.hit(false, &[]);
+        scene.hit(false, &[]);
+        assert_eq!(scene.ledger.calls, [Outcome::Returned]);
+        assert_eq!(scene.ledger.losses, []);
+    }
+
+    #[test]
+    fn a_copied_frame_does_not_restart_its_call() {
+        let mut scene = Scene::new();
+        scene.push();
+        scene.finish(1);
+        scene.hit(true, &[]);
+        scene.hit(false, &[]);
+        assert_eq!((scene.ledger.starts, scene.ledger.calls), (1, vec![Outcome::Raised]));
+    }
+
+    #[test]
+    fn a_copied_frame_whose_start_was_not_seen_is_a_loss() {
+        let mut scene = Scene::new();
+        scene.finish(1);
+        scene.hit(true, &[]);
+        scene.hit(false, &[]);
+        assert_eq!(scene.ledger.calls, []);
+        assert_eq!(scene.ledger.losses, [Loss::StartNotSeen]);
+    }
+
+    #[test]
+    fn a_passing_reference_leaves_no_note() {
+        let mut scene = Scene::new();
+        scene.hit(true, &[]);
+        scene.hit(false, &[]);
+        assert_eq!((scene.ledger.starts, scene.ledger.losses), (0, vec![]));
+    }
+
+    #[test]
+    fn arguments_that_do_not_bind_are_no_call() {
+        let mut scene = Scene::new();
+        scene.push();
+        scene.hit(false, &[(TOP + 16, BYTECODE - 2), (THREAD + 16, 1)]);
+        scene.push();
+        assert_eq!((scene.ledger.calls, scene.ledger.losses), (vec![], vec![]));
+    }
+
+    #[test]
+    fn a_frame_that_something_else_ran_is_a_loss() {
+        let mut scene = Scene::new();
+        scene.push();
+        scene.hit(false, &[(TOP + 16, BYTECODE - 2)]);
+        assert_eq!((scene.ledger.calls, scene.ledger.losses), (vec![], vec![Loss::EndNotSeen]));
+    }
+
+    #[test]
+    fn a_missed_end_is_a_loss() {
+        let mut scene = Scene::new();
+        scene.push();
+        scene.finish(0);
+        scene.push();
+        assert_eq!(scene.ledger.losses, [Loss::EndNotSeen]);
+    }
+
+    #[test]
+    fn a_loop_of_shims_is_given_up_on() {
+        let mut scene = Scene::new();
+        scene.memory.set(&[(CALLER + 32, 3), (CALLER + 8, CALLER)]);
+        assert_eq!(judge(&scene.memory, &mut scene.ledger, &scene.site, 1, true), None);
+    }
+}

@@ -1,0 +1,62 @@
+//! Stand-ins for the kernel, to put the rules in states that a real run rarely reaches.
+
+use std::collections::HashMap;
+
+use super::{CallKey, Ledger, Memory, Note, Origin, phase};
+use crate::clock::Outcome;
+use crate::counters::Loss;
+
+/// Reads zero wherever nothing was stored.
+#[derive(Default)]
+pub struct FakeMemory(HashMap<u64, u64>);
+
+impl FakeMemory {
+    pub fn set(&mut self, stores: &[(u64, u64)]) {
+        self.0.extend(stores.iter().copied());
+    }
+}
+
+impl Memory for FakeMemory {
+    fn number(&self, address: u64, bytes: u32) -> Option<u64> {
+        Some(self.0.get(&address).unwrap_or(&0) & (u64::MAX >> (64 - 8 * bytes)))
+    }
+}
+
+#[derive(Default)]
+pub struct FakeLedger {
+    notes: HashMap<CallKey, Note>,
+    raising: HashMap<u64, u64>,
+    pub starts: usize,
+    pub calls: Vec<Outcome>,
+    pub losses: Vec<Loss>,
+}
+
+impl Ledger for FakeLedger {
+    fn find(&self, key: &CallKey) -> Option<&Note> {
+        self.notes.get(key)
+    }
+
+    fn note(&mut self, key: &CallKey, phase: u16, origin: &Origin) {
+        self.starts += usize::from(phase != phase::ENDED);
+        self.notes.insert(*key, Note { origin: *origin, phase, ..Note::default() });
+    }
+
+    fn end(&mut self, key: &CallKey, outcome: Option<Outcome>) {
+        if let Some(note) = self.notes.get_mut(key) {
+            note.phase = phase::ENDED;
+            self.calls.extend(outcome);
+        }
+    }
+
+    fn lose(&mut self, cause: Loss) {
+        self.losses.push(cause);
+    }
+
+    fn set_raising_callee(&mut self, caller: u64, frame: u64) {
+        self.raising.insert(caller, frame);
+    }
+
+    fn raising_callee(&self, caller: u64) -> Option<u64> {
+        self.raising.get(&caller).copied()
+    }
+}

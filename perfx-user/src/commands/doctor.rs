@@ -1,0 +1,168 @@
+//! `perfx doctor`: tries each thing that tracing needs, and guesses nothing from versions.
+
+use std::os::fd::AsFd;
+
+use perf_event::Builder;
+use perf_event::events::{Hardware, Software};
+use perfx_common::watch::REGISTERS;
+
+use crate::cli::DoctorOptions;
+use crate::engine::kernel::Kernel;
+use crate::engine::privileges;
+use crate::engine::watch::{Calibration, plan, watchpoints};
+use crate::error::{Error, Result};
+use crate::model::diagnosis::{Check, Diagnosis, Status};
+use crate::output::Destination;
+use crate::target::{Pid, Process, Runtime};
+use crate::text::{self, count};
+
+pub fn run(options: &DoctorOptions) -> Result<()> {
+    let destination = Destination::check(options.output.path.as_deref())?;
+    let mut diagnosis = Diagnosis::default();
+    diagnosis.machine();
+    if let Some(pid) = options.pid {
+        diagnosis.target(pid);
+    }
+    destination.deliver(&options.output.format().render(&diagnosis)?)?;
+    match diagnosis.checks.into_iter().find(|check| check.status == Status::Failed) {
+        Some(failed) => Err(Error::refusal(failed.detail, failed.fix.unwrap_or_default())),
+        None => Ok(()),
+    }
+}
+
+impl Diagnosis {
+    fn add(&mut self, name: &'static str, status: Status, detail: String, fix: Option<&str>) {
+        self.checks.push(Check { name, status, detail, fix: fix.map(str::to_owned) });
+    }
+
+    /// Records a step that tracing depends on.
+    fn require<T>(
+        &mut self,
+        name: &'static str,
+        step: Result<T>,
+        detail: impl FnOnce(&T) -> String,
+    ) -> Option<T> {
+        match &step {
+            Ok(value) => self.add(name, Status::Ok, detail(value), None),
+            Err(error) => self.add(name, Status::Failed, error.cause.clone(), Some(&error.fix)),
+        }
+        step.ok()
+    }
+
+    fn machine(&mut self) {
+        if self.tracing().is_none() {
+            for name in ["kernel", "scheduler events", "scheduler records", "watchpoints", "copy penalty"] {
+                if self.checks.iter().all(|check| check.name != name) {
+                    self.add(
+                        name,
+                        Status::Unavailable,
+                        "not probed, because of the failure above".to_owned(),
+                        None,
+                    );
+                }
+            }
+        }
+        self.counter("software counters", &mut Builder::new(Software::TASK_CLOCK));
+        self.counter("hardware counters", &mut Builder::new(Hardware::INSTRUCTIONS));
+    }
+
+    fn tracing(&mut self) -> Option<()> {
+        self.require("privileges", privileges::check(), |()| {
+            "perfx may load eBPF programs and open perf events".to_owned()
+        })?;
+        let loaded = Kernel::load().and_then(|mut kernel| {
+            kernel.perf_program("watch_heap_frames")?;
+            kernel.perf_program("sample_copying")?;
+            Ok((kernel.perf_program("watch_data_stack")?, kernel))
+        });
+        let release = rustix::system::uname().release().to_string_lossy().into_owned();
+        let (program, mut kernel) =
+            self.require("kernel", loaded, |_| format!("Linux {release} accepts the eBPF programs"))?;
+        let following = Process::open(Pid::own()).and_then(|own| kernel.follow_scheduler(own.subject()?));
+        self.require("scheduler events", following, |()| {
+            "attached to the scheduler's tracepoints".to_owned()
+        });
+        if kernel.knows_task_layout() {
+            self.add(
+                "scheduler records",
+                Status::Ok,
+                "they can stand in for a missed event".to_owned(),
+                None,
+            );
+        } else {
+            let detail = "not found, so a call during which a scheduler event is missed is lost".to_owned();
+            self.add(
+                "scheduler records",
+                Status::Warning,
+                detail,
+                Some("use a kernel built with DEBUG_INFO_BTF and SCHED_INFO"),
+            );
+        }
+        let calibration = self.require("watchpoints", Calibration::measure(&kernel, program.as_fd()), |cost| {
+            let (trap, switch) = (text::duration(cost.trap_ns), text::duration(cost.switch_ns));
+            format!("they fire; a trap costs {trap}, and a call takes two. Each adds {switch} to a context switch")
+        })?;
+        if calibration.has_copy_penalty() {
+            let detail = format!(
+                "bulk copies run {:.0} times slower while a watchpoint is armed",
+                calibration.copy_factor
+            );
+            let fix =
+                "keep --max-overhead on, which counts this; a result says if its durations are inflated";
+            self.add("copy penalty", Status::Warning, detail, Some(fix));
+        } else {
+            self.add(
+                "copy penalty",
+                Status::Ok,
+                format!("none on this CPU (ratio {:.2})", calibration.copy_factor),
+                None,
+            );
+        }
+        Some(())
+    }
+
+    fn counter(&mut self, name: &'static str, builder: &mut Builder) {
+        let counted = builder.enabled(true).build().and_then(|mut counter| counter.read());
+        let (status, detail) = match counted {
+            Ok(0) => (Status::Unavailable, "they open, but count nothing".to_owned()),
+            Ok(_) => (Status::Ok, "they count".to_owned()),
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                (Status::Unavailable, error.to_string())
+            }
+            Err(_) => {
+                (Status::Unavailable, "this machine exposes none; tracing does not need them".to_owned())
+            }
+        };
+        self.add(name, status, detail, None);
+    }
+
+    fn target(&mut self, pid: Pid) -> Option<()> {
+        let process = self.require("process", Process::open(pid), |process| {
+            format!("{pid} ({}), with {}", process.name(), count(process.threads().len() as u64, "thread"))
+        })?;
+        let found =
+            Runtime::find(&process).and_then(|runtime| plan::check_interpreter(&runtime).map(|()| runtime));
+        let runtime = self.require("interpreter", found, |runtime| {
+            let capacity = plan::capacity(&runtime.layout);
+            format!(
+                "CPython {}, with a known layout; {capacity} functions can be traced at a time",
+                runtime.version
+            )
+        })?;
+        let free = watchpoints::free_registers(pid).and_then(|free| match free {
+            0 => Err(std::io::Error::from_raw_os_error(libc::ENOSPC)),
+            free => Ok(free),
+        });
+        self.require("debug registers", free.map_err(|error| watchpoints::explain(&error)), |free| {
+            format!("{free} of {REGISTERS} are free")
+        });
+        let children: Vec<String> =
+            Runtime::in_descendants(&process).map(|child| child.pid.to_string()).collect();
+        if !children.is_empty() {
+            let detail =
+                format!("process {} has Python children: {}", runtime.pid, text::some_of(&children, 16));
+            self.add("children", Status::Warning, detail, Some("if they do the work, trace one of them"));
+        }
+        Some(())
+    }
+}

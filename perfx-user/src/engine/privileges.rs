@@ -1,0 +1,33 @@
+//! The rights that tracing takes.
+
+use std::io;
+
+use rustix::thread::CapabilitySet;
+
+use crate::error::{Context, Error, Result};
+
+const FIX: &str = "run perfx with sudo, or give it CAP_BPF, CAP_PERFMON and CAP_SYS_PTRACE";
+
+pub fn check() -> Result<()> {
+    let held = rustix::thread::capabilities(None).or_fail("read perfx's own capabilities")?.effective;
+    let needed = [(CapabilitySet::BPF, "CAP_BPF"), (CapabilitySet::PERFMON, "CAP_PERFMON")];
+    let missing: Vec<&str> =
+        needed.into_iter().filter(|(right, _)| !held.contains(*right)).map(|(_, name)| name).collect();
+    if missing.is_empty() || held.contains(CapabilitySet::SYS_ADMIN) {
+        return Ok(());
+    }
+    Err(Error::refusal(format!("missing privilege: perfx lacks {}", missing.join(" and ")), FIX))
+}
+
+/// The refusal for an `error` that says the kernel did not permit `what`.
+pub fn denied(error: &io::Error, what: &str) -> Option<Error> {
+    (error.kind() == io::ErrorKind::PermissionDenied).then(|| {
+        Error::refusal(
+            format!("missing privilege: the kernel does not let perfx {what}"),
+            format!(
+                "{FIX}, outside any user namespace or seccomp filter; \
+                 where kernel.perf_event_paranoid is above 2 it needs CAP_SYS_ADMIN too"
+            ),
+        )
+    })
+}

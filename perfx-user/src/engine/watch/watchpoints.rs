@@ -1,0 +1,184 @@
+//! Hardware watchpoints on every thread of a process, present and future.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use perf_event::events::Breakpoint;
+use perf_event::{Builder, Counter};
+use perfx_common::watch::REGISTERS;
+
+use crate::engine::privileges;
+use crate::error::{Context, Error, Result};
+use crate::target::{Pid, Process};
+
+const WATCHED_BYTES: u64 = 4;
+const MAX_SCANS: usize = 50;
+const MAX_ATTEMPTS: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Access {
+    Write,
+    Any,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Watched {
+    pub address: u64,
+    pub access: Access,
+}
+
+impl Watched {
+    pub fn any_access(base: u64, offset: u32) -> Self {
+        Self { address: base.wrapping_add(offset.into()), access: Access::Any }
+    }
+
+    fn builder(self, thread: Pid) -> Builder<'static> {
+        let mut builder = Builder::new(match self.access {
+            Access::Write => Breakpoint::write(self.address, WATCHED_BYTES),
+            Access::Any => Breakpoint::read_write(self.address, WATCHED_BYTES),
+        });
+        builder.observe_pid(thread.raw()).sample_period(1);
+        builder
+    }
+
+    /// Opens a disabled watchpoint that runs `program`, and passes to new threads but not to
+    /// child processes or to the next program that the process executes.
+    pub fn open(self, thread: Pid, program: BorrowedFd) -> io::Result<Counter> {
+        let mut event =
+            self.builder(thread).inherit(true).inherit_thread(true).remove_on_exec(true).build()?;
+        event.set_bpf(program.as_raw_fd())?;
+        Ok(event)
+    }
+}
+
+/// Counts a thread's free debug registers by taking them for a moment, disabled.
+pub fn free_registers(thread: Pid) -> io::Result<usize> {
+    let mut taken = Vec::new();
+    while taken.len() < REGISTERS {
+        match (Watched { address: 0x1000, access: Access::Write }).builder(thread).build() {
+            Ok(event) => taken.push(event),
+            Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => break,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(taken.len())
+}
+
+pub struct Watchpoints {
+    watched: Vec<Watched>,
+    events: Vec<Counter>,
+    seen: BTreeSet<Pid>,
+    /// Some thread may have two watchpoints on one address.
+    pub doubled: bool,
+}
+
+impl Watchpoints {
+    /// Opens the watchpoints, disabled.
+    pub fn open(process: &Process, watched: &[Watched], program: BorrowedFd) -> Result<Self> {
+        let mut attempts = 0;
+        loop {
+            let mut set = Self {
+                watched: watched.to_vec(),
+                events: Vec::new(),
+                seen: process.threads(),
+                doubled: false,
+            };
+            for thread in set.seen.clone() {
+                unless_gone(set.add(thread, program)).map_err(|error| explain(&error))?;
+            }
+            attempts += 1;
+            match set.cover_newborn(process, program) {
+                Ok(()) => return Ok(set),
+                // A thread inherited only some, and has no room for a full set: start again.
+                Err(error) if error.raw_os_error() == Some(libc::ENOSPC) && attempts < MAX_ATTEMPTS => {}
+                Err(error) => return Err(explain(&error)),
+            }
+        }
+    }
+
+    fn add(&mut self, thread: Pid, program: BorrowedFd) -> io::Result<()> {
+        for watched in &self.watched {
+            self.events.push(watched.open(thread, program)?);
+        }
+        Ok(())
+    }
+
+    /// A thread born during the scan has inherited all, some or none of the watchpoints, and
+    /// perhaps one whose program was not yet set. So it gets its own wherever they fit; the
+    /// rules ignore the doubled hits.
+    fn cover_newborn(&mut self, process: &Process, program: BorrowedFd) -> io::Result<()> {
+        for _ in 0..MAX_SCANS {
+            let mut all_inherited = true;
+            for (thread, free) in self.newborn(process)? {
+                let inherited = REGISTERS - free >= self.watched.len();
+                all_inherited &= inherited;
+                if !inherited || free >= self.watched.len() {
+                    self.doubled |= free < REGISTERS;
+                    unless_gone(self.add(thread, program))?;
+                }
+            }
+            if all_inherited {
+                return Ok(());
+            }
+        }
+        Err(io::Error::other("threads start faster than they can be reached"))
+    }
+
+    /// The threads not seen before, with their free registers.
+    fn newborn(&mut self, process: &Process) -> io::Result<Vec<(Pid, usize)>> {
+        let mut newborn = Vec::new();
+        for thread in process.threads().into_iter().filter(|&thread| self.seen.insert(thread)) {
+            newborn.extend(unless_gone(free_registers(thread))?.map(|free| (thread, free)));
+        }
+        Ok(newborn)
+    }
+
+    /// Whether a thread escaped the scan, by being half born at the time. Ask once, later.
+    pub fn missed_a_thread(&mut self, process: &Process) -> bool {
+        let needed = self.watched.len();
+        // A thread that is exiting has no watchpoints either, but then opening one fails.
+        self.newborn(process).is_ok_and(|newborn| newborn.iter().any(|(_, free)| REGISTERS - free < needed))
+    }
+
+    pub fn set_enabled(&mut self, enabled: bool) -> Result<()> {
+        // Twice: a thread born during the first pass can copy its parent's old state.
+        for _ in 0..2 {
+            for event in &mut self.events {
+                if enabled { event.enable() } else { event.disable() }.or_fail("switch a watchpoint")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The kernel's own count of hits, on all threads that there have been.
+    pub fn hits(&mut self) -> u64 {
+        self.events.iter_mut().filter_map(|event| event.read().ok()).sum()
+    }
+}
+
+fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn explain(error: &io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(libc::ENOSPC) => Error::refusal(
+            "too few debug registers are free: a debugger or another perfx holds some",
+            "stop the other tool, or trace fewer functions",
+        ),
+        Some(libc::EMFILE) => Error::refusal(
+            "too many open files: each watchpoint on each thread takes one",
+            "raise the limit with `ulimit -n`, or trace fewer functions",
+        ),
+        _ => privileges::denied(error, "set a watchpoint").unwrap_or_else(|| {
+            Error::refusal(
+                format!("cannot set a watchpoint: {error}"),
+                "perfx needs Linux 5.15 or later, on a machine or hypervisor that offers debug registers",
+            )
+        }),
+    }
+}

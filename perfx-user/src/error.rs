@@ -1,0 +1,55 @@
+//! Errors that name their cause and their fix.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use crate::text;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub cause: String,
+    pub fix: String,
+    exit_code: u8,
+}
+
+impl Error {
+    /// The request cannot be met as given.
+    pub fn refusal(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { cause: cause.into(), fix: fix.into(), exit_code: 2 }
+    }
+
+    /// Something failed while running.
+    pub fn failure(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { cause: cause.into(), fix: fix.into(), exit_code: 3 }
+    }
+
+    pub fn report(&self) -> ExitCode {
+        // With stderr closed, the exit code is all that is left to say.
+        let _ = writeln!(
+            std::io::stderr(),
+            "perfx: error: {}\n  fix: {}",
+            text::printable(&self.cause),
+            text::printable(&self.fix)
+        );
+        ExitCode::from(self.exit_code)
+    }
+}
+
+pub trait Context<T> {
+    /// Turns an error that no user input explains into a failure to do `what`.
+    fn or_fail(self, what: &str) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for std::result::Result<T, E> {
+    fn or_fail(self, what: &str) -> Result<T> {
+        self.map_err(|error| {
+            Error::failure(
+                format!("cannot {what}: {error}"),
+                "run `perfx doctor` to see what this machine lacks",
+            )
+        })
+    }
+}

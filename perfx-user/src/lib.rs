@@ -1,0 +1,35 @@
+//! perfx times single calls of Python functions in a running process.
+//!
+//! Its interface is the command line and the result format; [`run`] is the whole Rust API.
+//! Data flows one way: `target` finds the code, `engine` arms probes on it, `collect`
+//! gathers the calls into a `model`, and `report` renders that.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("perfx runs on x86-64 Linux only");
+
+mod cli;
+mod collect;
+mod commands;
+mod engine;
+mod error;
+mod model;
+mod output;
+mod report;
+mod target;
+mod text;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use cli::Command;
+
+/// Runs the command in this process's arguments, and returns its exit code.
+pub fn run() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Trace(options) => commands::trace::run(&options),
+        Command::List(options) => commands::list::run(&options),
+        Command::Doctor(options) => commands::doctor::run(&options),
+    };
+    outcome.map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
+}

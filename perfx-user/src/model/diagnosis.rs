@@ -1,0 +1,28 @@
+//! What `perfx doctor` finds.
+
+use serde::Serialize;
+
+#[derive(Default, Serialize)]
+pub struct Diagnosis {
+    pub checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub status: Status,
+    pub detail: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ok,
+    /// Tracing works, with a limit.
+    Warning,
+    /// Not here, or not probed. Tracing does not depend on it.
+    Unavailable,
+    /// Tracing cannot work.
+    Failed,
+}

@@ -1,0 +1,184 @@
+//! The result format. docs/results.md describes it, and docs/result.schema.json fixes it.
+//!
+//! Keys may be added, but never removed or given another meaning.
+
+pub mod diagnosis;
+mod environment;
+pub mod listing;
+mod warning;
+
+use serde::Serialize;
+
+pub use environment::Environment;
+pub use warning::Warning;
+
+use crate::engine::session::Ending;
+use crate::target::Pid;
+
+pub const FORMAT: &str = "perfx-result";
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize)]
+pub struct Trace {
+    pub format: &'static str,
+    pub version: u32,
+    pub kind: &'static str,
+    pub run_id: String,
+    pub started_at: String,
+    pub duration_ns: u64,
+    pub ended_by: Ending,
+    pub environment: Environment,
+    pub target: Target,
+    pub functions: Vec<FunctionResult>,
+    pub overhead: Overhead,
+    pub lost: Lost,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Target {
+    pub pid: Pid,
+    pub executable: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct FunctionResult {
+    pub name: String,
+    pub file: String,
+    pub line: u32,
+    pub notes: Vec<String>,
+    pub engine: &'static str,
+    pub calls: u64,
+    pub errors: u64,
+    pub open_call_count: u64,
+    /// The oldest of them.
+    pub open_calls: Vec<OpenCall>,
+    pub coverage: f64,
+    pub censored: Option<Censoring>,
+    pub metrics: Metrics,
+    pub slowest_calls: Vec<Call>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct OpenCall {
+    pub thread: Option<u32>,
+    pub age_ns: u64,
+    pub age_is_lower_bound: bool,
+}
+
+/// The probes were not armed throughout, so long calls are missing more often than short.
+#[derive(Debug, Serialize)]
+pub struct Censoring {
+    pub longest_window_ns: u64,
+    pub cut_calls: u64,
+    pub longest_cut_ns: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Metrics {
+    pub wall_ns: Measured<Distribution>,
+    pub cpu_ns: Measured<Distribution>,
+    pub runqueue_ns: Measured<Distribution>,
+    pub blocked_ns: Measured<Distribution>,
+    pub context_switches: Measured<Distribution>,
+}
+
+/// A value, or the reason why there is none.
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum Measured<T> {
+    Value(T),
+    Unavailable { unavailable: String },
+}
+
+impl<T> Measured<T> {
+    pub fn or_because(value: Option<T>, reason: &str) -> Self {
+        value.map_or_else(|| Self::Unavailable { unavailable: reason.to_owned() }, Self::Value)
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Distribution {
+    pub count: u64,
+    pub total: u64,
+    pub min: u64,
+    pub max: u64,
+    pub mean: f64,
+    pub median: u64,
+    pub p90: u64,
+    pub p95: u64,
+    pub p99: u64,
+    pub stddev: f64,
+    pub histogram: Histogram,
+}
+
+/// `counts[i]` calls lay within 1 % of `values[i]`.
+#[derive(Debug, Serialize)]
+pub struct Histogram {
+    pub values: Vec<u64>,
+    pub counts: Vec<u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Call {
+    pub started_at: String,
+    pub thread: u32,
+    pub error: bool,
+    pub wall_ns: u64,
+    pub cpu_ns: u64,
+    pub runqueue_ns: u64,
+    pub blocked_ns: u64,
+    pub context_switches: u32,
+}
+
+/// A line of the `--calls` file.
+#[derive(Serialize)]
+pub struct LoggedCall<'a> {
+    pub function: &'a str,
+    #[serde(flatten)]
+    pub call: Call,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Overhead {
+    pub hits: u64,
+    pub cost_per_call_ns: u64,
+    /// Of one CPU, over the whole trace.
+    pub percent: f64,
+    pub budget_percent: Option<f64>,
+    pub gaps: u64,
+    pub copy_penalty: CopyPenalty,
+}
+
+#[derive(Debug, Serialize)]
+pub struct CopyPenalty {
+    pub factor: f64,
+    /// The share of the target's CPU time that went to bulk copies while armed.
+    pub exposure: Measured<f64>,
+    pub samples: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Lost {
+    pub ring_buffer_full: u64,
+    pub table_full: u64,
+    pub start_not_seen: u64,
+    pub end_not_seen: u64,
+    pub cut_by_gap: u64,
+    pub unexpected_state: u64,
+    pub unhandled_hits: u64,
+}
+
+impl Lost {
+    pub fn by_cause(&self) -> [(u64, &'static str); 7] {
+        [
+            (self.ring_buffer_full, "ring buffer full"),
+            (self.table_full, "table full"),
+            (self.start_not_seen, "began before the probes were armed"),
+            (self.end_not_seen, "end not seen"),
+            (self.cut_by_gap, "cut by a gap"),
+            (self.unexpected_state, "unexpected state"),
+            (self.unhandled_hits, "unhandled hits"),
+        ]
+    }
+}

@@ -1,0 +1,182 @@
+//! Results for a terminal, 80 columns wide.
+
+use super::{Lines, histogram};
+use crate::model::diagnosis::{Diagnosis, Status};
+use crate::model::listing::Listing;
+use crate::model::{Call, Distribution, FunctionResult, Measured, OpenCall, Overhead, Trace};
+use crate::text::{self, count, nanoseconds, percent};
+
+const WIDTH: usize = 80;
+const CALLS_SHOWN: usize = 5;
+
+impl Lines for Trace {
+    fn lines(&self) -> Vec<String> {
+        let environment = &self.environment;
+        let mut lines = vec![format!(
+            "Process {} for {}: Python {}, Linux {}, {}",
+            self.target.pid,
+            nanoseconds(self.duration_ns),
+            environment.python,
+            environment.kernel,
+            environment.cpu
+        )];
+        for function in &self.functions {
+            lines.push(String::new());
+            lines.extend(function.lines());
+        }
+        lines.push(String::new());
+        lines.extend(wrap("Probes: ", &overhead(&self.overhead)));
+        let lost = self.lost.by_cause().into_iter().filter(|(number, _)| *number > 0);
+        let lost: Vec<String> = lost.map(|(number, cause)| format!("{number} ({cause})")).collect();
+        lines.extend(wrap("Lost: ", &if lost.is_empty() { "nothing".to_owned() } else { lost.join(", ") }));
+        lines.extend(self.warnings.iter().flat_map(|warning| wrap("Warning: ", &format!("{warning}."))));
+        lines
+    }
+}
+
+impl Lines for FunctionResult {
+    fn lines(&self) -> Vec<String> {
+        let mut lines = vec![format!("{}  {}:{}", self.name, self.file, self.line)];
+        lines.extend(self.notes.iter().flat_map(|note| wrap("Note: ", note)));
+        lines.push(format!(
+            "{}, {}, {} still open; {} engine, {} coverage{}",
+            count(self.calls, "call"),
+            count(self.errors, "error"),
+            self.open_call_count,
+            self.engine,
+            percent(self.coverage),
+            if self.censored.is_some() { " (censored)" } else { "" }
+        ));
+        match &self.metrics.wall_ns {
+            Measured::Value(wall) => {
+                lines.push(String::new());
+                lines.extend(table(self));
+                lines.extend([String::new(), "Latency".to_owned()]);
+                lines.extend(histogram::rows(wall));
+                lines.extend([String::new(), "Slowest calls (UTC)".to_owned()]);
+                lines.extend(
+                    self.slowest_calls.iter().take(CALLS_SHOWN).map(|slow| format!("  {}", call(slow))),
+                );
+            }
+            Measured::Unavailable { unavailable } => {
+                lines.push(format!("Timings are unavailable: {unavailable}"));
+            }
+        }
+        if let Some(censored) = self.censored.as_ref().filter(|censored| censored.cut_calls > 0) {
+            let (cut, longest) = (count(censored.cut_calls, "call"), nanoseconds(censored.longest_cut_ns));
+            lines.push(format!("  Not timed: {cut} cut by a gap, the longest after {longest}"));
+        }
+        if !self.open_calls.is_empty() {
+            lines.extend([String::new(), "Still open".to_owned()]);
+            lines.extend(self.open_calls.iter().take(CALLS_SHOWN).map(open_call));
+        }
+        lines
+    }
+}
+
+fn table(function: &FunctionResult) -> Vec<String> {
+    let row = |label: &str, cells: [String; 9]| {
+        cells.iter().fold(format!("{label:<8}"), |row, cell| format!("{row} {cell:>7}"))
+    };
+    let plain =
+        |number: f64| if number.fract() == 0.0 { format!("{number}") } else { format!("{number:.1}") };
+    let metrics = &function.metrics;
+    let rows: [(_, _, &dyn Fn(f64) -> String); 5] = [
+        ("wall", &metrics.wall_ns, &text::duration),
+        ("cpu", &metrics.cpu_ns, &text::duration),
+        ("runqueue", &metrics.runqueue_ns, &text::duration),
+        ("blocked", &metrics.blocked_ns, &text::duration),
+        ("switches", &metrics.context_switches, &plain),
+    ];
+    let header =
+        row("", ["min", "median", "p90", "p95", "p99", "max", "mean", "stddev", "total"].map(str::to_owned));
+    let body = rows.into_iter().map(|(label, metric, show)| match metric {
+        Measured::Value(values) => row(label, columns(values).map(show)),
+        Measured::Unavailable { unavailable } => format!("{label:<8} unavailable: {unavailable}"),
+    });
+    std::iter::once(header).chain(body).collect()
+}
+
+fn columns(values: &Distribution) -> [f64; 9] {
+    let [min, median, p90, p95, p99, max, total] =
+        [values.min, values.median, values.p90, values.p95, values.p99, values.max, values.total]
+            .map(|value| value as f64);
+    [min, median, p90, p95, p99, max, values.mean, values.stddev, total]
+}
+
+pub fn call(call: &Call) -> String {
+    format!(
+        "{} {:>7}  cpu {:>7}  blocked {:>7}  thread {}{}",
+        call.started_at.get(11..23).unwrap_or_default(),
+        nanoseconds(call.wall_ns),
+        nanoseconds(call.cpu_ns),
+        nanoseconds(call.blocked_ns),
+        call.thread,
+        if call.error { "  raised" } else { "" }
+    )
+}
+
+fn open_call(call: &OpenCall) -> String {
+    let thread = call.thread.map_or_else(|| "unknown".to_owned(), |thread| thread.to_string());
+    let bound = if call.age_is_lower_bound { "at least " } else { "" };
+    format!("  thread {thread}, for {bound}{}", nanoseconds(call.age_ns))
+}
+
+fn overhead(overhead: &Overhead) -> String {
+    let budget =
+        overhead.budget_percent.map_or_else(|| "no budget".to_owned(), |budget| format!("budget {budget} %"));
+    let copies = match overhead.copy_penalty.exposure {
+        Measured::Value(exposure) => format!(
+            " Bulk copies ran {:.0} times slower, and took {} of the target's CPU time.",
+            overhead.copy_penalty.factor,
+            percent(exposure)
+        ),
+        Measured::Unavailable { .. } => String::new(),
+    };
+    format!(
+        "{} a call, about half of it inside each duration and not subtracted; {} of one CPU in all ({budget}).{copies}",
+        nanoseconds(overhead.cost_per_call_ns),
+        percent(overhead.percent / 100.0)
+    )
+}
+
+impl Lines for Listing {
+    fn lines(&self) -> Vec<String> {
+        let width =
+            self.functions.iter().map(|function| function.name.chars().count()).max().unwrap_or(0).min(48);
+        let line = |function: &crate::model::listing::Listed| {
+            let obstacle =
+                function.obstacle.as_ref().map(|why| format!("  (not traceable: {why})")).unwrap_or_default();
+            format!("{:<width$}  {}:{}{obstacle}", function.name, function.file, function.line)
+        };
+        self.functions.iter().map(line).collect()
+    }
+}
+
+impl Lines for Diagnosis {
+    fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for check in &self.checks {
+            let status = match check.status {
+                Status::Ok => "ok",
+                Status::Warning => "warn",
+                Status::Unavailable => "n/a",
+                Status::Failed => "FAIL",
+            };
+            lines.extend(wrap(&format!("{status:<5}{:<19}", check.name), &check.detail));
+            lines.extend(check.fix.iter().flat_map(|fix| wrap(&format!("{:>24}", "fix: "), fix)));
+        }
+        lines
+    }
+}
+
+/// Breaks `text` at spaces, and lines it up after `label`.
+fn wrap(label: &str, text: &str) -> Vec<String> {
+    let options =
+        textwrap::Options::new(WIDTH).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let (indent, text) = (" ".repeat(label.len()), text::printable(text));
+    textwrap::wrap(&text, options.initial_indent(label).subsequent_indent(&indent))
+        .into_iter()
+        .map(Into::into)
+        .collect()
+}

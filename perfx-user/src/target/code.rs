@@ -1,0 +1,107 @@
+//! Reads code objects.
+
+use std::ops::Range;
+
+use perfx_common::watch::Memory as _;
+
+use super::heap::{Heap, Object};
+
+/// Code flags, as the `inspect` module documents them.
+const OPTIMIZED: i32 = 0x1;
+const GENERATOR: i32 = 0x20;
+const COROUTINE: i32 = 0x80;
+const ASYNC_GENERATOR: i32 = 0x200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Function,
+    Generator,
+    Coroutine,
+    AsyncGenerator,
+    ClassBody,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Function => "function",
+            Self::Generator => "generator",
+            Self::Coroutine => "coroutine",
+            Self::AsyncGenerator => "async generator",
+            Self::ClassBody => "class body",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Code {
+    pub address: u64,
+    pub name: String,
+    pub file: String,
+    /// That of the first decorator, if there is one.
+    pub line: u32,
+    pub kind: Kind,
+    /// Its reference count is never written.
+    pub is_immortal: bool,
+    pub bytecode: Range<u64>,
+    /// Zero where frames are on the heap.
+    pub frame_size: u64,
+}
+
+impl Heap<'_> {
+    pub fn code(&self, object: Object) -> Option<Code> {
+        if !self.is_a(object, "code") {
+            return None;
+        }
+        let (memory, layout) = (&self.memory, self.layout);
+        let refcount = memory.int(object.0, 0).filter(|&count| count != 0)?;
+        let flags = memory.int(object.0, layout.code.flags)?;
+        let kinds = [
+            (GENERATOR, Kind::Generator),
+            (COROUTINE, Kind::Coroutine),
+            (ASYNC_GENERATOR, Kind::AsyncGenerator),
+        ];
+        let plain = if flags & OPTIMIZED == 0 { Kind::ClassBody } else { Kind::Function };
+
+        let (start, bytes, frame_size) = if let Some(stack) = &layout.data_stack {
+            let count = |offset| memory.int(object.0, offset).map(|count| u64::from(count.cast_unsigned()));
+            let slots = count(stack.code_local_count)? + count(stack.code_stack_size)?;
+            let start = object.0.wrapping_add(layout.code.bytecode.into());
+            (start, 2 * count(layout.object.length)?, u64::from(stack.locals) + 8 * slots)
+        } else {
+            let bytes = self.field(object, layout.code.bytecode)?;
+            let start = bytes.0.wrapping_add(layout.heap_frames.as_ref()?.bytes_data.into());
+            (start, memory.word(bytes.0, layout.object.length)?, 0)
+        };
+        Some(Code {
+            address: object.0,
+            name: self.text(self.field(object, layout.code.name)?)?,
+            file: self.text(self.field(object, layout.code.file)?)?,
+            line: memory.int(object.0, layout.code.line)?.cast_unsigned(),
+            kind: kinds.into_iter().find(|(flag, _)| flags & flag != 0).map_or(plain, |(_, kind)| kind),
+            is_immortal: refcount < 0,
+            bytecode: start..start.wrapping_add(bytes),
+            frame_size,
+        })
+    }
+
+    pub fn code_of(&self, function: Object) -> Option<Code> {
+        self.is_a(function, "function")
+            .then(|| self.code(self.field(function, self.layout.function.code)?))?
+    }
+
+    /// The functions and classes that `code` defines.
+    pub fn nested(&self, code: &Code) -> Vec<Code> {
+        let constants = self.tuple_in(Object(code.address), self.layout.code.constants);
+        let inner = constants.into_iter().filter_map(|constant| self.code(constant));
+        // A generic function or class is defined inside a scope for its type parameters.
+        let through_scope = |code: Code| {
+            if !code.name.starts_with("<generic parameters of ") {
+                return vec![code];
+            }
+            let constants = self.tuple_in(Object(code.address), self.layout.code.constants);
+            constants.into_iter().filter_map(|constant| self.code(constant)).collect()
+        };
+        inner.flat_map(through_scope).collect()
+    }
+}

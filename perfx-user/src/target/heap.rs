@@ -1,0 +1,134 @@
+//! Reads Python objects: their classes, strings and tuples.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use perfx_common::watch::Memory as _;
+
+use super::Memory;
+use super::layout::Layout;
+
+const MAX_TEXT_CHARACTERS: u64 = 4096;
+const MAX_TUPLE_ITEMS: u64 = 65_536;
+
+/// Class flags, fixed by CPython's stable ABI.
+const HEAP_TYPE: u64 = 1 << 9;
+const TUPLE: u64 = 1 << 26;
+const STRING: u64 = 1 << 28;
+const DICT: u64 = 1 << 29;
+const TYPE: u64 = 1 << 31;
+
+/// The address of what should be a Python object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Object(pub u64);
+
+pub struct Class {
+    pub object: Object,
+    pub name: String,
+    pub flags: u64,
+}
+
+impl Class {
+    pub fn is_builtin(&self, name: &str) -> bool {
+        self.flags & HEAP_TYPE == 0 && self.name == name
+    }
+}
+
+/// A view of the target's objects for one job.
+pub struct Heap<'a> {
+    pub memory: Memory,
+    pub layout: &'a Layout,
+    classes: RefCell<HashMap<Object, Rc<Class>>>,
+}
+
+impl<'a> Heap<'a> {
+    pub fn new(memory: Memory, layout: &'a Layout) -> Self {
+        Self { memory, layout, classes: RefCell::default() }
+    }
+
+    /// The object that a field points at; `None` for a null pointer too.
+    pub fn field(&self, object: Object, offset: u32) -> Option<Object> {
+        self.memory.word(object.0, offset).filter(|&address| address != 0).map(Object)
+    }
+
+    /// A linked list. It may loop, so the caller bounds it.
+    pub fn chain(&self, first: Option<u64>, next: u32) -> impl Iterator<Item = u64> {
+        std::iter::successors(first, move |&link| self.memory.word(link, next)).take_while(|&link| link != 0)
+    }
+
+    pub fn class_of(&self, object: Object) -> Option<Rc<Class>> {
+        self.class(self.field(object, self.layout.object.class)?)
+    }
+
+    pub fn class(&self, object: Object) -> Option<Rc<Class>> {
+        if let Some(class) = self.classes.borrow().get(&object) {
+            return Some(Rc::clone(class));
+        }
+        let name = self.memory.c_string(self.memory.word(object.0, self.layout.class.name)?, 128)?;
+        let flags = self.memory.word(object.0, self.layout.class.flags)?;
+        let class = Rc::new(Class { object, name: String::from_utf8_lossy(&name).into_owned(), flags });
+        self.classes.borrow_mut().insert(object, Rc::clone(&class));
+        Some(class)
+    }
+
+    pub fn is_a(&self, object: Object, builtin: &str) -> bool {
+        self.class_of(object).is_some_and(|class| class.is_builtin(builtin))
+    }
+
+    fn has_flag(&self, object: Object, flag: u64) -> bool {
+        self.class_of(object).is_some_and(|class| class.flags & flag != 0)
+    }
+
+    pub fn is_class(&self, object: Object) -> bool {
+        self.has_flag(object, TYPE)
+    }
+
+    pub fn is_dict(&self, object: Object) -> bool {
+        self.has_flag(object, DICT)
+    }
+
+    pub fn tuple(&self, object: Object) -> Option<Vec<Object>> {
+        let length = self.memory.word(object.0, self.layout.object.length)?;
+        if !self.has_flag(object, TUPLE) || length > MAX_TUPLE_ITEMS {
+            return None;
+        }
+        let items = self
+            .memory
+            .array(object.0.wrapping_add(self.layout.object.tuple_items.into()), length as usize)?;
+        Some(items.into_iter().map(Object).collect())
+    }
+
+    /// The items of a tuple in a field; none if the field holds anything else.
+    pub fn tuple_in(&self, object: Object, offset: u32) -> Vec<Object> {
+        self.field(object, offset).and_then(|tuple| self.tuple(tuple)).unwrap_or_default()
+    }
+
+    pub fn text_length(&self, object: Object) -> Option<u64> {
+        self.memory.word(object.0, self.layout.string.length)
+    }
+
+    /// A string, cut at [`MAX_TEXT_CHARACTERS`].
+    pub fn text(&self, object: Object) -> Option<String> {
+        let layout = &self.layout.string;
+        let state = self.memory.int(object.0, layout.state)?;
+        if !self.has_flag(object, STRING) || state >> layout.compact_bit & 1 == 0 {
+            return None;
+        }
+        let length = self.text_length(object)?.min(MAX_TEXT_CHARACTERS) as usize;
+        let header = if state >> layout.ascii_bit & 1 == 1 { layout.ascii_data } else { layout.compact_data };
+        let data = object.0.wrapping_add(header.into());
+        let points: Vec<u32> = match state >> layout.kind_bit & 7 {
+            1 => self.memory.array::<u8>(data, length)?.into_iter().map(u32::from).collect(),
+            2 => self.memory.array::<u16>(data, length)?.into_iter().map(u32::from).collect(),
+            4 => self.memory.array(data, length)?,
+            _ => return None,
+        };
+        Some(
+            points
+                .into_iter()
+                .map(|point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER))
+                .collect(),
+        )
+    }
+}

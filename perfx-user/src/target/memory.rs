@@ -1,0 +1,84 @@
+//! Reads another process's memory, without stopping it.
+
+use std::cell::Cell;
+use std::io;
+
+use bytemuck::Pod;
+
+use super::Pid;
+
+/// The reads of one job. Limits on single loops multiply when the loops nest, so the whole
+/// job has an allowance too.
+pub struct Memory {
+    pid: Pid,
+    reads_left: Cell<u64>,
+}
+
+impl Memory {
+    /// A read counts once, and once more for each 4 KiB.
+    pub fn new(pid: Pid, reads: u64) -> Self {
+        Self { pid, reads_left: Cell::new(reads) }
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.reads_left.get() == 0
+    }
+
+    pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.reads_left.set(self.reads_left.get().saturating_sub(1 + buffer.len() as u64 / 4096));
+        if self.is_exhausted() {
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        let remote = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
+        // SAFETY: `local` is a buffer that we own; the kernel checks `remote`.
+        let read =
+            unsafe { libc::process_vm_readv(self.pid.raw(), &raw const local, 1, &raw const remote, 1, 0) };
+        match usize::try_from(read) {
+            Ok(length) if length == buffer.len() => Ok(()),
+            Ok(_) => Err(io::ErrorKind::UnexpectedEof.into()),
+            Err(_) => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// The caller bounds `count`.
+    pub fn array<T: Pod>(&self, address: u64, count: usize) -> Option<Vec<T>> {
+        if self.is_exhausted() {
+            return None;
+        }
+        let mut items = vec![T::zeroed(); count];
+        self.read(address, bytemuck::cast_slice_mut(&mut items)).ok()?;
+        Some(items)
+    }
+
+    /// Up to `longest` bytes of a NUL-terminated string.
+    pub fn c_string(&self, address: u64, longest: usize) -> Option<Vec<u8>> {
+        // The next page may be unmapped.
+        let in_page = longest.min(4096 - (address % 4096) as usize);
+        let mut bytes = self.array(address, longest).or_else(|| self.array(address, in_page))?;
+        bytes.truncate(bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len()));
+        Some(bytes)
+    }
+}
+
+impl perfx_common::watch::Memory for Memory {
+    fn number(&self, address: u64, bytes: u32) -> Option<u64> {
+        let mut buffer = [0; 8];
+        self.read(address, buffer.get_mut(..bytes as usize)?).ok()?;
+        Some(u64::from_le_bytes(buffer))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_stop_when_the_allowance_is_spent() {
+        let data = [7_u8; 4];
+        let memory = Memory::new(Pid::own(), 3);
+        let reads = [(); 3].map(|()| memory.array::<u8>(data.as_ptr() as u64, 4));
+        assert_eq!(reads, [Some(vec![7; 4]), Some(vec![7; 4]), None]);
+        assert!(memory.is_exhausted());
+    }
+}

@@ -1,0 +1,148 @@
+//! Finds exported symbols in a process's memory, as its dynamic linker would.
+//!
+//! No file is opened, so stripped, replaced and deleted binaries and other mount namespaces
+//! need no special case.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Sym64};
+use object::{LittleEndian as LE, Pod};
+use perfx_common::watch::Memory as _;
+
+use super::Memory;
+use super::process::Mapping;
+
+const MAX_SEGMENTS: usize = 64;
+const MAX_DYNAMIC_ENTRIES: usize = 1024;
+const MAX_CHAIN: usize = 1024;
+
+/// A loaded executable or library.
+pub struct Module {
+    bias: u64,
+    symbols: u64,
+    names: u64,
+    index: HashTable,
+    /// Where the module's zero-initialised data lies.
+    pub bss: Range<u64>,
+    is_executable: bool,
+}
+
+enum HashTable {
+    Gnu(u64),
+    SystemV(u64),
+}
+
+/// The modules of a process, its executable first: that may hold the live copy of a
+/// library's data.
+pub fn modules(memory: &Memory, mappings: &[Mapping]) -> Vec<Module> {
+    let with_code: HashSet<u64> = mappings.iter().filter(|map| map.executable).map(|map| map.inode).collect();
+    let starts = mappings
+        .iter()
+        .filter(|map| map.file_offset == 0 && map.inode != 0 && with_code.contains(&map.inode));
+    let mut modules: Vec<Module> = starts.filter_map(|map| Module::read(memory, map.start)).collect();
+    modules.sort_by_key(|module| !module.is_executable);
+    modules
+}
+
+fn records<T: Pod>(memory: &Memory, address: u64, count: usize) -> Option<Vec<T>> {
+    // Read as words, for the alignment.
+    let words: Vec<u64> = memory.array(address, count * size_of::<T>() / 8)?;
+    Some(object::pod::slice_from_all_bytes(bytemuck::cast_slice(&words)).ok()?.to_vec())
+}
+
+impl Module {
+    fn read(memory: &Memory, start: u64) -> Option<Self> {
+        let header = records::<FileHeader64<LE>>(memory, start, 1)?.pop()?;
+        if header.e_ident.magic != elf::ELFMAG || header.e_ident.class != elf::ELFCLASS64 {
+            return None;
+        }
+        let count = usize::from(header.e_phnum.get(LE)).min(MAX_SEGMENTS);
+        let segments: Vec<ProgramHeader64<LE>> =
+            records(memory, start.wrapping_add(header.e_phoff.get(LE)), count)?;
+        let of_kind = |kind| segments.iter().filter(move |segment| segment.p_type.get(LE) == kind);
+        let bias = start.wrapping_sub(of_kind(elf::PT_LOAD).next()?.p_vaddr.get(LE) & !0xfff);
+        let address = |segment: &ProgramHeader64<LE>| bias.wrapping_add(segment.p_vaddr.get(LE));
+
+        let dynamic = of_kind(elf::PT_DYNAMIC).next()?;
+        let count = (dynamic.p_memsz.get(LE) as usize / size_of::<Dyn64<LE>>()).min(MAX_DYNAMIC_ENTRIES);
+        let entries: Vec<Dyn64<LE>> = records(memory, address(dynamic), count)?;
+        let value =
+            |tag| entries.iter().find(|entry| entry.d_tag.get(LE) == tag).map(|entry| entry.d_val.get(LE));
+        // glibc relocates these in place, and musl does not.
+        let table = |tag| value(tag).map(|table| if table < bias { table.wrapping_add(bias) } else { table });
+
+        let data = of_kind(elf::PT_LOAD)
+            .max_by_key(|load| load.p_memsz.get(LE).wrapping_sub(load.p_filesz.get(LE)))?;
+        Some(Self {
+            bias,
+            symbols: table(elf::DT_SYMTAB)?,
+            names: table(elf::DT_STRTAB)?,
+            index: table(elf::DT_GNU_HASH)
+                .map(HashTable::Gnu)
+                .or(table(elf::DT_HASH).map(HashTable::SystemV))?,
+            bss: address(data).wrapping_add(data.p_filesz.get(LE))
+                ..address(data).wrapping_add(data.p_memsz.get(LE)),
+            is_executable: value(elf::DT_DEBUG).is_some(),
+        })
+    }
+
+    /// The address of a symbol that this module defines.
+    pub fn find(&self, memory: &Memory, name: &str) -> Option<u64> {
+        let slot = |table: u64, index: u32| {
+            memory.number(table.wrapping_add(4 * u64::from(index)), 4).map(|number| number as u32)
+        };
+        let chain: Vec<u32> = match self.index {
+            HashTable::Gnu(table) => {
+                let (buckets, first_symbol, bloom_words) =
+                    (slot(table, 0)?, slot(table, 1)?, slot(table, 2)?);
+                let heads = table.wrapping_add(16 + 8 * u64::from(bloom_words));
+                let hashes = heads.wrapping_add(4 * u64::from(buckets));
+                let head = slot(heads, elf::gnu_hash(name.as_bytes()).checked_rem(buckets)?)?;
+                // The low bit of a hash marks the end of its chain.
+                let next = |&index: &u32| {
+                    (slot(hashes, index.checked_sub(first_symbol)?)? & 1 == 0)
+                        .then_some(index.wrapping_add(1))
+                };
+                std::iter::successors(Some(head), next).take(MAX_CHAIN).collect()
+            }
+            HashTable::SystemV(table) => {
+                let buckets = slot(table, 0)?;
+                let heads = table.wrapping_add(8);
+                let head = slot(heads, elf::hash(name.as_bytes()).checked_rem(buckets)?)?;
+                let next = |&index: &u32| slot(heads, buckets.wrapping_add(index)).filter(|&next| next != 0);
+                std::iter::successors(Some(head), next).take(MAX_CHAIN).collect()
+            }
+        };
+        chain.into_iter().find_map(|index| self.definition(memory, index, name))
+    }
+
+    fn definition(&self, memory: &Memory, index: u32, name: &str) -> Option<u64> {
+        let address = self.symbols.wrapping_add(u64::from(index) * size_of::<Sym64<LE>>() as u64);
+        let symbol = records::<Sym64<LE>>(memory, address, 1)?.pop()?;
+        let found =
+            memory.c_string(self.names.wrapping_add(symbol.st_name.get(LE).into()), name.len() + 1)?;
+        (found == name.as_bytes() && symbol.st_shndx.get(LE) != elf::SHN_UNDEF)
+            .then(|| self.bias.wrapping_add(symbol.st_value.get(LE)))
+    }
+
+    pub fn is_executable(&self) -> bool {
+        self.is_executable
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Pid, Process};
+    use super::*;
+
+    #[test]
+    fn a_symbol_is_where_the_dynamic_linker_put_it() {
+        let memory = Memory::new(Pid::own(), 10_000);
+        let modules = modules(&memory, &Process::open(Pid::own()).unwrap().mappings().unwrap());
+        let find = |name| modules.iter().find_map(|module| module.find(&memory, name));
+        assert_eq!(find("getppid"), Some(libc::getppid as *const () as u64));
+        assert_eq!(find("getppi"), None);
+        assert!(modules[0].is_executable());
+    }
+}

@@ -1,0 +1,81 @@
+//! Text for people: names that stay text, and numbers with units.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+
+/// Escapes whatever a terminal would act on, and the marks that reorder text.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
+/// Prints one line on stderr. A closed stderr must not end a trace.
+pub fn say(line: &str) {
+    use std::io::IsTerminal;
+    let mut stderr = std::io::stderr();
+    let erase_progress = if stderr.is_terminal() { "\r\x1b[K" } else { "" };
+    let _ = stderr.write_all(format!("{erase_progress}{}\n", printable(line)).as_bytes());
+}
+
+/// Three significant digits and a unit.
+pub fn duration(nanoseconds: f64) -> String {
+    let (value, unit) = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")]
+        .into_iter()
+        .find(|(scale, _)| nanoseconds >= scale * 0.9995)
+        .map_or((nanoseconds, "ns"), |(scale, unit)| (nanoseconds / scale, unit));
+    let decimals = match value {
+        _ if unit == "ns" => 0,
+        ..9.995 => 2,
+        ..99.95 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$} {unit}")
+}
+
+pub fn nanoseconds(nanoseconds: u64) -> String {
+    duration(nanoseconds as f64)
+}
+
+pub fn percent(share: f64) -> String {
+    match share * 100.0 {
+        value @ ..9.95 => format!("{value:.1} %"),
+        value => format!("{value:.0} %"),
+    }
+}
+
+/// "1 call", "2 calls".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "a, b, c and 4 more".
+pub fn some_of(items: &[String], most: usize) -> String {
+    let mut text = items[..items.len().min(most)].join(", ");
+    if items.len() > most {
+        let _ = write!(text, " and {} more", items.len() - most);
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_are_shown_and_letters_are_kept() {
+        assert_eq!(printable("é\x1b[2J\n\u{202e}\u{9b}𠀀"), r"é\u{1b}[2J\n\u{202e}\u{9b}𠀀");
+    }
+
+    #[test]
+    fn durations_round_into_the_next_unit() {
+        let shown = [0, 999, 1_000, 9_996, 999_600, 15_040_000, 3_600_000_000_000].map(nanoseconds);
+        assert_eq!(shown, ["0 ns", "999 ns", "1.00 µs", "10.0 µs", "1.00 ms", "15.0 ms", "3600 s"]);
+    }
+}

@@ -1,0 +1,132 @@
+//! Requests that cannot be met exit 2, and name the cause and the fix.
+
+use std::process::Command;
+
+use perfx_tests::python::Python;
+use perfx_tests::tracer::{self, Finished, Tracer};
+use perfx_tests::workload::{self, Workload};
+
+use crate::checks::{NOBODY, as_user, assert_counts, assert_refused, public_copy, service, take_registers};
+
+fn trace(pid: u32, selectors: &str) -> Finished {
+    tracer::run(&format!("trace --pid {pid} --duration 1ms --func {}", selectors.replace(' ', " --func ")))
+}
+
+#[test]
+fn a_pid_that_is_no_python_process() {
+    assert_refused(&trace(4_194_304, "a.f"), &["no such process: 4194304", "pgrep"]);
+    let shell = Workload::spawn(Command::new("sh").args(["-c", "echo $$; read line"]));
+    assert_refused(&trace(shell.pid, "a.f"), &["(sh) is not running CPython"]);
+
+    let mut workload = service();
+    let thread = workload.ask("service.hang()").as_u64().unwrap() as u32;
+    assert_refused(&trace(thread, "a.f"), &["is a thread", &format!("--pid {}", workload.pid)]);
+}
+
+#[test]
+fn a_launcher_or_a_master_names_its_children() {
+    let mut launcher = Command::new("sh");
+    launcher
+        .args(["-c", "\"$0\" \"$1\"; true"])
+        .arg(Python::conda(12).executable)
+        .arg(workload::folder().join("driver.py"));
+    let launched = Workload::spawn(&mut launcher);
+    assert_refused(&trace(launched.child.id(), "a.f"), &[&format!("Python children: {}", launched.pid)]);
+
+    let mut master = service();
+    let worker = master.ask("service.fork_worker()").to_string();
+    assert_refused(&trace(master.pid, "service.first"), &["pre-fork master", &worker, "--no-subprocesses"]);
+    let tracer = Tracer::attach(master.pid, "--func service.first --no-subprocesses");
+    assert_counts(&mut master, tracer);
+}
+
+#[test]
+fn builds_that_cannot_be_watched() {
+    let cases = [("3.8", "3.8."), ("3.11.0", "3.11.1 or later"), ("3.14t", "free-threaded")];
+    for (name, text) in cases {
+        let workload = Workload::start(&Python::named(name), "service");
+        assert_refused(&trace(workload.pid, "service.first"), &[text, "fix:"]);
+    }
+}
+
+#[test]
+fn an_unknown_version_or_layout() {
+    // Writing through /proc reaches read-only data too.
+    let overwrite = |symbol: &str, offset: u32, bytes: &str| {
+        let mut workload = Workload::start(&Python::conda(13), "service ctypes");
+        let address =
+            format!("ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, '{symbol}')) + {offset}");
+        workload.ask(&format!("os.pwrite(os.open('/proc/self/mem', os.O_RDWR), bytes({bytes}), {address})"));
+        trace(workload.pid, "service.first")
+    };
+    assert_refused(&overwrite("Py_Version", 2, "[99]"), &["Python 3.99.", "unsupported", "3.9 to 3.15"]);
+    assert_refused(&overwrite("Py_Version", 0, "[0xa1]"), &["pre-release"]);
+    assert_refused(&overwrite("Py_Version", 2, "[12]"), &["unknown layout"]);
+    assert_refused(&overwrite("_PyRuntime", 40, "[1]"), &["unknown layout", "publishes"]);
+}
+
+#[test]
+fn selectors_that_lead_nowhere() {
+    let workload = service();
+    let cases: [(&str, &[&str]); 13] = [
+        ("service.frist", &["no such function", "did you mean service.first"]),
+        ("shapes.kinds.Base.methd", &["did you mean shapes.kinds.Base.method"]),
+        ("shapes.kinds.outer.midle", &["did you mean shapes.kinds.outer.middle"]),
+        ("servise.first", &["servise is not imported", "did you mean service"]),
+        ("kinds.outer", &["did you mean shapes.kinds"]),
+        ("shapes.lazy.later", &["module shapes.lazy is not imported"]),
+        ("shapes.kinds.Base", &["is a class", "perfx list"]),
+        ("shapes.kinds.constant", &["its type is int"]),
+        ("time.sleep", &["not a function written in Python"]),
+        ("shapes.kinds.coroutine", &["it is a coroutine"]),
+        ("shapes.kinds.manager", &["it is a generator"]),
+        ("os.path.join", &["immortal"]),
+        ("shapes.kinds.Heir.method shapes.kinds.Sibling.method", &["the same code"]),
+    ];
+    for (selectors, texts) in cases {
+        assert_refused(&trace(workload.pid, selectors), &[texts, &["fix:"]].concat());
+    }
+}
+
+#[test]
+fn more_functions_than_registers() {
+    let names = ["first", "second", "third", "fourth", "fifth"].map(|name| format!("service.{name}"));
+    for (minor, capacity) in [(9, 3), (11, 2), (13, 4)] {
+        let workload = Workload::start(&Python::conda(minor), "service");
+        assert_refused(
+            &trace(workload.pid, &names[..=capacity].join(" ")),
+            &["debug registers", &format!("at most {capacity}")],
+        );
+    }
+    let workload = service();
+    let _debugger = take_registers(workload.pid, 3);
+    assert_refused(&trace(workload.pid, &names[..2].join(" ")), &["a debugger or another perfx"]);
+}
+
+#[test]
+fn missing_privileges() {
+    let (workload, copy) = (service(), public_copy());
+    let cases = [
+        ("", "lacks CAP_BPF and CAP_PERFMON"),
+        (",+bpf", "lacks CAP_PERFMON"),
+        (",+bpf,+perfmon", "cannot read the memory"),
+    ];
+    for (capabilities, text) in cases {
+        let mut command = as_user(NOBODY, capabilities, &copy.path().join("perfx"));
+        command.args(format!("trace --pid {} --func service.first", workload.pid).split(' '));
+        assert_refused(&Tracer::spawn(&mut command).wait(), &[text, "sudo"]);
+    }
+}
+
+#[test]
+fn bad_flags() {
+    let cases = [
+        ("--duration 10", "a unit"),
+        ("--count 0", "--count"),
+        ("--max-overhead 0", "`off`"),
+        ("--func f", "pkg.mod.fn"),
+    ];
+    for (flag, text) in cases {
+        assert_refused(&tracer::run(&format!("trace --pid 4194304 --func a.f {flag}")), &[text]);
+    }
+}

@@ -1,0 +1,74 @@
+//! Where things are.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("tests/ is inside the workspace")
+}
+
+fn home() -> PathBuf {
+    env::home_dir().expect("HOME is set")
+}
+
+/// Holds downloaded interpreters and tools, for all checkouts.
+pub fn cache() -> PathBuf {
+    env::var_os("PERFX_DEV_CACHE").map_or_else(
+        || {
+            env::var_os("XDG_CACHE_HOME")
+                .map_or_else(|| home().join(".cache"), PathBuf::from)
+                .join("perfx-dev")
+        },
+        PathBuf::from,
+    )
+}
+
+pub fn pyenv() -> PathBuf {
+    env::var_os("PYENV_ROOT").map_or_else(|| home().join(".pyenv"), PathBuf::from)
+}
+
+pub fn cargo() -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.current_dir(root());
+    // `cargo run` sets these for xtask. Build scripts watch them, and would run again.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// The binary under test: `PERFX_BIN`, or else a fresh release build.
+pub fn perfx() -> &'static Path {
+    static BINARY: LazyLock<PathBuf> =
+        LazyLock::new(|| env::var_os("PERFX_BIN").map_or_else(build, PathBuf::from));
+    &BINARY
+}
+
+fn build() -> PathBuf {
+    let built = cargo()
+        .args([
+            "build",
+            "--release",
+            "--locked",
+            "--package",
+            "perfx",
+            "--message-format=json-render-diagnostics",
+        ])
+        .stderr(Stdio::inherit())
+        .output()
+        .expect("cargo runs");
+    assert!(built.status.success(), "perfx does not build");
+    let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>();
+    let mut executables =
+        messages.filter_map(|message| Some(PathBuf::from(message.ok()?["executable"].as_str()?)));
+    executables.next().expect("cargo names the binary")
+}
+
+/// The environment that makes a process under sudo find the same things.
+pub fn settings() -> [(&'static str, PathBuf); 3] {
+    [("PERFX_BIN", perfx().to_owned()), ("PERFX_DEV_CACHE", cache()), ("PYENV_ROOT", pyenv())]
+}

@@ -1,0 +1,123 @@
+//! The interpreters to test on.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use crate::{paths, skip};
+
+pub const MINORS: RangeInclusive<u32> = 9..=15;
+
+/// Builds that perfx must refuse, and their conda-forge packages.
+pub const UNSUPPORTED: [(&str, &str); 3] =
+    [("3.8", "python=3.8"), ("3.11.0", "python=3.11.0"), ("3.14t", "python-freethreading=3.14")];
+
+pub fn conda_folder(name: &str) -> PathBuf {
+    paths::cache().join(format!("python/{name}"))
+}
+
+pub fn site_folder(minor: u32) -> PathBuf {
+    paths::cache().join(format!("site/3.{minor}"))
+}
+
+#[derive(Clone, Debug)]
+pub struct Python {
+    pub label: String,
+    pub executable: PathBuf,
+    pub minor: u32,
+    pub jit: bool,
+}
+
+impl Python {
+    fn at(label: &str, executable: &Path) -> Option<Self> {
+        let found = Command::new(executable)
+            .args(["-c", "import sys; print(sys.version_info[1], sys.executable)"])
+            .output()
+            .ok()?;
+        let found = String::from_utf8(found.stdout).ok()?;
+        let (minor, executable) = found.trim().split_once(' ')?;
+        Some(Self {
+            label: label.to_owned(),
+            executable: executable.into(),
+            minor: minor.parse().ok()?,
+            jit: false,
+        })
+    }
+
+    fn is_supported(&self) -> bool {
+        MINORS.contains(&self.minor)
+            && self.evaluate("sys.version_info[:3] != (3, 11, 0) and 't' not in sys.abiflags") == "True"
+    }
+
+    pub fn named(name: &str) -> Self {
+        Self::at(&format!("conda-forge {name}"), &conda_folder(name).join("bin/python"))
+            .unwrap_or_else(|| panic!("Python {name} is not installed: run `cargo xtask test`"))
+    }
+
+    pub fn conda(minor: u32) -> Self {
+        Self::named(&format!("3.{minor}"))
+    }
+
+    pub fn on_path() -> Option<Self> {
+        Self::at("python3", Path::new("python3")).filter(Self::is_supported)
+    }
+
+    /// The distribution's own build: on Debian static, stripped, and usable by any user.
+    pub fn system() -> Option<Self> {
+        let python = Self::at("system", Path::new("/usr/bin/python3")).filter(Self::is_supported);
+        if python.is_none() {
+            skip("there is no supported /usr/bin/python3");
+        }
+        python
+    }
+
+    /// One build of each version.
+    pub fn versions() -> Vec<Self> {
+        MINORS.map(Self::conda).collect()
+    }
+
+    /// Every build at hand, since the order of stores is each compiler's choice: the above,
+    /// with and without the JIT, the system's, pyenv's and those in `PERFX_PYTHONS`.
+    pub fn all() -> &'static [Self] {
+        static ALL: LazyLock<Vec<Python>> = LazyLock::new(|| {
+            let mut all = Python::versions();
+            let with_jit = (13..=15).map(Python::conda);
+            all.extend(with_jit.map(|python| Python {
+                label: format!("{} JIT", python.label),
+                jit: true,
+                ..python
+            }));
+            all.extend(Python::system());
+            let pyenv = fs::read_dir(paths::pyenv().join("versions")).into_iter().flatten().flatten();
+            let extra = env::var_os("PERFX_PYTHONS").unwrap_or_default();
+            let others =
+                pyenv.map(|version| version.path().join("bin/python3")).chain(env::split_paths(&extra));
+            all.extend(
+                others.filter_map(|path| Python::at(path.to_str()?, &path)).filter(Python::is_supported),
+            );
+            all
+        });
+        &ALL
+    }
+
+    pub fn environment(&self, command: &mut Command) {
+        command
+            .env("PYTHONPATH", site_folder(self.minor))
+            .env("PYTHONDONTWRITEBYTECODE", "1")
+            .env("PYTHON_JIT", if self.jit { "1" } else { "0" });
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.executable);
+        self.environment(&mut command);
+        command
+    }
+
+    pub fn evaluate(&self, expression: &str) -> String {
+        let output =
+            self.command().args(["-c", &format!("import sys; print({expression})")]).output().unwrap();
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+}

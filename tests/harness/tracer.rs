@@ -1,0 +1,109 @@
+//! The perfx binary, run as a user runs it.
+
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal};
+use serde_json::Value;
+
+use crate::lines::Lines;
+use crate::paths;
+
+/// A command line for perfx. `arguments` are split at spaces.
+pub fn perfx(arguments: &str) -> Command {
+    let mut command = Command::new(paths::perfx());
+    command.args(arguments.split_whitespace()).env_remove("SUDO_UID").env_remove("SUDO_GID");
+    command
+}
+
+pub struct Tracer {
+    child: Child,
+    stdout: Lines,
+    stderr: Lines,
+    said: String,
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    pub fn json(&self) -> Value {
+        assert_eq!(self.code, Some(0), "{}", self.stderr);
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+}
+
+impl Tracer {
+    pub fn spawn(command: &mut Command) -> Self {
+        let mut child =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (stdout, stderr) =
+            (Lines::of(child.stdout.take().unwrap()), Lines::of(child.stderr.take().unwrap()));
+        Self { child, stdout, stderr, said: String::new() }
+    }
+
+    /// Returns once the probes are armed.
+    pub fn armed(command: &mut Command) -> Self {
+        let mut tracer = Self::spawn(command);
+        tracer.wait_for("perfx: tracing");
+        tracer
+    }
+
+    /// Traces for a JSON result, with the guard at its default.
+    pub fn guarded(pid: u32, arguments: &str) -> Self {
+        Self::armed(&mut perfx(&format!("trace --pid {pid} --format json {arguments}")))
+    }
+
+    /// Traces every call, for a JSON result.
+    pub fn attach(pid: u32, arguments: &str) -> Self {
+        Self::guarded(pid, &format!("--max-overhead off {arguments}"))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Waits for a line on stderr that contains `text`.
+    pub fn wait_for(&mut self, text: &str) -> String {
+        loop {
+            let line =
+                self.stderr.read().unwrap_or_else(|| panic!("perfx never said {text:?}:\n{}", self.said));
+            self.said += &line;
+            self.said.push('\n');
+            if line.contains(text) {
+                return line;
+            }
+        }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn stop(self) -> Finished {
+        self.signal(Signal::INT);
+        self.wait()
+    }
+
+    pub fn wait(mut self) -> Finished {
+        let rest =
+            |lines: &Lines| std::iter::from_fn(|| lines.read()).map(|line| line + "\n").collect::<String>();
+        let (stdout, stderr) = (rest(&self.stdout), self.said.clone() + &rest(&self.stderr));
+        Finished { code: self.child.wait().unwrap().code(), stdout, stderr }
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Runs perfx to its end.
+pub fn run(arguments: &str) -> Finished {
+    Tracer::spawn(&mut perfx(arguments)).wait()
+}

@@ -1,0 +1,63 @@
+//! A Python process that runs commands on request. See workloads/driver.py.
+
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal};
+use serde_json::Value;
+
+use crate::lines::Lines;
+use crate::paths;
+use crate::python::Python;
+
+pub fn folder() -> PathBuf {
+    paths::root().join("tests/workloads")
+}
+
+pub struct Workload {
+    /// The interpreter's pid as it knows it, which is not always the child's.
+    pub pid: u32,
+    pub child: Child,
+    replies: Lines,
+}
+
+impl Workload {
+    /// Runs the driver, with `modules` imported.
+    pub fn start(python: &Python, modules: &str) -> Self {
+        Self::spawn(python.command().arg(folder().join("driver.py")).args(modules.split(' ')))
+    }
+
+    /// Runs any command that prints its pid when it is ready.
+    pub fn spawn(command: &mut Command) -> Self {
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn().unwrap();
+        let replies = Lines::of(child.stdout.take().unwrap());
+        let mut workload = Self { pid: 0, child, replies };
+        workload.pid = workload.reply().as_u64().expect("the workload prints its pid") as u32;
+        workload
+    }
+
+    /// Evaluates a Python expression in the workload.
+    pub fn ask(&mut self, expression: &str) -> Value {
+        self.send(expression);
+        self.reply()
+    }
+
+    pub fn send(&mut self, expression: &str) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{expression}").unwrap();
+    }
+
+    pub fn reply(&mut self) -> Value {
+        serde_json::from_str(&self.replies.read().expect("the workload died")).unwrap()
+    }
+}
+
+impl Drop for Workload {
+    fn drop(&mut self) {
+        // The group is the child's own, and stays ours until the child is reaped below.
+        let _ = rustix::process::kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+        let _ = self.child.wait();
+    }
+}

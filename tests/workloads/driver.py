@@ -1,0 +1,22 @@
+"""Imports the modules it is given, prints its pid, then evaluates a line at a time."""
+
+import json
+import os
+import sys
+
+
+def in_the_script():
+    return 1
+
+
+def serve():
+    names = {"os": os, "sys": sys, "in_the_script": in_the_script}
+    for module in sys.argv[1:]:
+        names[module.partition(".")[0]] = __import__(module)
+    print(os.getpid(), flush=True)
+    for line in sys.stdin:
+        print(json.dumps(eval(line, names), default=repr), flush=True)
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,5 @@
+"""Never imported."""
+
+
+def later():
+    pass

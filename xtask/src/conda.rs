@@ -1,0 +1,34 @@
+//! Packages from conda-forge.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell;
+
+fn client(action: &str) -> Result<Command> {
+    let program = ["micromamba", "mamba", "conda"]
+        .into_iter()
+        .find_map(shell::find_program)
+        .context("this needs micromamba, mamba or conda on PATH, to fetch packages from conda-forge")?;
+    let mut command = Command::new(program);
+    command.args([action, "--override-channels", "--channel", "conda-forge"]);
+    Ok(command)
+}
+
+/// Installs `packages`, a list of specifications and flags, in a new environment.
+pub fn create(folder: &Path, packages: &str) -> Result<()> {
+    shell::run(client("create")?.args(["--yes", "--quiet", "--prefix"]).arg(folder).args(packages.split(' ')))
+}
+
+pub fn ensure(folder: &Path, packages: &str) -> Result<()> {
+    shell::once(folder, packages, || create(folder, packages))
+}
+
+pub fn versions(specification: &str) -> Result<Vec<String>> {
+    let found: serde_json::Value =
+        serde_json::from_str(&shell::output(client("search")?.args(["--json", specification]))?)?;
+    let packages = found["result"]["pkgs"].as_array().context("searching needs micromamba or mamba 2")?;
+    Ok(packages.iter().filter_map(|package| Some(package["version"].as_str()?.to_owned())).collect())
+}

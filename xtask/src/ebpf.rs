@@ -1,0 +1,102 @@
+//! Builds the eBPF object with stable Rust, so that it comes out the same on every machine.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use perfx_tests::{paths, skip};
+
+use crate::{conda, shell};
+
+const COMMITTED: &str = "perfx-user/src/engine/perfx.bpf.o";
+/// Other compilers give other bytes. The linker's LLVM feature must match this one's LLVM.
+const RUSTC: &str = "1.95.0";
+const LINKER: &str = "bpf-linker --version 0.13.0 --locked --no-default-features --features llvm-22";
+
+pub fn update() -> Result<()> {
+    ensure!(
+        has_pinned_compiler()?,
+        "the eBPF object is built with Rust {RUSTC}: run `cargo +{RUSTC} xtask ebpf`"
+    );
+    shell::write_atomically(&paths::root().join(COMMITTED), &build()?)
+}
+
+pub fn check() -> Result<()> {
+    if !has_pinned_compiler()? {
+        skip(&format!("comparing the eBPF object with its source needs Rust {RUSTC}"));
+        return Ok(());
+    }
+    ensure!(
+        build()? == fs::read(paths::root().join(COMMITTED))?,
+        "{COMMITTED} is stale: run `cargo xtask ebpf` and commit it"
+    );
+    Ok(())
+}
+
+fn has_pinned_compiler() -> Result<bool> {
+    Ok(shell::output(Command::new("rustc").arg("--version"))?.split(' ').nth(1) == Some(RUSTC))
+}
+
+fn build() -> Result<Vec<u8>> {
+    let sysroot = PathBuf::from(shell::output(Command::new("rustc").args(["--print", "sysroot"]))?);
+    let tools = paths::cache().join(format!("ebpf-{RUSTC}"));
+    let linker = linker(&tools.join("linker"), &sysroot)?;
+    let library = core_sources(&tools.join("rust-src"), &sysroot)?;
+    let target = paths::root().join("target/ebpf-build");
+    let flags = [
+        &format!("-Clinker={}", linker.display()),
+        r#"--cfg=bpf_target_arch="x86_64""#,
+        "-Ctarget-cpu=v3",
+        // Otherwise zeroing a structure calls a byte loop, which is slow to run and to verify.
+        "-Clink-arg=--disable-expand-memcpy-in-order",
+    ];
+    shell::run(
+        shell::cargo("build --quiet --locked --package perfx-ebpf --profile ebpf")
+            .args(["--target", "bpfel-unknown-none", "-Zbuild-std=core", "--target-dir"])
+            .arg(&target)
+            .env("RUSTC_BOOTSTRAP", "1")
+            .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
+            .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")),
+    )?;
+    // Symbols that nothing refers to carry hashes of this machine's paths.
+    let stripped = target.join("perfx.bpf.o");
+    shell::run(
+        Command::new(sysroot.join("lib/rustlib/x86_64-unknown-linux-gnu/bin/rust-objcopy"))
+            .args(["--strip-debug", "--discard-all"])
+            .arg(target.join("bpfel-unknown-none/ebpf/perfx-ebpf"))
+            .arg(&stripped),
+    )?;
+    Ok(fs::read(stripped)?)
+}
+
+/// Builds bpf-linker against the LLVM that comes with rustc.
+fn linker(folder: &Path, sysroot: &Path) -> Result<PathBuf> {
+    shell::once(folder, LINKER, || {
+        let llvm = fs::read_dir(sysroot.join("lib"))?
+            .filter_map(Result::ok)
+            .find(|file| file.file_name().to_string_lossy().starts_with("libLLVM.so."))
+            .context("this Rust toolchain has no shared LLVM: install it with rustup")?;
+        let libraries = folder.join("llvm/lib");
+        fs::create_dir_all(&libraries)?;
+        symlink(llvm.path(), libraries.join(llvm.file_name()))?;
+        symlink(llvm.path(), libraries.join("libLLVM.so"))?;
+        shell::run(
+            shell::cargo(&format!("install --quiet {LINKER} --root"))
+                .arg(folder)
+                .env("LLVM_PREFIX", folder.join("llvm")),
+        )
+    })?;
+    Ok(folder.join("bin/bpf-linker"))
+}
+
+/// The sources of `core`, which has no prebuilt form for eBPF.
+fn core_sources(folder: &Path, sysroot: &Path) -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    if sysroot.join(LIBRARY).exists() {
+        return Ok(sysroot.join(LIBRARY));
+    }
+    conda::ensure(folder, &format!("--no-deps rust-src={RUSTC}"))?;
+    Ok(folder.join(LIBRARY).canonicalize()?)
+}

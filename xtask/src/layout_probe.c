@@ -1,0 +1,220 @@
+/* Prints one interpreter's layout, compiled against that interpreter's own headers.
+ * Each line is "group.field value". perfx-user/src/target/layout.rs says what they mean. */
+#define Py_BUILD_CORE 1
+#define NDEBUG 1
+#include <Python.h>
+#include <frameobject.h>
+#include <opcode.h>
+#include <stddef.h>
+#include <stdio.h>
+
+#include "internal/pycore_interp.h"
+#include "internal/pycore_runtime.h"
+
+#define MINOR PY_MINOR_VERSION
+#if MINOR >= 11
+#include "internal/pycore_dict.h"
+#include "internal/pycore_frame.h"
+#include "internal/pycore_object.h"
+#endif
+#if MINOR >= 14
+#include "internal/pycore_interpframe.h"
+#endif
+
+#define VALUE(name, value) printf(name " %ld\n", (long)(value))
+#define FIELD(name, type, member) VALUE(name, offsetof(type, member))
+
+/* From 3.13 the target publishes some offsets itself: note where, to compare them later. */
+#if MINOR >= 13
+#define CHECKED(name, type, member, published) \
+    FIELD(name, type, member);                 \
+    printf("published.%zu %zu\n", offsetof(_Py_DebugOffsets, published), offsetof(type, member))
+#else
+#define CHECKED(name, type, member, published) FIELD(name, type, member)
+#endif
+
+static void interpreters(void) {
+    CHECKED("runtime.interpreters", _PyRuntimeState, interpreters.head, runtime_state.interpreters_head);
+    CHECKED("interpreter.next", PyInterpreterState, next, interpreter_state.next);
+#if MINOR >= 12
+    CHECKED("interpreter.modules", PyInterpreterState, imports.modules, interpreter_state.imports_modules);
+    CHECKED("interpreter.gil", PyInterpreterState, ceval.gil, interpreter_state.ceval_gil);
+    FIELD("runtime.gil_holder", struct _gil_runtime_state, last_holder);
+#else
+    FIELD("interpreter.modules", PyInterpreterState, modules);
+    FIELD("runtime.gil_holder", _PyRuntimeState, gilstate.tstate_current);
+#endif
+#if MINOR >= 11
+    CHECKED("interpreter.threads", PyInterpreterState, threads.head, interpreter_state.threads_head);
+#else
+    FIELD("interpreter.threads", PyInterpreterState, tstate_head);
+#endif
+}
+
+static void threads(void) {
+    CHECKED("thread.next", PyThreadState, next, thread_state.next);
+    CHECKED("thread.interpreter", PyThreadState, interp, thread_state.interp);
+    CHECKED("thread.pthread", PyThreadState, thread_id, thread_state.thread_id);
+#if MINOR >= 13
+    CHECKED("thread.frame", PyThreadState, current_frame, thread_state.current_frame);
+    /* The stack's top is not published, but its neighbour is. */
+    printf("published.%zu %zu\n", offsetof(_Py_DebugOffsets, thread_state.datastack_chunk),
+           offsetof(PyThreadState, datastack_chunk));
+#elif MINOR >= 11
+    FIELD("thread.frame", PyThreadState, cframe);
+    FIELD("thread.cframe_frame", _PyCFrame, current_frame);
+#else
+    FIELD("thread.frame", PyThreadState, frame);
+#endif
+#if MINOR >= 12
+    FIELD("thread.exception", PyThreadState, current_exception);
+#else
+    FIELD("thread.exception", PyThreadState, curexc_type);
+#endif
+#if MINOR >= 11
+    CHECKED("thread.native_id", PyThreadState, native_thread_id, thread_state.native_thread_id);
+#endif
+}
+
+#if MINOR >= 11
+static void frames(void) {
+    _Static_assert(FRAME_OWNED_BY_THREAD == 0, "the watch rule assumes this");
+    _Static_assert(8 * FRAME_SPECIALS_SIZE == offsetof(_PyInterpreterFrame, localsplus),
+                   "frame sizes are computed from this");
+    CHECKED("frame.previous", _PyInterpreterFrame, previous, interpreter_frame.previous);
+    CHECKED("data_stack.owner", _PyInterpreterFrame, owner, interpreter_frame.owner);
+    CHECKED("data_stack.locals", _PyInterpreterFrame, localsplus, interpreter_frame.localsplus);
+    FIELD("data_stack.top", PyThreadState, datastack_top);
+    FIELD("data_stack.code_local_count", PyCodeObject, co_nlocalsplus);
+    FIELD("data_stack.code_stack_size", PyCodeObject, co_stacksize);
+    CHECKED("code.bytecode", PyCodeObject, co_code_adaptive, code_object.co_code_adaptive);
+#if MINOR >= 13
+    CHECKED("frame.code", _PyInterpreterFrame, f_executable, interpreter_frame.executable);
+    CHECKED("frame.instruction", _PyInterpreterFrame, instr_ptr, interpreter_frame.instr_ptr);
+    FIELD("data_stack.trampoline_function", _PyInterpreterFrame, f_funcobj);
+#else
+    FIELD("frame.code", _PyInterpreterFrame, f_code);
+    FIELD("frame.instruction", _PyInterpreterFrame, prev_instr);
+#endif
+#if MINOR >= 14
+    VALUE("data_stack.first_shim_owner", FRAME_OWNED_BY_INTERPRETER);
+#elif MINOR >= 12
+    VALUE("data_stack.first_shim_owner", FRAME_OWNED_BY_CSTACK);
+    FIELD("data_stack.stack_depth", _PyInterpreterFrame, stacktop);
+#else
+    FIELD("data_stack.code_read_on_copy", PyCodeObject, _co_firsttraceable);
+#endif
+}
+#else
+static void frames(void) {
+    FIELD("frame.previous", PyFrameObject, f_back);
+    FIELD("frame.code", PyFrameObject, f_code);
+    FIELD("frame.instruction", PyFrameObject, f_lasti);
+    FIELD("code.bytecode", PyCodeObject, co_code);
+    FIELD("heap_frames.recursion_depth", PyThreadState, recursion_depth);
+    FIELD("heap_frames.trash_nesting", PyThreadState, trash_delete_nesting);
+    FIELD("heap_frames.code_spare_frame", PyCodeObject, co_zombieframe);
+    FIELD("heap_frames.bytes_data", PyBytesObject, ob_sval);
+    VALUE("heap_frames.return_opcode", RETURN_VALUE);
+#if MINOR == 10
+    FIELD("heap_frames.state", PyFrameObject, f_state);
+    VALUE("heap_frames.executing", FRAME_EXECUTING);
+    VALUE("heap_frames.instruction_scale", sizeof(_Py_CODEUNIT));
+#else
+    FIELD("heap_frames.state", PyFrameObject, f_executing);
+    VALUE("heap_frames.executing", 1);
+    VALUE("heap_frames.instruction_scale", 1);
+#endif
+}
+#endif
+
+static void functions(void) {
+    FIELD("code.flags", PyCodeObject, co_flags);
+    FIELD("code.constants", PyCodeObject, co_consts);
+    CHECKED("code.name", PyCodeObject, co_name, code_object.name);
+    CHECKED("code.file", PyCodeObject, co_filename, code_object.filename);
+    CHECKED("code.line", PyCodeObject, co_firstlineno, code_object.firstlineno);
+    FIELD("function.code", PyFunctionObject, func_code);
+    FIELD("function.globals", PyFunctionObject, func_globals);
+    FIELD("function.closure", PyFunctionObject, func_closure);
+}
+
+static void objects(void) {
+    CHECKED("object.class", PyObject, ob_type, pyobject.ob_type);
+    CHECKED("object.length", PyVarObject, ob_size, tuple_object.ob_size);
+    CHECKED("object.tuple_items", PyTupleObject, ob_item, tuple_object.ob_item);
+    FIELD("object.first_field", PyCellObject, ob_ref);
+    FIELD("object.weak_referent", PyWeakReference, wr_object);
+    CHECKED("class.name", PyTypeObject, tp_name, type_object.tp_name);
+    CHECKED("class.flags", PyTypeObject, tp_flags, type_object.tp_flags);
+    FIELD("class.basic_size", PyTypeObject, tp_basicsize);
+    FIELD("class.dict", PyTypeObject, tp_dict);
+    FIELD("class.mro", PyTypeObject, tp_mro);
+    FIELD("class.subclasses", PyTypeObject, tp_subclasses);
+    FIELD("class.call", PyTypeObject, tp_call);
+    FIELD("class.descriptor_get", PyTypeObject, tp_descr_get);
+    FIELD("class.dict_offset", PyTypeObject, tp_dictoffset);
+    FIELD("class.shared_keys", PyHeapTypeObject, ht_cached_keys);
+#if MINOR >= 11
+    VALUE("instance.managed_flag", Py_TPFLAGS_MANAGED_DICT);
+#endif
+#if MINOR >= 13
+    VALUE("instance.inline_values_flag", Py_TPFLAGS_INLINE_VALUES);
+    VALUE("instance.dict", MANAGED_DICT_OFFSET);
+#elif MINOR == 12
+    VALUE("instance.dict", -3 * (long)sizeof(PyObject *));
+#elif MINOR == 11
+    VALUE("instance.dict", MANAGED_DICT_OFFSET);
+    VALUE("instance.values", -4 * (long)sizeof(PyObject *));
+#endif
+}
+
+static void dicts(void) {
+    CHECKED("dict.keys", PyDictObject, ma_keys, dict_object.ma_keys);
+    CHECKED("dict.values", PyDictObject, ma_values, dict_object.ma_values);
+#if MINOR >= 11
+    _Static_assert(DICT_KEYS_GENERAL == 0, "the dict reader assumes this");
+    FIELD("dict.size", PyDictKeysObject, dk_log2_index_bytes);
+    FIELD("dict.kind", PyDictKeysObject, dk_kind);
+    FIELD("dict.used", PyDictKeysObject, dk_nentries);
+    FIELD("dict.indices", PyDictKeysObject, dk_indices);
+    FIELD("dict.values_items", PyDictValues, values);
+#else
+    /* The keys' header is not installed before 3.11. It is five words: reference count,
+     * size, look-up function, free entries, used entries. */
+    VALUE("dict.size", 8);
+    VALUE("dict.used", 32);
+    VALUE("dict.indices", 40);
+    VALUE("dict.values_items", 0);
+#endif
+}
+
+#define STATE_BIT(name, member)                     \
+    do {                                            \
+        PyASCIIObject text = {0};                   \
+        unsigned bits;                              \
+        text.state.member = 1;                      \
+        memcpy(&bits, &text.state, sizeof bits);    \
+        VALUE(name, __builtin_ctz(bits));           \
+    } while (0)
+
+static void strings(void) {
+    CHECKED("string.length", PyASCIIObject, length, unicode_object.length);
+    CHECKED("string.state", PyASCIIObject, state, unicode_object.state);
+    VALUE("string.ascii_data", sizeof(PyASCIIObject));
+    VALUE("string.compact_data", sizeof(PyCompactUnicodeObject));
+    STATE_BIT("string.kind_bit", kind);
+    STATE_BIT("string.compact_bit", compact);
+    STATE_BIT("string.ascii_bit", ascii);
+}
+
+int main(void) {
+    interpreters();
+    threads();
+    frames();
+    functions();
+    objects();
+    dicts();
+    strings();
+    return 0;
+}

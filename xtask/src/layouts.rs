@@ -1,0 +1,112 @@
+//! Generates the table of CPython layouts from the releases' own headers.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use perfx_tests::paths;
+use perfx_tests::python::{MINORS, Python};
+use serde_json::{Map, Value, json};
+
+use crate::{conda, shell};
+
+const TABLE: &str = "perfx-user/src/target/layouts.json";
+
+/// Writes one row for each run of patch releases that share a layout.
+pub fn update() -> Result<()> {
+    let releases: BTreeSet<(u32, u32)> = conda::versions("python>=3.9")?
+        .iter()
+        .filter_map(|version| {
+            let (minor, patch) = version.strip_prefix("3.")?.split_once('.')?;
+            Some((minor.parse().ok()?, patch.parse().ok()?))
+        })
+        .filter(|(minor, _)| MINORS.contains(minor))
+        .collect();
+    let mut rows: Vec<Value> = Vec::new();
+    for (minor, patch) in releases {
+        let layout = measure(&headers(minor, patch)?)?;
+        match rows.last_mut() {
+            Some(row) if row["minor"] == minor && row["layout"] == layout => row["last_patch"] = patch.into(),
+            _ => rows
+                .push(json!({"minor": minor, "first_patch": patch, "last_patch": patch, "layout": layout})),
+        }
+    }
+    let rows: Vec<String> = rows.iter().map(format_row).collect();
+    shell::write_atomically(&paths::root().join(TABLE), format!("[\n{}\n]\n", rows.join(",\n")).as_bytes())
+}
+
+/// Compares the table with the headers of the interpreters that the tests run on.
+pub fn check() -> Result<()> {
+    let rows: Vec<Value> = serde_json::from_slice(&fs::read(paths::root().join(TABLE))?)?;
+    for python in Python::all() {
+        let include = python.evaluate("__import__('sysconfig').get_path('include')");
+        let patch: u64 = python.evaluate("sys.version_info.micro").parse()?;
+        if !Path::new(&include).join("Python.h").exists() {
+            perfx_tests::skip(&format!("{} has no headers in {include}", python.label));
+            continue;
+        }
+        let row = rows
+            .iter()
+            .rfind(|row| row["minor"] == python.minor && row["first_patch"].as_u64() <= Some(patch));
+        ensure!(
+            row.map(|row| &row["layout"]) == Some(&measure(Path::new(&include))?),
+            "{TABLE} differs from the headers of {}: run `cargo xtask layouts`",
+            python.label
+        );
+    }
+    Ok(())
+}
+
+fn headers(minor: u32, patch: u32) -> Result<std::path::PathBuf> {
+    let folder = paths::cache().join(format!("headers/3.{minor}.{patch}"));
+    if !folder.exists() {
+        shell::step(&format!("fetching the headers of 3.{minor}.{patch}"));
+        fs::create_dir_all(paths::cache())?;
+        let scratch = tempfile::tempdir_in(paths::cache())?;
+        let (installed, kept) = (scratch.path().join("python"), scratch.path().join("kept"));
+        let build = if minor >= 13 { format!("cp3{minor}") } else { "cpython".to_owned() };
+        conda::create(&installed, &format!("--no-deps python==3.{minor}.{patch}=*_{build}"))?;
+        fs::create_dir(&kept)?;
+        fs::rename(installed.join("include"), kept.join("include"))?;
+        fs::create_dir_all(paths::cache().join("headers"))?;
+        fs::rename(kept, &folder)?;
+    }
+    Ok(folder.join(format!("include/python3.{minor}")))
+}
+
+fn measure(include: &Path) -> Result<Value> {
+    let scratch = tempfile::tempdir()?;
+    let probe = scratch.path().join("probe");
+    shell::run(
+        Command::new("cc")
+            .args(["-w", "-I"])
+            .arg(include)
+            .arg("-I")
+            .arg(include.join("internal"))
+            .arg(paths::root().join("xtask/src/layout_probe.c"))
+            .arg("-o")
+            .arg(&probe),
+    )?;
+    let mut layout = json!({});
+    for line in shell::output(&mut Command::new(probe))?.lines() {
+        let (name, value) = line.split_once(' ').context("no value")?;
+        let (group, field) = name.split_once('.').context("no group")?;
+        layout[group][field] = value.parse::<i64>()?.into();
+    }
+    Ok(layout)
+}
+
+/// A line per group keeps the table short and its diffs readable.
+fn format_row(row: &Value) -> String {
+    let groups = row["layout"].as_object().into_iter().flat_map(Map::iter);
+    let groups: Vec<String> = groups.map(|(name, fields)| format!("    \"{name}\": {fields}")).collect();
+    format!(
+        "  {{\"minor\": {}, \"first_patch\": {}, \"last_patch\": {}, \"layout\": {{\n{}\n  }}}}",
+        row["minor"],
+        row["first_patch"],
+        row["last_patch"],
+        groups.join(",\n")
+    )
+}

@@ -1,0 +1,45 @@
+//! `cargo xtask`: everything that developing perfx needs beyond cargo itself.
+
+mod bench;
+mod conda;
+mod demo;
+mod ebpf;
+mod layouts;
+mod provision;
+mod shell;
+mod test;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build perfx, start the example service and trace it
+    Demo,
+    /// Install the interpreters, then run every check and test
+    Test {
+        /// Run only the end-to-end tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Measure what tracing costs
+    Bench(bench::Options),
+    /// Rebuild the committed eBPF object
+    Ebpf {
+        /// Fail if the committed object differs, and leave it alone
+        #[arg(long)]
+        check: bool,
+    },
+    /// Regenerate the layout table from the headers of every CPython release on conda-forge
+    Layouts,
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test { filter } => test::run_all(filter.as_deref()),
+        Task::Bench(options) => bench::run(&options),
+        Task::Ebpf { check: true } => ebpf::check(),
+        Task::Ebpf { check: false } => ebpf::update(),
+        Task::Layouts => layouts::update(),
+    }
+}

@@ -1,0 +1,50 @@
+//! Every check and test, in the order that finds a fault soonest.
+
+use std::process::Command;
+
+use anyhow::Result;
+use perfx_tests::paths;
+
+use crate::shell::{self, cargo, run, step};
+use crate::{ebpf, layouts, provision};
+
+fn run_checks() -> Result<()> {
+    step("rustfmt and clippy");
+    run(&mut cargo("fmt --all --check"))?;
+    run(&mut cargo("clippy --quiet --locked --workspace --all-targets -- -D warnings"))?;
+
+    step("ruff and mypy");
+    let linters = provision::linters()?;
+    for (linter, arguments) in
+        [("ruff", "check ."), ("ruff", "format --check ."), ("mypy", "--strict examples")]
+    {
+        run(Command::new(linters.join(linter)).args(arguments.split(' ')).current_dir(paths::root()))?;
+    }
+
+    step("the committed eBPF object and layouts against their sources");
+    ebpf::check()?;
+    layouts::check()?;
+
+    step("unit tests");
+    run(&mut cargo("test --quiet --locked --workspace --lib --bins"))
+}
+
+pub fn run_all(filter: Option<&str>) -> Result<()> {
+    provision::interpreters()?;
+    if filter.is_none() {
+        run_checks()?;
+    }
+    step("end-to-end tests of the release binary");
+    let settings = paths::settings();
+    let mut tests = cargo("test --locked --package perfx-tests --test e2e");
+    if !shell::is_root() {
+        eprintln!("    using sudo, because the tests load eBPF programs; cargo itself runs as you");
+        let names: Vec<&str> = settings.iter().map(|(name, _)| *name).collect();
+        tests.env(
+            "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER",
+            format!("sudo --preserve-env=CI,{}", names.join(",")),
+        );
+    }
+    // One at a time: some tests compare clocks, and others load every CPU.
+    run(tests.envs(settings).args(["--", "--test-threads=1"]).args(filter))
+}
