@@ -92,9 +92,9 @@ pub fn watched_address(context: &PerfEventContext) -> u64 {
 }
 
 #[inline(always)]
-pub fn registers(context: &PerfEventContext) -> Registers {
-    macro_rules! words {
-        ($($index:literal)*) => { [$(context_word::<$index>(context)),*] };
+pub fn copy_registers(context: &PerfEventContext, registers: &mut Registers) {
+    macro_rules! copy {
+        ($($index:literal)*) => { $(registers[$index] = context_word::<$index>(context);)* };
     }
-    words!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14)
+    copy!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14);
 }

@@ -1,7 +1,7 @@
 //! The watch engine's programs: one for each way that CPython keeps its frames.
 
 use aya_ebpf::macros::{map, perf_event};
-use aya_ebpf::maps::{Array, HashMap, LruHashMap};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray};
 use aya_ebpf::programs::PerfEventContext;
 use perfx_common::clock::{Outcome, Stamp};
 use perfx_common::counters::Loss;
@@ -25,6 +25,9 @@ static STATE: Array<State> = Array::with_max_entries(1, 0);
 static NOTES: LruHashMap<CallKey, Note> = LruHashMap::with_max_entries(32_768, 0);
 #[map]
 static RAISING: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4_096, 0);
+/// The stack is too small for these. A perf event's program is never preempted or nested.
+#[map]
+static SCRATCH: PerCpuArray<heap_frames::Registers> = PerCpuArray::with_max_entries(1, 0);
 
 #[perf_event]
 fn watch_data_stack(context: PerfEventContext) -> u32 {
@@ -95,11 +98,12 @@ fn judge<const HEAP_FRAMES: bool>(
     if !HEAP_FRAMES {
         return data_stack::judge(&UserMemory, ledger, site, count, rose);
     }
-    let registers = kernel::registers(context);
+    let registers = entry(SCRATCH.get_ptr_mut(0))?;
+    kernel::copy_registers(context, registers);
     if rose {
-        heap_frames::judge_rise(&UserMemory, ledger, site, &registers)
+        heap_frames::judge_rise(&UserMemory, ledger, site, registers)
     } else {
-        heap_frames::judge_fall(&UserMemory, ledger, site, &registers)
+        heap_frames::judge_fall(&UserMemory, ledger, site, registers)
     }
 }
 

@@ -68,10 +68,16 @@ fn contained(prepare: &str, python: &Python) -> (Workload, u32) {
 
 #[test]
 fn a_container_whose_interpreter_has_been_deleted() {
-    // 3.10's is static, and 3.15's is a shared library.
-    for python in [10, 15].map(Python::conda) {
+    let (python, built) = (Python::conda(10), tempfile::tempdir().unwrap());
+    let (home, embedder) = (python.evaluate("sys.prefix"), built.path().join("python"));
+    let mut compiler = Command::new("cc");
+    compiler.arg(workload::folder().join("embedder.c")).arg("-o").arg(&embedder);
+    assert!(compiler.arg(format!("{home}/lib/libpython3.10.so")).status().unwrap().success());
+
+    // The first is static, and the second has the interpreter in a shared library.
+    for python in [python.clone(), Python { executable: embedder, ..python }] {
         let private = tempfile::tempdir().unwrap();
-        let (at, home) = (private.path().display(), python.evaluate("sys.prefix"));
+        let at = private.path().display();
         let prepare = format!(
             "mount -t tmpfs none {at} && mkdir {at}/bin {at}/lib && cp \"$0\" {at}/bin && cp {home}/lib/libpython3*.so* {at}/lib && \
              LD_LIBRARY_PATH={at}/lib:{home}/lib PYTHONHOME={home} exec {at}/bin/python"

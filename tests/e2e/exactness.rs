@@ -145,7 +145,7 @@ fn kept_frames_are_exact_from_3_11_and_counted_losses_before() {
             (&result["functions"][0]["calls"], &result["functions"][0]["open_calls"]),
             (&json!(0), &json!([]))
         );
-        assert!(result["warnings"].to_string().contains("kept their frame"));
+        assert!(result["warnings"].to_string().contains("whose frame something kept"));
     }
 }
 

@@ -36,8 +36,13 @@ impl Origin {
 
     /// False for another function's frame that had the code object for an argument.
     #[inline(always)]
-    pub fn is_of(&self, memory: &impl Memory, offsets: &Offsets, frame: u64) -> bool {
+    fn is_of(&self, memory: &impl Memory, offsets: &Offsets, frame: u64) -> bool {
         memory.word(frame, offsets.frame_code) == Some(self.code)
+    }
+
+    /// Unlike the above, false where the frame cannot be read, as after the process's exit.
+    pub fn is_of_other_code(&self, memory: &impl Memory, offsets: &Offsets, frame: u64) -> bool {
+        memory.word(frame, offsets.frame_code).is_some_and(|code| code != self.code)
     }
 
     #[inline(always)]
@@ -111,13 +116,18 @@ pub fn judge_fall(
     let now = Origin::read(memory, site)?;
     // The code keeps a freed frame for its next call, unless it has one already.
     let spare = memory.word(site.code, offsets.code_spare_frame)?;
-    let Some(frame) = freed_frame(memory, ledger, offsets, spare, registers) else {
+    let Some(frame) = first_of(spare, registers, |frame| was_freed(memory, ledger, offsets, frame)) else {
+        let is_unnoted_and_freed = |frame| {
+            may_be_object(frame)
+                && memory.word(frame, 0) == Some(0)
+                && now.is_of(memory, offsets, frame)
+                && memory.word(frame, offsets.frame_previous) == Some(now.caller)
+                && ledger.phase(&key(frame)) == phase::NONE
+        };
         if now.trash_nesting > 0
-            && spare != 0
-            && ledger.find(&key(spare)).is_none()
-            && memory.word(spare, offsets.frame_previous)? == now.caller
+            && let Some(frame) = first_of(spare, registers, is_unnoted_and_freed)
         {
-            ledger.end_without_start(&key(spare));
+            ledger.end_without_start(&key(frame));
         }
         return Some(());
     };
@@ -172,21 +182,16 @@ fn may_be_object(value: u64) -> bool {
     value.is_multiple_of(16) && (1 << 20..1 << 47).contains(&value)
 }
 
-/// An open call's frame that has no references left can only be the one freed just now.
+/// The compiler may store the spare frame after the fall, and then only a register has it.
 #[inline(always)]
-fn freed_frame(
-    memory: &impl Memory,
-    ledger: &impl Ledger,
-    offsets: &Offsets,
-    spare: u64,
-    registers: &Registers,
-) -> Option<u64> {
-    if was_freed(memory, ledger, offsets, spare) {
+fn first_of(spare: u64, registers: &Registers, is_it: impl Fn(u64) -> bool) -> Option<u64> {
+    if is_it(spare) {
         return Some(spare);
     }
-    registers.iter().find(|&&frame| was_freed(memory, ledger, offsets, frame)).copied()
+    registers.iter().copied().find(|&frame| is_it(frame))
 }
 
+/// An open call's frame that has no references left can only be the one freed just now.
 #[inline(always)]
 fn was_freed(memory: &impl Memory, ledger: &impl Ledger, offsets: &Offsets, frame: u64) -> bool {
     may_be_object(frame)

@@ -3,11 +3,10 @@
 use perfx_common::counters::Loss;
 
 use super::{Aggregate, Calendar};
-use crate::engine::session::Ending;
 use crate::engine::watch::Summary;
 use crate::model::{
-    self, Censoring, CopyPenalty, Environment, FunctionResult, Lost, Measured, OpenCall, Overhead, Target,
-    Trace, Warning,
+    self, Censoring, CopyPenalty, Ending, Environment, FunctionResult, Lost, Measured, OpenCall, Overhead,
+    Target, Trace, Warning,
 };
 use crate::target::{Function, Runtime};
 

@@ -6,25 +6,15 @@ use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::{Instant, sleep_until};
 
-use super::guard::Guard;
+use super::guard::{self, Guard};
 use super::watch::{Summary, Watch};
 use crate::error::{Context, Result};
+use crate::model::Ending;
 use crate::target::Process;
 
-const TICK: Duration = Duration::from_millis(10);
 const CHECKUP: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Ending {
-    Duration,
-    Count,
-    Signal,
-    TargetExit,
-    TargetExec,
-}
 
 /// What the user should hear at once.
 #[derive(Clone, Copy, Debug)]
@@ -68,8 +58,6 @@ pub async fn run(
     let image = process.image();
     let has_executed = || process.image().is_some_and(|now| Some(now) != image);
     let mut guard = limits.budget.map(Guard::new);
-    let mut ticks = tokio::time::interval(TICK);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
 
     watch.arm()?;
     // The listener lives as long as the trace.
@@ -84,13 +72,13 @@ pub async fn run(
             _ = terminate.recv() => break Ending::Signal,
             _ = hangup.recv() => break Ending::Signal,
             () = enough.notified() => break Ending::Count,
-            () = tokio::time::sleep_until(deadline.unwrap_or(started)), if deadline.is_some() => break Ending::Duration,
+            () = sleep_until(deadline.unwrap_or(started)), if deadline.is_some() => break Ending::Duration,
             _ = suspend.recv() => {
                 // A stopped perfx guards nothing. The next tick arms the probes again.
                 watch.pause()?;
                 rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP).or_fail("stop")?;
             }
-            _ = ticks.tick() => {
+            () = sleep_until(last_tick + guard.as_ref().map_or(guard::TICK, Guard::tick)) => {
                 if process.has_exited() {
                     break Ending::TargetExit;
                 }

@@ -12,7 +12,6 @@ use serde::Serialize;
 pub use environment::Environment;
 pub use warning::Warning;
 
-use crate::engine::session::Ending;
 use crate::target::Pid;
 
 pub const FORMAT: &str = "perfx-result";
@@ -33,6 +32,16 @@ pub struct Trace {
     pub overhead: Overhead,
     pub lost: Lost,
     pub warnings: Vec<Warning>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Duration,
+    Count,
+    Signal,
+    TargetExit,
+    TargetExec,
 }
 
 #[derive(Debug, Serialize)]

@@ -60,14 +60,14 @@ impl fmt::Display for Warning {
             ),
             Self::EndsNotSeen { calls, heap_frames: true } => write!(
                 out,
-                "{} returned while something kept their frame, which hides the end on Python 3.9 and 3.10. They \
-                 are not in the figures; on 3.11 or later they would be",
+                "the figures lack {} whose frame something kept, which hides the end on Python 3.9 and 3.10. \
+                 From 3.11 such calls are timed",
                 count(*calls, "call")
             ),
             Self::EndsNotSeen { calls, heap_frames: false } => write!(
                 out,
-                "{} began but had no visible end, and are not in the figures. A tool such as torch.compile may \
-                 run other code in their place",
+                "the figures lack {} that began but had no visible end. A tool such as torch.compile may run \
+                 other code in the function's place",
                 count(*calls, "call")
             ),
             Self::FellBehind { calls } => write!(

@@ -148,6 +148,12 @@ impl Process {
         tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).collect()
     }
 
+    /// The threads that are neither running nor waiting to, as the process numbers them.
+    pub fn sleeping_threads(&self) -> BTreeSet<u32> {
+        let is_asleep = |thread: &Pid| thread.status("State").is_some_and(|state| !state.starts_with('R'));
+        self.threads().into_iter().filter(is_asleep).filter_map(Pid::innermost).collect()
+    }
+
     /// Nearest first.
     pub fn descendants(&self) -> Vec<Pid> {
         let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();

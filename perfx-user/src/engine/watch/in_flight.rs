@@ -29,8 +29,13 @@ pub fn noted(runtime: &Runtime, notes: &HashMap<CallKey, Note>, closed_ns: u64) 
             && heap_frames::is_executing(&memory, &offsets, key.frame) != Some(true)
             && memory.word(key.frame, 0) != Some(0)
     };
+    // The frame may be another function's, which had the code object for an argument.
+    let is_a_call = |key: &CallKey, note: &Note| match runtime.layout.heap_frames {
+        Some(_) => note.phase != phase::ENDED && !note.origin.is_of_other_code(&memory, &offsets, key.frame),
+        None => note.phase == phase::OPEN,
+    };
     let (ended, open): (Vec<_>, Vec<_>) =
-        notes.iter().filter(|(_, note)| note.phase == phase::OPEN).partition(|(key, _)| ended_unseen(key));
+        notes.iter().filter(|(key, note)| is_a_call(key, note)).partition(|(key, _)| ended_unseen(key));
     let describe = |(_, note): (_, &Note)| InFlight {
         function: note.function.into(),
         thread: Some(note.start.thread),

@@ -9,7 +9,7 @@ mod in_flight;
 pub mod plan;
 pub mod watchpoints;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::os::fd::{AsFd, OwnedFd};
 
 use perfx_common::counters::Counters;
@@ -301,7 +301,9 @@ impl<'a> Watch<'a> {
         // Before the window closes, so that a frame without a note is older than the window.
         let frames =
             if after_exec { Vec::new() } else { stacks::frames_of(self.process, self.runtime, &codes) };
-        let clocks: Vec<_> = self.kernel.clocks().collect();
+        // A clock that missed an arrival shows a running thread as off the CPU.
+        let asleep = if frames.is_empty() { BTreeSet::new() } else { self.process.sleeping_threads() };
+        let clocks: Vec<_> = self.kernel.clocks().filter(|clock| asleep.contains(&clock.thread())).collect();
         let (notes, unseen_since_ns, closed_ns) = if self.is_armed() {
             let closed_ns = self.close()?;
             (self.current_notes()?, self.opened_ns, closed_ns)
