@@ -1,5 +1,4 @@
-//! The accounting core: a clock per thread, fed by the scheduler, and calls as the
-//! difference between two of its readings. Engines only decide when to read it.
+//! A clock per thread, fed by the scheduler. A call is the difference between two readings.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -10,12 +9,38 @@ pub struct Stamp {
     pub at_ns: u64,
     pub runqueue_ns: u64,
     pub blocked_ns: u64,
+    /// Time in which the thread did something else: another greenlet, or a coroutine's wait.
+    pub suspended_ns: u64,
     pub context_switches: u32,
     /// CPU samples that found the thread in a bulk copy.
     pub copy_samples: u32,
     pub thread: u32,
     /// How often the scheduler's events contradicted each other.
     pub breaks: u32,
+}
+
+impl Stamp {
+    /// Turns the totals at a call's start into what it has spent by `now`, and back again:
+    /// applied at a suspension and at the next step, it skips all that lies between.
+    #[inline(always)]
+    pub fn reflect(&mut self, now: &Self) {
+        self.runqueue_ns = now.runqueue_ns.wrapping_sub(self.runqueue_ns);
+        self.blocked_ns = now.blocked_ns.wrapping_sub(self.blocked_ns);
+        self.suspended_ns = now.suspended_ns.wrapping_sub(self.suspended_ns);
+        self.context_switches = now.context_switches.wrapping_sub(self.context_switches);
+        self.copy_samples = now.copy_samples.wrapping_sub(self.copy_samples);
+        self.thread = now.thread.wrapping_sub(self.thread);
+        self.breaks = now.breaks.wrapping_sub(self.breaks);
+    }
+
+    /// After [`Self::reflect`]: whether all was measured on unbroken clocks, and fits `wall_ns`.
+    #[inline(always)]
+    pub fn is_sound(&self, wall_ns: u64) -> bool {
+        let (queued, blocked, suspended) = (self.runqueue_ns, self.blocked_ns, self.suspended_ns);
+        self.breaks == 0
+            && (queued | blocked | suspended) >> 62 == 0
+            && queued + blocked + suspended <= wall_ns
+    }
 }
 
 /// The scheduler's own record of a task.
@@ -54,12 +79,24 @@ pub struct ThreadClock {
 
 impl ThreadClock {
     #[inline(always)]
-    pub fn new(thread: u32) -> Self {
-        let mut clock = Self::default();
-        clock.totals.thread = thread;
-        clock
+    pub fn set_thread(&mut self, thread: u32) {
+        self.totals.thread = thread;
     }
 
+    /// Makes later stamps unfit to compare with any earlier one.
+    #[inline(always)]
+    pub fn break_off(&mut self, now_ns: u64) {
+        self.totals.breaks = now_ns as u32;
+    }
+
+    /// The thread is back in a greenlet that it `left`: all that it did since is suspension.
+    #[inline(always)]
+    pub fn rewind(&mut self, left: &Stamp, now_ns: u64) {
+        self.totals = *left;
+        self.totals.suspended_ns = left.suspended_ns.wrapping_add(now_ns.wrapping_sub(left.at_ns));
+    }
+
+    #[inline(always)]
     pub fn thread(&self) -> u32 {
         self.totals.thread
     }
@@ -142,52 +179,6 @@ impl ThreadClock {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Returned,
-    Raised,
-}
-
-/// One finished call, as it travels through the ring buffer.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct CallEvent {
-    /// On the monotonic clock.
-    pub start_ns: u64,
-    pub wall_ns: u64,
-    pub runqueue_ns: u64,
-    pub blocked_ns: u64,
-    pub context_switches: u32,
-    pub copy_samples: u32,
-    pub thread: u32,
-    pub function: u16,
-    pub raised: u16,
-}
-
-impl CallEvent {
-    /// `None` if the stamps are not two readings of one unbroken clock.
-    #[inline(always)]
-    pub fn between(start: &Stamp, end: &Stamp, function: u16, outcome: Outcome) -> Option<Self> {
-        let event = Self {
-            start_ns: start.at_ns,
-            wall_ns: end.at_ns.checked_sub(start.at_ns)?,
-            runqueue_ns: end.runqueue_ns.checked_sub(start.runqueue_ns)?,
-            blocked_ns: end.blocked_ns.checked_sub(start.blocked_ns)?,
-            context_switches: end.context_switches.wrapping_sub(start.context_switches),
-            copy_samples: end.copy_samples.wrapping_sub(start.copy_samples),
-            thread: end.thread,
-            function,
-            raised: u16::from(outcome == Outcome::Raised),
-        };
-        let unbroken = start.thread == end.thread && start.breaks == end.breaks;
-        (unbroken && event.runqueue_ns + event.blocked_ns <= event.wall_ns).then_some(event)
-    }
-
-    pub fn cpu_ns(&self) -> u64 {
-        self.wall_ns - self.runqueue_ns - self.blocked_ns
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -203,8 +194,8 @@ mod tests {
             run_delay_ns,
             last_arrival_ns: 800 - SKEW,
         };
-        let mut clock = ThreadClock::new(7);
-        let start = clock.stamp(100);
+        let mut clock = ThreadClock::default();
+        let mut spent = clock.stamp(100);
         clock.wake(150);
         clock.switch_out(200, preempted, record(5_000));
         for event in seen {
@@ -214,9 +205,10 @@ mod tests {
             }
         }
         clock.book(1100, record(5_100), &mut skew);
-        let call = CallEvent::between(&start, &clock.stamp(1100), 0, Outcome::Returned)?;
-        assert_eq!(call.context_switches, 1);
-        Some((call.cpu_ns(), call.runqueue_ns, call.blocked_ns))
+        spent.reflect(&clock.stamp(1100));
+        assert_eq!(spent.context_switches, 1);
+        let cpu_ns = 1000 - spent.runqueue_ns - spent.blocked_ns;
+        spent.is_sound(1000).then_some((cpu_ns, spent.runqueue_ns, spent.blocked_ns))
     }
 
     enum Event {
@@ -251,8 +243,9 @@ mod tests {
     }
 
     #[test]
-    fn stamps_of_two_threads_give_no_duration() {
-        let (start, end) = (ThreadClock::new(1).stamp(1), ThreadClock::new(2).stamp(2));
-        assert_eq!(CallEvent::between(&start, &end, 0, Outcome::Returned), None);
+    fn stamps_of_two_threads_are_told_apart() {
+        let mut spent = Stamp { thread: 1, ..Stamp::default() };
+        spent.reflect(&Stamp { thread: 2, ..Stamp::default() });
+        assert_ne!(spent.thread, 0);
     }
 }

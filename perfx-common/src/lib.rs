@@ -10,18 +10,24 @@
 // A BPF function takes at most five arguments and cannot return a structure.
 #![allow(clippy::inline_always)]
 
+pub mod calls;
 pub mod clock;
 pub mod copying;
-pub mod counters;
+pub mod frames;
+pub mod hook;
+pub mod native;
+pub mod process;
+pub mod python;
 pub mod watch;
 
-use bytemuck::{Pod, Zeroable};
-
-/// The traced process, named the way its own pid namespace names it.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Subject {
-    pub namespace_device: u64,
-    pub namespace_inode: u64,
-    pub pid: u64,
+// The helper compiles `hook` alone, with no crates, so these cannot be derived.
+macro_rules! plain {
+    ($($name:ty: $bytes:expr),*) => {$(
+        const _: () = assert!(size_of::<$name>() == $bytes);
+        // SAFETY: it holds only integers, and its size shows that there is no padding.
+        unsafe impl bytemuck::Zeroable for $name {}
+        // SAFETY: as above.
+        unsafe impl bytemuck::Pod for $name {}
+    )*};
 }
+plain!(hook::Rule: 32, hook::Settings: 4 * 24 + 12 * hook::MAX_BLOCKS, hook::Report: 24 + 128);

@@ -1,134 +1,116 @@
-//! The accounting core, shared by all engines: thread clocks kept by scheduler events, and
-//! finished calls sent to the agent.
+//! The kernel's side of the accounting core: its tables, and the frame around every hit.
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
-use aya_ebpf::macros::{map, raw_tracepoint};
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
-use aya_ebpf::programs::RawTracePointContext;
-use perfx_common::Subject;
-use perfx_common::clock::{CallEvent, Outcome, Stamp, TaskLayout, TaskRecord, ThreadClock};
-use perfx_common::counters::{Counters, Loss};
-use perfx_common::watch::Memory;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, RingBuf};
+use perfx_common::calls::tree::{MAX_PATHS, Path};
+use perfx_common::calls::{Account, Call, CallEvent, Parked, Tables};
+use perfx_common::process::{LOSS_CAUSES, Loss, Trap};
 
-use crate::kernel::{self, KernelMemory, entry};
+use crate::kernel::{self, entry};
+use crate::{processes, scheduler};
 
+/// By process and token. Nothing is evicted: the oldest call is the one that matters most.
 #[map]
-static SUBJECT: Array<Subject> = Array::with_max_entries(1, 0);
+static IN_FLIGHT: HashMap<[u64; 2], Call> = HashMap::with_max_entries(32_768, 0);
+/// By process and greenlet.
 #[map]
-static TASK_LAYOUT: Array<TaskLayout> = Array::with_max_entries(1, 0);
-/// See [`ThreadClock::book`].
+static PARKED: HashMap<[u64; 2], Parked> = HashMap::with_max_entries(16_384, 0);
 #[map]
-static CLOCK_SKEW: Array<u64> = Array::with_max_entries(1, 0);
+static PATHS: HashMap<u64, Path> = HashMap::with_max_entries(MAX_PATHS, 0);
 #[map]
-static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(1, 0);
-/// By task address. A thread gets its clock with its first hit.
-#[map]
-static CLOCKS: HashMap<u64, ThreadClock> = HashMap::with_max_entries(16_384, 0);
-/// Holds 75,000 calls: more than half a second at the highest rate that traps allow.
+static LOST: Array<[u64; LOSS_CAUSES]> = Array::with_max_entries(1, 0);
+/// Holds 47,000 calls, several polls' worth at the highest rate that traps allow.
 #[map]
 static CALLS: RingBuf = RingBuf::with_byte_size(4 << 20, 0);
 
 #[inline(always)]
-pub fn counters() -> Option<&'static mut Counters> {
-    entry(COUNTERS.get_ptr_mut(0))
-}
-
-#[inline(always)]
 pub fn lose(cause: Loss) {
-    if let Some(counters) = counters() {
-        counters.lose(cause);
+    if let Some(lost) = entry(LOST.get_ptr_mut(0)) {
+        kernel::add(&mut lost[cause as usize], 1);
     }
 }
 
-#[inline(always)]
-pub fn subject_thread() -> Option<u32> {
-    kernel::thread_of(SUBJECT.get(0)?)
-}
+pub type Books = Account<'static, KernelTables>;
 
+/// Counts a hit, and lets `judge` see it if its process is traced and its gate is open. If
+/// that gives `None`, the hit may have been an end, so no call in flight can be trusted.
 #[inline(always)]
-pub fn clock(task: u64) -> Option<&'static mut ThreadClock> {
-    entry(CLOCKS.get_ptr_mut(task))
-}
-
-#[inline(always)]
-fn task_record(task: u64) -> TaskRecord {
-    let Some(layout) = TASK_LAYOUT.get(0).filter(|layout| layout.run_delay != 0) else {
-        return TaskRecord::default();
-    };
-    // A task that the kernel has just handed over is always readable.
-    TaskRecord {
-        is_known: true,
-        is_runnable: KernelMemory.int(task, layout.state).unwrap_or(1) == 0,
-        run_delay_ns: KernelMemory.word(task, layout.run_delay).unwrap_or(0),
-        last_arrival_ns: KernelMemory.word(task, layout.last_arrival).unwrap_or(0),
-    }
-}
-
-#[inline(always)]
-fn book(clock: &mut ThreadClock, now_ns: u64, record: TaskRecord) {
-    if let Some(skew_ns) = entry(CLOCK_SKEW.get_ptr_mut(0)) {
-        clock.book(now_ns, record, skew_ns);
-    }
-}
-
-/// Reads the running thread's clock, starting it if need be. `None` if the table is full.
-#[inline(always)]
-pub fn stamp(now_ns: u64) -> Option<Stamp> {
-    let task = kernel::current_task();
-    if let Some(clock) = clock(task) {
-        if clock.needs_booking() {
-            book(clock, now_ns, task_record(task));
+pub fn on_hit(trap: Trap, judge: impl FnOnce(&mut Books, u32) -> Option<()>) -> u32 {
+    let now_ns = kernel::now_ns();
+    let Some(thread) = processes::this_thread() else { return 0 };
+    let process = thread.process;
+    let Some(usage) = processes::usage(process) else { return 0 };
+    if let Some(window) = processes::open_window(process) {
+        scheduler::catch_up(&mut thread.clock, now_ns);
+        let mut books = Account::new(KernelTables { process }, thread, now_ns, usage.generation(window));
+        if judge(&mut books, window).is_none() {
+            kernel::add(&mut usage.breaks, 1);
+            lose(Loss::UnexpectedState);
         }
-        return Some(clock.stamp(now_ns));
     }
-    let clock = ThreadClock::new(subject_thread()?);
-    CLOCKS.insert(task, clock, 0).ok()?;
-    Some(clock.stamp(now_ns))
-}
-
-/// Reports a finished call.
-#[inline(always)]
-pub fn record(function: u16, start: &Stamp, end: &Stamp, outcome: Outcome) {
-    let Some(call) = CallEvent::between(start, end, function, outcome) else {
-        return lose(Loss::UnexpectedState);
-    };
-    // The agent polls: waking it would cost the target an interrupt per call.
-    if CALLS.output::<CallEvent>(&call, BPF_RB_NO_WAKEUP.into()).is_err() {
-        lose(Loss::RingBufferFull);
-    }
-}
-
-#[raw_tracepoint(tracepoint = "sched_switch")]
-fn sched_switch(context: RawTracePointContext) -> i32 {
-    let (preempted, previous, next): (u64, u64, u64) = (context.arg(0), context.arg(1), context.arg(2));
-    if let Some(clock) = clock(previous) {
-        let (now_ns, record) = (kernel::now_ns(), task_record(previous));
-        book(clock, now_ns, record);
-        clock.switch_out(now_ns, preempted != 0, record);
-    }
-    if let Some(clock) = clock(next) {
-        clock.switch_in(kernel::now_ns());
-    }
-    if subject_thread().is_some()
-        && let Some(counters) = counters()
-    {
-        counters.context_switches += 1;
+    let hits = &mut usage.hits[trap as usize];
+    kernel::add(hits, 1);
+    // Reading the clock is a good part of a hit's cost, so only one in sixteen is timed.
+    if hits.is_multiple_of(16) {
+        kernel::add(&mut usage.program_ns, 16 * (kernel::now_ns() - now_ns));
     }
     0
 }
 
-#[raw_tracepoint(tracepoint = "sched_wakeup")]
-fn sched_wakeup(context: RawTracePointContext) -> i32 {
-    if let Some(clock) = clock(context.arg(0)) {
-        clock.wake(kernel::now_ns());
-    }
-    0
+pub struct KernelTables {
+    pub process: u64,
 }
 
-#[raw_tracepoint(tracepoint = "sched_process_exit")]
-fn sched_process_exit(context: RawTracePointContext) -> i32 {
-    let task: u64 = context.arg(0);
-    // Fails for the many tasks that never had a clock.
-    let _ = CLOCKS.remove(task);
-    0
+impl Tables for KernelTables {
+    #[inline(always)]
+    fn with_call<R>(&self, token: u64, change: impl FnOnce(&mut Call) -> R) -> Option<R> {
+        entry(IN_FLIGHT.get_ptr_mut([self.process, token])).map(change)
+    }
+
+    #[inline(always)]
+    fn insert(&self, token: u64, call: &Call) -> bool {
+        IN_FLIGHT.insert([self.process, token], call, 0).is_ok()
+    }
+
+    #[inline(always)]
+    fn remove(&self, token: u64) {
+        let _ = IN_FLIGHT.remove([self.process, token]);
+    }
+
+    #[inline(always)]
+    fn path(&self, id: u64) -> Option<Path> {
+        entry(PATHS.get_ptr_mut(id)).map(|path| *path)
+    }
+
+    #[inline(always)]
+    fn add_path(&self, id: u64, path: &Path) -> bool {
+        PATHS.insert(id, path, 0).is_ok()
+    }
+
+    #[inline(always)]
+    fn park(&self, greenlet: u64, parked: &Parked) -> bool {
+        PARKED.insert([self.process, greenlet], parked, 0).is_ok()
+    }
+
+    #[inline(always)]
+    fn unpark(&self, greenlet: u64, restore: impl FnOnce(&Parked)) {
+        if let Some(parked) = entry(PARKED.get_ptr_mut([self.process, greenlet])) {
+            restore(parked);
+            let _ = PARKED.remove([self.process, greenlet]);
+        }
+    }
+
+    #[inline(always)]
+    fn report(&self, fill: impl FnOnce(&mut CallEvent)) {
+        let Some(mut slot) = CALLS.reserve::<CallEvent>(0) else { return lose(Loss::RingBufferFull) };
+        fill(slot.write(CallEvent::default()));
+        // The agent polls: waking it would cost the target an interrupt per call.
+        slot.submit(BPF_RB_NO_WAKEUP.into());
+    }
+
+    #[inline(always)]
+    fn lose(&self, cause: Loss) {
+        lose(cause);
+    }
 }

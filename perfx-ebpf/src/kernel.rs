@@ -1,17 +1,33 @@
 //! Safe forms of the kernel helpers and map accesses that the programs use.
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::bpf_pidns_info;
 use aya_ebpf::helpers::generated as helper;
-use aya_ebpf::programs::PerfEventContext;
-use perfx_common::Subject;
-use perfx_common::watch::Memory;
-use perfx_common::watch::heap_frames::Registers;
+use aya_ebpf::programs::{PerfEventContext, ProbeContext};
+use perfx_common::process::Namespace;
+use perfx_common::python::Memory;
+use perfx_common::watch::Registers;
+
+/// Adds to a count that other CPUs add to as well.
+#[inline(always)]
+pub fn add(count: &mut u64, amount: u64) {
+    #[cfg(target_arch = "bpf")]
+    // SAFETY: a reference is valid and aligned.
+    unsafe {
+        use core::intrinsics::{AtomicOrdering, atomic_xadd};
+        atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(count, amount);
+    }
+    #[cfg(not(target_arch = "bpf"))]
+    {
+        *count += amount;
+    }
+}
 
 /// Borrows a value that a map lookup found.
 #[inline(always)]
 pub fn entry<T>(found: Option<*mut T>) -> Option<&'static mut T> {
     // SAFETY: the kernel keeps a map value alive while a program runs. Each value has one
-    // writer at a time: its CPU, its thread, or the holder of the target's GIL.
+    // writer at a time (its CPU, its thread, or the holder of the GIL), or is changed by `add`.
     found.map(|pointer| unsafe { &mut *pointer })
 }
 
@@ -28,21 +44,21 @@ pub fn current_task() -> u64 {
     unsafe { helper::bpf_get_current_task() }
 }
 
-/// The running thread's id, if it belongs to `subject`.
+/// The running process's and thread's ids, if `namespace` is its own.
 #[inline(always)]
-pub fn thread_of(subject: &Subject) -> Option<u32> {
+pub fn ids_in(namespace: &Namespace) -> Option<(u32, u32)> {
     let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
     let size = size_of::<bpf_pidns_info>() as u32;
     // SAFETY: `ids` is writable for `size` bytes.
-    let status = unsafe {
-        helper::bpf_get_ns_current_pid_tgid(
-            subject.namespace_device,
-            subject.namespace_inode,
-            &raw mut ids,
-            size,
-        )
-    };
-    (status == 0 && u64::from(ids.tgid) == subject.pid).then_some(ids.pid)
+    let status =
+        unsafe { helper::bpf_get_ns_current_pid_tgid(namespace.device, namespace.inode, &raw mut ids, size) };
+    (status == 0).then_some((ids.tgid, ids.pid))
+}
+
+#[inline(always)]
+pub fn cookie(context: &ProbeContext) -> u64 {
+    // SAFETY: the context is the program's own.
+    unsafe { helper::bpf_get_attach_cookie(context.as_ptr()) }
 }
 
 pub struct UserMemory;
@@ -73,22 +89,34 @@ impl Memory for KernelMemory {
     }
 }
 
-/// Word `INDEX` of x86-64's `bpf_perf_event_data`: `pt_regs`, the period, the address.
+/// Places in x86-64's `pt_regs`, with which the context of a uprobe or a perf event begins.
+pub mod register {
+    pub const R9: usize = 8;
+    pub const R8: usize = 9;
+    pub const RCX: usize = 11;
+    pub const RDX: usize = 12;
+    pub const RSI: usize = 13;
+    pub const RDI: usize = 14;
+    pub const RIP: usize = 16;
+    pub const RSP: usize = 19;
+    /// After the registers and the sample period.
+    pub const WATCHED_ADDRESS: usize = 22;
+}
+
 #[inline(always)]
-fn context_word<const INDEX: usize>(context: &PerfEventContext) -> u64 {
+pub fn context_word<const INDEX: usize>(context: &impl EbpfContext) -> u64 {
     // SAFETY: the verifier checks the offset. It allows only constant ones, which a
     // volatile read keeps from being merged into a loop.
-    unsafe { context.ctx.cast::<u64>().add(INDEX).read_volatile() }
+    unsafe { context.as_ptr().cast::<u64>().add(INDEX).read_volatile() }
 }
 
+/// A hash of the six registers that are the same at a function's entry and at its exit.
 #[inline(always)]
-pub fn instruction_pointer(context: &PerfEventContext) -> u64 {
-    context_word::<16>(context)
-}
-
-#[inline(always)]
-pub fn watched_address(context: &PerfEventContext) -> u64 {
-    context_word::<22>(context)
+pub fn mix_preserved_registers(context: &ProbeContext) -> u64 {
+    macro_rules! mix {
+        ($($index:literal)*) => { 0 $(^ context_word::<$index>(context).rotate_left(10 * $index))* };
+    }
+    mix!(0 1 2 3 4 5)
 }
 
 #[inline(always)]

@@ -3,6 +3,8 @@
 //! The crate also compiles for the host, where it does nothing, so that workspace-wide
 //! commands such as clippy cover it.
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
+// `core` has no atomic addition for this target, though the instruction exists.
+#![cfg_attr(target_arch = "bpf", feature(core_intrinsics), allow(internal_features))]
 // A BPF function takes at most five arguments and cannot return a structure.
 #![allow(clippy::inline_always)]
 // aya's macros fix the programs' signatures.
@@ -10,7 +12,12 @@
 
 mod accounting;
 mod copying;
+mod frames;
+mod hook;
 mod kernel;
+mod native;
+mod processes;
+mod scheduler;
 mod watch;
 
 #[cfg(target_arch = "bpf")]

@@ -1,126 +1,193 @@
-//! The watch engine's programs: one for each way that CPython keeps its frames.
+//! The watch engine's programs: one for each rule.
 
 use aya_ebpf::macros::{map, perf_event};
-use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray};
+use aya_ebpf::maps::{HashMap, LruHashMap, PerCpuArray};
 use aya_ebpf::programs::PerfEventContext;
-use perfx_common::clock::{Outcome, Stamp};
-use perfx_common::counters::Loss;
-use perfx_common::watch::heap_frames;
+use perfx_common::calls::{self, Outcome, flag, token};
+use perfx_common::process::{Loss, MAX_PROCESSES, Trap};
+use perfx_common::python::Memory;
 use perfx_common::watch::refcount::Change;
 use perfx_common::watch::{
-    CallKey, Gate, Ledger, Memory, Note, Origin, REGISTERS, Site, State, data_stack, generation, phase, role,
+    CallKey, Histories, Ledger, Note, Opening, Origin, REGISTERS, Registers, Site, coroutines, data_stack,
+    heap_frames, phase, role, traced_caller,
 };
 
-use crate::accounting;
-use crate::kernel::{self, UserMemory, entry};
+use crate::accounting::{self, Books};
+use crate::kernel::{self, UserMemory, entry, register};
 
-/// By watched address.
+/// By process and watched address.
 #[map]
-static SITES: HashMap<u64, Site> = HashMap::with_max_entries(REGISTERS as u32, 0);
+static SITES: HashMap<[u64; 2], Site> = HashMap::with_max_entries(REGISTERS as u32 * MAX_PROCESSES, 0);
 #[map]
-static GATE: Array<Gate> = Array::with_max_entries(1, 0);
+static OPENINGS: HashMap<u64, Opening> = HashMap::with_max_entries(MAX_PROCESSES, 0);
 #[map]
-static STATE: Array<State> = Array::with_max_entries(1, 0);
+static HISTORIES: HashMap<u64, Histories> = HashMap::with_max_entries(MAX_PROCESSES, 0);
 #[map]
-static NOTES: LruHashMap<CallKey, Note> = LruHashMap::with_max_entries(32_768, 0);
+static NOTES: LruHashMap<NoteKey, Note> = LruHashMap::with_max_entries(32_768, 0);
+/// By process and caller.
 #[map]
-static RAISING: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4_096, 0);
+static RAISING: LruHashMap<[u64; 2], u64> = LruHashMap::with_max_entries(4_096, 0);
 /// The stack is too small for these. A perf event's program is never preempted or nested.
 #[map]
-static SCRATCH: PerCpuArray<heap_frames::Registers> = PerCpuArray::with_max_entries(1, 0);
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+
+#[repr(C)]
+struct NoteKey(u64, CallKey);
+
+#[repr(C)]
+struct Scratch {
+    registers: Registers,
+    verdict: Verdict,
+}
+
+/// What a rule has decided. It is acted on afterwards, so that the core is compiled in, and
+/// verified, once and not at each place where a rule can decide.
+#[repr(C)]
+struct Verdict {
+    /// The call to end or forget, and the one to begin; zero if none.
+    ending: u64,
+    beginning: u64,
+    /// Unless zero, when the ending call must have begun.
+    started_ns: u64,
+    ending_flags: u16,
+    is_timed: u16,
+    beginning_flags: u16,
+}
+
+const DATA_STACK: u8 = 0;
+const HEAP_FRAMES: u8 = 1;
+const COROUTINES: u8 = 2;
 
 #[perf_event]
 fn watch_data_stack(context: PerfEventContext) -> u32 {
-    on_hit::<false>(&context);
-    0
+    on_hit::<DATA_STACK>(&context)
 }
 
 #[perf_event]
 fn watch_heap_frames(context: PerfEventContext) -> u32 {
-    on_hit::<true>(&context);
-    0
+    on_hit::<HEAP_FRAMES>(&context)
+}
+
+#[perf_event]
+fn watch_coroutines(context: PerfEventContext) -> u32 {
+    on_hit::<COROUTINES>(&context)
+}
+
+/// For calibration.
+#[perf_event]
+fn watch_nothing(_: PerfEventContext) -> u32 {
+    accounting::on_hit(Trap::Watchpoint, |_, _| Some(()))
 }
 
 #[inline(always)]
-fn on_hit<const HEAP_FRAMES: bool>(context: &PerfEventContext) {
-    let now_ns = kernel::now_ns();
-    let site = entry(SITES.get_ptr_mut(kernel::watched_address(context)));
-    if let (Some(site), Some(gate), Some(state)) = (site, GATE.get(0), entry(STATE.get_ptr_mut(0)))
-        && gate.open != 0
-    {
-        if let Some(now) = accounting::stamp(now_ns) {
-            let mut ledger = Notes { now, generation: generation(gate, state), function: site.function };
-            if judge::<HEAP_FRAMES>(context, &mut ledger, site, gate, state).is_none() {
-                give_up(state, Loss::UnexpectedState);
-            }
-        } else {
-            give_up(state, Loss::TableFull);
-        }
+fn on_hit<const RULE: u8>(context: &PerfEventContext) -> u32 {
+    let address = kernel::context_word::<{ register::WATCHED_ADDRESS }>(context);
+    let Some(Scratch { registers, verdict }) = entry(SCRATCH.get_ptr_mut(0)) else { return 0 };
+    if RULE != DATA_STACK {
+        kernel::copy_registers(context, registers);
     }
-    if let Some(counters) = accounting::counters() {
-        counters.hits += 1;
-        counters.program_ns += kernel::now_ns() - now_ns;
-    }
+    accounting::on_hit(Trap::Watchpoint, |books, window| {
+        let process = books.thread.process;
+        let Some(site) = entry(SITES.get_ptr_mut([process, address])) else { return Some(()) };
+        let Some(opening) = entry(OPENINGS.get_ptr_mut(process)).filter(|opening| opening.window == window)
+        else {
+            return Some(());
+        };
+        (verdict.ending, verdict.beginning) = (0, 0);
+        judge::<RULE>(&mut Notes { books, verdict, function: site.function }, site, opening, registers)?;
+        // Read afresh, so that the verifier need not follow each path through the rule further.
+        act(books, &entry(SCRATCH.get_ptr_mut(0))?.verdict, site, opening);
+        Some(())
+    })
 }
 
-/// The hit may have been an end, so no call in flight can be trusted.
 #[inline(always)]
-fn give_up(state: &mut State, cause: Loss) {
-    state.breaks += 1;
-    accounting::lose(cause);
-}
-
-#[inline(always)]
-fn judge<const HEAP_FRAMES: bool>(
-    context: &PerfEventContext,
+fn judge<const RULE: u8>(
     ledger: &mut Notes,
     site: &Site,
-    gate: &Gate,
-    state: &mut State,
+    opening: &Opening,
+    registers: &Registers,
 ) -> Option<()> {
-    if HEAP_FRAMES && site.role == role::TRACEBACK {
+    if RULE == HEAP_FRAMES && site.role == role::TRACEBACK {
         return heap_frames::judge_traceback(&UserMemory, ledger, site);
     }
     let register = usize::from(site.register) % REGISTERS;
-    let history = &mut state.refcounts[register];
-    if history.freed_in(gate.window) {
+    let history = &mut entry(HISTORIES.get_ptr_mut(ledger.books.thread.process))?[register];
+    if history.freed_in(opening.window) {
         return Some(());
     }
     let count = UserMemory.int(site.code, 0)?.cast_unsigned();
     let rose = site.role == role::REFCOUNT && {
-        match history.observe(count, kernel::current_task(), gate, register) {
+        match history.observe(count, kernel::current_task(), opening, register) {
             Change::Rose => true,
             Change::Fell => false,
             Change::Unchanged => return Some(()),
             Change::Jumped => return None,
         }
     };
-    if !HEAP_FRAMES {
-        return data_stack::judge(&UserMemory, ledger, site, count, rose);
-    }
-    let registers = entry(SCRATCH.get_ptr_mut(0))?;
-    kernel::copy_registers(context, registers);
-    if rose {
-        heap_frames::judge_rise(&UserMemory, ledger, site, registers)
-    } else {
-        heap_frames::judge_fall(&UserMemory, ledger, site, registers)
+    match RULE {
+        DATA_STACK => data_stack::judge(&UserMemory, ledger, site, count, rose),
+        HEAP_FRAMES if rose => heap_frames::judge_rise(&UserMemory, ledger, site, registers),
+        HEAP_FRAMES => heap_frames::judge_fall(&UserMemory, ledger, site, registers),
+        _ if site.role == role::FIRST_STEP => coroutines::judge_first_step(&UserMemory, ledger, site),
+        _ => coroutines::judge_reference(&UserMemory, ledger, site, registers, rose),
     }
 }
 
-struct Notes {
-    now: Stamp,
-    generation: u32,
+#[inline(always)]
+fn act(books: &mut Books, verdict: &Verdict, site: &Site, opening: &Opening) {
+    if verdict.ending != 0 {
+        let started_ns = books.with_call(verdict.ending, |call| call.start.at_ns).unwrap_or(0);
+        let is_the_call = started_ns != 0 && (verdict.started_ns == 0 || verdict.started_ns == started_ns);
+        match (is_the_call, verdict.is_timed != 0) {
+            (true, true) => _ = books.exit(verdict.ending, Outcome::of(verdict.ending_flags != 0)),
+            (true, false) => _ = books.abandon(verdict.ending),
+            (false, true) => accounting::lose(Loss::UnexpectedState),
+            (false, false) => {}
+        }
+    }
+    let (call, flags) = (verdict.beginning, verdict.beginning_flags);
+    // A passing reference deep inside a call can look like a start at that call's own frame.
+    let is_sure = |token| books.with_call(token, |open| open.flags & flag::TENTATIVE == 0) == Some(true);
+    if call == 0 || flags & flag::TENTATIVE != 0 && is_sure(call) {
+        return;
+    }
+    books.abandon(call);
+    // The thread may have left its current call unseen, so the frames decide.
+    let mut parent = books.thread.current;
+    let is_native = books.with_call(parent, |open| open.flags & flag::NATIVE != 0) == Some(true);
+    if !is_native && (parent != 0 || opening.switches_unseen != 0) {
+        parent = traced_caller(&UserMemory, site, opening, calls::frame_of(call)).unwrap_or(0);
+    }
+    books.enter_under(parent, call, flags, site.code);
+}
+
+struct Notes<'a> {
+    books: &'a Books,
+    verdict: &'a mut Verdict,
     function: u16,
 }
 
-impl Notes {
+impl Notes<'_> {
+    #[inline(always)]
+    fn key(&self, key: &CallKey) -> NoteKey {
+        NoteKey(self.books.thread.process, *key)
+    }
+
     #[inline(always)]
     fn current(&self, key: &CallKey) -> Option<&'static mut Note> {
-        entry(NOTES.get_ptr_mut(key)).filter(|note| note.generation == self.generation)
+        entry(NOTES.get_ptr_mut(self.key(key))).filter(|note| note.generation == self.books.generation())
+    }
+
+    #[inline(always)]
+    fn decide_end(&mut self, call: u64, started_ns: u64, outcome: Option<Outcome>) {
+        (self.verdict.ending, self.verdict.started_ns) = (call, started_ns);
+        self.verdict.is_timed = outcome.is_some().into();
+        self.verdict.ending_flags = (outcome == Some(Outcome::Raised)).into();
     }
 }
 
-impl Ledger for Notes {
+impl Ledger for Notes<'_> {
     #[inline(always)]
     fn find(&self, key: &CallKey) -> Option<&Note> {
         self.current(key).map(|note| &*note)
@@ -129,17 +196,24 @@ impl Ledger for Notes {
     #[inline(always)]
     fn note(&mut self, key: &CallKey, phase: u16, origin: &Origin) {
         let note = Note {
-            start: self.now,
+            started_ns: self.books.now_ns,
             origin: *origin,
-            generation: self.generation,
+            generation: self.books.generation(),
             function: self.function,
             phase,
         };
         // Overwriting in place spares the table's locks.
-        if let Some(old) = entry(NOTES.get_ptr_mut(key)) {
+        if let Some(old) = entry(NOTES.get_ptr_mut(self.key(key))) {
+            if old.phase != phase::ENDED {
+                self.decide_end(token(key.frame, old.function), old.started_ns, None);
+            }
             *old = note;
-        } else if NOTES.insert(key, note, 0).is_err() {
-            accounting::lose(Loss::TableFull);
+        } else if NOTES.insert(self.key(key), note, 0).is_err() {
+            return accounting::lose(Loss::TableFull);
+        }
+        if phase != phase::ENDED {
+            self.verdict.beginning = token(key.frame, self.function);
+            self.verdict.beginning_flags = if phase == phase::TENTATIVE { flag::TENTATIVE } else { 0 };
         }
     }
 
@@ -147,10 +221,13 @@ impl Ledger for Notes {
     fn end(&mut self, key: &CallKey, outcome: Option<Outcome>) {
         if let Some(note) = self.current(key) {
             note.phase = phase::ENDED;
-            if let Some(outcome) = outcome {
-                accounting::record(note.function, &note.start, &self.now, outcome);
-            }
+            self.decide_end(token(key.frame, note.function), note.started_ns, outcome);
         }
+    }
+
+    #[inline(always)]
+    fn forget(&mut self, key: &CallKey) {
+        let _ = NOTES.remove(self.key(key));
     }
 
     #[inline(always)]
@@ -160,13 +237,29 @@ impl Ledger for Notes {
 
     #[inline(always)]
     fn set_raising_callee(&mut self, caller: u64, frame: u64) {
-        if RAISING.insert(caller, frame, 0).is_err() {
+        if RAISING.insert([self.books.thread.process, caller], frame, 0).is_err() {
             accounting::lose(Loss::TableFull);
         }
     }
 
     #[inline(always)]
     fn raising_callee(&self, caller: u64) -> Option<u64> {
-        entry(RAISING.get_ptr_mut(caller)).map(|frame| *frame)
+        entry(RAISING.get_ptr_mut([self.books.thread.process, caller])).map(|frame| *frame)
+    }
+
+    #[inline(always)]
+    fn is_in_flight(&self, frame: u64) -> bool {
+        self.books.is_open(token(frame, self.function))
+    }
+
+    #[inline(always)]
+    fn begin_coroutine(&mut self, frame: u64) {
+        (self.verdict.beginning, self.verdict.beginning_flags) =
+            (token(frame, self.function), flag::UNSTEPPED);
+    }
+
+    #[inline(always)]
+    fn end_coroutine(&mut self, frame: u64, outcome: Option<Outcome>) {
+        self.decide_end(token(frame, self.function), 0, outcome);
     }
 }

@@ -1,14 +1,17 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, ValueEnum};
+use clap::{ArgGroup, Args, Parser, ValueEnum};
 
+use crate::engine;
 use crate::report::Format;
-use crate::target::{Pid, Selector};
+use crate::target::block::Block;
+use crate::target::{NativeSelector, Pid, Selector};
 
-/// Times single calls of Python functions in a running process, without touching it.
+/// Times single calls of Python functions in a running process, with no code change.
 #[derive(Parser)]
 #[command(
     name = "perfx",
@@ -16,8 +19,8 @@ use crate::target::{Pid, Selector};
     after_help = "Example: sudo perfx trace --pid 1234 --func shop.views.checkout"
 )]
 pub enum Command {
-    /// Time every call of some functions in a running process
-    Trace(TraceOptions),
+    /// Time every call of some functions, in a running process or a command
+    Trace(Box<TraceOptions>),
     /// List the functions in a running process
     List(ListOptions),
     /// Check what works on this machine, and how to fix what does not
@@ -25,20 +28,36 @@ pub enum Command {
 }
 
 #[derive(Args)]
+#[command(
+    group(ArgGroup::new("target").required(true).args(["pid", "command"])),
+    group(ArgGroup::new("selection").required(true).multiple(true).args(["selectors", "blocks", "natives"])),
+    override_usage = "perfx trace --func <SELECTOR> [OPTIONS] (--pid <PID> | -- <COMMAND>...)"
+)]
 pub struct TraceOptions {
-    /// The Python process
+    /// The Python process, or its parent
     #[arg(long)]
-    pub pid: Pid,
+    pub pid: Option<Pid>,
+    /// A command to launch, and trace from its first call
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
     #[arg(
         long = "func",
         value_name = "SELECTOR",
-        required = true,
-        help = "A function, as pkg.mod.fn, pkg.mod.Class.method or pkg.mod:Class.method; may be repeated"
+        help = "A function, as pkg.mod.fn, pkg.mod:Class.method or a glob such as 'pkg.mod.Class.*'; may be repeated"
     )]
     pub selectors: Vec<Selector>,
+    /// Leave these out of what the globs match; may be repeated
+    #[arg(long = "exclude", value_name = "SELECTOR", requires = "selectors")]
+    pub excludes: Vec<Selector>,
+    /// A range of lines, such as app.py:120-135; may be repeated
+    #[arg(long = "block", value_name = "FILE:FIRST-LAST")]
+    pub blocks: Vec<Block>,
+    /// A C or Rust function, such as libz.so.1:deflate; may be repeated
+    #[arg(long = "native", value_name = "LIBRARY:SYMBOL")]
+    pub natives: Vec<NativeSelector>,
     /// How calls are seen
     #[arg(long, value_enum, default_value_t = Engine::Auto)]
-    pub engine: Engine,
+    engine: Engine,
     /// Stop after this long, such as 10s or 2m
     #[arg(long, value_parser = positive_duration)]
     pub duration: Option<Duration>,
@@ -48,30 +67,55 @@ pub struct TraceOptions {
     /// Print each call that takes longer than this, such as 50ms, as it ends
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub slower_than: Option<Duration>,
-    /// The most that the probes may cost, in percent of one CPU
-    #[arg(long, value_name = "PERCENT|off", default_value = "5", value_parser = budget)]
-    pub max_overhead: Budget,
+    /// The most that the probes may cost, in percent of one CPU for each process [default: 5 with --pid, else off]
+    #[arg(long, value_name = "PERCENT|off", value_parser = budget)]
+    max_overhead: Option<Budget>,
     /// Write every call to this file, as a line of JSON
     #[arg(long, value_name = "FILE.jsonl")]
     pub calls: Option<PathBuf>,
-    /// Trace this process alone, even if its children run the same functions
+    /// Trace this process alone, and none of its workers
     #[arg(long)]
     pub no_subprocesses: bool,
     #[command(flatten)]
     pub output: OutputOptions,
+    /// The unprivileged perfx that has raised this one through sudo, and will run the command
+    #[arg(long, hide = true, requires = "command")]
+    pub raised_by: Option<Pid>,
+}
+
+impl TraceOptions {
+    pub fn engine(&self) -> engine::Engine {
+        match self.engine {
+            Engine::Auto if self.pid.is_none() => engine::Engine::Hook,
+            Engine::Auto | Engine::Watch => engine::Engine::Watch,
+            Engine::Hook => engine::Engine::Hook,
+            Engine::Usdt => engine::Engine::Usdt,
+            Engine::Uprobe => engine::Engine::Uprobe,
+        }
+    }
+
+    pub fn budget(&self) -> Option<f64> {
+        self.max_overhead.map_or(self.pid.map(|_| 0.05), |budget| budget.0)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Engine {
-    /// Let perfx choose
+enum Engine {
+    /// watch for --pid, and hook for a command
     Auto,
     /// Hardware watchpoints: nothing is written to the process
     Watch,
+    /// A small helper in the process: any number and kind of functions
+    Hook,
+    /// CPython's own probes, on 3.9 and 3.10 built --with-dtrace: every call pays
+    Usdt,
+    /// Uprobes on the evaluation loop, on 3.9 and 3.10: every call pays
+    Uprobe,
 }
 
 /// A share of one CPU, or no limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Budget(pub Option<f64>);
+struct Budget(Option<f64>);
 
 #[derive(Args)]
 pub struct ListOptions {

@@ -13,20 +13,38 @@ pub struct Error {
     pub cause: String,
     pub fix: String,
     exit_code: u8,
+    is_vague: bool,
 }
 
 impl Error {
     /// The request cannot be met as given.
     pub fn refusal(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { cause: cause.into(), fix: fix.into(), exit_code: 2 }
+        Self { cause: cause.into(), fix: fix.into(), exit_code: 2, is_vague: false }
     }
 
     /// Something failed while running.
     pub fn failure(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { cause: cause.into(), fix: fix.into(), exit_code: 3 }
+        Self { cause: cause.into(), fix: fix.into(), exit_code: 3, is_vague: false }
+    }
+
+    /// A refusal that another process reports.
+    pub fn told_already() -> Self {
+        Self::refusal("", "")
+    }
+
+    /// Marks a cause that should give way to any other.
+    pub fn vague(self) -> Self {
+        Self { is_vague: true, ..self }
+    }
+
+    pub fn is_vague(&self) -> bool {
+        self.is_vague
     }
 
     pub fn report(&self) -> ExitCode {
+        if self.cause.is_empty() {
+            return ExitCode::from(self.exit_code);
+        }
         // With stderr closed, the exit code is all that is left to say.
         let _ = writeln!(
             std::io::stderr(),

@@ -12,6 +12,7 @@ mod collect;
 mod commands;
 mod engine;
 mod error;
+mod launch;
 mod model;
 mod output;
 mod report;
@@ -28,8 +29,8 @@ use cli::Command;
 pub fn run() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Trace(options) => commands::trace::run(&options),
-        Command::List(options) => commands::list::run(&options),
-        Command::Doctor(options) => commands::doctor::run(&options),
+        Command::List(options) => commands::list::run(&options).map(|()| ExitCode::SUCCESS),
+        Command::Doctor(options) => commands::doctor::run(&options).map(|()| ExitCode::SUCCESS),
     };
-    outcome.map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
+    outcome.unwrap_or_else(|error| error.report())
 }

@@ -141,7 +141,7 @@ fn print(result: &str) -> Result<()> {
     }
 }
 
-fn sudo_user() -> Option<(u32, Option<u32>)> {
+pub fn sudo_user() -> Option<(u32, Option<u32>)> {
     let id = |name| std::env::var(name).ok()?.parse().ok();
     Some((id("SUDO_UID").filter(|_| rustix::process::geteuid().is_root())?, id("SUDO_GID")))
 }

@@ -56,7 +56,7 @@ fn threads_that_start_during_the_attach() {
 }
 
 /// Runs the driver in new pid and mount namespaces, after `prepare`, and finds its outer pid.
-fn contained(prepare: &str, python: &Python) -> (Workload, u32) {
+pub fn contained(prepare: &str, python: &Python) -> (Workload, u32) {
     let mut command = Command::new("unshare");
     command.args(["--pid", "--fork", "--mount-proc", "sh", "-c", &format!("{prepare} \"$1\" service")]);
     python.environment(command.arg(&python.executable).arg(workload::folder().join("driver.py")));

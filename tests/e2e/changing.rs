@@ -1,13 +1,11 @@
-//! Targets that reload, fork, execute or die during a trace.
+//! Targets that reload or die during a trace.
 
 use perfx_tests::python::Python;
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
 use serde_json::json;
 
-use crate::checks::{
-    assert_counts, assert_warns, each_rule, losses, number, service, take_registers, wait_until,
-};
+use crate::checks::{assert_warns, each_rule, losses, number, service, wait_until};
 
 #[test]
 fn a_reloaded_function_is_followed() {
@@ -30,23 +28,14 @@ fn a_reloaded_function_is_followed() {
 }
 
 #[test]
-fn calls_in_a_forked_child_are_not_counted_and_the_result_says_so() {
-    let mut workload = service();
-    let tracer = Tracer::attach(workload.pid, "--func service.first");
-    assert_eq!(workload.ask("service.call_in_a_child(9)"), 0);
-    let worker = workload.ask("service.fork_worker()");
-    assert_eq!(take_registers(worker.as_u64().unwrap() as u32, 4).len(), 4);
-    assert_warns(&assert_counts(&mut workload, tracer), &format!("were not traced: {worker}"));
-}
-
-#[test]
-fn an_exec_ends_the_trace() {
-    let mut workload = service();
-    let tracer = Tracer::attach(workload.pid, "--func service.first");
-    workload.ask("service.first(), service.execute_again()");
-    workload.ask("service.first()");
-    let result = tracer.wait().json();
-    assert_eq!(json!([result["ended_by"], result["functions"][0]["calls"]]), json!(["target_exec", 1]));
+fn under_hook_a_reload_loses_no_call() {
+    for python in [10, 13].map(Python::conda) {
+        let mut workload = Workload::start(&python, "service importlib");
+        let tracer = Tracer::attach(workload.pid, "--func service.first --engine hook");
+        workload.ask("[(service.first(), importlib.reload(service), service.first()) for _ in range(3)]");
+        let function = &tracer.stop().json()["functions"][0];
+        assert_eq!(json!([function["calls"], function["coverage"]]), json!([6, 1.0]));
+    }
 }
 
 #[test]

@@ -13,7 +13,7 @@ use perfx_tests::paths;
 use perfx_tests::python::Python;
 use perfx_tests::tracer::{Finished, Tracer};
 use perfx_tests::workload::{self, Workload};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub fn number(value: &Value) -> f64 {
@@ -35,6 +35,57 @@ pub const NOBODY: u32 = 65_534;
 /// For behaviour that does not depend on the version.
 pub fn service() -> Workload {
     Workload::start(&Python::conda(12), "service shapes.kinds")
+}
+
+pub const ENGINES: [&str; 4] = ["watch", "hook", "usdt", "uprobe"];
+
+/// Each engine, with each build that it is tested on. `PERFX_ENGINES` can name fewer.
+pub fn builds() -> Vec<(&'static str, Python)> {
+    let chosen = ENGINES
+        .into_iter()
+        .filter(|engine| std::env::var("PERFX_ENGINES").map_or(true, |names| names.contains(engine)));
+    chosen
+        .flat_map(|engine| Python::for_engine(engine).into_iter().map(move |python| (engine, python)))
+        .collect()
+}
+
+/// One build for each engine, and for each way that it works.
+pub fn each_mechanism() -> Vec<(&'static str, Python)> {
+    let some = [
+        ("watch", 10),
+        ("watch", 11),
+        ("watch", 14),
+        ("hook", 9),
+        ("hook", 11),
+        ("hook", 13),
+        ("uprobe", 10),
+    ];
+    let usdt = Python::with_usdt().map(|python| ("usdt", python));
+    some.into_iter().map(|(engine, minor)| (engine, Python::conda(minor))).chain(usdt).collect()
+}
+
+/// Each function's name, with its calls and errors.
+pub fn counts(result: &Value) -> Value {
+    let functions = result["functions"].as_array().unwrap().iter();
+    functions
+        .map(|one| (one["name"].as_str().unwrap().to_owned(), json!([one["calls"], one["errors"]])))
+        .collect()
+}
+
+/// The call tree as text, such as `a 1(b 2, c 1)`, with the last part of each name.
+pub fn outline(nodes: &Value) -> String {
+    let describe = |node: &Value| {
+        let name = node["function"].as_str().unwrap().rsplit(['.', ':']).next().unwrap();
+        let children = Some(outline(&node["children"])).filter(|children| !children.is_empty());
+        format!(
+            "{name} {}{}",
+            node["calls"],
+            children.map_or_else(String::new, |children| format!("({children})"))
+        )
+    };
+    let mut parts: Vec<String> = nodes.as_array().unwrap().iter().map(describe).collect();
+    parts.sort();
+    parts.join(", ")
 }
 
 /// One build for each way that the watch rules work.

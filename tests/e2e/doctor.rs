@@ -18,9 +18,16 @@ fn a_machine_and_a_target_that_work() {
     let _debugger = take_registers(workload.pid, 1);
     let finished = tracer::run(&format!("doctor --pid {} --format json", workload.pid));
     assert_eq!(finished.code, Some(0));
-    for name in
-        ["privileges", "kernel", "scheduler events", "watchpoints", "software counters", "interpreter"]
-    {
+    for name in [
+        "privileges",
+        "kernel",
+        "scheduler events",
+        "watchpoints",
+        "uprobes",
+        "hook engine",
+        "software counters",
+        "interpreter",
+    ] {
         assert_eq!(check(&finished.stdout, name)["status"], "ok");
     }
     assert_eq!(check(&finished.stdout, "debug registers")["detail"], "3 of 4 are free");
@@ -30,10 +37,10 @@ fn a_machine_and_a_target_that_work() {
 
 #[test]
 fn a_target_that_cannot_be_traced() {
-    let workload = Workload::start(&Python::named("3.14t"), "service");
+    let workload = Workload::start(&Python::named("3.8"), "service");
     let finished = tracer::run(&format!("doctor --pid {}", workload.pid));
     assert_eq!(finished.code, Some(2));
-    assert!(finished.stdout.contains("FAIL interpreter") && finished.stdout.contains("free-threaded"));
+    assert!(finished.stdout.contains("FAIL interpreter") && finished.stdout.contains("unsupported"));
 }
 
 #[test]

@@ -1,16 +1,20 @@
-//! On every build, counts equal the workload's own, and medians are within 3 % of its clock.
+//! Under every engine and on every build, counts equal the workload's own, and medians are within 3 % of its clock.
 
 use perfx_tests::python::Python;
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
 use serde_json::{Value, json};
 
-use crate::checks::{is_within, losses, number};
+use crate::checks::{builds, is_within, losses, number};
 
 /// Many quick calls, for specialised and compiled code; then a few that last 2 ms.
 const QUICK: &str = "300";
 const PACED: &str = "12, 2";
 
+/// The host can take the CPU away in the middle of a trap. A real bias shows every time.
+const TIMINGS: usize = 3;
+
+/// `selector` may have more arguments after it.
 fn trace(workload: &mut Workload, selector: &str, scenario: &str, arguments: &str) -> (Value, Value) {
     let tracer = Tracer::attach(workload.pid, &format!("--func {selector}"));
     let truth = workload.ask(&format!("truth.measure({scenario}, {arguments})"));
@@ -19,7 +23,7 @@ fn trace(workload: &mut Workload, selector: &str, scenario: &str, arguments: &st
 
 /// How the median must compare with the clock that the function reads in its own body.
 #[derive(Clone, Copy)]
-enum Median {
+pub enum Median {
     Same,
     /// Where much of a call is spent outside its body.
     NoShorter,
@@ -47,22 +51,47 @@ fn mismatch(truth: &Value, result: &Value, rule: Median) -> Option<String> {
     })
 }
 
+/// The counts must be right in every run, and the median in one of a few.
+pub fn fault(
+    workload: &mut Workload,
+    selector: &str,
+    (scenario, arguments): (&str, &str),
+    rule: Median,
+) -> Option<String> {
+    let mut found = None;
+    for _ in 0..TIMINGS {
+        let (truth, result) = trace(workload, selector, scenario, arguments);
+        found = mismatch(&truth, &result, rule);
+        if found.is_none() || mismatch(&truth, &result, Median::Any).is_some() {
+            break;
+        }
+    }
+    found.map(|found| format!("{scenario}({arguments}): {found}"))
+}
+
 /// Runs `module.run_SCENARIO` with `module.FUNCTION` traced, for each pair.
-fn check(pythons: &[Python], module: &str, scenarios: &[(&str, &str)], paced: Median) {
+pub fn check_on(builds: &[(&str, Python)], module: &str, scenarios: &[(&str, &str)], paced: Median) {
     let mut failures = Vec::new();
-    for python in pythons {
+    for (engine, python) in builds {
         let mut workload = Workload::start(python, &format!("truth {module}"));
-        for (scenario, function) in scenarios {
-            for (arguments, rule) in [(QUICK, Median::Any), (PACED, paced)] {
-                let (selector, run) = (format!("{module}.{function}"), format!("{module}.run_{scenario}"));
-                let (truth, result) = trace(&mut workload, &selector, &run, arguments);
-                let found = mismatch(&truth, &result, rule);
-                failures
-                    .extend(found.map(|found| format!("{}, {scenario}({arguments}): {found}", python.label)));
+        for (scenario, function) in
+            scenarios.iter().filter(|(name, _)| *name != "greenlets" || !python.is_free_threaded())
+        {
+            // Under the uprobe engine, each of the clock's own calls costs a single step.
+            let pace = if *engine == "uprobe" { "6, 4" } else { PACED };
+            for (arguments, rule) in [(QUICK, Median::Any), (pace, paced)] {
+                let (selector, run) =
+                    (format!("{module}.{function} --engine {engine}"), format!("{module}.run_{scenario}"));
+                let found = fault(&mut workload, &selector, (&run, arguments), rule);
+                failures.extend(found.map(|found| format!("{engine} on {}, {found}", python.label)));
             }
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+fn check(module: &str, scenarios: &[(&str, &str)], paced: Median) {
+    check_on(&builds(), module, scenarios, paced);
 }
 
 #[test]
@@ -81,13 +110,12 @@ fn every_way_to_call() {
         ("closures", "outer.inner"),
         ("recursion", "recursive"),
     ];
-    check(Python::all(), "calling", &scenarios, Median::Same);
+    check("calling", &scenarios, Median::Same);
 }
 
 #[test]
 fn old_and_new_threads() {
     check(
-        Python::all(),
         "calling",
         &[("old_threads", "plain"), ("new_threads", "plain"), ("as_a_threads_body", "thread_body")],
         Median::Same,
@@ -106,15 +134,16 @@ fn exceptions() {
         ("hasattr", "Empty.__getattr__"),
         ("through_recursion", "descends"),
     ];
-    check(Python::all(), "raising", &scenarios, Median::Same);
+    check("raising", &scenarios, Median::Same);
 }
 
 #[test]
 fn the_call_that_hits_the_recursion_limit_never_ran() {
-    for python in Python::all() {
-        let mut workload = Workload::start(python, "truth raising");
-        let (truth, result) = trace(&mut workload, "raising.bottomless", "raising.run_recursion_limit", "20");
-        assert_eq!(mismatch(&truth, &result, Median::Any), None, "{}", python.label);
+    for (engine, python) in builds() {
+        let mut workload = Workload::start(&python, "truth raising");
+        let selector = format!("raising.bottomless --engine {engine}");
+        let found = fault(&mut workload, &selector, ("raising.run_recursion_limit", "20"), Median::Any);
+        assert_eq!(found, None, "{engine} on {}", python.label);
     }
 }
 
@@ -126,18 +155,18 @@ fn other_code_that_touches_the_function() {
         ("new_call_sites", "observed"),
         ("greenlets", "switches"),
     ];
-    check(Python::all(), "meddling", &scenarios, Median::Same);
+    check("meddling", &scenarios, Median::Same);
     let scenarios =
         [("code_references", "holds_code"), ("under_settrace", "observed"), ("under_cprofile", "observed")];
-    check(Python::all(), "meddling", &scenarios, Median::NoShorter);
+    check("meddling", &scenarios, Median::NoShorter);
 }
 
 #[test]
-fn kept_frames_are_exact_from_3_11_and_counted_losses_before() {
-    let (newer, older): (Vec<_>, Vec<_>) =
-        Python::all().iter().cloned().partition(|python| python.minor >= 11);
-    check(&newer, "meddling", &[("kept_frames", "keeps_frame")], Median::Same);
-    for python in older {
+fn kept_frames_are_exact_except_under_watch_before_3_11_where_they_are_counted_losses() {
+    let (exact, older): (Vec<_>, Vec<_>) =
+        builds().into_iter().partition(|(engine, python)| *engine != "watch" || python.minor >= 11);
+    check_on(&exact, "meddling", &[("kept_frames", "keeps_frame")], Median::Same);
+    for (_, python) in older {
         let mut workload = Workload::start(&python, "truth meddling");
         let (truth, result) = trace(&mut workload, "meddling.keeps_frame", "meddling.run_kept_frames", QUICK);
         assert_eq!(losses(&result), [format!("end_not_seen={}", truth["calls"])], "{}", python.label);
@@ -155,9 +184,9 @@ fn subinterpreters() {
         let mut workload = Workload::start(python, "truth meddling portable");
         workload.ask("meddling.start_subinterpreter()");
         for (arguments, rule) in [(QUICK, Median::Any), (PACED, Median::Same)] {
-            let (truth, result) =
-                trace(&mut workload, "portable.timed", "meddling.run_subinterpreters", arguments);
-            assert_eq!(mismatch(&truth, &result, rule), None, "{}", python.label);
+            let found =
+                fault(&mut workload, "portable.timed", ("meddling.run_subinterpreters", arguments), rule);
+            assert_eq!(found, None, "{}", python.label);
         }
     }
 }

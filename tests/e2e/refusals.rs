@@ -4,9 +4,9 @@ use std::process::Command;
 
 use perfx_tests::python::Python;
 use perfx_tests::tracer::{self, Finished, Tracer};
-use perfx_tests::workload::{self, Workload};
+use perfx_tests::workload::Workload;
 
-use crate::checks::{NOBODY, as_user, assert_counts, assert_refused, public_copy, service, take_registers};
+use crate::checks::{NOBODY, as_user, assert_refused, public_copy, service, take_registers};
 
 fn trace(pid: u32, selectors: &str) -> Finished {
     tracer::run(&format!("trace --pid {pid} --duration 1ms --func {}", selectors.replace(' ', " --func ")))
@@ -21,23 +21,6 @@ fn a_pid_that_is_no_python_process() {
     let mut workload = service();
     let thread = workload.ask("service.hang()").as_u64().unwrap() as u32;
     assert_refused(&trace(thread, "a.f"), &["is a thread", &format!("--pid {}", workload.pid)]);
-}
-
-#[test]
-fn a_launcher_or_a_master_names_its_children() {
-    let mut launcher = Command::new("sh");
-    launcher
-        .args(["-c", "\"$0\" \"$1\"; true"])
-        .arg(Python::conda(12).executable)
-        .arg(workload::folder().join("driver.py"));
-    let launched = Workload::spawn(&mut launcher);
-    assert_refused(&trace(launched.child.id(), "a.f"), &[&format!("Python children: {}", launched.pid)]);
-
-    let mut master = service();
-    let worker = master.ask("service.fork_worker()").to_string();
-    assert_refused(&trace(master.pid, "service.first"), &["pre-fork master", &worker, "--no-subprocesses"]);
-    let tracer = Tracer::attach(master.pid, "--func service.first --no-subprocesses");
-    assert_counts(&mut master, tracer);
 }
 
 #[test]
@@ -78,8 +61,8 @@ fn selectors_that_lead_nowhere() {
         ("shapes.kinds.Base", &["is a class", "perfx list"]),
         ("shapes.kinds.constant", &["its type is int"]),
         ("time.sleep", &["not a function written in Python"]),
-        ("shapes.kinds.coroutine", &["it is a coroutine"]),
-        ("shapes.kinds.manager", &["it is a generator"]),
+        ("shapes.kinds.nothing*", &["no function", "perfx list"]),
+        ("shapes.kinds.manager", &["it is a generator", "--engine hook (runs a helper"]),
         ("os.path.join", &["immortal"]),
         ("shapes.kinds.Heir.method shapes.kinds.Sibling.method", &["the same code"]),
     ];
@@ -101,6 +84,31 @@ fn more_functions_than_registers() {
     let workload = service();
     let _debugger = take_registers(workload.pid, 3);
     assert_refused(&trace(workload.pid, &names[..2].join(" ")), &["a debugger or another perfx"]);
+}
+
+#[test]
+fn a_refusal_lists_the_engines_that_can_serve_and_their_costs() {
+    let Some(python) = Python::with_usdt() else { return };
+    let workload = Workload::start(&python, "service");
+    assert_refused(
+        &trace(workload.pid, "service.*"),
+        &["--engine hook (", "--engine usdt (", "--engine uprobe (", "every Python call"],
+    );
+}
+
+#[test]
+fn usdt_probes_that_are_absent_or_dead() {
+    let usdt = |python: &Python| {
+        let workload = Workload::start(python, "service");
+        tracer::run(&format!("trace --pid {} --func service.first --engine usdt", workload.pid))
+    };
+    assert_refused(&usdt(&Python::conda(10)), &["has no function__entry", "--engine watch"]);
+    match Python::system().filter(|python| {
+        python.minor == 11 && python.evaluate("__import__('sysconfig').get_config_var('WITH_DTRACE')") == "1"
+    }) {
+        Some(python) => assert_refused(&usdt(&python), &["lists the probes", "dead"]),
+        None => perfx_tests::skip("the system's Python is not a 3.11 built --with-dtrace"),
+    }
 }
 
 #[test]

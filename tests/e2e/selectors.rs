@@ -1,11 +1,12 @@
 //! Selectors reach the code that the user means, and `perfx list` shows it.
 
+use perfx_tests::launched::Launched;
 use perfx_tests::python::Python;
 use perfx_tests::tracer::{self, Tracer};
 use perfx_tests::workload::{self, Workload};
 use serde_json::{Value, json};
 
-use crate::checks::service;
+use crate::checks::{counts, service};
 
 fn list(pid: u32, pattern: &str) -> Vec<Value> {
     tracer::run(&format!("list --pid {pid} --format json {pattern}")).json()["functions"]
@@ -46,7 +47,7 @@ fn each_shape_resolves_to_its_own_code() {
 
         let listed = list(workload.pid, "shapes.*");
         for name in names {
-            let listed_name = format!("shapes.kinds.{}", name.replace(".__private", "._Base__private"));
+            let listed_name = format!("shapes.kinds.{name}");
             let entry = listed.iter().find(|entry| entry["name"] == listed_name);
             assert_eq!(
                 entry.map(|entry| &entry["line"]),
@@ -54,6 +55,32 @@ fn each_shape_resolves_to_its_own_code() {
                 "{name} on {}",
                 python.label
             );
+        }
+    }
+}
+
+#[test]
+fn a_launched_command_resolves_the_same_shapes_before_their_first_call() {
+    for python in Python::for_engine("hook") {
+        let census = Workload::start(&python, "shapes.kinds").ask("shapes.kinds.census()");
+        let names = || {
+            census
+                .as_object()
+                .unwrap()
+                .iter()
+                .map(|(name, truth)| (format!("shapes.kinds.{name}"), &truth[0]))
+        };
+        let each: Vec<String> = names().map(|(name, _)| format!("--func {name}")).collect();
+        for arguments in [each.join(" "), "--func shapes.*".to_owned()] {
+            let mut launched = Launched::start(&python, &arguments, "shapes.kinds");
+            launched.ask("shapes.kinds.call_all()");
+            let found = counts(&launched.finish().json());
+            // A glob gives a function its own name, not an alias.
+            for (name, calls) in
+                names().filter(|(name, _)| !(arguments.contains('*') && name.ends_with("partial")))
+            {
+                assert_eq!(&found[&name][0], calls, "{name} by {arguments} on {}", python.label);
+            }
         }
     }
 }
@@ -100,8 +127,8 @@ fn list_says_what_cannot_be_traced() {
     let engines = |pattern| {
         list(workload.pid, pattern).iter().map(|entry| entry["engines"].clone()).collect::<Vec<_>>()
     };
-    assert_eq!(engines("kinds.takes"), [json!(["watch"])]);
-    assert_eq!(engines("kinds.coroutine"), [json!([])]);
+    assert_eq!(engines("kinds.takes"), [json!(["watch", "hook"])]);
+    assert_eq!(engines("kinds.generator"), [json!(["hook"])]);
     assert!(engines("no_such_thing").is_empty());
     let everything = tracer::run(&format!("list --pid {}", workload.pid)).stdout;
     assert!(

@@ -1,5 +1,7 @@
 //! Starts real interpreters and the real binary. It panics on any surprise, as a test should.
 
+pub mod cycles;
+pub mod launched;
 pub mod lines;
 pub mod paths;
 pub mod python;

@@ -10,12 +10,19 @@ use crate::{paths, skip};
 
 pub const MINORS: RangeInclusive<u32> = 9..=15;
 
-/// Builds that perfx must refuse, and their conda-forge packages.
-pub const UNSUPPORTED: [(&str, &str); 3] =
+/// The versions that have web frameworks and gevent: one for each way that the helper works.
+pub const SERVING: [u32; 2] = [11, 13];
+
+/// Builds that the watch engine must refuse, and their conda-forge packages.
+pub const UNUSUAL: [(&str, &str); 3] =
     [("3.8", "python=3.8"), ("3.11.0", "python=3.11.0"), ("3.14t", "python-freethreading=3.14")];
 
 pub fn conda_folder(name: &str) -> PathBuf {
     paths::cache().join(format!("python/{name}"))
+}
+
+pub fn usdt_folder() -> PathBuf {
+    paths::cache().join("python/debian-11")
 }
 
 pub fn site_folder(minor: u32) -> PathBuf {
@@ -58,6 +65,33 @@ impl Python {
 
     pub fn conda(minor: u32) -> Self {
         Self::named(&format!("3.{minor}"))
+    }
+
+    pub fn free_threaded() -> Self {
+        Self::named("3.14t")
+    }
+
+    /// A build whose USDT probes really fire.
+    pub fn with_usdt() -> Option<Self> {
+        let python = Self::at("Debian 11", &usdt_folder().join("usr/bin/python3.9"));
+        if python.is_none() {
+            skip("Debian 11's Python 3.9 is not installed, or does not run here");
+        }
+        python
+    }
+
+    pub fn is_free_threaded(&self) -> bool {
+        self.label.ends_with("3.14t")
+    }
+
+    /// Each build that an engine is tested on.
+    pub fn for_engine(engine: &str) -> Vec<Self> {
+        match engine {
+            "watch" => Self::all().to_vec(),
+            "hook" => [Self::versions(), vec![Self::free_threaded()]].concat(),
+            "usdt" => Self::with_usdt().into_iter().collect(),
+            _ => [9, 10].map(Self::conda).into_iter().chain(Self::with_usdt()).collect(),
+        }
     }
 
     pub fn on_path() -> Option<Self> {

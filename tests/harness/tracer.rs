@@ -68,13 +68,16 @@ impl Tracer {
 
     /// Waits for a line on stderr that contains `text`.
     pub fn wait_for(&mut self, text: &str) -> String {
+        self.try_wait_for(text).unwrap_or_else(|| panic!("perfx never said {text:?}:\n{}", self.said))
+    }
+
+    pub fn try_wait_for(&mut self, text: &str) -> Option<String> {
         loop {
-            let line =
-                self.stderr.read().unwrap_or_else(|| panic!("perfx never said {text:?}:\n{}", self.said));
+            let line = self.stderr.read()?;
             self.said += &line;
             self.said.push('\n');
             if line.contains(text) {
-                return line;
+                return Some(line);
             }
         }
     }

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use serde_json::Value;
 
 use crate::lines::Lines;
@@ -47,6 +47,15 @@ impl Workload {
 
     pub fn send(&mut self, expression: &str) {
         writeln!(self.child.stdin.as_mut().unwrap(), "{expression}").unwrap();
+    }
+
+    /// Ends its input, waits for its exit, and returns the code.
+    pub fn finish(&mut self) -> Option<i32> {
+        drop(self.child.stdin.take());
+        while self.replies.read().is_some() {}
+        // It is not reaped here, so that its group is still ours to kill.
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        rustix::process::waitid(WaitId::Pid(Pid::from_child(&self.child)), options).unwrap()?.exit_status()
     }
 
     pub fn reply(&mut self) -> Value {

@@ -208,11 +208,12 @@ def churn(idle_threads):
     return settle
 
 
-def fork_worker():
-    """Starts an idle copy of this process, and returns its pid."""
+def fork_worker(seconds):
+    """Starts a copy of this process that keeps napping, and returns its pid."""
     worker = os.fork()
     if not worker:
-        time.sleep(600)
+        os.close(1)
+        repeat(nap, 100_000, seconds)
         os._exit(0)
     return worker
 

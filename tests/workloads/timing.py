@@ -6,6 +6,8 @@ import time
 
 import service
 
+SOURCE = "def f(a, b):\n    return [x * a + b for x in range(a) if x % 2]\n" * 10
+
 
 def empty():
     pass
@@ -25,11 +27,40 @@ def median_ns(work, batches):
 
 
 def pure_python_ns():
-    return median_ns(lambda: fibonacci(21), 25)
+    return median_ns(lambda: fibonacci(20), 3)
 
 
 def empty_call_ns(calls):
     return median_ns(lambda: service.repeat(empty, calls), 15) / calls
+
+
+def program_ns():
+    """Library code that is mostly calls of small Python functions."""
+    import ast
+    import copy
+    import pprint
+
+    tree = ast.parse(SOURCE)
+    data = {key: [{"id": index, "tags": ("a", "b")} for index in range(5)] for key in "abcdef"}
+    return median_ns(lambda: (ast.unparse(tree), copy.deepcopy(data), pprint.pformat(data)), 3)
+
+
+async def empty_coroutine():
+    pass
+
+
+def coroutine_ns(calls):
+    async def repeat():
+        for _ in range(calls):
+            await empty_coroutine()
+
+    return median_ns(lambda: list(repeat().__await__()), 15) / calls
+
+
+def native_ns(calls):
+    import os
+
+    return median_ns(lambda: service.repeat(os.getppid, calls), 15) / calls
 
 
 def hot_calls(seconds):

@@ -26,9 +26,13 @@ pub fn ensure(folder: &Path, packages: &str) -> Result<()> {
     shell::once(folder, packages, || create(folder, packages))
 }
 
-pub fn versions(specification: &str) -> Result<Vec<String>> {
+/// The version and the build string of each package that fits.
+pub fn builds(specification: &str) -> Result<Vec<(String, String)>> {
     let found: serde_json::Value =
         serde_json::from_str(&shell::output(client("search")?.args(["--json", specification]))?)?;
     let packages = found["result"]["pkgs"].as_array().context("searching needs micromamba or mamba 2")?;
-    Ok(packages.iter().filter_map(|package| Some(package["version"].as_str()?.to_owned())).collect())
+    let describe = |package: &serde_json::Value| {
+        Some((package["version"].as_str()?.to_owned(), package["build"].as_str()?.to_owned()))
+    };
+    Ok(packages.iter().filter_map(describe).collect())
 }

@@ -51,6 +51,8 @@ fn build() -> Result<Vec<u8>> {
         "-Ctarget-cpu=v3",
         // Otherwise zeroing a structure calls a byte loop, which is slow to run and to verify.
         "-Clink-arg=--disable-expand-memcpy-in-order",
+        // Closures too: a function that is left over would need a symbol, with a hash in its name.
+        "-Clink-arg=--llvm-args=-inline-threshold=100000",
     ];
     shell::run(
         shell::cargo("build --quiet --locked --package perfx-ebpf --profile ebpf")

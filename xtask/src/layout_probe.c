@@ -18,6 +18,7 @@
 #include "internal/pycore_object.h"
 #endif
 #if MINOR >= 14
+#include "internal/pycore_ceval.h"
 #include "internal/pycore_interpframe.h"
 #endif
 
@@ -42,6 +43,7 @@ static void interpreters(void) {
     FIELD("runtime.gil_holder", struct _gil_runtime_state, last_holder);
 #else
     FIELD("interpreter.modules", PyInterpreterState, modules);
+    FIELD("interpreter.evaluator", PyInterpreterState, eval_frame);
     FIELD("runtime.gil_holder", _PyRuntimeState, gilstate.tstate_current);
 #endif
 #if MINOR >= 11
@@ -50,6 +52,21 @@ static void interpreters(void) {
     FIELD("interpreter.threads", PyInterpreterState, tstate_head);
 #endif
 }
+
+#if MINOR >= 14
+static void remote(void) {
+    _Static_assert(_PY_EVAL_PLEASE_STOP_BIT < 0x100, "perfx writes one byte");
+    VALUE("remote.stop_bit", _PY_EVAL_PLEASE_STOP_BIT);
+    CHECKED("remote.enabled", PyInterpreterState, config.remote_debug, debugger_support.remote_debugging_enabled);
+    CHECKED("remote.main_thread", PyInterpreterState, threads.main, interpreter_state.threads_main);
+    CHECKED("remote.breaker", PyThreadState, eval_breaker, debugger_support.eval_breaker);
+    CHECKED("remote.support", PyThreadState, remote_debugger_support, debugger_support.remote_debugger_support);
+    CHECKED("remote.pending", _PyRemoteDebuggerSupport, debugger_pending_call, debugger_support.debugger_pending_call);
+    CHECKED("remote.script", _PyRemoteDebuggerSupport, debugger_script_path, debugger_support.debugger_script_path);
+}
+#else
+static void remote(void) {}
+#endif
 
 static void threads(void) {
     CHECKED("thread.next", PyThreadState, next, thread_state.next);
@@ -88,6 +105,14 @@ static void frames(void) {
     FIELD("data_stack.code_local_count", PyCodeObject, co_nlocalsplus);
     FIELD("data_stack.code_stack_size", PyCodeObject, co_stacksize);
     CHECKED("code.bytecode", PyCodeObject, co_code_adaptive, code_object.co_code_adaptive);
+    FIELD("frame.globals", _PyInterpreterFrame, f_globals);
+    FIELD("frame.locals", _PyInterpreterFrame, f_locals);
+    FIELD("data_stack.code_first_step", PyCodeObject, _co_firsttraceable);
+    CHECKED("data_stack.code_line_table", PyCodeObject, co_linetable, code_object.linetable);
+    FIELD("data_stack.function_version", PyFunctionObject, func_version);
+    FIELD("data_stack.generator_frame", PyGenObject, gi_iframe);
+    FIELD("data_stack.generator_state", PyGenObject, gi_frame_state);
+    VALUE("data_stack.finished_state", FRAME_EXECUTING + 1);
 #if MINOR >= 13
     CHECKED("frame.code", _PyInterpreterFrame, f_executable, interpreter_frame.executable);
     CHECKED("frame.instruction", _PyInterpreterFrame, instr_ptr, interpreter_frame.instr_ptr);
@@ -102,6 +127,7 @@ static void frames(void) {
     VALUE("data_stack.first_shim_owner", FRAME_OWNED_BY_CSTACK);
     FIELD("data_stack.stack_depth", _PyInterpreterFrame, stacktop);
 #else
+    FIELD("data_stack.function", _PyInterpreterFrame, f_func);
     FIELD("data_stack.code_read_on_copy", PyCodeObject, _co_firsttraceable);
 #endif
 }
@@ -114,8 +140,9 @@ static void frames(void) {
     FIELD("heap_frames.recursion_depth", PyThreadState, recursion_depth);
     FIELD("heap_frames.trash_nesting", PyThreadState, trash_delete_nesting);
     FIELD("heap_frames.code_spare_frame", PyCodeObject, co_zombieframe);
-    FIELD("heap_frames.bytes_data", PyBytesObject, ob_sval);
-    VALUE("heap_frames.return_opcode", RETURN_VALUE);
+    FIELD("frame.globals", PyFrameObject, f_globals);
+    FIELD("frame.locals", PyFrameObject, f_locals);
+    VALUE("heap_frames.yield_opcode", YIELD_VALUE);
 #if MINOR == 10
     FIELD("heap_frames.state", PyFrameObject, f_state);
     VALUE("heap_frames.executing", FRAME_EXECUTING);
@@ -129,6 +156,7 @@ static void frames(void) {
 #endif
 
 static void functions(void) {
+    VALUE("code.return_opcode", RETURN_VALUE);
     FIELD("code.flags", PyCodeObject, co_flags);
     FIELD("code.constants", PyCodeObject, co_consts);
     CHECKED("code.name", PyCodeObject, co_name, code_object.name);
@@ -143,6 +171,7 @@ static void objects(void) {
     CHECKED("object.class", PyObject, ob_type, pyobject.ob_type);
     CHECKED("object.length", PyVarObject, ob_size, tuple_object.ob_size);
     CHECKED("object.tuple_items", PyTupleObject, ob_item, tuple_object.ob_item);
+    CHECKED("object.bytes_data", PyBytesObject, ob_sval, bytes_object.ob_sval);
     FIELD("object.first_field", PyCellObject, ob_ref);
     FIELD("object.weak_referent", PyWeakReference, wr_object);
     CHECKED("class.name", PyTypeObject, tp_name, type_object.tp_name);
@@ -151,6 +180,7 @@ static void objects(void) {
     FIELD("class.dict", PyTypeObject, tp_dict);
     FIELD("class.mro", PyTypeObject, tp_mro);
     FIELD("class.subclasses", PyTypeObject, tp_subclasses);
+    FIELD("class.finalizer", PyTypeObject, tp_finalize);
     FIELD("class.call", PyTypeObject, tp_call);
     FIELD("class.descriptor_get", PyTypeObject, tp_descr_get);
     FIELD("class.dict_offset", PyTypeObject, tp_dictoffset);
@@ -210,6 +240,7 @@ static void strings(void) {
 
 int main(void) {
     interpreters();
+    remote();
     threads();
     frames();
     functions();

@@ -2,6 +2,7 @@
 
 mod bench;
 mod conda;
+mod cycles;
 mod demo;
 mod ebpf;
 mod layouts;
@@ -23,6 +24,11 @@ enum Task {
     },
     /// Measure what tracing costs
     Bench(bench::Options),
+    /// Attach and detach the hook engine many times, killing perfx in a tenth of them
+    Cycles {
+        #[arg(default_value_t = 1_000)]
+        total: usize,
+    },
     /// Rebuild the committed eBPF object
     Ebpf {
         /// Fail if the committed object differs, and leave it alone
@@ -38,6 +44,7 @@ fn main() -> anyhow::Result<()> {
         Task::Demo => demo::run(),
         Task::Test { filter } => test::run_all(filter.as_deref()),
         Task::Bench(options) => bench::run(&options),
+        Task::Cycles { total } => cycles::run(total),
         Task::Ebpf { check: true } => ebpf::check(),
         Task::Ebpf { check: false } => ebpf::update(),
         Task::Layouts => layouts::update(),

@@ -59,6 +59,11 @@ pub fn as_root(program: impl AsRef<OsStr>, why: &str) -> Command {
     command
 }
 
+pub fn run_again_as_root(why: &str) -> Result<()> {
+    let settings = paths::settings().map(|(name, path)| format!("{name}={}", path.display()));
+    run(as_root("env", why).args(settings).arg(std::env::current_exe()?).args(std::env::args_os().skip(1)))
+}
+
 pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
     let folder = path.parent().context("no folder")?;
     fs::create_dir_all(folder)?;

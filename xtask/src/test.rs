@@ -16,7 +16,7 @@ fn run_checks() -> Result<()> {
     step("ruff and mypy");
     let linters = provision::linters()?;
     for (linter, arguments) in
-        [("ruff", "check ."), ("ruff", "format --check ."), ("mypy", "--strict examples")]
+        [("ruff", "check ."), ("ruff", "format --check ."), ("mypy", "--strict examples perfx-helper/src")]
     {
         run(Command::new(linters.join(linter)).args(arguments.split(' ')).current_dir(paths::root()))?;
     }

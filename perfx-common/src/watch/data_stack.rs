@@ -4,9 +4,10 @@
 //! chain, and drops it just after it is unlinked. So a hit is a start or an end only while
 //! an unlinked frame lies on top of the stack.
 
-use super::{CallKey, Ledger, Memory, Offsets, Origin, Site, current_frame, phase, role, untag};
-use crate::clock::Outcome;
-use crate::counters::Loss;
+use super::{CallKey, Ledger, Origin, Site, phase, role};
+use crate::calls::Outcome;
+use crate::process::Loss;
+use crate::python::{Memory, Offsets, current_frame, untag};
 
 /// Shims stack up only through destructors that run while a frame is cleared.
 const MAX_SHIMS: usize = 4;

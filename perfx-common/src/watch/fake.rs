@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::{CallKey, Ledger, Memory, Note, Origin, phase};
-use crate::clock::Outcome;
-use crate::counters::Loss;
+use super::{CallKey, Ledger, Note, Origin, phase};
+use crate::calls::Outcome;
+use crate::process::Loss;
+use crate::python::Memory;
 
 /// Reads zero wherever nothing was stored.
 #[derive(Default)]
@@ -26,6 +27,7 @@ impl Memory for FakeMemory {
 pub struct FakeLedger {
     notes: HashMap<CallKey, Note>,
     raising: HashMap<u64, u64>,
+    in_flight: Vec<u64>,
     pub starts: usize,
     pub calls: Vec<Outcome>,
     pub losses: Vec<Loss>,
@@ -48,6 +50,10 @@ impl Ledger for FakeLedger {
         }
     }
 
+    fn forget(&mut self, key: &CallKey) {
+        self.notes.remove(key);
+    }
+
     fn lose(&mut self, cause: Loss) {
         self.losses.push(cause);
     }
@@ -58,5 +64,18 @@ impl Ledger for FakeLedger {
 
     fn raising_callee(&self, caller: u64) -> Option<u64> {
         self.raising.get(&caller).copied()
+    }
+
+    fn is_in_flight(&self, frame: u64) -> bool {
+        self.in_flight.contains(&frame)
+    }
+
+    fn begin_coroutine(&mut self, frame: u64) {
+        self.in_flight.push(frame);
+    }
+
+    fn end_coroutine(&mut self, frame: u64, outcome: Option<Outcome>) {
+        self.in_flight.retain(|&other| other != frame);
+        self.calls.extend(outcome);
     }
 }

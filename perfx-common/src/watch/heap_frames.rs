@@ -3,12 +3,10 @@
 //! A frame holds its reference to the code until it is freed. That is usually at the end of
 //! its call, but a traceback or `sys._getframe()` can keep it for any time.
 
-use super::{CallKey, Ledger, Memory, Offsets, Origin, Site, current_frame, phase};
-use crate::clock::Outcome;
-use crate::counters::Loss;
-
-/// The general registers at a hit. One of them points at the frame being made or freed.
-pub type Registers = [u64; 15];
+use super::{CallKey, Ledger, Origin, Registers, Site, phase};
+use crate::calls::Outcome;
+use crate::process::Loss;
+use crate::python::{Memory, Offsets, current_frame, may_be_object};
 
 /// The garbage collector's links come before an object, and are zero until it is tracked.
 const GC_HEADER_BYTES: u64 = 16;
@@ -40,11 +38,6 @@ impl Origin {
         memory.word(frame, offsets.frame_code) == Some(self.code)
     }
 
-    /// Unlike the above, false where the frame cannot be read, as after the process's exit.
-    pub fn is_of_other_code(&self, memory: &impl Memory, offsets: &Offsets, frame: u64) -> bool {
-        memory.word(frame, offsets.frame_code).is_some_and(|code| code != self.code)
-    }
-
     #[inline(always)]
     fn is_same_instruction(&self, now: &Self) -> bool {
         self.caller == now.caller && self.caller_instruction == now.caller_instruction
@@ -60,7 +53,7 @@ impl Origin {
 }
 
 #[inline(always)]
-pub fn key(frame: u64) -> CallKey {
+fn key(frame: u64) -> CallKey {
     CallKey { frame, caller: 0, code: 0 }
 }
 
@@ -81,7 +74,8 @@ pub fn judge_rise(
     let Some(frame) = new_frame(memory, site, now.caller, registers) else { return Some(()) };
     // A frame that is set up already is having its arguments bound, and one of them is the
     // code object. Or the compiler put that store first; the frame's end will tell.
-    let is_set_up = memory.int(frame, site.offsets.frame_instruction)? < 0;
+    // The rest of a new frame may lie in a page that nothing has touched, which cannot be read.
+    let is_set_up = memory.int(frame, site.offsets.frame_instruction).is_some_and(|index| index < 0);
     let was_open = ledger.phase(&key(frame)) == phase::OPEN;
     if was_open && !is_set_up {
         ledger.lose(Loss::EndNotSeen);
@@ -174,12 +168,6 @@ pub fn judge_traceback(memory: &impl Memory, ledger: &mut impl Ledger, site: &Si
 fn open_origin(memory: &impl Memory, ledger: &impl Ledger, offsets: &Offsets, frame: u64) -> Option<Origin> {
     let note = ledger.find(&key(frame))?;
     (note.phase != phase::ENDED && note.origin.is_of(memory, offsets, frame)).then_some(note.origin)
-}
-
-/// A read that faults costs more than the whole rule, so most numbers are not tried.
-#[inline(always)]
-fn may_be_object(value: u64) -> bool {
-    value.is_multiple_of(16) && (1 << 20..1 << 47).contains(&value)
 }
 
 /// The compiler may store the spare frame after the fall, and then only a register has it.

@@ -2,19 +2,26 @@
 //!
 //! docs/watch.md explains why they are exact.
 
+pub mod coroutines;
 pub mod data_stack;
 #[cfg(test)]
-mod fake;
+pub(crate) mod fake;
 pub mod heap_frames;
 pub mod refcount;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::clock::{Outcome, Stamp};
-use crate::counters::Loss;
+use crate::calls::{self, Outcome};
+use crate::process::Loss;
+use crate::python::{Memory, Offsets, current_frame, untag};
 
 /// Debug registers per thread on x86-64.
 pub const REGISTERS: usize = 4;
+/// How far below a call its traced caller is looked for.
+const MAX_CALLER_DISTANCE: usize = 200;
+
+/// The general registers at a hit. One of them points at the frame in question.
+pub type Registers = [u64; 15];
 
 /// The values of [`Site::role`].
 pub mod role {
@@ -24,6 +31,10 @@ pub mod role {
     pub const FRAME_COPY: u32 = 1;
     /// 3.9 and 3.10: a field that is read whenever a traceback grows.
     pub const TRACEBACK: u32 = 2;
+    /// The instruction with which a coroutine's body begins.
+    pub const FIRST_STEP: u32 = 3;
+    /// 3.12 and later: the reference count of a coroutine's function.
+    pub const FUNCTION: u32 = 4;
 }
 
 /// What one watched address means.
@@ -41,75 +52,54 @@ pub struct Site {
     pub none: u64,
     /// 3.9 and 3.10: the address of the frame type.
     pub frame_type: u64,
+    /// Zero unless the code is a coroutine's: its first instruction, and the coroutine type.
+    pub first_step: u64,
+    pub coroutine_type: u64,
     pub role: u32,
-    /// Index into [`Gate::refcounts`] and [`State::refcounts`].
+    /// Index into [`Opening::refcounts`] and [`Histories`].
     pub register: u16,
     pub function: u16,
     pub offsets: Offsets,
 }
 
-/// The part of an interpreter's layout that the rules need. Zero means "not in this
-/// version" for the fields that say so.
+/// Written by perfx for each window. Until then the window's hits are ignored.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Offsets {
-    pub object_type: u32,
-    pub thread_frame: u32,
-    /// Zero unless `thread_frame` leads to a `_PyCFrame` first.
-    pub thread_has_cframe: u32,
-    pub cframe_frame: u32,
-    pub thread_stack_top: u32,
-    pub thread_exception: u32,
-    pub thread_recursion_depth: u32,
-    pub thread_trash_nesting: u32,
-    pub frame_previous: u32,
-    pub frame_code: u32,
-    pub frame_instruction: u32,
-    pub frame_function: u32,
-    pub frame_owner: u32,
-    /// Owners from this value up mark the shim under a call from C. Zero: no shims.
-    pub first_shim_owner: u32,
-    /// Zero from 3.14.
-    pub frame_stack_depth: u32,
-    pub frame_locals: u32,
-    pub frame_state: u32,
-    pub executing_state: u32,
-    /// Bytes per unit of a heap frame's instruction index.
-    pub instruction_scale: u32,
-    pub return_opcode: u32,
-    pub code_stack_size: u32,
-    pub code_local_count: u32,
-    pub code_spare_frame: u32,
-    /// Zero before 3.12, where a frame that outlives its call keeps its own reference.
-    pub copy_raises_refcount: u32,
-}
-
-/// Written by the agent: whether hits count, and what they are compared with.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Gate {
-    pub open: u32,
-    /// Grows each time the watchpoints are armed.
+pub struct Opening {
     pub window: u32,
     /// Non-zero if some thread may have two watchpoints on one address.
-    pub doubled: u32,
-    /// The reference counts just before the gate opened.
+    pub doubled: u16,
+    /// Non-zero if a thread can leave a call and come back unseen: coroutines and greenlets.
+    pub switches_unseen: u16,
+    /// The reference counts before the first hit.
     pub refcounts: [u32; REGISTERS],
+    /// The traced code objects, and their functions.
+    pub codes: [u64; REGISTERS],
+    pub functions: [u16; REGISTERS],
 }
 
 /// Written by the kernel programs, under the target's GIL.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct State {
-    /// Grows whenever a hit may have been missed.
-    pub breaks: u64,
-    pub refcounts: [refcount::History; REGISTERS],
-}
+pub type Histories = [refcount::History; REGISTERS];
 
-/// A note is trusted only while this stays the same, so no duration spans a missed hit.
+/// The token of the nearest traced call under `frame` in the thread's chain; zero if none.
 #[inline(always)]
-pub fn generation(gate: &Gate, state: &State) -> u32 {
-    gate.window.wrapping_add(state.breaks as u32)
+pub fn traced_caller(memory: &impl Memory, site: &Site, opening: &Opening, frame: u64) -> Option<u64> {
+    let offsets = &site.offsets;
+    let mut below = current_frame(memory, offsets, memory.word(site.gil_holder, 0)?)?;
+    if below == frame {
+        below = memory.word(below, offsets.frame_previous)?;
+    }
+    for _ in 0..MAX_CALLER_DISTANCE {
+        if below == 0 {
+            break;
+        }
+        let code = untag(memory.word(below, offsets.frame_code)?);
+        if let Some(index) = opening.codes.iter().position(|&traced| traced == code) {
+            return Some(calls::token(below, opening.functions[index % REGISTERS]));
+        }
+        below = memory.word(below, offsets.frame_previous)?;
+    }
+    Some(0)
 }
 
 /// Names a call in flight by where its frame is. Addresses are reused, which keeps the
@@ -150,32 +140,11 @@ pub struct Origin {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Note {
-    pub start: Stamp,
+    pub started_ns: u64,
     pub origin: Origin,
     pub generation: u32,
     pub function: u16,
     pub phase: u16,
-}
-
-/// The target's memory. `None` where it cannot be read.
-pub trait Memory {
-    /// Reads a little-endian number of up to eight bytes.
-    fn number(&self, address: u64, bytes: u32) -> Option<u64>;
-
-    #[inline(always)]
-    fn word(&self, base: u64, offset: u32) -> Option<u64> {
-        self.number(base.wrapping_add(offset.into()), 8)
-    }
-
-    #[inline(always)]
-    fn int(&self, base: u64, offset: u32) -> Option<i32> {
-        Some((self.number(base.wrapping_add(offset.into()), 4)? as u32).cast_signed())
-    }
-
-    #[inline(always)]
-    fn byte(&self, base: u64, offset: u32) -> Option<u32> {
-        Some(self.number(base.wrapping_add(offset.into()), 1)? as u32)
-    }
 }
 
 /// Where the rules keep their notes and report calls.
@@ -186,10 +155,15 @@ pub trait Ledger {
     fn note(&mut self, key: &CallKey, phase: u16, origin: &Origin);
     /// Ends the call at `key`, and reports it if it has an outcome.
     fn end(&mut self, key: &CallKey, outcome: Option<Outcome>);
+    fn forget(&mut self, key: &CallKey);
     fn lose(&mut self, cause: Loss);
     /// Remembers that an exception passed through `frame`, which `caller` called.
     fn set_raising_callee(&mut self, caller: u64, frame: u64);
     fn raising_callee(&self, caller: u64) -> Option<u64>;
+    /// Coroutines in flight have no notes: there can be more than that table keeps.
+    fn is_in_flight(&self, frame: u64) -> bool;
+    fn begin_coroutine(&mut self, frame: u64);
+    fn end_coroutine(&mut self, frame: u64, outcome: Option<Outcome>);
 
     #[inline(always)]
     fn phase(&self, key: &CallKey) -> u16 {
@@ -202,20 +176,4 @@ pub trait Ledger {
         self.lose(Loss::StartNotSeen);
         self.note(key, phase::ENDED, &Origin::default());
     }
-}
-
-/// The frame that the thread state at `thread` is running; zero if none.
-#[inline(always)]
-pub fn current_frame(memory: &impl Memory, offsets: &Offsets, thread: u64) -> Option<u64> {
-    let frame = memory.word(thread, offsets.thread_frame)?;
-    if offsets.thread_has_cframe == 0 {
-        return Some(frame);
-    }
-    memory.word(frame, offsets.cframe_frame)
-}
-
-/// From 3.14 a frame's references carry flags in their low bits.
-#[inline(always)]
-pub fn untag(reference: u64) -> u64 {
-    reference & !3
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Gate, REGISTERS};
+use super::{Opening, REGISTERS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -32,8 +32,8 @@ impl History {
 
     /// Takes in a write to the count that `register` watches.
     #[inline(always)]
-    pub fn observe(&mut self, count: u32, writer: u64, gate: &Gate, register: usize) -> Change {
-        let (window, at_opening) = (gate.window, gate.refcounts[register % REGISTERS]);
+    pub fn observe(&mut self, count: u32, writer: u64, opening: &Opening, register: usize) -> Change {
+        let (window, at_opening) = (opening.window, opening.refcounts[register % REGISTERS]);
         if self.freed_in(window) {
             return Change::Unchanged;
         }
@@ -42,8 +42,9 @@ impl History {
         let change = match count.wrapping_sub(before).cast_signed() {
             1 => Change::Rose,
             -1 => Change::Fell,
-            // The agent may have read the count between a write and its trap.
-            0 if first || gate.doubled != 0 && writer == self.writer => Change::Unchanged,
+            // The count may have moved on since perfx read it.
+            _ if first => Change::Unchanged,
+            0 if opening.doubled != 0 && writer == self.writer => Change::Unchanged,
             _ => Change::Jumped,
         };
         *self = Self { writer, count, window };
@@ -56,16 +57,17 @@ mod tests {
     use super::Change::{Fell, Jumped, Rose, Unchanged};
     use super::*;
 
-    fn changes(doubled: u32, writes: &[(u32, u64)]) -> Vec<Change> {
-        let (mut history, gate) =
-            (History::default(), Gate { open: 1, window: 1, doubled, refcounts: [2; 4] });
-        writes.iter().map(|&(count, writer)| history.observe(count, writer, &gate, 0)).collect()
+    fn changes(doubled: u16, writes: &[(u32, u64)]) -> Vec<Change> {
+        let (mut history, opening) =
+            (History::default(), Opening { window: 1, doubled, refcounts: [2; 4], ..Opening::default() });
+        writes.iter().map(|&(count, writer)| history.observe(count, writer, &opening, 0)).collect()
     }
 
     #[test]
     fn the_first_write_is_compared_with_the_agents_reading() {
         assert_eq!(changes(0, &[(3, 9), (2, 9)]), [Rose, Fell]);
         assert_eq!(changes(0, &[(2, 9), (1, 9)]), [Unchanged, Fell]);
+        assert_eq!(changes(0, &[(5, 9), (4, 9)]), [Unchanged, Fell]);
     }
 
     #[test]

@@ -4,49 +4,60 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aya::maps::{MapData, RingBuf};
-use perfx_common::clock::CallEvent;
+use perfx_common::calls::CallEvent;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::MissedTickBehavior;
 
-use super::Aggregate;
-use crate::engine::session::Notice;
+use super::Aggregates;
+use crate::engine::registry::Registry;
+use crate::engine::rig::News;
+use crate::target::Pid;
 
-const POLL: Duration = Duration::from_millis(20);
+const POLL: Duration = Duration::from_millis(10);
 /// More than the ring holds. A ring that refills as fast as it drains must not starve the rest.
 const MAX_BATCH: usize = 100_000;
 
 /// Hears of things as they happen. It may block: that costs calls, but never the target.
 pub trait Observer {
-    fn call(&mut self, call: &CallEvent);
-    fn notice(&mut self, notice: Notice);
-    fn batch_done(&mut self, aggregates: &[Aggregate]);
+    fn call(&mut self, function: &str, call: &CallEvent, pid: Pid);
+    fn news(&mut self, news: News);
+    fn batch_done(&mut self, aggregates: &Aggregates, names: &[String]);
 }
 
 pub struct Agent<O> {
     ring: RingBuf<MapData>,
+    registry: Registry,
+    /// A copy, so that the registry is never locked while the observer blocks.
+    names: Vec<String>,
     /// How many more calls count.
     wanted: u64,
-    pub aggregates: Vec<Aggregate>,
+    pub aggregates: Aggregates,
     pub observer: O,
 }
 
 impl<O: Observer> Agent<O> {
-    pub fn new(ring: RingBuf<MapData>, functions: usize, count: Option<u64>, observer: O) -> Self {
-        let aggregates = std::iter::repeat_with(Aggregate::default).take(functions).collect();
-        Self { ring, wanted: count.unwrap_or(u64::MAX), aggregates, observer }
+    pub fn new(ring: RingBuf<MapData>, registry: Registry, count: Option<u64>, observer: O) -> Self {
+        Self {
+            ring,
+            registry,
+            names: Vec::new(),
+            wanted: count.unwrap_or(u64::MAX),
+            aggregates: Aggregates::default(),
+            observer,
+        }
     }
 
-    /// Runs until `notices` closes, which says that the probes are gone. The observer may
+    /// Runs until `news` closes, which says that the probes are gone. The observer may
     /// block, so this needs a runtime of its own.
-    pub async fn run(mut self, mut notices: mpsc::UnboundedReceiver<Notice>, enough: Arc<Notify>) -> Self {
+    pub async fn run(mut self, mut news: mpsc::UnboundedReceiver<News>, enough: Arc<Notify>) -> Self {
         let mut polls = tokio::time::interval(POLL);
         polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut is_last = false;
         while !is_last {
             tokio::select! {
                 biased;
-                notice = notices.recv() => match notice {
-                    Some(notice) => self.observer.notice(notice),
+                item = news.recv() => match item {
+                    Some(item) => self.observer.news(item),
                     None => is_last = true,
                 },
                 _ = polls.tick() => {}
@@ -66,14 +77,20 @@ impl<O: Observer> Agent<O> {
             else {
                 break;
             };
-            if self.wanted > 0
-                && let Some(aggregate) = self.aggregates.get_mut(usize::from(call.function))
-            {
+            let (function, registry) = (usize::from(call.function), self.registry.lock());
+            if function >= self.names.len() {
+                self.names
+                    .extend(registry.entries[self.names.len()..].iter().map(|entry| entry.name.clone()));
+            }
+            let pid = registry.pid_of(call.process);
+            drop(registry);
+            // Under the hook engine the number comes from the target.
+            if let Some(name) = self.names.get(function).filter(|_| self.wanted > 0) {
                 self.wanted -= 1;
-                aggregate.add(&call);
-                self.observer.call(&call);
+                self.aggregates.add(&call, pid);
+                self.observer.call(name, &call, pid);
             }
         }
-        self.observer.batch_done(&self.aggregates);
+        self.observer.batch_done(&self.aggregates, &self.names);
     }
 }

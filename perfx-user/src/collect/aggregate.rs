@@ -1,57 +1,144 @@
-//! All that is kept of one function's calls.
+//! All that is kept of the calls.
 
-use perfx_common::clock::CallEvent;
+use std::collections::{BTreeMap, HashMap};
+
+use perfx_common::calls::{CallEvent, flag};
 
 use super::distribution::Accumulator;
 use crate::model::{Measured, Metrics};
+use crate::target::Pid;
 
 const SLOWEST_KEPT: usize = 10;
+/// Workers come and go without end, so later ones share a row.
+const ROWS_PER_FUNCTION: usize = 256;
+const ROWS: usize = 4_096;
+const NODES: usize = 65_536;
 
+pub const NO_CALLS: &str = "no call was seen from start to end";
+
+/// One function's calls in one process.
 #[derive(Default)]
-pub struct Aggregate {
+pub struct Row {
     pub calls: u64,
     pub errors: u64,
+    pub wall: Accumulator,
+}
+
+impl Row {
+    fn add(&mut self, call: &CallEvent) {
+        self.calls += 1;
+        self.errors += u64::from(call.has(flag::RAISED));
+        self.wall.add(call.wall_ns, call.has(flag::RECURSIVE));
+    }
+}
+
+/// One function's calls.
+#[derive(Default)]
+pub struct Aggregate {
+    pub all: Row,
+    /// `None` stands for the processes that found no room.
+    pub by_process: BTreeMap<Option<Pid>, Row>,
     pub copy_samples: u64,
+    pub recursive_calls: u64,
     /// Slowest first.
-    pub slowest: Vec<CallEvent>,
-    wall: Accumulator,
+    pub slowest: Vec<(CallEvent, Pid)>,
+    was_suspended: bool,
+    own: Accumulator,
     cpu: Accumulator,
     runqueue: Accumulator,
     blocked: Accumulator,
+    suspended: Accumulator,
     context_switches: Accumulator,
 }
 
 impl Aggregate {
-    pub fn add(&mut self, call: &CallEvent) {
-        self.calls += 1;
-        self.errors += u64::from(call.raised);
-        self.copy_samples += u64::from(call.copy_samples);
-        self.wall.add(call.wall_ns);
-        self.cpu.add(call.cpu_ns());
-        self.runqueue.add(call.runqueue_ns);
-        self.blocked.add(call.blocked_ns);
-        self.context_switches.add(call.context_switches.into());
-        let rank = self.slowest.partition_point(|slow| slow.wall_ns >= call.wall_ns);
+    fn add(&mut self, call: &CallEvent, pid: Pid) {
+        let is_recursive = call.has(flag::RECURSIVE);
+        self.all.add(call);
+        self.recursive_calls += u64::from(is_recursive);
+        self.own.add(call.self_ns, false);
+        if !call.has(flag::UNSTEPPED) {
+            self.copy_samples += if is_recursive { 0 } else { call.copy_samples.into() };
+            self.was_suspended |= call.suspended_ns > 0;
+            self.cpu.add(call.cpu_ns(), is_recursive);
+            self.runqueue.add(call.runqueue_ns, is_recursive);
+            self.blocked.add(call.blocked_ns, is_recursive);
+            self.suspended.add(call.suspended_ns, is_recursive);
+            self.context_switches.add(call.context_switches.into(), is_recursive);
+        }
+        let rank = self.slowest.partition_point(|(slow, _)| slow.wall_ns >= call.wall_ns);
         if rank < SLOWEST_KEPT {
             self.slowest.truncate(SLOWEST_KEPT - 1);
-            self.slowest.insert(rank, *call);
+            self.slowest.insert(rank, (*call, pid));
         }
     }
 
-    pub fn wall_percentile(&self, quantile: f64) -> Option<u64> {
-        self.wall.percentile(quantile)
-    }
-
-    pub fn metrics(&self) -> Metrics {
-        let measured = |values: &Accumulator| {
-            Measured::or_because(values.summary(), "no call was seen from start to end")
-        };
+    /// `why_no_split` is for calls of which only the wall time is known.
+    pub fn metrics(&self, can_be_suspended: bool, why_no_split: &str) -> Metrics {
+        let why_not = if self.all.calls == 0 { NO_CALLS } else { why_no_split };
+        let measured = |values: &Accumulator| Measured::or_because(values.summary(), why_not);
         Metrics {
-            wall_ns: measured(&self.wall),
+            wall_ns: measured(&self.all.wall),
+            self_ns: measured(&self.own),
             cpu_ns: measured(&self.cpu),
             runqueue_ns: measured(&self.runqueue),
             blocked_ns: measured(&self.blocked),
+            suspended_ns: (can_be_suspended || self.was_suspended).then(|| measured(&self.suspended)),
             context_switches: measured(&self.context_switches),
         }
+    }
+}
+
+/// One function's calls at one place in the call tree.
+#[derive(Clone, Copy, Default)]
+pub struct Sums {
+    pub calls: u64,
+    pub errors: u64,
+    pub wall_ns: u64,
+    pub self_ns: u64,
+}
+
+impl Sums {
+    pub fn add(&mut self, other: &Self) {
+        self.calls += other.calls;
+        self.errors += other.errors;
+        self.wall_ns = self.wall_ns.saturating_add(other.wall_ns);
+        self.self_ns = self.self_ns.saturating_add(other.self_ns);
+    }
+}
+
+#[derive(Default)]
+pub struct Aggregates {
+    /// By the function's number.
+    pub functions: Vec<Aggregate>,
+    /// By path and function.
+    pub nodes: HashMap<(u64, u16), Sums>,
+    pub off_tree: u64,
+    rows: usize,
+}
+
+impl Aggregates {
+    pub fn add(&mut self, call: &CallEvent, pid: Pid) {
+        let index = usize::from(call.function);
+        if index >= self.functions.len() {
+            self.functions.resize_with(index + 1, Aggregate::default);
+        }
+        let function = &mut self.functions[index];
+        function.add(call, pid);
+
+        let rows = &mut function.by_process;
+        let is_new = !rows.contains_key(&Some(pid));
+        let has_room = !is_new || rows.is_empty() || rows.len() < ROWS_PER_FUNCTION && self.rows < ROWS;
+        self.rows += usize::from(is_new && has_room && !rows.is_empty());
+        rows.entry(has_room.then_some(pid)).or_default().add(call);
+
+        let place = (call.path, call.function);
+        if call.has(flag::OFF_TREE) || self.nodes.len() >= NODES && !self.nodes.contains_key(&place) {
+            self.off_tree += 1;
+            return;
+        }
+        let (errors, wall_ns) =
+            (call.has(flag::RAISED).into(), if call.has(flag::RECURSIVE) { 0 } else { call.wall_ns });
+        self.nodes.entry(place).or_default().add(&Sums { calls: 1, errors, wall_ns, self_ns: call.self_ns });
     }
 }

@@ -1,12 +1,17 @@
 //! Summarises a stream of numbers in bounded memory.
 
+use std::collections::BTreeMap;
+
 use crate::model::{Distribution, Histogram};
 
 /// Buckets are then at most 1/128 of their value wide.
-const SIGNIFICANT_DIGITS: u8 = 2;
+const SIGNIFICANT_BITS: u32 = 8;
 
+#[derive(Default)]
 pub struct Accumulator {
-    buckets: hdrhistogram::Histogram<u64>,
+    /// By lowest value. Sparse: a thousand functions' dense histograms would take 180 MB.
+    buckets: BTreeMap<u64, u64>,
+    count: u64,
     min: u64,
     max: u64,
     total: u64,
@@ -16,44 +21,43 @@ pub struct Accumulator {
     squares: f64,
 }
 
-impl Default for Accumulator {
-    fn default() -> Self {
-        let buckets =
-            hdrhistogram::Histogram::new(SIGNIFICANT_DIGITS).expect("two digits are a valid precision");
-        Self { buckets, min: u64::MAX, max: 0, total: 0, mean: 0.0, squares: 0.0 }
-    }
+fn bucket_width(value: u64) -> u64 {
+    1 << (u64::BITS - value.leading_zeros()).saturating_sub(SIGNIFICANT_BITS)
 }
 
 impl Accumulator {
-    pub fn add(&mut self, value: u64) {
-        // Only `record` grows the histogram, and it fails only beyond centuries.
-        if self.buckets.record(value).is_err() {
-            self.buckets.saturating_record(value);
-        }
-        (self.min, self.max) = (self.min.min(value), self.max.max(value));
-        self.total = self.total.saturating_add(value);
+    /// A value that `is_in_total` already, as part of another, is not added to that again.
+    pub fn add(&mut self, value: u64, is_in_total: bool) {
+        *self.buckets.entry(value & !(bucket_width(value) - 1)).or_default() += 1;
+        (self.min, self.max) =
+            (if self.count == 0 { value } else { self.min.min(value) }, self.max.max(value));
+        self.count += 1;
+        self.total = self.total.saturating_add(if is_in_total { 0 } else { value });
         let deviation = value as f64 - self.mean;
-        self.mean += deviation / self.buckets.len() as f64;
+        self.mean += deviation / self.count as f64;
         self.squares += deviation * (value as f64 - self.mean);
     }
 
-    /// The middle of the bucket that holds `value`, but never beyond what was seen.
-    fn middle(&self, value: u64) -> u64 {
-        self.buckets.median_equivalent(value).clamp(self.min, self.max)
+    /// The middle of a bucket, but never beyond what was seen.
+    fn middle(&self, lowest: u64) -> u64 {
+        (lowest + bucket_width(lowest) / 2).clamp(self.min, self.max)
     }
 
     /// By nearest rank.
     pub fn percentile(&self, quantile: f64) -> Option<u64> {
-        (!self.buckets.is_empty()).then(|| self.middle(self.buckets.value_at_quantile(quantile)))
+        let (rank, mut reached) = ((self.count as f64 * quantile).ceil() as u64, 0);
+        let (&lowest, _) = self.buckets.iter().find(|(_, count)| {
+            reached += **count;
+            reached >= rank
+        })?;
+        Some(self.middle(lowest))
     }
 
     pub fn summary(&self) -> Option<Distribution> {
-        let count = self.buckets.len();
-        let recorded = self.buckets.iter_recorded();
         let (values, counts) =
-            recorded.map(|bucket| (self.middle(bucket.value_iterated_to()), bucket.count_at_value())).unzip();
+            self.buckets.iter().map(|(&lowest, &count)| (self.middle(lowest), count)).unzip();
         Some(Distribution {
-            count,
+            count: self.count,
             total: self.total,
             min: self.min,
             max: self.max,
@@ -62,7 +66,7 @@ impl Accumulator {
             p90: self.percentile(0.9)?,
             p95: self.percentile(0.95)?,
             p99: self.percentile(0.99)?,
-            stddev: (self.squares / (count - 1).max(1) as f64).sqrt(),
+            stddev: (self.squares / (self.count - 1).max(1) as f64).sqrt(),
             histogram: Histogram { values, counts },
         })
     }
@@ -81,7 +85,7 @@ mod tests {
                 (0..count).map(|_| random.u64(..1 << bits) >> random.u32(..bits)).collect();
             let mut accumulator = Accumulator::default();
             for &value in &values {
-                accumulator.add(value);
+                accumulator.add(value, false);
             }
             values.sort_unstable();
             let summary = accumulator.summary().unwrap();

@@ -1,20 +1,20 @@
 //! `perfx doctor`: tries each thing that tracing needs, and guesses nothing from versions.
 
-use std::os::fd::AsFd;
-
 use perf_event::Builder;
 use perf_event::events::{Hardware, Software};
 use perfx_common::watch::REGISTERS;
 
 use crate::cli::DoctorOptions;
 use crate::engine::kernel::Kernel;
-use crate::engine::privileges;
 use crate::engine::watch::{Calibration, plan, watchpoints};
+use crate::engine::{Engine, fitness, privileges, uprobes};
 use crate::error::{Error, Result};
 use crate::model::diagnosis::{Check, Diagnosis, Status};
 use crate::output::Destination;
 use crate::target::{Pid, Process, Runtime};
 use crate::text::{self, count};
+
+const PROCESSES_SEARCHED: usize = 64;
 
 pub fn run(options: &DoctorOptions) -> Result<()> {
     let destination = Destination::check(options.output.path.as_deref())?;
@@ -51,7 +51,9 @@ impl Diagnosis {
 
     fn machine(&mut self) {
         if self.tracing().is_none() {
-            for name in ["kernel", "scheduler events", "scheduler records", "watchpoints", "copy penalty"] {
+            for name in
+                ["kernel", "scheduler events", "scheduler records", "uprobes", "watchpoints", "copy penalty"]
+            {
                 if self.checks.iter().all(|check| check.name != name) {
                     self.add(
                         name,
@@ -70,16 +72,23 @@ impl Diagnosis {
         self.require("privileges", privileges::check(), |()| {
             "perfx may load eBPF programs and open perf events".to_owned()
         })?;
-        let loaded = Kernel::load().and_then(|mut kernel| {
-            kernel.perf_program("watch_heap_frames")?;
-            kernel.perf_program("sample_copying")?;
-            Ok((kernel.perf_program("watch_data_stack")?, kernel))
+        let loaded = Kernel::load(Engine::Watch).and_then(|kernel| {
+            let programs = [
+                "watch_data_stack",
+                "watch_heap_frames",
+                "watch_coroutines",
+                "sample_copying",
+                "hook",
+                "usdt",
+                "evaluation_loop",
+                "native",
+            ];
+            programs.into_iter().try_for_each(|name| kernel.program(name).map(drop)).map(|()| kernel)
         });
         let release = rustix::system::uname().release().to_string_lossy().into_owned();
-        let (program, mut kernel) =
+        let kernel =
             self.require("kernel", loaded, |_| format!("Linux {release} accepts the eBPF programs"))?;
-        let following = Process::open(Pid::own()).and_then(|own| kernel.follow_scheduler(own.subject()?));
-        self.require("scheduler events", following, |()| {
+        self.require("scheduler events", kernel.follow_scheduler(), |()| {
             "attached to the scheduler's tracepoints".to_owned()
         });
         if kernel.knows_task_layout() {
@@ -98,9 +107,28 @@ impl Diagnosis {
                 Some("use a kernel built with DEBUG_INFO_BTF and SCHED_INFO"),
             );
         }
-        let calibration = self.require("watchpoints", Calibration::measure(&kernel, program.as_fd()), |cost| {
+        match uprobes::calibrate(&kernel) {
+            Ok([emulated, stepped]) => {
+                let (emulated, stepped) = (text::duration(emulated), text::duration(stepped));
+                self.add(
+                    "uprobes",
+                    Status::Ok,
+                    format!("they fire; a hit costs {emulated}, or {stepped} on a native function's exit"),
+                    None,
+                );
+            }
+            Err(error) => self.add(
+                "uprobes",
+                Status::Warning,
+                format!("only the watch engine works: {}", error.cause),
+                Some(&error.fix),
+            ),
+        }
+        let calibration = self.require("watchpoints", Calibration::measure(&kernel), |cost| {
             let (trap, switch) = (text::duration(cost.trap_ns), text::duration(cost.switch_ns));
-            format!("they fire; a trap costs {trap}, and a call takes two. Each adds {switch} to a context switch")
+            format!(
+                "they fire; a trap costs {trap}, and a call takes two. Each adds {switch} to a context switch"
+            )
         })?;
         if calibration.has_copy_penalty() {
             let detail = format!(
@@ -140,29 +168,48 @@ impl Diagnosis {
         let process = self.require("process", Process::open(pid), |process| {
             format!("{pid} ({}), with {}", process.name(), count(process.threads().len() as u64, "thread"))
         })?;
-        let found =
-            Runtime::find(&process).and_then(|runtime| plan::check_interpreter(&runtime).map(|()| runtime));
-        let runtime = self.require("interpreter", found, |runtime| {
-            let capacity = plan::capacity(&runtime.layout);
-            format!(
-                "CPython {}, with a known layout; {capacity} functions can be traced at a time",
-                runtime.version
-            )
+        let descendants = process.try_clone().ok()?.family(PROCESSES_SEARCHED).into_iter().skip(1);
+        let mut pythons: Vec<(Process, Runtime)> = descendants
+            .filter_map(|child| Runtime::search(&child).ok()?.map(|runtime| (child, runtime)))
+            .collect();
+        if !pythons.is_empty() {
+            let pids: Vec<String> = pythons.iter().map(|(child, _)| child.pid.to_string()).collect();
+            self.add(
+                "children",
+                Status::Ok,
+                format!("these run Python, and are traced too: {}", text::some_of(&pids, 16)),
+                None,
+            );
+        }
+        let found = match Runtime::search(&process) {
+            Ok(None) if !pythons.is_empty() => Ok(pythons.swap_remove(0)),
+            _ => Runtime::find(&process).map(|runtime| (process, runtime)),
+        };
+        let (process, runtime) = self.require("interpreter", found, |(_, runtime)| {
+            format!("CPython {}, with a known layout", runtime.version)
         })?;
-        let free = watchpoints::free_registers(pid).and_then(|free| match free {
+        for engine in Engine::ALL {
+            let name = ["watch engine", "hook engine", "usdt engine", "uprobe engine"][engine as usize];
+            match fitness::check_interpreter(engine, &process, &runtime) {
+                Ok(()) if engine == Engine::Watch => {
+                    self.add(
+                        name,
+                        Status::Ok,
+                        format!("{} functions at a time", plan::capacity(&runtime.layout)),
+                        None,
+                    );
+                }
+                Ok(()) => self.add(name, Status::Ok, "any number of functions".to_owned(), None),
+                Err(refusal) => self.add(name, Status::Unavailable, refusal.cause, None),
+            }
+        }
+        let free = watchpoints::free_registers(process.pid).and_then(|free| match free {
             0 => Err(std::io::Error::from_raw_os_error(libc::ENOSPC)),
             free => Ok(free),
         });
         self.require("debug registers", free.map_err(|error| watchpoints::explain(&error)), |free| {
             format!("{free} of {REGISTERS} are free")
         });
-        let children: Vec<String> =
-            Runtime::in_descendants(&process).map(|child| child.pid.to_string()).collect();
-        if !children.is_empty() {
-            let detail =
-                format!("process {} has Python children: {}", runtime.pid, text::some_of(&children, 16));
-            self.add("children", Status::Warning, detail, Some("if they do the work, trace one of them"));
-        }
         Some(())
     }
 }

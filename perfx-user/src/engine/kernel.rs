@@ -1,95 +1,152 @@
-//! Loads the eBPF object, and reads the accounting core's maps.
+//! Loads the eBPF object and its programs.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::error::Error as StdError;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::rc::Rc;
 
-use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
-use aya::programs::{PerfEvent, ProgramError, RawTracePoint};
+use aya::maps::{Map, MapData, RingBuf};
+use aya::programs::{Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
-use perfx_common::Subject;
-use perfx_common::clock::{TaskLayout, ThreadClock};
-use perfx_common::counters::Counters;
+use perfx_common::calls::tree::Path;
+use perfx_common::calls::{Call, Parked, Thread};
+use perfx_common::clock::TaskLayout;
+use perfx_common::frames::{Interpreter, Traced};
+use perfx_common::process::{self, LOSS_CAUSES, MAX_NAMESPACES, MAX_PROCESSES, Scope, Usage};
+use perfx_common::watch::{Histories, Opening, Site};
 use rustix::process::{Resource, Rlimit};
 
-use super::{btf, privileges};
+use super::maps::{self, Cell, Table};
+use super::{Engine, btf, links, privileges, uprobes};
 use crate::error::{Context, Error, Result};
+use crate::target::{Pid, Process};
 
-/// Lets a type from `perfx-common`, which knows nothing of aya, be a map's key or value.
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-pub struct Plain<T>(pub T);
+static OBJECT: &[u8] = aya::include_bytes_aligned!("perfx.bpf.o");
 
-// SAFETY: bytemuck's `Pod` promises the same: no padding, and any bytes are valid.
-unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
-
-/// A map that holds one value.
-pub struct Cell<T: bytemuck::Pod>(Array<MapData, Plain<T>>);
-
-impl<T: bytemuck::Pod> Cell<T> {
-    pub fn get(&self) -> Result<T> {
-        Ok(self.0.get(&0, 0).or_fail("read an eBPF map")?.0)
-    }
-
-    pub fn set(&mut self, value: T) -> Result<()> {
-        self.0.set(0, Plain(value), 0).or_fail("write an eBPF map")
-    }
-}
-
-pub type Table<K, V> = HashMap<MapData, Plain<K>, Plain<V>>;
-
-/// The entries of a table that is changing meanwhile. A removal restarts the iteration, so
-/// it is cut off, and may repeat entries.
-pub fn entries<K: bytemuck::Pod, V: bytemuck::Pod>(table: &Table<K, V>) -> impl Iterator<Item = (K, V)> {
-    table.iter().take(100_000).flatten().map(|(key, value)| (key.0, value.0))
-}
-
+/// perfx-ebpf describes each map. A key of two words starts with the process.
 pub struct Kernel {
     /// A map that is taken from here must outlive the loading of every program that uses it.
-    object: Ebpf,
-    subject: Cell<Subject>,
+    object: RefCell<Ebpf>,
+    descriptors: HashMap<String, RawFd>,
+    uprobe_programs: RefCell<HashMap<&'static str, Rc<uprobes::Program>>>,
     task_layout: Cell<TaskLayout>,
-    counters: PerCpuArray<MapData, Plain<Counters>>,
-    clocks: Table<u64, ThreadClock>,
+    pub scope: Cell<Scope>,
+    pub lost: Cell<[u64; LOSS_CAUSES]>,
+    pub processes: Table<u64, Usage>,
+    pub gates: Table<u64, u32>,
+    pub threads: Table<u64, Thread>,
+    pub in_flight: Table<[u64; 2], Call>,
+    pub parked: Table<[u64; 2], Parked>,
+    pub paths: Table<u64, Path>,
+    pub sites: Table<[u64; 2], Site>,
+    pub openings: Table<u64, Opening>,
+    pub histories: Table<u64, Histories>,
+    pub interpreters: Table<u64, Interpreter>,
+    pub codes: Table<[u64; 2], Traced>,
+    /// The key of perfx's own process, on which the probes are calibrated.
+    pub own: u64,
 }
 
 impl Kernel {
-    pub fn load() -> Result<Self> {
+    /// The tables that only other engines use are left at one entry.
+    pub fn load(engine: Engine) -> Result<Self> {
         privileges::check()?;
         // Each watchpoint on each thread is a descriptor. If this fails, opening one says so.
         let hard = rustix::process::getrlimit(Resource::Nofile).maximum;
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
 
-        let mut object = EbpfLoader::new()
-            .btf(None)
-            .load(aya::include_bytes_aligned!("perfx.bpf.o"))
-            .map_err(|error| load_error(&error, "create eBPF maps"))?;
-        let mut task_layout = Cell(take(&mut object, "TASK_LAYOUT")?);
-        task_layout.set(btf::task_layout().unwrap_or_default())?;
-        Ok(Self {
-            task_layout,
-            subject: Cell(take(&mut object, "SUBJECT")?),
-            counters: take(&mut object, "COUNTERS")?,
-            clocks: take(&mut object, "CLOCKS")?,
-            object,
-        })
+        let users: [(&str, &[Engine]); 7] = [
+            ("NOTES", &[Engine::Watch]),
+            ("RAISING", &[Engine::Watch]),
+            ("SITES", &[Engine::Watch]),
+            ("PARKED", &[Engine::Hook]),
+            ("CODES", &[Engine::Usdt, Engine::Uprobe]),
+            ("INTERPRETERS", &[Engine::Usdt, Engine::Uprobe]),
+            ("EVALUATING", &[Engine::Uprobe]),
+        ];
+        let mut loader = EbpfLoader::new();
+        for (name, _) in users.into_iter().filter(|(_, engines)| !engines.contains(&engine)) {
+            loader.map_max_entries(name, 1);
+        }
+        let loaded = loader.btf(None).load(OBJECT);
+        let mut object = loaded.map_err(|error| load_error(&error, "create eBPF maps"))?;
+        let descriptors =
+            object.maps().filter_map(|(name, map)| Some((name.to_owned(), descriptor(map)?))).collect();
+        let maps = &mut object;
+        let mut kernel = Self {
+            descriptors,
+            uprobe_programs: RefCell::default(),
+            task_layout: Cell::take(maps, "TASK_LAYOUT")?,
+            scope: Cell::take(maps, "SCOPE")?,
+            lost: Cell::take(maps, "LOST")?,
+            processes: Table::take(maps, "PROCESSES")?,
+            gates: Table::take(maps, "GATES")?,
+            threads: Table::take(maps, "THREADS")?,
+            in_flight: Table::take(maps, "IN_FLIGHT")?,
+            parked: Table::take(maps, "PARKED")?,
+            paths: Table::take(maps, "PATHS")?,
+            sites: Table::take(maps, "SITES")?,
+            openings: Table::take(maps, "OPENINGS")?,
+            histories: Table::take(maps, "HISTORIES")?,
+            interpreters: Table::take(maps, "INTERPRETERS")?,
+            codes: Table::take(maps, "CODES")?,
+            own: 0,
+            object: RefCell::new(object),
+        };
+        kernel.task_layout.change(|layout| *layout = btf::task_layout().unwrap_or_default())?;
+        kernel.own = kernel.enrol(&Process::open(Pid::own())?)?;
+        Ok(kernel)
     }
 
-    /// Starts keeping the clocks of the subject's threads.
-    pub fn follow_scheduler(&mut self, subject: Subject) -> Result<()> {
-        self.subject.set(subject)?;
-        for name in ["sched_process_exit", "sched_wakeup", "sched_switch"] {
-            let program: &mut RawTracePoint = self.program(name)?;
+    /// Makes the kernel programs count for a process, and follow its forks. Returns its key.
+    pub fn enrol(&self, process: &Process) -> Result<u64> {
+        let (namespace, own_pid) = process.identity()?;
+        let known = self.scope.get()?.namespaces;
+        let too_many = |what| Error::refusal(format!("perfx traces at most {what}"), "trace fewer at a time");
+        let index = (known.iter().position(|&other| other == namespace || other.inode == 0))
+            .ok_or_else(|| too_many(format!("{MAX_NAMESPACES} pid namespaces")))?;
+        if known[index] != namespace {
+            self.scope.change(|scope| scope.namespaces[index] = namespace)?;
+        }
+        let key = process::key(index, own_pid);
+        self.processes
+            .add(key, Usage::default())
+            .then_some(key)
+            .ok_or_else(|| too_many(format!("{MAX_PROCESSES} processes")))
+    }
+
+    pub fn usage(&self, process: u64) -> Usage {
+        self.processes.get(process).unwrap_or_default()
+    }
+
+    /// Starts keeping the clocks of the traced threads, and telling of new processes.
+    pub fn follow_scheduler(&self) -> Result<()> {
+        let mut object = self.object.borrow_mut();
+        for name in
+            ["sched_process_exit", "sched_process_exec", "task_newtask", "sched_wakeup", "sched_switch"]
+        {
+            let program = object.program_mut(name).ok_or(name).or_fail("find an eBPF program")?;
+            let program: &mut RawTracePoint = program.try_into().or_fail("use an eBPF program")?;
             let attached = program.load().and_then(|()| program.attach(name));
             attached.map_err(|error| load_error(&error, "attach to the scheduler"))?;
         }
         Ok(())
     }
 
-    /// Loads a program for perf events to run.
-    pub fn perf_program(&mut self, name: &str) -> Result<OwnedFd> {
-        let program: &mut PerfEvent = self.program(name)?;
-        program.load().map_err(|error| load_error(&error, "load an eBPF program"))?;
+    /// A program for perf events or uprobes to run. It is loaded when it is first asked for.
+    pub fn program(&self, name: &str) -> Result<OwnedFd> {
+        let mut object = self.object.borrow_mut();
+        let program = object.program_mut(name).ok_or(name).or_fail("find an eBPF program")?;
+        if program.fd().is_err() {
+            let loaded = match program {
+                Program::PerfEvent(program) => program.load(),
+                Program::UProbe(program) => program.load(),
+                _ => Ok(()),
+            };
+            loaded.map_err(|error| load_error(&error, "load an eBPF program"))?;
+        }
         program
             .fd()
             .or_fail("use an eBPF program")?
@@ -98,46 +155,38 @@ impl Kernel {
             .or_fail("use an eBPF program")
     }
 
-    fn program<'a, T>(&'a mut self, name: &str) -> Result<&'a mut T>
-    where
-        &'a mut T: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
-    {
-        let program = self.object.program_mut(name).ok_or(name).or_fail("find an eBPF program")?;
-        program.try_into().or_fail("use an eBPF program")
+    pub fn uprobe_program(&self, name: &'static str) -> Result<Rc<uprobes::Program>> {
+        if let Some(program) = self.uprobe_programs.borrow().get(name) {
+            return Ok(Rc::clone(program));
+        }
+        let program = Rc::new(match links::load_for_many(OBJECT, name, &self.descriptors) {
+            Some(descriptor) => uprobes::Program { descriptor, takes_many: true },
+            None => uprobes::Program { descriptor: self.program(name)?, takes_many: false },
+        });
+        self.uprobe_programs.borrow_mut().insert(name, Rc::clone(&program));
+        Ok(program)
     }
 
-    pub fn cell<T: bytemuck::Pod>(&mut self, name: &str) -> Result<Cell<T>> {
-        take(&mut self.object, name).map(Cell)
-    }
-
-    pub fn table<K: bytemuck::Pod, V: bytemuck::Pod>(&mut self, name: &str) -> Result<Table<K, V>> {
-        take(&mut self.object, name)
-    }
-
-    pub fn take_calls(&mut self) -> Result<RingBuf<MapData>> {
-        take(&mut self.object, "CALLS")
+    pub fn take_ring(&self, name: &str) -> Result<RingBuf<MapData>> {
+        maps::take(&mut self.object.borrow_mut(), name)
     }
 
     /// Whether the scheduler's own records can stand in for events that are missed.
     pub fn knows_task_layout(&self) -> bool {
         self.task_layout.get().is_ok_and(|layout| layout.run_delay != 0)
     }
-
-    pub fn counters(&self) -> Result<Counters> {
-        let mut total = Counters::default();
-        for cpu in self.counters.get(&0, 0).or_fail("read the eBPF counters")?.iter() {
-            total.add(&cpu.0);
-        }
-        Ok(total)
-    }
-
-    pub fn clocks(&self) -> impl Iterator<Item = ThreadClock> {
-        entries(&self.clocks).map(|(_, clock)| clock)
-    }
 }
 
-fn take<T: TryFrom<Map, Error = aya::maps::MapError>>(object: &mut Ebpf, name: &str) -> Result<T> {
-    object.take_map(name).ok_or(name).or_fail("find an eBPF map")?.try_into().or_fail("use an eBPF map")
+fn descriptor(map: &Map) -> Option<RawFd> {
+    let (Map::Array(data)
+    | Map::PerCpuArray(data)
+    | Map::HashMap(data)
+    | Map::LruHashMap(data)
+    | Map::RingBuf(data)) = map
+    else {
+        return None;
+    };
+    Some(data.fd().as_fd().as_raw_fd())
 }
 
 fn load_error(error: &(dyn StdError + 'static), what: &str) -> Error {
@@ -156,7 +205,7 @@ fn load_error(error: &(dyn StdError + 'static), what: &str) -> Error {
                 "this kernel does not let perfx {what}: {}",
                 lines[lines.len().saturating_sub(8)..].join("; ")
             ),
-            "perfx needs Linux 5.15 or later, built with BPF_SYSCALL, BPF_EVENTS and HAVE_HW_BREAKPOINT",
+            "perfx needs Linux 5.15 or later, built with BPF_SYSCALL, BPF_EVENTS, UPROBE_EVENTS and HAVE_HW_BREAKPOINT",
         )
     })
 }

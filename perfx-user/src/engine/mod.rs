@@ -1,13 +1,132 @@
-//! Arms probes on the target, and keeps their cost within a budget.
+//! Arms probes on the target and its workers, and keeps their cost within a budget.
+//!
+//! An engine is a [`Probes`] for each process. A [`member::Member`] tells it what to report and
+//! when, and a [`family::Family`] holds the members.
 
 mod btf;
+pub mod cost;
+mod coverage;
+pub mod family;
+pub mod fitness;
+mod frames;
 mod guard;
+pub mod hook;
 pub mod kernel;
+mod links;
+mod maps;
+mod member;
+pub mod native;
+mod open_calls;
 pub mod privileges;
+pub mod registry;
+pub mod rig;
 pub mod session;
+pub mod tally;
+pub mod uprobes;
 pub mod watch;
 
+use std::collections::HashSet;
+
+use perfx_common::calls::Call;
 use rustix::time::{ClockId, clock_gettime};
+
+use crate::error::Result;
+use crate::target::LoadedCode;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    Watch,
+    Hook,
+    Usdt,
+    Uprobe,
+}
+
+impl Engine {
+    pub const ALL: [Self; 4] = [Self::Watch, Self::Hook, Self::Usdt, Self::Uprobe];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Watch => "watch",
+            Self::Hook => "hook",
+            Self::Usdt => "usdt",
+            Self::Uprobe => "uprobe",
+        }
+    }
+}
+
+/// A code object to report, and the function or block that it counts as.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Aim {
+    pub function: u16,
+    pub copy: LoadedCode,
+}
+
+impl Aim {
+    fn pair(&self) -> (u64, u16) {
+        (self.copy.code.address, self.function)
+    }
+}
+
+/// Functions that a helper's question has brought under the probes.
+#[derive(Default)]
+struct Heard {
+    functions: Vec<u16>,
+    /// They may have been called already.
+    are_late: bool,
+}
+
+/// One engine's probes in one process.
+trait Probes {
+    /// The code objects and functions that are reported now. `None` while that is changing.
+    fn covered(&mut self) -> Option<HashSet<(u64, u16)>>;
+    /// Sets out to report `aims`. [`Self::covered`] tells when that has taken effect.
+    fn aim(&mut self, aims: &[Aim]) -> Result<()>;
+    /// Arms the probes for a window, or disarms them.
+    fn switch(&mut self, window: Option<u32>) -> Result<()>;
+
+    /// Whether code that is not covered will be, before it next runs.
+    fn will_catch(&self, _aim: &Aim) -> bool {
+        false
+    }
+
+    /// Whether aiming must be done between two windows.
+    fn aims_between_windows(&self) -> bool {
+        false
+    }
+
+    /// Goes on with work that takes time. True if the process should be looked at again now.
+    fn tick(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn is_busy(&self) -> bool {
+        false
+    }
+
+    /// Answers the helper's question.
+    fn hear(&mut self, _words: [u64; 4]) -> Heard {
+        Heard::default()
+    }
+
+    fn watchpoints(&self) -> usize {
+        0
+    }
+
+    /// What has become of a call that the kernel still has in flight.
+    fn fate(&self, _frame: u64, _call: &Call) -> Fate {
+        Fate::Open
+    }
+
+    /// Begins to take the probes out. They are out once [`Self::is_busy`] is false.
+    fn detach(&mut self) {}
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Open,
+    EndedUnseen,
+    NoCall,
+}
 
 /// The clock that the kernel programs read.
 pub fn monotonic_ns() -> u64 {

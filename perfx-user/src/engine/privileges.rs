@@ -19,6 +19,19 @@ pub fn check() -> Result<()> {
     Err(Error::refusal(format!("missing privilege: perfx lacks {}", missing.join(" and ")), FIX))
 }
 
+/// Recent kernels ask this of anyone who sets a uprobe.
+pub fn is_administrator() -> bool {
+    rustix::thread::capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN))
+}
+
+/// For all but the watch engine.
+pub fn check_for_uprobes() -> Result<()> {
+    if is_administrator() {
+        return Ok(());
+    }
+    Err(Error::refusal("missing privilege: uprobes need CAP_SYS_ADMIN", "run perfx with sudo"))
+}
+
 /// The refusal for an `error` that says the kernel did not permit `what`.
 pub fn denied(error: &io::Error, what: &str) -> Option<Error> {
     (error.kind() == io::ErrorKind::PermissionDenied).then(|| {

@@ -1,34 +1,38 @@
-//! One trace from arming to disarming: the guard, the signals, and changes in the target.
+//! One trace from arming to disarming: the signals, the limits, and the kernel's notices.
 //!
 //! This loop writes to no file or terminal. If it blocked, the probes would stay armed.
 
+use std::path::Path;
 use std::time::Duration;
 
+use aya::maps::{MapData, RingBuf};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use super::guard::{self, Guard};
-use super::watch::{Summary, Watch};
-use crate::error::{Context, Result};
+use super::Engine;
+use super::family::Family;
+use super::rig::Rig;
+use super::tally::Summary;
+use crate::error::{Context, Error, Result};
 use crate::model::Ending;
-use crate::target::Process;
+use crate::target::{Pid, Process};
 
-const CHECKUP: Duration = Duration::from_secs(1);
+/// A flood of notices must not starve the guard.
+const LONGEST_BATCH: Duration = Duration::from_millis(100);
 
-/// What the user should hear at once.
-#[derive(Clone, Copy, Debug)]
-pub enum Notice {
-    Armed,
-    OverBudget,
+pub enum Target<'a> {
+    Running(Process),
+    /// `start` gets the folder to put first on `PYTHONPATH`, if the engine has one.
+    Launched {
+        parent: Pid,
+        start: &'a mut dyn FnMut(Option<&Path>) -> Result<Pid>,
+    },
 }
 
-pub struct Limits {
-    pub duration: Option<Duration>,
-    /// The share of one CPU that the probes may take.
-    pub budget: Option<f64>,
-}
-
+/// For a launched command these go to the command instead.
 struct Signals {
     ending: [Signal; 3],
     suspend: Signal,
@@ -43,67 +47,166 @@ impl Signals {
         ];
         Ok(Self { ending, suspend: signal(SignalKind::from_raw(libc::SIGTSTP))? })
     }
+
+    /// True if the signal ends the trace.
+    async fn next(signals: Option<&mut Self>) -> bool {
+        let Some(Self { ending: [interrupt, terminate, hangup], suspend }) = signals else {
+            return std::future::pending().await;
+        };
+        tokio::select! {
+            _ = interrupt.recv() => true,
+            _ = terminate.recv() => true,
+            _ = hangup.recv() => true,
+            _ = suspend.recv() => false,
+        }
+    }
+}
+
+struct Session<'a> {
+    family: Family<'a>,
+    notices: AsyncFd<RingBuf<MapData>>,
+    ticked: Instant,
+}
+
+impl Session<'_> {
+    /// What is left over waits for the next tick.
+    fn hear_notices(&mut self) -> Result<()> {
+        let (start, ring) = (Instant::now(), self.notices.get_mut());
+        while start.elapsed() < LONGEST_BATCH
+            && let Some(Ok(notice)) = ring.next().map(|bytes| bytemuck::try_pod_read_unaligned(&bytes))
+        {
+            self.family.hear(&notice)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for a notice or the next tick, and deals with it. Dropping it loses nothing.
+    async fn step(&mut self) -> Result<()> {
+        let due = self.ticked + self.family.patience();
+        tokio::select! {
+            ready = self.notices.readable() => ready.or_fail("wait for the kernel")?.clear_ready(),
+            () = sleep_until(due) => {}
+        }
+        self.hear_notices()?;
+        if Instant::now() >= due {
+            self.bury_the_dead()?;
+            self.family.tick();
+            self.ticked = Instant::now();
+        }
+        Ok(())
+    }
+
+    fn bury_the_dead(&mut self) -> Result<()> {
+        let dead = self.family.dead();
+        if !dead.is_empty() {
+            self.hear_notices()?;
+        }
+        dead.into_iter().try_for_each(|key| self.family.bury(key))
+    }
+
+    /// Helpers take a while to come and go, but never without a deadline.
+    async fn settle_down(&mut self) -> Result<()> {
+        while self.family.is_busy() {
+            self.step().await?;
+        }
+        Ok(())
+    }
+
+    async fn attach(&mut self, rig: &Rig<'_>, process: Process) -> Result<()> {
+        let pid = process.pid;
+        self.family.set_root(process)?;
+        self.family.prepare();
+        self.settle_down().await?;
+        self.family.tick();
+        if !self.family.has_root() {
+            return Err(Error::refusal(
+                format!("process {pid} has exited"),
+                "trace it while it runs, or let perfx launch it",
+            ));
+        }
+        self.family.obstacle().map_or(Ok(()), Err)?;
+        self.family.start()?;
+        let engine = if rig.selection.needs_python() { rig.engine } else { Engine::Uprobe };
+        rig.announce(format!(
+            "perfx: tracing {} with the {} engine; Ctrl-C stops",
+            self.family.describe(),
+            engine.name()
+        ));
+        Ok(())
+    }
+
+    async fn run(
+        &mut self,
+        mut signals: Option<Signals>,
+        duration: Option<Duration>,
+        enough: &Notify,
+    ) -> Result<Ending> {
+        let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
+        while self.family.has_root() {
+            tokio::select! {
+                is_ending = Signals::next(signals.as_mut()) => {
+                    if is_ending {
+                        return Ok(Ending::Signal);
+                    }
+                    // A stopped perfx guards nothing. The next tick arms the probes again.
+                    self.family.pause()?;
+                    rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP).or_fail("stop")?;
+                }
+                () = enough.notified() => return Ok(Ending::Count),
+                () = sleep_until(deadline.unwrap_or(self.ticked)), if deadline.is_some() => return Ok(Ending::Duration),
+                stepped = self.step() => stepped?,
+            }
+        }
+        Ok(Ending::TargetExit)
+    }
 }
 
 /// Traces until a limit, a signal, the target's end, or word that there are `enough` calls.
-pub async fn run(
-    mut watch: Watch<'_>,
-    process: &Process,
-    limits: &Limits,
+pub async fn run<'a>(
+    rig: &'a Rig<'a>,
+    target: Target<'_>,
+    duration: Option<Duration>,
     enough: &Notify,
-    notices: mpsc::UnboundedSender<Notice>,
 ) -> Result<(Ending, Summary)> {
-    let Signals { ending: [mut interrupt, mut terminate, mut hangup], mut suspend } =
-        Signals::listen().or_fail("handle signals")?;
-    let image = process.image();
-    let has_executed = || process.image().is_some_and(|now| Some(now) != image);
-    let mut guard = limits.budget.map(Guard::new);
-
-    watch.arm()?;
-    // The listener lives as long as the trace.
-    let notify = |notice| notices.send(notice).unwrap_or_default();
-    notify(Notice::Armed);
-    let started = Instant::now();
-    let deadline = limits.duration.and_then(|duration| started.checked_add(duration));
-    let (mut last_tick, mut last_checkup, mut cost_ns, mut was_over_budget) = (started, started, 0.0, false);
-    let ending = loop {
-        tokio::select! {
-            _ = interrupt.recv() => break Ending::Signal,
-            _ = terminate.recv() => break Ending::Signal,
-            _ = hangup.recv() => break Ending::Signal,
-            () = enough.notified() => break Ending::Count,
-            () = sleep_until(deadline.unwrap_or(started)), if deadline.is_some() => break Ending::Duration,
-            _ = suspend.recv() => {
-                // A stopped perfx guards nothing. The next tick arms the probes again.
-                watch.pause()?;
-                rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP).or_fail("stop")?;
-            }
-            () = sleep_until(last_tick + guard.as_ref().map_or(guard::TICK, Guard::tick)) => {
-                if process.has_exited() {
-                    break Ending::TargetExit;
-                }
-                let (now, cost_now) = (Instant::now(), watch.cost_ns()?);
-                let allowed = guard.as_mut().is_none_or(|guard| guard.allows(now - last_tick, cost_now - cost_ns));
-                (last_tick, cost_ns) = (now, cost_now);
-                if !allowed {
-                    watch.pause()?;
-                    if !std::mem::replace(&mut was_over_budget, true) {
-                        notify(Notice::OverBudget);
-                    }
-                }
-                if now - last_checkup >= CHECKUP || watch.has_lost_code()? {
-                    if has_executed() {
-                        break Ending::TargetExec;
-                    }
-                    watch.check_up()?;
-                    last_checkup = now;
-                }
-                if allowed {
-                    watch.arm()?;
-                }
-            }
-        }
+    let ring = rig.kernel.take_ring("NOTICES")?;
+    // SAFETY: the ring owns its descriptor, and never exchanges it for another.
+    let notices =
+        unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }.map_err(std::io::Error::from);
+    let mut session = Session {
+        family: Family::new(rig),
+        notices: notices.or_fail("wait for the kernel")?,
+        ticked: Instant::now(),
     };
-    let ending = if ending != Ending::TargetExit && has_executed() { Ending::TargetExec } else { ending };
-    Ok((ending, watch.finish(ending == Ending::TargetExec)?))
+    let ending = async {
+        let signals = match target {
+            Target::Running(process) => {
+                let signals = Signals::listen().or_fail("handle signals")?;
+                session.attach(rig, process).await?;
+                Some(signals)
+            }
+            Target::Launched { parent, start } => {
+                rig.kernel.enrol(&Process::open(parent)?)?;
+                let folder = (rig.engine == Engine::Hook)
+                    .then(|| rig.supplies.deliver_for_launch(&rig.kernel))
+                    .transpose()?;
+                session.family.start()?;
+                let pid = start(folder)?;
+                rig.announce(format!(
+                    "perfx: tracing the command, process {pid}, with the {} engine",
+                    rig.engine.name()
+                ));
+                session.family.set_root(Process::open(pid).unwrap_or(Process::gone(pid)))?;
+                None
+            }
+        };
+        session.run(signals, duration, enough).await
+    }
+    .await;
+    // Whatever went wrong, the helpers are told to go.
+    let buried = session.hear_notices().and_then(|()| session.bury_the_dead());
+    let finished = session.family.finish();
+    let detached = session.settle_down().await;
+    let ending = ending?;
+    buried.and(finished).and(detached)?;
+    Ok((ending, session.family.into_summary()?))
 }

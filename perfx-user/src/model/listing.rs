@@ -19,6 +19,6 @@ pub struct Listed {
     pub kind: &'static str,
     /// The engines that can trace it.
     pub engines: Vec<&'static str>,
-    /// Why none can.
+    /// Why the watch engine cannot.
     pub obstacle: Option<String>,
 }

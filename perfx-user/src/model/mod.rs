@@ -29,6 +29,7 @@ pub struct Trace {
     pub environment: Environment,
     pub target: Target,
     pub functions: Vec<FunctionResult>,
+    pub tree: Vec<Node>,
     pub overhead: Overhead,
     pub lost: Lost,
     pub warnings: Vec<Warning>,
@@ -41,13 +42,18 @@ pub enum Ending {
     Count,
     Signal,
     TargetExit,
-    TargetExec,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Target {
     pub pid: Pid,
     pub executable: Option<String>,
+    /// For a launched command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<Vec<String>>,
+    /// As a shell gives it, if the command ended during the trace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<i32>,
 }
 
 #[derive(Debug, Serialize)]
@@ -55,10 +61,13 @@ pub struct FunctionResult {
     pub name: String,
     pub file: String,
     pub line: u32,
+    pub kind: &'static str,
     pub notes: Vec<String>,
     pub engine: &'static str,
     pub calls: u64,
     pub errors: u64,
+    /// Those of `calls` that ran inside another. Totals do not count them again.
+    pub recursive_calls: u64,
     pub open_call_count: u64,
     /// The oldest of them.
     pub open_calls: Vec<OpenCall>,
@@ -66,10 +75,33 @@ pub struct FunctionResult {
     pub censored: Option<Censoring>,
     pub metrics: Metrics,
     pub slowest_calls: Vec<Call>,
+    pub processes: Vec<ProcessRow>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ProcessRow {
+    /// `None` for all the processes past the limit on rows.
+    pub pid: Option<Pid>,
+    pub calls: u64,
+    pub errors: u64,
+    pub coverage: Option<f64>,
+    pub wall_ns: Measured<Distribution>,
+}
+
+/// The calls of one function, or block, inside one chain of traced callers.
+#[derive(Debug, Serialize)]
+pub struct Node {
+    pub function: String,
+    pub calls: u64,
+    pub errors: u64,
+    pub wall_ns: u64,
+    pub self_ns: u64,
+    pub children: Vec<Node>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct OpenCall {
+    pub pid: Pid,
     pub thread: Option<u32>,
     pub age_ns: u64,
     pub age_is_lower_bound: bool,
@@ -86,9 +118,13 @@ pub struct Censoring {
 #[derive(Debug, Serialize)]
 pub struct Metrics {
     pub wall_ns: Measured<Distribution>,
+    pub self_ns: Measured<Distribution>,
     pub cpu_ns: Measured<Distribution>,
     pub runqueue_ns: Measured<Distribution>,
     pub blocked_ns: Measured<Distribution>,
+    /// Only for what can be suspended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspended_ns: Option<Measured<Distribution>>,
     pub context_switches: Measured<Distribution>,
 }
 
@@ -101,6 +137,13 @@ pub enum Measured<T> {
 }
 
 impl<T> Measured<T> {
+    pub fn value(&self) -> Option<&T> {
+        match self {
+            Self::Value(value) => Some(value),
+            Self::Unavailable { .. } => None,
+        }
+    }
+
     pub fn or_because(value: Option<T>, reason: &str) -> Self {
         value.map_or_else(|| Self::Unavailable { unavailable: reason.to_owned() }, Self::Value)
     }
@@ -131,12 +174,21 @@ pub struct Histogram {
 #[derive(Debug, Serialize)]
 pub struct Call {
     pub started_at: String,
+    pub pid: Pid,
     pub thread: u32,
     pub error: bool,
     pub wall_ns: u64,
+    pub self_ns: u64,
+    #[serde(flatten)]
+    pub split: Option<Split>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Split {
     pub cpu_ns: u64,
     pub runqueue_ns: u64,
     pub blocked_ns: u64,
+    pub suspended_ns: u64,
     pub context_switches: u32,
 }
 
@@ -152,11 +204,13 @@ pub struct LoggedCall<'a> {
 pub struct Overhead {
     pub hits: u64,
     pub cost_per_call_ns: u64,
-    /// Of one CPU, over the whole trace.
+    /// Of one CPU, over the whole trace and all processes.
     pub percent: f64,
     pub budget_percent: Option<f64>,
     pub gaps: u64,
-    pub copy_penalty: CopyPenalty,
+    /// Only where there were watchpoints.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_penalty: Option<CopyPenalty>,
 }
 
 #[derive(Debug, Serialize)]
@@ -183,7 +237,7 @@ impl Lost {
         [
             (self.ring_buffer_full, "ring buffer full"),
             (self.table_full, "table full"),
-            (self.start_not_seen, "began before the probes were armed"),
+            (self.start_not_seen, "start not seen"),
             (self.end_not_seen, "end not seen"),
             (self.cut_by_gap, "cut by a gap"),
             (self.unexpected_state, "unexpected state"),

@@ -5,96 +5,163 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use crate::target::Pid;
+use crate::target::selection::MAX_FUNCTIONS;
 use crate::text::{count, nanoseconds, percent, some_of};
 
-#[derive(Debug)]
+const NAMES_SHOWN: usize = 3;
+
+#[derive(Clone, Debug, PartialEq)]
 pub enum Warning {
     Censored { coverage: f64, longest_window_ns: u64 },
     CopyPenalty { function: String, share: f64, samples: u64, factor: f64 },
-    ProbeDominates { function: String, cost_per_call_ns: u64 },
-    NoCalls { function: String },
-    CodeReplaced { function: String },
+    ProbeDominates { functions: Vec<String>, cost_per_call_ns: u64 },
+    NoCalls(Vec<String>),
+    CodeReplaced(Vec<String>),
+    ArmedLate(Vec<String>),
     EndsNotSeen { calls: u64, heap_frames: bool },
     FellBehind { calls: u64 },
+    OffTree { calls: u64 },
+    NotProbed { pid: Pid, cause: String, fix: String },
+    SeveralFiles { block: String, timed: String, other: String },
+    UnusedExcludes(Vec<String>),
+    LeftRunning(Vec<String>),
+    Subinterpreters,
+    TableFull,
+    BriefProcesses(u64),
+    HelperLingers(Pid),
+    EveryCallPays(&'static str),
+    EveryCallSlows,
+    EvaluatorLost,
+    StackLow,
+    TooManyFunctions,
     Unaccounted,
     Greenlets,
-    UntracedChildren(Vec<Pid>),
-    TargetExecuted,
 }
 
-impl fmt::Display for Warning {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+impl Warning {
+    // One arm for each warning.
+    #[allow(clippy::too_many_lines)]
+    fn text(&self) -> String {
+        let names = |functions: &[String]| some_of(functions, NAMES_SHOWN);
         match self {
-            Self::Censored { coverage, longest_window_ns } => write!(
-                out,
+            Self::Censored { coverage, longest_window_ns } => format!(
                 "the probes were armed for {} of the run, and the counts are of that part only. The percentiles are \
                  censored: long calls are missed more often than short ones, and none longer than {} could be \
                  timed. Raise --max-overhead, or trace a function that is called less often",
                 percent(*coverage),
                 nanoseconds(*longest_window_ns)
             ),
-            Self::CopyPenalty { function, share, samples, factor } => write!(
-                out,
+            Self::CopyPenalty { function, share, samples, factor } => format!(
                 "up to {} of the wall time reported for {function} is the copy penalty (from {}): on this CPU, bulk \
-                 copies run {factor:.0} times slower while a watchpoint is armed. The remedy is the hook engine, \
-                 which needs no watchpoint; this version of perfx does not have it",
+                 copies run {factor:.0} times slower while a watchpoint is armed. The hook engine needs no \
+                 watchpoint: use --engine hook",
                 percent(*share),
                 count(*samples, "sample")
             ),
-            Self::ProbeDominates { function, cost_per_call_ns } => write!(
-                out,
-                "the calls of {function} are so short that the probes, at {} a call, are much of each duration. \
-                 Trace its caller instead",
+            Self::ProbeDominates { functions, cost_per_call_ns } => format!(
+                "the calls of {} are so short that the probes, at {} a call, are much of each duration, and of \
+                 their callers'. Trace only the callers",
+                names(functions),
                 nanoseconds(*cost_per_call_ns)
             ),
-            Self::NoCalls { function } => {
-                write!(
-                    out,
-                    "no call of {function} was seen from start to end. Check that this process is the one doing the work"
-                )
-            }
-            Self::CodeReplaced { function } => write!(
-                out,
-                "{function} was reloaded, replaced or removed during the trace. perfx followed the name to its new \
-                 code where it could; the time in doubt is left out of the coverage"
+            Self::NoCalls(functions) => format!(
+                "no call of {} was seen from start to end. Check that this process is the one doing the work",
+                names(functions)
             ),
-            Self::EndsNotSeen { calls, heap_frames: true } => write!(
-                out,
-                "the figures lack {} whose frame something kept, which hides the end on Python 3.9 and 3.10. \
-                 From 3.11 such calls are timed",
+            Self::CodeReplaced(functions) => format!(
+                "{} was reloaded, replaced or removed during the trace. perfx followed the name to its new code \
+                 where it could; the time in doubt is left out of the coverage",
+                names(functions)
+            ),
+            Self::ArmedLate(functions) => format!(
+                "{} may have run before its probes were armed, in a new process or under a name given late. That \
+                 time is left out of the coverage. Under the hook engine, a forked worker and a function named by \
+                 its own module are traced from their first call",
+                names(functions)
+            ),
+            Self::EndsNotSeen { calls, heap_frames: true } => format!(
+                "the figures lack {} whose frame something kept, which hides the end from watchpoints on Python \
+                 3.9 and 3.10. The hook engine times such calls",
                 count(*calls, "call")
             ),
-            Self::EndsNotSeen { calls, heap_frames: false } => write!(
-                out,
+            Self::EndsNotSeen { calls, heap_frames: false } => format!(
                 "the figures lack {} that began but had no visible end. A tool such as torch.compile may run \
-                 other code in the function's place",
+                 other code in a function's place, and an exception leaves native code unseen",
                 count(*calls, "call")
             ),
-            Self::FellBehind { calls } => write!(
-                out,
+            Self::FellBehind { calls } => format!(
                 "perfx fell behind and lost {}. Send --calls and stderr somewhere faster, or raise --slower-than",
                 count(*calls, "call")
             ),
-            Self::Unaccounted => write!(
-                out,
-                "some hits were missed or made no sense, so the counts may be too low. Trace again"
+            Self::OffTree { calls } => format!(
+                "the call tree grew too large, and lacks {}. The functions' own figures have them. Trace fewer functions",
+                count(*calls, "call")
             ),
-            Self::Greenlets => write!(
-                out,
-                "greenlet is loaded. The wall time of a call that switches greenlets is right, but its split is \
-                 the thread's, and includes the other greenlets"
+            Self::NotProbed { pid, cause, fix } => {
+                format!("process {pid} is not fully traced: {cause}. Fix: {fix}")
+            }
+            Self::SeveralFiles { block, timed, other } => format!("{block} was timed in {timed}, and not in {other}. Give more of the path"),
+            Self::UnusedExcludes(patterns) => format!(
+                "--exclude {} left nothing out. It must match the names in the result",
+                names(patterns)
             ),
-            Self::UntracedChildren(pids) => write!(
-                out,
-                "child processes have these functions too, and were not traced: {}. Trace them by their own pids",
-                some_of(&pids.iter().map(Pid::to_string).collect::<Vec<_>>(), 16)
+            Self::LeftRunning(pids) => format!(
+                "the trace ended with its process, but {} went on running. Keep a daemon in the foreground, or trace it by its own pid",
+                names(pids)
             ),
-            Self::TargetExecuted => write!(
-                out,
-                "the process executed another program, which ended the trace up to a second earlier than its \
-                 duration says. Run perfx again to trace that program"
+            Self::Subinterpreters => "the program uses subinterpreters, and the hook engine does not see calls made there. The \
+                 watch engine does"
+                .to_owned(),
+            Self::TableFull => "there were more calls in flight, threads or greenlets than perfx has room for, so the counts \
+                 are too low. Trace fewer functions, or an outer one"
+                .to_owned(),
+            Self::BriefProcesses(number) => format!(
+                "{number} short-lived Python process{} ended before perfx found any of the functions there. Calls made \
+                 there are in neither the counts nor the coverage. A launched command has no such gap, unless its \
+                 Python has -I, -E or -S, or a wrapper replaces PYTHONPATH",
+                if *number == 1 { "" } else { "es" }
             ),
+            Self::HelperLingers(pid) => format!(
+                "process {pid} could not be reached in time to remove the helper. It is idle, and removes itself \
+                 when it is next called"
+            ),
+            Self::EveryCallPays(engine) => format!(
+                "under the {engine} engine every Python call in the process pays for two uprobe hits, traced or not, \
+                 and the durations include that. The watch and hook engines spare untraced calls"
+            ),
+            Self::EveryCallSlows => {
+                "before Python 3.12 the hook engine slows every Python call a little, traced or not. \
+                 The durations include that, and --max-overhead does not count it"
+                    .to_owned()
+            }
+            Self::EvaluatorLost => {
+                "another tool, such as a debugger or torch.compile, took the frame evaluator from the \
+                 helper, and perfx left it there. Calls made meanwhile were missed. Use the watch engine"
+                    .to_owned()
+            }
+            Self::StackLow => {
+                "a recursion went so deep that on Python 3.11 the helper had to step aside, to keep the C \
+                 stack from overflowing. Calls made meanwhile are not counted. Use the watch engine"
+                    .to_owned()
+            }
+            Self::TooManyFunctions => format!(
+                "more than the limit of {MAX_FUNCTIONS} functions matched, and some are not traced. Give a narrower pattern"
+            ),
+            Self::Unaccounted => {
+                "some hits were missed or made no sense, so the counts may be too low. Trace again".to_owned()
+            }
+            Self::Greenlets => {
+                "greenlet is loaded. The wall time of a call that switches greenlets is right, but its split \
+                 is the thread's, and includes the other greenlets. The hook engine keeps them apart"
+                    .to_owned()
+            }
         }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.text())
     }
 }
 

@@ -1,13 +1,15 @@
 //! Results for a terminal, 80 columns wide.
 
-use super::{Lines, histogram};
+use super::{Lines, histogram, tables};
 use crate::model::diagnosis::{Diagnosis, Status};
 use crate::model::listing::Listing;
-use crate::model::{Call, Distribution, FunctionResult, Measured, OpenCall, Overhead, Trace};
+use crate::model::{Call, CopyPenalty, Distribution, FunctionResult, Measured, OpenCall, Overhead, Trace};
 use crate::text::{self, count, nanoseconds, percent};
 
 const WIDTH: usize = 80;
 const CALLS_SHOWN: usize = 5;
+/// More functions than this get a line each, and no details.
+const FUNCTIONS_DETAILED: usize = 4;
 
 impl Lines for Trace {
     fn lines(&self) -> Vec<String> {
@@ -20,10 +22,23 @@ impl Lines for Trace {
             environment.kernel,
             environment.cpu
         )];
-        for function in &self.functions {
+        let called = self.functions.iter().filter(|function| function.calls + function.open_call_count > 0);
+        let mut detailed: Vec<&FunctionResult> = self.functions.iter().collect();
+        if detailed.len() > FUNCTIONS_DETAILED {
+            lines.push(String::new());
+            lines.extend(tables::functions(&self.functions));
+            detailed = Some(called.collect::<Vec<_>>())
+                .filter(|called| called.len() <= FUNCTIONS_DETAILED)
+                .unwrap_or_default();
+        }
+        for function in &detailed {
             lines.push(String::new());
             lines.extend(function.lines());
         }
+        if detailed.is_empty() {
+            lines.extend(tables::processes_of_all(&self.functions));
+        }
+        lines.extend(tables::tree(&self.tree));
         lines.push(String::new());
         lines.extend(wrap("Probes: ", &overhead(&self.overhead)));
         let lost = self.lost.by_cause().into_iter().filter(|(number, _)| *number > 0);
@@ -36,7 +51,10 @@ impl Lines for Trace {
 
 impl Lines for FunctionResult {
     fn lines(&self) -> Vec<String> {
-        let mut lines = vec![format!("{}  {}:{}", self.name, self.file, self.line)];
+        let mut lines = vec![match self.line {
+            0 => format!("{}  {}", self.name, self.file),
+            line => format!("{}  {}:{line}", self.name, self.file),
+        }];
         lines.extend(self.notes.iter().flat_map(|note| wrap("Note: ", note)));
         lines.push(format!(
             "{}, {}, {} still open; {} engine, {} coverage{}",
@@ -66,6 +84,7 @@ impl Lines for FunctionResult {
             let (cut, longest) = (count(censored.cut_calls, "call"), nanoseconds(censored.longest_cut_ns));
             lines.push(format!("  Not timed: {cut} cut by a gap, the longest after {longest}"));
         }
+        lines.extend(tables::processes(&self.processes));
         if !self.open_calls.is_empty() {
             lines.extend([String::new(), "Still open".to_owned()]);
             lines.extend(self.open_calls.iter().take(CALLS_SHOWN).map(open_call));
@@ -81,20 +100,27 @@ fn table(function: &FunctionResult) -> Vec<String> {
     let plain =
         |number: f64| if number.fract() == 0.0 { format!("{number}") } else { format!("{number:.1}") };
     let metrics = &function.metrics;
-    let rows: [(_, _, &dyn Fn(f64) -> String); 5] = [
-        ("wall", &metrics.wall_ns, &text::duration),
-        ("cpu", &metrics.cpu_ns, &text::duration),
-        ("runqueue", &metrics.runqueue_ns, &text::duration),
-        ("blocked", &metrics.blocked_ns, &text::duration),
-        ("switches", &metrics.context_switches, &plain),
+    let has_children = matches!((&metrics.wall_ns, &metrics.self_ns), (Measured::Value(wall), Measured::Value(own)) if wall.max != own.max || wall.total != own.total);
+    let rows: [(_, _, &dyn Fn(f64) -> String); 7] = [
+        ("wall", Some(&metrics.wall_ns), &text::duration),
+        ("self", has_children.then_some(&metrics.self_ns), &text::duration),
+        ("cpu", Some(&metrics.cpu_ns), &text::duration),
+        ("runqueue", Some(&metrics.runqueue_ns), &text::duration),
+        ("blocked", Some(&metrics.blocked_ns), &text::duration),
+        ("suspend", metrics.suspended_ns.as_ref(), &text::duration),
+        ("switches", Some(&metrics.context_switches), &plain),
     ];
-    let header =
-        row("", ["min", "median", "p90", "p95", "p99", "max", "mean", "stddev", "total"].map(str::to_owned));
-    let body = rows.into_iter().map(|(label, metric, show)| match metric {
-        Measured::Value(values) => row(label, columns(values).map(show)),
-        Measured::Unavailable { unavailable } => format!("{label:<8} unavailable: {unavailable}"),
-    });
-    std::iter::once(header).chain(body).collect()
+    let header = ["min", "median", "p90", "p95", "p99", "max", "mean", "stddev", "total"].map(str::to_owned);
+    let (mut lines, mut missing) = (vec![row("", header)], None);
+    for (label, metric, show) in rows {
+        match metric {
+            Some(Measured::Value(values)) => lines.push(row(label, columns(values).map(show))),
+            Some(Measured::Unavailable { unavailable }) => missing = Some(unavailable),
+            None => {}
+        }
+    }
+    lines.extend(missing.into_iter().flat_map(|reason| wrap("The split is unavailable: ", reason)));
+    lines
 }
 
 fn columns(values: &Distribution) -> [f64; 9] {
@@ -105,12 +131,18 @@ fn columns(values: &Distribution) -> [f64; 9] {
 }
 
 pub fn call(call: &Call) -> String {
+    let split = call.split.as_ref().map_or_else(String::new, |split| {
+        let (label, waited_ns) = if split.suspended_ns > split.blocked_ns {
+            ("suspend", split.suspended_ns)
+        } else {
+            ("blocked", split.blocked_ns)
+        };
+        format!("  cpu {:>7}  {label} {:>7}", nanoseconds(split.cpu_ns), nanoseconds(waited_ns))
+    });
     format!(
-        "{} {:>7}  cpu {:>7}  blocked {:>7}  thread {}{}",
+        "{} {:>7}{split}  thread {}{}",
         call.started_at.get(11..23).unwrap_or_default(),
         nanoseconds(call.wall_ns),
-        nanoseconds(call.cpu_ns),
-        nanoseconds(call.blocked_ns),
         call.thread,
         if call.error { "  raised" } else { "" }
     )
@@ -123,15 +155,15 @@ fn open_call(call: &OpenCall) -> String {
 }
 
 fn overhead(overhead: &Overhead) -> String {
-    let budget =
-        overhead.budget_percent.map_or_else(|| "no budget".to_owned(), |budget| format!("budget {budget} %"));
-    let copies = match overhead.copy_penalty.exposure {
-        Measured::Value(exposure) => format!(
-            " Bulk copies ran {:.0} times slower, and took {} of the target's CPU time.",
-            overhead.copy_penalty.factor,
-            percent(exposure)
+    let budget = overhead
+        .budget_percent
+        .map_or_else(|| "no budget".to_owned(), |budget| format!("budget {budget} % a process"));
+    let copies = match &overhead.copy_penalty {
+        Some(CopyPenalty { factor, exposure: Measured::Value(exposure), .. }) => format!(
+            " Bulk copies ran {factor:.0} times slower, and took {} of the target's CPU time.",
+            percent(*exposure)
         ),
-        Measured::Unavailable { .. } => String::new(),
+        _ => String::new(),
     };
     format!(
         "{} a call, about half of it inside each duration and not subtracted; {} of one CPU in all ({budget}).{copies}",
@@ -145,8 +177,11 @@ impl Lines for Listing {
         let width =
             self.functions.iter().map(|function| function.name.chars().count()).max().unwrap_or(0).min(48);
         let line = |function: &crate::model::listing::Listed| {
-            let obstacle =
-                function.obstacle.as_ref().map(|why| format!("  (not traceable: {why})")).unwrap_or_default();
+            let obstacle = function
+                .obstacle
+                .as_ref()
+                .map(|why| format!("  (needs --engine hook: {why})"))
+                .unwrap_or_default();
             format!("{:<width$}  {}:{}{obstacle}", function.name, function.file, function.line)
         };
         self.functions.iter().map(line).collect()

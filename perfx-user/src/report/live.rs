@@ -3,23 +3,23 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use perfx_common::clock::CallEvent;
+use perfx_common::calls::CallEvent;
 
 use super::console;
 use crate::collect::agent::Observer;
-use crate::collect::{Aggregate, Calendar};
-use crate::engine::session::Notice;
+use crate::collect::{Aggregate, Aggregates, Calendar};
+use crate::engine::rig::News;
 use crate::error::Result;
 use crate::model::LoggedCall;
 use crate::output::PendingFile;
+use crate::target::Pid;
 use crate::text::{self, count, nanoseconds};
 
 const REFRESH: Duration = Duration::from_millis(200);
 
 pub struct Live {
-    names: Vec<String>,
-    /// Said once the probes are armed.
-    announcement: String,
+    /// A launched command has the terminal to itself.
+    shows_progress: bool,
     calendar: Calendar,
     slower_than: Option<Duration>,
     log: Option<BufWriter<PendingFile>>,
@@ -30,14 +30,13 @@ pub struct Live {
 
 impl Live {
     pub fn new(
-        names: Vec<String>,
-        announcement: String,
+        shows_progress: bool,
         calendar: Calendar,
         slower_than: Option<Duration>,
         log: Option<PendingFile>,
     ) -> Self {
         let log = log.map(|file| BufWriter::with_capacity(64 << 10, file));
-        Self { names, announcement, calendar, slower_than, log, log_error: None, progress: None }
+        Self { shows_progress, calendar, slower_than, log, log_error: None, progress: None }
     }
 
     /// Clears the progress line, and puts the `--calls` file in its place.
@@ -52,46 +51,42 @@ impl Live {
 }
 
 impl Observer for Live {
-    fn call(&mut self, event: &CallEvent) {
-        let function = &self.names[usize::from(event.function)];
+    fn call(&mut self, function: &str, event: &CallEvent, pid: Pid) {
         if self.slower_than.is_some_and(|limit| Duration::from_nanos(event.wall_ns) > limit) {
-            text::say(&format!("slow: {function}  {}", console::call(&self.calendar.describe(event))));
+            text::say(&format!("slow: {function}  {}", console::call(&self.calendar.describe(event, pid))));
         }
         if let (Some(log), None) = (&mut self.log, &self.log_error) {
             let written = serde_json::to_writer(
                 &mut *log,
-                &LoggedCall { function, call: self.calendar.describe(event) },
+                &LoggedCall { function, call: self.calendar.describe(event, pid) },
             );
             self.log_error = written.map_err(io::Error::from).and_then(|()| log.write_all(b"\n")).err();
         }
     }
 
-    fn notice(&mut self, notice: Notice) {
-        match notice {
-            Notice::Armed => {
-                text::say(&self.announcement);
-                self.progress = io::stderr().is_terminal().then(|| (Instant::now(), Instant::now()));
-            }
-            Notice::OverBudget => text::say(
-                "perfx: the probes cost more than --max-overhead allows, so they are armed only part of the time",
-            ),
+    fn news(&mut self, news: News) {
+        let (News::Armed(line) | News::Line(line)) = &news;
+        text::say(line);
+        if matches!(news, News::Armed(_)) && self.shows_progress {
+            self.progress = io::stderr().is_terminal().then(|| (Instant::now(), Instant::now()));
         }
     }
 
-    fn batch_done(&mut self, aggregates: &[Aggregate]) {
+    fn batch_done(&mut self, aggregates: &Aggregates, names: &[String]) {
         let Some((started, drawn)) = self.progress.as_mut().filter(|(_, drawn)| drawn.elapsed() >= REFRESH)
         else {
             return;
         };
         *drawn = Instant::now();
-        let total = |of: fn(&Aggregate) -> u64| aggregates.iter().map(of).sum();
+        let total = |of: fn(&Aggregate) -> u64| aggregates.functions.iter().map(of).sum();
         let (calls, errors) =
-            (count(total(|all| all.calls), "call"), count(total(|all| all.errors), "error"));
-        let latency = aggregates
-            .first()
-            .and_then(|first| Some((first.wall_percentile(0.5)?, first.wall_percentile(0.99)?)));
-        let latency = latency.map_or_else(String::new, |(median, p99)| {
-            let whose = if aggregates.len() > 1 { format!("{}: ", self.names[0]) } else { String::new() };
+            (count(total(|one| one.all.calls), "call"), count(total(|one| one.all.errors), "error"));
+        let mut called = aggregates.functions.iter().zip(names);
+        let latency = called.find_map(|(one, name)| {
+            Some((name, one.all.wall.percentile(0.5)?, one.all.wall.percentile(0.99)?))
+        });
+        let latency = latency.map_or_else(String::new, |(name, median, p99)| {
+            let whose = if names.len() > 1 { format!("{name}: ") } else { String::new() };
             format!("  {whose}median {}, p99 {}", nanoseconds(median), nanoseconds(p99))
         });
         draw_progress(&format!("{} s  {calls}, {errors}{latency}", started.elapsed().as_secs()));

@@ -3,6 +3,7 @@
 mod console;
 mod histogram;
 pub mod live;
+mod tables;
 
 use std::path::Path;
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use wildmatch::WildMatch;
 
 use super::heap::{Heap, Object};
-use super::{Code, Kind, Runtime, resolve};
+use super::{Code, Kind, LoadedCode, Runtime, resolve};
 use crate::error::{Error, Result};
 
 const MAX_READS: u64 = 20_000_000;
@@ -13,30 +13,49 @@ const MAX_FUNCTIONS: usize = 200_000;
 const MAX_TEXT_BYTES: usize = 64 << 20;
 const MAX_NESTING: usize = 8;
 
-/// The functions whose names match `pattern`: a glob, or else any part of a name.
-pub fn functions(runtime: &Runtime, pattern: &str) -> Result<BTreeMap<String, Code>> {
-    let pattern = pattern.replacen(':', ".", 1);
-    let glob = if pattern.contains(['*', '?']) { pattern } else { format!("*{pattern}*") };
+pub type Functions = BTreeMap<String, Vec<LoadedCode>>;
+
+/// The functions whose dotted names match `glob`: in all modules, or in the one with `only` for
+/// its globals.
+pub fn functions(runtime: &Runtime, glob: &str, only: Option<Object>) -> Result<Functions> {
     let fixed_start = glob.split(['*', '?']).next().unwrap_or_default();
+    let leads_to_it = |module: &str| fixed_start.starts_with(&format!("{module}."));
     let heap = runtime.heap(MAX_READS);
     let mut catalog = Catalog {
         heap: &heap,
-        pattern: WildMatch::new(&glob),
+        pattern: WildMatch::new(glob),
         found: BTreeMap::new(),
         bytes: 0,
+        gil_holder: 0,
         classes: HashSet::new(),
     };
-    for interpreter in runtime.interpreters(&heap) {
-        // The script is listed as `__main__`, unless the pattern calls it by its own name.
-        let alias = resolve::script(&heap, &interpreter).and_then(|(main, names)| {
-            Some((names.into_iter().find(|name| fixed_start.starts_with(&format!("{name}.")))?, main))
-        });
-        for (name, module) in
-            alias.into_iter().chain(heap.named(heap.entries(interpreter.modules).unwrap_or_default()))
+    for interpreter in
+        runtime.interpreters(&heap).into_iter().take(if only.is_some() { 1 } else { usize::MAX })
+    {
+        catalog.gil_holder = interpreter.gil_holder;
+        let with_globals = |(name, module)| Some((name, heap.instance_dict(module)?));
+        let modules: Vec<(String, Object)> = if let Some(globals) = only {
+            resolve::names_of_module(&heap, globals).into_iter().map(|name| (name, globals)).collect()
+        } else {
+            // The script is listed as `__main__`, unless the pattern calls it by its own name.
+            let alias = resolve::script(&heap, &interpreter)
+                .and_then(|(main, names)| Some((names.into_iter().find(|name| leads_to_it(name))?, main)));
+            let imported = heap.named(heap.entries(interpreter.modules).unwrap_or_default());
+            let fitting = imported.filter(|(name, _)| name.starts_with(fixed_start) || leads_to_it(name));
+            alias.into_iter().chain(fitting).filter_map(with_globals).collect()
+        };
+        for (name, globals) in
+            modules.iter().filter(|(name, _)| name.starts_with(fixed_start) || leads_to_it(name))
         {
-            if name.starts_with(fixed_start) || fixed_start.starts_with(&format!("{name}.")) {
-                catalog.add_module(&name, module);
-            }
+            catalog.add_module(name, *globals);
+        }
+        // A class that the pattern names outright may be defined in any module.
+        if let Some((name, _)) = fixed_start.rsplit_once('.')
+            && modules.iter().any(|(module, _)| name.starts_with(&format!("{module}.")))
+            && let Some(class) = resolve::class(&heap, &interpreter, name)
+        {
+            catalog.classes.clear();
+            catalog.add_class(name, class, &heap.own_text(class, "__module__").unwrap_or_default(), 0);
         }
     }
     if heap.memory.is_exhausted() || catalog.is_full() {
@@ -54,8 +73,9 @@ pub fn functions(runtime: &Runtime, pattern: &str) -> Result<BTreeMap<String, Co
 struct Catalog<'a> {
     heap: &'a Heap<'a>,
     pattern: WildMatch,
-    found: BTreeMap<String, Code>,
+    found: Functions,
     bytes: usize,
+    gil_holder: u64,
     /// Those seen in the current module, since a class can hold itself.
     classes: HashSet<Object>,
 }
@@ -65,21 +85,24 @@ impl Catalog<'_> {
         self.found.len() >= MAX_FUNCTIONS || self.bytes >= MAX_TEXT_BYTES
     }
 
-    fn add_module(&mut self, prefix: &str, module: Object) {
+    fn add_module(&mut self, prefix: &str, globals: Object) {
         let heap = self.heap;
-        let (Some(globals), Some(own_name)) = (heap.instance_dict(module), heap.own_text(module, "__name__"))
-        else {
-            return;
+        let name_in = |globals| heap.text(heap.item(globals, "__name__")?);
+        let Some(own_name) = name_in(globals) else { return };
+        // A spawned worker's script has a copy of the globals that its functions use.
+        let is_home = |other| {
+            other == globals || own_name == "__mp_main__" && name_in(other).as_ref() == Some(&own_name)
         };
         self.classes.clear();
-        for (name, value) in heap.named(heap.own_entries(module)) {
+        for (name, value) in heap.named(heap.entries(globals).unwrap_or_default()) {
             if heap.is_class(value) {
                 self.add_class(&format!("{prefix}.{name}"), value, &own_name, 0);
             } else if heap.is_callable(value)
                 && let Some(inner) = heap.unwrap(value, &name)
-                && heap.field(inner.function, heap.layout.function.globals) == Some(globals)
+                && heap.field(inner.function, heap.layout.function.globals).is_some_and(is_home)
             {
-                self.add_code(format!("{prefix}.{name}"), inner.code, 0);
+                self.add_code(format!("{prefix}.{name}"), inner.code, Some(inner.function), 0);
+                self.add_handlers(prefix, value);
             }
         }
     }
@@ -92,34 +115,65 @@ impl Catalog<'_> {
         {
             return;
         }
+        let private = format!(
+            "_{}__",
+            heap.class(class).map_or_else(String::new, |class| class.name.clone()).trim_start_matches('_')
+        );
         for (name, value) in heap.named(heap.own_entries(class)) {
+            let written =
+                name.strip_prefix(&private).map_or_else(|| name.clone(), |rest| format!("__{rest}"));
             if heap.is_class(value) {
-                self.add_class(&format!("{prefix}.{name}"), value, module, depth + 1);
+                self.add_class(&format!("{prefix}.{written}"), value, module, depth + 1);
             } else if heap.is_callable(value) {
+                self.add_handlers(prefix, value);
                 let accessors =
                     ["setter", "deleter"].map(|role| (format!(".{role}"), heap.accessor(value, role)));
                 for (suffix, value) in [(String::new(), Some(value))].into_iter().chain(accessors) {
                     if let Some(inner) = value.and_then(|value| heap.unwrap(value, &name)) {
-                        self.add_code(format!("{prefix}.{name}{suffix}"), inner.code, 0);
+                        self.add_code(
+                            format!("{prefix}.{written}{suffix}"),
+                            inner.code,
+                            Some(inner.function),
+                            0,
+                        );
                     }
                 }
             }
         }
     }
 
-    fn add_code(&mut self, name: String, code: Code, depth: usize) {
-        // The compiler makes these for annotations from 3.14.
-        if depth > MAX_NESTING || self.is_full() || code.name == "__annotate__" {
+    /// Those of `functools.singledispatch` are usually all called `_`, and only the last keeps that name.
+    fn add_handlers(&mut self, prefix: &str, function: Object) {
+        let heap = self.heap;
+        let registry =
+            heap.own_attribute(heap.own_attribute(function, "dispatcher").unwrap_or(function), "registry");
+        let handlers = registry.filter(|&proxy| heap.is_a(proxy, "mappingproxy"));
+        let handlers =
+            handlers.and_then(|proxy| heap.entries(heap.field(proxy, heap.layout.object.first_field)?));
+        for inner in handlers.into_iter().flatten().filter_map(|(_, handler)| heap.unwrap(handler, "_")) {
+            if inner.code.name == "_" {
+                self.add_code(format!("{prefix}._"), inner.code, Some(inner.function), 0);
+            }
+        }
+    }
+
+    fn add_code(&mut self, name: String, code: Code, function: Option<Object>, depth: usize) {
+        if depth > MAX_NESTING || self.is_full() || code.is_implicit() {
             return;
         }
         for inner in self.heap.nested(&code) {
-            if inner.name == "<lambda>" || !inner.name.starts_with('<') {
-                self.add_code(format!("{name}.{}", inner.name), inner, depth + 1);
-            }
+            self.add_code(format!("{name}.{}", inner.name), inner, None, depth + 1);
         }
         if code.kind != Kind::ClassBody && self.pattern.matches(&name) {
             self.bytes += name.len() + code.name.len() + code.file.len();
-            self.found.entry(name).or_insert(code);
+            let copies = self.found.entry(name).or_default();
+            if copies.iter().all(|copy| copy.code.address != code.address) {
+                copies.push(LoadedCode {
+                    code,
+                    gil_holder: self.gil_holder,
+                    function: function.map(|own| own.0),
+                });
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use perfx_common::watch::Memory as _;
+use perfx_common::python::Memory as _;
 
 use super::heap::{Heap, Object};
 
@@ -11,6 +11,8 @@ const OPTIMIZED: i32 = 0x1;
 const GENERATOR: i32 = 0x20;
 const COROUTINE: i32 = 0x80;
 const ASYNC_GENERATOR: i32 = 0x200;
+const MAX_DEFINITIONS: usize = 20_000;
+const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -46,6 +48,16 @@ pub struct Code {
     pub bytecode: Range<u64>,
     /// Zero where frames are on the heap.
     pub frame_size: u64,
+    /// The instruction with which the body begins.
+    pub first_step: u64,
+}
+
+impl Code {
+    /// A comprehension, a generator expression or one of the compiler's own scopes.
+    pub fn is_implicit(&self) -> bool {
+        self.name == "__annotate__"
+            || self.name.starts_with('<') && self.name != "<lambda>" && self.name != "<module>"
+    }
 }
 
 impl Heap<'_> {
@@ -54,7 +66,10 @@ impl Heap<'_> {
             return None;
         }
         let (memory, layout) = (&self.memory, self.layout);
-        let refcount = memory.int(object.0, 0).filter(|&count| count != 0)?;
+        // A freed object has the allocator's link in place of its count.
+        let is_count = |word: &u64| *word as u32 != 0 && (word >> 32) as u16 == 0;
+        let refcount =
+            if layout.is_free_threaded { 1 } else { memory.word(object.0, 0).filter(is_count)? as i32 };
         let flags = memory.int(object.0, layout.code.flags)?;
         let kinds = [
             (GENERATOR, Kind::Generator),
@@ -63,15 +78,20 @@ impl Heap<'_> {
         ];
         let plain = if flags & OPTIMIZED == 0 { Kind::ClassBody } else { Kind::Function };
 
-        let (start, bytes, frame_size) = if let Some(stack) = &layout.data_stack {
+        let (start, bytes, frame_size, preamble) = if let Some(stack) = &layout.data_stack {
             let count = |offset| memory.int(object.0, offset).map(|count| u64::from(count.cast_unsigned()));
             let slots = count(stack.code_local_count)? + count(stack.code_stack_size)?;
             let start = object.0.wrapping_add(layout.code.bytecode.into());
-            (start, 2 * count(layout.object.length)?, u64::from(stack.locals) + 8 * slots)
+            (
+                start,
+                2 * count(layout.object.length)?,
+                u64::from(stack.locals) + 8 * slots,
+                2 * count(stack.code_first_step)?,
+            )
         } else {
             let bytes = self.field(object, layout.code.bytecode)?;
-            let start = bytes.0.wrapping_add(layout.heap_frames.as_ref()?.bytes_data.into());
-            (start, memory.word(bytes.0, layout.object.length)?, 0)
+            let start = bytes.0.wrapping_add(layout.object.bytes_data.into());
+            (start, memory.word(bytes.0, layout.object.length)?, 0, 0)
         };
         Some(Code {
             address: object.0,
@@ -82,12 +102,27 @@ impl Heap<'_> {
             is_immortal: refcount < 0,
             bytecode: start..start.wrapping_add(bytes),
             frame_size,
+            first_step: start.wrapping_add(preamble),
         })
     }
 
     pub fn code_of(&self, function: Object) -> Option<Code> {
         self.is_a(function, "function")
             .then(|| self.code(self.field(function, self.layout.function.code)?))?
+    }
+
+    /// All that `code` defines, at any depth, with the names by which a selector reaches them.
+    pub fn definitions(&self, code: &Code) -> Vec<(String, Code)> {
+        let mut found: Vec<(String, Code)> = Vec::new();
+        let (mut parent, mut next) = (Some((String::new(), code.clone())), 0);
+        while let Some((prefix, outer)) = parent.filter(|_| found.len() < MAX_DEFINITIONS) {
+            let named = self.nested(&outer).into_iter().filter(|inner| !inner.is_implicit());
+            let named = named.map(|inner| (format!("{prefix}{}", inner.name), inner));
+            found.extend(named.filter(|(name, _)| name.len() <= MAX_NAME_BYTES));
+            parent = found.get(next).map(|(name, inner)| (format!("{name}."), inner.clone()));
+            next += 1;
+        }
+        found
     }
 
     /// The functions and classes that `code` defines.

@@ -1,6 +1,6 @@
 //! Reads dictionaries.
 
-use perfx_common::watch::Memory as _;
+use perfx_common::python::Memory as _;
 
 use super::heap::{Heap, Object};
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use perfx_common::watch::Memory as _;
+use perfx_common::python::Memory as _;
 
 use super::Memory;
 use super::layout::Layout;

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use perfx_common::python::Offsets;
 use serde::Deserialize;
 
 use super::version::Version;
@@ -10,6 +11,7 @@ use super::version::Version;
 #[derive(Deserialize)]
 struct Row {
     minor: u32,
+    free_threaded: bool,
     first_patch: u32,
     layout: Layout,
 }
@@ -21,6 +23,8 @@ pub struct Layout {
     pub interpreter: Interpreter,
     pub thread: Thread,
     pub frame: Frame,
+    /// 3.14 and later.
+    pub remote: Option<Remote>,
     /// 3.11 and later.
     pub data_stack: Option<DataStack>,
     /// 3.9 and 3.10.
@@ -33,6 +37,9 @@ pub struct Layout {
     pub instance: Option<Instance>,
     pub dict: Dict,
     pub string: Text,
+    /// There is no GIL, and no plain reference count.
+    #[serde(skip)]
+    pub is_free_threaded: bool,
     /// What the target's own `_Py_DebugOffsets` must hold, by position. 3.13 and later.
     #[serde(default)]
     pub published: BTreeMap<u32, u64>,
@@ -43,9 +50,52 @@ impl Layout {
     /// which the caller must check against the target.
     pub fn of(version: Version) -> Option<Self> {
         let rows: Vec<Row> = serde_json::from_str(include_str!("layouts.json")).ok()?;
-        let fits =
-            |row: &Row| version.major == 3 && row.minor == version.minor && row.first_patch <= version.patch;
-        rows.into_iter().rfind(fits).filter(|_| !version.is_prerelease).map(|row| row.layout)
+        let fits = |row: &Row| {
+            (3, row.minor, row.free_threaded) == (version.major, version.minor, version.is_free_threaded)
+                && row.first_patch <= version.patch
+        };
+        rows.into_iter()
+            .rfind(fits)
+            .filter(|_| !version.is_prerelease)
+            .map(|row| Self { is_free_threaded: row.free_threaded, ..row.layout })
+    }
+
+    /// The part that the kernel programs need.
+    pub fn offsets(&self) -> Offsets {
+        let stack = self.data_stack.clone().unwrap_or_default();
+        let heap = self.heap_frames.clone().unwrap_or_default();
+        Offsets {
+            object_type: self.object.class,
+            thread_frame: self.thread.frame,
+            thread_has_cframe: self.thread.cframe_frame.is_some().into(),
+            cframe_frame: self.thread.cframe_frame.unwrap_or(0),
+            thread_stack_top: stack.top,
+            thread_exception: self.thread.exception,
+            thread_recursion_depth: heap.recursion_depth,
+            thread_trash_nesting: heap.trash_nesting,
+            frame_previous: self.frame.previous,
+            frame_code: self.frame.code,
+            frame_instruction: self.frame.instruction,
+            frame_function: stack.trampoline_function.unwrap_or(0),
+            frame_owner: stack.owner,
+            first_shim_owner: stack.first_shim_owner.unwrap_or(0),
+            frame_stack_depth: stack.stack_depth.unwrap_or(0),
+            frame_locals: stack.locals,
+            frame_state: heap.state,
+            executing_state: heap.executing,
+            instruction_scale: heap.instruction_scale,
+            return_opcode: self.code.return_opcode,
+            code_stack_size: stack.code_stack_size,
+            code_local_count: stack.code_local_count,
+            code_spare_frame: heap.code_spare_frame,
+            copy_raises_refcount: stack.code_read_on_copy.is_none().into(),
+            code_bytecode: self.code.bytecode,
+            code_line: self.code.line,
+            yield_opcode: heap.yield_opcode,
+            generator_frame: stack.generator_frame,
+            generator_state: stack.generator_state,
+            finished_state: stack.finished_state,
+        }
     }
 }
 
@@ -62,6 +112,24 @@ pub struct Interpreter {
     pub modules: u32,
     pub threads: u32,
     pub gil: Option<u32>,
+    /// Before 3.12.
+    pub evaluator: Option<u32>,
+}
+
+/// What PEP 768 lets another process write.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Remote {
+    /// In the interpreter.
+    pub enabled: u32,
+    pub main_thread: u32,
+    /// In the thread state.
+    pub breaker: u32,
+    pub support: u32,
+    /// In `support`.
+    pub pending: u32,
+    pub script: u32,
+    /// A value for `breaker`.
+    pub stop_bit: u8,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -81,6 +149,8 @@ pub struct Frame {
     pub previous: u32,
     pub code: u32,
     pub instruction: u32,
+    pub globals: u32,
+    pub locals: u32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -96,6 +166,16 @@ pub struct DataStack {
     pub code_local_count: u32,
     pub code_stack_size: u32,
     pub code_read_on_copy: Option<u32>,
+    /// The index of the instruction with which the body begins.
+    pub code_first_step: u32,
+    pub code_line_table: u32,
+    /// 3.11: a frame's function.
+    pub function: Option<u32>,
+    pub function_version: u32,
+    pub generator_frame: u32,
+    pub generator_state: u32,
+    /// The first value of `generator_state` that says it has finished.
+    pub finished_state: u32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -108,15 +188,15 @@ pub struct HeapFrames {
     /// A value of `state`.
     pub executing: u32,
     pub instruction_scale: u32,
-    pub return_opcode: u32,
+    pub yield_opcode: u32,
     pub code_spare_frame: u32,
-    pub bytes_data: u32,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Code {
     /// The instructions themselves, or before 3.11 a pointer to a `bytes`.
     pub bytecode: u32,
+    pub return_opcode: u32,
     pub flags: u32,
     pub constants: u32,
     pub name: u32,
@@ -136,6 +216,7 @@ pub struct Object {
     pub class: u32,
     pub length: u32,
     pub tuple_items: u32,
+    pub bytes_data: u32,
     pub first_field: u32,
     pub weak_referent: u32,
 }
@@ -148,6 +229,7 @@ pub struct Class {
     pub dict: u32,
     pub mro: u32,
     pub subclasses: u32,
+    pub finalizer: u32,
     pub call: u32,
     pub descriptor_get: u32,
     pub dict_offset: u32,
@@ -194,7 +276,7 @@ mod tests {
     use super::*;
 
     fn layout(minor: u32, patch: u32, is_prerelease: bool) -> Option<Layout> {
-        Layout::of(Version { major: 3, minor, patch, is_prerelease })
+        Layout::of(Version { major: 3, minor, patch, is_prerelease, is_free_threaded: false })
     }
 
     #[test]

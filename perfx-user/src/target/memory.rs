@@ -61,7 +61,7 @@ impl Memory {
     }
 }
 
-impl perfx_common::watch::Memory for Memory {
+impl perfx_common::python::Memory for Memory {
     fn number(&self, address: u64, bytes: u32) -> Option<u64> {
         let mut buffer = [0; 8];
         self.read(address, buffer.get_mut(..bytes as usize)?).ok()?;

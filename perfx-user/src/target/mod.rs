@@ -3,24 +3,31 @@
 //! The target is untrusted and keeps running: every read can fail, and every loop is bounded.
 
 mod attributes;
+pub mod block;
 pub mod catalog;
 mod code;
 mod dict;
+pub mod exits;
 mod heap;
 pub mod layout;
+pub mod library;
+mod lines;
 mod memory;
 mod process;
 pub mod resolve;
 mod runtime;
+pub mod selection;
 mod selector;
 pub mod stacks;
-mod symbols;
+pub mod symbols;
 mod version;
 mod wrappers;
 
 pub use code::{Code, Kind};
+pub use heap::{Heap, Object};
 pub use memory::Memory;
-pub use process::{Pid, Process};
-pub use resolve::Function;
-pub use runtime::Runtime;
-pub use selector::Selector;
+pub use process::{Mapping, Pid, Process};
+pub use resolve::{Function, LoadedCode};
+pub use runtime::{READS_PER_LOOKUP, Runtime};
+pub use selector::{NativeSelector, Selector};
+pub use version::Version;

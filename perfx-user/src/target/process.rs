@@ -1,16 +1,17 @@
 //! What `/proc` says about a process.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::{fmt, fs, io};
 
-use perfx_common::Subject;
+use perfx_common::process::Namespace;
 use rustix::process::PidfdFlags;
 
-use super::Memory;
 use crate::error::{Context, Error, Result};
 
 /// A process or thread id in perfx's own pid namespace.
@@ -26,16 +27,20 @@ impl Pid {
         Self(rustix::thread::gettid().as_raw_pid())
     }
 
+    pub fn from_raw(id: u32) -> Self {
+        Self(id.cast_signed())
+    }
+
     pub fn raw(self) -> i32 {
         self.0
     }
 
-    fn path(self, file: &str) -> PathBuf {
+    pub fn path(self, file: &str) -> PathBuf {
         format!("/proc/{self}/{file}").into()
     }
 
     /// A line of the status file. The process's name in there need not be UTF-8.
-    fn status(self, field: &str) -> Option<String> {
+    pub fn status(self, field: &str) -> Option<String> {
         let status = fs::read(self.path("status")).ok()?;
         let status = String::from_utf8_lossy(&status);
         status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
@@ -61,35 +66,38 @@ impl FromStr for Pid {
     }
 }
 
+#[derive(Clone)]
 pub struct Mapping {
-    pub start: u64,
+    pub range: Range<u64>,
     pub file_offset: u64,
     pub inode: u64,
     pub executable: bool,
+    pub path: String,
 }
 
 impl Mapping {
     fn parse(line: &str) -> Option<Self> {
-        let mut fields = line.split_whitespace();
-        let start = u64::from_str_radix(fields.next()?.split_once('-')?.0, 16).ok()?;
-        let executable = fields.next()?.contains('x');
-        let file_offset = u64::from_str_radix(fields.next()?, 16).ok()?;
-        Some(Self { start, file_offset, executable, inode: fields.nth(1)?.parse().ok()? })
+        let hexadecimal = |text| u64::from_str_radix(text, 16).ok();
+        let mut fields = line.splitn(6, ' ');
+        let (start, end) = fields.next()?.split_once('-')?;
+        Some(Self {
+            range: hexadecimal(start)?..hexadecimal(end)?,
+            executable: fields.next()?.contains('x'),
+            file_offset: hexadecimal(fields.next()?)?,
+            inode: fields.nth(1)?.parse().ok()?,
+            path: fields.next().unwrap_or_default().trim_start().trim_end_matches(" (deleted)").to_owned(),
+        })
     }
-}
 
-/// Tells one program from the next that the same process executes.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Image {
-    stack_start: u64,
-    /// The kernel's random bytes, which differ even where addresses are not randomised.
-    random: Option<Vec<u8>>,
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
 }
 
 pub struct Process {
     pub pid: Pid,
     /// Becomes readable at the exit, and never refers to a later process with this pid.
-    handle: OwnedFd,
+    handle: Option<OwnedFd>,
 }
 
 impl Process {
@@ -105,7 +113,7 @@ impl Process {
             .and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()));
         let process = match handle {
             Err(rustix::io::Errno::SRCH) => return Err(no_such_process(pid)),
-            handle => Self { pid, handle: handle.or_fail("open the process")? },
+            handle => Self { pid, handle: Some(handle.or_fail("open the process")?) },
         };
         if process.has_exited() {
             return Err(Error::refusal(format!("process {pid} has exited"), FIND_PID));
@@ -113,10 +121,36 @@ impl Process {
         Ok(process)
     }
 
+    /// Stands in for a process that came and went before it could be opened.
+    pub fn gone(pid: Pid) -> Self {
+        Self { pid, handle: None }
+    }
+
+    pub fn try_clone(&self) -> Result<Self> {
+        let handle = self.handle.as_ref().map(OwnedFd::try_clone).transpose().or_fail("open the process")?;
+        Ok(Self { pid: self.pid, handle })
+    }
+
     pub fn has_exited(&self) -> bool {
         use rustix::event::{PollFd, PollFlags, Timespec, poll};
-        poll(&mut [PollFd::new(&self.handle, PollFlags::IN)], Some(&Timespec::default()))
-            .is_ok_and(|ready| ready > 0)
+        self.handle.as_ref().is_none_or(|handle| {
+            poll(&mut [PollFd::new(handle, PollFlags::IN)], Some(&Timespec::default()))
+                .is_ok_and(|ready| ready > 0)
+        })
+    }
+
+    pub fn has_seccomp(&self) -> bool {
+        self.pid.status("Seccomp").is_some_and(|mode| mode != "0")
+    }
+
+    /// The file behind a mapping, even if it has been deleted or lies in a container.
+    pub fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
+        let link = self.pid.path(&format!("map_files/{:x}-{:x}", mapping.range.start, mapping.range.end));
+        // Opening a device can have effects of its own.
+        if !fs::metadata(&link)?.is_file() {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        File::open(link)
     }
 
     pub fn name(&self) -> String {
@@ -154,42 +188,42 @@ impl Process {
         self.threads().into_iter().filter(is_asleep).filter_map(Pid::innermost).collect()
     }
 
-    /// Nearest first.
-    pub fn descendants(&self) -> Vec<Pid> {
-        let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
-        let all = procfs::process::all_processes().into_iter().flatten().flatten();
-        for stat in all.filter_map(|process| process.stat().ok()) {
-            children.entry(Pid(stat.ppid)).or_default().push(Pid(stat.pid));
-        }
-        let mut found = children.remove(&self.pid).unwrap_or_default();
-        let mut next = 0;
-        while let Some(parent) = found.get(next) {
-            found.extend(children.remove(parent).unwrap_or_default());
+    /// Those that have memory of their own: the child of a `vfork` has none until it executes.
+    pub fn children(&self) -> Vec<Pid> {
+        const KCMP_VM: libc::c_int = 1;
+        let listed = |thread: Pid| fs::read_to_string(self.pid.path(&format!("task/{thread}/children")));
+        let children: Vec<Pid> = if listed(self.pid).is_ok() {
+            let lists: Vec<String> = self.threads().into_iter().flat_map(listed).collect();
+            lists.iter().flat_map(|list| list.split_whitespace()).flat_map(str::parse).collect()
+        } else {
+            let all = procfs::process::all_processes().into_iter().flatten().flatten();
+            let stats = all.filter_map(|process| process.stat().ok());
+            stats.filter(|stat| stat.ppid == self.pid.0).map(|stat| Pid(stat.pid)).collect()
+        };
+        // SAFETY: the call takes only numbers.
+        let shares_memory =
+            |child: Pid| unsafe { libc::syscall(libc::SYS_kcmp, self.pid.0, child.0, KCMP_VM, 0, 0) } == 0;
+        children.into_iter().filter(|&child| child != Pid::own() && !shares_memory(child)).collect()
+    }
+
+    /// The process, and then its descendants, the nearest first.
+    pub fn family(self, most: usize) -> Vec<Self> {
+        let (mut family, mut next) = (vec![self], 0);
+        while let Some(parent) = family.get(next) {
+            let room = most - family.len();
+            family.extend(parent.children().into_iter().flat_map(Self::open).take(room));
             next += 1;
         }
-        found
+        family
     }
 
-    pub fn subject(&self) -> Result<Subject> {
-        let namespace = fs::metadata(self.pid.path("ns/pid")).map_err(|error| self.access_error(&error))?;
-        let (major, minor) = (rustix::fs::major(namespace.dev()), rustix::fs::minor(namespace.dev()));
-        Ok(Subject {
-            // The kernel's own encoding of a device number, which is not stat's.
-            namespace_device: u64::from(major) << 20 | u64::from(minor),
-            namespace_inode: namespace.ino(),
-            pid: self.pid.innermost().ok_or_else(|| no_such_process(self.pid))?.into(),
-        })
-    }
-
-    /// `None` while the process has no memory, as when it exits.
-    pub fn image(&self) -> Option<Image> {
-        let process = procfs::process::Process::new(self.pid.0).ok()?;
-        let random = match process.auxv() {
-            Ok(vector) => Some(Memory::new(self.pid, 2).array(*vector.get(&libc::AT_RANDOM)?, 16)?),
-            Err(_) => None,
-        };
-        let stack_start = process.stat().ok()?.startstack;
-        (stack_start != 0).then_some(Image { stack_start, random })
+    /// Its pid namespace, and its pid in there.
+    pub fn identity(&self) -> Result<(Namespace, u32)> {
+        let file = fs::metadata(self.pid.path("ns/pid")).map_err(|error| self.access_error(&error))?;
+        let (major, minor) = (rustix::fs::major(file.dev()), rustix::fs::minor(file.dev()));
+        // The kernel's own encoding of a device number, which is not stat's.
+        let namespace = Namespace { device: u64::from(major) << 20 | u64::from(minor), inode: file.ino() };
+        Ok((namespace, self.pid.innermost().ok_or_else(|| no_such_process(self.pid))?))
     }
 }
 

@@ -12,6 +12,8 @@ use crate::text;
 /// Their wrappers compile a function, and then run the result in its place.
 const COMPILERS: [&str; 6] = ["torch._dynamo", "numba", "jax", "jaxlib", "tensorflow", "cython"];
 
+pub const SCRIPT: &str = "__main__";
+
 #[derive(Clone, Debug)]
 pub struct Function {
     pub name: String,
@@ -27,6 +29,8 @@ pub struct LoadedCode {
     pub code: Code,
     /// Where its interpreter keeps the thread state that holds the GIL.
     pub gil_holder: u64,
+    /// The function object. A nested function gets a new one each time that it is defined.
+    pub function: Option<u64>,
 }
 
 pub fn function(runtime: &Runtime, selector: &Selector) -> Result<Function> {
@@ -34,11 +38,27 @@ pub fn function(runtime: &Runtime, selector: &Selector) -> Result<Function> {
     attempt(runtime, selector).or_else(|_| attempt(runtime, selector))
 }
 
-/// The copies of `function` whose code objects are still what they were.
-pub fn still_loaded(runtime: &Runtime, function: &Function) -> Vec<LoadedCode> {
-    let heap = runtime.heap(READS_PER_LOOKUP);
-    let is_unchanged = |copy: &&LoadedCode| heap.code(Object(copy.code.address)).as_ref() == Some(&copy.code);
-    function.copies.iter().filter(is_unchanged).cloned().collect()
+impl LoadedCode {
+    /// Whether the code object, and its function, are still what they were.
+    pub fn is_loaded(&self, heap: &Heap) -> bool {
+        let code = self
+            .function
+            .map_or_else(|| heap.code(Object(self.code.address)), |own| heap.code_of(Object(own)));
+        code.as_ref() == Some(&self.code)
+    }
+}
+
+/// The class that the dotted `name` leads to.
+pub(super) fn class(heap: &Heap, interpreter: &Interpreter, name: &str) -> Option<Object> {
+    let selector: Selector = name.parse().ok()?;
+    selector.readings().find_map(|(module, path)| {
+        let follow =
+            |module| path.iter().try_fold(module, |holder, part| Some(heap.attribute(holder, part)?.value));
+        modules_named(heap, interpreter, &module)
+            .into_iter()
+            .filter_map(follow)
+            .find(|&found| heap.is_class(found))
+    })
 }
 
 pub fn is_imported(runtime: &Runtime, module: &str) -> bool {
@@ -55,9 +75,15 @@ fn attempt(runtime: &Runtime, selector: &Selector) -> Result<Function> {
         for (module_name, path) in selector.readings() {
             let copies_before = function.copies.len();
             for module in modules_named(&heap, interpreter, &module_name) {
-                let mut walk = Walk { heap: &heap, runtime, reached: module_name.clone(), notes: Vec::new() };
+                let mut walk = Walk {
+                    heap: &heap,
+                    runtime,
+                    reached: module_name.clone(),
+                    notes: Vec::new(),
+                    function: None,
+                };
                 match walk.follow(module, path) {
-                    Ok(codes) => function.add(codes, interpreter, walk.notes),
+                    Ok(codes) => function.add(codes, interpreter, walk),
                     Err(miss) => first_miss = first_miss.or(Some(miss)),
                 }
             }
@@ -94,13 +120,17 @@ fn attempt(runtime: &Runtime, selector: &Selector) -> Result<Function> {
 }
 
 impl Function {
-    fn add(&mut self, codes: Vec<Code>, interpreter: &Interpreter, notes: Vec<String>) {
+    fn add(&mut self, codes: Vec<Code>, interpreter: &Interpreter, walk: Walk) {
         if self.copies.is_empty() {
-            self.notes = notes;
+            self.notes = walk.notes;
         }
         for code in codes {
             if self.copies.iter().all(|copy| copy.code.address != code.address) {
-                self.copies.push(LoadedCode { code, gil_holder: interpreter.gil_holder });
+                self.copies.push(LoadedCode {
+                    code,
+                    gil_holder: interpreter.gil_holder,
+                    function: walk.function,
+                });
             }
         }
     }
@@ -114,12 +144,26 @@ fn modules_named(heap: &Heap, interpreter: &Interpreter, name: &str) -> Vec<Obje
 
 /// `__main__`, with the names of its file and, under `-m`, of its module.
 pub(super) fn script(heap: &Heap, interpreter: &Interpreter) -> Option<(Object, Vec<String>)> {
-    let main = heap.item(interpreter.modules, "__main__")?;
-    let stem = heap
-        .own_text(main, "__file__")
-        .and_then(|file| Some(Path::new(&file).file_stem()?.to_str()?.to_owned()));
-    let module = heap.own_attribute(main, "__spec__").and_then(|spec| heap.own_text(spec, "name"));
-    Some((main, module.into_iter().chain(stem).collect()))
+    let main = heap.item(interpreter.modules, SCRIPT)?;
+    Some((main, script_names(heap, heap.instance_dict(main)?)))
+}
+
+fn script_names(heap: &Heap, globals: Object) -> Vec<String> {
+    let file = heap.item(globals, "__file__").and_then(|file| heap.text(file));
+    let stem = file.and_then(|file| Some(Path::new(&file).file_stem()?.to_str()?.to_owned()));
+    let module = heap.item(globals, "__spec__").and_then(|spec| heap.own_text(spec, "name"));
+    module.into_iter().chain(stem).filter(|name| name != SCRIPT).collect()
+}
+
+/// Every name that the module with these `globals` answers to. The script's first is `__main__`.
+pub fn names_of_module(heap: &Heap, globals: Object) -> Vec<String> {
+    match heap.item(globals, "__name__").and_then(|name| heap.text(name)) {
+        // multiprocessing runs the script under the second name in the workers that it spawns.
+        Some(name) if name == SCRIPT || name == "__mp_main__" => {
+            std::iter::once(SCRIPT.to_owned()).chain(script_names(heap, globals)).collect()
+        }
+        name => name.into_iter().collect(),
+    }
 }
 
 fn module_names(heap: &Heap, interpreter: &Interpreter) -> Vec<String> {
@@ -134,6 +178,7 @@ struct Walk<'a> {
     /// The dotted name of the object reached so far.
     reached: String,
     notes: Vec<String>,
+    function: Option<u64>,
 }
 
 impl Walk<'_> {
@@ -156,6 +201,7 @@ impl Walk<'_> {
                 && path.first().is_none_or(|next| self.is_nested(value, &unwrapped.code, next))
             {
                 if path.is_empty() {
+                    self.function = Some(unwrapped.function.0);
                     self.note_inheritance(holder, attribute.defined_in, name);
                     self.note_wrappers(&unwrapped, name);
                 }
@@ -282,9 +328,10 @@ fn not_imported(runtime: &Runtime, module: &str, similar: &[String]) -> Error {
         format!("module {module} is not imported in process {}", runtime.pid),
         format!("{}if it is imported later, make the program use it once and try again", suggestion(similar)),
     )
+    .vague()
 }
 
-fn suggestion(similar: &[String]) -> String {
+pub fn suggestion(similar: &[String]) -> String {
     if similar.is_empty() {
         String::new()
     } else {
@@ -293,7 +340,7 @@ fn suggestion(similar: &[String]) -> String {
 }
 
 /// The three candidates that are most like `name`, if they are like it at all.
-fn near(name: &str, candidates: Vec<String>) -> Vec<String> {
+pub fn near(name: &str, candidates: Vec<String>) -> Vec<String> {
     let likeness = |candidate: &str| {
         let ends_alike = candidate.rsplit('.').next() == Some(name);
         if ends_alike { 1.0 } else { strsim::jaro_winkler(&name.to_lowercase(), &candidate.to_lowercase()) }

@@ -1,6 +1,6 @@
 //! The CPython runtime in a process, and its interpreters.
 
-use perfx_common::watch::Memory as _;
+use perfx_common::python::Memory as _;
 
 use super::heap::{Heap, Object};
 use super::layout::Layout;
@@ -8,13 +8,11 @@ use super::symbols::{self, Module};
 use super::version::Version;
 use super::{Memory, Pid, Process};
 use crate::error::{Error, Result};
-use crate::text;
 
 const MAX_INTERPRETERS: usize = 256;
-const MAX_PROCESSES_SEARCHED: usize = 64;
 /// About half a second's worth.
 pub const READS_PER_LOOKUP: u64 = 400_000;
-const SUPPORTED: &str = "perfx supports the final releases of CPython 3.9 to 3.15";
+const SUPPORTED: &str = "perfx supports the final releases of CPython 3.9 to 3.15, and free-threaded 3.14";
 
 pub struct Runtime {
     pub pid: Pid,
@@ -23,6 +21,11 @@ pub struct Runtime {
     pub none: u64,
     pub frame_type: u64,
     pub traceback_type: u64,
+    pub coroutine_type: u64,
+    /// The class `GeneratorExit`.
+    pub generator_exit: u64,
+    /// The address of `_PyEval_EvalFrameDefault`.
+    pub evaluation_loop: u64,
     address: u64,
 }
 
@@ -37,33 +40,18 @@ pub struct Interpreter {
 impl Runtime {
     pub fn find(process: &Process) -> Result<Self> {
         Self::search(process)?.ok_or_else(|| {
-            let cause = format!("process {} ({}) is not running CPython", process.pid, process.name());
-            let children: Vec<String> =
-                Self::in_descendants(process).map(|child| child.pid.to_string()).collect();
-            if children.is_empty() {
-                return Error::refusal(
-                    cause,
-                    "give the pid of a Python process; `pgrep -af python` lists some",
-                );
-            }
             Error::refusal(
-                cause,
-                format!("use the pid of one of its Python children: {}", text::some_of(&children, 16)),
+                format!("process {} ({}) is not running CPython", process.pid, process.name()),
+                "give the pid of a Python process, or of its parent; `pgrep -af python` lists some",
             )
         })
     }
 
-    /// The runtimes in the nearest descendants of `process`.
-    pub fn in_descendants(process: &Process) -> impl Iterator<Item = Self> {
-        let nearest =
-            process.descendants().into_iter().filter(|&pid| pid != Pid::own()).take(MAX_PROCESSES_SEARCHED);
-        nearest.filter_map(|pid| Self::search(&Process::open(pid).ok()?).ok()?)
-    }
-
-    fn search(process: &Process) -> Result<Option<Self>> {
+    /// `None` if the process has no Python in it.
+    pub fn search(process: &Process) -> Result<Option<Self>> {
         let mappings = process.mappings()?;
         let memory = Memory::new(process.pid, READS_PER_LOOKUP);
-        if let Some(Err(error)) = mappings.first().map(|first| memory.read(first.start, &mut [0]))
+        if let Some(Err(error)) = mappings.first().map(|first| memory.read(first.range.start, &mut [0]))
             && error.kind() == std::io::ErrorKind::PermissionDenied
         {
             return Err(process.access_error(&error));
@@ -116,15 +104,10 @@ impl Runtime {
             none: symbol("_Py_NoneStruct")?,
             frame_type: symbol("PyFrame_Type")?,
             traceback_type: symbol("PyTraceBack_Type")?,
+            coroutine_type: symbol("PyCoro_Type")?,
+            generator_exit: memory.word(symbol("PyExc_GeneratorExit")?, 0).unwrap_or(0),
+            evaluation_loop: symbol("_PyEval_EvalFrameDefault")?,
         };
-        if symbol("_Py_DecRefShared").is_ok() {
-            return Err(Error::refusal(
-                format!(
-                    "process {pid} runs free-threaded Python {version}, where watchpoints cannot fire on calls"
-                ),
-                "run it on a Python that is built with the GIL",
-            ));
-        }
         if !runtime
             .layout
             .published
@@ -163,6 +146,10 @@ impl Runtime {
         let heap = self.heap(READS_PER_LOOKUP);
         let sys = self.interpreters(&heap).first().and_then(|main| heap.item(main.modules, "sys"));
         sys.and_then(|sys| heap.own_attribute(sys, "meta_path")).is_some_and(|finders| finders.0 != self.none)
+    }
+
+    pub fn main_interpreter(&self) -> Option<Interpreter> {
+        self.interpreters(&self.heap(READS_PER_LOOKUP)).first().copied()
     }
 
     pub fn heap(&self, reads: u64) -> Heap<'_> {

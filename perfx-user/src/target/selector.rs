@@ -1,10 +1,10 @@
-//! The syntax of `--func`.
+//! The syntax of `--func` and `--native`.
 
 use std::str::FromStr;
 
 const MAX_PARTS: usize = 32;
 
-/// `pkg.mod.fn`, `pkg.mod.Class.method` or `pkg.mod:Class.method`.
+/// `pkg.mod.fn`, `pkg.mod.Class.method`, `pkg.mod:Class.method`, or a glob.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Selector {
     /// The dotted form, which names the function in results.
@@ -15,6 +15,27 @@ pub struct Selector {
 }
 
 impl Selector {
+    pub fn is_glob(&self) -> bool {
+        self.name.contains(['*', '?'])
+    }
+
+    /// The dotted form, without `<locals>`.
+    pub fn path(&self) -> String {
+        self.parts.join(".")
+    }
+
+    /// All of the path up to its first wildcard.
+    pub fn fixed_start(&self) -> String {
+        self.path().split(['*', '?']).next().unwrap_or_default().to_owned()
+    }
+
+    /// The name that the function's code most likely has.
+    pub fn code_name(&self) -> &str {
+        let is_accessor =
+            |part: &&String| ["getter", "setter", "deleter", "fget", "fset", "fdel"].contains(&part.as_str());
+        self.parts.iter().rfind(|part| !is_accessor(part)).map_or("", String::as_str)
+    }
+
     /// Each way to read this as a module and a path in it, the longest module first.
     pub fn readings(&self) -> impl Iterator<Item = (String, &[String])> {
         let splits = self.module_parts.map_or(1..self.parts.len(), |parts| parts..parts + 1);
@@ -28,12 +49,6 @@ impl FromStr for Selector {
     fn from_str(text: &str) -> Result<Self, String> {
         const FORMS: &str = "write it as pkg.mod.fn, pkg.mod.Class.method or pkg.mod:Class.method";
         let text = text.trim();
-        if text.contains(['*', '?']) {
-            return Err(
-                "the watch engine takes single functions, not patterns; `perfx list` shows their names"
-                    .to_owned(),
-            );
-        }
         let name = text.replacen(':', ".", 1);
         let parts: Vec<String> =
             name.split('.').filter(|&part| part != "<locals>").map(str::to_owned).collect();
@@ -45,7 +60,7 @@ impl FromStr for Selector {
         if let Some((script, path)) = text.split_once(".py:") {
             return Err(format!("name the module, not its file: {script}:{path}"));
         }
-        if parts.len() <= module_parts.unwrap_or(1) {
+        if parts.len() <= module_parts.unwrap_or(1) && !text.contains('*') {
             return Err(format!(
                 "the module or the function is missing; {FORMS}. A script's own module is __main__"
             ));
@@ -54,9 +69,54 @@ impl FromStr for Selector {
     }
 }
 
+/// `LIBRARY:SYMBOL`, where the library is a path or the start of a file's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NativeSelector {
+    pub library: String,
+    pub symbol: String,
+}
+
+impl NativeSelector {
+    pub fn name(&self) -> String {
+        format!("{}:{}", self.library, self.symbol)
+    }
+
+    /// `m`, `libm`, `libm.so` and `libm.so.6` all name `libm.so.6`; `libm` does not name `libmd.so`.
+    pub fn names_file(&self, file_name: &str) -> bool {
+        let given = self.library.rsplit('/').next().unwrap_or_default();
+        let mut forms = [Some(file_name), file_name.strip_prefix("lib")].into_iter().flatten();
+        forms.any(|form| {
+            form.strip_prefix(given).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '-']))
+        })
+    }
+}
+
+impl FromStr for NativeSelector {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().split_once(':') {
+            Some((library, symbol))
+                if !library.is_empty() && !symbol.is_empty() && !symbol.starts_with(':') =>
+            {
+                Ok(Self { library: library.to_owned(), symbol: symbol.to_owned() })
+            }
+            _ => Err("write it as LIBRARY:SYMBOL, such as libz.so.1:deflate"),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::Selector;
+    use super::{NativeSelector, Selector};
+
+    #[test]
+    fn a_library_is_named_by_the_start_of_its_file_name() {
+        let names =
+            |library: &str, file| format!("{library}:f").parse::<NativeSelector>().unwrap().names_file(file);
+        assert!(["m", "libm", "libm.so", "libm.so.6"].iter().all(|library| names(library, "libm.so.6")));
+        assert!(names("_ssl", "_ssl.cpython-312-x86_64-linux-gnu.so") && !names("libm", "libmd.so.0"));
+    }
 
     fn readings(text: &str) -> Vec<String> {
         let selector: Selector = text.parse().unwrap();
@@ -74,7 +134,7 @@ mod tests {
     #[test]
     fn malformed_selectors_are_refused() {
         for text in
-            ["", "f", "a.", ".f", "a..f", "a:b:c", "a.f()", "a.*", "a/b.f", "a.py:f", "a:<locals>", "a.f,a.g"]
+            ["", "f", "a.", ".f", "a..f", "a:b:c", "a.f()", "a/b.f", "a.py:f", "a:<locals>", "a.f,a.g"]
         {
             assert!(text.parse::<Selector>().is_err(), "{text}");
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use perfx_common::watch::{Memory as _, untag};
+use perfx_common::python::{Memory as _, untag};
 
 use super::heap::Heap;
 use super::runtime::READS_PER_LOOKUP;
@@ -20,36 +20,37 @@ pub struct Frame {
     pub thread: Option<u32>,
 }
 
-/// The frames that run any of `codes`. The target goes on meanwhile, so a short call may be
-/// missed, or have ended by the time this returns.
-pub fn frames_of(process: &Process, runtime: &Runtime, codes: &[u64]) -> Vec<Frame> {
-    let heap = runtime.heap(READS_PER_LOOKUP);
+/// Each frame with its thread state and its code. The target goes on meanwhile, so a short
+/// call may be missed, or have ended by the time this returns.
+pub fn running<'a>(heap: &'a Heap, runtime: &'a Runtime) -> impl Iterator<Item = [u64; 3]> {
     let (memory, layout) = (&heap.memory, &runtime.layout);
-    let threads = runtime.interpreters(&heap).into_iter().flat_map(|interpreter| {
+    let threads = runtime.interpreters(heap).into_iter().flat_map(|interpreter| {
         heap.chain(memory.word(interpreter.address, layout.interpreter.threads), layout.thread.next)
     });
-    let known_ids =
-        std::cell::LazyCell::new(|| process.threads().iter().filter_map(|id| id.innermost()).collect());
-    let (mut frames, mut seen) = (Vec::new(), HashSet::new());
-    for thread in threads.take(MAX_THREADS) {
+    threads.take(MAX_THREADS).flat_map(move |thread| {
         let mut top = memory.word(thread, layout.thread.frame);
         if let Some(offset) = layout.thread.cframe_frame {
             top = top.and_then(|cframe| memory.word(cframe, offset));
         }
-        for address in heap.chain(top, layout.frame.previous).take(MAX_DEPTH) {
-            if let Some(code) =
-                memory.word(address, layout.frame.code).map(untag).filter(|code| codes.contains(code))
-                && seen.insert(address)
-            {
-                let thread = match layout.thread.native_id {
-                    Some(offset) => memory.int(thread, offset).map(i32::cast_unsigned),
-                    None => id_from_pthread(&heap, thread, &known_ids),
-                };
-                frames.push(Frame { address, code, thread });
-            }
-        }
-    }
-    frames
+        let frames = heap.chain(top, layout.frame.previous).take(MAX_DEPTH);
+        frames.filter_map(move |frame| Some([thread, frame, untag(memory.word(frame, layout.frame.code)?)]))
+    })
+}
+
+pub fn frames_of(process: &Process, runtime: &Runtime, is_wanted: impl Fn(u64) -> bool) -> Vec<Frame> {
+    let heap = runtime.heap(READS_PER_LOOKUP);
+    let known_ids =
+        std::cell::LazyCell::new(|| process.threads().iter().filter_map(|id| id.innermost()).collect());
+    let mut seen = HashSet::new();
+    let wanted = running(&heap, runtime).filter(|&[_, frame, code]| is_wanted(code) && seen.insert(frame));
+    let describe = |[state, address, code]: [u64; 3]| {
+        let thread = match runtime.layout.thread.native_id {
+            Some(offset) => heap.memory.int(state, offset).map(i32::cast_unsigned),
+            None => id_from_pthread(&heap, state, &known_ids),
+        };
+        Frame { address, code, thread }
+    };
+    wanted.map(describe).collect()
 }
 
 /// Before 3.11 a thread state has no id that the kernel would know.

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Sym64};
 use object::{LittleEndian as LE, Pod};
-use perfx_common::watch::Memory as _;
+use perfx_common::python::Memory as _;
 
 use super::Memory;
 use super::process::Mapping;
@@ -25,6 +25,8 @@ pub struct Module {
     index: HashTable,
     /// Where the module's zero-initialised data lies.
     pub bss: Range<u64>,
+    /// Its machine code. The rest of the last page is mapped too, and nothing uses it.
+    pub text: Range<u64>,
     is_executable: bool,
 }
 
@@ -40,7 +42,7 @@ pub fn modules(memory: &Memory, mappings: &[Mapping]) -> Vec<Module> {
     let starts = mappings
         .iter()
         .filter(|map| map.file_offset == 0 && map.inode != 0 && with_code.contains(&map.inode));
-    let mut modules: Vec<Module> = starts.filter_map(|map| Module::read(memory, map.start)).collect();
+    let mut modules: Vec<Module> = starts.filter_map(|map| Module::read(memory, map.range.start)).collect();
     modules.sort_by_key(|module| !module.is_executable);
     modules
 }
@@ -74,8 +76,10 @@ impl Module {
 
         let data = of_kind(elf::PT_LOAD)
             .max_by_key(|load| load.p_memsz.get(LE).wrapping_sub(load.p_filesz.get(LE)))?;
+        let text = of_kind(elf::PT_LOAD).rfind(|load| load.p_flags.get(LE) & elf::PF_X != 0)?;
         Some(Self {
             bias,
+            text: address(text)..address(text).wrapping_add(text.p_memsz.get(LE)),
             symbols: table(elf::DT_SYMTAB)?,
             names: table(elf::DT_STRTAB)?,
             index: table(elf::DT_GNU_HASH)

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use perfx_common::watch::Memory as _;
+use perfx_common::python::Memory as _;
 
 use super::Memory;
 use super::symbols::Module;
@@ -15,6 +15,7 @@ pub struct Version {
     pub minor: u32,
     pub patch: u32,
     pub is_prerelease: bool,
+    pub is_free_threaded: bool,
 }
 
 impl Version {
@@ -22,7 +23,8 @@ impl Version {
         if let Some(address) = module.find(memory, "Py_Version") {
             let [level, patch, minor, major] = memory.int(address, 0)?.to_le_bytes();
             let (major, minor, patch) = (major.into(), minor.into(), patch.into());
-            return Some(Self { major, minor, patch, is_prerelease: level != 0xf0 });
+            let is_free_threaded = module.find(memory, "_Py_DecRefShared").is_some();
+            return Some(Self { major, minor, patch, is_prerelease: level != 0xf0, is_free_threaded });
         }
         // Before 3.11 there is only the static buffer that `sys.version` was built in.
         let length = module.bss.end.wrapping_sub(module.bss.start).min(MAX_BSS_BYTES);
@@ -41,14 +43,21 @@ impl Version {
         let mut parts = str::from_utf8(&text[..space]).ok()?.trim_end_matches('+').splitn(3, '.');
         let (major, minor, rest) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?);
         let patch = rest.split(char::is_alphabetic).next()?;
-        Some(Self { major, minor, patch: patch.parse().ok()?, is_prerelease: patch != rest })
+        Some(Self {
+            major,
+            minor,
+            patch: patch.parse().ok()?,
+            is_prerelease: patch != rest,
+            is_free_threaded: false,
+        })
     }
 }
 
 impl fmt::Display for Version {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let suffix = if self.is_prerelease { " (pre-release)" } else { "" };
-        write!(formatter, "{}.{}.{}{suffix}", self.major, self.minor, self.patch)
+        let build = if self.is_free_threaded { " (free-threaded)" } else { "" };
+        write!(formatter, "{}.{}.{}{build}{suffix}", self.major, self.minor, self.patch)
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use perfx_common::watch::Memory as _;
+use perfx_common::python::Memory as _;
 
 use super::Code;
 use super::heap::{Heap, Object};

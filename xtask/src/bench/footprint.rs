@@ -24,9 +24,12 @@ pub fn start_up() {
     for minor in MINORS {
         let mut workload = Workload::start(&Python::conda(minor), "timing service");
         workload.ask("timing.grow(200)");
-        let armed = seconds(|| Tracer::guarded(workload.pid, "--func service.first --func service.second"));
-        let measure = format!("seconds to arm two functions on 200 threads of 3.{minor}");
-        row(&measure, &armed.to_string(), "at most 0.5", armed.at_most(0.5));
+        for engine in ["watch", "hook"] {
+            let arguments = format!("--func service.first --func service.second --engine {engine}");
+            let armed = seconds(|| Tracer::guarded(workload.pid, &arguments));
+            let measure = format!("seconds to arm two functions on 200 threads of 3.{minor}, {engine}");
+            row(&measure, &armed.to_string(), "at most 0.5", armed.at_most(0.5));
+        }
         if minor == MINORS[1] {
             let refused = seconds(|| {
                 assert_eq!(
@@ -45,8 +48,12 @@ pub fn start_up() {
 }
 
 pub fn memory_and_losses() {
+    ["watch", "hook"].into_iter().for_each(memory_and_losses_under);
+}
+
+fn memory_and_losses_under(engine: &str) {
     let mut workload = Workload::start(&Python::conda(13), "timing service");
-    let tracer = Tracer::attach(workload.pid, "--func timing.empty");
+    let tracer = Tracer::attach(workload.pid, &format!("--func timing.empty --engine {engine}"));
     let perfx = procfs::process::Process::new(tracer.pid().cast_signed()).expect("perfx runs");
     let mut megabytes_after = |calls: u64| {
         workload.ask(&format!("service.repeat(timing.empty, {calls})"));
@@ -59,7 +66,7 @@ pub fn memory_and_losses() {
 
     let total = peak + kernel;
     let found = format!("{peak:.1} resident + {kernel:.1} in kernel tables");
-    row("peak memory in MB", &found, "under 40", verdict(total < 40.0, true));
+    row(&format!("peak memory in MB, {engine}"), &found, "under 40", verdict(total < 40.0, true));
     let found = format!("{early:.1}, then {late:.1}");
     row(
         &format!("resident MB after {CALLS} and {} calls", 10 * CALLS),

@@ -3,9 +3,11 @@
 mod footprint;
 mod pairs;
 mod slowdown;
+mod twins;
+mod uprobes;
 
 use anyhow::Result;
-use perfx_tests::paths;
+use perfx_tests::tracer::Tracer;
 use serde_json::Value;
 
 use self::pairs::Comparison;
@@ -17,14 +19,17 @@ pub struct Options {
     filter: Option<String>,
 }
 
-const BENCHMARKS: [(&str, fn()); 9] = [
-    ("untraced", slowdown::untraced),
-    ("traced", slowdown::traced),
-    ("accuracy", slowdown::accuracy),
-    ("guard-hot", slowdown::guard_on_a_hot_function),
-    ("guard-copies", slowdown::guard_on_copies),
-    ("guard-tail", slowdown::slow_tail),
-    ("kill", slowdown::after_a_kill),
+const BENCHMARKS: [(&str, fn()); 12] = [
+    ("watch-untraced", slowdown::untraced),
+    ("watch-call", slowdown::traced),
+    ("watch-accuracy", slowdown::accuracy),
+    ("watch-guard-hot", slowdown::guard_on_a_hot_function),
+    ("watch-guard-copies", slowdown::guard_on_copies),
+    ("watch-guard-tail", slowdown::slow_tail),
+    ("watch-kill", slowdown::after_a_kill),
+    ("hook-call", uprobes::hooked_call),
+    ("hook-untraced", uprobes::beside_the_hook),
+    ("others", uprobes::others),
     ("start", footprint::start_up),
     ("memory", footprint::memory_and_losses),
 ];
@@ -33,19 +38,19 @@ const BENCHMARKS: [(&str, fn()); 9] = [
 const MINORS: [u32; 2] = [10, 13];
 
 pub fn run(options: &Options) -> Result<()> {
-    MINORS.into_iter().try_for_each(provision::interpreter)?;
-    let settings = paths::settings();
+    provision::interpreters()?;
     if !shell::is_root() {
-        let mut again = shell::as_root("env", "the benchmarks load eBPF programs");
-        again.args(settings.map(|(name, path)| format!("{name}={}", path.display())));
-        return shell::run(again.arg(std::env::current_exe()?).args(std::env::args_os().skip(1)));
+        return shell::run_again_as_root("the benchmarks load eBPF programs");
     }
     println!(
         "| measure | result [95 % interval] | control | target | verdict |\n| --- | --- | --- | --- | --- |"
     );
     let chosen =
         BENCHMARKS.iter().filter(|(name, _)| name.contains(options.filter.as_deref().unwrap_or_default()));
-    chosen.for_each(|(_, benchmark)| benchmark());
+    for (name, benchmark) in chosen {
+        println!("| **{name}** | | | | |");
+        benchmark();
+    }
     Ok(())
 }
 
@@ -55,6 +60,11 @@ fn row(measure: &str, result: &str, target: &str, verdict: &str) {
 
 fn compared(measure: &str, comparison: &Comparison, target: &str, verdict: &str) {
     println!("| {measure} | {} | {} | {target} | {verdict} |", comparison.ratio, comparison.control);
+}
+
+/// Makes sure that the trace was a real one.
+fn stop(tracer: Tracer) {
+    tracer.stop().json();
 }
 
 fn number(value: &Value) -> f64 {

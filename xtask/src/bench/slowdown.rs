@@ -1,4 +1,4 @@
-//! What tracing does to the target's speed, and to the durations that it reports.
+//! What the watch engine does to the target's speed, and to the durations that it reports.
 
 use perf_event::Builder;
 use perf_event::events::Breakpoint;
@@ -8,7 +8,7 @@ use perfx_tests::workload::Workload;
 use rustix::process::Signal;
 
 use super::pairs::{Comparison, Estimate, compare, verdict};
-use super::{MINORS, compared, number, row};
+use super::{MINORS, compared, number, row, stop, twins};
 
 fn workload(minor: u32) -> Workload {
     Workload::start(&Python::conda(minor), "timing service truth calling")
@@ -26,7 +26,8 @@ fn attached_against_bare(rounds: usize, arguments: &str, work: &str) -> Comparis
 }
 
 pub fn untraced() {
-    let time = attached_against_bare(120, "--func timing.empty", "timing.pure_python_ns()");
+    let attach = |pid| Tracer::guarded(pid, "--func timing.empty");
+    let time = twins::against_bare(13, 45, "timing.pure_python_ns()", attach, stop);
     compared("untraced pure Python, time against bare", &time, "at most 1.02", time.ratio.at_most(1.02));
 }
 
@@ -34,7 +35,7 @@ pub fn traced() {
     for minor in MINORS {
         let mut workload = workload(minor);
         let refcount = workload.ask("id(timing.empty.__code__)").as_u64().expect("an address");
-        let time = compare(45, |treated| {
+        let time = compare(90, |treated| {
             let tracer = treated.then(|| Tracer::attach(workload.pid, "--func timing.empty"));
             let mut bare = Builder::new(Breakpoint::write(refcount, 4));
             bare.observe_pid(workload.pid.cast_signed()).sample_period(1).enabled(true);
@@ -69,7 +70,7 @@ pub fn accuracy() {
 }
 
 pub fn guard_on_a_hot_function() {
-    let calls = attached_against_bare(21, "--func timing.empty", "timing.hot_calls(3)");
+    let calls = attached_against_bare(36, "--func timing.empty", "timing.hot_calls(3)");
     let measure = format!("default guard, throughput of {:.0} million calls a second", calls.baseline / 3e6);
     compared(&measure, &calls, "at least 0.9", calls.ratio.at_least(0.9));
 }
@@ -113,15 +114,12 @@ pub fn slow_tail() {
 }
 
 pub fn after_a_kill() {
-    let mut workload = workload(13);
-    let time = compare(60, |treated| {
-        if treated {
-            let tracer = Tracer::attach(workload.pid, "--func timing.empty");
-            tracer.signal(Signal::KILL);
-            tracer.wait();
-        }
-        number(&workload.ask("timing.empty_call_ns(50_000)"))
-    });
+    let attach_and_kill = |pid| {
+        let tracer = Tracer::attach(pid, "--func timing.empty");
+        tracer.signal(Signal::KILL);
+        tracer.wait()
+    };
+    let time = twins::against_bare(13, 45, "timing.empty_call_ns(5000)", attach_and_kill, drop);
     compared(
         "the traced function after `kill -9` of perfx, time against bare",
         &time,

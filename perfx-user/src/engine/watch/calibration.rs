@@ -2,13 +2,14 @@
 
 use std::hint::black_box;
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
 use perf_event::Counter;
+use perfx_common::process::Trap;
 
-use super::watchpoints::{self, Access, Watched};
+use super::watchpoints::{self, Watched};
 use crate::engine::kernel::Kernel;
 use crate::error::{Error, Result};
 use crate::target::Pid;
@@ -32,15 +33,17 @@ pub struct Calibration {
 }
 
 impl Calibration {
-    pub fn measure(kernel: &Kernel, program: BorrowedFd) -> Result<Self> {
-        let before = kernel.counters()?;
+    pub fn measure(kernel: &Kernel) -> Result<Self> {
+        let (program, before) = (kernel.program("watch_nothing")?, kernel.usage(kernel.own));
+        let program = program.as_fd();
         // On a thread of its own, so that pinning it to one CPU ends with it.
         let measured = std::thread::scope(|scope| scope.spawn(|| compare(program)).join());
         let mut calibration = measured
             .unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))
             .map_err(|error| watchpoints::explain(&error))?;
-        let after = kernel.counters()?;
-        let (hits, writes) = (after.hits - before.hits, u64::from(WRITES) * ROUNDS as u64);
+        let after = kernel.usage(kernel.own);
+        let hits = after.hits[Trap::Watchpoint as usize] - before.hits[Trap::Watchpoint as usize];
+        let writes = u64::from(WRITES) * ROUNDS as u64;
         if hits != writes {
             return Err(Error::refusal(
                 format!("watchpoints do not fire properly here: {writes} writes gave {hits} hits"),
@@ -70,8 +73,7 @@ fn compare(program: BorrowedFd) -> io::Result<Calibration> {
         let (answer, answered) = std::sync::mpsc::sync_channel(1);
         scope.spawn(move || asked.iter().try_for_each(|()| answer.send(())));
 
-        let mut event = Watched { address: word.as_ptr() as u64, access: Access::Write }
-            .open(Pid::own_thread(), program)?;
+        let mut event = Watched::count(word.as_ptr() as u64).open(Pid::own_thread(), program)?;
         let writes = unarmed_and_armed(&mut event, WRITES, || black_box(&word).store(1, Ordering::Relaxed))?;
         let copies = unarmed_and_armed(&mut event, COPIES, || bulk_copy(&source, &mut copy))?;
         let handovers = unarmed_and_armed(&mut event, HANDOVERS, || _ = (ask.send(()), answered.recv()))?;

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
-use perf_event::events::Breakpoint;
+use perf_event::events::{Breakpoint, Software};
 use perf_event::{Builder, Counter};
 use perfx_common::watch::REGISTERS;
 
@@ -12,32 +13,34 @@ use crate::engine::privileges;
 use crate::error::{Context, Error, Result};
 use crate::target::{Pid, Process};
 
-const WATCHED_BYTES: u64 = 4;
+const BIRTH: Duration = Duration::from_millis(1);
 const MAX_SCANS: usize = 50;
 const MAX_ATTEMPTS: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Access {
-    Write,
-    Any,
-}
-
-#[derive(Clone, Copy, Debug)]
 pub struct Watched {
     pub address: u64,
-    pub access: Access,
+    bytes: u64,
+    includes_reads: bool,
 }
 
 impl Watched {
-    pub fn any_access(base: u64, offset: u32) -> Self {
-        Self { address: base.wrapping_add(offset.into()), access: Access::Any }
+    /// Writes to the reference count of the object at `address`.
+    pub fn count(address: u64) -> Self {
+        Self { address, bytes: 4, includes_reads: false }
+    }
+
+    pub fn field(base: u64, offset: u32) -> Self {
+        Self { address: base.wrapping_add(offset.into()), bytes: 4, includes_reads: true }
+    }
+
+    pub fn instruction(address: u64) -> Self {
+        Self { address, bytes: 2, includes_reads: true }
     }
 
     fn builder(self, thread: Pid) -> Builder<'static> {
-        let mut builder = Builder::new(match self.access {
-            Access::Write => Breakpoint::write(self.address, WATCHED_BYTES),
-            Access::Any => Breakpoint::read_write(self.address, WATCHED_BYTES),
-        });
+        let breakpoint = if self.includes_reads { Breakpoint::read_write } else { Breakpoint::write };
+        let mut builder = Builder::new(breakpoint(self.address, self.bytes));
         builder.observe_pid(thread.raw()).sample_period(1);
         builder
     }
@@ -56,7 +59,7 @@ impl Watched {
 pub fn free_registers(thread: Pid) -> io::Result<usize> {
     let mut taken = Vec::new();
     while taken.len() < REGISTERS {
-        match (Watched { address: 0x1000, access: Access::Write }).builder(thread).build() {
+        match Watched::count(0x1000).builder(thread).build() {
             Ok(event) => taken.push(event),
             Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => break,
             Err(error) => return Err(error),
@@ -66,29 +69,33 @@ pub fn free_registers(thread: Pid) -> io::Result<usize> {
 }
 
 pub struct Watchpoints {
-    watched: Vec<Watched>,
+    per_thread: usize,
     events: Vec<Counter>,
+    /// An event on each thread that its children do not inherit. Threads with exactly the same
+    /// events swap them at context switches, after which their free registers say nothing.
+    anchors: Vec<Counter>,
     seen: BTreeSet<Pid>,
     /// Some thread may have two watchpoints on one address.
     pub doubled: bool,
 }
 
 impl Watchpoints {
-    /// Opens the watchpoints, disabled.
-    pub fn open(process: &Process, watched: &[Watched], program: BorrowedFd) -> Result<Self> {
+    /// Opens the watchpoints, each with its program, disabled.
+    pub fn open(process: &Process, watched: &[(Watched, OwnedFd)]) -> Result<Self> {
         let mut attempts = 0;
         loop {
             let mut set = Self {
-                watched: watched.to_vec(),
+                per_thread: watched.len(),
                 events: Vec::new(),
+                anchors: Vec::new(),
                 seen: process.threads(),
                 doubled: false,
             };
             for thread in set.seen.clone() {
-                unless_gone(set.add(thread, program)).map_err(|error| explain(&error))?;
+                unless_gone(set.add(thread, watched)).map_err(|error| explain(&error))?;
             }
             attempts += 1;
-            match set.cover_newborn(process, program) {
+            match set.cover_newborn(process, watched) {
                 Ok(()) => return Ok(set),
                 // A thread inherited only some, and has no room for a full set: start again.
                 Err(error) if error.raw_os_error() == Some(libc::ENOSPC) && attempts < MAX_ATTEMPTS => {}
@@ -97,9 +104,10 @@ impl Watchpoints {
         }
     }
 
-    fn add(&mut self, thread: Pid, program: BorrowedFd) -> io::Result<()> {
-        for watched in &self.watched {
-            self.events.push(watched.open(thread, program)?);
+    fn add(&mut self, thread: Pid, watched: &[(Watched, OwnedFd)]) -> io::Result<()> {
+        self.anchors.push(Builder::new(Software::DUMMY).observe_pid(thread.raw()).build()?);
+        for (one, program) in watched {
+            self.events.push(one.open(thread, program.as_fd())?);
         }
         Ok(())
     }
@@ -107,15 +115,17 @@ impl Watchpoints {
     /// A thread born during the scan has inherited all, some or none of the watchpoints, and
     /// perhaps one whose program was not yet set. So it gets its own wherever they fit; the
     /// rules ignore the doubled hits.
-    fn cover_newborn(&mut self, process: &Process, program: BorrowedFd) -> io::Result<()> {
+    fn cover_newborn(&mut self, process: &Process, watched: &[(Watched, OwnedFd)]) -> io::Result<()> {
         for _ in 0..MAX_SCANS {
             let mut all_inherited = true;
             for (thread, free) in self.newborn(process)? {
-                let inherited = REGISTERS - free >= self.watched.len();
+                let inherited = REGISTERS - free >= self.per_thread;
                 all_inherited &= inherited;
-                if !inherited || free >= self.watched.len() {
-                    self.doubled |= free < REGISTERS;
-                    unless_gone(self.add(thread, program))?;
+                if !inherited || free >= self.per_thread {
+                    // Even with all registers free: its inherited ones may be booked to a thread that
+                    // it has swapped events with.
+                    self.doubled = true;
+                    unless_gone(self.add(thread, watched))?;
                 }
             }
             if all_inherited {
@@ -136,19 +146,22 @@ impl Watchpoints {
 
     /// Whether a thread escaped the scan, by being half born at the time. Ask once, later.
     pub fn missed_a_thread(&mut self, process: &Process) -> bool {
-        let needed = self.watched.len();
+        let needed = self.per_thread;
         // A thread that is exiting has no watchpoints either, but then opening one fails.
         self.newborn(process).is_ok_and(|newborn| newborn.iter().any(|(_, free)| REGISTERS - free < needed))
     }
 
     pub fn set_enabled(&mut self, enabled: bool) -> Result<()> {
-        // Twice: a thread born during the first pass can copy its parent's old state.
-        for _ in 0..2 {
-            for event in &mut self.events {
-                if enabled { event.enable() } else { event.disable() }.or_fail("switch a watchpoint")?;
-            }
-        }
-        Ok(())
+        // A thread that is being born meanwhile can copy its parent's old state, and is out of
+        // reach until it is whole.
+        self.switch(enabled)?;
+        std::thread::sleep(BIRTH);
+        self.switch(enabled)
+    }
+
+    pub fn switch(&mut self, enabled: bool) -> Result<()> {
+        let switch = |event: &mut Counter| if enabled { event.enable() } else { event.disable() };
+        self.events.iter_mut().try_for_each(switch).or_fail("switch a watchpoint")
     }
 
     /// The kernel's own count of hits, on all threads that there have been.
@@ -171,7 +184,7 @@ pub fn explain(error: &io::Error) -> Error {
             "stop the other tool, or trace fewer functions",
         ),
         Some(libc::EMFILE) => Error::refusal(
-            "too many open files: each watchpoint on each thread takes one",
+            "too many open files: each thread takes one, and one more for each watchpoint",
             "raise the limit with `ulimit -n`, or trace fewer functions",
         ),
         _ => privileges::denied(error, "set a watchpoint").unwrap_or_else(|| {

@@ -1,0 +1,126 @@
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::*;
+use crate::clock::TaskRecord;
+
+#[derive(Default)]
+struct FakeTables {
+    calls: RefCell<HashMap<u64, Rc<RefCell<Call>>>>,
+    paths: RefCell<HashMap<u64, Path>>,
+    parked: RefCell<HashMap<u64, Parked>>,
+    events: RefCell<Vec<CallEvent>>,
+    losses: RefCell<Vec<Loss>>,
+}
+
+impl Tables for &FakeTables {
+    fn with_call<R>(&self, token: u64, change: impl FnOnce(&mut Call) -> R) -> Option<R> {
+        let call = Rc::clone(self.calls.borrow().get(&token)?);
+        Some(change(&mut call.borrow_mut()))
+    }
+
+    fn insert(&self, token: u64, call: &Call) -> bool {
+        self.calls.borrow_mut().insert(token, Rc::new(RefCell::new(*call)));
+        true
+    }
+
+    fn remove(&self, token: u64) {
+        self.calls.borrow_mut().remove(&token);
+    }
+
+    fn path(&self, id: u64) -> Option<Path> {
+        self.paths.borrow().get(&id).copied()
+    }
+
+    fn add_path(&self, id: u64, path: &Path) -> bool {
+        self.paths.borrow_mut().insert(id, *path).is_none()
+    }
+
+    fn park(&self, greenlet: u64, parked: &Parked) -> bool {
+        self.parked.borrow_mut().insert(greenlet, *parked).is_none()
+    }
+
+    fn unpark(&self, greenlet: u64, restore: impl FnOnce(&Parked)) {
+        self.parked.borrow_mut().remove(&greenlet).as_ref().map(restore);
+    }
+
+    fn report(&self, fill: impl FnOnce(&mut CallEvent)) {
+        let mut event = CallEvent::default();
+        fill(&mut event);
+        self.events.borrow_mut().push(event);
+    }
+
+    fn lose(&self, cause: Loss) {
+        self.losses.borrow_mut().push(cause);
+    }
+}
+
+/// Plays words like `+a1`, ten nanoseconds apart. The letter is a function and the digit its
+/// frame. `+` enters, `-` exits, `~` awaits, `^` yields, `>` resumes, `@` switches between two
+/// greenlets, `z` sleeps for four nanoseconds and `!` begins a new generation.
+fn play(script: &str) -> (Vec<CallEvent>, Vec<Loss>) {
+    let (tables, mut thread, mut generation) = (FakeTables::default(), Thread::default(), 1);
+    for (word, now_ns) in script.split(' ').map(str::as_bytes).zip((10..).step_by(10)) {
+        let mut account = Account::new(&tables, &mut thread, now_ns, generation);
+        let call = || token(word[2].into(), word[1].into());
+        match word[0] {
+            b'+' => account.enter(call(), 0, 0),
+            b'-' => _ = account.exit(call(), Outcome::Returned),
+            b'~' => account.suspend(call(), true),
+            b'^' => account.suspend(call(), false),
+            b'>' => account.resume(call()),
+            b'@' => account.switch(word[1].into(), word[2].into()),
+            b'!' => generation += 1,
+            _ => {
+                thread.clock.switch_out(now_ns, false, TaskRecord::default());
+                thread.clock.wake(now_ns + 4);
+                thread.clock.switch_in(now_ns + 4);
+                thread.clock.book(now_ns + 4, TaskRecord::default(), &mut 0);
+            }
+        }
+    }
+    (tables.events.take(), tables.losses.take())
+}
+
+/// Wall, self, suspended and blocked time of each call.
+fn times(script: &str) -> Vec<[u64; 4]> {
+    let (events, losses) = play(script);
+    assert_eq!(losses, []);
+    events.iter().map(|call| [call.wall_ns, call.self_ns, call.suspended_ns, call.blocked_ns]).collect()
+}
+
+#[test]
+fn a_suspended_call_is_charged_nothing_that_others_do() {
+    assert_eq!(times("+a1 z ~a1 z z >a1 -a1"), [[60, 60, 30, 4]]);
+    assert_eq!(times("+a1 z @12 +a2 z @21 -a1 @12 -a2"), [[60, 60, 30, 4], [50, 50, 20, 4]]);
+}
+
+#[test]
+fn an_awaited_child_is_inside_its_parent_all_the_time_and_a_generator_only_while_it_runs() {
+    assert_eq!(times("+a1 +b2 ~b2 ~a1 >a1 >b2 -b2 -a1")[1], [70, 20, 10, 0]);
+    assert_eq!(times("+a1 +b2 ^b2 z z >b2 -b2 -a1")[1], [70, 50, 0, 8]);
+}
+
+#[test]
+fn children_that_overlap_are_subtracted_once() {
+    assert_eq!(times("+a1 +b2 ~b2 +b3 ~b3 >b2 -b2 >b3 -b3 -a1")[2][..2], [90, 20]);
+}
+
+#[test]
+fn recursion_is_marked_and_adds_no_depth() {
+    let (calls, _) = play("+a1 +b2 +a3 +b4 +b5 -b5 -b4 -a3 -b2 -a1");
+    let recursive: Vec<bool> = calls.iter().map(|call| call.has(flag::RECURSIVE)).collect();
+    assert_eq!(recursive, [true, true, true, false, false]);
+    assert!(calls[..4].iter().all(|call| call.path == calls[3].path && call.path != calls[4].path));
+    assert_eq!(calls.iter().map(|call| call.self_ns).sum::<u64>(), calls[4].wall_ns);
+}
+
+#[test]
+fn a_missed_event_gives_no_wrong_figure() {
+    assert_eq!(play("+a1 ! -a1"), (vec![], vec![]));
+    for script in ["+a1 >a1 -a1", "+a1 @12 -a1"] {
+        assert!(play(script).0[0].has(flag::UNSTEPPED));
+    }
+    assert_eq!(play("+a1 +a1 -a1").1, [Loss::EndNotSeen]);
+}

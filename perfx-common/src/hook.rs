@@ -1,0 +1,184 @@
+//! What the hook engine's helper, its kernel program and perfx say to each other.
+//!
+//! The helper speaks by running its probe point with six words in registers: an [`action`],
+//! the session, and the action's arguments. perfx answers by writing to the [`Mailbox`].
+//! The helper compiles this file on its own, so it must use nothing else.
+
+pub const MAX_RULES: usize = 8_192;
+pub const MAX_BLOCKS: usize = 16;
+pub const INTERESTS_BYTES: usize = 8_192;
+pub const NO_FUNCTION: u16 = u16::MAX;
+
+/// Unless they say otherwise, their arguments are a frame and a function.
+pub mod action {
+    pub const ENTER: u64 = 0;
+    pub const RETURN: u64 = 1;
+    pub const RAISE: u64 = 2;
+    pub const AWAIT: u64 = 3;
+    pub const YIELD: u64 = 4;
+    pub const RESUME: u64 = 5;
+    /// The frame ended before its body began.
+    pub const ABANDON: u64 = 6;
+    /// A block is entered, unless it is open already.
+    pub const OPEN: u64 = 7;
+    /// A block or an abandoned generator ends, if it is open.
+    pub const CLOSE: u64 = 8;
+    pub const CLOSE_RAISING: u64 = 9;
+    /// A generator was closed at some time after its last step.
+    pub const CLOSE_EARLIER: u64 = 10;
+    /// The arguments are the greenlet that the thread leaves, and the one that it enters.
+    pub const SWITCH: u64 = 11;
+    /// The arguments are a [`super::question`], a serial number and the question's own.
+    pub const ASK: u64 = 12;
+}
+
+/// The helper waits for an answer to each, except those from `READY` on.
+pub mod question {
+    /// It has been started, or prodded.
+    pub const HELLO: u64 = 0;
+    /// A module's code and its globals.
+    pub const MODULE_BEGINS: u64 = 1;
+    /// The same, for code that is not to be rewritten.
+    pub const FINAL_MODULE_BEGINS: u64 = 2;
+    /// The same, for code with [`super::flag::ASK_AT_END`].
+    pub const ENDED: u64 = 3;
+    /// Code with a name of interest is about to run for the first time.
+    pub const FIRST_CALL: u64 = 4;
+    pub const FORKED: u64 = 5;
+    /// It has acted on the answer to `HELLO`.
+    pub const READY: u64 = 6;
+    /// A block, and a [`super::verdict`].
+    pub const BLOCK: u64 = 7;
+    /// It let some calls go unseen, to keep the C stack from overflowing.
+    pub const STACK_LOW: u64 = 8;
+}
+
+/// What came of rewriting a module for a block. `blocks.py` has the same numbers.
+pub mod verdict {
+    pub const TIMED: u64 = 0;
+    pub const NO_CODE: u64 = 1;
+    pub const PART_OF_A_STATEMENT: u64 = 2;
+    pub const SOURCE_DIFFERS: u64 = 3;
+}
+
+/// The first byte of each line in [`Mailbox::interests`].
+pub mod interest {
+    /// Modules whose names begin with this, or with whose names this begins.
+    pub const MODULE: u8 = b'm';
+    /// Modules whose files' names end with this.
+    pub const FILE: u8 = b'f';
+    /// Functions of this name.
+    pub const NAME: u8 = b'n';
+}
+
+/// The bits of [`Rule::flags`].
+pub mod flag {
+    pub const ASK_AT_END: u16 = 1;
+    /// Before 3.12: a module to compile again, with markers around its blocks.
+    pub const REWRITE: u16 = 2;
+    /// Such a marker: [`super::Rule::detail`] is its action.
+    pub const MARKER: u16 = 4;
+    /// 3.11: a `__getitem__`. The detail is its function object, if that is known.
+    pub const SUBSCRIPT: u16 = 8;
+}
+
+/// What to do about one code object. A rule with nothing in it stops further questions.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rule {
+    pub code: u64,
+    pub detail: u64,
+    /// The helper's own: what each instruction means for the blocks.
+    pub edges: u64,
+    /// A bit for each block that the code holds.
+    pub blocks: u32,
+    pub function: u16,
+    pub flags: u16,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Block {
+    pub first_line: u32,
+    pub last_line: u32,
+    pub function: u32,
+}
+
+/// All that the helper knows of the interpreter's layout comes from perfx, which has checked it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Settings {
+    pub minor: u32,
+    /// Non-zero if a forked child must wait until perfx has put uprobes in it.
+    pub asks_after_fork: u32,
+    pub object_class: u32,
+    pub class_name: u32,
+    pub class_finalizer: u32,
+    pub thread_frame: u32,
+    pub thread_has_cframe: u32,
+    pub cframe_frame: u32,
+    pub frame_code: u32,
+    pub frame_globals: u32,
+    pub frame_locals: u32,
+    pub frame_function: u32,
+    pub frame_instruction: u32,
+    pub frame_owner: u32,
+    pub code_flags: u32,
+    pub code_name: u32,
+    pub code_file: u32,
+    pub code_bytecode: u32,
+    pub code_first_step: u32,
+    pub function_version: u32,
+    pub generator_frame: u32,
+    pub generator_state: u32,
+    pub finished_state: u32,
+    pub return_opcode: u32,
+    /// A block comes before those inside it.
+    pub blocks: [Block; MAX_BLOCKS],
+}
+
+/// The values of [`Report::status`].
+pub mod status {
+    pub const FINE: u32 = 0;
+    /// Other tools hold both spare tool ids of `sys.monitoring`. The message names them.
+    pub const NO_TOOL_ID: u32 = 1;
+    pub const EVALUATOR_TAKEN: u32 = 2;
+    /// A call into Python failed. The message is the exception.
+    pub const FAILED: u32 = 3;
+}
+
+/// Written by the helper.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Report {
+    /// The session that it serves; zero once it has removed itself.
+    pub installed: u32,
+    pub status: u32,
+    /// Non-zero while it waits for an answer, or acts on one.
+    pub is_busy: u32,
+    pub held_count: u32,
+    /// Before 3.12: its frame evaluator.
+    pub evaluator: u64,
+    pub message: [u8; 128],
+}
+
+#[repr(C)]
+pub struct Mailbox {
+    /// Zero tells the helper to remove itself.
+    pub session: u32,
+    /// Non-zero while the overhead guard wants no traps.
+    pub is_paused: u32,
+    /// Non-zero once greenlet is imported.
+    pub has_greenlets: u32,
+    /// The serial number of the question that was answered last. Written after the answer.
+    pub answered: u32,
+    pub offered_count: u32,
+    pub settings: Settings,
+    pub report: Report,
+    /// Lines that end with NUL; an empty one ends the list.
+    pub interests: [u8; INTERESTS_BYTES],
+    /// The answer. The code is alive only as long as the helper keeps the GIL.
+    pub offered: [Rule; MAX_RULES],
+    /// The rules in force, which only the helper writes. Each holds a reference to its code.
+    pub held: [Rule; MAX_RULES],
+}

@@ -1,0 +1,260 @@
+//! 3.12 and later: `sys.monitoring` events on the selected code, and on no other.
+
+use core::ffi::{CStr, c_int};
+use core::ptr::null_mut;
+
+use crate::dialogue::{settings, symbol};
+use crate::protocol::{NO_FUNCTION, Rule, action, flag, status};
+use crate::python::{
+    self, GENERATOR, Method, Object, Owned, RESUMABLE, Shared, attribute, call, code_flags, current_frame,
+    field, new_reference, none, read,
+};
+use crate::{blocks, greenlets, interests, is_active, report, rules};
+
+/// The ids that are not set aside for debuggers, coverage, profilers and optimisers.
+const SPARE_TOOLS: [c_int; 2] = [4, 3];
+const NO_TOOL: c_int = -1;
+
+const START: usize = 0;
+const RETURN: usize = 1;
+const YIELD: usize = 2;
+const RESUME: usize = 3;
+const LINE: usize = 4;
+const UNWIND: usize = 5;
+const THROW: usize = 6;
+static EVENTS: [(&CStr, Method); 7] = [
+    (c"PY_START", Method::new(on_start)),
+    (c"PY_RETURN", Method::new(on_return)),
+    (c"PY_YIELD", Method::new(on_yield)),
+    (c"PY_RESUME", Method::new(on_resume)),
+    (c"LINE", Method::new(on_line)),
+    (c"PY_UNWIND", Method::new(on_unwind)),
+    (c"PY_THROW", Method::new(on_resume)),
+];
+
+/// Made once and kept, since a callback may be running when the helper removes itself.
+#[derive(Clone, Copy)]
+struct Kit {
+    module: Object,
+    disable: Object,
+    bits: [c_int; EVENTS.len()],
+    callbacks: [Object; EVENTS.len()],
+    instruction_of: unsafe extern "C" fn(frame: Object) -> c_int,
+}
+
+type Finalizer = unsafe extern "C" fn(Object);
+
+static KIT: Shared<Option<Kit>> = Shared::new(None);
+static TOOL: Shared<c_int> = Shared::new(NO_TOOL);
+static GENERATOR_FINALIZER: Shared<Option<Finalizer>> = Shared::new(None);
+
+unsafe fn make_kit() -> Option<Kit> {
+    let module = Some(python::PySys_GetObject(c"monitoring".as_ptr())).filter(|module| !module.is_null())?;
+    let events = attribute(module, c"events")?;
+    let mut kit = Kit {
+        module: new_reference(module),
+        disable: attribute(module, c"DISABLE")?.leak(),
+        bits: [0; EVENTS.len()],
+        callbacks: [null_mut(); EVENTS.len()],
+        instruction_of: core::mem::transmute::<usize, unsafe extern "C" fn(Object) -> c_int>(symbol(
+            c"PyUnstable_InterpreterFrame_GetLasti",
+        )?),
+    };
+    for ((name, method), (bit, callback)) in EVENTS.iter().zip(kit.bits.iter_mut().zip(&mut kit.callbacks)) {
+        *bit = python::PyLong_AsLong(attribute(events.0, name)?.0) as c_int;
+        *callback = method.bind(null_mut())?.leak();
+    }
+    Some(kit)
+}
+
+pub unsafe fn install() -> Option<()> {
+    let kit = KIT.get().or_else(|| make_kit())?;
+    KIT.set(Some(kit));
+    let holders = [
+        call!(kit.module, c"get_tool", c"i", SPARE_TOOLS[0])?,
+        call!(kit.module, c"get_tool", c"i", SPARE_TOOLS[1])?,
+    ];
+    let Some((tool, _)) = SPARE_TOOLS.into_iter().zip(&holders).find(|(_, holder)| holder.0 == none()) else {
+        let names = Owned::new(python::Py_BuildValue(c"OO".as_ptr(), holders[0].0, holders[1].0))?;
+        python::set_status(status::NO_TOOL_ID, names.0);
+        return None;
+    };
+    call!(kit.module, c"use_tool_id", c"is", tool, c"perfx".as_ptr())?;
+    TOOL.set(tool);
+    for (bit, callback) in kit.bits.into_iter().zip(kit.callbacks) {
+        call!(kit.module, c"register_callback", c"iiO", tool, bit, callback)?;
+    }
+    // Starts show new modules. The other two cannot be had for single functions.
+    call!(kit.module, c"set_events", c"ii", tool, kit.bits[START] | kit.bits[UNWIND] | kit.bits[THROW])?;
+    restart()
+}
+
+/// Code that was once told to stop reporting stays silent until this is called.
+pub unsafe fn restart() -> Option<()> {
+    call!(KIT.get()?.module, c"restart_events", c"").map(drop)
+}
+
+pub unsafe fn uninstall() {
+    let (Some(kit), tool @ 0..) = (KIT.get(), TOOL.replace(NO_TOOL)) else { return };
+    let regardless = |result: Option<Owned>| {
+        if result.is_none() {
+            python::PyErr_Clear();
+        }
+    };
+    regardless(call!(kit.module, c"set_events", c"ii", tool, 0));
+    for rule in rules::all() {
+        regardless(call!(kit.module, c"set_local_events", c"iOi", tool, (*rule).code as Object, 0));
+    }
+    for bit in kit.bits {
+        regardless(call!(kit.module, c"register_callback", c"iiO", tool, bit, none()));
+    }
+    regardless(call!(kit.module, c"free_tool_id", c"i", tool));
+    restore_finalizer();
+}
+
+pub unsafe fn forget() {
+    if KIT.replace(None).is_some() {
+        TOOL.set(NO_TOOL);
+        restore_finalizer();
+    }
+}
+
+/// Turns on the events that the rule needs.
+pub unsafe fn prepare(rule: *mut Rule) -> Option<()> {
+    let (kit, code) = (KIT.get()?, (*rule).code as Object);
+    let mut events = if (*rule).flags & flag::ASK_AT_END == 0 { 0 } else { kit.bits[RETURN] };
+    if (*rule).blocks != 0 {
+        if (*rule).edges == 0 {
+            (*rule).edges = blocks::edges(code, (*rule).blocks)?.leak() as u64;
+        }
+        events |= kit.bits[LINE];
+    }
+    if (*rule).blocks != 0 || (*rule).function != NO_FUNCTION {
+        events |= kit.bits[RETURN];
+        if code_flags(code) & RESUMABLE != 0 {
+            events |= kit.bits[YIELD] | kit.bits[RESUME];
+        }
+        if code_flags(code) & GENERATOR != 0 {
+            replace_finalizer();
+        }
+    }
+    call!(kit.module, c"set_local_events", c"iOi", TOOL.get(), code, events).map(drop)
+}
+
+unsafe fn finalizer_slot() -> *mut Option<Finalizer> {
+    field(&raw mut python::PyGen_Type, settings().class_finalizer)
+}
+
+unsafe fn is_finalizer_ours() -> bool {
+    (*finalizer_slot()).map(|function| function as *const ()) == Some(on_finalize as *const ())
+}
+
+/// Some releases close a generator without running it, and without an event.
+unsafe fn replace_finalizer() {
+    if GENERATOR_FINALIZER.get().is_none() {
+        GENERATOR_FINALIZER.set(*finalizer_slot());
+    }
+    let is_original = |function: Finalizer| {
+        GENERATOR_FINALIZER.get().is_some_and(|original| core::ptr::fn_addr_eq(function, original))
+    };
+    if (*finalizer_slot()).is_some_and(is_original) {
+        *finalizer_slot() = Some(on_finalize);
+    }
+}
+
+unsafe fn restore_finalizer() {
+    if is_finalizer_ours() {
+        *finalizer_slot() = GENERATOR_FINALIZER.get();
+    }
+}
+
+unsafe extern "C" fn on_finalize(generator: Object) {
+    let frame = field(generator, settings().generator_frame);
+    let state = read::<i8>(generator, settings().generator_state);
+    let rule = rules::find(python::code_of(frame));
+    if let Some(original) = GENERATOR_FINALIZER.get() {
+        original(generator);
+    }
+    if let Some(rule) = rule.filter(|_| crate::is_wanted()) {
+        let had_finished = i64::from(state) >= settings().finished_state.into();
+        let action = if had_finished { action::CLOSE_EARLIER } else { action::CLOSE };
+        blocks::leave_all(&rule, frame, action, action);
+    }
+}
+
+unsafe fn carry_on() -> Object {
+    new_reference(none())
+}
+
+/// Stops this event at this instruction.
+unsafe fn disable() -> Object {
+    new_reference(KIT.get().map_or(none(), |kit| kit.disable))
+}
+
+#[inline]
+unsafe fn rule_for(arguments: *const Object) -> Option<Rule> {
+    if is_active() { rules::find(*arguments) } else { None }
+}
+
+unsafe extern "C" fn on_start(_: Object, arguments: *const Object, _: isize) -> Object {
+    if !is_active() {
+        return carry_on();
+    }
+    let (code, frame) = (*arguments, current_frame());
+    let rule = rules::find(code)
+        .or_else(|| interests::may_matter(code).then(|| interests::consider(code, frame, true))?);
+    // With this event off, a block on the line of its `def` would lose its line event too.
+    let Some(rule) = rule.filter(|rule| rule.function != NO_FUNCTION || rule.blocks != 0) else {
+        return disable();
+    };
+    if rule.function != NO_FUNCTION {
+        greenlets::follow();
+        report(action::ENTER, frame, rule.function.into());
+    }
+    carry_on()
+}
+
+unsafe extern "C" fn on_return(_: Object, arguments: *const Object, _: isize) -> Object {
+    if let Some(rule) = rule_for(arguments) {
+        blocks::leave_all(&rule, current_frame(), action::CLOSE, action::RETURN);
+        interests::after(&rule, current_frame());
+    }
+    carry_on()
+}
+
+unsafe extern "C" fn on_unwind(_: Object, arguments: *const Object, _: isize) -> Object {
+    if let Some(rule) = rule_for(arguments) {
+        let (code, offset, exception) = (*arguments, *arguments.add(1), *arguments.add(2));
+        let (block, function) = if python::PyLong_AsLong(offset) as isize <= python::first_step(code) {
+            (action::ABANDON, action::ABANDON)
+        } else if python::is_error(code, exception) {
+            (action::CLOSE_RAISING, action::RAISE)
+        } else {
+            (action::CLOSE, action::RETURN)
+        };
+        blocks::leave_all(&rule, current_frame(), block, function);
+        interests::after(&rule, current_frame());
+    }
+    carry_on()
+}
+
+unsafe extern "C" fn on_yield(_: Object, arguments: *const Object, _: isize) -> Object {
+    if let Some(rule) = rule_for(arguments) {
+        let action = python::suspension(*arguments, *arguments.add(2));
+        blocks::leave_all(&rule, current_frame(), action, action);
+    }
+    carry_on()
+}
+
+unsafe extern "C" fn on_resume(_: Object, arguments: *const Object, _: isize) -> Object {
+    if let Some(rule) = rule_for(arguments) {
+        blocks::resume_all(&rule, current_frame());
+    }
+    carry_on()
+}
+
+unsafe extern "C" fn on_line(_: Object, arguments: *const Object, _: isize) -> Object {
+    let (Some(rule), Some(kit)) = (rule_for(arguments), KIT.get()) else { return carry_on() };
+    let frame = current_frame();
+    if blocks::cross(&rule, frame, (kit.instruction_of)(frame)) { carry_on() } else { disable() }
+}

@@ -1,0 +1,177 @@
+//! `perfx trace`
+
+mod preflight;
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use tokio::sync::{Notify, mpsc};
+
+use crate::cli::TraceOptions;
+use crate::collect::Calendar;
+use crate::collect::agent::Agent;
+use crate::collect::assemble::Findings;
+use crate::engine::registry::Registry;
+use crate::engine::rig::Rig;
+use crate::engine::session::{self, Target};
+use crate::engine::tally::Summary;
+use crate::engine::{fitness, privileges};
+use crate::error::{Context, Error, Result};
+use crate::launch::{Exit, Launcher, Running, sudo};
+use crate::model::{self, Ending};
+use crate::output::{Destination, PendingFile};
+use crate::report::Format;
+use crate::report::live::Live;
+use crate::target::selection::Selection;
+use crate::target::{Pid, Process};
+use crate::text;
+
+pub fn run(options: &TraceOptions) -> Result<ExitCode> {
+    let selection = Selection::new(&options.selectors, &options.excludes, &options.blocks, &options.natives)?;
+    if let Some(pid) = options.pid {
+        return attach(options, &selection, pid).map(|()| ExitCode::SUCCESS);
+    }
+    fitness::check_blocks(options.engine(), &selection, None)?;
+    if options.output.format() != Format::Console && options.output.path.is_none() {
+        return Err(Error::refusal(
+            "a launched command keeps its own stdout, which would mix with the result",
+            "add --output FILE",
+        ));
+    }
+    if options.raised_by.is_none() && !privileges::is_administrator() && !rustix::process::geteuid().is_root()
+    {
+        // As the user, so that the tracer writes nowhere that they could not.
+        open_outputs(options)?;
+        return sudo::raise(&options.command);
+    }
+    launch(options, &selection).map(|()| ExitCode::SUCCESS)
+}
+
+fn attach(options: &TraceOptions, selection: &Selection, pid: Pid) -> Result<()> {
+    let process = Process::open(pid)?;
+    privileges::check()?;
+    let (destination, log) = open_outputs(options)?;
+    preflight::check(options.engine(), selection, &process, !options.no_subprocesses)?;
+    let target = model::Target { pid, executable: process.executable(), command: None, exit_status: None };
+    let traced = Traced::run(options, selection, Target::Running(process), log)?;
+    let matched = preflight::check_all_matched(selection, &traced.registry.lock());
+    traced.deliver(options, target, destination).and(matched)
+}
+
+fn launch(options: &TraceOptions, selection: &Selection) -> Result<()> {
+    let mut launcher = Some(Launcher::new());
+    privileges::check()?;
+    let (destination, log) = open_outputs(options)?;
+    let (mut running, mut executable) = (None, None);
+    let mut start = |python_path: Option<&Path>| {
+        let started = match launcher.take().filter(|_| options.raised_by.is_none()) {
+            Some(launcher) => launcher.start(&options.command, python_path),
+            None => sudo::start_through_launcher(python_path),
+        };
+        let pid = running.insert(started?).pid;
+        executable = Process::open(pid).ok().and_then(|process| process.executable());
+        Ok(pid)
+    };
+    let target = Target::Launched { parent: options.raised_by.unwrap_or(Pid::own()), start: &mut start };
+    let traced = Traced::run(options, selection, target, log);
+    let Some(Running { pid, waiter }) = running else { return traced.map(drop) };
+
+    let mut waiter = Some(waiter);
+    let mut wait = || waiter.take().and_then(|waiter| waiter.join().ok()?);
+    let mut exit = None;
+    let reported = traced.and_then(|mut traced| {
+        if traced.ending == Ending::TargetExit {
+            exit = wait();
+            traced.ending =
+                if exit.is_some_and(|exit| exit.was_stopped) { Ending::Signal } else { Ending::TargetExit };
+        }
+        let command = Some(options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect());
+        let target = model::Target { pid, executable, command, exit_status: exit.map(|exit| exit.status) };
+        let matched = preflight::check_all_matched(selection, &traced.registry.lock());
+        traced.deliver(options, target, destination).and(matched)
+    });
+    if exit.is_none() && Process::open(pid).is_ok() {
+        text::say("perfx: the trace is over; waiting for the command, which goes on untraced");
+    }
+    match exit.or_else(wait) {
+        Some(Exit { status: status @ 1.., was_stopped: false }) => {
+            if let Err(error) = reported {
+                error.report();
+            }
+            Err(Error::failure(
+                format!("the command failed, with exit status {status}"),
+                "see what it printed",
+            ))
+        }
+        _ => reported,
+    }
+}
+
+struct Traced {
+    ending: Ending,
+    summary: Summary,
+    agent: Agent<Live>,
+    registry: Registry,
+    calendar: Calendar,
+}
+
+impl Traced {
+    /// Runs the session here and the agent on another thread, so that slow output cannot stall
+    /// the guard.
+    fn run(
+        options: &TraceOptions,
+        selection: &Selection,
+        target: Target,
+        log: Option<PendingFile>,
+    ) -> Result<Self> {
+        let new_runtime =
+            || tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("start the agent");
+        let (session_runtime, agent_runtime) = (new_runtime()?, new_runtime()?);
+        let (sender, news) = mpsc::unbounded_channel();
+        let rig =
+            Rig::new(options.engine(), selection, (!options.no_subprocesses, options.budget()), sender)?;
+
+        let (calendar, registry, enough) = (Calendar::new(), rig.registry.clone(), Arc::new(Notify::new()));
+        let live = Live::new(options.pid.is_some(), calendar, options.slower_than, log);
+        let agent = Agent::new(rig.kernel.take_ring("CALLS")?, registry.clone(), options.count, live);
+        let collecting = agent.run(news, Arc::clone(&enough));
+        let collector = std::thread::Builder::new()
+            .spawn(move || agent_runtime.block_on(collecting))
+            .or_fail("start the agent")?;
+        let traced = session_runtime.block_on(session::run(&rig, target, options.duration, &enough));
+        rig.hang_up();
+        let agent = collector.join().map_err(|_| "the agent crashed").or_fail("collect the calls")?;
+        traced.map(|(ending, summary)| Self { ending, summary, agent, registry, calendar })
+    }
+
+    fn deliver(self, options: &TraceOptions, target: model::Target, destination: Destination) -> Result<()> {
+        let logged = self.agent.observer.finish();
+        let findings = Findings {
+            engine: options.engine(),
+            registry: &self.registry.lock(),
+            aggregates: &self.agent.aggregates,
+            summary: &self.summary,
+            budget: options.budget(),
+            calendar: self.calendar,
+        };
+        let result = findings.result(target, self.ending);
+        // An empty result could pass for a good one. The error says what went wrong.
+        if result.functions.is_empty() {
+            return logged;
+        }
+        if options.output.path.is_some() || options.output.format() != Format::Console {
+            result.warnings.iter().for_each(|warning| text::say(&format!("perfx: warning: {warning}")));
+        }
+        destination.deliver(&options.output.format().render(&result)?).and(logged)
+    }
+}
+
+fn open_outputs(options: &TraceOptions) -> Result<(Destination, Option<PendingFile>)> {
+    let result = options.output.path.as_deref().map(PendingFile::create).transpose()?;
+    let log = options.calls.as_deref().map(PendingFile::create).transpose()?;
+    if result.as_ref().zip(log.as_ref()).is_some_and(|(result, log)| result.collides_with(log)) {
+        return Err(Error::refusal("--output and --calls name the same file", "give each a file of its own"));
+    }
+    Ok((result.map_or(Destination::Stdout, PendingFile::reserve), log))
+}

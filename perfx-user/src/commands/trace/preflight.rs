@@ -1,0 +1,100 @@
+//! Refuses a request that cannot be met, before anything is loaded or touched.
+
+use perfx_common::process::MAX_PROCESSES;
+
+use crate::engine::registry::Contents;
+use crate::engine::{Aim, Engine, fitness, native, privileges};
+use crate::error::{Error, Result};
+use crate::target::selection::{Choice, MAX_FUNCTIONS, Matches, Selection};
+use crate::target::{Process, Runtime};
+
+/// Each selector must match in the process or in one of its descendants, and the engine must
+/// be able to serve every process in which one does.
+pub fn check(engine: Engine, selection: &Selection, root: &Process, follows_children: bool) -> Result<()> {
+    if engine != Engine::Watch || !selection.natives.is_empty() {
+        privileges::check_for_uprobes()?;
+    }
+    let family = root.try_clone()?.family(if follows_children { MAX_PROCESSES as usize } else { 1 });
+    for process in family.iter().filter(|_| !selection.natives.is_empty()) {
+        let mappings = process.mappings().unwrap_or_default();
+        selection
+            .natives
+            .iter()
+            .try_for_each(|selector| native::locate(selector, process, &mappings, 0).map(drop))?;
+    }
+    if !selection.needs_python() {
+        return Ok(());
+    }
+
+    let (mut unmatched, mut misses): (Vec<Choice>, Vec<(Choice, Error)>) = Default::default();
+    unmatched.extend(selection.choices().filter(|choice| !matches!(choice, Choice::Native(_))));
+    let (mut unreadable, mut has_python) = (None, false);
+    for process in &family {
+        let found = Runtime::search(process).map_err(|error| unreadable = unreadable.take().or(Some(error)));
+        let Ok(Some(runtime)) = found else { continue };
+        has_python = true;
+        let Matches { functions, misses: missed, matched } = selection.find(&runtime);
+        unmatched
+            .retain(|choice| !matched.contains(choice) && functions.iter().all(|(found, _)| found != choice));
+        misses.extend(missed);
+        if functions.len() > MAX_FUNCTIONS {
+            return Err(Error::refusal(
+                format!("{} functions match, and the limit is {MAX_FUNCTIONS}", functions.len()),
+                "give narrower patterns, or use --exclude",
+            ));
+        }
+        let numbered = functions.iter().zip(0..).flat_map(|((_, function), number)| {
+            function.copies.iter().map(move |copy| Aim { function: number, copy: copy.clone() })
+        });
+        let aims: Vec<Aim> = numbered.collect();
+        let fits = |engine| {
+            fitness::check_blocks(engine, selection, Some(&runtime))?;
+            fitness::check(engine, process, &runtime, &aims, |number| {
+                functions[usize::from(number)].1.name.clone()
+            })
+        };
+        if !(aims.is_empty() && selection.blocks.is_empty()) {
+            fits(engine).map_err(|refusal| {
+                fitness::with_alternatives(refusal, &runtime, |other| fits(other).is_ok())
+            })?;
+        }
+    }
+    let Some(choice) = unmatched.first() else { return Ok(()) };
+    let miss = misses
+        .into_iter()
+        .filter(|(missed, _)| missed == choice)
+        .map(|(_, miss)| miss)
+        .min_by_key(Error::is_vague);
+    match (unreadable, miss) {
+        (Some(error), _) if !has_python => Err(error),
+        (_, Some(miss)) => Err(miss),
+        _ => Runtime::find(root).map(drop),
+    }
+}
+
+/// For a launched command, or a library that is not loaded yet, this can be known only afterwards.
+pub fn check_all_matched(selection: &Selection, registry: &Contents) -> Result<()> {
+    let Some(choice) = selection.choices().find(|choice| !registry.matched.contains(choice)) else {
+        return Ok(());
+    };
+    let cause = format!("{} never matched", selection.name(choice));
+    Err(match registry.misses.get(&choice).filter(|miss| !miss.is_vague()) {
+        Some(miss) => {
+            // The process that the advice would list is gone.
+            let fix = miss
+                .fix
+                .split_once("`perfx list")
+                .map_or_else(|| miss.fix.clone(), |(start, _)| format!("{start}check the name"));
+            Error::refusal(format!("{cause}: {}", miss.cause), fix)
+        }
+        None if matches!(choice, Choice::Native(_)) => Error::refusal(
+            format!("{cause}: no process was seen with that library loaded"),
+            "check its name, or give its path. A short command that is not Python can end before perfx looks",
+        ),
+        None => Error::refusal(
+            format!("{cause}: perfx did not find it in any supported Python that the command ran"),
+            "check the name; a script's own module is __main__. A short run can end before perfx reaches it if \
+             the engine is not hook, if Python has -I, -E or -S, or if a wrapper replaces PYTHONPATH",
+        ),
+    })
+}

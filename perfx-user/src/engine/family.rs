@@ -1,0 +1,287 @@
+//! The traced process and its descendants, as they come and go.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use perfx_common::process::{Notice, notice, window};
+
+use super::member::Member;
+use super::rig::Rig;
+use super::tally::{Summary, Tally};
+use super::{Engine, guard, monotonic_ns};
+use crate::error::{Error, Result};
+use crate::model::Warning;
+use crate::target::{Pid, Process};
+use crate::text::count;
+
+/// Finds whatever the kernel's notices have missed.
+const SCAN: Duration = Duration::from_secs(2);
+
+pub struct Family<'a> {
+    rig: &'a Rig<'a>,
+    members: BTreeMap<u64, Member<'a>>,
+    root: Option<u64>,
+    tally: Tally,
+    started_ns: Option<u64>,
+    ended_ns: Option<u64>,
+    scanned: Instant,
+    was_over_budget: bool,
+}
+
+impl<'a> Family<'a> {
+    pub fn new(rig: &'a Rig<'a>) -> Self {
+        Self {
+            rig,
+            members: BTreeMap::new(),
+            root: None,
+            tally: Tally::default(),
+            started_ns: None,
+            ended_ns: None,
+            scanned: Instant::now(),
+            was_over_budget: false,
+        }
+    }
+
+    /// The trace ends with this process.
+    pub fn set_root(&mut self, process: Process) -> Result<()> {
+        let key = if process.has_exited() { own_namespace_key(process.pid) } else { self.key_of(&process)? };
+        self.root = Some(key);
+        if !self.rig.follows_children {
+            self.rig.kernel.scope.change(|scope| scope.only_process = key)?;
+        }
+        self.adopt(process, key, self.started_ns, None)?;
+        self.scan(key, self.started_ns);
+        Ok(())
+    }
+
+    fn key_of(&self, process: &Process) -> Result<u64> {
+        self.rig.kernel.enrol(process).or_else(|error| {
+            if process.has_exited() { Ok(own_namespace_key(process.pid)) } else { Err(error) }
+        })
+    }
+
+    fn adopt(&mut self, process: Process, key: u64, born_ns: Option<u64>, parent: Option<u64>) -> Result<()> {
+        let since_ns = self
+            .started_ns
+            .filter(|_| self.ended_ns.is_none())
+            .map(|started_ns| born_ns.unwrap_or(0).max(started_ns));
+        if since_ns.is_none() {
+            self.rig.kernel.gates.set(key, window::CLOSED)?;
+        }
+        self.rig.registry.lock().remember_pid(key, process.pid);
+        let mut member = Member::new(self.rig, process, key, since_ns);
+        member.is_bystander = self.ended_ns.is_some() || !self.rig.follows_children && self.root != Some(key);
+        if let Some(parent) =
+            parent.and_then(|parent| self.members.get(&parent)).filter(|_| since_ns.is_some())
+        {
+            member.inherit(parent);
+        }
+        self.members.insert(key, member);
+        Ok(())
+    }
+
+    /// Adopts the descendants of a member that are not known yet. None is older than `born_ns`.
+    fn scan(&mut self, key: u64, born_ns: Option<u64>) {
+        if !self.rig.follows_children && self.rig.engine != Engine::Hook {
+            return;
+        }
+        let mut parents = vec![key];
+        while let Some(parent) = parents.pop() {
+            let children =
+                self.members.get(&parent).map(|member| member.process.children()).unwrap_or_default();
+            for pid in children {
+                let is_known = self.members.values().any(|member| member.process.pid == pid);
+                let Some(process) = (!is_known).then(|| Process::open(pid).ok()).flatten() else { continue };
+                match self
+                    .key_of(&process)
+                    .and_then(|key| self.adopt(process, key, born_ns, Some(parent)).map(|()| key))
+                {
+                    Ok(key) => parents.push(key),
+                    Err(error) => {
+                        _ = self.rig.warn(Warning::NotProbed { pid, cause: error.cause, fix: error.fix });
+                    }
+                }
+            }
+        }
+    }
+
+    fn scan_all(&mut self, born_ns: Option<u64>) {
+        self.scanned = Instant::now();
+        for key in self.members.keys().copied().collect::<Vec<_>>() {
+            self.scan(key, born_ns);
+        }
+    }
+
+    pub fn hear(&mut self, notice: &Notice) -> Result<()> {
+        let (key, at_ns) = (notice.process, Some(notice.at_ns));
+        let is_known = self.members.contains_key(&key);
+        match notice.kind {
+            notice::FORKED => self.scan(key, at_ns),
+            notice::BORN if !is_known => self.adopt_by_key(key, at_ns, Some(notice.words[0]))?,
+            notice::EXECUTED | notice::QUESTION if !is_known => self.adopt_by_key(key, at_ns, None)?,
+            notice::EXECUTED => self.replace(key, notice.at_ns)?,
+            _ => {}
+        }
+        if notice.kind == notice::QUESTION
+            && let Some(member) = self.members.get_mut(&key)
+        {
+            member.hear(notice.words);
+        }
+        Ok(())
+    }
+
+    fn adopt_by_key(&mut self, key: u64, born_ns: Option<u64>, parent: Option<u64>) -> Result<()> {
+        let pid = Pid::from_raw(key as u32);
+        if key != own_namespace_key(pid) {
+            self.scan_all(born_ns);
+        }
+        // It may have left already, and been counted.
+        if self.members.contains_key(&key)
+            || self.rig.kernel.processes.get(key).is_none()
+            || key == self.rig.kernel.own
+        {
+            return Ok(());
+        }
+        let opened = (key == own_namespace_key(pid)).then(|| Process::open(pid).ok()).flatten();
+        self.adopt(opened.unwrap_or(Process::gone(pid)), key, born_ns, parent)
+    }
+
+    /// The process has executed another program.
+    fn replace(&mut self, key: u64, at_ns: u64) -> Result<()> {
+        let is_running = self.started_ns.is_some() && self.ended_ns.is_none();
+        let Some(old) = self.members.get_mut(&key) else { return Ok(()) };
+        if self.ended_ns.is_none() {
+            old.settle(&mut self.tally, Some(at_ns))?;
+        }
+        *old = old.successor(at_ns, is_running)?;
+        Ok(())
+    }
+
+    /// Makes the first look at the processes that exist.
+    pub fn prepare(&mut self) {
+        self.members.values_mut().for_each(Member::look);
+        if self.rig.engine == Engine::Hook && self.rig.follows_children {
+            let working: Vec<Pid> = self.with_functions().map(|member| member.process.pid).collect();
+            let idle = self.members.values_mut().filter(|member| !member.has_functions());
+            let masters =
+                idle.filter(|member| member.process.children().iter().any(|child| working.contains(child)));
+            masters.for_each(Member::prepare_for_forks);
+        }
+    }
+
+    fn with_functions(&self) -> impl Iterator<Item = &Member<'a>> {
+        self.members.values().filter(|member| member.has_functions())
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.members.values().any(Member::is_busy)
+    }
+
+    /// What keeps the trace from starting as it was asked for.
+    pub fn obstacle(&self) -> Option<Error> {
+        self.with_functions().find_map(|member| member.failure.clone())
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        self.started_ns = Some(monotonic_ns());
+        self.members.values_mut().try_for_each(Member::arm)
+    }
+
+    /// Such as "2 functions in process 7 and 4 of its descendants (Python 3.12.1)".
+    pub fn describe(&self) -> String {
+        let root = self.root.and_then(|root| self.members.get(&root));
+        let workers = self.with_functions().filter(|member| Some(member.key) != self.root).count();
+        let runtime = self.with_functions().find_map(Member::runtime);
+        format!(
+            "{} in process {}{}{}",
+            count(self.rig.registry.lock().entries.len() as u64, "function"),
+            root.map_or_else(String::new, |root| root.process.pid.to_string()),
+            if workers == 0 { String::new() } else { format!(" and {workers} of its descendants") },
+            runtime.map_or_else(String::new, |runtime| format!(" (Python {})", runtime.version))
+        )
+    }
+
+    /// How soon [`Self::tick`] should run again.
+    pub fn patience(&self) -> Duration {
+        let soonest = self.members.values().map(Member::patience).min().unwrap_or(guard::TICK);
+        if self.is_busy() { soonest.min(Duration::from_millis(1)) } else { soonest }
+    }
+
+    /// The processes that have exited. Their last notices must be heard before they are buried.
+    pub fn dead(&self) -> Vec<u64> {
+        self.members.values().filter(|member| member.process.has_exited()).map(|member| member.key).collect()
+    }
+
+    pub fn bury(&mut self, key: u64) -> Result<()> {
+        if let Some(mut member) = self.members.remove(&key).filter(|_| self.ended_ns.is_none()) {
+            self.tally.brief_processes += u64::from(member.was_too_brief());
+            member.settle(&mut self.tally, Some(monotonic_ns()))?;
+        }
+        self.rig.kernel.processes.remove(key);
+        self.rig.kernel.gates.remove(key);
+        Ok(())
+    }
+
+    pub fn has_root(&self) -> bool {
+        self.root.is_some_and(|root| self.members.contains_key(&root))
+    }
+
+    pub fn tick(&mut self) {
+        if self.scanned.elapsed() >= SCAN {
+            self.rig.supplies.prune();
+            self.scan_all(Some(monotonic_ns() - self.scanned.elapsed().as_nanos() as u64));
+        }
+        let is_running = self.started_ns.is_some() && self.ended_ns.is_none();
+        for member in self.members.values_mut() {
+            member.tick();
+            match if is_running { member.guard() } else { Ok(true) } {
+                Ok(false) if !std::mem::replace(&mut self.was_over_budget, true) => self.rig.say(
+                    "perfx: the probes cost more than --max-overhead allows, so they are armed only part of the time"
+                        .to_owned(),
+                ),
+                Ok(_) => {}
+                Err(error) => member.fail(error),
+            }
+        }
+    }
+
+    pub fn pause(&mut self) -> Result<()> {
+        self.members.values_mut().try_for_each(Member::pause)
+    }
+
+    /// Closes the books, and begins to take the probes out. Ticks go on with that.
+    pub fn finish(&mut self) -> Result<()> {
+        let orphans: Vec<String> =
+            self.with_functions().map(|member| member.process.pid.to_string()).collect();
+        if !self.has_root() && !orphans.is_empty() {
+            self.rig.warn(Warning::LeftRunning(orphans));
+        }
+        if let unused @ [_, ..] = &self.rig.selection.unused_excludes()[..] {
+            self.rig.warn(Warning::UnusedExcludes(unused.to_vec()));
+        }
+        let settled = self.members.values_mut().try_for_each(|member| member.settle(&mut self.tally, None));
+        self.ended_ns = Some(monotonic_ns());
+        self.members.values_mut().for_each(Member::detach);
+        settled
+    }
+
+    pub fn into_summary(self) -> Result<Summary> {
+        let Self { rig, members, tally, started_ns, ended_ns, .. } = self;
+        drop(members);
+        let started_ns = started_ns.unwrap_or(0);
+        Ok(Summary {
+            started_ns,
+            duration_ns: ended_ns.unwrap_or(0).saturating_sub(started_ns),
+            unhandled_hits: rig.watchpoint_hits.get().saturating_sub(tally.cost.watchpoint_hits),
+            tally,
+            prices: rig.prices,
+            lost: rig.kernel.lost.get()?,
+            paths: rig.kernel.paths.entries(|_| true).into_iter().collect(),
+            warnings: rig.warnings.take(),
+        })
+    }
+}
+
+fn own_namespace_key(pid: Pid) -> u64 {
+    perfx_common::process::key(0, pid.raw().cast_unsigned())
+}

@@ -1,0 +1,135 @@
+//! Gets a running process to call the helper, loading it first if need be.
+
+use std::fs::File;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::pep768::Request;
+use super::supplies::{FIRST_SCRIPT, HELPER_NAME, LATER_SCRIPT, Listener, SONAME};
+use super::visitor::Visitor;
+use super::{ptrace, seccomp};
+use crate::engine::rig::Rig;
+use crate::error::{Error, Result};
+use crate::target::{Process, Runtime};
+
+/// PEP 768 waits for the main thread to run Python, which an idle one never does.
+const MAIN_THREAD_PATIENCE: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_millis(5);
+
+pub struct Door<'a> {
+    pub rig: &'a Rig<'a>,
+    pub process: &'a Process,
+    pub runtime: &'a Runtime,
+    pub memory: &'a File,
+}
+
+enum Stage {
+    Fresh,
+    /// Looking for a thread at a point where it can start another.
+    Seeking(Box<Visitor>),
+    /// Nothing more can be done. The error is for when time runs out.
+    Waiting(Error),
+}
+
+/// Dropping it withdraws what can be withdrawn. What cannot finds no perfx, and does nothing.
+pub struct Knock {
+    is_loaded: bool,
+    next_try: Instant,
+    deadline: Instant,
+    patience: Duration,
+    request: Option<Request>,
+    delivered: Option<Rc<Listener>>,
+    stage: Stage,
+}
+
+impl Knock {
+    pub fn new(is_loaded: bool, delay: Duration, patience: Duration) -> Self {
+        let now = Instant::now();
+        Self {
+            is_loaded,
+            next_try: now + delay,
+            deadline: now + patience,
+            patience,
+            request: None,
+            delivered: None,
+            stage: Stage::Fresh,
+        }
+    }
+
+    /// The helper is running, so no more need be sent for.
+    pub fn note_arrival(&mut self) {
+        self.request = None;
+        self.stage =
+            Stage::Waiting(Error::refusal("the helper began, and did not finish in time", "try again"));
+    }
+
+    /// Returns an error once it has given up.
+    pub fn advance(&mut self, door: &Door) -> Result<()> {
+        let now = Instant::now();
+        self.request.iter().for_each(Request::nudge);
+        if now < self.next_try {
+            return Ok(());
+        }
+        self.next_try = now + RETRY;
+        let step = match &self.stage {
+            Stage::Fresh => self.begin(door),
+            Stage::Seeking(_) if now >= self.deadline => {
+                return Err(self.timed_out(door, "no thread came to a safe point"));
+            }
+            Stage::Seeking(visitor) => ptrace::divert_a_thread(door.process, visitor).map(|is_sent| {
+                is_sent.then(|| {
+                    Stage::Waiting(self.timed_out(
+                        door,
+                        "it did not run the helper; a thread may be holding the GIL in native code",
+                    ))
+                })
+            }),
+            Stage::Waiting(error) if now >= self.deadline => return Err(error.clone()),
+            Stage::Waiting(_) => Ok(None),
+        };
+        match step {
+            Ok(Some(stage)) => self.stage = stage,
+            Ok(None) => {}
+            Err(error) if self.request.is_some() => self.stage = Stage::Waiting(error),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, door: &Door) -> Result<Option<Stage>> {
+        let Door { rig, process, runtime, memory } = *door;
+        if process.pid.status("State").is_some_and(|state| state.starts_with(['T', 't'])) {
+            return Err(Error::refusal(
+                format!("process {} is stopped", process.pid),
+                "continue it, or use the watch engine",
+            ));
+        }
+        seccomp::check(process)?;
+        super::folder::clear_leftovers(process.pid);
+        let mut folder = || {
+            let delivered = rig.supplies.deliver(&rig.kernel, process.pid)?;
+            Ok::<_, Error>(self.delivered.insert(delivered).folder().to_owned())
+        };
+        let library = if self.is_loaded { SONAME.to_owned() } else { format!("{}/{HELPER_NAME}", folder()?) };
+        if runtime.layout.remote.is_some()
+            && let Ok(folder) = folder()
+        {
+            let script = format!("{folder}/{}", if self.is_loaded { LATER_SCRIPT } else { FIRST_SCRIPT });
+            self.request = Request::send(runtime, memory, &script);
+        }
+        self.next_try =
+            Instant::now() + if self.request.is_some() { MAIN_THREAD_PATIENCE } else { Duration::ZERO };
+        Ok(Some(Stage::Seeking(Box::new(Visitor::new(process, runtime, memory, &library)?))))
+    }
+
+    fn timed_out(&self, door: &Door, why: &str) -> Error {
+        Error::refusal(
+            format!(
+                "gave up on process {} after {} s, with nothing hooked: {why}",
+                door.process.pid,
+                self.patience.as_secs()
+            ),
+            "try again, or use the watch engine, which runs nothing in the process",
+        )
+    }
+}

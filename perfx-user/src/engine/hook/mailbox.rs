@@ -1,0 +1,121 @@
+//! The helper's mailbox, in the target's memory.
+
+use std::fs::{File, OpenOptions};
+use std::mem::offset_of;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+
+use bytemuck::Pod;
+use perfx_common::hook::{self, INTERESTS_BYTES, MAX_RULES, Report, Rule, interest};
+
+use super::supplies::{self, IMAGE};
+use crate::error::Result;
+use crate::target::{Pid, Process};
+
+const MAX_COPIES: usize = 8;
+
+/// Every write to a target goes through this file, which stays with the program that it was
+/// opened on. So none can land in another that the process has executed since.
+pub fn open_memory(process: &Process) -> Result<File> {
+    OpenOptions::new()
+        .read(true)
+        .write(true)
+        .open(process.pid.path("mem"))
+        .map_err(|error| process.access_error(&error))
+}
+
+pub struct Mailbox {
+    memory: File,
+    address: u64,
+    /// The helper's file, which may have no name any more.
+    pub library: File,
+}
+
+impl Mailbox {
+    /// Only a file with exactly this perfx's helper in it counts, since it gets a uprobe.
+    pub fn find(process: &Process, memory: &File, is_wanted: impl Fn(&File) -> bool) -> Option<Self> {
+        let mut mappings = process.mappings().ok()?;
+        mappings.retain(|mapping| mapping.file_name() == supplies::HELPER_NAME);
+        mappings.dedup_by_key(|mapping| mapping.inode);
+        mappings.iter().filter(|mapping| mapping.file_offset == 0).take(MAX_COPIES).find_map(|mapping| {
+            let library = process.open_mapped(mapping).ok().filter(&is_wanted)?;
+            let mut contents = vec![0; IMAGE.len()];
+            library.read_exact_at(&mut contents, 0).ok().filter(|()| contents == IMAGE)?;
+            let address = mapping.range.start + supplies::places().mailbox;
+            Some(Self { memory: memory.try_clone().ok()?, address, library })
+        })
+    }
+
+    /// Locks the byte of the helper's file at the process's pid. False if another perfx has.
+    pub fn lock(&self, pid: Pid) -> bool {
+        let request = |command, kind: libc::c_int| {
+            let mut lock = libc::flock {
+                l_type: kind as i16,
+                l_whence: 0,
+                l_start: pid.raw().into(),
+                l_len: 1,
+                l_pid: 0,
+            };
+            // SAFETY: both commands take a pointer to a `flock`.
+            let status = unsafe { libc::fcntl(self.library.as_raw_fd(), command, &raw mut lock) };
+            (status == 0).then_some(libc::c_int::from(lock.l_type))
+        };
+        // The file is open for reading only, so the lock is shared, and rivals are looked for.
+        request(libc::F_OFD_SETLK, libc::F_RDLCK);
+        let is_alone = request(libc::F_OFD_GETLK, libc::F_WRLCK).is_none_or(|rival| rival == libc::F_UNLCK);
+        if !is_alone {
+            request(libc::F_OFD_SETLK, libc::F_UNLCK);
+        }
+        is_alone
+    }
+
+    fn read<T: Pod>(&self, offset: usize, count: usize) -> Option<Vec<T>> {
+        let mut items = vec![T::zeroed(); count];
+        self.memory.read_exact_at(bytemuck::cast_slice_mut(&mut items), self.address + offset as u64).ok()?;
+        Some(items)
+    }
+
+    /// False if the process is gone.
+    pub fn write<T: Pod>(&self, offset: usize, items: &[T]) -> bool {
+        self.memory.write_all_at(bytemuck::cast_slice(items), self.address + offset as u64).is_ok()
+    }
+
+    pub fn report(&self) -> Option<Report> {
+        self.read(offset_of!(hook::Mailbox, report), 1)?.pop()
+    }
+
+    pub fn held(&self) -> Vec<Rule> {
+        let count = self.report().map_or(0, |report| report.held_count as usize).min(MAX_RULES);
+        self.read(offset_of!(hook::Mailbox, held), count).unwrap_or_default()
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        let text: Vec<u8> =
+            self.read(offset_of!(hook::Mailbox, interests), INTERESTS_BYTES).unwrap_or_default();
+        let names = text.split(|&byte| byte == 0).map_while(|line| line.strip_prefix(&[interest::NAME]));
+        names.map(|name| String::from_utf8_lossy(name).into_owned()).collect()
+    }
+
+    /// Names must come first. If the list is too long, every module is of interest.
+    pub fn set_interests(&self, interests: &[(u8, String)]) {
+        let line = |(kind, text): &(u8, String)| [&[*kind], text.as_bytes(), &[0]].concat();
+        let mut text: Vec<u8> = Vec::new();
+        for line in interests.iter().map(line) {
+            if text.len() + line.len() + 3 > INTERESTS_BYTES {
+                text.extend([interest::MODULE, 0]);
+                break;
+            }
+            text.extend(line);
+        }
+        text.push(0);
+        self.write(offset_of!(hook::Mailbox, interests), &text);
+    }
+
+    /// The serial number goes in last, so the helper never sees half an answer.
+    pub fn answer(&self, serial: u64, rules: &[Rule]) {
+        let rules = &rules[..rules.len().min(MAX_RULES)];
+        let _is_gone = self.write(offset_of!(hook::Mailbox, offered), rules)
+            && self.write(offset_of!(hook::Mailbox, offered_count), &[rules.len() as u32])
+            && self.write(offset_of!(hook::Mailbox, answered), &[serial as u32]);
+    }
+}

@@ -1,0 +1,159 @@
+//! The helper's file, the folders that it is delivered in, and the uprobes on its copies.
+
+use std::cell::{OnceCell, RefCell};
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use object::{Object, ObjectSection, ObjectSymbol};
+
+use super::folder::Folder;
+use crate::engine::kernel::Kernel;
+use crate::engine::uprobes::{Point, Uprobes};
+use crate::error::{Context, Result};
+use crate::target::Pid;
+
+pub static IMAGE: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/perfx-helper.so"));
+pub const HELPER_NAME: &str = "perfx-helper.so";
+/// The name by which a process that has the helper finds it, with no file.
+pub const SONAME: &str = env!("PERFX_HELPER_SONAME");
+pub const FIRST_SCRIPT: &str = "sitecustomize.py";
+pub const LATER_SCRIPT: &str = "perfx-again.py";
+/// Long enough for a fork that has outlived its parent to be found.
+const UNUSED_FOR: Duration = Duration::from_secs(10);
+const SCRIPT: &str = include_str!("../../../../perfx-helper/src/load.py");
+
+#[derive(Clone, Copy)]
+pub struct Places {
+    /// From the start of the loaded library.
+    pub mailbox: u64,
+    /// In its file.
+    probe: u64,
+}
+
+pub fn places() -> Places {
+    static PLACES: LazyLock<Option<Places>> = LazyLock::new(|| {
+        let image = object::read::elf::ElfFile64::<object::LittleEndian>::parse(IMAGE).ok()?;
+        let address =
+            |name| Some(image.dynamic_symbols().find(|symbol| symbol.name() == Ok(name))?.address());
+        let text = image.section_by_name(".text")?;
+        Some(Places {
+            mailbox: address("perfx_mailbox")?,
+            probe: address("perfx_probe")? - text.address() + text.file_range()?.0,
+        })
+    });
+    PLACES.expect("the helper that was built with perfx has its symbols")
+}
+
+fn identity(file: &File) -> Option<(u64, u64)> {
+    file.metadata().ok().map(|found| (found.dev(), found.ino()))
+}
+
+/// A copy of the helper that has a uprobe on it, for as long as this lives.
+pub struct Listener {
+    identity: Option<(u64, u64)>,
+    /// Unless an earlier perfx delivered the copy.
+    folder: Option<Folder>,
+    _uprobe: Uprobes,
+}
+
+impl Listener {
+    /// As the processes that it is for know it.
+    pub fn folder(&self) -> &str {
+        self.folder.as_ref().map_or("", |folder| &folder.path)
+    }
+}
+
+pub struct Supplies {
+    /// Tells this trace's helpers from those that an earlier perfx left behind. Never zero.
+    pub session: u32,
+    /// Each with when a process last held it.
+    listeners: RefCell<Vec<(Rc<Listener>, Instant)>>,
+    /// Any later Python in a launched command needs it.
+    for_launch: OnceCell<Rc<Listener>>,
+}
+
+impl Supplies {
+    pub fn new() -> Self {
+        Self {
+            session: uuid::Uuid::new_v4().as_u128() as u32 | 1,
+            listeners: RefCell::default(),
+            for_launch: OnceCell::new(),
+        }
+    }
+
+    fn find(&self, is_it: impl Fn(&Listener) -> bool) -> Option<Rc<Listener>> {
+        self.listeners
+            .borrow()
+            .iter()
+            .find(|(listener, _)| is_it(listener))
+            .map(|(listener, _)| Rc::clone(listener))
+    }
+
+    pub fn listener_on(&self, library: &File) -> Option<Rc<Listener>> {
+        self.find(|listener| listener.identity == identity(library))
+    }
+
+    pub fn listen(&self, kernel: &Kernel, library: &File) -> Result<Rc<Listener>> {
+        self.listener_on(library).map_or_else(|| self.add(kernel, library, None), Ok)
+    }
+
+    /// The uprobe is for every process that maps the file, so a fork has it from its first call.
+    fn add(&self, kernel: &Kernel, library: &File, folder: Option<Folder>) -> Result<Rc<Listener>> {
+        let mut uprobe = Uprobes::default();
+        uprobe.add(
+            library,
+            &[Point { offset: places().probe, ..Point::default() }],
+            None,
+            &*kernel.uprobe_program("hook")?,
+        )?;
+        let listener = Rc::new(Listener { identity: identity(library), folder, _uprobe: uprobe });
+        self.listeners.borrow_mut().push((Rc::clone(&listener), Instant::now()));
+        Ok(listener)
+    }
+
+    /// Lets go of copies whose processes are gone, and with them of those processes' mounts.
+    pub fn prune(&self) {
+        self.listeners.borrow_mut().retain_mut(|(listener, held)| {
+            *held = if Rc::strong_count(listener) > 1 { Instant::now() } else { *held };
+            held.elapsed() < UNUSED_FOR
+        });
+    }
+
+    /// A folder that `pid` can see, with the helper and the scripts that load it.
+    pub fn deliver(&self, kernel: &Kernel, pid: Pid) -> Result<Rc<Listener>> {
+        if let Some(listener) =
+            self.find(|listener| listener.folder.as_ref().is_some_and(|folder| folder.is_seen_by(pid)))
+        {
+            return Ok(listener);
+        }
+        let root = File::open(pid.path("root")).or_fail("open the process's root folder")?;
+        let script = |helper: &str| SCRIPT.replace("@HELPER@", helper).into_bytes();
+        let (folder, library) = Folder::create(&root, pid, |folder| {
+            folder.add(FIRST_SCRIPT, &script(&format!("{}/{HELPER_NAME}", folder.path)))?;
+            folder.add(LATER_SCRIPT, &script(SONAME))?;
+            // A file of this name keeps Python from making the folder.
+            folder.add("__pycache__", &[])?;
+            folder.add(HELPER_NAME, IMAGE)
+        })?;
+        self.add(kernel, &library, Some(folder))
+    }
+
+    /// Returns the folder for `PYTHONPATH`.
+    pub fn deliver_for_launch(&self, kernel: &Kernel) -> Result<&Path> {
+        super::folder::clear_leftovers(Pid::own());
+        let delivered = self.deliver(kernel, Pid::own())?;
+        Ok(Path::new(self.for_launch.get_or_init(|| delivered).folder()))
+    }
+
+    pub fn is_off_the_path_of(&self, pid: Pid) -> bool {
+        let environment =
+            || std::fs::read(pid.path("environ")).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        self.for_launch
+            .get()
+            .is_some_and(|delivered| environment().is_ok_and(|all| !all.contains(delivered.folder())))
+    }
+}

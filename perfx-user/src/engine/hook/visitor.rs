@@ -1,0 +1,172 @@
+//! The few instructions that start a thread in the target, which then calls the helper as any
+//! native thread may: by taking the GIL. They go in the unused end of a page of code.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use crate::error::{Context, Error, Result};
+use crate::target::{Memory, Process, Runtime, symbols};
+
+const PAGE: u64 = 4096;
+/// In the order of the table that follows the code.
+const FUNCTIONS: [&str; 9] = [
+    "__errno_location",
+    "pthread_create",
+    "pthread_self",
+    "pthread_detach",
+    "Py_IsInitialized",
+    "PyGILState_Ensure",
+    "PyGILState_Release",
+    "dlopen",
+    "dlsym",
+];
+
+// A diverted thread arrives with its return address on the stack, below the red zone. It saves
+// and restores all else itself, so it needs nothing more from perfx, which may be dead by then.
+std::arch::global_asm!(
+    ".pushsection .rodata.perfx_visitor, \"a\"",
+    ".balign 16",
+    ".globl perfx_visitor_start, perfx_visitor_end",
+    ".hidden perfx_visitor_start, perfx_visitor_end",
+    "perfx_visitor_start:",
+    "pushfq",
+    ".irp register, rax, rbx, rcx, rdx, rsi, rdi, r8, r9, r10, r11, rbp",
+    "push \\register",
+    ".endr",
+    "cld",
+    "mov rbp, rsp",
+    // Room for the vector registers, with a cleared header, and for errno and a thread's handle.
+    "sub rsp, 3072",
+    "and rsp, -64",
+    "lea rdi, [rsp + 64 + 512]",
+    "mov ecx, 8",
+    "xor eax, eax",
+    "rep stosq",
+    "mov al, 0xe7",
+    "xor edx, edx",
+    "xsave64 [rsp + 64]",
+    "call [rip + 8f]",
+    "mov rbx, rax",
+    "mov eax, [rbx]",
+    "mov [rsp + 8], eax",
+    "mov rdi, rsp",
+    "xor esi, esi",
+    "lea rdx, [rip + 2f]",
+    "call [rip + 8f + 8]",
+    "mov eax, [rsp + 8]",
+    "mov [rbx], eax",
+    "mov eax, 0xe7",
+    "xor edx, edx",
+    "xrstor64 [rsp + 64]",
+    "mov rsp, rbp",
+    ".irp register, rbp, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rbx, rax",
+    "pop \\register",
+    ".endr",
+    "popfq",
+    "ret 128",
+    // The new thread. Like an import, it loads the helper while it holds the GIL.
+    "2: push rbx",
+    "call [rip + 8f + 16]",
+    "mov rdi, rax",
+    "call [rip + 8f + 24]",
+    "call [rip + 8f + 32]",
+    "test eax, eax",
+    "jz 4f",
+    "call [rip + 8f + 40]",
+    "mov ebx, eax",
+    "lea rdi, [rip + 8f + 72]",
+    "mov esi, 2",
+    "call [rip + 8f + 56]",
+    "test rax, rax",
+    "jz 3f",
+    "mov rdi, rax",
+    "lea rsi, [rip + 5f]",
+    "call [rip + 8f + 64]",
+    "test rax, rax",
+    "jz 3f",
+    "call rax",
+    "3: mov edi, ebx",
+    "call [rip + 8f + 48]",
+    "4: pop rbx",
+    "ret",
+    "5: .asciz \"perfx_visit\"",
+    ".balign 8",
+    "8:",
+    "perfx_visitor_end:",
+    ".popsection",
+);
+
+fn code() -> &'static [u8] {
+    unsafe extern "C" {
+        static perfx_visitor_start: u8;
+        static perfx_visitor_end: u8;
+    }
+    let (start, end) = (&raw const perfx_visitor_start, &raw const perfx_visitor_end);
+    // SAFETY: the two labels enclose the constant bytes above.
+    unsafe { std::slice::from_raw_parts(start, end.addr() - start.addr()) }
+}
+
+pub struct Visitor {
+    pub address: u64,
+    pub memory: File,
+    /// A thread that is running this holds none of libc's locks.
+    pub interpreter: Range<u64>,
+    bytes: Vec<u8>,
+}
+
+impl Visitor {
+    /// Writes nothing yet. `library` is what the new thread gives to `dlopen`.
+    pub fn new(process: &Process, runtime: &Runtime, memory: &File, library: &str) -> Result<Self> {
+        const LONGEST_PATH: u64 = 64;
+        let refuse = |why: &str| {
+            Error::refusal(
+                format!("cannot load the helper into process {}: {why}", process.pid),
+                "use the watch engine",
+            )
+        };
+        if !is_x86_feature_detected!("xsave")
+            || process.pid.status("x86_Thread_features").is_some_and(|all| all.contains("shstk"))
+        {
+            return Err(refuse("it uses a shadow stack, or this CPU lacks XSAVE"));
+        }
+        let (reader, mappings) =
+            (Memory::new(process.pid, crate::target::READS_PER_LOOKUP), process.mappings()?);
+        let modules = symbols::modules(&reader, &mappings);
+        let interpreter = modules.iter().find(|module| module.text.contains(&runtime.evaluation_loop));
+        let interpreter = interpreter.ok_or_else(|| refuse("its interpreter has gone"))?;
+
+        let mut bytes = code().to_vec();
+        for name in FUNCTIONS {
+            let address =
+                std::iter::once(interpreter).chain(&modules).find_map(|module| module.find(&reader, name));
+            bytes.extend(address.ok_or_else(|| refuse(&format!("it has no {name}")))?.to_le_bytes());
+        }
+        // The same for every path, so that each attach finds the same place.
+        let needed = bytes.len() as u64 + LONGEST_PATH;
+        bytes.extend(library.bytes().chain([0]));
+        let spare = |module: &symbols::Module| {
+            let (start, end) = (
+                module.text.end.checked_next_multiple_of(16)?,
+                module.text.end.checked_next_multiple_of(PAGE)?,
+            );
+            let is_mapped =
+                mappings.iter().any(|mapping| mapping.executable && mapping.range.contains(&start));
+            (is_mapped && end - start >= needed.max(bytes.len() as u64)).then_some(start)
+        };
+        // Neither the interpreter nor what was loaded before it, at higher addresses, is ever unloaded.
+        let address = std::iter::once(interpreter).chain(modules.iter().rev()).find_map(spare);
+        let address = address.ok_or_else(|| refuse("none of its pages of code has room to spare"))?;
+        Ok(Self {
+            address,
+            memory: memory.try_clone().or_fail("open the process")?,
+            interpreter: interpreter.text.clone(),
+            bytes,
+        })
+    }
+
+    pub fn write(&self) -> io::Result<()> {
+        self.memory.write_all_at(&self.bytes, self.address)
+    }
+}

@@ -1,0 +1,114 @@
+//! The traced functions of all processes, by the numbers that the kernel programs use.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use perfx_common::process;
+
+use crate::error::Error;
+use crate::target::selection::{Choice, MAX_FUNCTIONS};
+use crate::target::{Kind, Pid};
+
+const MAX_NOTES: usize = 8;
+const FOREIGN_PIDS_KEPT: usize = 8_192;
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub choice: Choice,
+    pub name: String,
+    pub file: String,
+    pub line: u32,
+    /// That of the code which holds a block. `None` for native code.
+    pub kind: Option<Kind>,
+    pub notes: Vec<String>,
+    /// A block or a native function has its number before it is found.
+    pub is_found: bool,
+}
+
+#[derive(Default)]
+pub struct Contents {
+    pub entries: Vec<Entry>,
+    numbers: HashMap<String, u16>,
+    /// By file and line, so that one function has one result under however many names.
+    places: HashMap<(String, u32, String), u16>,
+    /// The selectors that have matched anything, even if only what another had already.
+    pub matched: HashSet<Choice>,
+    /// Why each selector last failed to match.
+    pub misses: HashMap<Choice, Error>,
+    /// Whether a function was turned away for want of room.
+    pub has_overflowed: bool,
+    /// Processes in other pid namespaces, whose keys do not tell perfx's pids for them.
+    foreign_pids: BTreeMap<u64, Pid>,
+}
+
+/// The session adds to it, and the agent reads it.
+#[derive(Clone, Default)]
+pub struct Registry(Arc<Mutex<Contents>>);
+
+impl Registry {
+    pub fn lock(&self) -> MutexGuard<'_, Contents> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Contents {
+    /// The entry's number, and whether it has been found for the first time.
+    /// `code_name` is given if that, the file and the line tell the function from all others.
+    pub fn enter(&mut self, entry: Entry, code_name: Option<&str>) -> Option<(u16, bool)> {
+        self.matched.extend(entry.is_found.then_some(entry.choice));
+        let place = code_name.map(|name| (entry.file.clone(), entry.line, name.to_owned()));
+        if !self.numbers.contains_key(&entry.name)
+            && let Some(&number) = place.as_ref().and_then(|place| self.places.get(place))
+        {
+            let (notes, note) =
+                (&mut self.entries[usize::from(number)].notes, format!("{} is the same code", entry.name));
+            if notes.len() < MAX_NOTES && !notes.contains(&note) {
+                notes.push(note);
+            }
+            return Some((number, false));
+        }
+        if let Some(&number) = self.numbers.get(&entry.name) {
+            let known = &mut self.entries[usize::from(number)];
+            let is_news = entry.is_found && !known.is_found;
+            if is_news {
+                *known = entry;
+            } else if known.notes.is_empty() {
+                known.notes = entry.notes;
+            }
+            return Some((number, is_news));
+        }
+        if self.entries.len() >= MAX_FUNCTIONS {
+            self.has_overflowed = true;
+            return None;
+        }
+        let added = (self.entries.len() as u16, entry.is_found);
+        self.numbers.insert(entry.name.clone(), added.0);
+        self.places.extend(place.map(|place| (place, added.0)));
+        self.entries.push(entry);
+        Some(added)
+    }
+
+    /// That a module is not imported says less than anything else: some process always lacks it.
+    pub fn note_miss(&mut self, choice: Choice, miss: Error) {
+        if !(miss.is_vague() && self.misses.contains_key(&choice)) {
+            self.misses.insert(choice, miss);
+        }
+    }
+
+    pub fn matches_of(&self, choice: Choice) -> usize {
+        self.entries.iter().filter(|entry| entry.choice == choice && entry.is_found).count()
+    }
+
+    pub fn remember_pid(&mut self, key: u64, pid: Pid) {
+        if key != process::key(0, pid.raw().cast_unsigned()) {
+            if self.foreign_pids.len() >= FOREIGN_PIDS_KEPT {
+                self.foreign_pids.pop_first();
+            }
+            self.foreign_pids.insert(key, pid);
+        }
+    }
+
+    pub fn pid_of(&self, key: u64) -> Pid {
+        self.foreign_pids.get(&key).copied().unwrap_or(Pid::from_raw(key as u32))
+    }
+}

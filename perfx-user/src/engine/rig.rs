@@ -1,0 +1,177 @@
+//! What all of a trace's processes share.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
+use tokio::sync::mpsc;
+
+use super::cost::{CopySampler, Prices};
+use super::kernel::Kernel;
+use super::registry::{Entry, Registry};
+use super::{Aim, Engine, hook};
+use crate::error::Result;
+use crate::model::Warning;
+use crate::target::selection::{Choice, Matches, Selection};
+use crate::text;
+
+const WARNINGS_KEPT: usize = 20;
+
+/// What the user should hear at once. The session never writes itself, since that could block.
+pub enum News {
+    /// Every probe is armed.
+    Armed(String),
+    Line(String),
+}
+
+pub struct Rig<'a> {
+    pub engine: Engine,
+    pub selection: &'a Selection,
+    pub follows_children: bool,
+    /// The share of one CPU that the probes may take in each process.
+    pub budget: Option<f64>,
+    pub kernel: Kernel,
+    pub prices: Prices,
+    pub registry: Registry,
+    pub sampler: RefCell<CopySampler>,
+    pub supplies: hook::Supplies,
+    pub warnings: RefCell<Vec<Warning>>,
+    /// Watchpoint hits by the kernel's own count.
+    pub watchpoint_hits: Cell<u64>,
+    told_counts: RefCell<HashMap<Choice, usize>>,
+    news: RefCell<Option<mpsc::UnboundedSender<News>>>,
+}
+
+impl<'a> Rig<'a> {
+    pub fn new(
+        engine: Engine,
+        selection: &'a Selection,
+        (follows_children, budget): (bool, Option<f64>),
+        news: mpsc::UnboundedSender<News>,
+    ) -> Result<Self> {
+        let kernel = Kernel::load(engine)?;
+        // First, so that the end of each thread that has had a hit is seen.
+        kernel.follow_scheduler()?;
+        let uses_watchpoints = engine == Engine::Watch && selection.needs_python();
+        let prices = Prices::measure(
+            &kernel,
+            uses_watchpoints,
+            engine != Engine::Watch || !selection.natives.is_empty(),
+        )?;
+        let supplies = hook::Supplies::new();
+        kernel.scope.change(|scope| scope.session = supplies.session.into())?;
+        let rig = Self {
+            engine,
+            selection,
+            follows_children,
+            budget,
+            sampler: RefCell::new(CopySampler::new(&kernel, &prices)?),
+            kernel,
+            prices,
+            registry: Registry::default(),
+            supplies,
+            warnings: RefCell::default(),
+            watchpoint_hits: Cell::new(0),
+            told_counts: RefCell::default(),
+            news: RefCell::new(Some(news)),
+        };
+        for choice in selection.choices().filter(|choice| !matches!(choice, Choice::Function(_))) {
+            rig.registry.lock().enter(rig.unfound(choice), None);
+        }
+        Ok(rig)
+    }
+
+    pub fn unfound(&self, choice: Choice) -> Entry {
+        let name = self.selection.name(choice);
+        Entry { choice, name, file: String::new(), line: 0, kind: None, notes: Vec::new(), is_found: false }
+    }
+
+    /// Blocks have the first numbers, and native functions the next.
+    pub fn native_number(&self, index: usize) -> u16 {
+        (self.selection.blocks.len() + index) as u16
+    }
+
+    fn send(&self, news: News) {
+        // The listener lives until it is hung up on.
+        let _ = self.news.borrow().as_ref().map(|sender| sender.send(news));
+    }
+
+    pub fn announce(&self, line: String) {
+        self.send(News::Armed(line));
+    }
+
+    pub fn say(&self, line: String) {
+        self.send(News::Line(line));
+    }
+
+    /// Tells the listener that the probes are gone.
+    pub fn hang_up(&self) {
+        self.news.take();
+    }
+
+    /// True if it is news.
+    pub fn warn(&self, warning: Warning) -> bool {
+        let mut warnings = self.warnings.borrow_mut();
+        let is_news = warnings.len() < WARNINGS_KEPT && !warnings.contains(&warning);
+        warnings.extend(is_news.then_some(warning));
+        is_news
+    }
+
+    /// Gives the function a number, and says where it is the first time.
+    pub fn register(&self, entry: &Entry, code_name: Option<&str>) -> Option<(u16, bool)> {
+        let (number, is_news) = self.registry.lock().enter(entry.clone(), code_name)?;
+        if is_news && !self.selection.is_glob(entry.choice) {
+            let line = if entry.line == 0 { String::new() } else { format!(":{}", entry.line) };
+            self.say(format!("perfx: {} is at {}{line}", entry.name, entry.file));
+            entry.notes.iter().for_each(|note| self.say(format!("perfx:   {note}")));
+        }
+        Some((number, is_news))
+    }
+
+    pub fn aims(&self, matches: Matches) -> Vec<Aim> {
+        let (mut aims, mut grown) = (Vec::new(), Vec::new());
+        for (choice, function) in matches.functions {
+            let code = &function.copies[0].code;
+            let entry = Entry {
+                choice,
+                name: function.name,
+                file: code.file.clone(),
+                line: if let Choice::Block(index) = choice {
+                    self.selection.blocks[index].first
+                } else {
+                    code.line
+                },
+                kind: Some(code.kind),
+                notes: function.notes,
+                is_found: true,
+            };
+            let is_unique = matches!(choice, Choice::Function(_))
+                && code.name != "<lambda>"
+                && !code.file.starts_with('<');
+            let Some((number, is_news)) = self.register(&entry, is_unique.then_some(&code.name)) else {
+                continue;
+            };
+            if is_news && self.selection.is_glob(choice) && !grown.contains(&choice) {
+                grown.push(choice);
+            }
+            aims.extend(function.copies.into_iter().map(|copy| Aim { function: number, copy }));
+        }
+        let mut registry = self.registry.lock();
+        registry.matched.extend(matches.matched);
+        for choice in grown {
+            // A package's count grows with each of its modules, and need not be told each time.
+            let (count, mut told) = (registry.matches_of(choice), self.told_counts.borrow_mut());
+            if count >= 2 * told.get(&choice).unwrap_or(&0) {
+                told.insert(choice, count);
+                self.say(format!(
+                    "perfx: {} matches {}",
+                    self.selection.name(choice),
+                    text::count(count as u64, "function")
+                ));
+            }
+        }
+        for (choice, miss) in matches.misses {
+            registry.note_miss(choice, miss);
+        }
+        aims
+    }
+}

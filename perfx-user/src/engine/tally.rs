@@ -1,0 +1,111 @@
+//! What the processes leave behind besides their calls, in memory that does not grow with them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use perfx_common::calls::tree::Path;
+use perfx_common::process::LOSS_CAUSES;
+
+use super::cost::{Cost, Prices};
+use super::coverage::Coverage;
+pub use super::open_calls::InFlight;
+use crate::model::Warning;
+use crate::target::Pid;
+
+const OPEN_CALLS_KEPT: usize = 1_000;
+/// Rows of one function and one process.
+const MAX_ROWS: usize = 65_536;
+
+/// Time for which a function existed in a process, and the part of it that was seen.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Exposure {
+    pub life_ns: u64,
+    pub seen_ns: u64,
+}
+
+impl Exposure {
+    fn add(&mut self, other: Self) {
+        self.life_ns += other.life_ns;
+        self.seen_ns += other.seen_ns;
+    }
+
+    pub fn coverage(self) -> f64 {
+        if self.life_ns == 0 { 1.0 } else { (self.seen_ns as f64 / self.life_ns as f64).min(1.0) }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    pub exposure: Exposure,
+    pub by_process: BTreeMap<Pid, Exposure>,
+    pub was_replaced: bool,
+    pub was_blind: bool,
+    pub gaps: u64,
+    pub longest_window_ns: u64,
+    pub cut_calls: u64,
+    pub longest_cut_ns: u64,
+    pub open_call_count: u64,
+    /// The oldest first.
+    pub open_calls: Vec<InFlight>,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub histories: HashMap<u16, History>,
+    /// Of the processes that had any function.
+    pub armed: Exposure,
+    pub gaps: u64,
+    pub longest_window_ns: u64,
+    pub ended_unseen: u64,
+    /// Python processes that ended before any of the functions was found in them.
+    pub brief_processes: u64,
+    pub cost: Cost,
+    /// That of the first Python process.
+    pub python: Option<crate::target::Version>,
+    rows: usize,
+}
+
+impl Tally {
+    pub fn add(&mut self, pid: Pid, coverage: &Coverage, ended_ns: u64, open_calls: &[InFlight]) {
+        let (life_ns, armed_ns) = (ended_ns.saturating_sub(coverage.since_ns), coverage.armed_ns(ended_ns));
+        if !coverage.sights.is_empty() {
+            self.armed.add(Exposure { life_ns, seen_ns: armed_ns });
+            self.gaps += coverage.gaps;
+            self.longest_window_ns = self.longest_window_ns.max(coverage.longest_window_ns);
+        }
+        for (&function, sight) in &coverage.sights {
+            let history = self.histories.entry(function).or_default();
+            let exposure = Exposure { life_ns, seen_ns: armed_ns.saturating_sub(sight.blind_ns) };
+            history.exposure.add(exposure);
+            if self.rows < MAX_ROWS {
+                history.by_process.entry(pid).or_default().add(exposure);
+                self.rows += 1;
+            }
+            history.was_replaced |= sight.was_replaced;
+            history.was_blind |= sight.blind_ns > 0;
+            history.gaps += coverage.gaps;
+            history.longest_window_ns = history.longest_window_ns.max(coverage.longest_window_ns);
+            history.cut_calls += sight.cut_calls;
+            history.longest_cut_ns = history.longest_cut_ns.max(sight.longest_cut_ns);
+        }
+        for call in open_calls {
+            let history = self.histories.entry(call.function).or_default();
+            history.open_call_count += 1;
+            let rank = history.open_calls.partition_point(|older| older.age_ns >= call.age_ns);
+            history.open_calls.insert(rank, *call);
+            history.open_calls.truncate(OPEN_CALLS_KEPT);
+        }
+    }
+}
+
+/// All that the engine has to say of a finished trace.
+pub struct Summary {
+    pub started_ns: u64,
+    pub duration_ns: u64,
+    pub tally: Tally,
+    pub prices: Prices,
+    pub lost: [u64; LOSS_CAUSES],
+    /// Watchpoint hits that ran no program.
+    pub unhandled_hits: u64,
+    pub paths: HashMap<u64, Path>,
+    pub warnings: Vec<Warning>,
+}

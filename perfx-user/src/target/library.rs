@@ -1,0 +1,166 @@
+//! Reads an executable or a library from its file, to place uprobes in it.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader};
+use object::{LittleEndian as LE, Object, ObjectSection, ReadCache, elf};
+
+/// The most that is read of any one table.
+const MAX_TABLE_BYTES: u64 = 256 << 20;
+
+pub struct Library {
+    pub file: File,
+    /// The addresses of each segment as linked, and where it starts in the file.
+    segments: Vec<(Range<u64>, u64)>,
+    /// The index of `.eh_frame`, which gives the bounds of functions in a stripped file too.
+    unwind_index: Option<u64>,
+}
+
+pub struct Symbol {
+    pub name: String,
+    pub range: Range<u64>,
+    /// It only picks the real function, when the library is loaded.
+    pub is_resolver: bool,
+}
+
+/// A `.note.stapsdt` entry, in file offsets.
+pub struct Marker {
+    pub name: String,
+    pub offset: u64,
+    pub semaphore: u64,
+}
+
+type Parsed<'a> = ElfFile64<'a, LE, &'a ReadCache<&'a File>>;
+
+impl Library {
+    pub fn read(file: File) -> Option<Self> {
+        let mut library = Self { file, segments: Vec::new(), unwind_index: None };
+        let headers = library.parsed(|parsed| Some(parsed.elf_program_headers().to_vec()))?;
+        for header in headers {
+            let start = header.p_vaddr(LE);
+            match header.p_type(LE) {
+                elf::PT_LOAD => library
+                    .segments
+                    .push((start..start.checked_add(header.p_filesz(LE))?, header.p_offset(LE))),
+                elf::PT_GNU_EH_FRAME => library.unwind_index = Some(start),
+                _ => {}
+            }
+        }
+        Some(library)
+    }
+
+    fn parsed<T>(&self, read: impl FnOnce(&Parsed) -> Option<T>) -> Option<T> {
+        let cache = ReadCache::new(&self.file);
+        let header = elf::FileHeader64::<LE>::parse(&cache).ok()?;
+        if header.e_machine(LE) != elf::EM_X86_64
+            || header.shnum(LE, &cache).ok()?.max(header.phnum(LE, &cache).ok()?) > 1 << 16
+        {
+            return None;
+        }
+        let is_huge_table = |section: &elf::SectionHeader64<LE>| {
+            ![elf::SHT_PROGBITS, elf::SHT_NOBITS].contains(&section.sh_type(LE))
+                && section.sh_size(LE) > MAX_TABLE_BYTES
+        };
+        if header.section_headers(LE, &cache).ok()?.iter().any(is_huge_table) {
+            return None;
+        }
+        read(&ElfFile64::parse(&cache).ok()?)
+    }
+
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        let (range, offset) = self.segments.iter().find(|(range, _)| range.contains(&address))?;
+        offset.checked_add(address - range.start)
+    }
+
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        self.segments.iter().find_map(|(range, start)| {
+            Some(range.start.checked_add(offset.checked_sub(*start)?)?)
+                .filter(|address| range.contains(address))
+        })
+    }
+
+    /// The caller bounds the length.
+    pub fn bytes(&self, range: &Range<u64>) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; range.end.checked_sub(range.start)? as usize];
+        self.file.read_exact_at(&mut bytes, self.offset_of(range.start)?).ok().map(|()| bytes)
+    }
+
+    fn int(&self, address: u64) -> Option<i64> {
+        Some(i32::from_le_bytes(*self.bytes(&(address..address.checked_add(4)?))?.first_chunk()?).into())
+    }
+
+    /// The function, or the split-off part of one, that `address` lies in.
+    pub fn bounds(&self, address: u64) -> Option<Range<u64>> {
+        /// Version 1, and the encodings that every linker uses: four bytes, relative.
+        const USUAL_HEADER: i64 = 0x3b03_1b01;
+        let index = self.unwind_index.filter(|&index| self.int(index) == Some(USUAL_HEADER))?;
+        let pointer = |row: u64, column: u64| {
+            Some(index.wrapping_add_signed(self.int(index.wrapping_add(12 + 8 * row + 4 * column))?))
+        };
+        let (mut low, mut high) = (0, u64::try_from(self.int(index.wrapping_add(8))?).ok()?);
+        while high - low > 1 {
+            let middle = low.midpoint(high);
+            *(if pointer(middle, 0)? <= address { &mut low } else { &mut high }) = middle;
+        }
+        let (start, field) = (pointer(low, 0)?, pointer(low, 1)?.wrapping_add(8));
+        let range = start..start.wrapping_add_signed(self.int(field.wrapping_add(4))?);
+        (field.wrapping_add_signed(self.int(field)?) == start && range.contains(&address)).then_some(range)
+    }
+
+    /// Shows `visit` each symbol's name and, for a function defined here, the symbol.
+    pub fn each_symbol(&self, mut visit: impl FnMut(&str, Option<&dyn Fn() -> Symbol>)) {
+        self.parsed(|parsed| {
+            let versions = parsed.elf_section_table().versions(LE, parsed.data()).ok().flatten();
+            for (table, versions) in
+                [(parsed.elf_dynamic_symbol_table(), versions), (parsed.elf_symbol_table(), None)]
+            {
+                // Older versions of a symbol are kept only for programs that were linked long ago.
+                let is_current =
+                    |index| versions.as_ref().is_none_or(|all| !all.version_index(LE, index).is_hidden());
+                // In one read: the cache would keep each name apart.
+                let names =
+                    parsed.section_by_index(table.string_section()).and_then(|section| section.data());
+                let names = names.unwrap_or_default();
+                let names = object::StringTable::new(names, 0, names.len() as u64);
+                for (_, raw) in table.enumerate().filter(|(index, _)| is_current(*index)) {
+                    let Ok(Ok(name)) = names.get(raw.st_name.get(LE)).map(str::from_utf8) else { continue };
+                    let (start, kind) = (raw.st_value.get(LE), raw.st_type());
+                    let describe = || Symbol {
+                        name: name.to_owned(),
+                        range: start..start.saturating_add(raw.st_size.get(LE)),
+                        is_resolver: kind == elf::STT_GNU_IFUNC,
+                    };
+                    let is_function = matches!(kind, elf::STT_FUNC | elf::STT_GNU_IFUNC)
+                        && raw.st_shndx.get(LE) != elf::SHN_UNDEF;
+                    visit(name, is_function.then_some(&describe));
+                }
+            }
+            Some(())
+        });
+    }
+
+    /// The USDT probes of one provider.
+    pub fn markers(&self, provider: &str) -> Vec<Marker> {
+        let read = |parsed: &Parsed| {
+            let section = parsed.section_by_name(".note.stapsdt")?;
+            let mut notes = section.elf_section_header().notes(LE, parsed.data()).ok()??;
+            let notes = std::iter::from_fn(|| notes.next().ok()?);
+            Some(notes.filter_map(|note| self.marker(note.desc(), provider)).collect())
+        };
+        self.parsed(read).unwrap_or_default()
+    }
+
+    /// Three addresses (the probe, a base that only prelinking moves, the semaphore), then texts.
+    fn marker(&self, note: &[u8], provider: &str) -> Option<Marker> {
+        let address = |index: usize| Some(u64::from_le_bytes(*note.get(8 * index..)?.first_chunk()?));
+        let mut texts = note.get(24..)?.split(|&byte| byte == 0);
+        texts.next().filter(|&found| found == provider.as_bytes())?;
+        Some(Marker {
+            name: String::from_utf8_lossy(texts.next()?).into_owned(),
+            offset: self.offset_of(address(0)?)?,
+            semaphore: self.offset_of(address(2)?)?,
+        })
+    }
+}

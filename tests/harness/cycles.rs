@@ -1,0 +1,54 @@
+//! Attaches the hook engine and detaches it, over and over, against a busy target.
+
+use std::time::Instant;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::python::Python;
+use crate::tracer::{Tracer, perfx};
+use crate::workload::Workload;
+
+/// Kills perfx at a random moment in one cycle of every `kill_every`. Panics on any harm.
+pub fn run(python: &Python, cycles: usize, kill_every: usize, seed: u64) {
+    let (mut random, label) = (fastrand::Rng::with_seed(seed), format!("{}, seed {seed}", python.label));
+    let mut workload = Workload::start(python, "sturdy");
+    workload.ask("sturdy.start()");
+    let arguments = format!(
+        "trace --pid {} --engine hook --func sturdy.square --func sturdy.halves --duration 20ms --format json",
+        workload.pid
+    );
+    let mut usual = std::time::Duration::ZERO;
+    for cycle in 1..=cycles {
+        // With its main thread busy, 3.14 is reached through PEP 768, and otherwise through ptrace.
+        let is_spinning = random.bool();
+        if is_spinning {
+            workload.send("sturdy.spin()");
+        }
+        let (start, tracer) = (Instant::now(), Tracer::spawn(&mut perfx(&arguments)));
+        let is_killed = cycle % kill_every == 0;
+        if is_killed {
+            std::thread::sleep(usual.mul_f64(random.f64()));
+            tracer.signal(Signal::KILL);
+        }
+        let finished = tracer.wait();
+        if !is_killed {
+            usual = start.elapsed();
+            assert_eq!(finished.json()["lost"]["unexpected_state"], 0, "{label}, cycle {cycle}");
+        }
+        workload.send("sturdy.check(), sturdy.is_hooked()");
+        if is_spinning {
+            workload.reply();
+        }
+        let state = workload.reply();
+        assert!(
+            state[0] == json!([]) && (is_killed || state[1] == false),
+            "{label}, cycle {cycle}: {state} {}",
+            finished.stderr
+        );
+    }
+    let copies =
+        workload.ask("len({line.split()[4] for line in open('/proc/self/maps') if 'perfx-helper' in line})");
+    assert!(copies.as_u64() <= Some(2), "{label}: {copies} copies of the helper");
+    assert_eq!(workload.finish(), Some(0), "{label}");
+}

@@ -1,0 +1,53 @@
+//! A workload that perfx has launched, reached through perfx's own input and output.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::python::Python;
+use crate::tracer::{Finished, perfx};
+use crate::workload::{self, Workload};
+
+pub struct Launched {
+    pub workload: Workload,
+    folder: TempDir,
+}
+
+impl Launched {
+    /// Runs the driver, with `modules` imported.
+    pub fn start(python: &Python, arguments: &str, modules: &str) -> Self {
+        Self::spawn(python, arguments, |command| {
+            command
+                .arg(&python.executable)
+                .arg(workload::folder().join("driver.py"))
+                .args(modules.split_whitespace());
+        })
+    }
+
+    /// `finish` adds a command that prints its pid when it is ready.
+    pub fn spawn(python: &Python, arguments: &str, finish: impl FnOnce(&mut Command)) -> Self {
+        let folder = TempDir::new().unwrap();
+        let mut command =
+            perfx(&format!("trace {arguments} --output {}/result.json --", folder.path().display()));
+        python.environment(&mut command);
+        finish(command.stderr(File::create(folder.path().join("stderr")).unwrap()));
+        Self { workload: Workload::spawn(&mut command), folder }
+    }
+
+    pub fn ask(&mut self, expression: &str) -> Value {
+        self.workload.ask(expression)
+    }
+
+    pub fn has_reported(&self) -> bool {
+        self.folder.path().join("result.json").exists()
+    }
+
+    /// Ends the command's input, and waits. The result file stands in for stdout.
+    pub fn finish(mut self) -> Finished {
+        let code = self.workload.finish();
+        let read = |name| fs::read_to_string(self.folder.path().join(name)).unwrap_or_default();
+        Finished { code, stdout: read("result.json"), stderr: read("stderr") }
+    }
+}

@@ -1,0 +1,33 @@
+"""One of each kind of function, for the table of engines. Line 5 is the block."""
+
+
+def function():
+    return 1
+
+
+async def coroutine():
+    pass
+
+
+def factory():
+    async def nested():
+        pass
+
+    return nested
+
+
+def generator():
+    yield
+
+
+async def async_generator():
+    yield
+
+
+async def drain():
+    async for _ in async_generator():
+        pass
+
+
+def finish(awaitable):
+    list(awaitable.__await__())

@@ -1,0 +1,32 @@
+/* Native functions with known costs. Built with -O2, so that the last calls are jumps. */
+#include <time.h>
+#include <unistd.h>
+
+static volatile int sink;
+
+__attribute__((noinline)) int nap(int microseconds) {
+    usleep(microseconds);
+    return sink++;
+}
+
+int jumps_within(int microseconds) { return nap(microseconds + 1); }
+
+int jumps_away(int microseconds) { return usleep(microseconds + 1); }
+
+int branches(int way) {
+    switch (way % 6) {
+    case 0: return sink;
+    case 1: sink += 2; break;
+    case 2: sink *= 3; return 7;
+    case 3: sink ^= 5; break;
+    case 4: sink -= 9; return 11;
+    default: sink |= 1;
+    }
+    return sink + 1;
+}
+
+int calls_back(void (*callback)(void)) {
+    usleep(1000);
+    callback();
+    return sink;
+}

@@ -1,0 +1,25 @@
+//! The long form of the test that attaches, detaches and kills the hook engine.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use perfx_tests::python::Python;
+
+use crate::{provision, shell};
+
+const KILL_EVERY: usize = 10;
+
+pub fn run(total: usize) -> Result<()> {
+    provision::interpreters()?;
+    if !shell::is_root() {
+        return shell::run_again_as_root("perfx loads eBPF programs");
+    }
+    let (pythons, seed) =
+        (Python::for_engine("hook"), SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs());
+    let each = total.div_ceil(pythons.len()).next_multiple_of(KILL_EVERY);
+    for python in &pythons {
+        perfx_tests::cycles::run(python, each, KILL_EVERY, seed + u64::from(python.minor));
+        println!("{}: {each} cycles, {} of them killed, and no harm", python.label, each / KILL_EVERY);
+    }
+    Ok(())
+}
