@@ -99,7 +99,8 @@ impl Diagnosis {
                 None,
             );
         } else {
-            let detail = "not found, so a call during which a scheduler event is missed is lost".to_owned();
+            let detail =
+                "not found, so a call during which a scheduler event is missed has no split".to_owned();
             self.add(
                 "scheduler records",
                 Status::Warning,
