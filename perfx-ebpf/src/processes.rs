@@ -22,7 +22,7 @@ static PROCESSES: HashMap<u64, Usage> = HashMap::with_max_entries(MAX_PROCESSES,
 static GATES: HashMap<u64, u32> = HashMap::with_max_entries(MAX_PROCESSES, 0);
 /// By task address. A thread gets its entry with its first hit, and a new process at once.
 #[map]
-static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(16_384, 0);
+static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(8_192, 0);
 #[map]
 static NOTICES: RingBuf = RingBuf::with_byte_size(256 << 10, 0);
 

@@ -23,7 +23,7 @@ static OPENINGS: HashMap<u64, Opening> = HashMap::with_max_entries(MAX_PROCESSES
 #[map]
 static HISTORIES: HashMap<u64, Histories> = HashMap::with_max_entries(MAX_PROCESSES, 0);
 #[map]
-static NOTES: LruHashMap<NoteKey, Note> = LruHashMap::with_max_entries(32_768, 0);
+static NOTES: LruHashMap<NoteKey, Note> = LruHashMap::with_max_entries(16_384, 0);
 /// By process and caller.
 #[map]
 static RAISING: LruHashMap<[u64; 2], u64> = LruHashMap::with_max_entries(4_096, 0);

@@ -71,21 +71,33 @@ pub fn fault(
 
 /// Runs `module.run_SCENARIO` with `module.FUNCTION` traced, for each pair.
 pub fn check_on(builds: &[(&str, Python)], module: &str, scenarios: &[(&str, &str)], paced: Median) {
-    let mut failures = Vec::new();
-    for (engine, python) in builds {
+    let faults = |(engine, python): &(&str, Python), arguments: &str, rule: Median| {
         let mut workload = Workload::start(python, &format!("truth {module}"));
-        for (scenario, function) in
-            scenarios.iter().filter(|(name, _)| *name != "greenlets" || !python.is_free_threaded())
-        {
-            // Under the uprobe engine, each of the clock's own calls costs a single step.
-            let pace = if *engine == "uprobe" { "6, 4" } else { PACED };
-            for (arguments, rule) in [(QUICK, Median::Any), (pace, paced)] {
-                let (selector, run) =
-                    (format!("{module}.{function} --engine {engine}"), format!("{module}.run_{scenario}"));
-                let found = fault(&mut workload, &selector, (&run, arguments), rule);
-                failures.extend(found.map(|found| format!("{engine} on {}, {found}", python.label)));
-            }
-        }
+        let possible =
+            scenarios.iter().filter(|(name, _)| *name != "greenlets" || !python.is_free_threaded());
+        let found = possible.filter_map(|(scenario, function)| {
+            let (selector, run) =
+                (format!("{module}.{function} --engine {engine}"), format!("{module}.run_{scenario}"));
+            fault(&mut workload, &selector, (&run, arguments), rule)
+        });
+        found.map(|found| format!("{engine} on {}, {found}", python.label)).collect::<Vec<_>>()
+    };
+    // Counts do not depend on a quiet machine, so two builds are counted at a time.
+    let count_every_other = |first: usize| {
+        builds
+            .iter()
+            .skip(first)
+            .step_by(2)
+            .flat_map(|build| faults(build, QUICK, Median::Any))
+            .collect::<Vec<_>>()
+    };
+    let mut failures = std::thread::scope(|scope| {
+        let other_half = scope.spawn(|| count_every_other(1));
+        [count_every_other(0), other_half.join().unwrap()].concat()
+    });
+    for build in builds {
+        // Under the uprobe engine, each of the clock's own calls costs a single step.
+        failures.extend(faults(build, if build.0 == "uprobe" { "6, 4" } else { PACED }, paced));
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
