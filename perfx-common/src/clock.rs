@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+const LONGEST_DELIVERY_NS: u64 = 200_000;
+
 /// Running totals for one thread. Only differences between two stamps mean anything.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -17,6 +19,8 @@ pub struct Stamp {
     pub thread: u32,
     /// How often the scheduler's events contradicted each other.
     pub breaks: u32,
+    /// How many marks telemetry has made, so that perfx can tell if it has them all.
+    pub marks: u64,
 }
 
 impl Stamp {
@@ -31,6 +35,7 @@ impl Stamp {
         self.copy_samples = now.copy_samples.wrapping_sub(self.copy_samples);
         self.thread = now.thread.wrapping_sub(self.thread);
         self.breaks = now.breaks.wrapping_sub(self.breaks);
+        self.marks = now.marks.wrapping_sub(self.marks);
     }
 
     /// After [`Self::reflect`]: whether all was measured on unbroken clocks, and fits `wall_ns`.
@@ -54,13 +59,13 @@ pub struct TaskRecord {
     pub last_arrival_ns: u64,
 }
 
-/// Where a [`TaskRecord`] lies in the kernel's `task_struct`. All zero if that is unknown.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct TaskLayout {
-    pub state: u32,
-    pub run_delay: u32,
-    pub last_arrival: u32,
+/// One time off the CPU.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Absence {
+    pub blocked_ns: u64,
+    pub runqueue_ns: u64,
+    /// Zero if there was none to book.
+    pub ended_ns: u64,
 }
 
 /// A thread's wake-up and arrival on a CPU are reported by whichever task runs before it,
@@ -105,6 +110,12 @@ impl ThreadClock {
         (self.left_ns != 0 && self.arrived_ns == 0).then_some(self.left_ns)
     }
 
+    /// Just after [`Self::switch_out`]: whether the thread wants a CPU again at once.
+    #[inline(always)]
+    pub fn is_queued(&self) -> bool {
+        self.runnable_ns != 0
+    }
+
     #[inline(always)]
     pub fn needs_booking(&self) -> bool {
         self.left_ns != 0
@@ -113,9 +124,9 @@ impl ThreadClock {
     /// Books the last time off the CPU. Only the thread itself may, when it runs again.
     /// `skew_ns` is the monotonic clock less the scheduler's, or zero until that is learnt.
     #[inline(always)]
-    pub fn book(&mut self, now_ns: u64, record: TaskRecord, skew_ns: &mut u64) {
+    pub fn book(&mut self, now_ns: u64, record: TaskRecord, skew_ns: &mut u64) -> Absence {
         if !self.needs_booking() {
-            return;
+            return Absence::default();
         }
         let left_ns = core::mem::take(&mut self.left_ns);
         let queued_ns = record.run_delay_ns.wrapping_sub(self.run_delay_on_leaving_ns);
@@ -128,17 +139,25 @@ impl ThreadClock {
             record.last_arrival_ns.wrapping_add(*skew_ns)
         } else {
             self.totals.breaks = self.totals.breaks.wrapping_add(1);
-            return;
+            return Absence::default();
         };
         let off_ns = arrived_ns.min(now_ns).saturating_sub(left_ns);
         let blocked_ns = match self.runnable_ns {
             0 if record.is_known => off_ns.saturating_sub(queued_ns),
             // It yielded, or was preempted on its way to user space, which is not flagged.
             0 => 0,
-            runnable_ns => runnable_ns.saturating_sub(left_ns).min(off_ns),
+            runnable_ns if runnable_ns <= left_ns => 0,
+            // A wake-up takes a moment to reach an idle CPU, which the record leaves out. Some
+            // kernels leave out more than that.
+            runnable_ns => {
+                let woken_ns = (runnable_ns - left_ns).min(off_ns);
+                let by_record_ns = if record.is_known { off_ns.saturating_sub(queued_ns) } else { 0 };
+                by_record_ns.min(woken_ns + LONGEST_DELIVERY_NS).max(woken_ns)
+            }
         };
         self.totals.blocked_ns += blocked_ns;
         self.totals.runqueue_ns += off_ns - blocked_ns;
+        Absence { blocked_ns, runqueue_ns: off_ns - blocked_ns, ended_ns: left_ns + off_ns }
     }
 
     /// Follows [`Self::book`].
@@ -170,6 +189,11 @@ impl ThreadClock {
     #[inline(always)]
     pub fn count_copy_sample(&mut self) {
         self.totals.copy_samples = self.totals.copy_samples.wrapping_add(1);
+    }
+
+    #[inline(always)]
+    pub fn count_mark(&mut self) {
+        self.totals.marks = self.totals.marks.wrapping_add(1);
     }
 
     /// Follows [`Self::book`].
@@ -233,6 +257,11 @@ mod tests {
         for seen in [&[Wake(700)][..], &[Arrive(800)], &[]] {
             assert_eq!(call(false, true, SKEW, seen), Some((400, 100, 500)));
         }
+    }
+
+    #[test]
+    fn a_wake_up_on_its_way_is_not_yet_a_wait_for_a_cpu() {
+        assert_eq!(call(false, true, SKEW, &[Wake(650), Arrive(800)]), Some((400, 100, 500)));
     }
 
     #[test]

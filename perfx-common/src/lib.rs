@@ -18,6 +18,7 @@ pub mod hook;
 pub mod native;
 pub mod process;
 pub mod python;
+pub mod telemetry;
 pub mod watch;
 
 // The helper compiles `hook` alone, with no crates, so these cannot be derived.

@@ -22,6 +22,12 @@ pub struct Scope {
     pub session: u64,
     /// Unless zero, the only process whose helper is listened to.
     pub only_process: u64,
+    /// Non-zero if calls are explained, and not only timed.
+    pub explains: u16,
+    /// Non-zero if watchpoints slow bulk copies down.
+    pub samples_copies: u16,
+    /// How many counters are read.
+    pub counters: u32,
 }
 
 /// Names a process in every table. A kernel program can learn only the pid by which a
@@ -57,6 +63,10 @@ pub struct Usage {
     pub hits: [u64; TRAPS],
     /// Time spent judging those hits, without the traps themselves.
     pub program_ns: u64,
+    /// Time spent on telemetry between the hits.
+    pub telemetry_ns: u64,
+    /// See [`crate::telemetry::cpu`].
+    pub cpu: u64,
     /// CPU samples that found the process running, with its gate open.
     pub samples: u64,
     /// Those of them that found it in a bulk copy.

@@ -51,6 +51,9 @@ pub trait Memory {
     /// Reads a little-endian number of up to eight bytes.
     fn number(&self, address: u64, bytes: u32) -> Option<u64>;
 
+    /// Fills the first `bytes` of `words`, or all of them if they are fewer.
+    fn copy<const WORDS: usize>(&self, address: u64, words: &mut [u64; WORDS], bytes: u32) -> bool;
+
     #[inline(always)]
     fn word(&self, base: u64, offset: u32) -> Option<u64> {
         self.number(base.wrapping_add(offset.into()), 8)

@@ -4,11 +4,11 @@ use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, RingBuf};
 use perfx_common::calls::tree::{MAX_PATHS, Path};
-use perfx_common::calls::{Account, Call, CallEvent, Parked, Tables};
+use perfx_common::calls::{Account, Call, CallEvent, Parked, Tables, Thread};
 use perfx_common::process::{LOSS_CAUSES, Loss, Trap};
 
 use crate::kernel::{self, entry};
-use crate::{processes, scheduler};
+use crate::{processes, scheduler, telemetry};
 
 /// By process and token. Nothing is evicted: the oldest call is the one that matters most.
 #[map]
@@ -20,9 +20,11 @@ static PARKED: HashMap<[u64; 2], Parked> = HashMap::with_max_entries(16_384, 0);
 static PATHS: HashMap<u64, Path> = HashMap::with_max_entries(MAX_PATHS, 0);
 #[map]
 static LOST: Array<[u64; LOSS_CAUSES]> = Array::with_max_entries(1, 0);
-/// Holds 47,000 calls, several polls' worth at the highest rate that traps allow.
+/// Holds 35,000 calls, several polls' worth at the highest rate that traps allow.
+pub const RING_BYTES: u32 = 4 << 20;
+/// The marks go this way too, which keeps each thread's records in order.
 #[map]
-static CALLS: RingBuf = RingBuf::with_byte_size(4 << 20, 0);
+pub static CALLS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
 #[inline(always)]
 pub fn lose(cause: Loss) {
@@ -42,12 +44,17 @@ pub fn on_hit(trap: Trap, judge: impl FnOnce(&mut Books, u32) -> Option<()>) -> 
     let process = thread.process;
     let Some(usage) = processes::usage(process) else { return 0 };
     if let Some(window) = processes::open_window(process) {
-        scheduler::catch_up(&mut thread.clock, now_ns);
+        telemetry::hits::set_in_hit(thread, true);
+        scheduler::catch_up(thread, now_ns);
+        if telemetry::is_on() {
+            telemetry::hits::observe(thread, usage, now_ns);
+        }
         let mut books = Account::new(KernelTables { process }, thread, now_ns, usage.generation(window));
         if judge(&mut books, window).is_none() {
             kernel::add(&mut usage.breaks, 1);
             lose(Loss::UnexpectedState);
         }
+        telemetry::hits::set_in_hit(books.thread, false);
     }
     let hits = &mut usage.hits[trap as usize];
     kernel::add(hits, 1);
@@ -107,6 +114,13 @@ impl Tables for KernelTables {
         fill(slot.write(CallEvent::default()));
         // The agent polls: waking it would cost the target an interrupt per call.
         slot.submit(BPF_RB_NO_WAKEUP.into());
+    }
+
+    #[inline(always)]
+    fn report_step(&self, thread: &mut Thread, token: u64, call: &Call, until_ns: u64, awaiting: bool) {
+        if telemetry::is_on() {
+            telemetry::hits::end_step(thread, token, call, until_ns, awaiting);
+        }
     }
 
     #[inline(always)]

@@ -1,11 +1,13 @@
 //! Safe forms of the kernel helpers and map accesses that the programs use.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::bpf_pidns_info;
+use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, bpf_pidns_info};
 use aya_ebpf::helpers::generated as helper;
+use aya_ebpf::maps::PerfEventArray;
 use aya_ebpf::programs::{PerfEventContext, ProbeContext};
 use perfx_common::process::Namespace;
 use perfx_common::python::Memory;
+use perfx_common::telemetry::marks::Count;
 use perfx_common::watch::Registers;
 
 /// Adds to a count that other CPUs add to as well.
@@ -61,33 +63,56 @@ pub fn cookie(context: &ProbeContext) -> u64 {
     unsafe { helper::bpf_get_attach_cookie(context.as_ptr()) }
 }
 
-pub struct UserMemory;
-
-impl Memory for UserMemory {
-    #[inline(always)]
-    fn number(&self, address: u64, bytes: u32) -> Option<u64> {
-        let mut value = 0_u64;
-        // SAFETY: at most eight bytes are written to `value`; the helper survives a bad source.
-        let status = unsafe {
-            helper::bpf_probe_read_user((&raw mut value).cast(), bytes.min(8), address as *const _)
-        };
-        (status == 0).then_some(value)
-    }
+/// The running process, as the first pid namespace numbers it.
+#[inline(always)]
+pub fn current_group() -> u32 {
+    // SAFETY: the helper has no arguments.
+    (unsafe { helper::bpf_get_current_pid_tgid() } >> 32) as u32
 }
 
-pub struct KernelMemory;
-
-impl Memory for KernelMemory {
-    #[inline(always)]
-    fn number(&self, address: u64, bytes: u32) -> Option<u64> {
-        let mut value = 0_u64;
-        // SAFETY: at most eight bytes are written to `value`; the helper survives a bad source.
-        let status = unsafe {
-            helper::bpf_probe_read_kernel((&raw mut value).cast(), bytes.min(8), address as *const _)
-        };
-        (status == 0).then_some(value)
-    }
+#[inline(always)]
+pub fn saved_registers() -> u64 {
+    // SAFETY: the one helper gives what the other takes.
+    unsafe { helper::bpf_task_pt_regs(helper::bpf_get_current_task_btf()) }.cast_unsigned()
 }
+
+#[inline(always)]
+pub fn read_counter(map: &PerfEventArray<()>, count: &mut Count) {
+    let (map, size) = (core::ptr::from_ref(map).cast_mut().cast(), size_of::<Count>() as u32);
+    // SAFETY: a map's address stands for it, and `count` has the layout that the helper writes.
+    unsafe { helper::bpf_perf_event_read_value(map, BPF_F_CURRENT_CPU, (&raw mut *count).cast(), size) };
+}
+
+/// Reads a value that may have changed behind the compiler's back. The verifier forgets how it
+/// came about, too, and so need not follow each way there any further.
+#[inline(always)]
+pub fn reread<T: Copy>(value: &T) -> T {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { core::ptr::from_ref(value).read_volatile() }
+}
+
+macro_rules! memory {
+    ($name:ident, $read:ident) => {
+        pub struct $name;
+
+        impl Memory for $name {
+            #[inline(always)]
+            fn number(&self, address: u64, bytes: u32) -> Option<u64> {
+                let mut value = [0];
+                self.copy(address, &mut value, bytes).then_some(value[0])
+            }
+
+            #[inline(always)]
+            fn copy<const WORDS: usize>(&self, address: u64, words: &mut [u64; WORDS], bytes: u32) -> bool {
+                let bytes = bytes.min(8 * WORDS as u32);
+                // SAFETY: no more is written than `words` holds; the helper survives a bad source.
+                unsafe { helper::$read(words.as_mut_ptr().cast(), bytes, address as *const _) == 0 }
+            }
+        }
+    };
+}
+memory!(UserMemory, bpf_probe_read_user);
+memory!(KernelMemory, bpf_probe_read_kernel);
 
 /// Places in x86-64's `pt_regs`, with which the context of a uprobe or a perf event begins.
 pub mod register {

@@ -11,13 +11,13 @@
 #![allow(clippy::needless_pass_by_value)]
 
 mod accounting;
-mod copying;
 mod frames;
 mod hook;
 mod kernel;
 mod native;
 mod processes;
 mod scheduler;
+mod telemetry;
 mod watch;
 
 #[cfg(target_arch = "bpf")]

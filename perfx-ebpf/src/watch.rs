@@ -82,11 +82,13 @@ fn watch_nothing(_: PerfEventContext) -> u32 {
 #[inline(always)]
 fn on_hit<const RULE: u8>(context: &PerfEventContext) -> u32 {
     let address = kernel::context_word::<{ register::WATCHED_ADDRESS }>(context);
+    let instruction = kernel::context_word::<{ register::RIP }>(context);
     let Some(Scratch { registers, verdict }) = entry(SCRATCH.get_ptr_mut(0)) else { return 0 };
     if RULE != DATA_STACK {
         kernel::copy_registers(context, registers);
     }
     accounting::on_hit(Trap::Watchpoint, |books, window| {
+        books.thread.notes.trapped_at = instruction;
         let process = books.thread.process;
         let Some(site) = entry(SITES.get_ptr_mut([process, address])) else { return Some(()) };
         let Some(opening) = entry(OPENINGS.get_ptr_mut(process)).filter(|opening| opening.window == window)

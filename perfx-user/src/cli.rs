@@ -5,8 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, ValueEnum};
+use perfx_common::telemetry::marks::MAX_COUNTERS;
 
 use crate::engine;
+use crate::engine::telemetry::counters::Counter;
+use crate::error::Error;
 use crate::report::Format;
 use crate::target::block::Block;
 use crate::target::{NativeSelector, Pid, Selector};
@@ -21,6 +24,8 @@ use crate::target::{NativeSelector, Pid, Selector};
 pub enum Command {
     /// Time every call of some functions, in a running process or a command
     Trace(Box<TraceOptions>),
+    /// Sample a whole process, to find the functions that are worth tracing
+    Top(TopOptions),
     /// List the functions in a running process
     List(ListOptions),
     /// Check what works on this machine, and how to fix what does not
@@ -64,12 +69,18 @@ pub struct TraceOptions {
     /// Stop after this many calls, of all functions together
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     pub count: Option<u64>,
-    /// Print each call that takes longer than this, such as 50ms, as it ends
+    /// Print each call that takes longer than this, such as 50ms, and compare those with the rest
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub slower_than: Option<Duration>,
     /// The most that the probes may cost, in percent of one CPU for each process [default: 5 with --pid, else off]
     #[arg(long, value_name = "PERCENT|off", value_parser = budget)]
     max_overhead: Option<Budget>,
+    /// The performance counters to read for each call, by perf's names, or none [default: cycles,instructions,cache-misses,branch-misses]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', conflicts_with = "timing_only")]
+    counters: Vec<Counter>,
+    /// Only time the calls: read no stacks, wait reasons, memory, I/O or counters
+    #[arg(long)]
+    timing_only: bool,
     /// Write every call to this file, as a line of JSON
     #[arg(long, value_name = "FILE.jsonl")]
     pub calls: Option<PathBuf>,
@@ -94,6 +105,21 @@ impl TraceOptions {
         }
     }
 
+    /// `None` if the calls are only to be timed.
+    pub fn counters(&self) -> Result<Option<Vec<Counter>>, Error> {
+        let mut chosen: Vec<Counter> = Vec::new();
+        for counter in self.counters.iter().filter(|counter| counter.name() != "none") {
+            chosen.extend((!chosen.contains(counter)).then(|| counter.clone()));
+        }
+        if chosen.len() > MAX_COUNTERS {
+            return Err(Error::refusal(
+                format!("--counters names {} counters, and the limit is {MAX_COUNTERS}", chosen.len()),
+                "trace again for the others",
+            ));
+        }
+        Ok((!self.timing_only).then(|| if self.counters.is_empty() { Counter::defaults() } else { chosen }))
+    }
+
     pub fn budget(&self) -> Option<f64> {
         self.max_overhead.map_or(self.pid.map(|_| 0.05), |budget| budget.0)
     }
@@ -116,6 +142,24 @@ enum Engine {
 /// A share of one CPU, or no limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Budget(Option<f64>);
+
+#[derive(Args)]
+pub struct TopOptions {
+    /// The Python process, or its parent
+    #[arg(long)]
+    pub pid: Pid,
+    /// Stop after this long, such as 10s or 2m
+    #[arg(long, value_parser = positive_duration)]
+    pub duration: Option<Duration>,
+    /// Samples a second
+    #[arg(long, value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub rate: u32,
+    /// Sample this process alone, and none of its workers
+    #[arg(long)]
+    pub no_subprocesses: bool,
+    #[command(flatten)]
+    pub output: OutputOptions,
+}
 
 #[derive(Args)]
 pub struct ListOptions {

@@ -2,11 +2,12 @@
 //!
 //! Its interface is the command line and the result format; [`run`] is the whole Rust API.
 //! Data flows one way: `target` finds the code, `engine` arms probes on it, `collect`
-//! gathers the calls into a `model`, and `report` renders that.
+//! gathers the calls into a `model`, `analysis` draws conclusions, and `report` renders them.
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("perfx runs on x86-64 Linux only");
 
+mod analysis;
 mod cli;
 mod collect;
 mod commands;
@@ -29,6 +30,7 @@ use cli::Command;
 pub fn run() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Trace(options) => commands::trace::run(&options),
+        Command::Top(options) => commands::top::run(&options).map(|()| ExitCode::SUCCESS),
         Command::List(options) => commands::list::run(&options).map(|()| ExitCode::SUCCESS),
         Command::Doctor(options) => commands::doctor::run(&options).map(|()| ExitCode::SUCCESS),
     };

@@ -26,12 +26,14 @@ pub fn say(line: &str) {
 
 /// Three significant digits and a unit.
 pub fn duration(nanoseconds: f64) -> String {
-    let (value, unit) = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")]
-        .into_iter()
-        .find(|(scale, _)| nanoseconds >= scale * 0.9995)
-        .map_or((nanoseconds, "ns"), |(scale, unit)| (nanoseconds / scale, unit));
-    let decimals = match value {
-        _ if unit == "ns" => 0,
+    scaled(nanoseconds, &[(1e9, "s"), (1e6, "ms"), (1e3, "µs")], "ns")
+}
+
+fn scaled(number: f64, units: &[(f64, &str)], smallest: &str) -> String {
+    let fitting = units.iter().find(|(scale, _)| number.abs() >= scale * 0.9995);
+    let (value, unit) = fitting.map_or((number, smallest), |(scale, unit)| (number / scale, unit));
+    let decimals = match value.abs() {
+        _ if unit == smallest => 0,
         ..9.995 => 2,
         ..99.95 => 1,
         _ => 0,
@@ -41,6 +43,11 @@ pub fn duration(nanoseconds: f64) -> String {
 
 pub fn nanoseconds(nanoseconds: u64) -> String {
     duration(nanoseconds as f64)
+}
+
+/// Three significant digits and a decimal unit.
+pub fn bytes(bytes: f64) -> String {
+    scaled(bytes, &[(1e9, "GB"), (1e6, "MB"), (1e3, "kB")], "B")
 }
 
 pub fn percent(share: f64) -> String {

@@ -150,3 +150,22 @@ pub fn take_registers(thread: u32, most: usize) -> Vec<Counter> {
     let open = |_| Builder::new(Breakpoint::write(0x1000, 4)).observe_pid(thread.cast_signed()).build().ok();
     (0..most).map_while(open).collect()
 }
+
+/// The function, file and line of a result's entry, such as `f app.py:3`.
+pub fn place(entry: &Value) -> String {
+    let last = |key: &str, separator| {
+        entry[key].as_str().unwrap_or("?").rsplit(separator).next().unwrap().to_owned()
+    };
+    format!("{} {}:{}", last("function", '.'), last("file", '/'), entry["line"])
+}
+
+/// The share of a function's wall time that has one of these causes.
+pub fn share(function: &Value, causes: &[&str]) -> f64 {
+    let parts =
+        function["explanation"]["parts"].as_array().unwrap_or_else(|| panic!("{}", function["explanation"]));
+    parts
+        .iter()
+        .filter(|part| causes.iter().any(|cause| part["cause"] == *cause))
+        .map(|part| number(&part["share"]))
+        .sum()
+}

@@ -2,6 +2,7 @@
 
 mod attaching;
 mod blocks;
+mod causes;
 mod changing;
 mod checks;
 mod doctor;
@@ -10,6 +11,7 @@ mod files;
 mod guard;
 mod hooking;
 mod launching;
+mod lines;
 mod matrix;
 mod native;
 mod refusals;
@@ -17,5 +19,7 @@ mod results;
 mod selectors;
 mod steps;
 mod time_split;
+mod top;
 mod tree;
+mod usage;
 mod workers;

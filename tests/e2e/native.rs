@@ -12,16 +12,16 @@ use tempfile::TempDir;
 use crate::checks::{assert_refused, assert_warns, counts, each_mechanism, losses, number, outline};
 
 /// The folder, and the path of the library in it.
-fn library() -> (TempDir, String) {
+pub fn library() -> (TempDir, String) {
     let folder = TempDir::new().unwrap();
     let path = format!("{}/libsample.so", folder.path().display());
     let mut compiler = Command::new("cc");
-    compiler.args(["-O2", "-shared", "-fPIC", "-s", "-fno-semantic-interposition", "-o", &path]);
+    compiler.args(["-O2", "-pthread", "-shared", "-fPIC", "-s", "-fno-semantic-interposition", "-o", &path]);
     assert!(compiler.arg(workload::folder().join("native.c")).status().unwrap().success());
     (folder, path)
 }
 
-fn loaded(python: &Python, path: &str) -> Workload {
+pub fn loaded(python: &Python, path: &str) -> Workload {
     let mut workload = Workload::start(python, "foreign");
     workload.ask(&format!("foreign.load('{path}')"));
     workload

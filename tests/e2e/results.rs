@@ -20,7 +20,7 @@ fn closed(mut schema: Value) -> Value {
     if let Some(object) = schema.as_object_mut() {
         object.values_mut().for_each(|value| *value = closed(value.take()));
         if object.contains_key("properties") {
-            object.insert("additionalProperties".to_owned(), false.into());
+            object.entry("additionalProperties").or_insert(false.into());
         }
     } else if let Some(items) = schema.as_array_mut() {
         for value in items {

@@ -62,6 +62,13 @@ impl Tracer {
         Self::guarded(pid, &format!("--max-overhead off {arguments}"))
     }
 
+    /// Returns once `perfx top` is sampling.
+    pub fn top(pid: u32, arguments: &str) -> Self {
+        let mut tracer = Self::spawn(&mut perfx(&format!("top --pid {pid} {arguments}")));
+        tracer.wait_for("perfx: sampling");
+        tracer
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

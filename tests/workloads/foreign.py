@@ -17,6 +17,10 @@ def repeat(name, times, argument=None):
         getattr(library, name)(index if argument is None else argument)
 
 
+def delegates():
+    library.delegates(20_000)
+
+
 def inner():
     time.sleep(0.001)
 

@@ -1,4 +1,5 @@
 /* Native functions with known costs. Built with -O2, so that the last calls are jumps. */
+#include <pthread.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -29,4 +30,17 @@ int calls_back(void (*callback)(void)) {
     usleep(1000);
     callback();
     return sink;
+}
+
+static void *spin(void *microseconds) {
+    struct timespec used;
+    do clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    while (used.tv_sec * 1000000 + used.tv_nsec / 1000 < (long)microseconds);
+    return NULL;
+}
+
+int delegates(int microseconds) {
+    pthread_t worker;
+    pthread_create(&worker, NULL, spin, (void *)(long)microseconds);
+    return pthread_join(worker, NULL) + sink;
 }

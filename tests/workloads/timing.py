@@ -1,8 +1,10 @@
 """Work for `cargo xtask bench`. Each function returns one figure."""
 
+import os
 import statistics
 import threading
 import time
+from contextlib import contextmanager
 
 import service
 
@@ -58,8 +60,6 @@ def coroutine_ns(calls):
 
 
 def native_ns(calls):
-    import os
-
     return median_ns(lambda: service.repeat(os.getppid, calls), 15) / calls
 
 
@@ -79,3 +79,89 @@ def grow(threads):
     for _ in range(threads):
         threading.Thread(target=threading.Event().wait, daemon=True).start()
     return threads
+
+
+def at_depth(depth, work):
+    return at_depth(depth - 1, work) if depth else work()
+
+
+def stretch(depth):
+    """Time passed for each unit of time in which this thread ran. It watches the clock for jumps,
+    which the machine's changing speed does not affect."""
+
+    def window():
+        start = last = time.perf_counter_ns()
+        lost = 0
+        while last < start + 50_000_000:
+            now = time.perf_counter_ns()
+            lost += now - last if now - last > 1_000 else 0
+            last = now
+        return (last - start) / (last - start - lost)
+
+    return at_depth(depth, lambda: statistics.median(window() for _ in range(9)))
+
+
+@contextmanager
+def echo():
+    """A round trip to a child on the same CPU, which is two context switches and little else."""
+    allowed, (there, send), (receive, back) = os.sched_getaffinity(0), os.pipe(), os.pipe()
+    os.sched_setaffinity(0, {max(allowed)})
+    child = os.fork()
+    if not child:
+        while os.read(there, 1) == b"x":
+            os.write(back, b"x")
+        os._exit(0)
+    yield lambda: (os.write(send, b"x"), os.read(receive, 1))
+    os.write(send, b"q")
+    os.waitpid(child, 0)
+    os.sched_setaffinity(0, allowed)
+    for descriptor in (there, send, receive, back):
+        os.close(descriptor)
+
+
+def switching_ratio():
+    """The time of round trips, against that of the same system calls with no switch."""
+    reader, writer = os.pipe()
+
+    def alone():
+        return os.write(writer, b"x"), os.read(reader, 1)
+
+    def time_of(work):
+        return median_ns(lambda: service.repeat(work, 50), 1)
+
+    with echo() as round_trip:
+        ratio = statistics.median(time_of(round_trip) / time_of(alone) for _ in range(200))
+    os.close(reader)
+    os.close(writer)
+    return ratio
+
+
+def waits_inside(depth):
+    with echo() as round_trip:
+        return (
+            at_depth(depth - 5, lambda: median_ns(lambda: service.repeat(round_trip, 50), 40)) / 50
+        )
+
+
+def switching_ratio_under_empty_programs():
+    """What the kernel charges for the same two tracepoints, with programs that only return."""
+    import ctypes
+    import struct
+
+    def bpf(command, layout, *fields):
+        attributes = struct.pack(layout, *fields)
+        descriptor = ctypes.CDLL(None).syscall(321, command, attributes, len(attributes))
+        assert descriptor >= 0
+        return descriptor
+
+    instructions = struct.pack("<QQ", 0xB7, 0x95)
+    texts = (instructions, b"GPL", b"sched_switch", b"sched_waking")
+    buffers = [ctypes.create_string_buffer(text) for text in texts]
+    code, licence, *tracepoints = map(ctypes.addressof, buffers)
+    load, attach, raw_tracepoint = 5, 17, 17
+    program = bpf(load, "<IIQQ", raw_tracepoint, 2, code, licence)
+    links = [bpf(attach, "<QI", name, program) for name in tracepoints]
+    ratio = switching_ratio()
+    for descriptor in (*links, program):
+        os.close(descriptor)
+    return ratio

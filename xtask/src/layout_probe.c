@@ -53,6 +53,37 @@ static void interpreters(void) {
 #endif
 }
 
+static void gil(void) {
+#if MINOR < 12
+    FIELD("gil.in_runtime", _PyRuntimeState, ceval.gil);
+#endif
+    VALUE("gil.size", sizeof(struct _gil_runtime_state));
+    FIELD("gil.last_holder", struct _gil_runtime_state, last_holder);
+}
+
+#if MINOR >= 15
+#define GENERATION(name, buffer)                                            \
+    FIELD("collector." name, struct gc_stats, buffer.items[0].collections); \
+    FIELD("collector." name "_index", struct gc_stats, buffer.index)
+#else
+#define GENERATION(name, index) FIELD("collector." name, PyInterpreterState, gc.generation_stats[index].collections)
+#endif
+
+static void collector(void) {
+    FIELD("collector.collecting", PyInterpreterState, gc.collecting);
+#if MINOR >= 15
+    FIELD("collector.records", PyInterpreterState, gc.generation_stats);
+    VALUE("collector.record_size", sizeof(struct gc_generation_stats));
+    GENERATION("young", young);
+    GENERATION("middle", old[0]);
+    GENERATION("old", old[1]);
+#else
+    GENERATION("young", 0);
+    GENERATION("middle", 1);
+    GENERATION("old", 2);
+#endif
+}
+
 #if MINOR >= 14
 static void remote(void) {
     _Static_assert(_PY_EVAL_PLEASE_STOP_BIT < 0x100, "perfx writes one byte");
@@ -108,7 +139,6 @@ static void frames(void) {
     FIELD("frame.globals", _PyInterpreterFrame, f_globals);
     FIELD("frame.locals", _PyInterpreterFrame, f_locals);
     FIELD("data_stack.code_first_step", PyCodeObject, _co_firsttraceable);
-    CHECKED("data_stack.code_line_table", PyCodeObject, co_linetable, code_object.linetable);
     FIELD("data_stack.function_version", PyFunctionObject, func_version);
     FIELD("data_stack.generator_frame", PyGenObject, gi_iframe);
     FIELD("data_stack.generator_state", PyGenObject, gi_frame_state);
@@ -162,6 +192,17 @@ static void functions(void) {
     CHECKED("code.name", PyCodeObject, co_name, code_object.name);
     CHECKED("code.file", PyCodeObject, co_filename, code_object.filename);
     CHECKED("code.line", PyCodeObject, co_firstlineno, code_object.firstlineno);
+#if MINOR >= 10
+    CHECKED("code.line_table", PyCodeObject, co_linetable, code_object.linetable);
+#else
+    FIELD("code.line_table", PyCodeObject, co_lnotab);
+#endif
+#if MINOR >= 11
+    CHECKED("code.qualified_name", PyCodeObject, co_qualname, code_object.qualname);
+#endif
+#ifdef Py_GIL_DISABLED
+    FIELD("code.thread_copies", PyCodeObject, co_tlbc);
+#endif
     FIELD("function.code", PyFunctionObject, func_code);
     FIELD("function.globals", PyFunctionObject, func_globals);
     FIELD("function.closure", PyFunctionObject, func_closure);
@@ -240,6 +281,8 @@ static void strings(void) {
 
 int main(void) {
     interpreters();
+    gil();
+    collector();
     remote();
     threads();
     frames();

@@ -77,6 +77,12 @@ fn unpack_from_debian_11(folder: &Path) -> Result<()> {
     packages.try_for_each(|package| shell::run(Command::new("dpkg").arg("-x").arg(package).arg(folder)))
 }
 
+pub fn py_spy() -> Result<PathBuf> {
+    let folder = paths::cache().join("py-spy");
+    packages(13, &folder, "py-spy")?;
+    Ok(folder.join("bin/py-spy"))
+}
+
 /// The folder that holds ruff and mypy.
 pub fn linters() -> Result<PathBuf> {
     let folder = paths::cache().join("linters");

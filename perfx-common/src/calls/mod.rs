@@ -3,13 +3,16 @@
 
 #[cfg(test)]
 mod tests;
+mod thread;
 pub mod tree;
 
 use bytemuck::{Pod, Zeroable};
 
+pub use self::thread::{Parked, Strand, Thread};
 use self::tree::Path;
-use crate::clock::{Stamp, ThreadClock};
+use crate::clock::Stamp;
 use crate::process::Loss;
+use crate::telemetry::marks::record;
 
 /// Names a call in flight within its process: where its frame is, and which function it is.
 #[inline(always)]
@@ -54,6 +57,10 @@ pub mod flag {
     /// Its parent is not waiting for it: it has yielded, or it is tentative.
     pub const RELEASED: u16 = 32;
     pub const NATIVE: u16 = 64;
+    /// It has been suspended at an `await`.
+    pub const AWAITED: u16 = 128;
+    /// Garbage collections on its thread can be counted.
+    pub const SEES_COLLECTIONS: u16 = 256;
 }
 
 /// The generation of a call that has ended. No window has this number.
@@ -74,6 +81,9 @@ pub struct Call {
     parent_start_ns: u64,
     /// What the thread was running before this step.
     outer: u64,
+    /// When this step began, and the one that it runs in.
+    pub since_ns: u64,
+    pub outer_since_ns: u64,
     path: u64,
     /// The time in which at least one traced call inside it was in progress. While one is,
     /// the time at which that stretch began has been subtracted already.
@@ -115,6 +125,8 @@ impl Call {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct CallEvent {
+    pub record: u32,
+    pub strand: u32,
     /// On the monotonic clock.
     pub start_ns: u64,
     pub wall_ns: u64,
@@ -124,6 +136,12 @@ pub struct CallEvent {
     pub suspended_ns: u64,
     pub path: u64,
     pub process: u64,
+    /// When its last step began, and the one that it ran in. Zero if it ended between steps.
+    pub since_ns: u64,
+    pub outer_since_ns: u64,
+    pub marks: u32,
+    /// Of the process, at the end.
+    pub resident_pages: u32,
     pub context_switches: u32,
     pub copy_samples: u32,
     pub thread: u32,
@@ -141,43 +159,6 @@ impl CallEvent {
     }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Thread {
-    pub clock: ThreadClock,
-    /// Zero in a new process that has not run yet.
-    pub process: u64,
-    /// The innermost traced call that it is running; zero if none.
-    pub current: u64,
-    /// For a new process: when it was forked, and by which.
-    pub born_ns: u64,
-    pub parent_process: u64,
-    /// That in which `current` was set.
-    pub generation: u64,
-    /// The call that ended last. Its entry is kept, since the next call often has the same token,
-    /// and adding and removing one are the dearest part of a hit.
-    pub spare: u64,
-}
-
-impl Thread {
-    #[inline(always)]
-    pub fn replace_spare(&mut self, tables: &impl Tables, token: u64) {
-        let old = core::mem::replace(&mut self.spare, token);
-        if old != token && tables.with_call(old, |call| call.generation == ENDED) == Some(true) {
-            tables.remove(old);
-        }
-    }
-}
-
-/// What a greenlet was doing when its thread left it.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Parked {
-    left: Stamp,
-    current: u64,
-    generation: u64,
-}
-
 /// One process's share of the kernel's tables.
 pub trait Tables {
     fn with_call<R>(&self, token: u64, change: impl FnOnce(&mut Call) -> R) -> Option<R>;
@@ -189,6 +170,8 @@ pub trait Tables {
     fn unpark(&self, greenlet: u64, restore: impl FnOnce(&Parked));
     /// Sends the event that `fill` writes.
     fn report(&self, fill: impl FnOnce(&mut CallEvent));
+    /// Marks the end of a step, if calls are explained.
+    fn report_step(&self, thread: &mut Thread, token: u64, call: &Call, until_ns: u64, awaiting: bool);
     fn lose(&self, cause: Loss);
 }
 
@@ -250,6 +233,8 @@ impl<'a, T: Tables> Account<'a, T> {
             start: self.now(),
             tag,
             outer: self.thread.current,
+            since_ns: self.now_ns,
+            outer_since_ns: self.thread.since_ns(),
             generation: self.generation(),
             thread: self.thread.clock.thread(),
             flags: if is_sure { flags } else { flags | flag::RELEASED },
@@ -271,13 +256,24 @@ impl<'a, T: Tables> Account<'a, T> {
             self.with_call(call.parent, |above| above.child_began(self.now_ns));
         }
         if flags & flag::UNSTEPPED == 0 {
-            self.thread.current = token;
+            self.thread.run(token, self.now_ns, call.parent == 0);
         }
     }
 
     /// A call gives up its thread. If it is `awaiting`, its parent is still waiting for it.
     #[inline(always)]
     pub fn suspend(&mut self, token: u64, awaiting: bool) {
+        let (now_ns, generation, thread) = (self.now_ns, self.generation(), &mut *self.thread);
+        self.tables.with_call(token, |call| {
+            if call.generation != generation || call.left_ns != 0 {
+                return;
+            }
+            call.flags |= if awaiting { flag::AWAITED } else { 0 };
+            // Most of a generator's steps have nothing to tell.
+            if call.flags & flag::AWAITED != 0 || thread.notes.last_mark_ns >= call.since_ns {
+                self.tables.report_step(thread, token, call, now_ns, awaiting);
+            }
+        });
         let outer = self.with_call(token, |call| {
             if call.left_ns == 0 {
                 call.left_ns = self.now_ns;
@@ -286,10 +282,10 @@ impl<'a, T: Tables> Account<'a, T> {
                     self.release_parent(call, self.now_ns);
                 }
             }
-            call.outer
+            (call.outer, call.outer_since_ns)
         });
         if let Some(outer) = outer {
-            self.thread.current = outer;
+            (self.thread.current, self.thread.strand.since_ns) = outer;
         }
     }
 
@@ -304,6 +300,7 @@ impl<'a, T: Tables> Account<'a, T> {
             }
             call.wake(&self.now());
             (call.outer, call.thread) = (outer, self.thread.clock.thread());
+            (call.since_ns, call.outer_since_ns) = (self.now_ns, self.thread.since_ns());
             // A generator's step counts against whichever call asked for it.
             if call.flags & flag::RELEASED != 0 {
                 self.with_call(outer, |above| {
@@ -314,7 +311,7 @@ impl<'a, T: Tables> Account<'a, T> {
             }
         });
         if resumed.is_some() {
-            self.thread.current = token;
+            self.thread.run(token, self.now_ns, outer == 0);
         }
     }
 
@@ -338,17 +335,21 @@ impl<'a, T: Tables> Account<'a, T> {
 
     #[inline(always)]
     fn close(&mut self, token: u64, settle: impl FnOnce(&Self, &mut Call)) -> bool {
-        let Some(current) = self.with_call(token, |call| {
+        let Some(outer) = self.with_call(token, |call| {
             let is_running = call.left_ns == 0 && call.flags & flag::UNSTEPPED == 0;
             let is_on_top = is_running && call.thread == self.thread.clock.thread();
             settle(self, call);
             self.release_parent(call, self.now_ns);
             call.generation = ENDED;
-            if is_on_top { call.outer } else { self.thread.current }
+            if is_on_top {
+                (call.outer, call.outer_since_ns)
+            } else {
+                (self.thread.current, self.thread.since_ns())
+            }
         }) else {
             return false;
         };
-        self.thread.current = current;
+        (self.thread.current, self.thread.strand.since_ns) = outer;
         self.thread.replace_spare(&self.tables, token);
         true
     }
@@ -394,6 +395,12 @@ impl<'a, T: Tables> Account<'a, T> {
         let children_ns = call.children_ns.wrapping_add(if call.active_children == 0 { 0 } else { end_ns });
         self.tables.report(|event| {
             *event = CallEvent {
+                record: record::CALL,
+                strand: self.thread.strand.id as u32,
+                since_ns: if call.left_ns == 0 { call.since_ns } else { 0 },
+                outer_since_ns: call.outer_since_ns,
+                marks: call.start.marks as u32,
+                resident_pages: self.thread.resident_pages(),
                 start_ns,
                 wall_ns,
                 self_ns: wall_ns.saturating_sub(children_ns),
@@ -406,7 +413,7 @@ impl<'a, T: Tables> Account<'a, T> {
                 copy_samples: call.start.copy_samples,
                 thread: call.thread,
                 function: function_of(token),
-                flags: call.flags | u16::from(outcome == Outcome::Raised),
+                flags: call.flags | self.thread.notes.call_flags | u16::from(outcome == Outcome::Raised),
             };
         });
     }
@@ -415,7 +422,9 @@ impl<'a, T: Tables> Account<'a, T> {
     #[inline(always)]
     pub fn switch(&mut self, from: u64, to: u64) {
         let (current, generation) = (core::mem::take(&mut self.thread.current), self.thread.generation);
-        if current != 0 && !self.tables.park(from, &Parked { left: self.now(), current, generation }) {
+        let parked = Parked { left: self.now(), current, strand: self.thread.strand, generation };
+        self.thread.strand.id = self.now_ns;
+        if current != 0 && !self.tables.park(from, &parked) {
             self.tables.lose(Loss::TableFull);
         }
         // Calls whose greenlet is not restored below must not be given this one's time.
@@ -423,7 +432,7 @@ impl<'a, T: Tables> Account<'a, T> {
         self.tables.unpark(to, |parked| {
             if parked.generation == generation {
                 self.thread.clock.rewind(&parked.left, self.now_ns);
-                self.thread.current = parked.current;
+                (self.thread.current, self.thread.strand) = (parked.current, parked.strand);
             }
         });
     }

@@ -51,6 +51,8 @@ impl Tables for &FakeTables {
         self.events.borrow_mut().push(event);
     }
 
+    fn report_step(&self, _: &mut Thread, _: u64, _: &Call, _: u64, _: bool) {}
+
     fn lose(&self, cause: Loss) {
         self.losses.borrow_mut().push(cause);
     }

@@ -21,6 +21,13 @@ impl Memory for FakeMemory {
     fn number(&self, address: u64, bytes: u32) -> Option<u64> {
         Some(self.0.get(&address).unwrap_or(&0) & (u64::MAX >> (64 - 8 * bytes)))
     }
+
+    fn copy<const WORDS: usize>(&self, address: u64, words: &mut [u64; WORDS], bytes: u32) -> bool {
+        for (word, offset) in words.iter_mut().zip((0..bytes).step_by(8)) {
+            *word = self.word(address, offset).unwrap();
+        }
+        true
+    }
 }
 
 #[derive(Default)]

@@ -4,15 +4,19 @@ use std::collections::{BTreeMap, HashMap};
 
 use perfx_common::calls::{CallEvent, flag};
 
+use super::Ended;
 use super::distribution::Accumulator;
-use crate::model::{Measured, Metrics};
-use crate::target::Pid;
+use super::explained::Explained;
+use crate::model::{Call, Measured, Metrics, Usage};
+use crate::target::{Kind, Pid};
 
 const SLOWEST_KEPT: usize = 10;
 /// Workers come and go without end, so later ones share a row.
 const ROWS_PER_FUNCTION: usize = 256;
 const ROWS: usize = 4_096;
 const NODES: usize = 65_536;
+/// Of one cause, among the calls of one function that take about as long.
+const LINES: usize = 131_072;
 
 pub const NO_CALLS: &str = "no call was seen from start to end";
 
@@ -41,7 +45,8 @@ pub struct Aggregate {
     pub copy_samples: u64,
     pub recursive_calls: u64,
     /// Slowest first.
-    pub slowest: Vec<(CallEvent, Pid)>,
+    pub slowest: Vec<Call>,
+    pub explained: Explained,
     was_suspended: bool,
     own: Accumulator,
     cpu: Accumulator,
@@ -52,8 +57,8 @@ pub struct Aggregate {
 }
 
 impl Aggregate {
-    fn add(&mut self, call: &CallEvent, pid: Pid) {
-        let is_recursive = call.has(flag::RECURSIVE);
+    fn add(&mut self, ended: &Ended) {
+        let (call, is_recursive) = (ended.event, ended.event.has(flag::RECURSIVE));
         self.all.add(call);
         self.recursive_calls += u64::from(is_recursive);
         self.own.add(call.self_ns, false);
@@ -66,15 +71,15 @@ impl Aggregate {
             self.suspended.add(call.suspended_ns, is_recursive);
             self.context_switches.add(call.context_switches.into(), is_recursive);
         }
-        let rank = self.slowest.partition_point(|(slow, _)| slow.wall_ns >= call.wall_ns);
+        let rank = self.slowest.partition_point(|slow| slow.wall_ns >= call.wall_ns);
         if rank < SLOWEST_KEPT {
             self.slowest.truncate(SLOWEST_KEPT - 1);
-            self.slowest.insert(rank, (*call, pid));
+            self.slowest.insert(rank, ended.describe());
         }
     }
 
     /// `why_no_split` is for calls of which only the wall time is known.
-    pub fn metrics(&self, can_be_suspended: bool, why_no_split: &str) -> Metrics {
+    pub fn metrics(&self, can_be_suspended: bool, why_no_split: &str, usage: Usage) -> Metrics {
         let why_not = if self.all.calls == 0 { NO_CALLS } else { why_no_split };
         let measured = |values: &Accumulator| Measured::or_because(values.summary(), why_not);
         Metrics {
@@ -85,6 +90,7 @@ impl Aggregate {
             blocked_ns: measured(&self.blocked),
             suspended_ns: (can_be_suspended || self.was_suspended).then(|| measured(&self.suspended)),
             context_switches: measured(&self.context_switches),
+            usage,
         }
     }
 }
@@ -115,16 +121,28 @@ pub struct Aggregates {
     pub nodes: HashMap<(u64, u16), Sums>,
     pub off_tree: u64,
     rows: usize,
+    lines: usize,
 }
 
 impl Aggregates {
-    pub fn add(&mut self, call: &CallEvent, pid: Pid) {
-        let index = usize::from(call.function);
+    pub fn function(&mut self, number: u16) -> &mut Aggregate {
+        let index = usize::from(number);
         if index >= self.functions.len() {
             self.functions.resize_with(index + 1, Aggregate::default);
         }
-        let function = &mut self.functions[index];
-        function.add(call, pid);
+        &mut self.functions[index]
+    }
+
+    pub fn add(&mut self, ended: &Ended, kind: Option<Kind>) {
+        let (call, pid, mut room) = (ended.event, ended.pid, LINES - self.lines);
+        self.function(call.function).add(ended);
+        let function = &mut self.functions[usize::from(call.function)];
+        match ended.details {
+            Some(details) => function.explained.add(ended, details, kind, &mut room),
+            None if call.has(flag::UNSTEPPED) || ended.meter.reach.explanations.is_err() => {}
+            None => function.explained.unexplained_calls += 1,
+        }
+        self.lines = LINES - room;
 
         let rows = &mut function.by_process;
         let is_new = !rows.contains_key(&Some(pid));

@@ -5,10 +5,13 @@ use std::collections::BTreeSet;
 use perfx_common::process::{Loss, Trap};
 
 use super::aggregate::{NO_CALLS, Row};
-use super::{Aggregate, Aggregates, Calendar, tree};
+use super::explained::{Setting, runs_on_a_loop};
+use super::{Aggregate, Collector, tree};
+use crate::analysis::bottleneck;
 use crate::engine::Engine;
 use crate::engine::registry::{Contents, Entry};
-use crate::engine::tally::{Exposure, History, Summary};
+use crate::engine::tally::{Exposure, History, Span, Summary};
+use crate::model::explanation::{CpuQuota, ProcessFigures};
 use crate::model::{
     self, Censoring, CopyPenalty, Ending, Environment, FunctionResult, Lost, Measured, OpenCall, Overhead,
     ProcessRow, Target, Trace,
@@ -19,10 +22,9 @@ use crate::target::selection::Choice;
 pub struct Findings<'a> {
     pub engine: Engine,
     pub registry: &'a Contents,
-    pub aggregates: &'a Aggregates,
+    pub collector: &'a Collector,
     pub summary: &'a Summary,
     pub budget: Option<f64>,
-    pub calendar: Calendar,
 }
 
 /// One function, from every side.
@@ -39,34 +41,38 @@ impl Findings<'_> {
         let mut facts: Vec<Facts> = found
             .map(|(number, entry)| Facts {
                 entry,
-                aggregate: self.aggregates.functions.get(number).unwrap_or(&no_calls),
+                aggregate: self.collector.aggregates.functions.get(number).unwrap_or(&no_calls),
                 history: self.summary.tally.histories.get(&(number as u16)).unwrap_or(&no_history),
             })
             .collect();
         facts.sort_by_key(|facts| (facts.entry.choice, &facts.entry.name));
         let (overhead, lost) = (self.overhead(), self.lost());
+        let mut processes: Vec<ProcessFigures> =
+            self.summary.tally.spans.iter().map(|span| self.process(span)).collect();
+        processes.sort_by_key(|process| (!process.read_at_end, process.pid));
         let python = self.summary.tally.python;
         Trace {
             format: model::FORMAT,
             version: model::VERSION,
             kind: "trace",
             run_id: uuid::Uuid::new_v4().to_string(),
-            started_at: self.calendar.date(self.summary.started_ns),
+            started_at: self.collector.calendar.date(self.summary.started_ns),
             duration_ns: self.summary.duration_ns,
             ended_by: ending,
             environment: Environment::here(
                 python.map_or_else(|| "none".to_owned(), |version| version.to_string()),
             ),
             target,
-            functions: facts.iter().map(|facts| self.function(facts)).collect(),
-            tree: tree::build(&self.aggregates.nodes, &self.summary.paths, &self.registry.entries),
+            functions: facts.iter().map(|facts| self.function(facts, &processes)).collect(),
+            tree: tree::build(&self.collector.aggregates.nodes, &self.summary.paths, &self.registry.entries),
+            processes,
             warnings: self.warnings(&facts, &overhead, &lost),
             overhead,
             lost,
         }
     }
 
-    fn function(&self, facts: &Facts) -> FunctionResult {
+    fn function(&self, facts: &Facts, processes: &[ProcessFigures]) -> FunctionResult {
         let Facts { entry, aggregate, history } = facts;
         let (kind, engine) = match entry.choice {
             Choice::Function(_) => (entry.kind.map_or("function", Kind::name), self.engine),
@@ -80,6 +86,24 @@ impl Findings<'_> {
         } else {
             "scheduler events were missed during every call"
         };
+        let Collector { meter, slower_than, calendar, .. } = self.collector;
+        let why_not = match meter.reach.explanations {
+            Err(reason) => reason,
+            Ok(()) if aggregate.all.calls == 0 => NO_CALLS,
+            Ok(()) if aggregate.explained.unexplained_calls > 0 => {
+                "perfx fell behind, and lost the details of every call"
+            }
+            Ok(()) if aggregate.recursive_calls == aggregate.all.calls => "the outermost call has not ended",
+            Ok(()) => why_no_split,
+        };
+        let usage = aggregate.explained.distributions.summary(meter, runs_on_a_loop(entry.kind), why_not);
+        let setting =
+            Setting { sites: self.collector.sites(), slower_than: *slower_than, calendar: *calendar };
+        let callers: Vec<_> = processes
+            .iter()
+            .filter(|process| aggregate.by_process.contains_key(&Some(process.pid)))
+            .collect();
+        let (verdict, explanation) = aggregate.explained.conclude(&setting, entry.kind, &callers).unzip();
         let describe = |call: &crate::engine::tally::InFlight| OpenCall {
             pid: call.pid,
             thread: call.thread,
@@ -104,13 +128,36 @@ impl Findings<'_> {
                 cut_calls: history.cut_calls,
                 longest_cut_ns: history.longest_cut_ns,
             }),
-            metrics: aggregate.metrics(is_resumable, why_no_split),
-            slowest_calls: aggregate
-                .slowest
-                .iter()
-                .map(|(call, pid)| self.calendar.describe(call, *pid))
-                .collect(),
+            metrics: aggregate.metrics(is_resumable, why_no_split, usage),
+            bottleneck: verdict
+                .unwrap_or_else(|| bottleneck::unknown(format!("where a call's time goes, since {why_not}"))),
+            explanation: Measured::or_because(explanation, why_not),
+            slowest_calls: aggregate.slowest.clone(),
             processes: rows(aggregate, history),
+        }
+    }
+
+    fn process(&self, Span { pid, first, last, is_to_the_end }: &Span) -> ProcessFigures {
+        const TOO_BRIEF: &str = "it was seen for too short a time";
+        let (span, [load_before, load]) = (last.at - first.at, &self.summary.load);
+        let cpu = (span.as_millis() >= 10)
+            .then(|| 100.0 * last.cpu.saturating_sub(first.cpu).div_duration_f64(span));
+        let busy = load.busy_since(load_before, &last.affinity);
+        ProcessFigures {
+            pid: *pid,
+            span_ns: span.as_nanos() as u64,
+            read_at_end: *is_to_the_end,
+            cpu_percent: Measured::or_because(cpu, TOO_BRIEF),
+            rss_bytes: last.resident_bytes,
+            peak_rss_bytes: last.peak_resident_bytes,
+            threads: last.threads,
+            affinity: last.affinity.clone(),
+            affinity_busy_percent: Measured::or_because(busy.map(|share| 100.0 * share), TOO_BRIEF),
+            cpu_quota: first.quota.zip(last.quota).map(|(before, now)| CpuQuota {
+                cpus: now.cpus,
+                throttled_periods: now.throttled_periods.saturating_sub(before.throttled_periods),
+                throttled_ns: now.throttled_ns.saturating_sub(before.throttled_ns),
+            }),
         }
     }
 

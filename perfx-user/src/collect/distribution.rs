@@ -7,66 +7,95 @@ use crate::model::{Distribution, Histogram};
 /// Buckets are then at most 1/128 of their value wide.
 const SIGNIFICANT_BITS: u32 = 8;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Accumulator {
-    /// By lowest value. Sparse: a thousand functions' dense histograms would take 180 MB.
-    buckets: BTreeMap<u64, u64>,
+    /// By the value nearest to zero. Sparse: a thousand functions' dense histograms would take 180 MB.
+    buckets: BTreeMap<i64, u64>,
     count: u64,
-    min: u64,
-    max: u64,
-    total: u64,
+    min: i64,
+    max: i64,
+    total: i64,
     /// Welford's running mean and sum of squared deviations, which lose no precision to a
     /// large mean.
     mean: f64,
     squares: f64,
 }
 
-fn bucket_width(value: u64) -> u64 {
-    1 << (u64::BITS - value.leading_zeros()).saturating_sub(SIGNIFICANT_BITS)
+fn bucket_width(value: i64) -> i64 {
+    1 << (u64::BITS - value.unsigned_abs().leading_zeros()).saturating_sub(SIGNIFICANT_BITS)
 }
 
 impl Accumulator {
     /// A value that `is_in_total` already, as part of another, is not added to that again.
     pub fn add(&mut self, value: u64, is_in_total: bool) {
-        *self.buckets.entry(value & !(bucket_width(value) - 1)).or_default() += 1;
-        (self.min, self.max) =
-            (if self.count == 0 { value } else { self.min.min(value) }, self.max.max(value));
-        self.count += 1;
+        self.add_signed(i64::try_from(value).unwrap_or(i64::MAX), is_in_total);
+    }
+
+    pub fn add_signed(&mut self, value: i64, is_in_total: bool) {
+        self.repeat(value, 1);
         self.total = self.total.saturating_add(if is_in_total { 0 } else { value });
-        let deviation = value as f64 - self.mean;
+    }
+
+    fn repeat(&mut self, value: i64, times: u64) {
+        let nearest_to_zero = (value.saturating_abs() & !(bucket_width(value) - 1)) * value.signum();
+        *self.buckets.entry(nearest_to_zero).or_default() += times;
+        (self.min, self.max) =
+            if self.count == 0 { (value, value) } else { (self.min.min(value), self.max.max(value)) };
+        self.count += times;
+        let deviation = (value as f64 - self.mean) * times as f64;
         self.mean += deviation / self.count as f64;
         self.squares += deviation * (value as f64 - self.mean);
     }
 
+    /// With as many zeros more as it takes to have `count` values.
+    pub fn with_zeros(&self, count: u64) -> Self {
+        let mut whole = self.clone();
+        if count > self.count {
+            whole.repeat(0, count - self.count);
+        }
+        whole
+    }
+
     /// The middle of a bucket, but never beyond what was seen.
-    fn middle(&self, lowest: u64) -> u64 {
-        (lowest + bucket_width(lowest) / 2).clamp(self.min, self.max)
+    fn middle(&self, bucket: i64) -> i64 {
+        (bucket + bucket.signum() * (bucket_width(bucket) / 2)).clamp(self.min, self.max)
+    }
+
+    fn at_rank(&self, quantile: f64) -> Option<i64> {
+        let (rank, mut reached) = ((self.count as f64 * quantile).ceil() as u64, 0);
+        let (&bucket, _) = self.buckets.iter().find(|(_, count)| {
+            reached += **count;
+            reached >= rank
+        })?;
+        Some(self.middle(bucket))
     }
 
     /// By nearest rank.
     pub fn percentile(&self, quantile: f64) -> Option<u64> {
-        let (rank, mut reached) = ((self.count as f64 * quantile).ceil() as u64, 0);
-        let (&lowest, _) = self.buckets.iter().find(|(_, count)| {
-            reached += **count;
-            reached >= rank
-        })?;
-        Some(self.middle(lowest))
+        self.at_rank(quantile).map(i64::cast_unsigned)
     }
 
     pub fn summary(&self) -> Option<Distribution> {
+        Some(self.signed_summary()?.map(i64::cast_unsigned))
+    }
+
+    pub fn signed_summary(&self) -> Option<Distribution<i64>> {
         let (values, counts) =
-            self.buckets.iter().map(|(&lowest, &count)| (self.middle(lowest), count)).unzip();
+            self.buckets.iter().map(|(&bucket, &count)| (self.middle(bucket), count)).unzip();
         Some(Distribution {
             count: self.count,
             total: self.total,
             min: self.min,
             max: self.max,
             mean: self.mean,
-            median: self.percentile(0.5)?,
-            p90: self.percentile(0.9)?,
-            p95: self.percentile(0.95)?,
-            p99: self.percentile(0.99)?,
+            median: self.at_rank(0.5)?,
+            p90: self.at_rank(0.9)?,
+            p95: self.at_rank(0.95)?,
+            p99: self.at_rank(0.99)?,
             stddev: (self.squares / (self.count - 1).max(1) as f64).sqrt(),
+            resolution: None,
+            multiplexed: None,
+            running_share: None,
             histogram: Histogram { values, counts },
         })
     }
@@ -105,6 +134,23 @@ mod tests {
             assert!((summary.mean - mean).abs() <= mean * 1e-9);
             assert!((summary.stddev - variance.sqrt()).abs() <= variance.sqrt() * 1e-9);
         }
+    }
+
+    #[test]
+    fn zeros_that_were_only_counted_lie_between_the_signs() {
+        let mut accumulator = Accumulator::default();
+        for value in [-4_096, -8, 6] {
+            accumulator.add_signed(value, false);
+        }
+        let summary = accumulator.with_zeros(6).signed_summary().unwrap();
+        assert_eq!(
+            (summary.histogram.values, summary.histogram.counts),
+            (vec![-4_096, -8, 0, 6], vec![1, 1, 3, 1])
+        );
+        assert_eq!(
+            (summary.total, summary.median, summary.mean.round() as i64, summary.stddev as i64),
+            (-4_098, 0, -683, 1_672)
+        );
     }
 
     #[test]

@@ -3,7 +3,16 @@
 pub mod agent;
 mod aggregate;
 pub mod assemble;
+mod cohorts;
+mod collector;
 mod distribution;
+mod explained;
+pub mod figures;
+mod joining;
+mod ledger;
+pub mod profile;
+mod sites;
+mod sources;
 mod tree;
 mod warnings;
 
@@ -12,9 +21,14 @@ use std::time::{Duration, SystemTime};
 use perfx_common::calls::{CallEvent, flag};
 
 pub use aggregate::{Aggregate, Aggregates};
+pub use collector::Collector;
 
+use self::figures::Meter;
+use self::sites::Sites;
+use crate::analysis::lines;
 use crate::engine::monotonic_ns;
-use crate::model::{Call, Split};
+use crate::model::breakdown::Cause;
+use crate::model::{Call, Details, SampledSplit, Split};
 use crate::target::Pid;
 
 /// Turns the kernel's monotonic times into dates.
@@ -32,8 +46,23 @@ impl Calendar {
         let time = (self.at_zero + Duration::from_nanos(monotonic_ns)).max(SystemTime::UNIX_EPOCH);
         humantime::format_rfc3339_micros(time).to_string()
     }
+}
 
-    pub fn describe(self, event: &CallEvent, pid: Pid) -> Call {
+/// A call that has just ended, with all that it takes to describe it.
+pub struct Ended<'a> {
+    pub event: &'a CallEvent,
+    pub pid: Pid,
+    /// Whether it is over `--slower-than`.
+    pub is_slow: bool,
+    details: Option<&'a joining::Details>,
+    meter: &'a Meter,
+    sites: &'a Sites,
+    calendar: Calendar,
+}
+
+impl Ended<'_> {
+    pub fn describe(&self) -> Call {
+        let event = self.event;
         let split = || Split {
             cpu_ns: event.cpu_ns(),
             runqueue_ns: event.runqueue_ns,
@@ -41,14 +70,23 @@ impl Calendar {
             suspended_ns: event.suspended_ns,
             context_switches: event.context_switches,
         };
+        let explain = |details: &joining::Details| {
+            let (figures, multiplexed) = self.meter.describe(event, details);
+            let time = details.ledger.times.breakdown(self.sites, 1, event.wall_ns);
+            let [gc_ns, memory_ns] = [Cause::Gc, Cause::Memory].map(|cause| time.time_ns(&[cause]) as u64);
+            let sampled = Some(SampledSplit { samples: time.samples(), gc_ns, memory_ns })
+                .filter(|split| split.samples > 0);
+            Details { figures, multiplexed, sampled, mostly: lines::mostly(&time) }
+        };
         Call {
-            started_at: self.date(event.start_ns),
-            pid,
+            started_at: self.calendar.date(event.start_ns),
+            pid: self.pid,
             thread: event.thread,
             error: event.has(flag::RAISED),
             wall_ns: event.wall_ns,
             self_ns: event.self_ns,
             split: (!event.has(flag::UNSTEPPED)).then(split),
+            details: self.details.map(explain),
         }
     }
 }

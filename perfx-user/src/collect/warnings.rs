@@ -31,6 +31,8 @@ impl Findings<'_> {
         };
         let heap_frames =
             self.engine == Engine::Watch && tally.python.is_some_and(|version| version.minor < 11);
+        let off_tree = self.collector.aggregates.off_tree;
+        let unexplained = functions.iter().map(|facts| facts.aggregate.explained.unexplained_calls).sum();
         let general = [
             (tally.gaps > 0).then(|| Warning::Censored {
                 coverage: tally.armed.coverage(),
@@ -42,7 +44,8 @@ impl Findings<'_> {
             (lost.unexpected_state + lost.unhandled_hits > 0).then_some(Warning::Unaccounted),
             (tally.brief_processes > 0).then_some(Warning::BriefProcesses(tally.brief_processes)),
             self.registry.has_overflowed.then_some(Warning::TooManyFunctions),
-            (self.aggregates.off_tree > 0).then_some(Warning::OffTree { calls: self.aggregates.off_tree }),
+            (off_tree > 0).then_some(Warning::OffTree { calls: off_tree }),
+            (unexplained > 0).then_some(Warning::Unexplained { calls: unexplained }),
             named(&|facts| facts.history.was_replaced).map(Warning::CodeReplaced),
             named(&|facts| facts.history.was_blind && !facts.history.was_replaced).map(Warning::ArmedLate),
             named(&|facts| is_silent(facts) && facts.history.gaps == 0 && is_surprising(facts))

@@ -6,6 +6,7 @@ use perfx_common::watch::REGISTERS;
 
 use crate::cli::DoctorOptions;
 use crate::engine::kernel::Kernel;
+use crate::engine::telemetry::{Reach, Telemetry};
 use crate::engine::watch::{Calibration, plan, watchpoints};
 use crate::engine::{Engine, fitness, privileges, uprobes};
 use crate::error::{Error, Result};
@@ -51,9 +52,15 @@ impl Diagnosis {
 
     fn machine(&mut self) {
         if self.tracing().is_none() {
-            for name in
-                ["kernel", "scheduler events", "scheduler records", "uprobes", "watchpoints", "copy penalty"]
-            {
+            for name in [
+                "kernel",
+                "scheduler events",
+                "explanations",
+                "scheduler records",
+                "uprobes",
+                "watchpoints",
+                "copy penalty",
+            ] {
                 if self.checks.iter().all(|check| check.name != name) {
                     self.add(
                         name,
@@ -72,7 +79,7 @@ impl Diagnosis {
         self.require("privileges", privileges::check(), |()| {
             "perfx may load eBPF programs and open perf events".to_owned()
         })?;
-        let loaded = Kernel::load(Engine::Watch).and_then(|kernel| {
+        let loaded = Kernel::load(Some(Engine::Watch)).and_then(|kernel| {
             let programs = [
                 "watch_data_stack",
                 "watch_heap_frames",
@@ -88,10 +95,13 @@ impl Diagnosis {
         let release = rustix::system::uname().release().to_string_lossy().into_owned();
         let kernel =
             self.require("kernel", loaded, |_| format!("Linux {release} accepts the eBPF programs"))?;
-        self.require("scheduler events", kernel.follow_scheduler(), |()| {
+        let telemetry = self.require("scheduler events", Telemetry::start(&kernel, Some(&[])), |_| {
             "attached to the scheduler's tracepoints".to_owned()
         });
-        if kernel.knows_task_layout() {
+        if let Some(telemetry) = &telemetry {
+            self.explanations(&kernel, &telemetry.reach);
+        }
+        if kernel.layout.run_delay != 0 {
             self.add(
                 "scheduler records",
                 Status::Ok,
@@ -148,6 +158,28 @@ impl Diagnosis {
             );
         }
         Some(())
+    }
+
+    fn explanations(&mut self, kernel: &Kernel, reach: &Reach) {
+        const NAME: &str = "explanations";
+        if let Err(reason) = reach.explanations {
+            return self.add(
+                NAME,
+                Status::Warning,
+                format!("calls can only be timed: {reason}"),
+                Some("use a distribution's standard kernel"),
+            );
+        }
+        let lacking: Vec<&str> = [reach.file_bytes, reach.socket_bytes, reach.throttling]
+            .into_iter()
+            .filter_map(std::result::Result::err)
+            .collect();
+        let loaded = ["sample_calls", "sample_everything"]
+            .into_iter()
+            .try_for_each(|name| kernel.program(name).map(drop));
+        self.require(NAME, loaded, |()| {
+            [&["wait reasons, stacks, memory and collections can be read"][..], &lacking].concat().join("; ")
+        });
     }
 
     fn counter(&mut self, name: &'static str, builder: &mut Builder) {

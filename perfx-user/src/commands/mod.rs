@@ -2,4 +2,5 @@
 
 pub mod doctor;
 pub mod list;
+pub mod top;
 pub mod trace;

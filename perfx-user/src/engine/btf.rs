@@ -3,22 +3,58 @@
 //! The crates that do this build the whole type graph, which would double perfx's start-up
 //! time and its memory. This only indexes it.
 
-use perfx_common::clock::TaskLayout;
+use perfx_common::telemetry::KernelLayout;
 
 const MAGIC: u32 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const MAX_NESTING: usize = 4;
 
-pub fn task_layout() -> Option<TaskLayout> {
+/// `None` if a field is missing that every kernel has.
+pub fn kernel_layout() -> Option<KernelLayout> {
     let file = std::fs::read("/sys/kernel/btf/vmlinux").ok()?;
     let types = Types::index(&file)?;
-    let task = types.structure("task_struct")?;
-    let (info, info_type) = types.member(task, "sched_info", 0)?;
-    Some(TaskLayout {
-        state: types.member(task, "__state", 0)?.0,
-        run_delay: info + types.member(info_type, "run_delay", 0)?.0,
-        last_arrival: info + types.member(info_type, "last_arrival", 0)?.0,
+    let bits = |id: usize, path: &str| {
+        let step = |(outer, id), name| types.member(id, name, 0).map(|(inner, id)| (outer + inner, id));
+        path.split('.').try_fold((0, id), step).map(|(offset, _)| offset)
+    };
+    let [task, memory, files, table, file, inode, runqueue, counter] = types.structures([
+        "task_struct",
+        "mm_struct",
+        "files_struct",
+        "fdtable",
+        "file",
+        "inode",
+        "cfs_rq",
+        "percpu_counter",
+    ]);
+    let at = |id: Option<usize>, path| Some(bits(id?, path)? / 8);
+    // Before Linux 6.2 the counts are plain words.
+    let (resident, resident_stride) = match at(memory, "rss_stat.count") {
+        Some(offset) => (offset, 8),
+        None => (at(memory, "rss_stat")? + at(counter, "count")?, types.word(types.records[counter?] + 8)?),
+    };
+    let (faults, io) = (at(task, "min_flt")?, at(task, "ioac.rchar"));
+    Some(KernelLayout {
+        state: at(task, "__state")?,
+        flags: at(task, "flags")?,
+        run_delay: at(task, "sched_info.run_delay").unwrap_or(0),
+        last_arrival: at(task, "sched_info.last_arrival").unwrap_or(0),
+        faults: Some(faults).filter(|faults| at(task, "maj_flt") == Some(faults + 8))?,
+        io: io.filter(|io| at(task, "ioac.write_bytes") == Some(io + 40)).unwrap_or(0),
+        memory: at(task, "mm")?,
+        files: at(task, "files")?,
+        pthread: at(task, "thread.fsbase")?,
+        runqueue: at(task, "se.cfs_rq").unwrap_or(0),
+        in_iowait: bits(task?, "in_iowait")?,
+        throttle_count: at(task, "se.cfs_rq").and(at(runqueue, "throttle_count")).unwrap_or(0),
+        resident,
+        resident_stride,
+        file_table: at(files, "fdt")?,
+        table_size: at(table, "max_fds")?,
+        table_files: at(table, "fd")?,
+        file_inode: at(file, "f_inode")?,
+        inode_mode: at(inode, "i_mode")?,
     })
 }
 
@@ -67,23 +103,28 @@ impl<'a> Types<'a> {
         self.file.get(self.names + self.word(record)? as usize..)?.split(|&byte| byte == 0).next()
     }
 
-    fn structure(&self, name: &str) -> Option<usize> {
-        let is_it = |&record: &usize| {
-            self.kind_and_count(record).is_some_and(|(kind, _)| kind == STRUCT)
-                && self.name(record) == Some(name.as_bytes())
-        };
-        self.records.iter().skip(1).position(is_it).map(|index| index + 1)
+    fn structures<const N: usize>(&self, names: [&str; N]) -> [Option<usize>; N] {
+        let mut found = [None; N];
+        for (id, &record) in self.records.iter().enumerate().skip(1) {
+            let name = self
+                .kind_and_count(record)
+                .filter(|&(kind, _)| kind == STRUCT)
+                .and_then(|_| self.name(record));
+            if let Some(index) = names.iter().position(|wanted| Some(wanted.as_bytes()) == name) {
+                found[index].get_or_insert(id);
+            }
+        }
+        found
     }
 
-    /// A member's byte offset and type, looking inside anonymous members too.
+    /// A member's bit offset and type, looking inside anonymous members too.
     fn member(&self, type_id: usize, name: &str, depth: usize) -> Option<(u32, usize)> {
         let record = *self.records.get(type_id)?;
         let (STRUCT | UNION, count) = self.kind_and_count(record).filter(|_| depth <= MAX_NESTING)? else {
             return None;
         };
         (0..count).map(|index| record + 12 + 12 * index).find_map(|member| {
-            let (member_type, offset) =
-                (self.word(member + 4)? as usize, (self.word(member + 8)? & 0xff_ffff) / 8);
+            let (member_type, offset) = (self.word(member + 4)? as usize, self.word(member + 8)? & 0xff_ffff);
             match self.name(member)? {
                 [] => self.member(member_type, name, depth + 1).map(|(inner, found)| (offset + inner, found)),
                 found => (found == name.as_bytes()).then_some((offset, member_type)),
@@ -107,8 +148,8 @@ mod tests {
             [bytemuck::cast_slice(&[&header[..], &int, &anonymous, &task].concat()), &names[..]].concat();
 
         let types = Types::index(&file).unwrap();
-        assert_eq!(types.member(types.structure("task").unwrap(), "state", 0), Some((20, 1)));
-        assert_eq!(types.structure("int"), None);
+        let [task, int] = types.structures(["task", "int"]);
+        assert_eq!((types.member(task.unwrap(), "state", 0), int), (Some((160, 1)), None));
         assert!(Types::index(&file[..30]).is_none());
     }
 }

@@ -1,18 +1,12 @@
 //! What the probes cost the target: traps, slower context switches and slower copies.
 
-use std::os::fd::AsRawFd;
-
-use perf_event::events::Software;
-use perf_event::{Builder, Counter};
 use perfx_common::process::{TRAPS, Trap, Usage};
 
 use super::kernel::Kernel;
+use super::telemetry::sampler;
+use super::uprobes;
 use super::watch::Calibration;
-use super::{privileges, uprobes};
-use crate::error::{Context, Result};
-
-/// Not a round number, so that it does not fall in step with the target's timers.
-const SAMPLE_PERIOD_NS: u64 = 2_003_000;
+use crate::error::Result;
 
 /// As measured on perfx's own thread.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +29,7 @@ impl Prices {
     /// The slowdown that one sample in a bulk copy stands for.
     pub fn copy_sample_ns(&self) -> f64 {
         self.watchpoints
-            .map_or(0.0, |measured| SAMPLE_PERIOD_NS as f64 * (1.0 - 1.0 / measured.copy_factor).max(0.0))
+            .map_or(0.0, |measured| sampler::PERIOD_NS as f64 * (1.0 - 1.0 / measured.copy_factor).max(0.0))
     }
 }
 
@@ -71,6 +65,7 @@ impl Cost {
             copy_samples,
             hits_ns,
             total_ns: hits_ns
+                + grown(|usage| usage.telemetry_ns) as f64
                 + grown(|usage| usage.context_switches) as f64 * switch_ns
                 + copy_samples as f64 * prices.copy_sample_ns(),
         }
@@ -83,50 +78,5 @@ impl Cost {
         self.copy_samples += other.copy_samples;
         self.hits_ns += other.hits_ns;
         self.total_ns += other.total_ns;
-    }
-}
-
-/// Samples each CPU, where there is a copy penalty. Per thread, that would add a timer to each
-/// of the target's context switches.
-pub struct CopySampler {
-    events: Vec<Counter>,
-    /// The processes that have watchpoints armed.
-    users: usize,
-}
-
-impl CopySampler {
-    pub fn new(kernel: &Kernel, prices: &Prices) -> Result<Self> {
-        let mut sampler = Self { events: Vec::new(), users: 0 };
-        if !prices.watchpoints.is_some_and(|measured| measured.has_copy_penalty()) {
-            return Ok(sampler);
-        }
-        let program = kernel.program("sample_copying")?;
-        for cpu in aya::util::online_cpus().map_err(|(_, error)| error).or_fail("list the CPUs")? {
-            let mut builder = Builder::new(Software::CPU_CLOCK);
-            builder
-                .any_pid()
-                .one_cpu(cpu as usize)
-                .include_kernel()
-                .exclude_idle(true)
-                .sample_period(SAMPLE_PERIOD_NS);
-            let opened =
-                builder.build().and_then(|mut event| event.set_bpf(program.as_raw_fd()).map(|()| event));
-            if let Some(denial) =
-                opened.as_ref().err().and_then(|error| privileges::denied(error, "sample the CPUs"))
-            {
-                return Err(denial);
-            }
-            sampler.events.push(opened.or_fail("sample the CPUs")?);
-        }
-        Ok(sampler)
-    }
-
-    pub fn count_user(&mut self, is_joining: bool) -> Result<()> {
-        self.users = if is_joining { self.users + 1 } else { self.users - 1 };
-        if self.users != usize::from(is_joining) {
-            return Ok(());
-        }
-        let switch = |event: &mut Counter| if is_joining { event.enable() } else { event.disable() };
-        self.events.iter_mut().try_for_each(switch).or_fail("switch the CPU sampler")
     }
 }

@@ -11,11 +11,16 @@ use super::tally::{Summary, Tally};
 use super::{Engine, guard, monotonic_ns};
 use crate::error::{Error, Result};
 use crate::model::Warning;
+use crate::target::vitals::Load;
 use crate::target::{Pid, Process};
 use crate::text::count;
 
 /// Finds whatever the kernel's notices have missed.
 const SCAN: Duration = Duration::from_secs(2);
+/// A process's figures go with it, so they are read while it lives.
+const VITALS: Duration = Duration::from_millis(50);
+/// That takes at most one part in this many of perfx's time.
+const VITALS_THRIFT: u32 = 100;
 
 pub struct Family<'a> {
     rig: &'a Rig<'a>,
@@ -26,6 +31,8 @@ pub struct Family<'a> {
     ended_ns: Option<u64>,
     scanned: Instant,
     was_over_budget: bool,
+    next_vitals: Instant,
+    load: [Load; 2],
 }
 
 impl<'a> Family<'a> {
@@ -39,6 +46,8 @@ impl<'a> Family<'a> {
             ended_ns: None,
             scanned: Instant::now(),
             was_over_budget: false,
+            next_vitals: Instant::now(),
+            load: Default::default(),
         }
     }
 
@@ -183,8 +192,18 @@ impl<'a> Family<'a> {
     }
 
     pub fn start(&mut self) -> Result<()> {
+        self.load[0] = Load::now();
         self.started_ns = Some(monotonic_ns());
-        self.members.values_mut().try_for_each(Member::arm)
+        self.members.values_mut().try_for_each(Member::arm)?;
+        self.read_vitals();
+        Ok(())
+    }
+
+    fn read_vitals(&mut self) {
+        let started = Instant::now();
+        if self.members.values_mut().fold(false, |any, member| member.read_vitals() | any) {
+            self.next_vitals = Instant::now() + VITALS.max(started.elapsed() * VITALS_THRIFT);
+        }
     }
 
     /// Such as "2 functions in process 7 and 4 of its descendants (Python 3.12.1)".
@@ -219,6 +238,7 @@ impl<'a> Family<'a> {
         }
         self.rig.kernel.processes.remove(key);
         self.rig.kernel.gates.remove(key);
+        self.rig.kernel.landmarks.remove(key);
         Ok(())
     }
 
@@ -232,6 +252,9 @@ impl<'a> Family<'a> {
             self.scan_all(Some(monotonic_ns() - self.scanned.elapsed().as_nanos() as u64));
         }
         let is_running = self.started_ns.is_some() && self.ended_ns.is_none();
+        if is_running && Instant::now() >= self.next_vitals {
+            self.read_vitals();
+        }
         for member in self.members.values_mut() {
             member.tick();
             match if is_running { member.guard() } else { Ok(true) } {
@@ -261,12 +284,13 @@ impl<'a> Family<'a> {
         }
         let settled = self.members.values_mut().try_for_each(|member| member.settle(&mut self.tally, None));
         self.ended_ns = Some(monotonic_ns());
+        self.load[1] = Load::now();
         self.members.values_mut().for_each(Member::detach);
         settled
     }
 
     pub fn into_summary(self) -> Result<Summary> {
-        let Self { rig, members, tally, started_ns, ended_ns, .. } = self;
+        let Self { rig, members, tally, started_ns, ended_ns, load, .. } = self;
         drop(members);
         let started_ns = started_ns.unwrap_or(0);
         Ok(Summary {
@@ -275,6 +299,7 @@ impl<'a> Family<'a> {
             unhandled_hits: rig.watchpoint_hits.get().saturating_sub(tally.cost.watchpoint_hits),
             tally,
             prices: rig.prices,
+            load,
             lost: rig.kernel.lost.get()?,
             paths: rig.kernel.paths.entries(|_| true).into_iter().collect(),
             warnings: rig.warnings.take(),

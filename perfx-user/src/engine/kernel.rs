@@ -12,9 +12,9 @@ use aya::programs::{Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use perfx_common::calls::tree::Path;
 use perfx_common::calls::{Call, Parked, Thread};
-use perfx_common::clock::TaskLayout;
 use perfx_common::frames::{Interpreter, Traced};
 use perfx_common::process::{self, LOSS_CAUSES, MAX_NAMESPACES, MAX_PROCESSES, Scope, Usage};
+use perfx_common::telemetry::{KernelLayout, Landmarks};
 use perfx_common::watch::{Histories, Opening, Site};
 use rustix::process::{Resource, Rlimit};
 
@@ -31,7 +31,10 @@ pub struct Kernel {
     object: RefCell<Ebpf>,
     descriptors: HashMap<String, RawFd>,
     uprobe_programs: RefCell<HashMap<&'static str, Rc<uprobes::Program>>>,
-    task_layout: Cell<TaskLayout>,
+    /// All zero if the kernel has no type information.
+    pub layout: KernelLayout,
+    _layout: Cell<KernelLayout>,
+    pub landmarks: Table<u64, Landmarks>,
     pub scope: Cell<Scope>,
     pub lost: Cell<[u64; LOSS_CAUSES]>,
     pub processes: Table<u64, Usage>,
@@ -50,14 +53,16 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The tables that only other engines use are left at one entry.
-    pub fn load(engine: Engine) -> Result<Self> {
+    /// The tables that only other engines use are left at one entry. Sampling needs no engine.
+    pub fn load(engine: Option<Engine>) -> Result<Self> {
         privileges::check()?;
         // Each watchpoint on each thread is a descriptor. If this fails, opening one says so.
         let hard = rustix::process::getrlimit(Resource::Nofile).maximum;
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
 
-        let users: [(&str, &[Engine]); 7] = [
+        let users: [(&str, &[Engine]); 9] = [
+            ("IN_FLIGHT", &Engine::ALL),
+            ("PATHS", &Engine::ALL),
             ("NOTES", &[Engine::Watch]),
             ("RAISING", &[Engine::Watch]),
             ("SITES", &[Engine::Watch]),
@@ -67,18 +72,32 @@ impl Kernel {
             ("EVALUATING", &[Engine::Uprobe]),
         ];
         let mut loader = EbpfLoader::new();
-        for (name, _) in users.into_iter().filter(|(_, engines)| !engines.contains(&engine)) {
+        for (name, _) in
+            users.into_iter().filter(|(_, engines)| !engine.is_some_and(|engine| engines.contains(&engine)))
+        {
             loader.map_max_entries(name, 1);
         }
-        let loaded = loader.btf(None).load(OBJECT);
+        loader.btf(None);
+        let layout = btf::kernel_layout().unwrap_or_default();
+        // The kernel's type information has been read twice by now, and is many megabytes.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: the call only gives free memory back.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+        let loaded = loader.load(OBJECT);
         let mut object = loaded.map_err(|error| load_error(&error, "create eBPF maps"))?;
         let descriptors =
             object.maps().filter_map(|(name, map)| Some((name.to_owned(), descriptor(map)?))).collect();
         let maps = &mut object;
+        let layout_cell = Cell::take(maps, "KERNEL_LAYOUT")?;
+        layout_cell.change(|stored| *stored = layout)?;
         let mut kernel = Self {
             descriptors,
             uprobe_programs: RefCell::default(),
-            task_layout: Cell::take(maps, "TASK_LAYOUT")?,
+            layout,
+            _layout: layout_cell,
+            landmarks: Table::take(maps, "LANDMARKS")?,
             scope: Cell::take(maps, "SCOPE")?,
             lost: Cell::take(maps, "LOST")?,
             processes: Table::take(maps, "PROCESSES")?,
@@ -95,7 +114,6 @@ impl Kernel {
             own: 0,
             object: RefCell::new(object),
         };
-        kernel.task_layout.change(|layout| *layout = btf::task_layout().unwrap_or_default())?;
         kernel.own = kernel.enrol(&Process::open(Pid::own())?)?;
         Ok(kernel)
     }
@@ -122,17 +140,27 @@ impl Kernel {
     }
 
     /// Starts keeping the clocks of the traced threads, and telling of new processes.
-    pub fn follow_scheduler(&self) -> Result<()> {
+    pub fn follow_scheduler(&self, explains: bool) -> Result<()> {
+        let tasks = ["sched_process_exit", "sched_process_exec", "task_newtask"];
+        tasks.into_iter().try_for_each(|name| self.follow(name, name))?;
+        let prefix = if explains { "explain_" } else { "" };
+        ["sched_waking", "sched_switch"]
+            .into_iter()
+            .try_for_each(|name| self.follow(&format!("{prefix}{name}"), name))
+    }
+
+    pub fn follow(&self, program: &str, tracepoint: &str) -> Result<()> {
         let mut object = self.object.borrow_mut();
-        for name in
-            ["sched_process_exit", "sched_process_exec", "task_newtask", "sched_wakeup", "sched_switch"]
-        {
-            let program = object.program_mut(name).ok_or(name).or_fail("find an eBPF program")?;
-            let program: &mut RawTracePoint = program.try_into().or_fail("use an eBPF program")?;
-            let attached = program.load().and_then(|()| program.attach(name));
-            attached.map_err(|error| load_error(&error, "attach to the scheduler"))?;
-        }
-        Ok(())
+        let program = object.program_mut(program).ok_or(program).or_fail("find an eBPF program")?;
+        let program: &mut RawTracePoint = program.try_into().or_fail("use an eBPF program")?;
+        let attached = program.load().and_then(|()| program.attach(tracepoint));
+        attached.map(drop).map_err(|error| load_error(&error, "attach to the scheduler"))
+    }
+
+    /// Lets the programs read a perf `event` as the counter at `place`, on its own CPU.
+    pub fn set_counter(&self, place: usize, cpu: u32, event: RawFd) -> io::Result<()> {
+        let map = self.descriptors.get(&format!("COUNTER_{place}")).ok_or(io::ErrorKind::NotFound)?;
+        links::store_event(*map, cpu, event)
     }
 
     /// A program for perf events or uprobes to run. It is loaded when it is first asked for.
@@ -170,11 +198,6 @@ impl Kernel {
     pub fn take_ring(&self, name: &str) -> Result<RingBuf<MapData>> {
         maps::take(&mut self.object.borrow_mut(), name)
     }
-
-    /// Whether the scheduler's own records can stand in for events that are missed.
-    pub fn knows_task_layout(&self) -> bool {
-        self.task_layout.get().is_ok_and(|layout| layout.run_delay != 0)
-    }
 }
 
 fn descriptor(map: &Map) -> Option<RawFd> {
@@ -182,6 +205,7 @@ fn descriptor(map: &Map) -> Option<RawFd> {
     | Map::PerCpuArray(data)
     | Map::HashMap(data)
     | Map::LruHashMap(data)
+    | Map::PerfEventArray(data)
     | Map::RingBuf(data)) = map
     else {
         return None;

@@ -1,4 +1,4 @@
-//! The two ways to put a program on uprobes. aya offers neither in full.
+//! What aya lacks: the two ways to put a program on uprobes, and counters that a program can read.
 //!
 //! A link of many uprobes, from Linux 6.6, closes at once. As perf events, they take tens of
 //! milliseconds each, one after another.
@@ -15,6 +15,7 @@ use perfx_common::native::AFTER_RETURN;
 use super::uprobes::Point;
 use crate::target::Pid;
 
+const MAP_UPDATE_ELEM: libc::c_int = 2;
 const PROG_LOAD: libc::c_int = 5;
 const LINK_CREATE: libc::c_int = 28;
 const KPROBE_PROGRAM: u64 = 2;
@@ -39,6 +40,14 @@ fn pair(low: impl TryInto<u32>, high: impl TryInto<u32>) -> u64 {
 
 fn address<T>(pointer: *const T) -> u64 {
     pointer.expose_provenance() as u64
+}
+
+pub fn store_event(map: RawFd, cpu: u32, event: RawFd) -> io::Result<()> {
+    let words = [pair(map, 0), address(&raw const cpu), address(&raw const event), 0];
+    // SAFETY: such a map's keys and values have four bytes, and both outlive the call.
+    let status =
+        unsafe { libc::syscall(libc::SYS_bpf, MAP_UPDATE_ELEM, words.as_ptr(), size_of_val(&words)) };
+    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// Loads a program for [`link_many`]. `None` where that does not work.

@@ -21,7 +21,9 @@ pub mod privileges;
 pub mod registry;
 pub mod rig;
 pub mod session;
+pub mod survey;
 pub mod tally;
+pub mod telemetry;
 pub mod uprobes;
 pub mod watch;
 

@@ -5,9 +5,12 @@ use std::collections::HashMap;
 
 use tokio::sync::mpsc;
 
-use super::cost::{CopySampler, Prices};
+use super::cost::Prices;
 use super::kernel::Kernel;
 use super::registry::{Entry, Registry};
+use super::telemetry::Telemetry;
+use super::telemetry::counters::Counter;
+use super::telemetry::sampler::{self, Sampler};
 use super::{Aim, Engine, hook};
 use crate::error::Result;
 use crate::model::Warning;
@@ -32,7 +35,8 @@ pub struct Rig<'a> {
     pub kernel: Kernel,
     pub prices: Prices,
     pub registry: Registry,
-    pub sampler: RefCell<CopySampler>,
+    pub telemetry: Telemetry,
+    pub sampler: RefCell<Sampler>,
     pub supplies: hook::Supplies,
     pub warnings: RefCell<Vec<Warning>>,
     /// Watchpoint hits by the kernel's own count.
@@ -42,15 +46,17 @@ pub struct Rig<'a> {
 }
 
 impl<'a> Rig<'a> {
+    /// `counters` is `None` if the calls are only to be timed.
     pub fn new(
         engine: Engine,
         selection: &'a Selection,
         (follows_children, budget): (bool, Option<f64>),
+        counters: Option<&[Counter]>,
         news: mpsc::UnboundedSender<News>,
     ) -> Result<Self> {
-        let kernel = Kernel::load(engine)?;
+        let kernel = Kernel::load(Some(engine))?;
         // First, so that the end of each thread that has had a hit is seen.
-        kernel.follow_scheduler()?;
+        let telemetry = Telemetry::start(&kernel, counters)?;
         let uses_watchpoints = engine == Engine::Watch && selection.needs_python();
         let prices = Prices::measure(
             &kernel,
@@ -58,13 +64,25 @@ impl<'a> Rig<'a> {
             engine != Engine::Watch || !selection.natives.is_empty(),
         )?;
         let supplies = hook::Supplies::new();
-        kernel.scope.change(|scope| scope.session = supplies.session.into())?;
+        let samples_copies = prices.watchpoints.is_some_and(|measured| measured.has_copy_penalty());
+        kernel.scope.change(|scope| {
+            (scope.session, scope.samples_copies) = (supplies.session.into(), samples_copies.into());
+        })?;
+        // Each process that has watchpoints armed is a user. Explaining needs it throughout.
+        let mut sampler = Sampler::default();
+        if telemetry.reach.explanations.is_ok() {
+            sampler = Sampler::new(&kernel, "sample_calls", sampler::PERIOD_NS)?;
+            sampler.count_user(true)?;
+        } else if samples_copies {
+            sampler = Sampler::new(&kernel, "sample_copying", sampler::PERIOD_NS)?;
+        }
         let rig = Self {
             engine,
             selection,
             follows_children,
             budget,
-            sampler: RefCell::new(CopySampler::new(&kernel, &prices)?),
+            sampler: RefCell::new(sampler),
+            telemetry,
             kernel,
             prices,
             registry: Registry::default(),

@@ -33,13 +33,13 @@ pub enum Target<'a> {
 }
 
 /// For a launched command these go to the command instead.
-struct Signals {
+pub(super) struct Signals {
     ending: [Signal; 3],
     suspend: Signal,
 }
 
 impl Signals {
-    fn listen() -> std::io::Result<Self> {
+    pub(super) fn listen() -> std::io::Result<Self> {
         let ending = [
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
@@ -49,7 +49,7 @@ impl Signals {
     }
 
     /// True if the signal ends the trace.
-    async fn next(signals: Option<&mut Self>) -> bool {
+    pub(super) async fn next(signals: Option<&mut Self>) -> bool {
         let Some(Self { ending: [interrupt, terminate, hangup], suspend }) = signals else {
             return std::future::pending().await;
         };

@@ -10,8 +10,10 @@ use super::coverage::Coverage;
 pub use super::open_calls::InFlight;
 use crate::model::Warning;
 use crate::target::Pid;
+use crate::target::vitals::{Load, Vitals};
 
 const OPEN_CALLS_KEPT: usize = 1_000;
+const PROCESSES_KEPT: usize = 256;
 /// Rows of one function and one process.
 const MAX_ROWS: usize = 65_536;
 
@@ -48,8 +50,18 @@ pub struct History {
     pub open_calls: Vec<InFlight>,
 }
 
+/// Two readings of one process that had any function.
+pub struct Span {
+    pub pid: Pid,
+    pub first: Vitals,
+    pub last: Vitals,
+    /// Otherwise it exited some time after the last.
+    pub is_to_the_end: bool,
+}
+
 #[derive(Default)]
 pub struct Tally {
+    pub spans: Vec<Span>,
     pub histories: HashMap<u16, History>,
     /// Of the processes that had any function.
     pub armed: Exposure,
@@ -65,6 +77,15 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// A process that is still running matters more than one that has come and gone.
+    pub fn add_vitals(&mut self, pid: Pid, readings: Option<(Vitals, Vitals)>, is_to_the_end: bool) {
+        if is_to_the_end && self.spans.len() >= PROCESSES_KEPT {
+            self.spans.iter().position(|span| !span.is_to_the_end).map(|gone| self.spans.remove(gone));
+        }
+        let kept = readings.filter(|_| self.spans.len() < PROCESSES_KEPT);
+        self.spans.extend(kept.map(|(first, last)| Span { pid, first, last, is_to_the_end }));
+    }
+
     pub fn add(&mut self, pid: Pid, coverage: &Coverage, ended_ns: u64, open_calls: &[InFlight]) {
         let (life_ns, armed_ns) = (ended_ns.saturating_sub(coverage.since_ns), coverage.armed_ns(ended_ns));
         if !coverage.sights.is_empty() {
@@ -103,6 +124,8 @@ pub struct Summary {
     pub duration_ns: u64,
     pub tally: Tally,
     pub prices: Prices,
+    /// At the start and at the end.
+    pub load: [Load; 2],
     pub lost: [u64; LOSS_CAUSES],
     /// Watchpoint hits that ran no program.
     pub unhandled_hits: u64,

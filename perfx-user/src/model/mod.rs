@@ -2,16 +2,22 @@
 //!
 //! Keys may be added, but never removed or given another meaning.
 
+pub mod breakdown;
 pub mod diagnosis;
 mod environment;
+pub mod explanation;
 pub mod listing;
+mod metrics;
+pub mod profile;
 mod warning;
 
 use serde::Serialize;
 
 pub use environment::Environment;
+pub use metrics::{Distribution, Histogram, Keyed, Measured, Metrics, Usage};
 pub use warning::Warning;
 
+use self::explanation::{Bottleneck, Explanation, Part, ProcessFigures};
 use crate::target::Pid;
 
 pub const FORMAT: &str = "perfx-result";
@@ -30,6 +36,7 @@ pub struct Trace {
     pub target: Target,
     pub functions: Vec<FunctionResult>,
     pub tree: Vec<Node>,
+    pub processes: Vec<ProcessFigures>,
     pub overhead: Overhead,
     pub lost: Lost,
     pub warnings: Vec<Warning>,
@@ -74,6 +81,8 @@ pub struct FunctionResult {
     pub coverage: f64,
     pub censored: Option<Censoring>,
     pub metrics: Metrics,
+    pub bottleneck: Bottleneck,
+    pub explanation: Measured<Explanation>,
     pub slowest_calls: Vec<Call>,
     pub processes: Vec<ProcessRow>,
 }
@@ -115,63 +124,7 @@ pub struct Censoring {
     pub longest_cut_ns: u64,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Metrics {
-    pub wall_ns: Measured<Distribution>,
-    pub self_ns: Measured<Distribution>,
-    pub cpu_ns: Measured<Distribution>,
-    pub runqueue_ns: Measured<Distribution>,
-    pub blocked_ns: Measured<Distribution>,
-    /// Only for what can be suspended.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub suspended_ns: Option<Measured<Distribution>>,
-    pub context_switches: Measured<Distribution>,
-}
-
-/// A value, or the reason why there is none.
-#[derive(Debug, Serialize)]
-#[serde(untagged)]
-pub enum Measured<T> {
-    Value(T),
-    Unavailable { unavailable: String },
-}
-
-impl<T> Measured<T> {
-    pub fn value(&self) -> Option<&T> {
-        match self {
-            Self::Value(value) => Some(value),
-            Self::Unavailable { .. } => None,
-        }
-    }
-
-    pub fn or_because(value: Option<T>, reason: &str) -> Self {
-        value.map_or_else(|| Self::Unavailable { unavailable: reason.to_owned() }, Self::Value)
-    }
-}
-
-#[derive(Debug, Serialize)]
-pub struct Distribution {
-    pub count: u64,
-    pub total: u64,
-    pub min: u64,
-    pub max: u64,
-    pub mean: f64,
-    pub median: u64,
-    pub p90: u64,
-    pub p95: u64,
-    pub p99: u64,
-    pub stddev: f64,
-    pub histogram: Histogram,
-}
-
-/// `counts[i]` calls lay within 1 % of `values[i]`.
-#[derive(Debug, Serialize)]
-pub struct Histogram {
-    pub values: Vec<u64>,
-    pub counts: Vec<u64>,
-}
-
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Call {
     pub started_at: String,
     pub pid: Pid,
@@ -181,9 +134,33 @@ pub struct Call {
     pub self_ns: u64,
     #[serde(flatten)]
     pub split: Option<Split>,
+    #[serde(flatten)]
+    pub details: Option<Details>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
+pub struct Details {
+    /// Under the keys of [`Usage`].
+    #[serde(flatten)]
+    pub figures: Keyed<serde_json::Number>,
+    /// The keys of the counters that are scaled up.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub multiplexed: Vec<String>,
+    /// Only for a call that CPU samples fell in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampled: Option<SampledSplit>,
+    pub mostly: Option<Part>,
+}
+
+/// Parts of `cpu_ns`, estimated.
+#[derive(Clone, Debug, Serialize)]
+pub struct SampledSplit {
+    pub samples: u64,
+    pub gc_ns: u64,
+    pub memory_ns: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Split {
     pub cpu_ns: u64,
     pub runqueue_ns: u64,

@@ -21,6 +21,7 @@ pub enum Warning {
     EndsNotSeen { calls: u64, heap_frames: bool },
     FellBehind { calls: u64 },
     OffTree { calls: u64 },
+    Unexplained { calls: u64 },
     NotProbed { pid: Pid, cause: String, fix: String },
     SeveralFiles { block: String, timed: String, other: String },
     UnusedExcludes(Vec<String>),
@@ -91,6 +92,11 @@ impl Warning {
             ),
             Self::FellBehind { calls } => format!(
                 "perfx fell behind and lost {}. Send --calls and stderr somewhere faster, or raise --slower-than",
+                count(*calls, "call")
+            ),
+            Self::Unexplained { calls } => format!(
+                "the waits, lines and other details lack {}, for which they came faster than perfx could take them. Long \
+                 calls are left out more often than short ones. Send --calls and stderr somewhere faster, or trace fewer functions",
                 count(*calls, "call")
             ),
             Self::OffTree { calls } => format!(

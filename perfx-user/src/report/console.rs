@@ -1,6 +1,6 @@
 //! Results for a terminal, 80 columns wide.
 
-use super::{Lines, histogram, tables};
+use super::{Lines, explanation, histogram, tables};
 use crate::model::diagnosis::{Diagnosis, Status};
 use crate::model::listing::Listing;
 use crate::model::{Call, CopyPenalty, Distribution, FunctionResult, Measured, OpenCall, Overhead, Trace};
@@ -40,6 +40,7 @@ impl Lines for Trace {
         }
         lines.extend(tables::tree(&self.tree));
         lines.push(String::new());
+        lines.extend(explanation::processes(&self.processes, environment));
         lines.extend(wrap("Probes: ", &overhead(&self.overhead)));
         let lost = self.lost.by_cause().into_iter().filter(|(number, _)| *number > 0);
         let lost: Vec<String> = lost.map(|(number, cause)| format!("{number} ({cause})")).collect();
@@ -68,13 +69,29 @@ impl Lines for FunctionResult {
         match &self.metrics.wall_ns {
             Measured::Value(wall) => {
                 lines.push(String::new());
+                if let Some(explained) = self.explanation.value() {
+                    lines.extend(explanation::verdict(&self.bottleneck, explained));
+                    lines.push(String::new());
+                }
                 lines.extend(table(self));
+                match &self.explanation {
+                    Measured::Value(explained) => {
+                        lines.extend(explanation::details(explained));
+                        lines.push(String::new());
+                        lines.extend(explanation::usage(&self.metrics.usage));
+                    }
+                    Measured::Unavailable { unavailable } if self.metrics.cpu_ns.value().is_some() => {
+                        lines.extend(wrap("The explanation is unavailable: ", unavailable));
+                    }
+                    Measured::Unavailable { .. } => {}
+                }
                 lines.extend([String::new(), "Latency".to_owned()]);
                 lines.extend(histogram::rows(wall));
                 lines.extend([String::new(), "Slowest calls (UTC)".to_owned()]);
-                lines.extend(
-                    self.slowest_calls.iter().take(CALLS_SHOWN).map(|slow| format!("  {}", call(slow))),
-                );
+                for slow in self.slowest_calls.iter().take(CALLS_SHOWN) {
+                    lines.push(format!("  {}", call(slow)));
+                    lines.extend(mostly(slow).map(|mostly| format!("{:24}{mostly}", "")));
+                }
             }
             Measured::Unavailable { unavailable } => {
                 lines.push(format!("Timings are unavailable: {unavailable}"));
@@ -148,6 +165,10 @@ pub fn call(call: &Call) -> String {
     )
 }
 
+pub fn mostly(call: &Call) -> Option<String> {
+    call.details.as_ref()?.mostly.as_ref().filter(|part| part.place.is_some()).map(explanation::mostly)
+}
+
 fn open_call(call: &OpenCall) -> String {
     let thread = call.thread.map_or_else(|| "unknown".to_owned(), |thread| thread.to_string());
     let bound = if call.age_is_lower_bound { "at least " } else { "" };
@@ -206,7 +227,7 @@ impl Lines for Diagnosis {
 }
 
 /// Breaks `text` at spaces, and lines it up after `label`.
-fn wrap(label: &str, text: &str) -> Vec<String> {
+pub fn wrap(label: &str, text: &str) -> Vec<String> {
     let options =
         textwrap::Options::new(WIDTH).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
     let (indent, text) = (" ".repeat(label.len()), text::printable(text));

@@ -3,16 +3,13 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use perfx_common::calls::CallEvent;
-
 use super::console;
 use crate::collect::agent::Observer;
-use crate::collect::{Aggregate, Aggregates, Calendar};
+use crate::collect::{Aggregate, Aggregates, Ended};
 use crate::engine::rig::News;
 use crate::error::Result;
 use crate::model::LoggedCall;
 use crate::output::PendingFile;
-use crate::target::Pid;
 use crate::text::{self, count, nanoseconds};
 
 const REFRESH: Duration = Duration::from_millis(200);
@@ -20,8 +17,6 @@ const REFRESH: Duration = Duration::from_millis(200);
 pub struct Live {
     /// A launched command has the terminal to itself.
     shows_progress: bool,
-    calendar: Calendar,
-    slower_than: Option<Duration>,
     log: Option<BufWriter<PendingFile>>,
     log_error: Option<io::Error>,
     /// When tracing began and when the progress line was last drawn, on a terminal.
@@ -29,14 +24,9 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn new(
-        shows_progress: bool,
-        calendar: Calendar,
-        slower_than: Option<Duration>,
-        log: Option<PendingFile>,
-    ) -> Self {
+    pub fn new(shows_progress: bool, log: Option<PendingFile>) -> Self {
         let log = log.map(|file| BufWriter::with_capacity(64 << 10, file));
-        Self { shows_progress, calendar, slower_than, log, log_error: None, progress: None }
+        Self { shows_progress, log, log_error: None, progress: None }
     }
 
     /// Clears the progress line, and puts the `--calls` file in its place.
@@ -51,15 +41,14 @@ impl Live {
 }
 
 impl Observer for Live {
-    fn call(&mut self, function: &str, event: &CallEvent, pid: Pid) {
-        if self.slower_than.is_some_and(|limit| Duration::from_nanos(event.wall_ns) > limit) {
-            text::say(&format!("slow: {function}  {}", console::call(&self.calendar.describe(event, pid))));
+    fn call(&mut self, function: &str, ended: &Ended) {
+        if ended.is_slow {
+            let call = ended.describe();
+            let mostly = console::mostly(&call).map(|mostly| format!("  {mostly}")).unwrap_or_default();
+            text::say(&format!("slow: {function}  {}{mostly}", console::call(&call)));
         }
         if let (Some(log), None) = (&mut self.log, &self.log_error) {
-            let written = serde_json::to_writer(
-                &mut *log,
-                &LoggedCall { function, call: self.calendar.describe(event, pid) },
-            );
+            let written = serde_json::to_writer(&mut *log, &LoggedCall { function, call: ended.describe() });
             self.log_error = written.map_err(io::Error::from).and_then(|()| log.write_all(b"\n")).err();
         }
     }

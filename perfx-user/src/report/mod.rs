@@ -1,8 +1,10 @@
 //! Renders results: one module for each format, and one for what is shown during a trace.
 
 mod console;
+mod explanation;
 mod histogram;
 pub mod live;
+mod profile;
 mod tables;
 
 use std::path::Path;

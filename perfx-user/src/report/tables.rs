@@ -14,7 +14,7 @@ fn cell(metric: &Measured<Distribution>, figure: fn(&Distribution) -> u64) -> St
     metric.value().map_or_else(|| "-".to_owned(), |values| nanoseconds(figure(values)))
 }
 
-fn row<const N: usize>(cells: [&str; N], name: &str) -> String {
+pub fn row<const N: usize>(cells: [&str; N], name: &str) -> String {
     cells.iter().fold(String::new(), |row, cell| format!("{row}{cell:>8} ")) + " " + name
 }
 
@@ -50,9 +50,11 @@ pub fn functions(functions: &[FunctionResult]) -> Vec<String> {
             cell(&metrics.wall_ns, |wall| wall.total),
             cell(&metrics.self_ns, |own| own.total),
         ];
+        let class = Some(function.bottleneck.class).filter(|&class| class != "unknown");
+        let class = class.map(|class| format!(" [{class}]")).unwrap_or_default();
         row(
             [&calls, &errors, &times[0], &times[1], &times[2], &times[3]],
-            &format!("{}{open}{seen}", function.name),
+            &format!("{}{class}{open}{seen}", function.name),
         )
     };
     let title = format!("{} of {} functions were called", called.len(), functions.len());

@@ -1,6 +1,6 @@
 //! Every function that the imported modules define.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use wildmatch::WildMatch;
 
@@ -68,6 +68,26 @@ pub fn functions(runtime: &Runtime, glob: &str, only: Option<Object>) -> Result<
         ));
     }
     Ok(catalog.found)
+}
+
+/// A selector for each function of the modules in `files`: by its file, its line and its own name.
+pub fn selectors_in(runtime: &Runtime, files: &HashSet<&str>) -> HashMap<(String, u32, String), String> {
+    let heap = runtime.heap(MAX_READS);
+    let imported = runtime.main_interpreter().and_then(|main| heap.entries(main.modules)).unwrap_or_default();
+    let modules = heap.named(imported).filter_map(|(_, module)| heap.instance_dict(module));
+    let file_of = |globals| heap.text(heap.item(globals, "__file__")?);
+    let wanted =
+        modules.filter(|&globals| file_of(globals).is_some_and(|file| files.contains(file.as_str())));
+    let all = wanted
+        .take(files.len())
+        .flat_map(|globals| functions(runtime, "*", Some(globals)).unwrap_or_default());
+    let mut selectors = HashMap::new();
+    for (selector, copies) in all {
+        for LoadedCode { code, .. } in copies {
+            selectors.entry((code.file, code.line, code.name)).or_insert_with(|| selector.clone());
+        }
+    }
+    selectors
 }
 
 struct Catalog<'a> {

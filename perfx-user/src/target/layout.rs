@@ -21,6 +21,8 @@ struct Row {
 pub struct Layout {
     pub runtime: Runtime,
     pub interpreter: Interpreter,
+    pub gil: Gil,
+    pub collector: Collector,
     pub thread: Thread,
     pub frame: Frame,
     /// 3.14 and later.
@@ -116,6 +118,31 @@ pub struct Interpreter {
     pub evaluator: Option<u32>,
 }
 
+#[derive(Clone, Debug, Deserialize)]
+pub struct Gil {
+    /// Unless [`Interpreter::gil`] points at it.
+    pub in_runtime: Option<u32>,
+    pub size: u32,
+    pub last_holder: u32,
+}
+
+/// The garbage collector's fields in the interpreter.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Collector {
+    pub collecting: u32,
+    /// 3.15 and later: points at a ring of records for each generation, which hold the rest.
+    pub records: Option<u32>,
+    pub record_size: u32,
+    /// Each generation's count of collections.
+    pub young: u32,
+    pub middle: u32,
+    pub old: u32,
+    pub young_index: u32,
+    pub middle_index: u32,
+    pub old_index: u32,
+}
+
 /// What PEP 768 lets another process write.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Remote {
@@ -168,7 +195,6 @@ pub struct DataStack {
     pub code_read_on_copy: Option<u32>,
     /// The index of the instruction with which the body begins.
     pub code_first_step: u32,
-    pub code_line_table: u32,
     /// 3.11: a frame's function.
     pub function: Option<u32>,
     pub function_version: u32,
@@ -200,8 +226,13 @@ pub struct Code {
     pub flags: u32,
     pub constants: u32,
     pub name: u32,
+    /// 3.11 and later.
+    pub qualified_name: Option<u32>,
     pub file: u32,
     pub line: u32,
+    pub line_table: u32,
+    /// Free-threaded builds: the copies of the instructions that the threads run.
+    pub thread_copies: Option<u32>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -67,6 +67,11 @@ impl perfx_common::python::Memory for Memory {
         self.read(address, buffer.get_mut(..bytes as usize)?).ok()?;
         Some(u64::from_le_bytes(buffer))
     }
+
+    fn copy<const WORDS: usize>(&self, address: u64, words: &mut [u64; WORDS], bytes: u32) -> bool {
+        let buffer: &mut [u8] = bytemuck::cast_slice_mut(words);
+        self.read(address, &mut buffer[..(8 * WORDS).min(bytes as usize)]).is_ok()
+    }
 }
 
 #[cfg(test)]

@@ -26,7 +26,7 @@ pub struct Runtime {
     pub generator_exit: u64,
     /// The address of `_PyEval_EvalFrameDefault`.
     pub evaluation_loop: u64,
-    address: u64,
+    pub(super) address: u64,
 }
 
 /// The main interpreter or a subinterpreter. Each has its own modules.

@@ -20,14 +20,19 @@ pub struct Frame {
     pub thread: Option<u32>,
 }
 
-/// Each frame with its thread state and its code. The target goes on meanwhile, so a short
-/// call may be missed, or have ended by the time this returns.
-pub fn running<'a>(heap: &'a Heap, runtime: &'a Runtime) -> impl Iterator<Item = [u64; 3]> {
+pub fn thread_states<'a>(heap: &'a Heap, runtime: &'a Runtime) -> impl Iterator<Item = u64> {
     let (memory, layout) = (&heap.memory, &runtime.layout);
     let threads = runtime.interpreters(heap).into_iter().flat_map(|interpreter| {
         heap.chain(memory.word(interpreter.address, layout.interpreter.threads), layout.thread.next)
     });
-    threads.take(MAX_THREADS).flat_map(move |thread| {
+    threads.take(MAX_THREADS)
+}
+
+/// Each frame with its thread state and its code. The target goes on meanwhile, so a short
+/// call may be missed, or have ended by the time this returns.
+pub fn running<'a>(heap: &'a Heap, runtime: &'a Runtime) -> impl Iterator<Item = [u64; 3]> {
+    let (memory, layout) = (&heap.memory, &runtime.layout);
+    thread_states(heap, runtime).flat_map(move |thread| {
         let mut top = memory.word(thread, layout.thread.frame);
         if let Some(offset) = layout.thread.cframe_frame {
             top = top.and_then(|cframe| memory.word(cframe, offset));
@@ -39,23 +44,24 @@ pub fn running<'a>(heap: &'a Heap, runtime: &'a Runtime) -> impl Iterator<Item =
 
 pub fn frames_of(process: &Process, runtime: &Runtime, is_wanted: impl Fn(u64) -> bool) -> Vec<Frame> {
     let heap = runtime.heap(READS_PER_LOOKUP);
-    let known_ids =
+    let known_ids: std::cell::LazyCell<HashSet<u32>, _> =
         std::cell::LazyCell::new(|| process.threads().iter().filter_map(|id| id.innermost()).collect());
     let mut seen = HashSet::new();
     let wanted = running(&heap, runtime).filter(|&[_, frame, code]| is_wanted(code) && seen.insert(frame));
-    let describe = |[state, address, code]: [u64; 3]| {
-        let thread = match runtime.layout.thread.native_id {
-            Some(offset) => heap.memory.int(state, offset).map(i32::cast_unsigned),
-            None => id_from_pthread(&heap, state, &known_ids),
-        };
-        Frame { address, code, thread }
+    let describe = |[state, address, code]: [u64; 3]| Frame {
+        address,
+        code,
+        thread: thread_id(&heap, state, |id| known_ids.contains(&id)),
     };
     wanted.map(describe).collect()
 }
 
-/// Before 3.11 a thread state has no id that the kernel would know.
-fn id_from_pthread(heap: &Heap, thread: u64, known_ids: &HashSet<u32>) -> Option<u32> {
+/// As the target's pid namespace numbers it. Before 3.11 the state lacks it, so it is searched for.
+pub fn thread_id(heap: &Heap, thread: u64, is_an_id: impl Fn(u32) -> bool) -> Option<u32> {
+    if let Some(offset) = heap.layout.thread.native_id {
+        return heap.memory.int(thread, offset).map(i32::cast_unsigned);
+    }
     let pthread = heap.memory.word(thread, heap.layout.thread.pthread)?;
     let candidates = PTHREAD_ID_OFFSETS.into_iter().filter_map(|offset| heap.memory.int(pthread, offset));
-    candidates.map(i32::cast_unsigned).find(|id| known_ids.contains(id))
+    candidates.map(i32::cast_unsigned).find(|&id| is_an_id(id))
 }

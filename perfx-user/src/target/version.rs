@@ -34,6 +34,21 @@ impl Version {
             .find_map(|at| Self::parse(&bss[at..]))
     }
 
+    /// How the kernel programs name a supported version. It is never zero.
+    pub fn number(self) -> u32 {
+        self.minor << 16 | self.patch << 8 | u32::from(self.is_free_threaded)
+    }
+
+    pub fn numbered(number: u32) -> Self {
+        Self {
+            major: 3,
+            minor: number >> 16,
+            patch: number >> 8 & 0xff,
+            is_prerelease: false,
+            is_free_threaded: number & 1 != 0,
+        }
+    }
+
     /// Reads the start of a text like "3.10.2 (main, ..." or "3.9.0rc1 | packaged by ...".
     fn parse(text: &[u8]) -> Option<Self> {
         let space = text.iter().take(16).position(|&byte| byte == b' ')?;

@@ -55,6 +55,9 @@ fn memory_and_losses_under(engine: &str) {
     let mut workload = Workload::start(&Python::conda(13), "timing service");
     let tracer = Tracer::attach(workload.pid, &format!("--func timing.empty --engine {engine}"));
     let perfx = procfs::process::Process::new(tracer.pid().cast_signed()).expect("perfx runs");
+    // That of start-up is over before the kernel's tables are made.
+    let start_up_peak = perfx.status().expect("perfx runs").vmhwm.unwrap_or(0) as f64 * 1024.0 / 1e6;
+    std::fs::write(format!("/proc/{}/clear_refs", tracer.pid()), "5").expect("the peak can be reset");
     let mut megabytes_after = |calls: u64| {
         workload.ask(&format!("service.repeat(timing.empty, {calls})"));
         let status = perfx.status().expect("perfx runs");
@@ -64,8 +67,8 @@ fn memory_and_losses_under(engine: &str) {
     let kernel = kernel_megabytes(tracer.pid());
     let result = tracer.stop().json();
 
-    let total = peak + kernel;
-    let found = format!("{peak:.1} resident + {kernel:.1} in kernel tables");
+    let total = (peak + kernel).max(start_up_peak);
+    let found = format!("{peak:.1} resident + {kernel:.1} in kernel tables; {start_up_peak:.1} before those");
     row(&format!("peak memory in MB, {engine}"), &found, "under 40", verdict(total < 40.0, true));
     let found = format!("{early:.1}, then {late:.1}");
     row(

@@ -3,6 +3,7 @@
 mod footprint;
 mod pairs;
 mod slowdown;
+mod telemetry;
 mod twins;
 mod uprobes;
 
@@ -19,7 +20,7 @@ pub struct Options {
     filter: Option<String>,
 }
 
-const BENCHMARKS: [(&str, fn()); 12] = [
+const BENCHMARKS: [(&str, fn()); 15] = [
     ("watch-untraced", slowdown::untraced),
     ("watch-call", slowdown::traced),
     ("watch-accuracy", slowdown::accuracy),
@@ -29,6 +30,9 @@ const BENCHMARKS: [(&str, fn()); 12] = [
     ("watch-kill", slowdown::after_a_kill),
     ("hook-call", uprobes::hooked_call),
     ("hook-untraced", uprobes::beside_the_hook),
+    ("telemetry-call", telemetry::per_call),
+    ("telemetry-bystanders", telemetry::bystanders),
+    ("top", telemetry::top),
     ("others", uprobes::others),
     ("start", footprint::start_up),
     ("memory", footprint::memory_and_losses),

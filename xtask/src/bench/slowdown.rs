@@ -36,7 +36,7 @@ pub fn traced() {
         let mut workload = workload(minor);
         let refcount = workload.ask("id(timing.empty.__code__)").as_u64().expect("an address");
         let time = compare(90, |treated| {
-            let tracer = treated.then(|| Tracer::attach(workload.pid, "--func timing.empty"));
+            let tracer = treated.then(|| Tracer::attach(workload.pid, "--func timing.empty --timing-only"));
             let mut bare = Builder::new(Breakpoint::write(refcount, 4));
             bare.observe_pid(workload.pid.cast_signed()).sample_period(1).enabled(true);
             let _watchpoint = (!treated).then(|| bare.build().expect("a free debug register"));
@@ -44,10 +44,8 @@ pub fn traced() {
             tracer.map(|tracer| tracer.stop().json());
             figure
         });
-        let measure = format!(
-            "traced call on 3.{minor}, time against a bare watchpoint's {:.1} µs",
-            time.baseline / 1e3
-        );
+        let measure =
+            format!("timing a call on 3.{minor}, against a bare watchpoint's {:.1} µs", time.baseline / 1e3);
         compared(&measure, &time, "at most 1.2", time.ratio.at_most(1.2));
     }
 }

@@ -51,7 +51,7 @@ pub fn hooked_call() {
     for minor in [10, 11, 13] {
         let mut workload = Workload::start(&Python::conda(minor), "timing");
         let untraced_ns = number(&workload.ask("timing.empty_call_ns(1000)"));
-        let tracer = Tracer::attach(workload.pid, HOOK);
+        let tracer = Tracer::attach(workload.pid, &format!("{HOOK} --timing-only"));
         let time = compare(90, |treated| {
             if treated {
                 number(&workload.ask("timing.empty_call_ns(1000)")) - untraced_ns

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use tokio::sync::{Notify, mpsc};
 
 use crate::cli::TraceOptions;
-use crate::collect::Calendar;
+use crate::collect::Collector;
 use crate::collect::agent::Agent;
 use crate::collect::assemble::Findings;
+use crate::collect::figures::Meter;
 use crate::engine::registry::Registry;
 use crate::engine::rig::Rig;
 use crate::engine::session::{self, Target};
@@ -29,6 +30,7 @@ use crate::text;
 
 pub fn run(options: &TraceOptions) -> Result<ExitCode> {
     let selection = Selection::new(&options.selectors, &options.excludes, &options.blocks, &options.natives)?;
+    options.counters()?;
     if let Some(pid) = options.pid {
         return attach(options, &selection, pid).map(|()| ExitCode::SUCCESS);
     }
@@ -113,7 +115,6 @@ struct Traced {
     summary: Summary,
     agent: Agent<Live>,
     registry: Registry,
-    calendar: Calendar,
 }
 
 impl Traced {
@@ -129,12 +130,16 @@ impl Traced {
             || tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("start the agent");
         let (session_runtime, agent_runtime) = (new_runtime()?, new_runtime()?);
         let (sender, news) = mpsc::unbounded_channel();
-        let rig =
-            Rig::new(options.engine(), selection, (!options.no_subprocesses, options.budget()), sender)?;
+        let (scope, counters) = ((!options.no_subprocesses, options.budget()), options.counters()?);
+        let rig = Rig::new(options.engine(), selection, scope, counters.as_deref(), sender)?;
 
-        let (calendar, registry, enough) = (Calendar::new(), rig.registry.clone(), Arc::new(Notify::new()));
-        let live = Live::new(options.pid.is_some(), calendar, options.slower_than, log);
-        let agent = Agent::new(rig.kernel.take_ring("CALLS")?, registry.clone(), options.count, live);
+        let (registry, enough) = (rig.registry.clone(), Arc::new(Notify::new()));
+        let meter = Meter::new(rig.telemetry.reach.clone());
+        let agent = Agent {
+            ring: rig.kernel.take_ring("CALLS")?,
+            collector: Collector::new(registry.clone(), meter, options.count, options.slower_than),
+            observer: Live::new(options.pid.is_some(), log),
+        };
         let collecting = agent.run(news, Arc::clone(&enough));
         let collector = std::thread::Builder::new()
             .spawn(move || agent_runtime.block_on(collecting))
@@ -142,7 +147,7 @@ impl Traced {
         let traced = session_runtime.block_on(session::run(&rig, target, options.duration, &enough));
         rig.hang_up();
         let agent = collector.join().map_err(|_| "the agent crashed").or_fail("collect the calls")?;
-        traced.map(|(ending, summary)| Self { ending, summary, agent, registry, calendar })
+        traced.map(|(ending, summary)| Self { ending, summary, agent, registry })
     }
 
     fn deliver(self, options: &TraceOptions, target: model::Target, destination: Destination) -> Result<()> {
@@ -150,10 +155,9 @@ impl Traced {
         let findings = Findings {
             engine: options.engine(),
             registry: &self.registry.lock(),
-            aggregates: &self.agent.aggregates,
+            collector: &self.agent.collector,
             summary: &self.summary,
             budget: options.budget(),
-            calendar: self.calendar,
         };
         let result = findings.result(target, self.ending);
         // An empty result could pass for a good one. The error says what went wrong.

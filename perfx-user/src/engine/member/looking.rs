@@ -105,10 +105,22 @@ impl<'a> Member<'a> {
     fn find_python(&mut self) -> Result<()> {
         let rig = self.rig;
         let is_needed = rig.engine == Engine::Hook || rig.selection.needs_python() && !self.is_bystander;
+        // A native function can be called from Python too.
+        let lacks_landmarks =
+            !self.has_landmarks && !self.is_bystander && rig.telemetry.reach.explanations.is_ok();
+        if !lacks_landmarks && (self.python.is_some() || !is_needed) {
+            return Ok(());
+        }
+        let found =
+            Runtime::search(&self.process).or_else(|error| if is_needed { Err(error) } else { Ok(None) });
+        let Some(runtime) = found?.map(Rc::new) else { return Ok(()) };
+        if let Some(landmarks) = runtime.landmarks().filter(|_| lacks_landmarks) {
+            // A forked child has its parent's already, with the collections that it has claimed since.
+            self.has_landmarks = rig.kernel.landmarks.add(self.key, landmarks);
+        }
         if self.python.is_some() || !is_needed {
             return Ok(());
         }
-        let Some(runtime) = Runtime::search(&self.process)?.map(Rc::new) else { return Ok(()) };
         let (process, shared) = (self.process.try_clone()?, Rc::clone(&runtime));
         let mut probes: Box<dyn Probes + 'a> = match rig.engine {
             Engine::Watch => Box::new(Watch::new(rig, process, self.key, shared)),

@@ -18,6 +18,7 @@ use super::tally::Tally;
 use super::{Aim, Engine, Fate, Probes, monotonic_ns};
 use crate::error::{Error, Result};
 use crate::model::Warning;
+use crate::target::vitals::Vitals;
 use crate::target::{Process, Runtime};
 
 /// A process that lives longer has been looked at after its imports.
@@ -55,6 +56,9 @@ pub struct Member<'a> {
     ended_unseen: u64,
     /// It runs Python, and no helper in it tells of its imports.
     imports_unseen: bool,
+    has_landmarks: bool,
+    /// The first reading in the trace, and the latest.
+    vitals: Option<(Vitals, Vitals)>,
 }
 
 impl<'a> Member<'a> {
@@ -83,6 +87,8 @@ impl<'a> Member<'a> {
             next_look: Instant::now(),
             libraries_seen_ns: 0,
             ended_unseen: 0,
+            has_landmarks: false,
+            vitals: None,
         }
     }
 
@@ -98,6 +104,8 @@ impl<'a> Member<'a> {
 
     /// The same process, after it has executed another program at `at_ns`.
     pub fn successor(&self, at_ns: u64, is_running: bool) -> Result<Self> {
+        // The kernel has done that too, but a look may have been under way.
+        self.rig.kernel.landmarks.remove(self.key);
         let mut next = Self::new(self.rig, self.process.try_clone()?, self.key, None);
         (next.window, next.is_bystander) = (self.window, self.is_bystander);
         (next.usage, next.adopted_ns) = (self.rig.kernel.usage(self.key), at_ns);
@@ -198,6 +206,13 @@ impl<'a> Member<'a> {
         self.cost.add(&Cost::between(&before, &self.usage, &self.rig.prices, watchpoints));
     }
 
+    /// True if the process is still there to be read.
+    pub fn read_vitals(&mut self) -> bool {
+        let Some(now) = self.has_functions().then(|| self.process.vitals()).flatten() else { return false };
+        self.vitals = Some((self.vitals.take().map_or_else(|| now.clone(), |(first, _)| first), now));
+        true
+    }
+
     /// How soon [`Self::guard`] should run again.
     pub fn patience(&self) -> Duration {
         self.guard.as_ref().map_or(guard::TICK, Guard::tick)
@@ -249,6 +264,8 @@ impl<'a> Member<'a> {
         self.coverage.lap(closed_ns, []);
         if self.coverage.since_ns != 0 {
             tally.add(self.process.pid, &self.coverage, closed_ns, &noted.open);
+            let is_to_the_end = ended_ns.is_none() && self.read_vitals();
+            tally.add_vitals(self.process.pid, self.vitals.take(), is_to_the_end);
         }
         self.meter();
         tally.cost.add(&self.cost);

@@ -1,0 +1,152 @@
+//! Why and where a thread leaves its CPU, and who wakes it.
+
+use perfx_common::calls::Thread;
+use perfx_common::clock::Absence;
+use perfx_common::process::Usage;
+use perfx_common::telemetry::Cause;
+use perfx_common::telemetry::marks::{WaitMark, record};
+use perfx_common::telemetry::waits::{self, Blocked, Wait, flag};
+
+use super::task::{Saved, Task};
+use super::{claim_collections, counters, head, is_in_call, landmarks, mark, send_stack};
+use crate::kernel::{self, UserMemory};
+use crate::processes;
+
+/// The running thread, if its process is traced. Its CPU time counts even if it makes no call.
+#[inline(always)]
+pub fn enrol() -> Option<&'static mut Thread> {
+    // Its end has been seen, so nothing would remove it.
+    if Task::current()?.is_exiting() { None } else { processes::this_thread_or(|| None) }
+}
+
+#[inline(always)]
+pub fn arrive(thread: &mut Thread, usage: &mut Usage, at_ns: u64) {
+    if !thread.notes.cpu.is_running() {
+        kernel::add(&mut usage.cpu, thread.notes.cpu.arrive(at_ns));
+    }
+}
+
+/// The thread's last time off the CPU has just been booked.
+#[inline(always)]
+pub fn returned(thread: &mut Thread, absence: Absence, now_ns: u64) {
+    if absence.ended_ns == 0 {
+        return;
+    }
+    // Its arrival may have been missed.
+    if !thread.notes.cpu.is_running()
+        && let Some(usage) = processes::usage(thread.process)
+    {
+        arrive(thread, usage, absence.ended_ns);
+    }
+    if thread.current != 0 && thread.notes.wait.is_in_call != 0 {
+        mark(thread, now_ns, |thread, mark: &mut WaitMark| {
+            (mark.head, mark.wait) = (head(thread, record::WAIT), thread.notes.wait);
+            (mark.blocked_ns, mark.runqueue_ns) = (absence.blocked_ns, absence.runqueue_ns);
+        });
+    }
+    thread.notes.wait = Wait::default();
+}
+
+struct Leaving<'a> {
+    task: &'a Task,
+    saved: Saved,
+    gil: core::ops::Range<u64>,
+}
+
+impl Blocked for Leaving<'_> {
+    #[inline(always)]
+    fn call(&self) -> u64 {
+        self.saved.call()
+    }
+
+    #[inline(always)]
+    fn argument(&self, index: usize) -> u64 {
+        self.saved.argument(index)
+    }
+
+    #[inline(always)]
+    fn is_in_gil(&self, address: u64) -> bool {
+        self.gil.contains(&address)
+    }
+
+    #[inline(always)]
+    fn mode(&self, descriptor: u32) -> u32 {
+        self.task.mode(descriptor)
+    }
+
+    #[inline(always)]
+    fn is_in_iowait(&self) -> bool {
+        self.task.is_in_iowait()
+    }
+
+    #[inline(always)]
+    fn is_uninterruptible(&self) -> bool {
+        self.task.is_uninterruptible()
+    }
+}
+
+#[inline(always)]
+pub fn leave(thread: &mut Thread, usage: &mut Usage, is_runnable: bool, now_ns: u64) {
+    let Some(task) = Task::current() else { return };
+    let mut gil = 0..0;
+    if let Some(landmarks) = landmarks(thread) {
+        claim_collections(thread, &task, landmarks);
+        gil = landmarks.gil_start..landmarks.gil_end;
+    }
+    // Which call a thread that is half-way through a hit will be in is still open.
+    let is_in_hit = thread.notes.is_in_hit != 0;
+    let is_marked = is_in_hit || is_in_call(thread);
+    if is_marked && !is_in_hit {
+        counters::take(thread, true, now_ns);
+    }
+    kernel::add(&mut usage.cpu, thread.notes.cpu.leave(now_ns));
+    if !is_marked {
+        return;
+    }
+    let wait = &mut thread.notes.wait;
+    wait.is_in_call = 1;
+    if is_runnable {
+        wait.flags |= if task.is_throttled() { flag::PREEMPTED | flag::THROTTLED } else { flag::PREEMPTED };
+    } else {
+        let leaving = Leaving { task: &task, saved: Saved::current(), gil };
+        wait.cause = waits::cause(&leaving, &UserMemory) as u16;
+        if kernel::reread(&wait.cause) == Cause::Sleep as u16 {
+            wait.asked_ns = waits::asked_ns(&leaving, &UserMemory, now_ns);
+        }
+    }
+    send_stack(thread, &task, record::LEAVING, Cause::Other, now_ns);
+    kernel::add(&mut usage.telemetry_ns, kernel::now_ns() - now_ns);
+}
+
+#[inline(always)]
+pub fn switch_in(thread: &mut Thread, now_ns: u64) {
+    if let Some(usage) = processes::usage(thread.process) {
+        arrive(thread, usage, now_ns);
+    }
+    if thread.notes.wait.is_in_call != 0 {
+        counters::take(thread, false, now_ns);
+    }
+}
+
+#[inline(always)]
+pub fn wake(woken: &mut Thread, its_task: u64) -> Option<()> {
+    if woken.notes.wait.is_in_call != 0 && Task::at(its_task)?.is_throttled() {
+        woken.notes.wait.flags |= flag::THROTTLED;
+    }
+    let (task, group) = (Task::current()?, kernel::current_group());
+    // The idle task has no saved registers.
+    if group == 0 || !waits::can_hand_over(Saved::current().call()) {
+        return None;
+    }
+    let is_asked = woken.notes.wait.cause == Cause::Lock as u16;
+    woken.notes.wait.flags |= if is_asked { flag::HANDED_OVER } else { 0 };
+    let landmarks = landmarks(woken).filter(|_| group == woken.notes.group)?;
+    let mut runs_python = false;
+    if let Some(waker) = enrol() {
+        claim_collections(waker, &task, landmarks);
+        runs_python = !is_asked
+            || waker.notes.python.innermost(&UserMemory, landmarks, task.pthread(), kernel::now_ns()) != 0;
+    }
+    woken.notes.wait.flags |= if is_asked && !runs_python { flag::BY_WORKER } else { 0 };
+    Some(())
+}

@@ -1,0 +1,27 @@
+//! Pure functions from measurements to conclusions.
+
+mod advice;
+pub mod bottleneck;
+pub mod contrast;
+pub mod lines;
+
+#[cfg(test)]
+mod sketch {
+    use crate::model::breakdown::{Breakdown, Cause, Entry, Place, Site};
+
+    /// A breakdown from milliseconds at lines of `app.py`, with a sample or a wait for each.
+    pub fn breakdown(calls: u64, entries: &[(Cause, u32, u64)]) -> Breakdown<'static> {
+        let entry = |&(cause, line, milliseconds): &(Cause, u32, u64)| {
+            let place = Place { function: "f".into(), file: "/srv/app.py".into(), line };
+            let site: &Site = Box::leak(Box::new(Site { place, inside: None }));
+            Entry { cause, site: Some(site), time_ns: milliseconds as f64 * 1e6, count: milliseconds }
+        };
+        let wall_ns = entries.iter().map(|entry| entry.2 * 1_000_000).sum();
+        Breakdown {
+            calls,
+            wall_ns,
+            shortest_ns: wall_ns / calls,
+            entries: entries.iter().map(entry).collect(),
+        }
+    }
+}

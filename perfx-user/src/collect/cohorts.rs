@@ -1,0 +1,119 @@
+//! One function's time by cause and line, kept apart by how long the calls took. Which calls are
+//! the slow ones is known only at the end.
+
+use std::collections::BTreeMap;
+
+use perfx_common::calls::CallEvent;
+
+use super::ledger::Times;
+use super::sites::Sites;
+use crate::model::breakdown::Breakdown;
+
+/// A cohort's calls are then within 3 % of each other.
+const SIGNIFICANT_BITS: u32 = 6;
+const LEAST_CALLS: u64 = 10;
+
+#[derive(Default)]
+struct Cohort {
+    calls: u64,
+    wall_ns: u64,
+    shortest_ns: u64,
+    times: Times,
+}
+
+#[derive(Default)]
+pub struct Cohorts {
+    /// By whether they are over `--slower-than`, and by their lowest wall time.
+    cohorts: BTreeMap<(bool, u64), Cohort>,
+}
+
+impl Cohorts {
+    /// `room` is how many more lines all functions together may keep.
+    pub fn add(&mut self, call: &CallEvent, times: &Times, is_over_limit: bool, room: &mut usize) {
+        let dropped_bits = (u64::BITS - call.wall_ns.leading_zeros()).saturating_sub(SIGNIFICANT_BITS);
+        let cohort =
+            self.cohorts.entry((is_over_limit, call.wall_ns >> dropped_bits << dropped_bits)).or_default();
+        cohort.shortest_ns =
+            if cohort.calls == 0 { call.wall_ns } else { cohort.shortest_ns.min(call.wall_ns) };
+        (cohort.calls, cohort.wall_ns) = (cohort.calls + 1, cohort.wall_ns.saturating_add(call.wall_ns));
+        let before = cohort.times.len();
+        cohort.times.merge(times, before + *room);
+        *room = room.saturating_sub(cohort.times.len() - before);
+    }
+
+    pub fn whole<'a>(&self, sites: &'a Sites) -> Breakdown<'a> {
+        sum(sites, &self.cohorts.values().collect::<Vec<_>>())
+    }
+
+    /// The calls over the limit if there `is_a_limit`, or else from the 99th percentile up; and the
+    /// middle half of the others.
+    pub fn slow_and_typical<'a>(
+        &self,
+        sites: &'a Sites,
+        is_a_limit: bool,
+    ) -> Result<[Breakdown<'a>; 2], &'static str> {
+        let all: Vec<&Cohort> = self.cohorts.values().collect();
+        let calls = |cohorts: &[&Cohort]| cohorts.iter().map(|cohort| cohort.calls).sum::<u64>();
+        let holding = |cohorts: &[&Cohort], quantile: f64| {
+            let (rank, mut reached) = ((calls(cohorts) as f64 * quantile).ceil() as u64, 0);
+            let is_reached = |cohort: &&Cohort| {
+                reached += cohort.calls;
+                reached >= rank
+            };
+            cohorts.iter().position(is_reached).unwrap_or(0)
+        };
+        let first_slow = if is_a_limit {
+            self.cohorts.keys().filter(|(is_over, _)| !is_over).count()
+        } else {
+            holding(&all, 0.99)
+        };
+        match all.split_at(first_slow) {
+            _ if !is_a_limit && calls(&all) < LEAST_CALLS => Err("it takes ten calls, or --slower-than"),
+            (_, []) => Err("no call was over --slower-than"),
+            ([], _) if is_a_limit => Err("every call was over --slower-than"),
+            ([], _) => Err("99 % of the calls were within 3 % of each other"),
+            (others, slow) => Ok([slow, &others[holding(others, 0.25)..=holding(others, 0.75)]]
+                .map(|cohorts| sum(sites, cohorts))),
+        }
+    }
+}
+
+fn sum<'a>(sites: &'a Sites, cohorts: &[&Cohort]) -> Breakdown<'a> {
+    let (mut times, mut calls, mut wall_ns) = (Times::default(), 0, 0_u64);
+    for cohort in cohorts {
+        times.merge(&cohort.times, usize::MAX);
+        (calls, wall_ns) = (calls + cohort.calls, wall_ns.saturating_add(cohort.wall_ns));
+    }
+    Breakdown {
+        shortest_ns: cohorts.first().map_or(0, |cohort| cohort.shortest_ns),
+        ..times.breakdown(sites, calls, wall_ns)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::registry::Registry;
+
+    /// The number of slow and of typical calls, and the shortest of each.
+    fn groups(walls: impl Iterator<Item = u64>, limit: Option<u64>) -> Result<[(u64, u64); 2], &'static str> {
+        let (mut cohorts, sites) = (Cohorts::default(), Sites::new(Registry::default()));
+        for wall_ns in walls {
+            let call = CallEvent { wall_ns, ..CallEvent::default() };
+            cohorts.add(&call, &Times::default(), limit.is_some_and(|limit| wall_ns > limit), &mut 0);
+        }
+        Ok(cohorts.slow_and_typical(&sites, limit.is_some())?.map(|group| (group.calls, group.shortest_ns)))
+    }
+
+    #[test]
+    fn the_slow_calls_begin_at_the_99th_percentile_or_at_the_limit() {
+        let walls = || (1..=40).cycle().take(200).chain([1_000, 2_000, 3_000, 4_000]);
+        assert_eq!(groups(walls(), None), Ok([(3, 2_000), (105, 11)]));
+        assert_eq!(groups(walls(), Some(999)), Ok([(4, 1_000), (105, 10)]));
+        assert!(
+            [groups(walls(), Some(0)), groups(walls(), Some(4_000)), groups(1..10, None)]
+                .iter()
+                .all(Result::is_err)
+        );
+    }
+}

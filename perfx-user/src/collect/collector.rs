@@ -1,0 +1,88 @@
+//! Turns the kernel's records into aggregates.
+
+use std::time::Duration;
+
+use perfx_common::calls::CallEvent;
+use perfx_common::telemetry::marks::record;
+
+use super::explained::runs_on_a_loop;
+use super::figures::Meter;
+use super::joining::{self, Joiner, Step};
+use super::sites::Sites;
+use super::{Aggregates, Calendar, Ended};
+use crate::engine::registry::Registry;
+use crate::target::Kind;
+
+pub struct Collector {
+    registry: Registry,
+    /// Copies, so that the registry is never locked while the observer blocks.
+    pub(super) names: Vec<String>,
+    kinds: Vec<Option<Kind>>,
+    /// How many selectors had matched when they were made.
+    matched: usize,
+    /// How many more calls count.
+    pub(super) wanted: u64,
+    pub slower_than: Option<Duration>,
+    pub calendar: Calendar,
+    pub meter: Meter,
+    pub aggregates: Aggregates,
+    joiner: Joiner,
+}
+
+impl Collector {
+    pub fn new(registry: Registry, meter: Meter, count: Option<u64>, slower_than: Option<Duration>) -> Self {
+        Self {
+            joiner: Joiner::new(Sites::new(registry.clone())),
+            registry,
+            names: Vec::new(),
+            kinds: Vec::new(),
+            matched: 0,
+            wanted: count.unwrap_or(u64::MAX),
+            slower_than,
+            calendar: Calendar::new(),
+            meter,
+            aggregates: Aggregates::default(),
+        }
+    }
+
+    pub(super) fn sites(&self) -> &Sites {
+        &self.joiner.sites
+    }
+
+    pub(super) fn hear(&mut self, bytes: &[u8], on_call: impl FnOnce(&str, &Ended)) -> Option<()> {
+        let call = joining::read::<CallEvent>(bytes).filter(|call| call.record == record::CALL);
+        let registry = self.registry.lock();
+        // A block has its number before it is found.
+        if (registry.entries.len(), registry.matched.len()) != (self.names.len(), self.matched) {
+            self.names.extend(registry.entries[self.names.len()..].iter().map(|entry| entry.name.clone()));
+            (self.kinds, self.matched) =
+                (registry.entries.iter().map(|entry| entry.kind).collect(), registry.matched.len());
+            registry.entries.iter().for_each(|entry| self.joiner.sites.add_traced_file(&entry.file));
+        }
+        let pid = call.map(|call| registry.pid_of(call.process));
+        drop(registry);
+
+        // Under the hook engine a function's number comes from the target.
+        let on_step = |step: Step| {
+            if self.kinds.get(usize::from(step.function)).copied().is_some_and(runs_on_a_loop) {
+                self.aggregates.function(step.function).explained.add_step(&step);
+            }
+        };
+        let Some((call, pid)) = call.zip(pid) else { return self.joiner.hear(bytes, on_step) };
+        let name = self.names.get(usize::from(call.function))?;
+        let details = self.meter.reach.explanations.ok().and_then(|()| self.joiner.finish(&call, on_step));
+        let ended = Ended {
+            event: &call,
+            pid,
+            is_slow: self.slower_than.is_some_and(|limit| Duration::from_nanos(call.wall_ns) > limit),
+            details: details.as_ref(),
+            meter: &self.meter,
+            sites: &self.joiner.sites,
+            calendar: self.calendar,
+        };
+        self.wanted -= 1;
+        self.aggregates.add(&ended, self.kinds[usize::from(call.function)]);
+        on_call(name, &ended);
+        Some(())
+    }
+}

@@ -1,0 +1,130 @@
+//! Brings each stack down to the line that a user would look at, and numbers those.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use perfx_common::telemetry::stack::Frame;
+
+use super::sources::{Origin, Routine, Sources};
+use crate::engine::registry::Registry;
+use crate::model::breakdown::{Place, Site};
+
+const MAX_STACKS: usize = 16_384;
+const MAX_BYTES: usize = 4 << 20;
+
+/// The standard library's ways to wait for work that one has handed out.
+const JOINS: [(&str, &[&str]); 4] = [
+    ("/threading.py", &["join", "start"]),
+    ("/queue.py", &["join"]),
+    ("/concurrent/futures/_base.py", &["result", "exception", "wait", "as_completed"]),
+    ("/multiprocessing/pool.py", &["wait", "next"]),
+];
+
+/// The default is no line at all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SiteId(u32);
+
+#[derive(Clone, Copy, Default)]
+pub struct Spot {
+    pub site: SiteId,
+    pub is_join: bool,
+}
+
+pub struct Sites {
+    sources: Sources,
+    /// A traced function's file is the user's, wherever it is installed.
+    traced_files: HashSet<String>,
+    list: Vec<Site>,
+    ids: HashMap<Site, SiteId>,
+    bytes: usize,
+    /// By a hash of the process and the frames.
+    spots: HashMap<u64, Spot>,
+    hasher: RandomState,
+}
+
+impl Sites {
+    pub fn new(registry: Registry) -> Self {
+        Self {
+            sources: Sources::new(registry),
+            traced_files: HashSet::new(),
+            list: Vec::new(),
+            ids: HashMap::new(),
+            bytes: 0,
+            spots: HashMap::new(),
+            hasher: RandomState::new(),
+        }
+    }
+
+    pub fn add_traced_file(&mut self, file: &str) {
+        if !self.traced_files.contains(file) {
+            self.traced_files.insert(file.to_owned());
+            self.spots.clear();
+        }
+    }
+
+    pub fn get(&self, id: SiteId) -> Option<&Site> {
+        self.list.get(id.0.checked_sub(1)? as usize)
+    }
+
+    pub fn spot(&mut self, process: (u64, u32), frames: &[Frame]) -> Spot {
+        let hash = self.hasher.hash_one((process, bytemuck::cast_slice::<_, u8>(frames)));
+        if let Some(spot) = self.spots.get(&hash) {
+            return *spot;
+        }
+        if self.spots.len() >= MAX_STACKS {
+            self.spots.clear();
+        }
+        let spot = self.read(process, frames).unwrap_or_default();
+        self.spots.insert(hash, spot);
+        spot
+    }
+
+    fn read(&mut self, process: (u64, u32), frames: &[Frame]) -> Option<Spot> {
+        let mut stack: Vec<(Origin, Arc<Routine>, Place)> = Vec::new();
+        for frame in frames {
+            let Some(routine) = self.sources.routine(process, frame) else { continue };
+            let origin = if self.traced_files.contains(&*routine.place.file) {
+                Origin::Application
+            } else {
+                routine.origin
+            };
+            let Some(mut place) = routine.place_of(frame) else { continue };
+            if let Some((.., inner)) = stack.pop_if(|(_, inner, at)| inner.is_implicit() && routine.holds(at))
+            {
+                place.line = inner.line;
+            }
+            let is_last = origin == Origin::Application && !routine.is_implicit();
+            stack.push((origin, routine, place));
+            if is_last {
+                break;
+            }
+        }
+        let (_, _, place) = stack.iter().min_by_key(|(origin, ..)| *origin)?;
+        let mut in_library =
+            stack.iter().take_while(|(_, routine, _)| routine.origin == Origin::StandardLibrary);
+        let is_join = in_library.any(|(_, _, Place { function, file, .. })| {
+            let name = function.rsplit('.').next().unwrap_or_default();
+            JOINS.iter().any(|(ending, names)| file.ends_with(ending) && names.contains(&name))
+        });
+        let site =
+            Site { place: place.clone(), inside: Some(stack[0].2.clone()).filter(|inside| inside != place) };
+        Some(Spot { site: self.number(site), is_join })
+    }
+
+    fn number(&mut self, site: Site) -> SiteId {
+        if let Some(id) = self.ids.get(&site) {
+            return *id;
+        }
+        let names = std::iter::once(&site.place)
+            .chain(&site.inside)
+            .map(|place| place.function.len() + place.file.len());
+        let bytes = self.bytes + 2 * size_of::<Site>() + names.sum::<usize>();
+        if bytes > MAX_BYTES {
+            return SiteId::default();
+        }
+        self.bytes = bytes;
+        self.list.push(site.clone());
+        *self.ids.entry(site).or_insert(SiteId(self.list.len() as u32))
+    }
+}

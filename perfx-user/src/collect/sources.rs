@@ -1,0 +1,113 @@
+//! Turns the frames that the walker has found into names and lines, by reading the target.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use perfx_common::telemetry::stack::Frame;
+
+use crate::engine::registry::Registry;
+use crate::model::breakdown::Place;
+use crate::target::layout::Layout;
+use crate::target::{Heap, Memory, Object, Source, Version};
+
+const MAX_CACHED_BYTES: usize = 4 << 20;
+/// A line table counts once for each 4 KiB.
+const READS_PER_CODE: u64 = 2_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    Application,
+    Package,
+    StandardLibrary,
+}
+
+impl Origin {
+    fn of(file: &str) -> Self {
+        if ["/site-packages/", "/dist-packages/"].iter().any(|folder| file.contains(folder)) {
+            Self::Package
+        } else if file.starts_with("<frozen ")
+            || ["/lib/python3.", "/lib64/python3."].iter().any(|folder| file.contains(folder))
+        {
+            Self::StandardLibrary
+        } else {
+            Self::Application
+        }
+    }
+}
+
+pub struct Routine {
+    /// With the line of its `def`.
+    pub place: Place,
+    pub origin: Origin,
+    source: Source,
+}
+
+impl Routine {
+    /// A comprehension or a generator expression, which a user thinks of as part of a function.
+    pub fn is_implicit(&self) -> bool {
+        ["<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>"]
+            .iter()
+            .any(|name| self.place.function.ends_with(name))
+    }
+
+    pub fn holds(&self, place: &Place) -> bool {
+        place.file == self.place.file && (self.place.line..=self.source.last_line()).contains(&place.line)
+    }
+
+    pub fn place_of(&self, frame: &Frame) -> Option<Place> {
+        Some(Place { line: self.source.line(frame.instruction)?, ..self.place.clone() })
+    }
+}
+
+pub struct Sources {
+    registry: Registry,
+    layouts: HashMap<u32, Option<Layout>>,
+    /// By process, code and identity. `None` for code that was gone when it was looked for.
+    routines: HashMap<(u64, u64, u32), Option<Arc<Routine>>>,
+    cached_bytes: usize,
+}
+
+impl Sources {
+    pub fn new(registry: Registry) -> Self {
+        Self { registry, layouts: HashMap::new(), routines: HashMap::new(), cached_bytes: 0 }
+    }
+
+    /// `process` is a key and a version.
+    pub fn routine(&mut self, process: (u64, u32), frame: &Frame) -> Option<Arc<Routine>> {
+        let key = (process.0, Some(frame.code).filter(|&code| code != 0)?, frame.identity);
+        match self.routines.get(&key) {
+            Some(None) => return None,
+            // In a free-threaded build a new thread runs a new copy of the instructions.
+            Some(Some(known)) if process.1 & 1 == 0 || known.source.line(frame.instruction).is_some() => {
+                return Some(Arc::clone(known));
+            }
+            _ => {}
+        }
+        if self.cached_bytes > MAX_CACHED_BYTES {
+            (self.routines, self.cached_bytes) = Default::default();
+        }
+        let routine = self.read(process, frame).map(Arc::new);
+        self.cached_bytes += 64 + routine.as_ref().map_or(0, |routine| 2 * routine.source.size());
+        self.routines.insert(key, routine.clone());
+        routine
+    }
+
+    fn read(&mut self, (process, version): (u64, u32), frame: &Frame) -> Option<Routine> {
+        let layout =
+            self.layouts.entry(version).or_insert_with(|| Layout::of(Version::numbered(version))).as_ref()?;
+        let heap = Heap::new(Memory::new(self.registry.lock().pid_of(process), READS_PER_CODE), layout);
+        let source = heap.source(Object(frame.code))?;
+        // The second is the frame that 3.13 puts under a constructor.
+        if layout.landmarks().identify(&heap.memory, frame.code, &mut Default::default()) != frame.identity
+            || source.file == "__init__"
+        {
+            return None;
+        }
+        let place = Place {
+            function: source.name.as_str().into(),
+            file: source.file.as_str().into(),
+            line: source.first_line,
+        };
+        Some(Routine { origin: Origin::of(&source.file), place, source })
+    }
+}

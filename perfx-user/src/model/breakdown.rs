@@ -1,0 +1,123 @@
+//! The time of some calls, by cause and by line. It is what the analyses work from.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+pub use perfx_common::telemetry::Cause;
+use serde::{Serialize, Serializer};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Place {
+    pub function: Arc<str>,
+    pub file: Arc<str>,
+    pub line: u32,
+}
+
+/// Such as `cache.py:31`.
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}:{}", self.file.rsplit('/').next().unwrap_or_default(), self.line)
+    }
+}
+
+/// What a stack comes down to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Site {
+    /// The innermost line that is the user's to change.
+    pub place: Place,
+    /// The innermost line of all, if that is another.
+    pub inside: Option<Place>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry<'a> {
+    pub cause: Cause,
+    pub site: Option<&'a Site>,
+    pub time_ns: f64,
+    /// Samples or waits.
+    pub count: u64,
+}
+
+/// The entries add up to `wall_ns`.
+#[derive(Clone, Debug, Default)]
+pub struct Breakdown<'a> {
+    pub calls: u64,
+    pub wall_ns: u64,
+    pub shortest_ns: u64,
+    pub entries: Vec<Entry<'a>>,
+}
+
+impl<'a> Breakdown<'a> {
+    fn of(&self, causes: &[Cause]) -> impl Iterator<Item = &Entry<'a>> {
+        self.entries.iter().filter(move |entry| causes.contains(&entry.cause))
+    }
+
+    pub fn time_ns(&self, causes: &[Cause]) -> f64 {
+        self.of(causes).fold(0.0, |sum, entry| sum + entry.time_ns)
+    }
+
+    pub fn count(&self, causes: &[Cause]) -> u64 {
+        self.of(causes).map(|entry| entry.count).sum()
+    }
+
+    pub fn samples(&self) -> u64 {
+        self.count(&Cause::SAMPLED)
+    }
+
+    pub fn by_place(&self, cause: Cause) -> BTreeMap<&'a Place, f64> {
+        let mut times = BTreeMap::new();
+        for (site, time_ns) in self.of(&[cause]).filter_map(|entry| Some((entry.site?, entry.time_ns))) {
+            *times.entry(&site.place).or_default() += time_ns;
+        }
+        times
+    }
+
+    pub fn main_place(&self, cause: Cause) -> Option<(&'a Place, f64)> {
+        self.by_place(cause).into_iter().max_by(|left, right| left.1.total_cmp(&right.1))
+    }
+
+    pub fn main_cause(&self, among: &[Cause]) -> Option<Cause> {
+        among.iter().copied().max_by(|&left, &right| self.time_ns(&[left]).total_cmp(&self.time_ns(&[right])))
+    }
+}
+
+/// A cause's name in JSON, and in a sentence.
+fn names(cause: Cause) -> (&'static str, &'static str) {
+    match cause {
+        Cause::Compute => ("compute", "computing"),
+        Cause::Gc => ("gc", "garbage collection"),
+        Cause::Memory => ("memory", "page faults and memory mapping"),
+        Cause::IoWork => ("io_work", "kernel work for I/O"),
+        Cause::Runqueue => ("runqueue", "waiting for a CPU"),
+        Cause::Throttled => ("throttled", "cgroup CPU throttling"),
+        Cause::Gil => ("gil", "GIL wait"),
+        Cause::Lock => ("lock", "lock wait"),
+        Cause::Workers => ("workers", "waiting for workers"),
+        Cause::Network => ("network", "network wait"),
+        Cause::Disk => ("disk", "disk wait"),
+        Cause::OtherIo => ("other_io", "pipe, terminal or epoll wait"),
+        Cause::Sleep => ("sleep", "sleep"),
+        Cause::Other => ("other", "other waiting"),
+        Cause::Suspended => ("suspended", "suspension"),
+    }
+}
+
+pub fn key(cause: Cause) -> &'static str {
+    names(cause).0
+}
+
+pub fn words(cause: Cause) -> &'static str {
+    names(cause).1
+}
+
+/// Such as "lock wait at cache.py:31".
+pub fn located(cause: Cause, place: Option<&Place>) -> String {
+    place.map_or_else(|| words(cause).to_owned(), |place| format!("{} at {place}", words(cause)))
+}
+
+// serde fixes the signature.
+#[allow(clippy::trivially_copy_pass_by_ref)]
+pub fn serialize_cause<S: Serializer>(cause: &Cause, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(key(*cause))
+}

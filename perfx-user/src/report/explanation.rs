@@ -1,0 +1,201 @@
+//! The verdict and what lies behind it, for a terminal.
+
+use super::console::wrap;
+use crate::model::breakdown::{located, words};
+use crate::model::explanation::{BlockingSteps, Bottleneck, Explanation, Line, Part, ProcessFigures};
+use crate::model::{Environment, Measured, Usage};
+use crate::text::{bytes, count, duration, nanoseconds, percent, some_of};
+
+const ROWS_SHOWN: usize = 5;
+/// A smaller share of the wall time gets no row.
+const NOTABLE: f64 = 0.005;
+
+pub fn verdict(bottleneck: &Bottleneck, explanation: &Explanation) -> Vec<String> {
+    let mut lines = vec![format!("Bottleneck: {}", bottleneck.class)];
+    lines.extend(bottleneck.evidence.iter().flat_map(|signal| wrap("  - ", signal)));
+    lines.extend(bottleneck.missing.iter().flat_map(|missing| wrap("  Missing: ", missing)));
+    lines.extend(
+        bottleneck.recommendations.iter().flat_map(|advice| wrap("  Advice: ", &format!("{advice}."))),
+    );
+    lines.extend(
+        explanation
+            .slow_vs_typical
+            .value()
+            .into_iter()
+            .flat_map(|contrast| wrap("Slow against typical: ", &contrast.summary)),
+    );
+    lines
+}
+
+/// Such as "46.0 ms of lock wait at cache.py:31".
+pub fn mostly(part: &Part) -> String {
+    format!("{} of {}{}", nanoseconds(part.time_ns), located(part.cause, part.place.as_ref()), sampled(part))
+}
+
+fn sampled(part: &Part) -> String {
+    part.samples.map_or_else(String::new, |samples| format!(" ({})", count(samples, "sample")))
+}
+
+fn row(part: &Part, text: &str) -> String {
+    format!("{:>8} {:>8}  {text}", percent(part.share), nanoseconds(part.time_ns))
+}
+
+fn section(title: &str, rows: impl Iterator<Item = String>) -> Vec<String> {
+    let rows: Vec<String> = rows.collect();
+    if rows.is_empty() { rows } else { [vec![String::new(), title.to_owned()], rows].concat() }
+}
+
+pub fn details(explanation: &Explanation) -> Vec<String> {
+    let parts = explanation.parts.iter().filter(|part| part.share >= NOTABLE);
+    let mut lines = section(
+        "Where the time went",
+        parts.map(|part| row(part, &format!("{}{}", words(part.cause), sampled(part)))),
+    );
+    for (title, listed) in [
+        ("Hot lines (sampled)", &explanation.hot_lines),
+        ("Waiting lines", &explanation.waiting_lines),
+        ("Awaits", &explanation.await_lines),
+    ] {
+        lines.extend(section(
+            title,
+            listed.iter().filter(|line| line.part.share >= NOTABLE).take(ROWS_SHOWN).flat_map(line),
+        ));
+    }
+    lines.extend(explanation.blocking_steps.iter().flat_map(blocking_steps));
+    lines
+}
+
+fn line(Line { part, waits, inside }: &Line) -> Vec<String> {
+    let Some(place) = &part.place else { return Vec::new() };
+    let times = waits.map_or_else(|| sampled(part), |waits| format!(" ({})", count(waits, "time")));
+    let mut lines = vec![row(part, &format!("{place} {}: {}{times}", place.function, words(part.cause)))];
+    let notable = inside.first().filter(|inside| 4 * inside.time_ns >= part.time_ns);
+    lines.extend(notable.map(|inside| {
+        format!("{:>17}    in {} {}", nanoseconds(inside.time_ns), inside.place, inside.place.function)
+    }));
+    lines
+}
+
+fn blocking_steps(steps: &BlockingSteps) -> Vec<String> {
+    let title = format!(
+        "{} blocked the event loop for {} or more (UTC)",
+        count(steps.count, "step"),
+        nanoseconds(steps.threshold_ns)
+    );
+    let rows = steps.longest.iter().take(ROWS_SHOWN).map(|step| {
+        let why = step.mostly.as_ref().map(mostly).unwrap_or_default();
+        format!(
+            "  {} {:>7}  {why}",
+            step.started_at.get(11..23).unwrap_or_default(),
+            nanoseconds(step.wall_ns)
+        )
+    });
+    section(&title, rows)
+}
+
+fn plain(number: f64) -> String {
+    match number {
+        ..10.0 => format!("{number:.2}"),
+        ..1e3 => format!("{number:.1}"),
+        _ => format!("{number:.0}"),
+    }
+}
+
+/// The means that are not zero. What belongs to the process stands apart.
+pub fn usage(usage: &Usage) -> Vec<String> {
+    type Show = fn(f64) -> String;
+    const OWN: [(&str, &str, Show); 11] = [
+        ("page_faults", "page faults", plain),
+        ("major_page_faults", "major page faults", plain),
+        ("gc_gen0_collections", "collections of generation 0", plain),
+        ("gc_gen1_collections", "collections of generation 1", plain),
+        ("gc_gen2_collections", "collections of generation 2", plain),
+        ("read_bytes", "read", bytes),
+        ("written_bytes", "written", bytes),
+        ("storage_read_bytes", "read from storage", bytes),
+        ("storage_written_bytes", "written to storage", bytes),
+        ("socket_received_bytes", "received", bytes),
+        ("socket_sent_bytes", "sent", bytes),
+    ];
+    let mean = |key| usage.figures.get(key)?.value().map(|values| values.mean).filter(|&mean| mean >= 0.005);
+    let marked = |multiplexed| if multiplexed == Some(true) { " (multiplexed, scaled up)" } else { "" };
+    let mut own: Vec<String> =
+        OWN.iter().filter_map(|(key, label, show)| Some(format!("{} {label}", show(mean(key)?)))).collect();
+    let mut missing: Vec<(&str, Vec<String>)> = Vec::new();
+    for (key, counter) in &usage.counters.0 {
+        match counter {
+            Measured::Value(values) => {
+                own.push(format!("{} {key}{}", plain(values.mean), marked(values.multiplexed)));
+            }
+            Measured::Unavailable { unavailable } => {
+                match missing.iter_mut().find(|(reason, _)| reason == unavailable) {
+                    Some((_, keys)) => keys.push(key.to_string()),
+                    None => missing.push((unavailable, vec![key.to_string()])),
+                }
+            }
+        }
+    }
+    let ipc = usage.ipc.as_ref().and_then(Measured::value);
+    own.extend(ipc.map(|ipc| format!("{:.2} instructions a cycle{}", ipc.mean, marked(ipc.multiplexed))));
+
+    let mut shared: Vec<String> = mean("other_threads_cpu_ns")
+        .map(|mean| format!("other threads used {} of CPU time", duration(mean)))
+        .into_iter()
+        .collect();
+    shared.extend(usage.rss_change_bytes.value().filter(|change| change.min != 0 || change.max != 0).map(
+        |change| {
+            let resolution = bytes(change.resolution.unwrap_or(0) as f64);
+            format!(
+                "RSS changed by {} (from {} to {}, in steps of up to {resolution})",
+                bytes(change.mean),
+                bytes(change.min as f64),
+                bytes(change.max as f64)
+            )
+        },
+    ));
+    let listed = [("A call, on average: ", own), ("Its process meanwhile: ", shared)]
+        .into_iter()
+        .filter(|(_, items)| !items.is_empty());
+    let mut lines: Vec<String> = listed.flat_map(|(label, items)| wrap(label, &items.join(", "))).collect();
+    lines.extend(
+        missing
+            .iter()
+            .flat_map(|(reason, keys)| wrap("Unavailable: ", &format!("{}: {reason}", keys.join(", ")))),
+    );
+    lines
+}
+
+pub fn processes(processes: &[ProcessFigures], machine: &Environment) -> Vec<String> {
+    let describe = |one: &ProcessFigures| {
+        let mut items: Vec<String> = one
+            .cpu_percent
+            .value()
+            .map(|cpu| format!("{} of one CPU", percent(cpu / 100.0)))
+            .into_iter()
+            .collect();
+        items.push(format!(
+            "RSS {} (peak {})",
+            bytes(one.rss_bytes as f64),
+            bytes(one.peak_rss_bytes as f64)
+        ));
+        items.push(count(one.threads, "thread"));
+        let cpus: Vec<String> = one.affinity.iter().map(usize::to_string).collect();
+        items.push(match machine.cpus {
+            Some(all) if all == cpus.len() => format!("on all {}", count(all as u64, "CPU")),
+            _ => format!("on CPU {}", some_of(&cpus, 8)),
+        });
+        items.extend(one.cpu_quota.as_ref().map(|quota| {
+            format!(
+                "limited to {} CPUs and throttled for {} in {}",
+                quota.cpus,
+                nanoseconds(quota.throttled_ns),
+                count(quota.throttled_periods, "period")
+            )
+        }));
+        wrap(
+            &format!("Process {}: ", one.pid),
+            &(items.join(", ") + if one.read_at_end { "" } else { "; last read before it exited" }),
+        )
+    };
+    processes.iter().take(ROWS_SHOWN).flat_map(describe).collect()
+}

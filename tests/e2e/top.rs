@@ -1,0 +1,89 @@
+//! `perfx top`
+
+use perfx_tests::paths;
+use perfx_tests::python::Python;
+use perfx_tests::tracer::{self, Tracer};
+use perfx_tests::workload::{self, Workload};
+use serde_json::Value;
+
+use crate::checks::{assert_refused, is_within, number};
+
+fn function<'a>(result: &'a Value, selector: &str) -> &'a Value {
+    let mut functions = result["functions"].as_array().unwrap().iter();
+    functions.find(|one| one["selector"] == selector).unwrap_or_else(|| panic!("no {selector} in {result}"))
+}
+
+#[test]
+fn functions_are_ranked_by_cpu_and_by_wall_time() {
+    let others = Python::system().into_iter().chain([Python::free_threaded()]);
+    for python in Python::versions().into_iter().chain(others) {
+        let mut workload = Workload::start(&python, "located");
+        workload.ask("located.start_a_sleeper()");
+        let tracer = Tracer::top(workload.pid, "--rate 499 --format json");
+        let truth = workload.ask("located.main_loop(1.2)");
+        let result = tracer.stop().json();
+        let time = |selector: &str, figure: &str| number(&function(&result, selector)[figure]["time_ns"]);
+        let context = format!("{}: {truth} {result}", python.label);
+
+        assert_eq!(result["functions"][0]["selector"], "causes.spin", "{context}");
+        assert!(
+            (time("located.heavy", "total_cpu") / number(&result["cpu"]["time_ns"]) - number(&truth[0]))
+                .abs()
+                < 0.1,
+            "{context}"
+        );
+        let asleep = time("located.main_loop", "self_wall") - time("located.main_loop", "self_cpu");
+        assert!((asleep / 1.2e9 - number(&truth[1])).abs() < 0.1, "{context}");
+        assert!(
+            is_within(&result["duration_ns"], time("located.sleeps_for_good", "self_wall"), 0.05),
+            "{context}"
+        );
+        assert_eq!(function(&result, "located.sleeps_for_good")["total_cpu"]["samples"], 0);
+    }
+}
+
+#[test]
+fn a_wrappers_pid_works_and_the_console_says_what_to_trace() {
+    let (python, mut shell) = (Python::conda(12), std::process::Command::new("sh"));
+    python.environment(shell.args(["-c", "\"$@\"; true", "sh"]));
+    let mut workload = Workload::spawn(
+        shell.arg(&python.executable).arg(workload::folder().join("driver.py")).arg("located"),
+    );
+    let tracer = Tracer::top(workload.child.id(), "");
+    workload.ask("located.main_loop(1)");
+    let report = tracer.stop().stdout;
+    let next = format!("Next: sudo perfx trace --pid {} --func causes.spin\n", workload.child.id());
+    assert!(
+        [&next, "By CPU time (sampled: ", "By wall time"].iter().all(|text| report.contains(text)),
+        "{report}"
+    );
+    assert_refused(
+        &tracer::run(&format!("top --pid {} --no-subprocesses", workload.child.id())),
+        &["is not running CPython"],
+    );
+}
+
+#[test]
+fn it_ends_with_a_report_that_has_the_released_keys() {
+    fn assert_has_keys(released: &Value, found: &Value) {
+        for (key, value) in released.as_object().into_iter().flatten() {
+            assert_has_keys(value, found.get(key).unwrap_or_else(|| panic!("{key} is gone")));
+        }
+        if let Some(first) = released.get(0) {
+            assert_has_keys(first, &found[0]);
+        }
+    }
+    let mut workload = Workload::start(&Python::conda(12), "located");
+    let result = Tracer::top(workload.pid, "--duration 200ms --format json").wait().json();
+    let sample = std::fs::read(paths::root().join("tests/samples/top-v1.json")).unwrap();
+    assert_has_keys(&serde_json::from_slice(&sample).unwrap(), &result);
+    assert_eq!(result["ended_by"], "duration");
+
+    let tracer = Tracer::top(workload.pid, "--format json");
+    workload.send("located.main_loop(0.3), sys.exit()");
+    let result = tracer.wait().json();
+    assert_eq!(
+        (&result["ended_by"], &result["functions"][0]["function"]),
+        (&"target_exit".into(), &"spin".into())
+    );
+}

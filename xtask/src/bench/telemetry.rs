@@ -1,0 +1,142 @@
+//! What explaining costs beyond timing: for a call, for a wait, and for processes that are not traced.
+
+use std::process::{Command, Stdio};
+
+use perfx_tests::lines::Lines;
+use perfx_tests::python::Python;
+use perfx_tests::tracer::Tracer;
+use perfx_tests::workload::Workload;
+
+use super::pairs::{Comparison, Estimate, compare};
+use super::{compared, number, row, stop};
+use crate::provision;
+
+fn workload() -> Workload {
+    Workload::start(&Python::conda(13), "timing")
+}
+
+/// The microseconds that `options` add to the figure of `work`, against `--timing-only`.
+fn added(rounds: usize, arguments: &str, options: &str, work: &str) -> (Estimate, Estimate, f64) {
+    let mut workload = workload();
+    let time = compare(rounds, |treated| {
+        let tracer = Tracer::attach(
+            workload.pid,
+            &format!("{arguments} {}", if treated { options } else { "--timing-only" }),
+        );
+        let figure = number(&workload.ask(work));
+        stop(tracer);
+        figure
+    });
+    let microseconds = |Estimate { median, low, high }| {
+        let [median, low, high] = [median, low, high].map(|ratio| (ratio - 1.0) * time.baseline / 1e3);
+        Estimate { median, low, high }
+    };
+    (microseconds(time.ratio), microseconds(time.control), time.baseline / 1e3)
+}
+
+pub fn per_call() {
+    for (engine, calls, rounds) in [("hook", 2_000, 21), ("watch", 200, 45)] {
+        let (arguments, work) =
+            (format!("--func timing.empty --engine {engine}"), format!("timing.empty_call_ns({calls})"));
+        let (cost, control, timing) = added(rounds, &arguments, "", &work);
+        let measure = format!("µs that telemetry adds to the timing's {timing:.1} for a call, {engine}");
+        println!("| {measure} | {cost} | {control} | under 1 | {} |", cost.at_most(1.0));
+    }
+    let others = [
+        (
+            "a call, with two software counters",
+            "empty",
+            "--counters cpu-clock,page-faults",
+            "timing.empty_call_ns(2000)",
+        ),
+        ("a wait 30 frames inside a call", "waits_inside", "", "timing.waits_inside(30)"),
+    ];
+    for (what, function, options, work) in others {
+        let (cost, control, _) =
+            added(15, &format!("--func timing.{function} --engine hook --no-subprocesses"), options, work);
+        println!("| µs that telemetry adds to {what}, hook | {cost} | {control} | | |");
+    }
+}
+
+pub fn bystanders() {
+    let (traced, mut other) = (workload(), workload());
+    let mut beside_a_trace = |rounds, work: &str| {
+        compare(rounds, |treated| {
+            let tracer = treated.then(|| Tracer::guarded(traced.pid, "--func timing.empty"));
+            let figure = number(&other.ask(work));
+            tracer.into_iter().for_each(stop);
+            figure
+        })
+    };
+    let time = beside_a_trace(60, "timing.switching_ratio()");
+    let measure = "an untraced process that does nothing but switch, time against bare";
+    compared(measure, &time, "under 1.03", time.ratio.at_most(1.03));
+    let computing = beside_a_trace(15, "timing.stretch(0)");
+    let floor = compare(60, |treated| {
+        number(&other.ask(if treated {
+            "timing.switching_ratio_under_empty_programs()"
+        } else {
+            "timing.switching_ratio()"
+        }))
+    });
+    compared("the same, with two programs that do nothing in place of perfx", &floor, "", "");
+    compared("an untraced process that computes, time against bare", &computing, "", "");
+}
+
+pub fn top() {
+    let py_spy = provision::py_spy().expect("py-spy can be installed");
+    let mut workload = workload();
+    workload.ask("timing.grow(10)");
+    let (pid, folder) = (workload.pid, tempfile::tempdir().expect("a temporary folder"));
+    let mut sampled = |rounds, work: &str, start: &dyn Fn() -> Box<dyn FnOnce()>| -> Comparison {
+        compare(rounds, |treated| {
+            let finish = treated.then(start);
+            let figure = number(&workload.ask(work));
+            if let Some(finish) = finish {
+                finish();
+            }
+            figure
+        })
+    };
+    let perfx = || -> Box<dyn FnOnce()> {
+        let tracer = Tracer::top(pid, "--format json");
+        Box::new(|| assert!(number(&tracer.stop().json()["cpu"]["samples"]) > 0.0))
+    };
+    let time = sampled(21, "timing.stretch(30)", &perfx);
+    compared("`top` at 99 Hz, the target's time against bare", &time, "under 1.01", time.ratio.at_most(1.01));
+    let time = sampled(45, "timing.median_ns(timing.program_ns, 15)", &perfx);
+    compared("the same, by the speed of library code", &time, "under 1.01", time.ratio.at_most(1.01));
+    for mode in ["", " --nonblocking"] {
+        let start = || -> Box<dyn FnOnce()> {
+            let mut command = Command::new(&py_spy);
+            command
+                .args(format!("record --rate 99 --idle --format raw --pid {pid}{mode} --output").split(' '));
+            let mut child = command
+                .arg(folder.path().join("stacks"))
+                .stdout(Stdio::piped())
+                .spawn()
+                .expect("py-spy runs");
+            let lines = Lines::of(child.stdout.take().expect("it is piped"));
+            assert!(lines.read().is_some_and(|line| line.contains("Sampling")));
+            Box::new(move || {
+                let interrupt = rustix::process::Signal::INT;
+                rustix::process::kill_process(rustix::process::Pid::from_child(&child), interrupt)
+                    .expect("py-spy runs");
+                while lines.read().is_some() {}
+                child.wait().expect("py-spy ends");
+            })
+        };
+        compared(
+            &format!("`py-spy record{mode}` at 99 Hz, the target's time against bare"),
+            &sampled(21, "timing.stretch(30)", &start),
+            "",
+            "",
+        );
+    }
+    row(
+        "py-spy's version",
+        crate::shell::output(Command::new(&py_spy).arg("--version")).unwrap_or_default().trim(),
+        "",
+        "",
+    );
+}
