@@ -150,6 +150,18 @@ fn waiting_for_a_native_worker_is_no_lock() {
     }
 }
 
+#[test]
+fn a_busy_stranger_does_not_make_an_idle_worker_look_busy() {
+    let mut workload = Workload::start(&Python::conda(13), "located");
+    let tracer = Tracer::attach(workload.pid, "--func located.waits_for_a_sleeper");
+    workload.ask("located.beside_a_stranger()");
+    let verdict = &tracer.stop().json()["functions"][0]["bottleneck"];
+    assert!(
+        verdict["class"] == "unknown" && verdict["evidence"].to_string().contains("idle workers"),
+        "{verdict}"
+    );
+}
+
 /// A cgroup of the test's own, with a fifth of a CPU.
 struct Limited(PathBuf);
 

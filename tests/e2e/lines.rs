@@ -72,7 +72,7 @@ fn code_that_takes_another_codes_address_keeps_its_own_name() {
         found.sort();
         assert_eq!(
             found,
-            (0..8).map(|index| format!("sleep <module> <made {index}>:{}", index + 1)).collect::<Vec<_>>()
+            (0..8).map(|index| format!("sleep <module> made{index}.py:{}", index + 1)).collect::<Vec<_>>()
         );
     }
 }

@@ -64,6 +64,15 @@ fn a_wrappers_pid_works_and_the_console_says_what_to_trace() {
 }
 
 #[test]
+fn short_lived_children_are_sampled_from_their_birth() {
+    let mut workload = Workload::start(&Python::conda(13), "located");
+    let tracer = Tracer::top(workload.pid, "--rate 499 --format json");
+    workload.ask("located.forks(5)");
+    let result = tracer.stop().json();
+    assert!(is_within(&function(&result, "causes.spin")["self_cpu"]["time_ns"], 500e6, 0.2), "{result}");
+}
+
+#[test]
 fn it_ends_with_a_report_that_has_the_released_keys() {
     fn assert_has_keys(released: &Value, found: &Value) {
         for (key, value) in released.as_object().into_iter().flatten() {

@@ -1,6 +1,8 @@
 """Time that is spent at known lines, which comments name."""
 
 import asyncio
+import hashlib
+import os
 import queue
 import threading
 import time
@@ -45,7 +47,7 @@ def on_a_new_thread():
 def runs_new_code(count):
     """Each is freed before the next is made, which then tends to get its address."""
     for index in range(count):
-        exec(compile("\n" * index + "time.sleep(0.03)", f"<made {index}>", "exec"))
+        exec(compile("\n" * index + "time.sleep(0.03)", f"made{index}.py", "exec"))
 
 
 async def handler(blocks):
@@ -113,6 +115,26 @@ def main_loop(seconds):
         time.sleep(0.003)
         naps_s += time.perf_counter()
     return heavy_s / (time.thread_time() - cpu_start), naps_s / (time.perf_counter() - start)
+
+
+def forks(count):
+    for _ in range(count):
+        if not os.fork():
+            causes.spin(0.1)
+            os._exit(0)
+        os.wait()
+
+
+def waits_for_a_sleeper():
+    thread = threading.Thread(target=naps)
+    thread.start()
+    thread.join()
+
+
+def beside_a_stranger():
+    with causes.threads(lambda: hashlib.pbkdf2_hmac("sha256", b"", b"", 50_000)):
+        for _ in range(5):
+            waits_for_a_sleeper()
 
 
 def start_a_sleeper():

@@ -17,6 +17,8 @@ pub struct Collector {
     pub record_size: u64,
     /// The counts that some thread has been charged with.
     pub claimed: [u64; 3],
+    /// The thread that began the collection in progress. A finalizer can let others run meanwhile.
+    pub began_by: u64,
 }
 
 impl Collector {
@@ -45,11 +47,17 @@ impl Landmarks {
             == Some(pthread)
     }
 
+    /// Follows [`Self::claim_collections`], and must be asked whenever a thread hands the GIL on.
     #[inline(always)]
-    pub fn is_collecting(&self, memory: &impl Memory, pthread: u64) -> bool {
-        self.collector.collecting != 0
-            && memory.int(self.collector.collecting, 0).unwrap_or(0) != 0
-            && self.had_the_gil_last(memory, pthread)
+    pub fn is_collecting(&mut self, memory: &impl Memory, pthread: u64) -> bool {
+        if self.collector.collecting == 0 || memory.int(self.collector.collecting, 0).unwrap_or(0) == 0 {
+            self.collector.began_by = 0;
+            return false;
+        }
+        if self.collector.began_by == 0 && self.had_the_gil_last(memory, pthread) {
+            self.collector.began_by = pthread;
+        }
+        self.collector.began_by == pthread
     }
 
     /// Adds the new collections to `own`, if the thread at `pthread` has the GIL or had it last.
@@ -69,6 +77,7 @@ impl Landmarks {
         for ((count, claimed), own) in counts.into_iter().zip(&mut self.collector.claimed).zip(own) {
             // A record that is being written can be behind.
             let new = count.saturating_sub(*claimed);
+            self.collector.began_by = 0;
             (*claimed, *own) = (*claimed + new, own.wrapping_add(new));
         }
     }
@@ -78,6 +87,18 @@ impl Landmarks {
 mod tests {
     use super::*;
     use crate::watch::fake::FakeMemory;
+
+    #[test]
+    fn a_collection_stays_its_own_threads_while_a_finalizer_lets_another_run() {
+        let collector = Collector { collecting: 8, ..Collector::default() };
+        let (mut landmarks, mut memory) =
+            (Landmarks { last_holder: 40, collector, ..Landmarks::default() }, FakeMemory::default());
+        let found = [(1, 77), (1, 66), (1, 77), (0, 77), (1, 66)].map(|(collecting, pthread)| {
+            memory.set(&[(8, collecting), (40, 0x100), (0x100, pthread)]);
+            landmarks.is_collecting(&memory, pthread)
+        });
+        assert_eq!(found, [true, false, true, false, true]);
+    }
 
     #[test]
     fn only_the_last_holder_of_the_gil_is_charged_and_only_once() {

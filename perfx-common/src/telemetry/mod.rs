@@ -109,6 +109,8 @@ pub struct Notes {
     /// Its time off the CPU that is not booked yet.
     pub wait: waits::Wait,
     pub last_mark_ns: u64,
+    /// Its CPU time when it last handed over to a thread in a call.
+    pub handed_over_ns: u64,
     /// The instruction at its last watchpoint hit. A sample there has waited for the trap to end,
     /// and the called frame is not linked yet.
     pub trapped_at: u64,
@@ -124,11 +126,12 @@ pub struct Notes {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct KernelLayout {
-    /// In `task_struct`, as are the next nine.
+    /// In `task_struct`, as are the next ten.
     pub state: u32,
     pub flags: u32,
     pub run_delay: u32,
     pub last_arrival: u32,
+    pub runtime: u32,
     /// The minor faults, which the major ones follow.
     pub faults: u32,
     /// Seven words: see [`marks::reading`].

@@ -19,8 +19,9 @@ pub mod flag {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Wait {
-    /// How long a sleep was meant to be.
-    pub asked_ns: u64,
+    /// How long a sleep was meant to be; or the CPU time that the thread which handed over had
+    /// used since it last did.
+    pub expected_ns: u64,
     /// A [`Cause`].
     pub cause: u16,
     pub flags: u16,

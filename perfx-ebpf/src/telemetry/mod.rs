@@ -65,7 +65,7 @@ fn head(thread: &Thread, record: u32) -> Head {
 
 /// Marks leave half of the ring to the calls. perfx sees from a call's count that one is missing.
 #[inline(always)]
-fn has_room() -> bool {
+pub fn has_room() -> bool {
     CALLS.query(BPF_RB_AVAIL_DATA.into()) < u64::from(RING_BYTES / 2)
 }
 
@@ -110,6 +110,13 @@ fn send_stack(thread: &mut Thread, task: &Task, record: u32, cause: Cause, now_n
     // SAFETY: the mark is that long at least, and has no padding.
     let bytes = unsafe { core::slice::from_raw_parts((&raw const *mark).cast::<u8>(), length) };
     let _ = CALLS.output::<[u8]>(bytes, BPF_RB_NO_WAKEUP.into());
+}
+
+/// Whether the running thread is collecting garbage.
+#[inline(always)]
+fn look_at_collector(thread: &mut Thread, task: &Task, landmarks: &mut Landmarks) -> bool {
+    claim_collections(thread, task, landmarks);
+    landmarks.is_collecting(&UserMemory, task.pthread())
 }
 
 #[inline(always)]

@@ -4,16 +4,18 @@ use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use perfx_common::calls::Thread;
 use perfx_common::copying::is_bulk_copy;
-use perfx_common::process::Usage;
+use perfx_common::process::{Loss, Usage};
 use perfx_common::python::Memory;
 use perfx_common::telemetry::marks::record;
 use perfx_common::telemetry::{Cause, waits};
 
 use super::task::{Saved, Task};
-use super::{LANDMARKS, claim_collections, count_mark, is_in_call, landmarks, send_stack, switches};
+use super::{
+    LANDMARKS, count_mark, has_room, is_in_call, landmarks, look_at_collector, send_stack, switches,
+};
 use crate::kernel::{self, KernelMemory, UserMemory, register};
 use crate::processes::{self, SCOPE};
-use crate::scheduler;
+use crate::{accounting, scheduler};
 
 /// For calls that are only timed.
 #[perf_event]
@@ -33,10 +35,16 @@ fn sample_calls(context: PerfEventContext) -> u32 {
 /// For `perfx top`.
 #[perf_event]
 fn sample_everything(_: PerfEventContext) -> u32 {
-    if traced_process().is_some()
-        && let Some((thread, task)) = switches::enrol().zip(Task::current())
-    {
-        send_stack(thread, &task, record::SAMPLE, Cause::Compute, kernel::now_ns());
+    // A new child has an entry, and its process gets one by this.
+    let known = processes::thread(kernel::current_task());
+    if known.is_some_and(processes::christen) || traced_process().is_some() {
+        match switches::enrol().zip(Task::current()).filter(|_| has_room()) {
+            Some((thread, task)) => {
+                send_stack(thread, &task, record::SAMPLE, Cause::Compute, kernel::now_ns())
+            }
+            None if has_room() => {}
+            None => accounting::lose(Loss::RingBufferFull),
+        }
     }
     0
 }
@@ -104,11 +112,8 @@ fn sample_call(instruction: u64) -> Option<()> {
 
 #[inline(always)]
 fn cause(thread: &mut Thread, task: &Task, instruction: u64) -> Cause {
-    if let Some(landmarks) = landmarks(thread) {
-        claim_collections(thread, task, landmarks);
-        if landmarks.is_collecting(&UserMemory, task.pthread()) {
-            return Cause::Gc;
-        }
+    if landmarks(thread).is_some_and(|landmarks| look_at_collector(thread, task, landmarks)) {
+        return Cause::Gc;
     }
     let saved = Saved::current();
     waits::work(saved.call(), saved.flags(), || !is_in_kernel(instruction) && is_copying(instruction))

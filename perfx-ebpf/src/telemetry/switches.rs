@@ -8,7 +8,7 @@ use perfx_common::telemetry::marks::{WaitMark, record};
 use perfx_common::telemetry::waits::{self, Blocked, Wait, flag};
 
 use super::task::{Saved, Task};
-use super::{claim_collections, counters, head, is_in_call, landmarks, mark, send_stack};
+use super::{counters, head, is_in_call, landmarks, look_at_collector, mark, send_stack};
 use crate::kernel::{self, UserMemory};
 use crate::processes;
 
@@ -90,7 +90,7 @@ pub fn leave(thread: &mut Thread, usage: &mut Usage, is_runnable: bool, now_ns: 
     let Some(task) = Task::current() else { return };
     let mut gil = 0..0;
     if let Some(landmarks) = landmarks(thread) {
-        claim_collections(thread, &task, landmarks);
+        look_at_collector(thread, &task, landmarks);
         gil = landmarks.gil_start..landmarks.gil_end;
     }
     // Which call a thread that is half-way through a hit will be in is still open.
@@ -111,7 +111,7 @@ pub fn leave(thread: &mut Thread, usage: &mut Usage, is_runnable: bool, now_ns: 
         let leaving = Leaving { task: &task, saved: Saved::current(), gil };
         wait.cause = waits::cause(&leaving, &UserMemory) as u16;
         if kernel::reread(&wait.cause) == Cause::Sleep as u16 {
-            wait.asked_ns = waits::asked_ns(&leaving, &UserMemory, now_ns);
+            wait.expected_ns = waits::asked_ns(&leaving, &UserMemory, now_ns);
         }
     }
     send_stack(thread, &task, record::LEAVING, Cause::Other, now_ns);
@@ -141,12 +141,19 @@ pub fn wake(woken: &mut Thread, its_task: u64) -> Option<()> {
     let is_asked = woken.notes.wait.cause == Cause::Lock as u16;
     woken.notes.wait.flags |= if is_asked { flag::HANDED_OVER } else { 0 };
     let landmarks = landmarks(woken).filter(|_| group == woken.notes.group)?;
-    let mut runs_python = false;
+    let (mut runs_python, mut worked_ns) = (false, task.runtime_ns());
     if let Some(waker) = enrol() {
-        claim_collections(waker, &task, landmarks);
+        if is_asked {
+            worked_ns =
+                worked_ns.wrapping_sub(core::mem::replace(&mut waker.notes.handed_over_ns, worked_ns));
+        }
+        look_at_collector(waker, &task, landmarks);
         runs_python = !is_asked
             || waker.notes.python.innermost(&UserMemory, landmarks, task.pthread(), kernel::now_ns()) != 0;
     }
-    woken.notes.wait.flags |= if is_asked && !runs_python { flag::BY_WORKER } else { 0 };
+    if is_asked {
+        woken.notes.wait.flags |= if runs_python { 0 } else { flag::BY_WORKER };
+        woken.notes.wait.expected_ns = worked_ns;
+    }
     Some(())
 }

@@ -44,6 +44,12 @@ impl Task {
         if self.layout.run_delay == 0 { 0 } else { self.word(self.layout.run_delay) }
     }
 
+    /// Its CPU time, up to the scheduler's last tick.
+    #[inline(always)]
+    pub fn runtime_ns(&self) -> u64 {
+        self.word(self.layout.runtime)
+    }
+
     #[inline(always)]
     pub fn is_exiting(&self) -> bool {
         const PF_EXITING: u64 = 4;

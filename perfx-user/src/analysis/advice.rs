@@ -44,13 +44,15 @@ pub fn advice(cause: Cause, time: &Breakdown) -> String {
         }
         Cause::Other => "Look at what that system call waits for",
     };
-    let share_of = |time_ns: f64| time_ns / time.time_ns(&[cause]).max(1.0);
+    let located_ns = time.by_place(cause).values().sum::<f64>().max(1.0);
+    let share_of = |time_ns: f64| time_ns / located_ns;
+    let known = if located_ns < 0.95 * time.time_ns(&[cause]) { " whose line is known" } else { "" };
     // Where a thread is stopped for these is chance.
     let is_local = !matches!(cause, Cause::Runqueue | Cause::Throttled);
     match time.main_place(cause).filter(|&(_, time_ns)| is_local && share_of(time_ns) >= NOTABLE) {
         Some((place, time_ns)) => {
             format!(
-                "{place}, in {}, has {} of the {}. {remedy}",
+                "{place}, in {}, has {} of the {}{known}. {remedy}",
                 place.function,
                 percent(share_of(time_ns)),
                 words(cause)

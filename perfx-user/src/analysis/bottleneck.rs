@@ -20,11 +20,15 @@ const BUSY: f64 = 0.8;
 #[derive(Default)]
 pub struct Signals<'a> {
     pub time: Breakdown<'a>,
+    /// The time after each `yield` has been left out.
+    pub yields: bool,
     pub sample_period_ns: u64,
     pub other_threads_cpu_ns: u64,
     pub handed_over_ns: u64,
     pub preempted_ns: u64,
     pub asked_to_sleep_ns: u64,
+    /// The part of the waits for workers in which the thread that ended each was computing.
+    pub busy_workers_ns: u64,
     pub bytes_moved: u64,
     pub faults: u64,
     pub major_faults: u64,
@@ -194,9 +198,9 @@ struct Contender {
 }
 
 impl Signals<'_> {
-    /// Waiting for workers is computing only as far as other threads computed.
+    /// Waiting for workers is computing only as far as those computed.
     fn busy_workers_ns(&self) -> f64 {
-        self.time.time_ns(&[Workers]).min(self.other_threads_cpu_ns as f64)
+        self.time.time_ns(&[Workers]).min(self.busy_workers_ns as f64)
     }
 
     /// The largest first.
@@ -231,11 +235,17 @@ impl Signals<'_> {
         let notable = causes.iter().filter(|&&cause| {
             cause == contender.cause || self.time.time_ns(&[cause]) >= 0.1 * contender.time_ns
         });
+        let name = |&cause: &Cause| match (cause, contender.rule) {
+            (Workers, Ok(_)) => "waiting for busy workers",
+            (Workers, Err(_)) => "waiting for idle workers",
+            _ => words(cause),
+        };
         let first = format!(
-            "{} took {}, which is {} of the wall time{}",
-            notable.map(|&cause| words(cause)).collect::<Vec<_>>().join(" and "),
+            "{} took {}, which is {} of the wall time{}{}",
+            notable.map(name).collect::<Vec<_>>().join(" and "),
             duration(contender.time_ns),
             percent(self.share(contender)),
+            if self.yields { " less that after each yield" } else { "" },
             if contender.cause.is_sampled() {
                 format!(" (sampled: {} of {})", self.time.count(&[contender.cause]), self.time.samples())
             } else {
@@ -261,11 +271,19 @@ pub fn classify(signals: &Signals) -> Bottleneck {
     let too_few_samples =
         |contender: &Contender| contender.cause.is_sampled() && signals.time.samples() < LEAST_SAMPLES;
     if signals.share(first) < LEAST_SHARE || first.time_ns < LEAST_LEAD * second.time_ns {
-        let missing = format!(
-            "the parts apart: trace the code behind the {} and that behind the {} each on its own, with --func or --block",
-            words(first.cause),
-            words(second.cause)
-        );
+        let [one, other] = [first, second].map(|contender| words(contender.cause));
+        // These strike wherever the code happens to be.
+        let are_entwined =
+            [first, second].iter().any(|contender| [Gil, Gc, Runqueue, Throttled].contains(&contender.cause));
+        let missing = if are_entwined {
+            format!(
+                "a trace with one of the two relieved, since the {one} and the {other} arise in the same code"
+            )
+        } else {
+            format!(
+                "the parts apart: trace the code behind the {one} and that behind the {other} each on its own, with --func or --block"
+            )
+        };
         return Bottleneck {
             class: "mixed",
             evidence: [evidence, signals.evidence(second)].concat(),
@@ -291,6 +309,7 @@ pub fn classify(signals: &Signals) -> Bottleneck {
             let wanted: Vec<&str> = rule.second_signals.iter().map(|(wanted, _)| *wanted).collect();
             Bottleneck {
                 evidence,
+                recommendations: vec![advise(first)],
                 ..unknown(format!("a second signal for `{}`: {}", rule.class, wanted.join("; or ")))
             }
         }
@@ -342,9 +361,17 @@ mod tests {
 
     #[test]
     fn waiting_for_busy_workers_is_computing() {
-        let signals =
-            Signals { other_threads_cpu_ns: 170_000_000, ..silent(&[(Workers, 1, 95), (Compute, 2, 5)]) };
+        let signals = Signals {
+            other_threads_cpu_ns: 170_000_000,
+            busy_workers_ns: 90_000_000,
+            ..silent(&[(Workers, 1, 95), (Compute, 2, 5)])
+        };
         assert_eq!(classify(&signals).class, "cpu");
+        assert_eq!(
+            classify(&Signals { busy_workers_ns: 0, ..signals }).class,
+            "unknown",
+            "other threads are no workers"
+        );
     }
 
     #[test]

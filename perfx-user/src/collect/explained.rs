@@ -119,7 +119,8 @@ impl Explained {
             }),
         };
         let mut time = whole;
-        if matches!(kind, Some(Kind::Generator | Kind::AsyncGenerator)) {
+        let yields = matches!(kind, Some(Kind::Generator | Kind::AsyncGenerator));
+        if yields {
             // The time after a `yield` is the consumer's.
             time.entries.retain(|entry| entry.cause != Cause::Suspended || entry.site.is_some());
             time.wall_ns = time.time_ns(&Cause::ALL) as u64;
@@ -127,10 +128,12 @@ impl Explained {
         let grown = |readings: &[usize]| readings.iter().map(|&index| self.grown[index]).sum::<u64>();
         let signals = Signals {
             time,
+            yields,
             sample_period_ns: sampler::PERIOD_NS,
             other_threads_cpu_ns: grown(&[reading::OTHERS_CPU]),
             handed_over_ns: self.witnesses.handed_over_ns,
             preempted_ns: self.witnesses.preempted_ns,
+            busy_workers_ns: self.witnesses.busy_workers_ns,
             asked_to_sleep_ns: self.witnesses.asked_to_sleep_ns,
             // `read` and `write` on a socket are in both counts.
             bytes_moved: grown(&[reading::READ, reading::WRITTEN])

@@ -174,7 +174,11 @@ impl Joiner {
         witnesses.handed_over_ns +=
             if cause == Cause::Lock && has(waits::flag::HANDED_OVER) { blocked_ns } else { 0 };
         witnesses.preempted_ns += if has(waits::flag::PREEMPTED) { runqueue_ns } else { 0 };
-        witnesses.asked_to_sleep_ns += wait.asked_ns.min(blocked_ns);
+        match cause {
+            Cause::Sleep => witnesses.asked_to_sleep_ns += wait.expected_ns.min(blocked_ns),
+            Cause::Workers => witnesses.busy_workers_ns += wait.expected_ns.min(blocked_ns),
+            _ => {}
+        }
     }
 
     fn end_step(&mut self, head: &Head, outer_since_ns: u64) -> Ledger {

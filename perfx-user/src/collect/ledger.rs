@@ -76,6 +76,7 @@ pub struct Witnesses {
     pub handed_over_ns: u64,
     pub preempted_ns: u64,
     pub asked_to_sleep_ns: u64,
+    pub busy_workers_ns: u64,
 }
 
 impl Witnesses {
@@ -83,6 +84,7 @@ impl Witnesses {
         self.handed_over_ns += other.handed_over_ns;
         self.preempted_ns += other.preempted_ns;
         self.asked_to_sleep_ns += other.asked_to_sleep_ns;
+        self.busy_workers_ns += other.busy_workers_ns;
     }
 }
 

@@ -74,6 +74,7 @@ impl Ended<'_> {
             let (figures, multiplexed) = self.meter.describe(event, details);
             let time = details.ledger.times.breakdown(self.sites, 1, event.wall_ns);
             let [gc_ns, memory_ns] = [Cause::Gc, Cause::Memory].map(|cause| time.time_ns(&[cause]) as u64);
+            let gc_ns = event.has(flag::SEES_COLLECTIONS).then_some(gc_ns);
             let sampled = Some(SampledSplit { samples: time.samples(), gc_ns, memory_ns })
                 .filter(|split| split.samples > 0);
             Details { figures, multiplexed, sampled, mostly: lines::mostly(&time) }

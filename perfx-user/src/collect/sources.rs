@@ -29,6 +29,9 @@ impl Origin {
             || ["/lib/python3.", "/lib64/python3."].iter().any(|folder| file.contains(folder))
         {
             Self::StandardLibrary
+        } else if file.starts_with('<') {
+            // Made by `exec`, as a dataclass's methods are.
+            Self::Package
         } else {
             Self::Application
         }

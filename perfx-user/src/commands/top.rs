@@ -38,7 +38,14 @@ pub fn run(options: &TopOptions) -> Result<()> {
         "{} lacked the outermost frames, so the totals of the outer functions are too low",
         count(profiler.cut_stacks, "sample")
     );
+    let (lost, sweep_rate) = (survey.lost_samples()?, survey.sweeps as f64 / duration.as_secs_f64());
+    let rough = format!(
+        "there were so many threads that those asleep were looked at only {}, so the wall times of threads that sleep and wake are rough. Sample for longer",
+        count(survey.sweeps, "time")
+    );
     let warnings = [
+        (lost > 0).then(|| format!("perfx fell behind and lost {}. Lower --rate", count(lost, "sample"))),
+        (2.0 * sweep_rate < f64::from(options.rate.min(99))).then_some(rough),
         (100 * profiler.cut_stacks > profiler.wall.samples).then_some(cut),
         profiler.is_full().then(|| "there were more functions than perfx has room for, so the time of later ones is their callers'".to_owned()),
     ];

@@ -40,6 +40,7 @@ pub fn kernel_layout() -> Option<KernelLayout> {
         flags: at(task, "flags")?,
         run_delay: at(task, "sched_info.run_delay").unwrap_or(0),
         last_arrival: at(task, "sched_info.last_arrival").unwrap_or(0),
+        runtime: at(task, "se.sum_exec_runtime")?,
         faults: Some(faults).filter(|faults| at(task, "maj_flt") == Some(faults + 8))?,
         io: io.filter(|io| at(task, "ioac.write_bytes") == Some(io + 40)).unwrap_or(0),
         memory: at(task, "mm")?,

@@ -1,11 +1,11 @@
 //! Samples whole processes, for `perfx top`. It arms no probe and follows no context switch: a
 //! timer finds the threads that are running, and perfx itself looks at those that are asleep.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use aya::maps::{MapData, RingBuf};
-use perfx_common::process::MAX_PROCESSES;
+use perfx_common::process::{Loss, MAX_PROCESSES, Notice, notice};
 use perfx_common::python::current_frame;
 use perfx_common::telemetry::Landmarks;
 use perfx_common::telemetry::stack::{Frame, MAX_FRAMES};
@@ -20,6 +20,9 @@ use crate::model::Ending;
 use crate::target::{Heap, Pid, Process, READS_PER_LOOKUP, Runtime, stacks};
 
 const SCAN: Duration = Duration::from_millis(500);
+/// A new process is looked for at each tick for this long, since its interpreter has yet to start.
+const STARTING: Duration = Duration::from_millis(200);
+const NOTICES_PER_TICK: usize = 4_096;
 /// Looking at sleepers takes at most one part in this many of perfx's time, and so does scanning.
 const THRIFT: u32 = 10;
 
@@ -62,6 +65,9 @@ struct Subject {
 pub struct Survey {
     kernel: Kernel,
     ring: RingBuf<MapData>,
+    notices: RingBuf<MapData>,
+    /// How often the sleepers were looked at.
+    pub sweeps: u64,
     root: Process,
     most_processes: usize,
     subjects: BTreeMap<Pid, Subject>,
@@ -78,8 +84,13 @@ impl Survey {
             return Err(Error::refusal(NO_TYPES, "use a distribution's standard kernel"));
         }
         kernel.processes.remove(kernel.own);
-        kernel.follow("sched_process_exit", "sched_process_exit")?;
+        let mut tracepoints = ["sched_process_exit", "sched_process_exec"]
+            .into_iter()
+            .chain(follows_children.then_some("task_newtask"));
+        tracepoints.try_for_each(|name| kernel.follow(name, name))?;
         let mut survey = Self {
+            notices: kernel.take_ring("NOTICES")?,
+            sweeps: 0,
             ring: kernel.take_ring("CALLS")?,
             kernel,
             root,
@@ -98,12 +109,15 @@ impl Survey {
 
     /// Adopts the Python processes that are new.
     fn scan(&mut self) -> Result<()> {
+        // The kernel programs add each new process, and leave it to perfx to remove it.
+        let mut strangers: HashSet<u64> =
+            self.kernel.processes.entries(|_| true).into_iter().map(|(key, _)| key).collect();
         for process in self.root.try_clone()?.family(self.most_processes) {
+            let Ok(key) = self.kernel.enrol(&process) else { continue };
+            strangers.remove(&key);
             let is_new = !self.subjects.contains_key(&process.pid);
             let Some(runtime) = is_new.then(|| Runtime::search(&process).ok()?).flatten() else { continue };
-            let Some((landmarks, key)) = runtime.landmarks().zip(self.kernel.enrol(&process).ok()) else {
-                continue;
-            };
+            let Some(landmarks) = runtime.landmarks() else { continue };
             self.kernel.landmarks.set(key, landmarks)?;
             self.registry.lock().remember_pid(key, process.pid);
             self.processes += 1;
@@ -114,15 +128,31 @@ impl Survey {
                 Subject { process, key, runtime, landmarks, threads: HashMap::new(), swept: Instant::now() };
             self.subjects.insert(subject.process.pid, subject);
         }
+        for key in strangers {
+            self.kernel.processes.remove(key);
+            self.kernel.landmarks.remove(key);
+        }
         Ok(())
     }
 
     fn forget(&mut self, listener: &mut impl Listener, is_gone: impl Fn(&Subject) -> bool) {
         for (_, subject) in self.subjects.extract_if(.., |_, subject| is_gone(subject)) {
             listener.part_with(&subject.runtime);
-            self.kernel.processes.remove(subject.key);
-            self.kernel.landmarks.remove(subject.key);
         }
+    }
+
+    /// Whether a process has been born or has executed another program.
+    fn hear_notices(&mut self, listener: &mut impl Listener) -> bool {
+        let mut next = || bytemuck::try_pod_read_unaligned::<Notice>(&self.notices.next()?).ok();
+        let notices: Vec<Notice> = std::iter::from_fn(&mut next).take(NOTICES_PER_TICK).collect();
+        self.forget(listener, |subject| {
+            notices.iter().any(|one| one.kind == notice::EXECUTED && one.process == subject.key)
+        });
+        !notices.is_empty()
+    }
+
+    pub fn lost_samples(&self) -> Result<u64> {
+        Ok(self.kernel.lost.get()?[Loss::RingBufferFull as usize])
     }
 
     fn drain(&mut self, listener: &mut impl Listener) {
@@ -144,7 +174,7 @@ impl Survey {
         let start = Instant::now();
         self.subjects.values_mut().for_each(|subject| subject.swept = start);
         started(self);
-        let (mut next_scan, mut pause) = (start + SCAN, period);
+        let (mut scanned, mut rested, mut noticed, mut pause) = (start, start, None, period);
         let ending = loop {
             let left = duration.map_or(Duration::MAX, |duration| duration.saturating_sub(start.elapsed()));
             tokio::select! {
@@ -162,6 +192,7 @@ impl Survey {
             let woken = Instant::now();
             self.subjects.values_mut().for_each(|subject| subject.sweep(listener));
             pause = period.saturating_sub(woken.elapsed()).max(woken.elapsed() * (THRIFT - 1));
+            self.sweeps += 1;
             self.drain(listener);
             if self.root.has_exited() {
                 break Ending::TargetExit;
@@ -169,13 +200,13 @@ impl Survey {
             if duration.is_some_and(|duration| start.elapsed() >= duration) {
                 break Ending::Duration;
             }
-            if woken >= next_scan {
-                // After an exec the old interpreter is no longer there.
-                self.forget(listener, |subject| {
-                    subject.process.has_exited() || !subject.runtime.is_running()
-                });
+            noticed = self.hear_notices(listener).then_some(woken).or(noticed);
+            let is_due = noticed.is_some_and(|noticed| woken - noticed < STARTING) || woken - scanned >= SCAN;
+            if is_due && woken >= rested {
+                scanned = Instant::now();
+                self.forget(listener, |subject| subject.process.has_exited());
                 self.scan()?;
-                next_scan = Instant::now() + SCAN.max(woken.elapsed() * THRIFT);
+                rested = scanned + scanned.elapsed() * THRIFT;
             }
         };
         drop(sampler);
@@ -198,8 +229,7 @@ impl Subject {
                 .entry(thread)
                 .or_insert_with(|| Sleeper { id: thread.innermost(), ..Sleeper::default() });
         }
-        let ids: std::collections::HashSet<u32> =
-            self.threads.values().filter_map(|sleeper| sleeper.id).collect();
+        let ids: HashSet<u32> = self.threads.values().filter_map(|sleeper| sleeper.id).collect();
         let id_of = |state| stacks::thread_id(&heap, state, |id| ids.contains(&id));
         let states = std::cell::LazyCell::new(|| {
             let all = stacks::thread_states(&heap, &self.runtime);

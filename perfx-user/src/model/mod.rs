@@ -156,7 +156,8 @@ pub struct Details {
 #[derive(Clone, Debug, Serialize)]
 pub struct SampledSplit {
     pub samples: u64,
-    pub gc_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gc_ns: Option<u64>,
     pub memory_ns: u64,
 }
 

@@ -84,7 +84,12 @@ pub fn selectors_in(runtime: &Runtime, files: &HashSet<&str>) -> HashMap<(String
     let mut selectors = HashMap::new();
     for (selector, copies) in all {
         for LoadedCode { code, .. } in copies {
-            selectors.entry((code.file, code.line, code.name)).or_insert_with(|| selector.clone());
+            // Any other name for it is an alias.
+            let is_own_name = selector.rsplit('.').next() == Some(&code.name);
+            let known: &mut String = selectors.entry((code.file, code.line, code.name)).or_default();
+            if is_own_name || known.is_empty() {
+                known.clone_from(&selector);
+            }
         }
     }
     selectors

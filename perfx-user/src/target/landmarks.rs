@@ -60,7 +60,7 @@ fn collector(memory: &Memory, layout: &Layout, interpreter: u64) -> Option<Colle
         indices: [fields.young_index, fields.middle_index, fields.old_index]
             .map(|offset| at(records, offset)),
         record_size: fields.record_size.into(),
-        claimed: [0; 3],
+        ..Collector::default()
     };
     collector.claimed = collector.read_counts(memory)?;
     Some(collector)

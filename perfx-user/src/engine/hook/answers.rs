@@ -57,8 +57,15 @@ impl Hook<'_> {
             _ => Vec::new(),
         };
 
+        // From 3.14 `concurrent.futures` imports the older modules, whether or not it uses them.
+        let signs = if runtime.version.minor < 14 {
+            &SUBINTERPRETER_MODULES[..]
+        } else {
+            &["concurrent.interpreters"]
+        };
+        let has_several = || runtime.interpreters(&runtime.heap(READS_PER_LOOKUP)).len() > 1;
         if heard.are_late
-            && SUBINTERPRETER_MODULES.iter().any(|module| resolve::is_imported(&runtime, module))
+            && (signs.iter().any(|module| resolve::is_imported(&runtime, module)) || has_several())
         {
             self.rig.warn(Warning::Subinterpreters);
         }
