@@ -16,6 +16,7 @@ mod hook;
 mod kernel;
 mod native;
 mod processes;
+mod pytest;
 mod scheduler;
 mod telemetry;
 mod watch;

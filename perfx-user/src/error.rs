@@ -12,6 +12,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Error {
     pub cause: String,
     pub fix: String,
+    /// What the user's code said, such as a traceback.
+    pub output: String,
     exit_code: u8,
     is_vague: bool,
 }
@@ -19,17 +21,26 @@ pub struct Error {
 impl Error {
     /// The request cannot be met as given.
     pub fn refusal(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { cause: cause.into(), fix: fix.into(), exit_code: 2, is_vague: false }
+        Self { cause: cause.into(), fix: fix.into(), output: String::new(), exit_code: 2, is_vague: false }
     }
 
     /// Something failed while running.
     pub fn failure(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { cause: cause.into(), fix: fix.into(), exit_code: 3, is_vague: false }
+        Self { cause: cause.into(), fix: fix.into(), output: String::new(), exit_code: 3, is_vague: false }
     }
 
     /// A refusal that another process reports.
     pub fn told_already() -> Self {
         Self::refusal("", "")
+    }
+
+    pub fn with_output(self, output: String) -> Self {
+        Self { output, ..self }
+    }
+
+    /// Says what the cause is about.
+    pub fn within(self, context: &str) -> Self {
+        Self { cause: format!("{context}: {}", self.cause), ..self }
     }
 
     /// Marks a cause that should give way to any other.
@@ -45,6 +56,7 @@ impl Error {
         if self.cause.is_empty() {
             return ExitCode::from(self.exit_code);
         }
+        self.output.lines().for_each(text::say);
         // With stderr closed, the exit code is all that is left to say.
         let _ = writeln!(
             std::io::stderr(),

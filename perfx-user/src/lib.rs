@@ -11,12 +11,15 @@ mod analysis;
 mod cli;
 mod collect;
 mod commands;
+mod config;
 mod engine;
 mod error;
 mod launch;
 mod model;
 mod output;
 mod report;
+mod runner;
+mod saved;
 mod target;
 mod text;
 
@@ -28,11 +31,19 @@ use cli::Command;
 
 /// Runs the command in this process's arguments, and returns its exit code.
 pub fn run() -> ExitCode {
+    let fine = |()| ExitCode::SUCCESS;
     let outcome = match Command::parse() {
         Command::Trace(options) => commands::trace::run(&options),
-        Command::Top(options) => commands::top::run(&options).map(|()| ExitCode::SUCCESS),
-        Command::List(options) => commands::list::run(&options).map(|()| ExitCode::SUCCESS),
-        Command::Doctor(options) => commands::doctor::run(&options).map(|()| ExitCode::SUCCESS),
+        Command::Top(options) => commands::top::run(&options).map(fine),
+        Command::List(options) => commands::list::run(&options).map(fine),
+        Command::Doctor(options) => commands::doctor::run(&options).map(fine),
+        Command::Benchmark(options) => commands::benchmark::run(&options),
+        Command::Complexity(options) => commands::complexity::run(&options).map(fine),
+        Command::Baseline(options) => commands::benchmark::baseline(&options).map(fine),
+        Command::Compare(options) => commands::results::compare(&options),
+        Command::Report(options) => commands::results::report(&options).map(fine),
+        Command::Merge(options) => commands::results::merge(&options).map(fine),
+        Command::Overhead(options) => commands::overhead::run(&options).map(fine),
     };
     outcome.unwrap_or_else(|error| error.report())
 }

@@ -1,6 +1,7 @@
 //! The release binary against real interpreters and the real kernel. Run `cargo xtask test`.
 
 mod attaching;
+mod benchmarking;
 mod blocks;
 mod causes;
 mod changing;
@@ -8,12 +9,15 @@ mod checks;
 mod doctor;
 mod exactness;
 mod files;
+mod gating;
+mod growth;
 mod guard;
 mod hooking;
 mod launching;
 mod lines;
 mod matrix;
 mod native;
+mod recording;
 mod refusals;
 mod results;
 mod selectors;

@@ -4,6 +4,7 @@ pub mod cycles;
 pub mod launched;
 pub mod lines;
 pub mod paths;
+pub mod project;
 pub mod python;
 pub mod tracer;
 pub mod workload;

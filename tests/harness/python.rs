@@ -21,6 +21,14 @@ pub fn conda_folder(name: &str) -> PathBuf {
     paths::cache().join(format!("python/{name}"))
 }
 
+/// The version that [`tools_folder`] is for.
+pub const TOOLED: u32 = 13;
+
+/// Holds pytest, NumPy, SciPy and pandas.
+pub fn tools_folder() -> PathBuf {
+    paths::cache().join("site/tools")
+}
+
 pub fn usdt_folder() -> PathBuf {
     paths::cache().join("python/debian-11")
 }

@@ -35,6 +35,7 @@ pub fn interpreters() -> Result<()> {
         };
         packages(minor, &python::site_folder(minor), names)?;
     }
+    packages(python::TOOLED, &python::tools_folder(), "numpy pandas pytest pytest-xdist scipy")?;
     for (name, packages) in python::UNUSUAL {
         conda::ensure(&python::conda_folder(name), packages)?;
     }
@@ -77,10 +78,11 @@ fn unpack_from_debian_11(folder: &Path) -> Result<()> {
     packages.try_for_each(|package| shell::run(Command::new("dpkg").arg("-x").arg(package).arg(folder)))
 }
 
-pub fn py_spy() -> Result<PathBuf> {
-    let folder = paths::cache().join("py-spy");
-    packages(13, &folder, "py-spy")?;
-    Ok(folder.join("bin/py-spy"))
+/// The folder that holds the tools which the benchmarks compare perfx with.
+pub fn peers() -> Result<PathBuf> {
+    let folder = paths::cache().join("peers");
+    packages(python::TOOLED, &folder, "py-spy pyperf pytest pytest-benchmark")?;
+    Ok(folder)
 }
 
 /// The folder that holds ruff and mypy.

@@ -15,9 +15,11 @@ fn run_checks() -> Result<()> {
 
     step("ruff and mypy");
     let linters = provision::linters()?;
-    for (linter, arguments) in
-        [("ruff", "check ."), ("ruff", "format --check ."), ("mypy", "--strict examples perfx-helper/src")]
-    {
+    for (linter, arguments) in [
+        ("ruff", "check ."),
+        ("ruff", "format --check ."),
+        ("mypy", "--strict examples perfx-helper/src perfx-user/src"),
+    ] {
         run(Command::new(linters.join(linter)).args(arguments.split(' ')).current_dir(paths::root()))?;
     }
 

@@ -51,7 +51,8 @@ impl Landmarks {
     #[inline(always)]
     pub fn is_collecting(&mut self, memory: &impl Memory, pthread: u64) -> bool {
         if self.collector.collecting == 0 || memory.int(self.collector.collecting, 0).unwrap_or(0) == 0 {
-            self.collector.began_by = 0;
+            self.collector.began_by =
+                if self.collector.began_by == pthread { 0 } else { self.collector.began_by };
             return false;
         }
         if self.collector.began_by == 0 && self.had_the_gil_last(memory, pthread) {
@@ -60,8 +61,8 @@ impl Landmarks {
         self.collector.began_by == pthread
     }
 
-    /// Adds the new collections to `own`, if the thread at `pthread` has the GIL or had it last.
-    /// A thread is asked whenever it hands the GIL on, so they are its own.
+    /// Adds the new collections to `own`, if the thread at `pthread` was seen to begin the only one,
+    /// or else had the GIL last. A thread is asked whenever it hands the GIL on, so they are its own.
     #[inline(always)]
     pub fn claim_collections(&mut self, memory: &impl Memory, pthread: impl Fn() -> u64, own: &mut [u64]) {
         if self.collector.collecting == 0 {
@@ -69,9 +70,16 @@ impl Landmarks {
         }
         let Some(counts) = self.collector.read_counts(memory) else { return };
         let [young, middle, old] = self.collector.claimed;
-        if (counts[0] ^ young) | (counts[1] ^ middle) | (counts[2] ^ old) == 0
-            || !self.had_the_gil_last(memory, pthread())
-        {
+        let new = counts[0]
+            .wrapping_add(counts[1])
+            .wrapping_add(counts[2])
+            .wrapping_sub(young.wrapping_add(middle).wrapping_add(old));
+        let is_own = match (new, self.collector.began_by) {
+            (0, _) => false,
+            (1, began_by @ 1..) => began_by == pthread(),
+            _ => self.had_the_gil_last(memory, pthread()),
+        };
+        if !is_own {
             return;
         }
         for ((count, claimed), own) in counts.into_iter().zip(&mut self.collector.claimed).zip(own) {

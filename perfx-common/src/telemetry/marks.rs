@@ -6,6 +6,7 @@ use super::stack::{Frame, MAX_FRAMES};
 use super::waits::Wait;
 
 pub const MAX_COUNTERS: usize = 6;
+pub const TEST_ID_BYTES: usize = 1_024;
 
 /// The first word of each record.
 pub mod record {
@@ -17,6 +18,8 @@ pub mod record {
     pub const SAMPLE: u32 = 4;
     pub const USE: u32 = 5;
     pub const COUNTS: u32 = 6;
+    /// It is no mark either.
+    pub const TEST: u32 = 7;
 }
 
 /// Indices into [`UseMark::grown`].
@@ -116,4 +119,12 @@ pub struct CountsMark {
     pub grown: [Count; MAX_COUNTERS],
     /// Non-zero if the counters were not read when the thread arrived on this CPU.
     pub is_void: u64,
+}
+
+/// The process has begun a test, or ended one if the id is empty.
+#[repr(C)]
+pub struct TestChange {
+    pub head: Head,
+    /// It ends at a NUL.
+    pub id: [u8; TEST_ID_BYTES],
 }

@@ -40,7 +40,7 @@ fn sample_everything(_: PerfEventContext) -> u32 {
     if known.is_some_and(processes::christen) || traced_process().is_some() {
         match switches::enrol().zip(Task::current()).filter(|_| has_room()) {
             Some((thread, task)) => {
-                send_stack(thread, &task, record::SAMPLE, Cause::Compute, kernel::now_ns())
+                send_stack(thread, &task, record::SAMPLE, Cause::Compute, kernel::now_ns());
             }
             None if has_room() => {}
             None => accounting::lose(Loss::RingBufferFull),

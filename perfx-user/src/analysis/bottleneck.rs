@@ -260,7 +260,12 @@ impl Signals<'_> {
 }
 
 pub fn unknown(missing: String) -> Bottleneck {
-    Bottleneck { class: "unknown", evidence: Vec::new(), recommendations: Vec::new(), missing: Some(missing) }
+    Bottleneck {
+        class: "unknown".into(),
+        evidence: Vec::new(),
+        recommendations: Vec::new(),
+        missing: Some(missing),
+    }
 }
 
 pub fn classify(signals: &Signals) -> Bottleneck {
@@ -285,7 +290,7 @@ pub fn classify(signals: &Signals) -> Bottleneck {
             )
         };
         return Bottleneck {
-            class: "mixed",
+            class: "mixed".into(),
             evidence: [evidence, signals.evidence(second)].concat(),
             recommendations: [first, second]
                 .into_iter()
@@ -296,9 +301,12 @@ pub fn classify(signals: &Signals) -> Bottleneck {
         };
     }
     match first.rule {
-        Ok(rule) if evidence.len() > 1 => {
-            Bottleneck { class: rule.class, evidence, recommendations: vec![advise(first)], missing: None }
-        }
+        Ok(rule) if evidence.len() > 1 => Bottleneck {
+            class: rule.class.into(),
+            evidence,
+            recommendations: vec![advise(first)],
+            missing: None,
+        },
         Ok(_) if too_few_samples(first) => Bottleneck {
             evidence,
             ..unknown(format!(
@@ -333,7 +341,7 @@ mod tests {
         for cause in [Gil, Lock, OtherIo, Sleep, Runqueue, Memory, Gc, Workers, Suspended, Other] {
             let verdict = classify(&silent(&[(cause, 1, 90), (Compute, 2, 10)]));
             assert_eq!(
-                (verdict.class, verdict.evidence.len(), verdict.missing.is_some()),
+                (&*verdict.class, verdict.evidence.len(), verdict.missing.is_some()),
                 ("unknown", 1, true),
                 "{cause:?}"
             );
@@ -345,7 +353,7 @@ mod tests {
     fn two_signals_are_one_and_the_advice_has_the_line() {
         let verdict =
             classify(&Signals { handed_over_ns: 50_000_000, ..silent(&[(Lock, 31, 61), (Compute, 2, 39)]) });
-        assert_eq!((verdict.class, verdict.evidence.len(), verdict.missing), ("lock", 2, None));
+        assert_eq!((&*verdict.class, verdict.evidence.len(), verdict.missing), ("lock", 2, None));
         assert!(verdict.evidence[0].contains("61 %") && verdict.recommendations[0].contains("app.py:31"));
     }
 
@@ -355,7 +363,7 @@ mod tests {
             [&[(Sleep, 1, 59), (Compute, 2, 41)][..], &[(Sleep, 1, 46), (Compute, 2, 27), (Disk, 3, 27)]]
         {
             let verdict = classify(&Signals { asked_to_sleep_ns: u64::MAX, ..silent(entries) });
-            assert_eq!((verdict.class, verdict.recommendations.len()), ("mixed", 2));
+            assert_eq!((&*verdict.class, verdict.recommendations.len()), ("mixed", 2));
         }
     }
 

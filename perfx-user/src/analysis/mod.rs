@@ -1,9 +1,15 @@
 //! Pure functions from measurements to conclusions.
 
 mod advice;
+pub mod benchmark;
 pub mod bottleneck;
+pub mod comparison;
+pub mod complexity;
 pub mod contrast;
 pub mod lines;
+pub mod merge;
+pub mod regression;
+pub mod statistics;
 
 #[cfg(test)]
 mod sketch {

@@ -29,7 +29,7 @@ pub struct Row {
 }
 
 impl Row {
-    fn add(&mut self, call: &CallEvent) {
+    pub fn add(&mut self, call: &CallEvent) {
         self.calls += 1;
         self.errors += u64::from(call.has(flag::RAISED));
         self.wall.add(call.wall_ns, call.has(flag::RECURSIVE));

@@ -29,6 +29,7 @@ pub struct Findings<'a> {
 
 /// One function, from every side.
 pub(super) struct Facts<'a> {
+    pub number: u16,
     pub entry: &'a Entry,
     pub aggregate: &'a Aggregate,
     pub history: &'a History,
@@ -40,6 +41,7 @@ impl Findings<'_> {
         let found = self.registry.entries.iter().enumerate().filter(|(_, entry)| entry.is_found);
         let mut facts: Vec<Facts> = found
             .map(|(number, entry)| Facts {
+                number: number as u16,
                 entry,
                 aggregate: self.collector.aggregates.functions.get(number).unwrap_or(&no_calls),
                 history: self.summary.tally.histories.get(&(number as u16)).unwrap_or(&no_history),
@@ -52,9 +54,9 @@ impl Findings<'_> {
         processes.sort_by_key(|process| (!process.read_at_end, process.pid));
         let python = self.summary.tally.python;
         Trace {
-            format: model::FORMAT,
+            format: model::FORMAT.into(),
             version: model::VERSION,
-            kind: "trace",
+            kind: "trace".into(),
             run_id: uuid::Uuid::new_v4().to_string(),
             started_at: self.collector.calendar.date(self.summary.started_ns),
             duration_ns: self.summary.duration_ns,
@@ -66,14 +68,14 @@ impl Findings<'_> {
             functions: facts.iter().map(|facts| self.function(facts, &processes)).collect(),
             tree: tree::build(&self.collector.aggregates.nodes, &self.summary.paths, &self.registry.entries),
             processes,
-            warnings: self.warnings(&facts, &overhead, &lost),
+            warnings: self.warnings(&facts, &overhead, &lost).iter().map(ToString::to_string).collect(),
             overhead,
             lost,
         }
     }
 
     fn function(&self, facts: &Facts, processes: &[ProcessFigures]) -> FunctionResult {
-        let Facts { entry, aggregate, history } = facts;
+        let Facts { number, entry, aggregate, history } = facts;
         let (kind, engine) = match entry.choice {
             Choice::Function(_) => (entry.kind.map_or("function", Kind::name), self.engine),
             Choice::Block(_) => ("block", self.engine),
@@ -114,9 +116,9 @@ impl Findings<'_> {
             name: entry.name.clone(),
             file: entry.file.clone(),
             line: entry.line,
-            kind,
+            kind: kind.into(),
             notes: entry.notes.clone(),
-            engine: engine.name(),
+            engine: engine.name().into(),
             calls: aggregate.all.calls,
             errors: aggregate.all.errors,
             recursive_calls: aggregate.recursive_calls,
@@ -133,6 +135,7 @@ impl Findings<'_> {
                 .unwrap_or_else(|| bottleneck::unknown(format!("where a call's time goes, since {why_not}"))),
             explanation: Measured::or_because(explanation, why_not),
             slowest_calls: aggregate.slowest.clone(),
+            tests: self.collector.by_test.as_ref().map(|by_test| by_test.rows(*number)).unwrap_or_default(),
             processes: rows(aggregate, history),
         }
     }

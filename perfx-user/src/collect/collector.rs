@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use perfx_common::calls::CallEvent;
-use perfx_common::telemetry::marks::record;
+use perfx_common::telemetry::marks::{Head, record};
 
+use super::by_test::ByTest;
 use super::explained::runs_on_a_loop;
 use super::figures::Meter;
 use super::joining::{self, Joiner, Step};
@@ -26,6 +27,7 @@ pub struct Collector {
     pub calendar: Calendar,
     pub meter: Meter,
     pub aggregates: Aggregates,
+    pub(super) by_test: Option<ByTest>,
     joiner: Joiner,
 }
 
@@ -37,12 +39,17 @@ impl Collector {
             names: Vec::new(),
             kinds: Vec::new(),
             matched: 0,
+            by_test: None,
             wanted: count.unwrap_or(u64::MAX),
             slower_than,
             calendar: Calendar::new(),
             meter,
             aggregates: Aggregates::default(),
         }
+    }
+
+    pub fn split_by_test(self, is_wanted: bool) -> Self {
+        Self { by_test: is_wanted.then(ByTest::default), ..self }
     }
 
     pub(super) fn sites(&self) -> &Sites {
@@ -60,6 +67,9 @@ impl Collector {
             registry.entries.iter().for_each(|entry| self.joiner.sites.add_traced_file(&entry.file));
         }
         let pid = call.map(|call| registry.pid_of(call.process));
+        if let Some(head) = joining::read::<Head>(bytes).filter(|head| head.record == record::TEST) {
+            return self.by_test.as_mut().map(|by_test| by_test.change(registry.pid_of(head.process), bytes));
+        }
         drop(registry);
 
         // Under the hook engine a function's number comes from the target.
@@ -81,6 +91,7 @@ impl Collector {
             calendar: self.calendar,
         };
         self.wanted -= 1;
+        self.by_test.iter_mut().for_each(|by_test| by_test.add(&call, pid));
         self.aggregates.add(&ended, self.kinds[usize::from(call.function)]);
         on_call(name, &ended);
         Some(())

@@ -244,10 +244,10 @@ impl Distributions {
                 .iter()
                 .flatten()
                 .any(|&place| times(Ok(place)).is_some_and(|times| is_multiplexed(&times)));
-            let values = self
-                .ipc
-                .summary()
-                .map(|values| Distribution { multiplexed: Some(multiplexed), ..values.divided(IPC_SCALE) });
+            let values = self.ipc.summary().map(|values| Distribution {
+                multiplexed: Some(multiplexed),
+                ..values.map(|value| value as f64).divided(IPC_SCALE)
+            });
             measured(places.map(drop), values, unless_no_calls(NEVER_COUNTED))
         });
         let resident = |values: &Accumulator| {
@@ -259,10 +259,9 @@ impl Distributions {
             )
         };
         Usage {
-            figures: Keyed(figures),
+            figures: Keyed(figures.into_iter().chain(counters).collect()),
             rss_bytes: resident(&self.resident),
             rss_change_bytes: resident(&self.resident_change),
-            counters: Keyed(counters.collect()),
             ipc,
         }
     }

@@ -3,6 +3,7 @@
 pub mod agent;
 mod aggregate;
 pub mod assemble;
+mod by_test;
 mod cohorts;
 mod collector;
 mod distribution;

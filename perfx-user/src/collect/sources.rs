@@ -13,6 +13,8 @@ use crate::target::{Heap, Memory, Object, Source, Version};
 const MAX_CACHED_BYTES: usize = 4 << 20;
 /// A line table counts once for each 4 KiB.
 const READS_PER_CODE: u64 = 2_000;
+/// The files of the frame that 3.13 puts under a constructor, and of a benchmark's own loop.
+const NOT_THE_USERS: [&str; 2] = ["__init__", "<perfx>"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
@@ -100,9 +102,8 @@ impl Sources {
             self.layouts.entry(version).or_insert_with(|| Layout::of(Version::numbered(version))).as_ref()?;
         let heap = Heap::new(Memory::new(self.registry.lock().pid_of(process), READS_PER_CODE), layout);
         let source = heap.source(Object(frame.code))?;
-        // The second is the frame that 3.13 puts under a constructor.
         if layout.landmarks().identify(&heap.memory, frame.code, &mut Default::default()) != frame.identity
-            || source.file == "__init__"
+            || NOT_THE_USERS.contains(&&*source.file)
         {
             return None;
         }

@@ -43,6 +43,11 @@ impl Findings<'_> {
             (lost.table_full > 0).then_some(Warning::TableFull),
             (lost.unexpected_state + lost.unhandled_hits > 0).then_some(Warning::Unaccounted),
             (tally.brief_processes > 0).then_some(Warning::BriefProcesses(tally.brief_processes)),
+            self.collector
+                .by_test
+                .as_ref()
+                .is_some_and(|by_test| by_test.has_overflowed)
+                .then_some(Warning::TooManyTests),
             self.registry.has_overflowed.then_some(Warning::TooManyFunctions),
             (off_tree > 0).then_some(Warning::OffTree { calls: off_tree }),
             (unexplained > 0).then_some(Warning::Unexplained { calls: unexplained }),

@@ -89,6 +89,7 @@ impl Diagnosis {
                 "usdt",
                 "evaluation_loop",
                 "native",
+                "current_test",
             ];
             programs.into_iter().try_for_each(|name| kernel.program(name).map(drop)).map(|()| kernel)
         });

@@ -1,6 +1,12 @@
 //! One module for each command. Only these know more than one layer.
 
+pub mod benchmark;
+pub mod complexity;
+mod delivery;
 pub mod doctor;
 pub mod list;
+mod measuring;
+pub mod overhead;
+pub mod results;
 pub mod top;
 pub mod trace;

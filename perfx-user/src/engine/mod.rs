@@ -18,6 +18,7 @@ mod member;
 pub mod native;
 mod open_calls;
 pub mod privileges;
+mod pytest;
 pub mod registry;
 pub mod rig;
 pub mod session;

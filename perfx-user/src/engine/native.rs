@@ -41,6 +41,22 @@ pub fn points(library: &Library, entry: u64, exits: &Exits, function: u16) -> Op
     exits.returns.iter().map(|&exit| point(exit, STEPPED)).chain([point(entry, bits)]).collect()
 }
 
+/// The first instruction of each of these functions in a mapped library, with its place in `names` for a cookie.
+pub fn entries(process: &Process, mapping: &Mapping, names: &[&str]) -> Option<(File, Vec<Point>)> {
+    let file = process.open_mapped(mapping).ok()?;
+    let (library, mut offsets) = (Library::read(file.try_clone().ok()?)?, vec![None; names.len()]);
+    library.each_symbol(|name, function| {
+        if let Some((place, function)) = names.iter().position(|wanted| *wanted == name).zip(function) {
+            offsets[place] = library.offset_of(function().range.start);
+        }
+    });
+    let points = offsets
+        .into_iter()
+        .zip(0..)
+        .map(|(offset, cookie)| Some(Point { offset: offset?, semaphore: 0, cookie }));
+    Some((file, points.collect::<Option<_>>()?))
+}
+
 /// A function in a file, ready for its uprobes.
 pub struct Located {
     library: Library,

@@ -30,6 +30,7 @@ pub struct Rig<'a> {
     pub engine: Engine,
     pub selection: &'a Selection,
     pub follows_children: bool,
+    pub follows_tests: bool,
     /// The share of one CPU that the probes may take in each process.
     pub budget: Option<f64>,
     pub kernel: Kernel,
@@ -50,7 +51,7 @@ impl<'a> Rig<'a> {
     pub fn new(
         engine: Engine,
         selection: &'a Selection,
-        (follows_children, budget): (bool, Option<f64>),
+        (follows_children, follows_tests, budget): (bool, bool, Option<f64>),
         counters: Option<&[Counter]>,
         news: mpsc::UnboundedSender<News>,
     ) -> Result<Self> {
@@ -80,6 +81,7 @@ impl<'a> Rig<'a> {
             engine,
             selection,
             follows_children,
+            follows_tests,
             budget,
             sampler: RefCell::new(sampler),
             telemetry,

@@ -40,6 +40,19 @@ impl Account {
         self.entry.iter().flat_map(|[name, home]| [("USER", name), ("LOGNAME", name), ("HOME", home)])
     }
 
+    pub fn home(&self) -> Option<std::path::PathBuf> {
+        self.entry.as_ref().map(|[_, home]| home.into())
+    }
+
+    pub fn assume_in_this_thread(&self) -> io::Result<()> {
+        use rustix::process::{Gid, Uid};
+        rustix::thread::set_thread_groups(
+            &self.groups.iter().map(|&group| Gid::from_raw_unchecked(group)).collect::<Vec<_>>(),
+        )?;
+        rustix::thread::set_thread_gid(Gid::from_raw_unchecked(self.group))?;
+        Ok(rustix::thread::set_thread_uid(Uid::from_raw_unchecked(self.user))?)
+    }
+
     /// Gives up root for good.
     pub fn assume(&self) -> io::Result<()> {
         // SAFETY: the list is valid for its length; the other calls take only numbers.

@@ -23,6 +23,30 @@ use crate::target::Pid;
 const PASSED_ON: [libc::c_int; 7] =
     [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2, libc::SIGWINCH];
 
+/// Under sudo, it runs as the invoking user.
+pub fn as_the_user(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    if let Some(account) = Account::behind_sudo() {
+        command.envs(account.environment());
+        // SAFETY: the closure makes only system calls, and allocates nothing.
+        unsafe { command.pre_exec(move || account.assume()) };
+    }
+    command
+}
+
+/// Under sudo, does `work` on a thread that has only the invoking user's rights.
+pub fn with_the_users_rights<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    let Some(account) = Account::behind_sudo() else { return work() };
+    let done = std::thread::scope(|scope| {
+        scope.spawn(|| account.assume_in_this_thread().and_then(|()| work())).join()
+    });
+    done.unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))
+}
+
+pub fn users_home() -> std::path::PathBuf {
+    Account::behind_sudo().and_then(|account| account.home()).or_else(std::env::home_dir).unwrap_or_default()
+}
+
 /// How a command ended.
 #[derive(Clone, Copy, Debug)]
 pub struct Exit {
@@ -65,7 +89,7 @@ impl Launcher {
     }
 
     pub fn start(self, words: &[OsString], python_path: Option<&Path>) -> Result<Running> {
-        let mut command = Command::new(&words[0]);
+        let mut command = as_the_user(Path::new(&words[0]));
         command.args(&words[1..]);
         if let Some(folder) = python_path {
             let mut path = folder.as_os_str().to_owned();
@@ -74,13 +98,11 @@ impl Launcher {
             }
             command.env("PYTHONPATH", path);
         }
-        let (account, mask, open_files) = (Account::behind_sudo(), self.mask, self.open_files);
-        command.envs(account.iter().flat_map(Account::environment));
+        let (mask, open_files) = (self.mask, self.open_files);
         let restore = move || {
             // SAFETY: the set is valid, and the old one is not asked for.
             unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const mask, std::ptr::null_mut()) };
-            rustix::process::setrlimit(Resource::Nofile, open_files)?;
-            account.as_ref().map_or(Ok(()), Account::assume)
+            Ok(rustix::process::setrlimit(Resource::Nofile, open_files)?)
         };
         // SAFETY: the closure makes only system calls, and allocates nothing.
         let child = unsafe { command.pre_exec(restore) }.spawn().map_err(|error| {

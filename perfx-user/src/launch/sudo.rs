@@ -21,7 +21,10 @@ pub fn raise(words: &[OsString]) -> Result<ExitCode> {
     text::say("perfx: using sudo for the tracer, which loads eBPF programs; the command runs as you");
     let mut sudo = Command::new("sudo");
     sudo.arg("--").arg(std::env::current_exe().or_fail("find perfx's own file")?);
-    sudo.args(["trace", "--raised-by", &Pid::own().to_string()]).args(std::env::args_os().skip(2));
+    sudo.args(["trace", "--raised-by", &Pid::own().to_string()]);
+    sudo.arg("--store")
+        .arg(crate::saved::store::Store::locate(None).path())
+        .args(std::env::args_os().skip(2));
     let cannot = |why: String| {
         Error::refusal(
             format!("missing privilege: perfx needs root to trace, and {why}"),

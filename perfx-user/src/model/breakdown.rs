@@ -5,9 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use perfx_common::telemetry::Cause;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 pub struct Place {
     pub function: Arc<str>,
     pub file: Arc<str>,
@@ -116,8 +116,20 @@ pub fn located(cause: Cause, place: Option<&Place>) -> String {
     place.map_or_else(|| words(cause).to_owned(), |place| format!("{} at {place}", words(cause)))
 }
 
-// serde fixes the signature.
-#[allow(clippy::trivially_copy_pass_by_ref)]
-pub fn serialize_cause<S: Serializer>(cause: &Cause, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(key(*cause))
+pub mod by_key {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{Cause, key};
+
+    // serde fixes the signature.
+    #[allow(clippy::trivially_copy_pass_by_ref)]
+    pub fn serialize<S: Serializer>(cause: &Cause, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(key(*cause))
+    }
+
+    /// A later perfx may know more causes.
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Cause, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        Ok(Cause::ALL.into_iter().find(|&cause| key(cause) == name).unwrap_or(Cause::Other))
+    }
 }

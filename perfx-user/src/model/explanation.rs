@@ -1,14 +1,14 @@
 //! Where a function's time went, and what to do about it.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Measured;
-use super::breakdown::{Cause, Place, serialize_cause};
+use super::breakdown::{Cause, Place};
 use crate::target::Pid;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub struct Bottleneck {
-    pub class: &'static str,
+    pub class: String,
     pub evidence: Vec<String>,
     pub recommendations: Vec<String>,
     /// For `mixed` and `unknown`: the measurement that would decide.
@@ -16,7 +16,7 @@ pub struct Bottleneck {
     pub missing: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Explanation {
     /// Those that it covers. A recursive call is covered by the outermost.
     pub calls: u64,
@@ -37,9 +37,9 @@ pub struct Explanation {
 }
 
 /// Some time, with its cause and, where one is known, its line.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Part {
-    #[serde(serialize_with = "serialize_cause")]
+    #[serde(with = "super::breakdown::by_key")]
     pub cause: Cause,
     #[serde(flatten)]
     pub place: Option<Place>,
@@ -51,7 +51,7 @@ pub struct Part {
     pub samples: Option<u64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Line {
     #[serde(flatten)]
     pub part: Part,
@@ -61,14 +61,14 @@ pub struct Line {
     pub inside: Vec<Inside>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Inside {
     #[serde(flatten)]
     pub place: Place,
     pub time_ns: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Contrast {
     pub summary: String,
     pub slow: Group,
@@ -80,21 +80,21 @@ pub struct Contrast {
     pub lines: Vec<Part>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Group {
     pub calls: u64,
     pub min_ns: u64,
     pub mean_ns: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct BlockingSteps {
     pub threshold_ns: u64,
     pub count: u64,
     pub longest: Vec<Step>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Step {
     pub started_at: String,
     pub wall_ns: u64,
@@ -102,7 +102,7 @@ pub struct Step {
 }
 
 /// What belongs to a process, and to none of its calls.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct ProcessFigures {
     pub pid: Pid,
     /// From the first reading to the last.
@@ -122,7 +122,7 @@ pub struct ProcessFigures {
 }
 
 /// Of its cgroup, during the span.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct CpuQuota {
     pub cpus: f64,
     pub throttled_periods: u64,

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use serde::{Serialize, Serializer};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Metrics {
     pub wall_ns: Measured<Distribution>,
     pub self_ns: Measured<Distribution>,
@@ -20,14 +21,15 @@ pub struct Metrics {
 }
 
 /// What telemetry adds to the times.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Usage {
+    /// With the counters.
     #[serde(flatten)]
     pub figures: Keyed<Measured<Distribution>>,
+    #[serde(default)]
     pub rss_bytes: Measured<Distribution<i64>>,
+    #[serde(default)]
     pub rss_change_bytes: Measured<Distribution<i64>>,
-    #[serde(flatten)]
-    pub counters: Keyed<Measured<Distribution>>,
     /// If both instructions and cycles were asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ipc: Option<Measured<Distribution<f64>>>,
@@ -36,6 +38,20 @@ pub struct Usage {
 /// A JSON object that keeps its order.
 #[derive(Clone, Debug)]
 pub struct Keyed<T>(pub Vec<(Cow<'static, str>, T)>);
+
+impl<T> Default for Keyed<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Keyed<T> {
+    /// A later perfx may add keys of other types, so those are left out.
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let entries = serde_json::Map::deserialize(deserializer)?.into_iter();
+        Ok(Self(entries.filter_map(|(key, value)| Some((key.into(), T::deserialize(value).ok()?))).collect()))
+    }
+}
 
 impl<T> Keyed<T> {
     pub fn get(&self, wanted: &str) -> Option<&T> {
@@ -50,11 +66,17 @@ impl<T: Serialize> Serialize for Keyed<T> {
 }
 
 /// A value, or the reason why there is none.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 #[serde(untagged)]
 pub enum Measured<T> {
     Value(T),
     Unavailable { unavailable: String },
+}
+
+impl<T> Default for Measured<T> {
+    fn default() -> Self {
+        Self::or_because(None, "the perfx that wrote the result did not measure it")
+    }
 }
 
 impl<T> Measured<T> {
@@ -70,7 +92,7 @@ impl<T> Measured<T> {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Distribution<N = u64> {
     pub count: u64,
     pub total: N,
@@ -90,6 +112,7 @@ pub struct Distribution<N = u64> {
     pub multiplexed: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub running_share: Option<f64>,
+    #[serde(default = "Histogram::empty")]
     pub histogram: Histogram<N>,
 }
 
@@ -120,19 +143,25 @@ impl<N: Copy> Distribution<N> {
     }
 }
 
-impl Distribution {
-    pub fn divided(self, divisor: f64) -> Distribution<f64> {
+impl Distribution<f64> {
+    pub fn divided(self, divisor: f64) -> Self {
         Distribution {
             mean: self.mean / divisor,
             stddev: self.stddev / divisor,
-            ..self.map(|value| value as f64 / divisor)
+            ..self.map(|value| value / divisor)
         }
     }
 }
 
 /// `counts[i]` calls lay within 1 % of `values[i]`.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Histogram<N = u64> {
     pub values: Vec<N>,
     pub counts: Vec<u64>,
+}
+
+impl<N> Histogram<N> {
+    fn empty() -> Self {
+        Self { values: Vec::new(), counts: Vec::new() }
+    }
 }

@@ -9,11 +9,12 @@ pub mod explanation;
 pub mod listing;
 mod metrics;
 pub mod profile;
+pub mod run;
 mod warning;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-pub use environment::Environment;
+pub use environment::{Conditions, Environment};
 pub use metrics::{Distribution, Histogram, Keyed, Measured, Metrics, Usage};
 pub use warning::Warning;
 
@@ -23,11 +24,11 @@ use crate::target::Pid;
 pub const FORMAT: &str = "perfx-result";
 pub const VERSION: u32 = 1;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Trace {
-    pub format: &'static str,
+    pub format: String,
     pub version: u32,
-    pub kind: &'static str,
+    pub kind: String,
     pub run_id: String,
     pub started_at: String,
     pub duration_ns: u64,
@@ -36,13 +37,14 @@ pub struct Trace {
     pub target: Target,
     pub functions: Vec<FunctionResult>,
     pub tree: Vec<Node>,
+    #[serde(default)]
     pub processes: Vec<ProcessFigures>,
     pub overhead: Overhead,
     pub lost: Lost,
-    pub warnings: Vec<Warning>,
+    pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
     Duration,
@@ -51,7 +53,7 @@ pub enum Ending {
     TargetExit,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Target {
     pub pid: Pid,
     pub executable: Option<String>,
@@ -63,14 +65,14 @@ pub struct Target {
     pub exit_status: Option<i32>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct FunctionResult {
     pub name: String,
     pub file: String,
     pub line: u32,
-    pub kind: &'static str,
+    pub kind: String,
     pub notes: Vec<String>,
-    pub engine: &'static str,
+    pub engine: String,
     pub calls: u64,
     pub errors: u64,
     /// Those of `calls` that ran inside another. Totals do not count them again.
@@ -81,13 +83,18 @@ pub struct FunctionResult {
     pub coverage: f64,
     pub censored: Option<Censoring>,
     pub metrics: Metrics,
+    #[serde(default)]
     pub bottleneck: Bottleneck,
+    #[serde(default)]
     pub explanation: Measured<Explanation>,
     pub slowest_calls: Vec<Call>,
     pub processes: Vec<ProcessRow>,
+    /// Only under pytest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<run::TestRow>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct ProcessRow {
     /// `None` for all the processes past the limit on rows.
     pub pid: Option<Pid>,
@@ -98,7 +105,7 @@ pub struct ProcessRow {
 }
 
 /// The calls of one function, or block, inside one chain of traced callers.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Node {
     pub function: String,
     pub calls: u64,
@@ -108,7 +115,7 @@ pub struct Node {
     pub children: Vec<Node>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct OpenCall {
     pub pid: Pid,
     pub thread: Option<u32>,
@@ -117,14 +124,14 @@ pub struct OpenCall {
 }
 
 /// The probes were not armed throughout, so long calls are missing more often than short.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Censoring {
     pub longest_window_ns: u64,
     pub cut_calls: u64,
     pub longest_cut_ns: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Call {
     pub started_at: String,
     pub pid: Pid,
@@ -138,13 +145,13 @@ pub struct Call {
     pub details: Option<Details>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Details {
     /// Under the keys of [`Usage`].
     #[serde(flatten)]
     pub figures: Keyed<serde_json::Number>,
     /// The keys of the counters that are scaled up.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub multiplexed: Vec<String>,
     /// Only for a call that CPU samples fell in.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -153,7 +160,7 @@ pub struct Details {
 }
 
 /// Parts of `cpu_ns`, estimated.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct SampledSplit {
     pub samples: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -161,7 +168,7 @@ pub struct SampledSplit {
     pub memory_ns: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Split {
     pub cpu_ns: u64,
     pub runqueue_ns: u64,
@@ -178,7 +185,7 @@ pub struct LoggedCall<'a> {
     pub call: Call,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Overhead {
     pub hits: u64,
     pub cost_per_call_ns: u64,
@@ -191,7 +198,7 @@ pub struct Overhead {
     pub copy_penalty: Option<CopyPenalty>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct CopyPenalty {
     pub factor: f64,
     /// The share of the target's CPU time that went to bulk copies while armed.
@@ -199,7 +206,7 @@ pub struct CopyPenalty {
     pub samples: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Lost {
     pub ring_buffer_full: u64,
     pub table_full: u64,

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
-
 use crate::target::Pid;
 use crate::target::selection::MAX_FUNCTIONS;
 use crate::text::{count, nanoseconds, percent, some_of};
@@ -35,6 +33,7 @@ pub enum Warning {
     EvaluatorLost,
     StackLow,
     TooManyFunctions,
+    TooManyTests,
     Unaccounted,
     Greenlets,
 }
@@ -153,6 +152,9 @@ impl Warning {
             Self::TooManyFunctions => format!(
                 "more than the limit of {MAX_FUNCTIONS} functions matched, and some are not traced. Give a narrower pattern"
             ),
+            Self::TooManyTests => "there were more pairs of a function and a test than the limit of 20,000, so the later ones are only in \
+                 the totals. Trace fewer functions"
+                .to_owned(),
             Self::Unaccounted => {
                 "some hits were missed or made no sense, so the counts may be too low. Trace again".to_owned()
             }
@@ -168,11 +170,5 @@ impl Warning {
 impl fmt::Display for Warning {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.text())
-    }
-}
-
-impl Serialize for Warning {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }

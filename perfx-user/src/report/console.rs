@@ -102,6 +102,7 @@ impl Lines for FunctionResult {
             lines.push(format!("  Not timed: {cut} cut by a gap, the longest after {longest}"));
         }
         lines.extend(tables::processes(&self.processes));
+        lines.extend(tables::tests(&self.tests));
         if !self.open_calls.is_empty() {
             lines.extend([String::new(), "Still open".to_owned()]);
             lines.extend(self.open_calls.iter().take(CALLS_SHOWN).map(open_call));

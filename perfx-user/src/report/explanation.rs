@@ -122,8 +122,10 @@ pub fn usage(usage: &Usage) -> Vec<String> {
     let mut own: Vec<String> =
         OWN.iter().filter_map(|(key, label, show)| Some(format!("{} {label}", show(mean(key)?)))).collect();
     let mut missing: Vec<(&str, Vec<String>)> = Vec::new();
-    for (key, counter) in &usage.counters.0 {
-        match counter {
+    for (key, figure) in &usage.figures.0 {
+        match figure {
+            // Only a counter says whether it was multiplexed.
+            Measured::Value(values) if values.multiplexed.is_none() => {}
             Measured::Value(values) => {
                 own.push(format!("{} {key}{}", plain(values.mean), marked(values.multiplexed)));
             }

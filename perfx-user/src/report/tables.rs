@@ -3,9 +3,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::model::run::TestRow;
 use crate::model::{Distribution, FunctionResult, Measured, Node, ProcessRow};
 use crate::target::Pid;
-use crate::text::{nanoseconds, percent};
+use crate::text::{duration, nanoseconds, percent};
 
 const ROWS_SHOWN: usize = 40;
 const PROCESSES_SHOWN: usize = 16;
@@ -50,7 +51,7 @@ pub fn functions(functions: &[FunctionResult]) -> Vec<String> {
             cell(&metrics.wall_ns, |wall| wall.total),
             cell(&metrics.self_ns, |own| own.total),
         ];
-        let class = Some(function.bottleneck.class).filter(|&class| class != "unknown");
+        let class = Some(&*function.bottleneck.class).filter(|class| !["unknown", ""].contains(class));
         let class = class.map(|class| format!(" [{class}]")).unwrap_or_default();
         row(
             [&calls, &errors, &times[0], &times[1], &times[2], &times[3]],
@@ -96,6 +97,22 @@ pub fn processes_of_all(functions: &[FunctionResult]) -> Vec<String> {
         .into_iter()
         .map(|(pid, [calls, errors])| row([&calls.to_string(), &errors.to_string()], &process_name(pid)));
     [vec![String::new(), row(["calls", "errors"], "process")], cut(rows.collect(), PROCESSES_SHOWN)].concat()
+}
+
+pub fn tests(tests: &[TestRow]) -> Vec<String> {
+    let mut timed: Vec<_> =
+        tests.iter().filter_map(|one| Some((one, one.metrics.get("wall_ns")?.value()?))).collect();
+    timed.sort_by(|left, right| right.1.total.total_cmp(&left.1.total));
+    let describe = |(one, wall): &(&TestRow, &Distribution<f64>)| {
+        let [median, total] = [wall.median, wall.total].map(duration);
+        row(
+            [&one.calls.to_string(), &one.errors.to_string(), &median, &total],
+            one.test.as_deref().unwrap_or("(outside any test)"),
+        )
+    };
+    let header =
+        (!timed.is_empty()).then(|| vec![String::new(), row(["calls", "errors", "median", "total"], "test")]);
+    [header.unwrap_or_default(), cut(timed.iter().map(describe).collect(), PROCESSES_SHOWN)].concat()
 }
 
 /// Nothing unless some traced call ran inside another.

@@ -15,7 +15,7 @@ use rustix::process::PidfdFlags;
 use crate::error::{Context, Error, Result};
 
 /// A process or thread id in perfx's own pid namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize, serde::Serialize)]
 pub struct Pid(i32);
 
 impl Pid {

@@ -119,6 +119,10 @@ impl Load {
         Self(online.into_iter().map(|cpu| cpu as usize).zip(ticks).collect())
     }
 
+    pub fn busy_ticks(&self) -> u64 {
+        self.0.iter().map(|(_, [busy, _])| busy).sum()
+    }
+
     /// The share of the time since `earlier` for which these CPUs were busy.
     pub fn busy_since(&self, earlier: &Self, cpus: &[usize]) -> Option<f64> {
         let sum = |load: &Self, part: usize| -> u64 {

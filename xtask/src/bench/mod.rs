@@ -1,6 +1,8 @@
 //! Measures what tracing costs, and prints a Markdown table.
 
 mod footprint;
+mod gate;
+mod growth;
 mod pairs;
 mod slowdown;
 mod telemetry;
@@ -20,7 +22,7 @@ pub struct Options {
     filter: Option<String>,
 }
 
-const BENCHMARKS: [(&str, fn()); 15] = [
+const BENCHMARKS: [(&str, fn()); 18] = [
     ("watch-untraced", slowdown::untraced),
     ("watch-call", slowdown::traced),
     ("watch-accuracy", slowdown::accuracy),
@@ -36,6 +38,9 @@ const BENCHMARKS: [(&str, fn()); 15] = [
     ("others", uprobes::others),
     ("start", footprint::start_up),
     ("memory", footprint::memory_and_losses),
+    ("gate", gate::rates),
+    ("pyperf", gate::beside_pyperf),
+    ("complexity", growth::known_functions),
 ];
 
 /// One version for each way that CPython keeps its frames.

@@ -84,7 +84,7 @@ pub fn bystanders() {
 }
 
 pub fn top() {
-    let py_spy = provision::py_spy().expect("py-spy can be installed");
+    let py_spy = provision::peers().expect("py-spy can be installed").join("bin/py-spy");
     let mut workload = workload();
     workload.ask("timing.grow(10)");
     let (pid, folder) = (workload.pid, tempfile::tempdir().expect("a temporary folder"));

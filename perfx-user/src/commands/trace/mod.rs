@@ -24,6 +24,7 @@ use crate::model::{self, Ending};
 use crate::output::{Destination, PendingFile};
 use crate::report::Format;
 use crate::report::live::Live;
+use crate::saved::store::Store;
 use crate::target::selection::Selection;
 use crate::target::{Pid, Process};
 use crate::text;
@@ -130,14 +131,16 @@ impl Traced {
             || tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("start the agent");
         let (session_runtime, agent_runtime) = (new_runtime()?, new_runtime()?);
         let (sender, news) = mpsc::unbounded_channel();
-        let (scope, counters) = ((!options.no_subprocesses, options.budget()), options.counters()?);
+        let (scope, counters) =
+            ((!options.no_subprocesses, options.splits_by_test(), options.budget()), options.counters()?);
         let rig = Rig::new(options.engine(), selection, scope, counters.as_deref(), sender)?;
 
         let (registry, enough) = (rig.registry.clone(), Arc::new(Notify::new()));
         let meter = Meter::new(rig.telemetry.reach.clone());
         let agent = Agent {
             ring: rig.kernel.take_ring("CALLS")?,
-            collector: Collector::new(registry.clone(), meter, options.count, options.slower_than),
+            collector: Collector::new(registry.clone(), meter, options.count, options.slower_than)
+                .split_by_test(rig.follows_tests),
             observer: Live::new(options.pid.is_some(), log),
         };
         let collecting = agent.run(news, Arc::clone(&enough));
@@ -163,6 +166,9 @@ impl Traced {
         // An empty result could pass for a good one. The error says what went wrong.
         if result.functions.is_empty() {
             return logged;
+        }
+        if !options.no_save {
+            Store::locate(options.store.as_deref()).keep(&result);
         }
         if options.output.path.is_some() || options.output.format() != Format::Console {
             result.warnings.iter().for_each(|warning| text::say(&format!("perfx: warning: {warning}")));

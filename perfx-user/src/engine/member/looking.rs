@@ -8,8 +8,9 @@ use super::{Member, Python};
 use crate::engine::frames::Frames;
 use crate::engine::hook::{self, Hook};
 use crate::engine::watch::Watch;
-use crate::engine::{Aim, Engine, Probes, fitness, monotonic_ns};
-use crate::error::Result;
+use crate::engine::{Aim, Engine, Probes, fitness, monotonic_ns, pytest};
+use crate::error::{Error, Result};
+use crate::model::Warning;
 use crate::target::{READS_PER_LOOKUP, Runtime};
 
 const SOONEST: Duration = Duration::from_millis(10);
@@ -97,7 +98,7 @@ impl<'a> Member<'a> {
         }
     }
 
-    pub(super) fn note_refusal(&self, error: &crate::error::Error) {
+    pub(super) fn note_refusal(&self, error: &Error) {
         let mut registry = self.rig.registry.lock();
         self.rig.selection.choices().for_each(|choice| registry.note_miss(choice, error.clone()));
     }
@@ -114,6 +115,15 @@ impl<'a> Member<'a> {
         let found =
             Runtime::search(&self.process).or_else(|error| if is_needed { Err(error) } else { Ok(None) });
         let Some(runtime) = found?.map(Rc::new) else { return Ok(()) };
+        if rig.follows_tests && !self.is_bystander && self.test_probes.is_none() {
+            let followed = pytest::follow(rig, &self.process);
+            if let Some(Error { cause, fix, .. }) =
+                followed.as_ref().err().filter(|_| !self.process.has_exited()).cloned()
+            {
+                rig.warn(Warning::NotProbed { pid: self.process.pid, cause, fix });
+            }
+            self.test_probes = Some(followed.unwrap_or_default());
+        }
         if let Some(landmarks) = runtime.landmarks().filter(|_| lacks_landmarks) {
             // A forked child has its parent's already, with the collections that it has claimed since.
             self.has_landmarks = rig.kernel.landmarks.add(self.key, landmarks);

@@ -15,6 +15,7 @@ use super::native::Natives;
 use super::open_calls::{Noted, Stacks};
 use super::rig::Rig;
 use super::tally::Tally;
+use super::uprobes::Uprobes;
 use super::{Aim, Engine, Fate, Probes, monotonic_ns};
 use crate::error::{Error, Result};
 use crate::model::Warning;
@@ -57,6 +58,8 @@ pub struct Member<'a> {
     /// It runs Python, and no helper in it tells of its imports.
     imports_unseen: bool,
     has_landmarks: bool,
+    /// Those that tell of pytest's tests. `None` until they have been tried.
+    test_probes: Option<Uprobes>,
     /// The first reading in the trace, and the latest.
     vitals: Option<(Vitals, Vitals)>,
 }
@@ -88,6 +91,7 @@ impl<'a> Member<'a> {
             libraries_seen_ns: 0,
             ended_unseen: 0,
             has_landmarks: false,
+            test_probes: None,
             vitals: None,
         }
     }

@@ -1,5 +1,7 @@
 //! The command line.
 
+pub mod measuring;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,6 +9,10 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser, ValueEnum};
 use perfx_common::telemetry::marks::MAX_COUNTERS;
 
+use self::measuring::{
+    BaselineOptions, BenchmarkOptions, CompareOptions, ComplexityOptions, MergeOptions, OverheadOptions,
+    ReportOptions,
+};
 use crate::engine;
 use crate::engine::telemetry::counters::Counter;
 use crate::error::Error;
@@ -30,9 +36,25 @@ pub enum Command {
     List(ListOptions),
     /// Check what works on this machine, and how to fix what does not
     Doctor(DoctorOptions),
+    /// Time a function in fresh processes, alone or side by side with another
+    Benchmark(Box<BenchmarkOptions>),
+    /// Estimate how a function's time and memory grow with its input
+    Complexity(ComplexityOptions),
+    /// Write a result to compare later ones with
+    Baseline(BaselineOptions),
+    /// Compare two results, and exit with 1 on a regression
+    Compare(CompareOptions),
+    /// Print a function's latest stored result, or a saved one
+    Report(ReportOptions),
+    /// Combine results from many workers or hosts
+    Merge(MergeOptions),
+    /// Measure what each engine adds to a function's calls
+    Overhead(OverheadOptions),
 }
 
 #[derive(Args)]
+// They are flags.
+#[allow(clippy::struct_excessive_bools)]
 #[command(
     group(ArgGroup::new("target").required(true).args(["pid", "command"])),
     group(ArgGroup::new("selection").required(true).multiple(true).args(["selectors", "blocks", "natives"])),
@@ -87,6 +109,15 @@ pub struct TraceOptions {
     /// Trace this process alone, and none of its workers
     #[arg(long)]
     pub no_subprocesses: bool,
+    /// Split the calls by pytest's test ids, as is done for any command that names pytest
+    #[arg(long)]
+    per_test: bool,
+    /// Do not keep the result in the store
+    #[arg(long)]
+    pub no_save: bool,
+    /// That of the perfx which has raised this one, since sudo drops `PERFX_STORE`
+    #[arg(long, hide = true, requires = "raised_by")]
+    pub store: Option<PathBuf>,
     #[command(flatten)]
     pub output: OutputOptions,
     /// The unprivileged perfx that has raised this one through sudo, and will run the command
@@ -118,6 +149,15 @@ impl TraceOptions {
             ));
         }
         Ok((!self.timing_only).then(|| if self.counters.is_empty() { Counter::defaults() } else { chosen }))
+    }
+
+    pub fn splits_by_test(&self) -> bool {
+        let names_pytest = |word: &OsString| {
+            word.to_string_lossy()
+                .split([' ', '/'])
+                .any(|part| ["pytest", "py.test", "-mpytest", "pytest-3"].contains(&part))
+        };
+        self.per_test || self.command.iter().any(names_pytest)
     }
 
     pub fn budget(&self) -> Option<f64> {

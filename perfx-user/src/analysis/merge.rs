@@ -1,0 +1,294 @@
+//! Combines results of one kind, from several workers or hosts. It works on their JSON, so that
+//! keys from a later perfx are kept, as the first result has them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{benchmark, bottleneck, comparison, statistics};
+use crate::error::{Context, Error, Result};
+use crate::model::run::{Benchmark, Run};
+use crate::model::{Distribution, Histogram};
+
+const SLOWEST_KEPT: usize = 10;
+const LINES_KEPT: usize = 20;
+const ROWS_KEPT: usize = 1_000;
+
+fn unlike(cause: String) -> Error {
+    Error::refusal(cause, "merge separate runs of the same command")
+}
+
+/// Each result comes as it is read, and as its JSON. They are two or more.
+pub fn merge(results: &[(&Run, &Value)]) -> Result<Value> {
+    let (first, mut ids, mut warnings) = (results[0].0, BTreeSet::new(), Vec::new());
+    for (run, _) in results {
+        if run.kind != first.kind || !["trace", "benchmark"].contains(&run.kind.as_str()) {
+            return Err(unlike(format!(
+                "only traces, or only benchmarks, can be merged, and these are a {} and a {}",
+                first.kind, run.kind
+            )));
+        }
+        if let Some(id) = run.ids().find(|id| !ids.insert(*id)) {
+            return Err(unlike(format!("the run {id} is given twice, so its calls would count twice")));
+        }
+        for warning in comparison::differences(&first.environment, &run.environment)
+            .into_iter()
+            .chain(run.warnings.clone())
+        {
+            warnings.extend((!warnings.contains(&warning)).then_some(warning));
+        }
+    }
+    let all: Vec<&Value> = results.iter().map(|(_, json)| *json).collect();
+    let mut merged = all[0].clone();
+    let functions = grouped(&all, "functions", &["name"])
+        .iter()
+        .map(|same| function(same))
+        .collect::<Result<Vec<_>>>()?;
+    set(
+        &mut merged,
+        json!({"run_id": uuid::Uuid::new_v4().to_string(), "merged_from": ids, "functions": functions, "warnings": warnings}),
+    );
+    if first.kind == "trace" {
+        let mut lost: BTreeMap<&String, u64> = BTreeMap::new();
+        for (cause, count) in results.iter().flat_map(|(run, _)| &run.lost) {
+            let total = lost.entry(cause).or_default();
+            *total = total.saturating_add(*count);
+        }
+        let overheads = fields(&all, "overhead");
+        let mut overhead = summed(&overheads, &["hits", "gaps"]);
+        set(
+            &mut overhead,
+            json!({"percent": overheads.iter().map(|one| number(&one["percent"])).sum::<f64>()}),
+        );
+        let duration_ns = all.iter().filter_map(|one| one["duration_ns"].as_u64()).max();
+        set(
+            &mut merged,
+            json!({"lost": lost, "overhead": overhead, "duration_ns": duration_ns, "tree": tree(&all, "tree"), "processes": joined(&all, "processes", "", ROWS_KEPT)}),
+        );
+    }
+    Ok(merged)
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or(0.0)
+}
+
+fn set(object: &mut Value, changes: Value) {
+    if let (Some(object), Value::Object(changes)) = (object.as_object_mut(), changes) {
+        object.extend(changes);
+    }
+}
+
+fn fields<'a>(objects: &[&'a Value], key: &str) -> Vec<&'a Value> {
+    objects.iter().map(|object| &object[key]).collect()
+}
+
+fn items<'a>(objects: &[&'a Value], key: &str) -> impl Iterator<Item = &'a Value> {
+    objects.iter().filter_map(move |object| object[key].as_array()).flatten()
+}
+
+/// The items of the lists at `key` that agree in `identity`, in the order in which they first come.
+fn grouped<'a>(objects: &[&'a Value], key: &str, identity: &[&str]) -> Vec<Vec<&'a Value>> {
+    let (mut groups, mut places): (Vec<Vec<&Value>>, BTreeMap<Vec<String>, usize>) = Default::default();
+    for item in items(objects, key) {
+        let place = *places
+            .entry(identity.iter().map(|&key| item[key].to_string()).collect())
+            .or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(item);
+    }
+    groups
+}
+
+/// The first object, with the sums of all at those of `keys` that it has.
+fn summed(objects: &[&Value], keys: &[&str]) -> Value {
+    let mut sum = objects[0].clone();
+    for &key in keys.iter().filter(|&&key| objects[0][key].is_u64()) {
+        sum[key] =
+            objects.iter().filter_map(|object| object[key].as_u64()).fold(0, u64::saturating_add).into();
+    }
+    sum
+}
+
+fn largest(mut items: Vec<Value>, by: &str, most: usize) -> Vec<Value> {
+    items.sort_by(|left, right| number(&right[by]).total_cmp(&number(&left[by])));
+    items.truncate(most);
+    items
+}
+
+fn joined(objects: &[&Value], key: &str, by: &str, most: usize) -> Vec<Value> {
+    largest(items(objects, key).cloned().collect(), by, most)
+}
+
+fn tree(parents: &[&Value], key: &str) -> Vec<Value> {
+    let node = |same: &Vec<&Value>| {
+        let mut node = summed(same, &["calls", "errors", "wall_ns", "self_ns"]);
+        set(&mut node, json!({"children": tree(same, "children")}));
+        node
+    };
+    largest(grouped(parents, key, &["function"]).iter().map(node).collect(), "wall_ns", usize::MAX)
+}
+
+fn function(same: &[&Value]) -> Result<Value> {
+    let name = &same[0]["name"];
+    if let Some(other) = same.iter().find(|other| other["engine"] != same[0]["engine"]) {
+        return Err(unlike(format!(
+            "{name} was measured with different engines, {} and {}",
+            same[0]["engine"], other["engine"]
+        )));
+    }
+    let mut merged = summed(same, &["calls", "errors", "recursive_calls", "open_call_count"]);
+    if same.len() == 1 {
+        return Ok(merged);
+    }
+    let mut metrics = metrics(&fields(same, "metrics"));
+    if let Ok(runs) = same
+        .iter()
+        .map(|one| Benchmark::deserialize(&one["benchmark"]))
+        .collect::<std::result::Result<Vec<_>, _>>()
+    {
+        if runs.iter().any(|run| !run.input.is_like(&runs[0].input)) {
+            return Err(unlike(format!("{name} was run with different --setup, --args or --fresh-args")));
+        }
+        let whole =
+            benchmark::summary(runs[0].input.clone(), runs.into_iter().flat_map(|run| run.samples).collect());
+        set(&mut metrics, serde_json::to_value(benchmark::metrics(&whole.samples)).or_fail("write JSON")?);
+        set(&mut merged, json!({"benchmark": whole}));
+    } else {
+        let test = |rows: &Vec<&Value>| {
+            let mut row = summed(rows, &["calls", "errors"]);
+            set(&mut row, json!({"metrics": self::metrics(&fields(rows, "metrics"))}));
+            row
+        };
+        let censored: Vec<&Value> =
+            fields(same, "censored").into_iter().filter(|one| one.is_object()).collect();
+        let most = |key: &str| censored.iter().filter_map(|one| one[key].as_u64()).max();
+        let censored = (!censored.is_empty()).then(|| {
+            json!({"longest_window_ns": most("longest_window_ns"), "cut_calls": summed(&censored, &["cut_calls"])["cut_calls"], "longest_cut_ns": most("longest_cut_ns")})
+        });
+        // Calls from a run without tests were outside any.
+        let split = |one: &&Value| json!({"tests": [{"test": null, "calls": one["calls"], "errors": one["errors"], "metrics": {"wall_ns": one["metrics"]["wall_ns"]}}]});
+        let (with_tests, without): (Vec<&Value>, Vec<&Value>) =
+            same.iter().partition(|one| one["tests"].is_array());
+        let others: Vec<Value> =
+            without.iter().filter(|one| !with_tests.is_empty() && one["calls"] != 0).map(split).collect();
+        let all: Vec<&Value> = with_tests.into_iter().chain(&others).collect();
+        let tests: Vec<Value> = grouped(&all, "tests", &["test"]).iter().map(test).collect();
+        set(&mut merged, if tests.is_empty() { Value::Null } else { json!({"tests": tests}) });
+        set(
+            &mut merged,
+            json!({
+                "coverage": same.iter().map(|one| number(&one["coverage"])).fold(1.0, f64::min),
+                "censored": censored,
+                "open_calls": joined(same, "open_calls", "age_ns", ROWS_KEPT),
+                "slowest_calls": joined(same, "slowest_calls", "wall_ns", SLOWEST_KEPT),
+                "processes": joined(same, "processes", "", ROWS_KEPT),
+            }),
+        );
+    }
+    let called: Vec<&Value> = same.iter().copied().filter(|one| one["calls"] != 0).collect();
+    let verdict = match called.iter().max_by_key(|one| one["calls"].as_u64()).map(|most| &most["bottleneck"])
+    {
+        Some(verdict)
+            if verdict.is_object()
+                && called.iter().all(|one| one["bottleneck"]["class"] == verdict["class"]) =>
+        {
+            verdict.clone()
+        }
+        _ => {
+            json!(bottleneck::unknown("agreement between the merged results: see each on its own".to_owned()))
+        }
+    };
+    set(
+        &mut merged,
+        json!({"metrics": metrics, "bottleneck": verdict, "explanation": explanation(&fields(&called, "explanation"))}),
+    );
+    Ok(merged)
+}
+
+fn explanation(all: &[&Value]) -> Value {
+    if all.is_empty() || all.iter().any(|one| !one["parts"].is_array()) {
+        return json!({"unavailable": "not every merged result has one"});
+    }
+    let mut merged = summed(all, &["calls", "unexplained_calls", "wall_ns", "samples"]);
+    let wall_ns = number(&merged["wall_ns"]).max(1.0);
+    for key in ["parts", "hot_lines", "waiting_lines", "await_lines"] {
+        let part = |same: &Vec<&Value>| {
+            let mut part = summed(same, &["time_ns", "samples", "waits"]);
+            let share = number(&part["time_ns"]) / wall_ns;
+            set(&mut part, json!({"share": share}));
+            set(
+                &mut part,
+                if key == "parts" || same.len() == 1 { Value::Null } else { json!({"inside": []}) },
+            );
+            part
+        };
+        merged[key] = largest(
+            grouped(all, key, &["cause", "function", "file", "line"]).iter().map(part).collect(),
+            "time_ns",
+            LINES_KEPT,
+        )
+        .into();
+    }
+    merged["slow_vs_typical"] = json!({"unavailable": "it cannot be worked out from merged results"});
+    if merged["blocking_steps"].is_object() {
+        let steps = fields(all, "blocking_steps");
+        merged["blocking_steps"] = summed(&steps, &["count"]);
+        merged["blocking_steps"]["longest"] = joined(&steps, "longest", "wall_ns", SLOWEST_KEPT).into();
+    }
+    merged
+}
+
+/// A metric that some results lack is that of the others, with their `count`.
+fn metrics(all: &[&Value]) -> Value {
+    let mut merged = serde_json::Map::new();
+    for (key, first) in all.iter().filter_map(|one| one.as_object()).flatten() {
+        if !merged.contains_key(key) {
+            let parts: Vec<Distribution<f64>> =
+                all.iter().filter_map(|one| Distribution::deserialize(&one[key]).ok()).collect();
+            let are_whole = all.iter().all(|one| !one[key]["max"].is_f64());
+            let whole = distribution(&parts)
+                .map(|whole| if are_whole { json!(whole.map(|value| value as i64)) } else { json!(whole) });
+            merged.insert(key.clone(), whole.unwrap_or_else(|| first.clone()));
+        }
+    }
+    merged.into()
+}
+
+fn distribution(parts: &[Distribution<f64>]) -> Option<Distribution<f64>> {
+    let mut buckets: Vec<(f64, u64)> = parts
+        .iter()
+        .flat_map(|part| part.histogram.values.iter().copied().zip(part.histogram.counts.iter().copied()))
+        .collect();
+    buckets.sort_by(|left, right| left.0.total_cmp(&right.0));
+    let same = buckets.chunk_by(|left, right| left.0.total_cmp(&right.0).is_eq());
+    let (values, counts) =
+        same.map(|run| (run[0].0, run.iter().map(|(_, count)| *count).fold(0, u64::saturating_add))).unzip();
+    let (histogram, count) =
+        (Histogram { values, counts }, parts.iter().map(|part| part.count).fold(0, u64::saturating_add));
+    let weighted = |figure: &dyn Fn(&Distribution<f64>) -> f64| {
+        parts.iter().map(|part| figure(part) * part.count as f64).sum::<f64>()
+    };
+    let mean = weighted(&|part| part.mean) / count as f64;
+    let squares = weighted(&|part| {
+        (part.mean - mean).powi(2) + part.stddev.powi(2) * (1.0 - 1.0 / part.count.max(1) as f64)
+    });
+    let at = |quantile: f64| statistics::at_rank(&histogram, (count as f64 * quantile).ceil() as u64);
+    Some(Distribution {
+        count,
+        total: parts.iter().map(|part| part.total).sum(),
+        min: parts.iter().map(|part| part.min).reduce(f64::min)?,
+        max: parts.iter().map(|part| part.max).reduce(f64::max)?,
+        mean,
+        median: at(0.5)?,
+        p90: at(0.9)?,
+        p95: at(0.95)?,
+        p99: at(0.99)?,
+        stddev: (squares / count.saturating_sub(1).max(1) as f64).sqrt(),
+        resolution: parts.iter().filter_map(|part| part.resolution).max(),
+        multiplexed: parts.iter().filter_map(|part| part.multiplexed).max(),
+        running_share: parts.iter().filter_map(|part| part.running_share).reduce(f64::min),
+        histogram,
+    })
+}

@@ -1,0 +1,147 @@
+//! Statistics of samples. Quantiles interpolate as NumPy's default does, and intervals are at 95 %.
+
+use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
+
+use crate::model::{Distribution, Histogram};
+
+const TAIL: f64 = 0.025;
+
+fn sorted(values: &[f64]) -> Vec<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted
+}
+
+/// Not a number if there are no values, as for the others here.
+pub fn quantile(values: &[f64], share: f64) -> f64 {
+    let (sorted, place) = (sorted(values), share * values.len().saturating_sub(1) as f64);
+    let [below, above] =
+        [place.floor(), place.ceil()].map(|index| sorted.get(index as usize).copied().unwrap_or(f64::NAN));
+    below + (above - below) * place.fract()
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    quantile(values, 0.5)
+}
+
+pub fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+fn variance(values: &[f64]) -> f64 {
+    let mean = mean(values);
+    values.iter().map(|value| (value - mean).powi(2)).sum::<f64>()
+        / values.len().saturating_sub(1).max(1) as f64
+}
+
+pub fn distribution(values: &[f64]) -> Option<Distribution<f64>> {
+    let sorted = sorted(values);
+    let runs = sorted.chunk_by(|left, right| left.total_cmp(right).is_eq());
+    let (distinct, counts) = runs.map(|run| (run[0], run.len() as u64)).unzip();
+    Some(Distribution {
+        count: values.len() as u64,
+        total: values.iter().sum(),
+        min: *sorted.first()?,
+        max: *sorted.last()?,
+        mean: mean(values),
+        median: median(&sorted),
+        p90: quantile(&sorted, 0.9),
+        p95: quantile(&sorted, 0.95),
+        p99: quantile(&sorted, 0.99),
+        stddev: variance(values).sqrt(),
+        resolution: None,
+        multiplexed: None,
+        running_share: None,
+        histogram: Histogram { values: distinct, counts },
+    })
+}
+
+/// An estimate, and the interval around it if there is enough to give one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Interval {
+    pub value: f64,
+    pub bounds: Option<[f64; 2]>,
+}
+
+impl Interval {
+    fn student(value: f64, error: f64, freedom: f64) -> Self {
+        let factor = StudentsT::new(0.0, 1.0, freedom)
+            .ok()
+            .filter(|_| error.is_finite())
+            .map(|t| t.inverse_cdf(1.0 - TAIL));
+        Self { value, bounds: factor.map(|factor| [value - factor * error, value + factor * error]) }
+    }
+
+    pub fn exp(self) -> Self {
+        Self { value: self.value.exp(), bounds: self.bounds.map(|bounds| bounds.map(f64::exp)) }
+    }
+}
+
+/// Student's.
+pub fn of_mean(values: &[f64]) -> Interval {
+    let count = values.len() as f64;
+    Interval::student(mean(values), (variance(values) / count).sqrt(), count - 1.0)
+}
+
+/// Welch's, for the mean of `later` less that of `earlier`.
+pub fn of_difference(earlier: &[f64], later: &[f64]) -> Interval {
+    let [(first, first_freedom), (second, second_freedom)] = [earlier, later]
+        .map(|values| (variance(values).max(1e-24) / values.len() as f64, values.len() as f64 - 1.0));
+    let freedom =
+        (first + second).powi(2) / (first * first / first_freedom + second * second / second_freedom);
+    Interval::student(mean(later) - mean(earlier), (first + second).sqrt(), freedom)
+}
+
+/// The value of this rank, from one, in a histogram.
+pub fn at_rank(histogram: &Histogram<f64>, rank: u64) -> Option<f64> {
+    let mut reached = 0_u64;
+    let mut buckets = histogram.values.iter().zip(&histogram.counts);
+    let is_reached = |(_, count): &(&f64, &u64)| {
+        reached = reached.saturating_add(**count);
+        reached >= rank
+    };
+    buckets.find(is_reached).map(|(value, _)| *value)
+}
+
+/// The sign test's, which assumes nothing of the distribution. It takes six values.
+pub fn of_median(values: &Distribution<f64>) -> Option<[f64; 2]> {
+    let count = values.count;
+    // Far beyond this the binomial's own arithmetic gives out, and the normal one is exact enough.
+    let outside = if count > 10_000 {
+        (count as f64 / 2.0 - 0.98 * (count as f64).sqrt()) as u64
+    } else {
+        let coin = Binomial::new(0.5, count).ok()?;
+        (0..=count / 2).collect::<Vec<_>>().partition_point(|&heads| coin.cdf(heads) <= TAIL) as u64
+    };
+    (outside > 0).then(|| {
+        Some([at_rank(&values.histogram, outside)?, at_rank(&values.histogram, count + 1 - outside)?])
+    })?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_medians_interval_matches_the_sign_tests_table() {
+        let interval =
+            |count: u32| of_median(&distribution(&(1..=count).map(f64::from).collect::<Vec<_>>()).unwrap());
+        assert_eq!(
+            [5, 6, 9, 100].map(interval),
+            [None, Some([1.0, 6.0]), Some([2.0, 8.0]), Some([40.0, 61.0])]
+        );
+        assert_eq!([10_000, 10_001].map(|count| interval(count).unwrap()[0] as u32), [4_902, 4_902]);
+    }
+
+    #[test]
+    fn one_value_has_no_interval() {
+        assert_eq!((of_mean(&[2.0]).bounds, of_difference(&[1.0], &[2.0, 3.0]).bounds), (None, None));
+        assert!(
+            of_difference(&[1.0, 1.0], &[2.0, 2.0])
+                .bounds
+                .unwrap()
+                .iter()
+                .all(|bound| (bound - 1.0).abs() < 1e-9)
+        );
+    }
+}

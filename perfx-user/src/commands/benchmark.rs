@@ -1,0 +1,187 @@
+//! `perfx benchmark` and `perfx baseline`
+
+use std::process::ExitCode;
+
+use super::delivery::{self, Delivery};
+use super::measuring;
+use crate::analysis::benchmark::machine_spoilers;
+use crate::analysis::regression::Ratio;
+use crate::cli::measuring::{BaselineOptions, BaselineSource, BenchmarkOptions, KeepingOptions};
+use crate::config::Settings;
+use crate::error::{Error, Result};
+use crate::model::run::{Comparison, Measurement, Run};
+use crate::report::RunFormat;
+use crate::runner::checkout::Checkout;
+use crate::runner::machine::{self, Bystanders};
+use crate::runner::rounds::{self, Plan, Side};
+use crate::runner::worker::{Failure, Subject, Worker};
+use crate::saved::store::Store;
+use crate::text;
+
+/// The sides of one benchmark, with the first process of each.
+struct Lineup {
+    sides: Vec<Side>,
+    workers: Vec<Worker>,
+    notes: Vec<String>,
+    bystanders: Bystanders,
+    plan: Plan,
+}
+
+impl Lineup {
+    /// Everything is imported, and known to be repeatable, before anything is called.
+    fn new(subject: &Subject, others: &[String], plan: Plan) -> Result<Self> {
+        let mut lineup = Self {
+            sides: Vec::new(),
+            workers: Vec::new(),
+            notes: Vec::new(),
+            bystanders: Bystanders::watch(),
+            plan,
+        };
+        let subjects = std::iter::once(&subject.name)
+            .chain(others)
+            .map(|name| Subject { name: name.clone(), ..subject.clone() });
+        let (mut started, mut skipped) = (Vec::new(), Vec::new());
+        let mut skip = |index, name: String, failure: Failure| {
+            let may_be_skipped = index > 0 && others.len() > 1 && failure.is_missing;
+            if may_be_skipped {
+                skipped.push(format!("{name} is skipped: {}", failure.error.cause));
+                Ok(())
+            } else {
+                Err(failure.error)
+            }
+        };
+        for (index, subject) in subjects.enumerate() {
+            match Worker::start(&subject) {
+                Ok(worker) => started.push((index, Side::new(subject), worker)),
+                Err(failure) => skip(index, subject.dotted(), failure)?,
+            }
+        }
+        for (index, mut side, mut worker) in started {
+            match side.warm_up_first(&mut worker, plan) {
+                Ok(()) => lineup.add(side, worker),
+                Err(failure) => skip(index, side.subject.dotted(), failure)?,
+            }
+        }
+        if !others.is_empty() && lineup.sides.len() == 1 {
+            return Err(Error::refusal(
+                format!("nothing is left to compare with: {}", skipped.join("; ")),
+                "install one of them",
+            ));
+        }
+        Ok(Self { notes: skipped, ..lineup })
+    }
+
+    fn add(&mut self, side: Side, worker: Worker) {
+        self.sides.push(side);
+        self.workers.push(worker);
+    }
+
+    fn add_revision(&mut self, checkout: &Checkout, revision: &str) -> Result<()> {
+        let mut side = Side::new(checkout.subject(&self.sides[0].subject, &mut self.workers[0])?);
+        let mut worker = side.start(self.plan).map_err(|Failure { mut error, is_missing, .. }| {
+            if is_missing {
+                "compare with a revision that has it; a new function has nothing to be compared with"
+                    .clone_into(&mut error.fix);
+            }
+            error.within(&format!("at {revision}"))
+        })?;
+        checkout.check(&mut worker)?;
+        self.add(side, worker);
+        Ok(())
+    }
+
+    fn measure(mut self, settings: Settings, options: &KeepingOptions) -> Result<Run> {
+        let took_turns = self.sides.len() > 1;
+        let mut run = Run::new(
+            if took_turns { "comparison" } else { "benchmark" },
+            machine::environment(&self.sides[0].loaded),
+        );
+        let mut workers = rounds::measure(&mut self.sides, self.workers, self.plan)?;
+        let batch = self.sides[0].batch.clone();
+        let traced = measuring::trace(&mut workers[0], &batch, options, settings)?;
+        drop(workers);
+        run.warnings = [self.notes, machine_spoilers(&run.environment, self.bystanders.busy_cpus())].concat();
+        for side in self.sides {
+            measuring::add_side(&mut run, side, (settings, self.plan), took_turns);
+        }
+        measuring::add_telemetry(&mut run.functions[0], traced, batch.calls);
+        Ok(run)
+    }
+}
+
+/// Two implementations may well trade memory for time, so only a revision is held to its memory.
+fn judge(
+    own: &Measurement,
+    other: &Measurement,
+    revision: Option<&str>,
+    settings: Settings,
+) -> Vec<Comparison> {
+    let thresholds = settings.thresholds();
+    let time = own
+        .benchmark
+        .as_ref()
+        .zip(other.benchmark.as_ref())
+        .map(|(own, other)| Ratio::paired(&other.samples, &own.samples));
+    let [own_peak, other_peak] =
+        [own, other].map(|side| side.metrics.get("peak_memory_bytes").and_then(|peak| peak.value()));
+    let memory = own_peak
+        .zip(other_peak)
+        .filter(|_| revision.is_some())
+        .map(|(own, other)| Ratio::of_memory(other, own));
+    let ratios = [(time, "wall_ns", thresholds.runtime), (memory, "peak_memory_bytes", thresholds.memory)];
+    let against = Some(revision.unwrap_or(&other.name).to_owned());
+    let judge = |(ratio, metric, threshold): (Option<Ratio>, _, _)| {
+        Some(Comparison { against: against.clone(), ..ratio?.judge(&own.name, metric, threshold) })
+    };
+    ratios.into_iter().filter_map(judge).collect()
+}
+
+pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
+    let (revision, has_others) = (options.against.as_deref(), !options.vs.is_empty());
+    let delivery = Delivery::check(&options.output, RunFormat::Console, has_others || revision.is_some())?;
+    let (subject, settings, plan) = measuring::prepare_timing(&options.timing, options.gate.settings())?;
+    let checkout = revision.map(Checkout::new).transpose()?;
+    let mut lineup = Lineup::new(&subject, &options.vs, plan)?;
+    if let Some((checkout, revision)) = checkout.as_ref().zip(revision) {
+        lineup.add_revision(checkout, revision)?;
+    }
+    let mut run = lineup.measure(settings, &options.keeping)?;
+    if let Some(checkout) = &checkout {
+        let other = &mut run.functions[1];
+        (other.revision, other.file) = (Some(checkout.commit.clone()), checkout.original(&other.file));
+    }
+    run.comparisons = run.functions[1..]
+        .iter()
+        .flat_map(|other| judge(&run.functions[0], other, revision, settings))
+        .collect();
+    delivery::warn_of_inconclusive(&mut run);
+    measuring::keep(&run, &options.keeping);
+    delivery.deliver_verdicts(&run, options.gate.fail_on_inconclusive)
+}
+
+pub fn baseline(options: &BaselineOptions) -> Result<()> {
+    let delivery = Delivery::check(&options.output, RunFormat::Json, false)?;
+    let (name, store) = (&options.timing.subject.function, Store::locate(None));
+    let latest = match options.from {
+        Some(BaselineSource::Benchmark) => None,
+        from => store.latest(name, |kind| from.is_none() || kind == "trace")?,
+    };
+    if let Some(trace) = latest.filter(|latest| latest.run.kind == "trace") {
+        text::say(&format!(
+            "perfx: the baseline is the stored trace of {}, from {}; nothing was called, and no benchmark option was used. --from benchmark runs a fresh benchmark",
+            trace.run.functions[0].name, trace.run.started_at
+        ));
+        return delivery.deliver_as(&trace.run, &trace.json, false);
+    }
+    if options.from == Some(BaselineSource::Trace) {
+        return Err(Error::refusal(
+            format!("{} holds no trace with calls of {name}", store.path().display()),
+            "trace it first, without --no-save",
+        ));
+    }
+    let (subject, settings, plan) = measuring::prepare_timing(&options.timing, Settings::default())?;
+    let run = Lineup::new(&subject, &[], plan)?.measure(settings, &options.keeping)?;
+    measuring::keep(&run, &options.keeping);
+    text::say(&format!("perfx: the baseline is a fresh benchmark of {}", subject.dotted()));
+    delivery.deliver(&run)
+}

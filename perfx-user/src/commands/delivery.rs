@@ -1,0 +1,75 @@
+//! Writes out the result of any command but `trace`, and gives its exit code.
+
+use std::process::ExitCode;
+
+use serde_json::Value;
+
+use crate::cli::measuring::RunOutput;
+use crate::error::{Context, Error, Result};
+use crate::model::run::{Run, Verdict};
+use crate::output::Destination;
+use crate::report::RunFormat;
+use crate::text;
+
+pub struct Delivery {
+    destination: Destination,
+    format: RunFormat,
+    is_to_a_file: bool,
+}
+
+impl Delivery {
+    /// Refuses now what would fail only after the work. Only what `has_verdicts` can be JUnit XML.
+    pub fn check(output: &RunOutput, default: RunFormat, has_verdicts: bool) -> Result<Self> {
+        let format = output.format_or(default);
+        if format == RunFormat::Junit && !has_verdicts {
+            return Err(Error::refusal(
+                "only a comparison can be written as JUnit XML",
+                "use `perfx compare`, --vs or --against, or another --format",
+            ));
+        }
+        Ok(Self {
+            destination: Destination::check(output.path.as_deref())?,
+            format,
+            is_to_a_file: output.path.is_some(),
+        })
+    }
+
+    pub fn deliver(self, run: &Run) -> Result<()> {
+        self.deliver_as(run, &serde_json::to_value(run).or_fail("write JSON")?, false)
+    }
+
+    /// `json` is the whole of the result, which can be more than `run`.
+    pub fn deliver_as(self, run: &Run, json: &Value, fails_on_inconclusive: bool) -> Result<()> {
+        if self.is_to_a_file || self.format != RunFormat::Console {
+            run.warnings.iter().for_each(|warning| text::say(&format!("perfx: warning: {warning}")));
+        }
+        self.destination.deliver(&self.format.render(run, json, fails_on_inconclusive)?)
+    }
+
+    /// Warns of what is inconclusive, and delivers. The code is 1 if the gate has failed.
+    pub fn deliver_verdicts(self, run: &Run, fails_on_inconclusive: bool) -> Result<ExitCode> {
+        let is_shown = !self.is_to_a_file && self.format == RunFormat::Console;
+        self.deliver_as(run, &serde_json::to_value(run).or_fail("write JSON")?, fails_on_inconclusive)?;
+        let failed: Vec<_> =
+            run.comparisons.iter().filter(|one| one.verdict.fails(fails_on_inconclusive)).collect();
+        for one in failed.iter().filter(|_| !is_shown) {
+            text::say(&format!(
+                "perfx: {}: {}",
+                one.verdict.name(),
+                crate::report::comparison::sentence(one)
+            ));
+        }
+        Ok(ExitCode::from(u8::from(!failed.is_empty())))
+    }
+}
+
+pub fn warn_of_inconclusive(run: &mut Run) {
+    let open = run.comparisons.iter().filter(|one| one.verdict == Verdict::Inconclusive);
+    let names: Vec<String> = open.map(crate::report::comparison::subject).collect();
+    run.warnings.extend((!names.is_empty()).then(|| {
+        format!(
+            "inconclusive: {}. The data can neither show a regression nor rule one out. Measure more calls or processes",
+            text::some_of(&names, 5)
+        )
+    }));
+}

@@ -1,0 +1,161 @@
+//! What the commands that call a function have in common.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::analysis::benchmark::{self, SWITCHED_OFF};
+use crate::cli::measuring::{KeepingOptions, SubjectOptions, TimingOptions};
+use crate::config::{Config, Settings, Switch};
+use crate::error::{Error, Result};
+use crate::model::Measured;
+use crate::model::run::{Figures, Input, Measurement, Run, TIMER};
+use crate::runner::rounds::{Plan, Side};
+use crate::runner::tracing;
+use crate::runner::worker::{self, Batch, Loaded, Subject, Worker};
+use crate::saved::store::Store;
+
+/// What the pass under the tracer gives, if it cannot be made.
+const TELEMETRY_KEYS: [&str; 7] =
+    ["runqueue_ns", "blocked_ns", "context_switches", "page_faults", "cycles", "instructions", "ipc"];
+/// The benchmark has its own, or they are not sums over the calls.
+const NOT_TAKEN: [&str; 5] = ["wall_ns", "self_ns", "cpu_ns", "rss_bytes", "longest_step_ns"];
+
+/// `flags` come before the configuration.
+pub fn prepare(options: &SubjectOptions, flags: Settings) -> Result<(Subject, Settings)> {
+    let config = Config::nearest()?;
+    let subject = Subject {
+        name: options.function.clone(),
+        python: worker::find_python(options.python.as_deref()),
+        setup: options.setup.join("\n"),
+        has_fresh_arguments: options.fresh_args,
+        timeout: options.timeout,
+        unrepeatable: config.unrepeatable(),
+        ..Subject::default()
+    };
+    let settings = flags.or(config.of(&subject.dotted()));
+    if let Some((key, _)) = [("gpu", settings.gpu), ("accelerator", settings.accelerator)]
+        .into_iter()
+        .find(|(_, switch)| *switch == Some(Switch::On))
+    {
+        return Err(Error::refusal(
+            format!("pyproject.toml has `{key} = true`, and perfx cannot measure such a device"),
+            format!("write `{key} = \"auto\"`"),
+        ));
+    }
+    worker::catch_interruptions();
+    Ok((subject, settings))
+}
+
+pub fn prepare_timing(options: &TimingOptions, more_flags: Settings) -> Result<(Subject, Settings, Plan)> {
+    let (subject, settings) = prepare(&options.subject, options.settings().or(more_flags))?;
+    let plan = Plan {
+        warmup: settings.warmup.unwrap_or(5) as usize,
+        iterations: settings.iterations.unwrap_or(30) as usize,
+        processes: options.processes.map(|processes| processes as usize),
+        measures_memory: settings.memory != Some(Switch::Off),
+    };
+    Ok((Subject { arguments: options.args.clone(), ..subject }, settings, plan))
+}
+
+pub fn measurement(
+    subject: &Subject,
+    loaded: &Loaded,
+    kind: &str,
+    calls: u64,
+    metrics: Figures,
+) -> Measurement {
+    let (name, file, kind) = (subject.dotted(), loaded.file.clone(), kind.to_owned());
+    Measurement {
+        name,
+        file,
+        line: loaded.line,
+        kind,
+        engine: TIMER.to_owned(),
+        calls,
+        coverage: 1.0,
+        metrics,
+        ..Measurement::default()
+    }
+}
+
+/// Adds the side's function to the result, with what may have spoilt it.
+pub fn add_side(run: &mut Run, mut side: Side, (settings, plan): (Settings, Plan), took_turns: bool) {
+    let Subject { setup, arguments, has_fresh_arguments, .. } = side.subject.clone();
+    let input = Input {
+        setup,
+        args: arguments,
+        fresh_args: has_fresh_arguments,
+        warmup: plan.warmup as u64,
+        loop_ns: side.loop_ns,
+    };
+    side.samples
+        .iter_mut()
+        .filter(|_| settings.cpu == Some(Switch::Off))
+        .for_each(|process| process.cpu_ns.clear());
+    let (metrics, summary) = (benchmark::metrics(&side.samples), benchmark::summary(input, side.samples));
+    let mut function = measurement(
+        &side.subject,
+        &side.loaded,
+        &side.first.kind,
+        summary.iterations * side.batch.calls,
+        metrics,
+    );
+    let changes_input = (side.first.changes_input && !has_fresh_arguments)
+        .then(|| format!("{} changes or uses up its arguments, so later calls get other input than the first. Give --fresh-args", function.name));
+    for warning in changes_input.into_iter().chain(benchmark::spoilers(&function.name, &summary, took_turns))
+    {
+        run.warnings.extend((!run.warnings.contains(&warning)).then_some(warning));
+    }
+    function.benchmark = Some(summary);
+    run.functions.push(function);
+}
+
+/// The traced batches, or why there are none.
+pub fn trace(
+    worker: &mut Worker,
+    batch: &Batch,
+    options: &KeepingOptions,
+    settings: Settings,
+) -> Result<std::result::Result<Value, String>> {
+    match () {
+        () if options.timing_only => Ok(Err(crate::engine::telemetry::TIMING_ONLY.to_owned())),
+        () if settings.cpu == Some(Switch::Off) => Ok(Err(SWITCHED_OFF.to_owned())),
+        () => Ok(tracing::telemetry(worker, batch)?),
+    }
+}
+
+/// Each traced call was a batch of `calls`.
+pub fn add_telemetry(function: &mut Measurement, traced: std::result::Result<Value, String>, calls: u64) {
+    match traced.and_then(|traced| Measurement::deserialize(&traced).map_err(|error| error.to_string())) {
+        Ok(Measurement { metrics, bottleneck, explanation, .. }) => {
+            let taken = metrics.0.into_iter().filter(|(key, _)| !NOT_TAKEN.contains(&&**key));
+            function.metrics.0.extend(taken.map(|(key, figure)| match figure {
+                Measured::Value(values) if key != "ipc" => {
+                    (key, Measured::Value(values.divided(calls as f64)))
+                }
+                other => (key, other),
+            }));
+            (function.bottleneck, function.explanation) = (bottleneck, explanation);
+            if let Some(Measured::Value(explanation)) = &mut function.explanation {
+                explanation.calls *= calls;
+                explanation.slow_vs_typical = Measured::or_because(None, "the calls were traced in batches");
+                explanation.blocking_steps = None;
+            }
+        }
+        Err(reason) => {
+            function
+                .metrics
+                .0
+                .extend(TELEMETRY_KEYS.map(|key| (key.into(), Measured::or_because(None, &reason))));
+            function.bottleneck =
+                Some(crate::analysis::bottleneck::unknown(format!("kernel telemetry, since {reason}")));
+            function.explanation = Some(Measured::or_because(None, &reason));
+        }
+    }
+}
+
+pub fn keep(run: &Run, options: &KeepingOptions) {
+    if !options.no_save {
+        Store::locate(None).keep(run);
+    }
+}

@@ -1,0 +1,69 @@
+//! `perfx overhead`
+
+use super::delivery::Delivery;
+use super::measuring;
+use crate::analysis::regression::Ratio;
+use crate::cli::measuring::OverheadOptions;
+use crate::config::Settings;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::model::Measured;
+use crate::model::run::{Cost, EngineCost, Run, Samples};
+use crate::report::RunFormat;
+use crate::runner::machine;
+use crate::runner::rounds::{self, Plan, Side};
+use crate::runner::tracing::Tracing;
+use crate::runner::worker::{Subject, Worker};
+
+/// Each costs an attach.
+const PROCESSES: usize = 3;
+
+pub fn run(options: &OverheadOptions) -> Result<()> {
+    let delivery = Delivery::check(&options.output, RunFormat::Console, false)?;
+    let (subject, settings, plan) = measuring::prepare_timing(&options.timing, Settings::default())?;
+    let mut bare = [Side::new(subject.clone())];
+    let first = bare[0].start(plan)?;
+    rounds::measure(&mut bare, vec![first], plan)?;
+    let [bare] = bare;
+    let mut run = Run::new("overhead", machine::environment(&bare.loaded));
+    measuring::add_side(&mut run, bare, (settings, plan), true);
+    for engine in Engine::ALL {
+        let cost = cost(&subject, engine, plan)?
+            .map_or_else(|reason| Measured::or_because(None, &reason), Measured::Value);
+        run.engines.push(EngineCost { engine: engine.name().to_owned(), cost });
+    }
+    delivery.deliver(&run)
+}
+
+/// A bare process and a traced one take turns. The inner error is why the engine cannot be used.
+fn cost(subject: &Subject, engine: Engine, plan: Plan) -> Result<std::result::Result<Cost, String>> {
+    let processes = plan.processes.unwrap_or(PROCESSES).min(plan.iterations);
+    let progress = crate::runner::progress(engine.name(), plan.iterations);
+    let mut sides = [(); 2].map(|()| Side::new(subject.clone()));
+    for process in 0..processes {
+        let traced = Worker::start(subject)?;
+        let tracing = match Tracing::attach(&traced, &subject.name, engine) {
+            Ok(tracing) => tracing,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        let mut workers = [Worker::start(subject)?, traced];
+        for (side, worker) in sides.iter_mut().zip(&mut workers) {
+            side.warm_up_first(worker, plan)?;
+            side.samples.push(Samples::default());
+        }
+        rounds::take_turns(&mut sides, &mut workers, (plan.iterations + process) / processes, || {
+            progress.inc(1);
+        })?;
+        if let Err(reason) = tracing.finish() {
+            return Ok(Err(reason));
+        }
+    }
+    let Ratio { baseline, estimate, .. } = Ratio::paired(&sides[0].samples, &sides[1].samples);
+    let cost = |interval| Cost {
+        bare_ns: baseline,
+        added_ns: baseline * (estimate.value - 1.0),
+        ratio: estimate.value,
+        interval,
+    };
+    Ok(estimate.bounds.map(cost).ok_or_else(|| "there were too few processes".to_owned()))
+}

@@ -1,0 +1,132 @@
+//! Reads the files that users give: results, and text of any kind.
+
+pub mod store;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+use crate::model::run::Run;
+use crate::model::{FORMAT, VERSION};
+use crate::text;
+
+pub const MAX_RESULT_BYTES: u64 = 128 << 20;
+const AGAIN: &str = "write it again, with `perfx baseline --output FILE` or `--format json`";
+
+/// UTF-8, or UTF-16 with or without a mark, as PowerShell's `>` writes it.
+pub fn read_text(path: &Path, most_bytes: u64) -> Result<String> {
+    let cannot =
+        |why: String, fix: &str| Error::refusal(format!("cannot read {}: {why}", path.display()), fix);
+    let too_large = || {
+        cannot(
+            format!("it is over the limit of {}", text::bytes(most_bytes as f64)),
+            "check that it is the right file",
+        )
+    };
+    if path.metadata().is_ok_and(|file| file.len() > most_bytes) {
+        return Err(too_large());
+    }
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(most_bytes + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| cannot(error.to_string(), "check its name and rights"))? as u64 > most_bytes {
+        return Err(too_large());
+    }
+    let encoding = match bytes[..] {
+        [1..=255, 0, ..] => encoding_rs::UTF_16LE,
+        [0, 1..=255, ..] => encoding_rs::UTF_16BE,
+        _ => encoding_rs::UTF_8,
+    };
+    match encoding.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(cannot(
+            "it is not whole text in UTF-8 or UTF-16".to_owned(),
+            "check that it is the right file, and save it as UTF-8",
+        )),
+    }
+}
+
+pub struct Saved {
+    pub json: Value,
+    pub run: Run,
+}
+
+/// A result, or a baseline of the `perfx` package on PyPI, which is one time.
+pub enum Comparable {
+    Result(Box<Saved>),
+    WallTime(f64),
+}
+
+pub fn read_comparable(path: &Path) -> Result<Comparable> {
+    let (text, name) = (read_text(path, MAX_RESULT_BYTES)?, path.display());
+    let json: Value = serde_json::from_str(&text).map_err(|error| {
+        let why = match () {
+            () if text.trim().is_empty() => "is empty".to_owned(),
+            () if error.is_eof() => format!("is truncated: it ends at line {}", error.line()),
+            () if error.to_string().starts_with("recursion") => "is nested more than 128 deep".to_owned(),
+            () => format!("is not one JSON document: {error}"),
+        };
+        Error::refusal(format!("{name} {why}"), AGAIN)
+    })?;
+    match json.get("wall_time_ns").filter(|_| json.get("format").is_none()) {
+        Some(time) => (time.as_f64().filter(|&time| time > 0.0).map(Comparable::WallTime)).ok_or_else(|| {
+            Error::refusal(format!("{name} has a wall_time_ns that is not a positive number"), AGAIN)
+        }),
+        None => Saved::of(json, &name.to_string()).map(Box::new).map(Comparable::Result),
+    }
+}
+
+impl Saved {
+    pub fn read(path: &Path) -> Result<Self> {
+        match read_comparable(path)? {
+            Comparable::Result(saved) => Ok(*saved),
+            Comparable::WallTime(_) => Err(Error::refusal(
+                format!("{} holds only a wall_time_ns", path.display()),
+                "only `perfx compare` reads such a file",
+            )),
+        }
+    }
+
+    /// `name` is for errors.
+    pub fn of(json: Value, name: &str) -> Result<Self> {
+        if json["format"] != FORMAT {
+            return Err(Error::refusal(
+                format!("{name} is not a perfx result: its \"format\" is not \"{FORMAT}\""),
+                AGAIN,
+            ));
+        }
+        if let Some(version) = json["version"].as_u64().filter(|&version| version > VERSION.into()) {
+            return Err(Error::refusal(
+                format!(
+                    "{name} is from a newer perfx: it has format version {version}, and this one reads up to {VERSION}"
+                ),
+                "upgrade perfx",
+            ));
+        }
+        let damaged = |why: String| Error::refusal(format!("{name} is damaged: {why}"), AGAIN);
+        let run = Run::deserialize(&json).map_err(|error| damaged(error.to_string()))?;
+        for function in &run.functions {
+            let is_time = |time: &f64| *time >= 0.0;
+            let is_sound = function.benchmark.as_ref().is_none_or(|benchmark| {
+                let mut samples = benchmark.samples.iter();
+                !benchmark.samples.is_empty()
+                    && samples.all(|one| {
+                        let mut times = one.wall_ns.iter().chain(&one.cpu_ns);
+                        !one.wall_ns.is_empty()
+                            && one.wall_ns.len() == one.reference_ns.len()
+                            && times.all(is_time)
+                            && one.reference_ns.iter().all(|&time| time > 0.0)
+                    })
+            });
+            let all = std::iter::once(&function.metrics).chain(function.tests.iter().map(|row| &row.metrics));
+            let mut walls = all.filter_map(|metrics| metrics.get("wall_ns")?.value());
+            if !is_sound || walls.any(|wall| wall.count == 0 || !is_time(&wall.median)) {
+                return Err(damaged(format!("the times of {} make no sense", function.name)));
+            }
+        }
+        Ok(Self { json, run })
+    }
+}

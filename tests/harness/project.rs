@@ -1,0 +1,81 @@
+//! A user's folder, in which perfx runs with a store of its own.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::python::{self, Python};
+use crate::tracer::{Finished, Tracer, perfx};
+use crate::workload;
+
+pub struct Project {
+    pub folder: TempDir,
+    pub python: Python,
+}
+
+impl Project {
+    /// With copies of these workloads.
+    pub fn with(files: &[&str]) -> Self {
+        let project = Self { folder: TempDir::new().unwrap(), python: Python::conda(python::TOOLED) };
+        for file in files {
+            fs::copy(workload::folder().join(file), project.path(file)).unwrap();
+        }
+        project
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.folder.path().join(file)
+    }
+
+    pub fn write(&self, file: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(file).parent().unwrap()).unwrap();
+        fs::write(self.path(file), contents).unwrap();
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.path(file)).unwrap_or_default()
+    }
+
+    pub fn json(&self, file: &str) -> Value {
+        serde_json::from_str(&self.read(file)).unwrap()
+    }
+
+    /// Gives a command the folder, the store, the tools, and the Python as the active environment.
+    pub fn enter<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command
+            .current_dir(&self.folder)
+            .env("PERFX_STORE", self.path("store"))
+            .env("PYTHONPATH", python::tools_folder());
+        command.env("VIRTUAL_ENV", self.python.executable.ancestors().nth(2).unwrap())
+    }
+
+    /// `arguments` are split at spaces, except those between two `|`.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = perfx("");
+        for (index, part) in arguments.split('|').enumerate() {
+            if index % 2 == 0 {
+                command.args(part.split_whitespace())
+            } else {
+                command.arg(part)
+            };
+        }
+        self.enter(&mut command);
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Finished {
+        Tracer::spawn(&mut self.command(arguments)).wait()
+    }
+
+    /// What a Python script prints, as JSON.
+    pub fn ask(&self, script: &str) -> Value {
+        let finished =
+            Tracer::spawn(self.enter(&mut Command::new(&self.python.executable)).args(["-B", "-c", script]))
+                .wait();
+        finished.json()
+    }
+}
