@@ -25,6 +25,11 @@ pub fn cache() -> PathBuf {
     )
 }
 
+/// Keeps the results of tests out of the developer's own store.
+pub fn store() -> PathBuf {
+    root().join("target/store")
+}
+
 pub fn pyenv() -> PathBuf {
     env::var_os("PYENV_ROOT").map_or_else(|| home().join(".pyenv"), PathBuf::from)
 }
@@ -69,6 +74,11 @@ fn build() -> PathBuf {
 }
 
 /// The environment that makes a process under sudo find the same things.
-pub fn settings() -> [(&'static str, PathBuf); 3] {
-    [("PERFX_BIN", perfx().to_owned()), ("PERFX_DEV_CACHE", cache()), ("PYENV_ROOT", pyenv())]
+pub fn settings() -> [(&'static str, PathBuf); 4] {
+    [
+        ("PERFX_BIN", perfx().to_owned()),
+        ("PERFX_DEV_CACHE", cache()),
+        ("PYENV_ROOT", pyenv()),
+        ("PERFX_STORE", store()),
+    ]
 }

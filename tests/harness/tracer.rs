@@ -12,7 +12,7 @@ use crate::paths;
 pub fn perfx(arguments: &str) -> Command {
     let mut command = Command::new(paths::perfx());
     command.args(arguments.split_whitespace()).env_remove("SUDO_UID").env_remove("SUDO_GID");
-    command.env("PERFX_STORE", paths::root().join("target/store"));
+    command.env("PERFX_STORE", paths::store());
     command
 }
 

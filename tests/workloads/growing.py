@@ -1,8 +1,6 @@
 """Functions of known complexity, three for each model. The fitting was tuned on others."""
 
-import bisect
 import collections
-import itertools
 import math
 import random
 
@@ -65,36 +63,36 @@ def stacks_a_triangle(n):
     return rows
 
 
-def finds_the_best_run(items):
-    best = here = 0
-    for item in items:
-        here = max(item, here + item)
-        best = max(best, here)
-    return best
+def smooths(items):
+    return [(left + right) / 2 for left, right in zip(items, items[1:])]
 
 
-def counts_words(text):
-    return len(text.upper().split())
+def escapes(text):
+    return text.replace("<", "&lt;").encode()
 
 
-def accumulates(items):
-    return list(itertools.accumulate(items))
+def inverts(table):
+    return {value: key for key, value in table.items()}
 
 
-def quicksorts(items):
-    if len(items) < 2:
-        return items
-    pivot, rest = items[0], items[1:]
-    lower, higher = [one for one in rest if one < pivot], [one for one in rest if one >= pivot]
-    return quicksorts(lower) + [pivot] + quicksorts(higher)
+def sorts_digit_by_digit(items):
+    for shift in range(len(items).bit_length()):
+        zeros = [item for item in items if not item >> shift & 1]
+        items = zeros + [item for item in items if item >> shift & 1]
+    return items
 
 
-def sorts_names(names):
-    return sorted(names)
+def sorts_pairs(pairs):
+    return sorted(pairs, reverse=True)
 
 
-def ranks_each(items):
-    return [bisect.bisect_left(items, item, key=abs) for item in items]
+def transforms(values):
+    if len(values) < 2:
+        return values
+    even, odd = transforms(values[::2]), transforms(values[1::2])
+    return (
+        [a + b for a, b in zip(even, odd)] + [a - b for a, b in zip(even, odd)] + even[len(odd) :]
+    )
 
 
 def selects(items):
@@ -163,12 +161,12 @@ KNOWN = [
     ("lists_divisors", "O(sqrt n)", "n"),
     ("jumps", "O(sqrt n)", "list(range(n))"),
     ("stacks_a_triangle", "O(sqrt n)", "n"),
-    ("finds_the_best_run", "O(n)", "[random.uniform(-1, 1) for _ in range(n)]"),
-    ("counts_words", "O(n)", "'word ' * n"),
-    ("accumulates", "O(n)", "shuffled"),
-    ("quicksorts", "O(n log n)", "shuffled"),
-    ("sorts_names", "O(n log n)", "[str(random.random()) for _ in range(n)]"),
-    ("ranks_each", "O(n log n)", "list(range(n))"),
+    ("smooths", "O(n)", "[random.uniform(-1, 1) for _ in range(n)]"),
+    ("escapes", "O(n)", "'<b>word ' * n"),
+    ("inverts", "O(n)", "dict(enumerate(range(n)))"),
+    ("sorts_digit_by_digit", "O(n log n)", "shuffled"),
+    ("sorts_pairs", "O(n log n)", "[(random.random(), index) for index in range(n)]"),
+    ("transforms", "O(n log n)", "[random.random() for _ in range(n)]"),
     ("selects", "O(n^2)", "shuffled"),
     ("measures_the_distance", "O(n^2)", "''.join(random.choices('abc', k=n))"),
     ("counts_each", "O(n^2)", "shuffled"),

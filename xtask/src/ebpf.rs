@@ -53,6 +53,8 @@ fn build() -> Result<Vec<u8>> {
         "-Clink-arg=--disable-expand-memcpy-in-order",
         // Closures too: a function that is left over would need a symbol, with a hash in its name.
         "-Clink-arg=--llvm-args=-inline-threshold=100000",
+        // Before Linux 6.7 the verifier rejects a loop that is laid out to fall into its own head.
+        "-Clink-arg=--llvm-args=-disable-block-placement",
     ];
     shell::run(
         shell::cargo("build --quiet --locked --package perfx-ebpf --profile ebpf")

@@ -19,7 +19,7 @@ pub type FrameCopy = [u64; FRAME_WORDS];
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct Frame {
-    /// Zero for a frame that runs no Python code.
+    /// No code object, in the frames that the interpreter keeps for itself.
     pub code: u64,
     /// An index before 3.11, and then the low half of an address.
     pub instruction: u32,
@@ -89,27 +89,27 @@ impl Landmarks {
     #[inline(always)]
     pub fn identify(&self, memory: &impl Memory, code: u64, copy: &mut FrameCopy) -> u32 {
         let start = self.code_line_table.wrapping_sub(IDENTITY_BYTES - 8);
-        if !memory.copy(code.wrapping_add(start.into()), copy, IDENTITY_BYTES) {
-            return 0;
-        }
+        memory.copy(code.wrapping_add(start.into()), copy, IDENTITY_BYTES);
         let mix = |hash: u64, word: &u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mut hash = copy[..IDENTITY_BYTES as usize / 8].iter().fold(0, mix);
-        // What `exec` runs comes and goes, and all that it points at can land where it did before.
-        if field(copy, self.offsets.code_line.wrapping_sub(start)) as u32 == 1 {
-            let (file, table) =
-                (field(copy, self.code_file.wrapping_sub(start)), copy[IDENTITY_BYTES as usize / 8 - 1]);
-            let tail = |object: u64, data: u32| {
-                let length = memory.word(object, self.object_length).unwrap_or(0);
-                length
-                    ^ memory
-                        .number(
-                            object.wrapping_add(data.into()).wrapping_add(length.saturating_sub(8)),
-                            length.min(8) as u32,
-                        )
-                        .unwrap_or(0)
-            };
-            hash = [tail(file, self.string_data), tail(table, self.bytes_data)].iter().fold(hash, mix);
-        }
+        let hash = copy[..IDENTITY_BYTES as usize / 8].iter().fold(0, mix);
+        // What `exec` runs begins on line one. It comes and goes, and all that it points at can land where
+        // it did before, so the ends of its file's name and of its line table count too. For other code
+        // these reads are of no bytes: on Linux 6.1 a branch in the walk takes the verifier past its limit.
+        let line = field(copy, self.offsets.code_line.wrapping_sub(start)) & 0xffff_ffff;
+        let bytes = (core::hint::black_box((line ^ 1).wrapping_sub(1)) >> 63 << 3) as u32;
+        let tail = |object: u64, data: u32| {
+            let (mut length, mut last) = ([0], [0]);
+            memory.copy(object.wrapping_add(self.object_length.into()), &mut length, bytes);
+            memory.copy(
+                object.wrapping_add(data.into()).wrapping_add(length[0]).wrapping_sub(8),
+                &mut last,
+                bytes,
+            );
+            length[0] ^ last[0]
+        };
+        let (file, table) =
+            (field(copy, self.code_file.wrapping_sub(start)), copy[IDENTITY_BYTES as usize / 8 - 1]);
+        let hash = [tail(file, self.string_data), tail(table, self.bytes_data)].iter().fold(hash, mix);
         (hash >> 32) as u32
     }
 
@@ -122,18 +122,13 @@ impl Landmarks {
         copy: &mut FrameCopy,
         frame: &mut Frame,
     ) -> Option<u64> {
-        if !memory.copy(address, copy, self.frame_bytes) {
+        if !memory.copy(address, copy, self.frame_bytes % size_of::<FrameCopy>() as u32) {
             return None;
         }
         let offsets = &self.offsets;
-        let is_shim = offsets.first_shim_owner != 0
-            && field(copy, offsets.frame_owner) as u32 & 0xff >= offsets.first_shim_owner;
-        let caller = field(copy, offsets.frame_previous);
-        *frame = Frame { code: 0, instruction: field(copy, offsets.frame_instruction) as u32, identity: 0 };
-        if !is_shim {
-            frame.code = untag(field(copy, offsets.frame_code));
-            frame.identity = self.identify(memory, frame.code, copy);
-        }
+        let (caller, code) = (field(copy, offsets.frame_previous), untag(field(copy, offsets.frame_code)));
+        let instruction = field(copy, offsets.frame_instruction) as u32;
+        *frame = Frame { code, instruction, identity: self.identify(memory, code, copy) };
         Some(caller)
     }
 
@@ -166,14 +161,8 @@ mod tests {
     use crate::watch::fake::FakeMemory;
 
     fn landmarks() -> Landmarks {
-        let offsets = Offsets {
-            thread_frame: 16,
-            frame_previous: 8,
-            frame_instruction: 16,
-            frame_owner: 26,
-            first_shim_owner: 3,
-            ..Offsets::default()
-        };
+        let offsets =
+            Offsets { thread_frame: 16, frame_previous: 8, frame_instruction: 16, ..Offsets::default() };
         Landmarks {
             threads: 8,
             last_holder: 16,
@@ -193,15 +182,8 @@ mod tests {
     #[test]
     fn a_walk_ends_at_the_outermost_frame_or_at_its_limit() {
         let mut memory = FakeMemory::default();
-        memory.set(&[
-            (0x100, 0xa1),
-            (0x108, 0x200),
-            (0x200, 0xb0),
-            (0x208, 0x300),
-            (0x218, 3 << 16),
-            (0x300, 0xc0),
-        ]);
-        assert_eq!(walk(&memory, 0), (vec![0xa0, 0, 0xc0], false));
+        memory.set(&[(0x100, 0xa1), (0x108, 0x200), (0x200, 0xb0), (0x208, 0x300), (0x300, 0xc0)]);
+        assert_eq!(walk(&memory, 0), (vec![0xa0, 0xb0, 0xc0], false));
         assert_eq!(walk(&memory, 0x100), (vec![0xa0], false));
         memory.set(&[(0x308, 0x100)]);
         let (codes, is_cut) = walk(&memory, 0);

@@ -23,6 +23,8 @@ const SHAPES: [(&str, Shape); 6] = [
 const STEPS: [f64; 6] = [1.25, 1.5, 1.75, 2.0, 2.5, 3.0];
 /// A step counts as an error of this many times its logarithm.
 const STEP_PRICE: f64 = 0.06;
+/// Several caches in a row make a linear cost creep up as a logarithm does, by up to this error.
+const LIKE_A_LOGARITHM: f64 = 0.25;
 /// A model that grows by less than this over all the sizes is the constant one in disguise.
 const LEAST_GROWTH: f64 = 1.3;
 
@@ -109,9 +111,10 @@ pub fn estimate(points: &[(f64, f64)], Tolerance { tie, no_fit }: Tolerance) -> 
     let least = distinct.iter().map(|fit| fit.error).fold(f64::MAX, f64::min);
     let best = distinct.remove(distinct.iter().position(|fit| fit.error <= least + tie).unwrap_or(0));
     distinct.sort_by(|left, right| left.error.total_cmp(&right.error));
-    let open = std::iter::once(best)
-        .chain(distinct.iter().copied())
-        .filter(|fit| fit.error <= (least + 2.0 * tie).max(1.5 * least));
+    let may_be_caches =
+        |fit: &Fit| (&*best.model, &*fit.model) == ("O(n log n)", "O(n)") && fit.error <= LIKE_A_LOGARITHM;
+    let is_open = |fit: &&Fit| fit.error <= (least + 2.0 * tie).max(1.5 * least) || may_be_caches(fit);
+    let open = std::iter::once(best).chain(distinct.iter().copied()).filter(is_open);
     let candidates: Vec<String> = open.filter(|_| least <= no_fit).map(|fit| fit.model.clone()).collect();
     let rivalry: f64 =
         distinct.iter().map(|fit| (-((fit.error - best.error).max(0.0) / (1.5 * tie)).powi(2)).exp()).sum();

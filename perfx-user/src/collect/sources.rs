@@ -13,8 +13,8 @@ use crate::target::{Heap, Memory, Object, Source, Version};
 const MAX_CACHED_BYTES: usize = 4 << 20;
 /// A line table counts once for each 4 KiB.
 const READS_PER_CODE: u64 = 2_000;
-/// The files of the frame that 3.13 puts under a constructor, and of a benchmark's own loop.
-const NOT_THE_USERS: [&str; 2] = ["__init__", "<perfx>"];
+/// The files of the frames that 3.12 and 3.13 keep for themselves, and of a benchmark's own loop.
+const NOT_THE_USERS: [&str; 3] = ["<shim>", "__init__", "<perfx>"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {

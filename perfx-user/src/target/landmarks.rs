@@ -10,7 +10,7 @@ use super::{Memory, READS_PER_LOOKUP, Runtime};
 impl Layout {
     /// The part that is the same in every process.
     pub fn landmarks(&self) -> Landmarks {
-        let (frame, owner) = (&self.frame, self.data_stack.as_ref().map_or(0, |stack| stack.owner));
+        let frame = &self.frame;
         Landmarks {
             thread_next: self.thread.next,
             thread_pthread: self.thread.pthread,
@@ -19,8 +19,7 @@ impl Layout {
             object_length: self.object.length,
             string_data: self.string.ascii_data,
             bytes_data: self.object.bytes_data,
-            frame_bytes: (frame.previous.max(frame.code).max(frame.instruction).max(owner) + 1)
-                .next_multiple_of(8),
+            frame_bytes: (frame.previous.max(frame.code).max(frame.instruction) + 1).next_multiple_of(8),
             offsets: self.offsets(),
             ..Landmarks::default()
         }
