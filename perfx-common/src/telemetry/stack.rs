@@ -9,6 +9,8 @@ pub const MAX_FRAMES: usize = 128;
 const MAX_THREADS_SEARCHED: usize = 256;
 /// A thread that runs no Python would otherwise search at each event.
 const SEARCH_PAUSE_NS: u64 = 100_000_000;
+/// Only the innermost: on Linux 6.1, a branch for every frame takes the verifier past its limit.
+const THOROUGH_FRAMES: usize = 3;
 const FRAME_WORDS: usize = 16;
 /// Those that end with a code object's line table. They hold its first line, its file and its name.
 const IDENTITY_BYTES: u32 = 88;
@@ -87,23 +89,23 @@ fn field(copy: &FrameCopy, offset: u32) -> u64 {
 impl Landmarks {
     /// A hash of the fields of a code object that never change. From 3.12 one is a serial number.
     #[inline(always)]
-    pub fn identify(&self, memory: &impl Memory, code: u64, copy: &mut FrameCopy) -> u32 {
+    pub fn identify(&self, memory: &impl Memory, code: u64, is_thorough: bool, copy: &mut FrameCopy) -> u32 {
         let start = self.code_line_table.wrapping_sub(IDENTITY_BYTES - 8);
         memory.copy(code.wrapping_add(start.into()), copy, IDENTITY_BYTES);
         let mix = |hash: u64, word: &u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let hash = copy[..IDENTITY_BYTES as usize / 8].iter().fold(0, mix);
         // What `exec` runs begins on line one. It comes and goes, and all that it points at can land where
-        // it did before, so the ends of its file's name and of its line table count too. For other code
-        // these reads are of no bytes: on Linux 6.1 a branch in the walk takes the verifier past its limit.
-        let line = field(copy, self.offsets.code_line.wrapping_sub(start)) & 0xffff_ffff;
-        let bytes = (core::hint::black_box((line ^ 1).wrapping_sub(1)) >> 63 << 3) as u32;
+        // it did before, so the ends of its file's name and of its line table count too.
+        if !is_thorough || field(copy, self.offsets.code_line.wrapping_sub(start)) as u32 != 1 {
+            return (hash >> 32) as u32;
+        }
         let tail = |object: u64, data: u32| {
             let (mut length, mut last) = ([0], [0]);
-            memory.copy(object.wrapping_add(self.object_length.into()), &mut length, bytes);
+            memory.copy(object.wrapping_add(self.object_length.into()), &mut length, 8);
             memory.copy(
                 object.wrapping_add(data.into()).wrapping_add(length[0]).wrapping_sub(8),
                 &mut last,
-                bytes,
+                8,
             );
             length[0] ^ last[0]
         };
@@ -118,7 +120,7 @@ impl Landmarks {
     pub fn read_frame(
         &self,
         memory: &impl Memory,
-        address: u64,
+        (address, depth): (u64, usize),
         copy: &mut FrameCopy,
         frame: &mut Frame,
     ) -> Option<u64> {
@@ -128,7 +130,8 @@ impl Landmarks {
         let offsets = &self.offsets;
         let (caller, code) = (field(copy, offsets.frame_previous), untag(field(copy, offsets.frame_code)));
         let instruction = field(copy, offsets.frame_instruction) as u32;
-        *frame = Frame { code, instruction, identity: self.identify(memory, code, copy) };
+        *frame =
+            Frame { code, instruction, identity: self.identify(memory, code, depth < THOROUGH_FRAMES, copy) };
         Some(caller)
     }
 
@@ -147,7 +150,9 @@ impl Landmarks {
             if address == 0 {
                 return (depth, false);
             }
-            let Some(caller) = self.read_frame(memory, address, copy, frame) else { return (depth, true) };
+            let Some(caller) = self.read_frame(memory, (address, depth), copy, frame) else {
+                return (depth, true);
+            };
             address = if address == outermost { 0 } else { caller };
         }
         (MAX_FRAMES, address != 0)

@@ -74,7 +74,7 @@ pub fn end_step(thread: &mut Thread, token: u64, call: &Call, until_ns: u64, awa
         mark.function = calls::function_of(token).into();
         if let Some(landmarks) = landmarks.filter(|_| awaiting && call.flags & flag::NATIVE == 0) {
             mark.head.version = landmarks.version;
-            landmarks.read_frame(&UserMemory, calls::frame_of(token), &mut [0; 16], &mut mark.awaiting);
+            landmarks.read_frame(&UserMemory, (calls::frame_of(token), 0), &mut [0; 16], &mut mark.awaiting);
         }
     });
 }

@@ -102,9 +102,10 @@ impl Sources {
             self.layouts.entry(version).or_insert_with(|| Layout::of(Version::numbered(version))).as_ref()?;
         let heap = Heap::new(Memory::new(self.registry.lock().pid_of(process), READS_PER_CODE), layout);
         let source = heap.source(Object(frame.code))?;
-        if layout.landmarks().identify(&heap.memory, frame.code, &mut Default::default()) != frame.identity
-            || NOT_THE_USERS.contains(&&*source.file)
-        {
+        let identify = |is_thorough| {
+            layout.landmarks().identify(&heap.memory, frame.code, is_thorough, &mut Default::default())
+        };
+        if ![false, true].map(identify).contains(&frame.identity) || NOT_THE_USERS.contains(&&*source.file) {
             return None;
         }
         let place = Place {

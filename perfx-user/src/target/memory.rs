@@ -70,7 +70,7 @@ impl perfx_common::python::Memory for Memory {
 
     fn copy<const WORDS: usize>(&self, address: u64, words: &mut [u64; WORDS], bytes: u32) -> bool {
         let buffer: &mut [u8] = bytemuck::cast_slice_mut(words);
-        bytes == 0 || self.read(address, &mut buffer[..(8 * WORDS).min(bytes as usize)]).is_ok()
+        self.read(address, &mut buffer[..(8 * WORDS).min(bytes as usize)]).is_ok()
     }
 }
 
