@@ -179,9 +179,11 @@ pub fn catch_interruptions() {
         IS_INTERRUPTED.store(true, Ordering::Relaxed);
     }
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-        // SAFETY: the handler only stores to an atomic. An ignored signal stays ignored.
+        // SAFETY: the handler only stores to an atomic. `nohup`'s choice stands.
         unsafe {
-            if libc::signal(signal, note as *const () as libc::sighandler_t) == libc::SIG_IGN {
+            if libc::signal(signal, note as *const () as libc::sighandler_t) == libc::SIG_IGN
+                && signal == libc::SIGHUP
+            {
                 libc::signal(signal, libc::SIG_IGN);
             }
         }
