@@ -90,6 +90,11 @@ impl Config {
         )
     }
 
+    /// For a command that has nothing to do with the project in the current folder, unless that says so.
+    pub fn general() -> Result<Settings> {
+        Ok(Self::nearest()?.general)
+    }
+
     pub fn of(&self, function: &str) -> Settings {
         self.functions.get(function).map_or(self.general, |own| own.or(self.general))
     }

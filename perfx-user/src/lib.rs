@@ -12,9 +12,12 @@ mod cli;
 mod collect;
 mod commands;
 mod config;
+mod devices;
 mod engine;
 mod error;
+mod export;
 mod launch;
+mod live;
 mod model;
 mod output;
 mod report;
@@ -37,6 +40,9 @@ pub fn run() -> ExitCode {
         Command::Top(options) => commands::top::run(&options).map(fine),
         Command::List(options) => commands::list::run(&options).map(fine),
         Command::Doctor(options) => commands::doctor::run(&options).map(fine),
+        Command::Devices(options) => commands::devices::run(&options).map(fine),
+        Command::Completions { shell } => commands::manual::completions(shell).map(fine),
+        Command::Man => commands::manual::man().map(fine),
         Command::Benchmark(options) => commands::benchmark::run(&options),
         Command::Complexity(options) => commands::complexity::run(&options).map(fine),
         Command::Baseline(options) => commands::benchmark::baseline(&options).map(fine),

@@ -113,14 +113,15 @@ impl Destination {
     }
 
     /// If the file cannot be written after all, the result goes to stdout.
-    pub fn deliver(self, result: &str) -> Result<()> {
+    pub fn deliver(self, result: impl AsRef<[u8]>) -> Result<()> {
+        let result = result.as_ref();
         let file = match self {
             Self::Stdout => return print(result),
             Self::Path(path) => PendingFile::create(&path),
             Self::Open(file) => Ok(file),
         };
         let saved = file.and_then(|mut file| {
-            let written = file.write_all(result.as_bytes());
+            let written = file.write_all(result);
             file.commit(written)
         });
         saved.or_else(|error| {
@@ -130,9 +131,9 @@ impl Destination {
     }
 }
 
-fn print(result: &str) -> Result<()> {
+fn print(result: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(result.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(result).and_then(|()| stdout.flush()) {
         // A reader such as `head` has had enough.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::failure(format!("cannot write to stdout: {error}"), "use --output"))

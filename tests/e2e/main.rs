@@ -1,27 +1,35 @@
 //! The release binary against real interpreters and the real kernel. Run `cargo xtask test`.
 
+mod accelerators;
 mod attaching;
 mod benchmarking;
 mod blocks;
 mod causes;
 mod changing;
 mod checks;
+mod devices;
 mod doctor;
 mod exactness;
 mod files;
+mod fleet;
+mod formats;
 mod gating;
 mod growth;
 mod guard;
 mod hooking;
+mod html;
+mod installing;
 mod launching;
 mod lines;
 mod matrix;
 mod native;
+mod plugins;
 mod recording;
 mod refusals;
 mod results;
 mod selectors;
 mod steps;
+mod terminal;
 mod time_split;
 mod top;
 mod tree;

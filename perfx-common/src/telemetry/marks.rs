@@ -94,6 +94,7 @@ pub struct WaitMark {
     pub wait: Wait,
     pub blocked_ns: u64,
     pub runqueue_ns: u64,
+    pub ended_ns: u64,
 }
 
 #[repr(C)]

@@ -42,6 +42,7 @@ pub fn returned(thread: &mut Thread, absence: Absence, now_ns: u64) {
         mark(thread, now_ns, |thread, mark: &mut WaitMark| {
             (mark.head, mark.wait) = (head(thread, record::WAIT), thread.notes.wait);
             (mark.blocked_ns, mark.runqueue_ns) = (absence.blocked_ns, absence.runqueue_ns);
+            mark.ended_ns = absence.ended_ns;
         });
     }
     thread.notes.wait = Wait::default();

@@ -61,6 +61,8 @@ pub struct KeepingOptions {
     /// Do not keep the result in the store
     #[arg(long)]
     pub no_save: bool,
+    #[command(flatten)]
+    pub devices: super::devices::DeviceOptions,
 }
 
 #[derive(Args)]

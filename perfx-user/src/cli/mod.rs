@@ -1,6 +1,8 @@
 //! The command line.
 
+pub mod devices;
 pub mod measuring;
+mod output;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -9,14 +11,15 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser, ValueEnum};
 use perfx_common::telemetry::marks::MAX_COUNTERS;
 
+use self::devices::{DeviceOptions, InventoryOptions};
 use self::measuring::{
     BaselineOptions, BenchmarkOptions, CompareOptions, ComplexityOptions, MergeOptions, OverheadOptions,
     ReportOptions,
 };
+pub use self::output::{OutputOptions, TraceOutput};
 use crate::engine;
 use crate::engine::telemetry::counters::Counter;
 use crate::error::Error;
-use crate::report::Format;
 use crate::target::block::Block;
 use crate::target::{NativeSelector, Pid, Selector};
 
@@ -36,6 +39,8 @@ pub enum Command {
     List(ListOptions),
     /// Check what works on this machine, and how to fix what does not
     Doctor(DoctorOptions),
+    /// List the CPUs, GPUs, TPUs and NPUs, and say why a kind is absent
+    Devices(InventoryOptions),
     /// Time a function in fresh processes, alone or side by side with another
     Benchmark(Box<BenchmarkOptions>),
     /// Estimate how a function's time and memory grow with its input
@@ -50,6 +55,10 @@ pub enum Command {
     Merge(MergeOptions),
     /// Measure what each engine adds to a function's calls
     Overhead(OverheadOptions),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, for `man -l -`
+    Man,
 }
 
 #[derive(Args)]
@@ -119,7 +128,9 @@ pub struct TraceOptions {
     #[arg(long, hide = true, requires = "raised_by")]
     pub store: Option<PathBuf>,
     #[command(flatten)]
-    pub output: OutputOptions,
+    pub devices: DeviceOptions,
+    #[command(flatten)]
+    pub output: TraceOutput,
     /// The unprivileged perfx that has raised this one through sudo, and will run the command
     #[arg(long, hide = true, requires = "command")]
     pub raised_by: Option<Pid>,
@@ -219,22 +230,6 @@ pub struct DoctorOptions {
     pub pid: Option<Pid>,
     #[command(flatten)]
     pub output: OutputOptions,
-}
-
-#[derive(Args)]
-pub struct OutputOptions {
-    /// The result's format [default: by the extension of --output, else console]
-    #[arg(long, value_enum)]
-    format: Option<Format>,
-    /// Write the result to this file, not to stdout
-    #[arg(long = "output", value_name = "FILE")]
-    pub path: Option<PathBuf>,
-}
-
-impl OutputOptions {
-    pub fn format(&self) -> Format {
-        self.format.or(self.path.as_deref().map(Format::for_file)).unwrap_or(Format::Console)
-    }
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

@@ -7,6 +7,7 @@ use perfx_common::calls::{CallEvent, flag};
 use super::Ended;
 use super::distribution::Accumulator;
 use super::explained::Explained;
+use super::periods::Periods;
 use crate::model::{Call, Measured, Metrics, Usage};
 use crate::target::{Kind, Pid};
 
@@ -17,6 +18,9 @@ const ROWS: usize = 4_096;
 const NODES: usize = 65_536;
 /// Of one cause, among the calls of one function that take about as long.
 const LINES: usize = 131_072;
+
+/// The first so many functions to be called have their latency over time.
+pub const FUNCTIONS_OVER_TIME: usize = 32;
 
 pub const NO_CALLS: &str = "no call was seen from start to end";
 
@@ -47,6 +51,7 @@ pub struct Aggregate {
     /// Slowest first.
     pub slowest: Vec<Call>,
     pub explained: Explained,
+    pub periods: Option<Periods>,
     was_suspended: bool,
     own: Accumulator,
     cpu: Accumulator,
@@ -60,6 +65,9 @@ impl Aggregate {
     fn add(&mut self, ended: &Ended) {
         let (call, is_recursive) = (ended.event, ended.event.has(flag::RECURSIVE));
         self.all.add(call);
+        if let Some(periods) = &mut self.periods {
+            periods.add(call.start_ns + call.wall_ns, call.wall_ns, call.has(flag::RAISED));
+        }
         self.recursive_calls += u64::from(is_recursive);
         self.own.add(call.self_ns, false);
         if !call.has(flag::UNSTEPPED) {
@@ -120,6 +128,7 @@ pub struct Aggregates {
     /// By path and function.
     pub nodes: HashMap<(u64, u16), Sums>,
     pub off_tree: u64,
+    called: usize,
     rows: usize,
     lines: usize,
 }
@@ -135,6 +144,10 @@ impl Aggregates {
 
     pub fn add(&mut self, ended: &Ended, kind: Option<Kind>) {
         let (call, pid, mut room) = (ended.event, ended.pid, LINES - self.lines);
+        if self.called < FUNCTIONS_OVER_TIME && self.function(call.function).all.calls == 0 {
+            self.function(call.function).periods = Some(Periods::default());
+            self.called += 1;
+        }
         self.function(call.function).add(ended);
         let function = &mut self.functions[usize::from(call.function)];
         match ended.details {

@@ -1,10 +1,10 @@
 //! Puts what the engine and the agent gathered into one result.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use perfx_common::process::{Loss, Trap};
 
-use super::aggregate::{NO_CALLS, Row};
+use super::aggregate::{FUNCTIONS_OVER_TIME, NO_CALLS, Row};
 use super::explained::{Setting, runs_on_a_loop};
 use super::{Aggregate, Collector, tree};
 use crate::analysis::bottleneck;
@@ -12,6 +12,7 @@ use crate::engine::Engine;
 use crate::engine::registry::{Contents, Entry};
 use crate::engine::tally::{Exposure, History, Span, Summary};
 use crate::model::explanation::{CpuQuota, ProcessFigures};
+use crate::model::timeline::Period;
 use crate::model::{
     self, Censoring, CopyPenalty, Ending, Environment, FunctionResult, Lost, Measured, OpenCall, Overhead,
     ProcessRow, Target, Trace,
@@ -53,7 +54,19 @@ impl Findings<'_> {
             self.summary.tally.spans.iter().map(|span| self.process(span)).collect();
         processes.sort_by_key(|process| (!process.read_at_end, process.pid));
         let python = self.summary.tally.python;
+        let places: HashMap<u16, usize> = facts.iter().map(|facts| facts.number).zip(0..).collect();
+        let (sites, explanations) = (self.collector.sites(), self.collector.meter.reach.explanations);
+        let timeline =
+            self.collector.recent().summary((self.registry, sites), self.summary.started_ns, |number| {
+                places.get(&number).copied()
+            });
         Trace {
+            devices: Vec::new(),
+            stacks: Measured::or_because(
+                explanations.ok().map(|()| sites.stacks.summary()),
+                explanations.err().unwrap_or_default(),
+            ),
+            timeline: Measured::Value(timeline),
             format: model::FORMAT.into(),
             version: model::VERSION,
             kind: "trace".into(),
@@ -135,9 +148,17 @@ impl Findings<'_> {
                 .unwrap_or_else(|| bottleneck::unknown(format!("where a call's time goes, since {why_not}"))),
             explanation: Measured::or_because(explanation, why_not),
             slowest_calls: aggregate.slowest.clone(),
+            over_time: self.over_time(aggregate),
             tests: self.collector.by_test.as_ref().map(|by_test| by_test.rows(*number)).unwrap_or_default(),
             processes: rows(aggregate, history),
         }
+    }
+
+    fn over_time(&self, aggregate: &Aggregate) -> Measured<Vec<Period>> {
+        let too_many =
+            format!("only the first {FUNCTIONS_OVER_TIME} functions to be called are followed over time");
+        let periods = aggregate.periods.as_ref().map(|periods| periods.summary(&self.summary.span()));
+        Measured::or_because(periods, if aggregate.all.calls == 0 { NO_CALLS } else { &too_many })
     }
 
     fn process(&self, Span { pid, first, last, is_to_the_end }: &Span) -> ProcessFigures {

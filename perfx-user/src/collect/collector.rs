@@ -10,6 +10,7 @@ use super::explained::runs_on_a_loop;
 use super::figures::Meter;
 use super::joining::{self, Joiner, Step};
 use super::sites::Sites;
+use super::timeline::Recent;
 use super::{Aggregates, Calendar, Ended};
 use crate::engine::registry::Registry;
 use crate::target::Kind;
@@ -52,6 +53,16 @@ impl Collector {
         Self { by_test: is_wanted.then(ByTest::default), ..self }
     }
 
+    /// `room` is for so many calls and waits.
+    pub fn with_timeline(mut self, room: usize) -> Self {
+        self.joiner.recent.room = room;
+        self
+    }
+
+    pub(super) fn recent(&self) -> &Recent {
+        &self.joiner.recent
+    }
+
     pub(super) fn sites(&self) -> &Sites {
         &self.joiner.sites
     }
@@ -81,6 +92,7 @@ impl Collector {
         let Some((call, pid)) = call.zip(pid) else { return self.joiner.hear(bytes, on_step) };
         let name = self.names.get(usize::from(call.function))?;
         let details = self.meter.reach.explanations.ok().and_then(|()| self.joiner.finish(&call, on_step));
+        self.joiner.recent.add_call(&call);
         let ended = Ended {
             event: &call,
             pid,

@@ -13,6 +13,7 @@ use perfx_common::telemetry::{Cause, waits};
 
 use super::ledger::{Ledger, Times};
 use super::sites::{SiteId, Sites, Spot};
+use super::timeline::Recent;
 
 /// Calls that are abandoned leave their marks behind. A unit is about 40 bytes.
 const MAX_UNITS: usize = 400_000;
@@ -94,6 +95,7 @@ impl Progress {
 
 pub struct Joiner {
     pub sites: Sites,
+    pub recent: Recent,
     /// By process, thread and strand.
     strands: HashMap<(u64, u32, u32), Strand>,
     /// By process, function and start.
@@ -111,7 +113,7 @@ pub fn read_stack(bytes: &[u8]) -> Option<(StackHead, &[Frame])> {
 
 impl Joiner {
     pub fn new(sites: Sites) -> Self {
-        Self { sites, strands: HashMap::new(), calls: HashMap::new(), records: 0 }
+        Self { sites, recent: Recent::default(), strands: HashMap::new(), calls: HashMap::new(), records: 0 }
     }
 
     fn strand(&mut self, head: &Head) -> &mut Strand {
@@ -140,7 +142,9 @@ impl Joiner {
                 if head.record == record::LEAVING {
                     self.strand(&head).leaving = spot;
                 } else {
-                    self.mark(&head).times.add(Cause::numbered(stack.cause as u16), spot.site, 0);
+                    let cause = Cause::numbered(stack.cause as u16);
+                    self.sites.stacks.add_sample(spot.stack, cause);
+                    self.mark(&head).times.add(cause, spot.site, 0);
                 }
             }
             record::WAIT => self.add_wait(&read(bytes)?),
@@ -157,18 +161,24 @@ impl Joiner {
     }
 
     fn add_wait(&mut self, mark: &WaitMark) {
-        let WaitMark { head, wait, blocked_ns, runqueue_ns } = *mark;
-        let Spot { site, is_join } = std::mem::take(&mut self.strand(&head).leaving);
+        let WaitMark { head, wait, blocked_ns, runqueue_ns, ended_ns } = *mark;
+        let Spot { site, is_join, stack } = std::mem::take(&mut self.strand(&head).leaving);
         let has = |flag| wait.flags & flag != 0;
         let cause = match Cause::numbered(wait.cause) {
             Cause::Lock if is_join || has(waits::flag::BY_WORKER) => Cause::Workers,
             cause => cause,
         };
         let queue = if has(waits::flag::THROTTLED) { Cause::Throttled } else { Cause::Runqueue };
+        let parts =
+            [(cause, blocked_ns), (queue, runqueue_ns)].into_iter().filter(|(_, time_ns)| *time_ns > 0);
+        let mut start_ns = ended_ns.saturating_sub(blocked_ns + runqueue_ns);
+        for (cause, time_ns) in parts.clone() {
+            self.sites.stacks.add_wait(stack, cause, time_ns);
+            self.recent.add_wait(&head, (start_ns, time_ns), cause, site);
+            start_ns += time_ns;
+        }
         let Ledger { times, witnesses, .. } = self.mark(&head);
-        for (cause, time_ns) in
-            [(cause, blocked_ns), (queue, runqueue_ns)].into_iter().filter(|(_, time_ns)| *time_ns > 0)
-        {
+        for (cause, time_ns) in parts {
             times.add(cause, site, time_ns);
         }
         witnesses.handed_over_ns +=
@@ -287,7 +297,7 @@ mod tests {
     fn sleep(joiner: &mut Joiner, strand: u32, since_ns: u64, blocked_ns: u64) {
         let head = Head { record: record::WAIT, strand, since_ns, ..Head::default() };
         let wait = Wait { cause: Cause::Sleep as u16, ..Wait::default() };
-        joiner.hear(bytemuck::bytes_of(&WaitMark { head, wait, blocked_ns, runqueue_ns: 0 }), |_| ());
+        joiner.hear(bytemuck::bytes_of(&WaitMark { head, wait, blocked_ns, ..WaitMark::default() }), |_| ());
     }
 
     fn is_explained(

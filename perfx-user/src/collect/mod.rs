@@ -11,9 +11,12 @@ mod explained;
 pub mod figures;
 mod joining;
 mod ledger;
+mod periods;
 pub mod profile;
 mod sites;
 mod sources;
+mod stacks;
+mod timeline;
 mod tree;
 mod warnings;
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use perfx_common::telemetry::stack::Frame;
 
 use super::sources::{Origin, Routine, Sources};
+use super::stacks::{StackId, StackTree};
 use crate::engine::registry::Registry;
 use crate::model::breakdown::{Place, Site};
 
@@ -29,9 +30,11 @@ pub struct SiteId(u32);
 pub struct Spot {
     pub site: SiteId,
     pub is_join: bool,
+    pub stack: StackId,
 }
 
 pub struct Sites {
+    pub stacks: StackTree,
     sources: Sources,
     /// A traced function's file is the user's, wherever it is installed.
     traced_files: HashSet<String>,
@@ -46,6 +49,7 @@ pub struct Sites {
 impl Sites {
     pub fn new(registry: Registry) -> Self {
         Self {
+            stacks: StackTree::default(),
             sources: Sources::new(registry),
             traced_files: HashSet::new(),
             list: Vec::new(),
@@ -75,7 +79,10 @@ impl Sites {
         if self.spots.len() >= MAX_STACKS {
             self.spots.clear();
         }
-        let spot = self.read(process, frames).unwrap_or_default();
+        let places =
+            frames.iter().rev().filter_map(|frame| self.sources.routine(process, frame)?.place_of(frame));
+        let stack = self.stacks.number(places);
+        let spot = Spot { stack, ..self.read(process, frames).unwrap_or_default() };
         self.spots.insert(hash, spot);
         spot
     }
@@ -109,7 +116,7 @@ impl Sites {
         });
         let site =
             Site { place: place.clone(), inside: Some(stack[0].2.clone()).filter(|inside| inside != place) };
-        Some(Spot { site: self.number(site), is_join })
+        Some(Spot { site: self.number(site), is_join, stack: None })
     }
 
     fn number(&mut self, site: Site) -> SiteId {

@@ -43,7 +43,7 @@ impl Delivery {
         if self.is_to_a_file || self.format != RunFormat::Console {
             run.warnings.iter().for_each(|warning| text::say(&format!("perfx: warning: {warning}")));
         }
-        self.destination.deliver(&self.format.render(run, json, fails_on_inconclusive)?)
+        self.destination.deliver(self.format.render(run, json, fails_on_inconclusive)?)
     }
 
     /// Warns of what is inconclusive, and delivers. The code is 1 if the gate has failed.

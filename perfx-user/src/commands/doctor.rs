@@ -24,7 +24,7 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
     if let Some(pid) = options.pid {
         diagnosis.target(pid);
     }
-    destination.deliver(&options.output.format().render(&diagnosis)?)?;
+    destination.deliver(options.output.format().render(&diagnosis)?)?;
     match diagnosis.checks.into_iter().find(|check| check.status == Status::Failed) {
         Some(failed) => Err(Error::refusal(failed.detail, failed.fix.unwrap_or_default())),
         None => Ok(()),

@@ -31,7 +31,7 @@ pub fn run(options: &ListOptions) -> Result<()> {
     } else if listing.pid != root.pid {
         text::say(&format!("perfx: these are in process {}, a descendant of {}", listing.pid, root.pid));
     }
-    destination.deliver(&options.output.format().render(&listing)?)
+    destination.deliver(options.output.format().render(&listing)?)
 }
 
 const PROCESSES_SEARCHED: usize = 16;

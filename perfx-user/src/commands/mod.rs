@@ -3,8 +3,10 @@
 pub mod benchmark;
 pub mod complexity;
 mod delivery;
+pub mod devices;
 pub mod doctor;
 pub mod list;
+pub mod manual;
 mod measuring;
 pub mod overhead;
 pub mod results;

@@ -64,5 +64,5 @@ pub fn run(options: &TopOptions) -> Result<()> {
         functions: profiler.ranked(),
         warnings: warnings.into_iter().flatten().collect(),
     };
-    destination.deliver(&options.output.format().render(&result)?)
+    destination.deliver(options.output.format().render(&result)?)
 }

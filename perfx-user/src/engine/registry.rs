@@ -1,6 +1,6 @@
 //! The traced functions of all processes, by the numbers that the kernel programs use.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use perfx_common::process;
@@ -37,6 +37,8 @@ pub struct Contents {
     pub misses: HashMap<Choice, Error>,
     /// Whether a function was turned away for want of room.
     pub has_overflowed: bool,
+    /// The processes that have any of the functions now.
+    pub working: BTreeSet<Pid>,
     /// Processes in other pid namespaces, whose keys do not tell perfx's pids for them.
     foreign_pids: BTreeMap<u64, Pid>,
 }

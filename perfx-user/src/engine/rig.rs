@@ -53,6 +53,7 @@ impl<'a> Rig<'a> {
         selection: &'a Selection,
         (follows_children, follows_tests, budget): (bool, bool, Option<f64>),
         counters: Option<&[Counter]>,
+        _settings: crate::config::Settings,
         news: mpsc::UnboundedSender<News>,
     ) -> Result<Self> {
         let kernel = Kernel::load(Some(engine))?;

@@ -132,3 +132,10 @@ pub struct Summary {
     pub paths: HashMap<u64, Path>,
     pub warnings: Vec<Warning>,
 }
+
+impl Summary {
+    /// On the monotonic clock.
+    pub fn span(&self) -> std::ops::Range<u64> {
+        self.started_ns..self.started_ns + self.duration_ns
+    }
+}

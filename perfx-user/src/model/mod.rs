@@ -3,6 +3,7 @@
 //! Keys may be added, but never removed or given another meaning.
 
 pub mod breakdown;
+pub mod device;
 pub mod diagnosis;
 mod environment;
 pub mod explanation;
@@ -10,6 +11,8 @@ pub mod listing;
 mod metrics;
 pub mod profile;
 pub mod run;
+pub mod stacks;
+pub mod timeline;
 mod warning;
 
 use serde::{Deserialize, Serialize};
@@ -39,6 +42,12 @@ pub struct Trace {
     pub tree: Vec<Node>,
     #[serde(default)]
     pub processes: Vec<ProcessFigures>,
+    #[serde(default)]
+    pub devices: Vec<device::Device>,
+    #[serde(default)]
+    pub stacks: Measured<stacks::Stacks>,
+    #[serde(default)]
+    pub timeline: Measured<timeline::Timeline>,
     pub overhead: Overhead,
     pub lost: Lost,
     pub warnings: Vec<String>,
@@ -88,6 +97,8 @@ pub struct FunctionResult {
     #[serde(default)]
     pub explanation: Measured<Explanation>,
     pub slowest_calls: Vec<Call>,
+    #[serde(default)]
+    pub over_time: Measured<Vec<timeline::Period>>,
     pub processes: Vec<ProcessRow>,
     /// Only under pytest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -30,6 +30,8 @@ pub struct Run {
     pub comparisons: Vec<Comparison>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub engines: Vec<EngineCost>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<super::device::Device>,
     #[serde(default)]
     pub lost: BTreeMap<String, u64>,
     #[serde(default)]

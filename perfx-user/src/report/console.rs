@@ -41,6 +41,7 @@ impl Lines for Trace {
         lines.extend(tables::tree(&self.tree));
         lines.push(String::new());
         lines.extend(explanation::processes(&self.processes, environment));
+        lines.extend(super::devices::readings(&self.devices));
         lines.extend(wrap("Probes: ", &overhead(&self.overhead)));
         let lost = self.lost.by_cause().into_iter().filter(|(number, _)| *number > 0);
         let lost: Vec<String> = lost.map(|(number, cause)| format!("{number} ({cause})")).collect();
@@ -79,6 +80,7 @@ impl Lines for FunctionResult {
                         lines.extend(explanation::details(explained));
                         lines.push(String::new());
                         lines.extend(explanation::usage(&self.metrics.usage));
+                        lines.extend(super::activity::lines(&self.metrics.usage.figures));
                     }
                     Measured::Unavailable { unavailable } if self.metrics.cpu_ns.value().is_some() => {
                         lines.extend(wrap("The explanation is unavailable: ", unavailable));

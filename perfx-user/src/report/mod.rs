@@ -1,11 +1,13 @@
 //! Renders results: one module for each format, and one for what is shown during a trace.
 
+mod activity;
 pub mod comparison;
-mod console;
+pub mod console;
+mod devices;
 mod explanation;
 mod histogram;
 mod junit;
-pub mod live;
+
 mod markdown;
 mod profile;
 mod run;

@@ -13,6 +13,8 @@ use crate::collect::Collector;
 use crate::collect::agent::Agent;
 use crate::collect::assemble::Findings;
 use crate::collect::figures::Meter;
+use crate::config::{Config, Settings};
+use crate::devices::{self, Monitor, Readings};
 use crate::engine::registry::Registry;
 use crate::engine::rig::Rig;
 use crate::engine::session::{self, Target};
@@ -20,10 +22,9 @@ use crate::engine::tally::Summary;
 use crate::engine::{fitness, privileges};
 use crate::error::{Context, Error, Result};
 use crate::launch::{Exit, Launcher, Running, sudo};
+use crate::live::Live;
 use crate::model::{self, Ending};
 use crate::output::{Destination, PendingFile};
-use crate::report::Format;
-use crate::report::live::Live;
 use crate::saved::store::Store;
 use crate::target::selection::Selection;
 use crate::target::{Pid, Process};
@@ -32,11 +33,13 @@ use crate::text;
 pub fn run(options: &TraceOptions) -> Result<ExitCode> {
     let selection = Selection::new(&options.selectors, &options.excludes, &options.blocks, &options.natives)?;
     options.counters()?;
+    options.output.check()?;
+    devices::require(&options.devices, settings(options)?)?;
     if let Some(pid) = options.pid {
         return attach(options, &selection, pid).map(|()| ExitCode::SUCCESS);
     }
     fitness::check_blocks(options.engine(), &selection, None)?;
-    if options.output.format() != Format::Console && options.output.path.is_none() {
+    if !options.output.is_console() && options.output.path.is_none() {
         return Err(Error::refusal(
             "a launched command keeps its own stdout, which would mix with the result",
             "add --output FILE",
@@ -49,6 +52,10 @@ pub fn run(options: &TraceOptions) -> Result<ExitCode> {
         return sudo::raise(&options.command);
     }
     launch(options, &selection).map(|()| ExitCode::SUCCESS)
+}
+
+fn settings(options: &TraceOptions) -> Result<Settings> {
+    Ok(options.devices.settings().or(Config::general()?))
 }
 
 fn attach(options: &TraceOptions, selection: &Selection, pid: Pid) -> Result<()> {
@@ -116,6 +123,7 @@ struct Traced {
     summary: Summary,
     agent: Agent<Live>,
     registry: Registry,
+    readings: Readings,
 }
 
 impl Traced {
@@ -133,14 +141,19 @@ impl Traced {
         let (sender, news) = mpsc::unbounded_channel();
         let (scope, counters) =
             ((!options.no_subprocesses, options.splits_by_test(), options.budget()), options.counters()?);
-        let rig = Rig::new(options.engine(), selection, scope, counters.as_deref(), sender)?;
+        let settings = settings(options)?;
+        let rig = Rig::new(options.engine(), selection, scope, counters.as_deref(), settings, sender)?;
+        let watched = rig.registry.clone();
+        let pids = Box::new(move || watched.lock().working.iter().copied().collect());
+        let monitor = Monitor::start(&options.devices, settings, pids);
 
         let (registry, enough) = (rig.registry.clone(), Arc::new(Notify::new()));
         let meter = Meter::new(rig.telemetry.reach.clone());
         let agent = Agent {
             ring: rig.kernel.take_ring("CALLS")?,
             collector: Collector::new(registry.clone(), meter, options.count, options.slower_than)
-                .split_by_test(rig.follows_tests),
+                .split_by_test(rig.follows_tests)
+                .with_timeline(options.output.timeline_room()),
             observer: Live::new(options.pid.is_some(), log),
         };
         let collecting = agent.run(news, Arc::clone(&enough));
@@ -150,7 +163,13 @@ impl Traced {
         let traced = session_runtime.block_on(session::run(&rig, target, options.duration, &enough));
         rig.hang_up();
         let agent = collector.join().map_err(|_| "the agent crashed").or_fail("collect the calls")?;
-        traced.map(|(ending, summary)| Self { ending, summary, agent, registry })
+        traced.map(|(ending, summary)| Self {
+            readings: monitor.finish(summary.span()),
+            ending,
+            summary,
+            agent,
+            registry,
+        })
     }
 
     fn deliver(self, options: &TraceOptions, target: model::Target, destination: Destination) -> Result<()> {
@@ -162,7 +181,9 @@ impl Traced {
             summary: &self.summary,
             budget: options.budget(),
         };
-        let result = findings.result(target, self.ending);
+        let mut result = findings.result(target, self.ending);
+        result.devices = self.readings.devices;
+        result.warnings.extend(self.readings.warnings);
         // An empty result could pass for a good one. The error says what went wrong.
         if result.functions.is_empty() {
             return logged;
@@ -170,10 +191,10 @@ impl Traced {
         if !options.no_save {
             Store::locate(options.store.as_deref()).keep(&result);
         }
-        if options.output.path.is_some() || options.output.format() != Format::Console {
+        if options.output.path.is_some() || !options.output.is_console() {
             result.warnings.iter().for_each(|warning| text::say(&format!("perfx: warning: {warning}")));
         }
-        destination.deliver(&options.output.format().render(&result)?).and(logged)
+        destination.deliver(options.output.render(&result)?).and(logged)
     }
 }
 

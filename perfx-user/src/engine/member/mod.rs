@@ -213,6 +213,7 @@ impl<'a> Member<'a> {
     /// True if the process is still there to be read.
     pub fn read_vitals(&mut self) -> bool {
         let Some(now) = self.has_functions().then(|| self.process.vitals()).flatten() else { return false };
+        self.rig.registry.lock().working.insert(self.process.pid);
         self.vitals = Some((self.vitals.take().map_or_else(|| now.clone(), |(first, _)| first), now));
         true
     }
@@ -270,6 +271,9 @@ impl<'a> Member<'a> {
             tally.add(self.process.pid, &self.coverage, closed_ns, &noted.open);
             let is_to_the_end = ended_ns.is_none() && self.read_vitals();
             tally.add_vitals(self.process.pid, self.vitals.take(), is_to_the_end);
+        }
+        if ended_ns.is_some() {
+            self.rig.registry.lock().working.remove(&self.process.pid);
         }
         self.meter();
         tally.cost.add(&self.cost);

@@ -3,13 +3,13 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use super::console;
 use crate::collect::agent::Observer;
 use crate::collect::{Aggregate, Aggregates, Ended};
 use crate::engine::rig::News;
 use crate::error::Result;
 use crate::model::LoggedCall;
 use crate::output::PendingFile;
+use crate::report::console;
 use crate::text::{self, count, nanoseconds};
 
 const REFRESH: Duration = Duration::from_millis(200);

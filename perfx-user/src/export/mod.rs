@@ -1,0 +1,1 @@
+//! Sends calls to the systems that a fleet already runs.
