@@ -75,6 +75,7 @@ pub struct Usage {
     pub context_switches: u64,
     /// Grows whenever a hit may have been missed.
     pub breaks: u64,
+    pub driver: crate::telemetry::driver::Totals,
 }
 
 impl Usage {

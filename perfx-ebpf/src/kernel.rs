@@ -118,6 +118,7 @@ memory!(KernelMemory, bpf_probe_read_kernel);
 pub mod register {
     pub const R9: usize = 8;
     pub const R8: usize = 9;
+    pub const RAX: usize = 10;
     pub const RCX: usize = 11;
     pub const RDX: usize = 12;
     pub const RSI: usize = 13;

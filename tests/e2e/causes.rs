@@ -39,7 +39,7 @@ fn trace(workload: &mut Workload, options: &str, run: &str) -> (Value, f64) {
     (result["functions"][0].clone(), planted)
 }
 
-fn assert_parts_add_up(call: &Value) {
+pub fn assert_parts_add_up(call: &Value) {
     let sum = |keys: &str| keys.split(' ').map(|key| call[key].as_u64().unwrap()).sum::<u64>();
     let waits = "gil_wait_ns lock_wait_ns io_wait_ns sleep_ns other_wait_ns";
     assert_eq!(sum("cpu_ns runqueue_ns suspended_ns") + sum(waits), sum("wall_ns"), "{call}");

@@ -1,9 +1,13 @@
 //! Under every engine and on every build, counts equal the workload's own, and medians are within 3 % of its clock.
 
+use std::fs;
+use std::sync::RwLock;
+
 use perfx_tests::python::Python;
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
 use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 
 use crate::checks::{builds, is_within, losses, number};
 
@@ -52,14 +56,19 @@ fn mismatch(truth: &Value, result: &Value, rule: Median) -> Option<String> {
 }
 
 /// The counts must be right in every run, and the median in one of a few.
-pub fn fault(
+pub fn fault(workload: &mut Workload, selector: &str, run: (&str, &str), rule: Median) -> Option<String> {
+    fault_in(TIMINGS, workload, selector, run, rule)
+}
+
+fn fault_in(
+    runs: usize,
     workload: &mut Workload,
     selector: &str,
     (scenario, arguments): (&str, &str),
     rule: Median,
 ) -> Option<String> {
     let mut found = None;
-    for _ in 0..TIMINGS {
+    for _ in 0..runs {
         let (truth, result) = trace(workload, selector, scenario, arguments);
         found = mismatch(&truth, &result, rule);
         if found.is_none() || mismatch(&truth, &result, Median::Any).is_some() {
@@ -69,36 +78,70 @@ pub fn fault(
     found.map(|found| format!("{scenario}({arguments}): {found}"))
 }
 
+/// Most of a trace is its start and its end, which two builds can do at once. Timed calls have the machine alone.
+static MACHINE: RwLock<()> = RwLock::new(());
+
+/// One trace of the paced calls, and then of the quick ones. An error is a wrong count, and `Some` a wrong median.
+fn paced_then_quick(
+    workload: &mut Workload,
+    selector: &str,
+    (scenario, arguments): (&str, &str),
+    rule: Median,
+) -> Result<Option<String>, String> {
+    let (log, shared) = (NamedTempFile::new().unwrap(), MACHINE.read().unwrap());
+    let tracer = Tracer::attach(workload.pid, &format!("--func {selector} --calls {}", log.path().display()));
+    drop(shared);
+    let alone = MACHINE.write().unwrap();
+    let paced = workload.ask(&format!("truth.measure({scenario}, {arguments})"));
+    drop(alone);
+    let _shared = MACHINE.read().unwrap();
+    let quick = workload.ask(&format!("truth.measure({scenario}, {QUICK})"));
+    let mut result = tracer.stop().json();
+
+    let both = |key: &str| paced[key].as_u64().unwrap() + quick[key].as_u64().unwrap();
+    let truth = json!({"calls": both("calls"), "errors": both("errors"), "median_ns": paced["median_ns"]});
+    mismatch(&truth, &result, Median::Any).map_or(Ok(()), Err)?;
+    let log = fs::read_to_string(log.path()).unwrap();
+    let calls = log
+        .lines()
+        .take(number(&paced["calls"]) as usize)
+        .map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let mut walls: Vec<u64> = calls.map(|call| call["wall_ns"].as_u64().unwrap()).collect();
+    walls.sort_unstable();
+    result["functions"][0]["metrics"]["wall_ns"]["median"] = walls[(walls.len() - 1) / 2].into();
+    Ok(mismatch(&truth, &result, rule))
+}
+
 /// Runs `module.run_SCENARIO` with `module.FUNCTION` traced, for each pair.
-pub fn check_on(builds: &[(&str, Python)], module: &str, scenarios: &[(&str, &str)], paced: Median) {
-    let faults = |(engine, python): &(&str, Python), arguments: &str, rule: Median| {
+pub fn check_on(builds: &[(&str, Python)], module: &str, scenarios: &[(&str, &str)], rule: Median) {
+    let faults = |(engine, python): &(&str, Python)| {
+        let shared = MACHINE.read().unwrap();
         let mut workload = Workload::start(python, &format!("truth {module}"));
+        drop(shared);
+        // Under the uprobe engine, each of the clock's own calls costs a single step.
+        let arguments = if *engine == "uprobe" { "6, 4" } else { PACED };
         let possible =
             scenarios.iter().filter(|(name, _)| *name != "greenlets" || !python.is_free_threaded());
         let found = possible.filter_map(|(scenario, function)| {
             let (selector, run) =
                 (format!("{module}.{function} --engine {engine}"), format!("{module}.run_{scenario}"));
-            fault(&mut workload, &selector, (&run, arguments), rule)
+            match paced_then_quick(&mut workload, &selector, (&run, arguments), rule) {
+                Ok(None) => None,
+                Ok(Some(_)) => {
+                    let _alone = MACHINE.write().unwrap();
+                    fault_in(TIMINGS - 1, &mut workload, &selector, (&run, arguments), rule)
+                }
+                Err(miscount) => Some(format!("{run}: {miscount}")),
+            }
         });
         found.map(|found| format!("{engine} on {}, {found}", python.label)).collect::<Vec<_>>()
     };
-    // Counts do not depend on a quiet machine, so two builds are counted at a time.
-    let count_every_other = |first: usize| {
-        builds
-            .iter()
-            .skip(first)
-            .step_by(2)
-            .flat_map(|build| faults(build, QUICK, Median::Any))
-            .collect::<Vec<_>>()
-    };
-    let mut failures = std::thread::scope(|scope| {
-        let other_half = scope.spawn(|| count_every_other(1));
-        [count_every_other(0), other_half.join().unwrap()].concat()
+    let every_other =
+        |first: usize| builds.iter().skip(first).step_by(2).flat_map(faults).collect::<Vec<_>>();
+    let failures = std::thread::scope(|scope| {
+        let other_half = scope.spawn(|| every_other(1));
+        [every_other(0), other_half.join().unwrap()].concat()
     });
-    for build in builds {
-        // Under the uprobe engine, each of the clock's own calls costs a single step.
-        failures.extend(faults(build, if build.0 == "uprobe" { "6, 4" } else { PACED }, paced));
-    }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 

@@ -13,6 +13,7 @@ mod exactness;
 mod files;
 mod fleet;
 mod formats;
+mod frameworks;
 mod gating;
 mod growth;
 mod guard;

@@ -17,6 +17,9 @@ pub const SERVING: [u32; 2] = [11, 13];
 pub const UNUSUAL: [(&str, &str); 3] =
     [("3.8", "python=3.8"), ("3.11.0", "python=3.11.0"), ("3.14t", "python-freethreading=3.14")];
 
+/// The environment that has JAX, PyTorch and TensorFlow.
+pub const FRAMEWORKS: &str = "frameworks";
+
 pub fn conda_folder(name: &str) -> PathBuf {
     paths::cache().join(format!("python/{name}"))
 }
@@ -77,6 +80,15 @@ impl Python {
 
     pub fn free_threaded() -> Self {
         Self::named("3.14t")
+    }
+
+    pub fn with_frameworks() -> Self {
+        Self::named(FRAMEWORKS)
+    }
+
+    /// `PERFX_GPU_PYTHON`, or else the one on `PATH`.
+    pub fn for_gpu() -> Option<Self> {
+        Self::at("with PyTorch", Path::new(&env::var_os("PERFX_GPU_PYTHON").unwrap_or("python3".into())))
     }
 
     /// A build whose USDT probes really fire.

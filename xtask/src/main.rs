@@ -21,6 +21,15 @@ enum Task {
     Test {
         /// Run only the end-to-end tests whose names contain this
         filter: Option<String>,
+        /// Install JAX, PyTorch and TensorFlow, and run their tests too
+        #[arg(long)]
+        frameworks: bool,
+    },
+    /// Check the NVIDIA path on a real GPU, against PyTorch's own counts
+    Gpu {
+        /// A Python that has PyTorch for CUDA
+        #[arg(long, default_value = "python3")]
+        python: std::path::PathBuf,
     },
     /// Measure what tracing costs
     Bench(bench::Options),
@@ -42,7 +51,8 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo => demo::run(),
-        Task::Test { filter } => test::run_all(filter.as_deref()),
+        Task::Test { filter, frameworks } => test::run_all(filter.as_deref(), frameworks),
+        Task::Gpu { python } => test::run_on_gpu(&python),
         Task::Bench(options) => bench::run(&options),
         Task::Cycles { total } => cycles::run(total),
         Task::Ebpf { check: true } => ebpf::check(),

@@ -46,6 +46,16 @@ pub fn interpreters() -> Result<()> {
     Ok(())
 }
 
+/// All for the CPU. They take 4 GB.
+pub fn frameworks() -> Result<()> {
+    let folder = python::conda_folder(python::FRAMEWORKS);
+    shell::once(&folder, "PyTorch, JAX and TensorFlow", || {
+        conda::create(&folder, "python=3.12 pip pytorch-cpu")?;
+        let install = "-m pip install --quiet --root-user-action=ignore jax tensorflow-cpu";
+        shell::run(Command::new(folder.join("bin/python")).args(install.split(' ')))
+    })
+}
+
 /// Debian 11's Python is built `--with-dtrace`. It comes from the mirror that apt is set to use,
 /// through a list of its own, so nothing on the system changes.
 fn unpack_from_debian_11(folder: &Path) -> Result<()> {

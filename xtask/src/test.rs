@@ -1,8 +1,9 @@
 //! Every check and test, in the order that finds a fault soonest.
 
+use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use perfx_tests::paths;
 
 use crate::shell::{self, cargo, run, step};
@@ -31,12 +32,26 @@ fn run_checks() -> Result<()> {
     run(&mut cargo("test --quiet --locked --workspace --lib --bins"))
 }
 
-pub fn run_all(filter: Option<&str>) -> Result<()> {
+pub fn run_all(filter: Option<&str>, with_frameworks: bool) -> Result<()> {
     provision::interpreters()?;
+    if with_frameworks {
+        provision::frameworks()?;
+    }
     if filter.is_none() {
         run_checks()?;
     }
     step("end-to-end tests of the release binary");
+    run(end_to_end().args(filter).args(with_frameworks.then_some("--include-ignored")))
+}
+
+pub fn run_on_gpu(python: &Path) -> Result<()> {
+    let check = "import sys, torch; assert torch.cuda.is_available(); print(sys.executable)";
+    let found = shell::output(Command::new(python).args(["-c", check]));
+    let found = found.context("this needs an NVIDIA GPU, and --python with PyTorch for CUDA")?;
+    run(end_to_end().arg("a_real_gpu").env("PERFX_GPU_PYTHON", found.trim()))
+}
+
+fn end_to_end() -> Command {
     let settings = paths::settings();
     let mut tests = cargo("test --locked --package perfx-tests --test e2e");
     if !shell::is_root() {
@@ -44,9 +59,10 @@ pub fn run_all(filter: Option<&str>) -> Result<()> {
         let names: Vec<&str> = settings.iter().map(|(name, _)| *name).collect();
         tests.env(
             "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER",
-            format!("sudo --preserve-env=CI,{}", names.join(",")),
+            format!("sudo --preserve-env=CI,PERFX_GPU_PYTHON,{}", names.join(",")),
         );
     }
     // One at a time: some tests compare clocks, and others load every CPU.
-    run(tests.envs(settings).args(["--", "--test-threads=1"]).args(filter))
+    tests.envs(settings).args(["--", "--test-threads=1"]);
+    tests
 }

@@ -47,6 +47,11 @@ impl Thread {
     }
 
     #[inline(always)]
+    pub fn is_in_driver(&self) -> bool {
+        self.generation != 0 && self.notes.driver.generation == self.generation
+    }
+
+    #[inline(always)]
     pub(super) fn run(&mut self, token: u64, now_ns: u64, is_outermost: bool) {
         (self.current, self.strand.since_ns) = (token, now_ns);
         if is_outermost {

@@ -20,6 +20,8 @@ pub mod record {
     pub const COUNTS: u32 = 6;
     /// It is no mark either.
     pub const TEST: u32 = 7;
+    /// A `LEAVING` comes just before it, if its line is known.
+    pub const DRIVER: u32 = 8;
 }
 
 /// Indices into [`UseMark::grown`].
@@ -33,10 +35,15 @@ pub mod reading {
     /// Of the process, in pages. It alone can fall.
     pub const RESIDENT: usize = 6;
     pub const OTHERS_CPU: usize = 7;
-    pub const RECEIVED: usize = 8;
-    pub const SENT: usize = 9;
+    /// These four are of the process.
+    pub const GPU_LAUNCHES: usize = 8;
+    pub const GPU_COPIES: usize = 9;
+    pub const GPU_COPIED_BYTES: usize = 10;
+    pub const GPU_WAIT: usize = 11;
+    pub const RECEIVED: usize = 12;
+    pub const SENT: usize = 13;
     /// One for each generation.
-    pub const COLLECTIONS: usize = 10;
+    pub const COLLECTIONS: usize = 14;
 }
 
 /// Those that come first are taken from running totals at each hit.

@@ -5,6 +5,7 @@
 
 pub mod collector;
 pub mod cpu;
+pub mod driver;
 pub mod marks;
 pub mod stack;
 pub mod waits;
@@ -36,10 +37,18 @@ pub enum Cause {
     Sleep,
     /// An `await`, a `yield` or another greenlet.
     Suspended,
+    /// These four are inside a GPU's driver, on the CPU or off it.
+    GpuWait,
+    GpuCopy,
+    GpuLaunch,
+    GpuAllocation,
+    /// Running, or blocked, under a framework's compiler.
+    Compile,
+    CompileWait,
 }
 
 impl Cause {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 21] = [
         Self::Other,
         Self::Compute,
         Self::Gc,
@@ -55,10 +64,16 @@ impl Cause {
         Self::OtherIo,
         Self::Sleep,
         Self::Suspended,
+        Self::GpuWait,
+        Self::GpuCopy,
+        Self::GpuLaunch,
+        Self::GpuAllocation,
+        Self::Compile,
+        Self::CompileWait,
     ];
 
     /// The parts of CPU time, which only samples can divide.
-    pub const SAMPLED: [Self; 4] = [Self::Compute, Self::Gc, Self::Memory, Self::IoWork];
+    pub const SAMPLED: [Self; 5] = [Self::Compute, Self::Gc, Self::Memory, Self::IoWork, Self::Compile];
 
     pub fn numbered(number: u16) -> Self {
         Self::ALL.get(usize::from(number)).copied().unwrap_or(Self::Other)
@@ -108,6 +123,7 @@ pub struct Notes {
     pub python: stack::ThreadState,
     /// Its time off the CPU that is not booked yet.
     pub wait: waits::Wait,
+    pub driver: driver::Visit,
     pub last_mark_ns: u64,
     /// Its CPU time when it last handed over to a thread in a call.
     pub handed_over_ns: u64,

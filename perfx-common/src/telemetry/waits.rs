@@ -14,6 +14,8 @@ pub mod flag {
     pub const HANDED_OVER: u16 = 4;
     /// That thread is of the same process, and runs no Python.
     pub const BY_WORKER: u16 = 8;
+    /// It was in a GPU's driver, whose own mark has the time.
+    pub const IN_DRIVER: u16 = 16;
 }
 
 #[repr(C)]

@@ -46,6 +46,13 @@ pub fn observe(thread: &mut Thread, usage: &mut Usage, now_ns: u64) {
     ] = task.io();
     now[reading::RESIDENT] = task.resident_pages();
     now[reading::OTHERS_CPU] = thread.notes.cpu.others(usage.cpu, now_ns);
+    let totals = &usage.driver;
+    now[reading::GPU_LAUNCHES..].copy_from_slice(&[
+        totals.launches,
+        totals.copies,
+        totals.copied_bytes,
+        totals.wait_ns,
+    ]);
     let notes = &thread.notes;
     let changed = now.iter().zip(&notes.taken).fold(0, |changed, (now, then)| changed | now ^ then);
     if thread.current != 0 && notes.counted.iter().fold(changed, |changed, count| changed | count) != 0 {

@@ -1,6 +1,7 @@
 //! Sends the marks that explain a call. `perfx_common::telemetry` has the rules.
 
 pub mod counters;
+mod driver;
 pub mod hits;
 mod samples;
 pub mod switches;
@@ -89,7 +90,22 @@ fn mark<T: Default + 'static>(thread: &mut Thread, now_ns: u64, fill: impl FnOnc
 /// Sends the running thread's Python frames, which may be none.
 #[inline(always)]
 fn send_stack(thread: &mut Thread, task: &Task, record: u32, cause: Cause, now_ns: u64) {
-    let Some(Walk { copy, mark }) = entry(WALK.get_ptr_mut(0)).filter(|_| has_room()) else { return };
+    if let Some(walk) = entry(WALK.get_ptr_mut(0)) {
+        walk_and_send(walk, thread, task, (record, cause), now_ns);
+    }
+}
+
+#[inline(always)]
+fn walk_and_send(
+    Walk { copy, mark }: &mut Walk,
+    thread: &mut Thread,
+    task: &Task,
+    (record, cause): (u32, Cause),
+    now_ns: u64,
+) {
+    if !has_room() {
+        return;
+    }
     mark.head = StackHead {
         head: head(thread, record),
         run_delay_ns: task.run_delay_ns(),

@@ -102,7 +102,8 @@ fn sample_call(instruction: u64) -> Option<()> {
     switches::arrive(thread, usage, now_ns);
     let task = Task::current()?;
     let cause = cause(thread, &task, instruction);
-    if is_in_call(thread) {
+    // Time in a driver is measured whole.
+    if is_in_call(thread) && !thread.is_in_driver() {
         count_mark(thread, now_ns);
         send_stack(thread, &task, record::SAMPLE, cause, now_ns);
         kernel::add(&mut usage.telemetry_ns, kernel::now_ns() - now_ns);

@@ -104,8 +104,9 @@ pub fn leave(thread: &mut Thread, usage: &mut Usage, is_runnable: bool, now_ns: 
     if !is_marked {
         return;
     }
+    let in_driver = if thread.is_in_driver() { flag::IN_DRIVER } else { 0 };
     let wait = &mut thread.notes.wait;
-    wait.is_in_call = 1;
+    (wait.is_in_call, wait.flags) = (1, wait.flags | in_driver);
     if is_runnable {
         wait.flags |= if task.is_throttled() { flag::PREEMPTED | flag::THROTTLED } else { flag::PREEMPTED };
     } else {

@@ -6,7 +6,7 @@ use crate::text::percent;
 /// A line that has less of its cause's time is not worth naming.
 const NOTABLE: f64 = 0.2;
 
-pub fn advice(cause: Cause, time: &Breakdown) -> String {
+pub fn advice(cause: Cause, time: &Breakdown, is_in_lock_step: bool) -> String {
     let remedy = match cause {
         Cause::Compute => {
             "Do less work there: a better algorithm, a cache, or a library that runs the loop natively"
@@ -41,6 +41,22 @@ pub fn advice(cause: Cause, time: &Breakdown) -> String {
         Cause::Sleep => "Shorten the sleep, or wait for the event that it stands in for",
         Cause::Suspended => {
             "Trace what it awaits. If that is quick, look for steps that block the event loop"
+        }
+        Cause::GpuWait if is_in_lock_step => {
+            "Wait for the GPU less often: keep values there, and take .item(), .cpu() and printing out of the loop"
+        }
+        Cause::GpuWait => {
+            "The GPU's work sets the pace, and that line only waits for it: use lower precision or fused kernels, or a smaller model. The framework's profiler shows which kernels"
+        }
+        Cause::GpuCopy => {
+            "Keep the data on the device, copy fewer and larger pieces, and overlap copies with kernels by pinned memory and asynchronous copies"
+        }
+        Cause::GpuLaunch => "If the GPU is idle, launch fewer and larger kernels: batch, fuse or use a graph",
+        Cause::GpuAllocation => {
+            "Reuse device buffers or use a caching allocator, and do not empty its cache in the call"
+        }
+        Cause::Compile | Cause::CompileWait => {
+            "Compile once: make the compiled function outside the call, and keep its shapes, types and Python arguments the same from call to call"
         }
         Cause::Other => "Look at what that system call waits for",
     };

@@ -15,6 +15,7 @@ const LOOP_SHARE: f64 = 0.25;
 const LOADED_CPUS: f64 = 0.5;
 
 pub const SWITCHED_OFF: &str = "it is switched off in pyproject.toml";
+const NO_CUDA: &str = "the function does not use PyTorch on a GPU, or `gpu` is false";
 
 fn all(samples: &[Samples], figure: impl Fn(&Samples) -> &[f64]) -> Vec<f64> {
     samples.iter().flat_map(|process| figure(process).iter().copied()).collect()
@@ -27,10 +28,20 @@ pub fn metrics(samples: &[Samples]) -> Figures {
         ("peak_memory_bytes", all(samples, |process| process.peak_memory_bytes.as_slice())),
         ("peak_rss_bytes", all(samples, |process| process.peak_rss_bytes.as_slice())),
     ];
+    let of_gpu = [
+        ("gpu_time_ns", all(samples, |process| &process.gpu_time_ns)),
+        ("peak_gpu_memory_bytes", all(samples, |process| process.peak_gpu_memory_bytes.as_slice())),
+    ];
+    let measured = |why_not| {
+        move |(key, values): (&'static str, Vec<f64>)| {
+            (key.into(), Measured::or_because(distribution(&values), why_not))
+        }
+    };
     Keyed(
         figures
             .into_iter()
-            .map(|(key, values)| (key.into(), Measured::or_because(distribution(&values), SWITCHED_OFF)))
+            .map(measured(SWITCHED_OFF))
+            .chain(of_gpu.into_iter().map(measured(NO_CUDA)))
             .collect(),
     )
 }

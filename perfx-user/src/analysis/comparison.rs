@@ -23,8 +23,14 @@ pub struct Thresholds {
 }
 
 impl Thresholds {
-    pub fn by_metric(self) -> [(&'static str, f64); 3] {
-        [("wall_ns", self.runtime), ("peak_memory_bytes", self.memory), ("gpu_time_ns", self.gpu)]
+    pub fn by_metric(self) -> [(&'static str, f64); 5] {
+        [
+            ("wall_ns", self.runtime),
+            ("peak_memory_bytes", self.memory),
+            ("gpu_time_ns", self.gpu),
+            ("peak_gpu_memory_bytes", self.gpu),
+            ("gpu_sync_ns", self.gpu),
+        ]
     }
 }
 
@@ -172,29 +178,29 @@ impl Findings {
         self.warnings.extend(trouble.map(|(what, before, now)| {
             format!("{} of the calls of {label} {what}, against {} in the baseline, so their times cannot clear it", percent(now), percent(before))
         }));
-        for (metric, threshold) in thresholds.by_metric() {
-            let ratio = match [before, now]
-                .map(|item| item.metrics.get(metric).and_then(|figure| figure.value()))
-            {
-                [None, None] if metric != "wall_ns" => continue,
-                [Some(before), Some(now)] if metric == "peak_memory_bytes" => Ratio::of_memory(before, now),
-                [Some(before), Some(now)] => match benchmarks.filter(|_| metric == "wall_ns") {
-                    Some((before, now)) => Ratio::separate(&before.samples, &now.samples),
-                    None => Ratio::of_calls(before, now),
-                },
-                [before, now] => {
-                    let side = if now.is_some() {
-                        "the baseline"
-                    } else if before.is_some() {
-                        "the current result"
-                    } else {
-                        "both"
-                    };
-                    self.warnings
-                        .push(format!("{metric} of {label} is missing from {side}, and so not compared"));
-                    continue;
-                }
-            };
+        // A benchmark's own wait comes once for a batch of calls.
+        let applies = |&(metric, _): &(&str, f64)| metric != "gpu_sync_ns" || benchmarks.is_none();
+        for (metric, threshold) in thresholds.by_metric().into_iter().filter(applies) {
+            let ratio =
+                match [before, now].map(|item| item.metrics.get(metric).and_then(|figure| figure.value())) {
+                    [None, None] if metric != "wall_ns" => continue,
+                    [Some(before), Some(now)] => match benchmarks.filter(|_| metric == "wall_ns") {
+                        Some((before, now)) => Ratio::separate(&before.samples, &now.samples),
+                        None => Ratio::of_figures(metric, before, now),
+                    },
+                    [before, now] => {
+                        let side = if now.is_some() {
+                            "the baseline"
+                        } else if before.is_some() {
+                            "the current result"
+                        } else {
+                            "both"
+                        };
+                        self.warnings
+                            .push(format!("{metric} of {label} is missing from {side}, and so not compared"));
+                        continue;
+                    }
+                };
             let mut judged =
                 Comparison { test: now.test.map(str::to_owned), ..ratio.judge(&new.name, metric, threshold) };
             if trouble.is_some() && judged.verdict != Verdict::Regressed {

@@ -49,6 +49,10 @@ pub fn merge(results: &[(&Run, &Value)]) -> Result<Value> {
         &mut merged,
         json!({"run_id": uuid::Uuid::new_v4().to_string(), "merged_from": ids, "functions": functions, "warnings": warnings}),
     );
+    // Each is the readings of one run, on that run's clock.
+    if all.iter().any(|one| one["devices"].is_array()) {
+        set(&mut merged, json!({"devices": joined(&all, "devices", "", ROWS_KEPT)}));
+    }
     if first.kind == "trace" {
         let mut lost: BTreeMap<&String, u64> = BTreeMap::new();
         for (cause, count) in results.iter().flat_map(|(run, _)| &run.lost) {
@@ -61,6 +65,7 @@ pub fn merge(results: &[(&Run, &Value)]) -> Result<Value> {
             &mut overhead,
             json!({"percent": overheads.iter().map(|one| number(&one["percent"])).sum::<f64>()}),
         );
+        set(&mut merged, json!({"stacks": apart(), "timeline": apart()}));
         let duration_ns = all.iter().filter_map(|one| one["duration_ns"].as_u64()).max();
         set(
             &mut merged,
@@ -68,6 +73,10 @@ pub fn merge(results: &[(&Run, &Value)]) -> Result<Value> {
         );
     }
     Ok(merged)
+}
+
+fn apart() -> Value {
+    json!({"unavailable": "it is not merged: see each result on its own"})
 }
 
 fn number(value: &Value) -> f64 {
@@ -181,6 +190,7 @@ fn function(same: &[&Value]) -> Result<Value> {
             json!({
                 "coverage": same.iter().map(|one| number(&one["coverage"])).fold(1.0, f64::min),
                 "censored": censored,
+                "over_time": apart(),
                 "open_calls": joined(same, "open_calls", "age_ns", ROWS_KEPT),
                 "slowest_calls": joined(same, "slowest_calls", "wall_ns", SLOWEST_KEPT),
                 "processes": joined(same, "processes", "", ROWS_KEPT),

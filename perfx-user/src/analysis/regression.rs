@@ -6,6 +6,8 @@ use crate::model::run::{Comparison, Samples, Verdict};
 
 /// Python's free lists and caches move a peak by this much.
 const MEMORY_NOISE_BYTES: f64 = 1_024.0;
+/// A round trip to an idle GPU varies by this much.
+const GPU_NOISE_NS: f64 = 10_000.0;
 /// A trace's histogram rounds by less than this.
 const ROUNDING: f64 = 1.004;
 
@@ -123,6 +125,15 @@ impl Ratio {
                 Interval { value: ratio(current.median, baseline.median), bounds },
             )
         }
+    }
+
+    /// Of any metric but a benchmark's wall time.
+    pub fn of_figures(metric: &str, baseline: &Distribution<f64>, current: &Distribution<f64>) -> Self {
+        if metric.ends_with("_bytes") {
+            return Self::of_memory(baseline, current);
+        }
+        let is_trifling = metric != "wall_ns" && (current.median - baseline.median).abs() <= GPU_NOISE_NS;
+        Self { is_trifling, ..Self::of_calls(baseline, current) }
     }
 
     /// Of two bare numbers, which only the threshold can judge.

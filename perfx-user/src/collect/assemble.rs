@@ -11,6 +11,7 @@ use crate::analysis::bottleneck;
 use crate::engine::Engine;
 use crate::engine::registry::{Contents, Entry};
 use crate::engine::tally::{Exposure, History, Span, Summary};
+use crate::model::device::Device;
 use crate::model::explanation::{CpuQuota, ProcessFigures};
 use crate::model::timeline::Period;
 use crate::model::{
@@ -26,6 +27,7 @@ pub struct Findings<'a> {
     pub collector: &'a Collector,
     pub summary: &'a Summary,
     pub budget: Option<f64>,
+    pub devices: &'a [Device],
 }
 
 /// One function, from every side.
@@ -111,9 +113,23 @@ impl Findings<'_> {
             Ok(()) if aggregate.recursive_calls == aggregate.all.calls => "the outermost call has not ended",
             Ok(()) => why_no_split,
         };
-        let usage = aggregate.explained.distributions.summary(meter, runs_on_a_loop(entry.kind), why_not);
-        let setting =
-            Setting { sites: self.collector.sites(), slower_than: *slower_than, calendar: *calendar };
+        let drivers = &self.registry.drivers;
+        let why_no_driver = drivers.obstacle.as_deref().unwrap_or(if drivers.is_empty() {
+            "no CUDA or HIP library was loaded"
+        } else {
+            "no call was made while a GPU's driver was loaded and probed"
+        });
+        let usage = aggregate.explained.distributions.summary(
+            meter,
+            runs_on_a_loop(entry.kind),
+            [why_not, why_no_driver],
+        );
+        let setting = Setting {
+            sites: self.collector.sites(),
+            slower_than: *slower_than,
+            calendar: *calendar,
+            devices: self.devices,
+        };
         let callers: Vec<_> = processes
             .iter()
             .filter(|process| aggregate.by_process.contains_key(&Some(process.pid)))

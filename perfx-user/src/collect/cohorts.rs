@@ -23,16 +23,24 @@ struct Cohort {
 
 #[derive(Default)]
 pub struct Cohorts {
-    /// By whether they are over `--slower-than`, and by their lowest wall time.
-    cohorts: BTreeMap<(bool, u64), Cohort>,
+    /// By whether they are over `--slower-than`, by their lowest wall time, and by whether they are warm-up.
+    cohorts: BTreeMap<(bool, u64, bool), Cohort>,
 }
 
 impl Cohorts {
     /// `room` is how many more lines all functions together may keep.
-    pub fn add(&mut self, call: &CallEvent, times: &Times, is_over_limit: bool, room: &mut usize) {
+    pub fn add(
+        &mut self,
+        call: &CallEvent,
+        times: &Times,
+        (is_over_limit, is_warm_up): (bool, bool),
+        room: &mut usize,
+    ) {
         let dropped_bits = (u64::BITS - call.wall_ns.leading_zeros()).saturating_sub(SIGNIFICANT_BITS);
-        let cohort =
-            self.cohorts.entry((is_over_limit, call.wall_ns >> dropped_bits << dropped_bits)).or_default();
+        let cohort = self
+            .cohorts
+            .entry((is_over_limit, call.wall_ns >> dropped_bits << dropped_bits, is_warm_up))
+            .or_default();
         cohort.shortest_ns =
             if cohort.calls == 0 { call.wall_ns } else { cohort.shortest_ns.min(call.wall_ns) };
         (cohort.calls, cohort.wall_ns) = (cohort.calls + 1, cohort.wall_ns.saturating_add(call.wall_ns));
@@ -43,6 +51,18 @@ impl Cohorts {
 
     pub fn whole<'a>(&self, sites: &'a Sites) -> Breakdown<'a> {
         sum(sites, &self.cohorts.values().collect::<Vec<_>>())
+    }
+
+    pub fn after_warm_up<'a>(&self, sites: &'a Sites) -> Breakdown<'a> {
+        sum(
+            sites,
+            &self
+                .cohorts
+                .iter()
+                .filter(|((.., is_warm_up), _)| !is_warm_up)
+                .map(|(_, cohort)| cohort)
+                .collect::<Vec<_>>(),
+        )
     }
 
     /// The calls over the limit if there `is_a_limit`, or else from the 99th percentile up; and the
@@ -63,7 +83,7 @@ impl Cohorts {
             cohorts.iter().position(is_reached).unwrap_or(0)
         };
         let first_slow = if is_a_limit {
-            self.cohorts.keys().filter(|(is_over, _)| !is_over).count()
+            self.cohorts.keys().filter(|(is_over, ..)| !is_over).count()
         } else {
             holding(&all, 0.99)
         };
@@ -100,7 +120,12 @@ mod tests {
         let (mut cohorts, sites) = (Cohorts::default(), Sites::new(Registry::default()));
         for wall_ns in walls {
             let call = CallEvent { wall_ns, ..CallEvent::default() };
-            cohorts.add(&call, &Times::default(), limit.is_some_and(|limit| wall_ns > limit), &mut 0);
+            cohorts.add(
+                &call,
+                &Times::default(),
+                (limit.is_some_and(|limit| wall_ns > limit), false),
+                &mut 0,
+            );
         }
         Ok(cohorts.slow_and_typical(&sites, limit.is_some())?.map(|group| (group.calls, group.shortest_ns)))
     }

@@ -8,7 +8,7 @@ use perfx_common::telemetry::marks::{Head, record};
 use super::by_test::ByTest;
 use super::explained::runs_on_a_loop;
 use super::figures::Meter;
-use super::joining::{self, Joiner, Step};
+use super::joining::{self, Details, Joiner, Step};
 use super::sites::Sites;
 use super::timeline::Recent;
 use super::{Aggregates, Calendar, Ended};
@@ -78,6 +78,9 @@ impl Collector {
             registry.entries.iter().for_each(|entry| self.joiner.sites.add_traced_file(&entry.file));
         }
         let pid = call.map(|call| registry.pid_of(call.process));
+        let has_driver = call.is_some_and(|call| {
+            registry.drivers.covers(call.process, call.start_ns, call.start_ns + call.wall_ns)
+        });
         if let Some(head) = joining::read::<Head>(bytes).filter(|head| head.record == record::TEST) {
             return self.by_test.as_mut().map(|by_test| by_test.change(registry.pid_of(head.process), bytes));
         }
@@ -92,6 +95,10 @@ impl Collector {
         let Some((call, pid)) = call.zip(pid) else { return self.joiner.hear(bytes, on_step) };
         let name = self.names.get(usize::from(call.function))?;
         let details = self.meter.reach.explanations.ok().and_then(|()| self.joiner.finish(&call, on_step));
+        let details = details.map(|details| {
+            let lacks_a_size = details.ledger.activity.as_ref().is_some_and(|activity| activity.lacks_a_size);
+            Details { has_driver: has_driver && !lacks_a_size, ..details }
+        });
         self.joiner.recent.add_call(&call);
         let ended = Ended {
             event: &call,

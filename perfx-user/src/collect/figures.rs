@@ -2,26 +2,29 @@
 
 use perfx_common::calls::{CallEvent, flag};
 use perfx_common::telemetry::Cause::{
-    self, Disk, Gil, Lock, Network, Other, OtherIo, Sleep, Throttled, Workers,
+    self, CompileWait, Disk, Gil, Lock, Network, Other, OtherIo, Sleep, Throttled, Workers,
 };
 use perfx_common::telemetry::marks::{Count, MAX_COUNTERS, reading};
 use serde_json::Number;
 
+use super::activity;
 use super::distribution::Accumulator;
 use super::joining::Details;
 use super::ledger::Ledger;
-use crate::engine::telemetry::Reach;
+use crate::engine::telemetry::{Reach, sampler};
 use crate::model::{Distribution, Keyed, Measured, Usage};
 
 const NO_COLLECTIONS: &str =
     "the calls ran outside Python, or in a free-threaded build, which does not say which thread collects";
 const NEVER_COUNTED: &str =
     "the counter was not running during any call: there are too many, so give fewer with --counters";
+const COMPILATION: &str = "compilation_ns";
 /// Instructions per cycle are kept as whole numbers.
 const IPC_SCALE: f64 = 1e4;
 
 enum Source {
     Waits(&'static [Cause]),
+    OtherWaits,
     Throttling,
     Grown(&'static [usize]),
     Files(usize),
@@ -34,7 +37,7 @@ const FIGURES: [(&str, Source); 21] = [
     ("lock_wait_ns", Source::Waits(&[Lock])),
     ("io_wait_ns", Source::Waits(&[Network, Disk, OtherIo])),
     ("sleep_ns", Source::Waits(&[Sleep])),
-    ("other_wait_ns", Source::Waits(&[Workers, Other])),
+    ("other_wait_ns", Source::OtherWaits),
     ("network_wait_ns", Source::Waits(&[Network])),
     ("disk_wait_ns", Source::Waits(&[Disk])),
     ("worker_wait_ns", Source::Waits(&[Workers])),
@@ -57,6 +60,9 @@ impl Source {
     fn value(&self, ledger: &Ledger) -> u64 {
         match *self {
             Self::Waits(causes) => ledger.times.time_ns(causes),
+            Self::OtherWaits => {
+                ledger.times.time_ns(&[Workers, Other, CompileWait]) + ledger.blocked_in_driver_ns()
+            }
             Self::Throttling => ledger.times.time_ns(&[Throttled]),
             Self::Grown(readings) => readings.iter().map(|&index| ledger.grown[index]).sum(),
             Self::Files(index) | Self::Sockets(index) => ledger.grown[index],
@@ -124,7 +130,7 @@ impl Meter {
     pub fn describe(
         &self,
         call: &CallEvent,
-        Details { ledger, .. }: &Details,
+        Details { ledger, has_driver, .. }: &Details,
     ) -> (Keyed<Number>, Vec<String>) {
         let known = FIGURES
             .iter()
@@ -133,6 +139,11 @@ impl Meter {
             known.map(|(key, source)| ((*key).into(), source.value(ledger).into())).collect();
         let resident = ["rss_bytes", "rss_change_bytes"].into_iter().zip(self.resident(call, ledger));
         figures.extend(resident.map(|(key, bytes)| (key.into(), bytes.into())));
+        let of_gpu = activity::FIGURES.iter().filter(|_| *has_driver);
+        figures.extend(of_gpu.map(|(key, figure)| ((*key).into(), figure.value(ledger).into())));
+        figures.extend(
+            ledger.compiler.map(|_| (COMPILATION.into(), ledger.times.compilation_ns(call.wall_ns).into())),
+        );
         let mut multiplexed = Vec::new();
         for (key, place) in self.counters().filter_map(|(key, place)| Some((key, place.ok()?))) {
             let Some(value) = counted(ledger, place) else { continue };
@@ -171,6 +182,10 @@ pub struct Distributions {
     /// With the sums of their times.
     counters: Vec<(Accumulator, Count)>,
     ipc: Accumulator,
+    pub calls_with_driver: u64,
+    of_gpu: Vec<Accumulator>,
+    compilation: Accumulator,
+    execution: Accumulator,
 }
 
 impl Distributions {
@@ -183,8 +198,22 @@ impl Distributions {
         if has_steps {
             self.longest_step.add(details.longest_step_ns, is_recursive);
         }
+        let compilation_ns = ledger.compiler.map_or(0, |_| ledger.times.compilation_ns(call.wall_ns));
+        self.execution.add(call.wall_ns.saturating_sub(compilation_ns), is_recursive);
+        self.calls_with_driver += u64::from(details.has_driver);
         if ledger.marks == 0 {
             return;
+        }
+        if compilation_ns > 0 {
+            self.compilation.add(compilation_ns, is_recursive);
+        }
+        if details.has_driver {
+            self.of_gpu.resize_with(activity::FIGURES.len(), Accumulator::default);
+            for ((_, figure), values) in activity::FIGURES.iter().zip(&mut self.of_gpu) {
+                if let value @ 1.. = figure.value(ledger) {
+                    values.add(value, is_recursive);
+                }
+            }
         }
         self.figures.resize_with(FIGURES.len(), Accumulator::default);
         for ((_, source), values) in FIGURES.iter().zip(&mut self.figures) {
@@ -208,8 +237,36 @@ impl Distributions {
         }
     }
 
+    pub fn calls_without_driver(&self) -> u64 {
+        self.calls - self.calls_with_driver
+    }
+
+    fn of_accelerators(
+        &self,
+        why_not: &str,
+        why_no_driver: &str,
+    ) -> Vec<(&'static str, Measured<Distribution>)> {
+        let (none, why_no_driver) =
+            (Accumulator::default(), if self.calls == 0 { why_not } else { why_no_driver });
+        let listed =
+            if self.calls_with_driver == 0 { activity::ALWAYS_LISTED } else { activity::FIGURES.len() };
+        let of_gpu = activity::FIGURES[..listed].iter().enumerate().map(|(index, (key, _))| {
+            let values = self.of_gpu.get(index).unwrap_or(&none).with_zeros(self.calls_with_driver);
+            (*key, Measured::or_because(values.summary(), why_no_driver))
+        });
+        let sampled = |values: &Accumulator| {
+            let values = values.with_zeros(self.calls).summary();
+            Measured::or_because(
+                values.map(|values| Distribution { resolution: Some(sampler::PERIOD_NS), ..values }),
+                why_not,
+            )
+        };
+        let execution = self.compilation.percentile(1.0).map(|_| ("execution_ns", sampled(&self.execution)));
+        of_gpu.chain([(COMPILATION, sampled(&self.compilation))]).chain(execution).collect()
+    }
+
     /// `why_not` is for when no call was explained.
-    pub fn summary(&self, meter: &Meter, has_steps: bool, why_not: &str) -> Usage {
+    pub fn summary(&self, meter: &Meter, has_steps: bool, [why_not, why_no_driver]: [&str; 2]) -> Usage {
         fn measured<T>(reach: Result<(), &str>, value: Option<T>, why_not: &str) -> Measured<T> {
             Measured::or_because(value.filter(|_| reach.is_ok()), reach.err().unwrap_or(why_not))
         }
@@ -229,6 +286,11 @@ impl Distributions {
         figures.extend(has_steps.then(|| {
             ("longest_step_ns".into(), measured(reach.explanations, self.longest_step.summary(), why_not))
         }));
+        figures.extend(
+            self.of_accelerators(why_not, why_no_driver)
+                .into_iter()
+                .map(|(key, values)| (key.into(), values)),
+        );
         let times = |place: Result<usize, _>| Some(self.counters.get(place.ok()?)?.1);
         let counters = meter.counters().map(|(key, place)| {
             let values = place.ok().and_then(|place| self.counters.get(place)?.0.summary()).zip(times(place));
@@ -290,7 +352,7 @@ mod tests {
         details.ledger.counts[..3].copy_from_slice(&[count(400, 100), count(150, 25), count(0, 0)]);
         all.add(&meter, &CallEvent::default(), &details, false);
 
-        let usage = serde_json::to_value(all.summary(&meter, false, "")).unwrap();
+        let usage = serde_json::to_value(all.summary(&meter, false, [""; 2])).unwrap();
         let pick = |key: &str| serde_json::json!([usage[key]["median"], usage[key]["multiplexed"]]);
         assert_eq!(
             serde_json::json!(["cycles", "instructions", "ipc"].map(pick)),

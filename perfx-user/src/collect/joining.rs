@@ -7,20 +7,22 @@ use std::collections::HashMap;
 
 use bytemuck::Pod;
 use perfx_common::calls::{CallEvent, flag};
+use perfx_common::telemetry::driver::{DriverMark, LOCATED_NS};
 use perfx_common::telemetry::marks::{CountsMark, Head, StackHead, StepMark, UseMark, WaitMark, record};
 use perfx_common::telemetry::stack::Frame;
 use perfx_common::telemetry::{Cause, waits};
 
+use super::activity;
 use super::ledger::{Ledger, Times};
 use super::sites::{SiteId, Sites, Spot};
 use super::timeline::Recent;
 
 /// Calls that are abandoned leave their marks behind. A unit is about 40 bytes.
 const MAX_UNITS: usize = 400_000;
-const UNITS_PER_LEDGER: usize = 10;
+const UNITS_PER_LEDGER: usize = 12;
 const RECORDS_PER_CHECK: u64 = 8_192;
 
-const BLOCKED: [Cause; 8] = [
+const BLOCKED: [Cause; 9] = [
     Cause::Gil,
     Cause::Lock,
     Cause::Workers,
@@ -29,6 +31,7 @@ const BLOCKED: [Cause; 8] = [
     Cause::OtherIo,
     Cause::Sleep,
     Cause::Other,
+    Cause::CompileWait,
 ];
 
 /// What is known of one call besides its times.
@@ -36,6 +39,8 @@ const BLOCKED: [Cause; 8] = [
 pub struct Details {
     pub ledger: Ledger,
     pub longest_step_ns: u64,
+    /// The GPU's driver was probed throughout.
+    pub has_driver: bool,
 }
 
 /// One stretch of a call between two suspensions.
@@ -142,12 +147,15 @@ impl Joiner {
                 if head.record == record::LEAVING {
                     self.strand(&head).leaving = spot;
                 } else {
-                    let cause = Cause::numbered(stack.cause as u16);
+                    let cause = spot.compiler.map_or(Cause::numbered(stack.cause as u16), |_| Cause::Compile);
                     self.sites.stacks.add_sample(spot.stack, cause);
-                    self.mark(&head).times.add(cause, spot.site, 0);
+                    let ledger = self.mark(&head);
+                    ledger.times.add(cause, spot.site, 0);
+                    ledger.compiler = ledger.compiler.or(spot.compiler);
                 }
             }
             record::WAIT => self.add_wait(&read(bytes)?),
+            record::DRIVER => self.add_driver_call(&read(bytes)?),
             record::USE => self.mark(&head).grow(&read::<UseMark>(bytes)?.grown),
             record::COUNTS => {
                 let (mark, ledger): (CountsMark, _) = (read(bytes)?, self.mark(&head));
@@ -162,13 +170,16 @@ impl Joiner {
 
     fn add_wait(&mut self, mark: &WaitMark) {
         let WaitMark { head, wait, blocked_ns, runqueue_ns, ended_ns } = *mark;
-        let Spot { site, is_join, stack } = std::mem::take(&mut self.strand(&head).leaving);
+        let Spot { site, is_join, stack, compiler } = std::mem::take(&mut self.strand(&head).leaving);
         let has = |flag| wait.flags & flag != 0;
         let cause = match Cause::numbered(wait.cause) {
+            Cause::Gil => Cause::Gil,
+            _ if compiler.is_some() => Cause::CompileWait,
             Cause::Lock if is_join || has(waits::flag::BY_WORKER) => Cause::Workers,
             cause => cause,
         };
         let queue = if has(waits::flag::THROTTLED) { Cause::Throttled } else { Cause::Runqueue };
+        let blocked_ns = if has(waits::flag::IN_DRIVER) { 0 } else { blocked_ns };
         let parts =
             [(cause, blocked_ns), (queue, runqueue_ns)].into_iter().filter(|(_, time_ns)| *time_ns > 0);
         let mut start_ns = ended_ns.saturating_sub(blocked_ns + runqueue_ns);
@@ -177,7 +188,9 @@ impl Joiner {
             self.recent.add_wait(&head, (start_ns, time_ns), cause, site);
             start_ns += time_ns;
         }
-        let Ledger { times, witnesses, .. } = self.mark(&head);
+        let ledger = self.mark(&head);
+        ledger.compiler = ledger.compiler.or(compiler);
+        let Ledger { times, witnesses, .. } = ledger;
         for (cause, time_ns) in parts {
             times.add(cause, site, time_ns);
         }
@@ -189,6 +202,22 @@ impl Joiner {
             Cause::Workers => witnesses.busy_workers_ns += wait.expected_ns.min(blocked_ns),
             _ => {}
         }
+    }
+
+    fn add_driver_call(&mut self, mark: &DriverMark) {
+        let (Spot { site, stack, .. }, parts) =
+            (std::mem::take(&mut self.strand(&mark.head).leaving), activity::causes(mark));
+        for (cause, time_ns) in parts.clone() {
+            self.sites.stacks.add_wait(stack, cause, time_ns);
+        }
+        if let Some((cause, _)) =
+            parts.clone().max_by_key(|(_, time_ns)| *time_ns).filter(|_| mark.wall_ns >= LOCATED_NS)
+        {
+            self.recent.add_wait(&mark.head, (mark.start_ns, mark.wall_ns), cause, site);
+        }
+        let ledger = self.mark(&mark.head);
+        ledger.activity.get_or_insert_default().add(mark);
+        parts.for_each(|(cause, time_ns)| ledger.times.add(cause, site, time_ns));
     }
 
     fn end_step(&mut self, head: &Head, outer_since_ns: u64) -> Ledger {
@@ -250,12 +279,13 @@ impl Joiner {
                 progress.add_step(since_ns, end_ns, &last);
                 progress.details
             }
-            None => Details { ledger: last, longest_step_ns: end_ns - since_ns },
+            None => Details { ledger: last, longest_step_ns: end_ns - since_ns, has_driver: false },
         };
         let ledger = &mut details.ledger;
         ledger.times.fill(&[Cause::Runqueue, Cause::Throttled], call.runqueue_ns);
         ledger.times.fill(&[Cause::Suspended], call.suspended_ns);
-        (ledger.marks as u32 == call.marks && ledger.times.time_ns(&BLOCKED) == call.blocked_ns)
+        (ledger.marks as u32 == call.marks
+            && ledger.times.time_ns(&BLOCKED) + ledger.blocked_in_driver_ns() == call.blocked_ns)
             .then_some(details)
     }
 

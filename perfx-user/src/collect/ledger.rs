@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use perfx_common::telemetry::Cause;
 use perfx_common::telemetry::marks::{Count, MAX_COUNTERS, READINGS};
 
+use super::activity::Activity;
 use super::sites::{SiteId, Sites};
 use crate::model::breakdown::{Breakdown, Entry};
 
@@ -47,6 +48,13 @@ impl Times {
         if let rest_ns @ 1.. = total_ns.saturating_sub(self.time_ns(causes)) {
             self.grow((causes[0], SiteId::default()), (rest_ns, 0), usize::MAX);
         }
+    }
+
+    /// The part of `wall_ns` under a compiler, of which that on the CPU is an estimate.
+    pub fn compilation_ns(&self, wall_ns: u64) -> u64 {
+        let share = self.count(&[Cause::Compile]) as f64 / self.count(&Cause::SAMPLED).max(1) as f64;
+        (wall_ns.saturating_sub(self.time_ns(&Cause::ALL)) as f64 * share) as u64
+            + self.time_ns(&[Cause::CompileWait])
     }
 
     /// What the waits leave of `wall_ns` is CPU time, which the samples share equally.
@@ -97,9 +105,16 @@ pub struct Ledger {
     pub counts: [Count; MAX_COUNTERS],
     /// Some stretch has no counts.
     pub lacks_counts: bool,
+    pub activity: Option<Box<Activity>>,
+    /// The framework whose compiler was on a stack.
+    pub compiler: Option<&'static str>,
 }
 
 impl Ledger {
+    pub fn blocked_in_driver_ns(&self) -> u64 {
+        self.activity.as_ref().map_or(0, |activity| activity.blocked_ns)
+    }
+
     pub fn grow(&mut self, grown: &[u64; READINGS]) {
         self.grown.iter_mut().zip(grown).for_each(|(sum, more)| *sum = sum.wrapping_add(*more));
     }
@@ -119,5 +134,9 @@ impl Ledger {
         self.grow(&other.grown);
         self.count(&other.counts);
         self.lacks_counts |= other.lacks_counts;
+        self.compiler = self.compiler.or(other.compiler);
+        if let Some(more) = &other.activity {
+            self.activity.get_or_insert_default().merge(more);
+        }
     }
 }

@@ -1,11 +1,13 @@
 //! Drains the ring buffer into aggregates whose size does not grow with the trace.
 
+mod activity;
 pub mod agent;
 mod aggregate;
 pub mod assemble;
 mod by_test;
 mod cohorts;
 mod collector;
+mod compilers;
 mod distribution;
 mod explained;
 pub mod figures;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use perfx_common::telemetry::stack::Frame;
 
+use super::compilers;
 use super::sources::{Origin, Routine, Sources};
 use super::stacks::{StackId, StackTree};
 use crate::engine::registry::Registry;
@@ -31,6 +32,8 @@ pub struct Spot {
     pub site: SiteId,
     pub is_join: bool,
     pub stack: StackId,
+    /// The framework that is compiling.
+    pub compiler: Option<&'static str>,
 }
 
 pub struct Sites {
@@ -79,10 +82,15 @@ impl Sites {
         if self.spots.len() >= MAX_STACKS {
             self.spots.clear();
         }
-        let places =
-            frames.iter().rev().filter_map(|frame| self.sources.routine(process, frame)?.place_of(frame));
-        let stack = self.stacks.number(places);
-        let spot = Spot { stack, ..self.read(process, frames).unwrap_or_default() };
+        let places: Vec<Option<Place>> =
+            frames.iter().map(|frame| self.sources.routine(process, frame)?.place_of(frame)).collect();
+        let framework = |(depth, place): (usize, &Option<Place>)| {
+            Some((depth, compilers::framework_at(place.as_ref()?)?))
+        };
+        // The line to look at is the one that set the compiler going, and none that it is reading.
+        let (depth, compiler) = places.iter().enumerate().rev().find_map(framework).unzip();
+        let spot = self.read(process, &frames[depth.unwrap_or(0)..]).unwrap_or_default();
+        let spot = Spot { stack: self.stacks.number(places.into_iter().rev().flatten()), compiler, ..spot };
         self.spots.insert(hash, spot);
         spot
     }
@@ -116,7 +124,7 @@ impl Sites {
         });
         let site =
             Site { place: place.clone(), inside: Some(stack[0].2.clone()).filter(|inside| inside != place) };
-        Some(Spot { site: self.number(site), is_join, stack: None })
+        Some(Spot { site: self.number(site), is_join, ..Spot::default() })
     }
 
     fn number(&mut self, site: Site) -> SiteId {

@@ -25,7 +25,10 @@ pub enum Origin {
 
 impl Origin {
     fn of(file: &str) -> Self {
-        if ["/site-packages/", "/dist-packages/"].iter().any(|folder| file.contains(folder)) {
+        if ["/site-packages/", "/dist-packages/", "/torchinductor_"]
+            .iter()
+            .any(|folder| file.contains(folder))
+        {
             Self::Package
         } else if file.starts_with("<frozen ")
             || ["/lib/python3.", "/lib64/python3."].iter().any(|folder| file.contains(folder))

@@ -1,6 +1,7 @@
 //! Decides what a reader of the result must be told.
 
 use super::assemble::{Facts, Findings};
+use super::compilers;
 use crate::engine::Engine;
 use crate::model::{Lost, Overhead, Warning};
 
@@ -33,7 +34,14 @@ impl Findings<'_> {
             self.engine == Engine::Watch && tally.python.is_some_and(|version| version.minor < 11);
         let off_tree = self.collector.aggregates.off_tree;
         let unexplained = functions.iter().map(|facts| facts.aggregate.explained.unexplained_calls).sum();
+        let lack_driver = functions.iter().map(|facts| facts.aggregate.explained.lack_gpu_figures()).sum();
+        let has_compiled = self.registry.torch_has_compiled == Some(true)
+            || functions.iter().any(|facts| facts.aggregate.explained.compiler == Some(compilers::TORCH));
+        let may_hide_calls =
+            has_compiled || self.registry.torch_has_compiled.is_some() && functions.iter().any(is_silent);
         let general = [
+            may_hide_calls.then_some(Warning::TorchCompiled { is_sure: has_compiled }),
+            (lack_driver > 0).then_some(Warning::LackGpuFigures { calls: lack_driver }),
             (tally.gaps > 0).then(|| Warning::Censored {
                 coverage: tally.armed.coverage(),
                 longest_window_ns: tally.longest_window_ns,

@@ -3,11 +3,12 @@
 use std::process::ExitCode;
 
 use super::delivery::{self, Delivery};
-use super::measuring;
+use super::measuring::{self, Watched};
 use crate::analysis::benchmark::machine_spoilers;
 use crate::analysis::regression::Ratio;
 use crate::cli::measuring::{BaselineOptions, BaselineSource, BenchmarkOptions, KeepingOptions};
 use crate::config::Settings;
+use crate::devices;
 use crate::error::{Error, Result};
 use crate::model::run::{Comparison, Measurement, Run};
 use crate::report::RunFormat;
@@ -96,7 +97,9 @@ impl Lineup {
             if took_turns { "comparison" } else { "benchmark" },
             machine::environment(&self.sides[0].loaded),
         );
+        let watched = Watched::start(options, settings);
         let mut workers = rounds::measure(&mut self.sides, self.workers, self.plan)?;
+        self.notes.extend(watched.finish(&mut run));
         let batch = self.sides[0].batch.clone();
         let traced = measuring::trace(&mut workers[0], &batch, options, settings)?;
         drop(workers);
@@ -122,13 +125,18 @@ fn judge(
         .as_ref()
         .zip(other.benchmark.as_ref())
         .map(|(own, other)| Ratio::paired(&other.samples, &own.samples));
-    let [own_peak, other_peak] =
-        [own, other].map(|side| side.metrics.get("peak_memory_bytes").and_then(|peak| peak.value()));
-    let memory = own_peak
-        .zip(other_peak)
-        .filter(|_| revision.is_some())
-        .map(|(own, other)| Ratio::of_memory(other, own));
-    let ratios = [(time, "wall_ns", thresholds.runtime), (memory, "peak_memory_bytes", thresholds.memory)];
+    let ratio = |(metric, threshold)| {
+        let [own, other] =
+            [own, other].map(|side| side.metrics.get(metric).and_then(|figure| figure.value()));
+        let ratio = match metric {
+            "wall_ns" => time,
+            "gpu_sync_ns" => None,
+            _ if metric.ends_with("_bytes") && revision.is_none() => None,
+            _ => own.zip(other).map(|(own, other)| Ratio::of_figures(metric, other, own)),
+        };
+        (ratio, metric, threshold)
+    };
+    let ratios = thresholds.by_metric().map(ratio);
     let against = Some(revision.unwrap_or(&other.name).to_owned());
     let judge = |(ratio, metric, threshold): (Option<Ratio>, _, _)| {
         Some(Comparison { against: against.clone(), ..ratio?.judge(&own.name, metric, threshold) })
@@ -139,7 +147,9 @@ fn judge(
 pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
     let (revision, has_others) = (options.against.as_deref(), !options.vs.is_empty());
     let delivery = Delivery::check(&options.output, RunFormat::Console, has_others || revision.is_some())?;
-    let (subject, settings, plan) = measuring::prepare_timing(&options.timing, options.gate.settings())?;
+    let flags = options.gate.settings().or(options.keeping.devices.settings());
+    let (subject, settings, plan) = measuring::prepare_timing(&options.timing, flags)?;
+    devices::require(&options.keeping.devices, settings)?;
     let checkout = revision.map(Checkout::new).transpose()?;
     let mut lineup = Lineup::new(&subject, &options.vs, plan)?;
     if let Some((checkout, revision)) = checkout.as_ref().zip(revision) {
@@ -179,7 +189,9 @@ pub fn baseline(options: &BaselineOptions) -> Result<()> {
             "trace it first, without --no-save",
         ));
     }
-    let (subject, settings, plan) = measuring::prepare_timing(&options.timing, Settings::default())?;
+    let (subject, settings, plan) =
+        measuring::prepare_timing(&options.timing, options.keeping.devices.settings())?;
+    devices::require(&options.keeping.devices, settings)?;
     let run = Lineup::new(&subject, &[], plan)?.measure(settings, &options.keeping)?;
     measuring::keep(&run, &options.keeping);
     text::say(&format!("perfx: the baseline is a fresh benchmark of {}", subject.dotted()));

@@ -5,7 +5,7 @@ use super::measuring;
 use crate::analysis::benchmark::{SWITCHED_OFF, machine_spoilers};
 use crate::analysis::{complexity, statistics};
 use crate::cli::measuring::ComplexityOptions;
-use crate::config::{Settings, Switch};
+use crate::config::Switch;
 use crate::error::{Error, Result};
 use crate::model::run::{Complexity, Point, Run};
 use crate::model::{Keyed, Measured};
@@ -34,14 +34,18 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
         ));
     }
     let delivery = Delivery::check(&options.output, RunFormat::Console, false)?;
-    let (subject, settings) = measuring::prepare(&options.subject, Settings::default())?;
+    let (subject, settings) = measuring::prepare(&options.subject, options.keeping.devices.settings())?;
+    crate::devices::require(&options.keeping.devices, settings)?;
     let (subject, bystanders) =
         (Subject { workload: Some(options.workload.clone()), ..subject }, Bystanders::watch());
     let mut worker = Worker::start(&subject)?;
     let mut run = Run::new("complexity", machine::environment(&worker.loaded));
     let how = (subject.has_fresh_arguments, settings.memory != Some(Switch::Off));
+    let watched = measuring::Watched::start(&options.keeping, settings);
     let Growth { points, batch, times_ns, calls } =
         growth::measure(&mut worker, &subject.dotted(), &sizes, how, options.budget)?;
+
+    let of_devices = watched.finish(&mut run);
 
     let wall = Measured::or_because(statistics::distribution(&times_ns), "no round was timed");
     let mut function = measuring::measurement(
@@ -58,7 +62,7 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     );
     drop(worker);
     run.warnings = machine_spoilers(&run.environment, bystanders.busy_cpus());
-    run.warnings.extend(mismatch(&points));
+    run.warnings.extend(mismatch(&points).into_iter().chain(of_devices));
     let times: Vec<_> = points.iter().map(|point| (point.n as f64, point.time_ns)).collect();
     let peaks: Option<Vec<_>> = points
         .iter()

@@ -6,19 +6,22 @@ use serde_json::Value;
 use crate::analysis::benchmark::{self, SWITCHED_OFF};
 use crate::cli::measuring::{KeepingOptions, SubjectOptions, TimingOptions};
 use crate::config::{Config, Settings, Switch};
-use crate::error::{Error, Result};
+use crate::devices::{Monitor, Readings};
+use crate::engine::monotonic_ns;
+use crate::error::Result;
 use crate::model::Measured;
 use crate::model::run::{Figures, Input, Measurement, Run, TIMER};
 use crate::runner::rounds::{Plan, Side};
 use crate::runner::tracing;
 use crate::runner::worker::{self, Batch, Loaded, Subject, Worker};
 use crate::saved::store::Store;
+use crate::target::{Pid, Process};
 
 /// What the pass under the tracer gives, if it cannot be made.
 const TELEMETRY_KEYS: [&str; 7] =
     ["runqueue_ns", "blocked_ns", "context_switches", "page_faults", "cycles", "instructions", "ipc"];
 /// The benchmark has its own, or they are not sums over the calls.
-const NOT_TAKEN: [&str; 5] = ["wall_ns", "self_ns", "cpu_ns", "rss_bytes", "longest_step_ns"];
+const NOT_TAKEN: [&str; 6] = ["wall_ns", "self_ns", "execution_ns", "cpu_ns", "rss_bytes", "longest_step_ns"];
 
 /// `flags` come before the configuration.
 pub fn prepare(options: &SubjectOptions, flags: Settings) -> Result<(Subject, Settings)> {
@@ -33,15 +36,6 @@ pub fn prepare(options: &SubjectOptions, flags: Settings) -> Result<(Subject, Se
         ..Subject::default()
     };
     let settings = flags.or(config.of(&subject.dotted()));
-    if let Some((key, _)) = [("gpu", settings.gpu), ("accelerator", settings.accelerator)]
-        .into_iter()
-        .find(|(_, switch)| *switch == Some(Switch::On))
-    {
-        return Err(Error::refusal(
-            format!("pyproject.toml has `{key} = true`, and perfx cannot measure such a device"),
-            format!("write `{key} = \"auto\"`"),
-        ));
-    }
     worker::catch_interruptions();
     Ok((subject, settings))
 }
@@ -53,8 +47,29 @@ pub fn prepare_timing(options: &TimingOptions, more_flags: Settings) -> Result<(
         iterations: settings.iterations.unwrap_or(30) as usize,
         processes: options.processes.map(|processes| processes as usize),
         measures_memory: settings.memory != Some(Switch::Off),
+        measures_gpu: settings.gpu != Some(Switch::Off),
     };
     Ok((Subject { arguments: options.args.clone(), ..subject }, settings, plan))
+}
+
+/// Reads the devices while a function is timed.
+pub struct Watched {
+    monitor: Monitor,
+    since_ns: u64,
+}
+
+impl Watched {
+    pub fn start(options: &KeepingOptions, settings: Settings) -> Self {
+        let workers = Box::new(|| Process::open(Pid::own()).map(|own| own.children()).unwrap_or_default());
+        Self { monitor: Monitor::start(&options.devices, settings, workers), since_ns: monotonic_ns() }
+    }
+
+    /// The warnings, having put the readings in `run`.
+    pub fn finish(self, run: &mut Run) -> Vec<String> {
+        let Readings { devices, warnings } = self.monitor.finish(self.since_ns..monotonic_ns());
+        run.devices = devices;
+        warnings
+    }
 }
 
 pub fn measurement(
@@ -120,7 +135,7 @@ pub fn trace(
     match () {
         () if options.timing_only => Ok(Err(crate::engine::telemetry::TIMING_ONLY.to_owned())),
         () if settings.cpu == Some(Switch::Off) => Ok(Err(SWITCHED_OFF.to_owned())),
-        () => Ok(tracing::telemetry(worker, batch)?),
+        () => Ok(tracing::telemetry(worker, batch, settings.gpu != Some(Switch::Off))?),
     }
 }
 

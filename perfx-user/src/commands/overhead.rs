@@ -42,7 +42,7 @@ fn cost(subject: &Subject, engine: Engine, plan: Plan) -> Result<std::result::Re
     let mut sides = [(); 2].map(|()| Side::new(subject.clone()));
     for process in 0..processes {
         let traced = Worker::start(subject)?;
-        let tracing = match Tracing::attach(&traced, &subject.name, engine) {
+        let tracing = match Tracing::attach(&traced, &subject.name, engine, plan.measures_gpu) {
             Ok(tracing) => tracing,
             Err(reason) => return Ok(Err(reason)),
         };

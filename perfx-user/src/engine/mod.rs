@@ -6,6 +6,7 @@
 mod btf;
 pub mod cost;
 mod coverage;
+pub mod drivers;
 pub mod family;
 pub mod fitness;
 mod frames;

@@ -39,6 +39,9 @@ pub struct Contents {
     pub has_overflowed: bool,
     /// The processes that have any of the functions now.
     pub working: BTreeSet<Pid>,
+    pub drivers: super::drivers::Windows,
+    /// `None` unless some process has imported `torch.compile`.
+    pub torch_has_compiled: Option<bool>,
     /// Processes in other pid namespaces, whose keys do not tell perfx's pids for them.
     foreign_pids: BTreeMap<u64, Pid>,
 }

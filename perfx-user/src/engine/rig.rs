@@ -11,9 +11,11 @@ use super::registry::{Entry, Registry};
 use super::telemetry::Telemetry;
 use super::telemetry::counters::Counter;
 use super::telemetry::sampler::{self, Sampler};
-use super::{Aim, Engine, hook};
+use super::{Aim, Engine, drivers, hook, uprobes};
+use crate::config::{Settings, Switch};
 use crate::error::Result;
 use crate::model::Warning;
+use crate::target::NativeSelector;
 use crate::target::selection::{Choice, Matches, Selection};
 use crate::text;
 
@@ -37,6 +39,10 @@ pub struct Rig<'a> {
     pub prices: Prices,
     pub registry: Registry,
     pub telemetry: Telemetry,
+    /// Whether GPU drivers are to be probed, or why not.
+    pub drivers: std::result::Result<(), &'static str>,
+    /// The mean cost of an entry and a return. Zero until a driver has been found.
+    pub driver_hit_ns: Cell<f64>,
     pub sampler: RefCell<Sampler>,
     pub supplies: hook::Supplies,
     pub warnings: RefCell<Vec<Warning>>,
@@ -53,7 +59,7 @@ impl<'a> Rig<'a> {
         selection: &'a Selection,
         (follows_children, follows_tests, budget): (bool, bool, Option<f64>),
         counters: Option<&[Counter]>,
-        _settings: crate::config::Settings,
+        settings: Settings,
         news: mpsc::UnboundedSender<News>,
     ) -> Result<Self> {
         let kernel = Kernel::load(Some(engine))?;
@@ -78,7 +84,19 @@ impl<'a> Rig<'a> {
         } else if samples_copies {
             sampler = Sampler::new(&kernel, "sample_copying", sampler::PERIOD_NS)?;
         }
+        let is_driver = |native: &NativeSelector| {
+            drivers::is_driver(native.library.rsplit('/').next().unwrap_or_default())
+        };
+        let drivers = telemetry.reach.explanations.and(match settings.gpu {
+            Some(Switch::Off) => Err("`gpu` is false"),
+            _ if selection.natives.iter().any(is_driver) => Err("--native is tracing the driver itself"),
+            _ => Ok(()),
+        });
+        let registry = Registry::default();
+        registry.lock().drivers.obstacle = drivers.err().map(str::to_owned);
         let rig = Self {
+            drivers,
+            driver_hit_ns: Cell::new(0.0),
             engine,
             selection,
             follows_children,
@@ -88,7 +106,7 @@ impl<'a> Rig<'a> {
             telemetry,
             kernel,
             prices,
-            registry: Registry::default(),
+            registry,
             supplies,
             warnings: RefCell::default(),
             watchpoint_hits: Cell::new(0),
@@ -99,6 +117,17 @@ impl<'a> Rig<'a> {
             rig.registry.lock().enter(rig.unfound(choice), None);
         }
         Ok(rig)
+    }
+
+    /// The watch engine has not needed the price of a uprobe so far.
+    pub fn price_driver_hits(&self) -> Result<()> {
+        if self.driver_hit_ns.get() == 0.0 {
+            let [_, emulated, stepped] = self.prices.trap_ns;
+            let traps_ns =
+                if stepped > 0.0 { [emulated, stepped] } else { uprobes::calibrate(&self.kernel)? };
+            self.driver_hit_ns.set(traps_ns[0].midpoint(traps_ns[1]).max(1.0));
+        }
+        Ok(())
     }
 
     pub fn unfound(&self, choice: Choice) -> Entry {

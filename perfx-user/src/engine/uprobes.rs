@@ -66,6 +66,10 @@ impl Uprobes {
         Ok(())
     }
 
+    pub fn is_closing(&self) -> bool {
+        self.closer.as_ref().is_some_and(|closer| !closer.is_finished())
+    }
+
     /// The kernel takes a uprobe out at once, but may then hold the closing thread for a while.
     pub fn clear(&mut self) {
         if !self.links.is_empty() {

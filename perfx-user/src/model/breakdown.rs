@@ -100,6 +100,12 @@ fn names(cause: Cause) -> (&'static str, &'static str) {
         Cause::Sleep => ("sleep", "sleep"),
         Cause::Other => ("other", "other waiting"),
         Cause::Suspended => ("suspended", "suspension"),
+        Cause::GpuWait => ("gpu_wait", "waiting for the GPU"),
+        Cause::GpuCopy => ("gpu_copy", "GPU copying"),
+        Cause::GpuLaunch => ("gpu_launch", "launching kernels"),
+        Cause::GpuAllocation => ("gpu_allocation", "GPU memory management"),
+        Cause::Compile => ("compile", "compiling"),
+        Cause::CompileWait => ("compile_wait", "waiting for a compiler"),
     }
 }
 

@@ -138,6 +138,11 @@ pub struct Samples {
     pub reference_ns: Vec<f64>,
     pub peak_memory_bytes: Option<f64>,
     pub peak_rss_bytes: Option<f64>,
+    /// Of a few more calls, between CUDA events.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpu_time_ns: Vec<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_gpu_memory_bytes: Option<f64>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

@@ -36,6 +36,9 @@ pub enum Warning {
     TooManyTests,
     Unaccounted,
     Greenlets,
+    DriverNotProbed { cause: String, fix: String },
+    LackGpuFigures { calls: u64 },
+    TorchCompiled { is_sure: bool },
 }
 
 impl Warning {
@@ -65,7 +68,8 @@ impl Warning {
                 nanoseconds(*cost_per_call_ns)
             ),
             Self::NoCalls(functions) => format!(
-                "no call of {} was seen from start to end. Check that this process is the one doing the work",
+                "no call of {} was seen from start to end. Check that this process is the one doing the work, and that no \
+                 cache or compiled form, such as jax.jit's, stands in for the function",
                 names(functions)
             ),
             Self::CodeReplaced(functions) => format!(
@@ -158,6 +162,19 @@ impl Warning {
             Self::Unaccounted => {
                 "some hits were missed or made no sense, so the counts may be too low. Trace again".to_owned()
             }
+            Self::DriverNotProbed { cause, fix } => format!(
+                "the calls into the GPU's driver are not seen, so a wait for the GPU can pass for computing: {cause}. Fix: {fix}"
+            ),
+            Self::LackGpuFigures { calls } => format!(
+                "the GPU figures lack {}, begun before the driver was loaded and probed or with a batch of over 256 copies. \
+                 A wait for the GPU there can pass for computing",
+                count(*calls, "call")
+            ),
+            Self::TorchCompiled { is_sure } => format!(
+                "torch.compile {} in the process. A function that it replaces or inlines no longer runs as itself, and those \
+                 calls are in no count. To see them, trace the function that calls the compiled one",
+                if *is_sure { "has compiled code" } else { "is loaded" }
+            ),
             Self::Greenlets => {
                 "greenlet is loaded. The wall time of a call that switches greenlets is right, but its split \
                  is the thread's, and includes the other greenlets. The hook engine keeps them apart"

@@ -11,6 +11,8 @@ const PROCESSES: usize = 6;
 /// Each process costs a warm-up, so a slow function on its own gets fewer.
 const SLOW_NS: f64 = 50e6;
 const PROCESSES_IF_SLOW: usize = 3;
+/// In each process; a slow function gets one.
+const CALLS_ON_GPU: usize = 3;
 const MOST_CALIBRATIONS: usize = 12;
 
 #[derive(Clone, Copy)]
@@ -21,6 +23,7 @@ pub struct Plan {
     pub iterations: usize,
     pub processes: Option<usize>,
     pub measures_memory: bool,
+    pub measures_gpu: bool,
 }
 
 /// One function, and what has been learnt of it.
@@ -75,6 +78,19 @@ impl Side {
 
     pub fn warm_up(&self, worker: &mut Worker, plan: Plan) -> Answer<()> {
         (0..plan.warmup).try_for_each(|_| worker.time(&self.batch, None).map(drop))
+    }
+
+    fn measure_on_gpu(&mut self, worker: &mut Worker) -> Answer<()> {
+        let calls = if self.is_slow() { 1 } else { CALLS_ON_GPU };
+        let Some(samples) = self.samples.last_mut() else { return Ok(()) };
+        let wall_ns = samples.wall_ns.iter().copied().fold(f64::INFINITY, f64::min);
+        for _ in 0..calls {
+            let Some((time_ns, peak_bytes)) = worker.on_gpu(&self.batch, wall_ns)? else { break };
+            samples.gpu_time_ns.push(time_ns);
+            samples.peak_gpu_memory_bytes =
+                Some(samples.peak_gpu_memory_bytes.unwrap_or(0.0).max(peak_bytes));
+        }
+        Ok(())
     }
 
     fn is_slow(&self) -> bool {
@@ -140,6 +156,8 @@ pub fn measure(sides: &mut [Side], mut workers: Vec<Worker>, plan: Plan) -> Answ
             (side.samples[process].peak_rss_bytes, side.samples[process].peak_memory_bytes) =
                 (Some(rss), peak);
         }
+        let mut on_gpu = sides.iter_mut().zip(&mut workers).filter(|_| plan.measures_gpu);
+        on_gpu.try_for_each(|(side, worker)| side.measure_on_gpu(worker))?;
         left -= share;
         if left == 0 {
             break;

@@ -18,11 +18,12 @@ pub struct Tracing(Child);
 
 impl Tracing {
     /// Returns once the probes are armed. An error is the reason why they cannot be.
-    pub fn attach(worker: &Worker, function: &str, engine: Engine) -> Result<Self, String> {
+    pub fn attach(worker: &Worker, function: &str, engine: Engine, probes_gpu: bool) -> Result<Self, String> {
         privileges::check().map_err(|error| error.cause)?;
         let mut command = Command::new(std::env::current_exe().map_err(|error| error.to_string())?);
         command.args("trace --no-save --no-subprocesses --max-overhead off --format json".split(' '));
         command.args(["--pid", &worker.pid().to_string(), "--func", function, "--engine", engine.name()]);
+        command.args(["--gpu", if probes_gpu { "auto" } else { "false" }, "--accelerator", "false"]);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let mut tracing = Self(command.spawn().map_err(|error| error.to_string())?);
         for line in tracing
@@ -67,12 +68,13 @@ impl Drop for Tracing {
 }
 
 /// Traces some more batches, after the timed ones. Each counts as one call.
-pub fn telemetry(worker: &mut Worker, batch: &Batch) -> Answer<Result<Value, String>> {
+pub fn telemetry(worker: &mut Worker, batch: &Batch, probes_gpu: bool) -> Answer<Result<Value, String>> {
     let is_async = ["coroutine", "async generator"].contains(&batch.kind.as_str());
     let tracing = match Tracing::attach(
         worker,
         if is_async { "__main__.await_batch" } else { "__main__.run_batch" },
         Engine::Hook,
+        probes_gpu,
     ) {
         Ok(tracing) => tracing,
         Err(reason) => return Ok(Err(reason)),

@@ -21,24 +21,30 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Dict, Tuple  # noqa: UP035
 
+    # perfx runs that file first, with the same globals.
+    from frameworks import cuda_in_use, device_waits
+
     Reply = Dict[str, Any]  # noqa: UP006
     Arguments = Tuple[Any, ...]  # noqa: UP006
 
 OWN_FILE = "<perfx>"
 MOST_ITEMS_COMPARED = 1_000_000
+MOST_HEAD_START_CYCLES = 400_000_000
 
 # How one call is made, by what it returns.
 CALLS = {
-    "function": "function({})",
+    "function": "{kept}function({})",
     "generator": "for _ in function({}): pass",
-    "coroutine": "await function({})",
+    "coroutine": "{kept}await function({})",
     "async generator": "async for _ in function({}): pass",
 }
-LOOP = """{}def loop(function, arguments, rounds, clock):
+LOOP = """{}def loop(function, arguments, rounds, clock, settle):
     {} = arguments
+    result = None
     start = clock()
     for {} in rounds:
         {}
+    {}
     return clock() - start
 """
 
@@ -149,7 +155,8 @@ def snapshot(value: Any, depth: int = 3) -> Any:
     elif callable(value) or isinstance(value, type(sys)):
         return None
     else:
-        slots = [getattr(value, name, None) for name in getattr(value, "__slots__", ())]
+        names = [name for name in getattr(value, "__slots__", ()) if not name.startswith("__")]
+        slots = [getattr(value, name, None) for name in names]
         items = [*getattr(value, "__dict__", {}).values(), *slots]
     inside = [snapshot(item, depth - 1) for item in itertools.islice(items, 8 if depth else 0)]
     return len(items), hash(tuple(map(id, itertools.islice(items, MOST_ITEMS_COMPARED)))), inside
@@ -160,7 +167,7 @@ class Worker:
 
     def __init__(self) -> None:
         self.inputs: dict[int, Arguments] = {}
-        self.loops: dict[tuple[int, bool], Any] = {}
+        self.loops: dict[tuple[int, ...], Any] = {}
         self.kind = "function"
         self.event_loop: Any = None
 
@@ -282,19 +289,38 @@ class Worker:
                 raise
         return in_the_loop()
 
-    def _batch(self, function: Any, arguments: Arguments, rounds: int | list[Arguments]) -> Any:
+    def _batch(
+        self,
+        function: Any,
+        arguments: Arguments,
+        rounds: int | list[Arguments],
+        before_waiting: Callable[[], object] = tuple,
+    ) -> Any:
         """The loop is timeit's. `rounds` is a count, or the arguments for each call."""
         is_async = self.kind in ("coroutine", "async generator")
-        key = (len(arguments), isinstance(rounds, list))
+        waits = device_waits()
+        # JAX waits for arrays, and not for a device.
+        key = (len(arguments), isinstance(rounds, list), "jax" in sys.modules, bool(waits))
         if key not in self.loops:
             names = "".join(f"argument_{index}, " for index in range(len(arguments)))
-            each, call = f"({names})" if key[1] else "_", CALLS[self.kind].format(names)
+            each, call = (
+                f"({names})" if key[1] else "_",
+                CALLS[self.kind].format(names, kept="result = " * key[2]),
+            )
             made: dict[str, Any] = {}
-            source = LOOP.format("async " * is_async, f"({names})", each, call)
+            source = LOOP.format(
+                "async " * is_async, f"({names})", each, call, "settle(result)" * key[3]
+            )
             exec(compile(source, OWN_FILE, "exec"), made)
             self.loops[key] = made["loop"]
         repeats = rounds if isinstance(rounds, list) else itertools.repeat(None, rounds)
-        given = (self.loops[key], function, arguments, repeats, time.perf_counter_ns)
+
+        def settle(result: Any) -> None:
+            before_waiting()
+            for wait in waits:
+                wait(result)
+
+        given = (self.loops[key], function, arguments, repeats, time.perf_counter_ns, settle)
         if not is_async:
             return run_batch(*given)
         return self._event_loop().run_until_complete(await_batch(*given))
@@ -302,11 +328,18 @@ class Worker:
     def _input(self, n: int, calls: int, is_fresh: bool) -> tuple[Arguments, Any]:
         if is_fresh:
             self.inputs.pop(n, None)
-            rounds = [self.make(n) for _ in range(calls)]
+            rounds = self._make_all(n, calls)
             return rounds[0], rounds
         if n not in self.inputs:
-            self.inputs[n] = self.make(n)
+            self.inputs[n] = self._make_all(n, 1)[0]
         return self.inputs[n], calls
+
+    def _make_all(self, n: int, count: int) -> list[Arguments]:
+        """A device may still be making them, which must not count for the function."""
+        made = [self.make(n) for _ in range(count)]
+        for wait in device_waits():
+            wait(None)
+        return made
 
     def time(self, n: int, kind: str, calls: int, is_fresh: bool, cpu: int | None) -> Reply:
         if kind != self.kind:
@@ -353,6 +386,25 @@ class Worker:
         idle: Any = no_result if self.kind == "coroutine" else lambda *_: ()
         own = 0 if self.kind == "async generator" else min(peak(idle), peak(idle))
         return {"value": max(peak(self.function) - own, 0)}
+
+    def on_gpu(self, n: int, is_fresh: bool, wall_ns: float) -> Reply:
+        """One more call, between two CUDA events. `wall_ns` is about how long it takes."""
+        cuda = cuda_in_use()
+        if cuda is None:
+            return {}
+        arguments, rounds = self._input(n, 1, is_fresh)
+        start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
+        cuda.reset_peak_memory_stats()
+
+        def between_events(*given: Any) -> Any:
+            if hasattr(cuda, "_sleep"):
+                # The kernels queue up behind this one, so the time to launch them is not counted.
+                cuda._sleep(int(min(4 * wall_ns + 200_000, MOST_HEAD_START_CYCLES)))
+            start.record()
+            return self.function(*given)
+
+        self._batch(between_events, arguments, rounds, before_waiting=end.record)
+        return {"time_ns": 1e6 * start.elapsed_time(end), "peak_bytes": cuda.max_memory_allocated()}
 
     def peak_rss(self) -> Reply:
         with open("/proc/self/status", "rb") as status:

@@ -20,9 +20,9 @@ use crate::launch::as_the_user;
 use crate::target::Pid;
 use crate::text;
 
-const SOURCE: &str = include_str!("worker.py");
+const SOURCES: [&str; 2] = [include_str!("frameworks.py"), include_str!("worker.py")];
 /// A name of its own tells its frames from those of the user's generated code.
-const LOADER: &str = "import sys; exec(compile(sys.argv.pop(1), '<perfx>', 'exec'))";
+const LOADER: &str = "import sys; exec(compile(sys.argv.pop(1), '<perfx>', 'exec')); exec(compile(sys.argv.pop(1), '<perfx>', 'exec'))";
 const MAX_REPLY_BYTES: usize = 16 << 20;
 const STDERR_KEPT: usize = 16 << 10;
 /// Importing and setting up may take this long, whatever `--timeout` says.
@@ -197,7 +197,10 @@ impl Worker {
         let (socket, theirs) = UnixStream::pair().or_fail("make a socket")?;
         let (descriptor, mut command) = (theirs.as_raw_fd(), as_the_user(&subject.python));
         // `-B` keeps the user's folders free of bytecode.
-        command.args(["-B", "-c", LOADER, SOURCE, &descriptor.to_string(), &libc::SIGRTMAX().to_string()]);
+        command
+            .args(["-B", "-c", LOADER])
+            .args(SOURCES)
+            .args([descriptor, libc::SIGRTMAX()].map(|number| number.to_string()));
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0);
         if let Some(folder) = &subject.folder {
             command.current_dir(folder);
@@ -271,6 +274,13 @@ impl Worker {
         let reply = self.ask::<Value>(&json!({"do": "peak_memory", "n": n, "is_fresh": is_fresh}));
         self.timeout = usual;
         Ok(f64::deserialize(&reply?["value"]).or_fail("understand the Python process")?)
+    }
+
+    /// The time of one call's kernels and its peak of GPU memory, if it uses PyTorch on CUDA.
+    pub fn on_gpu(&mut self, Batch { n, is_fresh, .. }: &Batch, wall_ns: f64) -> Answer<Option<(f64, f64)>> {
+        let reply: Value =
+            self.ask(&json!({"do": "on_gpu", "n": n, "is_fresh": is_fresh, "wall_ns": wall_ns}))?;
+        Ok(reply["time_ns"].as_f64().zip(reply["peak_bytes"].as_f64()))
     }
 
     /// The answer to a request that has no arguments.

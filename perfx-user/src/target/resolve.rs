@@ -66,6 +66,13 @@ pub fn is_imported(runtime: &Runtime, module: &str) -> bool {
     runtime.interpreters(&heap).iter().any(|interpreter| heap.item(interpreter.modules, module).is_some())
 }
 
+/// Whether a module's dictionary called `name` holds anything. `None` if there is none.
+pub fn has_entries(runtime: &Runtime, module: &str, name: &str) -> Option<bool> {
+    let heap = runtime.heap(READS_PER_LOOKUP);
+    let module = heap.item(runtime.main_interpreter()?.modules, module)?;
+    Some(!heap.entries(heap.own_attribute(module, name)?)?.is_empty())
+}
+
 fn attempt(runtime: &Runtime, selector: &Selector) -> Result<Function> {
     let heap = runtime.heap(READS_PER_LOOKUP / 2);
     let interpreters = runtime.interpreters(&heap);

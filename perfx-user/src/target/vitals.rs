@@ -30,6 +30,11 @@ pub struct Quota {
 }
 
 impl Process {
+    /// The size of its libraries' code.
+    pub fn code_bytes(&self) -> Option<u64> {
+        Some(number_after(&self.pid.status("VmLib")?, "")? * 1024)
+    }
+
     /// `None` once it has exited.
     pub fn vitals(&self) -> Option<Vitals> {
         let status = fs::read(self.pid.path("status")).ok()?;

@@ -180,6 +180,7 @@ impl Traced {
             collector: &self.agent.collector,
             summary: &self.summary,
             budget: options.budget(),
+            devices: &self.readings.devices,
         };
         let mut result = findings.result(target, self.ending);
         result.devices = self.readings.devices;

@@ -14,8 +14,8 @@ use crate::target::selection::{Choice, Matches};
 use crate::target::{Code, Function, Heap, Kind, LoadedCode, Object, READS_PER_LOOKUP, Selector, resolve};
 
 /// When one of these returns, a library is loaded and has not been called.
-const LIBRARY_LOADERS: [&str; 2] =
-    ["_frozen_importlib_external:ExtensionFileLoader.create_module", "ctypes:CDLL.__init__"];
+const EXTENSION_LOADER: &str = "_frozen_importlib_external:ExtensionFileLoader.create_module";
+const LIBRARY_LOADER: &str = "ctypes:CDLL.__init__";
 
 const SUBINTERPRETER_MODULES: [&str; 2] = ["_interpreters", "_xxsubinterpreters"];
 /// Code with any further name is found by the next look.
@@ -289,8 +289,14 @@ impl Hook<'_> {
         rule
     }
 
+    fn awaits_libraries(&self) -> bool {
+        !self.rig.selection.natives.is_empty() || self.rig.drivers.is_ok()
+    }
+
     fn loader_rules(&self) -> Vec<Rule> {
-        let loaders = LIBRARY_LOADERS.iter().filter(|_| !self.rig.selection.natives.is_empty());
+        // A program has hundreds of extensions, and is seldom quick to call a driver that one has brought.
+        let extensions = (!self.rig.selection.natives.is_empty()).then_some(EXTENSION_LOADER);
+        let loaders = extensions.into_iter().chain(self.awaits_libraries().then_some(LIBRARY_LOADER));
         let found = loaders.filter_map(|name| resolve::function(&self.runtime, &name.parse().ok()?).ok());
         found
             .map(|function| Rule { flags: flag::ASK_AT_END, ..bare(function.copies[0].code.address) })
@@ -299,7 +305,7 @@ impl Hook<'_> {
 
     fn interests(&self) -> Vec<(u8, String)> {
         let selection = self.rig.selection;
-        let always = ["greenlet."].into_iter().chain((!selection.natives.is_empty()).then_some("ctypes."));
+        let always = ["greenlet."].into_iter().chain(self.awaits_libraries().then_some("ctypes."));
         let modules = selection.selectors.iter().map(Selector::fixed_start).chain(always.map(str::to_owned));
         (self.names.iter().map(|(name, _)| (interest::NAME, name.clone())))
             .chain(modules.map(|prefix| (interest::MODULE, prefix)))

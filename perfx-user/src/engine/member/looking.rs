@@ -40,6 +40,8 @@ impl<'a> Member<'a> {
         if let Err(error) = self.look_at_python(true).and(self.look_at_libraries(false)) {
             self.fail(error);
         }
+        self.look_at_drivers();
+        self.look_for_compiled_code();
         // A young process is still importing.
         let is_settled = self.has_functions() && self.coverage.sights.values().all(|sight| sight.is_covered);
         let age = Duration::from_nanos(monotonic_ns().saturating_sub(self.adopted_ns));
@@ -50,6 +52,7 @@ impl<'a> Member<'a> {
 
     pub(super) fn look_for_the_last_time(&mut self) {
         if !self.is_bystander {
+            self.look_for_compiled_code();
             // Only the coverage is of use now.
             let _ = self.look_at_python(false).and(self.look_at_libraries(false));
         }
@@ -84,6 +87,9 @@ impl<'a> Member<'a> {
             && let Err(error) = self.look_at_libraries(true)
         {
             self.fail(error);
+        }
+        if hook::pauses_for_libraries(words) {
+            self.look_at_drivers();
         }
         let Some(python) = &mut self.python else { return hook::decline(&self.process, words) };
         let heard = python.probes.hear(words);

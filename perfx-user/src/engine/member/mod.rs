@@ -1,5 +1,6 @@
 //! One traced process, from its birth or the start of the trace to its exit or its next exec.
 
+mod libraries;
 mod looking;
 
 use std::collections::HashMap;
@@ -10,6 +11,7 @@ use perfx_common::process::{Usage, window};
 
 use super::cost::Cost;
 use super::coverage::Coverage;
+use super::drivers::Drivers;
 use super::guard::{self, Guard};
 use super::native::Natives;
 use super::open_calls::{Noted, Stacks};
@@ -44,6 +46,10 @@ pub struct Member<'a> {
     rig: &'a Rig<'a>,
     python: Option<Python<'a>>,
     natives: Natives<'a>,
+    drivers: Drivers<'a>,
+    /// How much code its libraries had when they were last listed.
+    code_bytes: u64,
+    has_torch: bool,
     coverage: Coverage,
     window: u32,
     guard: Option<Guard>,
@@ -74,6 +80,9 @@ impl<'a> Member<'a> {
                 .executable()
                 .is_some_and(|path| path.rsplit('/').next().is_some_and(|name| name.starts_with("python"))),
             natives: Natives::new(rig, process.pid, since_ns.is_some()),
+            drivers: Drivers::new(rig, process.pid, key, since_ns.is_some()),
+            code_bytes: 0,
+            has_torch: false,
             process,
             key,
             adopted_ns: monotonic_ns(),
@@ -138,6 +147,8 @@ impl<'a> Member<'a> {
     }
 
     fn switch(&mut self, window: Option<u32>) -> Result<()> {
+        let probed = self.drivers.switch(&self.process, window.is_some());
+        self.tell_of_drivers(probed);
         self.python.iter_mut().try_for_each(|python| python.probes.switch(window))?;
         self.natives.switch(window.is_some())
     }
@@ -208,11 +219,14 @@ impl<'a> Member<'a> {
             self.python.as_ref().filter(|_| self.is_armed()).map_or(0, |python| python.probes.watchpoints());
         let before = std::mem::replace(&mut self.usage, self.rig.kernel.usage(self.key));
         self.cost.add(&Cost::between(&before, &self.usage, &self.rig.prices, watchpoints));
+        let driver_hits = self.usage.driver.hits.saturating_sub(before.driver.hits);
+        self.cost.total_ns += driver_hits as f64 * self.rig.driver_hit_ns.get();
     }
 
     /// True if the process is still there to be read.
     pub fn read_vitals(&mut self) -> bool {
         let Some(now) = self.has_functions().then(|| self.process.vitals()).flatten() else { return false };
+        self.look_at_drivers();
         self.rig.registry.lock().working.insert(self.process.pid);
         self.vitals = Some((self.vitals.take().map_or_else(|| now.clone(), |(first, _)| first), now));
         true

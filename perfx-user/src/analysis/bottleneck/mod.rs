@@ -1,13 +1,13 @@
-//! Names a function's bottleneck. [`RULES`] is the table in docs/explaining.md.
+//! Names a function's bottleneck.
 
+mod rules;
+
+use self::rules::{RULES, Rule, UNCLASSED};
 use super::advice::advice;
-use crate::model::breakdown::Cause::{
-    Compute, Disk, Gc, Gil, IoWork, Lock, Memory, Network, Other, OtherIo, Runqueue, Sleep, Suspended,
-    Throttled, Workers,
-};
+use crate::model::breakdown::Cause::{Gc, Gil, GpuLaunch, GpuWait, Other, Runqueue, Throttled, Workers};
 use crate::model::breakdown::{Breakdown, Cause, words};
 use crate::model::explanation::Bottleneck;
-use crate::text::{bytes, count, duration, percent};
+use crate::text::{duration, percent};
 
 /// The first signal: a class has this share of the time, and this many times the next one's.
 const LEAST_SHARE: f64 = 0.5;
@@ -15,6 +15,8 @@ const LEAST_LEAD: f64 = 1.5;
 /// Fewer cannot divide CPU time.
 const LEAST_SAMPLES: u64 = 10;
 const BUSY: f64 = 0.8;
+/// Waits in a call, and kernels for each wait.
+const LOCK_STEP: u64 = 10;
 
 /// Totals over the calls in `time`, each measured in another way than that.
 #[derive(Default)]
@@ -36,158 +38,23 @@ pub struct Signals<'a> {
     /// Of the processes, during the trace.
     pub cpus_busy: f64,
     pub throttled_periods: u64,
+    /// A framework, and the number of calls in which it compiled.
+    pub compilers: Option<(&'static str, u64)>,
+    pub gpu: GpuSignals,
 }
 
-/// Says what it has found, with the values, if that agrees with a class that has so many nanoseconds.
-type Test = fn(&Signals, f64) -> Option<String>;
-
-struct Rule {
-    class: &'static str,
-    causes: &'static [Cause],
-    /// Any one of them will do.
-    second_signals: &'static [(&'static str, Test)],
-}
-
-const RULES: [Rule; 8] = [
-    Rule {
-        class: "cpu",
-        causes: &[Compute, Workers],
-        second_signals: &[
-            ("ten or more CPU samples that stand for half of that time", samples_agree),
-            (
-                "other threads' CPU time during the waits for workers, if those are a third of it",
-                workers_compute,
-            ),
-        ],
-    },
-    Rule {
-        class: "gil",
-        causes: &[Gil],
-        second_signals: &[("other threads' CPU time of half that time", others_compute)],
-    },
-    Rule {
-        class: "lock",
-        causes: &[Lock],
-        second_signals: &[("a hand-over by another thread that ends half of that time", handed_over)],
-    },
-    Rule {
-        class: "io",
-        causes: &[Network, Disk, OtherIo, IoWork],
-        second_signals: &[
-            ("bytes moved, or major faults", data_moved),
-            ("one line that has half of that time on a socket or a file", one_line),
-        ],
-    },
-    Rule {
-        class: "sleep",
-        causes: &[Sleep],
-        second_signals: &[("requests to sleep for half of that time", asked_to_sleep)],
-    },
-    Rule {
-        class: "scheduler",
-        causes: &[Runqueue, Throttled],
-        second_signals: &[
-            ("preemptions that begin half of that time", preempted),
-            ("a load of 80 % on its CPUs", cpus_busy),
-            ("throttling in its cgroup's own count", cgroup_throttled),
-        ],
-    },
-    Rule {
-        class: "memory",
-        causes: &[Memory],
-        second_signals: &[(
-            "ten or more CPU samples, and a page fault for each millisecond of that time",
-            faults,
-        )],
-    },
-    Rule {
-        class: "gc",
-        causes: &[Gc],
-        second_signals: &[("ten or more CPU samples, and collections on the calls' own thread", collections)],
-    },
-];
-
-/// Time that belongs to no class, and the measurement that would give it one.
-const UNCLASSED: [(Cause, &str); 3] = [
-    (Suspended, "what the awaited code, or the other greenlets, wait for: trace that too"),
-    (
-        Workers,
-        "what the workers wait for, since they used little of this process's CPU time: trace the function that they run",
-    ),
-    (Other, "what the system call waits for, such as a child process or a device: trace that"),
-];
-
-fn of_the_time(found_ns: u64, time_ns: f64, describe: impl FnOnce(String) -> String) -> Option<String> {
-    (2.0 * found_ns as f64 >= time_ns).then(|| describe(duration(found_ns as f64)))
-}
-
-fn samples_agree(signals: &Signals, time_ns: f64) -> Option<String> {
-    let samples = signals.time.count(&[Compute]);
-    let describe = |time| format!("{samples} CPU samples, which stand for {time}, found the calls computing");
-    of_the_time(samples * signals.sample_period_ns, time_ns, describe).filter(|_| samples >= LEAST_SAMPLES)
-}
-
-fn workers_compute(signals: &Signals, time_ns: f64) -> Option<String> {
-    let busy_ns = signals.busy_workers_ns();
-    others_compute(signals, busy_ns).filter(|_| 3.0 * busy_ns >= time_ns)
-}
-
-fn others_compute(signals: &Signals, time_ns: f64) -> Option<String> {
-    of_the_time(signals.other_threads_cpu_ns, time_ns, |time| {
-        format!("the process's other threads used {time} of CPU time during the calls")
-    })
-}
-
-fn handed_over(signals: &Signals, time_ns: f64) -> Option<String> {
-    of_the_time(signals.handed_over_ns, time_ns, |time| {
-        format!("waits of {time} ended when another thread handed over, and not by a time-out")
-    })
-}
-
-fn data_moved(signals: &Signals, _: f64) -> Option<String> {
-    let Signals { bytes_moved, major_faults, .. } = *signals;
-    let faults = if major_faults == 0 {
-        String::new()
-    } else {
-        format!(", and had {}", count(major_faults, "major fault"))
-    };
-    (bytes_moved + major_faults > 0)
-        .then(|| format!("the calls read or wrote {}{faults}", bytes(bytes_moved as f64)))
-}
-
-fn one_line(signals: &Signals, time_ns: f64) -> Option<String> {
-    let (place, there_ns) = signals.time.main_place(signals.time.main_cause(&[Network, Disk, IoWork])?)?;
-    of_the_time(there_ns as u64, time_ns, |time| format!("the stacks put {time} of it at {place}"))
-}
-
-fn asked_to_sleep(signals: &Signals, time_ns: f64) -> Option<String> {
-    of_the_time(signals.asked_to_sleep_ns, time_ns, |time| format!("the calls asked to sleep for {time}"))
-}
-
-fn preempted(signals: &Signals, time_ns: f64) -> Option<String> {
-    of_the_time(signals.preempted_ns, time_ns, |time| {
-        format!("waits of {time} began when the thread was taken off a CPU that it was using")
-    })
-}
-
-fn cpus_busy(signals: &Signals, _: f64) -> Option<String> {
-    (signals.cpus_busy >= BUSY)
-        .then(|| format!("the CPUs that it may use were {} busy", percent(signals.cpus_busy)))
-}
-
-fn cgroup_throttled(signals: &Signals, _: f64) -> Option<String> {
-    (signals.throttled_periods > 0)
-        .then(|| format!("its cgroup was throttled in {}", count(signals.throttled_periods, "period")))
-}
-
-fn faults(signals: &Signals, time_ns: f64) -> Option<String> {
-    (signals.time.samples() >= LEAST_SAMPLES && signals.faults as f64 >= time_ns / 1e6)
-        .then(|| format!("the calls had {}", count(signals.faults, "page fault")))
-}
-
-fn collections(signals: &Signals, _: f64) -> Option<String> {
-    (signals.time.samples() >= LEAST_SAMPLES && signals.collections > 0)
-        .then(|| format!("the calls ran {}", count(signals.collections, "collection")))
+#[derive(Default)]
+pub struct GpuSignals {
+    /// By any thread of the process.
+    pub launches: u64,
+    /// Synchronisations, or copies to the host if those are more.
+    pub waits: u64,
+    pub others_wait_ns: u64,
+    pub copies: u64,
+    pub copied_bytes: u64,
+    pub allocations: u64,
+    /// The device's own reading, over the whole trace.
+    pub busy: Option<f64>,
 }
 
 /// A class, or some time that has none.
@@ -200,15 +67,42 @@ struct Contender {
 impl Signals<'_> {
     /// Waiting for workers is computing only as far as those computed.
     fn busy_workers_ns(&self) -> f64 {
-        self.time.time_ns(&[Workers]).min(self.busy_workers_ns as f64)
+        (self.time.time_ns(&[Workers]).min(self.busy_workers_ns as f64) - self.workers_on_gpu_ns()).max(0.0)
+    }
+
+    /// A worker that waits for the GPU spins, and only looks busy.
+    fn workers_on_gpu_ns(&self) -> f64 {
+        self.time.time_ns(&[Workers]).min(self.gpu.others_wait_ns as f64)
+    }
+
+    fn is_gpu_busy(&self) -> bool {
+        self.gpu.busy.is_some_and(|busy| busy >= BUSY)
+    }
+
+    /// The host waits so often that the GPU never has work queued.
+    fn is_in_lock_step(&self) -> bool {
+        let GpuSignals { launches, waits, .. } = self.gpu;
+        let is_chatty = waits >= LOCK_STEP * self.time.calls && launches < LOCK_STEP * waits;
+        (launches == 0 || is_chatty) && !self.is_gpu_busy()
+    }
+
+    /// The part of a cause's time that counts for a class, or for none. Some causes can go to either of two.
+    fn time_for(&self, class: Option<&str>, cause: Cause) -> f64 {
+        let time_ns = self.time.time_ns(&[cause]);
+        match cause {
+            Workers if class.is_some() => self.busy_workers_ns(),
+            Workers => time_ns - self.busy_workers_ns() - self.workers_on_gpu_ns(),
+            GpuWait if self.is_in_lock_step() == (class == Some("gpu")) => 0.0,
+            GpuWait => time_ns + self.workers_on_gpu_ns(),
+            GpuLaunch if self.is_gpu_busy() != class.is_some() => 0.0,
+            _ => time_ns,
+        }
     }
 
     /// The largest first.
     fn contenders(&self) -> Vec<Contender> {
-        let idle_workers_ns = self.time.time_ns(&[Workers]) - self.busy_workers_ns();
         let classes = RULES.iter().map(|rule| {
-            let time_of =
-                |cause| if cause == Workers { self.busy_workers_ns() } else { self.time.time_ns(&[cause]) };
+            let time_of = |cause| self.time_for(Some(rule.class), cause);
             let causes = rule.causes.iter().copied();
             let cause = causes
                 .clone()
@@ -216,9 +110,10 @@ impl Signals<'_> {
                 .unwrap_or(Other);
             Contender { rule: Ok(rule), cause, time_ns: causes.map(time_of).sum() }
         });
-        let unclassed = UNCLASSED.iter().map(|&(cause, missing)| {
-            let time_ns = if cause == Workers { idle_workers_ns } else { self.time.time_ns(&[cause]) };
-            Contender { rule: Err(missing), cause, time_ns }
+        let unclassed = UNCLASSED.iter().map(|&(cause, missing)| Contender {
+            rule: Err(missing),
+            cause,
+            time_ns: self.time_for(None, cause),
         });
         let mut all: Vec<Contender> = classes.chain(unclassed).collect();
         all.sort_by(|left, right| right.time_ns.total_cmp(&left.time_ns));
@@ -232,12 +127,16 @@ impl Signals<'_> {
     /// The first signal, and then each second one that agrees.
     fn evidence(&self, contender: &Contender) -> Vec<String> {
         let causes = contender.rule.map_or(std::slice::from_ref(&contender.cause), |rule| rule.causes);
+        let class = contender.rule.ok().map(|rule| rule.class);
         let notable = causes.iter().filter(|&&cause| {
-            cause == contender.cause || self.time.time_ns(&[cause]) >= 0.1 * contender.time_ns
+            cause == contender.cause || self.time_for(class, cause) >= 0.1 * contender.time_ns
         });
         let name = |&cause: &Cause| match (cause, contender.rule) {
             (Workers, Ok(_)) => "waiting for busy workers",
             (Workers, Err(_)) => "waiting for idle workers",
+            (GpuWait, _) if 2.0 * self.workers_on_gpu_ns() >= contender.time_ns => {
+                "waiting for workers that waited for the GPU"
+            }
             _ => words(cause),
         };
         let first = format!(
@@ -271,7 +170,7 @@ pub fn unknown(missing: String) -> Bottleneck {
 pub fn classify(signals: &Signals) -> Bottleneck {
     let contenders = signals.contenders();
     let (first, second) = (&contenders[0], &contenders[1]);
-    let advise = |contender: &Contender| advice(contender.cause, &signals.time);
+    let advise = |contender: &Contender| advice(contender.cause, &signals.time, signals.is_in_lock_step());
     let evidence = signals.evidence(first);
     let too_few_samples =
         |contender: &Contender| contender.cause.is_sampled() && signals.time.samples() < LEAST_SAMPLES;
@@ -331,6 +230,7 @@ pub fn classify(signals: &Signals) -> Bottleneck {
 mod tests {
     use super::super::sketch::breakdown;
     use super::*;
+    use crate::model::breakdown::Cause::{Compute, Disk, Lock, Memory, OtherIo, Sleep, Suspended};
 
     fn silent(entries: &[(Cause, u32, u64)]) -> Signals<'static> {
         Signals { time: breakdown(10, entries), sample_period_ns: 1_000_000, ..Signals::default() }
@@ -383,14 +283,15 @@ mod tests {
     }
 
     #[test]
-    fn the_manual_has_each_rule() {
-        let page = include_str!("../../../docs/explaining.md");
-        for Rule { class, causes, second_signals } in RULES {
-            let causes: Vec<String> =
-                causes.iter().map(|&cause| format!("`{}`", crate::model::breakdown::key(cause))).collect();
-            let signals: Vec<&str> = second_signals.iter().map(|(text, _)| *text).collect();
-            let row = format!("| `{class}` | {} | {} |", causes.join(", "), signals.join("; or "));
-            assert!(page.contains(&row), "docs/explaining.md lacks {row}");
-        }
+    fn a_busy_gpu_explains_slow_launches_and_many_waits() {
+        let class = |cause, busy| {
+            let gpu = GpuSignals { launches: 500, waits: 500, busy, ..GpuSignals::default() };
+            classify(&Signals { gpu, ..silent(&[(cause, 1, 90), (Compute, 2, 10)]) }).class
+        };
+        assert_eq!(
+            [None, Some(0.2), Some(0.9)].map(|busy| class(GpuLaunch, busy)),
+            ["unknown", "unknown", "gpu"]
+        );
+        assert_eq!([None, Some(0.9)].map(|busy| class(GpuWait, busy)), ["synchronization", "gpu"]);
     }
 }

@@ -1,0 +1,46 @@
+//! Notices the libraries that change what a trace means: GPU drivers, and compilers of Python code.
+
+use super::Member;
+use crate::error::{Error, Result};
+use crate::model::Warning;
+use crate::target::resolve;
+
+impl Member<'_> {
+    /// The mappings are read again only if there is more or less code than there was.
+    pub(super) fn look_at_drivers(&mut self) {
+        let Some(code_bytes) = self.process.code_bytes().filter(|_| !self.is_bystander) else { return };
+        let was_probing = self.drivers.is_probing();
+        let outcome = if std::mem::replace(&mut self.code_bytes, code_bytes) == code_bytes {
+            self.drivers.keep_up(&self.process)
+        } else {
+            let mappings = self.process.mappings().unwrap_or_default();
+            self.has_torch |= mappings.iter().any(|mapping| mapping.file_name() == "libtorch_python.so");
+            if self.drivers.is_looking() { self.drivers.find(&self.process, &mappings) } else { Ok(()) }
+        };
+        if was_probing && outcome.is_err() {
+            // A thread's return from the driver will go unseen. A new window forgets that it entered.
+            let _ = self.pause();
+        }
+        self.tell_of_drivers(outcome);
+    }
+
+    pub(super) fn tell_of_drivers(&mut self, outcome: Result<()>) {
+        if let Err(Error { cause, fix, .. }) = outcome
+            && !self.process.has_exited()
+        {
+            self.rig.warn(Warning::DriverNotProbed { cause, fix });
+        }
+    }
+
+    /// `torch.compile` runs code of its own in a function's place, which no engine takes for the function.
+    pub(super) fn look_for_compiled_code(&mut self) {
+        let Some(runtime) = self.runtime().filter(|_| self.has_torch) else { return };
+        let Some(has_compiled) =
+            resolve::has_entries(runtime, "torch._dynamo.convert_frame", "FRAME_COMPILE_COUNTER")
+        else {
+            return;
+        };
+        let mut registry = self.rig.registry.lock();
+        registry.torch_has_compiled = registry.torch_has_compiled.max(Some(has_compiled));
+    }
+}
