@@ -1,35 +1,21 @@
 //! What calls ask of a GPU, against stand-ins for its driver and for `torch.cuda`.
 
 use std::fs;
-use std::process::Command;
 
 use perfx_tests::launched::Launched;
 use perfx_tests::paths;
 use perfx_tests::project::Project;
 use perfx_tests::python::Python;
+use perfx_tests::stand_in::{CUDA, driver};
 use perfx_tests::tracer::{Tracer, perfx};
 use perfx_tests::workload::Workload;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use crate::checks::{assert_warns, is_within, number, place, share, wait_until};
 use crate::results::assert_fits_the_schema;
 
-const CUDA: &str = "libcuda.so.1";
 const COUNTS: &str = "kernel_launches graph_launches syncs to_device_copies to_device_bytes to_host_copies to_host_bytes \
     on_device_copies on_device_bytes undirected_copies undirected_bytes allocations allocated_bytes pinnings pinned_bytes frees";
-
-/// The folder, and the path of the library in it.
-fn driver(name: &str) -> (TempDir, String) {
-    let folder = TempDir::new().unwrap();
-    let path = format!("{}/{name}", folder.path().display());
-    let mut compiler = Command::new("cc");
-    compiler
-        .args(["-O2", "-pthread", "-shared", "-fPIC", "-s", "-o", &path])
-        .args((name != CUDA).then_some("-DHIP"));
-    assert!(compiler.arg(paths::root().join("tests/stand_ins/driver.c")).status().unwrap().success());
-    (folder, path)
-}
 
 fn loaded(minor: u32, path: &str) -> Workload {
     let mut workload = Workload::start(&Python::conda(minor), "offloading");

@@ -1,4 +1,4 @@
-//! Real JAX, PyTorch and TensorFlow, which `cargo xtask test --frameworks` installs; and a real GPU.
+//! Real JAX, PyTorch and TensorFlow, which `cargo xtask test --heavy` installs; and a real GPU.
 
 use std::path::Path;
 
@@ -26,7 +26,7 @@ fn trace(workload: &mut Workload, options: &str, calls: &str) -> Value {
 }
 
 #[test]
-#[ignore = "run `cargo xtask test --frameworks`"]
+#[ignore = "run `cargo xtask test --heavy`"]
 fn a_function_that_recompiles_is_compilation_and_its_warmed_up_twin_is_not() {
     for (framework, name) in [("jax", "JAX"), ("torch", "torch.compile"), ("tensorflow", "tf.function")] {
         let mut workload = prepared(framework);
@@ -64,7 +64,7 @@ fn a_function_that_recompiles_is_compilation_and_its_warmed_up_twin_is_not() {
 }
 
 #[test]
-#[ignore = "run `cargo xtask test --frameworks`"]
+#[ignore = "run `cargo xtask test --heavy`"]
 fn a_forward_that_torch_compile_has_replaced_is_no_silent_zero() {
     let mut workload = prepared("torch");
     for engine in ["watch", "hook"] {
@@ -76,7 +76,7 @@ fn a_forward_that_torch_compile_has_replaced_is_no_silent_zero() {
 }
 
 #[test]
-#[ignore = "run `cargo xtask test --frameworks`"]
+#[ignore = "run `cargo xtask test --heavy`"]
 fn a_benchmark_waits_for_jax() {
     let project = Project { python: Python::with_frameworks(), ..Project::with(&["compiling.py"]) };
     project

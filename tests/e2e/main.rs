@@ -25,6 +25,7 @@ mod lines;
 mod matrix;
 mod native;
 mod plugins;
+mod readme;
 mod recording;
 mod refusals;
 mod results;

@@ -1,11 +1,13 @@
 //! Starts real interpreters and the real binary. It panics on any surprise, as a test should.
 
 pub mod cycles;
+pub mod deb;
 pub mod launched;
 pub mod lines;
 pub mod paths;
 pub mod project;
 pub mod python;
+pub mod stand_in;
 pub mod tracer;
 pub mod workload;
 

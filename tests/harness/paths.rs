@@ -36,14 +36,17 @@ pub fn pyenv() -> PathBuf {
 
 pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    command.current_dir(root());
-    // `cargo run` sets these for xtask. Build scripts watch them, and would run again.
+    leave_cargo(command.current_dir(root()));
+    command
+}
+
+/// Takes away what cargo has set for this program. Build scripts watch that, and would run again.
+pub fn leave_cargo(command: &mut Command) {
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);
         }
     }
-    command
 }
 
 /// The binary under test: `PERFX_BIN`, or else a fresh release build.

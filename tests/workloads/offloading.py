@@ -128,6 +128,12 @@ def run(name, calls):
     return planted_ns / (time.perf_counter_ns() - start)
 
 
+def launch_ns(count):
+    start = time.perf_counter_ns()
+    launch(count, 0)
+    return (time.perf_counter_ns() - start) / count
+
+
 def loads_and_launches(path):
     load(path)
     launch(1, 0)

@@ -57,7 +57,7 @@ fn build() -> Result<Vec<u8>> {
         "-Clink-arg=--llvm-args=-disable-block-placement",
     ];
     shell::run(
-        shell::cargo("build --quiet --locked --package perfx-ebpf --profile ebpf")
+        shell::cargo("build --quiet --locked --package perfx-ebpf --examples --profile ebpf")
             .args(["--target", "bpfel-unknown-none", "-Zbuild-std=core", "--target-dir"])
             .arg(&target)
             .env("RUSTC_BOOTSTRAP", "1")
@@ -69,7 +69,7 @@ fn build() -> Result<Vec<u8>> {
     shell::run(
         Command::new(sysroot.join("lib/rustlib/x86_64-unknown-linux-gnu/bin/rust-objcopy"))
             .args(["--strip-debug", "--discard-all"])
-            .arg(target.join("bpfel-unknown-none/ebpf/perfx-ebpf"))
+            .arg(target.join("bpfel-unknown-none/ebpf/examples/perfx-ebpf"))
             .arg(&stripped),
     )?;
     Ok(fs::read(stripped)?)

@@ -21,9 +21,9 @@ enum Task {
     Test {
         /// Run only the end-to-end tests whose names contain this
         filter: Option<String>,
-        /// Install JAX, PyTorch and TensorFlow, and run their tests too
+        /// Also test with JAX, PyTorch and TensorFlow, and an installation from git
         #[arg(long)]
-        frameworks: bool,
+        heavy: bool,
     },
     /// Check the NVIDIA path on a real GPU, against PyTorch's own counts
     Gpu {
@@ -31,6 +31,8 @@ enum Task {
         #[arg(long, default_value = "python3")]
         python: std::path::PathBuf,
     },
+    /// Pack a release build as a .deb, in the target folder
+    Deb,
     /// Measure what tracing costs
     Bench(bench::Options),
     /// Attach and detach the hook engine many times, killing perfx in a tenth of them
@@ -51,8 +53,14 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo => demo::run(),
-        Task::Test { filter, frameworks } => test::run_all(filter.as_deref(), frameworks),
+        Task::Test { filter, heavy } => test::run_all(filter.as_deref(), heavy),
         Task::Gpu { python } => test::run_on_gpu(&python),
+        Task::Deb => {
+            let folder = perfx_tests::paths::root().join("target");
+            std::fs::create_dir_all(&folder)?;
+            println!("{}", perfx_tests::deb::build(&folder).display());
+            Ok(())
+        }
         Task::Bench(options) => bench::run(&options),
         Task::Cycles { total } => cycles::run(total),
         Task::Ebpf { check: true } => ebpf::check(),

@@ -29,19 +29,19 @@ fn run_checks() -> Result<()> {
     layouts::check()?;
 
     step("unit tests");
-    run(&mut cargo("test --quiet --locked --workspace --lib --bins"))
+    run(&mut cargo("test --quiet --locked --workspace --exclude perfx-ebpf --lib --examples"))
 }
 
-pub fn run_all(filter: Option<&str>, with_frameworks: bool) -> Result<()> {
+pub fn run_all(filter: Option<&str>, is_heavy: bool) -> Result<()> {
     provision::interpreters()?;
-    if with_frameworks {
+    if is_heavy {
         provision::frameworks()?;
     }
     if filter.is_none() {
         run_checks()?;
     }
     step("end-to-end tests of the release binary");
-    run(end_to_end().args(filter).args(with_frameworks.then_some("--include-ignored")))
+    run(end_to_end().args(filter).args(is_heavy.then_some("--include-ignored")))
 }
 
 pub fn run_on_gpu(python: &Path) -> Result<()> {

@@ -1,11 +1,29 @@
 //! `perfx completions` and `perfx man`
 
+use std::io;
+
 use clap::CommandFactory;
 use clap_complete::Shell;
+use clap_mangen::Man;
 
 use crate::cli::Command;
 use crate::error::{Context, Result};
 use crate::output::Destination;
+
+const LAST_SECTIONS: &str = "\
+.SH \"EXIT STATUS\"
+.TP\n0\nFine.
+.TP\n1\nA regression.
+.TP\n2\nThe request cannot be met as given.
+.TP\n3\nSomething failed while running.
+.SH ENVIRONMENT
+.TP\nPERFX_STORE\nThe folder of stored results.
+.TP\nNO_COLOR\nTurns colours off.
+.SH EXAMPLE
+sudo perfx trace \\-\\-pid 1234 \\-\\-func shop.views.checkout
+.SH \"SEE ALSO\"
+The manual, in /usr/share/doc/perfx or in the docs folder of the source.
+";
 
 pub fn completions(shell: Shell) -> Result<()> {
     let mut script = Vec::new();
@@ -14,7 +32,28 @@ pub fn completions(shell: Shell) -> Result<()> {
 }
 
 pub fn man() -> Result<()> {
-    let mut page = Vec::new();
-    clap_mangen::Man::new(Command::command()).render(&mut page).or_fail("write the manual")?;
-    Destination::Stdout.deliver(page)
+    Destination::Stdout.deliver(page().or_fail("write the manual")?)
+}
+
+/// One page, with a section for each command.
+fn page() -> io::Result<Vec<u8>> {
+    let (mut whole, mut page) = (Command::command().disable_help_subcommand(true), Vec::new());
+    whole.build();
+    let top = Man::new(whole.clone()).manual("User Commands");
+    top.render_title(&mut page)?;
+    top.render_name_section(&mut page)?;
+    page.extend(b".SH SYNOPSIS\n.B perfx\n.I COMMAND\n.RI [ OPTIONS ]\n");
+    for command in whole.get_subcommands() {
+        let (manual, mut section) = (Man::new(command.clone()), Vec::new());
+        manual.render_description_section(&mut section)?;
+        manual.render_options_section(&mut section)?;
+        page.extend(format!(".SH \"PERFX {}\"\n", command.get_name().to_uppercase()).bytes());
+        let section = String::from_utf8_lossy(&section);
+        // Each part repeats the definition of an apostrophe, and has a heading of its own.
+        let body =
+            section.lines().filter(|line| ![".SH", ".ie", ".el"].iter().any(|start| line.starts_with(start)));
+        body.for_each(|line| page.extend(line.bytes().chain([b'\n'])));
+    }
+    page.extend(LAST_SECTIONS.bytes());
+    Ok(page)
 }

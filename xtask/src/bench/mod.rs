@@ -22,7 +22,7 @@ pub struct Options {
     filter: Option<String>,
 }
 
-const BENCHMARKS: [(&str, fn()); 18] = [
+const BENCHMARKS: [(&str, fn()); 19] = [
     ("watch-untraced", slowdown::untraced),
     ("watch-call", slowdown::traced),
     ("watch-accuracy", slowdown::accuracy),
@@ -33,6 +33,7 @@ const BENCHMARKS: [(&str, fn()); 18] = [
     ("hook-call", uprobes::hooked_call),
     ("hook-untraced", uprobes::beside_the_hook),
     ("telemetry-call", telemetry::per_call),
+    ("telemetry-driver", telemetry::driver_call),
     ("telemetry-bystanders", telemetry::bystanders),
     ("top", telemetry::top),
     ("others", uprobes::others),

@@ -4,6 +4,7 @@ use std::process::{Command, Stdio};
 
 use perfx_tests::lines::Lines;
 use perfx_tests::python::Python;
+use perfx_tests::stand_in;
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
 
@@ -17,7 +18,16 @@ fn workload() -> Workload {
 
 /// The microseconds that `options` add to the figure of `work`, against `--timing-only`.
 fn added(rounds: usize, arguments: &str, options: &str, work: &str) -> (Estimate, Estimate, f64) {
-    let mut workload = workload();
+    added_to(workload(), rounds, arguments, options, work)
+}
+
+fn added_to(
+    mut workload: Workload,
+    rounds: usize,
+    arguments: &str,
+    options: &str,
+    work: &str,
+) -> (Estimate, Estimate, f64) {
     let time = compare(rounds, |treated| {
         let tracer = Tracer::attach(
             workload.pid,
@@ -139,4 +149,13 @@ pub fn top() {
         "",
         "",
     );
+}
+
+pub fn driver_call() {
+    let (_folder, path) = stand_in::driver(stand_in::CUDA);
+    let mut workload = Workload::start(&Python::conda(13), "offloading");
+    workload.ask(&format!("offloading.load('{path}')"));
+    let (cost, control, _) =
+        added_to(workload, 15, "--func offloading.launch --engine hook", "", "offloading.launch_ns(2000)");
+    println!("| µs added to a call into a stand-in for a GPU's driver | {cost} | {control} | | |");
 }
