@@ -32,6 +32,11 @@ pub fn tools_folder() -> PathBuf {
     paths::cache().join("site/tools")
 }
 
+/// Holds grpcio, for the same version.
+pub fn grpc_folder() -> PathBuf {
+    paths::cache().join("site/grpc")
+}
+
 pub fn usdt_folder() -> PathBuf {
     paths::cache().join("python/debian-11")
 }

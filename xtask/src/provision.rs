@@ -36,6 +36,7 @@ pub fn interpreters() -> Result<()> {
         packages(minor, &python::site_folder(minor), names)?;
     }
     packages(python::TOOLED, &python::tools_folder(), "numpy pandas pytest pytest-xdist scipy")?;
+    packages(python::TOOLED, &python::grpc_folder(), "grpcio")?;
     for (name, packages) in python::UNUSUAL {
         conda::ensure(&python::conda_folder(name), packages)?;
     }

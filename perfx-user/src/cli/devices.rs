@@ -1,6 +1,9 @@
 //! The options about devices.
 
+use std::path::PathBuf;
+
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use super::OutputOptions;
 use crate::config::{Settings, Switch};
@@ -13,6 +16,9 @@ pub struct DeviceOptions {
     /// The same for TPUs, NPUs and the devices of plugins [default: auto]
     #[arg(long, value_name = "auto|true|false", value_parser = switch)]
     accelerator: Option<Switch>,
+    /// A program that reads a device which perfx does not know; may be repeated
+    #[arg(long = "plugin", value_name = "PATH", value_parser = PathBufValueParser::new().try_map(plugin))]
+    pub plugins: Vec<PathBuf>,
 }
 
 impl DeviceOptions {
@@ -35,5 +41,14 @@ fn switch(text: &str) -> Result<Switch, String> {
         "true" | "on" => Ok(Switch::On),
         "false" | "off" => Ok(Switch::Off),
         _ => Err("expected auto, true or false".to_owned()),
+    }
+}
+
+/// The path is made absolute, so that a bare name is never looked up in `PATH`.
+fn plugin(path: PathBuf) -> Result<PathBuf, String> {
+    match path.metadata() {
+        Ok(found) if found.is_file() => std::path::absolute(path).map_err(|error| error.to_string()),
+        Ok(_) => Err("it is not a file; give the plugin's own path".to_owned()),
+        Err(error) => Err(format!("{error}; give the plugin's path, since PATH is not searched")),
     }
 }
