@@ -1,8 +1,8 @@
 //! Writes results: atomically, and for the user who invoked sudo.
 
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempPath};
@@ -39,7 +39,10 @@ impl PendingFile {
         }
         if existing.as_ref().is_some_and(|found| !found.is_file()) || is_descriptor(&path) {
             // Without the flag, a pipe that has no reader would hang here.
-            let file = OpenOptions::new().append(true).custom_flags(libc::O_NONBLOCK).open(&path)?;
+            let file = OpenOptions::new()
+                .append(true)
+                .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+                .open(&path)?;
             rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::APPEND)?;
             return Ok(Self { path, file, temporary: None });
         }
@@ -112,7 +115,7 @@ impl Destination {
         path.map_or(Ok(Self::Stdout), |path| PendingFile::create(path).map(PendingFile::reserve))
     }
 
-    /// If the file cannot be written after all, the result goes to stdout.
+    /// If the file cannot be written after all, the result goes to stdout, unless it is binary and that is a terminal.
     pub fn deliver(self, result: impl AsRef<[u8]>) -> Result<()> {
         let result = result.as_ref();
         let file = match self {
@@ -125,10 +128,20 @@ impl Destination {
             file.commit(written)
         });
         saved.or_else(|error| {
+            if str::from_utf8(result).is_err() && is_terminal(None) {
+                return Err(error);
+            }
             print(result)?;
             Err(Error::failure(format!("{}; the result went to stdout instead", error.cause), error.fix))
         })
     }
+}
+
+/// `None` is stdout.
+pub fn is_terminal(path: Option<&Path>) -> bool {
+    let Some(path) = path else { return io::stdout().is_terminal() };
+    path.metadata().is_ok_and(|found| found.file_type().is_char_device())
+        && PendingFile::open(path).is_ok_and(|device| device.file.is_terminal())
 }
 
 fn print(result: &[u8]) -> Result<()> {

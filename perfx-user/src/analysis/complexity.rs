@@ -40,6 +40,22 @@ pub const TIME: Tolerance = Tolerance { tie: 0.03, no_fit: 0.35 };
 /// A dict or a set grows in leaps.
 pub const MEMORY: Tolerance = Tolerance { tie: 0.06, no_fit: 0.6 };
 
+/// A peak of a few small objects comes and goes with Python's free lists.
+pub const MEMORY_FLOOR_BYTES: f64 = 512.0;
+
+/// What a fit gives at `n`. `None` for a model that this perfx does not know.
+pub fn fitted(fit: &Fit, n: f64, largest: f64) -> Option<f64> {
+    let shape = match &*fit.model {
+        CONSTANT => 0.0,
+        EXPONENTIAL => fit.base?.powf(n - largest),
+        model => {
+            SHAPES.iter().find(|(known, _)| *known == model).map(|(_, shape)| shape(n) / shape(largest))?
+        }
+    };
+    let step = fit.step.filter(|step| n >= step.from_n).map_or(1.0, |step| step.factor);
+    Some((fit.constant + fit.at_largest * shape) * step)
+}
+
 /// The fit, and how many times it grows from the smallest size to the largest.
 fn fit(model: &str, points: &[(f64, f64)], shape: impl Fn(f64) -> f64) -> (Fit, f64) {
     let sum = |term: &dyn Fn(f64, f64) -> f64| {

@@ -15,8 +15,6 @@ use crate::runner::machine::{self, Bystanders};
 use crate::runner::worker::{Subject, Worker};
 
 const SIZES: std::ops::RangeInclusive<usize> = 4..=200;
-/// A peak of a few small objects comes and goes with Python's free lists.
-const MEMORY_FLOOR_BYTES: f64 = 512.0;
 
 pub fn run(options: &ComplexityOptions) -> Result<()> {
     let mut sizes = options.sizes.clone();
@@ -66,7 +64,7 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     let times: Vec<_> = points.iter().map(|point| (point.n as f64, point.time_ns)).collect();
     let peaks: Option<Vec<_>> = points
         .iter()
-        .map(|point| Some((point.n as f64, point.peak_memory_bytes? + MEMORY_FLOOR_BYTES)))
+        .map(|point| Some((point.n as f64, point.peak_memory_bytes? + complexity::MEMORY_FLOOR_BYTES)))
         .collect();
     function.complexity = Some(Complexity {
         label: "Empirical Complexity Estimate".to_owned(),

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use serde_json::Value;
 
 use crate::cli::measuring::RunOutput;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::model::run::{Run, Verdict};
 use crate::output::Destination;
-use crate::report::RunFormat;
+use crate::report::{RunFormat, Scope};
 use crate::text;
 
 pub struct Delivery {
@@ -20,13 +20,12 @@ pub struct Delivery {
 impl Delivery {
     /// Refuses now what would fail only after the work. Only what `has_verdicts` can be JUnit XML.
     pub fn check(output: &RunOutput, default: RunFormat, has_verdicts: bool) -> Result<Self> {
+        Self::check_for(output, default, if has_verdicts { Scope::Verdicts } else { Scope::Figures })
+    }
+
+    pub fn check_for(output: &RunOutput, default: RunFormat, scope: Scope) -> Result<Self> {
         let format = output.format_or(default);
-        if format == RunFormat::Junit && !has_verdicts {
-            return Err(Error::refusal(
-                "only a comparison can be written as JUnit XML",
-                "use `perfx compare`, --vs or --against, or another --format",
-            ));
-        }
+        format.check(scope, output.path.as_deref())?;
         Ok(Self {
             destination: Destination::check(output.path.as_deref())?,
             format,

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::model::Environment;
 use crate::model::run::Run;
-use crate::report::RunFormat;
+use crate::report::{RunFormat, Scope};
 use crate::saved::store::Store;
 use crate::saved::{self, Comparable, Saved};
 
@@ -93,7 +93,7 @@ pub fn report(options: &ReportOptions) -> Result<()> {
             ));
         }
     };
-    Delivery::check(&options.output, RunFormat::Json, !saved.run.comparisons.is_empty())?.deliver_as(
+    Delivery::check_for(&options.output, RunFormat::Json, Scope::of(&saved.run))?.deliver_as(
         &saved.run,
         &saved.json,
         false,

@@ -1,7 +1,7 @@
 //! The words for a comparison, which all formats share.
 
+use super::document::units;
 use crate::model::run::Comparison;
-use crate::text::{bytes, duration};
 
 /// Such as "time of shop.total against main".
 pub fn subject(one: &Comparison) -> String {
@@ -19,7 +19,7 @@ pub fn subject(one: &Comparison) -> String {
 
 /// The baseline, the current value, the ratio and its interval.
 pub fn figures(one: &Comparison) -> [String; 4] {
-    let show = if one.metric.ends_with("_bytes") { bytes } else { duration };
+    let show = units::of(&one.metric);
     let interval = one
         .interval
         .map_or_else(|| "none".to_owned(), |[low, high]| format!("{} to {}", times(low), times(high)));

@@ -22,7 +22,7 @@ impl Lines for Trace {
             environment.kernel,
             environment.cpu
         )];
-        let called = self.functions.iter().filter(|function| function.calls + function.open_call_count > 0);
+        let called = self.functions.iter().filter(|function| tables::was_called(function));
         let mut detailed: Vec<&FunctionResult> = self.functions.iter().collect();
         if detailed.len() > FUNCTIONS_DETAILED {
             lines.push(String::new());
@@ -178,7 +178,7 @@ fn open_call(call: &OpenCall) -> String {
     format!("  thread {thread}, for {bound}{}", nanoseconds(call.age_ns))
 }
 
-fn overhead(overhead: &Overhead) -> String {
+pub(super) fn overhead(overhead: &Overhead) -> String {
     let budget = overhead
         .budget_percent
         .map_or_else(|| "no budget".to_owned(), |budget| format!("budget {budget} % a process"));
@@ -233,7 +233,7 @@ impl Lines for Diagnosis {
 pub fn wrap(label: &str, text: &str) -> Vec<String> {
     let options =
         textwrap::Options::new(WIDTH).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
-    let (indent, text) = (" ".repeat(label.len()), text::printable(text));
+    let (indent, text) = (" ".repeat(label.len().min(WIDTH / 2)), text::printable(text));
     textwrap::wrap(&text, options.initial_indent(label).subsequent_indent(&indent))
         .into_iter()
         .map(Into::into)

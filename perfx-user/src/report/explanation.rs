@@ -9,6 +9,8 @@ use crate::text::{bytes, count, duration, nanoseconds, percent, some_of};
 const ROWS_SHOWN: usize = 5;
 /// A smaller share of the wall time gets no row.
 const NOTABLE: f64 = 0.005;
+/// Far more than perfx measures, but a file can hold any number.
+const MOST_FIGURES: usize = 500;
 
 pub fn verdict(bottleneck: &Bottleneck, explanation: &Explanation) -> Vec<String> {
     let mut lines = vec![format!("Bottleneck: {}", bottleneck.class)];
@@ -69,7 +71,7 @@ fn line(Line { part, waits, inside }: &Line) -> Vec<String> {
     let Some(place) = &part.place else { return Vec::new() };
     let times = waits.map_or_else(|| sampled(part), |waits| format!(" ({})", count(waits, "time")));
     let mut lines = vec![row(part, &format!("{place} {}: {}{times}", place.function, words(part.cause)))];
-    let notable = inside.first().filter(|inside| 4 * inside.time_ns >= part.time_ns);
+    let notable = inside.first().filter(|inside| inside.time_ns.saturating_mul(4) >= part.time_ns);
     lines.extend(notable.map(|inside| {
         format!("{:>17}    in {} {}", nanoseconds(inside.time_ns), inside.place, inside.place.function)
     }));
@@ -122,7 +124,7 @@ pub fn usage(usage: &Usage) -> Vec<String> {
     let mut own: Vec<String> =
         OWN.iter().filter_map(|(key, label, show)| Some(format!("{} {label}", show(mean(key)?)))).collect();
     let mut missing: Vec<(&str, Vec<String>)> = Vec::new();
-    for (key, figure) in &usage.figures.0 {
+    for (key, figure) in usage.figures.0.iter().take(MOST_FIGURES) {
         match figure {
             // Only a counter says whether it was multiplexed.
             Measured::Value(values) if values.multiplexed.is_none() => {}

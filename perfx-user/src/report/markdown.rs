@@ -1,9 +1,8 @@
-//! Results as Markdown, for a CI job's summary.
+//! A report as GitHub-flavoured Markdown, for a pull request or a job's summary. It has no charts.
 
-use super::comparison::{figures, subject, times};
-use crate::model::Measured;
-use crate::model::run::{Run, Verdict};
-use crate::text::{bytes, duration, printable};
+use super::document::table::{Cell, Table};
+use super::document::{Block, Card, Chapter, Document, Finding};
+use crate::text::printable;
 
 /// Nothing in the text can then start markup, a link, a mention or a new cell.
 fn escape(text: &str) -> String {
@@ -13,8 +12,10 @@ fn escape(text: &str) -> String {
             '<' => safe += "&lt;",
             '>' => safe += "&gt;",
             '&' => safe += "&amp;",
-            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '!' | '$' | '@' => {
-                safe.extend(['\\', character]);
+            // Addresses and mentions are looked for after backslashes are gone. A word joiner stays.
+            '@' => safe += "\\@&#8288;",
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '!' | '$' => {
+                safe.extend(['\\', character])
             }
             _ => safe.push(character),
         }
@@ -22,63 +23,91 @@ fn escape(text: &str) -> String {
     safe.replace("://", "\\://").replace("www.", "www\\.")
 }
 
-fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Vec<String> {
-    let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
-    let rows: Vec<String> = rows.map(line).collect();
-    let top = [
-        String::new(),
-        line(header.iter().map(|&title| title.to_owned()).collect()),
-        line(vec!["---".to_owned(); header.len()]),
-    ];
-    if rows.is_empty() { rows } else { [&top[..], &rows].concat() }
+/// For the start of a line, where a list, a rule or indented code could begin.
+fn paragraph(text: &str) -> String {
+    let mut safe = escape(text.trim_start());
+    let digits = safe.find(|character: char| !character.is_ascii_digit()).unwrap_or(0);
+    let rest = &safe[digits..];
+    let is_numbered = digits > 0 && matches!(rest.as_bytes(), [b'.' | b')'] | [b'.' | b')', b' ', ..]);
+    if is_numbered || safe.starts_with(['-', '+', '=', ':']) {
+        safe.insert(digits, '\\');
+    }
+    safe
 }
 
-pub fn render(run: &Run) -> String {
-    let mut lines = vec![format!("### perfx {}", escape(&run.kind))];
-    lines.extend(table(
-        &["verdict", "what", "baseline", "current", "ratio", "95 % interval", "threshold"],
-        run.comparisons.iter().map(|one| {
-            let emphasis = if one.verdict == Verdict::Regressed { "**" } else { "" };
-            let start = [format!("{emphasis}{}{emphasis}", one.verdict.name()), escape(&subject(one))];
-            [&start[..], &figures(one), &[format!("{} %", one.threshold_percent)]].concat()
-        }),
-    ));
-    lines.extend(table(
-        &["function", "calls", "median", "mean", "p99", "peak memory", "complexity"],
-        run.functions.iter().map(|one| {
-            let figure = |key| one.metrics.get(key).and_then(Measured::value);
-            let time = figure("wall_ns")
-                .map(|wall| [wall.median, wall.mean, wall.p99].map(duration))
-                .unwrap_or_default();
-            let revision =
-                one.revision.as_ref().map(|commit| format!(" at {commit:.10}")).unwrap_or_default();
-            let peak = figure("peak_memory_bytes").map(|peak| bytes(peak.median)).unwrap_or_default();
-            let growth = one
-                .complexity
-                .as_ref()
-                .map(|found| format!("{}: {}", found.label, found.time.candidates.join(" or ")))
-                .unwrap_or_default();
-            [
-                &[escape(&(one.name.clone() + &revision)), one.calls.to_string()][..],
-                &time,
-                &[peak, escape(&growth)],
-            ]
-            .concat()
-        }),
-    ));
-    lines.extend(table(
-        &["engine", "cost for a call"],
-        run.engines.iter().map(|one| {
-            let cost = match &one.cost {
-                Measured::Value(cost) => {
-                    format!("{}, or {} times the time", duration(cost.added_ns), times(cost.ratio))
-                }
-                Measured::Unavailable { unavailable } => format!("unavailable: {}", escape(unavailable)),
-            };
-            vec![escape(&one.engine), cost]
-        }),
-    ));
-    lines.extend((!run.warnings.is_empty()).then(String::new));
-    lines.extend(run.warnings.iter().map(|warning| format!("- Warning: {}.", escape(warning))));
-    lines.join("\n") + "\n"
+fn cell(cell: &Cell) -> String {
+    let emphasis = if cell.is_strong { "**" } else { "" };
+    let note = if cell.note.is_empty() { String::new() } else { format!(" ({})", escape(&cell.note)) };
+    format!("{}{emphasis}{}{emphasis}{note}", "· ".repeat(cell.depth), escape(&cell.text))
+}
+
+fn row(cells: impl Iterator<Item = String>) -> String {
+    format!("| {} |", cells.collect::<Vec<_>>().join(" | "))
+}
+
+fn table(Table { columns, rows, more }: &Table) -> String {
+    let titles = row(columns.iter().map(|column| column.title.to_owned()));
+    let alignments =
+        row(columns.iter().map(|column| if column.is_numeric { "--:" } else { "---" }.to_owned()));
+    let rows = rows.iter().map(|cells| row(cells.iter().map(cell)));
+    let more = more.iter().map(|more| format!("\n{}", paragraph(more)));
+    [titles, alignments].into_iter().chain(rows).chain(more).collect::<Vec<_>>().join("\n")
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.map(|item| format!("- {item}")).collect::<Vec<_>>().join("\n")
+}
+
+fn finding(finding: &Finding) -> Vec<String> {
+    let verdict = (!finding.verdict.is_empty())
+        .then(|| format!("**{}**: {}.", finding.label, escape(&finding.verdict)));
+    let subject = (!finding.subject.is_empty()).then(|| format!("{}:", paragraph(&finding.subject)));
+    let opening = [verdict, subject, Some(format!("{}.", paragraph(&finding.headline)))];
+    let figures = finding.figures.iter().map(|(label, figure)| format!("{label}: {}", escape(figure)));
+    let advice = finding.advice.iter().map(|advice| format!("**Advice**: {}", escape(advice)));
+    vec![
+        opening.into_iter().flatten().collect::<Vec<_>>().join(" "),
+        figures.collect::<Vec<_>>().join(" · "),
+        list(finding.evidence.iter().map(|signal| paragraph(signal)).chain(advice)),
+    ]
+}
+
+fn card(card: &Card) -> Vec<String> {
+    let blocks = card.blocks.iter().filter_map(|block| match block {
+        Block::Text(text) => Some(paragraph(text)),
+        Block::Table(rows) => Some(table(rows)),
+        Block::Facts(facts) => {
+            Some(list(facts.iter().map(|(label, fact)| format!("{}: {}", paragraph(label), escape(fact)))))
+        }
+        Block::Chart(_) | Block::Band(_) | Block::Bars(_) | Block::Flame(_) => None,
+    });
+    let blocks: Vec<String> = blocks.collect();
+    let title = if card.title.is_empty() { String::new() } else { format!("##### {}", escape(&card.title)) };
+    let note = if card.blocks.iter().any(|block| matches!(block, Block::Chart(_))) { "" } else { &card.note };
+    if blocks.is_empty() { blocks } else { [vec![title, paragraph(note)], blocks].concat() }
+}
+
+fn chapter(chapter: &Chapter) -> Vec<String> {
+    let mut cards: Vec<String> = chapter.cards.iter().flat_map(card).collect();
+    if cards.is_empty() && chapter.finding.is_none() {
+        return cards;
+    }
+    if chapter.is_folded {
+        cards.insert(0, "<details><summary>Details</summary>".to_owned());
+        cards.push("</details>".to_owned());
+    }
+    let heading = [
+        format!("#### {}", escape(&chapter.title)),
+        paragraph(chapter.source.as_deref().unwrap_or_default()),
+    ];
+    heading.into_iter().chain(chapter.finding.iter().flat_map(finding)).chain(cards).collect()
+}
+
+pub fn render(document: &Document) -> String {
+    let mut parts = vec![format!("### perfx {}", escape(&document.kind))];
+    parts.extend(document.finding.iter().flat_map(finding));
+    parts.extend(document.warnings.iter().map(|warning| format!("> **Warning**: {}", escape(warning))));
+    parts.extend(document.chapters.iter().flat_map(chapter));
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n\n") + "\n"
 }

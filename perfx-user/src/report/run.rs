@@ -34,6 +34,9 @@ impl Lines for Run {
             lines.push(String::new());
             lines.extend(function.lines());
         }
+        let readings = super::devices::readings(&self.devices);
+        lines.extend((!readings.is_empty()).then(String::new));
+        lines.extend(readings);
         if !self.comparisons.is_empty() {
             lines.extend([
                 String::new(),
@@ -90,6 +93,7 @@ impl Lines for Measurement {
             lines.extend([String::new(), "From a separate pass under the tracer".to_owned()]);
             lines.extend(explanation::verdict(bottleneck, explained));
         }
+        lines.extend(super::activity::lines(&self.metrics));
         lines
     }
 }

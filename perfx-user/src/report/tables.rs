@@ -26,9 +26,12 @@ fn cut(mut rows: Vec<String>, most: usize) -> Vec<String> {
     rows
 }
 
+pub fn was_called(function: &FunctionResult) -> bool {
+    function.calls > 0 || function.open_call_count > 0
+}
+
 pub fn functions(functions: &[FunctionResult]) -> Vec<String> {
-    let mut called: Vec<&FunctionResult> =
-        functions.iter().filter(|function| function.calls + function.open_call_count > 0).collect();
+    let mut called: Vec<&FunctionResult> = functions.iter().filter(|function| was_called(function)).collect();
     called.sort_by_key(|function| {
         std::cmp::Reverse(function.metrics.wall_ns.value().map_or(u64::MAX, |wall| wall.total))
     });
@@ -88,7 +91,7 @@ pub fn processes_of_all(functions: &[FunctionResult]) -> Vec<String> {
     let mut sums: BTreeMap<Option<Pid>, [u64; 2]> = BTreeMap::new();
     for one in functions.iter().flat_map(|function| &function.processes) {
         let [calls, errors] = sums.entry(one.pid).or_default();
-        (*calls, *errors) = (*calls + one.calls, *errors + one.errors);
+        (*calls, *errors) = (calls.saturating_add(one.calls), errors.saturating_add(one.errors));
     }
     if sums.len() < 2 {
         return Vec::new();

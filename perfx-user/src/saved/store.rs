@@ -131,8 +131,18 @@ impl Store {
         if json["kind"] != "comparison"
             && let Some(functions) = json["functions"].as_array_mut().filter(|functions| functions.len() > 1)
         {
-            functions.retain(|one| names.iter().any(|name| one["name"] == *name));
+            let is_it = |one: &serde_json::Value| names.iter().any(|name| one["name"] == *name);
+            let kept: Vec<usize> = (0..functions.len()).filter(|&index| is_it(&functions[index])).collect();
+            functions.retain(is_it);
             json["tree"] = serde_json::json!([]);
+            // The timeline names functions by their places in the list.
+            if let Some(calls) = json.pointer_mut("/timeline/calls").and_then(|calls| calls.as_array_mut()) {
+                calls.retain_mut(|call| {
+                    let place =
+                        call["function"].as_u64().and_then(|old| kept.binary_search(&(old as usize)).ok());
+                    place.map(|place| call["function"] = place.into()).is_some()
+                });
+            }
         }
         Saved::of(json, &path.display().to_string()).map(Some)
     }

@@ -1,0 +1,169 @@
+//! A traced function's finding and chapter.
+
+use serde::Deserialize;
+
+use super::context::Unavailable;
+use super::explanation::{self, time_of_day};
+use super::table::{self, Cell, numbers, words};
+use super::units::{self, whole};
+use super::{Card, Chapter, Finding, latency, sentences};
+use crate::model::run::{Figures, TestRow};
+use crate::model::{Call, FunctionResult, Measured, OpenCall, ProcessRow, Split};
+use crate::report::explanation::mostly;
+use crate::text::{count, duration, nanoseconds, percent};
+
+const MOST_CALLS: usize = 10;
+const MOST_ROWS: usize = 20;
+
+pub fn source(file: &str, line: u32) -> String {
+    units::name(&if line == 0 { file.to_owned() } else { format!("{file}:{line}") })
+}
+
+fn age(call: &OpenCall) -> String {
+    format!("{}{}", if call.age_is_lower_bound { "at least " } else { "" }, nanoseconds(call.age_ns))
+}
+
+pub fn finding(function: &FunctionResult) -> Finding {
+    let mut finding = explanation::finding(&function.bottleneck, function.explanation.value());
+    let (wall, oldest) =
+        (function.metrics.wall_ns.value(), function.open_calls.iter().max_by_key(|call| call.age_ns));
+    let open = oldest.map(|call| {
+        format!("{} had not ended, the oldest after {}", count(function.open_call_count, "call"), age(call))
+    });
+    if finding.headline.is_empty() {
+        let typical = wall.map(|wall| format!("A typical call takes {}", nanoseconds(wall.median)));
+        finding.headline = typical.or(open.clone()).unwrap_or_else(|| "No call was seen".to_owned());
+    }
+    let cut = function.censored.as_ref().filter(|censored| censored.cut_calls > 0).map(|censored| {
+        format!(
+            "Not timed: {} cut by a gap, the longest after {}",
+            count(censored.cut_calls, "call"),
+            nanoseconds(censored.longest_cut_ns)
+        )
+    });
+    let notes = function.notes.iter().map(|note| format!("Note: {note}"));
+    finding.evidence.extend(sentences(open.filter(|_| wall.is_some()).into_iter().chain(cut).chain(notes)));
+    finding.figures = vec![("calls", whole(function.calls)), ("errors", whole(function.errors))];
+    let times = wall.map(|wall| {
+        [("median", wall.median), ("p99", wall.p99), ("longest", wall.max), ("total", wall.total)]
+    });
+    finding.figures.extend(times.into_iter().flatten().map(|(label, time_ns)| (label, nanoseconds(time_ns))));
+    finding
+        .figures
+        .extend((function.open_call_count > 0).then(|| ("still open", whole(function.open_call_count))));
+    finding.figures.extend((function.coverage < 1.0).then(|| ("coverage", percent(function.coverage))));
+    Finding { subject: units::name(&function.name), ..finding }
+}
+
+fn slowest(calls: &[Call]) -> Card {
+    let columns = [
+        words("started (UTC)"),
+        numbers("wall"),
+        numbers("cpu"),
+        numbers("blocked"),
+        numbers("thread"),
+        words("mostly"),
+    ];
+    Card::new("Slowest calls").with(table::of(&columns, calls, MOST_CALLS, |call| {
+        let part = |of: fn(&Split) -> u64| {
+            call.split.as_ref().map_or_else(|| "-".to_owned(), |split| nanoseconds(of(split))).into()
+        };
+        vec![
+            time_of_day(&call.started_at).note(if call.error { "raised" } else { "" }),
+            nanoseconds(call.wall_ns).into(),
+            part(|split| split.cpu_ns),
+            part(|split| split.blocked_ns),
+            call.thread.to_string().into(),
+            call.details
+                .as_ref()
+                .and_then(|details| details.mostly.as_ref())
+                .map(mostly)
+                .unwrap_or_default()
+                .into(),
+        ]
+    }))
+}
+
+fn open(calls: &[OpenCall]) -> Card {
+    let columns = [words("process"), words("thread"), numbers("age")];
+    Card::new("Still open").narrow().with(table::of(&columns, calls, MOST_CALLS, |call| {
+        [
+            call.pid.to_string(),
+            call.thread.map_or_else(|| "unknown".to_owned(), |thread| thread.to_string()),
+            age(call),
+        ]
+        .map(Cell::from)
+        .into()
+    }))
+}
+
+fn processes(rows: &[ProcessRow]) -> Card {
+    let columns = [
+        words("process"),
+        numbers("calls"),
+        numbers("errors"),
+        numbers("median"),
+        numbers("p99"),
+        numbers("coverage"),
+    ];
+    Card::new("By process").narrow().with(table::of(
+        &columns,
+        rows.iter().filter(|_| rows.len() > 1),
+        MOST_ROWS,
+        |row| {
+            let dash = || "-".to_owned();
+            let [median, p99] = row
+                .wall_ns
+                .value()
+                .map_or_else(|| [dash(), dash()], |wall| [wall.median, wall.p99].map(nanoseconds));
+            let name = row.pid.map_or_else(|| "all later ones".to_owned(), |pid| pid.to_string());
+            [name, whole(row.calls), whole(row.errors), median, p99, row.coverage.map_or_else(dash, percent)]
+                .map(Cell::from)
+                .into()
+        },
+    ))
+}
+
+fn tests(rows: &[TestRow]) -> Card {
+    let mut timed: Vec<_> =
+        rows.iter().filter_map(|row| Some((row, row.metrics.get("wall_ns")?.value()?))).collect();
+    timed.sort_by(|left, right| right.1.total.total_cmp(&left.1.total));
+    let columns = [words("test"), numbers("calls"), numbers("errors"), numbers("median"), numbers("total")];
+    Card::new("By test").with(table::of(&columns, timed, MOST_ROWS, |(row, wall)| {
+        let figures = [whole(row.calls), whole(row.errors), duration(wall.median), duration(wall.total)];
+        [Cell::code(row.test.as_deref().unwrap_or("(outside any test)"))]
+            .into_iter()
+            .chain(figures.map(Cell::from))
+            .collect()
+    }))
+}
+
+pub fn chapter(function: &FunctionResult, duration_ns: u64, unavailable: &mut Unavailable) -> Chapter {
+    let (name, mut cards) = (&function.name, Vec::new());
+    // By their keys, the metrics are a list, and one that is added later needs no code here.
+    let metrics = serde_json::to_value(&function.metrics).and_then(Figures::deserialize).unwrap_or_default();
+    if let Some(wall) = metrics.get("wall_ns").and_then(Measured::value) {
+        unavailable.add_metrics(name, &metrics);
+        cards.push(latency::histogram(wall, "call"));
+        let periods = unavailable.take("latency over time", name, &function.over_time);
+        cards.extend(periods.map(|periods| latency::over_time(periods, duration_ns)));
+        cards.push(latency::percentiles(&metrics, true));
+        if let Some(explained) = unavailable.take("the split by cause and line", name, &function.explanation)
+        {
+            unavailable.take("slow against typical", name, &explained.slow_vs_typical);
+            cards.extend(explanation::cards(explained));
+        }
+    } else {
+        unavailable.take("every metric", name, &function.metrics.wall_ns);
+    }
+    cards.extend([
+        slowest(&function.slowest_calls),
+        open(&function.open_calls),
+        processes(&function.processes),
+        tests(&function.tests),
+        latency::other_metrics(&metrics),
+    ]);
+    let source =
+        format!("{} · {} engine", source(&function.file, function.line), units::label(&function.engine));
+    Chapter { source: Some(source), ..Chapter::new(name, cards) }
+}

@@ -1,0 +1,140 @@
+//! The formats of a result: which fit it, and which renderer writes each.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::document::Document;
+use super::{Format, chrome, folded, html, json, junit, markdown, pprof};
+use crate::error::{Error, Result};
+use crate::model::Trace;
+use crate::model::run::Run;
+use crate::output;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum RunFormat {
+    /// Text, 80 columns wide
+    Console,
+    /// The whole result, which perfx can read again
+    Json,
+    /// For a pull request or a job's summary
+    Markdown,
+    /// One page with charts, which works offline
+    Html,
+    /// JUnit XML, for a comparison
+    Junit,
+    /// Trace events for Perfetto, for a trace
+    #[value(aliases = ["perfetto", "trace-event"])]
+    Chrome,
+    /// A profile for pprof, for a trace
+    Pprof,
+    /// Folded stacks for flame graph tools, for a trace
+    Folded,
+}
+
+/// What a result holds, as far as that decides its formats.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Trace,
+    Verdicts,
+    Figures,
+}
+
+impl Scope {
+    pub fn of(run: &Run) -> Self {
+        match () {
+            () if run.kind == "trace" => Self::Trace,
+            () if run.comparisons.is_empty() => Self::Figures,
+            () => Self::Verdicts,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Subject<'a> {
+    Trace(&'a Trace),
+    Run { run: &'a Run, fails_on_inconclusive: bool },
+}
+
+impl Subject<'_> {
+    fn document(self) -> Document {
+        match self {
+            Self::Trace(trace) => Document::of_trace(trace),
+            Self::Run { run, .. } => Document::of_run(run),
+        }
+    }
+}
+
+impl RunFormat {
+    pub fn for_file(path: &Path) -> Option<Self> {
+        let extension = |path: &Path| Some(path.extension()?.to_str()?.to_ascii_lowercase());
+        match extension(path)?.as_str() {
+            "txt" => Some(Self::Console),
+            "json" => Some(Self::Json),
+            "md" | "markdown" => Some(Self::Markdown),
+            "html" | "htm" => Some(Self::Html),
+            "xml" => Some(Self::Junit),
+            "pprof" => Some(Self::Pprof),
+            "gz" if extension(&path.with_extension(""))? == "pb" => Some(Self::Pprof),
+            "folded" => Some(Self::Folded),
+            _ => None,
+        }
+    }
+
+    /// Whether such a result can be written to `path`, or to stdout.
+    pub fn check(self, scope: Scope, path: Option<&Path>) -> Result<()> {
+        match self {
+            Self::Junit if scope != Scope::Verdicts => Err(self.misfit()),
+            Self::Chrome | Self::Pprof | Self::Folded if scope != Scope::Trace => Err(self.misfit()),
+            Self::Pprof if output::is_terminal(path) => Err(Error::refusal(
+                "a pprof profile is binary, and would garble the terminal",
+                "add --output FILE.pprof, or send it to a pipe",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn misfit(self) -> Error {
+        if self == Self::Junit {
+            return Error::refusal(
+                "only a comparison can be written as JUnit XML",
+                "use `perfx compare`, --vs or --against, or another --format",
+            );
+        }
+        Error::refusal(
+            "only a single trace can be written as trace events, a pprof profile or folded stacks",
+            "use `perfx trace`, `perfx report` on a saved trace, or another --format",
+        )
+    }
+
+    pub fn render_trace(self, trace: &Trace) -> Result<Vec<u8>> {
+        self.write(Subject::Trace(trace), trace)
+    }
+
+    /// `json` is the whole of the result, which can be more than `run`.
+    pub fn render(self, run: &Run, json: &Value, fails_on_inconclusive: bool) -> Result<Vec<u8>> {
+        if Scope::of(run) != Scope::Trace || self == Self::Json {
+            return self.write(Subject::Run { run, fails_on_inconclusive }, json);
+        }
+        let damaged = |error| Error::refusal(format!("the trace is damaged: {error}"), "use --format json");
+        self.render_trace(&Trace::deserialize(json).map_err(damaged)?)
+    }
+
+    fn write(self, subject: Subject, whole: &impl Serialize) -> Result<Vec<u8>> {
+        Ok(match (self, subject) {
+            (Self::Console, Subject::Trace(trace)) => Format::Console.render(trace)?.into(),
+            (Self::Console, Subject::Run { run, .. }) => Format::Console.render(run)?.into(),
+            (Self::Json, _) => json::render(whole)?.into(),
+            (Self::Markdown, _) => markdown::render(&subject.document()).into(),
+            (Self::Html, _) => html::render(&subject.document())?.into(),
+            (Self::Junit, Subject::Run { run, fails_on_inconclusive }) => {
+                junit::render(run, fails_on_inconclusive).into()
+            }
+            (Self::Chrome, Subject::Trace(trace)) => chrome::render(trace)?.into(),
+            (Self::Pprof, Subject::Trace(trace)) => pprof::render(trace)?,
+            (Self::Folded, Subject::Trace(trace)) => folded::render(trace)?.into(),
+            (Self::Junit | Self::Chrome | Self::Pprof | Self::Folded, _) => return Err(self.misfit()),
+        })
+    }
+}
