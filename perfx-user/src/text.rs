@@ -20,7 +20,8 @@ pub fn printable(text: &str) -> String {
 pub fn say(line: &str) {
     use std::io::IsTerminal;
     let mut stderr = std::io::stderr();
-    let erase_progress = if stderr.is_terminal() { "\r\x1b[K" } else { "" };
+    let can_erase = stderr.is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
+    let erase_progress = if can_erase { "\r\x1b[K" } else { "" };
     let _ = stderr.write_all(format!("{erase_progress}{}\n", printable(line)).as_bytes());
 }
 

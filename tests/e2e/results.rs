@@ -106,12 +106,13 @@ fn the_console_has_a_table_and_a_histogram() {
 }
 
 #[test]
-fn a_terminal_gets_a_progress_line() {
+fn a_terminal_gets_a_progress_line_while_stdout_is_piped() {
     let mut workload = service();
     let mut on_a_terminal = Python::conda(12).command();
     // `spawn` copies the terminal's output to descriptor 1, and the harness listens on 2.
     on_a_terminal.args(["-c", "import os, pty, sys; os.dup2(2, 1); pty.spawn(sys.argv[1:], lambda fd: os.read(fd, 999).replace(b'\\r', b'\\n'))"]);
     on_a_terminal
+        .args(["sh", "-c", "\"$@\" | cat", "sh"])
         .arg(paths::perfx())
         .args(format!("trace --pid {} --func service.first", workload.pid).split(' '));
     let mut tracer = Tracer::armed(&mut on_a_terminal);

@@ -32,9 +32,9 @@ pub fn tools_folder() -> PathBuf {
     paths::cache().join("site/tools")
 }
 
-/// Holds grpcio, for the same version.
-pub fn grpc_folder() -> PathBuf {
-    paths::cache().join("site/grpc")
+/// Holds the libraries that speak other tools' protocols, for [`TOOLED`].
+pub fn protocols_folder() -> PathBuf {
+    paths::cache().join("site/protocols")
 }
 
 pub fn usdt_folder() -> PathBuf {

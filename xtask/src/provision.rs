@@ -36,7 +36,7 @@ pub fn interpreters() -> Result<()> {
         packages(minor, &python::site_folder(minor), names)?;
     }
     packages(python::TOOLED, &python::tools_folder(), "numpy pandas pytest pytest-xdist scipy")?;
-    packages(python::TOOLED, &python::grpc_folder(), "grpcio")?;
+    packages(python::TOOLED, &python::protocols_folder(), "grpcio opentelemetry-proto pyte pyyaml")?;
     for (name, packages) in python::UNUSUAL {
         conda::ensure(&python::conda_folder(name), packages)?;
     }

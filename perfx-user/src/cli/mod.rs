@@ -1,6 +1,7 @@
 //! The command line.
 
 pub mod devices;
+pub mod fleet;
 pub mod measuring;
 mod output;
 
@@ -12,6 +13,7 @@ use clap::{ArgGroup, Args, Parser, ValueEnum};
 use perfx_common::telemetry::marks::MAX_COUNTERS;
 
 use self::devices::{DeviceOptions, InventoryOptions};
+use self::fleet::{ExportOptions, GroupOptions};
 use self::measuring::{
     BaselineOptions, BenchmarkOptions, CompareOptions, ComplexityOptions, MergeOptions, OverheadOptions,
     ReportOptions,
@@ -31,7 +33,7 @@ use crate::target::{NativeSelector, Pid, Selector};
     after_help = "Example: sudo perfx trace --pid 1234 --func shop.views.checkout"
 )]
 pub enum Command {
-    /// Time every call of some functions, in a running process or a command
+    /// Time every call of some functions, in a running process, a service, a container or a command
     Trace(Box<TraceOptions>),
     /// Sample a whole process, to find the functions that are worth tracing
     Top(TopOptions),
@@ -65,14 +67,16 @@ pub enum Command {
 // They are flags.
 #[allow(clippy::struct_excessive_bools)]
 #[command(
-    group(ArgGroup::new("target").required(true).args(["pid", "command"])),
+    group(ArgGroup::new("target").required(true).args(["pid", "cgroup", "container", "command"])),
     group(ArgGroup::new("selection").required(true).multiple(true).args(["selectors", "blocks", "natives"])),
-    override_usage = "perfx trace --func <SELECTOR> [OPTIONS] (--pid <PID> | -- <COMMAND>...)"
+    override_usage = "perfx trace --func <SELECTOR> [OPTIONS] (--pid <PID> | --cgroup <PATH> | --container <ID> | -- <COMMAND>...)"
 )]
 pub struct TraceOptions {
     /// The Python process, or its parent
     #[arg(long)]
     pub pid: Option<Pid>,
+    #[command(flatten)]
+    pub group: GroupOptions,
     /// A command to launch, and trace from its first call
     #[arg(last = true)]
     pub command: Vec<OsString>,
@@ -103,7 +107,7 @@ pub struct TraceOptions {
     /// Print each call that takes longer than this, such as 50ms, and compare those with the rest
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub slower_than: Option<Duration>,
-    /// The most that the probes may cost, in percent of one CPU for each process [default: 5 with --pid, else off]
+    /// The most that the probes may cost, in percent of one CPU for each process [default: 5, or off for a command]
     #[arg(long, value_name = "PERCENT|off", value_parser = budget)]
     max_overhead: Option<Budget>,
     /// The performance counters to read for each call, by perf's names, or none [default: cycles,instructions,cache-misses,branch-misses]
@@ -128,6 +132,8 @@ pub struct TraceOptions {
     #[arg(long, hide = true, requires = "raised_by")]
     pub store: Option<PathBuf>,
     #[command(flatten)]
+    pub export: ExportOptions,
+    #[command(flatten)]
     pub devices: DeviceOptions,
     #[command(flatten)]
     pub output: TraceOutput,
@@ -137,9 +143,14 @@ pub struct TraceOptions {
 }
 
 impl TraceOptions {
+    /// Otherwise perfx attaches to what is running.
+    pub fn launches(&self) -> bool {
+        !self.command.is_empty()
+    }
+
     pub fn engine(&self) -> engine::Engine {
         match self.engine {
-            Engine::Auto if self.pid.is_none() => engine::Engine::Hook,
+            Engine::Auto if self.launches() => engine::Engine::Hook,
             Engine::Auto | Engine::Watch => engine::Engine::Watch,
             Engine::Hook => engine::Engine::Hook,
             Engine::Usdt => engine::Engine::Usdt,
@@ -172,13 +183,13 @@ impl TraceOptions {
     }
 
     pub fn budget(&self) -> Option<f64> {
-        self.max_overhead.map_or(self.pid.map(|_| 0.05), |budget| budget.0)
+        self.max_overhead.map_or((!self.launches()).then_some(0.05), |budget| budget.0)
     }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Engine {
-    /// watch for --pid, and hook for a command
+    /// hook for a command, and otherwise watch
     Auto,
     /// Hardware watchpoints: nothing is written to the process
     Watch,

@@ -18,7 +18,7 @@ const MAX_BATCH: usize = 100_000;
 pub trait Observer {
     fn call(&mut self, function: &str, call: &Ended);
     fn news(&mut self, news: News);
-    fn batch_done(&mut self, aggregates: &Aggregates, names: &[String]);
+    fn batch_done(&mut self, aggregates: &Aggregates);
 }
 
 pub struct Agent<O> {
@@ -58,6 +58,6 @@ impl<O: Observer> Agent<O> {
                 self.collector.hear(&bytes, |function, call| self.observer.call(function, call));
             }
         }
-        self.observer.batch_done(&self.collector.aggregates, &self.collector.names);
+        self.observer.batch_done(&self.collector.aggregates);
     }
 }

@@ -28,12 +28,13 @@ use perfx_common::calls::{CallEvent, flag};
 
 pub use aggregate::{Aggregate, Aggregates};
 pub use collector::Collector;
+pub use distribution::Accumulator;
 
 use self::figures::Meter;
 use self::sites::Sites;
 use crate::analysis::lines;
 use crate::engine::monotonic_ns;
-use crate::model::breakdown::Cause;
+use crate::model::breakdown::{Breakdown, Cause};
 use crate::model::{Call, Details, SampledSplit, Split};
 use crate::target::Pid;
 
@@ -67,6 +68,11 @@ pub struct Ended<'a> {
 }
 
 impl Ended<'_> {
+    /// `None` if the call is not explained.
+    pub fn time(&self) -> Option<Breakdown<'_>> {
+        Some(self.details?.ledger.times.breakdown(self.sites, 1, self.event.wall_ns))
+    }
+
     pub fn describe(&self) -> Call {
         let event = self.event;
         let split = || Split {

@@ -147,8 +147,16 @@ impl Listener for Profiler {
         let selectors = catalog::selectors_in(runtime, &files);
         for number in unnamed {
             let Ranked { place, selector, .. } = &mut self.functions[number];
-            let name = place.function.rsplit('.').next().unwrap_or_default().to_owned();
-            *selector = selectors.get(&(place.file.to_string(), place.line, name)).cloned();
+            *selector = selectors.get(&catalog_key(place)).cloned();
         }
     }
+}
+
+/// What `--func` takes for the function that is defined at `place`.
+pub fn selector_of(runtime: &Runtime, place: &Place) -> Option<String> {
+    catalog::selectors_in(runtime, &[&*place.file].into()).remove(&catalog_key(place))
+}
+
+fn catalog_key(place: &Place) -> (String, u32, String) {
+    (place.file.to_string(), place.line, place.function.rsplit('.').next().unwrap_or_default().to_owned())
 }

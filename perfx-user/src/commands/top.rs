@@ -1,38 +1,59 @@
 //! `perfx top`
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::cli::TopOptions;
-use crate::collect::profile::Profiler;
-use crate::engine::privileges;
-use crate::engine::survey::Survey;
-use crate::error::{Context, Result};
+use clap::Parser;
+
+use super::trace::{self, preflight};
+use crate::cli::{Command, TopOptions};
+use crate::collect::profile::{Profiler, selector_of};
+use crate::engine::survey::{Survey, Watcher};
+use crate::engine::{Engine, privileges};
+use crate::error::{Context, Error, Result};
+use crate::live::Handover;
+use crate::live::ranking::RankingView;
+use crate::model::breakdown::Place;
 use crate::model::profile::{self, Profile};
 use crate::model::{Environment, Target};
 use crate::output::Destination;
-use crate::target::Process;
+use crate::target::selection::Selection;
+use crate::target::{Process, Selector};
 use crate::text::{self, count};
 
+const REFRESH: Duration = Duration::from_millis(250);
+
 pub fn run(options: &TopOptions) -> Result<()> {
+    let Some(selector) = sample(options)? else { return Ok(()) };
+    let (pid, function) = (format!("--pid={}", options.pid), format!("--func={selector}"));
+    let words = ["perfx", "trace", &pid, &function];
+    match Command::parse_from(words.into_iter().chain(options.no_subprocesses.then_some("--no-subprocesses")))
+    {
+        Command::Trace(options) => trace::run(&options).map(drop),
+        _ => unreachable!("the command is trace"),
+    }
+}
+
+/// Returns the selector of the function that the user has chosen to trace.
+fn sample(options: &TopOptions) -> Result<Option<String>> {
     let process = Process::open(options.pid)?;
     privileges::check()?;
     let destination = Destination::check(options.output.path.as_deref())?;
-    let target =
-        Target { pid: process.pid, executable: process.executable(), command: None, exit_status: None };
+    let target = Target::process(process.pid, process.executable());
     let mut survey = Survey::new(process, !options.no_subprocesses)?;
     let period = Duration::from_secs(1) / options.rate;
     let mut profiler = Profiler::new(survey.registry.clone(), period);
-    let announce = |survey: &Survey| {
-        let others = if survey.processes > 1 { " and its descendants" } else { "" };
-        text::say(&format!(
-            "perfx: sampling process {}{others} (Python {}) at {} Hz; Ctrl-C stops",
-            options.pid, survey.python, options.rate
-        ));
+    let mut user = User {
+        options,
+        handover: Handover::default(),
+        view: None,
+        next_refresh: Instant::now(),
+        chosen: None,
     };
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("start sampling")?;
     let (ended_by, duration) =
-        runtime.block_on(survey.run((period, options.duration), &mut profiler, announce))?;
+        runtime.block_on(survey.run((period, options.duration), &mut profiler, &mut user))?;
+    drop(user.view);
 
     let cut = format!(
         "{} lacked the outermost frames, so the totals of the outer functions are too low",
@@ -64,5 +85,65 @@ pub fn run(options: &TopOptions) -> Result<()> {
         functions: profiler.ranked(),
         warnings: warnings.into_iter().flatten().collect(),
     };
-    destination.deliver(options.output.format().render(&result)?)
+    destination.deliver(options.output.format().render(&result)?).map(|()| user.chosen)
+}
+
+/// Whoever is at the terminal.
+struct User<'a> {
+    options: &'a TopOptions,
+    handover: Handover,
+    view: Option<RankingView>,
+    next_refresh: Instant,
+    chosen: Option<String>,
+}
+
+impl Watcher<Profiler> for User<'_> {
+    fn started(&mut self, survey: &Survey) {
+        let others = if survey.processes > 1 { " and its descendants" } else { "" };
+        let subject = format!("process {}{others} (Python {})", self.options.pid, survey.python);
+        text::say(&format!("perfx: sampling {subject} at {} Hz; Ctrl-C stops", self.options.rate));
+        self.view = RankingView::open(subject, &self.handover);
+    }
+
+    fn goes_on(&mut self, survey: &Survey, profiler: &Profiler) -> bool {
+        let Some(view) = &mut self.view else { return true };
+        if Instant::now() >= self.next_refresh {
+            view.update(profiler.ranked(), [profiler.cpu, profiler.wall]);
+            self.next_refresh = Instant::now() + REFRESH;
+        }
+        let Some(place) = view.take_request() else { return true };
+        match traceable(survey, &place, !self.options.no_subprocesses) {
+            Ok(selector) => self.chosen = Some(selector),
+            Err(error) => view.refuse(format!("{}. Fix: {}", error.cause, error.fix)),
+        }
+        self.chosen.is_none()
+    }
+
+    fn suspend(&mut self) {
+        self.handover.suspend();
+    }
+}
+
+/// A selector that leads to the function at `place` and to no other, if the default engine can trace that.
+fn traceable(survey: &Survey, place: &Place, follows_children: bool) -> Result<String> {
+    let leads_to_it = |runtime| {
+        let name = selector_of(runtime, place)?;
+        let selection = Selection::new(&[name.parse::<Selector>().ok()?], &[], &[], &[]).ok()?;
+        let [(_, function)] = &selection.find(runtime).functions[..] else { return None };
+        let mut codes = function.copies.iter().map(|copy| &copy.code);
+        codes
+            .any(|code| (code.file.as_str(), code.line) == (&*place.file, place.line))
+            .then_some((name, selection))
+    };
+    let (name, selection) = survey.runtimes().find_map(leads_to_it).ok_or_else(|| {
+        Error::refusal(
+            format!("no selector leads to {} at {place}", place.function),
+            "choose a function that calls it or that it calls, or trace its lines with `perfx trace --block`",
+        )
+    })?;
+    preflight::check(Engine::Watch, &selection, &survey.root, follows_children).map_err(|mut error| {
+        error.fix = format!("with `perfx trace --pid {} --func {name}`, {}", survey.root.pid, error.fix);
+        error
+    })?;
+    Ok(name)
 }

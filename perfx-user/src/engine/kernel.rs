@@ -124,7 +124,8 @@ impl Kernel {
         let known = self.scope.get()?.namespaces;
         let too_many = |what| Error::refusal(format!("perfx traces at most {what}"), "trace fewer at a time");
         let index = (known.iter().position(|&other| other == namespace || other.inode == 0))
-            .ok_or_else(|| too_many(format!("{MAX_NAMESPACES} pid namespaces")))?;
+            .or_else(|| self.vacant_namespace())
+            .ok_or_else(|| too_many(format!("{MAX_NAMESPACES} pid namespaces at once, its own included")))?;
         if known[index] != namespace {
             self.scope.change(|scope| scope.namespaces[index] = namespace)?;
         }
@@ -133,6 +134,12 @@ impl Kernel {
             .add(key, Usage::default())
             .then_some(key)
             .ok_or_else(|| too_many(format!("{MAX_PROCESSES} processes")))
+    }
+
+    /// The place of one whose processes are all gone. Each restart of a container leaves one.
+    fn vacant_namespace(&self) -> Option<usize> {
+        let keys = self.processes.entries(|_| true);
+        (1..MAX_NAMESPACES).find(|&index| keys.iter().all(|&(key, _)| key != process::key(index, key as u32)))
     }
 
     pub fn usage(&self, process: u64) -> Usage {

@@ -106,8 +106,12 @@ impl Contents {
 
     pub fn remember_pid(&mut self, key: u64, pid: Pid) {
         if key != process::key(0, pid.raw().cast_unsigned()) {
-            if self.foreign_pids.len() >= FOREIGN_PIDS_KEPT {
-                self.foreign_pids.pop_first();
+            // The lowest key is often a container's first process, which outlives all its children.
+            if self.foreign_pids.len() >= FOREIGN_PIDS_KEPT
+                && let Some((&idle, _)) =
+                    self.foreign_pids.iter().find(|(_, pid)| !self.working.contains(pid))
+            {
+                self.foreign_pids.remove(&idle);
             }
             self.foreign_pids.insert(key, pid);
         }

@@ -13,23 +13,42 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::Engine;
-use super::family::Family;
+use super::family::{Bulletin, Family};
 use super::rig::Rig;
 use super::tally::Summary;
 use crate::error::{Context, Error, Result};
 use crate::model::Ending;
-use crate::target::{Pid, Process};
+use crate::target::{Group, Pid, Process};
 
 /// A flood of notices must not starve the guard.
 const LONGEST_BATCH: Duration = Duration::from_millis(100);
 
 pub enum Target<'a> {
     Running(Process),
+    Group(Group),
     /// `start` gets the folder to put first on `PYTHONPATH`, if the engine has one.
     Launched {
         parent: Pid,
         start: &'a mut dyn FnMut(Option<&Path>) -> Result<Pid>,
     },
+}
+
+/// What ties a session to those who watch it.
+pub struct Controls<'a> {
+    pub duration: Option<Duration>,
+    /// Tells that there are as many calls as were asked for.
+    pub enough: &'a Notify,
+    /// Where to keep the status up to date, if anyone reads it.
+    pub bulletin: Option<&'a Bulletin>,
+    /// Stops perfx, as Ctrl-Z asks, and returns once it has been continued.
+    pub suspend: &'a dyn Fn(),
+}
+
+pub struct Outcome {
+    pub ending: Ending,
+    pub summary: Summary,
+    /// The first process to have any of the functions, and its executable.
+    pub first: Option<(Pid, Option<String>)>,
 }
 
 /// For a launched command these go to the command instead.
@@ -66,6 +85,8 @@ struct Session<'a> {
     family: Family<'a>,
     notices: AsyncFd<RingBuf<MapData>>,
     ticked: Instant,
+    controls: &'a Controls<'a>,
+    next_status: std::time::Instant,
 }
 
 impl Session<'_> {
@@ -96,6 +117,15 @@ impl Session<'_> {
         Ok(())
     }
 
+    fn publish_if_due(&mut self) -> Result<()> {
+        if let Some(bulletin) =
+            self.controls.bulletin.filter(|_| std::time::Instant::now() >= self.next_status)
+        {
+            self.next_status = self.family.publish(bulletin)?;
+        }
+        Ok(())
+    }
+
     fn bury_the_dead(&mut self) -> Result<()> {
         let dead = self.family.dead();
         if !dead.is_empty() {
@@ -112,20 +142,20 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn attach(&mut self, rig: &Rig<'_>, process: Process) -> Result<()> {
-        let pid = process.pid;
-        self.family.set_root(process)?;
+    /// Arms the processes that have been adopted. `name` is what they go by.
+    async fn attach(&mut self, rig: &Rig<'_>, name: &str) -> Result<()> {
         self.family.prepare();
         self.settle_down().await?;
         self.family.tick();
-        if !self.family.has_root() {
+        if !self.family.has_target() {
             return Err(Error::refusal(
-                format!("process {pid} has exited"),
+                format!("{name} has exited"),
                 "trace it while it runs, or let perfx launch it",
             ));
         }
         self.family.obstacle().map_or(Ok(()), Err)?;
         self.family.start()?;
+        self.publish_if_due()?;
         let engine = if rig.selection.needs_python() { rig.engine } else { Engine::Uprobe };
         rig.announce(format!(
             "perfx: tracing {} with the {} engine; Ctrl-C stops",
@@ -135,14 +165,11 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn run(
-        &mut self,
-        mut signals: Option<Signals>,
-        duration: Option<Duration>,
-        enough: &Notify,
-    ) -> Result<Ending> {
+    async fn run(&mut self, mut signals: Option<Signals>) -> Result<Ending> {
+        let Controls { duration, enough, suspend, .. } = *self.controls;
         let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
-        while self.family.has_root() {
+        while self.family.has_target() {
+            self.publish_if_due()?;
             tokio::select! {
                 is_ending = Signals::next(signals.as_mut()) => {
                     if is_ending {
@@ -150,7 +177,7 @@ impl Session<'_> {
                     }
                     // A stopped perfx guards nothing. The next tick arms the probes again.
                     self.family.pause()?;
-                    rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP).or_fail("stop")?;
+                    suspend();
                 }
                 () = enough.notified() => return Ok(Ending::Count),
                 () = sleep_until(deadline.unwrap_or(self.ticked)), if deadline.is_some() => return Ok(Ending::Duration),
@@ -161,13 +188,8 @@ impl Session<'_> {
     }
 }
 
-/// Traces until a limit, a signal, the target's end, or word that there are `enough` calls.
-pub async fn run<'a>(
-    rig: &'a Rig<'a>,
-    target: Target<'_>,
-    duration: Option<Duration>,
-    enough: &Notify,
-) -> Result<(Ending, Summary)> {
+/// Traces until a limit, a signal, the target's end, or word that there are enough calls.
+pub async fn run<'a>(rig: &'a Rig<'a>, target: Target<'_>, controls: &'a Controls<'a>) -> Result<Outcome> {
     let ring = rig.kernel.take_ring("NOTICES")?;
     // SAFETY: the ring owns its descriptor, and never exchanges it for another.
     let notices =
@@ -176,12 +198,23 @@ pub async fn run<'a>(
         family: Family::new(rig),
         notices: notices.or_fail("wait for the kernel")?,
         ticked: Instant::now(),
+        controls,
+        next_status: std::time::Instant::now(),
     };
     let ending = async {
         let signals = match target {
             Target::Running(process) => {
                 let signals = Signals::listen().or_fail("handle signals")?;
-                session.attach(rig, process).await?;
+                let name = format!("process {}", process.pid);
+                session.family.set_root(process)?;
+                session.attach(rig, &name).await?;
+                Some(signals)
+            }
+            Target::Group(group) => {
+                let signals = Signals::listen().or_fail("handle signals")?;
+                let name = group.to_string();
+                session.family.set_group(group)?;
+                session.attach(rig, &name).await?;
                 Some(signals)
             }
             Target::Launched { parent, start } => {
@@ -199,7 +232,7 @@ pub async fn run<'a>(
                 None
             }
         };
-        session.run(signals, duration, enough).await
+        session.run(signals).await
     }
     .await;
     // Whatever went wrong, the helpers are told to go.
@@ -208,5 +241,5 @@ pub async fn run<'a>(
     let detached = session.settle_down().await;
     let ending = ending?;
     buried.and(finished).and(detached)?;
-    Ok((ending, session.family.into_summary()?))
+    Ok(Outcome { ending, first: session.family.first.take(), summary: session.family.into_summary()? })
 }

@@ -36,6 +36,15 @@ pub trait Listener {
     fn part_with(&mut self, runtime: &Runtime);
 }
 
+/// Follows a survey as it runs. It must not block.
+pub trait Watcher<L> {
+    fn started(&mut self, survey: &Survey);
+    /// After each round of samples. False ends the survey.
+    fn goes_on(&mut self, survey: &Survey, listener: &L) -> bool;
+    /// Stops perfx, as Ctrl-Z asks, and returns once it has been continued.
+    fn suspend(&mut self);
+}
+
 /// A thread that has been found asleep in one place.
 #[derive(Default)]
 pub struct Nap {
@@ -68,7 +77,7 @@ pub struct Survey {
     notices: RingBuf<MapData>,
     /// How often the sleepers were looked at.
     pub sweeps: u64,
-    root: Process,
+    pub root: Process,
     most_processes: usize,
     subjects: BTreeMap<Pid, Subject>,
     pub registry: Registry,
@@ -151,6 +160,10 @@ impl Survey {
         !notices.is_empty()
     }
 
+    pub fn runtimes(&self) -> impl Iterator<Item = &Runtime> {
+        self.subjects.values().map(|subject| &subject.runtime)
+    }
+
     pub fn lost_samples(&self) -> Result<u64> {
         Ok(self.kernel.lost.get()?[Loss::RingBufferFull as usize])
     }
@@ -161,19 +174,19 @@ impl Survey {
         }
     }
 
-    /// Calls `started` once the sampling has. Returns why it ended, and after how long.
-    pub async fn run(
+    /// Returns why it ended, and after how long.
+    pub async fn run<L: Listener>(
         &mut self,
         (period, duration): (Duration, Option<Duration>),
-        listener: &mut impl Listener,
-        started: impl FnOnce(&Self),
+        listener: &mut L,
+        watcher: &mut impl Watcher<L>,
     ) -> Result<(Ending, Duration)> {
         let mut signals = Signals::listen().or_fail("handle signals")?;
         let mut sampler = Sampler::new(&self.kernel, "sample_everything", period.as_nanos() as u64)?;
         sampler.count_user(true)?;
         let start = Instant::now();
         self.subjects.values_mut().for_each(|subject| subject.swept = start);
-        started(self);
+        watcher.started(self);
         let (mut scanned, mut rested, mut noticed, mut pause) = (start, start, None, period);
         let ending = loop {
             let left = duration.map_or(Duration::MAX, |duration| duration.saturating_sub(start.elapsed()));
@@ -183,7 +196,7 @@ impl Survey {
                         break Ending::Signal;
                     }
                     sampler.count_user(false)?;
-                    rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP).or_fail("stop")?;
+                    watcher.suspend();
                     self.subjects.values_mut().for_each(|subject| subject.swept = Instant::now());
                     sampler.count_user(true)?;
                 }
@@ -196,6 +209,9 @@ impl Survey {
             self.drain(listener);
             if self.root.has_exited() {
                 break Ending::TargetExit;
+            }
+            if !watcher.goes_on(self, listener) {
+                break Ending::Signal;
             }
             if duration.is_some_and(|duration| start.elapsed() >= duration) {
                 break Ending::Duration;

@@ -1,9 +1,10 @@
 //! Raises only the tracer through sudo, so that the command keeps its user's environment.
 //!
 //! The two talk in lines. The tracer writes the folder for `PYTHONPATH`, and later the report.
-//! The launcher writes the command's pid, and later how it ended. With a pipe for its input,
-//! sudo also leaves the terminal to the command.
+//! The launcher writes any variables that the tracer needs, the command's pid, and later how it
+//! ended. With a pipe for its input, sudo also leaves the terminal to the command.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
@@ -16,8 +17,9 @@ use crate::text;
 
 const READY: &str = "ready ";
 
-/// The launcher's side. It ends with the tracer's exit code.
-pub fn raise(words: &[OsString]) -> Result<ExitCode> {
+/// The launcher's side. It ends with the tracer's exit code. sudo would drop the `variables`, and
+/// on its command line every user could read them.
+pub fn raise(words: &[OsString], variables: Option<&BTreeMap<String, String>>) -> Result<ExitCode> {
     text::say("perfx: using sudo for the tracer, which loads eBPF programs; the command runs as you");
     let mut sudo = Command::new("sudo");
     sudo.arg("--").arg(std::env::current_exe().or_fail("find perfx's own file")?);
@@ -40,6 +42,10 @@ pub fn raise(words: &[OsString]) -> Result<ExitCode> {
         unreachable!("both are pipes")
     };
 
+    if let Some(variables) = variables {
+        // If the tracer has ended, its exit code says why.
+        let _ = writeln!(orders, "{}", serde_json::to_string(variables).or_fail("tell the tracer")?);
+    }
     let (mut output, mut line) = (BufReader::new(output), String::new());
     output.read_line(&mut line).or_fail("hear from the tracer")?;
     let Some(folder) = line.trim_end_matches('\n').strip_prefix(READY) else {
@@ -64,6 +70,12 @@ pub fn raise(words: &[OsString]) -> Result<ExitCode> {
     drop(report.join());
     let code = tracer.wait().or_fail("wait for sudo")?.code().filter(|code| [0, 2].contains(code));
     ran.map(|()| ExitCode::from(code.unwrap_or(3) as u8))
+}
+
+/// The tracer's side: the variables that were given to [`raise`].
+pub fn variables_of_launcher() -> Result<BTreeMap<String, String>> {
+    let line = io::stdin().lines().next().transpose().or_fail("hear from the launcher")?;
+    serde_json::from_str(&line.unwrap_or_default()).or_fail("hear from the launcher")
 }
 
 /// The tracer's side: has the launcher start the command.

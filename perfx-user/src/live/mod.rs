@@ -1,51 +1,91 @@
-//! What is shown and written while a trace runs.
+//! What is shown and written while a trace, or `perfx top`, runs.
 
-use std::io::{self, BufWriter, IsTerminal, Write};
-use std::time::{Duration, Instant};
+mod board;
+mod dashboard;
+mod keys;
+mod progress;
+pub mod ranking;
+mod terminal;
+mod widgets;
 
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use self::board::Board;
+use self::progress::Progress;
+pub use self::terminal::Handover;
 use crate::collect::agent::Observer;
-use crate::collect::{Aggregate, Aggregates, Ended};
+use crate::collect::{Aggregates, Ended};
+use crate::engine::family::Bulletin;
+use crate::engine::registry::Registry;
 use crate::engine::rig::News;
 use crate::error::Result;
-use crate::model::LoggedCall;
+use crate::model::{Call, LoggedCall};
 use crate::output::PendingFile;
 use crate::report::console;
-use crate::text::{self, count, nanoseconds};
+use crate::text;
 
-const REFRESH: Duration = Duration::from_millis(200);
+/// What it takes to show a trace on a terminal.
+pub struct Setting {
+    /// Such as "process 7".
+    pub subject: String,
+    pub slower_than: Option<Duration>,
+    pub bulletin: Bulletin,
+    pub handover: Handover,
+}
+
+enum Display {
+    Nothing,
+    /// Until the probes are armed.
+    Waiting(Setting),
+    Line(Progress),
+    View(Box<Board>),
+}
 
 pub struct Live {
-    /// A launched command has the terminal to itself.
-    shows_progress: bool,
+    registry: Registry,
+    display: Display,
     log: Option<BufWriter<PendingFile>>,
     log_error: Option<io::Error>,
-    /// When tracing began and when the progress line was last drawn, on a terminal.
-    progress: Option<(Instant, Instant)>,
 }
 
 impl Live {
-    pub fn new(shows_progress: bool, log: Option<PendingFile>) -> Self {
+    /// Without a `setting` only plain lines are printed.
+    pub fn new(registry: Registry, setting: Option<Setting>, log: Option<PendingFile>) -> Self {
         let log = log.map(|file| BufWriter::with_capacity(64 << 10, file));
-        Self { shows_progress, log, log_error: None, progress: None }
+        Self { registry, display: setting.map_or(Display::Nothing, Display::Waiting), log, log_error: None }
     }
 
-    /// Clears the progress line, and puts the `--calls` file in its place.
-    pub fn finish(self) -> Result<()> {
-        if self.progress.is_some() {
-            draw_progress("");
+    pub fn wants_view(&self) -> bool {
+        matches!(self.display, Display::Waiting(_)) && terminal::is_interactive()
+    }
+
+    /// Gives the terminal back.
+    pub fn close(&mut self) {
+        if let Display::View(board) = std::mem::replace(&mut self.display, Display::Nothing) {
+            board.close();
         }
+    }
+
+    /// Puts the `--calls` file in its place.
+    pub fn finish(self) -> Result<()> {
         let Some(mut log) = self.log else { return Ok(()) };
         let written = self.log_error.map_or_else(|| log.flush(), Err);
         log.into_parts().0.commit(written)
     }
 }
 
+fn slow_line(function: &str, call: &Call) -> String {
+    let mostly = console::mostly(call).map(|mostly| format!("  {mostly}")).unwrap_or_default();
+    format!("slow: {function}  {}{mostly}", console::call(call))
+}
+
 impl Observer for Live {
     fn call(&mut self, function: &str, ended: &Ended) {
-        if ended.is_slow {
-            let call = ended.describe();
-            let mostly = console::mostly(&call).map(|mostly| format!("  {mostly}")).unwrap_or_default();
-            text::say(&format!("slow: {function}  {}{mostly}", console::call(&call)));
+        match &mut self.display {
+            Display::View(board) => board.add(function, ended),
+            _ if ended.is_slow => text::say(&slow_line(function, &ended.describe())),
+            _ => {}
         }
         if let (Some(log), None) = (&mut self.log, &self.log_error) {
             let written = serde_json::to_writer(&mut *log, &LoggedCall { function, call: ended.describe() });
@@ -55,39 +95,23 @@ impl Observer for Live {
 
     fn news(&mut self, news: News) {
         let (News::Armed(line) | News::Line(line)) = &news;
-        text::say(line);
-        if matches!(news, News::Armed(_)) && self.shows_progress {
-            self.progress = io::stderr().is_terminal().then(|| (Instant::now(), Instant::now()));
+        match &mut self.display {
+            Display::View(board) => return board.note(line),
+            _ => text::say(line),
+        }
+        if matches!(news, News::Armed(_))
+            && let Display::Waiting(setting) = std::mem::replace(&mut self.display, Display::Nothing)
+        {
+            let view = Board::open(setting, self.registry.clone()).map(Box::new).map(Display::View);
+            self.display = view.or_else(|| Progress::start().map(Display::Line)).unwrap_or(Display::Nothing);
         }
     }
 
-    fn batch_done(&mut self, aggregates: &Aggregates, names: &[String]) {
-        let Some((started, drawn)) = self.progress.as_mut().filter(|(_, drawn)| drawn.elapsed() >= REFRESH)
-        else {
-            return;
-        };
-        *drawn = Instant::now();
-        let total = |of: fn(&Aggregate) -> u64| aggregates.functions.iter().map(of).sum();
-        let (calls, errors) =
-            (count(total(|one| one.all.calls), "call"), count(total(|one| one.all.errors), "error"));
-        let mut called = aggregates.functions.iter().zip(names);
-        let latency = called.find_map(|(one, name)| {
-            Some((name, one.all.wall.percentile(0.5)?, one.all.wall.percentile(0.99)?))
-        });
-        let latency = latency.map_or_else(String::new, |(name, median, p99)| {
-            let whose = if names.len() > 1 { format!("{name}: ") } else { String::new() };
-            format!("  {whose}median {}, p99 {}", nanoseconds(median), nanoseconds(p99))
-        });
-        draw_progress(&format!("{} s  {calls}, {errors}{latency}", started.elapsed().as_secs()));
+    fn batch_done(&mut self, aggregates: &Aggregates) {
+        match &mut self.display {
+            Display::View(board) => board.update(aggregates),
+            Display::Line(progress) => progress.update(aggregates, &self.registry),
+            _ => {}
+        }
     }
-}
-
-fn draw_progress(line: &str) {
-    let columns = rustix::termios::tcgetwinsize(io::stderr())
-        .ok()
-        .map(|size| size.ws_col)
-        .filter(|&columns| columns > 0);
-    // A line that wrapped could not be erased.
-    let line: String = text::printable(line).chars().take(usize::from(columns.unwrap_or(80)) - 1).collect();
-    let _ = io::stderr().write_all(format!("\r\x1b[K{line}").as_bytes());
 }

@@ -72,6 +72,18 @@ pub struct Target {
     /// As a shell gives it, if the command ended during the trace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_status: Option<i32>,
+    /// The folder, under `--cgroup` or `--container`. `pid` is then the first process that was traced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<String>,
+    /// The full id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+}
+
+impl Target {
+    pub fn process(pid: Pid, executable: Option<String>) -> Self {
+        Self { pid, executable, command: None, exit_status: None, cgroup: None, container: None }
+    }
 }
 
 #[derive(Debug, Deserialize, Serialize)]

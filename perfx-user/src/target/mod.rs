@@ -5,6 +5,7 @@
 mod attributes;
 pub mod block;
 pub mod catalog;
+mod cgroup;
 mod code;
 mod dict;
 pub mod exits;
@@ -25,6 +26,7 @@ mod version;
 pub mod vitals;
 mod wrappers;
 
+pub use cgroup::Group;
 pub use code::{Code, Kind};
 pub use heap::{Heap, Object};
 pub use lines::Source;

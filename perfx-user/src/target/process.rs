@@ -46,6 +46,19 @@ impl Pid {
         status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
     }
 
+    fn shares_memory_with(self, other: Self) -> bool {
+        const KCMP_VM: libc::c_int = 1;
+        // SAFETY: the call takes only numbers.
+        unsafe { libc::syscall(libc::SYS_kcmp, self.0, other.0, KCMP_VM, 0, 0) == 0 }
+    }
+
+    /// Its parent, which is 0 if that is out of sight. `None` if the process has no memory of its
+    /// own: it is gone, a thread of the kernel, or the child of a `vfork`.
+    pub fn parent_if_separate(self) -> Option<Self> {
+        let stat = procfs::process::Process::new(self.0).and_then(|process| process.stat()).ok()?;
+        Some(Self(stat.ppid)).filter(|parent| stat.vsize != 0 && !parent.shares_memory_with(self))
+    }
+
     /// The id by which the process or thread knows itself.
     pub fn innermost(self) -> Option<u32> {
         self.status("NSpid").or_else(|| self.status("Pid"))?.split_whitespace().last()?.parse().ok()
@@ -190,7 +203,6 @@ impl Process {
 
     /// Those that have memory of their own: the child of a `vfork` has none until it executes.
     pub fn children(&self) -> Vec<Pid> {
-        const KCMP_VM: libc::c_int = 1;
         let listed = |thread: Pid| fs::read_to_string(self.pid.path(&format!("task/{thread}/children")));
         let children: Vec<Pid> = if listed(self.pid).is_ok() {
             let lists: Vec<String> = self.threads().into_iter().flat_map(listed).collect();
@@ -200,10 +212,10 @@ impl Process {
             let stats = all.filter_map(|process| process.stat().ok());
             stats.filter(|stat| stat.ppid == self.pid.0).map(|stat| Pid(stat.pid)).collect()
         };
-        // SAFETY: the call takes only numbers.
-        let shares_memory =
-            |child: Pid| unsafe { libc::syscall(libc::SYS_kcmp, self.pid.0, child.0, KCMP_VM, 0, 0) } == 0;
-        children.into_iter().filter(|&child| child != Pid::own() && !shares_memory(child)).collect()
+        children
+            .into_iter()
+            .filter(|&child| child != Pid::own() && !self.pid.shares_memory_with(child))
+            .collect()
     }
 
     /// The process, and then its descendants, the nearest first.

@@ -29,7 +29,7 @@ fn the_runtimes_rows_reach_their_cores_and_its_faults_become_reasons() {
     machine.card("accel", &["accel0"], "pci/devices/0000:00:04.0", "tpu");
     let mut command = python.command();
     command
-        .env("PYTHONPATH", python::grpc_folder())
+        .env("PYTHONPATH", python::protocols_folder())
         .arg(paths::root().join("tests/stand_ins/tpu_runtime.py"));
     let mut runtime = Workload::spawn(&mut command);
     let port = runtime.reply().to_string();

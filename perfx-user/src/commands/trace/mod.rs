@@ -1,6 +1,7 @@
 //! `perfx trace`
 
-mod preflight;
+mod outlets;
+pub mod preflight;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Notify, mpsc};
 
+use self::outlets::{Observers, Outlets};
 use crate::cli::TraceOptions;
 use crate::collect::Collector;
 use crate::collect::agent::Agent;
@@ -15,19 +17,21 @@ use crate::collect::assemble::Findings;
 use crate::collect::figures::Meter;
 use crate::config::{Config, Settings};
 use crate::devices::{self, Monitor, Readings};
+use crate::engine::family::Bulletin;
 use crate::engine::registry::Registry;
 use crate::engine::rig::Rig;
-use crate::engine::session::{self, Target};
+use crate::engine::session::{self, Controls, Outcome, Target};
 use crate::engine::tally::Summary;
 use crate::engine::{fitness, privileges};
 use crate::error::{Context, Error, Result};
+use crate::export::otlp;
 use crate::launch::{Exit, Launcher, Running, sudo};
-use crate::live::Live;
+use crate::live::Handover;
 use crate::model::{self, Ending};
-use crate::output::{Destination, PendingFile};
+use crate::output::Destination;
 use crate::saved::store::Store;
 use crate::target::selection::Selection;
-use crate::target::{Pid, Process};
+use crate::target::{Group, Pid, Process};
 use crate::text;
 
 pub fn run(options: &TraceOptions) -> Result<ExitCode> {
@@ -37,6 +41,9 @@ pub fn run(options: &TraceOptions) -> Result<ExitCode> {
     devices::require(&options.devices, settings(options)?)?;
     if let Some(pid) = options.pid {
         return attach(options, &selection, pid).map(|()| ExitCode::SUCCESS);
+    }
+    if let Some(group) = options.group.find()? {
+        return follow(options, &selection, &group).map(|()| ExitCode::SUCCESS);
     }
     fitness::check_blocks(options.engine(), &selection, None)?;
     if !options.output.is_console() && options.output.path.is_none() {
@@ -48,8 +55,9 @@ pub fn run(options: &TraceOptions) -> Result<ExitCode> {
     if options.raised_by.is_none() && !privileges::is_administrator() && !rustix::process::geteuid().is_root()
     {
         // As the user, so that the tracer writes nowhere that they could not.
-        open_outputs(options)?;
-        return sudo::raise(&options.command);
+        outlets::open_files(options)?;
+        let variables = options.export.otlp.is_some().then(otlp::variables);
+        return sudo::raise(&options.command, variables.as_ref());
     }
     launch(options, &selection).map(|()| ExitCode::SUCCESS)
 }
@@ -61,18 +69,34 @@ fn settings(options: &TraceOptions) -> Result<Settings> {
 fn attach(options: &TraceOptions, selection: &Selection, pid: Pid) -> Result<()> {
     let process = Process::open(pid)?;
     privileges::check()?;
-    let (destination, log) = open_outputs(options)?;
+    let (destination, outlets) = Outlets::open(options, &format!("process {pid}"), None)?;
     preflight::check(options.engine(), selection, &process, !options.no_subprocesses)?;
-    let target = model::Target { pid, executable: process.executable(), command: None, exit_status: None };
-    let traced = Traced::run(options, selection, Target::Running(process), log)?;
-    let matched = preflight::check_all_matched(selection, &traced.registry.lock());
+    let target = model::Target::process(pid, process.executable());
+    let traced = Traced::run(options, selection, Target::Running(process), outlets)?;
+    let matched = preflight::check_all_matched(selection, &traced.registry.lock(), None);
+    traced.deliver(options, target, destination).and(matched)
+}
+
+fn follow(options: &TraceOptions, selection: &Selection, group: &Group) -> Result<()> {
+    privileges::check()?;
+    let (destination, outlets) = Outlets::open(options, &group.to_string(), group.container.as_deref())?;
+    preflight::check_group(options.engine(), selection, group, options.export.is_any())?;
+    let mut traced = Traced::run(options, selection, Target::Group(group.clone()), outlets)?;
+    // Without such a process there is no result either.
+    let (pid, executable) = traced.first.take().unwrap_or((Pid::from_raw(0), None));
+    let target = model::Target {
+        cgroup: Some(group.folder.display().to_string()),
+        container: group.container.clone(),
+        ..model::Target::process(pid, executable)
+    };
+    let matched = preflight::check_all_matched(selection, &traced.registry.lock(), Some(group));
     traced.deliver(options, target, destination).and(matched)
 }
 
 fn launch(options: &TraceOptions, selection: &Selection) -> Result<()> {
     let mut launcher = Some(Launcher::new());
     privileges::check()?;
-    let (destination, log) = open_outputs(options)?;
+    let (destination, outlets) = Outlets::open(options, "the command", None)?;
     let (mut running, mut executable) = (None, None);
     let mut start = |python_path: Option<&Path>| {
         let started = match launcher.take().filter(|_| options.raised_by.is_none()) {
@@ -84,7 +108,7 @@ fn launch(options: &TraceOptions, selection: &Selection) -> Result<()> {
         Ok(pid)
     };
     let target = Target::Launched { parent: options.raised_by.unwrap_or(Pid::own()), start: &mut start };
-    let traced = Traced::run(options, selection, target, log);
+    let traced = Traced::run(options, selection, target, outlets);
     let Some(Running { pid, waiter }) = running else { return traced.map(drop) };
 
     let mut waiter = Some(waiter);
@@ -97,8 +121,9 @@ fn launch(options: &TraceOptions, selection: &Selection) -> Result<()> {
                 if exit.is_some_and(|exit| exit.was_stopped) { Ending::Signal } else { Ending::TargetExit };
         }
         let command = Some(options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect());
-        let target = model::Target { pid, executable, command, exit_status: exit.map(|exit| exit.status) };
-        let matched = preflight::check_all_matched(selection, &traced.registry.lock());
+        let exit_status = exit.map(|exit| exit.status);
+        let target = model::Target { command, exit_status, ..model::Target::process(pid, executable) };
+        let matched = preflight::check_all_matched(selection, &traced.registry.lock(), None);
         traced.deliver(options, target, destination).and(matched)
     });
     if exit.is_none() && Process::open(pid).is_ok() {
@@ -121,7 +146,8 @@ fn launch(options: &TraceOptions, selection: &Selection) -> Result<()> {
 struct Traced {
     ending: Ending,
     summary: Summary,
-    agent: Agent<Live>,
+    first: Option<(Pid, Option<String>)>,
+    agent: Agent<Observers>,
     registry: Registry,
     readings: Readings,
 }
@@ -129,12 +155,7 @@ struct Traced {
 impl Traced {
     /// Runs the session here and the agent on another thread, so that slow output cannot stall
     /// the guard.
-    fn run(
-        options: &TraceOptions,
-        selection: &Selection,
-        target: Target,
-        log: Option<PendingFile>,
-    ) -> Result<Self> {
+    fn run(options: &TraceOptions, selection: &Selection, target: Target, outlets: Outlets) -> Result<Self> {
         let new_runtime =
             || tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("start the agent");
         let (session_runtime, agent_runtime) = (new_runtime()?, new_runtime()?);
@@ -149,31 +170,41 @@ impl Traced {
 
         let (registry, enough) = (rig.registry.clone(), Arc::new(Notify::new()));
         let meter = Meter::new(rig.telemetry.reach.clone());
+        let (bulletin, handover) = (Bulletin::default(), Handover::default());
+        let observer = outlets.start(options, &rig, &bulletin, &handover)?;
+        let controls = Controls {
+            duration: options.duration,
+            enough: &enough,
+            bulletin: observer.reads_status().then_some(&bulletin),
+            suspend: &|| handover.suspend(),
+        };
         let agent = Agent {
             ring: rig.kernel.take_ring("CALLS")?,
             collector: Collector::new(registry.clone(), meter, options.count, options.slower_than)
                 .split_by_test(rig.follows_tests)
                 .with_timeline(options.output.timeline_room()),
-            observer: Live::new(options.pid.is_some(), log),
+            observer,
         };
         let collecting = agent.run(news, Arc::clone(&enough));
         let collector = std::thread::Builder::new()
             .spawn(move || agent_runtime.block_on(collecting))
             .or_fail("start the agent")?;
-        let traced = session_runtime.block_on(session::run(&rig, target, options.duration, &enough));
+        let traced = session_runtime.block_on(session::run(&rig, target, &controls));
         rig.hang_up();
-        let agent = collector.join().map_err(|_| "the agent crashed").or_fail("collect the calls")?;
-        traced.map(|(ending, summary)| Self {
+        let mut agent = collector.join().map_err(|_| "the agent crashed").or_fail("collect the calls")?;
+        agent.observer.live.close();
+        traced.map(|Outcome { ending, summary, first }| Self {
             readings: monitor.finish(summary.span()),
             ending,
             summary,
+            first,
             agent,
             registry,
         })
     }
 
     fn deliver(self, options: &TraceOptions, target: model::Target, destination: Destination) -> Result<()> {
-        let logged = self.agent.observer.finish();
+        let (logged, export_warnings) = self.agent.observer.finish();
         let findings = Findings {
             engine: options.engine(),
             registry: &self.registry.lock(),
@@ -185,6 +216,7 @@ impl Traced {
         let mut result = findings.result(target, self.ending);
         result.devices = self.readings.devices;
         result.warnings.extend(self.readings.warnings);
+        result.warnings.extend(export_warnings);
         // An empty result could pass for a good one. The error says what went wrong.
         if result.functions.is_empty() {
             return logged;
@@ -197,13 +229,4 @@ impl Traced {
         }
         destination.deliver(options.output.render(&result)?).and(logged)
     }
-}
-
-fn open_outputs(options: &TraceOptions) -> Result<(Destination, Option<PendingFile>)> {
-    let result = options.output.path.as_deref().map(PendingFile::create).transpose()?;
-    let log = options.calls.as_deref().map(PendingFile::create).transpose()?;
-    if result.as_ref().zip(log.as_ref()).is_some_and(|(result, log)| result.collides_with(log)) {
-        return Err(Error::refusal("--output and --calls name the same file", "give each a file of its own"));
-    }
-    Ok((result.map_or(Destination::Stdout, PendingFile::reserve), log))
 }

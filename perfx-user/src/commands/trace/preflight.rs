@@ -6,15 +6,46 @@ use crate::engine::registry::Contents;
 use crate::engine::{Aim, Engine, fitness, native, privileges};
 use crate::error::{Error, Result};
 use crate::target::selection::{Choice, MAX_FUNCTIONS, Matches, Selection};
-use crate::target::{Process, Runtime};
+use crate::target::{Group, Process, Runtime};
+use crate::text;
 
 /// Each selector must match in the process or in one of its descendants, and the engine must
 /// be able to serve every process in which one does.
 pub fn check(engine: Engine, selection: &Selection, root: &Process, follows_children: bool) -> Result<()> {
+    let family = root.try_clone()?.family(if follows_children { MAX_PROCESSES as usize } else { 1 });
+    match unmatched(engine, selection, &family)?.into_iter().next() {
+        None => Ok(()),
+        Some((_, Some(miss))) => Err(miss),
+        Some((_, None)) => Runtime::find(root).map(drop),
+    }
+}
+
+/// A group's processes may be yet to start, or to import a module, so that is waited for. A trace
+/// that `is_unattended` also waits for a name that its module lacks: it may be half imported.
+pub fn check_group(engine: Engine, selection: &Selection, group: &Group, is_unattended: bool) -> Result<()> {
+    fitness::check_blocks(engine, selection, None)?;
+    let pids = group.pids().into_iter().filter(|pid| pid.parent_if_separate().is_some());
+    let processes: Vec<Process> = pids.flat_map(Process::open).take(MAX_PROCESSES as usize).collect();
+    for (choice, miss) in unmatched(engine, selection, &processes)? {
+        let why = match miss {
+            Some(miss) if !miss.is_vague() && !is_unattended => return Err(miss),
+            Some(miss) => miss.cause,
+            None => format!("no Python is running in {group}"),
+        };
+        text::say(&format!("perfx: waiting for {}: {why}", selection.name(choice)));
+    }
+    Ok(())
+}
+
+/// The selectors that match in none of the processes, each with the reason if any runs Python.
+fn unmatched(
+    engine: Engine,
+    selection: &Selection,
+    family: &[Process],
+) -> Result<Vec<(Choice, Option<Error>)>> {
     if engine != Engine::Watch || !selection.natives.is_empty() {
         privileges::check_for_uprobes()?;
     }
-    let family = root.try_clone()?.family(if follows_children { MAX_PROCESSES as usize } else { 1 });
     for process in family.iter().filter(|_| !selection.natives.is_empty()) {
         let mappings = process.mappings().unwrap_or_default();
         selection
@@ -23,13 +54,13 @@ pub fn check(engine: Engine, selection: &Selection, root: &Process, follows_chil
             .try_for_each(|selector| native::locate(selector, process, &mappings, 0).map(drop))?;
     }
     if !selection.needs_python() {
-        return Ok(());
+        return Ok(Vec::new());
     }
 
     let (mut unmatched, mut misses): (Vec<Choice>, Vec<(Choice, Error)>) = Default::default();
     unmatched.extend(selection.choices().filter(|choice| !matches!(choice, Choice::Native(_))));
     let (mut unreadable, mut has_python) = (None, false);
-    for process in &family {
+    for process in family {
         let found = Runtime::search(process).map_err(|error| unreadable = unreadable.take().or(Some(error)));
         let Ok(Some(runtime)) = found else { continue };
         has_python = true;
@@ -59,21 +90,19 @@ pub fn check(engine: Engine, selection: &Selection, root: &Process, follows_chil
             })?;
         }
     }
-    let Some(choice) = unmatched.first() else { return Ok(()) };
-    let miss = misses
-        .into_iter()
-        .filter(|(missed, _)| missed == choice)
-        .map(|(_, miss)| miss)
-        .min_by_key(Error::is_vague);
-    match (unreadable, miss) {
-        (Some(error), _) if !has_python => Err(error),
-        (_, Some(miss)) => Err(miss),
-        _ => Runtime::find(root).map(drop),
-    }
+    let explain = |choice: Choice| {
+        let of_it = misses.iter().filter(|(missed, _)| *missed == choice).map(|(_, miss)| miss);
+        (
+            choice,
+            unreadable.as_ref().filter(|_| !has_python).or(of_it.min_by_key(|miss| miss.is_vague())).cloned(),
+        )
+    };
+    Ok(unmatched.into_iter().map(explain).collect())
 }
 
-/// For a launched command, or a library that is not loaded yet, this can be known only afterwards.
-pub fn check_all_matched(selection: &Selection, registry: &Contents) -> Result<()> {
+/// For a launched command, a `group`, or a library that is not loaded yet, this can be known only
+/// afterwards.
+pub fn check_all_matched(selection: &Selection, registry: &Contents, group: Option<&Group>) -> Result<()> {
     let Some(choice) = selection.choices().find(|choice| !registry.matched.contains(choice)) else {
         return Ok(());
     };
@@ -90,6 +119,10 @@ pub fn check_all_matched(selection: &Selection, registry: &Contents) -> Result<(
         None if matches!(choice, Choice::Native(_)) => Error::refusal(
             format!("{cause}: no process was seen with that library loaded"),
             "check its name, or give its path. A short command that is not Python can end before perfx looks",
+        ),
+        None if let Some(group) = group => Error::refusal(
+            format!("{cause}: perfx did not find it in any supported Python in {group}"),
+            "check the name with `perfx list --pid PID`; a script's own module is __main__",
         ),
         None => Error::refusal(
             format!("{cause}: perfx did not find it in any supported Python that the command ran"),

@@ -134,6 +134,11 @@ impl<'a> Member<'a> {
         !self.coverage.sights.is_empty()
     }
 
+    /// Its coverage so far, and how many of its calls have ended unseen.
+    pub fn books(&self) -> (&Coverage, u64) {
+        (&self.coverage, self.ended_unseen)
+    }
+
     pub fn runtime(&self) -> Option<&Runtime> {
         self.python.as_ref().map(|python| &*python.runtime)
     }

@@ -1,10 +1,15 @@
-//! The traced process and its descendants, as they come and go.
+//! The traced process and its descendants, or a cgroup's processes, as they come and go.
+
+mod gathering;
+mod status;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use perfx_common::process::{Notice, notice, window};
 
+use self::gathering::Gathering;
+pub use self::status::{Bulletin, Status};
 use super::member::Member;
 use super::rig::Rig;
 use super::tally::{Summary, Tally};
@@ -26,6 +31,9 @@ pub struct Family<'a> {
     rig: &'a Rig<'a>,
     members: BTreeMap<u64, Member<'a>>,
     root: Option<u64>,
+    gathering: Option<Gathering>,
+    /// The first process to have any of the functions, and its executable.
+    pub first: Option<(Pid, Option<String>)>,
     tally: Tally,
     started_ns: Option<u64>,
     ended_ns: Option<u64>,
@@ -41,6 +49,8 @@ impl<'a> Family<'a> {
             rig,
             members: BTreeMap::new(),
             root: None,
+            gathering: None,
+            first: None,
             tally: Tally::default(),
             started_ns: None,
             ended_ns: None,
@@ -91,6 +101,10 @@ impl<'a> Family<'a> {
 
     /// Adopts the descendants of a member that are not known yet. None is older than `born_ns`.
     fn scan(&mut self, key: u64, born_ns: Option<u64>) {
+        if self.gathering.is_some() {
+            self.gather(born_ns.map(|born_ns| (key, born_ns)));
+            return;
+        }
         if !self.rig.follows_children && self.rig.engine != Engine::Hook {
             return;
         }
@@ -115,7 +129,10 @@ impl<'a> Family<'a> {
     }
 
     fn scan_all(&mut self, born_ns: Option<u64>) {
-        self.scanned = Instant::now();
+        if self.gathering.is_some() {
+            self.gather(None);
+            return;
+        }
         for key in self.members.keys().copied().collect::<Vec<_>>() {
             self.scan(key, born_ns);
         }
@@ -211,11 +228,19 @@ impl<'a> Family<'a> {
         let root = self.root.and_then(|root| self.members.get(&root));
         let workers = self.with_functions().filter(|member| Some(member.key) != self.root).count();
         let runtime = self.with_functions().find_map(Member::runtime);
+        let root = root.map_or_else(String::new, |root| root.process.pid.to_string());
+        let place = match (&self.gathering, workers) {
+            (Some(gathering), 0) => {
+                return format!("{}, where no process has the functions yet,", gathering.group);
+            }
+            (Some(gathering), 1) => format!("1 process of {}", gathering.group),
+            (Some(gathering), _) => format!("{workers} processes of {}", gathering.group),
+            (None, 0) => format!("process {root}"),
+            (None, _) => format!("process {root} and {workers} of its descendants"),
+        };
         format!(
-            "{} in process {}{}{}",
+            "{} in {place}{}",
             count(self.rig.registry.lock().entries.len() as u64, "function"),
-            root.map_or_else(String::new, |root| root.process.pid.to_string()),
-            if workers == 0 { String::new() } else { format!(" and {workers} of its descendants") },
             runtime.map_or_else(String::new, |runtime| format!(" (Python {})", runtime.version))
         )
     }
@@ -233,6 +258,7 @@ impl<'a> Family<'a> {
 
     pub fn bury(&mut self, key: u64) -> Result<()> {
         if let Some(mut member) = self.members.remove(&key).filter(|_| self.ended_ns.is_none()) {
+            self.first = self.first.take().or(member.has_functions().then_some((member.process.pid, None)));
             self.tally.brief_processes += u64::from(member.was_too_brief());
             member.settle(&mut self.tally, Some(monotonic_ns()))?;
         }
@@ -242,15 +268,20 @@ impl<'a> Family<'a> {
         Ok(())
     }
 
-    pub fn has_root(&self) -> bool {
-        self.root.is_some_and(|root| self.members.contains_key(&root))
+    /// A cgroup is there to be traced even while it is empty.
+    pub fn has_target(&self) -> bool {
+        self.gathering.is_some() || self.root.is_some_and(|root| self.members.contains_key(&root))
     }
 
     pub fn tick(&mut self) {
         if self.scanned.elapsed() >= SCAN {
             self.rig.supplies.prune();
-            self.scan_all(Some(monotonic_ns() - self.scanned.elapsed().as_nanos() as u64));
+            self.sweep_strangers();
+            let since_ns = monotonic_ns() - self.scanned.elapsed().as_nanos() as u64;
+            self.scanned = Instant::now();
+            self.scan_all(Some(since_ns));
         }
+        self.gather_if_due();
         let is_running = self.started_ns.is_some() && self.ended_ns.is_none();
         if is_running && Instant::now() >= self.next_vitals {
             self.read_vitals();
@@ -265,6 +296,9 @@ impl<'a> Family<'a> {
                 Ok(_) => {}
                 Err(error) => member.fail(error),
             }
+            if self.first.is_none() && member.has_functions() {
+                self.first = Some((member.process.pid, member.process.executable()));
+            }
         }
     }
 
@@ -276,7 +310,7 @@ impl<'a> Family<'a> {
     pub fn finish(&mut self) -> Result<()> {
         let orphans: Vec<String> =
             self.with_functions().map(|member| member.process.pid.to_string()).collect();
-        if !self.has_root() && !orphans.is_empty() {
+        if !self.has_target() && !orphans.is_empty() {
             self.rig.warn(Warning::LeftRunning(orphans));
         }
         if let unused @ [_, ..] = &self.rig.selection.unused_excludes()[..] {

@@ -1,0 +1,38 @@
+# perfx as a sidecar. It needs no host path, no host pids and no privileged container.
+# Put in your own images and selector; docs/fleet.md has the steps.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: shop
+spec:
+  selector:
+    matchLabels:
+      app: shop
+  template:
+    metadata:
+      labels:
+        app: shop
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9464"
+    spec:
+      # `--cgroup /` is every process that perfx can see, which with this is the pod.
+      shareProcessNamespace: true
+      containers:
+        - name: shop
+          image: registry.example/shop:1
+        - name: perfx
+          image: registry.example/perfx:1
+          command: [perfx]
+          args: [trace, --cgroup, /, --no-save, --func, shop.views.checkout, --prometheus, "0.0.0.0:9464"]
+          ports:
+            - name: metrics
+              containerPort: 9464
+          securityContext:
+            # Kubernetes gives added capabilities to no other user.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [BPF, PERFMON, SYS_PTRACE]

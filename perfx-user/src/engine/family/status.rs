@@ -1,0 +1,78 @@
+//! What only the session knows of a trace that is still running, for others to show.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use perfx_common::process::Loss;
+
+use super::Family;
+use crate::engine::monotonic_ns;
+use crate::engine::tally::Exposure;
+use crate::error::Result;
+
+const REFRESH: Duration = Duration::from_millis(200);
+/// Refreshing takes at most one part in this many of perfx's time.
+const THRIFT: u32 = 100;
+
+#[derive(Debug, Default)]
+pub struct Status {
+    /// By function, over all processes, living and gone.
+    pub exposures: HashMap<u16, Exposure>,
+    /// Under the keys of a result's `lost`.
+    pub lost: Vec<(&'static str, u64)>,
+    /// Those that have any of the functions now.
+    pub processes: u64,
+    /// Those whose probes are not as they should be.
+    pub unprobed_processes: u64,
+}
+
+/// Holds the latest status. Its lock is held only to pass a pointer, so no reader stalls the session.
+#[derive(Clone, Debug, Default)]
+pub struct Bulletin(Arc<Mutex<Arc<Status>>>);
+
+impl Bulletin {
+    pub fn latest(&self) -> Arc<Status> {
+        Arc::clone(&self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl Family<'_> {
+    /// Returns when to do so again.
+    pub fn publish(&self, bulletin: &Bulletin) -> Result<Instant> {
+        let (started, now_ns, histories) = (Instant::now(), monotonic_ns(), &self.tally.histories);
+        let mut exposures: HashMap<u16, Exposure> =
+            histories.iter().map(|(&function, history)| (function, history.exposure)).collect();
+        let mut cut_calls: u64 = histories.values().map(|history| history.cut_calls).sum();
+        let mut ended_unseen = self.tally.ended_unseen;
+        for member in self.members.values() {
+            let (coverage, unseen) = member.books();
+            ended_unseen += unseen;
+            for (&function, sight) in coverage.sights.iter().filter(|_| coverage.since_ns != 0) {
+                let exposure = exposures.entry(function).or_default();
+                exposure.life_ns += now_ns.saturating_sub(coverage.since_ns);
+                exposure.seen_ns += coverage.armed_ns(now_ns).saturating_sub(sight.blind_ns);
+                cut_calls += sight.cut_calls;
+            }
+        }
+        let counts = self.rig.kernel.lost.get()?;
+        let lost = |cause: Loss| counts[cause as usize];
+        let turned_away = self.gathering.as_ref().map_or(0, |gathering| gathering.turned_away.len());
+        let failed = self.members.values().filter(|member| member.failure.is_some()).count();
+        let status = Arc::new(Status {
+            exposures,
+            lost: vec![
+                ("ring_buffer_full", lost(Loss::RingBufferFull)),
+                ("table_full", lost(Loss::TableFull)),
+                ("start_not_seen", lost(Loss::StartNotSeen)),
+                ("end_not_seen", lost(Loss::EndNotSeen) + ended_unseen),
+                ("cut_by_gap", cut_calls),
+                ("unexpected_state", lost(Loss::UnexpectedState)),
+            ],
+            processes: self.with_functions().count() as u64,
+            unprobed_processes: (turned_away + failed) as u64,
+        });
+        *bulletin.0.lock().unwrap_or_else(PoisonError::into_inner) = status;
+        Ok(Instant::now() + REFRESH.max(started.elapsed() * THRIFT))
+    }
+}

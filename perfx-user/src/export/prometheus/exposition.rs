@@ -1,0 +1,124 @@
+//! The metrics' names and meanings. docs/fleet.md lists them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeCounterValue, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+use super::{BOUNDS, Row};
+use crate::engine::family::Status;
+use crate::export::otlp::Counts;
+use crate::export::split::Part;
+use crate::model::breakdown::{self, Cause};
+
+/// A copy of everything, so that no lock is held while it is written out.
+#[derive(Debug)]
+pub struct Scrape {
+    pub rows: Vec<Row>,
+    pub status: Arc<Status>,
+    pub explains: bool,
+    pub spans: Option<Arc<Counts>>,
+}
+
+type Labels<'a> = Vec<(&'static str, &'a str)>;
+
+fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}
+
+fn counter<'a>(
+    encoder: &mut DescriptorEncoder,
+    (name, help): (&str, &str),
+    series: impl IntoIterator<Item = (Labels<'a>, impl EncodeCounterValue)>,
+) -> fmt::Result {
+    let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+    series.into_iter().try_for_each(|(labels, value)| {
+        metric.encode_family(&labels)?.encode_counter::<NoLabelSet, _, f64>(&value, None)
+    })
+}
+
+impl Row {
+    fn labels(&self, cause: Option<&'static str>) -> Labels<'_> {
+        [("function", self.label.as_str())].into_iter().chain(cause.map(|cause| ("cause", cause))).collect()
+    }
+}
+
+impl Scrape {
+    /// In the classic text format, which every scraper and promtool read.
+    pub fn into_text(self) -> Result<String, fmt::Error> {
+        let (mut registry, mut text) = (Registry::with_prefix("perfx"), String::new());
+        registry.register_collector(Box::new(self));
+        prometheus_text::encode(&mut text, &registry).map(|()| text)
+    }
+
+    fn each<T>(&self, value: fn(&Row) -> T) -> impl Iterator<Item = (Labels<'_>, T)> {
+        self.rows.iter().map(move |row| (row.labels(None), value(row)))
+    }
+
+    fn calls(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let help = "The wall time of the calls that were seen from start to end.";
+        let mut histogram =
+            encoder.encode_descriptor("call_duration_seconds", help, None, MetricType::Histogram)?;
+        for row in &self.rows {
+            let buckets: Vec<_> = BOUNDS.iter().map(|&bound| bound as f64 / 1e6).zip(row.buckets).collect();
+            let (labels, sum) = (row.labels(None), row.wall_ns as f64 / 1e9);
+            histogram
+                .encode_family(&labels)?
+                .encode_histogram::<NoLabelSet>(sum, row.calls, &buckets, None)?;
+        }
+        counter(encoder, ("calls", "Calls that were seen from start to end."), self.each(|row| row.calls))?;
+        counter(encoder, ("errors", "Calls that ended in an exception."), self.each(|row| row.errors))
+    }
+
+    fn causes(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let times = self.rows.iter().flat_map(|row| {
+            let time = |part| seconds(row.split.times_ns.get(&part).copied().unwrap_or(0));
+            Part::all(self.explains).map(move |part| (row.labels(Some(part.key())), time(part)))
+        });
+        counter(encoder, ("time_seconds", "The calls' wall time, by where it went."), times)?;
+        if !self.explains {
+            return Ok(());
+        }
+        let samples = self.rows.iter().flat_map(|row| {
+            let found = |cause| row.split.samples.get(&cause).copied().unwrap_or(0);
+            Cause::SAMPLED.map(|cause| (row.labels(Some(breakdown::key(cause))), found(cause)))
+        });
+        counter(encoder, ("cpu_samples", "Samples of the calls' CPU time, by what they found."), samples)
+    }
+
+    fn gaps(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let help = "Time for which the function has been in a process, summed over processes.";
+        counter(encoder, ("present_seconds", help), self.each(|row| seconds(row.present_ns)))?;
+        let help = "The part of that time in which calls were not counted.";
+        counter(encoder, ("unseen_seconds", help), self.each(|row| seconds(row.unseen_ns)))?;
+        let lost = self.status.lost.iter().map(|&(cause, events)| (vec![("cause", cause)], events));
+        counter(encoder, ("lost_events", "Events that perfx could not count."), lost)?;
+        if let Some(spans) = &self.spans {
+            let outcomes = [("sent", spans.sent()), ("dropped", spans.dropped())];
+            let outcomes = outcomes.map(|(outcome, spans)| (vec![("outcome", outcome)], spans));
+            counter(encoder, ("spans", "Spans for the OTLP collector, by what became of them."), outcomes)?;
+        }
+        let gauges = [
+            ("processes", "Processes that have any of the functions now.", self.status.processes),
+            (
+                "unprobed_processes",
+                "Processes that perfx cannot trace in full now.",
+                self.status.unprobed_processes,
+            ),
+        ];
+        gauges.into_iter().try_for_each(|(name, help, value)| {
+            encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
+        })
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        self.calls(&mut encoder)?;
+        self.causes(&mut encoder)?;
+        self.gaps(&mut encoder)
+    }
+}

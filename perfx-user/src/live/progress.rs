@@ -1,0 +1,61 @@
+//! One line of progress on stderr, for where that is a terminal but the live view cannot have it.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use super::terminal;
+use crate::collect::{Aggregate, Aggregates};
+use crate::engine::registry::Registry;
+use crate::text::{self, count, nanoseconds};
+
+const REFRESH: Duration = Duration::from_millis(200);
+
+/// Dropping it erases the line.
+pub struct Progress {
+    started: Instant,
+    drawn: Instant,
+}
+
+impl Progress {
+    pub fn start() -> Option<Self> {
+        (io::stderr().is_terminal() && !terminal::is_dumb())
+            .then(|| Self { started: Instant::now(), drawn: Instant::now() })
+    }
+
+    pub fn update(&mut self, aggregates: &Aggregates, registry: &Registry) {
+        if self.drawn.elapsed() < REFRESH {
+            return;
+        }
+        self.drawn = Instant::now();
+        let total = |of: fn(&Aggregate) -> u64| aggregates.functions.iter().map(of).sum();
+        let (calls, errors) =
+            (count(total(|one| one.all.calls), "call"), count(total(|one| one.all.errors), "error"));
+        let latency = aggregates.functions.iter().enumerate().find_map(|(number, one)| {
+            let (median, p99) = (one.all.wall.percentile(0.5)?, one.all.wall.percentile(0.99)?);
+            let entries = &registry.lock().entries;
+            let whose = if entries.len() > 1 { format!("{}: ", entries[number].name) } else { String::new() };
+            Some(format!("  {whose}median {}, p99 {}", nanoseconds(median), nanoseconds(p99)))
+        });
+        draw(&format!(
+            "{} s  {calls}, {errors}{}",
+            self.started.elapsed().as_secs(),
+            latency.unwrap_or_default()
+        ));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        draw("");
+    }
+}
+
+fn draw(line: &str) {
+    // In the background it would erase the shell's prompt.
+    if rustix::termios::tcgetpgrp(io::stderr()).is_ok_and(|group| group != rustix::process::getpgrp()) {
+        return;
+    }
+    // A line that wrapped could not be erased.
+    let line: String = text::printable(line).chars().take(usize::from(terminal::size().0) - 1).collect();
+    let _ = io::stderr().write_all(format!("\r\x1b[K{line}").as_bytes());
+}

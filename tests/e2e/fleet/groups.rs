@@ -1,0 +1,187 @@
+//! `--cgroup` and `--container`, on scratch cgroups.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use perfx_tests::python::Python;
+use perfx_tests::tracer::{self, Tracer, perfx};
+use perfx_tests::workload::{self, Workload};
+use perfx_tests::{paths, skip};
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::Exporter;
+use crate::checks::{assert_refused, assert_warns, number, wait_until};
+
+/// Dropping it removes it, with all under it.
+pub struct Scratch {
+    pub folder: PathBuf,
+    /// As `/proc/PID/cgroup` shows it.
+    pub path: String,
+}
+
+impl Scratch {
+    /// One for each version of cgroups that is mounted.
+    pub fn of_each_version(name: &str) -> Vec<Self> {
+        let create = |(version, mount): (usize, &str)| {
+            let (mount, path) = (
+                Path::new("/sys/fs/cgroup").join(mount),
+                format!("/perfx-{name}{version}-{}", std::process::id()),
+            );
+            let folder = mount.join(&path[1..]);
+            (mount.join("cgroup.procs").exists() && fs::create_dir(&folder).is_ok())
+                .then(|| Self { folder, path })
+        };
+        let all: Vec<Self> = ["", "unified", "pids"].into_iter().enumerate().filter_map(create).collect();
+        if all.is_empty() {
+            skip("no cgroup can be made here");
+        }
+        all
+    }
+
+    /// Runs a command in the cgroup called `inner` under this one.
+    pub fn command(&self, inner: &str) -> Command {
+        let (folder, mut command) = (self.folder.join(inner), Command::new("sh"));
+        fs::create_dir_all(&folder).unwrap();
+        command.args(["-c", "echo $$ > \"$0/cgroup.procs\" && exec \"$@\""]).arg(folder);
+        command
+    }
+
+    fn start(&self, inner: &str, wrapper: &str) -> Workload {
+        let (python, mut command) = (Python::conda(12), self.command(inner));
+        python.environment(command.args(wrapper.split_whitespace()).arg(&python.executable));
+        Workload::spawn(command.arg(workload::folder().join("driver.py")).arg("service"))
+    }
+}
+
+fn remove(folder: &Path) {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| path.is_dir()).for_each(|inner| remove(&inner));
+    // A process that has been killed takes a moment to leave.
+    wait_until(|| !folder.exists() || fs::remove_dir(folder).is_ok());
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        remove(&self.folder);
+    }
+}
+
+/// Waits until one more call of the workload's has been counted, which shows that it is armed.
+/// Then makes ten that raise, so that the errors are an exact count.
+pub fn fail_once_armed(workload: &mut Workload, exporter: &Exporter) {
+    let (calls, errors) = (exporter.count("perfx_calls_total"), exporter.count("perfx_errors_total"));
+    wait_until(|| {
+        workload.ask("service.marked(False)").is_null() && exporter.count("perfx_calls_total") > calls
+    });
+    workload.ask("service.armed.set(), service.repeat(service.call_marked, 10)");
+    exporter.wait_for("perfx_errors_total", errors + 10);
+}
+
+const OPTIONS: &str = "--func service.marked --format json --prometheus 0";
+
+#[test]
+fn a_service_is_followed_through_restarts() {
+    for (group, engine) in Scratch::of_each_version("service").into_iter().zip(["watch", "hook"]) {
+        let (mut first, mut deeper) = (group.start("", ""), group.start("a/b", ""));
+        let mut outsider = Workload::start(&Python::conda(12), "service");
+        // perfx is in the cgroup too.
+        let (mut command, chosen) = (group.command(""), if engine == "hook" { "--engine hook" } else { "" });
+        command
+            .arg(paths::perfx())
+            .args(format!("trace --no-save --cgroup {} {OPTIONS} {chosen}", group.path).split_whitespace());
+        let (tracer, exporter) = Exporter::start(&mut command);
+        assert_eq!(exporter.count("perfx_processes"), 2);
+        outsider.ask("service.armed.set(), service.call_marked()");
+        fail_once_armed(&mut first, &exporter);
+        fail_once_armed(&mut deeper, &exporter);
+
+        let pids = [first.pid, deeper.pid];
+        drop((first, deeper));
+        exporter.wait_for("perfx_processes", 0);
+        fs::write(group.folder.with_file_name("cgroup.procs"), tracer.pid().to_string()).unwrap();
+        remove(&group.folder);
+        // While perfx is stopped, the new process runs unseen.
+        tracer.signal(Signal::STOP);
+        let mut restarted = group.start("", "");
+        restarted.ask("service.nap(0.2)");
+        tracer.signal(Signal::CONT);
+        fail_once_armed(&mut restarted, &exporter);
+        wait_until(|| exporter.value("perfx_unseen_seconds_total") >= 0.2);
+
+        let result = tracer.stop().json();
+        let (function, target) = (&result["functions"][0], &result["target"]);
+        assert_eq!(
+            json!([
+                function["errors"],
+                function["engine"],
+                result["overhead"]["budget_percent"],
+                target["cgroup"]
+            ]),
+            json!([30, engine, 5.0, group.folder])
+        );
+        assert!(
+            pids.iter().any(|pid| target["pid"] == *pid) && number(&function["coverage"]) < 1.0,
+            "{result}"
+        );
+        assert_warns(&result, "may have run before its probes were armed");
+    }
+}
+
+#[test]
+fn a_container_can_restart_more_often_than_there_are_places_for_namespaces() {
+    let Some(group) = Scratch::of_each_version("container").into_iter().next() else { return };
+    let start = format!("{:012x}", fastrand::u64(..1 << 48));
+    let [id, twin] = ["a", "b"].map(|digit| format!("{start}{}", digit.repeat(52)));
+    let scope = format!("docker-{id}.scope");
+    for name in [&scope, &twin, &format!("libpod-conmon-{id}.scope")] {
+        fs::create_dir(group.folder.join(name)).unwrap();
+    }
+    let refused = |target: &str, texts: &[&str]| {
+        assert_refused(&tracer::run(&format!("trace {target} {OPTIONS}")), texts)
+    };
+    refused(&format!("--container {start}"), &["2 containers", &twin]);
+    refused(&format!("--container {start}c"), &["no such container"]);
+    refused("--container shop", &["not a container's id"]);
+    refused(&format!("--cgroup {}/none", group.path), &["no such cgroup"]);
+    refused("--cgroup /tmp", &["no such cgroup"]);
+
+    let (tracer, exporter) =
+        Exporter::start(&mut perfx(&format!("trace --container containerd://{start}a {OPTIONS}")));
+    assert_eq!(exporter.count("perfx_calls_total{function=\"service.marked\"}"), 0);
+    let mut namespaces = Vec::new();
+    for _ in 0..10 {
+        let mut workload = group.start(&scope, "unshare --pid --fork --mount-proc");
+        // Held open, so that the kernel gives the next one another number.
+        namespaces
+            .push(fs::File::open(format!("/proc/{}/ns/pid_for_children", workload.child.id())).unwrap());
+        fail_once_armed(&mut workload, &exporter);
+    }
+    let result = tracer.stop().json();
+    let function = &result["functions"][0];
+    assert_eq!(json!([function["errors"], result["target"]["container"]]), json!([100, id]));
+    assert_eq!(function["processes"].as_array().unwrap().len(), 10, "{}", function["processes"]);
+    assert!(!result["warnings"].to_string().contains("not fully traced"), "{}", result["warnings"]);
+}
+
+#[test]
+fn a_selector_may_match_late_but_must_match() {
+    let Some(group) = Scratch::of_each_version("late").into_iter().next() else { return };
+    let trace = |arguments: &str| {
+        perfx(&format!("trace --cgroup {} --format json {arguments}", group.folder.display()))
+    };
+    let finished = Tracer::spawn(&mut trace("--func service.first --duration 1ms")).wait();
+    assert!(
+        finished.code == Some(2) && finished.stderr.contains("service.first never matched"),
+        "{finished:?}"
+    );
+
+    let mut workload = group.start("", "");
+    assert_refused(&Tracer::spawn(&mut trace("--func service.frist")).wait(), &["frist", "first"]);
+    let tracer = Tracer::armed(&mut trace("--func exported.handle --count 5"));
+    workload.ask("(late := __import__('exported')).keep_calling(late.handle)");
+    let finished = tracer.wait();
+    assert!(finished.stderr.contains("waiting for exported.handle"), "{finished:?}");
+    assert_eq!(finished.json()["functions"][0]["calls"], 5);
+}
