@@ -77,7 +77,7 @@ impl Recent {
                         wall_ns: time_ns,
                         error,
                         was_suspended,
-                    }))
+                    }));
                 }
                 What::Wait(cause, site) => {
                     let place = sites.get(site).map(|site| site.place.clone());

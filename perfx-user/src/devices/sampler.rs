@@ -92,7 +92,7 @@ impl Shared {
                 match histories.iter().position(|history| history.key == reading.key) {
                     Some(known) => histories[known].add(reading, during),
                     None if histories.len() < MAX_METRICS => {
-                        histories.push_mut(History::new(&reading)).add(reading, during)
+                        histories.push_mut(History::new(&reading)).add(reading, during);
                     }
                     None => {}
                 }

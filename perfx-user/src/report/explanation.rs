@@ -131,6 +131,8 @@ pub fn usage(usage: &Usage) -> Vec<String> {
             Measured::Value(values) => {
                 own.push(format!("{} {key}{}", plain(values.mean), marked(values.multiplexed)));
             }
+            // Most processes use no GPU. Where one does and its driver is not probed, a warning says so.
+            Measured::Unavailable { .. } if key.starts_with("gpu_") => {}
             Measured::Unavailable { unavailable } => {
                 match missing.iter_mut().find(|(reason, _)| reason == unavailable) {
                     Some((_, keys)) => keys.push(key.to_string()),

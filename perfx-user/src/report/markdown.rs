@@ -15,7 +15,7 @@ fn escape(text: &str) -> String {
             // Addresses and mentions are looked for after backslashes are gone. A word joiner stays.
             '@' => safe += "\\@&#8288;",
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '!' | '$' => {
-                safe.extend(['\\', character])
+                safe.extend(['\\', character]);
             }
             _ => safe.push(character),
         }

@@ -18,6 +18,12 @@ use crate::error::{Context, Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize, serde::Serialize)]
 pub struct Pid(i32);
 
+fn share_memory(one: Pid, other: Pid) -> bool {
+    const KCMP_VM: libc::c_int = 1;
+    // SAFETY: the call takes only numbers.
+    unsafe { libc::syscall(libc::SYS_kcmp, one.0, other.0, KCMP_VM, 0, 0) == 0 }
+}
+
 impl Pid {
     pub fn own() -> Self {
         Self(std::process::id().cast_signed())
@@ -46,17 +52,11 @@ impl Pid {
         status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
     }
 
-    fn shares_memory_with(self, other: Self) -> bool {
-        const KCMP_VM: libc::c_int = 1;
-        // SAFETY: the call takes only numbers.
-        unsafe { libc::syscall(libc::SYS_kcmp, self.0, other.0, KCMP_VM, 0, 0) == 0 }
-    }
-
     /// Its parent, which is 0 if that is out of sight. `None` if the process has no memory of its
     /// own: it is gone, a thread of the kernel, or the child of a `vfork`.
     pub fn parent_if_separate(self) -> Option<Self> {
         let stat = procfs::process::Process::new(self.0).and_then(|process| process.stat()).ok()?;
-        Some(Self(stat.ppid)).filter(|parent| stat.vsize != 0 && !parent.shares_memory_with(self))
+        Some(Self(stat.ppid)).filter(|parent| stat.vsize != 0 && !share_memory(*parent, self))
     }
 
     /// The id by which the process or thread knows itself.

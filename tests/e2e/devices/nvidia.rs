@@ -91,7 +91,7 @@ fn a_containers_share_of_each_gpu_is_read_or_said_to_be_unknown() {
 
     let metrics = &device(&result, "GPU-plain")["metrics"];
     let (power, energy) = (&metrics["power_watts"], &metrics["energy_joules"]);
-    assert_eq!(number(&energy["last"]), 5.0 * (number(&power["count"]) - 1.0));
+    assert_eq!(energy["last"], 5.0 * (number(&power["count"]) - 1.0));
     assert_eq!(
         json!([power["scope"], power["window_ns"], metrics["process_memory_bytes"]["scope"]]),
         json!(["device", 1_000_000_000, "process"])

@@ -59,8 +59,8 @@ fn the_units_capabilities_are_enough_and_each_is_needed() {
     };
 
     let mut workload = serve(group.command("shop.service"), &python, copy.path());
-    for left_out in 0..capabilities.len() {
-        assert_refused(&Tracer::spawn(&mut perfx(Some(left_out))).wait(), &[capabilities[left_out]]);
+    for (left_out, capability) in capabilities.iter().enumerate() {
+        assert_refused(&Tracer::spawn(&mut perfx(Some(left_out))).wait(), &[capability]);
     }
     let (tracer, exporter) = Exporter::start(&mut perfx(None));
     fail_once_armed(&mut workload, &exporter);

@@ -139,7 +139,7 @@ fn a_container_can_restart_more_often_than_there_are_places_for_namespaces() {
         fs::create_dir(group.folder.join(name)).unwrap();
     }
     let refused = |target: &str, texts: &[&str]| {
-        assert_refused(&tracer::run(&format!("trace {target} {OPTIONS}")), texts)
+        assert_refused(&tracer::run(&format!("trace {target} {OPTIONS}")), texts);
     };
     refused(&format!("--container {start}"), &["2 containers", &twin]);
     refused(&format!("--container {start}c"), &["no such container"]);

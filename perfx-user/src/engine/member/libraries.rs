@@ -5,16 +5,24 @@ use crate::error::{Error, Result};
 use crate::model::Warning;
 use crate::target::resolve;
 
+/// What the process had loaded when its libraries were last listed.
+#[derive(Default)]
+pub(super) struct Listing {
+    code_bytes: u64,
+    has_torch: bool,
+}
+
 impl Member<'_> {
     /// The mappings are read again only if there is more or less code than there was.
     pub(super) fn look_at_drivers(&mut self) {
         let Some(code_bytes) = self.process.code_bytes().filter(|_| !self.is_bystander) else { return };
         let was_probing = self.drivers.is_probing();
-        let outcome = if std::mem::replace(&mut self.code_bytes, code_bytes) == code_bytes {
+        let outcome = if std::mem::replace(&mut self.libraries.code_bytes, code_bytes) == code_bytes {
             self.drivers.keep_up(&self.process)
         } else {
             let mappings = self.process.mappings().unwrap_or_default();
-            self.has_torch |= mappings.iter().any(|mapping| mapping.file_name() == "libtorch_python.so");
+            self.libraries.has_torch |=
+                mappings.iter().any(|mapping| mapping.file_name() == "libtorch_python.so");
             if self.drivers.is_looking() { self.drivers.find(&self.process, &mappings) } else { Ok(()) }
         };
         if was_probing && outcome.is_err() {
@@ -34,7 +42,7 @@ impl Member<'_> {
 
     /// `torch.compile` runs code of its own in a function's place, which no engine takes for the function.
     pub(super) fn look_for_compiled_code(&mut self) {
-        let Some(runtime) = self.runtime().filter(|_| self.has_torch) else { return };
+        let Some(runtime) = self.runtime().filter(|_| self.libraries.has_torch) else { return };
         let Some(has_compiled) =
             resolve::has_entries(runtime, "torch._dynamo.convert_frame", "FRAME_COMPILE_COUNTER")
         else {

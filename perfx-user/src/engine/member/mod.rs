@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use perfx_common::process::{Usage, window};
 
+use self::libraries::Listing;
 use super::cost::Cost;
 use super::coverage::Coverage;
 use super::drivers::Drivers;
@@ -47,9 +48,7 @@ pub struct Member<'a> {
     python: Option<Python<'a>>,
     natives: Natives<'a>,
     drivers: Drivers<'a>,
-    /// How much code its libraries had when they were last listed.
-    code_bytes: u64,
-    has_torch: bool,
+    libraries: Listing,
     coverage: Coverage,
     window: u32,
     guard: Option<Guard>,
@@ -81,8 +80,7 @@ impl<'a> Member<'a> {
                 .is_some_and(|path| path.rsplit('/').next().is_some_and(|name| name.starts_with("python"))),
             natives: Natives::new(rig, process.pid, since_ns.is_some()),
             drivers: Drivers::new(rig, process.pid, key, since_ns.is_some()),
-            code_bytes: 0,
-            has_torch: false,
+            libraries: Listing::default(),
             process,
             key,
             adopted_ns: monotonic_ns(),

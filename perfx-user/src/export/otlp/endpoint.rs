@@ -65,6 +65,7 @@ impl Endpoint {
             .max_redirects(0)
             .user_agent(concat!("perfx/", env!("CARGO_PKG_VERSION")));
         if name.starts_with("https:") {
+            #[expect(deprecated, reason = "the other provider, AWS-LC, adds minutes to every installation")]
             let tls = TlsConfig::builder()
                 .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
             config = config.tls_config(tls.root_certs(roots(variables)?).build());

@@ -48,7 +48,7 @@ async fn accept(listener: TcpListener, page: Arc<Page>) {
         };
         clients.retain(|client| !client.is_finished());
         if clients.len() >= MAX_CLIENTS {
-            clients.pop_front().inspect(|oldest| oldest.abort());
+            clients.pop_front().inspect(tokio::task::JoinHandle::abort);
         }
         clients.push_back(tokio::spawn(tokio::time::timeout(PATIENCE, answer(stream, Arc::clone(&page)))));
         // A client that has sent its request is answered before a crowd behind it can push it out.

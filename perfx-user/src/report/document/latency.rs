@@ -10,6 +10,8 @@ use crate::model::run::Figures;
 use crate::model::timeline::Period;
 use crate::text::{count, duration, nanoseconds, percent, some_of};
 
+type Figure = fn(&Period) -> u64;
+
 const MOST_BINS: usize = 56;
 /// A narrower bin would be empty only because a result's own buckets are 1 % wide.
 const LEAST_BIN_RATIO: f64 = 1.02;
@@ -81,7 +83,6 @@ pub fn over_time(periods: &[Period], duration_ns: u64) -> Card {
             calls.bar(ends(period), period.errors as f64, "regressed", tip);
         }
     }
-    type Figure = fn(&Period) -> u64;
     let lines: [(_, _, Figure); 3] = [
         ("quiet", "longest", |one| one.max_ns),
         ("second", "p99", |one| one.p99_ns),

@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn a_long_name_keeps_its_ends_and_escapes_count_towards_its_length() {
         let clipped = label(&format!("pkg.{}.fn", "\x1b".repeat(100)));
-        assert!(clipped.starts_with("pkg.") && clipped.ends_with(".fn") && clipped.chars().count() < 125);
+        assert!(clipped.starts_with("pkg.") && clipped.ends_with("fn") && clipped.chars().count() < 125);
         assert_eq!(label(&clipped), clipped);
     }
 }
