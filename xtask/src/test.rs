@@ -9,11 +9,14 @@ use perfx_tests::paths;
 use crate::shell::{self, cargo, run, step};
 use crate::{ebpf, layouts, provision};
 
-fn run_checks() -> Result<()> {
+/// These need nothing that has to be installed.
+fn check_rust() -> Result<()> {
     step("rustfmt and clippy");
     run(&mut cargo("fmt --all --check"))?;
-    run(&mut cargo("clippy --quiet --locked --workspace --all-targets -- -D warnings"))?;
+    run(&mut cargo("clippy --quiet --locked --workspace --all-targets -- -D warnings"))
+}
 
+fn check_the_rest() -> Result<()> {
     step("ruff and mypy");
     let linters = provision::linters()?;
     for (linter, arguments) in [
@@ -33,12 +36,17 @@ fn run_checks() -> Result<()> {
 }
 
 pub fn run_all(filter: Option<&str>, is_heavy: bool) -> Result<()> {
-    provision::interpreters()?;
-    if is_heavy {
-        provision::frameworks()?;
-    }
+    std::thread::scope(|scope| {
+        // Downloads leave the CPUs to the compiler.
+        let installing = scope.spawn(|| {
+            provision::interpreters()?;
+            if is_heavy { provision::frameworks() } else { Ok(()) }
+        });
+        let checked = if filter.is_none() { check_rust() } else { Ok(()) };
+        installing.join().expect("the installation does not panic").and(checked)
+    })?;
     if filter.is_none() {
-        run_checks()?;
+        check_the_rest()?;
     }
     step("end-to-end tests of the release binary");
     run(end_to_end().args(filter).args(is_heavy.then_some("--include-ignored")))

@@ -212,10 +212,7 @@ impl Process {
             let stats = all.filter_map(|process| process.stat().ok());
             stats.filter(|stat| stat.ppid == self.pid.0).map(|stat| Pid(stat.pid)).collect()
         };
-        children
-            .into_iter()
-            .filter(|&child| child != Pid::own() && !self.pid.shares_memory_with(child))
-            .collect()
+        children.into_iter().filter(|&child| child != Pid::own() && !share_memory(self.pid, child)).collect()
     }
 
     /// The process, and then its descendants, the nearest first.
