@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::rc::Rc;
 
 use aya::maps::{Map, MapData, RingBuf};
-use aya::programs::{Program, RawTracePoint};
+use aya::programs::{Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use perfx_common::calls::tree::Path;
 use perfx_common::calls::{Call, Parked, Thread};
@@ -71,14 +71,19 @@ impl Kernel {
             ("INTERPRETERS", &[Engine::Usdt, Engine::Uprobe]),
             ("EVALUATING", &[Engine::Uprobe]),
         ];
-        let mut loader = EbpfLoader::new();
+        // aya reads the kernel's type information too, whether it is needed or not.
+        let (mut loader, layout) = std::thread::scope(|scope| {
+            let reading = std::thread::Builder::new().spawn_scoped(scope, btf::kernel_layout);
+            let loader = EbpfLoader::new();
+            (loader, reading.map_or_else(|_| btf::kernel_layout(), |reading| reading.join().ok().flatten()))
+        });
+        let layout = layout.unwrap_or_default();
         for (name, _) in
             users.into_iter().filter(|(_, engines)| !engine.is_some_and(|engine| engines.contains(&engine)))
         {
             loader.map_max_entries(name, 1);
         }
         loader.btf(None);
-        let layout = btf::kernel_layout().unwrap_or_default();
         // The kernel's type information has been read twice by now, and is many megabytes.
         #[cfg(target_env = "gnu")]
         // SAFETY: the call only gives free memory back.
@@ -146,6 +151,17 @@ impl Kernel {
         self.processes.get(process).unwrap_or_default()
     }
 
+    /// Has the kernel verify these programs side by side, since that is much of the time to start.
+    /// One that fails is tried again where it is needed, and says why there.
+    pub fn load_ahead(&self, names: &[&str]) {
+        let mut object = self.object.borrow_mut();
+        std::thread::scope(|scope| {
+            for (_, program) in object.programs_mut().filter(|(name, _)| names.contains(name)) {
+                let _ = std::thread::Builder::new().spawn_scoped(scope, || _ = load(program));
+            }
+        });
+    }
+
     /// Starts keeping the clocks of the traced threads, and telling of new processes.
     pub fn follow_scheduler(&self, explains: bool) -> Result<()> {
         let tasks = ["sched_process_exit", "sched_process_exec", "task_newtask"];
@@ -160,7 +176,8 @@ impl Kernel {
         let mut object = self.object.borrow_mut();
         let program = object.program_mut(program).ok_or(program).or_fail("find an eBPF program")?;
         let program: &mut RawTracePoint = program.try_into().or_fail("use an eBPF program")?;
-        let attached = program.load().and_then(|()| program.attach(tracepoint));
+        let loaded = if program.fd().is_ok() { Ok(()) } else { program.load() };
+        let attached = loaded.and_then(|()| program.attach(tracepoint));
         attached.map(drop).map_err(|error| load_error(&error, "attach to the scheduler"))
     }
 
@@ -174,14 +191,7 @@ impl Kernel {
     pub fn program(&self, name: &str) -> Result<OwnedFd> {
         let mut object = self.object.borrow_mut();
         let program = object.program_mut(name).ok_or(name).or_fail("find an eBPF program")?;
-        if program.fd().is_err() {
-            let loaded = match program {
-                Program::PerfEvent(program) => program.load(),
-                Program::UProbe(program) => program.load(),
-                _ => Ok(()),
-            };
-            loaded.map_err(|error| load_error(&error, "load an eBPF program"))?;
-        }
+        load(program).map_err(|error| load_error(&error, "load an eBPF program"))?;
         program
             .fd()
             .or_fail("use an eBPF program")?
@@ -204,6 +214,16 @@ impl Kernel {
 
     pub fn take_ring(&self, name: &str) -> Result<RingBuf<MapData>> {
         maps::take(&mut self.object.borrow_mut(), name)
+    }
+}
+
+fn load(program: &mut Program) -> std::result::Result<(), ProgramError> {
+    match program {
+        _ if program.fd().is_ok() => Ok(()),
+        Program::PerfEvent(program) => program.load(),
+        Program::RawTracePoint(program) => program.load(),
+        Program::UProbe(program) => program.load(),
+        _ => Ok(()),
     }
 }
 

@@ -63,9 +63,15 @@ impl<'a> Rig<'a> {
         news: mpsc::UnboundedSender<News>,
     ) -> Result<Self> {
         let kernel = Kernel::load(Some(engine))?;
+        let uses_watchpoints = engine == Engine::Watch && selection.needs_python();
+        let mut large = vec!["sched_process_exit", "sched_process_exec", "task_newtask"];
+        large.extend(uses_watchpoints.then_some("watch_nothing"));
+        if counters.is_some() {
+            large.extend(["explain_sched_switch", "explain_sched_waking", "sample_calls"]);
+        }
+        kernel.load_ahead(&large);
         // First, so that the end of each thread that has had a hit is seen.
         let telemetry = Telemetry::start(&kernel, counters)?;
-        let uses_watchpoints = engine == Engine::Watch && selection.needs_python();
         let prices = Prices::measure(
             &kernel,
             uses_watchpoints,

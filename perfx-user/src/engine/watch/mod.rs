@@ -1,5 +1,6 @@
 //! The watch engine: hardware watchpoints on the reference counts of code objects.
 
+mod births;
 mod calibration;
 pub mod plan;
 pub mod watchpoints;
@@ -21,7 +22,7 @@ use crate::error::Result;
 use crate::model::Warning;
 use crate::target::{Memory, Process, READS_PER_LOOKUP, Runtime, resolve};
 
-/// By then a thread that was half born during the scan is whole.
+/// By then a thread whose birth was held up is whole.
 const VERIFY_AFTER: Duration = Duration::from_millis(100);
 
 pub struct Watch<'a> {
@@ -36,8 +37,8 @@ pub struct Watch<'a> {
     scanned: Option<Instant>,
     has_missed_a_thread: bool,
     uses_greenlets: bool,
-    /// The watchpoints were switched since the last tick.
-    was_switched: bool,
+    /// When the watchpoints were switched, while a thread may have missed that.
+    switched: Option<Instant>,
     /// The open window, if there are watchpoints to arm in it.
     window: Option<u32>,
 }
@@ -55,7 +56,7 @@ impl<'a> Watch<'a> {
             scanned: None,
             has_missed_a_thread: false,
             uses_greenlets: false,
-            was_switched: false,
+            switched: None,
             window: None,
         }
     }
@@ -124,8 +125,9 @@ impl Probes for Watch<'_> {
             kernel.sites.set([self.key, one.address], *site)?;
             watched.push((*one, kernel.program(plan::program(&self.runtime, site))?));
         }
-        self.watchpoints = Some(Watchpoints::open(&self.process, &watched)?);
-        (self.aims, self.scanned, self.has_missed_a_thread) = (aims.to_vec(), Some(Instant::now()), false);
+        let watchpoints = self.watchpoints.insert(Watchpoints::open(&self.process, &watched)?);
+        self.scanned = watchpoints.is_in_doubt.then(Instant::now);
+        (self.aims, self.has_missed_a_thread) = (aims.to_vec(), false);
         self.uses_greenlets = resolve::is_imported(&self.runtime, "greenlet");
         if self.uses_greenlets {
             self.rig.warn(Warning::Greenlets);
@@ -139,9 +141,9 @@ impl Probes for Watch<'_> {
         else {
             return Ok(());
         };
-        (self.window, self.was_switched) = (window, true);
+        self.window = window;
         self.rig.sampler.borrow_mut().count_user(window.is_some())?;
-        watchpoints.set_enabled(window.is_some())?;
+        self.switched = (!watchpoints.set_enabled(&self.process, window.is_some())?).then(Instant::now);
         // Only now does every write trap, so only now is a count worth reading. It may move before
         // it is stored; but from then on the kernel follows it, so a second reading cannot be stale.
         let Some(window) = window else { return Ok(()) };
@@ -153,10 +155,9 @@ impl Probes for Watch<'_> {
     }
 
     fn tick(&mut self) -> Result<bool> {
-        // Once more, for a thread whose birth was held up.
-        if let Some(watchpoints) =
-            self.watchpoints.as_mut().filter(|_| std::mem::take(&mut self.was_switched))
-        {
+        // Again, for a thread whose birth was held up.
+        if let Some(watchpoints) = self.watchpoints.as_mut().filter(|_| self.switched.is_some()) {
+            self.switched.take_if(|switched| switched.elapsed() >= VERIFY_AFTER);
             watchpoints.switch(self.window.is_some())?;
         }
         if self.scanned.take_if(|scanned| scanned.elapsed() >= VERIFY_AFTER).is_some() {

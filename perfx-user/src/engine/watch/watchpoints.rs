@@ -3,17 +3,16 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
 
 use perf_event::events::{Breakpoint, Software};
 use perf_event::{Builder, Counter};
 use perfx_common::watch::REGISTERS;
 
+use super::births;
 use crate::engine::privileges;
 use crate::error::{Context, Error, Result};
 use crate::target::{Pid, Process};
 
-const BIRTH: Duration = Duration::from_millis(1);
 const MAX_SCANS: usize = 50;
 const MAX_ATTEMPTS: usize = 8;
 
@@ -77,6 +76,8 @@ pub struct Watchpoints {
     seen: BTreeSet<Pid>,
     /// Some thread may have two watchpoints on one address.
     pub doubled: bool,
+    /// A thread may have been half born during the scan.
+    pub is_in_doubt: bool,
 }
 
 impl Watchpoints {
@@ -90,6 +91,7 @@ impl Watchpoints {
                 anchors: Vec::new(),
                 seen: process.threads(),
                 doubled: false,
+                is_in_doubt: false,
             };
             for thread in set.seen.clone() {
                 unless_gone(set.add(thread, watched)).map_err(|error| explain(&error))?;
@@ -116,8 +118,9 @@ impl Watchpoints {
     /// perhaps one whose program was not yet set. So it gets its own wherever they fit; the
     /// rules ignore the doubled hits.
     fn cover_newborn(&mut self, process: &Process, watched: &[(Watched, OwnedFd)]) -> io::Result<()> {
-        for _ in 0..MAX_SCANS {
-            let mut all_inherited = true;
+        for scan in 0..MAX_SCANS {
+            self.is_in_doubt |= !births::wait(process);
+            let (known, mut all_inherited) = (self.seen.len(), true);
             for (thread, free) in self.newborn(process)? {
                 let inherited = REGISTERS - free >= self.per_thread;
                 all_inherited &= inherited;
@@ -128,7 +131,8 @@ impl Watchpoints {
                     unless_gone(self.add(thread, watched))?;
                 }
             }
-            if all_inherited {
+            // One of the first may have passed nothing on to a child, and ended before it was checked.
+            if all_inherited && (scan > 0 || self.seen.len() == known) {
                 return Ok(());
             }
         }
@@ -151,12 +155,11 @@ impl Watchpoints {
         self.newborn(process).is_ok_and(|newborn| newborn.iter().any(|(_, free)| REGISTERS - free < needed))
     }
 
-    pub fn set_enabled(&mut self, enabled: bool) -> Result<()> {
-        // A thread that is being born meanwhile can copy its parent's old state, and is out of
-        // reach until it is whole.
+    /// False if a thread that was being born may have kept its parent's old state.
+    pub fn set_enabled(&mut self, process: &Process, enabled: bool) -> Result<bool> {
         self.switch(enabled)?;
-        std::thread::sleep(BIRTH);
-        self.switch(enabled)
+        let is_certain = births::wait(process);
+        self.switch(enabled).map(|()| is_certain)
     }
 
     pub fn switch(&mut self, enabled: bool) -> Result<()> {
