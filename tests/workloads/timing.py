@@ -2,6 +2,8 @@
 
 import os
 import statistics
+import sys
+import tempfile
 import threading
 import time
 from contextlib import contextmanager
@@ -9,6 +11,7 @@ from contextlib import contextmanager
 import service
 
 SOURCE = "def f(a, b):\n    return [x * a + b for x in range(a) if x % 2]\n" * 10
+profilers = []
 
 
 def empty():
@@ -79,6 +82,29 @@ def grow(threads):
     for _ in range(threads):
         threading.Thread(target=threading.Event().wait, daemon=True).start()
     return threads
+
+
+def import_modules(total):
+    """Real ones, from files, until the process has so many."""
+    with tempfile.TemporaryDirectory() as folder:
+        names = [f"generated_{number}" for number in range(total - len(sys.modules))]
+        for name in names:
+            with open(f"{folder}/{name}.py", "w") as file:
+                file.write("".join(f"def f{n}(x):\n    return x + {n}\n" for n in range(20)))
+        sys.path.append(folder)
+        for name in names:
+            __import__(name)
+    return len(sys.modules)
+
+
+def profile(on):
+    import cProfile
+
+    if on:
+        profilers.append(cProfile.Profile())
+        profilers[0].enable()
+    else:
+        profilers.pop().disable()
 
 
 def at_depth(depth, work):

@@ -8,6 +8,7 @@ mod ebpf;
 mod layouts;
 mod provision;
 mod shell;
+mod soak;
 mod test;
 
 use clap::Parser;
@@ -40,6 +41,13 @@ enum Task {
         #[arg(default_value_t = 1_000)]
         total: usize,
     },
+    /// Trace for a long time, with threads and workers coming and going
+    Soak {
+        #[arg(value_parser = ["watch", "hook"])]
+        engine: String,
+        #[arg(long, default_value_t = 20.0)]
+        minutes: f64,
+    },
     /// Rebuild the committed eBPF object
     Ebpf {
         /// Fail if the committed object differs, and leave it alone
@@ -63,6 +71,7 @@ fn main() -> anyhow::Result<()> {
         }
         Task::Bench(options) => bench::run(&options),
         Task::Cycles { total } => cycles::run(total),
+        Task::Soak { engine, minutes } => soak::run(&engine, minutes),
         Task::Ebpf { check: true } => ebpf::check(),
         Task::Ebpf { check: false } => ebpf::update(),
         Task::Layouts => layouts::update(),

@@ -96,6 +96,16 @@ pub fn peers() -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// The folder that holds Django and, where they can be had, the tools that are set beside perfx on it.
+pub fn rivals(minor: u32) -> Result<PathBuf> {
+    let folder = paths::cache().join(format!("rivals/3.{minor}"));
+    if minor != python::TOOLED || packages(minor, &folder, "django gunicorn flight_profiler py-spy").is_err()
+    {
+        packages(minor, &folder, "django gunicorn")?;
+    }
+    Ok(folder)
+}
+
 /// The folder that holds ruff and mypy.
 pub fn linters() -> Result<PathBuf> {
     let folder = paths::cache().join("linters");

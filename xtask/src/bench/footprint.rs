@@ -23,12 +23,26 @@ fn seconds<T>(mut work: impl FnMut() -> T) -> Estimate {
 pub fn start_up() {
     for minor in MINORS {
         let mut workload = Workload::start(&Python::conda(minor), "timing service");
-        workload.ask("timing.grow(200)");
+        workload.ask("timing.grow(200), timing.import_modules(2_000)");
         for engine in ["watch", "hook"] {
             let arguments = format!("--func service.first --func service.second --engine {engine}");
             let armed = seconds(|| Tracer::guarded(workload.pid, &arguments));
-            let measure = format!("seconds to arm two functions on 200 threads of 3.{minor}, {engine}");
-            row(&measure, &armed.to_string(), "at most 0.5", armed.at_most(0.5));
+            let measure = format!(
+                "seconds to arm two functions on 200 threads and 2,000 modules of 3.{minor}, {engine}"
+            );
+            row(&measure, &armed.to_string(), "at most 0.25", armed.at_most(0.25));
+            let detach = |_| {
+                let (tracer, start) = (Tracer::guarded(workload.pid, &arguments), Instant::now());
+                super::stop(tracer);
+                start.elapsed().as_secs_f64()
+            };
+            let gone = Estimate::of((0..15).map(detach).collect());
+            row(
+                "seconds from SIGINT until perfx has detached, reported and exited",
+                &gone.to_string(),
+                "at most 0.25",
+                gone.at_most(0.25),
+            );
         }
         if minor == MINORS[1] {
             let refused = seconds(|| {

@@ -4,6 +4,7 @@ mod footprint;
 mod gate;
 mod growth;
 mod pairs;
+mod rivals;
 mod slowdown;
 mod telemetry;
 mod twins;
@@ -22,7 +23,7 @@ pub struct Options {
     filter: Option<String>,
 }
 
-const BENCHMARKS: [(&str, fn()); 19] = [
+const BENCHMARKS: [(&str, fn()); 20] = [
     ("watch-untraced", slowdown::untraced),
     ("watch-call", slowdown::traced),
     ("watch-accuracy", slowdown::accuracy),
@@ -42,6 +43,7 @@ const BENCHMARKS: [(&str, fn()); 19] = [
     ("gate", gate::rates),
     ("pyperf", gate::beside_pyperf),
     ("complexity", growth::known_functions),
+    ("rivals", rivals::side_by_side),
 ];
 
 /// One version for each way that CPython keeps its frames.

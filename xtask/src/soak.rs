@@ -1,0 +1,87 @@
+//! A long trace with threads and workers coming and going: nothing is lost unsaid, and nothing grows.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use perfx_tests::python::{Python, TOOLED};
+use perfx_tests::tracer::Tracer;
+use perfx_tests::workload::Workload;
+
+use crate::{provision, shell};
+
+/// The workers add some thousands.
+const THREAD_CALLS_A_SECOND: u64 = 48_000;
+const LOOKS: u32 = 100;
+const ALLOWED_GROWTH_MB: f64 = 1.0;
+/// A worker that is being armed holds a few.
+const ALLOWED_GROWTH_IN_DESCRIPTORS: f64 = 4.0;
+
+/// Resident megabytes, and open descriptors.
+fn footprint(pid: u32) -> Result<[f64; 2]> {
+    let process = procfs::process::Process::new(pid.cast_signed())?;
+    Ok([process.status()?.vmrss.unwrap_or(0) as f64 * 1024.0 / 1e6, process.fd_count()? as f64])
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+pub fn run(engine: &str, minutes: f64) -> Result<()> {
+    provision::interpreter(TOOLED)?;
+    if !shell::is_root() {
+        return shell::run_again_as_root("the soak loads eBPF programs");
+    }
+    let mut workload = Workload::spawn(
+        Python::conda(TOOLED)
+            .command()
+            .args(["-W", "ignore"])
+            .arg(perfx_tests::workload::folder().join("driver.py"))
+            .arg("soaking"),
+    );
+    let options = format!("--func soaking.in_a_thread --func soaking.in_a_worker --engine {engine}");
+    let (tracer, start) = (Tracer::attach(workload.pid, &options), Instant::now());
+    workload.ask(&format!("soaking.start({THREAD_CALLS_A_SECOND})"));
+    let mut looks = Vec::new();
+    for _ in 0..LOOKS {
+        std::thread::sleep(Duration::from_secs_f64(minutes * 60.0) / LOOKS);
+        looks.push([footprint(tracer.pid())?, footprint(workload.pid)?]);
+    }
+    let (made, seconds) = (workload.ask("soaking.finish()"), start.elapsed().as_secs_f64());
+    let result = tracer.stop().json();
+
+    let mut faults = Vec::new();
+    let whole = |value: &serde_json::Value| value.as_u64().unwrap_or(0);
+    let all = whole(&made["in_a_thread"]) + whole(&made["in_a_worker"]);
+    println!("{engine}: {:.0} calls a second for {seconds:.0} s; {made}", all as f64 / seconds);
+    println!("lost: {}\nwarnings: {}", result["lost"], result["warnings"]);
+    let lost: u64 = result["lost"].as_object().into_iter().flatten().map(|(_, count)| whole(count)).sum();
+    for (index, name) in ["in_a_thread", "in_a_worker"].into_iter().enumerate() {
+        let (function, truth) = (&result["functions"][index], whole(&made[name]));
+        let (calls, coverage) = (whole(&function["calls"]), function["coverage"].as_f64().unwrap_or(0.0));
+        println!("{name}: {calls} of {truth} calls, at a coverage of {coverage:.4}");
+        // Calls may be missing only for the time in which the result admits that their process was unarmed.
+        let mut processes = function["processes"].as_array().into_iter().flatten();
+        let main = processes.find(|process| index == 0 && process["pid"] == workload.pid);
+        let coverage = main.and_then(|main| main["coverage"].as_f64()).unwrap_or(coverage);
+        let unarmed = 2.0 * (1.0 - coverage) * truth as f64;
+        if calls > truth || calls + lost + (unarmed as u64) < truth {
+            faults.push(format!("the count of {name}"));
+        }
+    }
+    let tenth = looks.len() / 10;
+    for (side, who) in ["perfx", "the target"].into_iter().enumerate() {
+        let figures = [("resident MB", ALLOWED_GROWTH_MB), ("descriptors", ALLOWED_GROWTH_IN_DESCRIPTORS)];
+        for (figure, (what, allowed)) in figures.into_iter().enumerate() {
+            let tenths: Vec<f64> =
+                looks.chunks(tenth).map(|some| median(some.iter().map(|look| look[side][figure]))).collect();
+            println!("{who}, {what} in each tenth: {tenths:.1?}");
+            if tenths[9] > tenths[2] + allowed {
+                faults.push(format!("the {what} of {who}"));
+            }
+        }
+    }
+    ensure!(faults.is_empty(), "the soak failed on {}", faults.join(", and "));
+    Ok(())
+}
