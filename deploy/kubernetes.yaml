@@ -23,8 +23,12 @@ spec:
           image: registry.example/shop:1
         - name: perfx
           image: registry.example/perfx:1
-          command: [perfx]
+          # A container that exits would take the pod out of service.
+          command: [sh, -c, 'trap "kill \$!; exit" TERM; while :; do perfx "$@" & wait $!; sleep 30 & wait $!; done', sh]
           args: [trace, --cgroup, /, --no-save, --func, shop.views.checkout, --prometheus, "0.0.0.0:9464"]
+          resources:
+            requests: {cpu: 50m, memory: 64Mi}
+            limits: {memory: 256Mi}
           ports:
             - name: metrics
               containerPort: 9464

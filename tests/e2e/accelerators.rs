@@ -67,6 +67,8 @@ fn a_wait_for_the_gpu_does_not_pass_for_computing() {
             ("kernels", "gpu", "gpu_wait"),
             ("reads_the_loss", "gpu", "gpu_wait"),
             ("copies", "transfer", "gpu_copy"),
+            ("copies_from_pinned_memory", "transfer", "gpu_copy"),
+            ("prefetches", "gpu", "gpu_wait"),
             ("lock_step", "synchronization", "gpu_wait"),
             ("backward", "gpu", "workers"),
             ("computes", "cpu", "gpu_wait"),

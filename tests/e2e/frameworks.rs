@@ -87,6 +87,13 @@ fn a_benchmark_waits_for_jax() {
     let result = Tracer::spawn(command.env_remove("PYTHONPATH")).wait().json();
     // Without the wait it is under a hundredth.
     assert!(number(&result["comparisons"][0]["ratio"]) > 0.5, "{}", result["comparisons"]);
+
+    // JAX cannot flatten the first, and would take far longer over the second than the function does.
+    project.write("odd.py", "import jax\njax.numpy.ones(1)\ndef rich(): return [{1: 2, 'a': 3}] + [0] * 200_000\ndef bare(): rich()");
+    let mut command = project.command(
+        "benchmark odd:rich --vs odd:bare --processes 2 --timing-only --threshold 900 --format json",
+    );
+    assert_eq!(Tracer::spawn(command.env_remove("PYTHONPATH")).wait().code, Some(0));
 }
 
 /// `cargo xtask gpu` runs this alone.

@@ -228,8 +228,9 @@ fn a_privileged_perfx_runs_only_what_root_alone_can_have_put_there() {
 
     let mut under_sudo = perfx("");
     under_sudo.envs(["SUDO_UID", "SUDO_GID"].map(|name| (name, NOBODY.to_string())));
+    set_mode(root, 0o755);
     let result = run(under_sudo, &["in_tmp".into(), trusted]);
-    assert_eq!([&ran_as(&result, "in_tmp")[0], &ran_as(&result, "trusted")[0]], [NOBODY, 0]);
+    assert_eq!([&ran_as(&result, "in_tmp")[0], &ran_as(&result, "trusted")[0]], [NOBODY; 2]);
     assert!(!result.to_string().contains("configured"));
     let unprivileged = run(as_user(NOBODY, "", &open.join("perfx")), &[]);
     assert_eq!(ran_as(&unprivileged, "configured"), json!([NOBODY, open, "yes"]));

@@ -30,11 +30,17 @@ static int wait_body(size_t bytes) {
     return 0;
 }
 
+static int queue_body(size_t bytes) {
+    long start = now();
+    done_at = (done_at > start ? done_at : start) + 1000 * bytes / bytes_per_us;
+    return 0;
+}
+
 static int allocate_body(size_t bytes) { return bytes >> 40 ? 2 : 0; }
 
 /* The real functions end by jumping through a table, too. */
 static int (*volatile launch)(size_t) = launch_body, (*volatile wait_for)(size_t) = wait_body;
-static int (*volatile allocate)(size_t) = allocate_body;
+static int (*volatile allocate)(size_t) = allocate_body, (*volatile queue)(size_t) = queue_body;
 
 #define DEFINE(name, body) \
     int name(size_t first, size_t second, size_t third, size_t fourth, size_t fifth) { return body; }
@@ -78,6 +84,7 @@ WAIT(cuEventSynchronize)
 WAIT(cuStreamSynchronize_ptsz)
 COPY(cuMemcpyHtoD_v2)
 COPY(cuMemcpyHtoD_v2_ptds)
+DEFINE(cuMemcpyHtoDAsync_v2, queue(third))
 /* To pageable memory it blocks, whatever its name says. */
 COPY(cuMemcpyDtoHAsync_v2)
 QUICK(cuMemcpyDtoD_v2)

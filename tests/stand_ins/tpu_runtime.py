@@ -58,7 +58,9 @@ def answer(request, context):
 
 methods = {"GetRuntimeMetric": grpc.unary_unary_rpc_method_handler(answer)}
 service = "tpu.monitoring.runtime.RuntimeMetricService"
-server = grpc.server(ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler(service, methods)])
+server = grpc.server(
+    ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler(service, methods)]
+)
 # Google's own client connects with local credentials.
 port = server.add_secure_port("127.0.0.1:0", grpc.local_server_credentials())
 server.start()

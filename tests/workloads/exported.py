@@ -4,7 +4,7 @@ import threading
 import time
 import types
 
-HOSTILE = "<b>|\"q\"'\\\n\x1b[2J\x1b]0;owned\x07"
+HOSTILE = '<b>|"q"\'\\\n\x1b[2J\x1b]0;owned\x07'
 
 
 def handle(seconds=0, fails=False):

@@ -96,6 +96,16 @@ def copies():
     planted("cuMemcpyHtoD_v2", 1, 2, 80_000_000)
 
 
+def copies_from_pinned_memory():
+    call("cuMemcpyHtoDAsync_v2", 1, 2, 80_000_000)
+    planted("cuCtxSynchronize")
+
+
+def prefetches():
+    call("cuMemcpyHtoDAsync_v2", 1, 2, 8_000_000)
+    kernels()
+
+
 def lock_step():
     for _ in range(20):
         launch(1, 1_000_000)

@@ -60,10 +60,8 @@ pub enum Size {
 pub mod flag {
     /// It does not return until the device has done it.
     pub const BLOCKS: u16 = 1;
-    /// Kernels had been launched since the process last waited for the device.
-    pub const BEHIND_KERNELS: u16 = 2;
-    pub const FAILED: u16 = 4;
-    pub const SIZE_UNKNOWN: u16 = 8;
+    pub const FAILED: u16 = 2;
+    pub const SIZE_UNKNOWN: u16 = 4;
 }
 
 /// It leaves the bits of [`crate::native`] free.
@@ -74,6 +72,7 @@ pub fn cookie(act: Act, size: Size, blocks: bool) -> u64 {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Request {
+    /// For a wait, those of the copies that were queued just before it.
     pub bytes: u64,
     /// A batch is several copies.
     pub count: u32,
@@ -169,6 +168,8 @@ pub struct Visit {
     pub since_ns: u64,
     pub blocked_ns: u64,
     pub runqueue_ns: u64,
+    /// Those of the copies that the thread has queued since it last launched or waited.
+    pub queued_bytes: u64,
     pub request: Request,
 }
 
@@ -180,8 +181,6 @@ pub struct Totals {
     pub copies: u64,
     pub copied_bytes: u64,
     pub wait_ns: u64,
-    /// Non-zero from a launch until the next wait has ended.
-    pub has_kernels: u64,
     pub hits: u64,
 }
 

@@ -62,15 +62,17 @@ fn driver(context: ProbeContext) -> u32 {
             context_word::<{ register::R8 }>(&context),
         ];
         visit.request.read(cookie, arguments, &UserMemory);
-        visit.request.flags |= if usage.driver.has_kernels == 0 { 0 } else { flag::BEHIND_KERNELS };
+        if visit.request.act == Act::Wait as u16 {
+            visit.request.bytes = visit.queued_bytes;
+        }
     }
     set_in_hit(thread, false);
     0
 }
 
 #[inline(always)]
-fn count(thread: &Thread, usage: &mut Usage, now_ns: u64) {
-    let (visit, totals) = (&thread.notes.driver, &mut usage.driver);
+fn count(thread: &mut Thread, usage: &mut Usage, now_ns: u64) {
+    let (visit, totals) = (&mut thread.notes.driver, &mut usage.driver);
     let request = &visit.request;
     if request.act == Act::Wait as u16 {
         kernel::add(&mut totals.wait_ns, now_ns.wrapping_sub(visit.since_ns));
@@ -78,12 +80,13 @@ fn count(thread: &Thread, usage: &mut Usage, now_ns: u64) {
     if request.has(flag::FAILED) {
         return;
     }
-    if request.has(flag::BLOCKS) {
-        totals.has_kernels = 0;
+    if request.has(flag::BLOCKS) || request.is_launch() {
+        visit.queued_bytes = 0;
+    } else if request.is_copy() {
+        visit.queued_bytes = visit.queued_bytes.wrapping_add(request.bytes);
     }
     if request.is_launch() {
         kernel::add(&mut totals.launches, 1);
-        totals.has_kernels = 1;
     } else if request.is_copy() {
         kernel::add(&mut totals.copies, request.count.into());
         kernel::add(&mut totals.copied_bytes, request.bytes);

@@ -13,6 +13,7 @@ use crate::model::{Distribution, Histogram};
 
 const SLOWEST_KEPT: usize = 10;
 const LINES_KEPT: usize = 20;
+const OF_ONE_RUN: &str = "in the run with the most calls, ";
 const ROWS_KEPT: usize = 1_000;
 
 fn unlike(cause: String) -> Error {
@@ -204,7 +205,13 @@ fn function(same: &[&Value]) -> Result<Value> {
             if verdict.is_object()
                 && called.iter().all(|one| one["bottleneck"]["class"] == verdict["class"]) =>
         {
-            verdict.clone()
+            let mut verdict = verdict.clone();
+            let evidence = verdict["evidence"].as_array_mut().filter(|_| called.len() > 1);
+            for sentence in evidence.into_iter().flatten() {
+                let text = sentence.as_str().unwrap_or_default().trim_start_matches(OF_ONE_RUN);
+                *sentence = format!("{OF_ONE_RUN}{text}").into();
+            }
+            verdict
         }
         _ => {
             json!(bottleneck::unknown("agreement between the merged results: see each on its own".to_owned()))

@@ -41,11 +41,11 @@ impl Ratio {
     }
 
     fn of_runs(baseline: &[Samples], current: &[Samples], estimate: Interval) -> Self {
-        Self::new(
-            overall(baseline, |process| &process.wall_ns),
-            overall(current, |process| &process.wall_ns),
-            estimate,
-        )
+        // Each process counts as it does in the ratio. The median of all iterations could contradict that.
+        let typical = |side: &[Samples]| {
+            (logs(side, |process| process.wall_ns.clone()).iter().sum::<f64>() / side.len() as f64).exp()
+        };
+        Self::new(typical(baseline), typical(current), estimate)
     }
 
     /// Of sides that took turns. Each pair of processes gives one figure, from neighbouring iterations.

@@ -13,7 +13,7 @@ pub struct GroupOptions {
     /// Every Python process in this cgroup, such as system.slice/shop.service, through restarts
     #[arg(long, value_name = "PATH", conflicts_with = "no_subprocesses")]
     cgroup: Option<PathBuf>,
-    /// Every Python process in this container, by its id or the start of that, through restarts
+    /// Every Python process in this container, by its id or the start of that, while it keeps that id
     #[arg(long, value_name = "ID", conflicts_with = "no_subprocesses")]
     container: Option<String>,
 }

@@ -71,13 +71,14 @@ impl Activity {
 
 /// A driver call's time by cause, without its waits for a CPU. A copy waits for the kernels
 /// before it, so what its size cannot account for is a wait: `loss.item()` is no transfer.
+/// A wait that follows queued copies at once is their end, as in `tensor.to(device)`.
 pub fn causes(mark: &DriverMark) -> impl Iterator<Item = (Cause, u64)> + Clone + use<> {
     let (request, time_ns) = (&mark.request, mark.wall_ns.saturating_sub(mark.runqueue_ns));
+    let is_wait = request.act == Act::Wait as u16;
     let (cause, own_ns) = match () {
         () if request.is_launch() => (Cause::GpuLaunch, time_ns),
-        () if request.act == Act::Wait as u16 => (Cause::GpuWait, time_ns),
-        () if !request.is_copy() => (Cause::GpuAllocation, time_ns),
-        () if !request.has(flag::BEHIND_KERNELS) => (Cause::GpuCopy, time_ns),
+        () if is_wait && request.bytes == 0 => (Cause::GpuWait, time_ns),
+        () if !is_wait && !request.is_copy() => (Cause::GpuAllocation, time_ns),
         () => {
             let longest_ns =
                 LONGEST_SETUP_NS.saturating_add((request.bytes as f64 / SLOWEST_BYTES_PER_NS) as u64);
@@ -130,8 +131,10 @@ pub const FIGURES: [(&str, Figure); 28] = [
 ];
 
 impl Figure {
-    pub fn value(&self, ledger: &Ledger) -> u64 {
+    pub fn value(&self, ledger: &Ledger, wall_ns: u64) -> u64 {
         match (self, ledger.activity.as_deref()) {
+            // A wait is booked when it ends, and another thread's may be older than the call.
+            (Self::Process(reading::GPU_WAIT), _) => ledger.grown[reading::GPU_WAIT].min(wall_ns),
             (Self::Process(reading), _) => ledger.grown[*reading],
             (_, None) => 0,
             (Self::Count(act), Some(activity)) => activity.count(&[*act]),

@@ -73,6 +73,7 @@ impl Findings<'_> {
             version: model::VERSION,
             kind: "trace".into(),
             run_id: uuid::Uuid::new_v4().to_string(),
+            merged_from: Vec::new(),
             started_at: self.collector.calendar.date(self.summary.started_ns),
             duration_ns: self.summary.duration_ns,
             ended_by: ending,

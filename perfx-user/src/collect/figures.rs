@@ -140,7 +140,8 @@ impl Meter {
         let resident = ["rss_bytes", "rss_change_bytes"].into_iter().zip(self.resident(call, ledger));
         figures.extend(resident.map(|(key, bytes)| (key.into(), bytes.into())));
         let of_gpu = activity::FIGURES.iter().filter(|_| *has_driver);
-        figures.extend(of_gpu.map(|(key, figure)| ((*key).into(), figure.value(ledger).into())));
+        figures
+            .extend(of_gpu.map(|(key, figure)| ((*key).into(), figure.value(ledger, call.wall_ns).into())));
         figures.extend(
             ledger.compiler.map(|_| (COMPILATION.into(), ledger.times.compilation_ns(call.wall_ns).into())),
         );
@@ -210,7 +211,7 @@ impl Distributions {
         if details.has_driver {
             self.of_gpu.resize_with(activity::FIGURES.len(), Accumulator::default);
             for ((_, figure), values) in activity::FIGURES.iter().zip(&mut self.of_gpu) {
-                if let value @ 1.. = figure.value(ledger) {
+                if let value @ 1.. = figure.value(ledger, call.wall_ns) {
                     values.add(value, is_recursive);
                 }
             }

@@ -15,6 +15,9 @@ impl Counter {
     }
 
     pub fn advance(&mut self, now_ns: u64, value: Read) -> Read<Step> {
+        if value == Err(Gap::NotYet) {
+            return Err(Gap::NotYet);
+        }
         // After a failure the counter may have wrapped or been reset unseen.
         let last = self.last.take();
         let value = value?;

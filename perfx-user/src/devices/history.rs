@@ -66,7 +66,7 @@ impl History {
             self.merge_two();
         }
         self.points.push(Point {
-            from_ns: reading.since_ns.unwrap_or(during.start),
+            from_ns: reading.since_ns.unwrap_or(during.start.saturating_sub(reading.window_ns.unwrap_or(0))),
             to_ns: during.end,
             count: value.is_some().into(),
             missed: value.is_none().into(),
@@ -176,6 +176,15 @@ mod tests {
             history(1..20, |sheet, now| _ = sheet.put_step("energy_joules", &step(now), |step| step.amount));
         let Measured::Value(gauge) = history.gauge(Some(&(5..10)), "") else { panic!() };
         assert_eq!((gauge.mean, gauge.last, gauge.window_ns), (10.0, 10.0, Some(5)));
+    }
+
+    #[test]
+    fn a_mean_that_reaches_back_before_the_span_is_left_out() {
+        let window = Some(std::time::Duration::from_nanos(4));
+        let history = history(10..20, |sheet, now| sheet.put_mean("x_percent", Ok(now as f64), window));
+        let Measured::Value(gauge) = history.gauge(Some(&(10..20)), "") else { panic!() };
+        assert_eq!((gauge.count, gauge.min), (6, 14.0));
+        assert!(history.gauge(Some(&(10..13)), "").value().is_none());
     }
 
     #[test]

@@ -36,8 +36,8 @@ use crate::target::Pid;
 /// How long a driver may take over one step when a user is waiting for just that. Waking
 /// several GPUs takes seconds.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// The same at the end of a measurement.
-const PATIENCE_AT_THE_END: Duration = Duration::from_secs(1);
+/// The same at the end of a measurement. It is what a plugin is allowed for any sample.
+const PATIENCE_AT_THE_END: Duration = Duration::from_secs(2);
 
 /// The processes whose share of a device is wanted, just now.
 pub type Pids = Box<dyn Fn() -> Vec<Pid> + Send + Sync>;

@@ -207,7 +207,7 @@ impl Sampler {
         }
 
         let too_short = format!(
-            "no reading fell within the measurement; the device is read every {} at most",
+            "no reading lay wholly within the measurement; the device is read every {} at most",
             nanoseconds(self.period.as_nanos() as u64)
         );
         let describe = |identity: &Identity, histories: &[History]| {

@@ -47,6 +47,11 @@ pub struct Split {
 }
 
 impl Split {
+    /// False if only the wall time of every call so far is known.
+    pub fn is_known(&self) -> bool {
+        self.times_ns.is_empty() || self.times_ns.keys().any(|&part| part != Part::Unknown)
+    }
+
     /// A recursive call's time is the outermost one's too, so it belongs in no total.
     pub fn add_to_total(&mut self, ended: &Ended) {
         if !ended.event.has(flag::RECURSIVE) {

@@ -76,7 +76,8 @@ impl Dashboard {
             let (row, absent) = (&snapshot.rows[at], || "-".to_owned());
             let [median, p90, p99] = row.percentiles.map(|value| value.map_or_else(absent, nanoseconds));
             let exposure = snapshot.status.exposures.get(&row.number);
-            let seen = exposure.map_or_else(absent, |exposure| percent(exposure.coverage()));
+            let seen = exposure
+                .map_or_else(absent, |exposure| percent((exposure.coverage() * 100.0).floor() / 100.0));
             let (calls, errors) = (compact(row.calls as f64), compact(row.errors as f64));
             line(&row.name, [calls, row.rate.map_or_else(absent, compact), errors, median, p90, p99, seen])
         });
@@ -152,7 +153,13 @@ impl Page for Dashboard {
     fn draw(&mut self, buffer: &mut Buffer) {
         let (snapshot, width) = (Arc::clone(&lock(&self.latest)), buffer.area.width);
         let (status, mut rows) = (&snapshot.status, Rows(buffer.area));
-        let lost: u64 = status.lost.iter().map(|(_, events)| events).sum();
+        // A call that was under way at the attach is no fault.
+        let lost: u64 = status
+            .lost
+            .iter()
+            .filter(|(cause, _)| *cause != "start_not_seen")
+            .map(|(_, events)| events)
+            .sum();
         let figures = [
             Some(format!("{} process{}", status.processes, if status.processes == 1 { "" } else { "es" })),
             (status.unprobed_processes > 0).then(|| format!("{} not traced", status.unprobed_processes)),

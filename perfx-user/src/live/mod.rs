@@ -3,6 +3,7 @@
 mod board;
 mod dashboard;
 mod keys;
+mod printer;
 mod progress;
 pub mod ranking;
 mod terminal;
@@ -12,6 +13,7 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use self::board::Board;
+pub use self::printer::Printer;
 use self::progress::Progress;
 pub use self::terminal::Handover;
 use crate::collect::agent::Observer;
@@ -47,17 +49,36 @@ pub struct Live {
     display: Display,
     log: Option<BufWriter<PendingFile>>,
     log_error: Option<io::Error>,
+    printer: Option<Printer>,
 }
 
 impl Live {
-    /// Without a `setting` only plain lines are printed.
-    pub fn new(registry: Registry, setting: Option<Setting>, log: Option<PendingFile>) -> Self {
+    /// Without a `setting` only plain lines are printed. Without a `printer` a slow call's line waits for stderr.
+    pub fn new(
+        registry: Registry,
+        setting: Option<Setting>,
+        log: Option<PendingFile>,
+        printer: Option<Printer>,
+    ) -> Self {
         let log = log.map(|file| BufWriter::with_capacity(64 << 10, file));
-        Self { registry, display: setting.map_or(Display::Nothing, Display::Waiting), log, log_error: None }
+        Self {
+            registry,
+            display: setting.map_or(Display::Nothing, Display::Waiting),
+            log,
+            log_error: None,
+            printer,
+        }
     }
 
     pub fn wants_view(&self) -> bool {
         matches!(self.display, Display::Waiting(_)) && terminal::is_interactive()
+    }
+
+    fn say(&mut self, line: String) {
+        match &mut self.printer {
+            Some(printer) => printer.say(line),
+            None => text::say(&line),
+        }
     }
 
     /// Gives the terminal back.
@@ -65,6 +86,11 @@ impl Live {
         if let Display::View(board) = std::mem::replace(&mut self.display, Display::Nothing) {
             board.close();
         }
+    }
+
+    /// Returns a warning for the result.
+    pub fn stop_printing(&mut self) -> Option<String> {
+        self.printer.take()?.finish()
     }
 
     /// Puts the `--calls` file in its place.
@@ -84,7 +110,7 @@ impl Observer for Live {
     fn call(&mut self, function: &str, ended: &Ended) {
         match &mut self.display {
             Display::View(board) => board.add(function, ended),
-            _ if ended.is_slow => text::say(&slow_line(function, &ended.describe())),
+            _ if ended.is_slow => self.say(slow_line(function, &ended.describe())),
             _ => {}
         }
         if let (Some(log), None) = (&mut self.log, &self.log_error) {
@@ -95,9 +121,14 @@ impl Observer for Live {
 
     fn news(&mut self, news: News) {
         let (News::Armed(line) | News::Line(line)) = &news;
-        match &mut self.display {
-            Display::View(board) => return board.note(line),
-            _ => text::say(line),
+        if let Display::View(board) = &mut self.display {
+            return board.note(line);
+        }
+        if self.wants_view() {
+            // No line may still be on its way when the view opens.
+            text::say(line);
+        } else {
+            self.say(line.clone());
         }
         if matches!(news, News::Armed(_))
             && let Display::Waiting(setting) = std::mem::replace(&mut self.display, Display::Nothing)

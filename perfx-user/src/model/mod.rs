@@ -33,6 +33,8 @@ pub struct Trace {
     pub version: u32,
     pub kind: String,
     pub run_id: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merged_from: Vec<String>,
     pub started_at: String,
     pub duration_ns: u64,
     pub ended_by: Ending,

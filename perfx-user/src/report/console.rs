@@ -11,13 +11,21 @@ const CALLS_SHOWN: usize = 5;
 /// More functions than this get a line each, and no details.
 const FUNCTIONS_DETAILED: usize = 4;
 
+/// What was traced, and for how long.
+pub fn extent(trace: &Trace) -> String {
+    let duration = nanoseconds(trace.duration_ns);
+    match trace.merged_from.len() {
+        0 => format!("Process {} for {duration}", trace.target.pid),
+        runs => format!("Merged from {runs} traces of up to {duration}"),
+    }
+}
+
 impl Lines for Trace {
     fn lines(&self) -> Vec<String> {
         let environment = &self.environment;
         let mut lines = vec![format!(
-            "Process {} for {}: Python {}, Linux {}, {}",
-            self.target.pid,
-            nanoseconds(self.duration_ns),
+            "{}: Python {}, Linux {}, {}",
+            extent(self),
             environment.python,
             environment.kernel,
             environment.cpu

@@ -8,6 +8,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+MOST_THINGS = 256
+
 
 def cuda_in_use() -> Any:
     """`torch.cuda`, which serves AMD's GPUs too, once the program has used it."""
@@ -30,16 +32,28 @@ def wait_for_torch() -> Callable[[Any], object] | None:
     return wait if used else None
 
 
+def arrays_in(result: Any, array_type: type) -> list[Any]:
+    """None at all, unless a short look finds every one. This runs while the clock does."""
+    things, arrays = [result], []
+    for thing in things:
+        if isinstance(thing, array_type):
+            arrays.append(thing)
+        elif isinstance(thing, (list, tuple, dict)) and len(things) + len(thing) <= MOST_THINGS:
+            things.extend(thing.values() if isinstance(thing, dict) else thing)
+        elif not isinstance(thing, (int, float, str, type(None))):
+            return []
+    return arrays
+
+
 def wait_for_jax() -> Callable[[Any], object] | None:
     jax: Any = sys.modules.get("jax")
-    if not hasattr(jax, "block_until_ready"):
+    has_started = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", True)
+    if not (hasattr(jax, "block_until_ready") and has_started):
         return None
 
     def wait(result: Any) -> None:
-        arrays = [one for one in jax.tree_util.tree_leaves(result) if isinstance(one, jax.Array)]
         # A function that returns no array has left its work elsewhere.
-        backends = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {"": None})
-        arrays = arrays or (jax.live_arrays() if backends else [])
+        arrays = arrays_in(result, jax.Array) or jax.live_arrays()
         jax.block_until_ready([array for array in arrays if not array.is_deleted()])
 
     return wait

@@ -36,13 +36,15 @@ fn await_more(machine: &Machine, event: char, more: usize) {
 fn a_containers_share_of_each_gpu_is_read_or_said_to_be_unknown() {
     let (machine, python, mut command) = (with_nvml(&[]), Python::conda(12), Command::new("unshare"));
     python.environment(command.args(["--pid", "--fork"]).arg(&python.executable));
-    let workload = Workload::spawn(command.arg(workload::folder().join("driver.py")).arg("service"));
+    let mut workload = Workload::spawn(command.arg(workload::folder().join("driver.py")).arg("service"));
     let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", workload.child.id())).unwrap();
     let pid: u32 = children.trim().parse().unwrap();
     machine.write("", &[("pids", &format!("{pid} {}", workload.pid))]);
 
     let tracer = machine.trace(pid, "--gpu true");
-    await_more(&machine, 'S', 3);
+    workload.ask("service.first()");
+    // A second's mean counts only once all of that second lies within the trace.
+    await_more(&machine, 'S', 8);
     machine.write("", &[("lose", "1")]);
     await_more(&machine, 'P', 1);
     await_more(&machine, 'S', 2);
@@ -91,7 +93,7 @@ fn a_containers_share_of_each_gpu_is_read_or_said_to_be_unknown() {
 
     let metrics = &device(&result, "GPU-plain")["metrics"];
     let (power, energy) = (&metrics["power_watts"], &metrics["energy_joules"]);
-    assert_eq!(energy["last"], 5.0 * (number(&power["count"]) - 1.0));
+    assert_eq!(energy["last"], 5.0 * (number(&metrics["temperature_celsius"]["count"]) - 1.0));
     assert_eq!(
         json!([power["scope"], power["window_ns"], metrics["process_memory_bytes"]["scope"]]),
         json!(["device", 1_000_000_000, "process"])
@@ -110,7 +112,7 @@ fn a_containers_share_of_each_gpu_is_read_or_said_to_be_unknown() {
     assert!(events(&machine, 'P') <= 2 + events(&machine, 'S') / 8, "the blocking call is made too often");
 
     let shown = machine.run("report service.first --format console").stdout;
-    let line = shown.lines().find(|line| line.starts_with("  utilization ")).unwrap();
+    let line = shown.lines().find(|line| line.starts_with("  utilization ")).expect(&shown);
     assert_eq!(
         line.split_whitespace().collect::<Vec<_>>().join(" "),
         "utilization 73 % 73 % device 1.00 s means"

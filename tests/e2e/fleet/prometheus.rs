@@ -2,11 +2,14 @@
 
 use std::fs;
 use std::io::Write;
+use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
+use perfx_tests::python::Python;
 use perfx_tests::skip;
 use perfx_tests::tracer::{self, Tracer, perfx};
+use perfx_tests::workload::Workload;
 use serde_json::{Value, json};
 
 use super::{Exporter, INERT, exported};
@@ -136,4 +139,32 @@ fn functions_past_the_limit_share_a_label() {
     let busy = format!("trace --pid {} --func exported.handle --prometheus {}", workload.pid, exporter.0);
     assert_refused(&tracer::run(&busy), &["cannot serve metrics", "in use"]);
     assert_warns(&tracer.stop().json(), "45 functions together");
+}
+
+#[test]
+fn a_split_that_is_unknown_has_no_series() {
+    let mut workload = Workload::start(&Python::conda(12), "kinds");
+    let (_tracer, exporter) = trace(workload.pid, "--func kinds.coroutine");
+    workload.ask("kinds.finish(kinds.coroutine())");
+    exporter.wait_for("perfx_calls_total", 1);
+    let page = exporter.get("/metrics");
+    assert!(page.contains("cause=\"unknown\"") && !page.contains("cause=\"cpu\""), "{page}");
+}
+
+#[test]
+fn a_stderr_that_nobody_reads_does_not_stall_the_metrics() {
+    let mut workload = crate::checks::service();
+    let options = "--func service.first --slower-than 0s --prometheus 0 --max-overhead off --format json";
+    let (mut command, result) =
+        (perfx(&format!("trace --pid {} {options}", workload.pid)), tempfile::NamedTempFile::new().unwrap());
+    let mut child = command.stdout(result.reopen().unwrap()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut said = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let exporter = Exporter::named_in(&said.find(|line| line.contains("serving metrics")).unwrap());
+    said.find(|line| line.starts_with("perfx: tracing")).unwrap();
+    workload.ask("service.repeat(service.first, 10_000)");
+    exporter.wait_for("perfx_calls_total", 10_000);
+    drop(workload);
+    assert!((1_000..10_000).contains(&said.filter(|line| line.starts_with("slow:")).count()));
+    assert!(child.wait().unwrap().success());
+    assert_warns(&serde_json::from_reader(result).unwrap(), "read too slowly");
 }

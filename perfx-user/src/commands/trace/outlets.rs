@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::export::otlp::{self, Endpoint, Spans};
 use crate::export::prometheus::{self, Metrics};
 use crate::launch::sudo;
-use crate::live::{Handover, Live, Setting};
+use crate::live::{Handover, Live, Printer, Setting};
 use crate::output::{Destination, PendingFile};
 
 /// All was found in order before anything was armed. No thread runs yet.
@@ -71,7 +71,8 @@ impl Outlets {
             bulletin: bulletin.clone(),
             handover: handover.clone(),
         });
-        Ok(Observers { live: Live::new(registry.clone(), setting, self.log), metrics, spans })
+        let printer = options.export.is_any().then(Printer::start).transpose()?;
+        Ok(Observers { live: Live::new(registry.clone(), setting, self.log, printer), metrics, spans })
     }
 }
 
@@ -87,8 +88,12 @@ impl Observers {
     }
 
     /// Whether the `--calls` file was written, and the warnings for the result.
-    pub fn finish(self) -> (Result<()>, Vec<String>) {
-        let warnings = [self.metrics.and_then(Metrics::finish), self.spans.and_then(Spans::finish)];
+    pub fn finish(mut self) -> (Result<()>, Vec<String>) {
+        let warnings = [
+            self.metrics.and_then(Metrics::finish),
+            self.spans.and_then(Spans::finish),
+            self.live.stop_printing(),
+        ];
         (self.live.finish(), warnings.into_iter().flatten().collect())
     }
 }

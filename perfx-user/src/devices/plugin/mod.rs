@@ -73,13 +73,15 @@ impl Plugin {
         if !trust::is_privileged() {
             return Ok(Command::new(&self.path));
         }
-        trust::command(&self.path).or_else(|flaw| {
-            self.as_the_user.take().ok_or_else(|| {
-                format!(
-                    "it was not run, because perfx is privileged and {flaw}; install it in {}, as root",
-                    SYSTEM_FOLDERS[0]
-                )
-            })
+        // Whoever may run perfx through sudo need not be allowed to run any of root's programs.
+        if let Some(command) = self.as_the_user.take() {
+            return Ok(command);
+        }
+        trust::command(&self.path).map_err(|flaw| {
+            format!(
+                "it was not run, because perfx is privileged and {flaw}; install it in {}, as root",
+                SYSTEM_FOLDERS[0]
+            )
         })
     }
 }

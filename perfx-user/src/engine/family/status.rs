@@ -25,6 +25,8 @@ pub struct Status {
     pub processes: u64,
     /// Those whose probes are not as they should be.
     pub unprobed_processes: u64,
+    /// Those that ended before they could be armed.
+    pub brief_processes: u64,
 }
 
 /// Holds the latest status. Its lock is held only to pass a pointer, so no reader stalls the session.
@@ -71,6 +73,7 @@ impl Family<'_> {
             ],
             processes: self.with_functions().count() as u64,
             unprobed_processes: (turned_away + failed) as u64,
+            brief_processes: self.tally.brief_processes,
         });
         *bulletin.0.lock().unwrap_or_else(PoisonError::into_inner) = status;
         Ok(Instant::now() + REFRESH.max(started.elapsed() * THRIFT))

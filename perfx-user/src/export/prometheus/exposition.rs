@@ -76,13 +76,16 @@ impl Scrape {
     fn causes(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let times = self.rows.iter().flat_map(|row| {
             let time = |part| seconds(row.split.times_ns.get(&part).copied().unwrap_or(0));
-            Part::all(self.explains).map(move |part| (row.labels(Some(part.key())), time(part)))
+            let is_known = |part: &Part| *part == Part::Unknown || row.split.is_known();
+            Part::all(self.explains)
+                .filter(is_known)
+                .map(move |part| (row.labels(Some(part.key())), time(part)))
         });
         counter(encoder, ("time_seconds", "The calls' wall time, by where it went."), times)?;
         if !self.explains {
             return Ok(());
         }
-        let samples = self.rows.iter().flat_map(|row| {
+        let samples = self.rows.iter().filter(|row| row.split.is_known()).flat_map(|row| {
             let found = |cause| row.split.samples.get(&cause).copied().unwrap_or(0);
             Cause::SAMPLED.map(|cause| (row.labels(Some(breakdown::key(cause))), found(cause)))
         });
@@ -96,6 +99,8 @@ impl Scrape {
         counter(encoder, ("unseen_seconds", help), self.each(|row| seconds(row.unseen_ns)))?;
         let lost = self.status.lost.iter().map(|&(cause, events)| (vec![("cause", cause)], events));
         counter(encoder, ("lost_events", "Events that perfx could not count."), lost)?;
+        let help = "Processes that were seen to end before they could be armed.";
+        counter(encoder, ("missed_processes", help), [(Vec::new(), self.status.brief_processes)])?;
         if let Some(spans) = &self.spans {
             let outcomes = [("sent", spans.sent()), ("dropped", spans.dropped())];
             let outcomes = outcomes.map(|(outcome, spans)| (vec![("outcome", outcome)], spans));

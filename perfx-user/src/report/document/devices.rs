@@ -85,6 +85,9 @@ pub fn chapter(devices: &[Device], unavailable: &mut Unavailable) -> Chapter {
     let charted = readings
         .iter()
         .filter(|reading| reading.gauge.series.len() > 1 && reading.gauge.min < reading.gauge.max);
-    let summary = Card::new("Readings").note("none of them belongs to a single call").with(rows);
+    let mut summary = Card::new("Readings").note("none of them belongs to a single call").with(rows);
+    if charted.clone().count() > MOST_CHARTS {
+        summary = summary.add_note(&format!("only the first {MOST_CHARTS} that changed are charted"));
+    }
     Chapter::new("Devices", charted.take(MOST_CHARTS).map(Reading::card).chain([summary]))
 }

@@ -44,7 +44,10 @@ pub fn finding(bottleneck: &Bottleneck, explanation: Option<&Explanation>) -> Fi
 }
 
 fn cause(part: &Part) -> Cell {
-    let samples = part.samples.map(|samples| format!("estimated from {}", count(samples, "sample")));
+    let samples = part
+        .samples
+        .filter(|&samples| samples > 0)
+        .map(|samples| format!("estimated from {}", count(samples, "sample")));
     Cell::from(breakdown::words(part.cause)).note(samples.unwrap_or_default())
 }
 
@@ -79,7 +82,7 @@ fn split(explanation: &Explanation) -> Card {
         0 => String::new(),
         calls => format!("; the details of {} more were lost", units::whole(calls)),
     };
-    let note = format!("the mean of {} calls{unexplained}", units::whole(explanation.calls));
+    let note = format!("the mean of {}{unexplained}", units::count(explanation.calls, "outermost call"));
     Card::new("Where the time went")
         .narrow()
         .note(note)

@@ -68,9 +68,11 @@ fn slowest(calls: &[Call]) -> Card {
         let part = |of: fn(&Split) -> u64| {
             call.split.as_ref().map_or_else(|| "-".to_owned(), |split| nanoseconds(of(split))).into()
         };
+        let suspended_ns = call.split.as_ref().map(|split| split.suspended_ns).filter(|&time| time > 0);
+        let suspended = suspended_ns.map(|time| format!("{} suspended", nanoseconds(time)));
         vec![
             time_of_day(&call.started_at).note(if call.error { "raised" } else { "" }),
-            nanoseconds(call.wall_ns).into(),
+            Cell::from(nanoseconds(call.wall_ns)).note(suspended.unwrap_or_default()),
             part(|split| split.cpu_ns),
             part(|split| split.blocked_ns),
             call.thread.to_string().into(),

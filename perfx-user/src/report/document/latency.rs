@@ -3,7 +3,7 @@
 use super::axis::Axis;
 use super::chart::Chart;
 use super::table::{self, Cell, Column, numbers, words};
-use super::units::{self, whole};
+use super::units;
 use super::{Block, Card};
 use crate::model::Distribution;
 use crate::model::run::Figures;
@@ -155,7 +155,7 @@ pub fn percentiles(metrics: &Figures, is_traced: bool) -> Card {
         figure("wall_ns").zip(figure("self_ns")).is_some_and(|((_, wall), (_, own))| own.total < wall.total);
     let times = TIMES.into_iter().filter(|&key| key != "self_ns" || has_children).filter_map(figure);
     let note = if is_traced {
-        figure("wall_ns").map(|(_, wall)| format!("over {} calls", whole(wall.count)))
+        figure("wall_ns").map(|(_, wall)| format!("over {}", units::count(wall.count, "call")))
     } else {
         figure("blocked_ns").map(|_| {
             "wall and cpu are timed; the others are from a separate pass under the tracer".to_owned()

@@ -90,6 +90,11 @@ impl Card {
         Self { note: units::capitalized(note.as_ref()), ..self }
     }
 
+    fn add_note(self, more: &str) -> Self {
+        let note = if self.note.is_empty() { more.to_owned() } else { format!("{}; {more}", self.note) };
+        self.note(note)
+    }
+
     fn narrow(self) -> Self {
         Self { is_narrow: true, ..self }
     }

@@ -52,7 +52,7 @@ fn own_finding(function: &Measurement) -> Finding {
     let mut finding = function.complexity.as_ref().map(complexity::finding).unwrap_or_default();
     if let Some(wall) = figure(function, "wall_ns").filter(|_| function.complexity.is_none()) {
         finding.headline = format!("A call takes {}", duration(wall.median));
-        finding.figures = [("median", wall.median), ("mean", wall.mean), ("p99", wall.p99)]
+        finding.figures = [("median", wall.median), ("mean", wall.mean), ("p99 of the iterations", wall.p99)]
             .map(|(label, time_ns)| (label, duration(time_ns)))
             .into();
     }
@@ -66,9 +66,10 @@ fn own_finding(function: &Measurement) -> Finding {
         let [low, high] = interval_ns.map(duration);
         let outliers: Vec<String> = outliers.iter().map(|outlier| duration(outlier.wall_ns)).collect();
         let mean = format!(
-            "The mean is {low} to {high} (95 % interval), from {} in {} processes",
+            "The mean is {low} to {high} (95 % interval), from {} in {} process{}",
             count(*iterations, "iteration"),
-            samples.len()
+            samples.len(),
+            if samples.len() == 1 { "" } else { "es" }
         );
         let outliers =
             (!outliers.is_empty()).then(|| format!("Outliers, which count too: {}", some_of(&outliers, 6)));
@@ -135,7 +136,7 @@ fn chapter(function: &Measurement, unavailable: &mut Unavailable) -> Chapter {
         cards.extend(
             explanation::cards(explained)
                 .into_iter()
-                .map(|card| card.note(format!("from a separate pass under the tracer{size}"))),
+                .map(|card| card.add_note(&format!("from a separate pass under the tracer{size}"))),
         );
     }
     cards.push(latency::other_metrics(&function.metrics).note(format!("for one call{size}")));

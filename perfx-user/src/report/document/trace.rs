@@ -21,7 +21,7 @@ fn total_ns(function: &FunctionResult) -> u64 {
 
 /// It stands between the chapters of the first and the second of `called`.
 fn overview(called: &[&FunctionResult], all: usize) -> Chapter {
-    let most_ns = called.first().map_or(0, |function| total_ns(function)).max(1) as f64;
+    let most_ns = called.iter().map(|function| total_ns(function)).fold(1, u64::max) as f64;
     let columns = [
         words("function"),
         words("bottleneck"),
@@ -54,7 +54,14 @@ fn overview(called: &[&FunctionResult], all: usize) -> Chapter {
             time(wall, |wall| wall.total).bar(total_ns(function) as f64 / most_ns, "main"),
         ]
     });
-    let note = format!("{} of {} were called", whole(called.len() as u64), whole(all as u64));
+    let cut = (called.len() > FUNCTIONS_DETAILED)
+        .then(|| format!("; the first {FUNCTIONS_DETAILED} have a chapter"));
+    let note = format!(
+        "{} of {} were called{}",
+        whole(called.len() as u64),
+        whole(all as u64),
+        cut.unwrap_or_default()
+    );
     Chapter::new("Functions", [Card::default().note(note).with(rows)])
 }
 
@@ -141,7 +148,11 @@ impl Document {
     pub fn of_trace(trace: &Trace) -> Self {
         let mut called: Vec<&FunctionResult> =
             trace.functions.iter().filter(|one| tables::was_called(one)).collect();
-        called.sort_by_key(|function| Reverse(total_ns(function)));
+        // A hung call is a finding too.
+        called.sort_by_key(|function| {
+            let ages = function.open_calls.iter().map(|call| call.age_ns);
+            Reverse(ages.fold(total_ns(function), u64::saturating_add))
+        });
         let (mut chapters, mut unavailable) = (Vec::new(), Unavailable::default());
 
         for (rank, one) in called.iter().take(FUNCTIONS_DETAILED).enumerate() {
@@ -172,17 +183,19 @@ impl Document {
         chapters.push(unavailable.chapter());
         chapters.push(Chapter::new(
             "Environment",
-            [session(trace, lost.clone()), context::machine(&trace.environment, []), processes],
+            [session(trace, lost), context::machine(&trace.environment, []), processes],
         ));
 
         let mut setting = context::setting(&trace.started_at, &trace.environment);
-        setting.insert(0, format!("process {} for {}", trace.target.pid, nanoseconds(trace.duration_ns)));
+        setting.insert(0, console::extent(trace));
         let failure = trace
             .target
             .exit_status
             .filter(|&status| status != 0)
             .map(|status| format!("the command ended with exit status {status}"));
-        let lost = lost.map(|lost| format!("events were lost: {lost}"));
+        // A call that was under way at the attach is no fault.
+        let faults = trace.lost.by_cause().into_iter().filter(|(_, cause)| *cause != "start not seen");
+        let lost = context::losses(faults).map(|lost| format!("events were lost: {lost}"));
         let warnings = lost.into_iter().chain(failure).chain(trace.warnings.iter().cloned()).collect();
         let main = called.first().copied().or(trace.functions.first());
         Self::new(&trace.kind, setting, main.map(function::finding), warnings, chapters)

@@ -47,6 +47,11 @@ pub fn more(left_out: usize) -> Option<String> {
     (left_out > 0).then(|| format!("And {} more; --format json has them all.", whole(left_out as u64)))
 }
 
+/// Such as "1,000 calls".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", whole(number), if number == 1 { "" } else { "s" })
+}
+
 /// Such as 1,000,000.
 pub fn whole(number: u64) -> String {
     match number {

@@ -107,9 +107,13 @@ pub fn chapter(all: &[Comparison]) -> Chapter {
             .chain([threshold.into()])
             .collect()
     });
+    let cut = (all.len() > MOST_DRAWN).then(|| format!("the worst {MOST_DRAWN} are drawn above"));
     Chapter::new(
         "Before and after",
-        worst_first(all).take(MOST_DRAWN).map(drawing).chain([Card::default().with(rows)]),
+        worst_first(all)
+            .take(MOST_DRAWN)
+            .map(drawing)
+            .chain([Card::default().note(cut.unwrap_or_default()).with(rows)]),
     )
 }
 
