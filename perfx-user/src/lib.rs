@@ -18,6 +18,7 @@ mod error;
 mod export;
 mod launch;
 mod live;
+mod locking;
 mod model;
 mod output;
 mod report;

@@ -9,6 +9,10 @@ use perfx_tests::paths;
 use crate::shell::{self, cargo, run, step};
 use crate::{ebpf, layouts, provision};
 
+/// The modules whose tests can share the machine. The others compare clocks.
+const COUNTING: &str = "attaching changing devices doctor files fleet formats html installing launching limits \
+    matrix plugins programs random readme recording refusals selectors situations terminal workers";
+
 /// These need nothing that has to be installed.
 fn check_rust() -> Result<()> {
     step("rustfmt and clippy");
@@ -49,17 +53,25 @@ pub fn run_all(filter: Option<&str>, is_heavy: bool) -> Result<()> {
         check_the_rest()?;
     }
     step("end-to-end tests of the release binary");
-    run(end_to_end().args(filter).args(is_heavy.then_some("--include-ignored")))
+    let heavy = is_heavy.then_some("--include-ignored");
+    if let Some(filter) = filter {
+        return run(end_to_end(1).arg(filter).args(heavy));
+    }
+    let counting = || COUNTING.split_whitespace().map(|module| format!("{module}::"));
+    let together = run(end_to_end(2).args(counting()).args(heavy));
+    let alone =
+        run(end_to_end(1).args(counting().flat_map(|module| ["--skip".to_owned(), module])).args(heavy));
+    together.and(alone)
 }
 
 pub fn run_on_gpu(python: &Path) -> Result<()> {
     let check = "import sys, torch; assert torch.cuda.is_available(); print(sys.executable)";
     let found = shell::output(Command::new(python).args(["-c", check]));
     let found = found.context("this needs an NVIDIA GPU, and --python with PyTorch for CUDA")?;
-    run(end_to_end().arg("a_real_gpu").env("PERFX_GPU_PYTHON", found.trim()))
+    run(end_to_end(1).arg("a_real_gpu").env("PERFX_GPU_PYTHON", found.trim()))
 }
 
-fn end_to_end() -> Command {
+fn end_to_end(at_a_time: u32) -> Command {
     let settings = paths::settings();
     let mut tests = cargo("test --locked --package perfx-tests --test e2e");
     if !shell::is_root() {
@@ -70,7 +82,6 @@ fn end_to_end() -> Command {
             format!("sudo --preserve-env=CI,PERFX_GPU_PYTHON,{}", names.join(",")),
         );
     }
-    // One at a time: some tests compare clocks, and others load every CPU.
-    tests.envs(settings).args(["--", "--test-threads=1"]);
+    tests.envs(settings).args(["--", &format!("--test-threads={at_a_time}")]);
     tests
 }

@@ -149,7 +149,7 @@ pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
     let delivery = Delivery::check(&options.output, RunFormat::Console, has_others || revision.is_some())?;
     let flags = options.gate.settings().or(options.keeping.devices.settings());
     let (subject, settings, plan) = measuring::prepare_timing(&options.timing, flags)?;
-    devices::require(&options.keeping.devices, settings)?;
+    devices::require(&options.keeping.devices.plugins, settings)?;
     let checkout = revision.map(Checkout::new).transpose()?;
     let mut lineup = Lineup::new(&subject, &options.vs, plan)?;
     if let Some((checkout, revision)) = checkout.as_ref().zip(revision) {
@@ -191,7 +191,7 @@ pub fn baseline(options: &BaselineOptions) -> Result<()> {
     }
     let (subject, settings, plan) =
         measuring::prepare_timing(&options.timing, options.keeping.devices.settings())?;
-    devices::require(&options.keeping.devices, settings)?;
+    devices::require(&options.keeping.devices.plugins, settings)?;
     let run = Lineup::new(&subject, &[], plan)?.measure(settings, &options.keeping)?;
     measuring::keep(&run, &options.keeping);
     text::say(&format!("perfx: the baseline is a fresh benchmark of {}", subject.dotted()));

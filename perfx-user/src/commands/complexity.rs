@@ -33,7 +33,7 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     }
     let delivery = Delivery::check(&options.output, RunFormat::Console, false)?;
     let (subject, settings) = measuring::prepare(&options.subject, options.keeping.devices.settings())?;
-    crate::devices::require(&options.keeping.devices, settings)?;
+    crate::devices::require(&options.keeping.devices.plugins, settings)?;
     let (subject, bystanders) =
         (Subject { workload: Some(options.workload.clone()), ..subject }, Bystanders::watch());
     let mut worker = Worker::start(&subject)?;

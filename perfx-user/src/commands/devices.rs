@@ -8,6 +8,6 @@ use crate::output::Destination;
 pub fn run(options: &InventoryOptions) -> Result<()> {
     let settings = options.devices.settings().or(Config::general()?);
     let destination = Destination::check(options.output.path.as_deref())?;
-    let inventory = crate::devices::inventory(&options.devices, settings)?;
+    let inventory = crate::devices::inventory(&options.devices.plugins, settings)?;
     destination.deliver(options.output.format().render(&inventory)?)
 }

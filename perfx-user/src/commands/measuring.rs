@@ -61,7 +61,10 @@ pub struct Watched {
 impl Watched {
     pub fn start(options: &KeepingOptions, settings: Settings) -> Self {
         let workers = Box::new(|| Process::open(Pid::own()).map(|own| own.children()).unwrap_or_default());
-        Self { monitor: Monitor::start(&options.devices, settings, workers), since_ns: monotonic_ns() }
+        Self {
+            monitor: Monitor::start(&options.devices.plugins, settings, workers),
+            since_ns: monotonic_ns(),
+        }
     }
 
     /// The warnings, having put the readings in `run`.

@@ -20,14 +20,13 @@ mod sysfs;
 mod tpu;
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::backend::Backend;
 use self::host::{Cpu, Memory};
 use self::sampler::{Errand, Findings, Sampler};
-use crate::cli::devices::DeviceOptions;
 use crate::config::{Settings, Switch};
 use crate::error::{Error, Result};
 use crate::model::device::{Absence, Device, INVENTORY_FORMAT, Inventory};
@@ -68,7 +67,7 @@ impl Group {
     }
 
     /// Making a backend touches no device.
-    fn backends(self, options: &DeviceOptions) -> Vec<Box<dyn Backend>> {
+    fn backends(self, plugins: &[PathBuf]) -> Vec<Box<dyn Backend>> {
         let root = Path::new("/");
         match self {
             Self::Gpu => vec![
@@ -81,13 +80,13 @@ impl Group {
                 let ports = std::env::var(tpu::PORTS_VARIABLE).ok();
                 let own: [Box<dyn Backend>; 2] =
                     [Box::new(tpu::Tpu::new(root, ports)), Box::new(npu::Npu::new(root))];
-                own.into_iter().chain(plugin::find(&options.plugins)).collect()
+                own.into_iter().chain(plugin::find(plugins)).collect()
             }
         }
     }
 
-    fn start(self, options: &DeviceOptions, errand: &Errand) -> Vec<Sampler> {
-        self.backends(options).into_iter().map(|backend| Sampler::start(backend, errand.clone())).collect()
+    fn start(self, plugins: &[PathBuf], errand: &Errand) -> Vec<Sampler> {
+        self.backends(plugins).into_iter().map(|backend| Sampler::start(backend, errand.clone())).collect()
     }
 
     /// Refuses unless one of the devices can be read.
@@ -120,19 +119,19 @@ fn await_all(samplers: &[Sampler]) -> Vec<Findings> {
 }
 
 /// Refuses if `gpu` or `accelerator` is true and there is no such device.
-pub fn require(options: &DeviceOptions, settings: Settings) -> Result<()> {
+pub fn require(plugins: &[PathBuf], settings: Settings) -> Result<()> {
     let mut demanded = Group::ALL.into_iter().filter(|group| group.switch(settings) == Switch::On);
-    demanded.try_for_each(|group| group.demand(&await_all(&group.start(options, &Errand::Discover))))
+    demanded.try_for_each(|group| group.demand(&await_all(&group.start(plugins, &Errand::Discover))))
 }
 
 /// Every device with its present readings, and why the others are absent.
-pub fn inventory(options: &DeviceOptions, settings: Settings) -> Result<Inventory> {
+pub fn inventory(plugins: &[PathBuf], settings: Settings) -> Result<Inventory> {
     let (root, errand) = (Path::new("/"), Errand::Glance);
     let host: [Box<dyn Backend>; 2] = [Box::new(Cpu::new(root)), Box::new(Memory::new(root))];
     let host = host.map(|backend| Sampler::start(backend, errand.clone()));
     let (off, on): (Vec<Group>, _) =
         Group::ALL.into_iter().partition(|group| group.switch(settings) == Switch::Off);
-    let started: Vec<_> = on.into_iter().map(|group| (group, group.start(options, &errand))).collect();
+    let started: Vec<_> = on.into_iter().map(|group| (group, group.start(plugins, &errand))).collect();
 
     let mut findings = await_all(&host);
     for (group, samplers) in started {
@@ -150,7 +149,7 @@ pub fn inventory(options: &DeviceOptions, settings: Settings) -> Result<Inventor
         inventory.warnings.extend(found.warnings);
     }
     for group in off {
-        inventory.absent.extend(group.backends(options).iter().map(|backend| Absence {
+        inventory.absent.extend(group.backends(plugins).iter().map(|backend| Absence {
             kind: backend.label().kind,
             backend: backend.label().backend.to_owned(),
             reason: format!("perfx did not look, because `{}` is false", group.key()),
@@ -170,10 +169,10 @@ pub struct Readings {
 
 impl Monitor {
     /// Returns at once.
-    pub fn start(options: &DeviceOptions, settings: Settings, pids: Pids) -> Self {
+    pub fn start(plugins: &[PathBuf], settings: Settings, pids: Pids) -> Self {
         let (root, errand) = (Path::new("/"), Errand::Watch(Arc::new(pids)));
         let groups = Group::ALL.into_iter().filter(|group| group.switch(settings) != Switch::Off);
-        let mut samplers: Vec<Sampler> = groups.flat_map(|group| group.start(options, &errand)).collect();
+        let mut samplers: Vec<Sampler> = groups.flat_map(|group| group.start(plugins, &errand)).collect();
         let host: [(_, Box<dyn Backend>); 2] = [
             (settings.cpu, Box::new(Cpu::if_metered(root))),
             (settings.memory, Box::new(Memory::if_metered(root))),

@@ -10,6 +10,7 @@ use super::Pids;
 use super::backend::{Backend, Gap, Identity, Label, Moment, Sheet, Trouble};
 use super::history::History;
 use crate::engine::monotonic_ns;
+use crate::locking::lock;
 use crate::model::device::{Absence, Device};
 use crate::model::{Keyed, Measured};
 use crate::text::nanoseconds;
@@ -62,7 +63,7 @@ struct Shared {
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn end(&self, trouble: Option<Trouble>) {

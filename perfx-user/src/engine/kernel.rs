@@ -54,11 +54,18 @@ pub struct Kernel {
 
 impl Kernel {
     /// The tables that only other engines use are left at one entry. Sampling needs no engine.
+    /// No other thread may be opening files meanwhile.
     pub fn load(engine: Option<Engine>) -> Result<Self> {
         privileges::check()?;
-        // Each watchpoint on each thread is a descriptor. If this fails, opening one says so.
         let hard = rustix::process::getrlimit(Resource::Nofile).maximum;
-        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
+        let allow_files =
+            |current| _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum: hard });
+        // A new loader parses all of the kernel's type information unless it cannot open it. That is
+        // of no use here, and takes a fifth of the time to start and most of the memory.
+        allow_files(Some(0));
+        let mut loader = EbpfLoader::new();
+        // Each watchpoint on each thread is a descriptor. If this fails, opening one says so.
+        allow_files(hard);
 
         let users: [(&str, &[Engine]); 9] = [
             ("IN_FLIGHT", &Engine::ALL),
@@ -71,20 +78,14 @@ impl Kernel {
             ("INTERPRETERS", &[Engine::Usdt, Engine::Uprobe]),
             ("EVALUATING", &[Engine::Uprobe]),
         ];
-        // aya reads the kernel's type information too, whether it is needed or not.
-        let (mut loader, layout) = std::thread::scope(|scope| {
-            let reading = std::thread::Builder::new().spawn_scoped(scope, btf::kernel_layout);
-            let loader = EbpfLoader::new();
-            (loader, reading.map_or_else(|_| btf::kernel_layout(), |reading| reading.join().ok().flatten()))
-        });
-        let layout = layout.unwrap_or_default();
         for (name, _) in
             users.into_iter().filter(|(_, engines)| !engine.is_some_and(|engine| engines.contains(&engine)))
         {
             loader.map_max_entries(name, 1);
         }
         loader.btf(None);
-        // The kernel's type information has been read twice by now, and is many megabytes.
+        let layout = btf::kernel_layout().unwrap_or_default();
+        // The kernel's type information is many megabytes.
         #[cfg(target_env = "gnu")]
         // SAFETY: the call only gives free memory back.
         unsafe {

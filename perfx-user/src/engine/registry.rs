@@ -1,11 +1,12 @@
 //! The traced functions of all processes, by the numbers that the kernel programs use.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use perfx_common::process;
 
 use crate::error::Error;
+use crate::locking::lock;
 use crate::target::selection::{Choice, MAX_FUNCTIONS};
 use crate::target::{Kind, Pid};
 
@@ -52,7 +53,7 @@ pub struct Registry(Arc<Mutex<Contents>>);
 
 impl Registry {
     pub fn lock(&self) -> MutexGuard<'_, Contents> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

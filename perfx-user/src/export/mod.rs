@@ -2,10 +2,6 @@
 
 pub mod otlp;
 pub mod prometheus;
-pub mod split;
-pub mod tail;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::text;
 
@@ -20,9 +16,4 @@ fn inert(name: &str) -> String {
     }
     let (start, end) = (&characters[..MAX_TEXT / 2], &characters[characters.len() + 1 - MAX_TEXT / 2..]);
     start.iter().chain(&['…']).chain(end).collect()
-}
-
-/// What is counted stays of use even if another thread has panicked.
-pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

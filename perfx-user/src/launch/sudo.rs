@@ -19,14 +19,16 @@ const READY: &str = "ready ";
 
 /// The launcher's side. It ends with the tracer's exit code. sudo would drop the `variables`, and
 /// on its command line every user could read them.
-pub fn raise(words: &[OsString], variables: Option<&BTreeMap<String, String>>) -> Result<ExitCode> {
+pub fn raise(
+    store: &Path,
+    words: &[OsString],
+    variables: Option<&BTreeMap<String, String>>,
+) -> Result<ExitCode> {
     text::say("perfx: using sudo for the tracer, which loads eBPF programs; the command runs as you");
     let mut sudo = Command::new("sudo");
     sudo.arg("--").arg(std::env::current_exe().or_fail("find perfx's own file")?);
     sudo.args(["trace", "--raised-by", &Pid::own().to_string()]);
-    sudo.arg("--store")
-        .arg(crate::saved::store::Store::locate(None).path())
-        .args(std::env::args_os().skip(2));
+    sudo.arg("--store").arg(store).args(std::env::args_os().skip(2));
     let cannot = |why: String| {
         Error::refusal(
             format!("missing privilege: perfx needs root to trace, and {why}"),

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use super::dashboard::Dashboard;
 use super::terminal::Screen;
 use super::{Setting, slow_line};
+use crate::collect::split::Split;
+use crate::collect::tail::Tail;
 use crate::collect::{Aggregates, Ended};
 use crate::engine::family::{Bulletin, Status};
 use crate::engine::monotonic_ns;
 use crate::engine::registry::Registry;
-use crate::export::lock;
-use crate::export::split::Split;
-use crate::export::tail::Tail;
+use crate::locking::lock;
 use crate::model::Call;
 use crate::text;
 

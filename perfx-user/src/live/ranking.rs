@@ -12,7 +12,7 @@ use ratatui::text::Line;
 use super::keys::Key;
 use super::terminal::{Handover, Page, Screen};
 use super::widgets::{Cursor, Rows, fitted, put, sparkline, title, wrapped};
-use crate::export::lock;
+use crate::locking::lock;
 use crate::model::breakdown::Place;
 use crate::model::profile::{Ranked, Sampled};
 use crate::text::{count, percent};

@@ -17,7 +17,7 @@ use rustix::process::{Signal, getpgrp, getpid, kill_process};
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
 
 use super::keys::{Key, Keyboard};
-use crate::export::lock;
+use crate::locking::lock;
 
 const TICK: Duration = Duration::from_millis(50);
 const FRAME: Duration = Duration::from_millis(250);

@@ -38,7 +38,7 @@ pub fn run(options: &TraceOptions) -> Result<ExitCode> {
     let selection = Selection::new(&options.selectors, &options.excludes, &options.blocks, &options.natives)?;
     options.counters()?;
     options.output.check()?;
-    devices::require(&options.devices, settings(options)?)?;
+    devices::require(&options.devices.plugins, settings(options)?)?;
     if let Some(pid) = options.pid {
         return attach(options, &selection, pid).map(|()| ExitCode::SUCCESS);
     }
@@ -57,7 +57,7 @@ pub fn run(options: &TraceOptions) -> Result<ExitCode> {
         // As the user, so that the tracer writes nowhere that they could not.
         outlets::open_files(options)?;
         let variables = options.export.otlp.is_some().then(otlp::variables);
-        return sudo::raise(&options.command, variables.as_ref());
+        return sudo::raise(Store::locate(None).path(), &options.command, variables.as_ref());
     }
     launch(options, &selection).map(|()| ExitCode::SUCCESS)
 }
@@ -166,7 +166,7 @@ impl Traced {
         let rig = Rig::new(options.engine(), selection, scope, counters.as_deref(), settings, sender)?;
         let watched = rig.registry.clone();
         let pids = Box::new(move || watched.lock().working.iter().copied().collect());
-        let monitor = Monitor::start(&options.devices, settings, pids);
+        let monitor = Monitor::start(&options.devices.plugins, settings, pids);
 
         let (registry, enough) = (rig.registry.clone(), Arc::new(Notify::new()));
         let meter = Meter::new(rig.telemetry.reach.clone());

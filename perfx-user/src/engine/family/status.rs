@@ -1,7 +1,7 @@
 //! What only the session knows of a trace that is still running, for others to show.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use perfx_common::process::Loss;
@@ -10,6 +10,7 @@ use super::Family;
 use crate::engine::monotonic_ns;
 use crate::engine::tally::Exposure;
 use crate::error::Result;
+use crate::locking::lock;
 
 const REFRESH: Duration = Duration::from_millis(200);
 /// Refreshing takes at most one part in this many of perfx's time.
@@ -35,7 +36,7 @@ pub struct Bulletin(Arc<Mutex<Arc<Status>>>);
 
 impl Bulletin {
     pub fn latest(&self) -> Arc<Status> {
-        Arc::clone(&self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        Arc::clone(&lock(&self.0))
     }
 }
 
@@ -75,7 +76,7 @@ impl Family<'_> {
             unprobed_processes: (turned_away + failed) as u64,
             brief_processes: self.tally.brief_processes,
         });
-        *bulletin.0.lock().unwrap_or_else(PoisonError::into_inner) = status;
+        *lock(&bulletin.0) = status;
         Ok(Instant::now() + REFRESH.max(started.elapsed() * THRIFT))
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::endpoint::{Endpoint, Failure};
 use super::protocol::Span;
 use crate::error::{Context, Result};
-use crate::export::lock;
+use crate::locking::lock;
 use crate::text::count;
 
 const ROOM: usize = 4_096;

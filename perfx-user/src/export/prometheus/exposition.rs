@@ -9,9 +9,9 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::{BOUNDS, Row};
+use crate::collect::split::Part;
 use crate::engine::family::Status;
 use crate::export::otlp::Counts;
-use crate::export::split::Part;
 use crate::model::breakdown::{self, Cause};
 
 /// A copy of everything, so that no lock is held while it is written out.

@@ -10,15 +10,16 @@ use std::sync::{Arc, Mutex};
 use perfx_common::calls::flag;
 
 use self::exposition::Scrape;
+use super::inert;
 use super::otlp::Counts;
-use super::split::Split;
-use super::{inert, lock};
 use crate::collect::Ended;
+use crate::collect::split::Split;
 use crate::engine::family::Bulletin;
 use crate::engine::registry::Registry;
 use crate::engine::rig::Rig;
 use crate::engine::tally::Exposure;
 use crate::error::{Context, Error, Result};
+use crate::locking::lock;
 use crate::text::count;
 
 const MAX_LABELS: usize = 256;
