@@ -41,7 +41,8 @@ class Caller:
 
     def ask(self, expression):
         print(expression, file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline())
+        # PyFlightProfiler's agent prints there too.
+        return json.loads(next(line for line in self.process.stdout if "PyFlight" not in line))
 
     def profile(self, on):
         self.ask(f"timing.profile({on})")
@@ -68,6 +69,7 @@ class Server:
             [sys.executable, *options],
             pass_fds=[descriptor],
             cwd=HERE,
+            stdout=subprocess.DEVNULL,
             env={**os.environ, "HOME": tempfile.mkdtemp(dir=home.name)},
         )
         self.pid, self.address = json.loads(self.get("facts"))
@@ -112,7 +114,9 @@ def set_up(kind, padding=0):
 
 
 def measure():
-    return twins[0].measure()
+    figures = twins[0].measure()
+    assert all(tool[0].poll() is None for tool in running if tool), "the tool has stopped"
+    return figures
 
 
 def run(command, ready):
@@ -153,7 +157,7 @@ def start(tool):
         options = f"record --rate 99 --format raw --output stacks --pid {pid}".split()
         return run([f"{programs}/py-spy", *options], b"Sampling")
     if tool == "PyFlightProfiler":
-        watch = f"watch {module} {function} -f cost>1e9"
+        watch = f"watch {module} {function} -f cost>1e9 -n 1000000000"
         return run([f"{programs}/flight_profiler", pid, "--cmd", watch], b"successfully")
     probe, chosen = f"usdt:{sys.executable}:function__", f'/str(arg1) == "{function}"/'
     program = f"""{probe}entry {chosen} {{ @start[tid] = nsecs }}
