@@ -16,6 +16,8 @@ mod devices;
 mod engine;
 mod error;
 mod export;
+#[cfg(test)]
+mod fuzz;
 mod launch;
 mod live;
 mod locking;

@@ -5,6 +5,7 @@ mod conda;
 mod cycles;
 mod demo;
 mod ebpf;
+mod fuzz;
 mod layouts;
 mod provision;
 mod shell;
@@ -48,6 +49,12 @@ enum Task {
         #[arg(long, default_value_t = 20.0)]
         minutes: f64,
     },
+    /// Run the fuzzers long
+    Fuzz {
+        /// How many times the cases that `test` runs
+        #[arg(default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+        rounds: u32,
+    },
     /// Rebuild the committed eBPF object
     Ebpf {
         /// Fail if the committed object differs, and leave it alone
@@ -72,6 +79,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(options) => bench::run(&options),
         Task::Cycles { total } => cycles::run(total),
         Task::Soak { engine, minutes } => soak::run(&engine, minutes),
+        Task::Fuzz { rounds } => fuzz::run(rounds),
         Task::Ebpf { check: true } => ebpf::check(),
         Task::Ebpf { check: false } => ebpf::update(),
         Task::Layouts => layouts::update(),

@@ -205,3 +205,44 @@ fn clients_of(card: &Card, files: &OpenFiles) -> BTreeMap<Option<u64>, Client> {
     }
     clients
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::synthetic::{PID, Tree};
+    use super::*;
+    use crate::fuzz;
+    use crate::target::Pid;
+
+    const LINES: [(&str, &str); 8] = [
+        ("engine-gfx", "ns"),
+        ("engine-capacity-gfx", ""),
+        ("cycles-rcs", ""),
+        ("total-cycles-rcs", ""),
+        ("engine-rcs", "ns"),
+        ("total-gtt", "MiB"),
+        ("resident-vram", "KiB"),
+        ("memory-cpu", ""),
+    ];
+
+    #[test]
+    fn fuzz_fdinfo() {
+        let (tree, pids) = (Tree::new(), [Pid::from_raw(PID)]);
+        tree.card("drm", &["renderD128"], "0000:03:00.0", "xe");
+        tree.descriptor(3, "/dev/dri/renderD128", "");
+        let card = Card::graphics(tree.root()).remove(0);
+        let mut files = OpenFiles::new(tree.root());
+        files.refresh(Moment { now_ns: 0, pids: &pids });
+        fuzz::run(300, |random| {
+            let (mut usage, mut sheet) = (Usage::default(), Sheet::default());
+            for now_ns in [1, 1, 1_000, 2_000] {
+                let mut line = |(key, unit)| format!("drm-{key}:\t{} {unit}\n", fuzz::number(random, now_ns));
+                let text = format!("drm-client-id:\t7\n{}", LINES.map(&mut line).concat());
+                let spoilt = fuzz::bytes(random, text.as_bytes());
+                std::fs::write(&files.all().next().unwrap().fdinfo, spoilt).unwrap();
+                sheet = Sheet::default();
+                usage.sample(&card, &files, Moment { now_ns, pids: &pids }, Flaws::default(), &mut sheet);
+            }
+            sheet.readings.iter().any(|one| one.key == "process_engine_gfx_percent" && one.value.is_ok())
+        });
+    }
+}

@@ -1,5 +1,7 @@
 //! Reads the files that users give: results, and text of any kind.
 
+#[cfg(test)]
+mod fuzz;
 pub mod store;
 
 use std::fs::File;

@@ -136,12 +136,30 @@ fn signed_number(bytes: &[u8]) -> i32 {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+    use crate::fuzz;
+
+    #[test]
+    fn fuzz_line_tables() {
+        let sound = [0x81, 0, 0xd8, 4, 8, 0xf8, 0xe8, 0x7f, 0x7f, 0x7f, 0x7f, 0x3f, 0xf0, 7, 0, 1, 1];
+        fuzz::run(1_000, |random| {
+            let table = fuzz::bytes(random, &sound);
+            let [first_line, start, bytes, instruction] = [(); 4].map(|()| fuzz::number(random, 10) as u32);
+            let runs = match random.u8(..3) {
+                0 => entries(&table, first_line).filter_map(|(at, line)| Some((at as u32, line?))).collect(),
+                form => pairs(&table, first_line, form == 1).collect(),
+            };
+            let (name, file, starts, scale) = (String::new(), String::new(), vec![start], random.u32(1..=2));
+            Source { name, file, first_line, runs, starts, scale, bytes }.line(instruction).is_some()
+        });
+    }
+
     #[test]
     fn each_form_moves_the_line() {
         let (short, next_line, no_line) = ([0x81, 0], [0xd8, 4, 8], [0xf8]);
         let (forward_100, back_3) = ([0xe8, 0x48, 3], [0xf0, 7, 0, 1, 1]);
         let table = [&short[..], &next_line, &no_line, &forward_100, &back_3].concat();
-        let found: Vec<_> = super::entries(&table, 10).collect();
+        let found: Vec<_> = entries(&table, 10).collect();
         assert_eq!(found, [(0, Some(10)), (2, Some(11)), (3, None), (4, Some(111)), (5, Some(108))]);
     }
 }

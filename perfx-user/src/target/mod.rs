@@ -9,6 +9,8 @@ mod cgroup;
 mod code;
 mod dict;
 pub mod exits;
+#[cfg(test)]
+mod fuzz;
 mod heap;
 mod landmarks;
 pub mod layout;

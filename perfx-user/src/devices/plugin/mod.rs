@@ -1,5 +1,7 @@
 //! Devices that another program reads. docs/plugins.md has the protocol.
 
+#[cfg(test)]
+mod fuzz;
 mod process;
 mod protocol;
 mod trust;

@@ -187,3 +187,61 @@ fn decode(reply: &[u8]) -> Read<Rows> {
 fn broken(cause: impl std::fmt::Display) -> Gap {
     format!("the runtime cannot be understood: {cause}").into()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read as _, Write as _};
+    use std::net::{Shutdown, TcpListener};
+
+    use super::*;
+    use crate::fuzz;
+
+    const METRIC: &str = "the.metric";
+
+    fn reply(message: &[u8]) -> Vec<u8> {
+        [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat()
+    }
+
+    /// HTTP/2's settings, the status 200, the data and the trailers.
+    fn frames(reply: &[u8]) -> Vec<u8> {
+        let frame = |kind: u8, flags: u8, stream: u8, body: &[u8]| {
+            [&(body.len() as u32).to_be_bytes()[1..], &[kind, flags, 0, 0, 0, stream], body].concat()
+        };
+        let trailers = frame(1, 5, 1, b"\0\x0bgrpc-status\x010");
+        [frame(4, 0, 0, b""), frame(1, 4, 1, b"\x88"), frame(0, 0, 1, reply), trailers].concat()
+    }
+
+    fn serve(listener: &TcpListener, frames: &[u8]) -> std::io::Result<()> {
+        let (mut stream, mut request, mut byte) = (listener.accept()?.0, Vec::new(), [0]);
+        while !request.ends_with(METRIC.as_bytes()) {
+            stream.read_exact(&mut byte)?;
+            request.extend(byte);
+        }
+        stream.write_all(frames)?;
+        stream.shutdown(Shutdown::Write)?;
+        stream.read_to_end(&mut request).map(drop)
+    }
+
+    #[test]
+    fn fuzz_tpu_replies() {
+        let row = |id| Row {
+            attribute: Some(Attribute { value: Some(AttributeValue { device_id: Some(id) }) }),
+            gauge: Some(Gauge { real: Some(0.5), whole: Some(id) }),
+        };
+        let message = Response { table: Some(Table { rows: (0..4).map(row).collect() }) }.encode_to_vec();
+        fuzz::run(2_000, |random| decode(&reply(&fuzz::bytes(random, &message))).is_ok());
+
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let (port, sound) = (listener.local_addr().unwrap().port(), frames(&reply(&message)));
+        fuzz::run(100, |random| {
+            let spoilt = fuzz::bytes(random, &sound);
+            let answer = std::thread::scope(|scope| {
+                scope.spawn(|| serve(&listener, &spoilt));
+                ask(&[port], &[METRIC])
+            });
+            // The client runs as a task, whose panic comes back as a reason.
+            assert!(!format!("{answer:?}").contains("panicked"), "{answer:?}");
+            answer.is_ok_and(|answers| answers[0].is_ok())
+        });
+    }
+}

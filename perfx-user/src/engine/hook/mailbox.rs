@@ -119,3 +119,35 @@ impl Mailbox {
             && self.write(offset_of!(hook::Mailbox, answered), &[serial as u32]);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz;
+
+    #[test]
+    fn fuzz_the_mailbox() {
+        let file = || tempfile::tempfile().unwrap();
+        let mailbox = Mailbox { memory: file(), address: 0, library: file() };
+        let interests = [(interest::NAME, "run".to_owned()), (interest::MODULE, "shop.".to_owned())];
+        fuzz::run(500, |random| {
+            let size = size_of::<hook::Mailbox>() as u64;
+            mailbox.memory.set_len(0).and_then(|()| mailbox.memory.set_len(size)).unwrap();
+            mailbox.set_interests(&interests);
+            let sound: Vec<u8> = mailbox.read(offset_of!(hook::Mailbox, interests), 16).unwrap();
+            mailbox.write(offset_of!(hook::Mailbox, interests), &fuzz::bytes(random, &sound));
+            mailbox.write(offset_of!(hook::Mailbox, report.held_count), &[fuzz::number(random, 2) as u32]);
+            // The target can unmap any of it.
+            mailbox.memory.set_len(if random.bool() { size } else { random.u64(..size) }).unwrap();
+
+            let (names, held) = (mailbox.names(), mailbox.held());
+            assert!(held.len() <= MAX_RULES);
+            // perfx writes the names back, and must stay within the list.
+            mailbox.answer(1, &[Rule { code: u64::MAX, ..Rule::default() }]);
+            let again: Vec<_> = names.iter().map(|name| (interest::NAME, name.clone())).collect();
+            mailbox.set_interests(&again);
+            assert_eq!(mailbox.read(offset_of!(hook::Mailbox, offered), 1), Some(vec![u64::MAX]));
+            names == ["run"]
+        });
+    }
+}
