@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod fuzz;
+mod parse;
 pub mod store;
 
 use std::fs::File;
@@ -42,13 +43,19 @@ pub fn read_text(path: &Path, most_bytes: u64) -> Result<String> {
         [0, 1..=255, ..] => encoding_rs::UTF_16BE,
         _ => encoding_rs::UTF_8,
     };
-    match encoding.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        _ => Err(cannot(
+    // Plain UTF-8 needs no second copy.
+    let text = if encoding == encoding_rs::UTF_8 && encoding_rs::Encoding::for_bom(&bytes).is_none() {
+        String::from_utf8(bytes).ok()
+    } else {
+        let (text, _, has_errors) = encoding.decode(&bytes);
+        (!has_errors).then(|| text.into_owned())
+    };
+    text.ok_or_else(|| {
+        cannot(
             "it is not whole text in UTF-8 or UTF-16".to_owned(),
             "check that it is the right file, and save it as UTF-8",
-        )),
-    }
+        )
+    })
 }
 
 pub struct Saved {
@@ -64,15 +71,7 @@ pub enum Comparable {
 
 pub fn read_comparable(path: &Path) -> Result<Comparable> {
     let (text, name) = (read_text(path, MAX_RESULT_BYTES)?, path.display());
-    let json: Value = serde_json::from_str(&text).map_err(|error| {
-        let why = match () {
-            () if text.trim().is_empty() => "is empty".to_owned(),
-            () if error.is_eof() => format!("is truncated: it ends at line {}", error.line()),
-            () if error.to_string().starts_with("recursion") => "is nested more than 128 deep".to_owned(),
-            () => format!("is not one JSON document: {error}"),
-        };
-        Error::refusal(format!("{name} {why}"), AGAIN)
-    })?;
+    let json = parse::json(&text, &name.to_string())?;
     match json.get("wall_time_ns").filter(|_| json.get("format").is_none()) {
         Some(time) => (time.as_f64().filter(|&time| time > 0.0).map(Comparable::WallTime)).ok_or_else(|| {
             Error::refusal(format!("{name} has a wall_time_ns that is not a positive number"), AGAIN)
@@ -110,11 +109,17 @@ impl Saved {
         }
         let damaged = |why: String| Error::refusal(format!("{name} is damaged: {why}"), AGAIN);
         let run = Run::deserialize(&json).map_err(|error| damaged(error.to_string()))?;
+        // A comparison repeats a function's name for each of its tests.
+        let names = run.functions.iter().map(|function| function.name.len() * function.tests.len());
+        if names.sum::<usize>() as u64 > MAX_RESULT_BYTES / 4 {
+            return Err(damaged("its functions' names are too long for so many tests".to_owned()));
+        }
         for function in &run.functions {
             let is_time = |time: &f64| *time >= 0.0;
             let is_sound = function.benchmark.as_ref().is_none_or(|benchmark| {
                 let mut samples = benchmark.samples.iter();
                 !benchmark.samples.is_empty()
+                    && function.tests.is_empty()
                     && samples.all(|one| {
                         let mut times = one.wall_ns.iter().chain(&one.cpu_ns);
                         !one.wall_ns.is_empty()

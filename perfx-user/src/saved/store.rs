@@ -119,17 +119,19 @@ impl Store {
                 let text = super::read_text(&path, MAX_RESULT_BYTES).ok()?;
                 let label: Label = serde_json::from_str(&text).ok()?;
                 let is_it = |one: &Named| names.contains(&one.name) && one.calls > 0;
-                (is_wanted(&label.kind) && label.functions.iter().any(is_it))
-                    .then(|| Some((serde_json::from_str::<serde_json::Value>(&text).ok()?, path)))?
+                (is_wanted(&label.kind) && label.functions.iter().any(is_it)).then_some((text, path))
             };
             Ok(self.newest_first().into_iter().find_map(holds_it))
         };
         let found = launch::with_the_users_rights(find).map_err(|error| {
             Error::failure(format!("cannot read {}: {error}", self.0.display()), "set PERFX_STORE")
         })?;
-        let Some((mut json, path)) = found else { return Ok(None) };
+        let Some((text, path)) = found else { return Ok(None) };
+        let name = path.display().to_string();
+        let mut json = super::parse::json(&text, &name)?;
         if json["kind"] != "comparison"
-            && let Some(functions) = json["functions"].as_array_mut().filter(|functions| functions.len() > 1)
+            && let Some(functions) =
+                json.get_mut("functions").and_then(|list| list.as_array_mut()).filter(|list| list.len() > 1)
         {
             let is_it = |one: &serde_json::Value| names.iter().any(|name| one["name"] == *name);
             let kept: Vec<usize> = (0..functions.len()).filter(|&index| is_it(&functions[index])).collect();
@@ -144,7 +146,7 @@ impl Store {
                 });
             }
         }
-        Saved::of(json, &path.display().to_string()).map(Some)
+        Saved::of(json, &name).map(Some)
     }
 }
 
