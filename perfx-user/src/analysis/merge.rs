@@ -23,6 +23,7 @@ fn unlike(cause: String) -> Error {
 /// Each result comes as it is read, and as its JSON. They are two or more.
 pub fn merge(results: &[(&Run, &Value)]) -> Result<Value> {
     let (first, mut ids, mut warnings) = (results[0].0, BTreeSet::new(), Vec::new());
+    let mut told = BTreeSet::new();
     for (run, _) in results {
         if run.kind != first.kind || !["trace", "benchmark"].contains(&run.kind.as_str()) {
             return Err(unlike(format!(
@@ -37,7 +38,7 @@ pub fn merge(results: &[(&Run, &Value)]) -> Result<Value> {
             .into_iter()
             .chain(run.warnings.clone())
         {
-            warnings.extend((!warnings.contains(&warning)).then_some(warning));
+            warnings.extend(told.insert(warning.clone()).then_some(warning));
         }
     }
     let all: Vec<&Value> = results.iter().map(|(_, json)| *json).collect();
@@ -133,8 +134,10 @@ fn joined(objects: &[&Value], key: &str, by: &str, most: usize) -> Vec<Value> {
 
 fn tree(parents: &[&Value], key: &str) -> Vec<Value> {
     let node = |same: &Vec<&Value>| {
+        // First, so that no level holds a copy of all below it meanwhile.
+        let children = tree(same, "children");
         let mut node = summed(same, &["calls", "errors", "wall_ns", "self_ns"]);
-        set(&mut node, json!({"children": tree(same, "children")}));
+        set(&mut node, json!({"children": children}));
         node
     };
     largest(grouped(parents, key, &["function"]).iter().map(node).collect(), "wall_ns", usize::MAX)
