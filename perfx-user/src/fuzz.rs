@@ -1,6 +1,6 @@
 //! What the fuzzers share: seeded cases, limits on their memory and time, and mutators.
 //!
-//! They are the tests with `fuzz` in their names. `PERFX_FUZZ_ROUNDS` multiplies their cases.
+//! They are the tests whose names start with `fuzz_`. `PERFX_FUZZ_ROUNDS` multiplies their cases.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -209,9 +209,10 @@ fn reshape(random: &mut Rng, value: &mut Value) {
 }
 
 #[test]
-fn a_panic_a_large_allocation_and_a_fuzzer_that_spoils_nothing_all_fail() {
+fn a_panic_a_large_allocation_and_harmless_cases_all_fail() {
     let fails = |case: fn(&mut Rng) -> bool| catch_unwind(|| run(20, case)).is_err();
     assert!(!fails(Rng::bool) && fails(|_| true));
-    assert!(fails(|random| [true, false][random.usize(..3)]));
+    // This way of panicking skips the backtrace, which is slow.
+    assert!(fails(|random| random.bool() || random.bool() && std::panic::resume_unwind(Box::new(()))));
     assert!(fails(|random| Vec::<u8>::with_capacity(MAX_BYTES + 1).is_empty() && random.bool()));
 }

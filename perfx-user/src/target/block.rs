@@ -62,6 +62,18 @@ impl Block {
 
     /// The innermost of `codes`, all from one file, that holds every line of the block.
     pub fn holder(&self, heap: &Heap, codes: &[Code]) -> Result<Code> {
+        let holder = self.innermost(heap, codes);
+        // The code that could not be read may be the real holder.
+        if heap.memory.is_exhausted() {
+            return Err(Error::refusal(
+                format!("the code around {self} is too large to read"),
+                "trace its function with --func",
+            ));
+        }
+        holder
+    }
+
+    fn innermost(&self, heap: &Heap, codes: &[Code]) -> Result<Code> {
         let named = codes.iter().filter(|code| !code.is_implicit() && code.name != "<lambda>");
         let with_lines: Vec<(&Code, BTreeSet<u32>)> = named.map(|code| (code, heap.lines(code))).collect();
         // Blank lines and comments at either end mean nothing.

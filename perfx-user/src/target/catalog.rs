@@ -61,7 +61,7 @@ pub fn functions(runtime: &Runtime, glob: &str, only: Option<Object>) -> Result<
     if heap.memory.is_exhausted() || catalog.is_full() {
         return Err(Error::refusal(
             format!(
-                "process {} has too much to list: the limit is {MAX_FUNCTIONS} functions or {MAX_READS} reads",
+                "process {} has too much to list: the limit is {MAX_FUNCTIONS} functions, {MAX_READS} reads or 64 MiB of names",
                 runtime.pid
             ),
             "give a pattern that starts with a package, such as 'shop.*'",

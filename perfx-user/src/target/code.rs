@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use perfx_common::python::Memory as _;
 
-use super::heap::{Heap, Object};
+use super::heap::{Heap, MAX_TUPLE_ITEMS, Object};
 
 /// Code flags, as the `inspect` module documents them.
 const OPTIMIZED: i32 = 0x1;
@@ -137,6 +137,6 @@ impl Heap<'_> {
             let constants = self.tuple_in(Object(code.address), self.layout.code.constants);
             constants.into_iter().filter_map(|constant| self.code(constant)).collect()
         };
-        inner.flat_map(through_scope).collect()
+        inner.flat_map(through_scope).take(MAX_TUPLE_ITEMS as usize).collect()
     }
 }

@@ -39,7 +39,7 @@ impl Exits {
                 (part.end.checked_sub(part.start)? <= MAX_PART_BYTES).then(|| library.bytes(&part))??;
             let mut previous = Instruction::default();
             for instruction in Decoder::with_ip(64, &bytes, part.start, DecoderOptions::NONE) {
-                if instruction.is_invalid() {
+                if instruction.is_invalid() || exits.returns.len() > MAX_RETURNS {
                     return None;
                 }
                 if let Some(target) = exits.note(&instruction, &previous, entry)

@@ -195,3 +195,26 @@ fn fuzz_elf_symbols_and_usdt_notes() {
         found == markers
     });
 }
+
+#[test]
+fn an_endless_name_and_huge_tables_are_not_read() {
+    let Some(python) = Python::with_usdt() else { return };
+    let image = fs::read(python.executable).unwrap();
+    let parsed = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*image).unwrap();
+    let copy = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&copy, &image).unwrap();
+    let read = || Library::read(File::open(&copy).unwrap());
+
+    let (start, length) = parsed.section_by_name(".dynstr").unwrap().file_range().unwrap();
+    copy.as_file().write_all_at(&vec![b'a'; length as usize - 1], start).unwrap();
+    let mut longest = 0;
+    read().unwrap().each_symbol(|name, _| longest = longest.max(name.len()));
+    assert!(length > 8_192 && (1..4_096).contains(&longest));
+
+    let headers = parsed.elf_header().e_shoff.get(object::LittleEndian);
+    for (index, name) in [".note.stapsdt", ".gnu.hash", ".dynamic"].into_iter().enumerate() {
+        let size = headers + 64 * parsed.section_by_name(name).unwrap().index().0 as u64 + 32;
+        copy.as_file().write_all_at(&(200_u64 << 20).to_le_bytes(), size).unwrap();
+        assert_eq!(read().is_some(), index < 2);
+    }
+}

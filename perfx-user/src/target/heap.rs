@@ -10,7 +10,8 @@ use super::Memory;
 use super::layout::Layout;
 
 const MAX_TEXT_CHARACTERS: u64 = 4096;
-const MAX_TUPLE_ITEMS: u64 = 65_536;
+pub const MAX_TUPLE_ITEMS: u64 = 65_536;
+const MAX_CLASSES_KEPT: usize = 65_536;
 
 /// Class flags, fixed by CPython's stable ABI.
 const HEAP_TYPE: u64 = 1 << 9;
@@ -68,7 +69,9 @@ impl<'a> Heap<'a> {
         let name = self.memory.c_string(self.memory.word(object.0, self.layout.class.name)?, 128)?;
         let flags = self.memory.word(object.0, self.layout.class.flags)?;
         let class = Rc::new(Class { object, name: String::from_utf8_lossy(&name).into_owned(), flags });
-        self.classes.borrow_mut().insert(object, Rc::clone(&class));
+        if self.classes.borrow().len() < MAX_CLASSES_KEPT {
+            self.classes.borrow_mut().insert(object, Rc::clone(&class));
+        }
         Some(class)
     }
 
@@ -124,11 +127,9 @@ impl<'a> Heap<'a> {
             4 => self.memory.array(data, length)?,
             _ => return None,
         };
-        Some(
-            points
-                .into_iter()
-                .map(|point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER))
-                .collect(),
-        )
+        let character = |point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER);
+        let text: String = points.into_iter().map(character).collect();
+        self.memory.keep(text.len());
+        Some(text)
     }
 }

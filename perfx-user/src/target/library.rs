@@ -1,5 +1,6 @@
 //! Reads an executable or a library from its file, to place uprobes in it.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -7,8 +8,11 @@ use std::os::unix::fs::FileExt;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, ReadCache, elf};
 
-/// The most that is read of any one table.
-const MAX_TABLE_BYTES: u64 = 256 << 20;
+/// Of all the tables together, since any number of them can be read.
+const MAX_TABLE_BYTES: u64 = 512 << 20;
+/// Every symbol can point into one endless name.
+const MAX_NAME_BYTES: usize = 4096;
+const MAX_NOTES: usize = 65_536;
 
 pub struct Library {
     pub file: File,
@@ -33,6 +37,11 @@ pub struct Marker {
 }
 
 type Parsed<'a> = ElfFile64<'a, LE, &'a ReadCache<&'a File>>;
+
+fn name_at(names: &[u8], offset: u32) -> Option<&str> {
+    let rest = names.get(offset as usize..)?;
+    CStr::from_bytes_until_nul(&rest[..rest.len().min(MAX_NAME_BYTES)]).ok()?.to_str().ok()
+}
 
 impl Library {
     pub fn read(file: File) -> Option<Self> {
@@ -59,11 +68,10 @@ impl Library {
         {
             return None;
         }
-        let is_huge_table = |section: &elf::SectionHeader64<LE>| {
-            ![elf::SHT_PROGBITS, elf::SHT_NOBITS].contains(&section.sh_type(LE))
-                && section.sh_size(LE) > MAX_TABLE_BYTES
-        };
-        if header.section_headers(LE, &cache).ok()?.iter().any(is_huge_table) {
+        let sections = header.section_headers(LE, &cache).ok()?.iter();
+        let tables =
+            sections.filter(|section| ![elf::SHT_PROGBITS, elf::SHT_NOBITS].contains(&section.sh_type(LE)));
+        if tables.map(|table| table.sh_size(LE)).fold(0, u64::saturating_add) > MAX_TABLE_BYTES {
             return None;
         }
         read(&ElfFile64::parse(&cache).ok()?)
@@ -123,9 +131,8 @@ impl Library {
                 let names =
                     parsed.section_by_index(table.string_section()).and_then(|section| section.data());
                 let names = names.unwrap_or_default();
-                let names = object::StringTable::new(names, 0, names.len() as u64);
                 for (_, raw) in table.enumerate().filter(|(index, _)| is_current(*index)) {
-                    let Ok(Ok(name)) = names.get(raw.st_name.get(LE)).map(str::from_utf8) else { continue };
+                    let Some(name) = name_at(names, raw.st_name.get(LE)) else { continue };
                     let (start, kind) = (raw.st_value.get(LE), raw.st_type());
                     let describe = || Symbol {
                         name: name.to_owned(),
@@ -146,7 +153,7 @@ impl Library {
         let read = |parsed: &Parsed| {
             let section = parsed.section_by_name(".note.stapsdt")?;
             let mut notes = section.elf_section_header().notes(LE, parsed.data()).ok()??;
-            let notes = std::iter::from_fn(|| notes.next().ok()?);
+            let notes = std::iter::from_fn(|| notes.next().ok()?).take(MAX_NOTES);
             Some(notes.filter_map(|note| self.marker(note.desc(), provider)).collect())
         };
         self.parsed(read).unwrap_or_default()

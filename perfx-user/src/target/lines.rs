@@ -52,7 +52,10 @@ impl Heap<'_> {
     pub fn lines(&self, code: &Code) -> BTreeSet<u32> {
         let table = self.layout.data_stack.as_ref().and_then(|_| self.line_table(code)).unwrap_or_default();
         let body = code.first_step.wrapping_sub(code.bytecode.start) / 2;
-        entries(&table, code.line).filter(|&(start, _)| start > body).filter_map(|(_, line)| line).collect()
+        let in_body = entries(&table, code.line).filter(|&(start, _)| start > body);
+        let lines: BTreeSet<u32> = in_body.filter_map(|(_, line)| line).collect();
+        self.memory.keep(table.len() + 8 * lines.len());
+        lines
     }
 
     fn line_table(&self, code: &Code) -> Option<Vec<u8>> {

@@ -7,21 +7,35 @@ use bytemuck::Pod;
 
 use super::Pid;
 
+/// The allowance of reads bounds what is smaller.
+const SMALL_BYTES: usize = 256;
+const MAX_LARGE_BYTES: usize = 64 << 20;
+
 /// The reads of one job. Limits on single loops multiply when the loops nest, so the whole
 /// job has an allowance too.
 pub struct Memory {
     pid: Pid,
     reads_left: Cell<u64>,
+    large_bytes: Cell<usize>,
 }
 
 impl Memory {
     /// A read counts once, and once more for each 4 KiB.
     pub fn new(pid: Pid, reads: u64) -> Self {
-        Self { pid, reads_left: Cell::new(reads) }
+        Self { pid, reads_left: Cell::new(reads), large_bytes: Cell::new(0) }
     }
 
     pub fn is_exhausted(&self) -> bool {
         self.reads_left.get() == 0
+    }
+
+    /// Counts a copy that the job may keep, and ends the job past a limit. Objects can share
+    /// one long name or table, so a small target could otherwise fill perfx's memory.
+    pub fn keep(&self, bytes: usize) {
+        self.large_bytes.update(|total| total + bytes.saturating_sub(SMALL_BYTES));
+        if self.large_bytes.get() > MAX_LARGE_BYTES {
+            self.reads_left.set(0);
+        }
     }
 
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {

@@ -102,7 +102,7 @@ fn attempt(runtime: &Runtime, selector: &Selector) -> Result<Function> {
     if heap.memory.is_exhausted() {
         return Err(Error::refusal(
             format!(
-                "looking up {} takes more than {} reads of the target's memory",
+                "looking up {} takes more than {} reads of the target's memory, or 64 MiB of names",
                 selector.name,
                 READS_PER_LOOKUP / 2
             ),
