@@ -227,6 +227,11 @@ impl Traced {
         if options.output.path.is_some() || !options.output.is_console() {
             result.warnings.iter().for_each(|warning| text::say(&format!("perfx: warning: {warning}")));
         }
-        destination.deliver(options.output.render(&result)?).and(logged)
+        let delivered = options.output.render(&result).and_then(|bytes| destination.deliver(bytes));
+        // A full disk fails both, and the old --calls file must not pass for this trace's.
+        if let (Err(_), Err(error)) = (&delivered, &logged) {
+            error.report();
+        }
+        delivered.and(logged)
     }
 }
