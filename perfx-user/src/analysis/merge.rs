@@ -263,11 +263,14 @@ fn explanation(all: &[&Value]) -> Value {
 /// A metric that some results lack is that of the others, with their `count`.
 fn metrics(all: &[&Value]) -> Value {
     let mut merged = serde_json::Map::new();
-    for (key, first) in all.iter().filter_map(|one| one.as_object()).flatten() {
-        if !merged.contains_key(key) {
+    let entries = all.iter().filter_map(|one| one.as_object()).flatten();
+    let mut by_key: BTreeMap<&String, Vec<&Value>> = BTreeMap::new();
+    entries.clone().for_each(|(key, metric)| by_key.entry(key).or_default().push(metric));
+    for (key, first) in entries {
+        if let Some(same) = by_key.remove(key) {
             let parts: Vec<Distribution<f64>> =
-                all.iter().filter_map(|one| Distribution::deserialize(&one[key]).ok()).collect();
-            let are_whole = all.iter().all(|one| !one[key]["max"].is_f64());
+                same.iter().filter_map(|&one| Distribution::deserialize(one).ok()).collect();
+            let are_whole = same.iter().all(|one| !one["max"].is_f64());
             let whole = distribution(&parts)
                 .map(|whole| if are_whole { json!(whole.map(|value| value as i64)) } else { json!(whole) });
             merged.insert(key.clone(), whole.unwrap_or_else(|| first.clone()));
