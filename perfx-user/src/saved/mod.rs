@@ -13,11 +13,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
-use crate::model::run::Run;
+use crate::model::run::{Measurement, Run};
 use crate::model::{FORMAT, VERSION};
 use crate::text;
 
 pub const MAX_RESULT_BYTES: u64 = 128 << 20;
+const USUAL_NAME_BYTES: usize = 256;
+const MAX_REPEATED_BYTES: usize = 2 << 20;
 const AGAIN: &str = "write it again, with `perfx baseline --output FILE` or `--format json`";
 
 /// UTF-8, or UTF-16 with or without a mark, as PowerShell's `>` writes it.
@@ -110,8 +112,8 @@ impl Saved {
         let damaged = |why: String| Error::refusal(format!("{name} is damaged: {why}"), AGAIN);
         let run = Run::deserialize(&json).map_err(|error| damaged(error.to_string()))?;
         // A comparison repeats a function's name for each of its tests.
-        let names = run.functions.iter().map(|function| function.name.len() * function.tests.len());
-        if names.sum::<usize>() as u64 > MAX_RESULT_BYTES / 4 {
+        let excess = |one: &Measurement| one.name.len().saturating_sub(USUAL_NAME_BYTES) * one.tests.len();
+        if run.functions.iter().map(excess).sum::<usize>() > MAX_REPEATED_BYTES {
             return Err(damaged("its functions' names are too long for so many tests".to_owned()));
         }
         for function in &run.functions {
