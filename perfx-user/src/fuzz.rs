@@ -160,7 +160,9 @@ fn spoil(random: &mut Rng, value: &mut Value, rarity: u32, keeps_types: bool) {
             others.for_each(|(_, field)| spoil(random, field, rarity, keeps_types));
         }
         Value::Array(items) => {
-            items.iter_mut().for_each(|item| spoil(random, item, rarity, keeps_types));
+            for item in &mut *items {
+                spoil(random, item, rarity, keeps_types);
+            }
             match random.u32(..8 * rarity) {
                 0 => items.truncate(random.usize(..2)),
                 1 => random.shuffle(items),

@@ -21,6 +21,7 @@ mod hooking;
 mod html;
 mod installing;
 mod launching;
+mod limits;
 mod lines;
 mod matrix;
 mod native;

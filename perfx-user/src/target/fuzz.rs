@@ -171,7 +171,7 @@ fn fuzz_elf_symbols_and_usdt_notes() {
     let read = |random: &mut Rng| {
         let (library, mut functions) = (Library::read(File::open(&copy).unwrap())?, Vec::new());
         library.each_symbol(|_, symbol| functions.extend(symbol.map(|describe| describe().range)));
-        for function in random.choose_multiple(functions.into_iter(), 3) {
+        for function in random.choose_multiple(functions, 3) {
             let start = if random.bool() { function.start } else { fuzz::number(random, function.start) };
             library.offset_of(start).and_then(|offset| library.address_of(offset));
             library.bounds(start);
