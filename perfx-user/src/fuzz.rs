@@ -24,6 +24,7 @@ const MAX_FAILURES: usize = 50;
 thread_local! {
     /// During a case: the bytes that it holds, and their peak.
     static HELD: Cell<Option<(usize, usize)>> = const { Cell::new(None) };
+    static SEED: Cell<u64> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -35,7 +36,10 @@ static ALLOCATOR: Counting = Counting;
 fn count(taken: usize, freed: usize) -> bool {
     let Some((held, peak)) = HELD.get() else { return true };
     let held = held.saturating_add(taken).saturating_sub(freed);
-    HELD.set(Some((held, peak.max(held))));
+    HELD.set((held <= FATAL_BYTES).then_some((held, peak.max(held))));
+    if held > FATAL_BYTES {
+        let _ = writeln!(std::io::stderr(), "seed {} takes {held} bytes", SEED.get());
+    }
     held <= FATAL_BYTES
 }
 
@@ -79,9 +83,11 @@ pub fn run(cases: u64, mut case: impl FnMut(&mut Rng) -> bool) {
     for seed in 0..cases {
         begun.send(seed).unwrap();
         let start = cpu_time();
+        SEED.set(seed);
         HELD.set(Some((0, 0)));
         let outcome = catch_unwind(AssertUnwindSafe(|| case(&mut Rng::with_seed(seed))));
-        let (peak, time) = (HELD.take().unwrap().1, cpu_time().saturating_sub(start));
+        let (peak, time) =
+            (HELD.take().map_or(FATAL_BYTES, |(_, peak)| peak), cpu_time().saturating_sub(start));
         match outcome {
             Err(_) => failures.push(format!("seed {seed} panics")),
             Ok(_) if peak > MAX_BYTES => failures.push(format!("seed {seed} takes {peak} bytes")),
@@ -141,8 +147,8 @@ pub fn bytes(random: &mut Rng, sound: &[u8]) -> Vec<u8> {
 /// Mostly it keeps each value's type, so that the damage gets past the parser.
 pub fn json(random: &mut Rng, sound: &Value) -> Vec<u8> {
     let mut value = sound.clone();
-    let (rarity, keeps_types) = (1 << random.u32(1..9), random.u8(..3) > 0);
-    spoil(random, &mut value, rarity, keeps_types);
+    let rarity = 1 << random.u32(..7);
+    spoil(random, &mut value, rarity, false);
     if random.u8(..4) == 0 {
         reshape(random, &mut value);
     }
@@ -150,18 +156,23 @@ pub fn json(random: &mut Rng, sound: &Value) -> Vec<u8> {
     if random.u8(..10) == 0 { bytes(random, &text) } else { text }
 }
 
-fn spoil(random: &mut Rng, value: &mut Value, rarity: u32, keeps_types: bool) {
-    const FLOATS: [f64; 8] = [0.0, 5e-324, 1e-300, 0.5, 1e19, 1e150, f64::MAX, -0.0];
+/// Changes one value in `rarity`. `is_narrow` says that its whole numbers must fit 32 bits.
+fn spoil(random: &mut Rng, value: &mut Value, rarity: u32, is_narrow: bool) {
+    const FLOATS: [f64; 7] = [0.0, 5e-324, 1e-300, 0.5, 1e19, 1e150, f64::MAX];
     const TEXTS: [&str; 6] = ["", "é𠀀", "\0\n\x1b[2J", "</script>]]>|`", "O(2^n)", "unknown"];
+    /// A change to these only leads to the same first refusal.
+    const KEPT: [&str; 4] = ["format", "version", "protocol", "sequence"];
+    const NARROW: &str =
+        "pid thread line exit_status context_switches size parent place frame rss_bytes rss_change_bytes";
     match value {
         Value::Object(fields) => {
-            // These only lead to the same first refusal.
-            let others = fields.iter_mut().filter(|(key, _)| !["format", "version"].contains(&key.as_str()));
-            others.for_each(|(_, field)| spoil(random, field, rarity, keeps_types));
+            for (key, field) in fields.iter_mut().filter(|(key, _)| !KEPT.contains(&key.as_str())) {
+                spoil(random, field, rarity, is_narrow || NARROW.split(' ').any(|narrow| narrow == key));
+            }
         }
         Value::Array(items) => {
             for item in &mut *items {
-                spoil(random, item, rarity, keeps_types);
+                spoil(random, item, rarity, is_narrow);
             }
             match random.u32(..8 * rarity) {
                 0 => items.truncate(random.usize(..2)),
@@ -172,19 +183,19 @@ fn spoil(random: &mut Rng, value: &mut Value, rarity: u32, keeps_types: bool) {
         }
         _ if random.u32(..rarity) > 0 => {}
         Value::Number(old) => {
-            let sign = if random.u8(..4) == 0 { -1.0 } else { 1.0 };
+            let sign = if random.u8(..8) == 0 { -1.0 } else { 1.0 };
             *value = match old.as_u64() {
-                // A small one may well be of a narrow type.
-                Some(old @ ..100_000) if keeps_types && rarity < 32 => json!(number(random, old) >> 33),
+                Some(old) if is_narrow => json!(number(random, old) as u32 >> 1),
+                Some(_) if random.bool() => json!(pick(random, &[1, u64::MAX, u64::MAX])),
                 Some(old) => json!(number(random, old)),
                 None if old.is_i64() => json!(number(random, 0).cast_signed()),
                 None => json!(sign * pick(random, &FLOATS)),
             };
         }
-        Value::String(text) if !keeps_types || random.u8(..8) == 0 => {
+        Value::String(text) if random.u8(..8) == 0 => {
             *text = pick(random, &TEXTS).repeat(1 << (5 * random.u32(..3)));
         }
-        Value::Bool(flag) if !keeps_types => *flag = !*flag,
+        Value::Bool(flag) => *flag = !*flag,
         _ => {}
     }
 }

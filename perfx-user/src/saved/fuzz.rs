@@ -66,12 +66,12 @@ fn fuzz_sample(name: &str, cases: u64) {
 
 #[test]
 fn fuzz_traces() {
-    fuzz_sample("seed-for-fuzzing", 20);
+    fuzz_sample("seed-for-fuzzing", 50);
 }
 
 #[test]
 fn fuzz_other_results() {
     for kind in ["benchmark", "comparison", "complexity", "overhead"] {
-        fuzz_sample(&format!("{kind}-v1"), 20);
+        fuzz_sample(&format!("{kind}-v1"), 30);
     }
 }

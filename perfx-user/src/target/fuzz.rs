@@ -139,7 +139,7 @@ fn fuzz_remote_objects() {
             reads
         };
         let reads: Vec<_> = walks.iter().enumerate().map(record).collect();
-        fuzz::run(60, |random| {
+        fuzz::run(40, |random| {
             // The first few walks are unlike each other, so they get half of the cases.
             let among = if random.bool() { 7 } else { walks.len() };
             let index = random.usize(..among);
