@@ -114,7 +114,7 @@ pub fn of_median(values: &Distribution<f64>) -> Option<[f64; 2]> {
         (0..=count / 2).collect::<Vec<_>>().partition_point(|&heads| coin.cdf(heads) <= TAIL) as u64
     };
     (outside > 0).then(|| {
-        Some([at_rank(&values.histogram, outside)?, at_rank(&values.histogram, count + 1 - outside)?])
+        Some([at_rank(&values.histogram, outside)?, at_rank(&values.histogram, count - outside + 1)?])
     })?
 }
 
