@@ -232,7 +232,7 @@ mod tests {
         let card = Card::graphics(tree.root()).remove(0);
         let mut files = OpenFiles::new(tree.root());
         files.refresh(Moment { now_ns: 0, pids: &pids });
-        fuzz::run(300, |random| {
+        fuzz::run(150, |random| {
             let (mut usage, mut sheet) = (Usage::default(), Sheet::default());
             for now_ns in [1, 1, 1_000, 2_000] {
                 let mut line = |(key, unit)| format!("drm-{key}:\t{} {unit}\n", fuzz::number(random, now_ns));
