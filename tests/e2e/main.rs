@@ -26,6 +26,7 @@ mod lines;
 mod matrix;
 mod native;
 mod plugins;
+mod random;
 mod readme;
 mod recording;
 mod refusals;

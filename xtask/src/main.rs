@@ -8,6 +8,7 @@ mod ebpf;
 mod fuzz;
 mod layouts;
 mod provision;
+mod random;
 mod shell;
 mod soak;
 mod test;
@@ -55,6 +56,8 @@ enum Task {
         #[arg(default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
         rounds: u32,
     },
+    /// Trace random programs with every engine, and compare with their own counts
+    Random(random::Options),
     /// Rebuild the committed eBPF object
     Ebpf {
         /// Fail if the committed object differs, and leave it alone
@@ -80,6 +83,7 @@ fn main() -> anyhow::Result<()> {
         Task::Cycles { total } => cycles::run(total),
         Task::Soak { engine, minutes } => soak::run(&engine, minutes),
         Task::Fuzz { rounds } => fuzz::run(rounds),
+        Task::Random(options) => random::run(&options),
         Task::Ebpf { check: true } => ebpf::check(),
         Task::Ebpf { check: false } => ebpf::update(),
         Task::Layouts => layouts::update(),

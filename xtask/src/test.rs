@@ -71,7 +71,7 @@ pub fn run_on_gpu(python: &Path) -> Result<()> {
     run(end_to_end(1).arg("a_real_gpu").env("PERFX_GPU_PYTHON", found.trim()))
 }
 
-fn end_to_end(at_a_time: u32) -> Command {
+pub fn end_to_end(at_a_time: u32) -> Command {
     let settings = paths::settings();
     let mut tests = cargo("test --locked --package perfx-tests --test e2e");
     if !shell::is_root() {
@@ -79,7 +79,7 @@ fn end_to_end(at_a_time: u32) -> Command {
         let names: Vec<&str> = settings.iter().map(|(name, _)| *name).collect();
         tests.env(
             "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER",
-            format!("sudo --preserve-env=CI,PERFX_GPU_PYTHON,{}", names.join(",")),
+            format!("sudo --preserve-env=CI,PERFX_GPU_PYTHON,PERFX_RANDOM,{}", names.join(",")),
         );
     }
     tests.envs(settings).args(["--", &format!("--test-threads={at_a_time}")]);
