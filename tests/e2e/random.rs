@@ -29,6 +29,8 @@ const ORDINARY: [&str; 9] = [
     "Thing.__getitem__",
     "Thing.size",
 ];
+/// The others' exceptions can end in C, as a destructor's or a thread's do.
+const ALWAYS_RAISE_INTO_PYTHON: [&str; 2] = ["Thing.__exit__", "Thing.__getitem__"];
 const COROUTINES: [&str; 2] = ["task", "plan.nested"];
 const GENERATORS: [&str; 3] = ["guarded", "bare", "stream"];
 
@@ -87,7 +89,10 @@ impl Batch {
     /// take: of those that returned, and of those that raised.
     fn allowance(&self, function: &str, truth: &Value) -> (&'static str, [u64; 2]) {
         match (self.engine, self.python.minor) {
-            ("watch", ..11) => ("end_not_seen", [count(truth, "kept"), 0]),
+            ("watch", ..11) => {
+                let may_be_swallowed = !ALWAYS_RAISE_INTO_PYTHON.contains(&function);
+                ("end_not_seen", [count(truth, "kept"), count(truth, "raised") * u64::from(may_be_swallowed)])
+            }
             ("watch", 15..) if self.python.jit && COROUTINES.contains(&function) => {
                 ("start_not_seen", outcomes(truth))
             }
@@ -115,10 +120,10 @@ impl Batch {
             }
             let mut functions = trace.result["functions"].as_array().unwrap().iter();
             let summary = functions.find(|one| short(&one["name"]) == function).unwrap();
-            let summary = json!([summary["calls"], summary["errors"], summary["open_call_count"]]);
-            if summary != json!([total[0] + total[1], total[1], 0]) {
+            let summary = json!(["calls", "errors", "open_call_count", "coverage"].map(|key| &summary[key]));
+            if summary != json!([total[0] + total[1], total[1], 0, 1.0]) {
                 let fault =
-                    format!("{function} has {summary} calls, errors and open calls; its log {total:?}");
+                    format!("{function} has {summary} calls, errors, open calls and coverage; its log {total:?}");
                 mismatches.push(self.describe(&self.seeds, &fault));
             }
         }

@@ -265,9 +265,9 @@ class Writer:
             delegations += [["flow = stream(n)", "await flow.asend(None)", "await flow.aclose()"]]
         survives = self.chance(0.2)
         lines = [own] if survives or self.chance(0.5) else self.deeper(*self.pick(*delegations))
-        if not (self.handlers or survives):
-            return lines
         # One that waits again after it is told to close never ends, and so has no outcome.
+        if not (self.handlers or survives):
+            return ["if not is_closing:", block(*lines)]
         caught = ["except Thrown:", Block()] if survives else []
         closing = ["except BaseException:", block("is_closing = True", "raise")]
         return ["if not is_closing:", block("try:", block(*lines), *caught, *closing)]
