@@ -130,7 +130,9 @@ fn judge<const RULE: u8>(
     match RULE {
         DATA_STACK => data_stack::judge(&UserMemory, ledger, site, count, rose),
         HEAP_FRAMES if rose => heap_frames::judge_rise(&UserMemory, ledger, site, registers),
-        HEAP_FRAMES => heap_frames::judge_fall(&UserMemory, ledger, site, registers),
+        HEAP_FRAMES => {
+            heap_frames::judge_fall(&UserMemory, ledger, site, registers, opening.spare_frames[register])
+        }
         _ if site.role == role::FIRST_STEP => coroutines::judge_first_step(&UserMemory, ledger, site),
         _ => coroutines::judge_reference(&UserMemory, ledger, site, registers, rose),
     }

@@ -122,8 +122,9 @@ impl Batch {
             let summary = functions.find(|one| short(&one["name"]) == function).unwrap();
             let summary = json!(["calls", "errors", "open_call_count", "coverage"].map(|key| &summary[key]));
             if summary != json!([total[0] + total[1], total[1], 0, 1.0]) {
-                let fault =
-                    format!("{function} has {summary} calls, errors, open calls and coverage; its log {total:?}");
+                let fault = format!(
+                    "{function} has {summary} calls, errors, open calls and coverage; its log {total:?}"
+                );
                 mismatches.push(self.describe(&self.seeds, &fault));
             }
         }

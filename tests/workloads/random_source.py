@@ -289,7 +289,9 @@ class Writer:
     def note_if_kept(self):
         """From 3.11 this would make a frame object, and so change how the call ends."""
         is_needed = sys.version_info < (3, 11) and self.kind == "function"
-        return ["call[2] = sys.getrefcount(sys._getframe()) > 2"] if is_needed else []
+        # Fifty deallocations deep, the interpreter puts off freeing the list, as it does the frame.
+        lines = ["[sys._getframe()]", "call[2] = sys.getrefcount(sys._getframe()) > 2"]
+        return lines if is_needed else []
 
 
 def render(statements, indent, lines):

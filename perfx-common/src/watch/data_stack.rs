@@ -10,11 +10,14 @@ use crate::process::Loss;
 use crate::python::{Memory, Offsets, current_frame, untag};
 
 /// Shims stack up only through destructors that run while a frame is cleared.
-const MAX_SHIMS: usize = 4;
+const MAX_SHIMS: usize = 32;
 const MAX_GENERATORS: usize = 8;
 const TOO_DEEP: u64 = u64::MAX;
 const OWNED_BY_THREAD: u32 = 0;
 const INSTRUCTION_BYTES: u64 = 2;
+/// The stack grows by chunks of whole pages, whose first frame lies just after a header.
+const PAGE_BYTES: u64 = 4096;
+const CHUNK_HEADER_BYTES: u64 = 32;
 
 /// Judges a hit on which the `refcount` `rose`, or any other. `None`: memory was unreadable.
 #[inline(always)]
@@ -38,7 +41,14 @@ pub fn judge(
     let top = stack_top.wrapping_sub(site.frame_size);
     let key = CallKey { frame: top, caller, code: site.code };
     let noted = ledger.phase(&key);
-    let start = if linked == TOO_DEEP { phase::TENTATIVE } else { phase::OPEN };
+    // The unlinked frame may be another's: one that is given the code for an argument, or one
+    // whose clearing closes a generator that touches the code.
+    let is_being_cleared = || owner != OWNED_BY_THREAD && noted != phase::OPEN && ledger.is_in_flight(top);
+    let start = if rose && is_next(memory, site, top, linked) && !is_being_cleared() {
+        phase::OPEN
+    } else {
+        phase::TENTATIVE
+    };
     let origin = Origin { refcount, ..Origin::default() };
     if noted == phase::ENDED {
         if rose {
@@ -80,6 +90,15 @@ pub fn judge(
         ledger.end(&key, None);
     }
     Some(())
+}
+
+/// Whether `top` is where a new frame would go, after the `linked` ones.
+#[inline(always)]
+fn is_next(memory: &impl Memory, site: &Site, top: u64, linked: u64) -> bool {
+    let is_trampoline = |frame| memory.word(frame, site.offsets.frame_function).map(untag) == Some(site.none);
+    top == linked
+        || linked != TOO_DEEP
+            && (top % PAGE_BYTES <= CHUNK_HEADER_BYTES || site.none != 0 && is_trampoline(linked))
 }
 
 /// The first frame from `frame` down that runs Python code, and its owner. Shims are linked
@@ -245,6 +264,14 @@ mod tests {
         scene.hit(true, &[]);
         scene.hit(false, &[]);
         assert_eq!((scene.ledger.starts, scene.ledger.losses), (0, vec![]));
+    }
+
+    #[test]
+    fn a_frame_of_another_size_is_no_open_call() {
+        let mut scene = Scene::new();
+        scene.hit(true, &[(THREAD + 8, TOP + 0x90)]);
+        let key = CallKey { frame: TOP + 0x30, caller: CALLER, code: scene.site.code };
+        assert_eq!(scene.ledger.phase(&key), phase::TENTATIVE);
     }
 
     #[test]

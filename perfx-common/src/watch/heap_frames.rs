@@ -11,6 +11,14 @@ use crate::python::{Memory, Offsets, current_frame, may_be_object};
 /// The garbage collector's links come before an object, and are zero until it is tracked.
 const GC_HEADER_BYTES: u64 = 16;
 
+/// The values of [`claim`]. The frame's call is ending, and something in its locals held the code.
+const CLEARING: u64 = 1;
+const UNREFERENCED: u64 = 2;
+/// It is the code's spare frame, or on the list of free ones.
+const PUT_AWAY: u64 = 3;
+/// It is being freed by its own exit.
+const EXITING: u64 = 4;
+
 impl Origin {
     #[inline(always)]
     fn read(memory: &impl Memory, site: &Site) -> Option<Self> {
@@ -43,12 +51,13 @@ impl Origin {
         self.caller == now.caller && self.caller_instruction == now.caller_instruction
     }
 
-    /// The interpreter frees a finished frame one level deeper on both counts.
+    /// The interpreter frees a finished frame one level deeper on both counts, and what its locals
+    /// hold deeper still. This is how much deeper; zero if no call from here is being freed.
     #[inline(always)]
-    fn is_freeing_at_exit(&self, now: &Self) -> bool {
-        self.is_same_instruction(now)
-            && now.recursion_depth == self.recursion_depth.wrapping_add(1)
-            && now.trash_nesting == self.trash_nesting.wrapping_add(1)
+    fn nesting_at_exit(&self, now: &Self) -> i32 {
+        let is_at_exit =
+            self.is_same_instruction(now) && now.recursion_depth == self.recursion_depth.wrapping_add(1);
+        if is_at_exit { now.trash_nesting.wrapping_sub(self.trash_nesting) } else { 0 }
     }
 }
 
@@ -76,11 +85,12 @@ pub fn judge_rise(
     // code object. Or the compiler put that store first; the frame's end will tell.
     // The rest of a new frame may lie in a page that nothing has touched, which cannot be read.
     let is_set_up = memory.int(frame, site.offsets.frame_instruction).is_some_and(|index| index < 0);
-    let was_open = ledger.phase(&key(frame)) == phase::OPEN;
-    if was_open && !is_set_up {
+    let open = ledger.find(&key(frame)).filter(|note| note.phase == phase::OPEN);
+    let is_noted = open.is_some_and(|note| is_set_up && note.origin.is_same_instruction(&now));
+    if open.is_some() && !is_noted {
         ledger.lose(Loss::EndNotSeen);
     }
-    ledger.note(&key(frame), if is_set_up && !was_open { phase::TENTATIVE } else { phase::OPEN }, &now);
+    ledger.note(&key(frame), if is_set_up && !is_noted { phase::TENTATIVE } else { phase::OPEN }, &now);
     Some(())
 }
 
@@ -98,21 +108,30 @@ fn new_frame(memory: &impl Memory, site: &Site, current: u64, registers: &Regist
         .copied()
 }
 
-/// The count fell: a noted frame may have been freed.
+/// The count fell: a noted frame may have been freed. `old_spare` was freed before the window.
 #[inline(always)]
 pub fn judge_fall(
     memory: &impl Memory,
     ledger: &mut impl Ledger,
     site: &Site,
     registers: &Registers,
+    old_spare: u64,
 ) -> Option<()> {
     let offsets = &site.offsets;
     let now = Origin::read(memory, site)?;
     // The code keeps a freed frame for its next call, unless it has one already.
     let spare = memory.word(site.code, offsets.code_spare_frame)?;
-    let Some(frame) = first_of(spare, registers, |frame| was_freed(memory, ledger, offsets, frame)) else {
+    let (mut frame, mut best) = (spare, claim(memory, ledger, offsets, &now, spare, spare));
+    for &other in registers {
+        let claim = if other == spare { 0 } else { claim(memory, ledger, offsets, &now, other, spare) };
+        if claim > best {
+            (frame, best) = (other, claim);
+        }
+    }
+    if best == 0 {
         let is_unnoted_and_freed = |frame| {
             may_be_object(frame)
+                && frame != old_spare
                 && memory.word(frame, 0) == Some(0)
                 && now.is_of(memory, offsets, frame)
                 && memory.word(frame, offsets.frame_previous) == Some(now.caller)
@@ -124,13 +143,15 @@ pub fn judge_fall(
             ledger.end_without_start(&key(frame));
         }
         return Some(());
-    };
+    }
 
     let origin = ledger.find(&key(frame))?.origin;
     let outcome = last_outcome(memory, offsets, frame, &origin)?;
     let in_time = match outcome {
         Last::NeverRan => true,
-        Last::Ran(Outcome::Returned) => origin.is_freeing_at_exit(&now),
+        // Its own reference is still to fall.
+        Last::Ran(Outcome::Returned) if best == CLEARING => return Some(()),
+        Last::Ran(Outcome::Returned) => best >= EXITING,
         // C code that swallows the exception, as `hasattr` does, frees the frame with it.
         Last::Ran(Outcome::Raised) => origin.is_same_instruction(&now),
     };
@@ -179,12 +200,31 @@ fn first_of(spare: u64, registers: &Registers, is_it: impl Fn(u64) -> bool) -> O
     registers.iter().copied().find(|&frame| is_it(frame))
 }
 
-/// An open call's frame that has no references left can only be the one freed just now.
+/// How strong a claim `frame` has to be the one whose reference fell; zero if none. Freeing one
+/// frame can free others, so several open calls' frames can be without references at once.
 #[inline(always)]
-fn was_freed(memory: &impl Memory, ledger: &impl Ledger, offsets: &Offsets, frame: u64) -> bool {
-    may_be_object(frame)
-        && open_origin(memory, ledger, offsets, frame).is_some()
-        && memory.word(frame, 0) == Some(0)
+fn claim(
+    memory: &impl Memory,
+    ledger: &impl Ledger,
+    offsets: &Offsets,
+    now: &Origin,
+    frame: u64,
+    spare: u64,
+) -> u64 {
+    let Some(note) = may_be_object(frame).then(|| ledger.find(&key(frame))).flatten() else { return 0 };
+    let is_ours = note.phase != phase::ENDED && note.origin.code == now.code;
+    if !is_ours || !now.is_of(memory, offsets, frame) || memory.word(frame, 0) != Some(0) {
+        return 0;
+    }
+    match note.origin.nesting_at_exit(now) {
+        // Of two calls from one instruction, only the later can be ending.
+        1 => EXITING + note.started_ns,
+        _ if frame == spare || memory.word(frame, offsets.frame_previous) != Some(note.origin.caller) => {
+            PUT_AWAY
+        }
+        2.. => CLEARING,
+        _ => UNREFERENCED,
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -255,8 +295,31 @@ mod tests {
         {
             let (mut memory, mut ledger, site) = started();
             memory.set(&[(FRAME, 0), (FRAME + 16, RETURN), (THREAD + 8, 1), (THREAD + 16, nesting)]);
-            judge_fall(&memory, &mut ledger, &site, &[FRAME; 15]).unwrap();
+            judge_fall(&memory, &mut ledger, &site, &[FRAME; 15], 0).unwrap();
             assert_eq!((ledger.calls, ledger.losses), (calls, losses));
+        }
+    }
+
+    #[test]
+    fn a_reference_in_the_frames_own_locals_does_not_end_it() {
+        let (mut memory, mut ledger, mut site) = started();
+        site.offsets.frame_previous = 40;
+        memory.set(&[(FRAME, 0), (FRAME + 16, RETURN), (FRAME + 40, CALLER), (THREAD + 8, 1)]);
+        for nesting in [2, 1] {
+            memory.set(&[(THREAD + 16, nesting)]);
+            judge_fall(&memory, &mut ledger, &site, &[FRAME; 15], 0).unwrap();
+        }
+        assert_eq!((ledger.calls, ledger.losses), (vec![Outcome::Returned], vec![]));
+    }
+
+    #[test]
+    fn a_frame_that_was_spare_all_along_did_not_end() {
+        for (old_spare, losses) in [(FRAME, vec![]), (0, vec![Loss::StartNotSeen])] {
+            let ((mut memory, _, mut site), mut ledger) = (started(), FakeLedger::default());
+            site.offsets.frame_previous = 40;
+            memory.set(&[(site.code, FRAME), (FRAME, 0), (FRAME + 40, CALLER), (THREAD + 16, 1)]);
+            judge_fall(&memory, &mut ledger, &site, &[0; 15], old_spare).unwrap();
+            assert_eq!(ledger.losses, losses);
         }
     }
 

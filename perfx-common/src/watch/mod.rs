@@ -73,6 +73,8 @@ pub struct Opening {
     pub switches_unseen: u16,
     /// The reference counts before the first hit.
     pub refcounts: [u32; REGISTERS],
+    /// 3.9 and 3.10: the frame that each code object was keeping for its next call.
+    pub spare_frames: [u64; REGISTERS],
     /// The traced code objects, and their functions.
     pub codes: [u64; REGISTERS],
     pub functions: [u16; REGISTERS],

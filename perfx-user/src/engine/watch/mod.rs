@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use perfx_common::calls::{Call, flag};
-use perfx_common::python::Memory as _;
+use perfx_common::python::{Memory as _, untag};
 use perfx_common::watch::{Histories, Opening, Site, coroutines, heap_frames, role};
 
 pub use self::calibration::Calibration;
@@ -20,7 +20,7 @@ use super::rig::Rig;
 use super::{Aim, Fate, Probes};
 use crate::error::Result;
 use crate::model::Warning;
-use crate::target::{Memory, Process, READS_PER_LOOKUP, Runtime, resolve};
+use crate::target::{Memory, Process, READS_PER_LOOKUP, Runtime, resolve, stacks};
 
 /// By then a thread whose birth was held up is whole.
 const VERIFY_AFTER: Duration = Duration::from_millis(100);
@@ -97,6 +97,10 @@ impl<'a> Watch<'a> {
         for site in self.refcount_sites() {
             let register = usize::from(site.register);
             opening.refcounts[register] = memory.int(site.code, 0).unwrap_or(0).cast_unsigned();
+            if self.runtime.layout.heap_frames.is_some() {
+                let spare = memory.word(site.code, site.offsets.code_spare_frame);
+                opening.spare_frames[register] = spare.unwrap_or(0);
+            }
             (opening.codes[register], opening.functions[register]) = (site.code, site.function);
         }
         opening
@@ -180,7 +184,12 @@ impl Probes for Watch<'_> {
             return if has_ended { Fate::EndedUnseen } else { Fate::Open };
         }
         if self.runtime.layout.heap_frames.is_none() {
-            return if call.flags & flag::TENTATIVE == 0 { Fate::Open } else { Fate::NoCall };
+            let is_running = || {
+                let heap = self.runtime.heap(READS_PER_LOOKUP);
+                memory.word(frame, offsets.frame_code).map(untag) == Some(call.tag)
+                    && stacks::running(&heap, &self.runtime).any(|[_, running, _]| running == frame)
+            };
+            return if call.flags & flag::TENTATIVE == 0 || is_running() { Fate::Open } else { Fate::NoCall };
         }
         // The frame may be another function's, which had the code object for an argument.
         if memory.word(frame, offsets.frame_code).is_some_and(|code| code != call.tag) {
