@@ -85,12 +85,18 @@ pub fn judge_rise(
     // code object. Or the compiler put that store first; the frame's end will tell.
     // The rest of a new frame may lie in a page that nothing has touched, which cannot be read.
     let is_set_up = memory.int(frame, site.offsets.frame_instruction).is_some_and(|index| index < 0);
-    let open = ledger.find(&key(frame)).filter(|note| note.phase == phase::OPEN);
-    let is_noted = open.is_some_and(|note| is_set_up && note.origin.is_same_instruction(&now));
-    if open.is_some() && !is_noted {
+    let same_call = open_origin(memory, ledger, &site.offsets, frame)
+        .filter(|origin| is_set_up && origin.is_same_instruction(&now));
+    if same_call.is_some_and(|origin| origin.code != site.code) {
+        // The frame is another traced function's.
+        return Some(());
+    }
+    let was_open = ledger.phase(&key(frame)) == phase::OPEN;
+    if was_open && same_call.is_none() {
         ledger.lose(Loss::EndNotSeen);
     }
-    ledger.note(&key(frame), if is_set_up && !is_noted { phase::TENTATIVE } else { phase::OPEN }, &now);
+    let is_sure = !is_set_up || was_open && same_call.is_some();
+    ledger.note(&key(frame), if is_sure { phase::OPEN } else { phase::TENTATIVE }, &now);
     Some(())
 }
 
