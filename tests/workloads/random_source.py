@@ -51,7 +51,8 @@ INTROSPECTIONS = [
     "litter(sys._getframe())",
     "code = {}.__code__",
     "kept.append({}.__code__)",
-    "inspect.isgeneratorfunction({})",
+    "inspect.signature({})",
+    "traceback.extract_stack(limit=3)",
     "type(plain)(plain.__code__, globals())",
     "kept.clear()",
 ]
@@ -246,6 +247,7 @@ class Writer:
             f"kept.append({name})",
             f"litter({name})",
             f"kept.append({frame})",
+            f"{frame}.clear()",
             f"spawn(exhaust, {name})" if self.threading in self.kinds else "pass",
         )
         steps = [f"{waiting} = step({name})"] * self.pick(0, 1, 1, 1, 2) or [f"{waiting} = None"]

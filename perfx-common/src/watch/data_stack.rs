@@ -275,6 +275,19 @@ mod tests {
     }
 
     #[test]
+    fn a_generator_that_a_frames_clearing_closes_does_not_restart_it() {
+        const GENERATOR: u64 = 0x20_0000;
+        let mut scene = Scene::new();
+        scene.push();
+        scene.finish(0);
+        scene.ledger.begin_coroutine(TOP);
+        scene.hit(true, &[(THREAD, GENERATOR), (GENERATOR + 8, CALLER), (GENERATOR + 32, 1)]);
+        scene.hit(false, &[]);
+        scene.hit(false, &[(THREAD, CALLER)]);
+        assert_eq!((scene.ledger.calls, scene.ledger.losses), (vec![Outcome::Returned], vec![]));
+    }
+
+    #[test]
     fn arguments_that_do_not_bind_are_no_call() {
         let mut scene = Scene::new();
         scene.push();

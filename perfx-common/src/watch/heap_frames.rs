@@ -319,6 +319,14 @@ mod tests {
     }
 
     #[test]
+    fn other_traced_code_as_an_argument_leaves_the_note_alone() {
+        let (mut memory, mut ledger, site) = started();
+        memory.set(&[(FRAME + 16, u64::MAX)]);
+        judge_rise(&memory, &mut ledger, &Site { code: 0x4000, ..site }, &[FRAME; 15]).unwrap();
+        assert_eq!((ledger.starts, ledger.losses), (1, vec![]));
+    }
+
+    #[test]
     fn a_frame_that_was_spare_all_along_did_not_end() {
         for (old_spare, losses) in [(FRAME, vec![]), (0, vec![Loss::StartNotSeen])] {
             let ((mut memory, _, mut site), mut ledger) = (started(), FakeLedger::default());

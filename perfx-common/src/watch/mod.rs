@@ -162,7 +162,8 @@ pub trait Ledger {
     /// Remembers that an exception passed through `frame`, which `caller` called.
     fn set_raising_callee(&mut self, caller: u64, frame: u64);
     fn raising_callee(&self, caller: u64) -> Option<u64>;
-    /// Coroutines in flight have no notes: there can be more than that table keeps.
+    /// Whether a call is open at `frame`. Coroutines have no notes: there can be more in flight than
+    /// that table keeps.
     fn is_in_flight(&self, frame: u64) -> bool;
     fn begin_coroutine(&mut self, frame: u64);
     fn end_coroutine(&mut self, frame: u64, outcome: Option<Outcome>);
