@@ -97,6 +97,8 @@ def spawn(function, *arguments):
     thread = weakref.ref(body)
     threads.append(thread)
     _thread.start_new_thread(body, ())
+    # A destructor that ran in here may have kept this frame.
+    del body
     return thread
 
 

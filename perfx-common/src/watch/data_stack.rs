@@ -44,11 +44,9 @@ pub fn judge(
     // The unlinked frame may be another's: one that is given the code for an argument, or one
     // whose clearing closes a generator that touches the code.
     let is_being_cleared = || owner != OWNED_BY_THREAD && noted != phase::OPEN && ledger.is_in_flight(top);
-    let start = if rose && is_next(memory, site, top, linked) && !is_being_cleared() {
-        phase::OPEN
-    } else {
-        phase::TENTATIVE
-    };
+    let is_sure =
+        rose && is_next(memory, site, top, linked) && !is_anothers(memory, site, top) && !is_being_cleared();
+    let start = if is_sure { phase::OPEN } else { phase::TENTATIVE };
     let origin = Origin { refcount, ..Origin::default() };
     if noted == phase::ENDED {
         if rose {
@@ -63,7 +61,8 @@ pub fn judge(
     // The code pointer is no help here: 3.14 clears that first.
     let has_run = (site.bytecode_start + 1..site.bytecode_end).contains(&instruction);
     let finished = has_run && memory.word(top, offsets.frame_previous) == Some(current);
-    let is_open = noted == phase::OPEN;
+    // A note that was no call is left behind when a real one begins there, under another caller.
+    let is_open = noted == phase::OPEN && (finished && !rose || ledger.is_in_flight(top));
     // The code object can be an argument too, and binding it changes the count again.
     if is_open && never_ran && ledger.find(&key)?.origin.refcount <= refcount && site.role == role::REFCOUNT {
         return Some(());
@@ -99,6 +98,15 @@ fn is_next(memory: &impl Memory, site: &Site, top: u64, linked: u64) -> bool {
     top == linked
         || linked != TOO_DEEP
             && (top % PAGE_BYTES <= CHUNK_HEADER_BYTES || site.none != 0 && is_trampoline(linked))
+}
+
+/// Whether `top` is set up for other code, which has yet to run.
+#[inline(always)]
+fn is_anothers(memory: &impl Memory, site: &Site, top: u64) -> bool {
+    let code = memory.word(top, site.offsets.frame_code).map_or(site.code, untag);
+    let bytecode = code.wrapping_add(site.bytecode_start.wrapping_sub(site.code));
+    let is_at_start = |instruction| bytecode.wrapping_sub(instruction) <= INSTRUCTION_BYTES;
+    code != site.code && memory.word(top, site.offsets.frame_instruction).is_some_and(is_at_start)
 }
 
 /// The first frame from `frame` down that runs Python code, and its owner. Shims are linked
@@ -267,11 +275,13 @@ mod tests {
     }
 
     #[test]
-    fn a_frame_of_another_size_is_no_open_call() {
-        let mut scene = Scene::new();
-        scene.hit(true, &[(THREAD + 8, TOP + 0x90)]);
-        let key = CallKey { frame: TOP + 0x30, caller: CALLER, code: scene.site.code };
-        assert_eq!(scene.ledger.phase(&key), phase::TENTATIVE);
+    fn a_frame_that_has_the_code_for_an_argument_is_no_open_call() {
+        for size in [0x60, 0x90] {
+            let mut scene = Scene::new();
+            scene.hit(true, &[(THREAD + 8, TOP + size), (TOP, 0x4000), (TOP + 16, 0x4100 - 2)]);
+            let key = CallKey { frame: TOP + size - 0x60, caller: CALLER, code: scene.site.code };
+            assert_eq!(scene.ledger.phase(&key), phase::TENTATIVE);
+        }
     }
 
     #[test]
@@ -280,7 +290,6 @@ mod tests {
         let mut scene = Scene::new();
         scene.push();
         scene.finish(0);
-        scene.ledger.begin_coroutine(TOP);
         scene.hit(true, &[(THREAD, GENERATOR), (GENERATOR + 8, CALLER), (GENERATOR + 32, 1)]);
         scene.hit(false, &[]);
         scene.hit(false, &[(THREAD, CALLER)]);

@@ -47,13 +47,14 @@ impl Ledger for FakeLedger {
 
     fn note(&mut self, key: &CallKey, phase: u16, origin: &Origin) {
         self.starts += usize::from(phase != phase::ENDED);
+        self.in_flight.extend((phase == phase::OPEN).then_some(key.frame));
         self.notes.insert(*key, Note { origin: *origin, phase, ..Note::default() });
     }
 
     fn end(&mut self, key: &CallKey, outcome: Option<Outcome>) {
         if let Some(note) = self.notes.get_mut(key) {
             note.phase = phase::ENDED;
-            self.calls.extend(outcome);
+            self.end_coroutine(key.frame, outcome);
         }
     }
 
