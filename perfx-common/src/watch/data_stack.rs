@@ -63,8 +63,11 @@ pub fn judge(
     let finished = has_run && memory.word(top, offsets.frame_previous) == Some(current);
     // A note that was no call is left behind when a real one begins there, under another caller.
     let is_open = noted == phase::OPEN && (finished && !rose || ledger.is_in_flight(top));
-    // The code object can be an argument too, and binding it changes the count again.
-    if is_open && never_ran && ledger.find(&key)?.origin.refcount <= refcount && site.role == role::REFCOUNT {
+    let is_raised = || Some(memory.word(thread, offsets.thread_exception)? != 0);
+    // The code object can be an argument too, and binding it changes the count again. If binding
+    // has failed, the count says nothing: an argument's destructor may have raised it.
+    let is_binding = is_open && never_ran && site.role == role::REFCOUNT && (rose || !is_raised()?);
+    if is_binding && ledger.find(&key)?.origin.refcount <= refcount {
         return Some(());
     }
     if rose && !(finished && is_being_copied(memory, site, top, current)) {
@@ -75,7 +78,7 @@ pub fn judge(
         return Some(());
     }
 
-    let raised = memory.word(thread, offsets.thread_exception)? != 0;
+    let raised = is_raised()?;
     if finished && noted == phase::NONE {
         ledger.end_without_start(&key);
     } else if finished {
@@ -303,6 +306,15 @@ mod tests {
         scene.hit(false, &[(TOP + 16, BYTECODE - 2), (THREAD + 16, 1)]);
         scene.push();
         assert_eq!((scene.ledger.calls, scene.ledger.losses), (vec![], vec![]));
+    }
+
+    #[test]
+    fn an_argument_that_does_not_bind_can_take_a_reference_as_it_goes() {
+        let mut scene = Scene::new();
+        scene.push();
+        scene.refcount += 1;
+        scene.hit(false, &[(TOP + 16, BYTECODE - 2), (THREAD + 16, 1)]);
+        assert!(!scene.ledger.is_in_flight(TOP));
     }
 
     #[test]
