@@ -28,8 +28,13 @@ pub static CALLS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
 #[inline(always)]
 pub fn lose(cause: Loss) {
+    count_losses(cause, 1);
+}
+
+#[inline(always)]
+pub fn count_losses(cause: Loss, change: i64) {
     if let Some(lost) = entry(LOST.get_ptr_mut(0)) {
-        kernel::add(&mut lost[cause as usize], 1);
+        kernel::add(&mut lost[cause as usize], change.cast_unsigned());
     }
 }
 

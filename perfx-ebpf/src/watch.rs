@@ -240,6 +240,11 @@ impl Ledger for Notes<'_> {
     }
 
     #[inline(always)]
+    fn take_back(&mut self, cause: Loss) {
+        accounting::count_losses(cause, -1);
+    }
+
+    #[inline(always)]
     fn set_raising_callee(&mut self, caller: u64, frame: u64) {
         if RAISING.insert([self.books.thread.process, caller], frame, 0).is_err() {
             accounting::lose(Loss::TableFull);

@@ -48,9 +48,13 @@ pub fn judge(
         rose && is_next(memory, site, top, linked) && !is_anothers(memory, site, top) && !is_being_cleared();
     let start = if is_sure { phase::OPEN } else { phase::TENTATIVE };
     let origin = Origin { refcount, ..Origin::default() };
+    let is_raised = || Some(memory.word(thread, offsets.thread_exception)? != 0);
     if noted == phase::ENDED {
         if rose {
             ledger.note(&key, start, &origin);
+        } else if ledger.find(&key)?.origin.code != 0 && is_raised()? {
+            ledger.take_back(Loss::EndNotSeen);
+            ledger.note(&key, phase::ENDED, &Origin::default());
         }
         return Some(());
     }
@@ -63,7 +67,6 @@ pub fn judge(
     let finished = has_run && memory.word(top, offsets.frame_previous) == Some(current);
     // A note that was no call is left behind when a real one begins there, under another caller.
     let is_open = noted == phase::OPEN && (finished && !rose || ledger.is_in_flight(top));
-    let is_raised = || Some(memory.word(thread, offsets.thread_exception)? != 0);
     // The code object can be an argument too, and binding it changes the count again. If binding
     // has failed, the count says nothing: an argument's destructor may have raised it.
     let is_binding = is_open && never_ran && site.role == role::REFCOUNT && (rose || !is_raised()?);
@@ -83,10 +86,15 @@ pub fn judge(
         ledger.end_without_start(&key);
     } else if finished {
         ledger.end(&key, Some(if raised { Outcome::Raised } else { Outcome::Returned }));
+    } else if is_open && never_ran && !raised {
+        // Another evaluator ran it. Or it did not bind, and this fall is in an argument's destructor,
+        // which hides the exception. Its own fall will then follow, and find this mark.
+        ledger.lose(Loss::EndNotSeen);
+        ledger.note(&key, phase::ENDED, &Origin { code: site.code, ..Origin::default() });
     } else if is_open {
         // No call took place if the arguments did not bind, if the recursion limit was
         // reached, or if this is another function's frame, with the code for an argument.
-        if has_run || never_ran && !raised {
+        if has_run {
             ledger.lose(Loss::EndNotSeen);
         }
         ledger.end(&key, None);
@@ -322,7 +330,10 @@ mod tests {
         let mut scene = Scene::new();
         scene.push();
         scene.hit(false, &[(TOP + 16, BYTECODE - 2)]);
-        assert_eq!((scene.ledger.calls, scene.ledger.losses), (vec![], vec![Loss::EndNotSeen]));
+        assert_eq!((scene.ledger.calls.len(), &scene.ledger.losses[..]), (0, &[Loss::EndNotSeen][..]));
+        // An exception at the next fall shows that it never bound.
+        scene.hit(false, &[(THREAD + 16, 1)]);
+        assert_eq!(scene.ledger.losses, []);
     }
 
     #[test]

@@ -66,6 +66,10 @@ impl Ledger for FakeLedger {
         self.losses.push(cause);
     }
 
+    fn take_back(&mut self, cause: Loss) {
+        assert_eq!(self.losses.pop(), Some(cause));
+    }
+
     fn set_raising_callee(&mut self, caller: u64, frame: u64) {
         self.raising.insert(caller, frame);
     }

@@ -159,6 +159,8 @@ pub trait Ledger {
     fn end(&mut self, key: &CallKey, outcome: Option<Outcome>);
     fn forget(&mut self, key: &CallKey);
     fn lose(&mut self, cause: Loss);
+    /// Undoes [`Self::lose`], for what turns out to have been no call.
+    fn take_back(&mut self, cause: Loss);
     /// Remembers that an exception passed through `frame`, which `caller` called.
     fn set_raising_callee(&mut self, caller: u64, frame: u64);
     fn raising_callee(&self, caller: u64) -> Option<u64>;
