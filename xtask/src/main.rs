@@ -3,6 +3,7 @@
 mod bench;
 mod conda;
 mod cycles;
+mod debian;
 mod demo;
 mod ebpf;
 mod fuzz;

@@ -1,0 +1,87 @@
+//! Debian's packages, from the mirror that apt is set to use. They come through a source list of
+//! their own and are only unpacked, so nothing on the system changes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use crate::shell;
+
+const KEYS: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+pub struct Release {
+    scratch: TempDir,
+}
+
+impl Release {
+    pub fn open(suites: &[&str]) -> Result<Self> {
+        let known = ["indextargets", "--no-release-info", "--format", "$(REPO_URI)"];
+        let mirrors = shell::output(Command::new("apt-get").args(known))?;
+        let source = |suite: &&str| {
+            let archive = if suite.ends_with("-security") { "/debian-security/" } else { "/debian/" };
+            let mirror = mirrors.lines().find(|mirror| mirror.ends_with(archive));
+            let mirror = mirror.with_context(|| format!("apt knows no mirror for Debian's {suite}"))?;
+            Ok(format!("deb [signed-by={KEYS}] {mirror} {suite} main\n"))
+        };
+        let sources = suites.iter().map(source).collect::<Result<String>>()?;
+        let scratch = tempfile::tempdir()?;
+        let at = scratch.path().display();
+        fs::create_dir_all(scratch.path().join("lists/partial"))?;
+        fs::write(scratch.path().join("sources.list"), sources)?;
+        let settings = format!(
+            r#"
+            Dir::Etc::SourceList "{at}/sources.list";
+            Dir::Etc::SourceParts "-";
+            Dir::State::Lists "{at}/lists";
+            Dir::State::Status "/dev/null";
+            Dir::Cache "{at}";
+            Dir::Cache::pkgcache "packages.bin";
+            APT::Sandbox::User "root";
+            APT::Install-Recommends "false";
+            Acquire::Languages "none";
+            Acquire::IndexTargets::deb::DEP-11::DefaultEnabled "false";
+            #clear APT::Update;
+            "#
+        );
+        fs::write(scratch.path().join("apt.conf"), settings)?;
+        let release = Self { scratch };
+        shell::run(release.apt("apt-get").args(["-qq", "update"]))?;
+        Ok(release)
+    }
+
+    fn apt(&self, program: &str) -> Command {
+        let mut apt = Command::new(program);
+        apt.arg("-c").arg(self.scratch.path().join("apt.conf"));
+        apt
+    }
+
+    /// The packages that this one names.
+    pub fn dependencies(&self, package: &str) -> Result<Vec<String>> {
+        let listed = shell::output(self.apt("apt-cache").args(["depends", "--important", package]))?;
+        Ok(listed.lines().filter_map(|line| line.trim().strip_prefix("Depends: ")).map(Into::into).collect())
+    }
+
+    /// These packages, and all that installing them would bring.
+    pub fn closure(&self, packages: &[String]) -> Result<Vec<String>> {
+        let plan = shell::output(self.apt("apt-get").args(["--simulate", "install"]).args(packages))?;
+        let names = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+        Ok(names.map(Into::into).collect())
+    }
+
+    /// The files last as long as `self`.
+    pub fn download(&self, packages: &[impl AsRef<str>]) -> Result<Vec<PathBuf>> {
+        let folder = tempfile::tempdir_in(&self.scratch)?.keep();
+        let names = packages.iter().map(AsRef::as_ref);
+        shell::run(self.apt("apt-get").args(["-qq", "download"]).args(names).current_dir(&folder))?;
+        fs::read_dir(folder)?.map(|file| Ok(file?.path())).collect()
+    }
+
+    pub fn unpack(&self, packages: &[impl AsRef<str>], folder: &Path) -> Result<()> {
+        fs::create_dir_all(folder)?;
+        let files = self.download(packages)?;
+        files.iter().try_for_each(|file| shell::run(Command::new("dpkg").arg("-x").arg(file).arg(folder)))
+    }
+}
