@@ -6,9 +6,9 @@ use perfx_common::watch::REGISTERS;
 
 use crate::cli::DoctorOptions;
 use crate::engine::kernel::Kernel;
-use crate::engine::telemetry::{Reach, Telemetry};
+use crate::engine::telemetry::{Reach, Telemetry, counters};
 use crate::engine::watch::{Calibration, plan, watchpoints};
-use crate::engine::{Engine, fitness, privileges, uprobes};
+use crate::engine::{Engine, bytecode, fitness, privileges, uprobes};
 use crate::error::{Error, Result};
 use crate::model::diagnosis::{Check, Diagnosis, Status};
 use crate::output::Destination;
@@ -79,28 +79,16 @@ impl Diagnosis {
         self.require("privileges", privileges::check(), |()| {
             "perfx may load eBPF programs and open perf events".to_owned()
         })?;
-        let loaded = Kernel::load(Some(Engine::Watch)).and_then(|kernel| {
-            let programs = [
-                "watch_data_stack",
-                "watch_heap_frames",
-                "watch_coroutines",
-                "sample_copying",
-                "hook",
-                "usdt",
-                "evaluation_loop",
-                "native",
-                "current_test",
-            ];
-            programs.into_iter().try_for_each(|name| kernel.program(name).map(drop)).map(|()| kernel)
-        });
+        let loaded = Kernel::load(Some(Engine::Watch)).and_then(|kernel| Ok((kernel.load_all()?, kernel)));
         let release = rustix::system::uname().release().to_string_lossy().into_owned();
-        let kernel =
-            self.require("kernel", loaded, |_| format!("Linux {release} accepts the eBPF programs"))?;
+        let (_, kernel) = self.require("kernel", loaded, |(count, _)| {
+            format!("Linux {release} accepts all {count} eBPF programs")
+        })?;
         let telemetry = self.require("scheduler events", Telemetry::start(&kernel, Some(&[])), |_| {
             "attached to the scheduler's tracepoints".to_owned()
         });
         if let Some(telemetry) = &telemetry {
-            self.explanations(&kernel, &telemetry.reach);
+            self.explanations(&telemetry.reach);
         }
         if kernel.layout.run_delay != 0 {
             self.add(
@@ -161,7 +149,7 @@ impl Diagnosis {
         Some(())
     }
 
-    fn explanations(&mut self, kernel: &Kernel, reach: &Reach) {
+    fn explanations(&mut self, reach: &Reach) {
         const NAME: &str = "explanations";
         if let Err(reason) = reach.explanations {
             return self.add(
@@ -175,18 +163,15 @@ impl Diagnosis {
             .into_iter()
             .filter_map(std::result::Result::err)
             .collect();
-        let loaded = ["sample_calls", "sample_everything"]
-            .into_iter()
-            .try_for_each(|name| kernel.program(name).map(drop));
-        self.require(NAME, loaded, |()| {
-            [&["wait reasons, stacks, memory and collections can be read"][..], &lacking].concat().join("; ")
-        });
+        let detail = [&["wait reasons, stacks, memory and collections can be read"][..], &lacking].concat();
+        self.add(NAME, Status::Ok, detail.join("; "), None);
     }
 
     fn counter(&mut self, name: &'static str, builder: &mut Builder) {
         let counted = builder.enabled(true).build().and_then(|mut counter| counter.read());
         let (status, detail) = match counted {
             Ok(0) => (Status::Unavailable, "they open, but count nothing".to_owned()),
+            Ok(_) if !bytecode::reads_counters() => (Status::Unavailable, counters::UNREADABLE.to_owned()),
             Ok(_) => (Status::Ok, "they count".to_owned()),
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
                 (Status::Unavailable, error.to_string())

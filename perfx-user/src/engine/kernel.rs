@@ -19,11 +19,9 @@ use perfx_common::watch::{Histories, Opening, Site};
 use rustix::process::{Resource, Rlimit};
 
 use super::maps::{self, Cell, Table};
-use super::{Engine, btf, links, privileges, uprobes};
+use super::{Engine, btf, bytecode, links, privileges, uprobes};
 use crate::error::{Context, Error, Result};
 use crate::target::{Pid, Process};
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("perfx.bpf.o");
 
 /// perfx-ebpf describes each map. A key of two words starts with the process.
 pub struct Kernel {
@@ -91,7 +89,7 @@ impl Kernel {
         unsafe {
             libc::malloc_trim(0);
         }
-        let loaded = loader.load(OBJECT);
+        let loaded = loader.load(bytecode::bytes());
         let mut object = loaded.map_err(|error| load_error(&error, "create eBPF maps"))?;
         let descriptors =
             object.maps().filter_map(|(name, map)| Some((name.to_owned(), descriptor(map)?))).collect();
@@ -174,11 +172,11 @@ impl Kernel {
     }
 
     pub fn follow(&self, program: &str, tracepoint: &str) -> Result<()> {
+        self.program(program)?;
         let mut object = self.object.borrow_mut();
         let program = object.program_mut(program).ok_or(program).or_fail("find an eBPF program")?;
         let program: &mut RawTracePoint = program.try_into().or_fail("use an eBPF program")?;
-        let loaded = if program.fd().is_ok() { Ok(()) } else { program.load() };
-        let attached = loaded.and_then(|()| program.attach(tracepoint));
+        let attached = program.attach(tracepoint);
         attached.map(drop).map_err(|error| load_error(&error, "attach to the scheduler"))
     }
 
@@ -188,11 +186,17 @@ impl Kernel {
         links::store_event(*map, cpu, event)
     }
 
-    /// A program for perf events or uprobes to run. It is loaded when it is first asked for.
+    /// Puts every program through the verifier, and returns their number.
+    pub fn load_all(&self) -> Result<usize> {
+        let names: Vec<String> = self.object.borrow().programs().map(|(name, _)| name.to_owned()).collect();
+        names.iter().try_for_each(|name| self.program(name).map(drop)).map(|()| names.len())
+    }
+
+    /// It is loaded when it is first asked for.
     pub fn program(&self, name: &str) -> Result<OwnedFd> {
         let mut object = self.object.borrow_mut();
         let program = object.program_mut(name).ok_or(name).or_fail("find an eBPF program")?;
-        load(program).map_err(|error| load_error(&error, "load an eBPF program"))?;
+        load(program).map_err(|error| load_error(&error, &format!("load the eBPF program {name}")))?;
         program
             .fd()
             .or_fail("use an eBPF program")?
@@ -205,7 +209,7 @@ impl Kernel {
         if let Some(program) = self.uprobe_programs.borrow().get(name) {
             return Ok(Rc::clone(program));
         }
-        let program = Rc::new(match links::load_for_many(OBJECT, name, &self.descriptors) {
+        let program = Rc::new(match links::load_for_many(bytecode::bytes(), name, &self.descriptors) {
             Some(descriptor) => uprobes::Program { descriptor, takes_many: true },
             None => uprobes::Program { descriptor: self.program(name)?, takes_many: false },
         });

@@ -4,6 +4,7 @@
 //! when, and a [`family::Family`] holds the members.
 
 mod btf;
+pub mod bytecode;
 pub mod cost;
 mod coverage;
 pub mod drivers;

@@ -8,6 +8,7 @@ use perf_event::Builder;
 use perf_event::events::{Cache, CacheId, CacheOp, CacheResult, Dynamic, Hardware, Raw, Software};
 
 use super::sampler::online_cpus;
+use crate::engine::bytecode;
 use crate::engine::kernel::Kernel;
 use crate::error::Result;
 use crate::target::resolve;
@@ -111,6 +112,8 @@ impl FromStr for Counter {
     }
 }
 
+pub const UNREADABLE: &str = "this kernel lacks bpf_perf_event_read_value, so eBPF cannot read counters";
+
 type Place = std::result::Result<usize, &'static str>;
 
 /// The kernel programs read them for as long as this lives.
@@ -129,6 +132,9 @@ impl Counters {
             let place = counters.0.len();
             let opened = allowed.and_then(|()| {
                 let events = counter.open(&cpus).map_err(|error| why_not(&error))?;
+                if !bytecode::reads_counters() {
+                    return Err(UNREADABLE);
+                }
                 let mut each = cpus.iter().zip(&events);
                 each.try_for_each(|(&cpu, event)| kernel.set_counter(place, cpu, event.as_raw_fd()))
                     .map_err(|_| "the kernel does not let eBPF read this counter")?;

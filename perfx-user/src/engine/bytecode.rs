@@ -1,0 +1,57 @@
+//! The eBPF object, as this kernel can take it.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use aya::programs::ProgramType;
+use aya::sys::{BpfHelper, is_helper_supported};
+use object::{Object, ObjectSection, SectionKind};
+
+static BUILT: &[u8] = aya::include_bytes_aligned!("perfx.bpf.o");
+
+const READ_COUNTER: BpfHelper = BpfHelper::BPF_FUNC_perf_event_read_value;
+const CALL: [u8; 8] = [0x85, 0, 0, 0, READ_COUNTER as u8, 0, 0, 0];
+/// `r0 = -1`, as if the call had failed.
+const FAILURE: [u8; 8] = [0xb7, 0, 0, 0, 0xff, 0xff, 0xff, 0xff];
+
+/// Debian's 6.12.122 lacks the helper, and so rejects every program that has a call of it.
+pub fn reads_counters() -> bool {
+    static ANSWER: LazyLock<bool> =
+        LazyLock::new(|| is_helper_supported(ProgramType::RawTracePoint, READ_COUNTER).unwrap_or(true));
+    *ANSWER
+}
+
+pub fn bytes() -> &'static [u8] {
+    static FITTED: LazyLock<Cow<[u8]>> =
+        LazyLock::new(|| if reads_counters() { BUILT.into() } else { without_counters().into() });
+    &FITTED
+}
+
+fn without_counters() -> Vec<u8> {
+    let (mut bytes, file) = (BUILT.to_vec(), object::File::parse(BUILT));
+    let code = file.iter().flat_map(Object::sections).filter(|section| section.kind() == SectionKind::Text);
+    for (start, length) in code.filter_map(|section| section.file_range()) {
+        let (instructions, _) = bytes[start as usize..][..length as usize].as_chunks_mut();
+        instructions.iter_mut().filter(|found| **found == CALL).for_each(|call| *call = FAILURE);
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_call_of_the_missing_helper_is_left() {
+        let calls = |bytes: &[u8]| {
+            let functions = aya_obj::Object::parse(bytes).unwrap().functions.into_values();
+            let calls =
+                functions.flat_map(|function| function.instructions).filter(|one| one.code == CALL[0]);
+            calls.map(|call| call.imm).collect::<Vec<_>>()
+        };
+        let (reads, others): (Vec<_>, Vec<_>) =
+            calls(BUILT).into_iter().partition(|&helper| helper == READ_COUNTER as i32);
+        assert!(!reads.is_empty());
+        assert_eq!(calls(&without_counters()), others);
+    }
+}
