@@ -20,6 +20,7 @@ mod guard;
 mod hooking;
 mod html;
 mod installing;
+mod kernels;
 mod launching;
 mod limits;
 mod lines;

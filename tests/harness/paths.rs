@@ -51,25 +51,21 @@ pub fn leave_cargo(command: &mut Command) {
 
 /// The binary under test: `PERFX_BIN`, or else a fresh release build.
 pub fn perfx() -> &'static Path {
-    static BINARY: LazyLock<PathBuf> =
-        LazyLock::new(|| env::var_os("PERFX_BIN").map_or_else(build, PathBuf::from));
+    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+        env::var_os("PERFX_BIN").map_or_else(|| build("build --release --package perfx"), PathBuf::from)
+    });
     &BINARY
 }
 
-fn build() -> PathBuf {
+/// Runs cargo, and returns the program that it has built.
+pub fn build(arguments: &str) -> PathBuf {
     let built = cargo()
-        .args([
-            "build",
-            "--release",
-            "--locked",
-            "--package",
-            "perfx",
-            "--message-format=json-render-diagnostics",
-        ])
+        .args(arguments.split(' '))
+        .args(["--locked", "--message-format=json-render-diagnostics"])
         .stderr(Stdio::inherit())
         .output()
         .expect("cargo runs");
-    assert!(built.status.success(), "perfx does not build");
+    assert!(built.status.success(), "`cargo {arguments}` failed");
     let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>();
     let mut executables =
         messages.filter_map(|message| Some(PathBuf::from(message.ok()?["executable"].as_str()?)));

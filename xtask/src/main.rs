@@ -13,6 +13,7 @@ mod random;
 mod shell;
 mod soak;
 mod test;
+mod vm;
 
 use clap::Parser;
 
@@ -29,6 +30,8 @@ enum Task {
         #[arg(long)]
         heavy: bool,
     },
+    /// Run the core end-to-end tests on Debian's kernels, in QEMU
+    Vm(vm::Options),
     /// Check the NVIDIA path on a real GPU, against PyTorch's own counts
     Gpu {
         /// A Python that has PyTorch for CUDA
@@ -73,6 +76,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo => demo::run(),
         Task::Test { filter, heavy } => test::run_all(filter.as_deref(), heavy),
+        Task::Vm(options) => vm::run(&options),
         Task::Gpu { python } => test::run_on_gpu(&python),
         Task::Deb => {
             let folder = perfx_tests::paths::root().join("target");

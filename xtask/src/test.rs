@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use perfx_tests::paths;
 
 use crate::shell::{self, cargo, run, step};
-use crate::{ebpf, layouts, provision};
+use crate::{ebpf, layouts, provision, vm};
 
 /// The modules whose tests can share the machine. The others compare clocks.
 const COUNTING: &str = "attaching changing devices doctor files fleet formats html installing launching limits \
@@ -40,14 +40,16 @@ fn check_the_rest() -> Result<()> {
 }
 
 pub fn run_all(filter: Option<&str>, is_heavy: bool) -> Result<()> {
-    std::thread::scope(|scope| {
+    let has_guests = std::thread::scope(|scope| {
         // Downloads leave the CPUs to the compiler.
         let installing = scope.spawn(|| {
             provision::interpreters()?;
             if is_heavy { provision::frameworks() } else { Ok(()) }
         });
+        let guests = filter.is_none().then(|| scope.spawn(vm::install_or_skip));
         let checked = if filter.is_none() { check_rust() } else { Ok(()) };
-        installing.join().expect("the installation does not panic").and(checked)
+        installing.join().expect("the installation does not panic").and(checked)?;
+        guests.map_or(Ok(false), |guests| guests.join().ok().context("the other kernels cannot be tested"))
     })?;
     if filter.is_none() {
         check_the_rest()?;
@@ -61,7 +63,8 @@ pub fn run_all(filter: Option<&str>, is_heavy: bool) -> Result<()> {
     let together = run(end_to_end(2).args(counting()).args(heavy));
     let alone =
         run(end_to_end(1).args(counting().flat_map(|module| ["--skip".to_owned(), module])).args(heavy));
-    together.and(alone)
+    together.and(alone)?;
+    if has_guests { vm::run_short() } else { Ok(()) }
 }
 
 pub fn run_on_gpu(python: &Path) -> Result<()> {

@@ -1,0 +1,115 @@
+//! What depends on the kernel's version. Nothing here compares clocks, so `cargo xtask vm` can run it.
+
+use std::fs;
+
+use perfx_tests::python::Python;
+use perfx_tests::tracer::{self, Tracer};
+use perfx_tests::workload::Workload;
+use serde_json::{Value, json};
+
+use crate::checks::{counts, each_mechanism, is_within, losses, number};
+use crate::native;
+
+fn is_at_least(major: u32, minor: u32) -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let mut numbers = release.split(|one: char| !one.is_ascii_digit()).map(|number| number.parse().unwrap());
+    (numbers.next().unwrap(), numbers.next().unwrap()) >= (major, minor)
+}
+
+#[test]
+fn every_program_passes_the_verifier() {
+    let finished = tracer::run("doctor --format json");
+    assert_eq!(finished.code, Some(0), "{finished:?}");
+    let diagnosis = finished.json();
+    for name in ["kernel", "scheduler events", "scheduler records", "explanations", "watchpoints", "uprobes"]
+    {
+        let check = diagnosis["checks"].as_array().unwrap().iter().find(|check| check["name"] == name);
+        assert_eq!(check.unwrap()["status"], "ok", "{diagnosis}");
+    }
+}
+
+/// One trace of two functions, against the workload's own counts.
+fn assert_exact(workload: &mut Workload, options: &str, context: &str) {
+    let tracer =
+        Tracer::attach(workload.pid, &format!("--func calling.plain --func raising.sometimes {options}"));
+    let mut measure = |module: &str, scenarios: &[&str]| {
+        let run = |scenario| workload.ask(&format!("truth.measure({module}.run_{scenario}, 25)"));
+        let truths: Vec<Value> = scenarios.iter().map(run).collect();
+        ["calls", "errors"].map(|key| truths.iter().map(|truth| truth[key].as_u64().unwrap()).sum::<u64>())
+    };
+    let expected = json!({
+        "calling.plain": measure("calling", &["plain", "from_c", "from_generators", "old_threads", "new_threads"]),
+        "raising.sometimes": measure("raising", &["caught_by_the_caller", "through_c"]),
+    });
+    let result = tracer.stop().json();
+    assert_eq!((counts(&result), losses(&result)), (expected, vec![]), "{options} on {context}");
+}
+
+#[test]
+fn watch_and_hook_count_exactly() {
+    let python = Python::conda(13);
+    let mut workload = Workload::start(&python, "truth calling raising");
+    for options in ["--engine watch", "--engine hook"] {
+        assert_exact(&mut workload, options, &python.label);
+    }
+}
+
+#[test]
+fn each_mechanism_counts_exactly_with_and_without_explanations() {
+    for (engine, python) in each_mechanism() {
+        let mut workload = Workload::start(&python, "truth calling raising");
+        for options in ["", "--timing-only"] {
+            assert_exact(&mut workload, &format!("--engine {engine} {options}"), &python.label);
+        }
+    }
+}
+
+#[test]
+fn uprobes_are_perf_events_only_on_old_kernels_and_count_either_way() {
+    let (_folder, path) = native::library();
+    let mut workload = native::loaded(&Python::conda(12), &path);
+    let tracer = Tracer::attach(workload.pid, "--native libsample:branches --native libsample:jumps_away");
+    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", tracer.pid())).unwrap().flatten();
+    let links: String = descriptors.filter_map(|file| fs::read_to_string(file.path()).ok()).collect();
+    let [one, many] = ["perf\n", "uprobe_multi\n"].map(|kind| links.contains(&format!("link_type:\t{kind}")));
+    // Between those two, it depends on the patch release.
+    assert!(one != many && (many || !is_at_least(6, 10)) && (one || is_at_least(6, 6)), "{links}");
+
+    let on_a_thread = "__import__('concurrent.futures').futures.ThreadPoolExecutor().submit";
+    workload.ask("foreign.repeat('branches', 30), foreign.repeat('jumps_away', 7, 0)");
+    workload.ask(&format!("{on_a_thread}(foreign.repeat, 'branches', 5).result()"));
+    let result = tracer.stop().json();
+    assert_eq!(counts(&result), json!({"libsample:branches": [35, 0], "libsample:jumps_away": [7, 0]}));
+    assert_eq!(losses(&result), [""; 0]);
+    let is_probed = "foreign.ctypes.string_at(foreign.library.branches, 1)[0] == 0xcc";
+    assert_eq!(workload.ask(is_probed), false);
+}
+
+#[test]
+fn bytes_on_sockets_are_exact_or_unavailable_before_6_3() {
+    let mut workload = Workload::start(&Python::conda(12), "using causes");
+    let tracer = Tracer::attach(workload.pid, "--func using.moves");
+    workload.ask("using.move_bytes()");
+    let metrics = &tracer.stop().json()["functions"][0]["metrics"];
+    let totals = |keys: [&str; 2]| json!(keys.map(|key| &metrics[key]["total"]));
+    assert_eq!(totals(["written_bytes", "read_bytes"]), json!([8192, 3000]));
+    if is_at_least(6, 3) {
+        assert_eq!(totals(["socket_sent_bytes", "socket_received_bytes"]), json!([700, 500]));
+    } else {
+        assert!(metrics["socket_sent_bytes"]["unavailable"].as_str().unwrap().contains("Linux 6.3"));
+    }
+}
+
+#[test]
+fn counters_count_unless_doctor_says_that_they_cannot_be_read() {
+    let mut workload = Workload::start(&Python::conda(12), "using causes");
+    let tracer = Tracer::attach(workload.pid, "--func using.touches --counters page-faults");
+    let faults = workload.ask("using.faults_of(using.touches, 10_000)");
+    let counter = &tracer.stop().json()["functions"][0]["metrics"]["page_faults_counter"];
+    if let Some(reason) = counter["unavailable"].as_str() {
+        assert!(reason.contains("bpf_perf_event_read_value"), "{reason}");
+        assert!(tracer::run("doctor").stdout.contains(reason));
+    } else {
+        assert!(is_within(&counter["total"], number(&faults), 0.002), "{faults} {counter}");
+    }
+}
