@@ -3,6 +3,7 @@
 use std::fs;
 
 use perfx_tests::python::Python;
+use perfx_tests::stand_in;
 use perfx_tests::tracer::{self, Tracer};
 use perfx_tests::workload::Workload;
 use serde_json::{Value, json};
@@ -112,4 +113,16 @@ fn counters_count_unless_doctor_says_that_they_cannot_be_read() {
     } else {
         assert!(is_within(&counter["total"], number(&faults), 0.002), "{faults} {counter}");
     }
+}
+
+#[test]
+fn calls_into_a_gpus_driver_are_counted() {
+    let (_folder, path) = stand_in::driver(stand_in::CUDA);
+    let mut workload = Workload::start(&Python::conda(13), "offloading");
+    workload.ask(&format!("offloading.load('{path}')"));
+    let tracer = Tracer::attach(workload.pid, "--func offloading.step");
+    workload.ask("offloading.run('every_cuda_call', 5)");
+    let metrics = &tracer.stop().json()["functions"][0]["metrics"];
+    let keys = ["gpu_kernel_launches", "gpu_syncs", "gpu_to_device_bytes", "gpu_to_host_bytes"];
+    assert_eq!(json!(keys.map(|key| &metrics[key]["total"])), json!([25, 20, 6_000, 2_650]));
 }

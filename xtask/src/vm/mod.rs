@@ -20,7 +20,6 @@ const SHORT: &[&str] = &["kernels::every_program", "kernels::watch_and_hook"];
 /// Tests that count. Those that compare clocks finely are left out, since emulation spoils them.
 const CORE: &[&str] = &[
     "kernels::",
-    "accelerators::each_driver_call_is_counted_once",
     "attaching::a_killed_perfx_leaves_nothing_behind",
     "attaching::perfx_inside_the_container_too",
     "attaching::threads_that_start_during_the_attach",
