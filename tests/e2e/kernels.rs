@@ -9,7 +9,7 @@ use perfx_tests::workload::Workload;
 use serde_json::{Value, json};
 
 use crate::checks::{counts, each_mechanism, is_within, losses, number};
-use crate::native;
+use crate::{native, top};
 
 fn is_at_least(major: u32, minor: u32) -> bool {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
@@ -125,4 +125,16 @@ fn calls_into_a_gpus_driver_are_counted() {
     let metrics = &tracer.stop().json()["functions"][0]["metrics"];
     let keys = ["gpu_kernel_launches", "gpu_syncs", "gpu_to_device_bytes", "gpu_to_host_bytes"];
     assert_eq!(json!(keys.map(|key| &metrics[key]["total"])), json!([25, 20, 6_000, 2_650]));
+}
+
+#[test]
+fn top_sees_a_busy_thread_and_a_sleeping_one() {
+    let mut workload = Workload::start(&Python::conda(13), "located causes");
+    workload.ask("located.start_a_sleeper()");
+    let tracer = Tracer::top(workload.pid, "--format json");
+    workload.ask("causes.spin(0.5)");
+    let result = tracer.stop().json();
+    let [busy, asleep] = ["causes.spin", "located.sleeps_for_good"].map(|name| top::function(&result, name));
+    assert!(number(&busy["self_cpu"]["samples"]) > 0.0, "{busy}");
+    assert!(asleep["total_cpu"]["samples"] == 0 && number(&asleep["self_wall"]["time_ns"]) > 0.0, "{asleep}");
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::checks::{assert_refused, is_within, number};
 
-fn function<'a>(result: &'a Value, selector: &str) -> &'a Value {
+pub fn function<'a>(result: &'a Value, selector: &str) -> &'a Value {
     let mut functions = result["functions"].as_array().unwrap().iter();
     functions.find(|one| one["selector"] == selector).unwrap_or_else(|| panic!("no {selector} in {result}"))
 }

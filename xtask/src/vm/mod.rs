@@ -21,16 +21,11 @@ const SHORT: &[&str] = &["kernels::every_program", "kernels::watch_and_hook"];
 const CORE: &[&str] = &[
     "kernels::",
     "attaching::a_killed_perfx_leaves_nothing_behind",
-    "attaching::perfx_inside_the_container_too",
-    "attaching::threads_that_start_during_the_attach",
-    "attaching::three_capabilities_are_enough",
     "attaching::two_tracers_at_once",
     "lines::a_native_function_has_its_python_callers_line",
     "native::a_library_that_is_loaded_later",
     "native::libc_functions_count",
     "steps::watch_says_that_it_cannot_split_a_coroutine",
-    "top::a_wrappers_pid_works",
-    "top::it_ends_with_a_report",
     "workers::the_program_after_an_exec",
 ];
 
@@ -107,6 +102,11 @@ fn script(tests: &OsStr, filters: &[&str]) -> Result<String> {
         }
     }
     let filters = filters.iter().map(|filter| quote(filter.as_ref())).collect::<Result<Vec<_>>>()?;
-    writeln!(script, "exec {} --test-threads=1 --color=never {}", quote(tests)?, filters.join(" "))?;
+    writeln!(
+        script,
+        "exec {} --test-threads=1 --color=never --nocapture {}",
+        quote(tests)?,
+        filters.join(" ")
+    )?;
     Ok(script)
 }
