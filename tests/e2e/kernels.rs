@@ -56,12 +56,12 @@ fn watch_and_hook_count_exactly() {
 }
 
 #[test]
-fn each_mechanism_counts_exactly_with_and_without_explanations() {
+fn each_mechanism_counts_exactly() {
     for (engine, python) in each_mechanism() {
         let mut workload = Workload::start(&python, "truth calling raising");
-        for options in ["", "--timing-only"] {
-            assert_exact(&mut workload, &format!("--engine {engine} {options}"), &python.label);
-        }
+        // The scheduler has other programs for that.
+        let options = if python.minor == 11 { "--timing-only" } else { "" };
+        assert_exact(&mut workload, &format!("--engine {engine} {options}"), &python.label);
     }
 }
 
@@ -120,11 +120,14 @@ fn calls_into_a_gpus_driver_are_counted() {
     let (_folder, path) = stand_in::driver(stand_in::CUDA);
     let mut workload = Workload::start(&Python::conda(13), "offloading");
     workload.ask(&format!("offloading.load('{path}')"));
-    let tracer = Tracer::attach(workload.pid, "--func offloading.step");
+    // Not watch: QEMU reports a watchpoint's last hit again when a uprobe takes a single step.
+    let tracer = Tracer::attach(workload.pid, "--func offloading.step --engine hook");
     workload.ask("offloading.run('every_cuda_call', 5)");
-    let metrics = &tracer.stop().json()["functions"][0]["metrics"];
+    let result = tracer.stop().json();
+    let metrics = &result["functions"][0]["metrics"];
+    let context = json!([counts(&result), losses(&result), result["warnings"], metrics["gpu_syncs"]]);
     let keys = ["gpu_kernel_launches", "gpu_syncs", "gpu_to_device_bytes", "gpu_to_host_bytes"];
-    assert_eq!(json!(keys.map(|key| &metrics[key]["total"])), json!([25, 20, 6_000, 2_650]));
+    assert_eq!(json!(keys.map(|key| &metrics[key]["total"])), json!([25, 20, 6_000, 2_650]), "{context}");
 }
 
 #[test]

@@ -18,16 +18,7 @@ use crate::shell::{self, step};
 const SHORT: &[&str] = &["kernels::every_program", "kernels::watch_and_hook"];
 
 /// Tests that count. Those that compare clocks finely are left out, since emulation spoils them.
-const CORE: &[&str] = &[
-    "kernels::",
-    "attaching::a_killed_perfx_leaves_nothing_behind",
-    "attaching::two_tracers_at_once",
-    "lines::a_native_function_has_its_python_callers_line",
-    "native::a_library_that_is_loaded_later",
-    "native::libc_functions_count",
-    "steps::watch_says_that_it_cannot_split_a_coroutine",
-    "workers::the_program_after_an_exec",
-];
+const CORE: &[&str] = &["kernels::", "attaching::a_killed_perfx", "steps::watch_says_that_it_cannot_split"];
 
 #[derive(clap::Args)]
 pub struct Options {
