@@ -30,7 +30,7 @@ pub fn interpreters() -> Result<()> {
         interpreter(minor)?;
         // Every build of one version shares this folder, through PYTHONPATH.
         let names = if python::SERVING.contains(&minor) {
-            "fastapi flask gevent gunicorn uvicorn"
+            "django fastapi flask gevent gunicorn uvicorn"
         } else {
             "greenlet"
         };
