@@ -20,6 +20,9 @@ pub const UNUSUAL: [(&str, &str); 3] =
 /// The environment that has JAX, PyTorch and TensorFlow.
 pub const FRAMEWORKS: &str = "frameworks";
 
+/// The environment that has uWSGI and PyInstaller.
+pub const EMBEDDERS: &str = "embedders";
+
 pub fn conda_folder(name: &str) -> PathBuf {
     paths::cache().join(format!("python/{name}"))
 }
@@ -35,6 +38,16 @@ pub fn tools_folder() -> PathBuf {
 /// Holds the libraries that speak other tools' protocols, for [`TOOLED`].
 pub fn protocols_folder() -> PathBuf {
     paths::cache().join("site/protocols")
+}
+
+/// Holds coverage.py and setproctitle, for [`TOOLED`].
+pub fn neighbours_folder() -> PathBuf {
+    paths::cache().join("site/neighbours")
+}
+
+/// Holds Debian 12's Python with its test suite, its debug build, and its PyPy.
+pub fn debian_folder() -> PathBuf {
+    paths::cache().join("python/debian-12")
 }
 
 pub fn usdt_folder() -> PathBuf {
@@ -101,6 +114,15 @@ impl Python {
         let python = Self::at("Debian 11", &usdt_folder().join("usr/bin/python3.9"));
         if python.is_none() {
             skip("Debian 11's Python 3.9 is not installed, or does not run here");
+        }
+        python
+    }
+
+    /// A program in [`debian_folder`].
+    pub fn debian(program: &str) -> Option<Self> {
+        let python = Self::at(&format!("Debian 12 {program}"), &debian_folder().join("usr/bin").join(program));
+        if python.is_none() {
+            skip(&format!("Debian 12's {program} is not installed, or does not run here"));
         }
         python
     }

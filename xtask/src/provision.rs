@@ -10,8 +10,9 @@ use perfx_tests::python::{self, MINORS, Python};
 use crate::debian::Release;
 use crate::{conda, shell};
 
-/// Debian 11's Python is built `--with-dtrace`.
-const USDT_PACKAGES: [&str; 3] = ["python3.9-minimal", "libpython3.9-minimal", "libpython3.9-stdlib"];
+const USDT_PACKAGES: &str = "python3.9-minimal libpython3.9-minimal libpython3.9-stdlib";
+const ODD_PACKAGES: &str = "python3.11-minimal libpython3.11-minimal libpython3.11-stdlib libpython3.11-testsuite \
+                            python3.11-dbg libpython3.11-dbg pypy3 pypy3-lib";
 
 pub fn interpreter(minor: u32) -> Result<()> {
     conda::ensure(&python::conda_folder(&format!("3.{minor}")), &format!("python=3.{minor} pip"))
@@ -38,15 +39,24 @@ pub fn interpreters() -> Result<()> {
     }
     packages(python::TOOLED, &python::tools_folder(), "numpy pandas pytest pytest-xdist scipy")?;
     packages(python::TOOLED, &python::protocols_folder(), "grpcio opentelemetry-proto pyte pyyaml")?;
+    packages(python::TOOLED, &python::neighbours_folder(), "coverage setproctitle")?;
     for (name, packages) in python::UNUSUAL {
         conda::ensure(&python::conda_folder(name), packages)?;
     }
-    let folder = python::usdt_folder();
-    let unpack = || Release::open(&["bullseye"])?.unpack(&USDT_PACKAGES, &folder);
-    if let Err(error) = shell::once(&folder, &USDT_PACKAGES.join(" "), unpack) {
-        perfx_tests::skip(&format!("there is no interpreter with USDT probes: {error:#}"));
+    // Debian 11's Python is built `--with-dtrace`.
+    for (folder, release, names) in
+        [(python::usdt_folder(), "bullseye", USDT_PACKAGES), (python::debian_folder(), "bookworm", ODD_PACKAGES)]
+    {
+        let unpack = || Release::open(&[release])?.unpack(&names.split(' ').collect::<Vec<_>>(), &folder);
+        if let Err(error) = shell::once(&folder, names, unpack) {
+            perfx_tests::skip(&format!("cannot get {names} from Debian: {error:#}"));
+        }
     }
     Ok(())
+}
+
+pub fn embedders() -> Result<()> {
+    conda::ensure(&python::conda_folder(python::EMBEDDERS), "python=3.12 pyinstaller uwsgi")
 }
 
 /// All for the CPU. They take 4 GB.

@@ -1,0 +1,85 @@
+//! Other tools are at work in the target.
+
+use std::process::Command;
+
+use perfx_tests::launched::Launched;
+use perfx_tests::python::{self, Python, TOOLED};
+use perfx_tests::tracer::Tracer;
+use perfx_tests::workload::{self, Workload};
+use serde_json::json;
+
+use super::{BOTH, assert_exact, attach, attempt, start};
+use crate::checks::{assert_refused, counts, losses, number};
+
+fn with_neighbours(command: &mut Command) -> &mut Command {
+    let path = [python::neighbours_folder(), python::site_folder(TOOLED)];
+    command.env("PYTHONPATH", std::env::join_paths(path).unwrap()).arg(workload::folder().join("driver.py"))
+}
+
+#[test]
+fn coverage_py_and_perfx_both_get_their_results() {
+    for core in ["ctrace", "sysmon"] {
+        let mut command = Python::conda(TOOLED).command();
+        let mut workload =
+            Workload::spawn(with_neighbours(&mut command).args(["service", "surroundings"]).env("COVERAGE_CORE", core));
+        workload.ask("surroundings.start_coverage(), service.repeat(service.first, 1)");
+        let alone = workload.ask("surroundings.covered_lines(service)");
+        assert_eq!(alone.as_array().unwrap().len(), 3);
+        for engine in BOTH {
+            workload.ask("surroundings.start_coverage()");
+            assert_exact(&mut workload, engine);
+            assert_eq!(workload.ask("surroundings.covered_lines(service)"), alone, "{core}, {engine}");
+        }
+    }
+}
+
+#[test]
+fn pdb_steps_through_the_traced_function() {
+    for minor in [10, 11, 14] {
+        let mut workload = start(&Python::conda(minor));
+        let session = "surroundings.under_pdb(service.first, 10)";
+        assert_eq!(workload.ask(session), 10);
+        for engine in BOTH {
+            let tracer = attach(workload.pid, engine);
+            assert_eq!(workload.ask(session), 10);
+            let result = tracer.stop().json();
+            // The debugger keeps frames, whose ends watch cannot see before 3.11.
+            let unseen = if (minor, engine) == (10, "watch") { number(&result["lost"]["end_not_seen"]) } else { 0.0 };
+            assert_eq!(result["functions"][0]["calls"], 10 - unseen as u32, "{engine} on 3.{minor}: {}", result["lost"]);
+        }
+    }
+}
+
+#[test]
+fn a_debugger_that_holds_the_process_is_named_by_hook_and_ignored_by_watch() {
+    let mut workload = start(&Python::conda(12));
+    // This makes the test its tracer.
+    assert_eq!(workload.ask("surroundings.libc.ptrace(0, 0, 0, 0)"), 0);
+    assert_refused(&attempt(workload.pid, "hook"), &["being traced by process", "watch engine"]);
+    assert_exact(&mut workload, "watch");
+}
+
+/// It overwrites the arguments and the environment that `/proc` shows.
+#[test]
+fn gunicorn_with_setproctitle() {
+    const SERVE: &str = "web.serve('gunicorn --log-level error --workers 2 --bind fd://{fd} web:wsgi')";
+    let python = Python::conda(TOOLED);
+    let check = |result| {
+        assert_eq!((counts(&result), losses(&result)), (json!({"web.view": [40, 0]}), vec![]));
+        assert_eq!(result["functions"][0]["coverage"], 1.0);
+    };
+    let mut client = Workload::spawn(with_neighbours(&mut python.command()).arg("web"));
+    let master = client.ask(SERVE).as_u64().unwrap() as u32;
+    client.ask("web.wait_for_workers(2)");
+    assert!(std::fs::read(format!("/proc/{master}/cmdline")).unwrap().starts_with(b"gunicorn: master"));
+    for engine in BOTH {
+        let tracer = Tracer::attach(master, &format!("--func web.view --engine {engine}"));
+        client.ask("web.send(40)");
+        check(tracer.stop().json());
+    }
+    let mut launched = Launched::spawn(&python, "--func web.view", |command| {
+        with_neighbours(command.arg(&python.executable)).arg("web");
+    });
+    launched.ask(&format!("{SERVE}, web.send(40), web.stop()"));
+    check(launched.finish().json());
+}

@@ -1,0 +1,143 @@
+//! The target is stuck or in flux, or perfx is stopped or killed.
+
+use std::fs;
+use std::time::Instant;
+
+use perfx_tests::python::Python;
+use perfx_tests::tracer::{self, Tracer, perfx};
+use perfx_tests::workload::Workload;
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{BOTH, arguments, assert_exact, attach, attempt, is_in_state, start};
+use crate::attaching::contained;
+use crate::checks::{number, take_registers, wait_until};
+
+fn wait_for_call(pid: u32, call: i64) {
+    wait_until(|| fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap().starts_with(&format!("{call} ")));
+}
+
+#[test]
+fn a_target_that_sleeps_for_an_hour_or_holds_the_gil_shows_the_call_that_it_is_in() {
+    let folder = tempfile::tempdir().unwrap();
+    let pipe = folder.path().join("pipe");
+    rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::RWXU).unwrap();
+    let cases = [
+        ("service.nap", "3600".to_owned(), libc::SYS_clock_nanosleep, &BOTH[..]),
+        ("sturdy.hold_the_gil", format!("'{}'", pipe.display()), libc::SYS_openat, &["watch"]),
+    ];
+    for (function, argument, call, engines) in cases {
+        let mut workload = start(&Python::conda(14));
+        workload.send(&format!("{function}({argument})"));
+        wait_for_call(workload.pid, call);
+        for engine in engines {
+            let trace = format!("trace --pid {} --func {function} --engine {engine}", workload.pid);
+            let result = tracer::run(&format!("{trace} --duration 1ms --format json")).json();
+            let function = &result["functions"][0];
+            assert_eq!(json!([function["calls"], function["open_call_count"]]), json!([0, 1]), "{engine}");
+        }
+    }
+}
+
+#[test]
+fn threads_that_come_and_go_while_the_helper_is_loaded() {
+    for python in [Python::conda(10), Python::conda(13), Python::free_threaded()] {
+        let mut workload = start(&python);
+        workload.ask("(settle := service.churn(200))");
+        let tracer = Tracer::attach(workload.pid, "--func service.marked --engine hook");
+        let counted = workload.ask("settle()");
+        let result = tracer.stop().json();
+        assert_eq!(result["functions"][0]["errors"], counted, "{}: {}", python.label, result["lost"]);
+    }
+}
+
+/// The driver as pid 1 of a namespace of its own, where a test can choose the next pid.
+fn with_own_pids() -> (Workload, u32) {
+    let (mut workload, outer_pid) = contained("exec \"$0\"", &Python::conda(12));
+    workload.ask("(fork := __import__('surroundings').fork_with_pid), (work := lambda: service.repeat(service.first, 7))");
+    (workload, outer_pid)
+}
+
+fn only_child(pid: u32) -> u32 {
+    fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().parse().unwrap()
+}
+
+/// Lets things happen faster than perfx can follow.
+fn behind_its_back(tracer: &Tracer, workload: &mut Workload, expression: &str) {
+    tracer.signal(Signal::STOP);
+    wait_until(|| is_in_state(tracer.pid(), 'T'));
+    workload.ask(expression);
+    tracer.signal(Signal::CONT);
+}
+
+#[test]
+fn a_stranger_that_gets_the_targets_pid_is_not_traced() {
+    for engine in BOTH {
+        let (mut workload, outer_pid) = with_own_pids();
+        workload.ask("(finish := fork(500, work))");
+        let tracer = attach(only_child(outer_pid), engine);
+        behind_its_back(&tracer, &mut workload, "finish(), fork(500, work)(), (finish := fork(500, work))");
+        let result = tracer.wait().json();
+        assert_eq!(result["functions"][0]["calls"], 7, "{engine}");
+        let maps = fs::read_to_string(format!("/proc/{}/maps", only_child(outer_pid))).unwrap();
+        assert!(!maps.contains("perfx-helper") && workload.ask("finish()") == 0);
+    }
+}
+
+#[test]
+fn a_worker_that_gets_a_dead_workers_pid_is_traced() {
+    for engine in BOTH {
+        let (mut workload, outer_pid) = with_own_pids();
+        workload.ask("(finish := fork(500, work))");
+        let mut tracer =
+            Tracer::attach(outer_pid, &format!("--func service.first --func service.nap --slower-than 1ms --engine {engine}"));
+        behind_its_back(&tracer, &mut workload, "finish(), (finish := fork(500, lambda: (service.nap(0.002), work())))");
+        // Once this is heard, so is the birth.
+        workload.ask("service.nap(0.3)");
+        tracer.wait_for("service.nap");
+        workload.ask("finish()");
+        let result = tracer.stop().json();
+        let function = &result["functions"][0];
+        assert!(function["calls"] == 14, "{engine}: {} {} {}", function["calls"], function["coverage"], result["warnings"]);
+    }
+}
+
+#[test]
+fn a_kill_at_any_moment_of_a_watch_leaves_the_target_as_it_was() {
+    const MOMENTS: u32 = 12;
+    let mut workload = start(&Python::conda(11));
+    workload.ask("sturdy.start(), [service.hang() for _ in range(20)]");
+    let selectors = "--func sturdy.square --duration 20ms";
+    let spawn = |pid| Tracer::spawn(&mut perfx(&format!("{} {selectors}", arguments(pid, "watch"))));
+    let started = Instant::now();
+    spawn(workload.pid).wait().json();
+    let whole = started.elapsed();
+    for moment in 1..=MOMENTS {
+        let tracer = spawn(workload.pid);
+        std::thread::sleep(whole * moment / MOMENTS);
+        tracer.signal(Signal::KILL);
+        tracer.wait();
+        assert_eq!(workload.ask("sturdy.check()"), json!([]));
+        wait_until(|| take_registers(workload.pid, 4).len() == 4);
+    }
+    assert_eq!(attempt(workload.pid, "watch").code, Some(0));
+}
+
+#[test]
+fn ctrl_z_under_hook_silences_the_helper_and_holds_nothing_up() {
+    for minor in [11, 13] {
+        let mut workload = Workload::start(&Python::conda(minor), "service importlib nesting");
+        let tracer = attach(workload.pid, "hook");
+        tracer.signal(Signal::TSTP);
+        wait_until(|| is_in_state(tracer.pid(), 'T'));
+        workload.ask("service.repeat(service.first, 50)");
+        // Waiting for perfx would take three seconds.
+        let waited = workload.ask("nesting.timed(importlib.reload, service) + nesting.timed(service.call_in_a_child, 1)");
+        assert!(number(&waited) < 2e9, "{waited}");
+        tracer.signal(Signal::CONT);
+        let result = tracer.stop().json();
+        assert_eq!(json!([result["functions"][0]["calls"], result["overhead"]["gaps"]]), json!([0, 1]));
+        assert!(number(&result["functions"][0]["coverage"]) < 1.0);
+        assert_exact(&mut workload, "hook");
+    }
+}

@@ -1,0 +1,106 @@
+"""What a production process may have done to itself, or have running beside its code."""
+
+import ctypes
+import io
+import mmap
+import os
+import resource
+import struct
+import threading
+
+KILL, ALLOW = 0x8000_0000, 0x7FFF_0000
+libc = ctypes.CDLL(None)
+kept = []
+
+
+def allow_only(calls):
+    """Installs a seccomp filter, on this thread, that kills the process for any other call."""
+    checks = [(0x15, len(calls) - index, 0, call) for index, call in enumerate(calls)]
+    steps = [(0x20, 0, 0, 0), *checks, (6, 0, 0, KILL), (6, 0, 0, ALLOW)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    return libc.prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(code)))
+
+
+def confine_a_thread(calls):
+    confined, (reader, _) = threading.Event(), os.pipe()
+
+    def work():
+        allow_only(calls)
+        confined.set()
+        os.read(reader, 1)
+
+    threading.Thread(target=work, daemon=True).start()
+    confined.wait()
+
+
+def loaded(*starts):
+    with open("/proc/self/maps") as maps:
+        paths = {line.split()[-1] for line in maps}
+    return [path for path in paths if os.path.basename(path).startswith(starts)]
+
+
+def map_again(protection):
+    """Maps the interpreter's file and the C library's whole, as a symbolizer does."""
+    for path in loaded("python", "libpython", "libc.so"):
+        with open(path, "rb") as file:
+            kept.append(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, protection))
+    return len(kept)
+
+
+def load_apart(library):
+    """Loads a library in a namespace of its own, where it gets a second C library."""
+    libc.dlmopen.restype = ctypes.c_void_p
+    assert libc.dlmopen(ctypes.c_long(-1), library.encode(), os.RTLD_NOW)
+    with open("/proc/self/maps") as maps:
+        return sum("libc.so" in line and "r-x" in line for line in maps)
+
+
+def use_up(limit):
+    kind = getattr(resource, limit)
+    resource.setrlimit(kind, (3 if limit == "RLIMIT_NOFILE" else 1, resource.getrlimit(kind)[1]))
+
+
+def end_the_main_thread():
+    """Goes on serving in another thread, as a program that embeds Python may."""
+    import __main__
+
+    threading.Thread(target=__main__.serve).start()
+    libc.syscall(60, 0)
+
+
+def under_pdb(function, times):
+    """Steps into each call and out again. Returns how often the debugger stopped at its end."""
+    import pdb
+
+    output = io.StringIO()
+    commands = io.StringIO("step\nstep\nreturn\ncontinue\n" * times)
+    debugger = pdb.Pdb(stdin=commands, stdout=output, nosigint=True, readrc=False)
+    for _ in range(times):
+        debugger.runcall(lambda: function())
+    return output.getvalue().count("--Return--")
+
+
+def start_coverage():
+    import coverage
+
+    kept.append(coverage.Coverage(data_file=None, include="*/service.py"))
+    kept[-1].start()
+
+
+def covered_lines(module):
+    kept[-1].stop()
+    return sorted(kept[-1].get_data().lines(module.__file__))
+
+
+def fork_with_pid(pid, work):
+    """Only for a pid namespace of the test's own. The child works once it is told to."""
+    reader, writer = os.pipe()
+    with open("/proc/sys/kernel/ns_last_pid", "w") as file:
+        file.write(str(pid - 1))
+    child = os.fork()
+    if not child:
+        os.read(reader, 1)
+        work()
+        os._exit(0)
+    assert child == pid
+    return lambda: (os.write(writer, b"."), os.waitpid(child, 0))[1][1]
