@@ -57,13 +57,16 @@ impl Program<'_> {
         let mut census = Census::new();
         for file in fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()) {
             let is_roots = file.file_name().unwrap().to_string_lossy().starts_with(&format!("{root}-"));
-            if file.extension().is_none_or(|extension| extension != "names") || !(is_roots || self.follows_children) {
+            if file.extension().is_none_or(|extension| extension != "names")
+                || !(is_roots || self.follows_children)
+            {
                 continue;
             }
             let counts = fs::read(file.with_extension("counts")).unwrap();
             for (line, pair) in fs::read_to_string(file).unwrap().lines().zip(counts.chunks(16)) {
                 let [name, line, kind] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-                let [calls, errors] = [0, 8].map(|at| u64::from_le_bytes(pair[at..at + 8].try_into().unwrap()));
+                let [calls, errors] =
+                    [0, 8].map(|at| u64::from_le_bytes(pair[at..at + 8].try_into().unwrap()));
                 let sum = census.entry((name.to_owned(), line.parse().unwrap())).or_default();
                 *sum = (sum.0 + calls, (kind == "plain").then(|| sum.1.unwrap_or(0) + errors));
             }
@@ -76,7 +79,8 @@ impl Program<'_> {
         let folder = tempfile::tempdir().unwrap();
         let mut workload = self.start(folder.path());
         let watched = &self.watched[..[3, 2, 4][self.python.minor.clamp(10, 12) as usize - 10]];
-        let tracer = Tracer::attach(workload.pid, &self.arguments(watched.iter().map(|&name| name.to_owned())));
+        let tracer =
+            Tracer::attach(workload.pid, &self.arguments(watched.iter().map(|&name| name.to_owned())));
         let before = self.census(folder.path(), workload.pid);
         let outcome = workload.ask(&self.run());
         let result = tracer.stop().json();
@@ -84,7 +88,8 @@ impl Program<'_> {
         census.retain(|(name, _), _| watched.contains(&name.as_str()));
         for (function, (calls, errors)) in &mut census {
             let (earlier_calls, earlier_errors) = before[function];
-            (*calls, *errors) = (*calls - earlier_calls, errors.zip(earlier_errors).map(|(all, old)| all - old));
+            (*calls, *errors) =
+                (*calls - earlier_calls, errors.zip(earlier_errors).map(|(all, old)| all - old));
             assert!(*calls > 0, "{function:?} is never called");
         }
         assert_eq!(census.len(), watched.len());
@@ -109,15 +114,31 @@ impl Program<'_> {
         let functions = result["functions"].as_array().unwrap();
         let mut faults = Vec::new();
         for ((name, line), &(calls, errors)) in census.iter().filter(|(_, (calls, _))| *calls > 0) {
-            let found = functions.iter().find(|one| one["line"] == *line && one["name"].as_str().unwrap().replace(".<locals>", "") == *name);
+            let found = functions.iter().find(|one| {
+                one["line"] == *line && one["name"].as_str().unwrap().replace(".<locals>", "") == *name
+            });
             let found = found.map(|one| {
-                (one["calls"].as_u64().unwrap() + one["open_call_count"].as_u64().unwrap(), errors.and(one["errors"].as_u64()), one["coverage"].as_f64().unwrap())
+                (
+                    one["calls"].as_u64().unwrap() + one["open_call_count"].as_u64().unwrap(),
+                    errors.and(one["errors"].as_u64()),
+                    one["coverage"].as_f64().unwrap(),
+                )
             });
             if found != Some((calls, errors, 1.0)) {
                 faults.push(format!("{name}:{line} had {calls} {errors:?}, and perfx has {found:?}"));
             }
         }
-        eprintln!("{} {}: {} called, {} calls, {} faults {:?} {}\n{}", self.python.label, functions[0]["engine"], census.values().filter(|c| c.0 > 0).count(), census.values().map(|c| c.0).sum::<u64>(), faults.len(), losses(result), result["warnings"].to_string().chars().take(900).collect::<String>(), faults.iter().take(25).cloned().collect::<Vec<_>>().join("\n"));
+        eprintln!(
+            "{} {}: {} called, {} calls, {} faults {:?} {}\n{}",
+            self.python.label,
+            functions[0]["engine"],
+            census.values().filter(|c| c.0 > 0).count(),
+            census.values().map(|c| c.0).sum::<u64>(),
+            faults.len(),
+            losses(result),
+            result["warnings"].to_string().chars().take(900).collect::<String>(),
+            faults.iter().take(25).cloned().collect::<Vec<_>>().join("\n")
+        );
     }
 }
 
@@ -196,7 +217,9 @@ fn run_the_suite(python: &Python, modules: &str, watched: [&str; 4]) {
 
 fn with_test_suites() -> Vec<Python> {
     let has_it = |python: &&Python| {
-        python.minor >= 10 && python.evaluate("bool(__import__('importlib.util').util.find_spec('test.test_generators'))") == "True"
+        python.minor >= 10
+            && python.evaluate("bool(__import__('importlib.util').util.find_spec('test.test_generators'))")
+                == "True"
     };
     Python::debian("python3.11").into_iter().chain(Python::all().iter().filter(has_it).cloned()).collect()
 }

@@ -120,7 +120,8 @@ impl Python {
 
     /// A program in [`debian_folder`].
     pub fn debian(program: &str) -> Option<Self> {
-        let python = Self::at(&format!("Debian 12 {program}"), &debian_folder().join("usr/bin").join(program));
+        let python =
+            Self::at(&format!("Debian 12 {program}"), &debian_folder().join("usr/bin").join(program));
         if python.is_none() {
             skip(&format!("Debian 12's {program} is not installed, or does not run here"));
         }

@@ -83,7 +83,10 @@ fn a_debug_build() {
     let mut workload = Workload::start(&python, "service");
     assert_eq!(workload.ask("hasattr(sys, 'gettotalrefcount')"), true);
     for engine in BOTH {
-        let tracer = Tracer::attach(workload.pid, &format!("--func service.first --func service.fails --engine {engine}"));
+        let tracer = Tracer::attach(
+            workload.pid,
+            &format!("--func service.first --func service.fails --engine {engine}"),
+        );
         workload.ask("service.fail(20), service.repeat(service.first, 50)");
         let result = tracer.stop().json();
         assert_eq!(counts(&result), json!({"service.first": [50, 0], "service.fails": [20, 20]}), "{engine}");
@@ -110,7 +113,8 @@ fn pypy_is_named_and_left_alone() {
     for engine in BOTH {
         assert_refused(&attempt(workload.pid, engine), &["runs PyPy", "CPython 3.9"]);
     }
-    let mut launched = Launched::spawn(&pypy, "--func service.first", |command| run(command.arg(&pypy.executable)));
+    let mut launched =
+        Launched::spawn(&pypy, "--func service.first", |command| run(command.arg(&pypy.executable)));
     assert_eq!(launched.ask("service.nap(0.2), sys.implementation.name")[1], "pypy");
     let finished = launched.finish();
     assert!(finished.code == Some(2) && finished.stderr.contains("PyPy"), "{finished:?}");
@@ -124,8 +128,11 @@ fn names_in_each_width_of_string_and_a_folder_that_is_not_utf_8() {
     fs::create_dir(&folder).unwrap();
     fs::copy(workload::folder().join("driver.py"), folder.join("driver.py")).unwrap();
     for (module, function) in names {
-        fs::write(folder.join(format!("{module}.py")), format!("def {function}():\n    pass\n{function}()\n"))
-            .unwrap();
+        fs::write(
+            folder.join(format!("{module}.py")),
+            format!("def {function}():\n    pass\n{function}()\n"),
+        )
+        .unwrap();
     }
     let paths = names.map(|(module, function)| format!("{module}.{function}"));
     let (selectors, calls) = (format!("--func {}", paths.join(" --func ")), paths.join("(), ") + "()");
@@ -133,7 +140,10 @@ fn names_in_each_width_of_string_and_a_folder_that_is_not_utf_8() {
         command.env("PYTHONUTF8", "1").arg(folder.join("driver.py")).args(names.map(|(module, _)| module));
     };
     let check = |result: Value, calls: u32| {
-        assert_eq!(counts(&result), paths.iter().map(|path| (path.clone(), json!([calls, 0]))).collect::<Value>());
+        assert_eq!(
+            counts(&result),
+            paths.iter().map(|path| (path.clone(), json!([calls, 0]))).collect::<Value>()
+        );
         for function in result["functions"].as_array().unwrap() {
             let module = function["name"].as_str().unwrap().split('.').next().unwrap();
             assert!(function["file"].as_str().unwrap().ends_with(&format!("caf\u{fffd}/{module}.py")));
@@ -149,7 +159,8 @@ fn names_in_each_width_of_string_and_a_folder_that_is_not_utf_8() {
             workload.ask(&calls);
             check(tracer.stop().json(), 1);
         }
-        let mut launched = Launched::spawn(&python, &selectors, |command| run(command.arg(&python.executable)));
+        let mut launched =
+            Launched::spawn(&python, &selectors, |command| run(command.arg(&python.executable)));
         launched.ask(&calls);
         check(launched.finish().json(), 2);
     }
@@ -161,7 +172,10 @@ fn a_bundle_made_by_pyinstaller() {
     let folder = tempfile::tempdir().unwrap();
     let mut builder = Python::named(EMBEDDERS).command();
     builder.args("-m PyInstaller --log-level ERROR --onefile --hidden-import service".split(' '));
-    builder.arg(workload::folder().join("driver.py")).current_dir(&folder).env("PYINSTALLER_CONFIG_DIR", folder.path());
+    builder
+        .arg(workload::folder().join("driver.py"))
+        .current_dir(&folder)
+        .env("PYINSTALLER_CONFIG_DIR", folder.path());
     assert!(builder.status().unwrap().success());
     let mut command = Command::new(folder.path().join("dist/driver"));
     let mut workload = Workload::spawn(command.arg("service").env("TMPDIR", folder.path()));

@@ -20,8 +20,9 @@ fn with_neighbours(command: &mut Command) -> &mut Command {
 fn coverage_py_and_perfx_both_get_their_results() {
     for core in ["ctrace", "sysmon"] {
         let mut command = Python::conda(TOOLED).command();
-        let mut workload =
-            Workload::spawn(with_neighbours(&mut command).args(["service", "surroundings"]).env("COVERAGE_CORE", core));
+        let mut workload = Workload::spawn(
+            with_neighbours(&mut command).args(["service", "surroundings"]).env("COVERAGE_CORE", core),
+        );
         workload.ask("surroundings.start_coverage(), service.repeat(service.first, 1)");
         let alone = workload.ask("surroundings.covered_lines(service)");
         assert_eq!(alone.as_array().unwrap().len(), 3);
@@ -44,8 +45,14 @@ fn pdb_steps_through_the_traced_function() {
             assert_eq!(workload.ask(session), 10);
             let result = tracer.stop().json();
             // The debugger keeps frames, whose ends watch cannot see before 3.11.
-            let unseen = if (minor, engine) == (10, "watch") { number(&result["lost"]["end_not_seen"]) } else { 0.0 };
-            assert_eq!(result["functions"][0]["calls"], 10 - unseen as u32, "{engine} on 3.{minor}: {}", result["lost"]);
+            let unseen =
+                if (minor, engine) == (10, "watch") { number(&result["lost"]["end_not_seen"]) } else { 0.0 };
+            assert_eq!(
+                result["functions"][0]["calls"],
+                10 - unseen as u32,
+                "{engine} on 3.{minor}: {}",
+                result["lost"]
+            );
         }
     }
 }

@@ -14,7 +14,9 @@ use crate::attaching::contained;
 use crate::checks::{number, take_registers, wait_until};
 
 fn wait_for_call(pid: u32, call: i64) {
-    wait_until(|| fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap().starts_with(&format!("{call} ")));
+    wait_until(|| {
+        fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap().starts_with(&format!("{call} "))
+    });
 }
 
 #[test]
@@ -89,16 +91,28 @@ fn a_worker_that_gets_a_dead_workers_pid_is_traced() {
     for engine in BOTH {
         let (mut workload, outer_pid) = with_own_pids();
         workload.ask("(finish := fork(500, work))");
-        let mut tracer =
-            Tracer::attach(outer_pid, &format!("--func service.first --func service.nap --slower-than 1ms --engine {engine}"));
-        behind_its_back(&tracer, &mut workload, "finish(), (finish := fork(500, lambda: (service.nap(0.002), work())))");
+        let mut tracer = Tracer::attach(
+            outer_pid,
+            &format!("--func service.first --func service.nap --slower-than 1ms --engine {engine}"),
+        );
+        behind_its_back(
+            &tracer,
+            &mut workload,
+            "finish(), (finish := fork(500, lambda: (service.nap(0.002), work())))",
+        );
         // Once this is heard, so is the birth.
         workload.ask("service.nap(0.3)");
         tracer.wait_for("service.nap");
         workload.ask("finish()");
         let result = tracer.stop().json();
         let function = &result["functions"][0];
-        assert!(function["calls"] == 14, "{engine}: {} {} {}", function["calls"], function["coverage"], result["warnings"]);
+        assert!(
+            function["calls"] == 14,
+            "{engine}: {} {} {}",
+            function["calls"],
+            function["coverage"],
+            result["warnings"]
+        );
     }
 }
 
@@ -132,7 +146,8 @@ fn ctrl_z_under_hook_silences_the_helper_and_holds_nothing_up() {
         wait_until(|| is_in_state(tracer.pid(), 'T'));
         workload.ask("service.repeat(service.first, 50)");
         // Waiting for perfx would take three seconds.
-        let waited = workload.ask("nesting.timed(importlib.reload, service) + nesting.timed(service.call_in_a_child, 1)");
+        let waited = workload
+            .ask("nesting.timed(importlib.reload, service) + nesting.timed(service.call_in_a_child, 1)");
         assert!(number(&waited) < 2e9, "{waited}");
         tracer.signal(Signal::CONT);
         let result = tracer.stop().json();
