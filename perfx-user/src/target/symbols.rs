@@ -16,6 +16,10 @@ use super::process::Mapping;
 const MAX_SEGMENTS: usize = 64;
 const MAX_DYNAMIC_ENTRIES: usize = 1024;
 const MAX_CHAIN: usize = 1024;
+const MAX_LIBRARIES: usize = 4096;
+/// In the linker's `r_debug`, and in each `link_map`, as glibc and musl both have them.
+const FIRST_LINK: u32 = 8;
+const NEXT_LINK: u32 = 24;
 
 /// A loaded executable or library.
 pub struct Module {
@@ -27,7 +31,8 @@ pub struct Module {
     pub bss: Range<u64>,
     /// Its machine code. The rest of the last page is mapped too, and nothing uses it.
     pub text: Range<u64>,
-    is_executable: bool,
+    /// Only an executable has this: where the dynamic linker keeps its list of modules.
+    linker: Option<u64>,
 }
 
 enum HashTable {
@@ -35,15 +40,20 @@ enum HashTable {
     SystemV(u64),
 }
 
-/// The modules of a process, its executable first: that may hold the live copy of a
-/// library's data.
+/// The modules of a process, in the order in which its linker searches them. So the executable,
+/// which may hold the live copy of a library's data, is first, and those of `dlmopen` are last.
 pub fn modules(memory: &Memory, mappings: &[Mapping]) -> Vec<Module> {
     let with_code: HashSet<u64> = mappings.iter().filter(|map| map.executable).map(|map| map.inode).collect();
     let starts = mappings
         .iter()
         .filter(|map| map.file_offset == 0 && map.inode != 0 && with_code.contains(&map.inode));
-    let mut modules: Vec<Module> = starts.filter_map(|map| Module::read(memory, map.range.start)).collect();
-    modules.sort_by_key(|module| !module.is_executable);
+    let mut modules: Vec<Module> = starts.filter_map(|map| Module::read(memory, map, mappings)).collect();
+    let first = modules.iter().find_map(|module| memory.word(module.linker?, FIRST_LINK));
+    let links = std::iter::successors(first, |&link| memory.word(link, NEXT_LINK)).take(MAX_LIBRARIES);
+    let biases: Vec<u64> = links.map_while(|link| memory.word(link, 0)).collect();
+    modules.sort_by_cached_key(|module| {
+        (!module.is_executable(), biases.iter().position(|&bias| bias == module.bias).unwrap_or(usize::MAX))
+    });
     modules
 }
 
@@ -54,7 +64,8 @@ fn records<T: Pod>(memory: &Memory, address: u64, count: usize) -> Option<Vec<T>
 }
 
 impl Module {
-    fn read(memory: &Memory, start: u64) -> Option<Self> {
+    fn read(memory: &Memory, first: &Mapping, mappings: &[Mapping]) -> Option<Self> {
+        let start = first.range.start;
         let header = records::<FileHeader64<LE>>(memory, start, 1)?.pop()?;
         if header.e_ident.magic != elf::ELFMAG || header.e_ident.class != elf::ELFCLASS64 {
             return None;
@@ -77,6 +88,15 @@ impl Module {
         let data = of_kind(elf::PT_LOAD)
             .max_by_key(|load| load.p_memsz.get(LE).wrapping_sub(load.p_filesz.get(LE)))?;
         let text = of_kind(elf::PT_LOAD).rfind(|load| load.p_flags.get(LE) & elf::PF_X != 0)?;
+        // A file that is only mapped, as by a symbolizer, has the same headers. But its data lies
+        // in one piece with them, or its code cannot run.
+        let at_text = mappings.get(mappings.partition_point(|map| map.range.end <= address(text)))?;
+        let written = of_kind(elf::PT_LOAD).rfind(|load| load.p_flags.get(LE) & elf::PF_W != 0);
+        if !(at_text.executable && at_text.range.contains(&address(text)))
+            || written.is_some_and(|written| first.executable && first.range.contains(&address(written)))
+        {
+            return None;
+        }
         Some(Self {
             bias,
             text: address(text)..address(text).wrapping_add(text.p_memsz.get(LE)),
@@ -87,7 +107,7 @@ impl Module {
                 .or(table(elf::DT_HASH).map(HashTable::SystemV))?,
             bss: address(data).wrapping_add(data.p_filesz.get(LE))
                 ..address(data).wrapping_add(data.p_memsz.get(LE)),
-            is_executable: value(elf::DT_DEBUG).is_some(),
+            linker: value(elf::DT_DEBUG),
         })
     }
 
@@ -131,7 +151,7 @@ impl Module {
     }
 
     pub fn is_executable(&self) -> bool {
-        self.is_executable
+        self.linker.is_some()
     }
 }
 

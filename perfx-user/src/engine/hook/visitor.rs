@@ -155,8 +155,8 @@ impl Visitor {
                 mappings.iter().any(|mapping| mapping.executable && mapping.range.contains(&start));
             (is_mapped && end - start >= needed.max(bytes.len() as u64)).then_some(start)
         };
-        // Neither the interpreter nor what was loaded before it, at higher addresses, is ever unloaded.
-        let address = std::iter::once(interpreter).chain(modules.iter().rev()).find_map(spare);
+        // Neither the interpreter nor what the program was started with, which comes first, is ever unloaded.
+        let address = std::iter::once(interpreter).chain(&modules).find_map(spare);
         let address = address.ok_or_else(|| refuse("none of its pages of code has room to spare"))?;
         Ok(Self {
             address,
