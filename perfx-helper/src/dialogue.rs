@@ -14,7 +14,7 @@ const UPROBE: u8 = 0xcc;
 pub static mut MAILBOX: Mailbox = unsafe { core::mem::zeroed() };
 
 static SERIAL: AtomicU32 = AtomicU32::new(0);
-/// The process and the thread that hold the turn. A forked child can tell that it has no such thread.
+/// The thread that holds the turn, or zero.
 static HOLDER: AtomicU64 = AtomicU64::new(0);
 /// The question that perfx failed to answer in time, if it has not caught up since.
 static OVERDUE: AtomicU32 = AtomicU32::new(0);
@@ -23,18 +23,17 @@ unsafe extern "C" {
     fn dlsym(library: usize, name: *const core::ffi::c_char) -> usize;
 }
 
-const NANOSLEEP: u64 = 35;
-const GETPID: u64 = 39;
-const GETTID: u64 = 186;
+const FUTEX: u64 = 202;
+const FUTEX_WAIT_PRIVATE: u64 = 128;
 
-/// Not through libc, which would change `errno`, and whose functions may be the traced ones.
-unsafe fn system_call(number: u64, argument: *const u64) -> u64 {
-    let result;
+/// The helper's only system call. A program may install a seccomp filter at any time, and Python's
+/// own locks need this one. Not through libc, which would change `errno`, and may be traced.
+unsafe fn sleep(microseconds: u32) {
+    let (never_woken, length) = (0_u32, [0, 1_000 * u64::from(microseconds)]);
     core::arch::asm!(
-        "syscall", inlateout("rax") number => result, in("rdi") argument, in("rsi") 0,
-        lateout("rcx") _, lateout("r11") _, options(nostack)
+        "syscall", inlateout("rax") FUTEX => _, in("rdi") &raw const never_woken, in("rsi") FUTEX_WAIT_PRIVATE,
+        in("rdx") 0_u64, in("r10") &raw const length, lateout("rcx") _, lateout("r11") _, options(nostack)
     );
-    result
 }
 
 /// The kernel emulates a one-byte `nop`, which is much cheaper than stepping an instruction.
@@ -81,7 +80,7 @@ unsafe fn wait_until(mut is_done: impl FnMut() -> bool) -> bool {
     let (mut waited, mut done) = (0, is_done());
     while !done && waited < PATIENCE_MICROSECONDS && is_heard() {
         let pause = (waited / 8).clamp(50, 5_000);
-        system_call(NANOSLEEP, [0, 1_000 * u64::from(pause)].as_ptr());
+        sleep(pause);
         waited += pause;
         done = is_done();
     }
@@ -105,6 +104,8 @@ unsafe fn exchange(question: u64, first: u64, second: u64) -> bool {
 pub unsafe fn ask_after_each_fork() {
     type Handler = Option<unsafe extern "C" fn()>;
     unsafe extern "C" fn in_the_child() {
+        // The holder has stayed in the parent.
+        HOLDER.store(0, Ordering::Relaxed);
         store(&raw mut MAILBOX.report.is_busy, 0);
         if settings().asks_after_fork != 0 && crate::is_wanted() {
             exchange(question::FORKED, 0, 0);
@@ -122,15 +123,13 @@ pub struct Turn(());
 
 impl Turn {
     unsafe fn own_name() -> u64 {
-        system_call(GETPID, core::ptr::null()) << 32 | system_call(GETTID, core::ptr::null())
+        let thread_pointer;
+        core::arch::asm!("mov {}, fs:0", out(reg) thread_pointer, options(nostack, readonly));
+        thread_pointer
     }
 
     pub unsafe fn take() -> Option<Self> {
-        let (name, holder) = (Self::own_name(), HOLDER.load(Ordering::Acquire));
-        if holder >> 32 == name >> 32 {
-            return None;
-        }
-        HOLDER.compare_exchange(holder, name, Ordering::Acquire, Ordering::Relaxed).ok()?;
+        HOLDER.compare_exchange(0, Self::own_name(), Ordering::Acquire, Ordering::Relaxed).ok()?;
         store(&raw mut MAILBOX.report.is_busy, 1);
         Some(Self(()))
     }

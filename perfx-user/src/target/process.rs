@@ -52,6 +52,10 @@ impl Pid {
         status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
     }
 
+    pub fn has_seccomp(self) -> bool {
+        self.status("Seccomp").is_some_and(|mode| mode != "0")
+    }
+
     /// Its parent, which is 0 if that is out of sight. `None` if the process has no memory of its
     /// own: it is gone, a thread of the kernel, or the child of a `vfork`.
     pub fn parent_if_separate(self) -> Option<Self> {
@@ -152,8 +156,9 @@ impl Process {
         })
     }
 
+    /// Each thread has filters of its own.
     pub fn has_seccomp(&self) -> bool {
-        self.pid.status("Seccomp").is_some_and(|mode| mode != "0")
+        self.threads().into_iter().any(Pid::has_seccomp)
     }
 
     /// The file behind a mapping, even if it has been deleted or lies in a container.

@@ -104,7 +104,8 @@ impl Knock {
                 "continue it, or use the watch engine",
             ));
         }
-        seccomp::check(process)?;
+        // The main thread is the one that PEP 768 uses. Any other is checked before it is diverted.
+        seccomp::check(process, process.pid)?;
         super::folder::clear_leftovers(process.pid);
         let mut folder = || {
             let delivered = rig.supplies.deliver(&rig.kernel, process.pid)?;

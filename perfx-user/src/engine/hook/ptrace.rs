@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use libc::user_regs_struct;
 
+use super::seccomp;
 use super::visitor::Visitor;
 use crate::error::{Error, Result};
 use crate::target::{Pid, Process};
@@ -114,6 +115,7 @@ pub fn divert_a_thread(process: &Process, visitor: &Visitor) -> Result<bool> {
         process.threads().into_iter().take(THREADS_EXAMINED).filter_map(rank).collect();
     candidates.sort_unstable();
     for (_, thread) in candidates.into_iter().take(THREADS_TRIED) {
+        seccomp::check(process, thread)?;
         match while_stopped(thread, |stopped| divert(stopped, visitor)) {
             Ok(Some(true)) => return Ok(true),
             Ok(_) => {}

@@ -25,8 +25,9 @@ const NEEDED: [(i64, &str); 25] = calls!(
     SYS_newfstatat SYS_lseek SYS_close SYS_getpid SYS_gettid SYS_clock_nanosleep SYS_sched_getaffinity SYS_prlimit64
 );
 
-pub fn check(process: &Process) -> Result<()> {
-    if !process.has_seccomp() {
+/// Each thread has filters of its own, and passes them to those that it starts.
+pub fn check(process: &Process, thread: Pid) -> Result<()> {
+    if !thread.has_seccomp() {
         return Ok(());
     }
     let refuse = |why: String| {
@@ -39,11 +40,14 @@ pub fn check(process: &Process) -> Result<()> {
     // be in one container, and perfx lives with all of these calls.
     if Pid::own()
         .status("Seccomp_filters")
-        .is_some_and(|own| own != "0" && Some(own) == process.pid.status("Seccomp_filters"))
+        .is_some_and(|own| own != "0" && Some(own) == thread.status("Seccomp_filters"))
     {
         return Ok(());
     }
-    let read = (0..10).find_map(|_| ptrace::while_stopped(process.pid, filters).transpose());
+    let read = (0..10).find_map(|_| ptrace::while_stopped(thread, filters).transpose());
+    if thread.status("State").is_none_or(|state| state.starts_with(['Z', 'X'])) {
+        return Ok(());
+    }
     let Some(Ok(filters)) = read else { return Err(refuse("that perfx cannot read".to_owned())) };
     match NEEDED.iter().find(|(call, _)| filters.iter().any(|filter| may_kill(filter, *call as u32))) {
         Some((_, name)) => {
