@@ -166,7 +166,7 @@ pub struct Report {
 pub struct Mailbox {
     /// Zero tells the helper to remove itself.
     pub session: u32,
-    /// Non-zero while the overhead guard wants no traps.
+    /// Non-zero while the overhead guard wants no traps. See also [`Mailbox::AWAY`].
     pub is_paused: u32,
     /// Non-zero once greenlet is imported.
     pub has_greenlets: u32,
@@ -181,4 +181,9 @@ pub struct Mailbox {
     pub offered: [Rule; MAX_RULES],
     /// The rules in force, which only the helper writes. Each holds a reference to its code.
     pub held: [Rule; MAX_RULES],
+}
+
+impl Mailbox {
+    /// In `is_paused` while perfx is suspended, and would answer no question.
+    pub const AWAY: u32 = 2;
 }

@@ -90,7 +90,8 @@ unsafe fn wait_until(mut is_done: impl FnMut() -> bool) -> bool {
 /// Whether perfx answered in time.
 unsafe fn exchange(question: u64, first: u64, second: u64) -> bool {
     let overdue = OVERDUE.load(Ordering::Relaxed);
-    let is_behind = overdue != 0 && load(&raw mut MAILBOX.answered) != overdue;
+    let is_behind = overdue != 0 && load(&raw mut MAILBOX.answered) != overdue
+        || load(&raw mut MAILBOX.is_paused) == Mailbox::AWAY;
     if !is_heard() || is_behind && question != question::HELLO {
         return false;
     }

@@ -89,6 +89,9 @@ trait Probes {
     /// Arms the probes for a window, or disarms them.
     fn switch(&mut self, window: Option<u32>) -> Result<()>;
 
+    /// perfx is about to be suspended, with the probes disarmed. The next switch undoes this.
+    fn step_away(&mut self) {}
+
     /// Whether code that is not covered will be, before it next runs.
     fn will_catch(&self, _aim: &Aim) -> bool {
         false

@@ -176,7 +176,7 @@ impl Session<'_> {
                         return Ok(Ending::Signal);
                     }
                     // A stopped perfx guards nothing. The next tick arms the probes again.
-                    self.family.pause()?;
+                    self.family.step_away()?;
                     suspend();
                 }
                 () = enough.notified() => return Ok(Ending::Count),

@@ -302,8 +302,8 @@ impl<'a> Family<'a> {
         }
     }
 
-    pub fn pause(&mut self) -> Result<()> {
-        self.members.values_mut().try_for_each(Member::pause)
+    pub fn step_away(&mut self) -> Result<()> {
+        self.members.values_mut().try_for_each(Member::step_away)
     }
 
     /// Closes the books, and begins to take the probes out. Ticks go on with that.

@@ -210,6 +210,12 @@ impl Probes for Hook<'_> {
         Ok(())
     }
 
+    fn step_away(&mut self) {
+        if let Some(mailbox) = self.mailbox.as_ref().filter(|_| self.claim.is_some()) {
+            mailbox.write(offset_of!(hook::Mailbox, is_paused), &[hook::Mailbox::AWAY]);
+        }
+    }
+
     fn tick(&mut self) -> Result<bool> {
         // From the import of `site` on, another thread may enter the interpreter.
         if self.is_stranded && !self.is_leaving && crate::target::resolve::is_imported(&self.runtime, "site")

@@ -207,6 +207,13 @@ impl<'a> Member<'a> {
         Ok(())
     }
 
+    /// Pauses, and keeps the process from waiting for perfx.
+    pub fn step_away(&mut self) -> Result<()> {
+        self.pause()?;
+        self.python.iter_mut().for_each(|python| python.probes.step_away());
+        Ok(())
+    }
+
     fn cut(&mut self) -> Result<()> {
         for call in self.close(None)?.1.open {
             if let Some(sight) = self.coverage.sights.get_mut(&call.function) {
