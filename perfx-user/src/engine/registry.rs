@@ -36,6 +36,8 @@ pub struct Contents {
     pub matched: HashSet<Choice>,
     /// Why each selector last failed to match.
     pub misses: HashMap<Choice, Error>,
+    /// Says what a process runs that perfx does not support.
+    pub unsupported: Option<Error>,
     /// Whether a function was turned away for want of room.
     pub has_overflowed: bool,
     /// The processes that have any of the functions now.

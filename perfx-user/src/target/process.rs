@@ -10,6 +10,7 @@ use std::str::FromStr;
 use std::{fmt, fs, io};
 
 use perfx_common::process::Namespace;
+use procfs::process::LimitValue;
 use rustix::process::PidfdFlags;
 
 use crate::error::{Context, Error, Result};
@@ -159,6 +160,15 @@ impl Process {
     /// Each thread has filters of its own.
     pub fn has_seccomp(&self) -> bool {
         self.threads().into_iter().any(Pid::has_seccomp)
+    }
+
+    /// Whether every number below its limit is taken.
+    pub fn is_out_of_descriptors(&self) -> bool {
+        let limits = procfs::process::Process::new(self.pid.0).and_then(|process| process.limits());
+        let Ok(LimitValue::Value(limit)) = limits.map(|limits| limits.max_open_files.soft_limit) else {
+            return false;
+        };
+        (0..limit).rev().all(|number| self.pid.path(&format!("fd/{number}")).is_symlink())
     }
 
     /// The file behind a mapping, even if it has been deleted or lies in a container.

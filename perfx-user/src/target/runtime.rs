@@ -47,9 +47,23 @@ impl Runtime {
         })
     }
 
+    /// Whether an error of [`Self::search`] is for good, and not that of a Python which is starting.
+    pub fn is_unsupported(error: &Error) -> bool {
+        error.fix.starts_with(SUPPORTED)
+    }
+
     /// `None` if the process has no Python in it.
     pub fn search(process: &Process) -> Result<Option<Self>> {
         let mappings = process.mappings()?;
+        if mappings.is_empty() && process.threads().len() > 1 && !process.has_exited() {
+            return Err(Error::refusal(
+                format!(
+                    "the main thread of process {} has ended, and perfx reads memory through it",
+                    process.pid
+                ),
+                "make the program keep its main thread, by waiting there for the others",
+            ));
+        }
         let memory = Memory::new(process.pid, READS_PER_LOOKUP);
         if let Some(Err(error)) = mappings.first().map(|first| memory.read(first.range.start, &mut [0]))
             && error.kind() == std::io::ErrorKind::PermissionDenied

@@ -120,6 +120,10 @@ pub fn check_all_matched(selection: &Selection, registry: &Contents, group: Opti
             format!("{cause}: no process was seen with that library loaded"),
             "check its name, or give its path. A short command that is not Python can end before perfx looks",
         ),
+        None if let Some(other) = &registry.unsupported => Error::refusal(
+            format!("{cause} in any supported Python, and {}", other.cause),
+            format!("{}; if the function runs in one of those, check its name", other.fix),
+        ),
         None if let Some(group) = group => Error::refusal(
             format!("{cause}: perfx did not find it in any supported Python in {group}"),
             "check the name with `perfx list --pid PID`; a script's own module is __main__",

@@ -80,7 +80,8 @@ impl Knock {
                 is_sent.then(|| {
                     Stage::Waiting(self.timed_out(
                         door,
-                        "it did not run the helper; a thread may be holding the GIL in native code",
+                        "it did not run the helper; a thread may be holding the GIL in native code, or a limit or a \
+                         security policy does not let it start a thread or load a library",
                     ))
                 })
             }),
@@ -106,6 +107,15 @@ impl Knock {
         }
         // The main thread is the one that PEP 768 uses. Any other is checked before it is diverted.
         seccomp::check(process, process.pid)?;
+        if !self.is_loaded && process.is_out_of_descriptors() {
+            return Err(Error::refusal(
+                format!(
+                    "process {} is at its limit of open files, so it cannot load the helper",
+                    process.pid
+                ),
+                "raise its limit with prlimit, or use the watch engine",
+            ));
+        }
         super::folder::clear_leftovers(process.pid);
         let mut folder = || {
             let delivered = rig.supplies.deliver(&rig.kernel, process.pid)?;

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use perfx_common::hook::{self, INTERESTS_BYTES, MAX_RULES, Report, Rule, interest};
 
 use super::supplies::{self, IMAGE};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::target::{Pid, Process};
 
 const MAX_COPIES: usize = 8;
@@ -21,7 +21,10 @@ pub fn open_memory(process: &Process) -> Result<File> {
         .read(true)
         .write(true)
         .open(process.pid.path("mem"))
-        .map_err(|error| process.access_error(&error))
+        .map_err(|error| if process.has_exited() { process.access_error(&error) } else {
+            Error::refusal(format!("cannot write to the memory of process {}: {error}", process.pid),
+            "run perfx with sudo, or give it CAP_SYS_PTRACE and CAP_DAC_OVERRIDE; or use the watch engine")
+        })
 }
 
 pub struct Mailbox {

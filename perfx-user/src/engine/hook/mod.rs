@@ -51,8 +51,9 @@ pub struct Hook<'a> {
     rig: &'a Rig<'a>,
     process: Process,
     runtime: Rc<Runtime>,
-    /// Bound to the present program: after an exec, writes to it go nowhere.
-    memory: File,
+    /// Bound to the present program: after an exec, writes to it go nowhere. An error waits for
+    /// the first aim, so that it is told of the processes that have the functions.
+    memory: Result<File>,
     mailbox: Option<Mailbox>,
     /// No other perfx can use the helper while this is set.
     claim: Option<Rc<supplies::Listener>>,
@@ -72,7 +73,7 @@ pub struct Hook<'a> {
 impl<'a> Hook<'a> {
     pub fn new(rig: &'a Rig<'a>, process: Process, runtime: Rc<Runtime>) -> Result<Self> {
         let mut hook = Self {
-            memory: mailbox::open_memory(&process)?,
+            memory: mailbox::open_memory(&process),
             is_stranded: rig.supplies.is_off_the_path_of(process.pid),
             rig,
             process,
@@ -96,9 +97,9 @@ impl<'a> Hook<'a> {
     }
 
     fn find_helper(&mut self) {
-        if self.claim.is_none() {
+        if let (None, Ok(memory)) = (&self.claim, &self.memory) {
             let find = |only_ours: bool| {
-                Mailbox::find(&self.process, &self.memory, |file| {
+                Mailbox::find(&self.process, memory, |file| {
                     !only_ours || self.rig.supplies.listener_on(file).is_some()
                 })
             };
@@ -195,6 +196,7 @@ impl Probes for Hook<'_> {
     }
 
     fn aim(&mut self, _: &[Aim]) -> Result<()> {
+        self.memory.as_ref().map_err(Error::clone)?;
         self.claim()?;
         if self.knock.is_none() {
             self.start_knocking(Duration::ZERO, ATTACH_PATIENCE);
@@ -230,12 +232,8 @@ impl Probes for Hook<'_> {
         if self.knock.is_some() && (self.process.has_exited() || self.is_leaving && is_out()) {
             self.knock = None;
         }
-        let door = knock::Door {
-            rig: self.rig,
-            process: &self.process,
-            runtime: &self.runtime,
-            memory: &self.memory,
-        };
+        let Ok(memory) = &self.memory else { return Ok(false) };
+        let door = knock::Door { rig: self.rig, process: &self.process, runtime: &self.runtime, memory };
         if let Some(Err(error)) = self.knock.as_mut().map(|knock| knock.advance(&door)) {
             self.knock = None;
             if !self.is_leaving {

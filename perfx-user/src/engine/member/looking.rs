@@ -155,6 +155,9 @@ impl<'a> Member<'a> {
     fn look_at_python(&mut self, may_aim: bool) -> Result<()> {
         // An interpreter that is starting looks broken, so this counts only if nothing matches.
         if let Err(error) = self.find_python() {
+            if Runtime::is_unsupported(&error) {
+                self.rig.registry.lock().unsupported = Some(error.clone());
+            }
             self.note_refusal(&error.vague());
         }
         let rig = self.rig;
