@@ -18,15 +18,24 @@ pub struct Error {
     is_vague: bool,
 }
 
+pub const MORE_OPEN_FILES: &str = "raise the limit on open files with `ulimit -n`, or trace fewer processes";
+
 impl Error {
+    fn new(cause: String, fix: String, exit_code: u8) -> Self {
+        // Almost any step can be the one that runs out, and its own advice would mislead.
+        let is_out_of_files = cause.contains(&std::io::Error::from_raw_os_error(libc::EMFILE).to_string());
+        let fix = if is_out_of_files { MORE_OPEN_FILES.to_owned() } else { fix };
+        Self { cause, fix, output: String::new(), exit_code, is_vague: false }
+    }
+
     /// The request cannot be met as given.
     pub fn refusal(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { cause: cause.into(), fix: fix.into(), output: String::new(), exit_code: 2, is_vague: false }
+        Self::new(cause.into(), fix.into(), 2)
     }
 
     /// Something failed while running.
     pub fn failure(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { cause: cause.into(), fix: fix.into(), output: String::new(), exit_code: 3, is_vague: false }
+        Self::new(cause.into(), fix.into(), 3)
     }
 
     /// A refusal that another process reports.

@@ -2,13 +2,15 @@
 
 use std::io;
 
+use rustix::process::Resource;
 use rustix::thread::CapabilitySet;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, MORE_OPEN_FILES, Result};
 
 const FIX: &str = "run perfx with sudo, or give it CAP_BPF, CAP_PERFMON and CAP_SYS_PTRACE";
 
 pub fn check() -> Result<()> {
+    check_open_files()?;
     let held = rustix::thread::capabilities(None).or_fail("read perfx's own capabilities")?.effective;
     let needed = [(CapabilitySet::BPF, "CAP_BPF"), (CapabilitySet::PERFMON, "CAP_PERFMON")];
     let missing: Vec<&str> =
@@ -17,6 +19,24 @@ pub fn check() -> Result<()> {
         return Ok(());
     }
     Err(Error::refusal(format!("missing privilege: perfx lacks {}", missing.join(" and ")), FIX))
+}
+
+/// What perfx opens for a moment, mostly in `/proc`, where a failure passes for a process that has gone.
+const SPARE_FILES: u64 = 16;
+
+/// Fails if perfx is near its limit of open files. A new descriptor gets the lowest free number,
+/// so a high one tells that.
+pub fn check_open_files() -> Result<()> {
+    let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 30);
+    // SAFETY: the call takes only numbers, and changes nothing.
+    let is_open = |number: u64| unsafe { libc::fcntl(number as i32, libc::F_GETFD) } >= 0;
+    if limit < 2 * SPARE_FILES || (limit - SPARE_FILES..limit).any(is_open) {
+        return Err(Error::refusal(
+            format!("perfx needs more than its limit of {limit} open files"),
+            MORE_OPEN_FILES,
+        ));
+    }
+    Ok(())
 }
 
 /// Recent kernels ask this of anyone who sets a uprobe.

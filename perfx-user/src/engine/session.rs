@@ -12,10 +12,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use super::Engine;
 use super::family::{Bulletin, Family};
 use super::rig::Rig;
 use super::tally::Summary;
+use super::{Engine, privileges};
 use crate::error::{Context, Error, Result};
 use crate::model::Ending;
 use crate::target::{Group, Pid, Process};
@@ -153,6 +153,7 @@ impl Session<'_> {
                 "trace it while it runs, or let perfx launch it",
             ));
         }
+        privileges::check_open_files()?;
         self.family.obstacle().map_or(Ok(()), Err)?;
         self.family.start()?;
         self.publish_if_due()?;

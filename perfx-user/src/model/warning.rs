@@ -26,6 +26,7 @@ pub enum Warning {
     LeftRunning(Vec<String>),
     Subinterpreters,
     TableFull,
+    FewOpenFiles,
     BriefProcesses(u64),
     HelperLingers(Pid),
     EveryCallPays(&'static str),
@@ -123,6 +124,9 @@ impl Warning {
                 .to_owned(),
             Self::TableFull => "there were more calls in flight, threads or greenlets than perfx has room for, so the counts \
                  are too low. Trace fewer functions, or an outer one"
+                .to_owned(),
+            Self::FewOpenFiles => "perfx came close to its limit on open files, and may have missed threads or processes for \
+                 that. Raise it with `ulimit -n`"
                 .to_owned(),
             Self::BriefProcesses(number) => format!(
                 "{number} short-lived Python process{} ended before perfx found any of the functions there. Calls made \

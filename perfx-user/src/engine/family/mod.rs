@@ -13,7 +13,7 @@ pub use self::status::{Bulletin, Status};
 use super::member::Member;
 use super::rig::Rig;
 use super::tally::{Summary, Tally};
-use super::{Engine, guard, monotonic_ns};
+use super::{Engine, guard, monotonic_ns, privileges};
 use crate::error::{Error, Result};
 use crate::model::Warning;
 use crate::target::vitals::Load;
@@ -274,6 +274,9 @@ impl<'a> Family<'a> {
     }
 
     pub fn tick(&mut self) {
+        if privileges::check_open_files().is_err() {
+            self.rig.warn(Warning::FewOpenFiles);
+        }
         if self.scanned.elapsed() >= SCAN {
             self.rig.supplies.prune();
             self.sweep_strangers();
