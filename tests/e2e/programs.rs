@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use crate::checks::losses;
 
-/// By name and line: the calls, and the errors unless it is a generator or a coroutine.
-type Census = BTreeMap<(String, u64), (u64, Option<u64>)>;
+/// By name: the calls, and the errors unless it is a generator or a coroutine.
+type Census = BTreeMap<String, (u64, Option<u64>)>;
 
 struct Program<'a> {
     python: &'a Python,
@@ -64,11 +64,11 @@ impl Program<'_> {
             }
             let counts = fs::read(file.with_extension("counts")).unwrap();
             for (line, pair) in fs::read_to_string(file).unwrap().lines().zip(counts.chunks(16)) {
-                let [name, line, kind] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+                let (name, kind) = line.split_once(' ').unwrap();
                 let [calls, errors] =
                     [0, 8].map(|at| u64::from_le_bytes(pair[at..at + 8].try_into().unwrap()));
-                let sum = census.entry((name.to_owned(), line.parse().unwrap())).or_default();
-                *sum = (sum.0 + calls, (kind == "plain").then(|| sum.1.unwrap_or(0) + errors));
+                let sum = census.entry(name.to_owned()).or_insert((0, Some(0)));
+                *sum = (sum.0 + calls, sum.1.filter(|_| kind == "plain").map(|earlier| earlier + errors));
             }
         }
         census
@@ -85,7 +85,7 @@ impl Program<'_> {
         let outcome = workload.ask(&self.run());
         let result = tracer.stop().json();
         let mut census = self.census(folder.path(), workload.pid);
-        census.retain(|(name, _), _| watched.contains(&name.as_str()));
+        census.retain(|name, _| watched.contains(&name.as_str()));
         for (function, (calls, errors)) in &mut census {
             let (earlier_calls, earlier_errors) = before[function];
             (*calls, *errors) =
@@ -110,34 +110,29 @@ impl Program<'_> {
         outcome
     }
 
+    /// Also those that were never called: perfx must have invented no call.
     fn assert_equal(&self, result: &Value, census: &Census) {
-        let functions = result["functions"].as_array().unwrap();
+        let functions = result["functions"].as_array().unwrap().iter();
+        let by_name: BTreeMap<&str, &Value> =
+            functions.map(|one| (one["name"].as_str().unwrap(), one)).collect();
         let mut faults = Vec::new();
-        for ((name, line), &(calls, errors)) in census.iter().filter(|(_, (calls, _))| *calls > 0) {
-            let found = functions.iter().find(|one| {
-                one["line"] == *line && one["name"].as_str().unwrap().replace(".<locals>", "") == *name
+        for (name, &(calls, errors)) in census {
+            let found = by_name.get(name.as_str()).map_or((0, errors.and(Some(0))), |one| {
+                assert_eq!(one["coverage"], 1.0, "{name} on {}: {}", self.python.label, result["warnings"]);
+                let count = |key: &str| one[key].as_u64().unwrap();
+                (count("calls") + count("open_call_count"), errors.and(Some(count("errors"))))
             });
-            let found = found.map(|one| {
-                (
-                    one["calls"].as_u64().unwrap() + one["open_call_count"].as_u64().unwrap(),
-                    errors.and(one["errors"].as_u64()),
-                    one["coverage"].as_f64().unwrap(),
-                )
-            });
-            if found != Some((calls, errors, 1.0)) {
-                faults.push(format!("{name}:{line} had {calls} {errors:?}, and perfx has {found:?}"));
+            if found != (calls, errors) {
+                faults.push(format!("{name} had {:?}, and perfx has {found:?}", (calls, errors)));
             }
         }
-        eprintln!(
-            "{} {}: {} called, {} calls, {} faults {:?} {}\n{}",
-            self.python.label,
-            functions[0]["engine"],
-            census.values().filter(|c| c.0 > 0).count(),
-            census.values().map(|c| c.0).sum::<u64>(),
-            faults.len(),
-            losses(result),
-            result["warnings"].to_string().chars().take(900).collect::<String>(),
-            faults.iter().take(25).cloned().collect::<Vec<_>>().join("\n")
+        let calls: u64 = census.values().map(|(calls, _)| calls).sum();
+        let summary = format!("{} on {}: {calls} calls", result["functions"][0]["engine"], self.python.label);
+        eprintln!("{summary} of {} functions", census.values().filter(|(calls, _)| *calls > 0).count());
+        assert!(
+            calls >= 100 && faults.is_empty() && losses(result).is_empty(),
+            "{summary}: {faults:#?} {:?}",
+            losses(result)
         );
     }
 }
@@ -212,7 +207,12 @@ fn run_the_suite(python: &Python, modules: &str, watched: [&str; 4]) {
     };
     let folder = tempfile::tempdir().unwrap();
     let untraced = program.start(folder.path()).ask(&program.run());
-    eprintln!("untraced {untraced}\nwatch {}\nhook {}", program.watch(), program.hook());
+    assert!(
+        untraced["run"].as_u64() > Some(100) && untraced["failed"].as_array().unwrap().len() < 5,
+        "{untraced}"
+    );
+    eprintln!("untraced: {untraced}");
+    assert_eq!([program.watch(), program.hook()], [untraced.clone(), untraced], "{}", python.label);
 }
 
 fn with_test_suites() -> Vec<Python> {

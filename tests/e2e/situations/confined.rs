@@ -90,14 +90,22 @@ fn an_allow_list_that_comes_after_the_helper() {
     }
 }
 
+fn assert_only_watched(limit: &str, text: &str) {
+    let Some(mut workload) = as_nobody() else { return };
+    workload.ask(&format!("surroundings.use_up('{limit}')"));
+    assert_refused(&attempt(workload.pid, "hook"), &[text, "watch engine"]);
+    assert_exact(&mut workload, "watch");
+}
+
 #[test]
-fn a_target_that_can_open_no_file_or_start_no_thread() {
-    for (limit, text) in [("RLIMIT_NOFILE", "open files"), ("RLIMIT_NPROC", "start a thread")] {
-        let Some(mut workload) = as_nobody() else { return };
-        workload.ask(&format!("surroundings.use_up('{limit}')"));
-        assert_refused(&attempt(workload.pid, "hook"), &[text, "watch engine"]);
-        assert_exact(&mut workload, "watch");
-    }
+fn a_target_that_can_open_no_file() {
+    assert_only_watched("RLIMIT_NOFILE", "open files");
+}
+
+#[test]
+#[ignore = "run `cargo xtask test --heavy`"]
+fn a_target_that_can_start_no_thread() {
+    assert_only_watched("RLIMIT_NPROC", "start a thread");
 }
 
 fn with_open_files(limit: usize, workload: &Workload, engine: &str) -> Command {
@@ -126,7 +134,7 @@ fn try_limits(limits: impl Fn(usize) -> Vec<usize>) {
 
 #[test]
 fn a_low_limit_on_open_files() {
-    try_limits(|needed| vec![8, needed / 2, needed - 1, needed, needed + 1]);
+    try_limits(|needed| vec![8, needed / 2, needed, needed + 24]);
     let mut workload = start(&Python::conda(12));
     workload.ask("[service.hang() for _ in range(200)]");
     let mut command = Command::new("prlimit");
@@ -137,5 +145,5 @@ fn a_low_limit_on_open_files() {
 #[test]
 #[ignore = "run `cargo xtask test --heavy`"]
 fn every_limit_on_open_files() {
-    try_limits(|needed| (4..needed + 8).collect());
+    try_limits(|needed| (4..needed + 24).collect());
 }

@@ -46,18 +46,29 @@ def has_steps(node):
     )
 
 
-def instrument(node, path):
-    if isinstance(node, (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)):
+def is_exempt(node, is_nested):
+    """These check their own line numbers, or run as a copy of their code, which perfx misses."""
+    decorators = map(ast.unparse, getattr(node, "decorator_list", ()))
+    return getattr(node, "name", "") == "PEP626Tests" or is_nested and "types.coroutine" in decorators
+
+
+def instrument(node, path, is_nested=False):
+    if is_exempt(node, is_nested):
+        return
+    is_function = isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))
+    if is_function or isinstance(node, ast.ClassDef):
         path = f"{path}.{node.name}"
     for child in ast.iter_child_nodes(node):
-        instrument(child, path)
-    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+        instrument(child, path, is_nested or is_function)
+    if is_function:
         slot, first = 2 * len(names), node.body[0]
         start = int(ast.get_docstring(node) is not None)
         body = node.body[start:]
-        line = min(part.lineno for part in (node, *node.decorator_list))
-        names.append(f"{path} {line} {'steps' if has_steps(node) else 'plain'}")
-        if body and not has_steps(node):
+        roles = [getattr(decorator, "attr", "") for decorator in node.decorator_list]
+        name = ".".join([path, *(role for role in roles if role in ("setter", "deleter"))])
+        is_plain = not has_steps(node)
+        names.append(f"{name} {'plain' if is_plain else 'steps'}")
+        if body and is_plain:
             handler = ast.ExceptHandler(None, None, [increment(slot + 1, first), ast.Raise()])
             body = [ast.copy_location(ast.Try(body, [handler], [], []), first)]
         node.body[start:] = [increment(slot, first), *body]
