@@ -12,6 +12,7 @@ const MAX_READS: u64 = 20_000_000;
 const MAX_FUNCTIONS: usize = 200_000;
 const MAX_TEXT_BYTES: usize = 64 << 20;
 const MAX_NESTING: usize = 8;
+const METHODS_ASKED: usize = 16;
 
 pub type Functions = BTreeMap<String, Vec<LoadedCode>>;
 
@@ -28,6 +29,7 @@ pub fn functions(runtime: &Runtime, glob: &str, only: Option<Object>) -> Result<
         bytes: 0,
         gil_holder: 0,
         classes: HashSet::new(),
+        homes: HashMap::new(),
     };
     for interpreter in
         runtime.interpreters(&heap).into_iter().take(if only.is_some() { 1 } else { usize::MAX })
@@ -103,6 +105,8 @@ struct Catalog<'a> {
     gil_holder: u64,
     /// Those seen in the current module, since a class can hold itself.
     classes: HashSet<Object>,
+    /// For a class, the globals of most of its methods.
+    homes: HashMap<Object, Option<Object>>,
 }
 
 impl Catalog<'_> {
@@ -121,7 +125,12 @@ impl Catalog<'_> {
         self.classes.clear();
         for (name, value) in heap.named(heap.entries(globals).unwrap_or_default()) {
             if heap.is_class(value) {
-                self.add_class(&format!("{prefix}.{name}"), value, &own_name, 0);
+                // A package such as pandas gives its classes the name of the module that exports them.
+                let claimed = heap.own_text(value, "__module__").unwrap_or_default();
+                let is_in_package = claimed.split('.').next() == own_name.split('.').next();
+                if claimed == own_name || is_in_package && self.home(value) == Some(globals) {
+                    self.add_class(&format!("{prefix}.{name}"), value, &claimed, 0);
+                }
             } else if heap.is_callable(value)
                 && let Some(inner) = heap.unwrap(value, &name)
                 && heap.field(inner.function, heap.layout.function.globals).is_some_and(is_home)
@@ -130,6 +139,19 @@ impl Catalog<'_> {
                 self.add_handlers(prefix, value);
             }
         }
+    }
+
+    fn home(&mut self, class: Object) -> Option<Object> {
+        let heap = self.heap;
+        *self.homes.entry(class).or_insert_with(|| {
+            let methods =
+                heap.own_entries(class).into_iter().filter(|&(_, value)| heap.is_a(value, "function"));
+            let all: Vec<Object> = methods
+                .take(METHODS_ASKED)
+                .filter_map(|(_, method)| heap.field(method, heap.layout.function.globals))
+                .collect();
+            all.iter().copied().max_by_key(|one| all.iter().filter(|&other| other == one).count())
+        })
     }
 
     fn add_class(&mut self, prefix: &str, class: Object, module: &str, depth: usize) {
