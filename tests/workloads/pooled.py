@@ -31,7 +31,7 @@ def start():
 
 def run():
     totals = [sum(pool.map(job, range(1, 101), 7)) for pool in pools]
-    for pool in pools:
-        pool.close()
-        pool.join()
+    while pools:
+        pools[0].close()
+        pools.pop(0).join()
     return totals

@@ -176,7 +176,7 @@ fn a_bundle_made_by_pyinstaller() {
         .arg(workload::folder().join("driver.py"))
         .current_dir(&folder)
         .env("PYINSTALLER_CONFIG_DIR", folder.path());
-    assert!(builder.status().unwrap().success());
+    assert!(builder.output().unwrap().status.success());
     let mut command = Command::new(folder.path().join("dist/driver"));
     let mut workload = Workload::spawn(command.arg("service").env("TMPDIR", folder.path()));
     // The process that was started only unpacks the one that runs Python.
