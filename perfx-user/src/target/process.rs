@@ -247,6 +247,7 @@ impl Process {
         let (major, minor) = (rustix::fs::major(file.dev()), rustix::fs::minor(file.dev()));
         // The kernel's own encoding of a device number, which is not stat's.
         let namespace = Namespace { device: u64::from(major) << 20 | u64::from(minor), inode: file.ino() };
+        File::open(self.pid.path("status")).map_err(|error| self.access_error(&error))?;
         Ok((namespace, self.pid.innermost().ok_or_else(|| no_such_process(self.pid))?))
     }
 }
