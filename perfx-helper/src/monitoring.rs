@@ -6,8 +6,8 @@ use core::ptr::null_mut;
 use crate::dialogue::{settings, symbol};
 use crate::protocol::{NO_FUNCTION, Rule, action, flag, status};
 use crate::python::{
-    self, GENERATOR, Method, Object, Owned, RESUMABLE, Shared, attribute, call, code_flags, current_frame,
-    field, new_reference, none, read,
+    self, ASYNC_GENERATOR, GENERATOR, Method, Object, Owned, RESUMABLE, Shared, attribute, call, code_flags,
+    current_frame, field, new_reference, none, read,
 };
 use crate::{blocks, greenlets, interests, is_active, report, rules};
 
@@ -134,49 +134,50 @@ pub unsafe fn prepare(rule: *mut Rule) -> Option<()> {
         if code_flags(code) & RESUMABLE != 0 {
             events |= kit.bits[YIELD] | kit.bits[RESUME];
         }
-        if code_flags(code) & GENERATOR != 0 {
+        if code_flags(code) & (GENERATOR | ASYNC_GENERATOR) != 0 {
             replace_finalizer();
         }
     }
     call!(kit.module, c"set_local_events", c"iOi", TOOL.get(), code, events).map(drop)
 }
 
-unsafe fn finalizer_slot() -> *mut Option<Finalizer> {
-    field(&raw mut python::PyGen_Type, settings().class_finalizer)
+/// Both classes have the same finalizer.
+unsafe fn finalizer_slots() -> [*mut Option<Finalizer>; 2] {
+    [&raw mut python::PyGen_Type, &raw mut python::PyAsyncGen_Type]
+        .map(|class| field(class, settings().class_finalizer))
 }
 
-unsafe fn is_finalizer_ours() -> bool {
-    (*finalizer_slot()).map(|function| function as *const ()) == Some(on_finalize as *const ())
+unsafe fn exchange_finalizer(old: Option<Finalizer>, new: Option<Finalizer>) {
+    let address = |function: Option<Finalizer>| function.map(|function| function as *const ());
+    for slot in finalizer_slots().into_iter().filter(|&slot| address(*slot) == address(old)) {
+        *slot = new;
+    }
 }
 
 /// Some releases close a generator without running it, and without an event.
 unsafe fn replace_finalizer() {
     if GENERATOR_FINALIZER.get().is_none() {
-        GENERATOR_FINALIZER.set(*finalizer_slot());
+        GENERATOR_FINALIZER.set(*finalizer_slots()[0]);
     }
-    let is_original = |function: Finalizer| {
-        GENERATOR_FINALIZER.get().is_some_and(|original| core::ptr::fn_addr_eq(function, original))
-    };
-    if (*finalizer_slot()).is_some_and(is_original) {
-        *finalizer_slot() = Some(on_finalize);
-    }
+    exchange_finalizer(GENERATOR_FINALIZER.get(), Some(on_finalize));
 }
 
 unsafe fn restore_finalizer() {
-    if is_finalizer_ours() {
-        *finalizer_slot() = GENERATOR_FINALIZER.get();
-    }
+    exchange_finalizer(Some(on_finalize), GENERATOR_FINALIZER.get());
 }
 
 unsafe extern "C" fn on_finalize(generator: Object) {
     let frame = field(generator, settings().generator_frame);
-    let state = read::<i8>(generator, settings().generator_state);
+    let is_finished =
+        || i64::from(read::<i8>(generator, settings().generator_state)) >= settings().finished_state.into();
+    let had_finished = is_finished();
     let rule = rules::find(python::code_of(frame));
     if let Some(original) = GENERATOR_FINALIZER.get() {
         original(generator);
     }
-    if let Some(rule) = rule.filter(|_| crate::is_wanted()) {
-        let had_finished = i64::from(state) >= settings().finished_state.into();
+    // An event loop keeps an async generator alive, and closes it later.
+    let lives_on = |rule: &Rule| code_flags(rule.code as Object) & ASYNC_GENERATOR != 0 && !is_finished();
+    if let Some(rule) = rule.filter(|rule| crate::is_wanted() && !lives_on(rule)) {
         let action = if had_finished { action::CLOSE_EARLIER } else { action::CLOSE };
         blocks::leave_all(&rule, frame, action, action);
     }

@@ -22,6 +22,7 @@ unsafe extern "C" {
     pub static PyExc_ImportError: Object;
     pub static PyExc_GeneratorExit: Object;
     pub static mut PyGen_Type: u8;
+    pub static mut PyAsyncGen_Type: u8;
     static mut _Py_NoneStruct: u8;
 
     pub fn Py_AtExit(function: unsafe extern "C" fn()) -> c_int;

@@ -48,7 +48,12 @@ fn a_start_that_the_jit_hides_from_watch_is_a_counted_loss() {
 #[test]
 fn generators_however_they_end() {
     check_on(&with_steps(), "stepping", &[("generators", "numbers"), ("streams", "stream")], Median::Same);
-    check_on(&with_steps(), "stepping", &[("abandoned", "unguarded")], Median::NoShorter);
+    check_on(
+        &with_steps(),
+        "stepping",
+        &[("abandoned", "unguarded"), ("dropped_streams", "endless")],
+        Median::NoShorter,
+    );
 }
 
 #[test]

@@ -120,6 +120,32 @@ def run_streams(times):
     asyncio.run(main())
 
 
+async def endless():
+    leave(enter())
+    while True:
+        yield
+
+
+def run_dropped_streams(times):
+    async def take_one():
+        async for _ in endless():
+            break
+
+    async def main():
+        for _ in range(times):
+            await take_one()
+            await asyncio.sleep(0)
+        await asyncio.sleep(0.001)
+
+    asyncio.run(main())
+    # With no event loop to close it later, it is closed as it is freed.
+    for _ in range(times):
+        try:
+            take_one().send(None)
+        except StopIteration:
+            pass
+
+
 async def computes_and_waits():
     service.compute(0.003)
     await asyncio.sleep(0.02)
