@@ -47,9 +47,12 @@ def has_steps(node):
 
 
 def is_exempt(node, is_nested):
-    """These check their own line numbers, or run as a copy of their code, which perfx misses."""
+    """The first check their own line numbers. The others are limits that the docs state."""
+    name = getattr(node, "name", "")
+    is_a_tracers_callback = name == "noop_trace" or name.endswith("_all_threads")
     decorators = map(ast.unparse, getattr(node, "decorator_list", ()))
-    return getattr(node, "name", "") == "PEP626Tests" or is_nested and "types.coroutine" in decorators
+    runs_as_a_copy = is_nested and "types.coroutine" in decorators
+    return name == "PEP626Tests" or is_a_tracers_callback or runs_as_a_copy
 
 
 def instrument(node, path, is_nested=False):
