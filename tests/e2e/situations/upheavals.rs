@@ -1,17 +1,19 @@
 //! The target is stuck or in flux, or perfx is stopped or killed.
 
 use std::fs;
+use std::process::Command;
 use std::time::Instant;
 
+use perfx_tests::paths;
 use perfx_tests::python::Python;
 use perfx_tests::tracer::{self, Tracer, perfx};
 use perfx_tests::workload::Workload;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 use serde_json::json;
 
 use super::{BOTH, arguments, assert_exact, attach, attempt, is_in_state, start};
 use crate::attaching::contained;
-use crate::checks::{number, take_registers, wait_until};
+use crate::checks::{losses, number, take_registers, wait_until};
 
 fn wait_for_call(pid: u32, call: i64) {
     wait_until(|| {
@@ -53,10 +55,12 @@ fn threads_that_come_and_go_while_the_helper_is_loaded() {
     }
 }
 
-/// The driver as pid 1 of a namespace of its own, where a test can choose the next pid.
+/// The driver as pid 1 of a namespace of its own, where a test can choose the next pid. Its first
+/// child is 500. A perfx inside sees that pid reused, and one outside sees only the kernel's key reused.
 fn with_own_pids() -> (Workload, u32) {
     let (mut workload, outer_pid) = contained("exec \"$0\"", &Python::conda(12));
     workload.ask("(fork := __import__('surroundings').fork_with_pid), (work := lambda: service.repeat(service.first, 7))");
+    workload.ask("(finish := fork(500, work))");
     (workload, outer_pid)
 }
 
@@ -64,23 +68,42 @@ fn only_child(pid: u32) -> u32 {
     fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().parse().unwrap()
 }
 
+/// Returns perfx's own pid too. The shell keeps nsenter from stopping when perfx does.
+fn enter(outer_pid: u32, arguments: &str) -> (Tracer, u32) {
+    let mut command = Command::new("nsenter");
+    command.args([
+        "--target",
+        &outer_pid.to_string(),
+        "--pid",
+        "--mount",
+        "sh",
+        "-c",
+        "\"$0\" \"$@\"; exit $?",
+    ]);
+    let tracer = Tracer::armed(command.arg(paths::perfx()).args(arguments.split(' ')).arg("--no-save"));
+    let pid = only_child(only_child(tracer.pid()));
+    (tracer, pid)
+}
+
+fn signal(pid: u32, signal: Signal) {
+    rustix::process::kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+}
+
 /// Lets things happen faster than perfx can follow.
-fn behind_its_back(tracer: &Tracer, workload: &mut Workload, expression: &str) {
-    tracer.signal(Signal::STOP);
-    wait_until(|| is_in_state(tracer.pid(), 'T'));
+fn behind_the_back_of(perfx: u32, workload: &mut Workload, expression: &str) {
+    signal(perfx, Signal::STOP);
+    wait_until(|| is_in_state(perfx, 'T'));
     workload.ask(expression);
-    tracer.signal(Signal::CONT);
+    signal(perfx, Signal::CONT);
 }
 
 #[test]
 fn a_stranger_that_gets_the_targets_pid_is_not_traced() {
     for engine in BOTH {
         let (mut workload, outer_pid) = with_own_pids();
-        workload.ask("(finish := fork(500, work))");
-        let tracer = attach(only_child(outer_pid), engine);
-        behind_its_back(&tracer, &mut workload, "finish(), fork(500, work)(), (finish := fork(500, work))");
-        let result = tracer.wait().json();
-        assert_eq!(result["functions"][0]["calls"], 7, "{engine}");
+        let (tracer, pid) = enter(outer_pid, &arguments(500, engine));
+        behind_the_back_of(pid, &mut workload, "finish(), fork(500, work)(), (finish := fork(500, work))");
+        assert_eq!(tracer.wait().json()["functions"][0]["calls"], 7, "{engine}");
         let maps = fs::read_to_string(format!("/proc/{}/maps", only_child(outer_pid))).unwrap();
         assert!(!maps.contains("perfx-helper") && workload.ask("finish()") == 0);
     }
@@ -88,30 +111,27 @@ fn a_stranger_that_gets_the_targets_pid_is_not_traced() {
 
 #[test]
 fn a_worker_that_gets_a_dead_workers_pid_is_traced() {
-    for engine in BOTH {
+    for (engine, is_inside) in [("watch", true), ("hook", true), ("watch", false)] {
         let (mut workload, outer_pid) = with_own_pids();
-        workload.ask("(finish := fork(500, work))");
-        let mut tracer = Tracer::attach(
-            outer_pid,
-            &format!("--func service.first --func service.nap --slower-than 1ms --engine {engine}"),
-        );
-        behind_its_back(
-            &tracer,
-            &mut workload,
-            "finish(), (finish := fork(500, lambda: (service.nap(0.002), work())))",
-        );
-        // Once this is heard, so is the birth.
+        let arguments = |pid| format!("{} --func service.nap --slower-than 100ms", arguments(pid, engine));
+        let (mut tracer, pid) = if is_inside {
+            enter(outer_pid, &arguments(1))
+        } else {
+            let tracer = Tracer::armed(&mut perfx(&arguments(outer_pid)));
+            let pid = tracer.pid();
+            (tracer, pid)
+        };
+        behind_the_back_of(pid, &mut workload, "finish(), (finish := fork(500, work))");
+        // By the time that perfx tells of this, it has heard of the birth.
         workload.ask("service.nap(0.3)");
-        tracer.wait_for("service.nap");
+        tracer.wait_for("thread 1");
         workload.ask("finish()");
-        let result = tracer.stop().json();
-        let function = &result["functions"][0];
-        assert!(
-            function["calls"] == 14,
-            "{engine}: {} {} {}",
-            function["calls"],
-            function["coverage"],
-            result["warnings"]
+        signal(pid, Signal::INT);
+        let result = tracer.wait().json();
+        assert_eq!(
+            (&result["functions"][0]["calls"], losses(&result)),
+            (&json!(14), vec![]),
+            "{engine}, {is_inside}"
         );
     }
 }

@@ -48,7 +48,7 @@ def has_steps(node):
 
 def is_exempt(node, is_nested):
     """The first check their own line numbers. The others are limits that the docs state."""
-    name = getattr(node, "name", "")
+    name = str(getattr(node, "name", ""))
     is_a_tracers_callback = name == "noop_trace" or name.endswith("_all_threads")
     decorators = map(ast.unparse, getattr(node, "decorator_list", ()))
     runs_as_a_copy = is_nested and "types.coroutine" in decorators
