@@ -6,7 +6,7 @@ mod status;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use perfx_common::process::{Notice, notice, window};
+use perfx_common::process::{Notice, Usage, notice, window};
 
 use self::gathering::Gathering;
 pub use self::status::{Bulletin, Status};
@@ -110,15 +110,18 @@ impl<'a> Family<'a> {
         }
         let mut parents = vec![key];
         while let Some(parent) = parents.pop() {
-            let children =
-                self.members.get(&parent).map(|member| member.process.children()).unwrap_or_default();
+            // The pid of one that has exited may be a stranger's by now.
+            let living = self.members.get(&parent).filter(|member| !member.process.has_exited());
+            let children = living.map(|member| member.process.children()).unwrap_or_default();
             for pid in children {
                 let is_known = self.members.values().any(|member| member.process.pid == pid);
                 let Some(process) = (!is_known).then(|| Process::open(pid).ok()).flatten() else { continue };
-                match self
-                    .key_of(&process)
-                    .and_then(|key| self.adopt(process, key, born_ns, Some(parent)).map(|()| key))
-                {
+                let key = self.key_of(&process);
+                // The last process with that key has yet to be buried.
+                if key.as_ref().is_ok_and(|key| self.members.contains_key(key)) {
+                    continue;
+                }
+                match key.and_then(|key| self.adopt(process, key, born_ns, Some(parent)).map(|()| key)) {
                     Ok(key) => parents.push(key),
                     Err(error) => {
                         _ = self.rig.warn(Warning::NotProbed { pid, cause: error.cause, fix: error.fix });
@@ -140,6 +143,15 @@ impl<'a> Family<'a> {
 
     pub fn hear(&mut self, notice: &Notice) -> Result<()> {
         let (key, at_ns) = (notice.process, Some(notice.at_ns));
+        let is_outlived = |old: &Member| old.adopted_ns < notice.at_ns && old.process.has_exited();
+        if notice.kind == notice::BORN
+            && self.root != Some(key)
+            && self.members.get(&key).is_some_and(is_outlived)
+        {
+            // Its pid has been given to the new process.
+            self.bury(key)?;
+            self.rig.kernel.processes.add(key, Usage::default());
+        }
         let is_known = self.members.contains_key(&key);
         match notice.kind {
             notice::FORKED => self.scan(key, at_ns),
