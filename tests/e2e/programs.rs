@@ -137,45 +137,49 @@ impl Program<'_> {
     }
 }
 
+fn serve_with_django(python: &Python) {
+    let program = Program {
+        python,
+        imports: "library_site",
+        prepare: "0",
+        counted: "library_site django.core.handlers django.urls django.template.base django.db.models.query",
+        watched: [
+            "library_site.book",
+            "django.urls.resolvers.URLResolver.resolve",
+            "django.template.base.Node.render_annotated",
+            "django.db.models.query.QuerySet._fetch_all",
+        ],
+        follows_children: true,
+    };
+    let statuses = json!({"200": 60, "404": 40, "500": 20});
+    assert_eq!([program.watch(), program.hook()], [statuses.clone(), statuses]);
+}
+
 #[test]
 fn django_serving_requests() {
-    for python in &SERVING.map(Python::conda) {
-        let program = Program {
-            python,
-            imports: "library_site",
-            prepare: "0",
-            counted: "library_site django.core.handlers django.urls django.template.base django.db.models.query",
-            watched: [
-                "library_site.book",
-                "django.urls.resolvers.URLResolver.resolve",
-                "django.template.base.Node.render_annotated",
-                "django.db.models.query.QuerySet._fetch_all",
-            ],
-            follows_children: true,
-        };
-        let statuses = json!({"200": 60, "404": 40, "500": 20});
-        assert_eq!([program.watch(), program.hook()], [statuses.clone(), statuses]);
-    }
+    serve_with_django(&Python::conda(SERVING[1]));
+}
+
+fn work_in_pools(python: &Python) {
+    let program = Program {
+        python,
+        imports: "pooled",
+        prepare: "pooled.start()",
+        counted: "pooled multiprocessing.pool",
+        watched: [
+            "pooled.steps",
+            "multiprocessing.pool.mapstar",
+            "multiprocessing.pool.MapResult._set",
+            "pooled.job",
+        ],
+        follows_children: true,
+    };
+    assert_eq!(program.watch(), program.hook());
 }
 
 #[test]
 fn pools_of_each_kind() {
-    for python in &[10, 14].map(Python::conda) {
-        let program = Program {
-            python,
-            imports: "pooled",
-            prepare: "pooled.start()",
-            counted: "pooled multiprocessing.pool",
-            watched: [
-                "pooled.steps",
-                "multiprocessing.pool.mapstar",
-                "multiprocessing.pool.MapResult._set",
-                "pooled.job",
-            ],
-            follows_children: true,
-        };
-        assert_eq!(program.watch(), program.hook());
-    }
+    work_in_pools(&Python::conda(10));
 }
 
 #[test]
@@ -206,6 +210,7 @@ fn run_the_suite(python: &Python, modules: &str, watched: [&str; 4]) {
         follows_children: false,
     };
     let folder = tempfile::tempdir().unwrap();
+    // The census itself may upset a few tests.
     let untraced = program.start(folder.path()).ask(&program.run());
     assert!(
         untraced["run"].as_u64() > Some(100) && untraced["failed"].as_array().unwrap().len() < 5,
@@ -215,6 +220,7 @@ fn run_the_suite(python: &Python, modules: &str, watched: [&str; 4]) {
     assert_eq!([program.watch(), program.hook()], [untraced.clone(), untraced], "{}", python.label);
 }
 
+/// Debian's first. The census needs 3.10.
 fn with_test_suites() -> Vec<Python> {
     let has_it = |python: &&Python| {
         python.minor >= 10
@@ -240,7 +246,9 @@ fn cpythons_tests_of_exceptions_generators_and_coroutines() {
 
 #[test]
 #[ignore = "run `cargo xtask test --heavy`"]
-fn the_same_on_every_build_that_has_them() {
+fn the_same_programs_on_more_builds() {
+    serve_with_django(&Python::conda(SERVING[0]));
+    work_in_pools(&Python::conda(14));
     for python in &with_test_suites()[1..] {
         run_the_suite(python, LANGUAGE, IN_THE_LANGUAGE);
     }
