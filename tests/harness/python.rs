@@ -20,7 +20,7 @@ pub const UNUSUAL: [(&str, &str); 3] =
 /// The environment that has JAX, PyTorch and TensorFlow.
 pub const FRAMEWORKS: &str = "frameworks";
 
-/// The environment that has uWSGI and PyInstaller.
+/// The environment that has an application server and a bundler.
 pub const EMBEDDERS: &str = "embedders";
 
 pub fn conda_folder(name: &str) -> PathBuf {
