@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{BOTH, arguments, assert_exact, attach, attempt, is_in_state, start};
 use crate::attaching::contained;
-use crate::checks::{losses, number, take_registers, wait_until};
+use crate::checks::{assert_warns, losses, number, take_registers, wait_until};
 
 fn wait_for_call(pid: u32, call: i64) {
     wait_until(|| {
@@ -110,29 +110,31 @@ fn a_stranger_that_gets_the_targets_pid_is_not_traced() {
 }
 
 #[test]
-fn a_worker_that_gets_a_dead_workers_pid_is_traced() {
-    for (engine, is_inside) in [("watch", true), ("hook", true), ("watch", false)] {
+fn a_worker_that_gets_a_dead_workers_pid_is_a_new_process() {
+    for (engine, is_inside) in [("watch", true), ("hook", true), ("hook", false)] {
         let (mut workload, outer_pid) = with_own_pids();
-        let arguments = |pid| format!("{} --func service.nap --slower-than 100ms", arguments(pid, engine));
-        let (mut tracer, pid) = if is_inside {
-            enter(outer_pid, &arguments(1))
+        let (tracer, pid) = if is_inside {
+            enter(outer_pid, &arguments(1, engine))
         } else {
-            let tracer = Tracer::armed(&mut perfx(&arguments(outer_pid)));
+            let tracer = attach(outer_pid, engine);
             let pid = tracer.pid();
             (tracer, pid)
         };
         behind_the_back_of(pid, &mut workload, "finish(), (finish := fork(500, work))");
-        // By the time that perfx tells of this, it has heard of the birth.
-        workload.ask("service.nap(0.3)");
-        tracer.wait_for("thread 1");
+        wait_for_call(only_child(outer_pid), libc::SYS_read);
+        if engine == "hook" {
+            // The helper waits in this for perfx, which has heard of the birth by then.
+            workload.ask("__import__('importlib').reload(service)");
+        }
         workload.ask("finish()");
         signal(pid, Signal::INT);
         let result = tracer.wait().json();
-        assert_eq!(
-            (&result["functions"][0]["calls"], losses(&result)),
-            (&json!(14), vec![]),
-            "{engine}, {is_inside}"
-        );
+        assert_eq!(losses(&result), [""; 0]);
+        if engine == "hook" {
+            assert_eq!(result["functions"][0]["calls"], 14, "inside: {is_inside}");
+        } else {
+            assert_warns(&result, "before its probes were armed");
+        }
     }
 }
 
