@@ -114,13 +114,19 @@ impl<'a> Family<'a> {
             let living = self.members.get(&parent).filter(|member| !member.process.has_exited());
             let children = living.map(|member| member.process.children()).unwrap_or_default();
             for pid in children {
-                let is_known = self.members.values().any(|member| member.process.pid == pid);
+                let is_known = self
+                    .members
+                    .values()
+                    .any(|member| member.process.pid == pid && !member.process.has_exited());
                 let Some(process) = (!is_known).then(|| Process::open(pid).ok()).flatten() else { continue };
                 let key = self.key_of(&process);
-                // The last process with that key has yet to be buried.
-                if key.as_ref().is_ok_and(|key| self.members.contains_key(key)) {
+                // One that has exited by now may be that very member, and not its successor.
+                if key.as_ref().is_ok_and(|&key| {
+                    self.members.contains_key(&key) && (process.has_exited() || self.root == Some(key))
+                }) {
                     continue;
                 }
+                let key = key.and_then(|key| self.make_way(key).map(|()| key));
                 match key.and_then(|key| self.adopt(process, key, born_ns, Some(parent)).map(|()| key)) {
                     Ok(key) => parents.push(key),
                     Err(error) => {
@@ -129,6 +135,15 @@ impl<'a> Family<'a> {
                 }
             }
         }
+    }
+
+    /// Buries the member with this key, if there is one: its pid has been given to a new process.
+    fn make_way(&mut self, key: u64) -> Result<()> {
+        if self.members.contains_key(&key) {
+            self.bury(key)?;
+            self.rig.kernel.processes.add(key, Usage::default());
+        }
+        Ok(())
     }
 
     fn scan_all(&mut self, born_ns: Option<u64>) {
@@ -148,9 +163,7 @@ impl<'a> Family<'a> {
             && self.root != Some(key)
             && self.members.get(&key).is_some_and(is_outlived)
         {
-            // Its pid has been given to the new process.
-            self.bury(key)?;
-            self.rig.kernel.processes.add(key, Usage::default());
+            self.make_way(key)?;
         }
         let is_known = self.members.contains_key(&key);
         match notice.kind {
