@@ -44,9 +44,10 @@ pub fn interpreters() -> Result<()> {
         conda::ensure(&python::conda_folder(name), packages)?;
     }
     // Debian 11's Python is built `--with-dtrace`.
-    for (folder, release, names) in
-        [(python::usdt_folder(), "bullseye", USDT_PACKAGES), (python::debian_folder(), "bookworm", ODD_PACKAGES)]
-    {
+    for (folder, release, names) in [
+        (python::usdt_folder(), "bullseye", USDT_PACKAGES),
+        (python::debian_folder(), "bookworm", ODD_PACKAGES),
+    ] {
         let unpack = || Release::open(&[release])?.unpack(&names.split(' ').collect::<Vec<_>>(), &folder);
         if let Err(error) = shell::once(&folder, names, unpack) {
             perfx_tests::skip(&format!("cannot get {names} from Debian: {error:#}"));
@@ -82,6 +83,13 @@ pub fn rivals(minor: u32) -> Result<PathBuf> {
     if minor != python::TOOLED || packages(minor, &folder, "django gunicorn flight_profiler py-spy").is_err()
     {
         packages(minor, &folder, "django gunicorn")?;
+    }
+    if minor != python::TOOLED {
+        // gunicorn imports `ssl`, for which Debian 11's Python needs that release's library.
+        let libraries = folder.join("debian");
+        shell::once(&libraries, "libssl1.1", || {
+            Release::open(&["bullseye"])?.unpack(&["libssl1.1"], &libraries)
+        })?;
     }
     Ok(folder)
 }

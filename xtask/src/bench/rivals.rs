@@ -32,6 +32,7 @@ impl Rounds {
         let mut command = Command::new("unshare");
         python.environment(command.arg("--net").arg(&python.executable));
         command.arg(workload::folder().join("driver.py")).arg("rivals").env("PYTHONPATH", packages);
+        command.env("LD_LIBRARY_PATH", packages.join("debian/usr/lib/x86_64-linux-gnu"));
         let mut operator = Workload::spawn(&mut command);
         let target = operator.ask(&format!("rivals.set_up(rivals.{twins})"));
         let mut found: Vec<_> = [BARE].iter().chain(tools).map(|&tool| (tool, Vec::new())).collect();
