@@ -1,6 +1,6 @@
 //! Seeded random programs log their own calls, and every engine must count the same.
 //!
-//! See workloads/random_source.py. `cargo xtask random` runs thousands.
+//! See `workloads/random_source.py`. `cargo xtask random` runs thousands.
 
 use std::collections::BTreeMap;
 use std::fs;
