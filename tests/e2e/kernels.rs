@@ -120,7 +120,7 @@ fn calls_into_a_gpus_driver_are_counted() {
     let (_folder, path) = stand_in::driver(stand_in::CUDA);
     let mut workload = Workload::start(&Python::conda(13), "offloading");
     workload.ask(&format!("offloading.load('{path}')"));
-    // Not watch: QEMU reports a watchpoint's last hit again when a uprobe takes a single step.
+    // Not watch: in the guest with 6.12, each single step of a uprobe repeats a watchpoint's last hit.
     let tracer = Tracer::attach(workload.pid, "--func offloading.step --engine hook");
     workload.ask("offloading.run('every_cuda_call', 5)");
     let result = tracer.stop().json();

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::mem::discriminant;
 
 use tokio::sync::mpsc;
 
@@ -167,7 +168,9 @@ impl<'a> Rig<'a> {
     /// True if it is news.
     pub fn warn(&self, warning: Warning) -> bool {
         let mut warnings = self.warnings.borrow_mut();
-        let is_news = warnings.len() < WARNINGS_KEPT && !warnings.contains(&warning);
+        // Many of one kind must not crowd out another.
+        let alike = warnings.iter().filter(|known| discriminant(*known) == discriminant(&warning));
+        let is_news = alike.count() < WARNINGS_KEPT && !warnings.contains(&warning);
         warnings.extend(is_news.then_some(warning));
         is_news
     }
