@@ -69,7 +69,7 @@ fn test(filters: &[&str], only: Option<&str>, patience: Duration) -> Result<()> 
         let start = Instant::now();
         match guest::run(series, &script, patience) {
             Ok(console) => {
-                ensure!(console.contains(&format!("Linux {series}.")), "that was not Linux {series}")
+                ensure!(console.contains(&format!("Linux {series}.")), "that was not Linux {series}");
             }
             Err(error) => failures.push(format!("on Linux {series}, {error:#}")),
         }
