@@ -140,7 +140,9 @@ pub fn side_by_side() {
 
     println!("\n| tool | µs added to a traced call | untraced calls' time | Django's throughput | its p99 |");
     println!("| --- | --- | --- | --- | --- |");
-    for tool in ALL { print_tool(tool, tool, &calls, &requests); }
+    for tool in ALL {
+        print_tool(tool, tool, &calls, &requests);
+    }
     if let Some((python, packages)) = Python::with_usdt().zip(provision::rivals(9).ok()) {
         let [calls, requests] =
             ["Caller", "Server"].map(|twins| Rounds::run(&python, &packages, twins, &[BPFTRACE], 7));
