@@ -86,7 +86,7 @@ fn from_the_wheel() {
         pip
     };
     succeed(pip("wheel . --wheel-dir").arg(wheels.path()));
-    succeed(Python::conda(9).command().args(["-m", "venv", "--without-pip"]).arg(environment.path()));
+    succeed(Python::conda(10).command().args(["-m", "venv", "--without-pip"]).arg(environment.path()));
     let python = environment.path().join("bin/python");
     succeed(
         pip(&format!("--python {} install --no-index perfx-tracer --find-links", python.display()))

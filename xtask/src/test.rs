@@ -11,7 +11,7 @@ use crate::{ebpf, layouts, provision, vm};
 
 /// The modules whose tests can share the machine. The others compare clocks.
 const COUNTING: &str = "attaching changing devices doctor files fleet formats html installing launching limits \
-    matrix plugins programs random readme recording refusals selectors situations terminal workers";
+    matrix plugins programs random readme refusals selectors situations terminal workers";
 
 /// These need nothing that has to be installed.
 fn check_rust() -> Result<()> {

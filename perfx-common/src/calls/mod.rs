@@ -340,7 +340,7 @@ impl<'a, T: Tables> Account<'a, T> {
             let is_on_top = is_running && call.thread == self.thread.clock.thread();
             settle(self, call);
             self.release_parent(call, self.now_ns);
-            call.generation = ENDED;
+            (call.generation, call.thread) = (ENDED, self.thread.clock.thread());
             if is_on_top {
                 (call.outer, call.outer_since_ns)
             } else {
@@ -350,7 +350,7 @@ impl<'a, T: Tables> Account<'a, T> {
             return false;
         };
         (self.thread.current, self.thread.strand.since_ns) = outer;
-        self.thread.replace_spare(&self.tables, token);
+        self.thread.retire(&self.tables, token);
         true
     }
 

@@ -126,3 +126,29 @@ fn a_missed_event_gives_no_wrong_figure() {
     }
     assert_eq!(play("+a1 +a1 -a1").1, [Loss::EndNotSeen]);
 }
+
+#[test]
+fn only_a_thread_that_has_made_many_calls_keeps_an_entry_and_only_its_own() {
+    let tables = FakeTables::default();
+    let [mut first, mut second] = [1, 2].map(|id| {
+        let mut thread = Thread::default();
+        thread.clock.set_thread(id);
+        thread
+    });
+    let entries_after = |thread: &mut Thread, calls| {
+        for _ in 0..calls {
+            let mut account = Account::new(&tables, thread, 10, 1);
+            account.enter(token(1, 1), 0, 0);
+            assert!(account.exit(token(1, 1), Outcome::Returned));
+        }
+        tables.calls.borrow().len()
+    };
+    assert_eq!(entries_after(&mut first, thread::CALLS_WITHOUT_SPARE), 0);
+    assert_eq!(entries_after(&mut first, 1), 1);
+    assert_eq!(entries_after(&mut second, thread::CALLS_WITHOUT_SPARE + 1), 1);
+    let left = [first, second].map(|mut exiting| {
+        exiting.replace_spare(&&tables, 0);
+        tables.calls.borrow().len()
+    });
+    assert_eq!(left, [1, 0]);
+}

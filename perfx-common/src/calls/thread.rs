@@ -2,10 +2,14 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{ENDED, Tables, frame_of};
+use super::{Call, ENDED, Tables, frame_of};
 use crate::clock::{Stamp, ThreadClock};
 use crate::telemetry::Notes;
 use crate::telemetry::marks::reading;
+
+/// A thread drops its spare entry as it exits, without the GIL, just when another may be taking that
+/// token; that call is then lost. So threads that come and go keep none.
+pub(super) const CALLS_WITHOUT_SPARE: u64 = 1_024;
 
 /// The calls that run inside one another: those of a thread, or of one of its greenlets.
 #[repr(C)]
@@ -35,6 +39,7 @@ pub struct Thread {
     /// The call that ended last. Its entry is kept, since the next call often has the same token,
     /// and adding and removing one are the dearest part of a hit.
     pub spare: u64,
+    pub ended_calls: u64,
     pub strand: Strand,
     pub notes: Notes,
 }
@@ -64,10 +69,23 @@ impl Thread {
         self.notes.taken[reading::RESIDENT].min(u32::MAX.into()) as u32
     }
 
+    /// The call at `token` has ended.
+    #[inline(always)]
+    pub(super) fn retire(&mut self, tables: &impl Tables, token: u64) {
+        self.ended_calls += 1;
+        if self.ended_calls <= CALLS_WITHOUT_SPARE {
+            tables.remove(token);
+        } else {
+            self.replace_spare(tables, token);
+        }
+    }
+
+    /// If another thread has used the old entry since, it is that thread's to remove.
     #[inline(always)]
     pub fn replace_spare(&mut self, tables: &impl Tables, token: u64) {
         let old = core::mem::replace(&mut self.spare, token);
-        if old != token && tables.with_call(old, |call| call.generation == ENDED) == Some(true) {
+        let is_own = |call: &mut Call| call.generation == ENDED && call.thread == self.clock.thread();
+        if old != token && tables.with_call(old, is_own) == Some(true) {
             tables.remove(old);
         }
     }
