@@ -177,6 +177,9 @@ fn batches(request: &Value) -> Vec<Batch> {
     let is_wanted = |key: &str, name: &str| request[key].as_str().is_none_or(|wanted| wanted == name);
     let mut builds = builds();
     builds.retain(|(engine, python)| is_wanted("engine", engine) && is_wanted("build", &python.label));
+    // The JIT of 3.13 hangs in a few programs, traced or not: 11966 in the batch from 11950 is one.
+    let takes_any_build = !request.is_null() && request["build"].is_null();
+    builds.retain(|(_, python)| !(takes_any_build && python.jit && python.minor == 13));
     let of_engine = |engine: &'static str| {
         let pythons: Vec<_> = builds.iter().filter(|build| build.0 == engine).map(|build| &build.1).collect();
         let (size, programs) = match request["programs"].as_u64() {
