@@ -109,7 +109,7 @@ fn counters_count_unless_doctor_says_that_they_cannot_be_read() {
     let counter = &tracer.stop().json()["functions"][0]["metrics"]["page_faults_counter"];
     if let Some(reason) = counter["unavailable"].as_str() {
         assert!(reason.contains("bpf_perf_event_read_value"), "{reason}");
-        assert!(tracer::run("doctor").stdout.contains(reason));
+        assert!(tracer::run("doctor --format json").stdout.contains(reason));
     } else {
         assert!(is_within(&counter["total"], number(&faults), 0.002), "{faults} {counter}");
     }
