@@ -20,6 +20,7 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 ALLOWED = os.sched_getaffinity(0)
 TURNS = 30
 home = tempfile.TemporaryDirectory()
+log = open(f"{home.name}/log", "w")
 twins, running = [], []
 
 assert os.readlink("/proc/self/ns/net") != os.readlink(f"/proc/{os.getppid()}/ns/net")
@@ -34,7 +35,7 @@ class Caller:
     def __init__(self):
         command = [sys.executable, f"{HERE}/driver.py", "timing", "service"]
         self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True
         )
         self.pid = int(self.process.stdout.readline())
         self.address = self.ask("id(timing.empty.__code__)")
@@ -69,7 +70,8 @@ class Server:
             [sys.executable, *options],
             pass_fds=[descriptor],
             cwd=HERE,
-            stdout=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
             env={**os.environ, "HOME": tempfile.mkdtemp(dir=home.name)},
         )
         self.pid, self.address = json.loads(self.get("facts"))

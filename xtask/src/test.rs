@@ -9,9 +9,11 @@ use perfx_tests::paths;
 use crate::shell::{self, cargo, run, step};
 use crate::{ebpf, layouts, provision, vm};
 
-/// The modules whose tests can share the machine. The others compare clocks.
-const COUNTING: &str = "attaching changing devices doctor files fleet formats html installing launching limits \
-    matrix plugins programs random readme refusals selectors situations terminal workers";
+/// The tests that can share the machine. The others compare clocks.
+const COUNTING: &str = "attaching:: changing:: devices:: doctor:: files:: fleet:: formats:: html:: installing:: \
+    kernels:: launching:: limits:: matrix:: plugins:: programs:: random:: readme:: refusals:: selectors:: situations:: \
+    terminal:: workers:: hooking::an_idle hooking::attaching hooking::pep_768 hooking::a_target_that_holds \
+    exactness::the_call_that_hits";
 
 /// These need nothing that has to be installed.
 fn check_rust() -> Result<()> {
@@ -59,10 +61,9 @@ pub fn run_all(filter: Option<&str>, is_heavy: bool) -> Result<()> {
     if let Some(filter) = filter {
         return run(end_to_end(1).arg(filter).args(heavy));
     }
-    let counting = || COUNTING.split_whitespace().map(|module| format!("{module}::"));
+    let counting = || COUNTING.split_whitespace();
     let together = run(end_to_end(2).args(counting()).args(heavy));
-    let alone =
-        run(end_to_end(1).args(counting().flat_map(|module| ["--skip".to_owned(), module])).args(heavy));
+    let alone = run(end_to_end(1).args(counting().flat_map(|name| ["--skip", name])).args(heavy));
     together.and(alone)?;
     if has_guests { vm::run_short() } else { Ok(()) }
 }

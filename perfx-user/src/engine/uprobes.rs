@@ -94,10 +94,16 @@ fn explain(error: &io::Error) -> Error {
     })
 }
 
-/// An instruction that the kernel emulates, and one that it single-steps.
+/// Starts with an instruction that the kernel emulates.
 #[unsafe(naked)]
-extern "C" fn specimen() {
+extern "C" fn emulated() {
     std::arch::naked_asm!("nop", "ret")
+}
+
+/// Starts with one that it single-steps.
+#[unsafe(naked)]
+extern "C" fn stepped() {
+    std::arch::naked_asm!("ret")
 }
 
 /// Proves that uprobes fire, and returns what each kind of trap costs.
@@ -105,37 +111,43 @@ pub fn calibrate(kernel: &Kernel) -> Result<[f64; 2]> {
     const ROUNDS: usize = 9;
     const CALLS: u32 = 32;
     privileges::check_for_uprobes()?;
-    let (own, address) = (Process::open(Pid::own())?, specimen as *const () as u64);
-    let mapping = own.mappings()?.into_iter().find(|mapping| mapping.range.contains(&address));
+    let (own, specimens) = (Process::open(Pid::own())?, [emulated as extern "C" fn(), stepped]);
+    let addresses = specimens.map(|specimen| specimen as *const () as u64);
+    let mapping =
+        own.mappings()?.into_iter().find(|mapping| addresses.iter().all(|at| mapping.range.contains(at)));
     let mapping = mapping.ok_or("it is not mapped").or_fail("find perfx's own code")?;
     let (file, program) =
         (own.open_mapped(&mapping).or_fail("open perfx's own file")?, kernel.uprobe_program("native")?);
-    let offset = address - mapping.range.start + mapping.file_offset;
+    let points = [(addresses[0], 0), (addresses[1], STEPPED)].map(|(address, cookie)| Point {
+        offset: address - mapping.range.start + mapping.file_offset,
+        cookie,
+        ..Point::default()
+    });
 
-    let (mut uprobes, mut totals, before) = (Uprobes::default(), [0.0; 2], kernel.usage(kernel.own));
-    for (index, cookie) in [0, STEPPED].into_iter().enumerate() {
-        let point = Point { offset: offset + index as u64, cookie, ..Point::default() };
-        uprobes.add(&file, &[point], Some(own.pid), &program)?;
+    // Both at once, since the kernel takes tens of milliseconds over each request.
+    let (mut uprobes, before) = (Uprobes::default(), kernel.usage(kernel.own));
+    uprobes.add(&file, &points, Some(own.pid), &program)?;
+    let totals = specimens.map(|specimen| {
         let mut times = [0.0; ROUNDS].map(|_| {
             let start = Instant::now();
-            (0..CALLS).for_each(|_| std::hint::black_box(specimen as extern "C" fn())());
+            (0..CALLS).for_each(|_| std::hint::black_box(specimen)());
             start.elapsed().as_nanos() as f64 / f64::from(CALLS)
         });
-        totals[index] = *times.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1;
-    }
+        *times.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1
+    });
     let (after, calls) = (kernel.usage(kernel.own), ROUNDS as u64 * u64::from(CALLS));
     let hits =
         [Trap::Emulated, Trap::Stepped].map(|trap| after.hits[trap as usize] - before.hits[trap as usize]);
-    if hits != [2 * calls, calls] {
+    if hits != [calls; 2] {
         return Err(Error::refusal(
             format!(
                 "uprobes do not fire properly here: {} probes gave {} hits",
-                3 * calls,
+                2 * calls,
                 hits[0] + hits[1]
             ),
             "use the watch engine",
         ));
     }
-    let program_ns = (after.program_ns - before.program_ns) as f64 / (3 * calls) as f64;
-    Ok([totals[0], totals[1] - totals[0]].map(|total| (total - program_ns).max(0.0)))
+    let program_ns = (after.program_ns - before.program_ns) as f64 / (2 * calls) as f64;
+    Ok(totals.map(|total| (total - program_ns).max(0.0)))
 }
