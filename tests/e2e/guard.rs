@@ -4,7 +4,7 @@ use perfx_tests::skip_for_hardware;
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
 
-use crate::checks::{assert_warns, each_rule, number, service};
+use crate::checks::{assert_warns, each_rule, number, service, take_registers};
 use crate::results::assert_fits_the_schema;
 
 #[test]
@@ -51,6 +51,16 @@ fn gaps_give_no_wrong_duration_and_do_not_hide_the_slow_tail() {
 #[test]
 fn the_copy_penalty_is_reported_and_counts_against_the_budget() {
     let mut workload = service();
+    // By the workload's own clock, so that a calibration which misses the penalty cannot skip this test.
+    let mut copying_time = |is_armed| {
+        let mut watchpoints = take_registers(workload.pid, usize::from(is_armed));
+        watchpoints.iter_mut().for_each(|watchpoint| watchpoint.enable().unwrap());
+        number(
+            &workload
+                .ask("min(__import__('timeit').repeat(lambda: bytearray(50_000), number=10, repeat=50))"),
+        )
+    };
+    let is_plain_to_see = copying_time(true) > 5.0 * copying_time(false);
     let mut trace = |arguments: &str, work: &str| {
         let tracer = Tracer::guarded(workload.pid, arguments);
         workload.ask(work);
@@ -58,6 +68,7 @@ fn the_copy_penalty_is_reported_and_counts_against_the_budget() {
     };
     let copying = trace("--func service.copies --max-overhead off", "service.run_copies(0.5)");
     if number(&copying["overhead"]["copy_penalty"]["factor"]) < 1.5 {
+        assert!(!is_plain_to_see, "the calibration has missed the penalty");
         assert!(!copying["warnings"].to_string().contains("copy penalty"));
         return skip_for_hardware("this CPU has no copy penalty");
     }

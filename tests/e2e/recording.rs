@@ -82,6 +82,7 @@ fn each_released_sample_opens_whole() {
     for (name, text) in [
         ("result", "Slowest calls"),
         ("trace", "Bottleneck: "),
+        ("timeline", "plugin"),
         ("benchmark", "95 % interval"),
         ("complexity", "Estimate"),
         ("comparison", "regressed"),

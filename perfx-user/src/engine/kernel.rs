@@ -152,12 +152,20 @@ impl Kernel {
 
     /// Has the kernel verify these programs side by side, since that is much of the time to start.
     /// One that fails is tried again where it is needed, and says why there.
-    pub fn load_ahead(&self, names: &[&str]) {
-        let mut object = self.object.borrow_mut();
+    pub fn load_ahead(&self, names: &[&str], for_uprobes: &[&'static str]) {
+        let (mut object, descriptors) = (self.object.borrow_mut(), &self.descriptors);
         std::thread::scope(|scope| {
+            let start = |&name: &&'static str| {
+                let load = move || links::load_for_many(bytecode::bytes(), name, descriptors);
+                Some((name, std::thread::Builder::new().spawn_scoped(scope, load).ok()?))
+            };
+            let loading: Vec<_> = for_uprobes.iter().filter_map(start).collect();
             for (_, program) in object.programs_mut().filter(|(name, _)| names.contains(name)) {
                 let _ = std::thread::Builder::new().spawn_scoped(scope, || _ = load(program));
             }
+            self.uprobe_programs.borrow_mut().extend(loading.into_iter().filter_map(|(name, thread)| {
+                Some((name, Rc::new(uprobes::Program { descriptor: thread.join().ok()??, takes_many: true })))
+            }));
         });
     }
 

@@ -70,7 +70,7 @@ impl<'a> Rig<'a> {
         if counters.is_some() {
             large.extend(["explain_sched_switch", "explain_sched_waking", "sample_calls"]);
         }
-        kernel.load_ahead(&large);
+        kernel.load_ahead(&large, if engine == Engine::Hook { &["native", "hook"] } else { &[] });
         // First, so that the end of each thread that has had a hit is seen.
         let telemetry = Telemetry::start(&kernel, counters)?;
         let prices = Prices::measure(

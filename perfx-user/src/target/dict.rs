@@ -47,11 +47,21 @@ impl Heap<'_> {
         Some(entries.filter(|(key, value)| key.0 != 0 && value.0 != 0).collect())
     }
 
-    /// Compares every key, since the target's hashes are salted.
     pub fn find(&self, entries: &Entries, name: &str) -> Option<Object> {
-        let length = Some(name.chars().count() as u64);
-        let is_name = |key| self.text_length(key) == length && self.text(key).as_deref() == Some(name);
-        entries.iter().find(|&&(key, _)| is_name(key)).map(|&(_, value)| value)
+        self.find_any(entries, &[name])
+    }
+
+    /// Compares every key, since the target's hashes are salted. Most take one read, and few over two.
+    pub fn find_any(&self, entries: &Entries, names: &[&str]) -> Option<Object> {
+        let is_wanted = |key: Object| {
+            let length = self.text_length(key);
+            let data = key.0.wrapping_add(self.layout.string.ascii_data.into());
+            names.iter().filter(|name| length == Some(name.chars().count() as u64)).any(|&name| {
+                (!name.is_ascii() || self.memory.array(data, name.len()).as_deref() == Some(name.as_bytes()))
+                    && self.text(key).as_deref() == Some(name)
+            })
+        };
+        entries.iter().find(|&&(key, _)| is_wanted(key)).map(|&(_, value)| value)
     }
 
     pub fn item(&self, dict: Object, name: &str) -> Option<Object> {

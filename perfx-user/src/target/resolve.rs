@@ -62,8 +62,14 @@ pub(super) fn class(heap: &Heap, interpreter: &Interpreter, name: &str) -> Optio
 }
 
 pub fn is_imported(runtime: &Runtime, module: &str) -> bool {
+    is_any_imported(runtime, &[module])
+}
+
+pub fn is_any_imported(runtime: &Runtime, modules: &[&str]) -> bool {
     let heap = runtime.heap(READS_PER_LOOKUP);
-    runtime.interpreters(&heap).iter().any(|interpreter| heap.item(interpreter.modules, module).is_some())
+    let interpreters = runtime.interpreters(&heap);
+    let mut tables = interpreters.iter().filter_map(|interpreter| heap.entries(interpreter.modules));
+    tables.any(|imported| heap.find_any(&imported, modules).is_some())
 }
 
 /// Whether a module's dictionary called `name` holds anything. `None` if there is none.

@@ -64,9 +64,7 @@ impl Hook<'_> {
             &["concurrent.interpreters"]
         };
         let has_several = || runtime.interpreters(&runtime.heap(READS_PER_LOOKUP)).len() > 1;
-        if heard.are_late
-            && (signs.iter().any(|module| resolve::is_imported(&runtime, module)) || has_several())
-        {
+        if heard.are_late && (resolve::is_any_imported(&runtime, signs) || has_several()) {
             self.rig.warn(Warning::Subinterpreters);
         }
 

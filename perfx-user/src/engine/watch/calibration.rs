@@ -18,6 +18,7 @@ const ROUNDS: usize = 9;
 const WRITES: u32 = 100;
 const COPIES: u32 = 8;
 const COPY_BYTES: usize = 64 << 10;
+const PAGE_BYTES: usize = 4096;
 const HANDOVERS: u32 = 20;
 /// Anything less is within the noise of this measurement.
 const LEAST_PENALTY: f64 = 1.5;
@@ -66,7 +67,10 @@ fn compare(program: BorrowedFd) -> io::Result<Calibration> {
     rustix::thread::sched_setaffinity(None, &here)?;
 
     let word = AtomicU32::new(0);
-    let (source, mut copy) = (vec![1_u8; COPY_BYTES], vec![1_u8; COPY_BYTES]);
+    // On AMD's CPUs a copy to just after its source, modulo a page, is as slow with no watchpoint.
+    let mut room = vec![1_u8; 2 * (COPY_BYTES + PAGE_BYTES)];
+    let start = room.as_ptr().align_offset(PAGE_BYTES);
+    let (source, copy) = room[start..].split_at_mut(COPY_BYTES + PAGE_BYTES / 2);
     std::thread::scope(|scope| {
         // Started before the watchpoint exists, so that it inherits none.
         let (ask, asked) = std::sync::mpsc::sync_channel(1);
@@ -75,7 +79,7 @@ fn compare(program: BorrowedFd) -> io::Result<Calibration> {
 
         let mut event = Watched::count(word.as_ptr() as u64).open(Pid::own_thread(), program)?;
         let writes = unarmed_and_armed(&mut event, WRITES, || black_box(&word).store(1, Ordering::Relaxed))?;
-        let copies = unarmed_and_armed(&mut event, COPIES, || bulk_copy(&source, &mut copy))?;
+        let copies = unarmed_and_armed(&mut event, COPIES, || bulk_copy(&source[..COPY_BYTES], copy))?;
         let handovers = unarmed_and_armed(&mut event, HANDOVERS, || _ = (ask.send(()), answered.recv()))?;
         Ok(Calibration {
             trap_ns: (writes.1 - writes.0).max(0.0),
