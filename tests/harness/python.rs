@@ -23,6 +23,8 @@ pub const FRAMEWORKS: &str = "frameworks";
 /// The environment that has an application server and a bundler.
 pub const EMBEDDERS: &str = "embedders";
 
+pub const MUSL: &str = "musl";
+
 pub fn conda_folder(name: &str) -> PathBuf {
     paths::cache().join(format!("python/{name}"))
 }

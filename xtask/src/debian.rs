@@ -18,13 +18,30 @@ pub struct Release {
 
 impl Release {
     pub fn open(suites: &[&str]) -> Result<Self> {
+        Self::of_kind("deb", suites)
+    }
+
+    /// Unpacks the makers' own sources of a package into `folder`.
+    pub fn unpack_source(suite: &str, package: &str, folder: &Path) -> Result<()> {
+        let release = Self::of_kind("deb-src", &[suite])?;
+        let fetch = ["-qq", "source", "--download-only", package];
+        shell::run(release.apt("apt-get").args(fetch).current_dir(&release.scratch))?;
+        let is_original = |file: &PathBuf| {
+            file.to_string_lossy().contains(".orig.tar") && file.extension().is_some_and(|end| end != "asc")
+        };
+        let mut files = fs::read_dir(&release.scratch)?.flatten().map(|file| file.path());
+        let archive = files.find(is_original).context("the package has no original sources")?;
+        shell::run(Command::new("tar").args(["--strip-components=1", "-xf"]).arg(archive).current_dir(folder))
+    }
+
+    fn of_kind(kind: &str, suites: &[&str]) -> Result<Self> {
         let known = ["indextargets", "--no-release-info", "--format", "$(REPO_URI)"];
         let mirrors = shell::output(Command::new("apt-get").args(known))?;
         let source = |suite: &&str| {
             let archive = if suite.ends_with("-security") { "/debian-security/" } else { "/debian/" };
             let mirror = mirrors.lines().find(|mirror| mirror.ends_with(archive));
             let mirror = mirror.with_context(|| format!("apt knows no mirror for Debian's {suite}"))?;
-            Ok(format!("deb [signed-by={KEYS}] {mirror} {suite} main\n"))
+            Ok(format!("{kind} [signed-by={KEYS}] {mirror} {suite} main\n"))
         };
         let sources = suites.iter().map(source).collect::<Result<String>>()?;
         let scratch = tempfile::tempdir()?;

@@ -60,6 +60,28 @@ pub fn embedders() -> Result<()> {
     conda::ensure(&python::conda_folder(python::EMBEDDERS), "python=3.12 pyinstaller uwsgi")
 }
 
+/// No channel has one, so it is built from Debian's sources, in a few minutes.
+pub fn musl() -> Result<()> {
+    let folder = python::conda_folder(python::MUSL);
+    if shell::find_program("musl-gcc").is_none() {
+        perfx_tests::skip("a Python on musl takes Debian's musl-tools to build");
+        return Ok(());
+    }
+    shell::once(&folder, "3.11 on musl", || {
+        let sources = tempfile::tempdir()?;
+        Release::unpack_source("bookworm", "python3.11", sources.path())?;
+        // configure and setup.py would both look in glibc's folders, so the few modules needed are built in.
+        let script = r#"sed -i 's/$CC --print-multiarch/true/' configure && : > setup.py &&
+            printf '%s\n' 'array arraymodule.c' 'math mathmodule.c' 'select selectmodule.c' '_socket socketmodule.c' \
+                '_struct _struct.c' > Modules/Setup.local &&
+            ./configure -q CC=musl-gcc OPT='-O0 -DNDEBUG' PKG_CONFIG=false --prefix="$0" --enable-shared \
+                LDFLAGS="-Wl,-rpath,$0/lib" --disable-test-modules --without-ensurepip --without-static-libpython &&
+            make -s -j2 && make -s install && ln -s python3 "$0/bin/python""#;
+        let mut build = Command::new("sh");
+        shell::output(build.args(["-c", script]).arg(&folder).current_dir(&sources)).map(drop)
+    })
+}
+
 /// All for the CPU. They take 4 GB.
 pub fn frameworks() -> Result<()> {
     let folder = python::conda_folder(python::FRAMEWORKS);

@@ -16,10 +16,14 @@ const ALLOWED_GROWTH_MB: f64 = 1.0;
 /// A worker that is being armed holds a few.
 const ALLOWED_GROWTH_IN_DESCRIPTORS: f64 = 4.0;
 
-/// Resident megabytes, and open descriptors.
+/// Megabytes of its own, since the kernel can take back the pages of files; and open descriptors.
 fn footprint(pid: u32) -> Result<[f64; 2]> {
     let process = procfs::process::Process::new(pid.cast_signed())?;
-    Ok([process.status()?.vmrss.unwrap_or(0) as f64 * 1024.0 / 1e6, process.fd_count()? as f64])
+    let status = process.status()?;
+    Ok([
+        (status.rssanon.unwrap_or(0) + status.vmswap.unwrap_or(0)) as f64 * 1024.0 / 1e6,
+        process.fd_count()? as f64,
+    ])
 }
 
 fn median(values: impl Iterator<Item = f64>) -> f64 {
@@ -72,11 +76,11 @@ pub fn run(engine: &str, minutes: f64) -> Result<()> {
     }
     let tenth = looks.len() / 10;
     for (side, who) in ["perfx", "the target"].into_iter().enumerate() {
-        let figures = [("resident MB", ALLOWED_GROWTH_MB), ("descriptors", ALLOWED_GROWTH_IN_DESCRIPTORS)];
+        let figures = [("MB", ALLOWED_GROWTH_MB), ("descriptors", ALLOWED_GROWTH_IN_DESCRIPTORS)];
         for (figure, (what, allowed)) in figures.into_iter().enumerate() {
             let tenths: Vec<f64> =
                 looks.chunks(tenth).map(|some| median(some.iter().map(|look| look[side][figure]))).collect();
-            println!("{who}, {what} in each tenth: {tenths:.1?}");
+            println!("{who}, {what} in each tenth: {tenths:.2?}");
             if tenths[9] > tenths[2] + allowed {
                 faults.push(format!("the {what} of {who}"));
             }

@@ -46,7 +46,11 @@ pub fn run_all(filter: Option<&str>, is_heavy: bool) -> Result<()> {
         // Downloads leave the CPUs to the compiler.
         let installing = scope.spawn(|| {
             provision::interpreters()?;
-            if is_heavy { provision::embedders().and(provision::frameworks()) } else { Ok(()) }
+            if is_heavy {
+                provision::musl().and(provision::embedders()).and(provision::frameworks())
+            } else {
+                Ok(())
+            }
         });
         let guests = filter.is_none().then(|| scope.spawn(vm::install_or_skip));
         let checked = if filter.is_none() { check_rust() } else { Ok(()) };

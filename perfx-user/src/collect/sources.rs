@@ -1,6 +1,6 @@
 //! Turns the frames that the walker has found into names and lines, by reading the target.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use perfx_common::telemetry::stack::Frame;
@@ -11,6 +11,8 @@ use crate::target::layout::Layout;
 use crate::target::{Heap, Memory, Object, Source, Version};
 
 const MAX_CACHED_BYTES: usize = 4 << 20;
+/// After so many processes, the code of those that have gone is forgotten.
+const RECENT_PROCESSES: usize = 64;
 /// A line table counts once for each 4 KiB.
 const READS_PER_CODE: u64 = 2_000;
 /// The files of the frames that 3.12 and 3.13 keep for themselves, and of a benchmark's own loop.
@@ -73,11 +75,22 @@ pub struct Sources {
     /// By process, code and identity. `None` for code that was gone when it was looked for.
     routines: HashMap<(u64, u64, u32), Option<Arc<Routine>>>,
     cached_bytes: usize,
+    recent: HashSet<u64>,
+}
+
+fn cached_bytes(routine: Option<&Routine>) -> usize {
+    64 + routine.map_or(0, |routine| 2 * routine.source.size())
 }
 
 impl Sources {
     pub fn new(registry: Registry) -> Self {
-        Self { registry, layouts: HashMap::new(), routines: HashMap::new(), cached_bytes: 0 }
+        Self {
+            registry,
+            layouts: HashMap::new(),
+            routines: HashMap::new(),
+            cached_bytes: 0,
+            recent: HashSet::new(),
+        }
     }
 
     /// `process` is a key and a version.
@@ -94,10 +107,22 @@ impl Sources {
         if self.cached_bytes > MAX_CACHED_BYTES {
             (self.routines, self.cached_bytes) = Default::default();
         }
+        if self.recent.insert(process.0) && self.recent.len() > RECENT_PROCESSES {
+            self.forget_the_dead();
+        }
         let routine = self.read(process, frame).map(Arc::new);
-        self.cached_bytes += 64 + routine.as_ref().map_or(0, |routine| 2 * routine.source.size());
+        self.cached_bytes += cached_bytes(routine.as_deref());
         self.routines.insert(key, routine.clone());
         routine
+    }
+
+    /// The recent ones stay, since their last samples may still be on their way.
+    fn forget_the_dead(&mut self) {
+        let (registry, recent) = (self.registry.lock(), std::mem::take(&mut self.recent));
+        self.routines.retain(|(process, ..), _| {
+            recent.contains(process) || registry.working.contains(&registry.pid_of(*process))
+        });
+        self.cached_bytes = self.routines.values().map(|routine| cached_bytes(routine.as_deref())).sum();
     }
 
     fn read(&mut self, (process, version): (u64, u32), frame: &Frame) -> Option<Routine> {

@@ -189,6 +189,31 @@ fn a_bundle_made_by_pyinstaller() {
 
 #[test]
 #[ignore = "run `cargo xtask test --heavy`"]
+fn an_interpreter_on_musl() {
+    if !python::conda_folder(python::MUSL).exists() {
+        return perfx_tests::skip("there is no Python on musl");
+    }
+    let python = Python::named(python::MUSL);
+    let mut workload = Workload::start(&python, "service");
+    assert!(fs::read_to_string(format!("/proc/{}/maps", workload.pid)).unwrap().contains("musl"));
+    for engine in BOTH {
+        // The second time, the helper is there already.
+        for _ in 0..2 {
+            assert_exact(&mut workload, engine);
+        }
+        let tracer = Tracer::attach(workload.pid, &format!("--func service.fails --engine {engine}"));
+        workload.ask(
+            "(thread := service.threading.Thread(target=service.fail, args=[7])).start(), thread.join()",
+        );
+        let result = tracer.stop().json();
+        // musl's stacks are small, and this build's frames large: docs/hook.md has the limit.
+        let has_stepped_aside = engine == "hook" && result["warnings"].to_string().contains("step aside");
+        assert!(has_stepped_aside || counts(&result) == json!({"service.fails": [7, 7]}), "{result}");
+    }
+}
+
+#[test]
+#[ignore = "run `cargo xtask test --heavy`"]
 fn uwsgi_with_workers_and_threads() {
     let python = Python::named(EMBEDDERS);
     let mut client = Workload::start(&python, "hosted");

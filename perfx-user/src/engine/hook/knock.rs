@@ -33,7 +33,8 @@ enum Stage {
 
 /// Dropping it withdraws what can be withdrawn. What cannot finds no perfx, and does nothing.
 pub struct Knock {
-    is_loaded: bool,
+    /// That of a helper which is loaded already.
+    entry: Option<u64>,
     next_try: Instant,
     deadline: Instant,
     patience: Duration,
@@ -43,10 +44,10 @@ pub struct Knock {
 }
 
 impl Knock {
-    pub fn new(is_loaded: bool, delay: Duration, patience: Duration) -> Self {
+    pub fn new(entry: Option<u64>, delay: Duration, patience: Duration) -> Self {
         let now = Instant::now();
         Self {
-            is_loaded,
+            entry,
             next_try: now + delay,
             deadline: now + patience,
             patience,
@@ -99,6 +100,7 @@ impl Knock {
 
     fn begin(&mut self, door: &Door) -> Result<Option<Stage>> {
         let Door { rig, process, runtime, memory } = *door;
+        let is_loaded = self.entry.is_some();
         if process.pid.status("State").is_some_and(|state| state.starts_with(['T', 't'])) {
             return Err(Error::refusal(
                 format!("process {} is stopped", process.pid),
@@ -107,7 +109,7 @@ impl Knock {
         }
         // The main thread is the one that PEP 768 uses. Any other is checked before it is diverted.
         seccomp::check(process, process.pid)?;
-        if !self.is_loaded && process.is_out_of_descriptors() {
+        if !is_loaded && process.is_out_of_descriptors() {
             return Err(Error::refusal(
                 format!(
                     "process {} is at its limit of open files, so it cannot load the helper",
@@ -121,16 +123,16 @@ impl Knock {
             let delivered = rig.supplies.deliver(&rig.kernel, process.pid)?;
             Ok::<_, Error>(self.delivered.insert(delivered).folder().to_owned())
         };
-        let library = if self.is_loaded { SONAME.to_owned() } else { format!("{}/{HELPER_NAME}", folder()?) };
+        let library = if is_loaded { SONAME.to_owned() } else { format!("{}/{HELPER_NAME}", folder()?) };
         if runtime.layout.remote.is_some()
             && let Ok(folder) = folder()
         {
-            let script = format!("{folder}/{}", if self.is_loaded { LATER_SCRIPT } else { FIRST_SCRIPT });
+            let script = format!("{folder}/{}", if is_loaded { LATER_SCRIPT } else { FIRST_SCRIPT });
             self.request = Request::send(runtime, memory, &script);
         }
         self.next_try =
             Instant::now() + if self.request.is_some() { MAIN_THREAD_PATIENCE } else { Duration::ZERO };
-        Ok(Some(Stage::Seeking(Box::new(Visitor::new(process, runtime, memory, &library)?))))
+        Ok(Some(Stage::Seeking(Box::new(Visitor::new(process, runtime, memory, &library, self.entry)?))))
     }
 
     fn timed_out(&self, door: &Door, why: &str) -> Error {

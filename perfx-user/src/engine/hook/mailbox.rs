@@ -49,6 +49,11 @@ impl Mailbox {
         })
     }
 
+    /// The address of the function by which a visitor calls this copy.
+    pub fn entry(&self) -> u64 {
+        self.address - supplies::places().mailbox + supplies::places().visit
+    }
+
     /// Locks the byte of the helper's file at the process's pid. False if another perfx has.
     pub fn lock(&self, pid: Pid) -> bool {
         let request = |command, kind: libc::c_int| {

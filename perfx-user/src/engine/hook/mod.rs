@@ -160,7 +160,7 @@ impl<'a> Hook<'a> {
     }
 
     fn start_knocking(&mut self, delay: Duration, patience: Duration) {
-        self.knock = Some(Knock::new(self.mailbox.is_some(), delay, patience));
+        self.knock = Some(Knock::new(self.mailbox.as_ref().map(Mailbox::entry), delay, patience));
     }
 }
 

@@ -30,6 +30,7 @@ const SCRIPT: &str = include_str!("../../../../perfx-helper/src/load.py");
 pub struct Places {
     /// From the start of the loaded library.
     pub mailbox: u64,
+    pub visit: u64,
     /// In its file.
     probe: u64,
 }
@@ -42,6 +43,7 @@ pub fn places() -> Places {
         let text = image.section_by_name(".text")?;
         Some(Places {
             mailbox: address("perfx_mailbox")?,
+            visit: address("perfx_visit")?,
             probe: address("perfx_probe")? - text.address() + text.file_range()?.0,
         })
     });

@@ -76,7 +76,10 @@ std::arch::global_asm!(
     "jz 4f",
     "call [rip + 8f + 40]",
     "mov ebx, eax",
-    "lea rdi, [rip + 8f + 72]",
+    "mov rax, [rip + 8f + 72]",
+    "test rax, rax",
+    "jnz 6f",
+    "lea rdi, [rip + 8f + 80]",
     "mov esi, 2",
     "call [rip + 8f + 56]",
     "test rax, rax",
@@ -86,7 +89,7 @@ std::arch::global_asm!(
     "call [rip + 8f + 64]",
     "test rax, rax",
     "jz 3f",
-    "call rax",
+    "6: call rax",
     "3: mov edi, ebx",
     "call [rip + 8f + 48]",
     "4: pop rbx",
@@ -117,8 +120,15 @@ pub struct Visitor {
 }
 
 impl Visitor {
-    /// Writes nothing yet. `library` is what the new thread gives to `dlopen`.
-    pub fn new(process: &Process, runtime: &Runtime, memory: &File, library: &str) -> Result<Self> {
+    /// Writes nothing yet. `library` is what the new thread gives to `dlopen`, and `entry` is where
+    /// that would lead if the library is loaded already.
+    pub fn new(
+        process: &Process,
+        runtime: &Runtime,
+        memory: &File,
+        library: &str,
+        entry: Option<u64>,
+    ) -> Result<Self> {
         const LONGEST_PATH: u64 = 64;
         let refuse = |why: &str| {
             Error::refusal(
@@ -143,6 +153,9 @@ impl Visitor {
                 std::iter::once(interpreter).chain(&modules).find_map(|module| module.find(&reader, name));
             bytes.extend(address.ok_or_else(|| refuse(&format!("it has no {name}")))?.to_le_bytes());
         }
+        // Only glibc finds a loaded library by its soname. There that is surer than an address.
+        let has_glibc = modules.iter().any(|module| module.find(&reader, "gnu_get_libc_version").is_some());
+        bytes.extend(entry.filter(|_| !has_glibc).unwrap_or(0).to_le_bytes());
         // The same for every path, so that each attach finds the same place.
         let needed = bytes.len() as u64 + LONGEST_PATH;
         bytes.extend(library.bytes().chain([0]));
