@@ -82,7 +82,7 @@ fn each_released_sample_opens_whole() {
     for (name, text) in [
         ("result", "Slowest calls"),
         ("trace", "Bottleneck: "),
-        ("timeline", "plugin"),
+        ("timeline", "Network interface"),
         ("benchmark", "95 % interval"),
         ("complexity", "Estimate"),
         ("comparison", "regressed"),
