@@ -54,7 +54,9 @@ fn the_copy_penalty_is_reported_and_counts_against_the_budget() {
     // By the workload's own clock, so that a calibration which misses the penalty cannot skip this test.
     let mut copying_time = |is_armed| {
         let mut watchpoints = take_registers(workload.pid, usize::from(is_armed));
-        watchpoints.iter_mut().for_each(|watchpoint| watchpoint.enable().unwrap());
+        for watchpoint in &mut watchpoints {
+            watchpoint.enable().unwrap();
+        }
         number(
             &workload
                 .ask("min(__import__('timeit').repeat(lambda: bytearray(50_000), number=10, repeat=50))"),

@@ -58,7 +58,11 @@ pub fn run_all(filter: Option<&str>, is_heavy: bool) -> Result<()> {
         guests.map_or(Ok(false), |guests| guests.join().ok().context("the other kernels cannot be tested"))
     })?;
     if filter.is_none() {
-        check_the_rest()?;
+        // Each build has stretches in which it uses one CPU.
+        std::thread::scope(|scope| {
+            let building = scope.spawn(paths::perfx);
+            check_the_rest().and(building.join().map(drop).ok().context("perfx does not build"))
+        })?;
     }
     step("end-to-end tests of the release binary");
     let heavy = is_heavy.then_some("--include-ignored");
