@@ -9,8 +9,9 @@ use perfx_tests::paths;
 use crate::shell::{self, cargo, run, step};
 use crate::{ebpf, layouts, provision, vm};
 
-/// The tests that can share the machine. The others compare clocks.
-const COUNTING: &str = "attaching:: changing:: devices:: doctor:: files:: fleet:: formats:: html:: installing:: \
+/// The tests that can share the machine. The others compare clocks, or build the wheel, for which
+/// maturin moves the binary away for a while.
+const COUNTING: &str = "attaching:: changing:: devices:: doctor:: files:: fleet:: formats:: html:: \
     kernels:: launching:: limits:: matrix:: plugins:: programs:: random:: readme:: refusals:: selectors:: situations:: \
     terminal:: workers:: hooking::an_idle hooking::attaching hooking::pep_768 hooking::a_target_that_holds \
     exactness::the_call_that_hits";
