@@ -51,7 +51,8 @@ pub trait Memory {
     /// Reads a little-endian number of up to eight bytes.
     fn number(&self, address: u64, bytes: u32) -> Option<u64>;
 
-    /// Fills the first `bytes` of `words`, or all of them if they are fewer.
+    /// Fills the first `bytes` of `words`, or all of them if they are fewer. In the kernel, a
+    /// failure fills them with zeros.
     fn copy<const WORDS: usize>(&self, address: u64, words: &mut [u64; WORDS], bytes: u32) -> bool;
 
     #[inline(always)]
@@ -68,6 +69,12 @@ pub trait Memory {
     fn byte(&self, base: u64, offset: u32) -> Option<u32> {
         Some(self.number(base.wrapping_add(offset.into()), 1)? as u32)
     }
+}
+
+/// The word, or the part of one, at `offset` in what [`Memory::copy`] has read.
+#[inline(always)]
+pub fn field<const WORDS: usize>(copy: &[u64; WORDS], offset: u32) -> u64 {
+    copy[offset as usize / 8 % WORDS] >> (offset % 8 * 8)
 }
 
 /// The frame that the thread state at `thread` is running; zero if none.

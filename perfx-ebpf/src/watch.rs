@@ -37,6 +37,7 @@ struct NoteKey(u64, CallKey);
 #[repr(C)]
 struct Scratch {
     registers: Registers,
+    room: data_stack::Room,
     verdict: Verdict,
 }
 
@@ -83,7 +84,7 @@ fn watch_nothing(_: PerfEventContext) -> u32 {
 fn on_hit<const RULE: u8>(context: &PerfEventContext) -> u32 {
     let address = kernel::context_word::<{ register::WATCHED_ADDRESS }>(context);
     let instruction = kernel::context_word::<{ register::RIP }>(context);
-    let Some(Scratch { registers, verdict }) = entry(SCRATCH.get_ptr_mut(0)) else { return 0 };
+    let Some(Scratch { registers, room, verdict }) = entry(SCRATCH.get_ptr_mut(0)) else { return 0 };
     if RULE != DATA_STACK {
         kernel::copy_registers(context, registers);
     }
@@ -96,7 +97,13 @@ fn on_hit<const RULE: u8>(context: &PerfEventContext) -> u32 {
             return Some(());
         };
         (verdict.ending, verdict.beginning) = (0, 0);
-        judge::<RULE>(&mut Notes { books, verdict, function: site.function }, site, opening, registers)?;
+        judge::<RULE>(
+            &mut Notes { books, verdict, function: site.function },
+            site,
+            opening,
+            registers,
+            room,
+        )?;
         // Read afresh, so that the verifier need not follow each path through the rule further.
         act(books, &entry(SCRATCH.get_ptr_mut(0))?.verdict, site, opening);
         Some(())
@@ -109,6 +116,7 @@ fn judge<const RULE: u8>(
     site: &Site,
     opening: &Opening,
     registers: &Registers,
+    room: &mut data_stack::Room,
 ) -> Option<()> {
     if RULE == HEAP_FRAMES && site.role == role::TRACEBACK {
         return heap_frames::judge_traceback(&UserMemory, ledger, site);
@@ -128,7 +136,7 @@ fn judge<const RULE: u8>(
         }
     };
     match RULE {
-        DATA_STACK => data_stack::judge(&UserMemory, ledger, site, count, rose),
+        DATA_STACK => data_stack::judge(&UserMemory, ledger, site, (count, rose), room),
         HEAP_FRAMES if rose => heap_frames::judge_rise(&UserMemory, ledger, site, registers),
         HEAP_FRAMES => {
             heap_frames::judge_fall(&UserMemory, ledger, site, registers, opening.spare_frames[register])

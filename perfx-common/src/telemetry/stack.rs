@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::Landmarks;
-use crate::python::{Memory, current_frame, untag};
+use crate::python::{Memory, current_frame, field, untag};
 
 pub const MAX_FRAMES: usize = 128;
 const MAX_THREADS_SEARCHED: usize = 256;
@@ -79,11 +79,6 @@ impl ThreadState {
         self.address = 0;
         0
     }
-}
-
-#[inline(always)]
-fn field(copy: &FrameCopy, offset: u32) -> u64 {
-    copy[offset as usize / 8 % FRAME_WORDS] >> (offset % 8 * 8)
 }
 
 impl Landmarks {

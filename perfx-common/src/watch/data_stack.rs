@@ -7,7 +7,7 @@
 use super::{CallKey, Ledger, Origin, Site, phase, role};
 use crate::calls::Outcome;
 use crate::process::Loss;
-use crate::python::{Memory, Offsets, current_frame, untag};
+use crate::python::{Memory, Offsets, field, untag};
 
 /// Shims stack up only through destructors that run while a frame is cleared.
 const MAX_SHIMS: usize = 32;
@@ -19,61 +19,85 @@ const INSTRUCTION_BYTES: u64 = 2;
 const PAGE_BYTES: u64 = 4096;
 const CHUNK_HEADER_BYTES: u64 = 32;
 
+/// Holds a part of a thread state, a frame or a code object. A read of 200 bytes costs little more
+/// than one of 8, and the reads are most of a hit's time, so each structure is read at once.
+pub type Room = [u64; 32];
+
+struct ThreadState {
+    current: u64,
+    stack_top: u64,
+    is_raised: bool,
+}
+
+impl ThreadState {
+    #[inline(always)]
+    fn read(memory: &impl Memory, site: &Site, room: &mut Room) -> Option<Self> {
+        let (offsets, first) = (&site.offsets, site.offsets.thread_frame);
+        let (top, exception) =
+            (offsets.thread_stack_top.wrapping_sub(first), offsets.thread_exception.wrapping_sub(first));
+        let start = memory.word(site.gil_holder, 0)?.wrapping_add(first.into());
+        memory.copy(start, room, top.max(exception).wrapping_add(8)).then_some(())?;
+        let current = match offsets.thread_has_cframe {
+            0 => room[0],
+            _ => memory.word(room[0], offsets.cframe_frame)?,
+        };
+        Some(Self { current, stack_top: field(room, top), is_raised: field(room, exception) != 0 })
+    }
+}
+
 /// Judges a hit on which the `refcount` `rose`, or any other. `None`: memory was unreadable.
 #[inline(always)]
 pub fn judge(
     memory: &impl Memory,
     ledger: &mut impl Ledger,
     site: &Site,
-    refcount: u32,
-    rose: bool,
+    (refcount, rose): (u32, bool),
+    room: &mut Room,
 ) -> Option<()> {
     let offsets = &site.offsets;
-    let thread = memory.word(site.gil_holder, 0)?;
-    let current = current_frame(memory, offsets, thread)?;
-    let stack_top = memory.word(thread, offsets.thread_stack_top)?;
-    let (caller, owner) = skip_shims(memory, site, current)?;
-    let linked = linked_end(memory, offsets, caller, owner)?;
+    let ThreadState { current, stack_top, is_raised } = ThreadState::read(memory, site, room)?;
+    let (caller, owner) = skip_shims(memory, site, current, room)?;
+    let linked = linked_end(memory, offsets, (caller, owner), room)?;
     if stack_top == 0 || linked == stack_top {
         return Some(());
     }
 
     let top = stack_top.wrapping_sub(site.frame_size);
+    // A smaller frame at the start of a stack chunk puts `top` outside mapped memory, which reads as zeros.
+    memory.copy(top, room, offsets.frame_instruction.wrapping_add(8));
     let key = CallKey { frame: top, caller, code: site.code };
     let noted = ledger.phase(&key);
     // The unlinked frame may be another's: one that is given the code for an argument, or one
     // whose clearing closes a generator that touches the code.
     let is_being_cleared = || owner != OWNED_BY_THREAD && noted != phase::OPEN && ledger.is_in_flight(top);
     let is_sure =
-        rose && is_next(memory, site, top, linked) && !is_anothers(memory, site, top) && !is_being_cleared();
+        rose && is_next(memory, site, top, linked) && !is_anothers(site, room) && !is_being_cleared();
     let start = if is_sure { phase::OPEN } else { phase::TENTATIVE };
     let origin = Origin { refcount, ..Origin::default() };
-    let is_raised = || Some(memory.word(thread, offsets.thread_exception)? != 0);
     if noted == phase::ENDED {
         if rose {
             ledger.note(&key, start, &origin);
-        } else if ledger.find(&key)?.origin.code != 0 && is_raised()? {
+        } else if ledger.find(&key)?.origin.code != 0 && is_raised {
             ledger.take_back(Loss::EndNotSeen);
             ledger.note(&key, phase::ENDED, &Origin::default());
         }
         return Some(());
     }
 
-    // A smaller frame at the start of a stack chunk puts `top` outside mapped memory.
-    let instruction = memory.word(top, offsets.frame_instruction).unwrap_or(0);
+    let instruction = field(room, offsets.frame_instruction);
     let never_ran = site.bytecode_start.wrapping_sub(instruction) <= INSTRUCTION_BYTES;
     // The code pointer is no help here: 3.14 clears that first.
     let has_run = (site.bytecode_start + 1..site.bytecode_end).contains(&instruction);
-    let finished = has_run && memory.word(top, offsets.frame_previous) == Some(current);
+    let finished = has_run && field(room, offsets.frame_previous) == current;
     // A note that was no call is left behind when a real one begins there, under another caller.
     let is_open = noted == phase::OPEN && (finished && !rose || ledger.is_in_flight(top));
     // The code object can be an argument too, and binding it changes the count again. If binding
     // has failed, the count says nothing: an argument's destructor may have raised it.
-    let is_binding = is_open && never_ran && site.role == role::REFCOUNT && (rose || !is_raised()?);
+    let is_binding = is_open && never_ran && site.role == role::REFCOUNT && (rose || !is_raised);
     if is_binding && ledger.find(&key)?.origin.refcount <= refcount {
         return Some(());
     }
-    if rose && !(finished && is_being_copied(memory, site, top, current)) {
+    if rose && !(finished && is_being_copied(memory, site, room, current)) {
         if is_open && has_run {
             ledger.lose(Loss::EndNotSeen);
         }
@@ -81,12 +105,11 @@ pub fn judge(
         return Some(());
     }
 
-    let raised = is_raised()?;
     if finished && noted == phase::NONE {
         ledger.end_without_start(&key);
     } else if finished {
-        ledger.end(&key, Some(if raised { Outcome::Raised } else { Outcome::Returned }));
-    } else if is_open && never_ran && !raised {
+        ledger.end(&key, Some(Outcome::of(is_raised)));
+    } else if is_open && never_ran && !is_raised {
         // Another evaluator ran it. Or it did not bind, and this fall is in an argument's destructor,
         // which hides the exception. Its own fall will then follow, and find this mark.
         ledger.lose(Loss::EndNotSeen);
@@ -111,74 +134,96 @@ fn is_next(memory: &impl Memory, site: &Site, top: u64, linked: u64) -> bool {
             && (top % PAGE_BYTES <= CHUNK_HEADER_BYTES || site.none != 0 && is_trampoline(linked))
 }
 
-/// Whether `top` is set up for other code, which has yet to run.
+/// Whether the `top` frame is set up for other code, which has yet to run.
 #[inline(always)]
-fn is_anothers(memory: &impl Memory, site: &Site, top: u64) -> bool {
-    let code = memory.word(top, site.offsets.frame_code).map_or(site.code, untag);
+fn is_anothers(site: &Site, top: &Room) -> bool {
+    let code = untag(field(top, site.offsets.frame_code));
     let bytecode = code.wrapping_add(site.bytecode_start.wrapping_sub(site.code));
-    let is_at_start = |instruction| bytecode.wrapping_sub(instruction) <= INSTRUCTION_BYTES;
-    code != site.code && memory.word(top, site.offsets.frame_instruction).is_some_and(is_at_start)
+    code != site.code
+        && bytecode.wrapping_sub(field(top, site.offsets.frame_instruction)) <= INSTRUCTION_BYTES
 }
 
-/// The first frame from `frame` down that runs Python code, and its owner. Shims are linked
-/// between a call's start and its end, so only this frame is the same at both.
+/// Reads a frame, without its locals, and returns its owner.
 #[inline(always)]
-fn skip_shims(memory: &impl Memory, site: &Site, mut frame: u64) -> Option<(u64, u32)> {
+fn read_frame(memory: &impl Memory, offsets: &Offsets, frame: u64, room: &mut Room) -> Option<u32> {
+    memory.copy(frame, room, offsets.frame_locals).then(|| (field(room, offsets.frame_owner) as u8).into())
+}
+
+/// The first frame from `frame` down that runs Python code, which is left in `room`, and its owner.
+/// Shims are linked between a call's start and its end, so only this frame is the same at both.
+#[inline(always)]
+fn skip_shims(memory: &impl Memory, site: &Site, mut frame: u64, room: &mut Room) -> Option<(u64, u32)> {
     let offsets = &site.offsets;
     for _ in 0..=MAX_SHIMS {
         if frame == 0 {
             return Some((0, OWNED_BY_THREAD));
         }
-        let owner = memory.byte(frame, offsets.frame_owner)?;
+        let owner = read_frame(memory, offsets, frame, room)?;
         let is_shim = offsets.first_shim_owner != 0 && owner >= offsets.first_shim_owner
-            || site.none != 0 && untag(memory.word(frame, offsets.frame_function)?) == site.none;
+            || site.none != 0 && untag(field(room, offsets.frame_function)) == site.none;
         if !is_shim {
             return Some((frame, owner));
         }
-        frame = memory.word(frame, offsets.frame_previous)?;
+        frame = field(room, offsets.frame_previous);
     }
     None
 }
 
-/// Where the topmost linked frame on the data stack ends. Generators' frames lie elsewhere.
+/// Where the topmost linked frame on the data stack ends, from the `frame` in `room` down.
+/// Generators' frames lie elsewhere.
 #[inline(always)]
-fn linked_end(memory: &impl Memory, offsets: &Offsets, mut frame: u64, mut owner: u32) -> Option<u64> {
+fn linked_end(
+    memory: &impl Memory,
+    offsets: &Offsets,
+    (mut frame, mut owner): (u64, u32),
+    room: &mut Room,
+) -> Option<u64> {
     let mut generators = 0;
     while frame != 0 && owner != OWNED_BY_THREAD {
         if generators == MAX_GENERATORS {
             return Some(TOO_DEEP);
         }
         generators += 1;
-        frame = memory.word(frame, offsets.frame_previous)?;
+        frame = field(room, offsets.frame_previous);
         if frame != 0 {
-            owner = memory.byte(frame, offsets.frame_owner)?;
+            owner = read_frame(memory, offsets, frame, room)?;
         }
     }
     if frame == 0 {
         return Some(0);
     }
-    let code = untag(memory.word(frame, offsets.frame_code)?);
-    let locals = memory.int(code, offsets.code_local_count)?.cast_unsigned();
-    let stack = memory.int(code, offsets.code_stack_size)?.cast_unsigned();
-    let size = u64::from(offsets.frame_locals) + 8 * (u64::from(locals) + u64::from(stack));
-    Some(frame.wrapping_add(size))
+    let sizes = untag(field(room, offsets.frame_code)).wrapping_add(offsets.code_stack_size.into());
+    let local_count = offsets.code_local_count.wrapping_sub(offsets.code_stack_size);
+    memory.copy(sizes, room, local_count.wrapping_add(4)).then_some(())?;
+    let slots = u64::from(room[0] as u32) + u64::from(field(room, local_count) as u32);
+    Some(frame.wrapping_add(u64::from(offsets.frame_locals) + 8 * slots))
 }
 
-/// Whether a rise is a finished frame being copied to outlive its call, as in a traceback.
+/// Whether a rise is the finished `top` frame being copied to outlive its call, as in a traceback.
 /// A new frame looks finished too, for it lies on the remains of the last one.
 #[inline(always)]
-fn is_being_copied(memory: &impl Memory, site: &Site, top: u64, current: u64) -> bool {
+fn is_being_copied(memory: &impl Memory, site: &Site, top: &Room, current: u64) -> bool {
     let offsets = &site.offsets;
     if offsets.copy_raises_refcount == 0 {
         return false;
     }
     if offsets.frame_stack_depth == 0 {
         // Remains have lost their code pointer.
-        memory.word(top, offsets.frame_code).map(untag) == Some(site.code)
+        untag(field(top, offsets.frame_code)) == site.code
     } else {
         // A frame's depth is -1 while it runs, as a caller that is pushing still does.
         memory.int(current, offsets.frame_stack_depth).is_some_and(|depth| depth >= 0)
     }
+}
+
+/// Whether the fields that are read together lie as the rule expects.
+pub fn fits(offsets: &Offsets) -> bool {
+    let follows = |first: u32, next: u32| (first..=first + size_of::<Room>() as u32 - 8).contains(&next);
+    follows(offsets.thread_frame, offsets.thread_stack_top)
+        && follows(offsets.thread_frame, offsets.thread_exception)
+        && follows(offsets.code_stack_size, offsets.code_local_count)
+        && follows(0, offsets.frame_locals)
+        && offsets.frame_code.max(offsets.frame_previous) < offsets.frame_instruction
 }
 
 #[cfg(test)]
@@ -210,6 +255,7 @@ mod tests {
                 frame_owner: 32,
                 frame_locals: 0x40,
                 code_stack_size: 8,
+                code_local_count: 16,
                 first_shim_owner: 3,
                 copy_raises_refcount: 1,
                 ..Offsets::default()
@@ -231,7 +277,8 @@ mod tests {
         fn hit(&mut self, rose: bool, stores: &[(u64, u64)]) {
             self.memory.set(stores);
             self.refcount = if rose { self.refcount + 1 } else { self.refcount - 1 };
-            judge(&self.memory, &mut self.ledger, &self.site, self.refcount, rose).unwrap();
+            judge(&self.memory, &mut self.ledger, &self.site, (self.refcount, rose), &mut Room::default())
+                .unwrap();
         }
 
         fn push(&mut self) {
@@ -349,6 +396,9 @@ mod tests {
     fn a_loop_of_shims_is_given_up_on() {
         let mut scene = Scene::new();
         scene.memory.set(&[(CALLER + 32, 3), (CALLER + 8, CALLER)]);
-        assert_eq!(judge(&scene.memory, &mut scene.ledger, &scene.site, 1, true), None);
+        assert_eq!(
+            judge(&scene.memory, &mut scene.ledger, &scene.site, (1, true), &mut Room::default()),
+            None
+        );
     }
 }

@@ -323,6 +323,14 @@ mod tests {
     }
 
     #[test]
+    fn the_watch_rule_can_read_each_structure_at_once() {
+        let rows: Vec<Row> = serde_json::from_str(include_str!("layouts.json")).unwrap();
+        for row in rows.iter().filter(|row| row.layout.data_stack.is_some()) {
+            assert!(perfx_common::watch::data_stack::fits(&row.layout.offsets()), "3.{}", row.minor);
+        }
+    }
+
+    #[test]
     fn a_patch_release_can_move_an_offset() {
         let modules = |patch| layout(14, patch, false).unwrap().interpreter.modules;
         assert_ne!(modules(4), modules(5));
