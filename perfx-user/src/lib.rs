@@ -9,6 +9,7 @@ compile_error!("perfx runs on x86-64 Linux only");
 
 mod analysis;
 mod cli;
+mod clock;
 mod collect;
 mod commands;
 mod config;

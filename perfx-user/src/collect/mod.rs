@@ -35,7 +35,7 @@ pub use distribution::Accumulator;
 use self::figures::Meter;
 use self::sites::Sites;
 use crate::analysis::lines;
-use crate::engine::monotonic_ns;
+use crate::clock::monotonic_ns;
 use crate::model::breakdown::{Breakdown, Cause};
 use crate::model::{Call, Details, SampledSplit, Split};
 use crate::target::Pid;

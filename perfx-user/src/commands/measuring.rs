@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use crate::analysis::benchmark::{self, SWITCHED_OFF};
 use crate::cli::measuring::{KeepingOptions, SubjectOptions, TimingOptions};
+use crate::clock::monotonic_ns;
 use crate::config::{Config, Settings, Switch};
 use crate::devices::{Monitor, Readings};
-use crate::engine::monotonic_ns;
 use crate::error::Result;
 use crate::model::Measured;
 use crate::model::run::{Figures, Input, Measurement, Run, TIMER};

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::Pids;
 use super::backend::{Backend, Gap, Identity, Label, Moment, Sheet, Trouble};
 use super::history::History;
-use crate::engine::monotonic_ns;
+use crate::clock::monotonic_ns;
 use crate::locking::lock;
 use crate::model::device::{Absence, Device};
 use crate::model::{Keyed, Measured};

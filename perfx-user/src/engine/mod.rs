@@ -33,8 +33,8 @@ pub mod watch;
 use std::collections::HashSet;
 
 use perfx_common::calls::Call;
-use rustix::time::{ClockId, clock_gettime};
 
+use crate::clock::monotonic_ns;
 use crate::error::Result;
 use crate::target::LoadedCode;
 
@@ -134,10 +134,4 @@ enum Fate {
     Open,
     EndedUnseen,
     NoCall,
-}
-
-/// The clock that the kernel programs read.
-pub fn monotonic_ns() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
