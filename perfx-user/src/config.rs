@@ -7,9 +7,9 @@ use std::path::Path;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::analysis::comparison::Thresholds;
 use crate::error::{Error, Result};
-use crate::saved;
+use crate::input::read_text;
+use crate::model::run::Thresholds;
 use crate::target::resolve;
 
 pub const MAX_ITERATIONS: u32 = 1_000_000;
@@ -84,13 +84,10 @@ impl Config {
     pub fn nearest() -> Result<Self> {
         let here = std::env::current_dir().unwrap_or_default();
         let found = here.ancestors().map(|folder| folder.join("pyproject.toml")).find(|path| path.is_file());
-        found.map_or_else(
-            || Ok(Self::default()),
-            |path| Self::parse(&saved::read_text(&path, MAX_BYTES)?, &path),
-        )
+        found.map_or_else(|| Ok(Self::default()), |path| Self::parse(&read_text(&path, MAX_BYTES)?, &path))
     }
 
-    /// For a command that has nothing to do with the project in the current folder, unless that says so.
+    /// Those of the nearest file that hold for every function.
     pub fn general() -> Result<Settings> {
         Ok(Self::nearest()?.general)
     }

@@ -19,6 +19,7 @@ mod error;
 mod export;
 #[cfg(test)]
 mod fuzz;
+mod input;
 mod launch;
 mod live;
 mod locking;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::regression::{Ratio, drift};
 use crate::error::{Error, Result};
 use crate::model::Environment;
-use crate::model::run::{Comparison, Figures, Measurement, Run, Verdict};
+use crate::model::run::{Comparison, Figures, Measurement, Run, Thresholds, Verdict};
 use crate::text::{percent, some_of};
 
 /// The reference work varies by less than this on a steady machine.
@@ -13,26 +13,6 @@ const NOTABLE_DRIFT: f64 = 0.05;
 /// A rise in the share of the calls that raise or hang.
 const NOTABLE_TROUBLE: f64 = 0.1;
 const NAMES_SHOWN: usize = 10;
-
-/// In percent.
-#[derive(Clone, Copy)]
-pub struct Thresholds {
-    pub runtime: f64,
-    pub memory: f64,
-    pub gpu: f64,
-}
-
-impl Thresholds {
-    pub fn by_metric(self) -> [(&'static str, f64); 5] {
-        [
-            ("wall_ns", self.runtime),
-            ("peak_memory_bytes", self.memory),
-            ("gpu_time_ns", self.gpu),
-            ("peak_gpu_memory_bytes", self.gpu),
-            ("gpu_sync_ns", self.gpu),
-        ]
-    }
-}
 
 #[derive(Default)]
 pub struct Findings {

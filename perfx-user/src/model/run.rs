@@ -227,6 +227,26 @@ impl Verdict {
     }
 }
 
+/// By how many percent each kind of figure may grow.
+#[derive(Clone, Copy)]
+pub struct Thresholds {
+    pub runtime: f64,
+    pub memory: f64,
+    pub gpu: f64,
+}
+
+impl Thresholds {
+    pub fn by_metric(self) -> [(&'static str, f64); 5] {
+        [
+            ("wall_ns", self.runtime),
+            ("peak_memory_bytes", self.memory),
+            ("gpu_time_ns", self.gpu),
+            ("peak_gpu_memory_bytes", self.gpu),
+            ("gpu_sync_ns", self.gpu),
+        ]
+    }
+}
+
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Comparison {
     pub function: String,

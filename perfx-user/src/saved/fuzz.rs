@@ -7,11 +7,10 @@ use serde_json::{Value, json};
 
 use super::Saved;
 use super::store::Store;
-use crate::analysis::comparison::{self, Thresholds};
-use crate::analysis::merge;
+use crate::analysis::{comparison, merge};
 use crate::fuzz::{self, Rng};
 use crate::model::Environment;
-use crate::model::run::Run;
+use crate::model::run::{Run, Thresholds};
 use crate::report::{RunFormat, Scope};
 
 fn render(run: &Run, json: &Value, formats: &[RunFormat]) {

@@ -1,64 +1,24 @@
-//! Reads the files that users give: results, and text of any kind.
+//! Reads results from files, and refuses those that make no sense.
 
 #[cfg(test)]
 mod fuzz;
 mod parse;
 pub mod store;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
+use crate::input::read_text;
 use crate::model::run::{Measurement, Run};
 use crate::model::{FORMAT, VERSION};
-use crate::text;
 
 pub const MAX_RESULT_BYTES: u64 = 128 << 20;
 const USUAL_NAME_BYTES: usize = 256;
 const MAX_REPEATED_BYTES: usize = 2 << 20;
 const AGAIN: &str = "write it again, with `perfx baseline --output FILE` or `--format json`";
-
-/// UTF-8, or UTF-16 with or without a mark, as PowerShell's `>` writes it.
-pub fn read_text(path: &Path, most_bytes: u64) -> Result<String> {
-    let cannot =
-        |why: String, fix: &str| Error::refusal(format!("cannot read {}: {why}", path.display()), fix);
-    let too_large = || {
-        cannot(
-            format!("it is over the limit of {}", text::bytes(most_bytes as f64)),
-            "check that it is the right file",
-        )
-    };
-    if path.metadata().is_ok_and(|file| file.len() > most_bytes) {
-        return Err(too_large());
-    }
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(most_bytes + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| cannot(error.to_string(), "check its name and rights"))? as u64 > most_bytes {
-        return Err(too_large());
-    }
-    let encoding = match bytes[..] {
-        [1..=255, 0, ..] => encoding_rs::UTF_16LE,
-        [0, 1..=255, ..] => encoding_rs::UTF_16BE,
-        _ => encoding_rs::UTF_8,
-    };
-    // Plain UTF-8 needs no second copy.
-    let text = if encoding == encoding_rs::UTF_8 && encoding_rs::Encoding::for_bom(&bytes).is_none() {
-        String::from_utf8(bytes).ok()
-    } else {
-        let (text, _, has_errors) = encoding.decode(&bytes);
-        (!has_errors).then(|| text.into_owned())
-    };
-    text.ok_or_else(|| {
-        cannot(
-            "it is not whole text in UTF-8 or UTF-16".to_owned(),
-            "check that it is the right file, and save it as UTF-8",
-        )
-    })
-}
 
 pub struct Saved {
     pub json: Value,

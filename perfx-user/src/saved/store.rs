@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{MAX_RESULT_BYTES, Saved};
 use crate::error::{Error, Result};
+use crate::input::read_text;
 use crate::launch;
 use crate::text;
 
@@ -116,7 +117,7 @@ impl Store {
         let names = [function.to_owned(), function.replacen(':', ".", 1)];
         let find = || {
             let holds_it = |(_, path): (u128, PathBuf)| {
-                let text = super::read_text(&path, MAX_RESULT_BYTES).ok()?;
+                let text = read_text(&path, MAX_RESULT_BYTES).ok()?;
                 let label: Label = serde_json::from_str(&text).ok()?;
                 let is_it = |one: &Named| names.contains(&one.name) && one.calls > 0;
                 (is_wanted(&label.kind) && label.functions.iter().any(is_it)).then_some((text, path))
