@@ -6,7 +6,6 @@ pub mod bottleneck;
 pub mod comparison;
 pub mod complexity;
 pub mod contrast;
-pub mod lines;
 pub mod merge;
 pub mod regression;
 pub mod statistics;

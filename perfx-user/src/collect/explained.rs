@@ -14,7 +14,7 @@ use super::ledger::{Times, Witnesses};
 use super::sites::Sites;
 use super::{Calendar, Ended};
 use crate::analysis::bottleneck::{self, GpuSignals, Signals};
-use crate::analysis::{contrast, lines};
+use crate::analysis::contrast;
 use crate::engine::telemetry::sampler;
 use crate::model::Measured;
 use crate::model::breakdown::{Breakdown, Cause};
@@ -125,7 +125,7 @@ impl Explained {
         let step = |(start_ns, wall_ns, times): &(u64, u64, Times)| explanation::Step {
             started_at: calendar.date(*start_ns),
             wall_ns: *wall_ns,
-            mostly: lines::mostly(&times.breakdown(sites, 1, *wall_ns)),
+            mostly: times.breakdown(sites, 1, *wall_ns).mostly(),
         };
         let explanation = Explanation {
             calls: whole.calls,
@@ -133,10 +133,10 @@ impl Explained {
             wall_ns: whole.wall_ns,
             samples: whole.samples(),
             sample_period_ns: sampler::PERIOD_NS,
-            parts: lines::parts(&whole),
-            hot_lines: lines::lines(&whole, Cause::is_sampled),
-            waiting_lines: lines::lines(&whole, |cause| !cause.is_sampled() && cause != Cause::Suspended),
-            await_lines: lines::lines(&whole, |cause| cause == Cause::Suspended),
+            parts: whole.parts(),
+            hot_lines: whole.lines(Cause::is_sampled),
+            waiting_lines: whole.lines(|cause| !cause.is_sampled() && cause != Cause::Suspended),
+            await_lines: whole.lines(|cause| cause == Cause::Suspended),
             slow_vs_typical: contrast
                 .map_or_else(|reason| Measured::or_because(None, reason), Measured::Value),
             blocking_steps: runs_on_a_loop(kind).then(|| BlockingSteps {

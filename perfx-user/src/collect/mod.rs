@@ -34,7 +34,6 @@ pub use distribution::Accumulator;
 
 use self::figures::Meter;
 use self::sites::Sites;
-use crate::analysis::lines;
 use crate::clock::monotonic_ns;
 use crate::model::breakdown::{Breakdown, Cause};
 use crate::model::{Call, Details, SampledSplit, Split};
@@ -91,7 +90,7 @@ impl Ended<'_> {
             let gc_ns = event.has(flag::SEES_COLLECTIONS).then_some(gc_ns);
             let sampled = Some(SampledSplit { samples: time.samples(), gc_ns, memory_ns })
                 .filter(|split| split.samples > 0);
-            Details { figures, multiplexed, sampled, mostly: lines::mostly(&time) }
+            Details { figures, multiplexed, sampled, mostly: time.mostly() }
         };
         Call {
             started_at: self.calendar.date(event.start_ns),

@@ -10,6 +10,7 @@ pub mod explanation;
 pub mod listing;
 mod metrics;
 pub mod profile;
+mod ranking;
 pub mod run;
 pub mod stacks;
 pub mod timeline;

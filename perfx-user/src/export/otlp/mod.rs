@@ -16,7 +16,6 @@ use self::protocol::{Attribute, ERROR_STATUS, INTERNAL_SPAN, Span, Status};
 pub use self::queue::Counts;
 use self::queue::Queue;
 use super::inert;
-use crate::analysis::lines;
 use crate::clock::monotonic_ns;
 use crate::collect::Ended;
 use crate::collect::split::Split;
@@ -79,7 +78,7 @@ fn span(registry: &Registry, ended: &Ended) -> Span {
     attributes.extend(
         times.map(|(part, time_ns)| Attribute::number(&format!("perfx.time.{}_ns", part.key()), time_ns)),
     );
-    if let Some(mostly) = ended.time().as_ref().and_then(lines::mostly) {
+    if let Some(mostly) = ended.time().and_then(|time| time.mostly()) {
         attributes.push(Attribute::text("perfx.cause.name", breakdown::key(mostly.cause)));
         attributes.extend(mostly.place.into_iter().flat_map(|place| {
             [

@@ -1,0 +1,71 @@
+//! Ranks the causes and the lines in a breakdown.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::breakdown::{Breakdown, Cause, Entry, Place};
+use super::explanation::{Inside, Line, Part};
+
+const LINES_KEPT: usize = 20;
+const INSIDE_KEPT: usize = 3;
+
+impl Breakdown<'_> {
+    fn part(&self, cause: Cause, place: Option<&Place>, time_ns: f64, count: u64) -> Part {
+        Part {
+            cause,
+            place: place.cloned(),
+            time_ns: time_ns.round() as u64,
+            share: (time_ns / self.wall_ns.max(1) as f64).min(1.0),
+            samples: cause.is_sampled().then_some(count),
+        }
+    }
+
+    pub fn parts(&self) -> Vec<Part> {
+        let all =
+            Cause::ALL.map(|cause| self.part(cause, None, self.time_ns(&[cause]), self.count(&[cause])));
+        let mut parts: Vec<Part> = all.into_iter().filter(|part| part.time_ns > 0).collect();
+        parts.sort_by_key(|part| Reverse(part.time_ns));
+        parts
+    }
+
+    pub fn lines(&self, is_wanted: impl Fn(Cause) -> bool) -> Vec<Line> {
+        let mut groups: BTreeMap<(Cause, &Place), Vec<&Entry>> = BTreeMap::new();
+        for entry in self.entries.iter().filter(|entry| is_wanted(entry.cause) && entry.time_ns > 0.0) {
+            if let Some(site) = entry.site {
+                groups.entry((entry.cause, &site.place)).or_default().push(entry);
+            }
+        }
+        let describe = |((cause, place), entries): ((Cause, &Place), Vec<&Entry>)| {
+            let (time_ns, count) =
+                entries.iter().fold((0.0, 0), |sum, entry| (sum.0 + entry.time_ns, sum.1 + entry.count));
+            let inner = |entry: &&Entry| {
+                Some(Inside { place: entry.site?.inside.clone()?, time_ns: entry.time_ns.round() as u64 })
+            };
+            let mut inside: Vec<Inside> = entries.iter().filter_map(inner).collect();
+            inside.sort_by_key(|inside| Reverse(inside.time_ns));
+            inside.truncate(INSIDE_KEPT);
+            Line {
+                part: self.part(cause, Some(place), time_ns, count),
+                waits: (!cause.is_sampled()).then_some(count),
+                inside,
+            }
+        };
+        let mut lines: Vec<Line> = groups.into_iter().map(describe).collect();
+        lines.sort_by_key(|line| Reverse(line.part.time_ns));
+        lines.truncate(LINES_KEPT);
+        lines
+    }
+
+    /// The largest cause's largest line; the cause alone if most of its time has no line.
+    pub fn mostly(&self) -> Option<Part> {
+        let largest = self.parts().into_iter().next()?;
+        let lines = self.lines(|cause| cause == largest.cause);
+        let located_ns: u64 = lines.iter().map(|line| line.part.time_ns).sum();
+        lines
+            .into_iter()
+            .next()
+            .filter(|_| 2 * located_ns >= largest.time_ns)
+            .map(|line| line.part)
+            .or(Some(largest))
+    }
+}
