@@ -8,6 +8,7 @@
 compile_error!("perfx runs on x86-64 Linux only");
 
 mod analysis;
+mod assemble;
 mod cli;
 mod clock;
 mod collect;

@@ -28,7 +28,7 @@ pub struct Collector {
     pub calendar: Calendar,
     pub meter: Meter,
     pub aggregates: Aggregates,
-    pub(super) by_test: Option<ByTest>,
+    pub by_test: Option<ByTest>,
     joiner: Joiner,
 }
 
@@ -59,11 +59,11 @@ impl Collector {
         self
     }
 
-    pub(super) fn recent(&self) -> &Recent {
+    pub fn recent(&self) -> &Recent {
         &self.joiner.recent
     }
 
-    pub(super) fn sites(&self) -> &Sites {
+    pub fn sites(&self) -> &Sites {
         &self.joiner.sites
     }
 

@@ -2,14 +2,13 @@
 
 mod activity;
 pub mod agent;
-mod aggregate;
-pub mod assemble;
+pub mod aggregate;
 mod by_test;
 mod cohorts;
 mod collector;
-mod compilers;
+pub mod compilers;
 mod distribution;
-mod explained;
+pub mod explained;
 pub mod figures;
 mod joining;
 mod ledger;
@@ -21,8 +20,6 @@ pub mod split;
 mod stacks;
 pub mod tail;
 mod timeline;
-mod tree;
-mod warnings;
 
 use std::time::{Duration, SystemTime};
 
@@ -50,7 +47,7 @@ impl Calendar {
         Self { at_zero: SystemTime::now() - Duration::from_nanos(monotonic_ns()) }
     }
 
-    fn date(self, monotonic_ns: u64) -> String {
+    pub fn date(self, monotonic_ns: u64) -> String {
         let time = (self.at_zero + Duration::from_nanos(monotonic_ns)).max(SystemTime::UNIX_EPOCH);
         humantime::format_rfc3339_micros(time).to_string()
     }

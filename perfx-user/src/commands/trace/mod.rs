@@ -10,10 +10,10 @@ use std::sync::Arc;
 use tokio::sync::{Notify, mpsc};
 
 use self::outlets::{Observers, Outlets};
+use crate::assemble::Findings;
 use crate::cli::TraceOptions;
 use crate::collect::Collector;
 use crate::collect::agent::Agent;
-use crate::collect::assemble::Findings;
 use crate::collect::figures::Meter;
 use crate::config::{Config, Settings};
 use crate::devices::{self, Monitor, Readings};

@@ -1,16 +1,20 @@
-//! Puts what the engine and the agent gathered into one result.
+//! Puts what the engine and the agent gathered, and what the analyses make of it, into one result.
+
+mod explanation;
+mod tree;
+mod warnings;
 
 use std::collections::{BTreeSet, HashMap};
 
 use perfx_common::process::{Loss, Trap};
 
-use super::aggregate::{FUNCTIONS_OVER_TIME, NO_CALLS, Row};
-use super::explained::{Setting, runs_on_a_loop};
-use super::{Aggregate, Collector, tree};
 use crate::analysis::bottleneck;
+use crate::collect::aggregate::{FUNCTIONS_OVER_TIME, NO_CALLS, Row};
+use crate::collect::explained::runs_on_a_loop;
+use crate::collect::{Aggregate, Collector};
 use crate::engine::Engine;
 use crate::engine::registry::{Contents, Entry};
-use crate::engine::tally::{Exposure, History, Span, Summary};
+use crate::engine::tally::{Exposure, History, InFlight, Span, Summary};
 use crate::model::device::Device;
 use crate::model::explanation::{CpuQuota, ProcessFigures};
 use crate::model::timeline::Period;
@@ -31,11 +35,11 @@ pub struct Findings<'a> {
 }
 
 /// One function, from every side.
-pub(super) struct Facts<'a> {
-    pub number: u16,
-    pub entry: &'a Entry,
-    pub aggregate: &'a Aggregate,
-    pub history: &'a History,
+struct Facts<'a> {
+    number: u16,
+    entry: &'a Entry,
+    aggregate: &'a Aggregate,
+    history: &'a History,
 }
 
 impl Findings<'_> {
@@ -104,7 +108,7 @@ impl Findings<'_> {
         } else {
             "scheduler events were missed during every call"
         };
-        let Collector { meter, slower_than, calendar, .. } = self.collector;
+        let meter = &self.collector.meter;
         let why_not = match meter.reach.explanations {
             Err(reason) => reason,
             Ok(()) if aggregate.all.calls == 0 => NO_CALLS,
@@ -125,18 +129,12 @@ impl Findings<'_> {
             runs_on_a_loop(entry.kind),
             [why_not, why_no_driver],
         );
-        let setting = Setting {
-            sites: self.collector.sites(),
-            slower_than: *slower_than,
-            calendar: *calendar,
-            devices: self.devices,
-        };
         let callers: Vec<_> = processes
             .iter()
             .filter(|process| aggregate.by_process.contains_key(&Some(process.pid)))
             .collect();
-        let (verdict, explanation) = aggregate.explained.conclude(&setting, entry.kind, &callers).unzip();
-        let describe = |call: &crate::engine::tally::InFlight| OpenCall {
+        let (verdict, explanation) = self.explain(facts, &callers).unzip();
+        let describe = |call: &InFlight| OpenCall {
             pid: call.pid,
             thread: call.thread,
             age_ns: call.age_ns,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use perfx_common::calls::tree::{self, MAX_DEPTH, Path, ROOT};
 
-use super::aggregate::Sums;
+use crate::collect::aggregate::Sums;
 use crate::engine::registry::Entry;
 use crate::model::Node;
 

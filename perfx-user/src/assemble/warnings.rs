@@ -1,7 +1,7 @@
 //! Decides what a reader of the result must be told.
 
-use super::assemble::{Facts, Findings};
-use super::compilers;
+use super::{Facts, Findings};
+use crate::collect::compilers;
 use crate::engine::Engine;
 use crate::model::{Lost, Overhead, Warning};
 
