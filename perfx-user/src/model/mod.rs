@@ -23,7 +23,7 @@ pub use metrics::{Distribution, Histogram, Keyed, Measured, Metrics, Usage};
 pub use warning::Warning;
 
 use self::explanation::{Bottleneck, Explanation, Part, ProcessFigures};
-use crate::target::Pid;
+pub use crate::target::Pid;
 
 pub const FORMAT: &str = "perfx-result";
 pub const VERSION: u32 = 1;
@@ -118,6 +118,12 @@ pub struct FunctionResult {
     /// Only under pytest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<run::TestRow>,
+}
+
+impl FunctionResult {
+    pub fn was_called(&self) -> bool {
+        self.calls > 0 || self.open_call_count > 0
+    }
 }
 
 #[derive(Debug, Deserialize, Serialize)]

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use serde_json::{Map, Value, json};
 
-use super::document::units::{name, sentence};
-use super::explanation::mostly;
+use super::phrases::mostly;
+use super::units::{name, sentence};
 use crate::error::{Error, Result};
 use crate::model::breakdown::words;
 use crate::model::timeline::{Timeline, Wait};

@@ -1,6 +1,6 @@
 //! The words for a comparison, which all formats share.
 
-use super::document::units;
+use super::units;
 use crate::model::run::Comparison;
 
 /// Such as "time of shop.total against main".

@@ -2,8 +2,8 @@
 
 use std::fmt::Write as _;
 
-use super::document::units::name;
 use super::stacks::Forest;
+use super::units::name;
 use crate::error::{Error, Result};
 use crate::model::Trace;
 use crate::model::breakdown::{Place, words};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::document::Document;
-use super::{Format, chrome, folded, html, json, junit, markdown, pprof};
+use super::{chrome, console, folded, html, json, junit, markdown, pprof};
 use crate::error::{Error, Result};
 use crate::model::Trace;
 use crate::model::run::Run;
@@ -123,8 +123,8 @@ impl RunFormat {
 
     fn write(self, subject: Subject, whole: &impl Serialize) -> Result<Vec<u8>> {
         Ok(match (self, subject) {
-            (Self::Console, Subject::Trace(trace)) => Format::Console.render(trace)?.into(),
-            (Self::Console, Subject::Run { run, .. }) => Format::Console.render(run)?.into(),
+            (Self::Console, Subject::Trace(trace)) => console::render(trace).into(),
+            (Self::Console, Subject::Run { run, .. }) => console::render(run).into(),
             (Self::Json, _) => json::render(whole)?.into(),
             (Self::Markdown, _) => markdown::render(&subject.document()).into(),
             (Self::Html, _) => html::render(&subject.document())?.into(),

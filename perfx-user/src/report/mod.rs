@@ -1,29 +1,26 @@
-//! Renders results: one module for each format, and one for what is shown during a trace.
+//! Renders results, with a module for each format. `comparison`, `phrases`, `stacks` and `units` are what
+//! the formats share, and `document` is what Markdown and HTML lay out.
 
-mod activity;
 mod chrome;
 pub mod comparison;
 pub mod console;
-mod devices;
 mod document;
-mod explanation;
 mod folded;
 mod format;
-mod histogram;
 mod html;
 mod json;
 mod junit;
 mod markdown;
+mod phrases;
 mod pprof;
-mod profile;
-mod run;
 mod stacks;
-mod tables;
+mod units;
 
 use std::path::Path;
 
 use serde::Serialize;
 
+use self::console::Lines;
 pub use self::format::{RunFormat, Scope};
 use crate::error::Result;
 
@@ -45,16 +42,8 @@ impl Format {
 
     pub fn render(self, result: &(impl Serialize + Lines)) -> Result<String> {
         match self {
-            // Escaping whole lines means that no renderer can forget to escape a name.
-            Self::Console => {
-                Ok(result.lines().iter().map(|line| crate::text::printable(line.trim_end()) + "\n").collect())
-            }
+            Self::Console => Ok(console::render(result)),
             Self::Json => json::render(result),
         }
     }
-}
-
-/// A result's form for the console.
-pub trait Lines {
-    fn lines(&self) -> Vec<String>;
 }

@@ -8,8 +8,8 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use super::document::units::{name, sentence};
 use super::stacks::{Amount, Forest};
+use super::units::{name, sentence};
 use crate::error::{Context, Result};
 use crate::model::Trace;
 use crate::model::breakdown::{Cause, key};

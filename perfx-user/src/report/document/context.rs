@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::table::{self, Cell, words};
 use super::{Block, Card, Chapter, units};
 use crate::model::run::Figures;
-use crate::model::{Conditions, Environment, Measured};
+use crate::model::{Environment, Measured};
+use crate::report::phrases::commit;
 use crate::text::{bytes, some_of};
 
 const MOST_REASONS: usize = 60;
@@ -62,11 +63,6 @@ pub fn setting(started_at: &str, environment: &Environment) -> Vec<String> {
     let commit = environment.conditions.as_ref().and_then(commit).map(|commit| format!("commit {commit}"));
     let facts = [date, Some(format!("Python {}", environment.python)), Some(environment.cpu.clone()), commit];
     facts.into_iter().flatten().map(|fact| units::label(&fact)).collect()
-}
-
-fn commit(conditions: &Conditions) -> Option<String> {
-    let changes = if conditions.git_dirty == Some(true) { " with changes" } else { "" };
-    Some(format!("{:.10}{changes}", conditions.git_commit.as_ref()?))
 }
 
 /// `others` are facts to end with.

@@ -6,7 +6,7 @@ use super::table::{self, Cell, numbers, words};
 use super::{Block, Card, Finding, sentences, units};
 use crate::model::breakdown::{self, key};
 use crate::model::explanation::{BlockingSteps, Bottleneck, Contrast, Explanation, Line, Part};
-use crate::report::explanation::mostly;
+use crate::report::phrases::mostly;
 use crate::text::{count, duration, nanoseconds, percent};
 
 const MOST_PARTS: usize = 24;

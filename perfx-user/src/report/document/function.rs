@@ -9,18 +9,14 @@ use super::units::{self, whole};
 use super::{Card, Chapter, Finding, latency, sentences};
 use crate::model::run::{Figures, TestRow};
 use crate::model::{Call, FunctionResult, Measured, OpenCall, ProcessRow, Split};
-use crate::report::explanation::mostly;
+use crate::report::phrases::{self, age, mostly, process_name};
 use crate::text::{count, duration, nanoseconds, percent};
 
 const MOST_CALLS: usize = 10;
 const MOST_ROWS: usize = 20;
 
 pub fn source(file: &str, line: u32) -> String {
-    units::name(&if line == 0 { file.to_owned() } else { format!("{file}:{line}") })
-}
-
-fn age(call: &OpenCall) -> String {
-    format!("{}{}", if call.age_is_lower_bound { "at least " } else { "" }, nanoseconds(call.age_ns))
+    units::name(&phrases::source(file, line))
 }
 
 pub fn finding(function: &FunctionResult) -> Finding {
@@ -118,7 +114,7 @@ fn processes(rows: &[ProcessRow]) -> Card {
                 .wall_ns
                 .value()
                 .map_or_else(|| [dash(), dash()], |wall| [wall.median, wall.p99].map(nanoseconds));
-            let name = row.pid.map_or_else(|| "all later ones".to_owned(), |pid| pid.to_string());
+            let name = process_name(row.pid);
             [name, whole(row.calls), whole(row.errors), median, p99, row.coverage.map_or_else(dash, percent)]
                 .map(Cell::from)
                 .into()

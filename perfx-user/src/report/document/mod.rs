@@ -14,7 +14,6 @@ mod latency;
 mod run;
 pub mod table;
 mod trace;
-pub mod units;
 mod verdicts;
 
 use serde::Serialize;
@@ -22,6 +21,7 @@ use serde::Serialize;
 use self::chart::Chart;
 use self::flame::Flame;
 use self::table::Table;
+use super::units;
 
 /// Functions with a chapter of their own.
 const FUNCTIONS_DETAILED: usize = 12;

@@ -8,8 +8,8 @@ use super::units::{self, whole};
 use super::{Block, Card, Chapter, Document, FUNCTIONS_DETAILED, FUNCTIONS_LISTED, devices, flame, function};
 use crate::model::explanation::ProcessFigures;
 use crate::model::{Distribution, Ending, FunctionResult, Measured, Node, Trace};
+use crate::report::phrases;
 use crate::report::stacks::Forest;
-use crate::report::{console, tables};
 use crate::text::{bytes, nanoseconds, percent};
 
 const MOST_NODES: usize = 200;
@@ -135,7 +135,7 @@ fn session(trace: &Trace, lost: Option<String>) -> Card {
         ("command", trace.target.command.as_ref().map(|words| words.join(" "))),
         ("exit status", trace.target.exit_status.map(|status| status.to_string())),
         ("length", Some(format!("{}, ended by {ending}", nanoseconds(trace.duration_ns)))),
-        ("probes", Some(console::overhead(&trace.overhead))),
+        ("probes", Some(phrases::overhead(&trace.overhead))),
         ("lost", Some(lost.unwrap_or_else(|| "nothing".to_owned()))),
         ("run", Some(trace.run_id.clone())),
     ];
@@ -147,7 +147,7 @@ fn session(trace: &Trace, lost: Option<String>) -> Card {
 impl Document {
     pub fn of_trace(trace: &Trace) -> Self {
         let mut called: Vec<&FunctionResult> =
-            trace.functions.iter().filter(|one| tables::was_called(one)).collect();
+            trace.functions.iter().filter(|one| one.was_called()).collect();
         // A hung call is a finding too.
         called.sort_by_key(|function| {
             let ages = function.open_calls.iter().map(|call| call.age_ns);
@@ -166,7 +166,7 @@ impl Document {
         if trace.functions.len() > 1 {
             chapters.insert(chapters.len().min(1), overview(&called, trace.functions.len()));
         }
-        for idle in trace.functions.iter().filter(|one| !tables::was_called(one)) {
+        for idle in trace.functions.iter().filter(|one| !one.was_called()) {
             unavailable.take("every metric", &idle.name, &idle.metrics.wall_ns);
         }
         chapters.push(tree(&trace.tree));
@@ -187,7 +187,7 @@ impl Document {
         ));
 
         let mut setting = context::setting(&trace.started_at, &trace.environment);
-        setting.insert(0, console::extent(trace));
+        setting.insert(0, phrases::extent(trace));
         let failure = trace
             .target
             .exit_status

@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use super::Lines;
-use super::console::wrap;
+use super::{Lines, warnings, wrap};
 use crate::model::Measured;
 use crate::model::device::{Device, Gauge, Inventory, Scope};
 use crate::text;
@@ -59,7 +58,7 @@ impl Lines for Inventory {
         for absence in &self.absent {
             lines.extend(wrap(&format!("{:<7} {:<8} ", absence.kind, absence.backend), &absence.reason));
         }
-        lines.extend(self.warnings.iter().flat_map(|warning| wrap("Warning: ", &format!("{warning}."))));
+        lines.extend(warnings(&self.warnings));
         lines
     }
 }

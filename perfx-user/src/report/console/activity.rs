@@ -1,6 +1,6 @@
 //! What the calls asked of a GPU's driver and of compilers, for a terminal.
 
-use super::console::wrap;
+use super::wrap;
 use crate::model::{Distribution, Keyed, Measured};
 use crate::text::{bytes, duration};
 

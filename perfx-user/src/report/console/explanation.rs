@@ -1,9 +1,10 @@
 //! The verdict and what lies behind it, for a terminal.
 
-use super::console::wrap;
-use crate::model::breakdown::{located, words};
+use super::wrap;
+use crate::model::breakdown::words;
 use crate::model::explanation::{BlockingSteps, Bottleneck, Explanation, Line, Part, ProcessFigures};
 use crate::model::{Environment, Measured, Usage};
+use crate::report::phrases::{mostly, sampled};
 use crate::text::{bytes, count, duration, nanoseconds, percent, some_of};
 
 const ROWS_SHOWN: usize = 5;
@@ -27,15 +28,6 @@ pub fn verdict(bottleneck: &Bottleneck, explanation: &Explanation) -> Vec<String
             .flat_map(|contrast| wrap("Slow against typical: ", &contrast.summary)),
     );
     lines
-}
-
-/// Such as "46.0 ms of lock wait at cache.py:31".
-pub fn mostly(part: &Part) -> String {
-    format!("{} of {}{}", nanoseconds(part.time_ns), located(part.cause, part.place.as_ref()), sampled(part))
-}
-
-fn sampled(part: &Part) -> String {
-    part.samples.map_or_else(String::new, |samples| format!(" ({})", count(samples, "sample")))
 }
 
 fn row(part: &Part, text: &str) -> String {

@@ -2,9 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::Lines;
-use super::console::wrap;
 use super::tables::row;
+use super::{Lines, warnings, wrap};
 use crate::model::profile::{Profile, Ranked, Sampled};
 use crate::text::{count, nanoseconds, percent};
 
@@ -50,7 +49,7 @@ impl Lines for Profile {
                     .then(|| format!("Next: sudo perfx trace --pid {} --func {selector}", self.target.pid)),
             );
         }
-        lines.extend(self.warnings.iter().flat_map(|warning| wrap("Warning: ", &format!("{warning}."))));
+        lines.extend(warnings(&self.warnings));
         lines
     }
 }

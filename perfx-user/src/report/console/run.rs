@@ -1,11 +1,11 @@
 //! Benchmarks, complexity runs, comparisons and overheads, for a terminal.
 
-use super::comparison::{figures, subject, times};
-use super::console::wrap;
 use super::tables::row;
-use super::{Lines, explanation};
+use super::{Lines, explanation, warnings, wrap};
 use crate::model::Measured;
 use crate::model::run::{Benchmark, Complexity, EngineCost, Estimate, Measurement, Run};
+use crate::report::comparison::{figures, subject, times};
+use crate::report::phrases;
 use crate::text::{bytes, count, duration, percent, some_of};
 
 const OUTLIERS_SHOWN: usize = 6;
@@ -13,13 +13,11 @@ const OUTLIERS_SHOWN: usize = 6;
 impl Lines for Run {
     fn lines(&self) -> Vec<String> {
         let environment = &self.environment;
-        let commit = environment.conditions.as_ref().and_then(|conditions| {
-            Some(format!(
-                ", commit {:.10}{}",
-                conditions.git_commit.as_ref()?,
-                if conditions.git_dirty == Some(true) { " with changes" } else { "" }
-            ))
-        });
+        let commit = environment
+            .conditions
+            .as_ref()
+            .and_then(phrases::commit)
+            .map(|commit| format!(", commit {commit}"));
         let mut lines = wrap(
             "",
             &format!(
@@ -59,7 +57,7 @@ impl Lines for Run {
         }
         lines.extend(self.engines.iter().flat_map(engine));
         lines.extend((!self.warnings.is_empty()).then(String::new));
-        lines.extend(self.warnings.iter().flat_map(|warning| wrap("Warning: ", &format!("{warning}."))));
+        lines.extend(warnings(&self.warnings));
         lines
     }
 }
@@ -83,8 +81,7 @@ fn engine(EngineCost { engine, cost }: &EngineCost) -> Vec<String> {
 impl Lines for Measurement {
     fn lines(&self) -> Vec<String> {
         let revision = self.revision.as_ref().map(|commit| format!(" at {commit:.10}")).unwrap_or_default();
-        let line = if self.line == 0 { String::new() } else { format!(":{}", self.line) };
-        let mut lines = vec![format!("{}{revision}  {}{line}", self.name, self.file)];
+        let mut lines = vec![format!("{}{revision}  {}", self.name, phrases::source(&self.file, self.line))];
         lines.extend(self.benchmark.iter().flat_map(|benchmark| self.benchmark(benchmark)));
         lines.extend(self.complexity.iter().flat_map(complexity));
         if let Some((bottleneck, Measured::Value(explained))) =

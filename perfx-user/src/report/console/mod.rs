@@ -1,9 +1,17 @@
 //! Results for a terminal, 80 columns wide.
 
-use super::{Lines, explanation, histogram, tables};
+mod activity;
+mod devices;
+mod explanation;
+mod histogram;
+mod profile;
+mod run;
+mod tables;
+
+use super::phrases;
 use crate::model::diagnosis::{Diagnosis, Status};
 use crate::model::listing::Listing;
-use crate::model::{Call, CopyPenalty, Distribution, FunctionResult, Measured, OpenCall, Overhead, Trace};
+use crate::model::{Call, Distribution, FunctionResult, Measured, OpenCall, Trace};
 use crate::text::{self, count, nanoseconds, percent};
 
 const WIDTH: usize = 80;
@@ -11,13 +19,14 @@ const CALLS_SHOWN: usize = 5;
 /// More functions than this get a line each, and no details.
 const FUNCTIONS_DETAILED: usize = 4;
 
-/// What was traced, and for how long.
-pub fn extent(trace: &Trace) -> String {
-    let duration = nanoseconds(trace.duration_ns);
-    match trace.merged_from.len() {
-        0 => format!("Process {} for {duration}", trace.target.pid),
-        runs => format!("Merged from {runs} traces of up to {duration}"),
-    }
+/// A result's form for the console.
+pub trait Lines {
+    fn lines(&self) -> Vec<String>;
+}
+
+/// Escaping whole lines means that no part can forget to escape a name.
+pub fn render(result: &impl Lines) -> String {
+    result.lines().iter().map(|line| text::printable(line.trim_end()) + "\n").collect()
 }
 
 impl Lines for Trace {
@@ -25,12 +34,12 @@ impl Lines for Trace {
         let environment = &self.environment;
         let mut lines = vec![format!(
             "{}: Python {}, Linux {}, {}",
-            extent(self),
+            phrases::extent(self),
             environment.python,
             environment.kernel,
             environment.cpu
         )];
-        let called = self.functions.iter().filter(|function| tables::was_called(function));
+        let called = self.functions.iter().filter(|function| function.was_called());
         let mut detailed: Vec<&FunctionResult> = self.functions.iter().collect();
         if detailed.len() > FUNCTIONS_DETAILED {
             lines.push(String::new());
@@ -49,22 +58,19 @@ impl Lines for Trace {
         lines.extend(tables::tree(&self.tree));
         lines.push(String::new());
         lines.extend(explanation::processes(&self.processes, environment));
-        lines.extend(super::devices::readings(&self.devices));
-        lines.extend(wrap("Probes: ", &overhead(&self.overhead)));
+        lines.extend(devices::readings(&self.devices));
+        lines.extend(wrap("Probes: ", &phrases::overhead(&self.overhead)));
         let lost = self.lost.by_cause().into_iter().filter(|(number, _)| *number > 0);
         let lost: Vec<String> = lost.map(|(number, cause)| format!("{number} ({cause})")).collect();
         lines.extend(wrap("Lost: ", &if lost.is_empty() { "nothing".to_owned() } else { lost.join(", ") }));
-        lines.extend(self.warnings.iter().flat_map(|warning| wrap("Warning: ", &format!("{warning}."))));
+        lines.extend(warnings(&self.warnings));
         lines
     }
 }
 
 impl Lines for FunctionResult {
     fn lines(&self) -> Vec<String> {
-        let mut lines = vec![match self.line {
-            0 => format!("{}  {}", self.name, self.file),
-            line => format!("{}  {}:{line}", self.name, self.file),
-        }];
+        let mut lines = vec![format!("{}  {}", self.name, phrases::source(&self.file, self.line))];
         lines.extend(self.notes.iter().flat_map(|note| wrap("Note: ", note)));
         lines.push(format!(
             "{}, {}, {} still open; {} engine, {} coverage{}",
@@ -88,7 +94,7 @@ impl Lines for FunctionResult {
                         lines.extend(explanation::details(explained));
                         lines.push(String::new());
                         lines.extend(explanation::usage(&self.metrics.usage));
-                        lines.extend(super::activity::lines(&self.metrics.usage.figures));
+                        lines.extend(activity::lines(&self.metrics.usage.figures));
                     }
                     Measured::Unavailable { unavailable } if self.metrics.cpu_ns.value().is_some() => {
                         lines.extend(wrap("The explanation is unavailable: ", unavailable));
@@ -177,31 +183,12 @@ pub fn call(call: &Call) -> String {
 }
 
 pub fn mostly(call: &Call) -> Option<String> {
-    call.details.as_ref()?.mostly.as_ref().filter(|part| part.place.is_some()).map(explanation::mostly)
+    call.details.as_ref()?.mostly.as_ref().filter(|part| part.place.is_some()).map(phrases::mostly)
 }
 
 fn open_call(call: &OpenCall) -> String {
     let thread = call.thread.map_or_else(|| "unknown".to_owned(), |thread| thread.to_string());
-    let bound = if call.age_is_lower_bound { "at least " } else { "" };
-    format!("  thread {thread}, for {bound}{}", nanoseconds(call.age_ns))
-}
-
-pub(super) fn overhead(overhead: &Overhead) -> String {
-    let budget = overhead
-        .budget_percent
-        .map_or_else(|| "no budget".to_owned(), |budget| format!("budget {budget} % a process"));
-    let copies = match &overhead.copy_penalty {
-        Some(CopyPenalty { factor, exposure: Measured::Value(exposure), .. }) => format!(
-            " Bulk copies ran {factor:.0} times slower, and took {} of the target's CPU time.",
-            percent(*exposure)
-        ),
-        _ => String::new(),
-    };
-    format!(
-        "{} a call, about half of it inside each duration and not subtracted; {} of one CPU in all ({budget}).{copies}",
-        nanoseconds(overhead.cost_per_call_ns),
-        percent(overhead.percent / 100.0)
-    )
+    format!("  thread {thread}, for {}", phrases::age(call))
 }
 
 impl Lines for Listing {
@@ -237,8 +224,12 @@ impl Lines for Diagnosis {
     }
 }
 
+fn warnings(all: &[String]) -> impl Iterator<Item = String> {
+    all.iter().flat_map(|warning| wrap("Warning: ", &format!("{warning}.")))
+}
+
 /// Breaks `text` at spaces, and lines it up after `label`.
-pub fn wrap(label: &str, text: &str) -> Vec<String> {
+fn wrap(label: &str, text: &str) -> Vec<String> {
     let options =
         textwrap::Options::new(WIDTH).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
     let (indent, text) = (" ".repeat(label.len().min(WIDTH / 2)), text::printable(text));

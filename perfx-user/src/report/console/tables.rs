@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use crate::model::run::TestRow;
-use crate::model::{Distribution, FunctionResult, Measured, Node, ProcessRow};
-use crate::target::Pid;
+use crate::model::{Distribution, FunctionResult, Measured, Node, Pid, ProcessRow};
+use crate::report::phrases::process_name;
 use crate::text::{duration, nanoseconds, percent};
 
 const ROWS_SHOWN: usize = 40;
@@ -26,12 +26,9 @@ fn cut(mut rows: Vec<String>, most: usize) -> Vec<String> {
     rows
 }
 
-pub fn was_called(function: &FunctionResult) -> bool {
-    function.calls > 0 || function.open_call_count > 0
-}
-
 pub fn functions(functions: &[FunctionResult]) -> Vec<String> {
-    let mut called: Vec<&FunctionResult> = functions.iter().filter(|function| was_called(function)).collect();
+    let mut called: Vec<&FunctionResult> =
+        functions.iter().filter(|function| function.was_called()).collect();
     called.sort_by_key(|function| {
         std::cmp::Reverse(function.metrics.wall_ns.value().map_or(u64::MAX, |wall| wall.total))
     });
@@ -64,10 +61,6 @@ pub fn functions(functions: &[FunctionResult]) -> Vec<String> {
     let title = format!("{} of {} functions were called", called.len(), functions.len());
     let header = row(["calls", "errors", "median", "p99", "total", "self"], "function");
     [vec![title, header], cut(called.iter().map(describe).collect(), ROWS_SHOWN)].concat()
-}
-
-fn process_name(pid: Option<Pid>) -> String {
-    pid.map_or_else(|| "all later ones".to_owned(), |pid| pid.to_string())
 }
 
 /// Nothing for a single process.
