@@ -29,6 +29,7 @@ mod output;
 mod report;
 mod runner;
 mod saved;
+mod signals;
 mod target;
 mod text;
 

@@ -15,6 +15,7 @@ use crate::runner::rounds::{Plan, Side};
 use crate::runner::tracing;
 use crate::runner::worker::{self, Batch, Loaded, Subject, Worker};
 use crate::saved::store::Store;
+use crate::signals;
 use crate::target::{Pid, Process};
 
 /// What the pass under the tracer gives, if it cannot be made.
@@ -36,7 +37,7 @@ pub fn prepare(options: &SubjectOptions, flags: Settings) -> Result<(Subject, Se
         ..Subject::default()
     };
     let settings = flags.or(config.of(&subject.dotted()));
-    worker::catch_interruptions();
+    signals::catch_interruptions();
     Ok((subject, settings))
 }
 

@@ -13,6 +13,7 @@ use crate::clock::monotonic_ns;
 use crate::locking::lock;
 use crate::model::device::{Absence, Device};
 use crate::model::{Keyed, Measured};
+use crate::signals::SignalSet;
 use crate::text::nanoseconds;
 
 const MAX_METRICS: usize = 64;
@@ -251,16 +252,9 @@ impl Drop for Sampler {
 /// Signals are for the threads that expect them: one that reached this thread, or a thread that
 /// a driver starts from it, would end perfx.
 fn spawn_without_signals(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    // SAFETY: all zeros are a valid set, and the functions write only to the sets.
-    let before = unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&raw mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
-        before
-    };
+    let before = SignalSet::all().block();
     let spawned = std::thread::Builder::new().name("perfx-device".to_owned()).spawn(work);
-    // SAFETY: the set is valid, and the old one is not asked for.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut()) };
+    before.block_only();
     spawned.map(drop)
 }
 

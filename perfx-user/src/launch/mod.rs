@@ -6,7 +6,6 @@ mod witness;
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command};
@@ -18,6 +17,7 @@ use rustix::process::{PidfdFlags, Resource, Rlimit, Signal};
 use self::account::Account;
 use self::witness::Witness;
 use crate::error::{Context, Error, Result};
+use crate::signals::SignalSet;
 use crate::target::Pid;
 
 const PASSED_ON: [libc::c_int; 7] =
@@ -63,8 +63,7 @@ pub struct Running {
 
 /// What perfx was started with, which the command must get too.
 pub struct Launcher {
-    signals: libc::sigset_t,
-    mask: libc::sigset_t,
+    mask: SignalSet,
     open_files: Rlimit,
     witness: Witness,
 }
@@ -72,20 +71,8 @@ pub struct Launcher {
 impl Launcher {
     /// Holds back the signals that are the command's. No other thread may exist yet.
     pub fn new() -> Self {
-        // SAFETY: all zeros are a valid set, and the functions write only to the sets.
-        unsafe {
-            let (mut signals, mut mask) = (std::mem::zeroed(), std::mem::zeroed());
-            for signal in PASSED_ON {
-                libc::sigaddset(&raw mut signals, signal);
-            }
-            libc::pthread_sigmask(libc::SIG_BLOCK, &raw const signals, &raw mut mask);
-            Self {
-                signals,
-                mask,
-                open_files: rustix::process::getrlimit(Resource::Nofile),
-                witness: Witness::start(),
-            }
-        }
+        let mask = SignalSet::of(&PASSED_ON).block();
+        Self { mask, open_files: rustix::process::getrlimit(Resource::Nofile), witness: Witness::start() }
     }
 
     pub fn start(self, words: &[OsString], python_path: Option<&Path>) -> Result<Running> {
@@ -100,8 +87,7 @@ impl Launcher {
         }
         let (mask, open_files) = (self.mask, self.open_files);
         let restore = move || {
-            // SAFETY: the set is valid, and the old one is not asked for.
-            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const mask, std::ptr::null_mut()) };
+            mask.block_only();
             Ok(rustix::process::setrlimit(Resource::Nofile, open_files)?)
         };
         // SAFETY: the closure makes only system calls, and allocates nothing.
@@ -111,24 +97,18 @@ impl Launcher {
                 "check its name and rights; sudo has a PATH of its own, so start perfx without it",
             )
         })?;
-        let (pid, signals) = (Pid::from_raw(child.id()), self.signals);
+        let pid = Pid::from_raw(child.id());
         let waiter = std::thread::Builder::new()
-            .spawn(move || wait(child, &signals, self.witness).ok())
+            .spawn(move || wait(child, self.witness).ok())
             .or_fail("wait for the command")?;
         Ok(Running { pid, waiter })
     }
 }
 
 /// It does not call `wait` before the exit, which would swallow the stops that ptrace waits for.
-fn wait(mut child: Child, signals: &libc::sigset_t, mut witness: Witness) -> io::Result<Exit> {
+fn wait(mut child: Child, mut witness: Witness) -> io::Result<Exit> {
     let exit = rustix::process::pidfd_open(rustix::process::Pid::from_child(&child), PidfdFlags::empty())?;
-    // SAFETY: the set is valid.
-    let descriptor = unsafe { libc::signalfd(-1, signals, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) };
-    if descriptor < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    let arrivals = unsafe { OwnedFd::from_raw_fd(descriptor) };
+    let arrivals = SignalSet::of(&PASSED_ON).arrivals()?;
     let (mut stops, mut has_exited) = (Vec::new(), false);
     while !has_exited {
         let mut both = [PollFd::new(&exit, PollFlags::IN), PollFd::new(&arrivals, PollFlags::IN)];

@@ -18,6 +18,7 @@ use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termi
 
 use super::keys::{Key, Keyboard};
 use crate::locking::lock;
+use crate::signals::SignalSet;
 
 const TICK: Duration = Duration::from_millis(50);
 const FRAME: Duration = Duration::from_millis(250);
@@ -169,7 +170,8 @@ impl Drop for Taken {
 }
 
 fn paint(page: &mut impl Page, handover: &Handover) {
-    ignore_job_control();
+    // Touching the terminal from the background would stop perfx, and its guard, with the probes armed.
+    SignalSet::of(&[libc::SIGTTIN, libc::SIGTTOU]).block();
     let ((state, changed), mut taken, mut keyboard) = (&*handover.0, None::<Taken>, Keyboard::default());
     loop {
         let mut orders = lock(state);
@@ -213,15 +215,4 @@ fn typed() -> Vec<u8> {
         std::thread::sleep(TICK);
     }
     bytes[..length].to_vec()
-}
-
-/// Touching the terminal from the background would stop perfx, and its guard, with the probes armed.
-fn ignore_job_control() {
-    // SAFETY: all zeros are a valid set, and the functions write only to that.
-    unsafe {
-        let mut signals = std::mem::zeroed();
-        libc::sigaddset(&raw mut signals, libc::SIGTTIN);
-        libc::sigaddset(&raw mut signals, libc::SIGTTOU);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const signals, std::ptr::null_mut());
-    }
 }

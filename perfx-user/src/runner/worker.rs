@@ -6,7 +6,6 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStderr, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -17,6 +16,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Context, Error, Result};
 use crate::launch::as_the_user;
+use crate::signals::is_interrupted;
 use crate::target::Pid;
 use crate::text;
 
@@ -29,8 +29,6 @@ const STDERR_KEPT: usize = 16 << 10;
 const LEAST_LOADING_TIME: Duration = Duration::from_mins(1);
 /// For a traceback to be written, or for exit handlers to run.
 const GRACE: Duration = Duration::from_millis(300);
-
-static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Which function to call, where, and with what.
 #[derive(Clone, Debug, Default)]
@@ -173,23 +171,6 @@ pub fn find_python(given: Option<&Path>) -> PathBuf {
     }
 }
 
-/// Turns the signals that would end perfx into an error, so that workers and files are cleared away.
-pub fn catch_interruptions() {
-    extern "C" fn note(_: libc::c_int) {
-        IS_INTERRUPTED.store(true, Ordering::Relaxed);
-    }
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-        // SAFETY: the handler only stores to an atomic. `nohup`'s choice stands.
-        unsafe {
-            if libc::signal(signal, note as *const () as libc::sighandler_t) == libc::SIG_IGN
-                && signal == libc::SIGHUP
-            {
-                libc::signal(signal, libc::SIG_IGN);
-            }
-        }
-    }
-}
-
 impl Worker {
     /// Imports the function and runs the set-up. It calls nothing.
     pub fn start(subject: &Subject) -> Answer<Self> {
@@ -235,7 +216,7 @@ impl Worker {
         };
         worker.ask::<Value>(&json!({"do": "reference"})).map_err(|Failure { error, .. }| {
             let cause = format!("{} does not work as a Python of 3.8 or later", subject.python.display());
-            if IS_INTERRUPTED.load(Ordering::Relaxed) {
+            if is_interrupted() {
                 error
             } else {
                 Error::refusal(cause, "give another with --python").with_output(error.output)
@@ -337,7 +318,7 @@ impl Worker {
         while !reply.ends_with(b"\n") {
             let left = timeout.saturating_sub(start.elapsed());
             let [has_reply, has_exited] = self.wait(left.min(Duration::from_secs(1)));
-            if IS_INTERRUPTED.load(Ordering::Relaxed) {
+            if is_interrupted() {
                 return Err(Error::failure("interrupted; nothing was measured to the end", "run it again"));
             }
             let is_gone = if has_reply { !read_more(&mut self.socket, &mut reply) } else { has_exited };

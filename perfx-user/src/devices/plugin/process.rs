@@ -12,6 +12,7 @@ use rustix::process::{Pid, PidfdFlags, Signal};
 use serde_json::Value;
 
 use crate::locking::lock;
+use crate::signals::SignalSet;
 
 /// For an answer, and for what goes to stderr meanwhile.
 const MAX_BYTES: usize = 256 << 10;
@@ -55,8 +56,7 @@ pub struct Running {
 impl Running {
     pub fn start(mut command: Command, leash: Leash) -> Result<Self, String> {
         let set_apart = || {
-            // SAFETY: all zeros are the empty set, and the old one is not asked for.
-            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
+            SignalSet::none().block_only();
             // In a session of its own it has no terminal, and its children can be ended with it.
             rustix::process::setsid()?;
             let _has_none = rustix::thread::clear_ambient_capability_set();

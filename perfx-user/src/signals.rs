@@ -1,0 +1,84 @@
+//! Holds signals back, or catches them. rustix offers neither.
+
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// No method allocates, so they can run between a fork and an exec.
+#[derive(Clone, Copy)]
+pub struct SignalSet(libc::sigset_t);
+
+impl SignalSet {
+    pub fn none() -> Self {
+        // SAFETY: all zeros are the empty set.
+        Self(unsafe { std::mem::zeroed() })
+    }
+
+    pub fn all() -> Self {
+        let mut set = Self::none();
+        // SAFETY: the call writes only to the set.
+        unsafe { libc::sigfillset(&raw mut set.0) };
+        set
+    }
+
+    pub fn of(signals: &[libc::c_int]) -> Self {
+        let mut set = Self::none();
+        for &signal in signals {
+            // SAFETY: the call writes only to the set.
+            unsafe { libc::sigaddset(&raw mut set.0, signal) };
+        }
+        set
+    }
+
+    /// Blocks these too, in this thread and in what it starts. Returns those that were blocked before.
+    pub fn block(&self) -> Self {
+        self.change_mask(libc::SIG_BLOCK)
+    }
+
+    /// Blocks these, and no others.
+    pub fn block_only(&self) {
+        self.change_mask(libc::SIG_SETMASK);
+    }
+
+    fn change_mask(&self, how: libc::c_int) -> Self {
+        let mut before = Self::none();
+        // SAFETY: both sets are valid, and the call writes only to the second.
+        unsafe { libc::pthread_sigmask(how, &raw const self.0, &raw mut before.0) };
+        before
+    }
+
+    /// Where they can be read as they arrive, while they are blocked. A read never waits.
+    pub fn arrivals(&self) -> io::Result<OwnedFd> {
+        // SAFETY: the set is valid.
+        let descriptor =
+            unsafe { libc::signalfd(-1, &raw const self.0, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) };
+        if descriptor < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
+    }
+}
+
+/// From now on the signals that would end perfx are only noted, so that it can clear things away.
+pub fn catch_interruptions() {
+    extern "C" fn note(_: libc::c_int) {
+        IS_INTERRUPTED.store(true, Ordering::Relaxed);
+    }
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        // SAFETY: the handler only stores to an atomic. `nohup`'s choice stands.
+        unsafe {
+            if libc::signal(signal, note as *const () as libc::sighandler_t) == libc::SIG_IGN
+                && signal == libc::SIGHUP
+            {
+                libc::signal(signal, libc::SIG_IGN);
+            }
+        }
+    }
+}
+
+pub fn is_interrupted() -> bool {
+    IS_INTERRUPTED.load(Ordering::Relaxed)
+}
