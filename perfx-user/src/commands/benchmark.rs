@@ -15,7 +15,8 @@ use crate::report::RunFormat;
 use crate::runner::checkout::Checkout;
 use crate::runner::machine::{self, Bystanders};
 use crate::runner::rounds::{self, Plan, Side};
-use crate::runner::worker::{Failure, Subject, Worker};
+use crate::runner::subject::Subject;
+use crate::runner::worker::{Failure, Worker};
 use crate::saved::store::Store;
 use crate::text;
 

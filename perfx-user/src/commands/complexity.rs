@@ -12,7 +12,8 @@ use crate::model::{Keyed, Measured};
 use crate::report::RunFormat;
 use crate::runner::growth::{self, Growth};
 use crate::runner::machine::{self, Bystanders};
-use crate::runner::worker::{Subject, Worker};
+use crate::runner::subject::Subject;
+use crate::runner::worker::Worker;
 
 const SIZES: std::ops::RangeInclusive<usize> = 4..=200;
 

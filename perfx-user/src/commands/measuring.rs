@@ -12,8 +12,9 @@ use crate::error::Result;
 use crate::model::Measured;
 use crate::model::run::{Figures, Input, Measurement, Run, TIMER};
 use crate::runner::rounds::{Plan, Side};
+use crate::runner::subject::{Subject, find_python};
 use crate::runner::tracing;
-use crate::runner::worker::{self, Batch, Loaded, Subject, Worker};
+use crate::runner::worker::{Batch, Loaded, Worker};
 use crate::saved::store::Store;
 use crate::signals;
 use crate::target::{Pid, Process};
@@ -29,7 +30,7 @@ pub fn prepare(options: &SubjectOptions, flags: Settings) -> Result<(Subject, Se
     let config = Config::nearest()?;
     let subject = Subject {
         name: options.function.clone(),
-        python: worker::find_python(options.python.as_deref()),
+        python: find_python(options.python.as_deref()),
         setup: options.setup.join("\n"),
         has_fresh_arguments: options.fresh_args,
         timeout: options.timeout,

@@ -12,8 +12,9 @@ use crate::model::run::{Cost, EngineCost, Run, Samples};
 use crate::report::RunFormat;
 use crate::runner::machine;
 use crate::runner::rounds::{self, Plan, Side};
+use crate::runner::subject::Subject;
 use crate::runner::tracing::Tracing;
-use crate::runner::worker::{Subject, Worker};
+use crate::runner::worker::Worker;
 
 /// Each costs an attach.
 const PROCESSES: usize = 3;

@@ -6,7 +6,8 @@ use std::process::Stdio;
 
 use tempfile::TempDir;
 
-use super::worker::{Subject, Worker};
+use super::subject::Subject;
+use super::worker::Worker;
 use crate::error::{Context, Error, Result};
 use crate::launch::as_the_user;
 

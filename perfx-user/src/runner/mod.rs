@@ -4,6 +4,7 @@ pub mod checkout;
 pub mod growth;
 pub mod machine;
 pub mod rounds;
+pub mod subject;
 pub mod tracing;
 pub mod worker;
 

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::worker::{Answer, Batch, FirstCall, Loaded, Subject, Worker};
+use super::subject::Subject;
+use super::worker::{Answer, Batch, FirstCall, Loaded, Worker};
 use crate::model::run::Samples;
 
 /// Long enough for the clock, and short enough for two sides to meet the same machine.

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, ChildStderr, Stdio};
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::subject::Subject;
 use crate::error::{Context, Error, Result};
 use crate::launch::as_the_user;
 use crate::signals::is_interrupted;
@@ -29,44 +30,6 @@ const STDERR_KEPT: usize = 16 << 10;
 const LEAST_LOADING_TIME: Duration = Duration::from_mins(1);
 /// For a traceback to be written, or for exit handlers to run.
 const GRACE: Duration = Duration::from_millis(300);
-
-/// Which function to call, where, and with what.
-#[derive(Clone, Debug, Default)]
-pub struct Subject {
-    /// As typed: `mod:fn` or `mod.fn`.
-    pub name: String,
-    pub python: PathBuf,
-    /// Instead of the current one.
-    pub folder: Option<PathBuf>,
-    /// They go on `sys.path`, after that.
-    pub first_folders: Vec<PathBuf>,
-    pub setup: String,
-    pub arguments: String,
-    pub workload: Option<String>,
-    pub has_fresh_arguments: bool,
-    pub timeout: Option<Duration>,
-    /// The functions that the configuration says must not be repeated.
-    pub unrepeatable: Vec<String>,
-}
-
-impl Subject {
-    pub fn dotted(&self) -> String {
-        self.name.replacen(':', ".", 1)
-    }
-
-    fn check_repeatable(&self, is_repeatable: bool) -> Result<()> {
-        if is_repeatable {
-            return Ok(());
-        }
-        Err(Error::refusal(
-            format!(
-                "{} is marked as not repeatable, and this command would call it many times",
-                self.dotted()
-            ),
-            format!("time the calls that happen anyway, with `perfx trace --func {}`", self.dotted()),
-        ))
-    }
-}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Loaded {
@@ -156,19 +119,6 @@ pub struct Worker {
     name: String,
     timeout: Option<Duration>,
     pub loaded: Loaded,
-}
-
-/// The active environment's, or else the one on `PATH`.
-pub fn find_python(given: Option<&Path>) -> PathBuf {
-    let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
-    let mut active = active.map(|folder| Path::new(&folder).join("bin/python"));
-    match given {
-        Some(folder) if folder.is_dir() => std::path::absolute(folder.join("bin/python")).unwrap_or_default(),
-        // A worker can run in another folder. Following links would leave a virtual environment.
-        Some(path) if path.components().count() > 1 => std::path::absolute(path).unwrap_or_default(),
-        Some(name) => name.to_owned(),
-        None => active.find(|python| python.is_absolute() && python.exists()).unwrap_or("python3".into()),
-    }
 }
 
 impl Worker {
