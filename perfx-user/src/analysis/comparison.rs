@@ -161,26 +161,25 @@ impl Findings {
         // A benchmark's own wait comes once for a batch of calls.
         let applies = |&(metric, _): &(&str, f64)| metric != "gpu_sync_ns" || benchmarks.is_none();
         for (metric, threshold) in thresholds.by_metric().into_iter().filter(applies) {
-            let ratio =
-                match [before, now].map(|item| item.metrics.get(metric).and_then(|figure| figure.value())) {
-                    [None, None] if metric != "wall_ns" => continue,
-                    [Some(before), Some(now)] => match benchmarks.filter(|_| metric == "wall_ns") {
-                        Some((before, now)) => Ratio::separate(&before.samples, &now.samples),
-                        None => Ratio::of_figures(metric, before, now),
-                    },
-                    [before, now] => {
-                        let side = if now.is_some() {
-                            "the baseline"
-                        } else if before.is_some() {
-                            "the current result"
-                        } else {
-                            "both"
-                        };
-                        self.warnings
-                            .push(format!("{metric} of {label} is missing from {side}, and so not compared"));
-                        continue;
-                    }
-                };
+            let ratio = match [before, now].map(|item| item.metrics.value(metric)) {
+                [None, None] if metric != "wall_ns" => continue,
+                [Some(before), Some(now)] => match benchmarks.filter(|_| metric == "wall_ns") {
+                    Some((before, now)) => Ratio::separate(&before.samples, &now.samples),
+                    None => Ratio::of_figures(metric, before, now),
+                },
+                [before, now] => {
+                    let side = if now.is_some() {
+                        "the baseline"
+                    } else if before.is_some() {
+                        "the current result"
+                    } else {
+                        "both"
+                    };
+                    self.warnings
+                        .push(format!("{metric} of {label} is missing from {side}, and so not compared"));
+                    continue;
+                }
+            };
             let mut judged =
                 Comparison { test: now.test.map(str::to_owned), ..ratio.judge(&new.name, metric, threshold) };
             if trouble.is_some() && judged.verdict != Verdict::Regressed {

@@ -9,7 +9,6 @@ use crate::analysis::contrast;
 use crate::collect::Collector;
 use crate::collect::explained::{BLOCKING_NS, runs_on_a_loop};
 use crate::engine::telemetry::sampler;
-use crate::model::Measured;
 use crate::model::breakdown::{Breakdown, Cause};
 use crate::model::device::Device;
 use crate::model::explanation::{BlockingSteps, Bottleneck, Explanation, ProcessFigures, Step};
@@ -59,8 +58,7 @@ impl Findings<'_> {
             hot_lines: whole.lines(Cause::is_sampled),
             waiting_lines: whole.lines(|cause| !cause.is_sampled() && cause != Cause::Suspended),
             await_lines: whole.lines(|cause| cause == Cause::Suspended),
-            slow_vs_typical: contrast
-                .map_or_else(|reason| Measured::or_because(None, reason), Measured::Value),
+            slow_vs_typical: contrast.into(),
             blocking_steps: runs_on_a_loop(facts.entry.kind).then(|| BlockingSteps {
                 threshold_ns: BLOCKING_NS,
                 count: explained.blocking_steps,
@@ -135,7 +133,7 @@ impl Findings<'_> {
 /// Of the GPUs that the traced processes are known to have memory on, or of the only one.
 fn busiest_gpu(devices: &[Device]) -> Option<f64> {
     let gpus: Vec<&Device> = devices.iter().filter(|device| device.kind == "gpu").collect();
-    let mean = |gpu: &Device, key| Some(gpu.metrics.get(key)?.value()?.mean);
+    let mean = |gpu: &Device, key| Some(gpu.metrics.value(key)?.mean);
     let used = gpus
         .iter()
         .filter(|gpu| gpus.len() == 1 || mean(gpu, "process_memory_bytes").is_some_and(|bytes| bytes > 0.0));

@@ -68,10 +68,7 @@ impl Findings<'_> {
             });
         Trace {
             devices: Vec::new(),
-            stacks: Measured::or_because(
-                explanations.ok().map(|()| sites.stacks.summary()),
-                explanations.err().unwrap_or_default(),
-            ),
+            stacks: explanations.map(|()| sites.stacks.summary()).into(),
             timeline: Measured::Value(timeline),
             format: model::FORMAT.into(),
             version: model::VERSION,

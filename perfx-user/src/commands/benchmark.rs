@@ -127,8 +127,7 @@ fn judge(
         .zip(other.benchmark.as_ref())
         .map(|(own, other)| Ratio::paired(&other.samples, &own.samples));
     let ratio = |(metric, threshold)| {
-        let [own, other] =
-            [own, other].map(|side| side.metrics.get(metric).and_then(|figure| figure.value()));
+        let [own, other] = [own, other].map(|side| side.metrics.value(metric));
         let ratio = match metric {
             "wall_ns" => time,
             "gpu_sync_ns" => None,

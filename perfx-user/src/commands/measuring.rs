@@ -158,18 +158,15 @@ pub fn add_telemetry(function: &mut Measurement, traced: std::result::Result<Val
             (function.bottleneck, function.explanation) = (bottleneck, explanation);
             if let Some(Measured::Value(explanation)) = &mut function.explanation {
                 explanation.calls *= calls;
-                explanation.slow_vs_typical = Measured::or_because(None, "the calls were traced in batches");
+                explanation.slow_vs_typical = Measured::unavailable("the calls were traced in batches");
                 explanation.blocking_steps = None;
             }
         }
         Err(reason) => {
-            function
-                .metrics
-                .0
-                .extend(TELEMETRY_KEYS.map(|key| (key.into(), Measured::or_because(None, &reason))));
+            function.metrics.0.extend(TELEMETRY_KEYS.map(|key| (key.into(), Measured::unavailable(&reason))));
             function.bottleneck =
                 Some(crate::analysis::bottleneck::unknown(format!("kernel telemetry, since {reason}")));
-            function.explanation = Some(Measured::or_because(None, &reason));
+            function.explanation = Some(Measured::unavailable(&reason));
         }
     }
 }

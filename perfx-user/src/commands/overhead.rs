@@ -7,7 +7,6 @@ use crate::cli::measuring::OverheadOptions;
 use crate::config::Settings;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::model::Measured;
 use crate::model::run::{Cost, EngineCost, Run, Samples};
 use crate::report::RunFormat;
 use crate::runner::machine;
@@ -29,8 +28,7 @@ pub fn run(options: &OverheadOptions) -> Result<()> {
     let mut run = Run::new("overhead", machine::environment(&bare.loaded));
     measuring::add_side(&mut run, bare, (settings, plan), true);
     for engine in Engine::ALL {
-        let cost = cost(&subject, engine, plan)?
-            .map_or_else(|reason| Measured::or_because(None, &reason), Measured::Value);
+        let cost = cost(&subject, engine, plan)?.into();
         run.engines.push(EngineCost { engine: engine.name().to_owned(), cost });
     }
     delivery.deliver(&run)

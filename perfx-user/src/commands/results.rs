@@ -56,7 +56,7 @@ fn by_threshold_alone(
         match file {
         Comparable::WallTime(time_ns) => Ok((None, *time_ns)),
         Comparable::Result(saved) => match (saved.run.kind.as_str(), &saved.run.functions[..]) {
-            ("benchmark" | "trace", [only]) => only.metrics.get("wall_ns").and_then(|wall| wall.value()).map(|wall| (Some(only.name.clone()), wall.median)),
+            ("benchmark" | "trace", [only]) => only.metrics.value("wall_ns").map(|wall| (Some(only.name.clone()), wall.median)),
             _ => None,
         }
         .ok_or_else(|| Error::refusal("a wall_time_ns can be matched only with a benchmark or a trace of one function that was called", "write one with `perfx baseline mod.fn`")),

@@ -97,8 +97,7 @@ impl History {
         let all = within().copied().reduce(Point::join);
         let Some(all) = all.filter(|all| all.count > 0) else {
             let has_failed = all.is_some() || self.points.iter().all(|point| point.count == 0);
-            return Measured::or_because(
-                None,
+            return Measured::unavailable(
                 self.last_failure.as_deref().filter(|_| has_failed).unwrap_or(too_short),
             );
         };

@@ -214,7 +214,7 @@ impl Sampler {
         );
         let describe = |identity: &Identity, histories: &[History]| {
             let gauge = |history: &History| match fault {
-                Some(reason) => Measured::or_because(None, reason),
+                Some(reason) => Measured::unavailable(reason),
                 None => history.gauge(span, &too_short),
             };
             Device {

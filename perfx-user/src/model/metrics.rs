@@ -59,6 +59,13 @@ impl<T> Keyed<T> {
     }
 }
 
+impl<T> Keyed<Measured<T>> {
+    /// `None` if it is unavailable, too.
+    pub fn value(&self, wanted: &str) -> Option<&T> {
+        self.get(wanted)?.value()
+    }
+}
+
 impl<T: Serialize> Serialize for Keyed<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
@@ -75,7 +82,7 @@ pub enum Measured<T> {
 
 impl<T> Default for Measured<T> {
     fn default() -> Self {
-        Self::or_because(None, "the perfx that wrote the result did not measure it")
+        Self::unavailable("the perfx that wrote the result did not measure it")
     }
 }
 
@@ -87,8 +94,18 @@ impl<T> Measured<T> {
         }
     }
 
+    pub fn unavailable(reason: &str) -> Self {
+        Self::Unavailable { unavailable: reason.to_owned() }
+    }
+
     pub fn or_because(value: Option<T>, reason: &str) -> Self {
-        value.map_or_else(|| Self::Unavailable { unavailable: reason.to_owned() }, Self::Value)
+        value.ok_or(reason).into()
+    }
+}
+
+impl<T, Reason: AsRef<str>> From<Result<T, Reason>> for Measured<T> {
+    fn from(outcome: Result<T, Reason>) -> Self {
+        outcome.map_or_else(|reason| Self::unavailable(reason.as_ref()), Self::Value)
     }
 }
 

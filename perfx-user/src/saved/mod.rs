@@ -91,7 +91,7 @@ impl Saved {
                     })
             });
             let all = std::iter::once(&function.metrics).chain(function.tests.iter().map(|row| &row.metrics));
-            let mut walls = all.filter_map(|metrics| metrics.get("wall_ns")?.value());
+            let mut walls = all.filter_map(|metrics| metrics.value("wall_ns"));
             if !is_sound || walls.any(|wall| wall.count == 0 || !is_time(&wall.median)) {
                 return Err(damaged(format!("the times of {} make no sense", function.name)));
             }

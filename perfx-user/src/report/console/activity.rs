@@ -16,7 +16,7 @@ fn times(mean: f64) -> String {
 }
 
 pub fn lines<N>(metrics: &Keyed<Measured<Distribution<N>>>) -> Vec<String> {
-    let mean = |key: &str| metrics.get(key).and_then(Measured::value).map_or(0.0, |values| values.mean);
+    let mean = |key: &str| metrics.value(key).map_or(0.0, |values| values.mean);
     let if_any = |key: &str, describe: &dyn Fn(f64) -> String| {
         Some(mean(key)).filter(|&mean| mean > 0.0).map(describe)
     };

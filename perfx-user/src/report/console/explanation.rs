@@ -111,7 +111,7 @@ pub fn usage(usage: &Usage) -> Vec<String> {
         ("socket_received_bytes", "received", bytes),
         ("socket_sent_bytes", "sent", bytes),
     ];
-    let mean = |key| usage.figures.get(key)?.value().map(|values| values.mean).filter(|&mean| mean >= 0.005);
+    let mean = |key| usage.figures.value(key).map(|values| values.mean).filter(|&mean| mean >= 0.005);
     let marked = |multiplexed| if multiplexed == Some(true) { " (multiplexed, scaled up)" } else { "" };
     let mut own: Vec<String> =
         OWN.iter().filter_map(|(key, label, show)| Some(format!("{} {label}", show(mean(key)?)))).collect();

@@ -97,7 +97,7 @@ impl Lines for Measurement {
 
 impl Measurement {
     fn benchmark(&self, benchmark: &Benchmark) -> Vec<String> {
-        let figure = |key| self.metrics.get(key).and_then(Measured::value);
+        let figure = |key| self.metrics.value(key);
         let mut lines = vec![
             format!(
                 "{} in {} processes, {} in all",

@@ -97,7 +97,7 @@ pub fn processes_of_all(functions: &[FunctionResult]) -> Vec<String> {
 
 pub fn tests(tests: &[TestRow]) -> Vec<String> {
     let mut timed: Vec<_> =
-        tests.iter().filter_map(|one| Some((one, one.metrics.get("wall_ns")?.value()?))).collect();
+        tests.iter().filter_map(|one| Some((one, one.metrics.value("wall_ns")?))).collect();
     timed.sort_by(|left, right| right.1.total.total_cmp(&left.1.total));
     let describe = |(one, wall): &(&TestRow, &Distribution<f64>)| {
         let [median, total] = [wall.median, wall.total].map(duration);

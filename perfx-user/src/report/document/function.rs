@@ -8,7 +8,7 @@ use super::table::{self, Cell, numbers, words};
 use super::units::{self, whole};
 use super::{Card, Chapter, Finding, latency, sentences};
 use crate::model::run::{Figures, TestRow};
-use crate::model::{Call, FunctionResult, Measured, OpenCall, ProcessRow, Split};
+use crate::model::{Call, FunctionResult, OpenCall, ProcessRow, Split};
 use crate::report::phrases::{self, age, mostly, process_name};
 use crate::text::{count, duration, nanoseconds, percent};
 
@@ -124,7 +124,7 @@ fn processes(rows: &[ProcessRow]) -> Card {
 
 fn tests(rows: &[TestRow]) -> Card {
     let mut timed: Vec<_> =
-        rows.iter().filter_map(|row| Some((row, row.metrics.get("wall_ns")?.value()?))).collect();
+        rows.iter().filter_map(|row| Some((row, row.metrics.value("wall_ns")?))).collect();
     timed.sort_by(|left, right| right.1.total.total_cmp(&left.1.total));
     let columns = [words("test"), numbers("calls"), numbers("errors"), numbers("median"), numbers("total")];
     Card::new("By test").with(table::of(&columns, timed, MOST_ROWS, |(row, wall)| {
@@ -140,7 +140,7 @@ pub fn chapter(function: &FunctionResult, duration_ns: u64, unavailable: &mut Un
     let (name, mut cards) = (&function.name, Vec::new());
     // By their keys, the metrics are a list, and one that is added later needs no code here.
     let metrics = serde_json::to_value(&function.metrics).and_then(Figures::deserialize).unwrap_or_default();
-    if let Some(wall) = metrics.get("wall_ns").and_then(Measured::value) {
+    if let Some(wall) = metrics.value("wall_ns") {
         unavailable.add_metrics(name, &metrics);
         cards.push(latency::histogram(wall, "call"));
         let periods = unavailable.take("latency over time", name, &function.over_time);

@@ -150,7 +150,7 @@ fn rows<'a>(
 }
 
 pub fn percentiles(metrics: &Figures, is_traced: bool) -> Card {
-    let figure = |key| Some((key, metrics.get(key)?.value()?));
+    let figure = |key| Some((key, metrics.value(key)?));
     let has_children =
         figure("wall_ns").zip(figure("self_ns")).is_some_and(|((_, wall), (_, own))| own.total < wall.total);
     let times = TIMES.into_iter().filter(|&key| key != "self_ns" || has_children).filter_map(figure);

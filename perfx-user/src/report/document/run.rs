@@ -9,15 +9,11 @@ use super::{
     Block, Card, Chapter, Document, FUNCTIONS_DETAILED, FUNCTIONS_LISTED, Finding, complexity, devices,
     explanation, function, latency, sentences, verdicts,
 };
+use crate::model::Measured;
 use crate::model::run::{Benchmark, Measurement, Run};
-use crate::model::{Distribution, Measured};
 use crate::text::{bytes, count, duration, some_of};
 
 const MOST_DOTS: usize = 300;
-
-fn figure<'a>(function: &'a Measurement, key: &str) -> Option<&'a Distribution<f64>> {
-    function.metrics.get(key)?.value()
-}
 
 fn title(function: &Measurement) -> String {
     let revision = function.revision.as_ref().map(|commit| format!(" at {commit:.10}"));
@@ -50,7 +46,7 @@ fn finding(function: &Measurement) -> Finding {
 /// What the clock alone has to say.
 fn own_finding(function: &Measurement) -> Finding {
     let mut finding = function.complexity.as_ref().map(complexity::finding).unwrap_or_default();
-    if let Some(wall) = figure(function, "wall_ns").filter(|_| function.complexity.is_none()) {
+    if let Some(wall) = function.metrics.value("wall_ns").filter(|_| function.complexity.is_none()) {
         finding.headline = format!("A call takes {}", duration(wall.median));
         finding.figures = [("median", wall.median), ("mean", wall.mean), ("p99 of the iterations", wall.p99)]
             .map(|(label, time_ns)| (label, duration(time_ns)))
@@ -60,9 +56,9 @@ fn own_finding(function: &Measurement) -> Finding {
         &function.benchmark
     {
         finding.figures.push(("calls a second", units::plain(*calls_per_second)));
-        finding
-            .figures
-            .extend(figure(function, "peak_memory_bytes").map(|peak| ("peak memory", bytes(peak.median))));
+        finding.figures.extend(
+            function.metrics.value("peak_memory_bytes").map(|peak| ("peak memory", bytes(peak.median))),
+        );
         let [low, high] = interval_ns.map(duration);
         let outliers: Vec<String> = outliers.iter().map(|outlier| duration(outlier.wall_ns)).collect();
         let mean = format!(
@@ -122,7 +118,7 @@ fn chapter(function: &Measurement, unavailable: &mut Unavailable) -> Chapter {
     if let Some(found) = &function.complexity {
         cards.extend(complexity::cards(found, &name, unavailable));
     } else {
-        cards.extend(figure(function, "wall_ns").map(|wall| latency::histogram(wall, "iteration")));
+        cards.extend(function.metrics.value("wall_ns").map(|wall| latency::histogram(wall, "iteration")));
         cards.extend(function.benchmark.as_ref().map(iterations));
         cards.push(latency::percentiles(&function.metrics, false));
     }
@@ -145,8 +141,10 @@ fn chapter(function: &Measurement, unavailable: &mut Unavailable) -> Chapter {
 }
 
 fn overview(functions: &[Measurement]) -> Chapter {
-    let most_ns =
-        functions.iter().filter_map(|function| Some(figure(function, "wall_ns")?.median)).fold(0.0, f64::max);
+    let most_ns = functions
+        .iter()
+        .filter_map(|function| Some(function.metrics.value("wall_ns")?.median))
+        .fold(0.0, f64::max);
     let columns = [
         words("function"),
         numbers("calls"),
@@ -156,14 +154,15 @@ fn overview(functions: &[Measurement]) -> Chapter {
         numbers("peak memory"),
     ];
     let rows = table::of(&columns, functions, FUNCTIONS_LISTED, |function| {
-        let times = figure(function, "wall_ns").map_or(["-"; 3].map(Cell::from), |wall| {
+        let times = function.metrics.value("wall_ns").map_or(["-"; 3].map(Cell::from), |wall| {
             [
                 Cell::from(duration(wall.median)).bar(wall.median / most_ns, "main"),
                 duration(wall.mean).into(),
                 duration(wall.p99).into(),
             ]
         });
-        let peak = figure(function, "peak_memory_bytes").map_or("-".into(), |peak| bytes(peak.median).into());
+        let peak =
+            function.metrics.value("peak_memory_bytes").map_or("-".into(), |peak| bytes(peak.median).into());
         [Cell::code(title(function)), whole(function.calls).into()]
             .into_iter()
             .chain(times)
