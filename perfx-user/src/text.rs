@@ -20,9 +20,17 @@ pub fn printable(text: &str) -> String {
 pub fn say(line: &str) {
     use std::io::IsTerminal;
     let mut stderr = std::io::stderr();
-    let can_erase = stderr.is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
+    let can_erase = stderr.is_terminal() && !is_terminal_dumb();
     let erase_progress = if can_erase { "\r\x1b[K" } else { "" };
     let _ = stderr.write_all(format!("{erase_progress}{}\n", printable(line)).as_bytes());
+}
+
+pub fn warn(warning: &str) {
+    say(&format!("perfx: warning: {warning}"));
+}
+
+pub fn is_terminal_dumb() -> bool {
+    std::env::var_os("TERM").is_some_and(|name| name == "dumb")
 }
 
 /// Three significant digits and a unit.
@@ -58,9 +66,17 @@ pub fn percent(share: f64) -> String {
     }
 }
 
-/// "1 call", "2 calls".
+/// "1 call", "2 calls", "2 processes".
 pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    format!("{number} {noun}{}", plural_ending(number, noun))
+}
+
+pub fn plural_ending(number: u64, noun: &str) -> &'static str {
+    match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    }
 }
 
 /// "a, b, c and 4 more".

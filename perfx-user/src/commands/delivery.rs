@@ -40,12 +40,12 @@ impl Delivery {
     /// `json` is the whole of the result, which can be more than `run`.
     pub fn deliver_as(self, run: &Run, json: &Value, fails_on_inconclusive: bool) -> Result<()> {
         if self.is_to_a_file || self.format != RunFormat::Console {
-            run.warnings.iter().for_each(|warning| text::say(&format!("perfx: warning: {warning}")));
+            run.warnings.iter().for_each(|warning| text::warn(warning));
         }
         self.destination.deliver(self.format.render(run, json, fails_on_inconclusive)?)
     }
 
-    /// Warns of what is inconclusive, and delivers. The code is 1 if the gate has failed.
+    /// The code is 1 if the gate has failed.
     pub fn deliver_verdicts(self, run: &Run, fails_on_inconclusive: bool) -> Result<ExitCode> {
         let is_shown = !self.is_to_a_file && self.format == RunFormat::Console;
         self.deliver_as(run, &serde_json::to_value(run).or_fail("write JSON")?, fails_on_inconclusive)?;

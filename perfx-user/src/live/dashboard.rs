@@ -161,7 +161,7 @@ impl Page for Dashboard {
             .map(|(_, events)| events)
             .sum();
         let figures = [
-            Some(format!("{} process{}", status.processes, if status.processes == 1 { "" } else { "es" })),
+            Some(count(status.processes, "process")),
             (status.unprobed_processes > 0).then(|| format!("{} not traced", status.unprobed_processes)),
             (lost > 0).then(|| format!("{} lost", count(lost, "event"))),
         ];

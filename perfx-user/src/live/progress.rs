@@ -18,7 +18,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn start() -> Option<Self> {
-        (io::stderr().is_terminal() && !terminal::is_dumb())
+        (io::stderr().is_terminal() && !text::is_terminal_dumb())
             .then(|| Self { started: Instant::now(), drawn: Instant::now() })
     }
 

@@ -19,6 +19,7 @@ use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termi
 use super::keys::{Key, Keyboard};
 use crate::locking::lock;
 use crate::signals::SignalSet;
+use crate::text;
 
 const TICK: Duration = Duration::from_millis(50);
 const FRAME: Duration = Duration::from_millis(250);
@@ -37,17 +38,13 @@ pub trait Page: Send + 'static {
     fn press(&mut self, key: Key);
 }
 
-pub fn is_dumb() -> bool {
-    std::env::var_os("TERM").is_some_and(|name| name == "dumb")
-}
-
 fn is_in_foreground() -> bool {
     termios::tcgetpgrp(io::stdin()) == Ok(getpgrp()) && termios::tcgetpgrp(io::stderr()) == Ok(getpgrp())
 }
 
 /// Whether a person, and no script or pager, is at both ends.
 pub fn is_interactive() -> bool {
-    io::stdout().is_terminal() && !is_dumb() && is_in_foreground()
+    io::stdout().is_terminal() && !text::is_terminal_dumb() && is_in_foreground()
 }
 
 /// Columns and rows.

@@ -129,10 +129,10 @@ impl Warning {
                  that. Raise it with `ulimit -n`"
                 .to_owned(),
             Self::BriefProcesses(number) => format!(
-                "{number} short-lived Python process{} ended before perfx found any of the functions there. Calls made \
+                "{} ended before perfx found any of the functions there. Calls made \
                  there are in neither the counts nor the coverage. A launched command has no such gap, unless its \
                  Python has -I, -E or -S, or a wrapper replaces PYTHONPATH",
-                if *number == 1 { "" } else { "es" }
+                count(*number, "short-lived Python process")
             ),
             Self::HelperLingers(pid) => format!(
                 "process {pid} could not be reached in time to remove the helper. It is idle, and removes itself \

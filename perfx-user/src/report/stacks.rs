@@ -77,12 +77,12 @@ impl<'a> Forest<'a> {
             )
         })?;
         if forest.amounts.is_empty() {
-            text::say(
-                "perfx: warning: no CPU sample and no wait fell inside a traced call, so there are no stacks. Trace for longer",
+            text::warn(
+                "no CPU sample and no wait fell inside a traced call, so there are no stacks. Trace for longer",
             );
         }
         if forest.stacks.is_truncated {
-            text::say(&format!("perfx: warning: {TRUNCATED}"));
+            text::warn(TRUNCATED);
         }
         Ok(forest)
     }

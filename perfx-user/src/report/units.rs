@@ -1,6 +1,6 @@
 //! Text of bounded length, and numbers in the unit that their key ends in.
 
-use crate::text::{bytes, duration, printable};
+use crate::text::{bytes, duration, plural_ending, printable};
 
 pub type Show = fn(f64) -> String;
 
@@ -49,7 +49,7 @@ pub fn more(left_out: usize) -> Option<String> {
 
 /// Such as "1,000 calls".
 pub fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", whole(number), if number == 1 { "" } else { "s" })
+    format!("{} {noun}{}", whole(number), plural_ending(number, noun))
 }
 
 /// Such as 1,000,000.

@@ -53,8 +53,8 @@ impl Store {
     /// A result that cannot be kept is still delivered, so this only warns.
     pub fn keep(&self, result: &(impl Serialize + Sync)) {
         if let Err(error) = launch::with_the_users_rights(|| self.write(result)) {
-            text::say(&format!(
-                "perfx: warning: the result is not kept in {}: {error}. Set PERFX_STORE, or give --no-save",
+            text::warn(&format!(
+                "the result is not kept in {}: {error}. Set PERFX_STORE, or give --no-save",
                 self.0.display()
             ));
         }

@@ -225,7 +225,7 @@ impl Traced {
             Store::locate(options.store.as_deref()).keep(&result);
         }
         if options.output.path.is_some() || !options.output.is_console() {
-            result.warnings.iter().for_each(|warning| text::say(&format!("perfx: warning: {warning}")));
+            result.warnings.iter().for_each(|warning| text::warn(warning));
         }
         let delivered = options.output.render(&result).and_then(|bytes| destination.deliver(bytes));
         // A full disk fails both, and the old --calls file must not pass for this trace's.

@@ -62,10 +62,9 @@ fn own_finding(function: &Measurement) -> Finding {
         let [low, high] = interval_ns.map(duration);
         let outliers: Vec<String> = outliers.iter().map(|outlier| duration(outlier.wall_ns)).collect();
         let mean = format!(
-            "The mean is {low} to {high} (95 % interval), from {} in {} process{}",
+            "The mean is {low} to {high} (95 % interval), from {} in {}",
             count(*iterations, "iteration"),
-            samples.len(),
-            if samples.len() == 1 { "" } else { "es" }
+            count(samples.len() as u64, "process")
         );
         let outliers =
             (!outliers.is_empty()).then(|| format!("Outliers, which count too: {}", some_of(&outliers, 6)));
