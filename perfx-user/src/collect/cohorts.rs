@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use perfx_common::calls::CallEvent;
 
+use super::buckets;
 use super::ledger::Times;
 use super::sites::Sites;
 use crate::model::breakdown::Breakdown;
@@ -36,11 +37,8 @@ impl Cohorts {
         (is_over_limit, is_warm_up): (bool, bool),
         room: &mut usize,
     ) {
-        let dropped_bits = (u64::BITS - call.wall_ns.leading_zeros()).saturating_sub(SIGNIFICANT_BITS);
-        let cohort = self
-            .cohorts
-            .entry((is_over_limit, call.wall_ns >> dropped_bits << dropped_bits, is_warm_up))
-            .or_default();
+        let lowest_ns = call.wall_ns & !(buckets::width(call.wall_ns, SIGNIFICANT_BITS) - 1);
+        let cohort = self.cohorts.entry((is_over_limit, lowest_ns, is_warm_up)).or_default();
         cohort.shortest_ns =
             if cohort.calls == 0 { call.wall_ns } else { cohort.shortest_ns.min(call.wall_ns) };
         (cohort.calls, cohort.wall_ns) = (cohort.calls + 1, cohort.wall_ns.saturating_add(call.wall_ns));
@@ -75,12 +73,8 @@ impl Cohorts {
         let all: Vec<&Cohort> = self.cohorts.values().collect();
         let calls = |cohorts: &[&Cohort]| cohorts.iter().map(|cohort| cohort.calls).sum::<u64>();
         let holding = |cohorts: &[&Cohort], quantile: f64| {
-            let (rank, mut reached) = ((calls(cohorts) as f64 * quantile).ceil() as u64, 0);
-            let is_reached = |cohort: &&Cohort| {
-                reached += cohort.calls;
-                reached >= rank
-            };
-            cohorts.iter().position(is_reached).unwrap_or(0)
+            buckets::holding(cohorts.iter().map(|cohort| cohort.calls).enumerate(), calls(cohorts), quantile)
+                .unwrap_or(0)
         };
         let first_slow = if is_a_limit {
             self.cohorts.keys().filter(|(is_over, ..)| !is_over).count()

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::buckets;
 use crate::model::{Distribution, Histogram};
 
 /// Buckets are then at most 1/128 of their value wide.
@@ -22,7 +23,7 @@ pub struct Accumulator {
 }
 
 fn bucket_width(value: i64) -> i64 {
-    1 << (u64::BITS - value.unsigned_abs().leading_zeros()).saturating_sub(SIGNIFICANT_BITS)
+    buckets::width(value.unsigned_abs(), SIGNIFICANT_BITS).cast_signed()
 }
 
 impl Accumulator {
@@ -62,12 +63,8 @@ impl Accumulator {
     }
 
     fn at_rank(&self, quantile: f64) -> Option<i64> {
-        let (rank, mut reached) = ((self.count as f64 * quantile).ceil() as u64, 0);
-        let (&bucket, _) = self.buckets.iter().find(|(_, count)| {
-            reached += **count;
-            reached >= rank
-        })?;
-        Some(self.middle(bucket))
+        let counted = self.buckets.iter().map(|(&bucket, &count)| (bucket, count));
+        buckets::holding(counted, self.count, quantile).map(|bucket| self.middle(bucket))
     }
 
     /// By nearest rank.

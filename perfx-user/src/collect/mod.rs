@@ -3,6 +3,7 @@
 mod activity;
 pub mod agent;
 pub mod aggregate;
+mod buckets;
 mod by_test;
 mod cohorts;
 mod collector;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::buckets;
 use crate::model::timeline::Period;
 
 const MAX_PERIODS: u64 = 128;
@@ -30,12 +31,8 @@ impl Sums {
     }
 
     fn percentile(&self, calls: u64, quantile: f64) -> u64 {
-        let (rank, mut reached) = ((calls as f64 * quantile).ceil() as u64, 0);
-        let bucket = self.buckets.iter().find(|(_, count)| {
-            reached += **count;
-            reached >= rank
-        });
-        bucket.map_or(0, |(&middle, _)| middle).clamp(self.min_ns, self.max_ns)
+        let counted = self.buckets.iter().map(|(&middle, &count)| (middle, count));
+        buckets::holding(counted, calls, quantile).unwrap_or(0).clamp(self.min_ns, self.max_ns)
     }
 }
 
@@ -63,7 +60,7 @@ impl Periods {
                 self.periods.entry(index / 2).or_default().merge(sums);
             }
         }
-        let width = 1 << (u64::BITS - wall_ns.leading_zeros()).saturating_sub(SIGNIFICANT_BITS);
+        let width = buckets::width(wall_ns, SIGNIFICANT_BITS);
         let sums = self.periods.entry(end_ns >> self.shift()).or_default();
         sums.min_ns = if sums.buckets.is_empty() { wall_ns } else { sums.min_ns.min(wall_ns) };
         (sums.errors, sums.max_ns) = (sums.errors + u64::from(is_error), sums.max_ns.max(wall_ns));
