@@ -80,12 +80,7 @@ pub fn locate(
     function: u16,
 ) -> Result<Option<Located>> {
     let by_path = selector.library.contains('/').then(|| {
-        let theirs = process.pid.path(&format!(
-            "{}/{}",
-            if selector.library.starts_with('/') { "root" } else { "cwd" },
-            selector.library
-        ));
-        [theirs, selector.library.clone().into()]
+        [process.pid.file_named(&selector.library), selector.library.clone().into()]
             .into_iter()
             .find(|path| path.is_file())
             .and_then(|path| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok())

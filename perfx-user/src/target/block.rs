@@ -55,9 +55,8 @@ impl Block {
             return true;
         }
         let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
-        let theirs = || pid.path(&format!("{}/{file}", if file.starts_with('/') { "root" } else { "cwd" }));
         file.ends_with(&self.file_name())
-            && identity(&self.file).is_some_and(|own| Some(own) == identity(&theirs()))
+            && identity(&self.file).is_some_and(|own| Some(own) == identity(&pid.file_named(file)))
     }
 
     /// The innermost of `codes`, all from one file, that holds every line of the block.

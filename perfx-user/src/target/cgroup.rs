@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use std::{fmt, fs};
 
+use procfs::process::MountInfo;
+
 use super::Pid;
 use crate::error::{Error, Result};
 use crate::text::some_of;
@@ -103,12 +105,15 @@ fn is_cgroup(folder: &Path) -> bool {
     rustix::fs::statfs(folder.join("cgroup.procs")).is_ok_and(|system| kinds.contains(&system.f_type))
 }
 
+pub(super) fn mounts() -> Vec<MountInfo> {
+    let all = procfs::process::Process::myself().and_then(|own| own.mountinfo());
+    all.into_iter().flatten().filter(|mount| mount.fs_type.starts_with("cgroup")).collect()
+}
+
 /// Where each hierarchy is mounted, and which of its cgroups is there. Version 2 comes first, and
 /// then systemd's, since those hold every service.
 fn hierarchies() -> Vec<(PathBuf, String)> {
-    let all = procfs::process::Process::myself().and_then(|own| own.mountinfo());
-    let mut mounts: Vec<_> =
-        all.into_iter().flatten().filter(|mount| mount.fs_type.starts_with("cgroup")).collect();
+    let mut mounts = mounts();
     mounts.sort_by_key(|mount| (mount.fs_type != "cgroup2", !mount.super_options.contains_key("name")));
     mounts.into_iter().map(|mount| (mount.mount_point, mount.root)).collect()
 }

@@ -46,6 +46,11 @@ impl Pid {
         format!("/proc/{self}/{file}").into()
     }
 
+    /// Where perfx finds what the process calls `file`, which may be in a container.
+    pub fn file_named(self, file: &str) -> PathBuf {
+        self.path(&format!("{}/{file}", if file.starts_with('/') { "root" } else { "cwd" }))
+    }
+
     /// A line of the status file. The process's name in there need not be UTF-8.
     pub fn status(self, field: &str) -> Option<String> {
         let status = fs::read(self.path("status")).ok()?;

@@ -1,12 +1,14 @@
 //! A process's use of the machine, and the machine's load.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use procfs::CurrentSI;
+use procfs::process::MountInfo;
 
-use super::{Pid, Process};
+use super::{Pid, Process, cgroup};
 
 #[derive(Clone, Debug)]
 pub struct Vitals {
@@ -70,14 +72,11 @@ fn cpu_time(pid: Pid) -> Option<Duration> {
 
 /// Where the hierarchy that has the CPU controller is mounted, and the process's folder in it.
 fn cpu_cgroup(pid: Pid) -> Option<(PathBuf, PathBuf)> {
-    static MOUNTS: std::sync::LazyLock<Vec<procfs::process::MountInfo>> = std::sync::LazyLock::new(|| {
-        let all = procfs::process::Process::myself().and_then(|own| own.mountinfo());
-        all.into_iter().flatten().filter(|mount| mount.fs_type.starts_with("cgroup")).collect()
-    });
+    static MOUNTS: LazyLock<Vec<MountInfo>> = LazyLock::new(cgroup::mounts);
     let groups = procfs::process::Process::new(pid.raw()).ok()?.cgroups().ok()?.0;
     let first_version = groups.iter().find(|group| group.controllers.iter().any(|name| name == "cpu"));
     let group = first_version.or(groups.iter().find(|group| group.hierarchy == 0))?;
-    let fits = |mount: &&procfs::process::MountInfo| {
+    let fits = |mount: &&MountInfo| {
         if first_version.is_some() {
             mount.super_options.contains_key("cpu")
         } else {
@@ -91,8 +90,8 @@ fn cpu_cgroup(pid: Pid) -> Option<(PathBuf, PathBuf)> {
     })
 }
 
-fn tightest_quota(mount: &std::path::Path, folder: &std::path::Path) -> Option<Quota> {
-    let quota = |folder: &std::path::Path| {
+fn tightest_quota(mount: &Path, folder: &Path) -> Option<Quota> {
+    let quota = |folder: &Path| {
         let read = |name| fs::read_to_string(folder.join(name)).ok();
         let limit =
             read("cpu.max").or_else(|| Some(read("cpu.cfs_quota_us")? + &read("cpu.cfs_period_us")?))?;
