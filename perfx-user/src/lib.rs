@@ -2,7 +2,8 @@
 //!
 //! Its interface is the command line and the result format; [`run`] is the whole Rust API.
 //! Data flows one way: `target` finds the code, `engine` arms probes on it, `collect`
-//! gathers the calls into a `model`, `analysis` draws conclusions, and `report` renders them.
+//! gathers the calls, `analysis` draws conclusions, `assemble` puts both into a `model`, and
+//! `report` renders that.
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("perfx runs on x86-64 Linux only");
@@ -22,6 +23,8 @@ mod export;
 mod fuzz;
 mod input;
 mod launch;
+#[cfg(test)]
+mod layering;
 mod live;
 mod locking;
 mod model;

@@ -1,4 +1,4 @@
-//! One module for each command. Only these know more than one layer.
+//! One module for each command. They wire the layers together, and no layer knows of them.
 
 pub mod benchmark;
 pub mod complexity;
