@@ -10,7 +10,7 @@ use toml::de::{DeTable, DeValue};
 use crate::error::{Error, Result};
 use crate::input::read_text;
 use crate::model::run::Thresholds;
-use crate::target::resolve;
+use crate::text;
 
 pub const MAX_ITERATIONS: u32 = 1_000_000;
 const MAX_BYTES: u64 = 4 << 20;
@@ -166,12 +166,12 @@ impl File<'_> {
         for (key, item) in self.table(item)? {
             let (name, value) = (&**key.get_ref(), item.get_ref());
             if !known.contains(&name) {
-                let similar = resolve::near(name, known.iter().map(|&key| key.to_owned()).collect());
+                let similar = text::near(name, known.iter().map(|&key| key.to_owned()).collect());
                 let fix = match TABLES.iter().find(|(_, keys)| keys.contains(&name)) {
                     Some((table, _)) => format!("move it under {table}"),
                     None => format!(
                         "{}use one of {}",
-                        resolve::suggestion(&similar[..similar.len().min(1)]),
+                        text::suggestion(&similar[..similar.len().min(1)]),
                         known.join(", ")
                     ),
                 };

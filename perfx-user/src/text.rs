@@ -88,6 +88,27 @@ pub fn some_of(items: &[String], most: usize) -> String {
     text
 }
 
+pub fn suggestion(similar: &[String]) -> String {
+    if similar.is_empty() {
+        String::new()
+    } else {
+        format!("did you mean {}? Otherwise, ", similar.join(" or "))
+    }
+}
+
+/// The three candidates that are most like `name`, if they are like it at all.
+pub fn near(name: &str, candidates: Vec<String>) -> Vec<String> {
+    let likeness = |candidate: &str| {
+        let ends_alike = candidate.rsplit('.').next() == Some(name);
+        if ends_alike { 1.0 } else { strsim::jaro_winkler(&name.to_lowercase(), &candidate.to_lowercase()) }
+    };
+    let short = candidates.into_iter().filter(|candidate| candidate.len() <= 256);
+    let mut scored: Vec<(f64, String)> = short.map(|candidate| (likeness(&candidate), candidate)).collect();
+    scored.sort_by(|left, right| right.0.total_cmp(&left.0).then_with(|| left.1.cmp(&right.1)));
+    scored.dedup();
+    scored.into_iter().take(3).filter(|(score, _)| *score >= 0.8).map(|(_, candidate)| candidate).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

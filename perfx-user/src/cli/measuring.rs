@@ -73,7 +73,7 @@ pub struct GateOptions {
     /// By how many percent peak memory may grow [default: 15]
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     memory_threshold: Option<f64>,
-    /// By how many percent GPU time may grow [default: 10]
+    /// By how many percent GPU time and GPU memory may grow [default: 10]
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     gpu_threshold: Option<f64>,
     /// Exit with 1 if a verdict is inconclusive, too

@@ -193,7 +193,7 @@ enum Engine {
     Auto,
     /// Hardware watchpoints: nothing is written to the process
     Watch,
-    /// A small helper in the process: any number and kind of functions
+    /// A small helper in the process: thousands of functions, of any kind
     Hook,
     /// CPython's own probes, on 3.9 and 3.10 built --with-dtrace: every call pays
     Usdt,

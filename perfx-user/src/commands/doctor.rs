@@ -218,7 +218,12 @@ impl Diagnosis {
                         None,
                     );
                 }
-                Ok(()) => self.add(name, Status::Ok, "any number of functions".to_owned(), None),
+                Ok(()) => self.add(
+                    name,
+                    Status::Ok,
+                    format!("{} functions at a time", crate::target::selection::MAX_FUNCTIONS),
+                    None,
+                ),
                 Err(refusal) => self.add(name, Status::Unavailable, refusal.cause, None),
             }
         }

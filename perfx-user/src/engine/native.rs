@@ -12,7 +12,8 @@ use crate::error::{Error, Result};
 use crate::target::exits::Exits;
 use crate::target::library::{Library, Symbol};
 use crate::target::selection::Choice;
-use crate::target::{Mapping, NativeSelector, Pid, Process, resolve};
+use crate::target::{Mapping, NativeSelector, Pid, Process};
+use crate::text;
 
 /// Libraries with these let exceptions pass through functions that have C names too.
 const UNWINDERS: [&str; 2] = ["__gxx_personality_v0", "__cxa_throw"];
@@ -201,7 +202,7 @@ fn find_symbol(library: &Library, selector: &NativeSelector, path: &str) -> Resu
             format!("no such function: {path} has no `{wanted}`"),
             format!(
                 "{}`nm -D` lists what it exports; C++ names are given mangled",
-                resolve::suggestion(&resolve::near(wanted, others))
+                text::suggestion(&text::near(wanted, others))
             ),
         )),
     }

@@ -7,7 +7,7 @@ use super::runtime::{Interpreter, READS_PER_LOOKUP};
 use super::wrappers::Unwrapped;
 use super::{Code, Kind, Runtime, Selector};
 use crate::error::{Error, Result};
-use crate::text;
+use crate::text::{self, near, suggestion};
 
 /// Their wrappers compile a function, and then run the result in its place.
 const COMPILERS: [&str; 6] = ["torch._dynamo", "numba", "jax", "jaxlib", "tensorflow", "cython"];
@@ -159,6 +159,11 @@ fn modules_named(heap: &Heap, interpreter: &Interpreter, name: &str) -> Vec<Obje
 pub(super) fn script(heap: &Heap, interpreter: &Interpreter) -> Option<(Object, Vec<String>)> {
     let main = heap.item(interpreter.modules, SCRIPT)?;
     Some((main, script_names(heap, heap.instance_dict(main)?)))
+}
+
+pub fn script_file(runtime: &Runtime) -> Option<String> {
+    let heap = runtime.heap(READS_PER_LOOKUP);
+    heap.own_text(heap.item(runtime.main_interpreter()?.modules, SCRIPT)?, "__file__")
 }
 
 fn script_names(heap: &Heap, globals: Object) -> Vec<String> {
@@ -342,25 +347,4 @@ fn not_imported(runtime: &Runtime, module: &str, similar: &[String]) -> Error {
         format!("{}if it is imported later, make the program use it once and try again", suggestion(similar)),
     )
     .vague()
-}
-
-pub fn suggestion(similar: &[String]) -> String {
-    if similar.is_empty() {
-        String::new()
-    } else {
-        format!("did you mean {}? Otherwise, ", similar.join(" or "))
-    }
-}
-
-/// The three candidates that are most like `name`, if they are like it at all.
-pub fn near(name: &str, candidates: Vec<String>) -> Vec<String> {
-    let likeness = |candidate: &str| {
-        let ends_alike = candidate.rsplit('.').next() == Some(name);
-        if ends_alike { 1.0 } else { strsim::jaro_winkler(&name.to_lowercase(), &candidate.to_lowercase()) }
-    };
-    let short = candidates.into_iter().filter(|candidate| candidate.len() <= 256);
-    let mut scored: Vec<(f64, String)> = short.map(|candidate| (likeness(&candidate), candidate)).collect();
-    scored.sort_by(|left, right| right.0.total_cmp(&left.0).then_with(|| left.1.cmp(&right.1)));
-    scored.dedup();
-    scored.into_iter().take(3).filter(|(score, _)| *score >= 0.8).map(|(_, candidate)| candidate).collect()
 }

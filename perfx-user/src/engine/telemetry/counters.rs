@@ -11,7 +11,7 @@ use super::sampler::online_cpus;
 use crate::engine::bytecode;
 use crate::engine::kernel::Kernel;
 use crate::error::Result;
-use crate::target::resolve;
+use crate::text;
 
 const HARDWARE: [(&str, Hardware); 10] = [
     ("cycles", Hardware::CPU_CYCLES),
@@ -103,10 +103,10 @@ impl FromStr for Counter {
         }
         let names =
             [&HARDWARE.map(|row| row.0)[..], &CACHES.map(|row| row.0), &SOFTWARE.map(|row| row.0)].concat();
-        let similar = resolve::near(&counter.0, names.iter().map(|&name| name.to_owned()).collect());
+        let similar = text::near(&counter.0, names.iter().map(|&name| name.to_owned()).collect());
         Err(format!(
             "no such counter; {}the names are {}, a raw code such as r01c2, UNIT/EVENT, or none",
-            resolve::suggestion(&similar),
+            text::suggestion(&similar),
             names.join(", ")
         ))
     }
