@@ -79,9 +79,7 @@ impl Sites {
         if let Some(spot) = self.spots.get(&hash) {
             return *spot;
         }
-        if self.spots.len() >= MAX_STACKS {
-            self.spots.clear();
-        }
+        let era = self.sources.era();
         let places: Vec<Option<Place>> =
             frames.iter().map(|frame| self.sources.routine(process, frame)?.place_of(frame)).collect();
         let framework = |(depth, place): (usize, &Option<Place>)| {
@@ -91,6 +89,9 @@ impl Sites {
         let (depth, compiler) = places.iter().enumerate().rev().find_map(framework).unzip();
         let spot = self.read(process, &frames[depth.unwrap_or(0)..]).unwrap_or_default();
         let spot = Spot { stack: self.stacks.number(places.into_iter().rev().flatten()), compiler, ..spot };
+        if self.spots.len() >= MAX_STACKS || self.sources.era() != era {
+            self.spots.clear();
+        }
         self.spots.insert(hash, spot);
         spot
     }

@@ -76,6 +76,7 @@ pub struct Sources {
     routines: HashMap<(u64, u64, u32), Option<Arc<Routine>>>,
     cached_bytes: usize,
     recent: HashSet<u64>,
+    era: u64,
 }
 
 fn cached_bytes(routine: Option<&Routine>) -> usize {
@@ -90,7 +91,13 @@ impl Sources {
             routines: HashMap::new(),
             cached_bytes: 0,
             recent: HashSet::new(),
+            era: 0,
         }
+    }
+
+    /// Changes whenever the code of processes that have gone is forgotten.
+    pub fn era(&self) -> u64 {
+        self.era
     }
 
     /// `process` is a key and a version.
@@ -118,6 +125,7 @@ impl Sources {
 
     /// The recent ones stay, since their last samples may still be on their way.
     fn forget_the_dead(&mut self) {
+        self.era += 1;
         let (registry, recent) = (self.registry.lock(), std::mem::take(&mut self.recent));
         self.routines.retain(|(process, ..), _| {
             recent.contains(process) || registry.working.contains(&registry.pid_of(*process))
