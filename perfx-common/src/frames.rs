@@ -35,6 +35,23 @@ pub struct Traced {
     pub kind: u16,
 }
 
+/// Stands for the address of any copy that `types.coroutine` makes, which shares the bytecode.
+#[inline(always)]
+pub fn key_of_copies(bytes_object: u64, line: u32) -> u64 {
+    bytes_object | u64::from(line) << 48 | 1
+}
+
+/// The key of `code`, if it is such a copy.
+#[inline(always)]
+pub fn key_if_copy(memory: &impl Memory, offsets: &Offsets, code: u64) -> Option<u64> {
+    const ITERABLE_COROUTINE: i32 = 0x100;
+    memory.int(code, offsets.code_flags).filter(|flags| flags & ITERABLE_COROUTINE != 0)?;
+    Some(key_of_copies(
+        memory.word(code, offsets.code_bytecode)?,
+        memory.int(code, offsets.code_line)?.cast_unsigned(),
+    ))
+}
+
 impl Traced {
     #[inline(always)]
     pub fn is_still(&self, memory: &impl Memory, offsets: &Offsets, code: u64) -> bool {

@@ -5,6 +5,9 @@
 //! The helper compiles this file on its own, so it must use nothing else.
 
 pub const MAX_RULES: usize = 8_192;
+/// Two for each function.
+pub const MAX_PLACES: usize = 8_192;
+pub const SIEVE_BYTES: usize = 8_192;
 pub const MAX_BLOCKS: usize = 16;
 pub const INTERESTS_BYTES: usize = 8_192;
 pub const NO_FUNCTION: u16 = u16::MAX;
@@ -51,6 +54,25 @@ pub mod question {
     pub const BLOCK: u64 = 7;
     /// It let some calls go unseen, to keep the C stack from overflowing.
     pub const STACK_LOW: u64 = 8;
+    /// A function, of whose code it has found a copy.
+    pub const COPY: u64 = 9;
+}
+
+/// Where a function was written, which is the same for every copy of its code.
+pub mod place {
+    /// Leaves the low sixteen bits free for the function's number.
+    pub fn hash(name: &[u8], file: &[u8], line: u32) -> u64 {
+        let mix = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        let hash = line.to_le_bytes().iter().chain(name).chain(&[0]).chain(file).fold(u64::MAX, mix);
+        (hash ^ hash << 32) & !0xffff
+    }
+
+    /// A byte of [`super::Mailbox::sieve`], and a bit in it. The name's length is in characters.
+    #[inline]
+    pub fn in_sieve(line: u32, name_length: usize) -> (usize, u8) {
+        let index = (line as usize).wrapping_mul(61).wrapping_add(name_length);
+        (index / 8 % super::SIEVE_BYTES, 1 << (index % 8))
+    }
 }
 
 /// What came of rewriting a module for a block. `blocks.py` has the same numbers.
@@ -126,6 +148,7 @@ pub struct Settings {
     pub code_flags: u32,
     pub code_name: u32,
     pub code_file: u32,
+    pub code_line: u32,
     pub code_bytecode: u32,
     pub code_first_step: u32,
     pub function_version: u32,
@@ -133,6 +156,7 @@ pub struct Settings {
     pub generator_state: u32,
     pub finished_state: u32,
     pub return_opcode: u32,
+    pub string_length: u32,
     /// A block comes before those inside it.
     pub blocks: [Block; MAX_BLOCKS],
 }
@@ -175,6 +199,13 @@ pub struct Mailbox {
     pub offered_count: u32,
     pub settings: Settings,
     pub report: Report,
+    /// The top of the main thread's stack, and the size to which it can grow.
+    pub main_stack: [u64; 2],
+    pub place_count: u32,
+    /// Rules out nearly all code that is at none of the places.
+    pub sieve: [u8; SIEVE_BYTES],
+    /// The hash of each traced function's [`place`], with its number, in rising order.
+    pub places: [u64; MAX_PLACES],
     /// Lines that end with NUL; an empty one ends the list.
     pub interests: [u8; INTERESTS_BYTES],
     /// The answer. The code is alive only as long as the helper keeps the GIL.

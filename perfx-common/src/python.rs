@@ -38,6 +38,8 @@ pub struct Offsets {
     pub copy_raises_refcount: u32,
     pub code_bytecode: u32,
     pub code_line: u32,
+    pub code_flags: u32,
+    pub unused: u32,
     pub yield_opcode: u32,
     /// Where a generator or coroutine holds its frame.
     pub generator_frame: u32,

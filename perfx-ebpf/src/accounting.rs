@@ -44,8 +44,21 @@ pub type Books = Account<'static, KernelTables>;
 /// that gives `None`, the hit may have been an end, so no call in flight can be trusted.
 #[inline(always)]
 pub fn on_hit(trap: Trap, judge: impl FnOnce(&mut Books, u32) -> Option<()>) -> u32 {
+    on_hit_or(trap, || (), judge)
+}
+
+/// The same, with something to do if the running thread cannot be told from others.
+#[inline(always)]
+pub fn on_hit_or(
+    trap: Trap,
+    stranger: impl FnOnce(),
+    judge: impl FnOnce(&mut Books, u32) -> Option<()>,
+) -> u32 {
     let now_ns = kernel::now_ns();
-    let Some(thread) = processes::this_thread() else { return 0 };
+    let Some(thread) = processes::this_thread() else {
+        stranger();
+        return 0;
+    };
     let process = thread.process;
     let Some(usage) = processes::usage(process) else { return 0 };
     if let Some(window) = processes::open_window(process) {

@@ -3,7 +3,7 @@
 use aya_ebpf::macros::{map, uprobe};
 use aya_ebpf::maps::{HashMap, LruHashMap};
 use aya_ebpf::programs::ProbeContext;
-use perfx_common::frames::{Interpreter, Traced};
+use perfx_common::frames::{Interpreter, Traced, key_if_copy};
 use perfx_common::native::{ENTRY, STEPPED};
 use perfx_common::process::{Loss, MAX_PROCESSES, Trap};
 use perfx_common::python::{Memory, current_frame};
@@ -13,7 +13,7 @@ use crate::kernel::{self, UserMemory, context_word, entry, register};
 
 #[map]
 static INTERPRETERS: HashMap<u64, Interpreter> = HashMap::with_max_entries(MAX_PROCESSES, 0);
-/// By process and code object.
+/// By process, and code object or key of copies.
 #[map]
 static CODES: HashMap<[u64; 2], Traced> = HashMap::with_max_entries(65_536, 0);
 /// The traced frames that the evaluation loop is running, each with its generation: by process,
@@ -72,6 +72,7 @@ fn evaluation_loop(context: ProbeContext) -> u32 {
 #[inline(always)]
 fn traced(books: &Books, interpreter: &Interpreter, frame: u64) -> Option<&'static Traced> {
     let code = UserMemory.word(frame, interpreter.offsets.frame_code)?;
-    let traced = entry(CODES.get_ptr_mut([books.thread.process, code]))?;
+    let find = |key| entry(CODES.get_ptr_mut([books.thread.process, key]));
+    let traced = find(code).or_else(|| find(key_if_copy(&UserMemory, &interpreter.offsets, code)?))?;
     traced.is_still(&UserMemory, &interpreter.offsets, code).then_some(traced)
 }

@@ -4,7 +4,7 @@ use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use perfx_common::calls::{Outcome, token};
 use perfx_common::hook::action;
-use perfx_common::process::{Loss, Trap, notice};
+use perfx_common::process::{Loss, Scope, Trap, notice};
 
 use crate::accounting::{self, Books};
 use crate::kernel::{self, context_word, register};
@@ -29,7 +29,16 @@ fn hook(context: ProbeContext) -> u32 {
         }
         return 0;
     }
-    accounting::on_hit(Trap::Emulated, |books, _| {
+    // A child in a new pid namespace has an entry, but no name until perfx has found it.
+    let count_if_nameless = || {
+        let is_end = matches!(action, action::RETURN | action::RAISE);
+        let is_nameless = processes::thread(kernel::current_task()).is_some();
+        let is_wanted = |scope: &Scope| scope.session == session && scope.only_process == 0;
+        if is_end && is_nameless && SCOPE.get(0).is_some_and(is_wanted) {
+            accounting::lose(Loss::StartNotSeen);
+        }
+    };
+    accounting::on_hit_or(Trap::Emulated, count_if_nameless, |books, _| {
         let scope = SCOPE.get(0)?;
         if session == scope.session && (scope.only_process == 0 || scope.only_process == books.thread.process)
         {

@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use crate::protocol::{Mailbox, Settings, action, question};
-use crate::python;
+use crate::{python, thread_local};
 
 /// A perfx that is stopped holds the target up for this long, once.
 const PATIENCE_MICROSECONDS: u32 = 3_000_000;
@@ -124,9 +124,7 @@ pub struct Turn(());
 
 impl Turn {
     unsafe fn own_name() -> u64 {
-        let thread_pointer;
-        core::arch::asm!("mov {}, fs:0", out(reg) thread_pointer, options(nostack, readonly));
-        thread_pointer
+        thread_local::thread_pointer() as u64
     }
 
     pub unsafe fn take() -> Option<Self> {

@@ -6,13 +6,10 @@ use core::ptr::null_mut;
 use crate::dialogue::{self, MAILBOX, settings, store, symbol};
 use crate::protocol::{NO_FUNCTION, Rule, action, flag, question, status};
 use crate::python::{self, Object, RESUMABLE, Shared, code_flags, field, read};
-use crate::{blocks, greenlets, interests, is_active, is_wanted, report, rules};
+use crate::{blocks, copies, greenlets, interests, is_active, is_wanted, report, rules};
 
 type Evaluator = unsafe extern "C" fn(thread: Object, frame: Object, throwing: c_int) -> Object;
 
-/// The evaluator works in the first quarter of a stack, and in no more than this. The rest is for
-/// the program's own calls into C.
-const MOST_STACK: usize = 2 << 20;
 const OWNED_BY_GENERATOR: u8 = 1;
 
 #[derive(Clone, Copy)]
@@ -23,14 +20,9 @@ struct Slot {
 
 unsafe extern "C" {
     fn _PyEval_EvalFrameDefault(thread: Object, frame: Object, throwing: c_int) -> Object;
-    safe fn pthread_self() -> usize;
-    fn pthread_getattr_np(thread: usize, attributes: *mut [u64; 16]) -> c_int;
-    fn pthread_attr_getstack(attributes: *const [u64; 16], low: *mut usize, size: *mut usize) -> c_int;
-    fn pthread_attr_destroy(attributes: *mut [u64; 16]) -> c_int;
 }
 
 static SLOT: Shared<Option<Slot>> = Shared::new(None);
-static STACK_FLOOR: crate::thread_local::Word = crate::thread_local::Word::new();
 /// The part of one thread's stack that is known to be safe: its floor, and its length.
 static SAFE_STACK: Shared<(usize, usize)> = Shared::new((0, 0));
 static NEXT_VERSION: Shared<u32> = Shared::new(0xff00_0000);
@@ -56,7 +48,7 @@ pub unsafe fn install() -> Option<()> {
         get: core::mem::transmute(symbol(c"_PyInterpreterState_GetEvalFrameFunc")?),
         set: core::mem::transmute(symbol(c"_PyInterpreterState_SetEvalFrameFunc")?),
     }));
-    STACK_FLOOR.create()?;
+    crate::stack::prepare()?;
     MAILBOX.report.evaluator = own() as *const () as u64;
     // A tool that took the slot from the helper may have put it back since.
     if !exchange(_PyEval_EvalFrameDefault, own()) && !exchange(own(), own()) {
@@ -105,16 +97,9 @@ unsafe extern "C" fn evaluate_near_the_floor(
     throwing: c_int,
     stack: usize,
 ) -> Object {
-    if STACK_FLOOR.get() == 0 {
-        let (mut attributes, mut low, mut size) = ([0; 16], 1, 0);
-        if pthread_getattr_np(pthread_self(), &raw mut attributes) == 0 {
-            pthread_attr_getstack(&raw const attributes, &raw mut low, &raw mut size);
-            pthread_attr_destroy(&raw mut attributes);
-        }
-        STACK_FLOOR.set(low + size - MOST_STACK.min(size / 4));
-    }
-    let room = stack.checked_sub(STACK_FLOOR.get());
-    SAFE_STACK.set(room.map_or((0, 0), |length| (STACK_FLOOR.get(), length)));
+    let floor = crate::stack::floor(stack);
+    let room = stack.checked_sub(floor);
+    SAFE_STACK.set(room.map_or((0, 0), |length| (floor, length)));
     if room.is_some() || !exchange(own(), _PyEval_EvalFrameDefault) {
         return evaluate(thread, frame, throwing);
     }
@@ -129,7 +114,8 @@ unsafe extern "C" fn evaluate_near_the_floor(
 #[inline]
 unsafe extern "C" fn evaluate(thread: Object, frame: Object, throwing: c_int) -> Object {
     let code = read(frame, settings().frame_code);
-    if is_wanted() && !interests::may_matter(code) && rules::find(code).is_none() {
+    if is_wanted() && !interests::may_matter(code) && rules::find(code).is_none() && !copies::may_be_one(code)
+    {
         return _PyEval_EvalFrameDefault(thread, frame, throwing);
     }
     evaluate_with_care(thread, frame, throwing)
@@ -140,7 +126,9 @@ unsafe extern "C" fn evaluate_with_care(thread: Object, frame: Object, throwing:
     let code = read(frame, settings().frame_code);
     let find = || {
         let is_final = REWRITTEN.replace(null_mut()) == code;
-        rules::find(code).or_else(|| (throwing == 0).then(|| interests::consider(code, frame, is_final))?)
+        rules::find(code)
+            .or_else(|| (throwing == 0).then(|| interests::consider(code, frame, is_final))?)
+            .or_else(|| copies::rule_for(code, || frame))
     };
     let Some(mut rule) = is_active().then(find).flatten() else {
         return _PyEval_EvalFrameDefault(thread, frame, throwing);

@@ -38,17 +38,23 @@ unsafe fn is_of_interest(code: Object, globals: Object) -> bool {
         return false;
     }
     let file = text(read(code, settings().code_file));
-    let module = text(python::PyDict_GetItemString(globals, c"__name__".as_ptr()));
-    let is_script = module == b"__main__" || module == b"__mp_main__";
-    let is_first_script = is_script && !HAS_SEEN_MAIN.replace(true);
+    let module = python::module_name(globals);
+    let is_first_script = is_script(module) && !HAS_SEEN_MAIN.replace(true);
     // What `eval` runs is called `<module>` too, and may come by the million.
     if file.starts_with(b"<") && !file.starts_with(b"<frozen ") {
         return is_first_script;
     }
+    is_selected(module) || lines(interest::FILE).any(|ending| file.ends_with(ending))
+}
+
+fn is_script(module: &[u8]) -> bool {
+    module == b"__main__" || module == b"__mp_main__"
+}
+
+/// Whether a selector may reach into the module of this name.
+pub unsafe fn is_selected(module: &[u8]) -> bool {
     let leads_to = |prefix: &[u8]| prefix.strip_prefix(module).is_some_and(|rest| rest.starts_with(b"."));
-    is_script
-        || lines(interest::MODULE).any(|prefix| module.starts_with(prefix) || leads_to(prefix))
-        || lines(interest::FILE).any(|ending| file.ends_with(ending))
+    is_script(module) || lines(interest::MODULE).any(|prefix| module.starts_with(prefix) || leads_to(prefix))
 }
 
 /// Asks about the code that `frame` is about to run, if it is of interest.

@@ -16,6 +16,7 @@
 #![allow(clippy::cast_ptr_alignment)]
 
 mod blocks;
+mod copies;
 mod dialogue;
 mod evaluator;
 mod greenlets;
@@ -26,6 +27,7 @@ mod monitoring;
 mod protocol;
 mod python;
 mod rules;
+mod stack;
 mod thread_local;
 
 use core::ptr::null_mut;
@@ -109,6 +111,7 @@ unsafe fn install(turn: &Turn, session: u32) {
         dialogue::ask_after_each_fork();
     }
     interests::reset();
+    copies::reset();
     store(&raw mut MAILBOX.report.status, status::FINE);
     // From here on callbacks can come, and must not take the helper for a leftover.
     store(&raw mut MAILBOX.report.installed, session);

@@ -9,7 +9,7 @@ use crate::python::{
     self, ASYNC_GENERATOR, GENERATOR, Method, Object, Owned, RESUMABLE, Shared, attribute, call, code_flags,
     current_frame, field, new_reference, none, read,
 };
-use crate::{blocks, greenlets, interests, is_active, report, rules};
+use crate::{blocks, copies, greenlets, interests, is_active, report, rules};
 
 /// The ids that are not set aside for debuggers, coverage, profilers and optimisers.
 const SPARE_TOOLS: [c_int; 2] = [4, 3];
@@ -171,7 +171,8 @@ unsafe extern "C" fn on_finalize(generator: Object) {
     let is_finished =
         || i64::from(read::<i8>(generator, settings().generator_state)) >= settings().finished_state.into();
     let had_finished = is_finished();
-    let rule = rules::find(python::code_of(frame));
+    // A finished frame's globals may be gone, and closing a call that never began does nothing.
+    let rule = rules::find(python::code_of(frame)).or_else(|| copies::find(python::code_of(frame)));
     if let Some(original) = GENERATOR_FINALIZER.get() {
         original(generator);
     }
@@ -194,7 +195,7 @@ unsafe fn disable() -> Object {
 
 #[inline]
 unsafe fn rule_for(arguments: *const Object) -> Option<Rule> {
-    if is_active() { rules::find(*arguments) } else { None }
+    if is_active() { copies::rule_for(*arguments, || current_frame()) } else { None }
 }
 
 unsafe extern "C" fn on_start(_: Object, arguments: *const Object, _: isize) -> Object {
@@ -203,7 +204,14 @@ unsafe extern "C" fn on_start(_: Object, arguments: *const Object, _: isize) -> 
     }
     let (code, frame) = (*arguments, current_frame());
     let rule = rules::find(code)
-        .or_else(|| interests::may_matter(code).then(|| interests::consider(code, frame, true))?);
+        .or_else(|| interests::may_matter(code).then(|| interests::consider(code, frame, true))?)
+        .or_else(|| {
+            let mut copy = copies::rule_for(code, || frame)?;
+            if prepare(&raw mut copy).is_none() {
+                python::report_failure();
+            }
+            Some(copy)
+        });
     // With this event off, a block on the line of its `def` would lose its line event too.
     let Some(rule) = rule.filter(|rule| rule.function != NO_FUNCTION || rule.blocks != 0) else {
         return disable();

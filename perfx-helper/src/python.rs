@@ -14,6 +14,7 @@ pub type Callback = unsafe extern "C" fn(own: Object, arguments: *const Object, 
 pub const OPTIMIZED: u32 = 0x1;
 pub const GENERATOR: u32 = 0x20;
 pub const COROUTINE: u32 = 0x80;
+pub const ITERABLE_COROUTINE: u32 = 0x100;
 pub const ASYNC_GENERATOR: u32 = 0x200;
 pub const RESUMABLE: u32 = GENERATOR | COROUTINE | ASYNC_GENERATOR;
 
@@ -199,6 +200,10 @@ pub unsafe fn text<'a>(object: Object) -> &'a [u8] {
         return &[];
     }
     core::slice::from_raw_parts(data, length.cast_unsigned())
+}
+
+pub unsafe fn module_name<'a>(globals: Object) -> &'a [u8] {
+    text(PyDict_GetItemString(globals, c"__name__".as_ptr()))
 }
 
 pub unsafe fn set_status(status: u32, about: Object) {

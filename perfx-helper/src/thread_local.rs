@@ -10,6 +10,13 @@ unsafe extern "C" {
     fn pthread_setspecific(key: u32, value: usize) -> c_int;
 }
 
+/// The address of the C library's record of this thread.
+pub unsafe fn thread_pointer() -> usize {
+    let pointer;
+    core::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly));
+    pointer
+}
+
 pub struct Word(Shared<Option<u32>>);
 
 impl Word {

@@ -13,6 +13,7 @@ use serde_json::json;
 use crate::attaching::contained;
 use crate::checks::{assert_counts, assert_refused, assert_warns, number, wait_until};
 
+const KILL: u32 = 0x8000_0000;
 const FIRST: &str = "--func service.first --engine hook";
 
 fn start(minor: u32) -> Workload {
@@ -199,6 +200,27 @@ fn deep_recursion_on_3_11_still_works() {
 }
 
 #[test]
+fn the_depth_of_a_stack_is_found_with_no_system_call_and_no_proc() {
+    let (mut workload, outer_pid) = contained("mount -t tmpfs none /proc && exec \"$0\"", &Python::conda(11));
+    workload.ask("sys.setrecursionlimit(10**6), [globals().update({name: __import__(name)}) for name in ('nesting', 'sturdy')]");
+    let tracer = Tracer::attach(outer_pid, FIRST);
+    assert_eq!(workload.ask(&format!("sturdy.forbid({}, {KILL})", libc::SYS_sched_getaffinity)), 0);
+    // Too deep for a stack of unknown size, and well within these.
+    for stack_bytes in [0, 1 << 20] {
+        assert_eq!(workload.ask(&format!("nesting.deep_in_a_thread(300, {stack_bytes})")), 300);
+    }
+    assert_eq!(workload.ask("nesting.deep(2_000)"), 2_000);
+    let result = assert_counts(&mut workload, tracer);
+    assert!(!result["warnings"].to_string().contains("step aside"), "{}", result["warnings"]);
+
+    let (mut workload, outer_pid) = contained("mount -t tmpfs none /proc && exec \"$0\"", &Python::conda(11));
+    workload.ask("sys.setrecursionlimit(10**6), (nesting := __import__('nesting')) and 0");
+    let tracer = Tracer::attach(outer_pid, FIRST);
+    assert_eq!(workload.ask("nesting.deep_in_a_thread(100_000, 1 << 17) + nesting.deep(100_000)"), 200_000);
+    assert_warns(&assert_counts(&mut workload, tracer), "had to step aside");
+}
+
+#[test]
 fn a_subscript_that_3_11_has_inlined_already_is_seen() {
     let mut workload = Workload::start(&Python::conda(11), "calling");
     workload.ask("calling.run_subscript(1000)");
@@ -209,7 +231,6 @@ fn a_subscript_that_3_11_has_inlined_already_is_seen() {
 
 #[test]
 fn a_seccomp_filter_that_could_kill_is_refused_and_a_mild_one_is_not() {
-    const KILL: u32 = 0x8000_0000;
     let mut workload = start(12);
     assert_eq!(workload.ask(&format!("sturdy.forbid({}, {KILL})", libc::SYS_reboot)), 0);
     assert_eq!(attempt(workload.pid).code, Some(0));

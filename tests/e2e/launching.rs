@@ -128,7 +128,7 @@ fn what_cannot_be_seen_from_its_first_call_is_not_passed_off_as_complete() {
     let mut launched = Launched::start(&python, "--func service.first", "service");
     launched.ask("os.system(sys.executable + ' -E -c \"import time; time.sleep(0.2)\"'), setattr(service, 'first', service.second)");
     let result = launched.finish().json();
-    assert_warns(&result, "1 short-lived Python process ended");
+    assert_warns(&result, "1 Python process ended");
     assert!(result["functions"][0]["coverage"].as_f64() < Some(1.0));
 }
 

@@ -42,7 +42,7 @@ pub fn protocols_folder() -> PathBuf {
     paths::cache().join("site/protocols")
 }
 
-/// Holds coverage.py and setproctitle, for [`TOOLED`].
+/// Holds coverage.py, joblib and setproctitle, for [`TOOLED`].
 pub fn neighbours_folder() -> PathBuf {
     paths::cache().join("site/neighbours")
 }

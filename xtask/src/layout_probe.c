@@ -84,6 +84,15 @@ static void collector(void) {
 #endif
 }
 
+static void callbacks(void) {
+#if MINOR >= 12
+    _Static_assert(PY_MONITORING_TOOL_IDS == 8, "perfx reads so many rows");
+    FIELD("callbacks.table", PyInterpreterState, monitoring_callables);
+    VALUE("callbacks.events", _PY_MONITORING_EVENTS);
+    FIELD("callbacks.audit_hooks", PyInterpreterState, audit_hooks);
+#endif
+}
+
 #if MINOR >= 14
 static void remote(void) {
     _Static_assert(_PY_EVAL_PLEASE_STOP_BIT < 0x100, "perfx writes one byte");
@@ -283,6 +292,7 @@ int main(void) {
     interpreters();
     gil();
     collector();
+    callbacks();
     remote();
     threads();
     frames();

@@ -50,7 +50,7 @@ impl Findings<'_> {
             (lost.ring_buffer_full > 0).then_some(Warning::FellBehind { calls: lost.ring_buffer_full }),
             (lost.table_full > 0).then_some(Warning::TableFull),
             (lost.unexpected_state + lost.unhandled_hits > 0).then_some(Warning::Unaccounted),
-            (tally.brief_processes > 0).then_some(Warning::BriefProcesses(tally.brief_processes)),
+            (tally.missed_processes > 0).then_some(Warning::MissedProcesses(tally.missed_processes)),
             self.collector
                 .by_test
                 .as_ref()

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use perfx_common::frames::{Interpreter, Traced, kind};
+use perfx_common::frames::{Interpreter, Traced, key_of_copies, kind};
 use perfx_common::native::ENTRY;
 
 use super::native;
@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::model::Warning;
 use crate::target::exits::Exits;
 use crate::target::library::Library;
-use crate::target::{Kind, Process, READS_PER_LOOKUP, Runtime};
+use crate::target::{Code, Kind, Process, READS_PER_LOOKUP, Runtime};
 
 /// The interpreter's file, and where the engine's uprobes go in it.
 pub fn points(engine: Engine, process: &Process, runtime: &Runtime) -> Result<(Library, Vec<Point>)> {
@@ -103,8 +103,18 @@ impl<'a> Frames<'a> {
 
     fn forget(&self, aims: &[Aim]) {
         for aim in aims {
-            self.rig.kernel.codes.remove([self.key, aim.copy.code.address]);
+            self.keys(&aim.copy.code).for_each(|key| self.rig.kernel.codes.remove(key));
         }
+    }
+
+    fn bytes_object(&self, code: &Code) -> u64 {
+        code.bytecode.start.wrapping_sub(self.runtime.layout.object.bytes_data.into())
+    }
+
+    fn keys(&self, code: &Code) -> impl Iterator<Item = [u64; 2]> {
+        let copies =
+            (code.kind == Kind::Generator).then(|| key_of_copies(self.bytes_object(code), code.line));
+        copies.into_iter().chain([code.address]).map(|key| [self.key, key])
     }
 }
 
@@ -128,15 +138,14 @@ impl Probes for Frames<'_> {
                 Kind::AsyncGenerator => kind::YIELDS | kind::AWAITS,
                 Kind::Function | Kind::ClassBody => 0,
             };
-            let bytes_object = code.bytecode.start.wrapping_sub(layout.object.bytes_data.into());
             let traced = Traced {
-                bytes_object,
+                bytes_object: self.bytes_object(code),
                 bytecode: code.bytecode.start,
                 line: code.line,
                 function: *function,
                 kind,
             };
-            kernel.codes.set([self.key, code.address], traced)?;
+            self.keys(code).try_for_each(|key| kernel.codes.set(key, traced))?;
         }
         let Some(first) = aims.first().filter(|_| self.points.is_none()) else { return Ok(()) };
         let (gil_holder, generator_exit) = (first.copy.gil_holder, self.runtime.generator_exit);

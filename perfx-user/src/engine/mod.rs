@@ -92,6 +92,11 @@ trait Probes {
     /// perfx is about to be suspended, with the probes disarmed. The next switch undoes this.
     fn step_away(&mut self) {}
 
+    /// Whether a copy of a function's code counts as the function, wherever it comes from.
+    fn sees_copies(&self) -> bool {
+        false
+    }
+
     /// Whether code that is not covered will be, before it next runs.
     fn will_catch(&self, _aim: &Aim) -> bool {
         false

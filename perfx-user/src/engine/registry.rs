@@ -103,6 +103,11 @@ impl Contents {
         }
     }
 
+    /// Each function that its file, its line and its own name tell from all others, with its number.
+    pub fn places(&self) -> impl ExactSizeIterator<Item = (&(String, u32, String), &u16)> {
+        self.places.iter()
+    }
+
     pub fn matches_of(&self, choice: Choice) -> usize {
         self.entries.iter().filter(|entry| entry.choice == choice && entry.is_found).count()
     }

@@ -49,6 +49,8 @@ pub struct Rig<'a> {
     pub warnings: RefCell<Vec<Warning>>,
     /// Watchpoint hits by the kernel's own count.
     pub watchpoint_hits: Cell<u64>,
+    /// Some function is nested, or a script's, so that a worker can get it only as a copy.
+    pub has_unimportable: Cell<bool>,
     told_counts: RefCell<HashMap<Choice, usize>>,
     news: RefCell<Option<mpsc::UnboundedSender<News>>>,
 }
@@ -117,6 +119,7 @@ impl<'a> Rig<'a> {
             supplies,
             warnings: RefCell::default(),
             watchpoint_hits: Cell::new(0),
+            has_unimportable: Cell::new(false),
             told_counts: RefCell::default(),
             news: RefCell::new(Some(news)),
         };

@@ -14,6 +14,8 @@ use crate::target::vitals::{Load, Vitals};
 
 const OPEN_CALLS_KEPT: usize = 1_000;
 const PROCESSES_KEPT: usize = 256;
+/// Workers come and go without end, and a function's rows in the result go to its first callers.
+const EARLY_PROCESSES: usize = 512;
 /// Rows of one function and one process.
 const MAX_ROWS: usize = 65_536;
 
@@ -39,6 +41,8 @@ impl Exposure {
 pub struct History {
     pub exposure: Exposure,
     pub by_process: BTreeMap<Pid, Exposure>,
+    /// Of the youngest of those.
+    last_birth_ns: u64,
     pub was_replaced: bool,
     pub was_blind: bool,
     pub gaps: u64,
@@ -69,7 +73,7 @@ pub struct Tally {
     pub longest_window_ns: u64,
     pub ended_unseen: u64,
     /// Python processes that ended before any of the functions was found in them.
-    pub brief_processes: u64,
+    pub missed_processes: u64,
     pub cost: Cost,
     /// That of the first Python process.
     pub python: Option<crate::target::Version>,
@@ -88,23 +92,28 @@ impl Tally {
 
     pub fn add(&mut self, pid: Pid, coverage: &Coverage, ended_ns: u64, open_calls: &[InFlight]) {
         let (life_ns, armed_ns) = (ended_ns.saturating_sub(coverage.since_ns), coverage.armed_ns(ended_ns));
+        // That of an idle master, which is never disarmed, would hide its workers' short ones.
+        let longest_window_ns = if coverage.gaps > 0 { coverage.longest_window_ns } else { 0 };
         if !coverage.sights.is_empty() {
             self.armed.add(Exposure { life_ns, seen_ns: armed_ns });
             self.gaps += coverage.gaps;
-            self.longest_window_ns = self.longest_window_ns.max(coverage.longest_window_ns);
+            self.longest_window_ns = self.longest_window_ns.max(longest_window_ns);
         }
         for (&function, sight) in &coverage.sights {
             let history = self.histories.entry(function).or_default();
             let exposure = Exposure { life_ns, seen_ns: armed_ns.saturating_sub(sight.blind_ns) };
             history.exposure.add(exposure);
-            if self.rows < MAX_ROWS {
+            let is_early =
+                history.by_process.len() < EARLY_PROCESSES || coverage.since_ns <= history.last_birth_ns;
+            if is_early && self.rows < MAX_ROWS {
+                history.last_birth_ns = history.last_birth_ns.max(coverage.since_ns);
                 history.by_process.entry(pid).or_default().add(exposure);
                 self.rows += 1;
             }
             history.was_replaced |= sight.was_replaced;
             history.was_blind |= sight.blind_ns > 0;
             history.gaps += coverage.gaps;
-            history.longest_window_ns = history.longest_window_ns.max(coverage.longest_window_ns);
+            history.longest_window_ns = history.longest_window_ns.max(longest_window_ns);
             history.cut_calls += sight.cut_calls;
             history.longest_cut_ns = history.longest_cut_ns.max(sight.longest_cut_ns);
         }

@@ -25,9 +25,11 @@ pub enum Warning {
     UnusedExcludes(Vec<String>),
     LeftRunning(Vec<String>),
     Subinterpreters,
+    OtherCallbacks,
+    CopiesInWorkers,
     TableFull,
     FewOpenFiles,
-    BriefProcesses(u64),
+    MissedProcesses(u64),
     HelperLingers(Pid),
     EveryCallPays(&'static str),
     EveryCallSlows,
@@ -50,8 +52,8 @@ impl Warning {
         match self {
             Self::Censored { coverage, longest_window_ns } => format!(
                 "the probes were armed for {} of the run, and the counts are of that part only. The percentiles are \
-                 censored: long calls are missed more often than short ones, and none longer than {} could be \
-                 timed. Raise --max-overhead, or trace a function that is called less often",
+                 censored: long calls are missed more often than short ones, and where the probes were disarmed, none \
+                 longer than {} could be timed. Raise --max-overhead, or trace a function that is called less often",
                 percent(*coverage),
                 nanoseconds(*longest_window_ns)
             ),
@@ -122,17 +124,24 @@ impl Warning {
             Self::Subinterpreters => "the program uses subinterpreters, and the hook engine does not see calls made there. The \
                  watch engine does"
                 .to_owned(),
+            Self::OtherCallbacks => "a debugger, a profiler or an audit hook has been set in the process. From 3.12 Python hides \
+                 what their callbacks run from the hook engine, such as a call typed at pdb's prompt. The watch engine sees it"
+                .to_owned(),
+            Self::CopiesInWorkers => "a worker has loaded cloudpickle or dill, which send a nested function, or one of the script's, as \
+                 a copy. Calls of such copies are in neither the counts nor the coverage. Let perfx launch the command, or \
+                 move the function into a module"
+                .to_owned(),
             Self::TableFull => "there were more calls in flight, threads or greenlets than perfx has room for, so the counts \
                  are too low. Trace fewer functions, or an outer one"
                 .to_owned(),
             Self::FewOpenFiles => "perfx came close to its limit on open files, and may have missed threads or processes for \
                  that. Raise it with `ulimit -n`"
                 .to_owned(),
-            Self::BriefProcesses(number) => format!(
-                "{} ended before perfx found any of the functions there. Calls made \
-                 there are in neither the counts nor the coverage. A launched command has no such gap, unless its \
+            Self::MissedProcesses(number) => format!(
+                "{} ended before perfx found any of the functions there. If they were imported and \
+                 called in the last moment, those calls are in neither the counts nor the coverage. A launched command has no such gap, unless its \
                  Python has -I, -E or -S, or a wrapper replaces PYTHONPATH",
-                count(*number, "short-lived Python process")
+                count(*number, "Python process")
             ),
             Self::HelperLingers(pid) => format!(
                 "process {pid} could not be reached in time to remove the helper. It is idle, and removes itself \

@@ -25,6 +25,8 @@ pub struct Layout {
     pub collector: Collector,
     pub thread: Thread,
     pub frame: Frame,
+    /// 3.12 and later.
+    pub callbacks: Option<Callbacks>,
     /// 3.14 and later.
     pub remote: Option<Remote>,
     /// 3.11 and later.
@@ -93,10 +95,12 @@ impl Layout {
             copy_raises_refcount: stack.code_read_on_copy.is_none().into(),
             code_bytecode: self.code.bytecode,
             code_line: self.code.line,
+            code_flags: self.code.flags,
             yield_opcode: heap.yield_opcode,
             generator_frame: stack.generator_frame,
             generator_state: stack.generator_state,
             finished_state: stack.finished_state,
+            unused: 0,
         }
     }
 }
@@ -141,6 +145,16 @@ pub struct Collector {
     pub young_index: u32,
     pub middle_index: u32,
     pub old_index: u32,
+}
+
+/// Other tools' callbacks, in the interpreter.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Callbacks {
+    /// It has a row for each tool.
+    pub table: u32,
+    /// The length of a row.
+    pub events: u32,
+    pub audit_hooks: u32,
 }
 
 /// What PEP 768 lets another process write.

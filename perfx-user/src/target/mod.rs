@@ -4,6 +4,7 @@
 
 mod attributes;
 pub mod block;
+mod callbacks;
 pub mod catalog;
 mod cgroup;
 mod code;

@@ -176,6 +176,18 @@ impl Process {
         (0..limit).rev().all(|number| self.pid.path(&format!("fd/{number}")).is_symlink())
     }
 
+    /// The top of the main thread's stack, and the size to which it can grow.
+    pub fn main_stack(&self) -> Option<[u64; 2]> {
+        const TAKEN_FOR_UNLIMITED: u64 = 1 << 30;
+        let limits = procfs::process::Process::new(self.pid.0).and_then(|process| process.limits()).ok()?;
+        let size = match limits.max_stack_size.soft_limit {
+            LimitValue::Value(size) => size,
+            LimitValue::Unlimited => TAKEN_FOR_UNLIMITED,
+        };
+        let stack = self.mappings().ok()?.into_iter().find(|mapping| mapping.path == "[stack]")?;
+        Some([stack.range.end, size])
+    }
+
     /// The file behind a mapping, even if it has been deleted or lies in a container.
     pub fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
         let link = self.pid.path(&format!("map_files/{:x}-{:x}", mapping.range.start, mapping.range.end));

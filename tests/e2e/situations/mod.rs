@@ -2,6 +2,7 @@
 
 mod builds;
 mod confined;
+mod copies;
 mod neighbours;
 mod upheavals;
 

@@ -9,7 +9,7 @@ use perfx_tests::workload::{self, Workload};
 use serde_json::json;
 
 use super::{BOTH, assert_exact, attach, attempt, start};
-use crate::checks::{assert_refused, counts, losses, number};
+use crate::checks::{assert_refused, assert_warns, counts, losses, number};
 
 fn with_neighbours(command: &mut Command) -> &mut Command {
     let path = [python::neighbours_folder(), python::site_folder(TOOLED)];
@@ -55,6 +55,33 @@ fn pdb_steps_through_the_traced_function() {
             );
         }
     }
+}
+
+#[test]
+fn calls_from_another_tools_callback_are_seen_or_warned_of() {
+    const HIDDEN: &str = "such as a call typed at pdb's prompt";
+    let call_from = [
+        "sys.setprofile(lambda *_: (service.first(), sys.setprofile(None))), len('')",
+        "sys.addaudithook(lambda event, _: event == 'once' and service.first()), sys.audit('once')",
+    ];
+    for (engine, minor) in [("watch", 13), ("hook", 11), ("hook", 12), ("hook", 13), ("hook", 15)] {
+        for expression in call_from {
+            let mut workload = start(&Python::conda(minor));
+            let alone = assert_exact(&mut workload, engine);
+            assert!(!alone["warnings"].to_string().contains(HIDDEN), "{engine} on 3.{minor}");
+            let tracer = attach(workload.pid, engine);
+            workload.ask(expression);
+            let result = tracer.stop().json();
+            if engine == "hook" && minor >= 12 {
+                assert_warns(&result, HIDDEN);
+            } else {
+                assert_eq!(result["functions"][0]["calls"], 1, "{engine} on 3.{minor}");
+            }
+        }
+    }
+    let mut launched = Launched::start(&Python::conda(13), "--func service.first", "service");
+    launched.ask(call_from[0]);
+    assert_warns(&launched.finish().json(), HIDDEN);
 }
 
 #[test]

@@ -139,6 +139,29 @@ fn a_worker_that_gets_a_dead_workers_pid_is_a_new_process() {
 }
 
 #[test]
+fn a_child_that_ends_or_executes_with_none_of_the_functions_found_is_warned_of() {
+    for (engine, ending) in [("watch", "pass"), ("hook", "os.execv('/bin/true', ['true'])")] {
+        let mut workload = start(&Python::conda(13));
+        let tracer = attach(workload.pid, engine);
+        // The pause is what is tested: a process of any age can import and call just before its end.
+        let child = format!("import os, time; time.sleep(2.1); {ending}");
+        workload.ask(&format!("__import__('subprocess').call([sys.executable, '-c', {child:?}])"));
+        // One that runs no Python is no news.
+        workload.ask("os.system('true')");
+        assert_warns(&tracer.stop().json(), "1 Python process ended");
+    }
+}
+
+#[test]
+fn calls_in_a_pid_namespace_that_perfx_has_not_found_yet_are_counted_as_lost() {
+    let mut workload = start(&Python::conda(13));
+    let tracer = attach(workload.pid, "hook");
+    workload.ask(&format!("surroundings.libc.unshare({})", libc::CLONE_NEWPID));
+    behind_the_back_of(tracer.pid(), &mut workload, "service.call_in_a_child(7)");
+    assert_eq!(losses(&tracer.stop().json()), ["start_not_seen=7"]);
+}
+
+#[test]
 fn a_kill_at_any_moment_of_a_watch_leaves_the_target_as_it_was() {
     const MOMENTS: u32 = 12;
     let mut workload = start(&Python::conda(11));

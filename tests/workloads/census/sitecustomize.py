@@ -46,23 +46,21 @@ def has_steps(node):
     )
 
 
-def is_exempt(node, is_nested):
-    """The first check their own line numbers. The others are limits that the docs state."""
+def is_exempt(node):
+    """The first check their own line numbers. The others are a limit that the docs state."""
     name = str(getattr(node, "name", ""))
     is_a_tracers_callback = name == "noop_trace" or name.endswith("_all_threads")
-    decorators = map(ast.unparse, getattr(node, "decorator_list", ()))
-    runs_as_a_copy = is_nested and "types.coroutine" in decorators
-    return name == "PEP626Tests" or is_a_tracers_callback or runs_as_a_copy
+    return name == "PEP626Tests" or is_a_tracers_callback
 
 
-def instrument(node, path, is_nested=False):
-    if is_exempt(node, is_nested):
+def instrument(node, path):
+    if is_exempt(node):
         return
     is_function = isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))
     if is_function or isinstance(node, ast.ClassDef):
         path = f"{path}.{node.name}"
     for child in ast.iter_child_nodes(node):
-        instrument(child, path, is_nested or is_function)
+        instrument(child, path)
     if is_function:
         slot, first = 2 * len(names), node.body[0]
         start = int(ast.get_docstring(node) is not None)

@@ -10,7 +10,7 @@ use perfx_common::process::{Notice, Usage, notice, window};
 
 use self::gathering::Gathering;
 pub use self::status::{Bulletin, Status};
-use super::member::Member;
+use super::member::{Lineage, Member};
 use super::rig::Rig;
 use super::tally::{Summary, Tally};
 use super::{Engine, guard, monotonic_ns, privileges};
@@ -89,6 +89,7 @@ impl<'a> Family<'a> {
         }
         self.rig.registry.lock().remember_pid(key, process.pid);
         let mut member = Member::new(self.rig, process, key, since_ns);
+        member.lineage = if self.root == Some(key) { Lineage::Root } else { Lineage::Other };
         member.is_bystander = self.ended_ns.is_some() || !self.rig.follows_children && self.root != Some(key);
         if let Some(parent) =
             parent.and_then(|parent| self.members.get(&parent)).filter(|_| since_ns.is_some())
@@ -202,6 +203,7 @@ impl<'a> Family<'a> {
         let is_running = self.started_ns.is_some() && self.ended_ns.is_none();
         let Some(old) = self.members.get_mut(&key) else { return Ok(()) };
         if self.ended_ns.is_none() {
+            self.tally.missed_processes += u64::from(old.may_have_gone_unseen(Some(at_ns)));
             old.settle(&mut self.tally, Some(at_ns))?;
         }
         *old = old.successor(at_ns, is_running)?;
@@ -284,7 +286,7 @@ impl<'a> Family<'a> {
     pub fn bury(&mut self, key: u64) -> Result<()> {
         if let Some(mut member) = self.members.remove(&key).filter(|_| self.ended_ns.is_none()) {
             self.first = self.first.take().or(member.has_functions().then_some((member.process.pid, None)));
-            self.tally.brief_processes += u64::from(member.was_too_brief());
+            self.tally.missed_processes += u64::from(member.may_have_gone_unseen(None));
             member.settle(&mut self.tally, Some(monotonic_ns()))?;
         }
         self.rig.kernel.processes.remove(key);

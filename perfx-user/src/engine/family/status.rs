@@ -27,7 +27,7 @@ pub struct Status {
     /// Those whose probes are not as they should be.
     pub unprobed_processes: u64,
     /// Those that ended before they could be armed.
-    pub brief_processes: u64,
+    pub missed_processes: u64,
 }
 
 /// Holds the latest status. Its lock is held only to pass a pointer, so no reader stalls the session.
@@ -74,7 +74,7 @@ impl Family<'_> {
             ],
             processes: self.with_functions().count() as u64,
             unprobed_processes: (turned_away + failed) as u64,
-            brief_processes: self.tally.brief_processes,
+            missed_processes: self.tally.missed_processes,
         });
         *lock(&bulletin.0) = status;
         Ok(Instant::now() + REFRESH.max(started.elapsed() * THRIFT))

@@ -68,6 +68,10 @@ impl Hook<'_> {
             self.rig.warn(Warning::Subinterpreters);
         }
 
+        if heard.are_late {
+            self.look_for_other_tools();
+        }
+
         let Some(mailbox) = &self.mailbox else { return heard };
         let held = if self.installed().is_some() { mailbox.held() } else { Vec::new() };
         let reported: HashSet<u64> =
@@ -83,6 +87,10 @@ impl Hook<'_> {
         }
         if is_wanted {
             mailbox.set_interests(&self.interests());
+            let registry = self.rig.registry.lock();
+            if self.told_places.replace(registry.places().len()) != Some(registry.places().len()) {
+                mailbox.set_places(&registry);
+            }
         }
         if asked == question::HELLO || !is_wanted {
             mailbox.write(
@@ -99,6 +107,8 @@ impl Hook<'_> {
         if let Some(mailbox) = self.mailbox.as_ref().filter(|_| self.installed().is_none()) {
             mailbox.write(offset_of!(hook::Mailbox, settings), &[self.settings()]);
             mailbox.write(offset_of!(hook::Mailbox, is_paused), &[u32::from(!self.is_armed)]);
+            let main_stack = (self.runtime.version.minor == 11).then(|| self.process.main_stack()).flatten();
+            mailbox.write(offset_of!(hook::Mailbox, main_stack), &main_stack.unwrap_or_default());
         }
         self.note_greenlets(resolve::is_imported(&self.runtime, "greenlet"));
         if self.runtime.version.minor < 12 {
@@ -337,6 +347,7 @@ impl Hook<'_> {
             code_flags: layout.code.flags,
             code_name: layout.code.name,
             code_file: layout.code.file,
+            code_line: layout.code.line,
             code_bytecode: layout.code.bytecode,
             code_first_step: stack.code_first_step,
             function_version: stack.function_version,
@@ -344,6 +355,7 @@ impl Hook<'_> {
             generator_state: stack.generator_state,
             finished_state: stack.finished_state,
             return_opcode: layout.code.return_opcode,
+            string_length: layout.string.length,
             blocks: std::array::from_fn(block),
         }
     }

@@ -1,18 +1,24 @@
 //! The helper's mailbox, in the target's memory.
 
+use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
 use std::mem::offset_of;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use bytemuck::Pod;
-use perfx_common::hook::{self, INTERESTS_BYTES, MAX_RULES, Report, Rule, interest};
+use perfx_common::hook::{
+    self, INTERESTS_BYTES, MAX_PLACES, MAX_RULES, Report, Rule, SIEVE_BYTES, interest, place,
+};
 
 use super::supplies::{self, IMAGE};
+use crate::engine::registry::Contents;
 use crate::error::{Error, Result};
 use crate::target::{Pid, Process};
 
 const MAX_COPIES: usize = 8;
+/// What recent releases of cloudpickle put in place of a file's name.
+const PICKLED_FILE: &str = "<dynamic-code>";
 
 /// Every write to a target goes through this file, which stays with the program that it was
 /// opened on. So none can land in another that the process has executed since.
@@ -117,6 +123,24 @@ impl Mailbox {
         }
         text.push(0);
         self.write(offset_of!(hook::Mailbox, interests), &text);
+    }
+
+    /// A place that two functions share is left out.
+    pub fn set_places(&self, registry: &Contents) {
+        let (mut sieve, mut functions) = (vec![0_u8; SIEVE_BYTES], BTreeMap::new());
+        for ((file, line, name), &function) in registry.places().take(MAX_PLACES / 2) {
+            let (byte, bit) = place::in_sieve(*line, name.chars().count());
+            sieve[byte] |= bit;
+            for file in [file, PICKLED_FILE] {
+                let known = functions.entry(place::hash(name.as_bytes(), file.as_bytes(), *line));
+                known.and_modify(|shared| *shared = None).or_insert(Some(function));
+            }
+        }
+        let places: Vec<u64> =
+            functions.into_iter().filter_map(|(hash, function)| Some(hash | u64::from(function?))).collect();
+        let _is_gone = self.write(offset_of!(hook::Mailbox, places), &places)
+            && self.write(offset_of!(hook::Mailbox, place_count), &[places.len() as u32])
+            && self.write(offset_of!(hook::Mailbox, sieve), &sieve);
     }
 
     /// The serial number goes in last, so the helper never sees half an answer.

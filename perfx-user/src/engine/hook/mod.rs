@@ -62,6 +62,8 @@ pub struct Hook<'a> {
     outcome: Option<Result<()>>,
     /// Names of code to ask about, each until some module's code ends.
     names: Vec<(String, u64)>,
+    /// How many functions' places the helper has been given.
+    told_places: Option<usize>,
     /// The file that the helper is rewriting.
     rewriting: String,
     is_armed: bool,
@@ -83,6 +85,7 @@ impl<'a> Hook<'a> {
             knock: None,
             outcome: None,
             names: Vec::new(),
+            told_places: None,
             rewriting: String::new(),
             is_armed: false,
             is_leaving: false,
@@ -159,6 +162,13 @@ impl<'a> Hook<'a> {
             .is_none_or(|found| found == report.evaluator)
     }
 
+    fn look_for_other_tools(&self) {
+        // The helper is one of them.
+        if self.installed().is_some() && self.runtime.tools_with_callbacks() > Some(1) {
+            self.rig.warn(Warning::OtherCallbacks);
+        }
+    }
+
     fn start_knocking(&mut self, delay: Duration, patience: Duration) {
         self.knock = Some(Knock::new(self.mailbox.as_ref().map(Mailbox::entry), delay, patience));
     }
@@ -175,6 +185,7 @@ impl Probes for Hook<'_> {
             self.rig.warn(Warning::EvaluatorLost);
             return Some(HashSet::new());
         }
+        self.look_for_other_tools();
         let rules = mailbox.held().into_iter().filter(|rule| rule.flags & flag::REWRITE == 0);
         let needs_edges = self.runtime.version.minor >= 12;
         let pairs = rules.flat_map(|mut rule| {
@@ -187,6 +198,10 @@ impl Probes for Hook<'_> {
         Some(
             pairs.filter(|&(_, function)| function != NO_FUNCTION && usize::from(function) < known).collect(),
         )
+    }
+
+    fn sees_copies(&self) -> bool {
+        self.installed().is_some() || self.is_busy()
     }
 
     fn will_catch(&self, aim: &Aim) -> bool {
@@ -263,6 +278,9 @@ impl Probes for Hook<'_> {
             }
             question::BLOCK => return self.note_verdict(first, second),
             question::STACK_LOW => _ = self.rig.warn(Warning::StackLow),
+            question::COPY if first < self.rig.registry.lock().entries.len() as u64 => {
+                return Heard { functions: vec![first as u16], are_late: false };
+            }
             ..question::READY => return self.answer(asked, serial, (first, second)),
             _ => {}
         }

@@ -1,9 +1,13 @@
-//! Notices the libraries that change what a trace means: GPU drivers, and compilers of Python code.
+//! Notices the libraries that change what a trace means: GPU drivers, and compilers and copiers of Python code.
 
-use super::Member;
+use super::{Lineage, Member};
 use crate::error::{Error, Result};
 use crate::model::Warning;
 use crate::target::resolve;
+
+/// These send a function by value if the receiver could not import it.
+const COPIERS: [&str; 5] =
+    ["cloudpickle", "dill", "joblib.externals.cloudpickle", "pyspark.cloudpickle", "ray.cloudpickle"];
 
 /// What the process had loaded when its libraries were last listed.
 #[derive(Default)]
@@ -37,6 +41,22 @@ impl Member<'_> {
             && !self.process.has_exited()
         {
             self.rig.warn(Warning::DriverNotProbed { cause, fix });
+        }
+    }
+
+    pub(super) fn look_for_copiers(&self) {
+        let Some(python) = self.python.as_ref().filter(|_| !self.is_bystander) else { return };
+        let (runtime, has_unimportable) = (&python.runtime, &self.rig.has_unimportable);
+        if !has_unimportable.get() && !python.aims.is_empty() {
+            let script = resolve::script_file(runtime);
+            let mut copies = python.aims.iter().map(|aim| &aim.copy);
+            has_unimportable
+                .set(copies.any(|copy| copy.function.is_none() || script.as_ref() == Some(&copy.code.file)));
+        }
+        let may_miss_copies =
+            has_unimportable.get() && self.lineage != Lineage::Root && !python.probes.sees_copies();
+        if may_miss_copies && resolve::is_any_imported(runtime, &COPIERS) {
+            self.rig.warn(Warning::CopiesInWorkers);
         }
     }
 

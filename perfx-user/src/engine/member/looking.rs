@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::{Member, Python};
+use super::{Lineage, Member, Python};
 use crate::engine::frames::Frames;
 use crate::engine::hook::{self, Hook};
 use crate::engine::watch::Watch;
@@ -42,6 +42,7 @@ impl<'a> Member<'a> {
         }
         self.look_at_drivers();
         self.look_for_compiled_code();
+        self.look_for_copiers();
         // A young process is still importing.
         let is_settled = self.has_functions() && self.coverage.sights.values().all(|sight| sight.is_covered);
         let age = Duration::from_nanos(monotonic_ns().saturating_sub(self.adopted_ns));
@@ -55,6 +56,7 @@ impl<'a> Member<'a> {
             self.look_for_compiled_code();
             // Only the coverage is of use now.
             let _ = self.look_at_python(false).and(self.look_at_libraries(false));
+            self.look_for_copiers();
         }
     }
 
@@ -82,7 +84,7 @@ impl<'a> Member<'a> {
         if let Err(error) = self.find_python() {
             self.note_refusal(&error);
         }
-        self.imports_unseen &= self.python.is_none();
+        self.unheard_since_ns.take_if(|_| self.python.is_some());
         if hook::pauses_for_libraries(words)
             && let Err(error) = self.look_at_libraries(true)
         {
@@ -147,6 +149,9 @@ impl<'a> Member<'a> {
             probes.detach();
         } else {
             probes.switch(self.is_armed().then_some(self.window))?;
+        }
+        if self.lineage != Lineage::Fork {
+            self.unheard_since_ns.get_or_insert_with(monotonic_ns);
         }
         self.python = Some(Python { runtime, probes, aims: Vec::new() });
         Ok(())

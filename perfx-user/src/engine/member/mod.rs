@@ -25,14 +25,20 @@ use crate::model::Warning;
 use crate::target::vitals::Vitals;
 use crate::target::{Process, Runtime};
 
-/// A process that lives longer has been looked at after its imports.
-const BRIEF_NS: u64 = 2_000_000_000;
-
 struct Python<'a> {
     runtime: Rc<Runtime>,
     probes: Box<dyn Probes + 'a>,
     /// What the probes were last asked to report.
     aims: Vec<Aim>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lineage {
+    /// The process that the trace was given.
+    Root,
+    /// It was forked during the trace, and still runs its parent's program.
+    Fork,
+    Other,
 }
 
 pub struct Member<'a> {
@@ -42,6 +48,7 @@ pub struct Member<'a> {
     pub adopted_ns: u64,
     /// It is followed only so that a helper in it can be told to go.
     pub is_bystander: bool,
+    pub lineage: Lineage,
     /// Why its probes are not as they should be.
     pub failure: Option<Error>,
     rig: &'a Rig<'a>,
@@ -60,8 +67,8 @@ pub struct Member<'a> {
     /// The armed time up to the last look at its libraries.
     libraries_seen_ns: u64,
     ended_unseen: u64,
-    /// It runs Python, and no helper in it tells of its imports.
-    imports_unseen: bool,
+    /// Since when it is known to run Python, if no helper in it tells of its imports.
+    unheard_since_ns: Option<u64>,
     has_landmarks: bool,
     /// Those that tell of pytest's tests. `None` until they have been tried.
     test_probes: Option<Uprobes>,
@@ -75,9 +82,11 @@ impl<'a> Member<'a> {
         let mut coverage = Coverage::default();
         (coverage.since_ns, coverage.opened_ns) = (since_ns.unwrap_or(0), since_ns);
         Self {
-            imports_unseen: process
+            unheard_since_ns: process
                 .executable()
-                .is_some_and(|path| path.rsplit('/').next().is_some_and(|name| name.starts_with("python"))),
+                .is_some_and(|path| path.rsplit('/').next().is_some_and(|name| name.starts_with("python")))
+                .then(monotonic_ns),
+            lineage: Lineage::Other,
             natives: Natives::new(rig, process.pid, since_ns.is_some()),
             drivers: Drivers::new(rig, process.pid, key, since_ns.is_some()),
             libraries: Listing::default(),
@@ -105,7 +114,7 @@ impl<'a> Member<'a> {
 
     /// A forked child has its parent's functions from birth, and only a helper follows it there.
     pub fn inherit(&mut self, parent: &Self) {
-        self.imports_unseen = parent.imports_unseen;
+        (self.unheard_since_ns, self.lineage) = (parent.unheard_since_ns, Lineage::Fork);
         let functions = parent.coverage.sights.iter().map(|(&function, sight)| (function, sight.is_covered));
         for (function, is_covered) in functions.filter(|_| !self.is_bystander) {
             let stays = self.rig.engine == Engine::Hook && parent.is_armed();
@@ -119,6 +128,7 @@ impl<'a> Member<'a> {
         self.rig.kernel.landmarks.remove(self.key);
         let mut next = Self::new(self.rig, self.process.try_clone()?, self.key, None);
         (next.window, next.is_bystander) = (self.window, self.is_bystander);
+        next.lineage = if self.lineage == Lineage::Root { Lineage::Root } else { Lineage::Other };
         (next.usage, next.adopted_ns) = (self.rig.kernel.usage(self.key), at_ns);
         if is_running {
             next.arm()?;
@@ -307,13 +317,15 @@ impl<'a> Member<'a> {
         Ok(())
     }
 
-    /// Whether it may have imported and called the functions between two looks, and then exited.
-    pub fn was_too_brief(&self) -> bool {
-        let may_have_had_them =
-            self.imports_unseen && !self.is_bystander && self.rig.selection.needs_python();
-        may_have_had_them
+    /// Whether it may have imported and called the functions after the last look, and then exited, or
+    /// executed another program at `exec_ns`. A fork that does that has seldom run any Python.
+    pub fn may_have_gone_unseen(&self, exec_ns: Option<u64>) -> bool {
+        let ran_python =
+            |since_ns| exec_ns.is_none_or(|exec_ns| since_ns < exec_ns && self.lineage != Lineage::Fork);
+        self.unheard_since_ns.is_some_and(ran_python)
+            && !self.is_bystander
+            && self.rig.selection.needs_python()
             && !self.has_functions()
-            && monotonic_ns().saturating_sub(self.coverage.since_ns) < BRIEF_NS
     }
 
     /// Begins to remove whatever is in the process. [`Self::tick`] goes on with it.

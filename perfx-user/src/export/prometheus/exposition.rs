@@ -99,8 +99,8 @@ impl Scrape {
         counter(encoder, ("unseen_seconds", help), self.each(|row| seconds(row.unseen_ns)))?;
         let lost = self.status.lost.iter().map(|&(cause, events)| (vec![("cause", cause)], events));
         counter(encoder, ("lost_events", "Events that perfx could not count."), lost)?;
-        let help = "Processes that were seen to end before they could be armed.";
-        counter(encoder, ("missed_processes", help), [(Vec::new(), self.status.brief_processes)])?;
+        let help = "Python processes that ended before any of the functions was found in them.";
+        counter(encoder, ("missed_processes", help), [(Vec::new(), self.status.missed_processes)])?;
         if let Some(spans) = &self.spans {
             let outcomes = [("sent", spans.sent()), ("dropped", spans.dropped())];
             let outcomes = outcomes.map(|(outcome, spans)| (vec![("outcome", outcome)], spans));

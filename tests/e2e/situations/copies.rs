@@ -1,0 +1,64 @@
+//! A function runs as a copy of its code.
+
+use std::process::Command;
+
+use perfx_tests::launched::Launched;
+use perfx_tests::python::{self, Python};
+use perfx_tests::tracer::Tracer;
+use perfx_tests::workload::{self, Workload};
+use serde_json::json;
+
+use super::BOTH;
+use crate::checks::{assert_warns, builds, counts, losses};
+
+#[test]
+fn a_nested_generator_that_types_coroutine_copies() {
+    const NAME: &str = "copying.make_coroutine.copied";
+    for (engine, python) in builds().into_iter().filter(|(engine, _)| *engine != "watch") {
+        let mut workload = Workload::start(&python, "copying");
+        let tracer = Tracer::attach(workload.pid, &format!("--func {NAME} --engine {engine}"));
+        workload.ask("copying.run_coroutines(50)");
+        let result = tracer.stop().json();
+        let found = (counts(&result), losses(&result));
+        assert_eq!(found, (json!({NAME: [100, 10]}), vec![]), "{engine} on {}", python.label);
+        assert_eq!(workload.ask("copying.run_coroutines(1)"), json!(null));
+    }
+}
+
+#[test]
+fn the_same_file_as_another_module_is_no_copy() {
+    for minor in [11, 13] {
+        let mut launched = Launched::start(&Python::conda(minor), "--func copying.plain", "copying");
+        launched.ask("copying.plain(), copying.run_under_another_name(20)");
+        assert_eq!(counts(&launched.finish().json()), json!({"copying.plain": [1, 0]}));
+    }
+}
+
+fn with_joblib(command: &mut Command) -> &mut Command {
+    command.env("PYTHONPATH", python::neighbours_folder()).arg(workload::folder().join("copying.py"))
+}
+
+#[test]
+fn joblibs_workers_count_in_a_launched_command() {
+    for python in [Python::conda(11), Python::conda(13)] {
+        let mut launched = Launched::spawn(&python, "--func copying.work", |command| {
+            with_joblib(command.arg(&python.executable));
+        });
+        assert_eq!(launched.ask("200"), 200);
+        let result = launched.finish().json();
+        assert_eq!((counts(&result), losses(&result)), (json!({"copying.work": [200, 20]}), vec![]));
+        assert_eq!(result["functions"][0]["coverage"], 1.0);
+        assert!(!result["warnings"].to_string().contains("cloudpickle"), "{}", result["warnings"]);
+    }
+}
+
+#[test]
+fn joblibs_workers_are_warned_of_in_a_running_process() {
+    let mut workload = Workload::spawn(with_joblib(&mut Python::conda(13).command()));
+    workload.ask("4");
+    for engine in BOTH {
+        let tracer = Tracer::attach(workload.pid, &format!("--func copying.work --engine {engine}"));
+        workload.ask("4");
+        assert_warns(&tracer.stop().json(), "a worker has loaded cloudpickle");
+    }
+}

@@ -1,0 +1,58 @@
+"""Functions that run as copies of their code."""
+
+import runpy
+import sys
+import types
+
+
+def make_coroutine():
+    @types.coroutine
+    def copied(fails):
+        yield
+        if fails:
+            raise KeyError
+
+    return copied
+
+
+def run_coroutines(times):
+    for index in range(times):
+        try:
+            list(make_coroutine()(index % 5 == 0))
+        except KeyError:
+            pass
+        # This one is closed early, which is no error.
+        next(make_coroutine()(True))
+
+
+def plain():
+    pass
+
+
+def run_under_another_name(times):
+    other = runpy.run_path(__file__, run_name="elsewhere")
+    for _ in range(times):
+        other["plain"]()
+
+
+def work(index):
+    if index % 10 == 0:
+        raise KeyError
+
+
+def attempt(index):
+    try:
+        work(index)
+    except KeyError:
+        pass
+
+
+if __name__ == "__main__":
+    import os
+
+    import joblib
+
+    print(os.getpid(), flush=True)
+    for line in sys.stdin:
+        jobs = (joblib.delayed(attempt)(index) for index in range(int(line)))
+        print(len(joblib.Parallel(n_jobs=2)(jobs)), flush=True)
