@@ -18,7 +18,7 @@ import time
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 ALLOWED = os.sched_getaffinity(0)
-TURNS = 30
+TURNS = 40
 home = tempfile.TemporaryDirectory()
 log = open(f"{home.name}/log", "w")
 twins, running = [], []
@@ -102,6 +102,9 @@ class Server:
     def measure():
         """The ratios of the throughput and of p99, and a bare request's milliseconds."""
         treated, bare = [], []
+        # A tool that instruments code does so at each function's next call.
+        for twin in twins:
+            twin.time(10)
         for _ in range(TURNS):
             treated += twins[0].time(10)
             bare += twins[1].time(10)

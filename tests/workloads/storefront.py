@@ -46,7 +46,7 @@ PAGE = engines["django"].from_string(
 
 
 def catalogue(request, padding):
-    products = Product.objects.filter(price__gte=10).order_by("price")[:20]
+    products = Product.objects.filter(price__gte=10).order_by("price")[:10]
     return HttpResponse(PAGE.render({"products": products}) + " " * padding)
 
 

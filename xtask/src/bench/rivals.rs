@@ -81,7 +81,7 @@ fn measure_under(tool: &str, operator: &mut Workload, target: &Value) -> Result<
             let options = format!("--func {}.{} --engine {engine}", text("module"), text("function"));
             let tracer = Tracer::attach(pid, &options);
             let figures = measure(operator);
-            assert!(number(&tracer.stop().json()["functions"][0]["calls"]) >= 299.0, "calls were missed");
+            assert!(number(&tracer.stop().json()["functions"][0]["calls"]) >= 409.0, "calls were missed");
             figures
         }
         BPFTRACE if crate::shell::find_program(tool).is_none() => return Err("it is not on PATH".to_owned()),
@@ -114,8 +114,8 @@ fn print_tool(label: &str, tool: &str, calls: &Rounds, requests: &Rounds) {
 pub fn side_by_side() {
     let (python, packages) =
         (Python::conda(TOOLED), provision::rivals(TOOLED).expect("Django can be installed"));
-    let calls = Rounds::run(&python, &packages, "Caller", &ALL, 11);
-    let requests = Rounds::run(&python, &packages, "Server", &ALL, 15);
+    let calls = Rounds::run(&python, &packages, "Caller", &ALL, 21);
+    let requests = Rounds::run(&python, &packages, "Server", &ALL, 21);
     let large = Rounds::run(&python, &packages, "Server, 50_000", &[CONTROL, WATCH, HOOK], 15);
 
     for (tool, target, share) in [(WATCH, "at most 0.5", 0.5), (HOOK, "at most 0.167", 1.0 / 6.0)] {
