@@ -99,8 +99,9 @@ fn a_thousand_functions_at_once() {
         }
         for finished in runs {
             assert!(finished.stderr.contains("wide.Wide.* matches 1000 functions"), "{}", finished.stderr);
+            let result = finished.json();
             assert!(
-                counts(&finished.json()) == expected && losses(&finished.json()).is_empty(),
+                counts(&result) == expected && losses(&result).is_empty(),
                 "{engine} on {}",
                 python.label
             );

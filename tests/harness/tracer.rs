@@ -33,7 +33,7 @@ pub struct Finished {
 impl Finished {
     pub fn json(&self) -> Value {
         assert_eq!(self.code, Some(0), "{}", self.stderr);
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+        self.stdout.parse().unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{ebpf, layouts, provision, vm};
 const COUNTING: &str = "attaching:: changing:: devices:: doctor:: files:: fleet:: formats:: html:: \
     kernels:: launching:: limits:: matrix:: plugins:: programs:: random:: readme:: refusals:: selectors:: situations:: \
     terminal:: workers:: hooking::an_idle hooking::attaching hooking::pep_768 hooking::a_target_that_holds \
-    exactness::the_call_that_hits";
+    exactness::the_call_that_hits tree::a_thousand hooking::the_depth hooking::a_container hooking::a_seccomp";
 
 /// These need nothing that has to be installed.
 fn check_rust() -> Result<()> {
