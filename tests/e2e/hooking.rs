@@ -201,23 +201,25 @@ fn deep_recursion_on_3_11_still_works() {
 
 #[test]
 fn the_depth_of_a_stack_is_found_with_no_system_call_and_no_proc() {
-    let (mut workload, outer_pid) = contained("mount -t tmpfs none /proc && exec \"$0\"", &Python::conda(11));
-    workload.ask("sys.setrecursionlimit(10**6), [globals().update({name: __import__(name)}) for name in ('nesting', 'sturdy')]");
-    let tracer = Tracer::attach(outer_pid, FIRST);
-    assert_eq!(workload.ask(&format!("sturdy.forbid({}, {KILL})", libc::SYS_sched_getaffinity)), 0);
-    // Too deep for a stack of unknown size, and well within these.
-    for stack_bytes in [0, 1 << 20] {
-        assert_eq!(workload.ask(&format!("nesting.deep_in_a_thread(300, {stack_bytes})")), 300);
+    // The lesser depths are too much for a stack of unknown size, and well within these.
+    for (on_main, in_threads, steps_aside) in [(2_000, 300, false), (100_000, 100_000, true)] {
+        let (mut workload, outer_pid) =
+            contained("mount -t tmpfs none /proc && exec \"$0\"", &Python::conda(11));
+        workload.ask(
+            "[globals().update({name: __import__(name)}) for name in ('nesting', 'sturdy', 'surroundings')]",
+        );
+        let tracer = Tracer::attach(outer_pid, FIRST);
+        workload.ask("sys.setrecursionlimit(10**6)");
+        assert_eq!(workload.ask(&format!("sturdy.forbid({}, {KILL})", libc::SYS_sched_getaffinity)), 0);
+        for size in [0, 1 << 20] {
+            let reached =
+                workload.ask(&format!("surroundings.on_a_stack_of({size}, nesting.deep, {in_threads})"));
+            assert_eq!(reached, in_threads);
+        }
+        assert_eq!(workload.ask(&format!("nesting.deep({on_main})")), on_main);
+        let warnings = assert_counts(&mut workload, tracer)["warnings"].to_string();
+        assert_eq!(warnings.contains("had to step aside"), steps_aside, "{warnings}");
     }
-    assert_eq!(workload.ask("nesting.deep(2_000)"), 2_000);
-    let result = assert_counts(&mut workload, tracer);
-    assert!(!result["warnings"].to_string().contains("step aside"), "{}", result["warnings"]);
-
-    let (mut workload, outer_pid) = contained("mount -t tmpfs none /proc && exec \"$0\"", &Python::conda(11));
-    workload.ask("sys.setrecursionlimit(10**6), (nesting := __import__('nesting')) and 0");
-    let tracer = Tracer::attach(outer_pid, FIRST);
-    assert_eq!(workload.ask("nesting.deep_in_a_thread(100_000, 1 << 17) + nesting.deep(100_000)"), 200_000);
-    assert_warns(&assert_counts(&mut workload, tracer), "had to step aside");
 }
 
 #[test]

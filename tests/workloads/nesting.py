@@ -1,6 +1,5 @@
 """Calls inside calls, and whole classes."""
 
-import threading
 import time
 
 
@@ -63,12 +62,3 @@ def describe_failure(function):
             function.__code__.co_code.hex(),
             traceback.format_exc(),
         ]
-
-
-def deep_in_a_thread(depth, stack_bytes):
-    reached = []
-    threading.stack_size(stack_bytes)
-    thread = threading.Thread(target=lambda: reached.append(deep(depth)))
-    thread.start()
-    thread.join()
-    return reached[0]

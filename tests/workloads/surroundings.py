@@ -104,3 +104,12 @@ def fork_with_pid(pid, work):
         os._exit(0)
     assert child == pid
     return lambda: (os.write(writer, b"."), os.waitpid(child, 0))[1][1]
+
+
+def on_a_stack_of(size, function, *arguments):
+    returned = []
+    threading.stack_size(size)
+    thread = threading.Thread(target=lambda: returned.append(function(*arguments)))
+    thread.start()
+    thread.join()
+    return returned[0]
