@@ -5,8 +5,9 @@
 //! The helper compiles this file on its own, so it must use nothing else.
 
 pub const MAX_RULES: usize = 8_192;
-/// Two for each function.
-pub const MAX_PLACES: usize = 8_192;
+pub const MAX_FUNCTIONS: usize = 4_096;
+/// A function takes two, so at most half are in use.
+pub const PLACE_SLOTS: usize = 4 * MAX_FUNCTIONS;
 pub const SIEVE_BYTES: usize = 8_192;
 pub const MAX_BLOCKS: usize = 16;
 pub const INTERESTS_BYTES: usize = 8_192;
@@ -60,11 +61,27 @@ pub mod question {
 
 /// Where a function was written, which is the same for every copy of its code.
 pub mod place {
-    /// Leaves the low sixteen bits free for the function's number.
-    pub fn hash(name: &[u8], file: &[u8], line: u32) -> u64 {
-        let mix = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        let hash = line.to_le_bytes().iter().chain(name).chain(&[0]).chain(file).fold(u64::MAX, mix);
-        (hash ^ hash << 32) & !0xffff
+    const MOST_SLOTS_TRIED: usize = 64;
+
+    fn mix<'a>(bytes: impl Iterator<Item = &'a u8>) -> u64 {
+        let hash = bytes.fold(u64::MAX, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+        hash ^ hash << 32
+    }
+
+    /// Leaves the low sixteen bits free for the function's number. An earlier session's never match.
+    pub fn hash(session: u32, name: &[u8], file: &[u8], line: u32) -> u64 {
+        let numbers = (u64::from(session) << 32 | u64::from(line)).to_le_bytes();
+        mix(numbers.iter().chain(name).chain(&[0]).chain(file)) & !0xffff
+    }
+
+    pub fn hash_module(name: &[u8]) -> u64 {
+        // multiprocessing runs the script under this name in the workers that it spawns.
+        mix(if name == b"__mp_main__" { b"__main__" } else { name }.iter())
+    }
+
+    /// Where a hash may be in [`super::Mailbox::places`]: in the first of these that was free.
+    pub fn slots(hash: u64) -> impl Iterator<Item = usize> {
+        (0..MOST_SLOTS_TRIED).map(move |step| ((hash >> 32) as usize + step) % super::PLACE_SLOTS)
     }
 
     /// A byte of [`super::Mailbox::sieve`], and a bit in it. The name's length is in characters.
@@ -102,6 +119,8 @@ pub mod flag {
     pub const MARKER: u16 = 4;
     /// 3.11: a `__getitem__`. The detail is its function object, if that is known.
     pub const SUBSCRIPT: u16 = 8;
+    /// The helper has made the rule, for a copy, and does not hold it.
+    pub const COPY: u16 = 16;
 }
 
 /// What to do about one code object. A rule with nothing in it stops further questions.
@@ -201,11 +220,11 @@ pub struct Mailbox {
     pub report: Report,
     /// The top of the main thread's stack, and the size to which it can grow.
     pub main_stack: [u64; 2],
-    pub place_count: u32,
     /// Rules out nearly all code that is at none of the places.
     pub sieve: [u8; SIEVE_BYTES],
-    /// The hash of each traced function's [`place`], with its number, in rising order.
-    pub places: [u64; MAX_PLACES],
+    /// For each traced function: the hash of its module, and that of its [`place`] with its number.
+    /// perfx only adds to it, so the helper can read it at any time.
+    pub places: [[u64; 2]; PLACE_SLOTS],
     /// Lines that end with NUL; an empty one ends the list.
     pub interests: [u8; INTERESTS_BYTES],
     /// The answer. The code is alive only as long as the helper keeps the GIL.

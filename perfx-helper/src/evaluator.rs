@@ -126,9 +126,8 @@ unsafe extern "C" fn evaluate_with_care(thread: Object, frame: Object, throwing:
     let code = read(frame, settings().frame_code);
     let find = || {
         let is_final = REWRITTEN.replace(null_mut()) == code;
-        rules::find(code)
+        copies::rule_for(code, || frame)
             .or_else(|| (throwing == 0).then(|| interests::consider(code, frame, is_final))?)
-            .or_else(|| copies::rule_for(code, || frame))
     };
     let Some(mut rule) = is_active().then(find).flatten() else {
         return _PyEval_EvalFrameDefault(thread, frame, throwing);

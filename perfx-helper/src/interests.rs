@@ -52,7 +52,7 @@ fn is_script(module: &[u8]) -> bool {
 }
 
 /// Whether a selector may reach into the module of this name.
-pub unsafe fn is_selected(module: &[u8]) -> bool {
+unsafe fn is_selected(module: &[u8]) -> bool {
     let leads_to = |prefix: &[u8]| prefix.strip_prefix(module).is_some_and(|rest| rest.starts_with(b"."));
     is_script(module) || lines(interest::MODULE).any(|prefix| module.starts_with(prefix) || leads_to(prefix))
 }

@@ -138,6 +138,13 @@ pub unsafe fn prepare(rule: *mut Rule) -> Option<()> {
             replace_finalizer();
         }
     }
+    // A copy comes here at each call, and without a GIL setting events stops every thread.
+    if (*rule).flags & flag::COPY != 0
+        && python::PyLong_AsLong(call!(kit.module, c"get_local_events", c"iO", TOOL.get(), code)?.0)
+            == events.into()
+    {
+        return Some(());
+    }
     call!(kit.module, c"set_local_events", c"iOi", TOOL.get(), code, events).map(drop)
 }
 
@@ -172,7 +179,7 @@ unsafe extern "C" fn on_finalize(generator: Object) {
         || i64::from(read::<i8>(generator, settings().generator_state)) >= settings().finished_state.into();
     let had_finished = is_finished();
     // A finished frame's globals may be gone, and closing a call that never began does nothing.
-    let rule = rules::find(python::code_of(frame)).or_else(|| copies::find(python::code_of(frame)));
+    let rule = copies::rule_for(python::code_of(frame), null_mut);
     if let Some(original) = GENERATOR_FINALIZER.get() {
         original(generator);
     }
@@ -203,15 +210,15 @@ unsafe extern "C" fn on_start(_: Object, arguments: *const Object, _: isize) -> 
         return carry_on();
     }
     let (code, frame) = (*arguments, current_frame());
-    let rule = rules::find(code)
-        .or_else(|| interests::may_matter(code).then(|| interests::consider(code, frame, true))?)
-        .or_else(|| {
-            let mut copy = copies::rule_for(code, || frame)?;
-            if prepare(&raw mut copy).is_none() {
-                python::report_failure();
-            }
-            Some(copy)
-        });
+    let rule = copies::rule_for(code, || frame).or_else(|| {
+        (python::is_code(code) && interests::may_matter(code))
+            .then(|| interests::consider(code, frame, true))?
+    });
+    if let Some(mut copy) = rule.filter(|rule| rule.flags & flag::COPY != 0)
+        && prepare(&raw mut copy).is_none()
+    {
+        python::report_failure();
+    }
     // With this event off, a block on the line of its `def` would lose its line event too.
     let Some(rule) = rule.filter(|rule| rule.function != NO_FUNCTION || rule.blocks != 0) else {
         return disable();

@@ -14,7 +14,6 @@ pub type Callback = unsafe extern "C" fn(own: Object, arguments: *const Object, 
 pub const OPTIMIZED: u32 = 0x1;
 pub const GENERATOR: u32 = 0x20;
 pub const COROUTINE: u32 = 0x80;
-pub const ITERABLE_COROUTINE: u32 = 0x100;
 pub const ASYNC_GENERATOR: u32 = 0x200;
 pub const RESUMABLE: u32 = GENERATOR | COROUTINE | ASYNC_GENERATOR;
 
@@ -24,6 +23,7 @@ unsafe extern "C" {
     pub static PyExc_GeneratorExit: Object;
     pub static mut PyGen_Type: u8;
     pub static mut PyAsyncGen_Type: u8;
+    static mut PyCode_Type: u8;
     static mut _Py_NoneStruct: u8;
 
     pub fn Py_AtExit(function: unsafe extern "C" fn()) -> c_int;
@@ -234,6 +234,11 @@ pub unsafe fn field<T>(object: Object, offset: u32) -> *mut T {
 #[inline]
 pub unsafe fn read<T>(object: Object, offset: u32) -> T {
     field::<T>(object, offset).read()
+}
+
+#[inline]
+pub unsafe fn is_code(object: Object) -> bool {
+    read::<Object>(object, settings().object_class) == &raw mut PyCode_Type
 }
 
 #[inline]

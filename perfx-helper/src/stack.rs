@@ -3,7 +3,8 @@
 //! `pthread_getattr_np` would tell, but it makes system calls, for which a seccomp filter may kill
 //! the process, and on the main thread it needs `/proc`.
 
-use crate::dialogue::MAILBOX;
+use crate::dialogue::{MAILBOX, symbol};
+use crate::python::Shared;
 use crate::thread_local;
 
 /// The evaluator works in the first quarter of a stack, and in no more than this. The rest is for
@@ -12,10 +13,15 @@ const MOST_BYTES: usize = 2 << 20;
 /// For a stack of unknown size, from where it is first seen.
 const BLIND_BYTES: usize = 32 << 10;
 const PAGE_BYTES: usize = 4096;
+/// It has about 2,300.
+const GLIBC_RECORD_BYTES: usize = 2048;
 
 static FLOOR: thread_local::Word = thread_local::Word::new();
+/// So much of a thread's record can be read even past the end of its page.
+static RECORD_BYTES: Shared<usize> = Shared::new(0);
 
 pub unsafe fn prepare() -> Option<()> {
+    RECORD_BYTES.set(symbol(c"gnu_get_libc_version").map_or(0, |_| GLIBC_RECORD_BYTES));
     FLOOR.create()
 }
 
@@ -34,11 +40,12 @@ pub unsafe fn floor(pointer: usize) -> usize {
 /// stack's start and size, side by side. Only a pair that ends just past the record is taken for them.
 unsafe fn of_thread(pointer: usize) -> Option<(usize, usize)> {
     let record = thread_local::thread_pointer();
-    let words = (PAGE_BYTES - record % PAGE_BYTES) / size_of::<usize>();
+    let words = (PAGE_BYTES - record % PAGE_BYTES).max(RECORD_BYTES.get()) / size_of::<usize>();
     (1..words).find_map(|index| {
         let [start, size] = (record as *const usize).add(index - 1).cast::<[usize; 2]>().read_volatile();
         let top = start.checked_add(size)?;
-        let is_stack = PAGE_BYTES < start && start < pointer && pointer < record;
+        // A thread's id lies beside a pointer into the record, and would pass for a start.
+        let is_stack = start % PAGE_BYTES == 0 && size < start && start < pointer && pointer < record;
         (is_stack && top.wrapping_sub(record) <= 2 * PAGE_BYTES).then_some((top, size))
     })
 }

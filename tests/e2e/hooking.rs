@@ -201,17 +201,20 @@ fn deep_recursion_on_3_11_still_works() {
 
 #[test]
 fn the_depth_of_a_stack_is_found_with_no_system_call_and_no_proc() {
+    // In this namespace of its own the next ids can be chosen. glibc keeps one beside a pointer, and
+    // from 4096 on the two add up as a stack's start and size do.
+    let hide_proc = "echo 4090 >/proc/sys/kernel/ns_last_pid && mount -t tmpfs none /proc && exec \"$0\"";
     // The lesser depths are too much for a stack of unknown size, and well within these.
     for (on_main, in_threads, steps_aside) in [(2_000, 300, false), (100_000, 100_000, true)] {
-        let (mut workload, outer_pid) =
-            contained("mount -t tmpfs none /proc && exec \"$0\"", &Python::conda(11));
+        let (mut workload, outer_pid) = contained(hide_proc, &Python::conda(11));
         workload.ask(
             "[globals().update({name: __import__(name)}) for name in ('nesting', 'sturdy', 'surroundings')]",
         );
         let tracer = Tracer::attach(outer_pid, FIRST);
         workload.ask("sys.setrecursionlimit(10**6)");
         assert_eq!(workload.ask(&format!("sturdy.forbid({}, {KILL})", libc::SYS_sched_getaffinity)), 0);
-        for size in [0, 1 << 20] {
+        // With the odd size, glibc's record of the thread lies in two pages.
+        for size in [0, 10_000_000].into_iter().chain([1 << 20; 6]) {
             let reached =
                 workload.ask(&format!("surroundings.on_a_stack_of({size}, nesting.deep, {in_threads})"));
             assert_eq!(reached, in_threads);

@@ -47,6 +47,13 @@ def attempt(index):
         pass
 
 
+def make_closure():
+    def enclosed(index):
+        pass
+
+    return enclosed
+
+
 if __name__ == "__main__":
     import os
 
@@ -54,5 +61,6 @@ if __name__ == "__main__":
 
     print(os.getpid(), flush=True)
     for line in sys.stdin:
-        jobs = (joblib.delayed(attempt)(index) for index in range(int(line)))
+        function, times = eval(line)
+        jobs = (joblib.delayed(function)(index) for index in range(times))
         print(len(joblib.Parallel(n_jobs=2)(jobs)), flush=True)

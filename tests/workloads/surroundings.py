@@ -113,3 +113,11 @@ def on_a_stack_of(size, function, *arguments):
     thread.start()
     thread.join()
     return returned[0]
+
+
+def fire_events_for(code):
+    """As an extension does for code of its own, with whatever object stands for that."""
+    api, code = ctypes.pythonapi, ctypes.py_object(code)
+    to_both_spare_tools = ctypes.create_string_buffer(bytes([1 << 3 | 1 << 4, 0]))
+    started = api._PyMonitoring_FirePyStartEvent(to_both_spare_tools, code, 0)
+    return started, api._PyMonitoring_FirePyReturnEvent(to_both_spare_tools, code, 0, code)

@@ -116,7 +116,10 @@ trait Probes {
         false
     }
 
-    /// Answers the helper's question.
+    /// Tells the helper of the functions that have been found anywhere, and lets a thread that has asked go on.
+    fn catch_up(&mut self) {}
+
+    /// Works out the answer to the helper's question. [`Self::catch_up`] gives it.
     fn hear(&mut self, _words: [u64; 4]) -> Heard {
         Heard::default()
     }

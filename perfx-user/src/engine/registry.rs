@@ -26,12 +26,22 @@ pub struct Entry {
     pub is_found: bool,
 }
 
+/// Where a function was written, if that tells it from all others.
+pub struct Place {
+    pub module: String,
+    pub name: String,
+    pub file: String,
+    pub line: u32,
+}
+
 #[derive(Default)]
 pub struct Contents {
     pub entries: Vec<Entry>,
     numbers: HashMap<String, u16>,
     /// By file and line, so that one function has one result under however many names.
-    places: HashMap<(String, u32, String), u16>,
+    by_place: HashMap<(String, u32, String), u16>,
+    /// Only ever added to.
+    pub places: Vec<(Place, u16)>,
     /// The selectors that have matched anything, even if only what another had already.
     pub matched: HashSet<Choice>,
     /// Why each selector last failed to match.
@@ -61,12 +71,11 @@ impl Registry {
 
 impl Contents {
     /// The entry's number, and whether it has been found for the first time.
-    /// `code_name` is given if that, the file and the line tell the function from all others.
-    pub fn enter(&mut self, entry: Entry, code_name: Option<&str>) -> Option<(u16, bool)> {
+    pub fn enter(&mut self, entry: Entry, place: Option<Place>) -> Option<(u16, bool)> {
         self.matched.extend(entry.is_found.then_some(entry.choice));
-        let place = code_name.map(|name| (entry.file.clone(), entry.line, name.to_owned()));
+        let key = place.as_ref().map(|place| (place.file.clone(), place.line, place.name.clone()));
         if !self.numbers.contains_key(&entry.name)
-            && let Some(&number) = place.as_ref().and_then(|place| self.places.get(place))
+            && let Some(&number) = key.as_ref().and_then(|key| self.by_place.get(key))
         {
             let (notes, note) =
                 (&mut self.entries[usize::from(number)].notes, format!("{} is the same code", entry.name));
@@ -91,6 +100,7 @@ impl Contents {
         }
         let added = (self.entries.len() as u16, entry.is_found);
         self.numbers.insert(entry.name.clone(), added.0);
+        self.by_place.extend(key.map(|key| (key, added.0)));
         self.places.extend(place.map(|place| (place, added.0)));
         self.entries.push(entry);
         Some(added)
@@ -101,11 +111,6 @@ impl Contents {
         if !(miss.is_vague() && self.misses.contains_key(&choice)) {
             self.misses.insert(choice, miss);
         }
-    }
-
-    /// Each function that its file, its line and its own name tell from all others, with its number.
-    pub fn places(&self) -> impl ExactSizeIterator<Item = (&(String, u32, String), &u16)> {
-        self.places.iter()
     }
 
     pub fn matches_of(&self, choice: Choice) -> usize {

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::cost::Prices;
 use super::kernel::Kernel;
-use super::registry::{Entry, Registry};
+use super::registry::{Entry, Place, Registry};
 use super::telemetry::Telemetry;
 use super::telemetry::counters::Counter;
 use super::telemetry::sampler::{self, Sampler};
@@ -16,8 +16,8 @@ use super::{Aim, Engine, drivers, hook, uprobes};
 use crate::config::{Settings, Switch};
 use crate::error::Result;
 use crate::model::Warning;
-use crate::target::NativeSelector;
 use crate::target::selection::{Choice, Matches, Selection};
+use crate::target::{LoadedCode, NativeSelector};
 use crate::text;
 
 const WARNINGS_KEPT: usize = 20;
@@ -179,8 +179,8 @@ impl<'a> Rig<'a> {
     }
 
     /// Gives the function a number, and says where it is the first time.
-    pub fn register(&self, entry: &Entry, code_name: Option<&str>) -> Option<(u16, bool)> {
-        let (number, is_news) = self.registry.lock().enter(entry.clone(), code_name)?;
+    pub fn register(&self, entry: &Entry, place: Option<Place>) -> Option<(u16, bool)> {
+        let (number, is_news) = self.registry.lock().enter(entry.clone(), place)?;
         if is_news && !self.selection.is_glob(entry.choice) {
             let line = if entry.line == 0 { String::new() } else { format!(":{}", entry.line) };
             self.say(format!("perfx: {} is at {}{line}", entry.name, entry.file));
@@ -192,7 +192,7 @@ impl<'a> Rig<'a> {
     pub fn aims(&self, matches: Matches) -> Vec<Aim> {
         let (mut aims, mut grown) = (Vec::new(), Vec::new());
         for (choice, function) in matches.functions {
-            let code = &function.copies[0].code;
+            let LoadedCode { code, module, .. } = &function.copies[0];
             let entry = Entry {
                 choice,
                 name: function.name,
@@ -209,7 +209,13 @@ impl<'a> Rig<'a> {
             let is_unique = matches!(choice, Choice::Function(_))
                 && code.name != "<lambda>"
                 && !code.file.starts_with('<');
-            let Some((number, is_news)) = self.register(&entry, is_unique.then_some(&code.name)) else {
+            let place = || Place {
+                module: module.clone(),
+                name: code.name.clone(),
+                file: code.file.clone(),
+                line: code.line,
+            };
+            let Some((number, is_news)) = self.register(&entry, is_unique.then(place)) else {
                 continue;
             };
             if is_news && self.selection.is_glob(choice) && !grown.contains(&choice) {

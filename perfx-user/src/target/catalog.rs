@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use wildmatch::WildMatch;
 
 use super::heap::{Heap, Object};
+use super::wrappers::Unwrapped;
 use super::{Code, Kind, LoadedCode, Runtime, resolve};
 use crate::error::{Error, Result};
 
@@ -30,6 +31,7 @@ pub fn functions(runtime: &Runtime, glob: &str, only: Option<Object>) -> Result<
         gil_holder: 0,
         classes: HashSet::new(),
         homes: HashMap::new(),
+        modules: HashMap::new(),
     };
     for interpreter in
         runtime.interpreters(&heap).into_iter().take(if only.is_some() { 1 } else { usize::MAX })
@@ -107,6 +109,8 @@ struct Catalog<'a> {
     classes: HashSet<Object>,
     /// For a class, the globals of most of its methods.
     homes: HashMap<Object, Option<Object>>,
+    /// The name in each globals.
+    modules: HashMap<Option<Object>, String>,
 }
 
 impl Catalog<'_> {
@@ -135,7 +139,7 @@ impl Catalog<'_> {
                 && let Some(inner) = heap.unwrap(value, &name)
                 && heap.field(inner.function, heap.layout.function.globals).is_some_and(is_home)
             {
-                self.add_code(format!("{prefix}.{name}"), inner.code, Some(inner.function), 0);
+                self.add_function(format!("{prefix}.{name}"), inner);
                 self.add_handlers(prefix, value);
             }
         }
@@ -177,12 +181,7 @@ impl Catalog<'_> {
                     ["setter", "deleter"].map(|role| (format!(".{role}"), heap.accessor(value, role)));
                 for (suffix, value) in [(String::new(), Some(value))].into_iter().chain(accessors) {
                     if let Some(inner) = value.and_then(|value| heap.unwrap(value, &name)) {
-                        self.add_code(
-                            format!("{prefix}.{written}{suffix}"),
-                            inner.code,
-                            Some(inner.function),
-                            0,
-                        );
+                        self.add_function(format!("{prefix}.{written}{suffix}"), inner);
                     }
                 }
             }
@@ -199,24 +198,37 @@ impl Catalog<'_> {
             handlers.and_then(|proxy| heap.entries(heap.field(proxy, heap.layout.object.first_field)?));
         for inner in handlers.into_iter().flatten().filter_map(|(_, handler)| heap.unwrap(handler, "_")) {
             if inner.code.name == "_" {
-                self.add_code(format!("{prefix}._"), inner.code, Some(inner.function), 0);
+                self.add_function(format!("{prefix}._"), inner);
             }
         }
     }
 
-    fn add_code(&mut self, name: String, code: Code, function: Option<Object>, depth: usize) {
+    fn add_function(&mut self, name: String, Unwrapped { function, code, .. }: Unwrapped) {
+        let (heap, globals) = (self.heap, self.heap.field(function, self.heap.layout.function.globals));
+        let module = self.modules.entry(globals).or_insert_with(|| heap.module_of(function)).clone();
+        self.add_code(name, code, (&module, Some(function)), 0);
+    }
+
+    fn add_code(
+        &mut self,
+        name: String,
+        code: Code,
+        (module, function): (&str, Option<Object>),
+        depth: usize,
+    ) {
         if depth > MAX_NESTING || self.is_full() || code.is_implicit() {
             return;
         }
         for inner in self.heap.nested(&code) {
-            self.add_code(format!("{name}.{}", inner.name), inner, None, depth + 1);
+            self.add_code(format!("{name}.{}", inner.name), inner, (module, None), depth + 1);
         }
         if code.kind != Kind::ClassBody && self.pattern.matches(&name) {
-            self.bytes += name.len() + code.name.len() + code.file.len();
+            self.bytes += name.len() + module.len() + code.name.len() + code.file.len();
             let copies = self.found.entry(name).or_default();
             if copies.iter().all(|copy| copy.code.address != code.address) {
                 copies.push(LoadedCode {
                     code,
+                    module: module.to_owned(),
                     gil_holder: self.gil_holder,
                     function: function.map(|own| own.0),
                 });

@@ -111,6 +111,12 @@ impl Heap<'_> {
             .then(|| self.code(self.field(function, self.layout.function.code)?))?
     }
 
+    /// The `__name__` in a function's globals; empty if there is none.
+    pub fn module_of(&self, function: Object) -> String {
+        let globals = self.field(function, self.layout.function.globals);
+        globals.and_then(|globals| self.text(self.item(globals, "__name__")?)).unwrap_or_default()
+    }
+
     /// All that `code` defines, at any depth, with the names by which a selector reaches them.
     pub fn definitions(&self, code: &Code) -> Vec<(String, Code)> {
         let mut found: Vec<(String, Code)> = Vec::new();

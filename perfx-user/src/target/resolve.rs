@@ -27,6 +27,8 @@ pub struct Function {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LoadedCode {
     pub code: Code,
+    /// The `__name__` in its globals.
+    pub module: String,
     /// Where its interpreter keeps the thread state that holds the GIL.
     pub gil_holder: u64,
     /// The function object. A nested function gets a new one each time that it is defined.
@@ -94,6 +96,7 @@ fn attempt(runtime: &Runtime, selector: &Selector) -> Result<Function> {
                     reached: module_name.clone(),
                     notes: Vec::new(),
                     function: None,
+                    module: String::new(),
                 };
                 match walk.follow(module, path) {
                     Ok(codes) => function.add(codes, interpreter, walk),
@@ -141,6 +144,7 @@ impl Function {
             if self.copies.iter().all(|copy| copy.code.address != code.address) {
                 self.copies.push(LoadedCode {
                     code,
+                    module: walk.module.clone(),
                     gil_holder: interpreter.gil_holder,
                     function: walk.function,
                 });
@@ -197,6 +201,7 @@ struct Walk<'a> {
     reached: String,
     notes: Vec<String>,
     function: Option<u64>,
+    module: String,
 }
 
 impl Walk<'_> {
@@ -223,6 +228,7 @@ impl Walk<'_> {
                     self.note_inheritance(holder, attribute.defined_in, name);
                     self.note_wrappers(&unwrapped, name);
                 }
+                self.module = heap.module_of(unwrapped.function);
                 return self.follow_nested(unwrapped.code, path);
             }
             holder = value;

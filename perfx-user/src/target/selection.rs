@@ -4,14 +4,13 @@ use std::cell::Cell;
 use std::collections::HashMap;
 
 use perfx_common::hook::MAX_BLOCKS;
+pub use perfx_common::hook::MAX_FUNCTIONS;
 use wildmatch::WildMatch;
 
 use super::block::Block;
 use super::heap::Object;
 use super::{Code, Function, LoadedCode, NativeSelector, Runtime, Selector, catalog, resolve};
 use crate::error::{Error, Result};
-
-pub const MAX_FUNCTIONS: usize = 4_096;
 
 /// One selector, by its kind and its place. Results are in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -153,7 +152,7 @@ impl Selection {
 
     pub fn block_in(&self, index: usize, code: Code) -> (Choice, Function) {
         let notes = vec![format!("these lines are in {}", code.name)];
-        let copies = vec![LoadedCode { code, gil_holder: 0, function: None }];
+        let copies = vec![LoadedCode { code, module: String::new(), gil_holder: 0, function: None }];
         (Choice::Block(index), Function { name: self.blocks[index].to_string(), copies, notes })
     }
 

@@ -157,9 +157,7 @@ impl Heap<'_> {
 
     fn describe(&self, wrapper: Object) -> Wrapper {
         if let Some(code) = self.code_of(wrapper) {
-            let globals = self.field(wrapper, self.layout.function.globals);
-            let module = globals.and_then(|globals| self.text(self.item(globals, "__name__")?));
-            return Wrapper { module: module.unwrap_or_default(), name: code.name };
+            return Wrapper { module: self.module_of(wrapper), name: code.name };
         }
         let Some(class) = self.class_of(wrapper) else {
             return Wrapper { module: String::new(), name: "an object".to_owned() };

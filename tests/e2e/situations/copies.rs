@@ -40,25 +40,44 @@ fn with_joblib(command: &mut Command) -> &mut Command {
 
 #[test]
 fn joblibs_workers_count_in_a_launched_command() {
-    for python in [Python::conda(11), Python::conda(13)] {
-        let mut launched = Launched::spawn(&python, "--func copying.work", |command| {
+    for (minor, name) in
+        [(11, "copying.work"), (11, "__main__.work"), (13, "copying.work"), (13, "__main__.work")]
+    {
+        let python = Python::conda(minor);
+        let mut launched = Launched::spawn(&python, &format!("--func {name}"), |command| {
             with_joblib(command.arg(&python.executable));
         });
-        assert_eq!(launched.ask("200"), 200);
+        assert_eq!(launched.ask("attempt, 200"), 200);
         let result = launched.finish().json();
-        assert_eq!((counts(&result), losses(&result)), (json!({"copying.work": [200, 20]}), vec![]));
+        assert_eq!((counts(&result), losses(&result)), (json!({name: [200, 20]}), vec![]));
         assert_eq!(result["functions"][0]["coverage"], 1.0);
         assert!(!result["warnings"].to_string().contains("cloudpickle"), "{}", result["warnings"]);
     }
 }
 
 #[test]
+fn workers_learn_of_a_function_that_is_imported_after_they_began_and_tell_it_from_its_twin() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::copy(workload::folder().join("copying.py"), folder.path().join("twin.py")).unwrap();
+    let import = format!("sys.path.append({:?}) or __import__('twin')", folder.path().to_str().unwrap());
+    for python in [Python::conda(11), Python::conda(13)] {
+        let mut launched = Launched::spawn(&python, "--func twin.make_closure.enclosed", |command| {
+            with_joblib(command.arg(&python.executable));
+        });
+        for (holder, times) in [("sys.modules[__name__]", 40), (&import, 30), ("sys.modules[__name__]", 20)] {
+            launched.ask(&format!("({holder}).make_closure(), {times}"));
+        }
+        assert_eq!(counts(&launched.finish().json()), json!({"twin.make_closure.enclosed": [30, 0]}));
+    }
+}
+
+#[test]
 fn joblibs_workers_are_warned_of_in_a_running_process() {
     let mut workload = Workload::spawn(with_joblib(&mut Python::conda(13).command()));
-    workload.ask("4");
+    workload.ask("attempt, 4");
     for engine in BOTH {
         let tracer = Tracer::attach(workload.pid, &format!("--func copying.work --engine {engine}"));
-        workload.ask("4");
+        workload.ask("attempt, 4");
         assert_warns(&tracer.stop().json(), "a worker has loaded cloudpickle");
     }
 }

@@ -85,6 +85,14 @@ fn calls_from_another_tools_callback_are_seen_or_warned_of() {
 }
 
 #[test]
+fn an_extension_fires_events_with_something_that_is_no_code() {
+    let mut workload = start(&Python::conda(13));
+    let tracer = attach(workload.pid, "hook");
+    assert_eq!(workload.ask("surroundings.fire_events_for(bytes([0x7E]) * 400)"), json!([0, 0]));
+    crate::checks::assert_counts(&mut workload, tracer);
+}
+
+#[test]
 fn a_debugger_that_holds_the_process_is_named_by_hook_and_ignored_by_watch() {
     let mut workload = start(&Python::conda(12));
     // This makes the test its tracer.

@@ -178,6 +178,9 @@ impl<'a> Family<'a> {
             && let Some(member) = self.members.get_mut(&key)
         {
             member.hear(notice.words);
+            // The others first: this one may be about to send them a copy of what it has just defined.
+            self.members.values_mut().filter(|other| other.key != key).for_each(Member::catch_up);
+            self.members.get_mut(&key).into_iter().for_each(Member::catch_up);
         }
         Ok(())
     }
@@ -203,7 +206,7 @@ impl<'a> Family<'a> {
         let is_running = self.started_ns.is_some() && self.ended_ns.is_none();
         let Some(old) = self.members.get_mut(&key) else { return Ok(()) };
         if self.ended_ns.is_none() {
-            self.tally.missed_processes += u64::from(old.may_have_gone_unseen(Some(at_ns)));
+            self.tally.missed_processes += u64::from(old.may_have_gone_unseen(self.started_ns, Some(at_ns)));
             old.settle(&mut self.tally, Some(at_ns))?;
         }
         *old = old.successor(at_ns, is_running)?;
@@ -286,7 +289,7 @@ impl<'a> Family<'a> {
     pub fn bury(&mut self, key: u64) -> Result<()> {
         if let Some(mut member) = self.members.remove(&key).filter(|_| self.ended_ns.is_none()) {
             self.first = self.first.take().or(member.has_functions().then_some((member.process.pid, None)));
-            self.tally.missed_processes += u64::from(member.may_have_gone_unseen(None));
+            self.tally.missed_processes += u64::from(member.may_have_gone_unseen(self.started_ns, None));
             member.settle(&mut self.tally, Some(monotonic_ns()))?;
         }
         self.rig.kernel.processes.remove(key);

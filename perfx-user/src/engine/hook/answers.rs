@@ -87,10 +87,6 @@ impl Hook<'_> {
         }
         if is_wanted {
             mailbox.set_interests(&self.interests());
-            let registry = self.rig.registry.lock();
-            if self.told_places.replace(registry.places().len()) != Some(registry.places().len()) {
-                mailbox.set_places(&registry);
-            }
         }
         if asked == question::HELLO || !is_wanted {
             mailbox.write(
@@ -98,7 +94,7 @@ impl Hook<'_> {
                 &[if is_wanted { self.rig.supplies.session } else { 0 }],
             );
         }
-        mailbox.answer(serial, &rules);
+        self.reply = Some((serial, rules));
         heard
     }
 
@@ -223,7 +219,12 @@ impl Hook<'_> {
             if is_local || codes.len() == 1 && codes[0].name != "<lambda>" {
                 let copies = codes
                     .iter()
-                    .map(|&code| LoadedCode { code: code.clone(), gil_holder: 0, function: None })
+                    .map(|&code| LoadedCode {
+                        code: code.clone(),
+                        module: modules[0].clone(),
+                        gil_holder: 0,
+                        function: None,
+                    })
                     .collect();
                 matches.functions.push((choice, Function { name, copies, notes: Vec::new() }));
             } else {

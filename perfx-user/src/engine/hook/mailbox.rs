@@ -1,18 +1,16 @@
 //! The helper's mailbox, in the target's memory.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::fs::{File, OpenOptions};
 use std::mem::offset_of;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use bytemuck::Pod;
-use perfx_common::hook::{
-    self, INTERESTS_BYTES, MAX_PLACES, MAX_RULES, Report, Rule, SIEVE_BYTES, interest, place,
-};
+use perfx_common::hook::{self, INTERESTS_BYTES, MAX_RULES, Report, Rule, SIEVE_BYTES, interest, place};
 
 use super::supplies::{self, IMAGE};
-use crate::engine::registry::Contents;
+use crate::engine::registry::Place;
 use crate::error::{Error, Result};
 use crate::target::{Pid, Process};
 
@@ -125,22 +123,23 @@ impl Mailbox {
         self.write(offset_of!(hook::Mailbox, interests), &text);
     }
 
-    /// A place that two functions share is left out.
-    pub fn set_places(&self, registry: &Contents) {
-        let (mut sieve, mut functions) = (vec![0_u8; SIEVE_BYTES], BTreeMap::new());
-        for ((file, line, name), &function) in registry.places().take(MAX_PLACES / 2) {
+    /// The helper has the first `known` of the `places` already.
+    pub fn add_places(&self, session: u32, places: &[(Place, u16)], known: usize) {
+        let (mut sieve, mut taken) = (vec![0_u8; SIEVE_BYTES], HashSet::new());
+        for (index, (Place { module, name, file, line }, function)) in places.iter().enumerate() {
             let (byte, bit) = place::in_sieve(*line, name.chars().count());
             sieve[byte] |= bit;
             for file in [file, PICKLED_FILE] {
-                let known = functions.entry(place::hash(name.as_bytes(), file.as_bytes(), *line));
-                known.and_modify(|shared| *shared = None).or_insert(Some(function));
+                let hash = place::hash(session, name.as_bytes(), file.as_bytes(), *line);
+                if let Some(slot) =
+                    place::slots(hash).find(|&slot| taken.insert(slot)).filter(|_| index >= known)
+                {
+                    let entry = [place::hash_module(module.as_bytes()), hash | u64::from(*function)];
+                    self.write(offset_of!(hook::Mailbox, places) + slot * size_of_val(&entry), &entry);
+                }
             }
         }
-        let places: Vec<u64> =
-            functions.into_iter().filter_map(|(hash, function)| Some(hash | u64::from(function?))).collect();
-        let _is_gone = self.write(offset_of!(hook::Mailbox, places), &places)
-            && self.write(offset_of!(hook::Mailbox, place_count), &[places.len() as u32])
-            && self.write(offset_of!(hook::Mailbox, sieve), &sieve);
+        self.write(offset_of!(hook::Mailbox, sieve), &sieve);
     }
 
     /// The serial number goes in last, so the helper never sees half an answer.

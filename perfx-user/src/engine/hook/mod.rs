@@ -63,7 +63,9 @@ pub struct Hook<'a> {
     /// Names of code to ask about, each until some module's code ends.
     names: Vec<(String, u64)>,
     /// How many functions' places the helper has been given.
-    told_places: Option<usize>,
+    told_places: usize,
+    /// The answer for which a thread is waiting, with its serial number.
+    reply: Option<(u64, Vec<hook::Rule>)>,
     /// The file that the helper is rewriting.
     rewriting: String,
     is_armed: bool,
@@ -85,7 +87,8 @@ impl<'a> Hook<'a> {
             knock: None,
             outcome: None,
             names: Vec::new(),
-            told_places: None,
+            told_places: 0,
+            reply: None,
             rewriting: String::new(),
             is_armed: false,
             is_leaving: false,
@@ -200,6 +203,18 @@ impl Probes for Hook<'_> {
         )
     }
 
+    fn catch_up(&mut self) {
+        let Some(mailbox) = self.mailbox.as_ref().filter(|_| self.claim.is_some()) else { return };
+        let registry = self.rig.registry.lock();
+        if !self.is_leaving && self.told_places < registry.places.len() {
+            mailbox.add_places(self.rig.supplies.session, &registry.places, self.told_places);
+            self.told_places = registry.places.len();
+        }
+        if let Some((serial, rules)) = self.reply.take() {
+            mailbox.answer(serial, &rules);
+        }
+    }
+
     fn sees_copies(&self) -> bool {
         self.installed().is_some() || self.is_busy()
     }
@@ -234,6 +249,7 @@ impl Probes for Hook<'_> {
     }
 
     fn tick(&mut self) -> Result<bool> {
+        self.catch_up();
         // From the import of `site` on, another thread may enter the interpreter.
         if self.is_stranded && !self.is_leaving && crate::target::resolve::is_imported(&self.runtime, "site")
         {

@@ -79,7 +79,7 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// Answers a question from the helper, whose thread is waiting.
+    /// Takes a question from the helper, whose thread waits until [`Self::catch_up`].
     pub fn hear(&mut self, words: [u64; 4]) {
         if let Err(error) = self.find_python() {
             self.note_refusal(&error);
@@ -104,6 +104,10 @@ impl<'a> Member<'a> {
                 self.coverage.cover([function]);
             }
         }
+    }
+
+    pub fn catch_up(&mut self) {
+        self.python.iter_mut().for_each(|python| python.probes.catch_up());
     }
 
     pub(super) fn note_refusal(&self, error: &Error) {

@@ -318,11 +318,13 @@ impl<'a> Member<'a> {
     }
 
     /// Whether it may have imported and called the functions after the last look, and then exited, or
-    /// executed another program at `exec_ns`. A fork that does that has seldom run any Python.
-    pub fn may_have_gone_unseen(&self, exec_ns: Option<u64>) -> bool {
+    /// executed another program at `exec_ns`. A fork that does that has seldom run any Python, and one
+    /// that is older than the trace, such as a server's master, is past its imports.
+    pub fn may_have_gone_unseen(&self, started_ns: Option<u64>, exec_ns: Option<u64>) -> bool {
         let ran_python =
             |since_ns| exec_ns.is_none_or(|exec_ns| since_ns < exec_ns && self.lineage != Lineage::Fork);
         self.unheard_since_ns.is_some_and(ran_python)
+            && started_ns.is_some_and(|started_ns| started_ns <= self.adopted_ns)
             && !self.is_bystander
             && self.rig.selection.needs_python()
             && !self.has_functions()
