@@ -13,7 +13,8 @@ pub const MAX_BLOCKS: usize = 16;
 pub const INTERESTS_BYTES: usize = 8_192;
 pub const NO_FUNCTION: u16 = u16::MAX;
 
-/// Unless they say otherwise, their arguments are a frame and a function.
+/// Unless they say otherwise, their arguments are a frame, a function, and the number of garbage
+/// collections so far, which spares the kernel a read; `u64::MAX` if that is not known.
 pub mod action {
     pub const ENTER: u64 = 0;
     pub const RETURN: u64 = 1;
@@ -176,6 +177,8 @@ pub struct Settings {
     pub finished_state: u32,
     pub return_opcode: u32,
     pub string_length: u32,
+    /// In the interpreter, each generation's count of collections. Zero if they are kept elsewhere.
+    pub collections: [u32; 3],
     /// A block comes before those inside it.
     pub blocks: [Block; MAX_BLOCKS],
 }

@@ -31,4 +31,4 @@ macro_rules! plain {
         unsafe impl bytemuck::Pod for $name {}
     )*};
 }
-plain!(hook::Rule: 32, hook::Settings: 4 * 26 + 12 * hook::MAX_BLOCKS, hook::Report: 24 + 128);
+plain!(hook::Rule: 32, hook::Settings: 4 * 29 + 12 * hook::MAX_BLOCKS, hook::Report: 24 + 128);

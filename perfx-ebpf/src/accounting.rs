@@ -44,13 +44,15 @@ pub type Books = Account<'static, KernelTables>;
 /// that gives `None`, the hit may have been an end, so no call in flight can be trusted.
 #[inline(always)]
 pub fn on_hit(trap: Trap, judge: impl FnOnce(&mut Books, u32) -> Option<()>) -> u32 {
-    on_hit_or(trap, || (), judge)
+    on_told_hit(trap, u64::MAX, || (), judge)
 }
 
-/// The same, with something to do if the running thread cannot be told from others.
+/// The same for the helper, which tells the number of `collections`. `stranger` runs if the thread
+/// cannot be told from others.
 #[inline(always)]
-pub fn on_hit_or(
+pub fn on_told_hit(
     trap: Trap,
+    collections: u64,
     stranger: impl FnOnce(),
     judge: impl FnOnce(&mut Books, u32) -> Option<()>,
 ) -> u32 {
@@ -65,7 +67,7 @@ pub fn on_hit_or(
         telemetry::hits::set_in_hit(thread, true);
         scheduler::catch_up(thread, now_ns);
         if telemetry::is_on() {
-            telemetry::hits::observe(thread, usage, now_ns);
+            telemetry::hits::observe(thread, usage, now_ns, collections);
         }
         let mut books = Account::new(KernelTables { process }, thread, now_ns, usage.generation(window));
         if judge(&mut books, window).is_none() {

@@ -16,10 +16,10 @@ fn hook(context: ProbeContext) -> u32 {
         (context_word::<{ register::RDI }>(&context), context_word::<{ register::RSI }>(&context));
     let (first, second) =
         (context_word::<{ register::RDX }>(&context), context_word::<{ register::RCX }>(&context));
+    let third = context_word::<{ register::R8 }>(&context);
     if action == action::ASK {
         if let Some(thread) = processes::this_thread() {
-            let (third, fourth) =
-                (context_word::<{ register::R8 }>(&context), context_word::<{ register::R9 }>(&context));
+            let fourth = context_word::<{ register::R9 }>(&context);
             processes::tell(
                 notice::QUESTION,
                 thread.process,
@@ -38,7 +38,7 @@ fn hook(context: ProbeContext) -> u32 {
             accounting::lose(Loss::StartNotSeen);
         }
     };
-    accounting::on_hit_or(Trap::Emulated, count_if_nameless, |books, _| {
+    accounting::on_told_hit(Trap::Emulated, third, count_if_nameless, |books, _| {
         let scope = SCOPE.get(0)?;
         if session == scope.session && (scope.only_process == 0 || scope.only_process == books.thread.process)
         {

@@ -179,6 +179,7 @@ fn sched_process_exec(_: RawTracePointContext) -> i32 {
     if let Some(thread) = this_thread() {
         // Nothing that was in flight is left.
         let _ = LANDMARKS.remove(thread.process);
+        thread.notes.memory = 0;
         if let Some(usage) = usage(thread.process) {
             kernel::add(&mut usage.breaks, 1);
         }

@@ -150,7 +150,7 @@ unsafe extern "C" fn forget() {
 #[inline]
 unsafe fn report(action: u64, frame: *mut u8, function: u64) {
     if load(&raw mut MAILBOX.is_paused) == 0 {
-        probe(action, installed().into(), frame as u64, function, 0, 0);
+        probe(action, installed().into(), frame as u64, function, python::collections(), 0);
     }
 }
 

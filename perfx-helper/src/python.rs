@@ -258,6 +258,15 @@ pub unsafe fn current_frame() -> Object {
     if settings().thread_has_cframe == 0 { frame } else { read(frame, settings().cframe_frame) }
 }
 
+#[inline]
+pub unsafe fn collections() -> u64 {
+    if settings().collections[0] == 0 {
+        return u64::MAX;
+    }
+    let interpreter = PyInterpreterState_Main();
+    settings().collections.iter().fold(0, |sum, &count| sum.wrapping_add(read(interpreter, count)))
+}
+
 /// 3.11 and later: the byte offset of the instruction with which the body begins.
 #[inline]
 pub unsafe fn first_step(code: Object) -> isize {

@@ -22,6 +22,11 @@ pub struct Collector {
 }
 
 impl Collector {
+    #[inline(always)]
+    pub fn all_claimed(&self) -> u64 {
+        self.claimed[0].wrapping_add(self.claimed[1]).wrapping_add(self.claimed[2])
+    }
+
     /// `None` if memory is unreadable. Each read costs a tenth of all telemetry, so one must do
     /// where the counts are close together.
     #[inline(always)]
@@ -69,11 +74,10 @@ impl Landmarks {
             return;
         }
         let Some(counts) = self.collector.read_counts(memory) else { return };
-        let [young, middle, old] = self.collector.claimed;
         let new = counts[0]
             .wrapping_add(counts[1])
             .wrapping_add(counts[2])
-            .wrapping_sub(young.wrapping_add(middle).wrapping_add(old));
+            .wrapping_sub(self.collector.all_claimed());
         let is_own = match (new, self.collector.began_by) {
             (0, _) => false,
             (1, began_by @ 1..) => began_by == pthread(),

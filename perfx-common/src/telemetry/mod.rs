@@ -130,6 +130,8 @@ pub struct Notes {
     /// The instruction at its last watchpoint hit. A sample there has waited for the trap to end,
     /// and the called frame is not linked yet.
     pub trapped_at: u64,
+    /// The kernel's record of its address space, which only an exec replaces. Zero until it is read.
+    pub memory: u64,
     /// Its process, as the first pid namespace numbers it.
     pub group: u32,
     /// Non-zero while a hit is judged. A mark made then could fall on either side of the hit.

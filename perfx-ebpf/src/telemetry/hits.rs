@@ -21,7 +21,7 @@ pub fn set_in_hit(thread: &mut Thread, is_in_hit: bool) {
 
 /// Marks what the thread has used since its last hit, if it was in a call meanwhile.
 #[inline(always)]
-pub fn observe(thread: &mut Thread, usage: &mut Usage, now_ns: u64) {
+pub fn observe(thread: &mut Thread, usage: &mut Usage, now_ns: u64, collections: u64) {
     let Some(task) = Task::current() else { return };
     thread.notes.call_flags = 0;
     if let Some(landmarks) = landmarks(thread) {
@@ -30,7 +30,9 @@ pub fn observe(thread: &mut Thread, usage: &mut Usage, now_ns: u64) {
         if thread.notes.python.address == 0 {
             thread.notes.python.address = UserMemory.word(landmarks.last_holder, 0).unwrap_or(0);
         }
-        claim_collections(thread, &task, landmarks);
+        if collections != landmarks.collector.all_claimed() {
+            claim_collections(thread, &task, landmarks);
+        }
     }
     switches::arrive(thread, usage, now_ns);
 
@@ -44,7 +46,10 @@ pub fn observe(thread: &mut Thread, usage: &mut Usage, now_ns: u64) {
         now[reading::STORAGE_READ],
         now[reading::STORAGE_WRITTEN],
     ] = task.io();
-    now[reading::RESIDENT] = task.resident_pages();
+    if thread.notes.memory == 0 {
+        thread.notes.memory = task.memory();
+    }
+    now[reading::RESIDENT] = task.resident_pages(thread.notes.memory);
     now[reading::OTHERS_CPU] = thread.notes.cpu.others(usage.cpu, now_ns);
     let totals = &usage.driver;
     now[reading::GPU_LAUNCHES..].copy_from_slice(&[

@@ -94,11 +94,16 @@ impl Task {
         words
     }
 
+    #[inline(always)]
+    pub fn memory(&self) -> u64 {
+        self.word(self.layout.memory)
+    }
+
     /// Of files, anonymous memory and shared memory. Each CPU holds a few back, so a count can be
     /// negative.
     #[inline(always)]
-    pub fn resident_pages(&self) -> u64 {
-        let (layout, memory) = (self.layout, self.word(self.layout.memory));
+    pub fn resident_pages(&self, memory: u64) -> u64 {
+        let layout = self.layout;
         let count = |index| follow(memory, layout.resident + index * layout.resident_stride);
         let mut words = [0; 16];
         // One read will do for the usual distance.

@@ -324,7 +324,7 @@ impl Hook<'_> {
 
     fn settings(&self) -> Settings {
         let (layout, selection) = (&self.runtime.layout, self.rig.selection);
-        let stack = layout.data_stack.clone().unwrap_or_default();
+        let (stack, collector) = (layout.data_stack.clone().unwrap_or_default(), &layout.collector);
         let block = |index: usize| {
             let (first_line, last_line) =
                 selection.blocks.get(index).map_or((0, 0), |block| (block.first, block.last));
@@ -357,6 +357,11 @@ impl Hook<'_> {
             finished_state: stack.finished_state,
             return_opcode: layout.code.return_opcode,
             string_length: layout.string.length,
+            collections: if collector.records.is_some() {
+                [0; 3]
+            } else {
+                [collector.young, collector.middle, collector.old]
+            },
             blocks: std::array::from_fn(block),
         }
     }
