@@ -29,7 +29,7 @@ pub unsafe fn prepare() -> Option<()> {
 pub unsafe fn floor(pointer: usize) -> usize {
     if FLOOR.get() == 0 {
         let [top, size] = (&raw const MAILBOX.main_stack).read_volatile().map(|word| word as usize);
-        let bounds = if top.wrapping_sub(pointer) <= size { Some((top, size)) } else { of_thread(pointer) };
+        let bounds = of_thread(pointer).or((top.wrapping_sub(pointer) <= size).then_some((top, size)));
         let (top, allowed) = bounds.map_or((pointer, BLIND_BYTES), |(top, size)| (top, size / 4));
         FLOOR.set(top.saturating_sub(allowed.min(MOST_BYTES)));
     }
