@@ -77,7 +77,7 @@ fn pep_768_needs_no_ptrace() {
         // A process has only one tracer, and this makes the test that one.
         assert_eq!(workload.ask("ctypes.CDLL(None).ptrace(0, 0, 0, 0)"), 0);
         for _ in 0..2 {
-            workload.send("sturdy.spin()");
+            workload.ask("sturdy.spin()");
             let tracer = Tracer::attach(workload.pid, FIRST);
             workload.ask("0");
             workload.reply();

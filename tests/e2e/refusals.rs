@@ -35,17 +35,25 @@ fn builds_that_cannot_be_watched() {
 #[test]
 fn an_unknown_version_or_layout() {
     // Writing through /proc reaches read-only data too.
-    let overwrite = |symbol: &str, offset: u32, bytes: &str| {
+    let overwrite = |symbol: &str, offset: u32, bytes: &str, texts: &[&str]| {
         let mut workload = Workload::start(&Python::conda(13), "service ctypes");
         let address =
             format!("ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, '{symbol}')) + {offset}");
         workload.ask(&format!("os.pwrite(os.open('/proc/self/mem', os.O_RDWR), bytes({bytes}), {address})"));
-        trace(workload.pid, "service.first")
+        for engine in ["watch", "hook"] {
+            assert_refused(
+                &tracer::run(&format!(
+                    "trace --pid {} --duration 1ms --func service.first --engine {engine}",
+                    workload.pid
+                )),
+                texts,
+            );
+        }
     };
-    assert_refused(&overwrite("Py_Version", 2, "[99]"), &["Python 3.99.", "unsupported", "3.9 to 3.15"]);
-    assert_refused(&overwrite("Py_Version", 0, "[0xa1]"), &["pre-release"]);
-    assert_refused(&overwrite("Py_Version", 2, "[12]"), &["unknown layout"]);
-    assert_refused(&overwrite("_PyRuntime", 40, "[1]"), &["unknown layout", "publishes"]);
+    overwrite("Py_Version", 2, "[99]", &["Python 3.99.", "unsupported", "3.9 to 3.15"]);
+    overwrite("Py_Version", 0, "[0xa1]", &["pre-release"]);
+    overwrite("Py_Version", 2, "[12]", &["unknown layout"]);
+    overwrite("_PyRuntime", 40, "[1]", &["unknown layout", "publishes"]);
 }
 
 #[test]

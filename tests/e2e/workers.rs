@@ -131,8 +131,10 @@ fn a_launchers_pid_works() {
         .arg(Python::conda(12).executable)
         .arg(workload::folder().join("driver.py"));
     let mut workload = Workload::spawn(&mut launcher);
-    let tracer = Tracer::attach(workload.child.id(), "--func service.first");
-    assert_eq!(assert_counts(&mut workload, tracer)["functions"][0]["processes"][0]["pid"], workload.pid);
+    for engine in ["watch", "hook"] {
+        let tracer = Tracer::attach(workload.child.id(), &format!("--func service.first --engine {engine}"));
+        assert_eq!(assert_counts(&mut workload, tracer)["functions"][0]["processes"][0]["pid"], workload.pid);
+    }
 }
 
 #[test]

@@ -23,7 +23,7 @@ pub fn run(python: &Python, cycles: usize, kill_every: usize, seed: u64) {
         // With its main thread busy, 3.14 is reached through PEP 768, and otherwise through ptrace.
         let is_spinning = random.bool();
         if is_spinning {
-            workload.send("sturdy.spin()");
+            workload.ask("sturdy.spin()");
         }
         let (start, tracer) = (Instant::now(), Tracer::spawn(&mut perfx(&arguments)));
         let is_killed = cycle % kill_every == 0;

@@ -79,6 +79,8 @@ def spin():
     """Keeps the main thread running Python until there is more input."""
     import select
 
+    # The next line must not come sooner, or it may be in a buffer already, where select misses it.
+    print("null", flush=True)
     while not select.select([0], [], [], 0)[0]:
         compute()
 
