@@ -85,6 +85,7 @@ fn the_copy_penalty_is_reported_and_counts_against_the_budget() {
         bystander["overhead"]
     );
 
-    let computing = trace("--func service.compute", "service.compute(0.5)");
+    // With no system call: even reading the thread's clock ends in a copy.
+    let computing = trace("--func service.repeat", "service.repeat(lambda: sum(range(100_000)), 400)");
     assert!(number(&computing["overhead"]["copy_penalty"]["exposure"]) < 0.03, "{}", computing["overhead"]);
 }
