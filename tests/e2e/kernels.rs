@@ -103,15 +103,27 @@ fn bytes_on_sockets_are_exact_or_unavailable_before_6_3() {
 
 #[test]
 fn counters_count_unless_doctor_says_that_they_cannot_be_read() {
-    let mut workload = Workload::start(&Python::conda(12), "using causes");
-    let tracer = Tracer::attach(workload.pid, "--func using.touches --counters page-faults");
-    let faults = workload.ask("using.faults_of(using.touches, 10_000)");
-    let counter = &tracer.stop().json()["functions"][0]["metrics"]["page_faults_counter"];
-    if let Some(reason) = counter["unavailable"].as_str() {
-        assert!(reason.contains("bpf_perf_event_read_value"), "{reason}");
-        assert!(tracer::run("doctor --format json").stdout.contains(reason));
-    } else {
-        assert!(is_within(&counter["total"], number(&faults), 0.002), "{faults} {counter}");
+    for engine in ["watch", "hook"] {
+        let mut workload = Workload::start(&Python::conda(12), "using causes");
+        let arguments = format!("--func using.touches --counters page-faults --engine {engine}");
+        let tracer = Tracer::attach(workload.pid, &arguments);
+        // Several, since a call during which the kernel drops a scheduler event has no counts.
+        let mut call = |_| workload.ask("using.faults_of(using.touches, 10_000), using.frees()")[0].clone();
+        let faults: Vec<Value> = (0..8).map(&mut call).collect();
+        let function = &tracer.stop().json()["functions"][0];
+        let counter = &function["metrics"]["page_faults_counter"];
+        if let Some(reason) = counter["unavailable"].as_str() {
+            assert!(reason.contains("bpf_perf_event_read_value"), "{reason}");
+            assert!(tracer::run("doctor --format json").stdout.contains(reason));
+            continue;
+        }
+        let mut calls = function["slowest_calls"].as_array().unwrap().clone();
+        calls.sort_by_key(|call| call["started_at"].as_str().unwrap().to_owned());
+        let counted = calls.iter().zip(&faults).filter_map(|(call, faults)| {
+            call.get("page_faults_counter").map(|count| is_within(count, number(faults), 0.002))
+        });
+        let expected = vec![true; number(&counter["count"]) as usize];
+        assert_eq!(counted.collect::<Vec<_>>(), expected, "{engine}: {faults:?} {calls:?}");
     }
 }
 

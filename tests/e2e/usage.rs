@@ -23,17 +23,15 @@ fn trace(python: &Python, arguments: &str, work: &str) -> (Value, Value) {
 #[test]
 fn page_faults_and_resident_memory() {
     for engine in ["watch", "hook"] {
-        let arguments =
-            format!("--func using.touches --func using.frees --engine {engine} --counters page-faults");
+        let arguments = format!("--func using.touches --func using.frees --engine {engine}");
         let (result, faults) = trace(
             &Python::conda(12),
             &arguments,
             "[using.faults_of(using.touches, 10_000), using.frees()][0]",
         );
         let [touches, frees] = [0, 1].map(|index| &result["functions"][index]["metrics"]);
-        for key in ["page_faults", "page_faults_counter"] {
-            assert!(is_within(&touches[key]["total"], number(&faults), 0.002), "{faults} {}", touches[key]);
-        }
+        let counted = &touches["page_faults"];
+        assert!(is_within(&counted["total"], number(&faults), 0.002), "{faults} {counted}");
         let resolution = number(&touches["rss_change_bytes"]["resolution"]);
         for (metrics, expected) in [(touches, 40.96e6), (frees, -40.96e6)] {
             assert!(
@@ -141,11 +139,12 @@ fn hardware_counters_count_or_are_unavailable() {
         return perfx_tests::skip_for_hardware("this machine has no hardware counters to compare with");
     };
     own.enable().unwrap();
-    workload.ask("located.computes()");
+    // Several, since a call during which the kernel drops a scheduler event has no counts.
+    workload.ask("[located.computes() for _ in range(10)]");
     let (truth, metrics) = (own.read_full().unwrap(), &tracer.stop().json()["functions"][0]["metrics"]);
     let scale = truth.time_enabled().unwrap().div_duration_f64(truth.time_running().unwrap());
     assert!(
-        is_within(&metrics["instructions"]["total"], truth.count() as f64 * scale, 0.1),
+        is_within(&metrics["instructions"]["mean"], truth.count() as f64 * scale / 10.0, 0.1),
         "{}",
         metrics["instructions"]
     );

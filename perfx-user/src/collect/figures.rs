@@ -18,6 +18,8 @@ const NO_COLLECTIONS: &str =
     "the calls ran outside Python, or in a free-threaded build, which does not say which thread collects";
 const NEVER_COUNTED: &str =
     "the counter was not running during any call: there are too many, so give fewer with --counters";
+const ARRIVED_UNSEEN: &str = "during every call the kernel dropped a scheduler event, so the counts would \
+    include other threads' work: trace more calls, or shorter ones";
 const COMPILATION: &str = "compilation_ns";
 /// Instructions per cycle are kept as whole numbers.
 const IPC_SCALE: f64 = 1e4;
@@ -182,6 +184,7 @@ pub struct Distributions {
     longest_step: Accumulator,
     /// With the sums of their times.
     counters: Vec<(Accumulator, Count)>,
+    calls_without_counts: u64,
     ipc: Accumulator,
     pub calls_with_driver: u64,
     of_gpu: Vec<Accumulator>,
@@ -225,6 +228,7 @@ impl Distributions {
             }
         }
         self.resident_change.add_signed(change, is_recursive);
+        self.calls_without_counts += u64::from(ledger.lacks_counts);
         for place in 0..MAX_COUNTERS {
             let Some(value) = counted(ledger, place) else { continue };
             self.counters.resize_with(self.counters.len().max(place + 1), Default::default);
@@ -292,6 +296,11 @@ impl Distributions {
                 .into_iter()
                 .map(|(key, values)| (key.into(), values)),
         );
+        let why_no_counts = unless_no_calls(if self.calls_without_counts == self.calls {
+            ARRIVED_UNSEEN
+        } else {
+            NEVER_COUNTED
+        });
         let times = |place: Result<usize, _>| Some(self.counters.get(place.ok()?)?.1);
         let counters = meter.counters().map(|(key, place)| {
             let values = place.ok().and_then(|place| self.counters.get(place)?.0.summary()).zip(times(place));
@@ -300,7 +309,7 @@ impl Distributions {
                 running_share: Some(times.running_ns as f64 / times.enabled_ns as f64),
                 ..values
             });
-            (key.to_owned().into(), measured(place.map(drop), values, unless_no_calls(NEVER_COUNTED)))
+            (key.to_owned().into(), measured(place.map(drop), values, why_no_counts))
         });
         let ipc = meter.ipc.map(|places| {
             let multiplexed = places
@@ -311,7 +320,7 @@ impl Distributions {
                 multiplexed: Some(multiplexed),
                 ..values.map(|value| value as f64).divided(IPC_SCALE)
             });
-            measured(places.map(drop), values, unless_no_calls(NEVER_COUNTED))
+            measured(places.map(drop), values, why_no_counts)
         });
         let resident = |values: &Accumulator| {
             let values = values.with_zeros(self.calls).signed_summary();
@@ -335,19 +344,38 @@ mod tests {
     use super::*;
     use crate::engine::telemetry::counters::Counter;
 
-    /// Machines without hardware counters never have to share them out.
-    #[test]
-    fn a_counter_that_took_turns_is_scaled_and_marked() {
+    fn meter() -> Meter {
         let counters = Counter::defaults().into_iter().zip([Ok(0), Ok(1), Ok(2), Err("absent")]).collect();
-        let reach = Reach {
+        Meter::new(Reach {
             explanations: Ok(()),
             file_bytes: Ok(()),
             socket_bytes: Ok(()),
             throttling: Ok(()),
             resident_resolution: 1,
             counters,
+        })
+    }
+
+    #[test]
+    fn a_call_with_an_unseen_arrival_has_no_counts_and_the_reason_says_so() {
+        let (meter, mut details, mut all) = (meter(), Details::default(), Distributions::default());
+        details.ledger.marks = 1;
+        let mut add = |value, lacks_counts| {
+            details.ledger.counts.fill(Count { value, enabled_ns: 100, running_ns: 100 });
+            details.ledger.lacks_counts = lacks_counts;
+            all.add(&meter, &CallEvent::default(), &details, false);
+            serde_json::to_value(all.summary(&meter, false, [""; 2])).unwrap()
         };
-        let (meter, mut details, mut all) = (Meter::new(reach), Details::default(), Distributions::default());
+        let usage = add(9_000, true);
+        assert_eq!([&usage["cycles"]["unavailable"], &usage["ipc"]["unavailable"]], [ARRIVED_UNSEEN; 2]);
+        let usage = add(400, false);
+        assert_eq!([&usage["cycles"]["count"], &usage["cycles"]["total"]], [1, 400]);
+    }
+
+    /// Machines without hardware counters never have to share them out.
+    #[test]
+    fn a_counter_that_took_turns_is_scaled_and_marked() {
+        let (meter, mut details, mut all) = (meter(), Details::default(), Distributions::default());
         let count = |value, running_ns| Count { value, enabled_ns: 100, running_ns };
         details.ledger.marks = 1;
         details.ledger.counts[..3].copy_from_slice(&[count(400, 100), count(150, 25), count(0, 0)]);

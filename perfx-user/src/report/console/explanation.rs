@@ -112,7 +112,13 @@ pub fn usage(usage: &Usage) -> Vec<String> {
         ("socket_sent_bytes", "sent", bytes),
     ];
     let mean = |key| usage.figures.value(key).map(|values| values.mean).filter(|&mean| mean >= 0.005);
-    let marked = |multiplexed| if multiplexed == Some(true) { " (multiplexed, scaled up)" } else { "" };
+    let explained = usage.rss_bytes.value().map_or(0, |values| values.count);
+    let marked = |multiplexed, counted| {
+        let scaled = (multiplexed == Some(true)).then(|| "multiplexed, scaled up".to_owned());
+        let partial = (counted < explained).then(|| format!("in {counted} of {explained} calls"));
+        let caveats: Vec<String> = scaled.into_iter().chain(partial).collect();
+        if caveats.is_empty() { String::new() } else { format!(" ({})", caveats.join("; ")) }
+    };
     let mut own: Vec<String> =
         OWN.iter().filter_map(|(key, label, show)| Some(format!("{} {label}", show(mean(key)?)))).collect();
     let mut missing: Vec<(&str, Vec<String>)> = Vec::new();
@@ -121,7 +127,7 @@ pub fn usage(usage: &Usage) -> Vec<String> {
             // Only a counter says whether it was multiplexed.
             Measured::Value(values) if values.multiplexed.is_none() => {}
             Measured::Value(values) => {
-                own.push(format!("{} {key}{}", plain(values.mean), marked(values.multiplexed)));
+                own.push(format!("{} {key}{}", plain(values.mean), marked(values.multiplexed, values.count)));
             }
             // Most processes use no GPU. Where one does and its driver is not probed, a warning says so.
             Measured::Unavailable { .. } if key.starts_with("gpu_") => {}
@@ -134,7 +140,9 @@ pub fn usage(usage: &Usage) -> Vec<String> {
         }
     }
     let ipc = usage.ipc.as_ref().and_then(Measured::value);
-    own.extend(ipc.map(|ipc| format!("{:.2} instructions a cycle{}", ipc.mean, marked(ipc.multiplexed))));
+    own.extend(
+        ipc.map(|ipc| format!("{:.2} instructions a cycle{}", ipc.mean, marked(ipc.multiplexed, ipc.count))),
+    );
 
     let mut shared: Vec<String> = mean("other_threads_cpu_ns")
         .map(|mean| format!("other threads used {} of CPU time", duration(mean)))
@@ -196,4 +204,22 @@ pub fn processes(processes: &[ProcessFigures], machine: &Environment) -> Vec<Str
         )
     };
     processes.iter().take(ROWS_SHOWN).flat_map(describe).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_counter_says_if_some_calls_have_no_counts() {
+        let over = |count: u64| {
+            json!({"count": count, "total": 0, "min": 0, "max": 0, "mean": 7.0, "median": 0, "p90": 0,
+                "p95": 0, "p99": 0, "stddev": 0.0, "multiplexed": false})
+        };
+        let figures = json!({"rss_bytes": over(5), "branches": over(5), "cycles": over(3)});
+        assert_eq!(
+            super::usage(&serde_json::from_value(figures).unwrap()),
+            ["A call, on average: 7.00 branches, 7.00 cycles (in 3 of 5 calls)"]
+        );
+    }
 }
