@@ -148,3 +148,44 @@ impl Summary {
         self.started_ns..self.started_ns + self.duration_ns
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of a process that had function 7, and was armed in each of the `windows`.
+    fn coverage(since_ns: u64, windows: &[(u64, u64)]) -> Coverage {
+        let mut coverage = Coverage::default();
+        (coverage.since_ns, coverage.gaps) = (since_ns, windows.len() as u64 - 1);
+        coverage.cover([7]);
+        for &(opened_ns, closed_ns) in windows {
+            coverage.opened_ns = Some(opened_ns);
+            coverage.close(closed_ns);
+        }
+        coverage
+    }
+
+    #[test]
+    fn a_process_that_was_never_disarmed_does_not_set_the_longest_window() {
+        let mut tally = Tally::default();
+        tally.add(Pid::from_raw(1), &coverage(100, &[(100, 1_100)]), 1_100, &[]);
+        tally.add(Pid::from_raw(2), &coverage(100, &[(100, 130), (500, 570)]), 1_100, &[]);
+        assert_eq!([tally.longest_window_ns, tally.histories[&7].longest_window_ns], [70, 70]);
+    }
+
+    #[test]
+    fn late_workers_count_without_a_row_and_a_master_that_ends_last_keeps_its_own() {
+        let (mut tally, workers) = (Tally::default(), EARLY_PROCESSES as u32 + 100);
+        for worker in 0..workers {
+            let born_ns = 200 + u64::from(worker) * 10;
+            let coverage = coverage(born_ns, &[(born_ns + 5, born_ns + 10)]);
+            tally.add(Pid::from_raw(worker + 2), &coverage, born_ns + 10, &[]);
+        }
+        tally.add(Pid::from_raw(1), &coverage(100, &[(100, 10_100)]), 10_100, &[]);
+
+        let History { by_process, exposure, .. } = &tally.histories[&7];
+        assert_eq!(by_process.len(), EARLY_PROCESSES + 1);
+        assert_eq!(by_process[&Pid::from_raw(1)].seen_ns, 10_000);
+        assert_eq!(exposure.seen_ns, 10_000 + 5 * u64::from(workers));
+    }
+}
