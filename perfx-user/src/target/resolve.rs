@@ -165,9 +165,9 @@ pub(super) fn script(heap: &Heap, interpreter: &Interpreter) -> Option<(Object, 
     Some((main, script_names(heap, heap.instance_dict(main)?)))
 }
 
-pub fn script_file(runtime: &Runtime) -> Option<String> {
-    let heap = runtime.heap(READS_PER_LOOKUP);
-    heap.own_text(heap.item(runtime.main_interpreter()?.modules, SCRIPT)?, "__file__")
+/// A worker that multiprocessing spawns runs the script under the second name.
+pub fn is_script(module: &str) -> bool {
+    module == SCRIPT || module == "__mp_main__"
 }
 
 fn script_names(heap: &Heap, globals: Object) -> Vec<String> {
@@ -181,7 +181,7 @@ fn script_names(heap: &Heap, globals: Object) -> Vec<String> {
 pub fn names_of_module(heap: &Heap, globals: Object) -> Vec<String> {
     match heap.item(globals, "__name__").and_then(|name| heap.text(name)) {
         // multiprocessing runs the script under the second name in the workers that it spawns.
-        Some(name) if name == SCRIPT || name == "__mp_main__" => {
+        Some(name) if is_script(&name) => {
             std::iter::once(SCRIPT.to_owned()).chain(script_names(heap, globals)).collect()
         }
         name => name.into_iter().collect(),

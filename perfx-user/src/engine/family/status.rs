@@ -26,7 +26,7 @@ pub struct Status {
     pub processes: u64,
     /// Those whose probes are not as they should be.
     pub unprobed_processes: u64,
-    /// Those that ended before they could be armed.
+    /// Those that ended before any of the functions was found in them.
     pub missed_processes: u64,
 }
 

@@ -47,12 +47,10 @@ impl Member<'_> {
     pub(super) fn look_for_copiers(&self) {
         let Some(python) = self.python.as_ref().filter(|_| !self.is_bystander) else { return };
         let (runtime, has_unimportable) = (&python.runtime, &self.rig.has_unimportable);
-        if !has_unimportable.get() && !python.aims.is_empty() {
-            let script = resolve::script_file(runtime);
-            let mut copies = python.aims.iter().map(|aim| &aim.copy);
-            has_unimportable
-                .set(copies.any(|copy| copy.function.is_none() || script.as_ref() == Some(&copy.code.file)));
-        }
+        let mut copies = python.aims.iter().map(|aim| &aim.copy);
+        has_unimportable.update(|has| {
+            has || copies.any(|copy| copy.function.is_none() || resolve::is_script(&copy.module))
+        });
         let may_miss_copies =
             has_unimportable.get() && self.lineage != Lineage::Root && !python.probes.sees_copies();
         if may_miss_copies && resolve::is_any_imported(runtime, &COPIERS) {
