@@ -200,20 +200,28 @@ unsafe fn disable() -> Object {
     new_reference(KIT.get().map_or(none(), |kit| kit.disable))
 }
 
+/// An extension, such as one of Cython's, fires events too: with any object for code, and on a thread
+/// that may have no frame.
 #[inline]
-unsafe fn rule_for(arguments: *const Object) -> Option<Rule> {
-    if is_active() { copies::rule_for(*arguments, || current_frame()) } else { None }
+unsafe fn frame_running(code: Object) -> Option<Object> {
+    Some(current_frame()).filter(|&frame| !frame.is_null() && python::code_of(frame) == code)
+}
+
+/// With the frame that the event is of.
+#[inline]
+unsafe fn rule_for(arguments: *const Object) -> Option<(Rule, Object)> {
+    let code = is_active().then(|| *arguments)?;
+    copies::rule_for(code, || current_frame()).and_then(|rule| Some((rule, frame_running(code)?)))
 }
 
 unsafe extern "C" fn on_start(_: Object, arguments: *const Object, _: isize) -> Object {
     if !is_active() {
         return carry_on();
     }
-    let (code, frame) = (*arguments, current_frame());
-    let rule = copies::rule_for(code, || frame).or_else(|| {
-        (python::is_code(code) && interests::may_matter(code))
-            .then(|| interests::consider(code, frame, true))?
-    });
+    let code = *arguments;
+    let Some(frame) = frame_running(code) else { return disable() };
+    let rule = copies::rule_for(code, || frame)
+        .or_else(|| interests::may_matter(code).then(|| interests::consider(code, frame, true))?);
     if let Some(mut copy) = rule.filter(|rule| rule.flags & flag::COPY != 0)
         && prepare(&raw mut copy).is_none()
     {
@@ -231,15 +239,15 @@ unsafe extern "C" fn on_start(_: Object, arguments: *const Object, _: isize) -> 
 }
 
 unsafe extern "C" fn on_return(_: Object, arguments: *const Object, _: isize) -> Object {
-    if let Some(rule) = rule_for(arguments) {
-        blocks::leave_all(&rule, current_frame(), action::CLOSE, action::RETURN);
-        interests::after(&rule, current_frame());
+    if let Some((rule, frame)) = rule_for(arguments) {
+        blocks::leave_all(&rule, frame, action::CLOSE, action::RETURN);
+        interests::after(&rule, frame);
     }
     carry_on()
 }
 
 unsafe extern "C" fn on_unwind(_: Object, arguments: *const Object, _: isize) -> Object {
-    if let Some(rule) = rule_for(arguments) {
+    if let Some((rule, frame)) = rule_for(arguments) {
         let (code, offset, exception) = (*arguments, *arguments.add(1), *arguments.add(2));
         let (block, function) = if python::PyLong_AsLong(offset) as isize <= python::first_step(code) {
             (action::ABANDON, action::ABANDON)
@@ -248,29 +256,28 @@ unsafe extern "C" fn on_unwind(_: Object, arguments: *const Object, _: isize) ->
         } else {
             (action::CLOSE, action::RETURN)
         };
-        blocks::leave_all(&rule, current_frame(), block, function);
-        interests::after(&rule, current_frame());
+        blocks::leave_all(&rule, frame, block, function);
+        interests::after(&rule, frame);
     }
     carry_on()
 }
 
 unsafe extern "C" fn on_yield(_: Object, arguments: *const Object, _: isize) -> Object {
-    if let Some(rule) = rule_for(arguments) {
+    if let Some((rule, frame)) = rule_for(arguments) {
         let action = python::suspension(*arguments, *arguments.add(2));
-        blocks::leave_all(&rule, current_frame(), action, action);
+        blocks::leave_all(&rule, frame, action, action);
     }
     carry_on()
 }
 
 unsafe extern "C" fn on_resume(_: Object, arguments: *const Object, _: isize) -> Object {
-    if let Some(rule) = rule_for(arguments) {
-        blocks::resume_all(&rule, current_frame());
+    if let Some((rule, frame)) = rule_for(arguments) {
+        blocks::resume_all(&rule, frame);
     }
     carry_on()
 }
 
 unsafe extern "C" fn on_line(_: Object, arguments: *const Object, _: isize) -> Object {
-    let (Some(rule), Some(kit)) = (rule_for(arguments), KIT.get()) else { return carry_on() };
-    let frame = current_frame();
+    let (Some((rule, frame)), Some(kit)) = (rule_for(arguments), KIT.get()) else { return carry_on() };
     if blocks::cross(&rule, frame, (kit.instruction_of)(frame)) { carry_on() } else { disable() }
 }

@@ -1,8 +1,11 @@
 """What a production process may have done to itself, or have running beside its code."""
 
+import _thread
 import ctypes
+import functools
 import io
 import mmap
+import operator
 import os
 import resource
 import struct
@@ -113,6 +116,17 @@ def on_a_stack_of(size, function, *arguments):
     thread.start()
     thread.join()
     return returned[0]
+
+
+def fire_a_start_with_no_frame(code):
+    """As an extension does when a thread of its own calls it back."""
+    fire = ctypes.pythonapi._PyMonitoring_FirePyStartEvent
+    to_both_spare_tools = ctypes.create_string_buffer(bytes([1 << 3 | 1 << 4, 0]))
+    is_done = _thread.allocate_lock()
+    is_done.acquire()
+    start = functools.partial(fire, to_both_spare_tools, ctypes.py_object(code), 0)
+    _thread.start_new_thread(list, (map(operator.call, [start, is_done.release]),))
+    return is_done.acquire()
 
 
 def fire_events_for(code):

@@ -85,10 +85,12 @@ fn calls_from_another_tools_callback_are_seen_or_warned_of() {
 }
 
 #[test]
-fn an_extension_fires_events_with_something_that_is_no_code() {
+fn an_extension_fires_events_for_no_code_for_code_that_is_not_running_or_with_no_frame() {
     let mut workload = start(&Python::conda(13));
     let tracer = attach(workload.pid, "hook");
     assert_eq!(workload.ask("surroundings.fire_events_for(bytes([0x7E]) * 400)"), json!([0, 0]));
+    assert_eq!(workload.ask("surroundings.fire_events_for(service.first.__code__)"), json!([0, 0]));
+    assert_eq!(workload.ask("surroundings.fire_a_start_with_no_frame(compile('', 'a.py', 'exec'))"), true);
     crate::checks::assert_counts(&mut workload, tracer);
 }
 
