@@ -49,6 +49,7 @@ pub unsafe fn install() -> Option<()> {
         set: core::mem::transmute(symbol(c"_PyInterpreterState_SetEvalFrameFunc")?),
     }));
     crate::stack::prepare()?;
+    SAFE_STACK.set((0, 0));
     MAILBOX.report.evaluator = own() as *const () as u64;
     // A tool that took the slot from the helper may have put it back since.
     if !exchange(_PyEval_EvalFrameDefault, own()) && !exchange(own(), own()) {

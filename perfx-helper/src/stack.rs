@@ -16,24 +16,28 @@ const PAGE_BYTES: usize = 4096;
 /// It has about 2,300.
 const GLIBC_RECORD_BYTES: usize = 2048;
 
+/// A page's address, and in its low bits the [`EPOCH`] in which it was found.
 static FLOOR: thread_local::Word = thread_local::Word::new();
+/// Never zero. It changes with each trace, since the main stack's limit may have.
+static EPOCH: Shared<usize> = Shared::new(0);
 /// So much of a thread's record can be read even past the end of its page.
 static RECORD_BYTES: Shared<usize> = Shared::new(0);
 
 pub unsafe fn prepare() -> Option<()> {
     RECORD_BYTES.set(symbol(c"gnu_get_libc_version").map_or(0, |_| GLIBC_RECORD_BYTES));
+    EPOCH.set(EPOCH.get() % (PAGE_BYTES - 1) + 1);
     FLOOR.create()
 }
 
 /// `pointer` is the thread's stack pointer.
 pub unsafe fn floor(pointer: usize) -> usize {
-    if FLOOR.get() == 0 {
+    if FLOOR.get() % PAGE_BYTES != EPOCH.get() {
         let [top, size] = (&raw const MAILBOX.main_stack).read_volatile().map(|word| word as usize);
         let bounds = of_thread(pointer).or((top.wrapping_sub(pointer) <= size).then_some((top, size)));
         let (top, allowed) = bounds.map_or((pointer, BLIND_BYTES), |(top, size)| (top, size / 4));
-        FLOOR.set(top.saturating_sub(allowed.min(MOST_BYTES)));
+        FLOOR.set(top.saturating_sub(allowed.min(MOST_BYTES)) & !(PAGE_BYTES - 1) | EPOCH.get());
     }
-    FLOOR.get()
+    FLOOR.get() & !(PAGE_BYTES - 1)
 }
 
 /// The top and the size. glibc and musl keep a thread's record at the top of its stack, and in it the

@@ -226,6 +226,17 @@ fn the_depth_of_a_stack_is_found_with_no_system_call_and_no_proc() {
 }
 
 #[test]
+fn a_limit_on_the_stack_that_is_lowered_between_two_traces_is_heeded() {
+    let mut workload = Workload::start(&Python::conda(11), "service nesting resource");
+    let tracer = Tracer::attach(workload.pid, FIRST);
+    assert_counts(&mut workload, tracer);
+    workload.ask("resource.setrlimit(resource.RLIMIT_STACK, [1 << 20] * 2), sys.setrecursionlimit(10**6)");
+    let tracer = Tracer::attach(workload.pid, FIRST);
+    assert_eq!(workload.ask("nesting.deep(100_000)"), 100_000);
+    assert_counts(&mut workload, tracer);
+}
+
+#[test]
 fn a_subscript_that_3_11_has_inlined_already_is_seen() {
     let mut workload = Workload::start(&Python::conda(11), "calling");
     workload.ask("calling.run_subscript(1000)");
