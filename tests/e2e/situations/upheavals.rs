@@ -153,6 +153,17 @@ fn a_child_that_ends_or_executes_with_none_of_the_functions_found_is_warned_of()
 }
 
 #[test]
+fn a_child_that_is_older_than_the_trace_and_ends_with_none_of_the_functions_found_is_warned_of() {
+    let mut workload = start(&Python::conda(13));
+    let child =
+        "__import__('subprocess').Popen([sys.executable, '-c', 'print(); input()'], -1, None, -1, -1)";
+    workload.ask(&format!("(child := {child}).stdout.readline()"));
+    let tracer = attach(workload.pid, "watch");
+    workload.ask("child.communicate(b'\\n')");
+    assert_warns(&tracer.stop().json(), "1 Python process ended");
+}
+
+#[test]
 fn calls_in_a_pid_namespace_that_perfx_has_not_found_yet_are_counted_as_lost() {
     let mut workload = start(&Python::conda(13));
     let tracer = attach(workload.pid, "hook");

@@ -216,12 +216,12 @@ impl<'a> Family<'a> {
     /// Makes the first look at the processes that exist.
     pub fn prepare(&mut self) {
         self.members.values_mut().for_each(Member::look);
-        if self.rig.engine == Engine::Hook && self.rig.follows_children {
-            let working: Vec<Pid> = self.with_functions().map(|member| member.process.pid).collect();
-            let idle = self.members.values_mut().filter(|member| !member.has_functions());
-            let masters =
-                idle.filter(|member| member.process.children().iter().any(|child| working.contains(child)));
-            masters.for_each(Member::prepare_for_forks);
+        let working: Vec<Pid> = self.with_functions().map(|member| member.process.pid).collect();
+        for member in self.members.values_mut().filter(|member| !member.has_functions()) {
+            member.is_master = member.process.children().iter().any(|child| working.contains(child));
+            if member.is_master && self.rig.engine == Engine::Hook && self.rig.follows_children {
+                member.prepare_for_forks();
+            }
         }
     }
 

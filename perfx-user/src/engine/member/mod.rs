@@ -49,6 +49,8 @@ pub struct Member<'a> {
     /// It is followed only so that a helper in it can be told to go.
     pub is_bystander: bool,
     pub lineage: Lineage,
+    /// When the trace began it had none of the functions, and a child that had some.
+    pub is_master: bool,
     /// Why its probes are not as they should be.
     pub failure: Option<Error>,
     rig: &'a Rig<'a>,
@@ -94,6 +96,7 @@ impl<'a> Member<'a> {
             key,
             adopted_ns: monotonic_ns(),
             is_bystander: false,
+            is_master: false,
             failure: None,
             rig,
             python: None,
@@ -318,13 +321,15 @@ impl<'a> Member<'a> {
     }
 
     /// Whether it may have imported and called the functions after the last look, and then exited, or
-    /// executed another program at `exec_ns`. A fork that does that has seldom run any Python, and one
-    /// that is older than the trace, such as a server's master, is past its imports.
+    /// executed another program at `exec_ns`. A fork that does that has seldom run any Python. A master,
+    /// and a root that is older than the trace, leave the functions to their children.
     pub fn may_have_gone_unseen(&self, started_ns: Option<u64>, exec_ns: Option<u64>) -> bool {
         let ran_python =
             |since_ns| exec_ns.is_none_or(|exec_ns| since_ns < exec_ns && self.lineage != Lineage::Fork);
         self.unheard_since_ns.is_some_and(ran_python)
-            && started_ns.is_some_and(|started_ns| started_ns <= self.adopted_ns)
+            && started_ns
+                .is_some_and(|started_ns| started_ns <= self.adopted_ns || self.lineage != Lineage::Root)
+            && !self.is_master
             && !self.is_bystander
             && self.rig.selection.needs_python()
             && !self.has_functions()
