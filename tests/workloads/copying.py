@@ -25,6 +25,25 @@ def run_coroutines(times):
         next(make_coroutine()(True))
 
 
+def make_either(is_first):
+    if is_first:
+
+        @types.coroutine
+        def copied():
+            yield 1
+
+    else:
+
+        @types.coroutine
+        def copied():
+            yield 2
+
+    return copied
+
+
+nameless = lambda index: None  # noqa: E731
+
+
 def plain():
     pass
 

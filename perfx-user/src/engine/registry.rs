@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use indexmap::IndexMap;
 use perfx_common::process;
 
 use crate::error::Error;
 use crate::locking::lock;
 use crate::target::selection::{Choice, MAX_FUNCTIONS};
-use crate::target::{Kind, Pid};
+use crate::target::{Kind, LoadedCode, Pid};
 
 const MAX_NOTES: usize = 8;
 const FOREIGN_PIDS_KEPT: usize = 8_192;
@@ -27,6 +28,7 @@ pub struct Entry {
 }
 
 /// Where a function was written, if that tells it from all others.
+#[derive(Hash, PartialEq, Eq)]
 pub struct Place {
     pub module: String,
     pub name: String,
@@ -40,8 +42,8 @@ pub struct Contents {
     numbers: HashMap<String, u16>,
     /// By file and line, so that one function has one result under however many names.
     by_place: HashMap<(String, u32, String), u16>,
-    /// Only ever added to.
-    pub places: Vec<(Place, u16)>,
+    /// Only ever added to. A function has several if it is defined twice, or runs as the script too.
+    pub places: IndexMap<Place, u16>,
     /// The selectors that have matched anything, even if only what another had already.
     pub matched: HashSet<Choice>,
     /// Why each selector last failed to match.
@@ -69,11 +71,22 @@ impl Registry {
     }
 }
 
+impl Place {
+    pub fn of(LoadedCode { code, module, .. }: &LoadedCode) -> Option<Self> {
+        (!code.is_lambda() && !code.file.starts_with('<')).then(|| Self {
+            module: module.clone(),
+            name: code.name.clone(),
+            file: code.file.clone(),
+            line: code.line,
+        })
+    }
+}
+
 impl Contents {
     /// The entry's number, and whether it has been found for the first time.
-    pub fn enter(&mut self, entry: Entry, place: Option<Place>) -> Option<(u16, bool)> {
+    pub fn enter(&mut self, entry: Entry, place: Option<&Place>) -> Option<(u16, bool)> {
         self.matched.extend(entry.is_found.then_some(entry.choice));
-        let key = place.as_ref().map(|place| (place.file.clone(), place.line, place.name.clone()));
+        let key = place.map(|place| (place.file.clone(), place.line, place.name.clone()));
         if !self.numbers.contains_key(&entry.name)
             && let Some(&number) = key.as_ref().and_then(|key| self.by_place.get(key))
         {
@@ -101,9 +114,17 @@ impl Contents {
         let added = (self.entries.len() as u16, entry.is_found);
         self.numbers.insert(entry.name.clone(), added.0);
         self.by_place.extend(key.map(|key| (key, added.0)));
-        self.places.extend(place.map(|place| (place, added.0)));
         self.entries.push(entry);
         Some(added)
+    }
+
+    /// False if there is no room for it.
+    pub fn add_place(&mut self, place: Place, function: u16) -> bool {
+        let has_room = self.places.len() < MAX_FUNCTIONS || self.places.contains_key(&place);
+        if has_room {
+            self.places.entry(place).or_insert(function);
+        }
+        has_room
     }
 
     /// That a module is not imported says less than anything else: some process always lacks it.

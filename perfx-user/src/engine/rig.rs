@@ -16,8 +16,8 @@ use super::{Aim, Engine, drivers, hook, uprobes};
 use crate::config::{Settings, Switch};
 use crate::error::Result;
 use crate::model::Warning;
+use crate::target::NativeSelector;
 use crate::target::selection::{Choice, Matches, Selection};
-use crate::target::{LoadedCode, NativeSelector};
 use crate::text;
 
 const WARNINGS_KEPT: usize = 20;
@@ -49,8 +49,10 @@ pub struct Rig<'a> {
     pub warnings: RefCell<Vec<Warning>>,
     /// Watchpoint hits by the kernel's own count.
     pub watchpoint_hits: Cell<u64>,
-    /// Some function is nested, or a script's, so that a worker can get it only as a copy.
+    /// A worker can get some function only as a copy.
     pub has_unimportable: Cell<bool>,
+    /// Not even a helper would know that copy, since the function has no [`Place`].
+    pub has_unfollowed: Cell<bool>,
     told_counts: RefCell<HashMap<Choice, usize>>,
     news: RefCell<Option<mpsc::UnboundedSender<News>>>,
 }
@@ -120,6 +122,7 @@ impl<'a> Rig<'a> {
             warnings: RefCell::default(),
             watchpoint_hits: Cell::new(0),
             has_unimportable: Cell::new(false),
+            has_unfollowed: Cell::new(false),
             told_counts: RefCell::default(),
             news: RefCell::new(Some(news)),
         };
@@ -179,7 +182,7 @@ impl<'a> Rig<'a> {
     }
 
     /// Gives the function a number, and says where it is the first time.
-    pub fn register(&self, entry: &Entry, place: Option<Place>) -> Option<(u16, bool)> {
+    pub fn register(&self, entry: &Entry, place: Option<&Place>) -> Option<(u16, bool)> {
         let (number, is_news) = self.registry.lock().enter(entry.clone(), place)?;
         if is_news && !self.selection.is_glob(entry.choice) {
             let line = if entry.line == 0 { String::new() } else { format!(":{}", entry.line) };
@@ -192,7 +195,7 @@ impl<'a> Rig<'a> {
     pub fn aims(&self, matches: Matches) -> Vec<Aim> {
         let (mut aims, mut grown) = (Vec::new(), Vec::new());
         for (choice, function) in matches.functions {
-            let LoadedCode { code, module, .. } = &function.copies[0];
+            let code = &function.copies[0].code;
             let entry = Entry {
                 choice,
                 name: function.name,
@@ -206,18 +209,16 @@ impl<'a> Rig<'a> {
                 notes: function.notes,
                 is_found: true,
             };
-            let is_unique = matches!(choice, Choice::Function(_))
-                && code.name != "<lambda>"
-                && !code.file.starts_with('<');
-            let place = || Place {
-                module: module.clone(),
-                name: code.name.clone(),
-                file: code.file.clone(),
-                line: code.line,
-            };
-            let Some((number, is_news)) = self.register(&entry, is_unique.then(place)) else {
+            let place_of = |copy| Place::of(copy).filter(|_| matches!(choice, Choice::Function(_)));
+            let Some((number, is_news)) = self.register(&entry, place_of(&function.copies[0]).as_ref())
+            else {
                 continue;
             };
+            for copy in &function.copies {
+                let is_placed =
+                    place_of(copy).is_some_and(|place| self.registry.lock().add_place(place, number));
+                self.has_unfollowed.update(|has| has || !is_placed && copy.may_be_unimportable());
+            }
             if is_news && self.selection.is_glob(choice) && !grown.contains(&choice) {
                 grown.push(choice);
             }

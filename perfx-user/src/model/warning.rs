@@ -127,9 +127,9 @@ impl Warning {
             Self::OtherCallbacks => "a debugger, a profiler or an audit hook has been set in the process. From 3.12 Python hides \
                  what their callbacks run from the hook engine, such as a call typed at pdb's prompt. The watch engine sees it"
                 .to_owned(),
-            Self::CopiesInWorkers => "a worker has loaded cloudpickle or dill, which send a nested function, or one of the script's, as \
-                 a copy. Calls of such copies are in neither the counts nor the coverage. Let perfx launch the command, or \
-                 move the function into a module"
+            Self::CopiesInWorkers => "a worker has loaded cloudpickle or dill, which send a lambda, a nested function or one of the \
+                 script's as a copy. Calls of such copies are in neither the counts nor the coverage. Define the function with \
+                 `def` at the top of a module. Unless it is a lambda or a block, letting perfx launch the command works too"
                 .to_owned(),
             Self::TableFull => "there were more calls in flight, threads or greenlets than perfx has room for, so the counts \
                  are too low. Trace fewer functions, or an outer one"

@@ -73,7 +73,7 @@ impl Block {
     }
 
     fn innermost(&self, heap: &Heap, codes: &[Code]) -> Result<Code> {
-        let named = codes.iter().filter(|code| !code.is_implicit() && code.name != "<lambda>");
+        let named = codes.iter().filter(|code| !code.is_implicit() && !code.is_lambda());
         let with_lines: Vec<(&Code, BTreeSet<u32>)> = named.map(|code| (code, heap.lines(code))).collect();
         // Blank lines and comments at either end mean nothing.
         let used = with_lines.iter().flat_map(|(_, lines)| lines.range(self.first..=self.last).copied());

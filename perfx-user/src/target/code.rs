@@ -56,7 +56,11 @@ impl Code {
     /// A comprehension, a generator expression or one of the compiler's own scopes.
     pub fn is_implicit(&self) -> bool {
         self.name == "__annotate__"
-            || self.name.starts_with('<') && self.name != "<lambda>" && self.name != "<module>"
+            || self.name.starts_with('<') && !self.is_lambda() && self.name != "<module>"
+    }
+
+    pub fn is_lambda(&self) -> bool {
+        self.name == "<lambda>"
     }
 }
 

@@ -41,6 +41,11 @@ pub fn function(runtime: &Runtime, selector: &Selector) -> Result<Function> {
 }
 
 impl LoadedCode {
+    /// Whether another process may be unable to import it by its name.
+    pub fn may_be_unimportable(&self) -> bool {
+        self.function.is_none() || self.code.is_lambda() || is_script(&self.module)
+    }
+
     /// Whether the code object, and its function, are still what they were.
     pub fn is_loaded(&self, heap: &Heap) -> bool {
         let code = self
@@ -166,7 +171,7 @@ pub(super) fn script(heap: &Heap, interpreter: &Interpreter) -> Option<(Object, 
 }
 
 /// A worker that multiprocessing spawns runs the script under the second name.
-pub fn is_script(module: &str) -> bool {
+fn is_script(module: &str) -> bool {
     module == SCRIPT || module == "__mp_main__"
 }
 

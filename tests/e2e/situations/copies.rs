@@ -1,5 +1,6 @@
 //! A function runs as a copy of its code.
 
+use std::fs;
 use std::process::Command;
 
 use perfx_tests::launched::Launched;
@@ -7,6 +8,7 @@ use perfx_tests::python::{self, Python};
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::{self, Workload};
 use serde_json::json;
+use tempfile::TempDir;
 
 use super::BOTH;
 use crate::checks::{assert_warns, builds, counts, losses};
@@ -22,6 +24,17 @@ fn a_nested_generator_that_types_coroutine_copies() {
         let found = (counts(&result), losses(&result));
         assert_eq!(found, (json!({NAME: [100, 10]}), vec![]), "{engine} on {}", python.label);
         assert_eq!(workload.ask("copying.run_coroutines(1)"), json!(null));
+    }
+}
+
+#[test]
+fn each_definition_of_a_name_is_followed_to_its_copies() {
+    const NAME: &str = "copying.make_either.copied";
+    for minor in [11, 13] {
+        let mut workload = Workload::start(&Python::conda(minor), "copying");
+        let tracer = Tracer::attach(workload.pid, &format!("--func {NAME} --engine hook"));
+        workload.ask("[list(copying.make_either(index % 2)()) for index in range(30)]");
+        assert_eq!(counts(&tracer.stop().json()), json!({NAME: [30, 0]}));
     }
 }
 
@@ -56,10 +69,48 @@ fn joblibs_workers_count_in_a_launched_command() {
 }
 
 #[test]
-fn workers_learn_of_a_function_that_is_imported_after_they_began_and_tell_it_from_its_twin() {
+fn a_module_that_is_imported_and_then_run_as_the_script_counts_in_workers() {
+    let (python, folder) = (Python::conda(13), tempfile::tempdir().unwrap());
+    let package = folder.path().join("jobs");
+    fs::create_dir(&package).unwrap();
+    fs::copy(workload::folder().join("copying.py"), package.join("job.py")).unwrap();
+    fs::write(package.join("__init__.py"), "from .job import work").unwrap();
+    let mut launched = Launched::spawn(&python, "--func jobs.job.work", |command| {
+        command.env("PYTHONPATH", python::neighbours_folder()).current_dir(&folder);
+        command.arg(&python.executable).args(["-m", "jobs.job"]);
+    });
+    launched.ask("attempt, 50");
+    assert_eq!(counts(&launched.finish().json()), json!({"jobs.job.work": [50, 5]}));
+}
+
+/// A folder with a module `twin`, and an expression that imports it.
+fn twin() -> (TempDir, String) {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::copy(workload::folder().join("copying.py"), folder.path().join("twin.py")).unwrap();
+    fs::copy(workload::folder().join("copying.py"), folder.path().join("twin.py")).unwrap();
     let import = format!("sys.path.append({:?}) or __import__('twin')", folder.path().to_str().unwrap());
+    (folder, import)
+}
+
+#[test]
+fn a_modules_lambda_that_is_sent_to_workers_is_warned_of() {
+    let (python, (_folder, import)) = (Python::conda(13), twin());
+    let work = format!("({import}).nameless, 4");
+    let mut workload = Workload::spawn(with_joblib(&mut python.command()));
+    workload.ask(&work);
+    let tracer = Tracer::attach(workload.pid, "--func twin.nameless --engine watch");
+    workload.ask(&work);
+    assert_warns(&tracer.stop().json(), "a worker has loaded cloudpickle");
+
+    let mut launched = Launched::spawn(&python, "--func twin.nameless", |command| {
+        with_joblib(command.arg(&python.executable));
+    });
+    launched.ask(&work);
+    assert_warns(&launched.finish().json(), "a worker has loaded cloudpickle");
+}
+
+#[test]
+fn workers_learn_of_a_function_that_is_imported_after_they_began_and_tell_it_from_its_twin() {
+    let (_folder, import) = twin();
     for python in [Python::conda(11), Python::conda(13)] {
         let mut launched = Launched::spawn(&python, "--func twin.make_closure.enclosed", |command| {
             with_joblib(command.arg(&python.executable));

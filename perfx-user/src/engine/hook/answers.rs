@@ -216,7 +216,7 @@ impl Hook<'_> {
             let names: Vec<String> = modules.iter().map(|module| format!("{module}.{path}")).collect();
             let Some((choice, name)) = self.rig.selection.claim(&names) else { continue };
             let is_local = path.rsplit_once('.').is_some_and(|(outer, _)| by_name.contains_key(outer));
-            if is_local || codes.len() == 1 && codes[0].name != "<lambda>" {
+            if is_local || codes.len() == 1 && !codes[0].is_lambda() {
                 let copies = codes
                     .iter()
                     .map(|&code| LoadedCode {

@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use bytemuck::Pod;
+use indexmap::IndexMap;
 use perfx_common::hook::{self, INTERESTS_BYTES, MAX_RULES, Report, Rule, SIEVE_BYTES, interest, place};
 
 use super::supplies::{self, IMAGE};
@@ -124,7 +125,7 @@ impl Mailbox {
     }
 
     /// The helper has the first `known` of the `places` already.
-    pub fn add_places(&self, session: u32, places: &[(Place, u16)], known: usize) {
+    pub fn add_places(&self, session: u32, places: &IndexMap<Place, u16>, known: usize) {
         let (mut sieve, mut taken) = (vec![0_u8; SIEVE_BYTES], HashSet::new());
         for (index, (Place { module, name, file, line }, function)) in places.iter().enumerate() {
             let (byte, bit) = place::in_sieve(*line, name.chars().count());

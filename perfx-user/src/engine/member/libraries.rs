@@ -46,14 +46,14 @@ impl Member<'_> {
 
     pub(super) fn look_for_copiers(&self) {
         let Some(python) = self.python.as_ref().filter(|_| !self.is_bystander) else { return };
-        let (runtime, has_unimportable) = (&python.runtime, &self.rig.has_unimportable);
-        let mut copies = python.aims.iter().map(|aim| &aim.copy);
-        has_unimportable.update(|has| {
-            has || copies.any(|copy| copy.function.is_none() || resolve::is_script(&copy.module))
-        });
+        let has_unimportable = &self.rig.has_unimportable;
+        has_unimportable.update(|has| has || python.aims.iter().any(|aim| aim.copy.may_be_unimportable()));
         let may_miss_copies =
-            has_unimportable.get() && self.lineage != Lineage::Root && !python.probes.sees_copies();
-        if may_miss_copies && resolve::is_any_imported(runtime, &COPIERS) {
+            self.rig.has_unfollowed.get() || has_unimportable.get() && !python.probes.sees_copies();
+        if may_miss_copies
+            && self.lineage != Lineage::Root
+            && resolve::is_any_imported(&python.runtime, &COPIERS)
+        {
             self.rig.warn(Warning::CopiesInWorkers);
         }
     }
