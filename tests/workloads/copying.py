@@ -48,6 +48,13 @@ def plain():
     pass
 
 
+def wraps_plain():
+    plain()
+
+
+backend = plain if sys.argv[0] == "-c" else wraps_plain
+
+
 def run_under_another_name(times):
     other = runpy.run_path(__file__, run_name="elsewhere")
     for _ in range(times):

@@ -118,13 +118,16 @@ impl Contents {
         Some(added)
     }
 
-    /// False if there is no room for it.
-    pub fn add_place(&mut self, place: Place, function: u16) -> bool {
-        let has_room = self.places.len() < MAX_FUNCTIONS || self.places.contains_key(&place);
-        if has_room {
+    /// Whether the place has a function now. After its first, a function takes only other definitions
+    /// of its name in its file: what the name means in one process must not count in all of them.
+    pub fn add_place(&mut self, place: Place, function: u16, is_first: bool) -> bool {
+        let Entry { name, file, .. } = &self.entries[usize::from(function)];
+        let is_own = is_first || *file == place.file && name.rsplit(['.', ':']).next() == Some(&place.name);
+        if is_own && self.places.len() < MAX_FUNCTIONS {
             self.places.entry(place).or_insert(function);
+            return true;
         }
-        has_room
+        self.places.contains_key(&place)
     }
 
     /// That a module is not imported says less than anything else: some process always lacks it.

@@ -53,6 +53,8 @@ pub struct Rig<'a> {
     pub has_unimportable: Cell<bool>,
     /// Not even a helper would know that copy, since the function has no [`Place`].
     pub has_unfollowed: Cell<bool>,
+    /// How many processes have been found to run Python.
+    pub pythons: Cell<u64>,
     told_counts: RefCell<HashMap<Choice, usize>>,
     news: RefCell<Option<mpsc::UnboundedSender<News>>>,
 }
@@ -123,6 +125,7 @@ impl<'a> Rig<'a> {
             watchpoint_hits: Cell::new(0),
             has_unimportable: Cell::new(false),
             has_unfollowed: Cell::new(false),
+            pythons: Cell::new(0),
             told_counts: RefCell::default(),
             news: RefCell::new(Some(news)),
         };
@@ -214,9 +217,10 @@ impl<'a> Rig<'a> {
             else {
                 continue;
             };
-            for copy in &function.copies {
-                let is_placed =
-                    place_of(copy).is_some_and(|place| self.registry.lock().add_place(place, number));
+            for (index, copy) in function.copies.iter().enumerate() {
+                let is_placed = place_of(copy).is_some_and(|place| {
+                    self.registry.lock().add_place(place, number, is_news && index == 0)
+                });
                 self.has_unfollowed.update(|has| has || !is_placed && copy.may_be_unimportable());
             }
             if is_news && self.selection.is_glob(choice) && !grown.contains(&choice) {

@@ -8,6 +8,7 @@ use super::heap::{Heap, MAX_TUPLE_ITEMS, Object};
 
 /// Code flags, as the `inspect` module documents them.
 const OPTIMIZED: i32 = 0x1;
+const NESTED: i32 = 0x10;
 const GENERATOR: i32 = 0x20;
 const COROUTINE: i32 = 0x80;
 const ASYNC_GENERATOR: i32 = 0x200;
@@ -43,6 +44,8 @@ pub struct Code {
     /// That of the first decorator, if there is one.
     pub line: u32,
     pub kind: Kind,
+    /// It is defined inside a function, at any depth.
+    pub is_nested: bool,
     /// Its reference count is never written.
     pub is_immortal: bool,
     pub bytecode: Range<u64>,
@@ -103,6 +106,7 @@ impl Heap<'_> {
             file: self.text(self.field(object, layout.code.file)?)?,
             line: memory.int(object.0, layout.code.line)?.cast_unsigned(),
             kind: kinds.into_iter().find(|(flag, _)| flags & flag != 0).map_or(plain, |(_, kind)| kind),
+            is_nested: flags & NESTED != 0,
             is_immortal: refcount < 0,
             bytecode: start..start.wrapping_add(bytes),
             frame_size,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -204,6 +205,15 @@ impl Process {
 
     pub fn executable(&self) -> Option<String> {
         Some(fs::read_link(self.pid.path("exe")).ok()?.to_string_lossy().into_owned())
+    }
+
+    /// Only its start. It is empty half-way through an `exec`.
+    pub fn command_line(&self) -> String {
+        const MOST_BYTES: u64 = 4096;
+        let mut start = Vec::new();
+        let _is_gone = File::open(self.pid.path("cmdline"))
+            .and_then(|file| file.take(MOST_BYTES).read_to_end(&mut start));
+        String::from_utf8_lossy(&start).into_owned()
     }
 
     pub fn mappings(&self) -> Result<Vec<Mapping>> {

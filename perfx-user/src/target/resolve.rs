@@ -41,9 +41,15 @@ pub fn function(runtime: &Runtime, selector: &Selector) -> Result<Function> {
 }
 
 impl LoadedCode {
-    /// Whether another process may be unable to import it by its name.
+    /// Code that was found by its definition, and not through a function object.
+    pub fn defined(code: Code, module: String) -> Self {
+        Self { code, module, gil_holder: 0, function: None }
+    }
+
+    /// Whether it is a function that another process may be unable to import by its name.
     pub fn may_be_unimportable(&self) -> bool {
-        self.function.is_none() || self.code.is_lambda() || is_script(&self.module)
+        self.code.kind != Kind::ClassBody
+            && (self.code.is_nested || self.code.is_lambda() || is_script(&self.module))
     }
 
     /// Whether the code object, and its function, are still what they were.

@@ -47,6 +47,15 @@ fn the_same_file_as_another_module_is_no_copy() {
     }
 }
 
+#[test]
+fn what_a_name_means_in_a_child_does_not_count_in_its_parent() {
+    let mut launched = Launched::start(&Python::conda(13), "--func copying.backend", "copying subprocess");
+    let child = "[sys.executable, '-c', 'import copying; copying.backend()']";
+    assert_eq!(launched.ask(&format!("subprocess.call({child}, cwd=sys.path[0])")), 0);
+    launched.ask("[copying.backend() for _ in range(10)]");
+    assert_eq!(counts(&launched.finish().json()), json!({"copying.backend": [11, 0]}));
+}
+
 fn with_joblib(command: &mut Command) -> &mut Command {
     command.env("PYTHONPATH", python::neighbours_folder()).arg(workload::folder().join("copying.py"))
 }
@@ -106,6 +115,27 @@ fn a_modules_lambda_that_is_sent_to_workers_is_warned_of() {
     });
     launched.ask(&work);
     assert_warns(&launched.finish().json(), "a worker has loaded cloudpickle");
+}
+
+#[test]
+fn a_block_is_warned_of_if_workers_get_a_copy_of_it_and_exact_if_they_import_it() {
+    let (_folder, import) = twin();
+    let source = fs::read_to_string(workload::folder().join("copying.py")).unwrap();
+    let first = source.lines().position(|line| line.contains("index % 10")).unwrap() + 1;
+    for python in [Python::conda(11), Python::conda(13)] {
+        let trace = |file: &str, holder: &str| {
+            let arguments = format!("--block {file}:{first}-{}", first + 1);
+            let mut launched = Launched::spawn(&python, &arguments, |command| {
+                with_joblib(command.arg(&python.executable));
+            });
+            launched.ask(&format!("({holder}).attempt, 20"));
+            launched.finish().json()
+        };
+        assert_warns(&trace("copying.py", "sys.modules[__name__]"), "a worker has loaded cloudpickle");
+        let result = trace("twin.py", &import);
+        assert_eq!(result["functions"][0]["calls"], 20);
+        assert!(!result["warnings"].to_string().contains("cloudpickle"), "{}", result["warnings"]);
+    }
 }
 
 #[test]

@@ -158,8 +158,11 @@ fn a_child_that_is_older_than_the_trace_and_ends_with_none_of_the_functions_foun
     let child =
         "__import__('subprocess').Popen([sys.executable, '-c', 'print(); input()'], -1, None, -1, -1)";
     workload.ask(&format!("(child := {child}).stdout.readline()"));
+    // Its end is no news.
+    let tracker = "__import__('multiprocessing.resource_tracker').resource_tracker._resource_tracker";
+    workload.ask(&format!("{tracker}.ensure_running()"));
     let tracer = attach(workload.pid, "watch");
-    workload.ask("child.communicate(b'\\n')");
+    workload.ask(&format!("{tracker}._stop(), child.communicate(b'\\n')"));
     assert_warns(&tracer.stop().json(), "1 Python process ended");
 }
 

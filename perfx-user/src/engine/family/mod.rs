@@ -218,8 +218,9 @@ impl<'a> Family<'a> {
         self.members.values_mut().for_each(Member::look);
         let working: Vec<Pid> = self.with_functions().map(|member| member.process.pid).collect();
         for member in self.members.values_mut().filter(|member| !member.has_functions()) {
-            member.is_master = member.process.children().iter().any(|child| working.contains(child));
-            if member.is_master && self.rig.engine == Engine::Hook && self.rig.follows_children {
+            let is_master = member.process.children().iter().any(|child| working.contains(child));
+            member.is_caretaker |= is_master;
+            if is_master && self.rig.engine == Engine::Hook && self.rig.follows_children {
                 member.prepare_for_forks();
             }
         }

@@ -158,8 +158,16 @@ impl Hook<'_> {
         if names == ["greenlet"] {
             self.note_greenlets(true);
         }
-        let blocks = self.blocks_in(&module.file);
+        let (blocks, definitions) = (self.blocks_in(&module.file), heap.definitions(module));
+        let holder_of = |index: usize| {
+            let codes: Vec<Code> =
+                definitions.iter().map(|(_, code)| code).chain([module]).cloned().collect();
+            let name = names.first().cloned().unwrap_or_default();
+            selection.blocks[index].holder(heap, &codes).map(|holder| LoadedCode::defined(holder, name))
+        };
         if self.runtime.version.minor < 12 && may_rewrite && !blocks.is_empty() {
+            let mut holders = blocks.iter().filter_map(|&index| holder_of(index).ok());
+            self.rig.has_unfollowed.update(|has| has || holders.any(|holder| holder.may_be_unimportable()));
             self.rewriting.clone_from(&module.file);
             rules.push(Rule {
                 flags: flag::REWRITE,
@@ -170,7 +178,6 @@ impl Hook<'_> {
         }
         rules.push(Rule { flags: flag::ASK_AT_END, ..bare(module.address) });
 
-        let definitions = heap.definitions(module);
         let (mut matches, mut unsure) = self.match_definitions(&definitions, &names);
         let is_matched =
             |index| matches.functions.iter().any(|(choice, _)| *choice == Choice::Function(index));
@@ -188,11 +195,9 @@ impl Hook<'_> {
         let room = MAX_NAMES.saturating_sub(self.names.len());
         self.names.extend(unsure.into_iter().take(room).map(|name| (name, module.address)));
 
-        if self.runtime.version.minor >= 12 && !blocks.is_empty() {
-            let codes: Vec<Code> =
-                definitions.into_iter().map(|(_, code)| code).chain([module.clone()]).collect();
+        if self.runtime.version.minor >= 12 {
             for index in blocks {
-                match selection.blocks[index].holder(heap, &codes) {
+                match holder_of(index) {
                     Ok(holder) => matches.functions.push(selection.block_in(index, holder)),
                     Err(miss) => matches.misses.push((Choice::Block(index), miss)),
                 }
@@ -217,15 +222,8 @@ impl Hook<'_> {
             let Some((choice, name)) = self.rig.selection.claim(&names) else { continue };
             let is_local = path.rsplit_once('.').is_some_and(|(outer, _)| by_name.contains_key(outer));
             if is_local || codes.len() == 1 && !codes[0].is_lambda() {
-                let copies = codes
-                    .iter()
-                    .map(|&code| LoadedCode {
-                        code: code.clone(),
-                        module: modules[0].clone(),
-                        gil_holder: 0,
-                        function: None,
-                    })
-                    .collect();
+                let copies =
+                    codes.iter().map(|&code| LoadedCode::defined(code.clone(), modules[0].clone())).collect();
                 matches.functions.push((choice, Function { name, copies, notes: Vec::new() }));
             } else {
                 unsure.push(codes[0].name.clone());

@@ -50,10 +50,9 @@ impl Member<'_> {
         has_unimportable.update(|has| has || python.aims.iter().any(|aim| aim.copy.may_be_unimportable()));
         let may_miss_copies =
             self.rig.has_unfollowed.get() || has_unimportable.get() && !python.probes.sees_copies();
-        if may_miss_copies
-            && self.lineage != Lineage::Root
-            && resolve::is_any_imported(&python.runtime, &COPIERS)
-        {
+        // A wrapper's only Python is no worker.
+        let may_be_worker = self.lineage != Lineage::Root && self.rig.pythons.get() > 1;
+        if may_miss_copies && may_be_worker && resolve::is_any_imported(&python.runtime, &COPIERS) {
             self.rig.warn(Warning::CopiesInWorkers);
         }
     }

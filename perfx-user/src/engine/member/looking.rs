@@ -157,6 +157,7 @@ impl<'a> Member<'a> {
         if self.lineage != Lineage::Fork {
             self.unheard_since_ns.get_or_insert_with(monotonic_ns);
         }
+        rig.pythons.update(|count| count + 1);
         self.python = Some(Python { runtime, probes, aims: Vec::new() });
         Ok(())
     }

@@ -49,8 +49,8 @@ pub struct Member<'a> {
     /// It is followed only so that a helper in it can be told to go.
     pub is_bystander: bool,
     pub lineage: Lineage,
-    /// When the trace began it had none of the functions, and a child that had some.
-    pub is_master: bool,
+    /// It does none of the program's work: it is a pool's resource tracker, or was a master when the trace began.
+    pub is_caretaker: bool,
     /// Why its probes are not as they should be.
     pub failure: Option<Error>,
     rig: &'a Rig<'a>,
@@ -83,11 +83,13 @@ impl<'a> Member<'a> {
     pub fn new(rig: &'a Rig<'a>, process: Process, key: u64, since_ns: Option<u64>) -> Self {
         let mut coverage = Coverage::default();
         (coverage.since_ns, coverage.opened_ns) = (since_ns.unwrap_or(0), since_ns);
+        let is_python =
+            |path: &String| path.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
+        let command =
+            process.executable().filter(is_python).map(|_| process.command_line()).unwrap_or_default();
         Self {
-            unheard_since_ns: process
-                .executable()
-                .is_some_and(|path| path.rsplit('/').next().is_some_and(|name| name.starts_with("python")))
-                .then(monotonic_ns),
+            unheard_since_ns: (!command.is_empty()).then(monotonic_ns),
+            is_caretaker: command.contains(".resource_tracker import main"),
             lineage: Lineage::Other,
             natives: Natives::new(rig, process.pid, since_ns.is_some()),
             drivers: Drivers::new(rig, process.pid, key, since_ns.is_some()),
@@ -96,7 +98,6 @@ impl<'a> Member<'a> {
             key,
             adopted_ns: monotonic_ns(),
             is_bystander: false,
-            is_master: false,
             failure: None,
             rig,
             python: None,
@@ -321,15 +322,15 @@ impl<'a> Member<'a> {
     }
 
     /// Whether it may have imported and called the functions after the last look, and then exited, or
-    /// executed another program at `exec_ns`. A fork that does that has seldom run any Python. A master,
-    /// and a root that is older than the trace, leave the functions to their children.
+    /// executed another program at `exec_ns`. A fork that does that has seldom run any Python. A root
+    /// that is older than the trace leaves the functions to its descendants.
     pub fn may_have_gone_unseen(&self, started_ns: Option<u64>, exec_ns: Option<u64>) -> bool {
         let ran_python =
             |since_ns| exec_ns.is_none_or(|exec_ns| since_ns < exec_ns && self.lineage != Lineage::Fork);
         self.unheard_since_ns.is_some_and(ran_python)
             && started_ns
                 .is_some_and(|started_ns| started_ns <= self.adopted_ns || self.lineage != Lineage::Root)
-            && !self.is_master
+            && !self.is_caretaker
             && !self.is_bystander
             && self.rig.selection.needs_python()
             && !self.has_functions()
