@@ -9,7 +9,7 @@ use perfx_common::process;
 use crate::error::Error;
 use crate::locking::lock;
 use crate::target::selection::{Choice, MAX_FUNCTIONS};
-use crate::target::{Kind, LoadedCode, Pid};
+use crate::target::{Code, Kind, LoadedCode, Pid};
 
 const MAX_NOTES: usize = 8;
 const FOREIGN_PIDS_KEPT: usize = 8_192;
@@ -128,6 +128,12 @@ impl Contents {
             return true;
         }
         self.places.contains_key(&place)
+    }
+
+    /// Whether helpers know the function by a place, and that is not where `code` was written.
+    pub fn is_placed_elsewhere(&self, function: u16, code: &Code) -> bool {
+        let Entry { file, line, .. } = &self.entries[usize::from(function)];
+        (file, *line) != (&code.file, code.line) && self.places.values().any(|&placed| placed == function)
     }
 
     /// That a module is not imported says less than anything else: some process always lacks it.

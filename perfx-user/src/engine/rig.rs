@@ -16,8 +16,8 @@ use super::{Aim, Engine, drivers, hook, uprobes};
 use crate::config::{Settings, Switch};
 use crate::error::Result;
 use crate::model::Warning;
-use crate::target::NativeSelector;
 use crate::target::selection::{Choice, Matches, Selection};
+use crate::target::{LoadedCode, NativeSelector};
 use crate::text;
 
 const WARNINGS_KEPT: usize = 20;
@@ -195,6 +195,14 @@ impl<'a> Rig<'a> {
         Some((number, is_news))
     }
 
+    fn note_unplaced(&self, function: u16, name: &str, copy: &LoadedCode) {
+        self.has_unfollowed.update(|has| has || copy.may_be_unimportable());
+        let has_several_helpers = self.engine == Engine::Hook && self.pythons.get() > 1;
+        if has_several_helpers && self.registry.lock().is_placed_elsewhere(function, &copy.code) {
+            self.warn(Warning::SeveralMeanings(name.to_owned()));
+        }
+    }
+
     pub fn aims(&self, matches: Matches) -> Vec<Aim> {
         let (mut aims, mut grown) = (Vec::new(), Vec::new());
         for (choice, function) in matches.functions {
@@ -218,10 +226,12 @@ impl<'a> Rig<'a> {
                 continue;
             };
             for (index, copy) in function.copies.iter().enumerate() {
-                let is_placed = place_of(copy).is_some_and(|place| {
-                    self.registry.lock().add_place(place, number, is_news && index == 0)
-                });
-                self.has_unfollowed.update(|has| has || !is_placed && copy.may_be_unimportable());
+                let is_first = is_news && index == 0;
+                if !place_of(copy)
+                    .is_some_and(|place| self.registry.lock().add_place(place, number, is_first))
+                {
+                    self.note_unplaced(number, &entry.name, copy);
+                }
             }
             if is_news && self.selection.is_glob(choice) && !grown.contains(&choice) {
                 grown.push(choice);

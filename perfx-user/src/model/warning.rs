@@ -27,6 +27,7 @@ pub enum Warning {
     Subinterpreters,
     OtherCallbacks,
     CopiesInWorkers,
+    SeveralMeanings(String),
     TableFull,
     FewOpenFiles,
     MissedProcesses(u64),
@@ -131,6 +132,10 @@ impl Warning {
                  script's as a copy. Calls of such copies are in neither the counts nor the coverage. Define the function with \
                  `def` at the top of a module. Unless it is a lambda or a block, letting perfx launch the command works too"
                 .to_owned(),
+            Self::SeveralMeanings(name) => format!(
+                "{name} has meant more than one function. The hook engine counts the first of them in every process, \
+                 also where the name means another, so the counts may be too high. Trace each by its own name"
+            ),
             Self::TableFull => "there were more calls in flight, threads or greenlets than perfx has room for, so the counts \
                  are too low. Trace fewer functions, or an outer one"
                 .to_owned(),

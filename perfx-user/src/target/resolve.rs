@@ -191,7 +191,6 @@ fn script_names(heap: &Heap, globals: Object) -> Vec<String> {
 /// Every name that the module with these `globals` answers to. The script's first is `__main__`.
 pub fn names_of_module(heap: &Heap, globals: Object) -> Vec<String> {
     match heap.item(globals, "__name__").and_then(|name| heap.text(name)) {
-        // multiprocessing runs the script under the second name in the workers that it spawns.
         Some(name) if is_script(&name) => {
             std::iter::once(SCRIPT.to_owned()).chain(script_names(heap, globals)).collect()
         }

@@ -56,6 +56,15 @@ fn what_a_name_means_in_a_child_does_not_count_in_its_parent() {
     assert_eq!(counts(&launched.finish().json()), json!({"copying.backend": [11, 0]}));
 }
 
+#[test]
+fn a_name_that_means_another_function_in_a_child_is_warned_of() {
+    let mut launched = Launched::start(&Python::conda(13), "--func copying.backend", "subprocess");
+    let child = "[sys.executable, '-c', 'import copying; copying.backend()']";
+    assert_eq!(launched.ask(&format!("subprocess.call({child}, cwd=sys.path[0])")), 0);
+    launched.ask("__import__('copying').backend()");
+    assert_warns(&launched.finish().json(), "copying.backend has meant more than one function");
+}
+
 fn with_joblib(command: &mut Command) -> &mut Command {
     command.env("PYTHONPATH", python::neighbours_folder()).arg(workload::folder().join("copying.py"))
 }
