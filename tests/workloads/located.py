@@ -96,7 +96,9 @@ def heavy():
 
 
 def light():
-    sum(range(150_000))
+    end = time.thread_time() + 0.002
+    while time.thread_time() < end:
+        sum(range(3_000))
 
 
 def sleeps_for_good():
