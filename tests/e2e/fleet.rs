@@ -1,7 +1,7 @@
 //! Services and containers, and the systems that watch them.
 
 mod deploying;
-mod groups;
+pub mod groups;
 mod prometheus;
 mod spans;
 

@@ -55,6 +55,19 @@ def wraps_plain():
 backend = plain if sys.argv[0] == "-c" else wraps_plain
 
 
+class Base:
+    def run(self):
+        pass
+
+
+class Heir(Base):
+    def run(self):
+        super().run()
+
+
+Backend = Base if sys.argv[0] == "-c" else Heir
+
+
 def run_under_another_name(times):
     other = runpy.run_path(__file__, run_name="elsewhere")
     for _ in range(times):
@@ -71,6 +84,15 @@ def attempt(index):
         work(index)
     except KeyError:
         pass
+
+
+def hide(function):
+    return lambda index: function(index)
+
+
+@hide
+def hidden(index):
+    return index + 1
 
 
 def make_closure():

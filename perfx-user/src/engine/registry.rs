@@ -8,6 +8,7 @@ use perfx_common::process;
 
 use crate::error::Error;
 use crate::locking::lock;
+use crate::target::resolve::is_script;
 use crate::target::selection::{Choice, MAX_FUNCTIONS};
 use crate::target::{Code, Kind, LoadedCode, Pid};
 
@@ -80,6 +81,13 @@ impl Place {
             line: code.line,
         })
     }
+
+    /// Whether both have one name in one source, whose path two processes may spell differently.
+    fn is_beside(&self, other: &Self) -> bool {
+        let is_same_module =
+            self.module == other.module || is_script(&self.module) && is_script(&other.module);
+        self.name == other.name && (self.file == other.file || is_same_module)
+    }
 }
 
 impl Contents {
@@ -118,16 +126,18 @@ impl Contents {
         Some(added)
     }
 
-    /// Whether the place has a function now. After its first, a function takes only other definitions
-    /// of its name in its file: what the name means in one process must not count in all of them.
-    pub fn add_place(&mut self, place: Place, function: u16, is_first: bool) -> bool {
-        let Entry { name, file, .. } = &self.entries[usize::from(function)];
-        let is_own = is_first || *file == place.file && name.rsplit(['.', ':']).next() == Some(&place.name);
-        if is_own && self.places.len() < MAX_FUNCTIONS {
-            self.places.entry(place).or_insert(function);
+    /// Whether the place has a function now. What a name means in one process must not count in all of
+    /// them, so a function's later places must be its first again, or `is_defined` under its very name.
+    pub fn add_place(&mut self, place: Place, function: u16, is_first: bool, is_defined: bool) -> bool {
+        if self.places.contains_key(&place) {
             return true;
         }
-        self.places.contains_key(&place)
+        let is_like = |(known, &owner): (&Place, &u16)| {
+            owner == function && known.is_beside(&place) && (is_defined || known.line == place.line)
+        };
+        let is_taken = self.places.len() < MAX_FUNCTIONS && (is_first || self.places.iter().any(is_like));
+        self.places.extend(is_taken.then_some((place, function)));
+        is_taken
     }
 
     /// Whether helpers know the function by a place, and that is not where `code` was written.

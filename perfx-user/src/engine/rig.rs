@@ -55,6 +55,8 @@ pub struct Rig<'a> {
     pub has_unfollowed: Cell<bool>,
     /// How many processes have been found to run Python.
     pub pythons: Cell<u64>,
+    /// The trace is of one process and its descendants.
+    pub has_root: Cell<bool>,
     told_counts: RefCell<HashMap<Choice, usize>>,
     news: RefCell<Option<mpsc::UnboundedSender<News>>>,
 }
@@ -126,6 +128,7 @@ impl<'a> Rig<'a> {
             has_unimportable: Cell::new(false),
             has_unfollowed: Cell::new(false),
             pythons: Cell::new(0),
+            has_root: Cell::new(false),
             told_counts: RefCell::default(),
             news: RefCell::new(Some(news)),
         };
@@ -227,9 +230,9 @@ impl<'a> Rig<'a> {
             };
             for (index, copy) in function.copies.iter().enumerate() {
                 let is_first = is_news && index == 0;
-                if !place_of(copy)
-                    .is_some_and(|place| self.registry.lock().add_place(place, number, is_first))
-                {
+                let add =
+                    |place| self.registry.lock().add_place(place, number, is_first, copy.function.is_none());
+                if !place_of(copy).is_some_and(add) {
                     self.note_unplaced(number, &entry.name, copy);
                 }
             }

@@ -128,9 +128,10 @@ impl Warning {
             Self::OtherCallbacks => "a debugger, a profiler or an audit hook has been set in the process. From 3.12 Python hides \
                  what their callbacks run from the hook engine, such as a call typed at pdb's prompt. The watch engine sees it"
                 .to_owned(),
-            Self::CopiesInWorkers => "a worker has loaded cloudpickle or dill, which send a lambda, a nested function or one of the \
-                 script's as a copy. Calls of such copies are in neither the counts nor the coverage. Define the function with \
-                 `def` at the top of a module. Unless it is a lambda or a block, letting perfx launch the command works too"
+            Self::CopiesInWorkers => "a worker has loaded cloudpickle or dill, which send a function as a copy if its name does not \
+                 lead to it: a lambda, a nested or wrapped function, or one of the script's. If they have sent the traced code, \
+                 those calls are in neither the counts nor the coverage. Define the function with a plain `def` at the top of \
+                 a module. Unless it is a lambda or a block, letting perfx launch the command works too"
                 .to_owned(),
             Self::SeveralMeanings(name) => format!(
                 "{name} has meant more than one function. The hook engine counts the first of them in every process, \

@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use super::heap::{Heap, Object};
 use super::runtime::READS_PER_LOOKUP;
-use super::{Code, LoadedCode, Pid, Runtime, catalog, stacks};
+use super::{Code, Pid, Runtime, catalog, stacks};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,7 +111,7 @@ impl Block {
     }
 
     /// The holder among the code that is loaded now.
-    pub fn find(&self, runtime: &Runtime) -> Result<LoadedCode> {
+    pub fn find(&self, runtime: &Runtime) -> Result<Code> {
         let heap = runtime.heap(10 * READS_PER_LOOKUP);
         let modules =
             runtime.main_interpreter().and_then(|main| heap.entries(main.modules)).unwrap_or_default();
@@ -144,8 +144,7 @@ impl Block {
             .flat_map(|code| heap.definitions(&code).into_iter().map(|(_, inner)| inner).chain([code]));
         let codes: Vec<Code> =
             defined.chain(running).filter(|code| self.is_in(runtime.pid, &code.file)).collect();
-        let module = heap.item(globals, "__name__").and_then(|name| heap.text(name));
-        Ok(LoadedCode::defined(self.holder(&heap, &codes)?, module.unwrap_or_default()))
+        self.holder(&heap, &codes)
     }
 }
 

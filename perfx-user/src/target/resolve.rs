@@ -46,10 +46,9 @@ impl LoadedCode {
         Self { code, module, gil_holder: 0, function: None }
     }
 
-    /// Whether it is a function that another process may be unable to import by its name.
+    /// Whether another process may be unable to import it by its name.
     pub fn may_be_unimportable(&self) -> bool {
-        self.code.kind != Kind::ClassBody
-            && (self.code.is_nested || self.code.is_lambda() || is_script(&self.module))
+        self.code.is_nested || self.code.is_lambda() || is_script(&self.module)
     }
 
     /// Whether the code object, and its function, are still what they were.
@@ -177,7 +176,7 @@ pub(super) fn script(heap: &Heap, interpreter: &Interpreter) -> Option<(Object, 
 }
 
 /// A worker that multiprocessing spawns runs the script under the second name.
-fn is_script(module: &str) -> bool {
+pub fn is_script(module: &str) -> bool {
     module == SCRIPT || module == "__mp_main__"
 }
 

@@ -143,16 +143,17 @@ impl Selection {
         let mut matches = self.find_functions(runtime, None, |_| true);
         for (index, block) in self.blocks.iter().enumerate().filter(|_| runtime.version.minor >= 12) {
             match block.find(runtime) {
-                Ok(holder) => matches.functions.push(self.block_in(index, holder)),
+                Ok(code) => matches.functions.push(self.block_in(index, code)),
                 Err(miss) => matches.misses.push((Choice::Block(index), miss)),
             }
         }
         matches
     }
 
-    pub fn block_in(&self, index: usize, holder: LoadedCode) -> (Choice, Function) {
-        let notes = vec![format!("these lines are in {}", holder.code.name)];
-        (Choice::Block(index), Function { name: self.blocks[index].to_string(), copies: vec![holder], notes })
+    pub fn block_in(&self, index: usize, code: Code) -> (Choice, Function) {
+        let notes = vec![format!("these lines are in {}", code.name)];
+        let copies = vec![LoadedCode::defined(code, String::new())];
+        (Choice::Block(index), Function { name: self.blocks[index].to_string(), copies, notes })
     }
 
     /// Follows the exact selectors that `is_due`, and the globs, through the objects that exist

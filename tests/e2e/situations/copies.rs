@@ -5,13 +5,14 @@ use std::process::Command;
 
 use perfx_tests::launched::Launched;
 use perfx_tests::python::{self, Python};
-use perfx_tests::tracer::Tracer;
+use perfx_tests::tracer::{self, Tracer};
 use perfx_tests::workload::{self, Workload};
 use serde_json::json;
 use tempfile::TempDir;
 
 use super::BOTH;
 use crate::checks::{assert_warns, builds, counts, losses};
+use crate::fleet::groups::Scratch;
 
 #[test]
 fn a_nested_generator_that_types_coroutine_copies() {
@@ -58,11 +59,31 @@ fn what_a_name_means_in_a_child_does_not_count_in_its_parent() {
 
 #[test]
 fn a_name_that_means_another_function_in_a_child_is_warned_of() {
-    let mut launched = Launched::start(&Python::conda(13), "--func copying.backend", "subprocess");
-    let child = "[sys.executable, '-c', 'import copying; copying.backend()']";
-    assert_eq!(launched.ask(&format!("subprocess.call({child}, cwd=sys.path[0])")), 0);
-    launched.ask("__import__('copying').backend()");
-    assert_warns(&launched.finish().json(), "copying.backend has meant more than one function");
+    for (name, call) in [("backend", "backend()"), ("Backend.run", "Backend().run()")] {
+        let mut launched =
+            Launched::start(&Python::conda(13), &format!("--func copying.{name}"), "subprocess");
+        let child = format!("[sys.executable, '-c', 'import copying; copying.{call}']");
+        assert_eq!(launched.ask(&format!("subprocess.call({child}, cwd=sys.path[0])")), 0);
+        launched.ask(&format!("__import__('copying').{call}"));
+        assert_warns(&launched.finish().json(), &format!("copying.{name} has meant more than one function"));
+    }
+}
+
+#[test]
+fn a_script_whose_path_its_workers_spell_differently_has_one_meaning() {
+    let (python, folder) = (Python::conda(13), tempfile::tempdir().unwrap());
+    let source = "import multiprocessing, os
+def work(index): pass
+if __name__ == '__main__':
+    print(os.getpid(), flush=True)
+    with multiprocessing.get_context('spawn').Pool(2) as pool: pool.map(work, range(100))";
+    fs::write(folder.path().join("job.py"), source).unwrap();
+    let launched = Launched::spawn(&python, "--func job.work", |command| {
+        command.arg(&python.executable).arg("./job.py").current_dir(&folder);
+    });
+    let result = launched.finish().json();
+    assert_eq!(counts(&result), json!({"job.work": [100, 0]}));
+    assert!(!result["warnings"].to_string().contains("more than one function"), "{}", result["warnings"]);
 }
 
 fn with_joblib(command: &mut Command) -> &mut Command {
@@ -130,20 +151,22 @@ fn a_modules_lambda_that_is_sent_to_workers_is_warned_of() {
 fn a_block_is_warned_of_if_workers_get_a_copy_of_it_and_exact_if_they_import_it() {
     let (_folder, import) = twin();
     let source = fs::read_to_string(workload::folder().join("copying.py")).unwrap();
-    let first = source.lines().position(|line| line.contains("index % 10")).unwrap() + 1;
-    for python in [Python::conda(11), Python::conda(13)] {
-        let trace = |file: &str, holder: &str| {
-            let arguments = format!("--block {file}:{first}-{}", first + 1);
-            let mut launched = Launched::spawn(&python, &arguments, |command| {
+    let line_of = |text: &str| source.lines().position(|line| line.contains(text)).unwrap() + 1;
+    let (in_work, in_hidden) = (line_of("index % 10"), line_of("index + 1"));
+    for python in [10, 11, 13].map(Python::conda) {
+        let trace = |block: String, function: &str| {
+            let mut launched = Launched::spawn(&python, &format!("--block {block}"), |command| {
                 with_joblib(command.arg(&python.executable));
             });
-            launched.ask(&format!("({holder}).attempt, 20"));
+            launched.ask(&format!("[function := {function}, function(1)][0], 20"));
             launched.finish().json()
         };
-        assert_warns(&trace("copying.py", "sys.modules[__name__]"), "a worker has loaded cloudpickle");
-        let result = trace("twin.py", &import);
-        assert_eq!(result["functions"][0]["calls"], 20);
-        assert!(!result["warnings"].to_string().contains("cloudpickle"), "{}", result["warnings"]);
+        let in_script = trace(format!("copying.py:{in_work}-{}", in_work + 1), "attempt");
+        assert_warns(&in_script, "a worker has loaded cloudpickle");
+        let wrapped = trace(format!("twin.py:{in_hidden}-{in_hidden}"), &format!("({import}).hidden"));
+        assert_warns(&wrapped, "a worker has loaded cloudpickle");
+        let imported = trace(format!("twin.py:{in_work}-{}", in_work + 1), &format!("({import}).attempt"));
+        assert_eq!(imported["functions"][0]["calls"], 21);
     }
 }
 
@@ -159,6 +182,20 @@ fn workers_learn_of_a_function_that_is_imported_after_they_began_and_tell_it_fro
         }
         assert_eq!(counts(&launched.finish().json()), json!({"twin.make_closure.enclosed": [30, 0]}));
     }
+}
+
+#[test]
+fn a_cgroups_only_python_may_be_a_worker() {
+    let Some(cgroup) = Scratch::of_each_version("copies").pop() else { return };
+    let (python, mut command) = (Python::conda(13), cgroup.command(""));
+    python.environment(command.arg(&python.executable));
+    let _workload = Workload::spawn(with_joblib(&mut command));
+    let arguments =
+        format!("trace --cgroup {} --func copying.work --engine watch --format json", cgroup.path);
+    assert_warns(
+        &Tracer::armed(&mut tracer::perfx(&arguments)).stop().json(),
+        "a worker has loaded cloudpickle",
+    );
 }
 
 #[test]

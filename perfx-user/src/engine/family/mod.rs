@@ -65,6 +65,7 @@ impl<'a> Family<'a> {
     pub fn set_root(&mut self, process: Process) -> Result<()> {
         let key = if process.has_exited() { own_namespace_key(process.pid) } else { self.key_of(&process)? };
         self.root = Some(key);
+        self.rig.has_root.set(true);
         if !self.rig.follows_children {
             self.rig.kernel.scope.change(|scope| scope.only_process = key)?;
         }

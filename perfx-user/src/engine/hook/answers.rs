@@ -158,16 +158,8 @@ impl Hook<'_> {
         if names == ["greenlet"] {
             self.note_greenlets(true);
         }
-        let (blocks, definitions) = (self.blocks_in(&module.file), heap.definitions(module));
-        let holder_of = |index: usize| {
-            let codes: Vec<Code> =
-                definitions.iter().map(|(_, code)| code).chain([module]).cloned().collect();
-            let name = names.first().cloned().unwrap_or_default();
-            selection.blocks[index].holder(heap, &codes).map(|holder| LoadedCode::defined(holder, name))
-        };
+        let blocks = self.blocks_in(&module.file);
         if self.runtime.version.minor < 12 && may_rewrite && !blocks.is_empty() {
-            let mut holders = blocks.iter().filter_map(|&index| holder_of(index).ok());
-            self.rig.has_unfollowed.update(|has| has || holders.any(|holder| holder.may_be_unimportable()));
             self.rewriting.clone_from(&module.file);
             rules.push(Rule {
                 flags: flag::REWRITE,
@@ -178,6 +170,7 @@ impl Hook<'_> {
         }
         rules.push(Rule { flags: flag::ASK_AT_END, ..bare(module.address) });
 
+        let definitions = heap.definitions(module);
         let (mut matches, mut unsure) = self.match_definitions(&definitions, &names);
         let is_matched =
             |index| matches.functions.iter().any(|(choice, _)| *choice == Choice::Function(index));
@@ -195,9 +188,11 @@ impl Hook<'_> {
         let room = MAX_NAMES.saturating_sub(self.names.len());
         self.names.extend(unsure.into_iter().take(room).map(|name| (name, module.address)));
 
-        if self.runtime.version.minor >= 12 {
+        if self.runtime.version.minor >= 12 && !blocks.is_empty() {
+            let codes: Vec<Code> =
+                definitions.into_iter().map(|(_, code)| code).chain([module.clone()]).collect();
             for index in blocks {
-                match holder_of(index) {
+                match selection.blocks[index].holder(heap, &codes) {
                     Ok(holder) => matches.functions.push(selection.block_in(index, holder)),
                     Err(miss) => matches.misses.push((Choice::Block(index), miss)),
                 }

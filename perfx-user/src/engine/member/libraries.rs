@@ -48,10 +48,13 @@ impl Member<'_> {
         let Some(python) = self.python.as_ref().filter(|_| !self.is_bystander) else { return };
         let has_unimportable = &self.rig.has_unimportable;
         has_unimportable.update(|has| has || python.aims.iter().any(|aim| aim.copy.may_be_unimportable()));
-        let may_miss_copies =
-            self.rig.has_unfollowed.get() || has_unimportable.get() && !python.probes.sees_copies();
-        // A wrapper's only Python is no worker.
-        let may_be_worker = self.lineage != Lineage::Root && self.rig.pythons.get() > 1;
+        // Whether a block's function can be imported is not known: a decorator may have taken its name.
+        let may_miss_copies = !self.rig.selection.blocks.is_empty()
+            || self.rig.has_unfollowed.get()
+            || has_unimportable.get() && !python.probes.sees_copies();
+        // A wrapper's only Python is no worker. A cgroup's may work for a client outside it.
+        let may_be_worker =
+            self.lineage != Lineage::Root && (self.rig.pythons.get() > 1 || !self.rig.has_root.get());
         if may_miss_copies && may_be_worker && resolve::is_any_imported(&python.runtime, &COPIERS) {
             self.rig.warn(Warning::CopiesInWorkers);
         }
