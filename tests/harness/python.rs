@@ -47,6 +47,9 @@ pub fn neighbours_folder() -> PathBuf {
     paths::cache().join("site/neighbours")
 }
 
+/// The environment that has the libraries which wrap, copy or rewrite functions, with their commands.
+pub const LIBRARIES: &str = "libraries";
+
 /// Holds Debian 12's Python with its test suite, its debug build, and its PyPy.
 pub fn debian_folder() -> PathBuf {
     paths::cache().join("python/debian-12")
@@ -104,6 +107,10 @@ impl Python {
 
     pub fn with_frameworks() -> Self {
         Self::named(FRAMEWORKS)
+    }
+
+    pub fn with_libraries() -> Self {
+        Self::named(LIBRARIES)
     }
 
     /// `PERFX_GPU_PYTHON`, or else the one on `PATH`.

@@ -14,6 +14,9 @@ const USDT_PACKAGES: &str = "python3.9-minimal libpython3.9-minimal libpython3.9
 const ODD_PACKAGES: &str = "python3.11-minimal libpython3.11-minimal libpython3.11-stdlib libpython3.11-testsuite \
                             python3.11-dbg libpython3.11-dbg pypy3 pypy3-lib";
 
+const LIBRARIES: &str = "aiosqlite celery click cloudpickle ddtrace decorator django djangorestframework dramatiq \
+                         eventlet flask gevent greenlet gunicorn joblib opentelemetry-distro sqlalchemy tenacity wrapt";
+
 pub fn interpreter(minor: u32) -> Result<()> {
     conda::ensure(&python::conda_folder(&format!("3.{minor}")), &format!("python=3.{minor} pip"))
 }
@@ -40,6 +43,7 @@ pub fn interpreters() -> Result<()> {
     packages(python::TOOLED, &python::tools_folder(), "numpy pandas pytest pytest-xdist scipy")?;
     packages(python::TOOLED, &python::protocols_folder(), "grpcio opentelemetry-proto pyte pyyaml")?;
     packages(python::TOOLED, &python::neighbours_folder(), "coverage joblib setproctitle")?;
+    libraries()?;
     for (name, packages) in python::UNUSUAL {
         conda::ensure(&python::conda_folder(name), packages)?;
     }
@@ -54,6 +58,16 @@ pub fn interpreters() -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub fn libraries() -> Result<()> {
+    let folder = python::conda_folder(python::LIBRARIES);
+    shell::once(&folder, LIBRARIES, || {
+        conda::create(&folder, "python=3.12 pip")?;
+        let mut pip = Command::new(folder.join("bin/python"));
+        pip.args("-m pip install --quiet --root-user-action=ignore".split(' '));
+        shell::run(pip.args(LIBRARIES.split_whitespace()))
+    })
 }
 
 pub fn embedders() -> Result<()> {

@@ -150,6 +150,7 @@ impl Findings<'_> {
             open_call_count: history.open_call_count,
             open_calls: history.open_calls.iter().map(describe).collect(),
             coverage: history.exposure.coverage(),
+            cpu_coverage: Measured::Value(history.exposure.cpu_coverage()),
             censored: (history.gaps > 0).then_some(Censoring {
                 longest_window_ns: history.longest_window_ns,
                 cut_calls: history.cut_calls,

@@ -24,12 +24,26 @@ const MAX_ROWS: usize = 65_536;
 pub struct Exposure {
     pub life_ns: u64,
     pub seen_ns: u64,
+    /// The CPU time of the processes meanwhile, without what the probes cost them.
+    pub cpu_ns: u64,
+    pub seen_cpu_ns: u64,
 }
 
 impl Exposure {
     fn add(&mut self, other: Self) {
         self.life_ns += other.life_ns;
         self.seen_ns += other.seen_ns;
+        self.cpu_ns += other.cpu_ns;
+        self.seen_cpu_ns += other.seen_cpu_ns;
+    }
+
+    /// Processes that used no CPU time are weighted by their lives instead.
+    pub fn cpu_coverage(self) -> f64 {
+        if self.cpu_ns == 0 {
+            self.coverage()
+        } else {
+            (self.seen_cpu_ns as f64 / self.cpu_ns as f64).min(1.0)
+        }
     }
 
     pub fn coverage(self) -> f64 {
@@ -95,13 +109,14 @@ impl Tally {
         // That of an idle master, which is never disarmed, would hide its workers' short ones.
         let longest_window_ns = if coverage.gaps > 0 { coverage.longest_window_ns } else { 0 };
         if !coverage.sights.is_empty() {
-            self.armed.add(Exposure { life_ns, seen_ns: armed_ns });
+            self.armed.add(Exposure { life_ns, seen_ns: armed_ns, ..Exposure::default() });
             self.gaps += coverage.gaps;
             self.longest_window_ns = self.longest_window_ns.max(longest_window_ns);
         }
         for (&function, sight) in &coverage.sights {
             let history = self.histories.entry(function).or_default();
-            let exposure = Exposure { life_ns, seen_ns: armed_ns.saturating_sub(sight.blind_ns) };
+            let exposure =
+                Exposure { life_ns, seen_ns: armed_ns.saturating_sub(sight.blind_ns), ..Exposure::default() };
             history.exposure.add(exposure);
             let is_early =
                 history.by_process.len() < EARLY_PROCESSES || coverage.since_ns <= history.last_birth_ns;

@@ -105,6 +105,9 @@ pub struct FunctionResult {
     /// The oldest of them.
     pub open_calls: Vec<OpenCall>,
     pub coverage: f64,
+    /// The share of its processes' CPU time during which the function was being traced.
+    #[serde(default)]
+    pub cpu_coverage: Measured<f64>,
     pub censored: Option<Censoring>,
     pub metrics: Metrics,
     #[serde(default)]

@@ -1,0 +1,1 @@
+//! A figure that the guard has cut is a stated lower bound.

@@ -1,0 +1,1 @@
+//! A warning or a verdict names the true cause.

@@ -1,0 +1,1 @@
+//! A selector means the function that the user wrote under that name.

@@ -1,0 +1,1 @@
+//! perfx destroys no input, and can read every result that it writes.

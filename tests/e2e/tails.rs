@@ -1,0 +1,1 @@
+//! `compare` judges traces by their tails, counts and totals.

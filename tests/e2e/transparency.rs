@@ -1,0 +1,1 @@
+//! A program does under every engine what it does untraced.
