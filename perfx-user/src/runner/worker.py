@@ -131,6 +131,17 @@ def if_imported(name: str) -> Any:
     return found
 
 
+def is_absent(name: str) -> bool:
+    """Whether it is certain, without importing anything, that nothing has this dotted name."""
+    import importlib.util
+
+    top, parent = name.partition(".")[0], name.rpartition(".")[0]
+    if top not in sys.modules:
+        return importlib.util.find_spec(top) is None
+    holder = if_imported(parent)
+    return holder is not None and not hasattr(holder, "__path__") and if_imported(name) is None
+
+
 def size_of(value: Any) -> int | None:
     if hasattr(value, "shape") and not hasattr(value, "iloc"):
         return int(__import__("math").prod(value.shape))
@@ -190,6 +201,8 @@ class Worker:
             "file": code.co_filename if code else getattr(module, "__file__", None) or "",
             "line": code.co_firstlineno if code else 0,
             "is_repeatable": not any(map(is_marked, layers(self.function))),
+            "defined_as": f"{getattr(inner, '__module__', '')}.{getattr(inner, '__qualname__', '')}",
+            "absent_marks": list(filter(is_absent, unrepeatable)),
             "python": sys.version.split()[0],
             "implementation": sys.implementation.name,
             "executable": sys.executable,
