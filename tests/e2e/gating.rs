@@ -195,7 +195,7 @@ fn a_gate_cannot_be_green_by_accident() {
     let changes: [(Change, &str); 8] = [
         (|result| result["run_id"] = "old.json".into(), "compared with itself"),
         (|result| result["functions"][0]["name"] = "other.f".into(), "nothing in common"),
-        (|result| result["kind"] = "trace".into(), "different kinds"),
+        (|result| result["kind"] = "overhead".into(), "different kinds"),
         (|result| result["functions"][0]["engine"] = "hook".into(), "different engines"),
         (|result| result["version"] = 2.into(), "newer perfx"),
         (|result| *result = json!({"benchmarks": []}), "not a perfx result"),
