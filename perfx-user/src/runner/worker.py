@@ -201,7 +201,9 @@ class Worker:
             "file": code.co_filename if code else getattr(module, "__file__", None) or "",
             "line": code.co_firstlineno if code else 0,
             "is_repeatable": not any(map(is_marked, layers(self.function))),
-            "defined_as": f"{getattr(inner, '__module__', '')}.{getattr(inner, '__qualname__', '')}",
+            "defined_as": ".".join(
+                str(getattr(inner, key, "")) for key in ("__module__", "__qualname__")
+            ),
             "absent_marks": list(filter(is_absent, unrepeatable)),
             "python": sys.version.split()[0],
             "implementation": sys.implementation.name,
