@@ -171,4 +171,6 @@ pub struct KernelLayout {
     pub table_files: u32,
     pub file_inode: u32,
     pub inode_mode: u32,
+    /// In `task_struct`: the status that the task exits with.
+    pub exit_code: u32,
 }

@@ -56,6 +56,7 @@ pub fn kernel_layout() -> Option<KernelLayout> {
         table_files: at(table, "fd")?,
         file_inode: at(file, "f_inode")?,
         inode_mode: at(inode, "i_mode")?,
+        exit_code: at(task, "exit_code")?,
     })
 }
 

@@ -1,6 +1,7 @@
 //! What a reader must know before trusting a result, and what to do about it.
 
 use std::fmt;
+use std::process::ExitStatus;
 
 use crate::target::Pid;
 use crate::target::selection::MAX_FUNCTIONS;
@@ -9,6 +10,7 @@ use crate::text::{count, nanoseconds, percent, some_of};
 const NAMES_SHOWN: usize = 3;
 
 #[derive(Clone, Debug, PartialEq)]
+#[allow(dead_code)]
 pub enum Warning {
     Censored { coverage: f64, longest_window_ns: u64 },
     CopyPenalty { function: String, share: f64, samples: u64, factor: f64 },
@@ -24,6 +26,8 @@ pub enum Warning {
     SeveralFiles { block: String, timed: String, other: String },
     UnusedExcludes(Vec<String>),
     LeftRunning(Vec<String>),
+    Died { pid: Pid, exit: Option<ExitStatus> },
+    Stopped,
     Subinterpreters,
     OtherCallbacks,
     CopiesInWorkers,
@@ -122,6 +126,16 @@ impl Warning {
                 "the trace ended with its process, but {} went on running. Keep a daemon in the foreground, or trace it by its own pid",
                 names(pids)
             ),
+            Self::Died { pid, exit } => match exit {
+                Some(exit) if exit.code().is_none() => format!("process {pid} was killed during the trace, by {exit}"),
+                Some(exit) => format!("process {pid} ended during the trace, with {exit}"),
+                None => format!("process {pid} ended during the trace, and the kernel did not tell perfx how"),
+            }
+            .replace("signal: ", "signal ")
+            .replace("status: ", "status "),
+            Self::Stopped => "perfx was stopped during the trace, and its probes were disarmed meanwhile. The calls of that \
+                 time are not counted, and it is left out of the coverage"
+                .to_owned(),
             Self::Subinterpreters => "the program uses subinterpreters, and the hook engine does not see calls made there. The \
                  watch engine does"
                 .to_owned(),
@@ -134,8 +148,8 @@ impl Warning {
                  a module. Unless it is a lambda or a block, letting perfx launch the command works too"
                 .to_owned(),
             Self::SeveralMeanings(name) => format!(
-                "{name} has meant more than one function. The hook engine counts the first of them in every process, \
-                 also where the name means another, so the counts may be too high. Trace each by its own name"
+                "{name} has meant more than one function. Each process counted the calls of its own, and the figures \
+                 combine them. The function's notes say where each is; trace each by its own name to keep them apart"
             ),
             Self::TableFull => "there were more calls in flight, threads or greenlets than perfx has room for, so the counts \
                  are too low. Trace fewer functions, or an outer one"
