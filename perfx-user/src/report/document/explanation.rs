@@ -2,9 +2,9 @@
 
 use super::axis;
 use super::chart::Bar;
-use super::table::{self, Cell, numbers, words};
+use super::table::{self, Cell, Table, numbers, words};
 use super::{Block, Card, Finding, sentences, units};
-use crate::model::breakdown::{self, key};
+use crate::model::breakdown::{self, Place, key};
 use crate::model::explanation::{BlockingSteps, Bottleneck, Contrast, Explanation, Line, Part};
 use crate::report::phrases::mostly;
 use crate::text::{count, duration, nanoseconds, percent};
@@ -111,34 +111,45 @@ fn contrast(Contrast { summary, slow, typical, differences, lines, .. }: &Contra
     Card::new("Slow against typical").narrow().note(summary).with(groups).with(causes)
 }
 
+/// The line's row, and one for the library line under it that took most, with that line's own time.
+fn line_rows(Line { part, waits, inside }: &Line, place: &Place, calls: u64) -> Vec<Vec<Cell>> {
+    let times =
+        waits.map(|waits| count(waits, "time")).or(part.samples.map(|samples| count(samples, "sample")));
+    let mut rows = vec![vec![
+        Cell::code(place.to_string()).note(&place.function),
+        Cell::from(breakdown::words(part.cause)).note(times.unwrap_or_default()),
+        share(part),
+        a_call(part, calls),
+    ]];
+    if let Some(inside) = inside.first().filter(|inside| inside.time_ns >= part.time_ns / 4) {
+        let own = Part {
+            time_ns: inside.time_ns,
+            share: part.share * inside.time_ns as f64 / part.time_ns.max(1) as f64,
+            ..part.clone()
+        };
+        rows.push(vec![
+            Cell { depth: 1, ..Cell::code(format!("in {}", inside.place)).note(&inside.place.function) },
+            Cell::from("part of the line above"),
+            share(&own),
+            a_call(&own, calls),
+        ]);
+    }
+    rows
+}
+
 fn lines(title: &str, lines: &[Line], calls: u64) -> Card {
     let columns = [words("line"), words("cause"), numbers("share"), numbers("a call")];
-    let placed = lines
+    let mut placed = lines
         .iter()
         .filter(|line| line.part.share >= NOTABLE)
         .filter_map(|line| Some((line, line.part.place.as_ref()?)));
-    Card::new(title).narrow().with(table::of(
-        &columns,
-        placed,
-        MOST_LINES,
-        |(Line { part, waits, inside }, place)| {
-            let notable = inside.first().filter(|inside| inside.time_ns >= part.time_ns / 4);
-            let inside = notable.map(|inside| format!(", in {} {}", inside.place, inside.place.function));
-            let times = waits
-                .map(|waits| count(waits, "time"))
-                .or(part.samples.map(|samples| count(samples, "sample")));
-            vec![
-                Cell::code(place.to_string()).note(format!(
-                    "{}{}",
-                    place.function,
-                    inside.unwrap_or_default()
-                )),
-                Cell::from(breakdown::words(part.cause)).note(times.unwrap_or_default()),
-                share(part),
-                a_call(part, calls),
-            ]
-        },
-    ))
+    let shown = placed.by_ref().take(MOST_LINES);
+    let rows: Vec<Vec<Cell>> = shown.flat_map(|(line, place)| line_rows(line, place, calls)).collect();
+    let card = Card::new(title).narrow();
+    if rows.is_empty() {
+        return card;
+    }
+    card.with(Block::Table(Table { columns: columns.into(), rows, more: units::more(placed.count()) }))
 }
 
 /// Such as 12:00:01.250, from a date in UTC.
@@ -174,4 +185,24 @@ pub fn cards(explanation: &Explanation) -> Vec<Card> {
     cards.extend(listed.map(|(title, listed)| lines(title, listed, explanation.calls)));
     cards.extend(explanation.blocking_steps.iter().map(blocking_steps));
     cards
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_library_function_under_a_line_shows_its_own_share() {
+        let line = json!({"cause": "compute", "function": "render", "file": "/srv/app.py", "line": 7,
+            "time_ns": 80_000_000, "share": 0.8, "samples": 40,
+            "inside": [{"function": "dumps", "file": "/lib/json.py", "line": 3, "time_ns": 30_000_000}]});
+        let card = super::lines("Hot lines", &[serde_json::from_value(line).unwrap()], 10);
+        let [super::Block::Table(table)] = &card.blocks[..] else { panic!("there is no table") };
+        let rows: Vec<[&str; 4]> =
+            table.rows.iter().map(|row| [&*row[0].text, &row[0].note, &row[2].text, &row[3].text]).collect();
+        assert_eq!(
+            rows,
+            [["app.py:7", "render", "80 %", "8.00 ms"], ["in json.py:3", "dumps", "30 %", "3.00 ms"]]
+        );
+    }
 }
