@@ -36,7 +36,7 @@ pub struct Exporter(pub String);
 
 impl Exporter {
     /// Returns once the probes are armed.
-    fn start(command: &mut Command) -> (Tracer, Self) {
+    pub fn start(command: &mut Command) -> (Tracer, Self) {
         let mut tracer = Tracer::spawn(command);
         let exporter = Self::named_in(&tracer.wait_for("perfx: serving metrics at "));
         tracer.wait_for("perfx: tracing");

@@ -1,10 +1,13 @@
 //! Matches up two results, and says all that keeps them from being alike.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::regression::{Ratio, drift};
+use super::traces::callers::{self, Inside};
+use super::traces::{self, Side, censoring};
 use crate::error::{Error, Result};
 use crate::model::Environment;
+use crate::model::completeness::coverage_percent;
 use crate::model::run::{Comparison, Figures, Measurement, Run, Thresholds, Verdict};
 use crate::text::{percent, some_of};
 
@@ -21,12 +24,15 @@ pub struct Findings {
 }
 
 /// A function, or its calls during one test.
-struct Item<'a> {
-    function: &'a Measurement,
-    test: Option<&'a str>,
+pub struct Item<'a> {
+    pub run: &'a Run,
+    pub function: &'a Measurement,
+    pub test: Option<&'a str>,
     metrics: &'a Figures,
-    calls: u64,
+    pub calls: u64,
     errors: u64,
+    /// By the caller's name. A test's calls have none, since the call tree is not split by test.
+    pub callers: BTreeMap<&'a str, Inside<'a>>,
 }
 
 impl Item<'_> {
@@ -42,20 +48,27 @@ impl Item<'_> {
 
 fn items(run: &Run) -> Vec<Item<'_>> {
     let mut items = Vec::new();
+    let mut callers = callers::of(run);
     for function in &run.functions {
-        items.extend(function.tests.is_empty().then_some(Item {
-            function,
-            test: None,
-            metrics: &function.metrics,
-            calls: function.calls,
-            errors: function.errors,
-        }));
+        if function.tests.is_empty() {
+            items.push(Item {
+                run,
+                function,
+                test: None,
+                metrics: &function.metrics,
+                calls: function.calls,
+                errors: function.errors,
+                callers: callers.remove(function.name.as_str()).unwrap_or_default(),
+            });
+        }
         items.extend(function.tests.iter().map(|row| Item {
+            run,
             function,
             test: row.test.as_deref(),
             metrics: &row.metrics,
             calls: row.calls,
             errors: row.errors,
+            callers: BTreeMap::new(),
         }));
     }
     items
@@ -87,12 +100,12 @@ pub fn compare(baseline: &Run, current: &Run, thresholds: impl Fn(&str) -> Thres
         ..Findings::default()
     };
     let (before, now) = (items(baseline), items(current));
-    let mut unmatched: std::collections::BTreeMap<_, &Item> =
-        before.iter().map(|item| (item.key(), item)).collect();
+    let mut unmatched: BTreeMap<_, &Item> = before.iter().map(|item| (item.key(), item)).collect();
     let mut new = Vec::new();
+    let peers = now.iter().filter(|item| item.calls > 0).count().max(1);
     for item in &now {
         match unmatched.remove(&item.key()) {
-            Some(earlier) => findings.add(earlier, item, thresholds(&item.function.name))?,
+            Some(earlier) => findings.add(earlier, item, thresholds(&item.function.name), peers)?,
             None => new.push(item.label()),
         }
     }
@@ -118,7 +131,7 @@ pub fn compare(baseline: &Run, current: &Run, thresholds: impl Fn(&str) -> Thres
 }
 
 impl Findings {
-    fn add(&mut self, before: &Item, now: &Item, thresholds: Thresholds) -> Result<()> {
+    fn add(&mut self, before: &Item, now: &Item, thresholds: Thresholds, peers: usize) -> Result<()> {
         let (label, [old, new]) = (now.label(), [before, now].map(|item| item.function));
         if old.engine != new.engine {
             return Err(unlike(format!(
@@ -141,8 +154,9 @@ impl Findings {
                     format!("{label} had different inputs: --setup, --args or --fresh-args differ")
                 }));
         }
-        if old.coverage.min(new.coverage) < 0.99 && old.benchmark.is_none() && now.test.is_none() {
-            self.warnings.push(format!("{label} was traced for only part of a run, which misses long calls more often than short ones"));
+        if old.work_seen().min(new.work_seen()) < 0.99 && old.benchmark.is_none() && now.test.is_none() {
+            let [then, later] = [old, new].map(|function| coverage_percent(function.work_seen()));
+            self.warnings.push(format!("{label} was traced for only part of a run: its coverage is {then} in the baseline, and {later} in the current result"));
         }
         // A call that fails early, or never ends, can only make the others look good.
         let failing = |item: &Item| item.errors as f64 / item.calls.max(1) as f64;
@@ -161,12 +175,32 @@ impl Findings {
         // A benchmark's own wait comes once for a batch of calls.
         let applies = |&(metric, _): &(&str, f64)| metric != "gpu_sync_ns" || benchmarks.is_none();
         for (metric, threshold) in thresholds.by_metric().into_iter().filter(applies) {
-            let ratio = match [before, now].map(|item| item.metrics.value(metric)) {
+            let judge = |ratio: Ratio| ratio.judge(&new.name, metric, threshold);
+            let rows = match [before, now].map(|item| item.metrics.value(metric)) {
                 [None, None] if metric != "wall_ns" => continue,
-                [Some(before), Some(now)] => match benchmarks.filter(|_| metric == "wall_ns") {
-                    Some((before, now)) => Ratio::separate(&before.samples, &now.samples),
-                    None => Ratio::of_figures(metric, before, now),
+                [Some(earlier), Some(later)] => match benchmarks {
+                    Some((old, new)) if metric == "wall_ns" => {
+                        vec![judge(Ratio::separate(&old.samples, &new.samples))]
+                    }
+                    None if metric == "wall_ns" => traces::judge(
+                        Side { item: before, wall: earlier },
+                        Side { item: now, wall: later },
+                        judge(Ratio::of_calls(earlier, later)),
+                        peers,
+                    ),
+                    _ => {
+                        let mut row = judge(Ratio::of_figures(metric, earlier, later));
+                        censoring::restrict(&mut row, Some(old), Some(new));
+                        vec![row]
+                    }
                 },
+                // The guard has hidden every call, as it does once they outlast its windows.
+                [Some(earlier), None] if metric == "wall_ns" && new.censored.is_some() => {
+                    let ratio = Ratio::bare(earlier.median.max(1.0), 0.0);
+                    let mut row = Comparison { interval: None, ..judge(ratio) };
+                    censoring::restrict(&mut row, Some(old), Some(new));
+                    vec![row]
+                }
                 [before, now] => {
                     let side = if now.is_some() {
                         "the baseline"
@@ -180,12 +214,13 @@ impl Findings {
                     continue;
                 }
             };
-            let mut judged =
-                Comparison { test: now.test.map(str::to_owned), ..ratio.judge(&new.name, metric, threshold) };
-            if trouble.is_some() && judged.verdict != Verdict::Regressed {
-                judged.verdict = Verdict::Inconclusive;
+            for mut row in rows {
+                row.test = now.test.map(str::to_owned);
+                if trouble.is_some() && row.verdict != Verdict::Regressed {
+                    row.verdict = Verdict::Inconclusive;
+                }
+                self.comparisons.push(row);
             }
-            self.comparisons.push(judged);
         }
         Ok(())
     }

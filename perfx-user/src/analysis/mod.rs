@@ -9,6 +9,7 @@ pub mod contrast;
 pub mod merge;
 pub mod regression;
 pub mod statistics;
+pub mod traces;
 
 #[cfg(test)]
 mod sketch {

@@ -36,7 +36,7 @@ pub fn drift(baseline: &[Samples], current: &[Samples]) -> f64 {
 }
 
 impl Ratio {
-    fn new(baseline: f64, current: f64, estimate: Interval) -> Self {
+    pub fn new(baseline: f64, current: f64, estimate: Interval) -> Self {
         Self { baseline, current, estimate, levelled: estimate.value, is_trifling: false }
     }
 
@@ -165,6 +165,12 @@ impl Ratio {
             interval: self.estimate.bounds,
             threshold_percent,
             verdict: self.verdict(threshold_percent),
+            baseline_is_lower_bound: false,
+            current_is_lower_bound: false,
+            caller: None,
+            calls: None,
+            totals_ns: None,
+            note: None,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Statistics of samples. Quantiles interpolate as NumPy's default does, and intervals are at 95 %.
 
-use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
+use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal, StudentsT};
 
 use crate::model::{Distribution, Histogram};
 
@@ -103,6 +103,27 @@ pub fn at_rank(histogram: &Histogram<f64>, rank: u64) -> Option<f64> {
     buckets.find(is_reached).map(|(value, _)| *value)
 }
 
+/// How many standard errors leave this `chance` on one side. It is infinite without a degree of freedom.
+pub fn student_factor(freedom: f64, chance: f64) -> f64 {
+    if freedom > 1_000.0 {
+        return Normal::standard().inverse_cdf(1.0 - chance);
+    }
+    StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - chance))
+}
+
+/// The least number of successes in so many `trials` that is reached with at most this `chance`.
+pub fn least_unlikely(trials: u64, probability: f64, chance: f64) -> Option<u64> {
+    let least = if trials > 1_000 {
+        let expected = trials as f64 * probability;
+        let deviation = (expected * (1.0 - probability)).sqrt();
+        (expected + student_factor(f64::INFINITY, chance) * deviation + 1.0).ceil() as u64
+    } else {
+        let successes = Binomial::new(probability, trials).ok()?;
+        1 + (0..=trials).collect::<Vec<_>>().partition_point(|&count| successes.sf(count) > chance) as u64
+    };
+    (least <= trials).then_some(least)
+}
+
 /// The sign test's, which assumes nothing of the distribution. It takes six values.
 pub fn of_median(values: &Distribution<f64>) -> Option<[f64; 2]> {
     let count = values.count;
@@ -131,6 +152,12 @@ mod tests {
             [None, Some([1.0, 6.0]), Some([2.0, 8.0]), Some([40.0, 61.0])]
         );
         assert_eq!([10_000, 10_001].map(|count| interval(count).unwrap()[0] as u32), [4_902, 4_902]);
+    }
+
+    #[test]
+    fn unlikely_counts_match_the_binomial_table() {
+        let least = [6, 7, 20, 100, 1_000].map(|trials| least_unlikely(trials, 0.5, 0.01));
+        assert_eq!(least, [None, Some(7), Some(16), Some(63), Some(538)]);
     }
 
     #[test]

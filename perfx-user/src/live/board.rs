@@ -15,7 +15,7 @@ use crate::collect::{Aggregates, Ended};
 use crate::engine::family::{Bulletin, Status};
 use crate::engine::registry::Registry;
 use crate::locking::lock;
-use crate::model::Call;
+use crate::model::{Call, Completeness};
 use crate::text;
 
 const REFRESH: Duration = Duration::from_millis(200);
@@ -69,6 +69,19 @@ pub struct Snapshot {
     /// The latest last.
     pub slow_calls: Vec<Arc<(String, Call)>>,
     pub note: Option<String>,
+}
+
+impl Snapshot {
+    pub fn completeness(&self, function: u16) -> Completeness {
+        completeness(&self.status, function)
+    }
+}
+
+/// Which of a function's figures so far are lower bounds.
+pub fn completeness(status: &Status, function: u16) -> Completeness {
+    let work_seen = status.exposures.get(&function).map_or(1.0, |exposure| exposure.cpu_coverage());
+    let has_cut_calls = status.lost.iter().any(|&(cause, calls)| cause == "cut_by_gap" && calls > 0);
+    Completeness::new(work_seen, work_seen < 1.0 && has_cut_calls)
 }
 
 pub struct Board {

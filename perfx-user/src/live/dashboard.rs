@@ -15,8 +15,9 @@ use super::terminal::Page;
 use super::widgets::{ACCENT, Cursor, Rows, compact, fitted, put, sparkline, title, wrapped};
 use crate::collect::split::{Part, Split};
 use crate::locking::lock;
-use crate::model::Call;
 use crate::model::breakdown::{self, Cause, located};
+use crate::model::completeness::coverage_percent;
+use crate::model::{Call, Completeness};
 use crate::text::{self, count, nanoseconds, percent};
 
 /// The heading of each figure, its width, and the least width of terminal that shows it.
@@ -52,7 +53,7 @@ impl Dashboard {
         let line = |name: &str, cells: [String; 7]| {
             let cells = shown().map(|(at, &(heading, width, _))| {
                 let cell = format!("{:>width$}", cells[at]);
-                if heading == "errors" && !["0", heading].contains(&&*cells[at]) {
+                if heading == "errors" && !["0", "≥0", heading].contains(&&*cells[at]) {
                     cell.red()
                 } else {
                     cell.into()
@@ -74,12 +75,18 @@ impl Dashboard {
         }
         self.cursor.draw(buffer, rows.0, snapshot.rows.iter().map(|row| row.number).collect(), |at| {
             let (row, absent) = (&snapshot.rows[at], || "-".to_owned());
-            let [median, p90, p99] = row.percentiles.map(|value| value.map_or_else(absent, nanoseconds));
+            let seen = snapshot.completeness(row.number);
+            // The sign of a lower bound takes the place of the space before the unit.
+            let time = |time_ns| match seen {
+                Completeness::Censored => seen.percentile(nanoseconds(time_ns).replace(' ', "")),
+                _ => nanoseconds(time_ns),
+            };
+            let [median, p90, p99] = row.percentiles.map(|value| value.map_or_else(absent, time));
             let exposure = snapshot.status.exposures.get(&row.number);
-            let seen = exposure
-                .map_or_else(absent, |exposure| percent((exposure.coverage() * 100.0).floor() / 100.0));
-            let (calls, errors) = (compact(row.calls as f64), compact(row.errors as f64));
-            line(&row.name, [calls, row.rate.map_or_else(absent, compact), errors, median, p90, p99, seen])
+            let coverage = exposure.map_or_else(absent, |exposure| coverage_percent(exposure.cpu_coverage()));
+            let [calls, errors] = [row.calls, row.errors].map(|number| seen.total(compact(number as f64)));
+            let rate = row.rate.map_or_else(absent, |rate| seen.total(compact(rate)));
+            line(&row.name, [calls, rate, errors, median, p90, p99, coverage])
         });
     }
 
@@ -172,7 +179,10 @@ impl Page for Dashboard {
         } else {
             "q stop and report"
         };
-        put(buffer, rows.bottom(1), [keys.dim().into()]);
+        let has_bounds =
+            snapshot.rows.iter().any(|row| snapshot.completeness(row.number) != Completeness::Whole);
+        let legend = if has_bounds { "   ≥ marks a lower bound" } else { "" };
+        put(buffer, rows.bottom(1), [format!("{keys}{legend}").dim().into()]);
         let mut note = wrapped(snapshot.note.as_deref(), width);
         note.truncate(usize::from(rows.0.height) / 6);
         put(buffer, rows.bottom(note.len()), note);
@@ -201,6 +211,32 @@ impl Page for Dashboard {
 mod tests {
     use super::super::board::Second;
     use super::*;
+    use crate::engine::family::Status;
+    use crate::engine::tally::Exposure;
+
+    #[test]
+    fn a_row_that_the_guard_has_cut_shows_lower_bounds_and_the_work_seen() {
+        let row = Row {
+            number: 0,
+            name: "shop.pay".to_owned(),
+            calls: 800,
+            errors: 0,
+            rate: Some(90.0),
+            percentiles: [Some(2_000_000), Some(3_000_000), Some(7_000_000)],
+            seconds: Vec::new(),
+            split: Split::default(),
+        };
+        let mut status = Status { lost: vec![("cut_by_gap", 3)], ..Status::default() };
+        status.exposures.insert(0, Exposure { life_ns: 100, seen_ns: 91, cpu_ns: 100, seen_cpu_ns: 12 });
+        let snapshot =
+            Snapshot { rows: vec![row], functions: 1, status: Arc::new(status), ..Snapshot::default() };
+        let mut buffer = Buffer::empty(Rect::new(0, 0, 80, 24));
+        Dashboard::new(String::new(), None, Arc::new(Mutex::new(Arc::new(snapshot)))).draw(&mut buffer);
+        let screen: String = buffer.content.iter().map(ratatui::buffer::Cell::symbol).collect();
+        let screen = screen.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(screen.contains("shop.pay ≥800 ≥90 ≥0 ≥2.00ms ≥3.00ms ≥7.00ms 12 %"), "{screen}");
+        assert!(screen.contains("lower bound"));
+    }
 
     #[test]
     fn any_size_can_be_drawn() {

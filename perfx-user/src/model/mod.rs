@@ -3,6 +3,7 @@
 //! Keys may be added, but never removed or given another meaning.
 
 pub mod breakdown;
+pub mod completeness;
 pub mod device;
 pub mod diagnosis;
 mod environment;
@@ -18,6 +19,7 @@ mod warning;
 
 use serde::{Deserialize, Serialize};
 
+pub use completeness::Completeness;
 pub use environment::{Conditions, Environment};
 pub use metrics::{Distribution, Histogram, Keyed, Measured, Metrics, Usage};
 pub use warning::Warning;
@@ -41,6 +43,7 @@ pub struct Trace {
     pub ended_by: Ending,
     pub environment: Environment,
     pub target: Target,
+    #[serde(serialize_with = "completeness::with_lower_bounds")]
     pub functions: Vec<FunctionResult>,
     pub tree: Vec<Node>,
     #[serde(default)]

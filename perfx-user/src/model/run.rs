@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::explanation::{Bottleneck, Explanation};
-use super::{Distribution, Environment, FORMAT, Keyed, Measured, VERSION};
+use super::timeline::Period;
+use super::{Censoring, Distribution, Environment, FORMAT, Keyed, Measured, Node, Target, VERSION};
 
 /// The engine of a function that is timed by a clock around its calls.
 pub const TIMER: &str = "timer";
@@ -36,6 +37,15 @@ pub struct Run {
     pub lost: BTreeMap<String, u64>,
     #[serde(default)]
     pub warnings: Vec<String>,
+    // The rest is only read, from a trace that is to be compared.
+    #[serde(default, skip_serializing)]
+    pub duration_ns: u64,
+    #[serde(default, skip_serializing)]
+    pub ended_by: String,
+    #[serde(default, skip_serializing)]
+    pub target: Option<Target>,
+    #[serde(default, skip_serializing)]
+    pub tree: Vec<Node>,
 }
 
 impl Run {
@@ -88,6 +98,24 @@ pub struct Measurement {
     pub explanation: Option<Measured<Explanation>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<TestRow>,
+    // The rest is only read, from a trace that is to be compared.
+    #[serde(default, skip_serializing)]
+    pub recursive_calls: u64,
+    #[serde(default, skip_serializing)]
+    pub cpu_coverage: Measured<f64>,
+    #[serde(default, skip_serializing)]
+    pub censored: Option<Censoring>,
+    #[serde(default, skip_serializing)]
+    pub over_time: Measured<Vec<Period>>,
+    #[serde(default, skip_serializing)]
+    pub processes: Vec<ProcessCoverage>,
+}
+
+/// What a comparison needs of a function's row for one process.
+#[derive(Debug, Deserialize)]
+pub struct ProcessCoverage {
+    pub calls: u64,
+    pub coverage: Option<f64>,
 }
 
 /// One function's calls during one test.
@@ -263,6 +291,33 @@ pub struct Comparison {
     pub interval: Option<[f64; 2]>,
     pub threshold_percent: f64,
     pub verdict: Verdict,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub baseline_is_lower_bound: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub current_is_lower_bound: bool,
+    /// The two values are for each call of this traced function.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller: Option<String>,
+    /// For traces: the function's calls in the baseline and in the current result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls: Option<[u64; 2]>,
+    /// For traces: the wall time of those calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub totals_ns: Option<[f64; 2]>,
+    /// The evidence for the verdict, or why there is none, where the figures alone do not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl Comparison {
+    /// Makes it inconclusive, and says why.
+    pub fn withhold(&mut self, reason: &str) {
+        self.verdict = Verdict::Inconclusive;
+        self.note = Some(match &self.note {
+            Some(note) => format!("{note}; {reason}"),
+            None => reason.to_owned(),
+        });
+    }
 }
 
 #[derive(Debug, Deserialize, Serialize)]

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use serde_json::{Map, Value, json};
 
-use super::phrases::mostly;
+use super::phrases::{self, mostly};
 use super::units::{name, sentence};
 use crate::error::{Error, Result};
 use crate::model::breakdown::words;
@@ -237,8 +237,8 @@ pub fn render(trace: &Trace) -> Result<String> {
     slices.extend(timeline.waits.iter().map(wait));
     // Without a timeline it may be merged, and then has no one end to count an age back from.
     slices.extend(open_calls(trace, &names).filter(|_| trace.timeline.value().is_some()));
-    let warnings: Vec<String> =
-        trace.warnings.iter().map(|warning| format!("Warning: {}", sentence(warning))).collect();
+    let mut warnings: Vec<String> = phrases::all_lower_bounds(trace).collect();
+    warnings.extend(trace.warnings.iter().map(|warning| format!("Warning: {}", sentence(warning))));
     let omission = omission(trace);
     let notes = omission.iter().map(|(note, until_ns)| (NOTES, note, *until_ns));
     let notes = notes.chain(warnings.iter().map(|warning| (NOTES + 1, warning, trace.duration_ns)));

@@ -1,8 +1,14 @@
 //! The words that several formats share. They escape nothing.
 
+use std::collections::HashMap;
+
+use super::units::name;
 use crate::model::breakdown::located;
+use crate::model::completeness::coverage_percent;
 use crate::model::explanation::Part;
-use crate::model::{Conditions, CopyPenalty, Measured, OpenCall, Overhead, Pid, Trace};
+use crate::model::{
+    Completeness, Conditions, CopyPenalty, FunctionResult, Measured, OpenCall, Overhead, Pid, Trace,
+};
 use crate::text::{count, nanoseconds, percent};
 
 /// What was traced, and for how long.
@@ -12,6 +18,39 @@ pub fn extent(trace: &Trace) -> String {
         0 => format!("Process {} for {duration}", trace.target.pid),
         runs => format!("Merged from {runs} traces of up to {duration}"),
     }
+}
+
+/// Such as "7.0 % coverage".
+pub fn coverage(function: &FunctionResult) -> String {
+    format!("{} coverage", coverage_percent(function.work_seen()))
+}
+
+/// Says which of a function's figures are lower bounds, and why. `None` if all are exact.
+pub fn lower_bounds(function: &FunctionResult) -> Option<String> {
+    let measure = if function.cpu_coverage.value().is_some() { "the work, by CPU time" } else { "the time" };
+    let tail = match function.completeness() {
+        Completeness::Whole => return None,
+        Completeness::Partial => "",
+        Completeness::Censored => {
+            ". So are the percentiles and means, because gaps in the tracing hide long calls most"
+        }
+    };
+    Some(format!(
+        "perfx saw {} of {measure}, so the calls, errors, totals and maxima are lower bounds{tail}",
+        coverage_percent(function.work_seen())
+    ))
+}
+
+/// The same for each function of a trace that has lower bounds, with its name.
+pub fn all_lower_bounds(trace: &Trace) -> impl Iterator<Item = String> {
+    let describe =
+        |function: &FunctionResult| Some(format!("{}: {}", name(&function.name), lower_bounds(function)?));
+    trace.functions.iter().filter_map(describe)
+}
+
+/// For the call tree, whose nodes have only a function's name.
+pub fn completeness_by_name(trace: &Trace) -> HashMap<&str, Completeness> {
+    trace.functions.iter().map(|function| (function.name.as_str(), function.completeness())).collect()
 }
 
 pub fn overhead(overhead: &Overhead) -> String {

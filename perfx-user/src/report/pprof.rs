@@ -8,6 +8,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
+use super::phrases;
 use super::stacks::{Amount, Forest};
 use super::units::{name, sentence};
 use crate::error::{Context, Result};
@@ -181,6 +182,7 @@ pub fn render(trace: &Trace) -> Result<Vec<u8>> {
         }
     };
     let started = humantime::parse_rfc3339(&trace.started_at).ok();
+    let warnings = trace.warnings.iter().map(|warning| format!("Warning: {}", sentence(warning)));
     let profile = Profile {
         samples: forest.amounts.iter().map(sample).collect(),
         sample_types: SAMPLE_TYPES.map(|kind| builder.value_type(kind)).into(),
@@ -191,10 +193,9 @@ pub fn render(trace: &Trace) -> Result<Vec<u8>> {
         duration_ns: signed(trace.duration_ns),
         period_type: Some(builder.value_type(("cpu", NANOSECONDS))),
         period: signed(forest.stacks.sample_period_ns),
-        comments: trace
-            .warnings
-            .iter()
-            .map(|warning| builder.text(&format!("Warning: {}", sentence(warning))))
+        comments: phrases::all_lower_bounds(trace)
+            .chain(warnings)
+            .map(|comment| builder.text(&comment))
             .collect(),
         default_sample_type: builder.text("wall"),
         ..builder.profile

@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeCounterValue, NoLabelSet, prometheus_text};
+use prometheus_client::encoding::{
+    DescriptorEncoder, EncodeCounterValue, EncodeGaugeValue, NoLabelSet, prometheus_text,
+};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
@@ -40,6 +42,15 @@ fn counter<'a>(
     })
 }
 
+fn gauge<'a>(
+    encoder: &mut DescriptorEncoder,
+    (name, help): (&str, &str),
+    series: impl IntoIterator<Item = (Labels<'a>, impl EncodeGaugeValue)>,
+) -> fmt::Result {
+    let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+    series.into_iter().try_for_each(|(labels, value)| metric.encode_family(&labels)?.encode_gauge(&value))
+}
+
 impl Row {
     fn labels(&self, cause: Option<&'static str>) -> Labels<'_> {
         [("function", self.label.as_str())].into_iter().chain(cause.map(|cause| ("cause", cause))).collect()
@@ -59,7 +70,7 @@ impl Scrape {
     }
 
     fn calls(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
-        let help = "The wall time of the calls that were seen from start to end.";
+        let help = "The wall time of the calls that were seen from start to end. Its quantiles are lower bounds while perfx_lower_bound is 1.";
         let mut histogram =
             encoder.encode_descriptor("call_duration_seconds", help, None, MetricType::Histogram)?;
         for row in &self.rows {
@@ -69,8 +80,10 @@ impl Scrape {
                 .encode_family(&labels)?
                 .encode_histogram::<NoLabelSet>(sum, row.calls, &buckets, None)?;
         }
-        counter(encoder, ("calls", "Calls that were seen from start to end."), self.each(|row| row.calls))?;
-        counter(encoder, ("errors", "Calls that ended in an exception."), self.each(|row| row.errors))
+        let help = "Calls that were seen from start to end. A lower bound while perfx_lower_bound is 1.";
+        counter(encoder, ("calls", help), self.each(|row| row.calls))?;
+        let help = "Calls that ended in an exception. A lower bound while perfx_lower_bound is 1.";
+        counter(encoder, ("errors", help), self.each(|row| row.errors))
     }
 
     fn causes(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
@@ -81,7 +94,8 @@ impl Scrape {
                 .filter(is_known)
                 .map(move |part| (row.labels(Some(part.key())), time(part)))
         });
-        counter(encoder, ("time_seconds", "The calls' wall time, by where it went."), times)?;
+        let help = "The calls' wall time, by where it went. A lower bound while perfx_lower_bound is 1.";
+        counter(encoder, ("time_seconds", help), times)?;
         if !self.explains {
             return Ok(());
         }
@@ -92,11 +106,27 @@ impl Scrape {
         counter(encoder, ("cpu_samples", "Samples of the calls' CPU time, by what they found."), samples)
     }
 
-    fn gaps(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    fn coverage(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let help = "Time for which the function has been in a process, summed over processes.";
-        counter(encoder, ("present_seconds", help), self.each(|row| seconds(row.present_ns)))?;
+        counter(encoder, ("present_seconds", help), self.each(|row| seconds(row.time.present_ns)))?;
         let help = "The part of that time in which calls were not counted.";
-        counter(encoder, ("unseen_seconds", help), self.each(|row| seconds(row.unseen_ns)))?;
+        counter(encoder, ("unseen_seconds", help), self.each(|row| seconds(row.time.unseen_ns)))?;
+        let help = "CPU time of the processes that have the function, without the probes' cost.";
+        counter(encoder, ("present_cpu_seconds", help), self.each(|row| seconds(row.cpu_time.present_ns)))?;
+        let help = "The part of that CPU time in which calls were not counted.";
+        counter(encoder, ("unseen_cpu_seconds", help), self.each(|row| seconds(row.cpu_time.unseen_ns)))?;
+        let help = "The share of that CPU time in which calls were counted, since the trace began.";
+        gauge(
+            encoder,
+            ("cpu_coverage_ratio", help),
+            self.each(Row::cpu_coverage).filter(|(_, share)| !share.is_nan()),
+        )?;
+        let help =
+            "1 if some of the function's work has gone unseen, so that its other series are lower bounds.";
+        gauge(encoder, ("lower_bound", help), self.each(|row| i64::from(row.cpu_coverage() < 1.0)))
+    }
+
+    fn losses(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let lost = self.status.lost.iter().map(|&(cause, events)| (vec![("cause", cause)], events));
         counter(encoder, ("lost_events", "Events that perfx could not count."), lost)?;
         let help = "Python processes that ended before any of the functions was found in them.";
@@ -124,6 +154,7 @@ impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         self.calls(&mut encoder)?;
         self.causes(&mut encoder)?;
-        self.gaps(&mut encoder)
+        self.coverage(&mut encoder)?;
+        self.losses(&mut encoder)
     }
 }

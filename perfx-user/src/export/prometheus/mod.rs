@@ -49,8 +49,37 @@ struct Row {
     wall_ns: u128,
     buckets: [u64; BOUNDS.len()],
     split: Split,
+    time: Presence,
+    cpu_time: Presence,
+}
+
+/// How much time the processes that have a function have spent, and the part in which its calls were not counted.
+#[derive(Clone, Copy, Debug, Default)]
+struct Presence {
     present_ns: u64,
     unseen_ns: u64,
+}
+
+impl Presence {
+    fn add(&mut self, present_ns: u64, seen_ns: u64) {
+        self.present_ns = self.present_ns.saturating_add(present_ns);
+        self.unseen_ns = self.unseen_ns.saturating_add(present_ns.saturating_sub(seen_ns));
+    }
+
+    /// An exec is booked a little after it happened, and a counter that fell would read as a reset.
+    fn raise_to(&mut self, latest: Self) {
+        self.present_ns = self.present_ns.max(latest.present_ns);
+        self.unseen_ns = self.unseen_ns.max(latest.unseen_ns);
+    }
+}
+
+impl Row {
+    /// Since the trace began. It is not a number while no process has had the function.
+    fn cpu_coverage(&self) -> f64 {
+        let Presence { present_ns, unseen_ns } =
+            if self.cpu_time.present_ns > 0 { self.cpu_time } else { self.time };
+        1.0 - unseen_ns as f64 / present_ns as f64
+    }
 }
 
 #[derive(Default)]
@@ -91,16 +120,16 @@ impl Table {
     }
 
     fn book_exposures(&mut self, exposures: &HashMap<u16, Exposure>) {
-        let mut sums = vec![(0_u64, 0_u64); self.rows.len()];
+        let mut sums = vec![[Presence::default(); 2]; self.rows.len()];
         for (&function, exposure) in exposures {
             let Some(&row) = self.by_number.get(usize::from(function)) else { continue };
-            let (present_ns, unseen_ns) = &mut sums[row];
-            *present_ns = present_ns.saturating_add(exposure.life_ns);
-            *unseen_ns = unseen_ns.saturating_add(exposure.life_ns.saturating_sub(exposure.seen_ns));
+            let [time, cpu_time] = &mut sums[row];
+            time.add(exposure.life_ns, exposure.seen_ns);
+            cpu_time.add(exposure.cpu_ns, exposure.seen_cpu_ns);
         }
-        // An exec is booked a little after it happened, and a counter that fell would read as a reset.
-        for (row, (present_ns, unseen_ns)) in self.rows.iter_mut().zip(sums) {
-            (row.present_ns, row.unseen_ns) = (row.present_ns.max(present_ns), row.unseen_ns.max(unseen_ns));
+        for (row, [time, cpu_time]) in self.rows.iter_mut().zip(sums) {
+            row.time.raise_to(time);
+            row.cpu_time.raise_to(cpu_time);
         }
     }
 }

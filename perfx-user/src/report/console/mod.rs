@@ -12,7 +12,7 @@ use super::phrases;
 use crate::model::diagnosis::{Diagnosis, Status};
 use crate::model::listing::Listing;
 use crate::model::{Call, Distribution, FunctionResult, Measured, OpenCall, Trace};
-use crate::text::{self, count, nanoseconds, percent};
+use crate::text::{self, count, nanoseconds};
 
 const WIDTH: usize = 80;
 const CALLS_SHOWN: usize = 5;
@@ -55,7 +55,7 @@ impl Lines for Trace {
         if detailed.is_empty() {
             lines.extend(tables::processes_of_all(&self.functions));
         }
-        lines.extend(tables::tree(&self.tree));
+        lines.extend(tables::tree(self));
         lines.push(String::new());
         lines.extend(explanation::processes(&self.processes, environment));
         lines.extend(devices::readings(&self.devices));
@@ -72,15 +72,17 @@ impl Lines for FunctionResult {
     fn lines(&self) -> Vec<String> {
         let mut lines = vec![format!("{}  {}", self.name, phrases::source(&self.file, self.line))];
         lines.extend(self.notes.iter().flat_map(|note| wrap("Note: ", note)));
+        let seen = self.completeness();
         lines.push(format!(
-            "{}, {}, {} still open; {} engine, {} coverage{}",
-            count(self.calls, "call"),
-            count(self.errors, "error"),
+            "{}, {}, {} still open; {} engine, {}{}",
+            seen.total(count(self.calls, "call")),
+            seen.total(count(self.errors, "error")),
             self.open_call_count,
             self.engine,
-            percent(self.coverage),
+            phrases::coverage(self),
             if self.censored.is_some() { " (censored)" } else { "" }
         ));
+        lines.extend(phrases::lower_bounds(self).iter().flat_map(|bounds| wrap("", &format!("{bounds}."))));
         match &self.metrics.wall_ns {
             Measured::Value(wall) => {
                 lines.push(String::new());
@@ -117,8 +119,8 @@ impl Lines for FunctionResult {
             let (cut, longest) = (count(censored.cut_calls, "call"), nanoseconds(censored.longest_cut_ns));
             lines.push(format!("  Not timed: {cut} cut by a gap, the longest after {longest}"));
         }
-        lines.extend(tables::processes(&self.processes));
-        lines.extend(tables::tests(&self.tests));
+        lines.extend(tables::processes(self));
+        lines.extend(tables::tests(&self.tests, seen));
         if !self.open_calls.is_empty() {
             lines.extend([String::new(), "Still open".to_owned()]);
             lines.extend(self.open_calls.iter().take(CALLS_SHOWN).map(open_call));
@@ -144,7 +146,10 @@ fn table(function: &FunctionResult) -> Vec<String> {
         ("suspend", metrics.suspended_ns.as_ref(), &text::duration),
         ("switches", Some(&metrics.context_switches), &plain),
     ];
-    let header = ["min", "median", "p90", "p95", "p99", "max", "mean", "stddev", "total"].map(str::to_owned);
+    // The cells have no room for a sign, so the heading of a column of lower bounds has it.
+    let bounds = function.completeness().lower_bounds();
+    let header = ["min", "median", "p90", "p95", "p99", "max", "mean", "stddev", "total"]
+        .map(|key| if bounds.contains(&key) { format!("{key}≥") } else { key.to_owned() });
     let (mut lines, mut missing) = (vec![row("", header)], None);
     for (label, metric, show) in rows {
         match metric {

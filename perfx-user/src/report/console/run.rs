@@ -5,7 +5,7 @@ use super::{Lines, explanation, warnings, wrap};
 use crate::model::Measured;
 use crate::model::run::{Benchmark, Complexity, EngineCost, Estimate, Measurement, Run};
 use crate::report::comparison::{figures, subject, times};
-use crate::report::phrases;
+use crate::report::{phrases, units};
 use crate::text::{bytes, count, duration, percent, some_of};
 
 const OUTLIERS_SHOWN: usize = 6;
@@ -51,6 +51,7 @@ impl Lines for Run {
                 one.verdict.name(),
                 subject(one)
             ));
+            lines.extend(one.note.iter().flat_map(|note| wrap("    ", &units::full_sentence(note))));
         }
         if !self.engines.is_empty() {
             lines.extend([String::new(), "What tracing adds to a call, with no guard".to_owned()]);

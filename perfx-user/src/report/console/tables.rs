@@ -1,18 +1,30 @@
 //! The console's tables of functions, processes and the call tree. Names come last, so that
 //! one of any length leaves the columns in line.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
+use crate::model::completeness::coverage_percent;
 use crate::model::run::TestRow;
-use crate::model::{Distribution, FunctionResult, Measured, Node, Pid, ProcessRow};
-use crate::report::phrases::process_name;
-use crate::text::{duration, nanoseconds, percent};
+use crate::model::{Completeness, Distribution, FunctionResult, Measured, Node, Pid, ProcessRow, Trace};
+use crate::report::phrases::{self, process_name};
+use crate::text::{duration, nanoseconds};
 
 const ROWS_SHOWN: usize = 40;
 const PROCESSES_SHOWN: usize = 16;
 
-fn cell(metric: &Measured<Distribution>, figure: fn(&Distribution) -> u64) -> String {
-    metric.value().map_or_else(|| "-".to_owned(), |values| nanoseconds(figure(values)))
+fn median_and_p99(metric: &Measured<Distribution>, seen: Completeness) -> [String; 2] {
+    match metric.value() {
+        Some(values) => [values.median, values.p99].map(|time_ns| seen.percentile(nanoseconds(time_ns))),
+        None => ["-"; 2].map(str::to_owned),
+    }
+}
+
+fn total(metric: &Measured<Distribution>, seen: Completeness) -> String {
+    metric.value().map_or_else(|| "-".to_owned(), |values| seen.total(nanoseconds(values.total)))
+}
+
+fn counts(calls: u64, errors: u64, seen: Completeness) -> [String; 2] {
+    [calls, errors].map(|count| seen.total(count.to_string()))
 }
 
 pub fn row<const N: usize>(cells: [&str; N], name: &str) -> String {
@@ -33,76 +45,86 @@ pub fn functions(functions: &[FunctionResult]) -> Vec<String> {
         std::cmp::Reverse(function.metrics.wall_ns.value().map_or(u64::MAX, |wall| wall.total))
     });
     let describe = |function: &&FunctionResult| {
-        let (metrics, [calls, errors]) =
-            (&function.metrics, [function.calls, function.errors].map(|count| count.to_string()));
+        let metrics = &function.metrics;
+        let seen = function.completeness();
+        let [calls, errors] = counts(function.calls, function.errors, seen);
         let open = if function.open_call_count == 0 {
             String::new()
         } else {
             format!(" ({} open)", function.open_call_count)
         };
-        let seen = if function.coverage < 1.0 {
-            format!(" ({} coverage)", percent(function.coverage))
-        } else {
+        let coverage = if seen == Completeness::Whole {
             String::new()
+        } else {
+            format!(" ({})", phrases::coverage(function))
         };
-        let times = [
-            cell(&metrics.wall_ns, |wall| wall.median),
-            cell(&metrics.wall_ns, |wall| wall.p99),
-            cell(&metrics.wall_ns, |wall| wall.total),
-            cell(&metrics.self_ns, |own| own.total),
-        ];
+        let [median, p99] = median_and_p99(&metrics.wall_ns, seen);
         let class = Some(&*function.bottleneck.class).filter(|class| !["unknown", ""].contains(class));
         let class = class.map(|class| format!(" [{class}]")).unwrap_or_default();
         row(
-            [&calls, &errors, &times[0], &times[1], &times[2], &times[3]],
-            &format!("{}{class}{open}{seen}", function.name),
+            [&calls, &errors, &median, &p99, &total(&metrics.wall_ns, seen), &total(&metrics.self_ns, seen)],
+            &format!("{}{class}{open}{coverage}", function.name),
         )
     };
-    let title = format!("{} of {} functions were called", called.len(), functions.len());
+    let mut title = format!("{} of {} functions were called", called.len(), functions.len());
+    if functions.iter().any(|function| function.completeness() != Completeness::Whole) {
+        title = format!("At least {title}; ≥ marks a lower bound");
+    }
     let header = row(["calls", "errors", "median", "p99", "total", "self"], "function");
     [vec![title, header], cut(called.iter().map(describe).collect(), ROWS_SHOWN)].concat()
 }
 
 /// Nothing for a single process.
-pub fn processes(processes: &[ProcessRow]) -> Vec<String> {
+pub fn processes(function: &FunctionResult) -> Vec<String> {
+    let processes = &function.processes;
     let describe = |one: &ProcessRow| {
-        let (median, p99) = (cell(&one.wall_ns, |wall| wall.median), cell(&one.wall_ns, |wall| wall.p99));
-        let coverage = one.coverage.map_or_else(|| "-".to_owned(), percent);
-        row(
-            [&one.calls.to_string(), &one.errors.to_string(), &median, &p99, &coverage],
-            &process_name(one.pid),
-        )
+        let seen = function.completeness_in(one);
+        let [calls, errors] = counts(one.calls, one.errors, seen);
+        let [median, p99] = median_and_p99(&one.wall_ns, seen);
+        let coverage = one.coverage.map_or_else(|| "-".to_owned(), coverage_percent);
+        row([&calls, &errors, &median, &p99, &coverage], &process_name(one.pid))
     };
     if processes.len() < 2 {
         return Vec::new();
     }
-    let header = row(["calls", "errors", "median", "p99", "coverage"], "process");
+    let header = row(["calls", "errors", "median", "p99", "armed"], "process");
     [vec![String::new(), header], cut(processes.iter().map(describe).collect(), PROCESSES_SHOWN)].concat()
 }
 
 pub fn processes_of_all(functions: &[FunctionResult]) -> Vec<String> {
-    let mut sums: BTreeMap<Option<Pid>, [u64; 2]> = BTreeMap::new();
-    for one in functions.iter().flat_map(|function| &function.processes) {
-        let [calls, errors] = sums.entry(one.pid).or_default();
-        (*calls, *errors) = (calls.saturating_add(one.calls), errors.saturating_add(one.errors));
+    #[derive(Default)]
+    struct Sum {
+        calls: u64,
+        errors: u64,
+        seen: Completeness,
+    }
+    let mut sums: BTreeMap<Option<Pid>, Sum> = BTreeMap::new();
+    for function in functions {
+        for one in &function.processes {
+            let sum = sums.entry(one.pid).or_default();
+            sum.calls = sum.calls.saturating_add(one.calls);
+            sum.errors = sum.errors.saturating_add(one.errors);
+            sum.seen = sum.seen.max(function.completeness_in(one));
+        }
     }
     if sums.len() < 2 {
         return Vec::new();
     }
-    let rows = sums
-        .into_iter()
-        .map(|(pid, [calls, errors])| row([&calls.to_string(), &errors.to_string()], &process_name(pid)));
+    let rows = sums.into_iter().map(|(pid, sum)| {
+        let [calls, errors] = counts(sum.calls, sum.errors, sum.seen);
+        row([&calls, &errors], &process_name(pid))
+    });
     [vec![String::new(), row(["calls", "errors"], "process")], cut(rows.collect(), PROCESSES_SHOWN)].concat()
 }
 
-pub fn tests(tests: &[TestRow]) -> Vec<String> {
+pub fn tests(tests: &[TestRow], seen: Completeness) -> Vec<String> {
     let mut timed: Vec<_> =
         tests.iter().filter_map(|one| Some((one, one.metrics.value("wall_ns")?))).collect();
     timed.sort_by(|left, right| right.1.total.total_cmp(&left.1.total));
     let describe = |(one, wall): &(&TestRow, &Distribution<f64>)| {
-        let [median, total] = [wall.median, wall.total].map(duration);
+        let [calls, errors] = counts(one.calls, one.errors, seen);
         row(
-            [&one.calls.to_string(), &one.errors.to_string(), &median, &total],
+            [&calls, &errors, &seen.percentile(duration(wall.median)), &seen.total(duration(wall.total))],
             one.test.as_deref().unwrap_or("(outside any test)"),
         )
     };
@@ -112,22 +134,23 @@ pub fn tests(tests: &[TestRow]) -> Vec<String> {
 }
 
 /// Nothing unless some traced call ran inside another.
-pub fn tree(roots: &[Node]) -> Vec<String> {
-    fn walk(nodes: &[Node], depth: usize, rows: &mut Vec<String>) {
+pub fn tree(trace: &Trace) -> Vec<String> {
+    fn walk(nodes: &[Node], depth: usize, by_name: &HashMap<&str, Completeness>, rows: &mut Vec<String>) {
         for node in nodes {
             let name = format!("{}{}", "  ".repeat(depth), node.function);
-            rows.push(row(
-                [&node.calls.to_string(), &nanoseconds(node.wall_ns), &nanoseconds(node.self_ns)],
-                &name,
-            ));
-            walk(&node.children, depth + 1, rows);
+            let seen = by_name.get(node.function.as_str()).copied().unwrap_or_default();
+            let figures = [node.calls.to_string(), nanoseconds(node.wall_ns), nanoseconds(node.self_ns)];
+            let [calls, wall, own] = figures.map(|figure| seen.total(figure));
+            rows.push(row([&calls, &wall, &own], &name));
+            walk(&node.children, depth + 1, by_name, rows);
         }
     }
+    let roots = &trace.tree;
     if roots.iter().all(|root| root.children.is_empty()) {
         return Vec::new();
     }
     let mut rows = Vec::new();
-    walk(roots, 0, &mut rows);
+    walk(roots, 0, &phrases::completeness_by_name(trace), &mut rows);
     [vec![String::new(), "Call tree".to_owned(), row(["calls", "total", "self"], "")], cut(rows, ROWS_SHOWN)]
         .concat()
 }

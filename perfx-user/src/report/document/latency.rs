@@ -5,9 +5,10 @@ use super::chart::Chart;
 use super::table::{self, Cell, Column, numbers, words};
 use super::units;
 use super::{Block, Card};
-use crate::model::Distribution;
+use crate::model::completeness::at_least;
 use crate::model::run::Figures;
 use crate::model::timeline::Period;
+use crate::model::{Completeness, Distribution};
 use crate::text::{count, duration, nanoseconds, percent, some_of};
 
 type Figure = fn(&Period) -> u64;
@@ -21,7 +22,7 @@ const MOST_METRICS: usize = 100;
 const TIMES: [&str; 6] = ["wall_ns", "self_ns", "cpu_ns", "runqueue_ns", "blocked_ns", "suspended_ns"];
 
 /// `noun` is what was counted: calls, or iterations.
-pub fn histogram(wall: &Distribution<f64>, noun: &str) -> Card {
+pub fn histogram(wall: &Distribution<f64>, noun: &str, seen: Completeness) -> Card {
     let x = Axis::logarithmic([wall.min.max(0.1), wall.max.max(0.1)], duration).at_least(1.5);
     let bins = ((x.value_at(1.0) / x.value_at(0.0)).log(LEAST_BIN_RATIO) as usize).clamp(1, MOST_BINS);
     let bins = bins.min(16 + 2 * wall.count.isqrt() as usize);
@@ -39,16 +40,20 @@ pub fn histogram(wall: &Distribution<f64>, noun: &str) -> Card {
     );
     for (bin, &number) in counts.iter().enumerate().filter(|(_, number)| **number > 0) {
         let [from, to] = [bin, bin + 1].map(|edge| x.value_at(edge as f64 / bins as f64));
-        let tip = format!("{} to {}: {}", duration(from), duration(to), count(number, noun));
+        let tip = format!("{} to {}: {}", duration(from), duration(to), seen.total(count(number, noun)));
         chart.bar([from, to], number as f64, "main", tip);
     }
     for (label, value) in [("median", wall.median), ("p99", wall.p99)] {
-        chart.mark(value, format!("{label} {}", duration(value)));
+        chart.mark(value, format!("{label} {}", seen.percentile(duration(value))));
     }
-    card.with(chart.block())
+    of_the_calls_seen(card, seen).with(chart.block())
 }
 
-pub fn over_time(periods: &[Period], duration_ns: u64) -> Card {
+fn of_the_calls_seen(card: Card, seen: Completeness) -> Card {
+    if seen == Completeness::Whole { card } else { card.add_note("only the calls that were seen are drawn") }
+}
+
+pub fn over_time(periods: &[Period], duration_ns: u64, seen: Completeness) -> Card {
     let periods = &periods[..periods.len().min(MOST_PERIODS)];
     let Some(length_ns) = periods.iter().map(|period| period.length_ns).max() else { return Card::default() };
     let ends = |period: &Period| {
@@ -71,11 +76,11 @@ pub fn over_time(periods: &[Period], duration_ns: u64) -> Card {
         let tip = format!(
             "At {}: {}, {}; median {}, p99 {}, longest {}",
             nanoseconds(period.start_ns),
-            count(period.calls, "call"),
-            count(period.errors, "error"),
-            nanoseconds(period.median_ns),
-            nanoseconds(period.p99_ns),
-            nanoseconds(period.max_ns)
+            seen.total(count(period.calls, "call")),
+            seen.total(count(period.errors, "error")),
+            seen.percentile(nanoseconds(period.median_ns)),
+            seen.percentile(nanoseconds(period.p99_ns)),
+            seen.total(nanoseconds(period.max_ns))
         );
         latency.region(ends(period), "clear", tip.clone());
         calls.bar(ends(period), period.calls as f64, "quiet", tip.clone());
@@ -109,12 +114,15 @@ pub fn over_time(periods: &[Period], duration_ns: u64) -> Card {
         "by when each call ended, in periods of {}; percentiles are within 7 %",
         nanoseconds(length_ns)
     );
-    Card::new("Latency over time").narrow().note(note).with(latency.block()).with(calls.block())
+    of_the_calls_seen(Card::new("Latency over time").narrow().note(note), seen)
+        .with(latency.block())
+        .with(calls.block())
 }
 
 fn rows<'a>(
     metrics: impl Iterator<Item = (&'a str, &'a Distribution<f64>)>,
     has_totals: bool,
+    seen: Completeness,
 ) -> Option<Block> {
     const COLUMNS: [Column; 10] = [
         words("metric"),
@@ -143,13 +151,17 @@ fn rows<'a>(
         ];
         let label =
             Cell::from(units::words(key)).note(caveats.into_iter().flatten().collect::<Vec<_>>().join("; "));
-        let figures = [min, median, p90, p95, p99, max, mean, stddev, total]
-            .map(|figure| units::of(key)(figure).into());
-        [label].into_iter().chain(figures).take(columns.len()).collect()
+        let figures = [min, median, p90, p95, p99, max, mean, stddev, total];
+        let cells = figures.into_iter().zip(&columns[1..]).map(|(figure, column)| {
+            // Only a time is known to grow with the length of a call.
+            let seen = if TIMES.contains(&key) { seen } else { seen.min(Completeness::Partial) };
+            at_least(seen.lower_bounds().contains(&column.title), units::of(key)(figure)).into()
+        });
+        [label].into_iter().chain(cells).collect()
     })
 }
 
-pub fn percentiles(metrics: &Figures, is_traced: bool) -> Card {
+pub fn percentiles(metrics: &Figures, is_traced: bool, seen: Completeness) -> Card {
     let figure = |key| Some((key, metrics.value(key)?));
     let has_children =
         figure("wall_ns").zip(figure("self_ns")).is_some_and(|((_, wall), (_, own))| own.total < wall.total);
@@ -161,10 +173,10 @@ pub fn percentiles(metrics: &Figures, is_traced: bool) -> Card {
             "wall and cpu are timed; the others are from a separate pass under the tracer".to_owned()
         })
     };
-    Card::new("Percentiles").note(note.unwrap_or_default()).with(rows(times, is_traced))
+    Card::new("Percentiles").note(note.unwrap_or_default()).with(rows(times, is_traced, seen))
 }
 
-pub fn other_metrics(metrics: &Figures) -> Card {
+pub fn other_metrics(metrics: &Figures, seen: Completeness) -> Card {
     let others = metrics.0.iter().filter(|(key, _)| !TIMES.contains(&&**key));
     let (zero, some): (Vec<_>, Vec<_>) = others
         .filter_map(|(key, metric)| Some((&**key, metric.value()?)))
@@ -172,5 +184,5 @@ pub fn other_metrics(metrics: &Figures) -> Card {
     let zero: Vec<String> = zero.into_iter().map(|(key, _)| units::words(key)).collect();
     let zero =
         (!zero.is_empty()).then(|| Block::text(format!("Zero in every call: {}.", some_of(&zero, 40))));
-    Card::new("Other metrics").note("for one call").with(rows(some.into_iter(), false)).with(zero)
+    Card::new("Other metrics").note("for one call").with(rows(some.into_iter(), false, seen)).with(zero)
 }

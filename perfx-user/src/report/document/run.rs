@@ -9,8 +9,8 @@ use super::{
     Block, Card, Chapter, Document, FUNCTIONS_DETAILED, FUNCTIONS_LISTED, Finding, complexity, devices,
     explanation, function, latency, sentences, verdicts,
 };
-use crate::model::Measured;
 use crate::model::run::{Benchmark, Measurement, Run};
+use crate::model::{Completeness, Measured};
 use crate::text::{bytes, count, duration, some_of};
 
 const MOST_DOTS: usize = 300;
@@ -117,9 +117,14 @@ fn chapter(function: &Measurement, unavailable: &mut Unavailable) -> Chapter {
     if let Some(found) = &function.complexity {
         cards.extend(complexity::cards(found, &name, unavailable));
     } else {
-        cards.extend(function.metrics.value("wall_ns").map(|wall| latency::histogram(wall, "iteration")));
+        cards.extend(
+            function
+                .metrics
+                .value("wall_ns")
+                .map(|wall| latency::histogram(wall, "iteration", Completeness::Whole)),
+        );
         cards.extend(function.benchmark.as_ref().map(iterations));
-        cards.push(latency::percentiles(&function.metrics, false));
+        cards.push(latency::percentiles(&function.metrics, false, Completeness::Whole));
     }
     let size = if function.complexity.is_some() { " at the largest n" } else { "" };
     if let Some(explained) = function
@@ -134,7 +139,9 @@ fn chapter(function: &Measurement, unavailable: &mut Unavailable) -> Chapter {
                 .map(|card| card.add_note(&format!("from a separate pass under the tracer{size}"))),
         );
     }
-    cards.push(latency::other_metrics(&function.metrics).note(format!("for one call{size}")));
+    cards.push(
+        latency::other_metrics(&function.metrics, Completeness::Whole).note(format!("for one call{size}")),
+    );
     cards.extend(function.benchmark.as_ref().map(|benchmark| input(function, benchmark)));
     Chapter { source: Some(function::source(&function.file, function.line)), ..Chapter::new(&name, cards) }
 }

@@ -7,7 +7,7 @@ use super::table::{self, Cell, numbers, words};
 use super::units::{self, whole};
 use super::{Block, Card, Chapter, Document, FUNCTIONS_DETAILED, FUNCTIONS_LISTED, devices, flame, function};
 use crate::model::explanation::ProcessFigures;
-use crate::model::{Distribution, Ending, FunctionResult, Measured, Node, Trace};
+use crate::model::{Completeness, Distribution, Ending, FunctionResult, Measured, Node, Trace};
 use crate::report::phrases;
 use crate::report::stacks::Forest;
 use crate::text::{bytes, nanoseconds, percent};
@@ -33,25 +33,31 @@ fn overview(called: &[&FunctionResult], all: usize) -> Chapter {
         numbers("total"),
     ];
     let rows = table::of(&columns, called.iter().enumerate(), FUNCTIONS_LISTED, |(rank, function)| {
-        let time = |metric: &Measured<Distribution>, figure: fn(&Distribution) -> u64| {
-            Cell::from(metric.value().map_or_else(|| "-".to_owned(), |values| nanoseconds(figure(values))))
+        let seen = function.completeness();
+        let percentile = |figure: fn(&Distribution) -> u64| match function.metrics.wall_ns.value() {
+            Some(wall) => Cell::from(seen.percentile(nanoseconds(figure(wall)))),
+            None => Cell::from("-"),
+        };
+        let total = |metric: &Measured<Distribution>| match metric.value() {
+            Some(values) => Cell::from(seen.total(nanoseconds(values.total))),
+            None => Cell::from("-"),
         };
         let caveats = [
             (function.open_call_count > 0).then(|| format!("{} still open", whole(function.open_call_count))),
-            (function.coverage < 1.0).then(|| format!("{} coverage", percent(function.coverage))),
+            (seen != Completeness::Whole).then(|| phrases::coverage(function)),
         ];
         let name =
             Cell::code(&function.name).note(caveats.into_iter().flatten().collect::<Vec<_>>().join(", "));
-        let (wall, class) = (&function.metrics.wall_ns, &function.bottleneck.class);
+        let class = &function.bottleneck.class;
         vec![
             Cell { chapter: (rank < FUNCTIONS_DETAILED).then_some(rank + rank.min(1)), ..name },
             Cell::from(class).hue(class),
-            whole(function.calls).into(),
-            whole(function.errors).into(),
-            time(wall, |wall| wall.median),
-            time(wall, |wall| wall.p99),
-            time(&function.metrics.self_ns, |own| own.total),
-            time(wall, |wall| wall.total).bar(total_ns(function) as f64 / most_ns, "main"),
+            seen.total(whole(function.calls)).into(),
+            seen.total(whole(function.errors)).into(),
+            percentile(|wall| wall.median),
+            percentile(|wall| wall.p99),
+            total(&function.metrics.self_ns),
+            total(&function.metrics.wall_ns).bar(total_ns(function) as f64 / most_ns, "main"),
         ]
     });
     let cut = (called.len() > FUNCTIONS_DETAILED)
@@ -65,7 +71,9 @@ fn overview(called: &[&FunctionResult], all: usize) -> Chapter {
     Chapter::new("Functions", [Card::default().note(note).with(rows)])
 }
 
-fn tree(roots: &[Node]) -> Chapter {
+fn tree(trace: &Trace) -> Chapter {
+    let roots = &trace.tree;
+    let by_name = phrases::completeness_by_name(trace);
     let mut waiting: Vec<(usize, &Node)> = roots.iter().rev().map(|root| (0, root)).collect();
     let nodes = std::iter::from_fn(|| {
         let (depth, node) = waiting.pop()?;
@@ -76,12 +84,13 @@ fn tree(roots: &[Node]) -> Chapter {
     let is_flat = roots.iter().all(|root| root.children.is_empty());
     let columns = [words("function"), numbers("calls"), numbers("errors"), numbers("self"), numbers("total")];
     let rows = table::of(&columns, nodes.filter(|_| !is_flat), MOST_NODES, |(depth, node)| {
+        let seen = by_name.get(node.function.as_str()).copied().unwrap_or_default();
         vec![
             Cell { depth, ..Cell::code(&node.function) },
-            whole(node.calls).into(),
-            whole(node.errors).into(),
-            nanoseconds(node.self_ns).into(),
-            Cell::from(nanoseconds(node.wall_ns)).bar(node.wall_ns as f64 / most_ns, "main"),
+            seen.total(whole(node.calls)).into(),
+            seen.total(whole(node.errors)).into(),
+            seen.total(nanoseconds(node.self_ns)).into(),
+            Cell::from(seen.total(nanoseconds(node.wall_ns))).bar(node.wall_ns as f64 / most_ns, "main"),
         ]
     });
     Chapter::new(
@@ -169,7 +178,7 @@ impl Document {
         for idle in trace.functions.iter().filter(|one| !one.was_called()) {
             unavailable.take("every metric", &idle.name, &idle.metrics.wall_ns);
         }
-        chapters.push(tree(&trace.tree));
+        chapters.push(tree(trace));
         match Forest::of(trace) {
             Ok(forest) => chapters.push(flame::chapter(&forest, &trace.functions, &mut unavailable)),
             Err(reason) => unavailable.add("stacks, for flame graphs", "", &reason),
@@ -191,7 +200,7 @@ impl Document {
         let failure = trace
             .target
             .exit_status
-            .filter(|&status| status != 0)
+            .filter(|&status| status != 0 && trace.target.command.is_some())
             .map(|status| format!("the command ended with exit status {status}"));
         // A call that was under way at the attach is no fault.
         let faults = trace.lost.by_cause().into_iter().filter(|(_, cause)| *cause != "start not seen");

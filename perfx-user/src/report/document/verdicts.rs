@@ -35,6 +35,8 @@ pub fn finding(all: &[Comparison]) -> Option<Finding> {
         Verdict::Regressed => {
             Some("Trace or benchmark both versions, and compare their splits of the time and their hot lines")
         }
+        // The note has the advice that fits its cause.
+        Verdict::Inconclusive if first.note.is_some() => None,
         Verdict::Inconclusive => Some("Measure more calls or processes, on a quieter machine"),
         Verdict::Improved | Verdict::Unchanged => None,
     };
@@ -101,7 +103,7 @@ pub fn chapter(all: &[Comparison]) -> Chapter {
             ..Cell::from(one.verdict.name()).hue(one.verdict.name())
         };
         let threshold = format!("{} %", one.threshold_percent);
-        [verdict, subject(one).into()]
+        [verdict, Cell::from(subject(one)).note(one.note.as_deref().unwrap_or_default())]
             .into_iter()
             .chain(figures(one).map(Cell::from))
             .chain([threshold.into()])

@@ -1,0 +1,267 @@
+//! Compares simulated traces, to show what `compare` catches and how often it raises a false alarm.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use crate::analysis::comparison::compare;
+use crate::analysis::statistics::distribution;
+use crate::model::run::{Comparison, Run, Thresholds, Verdict};
+
+const MS: f64 = 1e6;
+
+fn lognormal(random: &mut Rng, median: f64, sigma: f64) -> f64 {
+    let normal = (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos();
+    median * (sigma * normal).exp()
+}
+
+fn draw(calls: usize, mut one: impl FnMut(usize) -> f64) -> Vec<f64> {
+    (0..calls).map(&mut one).collect()
+}
+
+/// A function that was seen throughout, with calls of these lengths in this order.
+fn function(name: &str, times: &[f64]) -> Value {
+    let period = |times: &[f64]| {
+        let max_ns = times.iter().copied().fold(0.0, f64::max) as u64;
+        json!({"start_ns": 0, "length_ns": 1, "calls": times.len(), "errors": 0, "median_ns": 0, "p99_ns": 0, "max_ns": max_ns})
+    };
+    // A trace's histogram rounds too, which keeps it small.
+    let rounded: Vec<f64> = times.iter().map(|time| ((time.ln() * 128.0).round() / 128.0).exp()).collect();
+    json!({
+        "name": name, "engine": "watch", "calls": times.len(), "coverage": 1.0, "cpu_coverage": 1.0,
+        "metrics": {"wall_ns": distribution(&rounded)},
+        "over_time": times.chunks(times.len().div_ceil(25)).map(period).collect::<Vec<_>>(),
+    })
+}
+
+/// A trace of ten seconds of a running process.
+fn trace(functions: &[Value]) -> Value {
+    json!({
+        "format": "perfx-result", "version": 1, "kind": "trace", "duration_ns": 10_000_000_000_u64,
+        "ended_by": "duration", "environment": crate::model::Environment::default(), "functions": functions,
+    })
+}
+
+fn of_calls(times: &[f64]) -> Value {
+    trace(&[function("f", times)])
+}
+
+fn as_a_command(mut trace: Value) -> Value {
+    trace["ended_by"] = "target_exit".into();
+    trace["target"] = json!({"pid": 7, "command": ["python", "job.py"], "exit_status": 0});
+    trace
+}
+
+fn cut(mut trace: Value, cut_calls: u64, time_seen: f64, work_seen: f64) -> Value {
+    let function = &mut trace["functions"][0];
+    function["censored"] =
+        json!({"longest_window_ns": 50_000_000, "cut_calls": cut_calls, "longest_cut_ns": 1});
+    function["coverage"] = time_seen.into();
+    function["cpu_coverage"] = work_seen.into();
+    function["processes"] = json!([{"calls": function["calls"], "coverage": time_seen}]);
+    trace
+}
+
+/// A view that spends 3 ms itself, and makes as many queries as `queries` says each time.
+fn requests(
+    random: &mut Rng,
+    views: usize,
+    query_ns: f64,
+    mut queries: impl FnMut(&mut Rng) -> usize,
+) -> Value {
+    let mut query_times = Vec::new();
+    let view_times = draw(views, |_| {
+        let times = draw(queries(random), |_| lognormal(random, query_ns, 0.3));
+        query_times.extend(&times);
+        lognormal(random, 3.0 * MS, 0.3) + times.iter().sum::<f64>()
+    });
+    let node = |name: &str, times: &[f64], children: Value| {
+        let wall_ns = times.iter().sum::<f64>() as u64;
+        json!({"function": name, "calls": times.len(), "errors": 0, "wall_ns": wall_ns, "self_ns": 0, "children": children})
+    };
+    let mut trace = trace(&[function("query", &query_times), function("view", &view_times)]);
+    trace["tree"] = json!([node("view", &view_times, json!([node("query", &query_times, json!([]))]))]);
+    trace
+}
+
+fn rows(before: &Value, now: &Value) -> Vec<Comparison> {
+    let [before, now] = [("before", before), ("now", now)].map(|(id, trace)| {
+        let mut trace = trace.clone();
+        trace["run_id"] = id.into();
+        serde_json::from_value::<Run>(trace).unwrap()
+    });
+    compare(&before, &now, |_| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 }).unwrap().comparisons
+}
+
+/// Each row of the first function, as its metric and its verdict.
+fn verdicts(before: &Value, now: &Value) -> String {
+    let rows = rows(before, now);
+    let own = rows.iter().filter(|row| row.function == rows[0].function);
+    own.map(|row| format!("{} {}", row.metric, row.verdict.name())).collect::<Vec<_>>().join(", ")
+}
+
+/// In how many of `pairs` comparisons a figure other than the median regressed.
+fn alarms(pairs: usize, mut pair: impl FnMut(&mut Rng) -> [Value; 2]) -> usize {
+    let mut random = Rng::with_seed(13);
+    let is_alarm = |row: &Comparison| row.metric != "wall_ns" && row.verdict == Verdict::Regressed;
+    (0..pairs)
+        .map(|_| pair(&mut random))
+        .filter(|[before, now]| rows(before, now).iter().any(is_alarm))
+        .count()
+}
+
+fn steady(random: &mut Rng, calls: usize, median_ns: f64) -> Value {
+    of_calls(&draw(calls, |_| lognormal(random, median_ns, 0.2)))
+}
+
+#[test]
+fn identical_code_seldom_raises_an_alarm_over_its_tail() {
+    type Shape = fn(&mut Rng) -> f64;
+    let shapes: [(&str, usize, Shape); 4] = [
+        ("narrow", 0, |random| lognormal(random, 10.0 * MS, 0.2)),
+        ("wide", 1, |random| lognormal(random, 10.0 * MS, 1.0)),
+        ("Pareto", 2, |random| 10.0 * MS / (1.0 - random.f64()).powf(0.8)),
+        ("2 % cache misses", 5, |random| {
+            let median_ns = if random.f64() < 0.02 { 300.0 * MS } else { 10.0 * MS };
+            lognormal(random, median_ns, 0.1)
+        }),
+    ];
+    for (name, most, shape) in shapes {
+        let found = alarms(200, |random| {
+            [(); 2].map(|()| {
+                let calls = random.usize(100..1_000);
+                of_calls(&draw(calls, |_| shape(random)))
+            })
+        });
+        println!("{name}: {found} false alarms in 200");
+        assert!(found <= most, "{name}: {found}");
+    }
+}
+
+#[test]
+fn identical_code_seldom_raises_an_alarm_over_its_counts_whatever_the_traffic() {
+    type Queries = fn(&mut Rng) -> usize;
+    let shapes: [(&str, usize, Queries); 3] = [
+        ("fixed", 0, |_| 3),
+        ("wide", 1, |random| 1 + lognormal(random, 3.0, 1.0) as usize),
+        ("rare bursts", 1, |random| if random.f64() < 0.03 { 100 } else { 1 }),
+    ];
+    for (name, most, queries) in shapes {
+        let found = alarms(200, |random| {
+            [(); 2].map(|()| {
+                let views = random.usize(5..150);
+                requests(random, views, 0.2 * MS, queries)
+            })
+        });
+        println!("{name}: {found} false alarms in 200");
+        assert!(found <= most, "{name}: {found}");
+    }
+}
+
+#[test]
+fn a_few_calls_that_became_slow_are_caught() {
+    let found = alarms(100, |random| {
+        [0.0, 0.04].map(|slow_share| {
+            of_calls(&draw(500, |_| {
+                let extra_ns = if random.f64() < slow_share { 330.0 * MS } else { 0.0 };
+                lognormal(random, 65.0 * MS, 0.3) + extra_ns
+            }))
+        })
+    });
+    println!("caught {found} of 100");
+    assert!(found >= 98, "{found}");
+}
+
+#[test]
+fn a_tail_is_named_and_blamed_on_the_code_only_if_nothing_else_explains_it() {
+    let mut random = Rng::with_seed(1);
+    let mut slowed = |calls, median_ns, is_slow: fn(usize) -> bool| {
+        of_calls(&draw(calls, |call| {
+            if is_slow(call) { 400.0 * MS } else { lognormal(&mut random, median_ns, 0.1) }
+        }))
+    };
+    let usual = slowed(500, 10.0 * MS, |_| false);
+    let spread = slowed(500, 10.0 * MS, |call| call % 25 == 0);
+    assert_eq!(verdicts(&usual, &spread), "wall_ns unchanged, p99_wall_ns regressed");
+    assert_eq!(verdicts(&spread, &usual), "wall_ns unchanged, p99_wall_ns improved");
+    let faster_for_most = slowed(500, 4.0 * MS, |call| call % 25 == 0);
+    assert_eq!(verdicts(&usual, &faster_for_most), "wall_ns inconclusive, p99_wall_ns regressed");
+    let rare = slowed(5_000, 10.0 * MS, |call| call % 200 == 0);
+    assert_eq!(
+        verdicts(&slowed(5_000, 10.0 * MS, |_| false), &rare),
+        "wall_ns unchanged, mean_wall_ns regressed"
+    );
+
+    let doubtful = "wall_ns unchanged, p99_wall_ns inconclusive";
+    assert_eq!(verdicts(&usual, &slowed(500, 10.0 * MS, |call| (200..220).contains(&call))), doubtful);
+    let few = slowed(100, 10.0 * MS, |call| call % 25 == 0);
+    assert_eq!(verdicts(&slowed(100, 10.0 * MS, |_| false), &few), doubtful);
+    let mut loaded = spread;
+    let waits = draw(500, |call| if call % 25 == 0 { 390.0 * MS } else { 0.0 });
+    loaded["functions"][0]["metrics"]["runqueue_ns"] = json!(distribution(&waits));
+    assert_eq!(verdicts(&usual, &loaded), doubtful);
+}
+
+#[test]
+fn a_query_in_a_loop_is_judged_by_its_calls_and_time_for_each_caller() {
+    let random = &mut Rng::with_seed(2);
+    let looping = requests(random, 15, 0.09 * MS, |_| 400);
+    // The later trace has more traffic, and so more time in all.
+    let fixed = requests(random, 600, 0.18 * MS, |_| 8);
+    assert_eq!(verdicts(&looping, &fixed), "calls improved, total_wall_ns improved");
+    assert_eq!(verdicts(&fixed, &looping), "calls regressed, total_wall_ns regressed");
+    let calls = &rows(&looping, &fixed)[0];
+    assert_eq!((calls.baseline, calls.current, calls.caller.as_deref()), (400.0, 8.0, Some("view")));
+
+    let few_and_long = requests(random, 600, 2.0 * MS, |_| 8);
+    let many_and_short = requests(random, 600, MS, |_| 16);
+    assert_eq!(verdicts(&few_and_long, &many_and_short), "total_wall_ns unchanged");
+    let slower_and_quieter = requests(random, 20, 0.36 * MS, |_| 8);
+    assert_eq!(verdicts(&fixed, &slower_and_quieter), "wall_ns regressed");
+}
+
+#[test]
+fn without_a_caller_counts_are_compared_only_for_the_same_command_or_against_the_median() {
+    let random = &mut Rng::with_seed(3);
+    let many = steady(random, 6_000, 0.09 * MS);
+    let few = steady(random, 120, 0.18 * MS);
+    let [many_in_a_job, few_in_a_job] = [&many, &few].map(|trace| as_a_command(trace.clone()));
+    assert_eq!(verdicts(&many_in_a_job, &few_in_a_job), "calls improved, total_wall_ns improved");
+    assert_eq!(verdicts(&few_in_a_job, &many_in_a_job), "calls regressed, total_wall_ns regressed");
+
+    assert_eq!(verdicts(&many, &few), "wall_ns inconclusive, calls improved, total_wall_ns improved");
+    assert_eq!(verdicts(&few, &many), "wall_ns inconclusive");
+    assert_eq!(verdicts(&many, &steady(random, 120, 0.09 * MS)), "wall_ns unchanged");
+    assert_eq!(verdicts(&many, &steady(random, 2_000, 0.18 * MS)), "wall_ns regressed");
+    let mut shorter = few;
+    shorter["duration_ns"] = 400_000_000.into();
+    assert_eq!(verdicts(&many, &shorter), "wall_ns regressed");
+}
+
+#[test]
+fn no_verdict_rests_on_what_the_guard_has_cut() {
+    let random = &mut Rng::with_seed(4);
+    let [fast, slow] = [2.0 * MS, 5.0 * MS].map(|median_ns| steady(random, 2_000, median_ns));
+    let even = |trace: &Value| cut(trace.clone(), 5, 0.2, 0.18);
+    let without_its_tail = |trace: &Value| cut(trace.clone(), 80, 0.2, 0.18);
+    let without_a_burst = |trace: &Value| cut(trace.clone(), 5, 0.91, 0.08);
+    for (before, now, expected) in [
+        (&slow, &even(&fast), "inconclusive"),
+        (&fast, &even(&fast), "inconclusive"),
+        (&without_its_tail(&fast), &slow, "inconclusive"),
+        (&without_a_burst(&fast), &slow, "inconclusive"),
+        (&fast, &without_a_burst(&slow), "inconclusive"),
+        (&even(&fast), &even(&slow), "regressed"),
+        (&fast, &without_its_tail(&slow), "regressed"),
+        (&without_its_tail(&slow), &fast, "improved"),
+    ] {
+        assert_eq!(verdicts(before, now), format!("wall_ns {expected}"));
+    }
+
+    // Fewer calls were counted, which does not mean that fewer were made.
+    let partly_seen = as_a_command(cut(steady(random, 100, 2.0 * MS), 1, 0.05, 0.05));
+    assert_eq!(verdicts(&as_a_command(fast.clone()), &partly_seen), "wall_ns inconclusive");
+    let mut unseen = even(&fast);
+    unseen["functions"][0]["metrics"]["wall_ns"] =
+        json!({"unavailable": "no call was seen from start to end"});
+    assert_eq!(verdicts(&fast, &unseen), "wall_ns inconclusive");
+}

@@ -1,0 +1,178 @@
+//! Finds out whether one trace has slow calls that the other lacks.
+//!
+//! It is Mood's quantile test. If one side were only [`LEAST_FACTOR`] times slower than the other, then each of the
+//! slowest calls of both together would come from either side by chance. The test looks at several numbers of
+//! slowest calls, because it does not know what share has become slow.
+
+use super::Side;
+use crate::analysis::regression::Ratio;
+use crate::analysis::statistics::{at_rank, least_unlikely};
+use crate::model::Distribution;
+use crate::model::run::{Comparison, Verdict};
+use crate::text::duration;
+
+/// Tails differ between runs of the same code far more than medians do.
+const LEAST_FACTOR: f64 = 1.5;
+/// Interrupts and the scheduler move a tail by this much.
+const NOISE_NS: f64 = 1e6;
+/// With fewer calls, p99 is the one slowest call.
+const LEAST_CALLS: u64 = 100;
+const LEAST_SLOW_CALLS: u64 = 4;
+/// The chance of a false alarm in one test, and that which all the compared functions share.
+const CHANCE: f64 = 0.01;
+const SHARED_CHANCE: f64 = 0.025;
+/// Four slow calls against none are this likely by chance. That is too little to prove, and too much to pass.
+const DOUBTFUL_CHANCE: f64 = 0.07;
+const DOUBTFUL_FACTOR: f64 = 2.0;
+/// Slow calls must end in most of these parts of a trace, or they may all come from one stall.
+const PARTS: usize = 5;
+
+/// The `calls` slowest of one side each took `least_ns` or more, where the other side's like took `usual_ns`.
+#[derive(Clone, Copy)]
+struct Excess {
+    calls: u64,
+    least_ns: f64,
+    usual_ns: f64,
+}
+
+/// The value of this rank from the top, which is one.
+fn from_the_top(values: &Distribution<f64>, rank: u64) -> Option<f64> {
+    if !(1..=values.count).contains(&rank) {
+        return None;
+    }
+    at_rank(&values.histogram, values.count - rank + 1)
+}
+
+fn calls_from(wall: &Distribution<f64>, least_ns: f64) -> u64 {
+    let buckets = wall.histogram.values.iter().zip(&wall.histogram.counts);
+    buckets.filter(|(value, _)| **value >= least_ns).fold(0, |sum, (_, calls)| sum.saturating_add(*calls))
+}
+
+struct Test<'a> {
+    slow: Side<'a>,
+    other: Side<'a>,
+    threshold_percent: f64,
+}
+
+impl Test<'_> {
+    fn limit(&self) -> f64 {
+        1.0 + self.threshold_percent / 100.0
+    }
+
+    /// Each way in which the slow side's tail is over `factor` times the other's, with at most this `chance` of luck.
+    fn excesses(&self, factor: f64, chance: f64) -> Vec<Excess> {
+        let [own_calls, other_calls] = [self.slow, self.other].map(|side| side.wall.count as f64);
+        let all_calls = own_calls + other_calls;
+        let sizes = std::iter::successors(Some(LEAST_SLOW_CALLS), |size| size.checked_add(size / 8 + 1));
+        let excess = |slowest: u64| {
+            let calls = least_unlikely(slowest, own_calls / all_calls, chance)?.max(LEAST_SLOW_CALLS);
+            // Any call that the guard cut may have been slower than all that were timed.
+            let other_rank = (slowest - calls + 1).checked_sub(self.other.item.function.cut_calls())?;
+            Some(Excess {
+                calls,
+                least_ns: from_the_top(self.slow.wall, calls)?,
+                usual_ns: from_the_top(self.other.wall, other_rank)?,
+            })
+        };
+        sizes
+            .take_while(|&slowest| slowest as f64 <= all_calls / 3.0)
+            .filter_map(excess)
+            .filter(|excess| self.matters(excess, factor))
+            .collect()
+    }
+
+    /// The slow calls must move p99 by more than noise, or add the threshold's share to the total time.
+    fn matters(&self, excess: &Excess, factor: f64) -> bool {
+        let extra_ns = excess.least_ns - excess.usual_ns;
+        let share = calls_from(self.slow.wall, excess.least_ns) as f64 / self.slow.wall.count as f64;
+        let moves_p99 = share >= 0.01 && extra_ns > NOISE_NS;
+        let moves_the_total = share * extra_ns > (self.limit() - 1.0) * self.other.wall.mean;
+        excess.least_ns > factor.max(self.limit()) * excess.usual_ns && (moves_p99 || moves_the_total)
+    }
+
+    /// Whether the excess remains without the time that the slow calls may have waited for a CPU.
+    fn outlasts_the_load(&self, excess: &Excess) -> bool {
+        let runqueue = self.slow.item.function.metrics.value("runqueue_ns");
+        let waited_ns = runqueue.and_then(|runqueue| from_the_top(runqueue, excess.calls)).unwrap_or(0.0);
+        self.matters(&Excess { least_ns: excess.least_ns - waited_ns, ..*excess }, LEAST_FACTOR)
+    }
+
+    /// It is taken to be so where the trace does not say when the calls ended.
+    fn is_spread_out(&self, excess: &Excess) -> bool {
+        let periods = self.slow.item.function.over_time.value().map_or(&[][..], Vec::as_slice);
+        if self.slow.item.test.is_some() || periods.len() < PARTS {
+            return true;
+        }
+        let mut has_slow_call = [false; PARTS];
+        for (index, period) in periods.iter().enumerate() {
+            // The histogram's values are rounded by up to 1 %.
+            has_slow_call[index * PARTS / periods.len()] |= period.max_ns as f64 >= 0.99 * excess.least_ns;
+        }
+        has_slow_call.iter().filter(|&&has| has).count() > PARTS / 2
+    }
+
+    /// The strongest evidence, and why it proves nothing if it does not.
+    fn evidence(&self, chance: f64) -> Option<(Excess, Option<&'static str>)> {
+        let doubt = |excess: &Excess| {
+            if !self.outlasts_the_load(excess) {
+                Some("waiting for a CPU can account for that, so the machine's load may be the cause")
+            } else if !self.is_spread_out(excess) {
+                Some("they came close together, so one stall may be the cause. Trace for longer")
+            } else {
+                None
+            }
+        };
+        let found = self.excesses(LEAST_FACTOR, chance).into_iter().map(|excess| (excess, doubt(&excess)));
+        found.max_by_key(|(excess, doubt)| (doubt.is_none(), excess.calls)).or_else(|| {
+            let excess = self.excesses(DOUBTFUL_FACTOR, DOUBTFUL_CHANCE).pop()?;
+            Some((excess, Some("they are too few to rule out chance. Trace more calls")))
+        })
+    }
+
+    /// The figure that shows the slow calls, as a comparison's `metric`.
+    fn figure(&self) -> Option<Figure> {
+        FIGURES.into_iter().find(|(_, of)| of(self.slow.wall) > self.limit() * of(self.other.wall))
+    }
+}
+
+type Figure = (&'static str, fn(&Distribution<f64>) -> f64);
+
+const FIGURES: [Figure; 4] = [
+    ("p99_wall_ns", |wall| wall.p99),
+    ("p95_wall_ns", |wall| wall.p95),
+    ("p90_wall_ns", |wall| wall.p90),
+    ("mean_wall_ns", |wall| wall.mean),
+];
+
+/// A row for the tail, if that has changed in a way that the `median` does not show.
+pub fn judge(before: Side, now: Side, median: &Comparison, peers: usize) -> Option<Comparison> {
+    if before.wall.count.min(now.wall.count) < LEAST_CALLS {
+        return None;
+    }
+    let chance = CHANCE.min(SHARED_CHANCE / peers as f64);
+    let directions = [(Verdict::Regressed, now, before), (Verdict::Improved, before, now)];
+    directions.into_iter().filter(|(verdict, ..)| *verdict != median.verdict).find_map(
+        |(verdict, slow, other)| {
+            let test = Test { slow, other, threshold_percent: median.threshold_percent };
+            let (metric, figure) = test.figure()?;
+            let (excess, doubt) = test.evidence(chance)?;
+            // A tail that may have become faster needs no attention.
+            if verdict == Verdict::Improved && doubt.is_some() {
+                return None;
+            }
+            let [then, later] = [before, now]
+                .map(|side| format!("{} of {}", calls_from(side.wall, excess.least_ns), side.wall.count));
+            let counted = format!(
+                "{later} calls took {} or more, against {then} in the baseline",
+                duration(excess.least_ns)
+            );
+            let ratio = Ratio::bare(figure(before.wall).max(1.0), figure(now.wall));
+            Some(Comparison {
+                interval: None,
+                verdict: if doubt.is_some() { Verdict::Inconclusive } else { verdict },
+                note: Some(doubt.map_or_else(|| counted.clone(), |doubt| format!("{counted}, but {doubt}"))),
+                ..ratio.judge(&median.function, metric, median.threshold_percent)
+            })
+        },
+    )
+}
