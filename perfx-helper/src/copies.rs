@@ -38,6 +38,16 @@ pub unsafe fn rule_for(code: Object, frame: impl FnOnce() -> Object) -> Option<R
     look_up(code, frame()).or(held)
 }
 
+/// The places are those of all traced processes. In this one the function's name may lead to code that
+/// was written elsewhere, and then only copies of that count.
+unsafe fn means_other_code(function: u16, name: &[u8], line: u32) -> bool {
+    let mut own = rules::all().filter(|&rule| (*rule).function == function).peekable();
+    let is_alike = |code: Object| {
+        read::<u32>(code, settings().code_line) == line && text(read(code, settings().code_name)) == name
+    };
+    own.peek().is_some() && !own.any(|rule| is_alike((*rule).code as Object))
+}
+
 #[cold]
 unsafe fn look_up(code: Object, frame: Object) -> Option<Rule> {
     let _pending = PendingError::set_aside();
@@ -54,6 +64,9 @@ unsafe fn look_up(code: Object, frame: Object) -> Option<Rule> {
         .find(|&[module, found]| found >> 16 == wanted >> 16 && is_own_module(module))
         .filter(|_| code_flags(code) & OPTIMIZED != 0)?;
     let function = found as u16;
+    if means_other_code(function, name, read(code, settings().code_line)) {
+        return None;
+    }
     let (word, bit) = (TOLD.get(usize::from(function) / 64)?, 1 << (function % 64));
     if !frame.is_null() && word.fetch_or(bit, Ordering::Relaxed) & bit == 0 {
         dialogue::tell(question::COPY, function.into(), 0);

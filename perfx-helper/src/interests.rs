@@ -44,7 +44,21 @@ unsafe fn is_of_interest(code: Object, globals: Object) -> bool {
     if file.starts_with(b"<") && !file.starts_with(b"<frozen ") {
         return is_first_script;
     }
-    is_selected(module) || lines(interest::FILE).any(|ending| file.ends_with(ending))
+    is_selected(module)
+        || lines(interest::FILE).any(|ending| file.ends_with(ending))
+        || name_by_file(module, file)
+            .is_some_and(|name| lines(interest::MODULE).any(|prefix| leads_to(name, prefix)))
+}
+
+/// The name of a module's file, if a loader has given the module another.
+fn name_by_file<'a>(module: &[u8], file: &'a [u8]) -> Option<&'a [u8]> {
+    let is_dot = |&byte: &u8| byte == b'.';
+    let mut stems = file.rsplit(|&byte| byte == b'/').filter_map(|part| part.split(is_dot).next());
+    stems.find(|&stem| stem != b"__init__").filter(|&stem| module.rsplit(is_dot).next() != Some(stem))
+}
+
+fn leads_to(module: &[u8], prefix: &[u8]) -> bool {
+    prefix.strip_prefix(module).is_some_and(|rest| rest.starts_with(b"."))
 }
 
 fn is_script(module: &[u8]) -> bool {
@@ -53,8 +67,8 @@ fn is_script(module: &[u8]) -> bool {
 
 /// Whether a selector may reach into the module of this name.
 unsafe fn is_selected(module: &[u8]) -> bool {
-    let leads_to = |prefix: &[u8]| prefix.strip_prefix(module).is_some_and(|rest| rest.starts_with(b"."));
-    is_script(module) || lines(interest::MODULE).any(|prefix| module.starts_with(prefix) || leads_to(prefix))
+    is_script(module)
+        || lines(interest::MODULE).any(|prefix| module.starts_with(prefix) || leads_to(module, prefix))
 }
 
 /// Asks about the code that `frame` is about to run, if it is of interest.

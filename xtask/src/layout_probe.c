@@ -198,6 +198,7 @@ static void functions(void) {
     VALUE("code.return_opcode", RETURN_VALUE);
     FIELD("code.flags", PyCodeObject, co_flags);
     FIELD("code.constants", PyCodeObject, co_consts);
+    FIELD("code.names", PyCodeObject, co_names);
     CHECKED("code.name", PyCodeObject, co_name, code_object.name);
     CHECKED("code.file", PyCodeObject, co_filename, code_object.filename);
     CHECKED("code.line", PyCodeObject, co_firstlineno, code_object.firstlineno);
@@ -215,12 +216,16 @@ static void functions(void) {
     FIELD("function.code", PyFunctionObject, func_code);
     FIELD("function.globals", PyFunctionObject, func_globals);
     FIELD("function.closure", PyFunctionObject, func_closure);
+    FIELD("function.defaults", PyFunctionObject, func_defaults);
+    FIELD("function.keyword_defaults", PyFunctionObject, func_kwdefaults);
+    FIELD("function.qualified_name", PyFunctionObject, func_qualname);
 }
 
 static void objects(void) {
     CHECKED("object.class", PyObject, ob_type, pyobject.ob_type);
     CHECKED("object.length", PyVarObject, ob_size, tuple_object.ob_size);
     CHECKED("object.tuple_items", PyTupleObject, ob_item, tuple_object.ob_item);
+    FIELD("object.list_items", PyListObject, ob_item);
     CHECKED("object.bytes_data", PyBytesObject, ob_sval, bytes_object.ob_sval);
     FIELD("object.first_field", PyCellObject, ob_ref);
     FIELD("object.weak_referent", PyWeakReference, wr_object);

@@ -5,13 +5,15 @@ use crate::engine::{Engine, fitness};
 use crate::error::Result;
 use crate::model::listing::{Listed, Listing};
 use crate::output::Destination;
-use crate::target::{LoadedCode, Process, Runtime, catalog};
+use crate::target::{LoadedCode, Process, Runtime, Selector, catalog};
 use crate::text;
 
 pub fn run(options: &ListOptions) -> Result<()> {
     let destination = Destination::check(options.output.path.as_deref())?;
     let root = Process::open(options.pid)?;
-    let pattern = options.pattern.as_deref().unwrap_or("*").replacen(':', ".", 1);
+    let typed = options.pattern.as_deref().unwrap_or("*");
+    let pattern =
+        typed.parse::<Selector>().map_or_else(|_| typed.replacen(':', ".", 1), |selector| selector.path());
     let glob = if pattern.contains(['*', '?']) { pattern.clone() } else { format!("*{pattern}*") };
 
     // A master or a launcher may have none of its workers' code.

@@ -1,6 +1,7 @@
 //! The traced functions of all processes, by the numbers that the kernel programs use.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use indexmap::IndexMap;
@@ -10,7 +11,7 @@ use crate::error::Error;
 use crate::locking::lock;
 use crate::target::resolve::is_script;
 use crate::target::selection::{Choice, MAX_FUNCTIONS};
-use crate::target::{Code, Kind, LoadedCode, Pid};
+use crate::target::{Basis, Code, Kind, LoadedCode, Pid};
 
 const MAX_NOTES: usize = 8;
 const FOREIGN_PIDS_KEPT: usize = 8_192;
@@ -45,6 +46,10 @@ pub struct Contents {
     by_place: HashMap<(String, u32, String), u16>,
     /// Only ever added to. A function has several if it is defined twice, or runs as the script too.
     pub places: IndexMap<Place, u16>,
+    /// The functions that were found by a `def` of their own name, in a module that was about to run.
+    defined: HashSet<u16>,
+    /// Those of them whose names have not yet been seen to lead anywhere.
+    unconfirmed: HashSet<u16>,
     /// The selectors that have matched anything, even if only what another had already.
     pub matched: HashSet<Choice>,
     /// Why each selector last failed to match.
@@ -124,6 +129,43 @@ impl Contents {
         self.by_place.extend(key.map(|key| (key, added.0)));
         self.entries.push(entry);
         Some(added)
+    }
+
+    /// Whether the function of this name was found by its `def`.
+    pub fn is_defined(&self, name: &str) -> bool {
+        self.numbers.get(name).is_some_and(|number| self.defined.contains(number))
+    }
+
+    /// Records where the name of a function that has been entered leads now. True if that corrects the
+    /// function's file and line, because the `def` by which it was found is not what the name came to mean.
+    pub fn note_meaning(&mut self, function: u16, found: &Entry, basis: Basis, is_first: bool) -> bool {
+        let known = &mut self.entries[usize::from(function)];
+        if known.name != found.name {
+            return false;
+        }
+        if basis == Basis::Definition {
+            if is_first {
+                self.defined.insert(function);
+                self.unconfirmed.insert(function);
+            }
+            return false;
+        }
+        let was_unconfirmed = self.unconfirmed.remove(&function);
+        if (Path::new(&known.file), known.line) == (Path::new(&found.file), found.line) {
+            return false;
+        }
+        if was_unconfirmed {
+            known.clone_from(found);
+            return true;
+        }
+        let note = format!(
+            "the name has also led to the code at {}:{}, whose calls count too",
+            found.file, found.line
+        );
+        if known.notes.len() < MAX_NOTES && !known.notes.contains(&note) {
+            known.notes.push(note);
+        }
+        false
     }
 
     /// Whether the place has a function now. What a name means in one process must not count in all of

@@ -17,7 +17,7 @@ use crate::config::{Settings, Switch};
 use crate::error::Result;
 use crate::model::Warning;
 use crate::target::selection::{Choice, Matches, Selection};
-use crate::target::{LoadedCode, NativeSelector};
+use crate::target::{Basis, LoadedCode, NativeSelector};
 use crate::text;
 
 const WARNINGS_KEPT: usize = 20;
@@ -190,12 +190,18 @@ impl<'a> Rig<'a> {
     /// Gives the function a number, and says where it is the first time.
     pub fn register(&self, entry: &Entry, place: Option<&Place>) -> Option<(u16, bool)> {
         let (number, is_news) = self.registry.lock().enter(entry.clone(), place)?;
-        if is_news && !self.selection.is_glob(entry.choice) {
+        if is_news {
+            self.say_where(entry);
+        }
+        Some((number, is_news))
+    }
+
+    fn say_where(&self, entry: &Entry) {
+        if !self.selection.is_glob(entry.choice) {
             let line = if entry.line == 0 { String::new() } else { format!(":{}", entry.line) };
             self.say(format!("perfx: {} is at {}{line}", entry.name, entry.file));
             entry.notes.iter().for_each(|note| self.say(format!("perfx:   {note}")));
         }
-        Some((number, is_news))
     }
 
     fn note_unplaced(&self, function: u16, name: &str, copy: &LoadedCode) {
@@ -209,6 +215,10 @@ impl<'a> Rig<'a> {
     pub fn aims(&self, matches: Matches) -> Vec<Aim> {
         let (mut aims, mut grown) = (Vec::new(), Vec::new());
         for (choice, function) in matches.functions {
+            // The name holds a wrapper that hides its function, and that is known by its `def` already.
+            if function.basis == Basis::Guess && self.registry.lock().is_defined(&function.name) {
+                continue;
+            }
             let code = &function.copies[0].code;
             let entry = Entry {
                 choice,
@@ -228,6 +238,9 @@ impl<'a> Rig<'a> {
             else {
                 continue;
             };
+            if self.registry.lock().note_meaning(number, &entry, function.basis, is_news) {
+                self.say_where(&entry);
+            }
             for (index, copy) in function.copies.iter().enumerate() {
                 let is_first = is_news && index == 0;
                 let add =

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::target::Selector;
 
 /// Which function to call, where, and with what.
 #[derive(Clone, Debug, Default)]
 pub struct Subject {
-    /// As typed: `mod:fn` or `mod.fn`.
+    /// As typed: `mod:fn`, `mod.fn` or any other form of a selector.
     pub name: String,
     pub python: PathBuf,
     /// Instead of the current one.
@@ -26,7 +27,9 @@ pub struct Subject {
 
 impl Subject {
     pub fn dotted(&self) -> String {
-        self.name.replacen(':', ".", 1)
+        self.name
+            .parse::<Selector>()
+            .map_or_else(|_| self.name.replacen(':', ".", 1), |selector| selector.name)
     }
 
     pub(super) fn check_repeatable(&self, is_repeatable: bool) -> Result<()> {

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::heap::{Heap, Object};
+use super::references::{Candidate, Effort};
 use super::runtime::READS_PER_LOOKUP;
-use super::{Code, Pid, Runtime, catalog, stacks};
+use super::{Code, Module, Pid, Runtime, catalog, modules, resolve, stacks};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,17 +46,9 @@ impl Block {
         self.file.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// Whether `file`, as process `pid` names it, is the block's: the very file, or one whose
-    /// path ends alike. A bare `app.py` does not mean a library's.
+    /// Whether `file`, as process `pid` names it, is the block's.
     pub fn is_in(&self, pid: Pid, file: &str) -> bool {
-        let ending: PathBuf = self.file.components().filter(|part| *part != Component::CurDir).collect();
-        let is_library = file.contains("-packages/") || file.contains("/lib/python3");
-        if Path::new(file).ends_with(&ending) && !(is_library && ending.components().count() == 1) {
-            return true;
-        }
-        let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
-        file.ends_with(&self.file_name())
-            && identity(&self.file).is_some_and(|own| Some(own) == identity(&pid.file_named(file)))
+        modules::is_file(&self.file, pid, file)
     }
 
     /// The innermost of `codes`, all from one file, that holds every line of the block.
@@ -123,18 +115,15 @@ impl Block {
         let [(_, globals)] = files[..] else {
             let names: Vec<String> = files.into_iter().map(|(file, _)| file).collect();
             return Err(if names.is_empty() {
-                Error::refusal(
-                    format!("no module from {} is imported in process {}", self.file.display(), runtime.pid),
-                    "give the path as the process knows it, or enough of its end to tell it from a library's",
-                )
-                .vague()
+                resolve::not_imported_from(runtime, &self.file)
             } else {
                 let several = crate::text::some_of(&names, 3);
                 Error::refusal(format!("{self} could be in {several}"), "give more of the path")
             });
         };
+        let module = Module::read(&heap, globals);
         let defined =
-            catalog::functions(runtime, "*", Some(globals))?.into_values().flatten().map(|copy| copy.code);
+            catalog::functions(runtime, "*", Some(&module))?.into_values().flatten().map(|copy| copy.code);
         // A script's own lines are in no function.
         let running: BTreeSet<u64> = stacks::running(&heap, runtime).map(|[_, _, code]| code).collect();
         let running = running.into_iter().filter_map(|code| heap.code(Object(code)));
@@ -144,7 +133,25 @@ impl Block {
             .flat_map(|code| heap.definitions(&code).into_iter().map(|(_, inner)| inner).chain([code]));
         let codes: Vec<Code> =
             defined.chain(running).filter(|code| self.is_in(runtime.pid, &code.file)).collect();
-        self.holder(&heap, &codes)
+        self.holder(&heap, &codes).or_else(|miss| self.find_registered(&heap, globals).ok_or(miss))
+    }
+
+    /// The holder among the module's functions that no name leads to, such as one that a decorator has
+    /// only put in a table, or the first of two views with one name.
+    fn find_registered(&self, heap: &Heap, globals: Object) -> Option<Code> {
+        let holder_in = |function| {
+            let code = heap.code_of(function)?;
+            let inner = heap.definitions(&code).into_iter().map(|(_, inner)| inner);
+            let codes: Vec<Code> = inner.chain([code]).collect();
+            // Without the module's other functions, a range that spans two would pass for part of one.
+            let last = codes.iter().filter_map(|code| heap.lines(code).last().copied()).max()?;
+            let is_within = codes.iter().any(|code| code.line <= self.first) && self.last <= last;
+            self.holder(heap, &codes).ok().filter(|_| is_within)
+        };
+        let is_wanted = |Candidate { function, .. }| {
+            heap.globals_of(function) == Some(globals) && holder_in(function).is_some()
+        };
+        holder_in(heap.search(&[globals], Effort::THOROUGH, is_wanted)?)
     }
 }
 

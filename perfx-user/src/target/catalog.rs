@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use wildmatch::WildMatch;
 
 use super::heap::{Heap, Object};
-use super::wrappers::Unwrapped;
-use super::{Code, Kind, LoadedCode, Runtime, resolve};
+use super::references::Effort;
+use super::runtime::Interpreter;
+use super::wrappers::{Binding, Unwrapped};
+use super::{Code, Kind, LoadedCode, Module, Runtime, modules, resolve};
 use crate::error::{Error, Result};
 
 const MAX_READS: u64 = 20_000_000;
@@ -17,9 +19,8 @@ const METHODS_ASKED: usize = 16;
 
 pub type Functions = BTreeMap<String, Vec<LoadedCode>>;
 
-/// The functions whose dotted names match `glob`: in all modules, or in the one with `only` for
-/// its globals.
-pub fn functions(runtime: &Runtime, glob: &str, only: Option<Object>) -> Result<Functions> {
+/// The functions whose dotted names match `glob`: in all modules, or `only` in one.
+pub fn functions(runtime: &Runtime, glob: &str, only: Option<&Module>) -> Result<Functions> {
     let fixed_start = glob.split(['*', '?']).next().unwrap_or_default();
     let leads_to_it = |module: &str| fixed_start.starts_with(&format!("{module}."));
     let heap = runtime.heap(MAX_READS);
@@ -32,21 +33,15 @@ pub fn functions(runtime: &Runtime, glob: &str, only: Option<Object>) -> Result<
         classes: HashSet::new(),
         homes: HashMap::new(),
         modules: HashMap::new(),
+        searched: HashMap::new(),
     };
     for interpreter in
         runtime.interpreters(&heap).into_iter().take(if only.is_some() { 1 } else { usize::MAX })
     {
         catalog.gil_holder = interpreter.gil_holder;
-        let with_globals = |(name, module)| Some((name, heap.instance_dict(module)?));
-        let modules: Vec<(String, Object)> = if let Some(globals) = only {
-            resolve::names_of_module(&heap, globals).into_iter().map(|name| (name, globals)).collect()
-        } else {
-            // The script is listed as `__main__`, unless the pattern calls it by its own name.
-            let alias = resolve::script(&heap, &interpreter)
-                .and_then(|(main, names)| Some((names.into_iter().find(|name| leads_to_it(name))?, main)));
-            let imported = heap.named(heap.entries(interpreter.modules).unwrap_or_default());
-            let fitting = imported.filter(|(name, _)| name.starts_with(fixed_start) || leads_to_it(name));
-            alias.into_iter().chain(fitting).filter_map(with_globals).collect()
+        let modules: Vec<(String, Object)> = match only {
+            Some(module) => module.names.iter().map(|name| (name.clone(), module.globals)).collect(),
+            None => modules_for(&heap, &interpreter, fixed_start),
         };
         for (name, globals) in
             modules.iter().filter(|(name, _)| name.starts_with(fixed_start) || leads_to_it(name))
@@ -74,6 +69,26 @@ pub fn functions(runtime: &Runtime, glob: &str, only: Option<Object>) -> Result<
     Ok(catalog.found)
 }
 
+/// The modules into which a glob that begins with `fixed_start` may reach, each with its globals.
+fn modules_for(heap: &Heap, interpreter: &Interpreter, fixed_start: &str) -> Vec<(String, Object)> {
+    let leads_to_it = |module: &str| fixed_start.starts_with(&format!("{module}."));
+    // The script is listed as `__main__`, unless the pattern calls it by its own name.
+    let alias = modules::script(heap, interpreter).and_then(|(_, script)| {
+        Some((script.names.into_iter().skip(1).find(|name| leads_to_it(name))?, script.globals))
+    });
+    let imported = heap.named(heap.entries(interpreter.modules).unwrap_or_default());
+    let fitting = imported.filter(|(name, _)| name.starts_with(fixed_start) || leads_to_it(name));
+    let fitting = fitting.filter_map(|(name, module)| Some((name, heap.instance_dict(module)?)));
+    let found: Vec<(String, Object)> = alias.into_iter().chain(fitting).collect();
+    match fixed_start.split_once('.') {
+        Some((name, _)) if found.is_empty() => {
+            let renamed = modules::renamed_from(heap, interpreter, name).into_iter();
+            renamed.map(|(_, module)| (name.to_owned(), module.globals)).collect()
+        }
+        _ => found,
+    }
+}
+
 /// A selector for each function of the modules in `files`: by its file, its line and its own name.
 pub fn selectors_in(runtime: &Runtime, files: &HashSet<&str>) -> HashMap<(String, u32, String), String> {
     let heap = runtime.heap(MAX_READS);
@@ -84,7 +99,7 @@ pub fn selectors_in(runtime: &Runtime, files: &HashSet<&str>) -> HashMap<(String
         modules.filter(|&globals| file_of(globals).is_some_and(|file| files.contains(file.as_str())));
     let all = wanted
         .take(files.len())
-        .flat_map(|globals| functions(runtime, "*", Some(globals)).unwrap_or_default());
+        .flat_map(|globals| functions(runtime, "*", Some(&Module::read(&heap, globals))).unwrap_or_default());
     let mut selectors = HashMap::new();
     for (selector, copies) in all {
         for LoadedCode { code, .. } in copies {
@@ -111,6 +126,8 @@ struct Catalog<'a> {
     homes: HashMap<Object, Option<Object>>,
     /// The name in each globals.
     modules: HashMap<Option<Object>, String>,
+    /// What each wrapper stands for under a name. Many modules import the same ones.
+    searched: HashMap<(Object, String), Option<Unwrapped>>,
 }
 
 impl Catalog<'_> {
@@ -135,9 +152,8 @@ impl Catalog<'_> {
                 if claimed == own_name || is_in_package && self.home(value) == Some(globals) {
                     self.add_class(&format!("{prefix}.{name}"), value, &claimed, 0);
                 }
-            } else if heap.is_callable(value)
-                && let Some(inner) = heap.unwrap(value, &name)
-                && heap.field(inner.function, heap.layout.function.globals).is_some_and(is_home)
+            } else if let Some(inner) = self.function_behind(value, &name)
+                && heap.globals_of(inner.function).is_some_and(is_home)
             {
                 self.add_function(format!("{prefix}.{name}"), inner);
                 self.add_handlers(prefix, value);
@@ -145,15 +161,30 @@ impl Catalog<'_> {
         }
     }
 
+    /// The function that a module's global stands for.
+    fn function_behind(&mut self, value: Object, name: &str) -> Option<Unwrapped> {
+        let heap = self.heap;
+        let effort = if heap.is_callable(value) {
+            Effort::USUAL
+        } else if heap.class_of(value)?.is_heap_type() {
+            Effort::SLIGHT
+        } else {
+            return None;
+        };
+        let unwrap = || heap.unwrap(value, Binding { name, class: None }, effort);
+        if self.searched.len() >= MAX_FUNCTIONS {
+            return unwrap();
+        }
+        self.searched.entry((value, name.to_owned())).or_insert_with(unwrap).clone()
+    }
+
     fn home(&mut self, class: Object) -> Option<Object> {
         let heap = self.heap;
         *self.homes.entry(class).or_insert_with(|| {
             let methods =
                 heap.own_entries(class).into_iter().filter(|&(_, value)| heap.is_a(value, "function"));
-            let all: Vec<Object> = methods
-                .take(METHODS_ASKED)
-                .filter_map(|(_, method)| heap.field(method, heap.layout.function.globals))
-                .collect();
+            let all: Vec<Object> =
+                methods.take(METHODS_ASKED).filter_map(|(_, method)| heap.globals_of(method)).collect();
             all.iter().copied().max_by_key(|one| all.iter().filter(|&other| other == one).count())
         })
     }
@@ -179,8 +210,9 @@ impl Catalog<'_> {
                 self.add_handlers(prefix, value);
                 let accessors =
                     ["setter", "deleter"].map(|role| (format!(".{role}"), heap.accessor(value, role)));
+                let binding = Binding { name: &name, class: Some(class) };
                 for (suffix, value) in [(String::new(), Some(value))].into_iter().chain(accessors) {
-                    if let Some(inner) = value.and_then(|value| heap.unwrap(value, &name)) {
+                    if let Some(inner) = value.and_then(|value| heap.unwrap(value, binding, Effort::METHOD)) {
                         self.add_function(format!("{prefix}.{written}{suffix}"), inner);
                     }
                 }
@@ -196,7 +228,8 @@ impl Catalog<'_> {
         let handlers = registry.filter(|&proxy| heap.is_a(proxy, "mappingproxy"));
         let handlers =
             handlers.and_then(|proxy| heap.entries(heap.field(proxy, heap.layout.object.first_field)?));
-        for inner in handlers.into_iter().flatten().filter_map(|(_, handler)| heap.unwrap(handler, "_")) {
+        let unwrap = |(_, handler)| heap.unwrap(handler, Binding { name: "_", class: None }, Effort::METHOD);
+        for inner in handlers.into_iter().flatten().filter_map(unwrap) {
             if inner.code.name == "_" {
                 self.add_function(format!("{prefix}._"), inner);
             }
@@ -204,7 +237,7 @@ impl Catalog<'_> {
     }
 
     fn add_function(&mut self, name: String, Unwrapped { function, code, .. }: Unwrapped) {
-        let (heap, globals) = (self.heap, self.heap.field(function, self.heap.layout.function.globals));
+        let (heap, globals) = (self.heap, self.heap.globals_of(function));
         let module = self.modules.entry(globals).or_insert_with(|| heap.module_of(function)).clone();
         self.add_code(name, code, (&module, Some(function)), 0);
     }

@@ -1,5 +1,6 @@
 //! Reads code objects.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use perfx_common::python::Memory as _;
@@ -62,6 +63,11 @@ impl Code {
             || self.name.starts_with('<') && !self.is_lambda() && self.name != "<module>"
     }
 
+    /// It was compiled from a string, and has no file.
+    pub fn is_generated(&self) -> bool {
+        self.file.starts_with('<') && !self.file.starts_with("<frozen ")
+    }
+
     pub fn is_lambda(&self) -> bool {
         self.name == "<lambda>"
     }
@@ -106,12 +112,23 @@ impl Heap<'_> {
             file: self.text(self.field(object, layout.code.file)?)?,
             line: memory.int(object.0, layout.code.line)?.cast_unsigned(),
             kind: kinds.into_iter().find(|(flag, _)| flags & flag != 0).map_or(plain, |(_, kind)| kind),
-            is_nested: flags & NESTED != 0,
+            is_nested: flags & NESTED != 0 && !self.is_nested_only_in_type_parameters(object),
             is_immortal: refcount < 0,
             bytecode: start..start.wrapping_add(bytes),
             frame_size,
             first_step: start.wrapping_add(preamble),
         })
+    }
+
+    /// The compiler marks a generic function as nested, since its type parameters have a scope of their own.
+    fn is_nested_only_in_type_parameters(&self, code: Object) -> bool {
+        let qualified =
+            self.layout.code.qualified_name.and_then(|offset| self.text(self.field(code, offset)?));
+        qualified.is_some_and(|name| !name.contains('<'))
+    }
+
+    pub fn globals_of(&self, function: Object) -> Option<Object> {
+        self.field(function, self.layout.function.globals)
     }
 
     pub fn code_of(&self, function: Object) -> Option<Code> {
@@ -121,7 +138,7 @@ impl Heap<'_> {
 
     /// The `__name__` in a function's globals; empty if there is none.
     pub fn module_of(&self, function: Object) -> String {
-        let globals = self.field(function, self.layout.function.globals);
+        let globals = self.globals_of(function);
         globals.and_then(|globals| self.text(self.item(globals, "__name__")?)).unwrap_or_default()
     }
 
@@ -139,17 +156,24 @@ impl Heap<'_> {
         found
     }
 
+    /// The names that the `from ... import` statements of `code` may bind, with `*` for all.
+    pub fn imported_names(&self, code: &Code) -> HashSet<String> {
+        let constants = self.tuple_in(Object(code.address), self.layout.code.constants);
+        let lists = constants.into_iter().filter_map(|constant| self.tuple(constant));
+        lists.flatten().take(MAX_DEFINITIONS).filter_map(|name| self.text(name)).collect()
+    }
+
     /// The functions and classes that `code` defines.
     pub fn nested(&self, code: &Code) -> Vec<Code> {
         let constants = self.tuple_in(Object(code.address), self.layout.code.constants);
         let inner = constants.into_iter().filter_map(|constant| self.code(constant));
         // A generic function or class is defined inside a scope for its type parameters.
         let through_scope = |code: Code| {
-            if !code.name.starts_with("<generic parameters of ") {
-                return vec![code];
-            }
+            let Some(name) = code.name.strip_prefix("<generic parameters of ") else { return vec![code] };
             let constants = self.tuple_in(Object(code.address), self.layout.code.constants);
-            constants.into_iter().filter_map(|constant| self.code(constant)).collect()
+            // The scope also holds the code that evaluates each parameter's bound.
+            let inner = constants.into_iter().filter_map(|constant| self.code(constant));
+            inner.filter(|inner| name.strip_suffix('>') == Some(&inner.name)).collect()
         };
         inner.flat_map(through_scope).take(MAX_TUPLE_ITEMS as usize).collect()
     }

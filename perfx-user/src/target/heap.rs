@@ -15,6 +15,7 @@ const MAX_CLASSES_KEPT: usize = 65_536;
 
 /// Class flags, fixed by CPython's stable ABI.
 const HEAP_TYPE: u64 = 1 << 9;
+const LIST: u64 = 1 << 25;
 const TUPLE: u64 = 1 << 26;
 const STRING: u64 = 1 << 28;
 const DICT: u64 = 1 << 29;
@@ -32,7 +33,12 @@ pub struct Class {
 
 impl Class {
     pub fn is_builtin(&self, name: &str) -> bool {
-        self.flags & HEAP_TYPE == 0 && self.name == name
+        !self.is_heap_type() && self.name == name
+    }
+
+    /// Every class that is written in Python is one, and so are some of extension modules.
+    pub fn is_heap_type(&self) -> bool {
+        self.flags & HEAP_TYPE != 0
     }
 }
 
@@ -100,6 +106,20 @@ impl<'a> Heap<'a> {
             .memory
             .array(object.0.wrapping_add(self.layout.object.tuple_items.into()), length as usize)?;
         Some(items.into_iter().map(Object).collect())
+    }
+
+    pub fn is_sequence(&self, object: Object) -> bool {
+        self.has_flag(object, TUPLE | LIST)
+    }
+
+    /// The items of a tuple or a list.
+    pub fn sequence(&self, object: Object) -> Option<Vec<Object>> {
+        if !self.has_flag(object, LIST) {
+            return self.tuple(object);
+        }
+        let length = self.memory.word(object.0, self.layout.object.length)?.min(MAX_TUPLE_ITEMS);
+        let items = self.field(object, self.layout.object.list_items)?;
+        Some(self.memory.array(items.0, length as usize)?.into_iter().map(Object).collect())
     }
 
     /// The items of a tuple in a field; none if the field holds anything else.

@@ -239,6 +239,7 @@ pub struct Code {
     pub return_opcode: u32,
     pub flags: u32,
     pub constants: u32,
+    pub names: u32,
     pub name: u32,
     /// 3.11 and later.
     pub qualified_name: Option<u32>,
@@ -254,6 +255,9 @@ pub struct Function {
     pub code: u32,
     pub globals: u32,
     pub closure: u32,
+    pub defaults: u32,
+    pub keyword_defaults: u32,
+    pub qualified_name: u32,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -261,6 +265,8 @@ pub struct Object {
     pub class: u32,
     pub length: u32,
     pub tuple_items: u32,
+    /// A pointer to them.
+    pub list_items: u32,
     pub bytes_data: u32,
     pub first_field: u32,
     pub weak_referent: u32,

@@ -2,17 +2,30 @@
 
 use std::path::Path;
 
+use super::attributes::Attribute;
 use super::heap::{Heap, Object};
+use super::lazy::Export;
+pub use super::modules::{SCRIPT, is_script};
+use super::references::Effort;
 use super::runtime::{Interpreter, READS_PER_LOOKUP};
-use super::wrappers::Unwrapped;
-use super::{Code, Kind, Runtime, Selector};
+use super::wrappers::{Binding, Unwrapped};
+use super::{Code, Kind, Module, Runtime, Selector, modules};
 use crate::error::{Error, Result};
 use crate::text::{self, near, suggestion};
 
 /// Their wrappers compile a function, and then run the result in its place.
 const COMPILERS: [&str; 6] = ["torch._dynamo", "numba", "jax", "jaxlib", "tensorflow", "cython"];
 
-pub const SCRIPT: &str = "__main__";
+/// How a function's code was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// A module that is about to run has a `def` of that name, which it may yet skip or replace.
+    Definition,
+    /// The name leads to it.
+    Object,
+    /// The name leads to code that was not written under it, and which other names may share.
+    Guess,
+}
 
 #[derive(Clone, Debug)]
 pub struct Function {
@@ -22,6 +35,7 @@ pub struct Function {
     pub copies: Vec<LoadedCode>,
     /// What the user should know about what is, and is not, being timed.
     pub notes: Vec<String>,
+    pub basis: Basis,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +80,7 @@ pub(super) fn class(heap: &Heap, interpreter: &Interpreter, name: &str) -> Optio
     selector.readings().find_map(|(module, path)| {
         let follow =
             |module| path.iter().try_fold(module, |holder, part| Some(heap.attribute(holder, part)?.value));
-        modules_named(heap, interpreter, &module)
+        modules::named(heap, interpreter, &module)
             .into_iter()
             .filter_map(follow)
             .find(|&found| heap.is_class(found))
@@ -84,6 +98,13 @@ pub fn is_any_imported(runtime: &Runtime, modules: &[&str]) -> bool {
     tables.any(|imported| heap.find_any(&imported, modules).is_some())
 }
 
+/// Whether the imported module of this name has a `__getattr__`, which can export further names.
+pub fn is_lazy(runtime: &Runtime, module: &str) -> bool {
+    let heap = runtime.heap(READS_PER_LOOKUP);
+    let module = runtime.main_interpreter().and_then(|main| heap.item(main.modules, module));
+    module.is_some_and(|module| heap.lazy_getter(module).is_some())
+}
+
 /// Whether a module's dictionary called `name` holds anything. `None` if there is none.
 pub fn has_entries(runtime: &Runtime, module: &str, name: &str) -> Option<bool> {
     let heap = runtime.heap(READS_PER_LOOKUP);
@@ -94,21 +115,24 @@ pub fn has_entries(runtime: &Runtime, module: &str, name: &str) -> Option<bool> 
 fn attempt(runtime: &Runtime, selector: &Selector) -> Result<Function> {
     let heap = runtime.heap(READS_PER_LOOKUP / 2);
     let interpreters = runtime.interpreters(&heap);
-    let mut function = Function { name: selector.name.clone(), copies: Vec::new(), notes: Vec::new() };
+    let mut function =
+        Function { name: selector.name.clone(), copies: Vec::new(), notes: Vec::new(), basis: Basis::Object };
     let mut first_miss = None;
     for interpreter in &interpreters {
-        for (module_name, path) in selector.readings() {
-            let copies_before = function.copies.len();
-            for module in modules_named(&heap, interpreter, &module_name) {
+        let copies_before = function.copies.len();
+        for start in starts(&heap, runtime, interpreter, selector)? {
+            for module in start.modules {
                 let mut walk = Walk {
                     heap: &heap,
                     runtime,
-                    reached: module_name.clone(),
+                    interpreter,
+                    reached: start.name.clone(),
                     notes: Vec::new(),
                     function: None,
                     module: String::new(),
+                    basis: Basis::Object,
                 };
-                match walk.follow(module, path) {
+                match walk.follow(module, start.path) {
                     Ok(codes) => function.add(codes, interpreter, walk),
                     Err(miss) => first_miss = first_miss.or(Some(miss)),
                 }
@@ -130,9 +154,12 @@ fn attempt(runtime: &Runtime, selector: &Selector) -> Result<Function> {
     }
     if function.copies.is_empty() {
         return Err(first_miss.unwrap_or_else(|| {
+            if let Some(file) = &selector.file {
+                return not_imported_from(runtime, file);
+            }
             let module = selector.readings().last().map(|(module, _)| module).unwrap_or_default();
             let imported =
-                interpreters.iter().flat_map(|interpreter| module_names(&heap, interpreter)).collect();
+                interpreters.iter().flat_map(|interpreter| modules::all_names(&heap, interpreter)).collect();
             not_imported(runtime, &module, &near(&module, imported))
         }));
     }
@@ -149,6 +176,7 @@ impl Function {
     fn add(&mut self, codes: Vec<Code>, interpreter: &Interpreter, walk: Walk) {
         if self.copies.is_empty() {
             self.notes = walk.notes;
+            self.basis = walk.basis;
         }
         for code in codes {
             if self.copies.iter().all(|copy| copy.code.address != code.address) {
@@ -163,61 +191,94 @@ impl Function {
     }
 }
 
-/// The module called `name`, and the script if that is its name too.
-fn modules_named(heap: &Heap, interpreter: &Interpreter, name: &str) -> Vec<Object> {
-    let script = script(heap, interpreter).filter(|(_, names)| names.iter().any(|alias| alias == name));
-    heap.item(interpreter.modules, name).into_iter().chain(script.map(|(main, _)| main)).collect()
+/// One way to read a selector: the modules that its first parts name, and the path in them.
+struct Start<'a> {
+    name: String,
+    modules: Vec<Object>,
+    path: &'a [String],
 }
 
-/// `__main__`, with the names of its file and, under `-m`, of its module.
-pub(super) fn script(heap: &Heap, interpreter: &Interpreter) -> Option<(Object, Vec<String>)> {
-    let main = heap.item(interpreter.modules, SCRIPT)?;
-    Some((main, script_names(heap, heap.instance_dict(main)?)))
-}
-
-/// A worker that multiprocessing spawns runs the script under the second name.
-pub fn is_script(module: &str) -> bool {
-    module == SCRIPT || module == "__mp_main__"
-}
-
-fn script_names(heap: &Heap, globals: Object) -> Vec<String> {
-    let file = heap.item(globals, "__file__").and_then(|file| heap.text(file));
-    let stem = file.and_then(|file| Some(Path::new(&file).file_stem()?.to_str()?.to_owned()));
-    let module = heap.item(globals, "__spec__").and_then(|spec| heap.own_text(spec, "name"));
-    module.into_iter().chain(stem).filter(|name| name != SCRIPT).collect()
-}
-
-/// Every name that the module with these `globals` answers to. The script's first is `__main__`.
-pub fn names_of_module(heap: &Heap, globals: Object) -> Vec<String> {
-    match heap.item(globals, "__name__").and_then(|name| heap.text(name)) {
-        Some(name) if is_script(&name) => {
-            std::iter::once(SCRIPT.to_owned()).chain(script_names(heap, globals)).collect()
-        }
-        name => name.into_iter().collect(),
+/// The readings of a selector for which there is a module, the longest module first.
+fn starts<'a>(
+    heap: &Heap,
+    runtime: &Runtime,
+    interpreter: &Interpreter,
+    selector: &'a Selector,
+) -> Result<Vec<Start<'a>>> {
+    let by_name = |(name, path): (String, &'a [String])| {
+        let modules = if selector.file.is_some() {
+            modules_of_file(heap, runtime, interpreter, selector)?
+                .into_iter()
+                .map(|(module, _)| module)
+                .collect()
+        } else {
+            modules::named(heap, interpreter, &name)
+        };
+        Ok(Start { name, modules, path })
+    };
+    let mut starts: Vec<Start> = selector.readings().map(by_name).collect::<Result<_>>()?;
+    if starts.iter().all(|start| start.modules.is_empty())
+        && selector.file.is_none()
+        && let Some(start) = starts.last_mut().filter(|start| !start.name.contains('.'))
+    {
+        let renamed = of_one_file(selector, modules::renamed_from(heap, interpreter, &start.name))?;
+        start.modules.extend(renamed.into_iter().map(|(module, _)| module));
     }
+    Ok(starts)
 }
 
-fn module_names(heap: &Heap, interpreter: &Interpreter) -> Vec<String> {
-    let imported = heap.named(heap.entries(interpreter.modules).unwrap_or_default()).map(|(name, _)| name);
-    imported.chain(script(heap, interpreter).into_iter().flat_map(|(_, names)| names)).collect()
+/// The modules that were loaded from the file that a selector names.
+pub(super) fn modules_of_file(
+    heap: &Heap,
+    runtime: &Runtime,
+    interpreter: &Interpreter,
+    selector: &Selector,
+) -> Result<Vec<(Object, Module)>> {
+    let (Some(file), Some((name, _))) = (&selector.file, selector.readings().next()) else {
+        return Ok(Vec::new());
+    };
+    let mut found = modules::with_file_name(heap, interpreter, modules::last_part(&name));
+    found.retain(|(_, module)| modules::is_file(file, runtime.pid, &module.file));
+    // `views.py` means the module `views` before any package's.
+    if found.iter().any(|(_, module)| module.is_called(&name)) {
+        found.retain(|(_, module)| module.is_called(&name));
+    }
+    of_one_file(selector, found)
+}
+
+fn of_one_file(selector: &Selector, found: Vec<(Object, Module)>) -> Result<Vec<(Object, Module)>> {
+    let mut files: Vec<String> = found.iter().map(|(_, module)| module.file.clone()).collect();
+    files.dedup_by(|next, first| Path::new(next) == Path::new(first));
+    if files.len() > 1 {
+        return Err(Error::refusal(
+            format!("{} could be in {}", selector.name, text::some_of(&files, 3)),
+            "give more of the file's path, as folder/file.py:fn",
+        ));
+    }
+    Ok(found)
 }
 
 /// Follows a path of attributes, then of nested functions.
 struct Walk<'a> {
     heap: &'a Heap<'a>,
     runtime: &'a Runtime,
+    interpreter: &'a Interpreter,
     /// The dotted name of the object reached so far.
     reached: String,
     notes: Vec<String>,
     function: Option<u64>,
     module: String,
+    basis: Basis,
 }
 
 impl Walk<'_> {
     fn follow(&mut self, mut holder: Object, mut path: &[String]) -> Result<Vec<Code>> {
         let heap = self.heap;
         while let [name, rest @ ..] = path {
-            let attribute = heap.attribute(holder, name).ok_or_else(|| self.missing(holder, name, rest))?;
+            let attribute = match heap.attribute(holder, name) {
+                Some(attribute) => attribute,
+                None => Attribute { value: self.lazy_export(holder, name, rest)?, defined_in: None },
+            };
             let mut value = attribute.value;
             self.reached = format!("{}.{name}", self.reached);
             path = rest;
@@ -229,9 +290,9 @@ impl Walk<'_> {
                 self.notes
                     .push(format!("this is the property's getter; its setter is {}.setter", self.reached));
             }
-            if let Some(unwrapped) = heap.unwrap(value, name)
-                && path.first().is_none_or(|next| self.is_nested(value, &unwrapped.code, next))
-            {
+            let binding = Binding { name, class: attribute.defined_in };
+            if let Some(unwrapped) = self.function_behind(holder, value, binding, path.first()) {
+                self.basis = if unwrapped.is_guess { Basis::Guess } else { Basis::Object };
                 if path.is_empty() {
                     self.function = Some(unwrapped.function.0);
                     self.note_inheritance(holder, attribute.defined_in, name);
@@ -242,13 +303,86 @@ impl Walk<'_> {
             }
             holder = value;
         }
-        Err(self.not_a_function(holder))
+        self.follow_call(holder)
     }
 
-    /// A function can have attributes as well as nested functions.
-    fn is_nested(&self, value: Object, code: &Code, next: &str) -> bool {
-        self.heap.nested(code).iter().any(|inner| inner.name == next)
-            || self.heap.attribute(value, next).is_none()
+    /// The function that `value` stands for, unless the path's `next` part is an attribute of `value`.
+    fn function_behind(
+        &self,
+        holder: Object,
+        value: Object,
+        binding: Binding,
+        next: Option<&String>,
+    ) -> Option<Unwrapped> {
+        let heap = self.heap;
+        if let Some(next) = next.filter(|next| heap.is_module(value) || heap.attribute(value, next).is_some())
+        {
+            // A function can have attributes as well as nested functions.
+            let defines_next =
+                |found: &Unwrapped| heap.nested(&found.code).iter().any(|inner| inner.name == *next);
+            return heap.unwrap(value, binding, Effort::SLIGHT).filter(defines_next);
+        }
+        let found = heap.unwrap(value, binding, Effort::USUAL);
+        let Some(globals) = heap.instance_dict(holder).filter(|_| heap.is_module(holder)) else {
+            return found;
+        };
+        let is_sure = |found: &Unwrapped| {
+            !found.is_guess
+                || found.code.name == binding.name && heap.globals_of(found.function) == Some(globals)
+        };
+        if found.as_ref().is_some_and(is_sure) {
+            return found;
+        }
+        heap.find_registered(globals, binding.name, value).or(found)
+    }
+
+    /// A callable object means its class's `__call__`.
+    fn follow_call(&mut self, object: Object) -> Result<Vec<Code>> {
+        let heap = self.heap;
+        let class = heap.field(object, heap.layout.object.class).filter(|_| !heap.is_class(object));
+        let method = class.and_then(|class| heap.attribute(class, "__call__"));
+        let Some(method) = method else { return Err(self.not_a_function(object)) };
+        let binding = Binding { name: "__call__", class: method.defined_in };
+        let unwrapped =
+            heap.unwrap(method.value, binding, Effort::METHOD).ok_or_else(|| self.not_a_function(object))?;
+        self.function = Some(unwrapped.function.0);
+        self.module = heap.module_of(unwrapped.function);
+        self.basis = Basis::Guess;
+        self.note_inheritance(object, method.defined_in, binding.name);
+        self.note_wrappers(&unwrapped, binding.name);
+        Ok(vec![unwrapped.code])
+    }
+
+    /// What a module that lacks `name` would import for it.
+    fn lazy_export(&self, module: Object, name: &str, rest: &[String]) -> Result<Object> {
+        let not_loaded = |cause: String| {
+            Error::refusal(
+                format!("{cause}, and process {} has not loaded its code", self.runtime.pid),
+                "make the program use it once and try again, or let perfx launch the program",
+            )
+        };
+        if self.heap.is_deferred(module) {
+            return Err(not_loaded(format!("module {} is imported lazily", self.reached)));
+        }
+        match self.heap.lazy_export(self.interpreter, module, name) {
+            Some(Export::Loaded(value)) => Ok(value),
+            Some(Export::NotLoaded) => Err(not_loaded(format!("{} exports `{name}` lazily", self.reached))),
+            Some(Export::Ambiguous(modules)) => Err(Error::refusal(
+                format!(
+                    "{} exports names lazily, and `{name}` could be that of {}",
+                    self.reached,
+                    text::some_of(&modules, 3)
+                ),
+                "name the function by the module that defines it",
+            )),
+            Some(Export::Unknown) => {
+                let mut miss = self.missing(module, name, rest);
+                miss.cause =
+                    format!("{}; if {} exports it lazily, its code is not loaded", miss.cause, self.reached);
+                Err(miss)
+            }
+            None => Err(self.missing(module, name, rest)),
+        }
     }
 
     fn follow_nested(&mut self, outer: Code, path: &[String]) -> Result<Vec<Code>> {
@@ -354,6 +488,14 @@ impl Walk<'_> {
             ),
         )
     }
+}
+
+pub(super) fn not_imported_from(runtime: &Runtime, file: &Path) -> Error {
+    Error::refusal(
+        format!("no module from {} is imported in process {}", file.display(), runtime.pid),
+        "give the path as the process knows it, or enough of its end to tell it from a library's",
+    )
+    .vague()
 }
 
 fn not_imported(runtime: &Runtime, module: &str, similar: &[String]) -> Error {

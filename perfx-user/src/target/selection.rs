@@ -1,15 +1,18 @@
 //! All that a trace selects, and what that comes to in one process.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use perfx_common::hook::MAX_BLOCKS;
 pub use perfx_common::hook::MAX_FUNCTIONS;
 use wildmatch::WildMatch;
 
 use super::block::Block;
-use super::heap::Object;
-use super::{Code, Function, LoadedCode, NativeSelector, Runtime, Selector, catalog, resolve};
+use super::heap::{Heap, Object};
+use super::{
+    Basis, Code, Function, Kind, LoadedCode, Module, NativeSelector, Pid, READS_PER_LOOKUP, Runtime,
+    Selector, catalog, modules, resolve,
+};
 use crate::error::{Error, Result};
 
 /// One selector, by its kind and its place. Results are in this order.
@@ -36,6 +39,14 @@ pub struct Matches {
     pub misses: Vec<(Choice, Error)>,
     /// Globs that matched, though perhaps only what other selectors have taken.
     pub matched: Vec<Choice>,
+}
+
+/// What the selectors come to in a module whose code is about to run.
+#[derive(Default)]
+pub struct Defined {
+    pub matches: Matches,
+    /// The names of code whose meaning only the module's objects can tell.
+    pub unsure: Vec<String>,
 }
 
 fn without_repeats<T: PartialEq + Clone>(items: &[T]) -> Vec<T> {
@@ -128,15 +139,74 @@ impl Selection {
             .collect()
     }
 
-    /// The selector that takes the function with this dotted name, and its name in the result.
-    pub fn claim(&self, names: &[String]) -> Option<(Choice, String)> {
+    /// The module with these `globals`, with every name by which these selectors can reach it.
+    pub fn module(&self, runtime: &Runtime, heap: &Heap, globals: Object) -> Module {
+        let mut module = Module::read(heap, globals);
+        let by_file = module.name_by_file().filter(|name| !resolve::is_imported(runtime, name));
+        let of_files = self.selectors.iter().filter(|selector| {
+            selector.file.as_ref().is_some_and(|file| modules::is_file(file, runtime.pid, &module.file))
+        });
+        let of_files = of_files.filter_map(|selector| Some(selector.readings().next()?.0));
+        let more: Vec<String> = by_file.map(str::to_owned).into_iter().chain(of_files).collect();
+        module.names = without_repeats(&[module.names, more].concat());
+        module
+    }
+
+    /// The selector that takes the function with this `path` in `module`, and its name in the result.
+    fn claim(&self, pid: Pid, module: &Module, path: &str) -> Option<(Choice, String)> {
+        let names: Vec<String> = module.names.iter().map(|module| format!("{module}.{path}")).collect();
         self.in_order().find_map(|(index, selector)| {
             let name = names.iter().find(|name| self.patterns[index].matches(name))?;
-            if selector.is_glob() && names.iter().any(|name| self.is_excluded(name)) {
+            let is_excluded = selector.is_glob() && names.iter().any(|name| self.is_excluded(name));
+            if is_excluded || !selector.allows_file(pid, &module.file) {
                 return None;
             }
             Some((Choice::Function(index), if selector.is_glob() { name } else { &selector.name }.clone()))
         })
+    }
+
+    /// None of the module's objects exists yet, so its functions are known by the `definitions` in its `code`.
+    pub fn find_defined(
+        &self,
+        runtime: &Runtime,
+        module: &Module,
+        code: &Code,
+        definitions: &[(String, Code)],
+    ) -> Defined {
+        let mut by_path: BTreeMap<&str, Vec<&Code>> = BTreeMap::new();
+        for (path, code) in definitions.iter().filter(|(_, code)| code.kind != Kind::ClassBody) {
+            by_path.entry(path).or_default().push(code);
+        }
+        let imported = std::cell::LazyCell::new(|| runtime.heap(READS_PER_LOOKUP).imported_names(code));
+        let mut found = Defined::default();
+        for (path, codes) in &by_path {
+            let Some((choice, name)) = self.claim(runtime.pid, module, path) else { continue };
+            let is_local = path.rsplit_once('.').is_some_and(|(outer, _)| by_path.contains_key(outer));
+            let is_unique = is_local || codes.len() == 1 && !codes[0].is_lambda();
+            // The definition may be a fallback for an import that succeeds.
+            let may_be_imported = || {
+                let top = path.split('.').next().unwrap_or_default();
+                !self.is_glob(choice) && (imported.contains(top) || imported.contains("*"))
+            };
+            if !is_unique || may_be_imported() {
+                found.unsure.push(codes[0].name.clone());
+            }
+            if is_unique {
+                let copy = |&code: &&Code| LoadedCode::defined(code.clone(), module.names[0].clone());
+                let copies = codes.iter().map(copy).collect();
+                let function = Function { name, copies, notes: Vec::new(), basis: Basis::Definition };
+                found.matches.functions.push((choice, function));
+            }
+        }
+        // What the module does not define may be imported, inherited, or a property's setter.
+        for (index, selector) in self.selectors.iter().enumerate() {
+            let is_matched =
+                found.matches.functions.iter().any(|(choice, _)| *choice == Choice::Function(index));
+            if !selector.is_glob() && !is_matched && selector.leads_through(runtime.pid, module) {
+                found.unsure.push(selector.code_name().to_owned());
+            }
+        }
+        found
     }
 
     pub fn find(&self, runtime: &Runtime) -> Matches {
@@ -153,15 +223,18 @@ impl Selection {
     pub fn block_in(&self, index: usize, code: Code) -> (Choice, Function) {
         let notes = vec![format!("these lines are in {}", code.name)];
         let copies = vec![LoadedCode::defined(code, String::new())];
-        (Choice::Block(index), Function { name: self.blocks[index].to_string(), copies, notes })
+        (
+            Choice::Block(index),
+            Function { name: self.blocks[index].to_string(), copies, notes, basis: Basis::Object },
+        )
     }
 
     /// Follows the exact selectors that `is_due`, and the globs, through the objects that exist
-    /// now. Globs search every module, or the one with `only` for its globals.
+    /// now. Globs search every module, or `only` one.
     pub fn find_functions(
         &self,
         runtime: &Runtime,
-        only: Option<Object>,
+        only: Option<&Module>,
         is_due: impl Fn(&Selector) -> bool,
     ) -> Matches {
         let mut matches = Matches::default();
@@ -196,8 +269,12 @@ impl Selection {
         matches
     }
 
-    fn expand(&self, runtime: &Runtime, glob: &Selector, only: Option<Object>) -> Result<Vec<Function>> {
-        let mut all = catalog::functions(runtime, &glob.path(), only)?;
+    fn expand(&self, runtime: &Runtime, glob: &Selector, only: Option<&Module>) -> Result<Vec<Function>> {
+        let mut all = match only {
+            Some(module) if !glob.allows_file(runtime.pid, &module.file) => catalog::Functions::new(),
+            None if glob.file.is_some() => self.functions_of_file(runtime, glob)?,
+            _ => catalog::functions(runtime, &glob.path(), only)?,
+        };
         // What dataclasses and the like generate is not the user's code, and has no source to show.
         let is_generated = |name: &str, code: &Code| {
             code.file == "<string>" && code.name.starts_with("__")
@@ -206,7 +283,12 @@ impl Selection {
         all.retain(|name, copies| !copies.iter().any(|copy| is_generated(name, &copy.code)));
         let matched = all.len();
         let mut kept: Vec<Function> = (all.into_iter().filter(|(name, _)| !self.is_excluded(name)))
-            .map(|(name, copies)| Function { name, copies, notes: Vec::new() })
+            .map(|(name, copies)| {
+                let code = &copies[0].code;
+                let is_own = !code.is_nested || name.split('.').any(|part| part == code.name);
+                let basis = if is_own && !code.is_generated() { Basis::Object } else { Basis::Guess };
+                Function { name, copies, notes: Vec::new(), basis }
+            })
             .collect();
         // Where one function has several names, its own goes first.
         kept.sort_by_key(|function| !function.name.ends_with(&function.copies[0].code.name));
@@ -226,5 +308,18 @@ impl Selection {
             )),
             _ => Ok(kept),
         }
+    }
+
+    fn functions_of_file(&self, runtime: &Runtime, glob: &Selector) -> Result<catalog::Functions> {
+        let heap = runtime.heap(READS_PER_LOOKUP);
+        let mut all = catalog::Functions::new();
+        let Some(main) = runtime.main_interpreter() else { return Ok(all) };
+        for (_, found) in resolve::modules_of_file(&heap, runtime, &main, glob)? {
+            let module = self.module(runtime, &heap, found.globals);
+            for (name, copies) in catalog::functions(runtime, &glob.path(), Some(&module))? {
+                all.entry(name).or_default().extend(copies);
+            }
+        }
+        Ok(all)
     }
 }

@@ -1,17 +1,18 @@
 //! Tells the helper which code to report. The thread that has asked holds the GIL meanwhile.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::mem::offset_of;
 
 use perfx_common::hook::{self, NO_FUNCTION, Rule, Settings, flag, interest, question, verdict};
 
 use super::Hook;
-use crate::engine::registry::Entry;
+use super::mailbox::Mailbox;
+use crate::engine::registry::{Entry, Place};
 use crate::engine::{Aim, Heard};
 use crate::error::Error;
 use crate::model::Warning;
-use crate::target::selection::{Choice, Matches};
-use crate::target::{Code, Function, Heap, Kind, LoadedCode, Object, READS_PER_LOOKUP, Selector, resolve};
+use crate::target::selection::{Choice, Defined, Matches};
+use crate::target::{Code, Heap, Kind, Module, Object, READS_PER_LOOKUP, Selector, resolve};
 
 /// When one of these returns, a library is loaded and has not been called.
 const EXTENSION_LOADER: &str = "_frozen_importlib_external:ExtensionFileLoader.create_module";
@@ -20,6 +21,8 @@ const LIBRARY_LOADER: &str = "ctypes:CDLL.__init__";
 const SUBINTERPRETER_MODULES: [&str; 2] = ["_interpreters", "_xxsubinterpreters"];
 /// Code with any further name is found by the next look.
 const MAX_NAMES: usize = 256;
+/// In place of a module's code: the helper asks about the name until its selector has matched.
+const UNTIL_MATCHED: u64 = 0;
 
 fn bare(code: u64) -> Rule {
     Rule { code, function: NO_FUNCTION, ..Rule::default() }
@@ -31,6 +34,7 @@ impl Hook<'_> {
         let runtime = std::rc::Rc::clone(&self.runtime);
         let (heap, globals) = (runtime.heap(10 * READS_PER_LOOKUP), Object(globals));
         let (mut rules, mut heard) = (Vec::new(), Heard::default());
+        let mut punctual = HashSet::new();
         let aims = match (asked, heap.code(Object(code))) {
             _ if !is_wanted => Vec::new(),
             (question::HELLO, _) => {
@@ -40,19 +44,24 @@ impl Hook<'_> {
             (question::MODULE_BEGINS | question::FINAL_MODULE_BEGINS, Some(module)) => {
                 self.begin_module(&heap, &module, globals, asked == question::MODULE_BEGINS, &mut rules)
             }
-            (question::ENDED, Some(module)) if module.kind == Kind::ClassBody => {
-                let names = resolve::names_of_module(&heap, globals);
-                self.names.retain(|&(_, until)| until != code);
-                heard.are_late = names.first().is_some_and(|name| name == resolve::SCRIPT);
-                if names == ["ctypes"] {
+            (question::ENDED, Some(ended)) if ended.kind == Kind::ClassBody => {
+                let module = self.rig.selection.module(&runtime, &heap, globals);
+                heard.are_late = module.is_called(resolve::SCRIPT);
+                if module.is_called("ctypes") {
                     rules.extend(self.loader_rules());
                 }
-                // The end of the script is the last chance to learn of a name that has changed its code.
-                self.search(globals, |selector| heard.are_late || is_in(selector, &names))
+                let aims = self.end_module(&module, heard.are_late);
+                let held = self.installed().map(Mailbox::held).unwrap_or_default();
+                let awaited = aims.iter().filter(|aim| heard.are_late && self.is_awaited(aim, &held));
+                punctual.extend(awaited.map(Aim::pair));
+                self.names.retain(|&(_, until)| until != code);
+                aims
             }
             (question::FIRST_CALL, Some(called)) => {
                 rules.push(bare(code));
-                self.search(globals, |selector| selector.code_name() == called.name)
+                let module = self.rig.selection.module(&runtime, &heap, globals);
+                let is_due = |selector: &Selector| selector.code_name() == called.name;
+                self.aims(self.rig.selection.find_functions(&runtime, Some(&module), is_due))
             }
             _ => Vec::new(),
         };
@@ -78,7 +87,9 @@ impl Hook<'_> {
             held.iter().filter(|rule| rule.function != NO_FUNCTION).map(|rule| rule.code).collect();
         for (aim, rule) in aims.iter().map(|aim| (aim, self.rule(aim))) {
             if rule.function == NO_FUNCTION || !reported.contains(&rule.code) {
-                heard.functions.push(aim.function);
+                if !punctual.contains(&aim.pair()) {
+                    heard.functions.push(aim.function);
+                }
                 rules.push(rule);
             }
         }
@@ -112,10 +123,20 @@ impl Hook<'_> {
         }
         rules.extend(self.loader_rules());
         // Only what is found while the GIL is held is sure to be alive when the helper takes it.
-        self.of_main_interpreter(self.rig.aims(self.rig.selection.find(&self.runtime)))
+        self.aims(self.rig.selection.find(&self.runtime))
     }
 
-    fn of_main_interpreter(&self, mut aims: Vec<Aim>) -> Vec<Aim> {
+    /// The aims in the main interpreter. The helper need no longer ask about the names that have matched.
+    fn aims(&mut self, matches: Matches) -> Vec<Aim> {
+        let selectors = &self.rig.selection.selectors;
+        let is_found = |index| matches.functions.iter().any(|(choice, _)| *choice == Choice::Function(index));
+        let is_matched = |name: &str| {
+            let mut named =
+                (0..selectors.len()).filter(|&index| selectors[index].code_name() == name).peekable();
+            named.peek().is_some() && named.all(is_found)
+        };
+        self.names.retain(|(name, until)| *until != UNTIL_MATCHED || !is_matched(name));
+        let mut aims = self.rig.aims(matches);
         let main = self.runtime.main_interpreter().map_or(0, |main| main.gil_holder);
         aims.retain(|aim| [0, main].contains(&aim.copy.gil_holder));
         aims
@@ -127,13 +148,50 @@ impl Hook<'_> {
         });
     }
 
-    /// Looks through the objects that exist by now.
-    fn search(&self, globals: Object, is_due: impl Fn(&Selector) -> bool) -> Vec<Aim> {
-        self.of_main_interpreter(self.rig.aims(self.rig.selection.find_functions(
-            &self.runtime,
-            Some(globals),
-            is_due,
-        )))
+    /// Looks through the objects that a module has made.
+    fn end_module(&mut self, module: &Module, is_script: bool) -> Vec<Aim> {
+        let (selection, pid) = (self.rig.selection, self.process.pid);
+        // The end of the script is the last chance to learn of a name that has changed its code.
+        let is_due = |selector: &Selector| is_script || selector.leads_through(pid, module);
+        let matches = selection.find_functions(&self.runtime, Some(module), is_due);
+        // A name that the module lacks may be exported lazily, or be set later.
+        let is_lazy = !matches.misses.is_empty()
+            && module.names.iter().any(|name| resolve::is_lazy(&self.runtime, name));
+        for (choice, miss) in &matches.misses {
+            let Choice::Function(index) = *choice else { continue };
+            let selector = &selection.selectors[index];
+            if !selector.is_glob() && selector.leads_through(pid, module) && (!miss.is_vague() || is_lazy) {
+                self.await_name(selector.code_name(), UNTIL_MATCHED);
+            }
+        }
+        self.aims(matches)
+    }
+
+    /// Has the helper ask about code of this name, `until` a module's code ends.
+    fn await_name(&mut self, name: &str, until: u64) {
+        let awaited = (name.to_owned(), until);
+        if self.names.len() < MAX_NAMES && !self.names.contains(&awaited) {
+            self.names.push(awaited);
+        }
+    }
+
+    /// Whether the helper, which has the rules `held` and none for this code, will count its first call.
+    pub(super) fn is_awaited(&self, aim: &Aim, held: &[Rule]) -> bool {
+        let code = &aim.copy.code;
+        if self.names.iter().any(|(name, _)| *name == code.name)
+            && held.iter().all(|rule| rule.code != code.address)
+        {
+            return true;
+        }
+        // It also knows a copy of code that it reports, such as one that another tracer has rewritten.
+        let Some(place) = Place::of(&aim.copy) else { return false };
+        let heap = self.runtime.heap(READS_PER_LOOKUP);
+        let mut reported = held
+            .iter()
+            .filter(|rule| rule.function == aim.function)
+            .filter_map(|rule| heap.code(Object(rule.code)));
+        self.rig.registry.lock().places.get(&place) == Some(&aim.function)
+            && reported.any(|own| (&own.name, &own.file, own.line) == (&code.name, &code.file, code.line))
     }
 
     /// None of the module's objects exists yet, so its functions are known by their definitions.
@@ -145,17 +203,14 @@ impl Hook<'_> {
         may_rewrite: bool,
         rules: &mut Vec<Rule>,
     ) -> Vec<Aim> {
-        let (selection, names) = (self.rig.selection, resolve::names_of_module(heap, globals));
-        let is_snippet = module.file.starts_with('<')
-            && !module.file.starts_with("<frozen ")
-            && heap
-                .item(globals, "__file__")
-                .is_some_and(|file| heap.text(file).as_ref() != Some(&module.file));
+        let selection = self.rig.selection;
+        let named = selection.module(&self.runtime, heap, globals);
+        let is_snippet = module.is_generated() && !named.file.is_empty() && named.file != module.file;
         if is_snippet {
             rules.push(bare(module.address));
             return Vec::new();
         }
-        if names == ["greenlet"] {
+        if named.is_called("greenlet") {
             self.note_greenlets(true);
         }
         let blocks = self.blocks_in(&module.file);
@@ -171,22 +226,11 @@ impl Hook<'_> {
         rules.push(Rule { flags: flag::ASK_AT_END, ..bare(module.address) });
 
         let definitions = heap.definitions(module);
-        let (mut matches, mut unsure) = self.match_definitions(&definitions, &names);
-        let is_matched =
-            |index| matches.functions.iter().any(|(choice, _)| *choice == Choice::Function(index));
-        let exact = selection
-            .selectors
-            .iter()
-            .enumerate()
-            .filter(|(index, selector)| !selector.is_glob() && !is_matched(*index));
-        // It may be imported from elsewhere, inherited, or a property's setter.
-        unsure.extend(
-            exact
-                .filter(|(_, selector)| is_in(selector, &names))
-                .map(|(_, selector)| selector.code_name().to_owned()),
-        );
-        let room = MAX_NAMES.saturating_sub(self.names.len());
-        self.names.extend(unsure.into_iter().take(room).map(|name| (name, module.address)));
+        let Defined { mut matches, unsure } =
+            selection.find_defined(&self.runtime, &named, module, &definitions);
+        for name in unsure {
+            self.await_name(&name, module.address);
+        }
 
         if self.runtime.version.minor >= 12 && !blocks.is_empty() {
             let codes: Vec<Code> =
@@ -198,33 +242,7 @@ impl Hook<'_> {
                 }
             }
         }
-        self.rig.aims(matches)
-    }
-
-    /// Also returns the names whose meaning only the finished objects can tell.
-    fn match_definitions(
-        &self,
-        definitions: &[(String, Code)],
-        modules: &[String],
-    ) -> (Matches, Vec<String>) {
-        let mut by_name: BTreeMap<&str, Vec<&Code>> = BTreeMap::new();
-        for (name, code) in definitions.iter().filter(|(_, code)| code.kind != Kind::ClassBody) {
-            by_name.entry(name).or_default().push(code);
-        }
-        let (mut matches, mut unsure) = (Matches::default(), Vec::new());
-        for (path, codes) in &by_name {
-            let names: Vec<String> = modules.iter().map(|module| format!("{module}.{path}")).collect();
-            let Some((choice, name)) = self.rig.selection.claim(&names) else { continue };
-            let is_local = path.rsplit_once('.').is_some_and(|(outer, _)| by_name.contains_key(outer));
-            if is_local || codes.len() == 1 && !codes[0].is_lambda() {
-                let copies =
-                    codes.iter().map(|&code| LoadedCode::defined(code.clone(), modules[0].clone())).collect();
-                matches.functions.push((choice, Function { name, copies, notes: Vec::new() }));
-            } else {
-                unsure.push(codes[0].name.clone());
-            }
-        }
-        (matches, unsure)
+        self.aims(matches)
     }
 
     /// A block stays with the first file that it is found in.
@@ -312,6 +330,9 @@ impl Hook<'_> {
         (self.names.iter().map(|(name, _)| (interest::NAME, name.clone())))
             .chain(modules.map(|prefix| (interest::MODULE, prefix)))
             .chain(selection.blocks.iter().map(|block| (interest::FILE, block.file_name())))
+            .chain(
+                selection.selectors.iter().filter_map(Selector::file_name).map(|name| (interest::FILE, name)),
+            )
             .collect()
     }
 
@@ -358,9 +379,4 @@ impl Hook<'_> {
             blocks: std::array::from_fn(block),
         }
     }
-}
-
-/// Whether the selector's path goes through a module with one of these names.
-fn is_in(selector: &Selector, modules: &[String]) -> bool {
-    modules.iter().any(|module| selector.path().starts_with(&format!("{module}.")))
 }

@@ -1,0 +1,169 @@
+//! Finds what a module's `__getattr__` would return, without running it.
+//!
+//! Such a function imports another module and takes the name from there. Which module that is can be
+//! read from the table that the function consults, or else from the strings in its code.
+
+use std::collections::HashSet;
+
+use super::heap::{Heap, Object};
+use super::modules::last_part;
+use super::runtime::Interpreter;
+
+/// A lazy package can export from a subpackage that is lazy too.
+const MAX_DEPTH: usize = 4;
+const MAX_TABLES: usize = 16;
+const MAX_ITEMS: usize = 16_384;
+const MAX_SOURCES: usize = 8;
+
+pub enum Export {
+    Loaded(Object),
+    /// A table lists the name, and the module that it comes from is not imported.
+    NotLoaded,
+    /// No imported module has the name, and nothing says that the package exports it.
+    Unknown,
+    /// Each of these modules defines the name, and nothing says which is meant.
+    Ambiguous(Vec<String>),
+}
+
+impl Heap<'_> {
+    /// The `__getattr__` of a module or of its class, if it has one.
+    pub fn lazy_getter(&self, module: Object) -> Option<Object> {
+        if !self.is_module(module) {
+            return None;
+        }
+        Some(self.attribute(module, "__getattr__")?.value)
+    }
+
+    /// Whether `importlib.util.LazyLoader` has yet to run the module's code.
+    pub fn is_deferred(&self, module: Object) -> bool {
+        self.class_of(module).is_some_and(|class| {
+            class.name == "_LazyModule"
+                && self.own_text(class.object, "__module__").as_deref() == Some("importlib.util")
+        })
+    }
+
+    /// What `module` would give for a `name` that it does not hold. `None` if it is not lazy.
+    pub fn lazy_export(&self, interpreter: &Interpreter, module: Object, name: &str) -> Option<Export> {
+        let getter = self.lazy_getter(module)?;
+        let imported = self.named(self.entries(interpreter.modules)?).collect();
+        Lookup { heap: self, imported, name }.in_module(module, getter, 0)
+    }
+}
+
+struct Lookup<'a> {
+    heap: &'a Heap<'a>,
+    imported: Vec<(String, Object)>,
+    name: &'a str,
+}
+
+impl Lookup<'_> {
+    fn in_module(&self, module: Object, getter: Object, depth: usize) -> Option<Export> {
+        let heap = self.heap;
+        let package = heap.own_text(module, "__name__")?;
+        let tables = self.tables(module, getter);
+        let entries: Vec<Object> = tables.iter().filter_map(|&table| heap.item(table, self.name)).collect();
+        if let Some(&ready) = entries.iter().find(|&&entry| heap.is_callable(entry)) {
+            return Some(Export::Loaded(ready));
+        }
+        let mut sources: Vec<String> = entries.iter().flat_map(|&entry| self.strings(entry)).collect();
+        if sources.is_empty() {
+            sources = self.keys_that_list_the_name(&tables);
+        }
+        if !sources.is_empty() {
+            let mut found = sources.iter().take(MAX_SOURCES);
+            let found = found.find_map(|source| self.in_source(module, &package, source, depth));
+            return Some(found.map_or(Export::NotLoaded, Export::Loaded));
+        }
+        Some(self.by_definition(&package, getter))
+    }
+
+    /// The dictionaries that the getter can consult.
+    fn tables(&self, module: Object, getter: Object) -> Vec<Object> {
+        let heap = self.heap;
+        let mut held = Vec::new();
+        if heap.is_a(getter, "function") {
+            held.extend(heap.closure(getter));
+            held.extend(heap.globals_used_by(getter).unwrap_or_default());
+        }
+        // A subclass of the module type keeps its tables in attributes.
+        if !heap.is_a(module, "module") {
+            let attributes = heap.named(heap.own_entries(module));
+            held.extend(attributes.filter(|(name, _)| name != "__builtins__").map(|(_, value)| value));
+        }
+        held.into_iter().filter(|&object| heap.is_dict(object)).take(MAX_TABLES).collect()
+    }
+
+    /// A string, or the strings in a tuple or a list.
+    fn strings(&self, object: Object) -> Vec<String> {
+        let items = self.heap.sequence(object).unwrap_or_else(|| vec![object]);
+        items.into_iter().take(MAX_ITEMS).filter_map(|item| self.heap.text(item)).collect()
+    }
+
+    /// Some tables go the other way, from each module to the names that it provides.
+    fn keys_that_list_the_name(&self, tables: &[Object]) -> Vec<String> {
+        let heap = self.heap;
+        let entries = tables.iter().filter_map(|&table| heap.entries(table)).flatten();
+        let items = entries.flat_map(|(key, names)| {
+            heap.sequence(names).unwrap_or_default().into_iter().map(move |item| (item, key))
+        });
+        let key = heap.find(&items.take(MAX_ITEMS).collect(), self.name);
+        key.and_then(|key| heap.text(key)).into_iter().collect()
+    }
+
+    /// `source` is a module's name, absolute or within `package`, and may end with the attribute's.
+    fn in_source(&self, lazy: Object, package: &str, source: &str, depth: usize) -> Option<Object> {
+        let source = source.replace(':', ".");
+        let paths = [format!("{package}.{}", source.trim_start_matches('.')), source];
+        let whole = paths.iter().map(|path| (path.as_str(), self.name));
+        let split = paths.iter().filter_map(|path| path.rsplit_once('.'));
+        whole.chain(split).find_map(|(module, name)| {
+            let &(_, module) = self.imported.iter().find(|(own, found)| own == module && *found != lazy)?;
+            let value = self.heap.own_attribute(module, name).filter(|&value| !self.heap.is_module(value));
+            if value.is_some() || name != self.name || depth == MAX_DEPTH {
+                return value;
+            }
+            match self.in_module(module, self.heap.lazy_getter(module)?, depth + 1)? {
+                Export::Loaded(value) => Some(value),
+                _ => None,
+            }
+        })
+    }
+
+    /// With no table to go by, the name must be in a module that the getter's code names. If the code
+    /// does not spell the name out, it can be in any module of the package.
+    fn by_definition(&self, package: &str, getter: Object) -> Export {
+        let heap = self.heap;
+        let words = self.words_in(getter);
+        let is_spelt_out = words.contains(self.name);
+        let prefix = format!("{package}.");
+        let may_provide = |module: &str| {
+            let is_named = words.iter().any(|word| last_part(word) == last_part(module));
+            if module.starts_with(&prefix) {
+                is_named || !is_spelt_out
+            } else {
+                is_spelt_out && words.contains(module)
+            }
+        };
+        let mut seen = HashSet::new();
+        let found: Vec<(&String, Object)> = (self.imported.iter())
+            .filter(|(module, _)| may_provide(module))
+            .filter_map(|(module, object)| Some((module, heap.own_attribute(*object, self.name)?)))
+            .filter(|&(_, value)| !heap.is_module(value) && seen.insert(value))
+            .collect();
+        match found[..] {
+            [] if is_spelt_out => Export::NotLoaded,
+            [] => Export::Unknown,
+            [(_, value)] => Export::Loaded(value),
+            _ => Export::Ambiguous(found.into_iter().map(|(module, _)| module.clone()).collect()),
+        }
+    }
+
+    /// The names and the constant strings in a function's code.
+    fn words_in(&self, function: Object) -> HashSet<String> {
+        let heap = self.heap;
+        let Some(code) = heap.code_of(function) else { return HashSet::new() };
+        let fields = [heap.layout.code.names, heap.layout.code.constants];
+        let items = fields.into_iter().flat_map(|offset| heap.tuple_in(Object(code.address), offset));
+        items.flat_map(|item| self.strings(item)).take(MAX_ITEMS / 16).collect()
+    }
+}

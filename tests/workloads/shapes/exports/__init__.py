@@ -1,0 +1,15 @@
+"""A package that imports its parts when their names are first used, and keeps none of the names."""
+
+import importlib
+
+SOURCES = {"by_a_table": ".tabled", "Model": ".models", "never_used": ".unused"}
+
+
+def __getattr__(name):
+    if name == "by_a_branch":
+        from .branched import by_a_branch
+
+        return by_a_branch
+    if name not in SOURCES:
+        raise AttributeError(name)
+    return getattr(importlib.import_module(SOURCES[name], __name__), name)

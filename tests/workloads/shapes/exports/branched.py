@@ -1,0 +1,13 @@
+from shapes.table import ran
+
+
+def by_a_branch():
+    ran()
+
+
+def by_a_table():
+    """The package exports another function of this name."""
+
+
+def never_used():
+    """The package exports another function of this name, which is not loaded."""

@@ -1,0 +1,6 @@
+from shapes.table import ran
+
+
+class Model:
+    def generate(self):
+        ran()

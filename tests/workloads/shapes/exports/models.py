@@ -1,0 +1,18 @@
+"""A module that puts a lazy module in its own place."""
+
+import importlib
+import sys
+import types
+
+
+class LazyModule(types.ModuleType):
+    def __getattr__(self, name):
+        for module, names in self.structure.items():
+            if name in names:
+                return getattr(importlib.import_module(module), name)
+        raise AttributeError(name)
+
+
+lazy = LazyModule(__name__)
+lazy.structure = {"shapes.exports.generation": ["Model"]}
+sys.modules[__name__] = lazy

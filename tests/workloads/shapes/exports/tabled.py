@@ -1,0 +1,5 @@
+from shapes.table import ran
+
+
+def by_a_table():
+    ran()

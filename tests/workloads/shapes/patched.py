@@ -1,0 +1,7 @@
+"""shapes.disguises replaces this function, as instrumentation does."""
+
+from shapes.table import ran
+
+
+def replaced():
+    ran()
