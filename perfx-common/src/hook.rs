@@ -35,6 +35,8 @@ pub mod action {
     pub const SWITCH: u64 = 11;
     /// The arguments are a [`super::question`], a serial number and the question's own.
     pub const ASK: u64 = 12;
+    /// The same as [`SWITCH`], from a greenlet to one whose parent it is.
+    pub const SWITCH_TO_CHILD: u64 = 13;
 }
 
 /// The helper waits for an answer to each, except those from `READY` on.
@@ -50,14 +52,20 @@ pub mod question {
     /// Code with a name of interest is about to run for the first time.
     pub const FIRST_CALL: u64 = 4;
     pub const FORKED: u64 = 5;
+    /// 3.11: the main thread's stack is about to grow, so [`super::Mailbox::main_stack`] must be up to date.
+    pub const STACK_LIMIT: u64 = 6;
     /// It has acted on the answer to `HELLO`.
-    pub const READY: u64 = 6;
+    pub const READY: u64 = 7;
     /// A block, and a [`super::verdict`].
-    pub const BLOCK: u64 = 7;
-    /// It let some calls go unseen, to keep the C stack from overflowing.
-    pub const STACK_LOW: u64 = 8;
+    pub const BLOCK: u64 = 8;
+    /// From now on it lets calls go unseen, to keep the C stack from overflowing.
+    pub const STACK_LOW: u64 = 9;
     /// A function, of whose code it has found a copy.
-    pub const COPY: u64 = 9;
+    pub const COPY: u64 = 10;
+    /// It sees every call again, after `STACK_LOW`.
+    pub const STACK_RECOVERED: u64 = 11;
+    /// It has given its `sys.monitoring` tool id to the program, and sees no more calls.
+    pub const TOOL_ID_LOST: u64 = 12;
 }
 
 /// Where a function was written, which is the same for every copy of its code.
@@ -205,7 +213,9 @@ pub struct Report {
     pub held_count: u32,
     /// Before 3.12: its frame evaluator.
     pub evaluator: u64,
-    pub message: [u8; 128],
+    /// 3.11: how often it has taken its evaluator out or put it back. The number is odd while it is out.
+    pub evaluator_changes: u64,
+    pub message: [u8; 120],
 }
 
 #[repr(C)]

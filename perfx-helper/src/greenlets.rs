@@ -47,6 +47,11 @@ unsafe fn unchain(own: Object, previous: Object) -> Option<Owned> {
     (attribute(present.0, c"__self__")?.0 == own).then(|| call!(module()?, c"settrace", c"(O)", previous))?
 }
 
+unsafe fn is_parent(parent: Object, child: Object) -> bool {
+    let _pending = PendingError::set_aside();
+    attribute(child, c"parent").is_some_and(|found| found.0 == parent)
+}
+
 /// `own` holds the previous trace function and the session.
 unsafe extern "C" fn on_switch(own: Object, arguments: *const Object, _: isize) -> Object {
     // Leaving the chain drops the reference that greenlet had.
@@ -56,11 +61,10 @@ unsafe extern "C" fn on_switch(own: Object, arguments: *const Object, _: isize) 
         let _pending = PendingError::set_aside();
         unchain(own.0, previous);
     } else if python::PyTuple_Size(greenlets) == 2 {
-        report(
-            action::SWITCH,
-            python::PyTuple_GetItem(greenlets, 0),
-            python::PyTuple_GetItem(greenlets, 1) as u64,
-        );
+        let from = python::PyTuple_GetItem(greenlets, 0);
+        let to = python::PyTuple_GetItem(greenlets, 1);
+        let action = if is_parent(from, to) { action::SWITCH_TO_CHILD } else { action::SWITCH };
+        report(action, from, to as u64);
     }
     if previous == none() {
         python::PyErr_Clear();

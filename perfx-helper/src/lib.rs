@@ -16,7 +16,9 @@
 #![allow(clippy::cast_ptr_alignment)]
 
 mod blocks;
+mod code_set;
 mod copies;
+mod deep_recursion;
 mod dialogue;
 mod evaluator;
 mod greenlets;
@@ -29,6 +31,7 @@ mod python;
 mod rules;
 mod stack;
 mod thread_local;
+mod tool_id;
 
 use core::ptr::null_mut;
 

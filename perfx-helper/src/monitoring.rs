@@ -3,16 +3,15 @@
 use core::ffi::{CStr, c_int};
 use core::ptr::null_mut;
 
-use crate::dialogue::{settings, symbol};
-use crate::protocol::{NO_FUNCTION, Rule, action, flag, status};
+use crate::code_set::CodeSet;
+use crate::dialogue::{self, Turn, settings, symbol};
+use crate::protocol::{NO_FUNCTION, Rule, action, flag, question, status};
 use crate::python::{
     self, ASYNC_GENERATOR, GENERATOR, Method, Object, Owned, RESUMABLE, Shared, attribute, call, code_flags,
     current_frame, field, new_reference, none, read,
 };
-use crate::{blocks, copies, greenlets, interests, is_active, report, rules};
+use crate::{blocks, copies, greenlets, interests, is_active, report, rules, tool_id};
 
-/// The ids that are not set aside for debuggers, coverage, profilers and optimisers.
-const SPARE_TOOLS: [c_int; 2] = [4, 3];
 const NO_TOOL: c_int = -1;
 
 const START: usize = 0;
@@ -46,6 +45,11 @@ type Finalizer = unsafe extern "C" fn(Object);
 
 static KIT: Shared<Option<Kit>> = Shared::new(None);
 static TOOL: Shared<c_int> = Shared::new(NO_TOOL);
+/// The code whose start event the helper has disabled. Python remembers that by tool id, and would
+/// hide those starts from the id's next holder too.
+static DISABLED: CodeSet = CodeSet::new();
+/// The copies of traced code that have local events. No rule is held for them.
+static COPIES: CodeSet = CodeSet::new();
 static GENERATOR_FINALIZER: Shared<Option<Finalizer>> = Shared::new(None);
 
 unsafe fn make_kit() -> Option<Kit> {
@@ -70,51 +74,128 @@ unsafe fn make_kit() -> Option<Kit> {
 pub unsafe fn install() -> Option<()> {
     let kit = KIT.get().or_else(|| make_kit())?;
     KIT.set(Some(kit));
-    let holders = [
-        call!(kit.module, c"get_tool", c"i", SPARE_TOOLS[0])?,
-        call!(kit.module, c"get_tool", c"i", SPARE_TOOLS[1])?,
-    ];
-    let Some((tool, _)) = SPARE_TOOLS.into_iter().zip(&holders).find(|(_, holder)| holder.0 == none()) else {
-        let names = Owned::new(python::Py_BuildValue(c"OO".as_ptr(), holders[0].0, holders[1].0))?;
-        python::set_status(status::NO_TOOL_ID, names.0);
+    DISABLED.create()?;
+    COPIES.create()?;
+    let Some(tool) = tool_id::find_spare(kit.module, NO_TOOL) else {
+        python::set_status(status::NO_TOOL_ID, tool_id::holders(kit.module)?.0);
         return None;
     };
+    tool_id::intercept(kit.module)?;
+    take(&kit, tool)?;
+    restart()
+}
+
+unsafe fn take(kit: &Kit, tool: c_int) -> Option<()> {
     call!(kit.module, c"use_tool_id", c"is", tool, c"perfx".as_ptr())?;
     TOOL.set(tool);
     for (bit, callback) in kit.bits.into_iter().zip(kit.callbacks) {
         call!(kit.module, c"register_callback", c"iiO", tool, bit, callback)?;
     }
-    // Starts show new modules. The other two cannot be had for single functions.
-    call!(kit.module, c"set_events", c"ii", tool, kit.bits[START] | kit.bits[UNWIND] | kit.bits[THROW])?;
-    restart()
+    set_global_events(kit, tool, kit.bits[START])
 }
 
-/// Code that was once told to stop reporting stays silent until this is called.
+/// Starts show new modules. The other two cannot be had for single functions.
+unsafe fn set_global_events(kit: &Kit, tool: c_int, start: c_int) -> Option<()> {
+    call!(kit.module, c"set_events", c"ii", tool, start | kit.bits[UNWIND] | kit.bits[THROW]).map(drop)
+}
+
+unsafe fn local_events(kit: &Kit, tool: c_int, code: Object) -> Option<c_int> {
+    Some(python::PyLong_AsLong(call!(kit.module, c"get_local_events", c"iO", tool, code)?.0) as c_int)
+}
+
+unsafe fn set_local_events(kit: &Kit, tool: c_int, code: Object, events: c_int) -> Option<()> {
+    call!(kit.module, c"set_local_events", c"iOi", tool, code, events).map(drop)
+}
+
+/// Enables the start events that the helper has disabled.
 pub unsafe fn restart() -> Option<()> {
-    call!(KIT.get()?.module, c"restart_events", c"").map(drop)
+    let (Some(kit), tool @ 0..) = (KIT.get(), TOOL.get()) else { return Some(()) };
+    if tool_id::is_alone(kit.module, tool) {
+        return restart_every_tool(&kit);
+    }
+    set_global_events(&kit, tool, 0)?;
+    let outcome = restart_one_tool(&kit, tool);
+    set_global_events(&kit, tool, kit.bits[START]).and(outcome)
 }
 
-pub unsafe fn uninstall() {
-    let (Some(kit), tool @ 0..) = (KIT.get(), TOOL.replace(NO_TOOL)) else { return };
-    let regardless = |result: Option<Owned>| {
+/// This takes one call however much code there is, but would undo what other tools have disabled too.
+unsafe fn restart_every_tool(kit: &Kit) -> Option<()> {
+    DISABLED.drain(|_| Some(()))?;
+    call!(kit.module, c"restart_events", c"").map(drop)
+}
+
+/// Python forgets that an event was disabled once it instruments the code without that event. Any
+/// change of the local events makes it do so, while the tool's global start event is off.
+unsafe fn restart_one_tool(kit: &Kit, tool: c_int) -> Option<()> {
+    DISABLED.drain(|code| {
+        let events = local_events(kit, tool, code)?;
+        set_local_events(kit, tool, code, kit.bits[YIELD])?;
+        set_local_events(kit, tool, code, events)
+    })
+}
+
+/// Frees the tool id, with nothing left on it for its next holder to meet.
+unsafe fn release(kit: &Kit) {
+    let tool @ 0.. = TOOL.replace(NO_TOOL) else { return };
+    let regardless = |result: Option<()>| {
         if result.is_none() {
             python::PyErr_Clear();
         }
     };
-    regardless(call!(kit.module, c"set_events", c"ii", tool, 0));
+    regardless(call!(kit.module, c"set_events", c"ii", tool, 0).map(drop));
     for rule in rules::all() {
-        regardless(call!(kit.module, c"set_local_events", c"iOi", tool, (*rule).code as Object, 0));
+        regardless(set_local_events(kit, tool, (*rule).code as Object, 0));
+    }
+    regardless(COPIES.drain(|code| set_local_events(kit, tool, code, 0)));
+    if tool_id::is_alone(kit.module, tool) {
+        regardless(restart_every_tool(kit));
+    } else {
+        regardless(restart_one_tool(kit, tool));
     }
     for bit in kit.bits {
-        regardless(call!(kit.module, c"register_callback", c"iiO", tool, bit, none()));
+        regardless(call!(kit.module, c"register_callback", c"iiO", tool, bit, none()).map(drop));
     }
-    regardless(call!(kit.module, c"free_tool_id", c"i", tool));
+    regardless(call!(kit.module, c"free_tool_id", c"i", tool).map(drop));
+}
+
+pub unsafe fn holds(tool: i64) -> bool {
+    tool >= 0 && tool == TOOL.get().into()
+}
+
+/// Leaves the helper's tool id to the program, and goes on under the other spare one if that is free.
+pub unsafe fn change_tool_id(_: &Turn) -> Option<()> {
+    let kit = KIT.get()?;
+    let spare = tool_id::find_spare(kit.module, TOOL.get());
+    let copies = COPIES.snapshot();
+    release(&kit);
+    let Some(tool) = spare else {
+        dialogue::tell(question::TOOL_ID_LOST, 0, 0);
+        return Some(());
+    };
+    take(&kit, tool)?;
+    rules::all().try_for_each(|rule| prepare(rule))?;
+    // A copy that is running now must still report its end.
+    copies?.each(|code| match copies::rule_for(code, null_mut) {
+        Some(mut copy) => prepare(&raw mut copy),
+        None => Some(()),
+    })?;
+    restart()
+}
+
+pub unsafe fn uninstall() {
+    if let Some(kit) = KIT.get() {
+        release(&kit);
+    }
+    tool_id::stop_intercepting();
     restore_finalizer();
 }
 
 pub unsafe fn forget() {
     if KIT.replace(None).is_some() {
         TOOL.set(NO_TOOL);
+        DISABLED.forget();
+        COPIES.forget();
+        tool_id::stop_intercepting();
         restore_finalizer();
     }
 }
@@ -122,6 +203,7 @@ pub unsafe fn forget() {
 /// Turns on the events that the rule needs.
 pub unsafe fn prepare(rule: *mut Rule) -> Option<()> {
     let (kit, code) = (KIT.get()?, (*rule).code as Object);
+    let tool @ 0.. = TOOL.get() else { return Some(()) };
     let mut events = if (*rule).flags & flag::ASK_AT_END == 0 { 0 } else { kit.bits[RETURN] };
     if (*rule).blocks != 0 {
         if (*rule).edges == 0 {
@@ -130,7 +212,8 @@ pub unsafe fn prepare(rule: *mut Rule) -> Option<()> {
         events |= kit.bits[LINE];
     }
     if (*rule).blocks != 0 || (*rule).function != NO_FUNCTION {
-        events |= kit.bits[RETURN];
+        // The start event is global too, but `restart` turns that off for a moment.
+        events |= kit.bits[START] | kit.bits[RETURN];
         if code_flags(code) & RESUMABLE != 0 {
             events |= kit.bits[YIELD] | kit.bits[RESUME];
         }
@@ -139,13 +222,16 @@ pub unsafe fn prepare(rule: *mut Rule) -> Option<()> {
         }
     }
     // A copy comes here at each call, and without a GIL setting events stops every thread.
-    if (*rule).flags & flag::COPY != 0
-        && python::PyLong_AsLong(call!(kit.module, c"get_local_events", c"iO", TOOL.get(), code)?.0)
-            == events.into()
-    {
+    if local_events(&kit, tool, code)? == events {
         return Some(());
     }
-    call!(kit.module, c"set_local_events", c"iOi", TOOL.get(), code, events).map(drop)
+    if (*rule).flags & flag::COPY != 0 {
+        COPIES.add(code)?;
+    } else {
+        // An earlier holder of the id may have disabled its start event.
+        DISABLED.add(code)?;
+    }
+    set_local_events(&kit, tool, code, events)
 }
 
 /// Both classes have the same finalizer.
@@ -229,6 +315,10 @@ unsafe extern "C" fn on_start(_: Object, arguments: *const Object, _: isize) -> 
     }
     // With this event off, a block on the line of its `def` would lose its line event too.
     let Some(rule) = rule.filter(|rule| rule.function != NO_FUNCTION || rule.blocks != 0) else {
+        if DISABLED.add(code).is_none() {
+            python::PyErr_Clear();
+            return carry_on();
+        }
         return disable();
     };
     if rule.function != NO_FUNCTION {

@@ -17,6 +17,10 @@ pub const COROUTINE: u32 = 0x80;
 pub const ASYNC_GENERATOR: u32 = 0x200;
 pub const RESUMABLE: u32 = GENERATOR | COROUTINE | ASYNC_GENERATOR;
 
+/// How a [`Method`] takes its arguments: `METH_O` and `METH_FASTCALL`.
+pub const ONE_ARGUMENT: c_int = 0x8;
+pub const FASTCALL: c_int = 0x80;
+
 // Every supported version exports all of these.
 unsafe extern "C" {
     pub static PyExc_ImportError: Object;
@@ -37,6 +41,11 @@ unsafe extern "C" {
     pub fn PyBytes_FromStringAndSize(data: *const u8, length: isize) -> Object;
     pub fn PyBytes_Size(bytes: Object) -> isize;
     fn PyCFunction_NewEx(method: *const Method, own: Object, module: Object) -> Object;
+    pub fn PyDict_DelItem(dict: Object, key: Object) -> c_int;
+    pub fn PyDict_Items(dict: Object) -> Object;
+    pub fn PyDict_New() -> Object;
+    pub fn PyDict_SetItem(dict: Object, key: Object, value: Object) -> c_int;
+    pub fn PyDict_Size(dict: Object) -> isize;
     pub fn PyDict_GetItemString(dict: Object, key: *const c_char) -> Object;
     pub fn PyErr_Clear();
     pub fn PyErr_Occurred() -> Object;
@@ -51,7 +60,12 @@ unsafe extern "C" {
     pub fn PyImport_GetModuleDict() -> Object;
     pub fn PyInterpreterState_Get() -> Object;
     pub fn PyInterpreterState_Main() -> Object;
+    pub fn PyInterpreterState_ThreadHead(interpreter: Object) -> Object;
+    pub fn PyList_GetItem(list: Object, index: isize) -> Object;
+    pub fn PyList_Size(list: Object) -> isize;
     pub fn PyLong_AsLong(number: Object) -> i64;
+    pub fn PyLong_FromVoidPtr(address: Object) -> Object;
+    pub fn PyModule_GetDef(module: Object) -> Object;
     pub fn PyObject_CallFunction(function: Object, format: *const c_char, ...) -> Object;
     pub fn PyObject_CallMethod(object: Object, name: *const c_char, format: *const c_char, ...) -> Object;
     pub fn PyObject_GetAttrString(object: Object, name: *const c_char) -> Object;
@@ -61,6 +75,7 @@ unsafe extern "C" {
     pub fn PyTuple_GetItem(tuple: Object, index: isize) -> Object;
     pub fn PyTuple_Size(tuple: Object) -> isize;
     fn PyUnicode_AsUTF8AndSize(text: Object, length: *mut isize) -> *const u8;
+    pub fn PyWeakref_NewRef(object: Object, callback: Object) -> Object;
 }
 
 /// A static that the GIL, or the turn, guards.
@@ -134,9 +149,9 @@ pub unsafe fn new_reference(object: Object) -> Object {
 /// Python's `PyMethodDef`.
 #[repr(C)]
 pub struct Method {
-    name: *const c_char,
-    function: Callback,
-    flags: c_int,
+    pub name: *const c_char,
+    pub function: Callback,
+    pub flags: c_int,
     documentation: usize,
 }
 
@@ -145,7 +160,6 @@ unsafe impl Sync for Method {}
 
 impl Method {
     pub const fn new(function: Callback) -> Self {
-        const FASTCALL: c_int = 0x80;
         Self { name: c"perfx".as_ptr(), function, flags: FASTCALL, documentation: 0 }
     }
 

@@ -196,7 +196,7 @@ fn deep_recursion_on_3_11_still_works() {
     let tracer = Tracer::attach(workload.pid, FIRST);
     assert_eq!(workload.ask("sys.setrecursionlimit(10**6), nesting.deep(200_000)")[1], 200_000);
     assert_eq!(workload.ask("nesting.deep(50_000, lambda: len(nesting.nested_list_text(8000)))"), 66_002);
-    assert_warns(&assert_counts(&mut workload, tracer), "had to step aside");
+    assert!(!assert_counts(&mut workload, tracer)["warnings"].to_string().contains("had to step aside"));
 }
 
 #[test]
@@ -205,21 +205,22 @@ fn the_depth_of_a_stack_is_found_with_no_system_call_and_no_proc() {
     // from 4096 on the two add up as a stack's start and size do.
     let hide_proc = "echo 4090 >/proc/sys/kernel/ns_last_pid && mount -t tmpfs none /proc && exec \"$0\"";
     // The lesser depths are too much for a stack of unknown size, and well within these.
-    for (on_main, in_threads, steps_aside) in [(2_000, 300, false), (100_000, 100_000, true)] {
+    for (on_main, in_threads, steps_aside) in [(500, 80, false), (5_000, 1_000, true)] {
         let (mut workload, outer_pid) = contained(hide_proc, &Python::conda(11));
         workload.ask(
-            "[globals().update({name: __import__(name)}) for name in ('nesting', 'sturdy', 'surroundings')]",
+            "[globals().update({name: __import__(name)}) for name in ('nesting', 'sturdy', 'surroundings', 'recursion')]",
         );
         let tracer = Tracer::attach(outer_pid, FIRST);
         workload.ask("sys.setrecursionlimit(10**6)");
         assert_eq!(workload.ask(&format!("sturdy.forbid({}, {KILL})", libc::SYS_sched_getaffinity)), 0);
         // With the odd size, glibc's record of the thread lies in two pages.
         for size in [0, 10_000_000].into_iter().chain([1 << 20; 6]) {
-            let reached =
-                workload.ask(&format!("surroundings.on_a_stack_of({size}, nesting.deep, {in_threads})"));
-            assert_eq!(reached, in_threads);
+            let reached = workload.ask(&format!("surroundings.on_a_stack_of({size}, nesting.deep, 100_000)"));
+            assert_eq!(reached, 100_000);
+            workload.ask(&format!("surroundings.on_a_stack_of({size}, recursion.through_c, {in_threads})"));
         }
-        assert_eq!(workload.ask(&format!("nesting.deep({on_main})")), on_main);
+        assert_eq!(workload.ask("nesting.deep(100_000)"), 100_000);
+        workload.ask(&format!("recursion.through_c({on_main})"));
         let warnings = assert_counts(&mut workload, tracer)["warnings"].to_string();
         assert_eq!(warnings.contains("had to step aside"), steps_aside, "{warnings}");
     }
