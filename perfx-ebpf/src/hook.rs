@@ -64,7 +64,9 @@ fn act(books: &mut Books, action: u64, first: u64, second: u64) {
         action::RESUME => books.resume(call),
         action::ABANDON => _ = books.abandon(call),
         action::CLOSE_EARLIER => _ = books.exit_at_last_step(call),
-        action::SWITCH => books.switch(first, second),
+        action::SWITCH | action::SWITCH_TO_CHILD => {
+            books.switch(first, second, action == action::SWITCH_TO_CHILD)
+        }
         _ => {}
     }
 }

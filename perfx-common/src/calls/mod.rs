@@ -188,6 +188,7 @@ impl<'a, T: Tables> Account<'a, T> {
     pub fn new(tables: T, thread: &'a mut Thread, now_ns: u64, generation: u32) -> Self {
         if core::mem::replace(&mut thread.generation, generation.into()) != u64::from(generation) {
             thread.current = 0;
+            thread.waiting_call = 0;
         }
         Self { tables, thread, now_ns }
     }
@@ -222,7 +223,7 @@ impl<'a, T: Tables> Account<'a, T> {
         if self.abandon(token) {
             self.tables.lose(Loss::EndNotSeen);
         }
-        self.enter_under(self.thread.current, token, flags, tag);
+        self.enter_under(self.thread.caller(), token, flags, tag);
     }
 
     /// A call begins inside `parent`. No call may be open at `token`.
@@ -256,7 +257,7 @@ impl<'a, T: Tables> Account<'a, T> {
             self.with_call(call.parent, |above| above.child_began(self.now_ns));
         }
         if flags & flag::UNSTEPPED == 0 {
-            self.thread.run(token, self.now_ns, call.parent == 0);
+            self.thread.run(token, self.now_ns, call.parent == 0 || call.parent == self.thread.waiting_call);
         }
     }
 
@@ -292,6 +293,7 @@ impl<'a, T: Tables> Account<'a, T> {
     #[inline(always)]
     pub fn resume(&mut self, token: u64) {
         let outer = self.thread.current;
+        let caller = self.thread.caller();
         let resumed = self.with_call(token, |call| {
             if call.left_ns == 0 {
                 // Its suspension was missed, so its split can no longer be trusted.
@@ -303,9 +305,9 @@ impl<'a, T: Tables> Account<'a, T> {
             (call.since_ns, call.outer_since_ns) = (self.now_ns, self.thread.since_ns());
             // A generator's step counts against whichever call asked for it.
             if call.flags & flag::RELEASED != 0 {
-                self.with_call(outer, |above| {
+                self.with_call(caller, |above| {
                     above.child_began(self.now_ns);
-                    (call.parent, call.parent_start_ns) = (outer, above.start.at_ns);
+                    (call.parent, call.parent_start_ns) = (caller, above.start.at_ns);
                     call.flags &= !flag::RELEASED;
                 });
             }
@@ -419,9 +421,13 @@ impl<'a, T: Tables> Account<'a, T> {
     }
 
     /// The thread goes from one greenlet to another, however many calls each is in.
+    ///
+    /// A call that switches to a child greenlet, as an async ORM's calls do, is the parent of
+    /// the calls made there. That goes no further, so a hub does not pass a caller on to its workers.
     #[inline(always)]
-    pub fn switch(&mut self, from: u64, to: u64) {
+    pub fn switch(&mut self, from: u64, to: u64, is_to_child: bool) {
         let (current, generation) = (core::mem::take(&mut self.thread.current), self.thread.generation);
+        self.thread.waiting_call = if is_to_child { current } else { 0 };
         let parked = Parked { left: self.now(), current, strand: self.thread.strand, generation };
         self.thread.strand.id = self.now_ns;
         if current != 0 && !self.tables.park(from, &parked) {

@@ -60,7 +60,7 @@ impl Tables for &FakeTables {
 
 /// Plays words like `+a1`, ten nanoseconds apart. The letter is a function and the digit its
 /// frame. `+` enters, `-` exits, `~` awaits, `^` yields, `>` resumes, `@` switches between two
-/// greenlets, `z` sleeps for four nanoseconds and `!` begins a new generation.
+/// greenlets, `v` does so to a child, `z` sleeps for four nanoseconds and `!` begins a new generation.
 fn play(script: &str) -> (Vec<CallEvent>, Vec<Loss>) {
     let (tables, mut thread, mut generation) = (FakeTables::default(), Thread::default(), 1);
     for (word, now_ns) in script.split(' ').map(str::as_bytes).zip((10..).step_by(10)) {
@@ -72,7 +72,7 @@ fn play(script: &str) -> (Vec<CallEvent>, Vec<Loss>) {
             b'~' => account.suspend(call(), true),
             b'^' => account.suspend(call(), false),
             b'>' => account.resume(call()),
-            b'@' => account.switch(word[1].into(), word[2].into()),
+            b'@' | b'v' => account.switch(word[1].into(), word[2].into(), word[0] == b'v'),
             b'!' => generation += 1,
             _ => {
                 thread.clock.switch_out(now_ns, false, TaskRecord::default());
@@ -102,6 +102,17 @@ fn a_suspended_call_is_charged_nothing_that_others_do() {
 fn an_awaited_child_is_inside_its_parent_all_the_time_and_a_generator_only_while_it_runs() {
     assert_eq!(times("+a1 +b2 ~b2 ~a1 >a1 >b2 -b2 -a1")[1], [70, 20, 10, 0]);
     assert_eq!(times("+a1 +b2 ^b2 z z >b2 -b2 -a1")[1], [70, 50, 0, 8]);
+}
+
+#[test]
+fn a_call_in_a_child_greenlet_is_inside_the_call_that_switched_there() {
+    let calls = times("+a1 v12 +b2 @21 ~a1 >a1 v12 -b2 @21 -a1");
+    assert_eq!([&calls[0][..2], &calls[1][..2]], [[50, 50], [90, 40]]);
+}
+
+#[test]
+fn a_hub_does_not_make_its_workers_children_of_the_call_that_switched_to_it() {
+    assert_eq!(times("+a1 v12 v23 +b2 -b2 @32 @21 -a1")[1][..2], [70, 70]);
 }
 
 #[test]

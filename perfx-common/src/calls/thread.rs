@@ -31,6 +31,9 @@ pub struct Thread {
     pub process: u64,
     /// The innermost traced call that it is running; zero if none.
     pub current: u64,
+    /// The call that has switched to the running greenlet, its own greenlet's child, and waits for
+    /// it; zero if none. The outermost calls of that child are made on its behalf.
+    pub waiting_call: u64,
     /// For a new process: when it was forked, and by which.
     pub born_ns: u64,
     pub parent_process: u64,
@@ -49,6 +52,12 @@ impl Thread {
     #[inline(always)]
     pub fn since_ns(&self) -> u64 {
         if self.current == 0 { 0 } else { self.strand.since_ns }
+    }
+
+    /// The parent of a call that begins now; zero if none.
+    #[inline(always)]
+    pub(super) fn caller(&self) -> u64 {
+        if self.current == 0 { self.waiting_call } else { self.current }
     }
 
     #[inline(always)]
