@@ -47,7 +47,7 @@ fn every_way_out_of_a_function() {
             "{name}"
         );
         assert!((least_ns..least_ns + 1e6).contains(&number(&function["metrics"]["wall_ns"]["min"])));
-        assert_eq!(function["notes"].to_string().contains("return probe"), name == "jumps_away");
+        assert_eq!(function["notes"].to_string().contains("jumping into"), name == "jumps_away");
     }
 }
 
@@ -100,17 +100,14 @@ fn a_library_that_is_loaded_later() {
 }
 
 #[test]
-fn a_return_probe_goes_when_greenlet_comes() {
+fn a_tail_call_into_another_library_is_counted_before_and_after_greenlet_comes() {
     let (_folder, path) = library();
     let mut launched = Launched::start(&Python::conda(12), &format!("--native {path}:jumps_away"), "foreign");
     let calls = "foreign.repeat('jumps_away', 3, 0)";
     launched.ask(&format!("foreign.load('{path}'), {calls}, __import__('greenlet'), {calls}"));
     let result = launched.finish().json();
-    assert!(
-        result["functions"][0]["calls"] == 3 && number(&result["functions"][0]["coverage"]) < 1.0,
-        "{result}"
-    );
-    assert_warns(&result, "no longer safe");
+    let function = &result["functions"][0];
+    assert_eq!(json!([function["calls"], function["coverage"]]), json!([6, 1.0]), "{result}");
 }
 
 #[test]
@@ -143,13 +140,11 @@ fn a_rust_function_by_its_path() {
 #[test]
 fn functions_that_cannot_be_traced() {
     let (_folder, path) = library();
-    let mut workload = loaded(&Python::conda(12), &path);
-    workload.ask("__import__('greenlet')");
+    let workload = loaded(&Python::conda(12), &path);
     let cases = [
         ("libsample:branchs", "did you mean branches"),
-        ("libc:dlopen", "reads its return address"),
         ("libc:strlen", "picks one of several"),
-        ("libsample:jumps_away", "greenlet switches stacks"),
+        ("libsample:jumps_through_a_pointer", "only a return probe"),
     ];
     for (selector, text) in cases {
         assert_refused(

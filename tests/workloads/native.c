@@ -32,6 +32,24 @@ int calls_back(void (*callback)(void)) {
     return sink;
 }
 
+static int run(void (*callback)(void)) { return callback(), 0; }
+
+/* The callback runs after a jump into the C library. */
+int jumps_away_and_calls_back(void (*callback)(void)) {
+    static pthread_once_t controls[64];
+    return pthread_once(&controls[sink++ % 64], callback);
+}
+
+int (*volatile pointer)(void (*)(void)) = run;
+
+int jumps_through_a_pointer(void (*callback)(void)) { return pointer(callback); }
+
+int sometimes_jumps_through_a_pointer(int number) {
+    if (number % 3)
+        return sink;
+    return pointer((void (*)(void))getpid);
+}
+
 static void *spin(void *microseconds) {
     struct timespec used;
     do clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);

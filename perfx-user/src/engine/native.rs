@@ -1,10 +1,13 @@
 //! `--native`: uprobes on the entry and the exits of a C or Rust function, under any engine.
 
+mod tail_calls;
+
 use std::fs::File;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
-use perfx_common::native::{AFTER_RETURN, ENTRY, LOOPS_TO_ENTRY, STEPPED};
+use perfx_common::native::{DEPARTURE, ENTRY, LOOPS_TO_ENTRY, STEPPED};
 
+use self::tail_calls::{Ends, Part};
 use super::registry::Entry;
 use super::rig::Rig;
 use super::uprobes::{Point, Uprobes};
@@ -15,31 +18,22 @@ use crate::target::selection::Choice;
 use crate::target::{Mapping, NativeSelector, Pid, Process};
 use crate::text;
 
-/// Libraries with these let exceptions pass through functions that have C names too.
-const UNWINDERS: [&str; 2] = ["__gxx_personality_v0", "__cxa_throw"];
-/// These learn from their return address who has called them, or come back to it twice.
-const READ_THEIR_CALLER: [&str; 9] = [
-    "dlopen",
-    "dlmopen",
-    "dlsym",
-    "dlvsym",
-    "dl_iterate_phdr",
-    "setjmp",
-    "getcontext",
-    "swapcontext",
-    "backtrace",
-];
 const MAX_SUGGESTIONS_READ: usize = 50_000;
 
-pub fn points(library: &Library, entry: u64, exits: &Exits, function: u16) -> Option<Vec<Point>> {
-    let point = |address, bits| {
-        Some(Point { offset: library.offset_of(address)?, semaphore: 0, cookie: bits | u64::from(function) })
-    };
-    let bits = ENTRY
+fn entry_bits(exits: &Exits) -> u64 {
+    ENTRY
         | if exits.loops_to_entry { LOOPS_TO_ENTRY } else { 0 }
-        | if exits.has_cheap_entry { 0 } else { STEPPED };
+        | if exits.has_cheap_entry { 0 } else { STEPPED }
+}
+
+fn point(library: &Library, address: u64, bits: u64, function: u16) -> Option<Point> {
+    Some(Point { offset: library.offset_of(address)?, semaphore: 0, cookie: bits | u64::from(function) })
+}
+
+pub fn points(library: &Library, entry: u64, exits: &Exits, function: u16) -> Option<Vec<Point>> {
     // The exits first, so that no call begins whose end would be missed.
-    exits.returns.iter().map(|&exit| point(exit, STEPPED)).chain([point(entry, bits)]).collect()
+    let returns = exits.returns.iter().map(|&exit| point(library, exit, STEPPED, function));
+    returns.chain([point(library, entry, entry_bits(exits), function)]).collect()
 }
 
 /// The first instruction of each of these functions in a mapped library, with its place in `names` for a cookie.
@@ -58,22 +52,16 @@ pub fn entries(process: &Process, mapping: &Mapping, names: &[&str]) -> Option<(
     Some((file, points.collect::<Option<_>>()?))
 }
 
-/// A function in a file, ready for its uprobes.
+/// A function, ready for its uprobes.
 pub struct Located {
-    library: Library,
     path: String,
-    points: Vec<Point>,
+    /// Each file that the function can end in, with the points there. Its entry is the very last.
+    files: Vec<(File, Vec<Point>)>,
     notes: Vec<String>,
 }
 
-impl Located {
-    /// The function, if it has a return probe.
-    fn at_risk(&self) -> Option<u16> {
-        self.points.first().filter(|point| point.cookie & AFTER_RETURN != 0).map(|point| point.cookie as u16)
-    }
-}
-
-/// `None` while the library is neither loaded nor given by a path that exists.
+/// `None` while the library is neither loaded nor given by a path that exists, or while a library
+/// that the function jumps into is still to be loaded.
 pub fn locate(
     selector: &NativeSelector,
     process: &Process,
@@ -113,7 +101,7 @@ pub fn locate(
     let library = library.ok_or_else(|| {
         Error::refusal(format!("cannot read {path} as an x86-64 library"), "name an ELF file, and use sudo")
     })?;
-    let (symbol, unwinds) = find_symbol(&library, selector, &path)?;
+    let symbol = find_symbol(&library, selector, &path)?;
     let refuse =
         |why: &str, fix: &str| Error::refusal(format!("cannot trace {}: {why}", selector.name()), fix);
     if symbol.is_resolver {
@@ -129,50 +117,57 @@ pub fn locate(
     let mut exits = exits.ok_or_else(|| {
         refuse("its exits cannot be found, or it does nothing", "trace a function that calls it")
     })?;
-
-    let mut notes = Vec::new();
-    let needs_return_probe = exits.jumps_away || exits.jumps_indirectly;
-    if needs_return_probe {
-        let own = [
-            (unwinds, "an exception may unwind through it"),
-            (READ_THEIR_CALLER.iter().any(|name| symbol.name.ends_with(name)), "it reads its return address"),
-            (exits.loops_to_entry, "it loops back to its entry"),
-        ];
-        let own = own.into_iter().find_map(|(applies, danger)| applies.then_some(danger));
-        if let Some(danger) = own.or_else(|| danger_in(process, mappings)) {
-            return Err(refuse(
-                &format!(
-                    "it can end by jumping into other code, and a return probe is not safe here: {danger}"
-                ),
-                "trace a function that calls it, or the one that it jumps to",
-            ));
-        }
-        exits.returns.clear();
-        notes.push("it can end by jumping into other code, so a return probe sees its ends".to_owned());
+    let own = Part::new(library, path.clone(), fitting.first().copied());
+    let Some(ends) = Ends::follow(process, mappings, own, entry, &mut exits) else { return Ok(None) };
+    let always_departs = ends.parts[0].departures.contains(&entry)
+        || ends.parts.iter().all(|part| part.returns.is_empty()) && ends.has_departures();
+    if always_departs {
+        return Err(refuse(
+            "it ends by jumping through a pointer, and only a return probe, which can crash the process, would see that end",
+            "trace a function that calls it, or the one that it jumps to",
+        ));
     }
-    let mut points = points(&library, entry, &exits, function)
+    let notes = notes(&ends);
+    let files = points_by_file(ends, (entry, entry_bits(&exits)), function)
         .ok_or_else(|| refuse("its code is not in the file", "name another"))?;
-    if needs_return_probe {
-        points.insert(0, Point { cookie: AFTER_RETURN | u64::from(function), ..points[0] });
+    Ok(Some(Located { path, files, notes }))
+}
+
+fn notes(ends: &Ends) -> Vec<String> {
+    let others = ends.parts[1..].iter().map(|part| {
+        format!("it can end by jumping into {}, where other callers pay for its probes too", part.path)
+    });
+    let mut notes: Vec<String> = others.collect();
+    if ends.has_departures() {
+        notes.push(
+            "it can end by jumping through a pointer, and such a call counts as end_not_seen".to_owned(),
+        );
     }
-    Ok(Some(Located { library, path, points, notes }))
+    notes
 }
 
-/// Why a return probe could kill this process.
-fn danger_in(process: &Process, mappings: &[Mapping]) -> Option<&'static str> {
-    let has_greenlets = mappings.iter().any(|mapping| mapping.file_name().starts_with("_greenlet."));
-    has_greenlets
-        .then_some("greenlet switches stacks")
-        .or_else(|| process.has_seccomp().then_some("the process has a seccomp filter"))
+/// The function's own file comes last, so that no call begins whose end would be missed.
+fn points_by_file(ends: Ends, (entry, bits): (u64, u64), function: u16) -> Option<Vec<(File, Vec<Point>)>> {
+    let mut files = Vec::new();
+    for (index, part) in ends.parts.into_iter().enumerate().rev() {
+        let returns = part.returns.iter().map(|&address| (address, STEPPED));
+        let departures = part.departures.iter().map(|&address| (address, STEPPED | DEPARTURE));
+        let mut places: Vec<(u64, u64)> = returns.chain(departures).collect();
+        if index == 0 {
+            places.push((entry, bits));
+        }
+        let points = places.into_iter().map(|(address, bits)| point(&part.library, address, bits, function));
+        let points = points.collect::<Option<_>>()?;
+        files.push((part.library.file, points));
+    }
+    Some(files)
 }
 
-/// The symbol, and whether an exception may pass through its function.
-fn find_symbol(library: &Library, selector: &NativeSelector, path: &str) -> Result<(Symbol, bool)> {
-    let (mut found, mut others, mut unwinds): (Vec<Symbol>, Vec<String>, bool) =
-        (Vec::new(), Vec::new(), false);
+fn find_symbol(library: &Library, selector: &NativeSelector, path: &str) -> Result<Symbol> {
+    let mut found: Vec<Symbol> = Vec::new();
+    let mut others: Vec<String> = Vec::new();
     let wanted = selector.symbol.as_str();
     library.each_symbol(|name, function| {
-        unwinds |= UNWINDERS.iter().any(|unwinder| name.starts_with(unwinder));
         let Some(function) = function else { return };
         let in_rust = wanted
             .contains("::")
@@ -189,11 +184,7 @@ fn find_symbol(library: &Library, selector: &NativeSelector, path: &str) -> Resu
     found.sort_by_key(|symbol| symbol.range.start);
     found.dedup_by_key(|symbol| symbol.range.start);
     match (found.pop(), found.len()) {
-        (Some(symbol), 0) => {
-            let is_not_c =
-                symbol.name.starts_with("_Z") || symbol.name.starts_with("_R") || symbol.name.contains('.');
-            Ok((symbol, unwinds || is_not_c))
-        }
+        (Some(symbol), 0) => Ok(symbol),
         (Some(_), more) => Err(Error::refusal(
             format!("{} functions in {path} are called {wanted}", more + 1),
             "give the mangled name of one, as `nm` shows it, or trace a caller",
@@ -226,21 +217,12 @@ impl<'a> Natives<'a> {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.waiting.is_empty() && self.found.iter().all(|located| located.at_risk().is_none())
+        self.waiting.is_empty()
     }
 
-    /// Takes out the return probes if they have become unsafe. Returns their functions, and why.
-    pub fn withdraw_if_unsafe(&mut self, process: &Process) -> Option<(Vec<u16>, Error)> {
-        let functions = Some(self.found.iter().filter_map(Located::at_risk).collect::<Vec<_>>())
-            .filter(|all| !all.is_empty())?;
-        let danger = danger_in(process, &process.mappings().ok()?)?;
-        self.found.retain(|located| located.at_risk().is_none());
-        let reopened = self.switch(self.is_armed);
-        let refusal = Error::refusal(
-            format!("a native function's return probe was taken out, since it is no longer safe: {danger}"),
-            "trace a function that calls it, or the one that it jumps to",
-        );
-        Some((functions, reopened.err().unwrap_or(refusal)))
+    #[allow(clippy::unused_self)]
+    pub fn withdraw_if_unsafe(&mut self, _: &Process) -> Option<(Vec<u16>, Error)> {
+        None
     }
 
     /// Returns the functions that are new, and whether they have their uprobes.
@@ -287,5 +269,6 @@ impl<'a> Natives<'a> {
 }
 
 fn open(uprobes: &mut Uprobes, rig: &Rig, pid: Pid, located: &Located) -> Result<()> {
-    uprobes.add(&located.library.file, &located.points, Some(pid), &*rig.kernel.uprobe_program("native")?)
+    let program = rig.kernel.uprobe_program("native")?;
+    located.files.iter().try_for_each(|(file, points)| uprobes.add(file, points, Some(pid), &program))
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader};
-use object::{LittleEndian as LE, Object, ObjectSection, ReadCache, elf};
+use object::{LittleEndian as LE, Object, ObjectSection, ReadCache, SymbolIndex, elf};
 
 /// Of all the tables together, since any number of them can be read.
 const MAX_TABLE_BYTES: u64 = 512 << 20;
@@ -23,10 +23,17 @@ pub struct Library {
 }
 
 pub struct Symbol {
-    pub name: String,
     pub range: Range<u64>,
     /// It only picks the real function, when the library is loaded.
     pub is_resolver: bool,
+}
+
+/// What the dynamic linker writes into a slot of the GOT.
+pub struct Binding {
+    /// Empty if one of the library's own resolvers picks the function.
+    pub name: String,
+    /// The program runs even if no library defines the name.
+    pub is_weak: bool,
 }
 
 /// A `.note.stapsdt` entry, in file offsets.
@@ -135,7 +142,6 @@ impl Library {
                     let Some(name) = name_at(names, raw.st_name.get(LE)) else { continue };
                     let (start, kind) = (raw.st_value.get(LE), raw.st_type());
                     let describe = || Symbol {
-                        name: name.to_owned(),
                         range: start..start.saturating_add(raw.st_size.get(LE)),
                         is_resolver: kind == elf::STT_GNU_IFUNC,
                     };
@@ -146,6 +152,27 @@ impl Library {
             }
             Some(())
         });
+    }
+
+    /// `None` unless the dynamic linker fills `slot`, once, with the address of a function.
+    pub fn binding(&self, slot: u64) -> Option<Binding> {
+        self.parsed(|parsed| {
+            let tables = parsed.elf_section_table().iter();
+            let mut relocations =
+                tables.filter_map(|table| table.rela(LE, parsed.data()).ok()?).flat_map(|(table, _)| table);
+            let relocation = relocations.find(|relocation| relocation.r_offset.get(LE) == slot)?;
+            match relocation.r_type(LE, false) {
+                elf::R_X86_64_IRELATIVE => Some(Binding { name: String::new(), is_weak: false }),
+                elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
+                    let table = parsed.elf_dynamic_symbol_table();
+                    let symbol = table.symbol(SymbolIndex(relocation.r_sym(LE, false) as usize)).ok()?;
+                    let names = parsed.section_by_index(table.string_section()).ok()?.data().ok()?;
+                    let name = name_at(names, symbol.st_name.get(LE))?.to_owned();
+                    Some(Binding { name, is_weak: symbol.st_bind() == elf::STB_WEAK })
+                }
+                _ => None,
+            }
+        })
     }
 
     /// The USDT probes of one provider.

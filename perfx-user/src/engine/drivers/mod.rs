@@ -1,11 +1,10 @@
 //! Uprobes on the GPU driver that a process has loaded, whenever it does.
 
+mod return_probes;
 mod symbols;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::sync::LazyLock;
 
 use perfx_common::native::AFTER_RETURN;
 
@@ -97,12 +96,12 @@ impl<'a> Drivers<'a> {
         self.keep_up(process)
     }
 
-    /// Sets the uprobes that are due, if they are still safe.
+    /// Sets the uprobes that are due.
     pub fn keep_up(&mut self, process: &Process) -> Result<()> {
         if self.found.is_empty() {
             return Ok(());
         }
-        let outcome = check_return_probes(process).and_then(|()| self.probe());
+        let outcome = return_probes::check(process).and_then(|()| self.probe());
         self.unless_failed(outcome)
     }
 
@@ -144,31 +143,6 @@ impl<'a> Drivers<'a> {
         }
         outcome
     }
-}
-
-/// A driver's functions end by jumping elsewhere, so only return probes see their ends. From Linux 6.11
-/// those make a system call, for which a seccomp filter kills the process; 6.14 exempts it.
-fn check_return_probes(process: &Process) -> Result<()> {
-    static ARE_FILTERED: LazyLock<bool> = LazyLock::new(|| {
-        let is_exempt =
-            procfs::KernelVersion::current().is_ok_and(|kernel| (kernel.major, kernel.minor) >= (6, 14));
-        // Distributions have given older kernels that system call too.
-        let is_absent = || {
-            File::open("/proc/kallsyms").is_ok_and(|symbols| {
-                BufReader::new(symbols)
-                    .lines()
-                    .all(|line| line.is_ok_and(|line| !line.ends_with("_sys_uretprobe")))
-            })
-        };
-        !is_exempt && !is_absent()
-    });
-    if process.has_seccomp() && *ARE_FILTERED {
-        return Err(Error::refusal(
-            "on this kernel a return probe could kill a process that has a seccomp filter",
-            "use Linux 6.14 or later, or run the container without seccomp",
-        ));
-    }
-    Ok(())
 }
 
 /// When each process's driver was probed. A call has GPU figures only if it lies within that.
