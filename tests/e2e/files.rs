@@ -1,7 +1,7 @@
 //! Output files: their format, owner, and what happens when they cannot be written.
 
 use std::fs;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, lchown, symlink};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, chown, lchown, symlink};
 use std::path::Path;
 
 use perfx_tests::tracer::{self, Finished, Tracer, perfx};
@@ -33,6 +33,7 @@ fn the_extension_picks_the_format_unless_a_flag_does() {
 #[test]
 fn under_sudo_files_belong_to_the_invoking_user() {
     let (workload, folder) = (service(), tempfile::tempdir().unwrap());
+    chown(&folder, Some(1234), None).unwrap();
     for flag in ["--output", "--calls"] {
         let path = folder.path().join(flag);
         let mut command = perfx(&arguments(workload.pid, flag, &path));

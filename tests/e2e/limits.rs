@@ -52,7 +52,7 @@ fn sample() -> Value {
 fn a_file_that_is_too_large_deep_or_dense_is_refused() {
     let (project, mut sound) = (Project::with(&[]), sample());
     project.write("sound.json", sound.to_string());
-    File::create(project.path("large.json")).unwrap().set_len((128 << 20) + 1).unwrap();
+    File::create(project.path("large.json")).unwrap().set_len(1 << 40).unwrap();
     project.write("deep.json", "[".repeat(161) + &"]".repeat(161));
     project.write("dense.json", format!("[{}0]", "[0],".repeat(1_000_000)));
     let function = &mut sound["functions"][0];
@@ -61,7 +61,7 @@ fn a_file_that_is_too_large_deep_or_dense_is_refused() {
     sound["run_id"] = "another".into();
     project.write("repeated.json", sound.to_string());
     for (file, reason) in [
-        ("large.json", "over the limit"),
+        ("large.json", "of memory"),
         ("deep.json", "nested more than 160 deep"),
         ("dense.json", "of memory"),
         ("repeated.json", "names are too long"),
@@ -207,7 +207,7 @@ fn a_full_disk_loses_no_earlier_result() {
                 assert!(later.stderr.contains(text), "no {text:?} in {}", later.stderr);
             }
             assert_eq!(serde_json::from_str::<Value>(&later.stdout).unwrap()["functions"][0]["calls"], 200);
-            assert_eq!(run(&project, "report result.json --format html --output result.json").code, Some(3));
+            assert_eq!(run(&project, "report result.json --format html --output calls.jsonl").code, Some(3));
             assert!(contents(project.folder.path()) == before);
             assert_eq!(run(&project, "report service.first").json()["functions"][0]["calls"], 3);
         }

@@ -7,7 +7,8 @@ use clap::{Args, ValueEnum};
 
 use super::positive_duration;
 use crate::config::{MAX_ITERATIONS, Settings};
-use crate::report::RunFormat;
+use crate::error::Error;
+use crate::report::{RunFormat, Scope};
 use crate::target::Selector;
 
 #[derive(Args)]
@@ -93,14 +94,17 @@ pub struct RunOutput {
     /// The result's format [default: by the extension of --output, else console; json for report, baseline and merge]
     #[arg(long, value_enum)]
     format: Option<RunFormat>,
-    /// Write the result to this file, not to stdout
+    /// Write the result to this file; - is stdout
     #[arg(long = "output", value_name = "FILE")]
     pub path: Option<PathBuf>,
 }
 
 impl RunOutput {
-    pub fn format_or(&self, default: RunFormat) -> RunFormat {
-        self.format.or(self.path.as_deref().and_then(RunFormat::for_file)).unwrap_or(default)
+    pub fn format_or(&self, default: RunFormat, scope: Scope) -> Result<RunFormat, Error> {
+        match (self.format, &self.path) {
+            (None, Some(path)) => Ok(RunFormat::implied_by(path, scope.formats())?.unwrap_or(default)),
+            (format, _) => Ok(format.unwrap_or(default)),
+        }
     }
 }
 

@@ -116,7 +116,7 @@ pub struct TraceOptions {
     /// Only time the calls: read no stacks, wait reasons, memory, I/O or counters
     #[arg(long)]
     timing_only: bool,
-    /// Write every call to this file, as a line of JSON
+    /// Write every call to this file, as a line of JSON; - is stdout
     #[arg(long, value_name = "FILE.jsonl")]
     pub calls: Option<PathBuf>,
     /// Trace this process alone, and none of its workers

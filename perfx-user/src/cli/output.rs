@@ -6,6 +6,7 @@ use clap::Args;
 
 use crate::error::Result;
 use crate::model::Trace;
+use crate::output::Destination;
 use crate::report::{Format, RunFormat, Scope};
 
 #[derive(Args)]
@@ -13,7 +14,7 @@ pub struct OutputOptions {
     /// The result's format [default: by the extension of --output, else console]
     #[arg(long, value_enum)]
     format: Option<Format>,
-    /// Write the result to this file, not to stdout
+    /// Write the result to this file; - is stdout
     #[arg(long = "output", value_name = "FILE")]
     pub path: Option<PathBuf>,
 }
@@ -22,6 +23,14 @@ impl OutputOptions {
     pub fn format(&self) -> Format {
         self.format.or(self.path.as_deref().map(Format::for_file)).unwrap_or(Format::Console)
     }
+
+    /// Refuses now what would fail only after the work.
+    pub fn destination(&self) -> Result<Destination> {
+        if let (None, Some(path)) = (self.format, &self.path) {
+            RunFormat::implied_by(path, &[RunFormat::Console, RunFormat::Json])?;
+        }
+        Destination::check(self.path.as_deref())
+    }
 }
 
 #[derive(Args)]
@@ -29,17 +38,14 @@ pub struct TraceOutput {
     /// The result's format [default: by the extension of --output, else console]
     #[arg(long, value_enum)]
     format: Option<RunFormat>,
-    /// Write the result to this file, not to stdout
+    /// Write the result to this file; - is stdout
     #[arg(long = "output", value_name = "FILE")]
     pub path: Option<PathBuf>,
 }
 
 impl TraceOutput {
     fn format(&self) -> RunFormat {
-        // No trace is JUnit XML, so `.xml` says no more than an unknown extension.
-        let by_name =
-            self.path.as_deref().and_then(RunFormat::for_file).filter(|&format| format != RunFormat::Junit);
-        self.format.or(by_name).unwrap_or(RunFormat::Console)
+        self.format.or(self.path.as_deref().and_then(RunFormat::for_file)).unwrap_or(RunFormat::Console)
     }
 
     pub fn is_console(&self) -> bool {
@@ -48,6 +54,9 @@ impl TraceOutput {
 
     /// Refuses now what would fail only after the trace.
     pub fn check(&self) -> Result<()> {
+        if let (None, Some(path)) = (self.format, &self.path) {
+            RunFormat::implied_by(path, Scope::Trace.formats())?;
+        }
         self.format().check(Scope::Trace, self.path.as_deref())
     }
 

@@ -13,10 +13,12 @@ use crate::error::{Error, Result};
 use crate::model::run::{Comparison, Measurement, Run};
 use crate::report::RunFormat;
 use crate::runner::checkout::Checkout;
+use crate::runner::local_code::LocalCode;
 use crate::runner::machine::{self, Bystanders};
 use crate::runner::rounds::{self, Plan, Side};
-use crate::runner::subject::Subject;
+use crate::runner::subject::{Subject, find_python};
 use crate::runner::worker::{Failure, Worker};
+use crate::saved::Saved;
 use crate::saved::store::Store;
 use crate::text;
 
@@ -169,24 +171,43 @@ pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
     delivery.deliver_verdicts(&run, options.gate.fail_on_inconclusive)
 }
 
+/// The function's latest stored result. If its name means a function here, only results of that one count.
+fn stored(options: &BaselineOptions, store: &Store) -> Result<Option<Saved>> {
+    let subject = &options.timing.subject;
+    let is_of_the_kind = |kind: &str| options.from.is_none() || kind == "trace";
+    let Some(latest) = store.latest(&subject.function, |kind, _| is_of_the_kind(kind))? else {
+        return Ok(None);
+    };
+    let file = latest.run.functions.first().map_or("", |function| &function.file);
+    match LocalCode::find(&subject.function, &find_python(subject.python.as_deref())) {
+        Some(local) if !local.holds(file) => {
+            text::say(&format!(
+                "perfx: passing over the stored result of the {} in {file}, which is not the one in {local}",
+                subject.function
+            ));
+            store.latest(&subject.function, |kind, file| is_of_the_kind(kind) && local.holds(file))
+        }
+        _ => Ok(Some(latest)),
+    }
+}
+
 pub fn baseline(options: &BaselineOptions) -> Result<()> {
     let delivery = Delivery::check(&options.output, RunFormat::Json, false)?;
     let (name, store) = (&options.timing.subject.function, Store::locate(None));
-    let latest = match options.from {
-        Some(BaselineSource::Benchmark) => None,
-        from => store.latest(name, |kind| from.is_none() || kind == "trace")?,
-    };
+    let latest =
+        if options.from == Some(BaselineSource::Benchmark) { None } else { stored(options, &store)? };
     if let Some(trace) = latest.filter(|latest| latest.run.kind == "trace") {
+        let function = &trace.run.functions[0];
         text::say(&format!(
-            "perfx: the baseline is the stored trace of {}, from {}; nothing was called, and no benchmark option was used. --from benchmark runs a fresh benchmark",
-            trace.run.functions[0].name, trace.run.started_at
+            "perfx: the baseline is the stored trace of {} in {}, from {}; nothing was called, and no benchmark option was used. --from benchmark runs a fresh benchmark",
+            function.name, function.file, trace.run.started_at
         ));
         return delivery.deliver_as(&trace.run, &trace.json, false);
     }
     if options.from == Some(BaselineSource::Trace) {
         return Err(Error::refusal(
             format!("{} holds no trace with calls of {name}", store.path().display()),
-            "trace it first, without --no-save",
+            "trace it first, without --no-save; `perfx report` gives the trace of a copy elsewhere",
         ));
     }
     let (subject, settings, plan) =

@@ -1,5 +1,6 @@
 //! Writes out the result of any command but `trace`, and gives its exit code.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::Value;
@@ -7,7 +8,7 @@ use serde_json::Value;
 use crate::cli::measuring::RunOutput;
 use crate::error::{Context, Result};
 use crate::model::run::{Run, Verdict};
-use crate::output::Destination;
+use crate::output::{Destination, PendingFile};
 use crate::report::{RunFormat, Scope};
 use crate::text;
 
@@ -20,17 +21,18 @@ pub struct Delivery {
 impl Delivery {
     /// Refuses now what would fail only after the work. Only what `has_verdicts` can be JUnit XML.
     pub fn check(output: &RunOutput, default: RunFormat, has_verdicts: bool) -> Result<Self> {
-        Self::check_for(output, default, if has_verdicts { Scope::Verdicts } else { Scope::Figures })
+        Self::check_for(output, default, if has_verdicts { Scope::Verdicts } else { Scope::Figures }, &[])
     }
 
-    pub fn check_for(output: &RunOutput, default: RunFormat, scope: Scope) -> Result<Self> {
-        let format = output.format_or(default);
+    /// `inputs` are the files that the command reads, which the result must not replace.
+    pub fn check_for(output: &RunOutput, default: RunFormat, scope: Scope, inputs: &[&Path]) -> Result<Self> {
+        let format = output.format_or(default, scope)?;
         format.check(scope, output.path.as_deref())?;
-        Ok(Self {
-            destination: Destination::check(output.path.as_deref())?,
-            format,
-            is_to_a_file: output.path.is_some(),
-        })
+        let destination = match &output.path {
+            Some(path) => PendingFile::create(path, inputs)?.into(),
+            None => Destination::Stdout,
+        };
+        Ok(Self { is_to_a_file: matches!(destination, Destination::File(_)), destination, format })
     }
 
     pub fn deliver(self, run: &Run) -> Result<()> {

@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::model::Measured;
 use crate::model::run::{Figures, Input, Measurement, Run, TIMER};
 use crate::runner::rounds::{Plan, Side};
+use crate::runner::scratch;
 use crate::runner::subject::{Subject, find_python};
 use crate::runner::tracing;
 use crate::runner::worker::{Batch, Loaded, Worker};
@@ -38,6 +39,7 @@ pub fn prepare(options: &SubjectOptions, flags: Settings) -> Result<(Subject, Se
         ..Subject::default()
     };
     let settings = flags.or(config.of(&subject.dotted()));
+    scratch::remove_leftovers();
     signals::catch_interruptions();
     Ok((subject, settings))
 }

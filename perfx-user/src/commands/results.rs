@@ -1,10 +1,11 @@
 //! `perfx compare`, `perfx report` and `perfx merge`
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::delivery::{self, Delivery};
 use crate::analysis::comparison::{self, Findings};
-use crate::analysis::merge;
+use crate::analysis::merge::Merger;
 use crate::analysis::regression::Ratio;
 use crate::cli::measuring::{CompareOptions, MergeOptions, ReportOptions};
 use crate::config::Config;
@@ -12,14 +13,18 @@ use crate::error::{Error, Result};
 use crate::model::Environment;
 use crate::model::run::Run;
 use crate::report::{RunFormat, Scope};
+use crate::runner::local_code::LocalCode;
+use crate::runner::subject::find_python;
 use crate::saved::store::Store;
 use crate::saved::{self, Comparable, Saved};
+use crate::text;
 
 pub fn compare(options: &CompareOptions) -> Result<ExitCode> {
-    let delivery = Delivery::check(&options.output, RunFormat::Console, true)?;
+    let [baseline, current] = [&options.baseline, &options.current];
+    let delivery =
+        Delivery::check_for(&options.output, RunFormat::Console, Scope::Verdicts, &[baseline, current])?;
     let config = Config::nearest()?;
     let thresholds = |function: &str| options.gate.settings().or(config.of(function)).thresholds();
-    let [baseline, current] = [&options.baseline, &options.current];
     let files = [saved::read_comparable(baseline)?, saved::read_comparable(current)?];
     let findings = match &files {
         [Comparable::Result(baseline), Comparable::Result(current)] => {
@@ -72,9 +77,28 @@ fn by_threshold_alone(
     })
 }
 
+/// Another project's result will do if this one has none, since a container's files have other paths.
+fn latest_preferring_this_project(store: &Store, function: &str) -> Result<Option<Saved>> {
+    let Some(latest) = store.latest(function, |_, _| true)? else { return Ok(None) };
+    let Some(local) = LocalCode::find(function, &find_python(None)) else { return Ok(Some(latest)) };
+    let file = latest.run.functions.first().map_or("", |function| &function.file);
+    if local.holds(file) {
+        return Ok(Some(latest));
+    }
+    let Some(own) = store.latest(function, |_, file| local.holds(file))? else {
+        text::warn(&format!("this result is of the {function} in {file}, and not of the one in {local}"));
+        return Ok(Some(latest));
+    };
+    text::say(&format!(
+        "perfx: a newer result is of the {function} in {file}; run perfx outside this project to get that one"
+    ));
+    Ok(Some(own))
+}
+
 pub fn report(options: &ReportOptions) -> Result<()> {
     let (path, name, store) = (&options.what, options.what.to_string_lossy(), Store::locate(None));
-    let stored = if path.exists() && !path.is_dir() { None } else { store.latest(&name, |_| true)? };
+    let stored =
+        if path.exists() && !path.is_dir() { None } else { latest_preferring_this_project(&store, &name)? };
     let saved = match stored {
         Some(saved) => saved,
         None if path.exists()
@@ -93,7 +117,7 @@ pub fn report(options: &ReportOptions) -> Result<()> {
             ));
         }
     };
-    Delivery::check_for(&options.output, RunFormat::Json, Scope::of(&saved.run))?.deliver_as(
+    Delivery::check_for(&options.output, RunFormat::Json, Scope::of(&saved.run), &[path])?.deliver_as(
         &saved.run,
         &saved.json,
         false,
@@ -101,17 +125,19 @@ pub fn report(options: &ReportOptions) -> Result<()> {
 }
 
 pub fn merge(options: &MergeOptions) -> Result<()> {
-    let delivery = Delivery::check(&options.output, RunFormat::Json, false)?;
-    let mut files = options.files.iter();
-    let Some(first) = files.next() else { return Ok(()) };
-    // One at a time, so that a thousand hosts' files need the memory of two.
-    let merged = files.try_fold(Saved::read(first)?, |merged, path| {
-        let next = Saved::read(path)?;
-        let json =
-            merge::merge(&[(&merged.run, &merged.json), (&next.run, &next.json)]).map_err(|error| {
-                error.within(&format!("cannot merge {} with {}", path.display(), first.display()))
+    let inputs: Vec<&Path> = options.files.iter().map(PathBuf::as_path).collect();
+    let delivery = Delivery::check_for(&options.output, RunFormat::Json, Scope::Figures, &inputs)?;
+    let merged = if let [only] = inputs[..] {
+        Saved::read(only)?
+    } else {
+        let mut merger = Merger::default();
+        for path in &inputs {
+            let Saved { run, json } = Saved::read(path)?;
+            merger.add(run, json).map_err(|error| {
+                error.within(&format!("cannot merge {} with {}", path.display(), inputs[0].display()))
             })?;
-        Saved::of(json, "the merged result")
-    })?;
+        }
+        Saved::of(merger.finish()?, "the merged result")?
+    };
     delivery.deliver_as(&merged.run, &merged.json, false)
 }

@@ -15,7 +15,6 @@ use crate::live::ranking::RankingView;
 use crate::model::breakdown::Place;
 use crate::model::profile::{self, Profile};
 use crate::model::{Environment, Target};
-use crate::output::Destination;
 use crate::target::selection::Selection;
 use crate::target::{Process, Selector};
 use crate::text::{self, count};
@@ -37,7 +36,7 @@ pub fn run(options: &TopOptions) -> Result<()> {
 fn sample(options: &TopOptions) -> Result<Option<String>> {
     let process = Process::open(options.pid)?;
     privileges::check()?;
-    let destination = Destination::check(options.output.path.as_deref())?;
+    let destination = options.output.destination()?;
     let target = Target::process(process.pid, process.executable());
     let mut survey = Survey::new(process, !options.no_subprocesses)?;
     let period = Duration::from_secs(1) / options.rate;

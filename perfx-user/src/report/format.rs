@@ -42,6 +42,15 @@ pub enum Scope {
 }
 
 impl Scope {
+    pub fn formats(self) -> &'static [RunFormat] {
+        use RunFormat::{Chrome, Console, Folded, Html, Json, Junit, Markdown, Pprof};
+        match self {
+            Self::Trace => &[Console, Json, Markdown, Html, Chrome, Pprof, Folded],
+            Self::Verdicts => &[Console, Json, Markdown, Html, Junit],
+            Self::Figures => &[Console, Json, Markdown, Html],
+        }
+    }
+
     pub fn of(run: &Run) -> Self {
         match () {
             () if run.kind == "trace" => Self::Trace,
@@ -82,11 +91,48 @@ impl RunFormat {
         }
     }
 
+    /// The format for a file when no `--format` is given. `choices` are those that the command has.
+    pub fn implied_by(path: &Path, choices: &[Self]) -> Result<Option<Self>> {
+        /// Other programs would take a file with one of these extensions for what perfx cannot write.
+        const FOREIGN: [&str; 19] = [
+            "bz2", "csv", "gz", "jpg", "jsonl", "ndjson", "parquet", "pdf", "png", "prof", "pstats", "svg",
+            "toml", "tsv", "xlsx", "xz", "yaml", "yml", "zip",
+        ];
+        let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        match Self::for_file(path) {
+            Some(format) if choices.contains(&format) => Ok(Some(format)),
+            Some(format @ (Self::Junit | Self::Pprof | Self::Folded)) => Err(format.misfit()),
+            None if !FOREIGN.contains(&extension.as_str()) => Ok(None),
+            _ => {
+                let extensions: Vec<&str> = choices.iter().filter_map(|format| format.extension()).collect();
+                Err(Error::refusal(
+                    format!(
+                        "{} would not hold what its name says: this command writes no .{extension} file",
+                        path.display()
+                    ),
+                    format!("use one of the extensions {}, or give --format", extensions.join(", ")),
+                ))
+            }
+        }
+    }
+
+    fn extension(self) -> Option<&'static str> {
+        match self {
+            Self::Console => Some(".txt"),
+            Self::Json => Some(".json"),
+            Self::Markdown => Some(".md"),
+            Self::Html => Some(".html"),
+            Self::Junit => Some(".xml"),
+            Self::Chrome => None,
+            Self::Pprof => Some(".pprof"),
+            Self::Folded => Some(".folded"),
+        }
+    }
+
     /// Whether such a result can be written to `path`, or to stdout.
     pub fn check(self, scope: Scope, path: Option<&Path>) -> Result<()> {
         match self {
-            Self::Junit if scope != Scope::Verdicts => Err(self.misfit()),
-            Self::Chrome | Self::Pprof | Self::Folded if scope != Scope::Trace => Err(self.misfit()),
+            _ if !scope.formats().contains(&self) => Err(self.misfit()),
             Self::Pprof if output::is_terminal(path) => Err(Error::refusal(
                 "a pprof profile is binary, and would garble the terminal",
                 "add --output FILE.pprof, or send it to a pipe",

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use tempfile::TempDir;
+use rustix::process::Signal;
 
+use super::orphans;
+use super::scratch::Scratch;
 use super::subject::Subject;
 use super::worker::Worker;
 use crate::error::{Context, Error, Result};
@@ -14,6 +16,7 @@ use crate::launch::as_the_user;
 /// What git printed, or else its complaint. With an `index` of its own it changes nothing of the user's.
 pub fn git(arguments: &[&str], index: Option<(&Path, &Path)>) -> std::result::Result<String, String> {
     let mut git = as_the_user(Path::new("git"));
+    orphans::signal_when_perfx_ends(&mut git, Signal::KILL);
     if let Some((top, index)) = index {
         git.current_dir(top).env("GIT_INDEX_FILE", index);
     }
@@ -29,7 +32,7 @@ pub struct Checkout {
     /// The tops of the user's working tree and of the copy.
     top: PathBuf,
     copy: PathBuf,
-    _folder: TempDir,
+    _folder: Scratch,
 }
 
 /// By name.
@@ -57,11 +60,7 @@ impl Checkout {
                 "check the name; in a shallow clone, fetch it first",
             )
         })?;
-        let folder =
-            tempfile::Builder::new().prefix("perfx-").tempdir().or_fail("make a temporary folder")?;
-        if let Some((user, group)) = crate::output::sudo_user() {
-            std::os::unix::fs::chown(&folder, Some(user), group).or_fail("hand a folder over")?;
-        }
+        let folder = Scratch::new().or_fail("make a temporary folder")?;
         let real = folder.path().canonicalize().or_fail("make a temporary folder")?;
         let (top, copy, index) = (PathBuf::from(top), real.join("tree"), real.join("index"));
         let prefix = format!("--prefix={}/", copy.display());

@@ -2,8 +2,12 @@
 
 pub mod checkout;
 pub mod growth;
+pub mod local_code;
 pub mod machine;
+mod orphans;
+mod repeatable;
 pub mod rounds;
+pub mod scratch;
 pub mod subject;
 pub mod tracing;
 pub mod worker;

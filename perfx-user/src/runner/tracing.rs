@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use serde_json::Value;
 
+use super::orphans;
 use super::worker::{Answer, Batch, Worker};
 use crate::engine::{Engine, privileges};
 
@@ -25,6 +26,7 @@ impl Tracing {
         command.args(["--pid", &worker.pid().to_string(), "--func", function, "--engine", engine.name()]);
         command.args(["--gpu", if probes_gpu { "auto" } else { "false" }, "--accelerator", "false"]);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        orphans::signal_when_perfx_ends(&mut command, Signal::TERM);
         let mut tracing = Self(command.spawn().map_err(|error| error.to_string())?);
         for line in tracing
             .0

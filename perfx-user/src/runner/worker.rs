@@ -14,6 +14,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::orphans::{self, GroupKiller};
+use super::repeatable;
 use super::subject::Subject;
 use crate::error::{Context, Error, Result};
 use crate::launch::as_the_user;
@@ -34,6 +36,10 @@ const GRACE: Duration = Duration::from_millis(300);
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Loaded {
     is_repeatable: bool,
+    /// The function's module and qualified name, which an alias hides.
+    defined_as: String,
+    /// The names that are marked as not repeatable, and that nothing has.
+    absent_marks: Vec<String>,
     pub module_file: Option<PathBuf>,
     pub file: String,
     pub line: u32,
@@ -107,9 +113,10 @@ impl From<Failure> for Error {
 
 pub type Answer<T> = std::result::Result<T, Failure>;
 
-/// Its whole process group is killed when it is dropped.
+/// Its whole process group is killed when it is dropped, or when perfx is killed.
 pub struct Worker {
     child: Child,
+    _group: GroupKiller,
     exit: OwnedFd,
     socket: UnixStream,
     /// `None` once it has ended.
@@ -124,7 +131,7 @@ pub struct Worker {
 impl Worker {
     /// Imports the function and runs the set-up. It calls nothing.
     pub fn start(subject: &Subject) -> Answer<Self> {
-        subject.check_repeatable(!subject.unrepeatable.contains(&subject.dotted()))?;
+        repeatable::check(subject, &subject.dotted())?;
         let (socket, theirs) = UnixStream::pair().or_fail("make a socket")?;
         let (descriptor, mut command) = (theirs.as_raw_fd(), as_the_user(&subject.python));
         // `-B` keeps the user's folders free of bytecode.
@@ -136,8 +143,8 @@ impl Worker {
         if let Some(folder) = &subject.folder {
             command.current_dir(folder);
         }
+        orphans::signal_when_perfx_ends(&mut command, Signal::KILL);
         let prepare = move || {
-            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
             // SAFETY: `theirs` is open until the child has been made.
             Ok(rustix::io::fcntl_setfd(
                 unsafe { BorrowedFd::borrow_raw(descriptor) },
@@ -155,6 +162,7 @@ impl Worker {
         let exit = rustix::process::pidfd_open(rustix::process::Pid::from_child(&child), PidfdFlags::empty());
         let mut worker = Self {
             exit: exit.or_fail("follow the Python process")?,
+            _group: GroupKiller::of(&child).or_fail("follow the Python process")?,
             stderr: child.stderr.take(),
             child,
             socket,
@@ -175,6 +183,8 @@ impl Worker {
         let folders: Vec<_> = subject.first_folders.iter().map(|folder| folder.to_string_lossy()).collect();
         worker.loaded = worker.ask(&json!({"do": "load", "name": subject.name, "first_folders": folders, "unrepeatable": subject.unrepeatable}))?;
         subject.check_repeatable(worker.loaded.is_repeatable)?;
+        repeatable::check(subject, &worker.loaded.defined_as)?;
+        repeatable::check_spelling(&[&worker.name, &worker.loaded.defined_as], &worker.loaded.absent_marks)?;
         let Subject { setup, arguments, workload, .. } = subject;
         worker.ask::<Value>(
             &json!({"do": "prepare", "setup": setup, "arguments": arguments, "workload": workload}),

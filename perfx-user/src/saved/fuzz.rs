@@ -32,7 +32,12 @@ fn combine(random: &mut Rng, first: &Saved, second: &Saved) {
         let run = Run { comparisons: found.comparisons, warnings: found.warnings, ..empty };
         render(&run, &json!(run), &format);
     }
-    let merged = merge::merge(&[(&first.run, &first.json), (&second.run, &second.json)]);
+    let mut merger = merge::Merger::default();
+    let add = |saved: &Saved| {
+        let Saved { run, json } = Saved::of(saved.json.clone(), "its copy")?;
+        merger.add(run, json)
+    };
+    let merged = [first, second].into_iter().try_for_each(add).and_then(|()| merger.finish());
     if let Ok(merged) = merged.and_then(|json| Saved::of(json, "the merged result")) {
         render(&merged.run, &merged.json, &format);
     }
@@ -48,7 +53,7 @@ fn fuzz_sample(name: &str, cases: u64) {
     fuzz::run(cases, |random| {
         fs::write(&path, fuzz::json(random, &twin)).unwrap();
         if random.u8(..4) == 0 {
-            let _may_refuse = Store::locate(Some(folder.path())).latest(function, |_| true);
+            let _may_refuse = Store::locate(Some(folder.path())).latest(function, |_, _| true);
         }
         let Ok(spoilt) = Saved::read(&path) else { return false };
         render(&spoilt.run, &spoilt.json, RunFormat::value_variants());

@@ -7,15 +7,15 @@ pub mod store;
 
 use std::path::Path;
 
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::input::read_text;
 use crate::model::run::{Measurement, Run};
-use crate::model::{FORMAT, VERSION};
+use crate::model::{FORMAT, Trace, VERSION};
 
-pub const MAX_RESULT_BYTES: u64 = 128 << 20;
+/// A pipe or a device may never end. A file can be as large as the memory allows, since perfx's own can.
+const MAX_STREAM_BYTES: u64 = 128 << 20;
 const USUAL_NAME_BYTES: usize = 256;
 const MAX_REPEATED_BYTES: usize = 2 << 20;
 const AGAIN: &str = "write it again, with `perfx baseline --output FILE` or `--format json`";
@@ -32,13 +32,17 @@ pub enum Comparable {
 }
 
 pub fn read_comparable(path: &Path) -> Result<Comparable> {
-    let (text, name) = (read_text(path, MAX_RESULT_BYTES)?, path.display());
-    let json = parse::json(&text, &name.to_string())?;
+    let name = path.display().to_string();
+    let size = path.metadata().map_or(0, |file| file.len());
+    // The buffer doubles as it grows.
+    parse::check_memory((size as usize).saturating_mul(2), &name)?;
+    let text = read_text(path, size.max(MAX_STREAM_BYTES))?;
+    let json = parse::json(&text, &name)?;
     match json.get("wall_time_ns").filter(|_| json.get("format").is_none()) {
         Some(time) => (time.as_f64().filter(|&time| time > 0.0).map(Comparable::WallTime)).ok_or_else(|| {
             Error::refusal(format!("{name} has a wall_time_ns that is not a positive number"), AGAIN)
         }),
-        None => Saved::of(json, &name.to_string()).map(Box::new).map(Comparable::Result),
+        None => Saved::checked(json, Some(&text), &name).map(Box::new).map(Comparable::Result),
     }
 }
 
@@ -55,6 +59,11 @@ impl Saved {
 
     /// `name` is for errors.
     pub fn of(json: Value, name: &str) -> Result<Self> {
+        Self::checked(json, None, name)
+    }
+
+    /// `text` is what `json` was parsed from, which gives an error its line.
+    fn checked(json: Value, text: Option<&str>, name: &str) -> Result<Self> {
         if json["format"] != FORMAT {
             return Err(Error::refusal(
                 format!("{name} is not a perfx result: its \"format\" is not \"{FORMAT}\""),
@@ -70,7 +79,10 @@ impl Saved {
             ));
         }
         let damaged = |why: String| Error::refusal(format!("{name} is damaged: {why}"), AGAIN);
-        let run = Run::deserialize(&json).map_err(|error| damaged(error.to_string()))?;
+        let run: Run = parse::typed(&json, text).map_err(damaged)?;
+        if run.kind == "trace" {
+            parse::typed::<Trace>(&json, text).map_err(damaged)?;
+        }
         // A comparison repeats a function's name for each of its tests.
         let excess = |one: &Measurement| one.name.len().saturating_sub(USUAL_NAME_BYTES) * one.tests.len();
         if run.functions.iter().map(excess).sum::<usize>() > MAX_REPEATED_BYTES {

@@ -1,7 +1,9 @@
 //! Parses a result's JSON, once it is known to fit the stack and the memory.
 
 use perfx_common::calls::tree;
+use procfs::Current;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
@@ -37,21 +39,46 @@ fn room_for(text: &str) -> Option<usize> {
     Some(room)
 }
 
+/// Refuses a result that needs more `room` than there is. `name` is for errors.
+pub fn check_memory(room: usize, name: &str) -> Result<()> {
+    let free =
+        procfs::Meminfo::current().ok().and_then(|memory| Some(memory.mem_available? + memory.swap_free));
+    // Any later allocation that failed would abort the process. This one's pages are never touched.
+    let mut trial = Vec::<u8>::new();
+    if free.is_some_and(|free| room as u64 > free) || trial.try_reserve_exact(room).is_err() {
+        return Err(Error::refusal(
+            format!("{name} needs about {} of memory, which perfx cannot get", text::bytes(room as f64)),
+            "check that it is the right file, and give perfx more memory",
+        ));
+    }
+    drop(std::hint::black_box(trial));
+    Ok(())
+}
+
+/// Reads `json` as a `T`. An error has the path of the faulty key, and its line in `text` if there is one.
+pub fn typed<T: DeserializeOwned>(json: &Value, text: Option<&str>) -> std::result::Result<T, String> {
+    T::deserialize(json).map_err(|error| {
+        let located = match text {
+            Some(text) => serde_path_to_error::deserialize::<_, T>(&mut parser(text)).err(),
+            None => serde_path_to_error::deserialize::<_, T>(json).err(),
+        };
+        located.map_or_else(|| error.to_string(), |located| located.to_string())
+    })
+}
+
+/// The text's nesting must have been checked.
+fn parser(text: &str) -> serde_json::Deserializer<serde_json::de::StrRead<'_>> {
+    let mut parser = serde_json::Deserializer::from_str(text);
+    parser.disable_recursion_limit();
+    parser
+}
+
 /// `name` is for errors.
 pub fn json(text: &str, name: &str) -> Result<Value> {
     let unreadable = |why: String| Error::refusal(format!("{name} {why}"), super::AGAIN);
     let room = room_for(text).ok_or_else(|| unreadable(format!("is nested more than {MAX_NESTING} deep")))?;
-    // Any later allocation that failed would abort the process. This one's pages are never touched.
-    let mut trial = Vec::<u8>::new();
-    if trial.try_reserve_exact(room).is_err() {
-        return Err(Error::refusal(
-            format!("{name} needs about {} of memory, which perfx cannot get", text::bytes(room as f64)),
-            "check that it is the right file, and raise the limit on memory",
-        ));
-    }
-    drop(std::hint::black_box(trial));
-    let mut parser = serde_json::Deserializer::from_str(text);
-    parser.disable_recursion_limit();
+    check_memory(room, name)?;
+    let mut parser = parser(text);
     Value::deserialize(&mut parser).and_then(|json| parser.end().map(|()| json)).map_err(|error| {
         unreadable(match () {
             () if text.trim().is_empty() => "is empty".to_owned(),

@@ -9,14 +9,14 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_RESULT_BYTES, Saved};
+use super::Saved;
 use crate::error::{Error, Result};
 use crate::input::read_text;
-use crate::launch;
+use crate::launch::{self, with_the_users_rights};
 use crate::text;
 
 const MAX_FILES: usize = 500;
-const MAX_BYTES: u64 = MAX_RESULT_BYTES;
+const MAX_BYTES: u64 = 128 << 20;
 const PREFIX: &str = "result-";
 const UNFINISHED: &str = ".unfinished-";
 /// No perfx takes this long to write a file.
@@ -35,6 +35,8 @@ struct Label {
 struct Named {
     name: String,
     calls: u64,
+    #[serde(default)]
+    file: String,
 }
 
 impl Store {
@@ -52,7 +54,7 @@ impl Store {
 
     /// A result that cannot be kept is still delivered, so this only warns.
     pub fn keep(&self, result: &(impl Serialize + Sync)) {
-        if let Err(error) = launch::with_the_users_rights(|| self.write(result)) {
+        if let Err(error) = with_the_users_rights(|| self.write(result)) {
             text::warn(&format!(
                 "the result is not kept in {}: {error}. Set PERFX_STORE, or give --no-save",
                 self.0.display()
@@ -111,20 +113,25 @@ impl Store {
         files
     }
 
-    /// The latest result of a wanted kind that has calls of the function, with no other function
-    /// in it unless it is a comparison.
-    pub fn latest(&self, function: &str, is_wanted: impl Fn(&str) -> bool + Sync) -> Result<Option<Saved>> {
+    /// The latest wanted result that has calls of the function, with no other function in it unless it is
+    /// a comparison. `is_wanted` gets the result's kind and the function's file.
+    pub fn latest(
+        &self,
+        function: &str,
+        is_wanted: impl Fn(&str, &str) -> bool + Sync,
+    ) -> Result<Option<Saved>> {
         let names = [function.to_owned(), function.replacen(':', ".", 1)];
         let find = || {
             let holds_it = |(_, path): (u128, PathBuf)| {
-                let text = read_text(&path, MAX_RESULT_BYTES).ok()?;
+                let text = read_text(&path, MAX_BYTES).ok()?;
                 let label: Label = serde_json::from_str(&text).ok()?;
                 let is_it = |one: &Named| names.contains(&one.name) && one.calls > 0;
-                (is_wanted(&label.kind) && label.functions.iter().any(is_it)).then_some((text, path))
+                let found = label.functions.into_iter().find(is_it)?;
+                is_wanted(&label.kind, &found.file).then_some((text, path))
             };
             Ok(self.newest_first().into_iter().find_map(holds_it))
         };
-        let found = launch::with_the_users_rights(find).map_err(|error| {
+        let found = with_the_users_rights(find).map_err(|error| {
             Error::failure(format!("cannot read {}: {error}", self.0.display()), "set PERFX_STORE")
         })?;
         let Some((text, path)) = found else { return Ok(None) };

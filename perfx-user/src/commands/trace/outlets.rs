@@ -1,6 +1,7 @@
 //! Everywhere that a trace's calls go while it runs.
 
 use std::net::TcpListener;
+use std::path::{Path, PathBuf};
 
 use crate::cli::TraceOptions;
 use crate::collect::agent::Observer;
@@ -12,7 +13,8 @@ use crate::export::otlp::{self, Endpoint, Spans};
 use crate::export::prometheus::{self, Metrics};
 use crate::launch::sudo;
 use crate::live::{Handover, Live, Printer, Setting};
-use crate::output::{Destination, PendingFile};
+use crate::output::{self, Destination, PendingFile};
+use crate::report::RunFormat;
 
 /// All was found in order before anything was armed. No thread runs yet.
 pub struct Outlets {
@@ -22,13 +24,44 @@ pub struct Outlets {
     endpoint: Option<Endpoint>,
 }
 
-pub fn open_files(options: &TraceOptions) -> Result<(Destination, Option<PendingFile>)> {
-    let result = options.output.path.as_deref().map(PendingFile::create).transpose()?;
-    let log = options.calls.as_deref().map(PendingFile::create).transpose()?;
-    if result.as_ref().zip(log.as_ref()).is_some_and(|(result, log)| result.collides_with(log)) {
-        return Err(Error::refusal("--output and --calls name the same file", "give each a file of its own"));
+/// Every word of a launched command may name a file that it reads, as may an option's value or a word
+/// of a shell's script.
+fn inputs(options: &TraceOptions) -> Vec<&Path> {
+    let mut inputs = vec![Path::new("/dev/stdin")];
+    inputs.extend(options.devices.plugins.iter().map(PathBuf::as_path));
+    for word in &options.command {
+        inputs.push(Path::new(word));
+        inputs.extend(word.to_str().unwrap_or_default().split([' ', '=', '<', ';']).map(Path::new));
     }
-    Ok((result.map_or(Destination::Stdout, PendingFile::reserve), log))
+    inputs
+}
+
+pub fn open_files(options: &TraceOptions) -> Result<(Destination, Option<PendingFile>)> {
+    if let Some(path) = &options.calls
+        && !matches!(RunFormat::for_file(path), None | Some(RunFormat::Console | RunFormat::Json))
+    {
+        return Err(Error::refusal(
+            format!("{} would not hold what its name says: --calls writes lines of JSON", path.display()),
+            "use the extension .jsonl, and --output for a report",
+        ));
+    }
+    let inputs = inputs(options);
+    let create = |path: &Path| PendingFile::create(path, &inputs);
+    let result = options.output.path.as_deref().map(create).transpose()?;
+    let log = options.calls.as_deref().map(create).transpose()?;
+    let destination = match (result, &log) {
+        (Some(result), Some(log)) if result.collides_with(log) => {
+            return Err(Error::refusal(
+                "--output and --calls name the same file",
+                "give each a file of its own",
+            ));
+        }
+        (Some(result), _) => result.into(),
+        // Whatever reads the calls expects nothing but JSON.
+        (None, Some(log)) if log.is_stdout() && options.output.is_console() => Destination::Stderr,
+        (None, _) => Destination::Stdout,
+    };
+    Ok((destination, log))
 }
 
 impl Outlets {
@@ -62,9 +95,9 @@ impl Outlets {
         let serve =
             |listener| Metrics::serve(listener, rig, bulletin.clone(), spans.as_ref().map(Spans::counts));
         let metrics = self.listener.map(serve).transpose()?;
-        // A launched command has the terminal to itself, and so has `--calls /dev/stdout`.
-        let may_draw =
-            !options.launches() && !options.calls.as_ref().is_some_and(|path| path.starts_with("/dev"));
+        // A launched command has the terminal to itself, and so have calls that go to it.
+        let is_a_device = |path: &Path| output::is_dash(path) || path.starts_with("/dev");
+        let may_draw = !options.launches() && !options.calls.as_deref().is_some_and(is_a_device);
         let setting = may_draw.then(|| Setting {
             subject: self.subject,
             slower_than: options.slower_than,

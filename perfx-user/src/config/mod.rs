@@ -1,19 +1,19 @@
-//! `[tool.perfx]` in the nearest pyproject.toml.
+//! `[tool.perfx]` in the nearest pyproject.toml that has it.
 
-use std::collections::BTreeMap;
+mod search;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeString, DeTable, DeValue};
 
 use crate::error::{Error, Result};
-use crate::input::read_text;
 use crate::model::run::Thresholds;
 use crate::text;
 
 pub const MAX_ITERATIONS: u32 = 1_000_000;
-const MAX_BYTES: u64 = 4 << 20;
 
 const SWITCHES: [&str; 4] = ["cpu", "memory", "gpu", "accelerator"];
 const BENCHMARK: [&str; 2] = ["warmup", "iterations"];
@@ -78,13 +78,17 @@ pub struct Config {
     general: Settings,
     /// By dotted name.
     functions: BTreeMap<String, Settings>,
+    /// The names and globs that have `repeatable = false`.
+    unrepeatable: BTreeSet<String>,
 }
 
 impl Config {
+    /// Reads the nearest file that has a perfx table. What any file above it marks as not repeatable stays so.
     pub fn nearest() -> Result<Self> {
-        let here = std::env::current_dir().unwrap_or_default();
-        let found = here.ancestors().map(|folder| folder.join("pyproject.toml")).find(|path| path.is_file());
-        found.map_or_else(|| Ok(Self::default()), |path| Self::parse(&read_text(&path, MAX_BYTES)?, &path))
+        let mut found = search::upwards(&std::env::current_dir().unwrap_or_default())?.into_iter();
+        let mut config = found.next().unwrap_or_default();
+        config.unrepeatable.extend(found.flat_map(|outer| outer.unrepeatable));
+        Ok(config)
     }
 
     /// Those of the nearest file that hold for every function.
@@ -97,22 +101,20 @@ impl Config {
     }
 
     pub fn unrepeatable(&self) -> Vec<String> {
-        self.functions
-            .iter()
-            .filter(|(_, own)| own.repeatable == Some(false))
-            .map(|(name, _)| name.clone())
-            .collect()
+        self.unrepeatable.iter().cloned().collect()
     }
 
-    fn parse(text: &str, path: &Path) -> Result<Self> {
+    /// Returns `None` for a file without a perfx table.
+    fn parse(text: &str, path: &Path) -> Result<Option<Self>> {
         let file = File { text, path };
         let whole = DeTable::parse(text).map_err(|error| {
-            file.error(&error.span().unwrap_or_default(), error.message(), "mend the TOML")
+            file.error(&error.span().unwrap_or_default(), error.message(), "correct the TOML")
         })?;
-        let mut config = Self::default();
+        file.check_table_names(whole.get_ref())?;
         let Some(own) = whole.get_ref().get("tool").and_then(|tools| tools.get_ref().get("perfx")) else {
-            return Ok(config);
+            return Ok(None);
         };
+        let mut config = Self::default();
         file.read(
             own,
             &[&SWITCHES[..], &["benchmark", "regression", "functions"]].concat(),
@@ -123,21 +125,21 @@ impl Config {
         for (name, table) in
             own.get_ref().get("functions").map(|all| file.table(all)).transpose()?.into_iter().flatten()
         {
-            if !name.get_ref().contains(['.', ':']) {
-                let cause = format!("`{}` is not a function's whole name", name.get_ref());
-                return Err(file.error(
-                    &name.span(),
-                    &cause,
-                    "put the name in quotes, as in [tool.perfx.functions.\"mod.fn\"]",
-                ));
+            let mut own = Settings::default();
+            let dotted = file.function_name(name)?;
+            file.read(table, &for_one, &mut own)?;
+            file.check_function(name, own)?;
+            let earlier = config.functions.entry(dotted.clone()).or_default();
+            if own.or(*earlier) != earlier.or(own) {
+                let cause = format!("two tables are about {dotted}, and they disagree");
+                return Err(file.error(&name.span(), &cause, "keep one of them"));
             }
-            file.read(
-                table,
-                &for_one,
-                config.functions.entry(name.get_ref().replacen(':', ".", 1)).or_default(),
-            )?;
+            *earlier = own.or(*earlier);
+            if own.repeatable == Some(false) {
+                config.unrepeatable.insert(dotted);
+            }
         }
-        Ok(config)
+        Ok(Some(config))
     }
 }
 
@@ -147,11 +149,84 @@ struct File<'a> {
 }
 
 type Item<'a> = Spanned<DeValue<'a>>;
+type Key<'a> = Spanned<DeString<'a>>;
 
 impl File<'_> {
     fn error(&self, span: &Range<usize>, cause: &str, fix: &str) -> Error {
         let line = self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
         Error::refusal(format!("{}, line {line}: {cause}", self.path.display()), fix)
+    }
+
+    /// Refuses a table that is meant for perfx, and that would be taken for another tool's.
+    fn check_table_names(&self, whole: &DeTable) -> Result<()> {
+        let is_meant = |name: &str, item: &Item| {
+            let plain = name.to_lowercase().replace(['-', '_', ' '], "");
+            let has_functions = item.get_ref().get("functions").is_some();
+            plain.split('.').any(|part| part == "perfx")
+                || (has_functions && strsim::damerau_levenshtein(&plain, "perfx") == 1)
+        };
+        let misspelt = |key: &Key, name: &str| {
+            self.error(
+                &key.span(),
+                &format!("perfx does not read the table [{name}]"),
+                "write it as [tool.perfx]",
+            )
+        };
+        for (outer, item) in whole {
+            let outer_name = &**outer.get_ref();
+            if is_meant(outer_name, item) {
+                return Err(misspelt(outer, outer_name));
+            }
+            if strsim::damerau_levenshtein(&outer_name.to_lowercase(), "tool") > 1 {
+                continue;
+            }
+            for (inner, item) in item.get_ref().as_table().into_iter().flatten() {
+                let name = format!("{outer_name}.{}", inner.get_ref());
+                if name != "tool.perfx" && is_meant(inner.get_ref(), item) {
+                    return Err(misspelt(inner, &name));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the dotted name that a function's table is about.
+    fn function_name(&self, key: &Key) -> Result<String> {
+        let name = key.get_ref().trim().trim_end_matches("()");
+        if !name.contains(['.', ':', '*']) {
+            return Err(self.error(
+                &key.span(),
+                &format!("`{name}` is not a function's whole name"),
+                "put the name in quotes, as in [tool.perfx.functions.\"mod.fn\"]",
+            ));
+        }
+        Ok(name.replacen(':', ".", 1))
+    }
+
+    /// Refuses the settings of a function's table that would have no effect under its name.
+    fn check_function(&self, key: &Key, own: Settings) -> Result<()> {
+        let name = key.get_ref().trim().trim_end_matches("()");
+        let only_a_mark = Settings { repeatable: own.repeatable, ..Settings::default() };
+        if name.contains(['*', '?']) && own != only_a_mark {
+            let cause = format!("`{name}` is a glob, and only `repeatable` can be set for one");
+            return Err(self.error(&key.span(), &cause, "give each function a table of its own"));
+        }
+        // Other settings can be for a block or a native function, whose names are freer.
+        let is_part = |part: &str| {
+            !part.is_empty()
+                && part.chars().all(|letter| letter.is_alphanumeric() || "_*?<>".contains(letter))
+        };
+        if own.repeatable.is_some()
+            && (name.contains(".py:") || !name.replacen(':', ".", 1).split('.').all(is_part))
+        {
+            let cause = format!("`{name}` is not a function's name");
+            return Err(self.error(
+                &key.span(),
+                &cause,
+                "write it as \"pkg.mod.fn\", or as a glob such as \"pkg.mod.*\"",
+            ));
+        }
+        Ok(())
     }
 
     fn table<'a>(&self, item: &'a Item<'a>) -> Result<&'a DeTable<'a>> {
@@ -237,7 +312,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Config> {
-        Config::parse(text, Path::new("pyproject.toml"))
+        Config::parse(text, Path::new("pyproject.toml")).map(Option::unwrap_or_default)
     }
 
     #[test]
@@ -278,6 +353,14 @@ mod tests {
             ("[tool.perfx]\ngpu = \"yes\"", "true, false or \"auto\", and is \"yes\"", "gpu = \"auto\""),
             ("[tool.perfx.functions.mod.fn]\nwarmup = 1", "line 1: `mod`", "in quotes"),
             ("[tool.perfx]\nbenchmark = 3", "line 2: a table", "header"),
+            ("\n[tool.PerfX]", "line 2: perfx does not read the table [tool.PerfX]", "[tool.perfx]"),
+            ("[perfx]", "[perfx]", "[tool.perfx]"),
+            ("[tools.perfx]", "[tools.perfx]", "[tool.perfx]"),
+            ("[tool.prefx.functions.'a.b']", "[tool.prefx]", "[tool.perfx]"),
+            ("[tool.perfx.functions.'a.*']\nwarmup = 1", "is a glob", "its own"),
+            ("[tool.perfx.functions.'a.py:f']\nrepeatable = false", "not a function's name", "pkg.mod.fn"),
+            ("[tool.perfx.functions.'a.f, a.g']\nrepeatable = false", "not a function's name", "pkg.mod.fn"),
+            ("[tool.perfx.functions]\n'a.b'.warmup = 1\n'a:b()'.warmup = 2", "they disagree", "keep one"),
             ("a = 1\n[tool.perfx", "line 2", "TOML"),
         ] {
             let error = parse(text).unwrap_err();

@@ -1,14 +1,15 @@
-//! Combines results of one kind, from several workers or hosts. It works on their JSON, so that
-//! keys from a later perfx are kept, as the first result has them.
+//! Adds up the figures of results that are known to be alike. It works on their JSON, so that keys from a
+//! later perfx are kept, as the first result has them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use indexmap::IndexSet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{benchmark, bottleneck, comparison, statistics};
-use crate::error::{Context, Error, Result};
-use crate::model::run::{Benchmark, Run};
+use crate::analysis::{benchmark, bottleneck, statistics};
+use crate::error::{Context, Result};
+use crate::model::run::Benchmark;
 use crate::model::{Distribution, Histogram};
 
 const SLOWEST_KEPT: usize = 10;
@@ -16,52 +17,23 @@ const LINES_KEPT: usize = 20;
 const OF_ONE_RUN: &str = "in the run with the most calls, ";
 const ROWS_KEPT: usize = 1_000;
 
-fn unlike(cause: String) -> Error {
-    Error::refusal(cause, "merge separate runs of the same command")
-}
-
-/// Each result comes as it is read, and as its JSON. They are two or more.
-pub fn merge(results: &[(&Run, &Value)]) -> Result<Value> {
-    let (first, mut ids, mut warnings) = (results[0].0, BTreeSet::new(), Vec::new());
-    let mut told = BTreeSet::new();
-    for (run, _) in results {
-        if run.kind != first.kind || !["trace", "benchmark"].contains(&run.kind.as_str()) {
-            return Err(unlike(format!(
-                "only traces, or only benchmarks, can be merged, and these are a {} and a {}",
-                first.kind, run.kind
-            )));
-        }
-        if let Some(id) = run.ids().find(|id| !ids.insert(*id)) {
-            return Err(unlike(format!("the run {id} is given twice, so its calls would count twice")));
-        }
-        for warning in comparison::differences(&first.environment, &run.environment)
-            .into_iter()
-            .chain(run.warnings.clone())
-        {
-            warnings.extend(told.insert(warning.clone()).then_some(warning));
-        }
-    }
-    let all: Vec<&Value> = results.iter().map(|(_, json)| *json).collect();
+/// The results are two or more. The sum has the first one's identity and warnings.
+pub fn combine(all: &[&Value]) -> Result<Value> {
     let mut merged = all[0].clone();
-    let functions = grouped(&all, "functions", &["name"])
-        .iter()
-        .map(|same| function(same))
-        .collect::<Result<Vec<_>>>()?;
-    set(
-        &mut merged,
-        json!({"run_id": uuid::Uuid::new_v4().to_string(), "merged_from": ids, "functions": functions, "warnings": warnings}),
-    );
+    let functions =
+        grouped(all, "functions", &["name"]).iter().map(|same| function(same)).collect::<Result<Vec<_>>>()?;
+    merged["functions"] = functions.into();
     // Each is the readings of one run, on that run's clock.
     if all.iter().any(|one| one["devices"].is_array()) {
-        set(&mut merged, json!({"devices": joined(&all, "devices", "", ROWS_KEPT)}));
+        set(&mut merged, json!({"devices": joined(all, "devices", "", ROWS_KEPT)}));
     }
-    if first.kind == "trace" {
+    if merged["kind"] == "trace" {
         let mut lost: BTreeMap<&String, u64> = BTreeMap::new();
-        for (cause, count) in results.iter().flat_map(|(run, _)| &run.lost) {
+        for (cause, count) in all.iter().filter_map(|one| one["lost"].as_object()).flatten() {
             let total = lost.entry(cause).or_default();
-            *total = total.saturating_add(*count);
+            *total = total.saturating_add(count.as_u64().unwrap_or(0));
         }
-        let overheads = fields(&all, "overhead");
+        let overheads = fields(all, "overhead");
         let mut overhead = summed(&overheads, &["hits", "gaps"]);
         set(
             &mut overhead,
@@ -71,7 +43,7 @@ pub fn merge(results: &[(&Run, &Value)]) -> Result<Value> {
         let duration_ns = all.iter().filter_map(|one| one["duration_ns"].as_u64()).max();
         set(
             &mut merged,
-            json!({"lost": lost, "overhead": overhead, "duration_ns": duration_ns, "tree": tree(&all, "tree"), "processes": joined(&all, "processes", "", ROWS_KEPT)}),
+            json!({"lost": lost, "overhead": overhead, "duration_ns": duration_ns, "tree": tree(all, "tree"), "processes": joined(all, "processes", "", ROWS_KEPT)}),
         );
     }
     Ok(merged)
@@ -144,13 +116,6 @@ fn tree(parents: &[&Value], key: &str) -> Vec<Value> {
 }
 
 fn function(same: &[&Value]) -> Result<Value> {
-    let name = &same[0]["name"];
-    if let Some(other) = same.iter().find(|other| other["engine"] != same[0]["engine"]) {
-        return Err(unlike(format!(
-            "{name} was measured with different engines, {} and {}",
-            same[0]["engine"], other["engine"]
-        )));
-    }
     let mut merged = summed(same, &["calls", "errors", "recursive_calls", "open_call_count"]);
     if same.len() == 1 {
         return Ok(merged);
@@ -161,9 +126,6 @@ fn function(same: &[&Value]) -> Result<Value> {
         .map(|one| Benchmark::deserialize(&one["benchmark"]))
         .collect::<std::result::Result<Vec<_>, _>>()
     {
-        if runs.iter().any(|run| !run.input.is_like(&runs[0].input)) {
-            return Err(unlike(format!("{name} was run with different --setup, --args or --fresh-args")));
-        }
         let whole =
             benchmark::summary(runs[0].input.clone(), runs.into_iter().flat_map(|run| run.samples).collect());
         set(&mut metrics, serde_json::to_value(benchmark::metrics(&whole.samples)).or_fail("write JSON")?);
@@ -174,12 +136,11 @@ fn function(same: &[&Value]) -> Result<Value> {
             set(&mut row, json!({"metrics": self::metrics(&fields(rows, "metrics"))}));
             row
         };
-        let censored: Vec<&Value> =
-            fields(same, "censored").into_iter().filter(|one| one.is_object()).collect();
-        let most = |key: &str| censored.iter().filter_map(|one| one[key].as_u64()).max();
-        let censored = (!censored.is_empty()).then(|| {
-            json!({"longest_window_ns": most("longest_window_ns"), "cut_calls": summed(&censored, &["cut_calls"])["cut_calls"], "longest_cut_ns": most("longest_cut_ns")})
-        });
+        // A figure that is only a lower bound in one run is no more than that in the sum.
+        let lower_bounds: IndexSet<&str> = items(same, "lower_bounds").filter_map(Value::as_str).collect();
+        if !lower_bounds.is_empty() {
+            merged["lower_bounds"] = lower_bounds.into_iter().collect();
+        }
         // Calls from a run without tests were outside any.
         let split = |one: &&Value| json!({"tests": [{"test": null, "calls": one["calls"], "errors": one["errors"], "metrics": {"wall_ns": one["metrics"]["wall_ns"]}}]});
         let (with_tests, without): (Vec<&Value>, Vec<&Value>) =
@@ -193,7 +154,8 @@ fn function(same: &[&Value]) -> Result<Value> {
             &mut merged,
             json!({
                 "coverage": same.iter().map(|one| number(&one["coverage"])).fold(1.0, f64::min),
-                "censored": censored,
+                "cpu_coverage": cpu_coverage(same),
+                "censored": censoring(same),
                 "over_time": apart(),
                 "open_calls": joined(same, "open_calls", "age_ns", ROWS_KEPT),
                 "slowest_calls": joined(same, "slowest_calls", "wall_ns", SLOWEST_KEPT),
@@ -225,6 +187,28 @@ fn function(same: &[&Value]) -> Result<Value> {
         json!({"metrics": metrics, "bottleneck": verdict, "explanation": explanation(&fields(&called, "explanation"))}),
     );
     Ok(merged)
+}
+
+/// Returns the lowest, as for `coverage`. It is unknown if that of any run is.
+fn cpu_coverage(same: &[&Value]) -> Value {
+    let shares: Option<Vec<f64>> = same.iter().map(|one| one["cpu_coverage"].as_f64()).collect();
+    match shares {
+        Some(shares) => shares.into_iter().fold(1.0, f64::min).into(),
+        None => json!({"unavailable": "not every merged result has one"}),
+    }
+}
+
+/// The merged figures are cut if those of any run are.
+fn censoring(same: &[&Value]) -> Value {
+    let censored: Vec<&Value> = fields(same, "censored").into_iter().filter(|one| one.is_object()).collect();
+    if censored.is_empty() {
+        return Value::Null;
+    }
+    let mut merged = summed(&censored, &["cut_calls"]);
+    for key in ["longest_window_ns", "longest_cut_ns"] {
+        merged[key] = censored.iter().filter_map(|one| one[key].as_u64()).max().into();
+    }
+    merged
 }
 
 fn explanation(all: &[&Value]) -> Value {

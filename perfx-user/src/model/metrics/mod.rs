@@ -1,9 +1,10 @@
 //! Distributions of what was measured for each call.
 
+mod reading;
+
 use std::borrow::Cow;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Metrics {
@@ -45,14 +46,6 @@ impl<T> Default for Keyed<T> {
     }
 }
 
-impl<'de, T: DeserializeOwned> Deserialize<'de> for Keyed<T> {
-    /// A later perfx may add keys of other types, so those are left out.
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let entries = serde_json::Map::deserialize(deserializer)?.into_iter();
-        Ok(Self(entries.filter_map(|(key, value)| Some((key.into(), T::deserialize(value).ok()?))).collect()))
-    }
-}
-
 impl<T> Keyed<T> {
     pub fn get(&self, wanted: &str) -> Option<&T> {
         self.0.iter().find(|(key, _)| key == wanted).map(|(_, value)| value)
@@ -73,7 +66,7 @@ impl<T: Serialize> Serialize for Keyed<T> {
 }
 
 /// A value, or the reason why there is none.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, Serialize)]
 #[serde(untagged)]
 pub enum Measured<T> {
     Value(T),

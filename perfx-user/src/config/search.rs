@@ -1,0 +1,68 @@
+//! Finds the files that configure perfx, among those that belong to other tools alone.
+
+use std::path::Path;
+use std::sync::Once;
+
+use super::Config;
+use crate::error::{Error, Result};
+use crate::{input, text};
+
+const MAX_BYTES: u64 = 4 << 20;
+
+/// Reads each pyproject.toml that has a perfx table, from `folder` up.
+pub fn upwards(folder: &Path) -> Result<Vec<Config>> {
+    let files = folder.ancestors().map(|folder| folder.join("pyproject.toml")).filter(|path| path.is_file());
+    let mut found = Vec::new();
+    for (rank, path) in files.enumerate() {
+        let bytes = match input::read_bytes(&path, MAX_BYTES) {
+            Ok(bytes) => bytes,
+            Err(error) if rank == 0 => return Err(error),
+            Err(error) => {
+                warn_once(&error, "perfx goes on without that file");
+                continue;
+            }
+        };
+        let is_ours = may_configure_perfx(&bytes);
+        match input::decode(bytes, &path).and_then(|text| Config::parse(&text, &path)) {
+            Ok(config) => found.extend(config),
+            Err(error) if is_ours => return Err(error),
+            Err(error) => warn_once(&error, "The file has no [tool.perfx], so perfx goes on without it"),
+        }
+    }
+    Ok(found)
+}
+
+/// A command may ask for its configuration more than once.
+fn warn_once(error: &Error, outcome: &str) {
+    static WARNING: Once = Once::new();
+    WARNING.call_once(|| text::warn(&format!("{}. {outcome}", error.cause)));
+}
+
+/// Whether a file that cannot be parsed may have a table for perfx. A dependency on perfx is no such table.
+fn may_configure_perfx(bytes: &[u8]) -> bool {
+    // Without the zeros, the ASCII in UTF-16 reads as it does in UTF-8.
+    let text =
+        String::from_utf8_lossy(bytes).to_lowercase().replace(['\0', ' ', '\t', '"', '\'', '-', '_'], "");
+    text.split(['\n', '\r']).any(|line| {
+        let line = line.split('#').next().unwrap_or_default();
+        let signs = ["[perfx]", "[perfx.", ".perfx", "perfx={", ".functions.", "repeatable="];
+        let is_dependency = line.contains("=[perfx") || line.starts_with("perfx={version");
+        line.starts_with("perfx.") || (!is_dependency && signs.iter().any(|sign| line.contains(sign)))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_broken_file_is_ours_only_if_it_has_something_like_our_table() {
+        for ours in ["[tool.perfx", "[ tool . \"PerfX\" ]", "[tool]\nperfx.gpu = true", "repeatable = false"]
+        {
+            assert!(may_configure_perfx(ours.as_bytes()), "{ours}");
+        }
+        for other in ["[project", "dependencies = [\"perfx\"]", "perfx = \"^1\"", "# [tool.perfx]"] {
+            assert!(!may_configure_perfx(other.as_bytes()), "{other}");
+        }
+    }
+}

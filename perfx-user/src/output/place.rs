@@ -1,0 +1,226 @@
+//! Finds where an output's path leads, and puts a finished file there.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Metadata, Permissions};
+use std::io::{self, Seek};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+const MAX_LINKS: usize = 40;
+
+/// Whose symbolic links are followed. Anyone else's could aim perfx at any file.
+pub struct LinkPolicy {
+    owners: Vec<u32>,
+    /// Whether links to folders are checked too. A user without root may well work below a colleague's.
+    covers_folders: bool,
+}
+
+impl LinkPolicy {
+    /// Call this before the thread gives up root.
+    pub fn of_this_process() -> Self {
+        let own = rustix::process::geteuid();
+        let mut owners = vec![0, own.as_raw()];
+        owners.extend(super::sudo_user().map(|(user, _)| user));
+        Self { owners, covers_folders: own.is_root() }
+    }
+}
+
+/// A name in a folder. The folder is held open, so nobody can swap it for a link after the check.
+pub struct Place {
+    folder: File,
+    name: OsString,
+    /// What has that name now. It is a link only for a descriptor in /proc.
+    pub existing: Option<Metadata>,
+}
+
+fn open(folder: impl AsFd, name: impl AsRef<OsStr>, flags: OFlags) -> io::Result<File> {
+    let mode = Mode::from_raw_mode(0o666);
+    Ok(rustix::fs::openat(folder, name.as_ref(), flags | OFlags::CLOEXEC, mode)?.into())
+}
+
+fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+pub fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
+}
+
+impl Place {
+    pub fn find(path: &Path, policy: &LinkPolicy) -> io::Result<Self> {
+        if path.as_os_str().as_bytes().ends_with(b"/") {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        let mut folder = open(CWD, if path.is_absolute() { "/" } else { "." }, OFlags::PATH)?;
+        // The parts that are still to be walked, with the next one last.
+        let mut parts: Vec<OsString> = path.iter().rev().map(ToOwned::to_owned).collect();
+        let mut links = 0;
+        while let Some(name) = parts.pop() {
+            let is_last = parts.is_empty();
+            let entry = match open(&folder, &name, OFlags::PATH | OFlags::NOFOLLOW) {
+                Err(error) if is_last && error.kind() == io::ErrorKind::NotFound => {
+                    return Ok(Self { folder, name, existing: None });
+                }
+                entry => entry?,
+            };
+            let found = entry.metadata()?;
+            // Only the kernel makes the links in /proc, and only it can follow them.
+            if found.is_symlink() && rustix::fs::fstatfs(&folder)?.f_type != rustix::fs::PROC_SUPER_MAGIC {
+                if !policy.owners.contains(&found.uid()) && (is_last || policy.covers_folders) {
+                    let link = name.display();
+                    return Err(io::Error::other(format!(
+                        "{link} is a symbolic link that belongs to another user"
+                    )));
+                }
+                links += 1;
+                if links > MAX_LINKS {
+                    return Err(Errno::LOOP.into());
+                }
+                let target = rustix::fs::readlinkat(&entry, "", Vec::new())?;
+                let target = Path::new(OsStr::from_bytes(target.as_bytes()));
+                parts.extend(target.iter().rev().map(ToOwned::to_owned));
+            } else if !is_last {
+                folder = if found.is_symlink() { open(&folder, &name, OFlags::PATH)? } else { entry };
+            } else if found.is_dir() {
+                break;
+            } else {
+                return Ok(Self { folder, name, existing: Some(found) });
+            }
+        }
+        Err(io::ErrorKind::IsADirectory.into())
+    }
+
+    pub fn name(&self) -> &Path {
+        Path::new(&self.name)
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        let folders = self.folder.metadata().ok().zip(other.folder.metadata().ok());
+        self.name == other.name && folders.is_some_and(|(one, other)| is_same_file(&one, &other))
+    }
+
+    /// The descriptor of perfx's own that the place stands for, as `/dev/stdout` does.
+    pub fn own_descriptor(&self) -> Option<u32> {
+        let own = Path::new("/proc/self/fd").metadata().ok()?;
+        if !is_same_file(&own, &self.folder.metadata().ok()?) {
+            return None;
+        }
+        self.name.to_str()?.parse().ok()
+    }
+
+    /// Opens what has the name now. This never waits, not even for a pipe that has no reader.
+    pub fn open_existing(&self, access: OFlags) -> io::Result<File> {
+        let mut flags = access | OFlags::NONBLOCK | OFlags::NOCTTY;
+        if !self.existing.as_ref().is_some_and(Metadata::is_symlink) {
+            flags |= OFlags::NOFOLLOW;
+        }
+        open(&self.folder, &self.name, flags)
+    }
+
+    /// Opens the regular file that is to be overwritten, which shows that the user may do so.
+    fn open_old_file(&self) -> io::Result<Option<File>> {
+        let Some(existing) = &self.existing else { return Ok(None) };
+        if !existing.is_file() {
+            return Err(io::Error::other("it is no longer a regular file"));
+        }
+        // The kernel would let root write to it.
+        if existing.permissions().readonly() {
+            return Err(io::Error::other("it is read-only"));
+        }
+        self.open_existing(OFlags::WRONLY).map(Some)
+    }
+
+    /// Makes a file without a name to write the contents to, so that a killed perfx leaves nothing behind.
+    pub fn stage(&self) -> io::Result<File> {
+        let old = self.open_old_file()?;
+        let in_the_folder = open(&self.folder, ".", OFlags::TMPFILE | OFlags::RDWR).or_else(|_| {
+            // Some file systems, such as NFS, can only remove the name afterwards.
+            let name = temporary_name();
+            let file = self.create(&name)?;
+            rustix::fs::unlinkat(&self.folder, name, AtFlags::empty())?;
+            Ok(file)
+        });
+        match in_the_folder {
+            Err(_) if old.is_some() => tempfile::tempfile(),
+            staged => staged,
+        }
+    }
+
+    fn create(&self, name: &str) -> io::Result<File> {
+        open(&self.folder, name, OFlags::CREATE | OFlags::EXCL | OFlags::RDWR)
+    }
+
+    /// Gives the `staged` contents their name. An old file keeps its owner, group, mode and access list.
+    pub fn install(&self, staged: &File) -> io::Result<()> {
+        let Some(old) = self.open_old_file()? else { return self.replace(staged, None) };
+        let has_access_list = rustix::fs::fgetxattr(&old, "system.posix_acl_access", &mut [0_u8; 0]).is_ok();
+        if has_access_list {
+            return overwrite(&old, staged);
+        }
+        match self.replace(staged, Some(&old.metadata()?)) {
+            // The user may not give a file away or write to the folder, or the file is mounted there.
+            Err(error) if is_about_replacing(&error) => overwrite(&old, staged),
+            outcome => outcome,
+        }
+    }
+
+    fn replace(&self, mut staged: &File, old: Option<&Metadata>) -> io::Result<()> {
+        let name = temporary_name();
+        let finish = |file: &File| {
+            if let Some(old) = old {
+                let new = file.metadata()?;
+                if new.mode() & 0o777 != old.mode() & 0o777 {
+                    file.set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
+                }
+                if (new.uid(), new.gid()) != (old.uid(), old.gid()) {
+                    fchown(file, Some(old.uid()), Some(old.gid()))?;
+                }
+            }
+            io::Result::Ok(())
+        };
+        finish(staged)?;
+        staged.sync_all()?;
+        let linked = rustix::fs::linkat(CWD, path_of(staged), &self.folder, &name, AtFlags::SYMLINK_FOLLOW);
+        let named = linked.or_else(|_| {
+            let mut copy = self.create(&name)?;
+            finish(&copy)?;
+            staged.rewind()?;
+            io::copy(&mut staged, &mut copy)?;
+            copy.sync_all()
+        });
+        let renamed =
+            named.and_then(|()| Ok(rustix::fs::renameat(&self.folder, &name, &self.folder, &self.name)?));
+        if renamed.is_err() {
+            let _ = rustix::fs::unlinkat(&self.folder, &name, AtFlags::empty());
+        }
+        renamed
+    }
+}
+
+fn temporary_name() -> String {
+    format!(".perfx-{}", uuid::Uuid::new_v4().simple())
+}
+
+fn is_about_replacing(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
+    matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | ResourceBusy | InvalidInput)
+}
+
+/// Copies into the old file itself. The room is reserved first, so a full disk leaves that file as it was.
+fn overwrite(mut old: &File, mut staged: &File) -> io::Result<()> {
+    let length = staged.metadata()?.len();
+    if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) =
+        rustix::fs::fallocate(old, FallocateFlags::KEEP_SIZE, 0, length)
+    {
+        return Err(error.into());
+    }
+    staged.rewind()?;
+    io::copy(&mut staged, &mut old)?;
+    old.set_len(length)?;
+    old.sync_all()
+}

@@ -1,0 +1,72 @@
+//! Finds which code a function's name means in the current project, without importing any of it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use crate::launch::as_the_user;
+
+/// Prints where a top-level module is. Its arguments are the module's name and the project's folder.
+const FIND_MODULE: &str = "import sys
+sys.path[:] = [folder for folder in sys.path if folder]
+import importlib.util, json, os
+name, root = sys.argv[1:]
+sys.path[:] = [os.getcwd(), *sys.path, root, os.path.join(root, 'src')]
+spec = importlib.util.find_spec(name)
+print(json.dumps(list(spec.submodule_search_locations or [spec.origin] * spec.has_location)))";
+
+pub struct LocalCode {
+    /// The first part of the function's name.
+    module: String,
+    /// The module's file, or the package's folders. For a script, the project's folder.
+    places: Vec<PathBuf>,
+}
+
+fn is_project(folder: &Path) -> bool {
+    ["pyproject.toml", "setup.py", ".git"].iter().any(|name| folder.join(name).exists())
+}
+
+impl LocalCode {
+    /// Returns `None` if the name means nothing here, as when a service is traced from a home folder.
+    pub fn find(function: &str, python: &Path) -> Option<Self> {
+        let here = std::env::current_dir().ok()?;
+        let project = here.ancestors().find(|folder| is_project(folder));
+        let module = function.split(['.', ':']).next()?.to_owned();
+        if module == "__main__" {
+            return Some(Self { module, places: vec![project?.to_owned()] });
+        }
+        let mut command = as_the_user(python);
+        command.args(["-B", "-c", FIND_MODULE, &module]).arg(project.unwrap_or(&here));
+        let printed = command.stdin(Stdio::null()).output().ok()?.stdout;
+        // Whatever runs at the interpreter's start may have printed first.
+        let found: Vec<PathBuf> =
+            serde_json::from_str(str::from_utf8(&printed).ok()?.lines().last()?).ok()?;
+        let places: Vec<PathBuf> = found.iter().filter_map(|place| place.canonicalize().ok()).collect();
+        (!places.is_empty()).then_some(Self { module, places })
+    }
+
+    /// Whether a function that a result places in `file` is the one that the name means here.
+    pub fn holds(&self, file: &str) -> bool {
+        if !Path::new(file).is_absolute() {
+            return false;
+        }
+        let Ok(file) = Path::new(file).canonicalize() else { return false };
+        self.places.iter().any(|place| file.starts_with(place) || self.may_export(place, &file))
+    }
+
+    /// Whether the module at `place` may have imported the function from `file`, which lies beside it.
+    fn may_export(&self, place: &Path, file: &Path) -> bool {
+        let Some(folder) = place.parent().filter(|_| self.module != "__main__") else { return false };
+        let Ok(rest) = file.strip_prefix(folder) else { return false };
+        let has_a_namesake =
+            rest.iter().any(|part| Path::new(part).file_stem().is_some_and(|stem| *stem == *self.module));
+        let is_in_another_project = file.ancestors().take_while(|above| *above != folder).any(is_project);
+        !has_a_namesake && !is_in_another_project
+    }
+}
+
+impl fmt::Display for LocalCode {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.places[0].display().fmt(formatter)
+    }
+}

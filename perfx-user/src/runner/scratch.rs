@@ -1,0 +1,60 @@
+//! A temporary folder that the next run removes, if this one is killed first.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use tempfile::TempDir;
+
+use crate::output::with_the_users_rights;
+
+const PREFIX: &str = "perfx-";
+/// This file is made once the folder is locked. So a folder that has it, and no lock, is a dead perfx's.
+const MARKER: &str = "perfx-scratch";
+
+/// Under sudo, the folder belongs to the invoking user.
+pub struct Scratch {
+    folder: TempDir,
+    _lock: File,
+}
+
+impl Scratch {
+    pub fn new() -> io::Result<Self> {
+        with_the_users_rights(|| {
+            let private = fs::Permissions::from_mode(0o700);
+            let folder = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir()?;
+            let lock = File::open(folder.path())?;
+            // Where the file system has no locks, the folder stays unmarked and no other run touches it.
+            if lock.lock().is_ok() {
+                File::create(folder.path().join(MARKER))?;
+            }
+            Ok(Self { folder, _lock: lock })
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+}
+
+/// Removes the user's folders that killed runs have left. A failure must not stop this run.
+pub fn remove_leftovers() {
+    let _ = with_the_users_rights(|| {
+        for entry in fs::read_dir(std::env::temp_dir())?.flatten() {
+            if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()) {
+                let _ = remove_if_abandoned(&entry.path());
+            }
+        }
+        Ok(())
+    });
+}
+
+fn remove_if_abandoned(path: &Path) -> io::Result<()> {
+    let folder = File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)?;
+    let is_own = folder.metadata()?.uid() == rustix::process::geteuid().as_raw();
+    if is_own && path.join(MARKER).exists() && folder.try_lock().is_ok() {
+        fs::remove_dir_all(path)?;
+    }
+    Ok(())
+}
