@@ -66,11 +66,15 @@ impl Delivery {
 
 pub fn warn_of_inconclusive(run: &mut Run) {
     let open = run.comparisons.iter().filter(|one| one.verdict == Verdict::Inconclusive);
-    let names: Vec<String> = open.map(crate::report::comparison::subject).collect();
-    run.warnings.extend((!names.is_empty()).then(|| {
-        format!(
-            "inconclusive: {}. The data can neither show a regression nor rule one out. Measure more calls or processes",
-            text::some_of(&names, 5)
-        )
-    }));
+    let names: Vec<String> = open.clone().map(crate::report::comparison::subject).collect();
+    if names.is_empty() {
+        return;
+    }
+    let all_have_notes = open.clone().all(|one| one.note.is_some());
+    let fix =
+        if all_have_notes { "The note on each verdict says why" } else { "Measure more calls or processes" };
+    run.warnings.push(format!(
+        "inconclusive: {}. The data can neither show a regression nor rule one out. {fix}",
+        text::some_of(&names, 5)
+    ));
 }

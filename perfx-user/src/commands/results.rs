@@ -7,6 +7,7 @@ use super::delivery::{self, Delivery};
 use crate::analysis::comparison::{self, Findings};
 use crate::analysis::merge::Merger;
 use crate::analysis::regression::Ratio;
+use crate::analysis::traces::censoring;
 use crate::cli::measuring::{CompareOptions, MergeOptions, ReportOptions};
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -67,10 +68,16 @@ fn by_threshold_alone(
         .ok_or_else(|| Error::refusal("a wall_time_ns can be matched only with a benchmark or a trace of one function that was called", "write one with `perfx baseline mod.fn`")),
     }
     };
+    let [before, now] = [baseline, current].map(|file| match file {
+        Comparable::Result(saved) => saved.run.functions.first(),
+        Comparable::WallTime(_) => None,
+    });
     let ((old_name, baseline), (name, current)) = (time(baseline)?, time(current)?);
     let name = name.or(old_name).unwrap_or_else(|| "the function".to_owned());
+    let mut comparison = Ratio::bare(baseline.max(1e-3), current).judge(&name, "wall_ns", threshold(&name));
+    censoring::restrict(&mut comparison, before, now);
     Ok(Findings {
-        comparisons: vec![Ratio::bare(baseline.max(1e-3), current).judge(&name, "wall_ns", threshold(&name))],
+        comparisons: vec![comparison],
         warnings: vec![
             "a wall_time_ns has no spread, environment or memory, so the verdict is by the threshold alone, and noise can decide it. Write a new baseline with `perfx baseline`".to_owned(),
         ],

@@ -23,9 +23,10 @@ use crate::signals::is_interrupted;
 use crate::target::Pid;
 use crate::text;
 
-const SOURCES: [&str; 2] = [include_str!("frameworks.py"), include_str!("worker.py")];
+const SOURCES: [&str; 3] =
+    [include_str!("lookup.py"), include_str!("frameworks.py"), include_str!("worker.py")];
 /// A name of its own tells its frames from those of the user's generated code.
-const LOADER: &str = "import sys; exec(compile(sys.argv.pop(1), '<perfx>', 'exec')); exec(compile(sys.argv.pop(1), '<perfx>', 'exec'))";
+const LOADER: &str = "import sys\nfor _ in range(3): exec(compile(sys.argv.pop(1), '<perfx>', 'exec'))";
 const MAX_REPLY_BYTES: usize = 16 << 20;
 const STDERR_KEPT: usize = 16 << 10;
 /// Importing and setting up may take this long, whatever `--timeout` says.

@@ -1,5 +1,6 @@
 //! Everywhere that a trace's calls go while it runs.
 
+use std::io::IsTerminal;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
@@ -90,8 +91,10 @@ impl Outlets {
         handover: &Handover,
     ) -> Result<Observers> {
         let registry = &rig.registry;
-        let spans =
-            self.endpoint.map(|to| Spans::start(to, registry.clone(), options.slower_than)).transpose()?;
+        let spans = self
+            .endpoint
+            .map(|to| Spans::start(to, registry.clone(), bulletin.clone(), options.slower_than))
+            .transpose()?;
         let serve =
             |listener| Metrics::serve(listener, rig, bulletin.clone(), spans.as_ref().map(Spans::counts));
         let metrics = self.listener.map(serve).transpose()?;
@@ -117,7 +120,8 @@ pub struct Observers {
 
 impl Observers {
     pub fn reads_status(&self) -> bool {
-        self.metrics.is_some() || self.live.wants_view()
+        // The live view and the line of progress are both drawn on stderr.
+        self.metrics.is_some() || self.spans.is_some() || std::io::stderr().is_terminal()
     }
 
     /// Whether the `--calls` file was written, and the warnings for the result.

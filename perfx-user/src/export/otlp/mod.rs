@@ -20,6 +20,7 @@ use crate::clock::monotonic_ns;
 use crate::collect::Ended;
 use crate::collect::split::Split;
 use crate::collect::tail::Tail;
+use crate::engine::family::Bulletin;
 use crate::engine::registry::Registry;
 use crate::error::Result;
 use crate::model::breakdown;
@@ -27,15 +28,21 @@ use crate::model::breakdown;
 pub struct Spans {
     queue: Queue,
     registry: Registry,
+    bulletin: Bulletin,
     /// By function. `None` if `--slower-than` says what is slow.
     tails: Option<HashMap<u16, Tail>>,
     has_told: bool,
 }
 
 impl Spans {
-    pub fn start(endpoint: Endpoint, registry: Registry, slower_than: Option<Duration>) -> Result<Self> {
+    pub fn start(
+        endpoint: Endpoint,
+        registry: Registry,
+        bulletin: Bulletin,
+        slower_than: Option<Duration>,
+    ) -> Result<Self> {
         let tails = slower_than.is_none().then(HashMap::new);
-        Ok(Self { queue: Queue::start(endpoint)?, registry, tails, has_told: false })
+        Ok(Self { queue: Queue::start(endpoint)?, registry, bulletin, tails, has_told: false })
     }
 
     pub fn counts(&self) -> Arc<Counts> {
@@ -45,7 +52,7 @@ impl Spans {
     pub fn add(&mut self, ended: &Ended) {
         let tail = self.tails.as_mut().map(|tails| tails.entry(ended.event.function).or_default());
         if tail.map_or(ended.is_slow, |tail| tail.add(ended.event.wall_ns) || tail.is_early()) {
-            self.queue.offer(|| span(&self.registry, ended));
+            self.queue.offer(|| span(&self.registry, &self.bulletin, ended));
         }
     }
 
@@ -60,7 +67,7 @@ impl Spans {
     }
 }
 
-fn span(registry: &Registry, ended: &Ended) -> Span {
+fn span(registry: &Registry, bulletin: &Bulletin, ended: &Ended) -> Span {
     let call = ended.event;
     let entry = registry.lock().entries[usize::from(call.function)].clone();
     let name = inert(&entry.name);
@@ -72,6 +79,9 @@ fn span(registry: &Registry, ended: &Ended) -> Span {
         Attribute::number("perfx.self_ns", call.self_ns),
     ];
     attributes.extend((entry.line != 0).then(|| Attribute::number("code.line.number", entry.line)));
+    if let Some(exposure) = bulletin.latest().exposures.get(&call.function) {
+        attributes.push(Attribute::real("perfx.cpu_coverage", exposure.cpu_coverage()));
+    }
     let mut split = Split::default();
     split.add(ended);
     let times = split.times_ns.into_iter();

@@ -82,6 +82,10 @@ impl Attribute {
         Self { key: key.to_owned(), value: AnyValue { value: Some(Value::Text(text.into())) } }
     }
 
+    pub fn real(key: &str, number: f64) -> Self {
+        Self { key: key.to_owned(), value: AnyValue { value: Some(Value::Real(number)) } }
+    }
+
     pub fn number(key: &str, number: impl TryInto<i64>) -> Self {
         Self { key: key.to_owned(), value: AnyValue { value: number.try_into().ok().map(Value::Number) } }
     }
@@ -89,7 +93,7 @@ impl Attribute {
 
 #[derive(Clone, Message)]
 struct AnyValue {
-    #[prost(oneof = "Value", tags = "1, 3")]
+    #[prost(oneof = "Value", tags = "1, 3, 4")]
     value: Option<Value>,
 }
 
@@ -99,6 +103,8 @@ enum Value {
     Text(String),
     #[prost(int64, tag = 3)]
     Number(i64),
+    #[prost(double, tag = 4)]
+    Real(f64),
 }
 
 #[derive(Message)]
