@@ -15,6 +15,9 @@ use crate::text::duration;
 const LEAST_FACTOR: f64 = 1.5;
 /// Interrupts and the scheduler move a tail by this much.
 const NOISE_NS: f64 = 1e6;
+/// Calls that are rare, or slower only by such noise, count if they are this many and this many times slower.
+const LEAST_OUTLIERS: u64 = 10;
+const OUTLIER_FACTOR: f64 = 3.0;
 /// With fewer calls, p99 is the one slowest call.
 const LEAST_CALLS: u64 = 100;
 const LEAST_SLOW_CALLS: u64 = 4;
@@ -24,6 +27,8 @@ const SHARED_CHANCE: f64 = 0.025;
 /// Four slow calls against none are this likely by chance. That is too little to prove, and too much to pass.
 const DOUBTFUL_CHANCE: f64 = 0.07;
 const DOUBTFUL_FACTOR: f64 = 2.0;
+/// A histogram can round a value up by less than 1 %.
+const ROUNDING: f64 = 0.99;
 /// Slow calls must end in most of these parts of a trace, or they may all come from one stall.
 const PARTS: usize = 5;
 
@@ -84,9 +89,11 @@ impl Test<'_> {
     /// The slow calls must move p99 by more than noise, or add the threshold's share to the total time.
     fn matters(&self, excess: &Excess, factor: f64) -> bool {
         let extra_ns = excess.least_ns - excess.usual_ns;
-        let share = calls_from(self.slow.wall, excess.least_ns) as f64 / self.slow.wall.count as f64;
+        let calls = calls_from(self.slow.wall, excess.least_ns);
+        let share = calls as f64 / self.slow.wall.count as f64;
         let moves_p99 = share >= 0.01 && extra_ns > NOISE_NS;
-        let moves_the_total = share * extra_ns > (self.limit() - 1.0) * self.other.wall.mean;
+        let are_outliers = calls >= LEAST_OUTLIERS && excess.least_ns > OUTLIER_FACTOR * excess.usual_ns;
+        let moves_the_total = are_outliers && share * extra_ns > (self.limit() - 1.0) * self.other.wall.mean;
         excess.least_ns > factor.max(self.limit()) * excess.usual_ns && (moves_p99 || moves_the_total)
     }
 
@@ -105,8 +112,8 @@ impl Test<'_> {
         }
         let mut has_slow_call = [false; PARTS];
         for (index, period) in periods.iter().enumerate() {
-            // The histogram's values are rounded by up to 1 %.
-            has_slow_call[index * PARTS / periods.len()] |= period.max_ns as f64 >= 0.99 * excess.least_ns;
+            has_slow_call[index * PARTS / periods.len()] |=
+                period.max_ns as f64 >= ROUNDING * excess.least_ns;
         }
         has_slow_call.iter().filter(|&&has| has).count() > PARTS / 2
     }
@@ -130,19 +137,19 @@ impl Test<'_> {
     }
 
     /// The figure that shows the slow calls, as a comparison's `metric`.
-    fn figure(&self) -> Option<Figure> {
-        FIGURES.into_iter().find(|(_, of)| of(self.slow.wall) > self.limit() * of(self.other.wall))
+    fn figure(&self, excess: &Excess) -> Option<Figure> {
+        let has_grown = |(_, of): &Figure| of(self.slow.wall) > self.limit() * of(self.other.wall);
+        let reaches_p99 = self.slow.wall.p99 >= ROUNDING * excess.least_ns;
+        let percentiles = if reaches_p99 { &PERCENTILES[..] } else { &[] };
+        percentiles.iter().copied().chain([MEAN]).find(has_grown)
     }
 }
 
 type Figure = (&'static str, fn(&Distribution<f64>) -> f64);
 
-const FIGURES: [Figure; 4] = [
-    ("p99_wall_ns", |wall| wall.p99),
-    ("p95_wall_ns", |wall| wall.p95),
-    ("p90_wall_ns", |wall| wall.p90),
-    ("mean_wall_ns", |wall| wall.mean),
-];
+const PERCENTILES: [Figure; 3] =
+    [("p99_wall_ns", |wall| wall.p99), ("p95_wall_ns", |wall| wall.p95), ("p90_wall_ns", |wall| wall.p90)];
+const MEAN: Figure = ("mean_wall_ns", |wall| wall.mean);
 
 /// A row for the tail, if that has changed in a way that the `median` does not show.
 pub fn judge(before: Side, now: Side, median: &Comparison, peers: usize) -> Option<Comparison> {
@@ -154,8 +161,8 @@ pub fn judge(before: Side, now: Side, median: &Comparison, peers: usize) -> Opti
     directions.into_iter().filter(|(verdict, ..)| *verdict != median.verdict).find_map(
         |(verdict, slow, other)| {
             let test = Test { slow, other, threshold_percent: median.threshold_percent };
-            let (metric, figure) = test.figure()?;
             let (excess, doubt) = test.evidence(chance)?;
+            let (metric, figure) = test.figure(&excess)?;
             // A tail that may have become faster needs no attention.
             if verdict == Verdict::Improved && doubt.is_some() {
                 return None;
