@@ -319,7 +319,7 @@ fn a_baseline_is_of_this_projects_function() {
     assert_eq!(found("outer", &format!("baseline app.f {QUICK} --no-save")), "benchmark of outer");
 
     trace("outer");
-    for command in ["baseline app.f", "report app.f"] {
+    for command in ["baseline app.f", "report app.f", "baseline app.py:f"] {
         assert_eq!(found("outer", command), "trace of outer");
         assert_eq!(found("outer/inner", command), "trace of inner");
         assert_eq!(found("", command), "trace of outer", "where the name means nothing, the latest counts");

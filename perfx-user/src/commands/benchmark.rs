@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use super::delivery::{self, Delivery};
 use super::measuring::{self, Watched};
+use super::results::stored_name;
 use crate::analysis::benchmark::machine_spoilers;
 use crate::analysis::regression::Ratio;
 use crate::cli::measuring::{BaselineOptions, BaselineSource, BenchmarkOptions, KeepingOptions};
@@ -174,18 +175,18 @@ pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
 /// The function's latest stored result. If its name means a function here, only results of that one count.
 fn stored(options: &BaselineOptions, store: &Store) -> Result<Option<Saved>> {
     let subject = &options.timing.subject;
+    let name = stored_name(&subject.function);
     let is_of_the_kind = |kind: &str| options.from.is_none() || kind == "trace";
-    let Some(latest) = store.latest(&subject.function, |kind, _| is_of_the_kind(kind))? else {
+    let Some(latest) = store.latest(&name, |kind, _| is_of_the_kind(kind))? else {
         return Ok(None);
     };
     let file = latest.run.functions.first().map_or("", |function| &function.file);
-    match LocalCode::find(&subject.function, &find_python(subject.python.as_deref())) {
+    match LocalCode::find(&name, &find_python(subject.python.as_deref())) {
         Some(local) if !local.holds(file) => {
             text::say(&format!(
-                "perfx: passing over the stored result of the {} in {file}, which is not the one in {local}",
-                subject.function
+                "perfx: passing over the stored result of the {name} in {file}, which is not the one in {local}"
             ));
-            store.latest(&subject.function, |kind, file| is_of_the_kind(kind) && local.holds(file))
+            store.latest(&name, |kind, file| is_of_the_kind(kind) && local.holds(file))
         }
         _ => Ok(Some(latest)),
     }

@@ -18,6 +18,7 @@ use crate::runner::local_code::LocalCode;
 use crate::runner::subject::find_python;
 use crate::saved::store::Store;
 use crate::saved::{self, Comparable, Saved};
+use crate::target::Selector;
 use crate::text;
 
 pub fn compare(options: &CompareOptions) -> Result<ExitCode> {
@@ -84,6 +85,14 @@ fn by_threshold_alone(
     })
 }
 
+/// The name that a result has for a function which is typed with its file, or as a call.
+pub fn stored_name(typed: &str) -> String {
+    match typed.parse::<Selector>() {
+        Ok(selector) if selector.file.is_some() || typed.ends_with(')') => selector.name,
+        _ => typed.to_owned(),
+    }
+}
+
 /// Another project's result will do if this one has none, since a container's files have other paths.
 fn latest_preferring_this_project(store: &Store, function: &str) -> Result<Option<Saved>> {
     let Some(latest) = store.latest(function, |_, _| true)? else { return Ok(None) };
@@ -105,7 +114,7 @@ fn latest_preferring_this_project(store: &Store, function: &str) -> Result<Optio
 pub fn report(options: &ReportOptions) -> Result<()> {
     let (path, name, store) = (&options.what, options.what.to_string_lossy(), Store::locate(None));
     let stored =
-        if path.exists() && !path.is_dir() { None } else { latest_preferring_this_project(&store, &name)? };
+        if path.exists() && !path.is_dir() { None } else { latest_preferring_this_project(&store, &stored_name(&name))? };
     let saved = match stored {
         Some(saved) => saved,
         None if path.exists()
