@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use perf_event::events::Breakpoint;
 use perf_event::{Builder, Counter};
+use perfx_tests::depth::Depth;
 use perfx_tests::lines::PATIENCE;
 use perfx_tests::paths;
-use perfx_tests::python::Python;
+use perfx_tests::python::{self, Python};
 use perfx_tests::tracer::{Finished, Tracer};
 use perfx_tests::workload::{self, Workload};
 use serde_json::{Value, json};
@@ -34,23 +35,32 @@ pub const NOBODY: u32 = 65_534;
 
 /// For behaviour that does not depend on the version.
 pub fn service() -> Workload {
-    Workload::start(&Python::conda(12), "service shapes.kinds")
+    Workload::start(&Python::conda(python::QUICK), "service shapes.kinds")
 }
 
 pub const ENGINES: [&str; 4] = ["watch", "hook", "usdt", "uprobe"];
 
 /// Each engine, with each build that it is tested on. `PERFX_ENGINES` can name fewer.
 pub fn builds() -> Vec<(&'static str, Python)> {
+    builds_at(Depth::current())
+}
+
+pub fn builds_at(depth: Depth) -> Vec<(&'static str, Python)> {
     let chosen = ENGINES
         .into_iter()
         .filter(|engine| std::env::var("PERFX_ENGINES").map_or(true, |names| names.contains(engine)));
     chosen
-        .flat_map(|engine| Python::for_engine(engine).into_iter().map(move |python| (engine, python)))
+        .flat_map(|engine| {
+            Python::for_engine_at(engine, depth).into_iter().map(move |python| (engine, python))
+        })
         .collect()
 }
 
 /// One build for each engine, and for each way that it works.
 pub fn each_mechanism() -> Vec<(&'static str, Python)> {
+    if Depth::current() == Depth::Quick {
+        return builds();
+    }
     let some = [
         ("watch", 10),
         ("watch", 11),
@@ -89,8 +99,8 @@ pub fn outline(nodes: &Value) -> String {
 }
 
 /// One build for each way that the watch rules work.
-pub fn each_rule() -> [Python; 4] {
-    [10, 11, 12, 14].map(Python::conda)
+pub fn each_rule() -> Vec<Python> {
+    Python::versions_at(Depth::current().min(Depth::Standard))
 }
 
 /// Traces `service.first` while the workload calls it 50 times.

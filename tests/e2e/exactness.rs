@@ -3,13 +3,14 @@
 use std::fs;
 use std::sync::RwLock;
 
+use perfx_tests::depth::Depth;
 use perfx_tests::python::Python;
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::checks::{builds, is_within, losses, number};
+use crate::checks::{builds, builds_at, is_within, losses, number};
 
 /// Many quick calls, for specialised and compiled code; then a few that last 2 ms.
 const QUICK: &str = "300";
@@ -166,6 +167,17 @@ fn every_way_to_call() {
         ("recursion", "recursive"),
     ];
     check("calling", &scenarios, Median::Same);
+}
+
+/// The other tests leave most builds to a heavy run.
+#[test]
+fn plain_calls_and_errors_on_every_build() {
+    for (engine, python) in builds_at(Depth::Heavy) {
+        let mut workload = Workload::start(&python, "truth raising");
+        let selector = format!("raising.sometimes --engine {engine}");
+        let found = fault(&mut workload, &selector, ("raising.run_caught_by_the_caller", QUICK), Median::Any);
+        assert_eq!(found, None, "{engine} on {}", python.label);
+    }
 }
 
 #[test]

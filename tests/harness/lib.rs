@@ -2,6 +2,7 @@
 
 pub mod cycles;
 pub mod deb;
+pub mod depth;
 pub mod launched;
 pub mod lines;
 pub mod paths;

@@ -30,6 +30,11 @@ pub fn store() -> PathBuf {
     root().join("target/store")
 }
 
+/// Holds Debian's Prometheus, with `promtool`.
+pub fn prometheus_folder() -> PathBuf {
+    cache().join("prometheus")
+}
+
 pub fn pyenv() -> PathBuf {
     env::var_os("PYENV_ROOT").map_or_else(|| home().join(".pyenv"), PathBuf::from)
 }

@@ -6,9 +6,16 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
+use crate::depth::Depth;
 use crate::{paths, skip};
 
 pub const MINORS: RangeInclusive<u32> = 9..=15;
+
+/// The one version of a quick run.
+pub const QUICK: u32 = 12;
+
+/// The versions of a standard run: one for each way that CPython keeps its frames.
+const STANDARD: [u32; 4] = [10, 11, 12, 14];
 
 /// The versions that have web frameworks and gevent: one for each way that the helper works.
 pub const SERVING: [u32; 2] = [11, 13];
@@ -141,13 +148,20 @@ impl Python {
         self.label.ends_with("3.14t")
     }
 
-    /// Each build that an engine is tested on.
+    /// The builds that an engine is tested on at the present [`Depth`].
     pub fn for_engine(engine: &str) -> Vec<Self> {
-        match engine {
-            "watch" => Self::all().to_vec(),
-            "hook" => [Self::versions(), vec![Self::free_threaded()]].concat(),
-            "usdt" => Self::with_usdt().into_iter().collect(),
-            _ => [9, 10].map(Self::conda).into_iter().chain(Self::with_usdt()).collect(),
+        Self::for_engine_at(engine, Depth::current())
+    }
+
+    pub fn for_engine_at(engine: &str, depth: Depth) -> Vec<Self> {
+        match (engine, depth) {
+            ("watch", _) => Self::all_at(depth),
+            ("hook", Depth::Quick) => Self::versions_at(depth),
+            ("hook", _) => [Self::versions_at(depth), vec![Self::free_threaded()]].concat(),
+            (_, Depth::Quick) => Vec::new(),
+            ("usdt", _) => Self::with_usdt().into_iter().collect(),
+            (_, Depth::Standard) => vec![Self::conda(10)],
+            (_, Depth::Heavy) => [9, 10].map(Self::conda).into_iter().chain(Self::with_usdt()).collect(),
         }
     }
 
@@ -164,33 +178,49 @@ impl Python {
         python
     }
 
-    /// One build of each version.
+    /// One build of each version that the present [`Depth`] covers.
     pub fn versions() -> Vec<Self> {
-        MINORS.map(Self::conda).collect()
+        Self::versions_at(Depth::current())
     }
 
-    /// Every build at hand, since the order of stores is each compiler's choice: the above,
-    /// with and without the JIT, the system's, pyenv's and those in `PERFX_PYTHONS`.
+    pub fn versions_at(depth: Depth) -> Vec<Self> {
+        match depth {
+            Depth::Quick => vec![Self::conda(QUICK)],
+            Depth::Standard => STANDARD.map(Self::conda).into(),
+            Depth::Heavy => MINORS.map(Self::conda).collect(),
+        }
+    }
+
+    /// The builds that the present [`Depth`] covers.
     pub fn all() -> &'static [Self] {
-        static ALL: LazyLock<Vec<Python>> = LazyLock::new(|| {
-            let mut all = Python::versions();
-            let with_jit = (13..=15).map(Python::conda);
-            all.extend(with_jit.map(|python| Python {
-                label: format!("{} JIT", python.label),
-                jit: true,
-                ..python
-            }));
-            all.extend(Python::system());
+        static ALL: LazyLock<Vec<Python>> = LazyLock::new(|| Python::all_at(Depth::current()));
+        &ALL
+    }
+
+    /// The order of stores is each compiler's choice, so the versions are not enough. A standard run
+    /// adds the newest with its JIT, and the system's. A heavy one adds every JIT, pyenv's builds and
+    /// those in `PERFX_PYTHONS`.
+    pub fn all_at(depth: Depth) -> Vec<Self> {
+        let mut all = Self::versions_at(depth);
+        if depth == Depth::Quick {
+            return all;
+        }
+        let first_with_jit = if depth == Depth::Heavy { 13 } else { *MINORS.end() };
+        let with_jit = (first_with_jit..=*MINORS.end()).map(Self::conda);
+        all.extend(with_jit.map(|python| Self {
+            label: format!("{} JIT", python.label),
+            jit: true,
+            ..python
+        }));
+        all.extend(Self::system());
+        if depth == Depth::Heavy {
             let pyenv = fs::read_dir(paths::pyenv().join("versions")).into_iter().flatten().flatten();
             let extra = env::var_os("PERFX_PYTHONS").unwrap_or_default();
             let others =
                 pyenv.map(|version| version.path().join("bin/python3")).chain(env::split_paths(&extra));
-            all.extend(
-                others.filter_map(|path| Python::at(path.to_str()?, &path)).filter(Python::is_supported),
-            );
-            all
-        });
-        &ALL
+            all.extend(others.filter_map(|path| Self::at(path.to_str()?, &path)).filter(Self::is_supported));
+        }
+        all
     }
 
     pub fn environment(&self, command: &mut Command) {

@@ -91,7 +91,12 @@ impl Tracer {
     }
 
     pub fn signal(&self, signal: Signal) {
-        rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
+        send(self.pid(), signal);
+    }
+
+    /// Lets things happen behind perfx's back, with its probes still armed.
+    pub fn while_frozen<T>(&self, action: impl FnOnce() -> T) -> T {
+        while_frozen(self.pid(), action)
     }
 
     pub fn stop(self) -> Finished {
@@ -112,6 +117,36 @@ impl Drop for Tracer {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+pub fn send(pid: u32, signal: Signal) {
+    rustix::process::kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+}
+
+/// The children of a process's main thread.
+pub fn children(pid: u32) -> Vec<u32> {
+    let listed = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+    listed.split_whitespace().map(|child| child.parse().unwrap()).collect()
+}
+
+/// Whether the process's main thread is in the state that has this letter.
+pub fn is_in_state(pid: u32, state: char) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat"))
+        .is_ok_and(|stat| stat.contains(&format!(") {state} ")))
+}
+
+/// Stops an attached perfx together with its watchdog for as long as `action` takes, as freezing their cgroup would.
+pub fn while_frozen<T>(perfx: u32, action: impl FnOnce() -> T) -> T {
+    let both = [children(perfx), vec![perfx]].concat();
+    for &pid in &both {
+        send(pid, Signal::STOP);
+        while !is_in_state(pid, 'T') {
+            std::thread::yield_now();
+        }
+    }
+    let outcome = action();
+    both.iter().rev().for_each(|&pid| send(pid, Signal::CONT));
+    outcome
 }
 
 /// Runs perfx to its end.

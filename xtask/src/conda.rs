@@ -11,7 +11,7 @@ fn client(action: &str) -> Result<Command> {
     let program = ["micromamba", "mamba", "conda"]
         .into_iter()
         .find_map(shell::find_program)
-        .context("this needs micromamba, mamba or conda on PATH, to fetch packages from conda-forge")?;
+        .context("the interpreters come from conda-forge, for which Debian has no client: put micromamba, mamba or conda on PATH")?;
     let mut command = Command::new(program);
     command.args([action, "--override-channels", "--channel", "conda-forge"]);
     Ok(command)

@@ -3,6 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
+use perfx_tests::depth::Depth;
 use perfx_tests::python::Python;
 
 use crate::{provision, shell};
@@ -14,8 +15,10 @@ pub fn run(total: usize) -> Result<()> {
     if !shell::is_root() {
         return shell::run_again_as_root("perfx loads eBPF programs");
     }
-    let (pythons, seed) =
-        (Python::for_engine("hook"), SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs());
+    let (pythons, seed) = (
+        Python::for_engine_at("hook", Depth::Heavy),
+        SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs(),
+    );
     let each = total.div_ceil(pythons.len()).next_multiple_of(KILL_EVERY);
     for python in &pythons {
         perfx_tests::cycles::run(python, each, KILL_EVERY, seed + u64::from(python.minor));

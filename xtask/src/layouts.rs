@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use perfx_tests::depth::Depth;
 use perfx_tests::paths;
 use perfx_tests::python::{MINORS, Python};
 use serde_json::{Map, Value, json};
@@ -46,7 +47,7 @@ pub fn update() -> Result<()> {
 /// Compares the table with the headers of the interpreters that the tests run on.
 pub fn check() -> Result<()> {
     let rows: Vec<Value> = serde_json::from_slice(&fs::read(paths::root().join(TABLE))?)?;
-    for python in Python::all().iter().chain([&Python::free_threaded()]) {
+    for python in Python::all_at(Depth::Heavy).iter().chain([&Python::free_threaded()]) {
         let include = python.evaluate("__import__('sysconfig').get_path('include')");
         let patch: u32 = python.evaluate("sys.version_info.micro").parse()?;
         if !Path::new(&include).join("Python.h").exists() {

@@ -12,6 +12,7 @@ mod provision;
 mod random;
 mod shell;
 mod soak;
+mod system;
 mod test;
 mod vm;
 
@@ -22,14 +23,8 @@ use clap::Parser;
 enum Task {
     /// Build perfx, start the example service and trace it
     Demo,
-    /// Install the interpreters, then run every check and test
-    Test {
-        /// Run only the end-to-end tests whose names contain this
-        filter: Option<String>,
-        /// Also test with JAX, PyTorch and TensorFlow, and an installation from git
-        #[arg(long)]
-        heavy: bool,
-    },
+    /// Install what the tests need, then run every check and test
+    Test(test::Options),
     /// Run the core end-to-end tests on Debian's kernels, in QEMU
     Vm(vm::Options),
     /// Check the NVIDIA path on a real GPU, against PyTorch's own counts
@@ -75,7 +70,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo => demo::run(),
-        Task::Test { filter, heavy } => test::run_all(filter.as_deref(), heavy),
+        Task::Test(options) => test::run(&options),
         Task::Vm(options) => vm::run(&options),
         Task::Gpu { python } => test::run_on_gpu(&python),
         Task::Deb => {

@@ -8,7 +8,7 @@ use perfx_tests::paths;
 use perfx_tests::python::{self, MINORS, Python};
 
 use crate::debian::Release;
-use crate::{conda, shell};
+use crate::{conda, shell, system};
 
 const USDT_PACKAGES: &str = "python3.9-minimal libpython3.9-minimal libpython3.9-stdlib";
 const ODD_PACKAGES: &str = "python3.11-minimal libpython3.11-minimal libpython3.11-stdlib libpython3.11-testsuite \
@@ -30,6 +30,7 @@ fn packages(minor: u32, folder: &Path, names: &str) -> Result<()> {
 }
 
 pub fn interpreters() -> Result<()> {
+    system::core()?;
     for minor in MINORS {
         interpreter(minor)?;
         // Every build of one version shares this folder, through PYTHONPATH.
@@ -77,10 +78,6 @@ pub fn embedders() -> Result<()> {
 /// No channel has one, so it is built from Debian's sources, in a few minutes.
 pub fn musl() -> Result<()> {
     let folder = python::conda_folder(python::MUSL);
-    if shell::find_program("musl-gcc").is_none() {
-        perfx_tests::skip("a Python on musl takes Debian's musl-tools to build");
-        return Ok(());
-    }
     shell::once(&folder, "3.11 on musl", || {
         let sources = tempfile::tempdir()?;
         Release::unpack_source("bookworm", "python3.11", sources.path())?;

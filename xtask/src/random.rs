@@ -1,6 +1,7 @@
 //! The long form of the test that traces random programs.
 
 use anyhow::Result;
+use perfx_tests::depth::Depth;
 use serde_json::json;
 
 use crate::{provision, shell, test};
@@ -24,5 +25,5 @@ pub fn run(Options { programs, seed, engine, build }: &Options) -> Result<()> {
     provision::interpreters()?;
     let request = json!({"programs": programs, "seed": seed, "engine": engine, "build": build});
     let arguments = ["--nocapture", "random::every_engine"];
-    shell::run(test::end_to_end(1).args(arguments).env("PERFX_RANDOM", request.to_string()))
+    shell::run(test::end_to_end(Depth::Heavy, 1).args(arguments).env("PERFX_RANDOM", request.to_string()))
 }

@@ -2,28 +2,106 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
+use perfx_tests::depth::Depth;
 use perfx_tests::paths;
 
-use crate::shell::{self, cargo, run, step};
-use crate::{ebpf, layouts, provision, vm};
+use crate::shell::{self, cargo, step};
+use crate::{ebpf, layouts, provision, system, vm};
 
 /// The tests that can share the machine. The others compare clocks, or build the wheel, for which
 /// maturin moves the binary away for a while.
-const COUNTING: &str = "attaching:: changing:: devices:: doctor:: files:: fleet:: formats:: html:: \
+const COUNTING: &str = "attaching:: changing:: deaths:: devices:: doctor:: files:: fleet:: formats:: html:: \
     kernels:: launching:: limits:: matrix:: plugins:: programs:: random:: readme:: refusals:: selectors:: situations:: \
     terminal:: workers:: hooking::an_idle hooking::attaching hooking::pep_768 hooking::a_target_that_holds \
-    exactness::the_call_that_hits tree::a_thousand hooking::the_depth hooking::a_container hooking::a_seccomp";
+    exactness::the_call_that_hits exactness::plain_calls tree::a_thousand hooking::the_depth hooking::a_container \
+    hooking::a_seccomp";
+
+/// The core tests, which run on one interpreter.
+const QUICK: &str = "changing:: coverage:: deaths:: exactness::every_way exactness::exceptions exactness::old_and_new \
+    guard::a_hot kernels::every_program launching::the_very_first results:: selectors::each_shape \
+    selectors::a_launched stalls::the_guard steps::five_hundred steps::generators tree::nested workers::a_new_workers";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only the end-to-end tests whose names contain one of these
+    filters: Vec<String>,
+    /// Run the linters, the unit tests, and the core end-to-end tests on one interpreter
+    #[arg(long, conflicts_with = "heavy")]
+    quick: bool,
+    /// Test on every build of Python, and with JAX, PyTorch, TensorFlow and other large installations
+    #[arg(long)]
+    heavy: bool,
+}
+
+impl Options {
+    fn depth(&self) -> Depth {
+        match (self.quick, self.heavy) {
+            (true, _) => Depth::Quick,
+            (_, true) => Depth::Heavy,
+            _ => Depth::Standard,
+        }
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let (depth, start) = (options.depth(), Instant::now());
+    if !options.filters.is_empty() {
+        install(depth)?;
+        return shell::run(end_to_end(depth, 1).args(&options.filters));
+    }
+    let has_guests = std::thread::scope(|scope| {
+        // Downloads leave the CPUs to the compiler.
+        let installing =
+            scope.spawn(|| install(depth).map(|()| depth != Depth::Quick && vm::install_or_skip()));
+        let checked = check_rust();
+        checked.and(installing.join().ok().context("the installation has failed")?)
+    })?;
+    // Each build has stretches in which it uses one CPU.
+    std::thread::scope(|scope| {
+        let building = scope.spawn(paths::perfx);
+        check_the_rest(depth).and(building.join().map(drop).ok().context("perfx does not build"))
+    })?;
+
+    step("end-to-end tests of the release binary");
+    if depth == Depth::Quick {
+        shell::run(end_to_end(depth, 1).args(QUICK.split_whitespace()))?;
+    } else {
+        let together = shell::run(end_to_end(depth, 2).args(COUNTING.split_whitespace()));
+        let skips = COUNTING.split_whitespace().flat_map(|name| ["--skip", name]);
+        together.and(shell::run(end_to_end(depth, 1).args(skips)))?;
+    }
+    if has_guests {
+        vm::run_short()?;
+    }
+    step(&format!("everything passed in {:.0?}", start.elapsed()));
+    Ok(())
+}
+
+fn install(depth: Depth) -> Result<()> {
+    provision::interpreters()?;
+    if depth >= Depth::Standard {
+        system::readers()?;
+    }
+    if depth == Depth::Heavy {
+        system::heavy()?;
+        provision::musl()?;
+        provision::embedders()?;
+        provision::frameworks()?;
+    }
+    Ok(())
+}
 
 /// These need nothing that has to be installed.
 fn check_rust() -> Result<()> {
     step("rustfmt and clippy");
-    run(&mut cargo("fmt --all --check"))?;
-    run(&mut cargo("clippy --quiet --locked --workspace --all-targets -- -D warnings"))
+    shell::run(&mut cargo("fmt --all --check"))?;
+    shell::run(&mut cargo("clippy --quiet --locked --workspace --all-targets -- -D warnings"))
 }
 
-fn check_the_rest() -> Result<()> {
+fn check_the_rest(depth: Depth) -> Result<()> {
     step("ruff and mypy");
     let linters = provision::linters()?;
     for (linter, arguments) in [
@@ -31,70 +109,44 @@ fn check_the_rest() -> Result<()> {
         ("ruff", "format --check ."),
         ("mypy", "--strict examples perfx-helper/src perfx-user/src"),
     ] {
-        run(Command::new(linters.join(linter)).args(arguments.split(' ')).current_dir(paths::root()))?;
+        shell::run(Command::new(linters.join(linter)).args(arguments.split(' ')).current_dir(paths::root()))?;
     }
 
-    step("the committed eBPF object and layouts against their sources");
+    step("the committed eBPF object against its source");
     ebpf::check()?;
-    layouts::check()?;
+    if depth >= Depth::Standard {
+        step("the table of layouts against the interpreters' headers");
+        layouts::check()?;
+    }
 
     step("unit tests");
-    run(&mut cargo("test --quiet --locked --workspace --exclude perfx-ebpf --lib --examples"))
-}
-
-pub fn run_all(filter: Option<&str>, is_heavy: bool) -> Result<()> {
-    let has_guests = std::thread::scope(|scope| {
-        // Downloads leave the CPUs to the compiler.
-        let installing = scope.spawn(|| {
-            provision::interpreters()?;
-            if is_heavy {
-                provision::musl().and(provision::embedders()).and(provision::frameworks())
-            } else {
-                Ok(())
-            }
-        });
-        let guests = filter.is_none().then(|| scope.spawn(vm::install_or_skip));
-        let checked = if filter.is_none() { check_rust() } else { Ok(()) };
-        installing.join().expect("the installation does not panic").and(checked)?;
-        guests.map_or(Ok(false), |guests| guests.join().ok().context("the other kernels cannot be tested"))
-    })?;
-    if filter.is_none() {
-        // Each build has stretches in which it uses one CPU.
-        std::thread::scope(|scope| {
-            let building = scope.spawn(paths::perfx);
-            check_the_rest().and(building.join().map(drop).ok().context("perfx does not build"))
-        })?;
-    }
-    step("end-to-end tests of the release binary");
-    let heavy = is_heavy.then_some("--include-ignored");
-    if let Some(filter) = filter {
-        return run(end_to_end(1).arg(filter).args(heavy));
-    }
-    let counting = || COUNTING.split_whitespace();
-    let together = run(end_to_end(2).args(counting()).args(heavy));
-    let alone = run(end_to_end(1).args(counting().flat_map(|name| ["--skip", name])).args(heavy));
-    together.and(alone)?;
-    if has_guests { vm::run_short() } else { Ok(()) }
+    shell::run(&mut cargo("test --quiet --locked --workspace --exclude perfx-ebpf --lib --examples"))
 }
 
 pub fn run_on_gpu(python: &Path) -> Result<()> {
     let check = "import sys, torch; assert torch.cuda.is_available(); print(sys.executable)";
     let found = shell::output(Command::new(python).args(["-c", check]));
     let found = found.context("this needs an NVIDIA GPU, and --python with PyTorch for CUDA")?;
-    run(end_to_end(1).arg("a_real_gpu").env("PERFX_GPU_PYTHON", found.trim()))
+    shell::run(end_to_end(Depth::Standard, 1).arg("a_real_gpu").env("PERFX_GPU_PYTHON", found.trim()))
 }
 
-pub fn end_to_end(at_a_time: u32) -> Command {
+pub fn end_to_end(depth: Depth, at_a_time: u32) -> Command {
     let settings = paths::settings();
     let mut tests = cargo("test --locked --package perfx-tests --test e2e");
     if !shell::is_root() {
         eprintln!("    using sudo, because the tests load eBPF programs; cargo itself runs as you");
-        let names: Vec<&str> = settings.iter().map(|(name, _)| *name).collect();
+        let names: Vec<&str> = settings.iter().map(|(name, _)| *name).chain([Depth::VARIABLE]).collect();
         tests.env(
             "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER",
             format!("sudo --preserve-env=CI,PERFX_GPU_PYTHON,PERFX_RANDOM,{}", names.join(",")),
         );
     }
-    tests.envs(settings).args(["--", &format!("--test-threads={at_a_time}")]);
+    tests
+        .envs(settings)
+        .env(Depth::VARIABLE, depth.name())
+        .args(["--", &format!("--test-threads={at_a_time}")]);
+    if depth == Depth::Heavy {
+        tests.arg("--include-ignored");
+    }
     tests
 }

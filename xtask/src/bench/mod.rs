@@ -23,14 +23,16 @@ pub struct Options {
     filter: Option<String>,
 }
 
-const BENCHMARKS: [(&str, fn()); 20] = [
+const BENCHMARKS: [(&str, fn()); 22] = [
     ("watch-untraced", slowdown::untraced),
     ("watch-call", slowdown::traced),
     ("watch-accuracy", slowdown::accuracy),
     ("watch-guard-hot", slowdown::guard_on_a_hot_function),
     ("watch-guard-copies", slowdown::guard_on_copies),
+    ("watch-guard-workers", slowdown::guard_on_many_workers),
     ("watch-guard-tail", slowdown::slow_tail),
     ("watch-kill", slowdown::after_a_kill),
+    ("watch-stop", slowdown::after_a_stop),
     ("hook-call", uprobes::hooked_call),
     ("hook-untraced", uprobes::beside_the_hook),
     ("telemetry-call", telemetry::per_call),

@@ -83,6 +83,22 @@ pub fn guard_on_copies() {
     );
 }
 
+pub fn guard_on_many_workers() {
+    let mut workload = Workload::start(&Python::conda(13), "loaded");
+    workload.ask("(workers := loaded.Workers(20, cpus=2)) and None");
+    let calls = compare(15, |treated| {
+        let tracer = treated.then(|| Tracer::guarded(workload.pid, "--func loaded.handle"));
+        let figure = number(&workload.ask("workers.calls_per_second(3)"));
+        tracer.map(|tracer| tracer.stop().json());
+        figure
+    });
+    let measure = format!(
+        "default guard, throughput of 20 workers on two CPUs, at {:.0} calls a second",
+        calls.baseline
+    );
+    compared(&measure, &calls, "at least 0.9", calls.ratio.at_least(0.9));
+}
+
 pub fn slow_tail() {
     let mut workload = workload(13);
     let tracer = Tracer::guarded(workload.pid, "--func service.hot");
@@ -120,6 +136,22 @@ pub fn after_a_kill() {
     let time = twins::against_bare(13, 45, "timing.empty_call_ns(5000)", attach_and_kill, drop);
     compared(
         "the traced function after `kill -9` of perfx, time against bare",
+        &time,
+        "at most 1.02",
+        time.ratio.at_most(1.02),
+    );
+}
+
+pub fn after_a_stop() {
+    let attach_and_stop = |pid| {
+        let tracer = Tracer::attach(pid, "--func timing.empty");
+        tracer.signal(Signal::STOP);
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        tracer
+    };
+    let time = twins::against_bare(13, 45, "timing.empty_call_ns(5000)", attach_and_stop, drop);
+    compared(
+        "the traced function a second after SIGSTOP of perfx, time against bare",
         &time,
         "at most 1.02",
         time.ratio.at_most(1.02),

@@ -1,0 +1,29 @@
+//! How many builds of Python a run of the tests covers.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    /// One interpreter.
+    Quick,
+    /// One build for each way that CPython keeps its frames and reports its events.
+    Standard,
+    /// Every build at hand.
+    Heavy,
+}
+
+impl Depth {
+    /// The variable by which `cargo xtask test` tells the tests.
+    pub const VARIABLE: &str = "PERFX_DEPTH";
+
+    pub fn current() -> Self {
+        let asked = std::env::var(Self::VARIABLE).unwrap_or_default();
+        [Self::Quick, Self::Heavy].into_iter().find(|depth| depth.name() == asked).unwrap_or(Self::Standard)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Quick => "quick",
+            Self::Standard => "standard",
+            Self::Heavy => "heavy",
+        }
+    }
+}
