@@ -1,10 +1,9 @@
 //! Errors that name their cause and their fix.
 
 use std::fmt::Display;
-use std::io::Write;
 use std::process::ExitCode;
 
-use crate::text;
+use crate::{stderr, text};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -66,13 +65,13 @@ impl Error {
             return ExitCode::from(self.exit_code);
         }
         self.output.lines().for_each(text::say);
-        // With stderr closed, the exit code is all that is left to say.
-        let _ = writeln!(
-            std::io::stderr(),
-            "perfx: error: {}\n  fix: {}",
+        let message = format!(
+            "perfx: error: {}\n  fix: {}\n",
             text::printable(&self.cause),
             text::printable(&self.fix)
         );
+        // With stderr closed, the exit code is all that is left to say.
+        let _ = stderr::write(message.as_bytes());
         ExitCode::from(self.exit_code)
     }
 }

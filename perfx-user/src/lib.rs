@@ -33,6 +33,7 @@ mod report;
 mod runner;
 mod saved;
 mod signals;
+mod stderr;
 mod target;
 mod text;
 

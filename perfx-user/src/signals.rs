@@ -2,9 +2,14 @@
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+use crate::clock::monotonic_ns;
+
+const SHUTDOWN_TIMEOUT_NS: u64 = 5_000_000_000;
+
+/// When perfx was first told to end, or zero.
+static INTERRUPTED_NS: AtomicU64 = AtomicU64::new(0);
 
 /// No method allocates, so they can run between a fork and an exec.
 #[derive(Clone, Copy)]
@@ -63,12 +68,20 @@ impl SignalSet {
 }
 
 /// From now on the signals that would end perfx are only noted, so that it can clear things away.
+/// One that comes long after the first does end it, since its output may be blocked.
 pub fn catch_interruptions() {
-    extern "C" fn note(_: libc::c_int) {
-        IS_INTERRUPTED.store(true, Ordering::Relaxed);
+    extern "C" fn note(signal: libc::c_int) {
+        note_interruption();
+        if monotonic_ns() - INTERRUPTED_NS.load(Ordering::Relaxed) > SHUTDOWN_TIMEOUT_NS {
+            // SAFETY: both calls take only numbers, and may be made in a handler.
+            unsafe {
+                libc::signal(signal, libc::SIG_DFL);
+                libc::raise(signal);
+            }
+        }
     }
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-        // SAFETY: the handler only stores to an atomic. `nohup`'s choice stands.
+        // SAFETY: the handler neither allocates nor locks. `nohup`'s choice stands.
         unsafe {
             if libc::signal(signal, note as *const () as libc::sighandler_t) == libc::SIG_IGN
                 && signal == libc::SIGHUP
@@ -79,6 +92,21 @@ pub fn catch_interruptions() {
     }
 }
 
+/// Records that perfx has been told to end.
+pub fn note_interruption() {
+    let _is_not_the_first =
+        INTERRUPTED_NS.compare_exchange(0, monotonic_ns(), Ordering::Relaxed, Ordering::Relaxed);
+}
+
+/// The signal may also be pending, since a launch keeps the signals blocked for its command.
 pub fn is_interrupted() -> bool {
-    IS_INTERRUPTED.load(Ordering::Relaxed)
+    let mut pending = SignalSet::none();
+    // SAFETY: the first call writes only to the set, and the others only read it.
+    let is_pending = unsafe {
+        libc::sigpending(&raw mut pending.0);
+        [libc::SIGINT, libc::SIGTERM]
+            .into_iter()
+            .any(|signal| libc::sigismember(&raw const pending.0, signal) == 1)
+    };
+    is_pending || INTERRUPTED_NS.load(Ordering::Relaxed) != 0
 }

@@ -1,7 +1,6 @@
 //! Text for people: names that stay text, and numbers with units.
 
 use std::fmt::Write as _;
-use std::io::Write as _;
 
 /// Escapes whatever a terminal would act on, and the marks that reorder text.
 pub fn printable(text: &str) -> String {
@@ -19,10 +18,9 @@ pub fn printable(text: &str) -> String {
 /// Prints one line on stderr. A closed stderr must not end a trace.
 pub fn say(line: &str) {
     use std::io::IsTerminal;
-    let mut stderr = std::io::stderr();
-    let can_erase = stderr.is_terminal() && !is_terminal_dumb();
+    let can_erase = std::io::stderr().is_terminal() && !is_terminal_dumb();
     let erase_progress = if can_erase { "\r\x1b[K" } else { "" };
-    let _ = stderr.write_all(format!("{erase_progress}{}\n", printable(line)).as_bytes());
+    let _ = crate::stderr::write(format!("{erase_progress}{}\n", printable(line)).as_bytes());
 }
 
 pub fn warn(warning: &str) {

@@ -3,7 +3,7 @@
 //! One thread does all reading and writing, so a terminal that blocks holds up nothing else. The
 //! terminal goes on turning Ctrl-C and Ctrl-Z into signals, which work even then.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -19,7 +19,7 @@ use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termi
 use super::keys::{Key, Keyboard};
 use crate::locking::lock;
 use crate::signals::SignalSet;
-use crate::text;
+use crate::{stderr, text};
 
 const TICK: Duration = Duration::from_millis(50);
 const FRAME: Duration = Duration::from_millis(250);
@@ -114,7 +114,7 @@ impl Taken {
         let taken =
             Self { before, shown: Buffer::default(), cleared: Instant::now(), next_frame: Instant::now() };
         taken.set_modes()?;
-        let _ = io::stderr().write_all(ENTER);
+        let _ = stderr::write(ENTER);
         Some(taken)
     }
 
@@ -150,7 +150,7 @@ impl Taken {
             self.cleared = Instant::now();
         }
         CrosstermBackend::new(&mut bytes).draw(shown.diff(&next).into_iter())?;
-        io::stderr().write_all(&bytes)?;
+        stderr::write(&bytes)?;
         self.shown = next;
         Ok(())
     }
@@ -162,12 +162,12 @@ impl Drop for Taken {
         if is_in_foreground() {
             let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.before);
         }
-        let _ = io::stderr().write_all(LEAVE);
+        let _ = stderr::write(LEAVE);
     }
 }
 
 fn paint(page: &mut impl Page, handover: &Handover) {
-    // Touching the terminal from the background would stop perfx, and its guard, with the probes armed.
+    // Touching the terminal from the background would stop perfx.
     SignalSet::of(&[libc::SIGTTIN, libc::SIGTTOU]).block();
     let ((state, changed), mut taken, mut keyboard) = (&*handover.0, None::<Taken>, Keyboard::default());
     loop {
