@@ -76,6 +76,19 @@ pub struct Usage {
     /// Grows whenever a hit may have been missed.
     pub breaks: u64,
     pub driver: crate::telemetry::driver::Totals,
+    pub exit: Exit,
+}
+
+/// What a process's threads have left behind at their exits, since nothing can be read once it is reaped.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Exit {
+    /// The CPU time of those threads.
+    pub cpu_ns: u64,
+    /// As `wait` gives it.
+    pub status: u32,
+    /// Zero where the kernel has no type information.
+    pub is_known: u32,
 }
 
 impl Usage {

@@ -11,6 +11,7 @@
 #![allow(clippy::needless_pass_by_value)]
 
 mod accounting;
+mod exits;
 mod frames;
 mod hook;
 mod kernel;

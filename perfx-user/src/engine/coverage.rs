@@ -1,11 +1,44 @@
 //! When one process's probes were armed, and for how much of that each function could be seen.
 
 use std::collections::HashMap;
+use std::ops::{Add, Sub};
+
+use super::tally::Exposure;
+use crate::target::Pid;
+
+/// A moment, or a length of time, on the wall clock and on one process's CPU clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Times {
+    pub wall_ns: u64,
+    pub cpu_ns: u64,
+}
+
+impl Add for Times {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { wall_ns: self.wall_ns + other.wall_ns, cpu_ns: self.cpu_ns + other.cpu_ns }
+    }
+}
+
+impl Sub for Times {
+    type Output = Self;
+
+    /// Neither part falls below zero.
+    fn sub(self, other: Self) -> Self {
+        Self {
+            wall_ns: self.wall_ns.saturating_sub(other.wall_ns),
+            cpu_ns: self.cpu_ns.saturating_sub(other.cpu_ns),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sight {
     /// Armed time during which its name may have led to code that was not probed.
     pub blind_ns: u64,
+    /// The process's CPU time in that time.
+    pub blind_cpu_ns: u64,
     pub is_covered: bool,
     pub was_replaced: bool,
     /// Calls that were in progress when a window closed, and the oldest one's age.
@@ -15,28 +48,76 @@ pub struct Sight {
 
 #[derive(Debug, Default)]
 pub struct Coverage {
-    /// When the process was born, or the trace began.
-    pub since_ns: u64,
+    /// When the process was born, or the trace began. `None` until then.
+    pub since: Option<Times>,
     pub opened_ns: Option<u64>,
     pub longest_window_ns: u64,
-    /// How often the probes were disarmed.
+    /// How often the probes were disarmed, by the guard or because perfx was stopped.
     pub gaps: u64,
+    /// How many of those gaps were the guard's.
+    pub guard_gaps: u64,
     /// The functions that the process has had.
     pub sights: HashMap<u16, Sight>,
-    closed_windows_ns: u64,
-    /// The armed time up to the last lap.
-    lapped_ns: u64,
+    /// The process whose CPU clock is read, for as long as it runs the same program.
+    process: Option<Pid>,
+    /// The latest reading of that clock.
+    cpu_ns: u64,
+    opened_cpu_ns: u64,
+    closed_windows: Times,
+    /// When the last lap was, and the armed time up to it.
+    last_lap: Times,
+    lapped: Times,
 }
 
 impl Coverage {
-    pub fn armed_ns(&self, now_ns: u64) -> u64 {
-        self.closed_windows_ns + self.opened_ns.map_or(0, |opened_ns| now_ns.saturating_sub(opened_ns))
+    pub fn of(process: Pid) -> Self {
+        Self { process: Some(process), ..Self::default() }
     }
 
-    pub fn close(&mut self, now_ns: u64) {
-        let window_ns = self.opened_ns.take().map_or(0, |opened_ns| now_ns.saturating_sub(opened_ns));
-        self.closed_windows_ns += window_ns;
-        self.longest_window_ns = self.longest_window_ns.max(window_ns);
+    /// Adds the present reading of the CPU clock to a time on the wall clock.
+    pub fn at(&self, wall_ns: u64) -> Times {
+        let cpu_ns = self.process.and_then(Pid::cpu_ns).unwrap_or(0);
+        Times { wall_ns, cpu_ns: cpu_ns.max(self.cpu_ns) }
+    }
+
+    /// The process has exited, with at least this much CPU time. Its pid may soon be another's.
+    pub fn stop_clock(&mut self, cpu_ns: u64) {
+        self.process = None;
+        self.cpu_ns = self.cpu_ns.max(cpu_ns);
+    }
+
+    /// Starts the process's part in the trace, unless that has begun.
+    pub fn start(&mut self, now: Times) {
+        if self.since.is_none() {
+            self.since = Some(now);
+            self.last_lap = now;
+        }
+    }
+
+    pub fn open(&mut self, now: Times) {
+        self.start(now);
+        self.opened_ns = Some(now.wall_ns);
+        self.opened_cpu_ns = now.cpu_ns;
+    }
+
+    fn open_window(&self, now: Times) -> Times {
+        self.opened_ns.map_or(Times::default(), |wall_ns| now - Times { wall_ns, cpu_ns: self.opened_cpu_ns })
+    }
+
+    pub fn armed(&self, now: Times) -> Times {
+        self.closed_windows + self.open_window(now)
+    }
+
+    pub fn armed_ns(&self, now_ns: u64) -> u64 {
+        self.armed(Times { wall_ns: now_ns, cpu_ns: 0 }).wall_ns
+    }
+
+    pub fn close(&mut self, now: Times) {
+        let window = self.open_window(now);
+        self.opened_ns = None;
+        self.cpu_ns = self.cpu_ns.max(now.cpu_ns);
+        self.closed_windows = self.closed_windows + window;
+        self.longest_window_ns = self.longest_window_ns.max(window.wall_ns);
     }
 
     /// Books the armed time since the last lap. It is in doubt for each function that was not
@@ -46,9 +127,18 @@ impl Coverage {
             let sight = self.sights.entry(function).or_default();
             sight.was_replaced |= std::mem::take(&mut sight.is_covered);
         }
-        let armed_ns = self.armed_ns(now_ns);
-        let lap_ns = armed_ns.saturating_sub(std::mem::replace(&mut self.lapped_ns, armed_ns));
-        self.sights.values_mut().filter(|sight| !sight.is_covered).for_each(|sight| sight.blind_ns += lap_ns);
+        self.last_lap = self.at(now_ns);
+        self.cpu_ns = self.last_lap.cpu_ns;
+        let armed = self.armed(self.last_lap);
+        let lap = armed - std::mem::replace(&mut self.lapped, armed);
+        for sight in self.sights.values_mut().filter(|sight| !sight.is_covered) {
+            sight.blind_ns += lap.wall_ns;
+            sight.blind_cpu_ns += lap.cpu_ns;
+        }
+    }
+
+    pub fn since_last_lap(&self, now: Times) -> Times {
+        now - self.last_lap
     }
 
     /// From the last lap on.
@@ -57,19 +147,45 @@ impl Coverage {
             self.sights.entry(function).or_default().is_covered = true;
         }
     }
+
+    /// The process's time in the trace so far.
+    pub fn life(&self, now: Times) -> Times {
+        self.since.map_or(Times::default(), |since| now - since)
+    }
+
+    /// How much of the process's life one function was seen for.
+    pub fn exposure(&self, sight: &Sight, now: Times) -> Exposure {
+        let blind = Times { wall_ns: sight.blind_ns, cpu_ns: sight.blind_cpu_ns };
+        Exposure::new(self.life(now), self.armed(now) - blind)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn idle(wall_ns: u64) -> Times {
+        Times { wall_ns, cpu_ns: 0 }
+    }
+
+    #[test]
+    fn a_gap_in_a_burst_weighs_what_the_burst_did() {
+        let mut coverage = Coverage::default();
+        coverage.open(Times { wall_ns: 1_000, cpu_ns: 5_000 });
+        coverage.cover([7]);
+        coverage.close(Times { wall_ns: 10_000, cpu_ns: 5_100 });
+        let exposure = coverage.exposure(&coverage.sights[&7], Times { wall_ns: 11_000, cpu_ns: 6_000 });
+        assert_eq!([exposure.coverage(), exposure.cpu_coverage()], [0.9, 0.1]);
+    }
+
     #[test]
     fn doubt_reaches_back_to_the_last_look_and_skips_gaps() {
-        let mut coverage = Coverage { opened_ns: Some(100), ..Coverage::default() };
+        let mut coverage = Coverage::default();
+        coverage.open(idle(100));
         coverage.lap(110, []);
         coverage.lap(130, [7]);
-        coverage.close(135);
-        coverage.opened_ns = Some(200);
+        coverage.close(idle(135));
+        coverage.open(idle(200));
         coverage.lap(201, []);
         coverage.cover([7]);
         coverage.lap(300, []);

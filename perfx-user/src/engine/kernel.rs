@@ -19,6 +19,8 @@ use perfx_common::watch::{Histories, Opening, Site};
 use rustix::process::{Resource, Rlimit};
 
 use super::maps::{self, Cell, Table};
+use super::probe_table::ProbeTable;
+use super::watchdog::Watchdog;
 use super::{Engine, btf, bytecode, links, privileges, uprobes};
 use crate::error::{Context, Error, Result};
 use crate::target::{Pid, Process};
@@ -48,6 +50,9 @@ pub struct Kernel {
     pub codes: Table<[u64; 2], Traced>,
     /// The key of perfx's own process, on which the probes are calibrated.
     pub own: u64,
+    pub probes: ProbeTable,
+    /// Only an engine has probes that a stopped perfx must not leave armed.
+    _watchdog: Option<Watchdog>,
 }
 
 impl Kernel {
@@ -96,7 +101,12 @@ impl Kernel {
         let maps = &mut object;
         let layout_cell = Cell::take(maps, "KERNEL_LAYOUT")?;
         layout_cell.change(|stored| *stored = layout)?;
+        let (probes, gates) = (ProbeTable::new()?, Table::take(maps, "GATES")?);
+        // It starts before any program follows perfx's forks, and so is not taken for a traced process.
+        let watchdog = engine.map(|_| Watchdog::start(probes, &gates)).transpose()?;
         let mut kernel = Self {
+            probes,
+            _watchdog: watchdog,
             descriptors,
             uprobe_programs: RefCell::default(),
             layout,
@@ -105,7 +115,7 @@ impl Kernel {
             scope: Cell::take(maps, "SCOPE")?,
             lost: Cell::take(maps, "LOST")?,
             processes: Table::take(maps, "PROCESSES")?,
-            gates: Table::take(maps, "GATES")?,
+            gates,
             threads: Table::take(maps, "THREADS")?,
             in_flight: Table::take(maps, "IN_FLIGHT")?,
             parked: Table::take(maps, "PARKED")?,
@@ -173,6 +183,8 @@ impl Kernel {
     pub fn follow_scheduler(&self, explains: bool) -> Result<()> {
         let tasks = ["sched_process_exit", "sched_process_exec", "task_newtask"];
         tasks.into_iter().try_for_each(|name| self.follow(name, name))?;
+        // It runs after the program above, which makes the entry of a child that has never run before.
+        self.follow("record_exit", "sched_process_exit")?;
         let prefix = if explains { "explain_" } else { "" };
         ["sched_waking", "sched_switch"]
             .into_iter()

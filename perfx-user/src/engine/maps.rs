@@ -1,9 +1,10 @@
 //! Typed access to eBPF maps.
 
 use std::cell::RefCell;
+use std::os::fd::AsFd;
 
 use aya::Ebpf;
-use aya::maps::{Array, HashMap, Map, MapData, MapError};
+use aya::maps::{Array, HashMap, IterableMap, Map, MapData, MapError};
 use bytemuck::Pod;
 
 use crate::error::{Context, Result};
@@ -19,18 +20,26 @@ unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 /// While a task reads or writes a map, the kernel runs no perf event's program on its CPU, even
 /// if the task is preempted meanwhile. A real-time task is not, so no hit of the target's is
 /// dropped. Without the right to become one, such hits are counted as `unhandled_hits`.
-fn unpreempted<T>(access: impl FnOnce() -> T) -> T {
-    // SAFETY: the call only reads the parameter, and concerns only this thread.
-    let set = |policy, sched_priority| unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority }) } == 0;
-    // SAFETY: the call takes only a number.
-    let usual = unsafe { libc::sched_getscheduler(0) };
-    let is_raised =
-        [libc::SCHED_OTHER, libc::SCHED_BATCH, libc::SCHED_IDLE].contains(&usual) && set(libc::SCHED_FIFO, 1);
+pub fn unpreempted<T>(access: impl FnOnce() -> T) -> T {
+    let usual = raise_priority();
     let result = access();
-    if is_raised {
-        set(usual, 0);
+    if let Some(usual) = usual {
+        set_policy(usual, 0);
     }
     result
+}
+
+/// Makes this thread a real-time one, if it may. Returns the policy that it had, if that has changed.
+pub fn raise_priority() -> Option<libc::c_int> {
+    // SAFETY: the call takes only a number.
+    let usual = unsafe { libc::sched_getscheduler(0) };
+    let is_ordinary = [libc::SCHED_OTHER, libc::SCHED_BATCH, libc::SCHED_IDLE].contains(&usual);
+    (is_ordinary && set_policy(libc::SCHED_FIFO, 1)).then_some(usual)
+}
+
+fn set_policy(policy: libc::c_int, sched_priority: libc::c_int) -> bool {
+    // SAFETY: the call only reads the parameter, and concerns only this thread.
+    unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority }) == 0 }
 }
 
 pub fn take<T: TryFrom<Map, Error = MapError>>(object: &mut Ebpf, name: &str) -> Result<T> {
@@ -61,6 +70,14 @@ pub struct Table<K: Pod, V: Pod>(RefCell<HashMap<MapData, Plain<K>, Plain<V>>>);
 impl<K: Pod, V: Pod> Table<K, V> {
     pub fn take(object: &mut Ebpf, name: &str) -> Result<Self> {
         take(object, name).map(RefCell::new).map(Self)
+    }
+
+    /// Another handle on the same map, for another thread.
+    pub fn try_clone(&self) -> Result<Self> {
+        let descriptor =
+            self.0.borrow().map().fd().as_fd().try_clone_to_owned().or_fail("use an eBPF map")?;
+        let map = MapData::from_fd(descriptor).and_then(|data| Map::HashMap(data).try_into());
+        map.map(RefCell::new).map(Self).or_fail("use an eBPF map")
     }
 
     pub fn get(&self, key: K) -> Option<V> {

@@ -20,6 +20,7 @@ mod member;
 pub mod native;
 mod open_calls;
 pub mod privileges;
+mod probe_table;
 mod pytest;
 pub mod registry;
 pub mod rig;
@@ -29,6 +30,7 @@ pub mod tally;
 pub mod telemetry;
 pub mod uprobes;
 pub mod watch;
+mod watchdog;
 
 use std::collections::HashSet;
 

@@ -1,8 +1,9 @@
 //! One trace from arming to disarming: the signals, the limits, and the kernel's notices.
 //!
-//! This loop writes to no file or terminal. If it blocked, the probes would stay armed.
+//! This loop writes to no file or terminal. If it blocked, no signal could end the trace.
 
 use std::path::Path;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use aya::maps::{MapData, RingBuf};
@@ -13,6 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::family::{Bulletin, Family};
+use super::guard::Guard;
 use super::rig::Rig;
 use super::tally::Summary;
 use super::{Engine, privileges};
@@ -20,7 +22,7 @@ use crate::error::{Context, Error, Result};
 use crate::model::Ending;
 use crate::target::{Group, Pid, Process};
 
-/// A flood of notices must not starve the guard.
+/// A flood of notices must not starve the looks at the processes.
 const LONGEST_BATCH: Duration = Duration::from_millis(100);
 
 pub enum Target<'a> {
@@ -49,6 +51,8 @@ pub struct Outcome {
     pub summary: Summary,
     /// The first process to have any of the functions, and its executable.
     pub first: Option<(Pid, Option<String>)>,
+    /// How the traced process ended, if it has and the kernel has told.
+    pub exit: Option<ExitStatus>,
 }
 
 /// For a launched command these go to the command instead.
@@ -59,6 +63,8 @@ pub(super) struct Signals {
 
 impl Signals {
     pub(super) fn listen() -> std::io::Result<Self> {
+        // Tokio's handlers call this one too, which goes on working after the session.
+        crate::signals::catch_interruptions();
         let ending = [
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
@@ -83,6 +89,7 @@ impl Signals {
 
 struct Session<'a> {
     family: Family<'a>,
+    guard: &'a Guard,
     notices: AsyncFd<RingBuf<MapData>>,
     ticked: Instant,
     controls: &'a Controls<'a>,
@@ -103,9 +110,10 @@ impl Session<'_> {
 
     /// Waits for a notice or the next tick, and deals with it. Dropping it loses nothing.
     async fn step(&mut self) -> Result<()> {
-        let due = self.ticked + self.family.patience();
+        let mut due = self.ticked + self.family.patience();
         tokio::select! {
             ready = self.notices.readable() => ready.or_fail("wait for the kernel")?.clear_ready(),
+            () = self.guard.disarmed() => due = Instant::now(),
             () = sleep_until(due) => {}
         }
         self.hear_notices()?;
@@ -195,8 +203,10 @@ pub async fn run<'a>(rig: &'a Rig<'a>, target: Target<'_>, controls: &'a Control
     // SAFETY: the ring owns its descriptor, and never exchanges it for another.
     let notices =
         unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }.map_err(std::io::Error::from);
+    let guard = Guard::start(rig)?;
     let mut session = Session {
-        family: Family::new(rig),
+        family: Family::new(rig, &guard),
+        guard: &guard,
         notices: notices.or_fail("wait for the kernel")?,
         ticked: Instant::now(),
         controls,
@@ -242,5 +252,10 @@ pub async fn run<'a>(rig: &'a Rig<'a>, target: Target<'_>, controls: &'a Control
     let detached = session.settle_down().await;
     let ending = ending?;
     buried.and(finished).and(detached)?;
-    Ok(Outcome { ending, first: session.family.first.take(), summary: session.family.into_summary()? })
+    Ok(Outcome {
+        ending,
+        first: session.family.first.take(),
+        exit: session.family.root_exit,
+        summary: session.family.into_summary()?,
+    })
 }

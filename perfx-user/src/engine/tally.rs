@@ -6,7 +6,7 @@ use perfx_common::calls::tree::Path;
 use perfx_common::process::LOSS_CAUSES;
 
 use super::cost::{Cost, Prices};
-use super::coverage::Coverage;
+use super::coverage::{Coverage, Times};
 pub use super::open_calls::InFlight;
 use crate::model::Warning;
 use crate::target::Pid;
@@ -24,13 +24,21 @@ const MAX_ROWS: usize = 65_536;
 pub struct Exposure {
     pub life_ns: u64,
     pub seen_ns: u64,
-    /// The CPU time of the processes meanwhile, without what the probes cost them.
+    /// The CPU time of the processes meanwhile, and the part of it that was seen.
     pub cpu_ns: u64,
     pub seen_cpu_ns: u64,
 }
 
 impl Exposure {
-    fn add(&mut self, other: Self) {
+    pub fn new(life: Times, seen: Times) -> Self {
+        Self { life_ns: life.wall_ns, seen_ns: seen.wall_ns, cpu_ns: life.cpu_ns, seen_cpu_ns: seen.cpu_ns }
+    }
+
+    pub fn unseen(life: Times) -> Self {
+        Self::new(life, Times::default())
+    }
+
+    pub fn add(&mut self, other: Self) {
         self.life_ns += other.life_ns;
         self.seen_ns += other.seen_ns;
         self.cpu_ns += other.cpu_ns;
@@ -84,6 +92,10 @@ pub struct Tally {
     /// Of the processes that had any function.
     pub armed: Exposure,
     pub gaps: u64,
+    /// How many of those gaps were the guard's. In the others perfx was stopped.
+    pub guard_gaps: u64,
+    /// The time of processes that may have had any of the functions, without perfx finding it there.
+    pub unprobed: Exposure,
     pub longest_window_ns: u64,
     pub ended_unseen: u64,
     /// Python processes that ended before any of the functions was found in them.
@@ -104,24 +116,30 @@ impl Tally {
         self.spans.extend(kept.map(|(first, last)| Span { pid, first, last, is_to_the_end }));
     }
 
-    pub fn add(&mut self, pid: Pid, coverage: &Coverage, ended_ns: u64, open_calls: &[InFlight]) {
-        let (life_ns, armed_ns) = (ended_ns.saturating_sub(coverage.since_ns), coverage.armed_ns(ended_ns));
+    /// Makes the time of the unprobed processes count against every function.
+    pub fn charge_unprobed(&mut self) {
+        let unprobed = std::mem::take(&mut self.unprobed);
+        self.histories.values_mut().for_each(|history| history.exposure.add(unprobed));
+    }
+
+    pub fn add(&mut self, pid: Pid, coverage: &Coverage, ended: Times, open_calls: &[InFlight]) {
+        let Some(since) = coverage.since else { return };
         // That of an idle master, which is never disarmed, would hide its workers' short ones.
         let longest_window_ns = if coverage.gaps > 0 { coverage.longest_window_ns } else { 0 };
         if !coverage.sights.is_empty() {
-            self.armed.add(Exposure { life_ns, seen_ns: armed_ns, ..Exposure::default() });
+            self.armed.add(Exposure::new(coverage.life(ended), coverage.armed(ended)));
+            self.guard_gaps += coverage.guard_gaps;
             self.gaps += coverage.gaps;
             self.longest_window_ns = self.longest_window_ns.max(longest_window_ns);
         }
         for (&function, sight) in &coverage.sights {
             let history = self.histories.entry(function).or_default();
-            let exposure =
-                Exposure { life_ns, seen_ns: armed_ns.saturating_sub(sight.blind_ns), ..Exposure::default() };
+            let exposure = coverage.exposure(sight, ended);
             history.exposure.add(exposure);
             let is_early =
-                history.by_process.len() < EARLY_PROCESSES || coverage.since_ns <= history.last_birth_ns;
+                history.by_process.len() < EARLY_PROCESSES || since.wall_ns <= history.last_birth_ns;
             if is_early && self.rows < MAX_ROWS {
-                history.last_birth_ns = history.last_birth_ns.max(coverage.since_ns);
+                history.last_birth_ns = history.last_birth_ns.max(since.wall_ns);
                 history.by_process.entry(pid).or_default().add(exposure);
                 self.rows += 1;
             }
@@ -168,14 +186,20 @@ impl Summary {
 mod tests {
     use super::*;
 
+    /// The clocks of a process that has always been running.
+    fn busy(wall_ns: u64) -> Times {
+        Times { wall_ns, cpu_ns: wall_ns }
+    }
+
     /// Of a process that had function 7, and was armed in each of the `windows`.
     fn coverage(since_ns: u64, windows: &[(u64, u64)]) -> Coverage {
         let mut coverage = Coverage::default();
-        (coverage.since_ns, coverage.gaps) = (since_ns, windows.len() as u64 - 1);
+        coverage.start(busy(since_ns));
+        coverage.gaps = windows.len() as u64 - 1;
         coverage.cover([7]);
         for &(opened_ns, closed_ns) in windows {
-            coverage.opened_ns = Some(opened_ns);
-            coverage.close(closed_ns);
+            coverage.open(busy(opened_ns));
+            coverage.close(busy(closed_ns));
         }
         coverage
     }
@@ -183,8 +207,8 @@ mod tests {
     #[test]
     fn a_process_that_was_never_disarmed_does_not_set_the_longest_window() {
         let mut tally = Tally::default();
-        tally.add(Pid::from_raw(1), &coverage(100, &[(100, 1_100)]), 1_100, &[]);
-        tally.add(Pid::from_raw(2), &coverage(100, &[(100, 130), (500, 570)]), 1_100, &[]);
+        tally.add(Pid::from_raw(1), &coverage(100, &[(100, 1_100)]), busy(1_100), &[]);
+        tally.add(Pid::from_raw(2), &coverage(100, &[(100, 130), (500, 570)]), busy(1_100), &[]);
         assert_eq!([tally.longest_window_ns, tally.histories[&7].longest_window_ns], [70, 70]);
     }
 
@@ -194,9 +218,9 @@ mod tests {
         for worker in 0..workers {
             let born_ns = 200 + u64::from(worker) * 10;
             let coverage = coverage(born_ns, &[(born_ns + 5, born_ns + 10)]);
-            tally.add(Pid::from_raw(worker + 2), &coverage, born_ns + 10, &[]);
+            tally.add(Pid::from_raw(worker + 2), &coverage, busy(born_ns + 10), &[]);
         }
-        tally.add(Pid::from_raw(1), &coverage(100, &[(100, 10_100)]), 10_100, &[]);
+        tally.add(Pid::from_raw(1), &coverage(100, &[(100, 10_100)]), busy(10_100), &[]);
 
         let History { by_process, exposure, .. } = &tally.histories[&7];
         assert_eq!(by_process.len(), EARLY_PROCESSES + 1);

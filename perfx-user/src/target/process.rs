@@ -70,6 +70,24 @@ impl Pid {
         Some(Self(stat.ppid)).filter(|parent| stat.vsize != 0 && !share_memory(*parent, self))
     }
 
+    /// The CPU time of all its threads, living and gone. `None` once it has been reaped.
+    pub fn cpu_ns(self) -> Option<u64> {
+        let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        // SAFETY: each call writes only the variable that it is given.
+        let is_read = unsafe {
+            libc::clock_getcpuclockid(self.0, &raw mut clock) == 0
+                && libc::clock_gettime(clock, &raw mut time) == 0
+        };
+        is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    }
+
+    /// The CPUs that its main thread may run on. There are none once it is gone.
+    pub fn affinity(self) -> Vec<usize> {
+        let allowed =
+            rustix::thread::sched_getaffinity(rustix::process::Pid::from_raw(self.0)).unwrap_or_default();
+        (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
+    }
+
     /// The id by which the process or thread knows itself.
     pub fn innermost(self) -> Option<u32> {
         self.status("NSpid").or_else(|| self.status("Pid"))?.split_whitespace().last()?.parse().ok()

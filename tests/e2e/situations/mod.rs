@@ -6,11 +6,10 @@ mod copies;
 mod neighbours;
 mod upheavals;
 
-use std::fs;
 use std::process::Command;
 
 use perfx_tests::python::Python;
-use perfx_tests::tracer::{Finished, Tracer, perfx};
+use perfx_tests::tracer::{Finished, Tracer, is_in_state, perfx};
 use perfx_tests::workload::Workload;
 use serde_json::Value;
 
@@ -50,8 +49,4 @@ fn exact_or_refused(workload: &mut Workload, command: &mut Command) -> Option<St
     assert!(matches!(finished.code, Some(2 | 3)) && finished.stderr.contains("fix:"), "{finished:?}");
     assert_eq!(workload.ask("1"), 1);
     Some(finished.stderr)
-}
-
-fn is_in_state(pid: u32, state: char) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(&format!(") {state} "))
 }

@@ -6,12 +6,12 @@ use std::time::Instant;
 
 use perfx_tests::paths;
 use perfx_tests::python::Python;
-use perfx_tests::tracer::{self, Tracer, perfx};
+use perfx_tests::tracer::{self, Tracer, is_in_state, perfx, send, while_frozen};
 use perfx_tests::workload::Workload;
-use rustix::process::{Pid, Signal};
+use rustix::process::Signal;
 use serde_json::json;
 
-use super::{BOTH, arguments, assert_exact, attach, attempt, is_in_state, start};
+use super::{BOTH, arguments, assert_exact, attach, attempt, start};
 use crate::attaching::contained;
 use crate::checks::{assert_warns, losses, number, take_registers, wait_until};
 
@@ -85,24 +85,12 @@ fn enter(outer_pid: u32, arguments: &str) -> (Tracer, u32) {
     (tracer, pid)
 }
 
-fn signal(pid: u32, signal: Signal) {
-    rustix::process::kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
-}
-
-/// Lets things happen faster than perfx can follow.
-fn behind_the_back_of(perfx: u32, workload: &mut Workload, expression: &str) {
-    signal(perfx, Signal::STOP);
-    wait_until(|| is_in_state(perfx, 'T'));
-    workload.ask(expression);
-    signal(perfx, Signal::CONT);
-}
-
 #[test]
 fn a_stranger_that_gets_the_targets_pid_is_not_traced() {
     for engine in BOTH {
         let (mut workload, outer_pid) = with_own_pids();
         let (tracer, pid) = enter(outer_pid, &arguments(500, engine));
-        behind_the_back_of(pid, &mut workload, "finish(), fork(500, work)(), (finish := fork(500, work))");
+        while_frozen(pid, || workload.ask("finish(), fork(500, work)(), (finish := fork(500, work))"));
         assert_eq!(tracer.wait().json()["functions"][0]["calls"], 7, "{engine}");
         let maps = fs::read_to_string(format!("/proc/{}/maps", only_child(outer_pid))).unwrap();
         assert!(!maps.contains("perfx-helper") && workload.ask("finish()") == 0);
@@ -120,14 +108,14 @@ fn a_worker_that_gets_a_dead_workers_pid_is_a_new_process() {
             let pid = tracer.pid();
             (tracer, pid)
         };
-        behind_the_back_of(pid, &mut workload, "finish(), (finish := fork(500, work))");
+        while_frozen(pid, || workload.ask("finish(), (finish := fork(500, work))"));
         wait_for_call(only_child(outer_pid), libc::SYS_read);
         if engine == "hook" {
             // The helper waits in this for perfx, which has heard of the birth by then.
             workload.ask("__import__('importlib').reload(service)");
         }
         workload.ask("finish()");
-        signal(pid, Signal::INT);
+        send(pid, Signal::INT);
         let result = tracer.wait().json();
         assert_eq!(losses(&result), [""; 0]);
         if engine == "hook" {
@@ -171,7 +159,7 @@ fn calls_in_a_pid_namespace_that_perfx_has_not_found_yet_are_counted_as_lost() {
     let mut workload = start(&Python::conda(13));
     let tracer = attach(workload.pid, "hook");
     workload.ask(&format!("surroundings.libc.unshare({})", libc::CLONE_NEWPID));
-    behind_the_back_of(tracer.pid(), &mut workload, "service.call_in_a_child(7)");
+    tracer.while_frozen(|| workload.ask("service.call_in_a_child(7)"));
     assert_eq!(losses(&tracer.stop().json()), ["start_not_seen=7"]);
 }
 

@@ -3,8 +3,9 @@
 mod outlets;
 pub mod preflight;
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 
 use tokio::sync::{Notify, mpsc};
@@ -27,7 +28,7 @@ use crate::error::{Context, Error, Result};
 use crate::export::otlp;
 use crate::launch::{Exit, Launcher, Running, sudo};
 use crate::live::Handover;
-use crate::model::{self, Ending};
+use crate::model::{self, Ending, Warning};
 use crate::output::Destination;
 use crate::saved::store::Store;
 use crate::target::selection::Selection;
@@ -71,8 +72,12 @@ fn attach(options: &TraceOptions, selection: &Selection, pid: Pid) -> Result<()>
     privileges::check()?;
     let (destination, outlets) = Outlets::open(options, &format!("process {pid}"), None)?;
     preflight::check(options.engine(), selection, &process, !options.no_subprocesses)?;
-    let target = model::Target::process(pid, process.executable());
-    let traced = Traced::run(options, selection, Target::Running(process), outlets)?;
+    let mut target = model::Target::process(pid, process.executable());
+    let mut traced = Traced::run(options, selection, Target::Running(process), outlets)?;
+    if traced.ending == Ending::TargetExit {
+        target.exit_status = traced.exit.map(|exit| exit.code().unwrap_or(128 + exit.signal().unwrap_or(0)));
+        traced.summary.warnings.insert(0, Warning::Died { pid, exit: traced.exit });
+    }
     let matched = preflight::check_all_matched(selection, &traced.registry.lock(), None);
     traced.deliver(options, target, destination).and(matched)
 }
@@ -147,6 +152,7 @@ struct Traced {
     ending: Ending,
     summary: Summary,
     first: Option<(Pid, Option<String>)>,
+    exit: Option<ExitStatus>,
     agent: Agent<Observers>,
     registry: Registry,
     readings: Readings,
@@ -154,7 +160,7 @@ struct Traced {
 
 impl Traced {
     /// Runs the session here and the agent on another thread, so that slow output cannot stall
-    /// the guard.
+    /// the session.
     fn run(options: &TraceOptions, selection: &Selection, target: Target, outlets: Outlets) -> Result<Self> {
         let new_runtime =
             || tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("start the agent");
@@ -193,7 +199,8 @@ impl Traced {
         rig.hang_up();
         let mut agent = collector.join().map_err(|_| "the agent crashed").or_fail("collect the calls")?;
         agent.observer.live.close();
-        traced.map(|Outcome { ending, summary, first }| Self {
+        traced.map(|Outcome { ending, summary, first, exit }| Self {
+            exit,
             readings: monitor.finish(summary.span()),
             ending,
             summary,

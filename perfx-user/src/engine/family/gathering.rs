@@ -72,6 +72,7 @@ impl Family<'_> {
             };
             if let Err(error) = outcome {
                 gathering.turned_away.insert(pid, since_ns);
+                self.note_unenrolled(pid, Some(since_ns));
                 let warning = Warning::NotProbed { pid, cause: error.cause.clone(), fix: error.fix.clone() };
                 if self.rig.warn(warning.clone()) {
                     self.rig.say(format!("perfx: warning: {warning}"));

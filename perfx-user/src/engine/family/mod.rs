@@ -2,14 +2,20 @@
 
 mod gathering;
 mod status;
+mod unenrolled;
 
 use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use perfx_common::process::{Notice, Usage, notice, window};
 
 use self::gathering::Gathering;
 pub use self::status::{Bulletin, Status};
+use self::unenrolled::Unenrolled;
+use super::coverage::Times;
+use super::guard::Guard;
 use super::member::{Lineage, Member};
 use super::rig::Rig;
 use super::tally::{Summary, Tally};
@@ -29,7 +35,11 @@ const VITALS_THRIFT: u32 = 100;
 
 pub struct Family<'a> {
     rig: &'a Rig<'a>,
+    guard: &'a Guard,
     members: BTreeMap<u64, Member<'a>>,
+    unenrolled: Unenrolled,
+    /// How the root ended, if it has.
+    pub root_exit: Option<ExitStatus>,
     root: Option<u64>,
     gathering: Option<Gathering>,
     /// The first process to have any of the functions, and its executable.
@@ -44,9 +54,12 @@ pub struct Family<'a> {
 }
 
 impl<'a> Family<'a> {
-    pub fn new(rig: &'a Rig<'a>) -> Self {
+    pub fn new(rig: &'a Rig<'a>, guard: &'a Guard) -> Self {
         Self {
             rig,
+            guard,
+            unenrolled: Unenrolled::default(),
+            root_exit: None,
             members: BTreeMap::new(),
             root: None,
             gathering: None,
@@ -89,8 +102,12 @@ impl<'a> Family<'a> {
             self.rig.kernel.gates.set(key, window::CLOSED)?;
         }
         self.rig.registry.lock().remember_pid(key, process.pid);
-        let mut member = Member::new(self.rig, process, key, since_ns);
+        self.unenrolled.remove(process.pid);
+        let meter = self.guard.meter(process.pid, key, since_ns.is_some());
+        let since = since_ns.map(|since_ns| clocks_at(process.pid, since_ns));
+        let mut member = Member::new(self.rig, process, key, meter, since);
         member.lineage = if self.root == Some(key) { Lineage::Root } else { Lineage::Other };
+        member.parent = parent;
         member.is_bystander = self.ended_ns.is_some() || !self.rig.follows_children && self.root != Some(key);
         if let Some(parent) =
             parent.and_then(|parent| self.members.get(&parent)).filter(|_| since_ns.is_some())
@@ -132,10 +149,19 @@ impl<'a> Family<'a> {
                 match key.and_then(|key| self.adopt(process, key, born_ns, Some(parent)).map(|()| key)) {
                     Ok(key) => parents.push(key),
                     Err(error) => {
+                        self.note_unenrolled(pid, born_ns);
                         _ = self.rig.warn(Warning::NotProbed { pid, cause: error.cause, fix: error.fix });
                     }
                 }
             }
+        }
+    }
+
+    fn note_unenrolled(&mut self, pid: Pid, born_ns: Option<u64>) {
+        if self.rig.follows_children && self.ended_ns.is_none() {
+            let since_ns =
+                self.started_ns.map_or_else(monotonic_ns, |started_ns| born_ns.unwrap_or(0).max(started_ns));
+            self.unenrolled.add(pid, clocks_at(pid, since_ns));
         }
     }
 
@@ -207,7 +233,10 @@ impl<'a> Family<'a> {
         let is_running = self.started_ns.is_some() && self.ended_ns.is_none();
         let Some(old) = self.members.get_mut(&key) else { return Ok(()) };
         if self.ended_ns.is_none() {
-            self.tally.missed_processes += u64::from(old.may_have_gone_unseen(self.started_ns, Some(at_ns)));
+            if old.may_have_gone_unseen(self.started_ns, Some(at_ns)) {
+                self.tally.missed_processes += 1;
+                self.tally.unprobed.add(old.time_in_doubt(at_ns));
+            }
             old.settle(&mut self.tally, Some(at_ns))?;
         }
         *old = old.successor(at_ns, is_running)?;
@@ -279,8 +308,7 @@ impl<'a> Family<'a> {
 
     /// How soon [`Self::tick`] should run again.
     pub fn patience(&self) -> Duration {
-        let soonest = self.members.values().map(Member::patience).min().unwrap_or(guard::TICK);
-        if self.is_busy() { soonest.min(Duration::from_millis(1)) } else { soonest }
+        if self.is_busy() { Duration::from_millis(1) } else { guard::TICK }
     }
 
     /// The processes that have exited. Their last notices must be heard before they are buried.
@@ -291,7 +319,16 @@ impl<'a> Family<'a> {
     pub fn bury(&mut self, key: u64) -> Result<()> {
         if let Some(mut member) = self.members.remove(&key).filter(|_| self.ended_ns.is_none()) {
             self.first = self.first.take().or(member.has_functions().then_some((member.process.pid, None)));
-            self.tally.missed_processes += u64::from(member.may_have_gone_unseen(self.started_ns, None));
+            let exit = member.note_exit();
+            if self.root == Some(key) {
+                self.root_exit = exit;
+            } else if let Some(exit) = exit.filter(|&exit| member.has_functions() && is_crash(exit)) {
+                self.rig.warn(Warning::Died { pid: member.process.pid, exit: Some(exit) });
+            }
+            if member.may_have_gone_unseen(self.started_ns, None) {
+                self.tally.missed_processes += 1;
+                self.tally.unprobed.add(member.time_in_doubt(monotonic_ns()));
+            }
             member.settle(&mut self.tally, Some(monotonic_ns()))?;
         }
         self.rig.kernel.processes.remove(key);
@@ -312,6 +349,7 @@ impl<'a> Family<'a> {
         if self.scanned.elapsed() >= SCAN {
             self.rig.supplies.prune();
             self.sweep_strangers();
+            self.unenrolled.refresh();
             let since_ns = monotonic_ns() - self.scanned.elapsed().as_nanos() as u64;
             self.scanned = Instant::now();
             self.scan_all(Some(since_ns));
@@ -321,18 +359,40 @@ impl<'a> Family<'a> {
         if is_running && Instant::now() >= self.next_vitals {
             self.read_vitals();
         }
+        if is_running {
+            self.follow_guard();
+        }
         for member in self.members.values_mut() {
             member.tick();
-            match if is_running { member.guard() } else { Ok(true) } {
-                Ok(false) if !std::mem::replace(&mut self.was_over_budget, true) => self.rig.say(
-                    "perfx: the probes cost more than --max-overhead allows, so they are armed only part of the time"
-                        .to_owned(),
-                ),
-                Ok(_) => {}
-                Err(error) => member.fail(error),
-            }
             if self.first.is_none() && member.has_functions() {
                 self.first = Some((member.process.pid, member.process.executable()));
+            }
+        }
+        self.note_masters();
+    }
+
+    /// A master leaves the functions to the workers that it forks.
+    fn note_masters(&mut self) {
+        let workers = self.with_functions().filter(|member| member.lineage == Lineage::Fork);
+        for master in workers.filter_map(|worker| worker.parent).collect::<Vec<_>>() {
+            self.members.entry(master).and_modify(|master| master.is_caretaker |= !master.has_functions());
+        }
+    }
+
+    /// The budget may not last for all, so those that have been disarmed for longest are armed first.
+    fn follow_guard(&mut self) {
+        self.guard.set_driver_hit_ns(self.rig.driver_hit_ns.get());
+        let mut members: Vec<&mut Member> = self.members.values_mut().collect();
+        members.sort_by_key(|member| member.closed_ns());
+        for member in members {
+            if let Err(error) = member.follow_guard() {
+                member.fail(error);
+            }
+            if member.books().0.guard_gaps > 0 && !std::mem::replace(&mut self.was_over_budget, true) {
+                self.rig.say(
+                    "perfx: the probes cost more than --max-overhead allows, so they are armed only part of the time"
+                        .to_owned(),
+                );
             }
         }
     }
@@ -351,7 +411,16 @@ impl<'a> Family<'a> {
         if let unused @ [_, ..] = &self.rig.selection.unused_excludes()[..] {
             self.rig.warn(Warning::UnusedExcludes(unused.to_vec()));
         }
+        for member in self.members.values() {
+            if let Some(Error { cause, fix, .. }) = member.unsupported() {
+                self.rig.warn(Warning::NotProbed { pid: member.process.pid, cause, fix });
+                self.tally.unprobed.add(member.time_in_doubt(monotonic_ns()));
+            }
+        }
         let settled = self.members.values_mut().try_for_each(|member| member.settle(&mut self.tally, None));
+        self.unenrolled.refresh();
+        self.tally.unprobed.add(self.unenrolled.exposure());
+        self.tally.charge_unprobed();
         self.ended_ns = Some(monotonic_ns());
         self.load[1] = Load::now();
         self.members.values_mut().for_each(Member::detach);
@@ -374,6 +443,20 @@ impl<'a> Family<'a> {
             warnings: rig.warnings.take(),
         })
     }
+}
+
+/// A process's clocks at a moment in the past. It is taken to have used up to one whole CPU since,
+/// so all the CPU time of one that was born then comes after that moment.
+fn clocks_at(pid: Pid, wall_ns: u64) -> Times {
+    let cpu_ns = pid.cpu_ns().unwrap_or(0).saturating_sub(monotonic_ns().saturating_sub(wall_ns));
+    Times { wall_ns, cpu_ns }
+}
+
+/// A pool ends its workers with other signals as a matter of course.
+fn is_crash(exit: ExitStatus) -> bool {
+    let crashes =
+        [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGSYS, libc::SIGTRAP];
+    exit.signal().is_some_and(|signal| crashes.contains(&signal))
 }
 
 fn own_namespace_key(pid: Pid) -> u64 {

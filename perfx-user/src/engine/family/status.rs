@@ -51,13 +51,15 @@ impl Family<'_> {
         for member in self.members.values() {
             let (coverage, unseen) = member.books();
             ended_unseen += unseen;
-            for (&function, sight) in coverage.sights.iter().filter(|_| coverage.since_ns != 0) {
-                let exposure = exposures.entry(function).or_default();
-                exposure.life_ns += now_ns.saturating_sub(coverage.since_ns);
-                exposure.seen_ns += coverage.armed_ns(now_ns).saturating_sub(sight.blind_ns);
+            let now = coverage.at(now_ns);
+            for (&function, sight) in &coverage.sights {
+                exposures.entry(function).or_default().add(coverage.exposure(sight, now));
                 cut_calls += sight.cut_calls;
             }
         }
+        let mut unprobed = self.unenrolled.exposure();
+        unprobed.add(self.tally.unprobed);
+        exposures.values_mut().for_each(|exposure| exposure.add(unprobed));
         let counts = self.rig.kernel.lost.get()?;
         let lost = |cause: Loss| counts[cause as usize];
         let turned_away = self.gathering.as_ref().map_or(0, |gathering| gathering.turned_away.len());

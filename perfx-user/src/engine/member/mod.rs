@@ -4,20 +4,22 @@ mod libraries;
 mod looking;
 
 use std::collections::HashMap;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use perfx_common::process::{Usage, window};
 
 use self::libraries::Listing;
 use super::cost::Cost;
-use super::coverage::Coverage;
+use super::coverage::{Coverage, Times};
 use super::drivers::Drivers;
-use super::guard::{self, Guard};
+use super::guard::{Closed, Cpus, Interruption, Meter, Verdict};
 use super::native::Natives;
 use super::open_calls::{Noted, Stacks};
 use super::rig::Rig;
-use super::tally::Tally;
+use super::tally::{Exposure, Tally};
 use super::uprobes::Uprobes;
 use super::{Aim, Engine, Fate, Probes, monotonic_ns};
 use crate::error::{Error, Result};
@@ -30,6 +32,13 @@ struct Python<'a> {
     probes: Box<dyn Probes + 'a>,
     /// What the probes were last asked to report.
     aims: Vec<Aim>,
+}
+
+struct ClosedWindow {
+    now: Times,
+    /// The guard or the watchdog had ended it before `now`.
+    was_interrupted: bool,
+    noted: Noted,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +58,9 @@ pub struct Member<'a> {
     /// It is followed only so that a helper in it can be told to go.
     pub is_bystander: bool,
     pub lineage: Lineage,
-    /// It does none of the program's work: it is a pool's resource tracker, or was a master when the trace began.
+    /// The key of the process that started it, if that is traced.
+    pub parent: Option<u64>,
+    /// It does none of the program's work: it is a pool's resource tracker, or a master.
     pub is_caretaker: bool,
     /// Why its probes are not as they should be.
     pub failure: Option<Error>,
@@ -60,11 +71,12 @@ pub struct Member<'a> {
     libraries: Listing,
     coverage: Coverage,
     window: u32,
-    guard: Option<Guard>,
+    meter: Meter,
+    /// These two are as they were when the last window closed.
     usage: Usage,
     cost: Cost,
-    /// When the guard last decided, and the cost by then.
-    guarded: (Instant, f64),
+    /// When the last window closed.
+    closed_ns: u64,
     next_look: Instant,
     /// The armed time up to the last look at its libraries.
     libraries_seen_ns: u64,
@@ -79,10 +91,12 @@ pub struct Member<'a> {
 }
 
 impl<'a> Member<'a> {
-    /// Its gate is open from `since_ns` on, if that is given.
-    pub fn new(rig: &'a Rig<'a>, process: Process, key: u64, since_ns: Option<u64>) -> Self {
-        let mut coverage = Coverage::default();
-        (coverage.since_ns, coverage.opened_ns) = (since_ns.unwrap_or(0), since_ns);
+    /// Its gate is open from `since` on, if that is given.
+    pub fn new(rig: &'a Rig<'a>, process: Process, key: u64, meter: Meter, since: Option<Times>) -> Self {
+        let mut coverage = if process.has_exited() { Coverage::default() } else { Coverage::of(process.pid) };
+        if let Some(since) = since {
+            coverage.open(since);
+        }
         let is_python =
             |path: &String| path.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
         let command =
@@ -91,8 +105,9 @@ impl<'a> Member<'a> {
             unheard_since_ns: (!command.is_empty()).then(monotonic_ns),
             is_caretaker: command.contains(".resource_tracker import main"),
             lineage: Lineage::Other,
-            natives: Natives::new(rig, process.pid, since_ns.is_some()),
-            drivers: Drivers::new(rig, process.pid, key, since_ns.is_some()),
+            parent: None,
+            natives: Natives::new(rig, process.pid, since.is_some()),
+            drivers: Drivers::new(rig, process.pid, key, since.is_some()),
             libraries: Listing::default(),
             process,
             key,
@@ -103,10 +118,10 @@ impl<'a> Member<'a> {
             python: None,
             coverage,
             window: window::FIRST,
-            guard: rig.budget.map(Guard::new),
+            meter,
             usage: Usage::default(),
             cost: Cost::default(),
-            guarded: (Instant::now(), 0.0),
+            closed_ns: 0,
             next_look: Instant::now(),
             libraries_seen_ns: 0,
             ended_unseen: 0,
@@ -130,14 +145,18 @@ impl<'a> Member<'a> {
     pub fn successor(&self, at_ns: u64, is_running: bool) -> Result<Self> {
         // The kernel has done that too, but a look may have been under way.
         self.rig.kernel.landmarks.remove(self.key);
-        let mut next = Self::new(self.rig, self.process.try_clone()?, self.key, None);
+        let mut next = Self::new(self.rig, self.process.try_clone()?, self.key, self.meter.successor(), None);
         (next.window, next.is_bystander) = (self.window, self.is_bystander);
         next.lineage = if self.lineage == Lineage::Root { Lineage::Root } else { Lineage::Other };
-        (next.usage, next.adopted_ns) = (self.rig.kernel.usage(self.key), at_ns);
+        next.adopted_ns = at_ns;
         if is_running {
+            let executed = next.coverage.at(at_ns);
+            next.coverage.start(executed);
             next.arm()?;
-            // Nothing is missed until it has one of the functions, and the looks keep count of that.
-            (next.coverage.since_ns, next.coverage.opened_ns) = (at_ns, Some(at_ns));
+            if next.is_armed() {
+                // Nothing is missed until it has one of the functions, and the looks keep count of that.
+                next.coverage.open(executed);
+            }
         }
         Ok(next)
     }
@@ -170,104 +189,119 @@ impl<'a> Member<'a> {
         self.natives.switch(window.is_some())
     }
 
-    /// Opens a window, unless one is open. The first one starts the process's part in the trace.
+    /// Opens a window, unless one is open or the guard forbids it. The first attempt starts the
+    /// process's part in the trace.
     pub fn arm(&mut self) -> Result<()> {
         if self.is_armed() {
             return Ok(());
         }
         self.look_if_code_is_gone();
-        self.meter();
-        self.window += 1;
-        self.rig.kernel.gates.set(self.key, self.window)?;
-        self.switch(Some(self.window))?;
-        let now_ns = monotonic_ns();
-        if self.coverage.since_ns == 0 {
-            (self.coverage.since_ns, self.guarded) = (now_ns, (Instant::now(), self.cost.total_ns));
+        let watchpoints = self.python.as_ref().map_or(0, |python| python.probes.watchpoints());
+        if !self.meter.open(self.window + 1, watchpoints)? {
+            self.coverage.start(self.coverage.at(monotonic_ns()));
+            self.coverage.gaps += 1;
+            self.coverage.guard_gaps += 1;
+            return Ok(());
         }
-        self.coverage.opened_ns = Some(now_ns);
+        self.window += 1;
+        self.switch(Some(self.window))?;
+        self.coverage.open(self.coverage.at(monotonic_ns()));
         Ok(())
     }
 
-    /// Returns when the window closed, and the calls that were in progress.
-    fn close(&mut self, ended_ns: Option<u64>) -> Result<(u64, Noted)> {
-        let kernel = &self.rig.kernel;
-        kernel.gates.set(self.key, window::CLOSED)?;
-        let (closed_ns, was_armed) = (ended_ns.unwrap_or_else(monotonic_ns), self.is_armed());
-        self.meter();
-        self.coverage.close(closed_ns);
+    /// Closes the window. `ended_ns` is given if the process has exited or executed since it opened.
+    fn close(&mut self, ended_ns: Option<u64>) -> Result<ClosedWindow> {
+        let Closed { usage, cost, interruption } = self.meter.close()?;
+        (self.usage, self.cost) = (usage, cost);
+        let now = self.coverage.at(ended_ns.unwrap_or_else(monotonic_ns));
+        let closed = match interruption {
+            Some(Interruption::OverBudget(at) | Interruption::Stopped(at)) => at,
+            None => now,
+        };
+        self.coverage.gaps += u64::from(interruption.is_some());
+        self.coverage.guard_gaps += u64::from(matches!(interruption, Some(Interruption::OverBudget(_))));
+        let was_armed = self.is_armed();
+        self.coverage.close(closed);
+        self.closed_ns = closed.wall_ns;
         self.switch(None)?;
+        let noted = self.take_calls_in_flight(was_armed, ended_ns.is_some());
+        Ok(ClosedWindow { now, was_interrupted: interruption.is_some(), noted })
+    }
+
+    fn take_calls_in_flight(&mut self, was_armed: bool, has_ended: bool) -> Noted {
         if self.usage.hits.iter().all(|&hits| hits == 0) {
-            return Ok((closed_ns, Noted::default()));
+            return Noted::default();
         }
         // An exec is a break, but the calls that it ended were real.
         let generation = self.usage.generation(self.window);
         let is_trusted = |call: &perfx_common::calls::Call| {
-            was_armed && generation.wrapping_sub(call.generation) <= u32::from(ended_ns.is_some())
+            was_armed && generation.wrapping_sub(call.generation) <= u32::from(has_ended)
         };
         let fate = |frame, call: &_| {
             self.python.as_ref().map_or(Fate::Open, |python| python.probes.fate(frame, call))
         };
-        let noted = Noted::take(kernel, (self.process.pid, self.key), is_trusted, closed_ns, fate);
+        let noted =
+            Noted::take(&self.rig.kernel, (self.process.pid, self.key), is_trusted, self.closed_ns, fate);
         self.ended_unseen += noted.ended_unseen;
-        Ok((closed_ns, noted))
+        noted
     }
 
     /// Closes the window, if one is open, and gives up on the calls in progress.
     pub fn pause(&mut self) -> Result<()> {
         if self.is_armed() {
             self.cut()?;
-            self.coverage.gaps += 1;
         }
         Ok(())
     }
 
     /// Pauses, and keeps the process from waiting for perfx.
     pub fn step_away(&mut self) -> Result<()> {
+        self.coverage.gaps += u64::from(self.is_armed());
         self.pause()?;
         self.python.iter_mut().for_each(|python| python.probes.step_away());
         Ok(())
     }
 
     fn cut(&mut self) -> Result<()> {
-        for call in self.close(None)?.1.open {
+        let closed = self.close(None)?;
+        self.count_as_cut(&closed.noted);
+        Ok(())
+    }
+
+    fn count_as_cut(&mut self, noted: &Noted) {
+        for call in &noted.open {
             if let Some(sight) = self.coverage.sights.get_mut(&call.function) {
                 sight.cut_calls += 1;
                 sight.longest_cut_ns = sight.longest_cut_ns.max(call.age_ns);
             }
         }
-        Ok(())
-    }
-
-    fn meter(&mut self) {
-        let watchpoints =
-            self.python.as_ref().filter(|_| self.is_armed()).map_or(0, |python| python.probes.watchpoints());
-        let before = std::mem::replace(&mut self.usage, self.rig.kernel.usage(self.key));
-        self.cost.add(&Cost::between(&before, &self.usage, &self.rig.prices, watchpoints));
-        let driver_hits = self.usage.driver.hits.saturating_sub(before.driver.hits);
-        self.cost.total_ns += driver_hits as f64 * self.rig.driver_hit_ns.get();
     }
 
     /// True if the process is still there to be read.
     pub fn read_vitals(&mut self) -> bool {
         let Some(now) = self.has_functions().then(|| self.process.vitals()).flatten() else { return false };
         self.look_at_drivers();
+        self.meter.set_cpus(Cpus {
+            affinity: now.affinity.iter().copied().collect(),
+            quota: now.quota.map(|quota| quota.cpus),
+        });
         self.rig.registry.lock().working.insert(self.process.pid);
         self.vitals = Some((self.vitals.take().map_or_else(|| now.clone(), |(first, _)| first), now));
         true
     }
 
-    /// How soon [`Self::guard`] should run again.
-    pub fn patience(&self) -> Duration {
-        self.guard.as_ref().map_or(guard::TICK, Guard::tick)
+    /// Closes a window that the guard or the watchdog has ended, or opens one if the guard allows.
+    pub fn follow_guard(&mut self) -> Result<()> {
+        match self.meter.verdict() {
+            Verdict::Leave => Ok(()),
+            Verdict::Close => self.cut(),
+            Verdict::Arm => self.arm(),
+        }
     }
 
-    /// Arms or disarms the probes, as the budget allows. False if it does not.
-    pub fn guard(&mut self) -> Result<bool> {
-        self.meter();
-        let (then, cost_then) = std::mem::replace(&mut self.guarded, (Instant::now(), self.cost.total_ns));
-        let (elapsed, cost_ns) = (self.guarded.0 - then, self.cost.total_ns - cost_then);
-        let allowed = self.guard.as_mut().is_none_or(|guard| guard.allows(elapsed, cost_ns));
-        if allowed { self.arm() } else { self.pause() }.map(|()| allowed)
+    /// When its last window closed. It is zero if none has.
+    pub fn closed_ns(&self) -> u64 {
+        self.closed_ns
     }
 
     /// One process's trouble does not end the trace of the others.
@@ -277,7 +311,7 @@ impl<'a> Member<'a> {
         }
         let warning =
             Warning::NotProbed { pid: self.process.pid, cause: error.cause.clone(), fix: error.fix.clone() };
-        if self.coverage.since_ns != 0 && self.has_functions() && self.rig.warn(warning.clone()) {
+        if self.coverage.since.is_some() && self.has_functions() && self.rig.warn(warning.clone()) {
             self.rig.say(format!("perfx: warning: {warning}"));
         }
         self.note_refusal(&error);
@@ -298,22 +332,26 @@ impl<'a> Member<'a> {
             }
         }
         let opened_ns = self.coverage.opened_ns;
-        let (closed_ns, mut noted) = self.close(ended_ns)?;
+        let ClosedWindow { now, was_interrupted, mut noted } = self.close(ended_ns)?;
+        if was_interrupted {
+            // Those calls may have ended unseen since. Any that has not is found on its thread's stack.
+            self.count_as_cut(&std::mem::take(&mut noted));
+        }
         // After a break or a blind spell, a frame without a note may be younger than the window.
-        let saw_all =
-            self.usage.breaks == 0 && self.coverage.sights.values().all(|sight| sight.blind_ns == 0);
+        let saw_all = !was_interrupted
+            && self.usage.breaks == 0
+            && self.coverage.sights.values().all(|sight| sight.blind_ns == 0);
         let unseen_since_ns = opened_ns.filter(|_| saw_all).unwrap_or(u64::MAX);
-        noted.open.extend(stacks.unnoted(&noted, self.process.pid, unseen_since_ns, closed_ns));
-        self.coverage.lap(closed_ns, []);
-        if self.coverage.since_ns != 0 {
-            tally.add(self.process.pid, &self.coverage, closed_ns, &noted.open);
+        noted.open.extend(stacks.unnoted(&noted, self.process.pid, unseen_since_ns, now.wall_ns));
+        self.coverage.lap(now.wall_ns, []);
+        if self.coverage.since.is_some() {
+            tally.add(self.process.pid, &self.coverage, now, &noted.open);
             let is_to_the_end = ended_ns.is_none() && self.read_vitals();
             tally.add_vitals(self.process.pid, self.vitals.take(), is_to_the_end);
         }
         if ended_ns.is_some() {
             self.rig.registry.lock().working.remove(&self.process.pid);
         }
-        self.meter();
         tally.cost.add(&self.cost);
         tally.ended_unseen += self.ended_unseen;
         tally.python =
@@ -334,6 +372,32 @@ impl<'a> Member<'a> {
             && !self.is_bystander
             && self.rig.selection.needs_python()
             && !self.has_functions()
+    }
+
+    /// The time in which a process without any of the functions may have run them, up to `now_ns`.
+    /// That is the time since the last look, or all of it if perfx could not read its interpreter.
+    pub fn time_in_doubt(&self, now_ns: u64) -> Exposure {
+        let now = self.coverage.at(now_ns);
+        Exposure::unseen(match self.python {
+            Some(_) => self.coverage.since_last_lap(now),
+            None => self.coverage.life(now),
+        })
+    }
+
+    /// Why perfx cannot look for the functions in this process, if it runs a Python that is not supported.
+    pub fn unsupported(&self) -> Option<Error> {
+        let is_unread = self.python.is_none() && self.unheard_since_ns.is_some();
+        if !is_unread || self.is_bystander || !self.rig.selection.needs_python() {
+            return None;
+        }
+        Runtime::search(&self.process).err().filter(Runtime::is_unsupported)
+    }
+
+    /// Takes the last figures of a process that has exited. Returns how it ended, if the kernel has told.
+    pub fn note_exit(&mut self) -> Option<ExitStatus> {
+        let exit = self.rig.kernel.usage(self.key).exit;
+        self.coverage.stop_clock(exit.cpu_ns);
+        (exit.is_known != 0).then(|| ExitStatus::from_raw(exit.status.cast_signed()))
     }
 
     /// Begins to remove whatever is in the process. [`Self::tick`] goes on with it.

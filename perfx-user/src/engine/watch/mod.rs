@@ -129,7 +129,8 @@ impl Probes for Watch<'_> {
             kernel.sites.set([self.key, one.address], *site)?;
             watched.push((*one, kernel.program(plan::program(&self.runtime, site))?));
         }
-        let watchpoints = self.watchpoints.insert(Watchpoints::open(&self.process, &watched)?);
+        let watchpoints =
+            self.watchpoints.insert(Watchpoints::open(&self.process, kernel.probes.of(self.key), &watched)?);
         self.scanned = watchpoints.is_in_doubt.then(Instant::now);
         (self.aims, self.has_missed_a_thread) = (aims.to_vec(), false);
         self.uses_greenlets = resolve::is_imported(&self.runtime, "greenlet");
@@ -147,10 +148,14 @@ impl Probes for Watch<'_> {
         };
         self.window = window;
         self.rig.sampler.borrow_mut().count_user(window.is_some())?;
-        self.switched = (!watchpoints.set_enabled(&self.process, window.is_some())?).then(Instant::now);
+        let Some(window) = window else {
+            // A thread that is being born may keep its watchpoints armed, until the next ticks switch them again.
+            self.switched = Some(Instant::now());
+            return watchpoints.switch(false);
+        };
+        self.switched = (!watchpoints.enable(&self.process)?).then(Instant::now);
         // Only now does every write trap, so only now is a count worth reading. It may move before
         // it is stored; but from then on the kernel follows it, so a second reading cannot be stale.
-        let Some(window) = window else { return Ok(()) };
         (0..2).try_for_each(|_| self.rig.kernel.openings.set(self.key, self.opening(window)))
     }
 

@@ -10,6 +10,7 @@ use perfx_common::watch::REGISTERS;
 
 use super::births;
 use crate::engine::privileges;
+use crate::engine::probe_table::{Kind, ProcessProbes, Registered};
 use crate::error::{Context, Error, Result};
 use crate::target::{Pid, Process};
 
@@ -69,7 +70,8 @@ pub fn free_registers(thread: Pid) -> io::Result<usize> {
 
 pub struct Watchpoints {
     per_thread: usize,
-    events: Vec<Counter>,
+    probes: ProcessProbes,
+    events: Vec<Registered<Counter>>,
     /// An event on each thread that its children do not inherit. Threads with exactly the same
     /// events swap them at context switches, after which their free registers say nothing.
     anchors: Vec<Counter>,
@@ -82,11 +84,12 @@ pub struct Watchpoints {
 
 impl Watchpoints {
     /// Opens the watchpoints, each with its program, disabled.
-    pub fn open(process: &Process, watched: &[(Watched, OwnedFd)]) -> Result<Self> {
+    pub fn open(process: &Process, probes: ProcessProbes, watched: &[(Watched, OwnedFd)]) -> Result<Self> {
         let mut attempts = 0;
         loop {
             let mut set = Self {
                 per_thread: watched.len(),
+                probes,
                 events: Vec::new(),
                 anchors: Vec::new(),
                 seen: process.threads(),
@@ -109,7 +112,7 @@ impl Watchpoints {
     fn add(&mut self, thread: Pid, watched: &[(Watched, OwnedFd)]) -> io::Result<()> {
         self.anchors.push(Builder::new(Software::DUMMY).observe_pid(thread.raw()).build()?);
         for (one, program) in watched {
-            self.events.push(one.open(thread, program.as_fd())?);
+            self.events.push(self.probes.register(Kind::Watchpoint, one.open(thread, program.as_fd())?)?);
         }
         Ok(())
     }
@@ -156,14 +159,14 @@ impl Watchpoints {
     }
 
     /// False if a thread that was being born may have kept its parent's old state.
-    pub fn set_enabled(&mut self, process: &Process, enabled: bool) -> Result<bool> {
-        self.switch(enabled)?;
+    pub fn enable(&mut self, process: &Process) -> Result<bool> {
+        self.switch(true)?;
         let is_certain = births::wait(process);
-        self.switch(enabled).map(|()| is_certain)
+        self.switch(true).map(|()| is_certain)
     }
 
     pub fn switch(&mut self, enabled: bool) -> Result<()> {
-        let switch = |event: &mut Counter| if enabled { event.enable() } else { event.disable() };
+        let switch = |event: &mut Registered<Counter>| if enabled { event.enable() } else { event.disable() };
         self.events.iter_mut().try_for_each(switch).or_fail("switch a watchpoint")
     }
 

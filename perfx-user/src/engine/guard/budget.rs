@@ -1,0 +1,255 @@
+//! Decides which processes may have their probes armed.
+//!
+//! Each limit is a token bucket: the budget flows in and the cost flows out. A process has one for
+//! its share of one CPU, and each set of CPUs has one for all the processes that compete for it.
+//! Probes are disarmed when a bucket is empty, and armed again only when it is full, since a long
+//! window sees slow calls that many short ones would cut. While a slow call causes no hits,
+//! disarming would save nothing and cut exactly that call, so the probes go only at a moment when
+//! they do cost.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::MeterId;
+
+/// A bucket holds this long a flow of budget, which bounds one burst of slowdown.
+const BURST: Duration = Duration::from_secs(1);
+pub const TICK: Duration = Duration::from_millis(10);
+const TICK_IN_DEBT: Duration = Duration::from_millis(1);
+
+/// The CPUs that a process may run on, and its cgroup's limit on their use.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cpus {
+    pub affinity: BTreeSet<usize>,
+    pub quota: Option<f64>,
+}
+
+impl Cpus {
+    /// How many CPUs' worth of time the processes here can use together.
+    fn capacity(&self) -> f64 {
+        let cpus = self.affinity.len().max(1) as f64;
+        self.quota.map_or(cpus, |quota| quota.min(cpus))
+    }
+
+    /// Whether all the time of a process on `other` comes out of this capacity.
+    fn contains(&self, other: &Self) -> bool {
+        self.affinity.is_superset(&other.affinity) && (self.quota.is_none() || self.quota == other.quota)
+    }
+}
+
+struct Bucket {
+    /// The CPU time that flows in, for each unit of wall time.
+    rate: f64,
+    allowance_ns: f64,
+    /// The processes that pay from it.
+    payers: BTreeSet<MeterId>,
+    /// Those of them that it keeps disarmed until it is full.
+    waiting: BTreeSet<MeterId>,
+}
+
+impl Bucket {
+    fn new(rate: f64, payers: BTreeSet<MeterId>) -> Self {
+        Self { rate, allowance_ns: rate * BURST.as_nanos() as f64, payers, waiting: BTreeSet::new() }
+    }
+
+    fn is_in_debt(&self) -> bool {
+        self.allowance_ns <= 0.0
+    }
+
+    /// If the bucket runs deeper into debt, those that cost more than an equal part of its income must wait.
+    fn advance(&mut self, elapsed: Duration, costs_ns: &BTreeMap<MeterId, f64>) {
+        let full_ns = self.rate * BURST.as_nanos() as f64;
+        let income_ns = self.rate * elapsed.as_nanos() as f64;
+        let cost_of = |payer: &MeterId| costs_ns.get(payer).copied().unwrap_or(0.0);
+        let cost_ns: f64 = self.payers.iter().map(cost_of).sum();
+        if self.is_in_debt() && cost_ns > income_ns {
+            let part_ns = income_ns / self.payers.len() as f64;
+            self.waiting.extend(self.payers.iter().filter(|payer| cost_of(payer) > part_ns));
+        }
+        self.allowance_ns = (self.allowance_ns + income_ns - cost_ns).min(full_ns);
+        if self.allowance_ns >= full_ns {
+            self.waiting.clear();
+        }
+    }
+}
+
+pub struct Budget {
+    share: f64,
+    processes: BTreeMap<MeterId, (Cpus, Bucket)>,
+    /// One for each different set of CPUs that some process has.
+    shared: Vec<(Cpus, Bucket)>,
+    /// What each process has cost since the last advance.
+    costs_ns: BTreeMap<MeterId, f64>,
+}
+
+impl Budget {
+    /// `share` is the part of a CPU's time that the probes may take.
+    pub fn new(share: f64) -> Self {
+        Self { share, processes: BTreeMap::new(), shared: Vec::new(), costs_ns: BTreeMap::new() }
+    }
+
+    /// Adds a process, or moves it to other CPUs. Where those are in debt it must wait, or else a
+    /// stream of new workers would never be held to the budget.
+    pub fn place(&mut self, process: MeterId, cpus: &Cpus) {
+        let (known, _) = self
+            .processes
+            .entry(process)
+            .or_insert_with(|| (Cpus::default(), Bucket::new(self.share, BTreeSet::from([process]))));
+        known.clone_from(cpus);
+        if self.shared.iter().all(|(shared, _)| shared != cpus) {
+            let within = self.processes.iter().filter(|(_, (theirs, _))| cpus.contains(theirs));
+            let payers = within.map(|(&payer, _)| payer).collect();
+            self.shared.push((cpus.clone(), Bucket::new(self.share * cpus.capacity(), payers)));
+        }
+        for (shared, bucket) in &mut self.shared {
+            if !shared.contains(cpus) {
+                bucket.payers.remove(&process);
+                bucket.waiting.remove(&process);
+            } else if bucket.payers.insert(process) && bucket.is_in_debt() {
+                bucket.waiting.insert(process);
+            }
+        }
+        self.drop_unused_buckets();
+    }
+
+    pub fn remove(&mut self, process: MeterId) {
+        let unpaid_ns = self.costs_ns.remove(&process).unwrap_or(0.0);
+        self.processes.remove(&process);
+        for (_, bucket) in &mut self.shared {
+            if bucket.payers.remove(&process) {
+                bucket.allowance_ns -= unpaid_ns;
+                bucket.waiting.remove(&process);
+            }
+        }
+        self.drop_unused_buckets();
+    }
+
+    fn drop_unused_buckets(&mut self) {
+        self.shared.retain(|(shared, _)| self.processes.values().any(|(cpus, _)| cpus == shared));
+    }
+
+    pub fn charge(&mut self, process: MeterId, cost_ns: f64) {
+        *self.costs_ns.entry(process).or_default() += cost_ns;
+    }
+
+    /// Books the income of the last `elapsed`, against what has been charged meanwhile.
+    pub fn advance(&mut self, elapsed: Duration) {
+        let costs_ns = std::mem::take(&mut self.costs_ns);
+        for (_, bucket) in self.processes.values_mut().chain(&mut self.shared) {
+            bucket.advance(elapsed, &costs_ns);
+        }
+    }
+
+    pub fn allows(&self, process: MeterId) -> bool {
+        let mut buckets = self.processes.get(&process).into_iter().chain(&self.shared);
+        buckets.all(|(_, bucket)| !bucket.waiting.contains(&process))
+    }
+
+    /// No window opens while one of the process's buckets is refilling, since it would be cut at once.
+    pub fn allows_a_new_window(&self, process: MeterId) -> bool {
+        let mut buckets = self.processes.get(&process).into_iter().chain(&self.shared);
+        buckets.all(|(_, bucket)| bucket.waiting.is_empty() || !bucket.payers.contains(&process))
+    }
+
+    /// How soon to advance again. It is soon while an armed process pays from a bucket that is in debt.
+    pub fn tick(&self) -> Duration {
+        let mut buckets = self.processes.values().chain(&self.shared);
+        let is_urgent = buckets
+            .any(|(_, bucket)| bucket.is_in_debt() && bucket.payers.iter().any(|&payer| self.allows(payer)));
+        if is_urgent { TICK_IN_DEBT } else { TICK }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cpus(affinity: std::ops::Range<usize>, quota: Option<f64>) -> Cpus {
+        Cpus { affinity: affinity.collect(), quota }
+    }
+
+    /// Runs five minutes of processes whose probes each take some share of a CPU while they are
+    /// armed. Returns the overhead of all together, in CPUs, and the coverage of each.
+    fn simulate(processes: &[(Cpus, f64)]) -> (f64, Vec<f64>) {
+        let mut budget = Budget::new(0.05);
+        for (id, (cpus, _)) in (0..).zip(processes) {
+            budget.place(MeterId(id), cpus);
+        }
+        let mut run = Duration::ZERO;
+        let mut armed = vec![Duration::ZERO; processes.len()];
+        while run < Duration::from_mins(5) {
+            let tick = budget.tick();
+            for (index, (_, load)) in processes.iter().enumerate() {
+                if budget.allows(MeterId(index as u64)) {
+                    budget.charge(MeterId(index as u64), load * tick.as_nanos() as f64);
+                    armed[index] += tick;
+                }
+            }
+            budget.advance(tick);
+            run += tick;
+        }
+        let coverages: Vec<f64> = armed.iter().map(|armed| armed.div_duration_f64(run)).collect();
+        (coverages.iter().zip(processes).map(|(coverage, (_, load))| coverage * load).sum(), coverages)
+    }
+
+    #[test]
+    fn a_call_that_costs_nothing_is_not_cut() {
+        let mut budget = Budget::new(0.05);
+        budget.place(MeterId(0), &cpus(0..2, None));
+        let mut allows_after = |cost_ns| {
+            budget.charge(MeterId(0), cost_ns);
+            budget.advance(budget.tick());
+            budget.allows(MeterId(0))
+        };
+        assert!(allows_after(100e6));
+        assert!((0..100).all(|_| allows_after(0.0)));
+        assert!(!allows_after(1e6));
+    }
+
+    #[test]
+    fn cheap_probes_are_never_disarmed() {
+        assert_eq!(simulate(&[(cpus(0..2, None), 0.049), (cpus(0..2, None), 0.049)]).1, [1.0, 1.0]);
+    }
+
+    #[test]
+    fn costly_probes_use_the_budget_and_no_more() {
+        for load in [0.06, 0.3, 1.0, 8.0] {
+            let (overhead, _) = simulate(&[(cpus(0..8, None), load)]);
+            assert!((0.047..0.051).contains(&overhead), "{load}: {overhead}");
+        }
+    }
+
+    #[test]
+    fn workers_share_the_budget_of_their_cpus_and_of_their_quota() {
+        for (place, capacity) in [(cpus(0..2, None), 2.0), (cpus(0..64, Some(0.5)), 0.5)] {
+            let (overhead, coverages) = simulate(&vec![(place, capacity / 20.0); 20]);
+            assert!((0.047..0.051).contains(&(overhead / capacity)), "{overhead} of {capacity}");
+            assert!(coverages.iter().all(|&coverage| coverage > 0.04), "{coverages:?}");
+        }
+    }
+
+    #[test]
+    fn workers_on_one_cpu_get_nothing_from_the_idle_ones_of_their_master() {
+        let mut processes = vec![(cpus(3..4, None), 0.1); 10];
+        processes.push((cpus(0..64, None), 0.0));
+        let (overhead, coverages) = simulate(&processes);
+        assert!((0.047..0.051).contains(&overhead) && coverages[10] >= 1.0, "{overhead}, {coverages:?}");
+    }
+
+    #[test]
+    fn workers_that_live_for_less_than_a_tick_are_held_to_the_budget() {
+        let (mut budget, place) = (Budget::new(0.05), cpus(0..2, None));
+        budget.place(MeterId(0), &place);
+        let mut traced = 0;
+        for worker in (1..=10_000).map(MeterId) {
+            budget.place(worker, &place);
+            if budget.allows(worker) {
+                budget.charge(worker, 5e6);
+                traced += 1;
+            }
+            budget.remove(worker);
+            budget.advance(TICK);
+        }
+        assert!((1_990..2_030).contains(&traced), "{traced}");
+    }
+}
