@@ -11,14 +11,13 @@ use crate::engine::watch::{Calibration, plan, watchpoints};
 use crate::engine::{Engine, bytecode, fitness, privileges, uprobes};
 use crate::error::{Error, Result};
 use crate::model::diagnosis::{Check, Diagnosis, Status};
-use crate::output::Destination;
 use crate::target::{Pid, Process, Runtime};
 use crate::text::{self, count};
 
 const PROCESSES_SEARCHED: usize = 64;
 
 pub fn run(options: &DoctorOptions) -> Result<()> {
-    let destination = Destination::check(options.output.path.as_deref())?;
+    let destination = options.output.destination()?;
     let mut diagnosis = Diagnosis::default();
     diagnosis.machine();
     if let Some(pid) = options.pid {

@@ -133,8 +133,10 @@ impl Observer for Live {
         if matches!(news, News::Armed(_))
             && let Display::Waiting(setting) = std::mem::replace(&mut self.display, Display::Nothing)
         {
+            let bulletin = setting.bulletin.clone();
             let view = Board::open(setting, self.registry.clone()).map(Box::new).map(Display::View);
-            self.display = view.or_else(|| Progress::start().map(Display::Line)).unwrap_or(Display::Nothing);
+            self.display =
+                view.or_else(|| Progress::start(bulletin).map(Display::Line)).unwrap_or(Display::Nothing);
         }
     }
 

@@ -3,8 +3,10 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
+use super::board::completeness;
 use super::terminal;
 use crate::collect::{Aggregate, Aggregates};
+use crate::engine::family::Bulletin;
 use crate::engine::registry::Registry;
 use crate::text::{self, count, nanoseconds};
 
@@ -14,12 +16,16 @@ const REFRESH: Duration = Duration::from_millis(200);
 pub struct Progress {
     started: Instant,
     drawn: Instant,
+    bulletin: Bulletin,
 }
 
 impl Progress {
-    pub fn start() -> Option<Self> {
-        (io::stderr().is_terminal() && !text::is_terminal_dumb())
-            .then(|| Self { started: Instant::now(), drawn: Instant::now() })
+    pub fn start(bulletin: Bulletin) -> Option<Self> {
+        (io::stderr().is_terminal() && !text::is_terminal_dumb()).then(|| Self {
+            started: Instant::now(),
+            drawn: Instant::now(),
+            bulletin,
+        })
     }
 
     pub fn update(&mut self, aggregates: &Aggregates, registry: &Registry) {
@@ -28,13 +34,18 @@ impl Progress {
         }
         self.drawn = Instant::now();
         let total = |of: fn(&Aggregate) -> u64| aggregates.functions.iter().map(of).sum();
-        let (calls, errors) =
-            (count(total(|one| one.all.calls), "call"), count(total(|one| one.all.errors), "error"));
+        let status = self.bulletin.latest();
+        let of_each = status.exposures.keys().map(|&function| completeness(&status, function));
+        let seen = of_each.max().unwrap_or_default();
+        let calls = seen.total(count(total(|one| one.all.calls), "call"));
+        let errors = seen.total(count(total(|one| one.all.errors), "error"));
         let latency = aggregates.functions.iter().enumerate().find_map(|(number, one)| {
             let (median, p99) = (one.all.wall.percentile(0.5)?, one.all.wall.percentile(0.99)?);
             let entries = &registry.lock().entries;
             let whose = if entries.len() > 1 { format!("{}: ", entries[number].name) } else { String::new() };
-            Some(format!("  {whose}median {}, p99 {}", nanoseconds(median), nanoseconds(p99)))
+            let seen = completeness(&status, number as u16);
+            let [median, p99] = [median, p99].map(|time_ns| seen.percentile(nanoseconds(time_ns)));
+            Some(format!("  {whose}median {median}, p99 {p99}"))
         });
         draw(&format!(
             "{} s  {calls}, {errors}{}",
