@@ -86,7 +86,7 @@ impl<'a> Frames<'a> {
             runtime,
             aims: Vec::new(),
             points: None,
-            uprobes: Uprobes::default(),
+            uprobes: Uprobes::guarded(rig.kernel.probes.of(key)),
             is_armed: false,
         }
     }

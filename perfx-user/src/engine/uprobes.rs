@@ -11,6 +11,7 @@ use perfx_common::native::{AFTER_RETURN, STEPPED};
 use perfx_common::process::Trap;
 
 use super::kernel::Kernel;
+use super::probe_table::{Kind, ProcessProbes};
 use super::{links, privileges};
 use crate::error::{Context, Error, Result};
 use crate::target::{Pid, Process};
@@ -32,11 +33,26 @@ pub struct Program {
 
 #[derive(Default)]
 pub struct Uprobes {
-    links: Vec<OwnedFd>,
+    /// Each uprobe lasts until its link is dropped.
+    links: Vec<Box<dyn Send>>,
+    guarded: Option<ProcessProbes>,
     closer: Option<JoinHandle<()>>,
 }
 
 impl Uprobes {
+    /// The guard and the watchdog can take these out too, and then close the process's gate.
+    pub fn guarded(probes: ProcessProbes) -> Self {
+        Self { links: Vec::new(), guarded: Some(probes), closer: None }
+    }
+
+    fn keep(&mut self, link: OwnedFd) -> io::Result<()> {
+        self.links.push(match self.guarded {
+            Some(probes) => Box::new(probes.register(Kind::Uprobe, link)?),
+            None => Box::new(link),
+        });
+        Ok(())
+    }
+
     /// In one process, or in all that map the file. The points take effect in their order.
     pub fn add(
         &mut self,
@@ -57,8 +73,8 @@ impl Uprobes {
             } else {
                 links::link_one(descriptor, &path, &alike[0], process)
             };
-            match linked {
-                Ok(link) => self.links.push(link),
+            match linked.and_then(|link| self.keep(link)) {
+                Ok(()) => {}
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                 Err(error) => return Err(explain(&error)),
             }
