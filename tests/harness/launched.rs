@@ -1,6 +1,7 @@
 //! A workload that perfx has launched, reached through perfx's own input and output.
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use serde_json::Value;
@@ -29,6 +30,8 @@ impl Launched {
     /// `finish` adds a command that prints its pid when it is ready.
     pub fn spawn(python: &Python, arguments: &str, finish: impl FnOnce(&mut Command)) -> Self {
         let folder = TempDir::new().unwrap();
+        // A test may pose as a user under sudo, who must be able to write the result.
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
         let mut command =
             perfx(&format!("trace {arguments} --output {}/result.json --", folder.path().display()));
         python.environment(&mut command);
