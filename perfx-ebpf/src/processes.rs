@@ -36,6 +36,12 @@ static KNOWN_TASKS: Array<u64> = Array::with_max_entries(HASHES, 0);
 static KNOWN_GROUPS: Array<u64> = Array::with_max_entries(HASHES, 0);
 #[map]
 static NOTICES: RingBuf = RingBuf::with_byte_size(256 << 10, 0);
+/// Each exec of a traced process, for each of the two threads that give the helper to a new Python.
+/// The first word is the pid in the initial namespace, and the process is zero if it has no key yet.
+#[map]
+static EXECS_0: RingBuf = RingBuf::with_byte_size(32 << 10, 0);
+#[map]
+static EXECS_1: RingBuf = RingBuf::with_byte_size(32 << 10, 0);
 
 #[inline(always)]
 pub fn usage(process: u64) -> Option<&'static mut Usage> {
@@ -146,8 +152,24 @@ pub fn christen(thread: &mut Thread) -> bool {
 /// If the ring is full, perfx's next scan finds the process, and a helper stops waiting.
 #[inline(always)]
 pub fn tell(kind: u32, process: u64, at_ns: u64, words: [u64; 4]) {
-    if let Some(mut slot) = NOTICES.reserve::<Notice>(0) {
-        slot.write(Notice { process, at_ns, words, kind, unused: 0 });
+    submit(&NOTICES, Notice { process, at_ns, words, kind, unused: 0 });
+}
+
+#[inline(always)]
+fn tell_of_exec(process: u64) {
+    let is_followed = |scope: &Scope| scope.only_process == 0 || scope.only_process == process;
+    if SCOPE.get(0).is_some_and(is_followed) {
+        let words = [kernel::current_group().into(), 0, 0, 0];
+        let exec = Notice { process, at_ns: kernel::now_ns(), words, kind: notice::EXECUTED, unused: 0 };
+        submit(&EXECS_0, exec);
+        submit(&EXECS_1, exec);
+    }
+}
+
+#[inline(always)]
+fn submit(ring: &RingBuf, notice: Notice) {
+    if let Some(mut slot) = ring.reserve::<Notice>(0) {
+        slot.write(notice);
         slot.submit(0);
     }
 }
@@ -176,7 +198,12 @@ fn task_newtask(context: RawTracePointContext) -> i32 {
 
 #[raw_tracepoint(tracepoint = "sched_process_exec")]
 fn sched_process_exec(_: RawTracePointContext) -> i32 {
-    if let Some(thread) = this_thread() {
+    let named = this_thread();
+    // A child in a new pid namespace has an entry, but no name until perfx has found it.
+    if let Some(thread) = thread(kernel::current_task()) {
+        tell_of_exec(thread.process);
+    }
+    if let Some(thread) = named {
         // Nothing that was in flight is left.
         let _ = LANDMARKS.remove(thread.process);
         thread.notes.memory = 0;

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use perfx_tests::launched::Launched;
 use perfx_tests::python::Python;
-use perfx_tests::tracer::{self, Tracer, perfx};
+use perfx_tests::tracer;
 use perfx_tests::workload::Workload;
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
@@ -122,11 +122,29 @@ fn a_signal_to_the_whole_group_arrives_once() {
     }
 }
 
+/// Starts a Python, called `child`, for whose start perfx is too late. It must print a line.
+fn start_while_perfx_is_stopped(launched: &mut Launched, arguments: &str, environment: &str) {
+    let perfx = Pid::from_child(&launched.workload.child);
+    rustix::process::kill_process(perfx, Signal::STOP).unwrap();
+    let is_stopped = |thread: std::io::Result<fs::DirEntry>| {
+        fs::read_to_string(thread.unwrap().path().join("stat")).is_ok_and(|stat| stat.contains(") T "))
+    };
+    wait_until(|| fs::read_dir(format!("/proc/{}/task", perfx.as_raw_pid())).unwrap().all(is_stopped));
+    launched.ask(&format!(
+        "(child := __import__('subprocess').Popen([sys.executable, {arguments}], env={environment}, stdin=-1, \
+         stdout=-1)).stdout.readline()"
+    ));
+    rustix::process::kill_process(perfx, Signal::CONT).unwrap();
+    // The helper's question comes after the notice of the exec, so perfx has heard both by its end.
+    launched.ask("exec(compile('', 'empty.py', 'exec'), {'__name__': 'service'})");
+}
+
 #[test]
 fn what_cannot_be_seen_from_its_first_call_is_not_passed_off_as_complete() {
     let python = Python::conda(12);
     let mut launched = Launched::start(&python, "--func service.first", "service");
-    launched.ask("os.system(sys.executable + ' -E -c \"import time; time.sleep(0.2)\"'), setattr(service, 'first', service.second)");
+    start_while_perfx_is_stopped(&mut launched, "'-E', '-c', 'print(); input()'", "os.environ");
+    launched.ask("child.communicate(b'\\n'), setattr(service, 'first', service.second)");
     let result = launched.finish().json();
     assert_warns(&result, "1 Python process ended");
     assert!(result["functions"][0]["coverage"].as_f64() < Some(1.0));
@@ -157,16 +175,15 @@ fn one_function_has_one_result_under_any_number_of_names() {
 
 #[test]
 fn a_wrapper_that_replaces_the_path_delays_the_helper_but_does_not_lose_it() {
-    let python = Python::conda(12);
-    let mut launched = Launched::spawn(&python, "--func service.first", |command| {
-        command
-            .args(["env", "PYTHONPATH="])
-            .arg(&python.executable)
-            .arg(perfx_tests::workload::folder().join("driver.py"))
-            .arg("sturdy");
-    });
-    wait_until(|| launched.ask("sturdy.is_hooked()") == true);
-    launched.ask("__import__('service').first()");
+    let mut launched = Launched::start(&Python::conda(12), "--func service.first", "");
+    start_while_perfx_is_stopped(&mut launched, "'-B', sys.argv[0], 'sturdy'", "{}");
+    let mut ask_child = |expression: &str| {
+        launched.ask(&format!(
+            "os.write(child.stdin.fileno(), b'{expression}\\n') and child.stdout.readline().decode()"
+        ))
+    };
+    wait_until(|| ask_child("sturdy.is_hooked()") == "true\n");
+    ask_child("__import__(\"service\").first()");
     let function = &launched.finish().json()["functions"][0];
     assert_eq!(json!([function["calls"], function["coverage"]]), json!([1, 1.0]));
 }
@@ -226,19 +243,15 @@ fn requests_that_cannot_be_met() {
 }
 
 #[test]
-fn a_python_that_ignores_its_environment_is_reached_later() {
-    let python = Python::conda(12);
-    let mut command = perfx("trace --func __main__.f --count 3 --");
-    command.arg(&python.executable).args([
-        "-I",
-        "-c",
-        "import time\ndef f(): time.sleep(0.01)\nfor _ in range(150): f()",
-    ]);
-    let finished = Tracer::spawn(&mut command).wait();
-    assert!(
-        finished.stdout.contains("3 calls") && finished.stdout.contains("may have run before"),
-        "{finished:?}"
-    );
+fn a_python_whose_start_was_missed_is_reached_later() {
+    let mut launched = Launched::start(&Python::conda(12), "--func service.nap --count 3", "");
+    start_while_perfx_is_stopped(&mut launched, "'-E', '-B', sys.argv[0], 'service'", "os.environ");
+    launched.ask("os.write(child.stdin.fileno(), b'service.repeat(service.nap, 100_000, 0.01)\\n')");
+    wait_until(|| launched.has_reported());
+    launched.ask("child.kill()");
+    let result = launched.finish().json();
+    assert_eq!(counts(&result), json!({"service.nap": [3, 0]}));
+    assert_warns(&result, "may have run before");
 }
 
 #[test]

@@ -158,6 +158,8 @@ fn the_program_after_an_exec_is_traced_too() {
         workload.ask("service.nap(0), service.execute_again()");
         workload.send("service.repeat(service.nap, 100_000, 0.002)");
         let function = &tracer.wait().json()["functions"][0];
-        assert!(function["calls"] == 3 && number(&function["coverage"]) < 1.0, "{engine}: {function}");
+        assert_eq!(function["calls"], 3, "{engine}: {function}");
+        // Only a helper is there from the new program's first call.
+        assert_eq!(number(&function["coverage"]) < 1.0, engine != "hook", "{engine}: {function}");
     }
 }

@@ -20,7 +20,7 @@ pub fn run(python: &Python, cycles: usize, kill_every: usize, seed: u64) {
     );
     let mut usual = std::time::Duration::ZERO;
     for cycle in 1..=cycles {
-        // With its main thread busy, 3.14 is reached through PEP 768, and otherwise through ptrace.
+        // ptrace finds a busy main thread running Python, and an idle one in a system call.
         let is_spinning = random.bool();
         if is_spinning {
             workload.ask("sturdy.spin()");

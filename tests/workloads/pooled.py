@@ -35,3 +35,8 @@ def run():
         pools[0].close()
         pools.pop(0).join()
     return totals
+
+
+def run_in_a_new_pool(method, jobs):
+    with multiprocessing.get_context(method).Pool(2) as pool:
+        return len(pool.map(job, range(1, jobs + 1)))

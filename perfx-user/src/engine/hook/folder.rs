@@ -11,7 +11,7 @@ use crate::target::Pid;
 
 /// Those that only root can write to come first. A container with a read-only root still has `/dev`.
 const PLACES: [&str; 6] = ["/run", "/var/cache", "/dev", "/tmp", "/dev/shm", "/var/tmp"];
-const PREFIX: &str = "perfx-hook-";
+pub const PREFIX: &str = "perfx-hook-";
 const MAX_ENTRIES_READ: usize = 10_000;
 const AS_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 

@@ -4,16 +4,16 @@ use std::fs::File;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::pep768::Request;
-use super::supplies::{FIRST_SCRIPT, HELPER_NAME, LATER_SCRIPT, Listener, SONAME};
+use super::pep768::{self, Request};
+use super::supplies::{Listener, SONAME};
 use super::visitor::Visitor;
 use super::{ptrace, seccomp};
 use crate::engine::rig::Rig;
 use crate::error::{Error, Result};
 use crate::target::{Process, Runtime};
 
-/// PEP 768 waits for the main thread to run Python, which an idle one never does.
-const MAIN_THREAD_PATIENCE: Duration = Duration::from_millis(100);
+/// If ptrace has not brought the helper in by then, PEP 768 is tried as well.
+const PTRACE_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(5);
 
 pub struct Door<'a> {
@@ -38,6 +38,8 @@ pub struct Knock {
     next_try: Instant,
     deadline: Instant,
     patience: Duration,
+    /// When to try PEP 768. `None` once that has been done, or is no longer needed.
+    request_due: Option<Instant>,
     request: Option<Request>,
     delivered: Option<Rc<Listener>>,
     stage: Stage,
@@ -51,6 +53,7 @@ impl Knock {
             next_try: now + delay,
             deadline: now + patience,
             patience,
+            request_due: Some(now + PTRACE_TIMEOUT),
             request: None,
             delivered: None,
             stage: Stage::Fresh,
@@ -59,6 +62,7 @@ impl Knock {
 
     /// The helper is running, so no more need be sent for.
     pub fn note_arrival(&mut self) {
+        self.request_due = None;
         self.request = None;
         self.stage =
             Stage::Waiting(Error::refusal("the helper began, and did not finish in time", "try again"));
@@ -73,7 +77,12 @@ impl Knock {
         }
         self.next_try = now + RETRY;
         let step = match &self.stage {
-            Stage::Fresh => self.begin(door),
+            Stage::Fresh => {
+                self.prepare(door)?;
+                let visitor = Visitor::new(door.process, door.runtime, door.memory, &self.library(), self.entry);
+                self.next_try = now;
+                visitor.map(|visitor| Some(Stage::Seeking(Box::new(visitor))))
+            }
             Stage::Seeking(_) if now >= self.deadline => {
                 return Err(self.timed_out(door, "no thread came to a safe point"));
             }
@@ -89,6 +98,9 @@ impl Knock {
             Stage::Waiting(error) if now >= self.deadline => return Err(error.clone()),
             Stage::Waiting(_) => Ok(None),
         };
+        if self.request_due.take_if(|due| step.is_err() || now >= *due).is_some() {
+            self.request = self.send_request(door);
+        }
         match step {
             Ok(Some(stage)) => self.stage = stage,
             Ok(None) => {}
@@ -98,7 +110,8 @@ impl Knock {
         Ok(())
     }
 
-    fn begin(&mut self, door: &Door) -> Result<Option<Stage>> {
+    /// Makes sure that the process can take the helper, and that it can find it.
+    fn prepare(&mut self, door: &Door) -> Result<()> {
         let Door { rig, process, runtime, memory } = *door;
         let is_loaded = self.entry.is_some();
         if process.pid.status("State").is_some_and(|state| state.starts_with(['T', 't'])) {
@@ -118,21 +131,26 @@ impl Knock {
                 "raise its limit with prlimit, or use the watch engine",
             ));
         }
+        pep768::withdraw_leftover(runtime, memory);
         super::folder::clear_leftovers(process.pid);
-        let mut folder = || {
-            let delivered = rig.supplies.deliver(&rig.kernel, process.pid)?;
-            Ok::<_, Error>(self.delivered.insert(delivered).folder().to_owned())
-        };
-        let library = if is_loaded { SONAME.to_owned() } else { format!("{}/{HELPER_NAME}", folder()?) };
-        if runtime.layout.remote.is_some()
-            && let Ok(folder) = folder()
-        {
-            let script = format!("{folder}/{}", if is_loaded { LATER_SCRIPT } else { FIRST_SCRIPT });
-            self.request = Request::send(runtime, memory, &script);
+        if !is_loaded {
+            self.delivered = Some(rig.supplies.deliver(&rig.kernel, process.pid)?);
         }
-        self.next_try =
-            Instant::now() + if self.request.is_some() { MAIN_THREAD_PATIENCE } else { Duration::ZERO };
-        Ok(Some(Stage::Seeking(Box::new(Visitor::new(process, runtime, memory, &library, self.entry)?))))
+        Ok(())
+    }
+
+    /// What the process is to give to `dlopen`.
+    fn library(&self) -> String {
+        self.delivered.as_ref().map_or_else(|| SONAME.to_owned(), |delivered| delivered.library())
+    }
+
+    fn send_request(&self, door: &Door) -> Option<Request> {
+        let pid = door.process.pid;
+        if door.runtime.layout.remote.is_none() || pep768::has_signal_handlers(pid) {
+            return None;
+        }
+        let script = door.rig.supplies.deliver_script(pid, &self.library()).ok()?;
+        Request::send(door.runtime, door.memory, &script)
     }
 
     fn timed_out(&self, door: &Door, why: &str) -> Error {

@@ -9,11 +9,12 @@ use std::os::unix::fs::FileExt;
 use bytemuck::Pod;
 use indexmap::IndexMap;
 use perfx_common::hook::{self, INTERESTS_BYTES, MAX_RULES, Report, Rule, SIEVE_BYTES, interest, place};
+use rustix::fs::FlockOperation;
 
 use super::supplies::{self, IMAGE};
 use crate::engine::registry::Place;
 use crate::error::{Error, Result};
-use crate::target::{Pid, Process};
+use crate::target::{Memory, Pid, Process, READS_PER_LOOKUP, symbols};
 
 const MAX_COPIES: usize = 8;
 /// What recent releases of cloudpickle put in place of a file's name.
@@ -32,6 +33,12 @@ pub fn open_memory(process: &Process) -> Result<File> {
         })
 }
 
+/// Takes the right to give the process a helper, for as long as its `memory` stays open. False if
+/// another perfx has it. One that has another mount of `/proc` is seen only by [`Mailbox::lock`].
+pub fn lock_process(memory: &File) -> bool {
+    rustix::fs::flock(memory, FlockOperation::NonBlockingLockExclusive) != Err(rustix::io::Errno::WOULDBLOCK)
+}
+
 pub struct Mailbox {
     memory: File,
     address: u64,
@@ -42,10 +49,21 @@ pub struct Mailbox {
 impl Mailbox {
     /// Only a file with exactly this perfx's helper in it counts, since it gets a uprobe.
     pub fn find(process: &Process, memory: &File, is_wanted: impl Fn(&File) -> bool) -> Option<Self> {
-        let mut mappings = process.mappings().ok()?;
-        mappings.retain(|mapping| mapping.file_name() == supplies::HELPER_NAME);
+        let all = process.mappings().ok()?;
+        let mut mappings: Vec<_> =
+            all.iter().filter(|mapping| mapping.file_name() == supplies::HELPER_NAME).collect();
         mappings.dedup_by_key(|mapping| mapping.inode);
-        mappings.iter().filter(|mapping| mapping.file_offset == 0).take(MAX_COPIES).find_map(|mapping| {
+        mappings.retain(|mapping| mapping.file_offset == 0);
+        mappings.truncate(MAX_COPIES);
+        // The soname leads to the copy that was loaded first.
+        if mappings.len() > 1 {
+            let modules = symbols::modules(&Memory::new(process.pid, READS_PER_LOOKUP), &all);
+            mappings.sort_by_key(|mapping| {
+                let entry = mapping.range.start + supplies::places().visit;
+                modules.iter().position(|module| module.text.contains(&entry)).unwrap_or(usize::MAX)
+            });
+        }
+        mappings.into_iter().find_map(|mapping| {
             let library = process.open_mapped(mapping).ok().filter(&is_wanted)?;
             let mut contents = vec![0; IMAGE.len()];
             library.read_exact_at(&mut contents, 0).ok().filter(|()| contents == IMAGE)?;

@@ -1,12 +1,14 @@
 //! The hook engine: a helper in the process runs a probe point for each selected call.
 
 mod answers;
+mod execs;
 mod folder;
 mod knock;
 mod mailbox;
 mod pep768;
 mod ptrace;
 mod seccomp;
+mod startup;
 mod supplies;
 mod visitor;
 
@@ -57,6 +59,8 @@ pub struct Hook<'a> {
     mailbox: Option<Mailbox>,
     /// No other perfx can use the helper while this is set.
     claim: Option<Rc<supplies::Listener>>,
+    /// The copy of the helper for the Pythons that the process starts.
+    for_children: Option<Rc<supplies::Listener>>,
     knock: Option<Knock>,
     /// What the helper has made of the last `HELLO`, until the next tick.
     outcome: Option<Result<()>>,
@@ -84,6 +88,7 @@ impl<'a> Hook<'a> {
             runtime,
             mailbox: None,
             claim: None,
+            for_children: None,
             knock: None,
             outcome: None,
             names: Vec::new(),
@@ -113,15 +118,25 @@ impl<'a> Hook<'a> {
         }
     }
 
-    /// Takes charge of the helper in the process, if there is one.
+    /// Takes charge of the process, and of the helper in it if there is one.
     fn claim(&mut self) -> Result<()> {
-        self.find_helper();
-        let Some(mailbox) = self.mailbox.as_ref().filter(|_| self.claim.is_none()) else { return Ok(()) };
-        if !mailbox.lock(self.process.pid) {
-            return Err(Error::refusal(
-                format!("another perfx is tracing process {} with the hook engine", self.process.pid),
+        if self.claim.is_some() {
+            return Ok(());
+        }
+        let pid = self.process.pid;
+        let taken = || {
+            Error::refusal(
+                format!("another perfx is tracing process {pid} with the hook engine"),
                 "stop it first, or use the watch engine beside it",
-            ));
+            )
+        };
+        if self.memory.as_ref().is_ok_and(|memory| !mailbox::lock_process(memory)) {
+            return Err(taken());
+        }
+        self.find_helper();
+        let Some(mailbox) = &self.mailbox else { return Ok(()) };
+        if !mailbox.lock(pid) {
+            return Err(taken());
         }
         self.claim = Some(self.rig.supplies.listen(&self.rig.kernel, &mailbox.library)?);
         Ok(())
@@ -220,14 +235,17 @@ impl Probes for Hook<'_> {
     }
 
     fn will_catch(&self, aim: &Aim) -> bool {
-        let code = &aim.copy.code;
-        let is_unasked = |mailbox: &Mailbox| mailbox.held().iter().all(|rule| rule.code != code.address);
-        self.names.iter().any(|(name, _)| *name == code.name) && self.installed().is_some_and(is_unasked)
+        self.installed().is_some_and(|mailbox| self.is_awaited(aim, &mailbox.held()))
     }
 
     fn aim(&mut self, _: &[Aim]) -> Result<()> {
         self.memory.as_ref().map_err(Error::clone)?;
         self.claim()?;
+        // A helper that an earlier perfx delivered has no file that a new Python could load. If there
+        // is no place for one, the children are attached to later, and the coverage shows it.
+        if self.claim.is_some() && self.for_children.is_none() && self.rig.follows_children {
+            self.for_children = self.rig.supplies.deliver(&self.rig.kernel, self.process.pid).ok();
+        }
         if self.knock.is_none() {
             self.start_knocking(Duration::ZERO, ATTACH_PATIENCE);
         }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use object::{Object, ObjectSection, ObjectSymbol};
 
+use super::execs::ExecListener;
 use super::folder::Folder;
 use crate::engine::kernel::Kernel;
 use crate::engine::uprobes::{Point, Uprobes};
@@ -20,9 +21,9 @@ pub static IMAGE: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "
 pub const HELPER_NAME: &str = "perfx-helper.so";
 /// The name by which a process that has the helper finds it, with no file.
 pub const SONAME: &str = env!("PERFX_HELPER_SONAME");
-pub const FIRST_SCRIPT: &str = "sitecustomize.py";
-pub const LATER_SCRIPT: &str = "perfx-again.py";
-/// Long enough for a fork that has outlived its parent to be found.
+const LAUNCH_SCRIPT: &str = "sitecustomize.py";
+const REQUEST_SCRIPT: &str = "load.py";
+/// Long enough for a fork that has outlived its parent to be found, and for a request to time out.
 const UNUSED_FOR: Duration = Duration::from_secs(10);
 const SCRIPT: &str = include_str!("../../../../perfx-helper/src/load.py");
 
@@ -50,6 +51,14 @@ pub fn places() -> Places {
     PLACES.expect("the helper that was built with perfx has its symbols")
 }
 
+fn script(library: &str) -> Vec<u8> {
+    SCRIPT.replace("@HELPER@", library).into_bytes()
+}
+
+fn open_root(pid: Pid) -> Result<File> {
+    File::open(pid.path("root")).or_fail("open the process's root folder")
+}
+
 fn identity(file: &File) -> Option<(u64, u64)> {
     file.metadata().ok().map(|found| (found.dev(), found.ino()))
 }
@@ -64,8 +73,13 @@ pub struct Listener {
 
 impl Listener {
     /// As the processes that it is for know it.
-    pub fn folder(&self) -> &str {
+    fn folder(&self) -> &str {
         self.folder.as_ref().map_or("", |folder| &folder.path)
+    }
+
+    /// The path of the helper, as those processes know it.
+    pub fn library(&self) -> String {
+        format!("{}/{HELPER_NAME}", self.folder())
     }
 }
 
@@ -76,6 +90,10 @@ pub struct Supplies {
     listeners: RefCell<Vec<(Rc<Listener>, Instant)>>,
     /// Any later Python in a launched command needs it.
     for_launch: OnceCell<Rc<Listener>>,
+    /// It starts with the first delivery.
+    execs: OnceCell<ExecListener>,
+    /// The folders of the scripts that PEP 768 was asked to run, each with when it was made.
+    scripts: RefCell<Vec<(Folder, Instant)>>,
 }
 
 impl Supplies {
@@ -84,6 +102,8 @@ impl Supplies {
             session: uuid::Uuid::new_v4().as_u128() as u32 | 1,
             listeners: RefCell::default(),
             for_launch: OnceCell::new(),
+            execs: OnceCell::new(),
+            scripts: RefCell::default(),
         }
     }
 
@@ -123,25 +143,49 @@ impl Supplies {
             *held = if Rc::strong_count(listener) > 1 { Instant::now() } else { *held };
             held.elapsed() < UNUSED_FOR
         });
+        self.scripts.borrow_mut().retain(|(_, made)| made.elapsed() < UNUSED_FOR);
+        if let Some(execs) = self.execs.get() {
+            execs.set_libraries(self.delivered_libraries());
+        }
     }
 
-    /// A folder that `pid` can see, with the helper and the scripts that load it.
+    fn delivered_libraries(&self) -> Vec<String> {
+        let listeners = self.listeners.borrow();
+        let delivered = listeners.iter().filter(|(listener, _)| listener.folder.is_some());
+        delivered.map(|(listener, _)| listener.library()).collect()
+    }
+
+    /// A folder that `pid` can see, with the helper and a script that loads it. While it is held, each
+    /// new Python that can see it gets the helper too.
     pub fn deliver(&self, kernel: &Kernel, pid: Pid) -> Result<Rc<Listener>> {
         if let Some(listener) =
             self.find(|listener| listener.folder.as_ref().is_some_and(|folder| folder.is_seen_by(pid)))
         {
             return Ok(listener);
         }
-        let root = File::open(pid.path("root")).or_fail("open the process's root folder")?;
-        let script = |helper: &str| SCRIPT.replace("@HELPER@", helper).into_bytes();
-        let (folder, library) = Folder::create(&root, pid, |folder| {
-            folder.add(FIRST_SCRIPT, &script(&format!("{}/{HELPER_NAME}", folder.path)))?;
-            folder.add(LATER_SCRIPT, &script(SONAME))?;
+        let (folder, library) = Folder::create(&open_root(pid)?, pid, |folder| {
+            folder.add(LAUNCH_SCRIPT, &script(&format!("{}/{HELPER_NAME}", folder.path)))?;
             // A file of this name keeps Python from making the folder.
             folder.add("__pycache__", &[])?;
             folder.add(HELPER_NAME, IMAGE)
         })?;
-        self.add(kernel, &library, Some(folder))
+        let listener = self.add(kernel, &library, Some(folder))?;
+        match self.execs.get() {
+            Some(execs) => execs.set_libraries(self.delivered_libraries()),
+            None => _ = self.execs.set(ExecListener::start(kernel, self.delivered_libraries())?),
+        }
+        Ok(listener)
+    }
+
+    /// Returns the path of a script that loads `library`. Python prints a traceback if a request
+    /// outlives its script, so the script has a folder of its own under the process's pid. Another
+    /// perfx clears that only once the process is gone, or after it has withdrawn the request.
+    pub fn deliver_script(&self, pid: Pid, library: &str) -> Result<String> {
+        let (folder, _) =
+            Folder::create(&open_root(pid)?, pid, |folder| folder.add(REQUEST_SCRIPT, &script(library)))?;
+        let path = format!("{}/{REQUEST_SCRIPT}", folder.path);
+        self.scripts.borrow_mut().push((folder, Instant::now()));
+        Ok(path)
     }
 
     /// Returns the folder for `PYTHONPATH`.

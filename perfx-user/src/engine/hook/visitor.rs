@@ -7,9 +7,12 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use crate::error::{Context, Error, Result};
-use crate::target::{Memory, Process, Runtime, symbols};
+use crate::target::symbols::{self, Module};
+use crate::target::{Mapping, Memory, Process, Runtime};
 
 const PAGE: u64 = 4096;
+/// No path of the helper is longer, with its NUL.
+pub const LONGEST_PATH: u64 = 64;
 /// In the order of the table that follows the code.
 const FUNCTIONS: [&str; 9] = [
     "__errno_location",
@@ -111,6 +114,26 @@ fn code() -> &'static [u8] {
     unsafe { std::slice::from_raw_parts(start, end.addr() - start.addr()) }
 }
 
+/// The room that the code and its table need. It is the same for every path, so that each attach
+/// finds the same place.
+pub fn size() -> u64 {
+    (code().len() + 8 * (FUNCTIONS.len() + 1)) as u64 + LONGEST_PATH
+}
+
+/// The unused end of the first of the modules' last pages of code that has `needed` bytes.
+pub fn spare_room<'a>(
+    modules: impl IntoIterator<Item = &'a Module>,
+    mappings: &[Mapping],
+    needed: u64,
+) -> Option<Range<u64>> {
+    modules.into_iter().find_map(|module| {
+        let start = module.text.end.checked_next_multiple_of(16)?;
+        let end = module.text.end.checked_next_multiple_of(PAGE)?;
+        let is_mapped = mappings.iter().any(|mapping| mapping.executable && mapping.range.contains(&start));
+        (is_mapped && end - start >= needed).then_some(start..end)
+    })
+}
+
 pub struct Visitor {
     pub address: u64,
     pub memory: File,
@@ -129,7 +152,6 @@ impl Visitor {
         library: &str,
         entry: Option<u64>,
     ) -> Result<Self> {
-        const LONGEST_PATH: u64 = 64;
         let refuse = |why: &str| {
             Error::refusal(
                 format!("cannot load the helper into process {}: {why}", process.pid),
@@ -156,21 +178,10 @@ impl Visitor {
         // Only glibc finds a loaded library by its soname. There that is surer than an address.
         let has_glibc = modules.iter().any(|module| module.find(&reader, "gnu_get_libc_version").is_some());
         bytes.extend(entry.filter(|_| !has_glibc).unwrap_or(0).to_le_bytes());
-        // The same for every path, so that each attach finds the same place.
-        let needed = bytes.len() as u64 + LONGEST_PATH;
         bytes.extend(library.bytes().chain([0]));
-        let spare = |module: &symbols::Module| {
-            let (start, end) = (
-                module.text.end.checked_next_multiple_of(16)?,
-                module.text.end.checked_next_multiple_of(PAGE)?,
-            );
-            let is_mapped =
-                mappings.iter().any(|mapping| mapping.executable && mapping.range.contains(&start));
-            (is_mapped && end - start >= needed.max(bytes.len() as u64)).then_some(start)
-        };
         // Neither the interpreter nor what the program was started with, which comes first, is ever unloaded.
-        let address = std::iter::once(interpreter).chain(&modules).find_map(spare);
-        let address = address.ok_or_else(|| refuse("none of its pages of code has room to spare"))?;
+        let room = spare_room(std::iter::once(interpreter).chain(&modules), &mappings, size());
+        let address = room.ok_or_else(|| refuse("none of its pages of code has room to spare"))?.start;
         Ok(Self {
             address,
             memory: memory.try_clone().or_fail("open the process")?,
