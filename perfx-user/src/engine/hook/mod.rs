@@ -175,9 +175,24 @@ impl<'a> Hook<'a> {
         else {
             return true;
         };
-        Memory::new(self.process.pid, 2)
-            .word(main.address, offset)
-            .is_none_or(|found| found == report.evaluator)
+        let found = Memory::new(self.process.pid, 2).word(main.address, offset);
+        // During a deep recursion on 3.11 the helper takes it out itself.
+        let was_taken_out = || {
+            let now = self.mailbox.as_ref().and_then(Mailbox::report);
+            report.evaluator_changes % 2 == 1
+                || now.is_some_and(|now| now.evaluator_changes != report.evaluator_changes)
+        };
+        found.is_none_or(|found| found == report.evaluator || found == 0 && was_taken_out())
+    }
+
+    /// On 3.11 the helper uses a share of the main thread's stack, whose limit can change at any time.
+    fn tell_stack_limit(&self) {
+        if self.runtime.version.minor == 11
+            && let Some(mailbox) = &self.mailbox
+            && let Some(main_stack) = self.process.main_stack()
+        {
+            mailbox.write(offset_of!(hook::Mailbox, main_stack), &main_stack);
+        }
     }
 
     fn look_for_other_tools(&self) {
@@ -199,6 +214,7 @@ impl Probes for Hook<'_> {
         if let Err(error) = self.trouble(&report) {
             self.rig.warn(Warning::NotProbed { pid: self.process.pid, cause: error.cause, fix: error.fix });
         }
+        self.tell_stack_limit();
         if !self.has_the_evaluator(&report) {
             self.rig.warn(Warning::EvaluatorLost);
             return Some(HashSet::new());
@@ -312,6 +328,19 @@ impl Probes for Hook<'_> {
             }
             question::BLOCK => return self.note_verdict(first, second),
             question::STACK_LOW => _ = self.rig.warn(Warning::StackLow),
+            question::STACK_LIMIT => {
+                self.tell_stack_limit();
+                self.reply = Some((serial, Vec::new()));
+            }
+            question::TOOL_ID_LOST => {
+                self.rig.warn(Warning::NotProbed {
+                    pid: self.process.pid,
+                    cause: "the program took both spare tool ids of sys.monitoring, 4 and 3, so the helper \
+                            had to step aside, and later calls are not counted"
+                        .to_owned(),
+                    fix: "use the watch engine, which needs no id".to_owned(),
+                });
+            }
             question::COPY if first < self.rig.registry.lock().entries.len() as u64 => {
                 return Heard { functions: vec![first as u16], are_late: false };
             }
