@@ -1,6 +1,5 @@
 //! Runs a command as its user would have, and passes signals on to it.
 
-mod account;
 pub mod sudo;
 mod witness;
 
@@ -14,9 +13,10 @@ use std::thread::JoinHandle;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{PidfdFlags, Resource, Rlimit, Signal};
 
-use self::account::Account;
 use self::witness::Witness;
 use crate::error::{Context, Error, Result};
+use crate::output::account::Account;
+pub use crate::output::with_the_users_rights;
 use crate::signals::SignalSet;
 use crate::target::Pid;
 
@@ -32,15 +32,6 @@ pub fn as_the_user(program: &Path) -> Command {
         unsafe { command.pre_exec(move || account.assume()) };
     }
     command
-}
-
-/// Under sudo, does `work` on a thread that has only the invoking user's rights.
-pub fn with_the_users_rights<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
-    let Some(account) = Account::behind_sudo() else { return work() };
-    let done = std::thread::scope(|scope| {
-        scope.spawn(|| account.assume_in_this_thread().and_then(|()| work())).join()
-    });
-    done.unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))
 }
 
 pub fn users_home() -> std::path::PathBuf {
