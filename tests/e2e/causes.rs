@@ -162,11 +162,12 @@ fn a_busy_stranger_does_not_make_an_idle_worker_look_busy() {
     );
 }
 
-/// A cgroup of the test's own, with a fifth of a CPU.
-struct Limited(PathBuf);
+/// A cgroup of the test's own, with a CPU quota.
+pub struct Limited(pub PathBuf);
 
 impl Limited {
-    fn create() -> Option<Self> {
+    /// The quota is for each 100 ms.
+    pub fn create(name: &str, quota_us: u32) -> Option<Self> {
         let own = fs::read_to_string("/proc/self/cgroup").unwrap();
         let first_version = own.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
@@ -174,9 +175,10 @@ impl Limited {
         });
         let (parent, file) =
             first_version.map_or((String::new(), "cpu.max"), |parent| (parent, "cpu.cfs_quota_us"));
-        let folder = PathBuf::from(format!("/sys/fs/cgroup/{parent}/perfx-test-{}", std::process::id()));
+        let folder =
+            PathBuf::from(format!("/sys/fs/cgroup/{parent}/perfx-test-{name}-{}", std::process::id()));
         let group = fs::create_dir(&folder).ok().map(|()| Self(folder))?;
-        fs::write(group.0.join(file), "20000").ok().map(|()| group)
+        fs::write(group.0.join(file), quota_us.to_string()).ok().map(|()| group)
     }
 }
 
@@ -188,7 +190,7 @@ impl Drop for Limited {
 
 #[test]
 fn a_cgroups_quota_shows_as_throttling() {
-    let Some(group) = Limited::create() else {
+    let Some(group) = Limited::create("throttled", 20_000) else {
         return perfx_tests::skip("no cgroup with a CPU quota can be made here");
     };
     let mut workload = Workload::start(&Python::conda(12), "causes");

@@ -127,6 +127,10 @@ pub struct Notes {
     pub last_mark_ns: u64,
     /// Its CPU time when it last handed over to a thread in a call.
     pub handed_over_ns: u64,
+    /// When it was first seen to leave a CPU, or zero.
+    pub first_left_ns: u64,
+    /// When a descendant process last woke it.
+    pub woken_by_child_ns: u64,
     /// The instruction at its last watchpoint hit. A sample there has waited for the trap to end,
     /// and the called frame is not linked yet.
     pub trapped_at: u64,
@@ -144,7 +148,7 @@ pub struct Notes {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct KernelLayout {
-    /// In `task_struct`, as are the next ten.
+    /// In `task_struct`, as are the fields up to `in_iowait`.
     pub state: u32,
     pub flags: u32,
     pub run_delay: u32,
@@ -157,6 +161,8 @@ pub struct KernelLayout {
     pub memory: u32,
     pub files: u32,
     pub pthread: u32,
+    pub parent: u32,
+    pub group: u32,
     pub runqueue: u32,
     /// A bit offset.
     pub in_iowait: u32,

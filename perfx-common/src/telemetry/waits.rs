@@ -16,6 +16,10 @@ pub mod flag {
     pub const BY_WORKER: u16 = 8;
     /// It was in a GPU's driver, whose own mark has the time.
     pub const IN_DRIVER: u16 = 16;
+    /// A descendant process ended the wait, or a thread did that had heard from one during it.
+    pub const BY_CHILD: u16 = 32;
+    /// The thread that handed over had slept since before the trace, so what woke it is not known.
+    pub const BY_UNSEEN_THREAD: u16 = 64;
 }
 
 #[repr(C)]
@@ -24,6 +28,9 @@ pub struct Wait {
     /// How long a sleep was meant to be; or the CPU time that the thread which handed over had
     /// used since it last did.
     pub expected_ns: u64,
+    /// The CPU samples that found a descendant process meanwhile. Until the wait is booked, this
+    /// holds the running total at its start.
+    pub child_samples: u64,
     /// A [`Cause`].
     pub cause: u16,
     pub flags: u16,
@@ -39,8 +46,11 @@ pub mod call {
     pub const SELECT: u64 = 23;
     pub const NANOSLEEP: u64 = 35;
     pub const EXIT: u64 = 60;
+    pub const WAIT4: u64 = 61;
     pub const FUTEX: u64 = 202;
     pub const CLOCK_NANOSLEEP: u64 = 230;
+    pub const EXIT_GROUP: u64 = 231;
+    pub const WAITID: u64 = 247;
     pub const PSELECT: u64 = 270;
     pub const PPOLL: u64 = 271;
 }
@@ -82,6 +92,7 @@ pub fn cause(thread: &impl Blocked, memory: &impl Memory) -> Cause {
         // With semop, fcntl, flock and the newer futex calls.
         call::FUTEX | 65 | 220 | 72 | 73 | 449 | 455 => return Cause::Lock,
         call::NANOSLEEP | call::CLOCK_NANOSLEEP => return Cause::Sleep,
+        call::WAIT4 | call::WAITID => return Cause::Workers,
         call::SELECT | call::PSELECT if first as u32 == 0 => return Cause::Sleep,
         call::POLL | call::PPOLL if second as u32 == 0 => return Cause::Sleep,
         // Of several descriptors one must stand for all: select's highest, and poll's first.
@@ -129,6 +140,12 @@ pub fn asked_ns(thread: &impl Blocked, memory: &impl Memory, now_ns: u64) -> u64
 pub fn can_hand_over(call: u64) -> bool {
     // With close, semop, fcntl, flock and futex_wake.
     matches!(call, call::FUTEX | call::EXIT | 3 | 65 | 220 | 72 | 73 | 454)
+}
+
+/// The same for a process that wakes one above it: whether it is using a pipe or a lock, or exiting.
+#[inline(always)]
+pub fn can_answer(call: u64) -> bool {
+    transfers(call) || can_hand_over(call) || call == call::EXIT_GROUP
 }
 
 /// What a running thread is doing, by the `call` and the flags with which it last entered the kernel.
@@ -191,7 +208,8 @@ mod tests {
             (call::SELECT, 0, 0, Cause::Sleep),
             (257, 0, 0, Cause::OtherIo),
             (call::NONE, 0, 0, Cause::Disk),
-            (61, 0, 0, Cause::Other),
+            (call::WAIT4, 0, 0, Cause::Workers),
+            (16, 0, 0, Cause::Other),
         ] {
             assert_eq!(cause(&Call(number, [first, second, 0, 0, 0]), &memory), expected, "{number}");
         }

@@ -1,5 +1,6 @@
 //! Sends the marks that explain a call. `perfx_common::telemetry` has the rules.
 
+mod children;
 pub mod counters;
 mod driver;
 pub mod hits;

@@ -11,7 +11,7 @@ use perfx_common::telemetry::{Cause, waits};
 
 use super::task::{Saved, Task};
 use super::{
-    LANDMARKS, count_mark, has_room, is_in_call, landmarks, look_at_collector, send_stack, switches,
+    LANDMARKS, children, count_mark, has_room, is_in_call, landmarks, look_at_collector, send_stack, switches,
 };
 use crate::kernel::{self, KernelMemory, UserMemory, register};
 use crate::processes::{self, SCOPE};
@@ -85,6 +85,8 @@ fn look_for_a_copy(usage: &mut Usage, instruction: u64) -> Option<()> {
 
 #[inline(always)]
 fn sample_call(instruction: u64) -> Option<()> {
+    let task = Task::current()?;
+    children::count_sample(&task);
     let (process, usage) = traced_process()?;
     let now_ns = kernel::now_ns();
     if SCOPE.get(0)?.samples_copies != 0 {
@@ -100,7 +102,6 @@ fn sample_call(instruction: u64) -> Option<()> {
     }
     scheduler::catch_up(thread, now_ns);
     switches::arrive(thread, usage, now_ns);
-    let task = Task::current()?;
     let cause = cause(thread, &task, instruction);
     // Time in a driver is measured whole.
     if is_in_call(thread) && !thread.is_in_driver() {

@@ -8,7 +8,7 @@ use perfx_common::telemetry::marks::{WaitMark, record};
 use perfx_common::telemetry::waits::{self, Blocked, Wait, flag};
 
 use super::task::{Saved, Task};
-use super::{counters, head, is_in_call, landmarks, look_at_collector, mark, send_stack};
+use super::{children, counters, head, is_in_call, landmarks, look_at_collector, mark, send_stack};
 use crate::kernel::{self, UserMemory};
 use crate::processes;
 
@@ -39,6 +39,10 @@ pub fn returned(thread: &mut Thread, absence: Absence, now_ns: u64) {
         arrive(thread, usage, absence.ended_ns);
     }
     if thread.current != 0 && thread.notes.wait.is_in_call != 0 {
+        let wait = &mut thread.notes.wait;
+        if wait.child_samples != 0 {
+            wait.child_samples = children::samples(thread.notes.group).saturating_sub(wait.child_samples);
+        }
         mark(thread, now_ns, |thread, mark: &mut WaitMark| {
             (mark.head, mark.wait) = (head(thread, record::WAIT), thread.notes.wait);
             (mark.blocked_ns, mark.runqueue_ns) = (absence.blocked_ns, absence.runqueue_ns);
@@ -89,6 +93,9 @@ impl Blocked for Leaving<'_> {
 #[inline(always)]
 pub fn leave(thread: &mut Thread, usage: &mut Usage, is_runnable: bool, now_ns: u64) {
     let Some(task) = Task::current() else { return };
+    if thread.notes.first_left_ns == 0 {
+        thread.notes.first_left_ns = now_ns;
+    }
     let mut gil = 0..0;
     if let Some(landmarks) = landmarks(thread) {
         look_at_collector(thread, &task, landmarks);
@@ -115,6 +122,9 @@ pub fn leave(thread: &mut Thread, usage: &mut Usage, is_runnable: bool, now_ns: 
         if kernel::reread(&wait.cause) == Cause::Sleep as u16 {
             wait.expected_ns = waits::asked_ns(&leaving, &UserMemory, now_ns);
         }
+        if kernel::reread(&wait.cause) != Cause::Gil as u16 {
+            wait.child_samples = children::samples(thread.notes.group);
+        }
     }
     send_stack(thread, &task, record::LEAVING, Cause::Other, now_ns);
     kernel::add(&mut usage.telemetry_ns, kernel::now_ns() - now_ns);
@@ -137,7 +147,16 @@ pub fn wake(woken: &mut Thread, its_task: u64) -> Option<()> {
     }
     let (task, group) = (Task::current()?, kernel::current_group());
     // The idle task has no saved registers.
-    if group == 0 || !waits::can_hand_over(Saved::current().call()) {
+    if group == 0 {
+        return None;
+    }
+    let call = Saved::current().call();
+    let own_group = woken.notes.group;
+    if group != own_group && waits::can_answer(call) && task.ancestors().any(|above| above == own_group) {
+        woken.notes.wait.flags |= flag::BY_CHILD;
+        woken.notes.woken_by_child_ns = kernel::now_ns();
+    }
+    if !waits::can_hand_over(call) {
         return None;
     }
     let is_asked = woken.notes.wait.cause == Cause::Lock as u16;
@@ -148,6 +167,8 @@ pub fn wake(woken: &mut Thread, its_task: u64) -> Option<()> {
         if is_asked {
             worked_ns =
                 worked_ns.wrapping_sub(core::mem::replace(&mut waker.notes.handed_over_ns, worked_ns));
+            woken.notes.wait.flags |=
+                woken.clock.off_cpu_since_ns().map_or(0, |left_ns| origin(waker, left_ns));
         }
         look_at_collector(waker, &task, landmarks);
         runs_python = !is_asked
@@ -158,4 +179,18 @@ pub fn wake(woken: &mut Thread, its_task: u64) -> Option<()> {
         woken.notes.wait.expected_ns = worked_ns;
     }
     Some(())
+}
+
+/// The flag for what set a thread going that ends a wait, which began at `left_ns`. A pool's own thread
+/// reads the results of its processes, and passes them on.
+#[inline(always)]
+fn origin(waker: &Thread, left_ns: u64) -> u16 {
+    let first_left_ns = waker.notes.first_left_ns;
+    if waker.notes.woken_by_child_ns > left_ns {
+        flag::BY_CHILD
+    } else if first_left_ns == 0 || first_left_ns > left_ns / 2 + kernel::now_ns() / 2 {
+        flag::BY_UNSEEN_THREAD
+    } else {
+        0
+    }
 }

@@ -11,6 +11,8 @@ const SAVED_CALL: u32 = 120;
 const SAVED_INSTRUCTION: u32 = 128;
 const SAVED_FLAGS: u32 = 144;
 const SAVED_ARGUMENTS: [u32; 5] = [112, 104, 96, 56, 72];
+/// Workers are seldom further down than a shell, a launcher and a fork server put them.
+const MAX_ANCESTORS: usize = 6;
 
 pub struct Task {
     address: u64,
@@ -71,6 +73,17 @@ impl Task {
     pub fn is_throttled(&self) -> bool {
         let layout = self.layout;
         layout.throttle_count != 0 && follow(self.word(layout.runqueue), layout.throttle_count) as u32 != 0
+    }
+
+    /// The processes above it, the nearest first, as the first pid namespace numbers them.
+    #[inline(always)]
+    pub fn ancestors(&self) -> impl Iterator<Item = u32> {
+        let layout = self.layout;
+        let mut task = self.address;
+        (0..MAX_ANCESTORS).map_while(move |_| {
+            task = follow(task, layout.parent);
+            Some(follow(task, layout.group) as u32).filter(|&group| group != 0)
+        })
     }
 
     /// Minor and major.

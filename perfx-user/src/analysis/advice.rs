@@ -1,17 +1,73 @@
 //! What to do about each cause.
 
-use crate::model::breakdown::{Breakdown, Cause, words};
-use crate::text::percent;
+use super::bottleneck::Signals;
+use crate::model::breakdown::{Cause, Place, words};
+use crate::text::{duration, percent};
 
 /// A line that has less of its cause's time is not worth naming.
 const NOTABLE: f64 = 0.2;
+/// From so many waits on sockets in one call, their number matters more than their length.
+const MANY_WAITS: u64 = 5;
 
-pub fn advice(cause: Cause, time: &Breakdown, is_in_lock_step: bool) -> String {
-    let remedy = match cause {
+/// `has_class` is false for time that counts for no class, as a wait for idle workers does.
+pub fn advice(cause: Cause, has_class: bool, signals: &Signals) -> String {
+    let time = &signals.time;
+    let remedy = remedy(cause, has_class, signals);
+    let located_ns = time.by_place(cause).values().sum::<f64>().max(1.0);
+    let share_of = |time_ns: f64| time_ns / located_ns;
+    let known = if located_ns < 0.95 * time.time_ns(&[cause]) { " whose line is known" } else { "" };
+    // Where a thread is stopped for these is chance.
+    let is_local = !matches!(cause, Cause::Runqueue | Cause::Throttled);
+    match time.main_place(cause).filter(|&(_, time_ns)| is_local && share_of(time_ns) >= NOTABLE) {
+        Some((place, time_ns)) => {
+            format!(
+                "{place}, in {}, has {} of the {}{known}. {remedy}",
+                place.function,
+                percent(share_of(time_ns)),
+                words(cause)
+            )
+        }
+        None => remedy,
+    }
+}
+
+fn network_remedy(Signals { time, .. }: &Signals) -> String {
+    let waits = time.count(&[Cause::Network]);
+    let mean = duration(time.time_ns(&[Cause::Network]) / waits.max(1) as f64);
+    match waits / time.calls.max(1) {
+        each @ MANY_WAITS.. => format!(
+            "It waits on a socket {each} times in a call, for {mean} on average: make fewer round trips, overlap them, or move less data"
+        ),
+        _ => format!(
+            "A wait on a socket lasts {mean} on average: look at what the peer does meanwhile and at the path to it, or cache the answer"
+        ),
+    }
+}
+
+fn sleep_remedy(Signals { time, .. }: &Signals) -> String {
+    let sleeps = time.entries.iter().filter(|entry| entry.cause == Cause::Sleep);
+    let longest = sleeps.max_by(|left, right| left.time_ns.total_cmp(&right.time_ns));
+    match longest.and_then(|entry| entry.site?.inside.as_ref()) {
+        Some(place @ Place { function, .. }) => format!(
+            "The sleep is a library's, in {function} at {place}: look at what it polls for, or why it retries or holds back"
+        ),
+        None => "Shorten the sleep, or wait for the event that it stands in for".to_owned(),
+    }
+}
+
+fn remedy(cause: Cause, has_class: bool, signals: &Signals) -> String {
+    let time = &signals.time;
+    let text = match cause {
         Cause::Compute => {
             "Do less work there: a better algorithm, a cache, or a library that runs the loop natively"
         }
-        Cause::Workers => "The work is in other threads or processes: give them less of it, or more CPUs",
+        Cause::Workers if !has_class => {
+            "The workers used little CPU time, so they were waiting too: trace the function that they run"
+        }
+        Cause::Workers if signals.are_workers_processes() => {
+            "The work is in worker processes: give them less of it, or use more of them and more CPUs. `perfx top` shows what they run"
+        }
+        Cause::Workers => "The work is in other threads: give them less of it, or more CPUs",
         Cause::Gc => {
             "Make fewer long-lived containers, call gc.freeze() after start-up, or raise gc.set_threshold(); do not call gc.collect() in the call"
         }
@@ -28,21 +84,28 @@ pub fn advice(cause: Cause, time: &Breakdown, is_in_lock_step: bool) -> String {
         Cause::Gil => {
             "Other threads are running Python: move their work to processes, or to native code that releases the GIL. `perfx top` shows what they run"
         }
+        Cause::Lock if 2.0 * (signals.handed_over_ns as f64) < time.time_ns(&[cause]) => {
+            "Most of these waits ended by a time-out or a signal, and not by a hand-over: look at what should have ended them, or shorten the time-out"
+        }
         Cause::Lock => {
             "Hold the lock for less time, and never across I/O, or split it. If it is a queue or a condition, speed up the thread that feeds it"
         }
-        Cause::Network => {
-            "The peer or the path to it is slow: make fewer round trips, overlap them, or cache the answers"
+        Cause::Network => return network_remedy(signals),
+        Cause::Disk if 2 * signals.major_faults > time.count(&[cause]) => {
+            "These are page faults on memory that is in a file or swapped out: give the process more memory, or read the data ahead"
+        }
+        Cause::Disk if signals.written_to_storage == 0 => {
+            "The calls wrote no data: batch or cache the reads and other file operations, or move them out of the call"
         }
         Cause::Disk => "Flush less often, batch small reads and writes, or move them out of the call",
         Cause::OtherIo => {
-            "Look at what is at the other end. If this is an event loop, trace its coroutines with --engine hook"
+            "Look at what is at the other end. If this is an event loop, trace its coroutines instead, under the hook engine"
         }
-        Cause::Sleep => "Shorten the sleep, or wait for the event that it stands in for",
+        Cause::Sleep => return sleep_remedy(signals),
         Cause::Suspended => {
             "Trace what it awaits. If that is quick, look for steps that block the event loop"
         }
-        Cause::GpuWait if is_in_lock_step => {
+        Cause::GpuWait if signals.is_in_lock_step() => {
             "Wait for the GPU less often: keep values there, and take .item(), .cpu() and printing out of the loop"
         }
         Cause::GpuWait => {
@@ -60,20 +123,5 @@ pub fn advice(cause: Cause, time: &Breakdown, is_in_lock_step: bool) -> String {
         }
         Cause::Other => "Look at what that system call waits for",
     };
-    let located_ns = time.by_place(cause).values().sum::<f64>().max(1.0);
-    let share_of = |time_ns: f64| time_ns / located_ns;
-    let known = if located_ns < 0.95 * time.time_ns(&[cause]) { " whose line is known" } else { "" };
-    // Where a thread is stopped for these is chance.
-    let is_local = !matches!(cause, Cause::Runqueue | Cause::Throttled);
-    match time.main_place(cause).filter(|&(_, time_ns)| is_local && share_of(time_ns) >= NOTABLE) {
-        Some((place, time_ns)) => {
-            format!(
-                "{place}, in {}, has {} of the {}{known}. {remedy}",
-                place.function,
-                percent(share_of(time_ns)),
-                words(cause)
-            )
-        }
-        None => remedy.to_owned(),
-    }
+    text.to_owned()
 }

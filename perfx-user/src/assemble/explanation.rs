@@ -50,7 +50,7 @@ impl Findings<'_> {
         });
         let explanation = Explanation {
             calls: whole.calls,
-            unexplained_calls: explained.unexplained_calls,
+            unexplained_calls: explained.omitted_calls.values().sum(),
             wall_ns: whole.wall_ns,
             samples: whole.samples(),
             sample_period_ns: sampler::PERIOD_NS,
@@ -106,11 +106,12 @@ impl Findings<'_> {
             other_threads_cpu_ns: grown(&[reading::OTHERS_CPU]),
             handed_over_ns: explained.witnesses.handed_over_ns,
             preempted_ns: explained.witnesses.preempted_ns,
-            busy_workers_ns: explained.witnesses.busy_workers_ns,
+            workers: explained.witnesses.workers,
             asked_to_sleep_ns: explained.witnesses.asked_to_sleep_ns,
             // `read` and `write` on a socket are in both counts.
             bytes_moved: grown(&[reading::READ, reading::WRITTEN])
                 .max(grown(&[reading::RECEIVED, reading::SENT])),
+            written_to_storage: grown(&[reading::STORAGE_WRITTEN]),
             faults: grown(&[reading::MINOR_FAULTS, reading::MAJOR_FAULTS]),
             major_faults: grown(&[reading::MAJOR_FAULTS]),
             collections: explained.grown[reading::COLLECTIONS..].iter().sum(),
@@ -120,7 +121,7 @@ impl Findings<'_> {
                 .fold(0.0, |most, percent| (percent / 100.0).max(most)),
             throttled_periods: processes
                 .iter()
-                .filter_map(|one| Some(one.cpu_quota.as_ref()?.throttled_periods))
+                .filter_map(|one| Some(one.cpu_quota.as_ref()?.value()?.throttled_periods))
                 .max()
                 .unwrap_or(0),
         };

@@ -16,7 +16,7 @@ use crate::engine::Engine;
 use crate::engine::registry::{Contents, Entry};
 use crate::engine::tally::{Exposure, History, InFlight, Span, Summary};
 use crate::model::device::Device;
-use crate::model::explanation::{CpuQuota, ProcessFigures};
+use crate::model::explanation::{CpuQuota, Omission, ProcessFigures};
 use crate::model::timeline::Period;
 use crate::model::{
     self, Censoring, CopyPenalty, Ending, Environment, FunctionResult, Lost, Measured, OpenCall, Overhead,
@@ -24,6 +24,7 @@ use crate::model::{
 };
 use crate::target::Kind;
 use crate::target::selection::Choice;
+use crate::target::vitals::Vitals;
 
 pub struct Findings<'a> {
     pub engine: Engine,
@@ -100,8 +101,11 @@ impl Findings<'_> {
         };
         let is_resumable =
             matches!(entry.kind, Some(Kind::Generator | Kind::Coroutine | Kind::AsyncGenerator));
+        let omission = aggregate.explained.main_omission();
         let why_no_split = if is_resumable && engine == Engine::Watch {
             "the watch engine does not see a coroutine's steps; --engine hook does"
+        } else if omission == Some(Omission::Greenlets) {
+            Omission::Greenlets.reason()
         } else {
             "scheduler events were missed during every call"
         };
@@ -109,11 +113,8 @@ impl Findings<'_> {
         let why_not = match meter.reach.explanations {
             Err(reason) => reason,
             Ok(()) if aggregate.all.calls == 0 => NO_CALLS,
-            Ok(()) if aggregate.explained.unexplained_calls > 0 => {
-                "perfx fell behind, and lost the details of every call"
-            }
             Ok(()) if aggregate.recursive_calls == aggregate.all.calls => "the outermost call has not ended",
-            Ok(()) => why_no_split,
+            Ok(()) => omission.map_or(why_no_split, Omission::reason),
         };
         let drivers = &self.registry.drivers;
         let why_no_driver = drivers.obstacle.as_deref().unwrap_or(if drivers.is_empty() {
@@ -190,11 +191,7 @@ impl Findings<'_> {
             threads: last.threads,
             affinity: last.affinity.clone(),
             affinity_busy_percent: Measured::or_because(busy.map(|share| 100.0 * share), TOO_BRIEF),
-            cpu_quota: first.quota.zip(last.quota).map(|(before, now)| CpuQuota {
-                cpus: now.cpus,
-                throttled_periods: now.throttled_periods.saturating_sub(before.throttled_periods),
-                throttled_ns: now.throttled_ns.saturating_sub(before.throttled_ns),
-            }),
+            cpu_quota: cpu_quota(first, last),
         }
     }
 
@@ -242,6 +239,20 @@ impl Findings<'_> {
             unhandled_hits: summary.unhandled_hits,
         }
     }
+}
+
+fn cpu_quota(first: &Vitals, last: &Vitals) -> Option<Measured<CpuQuota>> {
+    if last.is_quota_hidden {
+        return Some(Measured::unavailable(
+            "its cgroup, or one above it, is outside perfx's cgroup namespace or is not mounted there",
+        ));
+    }
+    let (before, now) = first.quota.zip(last.quota)?;
+    Some(Measured::Value(CpuQuota {
+        cpus: now.cpus,
+        throttled_periods: now.throttled_periods.saturating_sub(before.throttled_periods),
+        throttled_ns: now.throttled_ns.saturating_sub(before.throttled_ns),
+    }))
 }
 
 /// A process that made no call has a row only if it may have made some unseen.

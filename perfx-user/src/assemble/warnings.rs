@@ -1,9 +1,13 @@
 //! Decides what a reader of the result must be told.
 
+use std::collections::BTreeMap;
+
 use super::{Facts, Findings};
 use crate::collect::compilers;
 use crate::engine::Engine;
+use crate::model::explanation::Omission;
 use crate::model::{Lost, Overhead, Warning};
+use crate::target::selection::Choice;
 
 /// The share of a duration from which perfx's own effect on it earns a warning.
 const NOTABLE_INFLATION: f64 = 0.02;
@@ -30,17 +34,15 @@ impl Findings<'_> {
         let is_short = |facts: &Facts| {
             facts.aggregate.all.wall.percentile(0.5).is_some_and(|median| median < 2 * cost_per_call_ns)
         };
-        let heap_frames =
-            self.engine == Engine::Watch && tally.python.is_some_and(|version| version.minor < 11);
+        let heap_frames = self.engine == Engine::Watch
+            && tally.python.is_some_and(|version| version.minor < 11)
+            && !functions.iter().any(|facts| matches!(facts.entry.choice, Choice::Native(_)));
         let off_tree = self.collector.aggregates.off_tree;
-        let unexplained = functions.iter().map(|facts| facts.aggregate.explained.unexplained_calls).sum();
         let lack_driver = functions.iter().map(|facts| facts.aggregate.explained.lack_gpu_figures()).sum();
         let has_compiled = self.registry.torch_has_compiled == Some(true)
             || functions.iter().any(|facts| facts.aggregate.explained.compiler == Some(compilers::TORCH));
-        let may_hide_calls =
-            has_compiled || self.registry.torch_has_compiled.is_some() && functions.iter().any(is_silent);
         let general = [
-            may_hide_calls.then_some(Warning::TorchCompiled { is_sure: has_compiled }),
+            has_compiled.then_some(Warning::TorchCompiled),
             (lack_driver > 0).then_some(Warning::LackGpuFigures { calls: lack_driver }),
             (tally.gaps > 0).then(|| Warning::Censored {
                 coverage: tally.armed.coverage(),
@@ -58,7 +60,6 @@ impl Findings<'_> {
                 .then_some(Warning::TooManyTests),
             self.registry.has_overflowed.then_some(Warning::TooManyFunctions),
             (off_tree > 0).then_some(Warning::OffTree { calls: off_tree }),
-            (unexplained > 0).then_some(Warning::Unexplained { calls: unexplained }),
             named(&|facts| facts.history.was_replaced).map(Warning::CodeReplaced),
             named(&|facts| facts.history.was_blind && !facts.history.was_replaced).map(Warning::ArmedLate),
             named(&|facts| is_silent(facts) && facts.history.gaps == 0 && is_surprising(facts))
@@ -66,7 +67,24 @@ impl Findings<'_> {
             named(&is_short).map(|functions| Warning::ProbeDominates { functions, cost_per_call_ns }),
         ];
         let copies = functions.iter().filter_map(|facts| self.copy_penalty(facts));
-        self.summary.warnings.iter().cloned().chain(general.into_iter().flatten()).chain(copies).collect()
+        let mut warnings = self.summary.warnings.clone();
+        warnings.extend(general.into_iter().flatten());
+        warnings.extend(self.unexplained(functions));
+        warnings.extend(copies);
+        warnings
+    }
+
+    /// One warning for each reason for which calls are not explained.
+    fn unexplained(&self, functions: &[Facts]) -> impl Iterator<Item = Warning> {
+        // The agent cannot tell whether a process had greenlet once the process has exited.
+        let has_greenlets = self.summary.warnings.contains(&Warning::Greenlets);
+        let mut totals: BTreeMap<Omission, u64> = BTreeMap::new();
+        for (&reason, calls) in functions.iter().flat_map(|facts| &facts.aggregate.explained.omitted_calls) {
+            let reason =
+                if reason == Omission::Unknown && has_greenlets { Omission::Greenlets } else { reason };
+            *totals.entry(reason).or_default() += calls;
+        }
+        totals.into_iter().map(|(reason, calls)| Warning::Unexplained { calls, reason })
     }
 
     fn copy_penalty(&self, facts: &Facts) -> Option<Warning> {

@@ -8,11 +8,14 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::MissedTickBehavior;
 
 use super::{Aggregates, Collector, Ended};
+use crate::clock::monotonic_ns;
 use crate::engine::rig::News;
 
 const POLL: Duration = Duration::from_millis(10);
 /// More than the ring holds. A ring that refills as fast as it drains must not starve the rest.
 const MAX_BATCH: usize = 100_000;
+/// The kernel drops marks while over 2 MiB is unread. This allows for the records' headers.
+const BACKLOG_BYTES: usize = 3 << 19;
 
 /// Hears of things as they happen. It may block: that costs calls, but never the target.
 pub trait Observer {
@@ -52,8 +55,13 @@ impl<O: Observer> Agent<O> {
     }
 
     fn drain(&mut self) {
+        let mut read_bytes = 0;
         for _ in 0..MAX_BATCH {
             let Some(bytes) = self.ring.next() else { break };
+            read_bytes += bytes.len();
+            if read_bytes >= BACKLOG_BYTES {
+                self.collector.fell_behind_ns = monotonic_ns();
+            }
             if self.collector.wanted > 0 {
                 self.collector.hear(&bytes, |function, call| self.observer.call(function, call));
             }

@@ -150,14 +150,13 @@ impl Aggregates {
         }
         self.function(call.function).add(ended);
         let function = &mut self.functions[usize::from(call.function)];
-        match ended.details {
-            Some(details) => {
-                let is_first =
-                    !function.by_process.contains_key(&Some(pid)) && !function.by_process.contains_key(&None);
-                function.explained.add(ended, details, (kind, is_first), &mut room);
-            }
-            None if call.has(flag::UNSTEPPED) || ended.meter.reach.explanations.is_err() => {}
-            None => function.explained.unexplained_calls += 1,
+        if let Some(details) = ended.details {
+            let is_first =
+                !function.by_process.contains_key(&Some(pid)) && !function.by_process.contains_key(&None);
+            function.explained.add(ended, details, (kind, is_first), &mut room);
+        }
+        if let Some(omission) = ended.omission {
+            *function.explained.omitted_calls.entry(omission).or_default() += 1;
         }
         self.lines = LINES - room;
 

@@ -13,6 +13,8 @@ use crate::model::breakdown::Breakdown;
 /// A cohort's calls are then within 3 % of each other.
 const SIGNIFICANT_BITS: u32 = 6;
 const LEAST_CALLS: u64 = 10;
+/// A call that takes less than this many times as long as a typical one is not slow.
+const LEAST_SLOWDOWN: f64 = 1.1;
 
 #[derive(Default)]
 struct Cohort {
@@ -63,33 +65,49 @@ impl Cohorts {
         )
     }
 
-    /// The calls over the limit if there `is_a_limit`, or else from the 99th percentile up; and the
-    /// middle half of the others.
+    /// The slow calls, and the middle half of the others. If there `is_a_limit`, the slow ones are
+    /// those over it. Otherwise they are those from the 99th percentile up that are clearly slower.
     pub fn slow_and_typical<'a>(
         &self,
         sites: &'a Sites,
         is_a_limit: bool,
     ) -> Result<[Breakdown<'a>; 2], &'static str> {
         let all: Vec<&Cohort> = self.cohorts.values().collect();
-        let calls = |cohorts: &[&Cohort]| cohorts.iter().map(|cohort| cohort.calls).sum::<u64>();
-        let holding = |cohorts: &[&Cohort], quantile: f64| {
-            buckets::holding(cohorts.iter().map(|cohort| cohort.calls).enumerate(), calls(cohorts), quantile)
-                .unwrap_or(0)
-        };
         let first_slow = if is_a_limit {
             self.cohorts.keys().filter(|(is_over, ..)| !is_over).count()
+        } else if calls(&all) < LEAST_CALLS {
+            return Err("it takes ten calls, or --slower-than");
         } else {
-            holding(&all, 0.99)
+            let is_slow = |&index: &usize| {
+                mean_ns(&all[index..=index]) >= LEAST_SLOWDOWN * mean_ns(middle_half(&all[..index]))
+            };
+            let first = (holding(&all, 0.99).max(1)..all.len()).find(is_slow);
+            first.ok_or("no call took 10 % longer than a typical one")?
         };
         match all.split_at(first_slow) {
-            _ if !is_a_limit && calls(&all) < LEAST_CALLS => Err("it takes ten calls, or --slower-than"),
             (_, []) => Err("no call was over --slower-than"),
-            ([], _) if is_a_limit => Err("every call was over --slower-than"),
-            ([], _) => Err("99 % of the calls were within 3 % of each other"),
-            (others, slow) => Ok([slow, &others[holding(others, 0.25)..=holding(others, 0.75)]]
-                .map(|cohorts| sum(sites, cohorts))),
+            ([], _) => Err("every call was over --slower-than"),
+            (others, slow) => Ok([sum(sites, slow), sum(sites, middle_half(others))]),
         }
     }
+}
+
+fn calls(cohorts: &[&Cohort]) -> u64 {
+    cohorts.iter().map(|cohort| cohort.calls).sum()
+}
+
+fn mean_ns(cohorts: &[&Cohort]) -> f64 {
+    cohorts.iter().map(|cohort| cohort.wall_ns as f64).sum::<f64>() / calls(cohorts) as f64
+}
+
+/// The index of the cohort that holds a quantile of the calls.
+fn holding(cohorts: &[&Cohort], quantile: f64) -> usize {
+    let counts = cohorts.iter().map(|cohort| cohort.calls).enumerate();
+    buckets::holding(counts, calls(cohorts), quantile).unwrap_or(0)
+}
+
+fn middle_half<'a, 'b>(cohorts: &'a [&'b Cohort]) -> &'a [&'b Cohort] {
+    &cohorts[holding(cohorts, 0.25)..=holding(cohorts, 0.75)]
 }
 
 fn sum<'a>(sites: &'a Sites, cohorts: &[&Cohort]) -> Breakdown<'a> {
@@ -122,6 +140,14 @@ mod tests {
             );
         }
         Ok(cohorts.slow_and_typical(&sites, limit.is_some())?.map(|group| (group.calls, group.shortest_ns)))
+    }
+
+    #[test]
+    fn calls_of_one_length_have_no_slow_group_even_if_they_fall_in_two_cohorts() {
+        // A cohort ends at 150.995 ms.
+        let uniform = || (0..200).map(|index| 150_100_000 + index * 10_000);
+        assert_eq!(groups(uniform(), None), Err("no call took 10 % longer than a typical one"));
+        assert_eq!(groups(uniform().chain([400_000_000]), None).unwrap()[0], (1, 400_000_000));
     }
 
     #[test]

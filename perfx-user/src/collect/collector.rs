@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
-use perfx_common::calls::CallEvent;
+use perfx_common::calls::{CallEvent, flag};
 use perfx_common::telemetry::marks::{Head, record};
 
 use super::by_test::ByTest;
 use super::explained::runs_on_a_loop;
 use super::figures::Meter;
+use super::greenlets::GreenletUsers;
 use super::joining::{self, Details, Joiner, Step};
 use super::sites::Sites;
 use super::timeline::Recent;
 use super::{Aggregates, Calendar, Ended};
 use crate::engine::registry::Registry;
-use crate::target::Kind;
+use crate::model::explanation::Omission;
+use crate::target::{Kind, Pid};
 
 pub struct Collector {
     registry: Registry,
@@ -29,6 +31,9 @@ pub struct Collector {
     pub meter: Meter,
     pub aggregates: Aggregates,
     pub by_test: Option<ByTest>,
+    /// When the ring buffer was last so full that the kernel may have dropped marks.
+    pub(super) fell_behind_ns: u64,
+    greenlet_users: GreenletUsers,
     joiner: Joiner,
 }
 
@@ -41,6 +46,8 @@ impl Collector {
             kinds: Vec::new(),
             matched: 0,
             by_test: None,
+            fell_behind_ns: 0,
+            greenlet_users: GreenletUsers::default(),
             wanted: count.unwrap_or(u64::MAX),
             slower_than,
             calendar: Calendar::new(),
@@ -92,10 +99,15 @@ impl Collector {
                 self.aggregates.function(step.function).explained.add_step(&step);
             }
         };
-        let Some((call, pid)) = call.zip(pid) else { return self.joiner.hear(bytes, on_step) };
-        let name = self.names.get(usize::from(call.function))?;
+        let Some((mut call, pid)) = call.zip(pid) else { return self.joiner.hear(bytes, on_step) };
+        self.names.get(usize::from(call.function))?;
         let details = self.meter.reach.explanations.ok().and_then(|()| self.joiner.finish(&call, on_step));
-        let details = details.map(|details| {
+        let omission = self.omission(&call, pid, details.as_ref());
+        if omission == Some(Omission::Greenlets) {
+            // Its split is the thread's, and includes the other greenlets.
+            call.flags |= flag::UNSTEPPED;
+        }
+        let details = details.filter(|_| omission.is_none()).map(|details| {
             let lacks_a_size = details.ledger.activity.as_ref().is_some_and(|activity| activity.lacks_a_size);
             Details { has_driver: has_driver && !lacks_a_size, ..details }
         });
@@ -105,6 +117,7 @@ impl Collector {
             pid,
             is_slow: self.slower_than.is_some_and(|limit| Duration::from_nanos(call.wall_ns) > limit),
             details: details.as_ref(),
+            omission,
             meter: &self.meter,
             sites: &self.joiner.sites,
             calendar: self.calendar,
@@ -112,7 +125,27 @@ impl Collector {
         self.wanted -= 1;
         self.by_test.iter_mut().for_each(|by_test| by_test.add(&call, pid));
         self.aggregates.add(&ended, self.kinds[usize::from(call.function)]);
-        on_call(name, &ended);
+        on_call(&self.names[usize::from(call.function)], &ended);
         Some(())
+    }
+
+    /// Why a call that should have details must do without.
+    fn omission(&mut self, call: &CallEvent, pid: Pid, details: Option<&Details>) -> Option<Omission> {
+        if call.has(flag::UNSTEPPED) || self.meter.reach.explanations.is_err() {
+            return None;
+        }
+        // An engine that sees a switch gives the greenlet a strand of its own.
+        let mut may_switch_unseen =
+            || call.strand == 0 && !call.has(flag::NATIVE) && self.greenlet_users.contains(pid);
+        match details {
+            Some(details) if details.ledger.may_have_switched && may_switch_unseen() => {
+                Some(Omission::Greenlets)
+            }
+            Some(_) => None,
+            None if call.start_ns <= self.fell_behind_ns => Some(Omission::FellBehind),
+            None if call.start_ns <= self.joiner.evicted_ns => Some(Omission::NoRoom),
+            None if may_switch_unseen() => Some(Omission::Greenlets),
+            None => Some(Omission::Unknown),
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! All that is kept to explain one function.
 
+use std::collections::BTreeMap;
+
 use perfx_common::calls::flag;
 use perfx_common::telemetry::driver::Act;
 use perfx_common::telemetry::marks::{READINGS, reading};
@@ -10,6 +12,7 @@ use super::cohorts::Cohorts;
 use super::figures::Distributions;
 use super::joining::{Details, Step};
 use super::ledger::{Times, Witnesses};
+use crate::model::explanation::Omission;
 use crate::target::Kind;
 
 /// A longer step holds up every other task on its event loop.
@@ -23,7 +26,8 @@ pub fn runs_on_a_loop(kind: Option<Kind>) -> bool {
 #[derive(Default)]
 pub struct Explained {
     pub distributions: Distributions,
-    pub unexplained_calls: u64,
+    /// The calls that were timed and are not explained, by the reason.
+    pub omitted_calls: BTreeMap<Omission, u64>,
     pub compiler: Option<&'static str>,
     pub compiling_calls: u64,
     pub activity: Activity,
@@ -61,6 +65,11 @@ impl Explained {
         ledger.activity.iter().for_each(|activity| self.activity.merge(activity));
         self.witnesses.merge(&ledger.witnesses);
         self.grown.iter_mut().zip(&ledger.grown).for_each(|(sum, more)| *sum = sum.wrapping_add(*more));
+    }
+
+    /// The most frequent reason for which a call is not explained.
+    pub fn main_omission(&self) -> Option<Omission> {
+        self.omitted_calls.iter().max_by_key(|(_, calls)| **calls).map(|(omission, _)| *omission)
     }
 
     /// Calls in a process without a driver are no loss, unless the function is known to use one.

@@ -12,10 +12,11 @@ use perfx_common::telemetry::marks::{CountsMark, Head, StackHead, StepMark, UseM
 use perfx_common::telemetry::stack::Frame;
 use perfx_common::telemetry::{Cause, waits};
 
-use super::activity;
 use super::ledger::{Ledger, Times};
 use super::sites::{SiteId, Sites, Spot};
 use super::timeline::Recent;
+use super::{activity, workers};
+use crate::clock::monotonic_ns;
 
 /// Calls that are abandoned leave their marks behind. A unit is about 40 bytes.
 const MAX_UNITS: usize = 400_000;
@@ -70,6 +71,7 @@ impl Strand {
         *start_ns = since_ns;
         for (_, other) in &later {
             ledger.merge(other);
+            ledger.may_have_switched = true;
         }
         ledger
     }
@@ -106,6 +108,8 @@ pub struct Joiner {
     /// By process, function and start.
     calls: HashMap<(u64, u16, u64), Box<Progress>>,
     records: u64,
+    /// When marks were last forgotten to make room.
+    pub evicted_ns: u64,
 }
 
 pub fn read<T: Pod>(bytes: &[u8]) -> Option<T> {
@@ -118,7 +122,14 @@ pub fn read_stack(bytes: &[u8]) -> Option<(StackHead, &[Frame])> {
 
 impl Joiner {
     pub fn new(sites: Sites) -> Self {
-        Self { sites, recent: Recent::default(), strands: HashMap::new(), calls: HashMap::new(), records: 0 }
+        Self {
+            sites,
+            recent: Recent::default(),
+            strands: HashMap::new(),
+            calls: HashMap::new(),
+            records: 0,
+            evicted_ns: 0,
+        }
     }
 
     fn strand(&mut self, head: &Head) -> &mut Strand {
@@ -170,16 +181,18 @@ impl Joiner {
 
     fn add_wait(&mut self, mark: &WaitMark) {
         let WaitMark { head, wait, blocked_ns, runqueue_ns, ended_ns } = *mark;
-        let Spot { site, is_join, stack, compiler } = std::mem::take(&mut self.strand(&head).leaving);
+        let Spot { site, awaited, stack, compiler, is_outside_traced_code } =
+            std::mem::take(&mut self.strand(&head).leaving);
         let has = |flag| wait.flags & flag != 0;
+        let blocked_ns = if has(waits::flag::IN_DRIVER) { 0 } else { blocked_ns };
+        let workers = workers::describe(&wait, blocked_ns, awaited);
         let cause = match Cause::numbered(wait.cause) {
             Cause::Gil => Cause::Gil,
             _ if compiler.is_some() => Cause::CompileWait,
-            Cause::Lock if is_join || has(waits::flag::BY_WORKER) => Cause::Workers,
+            _ if workers.is_some() => Cause::Workers,
             cause => cause,
         };
         let queue = if has(waits::flag::THROTTLED) { Cause::Throttled } else { Cause::Runqueue };
-        let blocked_ns = if has(waits::flag::IN_DRIVER) { 0 } else { blocked_ns };
         let parts =
             [(cause, blocked_ns), (queue, runqueue_ns)].into_iter().filter(|(_, time_ns)| *time_ns > 0);
         let mut start_ns = ended_ns.saturating_sub(blocked_ns + runqueue_ns);
@@ -190,6 +203,7 @@ impl Joiner {
         }
         let ledger = self.mark(&head);
         ledger.compiler = ledger.compiler.or(compiler);
+        ledger.may_have_switched |= is_outside_traced_code && blocked_ns > 0 && cause != Cause::Gil;
         let Ledger { times, witnesses, .. } = ledger;
         for (cause, time_ns) in parts {
             times.add(cause, site, time_ns);
@@ -199,7 +213,7 @@ impl Joiner {
         witnesses.preempted_ns += if has(waits::flag::PREEMPTED) { runqueue_ns } else { 0 };
         match cause {
             Cause::Sleep => witnesses.asked_to_sleep_ns += wait.expected_ns.min(blocked_ns),
-            Cause::Workers => witnesses.busy_workers_ns += wait.expected_ns.min(blocked_ns),
+            Cause::Workers => witnesses.workers.merge(&workers.unwrap_or_default()),
             _ => {}
         }
     }
@@ -302,6 +316,7 @@ impl Joiner {
         else {
             return;
         };
+        self.evicted_ns = monotonic_ns();
         sizes.sort_unstable();
         let last_to_go = sizes.into_iter().find(|&(_, size)| {
             excess = excess.saturating_sub(size);

@@ -8,6 +8,7 @@ use perfx_common::telemetry::marks::{Count, MAX_COUNTERS, READINGS};
 use super::activity::Activity;
 use super::sites::{SiteId, Sites};
 use crate::model::breakdown::{Breakdown, Entry};
+use crate::model::explanation::WorkerWaits;
 
 /// Past this, a call's time keeps its cause and loses its line.
 const LINES_PER_CALL: usize = 1_024;
@@ -79,12 +80,11 @@ impl Times {
 
 /// Measurements that can confirm a cause.
 #[derive(Clone, Copy, Debug, Default)]
-#[allow(clippy::struct_field_names)]
 pub struct Witnesses {
     pub handed_over_ns: u64,
     pub preempted_ns: u64,
     pub asked_to_sleep_ns: u64,
-    pub busy_workers_ns: u64,
+    pub workers: WorkerWaits,
 }
 
 impl Witnesses {
@@ -92,7 +92,7 @@ impl Witnesses {
         self.handed_over_ns += other.handed_over_ns;
         self.preempted_ns += other.preempted_ns;
         self.asked_to_sleep_ns += other.asked_to_sleep_ns;
-        self.busy_workers_ns += other.busy_workers_ns;
+        self.workers.merge(&other.workers);
     }
 }
 
@@ -105,6 +105,9 @@ pub struct Ledger {
     pub counts: [Count; MAX_COUNTERS],
     /// Some stretch has no counts.
     pub lacks_counts: bool,
+    /// The thread blocked outside the traced code, or began a call there that has not ended. It
+    /// does both when it switches greenlets.
+    pub may_have_switched: bool,
     pub activity: Option<Box<Activity>>,
     /// The framework whose compiler was on a stack.
     pub compiler: Option<&'static str>,
@@ -134,6 +137,7 @@ impl Ledger {
         self.grow(&other.grown);
         self.count(&other.counts);
         self.lacks_counts |= other.lacks_counts;
+        self.may_have_switched |= other.may_have_switched;
         self.compiler = self.compiler.or(other.compiler);
         if let Some(more) = &other.activity {
             self.activity.get_or_insert_default().merge(more);

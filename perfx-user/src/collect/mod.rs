@@ -11,6 +11,7 @@ pub mod compilers;
 mod distribution;
 pub mod explained;
 pub mod figures;
+mod greenlets;
 mod joining;
 mod ledger;
 mod periods;
@@ -21,6 +22,7 @@ pub mod split;
 mod stacks;
 pub mod tail;
 mod timeline;
+mod workers;
 
 use std::time::{Duration, SystemTime};
 
@@ -34,6 +36,7 @@ use self::figures::Meter;
 use self::sites::Sites;
 use crate::clock::monotonic_ns;
 use crate::model::breakdown::{Breakdown, Cause};
+use crate::model::explanation::Omission;
 use crate::model::{Call, Details, SampledSplit, Split};
 use crate::target::Pid;
 
@@ -61,6 +64,8 @@ pub struct Ended<'a> {
     /// Whether it is over `--slower-than`.
     pub is_slow: bool,
     details: Option<&'a joining::Details>,
+    /// Why it has no details, if it should have had them.
+    omission: Option<Omission>,
     meter: &'a Meter,
     sites: &'a Sites,
     calendar: Calendar,

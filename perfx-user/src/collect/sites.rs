@@ -4,24 +4,17 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use perfx_common::telemetry::stack::Frame;
+use perfx_common::telemetry::stack::{Frame, MAX_FRAMES};
 
 use super::compilers;
 use super::sources::{Origin, Routine, Sources};
 use super::stacks::{StackId, StackTree};
+use super::workers::{self, Awaited};
 use crate::engine::registry::Registry;
 use crate::model::breakdown::{Place, Site};
 
 const MAX_STACKS: usize = 16_384;
 const MAX_BYTES: usize = 4 << 20;
-
-/// The standard library's ways to wait for work that one has handed out.
-const JOINS: [(&str, &[&str]); 4] = [
-    ("/threading.py", &["join", "start"]),
-    ("/queue.py", &["join"]),
-    ("/concurrent/futures/_base.py", &["result", "exception", "wait", "as_completed"]),
-    ("/multiprocessing/pool.py", &["wait", "next"]),
-];
 
 /// The default is no line at all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +23,9 @@ pub struct SiteId(u32);
 #[derive(Clone, Copy, Default)]
 pub struct Spot {
     pub site: SiteId,
-    pub is_join: bool,
+    pub awaited: Option<Awaited>,
+    /// The stack is whole, and has no frame in a traced function's file.
+    pub is_outside_traced_code: bool,
     pub stack: StackId,
     /// The framework that is compiling.
     pub compiler: Option<&'static str>,
@@ -82,13 +77,14 @@ impl Sites {
         let era = self.sources.era();
         let places: Vec<Option<Place>> =
             frames.iter().map(|frame| self.sources.routine(process, frame)?.place_of(frame)).collect();
-        let framework = |(depth, place): (usize, &Option<Place>)| {
-            Some((depth, compilers::framework_at(place.as_ref()?)?))
-        };
         // The line to look at is the one that set the compiler going, and none that it is reading.
-        let (depth, compiler) = places.iter().enumerate().rev().find_map(framework).unzip();
+        let (depth, compiler) = compilers::find(&places).unzip();
         let spot = self.read(process, &frames[depth.unwrap_or(0)..]).unwrap_or_default();
-        let spot = Spot { stack: self.stacks.number(places.into_iter().rev().flatten()), compiler, ..spot };
+        let is_outside_traced_code = frames.len() < MAX_FRAMES
+            && places.iter().any(Option::is_some)
+            && !places.iter().flatten().any(|place| self.traced_files.contains(&*place.file));
+        let stack = self.stacks.number(places.into_iter().rev().flatten());
+        let spot = Spot { is_outside_traced_code, stack, compiler, ..spot };
         if self.spots.len() >= MAX_STACKS || self.sources.era() != era {
             self.spots.clear();
         }
@@ -117,15 +113,14 @@ impl Sites {
             }
         }
         let (_, _, place) = stack.iter().min_by_key(|(origin, ..)| *origin)?;
-        let mut in_library =
-            stack.iter().take_while(|(_, routine, _)| routine.origin == Origin::StandardLibrary);
-        let is_join = in_library.any(|(_, _, Place { function, file, .. })| {
-            let name = function.rsplit('.').next().unwrap_or_default();
-            JOINS.iter().any(|(ending, names)| file.ends_with(ending) && names.contains(&name))
-        });
+        // A package may wait through the standard library. The outermost such function knows best for what.
+        let in_library =
+            stack.iter().take_while(|(_, routine, _)| routine.origin == Origin::StandardLibrary).count();
+        let awaited =
+            stack.iter().take(in_library + 1).rev().find_map(|(.., place)| workers::awaited_at(place));
         let site =
             Site { place: place.clone(), inside: Some(stack[0].2.clone()).filter(|inside| inside != place) };
-        Some(Spot { site: self.number(site), is_join, ..Spot::default() })
+        Some(Spot { site: self.number(site), awaited, ..Spot::default() })
     }
 
     fn number(&mut self, site: Site) -> SiteId {

@@ -46,6 +46,8 @@ pub fn kernel_layout() -> Option<KernelLayout> {
         memory: at(task, "mm")?,
         files: at(task, "files")?,
         pthread: at(task, "thread.fsbase")?,
+        parent: at(task, "real_parent")?,
+        group: at(task, "tgid")?,
         runqueue: at(task, "se.cfs_rq").unwrap_or(0),
         in_iowait: bits(task?, "in_iowait")?,
         throttle_count: at(task, "se.cfs_rq").and(at(runqueue, "throttle_count")).unwrap_or(0),

@@ -13,8 +13,8 @@ use perfx_common::telemetry::stack::{Frame, MAX_FRAMES};
 use super::kernel::Kernel;
 use super::registry::Registry;
 use super::session::Signals;
-use super::telemetry::NO_TYPES;
 use super::telemetry::sampler::Sampler;
+use super::telemetry::{NO_TYPES, jitter};
 use crate::error::{Context, Error, Result};
 use crate::model::Ending;
 use crate::target::{Heap, Pid, Process, READS_PER_LOOKUP, Runtime, stacks};
@@ -200,7 +200,7 @@ impl Survey {
                     self.subjects.values_mut().for_each(|subject| subject.swept = Instant::now());
                     sampler.count_user(true)?;
                 }
-                () = tokio::time::sleep(pause.min(left)) => {}
+                () = tokio::time::sleep(jitter::pause(pause).min(left)) => {}
             }
             let woken = Instant::now();
             self.subjects.values_mut().for_each(|subject| subject.sweep(listener));

@@ -16,11 +16,36 @@ pub struct Bottleneck {
     pub missing: Option<String>,
 }
 
+/// What is known of the workers that some calls waited for. It is evidence for the verdict.
+#[derive(Clone, Copy, Debug, Default)]
+#[allow(clippy::struct_field_names)]
+pub struct WorkerWaits {
+    /// The part of the waits in which the thread that ended each was computing.
+    pub busy_threads_ns: u64,
+    /// The part in which a library polled for workers, and no process showed itself to be one.
+    pub polled_ns: u64,
+    /// The part that was for processes, and the part of that in which they were computing.
+    pub for_processes_ns: u64,
+    pub busy_processes_ns: u64,
+    /// The CPU time of all those processes during the waits, estimated from samples.
+    pub processes_cpu_ns: u64,
+}
+
+impl WorkerWaits {
+    pub fn merge(&mut self, other: &Self) {
+        self.busy_threads_ns += other.busy_threads_ns;
+        self.polled_ns += other.polled_ns;
+        self.for_processes_ns += other.for_processes_ns;
+        self.busy_processes_ns += other.busy_processes_ns;
+        self.processes_cpu_ns += other.processes_cpu_ns;
+    }
+}
+
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Explanation {
     /// Those that it covers. A recursive call is covered by the outermost.
     pub calls: u64,
-    /// Calls that were timed, but whose marks did not all arrive.
+    /// Calls that were timed, but whose waits and samples are not all known.
     pub unexplained_calls: u64,
     pub wall_ns: u64,
     pub samples: u64,
@@ -34,6 +59,15 @@ pub struct Explanation {
     /// Only for what an event loop runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocking_steps: Option<BlockingSteps>,
+}
+
+/// Why a call that was timed has no waits, lines or other details.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Omission {
+    FellBehind,
+    NoRoom,
+    Greenlets,
+    Unknown,
 }
 
 /// Some time, with its cause and, where one is known, its line.
@@ -118,7 +152,8 @@ pub struct ProcessFigures {
     pub affinity: Vec<usize>,
     /// The load on those CPUs during the trace, from any process.
     pub affinity_busy_percent: Measured<f64>,
-    pub cpu_quota: Option<CpuQuota>,
+    /// `None` if it has no quota.
+    pub cpu_quota: Option<Measured<CpuQuota>>,
 }
 
 /// Of its cgroup, during the span.

@@ -3,11 +3,47 @@
 use std::fmt;
 use std::process::ExitStatus;
 
+use super::explanation::Omission;
 use crate::target::Pid;
 use crate::target::selection::MAX_FUNCTIONS;
 use crate::text::{count, nanoseconds, percent, some_of};
 
 const NAMES_SHOWN: usize = 3;
+/// perfx does not know which of these held it up.
+const CATCH_UP: &str = "It may have been stopped, short of CPU time, or held up by writing to --calls or stderr. \
+    Trace fewer functions, or send that output somewhere faster";
+
+impl Omission {
+    /// The reason to give for a figure that no call has.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::FellBehind => "perfx fell behind, and lost the details of every call",
+            Self::NoRoom => "perfx had no room for the details of so many calls in progress",
+            Self::Greenlets => "other greenlets ran during the calls, which only --engine hook keeps apart",
+            Self::Unknown => "the details of the calls did not add up, for a reason that is not known",
+        }
+    }
+
+    fn cause(self) -> &'static str {
+        match self {
+            Self::FellBehind => "the details came faster than perfx could take them",
+            Self::NoRoom => "perfx had no room for the details of so many calls in progress",
+            Self::Greenlets => "other greenlets ran on the same thread meanwhile",
+            Self::Unknown => "the details did not add up, for a reason that is not known",
+        }
+    }
+
+    fn fix(self) -> &'static str {
+        match self {
+            Self::FellBehind => CATCH_UP,
+            Self::NoRoom => "Trace fewer functions",
+            Self::Greenlets => {
+                "Such a call has only its wall time. Use --engine hook, which keeps greenlets apart"
+            }
+            Self::Unknown => "The counts and the wall times have every call",
+        }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 #[allow(dead_code)]
@@ -21,7 +57,7 @@ pub enum Warning {
     EndsNotSeen { calls: u64, heap_frames: bool },
     FellBehind { calls: u64 },
     OffTree { calls: u64 },
-    Unexplained { calls: u64 },
+    Unexplained { calls: u64, reason: Omission },
     NotProbed { pid: Pid, cause: String, fix: String },
     SeveralFiles { block: String, timed: String, other: String },
     UnusedExcludes(Vec<String>),
@@ -46,7 +82,7 @@ pub enum Warning {
     Greenlets,
     DriverNotProbed { cause: String, fix: String },
     LackGpuFigures { calls: u64 },
-    TorchCompiled { is_sure: bool },
+    TorchCompiled,
 }
 
 impl Warning {
@@ -101,17 +137,15 @@ impl Warning {
                  other code in a function's place, and an exception leaves native code unseen",
                 count(*calls, "call")
             ),
-            Self::FellBehind { calls } => format!(
-                "perfx fell behind and lost {}. Send --calls and stderr somewhere faster, or raise --slower-than",
-                count(*calls, "call")
-            ),
-            Self::Unexplained { calls } => format!(
-                "the waits, lines and other details lack {}, for which they came faster than perfx could take them. Long \
-                 calls are left out more often than short ones. Send --calls and stderr somewhere faster, or trace fewer functions",
-                count(*calls, "call")
+            Self::FellBehind { calls } => format!("perfx fell behind and lost {}. {CATCH_UP}", count(*calls, "call")),
+            Self::Unexplained { calls, reason } => format!(
+                "the waits, lines and other details lack {}, since {}. Long calls are left out more often than short ones. {}",
+                count(*calls, "call"),
+                reason.cause(),
+                reason.fix()
             ),
             Self::OffTree { calls } => format!(
-                "the call tree grew too large, and lacks {}. The functions' own figures have them. Trace fewer functions",
+                "the call tree grew too large or too deep, and lacks {}. The functions' own figures have them. Trace fewer functions",
                 count(*calls, "call")
             ),
             Self::NotProbed { pid, cause, fix } => {
@@ -203,14 +237,13 @@ impl Warning {
                  A wait for the GPU there can pass for computing",
                 count(*calls, "call")
             ),
-            Self::TorchCompiled { is_sure } => format!(
-                "torch.compile {} in the process. A function that it replaces or inlines no longer runs as itself, and those \
-                 calls are in no count. To see them, trace the function that calls the compiled one",
-                if *is_sure { "has compiled code" } else { "is loaded" }
-            ),
+            Self::TorchCompiled => "torch.compile has compiled code in the process. A function that it replaces or inlines no \
+                 longer runs as itself, and those calls are in no count. To see them, trace the function that calls the compiled one"
+                .to_owned(),
             Self::Greenlets => {
-                "greenlet is loaded. The wall time of a call that switches greenlets is right, but its split \
-                 is the thread's, and includes the other greenlets. The hook engine keeps them apart"
+                "greenlet is loaded, and this engine does not see it switch. A call that shows signs of a switch keeps \
+                 only its wall time. In any other, a greenlet that only computed counts as the call's own CPU time. \
+                 The hook engine keeps greenlets apart"
                     .to_owned()
             }
         }

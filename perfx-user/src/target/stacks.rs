@@ -18,6 +18,8 @@ pub struct Frame {
     pub code: u64,
     /// As the target's pid namespace numbers it.
     pub thread: Option<u32>,
+    /// Whether it is the frame that its thread is running.
+    pub is_innermost: bool,
 }
 
 pub fn thread_states<'a>(heap: &'a Heap, runtime: &'a Runtime) -> impl Iterator<Item = u64> {
@@ -47,13 +49,16 @@ pub fn frames_of(process: &Process, runtime: &Runtime, is_wanted: impl Fn(u64) -
     let known_ids: std::cell::LazyCell<HashSet<u32>, _> =
         std::cell::LazyCell::new(|| process.threads().iter().filter_map(|id| id.innermost()).collect());
     let mut seen = HashSet::new();
-    let wanted = running(&heap, runtime).filter(|&[_, frame, code]| is_wanted(code) && seen.insert(frame));
-    let describe = |[state, address, code]: [u64; 3]| Frame {
-        address,
-        code,
-        thread: thread_id(&heap, state, |id| known_ids.contains(&id)),
-    };
-    wanted.map(describe).collect()
+    let mut frames = Vec::new();
+    let mut last_state = 0;
+    for [state, address, code] in running(&heap, runtime) {
+        let is_innermost = std::mem::replace(&mut last_state, state) != state;
+        if is_wanted(code) && seen.insert(address) {
+            let thread = thread_id(&heap, state, |id| known_ids.contains(&id));
+            frames.push(Frame { address, code, thread, is_innermost });
+        }
+    }
+    frames
 }
 
 /// As the target's pid namespace numbers it. Before 3.11 the state lacks it, so it is searched for.

@@ -1,14 +1,19 @@
 //! A process's use of the machine, and the machine's load.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use procfs::CurrentSI;
 use procfs::process::MountInfo;
+use procfs::{CurrentSI, ProcessCGroup};
 
 use super::{Pid, Process, cgroup};
+
+const MAX_FILE_BYTES: u64 = 4_096;
+const MAX_MOUNT_TABLE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Vitals {
@@ -20,6 +25,8 @@ pub struct Vitals {
     /// The CPUs that its main thread may run on.
     pub affinity: Vec<usize>,
     pub quota: Option<Quota>,
+    /// A quota may be set on a cgroup that perfx cannot see.
+    pub is_quota_hidden: bool,
 }
 
 /// The tightest limit on CPU time among a process's cgroup and those above it.
@@ -43,6 +50,7 @@ impl Process {
         let status = String::from_utf8_lossy(&status);
         let allowed =
             rustix::thread::sched_getaffinity(rustix::process::Pid::from_raw(self.pid.raw())).ok()?;
+        let (quota, is_quota_hidden) = quota_of(self.pid);
         let vitals = Vitals {
             at: Instant::now(),
             cpu: cpu_time(self.pid)?,
@@ -50,7 +58,8 @@ impl Process {
             peak_resident_bytes: number_after(&status, "VmHWM:")? * 1024,
             threads: number_after(&status, "Threads:")?,
             affinity: (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect(),
-            quota: cpu_cgroup(self.pid).and_then(|(mount, folder)| tightest_quota(&mount, &folder)),
+            quota,
+            is_quota_hidden,
         };
         (!self.has_exited()).then_some(vitals)
     }
@@ -70,29 +79,65 @@ fn cpu_time(pid: Pid) -> Option<Duration> {
     is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
-/// Where the hierarchy that has the CPU controller is mounted, and the process's folder in it.
-fn cpu_cgroup(pid: Pid) -> Option<(PathBuf, PathBuf)> {
+/// A process's quota, and whether it may have one that cannot be read.
+fn quota_of(pid: Pid) -> (Option<Quota>, bool) {
     static MOUNTS: LazyLock<Vec<MountInfo>> = LazyLock::new(cgroup::mounts);
+    let Some(group) = cpu_cgroup(pid) else { return (None, false) };
+    if let Some((mount, folder)) = folder_of(&group, &MOUNTS, Path::new("/")) {
+        return (tightest_quota(&mount, &folder), false);
+    }
+    // A container has its own cgroup mounted, which shows its limit and none of those above it.
+    let table = read_small(&pid.path("mountinfo"), MAX_MOUNT_TABLE_BYTES).unwrap_or_default();
+    let lines = table.lines().filter(|line| line.contains(" - cgroup"));
+    let mounts: Vec<MountInfo> = lines.flat_map(MountInfo::from_line).collect();
+    let found = folder_of(&group, &mounts, &pid.path("root"));
+    let quota = found.and_then(|(mount, folder)| tightest_quota(&mount, &folder));
+    (quota, quota.is_none())
+}
+
+/// A process's cgroup in the hierarchy that has the CPU controller.
+fn cpu_cgroup(pid: Pid) -> Option<ProcessCGroup> {
     let groups = procfs::process::Process::new(pid.raw()).ok()?.cgroups().ok()?.0;
     let first_version = groups.iter().find(|group| group.controllers.iter().any(|name| name == "cpu"));
-    let group = first_version.or(groups.iter().find(|group| group.hierarchy == 0))?;
+    first_version.or(groups.iter().find(|group| group.hierarchy == 0)).cloned()
+}
+
+/// Where one of `mounts`, which lie under `root`, shows a cgroup: the mount point and the folder.
+/// The kernel gives all these cgroups' paths from perfx's cgroup namespace, so they may climb.
+fn folder_of(group: &ProcessCGroup, mounts: &[MountInfo], root: &Path) -> Option<(PathBuf, PathBuf)> {
     let fits = |mount: &&MountInfo| {
-        if first_version.is_some() {
-            mount.super_options.contains_key("cpu")
-        } else {
+        if group.hierarchy == 0 {
             mount.fs_type == "cgroup2"
+        } else {
+            mount.super_options.contains_key("cpu")
         }
     };
-    // A group outside perfx's cgroup namespace has a path that climbs.
-    let path = Some(PathBuf::from(&group.pathname)).filter(|_| !group.pathname.starts_with("/.."))?;
-    MOUNTS.iter().filter(fits).find_map(|mount| {
-        Some((mount.mount_point.clone(), mount.mount_point.join(path.strip_prefix(&mount.root).ok()?)))
+    mounts.iter().filter(fits).find_map(|mount| {
+        let below = Path::new(&group.pathname).strip_prefix(&mount.root).ok()?;
+        if below.components().any(|part| part == Component::ParentDir) {
+            return None;
+        }
+        let top = root.join(mount.mount_point.strip_prefix("/").ok()?);
+        let folder = top.join(below);
+        Some((top, folder))
     })
+}
+
+/// The target may have mounted anything over the file, so this neither blocks nor reads without end.
+fn read_small(path: &Path, most_bytes: u64) -> Option<String> {
+    if !path.is_file() {
+        return None;
+    }
+    let file =
+        fs::File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path).ok()?;
+    let mut bytes = Vec::new();
+    file.take(most_bytes).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn tightest_quota(mount: &Path, folder: &Path) -> Option<Quota> {
     let quota = |folder: &Path| {
-        let read = |name| fs::read_to_string(folder.join(name)).ok();
+        let read = |name| read_small(&folder.join(name), MAX_FILE_BYTES);
         let limit =
             read("cpu.max").or_else(|| Some(read("cpu.cfs_quota_us")? + &read("cpu.cfs_period_us")?))?;
         let mut words = limit.split_whitespace().map(|word| word.parse::<u64>().ok());
@@ -140,6 +185,19 @@ impl Load {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cgroup_outside_perfxs_namespace_is_found_only_under_a_mount_that_holds_it() {
+        let folder = |root: &str, path: &str| {
+            let line = format!("36 27 0:32 {root} /cg rw - cgroup2 cgroup2 rw");
+            let group = ProcessCGroup { hierarchy: 0, controllers: Vec::new(), pathname: path.to_owned() };
+            folder_of(&group, &[MountInfo::from_line(&line).unwrap()], Path::new("/root"))
+                .map(|(_, folder)| folder)
+        };
+        assert_eq!(folder("/", "/../app"), None);
+        assert_eq!(folder("/..", "/../app"), Some("/root/cg/app".into()));
+        assert_eq!(folder("/../app", "/../app/web"), Some("/root/cg/web".into()));
+    }
 
     #[test]
     fn the_tightest_quota_above_a_process_counts_in_either_version() {

@@ -6,7 +6,7 @@ use self::rules::{RULES, Rule, UNCLASSED};
 use super::advice::advice;
 use crate::model::breakdown::Cause::{Gc, Gil, GpuLaunch, GpuWait, Other, Runqueue, Throttled, Workers};
 use crate::model::breakdown::{Breakdown, Cause, words};
-use crate::model::explanation::Bottleneck;
+use crate::model::explanation::{Bottleneck, WorkerWaits};
 use crate::text::{duration, percent};
 
 /// The first signal: a class has this share of the time, and this many times the next one's.
@@ -29,9 +29,9 @@ pub struct Signals<'a> {
     pub handed_over_ns: u64,
     pub preempted_ns: u64,
     pub asked_to_sleep_ns: u64,
-    /// The part of the waits for workers in which the thread that ended each was computing.
-    pub busy_workers_ns: u64,
+    pub workers: WorkerWaits,
     pub bytes_moved: u64,
+    pub written_to_storage: u64,
     pub faults: u64,
     pub major_faults: u64,
     pub collections: u64,
@@ -67,7 +67,18 @@ struct Contender {
 impl Signals<'_> {
     /// Waiting for workers is computing only as far as those computed.
     fn busy_workers_ns(&self) -> f64 {
-        (self.time.time_ns(&[Workers]).min(self.busy_workers_ns as f64) - self.workers_on_gpu_ns()).max(0.0)
+        let WorkerWaits { busy_threads_ns, polled_ns, busy_processes_ns, .. } = self.workers;
+        let busy_ns = busy_threads_ns + polled_ns.min(self.other_threads_cpu_ns) + busy_processes_ns;
+        (self.time.time_ns(&[Workers]).min(busy_ns as f64) - self.workers_on_gpu_ns()).max(0.0)
+    }
+
+    pub(super) fn are_workers_processes(&self) -> bool {
+        2.0 * self.workers.for_processes_ns as f64 > self.time.time_ns(&[Workers])
+    }
+
+    fn worker_processes_cpu(&self) -> String {
+        let cpu = duration(self.workers.processes_cpu_ns as f64);
+        format!("the worker processes used about {cpu} of CPU time during the waits for them (sampled)")
     }
 
     /// A worker that waits for the GPU spins, and only looks busy.
@@ -80,7 +91,7 @@ impl Signals<'_> {
     }
 
     /// The host waits so often that the GPU never has work queued.
-    fn is_in_lock_step(&self) -> bool {
+    pub(super) fn is_in_lock_step(&self) -> bool {
         let GpuSignals { launches, waits, .. } = self.gpu;
         let is_chatty = waits >= LOCK_STEP * self.time.calls && launches < LOCK_STEP * waits;
         (launches == 0 || is_chatty) && !self.is_gpu_busy()
@@ -132,6 +143,10 @@ impl Signals<'_> {
             cause == contender.cause || self.time_for(class, cause) >= 0.1 * contender.time_ns
         });
         let name = |&cause: &Cause| match (cause, contender.rule) {
+            (Workers, Ok(_)) if self.are_workers_processes() => "waiting for worker processes",
+            (Workers, Err(_)) if self.are_workers_processes() => {
+                "waiting for worker processes that were not computing"
+            }
             (Workers, Ok(_)) => "waiting for busy workers",
             (Workers, Err(_)) => "waiting for idle workers",
             (GpuWait, _) if 2.0 * self.workers_on_gpu_ns() >= contender.time_ns => {
@@ -152,9 +167,12 @@ impl Signals<'_> {
             }
         );
         let tests = contender.rule.map_or(&[][..], |rule| rule.second_signals);
-        std::iter::once(first)
-            .chain(tests.iter().filter_map(|(_, test)| test(self, contender.time_ns)))
-            .collect()
+        let mut evidence = vec![first];
+        evidence.extend(tests.iter().filter_map(|(_, test)| test(self, contender.time_ns)));
+        if contender.cause == Workers && contender.rule.is_err() && self.are_workers_processes() {
+            evidence.push(self.worker_processes_cpu());
+        }
+        evidence
     }
 }
 
@@ -170,7 +188,7 @@ pub fn unknown(missing: String) -> Bottleneck {
 pub fn classify(signals: &Signals) -> Bottleneck {
     let contenders = signals.contenders();
     let (first, second) = (&contenders[0], &contenders[1]);
-    let advise = |contender: &Contender| advice(contender.cause, &signals.time, signals.is_in_lock_step());
+    let advise = |contender: &Contender| advice(contender.cause, contender.rule.is_ok(), signals);
     let evidence = signals.evidence(first);
     let too_few_samples =
         |contender: &Contender| contender.cause.is_sampled() && signals.time.samples() < LEAST_SAMPLES;
@@ -179,7 +197,9 @@ pub fn classify(signals: &Signals) -> Bottleneck {
         // These strike wherever the code happens to be.
         let are_entwined =
             [first, second].iter().any(|contender| [Gil, Gc, Runqueue, Throttled].contains(&contender.cause));
-        let missing = if are_entwined {
+        let missing = if first.cause == Workers && second.cause == Workers {
+            "where the workers' own time goes: trace the function that they run".to_owned()
+        } else if are_entwined {
             format!(
                 "a trace with one of the two relieved, since the {one} and the {other} arise in the same code"
             )
@@ -188,9 +208,11 @@ pub fn classify(signals: &Signals) -> Bottleneck {
                 "the parts apart: trace the code behind the {one} and that behind the {other} each on its own, with --func or --block"
             )
         };
+        let mut of_second = signals.evidence(second);
+        of_second.retain(|line| !evidence.contains(line));
         return Bottleneck {
             class: "mixed".into(),
-            evidence: [evidence, signals.evidence(second)].concat(),
+            evidence: [evidence, of_second].concat(),
             recommendations: [first, second]
                 .into_iter()
                 .filter(|one| !too_few_samples(one))
@@ -230,7 +252,7 @@ pub fn classify(signals: &Signals) -> Bottleneck {
 mod tests {
     use super::super::sketch::breakdown;
     use super::*;
-    use crate::model::breakdown::Cause::{Compute, Disk, Lock, Memory, OtherIo, Sleep, Suspended};
+    use crate::model::breakdown::Cause::{Compute, Disk, Lock, Memory, Network, OtherIo, Sleep, Suspended};
 
     fn silent(entries: &[(Cause, u32, u64)]) -> Signals<'static> {
         Signals { time: breakdown(10, entries), sample_period_ns: 1_000_000, ..Signals::default() }
@@ -271,15 +293,56 @@ mod tests {
     fn waiting_for_busy_workers_is_computing() {
         let signals = Signals {
             other_threads_cpu_ns: 170_000_000,
-            busy_workers_ns: 90_000_000,
+            workers: WorkerWaits { busy_threads_ns: 90_000_000, ..WorkerWaits::default() },
             ..silent(&[(Workers, 1, 95), (Compute, 2, 5)])
         };
         assert_eq!(classify(&signals).class, "cpu");
         assert_eq!(
-            classify(&Signals { busy_workers_ns: 0, ..signals }).class,
+            classify(&Signals { workers: WorkerWaits::default(), ..signals }).class,
             "unknown",
             "other threads are no workers"
         );
+    }
+
+    #[test]
+    fn worker_processes_are_named_with_their_cpu_time_whether_busy_or_not() {
+        let verdict = |processes_cpu_ns: u64| {
+            let busy_processes_ns = processes_cpu_ns.min(95_000_000);
+            let workers = WorkerWaits {
+                for_processes_ns: 95_000_000,
+                busy_processes_ns,
+                processes_cpu_ns,
+                ..WorkerWaits::default()
+            };
+            let verdict = classify(&Signals { workers, ..silent(&[(Workers, 1, 95), (Compute, 2, 5)]) });
+            format!("{}: {} {}", verdict.class, verdict.evidence.join("; "), verdict.recommendations[0])
+        };
+        let [busy, idle] = [180_000_000, 4_000_000].map(verdict);
+        assert!(
+            busy.starts_with("cpu: waiting for worker processes took") && busy.contains("180 ms of CPU"),
+            "{busy}"
+        );
+        assert!(
+            idle.starts_with("unknown: waiting for worker processes") && idle.contains("4.00 ms of CPU"),
+            "{idle}"
+        );
+        assert!(busy.contains("more CPUs") && !idle.contains("more CPUs"));
+    }
+
+    #[test]
+    fn advice_follows_from_what_was_measured() {
+        let advice = |signals: &Signals| classify(signals).recommendations.remove(0);
+        let lock = || silent(&[(Lock, 1, 90)]);
+        assert!(advice(&Signals { handed_over_ns: 90_000_000, ..lock() }).contains("Hold the lock"));
+        assert!(advice(&lock()).contains("time-out"));
+
+        let disk = || silent(&[(Disk, 1, 90)]);
+        assert!(advice(&Signals { written_to_storage: 4_096, ..disk() }).contains("Flush"));
+        assert!(!advice(&disk()).contains("Flush"));
+        assert!(advice(&Signals { major_faults: 80, ..disk() }).contains("page faults"));
+
+        assert!(advice(&silent(&[(Network, 1, 500)])).contains("50 times in a call"));
+        assert!(!advice(&silent(&[(Network, 1, 10)])).contains("round trips"));
     }
 
     #[test]

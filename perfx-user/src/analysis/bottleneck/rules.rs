@@ -24,7 +24,7 @@ pub const RULES: [Rule; 12] = [
         second_signals: &[
             ("ten or more CPU samples that stand for half of that time", samples_agree),
             (
-                "other threads' CPU time during the waits for workers, if those are a third of it",
+                "other threads' or worker processes' CPU time during the waits for workers, if those are a third of it",
                 workers_compute,
             ),
         ],
@@ -108,11 +108,8 @@ pub const UNCLASSED: [(Cause, &str); 4] = [
         "whether the GPU was busy: launches are slow both when its queue is full and when they are many",
     ),
     (Suspended, "what the awaited code, or the other greenlets, wait for: trace that too"),
-    (
-        Workers,
-        "what the workers wait for, since they used little of this process's CPU time: trace the function that they run",
-    ),
-    (Other, "what the system call waits for, such as a child process or a device: trace that"),
+    (Workers, "what the workers wait for, since they used little CPU time: trace the function that they run"),
+    (Other, "what the system call waits for, such as a device or a signal"),
 ];
 
 fn of_the_time(found_ns: u64, time_ns: f64, describe: impl FnOnce(String) -> String) -> Option<String> {
@@ -127,7 +124,13 @@ fn samples_agree(signals: &Signals, time_ns: f64) -> Option<String> {
 
 fn workers_compute(signals: &Signals, time_ns: f64) -> Option<String> {
     let busy_ns = signals.busy_workers_ns();
-    others_compute(signals, busy_ns).filter(|_| 3.0 * busy_ns >= time_ns)
+    if 3.0 * busy_ns < time_ns {
+        None
+    } else if signals.are_workers_processes() {
+        Some(signals.worker_processes_cpu())
+    } else {
+        others_compute(signals, busy_ns)
+    }
 }
 
 fn others_compute(signals: &Signals, time_ns: f64) -> Option<String> {

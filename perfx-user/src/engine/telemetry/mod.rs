@@ -1,6 +1,7 @@
 //! Sets up what explains the calls: the scheduler's programs, the CPU sampler and the counters.
 
 pub mod counters;
+pub mod jitter;
 pub mod sampler;
 
 use self::counters::{Counter, Counters};

@@ -191,6 +191,7 @@ pub fn processes(processes: &[ProcessFigures], machine: &Environment) -> Vec<Str
             _ => format!("on CPU {}", some_of(&cpus, 8)),
         });
         items.extend(one.cpu_quota.as_ref().map(|quota| {
+            let Some(quota) = quota.value() else { return "CPU quota unavailable".to_owned() };
             format!(
                 "limited to {} CPUs and throttled for {} in {}",
                 quota.cpus,

@@ -112,7 +112,14 @@ fn processes(processes: &[ProcessFigures], unavailable: &mut Unavailable) -> Car
     Card::new("Processes").with(table::of(&columns, processes, MOST_PROCESSES, |one| {
         let cpu = unavailable.take("CPU use", &format!("process {}", one.pid), &one.cpu_percent);
         let quota = one.cpu_quota.as_ref().map(|quota| {
-            format!("{} CPUs; throttled for {}", units::plain(quota.cpus), nanoseconds(quota.throttled_ns))
+            match unavailable.take("CPU quota", &format!("process {}", one.pid), quota) {
+                Some(quota) => format!(
+                    "{} CPUs; throttled for {}",
+                    units::plain(quota.cpus),
+                    nanoseconds(quota.throttled_ns)
+                ),
+                None => "unavailable".to_owned(),
+            }
         });
         let figures = [
             cpu.map_or_else(|| "-".to_owned(), |cpu| percent(cpu / 100.0)),
