@@ -214,9 +214,7 @@ fn a_call_that_began_before_the_trace_gets_no_duration() {
 fn calls_that_overflow_the_ring_buffer_are_counted() {
     let mut workload = service();
     let tracer = Tracer::attach(workload.pid, "--func service.first");
-    tracer.signal(Signal::STOP);
-    workload.ask("service.repeat(service.first, 90_000)");
-    tracer.signal(Signal::CONT);
+    tracer.while_frozen(|| workload.ask("service.repeat(service.first, 90_000)"));
     let result = tracer.stop().json();
     assert_eq!(
         result["functions"][0]["calls"].as_u64().unwrap()

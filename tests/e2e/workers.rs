@@ -117,9 +117,7 @@ fn a_new_workers_unarmed_time_shows_in_the_coverage() {
 fn a_worker_that_is_gone_before_it_is_armed_is_not_hidden() {
     let mut workload = service();
     let tracer = Tracer::attach(workload.pid, "--func service.first");
-    tracer.signal(rustix::process::Signal::STOP);
-    assert_eq!(workload.ask("service.call_in_a_child(9)"), 0);
-    tracer.signal(rustix::process::Signal::CONT);
+    assert_eq!(tracer.while_frozen(|| workload.ask("service.call_in_a_child(9)")), 0);
     assert!(number(&assert_counts(&mut workload, tracer)["functions"][0]["coverage"]) < 1.0);
 }
 

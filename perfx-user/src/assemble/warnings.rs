@@ -44,10 +44,11 @@ impl Findings<'_> {
         let general = [
             has_compiled.then_some(Warning::TorchCompiled),
             (lack_driver > 0).then_some(Warning::LackGpuFigures { calls: lack_driver }),
-            (tally.gaps > 0).then(|| Warning::Censored {
-                coverage: tally.armed.coverage(),
+            (tally.guard_gaps > 0).then(|| Warning::Censored {
+                coverage: tally.armed.cpu_coverage(),
                 longest_window_ns: tally.longest_window_ns,
             }),
+            (tally.gaps > tally.guard_gaps).then_some(Warning::Stopped),
             (lost.end_not_seen > 0).then_some(Warning::EndsNotSeen { calls: lost.end_not_seen, heap_frames }),
             (lost.ring_buffer_full > 0).then_some(Warning::FellBehind { calls: lost.ring_buffer_full }),
             (lost.table_full > 0).then_some(Warning::TableFull),

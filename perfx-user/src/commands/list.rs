@@ -4,12 +4,11 @@ use crate::cli::ListOptions;
 use crate::engine::{Engine, fitness};
 use crate::error::Result;
 use crate::model::listing::{Listed, Listing};
-use crate::output::Destination;
 use crate::target::{LoadedCode, Process, Runtime, Selector, catalog};
 use crate::text;
 
 pub fn run(options: &ListOptions) -> Result<()> {
-    let destination = Destination::check(options.output.path.as_deref())?;
+    let destination = options.output.destination()?;
     let root = Process::open(options.pid)?;
     let typed = options.pattern.as_deref().unwrap_or("*");
     let pattern =

@@ -36,9 +36,7 @@ impl Sub for Times {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sight {
     /// Armed time during which its name may have led to code that was not probed.
-    pub blind_ns: u64,
-    /// The process's CPU time in that time.
-    pub blind_cpu_ns: u64,
+    pub blind: Times,
     pub is_covered: bool,
     pub was_replaced: bool,
     /// Calls that were in progress when a window closed, and the oldest one's age.
@@ -67,6 +65,10 @@ pub struct Coverage {
     /// When the last lap was, and the armed time up to it.
     last_lap: Times,
     lapped: Times,
+    /// The armed time during which the helper let calls go unseen, without the present absence.
+    absent: Times,
+    /// The armed time at which the present absence began.
+    absent_since: Option<Times>,
 }
 
 impl Coverage {
@@ -108,16 +110,28 @@ impl Coverage {
         self.closed_windows + self.open_window(now)
     }
 
-    pub fn armed_ns(&self, now_ns: u64) -> u64 {
-        self.armed(Times { wall_ns: now_ns, cpu_ns: 0 }).wall_ns
-    }
-
     pub fn close(&mut self, now: Times) {
         let window = self.open_window(now);
         self.opened_ns = None;
         self.cpu_ns = self.cpu_ns.max(now.cpu_ns);
         self.closed_windows = self.closed_windows + window;
         self.longest_window_ns = self.longest_window_ns.max(window.wall_ns);
+    }
+
+    /// The helper begins or ceases to let calls go unseen.
+    pub fn set_absent(&mut self, now: Times, is_absent: bool) {
+        self.absent = self.absent(now);
+        self.absent_since = is_absent.then(|| self.armed(now));
+    }
+
+    /// Takes all the armed time as unseen, since the probes may have been on the wrong code throughout.
+    pub fn discount_all(&mut self) {
+        self.absent = Times::default();
+        self.absent_since = Some(Times::default());
+    }
+
+    fn absent(&self, now: Times) -> Times {
+        self.absent + self.absent_since.map_or(Times::default(), |since| self.armed(now) - since)
     }
 
     /// Books the armed time since the last lap. It is in doubt for each function that was not
@@ -132,8 +146,7 @@ impl Coverage {
         let armed = self.armed(self.last_lap);
         let lap = armed - std::mem::replace(&mut self.lapped, armed);
         for sight in self.sights.values_mut().filter(|sight| !sight.is_covered) {
-            sight.blind_ns += lap.wall_ns;
-            sight.blind_cpu_ns += lap.cpu_ns;
+            sight.blind = sight.blind + lap;
         }
     }
 
@@ -155,8 +168,7 @@ impl Coverage {
 
     /// How much of the process's life one function was seen for.
     pub fn exposure(&self, sight: &Sight, now: Times) -> Exposure {
-        let blind = Times { wall_ns: sight.blind_ns, cpu_ns: sight.blind_cpu_ns };
-        Exposure::new(self.life(now), self.armed(now) - blind)
+        Exposure::new(self.life(now), self.armed(now) - sight.blind - self.absent(now))
     }
 }
 
@@ -179,6 +191,18 @@ mod tests {
     }
 
     #[test]
+    fn the_helpers_absence_is_unseen_only_while_the_probes_are_armed() {
+        let mut coverage = Coverage::default();
+        coverage.open(idle(0));
+        coverage.cover([7]);
+        coverage.set_absent(idle(10), true);
+        coverage.close(idle(20));
+        coverage.open(idle(50));
+        coverage.set_absent(idle(60), false);
+        assert_eq!(coverage.exposure(&coverage.sights[&7], idle(100)).seen_ns, 10 + 40);
+    }
+
+    #[test]
     fn doubt_reaches_back_to_the_last_look_and_skips_gaps() {
         let mut coverage = Coverage::default();
         coverage.open(idle(100));
@@ -189,8 +213,8 @@ mod tests {
         coverage.lap(201, []);
         coverage.cover([7]);
         coverage.lap(300, []);
-        assert_eq!((coverage.sights[&7].blind_ns, coverage.sights[&7].was_replaced), (20 + 5 + 1, false));
+        assert_eq!((coverage.sights[&7].blind.wall_ns, coverage.sights[&7].was_replaced), (20 + 5 + 1, false));
         coverage.lap(310, [7]);
-        assert_eq!((coverage.sights[&7].blind_ns, coverage.sights[&7].was_replaced), (36, true));
+        assert_eq!((coverage.sights[&7].blind.wall_ns, coverage.sights[&7].was_replaced), (36, true));
     }
 }

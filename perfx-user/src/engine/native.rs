@@ -54,7 +54,9 @@ pub fn entries(process: &Process, mapping: &Mapping, names: &[&str]) -> Option<(
 
 /// A function, ready for its uprobes.
 pub struct Located {
+    function: u16,
     path: String,
+    was_loaded: bool,
     /// Each file that the function can end in, with the points there. Its entry is the very last.
     files: Vec<(File, Vec<Point>)>,
     notes: Vec<String>,
@@ -130,7 +132,7 @@ pub fn locate(
     let notes = notes(&ends);
     let files = points_by_file(ends, (entry, entry_bits(&exits)), function)
         .ok_or_else(|| refuse("its code is not in the file", "name another"))?;
-    Ok(Some(Located { path, files, notes }))
+    Ok(Some(Located { function, path, was_loaded: !fitting.is_empty(), files, notes }))
 }
 
 fn notes(ends: &Ends) -> Vec<String> {
@@ -211,18 +213,19 @@ pub struct Natives<'a> {
 }
 
 impl<'a> Natives<'a> {
-    pub fn new(rig: &'a Rig<'a>, pid: Pid, is_armed: bool) -> Self {
+    pub fn new(rig: &'a Rig<'a>, pid: Pid, key: u64, is_armed: bool) -> Self {
         let waiting = (0..rig.selection.natives.len()).collect();
-        Self { rig, pid, waiting, found: Vec::new(), uprobes: Uprobes::default(), is_armed }
+        let uprobes = Uprobes::guarded(rig.kernel.probes.of(key));
+        Self { rig, pid, waiting, found: Vec::new(), uprobes, is_armed }
     }
 
     pub fn is_complete(&self) -> bool {
         self.waiting.is_empty()
     }
 
-    #[allow(clippy::unused_self)]
-    pub fn withdraw_if_unsafe(&mut self, _: &Process) -> Option<(Vec<u16>, Error)> {
-        None
+    /// Whether the function was found in a library that the process had yet to load.
+    pub fn was_found_early(&self, function: u16) -> bool {
+        self.found.iter().any(|located| located.function == function && !located.was_loaded)
     }
 
     /// Returns the functions that are new, and whether they have their uprobes.

@@ -144,7 +144,7 @@ impl Tally {
                 self.rows += 1;
             }
             history.was_replaced |= sight.was_replaced;
-            history.was_blind |= sight.blind_ns > 0;
+            history.was_blind |= sight.blind.wall_ns > 0;
             history.gaps += coverage.gaps;
             history.longest_window_ns = history.longest_window_ns.max(longest_window_ns);
             history.cut_calls += sight.cut_calls;

@@ -17,7 +17,7 @@ use self::witness::Witness;
 use crate::error::{Context, Error, Result};
 use crate::output::account::Account;
 pub use crate::output::with_the_users_rights;
-use crate::signals::SignalSet;
+use crate::signals::{self, SignalSet};
 use crate::target::Pid;
 
 const PASSED_ON: [libc::c_int; 7] =
@@ -122,6 +122,7 @@ fn wait(mut child: Child, mut witness: Witness) -> io::Result<Exit> {
             }
             if [libc::SIGINT, libc::SIGTERM].contains(&number) && !stops.contains(&number) {
                 stops.push(number);
+                signals::note_interruption();
             }
         }
     }

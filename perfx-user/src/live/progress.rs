@@ -1,6 +1,6 @@
 //! One line of progress on stderr, for where that is a terminal but the live view cannot have it.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use super::board::completeness;
@@ -8,6 +8,7 @@ use super::terminal;
 use crate::collect::{Aggregate, Aggregates};
 use crate::engine::family::Bulletin;
 use crate::engine::registry::Registry;
+use crate::stderr;
 use crate::text::{self, count, nanoseconds};
 
 const REFRESH: Duration = Duration::from_millis(200);
@@ -68,5 +69,5 @@ fn draw(line: &str) {
     }
     // A line that wrapped could not be erased.
     let line: String = text::printable(line).chars().take(usize::from(terminal::size().0) - 1).collect();
-    let _ = io::stderr().write_all(format!("\r\x1b[K{line}").as_bytes());
+    let _ = stderr::write(format!("\r\x1b[K{line}").as_bytes());
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::process::ExitStatus;
 
+use super::completeness::coverage_percent;
 use super::explanation::Omission;
 use crate::target::Pid;
 use crate::target::selection::MAX_FUNCTIONS;
@@ -46,7 +47,6 @@ impl Omission {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[allow(dead_code)]
 pub enum Warning {
     Censored { coverage: f64, longest_window_ns: u64 },
     CopyPenalty { function: String, share: f64, samples: u64, factor: f64 },
@@ -92,10 +92,10 @@ impl Warning {
         let names = |functions: &[String]| some_of(functions, NAMES_SHOWN);
         match self {
             Self::Censored { coverage, longest_window_ns } => format!(
-                "the probes were armed for {} of the run, and the counts are of that part only. The percentiles are \
+                "the probes were armed for {} of the target's CPU time, and the counts are of that part only. The percentiles are \
                  censored: long calls are missed more often than short ones, and where the probes were disarmed, none \
                  longer than {} could be timed. Raise --max-overhead, or trace a function that is called less often",
-                percent(*coverage),
+                coverage_percent(*coverage),
                 nanoseconds(*longest_window_ns)
             ),
             Self::CopyPenalty { function, share, samples, factor } => format!(
@@ -178,8 +178,8 @@ impl Warning {
                 .to_owned(),
             Self::CopiesInWorkers => "a worker has loaded cloudpickle or dill, which send a function as a copy if its name does not \
                  lead to it: a lambda, a nested or wrapped function, or one of the script's. If they have sent the traced code, \
-                 those calls are in neither the counts nor the coverage. Define the function with a plain `def` at the top of \
-                 a module. Unless it is a lambda or a block, letting perfx launch the command works too"
+                 those calls are not counted, so the time of each such worker in which no call was seen is left out of the \
+                 coverage. Define the function with a plain `def` at the top of a module. Unless it is a lambda or a block, letting perfx launch the command works too"
                 .to_owned(),
             Self::SeveralMeanings(name) => format!(
                 "{name} has meant more than one function. Each process counted the calls of its own, and the figures \
@@ -193,8 +193,8 @@ impl Warning {
                 .to_owned(),
             Self::MissedProcesses(number) => format!(
                 "{} ended before perfx found any of the functions there. If they were imported and \
-                 called in the last moment, those calls are in neither the counts nor the coverage. A launched command has no such gap, unless its \
-                 Python has -I, -E or -S, or a wrapper replaces PYTHONPATH",
+                 called in the last moment, those calls are not counted, so that time is left out of the coverage. The hook \
+                 engine has no such gap",
                 count(*number, "Python process")
             ),
             Self::HelperLingers(pid) => format!(
@@ -217,7 +217,8 @@ impl Warning {
             }
             Self::StackLow => {
                 "a recursion went so deep that on Python 3.11 the helper had to step aside, to keep the C \
-                 stack from overflowing. Calls made meanwhile are not counted. Use the watch engine"
+                 stack from overflowing. Calls made meanwhile are not counted, and that time is left out of the \
+                 coverage. Use the watch engine"
                     .to_owned()
             }
             Self::TooManyFunctions => format!(

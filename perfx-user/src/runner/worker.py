@@ -5,24 +5,20 @@ This runs in the user's Python, from 3.8 on, and needs only the standard library
 
 from __future__ import annotations
 
+import faulthandler
+import itertools
+import json
+import os
 import sys
-
-# A file in the current folder must not stand in for a module that is needed here.
-sys.path[:] = [folder for folder in sys.path if folder]
-
-import faulthandler  # noqa: E402
-import importlib  # noqa: E402
-import itertools  # noqa: E402
-import json  # noqa: E402
-import os  # noqa: E402
-import time  # noqa: E402
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Dict, Tuple  # noqa: UP035
 
-    # perfx runs that file first, with the same globals.
+    # perfx runs those files first, with the same globals.
     from frameworks import cuda_in_use, device_waits
+    from lookup import Missing, Refusal, find, layers
 
     Reply = Dict[str, Any]  # noqa: UP006
     Arguments = Tuple[Any, ...]  # noqa: UP006
@@ -49,14 +45,6 @@ LOOP = """{}def loop(function, arguments, rounds, clock, settle):
 """
 
 
-class Refusal(Exception):
-    """The request cannot be met. The arguments are a cause and a fix."""
-
-
-class Missing(Refusal):
-    """A module is not there."""
-
-
 def run_batch(loop: Callable[..., int], *arguments: Any) -> int:
     """perfx traces this and the next, so that probes are paid for once for a whole batch."""
     return loop(*arguments)
@@ -73,53 +61,6 @@ def reference() -> int:
         table = {str(number): number * number % 7 for number in range(200)}
         sorted(table, key=table.__getitem__)
     return time.perf_counter_ns() - start
-
-
-def find(name: str) -> tuple[Any, Any]:
-    """The module and the function that `mod:fn` or `mod.fn` names."""
-    before, colon, after = name.partition(":")
-    parts = before.split(".")
-    path = after.split(".") if colon else []
-    module = None
-    for count in range(1, len(parts) + bool(colon)):
-        is_optional = not colon and count > 1
-        if is_optional and not hasattr(module, "__path__"):
-            break
-        try:
-            module = importlib.import_module(".".join(parts[:count]))
-        except ImportError as error:
-            if is_optional and error.name == ".".join(parts[:count]):
-                break
-            fix = (
-                f"run perfx in the folder that holds it, or give --python; it used {sys.executable}"
-            )
-            kind = Missing if isinstance(error, ModuleNotFoundError) else Refusal
-            raise kind(f"cannot import {name}: {error}", fix) from None
-        path = path if colon else parts[count:]
-    found: Any = module
-    for part in path:
-        if not hasattr(found, part):
-            import difflib
-
-            similar = " or ".join(difflib.get_close_matches(part, dir(found)))
-            fix = f"did you mean {similar}?" if similar else "check the name"
-            raise Refusal(f"{name} does not exist: {found!r} has no {part}", fix)
-        found = getattr(found, part)
-    if not callable(found):
-        raise Refusal(f"{name} is not a function", "name something that can be called")
-    return module, found
-
-
-def layers(function: Any) -> list[Any]:
-    """The function, and what it wraps or binds."""
-    found = [function]
-    while len(found) < 100:
-        names = ("__wrapped__", "__func__", "func" if hasattr(found[-1], "keywords") else "")
-        inner = [getattr(found[-1], name) for name in names if hasattr(found[-1], name)]
-        if not inner:
-            break
-        found.append(inner[0])
-    return found
 
 
 def if_imported(name: str) -> Any:
@@ -185,10 +126,10 @@ class Worker:
     def load(self, name: str, first_folders: list[str], unrepeatable: list[str]) -> Reply:
         sys.path[:0] = [os.getcwd(), *first_folders]
         sys.argv[:] = [name]
-        module, self.function = find(name)
+        module, self.function, written = find(name)
         top = module.__name__.partition(".")[0]
         self.names = {top: sys.modules[top], **vars(module)}
-        inner = layers(self.function)[-1]
+        inner = written or layers(self.function)[-1]
         code = getattr(inner, "__code__", None)
         # One function can have several names.
         marked = [id(layers(one)[-1]) for one in map(if_imported, unrepeatable) if one is not None]
@@ -200,7 +141,7 @@ class Worker:
             "module_file": getattr(module, "__file__", None),
             "file": code.co_filename if code else getattr(module, "__file__", None) or "",
             "line": code.co_firstlineno if code else 0,
-            "is_repeatable": not any(map(is_marked, layers(self.function))),
+            "is_repeatable": not any(map(is_marked, [*layers(self.function), inner])),
             "defined_as": ".".join(
                 str(getattr(inner, key, "")) for key in ("__module__", "__qualname__")
             ),

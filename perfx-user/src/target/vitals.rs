@@ -48,16 +48,14 @@ impl Process {
     pub fn vitals(&self) -> Option<Vitals> {
         let status = fs::read(self.pid.path("status")).ok()?;
         let status = String::from_utf8_lossy(&status);
-        let allowed =
-            rustix::thread::sched_getaffinity(rustix::process::Pid::from_raw(self.pid.raw())).ok()?;
         let (quota, is_quota_hidden) = quota_of(self.pid);
         let vitals = Vitals {
             at: Instant::now(),
-            cpu: cpu_time(self.pid)?,
+            cpu: Duration::from_nanos(self.pid.cpu_ns()?),
             resident_bytes: number_after(&status, "VmRSS:")? * 1024,
             peak_resident_bytes: number_after(&status, "VmHWM:")? * 1024,
             threads: number_after(&status, "Threads:")?,
-            affinity: (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect(),
+            affinity: self.pid.affinity(),
             quota,
             is_quota_hidden,
         };
@@ -67,16 +65,6 @@ impl Process {
 
 fn number_after(text: &str, label: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
-}
-
-fn cpu_time(pid: Pid) -> Option<Duration> {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: each call writes only the variable that it is given.
-    let is_read = unsafe {
-        libc::clock_getcpuclockid(pid.raw(), &raw mut clock) == 0
-            && libc::clock_gettime(clock, &raw mut time) == 0
-    };
-    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 /// A process's quota, and whether it may have one that cannot be read.

@@ -103,10 +103,11 @@ fn a_service_is_followed_through_restarts() {
         fs::write(group.folder.with_file_name("cgroup.procs"), tracer.pid().to_string()).unwrap();
         remove(&group.folder);
         // While perfx is stopped, the new process runs unseen.
-        tracer.signal(Signal::STOP);
-        let mut restarted = group.start("", "");
-        restarted.ask("service.nap(0.2)");
-        tracer.signal(Signal::CONT);
+        let mut restarted = tracer.while_frozen(|| {
+            let mut restarted = group.start("", "");
+            restarted.ask("service.nap(0.2)");
+            restarted
+        });
         fail_once_armed(&mut restarted, &exporter);
         wait_until(|| exporter.value("perfx_unseen_seconds_total") >= 0.2);
 

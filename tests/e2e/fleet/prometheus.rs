@@ -19,16 +19,20 @@ fn trace(pid: u32, arguments: &str) -> (Tracer, Exporter) {
     Exporter::start(&mut perfx(&format!("trace --pid {pid} --format json --prometheus 0 {arguments}")))
 }
 
+fn program(name: &str) -> Command {
+    Command::new(perfx_tests::paths::prometheus_folder().join("usr/bin").join(name))
+}
+
 fn assert_promtool_passes(exporter: &Exporter) {
     let mut promtool =
-        Command::new("promtool").args(["check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
+        program("promtool").args(["check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
     promtool.stdin.take().unwrap().write_all(exporter.get("/metrics").as_bytes()).unwrap();
     assert!(promtool.wait().unwrap().success());
 }
 
 #[test]
 fn prometheus_scrapes_the_workloads_calls() {
-    if Command::new("promtool").arg("--version").output().is_err() {
+    if program("promtool").arg("--version").output().is_err() {
         return skip("Prometheus is not installed");
     }
     let mut workload = exported();
@@ -49,7 +53,7 @@ fn prometheus_scrapes_the_workloads_calls() {
         (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
     let job = json!({"job_name": "perfx", "scrape_interval": "200ms", "static_configs": [{"targets": [exporter.0]}]});
     fs::write(folder.path().join("prometheus.yml"), json!({"scrape_configs": [job]}).to_string()).unwrap();
-    let mut server = Command::new("prometheus");
+    let mut server = program("prometheus");
     server.args([
         "--config.file=prometheus.yml",
         "--storage.tsdb.path=data",
@@ -71,7 +75,7 @@ fn prometheus_scrapes_the_workloads_calls() {
 
     server.wait_for("Server is ready");
     let query = |expression: &str| -> Value {
-        let mut promtool = Command::new("promtool");
+        let mut promtool = program("promtool");
         promtool.args(["query", "instant", "--format=json", &format!("http://{port}"), expression]);
         serde_json::from_slice(&promtool.output().unwrap().stdout).unwrap()
     };

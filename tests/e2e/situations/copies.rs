@@ -11,7 +11,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::BOTH;
-use crate::checks::{assert_warns, builds, counts, losses};
+use crate::checks::{assert_warns, builds, counts, losses, number};
 use crate::fleet::groups::Scratch;
 
 #[test]
@@ -130,6 +130,12 @@ fn twin() -> (TempDir, String) {
     (folder, import)
 }
 
+fn assert_loss_is_shown(result: &serde_json::Value) {
+    assert_warns(result, "a worker has loaded cloudpickle");
+    let function = &result["functions"][0];
+    assert!(number(&function["coverage"]) < 1.0 && function["lower_bounds"][0] == "calls", "{function}");
+}
+
 #[test]
 fn a_modules_lambda_that_is_sent_to_workers_is_warned_of() {
     let (python, (_folder, import)) = (Python::conda(13), twin());
@@ -138,13 +144,13 @@ fn a_modules_lambda_that_is_sent_to_workers_is_warned_of() {
     workload.ask(&work);
     let tracer = Tracer::attach(workload.pid, "--func twin.nameless --engine watch");
     workload.ask(&work);
-    assert_warns(&tracer.stop().json(), "a worker has loaded cloudpickle");
+    assert_loss_is_shown(&tracer.stop().json());
 
     let mut launched = Launched::spawn(&python, "--func twin.nameless", |command| {
         with_joblib(command.arg(&python.executable));
     });
     launched.ask(&work);
-    assert_warns(&launched.finish().json(), "a worker has loaded cloudpickle");
+    assert_loss_is_shown(&launched.finish().json());
 }
 
 #[test]
@@ -162,9 +168,9 @@ fn a_block_is_warned_of_if_workers_get_a_copy_of_it_and_exact_if_they_import_it(
             launched.finish().json()
         };
         let in_script = trace(format!("copying.py:{in_work}-{}", in_work + 1), "attempt");
-        assert_warns(&in_script, "a worker has loaded cloudpickle");
+        assert_loss_is_shown(&in_script);
         let wrapped = trace(format!("twin.py:{in_hidden}-{in_hidden}"), &format!("({import}).hidden"));
-        assert_warns(&wrapped, "a worker has loaded cloudpickle");
+        assert_loss_is_shown(&wrapped);
         let imported = trace(format!("twin.py:{in_work}-{}", in_work + 1), &format!("({import}).attempt"));
         assert_eq!(imported["functions"][0]["calls"], 21);
     }
@@ -192,10 +198,7 @@ fn a_cgroups_only_python_may_be_a_worker() {
     let _workload = Workload::spawn(with_joblib(&mut command));
     let arguments =
         format!("trace --cgroup {} --func copying.work --engine watch --format json", cgroup.path);
-    assert_warns(
-        &Tracer::armed(&mut tracer::perfx(&arguments)).stop().json(),
-        "a worker has loaded cloudpickle",
-    );
+    assert_loss_is_shown(&Tracer::armed(&mut tracer::perfx(&arguments)).stop().json());
 }
 
 #[test]
@@ -205,6 +208,6 @@ fn joblibs_workers_are_warned_of_in_a_running_process() {
     for engine in BOTH {
         let tracer = Tracer::attach(workload.pid, &format!("--func copying.work --engine {engine}"));
         workload.ask("attempt, 4");
-        assert_warns(&tracer.stop().json(), "a worker has loaded cloudpickle");
+        assert_loss_is_shown(&tracer.stop().json());
     }
 }

@@ -204,6 +204,7 @@ impl<'a> Family<'a> {
         if notice.kind == notice::QUESTION
             && let Some(member) = self.members.get_mut(&key)
         {
+            member.note_absence(notice.words[0], notice.at_ns)?;
             member.hear(notice.words);
             // The others first: this one may be about to send them a copy of what it has just defined.
             self.members.values_mut().filter(|other| other.key != key).for_each(Member::catch_up);

@@ -14,6 +14,8 @@ const COPIERS: [&str; 5] =
 pub(super) struct Listing {
     code_bytes: u64,
     has_torch: bool,
+    /// It is a worker that may have been sent a copy of the traced code, which the probes would miss.
+    pub may_run_copies: bool,
 }
 
 impl Member<'_> {
@@ -44,7 +46,7 @@ impl Member<'_> {
         }
     }
 
-    pub(super) fn look_for_copiers(&self) {
+    pub(super) fn look_for_copiers(&mut self) {
         let Some(python) = self.python.as_ref().filter(|_| !self.is_bystander) else { return };
         let has_unimportable = &self.rig.has_unimportable;
         has_unimportable.update(|has| has || python.aims.iter().any(|aim| aim.copy.may_be_unimportable()));
@@ -56,6 +58,7 @@ impl Member<'_> {
         let may_be_worker =
             self.lineage != Lineage::Root && (self.rig.pythons.get() > 1 || !self.rig.has_root.get());
         if may_miss_copies && may_be_worker && resolve::is_any_imported(&python.runtime, &COPIERS) {
+            self.libraries.may_run_copies = true;
             self.rig.warn(Warning::CopiesInWorkers);
         }
     }

@@ -14,7 +14,7 @@ use crate::model::Warning;
 use crate::target::{READS_PER_LOOKUP, Runtime};
 
 const SOONEST: Duration = Duration::from_millis(10);
-/// While a native library is still to come, or a return probe is in place.
+/// While a native library is still to come.
 const WAITING: Duration = Duration::from_millis(100);
 const LATEST: Duration = Duration::from_secs(1);
 /// Looking takes at most one part in this many of perfx's time, for each process.
@@ -205,13 +205,10 @@ impl<'a> Member<'a> {
             return Ok(());
         }
 
-        let (reopens, had_aims) = (
-            python.probes.aims_between_windows() && self.coverage.opened_ns.is_some(),
-            !python.aims.is_empty(),
-        );
+        let reopens = python.probes.aims_between_windows() && self.coverage.opened_ns.is_some();
         python.aims.clone_from(&aims);
         if reopens {
-            if had_aims { self.pause() } else { self.cut() }?;
+            self.cut()?;
         }
         let Some(python) = &mut self.python else { return Ok(()) };
         let aimed = fitness::check(rig.engine, &self.process, &runtime, &aims, |function| {
@@ -237,20 +234,16 @@ impl<'a> Member<'a> {
         if self.is_bystander || self.natives.is_complete() {
             return Ok(());
         }
-        if let Some((functions, why)) = self.natives.withdraw_if_unsafe(&self.process) {
-            self.coverage.lap(monotonic_ns(), []);
-            for function in functions {
-                self.coverage.sights.entry(function).or_default().is_covered = false;
-            }
-            return Err(why);
-        }
         let (found, outcome) = self.natives.find(&self.process);
-        let armed_ns = self.coverage.armed_ns(monotonic_ns());
-        let doubt_ns = armed_ns.saturating_sub(std::mem::replace(&mut self.libraries_seen_ns, armed_ns));
+        let armed = self.coverage.armed(self.coverage.at(monotonic_ns()));
+        let doubt = armed - std::mem::replace(&mut self.libraries_seen, armed);
         for function in found {
             let sight = self.coverage.sights.entry(function).or_default();
             // A helper holds a forked child back until its parent's functions have their uprobes.
-            sight.blind_ns = sight.blind_ns.max(if is_held || sight.is_covered { 0 } else { doubt_ns });
+            let is_in_time = is_held || sight.is_covered || self.natives.was_found_early(function);
+            if !is_in_time && doubt.wall_ns > sight.blind.wall_ns {
+                sight.blind = doubt;
+            }
             sight.is_covered = outcome.is_ok();
         }
         outcome

@@ -9,6 +9,7 @@ use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::Instant;
 
+use perfx_common::hook::question;
 use perfx_common::process::{Usage, window};
 
 use self::libraries::Listing;
@@ -79,7 +80,7 @@ pub struct Member<'a> {
     closed_ns: u64,
     next_look: Instant,
     /// The armed time up to the last look at its libraries.
-    libraries_seen_ns: u64,
+    libraries_seen: Times,
     ended_unseen: u64,
     /// Since when it is known to run Python, if no helper in it tells of its imports.
     unheard_since_ns: Option<u64>,
@@ -106,7 +107,7 @@ impl<'a> Member<'a> {
             is_caretaker: command.contains(".resource_tracker import main"),
             lineage: Lineage::Other,
             parent: None,
-            natives: Natives::new(rig, process.pid, since.is_some()),
+            natives: Natives::new(rig, process.pid, key, since.is_some()),
             drivers: Drivers::new(rig, process.pid, key, since.is_some()),
             libraries: Listing::default(),
             process,
@@ -123,7 +124,7 @@ impl<'a> Member<'a> {
             cost: Cost::default(),
             closed_ns: 0,
             next_look: Instant::now(),
-            libraries_seen_ns: 0,
+            libraries_seen: Times::default(),
             ended_unseen: 0,
             has_landmarks: false,
             test_probes: None,
@@ -262,6 +263,19 @@ impl<'a> Member<'a> {
         Ok(())
     }
 
+    /// Leaves the time for which the helper steps aside out of the coverage.
+    pub fn note_absence(&mut self, told: u64, at_ns: u64) -> Result<()> {
+        if matches!(told, question::STACK_LOW | question::STACK_RECOVERED | question::TOOL_ID_LOST) {
+            self.coverage.set_absent(self.coverage.at(at_ns), told != question::STACK_RECOVERED);
+        }
+        // The calls in progress will have no end, and would otherwise pass for open ones.
+        if told == question::TOOL_ID_LOST && self.is_armed() && !self.process.has_exited() {
+            self.cut()?;
+            self.arm()?;
+        }
+        Ok(())
+    }
+
     fn cut(&mut self) -> Result<()> {
         let closed = self.close(None)?;
         self.count_as_cut(&closed.noted);
@@ -340,10 +354,17 @@ impl<'a> Member<'a> {
         // After a break or a blind spell, a frame without a note may be younger than the window.
         let saw_all = !was_interrupted
             && self.usage.breaks == 0
-            && self.coverage.sights.values().all(|sight| sight.blind_ns == 0);
+            && self.coverage.sights.values().all(|sight| sight.blind.wall_ns == 0);
         let unseen_since_ns = opened_ns.filter(|_| saw_all).unwrap_or(u64::MAX);
         noted.open.extend(stacks.unnoted(&noted, self.process.pid, unseen_since_ns, now.wall_ns));
         self.coverage.lap(now.wall_ns, []);
+        // A worker that has hit a probe runs the function's own code.
+        if self.libraries.may_run_copies && self.cost.hits == 0 {
+            self.coverage.discount_all();
+            if !self.has_functions() {
+                tally.unprobed.add(Exposure::unseen(self.coverage.life(now)));
+            }
+        }
         if self.coverage.since.is_some() {
             tally.add(self.process.pid, &self.coverage, now, &noted.open);
             let is_to_the_end = ended_ns.is_none() && self.read_vitals();
@@ -369,6 +390,7 @@ impl<'a> Member<'a> {
             && started_ns
                 .is_some_and(|started_ns| started_ns <= self.adopted_ns || self.lineage != Lineage::Root)
             && !self.is_caretaker
+            && !self.libraries.may_run_copies
             && !self.is_bystander
             && self.rig.selection.needs_python()
             && !self.has_functions()
