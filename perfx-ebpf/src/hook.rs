@@ -65,7 +65,7 @@ fn act(books: &mut Books, action: u64, first: u64, second: u64) {
         action::ABANDON => _ = books.abandon(call),
         action::CLOSE_EARLIER => _ = books.exit_at_last_step(call),
         action::SWITCH | action::SWITCH_TO_CHILD => {
-            books.switch(first, second, action == action::SWITCH_TO_CHILD)
+            books.switch(first, second, action == action::SWITCH_TO_CHILD);
         }
         _ => {}
     }

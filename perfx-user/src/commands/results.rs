@@ -113,8 +113,11 @@ fn latest_preferring_this_project(store: &Store, function: &str) -> Result<Optio
 
 pub fn report(options: &ReportOptions) -> Result<()> {
     let (path, name, store) = (&options.what, options.what.to_string_lossy(), Store::locate(None));
-    let stored =
-        if path.exists() && !path.is_dir() { None } else { latest_preferring_this_project(&store, &stored_name(&name))? };
+    let stored = if path.exists() && !path.is_dir() {
+        None
+    } else {
+        latest_preferring_this_project(&store, &stored_name(&name))?
+    };
     let saved = match stored {
         Some(saved) => saved,
         None if path.exists()

@@ -199,7 +199,7 @@ mod tests {
         coverage.close(idle(20));
         coverage.open(idle(50));
         coverage.set_absent(idle(60), false);
-        assert_eq!(coverage.exposure(&coverage.sights[&7], idle(100)).seen_ns, 10 + 40);
+        assert_eq!(coverage.exposure(&coverage.sights[&7], idle(100)).seen.wall_ns, 10 + 40);
     }
 
     #[test]
@@ -213,7 +213,10 @@ mod tests {
         coverage.lap(201, []);
         coverage.cover([7]);
         coverage.lap(300, []);
-        assert_eq!((coverage.sights[&7].blind.wall_ns, coverage.sights[&7].was_replaced), (20 + 5 + 1, false));
+        assert_eq!(
+            (coverage.sights[&7].blind.wall_ns, coverage.sights[&7].was_replaced),
+            (20 + 5 + 1, false)
+        );
         coverage.lap(310, [7]);
         assert_eq!((coverage.sights[&7].blind.wall_ns, coverage.sights[&7].was_replaced), (36, true));
     }

@@ -6,7 +6,7 @@
 mod btf;
 pub mod bytecode;
 pub mod cost;
-mod coverage;
+pub mod coverage;
 pub mod drivers;
 pub mod family;
 pub mod fitness;

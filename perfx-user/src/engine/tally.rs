@@ -22,16 +22,13 @@ const MAX_ROWS: usize = 65_536;
 /// Time for which a function existed in a process, and the part of it that was seen.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Exposure {
-    pub life_ns: u64,
-    pub seen_ns: u64,
-    /// The CPU time of the processes meanwhile, and the part of it that was seen.
-    pub cpu_ns: u64,
-    pub seen_cpu_ns: u64,
+    pub life: Times,
+    pub seen: Times,
 }
 
 impl Exposure {
     pub fn new(life: Times, seen: Times) -> Self {
-        Self { life_ns: life.wall_ns, seen_ns: seen.wall_ns, cpu_ns: life.cpu_ns, seen_cpu_ns: seen.cpu_ns }
+        Self { life, seen }
     }
 
     pub fn unseen(life: Times) -> Self {
@@ -39,23 +36,25 @@ impl Exposure {
     }
 
     pub fn add(&mut self, other: Self) {
-        self.life_ns += other.life_ns;
-        self.seen_ns += other.seen_ns;
-        self.cpu_ns += other.cpu_ns;
-        self.seen_cpu_ns += other.seen_cpu_ns;
+        self.life = self.life + other.life;
+        self.seen = self.seen + other.seen;
     }
 
     /// Processes that used no CPU time are weighted by their lives instead.
     pub fn cpu_coverage(self) -> f64 {
-        if self.cpu_ns == 0 {
+        if self.life.cpu_ns == 0 {
             self.coverage()
         } else {
-            (self.seen_cpu_ns as f64 / self.cpu_ns as f64).min(1.0)
+            (self.seen.cpu_ns as f64 / self.life.cpu_ns as f64).min(1.0)
         }
     }
 
     pub fn coverage(self) -> f64 {
-        if self.life_ns == 0 { 1.0 } else { (self.seen_ns as f64 / self.life_ns as f64).min(1.0) }
+        if self.life.wall_ns == 0 {
+            1.0
+        } else {
+            (self.seen.wall_ns as f64 / self.life.wall_ns as f64).min(1.0)
+        }
     }
 }
 
@@ -224,7 +223,7 @@ mod tests {
 
         let History { by_process, exposure, .. } = &tally.histories[&7];
         assert_eq!(by_process.len(), EARLY_PROCESSES + 1);
-        assert_eq!(by_process[&Pid::from_raw(1)].seen_ns, 10_000);
-        assert_eq!(exposure.seen_ns, 10_000 + 5 * u64::from(workers));
+        assert_eq!(by_process[&Pid::from_raw(1)].seen.wall_ns, 10_000);
+        assert_eq!(exposure.seen.wall_ns, 10_000 + 5 * u64::from(workers));
     }
 }

@@ -211,6 +211,7 @@ impl Page for Dashboard {
 mod tests {
     use super::super::board::Second;
     use super::*;
+    use crate::engine::coverage::Times;
     use crate::engine::family::Status;
     use crate::engine::tally::Exposure;
 
@@ -227,7 +228,9 @@ mod tests {
             split: Split::default(),
         };
         let mut status = Status { lost: vec![("cut_by_gap", 3)], ..Status::default() };
-        status.exposures.insert(0, Exposure { life_ns: 100, seen_ns: 91, cpu_ns: 100, seen_cpu_ns: 12 });
+        status
+            .exposures
+            .insert(0, Exposure::new(Times { wall_ns: 100, cpu_ns: 100 }, Times { wall_ns: 91, cpu_ns: 12 }));
         let snapshot =
             Snapshot { rows: vec![row], functions: 1, status: Arc::new(status), ..Snapshot::default() };
         let mut buffer = Buffer::empty(Rect::new(0, 0, 80, 24));

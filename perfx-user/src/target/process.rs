@@ -14,6 +14,7 @@ use perfx_common::process::Namespace;
 use procfs::process::LimitValue;
 use rustix::process::PidfdFlags;
 
+use crate::clock;
 use crate::error::{Context, Error, Result};
 
 /// A process or thread id in perfx's own pid namespace.
@@ -72,13 +73,7 @@ impl Pid {
 
     /// The CPU time of all its threads, living and gone. `None` once it has been reaped.
     pub fn cpu_ns(self) -> Option<u64> {
-        let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-        // SAFETY: each call writes only the variable that it is given.
-        let is_read = unsafe {
-            libc::clock_getcpuclockid(self.0, &raw mut clock) == 0
-                && libc::clock_gettime(clock, &raw mut time) == 0
-        };
-        is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+        clock::process_cpu_ns(self.0)
     }
 
     /// The CPUs that its main thread may run on. There are none once it is gone.

@@ -8,7 +8,6 @@ use perfx_tests::python::Python;
 use perfx_tests::tracer::{self, Tracer, perfx};
 use perfx_tests::workload::{self, Workload};
 use perfx_tests::{paths, skip};
-use rustix::process::Signal;
 use serde_json::json;
 
 use super::Exporter;

@@ -24,8 +24,7 @@ fn program(name: &str) -> Command {
 }
 
 fn assert_promtool_passes(exporter: &Exporter) {
-    let mut promtool =
-        program("promtool").args(["check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
+    let mut promtool = program("promtool").args(["check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
     promtool.stdin.take().unwrap().write_all(exporter.get("/metrics").as_bytes()).unwrap();
     assert!(promtool.wait().unwrap().success());
 }

@@ -69,7 +69,16 @@ pub struct Drivers<'a> {
 impl<'a> Drivers<'a> {
     pub fn new(rig: &'a Rig<'a>, pid: Pid, key: u64, is_wanted: bool) -> Self {
         let uprobes = Uprobes::guarded(rig.kernel.probes.of(key));
-        Self { rig, pid, key, found: Vec::new(), probed: 0, uprobes, is_wanted, has_given_up: rig.drivers.is_err() }
+        Self {
+            rig,
+            pid,
+            key,
+            found: Vec::new(),
+            probed: 0,
+            uprobes,
+            is_wanted,
+            has_given_up: rig.drivers.is_err(),
+        }
     }
 
     pub fn is_looking(&self) -> bool {

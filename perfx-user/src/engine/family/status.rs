@@ -59,7 +59,9 @@ impl Family<'_> {
         }
         let mut unprobed = self.unenrolled.exposure();
         unprobed.add(self.tally.unprobed);
-        exposures.values_mut().for_each(|exposure| exposure.add(unprobed));
+        for exposure in exposures.values_mut() {
+            exposure.add(unprobed);
+        }
         let counts = self.rig.kernel.lost.get()?;
         let lost = |cause: Loss| counts[cause as usize];
         let turned_away = self.gathering.as_ref().map_or(0, |gathering| gathering.turned_away.len());

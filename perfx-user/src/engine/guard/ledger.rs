@@ -215,7 +215,7 @@ impl Ledger {
             let account = self.account(id);
             match account.gate {
                 Gate::Open(now) if !is_allowed => {
-                    account.gate = Gate::Interrupted(Interruption::OverBudget(now))
+                    account.gate = Gate::Interrupted(Interruption::OverBudget(now));
                 }
                 // The session was arming some probe at the very moment of the interruption.
                 Gate::Interrupted(_) if with_hits.contains(&id) => {}

@@ -124,8 +124,8 @@ impl Table {
         for (&function, exposure) in exposures {
             let Some(&row) = self.by_number.get(usize::from(function)) else { continue };
             let [time, cpu_time] = &mut sums[row];
-            time.add(exposure.life_ns, exposure.seen_ns);
-            cpu_time.add(exposure.cpu_ns, exposure.seen_cpu_ns);
+            time.add(exposure.life.wall_ns, exposure.seen.wall_ns);
+            cpu_time.add(exposure.life.cpu_ns, exposure.seen.cpu_ns);
         }
         for (row, [time, cpu_time]) in self.rows.iter_mut().zip(sums) {
             row.time.raise_to(time);
