@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::clock::monotonic_ns;
@@ -80,16 +81,20 @@ pub fn catch_interruptions() {
             }
         }
     }
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-        // SAFETY: the handler neither allocates nor locks. `nohup`'s choice stands.
-        unsafe {
-            if libc::signal(signal, note as *const () as libc::sighandler_t) == libc::SIG_IGN
-                && signal == libc::SIGHUP
-            {
-                libc::signal(signal, libc::SIG_IGN);
+    // A second installation would displace Tokio's handler, as when `top` goes on to a trace.
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+            // SAFETY: the handler neither allocates nor locks. `nohup`'s choice stands.
+            unsafe {
+                if libc::signal(signal, note as *const () as libc::sighandler_t) == libc::SIG_IGN
+                    && signal == libc::SIGHUP
+                {
+                    libc::signal(signal, libc::SIG_IGN);
+                }
             }
         }
-    }
+    });
 }
 
 /// Records that perfx has been told to end.

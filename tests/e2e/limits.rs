@@ -96,7 +96,7 @@ fn the_deepest_call_tree_opens_again() {
     for file in ["one.json", "other.json"] {
         let options = format!("--engine hook --func chain.* --output {file}");
         let finished = trace(&project, &mut workload, &options, "sys.modules['chain'].f1()");
-        assert!(finished.stderr.contains("too large, and lacks 6 calls"), "{}", finished.stderr);
+        assert!(finished.stderr.contains("too deep, and lacks 6 calls"), "{}", finished.stderr);
     }
     let levels = |text: &str| text.matches("\"children\"").count();
     assert_eq!(levels(&project.read("one.json")), 64);

@@ -172,7 +172,8 @@ fn the_targets_exit_ends_a_trace_with_a_report() {
             result["warnings"],
             losses(&result)
         ]);
-        assert_eq!(found, json!(["target_exit", 40, 1.0, [], []]), "{}", python.label);
+        let ending = format!("process {} ended during the trace, with exit status 0", workload.pid);
+        assert_eq!(found, json!(["target_exit", 40, 1.0, [ending], []]), "{}", python.label);
     }
 }
 

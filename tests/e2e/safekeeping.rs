@@ -296,6 +296,20 @@ fn two_commits_or_two_projects_are_not_merged() {
 }
 
 #[test]
+fn traces_of_two_versions_of_a_function_are_not_merged() {
+    let project = Project::with(&[]);
+    let python = project.python.executable.display();
+    for (file, body) in [("a", "sum([1])"), ("b", "sum([1])"), ("c", "max([1])"), ("d", "sum([1] * 9)")] {
+        project.write("app.py", format!("def f(): {body}\nf()"));
+        assert_succeeds(&project.run(&format!("trace --func app.f --output {file}.json -- {python} app.py")));
+    }
+    assert_eq!(project.run("merge a.json b.json").json()["functions"][0]["calls"], 2);
+    for edited in ["c.json", "d.json"] {
+        assert_refused(&project.run(&format!("merge a.json {edited}")), &["app.f was edited"]);
+    }
+}
+
+#[test]
 fn a_baseline_is_of_this_projects_function() {
     let project = Project::with(&[]);
     let trace = |folder: &str| {

@@ -117,8 +117,8 @@ fn a_trace_is_shown_live_and_leaves_its_summary() {
     terminal.is_left_with(&[
         "^perfx: tracing 2 functions",
         "^slow: exported.handle .* raised",
-        "^41 calls, 1 error",
-        "^Warning: the probes were armed for",
+        "^≥41 calls, ≥1 error",
+        "^Warning: perfx was stopped during the trace",
     ]);
     let output = terminal.output();
     assert!(!output.contains("\x1b]") && !output.contains('\x07'));

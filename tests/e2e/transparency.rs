@@ -195,7 +195,9 @@ fn greenlets_that_arrive_after_a_native_probe_can_switch_inside_a_tail_call() {
     assert_eq!(workload.ask("foreign.switch_inside('jumps_away_and_calls_back')"), json!([true, true]));
     // Greenlets share one stack, so the two calls may have been at one address.
     let result = tracer.stop().json();
-    assert_eq!(number(&result["functions"][0]["calls"]) + number(&result["lost"]["end_not_seen"]), 2.0);
+    let [timed, lost] =
+        [&result["functions"][0]["calls"], &result["lost"]["end_not_seen"]].map(Value::as_u64);
+    assert_eq!(timed.unwrap() + lost.unwrap(), 2);
 }
 
 #[test]
@@ -221,8 +223,6 @@ fn self_times_add_up_when_sqlalchemy_runs_a_part_in_a_greenlet() {
     let result = launched.finish().json();
     assert_eq!(outline(&result["tree"]), "outer 3(inner 3)");
     let outer = &result["tree"][0];
-    assert_eq!(
-        number(&outer["self_ns"]) + number(&outer["children"][0]["self_ns"]),
-        number(&outer["wall_ns"])
-    );
+    let [own_ns, inner_ns] = [outer, &outer["children"][0]].map(|node| node["self_ns"].as_u64().unwrap());
+    assert_eq!(outer["wall_ns"], own_ns + inner_ns);
 }

@@ -1,5 +1,6 @@
 """Functions that run as copies of their code."""
 
+import functools
 import runpy
 import sys
 import types
@@ -93,6 +94,11 @@ def hide(function):
 @hide
 def hidden(index):
     return index + 1
+
+
+@functools.partial
+def held(index):
+    pass
 
 
 def make_closure():

@@ -142,6 +142,7 @@ impl Findings<'_> {
             name: entry.name.clone(),
             file: entry.file.clone(),
             line: entry.line,
+            code_digest: entry.digest.map(|digest| format!("{digest:08x}")),
             kind: kind.into(),
             notes: entry.notes.clone(),
             engine: engine.name().into(),

@@ -187,7 +187,7 @@ mod tests {
         coverage.cover([7]);
         coverage.close(Times { wall_ns: 10_000, cpu_ns: 5_100 });
         let exposure = coverage.exposure(&coverage.sights[&7], Times { wall_ns: 11_000, cpu_ns: 6_000 });
-        assert_eq!([exposure.coverage(), exposure.cpu_coverage()], [0.9, 0.1]);
+        assert_eq!(format!("{} {}", exposure.coverage(), exposure.cpu_coverage()), "0.9 0.1");
     }
 
     #[test]

@@ -24,6 +24,8 @@ pub struct Entry {
     pub line: u32,
     /// That of the code which holds a block. `None` for native code.
     pub kind: Option<Kind>,
+    /// It tells two versions of the code apart. `None` for native code, and where it could not be read.
+    pub digest: Option<u32>,
     pub notes: Vec<String>,
     /// A block or a native function has its number before it is found.
     pub is_found: bool,

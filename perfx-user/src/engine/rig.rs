@@ -17,7 +17,7 @@ use crate::config::{Settings, Switch};
 use crate::error::Result;
 use crate::model::Warning;
 use crate::target::selection::{Choice, Matches, Selection};
-use crate::target::{Basis, LoadedCode, NativeSelector};
+use crate::target::{Basis, LoadedCode, NativeSelector, READS_PER_LOOKUP, Runtime};
 use crate::text;
 
 const WARNINGS_KEPT: usize = 20;
@@ -53,6 +53,8 @@ pub struct Rig<'a> {
     pub has_unimportable: Cell<bool>,
     /// Not even a helper would know that copy, since the function has no [`Place`].
     pub has_unfollowed: Cell<bool>,
+    /// Some function's name holds an object that wraps it.
+    pub has_wrapped: Cell<bool>,
     /// How many processes have been found to run Python.
     pub pythons: Cell<u64>,
     /// The trace is of one process and its descendants.
@@ -127,6 +129,7 @@ impl<'a> Rig<'a> {
             watchpoint_hits: Cell::new(0),
             has_unimportable: Cell::new(false),
             has_unfollowed: Cell::new(false),
+            has_wrapped: Cell::new(false),
             pythons: Cell::new(0),
             has_root: Cell::new(false),
             told_counts: RefCell::default(),
@@ -151,7 +154,16 @@ impl<'a> Rig<'a> {
 
     pub fn unfound(&self, choice: Choice) -> Entry {
         let name = self.selection.name(choice);
-        Entry { choice, name, file: String::new(), line: 0, kind: None, notes: Vec::new(), is_found: false }
+        Entry {
+            choice,
+            name,
+            file: String::new(),
+            line: 0,
+            kind: None,
+            digest: None,
+            notes: Vec::new(),
+            is_found: false,
+        }
     }
 
     /// Blocks have the first numbers, and native functions the next.
@@ -212,7 +224,7 @@ impl<'a> Rig<'a> {
         }
     }
 
-    pub fn aims(&self, matches: Matches) -> Vec<Aim> {
+    pub fn aims(&self, runtime: &Runtime, matches: Matches) -> Vec<Aim> {
         let (mut aims, mut grown) = (Vec::new(), Vec::new());
         for (choice, function) in matches.functions {
             // The name holds a wrapper that hides its function, and that is known by its `def` already.
@@ -230,6 +242,7 @@ impl<'a> Rig<'a> {
                     code.line
                 },
                 kind: Some(code.kind),
+                digest: None,
                 notes: function.notes,
                 is_found: true,
             };
@@ -238,8 +251,13 @@ impl<'a> Rig<'a> {
             else {
                 continue;
             };
-            if self.registry.lock().note_meaning(number, &entry, function.basis, is_news) {
+            let is_corrected = self.registry.lock().note_meaning(number, &entry, function.basis, is_news);
+            if is_corrected {
                 self.say_where(&entry);
+            }
+            if is_news || is_corrected {
+                let digest = runtime.heap(READS_PER_LOOKUP).digest(code);
+                self.registry.lock().entries[usize::from(number)].digest = digest;
             }
             for (index, copy) in function.copies.iter().enumerate() {
                 let is_first = is_news && index == 0;

@@ -97,6 +97,9 @@ pub struct FunctionResult {
     pub name: String,
     pub file: String,
     pub line: u32,
+    /// It tells two versions of the function apart, under one version of Python.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code_digest: Option<String>,
     pub kind: String,
     pub notes: Vec<String>,
     pub engine: String,

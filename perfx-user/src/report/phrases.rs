@@ -35,10 +35,11 @@ pub fn lower_bounds(function: &FunctionResult) -> Option<String> {
             ". So are the percentiles and means, because gaps in the tracing hide long calls most"
         }
     };
-    Some(format!(
-        "perfx saw {} of {measure}, so the calls, errors, totals and maxima are lower bounds{tail}",
-        coverage_percent(function.work_seen())
-    ))
+    let cause = match function.work_seen() {
+        1.0.. => "perfx disarmed its probes for a time".to_owned(),
+        share => format!("perfx saw {} of {measure}", coverage_percent(share)),
+    };
+    Some(format!("{cause}, so the calls, errors, totals and maxima are lower bounds{tail}"))
 }
 
 /// The same for each function of a trace that has lower bounds, with its name.

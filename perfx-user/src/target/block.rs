@@ -104,7 +104,7 @@ impl Block {
 
     /// The holder among the code that is loaded now.
     pub fn find(&self, runtime: &Runtime) -> Result<Code> {
-        let heap = runtime.heap(10 * READS_PER_LOOKUP);
+        let heap = runtime.cached_heap(10 * READS_PER_LOOKUP);
         let modules =
             runtime.main_interpreter().and_then(|main| heap.entries(main.modules)).unwrap_or_default();
         let mut files: Vec<(String, Object)> = (modules.into_iter())

@@ -8,7 +8,7 @@ use super::heap::{Heap, Object};
 use super::references::Effort;
 use super::runtime::Interpreter;
 use super::wrappers::{Binding, Unwrapped};
-use super::{Code, Kind, LoadedCode, Module, Runtime, modules, resolve};
+use super::{Kind, LoadedCode, Module, Runtime, modules, resolve};
 use crate::error::{Error, Result};
 
 const MAX_READS: u64 = 20_000_000;
@@ -23,7 +23,7 @@ pub type Functions = BTreeMap<String, Vec<LoadedCode>>;
 pub fn functions(runtime: &Runtime, glob: &str, only: Option<&Module>) -> Result<Functions> {
     let fixed_start = glob.split(['*', '?']).next().unwrap_or_default();
     let leads_to_it = |module: &str| fixed_start.starts_with(&format!("{module}."));
-    let heap = runtime.heap(MAX_READS);
+    let heap = runtime.cached_heap(MAX_READS);
     let mut catalog = Catalog {
         heap: &heap,
         pattern: WildMatch::new(glob),
@@ -236,35 +236,36 @@ impl Catalog<'_> {
         }
     }
 
-    fn add_function(&mut self, name: String, Unwrapped { function, code, .. }: Unwrapped) {
-        let (heap, globals) = (self.heap, self.heap.globals_of(function));
-        let module = self.modules.entry(globals).or_insert_with(|| heap.module_of(function)).clone();
-        self.add_code(name, code, (&module, Some(function)), 0);
-    }
-
-    fn add_code(
+    fn add_function(
         &mut self,
         name: String,
-        code: Code,
-        (module, function): (&str, Option<Object>),
-        depth: usize,
+        Unwrapped { function, code, is_held_by_an_object, .. }: Unwrapped,
     ) {
+        let (heap, globals) = (self.heap, self.heap.globals_of(function));
+        let module = self.modules.entry(globals).or_insert_with(|| heap.module_of(function)).clone();
+        let gil_holder = self.gil_holder;
+        self.add_code(
+            name,
+            LoadedCode { code, module, gil_holder, function: Some(function.0), is_held_by_an_object },
+            0,
+        );
+    }
+
+    fn add_code(&mut self, name: String, loaded: LoadedCode, depth: usize) {
+        let LoadedCode { code, module, gil_holder, .. } = &loaded;
         if depth > MAX_NESTING || self.is_full() || code.is_implicit() {
             return;
         }
-        for inner in self.heap.nested(&code) {
-            self.add_code(format!("{name}.{}", inner.name), inner, (module, None), depth + 1);
+        for inner in self.heap.nested(code) {
+            let name = format!("{name}.{}", inner.name);
+            let inner = LoadedCode { gil_holder: *gil_holder, ..LoadedCode::defined(inner, module.clone()) };
+            self.add_code(name, inner, depth + 1);
         }
         if code.kind != Kind::ClassBody && self.pattern.matches(&name) {
             self.bytes += name.len() + module.len() + code.name.len() + code.file.len();
             let copies = self.found.entry(name).or_default();
             if copies.iter().all(|copy| copy.code.address != code.address) {
-                copies.push(LoadedCode {
-                    code,
-                    module: module.to_owned(),
-                    gil_holder: self.gil_holder,
-                    function: function.map(|own| own.0),
-                });
+                copies.push(loaded);
             }
         }
     }

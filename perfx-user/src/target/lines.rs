@@ -58,6 +58,17 @@ impl Heap<'_> {
         lines
     }
 
+    /// A checksum of the positions of the code's instructions and of the names that it uses. Nearly any edit
+    /// changes it, and running the code does not.
+    pub fn digest(&self, code: &Code) -> Option<u32> {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(&self.line_table(code)?);
+        for name in self.tuple_in(Object(code.address), self.layout.code.names) {
+            hasher.update(self.text(name)?.as_bytes());
+        }
+        Some(hasher.finalize())
+    }
+
     fn line_table(&self, code: &Code) -> Option<Vec<u8>> {
         let bytes = self.field(Object(code.address), self.layout.code.line_table)?;
         let length = self

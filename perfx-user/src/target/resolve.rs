@@ -47,6 +47,8 @@ pub struct LoadedCode {
     pub gil_holder: u64,
     /// The function object. A nested function gets a new one each time that it is defined.
     pub function: Option<u64>,
+    /// Its name holds an object that wraps it, so it cannot be pickled by that name.
+    pub is_held_by_an_object: bool,
 }
 
 pub fn function(runtime: &Runtime, selector: &Selector) -> Result<Function> {
@@ -57,7 +59,7 @@ pub fn function(runtime: &Runtime, selector: &Selector) -> Result<Function> {
 impl LoadedCode {
     /// Code that was found by its definition, and not through a function object.
     pub fn defined(code: Code, module: String) -> Self {
-        Self { code, module, gil_holder: 0, function: None }
+        Self { code, module, gil_holder: 0, function: None, is_held_by_an_object: false }
     }
 
     /// Whether another process may be unable to import it by its name.
@@ -113,7 +115,7 @@ pub fn has_entries(runtime: &Runtime, module: &str, name: &str) -> Option<bool> 
 }
 
 fn attempt(runtime: &Runtime, selector: &Selector) -> Result<Function> {
-    let heap = runtime.heap(READS_PER_LOOKUP / 2);
+    let heap = runtime.cached_heap(READS_PER_LOOKUP / 2);
     let interpreters = runtime.interpreters(&heap);
     let mut function =
         Function { name: selector.name.clone(), copies: Vec::new(), notes: Vec::new(), basis: Basis::Object };
@@ -129,6 +131,7 @@ fn attempt(runtime: &Runtime, selector: &Selector) -> Result<Function> {
                     reached: start.name.clone(),
                     notes: Vec::new(),
                     function: None,
+                    is_held_by_an_object: false,
                     module: String::new(),
                     basis: Basis::Object,
                 };
@@ -185,6 +188,7 @@ impl Function {
                     module: walk.module.clone(),
                     gil_holder: interpreter.gil_holder,
                     function: walk.function,
+                    is_held_by_an_object: walk.is_held_by_an_object,
                 });
             }
         }
@@ -267,6 +271,7 @@ struct Walk<'a> {
     reached: String,
     notes: Vec<String>,
     function: Option<u64>,
+    is_held_by_an_object: bool,
     module: String,
     basis: Basis,
 }
@@ -295,6 +300,7 @@ impl Walk<'_> {
                 self.basis = if unwrapped.is_guess { Basis::Guess } else { Basis::Object };
                 if path.is_empty() {
                     self.function = Some(unwrapped.function.0);
+                    self.is_held_by_an_object = unwrapped.is_held_by_an_object;
                     self.note_inheritance(holder, attribute.defined_in, name);
                     self.note_wrappers(&unwrapped, name);
                 }

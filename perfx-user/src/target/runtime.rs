@@ -166,6 +166,10 @@ impl Runtime {
         self.interpreters(&self.heap(READS_PER_LOOKUP)).first().copied()
     }
 
+    pub fn cached_heap(&self, reads: u64) -> Heap<'_> {
+        Heap::new(Memory::cached(self.pid, reads), &self.layout)
+    }
+
     pub fn heap(&self, reads: u64) -> Heap<'_> {
         Heap::new(Memory::new(self.pid, reads), &self.layout)
     }

@@ -29,6 +29,8 @@ pub struct Unwrapped {
     pub wrappers: Vec<Wrapper>,
     /// The function was not written under this name, and may be a wrapper whose function was not found.
     pub is_guess: bool,
+    /// The name holds an object that is no function, so pickling that object takes a copy of the function.
+    pub is_held_by_an_object: bool,
 }
 
 #[derive(Clone)]
@@ -80,6 +82,7 @@ impl Heap<'_> {
         let wrappers = layers[..depth].iter().filter(|&&outer| !self.is_holder(outer));
         Some(Unwrapped {
             function,
+            is_held_by_an_object: binding.class.is_none() && !self.is_a(layers[0], "function"),
             wrappers: wrappers.map(|&outer| self.describe(outer)).collect(),
             is_guess: code.is_generated() || code.is_nested && !is_bound_as(&code, binding.name),
             code,

@@ -99,7 +99,9 @@ fn a_service_is_followed_through_restarts() {
         let pids = [first.pid, deeper.pid];
         drop((first, deeper));
         exporter.wait_for("perfx_processes", 0);
-        fs::write(group.folder.with_file_name("cgroup.procs"), tracer.pid().to_string()).unwrap();
+        for pid in tracer::children(tracer.pid()).into_iter().chain([tracer.pid()]) {
+            fs::write(group.folder.with_file_name("cgroup.procs"), pid.to_string()).unwrap();
+        }
         remove(&group.folder);
         // While perfx is stopped, the new process runs unseen.
         let mut restarted = tracer.while_frozen(|| {

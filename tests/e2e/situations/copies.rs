@@ -154,6 +154,17 @@ fn a_modules_lambda_that_is_sent_to_workers_is_warned_of() {
 }
 
 #[test]
+fn a_function_inside_an_object_that_is_sent_to_workers_is_warned_of() {
+    let (_folder, import) = twin();
+    let work = format!("({import}).held, 4");
+    let mut workload = Workload::spawn(with_joblib(&mut Python::conda(13).command()));
+    workload.ask(&work);
+    let tracer = Tracer::attach(workload.pid, "--func twin.held --engine watch");
+    workload.ask(&work);
+    assert_loss_is_shown(&tracer.stop().json());
+}
+
+#[test]
 fn a_block_is_warned_of_if_workers_get_a_copy_of_it_and_exact_if_they_import_it() {
     let (_folder, import) = twin();
     let source = fs::read_to_string(workload::folder().join("copying.py")).unwrap();

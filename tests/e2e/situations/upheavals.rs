@@ -128,7 +128,8 @@ fn a_worker_that_gets_a_dead_workers_pid_is_a_new_process() {
 
 #[test]
 fn a_child_that_ends_or_executes_with_none_of_the_functions_found_is_warned_of() {
-    for (engine, ending) in [("watch", "pass"), ("hook", "os.execv('/bin/true', ['true'])")] {
+    let execute = "os.execv('/bin/true', ['true'])";
+    for (engine, ending) in [("watch", "pass"), ("watch", execute), ("hook", execute)] {
         let mut workload = start(&Python::conda(13));
         let tracer = attach(workload.pid, engine);
         // The pause is what is tested: a process of any age can import and call just before its end.
@@ -136,7 +137,9 @@ fn a_child_that_ends_or_executes_with_none_of_the_functions_found_is_warned_of()
         workload.ask(&format!("__import__('subprocess').call([sys.executable, '-c', {child:?}])"));
         // One that runs no Python is no news.
         workload.ask("os.system('true')");
-        assert_warns(&tracer.stop().json(), "1 Python process ended");
+        // The child has had a helper from its start, which would have told of an import.
+        let warnings = tracer.stop().json()["warnings"].to_string();
+        assert_eq!(warnings.contains("1 Python process ended"), engine != "hook", "{engine}: {warnings}");
     }
 }
 

@@ -18,6 +18,8 @@ use crate::model::run::{Input, Measurement, Run};
 pub struct Merger {
     first: Option<Origin>,
     functions: HashMap<String, Definition>,
+    /// The `code_digest` of each function, by its name and the version of Python.
+    digests: HashMap<(String, String), String>,
     /// The id of every run so far, and of every earlier merge that was given.
     ids: BTreeSet<String>,
     /// The ids of the runs alone.
@@ -124,6 +126,7 @@ impl Merger {
         for function in run.functions {
             self.check_function(function, has_commit)?;
         }
+        self.check_digests(&json)?;
         if run.merged_from.is_empty() {
             self.runs.insert(run.run_id);
         }
@@ -162,6 +165,23 @@ impl Merger {
                 "{name} is a different function in each, at {}:{} and at {}:{}",
                 new.file, new.line, known.file, known.line
             )));
+        }
+        Ok(())
+    }
+
+    /// A trace has no commit, so its functions' code is all that tells two deployments apart.
+    fn check_digests(&mut self, json: &Value) -> Result<()> {
+        let python = json["environment"]["python"].to_string();
+        for function in json["functions"].as_array().into_iter().flatten() {
+            let (Some(name), Some(digest)) = (function["name"].as_str(), function["code_digest"].as_str())
+            else {
+                continue;
+            };
+            let known =
+                self.digests.entry((name.to_owned(), python.clone())).or_insert_with(|| digest.to_owned());
+            if known != digest {
+                return Err(other_code(format!("the code of {name} was edited between them")));
+            }
         }
         Ok(())
     }

@@ -136,7 +136,7 @@ impl Hook<'_> {
             named.peek().is_some() && named.all(is_found)
         };
         self.names.retain(|(name, until)| *until != UNTIL_MATCHED || !is_matched(name));
-        let mut aims = self.rig.aims(matches);
+        let mut aims = self.rig.aims(&self.runtime, matches);
         let main = self.runtime.main_interpreter().map_or(0, |main| main.gil_holder);
         aims.retain(|aim| [0, main].contains(&aim.copy.gil_holder));
         aims

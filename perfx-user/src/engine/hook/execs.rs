@@ -23,6 +23,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use super::startup::Startup;
 use crate::clock::monotonic_ns;
 use crate::engine::kernel::Kernel;
+use crate::engine::maps::raise_priority;
 use crate::error::{Context, Result};
 use crate::locking::lock;
 use crate::target::Pid;
@@ -62,6 +63,7 @@ impl ExecListener {
             };
             let starting = starting.clone();
             let run = move || {
+                // Without the right to this the thread is more often too late, which the coverage shows.
                 raise_priority();
                 let _has_lost_them = sched_setaffinity(None, &cpus);
                 drop(starting);
@@ -89,15 +91,6 @@ fn split_cpus() -> Result<Vec<CpuSet>> {
     }
     shares.retain(|share| share.count() > 0);
     Ok(shares)
-}
-
-/// Without the right to do so, the thread is more often too late, which the coverage then shows.
-fn raise_priority() {
-    let lowest = libc::sched_param { sched_priority: 1 };
-    // SAFETY: the call only reads the parameter, and concerns only this thread.
-    if unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &raw const lowest) } != 0 {
-        let _is_denied = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -20);
-    }
 }
 
 struct Worker {

@@ -50,10 +50,14 @@ impl Member<'_> {
         let Some(python) = self.python.as_ref().filter(|_| !self.is_bystander) else { return };
         let has_unimportable = &self.rig.has_unimportable;
         has_unimportable.update(|has| has || python.aims.iter().any(|aim| aim.copy.may_be_unimportable()));
+        let has_wrapped = &self.rig.has_wrapped;
+        has_wrapped.update(|has| has || python.aims.iter().any(|aim| aim.copy.is_held_by_an_object));
+        // A worker of a task queue has the wrapped function itself, and is sent only its name.
+        let may_be_sent = has_unimportable.get() || has_wrapped.get() && !self.has_functions();
         // Whether a block's function can be imported is not known: a decorator may have taken its name.
         let may_miss_copies = !self.rig.selection.blocks.is_empty()
             || self.rig.has_unfollowed.get()
-            || has_unimportable.get() && !python.probes.sees_copies();
+            || may_be_sent && !python.probes.sees_copies();
         // A wrapper's only Python is no worker. A cgroup's may work for a client outside it.
         let may_be_worker =
             self.lineage != Lineage::Root && (self.rig.pythons.get() > 1 || !self.rig.has_root.get());

@@ -179,7 +179,7 @@ impl<'a> Member<'a> {
         let (looked_ns, mut matches) = (monotonic_ns(), rig.selection.find(&runtime));
         // A module may be only half imported.
         matches.misses = matches.misses.into_iter().map(|(choice, miss)| (choice, miss.vague())).collect();
-        let mut aims = rig.aims(matches);
+        let mut aims = rig.aims(&runtime, matches);
         // A name can be gone for a moment, as in a reload, while its code runs on.
         let (found, heap) = (functions(&aims, |_| true), runtime.heap(READS_PER_LOOKUP));
         aims.extend(
