@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use perfx_tests::depth::Depth;
 use perfx_tests::python::Python;
 use perfx_tests::tracer::{Tracer, perfx};
 use perfx_tests::workload::Workload;
@@ -26,8 +27,13 @@ const PLANTED: [(&str, &str, &str); 10] = [
     ("workers", "cpu", "workers"),
 ];
 
+/// A heavy run tries each of these versions under both engines.
 fn builds() -> impl Iterator<Item = (&'static str, Python)> {
-    [10, 12, 14].into_iter().flat_map(|minor| ["watch", "hook"].map(|engine| (engine, Python::conda(minor))))
+    let mut builds = vec![("hook", 10), ("watch", 12), ("hook", 14)];
+    if Depth::current() == Depth::Heavy {
+        builds.extend([("watch", 10), ("hook", 12), ("watch", 14)]);
+    }
+    builds.into_iter().map(|(engine, minor)| (engine, Python::conda(minor)))
 }
 
 /// The result for `causes.handle`, and the planted share by the workload's own clocks.

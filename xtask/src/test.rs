@@ -13,16 +13,16 @@ use crate::{ebpf, layouts, provision, system, vm};
 
 /// The tests that can share the machine. The others compare clocks, or build the wheel, for which
 /// maturin moves the binary away for a while.
-const COUNTING: &str = "attaching:: changing:: deaths:: devices:: doctor:: files:: fleet:: formats:: html:: \
-    kernels:: launching:: limits:: matrix:: plugins:: programs:: random:: readme:: refusals:: selectors:: situations:: \
-    terminal:: workers:: hooking::an_idle hooking::attaching hooking::pep_768 hooking::a_target_that_holds \
-    exactness::the_call_that_hits exactness::plain_calls tree::a_thousand hooking::the_depth hooking::a_container \
-    hooking::a_seccomp";
+const COUNTING: &str = "attaching:: changing:: deaths:: devices:: doctor:: files:: fleet:: formats:: html:: injection:: \
+    kernels:: launching:: limits:: matrix:: plugins:: programs:: random:: readme:: refusals:: released:: resolving:: \
+    safekeeping:: selectors:: situations:: terminal:: transparency:: workers:: hooking::an_idle hooking::attaching \
+    hooking::pep_768 hooking::a_target_that_holds exactness::the_call_that_hits exactness::plain_calls \
+    tree::a_thousand hooking::the_depth hooking::a_container hooking::a_seccomp";
 
 /// The core tests, which run on one interpreter.
 const QUICK: &str = "changing:: coverage:: deaths:: exactness::every_way exactness::exceptions exactness::old_and_new \
-    guard::a_hot kernels::every_program launching::the_very_first results:: selectors::each_shape \
-    selectors::a_launched stalls::the_guard steps::five_hundred steps::generators tree::nested workers::a_new_workers";
+    guard::a_hot kernels::every_program launching::the_very_first released:: results:: selectors::each_shape \
+    selectors::a_launched stalls:: steps::five_hundred steps::generators tree::nested workers::a_new_workers";
 
 #[derive(clap::Args)]
 pub struct Options {
