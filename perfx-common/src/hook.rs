@@ -66,6 +66,8 @@ pub mod question {
     pub const STACK_RECOVERED: u64 = 11;
     /// It has given its `sys.monitoring` tool id to the program, and sees no more calls.
     pub const TOOL_ID_LOST: u64 = 12;
+    /// As `STACK_LOW`, but calls have gone unseen since some earlier moment.
+    pub const MISSED_EARLIER: u64 = 13;
 }
 
 /// Where a function was written, which is the same for every copy of its code.

@@ -147,8 +147,14 @@ unsafe fn profile_every_thread() -> u64 {
 unsafe fn profile_new_threads() {
     let new = threads_made().wrapping_sub(THREADS_KNOWN.get());
     if new != 0 && profile_every_thread() < new {
-        MISSES_A_THREAD.set(true);
-        tell_of_misses();
+        tell_of_earlier_misses();
+    }
+}
+
+unsafe fn tell_of_earlier_misses() {
+    if !MISSES_A_THREAD.replace(true) {
+        HAS_TOLD_OF_MISSES.set(true);
+        dialogue::tell(question::MISSED_EARLIER, 0, 0);
     }
 }
 
@@ -248,8 +254,7 @@ unsafe fn evaluate_deep(thread: Object, frame: Object, throwing: c_int, is_seen:
     profile_new_threads();
     // The program may have set a profile function of its own meanwhile.
     if DEEP_CALLS.get() == 1 && threads().any(|thread| !has_own_profile(thread)) {
-        MISSES_A_THREAD.set(true);
-        tell_of_misses();
+        tell_of_earlier_misses();
     }
     UNSEEN_CALLS.set(UNSEEN_CALLS.get().saturating_sub(usize::from(!is_seen)));
     DEEP_CALLS.set(DEEP_CALLS.get().saturating_sub(1));

@@ -7,7 +7,7 @@ use crate::code_set::CodeSet;
 use crate::dialogue::{self, Turn, settings, symbol};
 use crate::protocol::{NO_FUNCTION, Rule, action, flag, question, status};
 use crate::python::{
-    self, ASYNC_GENERATOR, GENERATOR, Method, Object, Owned, RESUMABLE, Shared, attribute, call, code_flags,
+    self, ASYNC_GENERATOR, GENERATOR, Method, Object, RESUMABLE, Shared, attribute, call, code_flags,
     current_frame, field, new_reference, none, read,
 };
 use crate::{blocks, copies, greenlets, interests, is_active, report, rules, tool_id};

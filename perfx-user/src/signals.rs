@@ -85,16 +85,22 @@ pub fn catch_interruptions() {
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| {
         for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-            // SAFETY: the handler neither allocates nor locks. `nohup`'s choice stands.
-            unsafe {
-                if libc::signal(signal, note as *const () as libc::sighandler_t) == libc::SIG_IGN
-                    && signal == libc::SIGHUP
-                {
-                    libc::signal(signal, libc::SIG_IGN);
-                }
+            if signal != libc::SIGHUP || !is_hangup_ignored() {
+                // SAFETY: the handler neither allocates nor locks.
+                unsafe { libc::signal(signal, note as *const () as libc::sighandler_t) };
             }
         }
     });
+}
+
+/// Whether perfx was started under `nohup`.
+pub fn is_hangup_ignored() -> bool {
+    // SAFETY: all zeros are a valid action, and the call only writes to it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 /// Records that perfx has been told to end.

@@ -43,6 +43,33 @@ fn the_work_of_a_child_that_perfx_never_saw_alive_counts_as_unseen() {
 }
 
 #[test]
+fn a_program_that_was_gone_before_perfx_looked_counts_as_unseen_if_it_may_have_been_python() {
+    let mut workload = start();
+    let python = "[sys.executable, '-Bc', 'import loaded; loaded.handle()'], cwd=sys.path[0]";
+    for (command, is_exact) in [("['true']", true), (python, false)] {
+        let tracer = Tracer::attach(workload.pid, "--func loaded.handle");
+        tracer.while_frozen(|| workload.ask(&format!("loaded.handle(), subprocess.call({command})")));
+        let function = &tracer.stop().json()["functions"][0];
+        assert_eq!(
+            number(&function["cpu_coverage"]) > 0.5,
+            is_exact,
+            "{command}: {}",
+            function["cpu_coverage"]
+        );
+    }
+}
+
+#[test]
+fn a_burst_just_before_the_exit_counts_although_earlier_threads_have_ended() {
+    let mut workload = start();
+    workload.ask("loaded.compute_in_a_thread(0.5)");
+    let tracer = Tracer::guarded(workload.pid, "--func loaded.handle");
+    workload.send("loaded.quiet_then_burst(0, 0.4), os._exit(0)");
+    let function = &tracer.wait().json()["functions"][0];
+    assert!(number(&function["cpu_coverage"]) < 0.5, "{}", function["cpu_coverage"]);
+}
+
+#[test]
 fn a_python_that_perfx_cannot_read_counts_as_unseen() {
     let mut workload = start();
     let tracer = Tracer::attach(workload.pid, "--func loaded.handle");

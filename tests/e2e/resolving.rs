@@ -123,6 +123,17 @@ fn real_decorators_resolve_by_name_by_glob_in_list_and_in_the_worker() {
 }
 
 #[test]
+fn an_assigned_name_means_its_own_function_and_no_shared_code() {
+    let mut table = Table::start(&Python::with_libraries(), "shapes.assigned");
+    let result = table.trace(&format!("--engine hook {}", table.arguments()));
+    table.assert_exact(&result);
+    let pid = table.workload.pid;
+    for (name, reason) in [("form", "`post` at line"), ("lazy.get", "would have to run code")] {
+        assert_refused(&tracer::run(&format!("trace --pid {pid} --func shapes.assigned.{name}")), &[reason]);
+    }
+}
+
+#[test]
 fn a_block_is_found_in_a_function_that_no_name_leads_to() {
     let mut table = Table::start(&Python::conda(13), "shapes.disguises");
     let truth = table.truth["shapes.disguises.only_registered"].clone();

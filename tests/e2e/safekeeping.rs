@@ -87,6 +87,9 @@ fn an_input_a_program_or_a_read_only_file_is_never_replaced() {
         ("trace --func app.f --output app.py -- python app.py", "an input"),
         ("trace --func app.f --calls data.txt -- python app.py --rows=data.txt", "an input"),
         ("trace --func app.f --output app.py -- python -m app", "a program"),
+        ("trace --func app.f --output data.txt -- sh -c |cat 'data.txt'&python app.py|", "an input"),
+        ("benchmark app:f --setup open('data.txt').read() --output data.txt", "an input"),
+        ("complexity app:f --workload open('data.txt').read(n) --output data.txt", "an input"),
         ("benchmark app:f --output app.py", "a program"),
         ("devices --output start", "a program"),
         ("devices --format json --output pyproject.toml", "configuration"),
@@ -268,7 +271,7 @@ fn a_merge_counts_its_runs_and_keeps_their_worst_coverage_and_their_censoring() 
 
     let again = project.run("merge abc.json old.json").json();
     assert_eq!(again["merged_from"], json!(["a", "b", "c", "old.json"]));
-    assert!(again["functions"][0]["cpu_coverage"]["unavailable"].is_string());
+    assert_eq!(again["functions"][0]["cpu_coverage"], 0.25);
 }
 
 #[test]
@@ -296,16 +299,19 @@ fn two_commits_or_two_projects_are_not_merged() {
 }
 
 #[test]
-fn traces_of_two_versions_of_a_function_are_not_merged() {
+fn two_versions_of_a_function_are_not_merged() {
     let project = Project::with(&[]);
     let python = project.python.executable.display();
     for (file, body) in [("a", "sum([1])"), ("b", "sum([1])"), ("c", "max([1])"), ("d", "sum([1] * 9)")] {
         project.write("app.py", format!("def f(): {body}\nf()"));
         assert_succeeds(&project.run(&format!("trace --func app.f --output {file}.json -- {python} app.py")));
+        assert_succeeds(&project.run(&format!("benchmark app:f {QUICK} --output {file}-timed.json")));
     }
+    assert_succeeds(&project.run("merge a-timed.json b-timed.json"));
+    assert_refused(&project.run("merge a-timed.json c-timed.json"), &["app.f is not the same"]);
     assert_eq!(project.run("merge a.json b.json").json()["functions"][0]["calls"], 2);
     for edited in ["c.json", "d.json"] {
-        assert_refused(&project.run(&format!("merge a.json {edited}")), &["app.f was edited"]);
+        assert_refused(&project.run(&format!("merge a.json {edited}")), &["app.f is not the same"]);
     }
 }
 
@@ -337,6 +343,21 @@ fn a_baseline_is_of_this_projects_function() {
         assert_eq!(found("outer", command), "trace of outer");
         assert_eq!(found("outer/inner", command), "trace of inner");
         assert_eq!(found("", command), "trace of outer", "where the name means nothing, the latest counts");
+    }
+
+    // A script cannot be imported from its project's root.
+    for folder in ["one", "one/nested", "other"] {
+        project.write(&format!("{folder}/pyproject.toml"), "");
+        project.write(&format!("{folder}/{}_scripts/job.py", folder.replace('/', "_")), "def f(): pass\nf()");
+    }
+    for name in ["job.f", "__main__.f"] {
+        for folder in ["one", "one/nested", "other"] {
+            let script = format!("{}_scripts/job.py", folder.replace('/', "_"));
+            let arguments =
+                format!("trace --func {name} -- {} {script}", project.python.executable.display());
+            assert_succeeds(&run_in(&project, folder, &arguments));
+        }
+        assert_eq!(found("one", &format!("baseline {name}")), "trace of one_scripts");
     }
 }
 

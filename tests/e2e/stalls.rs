@@ -2,8 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
+use perfx_tests::paths;
 use perfx_tests::project::Project;
 use perfx_tests::python::{self, Python};
 use perfx_tests::tracer::{Tracer, children, is_in_state};
@@ -43,6 +44,17 @@ fn the_watchdog_disarms_the_probes_of_a_stopped_perfx() {
         assert_warns(&result, "perfx was stopped");
         assert!(!result["warnings"].to_string().contains("Raise --max-overhead"), "{}", result["warnings"]);
     }
+}
+
+#[test]
+fn under_nohup_a_hangup_does_not_end_the_trace() {
+    let mut workload = Workload::start(&Python::conda(python::QUICK), "loaded");
+    let arguments =
+        format!("trace --pid {} --func loaded.handle --count 1 --format json --no-save", workload.pid);
+    let tracer = Tracer::armed(Command::new("nohup").arg(paths::perfx()).args(arguments.split(' ')));
+    tracer.signal(Signal::HUP);
+    workload.ask("loaded.compute(0.1), loaded.handle()");
+    assert_eq!(tracer.wait().json()["ended_by"], "count");
 }
 
 #[test]

@@ -98,6 +98,18 @@ fn calls_that_are_missed_deep_in_c_on_3_11_show_in_the_result() {
 }
 
 #[test]
+fn calls_that_a_profiler_hides_deep_in_the_stack_on_3_11_show_in_the_coverage() {
+    let mut workload = start_recursion(11);
+    let tracer = hook(&workload, "--func recursion.in_python --timing-only");
+    let hidden = "(sys.setprofile(None), [recursion.in_python(9) for _ in range(20_000)]) and 0";
+    workload.ask(&format!("recursion.beneath(3_000, lambda: {hidden})"));
+    let result = tracer.stop().json();
+    assert_warns(&result, STEPPED_ASIDE);
+    let function = &result["functions"][0];
+    assert!(function["calls"] == 0 && number(&function["cpu_coverage"]) < 0.1, "{function}");
+}
+
+#[test]
 fn a_stack_limit_that_is_lowered_during_a_trace_is_heeded_at_once() {
     let mut workload = start_recursion(11);
     let tracer = hook(&workload, "--func recursion.in_python --timing-only");
@@ -198,6 +210,20 @@ fn greenlets_that_arrive_after_a_native_probe_can_switch_inside_a_tail_call() {
     let [timed, lost] =
         [&result["functions"][0]["calls"], &result["lost"]["end_not_seen"]].map(Value::as_u64);
     assert_eq!(timed.unwrap() + lost.unwrap(), 2);
+}
+
+#[test]
+fn a_seccomp_filter_that_arrives_after_a_native_probe_finds_no_return_probe() {
+    const URETPROBE: u32 = 335;
+    let (_folder, path) = native::library();
+    let mut workload = native::loaded(&Python::conda(12), &path);
+    let tracer = Tracer::attach(workload.pid, "--native libsample:jumps_away");
+    let filter = format!("__import__('sturdy').forbid({URETPROBE}, {})", libc::SECCOMP_RET_KILL_PROCESS);
+    assert_eq!(workload.ask(&filter), 0);
+    workload.ask("foreign.repeat('jumps_away', 3, 0)");
+    let result = tracer.stop().json();
+    assert_eq!(result["functions"][0]["calls"], 3);
+    assert_complete(&result);
 }
 
 #[test]

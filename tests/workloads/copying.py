@@ -3,6 +3,7 @@
 import functools
 import runpy
 import sys
+import time
 import types
 
 
@@ -99,6 +100,13 @@ def hidden(index):
 @functools.partial
 def held(index):
     pass
+
+
+def spin(index, seconds=2):
+    """It lasts for longer than the time between two of perfx's looks at a process."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        pass
 
 
 def make_closure():

@@ -3,6 +3,7 @@
 import mmap
 import os
 import signal
+import threading
 import time
 
 
@@ -74,6 +75,12 @@ def quiet_then_burst(quiet_seconds, burst_seconds):
 
 def work_in_a_child(seconds):
     os.waitpid(fork(lambda: (handle(), compute(seconds))), 0)
+
+
+def compute_in_a_thread(seconds):
+    thread = threading.Thread(target=compute, args=[seconds])
+    thread.start()
+    thread.join()
 
 
 def die_by(number):

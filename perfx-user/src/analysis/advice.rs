@@ -62,7 +62,7 @@ fn remedy(cause: Cause, has_class: bool, signals: &Signals) -> String {
             "Do less work there: a better algorithm, a cache, or a library that runs the loop natively"
         }
         Cause::Workers if !has_class => {
-            "The workers used little CPU time, so they were waiting too: trace the function that they run"
+            "The workers used little CPU time, so they were waiting too, perhaps for a CPU: look at the machine's load, and at what they run"
         }
         Cause::Workers if signals.are_workers_processes() => {
             "The work is in worker processes: give them less of it, or use more of them and more CPUs. `perfx top` shows what they run"

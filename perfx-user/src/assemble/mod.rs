@@ -138,6 +138,8 @@ impl Findings<'_> {
             age_ns: call.age_ns,
             age_is_lower_bound: call.is_lower_bound,
         };
+        let exposure =
+            self.summary.tally.exposure(history, aggregate.all.calls + history.open_call_count > 0);
         FunctionResult {
             name: entry.name.clone(),
             file: entry.file.clone(),
@@ -151,8 +153,8 @@ impl Findings<'_> {
             recursive_calls: aggregate.recursive_calls,
             open_call_count: history.open_call_count,
             open_calls: history.open_calls.iter().map(describe).collect(),
-            coverage: history.exposure.coverage(),
-            cpu_coverage: Measured::Value(history.exposure.cpu_coverage()),
+            coverage: exposure.coverage(),
+            cpu_coverage: Measured::Value(exposure.cpu_coverage()),
             censored: (history.gaps > 0).then_some(Censoring {
                 longest_window_ns: history.longest_window_ns,
                 cut_calls: history.cut_calls,

@@ -107,7 +107,7 @@ pub struct TraceOptions {
     /// Print each call that takes longer than this, such as 50ms, and compare those with the rest
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub slower_than: Option<Duration>,
-    /// The most that the probes may cost, in percent of one CPU for each process [default: 5, or off for a command]
+    /// The most that the probes may cost, in percent of one CPU for each process and of the CPUs that they share [default: 5, or off for a command]
     #[arg(long, value_name = "PERCENT|off", value_parser = budget)]
     max_overhead: Option<Budget>,
     /// The performance counters to read for each call, by perf's names, or none [default: cycles,instructions,cache-misses,branch-misses]

@@ -149,7 +149,13 @@ fn judge(
 
 pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
     let (revision, has_others) = (options.against.as_deref(), !options.vs.is_empty());
-    let delivery = Delivery::check(&options.output, RunFormat::Console, has_others || revision.is_some())?;
+    let delivery = Delivery::check(
+        &options.output,
+        RunFormat::Console,
+        has_others || revision.is_some(),
+        &options.timing.subject,
+        &options.timing.args,
+    )?;
     let flags = options.gate.settings().or(options.keeping.devices.settings());
     let (subject, settings, plan) = measuring::prepare_timing(&options.timing, flags)?;
     devices::require(&options.keeping.devices.plugins, settings)?;
@@ -181,19 +187,26 @@ fn stored(options: &BaselineOptions, store: &Store) -> Result<Option<Saved>> {
         return Ok(None);
     };
     let file = latest.run.functions.first().map_or("", |function| &function.file);
-    match LocalCode::find(&name, &find_python(subject.python.as_deref())) {
-        Some(local) if !local.holds(file) => {
-            text::say(&format!(
-                "perfx: passing over the stored result of the {name} in {file}, which is not the one in {local}"
-            ));
-            store.latest(&name, |kind, file| is_of_the_kind(kind) && local.holds(file))
-        }
-        _ => Ok(Some(latest)),
+    let local = LocalCode::find(&name, &find_python(subject.python.as_deref()));
+    let Some(local) = local.filter(|local| !local.holds(file)) else { return Ok(Some(latest)) };
+    let own = store.latest(&name, |kind, file| is_of_the_kind(kind) && local.holds(file))?;
+    if own.is_none() && !local.is_certain() {
+        return Ok(Some(latest));
     }
+    text::say(&format!(
+        "perfx: passing over the stored result of the {name} in {file}, which is not the one in {local}"
+    ));
+    Ok(own)
 }
 
 pub fn baseline(options: &BaselineOptions) -> Result<()> {
-    let delivery = Delivery::check(&options.output, RunFormat::Json, false)?;
+    let delivery = Delivery::check(
+        &options.output,
+        RunFormat::Json,
+        false,
+        &options.timing.subject,
+        &options.timing.args,
+    )?;
     let (name, store) = (&options.timing.subject.function, Store::locate(None));
     let latest =
         if options.from == Some(BaselineSource::Benchmark) { None } else { stored(options, &store)? };

@@ -32,7 +32,8 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
             "give a wide range, such as 100,1000,10000,100000, or leave --sizes out",
         ));
     }
-    let delivery = Delivery::check(&options.output, RunFormat::Console, false)?;
+    let delivery =
+        Delivery::check(&options.output, RunFormat::Console, false, &options.subject, &options.workload)?;
     let (subject, settings) = measuring::prepare(&options.subject, options.keeping.devices.settings())?;
     crate::devices::require(&options.keeping.devices.plugins, settings)?;
     let (subject, bystanders) =

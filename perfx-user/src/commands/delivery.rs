@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use serde_json::Value;
 
-use crate::cli::measuring::RunOutput;
+use crate::cli::measuring::{RunOutput, SubjectOptions};
 use crate::error::{Context, Result};
 use crate::model::run::{Run, Verdict};
-use crate::output::{Destination, PendingFile};
+use crate::output::{self, Destination, PendingFile};
 use crate::report::{RunFormat, Scope};
 use crate::text;
 
@@ -20,8 +20,17 @@ pub struct Delivery {
 
 impl Delivery {
     /// Refuses now what would fail only after the work. Only what `has_verdicts` can be JUnit XML.
-    pub fn check(output: &RunOutput, default: RunFormat, has_verdicts: bool) -> Result<Self> {
-        Self::check_for(output, default, if has_verdicts { Scope::Verdicts } else { Scope::Figures }, &[])
+    /// `expression` makes the function's arguments. A file that it or `--setup` names is an input.
+    pub fn check(
+        output: &RunOutput,
+        default: RunFormat,
+        has_verdicts: bool,
+        subject: &SubjectOptions,
+        expression: &str,
+    ) -> Result<Self> {
+        let code = subject.setup.iter().map(String::as_str).chain([expression]);
+        let inputs: Vec<&Path> = code.flat_map(output::paths_in).collect();
+        Self::check_for(output, default, if has_verdicts { Scope::Verdicts } else { Scope::Figures }, &inputs)
     }
 
     /// `inputs` are the files that the command reads, which the result must not replace.

@@ -91,6 +91,7 @@ pub fn measurement(
         name,
         file,
         line: loaded.line,
+        code_digest: loaded.digest.clone(),
         kind,
         engine: TIMER.to_owned(),
         calls,

@@ -19,7 +19,13 @@ use crate::runner::worker::Worker;
 const PROCESSES: usize = 3;
 
 pub fn run(options: &OverheadOptions) -> Result<()> {
-    let delivery = Delivery::check(&options.output, RunFormat::Console, false)?;
+    let delivery = Delivery::check(
+        &options.output,
+        RunFormat::Console,
+        false,
+        &options.timing.subject,
+        &options.timing.args,
+    )?;
     let (subject, settings, plan) = measuring::prepare_timing(&options.timing, Settings::default())?;
     let mut bare = [Side::new(subject.clone())];
     let first = bare[0].start(plan)?;

@@ -102,7 +102,9 @@ fn latest_preferring_this_project(store: &Store, function: &str) -> Result<Optio
         return Ok(Some(latest));
     }
     let Some(own) = store.latest(function, |_, file| local.holds(file))? else {
-        text::warn(&format!("this result is of the {function} in {file}, and not of the one in {local}"));
+        if local.is_certain() {
+            text::warn(&format!("this result is of the {function} in {file}, and not of the one in {local}"));
+        }
         return Ok(Some(latest));
     };
     text::say(&format!(

@@ -126,7 +126,7 @@ impl Config {
             own.get_ref().get("functions").map(|all| file.table(all)).transpose()?.into_iter().flatten()
         {
             let mut own = Settings::default();
-            let dotted = file.function_name(name)?;
+            let dotted = file.function_name(name, table)?;
             file.read(table, &for_one, &mut own)?;
             file.check_function(name, own)?;
             let earlier = config.functions.entry(dotted.clone()).or_default();
@@ -191,9 +191,11 @@ impl File<'_> {
     }
 
     /// Returns the dotted name that a function's table is about.
-    fn function_name(&self, key: &Key) -> Result<String> {
+    fn function_name(&self, key: &Key, table: &Item) -> Result<String> {
         let name = key.get_ref().trim().trim_end_matches("()");
-        if !name.contains(['.', ':', '*']) {
+        // A whole top-level module can be marked.
+        let is_only_a_mark = self.table(table)?.keys().all(|key| key.get_ref() == "repeatable");
+        if !name.contains(['.', ':', '*']) && !is_only_a_mark {
             return Err(self.error(
                 &key.span(),
                 &format!("`{name}` is not a function's whole name"),
@@ -216,9 +218,10 @@ impl File<'_> {
             !part.is_empty()
                 && part.chars().all(|letter| letter.is_alphanumeric() || "_*?<>".contains(letter))
         };
-        if own.repeatable.is_some()
-            && (name.contains(".py:") || !name.replacen(':', ".", 1).split('.').all(is_part))
-        {
+        let names_a_file = name
+            .split_once(".py:")
+            .is_some_and(|(_, rest)| !rest.starts_with(|first: char| first.is_ascii_digit()));
+        if names_a_file || own.repeatable.is_some() && !name.replacen(':', ".", 1).split('.').all(is_part) {
             let cause = format!("`{name}` is not a function's name");
             return Err(self.error(
                 &key.span(),

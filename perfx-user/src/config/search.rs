@@ -43,11 +43,19 @@ fn may_configure_perfx(bytes: &[u8]) -> bool {
     // Without the zeros, the ASCII in UTF-16 reads as it does in UTF-8.
     let text =
         String::from_utf8_lossy(bytes).to_lowercase().replace(['\0', ' ', '\t', '"', '\'', '-', '_'], "");
+    let mut table = "";
     text.split(['\n', '\r']).any(|line| {
         let line = line.split('#').next().unwrap_or_default();
-        let signs = ["[perfx]", "[perfx.", ".perfx", "perfx={", ".functions.", "repeatable="];
-        let is_dependency = line.contains("=[perfx") || line.starts_with("perfx={version");
-        line.starts_with("perfx.") || (!is_dependency && signs.iter().any(|sign| line.contains(sign)))
+        if line.starts_with('[') {
+            table = line;
+            return ["[perfx]", "[perfx.", ".perfx", ".functions."].iter().any(|sign| line.contains(sign));
+        }
+        let Some((key, value)) = line.split_once('=') else { return false };
+        match key {
+            "repeatable" => true,
+            "tool" => value.contains("perfx"),
+            _ => key.starts_with("tool.perfx") || table == "[tool]" && key.starts_with("perfx"),
+        }
     })
 }
 
@@ -61,7 +69,14 @@ mod tests {
         {
             assert!(may_configure_perfx(ours.as_bytes()), "{ours}");
         }
-        for other in ["[project", "dependencies = [\"perfx\"]", "perfx = \"^1\"", "# [tool.perfx]"] {
+        for other in [
+            "[project",
+            "dependencies = [\"perfx\"]",
+            "perfx = \"^1\"",
+            "# [tool.perfx]",
+            "[tool.uv.sources]\nperfx = {path = 'x'}",
+            "run = 'app.functions.main:run'",
+        ] {
             assert!(!may_configure_perfx(other.as_bytes()), "{other}");
         }
     }

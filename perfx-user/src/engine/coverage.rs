@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::{Add, Sub};
 
 use super::tally::Exposure;
+use crate::clock::monotonic_ns;
 use crate::target::Pid;
 
 /// A moment, or a length of time, on the wall clock and on one process's CPU clock.
@@ -11,6 +12,18 @@ use crate::target::Pid;
 pub struct Times {
     pub wall_ns: u64,
     pub cpu_ns: u64,
+}
+
+impl Times {
+    /// The least time that makes a coverage incomplete.
+    pub const INSTANT: Self = Self { wall_ns: 1, cpu_ns: 1 };
+
+    /// A process's clocks at a moment in the past. It is taken to have used up to one whole CPU since,
+    /// so all the CPU time of one that was born then comes after that moment.
+    pub fn at(pid: Pid, wall_ns: u64) -> Self {
+        let cpu_ns = pid.cpu_ns().unwrap_or(0).saturating_sub(monotonic_ns().saturating_sub(wall_ns));
+        Self { wall_ns, cpu_ns }
+    }
 }
 
 impl Add for Times {
@@ -82,6 +95,10 @@ impl Coverage {
         Times { wall_ns, cpu_ns: cpu_ns.max(self.cpu_ns) }
     }
 
+    pub fn latest_cpu_ns(&self) -> u64 {
+        self.cpu_ns
+    }
+
     /// The process has exited, with at least this much CPU time. Its pid may soon be another's.
     pub fn stop_clock(&mut self, cpu_ns: u64) {
         self.process = None;
@@ -118,16 +135,20 @@ impl Coverage {
         self.longest_window_ns = self.longest_window_ns.max(window.wall_ns);
     }
 
-    /// The helper begins or ceases to let calls go unseen.
-    pub fn set_absent(&mut self, now: Times, is_absent: bool) {
-        self.absent = self.absent(now);
-        self.absent_since = is_absent.then(|| self.armed(now));
+    /// From `start` on the armed probes let calls go unseen. A start of zero stands for all the time so far.
+    pub fn begin_absence(&mut self, start: Times) {
+        if start == Times::default() {
+            self.absent = Times::default();
+            self.absent_since = Some(Times::default());
+        } else if self.absent_since.is_none() {
+            self.absent_since = Some(self.armed(start));
+        }
     }
 
-    /// Takes all the armed time as unseen, since the probes may have been on the wrong code throughout.
-    pub fn discount_all(&mut self) {
-        self.absent = Times::default();
-        self.absent_since = Some(Times::default());
+    /// However short the absence was, a call may have gone unseen in it.
+    pub fn end_absence(&mut self, now: Times) {
+        self.absent = self.absent(now) + Times::INSTANT;
+        self.absent_since = None;
     }
 
     fn absent(&self, now: Times) -> Times {
@@ -195,11 +216,11 @@ mod tests {
         let mut coverage = Coverage::default();
         coverage.open(idle(0));
         coverage.cover([7]);
-        coverage.set_absent(idle(10), true);
+        coverage.begin_absence(idle(10));
         coverage.close(idle(20));
         coverage.open(idle(50));
-        coverage.set_absent(idle(60), false);
-        assert_eq!(coverage.exposure(&coverage.sights[&7], idle(100)).seen.wall_ns, 10 + 40);
+        coverage.end_absence(idle(60));
+        assert_eq!(coverage.exposure(&coverage.sights[&7], idle(100)).seen.wall_ns, 10 + 40 - 1);
     }
 
     #[test]

@@ -68,7 +68,12 @@ impl Signals {
         let ending = [
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
+            // Under `nohup` the third only repeats the second.
+            signal(if crate::signals::is_hangup_ignored() {
+                SignalKind::terminate()
+            } else {
+                SignalKind::hangup()
+            })?,
         ];
         Ok(Self { ending, suspend: signal(SignalKind::from_raw(libc::SIGTSTP))? })
     }

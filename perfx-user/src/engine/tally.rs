@@ -95,6 +95,8 @@ pub struct Tally {
     pub guard_gaps: u64,
     /// The time of processes that may have had any of the functions, without perfx finding it there.
     pub unprobed: Exposure,
+    /// The time of workers that may have run copies of the functions, though none was found on their stacks.
+    pub possible_copies: Exposure,
     pub longest_window_ns: u64,
     pub ended_unseen: u64,
     /// Python processes that ended before any of the functions was found in them.
@@ -119,6 +121,16 @@ impl Tally {
     pub fn charge_unprobed(&mut self) {
         let unprobed = std::mem::take(&mut self.unprobed);
         self.histories.values_mut().for_each(|history| history.exposure.add(unprobed));
+    }
+
+    /// A function's exposure in the end. One that was never called elsewhere is taken to have run as copies
+    /// all the time that it may have. Any other may have had some calls there.
+    pub fn exposure(&self, history: &History, was_called: bool) -> Exposure {
+        let mut exposure = history.exposure;
+        if self.possible_copies.life != Times::default() {
+            exposure.add(if was_called { Exposure::unseen(Times::INSTANT) } else { self.possible_copies });
+        }
+        exposure
     }
 
     pub fn add(&mut self, pid: Pid, coverage: &Coverage, ended: Times, open_calls: &[InFlight]) {

@@ -46,6 +46,8 @@ pub struct Run {
     pub target: Option<Target>,
     #[serde(default, skip_serializing)]
     pub tree: Vec<Node>,
+    #[serde(default, skip_serializing)]
+    pub overhead: serde_json::Value,
 }
 
 impl Run {
@@ -76,6 +78,9 @@ pub struct Measurement {
     pub file: String,
     #[serde(default)]
     pub line: u32,
+    /// In a benchmark, a checksum of the function's whole file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code_digest: Option<String>,
     #[serde(default)]
     pub kind: String,
     pub engine: String,

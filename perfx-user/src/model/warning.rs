@@ -178,8 +178,8 @@ impl Warning {
                 .to_owned(),
             Self::CopiesInWorkers => "a worker has loaded cloudpickle or dill, which send a function as a copy if its name does not \
                  lead to it: a lambda, a nested or wrapped function, or one of the script's. If they have sent the traced code, \
-                 those calls are not counted, so the time of each such worker in which no call was seen is left out of the \
-                 coverage. Define the function with a plain `def` at the top of a module. Unless it is a lambda or a block, letting perfx launch the command works too"
+                 those calls are not counted, so the counts are lower bounds. \
+                 Define the function with a plain `def` at the top of a module. Unless it is a lambda or a block, letting perfx launch the command works too"
                 .to_owned(),
             Self::SeveralMeanings(name) => format!(
                 "{name} has meant more than one function. Each process counted the calls of its own, and the figures \
@@ -193,8 +193,7 @@ impl Warning {
                 .to_owned(),
             Self::MissedProcesses(number) => format!(
                 "{} ended before perfx found any of the functions there. If they were imported and \
-                 called in the last moment, those calls are not counted, so that time is left out of the coverage. The hook \
-                 engine has no such gap",
+                 called in the last moment, those calls are not counted, so that time is left out of the coverage",
                 count(*number, "Python process")
             ),
             Self::HelperLingers(pid) => format!(

@@ -84,10 +84,10 @@ impl PendingFile {
         // Nobody can list all that a program will import or run, and no result looks like any of it.
         let mut start = Vec::new();
         let _ = place.open_existing(OFlags::RDONLY).and_then(|file| file.take(4).read_to_end(&mut start));
-        let is_python = (place.name().extension()).is_some_and(|ending| {
-            ["py", "pyc", "pyi", "pyw", "pyx", "ipynb"].iter().any(|known| ending == *known)
+        let is_source = (place.name().extension()).is_some_and(|ending| {
+            ["py", "pyc", "pyi", "pyw", "pyx", "ipynb", "sh"].iter().any(|known| ending == *known)
         });
-        if is_python || start.starts_with(b"#!") || start == b"\x7fELF" {
+        if is_source || start.starts_with(b"#!") || start == b"\x7fELF" {
             return Some("it holds a program");
         }
         (place.name() == "pyproject.toml").then_some("it holds the project's configuration")
@@ -172,6 +172,12 @@ impl Destination {
             Err(Error::failure(format!("{}; the result went to stdout instead", error.cause), error.fix))
         })
     }
+}
+
+/// Every path that a word of a command, a shell's script or a Python expression may name.
+pub fn paths_in(text: &str) -> impl Iterator<Item = &Path> {
+    let words = text.split(|letter: char| letter.is_whitespace() || "=<>;|&(),'\"".contains(letter));
+    text.split(['\'', '"']).chain(words).map(Path::new)
 }
 
 /// Whether the path is `-`, which stands for stdout. A file of that name is `./-`.

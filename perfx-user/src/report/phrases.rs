@@ -55,9 +55,8 @@ pub fn completeness_by_name(trace: &Trace) -> HashMap<&str, Completeness> {
 }
 
 pub fn overhead(overhead: &Overhead) -> String {
-    let budget = overhead
-        .budget_percent
-        .map_or_else(|| "no budget".to_owned(), |budget| format!("budget {budget} % a process"));
+    let budget =
+        overhead.budget_percent.map_or_else(|| "no budget".to_owned(), |budget| format!("budget {budget} %"));
     let copies = match &overhead.copy_penalty {
         Some(CopyPenalty { factor, exposure: Measured::Value(exposure), .. }) => format!(
             " Bulk copies ran {factor:.0} times slower, and took {} of the target's CPU time.",

@@ -20,10 +20,22 @@ pub struct LocalCode {
     module: String,
     /// The module's file, or the package's folders. For a script, the project's folder.
     places: Vec<PathBuf>,
+    /// The name cannot be imported here, so any file of the project may be meant.
+    is_script: bool,
 }
 
 fn is_project(folder: &Path) -> bool {
     ["pyproject.toml", "setup.py", ".git"].iter().any(|name| folder.join(name).exists())
+}
+
+fn find_module(module: &str, root: &Path, python: &Path) -> Option<Vec<PathBuf>> {
+    let mut command = as_the_user(python);
+    command.args(["-B", "-c", FIND_MODULE, module]).arg(root);
+    let printed = command.stdin(Stdio::null()).output().ok()?.stdout;
+    // Whatever runs at the interpreter's start may have printed first.
+    let found: Vec<PathBuf> = serde_json::from_str(str::from_utf8(&printed).ok()?.lines().last()?).ok()?;
+    let places: Vec<PathBuf> = found.iter().filter_map(|place| place.canonicalize().ok()).collect();
+    (!places.is_empty()).then_some(places)
 }
 
 impl LocalCode {
@@ -32,17 +44,16 @@ impl LocalCode {
         let here = std::env::current_dir().ok()?;
         let project = here.ancestors().find(|folder| is_project(folder));
         let module = function.split(['.', ':']).next()?.to_owned();
-        if module == "__main__" {
-            return Some(Self { module, places: vec![project?.to_owned()] });
+        let places = (module != "__main__").then(|| find_module(&module, project.unwrap_or(&here), python));
+        match places.flatten() {
+            Some(places) => Some(Self { module, places, is_script: false }),
+            None => Some(Self { module, places: vec![project?.to_owned()], is_script: true }),
         }
-        let mut command = as_the_user(python);
-        command.args(["-B", "-c", FIND_MODULE, &module]).arg(project.unwrap_or(&here));
-        let printed = command.stdin(Stdio::null()).output().ok()?.stdout;
-        // Whatever runs at the interpreter's start may have printed first.
-        let found: Vec<PathBuf> =
-            serde_json::from_str(str::from_utf8(&printed).ok()?.lines().last()?).ok()?;
-        let places: Vec<PathBuf> = found.iter().filter_map(|place| place.canonicalize().ok()).collect();
-        (!places.is_empty()).then_some(Self { module, places })
+    }
+
+    /// Whether the name is known to mean something here. Otherwise it may be of a service that runs elsewhere.
+    pub fn is_certain(&self) -> bool {
+        !self.is_script || self.module == "__main__"
     }
 
     /// Whether a function that a result places in `file` is the one that the name means here.
@@ -51,12 +62,15 @@ impl LocalCode {
             return false;
         }
         let Ok(file) = Path::new(file).canonicalize() else { return false };
+        if self.is_script {
+            return file.ancestors().find(|folder| is_project(folder)) == Some(&self.places[0]);
+        }
         self.places.iter().any(|place| file.starts_with(place) || self.may_export(place, &file))
     }
 
     /// Whether the module at `place` may have imported the function from `file`, which lies beside it.
     fn may_export(&self, place: &Path, file: &Path) -> bool {
-        let Some(folder) = place.parent().filter(|_| self.module != "__main__") else { return false };
+        let Some(folder) = place.parent() else { return false };
         let Ok(rest) = file.strip_prefix(folder) else { return false };
         let has_a_namesake =
             rest.iter().any(|part| Path::new(part).file_stem().is_some_and(|stem| *stem == *self.module));

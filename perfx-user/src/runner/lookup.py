@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 MOST_OBJECTS_SEARCHED = 8_192
+VARARGS = 0x4
+NESTED = 0x10
+# Base classes in these modules share one `__call__`, and a subclass does its work in this method.
+ENTRY_METHODS = {"celery.app.task": "run", "torch.nn.modules.module": "forward"}
 ACCESSORS = {"getter": "fget", "setter": "fset", "deleter": "fdel"}
 
 
@@ -140,11 +144,12 @@ def written_as(value: Any, name: str, holder: Any) -> Any:
 
     if isinstance(value, type):
         return None
-    if type(value) is FunctionType and is_written_here(value):
+    is_own = type(value) is FunctionType and is_written_here(value)
+    if is_own and not value.__code__.co_flags & NESTED:
         return value
     behind = list(filter(is_written_here, functions_behind(value)))
-    # A wrapper can have a second name, and one object can stand for several functions.
-    behind.sort(key=lambda function: function.__code__.co_name != name)
+    # A wrapper can have a second name or its function's own, and one object can stand for several.
+    behind.sort(key=lambda one: (one.__code__.co_name != name, is_global and one is value))
     if behind:
         return behind[0]
     # A decorator can register a function with another of the module's objects, and return nothing.
@@ -152,8 +157,24 @@ def written_as(value: Any, name: str, holder: Any) -> Any:
     for function in filter(is_written_here, functions_behind(names)):
         if function.__code__.co_name == name and all(function is not one for one in names.values()):
             return function
-    candidates = [*layers(type(value).__call__), *layers(value)]
-    return next((one for one in reversed(candidates) if type(one) is FunctionType), None)
+    return called_by(value, names)
+
+
+def called_by(value: Any, names: dict[str, Any]) -> Any:
+    """The function that does the work of a call of `value`, which a module with these `names` has."""
+    call = type(value).__call__
+    call = getattr(type(value), ENTRY_METHODS.get(getattr(call, "__module__", ""), ""), call)
+    candidates = [*layers(call), *layers(value)]
+    inner = next((one for one in reversed(candidates) if type(one) is FunctionType), None)
+    if inner is None or not inner.__code__.co_flags & VARARGS:
+        return inner
+    # A decorator that is applied by a call leaves its function under another name.
+    held = [
+        one
+        for one in functions_behind(value)
+        if one.__globals__ is names and one.__qualname__ == one.__name__ == one.__code__.co_name
+    ]
+    return held[0] if held else inner
 
 
 def functions_behind(root: Any) -> list[FunctionType]:

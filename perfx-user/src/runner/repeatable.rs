@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 fn covers(mark: &str, function: &str) -> bool {
     let mark = mark.to_lowercase();
     let function = function.to_lowercase();
-    let globs = [mark.clone(), format!("*.{mark}"), format!("{mark}.*")];
+    let globs = [mark.clone(), format!("*.{mark}"), format!("{mark}.*"), format!("*.{mark}.*")];
     globs.iter().any(|glob| WildMatch::new(glob).matches(&function))
         || mark.ends_with(&format!(".{function}"))
 }
@@ -28,7 +28,11 @@ pub fn check_spelling(names: &[&str], absent_marks: &[String]) -> Result<()> {
     for mark in absent_marks {
         let resembles = |name: &&&str| {
             let same_ending = mark.rsplit('.').next() == name.rsplit('.').next();
-            same_ending || strsim::damerau_levenshtein(&mark.to_lowercase(), &name.to_lowercase()) <= 2
+            // The mark may be meant for the function's module or class.
+            let holders = name.match_indices('.').map(|(dot, _)| &name[..dot]);
+            let mark = mark.trim_end_matches(".*").to_lowercase();
+            let is_near = |name: &str| strsim::damerau_levenshtein(&mark, &name.to_lowercase());
+            same_ending || is_near(name) <= 2 || holders.map(is_near).any(|distance| distance == 1)
         };
         if let Some(name) = names.iter().find(resembles) {
             return Err(Error::refusal(
@@ -48,13 +52,25 @@ mod tests {
 
     #[test]
     fn a_mark_covers_what_it_can_be_taken_to_mean() {
-        for mark in
-            ["shop.pay.Card.charge", "shop.*", "card.charge", "shop.pay", "src.shop.pay.Card.charge", "*"]
-        {
+        for mark in [
+            "shop.pay.Card.charge",
+            "shop.*",
+            "card.charge",
+            "shop.pay",
+            "pay.Card",
+            "src.shop.pay.Card.charge",
+            "*",
+        ] {
             assert!(covers(mark, "shop.pay.Card.charge"), "{mark}");
         }
         for mark in ["shop.pay.Card.char", "shop.pa", "ard.charge", "shop.pay.Cash.charge", "shop.search.*"] {
             assert!(!covers(mark, "shop.pay.Card.charge"), "{mark}");
         }
+    }
+
+    #[test]
+    fn a_misspelt_mark_of_a_module_is_noticed() {
+        let is_refused = |mark: &str| check_spelling(&["shop.billing.charge"], &[mark.to_owned()]).is_err();
+        assert_eq!(["shop.biling.*", "shop.biling", "shop.search.*"].map(is_refused), [true, true, false]);
     }
 }

@@ -5,6 +5,7 @@ This runs in the user's Python, from 3.8 on, and needs only the standard library
 
 from __future__ import annotations
 
+import binascii
 import faulthandler
 import itertools
 import json
@@ -63,6 +64,14 @@ def reference() -> int:
     return time.perf_counter_ns() - start
 
 
+def digest_of(path: str) -> str | None:
+    try:
+        with open(path, "rb") as file:
+            return f"{binascii.crc32(file.read()):08x}"
+    except OSError:
+        return None
+
+
 def if_imported(name: str) -> Any:
     parts = name.split(".")
     found = sys.modules.get(parts[0])
@@ -76,11 +85,15 @@ def is_absent(name: str) -> bool:
     """Whether it is certain, without importing anything, that nothing has this dotted name."""
     import importlib.util
 
+    name = name[:-2] if name.endswith(".*") else name
     top, parent = name.partition(".")[0], name.rpartition(".")[0]
     if top not in sys.modules:
         return importlib.util.find_spec(top) is None
     holder = if_imported(parent)
-    return holder is not None and not hasattr(holder, "__path__") and if_imported(name) is None
+    if holder is None or if_imported(name) is not None:
+        return False
+    is_package = hasattr(holder, "__path__")
+    return not is_package or parent in sys.modules and importlib.util.find_spec(name) is None
 
 
 def size_of(value: Any) -> int | None:
@@ -137,9 +150,11 @@ class Worker:
         def is_marked(layer: Any) -> bool:
             return getattr(layer, "repeatable", True) is False or id(layer) in marked
 
+        file = code.co_filename if code else getattr(module, "__file__", None) or ""
         return {
             "module_file": getattr(module, "__file__", None),
-            "file": code.co_filename if code else getattr(module, "__file__", None) or "",
+            "file": file,
+            "digest": digest_of(file) if code else None,
             "line": code.co_firstlineno if code else 0,
             "is_repeatable": not any(map(is_marked, [*layers(self.function), inner])),
             "defined_as": ".".join(

@@ -44,6 +44,8 @@ pub struct Loaded {
     pub module_file: Option<PathBuf>,
     pub file: String,
     pub line: u32,
+    /// A checksum of that file, if it can be read.
+    pub digest: Option<String>,
     pub python: String,
     pub implementation: String,
     pub executable: String,

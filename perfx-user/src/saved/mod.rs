@@ -18,6 +18,7 @@ use crate::model::{FORMAT, Trace, VERSION};
 const MAX_STREAM_BYTES: u64 = 128 << 20;
 const USUAL_NAME_BYTES: usize = 256;
 const MAX_REPEATED_BYTES: usize = 2 << 20;
+const KINDS: [&str; 5] = ["trace", "benchmark", "complexity", "comparison", "overhead"];
 const AGAIN: &str = "write it again, with `perfx baseline --output FILE` or `--format json`";
 
 pub struct Saved {
@@ -80,6 +81,13 @@ impl Saved {
         }
         let damaged = |why: String| Error::refusal(format!("{name} is damaged: {why}"), AGAIN);
         let run: Run = parse::typed(&json, text).map_err(damaged)?;
+        if !KINDS.contains(&run.kind.as_str()) {
+            return Err(damaged(format!(
+                "its \"kind\" is {:?}, and must be one of {}",
+                run.kind,
+                KINDS.join(", ")
+            )));
+        }
         if run.kind == "trace" {
             parse::typed::<Trace>(&json, text).map_err(damaged)?;
         }

@@ -145,6 +145,10 @@ impl Catalog<'_> {
         };
         self.classes.clear();
         for (name, value) in heap.named(heap.entries(globals).unwrap_or_default()) {
+            let value = heap
+                .class_behind(value, &name)
+                .filter(|&class| self.home(class) == Some(globals))
+                .unwrap_or(value);
             if heap.is_class(value) {
                 // A package such as pandas gives its classes the name of the module that exports them.
                 let claimed = heap.own_text(value, "__module__").unwrap_or_default();

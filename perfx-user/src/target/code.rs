@@ -11,6 +11,7 @@ use super::heap::{Heap, MAX_TUPLE_ITEMS, Object};
 const OPTIMIZED: i32 = 0x1;
 const NESTED: i32 = 0x10;
 const GENERATOR: i32 = 0x20;
+const VARARGS: i32 = 0x4;
 const COROUTINE: i32 = 0x80;
 const ASYNC_GENERATOR: i32 = 0x200;
 const MAX_DEFINITIONS: usize = 20_000;
@@ -47,6 +48,8 @@ pub struct Code {
     pub kind: Kind,
     /// It is defined inside a function, at any depth.
     pub is_nested: bool,
+    /// It takes `*args`, as a wrapper that passes its arguments on does.
+    pub is_variadic: bool,
     /// Its reference count is never written.
     pub is_immortal: bool,
     pub bytecode: Range<u64>,
@@ -113,6 +116,7 @@ impl Heap<'_> {
             line: memory.int(object.0, layout.code.line)?.cast_unsigned(),
             kind: kinds.into_iter().find(|(flag, _)| flags & flag != 0).map_or(plain, |(_, kind)| kind),
             is_nested: flags & NESTED != 0 && !self.is_nested_only_in_type_parameters(object),
+            is_variadic: flags & VARARGS != 0,
             is_immortal: refcount < 0,
             bytecode: start..start.wrapping_add(bytes),
             frame_size,

@@ -250,6 +250,18 @@ impl Process {
         tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).collect()
     }
 
+    /// The CPU time of the threads that have ended. `None` if the kernel does not give each thread's.
+    pub fn ended_threads_cpu_ns(&self) -> Option<u64> {
+        // The living threads are read last, so that what they use meanwhile can only lower the result.
+        let all_ns = self.pid.cpu_ns()?;
+        let of_thread = |thread: Pid| {
+            let statistics = fs::read_to_string(self.pid.path(&format!("task/{thread}/schedstat"))).ok()?;
+            statistics.split(' ').next()?.parse::<u64>().ok()
+        };
+        let living_ns = self.threads().into_iter().filter_map(of_thread).reduce(u64::saturating_add)?;
+        Some(all_ns.saturating_sub(living_ns))
+    }
+
     /// The threads that are neither running nor waiting to, as the process numbers them.
     pub fn sleeping_threads(&self) -> BTreeSet<u32> {
         let is_asleep = |thread: &Pid| thread.status("State").is_some_and(|state| !state.starts_with('R'));

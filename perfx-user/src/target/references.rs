@@ -38,13 +38,13 @@ impl Effort {
 #[derive(Clone, Copy)]
 pub struct Candidate {
     pub function: Object,
-    /// The way to it led only through the closures and attributes of callable objects.
-    pub is_held_directly: bool,
+    /// The loosest reference on the way to it.
+    pub link: Link,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Link {
-    /// A closure's cell, an attribute or a field.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Link {
+    /// A closure's cell, or an attribute or a field of a callable object.
     Direct,
     /// A container's item, a class's attribute, a default argument or an instance's class.
     Indirect,
@@ -62,8 +62,8 @@ impl Heap<'_> {
         let mut seen: HashSet<Object> = roots.iter().copied().collect();
         // The second number keeps objects of one distance in the order in which they were found.
         let mut queue: BinaryHeap<_> =
-            roots.iter().enumerate().map(|(order, root)| Reverse((0, order, root.0, true))).collect();
-        while let Some(Reverse((distance, _, holder, is_direct))) = queue.pop() {
+            roots.iter().enumerate().map(|(order, root)| Reverse((0, order, root.0, Link::Direct))).collect();
+        while let Some(Reverse((distance, _, holder, way))) = queue.pop() {
             // One large table must not use up the whole search.
             for (object, link) in self.references(Object(holder)).into_iter().take(effort.objects / 2) {
                 if seen.len() >= effort.objects {
@@ -72,17 +72,15 @@ impl Heap<'_> {
                 if !seen.insert(object) {
                     continue;
                 }
-                let is_direct = is_direct && link == Link::Direct;
-                if self.is_a(object, "function")
-                    && is_wanted(Candidate { function: object, is_held_directly: is_direct })
-                {
+                let way = way.max(link);
+                if self.is_a(object, "function") && is_wanted(Candidate { function: object, link: way }) {
                     return Some(object);
                 }
                 let Some(step) = self.step_to(object) else { continue };
                 let distance = distance + step + if link == Link::Global { THROUGH_GLOBAL } else { 0 };
                 if distance <= effort.distance {
-                    let stays_direct = is_direct && step == TO_WRAPPER_OR_CONTAINER;
-                    queue.push(Reverse((distance, seen.len(), object.0, stays_direct)));
+                    let way = if step == TO_WRAPPER_OR_CONTAINER { way } else { way.max(Link::Indirect) };
+                    queue.push(Reverse((distance, seen.len(), object.0, way)));
                 }
             }
         }

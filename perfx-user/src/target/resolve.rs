@@ -1,9 +1,10 @@
 //! From a selector to the code behind it.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use super::attributes::Attribute;
-use super::heap::{Heap, Object};
+use super::heap::{Class, Heap, Object};
 use super::lazy::Export;
 pub use super::modules::{SCRIPT, is_script};
 use super::references::Effort;
@@ -15,6 +16,9 @@ use crate::text::{self, near, suggestion};
 
 /// Their wrappers compile a function, and then run the result in its place.
 const COMPILERS: [&str; 6] = ["torch._dynamo", "numba", "jax", "jaxlib", "tensorflow", "cython"];
+
+/// Modules whose base classes share one `__call__`, and the method in which a subclass does its own work.
+const ENTRY_METHODS: [(&str, &str); 2] = [("celery.app.task", "run"), ("torch.nn.modules.module", "forward")];
 
 /// How a function's code was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +132,7 @@ fn attempt(runtime: &Runtime, selector: &Selector) -> Result<Function> {
                     heap: &heap,
                     runtime,
                     interpreter,
+                    globals: None,
                     reached: start.name.clone(),
                     notes: Vec::new(),
                     function: None,
@@ -267,6 +272,8 @@ struct Walk<'a> {
     heap: &'a Heap<'a>,
     runtime: &'a Runtime,
     interpreter: &'a Interpreter,
+    /// Those of the last module on the path.
+    globals: Option<Object>,
     /// The dotted name of the object reached so far.
     reached: String,
     notes: Vec<String>,
@@ -284,7 +291,16 @@ impl Walk<'_> {
                 Some(attribute) => attribute,
                 None => Attribute { value: self.lazy_export(holder, name, rest)?, defined_in: None },
             };
+            if heap.is_module(holder) {
+                self.globals = heap.instance_dict(holder);
+            }
             let mut value = attribute.value;
+            if let Some(next) = rest.first()
+                && let Some(class) = heap.class_behind(value, name)
+                && heap.own_attribute(class, next).is_some()
+            {
+                value = class;
+            }
             self.reached = format!("{}.{name}", self.reached);
             path = rest;
             if let [accessor, rest @ ..] = path
@@ -296,7 +312,10 @@ impl Walk<'_> {
                     .push(format!("this is the property's getter; its setter is {}.setter", self.reached));
             }
             let binding = Binding { name, class: attribute.defined_in };
-            if let Some(unwrapped) = self.function_behind(holder, value, binding, path.first()) {
+            if let Some(mut unwrapped) = self.function_behind(holder, value, binding, path.first()) {
+                if unwrapped.is_guess && path.is_empty() {
+                    unwrapped = self.function_held_by(value, unwrapped)?;
+                }
                 self.basis = if unwrapped.is_guess { Basis::Guess } else { Basis::Object };
                 if path.is_empty() {
                     self.function = Some(unwrapped.function.0);
@@ -342,21 +361,46 @@ impl Walk<'_> {
         heap.find_registered(globals, binding.name, value).or(found)
     }
 
-    /// A callable object means its class's `__call__`.
+    /// What `value` stands for if its code, that of `wrapper`, only passes calls on. Other names share that code.
+    fn function_held_by(&self, value: Object, wrapper: Unwrapped) -> Result<Unwrapped> {
+        let Some(globals) = self.globals.filter(|_| wrapper.code.is_variadic) else { return Ok(wrapper) };
+        let mut held = self.heap.functions_held_by(value, globals);
+        if held.len() > 1 && self.heap.is_a(value, "function") {
+            let places = held.iter().map(|one| format!("`{}` at line {}", one.code.name, one.code.line));
+            return Err(Error::refusal(
+                format!(
+                    "{} is a wrapper whose code other names share, and it holds {}",
+                    self.reached,
+                    text::some_of(&places.collect::<Vec<_>>(), 3)
+                ),
+                "name one of those functions",
+            ));
+        }
+        Ok(if held.len() == 1 { held.remove(0) } else { wrapper })
+    }
+
+    /// A callable object means its class's `__call__`, unless that only passes the call on.
     fn follow_call(&mut self, object: Object) -> Result<Vec<Code>> {
         let heap = self.heap;
         let class = heap.field(object, heap.layout.object.class).filter(|_| !heap.is_class(object));
-        let method = class.and_then(|class| heap.attribute(class, "__call__"));
-        let Some(method) = method else { return Err(self.not_a_function(object)) };
-        let binding = Binding { name: "__call__", class: method.defined_in };
-        let unwrapped =
-            heap.unwrap(method.value, binding, Effort::METHOD).ok_or_else(|| self.not_a_function(object))?;
-        self.function = Some(unwrapped.function.0);
-        self.module = heap.module_of(unwrapped.function);
+        let method = |name| {
+            let Attribute { value, defined_in } = heap.attribute(class?, name)?;
+            let binding = Binding { name, class: defined_in };
+            Some((binding, heap.unwrap(value, binding, Effort::METHOD)?))
+        };
+        let call = method("__call__").ok_or_else(|| self.not_a_function(object))?;
+        let module = heap.module_of(call.1.function);
+        let entry = ENTRY_METHODS.iter().find(|(base, _)| *base == module).and_then(|(_, name)| method(name));
+        let (binding, shared) = entry.unwrap_or(call);
+        let own = self.function_held_by(object, shared.clone())?;
+        if own.function == shared.function {
+            self.note_inheritance(object, binding.class, binding.name);
+        }
+        self.function = Some(own.function.0);
+        self.module = heap.module_of(own.function);
         self.basis = Basis::Guess;
-        self.note_inheritance(object, method.defined_in, binding.name);
-        self.note_wrappers(&unwrapped, binding.name);
-        Ok(vec![unwrapped.code])
+        self.note_wrappers(&own, binding.name);
+        Ok(vec![own.code])
     }
 
     /// What a module that lacks `name` would import for it.
@@ -453,7 +497,19 @@ impl Walk<'_> {
                 near(name, names).iter().map(|near| format!("{}.{near}", self.reached)).collect();
             return not_imported(self.runtime, &format!("{}.{name}", self.reached), &similar);
         }
-        self.no_such_function(name, names)
+        let is_dynamic = |class: &Rc<Class>| {
+            ["__getattr__", "__get__"].iter().any(|hook| self.heap.attribute(class.object, hook).is_some())
+        };
+        match self.heap.class_of(holder).filter(is_dynamic) {
+            Some(class) if !self.heap.is_module(holder) && !self.heap.is_class(holder) => Error::refusal(
+                format!(
+                    "{} is a {}, which would have to run code to look up `{name}`",
+                    self.reached, class.name
+                ),
+                "name the method by the class that defines it",
+            ),
+            _ => self.no_such_function(name, names),
+        }
     }
 
     fn no_such_function(&self, name: &str, candidates: Vec<String>) -> Error {

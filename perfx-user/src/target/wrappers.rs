@@ -6,7 +6,7 @@
 use super::Code;
 use super::heap::{Heap, Object};
 use super::modules::last_part;
-use super::references::{Candidate, Effort};
+use super::references::{Candidate, Effort, Link};
 
 const MAX_LAYERS: usize = 32;
 
@@ -68,6 +68,43 @@ impl Heap<'_> {
         self.unwrap_further(outer.into_iter().chain([function]).collect(), binding, Effort::SLIGHT)
     }
 
+    /// The functions of a module that a wrapper holds, when a decorator was applied by a call, as in
+    /// `view = api_view()(_view)`. Those that it holds directly hide the others.
+    pub fn functions_held_by(&self, wrapper: Object, globals: Object) -> Vec<Unwrapped> {
+        // An object's class has its own methods, which it does not wrap.
+        let loosest = if self.is_a(wrapper, "function") { Link::Indirect } else { Link::Direct };
+        let mut held = Vec::new();
+        self.search(&[wrapper], Effort::USUAL, |Candidate { function, link }| {
+            if link <= loosest && self.globals_of(function) == Some(globals) {
+                held.extend(
+                    self.code_of(function).filter(|code| !code.is_nested).map(|code| (link, function, code)),
+                );
+            }
+            false
+        });
+        let nearest = held.iter().map(|(link, ..)| *link).min();
+        held.retain(|(link, ..)| Some(*link) == nearest);
+        let unwrap = |(_, function, code): (Link, Object, Code)| {
+            self.unwrap_further(
+                vec![wrapper, function],
+                Binding { name: &code.name, class: None },
+                Effort::SLIGHT,
+            )
+        };
+        held.into_iter().filter_map(unwrap).collect()
+    }
+
+    /// The class that a decorator, such as one that makes singletons, has replaced with `wrapper`.
+    pub fn class_behind(&self, wrapper: Object, name: &str) -> Option<Object> {
+        if self.is_class(wrapper) || !self.is_callable(wrapper) {
+            return None;
+        }
+        let mut held = if self.is_a(wrapper, "function") { self.closure(wrapper) } else { Vec::new() };
+        held.extend(self.own_entries(wrapper).into_iter().map(|(_, value)| value));
+        held.into_iter()
+            .find(|&one| self.is_class(one) && self.class(one).is_some_and(|class| class.name == name))
+    }
+
     /// Each of the `layers` stands for the next.
     fn unwrap_further(&self, mut layers: Vec<Object>, binding: Binding, effort: Effort) -> Option<Unwrapped> {
         while layers.len() < MAX_LAYERS
@@ -115,6 +152,10 @@ impl Heap<'_> {
                     let has_no_module = || {
                         self.globals_of(object).is_none_or(|globals| self.item(globals, "__file__").is_none())
                     };
+                    // A decorator's own inner function can happen to have the name too.
+                    if code.is_nested && !self.is_replaced_by(object, layers, binding) {
+                        return self.search(&[object], effort, is_replaced);
+                    }
                     let may_wrap = declared.is_some() || code.is_generated() || has_no_module();
                     may_wrap.then(|| self.search(&[object], Effort::SLIGHT, is_replaced))?
                 });
@@ -135,7 +176,7 @@ impl Heap<'_> {
             if is_replaced {
                 renamed.get_or_insert(candidate.function);
             }
-            (is_replaced || candidate.is_held_directly) && self.is_named(candidate.function, binding.name)
+            (is_replaced || candidate.link == Link::Direct) && self.is_named(candidate.function, binding.name)
         };
         self.search(layers, effort, is_wanted).or(renamed)
     }
@@ -144,6 +185,8 @@ impl Heap<'_> {
     fn declared_inner(&self, object: Object) -> Option<Object> {
         let inner = if self.is_a(object, "function") {
             self.own_attribute(object, "__wrapped__")?
+        } else if self.class_of(object)?.name == "partialmethod" {
+            self.own_attribute(object, "func")?
         } else {
             self.attribute(object, "__wrapped__")?.value
         };

@@ -154,6 +154,19 @@ fn a_modules_lambda_that_is_sent_to_workers_is_warned_of() {
 }
 
 #[test]
+fn workers_lower_a_called_functions_coverage_only_if_they_are_found_to_run_it() {
+    let mut workload = Workload::spawn(with_joblib(&mut Python::conda(13).command()));
+    workload.ask("attempt, 4");
+    for (sent, is_found) in [("(lambda _: attempt(1))", false), ("spin", true)] {
+        let tracer = Tracer::attach(workload.pid, "--func copying.spin");
+        workload.ask(&format!("[spin(0, 0), {sent}][1], 2"));
+        let result = tracer.stop().json();
+        assert_loss_is_shown(&result);
+        assert_eq!(number(&result["functions"][0]["cpu_coverage"]) < 0.5, is_found, "{sent}");
+    }
+}
+
+#[test]
 fn a_function_inside_an_object_that_is_sent_to_workers_is_warned_of() {
     let (_folder, import) = twin();
     let work = format!("({import}).held, 4");

@@ -189,7 +189,42 @@ def rewritten():
     ran()
 
 
+def passes_on(function):
+    def wrapper(*arguments):
+        return function(*arguments)
+
+    return wrapper
+
+
+@passes_on
+def wrapper():
+    ran()
+
+
+def _by_a_call():
+    ran()
+
+
+class Keeper:
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, *arguments):
+        return self.function(*arguments)
+
+
+def _in_a_keeper():
+    ran()
+
+
+by_a_call = passes_on(_by_a_call)
+in_a_keeper = Keeper(_in_a_keeper)
+
+
 CASES = {
+    "shapes.disguises.wrapper": wrapper,
+    "shapes.disguises.by_a_call": by_a_call,
+    "shapes.disguises.in_a_keeper": in_a_keeper,
     "shapes.disguises.in_a_class": in_a_class,
     "shapes.disguises:in_another_class": in_another_class,
     "shapes.disguises.behind_a_proxy()": behind_a_proxy,

@@ -39,6 +39,12 @@ def invoices(request):
     return HttpResponse()
 
 
+@api_view(["GET"])
+def view(request):
+    ran()
+    return HttpResponse()
+
+
 @csrf.csrf_exempt
 @http.require_GET
 def page(request):
@@ -146,6 +152,7 @@ def get(view):
 CASES = {
     "shapes.libraries.orders": get(orders),
     "shapes.libraries.invoices": get(invoices),
+    "shapes.libraries.view": get(view),
     "shapes.libraries.page": get(page),
     "shapes.libraries.Shop.get": get(Shop.as_view()),
     "shapes.libraries.send_mail": lambda: send_mail.apply(),

@@ -215,6 +215,7 @@ pub fn classify(signals: &Signals) -> Bottleneck {
             evidence: [evidence, of_second].concat(),
             recommendations: [first, second]
                 .into_iter()
+                .take(if first.cause == second.cause { 1 } else { 2 })
                 .filter(|one| !too_few_samples(one))
                 .map(advise)
                 .collect(),

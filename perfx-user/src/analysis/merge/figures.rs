@@ -189,13 +189,13 @@ fn function(same: &[&Value]) -> Result<Value> {
     Ok(merged)
 }
 
-/// Returns the lowest, as for `coverage`. It is unknown if that of any run is.
+/// Returns the lowest, as for `coverage`. That stands in for it in a run that has none.
 fn cpu_coverage(same: &[&Value]) -> Value {
-    let shares: Option<Vec<f64>> = same.iter().map(|one| one["cpu_coverage"].as_f64()).collect();
-    match shares {
-        Some(shares) => shares.into_iter().fold(1.0, f64::min).into(),
-        None => json!({"unavailable": "not every merged result has one"}),
+    if same.iter().all(|one| !one["cpu_coverage"].is_number()) {
+        return json!({"unavailable": "no merged result has one"});
     }
+    let share = |one: &&Value| one["cpu_coverage"].as_f64().unwrap_or_else(|| number(&one["coverage"]));
+    same.iter().map(share).fold(1.0, f64::min).into()
 }
 
 /// The merged figures are cut if those of any run are.

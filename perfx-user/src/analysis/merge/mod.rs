@@ -104,6 +104,13 @@ impl Merger {
     pub fn add(&mut self, mut run: Run, json: Value) -> Result<()> {
         let revision = Revision::of(&json);
         let has_commit = revision.commit.is_some();
+        let python = run.environment.python.clone();
+        if revision.is_dirty {
+            self.warnings.insert(
+                "the runs had uncommitted changes, so only the functions' own files are known to have been the same"
+                    .to_owned(),
+            );
+        }
         if let Some(first) = &self.first {
             if run.kind != first.kind || !["trace", "benchmark"].contains(&run.kind.as_str()) {
                 return Err(unlike(format!(
@@ -124,9 +131,9 @@ impl Merger {
             return Err(unlike(format!("the run {id} is given twice, so its calls would count twice")));
         }
         for function in run.functions {
-            self.check_function(function, has_commit)?;
+            let same_code = self.check_digest(&function, &python);
+            self.check_function(function, has_commit).and(same_code)?;
         }
-        self.check_digests(&json)?;
         if run.merged_from.is_empty() {
             self.runs.insert(run.run_id);
         }
@@ -169,21 +176,16 @@ impl Merger {
         Ok(())
     }
 
-    /// A trace has no commit, so its functions' code is all that tells two deployments apart.
-    fn check_digests(&mut self, json: &Value) -> Result<()> {
-        let python = json["environment"]["python"].to_string();
-        for function in json["functions"].as_array().into_iter().flatten() {
-            let (Some(name), Some(digest)) = (function["name"].as_str(), function["code_digest"].as_str())
-            else {
-                continue;
-            };
-            let known =
-                self.digests.entry((name.to_owned(), python.clone())).or_insert_with(|| digest.to_owned());
-            if known != digest {
-                return Err(other_code(format!("the code of {name} was edited between them")));
-            }
+    /// A trace has no commit, and a commit says nothing of uncommitted changes or of which project in it was run.
+    fn check_digest(&mut self, function: &Measurement, python: &str) -> Result<()> {
+        let Some(digest) = &function.code_digest else { return Ok(()) };
+        let known =
+            self.digests.entry((function.name.clone(), python.to_owned())).or_insert_with(|| digest.clone());
+        if known == digest {
+            Ok(())
+        } else {
+            Err(other_code(format!("the code of {} is not the same in both", function.name)))
         }
-        Ok(())
     }
 
     fn add_up(&mut self) -> Result<()> {

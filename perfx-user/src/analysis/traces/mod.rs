@@ -27,6 +27,7 @@ pub fn judge(before: Side, now: Side, median: Comparison, peers: usize) -> Vec<C
     let tail = tail::judge(before, now, &median, peers);
     let totals = totals::judge(before, now, &median);
     let mut rows = vec![median];
+    withhold_if_within_the_probes_cost(before, now, &mut rows[0]);
     if let Some(tail) = tail {
         if tail.verdict == Verdict::Regressed && rows[0].verdict == Verdict::Improved {
             rows[0].withhold("the typical call is faster, but the slowest calls are slower");
@@ -43,4 +44,15 @@ pub fn judge(before: Side, now: Side, median: Comparison, peers: usize) -> Vec<C
         row.totals_ns = Some([before.wall.total, now.wall.total]);
     }
     rows
+}
+
+/// About half of the probes' cost lies inside each duration, and it varies with the machine's load.
+fn withhold_if_within_the_probes_cost(before: Side, now: Side, median: &mut Comparison) {
+    let cost_ns = |side: Side| side.item.run.overhead["cost_per_call_ns"].as_f64().unwrap_or(0.0);
+    let has_changed = matches!(median.verdict, Verdict::Regressed | Verdict::Improved);
+    if has_changed && (median.current - median.baseline).abs() < cost_ns(before).max(cost_ns(now)) / 2.0 {
+        median.withhold(
+            "the difference is less than the probes' own part of each duration. Benchmark the function",
+        );
+    }
 }

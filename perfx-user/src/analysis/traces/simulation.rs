@@ -232,9 +232,22 @@ fn without_a_caller_counts_are_compared_only_for_the_same_command_or_against_the
     assert_eq!(verdicts(&few, &many), "wall_ns inconclusive");
     assert_eq!(verdicts(&many, &steady(random, 120, 0.09 * MS)), "wall_ns unchanged");
     assert_eq!(verdicts(&many, &steady(random, 2_000, 0.18 * MS)), "wall_ns regressed");
+    let mut other_job = few_in_a_job;
+    other_job["target"]["command"] = json!(["python", "fixed.py"]);
+    other_job["duration_ns"] = 400_000_000.into();
+    assert_eq!(verdicts(&many_in_a_job, &other_job), verdicts(&many, &few));
     let mut shorter = few;
     shorter["duration_ns"] = 400_000_000.into();
     assert_eq!(verdicts(&many, &shorter), "wall_ns regressed");
+}
+
+#[test]
+fn a_change_that_the_probes_could_have_made_has_no_verdict() {
+    let random = &mut Rng::with_seed(5);
+    let [fast, mut slow] = [7_400.0, 10_300.0].map(|median_ns| steady(random, 2_000, median_ns));
+    assert_eq!(verdicts(&fast, &slow), "wall_ns regressed");
+    slow["overhead"] = json!({"cost_per_call_ns": 14_000});
+    assert_eq!(verdicts(&fast, &slow), "wall_ns inconclusive");
 }
 
 #[test]

@@ -219,9 +219,16 @@ impl Pair<'_> {
         // A shorter trace has fewer calls, and so has a busy loop around a slower function.
         let length =
             |side: Side| side.item.run.duration_ns as f64 * side.item.run.merged_from.len().max(1) as f64;
-        let busy_ratio = match traffic_ratio {
-            Some(_) => time_ratio,
-            None => calls_ratio * self.median.ratio * length(before) / length(now),
+        // A command that ran to its end is as long as its work makes it.
+        let is_whole = |side: Side| {
+            let run = side.item.run;
+            run.ended_by == "target_exit"
+                && run.target.as_ref().is_some_and(|target| target.command.is_some())
+        };
+        let busy_ratio = if traffic_ratio.is_some() || is_whole(before) && is_whole(now) {
+            time_ratio
+        } else {
+            calls_ratio * self.median.ratio * length(before) / length(now)
         };
         let is_contradicted = match self.median.verdict {
             Verdict::Regressed => {

@@ -32,7 +32,7 @@ fn inputs(options: &TraceOptions) -> Vec<&Path> {
     inputs.extend(options.devices.plugins.iter().map(PathBuf::as_path));
     for word in &options.command {
         inputs.push(Path::new(word));
-        inputs.extend(word.to_str().unwrap_or_default().split([' ', '=', '<', ';']).map(Path::new));
+        inputs.extend(output::paths_in(word.to_str().unwrap_or_default()));
     }
     inputs
 }

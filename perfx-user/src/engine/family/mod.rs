@@ -104,7 +104,7 @@ impl<'a> Family<'a> {
         self.rig.registry.lock().remember_pid(key, process.pid);
         self.unenrolled.remove(process.pid);
         let meter = self.guard.meter(process.pid, key, since_ns.is_some());
-        let since = since_ns.map(|since_ns| clocks_at(process.pid, since_ns));
+        let since = since_ns.map(|since_ns| Times::at(process.pid, since_ns));
         let mut member = Member::new(self.rig, process, key, meter, since);
         member.lineage = if self.root == Some(key) { Lineage::Root } else { Lineage::Other };
         member.parent = parent;
@@ -161,7 +161,7 @@ impl<'a> Family<'a> {
         if self.rig.follows_children && self.ended_ns.is_none() {
             let since_ns =
                 self.started_ns.map_or_else(monotonic_ns, |started_ns| born_ns.unwrap_or(0).max(started_ns));
-            self.unenrolled.add(pid, clocks_at(pid, since_ns));
+            self.unenrolled.add(pid, Times::at(pid, since_ns));
         }
     }
 
@@ -233,6 +233,7 @@ impl<'a> Family<'a> {
     fn replace(&mut self, key: u64, at_ns: u64) -> Result<()> {
         let is_running = self.started_ns.is_some() && self.ended_ns.is_none();
         let Some(old) = self.members.get_mut(&key) else { return Ok(()) };
+        let executed = old.clocks_at(at_ns);
         if self.ended_ns.is_none() {
             if old.may_have_gone_unseen(self.started_ns, Some(at_ns)) {
                 self.tally.missed_processes += 1;
@@ -240,7 +241,7 @@ impl<'a> Family<'a> {
             }
             old.settle(&mut self.tally, Some(at_ns))?;
         }
-        *old = old.successor(at_ns, is_running)?;
+        *old = old.successor(executed, is_running)?;
         Ok(())
     }
 
@@ -412,13 +413,13 @@ impl<'a> Family<'a> {
         if let unused @ [_, ..] = &self.rig.selection.unused_excludes()[..] {
             self.rig.warn(Warning::UnusedExcludes(unused.to_vec()));
         }
+        let settled = self.members.values_mut().try_for_each(|member| member.settle(&mut self.tally, None));
         for member in self.members.values() {
-            if let Some(Error { cause, fix, .. }) = member.unsupported() {
+            if let Some(Error { cause, fix, .. }) = member.unsupported().cloned() {
                 self.rig.warn(Warning::NotProbed { pid: member.process.pid, cause, fix });
                 self.tally.unprobed.add(member.time_in_doubt(monotonic_ns()));
             }
         }
-        let settled = self.members.values_mut().try_for_each(|member| member.settle(&mut self.tally, None));
         self.unenrolled.refresh();
         self.tally.unprobed.add(self.unenrolled.exposure());
         self.tally.charge_unprobed();
@@ -444,13 +445,6 @@ impl<'a> Family<'a> {
             warnings: rig.warnings.take(),
         })
     }
-}
-
-/// A process's clocks at a moment in the past. It is taken to have used up to one whole CPU since,
-/// so all the CPU time of one that was born then comes after that moment.
-fn clocks_at(pid: Pid, wall_ns: u64) -> Times {
-    let cpu_ns = pid.cpu_ns().unwrap_or(0).saturating_sub(monotonic_ns().saturating_sub(wall_ns));
-    Times { wall_ns, cpu_ns }
 }
 
 /// A pool ends its workers with other signals as a matter of course.

@@ -59,6 +59,9 @@ impl Family<'_> {
         }
         let mut unprobed = self.unenrolled.exposure();
         unprobed.add(self.tally.unprobed);
+        for member in self.members.values().filter(|member| member.unsupported().is_some()) {
+            unprobed.add(member.time_in_doubt(now_ns));
+        }
         for exposure in exposures.values_mut() {
             exposure.add(unprobed);
         }

@@ -9,7 +9,7 @@ mod ledger;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
@@ -24,6 +24,8 @@ use crate::target::Pid;
 
 /// Guarding takes at most one part in this many of a CPU's time, however many processes there are.
 const MAX_DUTY_CYCLE: u32 = 10;
+/// A round seems long if perfx was stopped during it, and the watchdog takes a long silence for a stop.
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Names one process from its birth or its exec on. Its key stays the same through an exec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,7 +89,7 @@ fn run(shared: &Shared, running: &mpsc::Receiver<()>) {
         if round.has_disarmed {
             shared.disarmed.notify_one();
         }
-        let pause = round.next.max(round.metering * MAX_DUTY_CYCLE);
+        let pause = (round.metering * MAX_DUTY_CYCLE).min(LONGEST_PAUSE).max(round.next);
         if running.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
             return;
         }

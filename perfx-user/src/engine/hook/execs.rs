@@ -29,10 +29,15 @@ use crate::locking::lock;
 use crate::target::Pid;
 
 const RINGS: [&str; 2] = ["EXECS_0", "EXECS_1"];
-const POLL_INTERVAL: Duration = Duration::from_micros(250);
+const SHORTEST_PAUSE: Duration = Duration::from_micros(250);
+const LONGEST_PAUSE: Duration = Duration::from_millis(2);
+/// A start-up is looked at again once its age or its CPU time has grown by one part in this many.
+const BACKOFF: u32 = 16;
+/// Each thread works for at most one part in this many of the time.
+const MAX_DUTY_CYCLE: u32 = 5;
 /// A program that links to Python may start its interpreter much later, or never.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_STARTUPS: usize = 64;
+const MAX_STARTUPS: usize = process::MAX_PROCESSES as usize;
 const MAX_PROGRAMS_CACHED: usize = 1024;
 const MAX_SYMBOL_NAME_BYTES: u64 = 16 << 20;
 /// The inode of the machine's own pid namespace, which the kernel fixes.
@@ -101,8 +106,32 @@ struct Worker {
     sees_all_pids: bool,
     /// Whether a program uses Python, by its file's device, inode and time of change.
     programs: HashMap<(u64, u64, i64), bool>,
-    /// Each with the time at which it is given up on.
-    startups: Vec<(Startup, Instant)>,
+    /// The oldest is first.
+    startups: Vec<Pending>,
+}
+
+struct Pending {
+    startup: Startup,
+    began: Instant,
+    /// The age and the CPU time at which the next look is due.
+    next_age: Duration,
+    next_cpu_ns: u64,
+}
+
+impl Pending {
+    /// Returns whether the process still needs the stub.
+    fn look_if_due(&mut self, libraries: &[String]) -> bool {
+        let age = self.began.elapsed();
+        let Some(cpu_ns) = self.startup.process.pid.cpu_ns() else { return false };
+        if age < self.next_age && cpu_ns < self.next_cpu_ns {
+            return true;
+        }
+        self.next_age = age + age / BACKOFF;
+        self.next_cpu_ns = cpu_ns + cpu_ns / u64::from(BACKOFF) + 1;
+        age < STARTUP_TIMEOUT
+            && !self.startup.process.has_exited()
+            && !try_to_install(&mut self.startup, libraries)
+    }
 }
 
 impl Worker {
@@ -115,13 +144,11 @@ impl Worker {
                 self.handle_exec(&notice);
             }
             let libraries = lock(&self.libraries).clone();
-            self.startups.retain_mut(|(startup, deadline)| {
-                let is_over = Instant::now() >= *deadline || startup.process.has_exited();
-                !is_over && !try_to_install(startup, &libraries)
-            });
-            if !self.startups.is_empty() {
+            self.startups.retain_mut(|pending| pending.look_if_due(&libraries));
+            if let Some(youngest) = self.startups.last() {
                 // The interpreters need the CPU too, and a real-time thread would keep it from them.
-                std::thread::sleep(POLL_INTERVAL.max(started.elapsed() / 2));
+                let pause = (youngest.began.elapsed() / BACKOFF).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                std::thread::sleep(pause.max(started.elapsed() * (MAX_DUTY_CYCLE - 1)));
             }
         }
     }
@@ -140,7 +167,7 @@ impl Worker {
         // After a long time, as when perfx was stopped, the pid may be a stranger's.
         let age = Duration::from_nanos(monotonic_ns().saturating_sub(notice.at_ns));
         let Some(pid) = self.pid_of(notice) else { return };
-        self.startups.retain(|(startup, _)| startup.process.pid != pid);
+        self.startups.retain(|pending| pending.startup.process.pid != pid);
         if age < STARTUP_TIMEOUT
             && self.uses_python(pid) == Some(true)
             && let Some(startup) = Startup::open(pid)
@@ -148,7 +175,12 @@ impl Worker {
             if self.startups.len() == MAX_STARTUPS {
                 self.startups.remove(0);
             }
-            self.startups.push((startup, Instant::now() + STARTUP_TIMEOUT));
+            self.startups.push(Pending {
+                startup,
+                began: Instant::now(),
+                next_age: Duration::ZERO,
+                next_cpu_ns: 0,
+            });
         }
     }
 

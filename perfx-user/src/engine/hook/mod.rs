@@ -327,7 +327,7 @@ impl Probes for Hook<'_> {
                     self.mailbox.as_ref().and_then(Mailbox::report).map(|report| self.trouble(&report));
             }
             question::BLOCK => return self.note_verdict(first, second),
-            question::STACK_LOW => _ = self.rig.warn(Warning::StackLow),
+            question::STACK_LOW | question::MISSED_EARLIER => _ = self.rig.warn(Warning::StackLow),
             question::STACK_LIMIT => {
                 self.tell_stack_limit();
                 self.reply = Some((serial, Vec::new()));

@@ -1,9 +1,10 @@
 //! Notices the libraries that change what a trace means: GPU drivers, and compilers and copiers of Python code.
 
-use super::{Lineage, Member};
+use super::{Lineage, Member, Python};
+use crate::engine::registry::Entry;
 use crate::error::{Error, Result};
 use crate::model::Warning;
-use crate::target::resolve;
+use crate::target::{Object, READS_PER_LOOKUP, resolve, stacks};
 
 /// These send a function by value if the receiver could not import it.
 const COPIERS: [&str; 5] =
@@ -14,8 +15,17 @@ const COPIERS: [&str; 5] =
 pub(super) struct Listing {
     code_bytes: u64,
     has_torch: bool,
-    /// It is a worker that may have been sent a copy of the traced code, which the probes would miss.
-    pub may_run_copies: bool,
+    pub copies: Copies,
+}
+
+/// Whether the process is a worker that runs copies of the traced code, which the probes miss.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Copies {
+    #[default]
+    None,
+    Possible,
+    /// One was on a thread's stack.
+    Seen,
 }
 
 impl Member<'_> {
@@ -62,9 +72,22 @@ impl Member<'_> {
         let may_be_worker =
             self.lineage != Lineage::Root && (self.rig.pythons.get() > 1 || !self.rig.has_root.get());
         if may_miss_copies && may_be_worker && resolve::is_any_imported(&python.runtime, &COPIERS) {
-            self.libraries.may_run_copies = true;
+            let is_seen = self.libraries.copies == Copies::Seen || self.is_running_a_copy(python);
+            self.libraries.copies = if is_seen { Copies::Seen } else { Copies::Possible };
             self.rig.warn(Warning::CopiesInWorkers);
         }
+    }
+
+    fn is_running_a_copy(&self, python: &Python) -> bool {
+        let heap = python.runtime.heap(READS_PER_LOOKUP);
+        let is_probed = |code| python.aims.iter().any(|aim| aim.copy.code.address == code);
+        let running = stacks::running(&heap, &python.runtime).map(|[_, _, code]| code);
+        let mut others = running.filter(|&code| !is_probed(code)).filter_map(|code| heap.code(Object(code)));
+        others.any(|code| {
+            let is_alike = |entry: &Entry| entry.line == code.line && entry.digest == heap.digest(&code);
+            (code.is_lambda() || !python.probes.sees_copies())
+                && self.rig.registry.lock().entries.iter().any(is_alike)
+        })
     }
 
     /// `torch.compile` runs code of its own in a function's place, which no engine takes for the function.

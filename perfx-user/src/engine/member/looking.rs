@@ -167,6 +167,9 @@ impl<'a> Member<'a> {
         if let Err(error) = self.find_python() {
             if Runtime::is_unsupported(&error) {
                 self.rig.registry.lock().unsupported = Some(error.clone());
+                if !self.is_bystander {
+                    self.unsupported = Some(error.clone());
+                }
             }
             self.note_refusal(&error.vague());
         }

@@ -12,7 +12,7 @@ use std::time::Instant;
 use perfx_common::hook::question;
 use perfx_common::process::{Usage, window};
 
-use self::libraries::Listing;
+use self::libraries::{Copies, Listing};
 use super::cost::Cost;
 use super::coverage::{Coverage, Times};
 use super::drivers::Drivers;
@@ -27,6 +27,9 @@ use crate::error::{Error, Result};
 use crate::model::Warning;
 use crate::target::vitals::Vitals;
 use crate::target::{Process, Runtime};
+
+/// An interpreter takes more CPU time than this to start.
+const PYTHON_STARTUP_CPU_NS: u64 = 4_000_000;
 
 struct Python<'a> {
     runtime: Rc<Runtime>,
@@ -84,6 +87,12 @@ pub struct Member<'a> {
     ended_unseen: u64,
     /// Since when it is known to run Python, if no helper in it tells of its imports.
     unheard_since_ns: Option<u64>,
+    /// Its program's file. `None` if it was gone before perfx looked.
+    executable: Option<String>,
+    /// Why perfx cannot look for the functions in it, if it runs a Python that is not supported.
+    unsupported: Option<Error>,
+    /// The CPU time of the threads whose exits the kernel programs were too late to see.
+    earlier_threads_cpu_ns: u64,
     has_landmarks: bool,
     /// Those that tell of pytest's tests. `None` until they have been tried.
     test_probes: Option<Uprobes>,
@@ -100,9 +109,14 @@ impl<'a> Member<'a> {
         }
         let is_python =
             |path: &String| path.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
+        let executable = process.executable();
         let command =
-            process.executable().filter(is_python).map(|_| process.command_line()).unwrap_or_default();
+            executable.clone().filter(is_python).map(|_| process.command_line()).unwrap_or_default();
+        let ended_threads_cpu_ns = process.ended_threads_cpu_ns().unwrap_or(0);
         Self {
+            executable,
+            unsupported: None,
+            earlier_threads_cpu_ns: ended_threads_cpu_ns.saturating_sub(rig.kernel.usage(key).exit.cpu_ns),
             unheard_since_ns: (!command.is_empty()).then(monotonic_ns),
             is_caretaker: command.contains(".resource_tracker import main"),
             lineage: Lineage::Other,
@@ -134,7 +148,9 @@ impl<'a> Member<'a> {
 
     /// A forked child has its parent's functions from birth, and only a helper follows it there.
     pub fn inherit(&mut self, parent: &Self) {
-        (self.unheard_since_ns, self.lineage) = (parent.unheard_since_ns, Lineage::Fork);
+        self.unheard_since_ns = parent.unheard_since_ns;
+        self.lineage = Lineage::Fork;
+        self.executable.clone_from(&parent.executable);
         let functions = parent.coverage.sights.iter().map(|(&function, sight)| (function, sight.is_covered));
         for (function, is_covered) in functions.filter(|_| !self.is_bystander) {
             let stays = self.rig.engine == Engine::Hook && parent.is_armed();
@@ -142,16 +158,21 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// The same process, after it has executed another program at `at_ns`.
-    pub fn successor(&self, at_ns: u64, is_running: bool) -> Result<Self> {
+    /// Its clocks at a moment in the past, as far as they can be told now.
+    pub fn clocks_at(&self, wall_ns: u64) -> Times {
+        let cpu_ns = Times::at(self.process.pid, wall_ns).cpu_ns.max(self.coverage.latest_cpu_ns());
+        Times { wall_ns, cpu_ns }
+    }
+
+    /// The same process, after it has `executed` another program.
+    pub fn successor(&self, executed: Times, is_running: bool) -> Result<Self> {
         // The kernel has done that too, but a look may have been under way.
         self.rig.kernel.landmarks.remove(self.key);
         let mut next = Self::new(self.rig, self.process.try_clone()?, self.key, self.meter.successor(), None);
         (next.window, next.is_bystander) = (self.window, self.is_bystander);
         next.lineage = if self.lineage == Lineage::Root { Lineage::Root } else { Lineage::Other };
-        next.adopted_ns = at_ns;
+        next.adopted_ns = executed.wall_ns;
         if is_running {
-            let executed = next.coverage.at(at_ns);
             next.coverage.start(executed);
             next.arm()?;
             if next.is_armed() {
@@ -265,8 +286,13 @@ impl<'a> Member<'a> {
 
     /// Leaves the time for which the helper steps aside out of the coverage.
     pub fn note_absence(&mut self, told: u64, at_ns: u64) -> Result<()> {
-        if matches!(told, question::STACK_LOW | question::STACK_RECOVERED | question::TOOL_ID_LOST) {
-            self.coverage.set_absent(self.coverage.at(at_ns), told != question::STACK_RECOVERED);
+        match told {
+            question::STACK_LOW | question::TOOL_ID_LOST => {
+                self.coverage.begin_absence(Times::at(self.process.pid, at_ns));
+            }
+            question::MISSED_EARLIER => self.coverage.begin_absence(Times::default()),
+            question::STACK_RECOVERED => self.coverage.end_absence(self.coverage.at(at_ns)),
+            _ => {}
         }
         // The calls in progress will have no end, and would otherwise pass for open ones.
         if told == question::TOOL_ID_LOST && self.is_armed() && !self.process.has_exited() {
@@ -358,12 +384,12 @@ impl<'a> Member<'a> {
         let unseen_since_ns = opened_ns.filter(|_| saw_all).unwrap_or(u64::MAX);
         noted.open.extend(stacks.unnoted(&noted, self.process.pid, unseen_since_ns, now.wall_ns));
         self.coverage.lap(now.wall_ns, []);
-        // A worker that has hit a probe runs the function's own code.
-        if self.libraries.may_run_copies && self.cost.hits == 0 {
-            self.coverage.discount_all();
-            if !self.has_functions() {
-                tally.unprobed.add(Exposure::unseen(self.coverage.life(now)));
-            }
+        let unseen = Exposure::unseen(self.coverage.life(now));
+        match self.libraries.copies {
+            Copies::Possible if self.cost.hits == 0 => tally.possible_copies.add(unseen),
+            Copies::Seen if self.has_functions() => self.coverage.begin_absence(Times::default()),
+            Copies::Seen => tally.unprobed.add(unseen),
+            Copies::Possible | Copies::None => {}
         }
         if self.coverage.since.is_some() {
             tally.add(self.process.pid, &self.coverage, now, &noted.open);
@@ -390,7 +416,7 @@ impl<'a> Member<'a> {
             && started_ns
                 .is_some_and(|started_ns| started_ns <= self.adopted_ns || self.lineage != Lineage::Root)
             && !self.is_caretaker
-            && !self.libraries.may_run_copies
+            && self.libraries.copies == Copies::None
             && !self.is_bystander
             && self.rig.selection.needs_python()
             && !self.has_functions()
@@ -407,18 +433,18 @@ impl<'a> Member<'a> {
     }
 
     /// Why perfx cannot look for the functions in this process, if it runs a Python that is not supported.
-    pub fn unsupported(&self) -> Option<Error> {
-        let is_unread = self.python.is_none() && self.unheard_since_ns.is_some();
-        if !is_unread || self.is_bystander || !self.rig.selection.needs_python() {
-            return None;
-        }
-        Runtime::search(&self.process).err().filter(Runtime::is_unsupported)
+    pub fn unsupported(&self) -> Option<&Error> {
+        self.unsupported.as_ref().filter(|_| self.python.is_none() && self.rig.selection.needs_python())
     }
 
     /// Takes the last figures of a process that has exited. Returns how it ended, if the kernel has told.
     pub fn note_exit(&mut self) -> Option<ExitStatus> {
         let exit = self.rig.kernel.usage(self.key).exit;
-        self.coverage.stop_clock(exit.cpu_ns);
+        self.coverage.stop_clock(self.earlier_threads_cpu_ns + exit.cpu_ns);
+        let life = self.coverage.life(self.coverage.at(monotonic_ns()));
+        if self.executable.is_none() && life.cpu_ns >= PYTHON_STARTUP_CPU_NS {
+            self.unheard_since_ns.get_or_insert(self.adopted_ns);
+        }
         (exit.is_known != 0).then(|| ExitStatus::from_raw(exit.status.cast_signed()))
     }
 
