@@ -9,6 +9,8 @@ use super::heap::{Heap, Object};
 use super::runtime::Interpreter;
 
 pub const SCRIPT: &str = "__main__";
+/// A loader sets `__file__` before the module's code runs, so it is among this many first globals.
+const LOADERS_GLOBALS: usize = 12;
 
 /// A module as the selectors see it. Its code may be yet to run.
 #[derive(Clone)]
@@ -102,7 +104,10 @@ pub fn with_file_name(heap: &Heap, interpreter: &Interpreter, name: &str) -> Vec
     let unlisted = in_script.into_iter().flatten().map(|(_, value)| value);
     let mut seen = HashSet::new();
     let has_the_name = |&module: &Object| {
-        heap.own_text(module, "__file__").is_some_and(|file| importable_name(&file) == Some(name))
+        let mut entries = heap.own_entries(module);
+        entries.truncate(LOADERS_GLOBALS);
+        let file = heap.find(&entries, "__file__").and_then(|file| heap.text(file));
+        file.is_some_and(|file| importable_name(&file) == Some(name))
     };
     listed
         .chain(unlisted.filter(|&value| heap.is_a(value, "module")))

@@ -29,12 +29,11 @@ use crate::locking::lock;
 use crate::target::Pid;
 
 const RINGS: [&str; 2] = ["EXECS_0", "EXECS_1"];
-const SHORTEST_PAUSE: Duration = Duration::from_micros(250);
-const LONGEST_PAUSE: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_micros(250);
+/// Reading a start-up's CPU clock takes about a third of this.
+const PAUSE_PER_STARTUP: Duration = Duration::from_micros(3);
 /// A start-up is looked at again once its age or its CPU time has grown by one part in this many.
 const BACKOFF: u32 = 16;
-/// Each thread works for at most one part in this many of the time.
-const MAX_DUTY_CYCLE: u32 = 5;
 /// A program that links to Python may start its interpreter much later, or never.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_STARTUPS: usize = process::MAX_PROCESSES as usize;
@@ -137,7 +136,6 @@ impl Pending {
 impl Worker {
     fn run(mut self) {
         while self.wait() {
-            let started = Instant::now();
             while let Some(Ok(notice)) =
                 self.ring.next().map(|bytes| bytemuck::try_pod_read_unaligned(&bytes))
             {
@@ -145,10 +143,9 @@ impl Worker {
             }
             let libraries = lock(&self.libraries).clone();
             self.startups.retain_mut(|pending| pending.look_if_due(&libraries));
-            if let Some(youngest) = self.startups.last() {
+            if !self.startups.is_empty() {
                 // The interpreters need the CPU too, and a real-time thread would keep it from them.
-                let pause = (youngest.began.elapsed() / BACKOFF).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-                std::thread::sleep(pause.max(started.elapsed() * (MAX_DUTY_CYCLE - 1)));
+                std::thread::sleep(POLL_INTERVAL.max(PAUSE_PER_STARTUP * self.startups.len() as u32));
             }
         }
     }

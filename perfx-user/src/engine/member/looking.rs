@@ -43,8 +43,11 @@ impl<'a> Member<'a> {
         self.look_at_drivers();
         self.look_for_compiled_code();
         self.look_for_copiers();
-        // A young process is still importing.
-        let is_settled = self.has_functions() && self.coverage.sights.values().all(|sight| sight.is_covered);
+        // A young process is still importing, which only a helper would tell of.
+        let has_helper =
+            self.python.is_some() && self.rig.engine == Engine::Hook && self.unheard_since_ns.is_none();
+        let is_settled = (self.has_functions() || has_helper)
+            && self.coverage.sights.values().all(|sight| sight.is_covered);
         let age = Duration::from_nanos(monotonic_ns().saturating_sub(self.adopted_ns));
         let latest = if self.natives.is_complete() { LATEST } else { WAITING };
         let pause = if is_settled { latest } else { (age / 8).clamp(SOONEST, latest) };
