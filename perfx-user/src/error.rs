@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use crate::{stderr, text};
+use crate::stderr;
+use crate::text;
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -1,4 +1,4 @@
-"""Services under load: many busy workers, a burst after a quiet spell, and workers that come and go."""
+"""Services under load: many busy workers, bursts, and workers that come and go."""
 
 import mmap
 import os

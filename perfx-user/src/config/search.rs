@@ -5,7 +5,8 @@ use std::sync::Once;
 
 use super::Config;
 use crate::error::{Error, Result};
-use crate::{input, text};
+use crate::input;
+use crate::text;
 
 const MAX_BYTES: u64 = 4 << 20;
 

@@ -19,7 +19,8 @@ use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termi
 use super::keys::{Key, Keyboard};
 use crate::locking::lock;
 use crate::signals::SignalSet;
-use crate::{stderr, text};
+use crate::stderr;
+use crate::text;
 
 const TICK: Duration = Duration::from_millis(50);
 const FRAME: Duration = Duration::from_millis(250);

@@ -161,7 +161,7 @@ def written_as(value: Any, name: str, holder: Any) -> Any:
 
 
 def called_by(value: Any, names: dict[str, Any]) -> Any:
-    """The function that does the work of a call of `value`, which a module with these `names` has."""
+    """The function that does the work of a call of `value`, in a module with these `names`."""
     call = type(value).__call__
     call = getattr(type(value), ENTRY_METHODS.get(getattr(call, "__module__", ""), ""), call)
     candidates = [*layers(call), *layers(value)]

@@ -30,6 +30,7 @@ pub mod stacks;
 pub mod symbols;
 mod version;
 pub mod vitals;
+mod walk;
 mod wrappers;
 
 pub use cgroup::Group;
