@@ -60,6 +60,7 @@ fn build() -> Result<Vec<u8>> {
         shell::cargo("build --quiet --locked --package perfx-ebpf --examples --profile ebpf")
             .args(["--target", "bpfel-unknown-none", "-Zbuild-std=core", "--target-dir"])
             .arg(&target)
+            .env("CARGO_INCREMENTAL", "0")
             .env("RUSTC_BOOTSTRAP", "1")
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")),
