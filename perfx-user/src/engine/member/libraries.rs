@@ -62,20 +62,24 @@ impl Member<'_> {
         has_unimportable.update(|has| has || python.aims.iter().any(|aim| aim.copy.may_be_unimportable()));
         let has_wrapped = &self.rig.has_wrapped;
         has_wrapped.update(|has| has || python.aims.iter().any(|aim| aim.copy.is_held_by_an_object));
-        // A worker of a task queue has the wrapped function itself, and is sent only its name.
-        let may_be_sent = has_unimportable.get() || has_wrapped.get() && !self.has_functions();
-        // Whether a block's function can be imported is not known: a decorator may have taken its name.
-        let may_miss_copies = !self.rig.selection.blocks.is_empty()
-            || self.rig.has_unfollowed.get()
-            || may_be_sent && !python.probes.sees_copies();
         // A wrapper's only Python is no worker. A cgroup's may work for a client outside it.
         let may_be_worker =
             self.lineage != Lineage::Root && (self.rig.pythons.get() > 1 || !self.rig.has_root.get());
-        if may_miss_copies && may_be_worker && resolve::is_any_imported(&python.runtime, &COPIERS) {
+        if self.may_miss_copies() && may_be_worker && resolve::is_any_imported(&python.runtime, &COPIERS) {
             let is_seen = self.libraries.copies == Copies::Seen || self.is_running_a_copy(python);
             self.libraries.copies = if is_seen { Copies::Seen } else { Copies::Possible };
             self.rig.warn(Warning::CopiesInWorkers);
         }
+    }
+
+    /// Whether the probes here would miss a copy that another process may send.
+    pub(super) fn may_miss_copies(&self) -> bool {
+        // A worker of a task queue has the wrapped function itself, and is sent only its name.
+        let may_be_sent =
+            self.rig.has_unimportable.get() || self.rig.has_wrapped.get() && !self.has_functions();
+        let sees_copies = self.python.as_ref().is_some_and(|python| python.probes.sees_copies());
+        // Whether a block's function can be imported is not known: a decorator may have taken its name.
+        !self.rig.selection.blocks.is_empty() || self.rig.has_unfollowed.get() || may_be_sent && !sees_copies
     }
 
     fn is_running_a_copy(&self, python: &Python) -> bool {

@@ -46,8 +46,9 @@ impl<'a> Member<'a> {
         // A young process is still importing, which only a helper would tell of.
         let has_helper =
             self.python.is_some() && self.rig.engine == Engine::Hook && self.unheard_since_ns.is_none();
-        let is_settled = (self.has_functions() || has_helper)
-            && self.coverage.sights.values().all(|sight| sight.is_covered);
+        let is_told = has_helper && !self.may_miss_copies();
+        let is_settled =
+            (self.has_functions() || is_told) && self.coverage.sights.values().all(|sight| sight.is_covered);
         let age = Duration::from_nanos(monotonic_ns().saturating_sub(self.adopted_ns));
         let latest = if self.natives.is_complete() { LATEST } else { WAITING };
         let pause = if is_settled { latest } else { (age / 8).clamp(SOONEST, latest) };
