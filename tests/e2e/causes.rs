@@ -29,9 +29,9 @@ const PLANTED: [(&str, &str, &str); 10] = [
 
 /// A heavy run tries each of these versions under both engines.
 fn builds() -> impl Iterator<Item = (&'static str, Python)> {
-    let mut builds = vec![("hook", 10), ("watch", 12), ("hook", 14)];
+    let mut builds = vec![("hook", 10), ("hook", 14)];
     if Depth::current() == Depth::Heavy {
-        builds.extend([("watch", 10), ("hook", 12), ("watch", 14)]);
+        builds.extend([("watch", 10), ("watch", 12), ("hook", 12), ("watch", 14)]);
     }
     builds.into_iter().map(|(engine, minor)| (engine, Python::conda(minor)))
 }
@@ -92,7 +92,8 @@ fn each_planted_cause_gets_its_class_and_its_share() {
 
 #[test]
 fn one_slow_call_in_fifty_is_put_down_to_its_cause_and_its_line() {
-    for (engine, minor) in [("watch", 10), ("hook", 12), ("watch", 14)] {
+    let builds = [("watch", 14), ("hook", 12), ("watch", 10)];
+    for (engine, minor) in builds.into_iter().take(if Depth::current() == Depth::Heavy { 3 } else { 1 }) {
         let mut workload = Workload::start(&Python::conda(minor), "causes");
         for (name, _, cause) in PLANTED {
             let (function, _) =

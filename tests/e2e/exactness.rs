@@ -19,6 +19,9 @@ const PACED: &str = "12, 2";
 /// The host can take the CPU away in the middle of a trap. A real bias shows every time.
 const TIMINGS: usize = 3;
 
+/// In a standard run, most builds run one in this many of the scenarios.
+const TURNS: usize = 3;
+
 /// `selector` may have more arguments after it.
 fn trace(workload: &mut Workload, selector: &str, scenario: &str, arguments: &str) -> (Value, Value) {
     let tracer = Tracer::attach(workload.pid, &format!("--func {selector}"));
@@ -115,14 +118,18 @@ fn paced_then_quick(
 
 /// Runs `module.run_SCENARIO` with `module.FUNCTION` traced, for each pair.
 pub fn check_on(builds: &[(&str, Python)], module: &str, scenarios: &[(&str, &str)], rule: Median) {
-    let faults = |(engine, python): &(&str, Python)| {
+    let faults = |(turn, (engine, python)): (usize, &(&str, Python))| {
         let shared = MACHINE.read().unwrap();
         let mut workload = Workload::start(python, &format!("truth {module}"));
         drop(shared);
         // Under the uprobe engine, each of the clock's own calls costs a single step.
         let arguments = if *engine == "uprobe" { "6, 4" } else { PACED };
-        let possible =
-            scenarios.iter().filter(|(name, _)| *name != "greenlets" || !python.is_free_threaded());
+        // The watch rules differ between versions. In a standard run the other builds take the scenarios in turns.
+        let has_own_rule = *engine == "watch" && !python.jit && python.label != "system";
+        let takes_turns = Depth::current() == Depth::Standard && !has_own_rule && scenarios.len() > TURNS;
+        let (first, step) = if takes_turns { (turn % TURNS, TURNS) } else { (0, 1) };
+        let chosen = scenarios.iter().skip(first).step_by(step);
+        let possible = chosen.filter(|(name, _)| *name != "greenlets" || !python.is_free_threaded());
         let found = possible.filter_map(|(scenario, function)| {
             let (selector, run) =
                 (format!("{module}.{function} --engine {engine}"), format!("{module}.run_{scenario}"));
@@ -138,7 +145,7 @@ pub fn check_on(builds: &[(&str, Python)], module: &str, scenarios: &[(&str, &st
         found.map(|found| format!("{engine} on {}, {found}", python.label)).collect::<Vec<_>>()
     };
     let every_other =
-        |first: usize| builds.iter().skip(first).step_by(2).flat_map(faults).collect::<Vec<_>>();
+        |first: usize| builds.iter().enumerate().skip(first).step_by(2).flat_map(faults).collect::<Vec<_>>();
     let failures = std::thread::scope(|scope| {
         let other_half = scope.spawn(|| every_other(1));
         [every_other(0), other_half.join().unwrap()].concat()

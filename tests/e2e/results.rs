@@ -150,6 +150,9 @@ fn duration_and_signals_end_a_trace_with_a_report() {
     assert_eq!((&result["ended_by"], &result["functions"][0]["coverage"]), (&json!("duration"), &json!(1.0)));
     assert!(number(&result["duration_ns"]) >= 150e6);
     assert_warns(&result, "no call of service.first");
+    // perfx would inherit that the signal is ignored, if the tests ran under `nohup`.
+    // SAFETY: the call takes only numbers.
+    unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
     for signal in [Signal::TERM, Signal::HUP] {
         let tracer = Tracer::attach(workload.pid, "--func service.first");
         tracer.signal(signal);
