@@ -19,6 +19,7 @@ def request(index):
 
 async def fetch():
     compute(0.03)
+    time.sleep(0.01)
     await asyncio.sleep(0.06)
 
 
