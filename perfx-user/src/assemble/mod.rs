@@ -138,8 +138,8 @@ impl Findings<'_> {
             age_ns: call.age_ns,
             age_is_lower_bound: call.is_lower_bound,
         };
-        let exposure =
-            self.summary.tally.exposure(history, aggregate.all.calls + history.open_call_count > 0);
+        let was_called = aggregate.all.calls + history.open_call_count > 0;
+        let exposure = self.summary.tally.unseen.added_to(history.exposure, was_called);
         FunctionResult {
             name: entry.name.clone(),
             file: entry.file.clone(),

@@ -1,9 +1,9 @@
 //! When one process's probes were armed, and for how much of that each function could be seen.
 
 use std::collections::HashMap;
-use std::ops::{Add, Sub};
+use std::ops::{Add, AddAssign, Sub};
 
-use super::tally::Exposure;
+use super::tally::{Exposure, Unseen};
 use crate::clock::monotonic_ns;
 use crate::target::Pid;
 
@@ -34,6 +34,12 @@ impl Add for Times {
     }
 }
 
+impl AddAssign for Times {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
 impl Sub for Times {
     type Output = Self;
 
@@ -57,6 +63,16 @@ pub struct Sight {
     pub longest_cut_ns: u64,
 }
 
+/// Whether the process is a worker that runs copies of the traced code, which the probes miss.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Copies {
+    #[default]
+    None,
+    Possible,
+    /// One was on a thread's stack.
+    Seen,
+}
+
 #[derive(Debug, Default)]
 pub struct Coverage {
     /// When the process was born, or the trace began. `None` until then.
@@ -69,6 +85,7 @@ pub struct Coverage {
     pub guard_gaps: u64,
     /// The functions that the process has had.
     pub sights: HashMap<u16, Sight>,
+    pub copies: Copies,
     /// The process whose CPU clock is read, for as long as it runs the same program.
     process: Option<Pid>,
     /// The latest reading of that clock.
@@ -131,18 +148,21 @@ impl Coverage {
         let window = self.open_window(now);
         self.opened_ns = None;
         self.cpu_ns = self.cpu_ns.max(now.cpu_ns);
-        self.closed_windows = self.closed_windows + window;
+        self.closed_windows += window;
         self.longest_window_ns = self.longest_window_ns.max(window.wall_ns);
     }
 
-    /// From `start` on the armed probes let calls go unseen. A start of zero stands for all the time so far.
+    /// From `start` on the armed probes let calls go unseen.
     pub fn begin_absence(&mut self, start: Times) {
-        if start == Times::default() {
-            self.absent = Times::default();
-            self.absent_since = Some(Times::default());
-        } else if self.absent_since.is_none() {
+        if self.absent_since.is_none() {
             self.absent_since = Some(self.armed(start));
         }
+    }
+
+    /// The armed probes let calls go unseen, and may have done so since the trace began.
+    pub fn begin_absence_from_the_start(&mut self) {
+        self.absent = Times::default();
+        self.absent_since = Some(Times::default());
     }
 
     /// However short the absence was, a call may have gone unseen in it.
@@ -167,7 +187,7 @@ impl Coverage {
         let armed = self.armed(self.last_lap);
         let lap = armed - std::mem::replace(&mut self.lapped, armed);
         for sight in self.sights.values_mut().filter(|sight| !sight.is_covered) {
-            sight.blind = sight.blind + lap;
+            sight.blind += lap;
         }
     }
 
@@ -189,7 +209,23 @@ impl Coverage {
 
     /// How much of the process's life one function was seen for.
     pub fn exposure(&self, sight: &Sight, now: Times) -> Exposure {
-        Exposure::new(self.life(now), self.armed(now) - sight.blind - self.absent(now))
+        let seen = match self.copies {
+            Copies::Seen => Times::default(),
+            Copies::None | Copies::Possible => self.armed(now) - sight.blind - self.absent(now),
+        };
+        Exposure::new(self.life(now), seen)
+    }
+
+    /// The time in which the process may have run copies, where no function's own exposure has that time.
+    /// A worker whose probes have had hits runs the functions themselves.
+    pub fn unseen_copies(&self, now: Times, has_hits: bool) -> Unseen {
+        let mut unseen = Unseen::default();
+        match self.copies {
+            Copies::Possible if !has_hits => unseen.possible_copies = self.life(now),
+            Copies::Seen if self.sights.is_empty() => unseen.unprobed = self.life(now),
+            Copies::None | Copies::Possible | Copies::Seen => {}
+        }
+        unseen
     }
 }
 

@@ -31,13 +31,9 @@ impl Exposure {
         Self { life, seen }
     }
 
-    pub fn unseen(life: Times) -> Self {
-        Self::new(life, Times::default())
-    }
-
     pub fn add(&mut self, other: Self) {
-        self.life = self.life + other.life;
-        self.seen = self.seen + other.seen;
+        self.life += other.life;
+        self.seen += other.seen;
     }
 
     /// Processes that used no CPU time are weighted by their lives instead.
@@ -55,6 +51,32 @@ impl Exposure {
         } else {
             (self.seen.wall_ns as f64 / self.life.wall_ns as f64).min(1.0)
         }
+    }
+}
+
+/// Time in which calls may have been missed, and which counts against every function.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unseen {
+    /// The time of processes that may have had any of the functions, without perfx finding it there.
+    pub unprobed: Times,
+    /// The time of workers that may have run copies of the functions, though none was found on their stacks.
+    pub possible_copies: Times,
+}
+
+impl Unseen {
+    pub fn add(&mut self, other: Self) {
+        self.unprobed += other.unprobed;
+        self.possible_copies += other.possible_copies;
+    }
+
+    /// Adds this time to one function's own exposure. A function that was never called elsewhere is taken
+    /// to have run as copies all the time that it may have. Any other may have had some calls there.
+    pub fn added_to(self, mut exposure: Exposure, was_called: bool) -> Exposure {
+        exposure.life += self.unprobed;
+        if self.possible_copies != Times::default() {
+            exposure.life += if was_called { Times::INSTANT } else { self.possible_copies };
+        }
+        exposure
     }
 }
 
@@ -93,10 +115,7 @@ pub struct Tally {
     pub gaps: u64,
     /// How many of those gaps were the guard's. In the others perfx was stopped.
     pub guard_gaps: u64,
-    /// The time of processes that may have had any of the functions, without perfx finding it there.
-    pub unprobed: Exposure,
-    /// The time of workers that may have run copies of the functions, though none was found on their stacks.
-    pub possible_copies: Exposure,
+    pub unseen: Unseen,
     pub longest_window_ns: u64,
     pub ended_unseen: u64,
     /// Python processes that ended before any of the functions was found in them.
@@ -115,22 +134,6 @@ impl Tally {
         }
         let kept = readings.filter(|_| self.spans.len() < PROCESSES_KEPT);
         self.spans.extend(kept.map(|(first, last)| Span { pid, first, last, is_to_the_end }));
-    }
-
-    /// Makes the time of the unprobed processes count against every function.
-    pub fn charge_unprobed(&mut self) {
-        let unprobed = std::mem::take(&mut self.unprobed);
-        self.histories.values_mut().for_each(|history| history.exposure.add(unprobed));
-    }
-
-    /// A function's exposure in the end. One that was never called elsewhere is taken to have run as copies
-    /// all the time that it may have. Any other may have had some calls there.
-    pub fn exposure(&self, history: &History, was_called: bool) -> Exposure {
-        let mut exposure = history.exposure;
-        if self.possible_copies.life != Times::default() {
-            exposure.add(if was_called { Exposure::unseen(Times::INSTANT) } else { self.possible_copies });
-        }
-        exposure
     }
 
     pub fn add(&mut self, pid: Pid, coverage: &Coverage, ended: Times, open_calls: &[InFlight]) {
@@ -213,6 +216,13 @@ mod tests {
             coverage.close(busy(closed_ns));
         }
         coverage
+    }
+
+    #[test]
+    fn possible_copies_weigh_in_full_only_for_a_function_that_was_never_called() {
+        let unseen = Unseen { unprobed: busy(100), possible_copies: busy(800) };
+        let life = |was_called| unseen.added_to(Exposure::new(busy(100), busy(100)), was_called).life;
+        assert_eq!([life(false), life(true)], [busy(1_000), busy(201)]);
     }
 
     #[test]

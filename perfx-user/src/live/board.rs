@@ -14,6 +14,7 @@ use crate::collect::tail::Tail;
 use crate::collect::{Aggregates, Ended};
 use crate::engine::family::{Bulletin, Status};
 use crate::engine::registry::Registry;
+use crate::engine::tally::Exposure;
 use crate::locking::lock;
 use crate::model::{Call, Completeness};
 use crate::text;
@@ -79,7 +80,8 @@ impl Snapshot {
 
 /// Which of a function's figures so far are lower bounds.
 pub fn completeness(status: &Status, function: u16) -> Completeness {
-    let work_seen = status.exposures.get(&function).map_or(1.0, |exposure| exposure.cpu_coverage());
+    // Whether the function was called changes how much of its work is unseen, but not whether any is.
+    let work_seen = status.exposure(function, true).map_or(1.0, Exposure::cpu_coverage);
     let has_cut_calls = status.lost.iter().any(|&(cause, calls)| cause == "cut_by_gap" && calls > 0);
     Completeness::new(work_seen, work_seen < 1.0 && has_cut_calls)
 }

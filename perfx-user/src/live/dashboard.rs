@@ -82,7 +82,7 @@ impl Dashboard {
                 _ => nanoseconds(time_ns),
             };
             let [median, p90, p99] = row.percentiles.map(|value| value.map_or_else(absent, time));
-            let exposure = snapshot.status.exposures.get(&row.number);
+            let exposure = snapshot.status.exposure(row.number, row.calls > 0);
             let coverage = exposure.map_or_else(absent, |exposure| coverage_percent(exposure.cpu_coverage()));
             let [calls, errors] = [row.calls, row.errors].map(|number| seen.total(compact(number as f64)));
             let rate = row.rate.map_or_else(absent, |rate| seen.total(compact(rate)));

@@ -11,7 +11,8 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::BOTH;
-use crate::checks::{assert_warns, builds, counts, losses, number};
+use crate::checks::{assert_warns, builds, counts, losses, number, wait_until};
+use crate::fleet::Exporter;
 use crate::fleet::groups::Scratch;
 
 #[test]
@@ -163,6 +164,21 @@ fn workers_lower_a_called_functions_coverage_only_if_they_are_found_to_run_it() 
         let result = tracer.stop().json();
         assert_loss_is_shown(&result);
         assert_eq!(number(&result["functions"][0]["cpu_coverage"]) < 0.5, is_found, "{sent}");
+    }
+}
+
+#[test]
+fn prometheus_shows_the_work_of_copies_as_unseen_while_the_trace_runs() {
+    let mut workload = Workload::spawn(with_joblib(&mut Python::conda(13).command()));
+    workload.ask("attempt, 4");
+    // The first is too short to be found on a stack. The second is found, and is called in the parent too.
+    for (function, work) in [("work", "attempt, 4"), ("spin", "[spin(0, 0), spin][1], 2")] {
+        let arguments = format!("trace --pid {} --func copying.{function} --prometheus 0", workload.pid);
+        let (tracer, exporter) = Exporter::start(&mut tracer::perfx(&arguments));
+        workload.ask(work);
+        wait_until(|| exporter.value("perfx_unseen_seconds_total") > 0.5);
+        assert_eq!(exporter.count("perfx_lower_bound"), 1, "{function}");
+        tracer.stop();
     }
 }
 

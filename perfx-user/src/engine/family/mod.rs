@@ -237,7 +237,7 @@ impl<'a> Family<'a> {
         if self.ended_ns.is_none() {
             if old.may_have_gone_unseen(self.started_ns, Some(at_ns)) {
                 self.tally.missed_processes += 1;
-                self.tally.unprobed.add(old.time_in_doubt(at_ns));
+                self.tally.unseen.unprobed += old.time_in_doubt(at_ns);
             }
             old.settle(&mut self.tally, Some(at_ns))?;
         }
@@ -329,7 +329,7 @@ impl<'a> Family<'a> {
             }
             if member.may_have_gone_unseen(self.started_ns, None) {
                 self.tally.missed_processes += 1;
-                self.tally.unprobed.add(member.time_in_doubt(monotonic_ns()));
+                self.tally.unseen.unprobed += member.time_in_doubt(monotonic_ns());
             }
             member.settle(&mut self.tally, Some(monotonic_ns()))?;
         }
@@ -417,12 +417,11 @@ impl<'a> Family<'a> {
         for member in self.members.values() {
             if let Some(Error { cause, fix, .. }) = member.unsupported().cloned() {
                 self.rig.warn(Warning::NotProbed { pid: member.process.pid, cause, fix });
-                self.tally.unprobed.add(member.time_in_doubt(monotonic_ns()));
+                self.tally.unseen.unprobed += member.time_in_doubt(monotonic_ns());
             }
         }
         self.unenrolled.refresh();
-        self.tally.unprobed.add(self.unenrolled.exposure());
-        self.tally.charge_unprobed();
+        self.tally.unseen.unprobed += self.unenrolled.life();
         self.ended_ns = Some(monotonic_ns());
         self.load[1] = Load::now();
         self.members.values_mut().for_each(Member::detach);

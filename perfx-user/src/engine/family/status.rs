@@ -8,7 +8,7 @@ use perfx_common::process::Loss;
 
 use super::Family;
 use crate::engine::monotonic_ns;
-use crate::engine::tally::Exposure;
+use crate::engine::tally::{Exposure, Unseen};
 use crate::error::Result;
 use crate::locking::lock;
 
@@ -18,8 +18,9 @@ const THRIFT: u32 = 100;
 
 #[derive(Debug, Default)]
 pub struct Status {
-    /// By function, over all processes, living and gone.
+    /// Each function's own exposure, over all processes, living and gone. [`Self::exposure`] adds `unseen` to it.
     pub exposures: HashMap<u16, Exposure>,
+    pub unseen: Unseen,
     /// Under the keys of a result's `lost`.
     pub lost: Vec<(&'static str, u64)>,
     /// Those that have any of the functions now.
@@ -28,6 +29,13 @@ pub struct Status {
     pub unprobed_processes: u64,
     /// Those that ended before any of the functions was found in them.
     pub missed_processes: u64,
+}
+
+impl Status {
+    /// `None` if no process has had the function yet.
+    pub fn exposure(&self, function: u16, was_called: bool) -> Option<Exposure> {
+        self.exposures.get(&function).map(|&own| self.unseen.added_to(own, was_called))
+    }
 }
 
 /// Holds the latest status. Its lock is held only to pass a pointer, so no reader stalls the session.
@@ -48,22 +56,20 @@ impl Family<'_> {
             histories.iter().map(|(&function, history)| (function, history.exposure)).collect();
         let mut cut_calls: u64 = histories.values().map(|history| history.cut_calls).sum();
         let mut ended_unseen = self.tally.ended_unseen;
+        let mut unseen = self.tally.unseen;
+        unseen.unprobed += self.unenrolled.life();
         for member in self.members.values() {
-            let (coverage, unseen) = member.books();
-            ended_unseen += unseen;
+            let (coverage, its_ended_unseen) = member.books();
+            ended_unseen += its_ended_unseen;
             let now = coverage.at(now_ns);
+            unseen.add(member.unseen_copies(now));
+            if member.unsupported().is_some() {
+                unseen.unprobed += member.time_in_doubt(now_ns);
+            }
             for (&function, sight) in &coverage.sights {
                 exposures.entry(function).or_default().add(coverage.exposure(sight, now));
                 cut_calls += sight.cut_calls;
             }
-        }
-        let mut unprobed = self.unenrolled.exposure();
-        unprobed.add(self.tally.unprobed);
-        for member in self.members.values().filter(|member| member.unsupported().is_some()) {
-            unprobed.add(member.time_in_doubt(now_ns));
-        }
-        for exposure in exposures.values_mut() {
-            exposure.add(unprobed);
         }
         let counts = self.rig.kernel.lost.get()?;
         let lost = |cause: Loss| counts[cause as usize];
@@ -71,6 +77,7 @@ impl Family<'_> {
         let failed = self.members.values().filter(|member| member.failure.is_some()).count();
         let status = Arc::new(Status {
             exposures,
+            unseen,
             lost: vec![
                 ("ring_buffer_full", lost(Loss::RingBufferFull)),
                 ("table_full", lost(Loss::TableFull)),

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use crate::engine::coverage::Times;
 use crate::engine::monotonic_ns;
-use crate::engine::tally::Exposure;
 use crate::target::Pid;
 
 const MAX_FOLLOWED: usize = 32_768;
@@ -28,7 +27,7 @@ impl Unenrolled {
     /// The process has been taken on after all, and its time up to the latest reading stays unseen.
     pub fn remove(&mut self, pid: Pid) {
         if let Some((since, latest)) = self.living.remove(&pid) {
-            self.gone = self.gone + (latest - since);
+            self.gone += latest - since;
         }
     }
 
@@ -45,7 +44,8 @@ impl Unenrolled {
         }
     }
 
-    pub fn exposure(&self) -> Exposure {
-        Exposure::unseen(self.living.values().fold(self.gone, |sum, &(since, latest)| sum + (latest - since)))
+    /// The time of all those processes so far.
+    pub fn life(&self) -> Times {
+        self.living.values().fold(self.gone, |sum, &(since, latest)| sum + (latest - since))
     }
 }

@@ -165,6 +165,10 @@ impl Ledger {
         cost.hits + driver_hits > 0
     }
 
+    pub fn has_hits(&self, id: MeterId) -> bool {
+        self.accounts[&id].cost.hits > 0
+    }
+
     pub fn verdict(&self, id: MeterId) -> Verdict {
         match self.accounts[&id].gate {
             Gate::Interrupted(_) => Verdict::Close,

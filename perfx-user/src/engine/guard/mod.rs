@@ -123,6 +123,11 @@ impl Meter {
         self.shared.with_ledger(|ledger| ledger.verdict(self.id))
     }
 
+    /// Whether any probe has been hit since the process's birth or its last exec.
+    pub fn has_hits(&self) -> bool {
+        self.shared.with_ledger(|ledger| ledger.has_hits(self.id))
+    }
+
     /// Opens the process's gate for a window. False if the budget does not allow that now.
     pub fn open(&self, window: u32, watchpoints: usize) -> Result<bool> {
         self.shared.with_ledger(|ledger| ledger.open(self.id, window, watchpoints))

@@ -1,6 +1,7 @@
 //! Notices the libraries that change what a trace means: GPU drivers, and compilers and copiers of Python code.
 
 use super::{Lineage, Member, Python};
+use crate::engine::coverage::Copies;
 use crate::engine::registry::Entry;
 use crate::error::{Error, Result};
 use crate::model::Warning;
@@ -15,17 +16,6 @@ const COPIERS: [&str; 5] =
 pub(super) struct Listing {
     code_bytes: u64,
     has_torch: bool,
-    pub copies: Copies,
-}
-
-/// Whether the process is a worker that runs copies of the traced code, which the probes miss.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Copies {
-    #[default]
-    None,
-    Possible,
-    /// One was on a thread's stack.
-    Seen,
 }
 
 impl Member<'_> {
@@ -66,8 +56,8 @@ impl Member<'_> {
         let may_be_worker =
             self.lineage != Lineage::Root && (self.rig.pythons.get() > 1 || !self.rig.has_root.get());
         if self.may_miss_copies() && may_be_worker && resolve::is_any_imported(&python.runtime, &COPIERS) {
-            let is_seen = self.libraries.copies == Copies::Seen || self.is_running_a_copy(python);
-            self.libraries.copies = if is_seen { Copies::Seen } else { Copies::Possible };
+            let is_seen = self.coverage.copies == Copies::Seen || self.is_running_a_copy(python);
+            self.coverage.copies = if is_seen { Copies::Seen } else { Copies::Possible };
             self.rig.warn(Warning::CopiesInWorkers);
         }
     }

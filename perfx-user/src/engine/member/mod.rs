@@ -12,15 +12,15 @@ use std::time::Instant;
 use perfx_common::hook::question;
 use perfx_common::process::{Usage, window};
 
-use self::libraries::{Copies, Listing};
+use self::libraries::Listing;
 use super::cost::Cost;
-use super::coverage::{Coverage, Times};
+use super::coverage::{Copies, Coverage, Times};
 use super::drivers::Drivers;
 use super::guard::{Closed, Cpus, Interruption, Meter, Verdict};
 use super::native::Natives;
 use super::open_calls::{Noted, Stacks};
 use super::rig::Rig;
-use super::tally::{Exposure, Tally};
+use super::tally::{Tally, Unseen};
 use super::uprobes::Uprobes;
 use super::{Aim, Engine, Fate, Probes, monotonic_ns};
 use crate::error::{Error, Result};
@@ -290,7 +290,7 @@ impl<'a> Member<'a> {
             question::STACK_LOW | question::TOOL_ID_LOST => {
                 self.coverage.begin_absence(Times::at(self.process.pid, at_ns));
             }
-            question::MISSED_EARLIER => self.coverage.begin_absence(Times::default()),
+            question::MISSED_EARLIER => self.coverage.begin_absence_from_the_start(),
             question::STACK_RECOVERED => self.coverage.end_absence(self.coverage.at(at_ns)),
             _ => {}
         }
@@ -384,13 +384,7 @@ impl<'a> Member<'a> {
         let unseen_since_ns = opened_ns.filter(|_| saw_all).unwrap_or(u64::MAX);
         noted.open.extend(stacks.unnoted(&noted, self.process.pid, unseen_since_ns, now.wall_ns));
         self.coverage.lap(now.wall_ns, []);
-        let unseen = Exposure::unseen(self.coverage.life(now));
-        match self.libraries.copies {
-            Copies::Possible if self.cost.hits == 0 => tally.possible_copies.add(unseen),
-            Copies::Seen if self.has_functions() => self.coverage.begin_absence(Times::default()),
-            Copies::Seen => tally.unprobed.add(unseen),
-            Copies::Possible | Copies::None => {}
-        }
+        tally.unseen.add(self.unseen_copies(now));
         if self.coverage.since.is_some() {
             tally.add(self.process.pid, &self.coverage, now, &noted.open);
             let is_to_the_end = ended_ns.is_none() && self.read_vitals();
@@ -416,7 +410,7 @@ impl<'a> Member<'a> {
             && started_ns
                 .is_some_and(|started_ns| started_ns <= self.adopted_ns || self.lineage != Lineage::Root)
             && !self.is_caretaker
-            && self.libraries.copies == Copies::None
+            && self.coverage.copies == Copies::None
             && !self.is_bystander
             && self.rig.selection.needs_python()
             && !self.has_functions()
@@ -424,12 +418,16 @@ impl<'a> Member<'a> {
 
     /// The time in which a process without any of the functions may have run them, up to `now_ns`.
     /// That is the time since the last look, or all of it if perfx could not read its interpreter.
-    pub fn time_in_doubt(&self, now_ns: u64) -> Exposure {
+    pub fn time_in_doubt(&self, now_ns: u64) -> Times {
         let now = self.coverage.at(now_ns);
-        Exposure::unseen(match self.python {
+        match self.python {
             Some(_) => self.coverage.since_last_lap(now),
             None => self.coverage.life(now),
-        })
+        }
+    }
+
+    pub fn unseen_copies(&self, now: Times) -> Unseen {
+        self.coverage.unseen_copies(now, self.meter.has_hits())
     }
 
     /// Why perfx cannot look for the functions in this process, if it runs a Python that is not supported.

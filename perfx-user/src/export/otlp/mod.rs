@@ -79,7 +79,7 @@ fn span(registry: &Registry, bulletin: &Bulletin, ended: &Ended) -> Span {
         Attribute::number("perfx.self_ns", call.self_ns),
     ];
     attributes.extend((entry.line != 0).then(|| Attribute::number("code.line.number", entry.line)));
-    if let Some(exposure) = bulletin.latest().exposures.get(&call.function) {
+    if let Some(exposure) = bulletin.latest().exposure(call.function, true) {
         attributes.push(Attribute::real("perfx.cpu_coverage", exposure.cpu_coverage()));
     }
     let mut split = Split::default();

@@ -14,10 +14,9 @@ use super::inert;
 use super::otlp::Counts;
 use crate::collect::Ended;
 use crate::collect::split::Split;
-use crate::engine::family::Bulletin;
+use crate::engine::family::{Bulletin, Status};
 use crate::engine::registry::Registry;
 use crate::engine::rig::Rig;
-use crate::engine::tally::Exposure;
 use crate::error::{Context, Error, Result};
 use crate::locking::lock;
 use crate::text::count;
@@ -119,10 +118,10 @@ impl Table {
         }
     }
 
-    fn book_exposures(&mut self, exposures: &HashMap<u16, Exposure>) {
+    fn book_exposures(&mut self, status: &Status) {
         let mut sums = vec![[Presence::default(); 2]; self.rows.len()];
-        for (&function, exposure) in exposures {
-            let Some(&row) = self.by_number.get(usize::from(function)) else { continue };
+        for (function, &row) in (0..).zip(&self.by_number) {
+            let Some(exposure) = status.exposure(function, self.rows[row].calls > 0) else { continue };
             let [time, cpu_time] = &mut sums[row];
             time.add(exposure.life.wall_ns, exposure.seen.wall_ns);
             cpu_time.add(exposure.life.cpu_ns, exposure.seen.cpu_ns);
@@ -158,7 +157,7 @@ impl Metrics {
         let page = move || {
             let (mut table, status) = (lock(&shared), bulletin.latest());
             table.catch_up(&registry);
-            table.book_exposures(&status.exposures);
+            table.book_exposures(&status);
             let rows = table.rows.clone();
             drop(table);
             Scrape { rows, status, explains, spans: spans.clone() }.into_text()
