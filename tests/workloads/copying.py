@@ -109,6 +109,20 @@ def spin(index, seconds=2):
         pass
 
 
+@functools.partial
+def held_spin(index):
+    """A worker imports this module to run it, and so has the original beside the copy."""
+    __import__(spin.__module__)
+    spin(index)
+
+
+def sent_by_value(function):
+    from joblib.externals import cloudpickle
+
+    cloudpickle.register_pickle_by_value(sys.modules[function.__module__])
+    return function
+
+
 def make_closure():
     def enclosed(index):
         pass

@@ -176,8 +176,9 @@ impl Warning {
             Self::OtherCallbacks => "a debugger, a profiler or an audit hook has been set in the process. From 3.12 Python hides \
                  what their callbacks run from the hook engine, such as a call typed at pdb's prompt. The watch engine sees it"
                 .to_owned(),
-            Self::CopiesInWorkers => "a worker has loaded cloudpickle or dill, which send a function as a copy if its name does not \
-                 lead to it: a lambda, a nested or wrapped function, or one of the script's. If they have sent the traced code, \
+            Self::CopiesInWorkers => "a worker has loaded cloudpickle or dill, which send these functions as copies: \
+                 a lambda, a nested or wrapped function, one of the script's, or one whose module was given to \
+                 `register_pickle_by_value`. If they have sent the traced code, \
                  those calls are not counted, so the counts are lower bounds. \
                  Define the function with a plain `def` at the top of a module. Unless it is a lambda or a block, letting perfx launch the command works too"
                 .to_owned(),

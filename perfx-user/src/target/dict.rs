@@ -48,12 +48,12 @@ impl Heap<'_> {
     }
 
     pub fn find(&self, entries: &Entries, name: &str) -> Option<Object> {
-        self.find_any(entries, &[name])
+        self.find_all(entries, &[name]).next()
     }
 
     /// Compares every key, since the target's hashes are salted. Most take one read, and few over two.
-    pub fn find_any(&self, entries: &Entries, names: &[&str]) -> Option<Object> {
-        let is_wanted = |key: Object| {
+    pub fn find_all(&self, entries: &Entries, names: &[&str]) -> impl Iterator<Item = Object> {
+        let is_wanted = move |key: Object| {
             let length = self.text_length(key);
             let data = key.0.wrapping_add(self.layout.string.ascii_data.into());
             names.iter().filter(|name| length == Some(name.chars().count() as u64)).any(|&name| {
@@ -61,7 +61,7 @@ impl Heap<'_> {
                     && self.text(key).as_deref() == Some(name)
             })
         };
-        entries.iter().find(|&&(key, _)| is_wanted(key)).map(|&(_, value)| value)
+        entries.iter().filter(move |&&(key, _)| is_wanted(key)).map(|&(_, value)| value)
     }
 
     pub fn item(&self, dict: Object, name: &str) -> Option<Object> {

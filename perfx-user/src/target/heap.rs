@@ -122,6 +122,13 @@ impl<'a> Heap<'a> {
         Some(self.memory.array(items.0, length as usize)?.into_iter().map(Object).collect())
     }
 
+    /// Whether the object is a set that holds an item, or that still has the slot of a removed one.
+    pub fn is_used_set(&self, object: Object) -> bool {
+        // A set counts those slots in `fill`, which lies where a tuple has its length.
+        let fill = self.memory.word(object.0, self.layout.object.length);
+        self.is_a(object, "set") && fill.is_some_and(|fill| fill > 0)
+    }
+
     /// The items of a tuple in a field; none if the field holds anything else.
     pub fn tuple_in(&self, object: Object, offset: u32) -> Vec<Object> {
         self.field(object, offset).and_then(|tuple| self.tuple(tuple)).unwrap_or_default()

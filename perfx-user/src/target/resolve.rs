@@ -91,7 +91,7 @@ pub fn is_any_imported(runtime: &Runtime, modules: &[&str]) -> bool {
     let heap = runtime.heap(READS_PER_LOOKUP);
     let interpreters = runtime.interpreters(&heap);
     let mut tables = interpreters.iter().filter_map(|interpreter| heap.entries(interpreter.modules));
-    tables.any(|imported| heap.find_any(&imported, modules).is_some())
+    tables.any(|imported| heap.find_all(&imported, modules).next().is_some())
 }
 
 /// Whether the imported module of this name has a `__getattr__`, which can export further names.
@@ -106,6 +106,14 @@ pub fn has_entries(runtime: &Runtime, module: &str, name: &str) -> Option<bool> 
     let heap = runtime.heap(READS_PER_LOOKUP);
     let module = heap.item(runtime.main_interpreter()?.modules, module)?;
     Some(!heap.entries(heap.own_attribute(module, name)?)?.is_empty())
+}
+
+/// Whether anything has been added to the set called `name` in any of these modules.
+pub fn has_used_set(runtime: &Runtime, modules: &[&str], name: &str) -> bool {
+    let heap = runtime.heap(READS_PER_LOOKUP);
+    let imported = runtime.main_interpreter().and_then(|main| heap.entries(main.modules)).unwrap_or_default();
+    let mut sets = heap.find_all(&imported, modules).filter_map(|module| heap.own_attribute(module, name));
+    sets.any(|set| heap.is_used_set(set))
 }
 
 fn attempt(runtime: &Runtime, selector: &Selector) -> Result<Function> {

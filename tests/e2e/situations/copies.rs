@@ -194,6 +194,23 @@ fn a_function_inside_an_object_that_is_sent_to_workers_is_warned_of() {
 }
 
 #[test]
+fn a_function_that_workers_could_import_is_warned_of_only_if_they_get_a_copy() {
+    let (_folder, import) = twin();
+    let mut workload = Workload::spawn(with_joblib(&mut Python::conda(13).command()));
+    workload.ask(&format!("({import}).held_spin, 2"));
+    let mut trace = |function: &str, work: &str| {
+        let tracer = Tracer::attach(workload.pid, &format!("--func twin.{function} --engine watch"));
+        workload.ask(work);
+        tracer.stop().json()
+    };
+    let imported = trace("work", "sys.modules['twin'].attempt, 20");
+    assert_eq!(counts(&imported), json!({"twin.work": [20, 2]}));
+    assert!(!imported["warnings"].to_string().contains("cloudpickle"), "{}", imported["warnings"]);
+    assert_loss_is_shown(&trace("held_spin", "sys.modules['twin'].held_spin, 2"));
+    assert_loss_is_shown(&trace("work", "sent_by_value(sys.modules['twin'].attempt), 20"));
+}
+
+#[test]
 fn a_block_is_warned_of_if_workers_get_a_copy_of_it_and_exact_if_they_import_it() {
     let (_folder, import) = twin();
     let source = fs::read_to_string(workload::folder().join("copying.py")).unwrap();

@@ -11,6 +11,14 @@ use crate::target::{Object, READS_PER_LOOKUP, resolve, stacks};
 const COPIERS: [&str; 5] =
     ["cloudpickle", "dill", "joblib.externals.cloudpickle", "pyspark.cloudpickle", "ray.cloudpickle"];
 
+/// Each copy of cloudpickle keeps the names of the modules that `register_pickle_by_value` was given in one of these.
+const CLOUDPICKLE_MODULES: [&str; 4] = [
+    "cloudpickle.cloudpickle",
+    "joblib.externals.cloudpickle.cloudpickle",
+    "pyspark.cloudpickle.cloudpickle",
+    "ray.cloudpickle.cloudpickle",
+];
+
 /// What the process had loaded when its libraries were last listed.
 #[derive(Default)]
 pub(super) struct Listing {
@@ -50,16 +58,34 @@ impl Member<'_> {
         let Some(python) = self.python.as_ref().filter(|_| !self.is_bystander) else { return };
         let has_unimportable = &self.rig.has_unimportable;
         has_unimportable.update(|has| has || python.aims.iter().any(|aim| aim.copy.may_be_unimportable()));
+        has_unimportable.update(|has| has || self.pickles_by_value(python));
         let has_wrapped = &self.rig.has_wrapped;
         has_wrapped.update(|has| has || python.aims.iter().any(|aim| aim.copy.is_held_by_an_object));
         // A wrapper's only Python is no worker. A cgroup's may work for a client outside it.
         let may_be_worker =
             self.lineage != Lineage::Root && (self.rig.pythons.get() > 1 || !self.rig.has_root.get());
-        if self.may_miss_copies() && may_be_worker && resolve::is_any_imported(&python.runtime, &COPIERS) {
-            let is_seen = self.coverage.copies == Copies::Seen || self.is_running_a_copy(python);
-            self.coverage.copies = if is_seen { Copies::Seen } else { Copies::Possible };
+        // A wrapped function can be sent as a copy even to a worker that has imported it.
+        let is_suspect = may_be_worker && (self.may_miss_copies() || has_wrapped.get());
+        if !is_suspect || !resolve::is_any_imported(&python.runtime, &COPIERS) {
+            return;
+        }
+        if self.is_running_a_copy(python) {
+            self.coverage.copies = Copies::Seen;
+        } else if self.may_miss_copies() {
+            self.coverage.copies = self.coverage.copies.max(Copies::Possible);
+        }
+        if self.coverage.copies != Copies::None {
             self.rig.warn(Warning::CopiesInWorkers);
         }
+    }
+
+    /// Whether this process has told cloudpickle to send some module's functions as copies, although
+    /// a worker could import them.
+    fn pickles_by_value(&self, python: &Python) -> bool {
+        let has_workers = self.rig.pythons.get() > 1;
+        has_workers
+            && !python.aims.is_empty()
+            && resolve::has_used_set(&python.runtime, &CLOUDPICKLE_MODULES, "_PICKLE_BY_VALUE_MODULES")
     }
 
     /// Whether the probes here would miss a copy that another process may send.
