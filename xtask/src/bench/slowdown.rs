@@ -86,7 +86,7 @@ pub fn guard_on_copies() {
 pub fn guard_on_many_workers() {
     let mut workload = Workload::start(&Python::conda(13), "loaded");
     workload.ask("(workers := loaded.Workers(20, cpus=2)) and None");
-    let calls = compare(15, |treated| {
+    let calls = compare(30, |treated| {
         let tracer = treated.then(|| Tracer::guarded(workload.pid, "--func loaded.handle"));
         let figure = number(&workload.ask("workers.calls_per_second(3)"));
         tracer.map(|tracer| tracer.stop().json());

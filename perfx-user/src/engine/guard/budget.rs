@@ -6,6 +6,8 @@
 //! window sees slow calls that many short ones would cut. While a slow call causes no hits,
 //! disarming would save nothing and cut exactly that call, so the probes go only at a moment when
 //! they do cost.
+//!
+//! perfx's own threads compete for the same CPUs, so their time is taken from those CPUs' budget first.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,6 +18,9 @@ use super::MeterId;
 const BURST: Duration = Duration::from_secs(1);
 pub const TICK: Duration = Duration::from_millis(10);
 const TICK_IN_DEBT: Duration = Duration::from_millis(1);
+/// perfx's own time takes at most this part of a bucket's income. Disarming would save little of
+/// that time, so the probes keep the rest.
+const MAX_OWN_PART: f64 = 0.5;
 
 /// The CPUs that a process may run on, and its cgroup's limit on their use.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +36,12 @@ impl Cpus {
         self.quota.map_or(cpus, |quota| quota.min(cpus))
     }
 
+    /// The part of a process's time that is taken from this capacity, if it runs evenly on the CPUs in `affinity`.
+    fn part_of(&self, affinity: &BTreeSet<usize>) -> f64 {
+        let overlap = self.affinity.intersection(affinity).count() as f64 / affinity.len().max(1) as f64;
+        overlap * self.capacity() / self.affinity.len().max(1) as f64
+    }
+
     /// Whether all the time of a process on `other` comes out of this capacity.
     fn contains(&self, other: &Self) -> bool {
         self.affinity.is_superset(&other.affinity) && (self.quota.is_none() || self.quota == other.quota)
@@ -41,6 +52,8 @@ struct Bucket {
     /// The CPU time that flows in, for each unit of wall time.
     rate: f64,
     allowance_ns: f64,
+    /// perfx's own CPU time that is still to be taken from the income.
+    own_ns: f64,
     /// The processes that pay from it.
     payers: BTreeSet<MeterId>,
     /// Those of them that it keeps disarmed until it is full.
@@ -49,7 +62,8 @@ struct Bucket {
 
 impl Bucket {
     fn new(rate: f64, payers: BTreeSet<MeterId>) -> Self {
-        Self { rate, allowance_ns: rate * BURST.as_nanos() as f64, payers, waiting: BTreeSet::new() }
+        let allowance_ns = rate * BURST.as_nanos() as f64;
+        Self { rate, allowance_ns, own_ns: 0.0, payers, waiting: BTreeSet::new() }
     }
 
     fn is_in_debt(&self) -> bool {
@@ -59,7 +73,11 @@ impl Bucket {
     /// If the bucket runs deeper into debt, those that cost more than an equal part of its income must wait.
     fn advance(&mut self, elapsed: Duration, costs_ns: &BTreeMap<MeterId, f64>) {
         let full_ns = self.rate * BURST.as_nanos() as f64;
-        let income_ns = self.rate * elapsed.as_nanos() as f64;
+        let budget_ns = self.rate * elapsed.as_nanos() as f64;
+        let taken_ns = self.own_ns.min(MAX_OWN_PART * budget_ns);
+        // A long search of the target is not paid off for longer than a bucket takes to fill.
+        self.own_ns = (self.own_ns - taken_ns).min(MAX_OWN_PART * full_ns);
+        let income_ns = budget_ns - taken_ns;
         let cost_of = |payer: &MeterId| costs_ns.get(payer).copied().unwrap_or(0.0);
         let cost_ns: f64 = self.payers.iter().map(cost_of).sum();
         if self.is_in_debt() && cost_ns > income_ns {
@@ -132,6 +150,13 @@ impl Budget {
         *self.costs_ns.entry(process).or_default() += cost_ns;
     }
 
+    /// Charges CPU time of perfx itself, whose threads may run on the CPUs in `affinity`.
+    pub fn charge_own(&mut self, cost_ns: f64, affinity: &BTreeSet<usize>) {
+        for (cpus, bucket) in &mut self.shared {
+            bucket.own_ns += cost_ns * cpus.part_of(affinity);
+        }
+    }
+
     /// Books the income of the last `elapsed`, against what has been charged meanwhile.
     pub fn advance(&mut self, elapsed: Duration) {
         let costs_ns = std::mem::take(&mut self.costs_ns);
@@ -171,6 +196,11 @@ mod tests {
     /// Runs five minutes of processes whose probes each take some share of a CPU while they are
     /// armed. Returns the overhead of all together, in CPUs, and the coverage of each.
     fn simulate(processes: &[(Cpus, f64)]) -> (f64, Vec<f64>) {
+        simulate_beside(&(Cpus::default(), 0.0), processes)
+    }
+
+    /// The same, while perfx itself takes some share of a CPU. The overhead is still that of the probes alone.
+    fn simulate_beside((own_cpus, own_load): &(Cpus, f64), processes: &[(Cpus, f64)]) -> (f64, Vec<f64>) {
         let mut budget = Budget::new(0.05);
         for (id, (cpus, _)) in (0..).zip(processes) {
             budget.place(MeterId(id), cpus);
@@ -185,6 +215,7 @@ mod tests {
                     armed[index] += tick;
                 }
             }
+            budget.charge_own(own_load * tick.as_nanos() as f64, &own_cpus.affinity);
             budget.advance(tick);
             run += tick;
         }
@@ -226,6 +257,22 @@ mod tests {
             assert!((0.047..0.051).contains(&(overhead / capacity)), "{overhead} of {capacity}");
             assert!(coverages.iter().all(|&coverage| coverage > 0.04), "{coverages:?}");
         }
+    }
+
+    #[test]
+    fn perfxs_own_time_takes_up_to_half_the_budget_of_the_cpus_that_it_runs_on() {
+        let workers = vec![(cpus(0..2, None), 0.1); 20];
+        for (own_cpus, own_load, expected) in
+            [(0..2, 0.03, 0.07), (0..4, 0.03, 0.085), (2..4, 0.03, 0.1), (0..2, 1.0, 0.05)]
+        {
+            let (overhead, _) = simulate_beside(&(cpus(own_cpus, None), own_load), &workers);
+            assert!((overhead - expected).abs() < 0.002, "{overhead}, not {expected}");
+        }
+    }
+
+    #[test]
+    fn one_process_keeps_its_budget_while_perfx_has_a_cpu_to_spare() {
+        assert_eq!(simulate_beside(&(cpus(0..2, None), 1.0), &[(cpus(0..2, None), 0.049)]).1, [1.0]);
     }
 
     #[test]

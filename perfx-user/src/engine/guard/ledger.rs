@@ -78,6 +78,9 @@ pub struct Ledger {
     budget: Option<Budget>,
     accounts: BTreeMap<MeterId, Account>,
     next_id: u64,
+    /// perfx's own CPU time up to the last round, and the CPUs that it may run on.
+    own_cpu_ns: u64,
+    own_affinity: BTreeSet<usize>,
     processes: Table<u64, Usage>,
     gates: Table<u64, u32>,
     probes: ProbeTable,
@@ -91,6 +94,8 @@ impl Ledger {
             budget: rig.budget.map(Budget::new),
             accounts: BTreeMap::new(),
             next_id: 0,
+            own_cpu_ns: Pid::own().cpu_ns().unwrap_or(0),
+            own_affinity: Pid::own().affinity().into_iter().collect(),
             processes: rig.kernel.processes.try_clone()?,
             gates: rig.kernel.gates.try_clone()?,
             probes: rig.kernel.probes,
@@ -209,6 +214,9 @@ impl Ledger {
         let active: Vec<MeterId> = active.map(|(&id, _)| id).collect();
         let with_hits: BTreeSet<MeterId> = active.iter().copied().filter(|&id| self.meter(id)).collect();
         if let Some(budget) = &mut self.budget {
+            let own_cpu_ns = Pid::own().cpu_ns().unwrap_or(self.own_cpu_ns);
+            budget.charge_own(own_cpu_ns.saturating_sub(self.own_cpu_ns) as f64, &self.own_affinity);
+            self.own_cpu_ns = own_cpu_ns;
             budget.advance(elapsed);
         }
         let metering = started.elapsed();
