@@ -110,14 +110,14 @@ def spin(index, seconds=2):
 
 
 @functools.partial
-def held_spin(index):
+def held_spin(index, seconds=2):
     """A worker imports this module to run it, and so has the original beside the copy."""
     __import__(spin.__module__)
-    spin(index)
+    spin(index, seconds)
 
 
 def sent_by_value(function):
-    from joblib.externals import cloudpickle
+    import cloudpickle
 
     cloudpickle.register_pickle_by_value(sys.modules[function.__module__])
     return function

@@ -43,7 +43,7 @@ pub fn interpreters() -> Result<()> {
     }
     packages(python::TOOLED, &python::tools_folder(), "numpy pandas pytest pytest-xdist scipy")?;
     packages(python::TOOLED, &python::protocols_folder(), "grpcio opentelemetry-proto pyte pyyaml")?;
-    packages(python::TOOLED, &python::neighbours_folder(), "coverage joblib setproctitle")?;
+    packages(python::TOOLED, &python::neighbours_folder(), "cloudpickle coverage joblib setproctitle")?;
     libraries()?;
     for (name, packages) in python::UNUSUAL {
         conda::ensure(&python::conda_folder(name), packages)?;

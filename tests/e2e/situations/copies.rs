@@ -206,7 +206,9 @@ fn a_function_that_workers_could_import_is_warned_of_only_if_they_get_a_copy() {
     let imported = trace("work", "sys.modules['twin'].attempt, 20");
     assert_eq!(counts(&imported), json!({"twin.work": [20, 2]}));
     assert!(!imported["warnings"].to_string().contains("cloudpickle"), "{}", imported["warnings"]);
-    assert_loss_is_shown(&trace("held_spin", "sys.modules['twin'].held_spin, 2"));
+    let wrapped = trace("held_spin", "[function := sys.modules['twin'].held_spin, function(0, 0)][0], 2");
+    assert_loss_is_shown(&wrapped);
+    assert!(number(&wrapped["functions"][0]["cpu_coverage"]) < 0.5, "{}", wrapped["functions"][0]);
     assert_loss_is_shown(&trace("work", "sent_by_value(sys.modules['twin'].attempt), 20"));
 }
 
