@@ -111,7 +111,7 @@ impl Scrape {
         counter(encoder, ("present_seconds", help), self.each(|row| seconds(row.time.present_ns)))?;
         let help = "The part of that time in which calls were not counted.";
         counter(encoder, ("unseen_seconds", help), self.each(|row| seconds(row.time.unseen_ns)))?;
-        let help = "CPU time of the processes that have the function, without the probes' cost.";
+        let help = "CPU time of the processes that have the function, the probes' cost included.";
         counter(encoder, ("present_cpu_seconds", help), self.each(|row| seconds(row.cpu_time.present_ns)))?;
         let help = "The part of that CPU time in which calls were not counted.";
         counter(encoder, ("unseen_cpu_seconds", help), self.each(|row| seconds(row.cpu_time.unseen_ns)))?;
