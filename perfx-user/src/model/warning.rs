@@ -180,7 +180,8 @@ impl Warning {
                  a lambda, a nested or wrapped function, one of the script's, or one whose module was given to \
                  `register_pickle_by_value`. If they have sent the traced code, \
                  those calls are not counted, so the counts are lower bounds. \
-                 Define the function with a plain `def` at the top of a module. Unless it is a lambda or a block, letting perfx launch the command works too"
+                 Define the function with a plain `def` at the top of a module, and do not register that module. \
+                 Unless it is a lambda or a block, letting perfx launch the command works too"
                 .to_owned(),
             Self::SeveralMeanings(name) => format!(
                 "{name} has meant more than one function. Each process counted the calls of its own, and the figures \

@@ -65,7 +65,8 @@ impl Member<'_> {
         let may_be_worker =
             self.lineage != Lineage::Root && (self.rig.pythons.get() > 1 || !self.rig.has_root.get());
         // A wrapped function can be sent as a copy even to a worker that has imported it.
-        let is_suspect = may_be_worker && (self.may_miss_copies() || has_wrapped.get());
+        let has_wrapped_original = has_wrapped.get() && !python.aims.is_empty();
+        let is_suspect = may_be_worker && (self.may_miss_copies() || has_wrapped_original);
         if !is_suspect || !resolve::is_any_imported(&python.runtime, &COPIERS) {
             return;
         }
