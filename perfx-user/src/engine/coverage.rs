@@ -64,7 +64,7 @@ pub struct Sight {
 }
 
 /// Whether the process is a worker that runs copies of the traced code, which the probes miss.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Copies {
     #[default]
     None,

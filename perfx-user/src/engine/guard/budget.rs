@@ -75,7 +75,7 @@ impl Bucket {
         let full_ns = self.rate * BURST.as_nanos() as f64;
         let budget_ns = self.rate * elapsed.as_nanos() as f64;
         let taken_ns = self.own_ns.min(MAX_OWN_PART * budget_ns);
-        // A long search of the target is not paid off for longer than a bucket takes to fill.
+        // The rest is capped, so that one long search of the target lowers the income for at most `BURST`.
         self.own_ns = (self.own_ns - taken_ns).min(MAX_OWN_PART * full_ns);
         let income_ns = budget_ns - taken_ns;
         let cost_of = |payer: &MeterId| costs_ns.get(payer).copied().unwrap_or(0.0);

@@ -27,8 +27,6 @@ pub enum Interruption {
 /// A process's figures at the close of a window.
 pub struct Closed {
     pub usage: Usage,
-    /// The cost of all its windows so far.
-    pub cost: Cost,
     pub interruption: Option<Interruption>,
 }
 
@@ -170,8 +168,8 @@ impl Ledger {
         cost.hits + driver_hits > 0
     }
 
-    pub fn has_hits(&self, id: MeterId) -> bool {
-        self.accounts[&id].cost.hits > 0
+    pub fn cost(&self, id: MeterId) -> Cost {
+        self.accounts[&id].cost
     }
 
     pub fn verdict(&self, id: MeterId) -> Verdict {
@@ -202,8 +200,7 @@ impl Ledger {
             Gate::Open(_) | Gate::Closed => None,
         };
         self.meter(id);
-        let Account { usage, cost, .. } = self.accounts[&id];
-        Ok(Closed { usage, cost, interruption })
+        Ok(Closed { usage: self.accounts[&id].usage, interruption })
     }
 
     /// Meters the processes whose probes may be armed, and disarms those that the budget does not allow.

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 pub use self::budget::{Cpus, TICK};
 use self::ledger::{Account, Ledger};
 pub use self::ledger::{Closed, Interruption};
+use super::cost::Cost;
 use super::maps::{raise_priority, unpreempted};
 use super::rig::Rig;
 use crate::error::{Context, Result};
@@ -123,9 +124,9 @@ impl Meter {
         self.shared.with_ledger(|ledger| ledger.verdict(self.id))
     }
 
-    /// Whether any probe has been hit since the process's birth or its last exec.
-    pub fn has_hits(&self) -> bool {
-        self.shared.with_ledger(|ledger| ledger.has_hits(self.id))
+    /// What the probes have cost the process since its birth or its last exec.
+    pub fn cost(&self) -> Cost {
+        self.shared.with_ledger(|ledger| ledger.cost(self.id))
     }
 
     /// Opens the process's gate for a window. False if the budget does not allow that now.

@@ -11,7 +11,7 @@ use crate::target::{Object, READS_PER_LOOKUP, resolve, stacks};
 const COPIERS: [&str; 5] =
     ["cloudpickle", "dill", "joblib.externals.cloudpickle", "pyspark.cloudpickle", "ray.cloudpickle"];
 
-/// Each copy of cloudpickle keeps the names of the modules that `register_pickle_by_value` was given in one of these.
+/// The modules in which cloudpickle, and its vendored forms, record the calls of `register_pickle_by_value`.
 const CLOUDPICKLE_MODULES: [&str; 4] = [
     "cloudpickle.cloudpickle",
     "joblib.externals.cloudpickle.cloudpickle",
@@ -67,13 +67,14 @@ impl Member<'_> {
         // A wrapped function can be sent as a copy even to a worker that has imported it.
         let has_wrapped_original = has_wrapped.get() && !python.aims.is_empty();
         let is_suspect = may_be_worker && (self.may_miss_copies() || has_wrapped_original);
-        if !is_suspect || !resolve::is_any_imported(&python.runtime, &COPIERS) {
+        let is_known = self.coverage.copies == Copies::Seen;
+        if is_known || !is_suspect || !resolve::is_any_imported(&python.runtime, &COPIERS) {
             return;
         }
         if self.is_running_a_copy(python) {
             self.coverage.copies = Copies::Seen;
         } else if self.may_miss_copies() {
-            self.coverage.copies = self.coverage.copies.max(Copies::Possible);
+            self.coverage.copies = Copies::Possible;
         }
         if self.coverage.copies != Copies::None {
             self.rig.warn(Warning::CopiesInWorkers);

@@ -13,7 +13,6 @@ use perfx_common::hook::question;
 use perfx_common::process::{Usage, window};
 
 use self::libraries::Listing;
-use super::cost::Cost;
 use super::coverage::{Copies, Coverage, Times};
 use super::drivers::Drivers;
 use super::guard::{Closed, Cpus, Interruption, Meter, Verdict};
@@ -76,9 +75,8 @@ pub struct Member<'a> {
     coverage: Coverage,
     window: u32,
     meter: Meter,
-    /// These two are as they were when the last window closed.
+    /// The kernel's counts as they were when the last window closed.
     usage: Usage,
-    cost: Cost,
     /// When the last window closed.
     closed_ns: u64,
     next_look: Instant,
@@ -135,7 +133,6 @@ impl<'a> Member<'a> {
             window: window::FIRST,
             meter,
             usage: Usage::default(),
-            cost: Cost::default(),
             closed_ns: 0,
             next_look: Instant::now(),
             libraries_seen: Times::default(),
@@ -233,8 +230,8 @@ impl<'a> Member<'a> {
 
     /// Closes the window. `ended_ns` is given if the process has exited or executed since it opened.
     fn close(&mut self, ended_ns: Option<u64>) -> Result<ClosedWindow> {
-        let Closed { usage, cost, interruption } = self.meter.close()?;
-        (self.usage, self.cost) = (usage, cost);
+        let Closed { usage, interruption } = self.meter.close()?;
+        self.usage = usage;
         let now = self.coverage.at(ended_ns.unwrap_or_else(monotonic_ns));
         let closed = match interruption {
             Some(Interruption::OverBudget(at) | Interruption::Stopped(at)) => at,
@@ -393,7 +390,7 @@ impl<'a> Member<'a> {
         if ended_ns.is_some() {
             self.rig.registry.lock().working.remove(&self.process.pid);
         }
-        tally.cost.add(&self.cost);
+        tally.cost.add(&self.meter.cost());
         tally.ended_unseen += self.ended_unseen;
         tally.python =
             tally.python.or(self.runtime().filter(|_| self.has_functions()).map(|runtime| runtime.version));
@@ -427,7 +424,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn unseen_copies(&self, now: Times) -> Unseen {
-        self.coverage.unseen_copies(now, self.meter.has_hits())
+        self.coverage.unseen_copies(now, self.meter.cost().hits > 0)
     }
 
     /// Why perfx cannot look for the functions in this process, if it runs a Python that is not supported.
