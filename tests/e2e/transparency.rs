@@ -101,7 +101,8 @@ fn calls_that_are_missed_deep_in_c_on_3_11_show_in_the_result() {
 fn calls_that_a_profiler_hides_deep_in_the_stack_on_3_11_show_in_the_coverage() {
     let mut workload = start_recursion(11);
     let tracer = hook(&workload, "--func recursion.in_python --timing-only");
-    let hidden = "(sys.setprofile(None), [recursion.in_python(9) for _ in range(20_000)]) and 0";
+    // The descent is traced and takes a few milliseconds, so the hidden part must take far longer.
+    let hidden = "(sys.setprofile(None), [recursion.in_python(9) for _ in range(400_000)]) and 0";
     workload.ask(&format!("recursion.beneath(3_000, lambda: {hidden})"));
     let result = tracer.stop().json();
     assert_warns(&result, STEPPED_ASIDE);
