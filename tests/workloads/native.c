@@ -1,5 +1,7 @@
 /* Native functions with known costs. Built with -O2, so that the last calls are jumps. */
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -50,10 +52,23 @@ int sometimes_jumps_through_a_pointer(int number) {
     return pointer((void (*)(void))getpid);
 }
 
+/* The monotonic clock, less the time for which this thread has waited for a CPU. */
+static long unqueued_us(void) {
+    long queued_ns = 0;
+    struct timespec now;
+    FILE *counts = fopen("/proc/thread-self/schedstat", "r");
+    if (!counts || fscanf(counts, "%*d %ld", &queued_ns) != 1)
+        abort();
+    fclose(counts);
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000 + (now.tv_nsec - queued_ns) / 1000;
+}
+
+/* Stays on a CPU for this long. The thread's CPU clock would leave out a hypervisor's steal time. */
 static void *spin(void *microseconds) {
-    struct timespec used;
-    do clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    while (used.tv_sec * 1000000 + used.tv_nsec / 1000 < (long)microseconds);
+    long end = unqueued_us() + (long)microseconds;
+    while (unqueued_us() < end)
+        for (volatile int turn = 0; turn < 50000; turn++);
     return NULL;
 }
 
