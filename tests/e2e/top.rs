@@ -88,7 +88,8 @@ fn it_ends_with_a_report_that_has_the_released_keys() {
     assert_has_keys(&serde_json::from_slice(&sample).unwrap(), &result);
     assert_eq!(result["ended_by"], "duration");
 
-    let tracer = Tracer::top(workload.pid, "--format json");
+    // The default rate takes too few samples in this time to rank the functions reliably.
+    let tracer = Tracer::top(workload.pid, "--rate 499 --format json");
     workload.send("located.main_loop(0.3), sys.exit()");
     let result = tracer.wait().json();
     assert_eq!(
