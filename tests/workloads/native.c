@@ -52,7 +52,7 @@ int sometimes_jumps_through_a_pointer(int number) {
     return pointer((void (*)(void))getpid);
 }
 
-/* The monotonic clock, less the time for which this thread has waited for a CPU. */
+/* Returns the monotonic clock's time, less the time for which this thread has waited for a CPU. */
 static long unqueued_us(void) {
     long queued_ns = 0;
     struct timespec now;
@@ -67,6 +67,7 @@ static long unqueued_us(void) {
 /* Stays on a CPU for this long. The thread's CPU clock would leave out a hypervisor's steal time. */
 static void *spin(void *microseconds) {
     long end = unqueued_us() + (long)microseconds;
+    /* The inner loop keeps most of the time in user code, and out of the reads of /proc. */
     while (unqueued_us() < end)
         for (volatile int turn = 0; turn < 50000; turn++);
     return NULL;
