@@ -95,11 +95,13 @@ fn an_exception_from_a_signal_handler_reaches_the_program() {
 fn ranges_that_cannot_be_timed() {
     let workload = Workload::start(&Python::conda(12), "ranges");
     let across = format!("ranges.py:{}-{}", lines_of("exits").0, lines_of("caught").1);
+    let to_next_def = format!("ranges.py:{}-{}", lines_of("caught").0, lines_of("loop").0 - 2);
     let cases = [
         (block("exits"), "--engine hook (runs a helper"),
         ("ranges.py:9000-9001 --engine hook".to_owned(), "holds no code"),
         ("other.py:1-2 --engine hook".to_owned(), "no module from other.py"),
         (format!("{across} --engine hook"), "more than one function"),
+        (format!("{to_next_def} --engine hook --duration 100ms"), "more than one function"),
         ("a.py:1-5 --block a.py:3-9".to_owned(), "overlap"),
     ];
     for (arguments, text) in cases {
@@ -109,8 +111,7 @@ fn ranges_that_cannot_be_timed() {
         );
     }
 
-    let too_far = format!("--block ranges.py:{}-{}", lines_of("caught").0, lines_of("loop").0 - 2);
-    let finished = Launched::start(&Python::conda(13), &too_far, "ranges").finish();
+    let finished = Launched::start(&Python::conda(13), &format!("--block {to_next_def}"), "ranges").finish();
     assert!(finished.code == Some(2) && finished.stderr.contains("more than one function"), "{finished:?}");
 
     let (first, _) = lines_of("loop");

@@ -72,6 +72,9 @@ impl Block {
         let (Some(first), Some(last)) = (used.clone().min(), used.max()) else {
             return Err(self.has_no_code());
         };
+        // A `def` line belongs to the code around the function, which is freed once the module has run.
+        let def_lines = with_lines.iter().map(|(code, _)| code.line).filter(|&line| line <= self.last);
+        let last = def_lines.fold(last, u32::max);
         let reaches_last = |code: &Code| {
             let inner = heap.definitions(code).into_iter().map(|(_, inner)| inner);
             std::iter::once(code.clone()).chain(inner).any(|code| heap.lines(&code).last() >= Some(&last))
