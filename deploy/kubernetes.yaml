@@ -1,5 +1,5 @@
 # perfx as a sidecar. It needs no host path, no host pids and no privileged container.
-# Put in your own images and selector; docs/fleet.md has the steps.
+# Put in your own images and selector; docs/how-to/fleet.md has the steps.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,6 +1,6 @@
 //! The hook engine's helper: a small library inside the target that runs a probe point whenever
 //! a selected function enters or leaves. It measures nothing and decides nothing: perfx tells
-//! it which code to report. docs/hook.md describes the protocol.
+//! it which code to report. docs/internals/hook.md describes the protocol.
 //!
 //! It is never unloaded, since a thread may be inside it at any time. It links to no library,
 //! and finds libc and Python in the process.

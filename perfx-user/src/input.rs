@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::error::{Error, Result};
-use crate::text;
+use perfx_results::error::{Error, Result};
+use perfx_results::text;
 
 fn cannot_read(path: &Path, why: &str, fix: &str) -> Error {
     Error::refusal(format!("cannot read {}: {why}", path.display()), fix)

@@ -8,39 +8,32 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("perfx runs on x86-64 Linux only");
 
-mod analysis;
-mod assemble;
+mod arch;
+mod benchmark;
 mod cli;
-mod clock;
-mod collect;
 mod commands;
 mod config;
+mod cpython;
 mod devices;
-mod engine;
-mod error;
+mod elf;
 mod export;
 #[cfg(test)]
 mod fuzz;
 mod input;
 mod launch;
-#[cfg(test)]
-mod layering;
-mod live;
-mod locking;
-mod model;
+mod machine;
 mod output;
-mod report;
-mod runner;
-mod saved;
-mod signals;
-mod stderr;
-mod target;
-mod text;
+mod process;
+mod store;
+mod sys;
+mod trace;
+mod tui;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::sys::stderr;
 use cli::Command;
 
 /// Runs the command in this process's arguments, and returns its exit code.
@@ -62,5 +55,5 @@ pub fn run() -> ExitCode {
         Command::Merge(options) => commands::results::merge(&options).map(fine),
         Command::Overhead(options) => commands::overhead::run(&options).map(fine),
     };
-    outcome.unwrap_or_else(|error| error.report())
+    outcome.unwrap_or_else(|error| stderr::report(&error))
 }

@@ -1,4 +1,4 @@
-//! What docs/limits.md promises, with little memory and with no room on the disk.
+//! What docs/reference/limits.md promises, with little memory and with no room on the disk.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

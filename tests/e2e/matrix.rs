@@ -1,4 +1,4 @@
-//! The table in docs/engines.md is true: each cell is tried.
+//! The table in docs/reference/engines.md is true: each cell is tried.
 
 use perfx_tests::launched::Launched;
 use perfx_tests::paths;
@@ -44,7 +44,7 @@ fn build(engine: &str, version: &str) -> Option<Python> {
 
 #[test]
 fn every_cell_of_the_engine_table() {
-    let page = std::fs::read_to_string(paths::root().join("docs/engines.md")).unwrap();
+    let page = std::fs::read_to_string(paths::root().join("docs/reference/engines.md")).unwrap();
     let table = page
         .lines()
         .skip_while(|line| !line.starts_with("| engine | Python |"))

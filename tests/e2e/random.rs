@@ -51,7 +51,7 @@ struct Trace {
 }
 
 impl Batch {
-    /// All that docs/engines.md says the engine can trace, in as many attaches as that takes.
+    /// All that docs/reference/engines.md says the engine can trace, in as many attaches as that takes.
     fn groups(&self) -> Vec<Vec<&'static str>> {
         let mut ordinary = ORDINARY;
         fastrand::Rng::with_seed(self.seeds.start).shuffle(&mut ordinary);
@@ -85,7 +85,7 @@ impl Batch {
         self.groups().into_iter().map(trace).collect()
     }
 
-    /// The loss that docs/watch.md states for this build, and how many of `truth`'s calls it may
+    /// The loss that docs/internals/watch.md states for this build, and how many of `truth`'s calls it may
     /// take: of those that returned, and of those that raised.
     fn allowance(&self, function: &str, truth: &Value) -> (&'static str, [u64; 2]) {
         match (self.engine, self.python.minor) {

@@ -17,7 +17,7 @@ fn page(path: &str) -> String {
 }
 
 fn shown() -> Vec<String> {
-    let (readme, usage) = (page("README.md"), page("docs/usage.md"));
+    let (readme, usage) = (page("README.md"), page("docs/how-to/usage.md"));
     let blocks = readme.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines());
     let habits = usage
         .lines()

@@ -50,7 +50,7 @@ impl Table {
     }
 
     fn assert_the_worker_agrees(&mut self) {
-        let lookup = paths::root().join("perfx-user/src/runner/lookup.py");
+        let lookup = paths::root().join("perfx-user/src/benchmark/lookup.py");
         let selectors = json!(self.truth.keys().collect::<Vec<_>>());
         let lines = self.workload.ask(&format!(
             "os.chdir(sys.path[0]) or shapes.table.lines_by_the_worker({}, {selectors})",

@@ -67,7 +67,7 @@ def collect_beside_a_bystander():
     def note(phase, info):
         counts[info["generation"]] += phase == "stop"
 
-    # On another CPU the bystander can take the GIL unwoken: a limit, in docs/explaining.md.
+    # On another CPU the bystander can take the GIL unwoken: a limit, in docs/how-to/explaining.md.
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     gc.collect()
     thread = threading.Thread(target=bystander, args=[is_done])

@@ -10,7 +10,7 @@ use perfx_tests::{paths, skip};
 
 use crate::{conda, shell};
 
-const COMMITTED: &str = "perfx-user/src/engine/perfx.bpf.o";
+const COMMITTED: &str = "perfx-user/src/trace/backend/bpf/perfx.bpf.o";
 /// Other compilers give other bytes. The linker's LLVM feature must match this one's LLVM.
 const RUSTC: &str = "1.95.0";
 const LINKER: &str = "bpf-linker --version 0.13.0 --locked --debug --no-default-features --features llvm-22";

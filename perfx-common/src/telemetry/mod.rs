@@ -1,7 +1,7 @@
 //! What explains a call: why its thread waited, in which line, and what it used.
 //!
 //! The kernel keeps none of this for a call. It sends [`marks`] for a thread that is in one, and
-//! perfx joins them to the calls. docs/explaining.md has the method.
+//! perfx joins them to the calls. docs/how-to/explaining.md has the method.
 
 pub mod collector;
 pub mod cpu;

@@ -1,6 +1,6 @@
 //! The watch engine's rules, which turn watchpoint hits into starts and ends of calls.
 //!
-//! docs/watch.md explains why they are exact.
+//! docs/internals/watch.md explains why they are exact.
 
 pub mod coroutines;
 pub mod data_stack;

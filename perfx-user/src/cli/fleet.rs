@@ -4,9 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use clap::Args;
+use perfx_results::error::Result;
 
-use crate::error::Result;
-use crate::target::Group;
+use crate::process::Group;
 
 #[derive(Args)]
 pub struct GroupOptions {

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use perfx_results::error::Error;
+use perfx_results::report::{RunFormat, Scope};
 
 use super::positive_duration;
 use crate::config::{MAX_ITERATIONS, Settings};
-use crate::error::Error;
-use crate::report::{RunFormat, Scope};
-use crate::target::Selector;
+use crate::cpython::Selector;
 
 #[derive(Args)]
 pub struct SubjectOptions {

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, ValueEnum};
 use perfx_common::telemetry::marks::MAX_COUNTERS;
+use perfx_results::error::Error;
 
 use self::devices::{DeviceOptions, InventoryOptions};
 use self::fleet::{ExportOptions, GroupOptions};
@@ -19,11 +20,11 @@ use self::measuring::{
     ReportOptions,
 };
 pub use self::output::{OutputOptions, TraceOutput};
-use crate::engine;
-use crate::engine::telemetry::counters::Counter;
-use crate::error::Error;
-use crate::target::block::Block;
-use crate::target::{NativeSelector, Pid, Selector};
+use crate::cpython::block::Block;
+use crate::cpython::{NativeSelector, Selector};
+use crate::process::Pid;
+use crate::trace::backend::bpf::telemetry::counters::Counter;
+use crate::trace::engines;
 
 /// Times single calls of Python functions in a running process, with no code change.
 #[derive(Parser)]
@@ -148,13 +149,13 @@ impl TraceOptions {
         !self.command.is_empty()
     }
 
-    pub fn engine(&self) -> engine::Engine {
+    pub fn engine(&self) -> engines::Engine {
         match self.engine {
-            Engine::Auto if self.launches() => engine::Engine::Hook,
-            Engine::Auto | Engine::Watch => engine::Engine::Watch,
-            Engine::Hook => engine::Engine::Hook,
-            Engine::Usdt => engine::Engine::Usdt,
-            Engine::Uprobe => engine::Engine::Uprobe,
+            Engine::Auto if self.launches() => engines::Engine::Hook,
+            Engine::Auto | Engine::Watch => engines::Engine::Watch,
+            Engine::Hook => engines::Engine::Hook,
+            Engine::Usdt => engines::Engine::Usdt,
+            Engine::Uprobe => engines::Engine::Uprobe,
         }
     }
 

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use perfx_results::error::Result;
+use perfx_results::model::Trace;
+use perfx_results::report::{Format, RunFormat, Scope};
 
-use crate::error::Result;
-use crate::model::Trace;
 use crate::output::Destination;
-use crate::report::{Format, RunFormat, Scope};
 
 #[derive(Args)]
 pub struct OutputOptions {
@@ -57,7 +57,7 @@ impl TraceOutput {
         if let (None, Some(path)) = (self.format, &self.path) {
             RunFormat::implied_by(path, Scope::Trace.formats())?;
         }
-        self.format().check(Scope::Trace, self.path.as_deref())
+        self.format().check(Scope::Trace, || crate::output::is_terminal(self.path.as_deref()))
     }
 
     /// How many of the latest calls and waits the result keeps.
@@ -66,6 +66,8 @@ impl TraceOutput {
     }
 
     pub fn render(&self, trace: &Trace) -> Result<Vec<u8>> {
-        self.format().render_trace(trace)
+        let rendered = self.format().render_trace(trace)?;
+        rendered.warnings.into_iter().for_each(crate::sys::stderr::warn);
+        Ok(rendered.bytes)
     }
 }

@@ -2,26 +2,27 @@
 
 use std::process::ExitCode;
 
+use perfx_results::analysis::benchmark::machine_spoilers;
+use perfx_results::analysis::regression::Ratio;
+use perfx_results::error::{Error, Result};
+use perfx_results::model::run::{Comparison, Measurement, Run};
+use perfx_results::report::RunFormat;
+
 use super::delivery::{self, Delivery};
 use super::measuring::{self, Watched};
 use super::results::stored_name;
-use crate::analysis::benchmark::machine_spoilers;
-use crate::analysis::regression::Ratio;
+use crate::benchmark::checkout::Checkout;
+use crate::benchmark::local_code::LocalCode;
+use crate::benchmark::machine::{self, Bystanders};
+use crate::benchmark::rounds::{self, Plan, Side};
+use crate::benchmark::subject::{Subject, find_python};
+use crate::benchmark::worker::{Failure, Worker};
 use crate::cli::measuring::{BaselineOptions, BaselineSource, BenchmarkOptions, KeepingOptions};
 use crate::config::Settings;
 use crate::devices;
-use crate::error::{Error, Result};
-use crate::model::run::{Comparison, Measurement, Run};
-use crate::report::RunFormat;
-use crate::runner::checkout::Checkout;
-use crate::runner::local_code::LocalCode;
-use crate::runner::machine::{self, Bystanders};
-use crate::runner::rounds::{self, Plan, Side};
-use crate::runner::subject::{Subject, find_python};
-use crate::runner::worker::{Failure, Worker};
-use crate::saved::Saved;
-use crate::saved::store::Store;
-use crate::text;
+use crate::store::Saved;
+use crate::store::runs::Store;
+use crate::sys::stderr;
 
 /// The sides of one benchmark, with the first process of each.
 struct Lineup {
@@ -193,7 +194,7 @@ fn stored(options: &BaselineOptions, store: &Store) -> Result<Option<Saved>> {
     if own.is_none() && !local.is_certain() {
         return Ok(Some(latest));
     }
-    text::say(&format!(
+    stderr::say(&format!(
         "perfx: passing over the stored result of the {name} in {file}, which is not the one in {local}"
     ));
     Ok(own)
@@ -212,7 +213,7 @@ pub fn baseline(options: &BaselineOptions) -> Result<()> {
         if options.from == Some(BaselineSource::Benchmark) { None } else { stored(options, &store)? };
     if let Some(trace) = latest.filter(|latest| latest.run.kind == "trace") {
         let function = &trace.run.functions[0];
-        text::say(&format!(
+        stderr::say(&format!(
             "perfx: the baseline is the stored trace of {} in {}, from {}; nothing was called, and no benchmark option was used. --from benchmark runs a fresh benchmark",
             function.name, function.file, trace.run.started_at
         ));
@@ -229,6 +230,6 @@ pub fn baseline(options: &BaselineOptions) -> Result<()> {
     devices::require(&options.keeping.devices.plugins, settings)?;
     let run = Lineup::new(&subject, &[], plan)?.measure(settings, &options.keeping)?;
     measuring::keep(&run, &options.keeping);
-    text::say(&format!("perfx: the baseline is a fresh benchmark of {}", subject.dotted()));
+    stderr::say(&format!("perfx: the baseline is a fresh benchmark of {}", subject.dotted()));
     delivery.deliver(&run)
 }

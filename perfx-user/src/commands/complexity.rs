@@ -1,19 +1,20 @@
 //! `perfx complexity`
 
+use perfx_results::analysis::benchmark::{SWITCHED_OFF, machine_spoilers};
+use perfx_results::analysis::{complexity, statistics};
+use perfx_results::error::{Error, Result};
+use perfx_results::model::run::{Complexity, Point, Run};
+use perfx_results::model::{Keyed, Measured};
+use perfx_results::report::RunFormat;
+
 use super::delivery::Delivery;
 use super::measuring;
-use crate::analysis::benchmark::{SWITCHED_OFF, machine_spoilers};
-use crate::analysis::{complexity, statistics};
+use crate::benchmark::complexity::{Growth, measure};
+use crate::benchmark::machine::{self, Bystanders};
+use crate::benchmark::subject::Subject;
+use crate::benchmark::worker::Worker;
 use crate::cli::measuring::ComplexityOptions;
 use crate::config::Switch;
-use crate::error::{Error, Result};
-use crate::model::run::{Complexity, Point, Run};
-use crate::model::{Keyed, Measured};
-use crate::report::RunFormat;
-use crate::runner::growth::{self, Growth};
-use crate::runner::machine::{self, Bystanders};
-use crate::runner::subject::Subject;
-use crate::runner::worker::Worker;
 
 const SIZES: std::ops::RangeInclusive<usize> = 4..=200;
 
@@ -43,7 +44,7 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     let how = (subject.has_fresh_arguments, settings.memory != Some(Switch::Off));
     let watched = measuring::Watched::start(&options.keeping, settings);
     let Growth { points, batch, times_ns, calls } =
-        growth::measure(&mut worker, &subject.dotted(), &sizes, how, options.budget)?;
+        measure(&mut worker, &subject.dotted(), &sizes, how, options.budget)?;
 
     let of_devices = watched.finish(&mut run);
 

@@ -3,14 +3,15 @@
 use std::path::Path;
 use std::process::ExitCode;
 
+use perfx_results::error::{Context, Result};
+use perfx_results::model::run::{Run, Verdict};
+use perfx_results::report::{RunFormat, Scope};
+use perfx_results::text;
 use serde_json::Value;
 
 use crate::cli::measuring::{RunOutput, SubjectOptions};
-use crate::error::{Context, Result};
-use crate::model::run::{Run, Verdict};
 use crate::output::{self, Destination, PendingFile};
-use crate::report::{RunFormat, Scope};
-use crate::text;
+use crate::sys::stderr;
 
 pub struct Delivery {
     destination: Destination,
@@ -36,7 +37,7 @@ impl Delivery {
     /// `inputs` are the files that the command reads, which the result must not replace.
     pub fn check_for(output: &RunOutput, default: RunFormat, scope: Scope, inputs: &[&Path]) -> Result<Self> {
         let format = output.format_or(default, scope)?;
-        format.check(scope, output.path.as_deref())?;
+        format.check(scope, || output::is_terminal(output.path.as_deref()))?;
         let destination = match &output.path {
             Some(path) => PendingFile::create(path, inputs)?.into(),
             None => Destination::Stdout,
@@ -51,9 +52,11 @@ impl Delivery {
     /// `json` is the whole of the result, which can be more than `run`.
     pub fn deliver_as(self, run: &Run, json: &Value, fails_on_inconclusive: bool) -> Result<()> {
         if self.is_to_a_file || self.format != RunFormat::Console {
-            run.warnings.iter().for_each(|warning| text::warn(warning));
+            run.warnings.iter().for_each(|warning| stderr::warn(warning));
         }
-        self.destination.deliver(self.format.render(run, json, fails_on_inconclusive)?)
+        let rendered = self.format.render(run, json, fails_on_inconclusive)?;
+        rendered.warnings.into_iter().for_each(stderr::warn);
+        self.destination.deliver(rendered.bytes)
     }
 
     /// The code is 1 if the gate has failed.
@@ -63,10 +66,10 @@ impl Delivery {
         let failed: Vec<_> =
             run.comparisons.iter().filter(|one| one.verdict.fails(fails_on_inconclusive)).collect();
         for one in failed.iter().filter(|_| !is_shown) {
-            text::say(&format!(
+            stderr::say(&format!(
                 "perfx: {}: {}",
                 one.verdict.name(),
-                crate::report::comparison::sentence(one)
+                perfx_results::report::comparison::sentence(one)
             ));
         }
         Ok(ExitCode::from(u8::from(!failed.is_empty())))
@@ -75,7 +78,7 @@ impl Delivery {
 
 pub fn warn_of_inconclusive(run: &mut Run) {
     let open = run.comparisons.iter().filter(|one| one.verdict == Verdict::Inconclusive);
-    let names: Vec<String> = open.clone().map(crate::report::comparison::subject).collect();
+    let names: Vec<String> = open.clone().map(perfx_results::report::comparison::subject).collect();
     if names.is_empty() {
         return;
     }

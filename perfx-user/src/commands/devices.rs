@@ -1,8 +1,9 @@
 //! `perfx devices`
 
+use perfx_results::error::Result;
+
 use crate::cli::devices::InventoryOptions;
 use crate::config::Config;
-use crate::error::Result;
 
 pub fn run(options: &InventoryOptions) -> Result<()> {
     let settings = options.devices.settings().or(Config::general()?);

@@ -3,26 +3,29 @@
 use perf_event::Builder;
 use perf_event::events::{Hardware, Software};
 use perfx_common::watch::REGISTERS;
+use perfx_results::error::{Error, Result};
+use perfx_results::model::diagnosis::{Check, Diagnosis, Status};
+use perfx_results::text::{self, count};
 
 use crate::cli::DoctorOptions;
-use crate::engine::kernel::Kernel;
-use crate::engine::telemetry::{Reach, Telemetry, counters};
-use crate::engine::watch::{Calibration, plan, watchpoints};
-use crate::engine::{Engine, bytecode, fitness, privileges, uprobes};
-use crate::error::{Error, Result};
-use crate::model::diagnosis::{Check, Diagnosis, Status};
-use crate::target::{Pid, Process, Runtime};
-use crate::text::{self, count};
+use crate::cpython::Runtime;
+use crate::process::{Pid, Process};
+use crate::trace::backend::bpf::loader::Kernel;
+use crate::trace::backend::bpf::telemetry::{Reach, Telemetry, counters};
+use crate::trace::backend::bpf::{bytecode, privileges, uprobes};
+use crate::trace::engines::watch::{Calibration, plan, watchpoints};
+use crate::trace::engines::{Engine, capabilities};
 
 const PROCESSES_SEARCHED: usize = 64;
 
 pub fn run(options: &DoctorOptions) -> Result<()> {
     let destination = options.output.destination()?;
-    let mut diagnosis = Diagnosis::default();
-    diagnosis.machine();
+    let mut doctor = Doctor { diagnosis: Diagnosis::default() };
+    doctor.machine();
     if let Some(pid) = options.pid {
-        diagnosis.target(pid);
+        doctor.target(pid);
     }
+    let diagnosis = doctor.diagnosis;
     destination.deliver(options.output.format().render(&diagnosis)?)?;
     match diagnosis.checks.into_iter().find(|check| check.status == Status::Failed) {
         Some(failed) => Err(Error::refusal(failed.detail, failed.fix.unwrap_or_default())),
@@ -30,9 +33,14 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
     }
 }
 
-impl Diagnosis {
+/// Runs the checks, and keeps what each has found.
+struct Doctor {
+    diagnosis: Diagnosis,
+}
+
+impl Doctor {
     fn add(&mut self, name: &'static str, status: Status, detail: String, fix: Option<&str>) {
-        self.checks.push(Check { name, status, detail, fix: fix.map(str::to_owned) });
+        self.diagnosis.checks.push(Check { name, status, detail, fix: fix.map(str::to_owned) });
     }
 
     /// Records a step that tracing depends on.
@@ -60,7 +68,7 @@ impl Diagnosis {
                 "watchpoints",
                 "copy penalty",
             ] {
-                if self.checks.iter().all(|check| check.name != name) {
+                if self.diagnosis.checks.iter().all(|check| check.name != name) {
                     self.add(
                         name,
                         Status::Unavailable,
@@ -208,7 +216,7 @@ impl Diagnosis {
         })?;
         for engine in Engine::ALL {
             let name = ["watch engine", "hook engine", "usdt engine", "uprobe engine"][engine as usize];
-            match fitness::check_interpreter(engine, &process, &runtime) {
+            match capabilities::check_interpreter(engine, &process, &runtime) {
                 Ok(()) if engine == Engine::Watch => {
                     self.add(
                         name,
@@ -220,7 +228,7 @@ impl Diagnosis {
                 Ok(()) => self.add(
                     name,
                     Status::Ok,
-                    format!("{} functions at a time", crate::target::selection::MAX_FUNCTIONS),
+                    format!("{} functions at a time", crate::cpython::selection::MAX_FUNCTIONS),
                     None,
                 ),
                 Err(refusal) => self.add(name, Status::Unavailable, refusal.cause, None),

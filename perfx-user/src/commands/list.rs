@@ -1,11 +1,13 @@
 //! `perfx list`
 
+use perfx_results::error::Result;
+use perfx_results::model::listing::{Listed, Listing};
+
 use crate::cli::ListOptions;
-use crate::engine::{Engine, fitness};
-use crate::error::Result;
-use crate::model::listing::{Listed, Listing};
-use crate::target::{LoadedCode, Process, Runtime, Selector, catalog};
-use crate::text;
+use crate::cpython::{LoadedCode, Runtime, Selector, catalog};
+use crate::process::Process;
+use crate::sys::stderr;
+use crate::trace::engines::{Engine, capabilities};
 
 pub fn run(options: &ListOptions) -> Result<()> {
     let destination = options.output.destination()?;
@@ -28,9 +30,9 @@ pub fn run(options: &ListOptions) -> Result<()> {
     }
     let listing = listing.map_or_else(|| list(&root, &Runtime::find(&root)?, &glob), Ok)?;
     if listing.functions.is_empty() {
-        text::say(&format!("perfx: no function in the imported modules matches {pattern}"));
-    } else if listing.pid != root.pid {
-        text::say(&format!("perfx: these are in process {}, a descendant of {}", listing.pid, root.pid));
+        stderr::say(&format!("perfx: no function in the imported modules matches {pattern}"));
+    } else if listing.pid != root.pid.into() {
+        stderr::say(&format!("perfx: these are in process {}, a descendant of {}", listing.pid, root.pid));
     }
     destination.deliver(options.output.format().render(&listing)?)
 }
@@ -39,12 +41,12 @@ const PROCESSES_SEARCHED: usize = 16;
 
 fn list(process: &Process, runtime: &Runtime, glob: &str) -> Result<Listing> {
     let verdicts =
-        Engine::ALL.map(|engine| (engine, fitness::check_interpreter(engine, process, runtime).err()));
+        Engine::ALL.map(|engine| (engine, capabilities::check_interpreter(engine, process, runtime).err()));
     let describe = |(name, copies): (String, Vec<LoadedCode>)| {
         let LoadedCode { code, function, .. } = copies.into_iter().next()?;
         let obstacles = verdicts.iter().map(|(engine, refusal)| {
             let cause = refusal.as_ref().map(|refusal| refusal.cause.clone());
-            (*engine, cause.or_else(|| fitness::obstacle(*engine, runtime, &code, function.is_some())))
+            (*engine, cause.or_else(|| capabilities::obstacle(*engine, runtime, &code, function.is_some())))
         });
         let engines = obstacles
             .clone()
@@ -55,5 +57,5 @@ fn list(process: &Process, runtime: &Runtime, glob: &str) -> Result<Listing> {
         Some(Listed { name, line: code.line, kind: code.kind.name(), file: code.file, engines, obstacle })
     };
     let functions = catalog::functions(runtime, glob, None)?.into_iter().filter_map(describe).collect();
-    Ok(Listing { pid: process.pid, python: runtime.version.to_string(), functions })
+    Ok(Listing { pid: process.pid.into(), python: runtime.version.to_string(), functions })
 }

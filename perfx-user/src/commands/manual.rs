@@ -5,9 +5,9 @@ use std::io;
 use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
+use perfx_results::error::{Context, Result};
 
 use crate::cli::Command;
-use crate::error::{Context, Result};
 use crate::output::Destination;
 
 const LAST_SECTIONS: &str = "\

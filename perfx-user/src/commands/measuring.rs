@@ -1,24 +1,23 @@
 //! What the commands that call a function have in common.
 
+use perfx_results::analysis::benchmark::{self, SWITCHED_OFF};
+use perfx_results::error::Result;
+use perfx_results::model::Measured;
+use perfx_results::model::run::{Figures, Input, Measurement, Run, TIMER};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::analysis::benchmark::{self, SWITCHED_OFF};
+use crate::benchmark::rounds::{Plan, Side};
+use crate::benchmark::subject::{Subject, find_python};
+use crate::benchmark::worker::{Batch, Loaded, Worker};
+use crate::benchmark::{scratch, tracing};
 use crate::cli::measuring::{KeepingOptions, SubjectOptions, TimingOptions};
-use crate::clock::monotonic_ns;
 use crate::config::{Config, Settings, Switch};
 use crate::devices::{Monitor, Readings};
-use crate::error::Result;
-use crate::model::Measured;
-use crate::model::run::{Figures, Input, Measurement, Run, TIMER};
-use crate::runner::rounds::{Plan, Side};
-use crate::runner::scratch;
-use crate::runner::subject::{Subject, find_python};
-use crate::runner::tracing;
-use crate::runner::worker::{Batch, Loaded, Worker};
-use crate::saved::store::Store;
-use crate::signals;
-use crate::target::{Pid, Process};
+use crate::process::{Pid, Process};
+use crate::store::runs::Store;
+use crate::sys::clock::monotonic_ns;
+use crate::sys::signals;
 
 /// What the pass under the tracer gives, if it cannot be made.
 const TELEMETRY_KEYS: [&str; 7] =
@@ -141,7 +140,7 @@ pub fn trace(
     settings: Settings,
 ) -> Result<std::result::Result<Value, String>> {
     match () {
-        () if options.timing_only => Ok(Err(crate::engine::telemetry::TIMING_ONLY.to_owned())),
+        () if options.timing_only => Ok(Err(crate::trace::backend::bpf::telemetry::TIMING_ONLY.to_owned())),
         () if settings.cpu == Some(Switch::Off) => Ok(Err(SWITCHED_OFF.to_owned())),
         () => Ok(tracing::telemetry(worker, batch, settings.gpu != Some(Switch::Off))?),
     }
@@ -167,8 +166,9 @@ pub fn add_telemetry(function: &mut Measurement, traced: std::result::Result<Val
         }
         Err(reason) => {
             function.metrics.0.extend(TELEMETRY_KEYS.map(|key| (key.into(), Measured::unavailable(&reason))));
-            function.bottleneck =
-                Some(crate::analysis::bottleneck::unknown(format!("kernel telemetry, since {reason}")));
+            function.bottleneck = Some(perfx_results::analysis::bottleneck::unknown(format!(
+                "kernel telemetry, since {reason}"
+            )));
             function.explanation = Some(Measured::unavailable(&reason));
         }
     }

@@ -1,19 +1,20 @@
 //! `perfx overhead`
 
+use perfx_results::analysis::regression::Ratio;
+use perfx_results::error::Result;
+use perfx_results::model::run::{Cost, EngineCost, Run, Samples};
+use perfx_results::report::RunFormat;
+
 use super::delivery::Delivery;
 use super::measuring;
-use crate::analysis::regression::Ratio;
+use crate::benchmark::machine;
+use crate::benchmark::rounds::{self, Plan, Side};
+use crate::benchmark::subject::Subject;
+use crate::benchmark::tracing::Tracing;
+use crate::benchmark::worker::Worker;
 use crate::cli::measuring::OverheadOptions;
 use crate::config::Settings;
-use crate::engine::Engine;
-use crate::error::Result;
-use crate::model::run::{Cost, EngineCost, Run, Samples};
-use crate::report::RunFormat;
-use crate::runner::machine;
-use crate::runner::rounds::{self, Plan, Side};
-use crate::runner::subject::Subject;
-use crate::runner::tracing::Tracing;
-use crate::runner::worker::Worker;
+use crate::trace::engines::Engine;
 
 /// Each costs an attach.
 const PROCESSES: usize = 3;
@@ -43,7 +44,7 @@ pub fn run(options: &OverheadOptions) -> Result<()> {
 /// A bare process and a traced one take turns. The inner error is why the engine cannot be used.
 fn cost(subject: &Subject, engine: Engine, plan: Plan) -> Result<std::result::Result<Cost, String>> {
     let processes = plan.processes.unwrap_or(PROCESSES).min(plan.iterations);
-    let progress = crate::runner::progress(engine.name(), plan.iterations);
+    let progress = crate::benchmark::progress(engine.name(), plan.iterations);
     let mut sides = [(); 2].map(|()| Side::new(subject.clone()));
     for process in 0..processes {
         let traced = Worker::start(subject)?;

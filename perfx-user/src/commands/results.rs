@@ -3,23 +3,23 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use perfx_results::analysis::comparison::{self, Findings};
+use perfx_results::analysis::merge::Merger;
+use perfx_results::analysis::regression::Ratio;
+use perfx_results::analysis::traces::censoring;
+use perfx_results::error::{Error, Result};
+use perfx_results::model::run::Run;
+use perfx_results::report::{RunFormat, Scope};
+
 use super::delivery::{self, Delivery};
-use crate::analysis::comparison::{self, Findings};
-use crate::analysis::merge::Merger;
-use crate::analysis::regression::Ratio;
-use crate::analysis::traces::censoring;
+use crate::benchmark::local_code::LocalCode;
+use crate::benchmark::subject::find_python;
 use crate::cli::measuring::{CompareOptions, MergeOptions, ReportOptions};
 use crate::config::Config;
-use crate::error::{Error, Result};
-use crate::model::Environment;
-use crate::model::run::Run;
-use crate::report::{RunFormat, Scope};
-use crate::runner::local_code::LocalCode;
-use crate::runner::subject::find_python;
-use crate::saved::store::Store;
-use crate::saved::{self, Comparable, Saved};
-use crate::target::Selector;
-use crate::text;
+use crate::cpython::Selector;
+use crate::store::runs::Store;
+use crate::store::{self, Comparable, Saved};
+use crate::sys::stderr;
 
 pub fn compare(options: &CompareOptions) -> Result<ExitCode> {
     let [baseline, current] = [&options.baseline, &options.current];
@@ -27,7 +27,7 @@ pub fn compare(options: &CompareOptions) -> Result<ExitCode> {
         Delivery::check_for(&options.output, RunFormat::Console, Scope::Verdicts, &[baseline, current])?;
     let config = Config::nearest()?;
     let thresholds = |function: &str| options.gate.settings().or(config.of(function)).thresholds();
-    let files = [saved::read_comparable(baseline)?, saved::read_comparable(current)?];
+    let files = [store::read_comparable(baseline)?, store::read_comparable(current)?];
     let findings = match &files {
         [Comparable::Result(baseline), Comparable::Result(current)] => {
             comparison::compare(&baseline.run, &current.run, thresholds)
@@ -47,7 +47,7 @@ pub fn compare(options: &CompareOptions) -> Result<ExitCode> {
         Comparable::Result(saved) => Some(saved.run.environment),
         Comparable::WallTime(_) => None,
     });
-    let environment = environment.unwrap_or_else(|| Environment::here("unknown".to_owned()));
+    let environment = environment.unwrap_or_else(|| crate::machine::environment("unknown".to_owned()));
     let mut run = Run { comparisons, warnings, ..Run::new("comparison", environment) };
     delivery::warn_of_inconclusive(&mut run);
     delivery.deliver_verdicts(&run, options.gate.fail_on_inconclusive)
@@ -103,11 +103,13 @@ fn latest_preferring_this_project(store: &Store, function: &str) -> Result<Optio
     }
     let Some(own) = store.latest(function, |_, file| local.holds(file))? else {
         if local.is_certain() {
-            text::warn(&format!("this result is of the {function} in {file}, and not of the one in {local}"));
+            stderr::warn(&format!(
+                "this result is of the {function} in {file}, and not of the one in {local}"
+            ));
         }
         return Ok(Some(latest));
     };
-    text::say(&format!(
+    stderr::say(&format!(
         "perfx: a newer result is of the {function} in {file}; run perfx outside this project to get that one"
     ));
     Ok(Some(own))

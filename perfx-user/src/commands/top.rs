@@ -3,21 +3,24 @@
 use std::time::{Duration, Instant};
 
 use clap::Parser;
+use perfx_results::error::{Context, Error, Result};
+use perfx_results::model::Target;
+use perfx_results::model::breakdown::Place;
+use perfx_results::model::profile::{self, Profile};
+use perfx_results::text::count;
 
 use super::trace::{self, preflight};
 use crate::cli::{Command, TopOptions};
-use crate::collect::profile::{Profiler, selector_of};
-use crate::engine::survey::{Survey, Watcher};
-use crate::engine::{Engine, privileges};
-use crate::error::{Context, Error, Result};
-use crate::live::Handover;
-use crate::live::ranking::RankingView;
-use crate::model::breakdown::Place;
-use crate::model::profile::{self, Profile};
-use crate::model::{Environment, Target};
-use crate::target::selection::Selection;
-use crate::target::{Process, Selector};
-use crate::text::{self, count};
+use crate::cpython::Selector;
+use crate::cpython::selection::Selection;
+use crate::process::Process;
+use crate::sys::stderr;
+use crate::trace::backend::bpf::privileges;
+use crate::trace::engines::Engine;
+use crate::trace::pipeline::profile::{Profiler, selector_of};
+use crate::trace::sampler::{Survey, Watcher};
+use crate::tui::Handover;
+use crate::tui::ranking::RankingView;
 
 const REFRESH: Duration = Duration::from_millis(250);
 
@@ -37,7 +40,7 @@ fn sample(options: &TopOptions) -> Result<Option<String>> {
     let process = Process::open(options.pid)?;
     privileges::check()?;
     let destination = options.output.destination()?;
-    let target = Target::process(process.pid, process.executable());
+    let target = Target::process(process.pid.into(), process.executable());
     let mut survey = Survey::new(process, !options.no_subprocesses)?;
     let period = Duration::from_secs(1) / options.rate;
     let mut profiler = Profiler::new(survey.registry.clone(), period);
@@ -74,7 +77,7 @@ fn sample(options: &TopOptions) -> Result<Option<String>> {
         version: 1,
         duration_ns: duration.as_nanos() as u64,
         ended_by,
-        environment: Environment::here(survey.python),
+        environment: crate::machine::environment(survey.python),
         target,
         processes: survey.processes,
         sample_period_ns: period.as_nanos() as u64,
@@ -100,7 +103,7 @@ impl Watcher<Profiler> for User<'_> {
     fn started(&mut self, survey: &Survey) {
         let others = if survey.processes > 1 { " and its descendants" } else { "" };
         let subject = format!("process {}{others} (Python {})", self.options.pid, survey.python);
-        text::say(&format!("perfx: sampling {subject} at {} Hz; Ctrl-C stops", self.options.rate));
+        stderr::say(&format!("perfx: sampling {subject} at {} Hz; Ctrl-C stops", self.options.rate));
         self.view = RankingView::open(subject, &self.handover);
     }
 

@@ -6,12 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 
+use perfx_results::error::{Error, Result};
+use perfx_results::model::run::Thresholds;
+use perfx_results::text;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
-
-use crate::error::{Error, Result};
-use crate::model::run::Thresholds;
-use crate::text;
 
 pub const MAX_ITERATIONS: u32 = 1_000_000;
 

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::sync::Once;
 
+use perfx_results::error::{Error, Result};
+
 use super::Config;
-use crate::error::{Error, Result};
 use crate::input;
-use crate::text;
+use crate::sys::stderr;
 
 const MAX_BYTES: u64 = 4 << 20;
 
@@ -36,7 +37,7 @@ pub fn upwards(folder: &Path) -> Result<Vec<Config>> {
 /// A command may ask for its configuration more than once.
 fn warn_once(error: &Error, outcome: &str) {
     static WARNING: Once = Once::new();
-    WARNING.call_once(|| text::warn(&format!("{}. {outcome}", error.cause)));
+    WARNING.call_once(|| stderr::warn(&format!("{}. {outcome}", error.cause)));
 }
 
 /// Whether a file that cannot be parsed may have a table for perfx. A dependency on perfx is no such table.

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use perfx_results::model::Keyed;
+use perfx_results::model::device::{Scope, unit_of};
 use serde_json::Value;
 
-use crate::model::Keyed;
-use crate::model::device::{Scope, unit_of};
-use crate::target::Pid;
+use crate::process::Pid;
 
 /// One family of devices. Its methods run on a thread of its own, so they may block.
 pub trait Backend: Send {

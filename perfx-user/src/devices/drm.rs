@@ -52,8 +52,8 @@ impl Backend for Drm {
 mod tests {
     use serde_json::json;
 
-    use super::super::synthetic::{Tree, look};
     use super::*;
+    use crate::devices::synthetic::{Tree, look};
 
     fn tree() -> (Tree, Drm) {
         let tree = Tree::new();

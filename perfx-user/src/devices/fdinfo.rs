@@ -208,10 +208,10 @@ fn clients_of(card: &Card, files: &OpenFiles) -> BTreeMap<Option<u64>, Client> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::synthetic::{PID, Tree};
     use super::*;
+    use crate::devices::synthetic::{PID, Tree};
     use crate::fuzz;
-    use crate::target::Pid;
+    use crate::process::Pid;
 
     const LINES: [(&str, &str); 8] = [
         ("engine-gfx", "ns"),

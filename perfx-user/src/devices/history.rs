@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use perfx_results::model::Measured;
+use perfx_results::model::device::{Gauge, Missed, Scope, unit_of};
+
 use super::backend::{Gap, Reading};
-use crate::model::Measured;
-use crate::model::device::{Gauge, Missed, Scope, unit_of};
 
 const MAX_POINTS: usize = 120;
 /// So many at each end stay single, because the measurement starts and ends about there.
@@ -142,8 +143,8 @@ impl History {
 
 #[cfg(test)]
 mod tests {
-    use super::super::backend::{Read, Sheet, Step};
     use super::*;
+    use crate::devices::backend::{Read, Sheet, Step};
 
     fn history(looks: Range<u64>, fill: impl Fn(&mut Sheet, u64)) -> History {
         let mut history = None;

@@ -24,13 +24,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use perfx_results::error::{Error, Result};
+use perfx_results::model::device::{Absence, Device, INVENTORY_FORMAT, Inventory};
+
 use self::backend::Backend;
 use self::host::{Cpu, Memory};
 use self::sampler::{Errand, Findings, Sampler};
 use crate::config::{Settings, Switch};
-use crate::error::{Error, Result};
-use crate::model::device::{Absence, Device, INVENTORY_FORMAT, Inventory};
-use crate::target::Pid;
+use crate::process::Pid;
 
 /// How long a driver may take over one step when a user is waiting for just that. Waking
 /// several GPUs takes seconds.

@@ -100,8 +100,8 @@ impl Backend for Npu {
 
 #[cfg(test)]
 mod tests {
-    use super::super::synthetic::{Tree, look};
     use super::*;
+    use crate::devices::synthetic::{Tree, look};
 
     #[test]
     fn busy_time_becomes_a_share_under_either_drivers_names() {

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::backend::Moment;
-use crate::target::Pid;
+use crate::process::Pid;
 
 const MAX_DESCRIPTORS: usize = 65_536;
 const MAX_NODES: usize = 256;

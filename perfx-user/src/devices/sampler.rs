@@ -6,15 +6,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use perfx_results::model::device::{Absence, Device};
+use perfx_results::model::{Keyed, Measured};
+use perfx_results::text::nanoseconds;
+
 use super::Pids;
 use super::backend::{Backend, Gap, Identity, Label, Moment, Sheet, Trouble};
 use super::history::History;
-use crate::clock::monotonic_ns;
-use crate::locking::lock;
-use crate::model::device::{Absence, Device};
-use crate::model::{Keyed, Measured};
-use crate::signals::SignalSet;
-use crate::text::nanoseconds;
+use crate::sys::clock::monotonic_ns;
+use crate::sys::locking::lock;
+use crate::sys::signals::SignalSet;
 
 const MAX_METRICS: usize = 64;
 const MAX_PIDS: usize = 1024;

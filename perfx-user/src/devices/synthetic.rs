@@ -7,7 +7,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::backend::{Backend, Gap, Moment, Reading, Sheet};
-use crate::target::Pid;
+use crate::process::Pid;
 
 pub const PID: u32 = 4242;
 

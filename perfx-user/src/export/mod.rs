@@ -3,7 +3,7 @@
 pub mod otlp;
 pub mod prometheus;
 
-use crate::text;
+use perfx_results::text;
 
 const MAX_TEXT: usize = 200;
 

@@ -10,15 +10,15 @@ use std::path::Path;
 use std::process::{Child, Command};
 use std::thread::JoinHandle;
 
+use perfx_results::error::{Context, Error, Result};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{PidfdFlags, Resource, Rlimit, Signal};
 
 use self::witness::Witness;
-use crate::error::{Context, Error, Result};
 use crate::output::account::Account;
 pub use crate::output::with_the_users_rights;
-use crate::signals::{self, SignalSet};
-use crate::target::Pid;
+use crate::process::Pid;
+use crate::sys::signals::{self, SignalSet};
 
 const PASSED_ON: [libc::c_int; 7] =
     [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2, libc::SIGWINCH];

@@ -10,10 +10,11 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
+use perfx_results::error::{Context, Error, Result};
+
 use super::{Exit, Launcher, Running};
-use crate::error::{Context, Error, Result};
-use crate::target::Pid;
-use crate::text;
+use crate::process::Pid;
+use crate::sys::stderr;
 
 const READY: &str = "ready ";
 
@@ -24,7 +25,7 @@ pub fn raise(
     words: &[OsString],
     variables: Option<&BTreeMap<String, String>>,
 ) -> Result<ExitCode> {
-    text::say("perfx: using sudo for the tracer, which loads eBPF programs; the command runs as you");
+    stderr::say("perfx: using sudo for the tracer, which loads eBPF programs; the command runs as you");
     let mut sudo = Command::new("sudo");
     sudo.arg("--").arg(std::env::current_exe().or_fail("find perfx's own file")?);
     sudo.args(["trace", "--raised-by", &Pid::own().to_string()]);
@@ -85,7 +86,7 @@ pub fn start_through_launcher(python_path: Option<&Path>) -> Result<Running> {
     let next_line = || io::stdin().lines().next()?.ok();
     writeln!(io::stdout(), "{READY}{}", python_path.unwrap_or(Path::new("")).display())
         .or_fail("tell the launcher")?;
-    let pid = next_line().and_then(|line| line.parse().ok()).ok_or_else(Error::told_already)?;
+    let pid = next_line().and_then(|line| line.parse().ok()).ok_or_else(Error::already_reported)?;
     let wait = move || {
         let line = next_line()?;
         let (status, was_stopped) = line.split_once(' ')?;

@@ -6,7 +6,7 @@
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use crate::target::Pid;
+use crate::process::Pid;
 
 /// A supervisor may signal the processes one by one.
 const SPREAD: Duration = Duration::from_millis(10);

@@ -10,11 +10,11 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use perfx_results::error::{Error, Result};
 use rustix::fs::OFlags;
 
 pub use self::account::{sudo_user, with_the_users_rights};
 use self::place::{LinkPolicy, Place, is_same_file};
-use crate::error::{Error, Result};
 
 /// A file that takes its name only once it is complete.
 pub struct PendingFile {
@@ -158,7 +158,7 @@ impl Destination {
         let mut file = match self {
             Self::Stdout => return print(result),
             Self::Stderr => {
-                String::from_utf8_lossy(result).lines().for_each(crate::text::say);
+                String::from_utf8_lossy(result).lines().for_each(crate::sys::stderr::say);
                 return Ok(());
             }
             Self::File(file) => file,

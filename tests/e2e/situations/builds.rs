@@ -206,7 +206,7 @@ fn an_interpreter_on_musl() {
             "(thread := service.threading.Thread(target=service.fail, args=[7])).start(), thread.join()",
         );
         let result = tracer.stop().json();
-        // musl gives a thread a small stack, and this build's frames are large: docs/hook.md has the limit.
+        // musl gives a thread a small stack, and this build's frames are large: docs/internals/hook.md has the limit.
         let has_stepped_aside = engine == "hook" && result["warnings"].to_string().contains("step aside");
         assert!(has_stepped_aside || counts(&result) == json!({"service.fails": [7, 7]}), "{result}");
     }

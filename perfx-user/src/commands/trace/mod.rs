@@ -8,32 +8,33 @@ use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 
+use perfx_results::error::{Context, Error, Result};
+use perfx_results::model::{self, Ending, Warning};
 use tokio::sync::{Notify, mpsc};
 
 use self::outlets::{Observers, Outlets};
-use crate::assemble::Findings;
 use crate::cli::TraceOptions;
-use crate::collect::Collector;
-use crate::collect::agent::Agent;
-use crate::collect::figures::Meter;
 use crate::config::{Config, Settings};
+use crate::cpython::selection::Selection;
 use crate::devices::{self, Monitor, Readings};
-use crate::engine::family::Bulletin;
-use crate::engine::registry::Registry;
-use crate::engine::rig::Rig;
-use crate::engine::session::{self, Controls, Outcome, Target};
-use crate::engine::tally::Summary;
-use crate::engine::{fitness, privileges};
-use crate::error::{Context, Error, Result};
 use crate::export::otlp;
 use crate::launch::{Exit, Launcher, Running, sudo};
-use crate::live::Handover;
-use crate::model::{self, Ending, Warning};
 use crate::output::Destination;
-use crate::saved::store::Store;
-use crate::target::selection::Selection;
-use crate::target::{Group, Pid, Process};
-use crate::text;
+use crate::process::{Group, Pid, Process};
+use crate::store::runs::Store;
+use crate::sys::stderr;
+use crate::trace::backend::bpf::privileges;
+use crate::trace::engines::capabilities;
+use crate::trace::pipeline::Collector;
+use crate::trace::pipeline::agent::Agent;
+use crate::trace::pipeline::figures::Meter;
+use crate::trace::registry::Registry;
+use crate::trace::result::Findings;
+use crate::trace::rig::Rig;
+use crate::trace::session::processes::Bulletin;
+use crate::trace::session::stats::Summary;
+use crate::trace::session::{self, Controls, Outcome, Target};
+use crate::tui::Handover;
 
 pub fn run(options: &TraceOptions) -> Result<ExitCode> {
     let selection = Selection::new(&options.selectors, &options.excludes, &options.blocks, &options.natives)?;
@@ -46,7 +47,7 @@ pub fn run(options: &TraceOptions) -> Result<ExitCode> {
     if let Some(group) = options.group.find()? {
         return follow(options, &selection, &group).map(|()| ExitCode::SUCCESS);
     }
-    fitness::check_blocks(options.engine(), &selection, None)?;
+    capabilities::check_blocks(options.engine(), &selection, None)?;
     if !options.output.is_console() && options.output.path.is_none() {
         return Err(Error::refusal(
             "a launched command keeps its own stdout, which would mix with the result",
@@ -72,11 +73,11 @@ fn attach(options: &TraceOptions, selection: &Selection, pid: Pid) -> Result<()>
     privileges::check()?;
     let (destination, outlets) = Outlets::open(options, &format!("process {pid}"), None)?;
     preflight::check(options.engine(), selection, &process, !options.no_subprocesses)?;
-    let mut target = model::Target::process(pid, process.executable());
+    let mut target = model::Target::process(pid.into(), process.executable());
     let mut traced = Traced::run(options, selection, Target::Running(process), outlets)?;
     if traced.ending == Ending::TargetExit {
         target.exit_status = traced.exit.map(|exit| exit.code().unwrap_or(128 + exit.signal().unwrap_or(0)));
-        traced.summary.warnings.insert(0, Warning::Died { pid, exit: traced.exit });
+        traced.summary.warnings.insert(0, Warning::Died { pid: pid.into(), exit: traced.exit });
     }
     let matched = preflight::check_all_matched(selection, &traced.registry.lock(), None);
     traced.deliver(options, target, destination).and(matched)
@@ -92,7 +93,7 @@ fn follow(options: &TraceOptions, selection: &Selection, group: &Group) -> Resul
     let target = model::Target {
         cgroup: Some(group.folder.display().to_string()),
         container: group.container.clone(),
-        ..model::Target::process(pid, executable)
+        ..model::Target::process(pid.into(), executable)
     };
     let matched = preflight::check_all_matched(selection, &traced.registry.lock(), Some(group));
     traced.deliver(options, target, destination).and(matched)
@@ -127,17 +128,17 @@ fn launch(options: &TraceOptions, selection: &Selection) -> Result<()> {
         }
         let command = Some(options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect());
         let exit_status = exit.map(|exit| exit.status);
-        let target = model::Target { command, exit_status, ..model::Target::process(pid, executable) };
+        let target = model::Target { command, exit_status, ..model::Target::process(pid.into(), executable) };
         let matched = preflight::check_all_matched(selection, &traced.registry.lock(), None);
         traced.deliver(options, target, destination).and(matched)
     });
     if exit.is_none() && Process::open(pid).is_ok() {
-        text::say("perfx: the trace is over; waiting for the command, which goes on untraced");
+        stderr::say("perfx: the trace is over; waiting for the command, which goes on untraced");
     }
     match exit.or_else(wait) {
         Some(Exit { status: status @ 1.., was_stopped: false }) => {
             if let Err(error) = reported {
-                error.report();
+                stderr::report(&error);
             }
             Err(Error::failure(
                 format!("the command failed, with exit status {status}"),
@@ -232,12 +233,12 @@ impl Traced {
             Store::locate(options.store.as_deref()).keep(&result);
         }
         if options.output.path.is_some() || !options.output.is_console() {
-            result.warnings.iter().for_each(|warning| text::warn(warning));
+            result.warnings.iter().for_each(|warning| stderr::warn(warning));
         }
         let delivered = options.output.render(&result).and_then(|bytes| destination.deliver(bytes));
         // A full disk fails both, and the old --calls file must not pass for this trace's.
         if let (Err(_), Err(error)) = (&delivered, &logged) {
-            error.report();
+            stderr::report(error);
         }
         delivered.and(logged)
     }

@@ -4,18 +4,19 @@ use std::io::IsTerminal;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
+use perfx_results::error::{Error, Result};
+use perfx_results::report::RunFormat;
+
 use crate::cli::TraceOptions;
-use crate::collect::agent::Observer;
-use crate::collect::{Aggregates, Ended};
-use crate::engine::family::Bulletin;
-use crate::engine::rig::{News, Rig};
-use crate::error::{Error, Result};
 use crate::export::otlp::{self, Endpoint, Spans};
 use crate::export::prometheus::{self, Metrics};
 use crate::launch::sudo;
-use crate::live::{Handover, Live, Printer, Setting};
 use crate::output::{self, Destination, PendingFile};
-use crate::report::RunFormat;
+use crate::trace::pipeline::agent::Observer;
+use crate::trace::pipeline::{Aggregates, Ended};
+use crate::trace::rig::{News, Rig};
+use crate::trace::session::processes::Bulletin;
+use crate::tui::{Handover, Live, Printer, Setting};
 
 /// All was found in order before anything was armed. No thread runs yet.
 pub struct Outlets {

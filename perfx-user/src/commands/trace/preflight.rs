@@ -1,13 +1,16 @@
 //! Refuses a request that cannot be met, before anything is loaded or touched.
 
 use perfx_common::process::MAX_PROCESSES;
+use perfx_results::error::{Error, ErrorKind, Result};
 
-use crate::engine::registry::Contents;
-use crate::engine::{Aim, Engine, fitness, native, privileges};
-use crate::error::{Error, Result};
-use crate::target::selection::{Choice, MAX_FUNCTIONS, Matches, Selection};
-use crate::target::{Group, Process, Runtime};
-use crate::text;
+use crate::cpython::Runtime;
+use crate::cpython::selection::{Choice, MAX_FUNCTIONS, Matches, Selection};
+use crate::process::{Group, Process};
+use crate::sys::stderr;
+use crate::trace::backend::bpf::privileges;
+use crate::trace::engines::{Aim, Engine, capabilities};
+use crate::trace::probes::native;
+use crate::trace::registry::Contents;
 
 /// Each selector must match in the process or in one of its descendants, and the engine must
 /// be able to serve every process in which one does.
@@ -23,16 +26,16 @@ pub fn check(engine: Engine, selection: &Selection, root: &Process, follows_chil
 /// A group's processes may be yet to start, or to import a module, so that is waited for. A trace
 /// that `is_unattended` also waits for a name that its module lacks: it may be half imported.
 pub fn check_group(engine: Engine, selection: &Selection, group: &Group, is_unattended: bool) -> Result<()> {
-    fitness::check_blocks(engine, selection, None)?;
+    capabilities::check_blocks(engine, selection, None)?;
     let pids = group.pids().into_iter().filter(|pid| pid.parent_if_separate().is_some());
     let processes: Vec<Process> = pids.flat_map(Process::open).take(MAX_PROCESSES as usize).collect();
     for (choice, miss) in unmatched(engine, selection, &processes)? {
         let why = match miss {
-            Some(miss) if !miss.is_vague() && !is_unattended => return Err(miss),
+            Some(miss) if miss.kind != ErrorKind::NotLoaded && !is_unattended => return Err(miss),
             Some(miss) => miss.cause,
             None => format!("no Python is running in {group}"),
         };
-        text::say(&format!("perfx: waiting for {}: {why}", selection.name(choice)));
+        stderr::say(&format!("perfx: waiting for {}: {why}", selection.name(choice)));
     }
     Ok(())
 }
@@ -79,14 +82,14 @@ fn unmatched(
         });
         let aims: Vec<Aim> = numbered.collect();
         let fits = |engine| {
-            fitness::check_blocks(engine, selection, Some(&runtime))?;
-            fitness::check(engine, process, &runtime, &aims, |number| {
+            capabilities::check_blocks(engine, selection, Some(&runtime))?;
+            capabilities::check(engine, process, &runtime, &aims, |number| {
                 functions[usize::from(number)].1.name.clone()
             })
         };
         if !(aims.is_empty() && selection.blocks.is_empty()) {
             fits(engine).map_err(|refusal| {
-                fitness::with_alternatives(refusal, &runtime, |other| fits(other).is_ok())
+                capabilities::with_alternatives(refusal, &runtime, |other| fits(other).is_ok())
             })?;
         }
     }
@@ -94,7 +97,11 @@ fn unmatched(
         let of_it = misses.iter().filter(|(missed, _)| *missed == choice).map(|(_, miss)| miss);
         (
             choice,
-            unreadable.as_ref().filter(|_| !has_python).or(of_it.min_by_key(|miss| miss.is_vague())).cloned(),
+            unreadable
+                .as_ref()
+                .filter(|_| !has_python)
+                .or(of_it.min_by_key(|miss| miss.kind == ErrorKind::NotLoaded))
+                .cloned(),
         )
     };
     Ok(unmatched.into_iter().map(explain).collect())
@@ -107,7 +114,7 @@ pub fn check_all_matched(selection: &Selection, registry: &Contents, group: Opti
         return Ok(());
     };
     let cause = format!("{} never matched", selection.name(choice));
-    Err(match registry.misses.get(&choice).filter(|miss| !miss.is_vague()) {
+    Err(match registry.misses.get(&choice).filter(|miss| miss.kind != ErrorKind::NotLoaded) {
         Some(miss) => {
             // The process that the advice would list is gone.
             let fix = miss

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::super::backend::{Moment, Read, Sheet};
-use super::super::cards::Card;
-use super::super::counter::Counter;
-use super::super::sysfs;
-use crate::target::Pid;
+use crate::devices::backend::{Moment, Read, Sheet};
+use crate::devices::cards::Card;
+use crate::devices::counter::Counter;
+use crate::devices::sysfs;
+use crate::process::Pid;
 
 const KEYS: [&str; 3] = ["process_memory_bytes", "process_compute_units_count", "process_evicted_percent"];
 

@@ -123,8 +123,8 @@ impl Backend for Amd {
 
 #[cfg(test)]
 mod tests {
-    use super::super::synthetic::{PID, Tree, look};
     use super::*;
+    use crate::devices::synthetic::{PID, Tree, look};
 
     #[test]
     fn rocms_work_is_read_from_kfd_and_never_as_an_idle_engine() {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::super::sysfs;
+use crate::devices::sysfs;
 
 /// The first version writes "no limit" as a number near 2^63.
 const UNLIMITED: u64 = 1 << 62;

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::super::backend::{Backend, Identity, Label, Moment, Sheet, Trouble};
-use super::super::sysfs;
 use super::cgroup;
 use super::rapl::Rapl;
+use crate::devices::backend::{Backend, Identity, Label, Moment, Sheet, Trouble};
+use crate::devices::sysfs;
 
 pub struct Cpu {
     root: PathBuf,

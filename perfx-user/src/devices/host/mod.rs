@@ -12,9 +12,9 @@ pub use memory::Memory;
 mod tests {
     use serde_json::{Value, json};
 
-    use super::super::backend::Backend;
-    use super::super::synthetic::{Tree, look};
     use super::*;
+    use crate::devices::backend::Backend;
+    use crate::devices::synthetic::{Tree, look};
 
     fn properties(backend: &mut dyn Backend) -> Value {
         serde_json::to_value(&backend.discover().unwrap()[0].properties).unwrap()

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::super::backend::{Gap, Read, Sheet, Step, Trouble};
-use super::super::counter::Counter;
-use super::super::sysfs;
+use crate::devices::backend::{Gap, Read, Sheet, Step, Trouble};
+use crate::devices::counter::Counter;
+use crate::devices::sysfs;
 
 const NONE: &str = "this machine has no RAPL counter for it";
 

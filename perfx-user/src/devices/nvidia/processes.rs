@@ -8,10 +8,10 @@ use nvml_wrapper::Device;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 
-use super::super::backend::{Gap, Read};
-use super::super::{open_files, sysfs};
 use super::read;
-use crate::target::Pid;
+use crate::devices::backend::{Gap, Read};
+use crate::devices::{open_files, sysfs};
+use crate::process::Pid;
 
 const NOT_LISTED: &str = "cannot attribute: the driver lists none of the process's pids on this GPU";
 const NO_SAMPLE: &str = "the driver had no new sample of the process, as when it is idle";
@@ -118,8 +118,8 @@ impl Activity {
 
 #[cfg(test)]
 mod tests {
-    use super::super::super::synthetic::{PID, Tree};
     use super::*;
+    use crate::devices::synthetic::{PID, Tree};
 
     #[test]
     fn a_containers_pid_is_not_taken_from_a_process_outside() {

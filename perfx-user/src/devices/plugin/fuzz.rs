@@ -4,16 +4,16 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use perfx_results::model::Measured;
+use perfx_results::model::device::Gauge;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::super::backend::{Backend, Moment, Sheet};
-use super::super::history::History;
 use super::Plugin;
+use crate::devices::backend::{Backend, Moment, Sheet};
+use crate::devices::history::History;
 use crate::fuzz;
-use crate::model::Measured;
-use crate::model::device::Gauge;
-use crate::target::Pid;
+use crate::process::Pid;
 
 const LOOKS: u64 = 4;
 

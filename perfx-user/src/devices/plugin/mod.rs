@@ -1,4 +1,4 @@
-//! Devices that another program reads. docs/plugins.md has the protocol.
+//! Devices that another program reads. docs/reference/plugins.md has the protocol.
 
 #[cfg(test)]
 mod fuzz;

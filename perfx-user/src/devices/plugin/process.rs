@@ -11,8 +11,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal};
 use serde_json::Value;
 
-use crate::locking::lock;
-use crate::signals::SignalSet;
+use crate::sys::locking::lock;
+use crate::sys::signals::SignalSet;
 
 /// For an answer, and for what goes to stderr meanwhile.
 const MAX_BYTES: usize = 256 << 10;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use perfx_results::model::device::{Scope, UNITS, unit_of};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::super::backend::{Gap, Read};
-use crate::model::device::{Scope, UNITS, unit_of};
-use crate::target::Pid;
+use crate::devices::backend::{Gap, Read};
+use crate::process::Pid;
 
 const VERSION: u64 = 1;
 const MAX_DEVICES: usize = 64;

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use rustix::process::{getegid, geteuid, getgid, getuid};
 
-use super::super::sysfs;
+use crate::devices::sysfs;
 
 const SEARCH_PATH: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];

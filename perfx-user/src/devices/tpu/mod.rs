@@ -10,7 +10,7 @@ use self::service::Rows;
 use super::backend::{Backend, Identity, Label, Moment, Read, Sheet, Trouble};
 use super::open_files::{self, OpenFiles};
 use super::sysfs;
-use crate::target::Pid;
+use crate::process::Pid;
 
 pub const VENDOR: &str = "0x1ae0";
 pub const PORTS_VARIABLE: &str = "TPU_RUNTIME_METRICS_PORTS";
@@ -197,8 +197,8 @@ impl Backend for Tpu {
 
 #[cfg(test)]
 mod tests {
-    use super::super::synthetic::{PID, Tree};
     use super::*;
+    use crate::devices::synthetic::{PID, Tree};
 
     #[test]
     fn rows_go_to_all_cores_or_to_the_chips_that_the_process_holds() {

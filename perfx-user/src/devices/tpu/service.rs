@@ -9,7 +9,7 @@ use http::HeaderMap;
 use prost::Message;
 use tokio::net::TcpStream;
 
-use super::super::backend::{Gap, Read};
+use crate::devices::backend::{Gap, Read};
 
 const METHOD: &str = "/tpu.monitoring.runtime.RuntimeMetricService/GetRuntimeMetric";
 const PATIENCE: Duration = Duration::from_millis(800);

@@ -8,11 +8,11 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
+use perfx_results::error::{Error, Result};
 use prost::Message;
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
 use super::protocol::{Attribute, Request, Resource, ResourceSpans, Response, Scope, ScopeSpans, Span};
-use crate::error::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: u64 = 64 << 10;

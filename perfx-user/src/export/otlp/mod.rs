@@ -9,6 +9,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use perfx_common::calls::flag;
+use perfx_results::error::Result;
+use perfx_results::model::breakdown;
 use uuid::Uuid;
 
 pub use self::endpoint::{Endpoint, variables};
@@ -16,14 +18,12 @@ use self::protocol::{Attribute, ERROR_STATUS, INTERNAL_SPAN, Span, Status};
 pub use self::queue::Counts;
 use self::queue::Queue;
 use super::inert;
-use crate::clock::monotonic_ns;
-use crate::collect::Ended;
-use crate::collect::split::Split;
-use crate::collect::tail::Tail;
-use crate::engine::family::Bulletin;
-use crate::engine::registry::Registry;
-use crate::error::Result;
-use crate::model::breakdown;
+use crate::sys::clock::monotonic_ns;
+use crate::trace::pipeline::Ended;
+use crate::trace::pipeline::split::Split;
+use crate::trace::pipeline::tail::Tail;
+use crate::trace::registry::Registry;
+use crate::trace::session::processes::Bulletin;
 
 pub struct Spans {
     queue: Queue,

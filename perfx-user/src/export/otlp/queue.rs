@@ -1,15 +1,17 @@
 //! Takes spans without ever waiting, and posts them in batches from a thread of its own.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use perfx_results::error::{Context, Result};
+use perfx_results::text::count;
+
 use super::endpoint::{Endpoint, Failure};
 use super::protocol::Span;
-use crate::error::{Context, Result};
-use crate::locking::lock;
-use crate::text::count;
+use crate::sys::locking::lock;
 
 const ROOM: usize = 4_096;
 const BATCH: usize = 512;

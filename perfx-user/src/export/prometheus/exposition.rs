@@ -1,8 +1,9 @@
-//! The metrics' names and meanings. docs/fleet.md lists them.
+//! The metrics' names and meanings. docs/how-to/fleet.md lists them.
 
 use std::fmt;
 use std::sync::Arc;
 
+use perfx_results::model::breakdown::{self, Cause};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{
     DescriptorEncoder, EncodeCounterValue, EncodeGaugeValue, NoLabelSet, prometheus_text,
@@ -11,10 +12,9 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::{BOUNDS, Row};
-use crate::collect::split::Part;
-use crate::engine::family::Status;
 use crate::export::otlp::Counts;
-use crate::model::breakdown::{self, Cause};
+use crate::trace::pipeline::split::Part;
+use crate::trace::session::processes::Status;
 
 /// A copy of everything, so that no lock is held while it is written out.
 #[derive(Debug)]

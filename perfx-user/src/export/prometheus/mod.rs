@@ -8,18 +8,18 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 
 use perfx_common::calls::flag;
+use perfx_results::error::{Context, Error, Result};
+use perfx_results::text::count;
 
 use self::exposition::Scrape;
 use super::inert;
 use super::otlp::Counts;
-use crate::collect::Ended;
-use crate::collect::split::Split;
-use crate::engine::family::{Bulletin, Status};
-use crate::engine::registry::Registry;
-use crate::engine::rig::Rig;
-use crate::error::{Context, Error, Result};
-use crate::locking::lock;
-use crate::text::count;
+use crate::sys::locking::lock;
+use crate::trace::pipeline::Ended;
+use crate::trace::pipeline::split::Split;
+use crate::trace::registry::Registry;
+use crate::trace::rig::Rig;
+use crate::trace::session::processes::{Bulletin, Status};
 
 const MAX_LABELS: usize = 256;
 /// No selector can hold brackets.

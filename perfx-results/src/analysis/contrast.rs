@@ -1,0 +1,139 @@
+//! Names what the slow calls spent that the typical ones did not.
+
+use std::cmp::Reverse;
+
+use crate::model::breakdown::{Breakdown, Cause, Place, located};
+use crate::model::explanation::{Contrast, Group, Part};
+use crate::text::{count, nanoseconds};
+
+/// A difference that is a smaller share of the whole is left out of the lists, or of the summary.
+const LISTED: f64 = 0.02;
+const TOLD: f64 = 0.2;
+const LINES_KEPT: usize = 10;
+
+/// `which` names the slow calls, as in "the slowest 1 %". Both groups have calls.
+pub fn contrast(slow: &Breakdown, typical: &Breakdown, which: &str) -> Contrast {
+    let group = |calls: &Breakdown| Group {
+        calls: calls.calls,
+        min_ns: calls.shortest_ns,
+        mean_ns: calls.wall_ns / calls.calls,
+    };
+    let extra_ns = group(slow).mean_ns.saturating_sub(group(typical).mean_ns);
+    let part = |cause: Cause, place: Option<&Place>, time_ns: f64| {
+        let there = slow.entries.iter().filter(|entry| {
+            entry.cause == cause
+                && place.is_none_or(|place| entry.site.is_some_and(|site| site.place == *place))
+        });
+        let share = time_ns / extra_ns.max(1) as f64;
+        let samples = cause.is_sampled().then(|| there.map(|entry| entry.count).sum());
+        Part { cause, place: place.cloned(), time_ns: time_ns as u64, share, samples }
+    };
+    let (mut differences, mut lines) = (Vec::new(), Vec::new());
+    for (cause, of_cause) in extra_by_cause(slow, typical, extra_ns as f64) {
+        differences.push(part(cause, None, of_cause));
+        let usual = typical.by_place(cause);
+        let mut of_lines: Vec<(&Place, f64)> = slow.by_place(cause).into_iter().collect();
+        for (place, time_ns) in &mut of_lines {
+            *time_ns = *time_ns / slow.calls as f64
+                - usual.get(place).map_or(0.0, |usual_ns| usual_ns / typical.calls as f64);
+        }
+        fit_within(&mut of_lines, of_cause);
+        lines.extend(of_lines.into_iter().map(|(place, time_ns)| part(cause, Some(place), time_ns)));
+    }
+    for parts in [&mut differences, &mut lines] {
+        parts.retain(|part| part.share >= LISTED);
+        parts.sort_by_key(|part| Reverse(part.time_ns));
+    }
+    lines.truncate(LINES_KEPT);
+
+    let main_line = |part| {
+        let Part { cause, time_ns, .. }: &Part = part;
+        lines.iter().find(|line| line.cause == *cause && 2 * line.time_ns >= *time_ns).unwrap_or(part)
+    };
+    let mut told: Vec<&Part> =
+        differences.iter().filter(|part| part.share >= TOLD).take(2).map(main_line).collect();
+    told.sort_by_key(|part| Reverse(part.time_ns));
+    let told = told.into_iter().map(|Part { cause, place, time_ns, samples, .. }| {
+        let sampled = samples.map_or_else(String::new, |samples| format!(" ({})", count(samples, "sample")));
+        format!("; {} of that was {}{sampled}", nanoseconds(*time_ns), located(*cause, place.as_ref()))
+    });
+    let summary = format!("{which} took {} longer{}", nanoseconds(extra_ns), told.collect::<String>());
+    Contrast { summary, slow: group(slow), typical: group(typical), extra_ns, differences, lines }
+}
+
+/// Shares the difference out among the causes of which a slow call had more.
+fn extra_by_cause(slow: &Breakdown, typical: &Breakdown, extra_ns: f64) -> Vec<(Cause, f64)> {
+    let extra = |causes: &[Cause]| {
+        slow.time_ns(causes) / slow.calls as f64 - typical.time_ns(causes) / typical.calls as f64
+    };
+    let (mut sampled, mut all): (Vec<_>, Vec<_>) = Cause::ALL
+        .into_iter()
+        .map(|cause| (cause, extra(&[cause])))
+        .partition(|(cause, _)| cause.is_sampled());
+    // The difference in CPU time is exact, so the samples' noise must not reach the waits.
+    fit_within(&mut sampled, extra(&Cause::SAMPLED));
+    all.extend(sampled);
+    fit_within(&mut all, extra_ns);
+    all
+}
+
+/// Drops the parts that are no increase, and shrinks the others in proportion if they exceed `whole_ns`.
+/// They do when the slow calls had less of something, in truth or by the chance of the samples.
+fn fit_within<T>(parts: &mut Vec<(T, f64)>, whole_ns: f64) {
+    parts.retain(|(_, time_ns)| *time_ns > 0.0);
+    let sum_ns: f64 = parts.iter().map(|(_, time_ns)| time_ns).sum();
+    for (_, time_ns) in parts {
+        *time_ns *= (whole_ns / sum_ns).clamp(0.0, 1.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::sketch::breakdown;
+
+    #[test]
+    fn what_all_calls_spend_is_not_blamed() {
+        let typical =
+            breakdown(10, &[(Cause::Network, 5, 1_000), (Cause::Lock, 31, 10), (Cause::Compute, 9, 10)]);
+        let slow = breakdown(2, &[(Cause::Network, 5, 200), (Cause::Lock, 31, 94), (Cause::Compute, 9, 6)]);
+        let found = contrast(&slow, &typical, "the slowest 1 %");
+        assert_eq!(
+            found.summary,
+            "the slowest 1 % took 48.0 ms longer; 46.0 ms of that was lock wait at app.py:31"
+        );
+        let listed: Vec<_> =
+            found.differences.iter().map(|part| (part.cause, part.time_ns, part.samples)).collect();
+        assert_eq!(listed, [(Cause::Lock, 46_000_000, None), (Cause::Compute, 2_000_000, Some(6))]);
+    }
+
+    #[test]
+    fn the_parts_add_up_when_the_slow_calls_had_less_of_something() {
+        let times = |parts: &[Part]| parts.iter().map(|part| (part.cause, part.time_ns / 1_000)).collect();
+        let typical =
+            breakdown(10, &[(Cause::Memory, 1, 40), (Cause::Compute, 2, 20), (Cause::Sleep, 3, 50)]);
+
+        // The samples of the one slow call fell in other lines than usual.
+        let slow = breakdown(1, &[(Cause::Compute, 4, 6), (Cause::Compute, 5, 2), (Cause::Sleep, 3, 8)]);
+        let found = contrast(&slow, &typical, "it");
+        let [causes, lines]: [Vec<_>; 2] = [times(&found.differences), times(&found.lines)];
+        assert_eq!(found.extra_ns, 5_000_000);
+        assert_eq!(causes, [(Cause::Sleep, 3_000), (Cause::Compute, 2_000)]);
+        assert_eq!(lines, [(Cause::Sleep, 3_000), (Cause::Compute, 1_500), (Cause::Compute, 500)]);
+
+        // The slow call did not sleep.
+        let slow = breakdown(1, &[(Cause::Compute, 2, 16), (Cause::Lock, 6, 10)]);
+        assert_eq!(
+            contrast(&slow, &typical, "it").summary,
+            "it took 15.0 ms longer; 7.50 ms of that was lock wait at app.py:6; \
+             7.50 ms of that was computing at app.py:2 (16 samples)"
+        );
+    }
+
+    #[test]
+    fn a_cause_that_is_spread_out_is_given_no_line() {
+        let slow = breakdown(1, &[(Cause::Gil, 1, 10), (Cause::Gil, 2, 11), (Cause::Gil, 3, 10)]);
+        let found = contrast(&slow, &breakdown(9, &[(Cause::Gil, 1, 9)]), "it");
+        assert_eq!(found.summary, "it took 30.0 ms longer; 30.0 ms of that was GIL wait");
+    }
+}

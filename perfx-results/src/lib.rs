@@ -1,0 +1,9 @@
+//! perfx's results: what they hold, what can be concluded from them, and how they are shown.
+//!
+//! Nothing in this crate needs a kernel, a privilege or a running Python.
+
+pub mod analysis;
+pub mod error;
+pub mod model;
+pub mod report;
+pub mod text;

@@ -1,0 +1,260 @@
+//! What a reader must know before trusting a result, and what to do about it.
+
+use std::fmt;
+use std::process::ExitStatus;
+
+use perfx_common::hook::MAX_FUNCTIONS;
+
+use super::Pid;
+use super::completeness::coverage_percent;
+use super::explanation::Omission;
+use crate::text::{count, nanoseconds, percent, some_of};
+
+const NAMES_SHOWN: usize = 3;
+/// perfx does not know which of these held it up.
+const CATCH_UP: &str = "It may have been stopped, short of CPU time, or held up by writing to --calls or stderr. \
+    Trace fewer functions, or send that output somewhere faster";
+
+impl Omission {
+    /// The reason to give for a figure that no call has.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::FellBehind => "perfx fell behind, and lost the details of every call",
+            Self::NoRoom => "perfx had no room for the details of so many calls in progress",
+            Self::Greenlets => "other greenlets ran during the calls, which only --engine hook keeps apart",
+            Self::Unknown => "the details of the calls did not add up, for a reason that is not known",
+        }
+    }
+
+    fn cause(self) -> &'static str {
+        match self {
+            Self::FellBehind => "the details came faster than perfx could take them",
+            Self::NoRoom => "perfx had no room for the details of so many calls in progress",
+            Self::Greenlets => "other greenlets ran on the same thread meanwhile",
+            Self::Unknown => "the details did not add up, for a reason that is not known",
+        }
+    }
+
+    fn fix(self) -> &'static str {
+        match self {
+            Self::FellBehind => CATCH_UP,
+            Self::NoRoom => "Trace fewer functions",
+            Self::Greenlets => {
+                "Such a call has only its wall time. Use --engine hook, which keeps greenlets apart"
+            }
+            Self::Unknown => "The counts and the wall times have every call",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Warning {
+    Censored { coverage: f64, longest_window_ns: u64 },
+    CopyPenalty { function: String, share: f64, samples: u64, factor: f64 },
+    ProbeDominates { functions: Vec<String>, cost_per_call_ns: u64 },
+    NoCalls(Vec<String>),
+    CodeReplaced(Vec<String>),
+    ArmedLate(Vec<String>),
+    EndsNotSeen { calls: u64, heap_frames: bool },
+    FellBehind { calls: u64 },
+    OffTree { calls: u64 },
+    Unexplained { calls: u64, reason: Omission },
+    NotProbed { pid: Pid, cause: String, fix: String },
+    SeveralFiles { block: String, timed: String, other: String },
+    UnusedExcludes(Vec<String>),
+    LeftRunning(Vec<String>),
+    Died { pid: Pid, exit: Option<ExitStatus> },
+    Stopped,
+    Subinterpreters,
+    OtherCallbacks,
+    CopiesInWorkers,
+    SeveralMeanings(String),
+    TableFull,
+    FewOpenFiles,
+    MissedProcesses(u64),
+    HelperLingers(Pid),
+    EveryCallPays(&'static str),
+    EveryCallSlows,
+    EvaluatorLost,
+    StackLow,
+    TooManyFunctions,
+    TooManyTests,
+    Unaccounted,
+    Greenlets,
+    DriverNotProbed { cause: String, fix: String },
+    LackGpuFigures { calls: u64 },
+    TorchCompiled,
+}
+
+impl Warning {
+    // One arm for each warning.
+    #[allow(clippy::too_many_lines)]
+    fn text(&self) -> String {
+        let names = |functions: &[String]| some_of(functions, NAMES_SHOWN);
+        match self {
+            Self::Censored { coverage, longest_window_ns } => format!(
+                "the probes were armed for {} of the target's CPU time, and the counts are of that part only. The percentiles are \
+                 censored: long calls are missed more often than short ones, and where the probes were disarmed, none \
+                 longer than {} could be timed. Raise --max-overhead, or trace a function that is called less often",
+                coverage_percent(*coverage),
+                nanoseconds(*longest_window_ns)
+            ),
+            Self::CopyPenalty { function, share, samples, factor } => format!(
+                "up to {} of the wall time reported for {function} is the copy penalty (from {}): on this CPU, bulk \
+                 copies run {factor:.0} times slower while a watchpoint is armed. The hook engine needs no \
+                 watchpoint: use --engine hook",
+                percent(*share),
+                count(*samples, "sample")
+            ),
+            Self::ProbeDominates { functions, cost_per_call_ns } => format!(
+                "the calls of {} are so short that the probes, at {} a call, are much of each duration, and of \
+                 their callers'. Trace only the callers",
+                names(functions),
+                nanoseconds(*cost_per_call_ns)
+            ),
+            Self::NoCalls(functions) => format!(
+                "no call of {} was seen from start to end. Check that this process is the one doing the work, and that no \
+                 cache or compiled form, such as jax.jit's, stands in for the function",
+                names(functions)
+            ),
+            Self::CodeReplaced(functions) => format!(
+                "{} was reloaded, replaced or removed during the trace. perfx followed the name to its new code \
+                 where it could; the time in doubt is left out of the coverage",
+                names(functions)
+            ),
+            Self::ArmedLate(functions) => format!(
+                "{} may have run before its probes were armed, in a new process or under a name given late. That \
+                 time is left out of the coverage. Under the hook engine, a forked worker and a function named by \
+                 its own module are traced from their first call",
+                names(functions)
+            ),
+            Self::EndsNotSeen { calls, heap_frames: true } => format!(
+                "the figures lack {} whose frame something kept, which hides the end from watchpoints on Python \
+                 3.9 and 3.10. The hook engine times such calls",
+                count(*calls, "call")
+            ),
+            Self::EndsNotSeen { calls, heap_frames: false } => format!(
+                "the figures lack {} that began but had no visible end. A tool such as torch.compile may run \
+                 other code in a function's place, and an exception leaves native code unseen",
+                count(*calls, "call")
+            ),
+            Self::FellBehind { calls } => format!("perfx fell behind and lost {}. {CATCH_UP}", count(*calls, "call")),
+            Self::Unexplained { calls, reason } => format!(
+                "the waits, lines and other details lack {}, since {}. Long calls are left out more often than short ones. {}",
+                count(*calls, "call"),
+                reason.cause(),
+                reason.fix()
+            ),
+            Self::OffTree { calls } => format!(
+                "the call tree grew too large or too deep, and lacks {}. The functions' own figures have them. Trace fewer functions",
+                count(*calls, "call")
+            ),
+            Self::NotProbed { pid, cause, fix } => {
+                format!("process {pid} is not fully traced: {cause}. Fix: {fix}")
+            }
+            Self::SeveralFiles { block, timed, other } => format!("{block} was timed in {timed}, and not in {other}. Give more of the path"),
+            Self::UnusedExcludes(patterns) => format!(
+                "--exclude {} left nothing out. It must match the names in the result",
+                names(patterns)
+            ),
+            Self::LeftRunning(pids) => format!(
+                "the trace ended with its process, but {} went on running. Keep a daemon in the foreground, or trace it by its own pid",
+                names(pids)
+            ),
+            Self::Died { pid, exit } => match exit {
+                Some(exit) if exit.code().is_none() => format!("process {pid} was killed during the trace, by {exit}"),
+                Some(exit) => format!("process {pid} ended during the trace, with {exit}"),
+                None => format!("process {pid} ended during the trace, and the kernel did not tell perfx how"),
+            }
+            .replace("signal: ", "signal ")
+            .replace("status: ", "status "),
+            Self::Stopped => "perfx was stopped during the trace, and its probes were disarmed meanwhile. The calls of that \
+                 time are not counted, and it is left out of the coverage"
+                .to_owned(),
+            Self::Subinterpreters => "the program uses subinterpreters, and the hook engine does not see calls made there. The \
+                 watch engine does"
+                .to_owned(),
+            Self::OtherCallbacks => "a debugger, a profiler or an audit hook has been set in the process. From 3.12 Python hides \
+                 what their callbacks run from the hook engine, such as a call typed at pdb's prompt. The watch engine sees it"
+                .to_owned(),
+            Self::CopiesInWorkers => "a worker has loaded cloudpickle or dill, which send these functions as copies: \
+                 a lambda, a nested or wrapped function, one of the script's, or one whose module was given to \
+                 `register_pickle_by_value`. If they have sent the traced code, \
+                 those calls are not counted, so the counts are lower bounds. \
+                 Define the function with a plain `def` at the top of a module, and do not register that module. \
+                 Unless it is a lambda or a block, letting perfx launch the command works too"
+                .to_owned(),
+            Self::SeveralMeanings(name) => format!(
+                "{name} has meant more than one function. Each process counted the calls of its own, and the figures \
+                 combine them. The function's notes say where each is; trace each by its own name to keep them apart"
+            ),
+            Self::TableFull => "there were more calls in flight, threads or greenlets than perfx has room for, so the counts \
+                 are too low. Trace fewer functions, or an outer one"
+                .to_owned(),
+            Self::FewOpenFiles => "perfx came close to its limit on open files, and may have missed threads or processes for \
+                 that. Raise it with `ulimit -n`"
+                .to_owned(),
+            Self::MissedProcesses(number) => format!(
+                "{} ended before perfx found any of the functions there. If they were imported and \
+                 called in the last moment, those calls are not counted, so that time is left out of the coverage",
+                count(*number, "Python process")
+            ),
+            Self::HelperLingers(pid) => format!(
+                "process {pid} could not be reached in time to remove the helper. It is idle, and removes itself \
+                 when it is next called"
+            ),
+            Self::EveryCallPays(engine) => format!(
+                "under the {engine} engine every Python call in the process pays for two uprobe hits, traced or not, \
+                 and the durations include that. The watch and hook engines spare untraced calls"
+            ),
+            Self::EveryCallSlows => {
+                "before Python 3.12 the hook engine slows every Python call a little, traced or not. \
+                 The durations include that, and --max-overhead does not count it"
+                    .to_owned()
+            }
+            Self::EvaluatorLost => {
+                "another tool, such as a debugger or torch.compile, took the frame evaluator from the \
+                 helper, and perfx left it there. Calls made meanwhile were missed. Use the watch engine"
+                    .to_owned()
+            }
+            Self::StackLow => {
+                "a recursion went so deep that on Python 3.11 the helper had to step aside, to keep the C \
+                 stack from overflowing. Calls made meanwhile are not counted, and that time is left out of the \
+                 coverage. Use the watch engine"
+                    .to_owned()
+            }
+            Self::TooManyFunctions => format!(
+                "more than the limit of {MAX_FUNCTIONS} functions matched, and some are not traced. Give a narrower pattern"
+            ),
+            Self::TooManyTests => "there were more pairs of a function and a test than the limit of 20,000, so the later ones are only in \
+                 the totals. Trace fewer functions"
+                .to_owned(),
+            Self::Unaccounted => {
+                "some hits were missed or made no sense, so the counts may be too low. Trace again".to_owned()
+            }
+            Self::DriverNotProbed { cause, fix } => format!(
+                "the calls into the GPU's driver are not seen, so a wait for the GPU can pass for computing: {cause}. Fix: {fix}"
+            ),
+            Self::LackGpuFigures { calls } => format!(
+                "the GPU figures lack {}, begun before the driver was loaded and probed or with a batch of over 256 copies. \
+                 A wait for the GPU there can pass for computing",
+                count(*calls, "call")
+            ),
+            Self::TorchCompiled => "torch.compile has compiled code in the process. A function that it replaces or inlines no \
+                 longer runs as itself, and those calls are in no count. To see them, trace the function that calls the compiled one"
+                .to_owned(),
+            Self::Greenlets => {
+                "greenlet is loaded, and this engine does not see it switch. A call that shows signs of a switch keeps \
+                 only its wall time. In any other, a greenlet that only computed counts as the call's own CPU time. \
+                 The hook engine keeps greenlets apart"
+                    .to_owned()
+            }
+        }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.text())
+    }
+}

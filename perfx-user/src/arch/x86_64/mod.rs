@@ -1,0 +1,3 @@
+//! What is specific to x86-64.
+
+pub mod exits;

@@ -1,0 +1,162 @@
+//! Reads Python objects: their classes, strings and tuples.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use perfx_common::python::Memory as _;
+
+use super::layout::Layout;
+use crate::process::Memory;
+
+const MAX_TEXT_CHARACTERS: u64 = 4096;
+pub const MAX_TUPLE_ITEMS: u64 = 65_536;
+const MAX_CLASSES_KEPT: usize = 65_536;
+
+/// Class flags, fixed by CPython's stable ABI.
+const HEAP_TYPE: u64 = 1 << 9;
+const LIST: u64 = 1 << 25;
+const TUPLE: u64 = 1 << 26;
+const STRING: u64 = 1 << 28;
+const DICT: u64 = 1 << 29;
+const TYPE: u64 = 1 << 31;
+
+/// The address of what should be a Python object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Object(pub u64);
+
+pub struct Class {
+    pub object: Object,
+    pub name: String,
+    pub flags: u64,
+}
+
+impl Class {
+    pub fn is_builtin(&self, name: &str) -> bool {
+        !self.is_heap_type() && self.name == name
+    }
+
+    /// Every class that is written in Python is one, and so are some of extension modules.
+    pub fn is_heap_type(&self) -> bool {
+        self.flags & HEAP_TYPE != 0
+    }
+}
+
+/// A view of the target's objects for one job.
+pub struct Heap<'a> {
+    pub memory: Memory,
+    pub layout: &'a Layout,
+    classes: RefCell<HashMap<Object, Rc<Class>>>,
+}
+
+impl<'a> Heap<'a> {
+    pub fn new(memory: Memory, layout: &'a Layout) -> Self {
+        Self { memory, layout, classes: RefCell::default() }
+    }
+
+    /// The object that a field points at; `None` for a null pointer too.
+    pub fn field(&self, object: Object, offset: u32) -> Option<Object> {
+        self.memory.word(object.0, offset).filter(|&address| address != 0).map(Object)
+    }
+
+    /// A linked list. It may loop, so the caller bounds it.
+    pub fn chain(&self, first: Option<u64>, next: u32) -> impl Iterator<Item = u64> {
+        std::iter::successors(first, move |&link| self.memory.word(link, next)).take_while(|&link| link != 0)
+    }
+
+    pub fn class_of(&self, object: Object) -> Option<Rc<Class>> {
+        self.class(self.field(object, self.layout.object.class)?)
+    }
+
+    pub fn class(&self, object: Object) -> Option<Rc<Class>> {
+        if let Some(class) = self.classes.borrow().get(&object) {
+            return Some(Rc::clone(class));
+        }
+        let name = self.memory.c_string(self.memory.word(object.0, self.layout.class.name)?, 128)?;
+        let flags = self.memory.word(object.0, self.layout.class.flags)?;
+        let class = Rc::new(Class { object, name: String::from_utf8_lossy(&name).into_owned(), flags });
+        if self.classes.borrow().len() < MAX_CLASSES_KEPT {
+            self.classes.borrow_mut().insert(object, Rc::clone(&class));
+        }
+        Some(class)
+    }
+
+    pub fn is_a(&self, object: Object, builtin: &str) -> bool {
+        self.class_of(object).is_some_and(|class| class.is_builtin(builtin))
+    }
+
+    fn has_flag(&self, object: Object, flag: u64) -> bool {
+        self.class_of(object).is_some_and(|class| class.flags & flag != 0)
+    }
+
+    pub fn is_class(&self, object: Object) -> bool {
+        self.has_flag(object, TYPE)
+    }
+
+    pub fn is_dict(&self, object: Object) -> bool {
+        self.has_flag(object, DICT)
+    }
+
+    pub fn tuple(&self, object: Object) -> Option<Vec<Object>> {
+        let length = self.memory.word(object.0, self.layout.object.length)?;
+        if !self.has_flag(object, TUPLE) || length > MAX_TUPLE_ITEMS {
+            return None;
+        }
+        let items = self
+            .memory
+            .array(object.0.wrapping_add(self.layout.object.tuple_items.into()), length as usize)?;
+        Some(items.into_iter().map(Object).collect())
+    }
+
+    pub fn is_sequence(&self, object: Object) -> bool {
+        self.has_flag(object, TUPLE | LIST)
+    }
+
+    /// The items of a tuple or a list.
+    pub fn sequence(&self, object: Object) -> Option<Vec<Object>> {
+        if !self.has_flag(object, LIST) {
+            return self.tuple(object);
+        }
+        let length = self.memory.word(object.0, self.layout.object.length)?.min(MAX_TUPLE_ITEMS);
+        let items = self.field(object, self.layout.object.list_items)?;
+        Some(self.memory.array(items.0, length as usize)?.into_iter().map(Object).collect())
+    }
+
+    /// Whether the object is a set that holds an item, or that still has the slot of a removed one.
+    pub fn is_used_set(&self, object: Object) -> bool {
+        // A set counts those slots in `fill`, which lies where a tuple has its length.
+        let fill = self.memory.word(object.0, self.layout.object.length);
+        self.is_a(object, "set") && fill.is_some_and(|fill| fill > 0)
+    }
+
+    /// The items of a tuple in a field; none if the field holds anything else.
+    pub fn tuple_in(&self, object: Object, offset: u32) -> Vec<Object> {
+        self.field(object, offset).and_then(|tuple| self.tuple(tuple)).unwrap_or_default()
+    }
+
+    pub fn text_length(&self, object: Object) -> Option<u64> {
+        self.memory.word(object.0, self.layout.string.length)
+    }
+
+    /// A string, cut at [`MAX_TEXT_CHARACTERS`].
+    pub fn text(&self, object: Object) -> Option<String> {
+        let layout = &self.layout.string;
+        let state = self.memory.int(object.0, layout.state)?;
+        if !self.has_flag(object, STRING) || state >> layout.compact_bit & 1 == 0 {
+            return None;
+        }
+        let length = self.text_length(object)?.min(MAX_TEXT_CHARACTERS) as usize;
+        let header = if state >> layout.ascii_bit & 1 == 1 { layout.ascii_data } else { layout.compact_data };
+        let data = object.0.wrapping_add(header.into());
+        let points: Vec<u32> = match state >> layout.kind_bit & 7 {
+            1 => self.memory.array::<u8>(data, length)?.into_iter().map(u32::from).collect(),
+            2 => self.memory.array::<u16>(data, length)?.into_iter().map(u32::from).collect(),
+            4 => self.memory.array(data, length)?,
+            _ => return None,
+        };
+        let character = |point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER);
+        let text: String = points.into_iter().map(character).collect();
+        self.memory.keep(text.len());
+        Some(text)
+    }
+}

@@ -1,0 +1,196 @@
+//! The CPython runtime in a process, and its interpreters.
+
+use perfx_common::python::Memory as _;
+use perfx_results::error::{Error, Result};
+
+use super::heap::{Heap, Object};
+use super::layout::Layout;
+use super::version::Version;
+use crate::elf::symbols::{self, Module};
+use crate::process::{Memory, Pid, Process};
+
+const MAX_INTERPRETERS: usize = 256;
+/// About half a second's worth.
+pub const READS_PER_LOOKUP: u64 = 400_000;
+const SUPPORTED: &str = "perfx supports the final releases of CPython 3.9 to 3.15, and free-threaded 3.14";
+
+pub struct Runtime {
+    pub pid: Pid,
+    pub version: Version,
+    pub layout: Layout,
+    pub none: u64,
+    pub frame_type: u64,
+    pub traceback_type: u64,
+    pub coroutine_type: u64,
+    /// The class `GeneratorExit`.
+    pub generator_exit: u64,
+    /// The address of `_PyEval_EvalFrameDefault`.
+    pub evaluation_loop: u64,
+    pub(super) address: u64,
+}
+
+/// The main interpreter or a subinterpreter. Each has its own modules.
+#[derive(Clone, Copy)]
+pub struct Interpreter {
+    pub address: u64,
+    pub modules: Object,
+    pub gil_holder: u64,
+}
+
+impl Runtime {
+    pub fn find(process: &Process) -> Result<Self> {
+        Self::search(process)?.ok_or_else(|| {
+            Error::refusal(
+                format!("process {} ({}) is not running CPython", process.pid, process.name()),
+                "give the pid of a Python process, or of its parent; `pgrep -af python` lists some",
+            )
+        })
+    }
+
+    /// Whether an error of [`Self::search`] is for good, and not that of a Python which is starting.
+    pub fn is_unsupported(error: &Error) -> bool {
+        error.fix.starts_with(SUPPORTED)
+    }
+
+    /// `None` if the process has no Python in it.
+    pub fn search(process: &Process) -> Result<Option<Self>> {
+        let mappings = process.mappings()?;
+        if mappings.is_empty() && process.threads().len() > 1 && !process.has_exited() {
+            return Err(Error::refusal(
+                format!(
+                    "the main thread of process {} has ended, and perfx reads memory through it",
+                    process.pid
+                ),
+                "make the program keep its main thread, by waiting there for the others",
+            ));
+        }
+        let memory = Memory::new(process.pid, READS_PER_LOOKUP);
+        if let Some(Err(error)) = mappings.first().map(|first| memory.read(first.range.start, &mut [0]))
+            && error.kind() == std::io::ErrorKind::PermissionDenied
+        {
+            return Err(process.access_error(&error));
+        }
+        let modules = symbols::modules(&memory, &mappings);
+        // The interpreter's file may be mapped more than once, with only one copy running.
+        let mut first_error = None;
+        for module in modules.iter().filter(|module| module.find(&memory, "Py_GetVersion").is_some()) {
+            match Self::identify(process.pid, &memory, &modules[0], module) {
+                Ok(runtime) => return Ok(Some(runtime)),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        if modules.iter().any(|module| module.find(&memory, "pypy_main_startup").is_some()) {
+            return Err(Error::refusal(format!("process {} runs PyPy", process.pid), SUPPORTED));
+        }
+        first_error.map_or(Ok(None), Err)
+    }
+
+    fn identify(pid: Pid, memory: &Memory, first_module: &Module, module: &Module) -> Result<Self> {
+        let not_running = || {
+            Error::refusal(
+                format!("process {pid} has CPython loaded, but no interpreter is running"),
+                "wait until it has started, then try again",
+            )
+        };
+        let version = Version::read(memory, module).ok_or_else(not_running)?;
+        let layout = Layout::of(version).ok_or_else(|| {
+            Error::refusal(
+                format!("process {pid} runs Python {version}, an unsupported version"),
+                format!("{SUPPORTED}; a newer Python needs a newer perfx"),
+            )
+        })?;
+        let unknown_layout = |why: &str| {
+            Error::refusal(
+                format!("process {pid} runs Python {version} with an unknown layout: {why}"),
+                "use a standard build of this version, or a newer perfx",
+            )
+        };
+        let symbol = |name| {
+            let copy = first_module.is_executable().then(|| first_module.find(memory, name)).flatten();
+            copy.or_else(|| module.find(memory, name))
+                .ok_or_else(|| unknown_layout(&format!("it lacks {name}")))
+        };
+        let runtime = Self {
+            pid,
+            version,
+            layout,
+            address: symbol("_PyRuntime")?,
+            none: symbol("_Py_NoneStruct")?,
+            frame_type: symbol("PyFrame_Type")?,
+            traceback_type: symbol("PyTraceBack_Type")?,
+            coroutine_type: symbol("PyCoro_Type")?,
+            generator_exit: memory.word(symbol("PyExc_GeneratorExit")?, 0).unwrap_or(0),
+            evaluation_loop: symbol("_PyEval_EvalFrameDefault")?,
+        };
+        if !runtime
+            .layout
+            .published
+            .iter()
+            .all(|(&at, &offset)| memory.word(runtime.address, at) == Some(offset))
+        {
+            return Err(unknown_layout("the offsets that it publishes differ from perfx's table"));
+        }
+        if memory.word(runtime.address, runtime.layout.runtime.interpreters) == Some(0) {
+            return Err(not_running());
+        }
+        // A check can fail by chance, on a structure that the target is changing.
+        if !(0..3).any(|_| runtime.is_consistent() == Some(true)) {
+            return Err(unknown_layout("its structures are not where this version's headers put them"));
+        }
+        Ok(runtime)
+    }
+
+    /// Follows the offsets that move between builds, and checks where they lead.
+    fn is_consistent(&self) -> Option<bool> {
+        let heap = self.heap(READS_PER_LOOKUP);
+        let interpreters = self.interpreters(&heap);
+        let is_thread = |thread| {
+            let owner = heap.memory.word(thread, self.layout.thread.interpreter);
+            thread == 0 || interpreters.iter().any(|interpreter| Some(interpreter.address) == owner)
+        };
+        let main = interpreters.first()?;
+        Some(
+            heap.own_attribute(heap.item(main.modules, "sys")?, "modules").is_some()
+                && is_thread(heap.memory.word(main.address, self.layout.interpreter.threads)?),
+        )
+    }
+
+    /// False once the interpreter has begun to tear its modules down.
+    pub fn is_running(&self) -> bool {
+        let heap = self.heap(READS_PER_LOOKUP);
+        let sys = self.interpreters(&heap).first().and_then(|main| heap.item(main.modules, "sys"));
+        sys.and_then(|sys| heap.own_attribute(sys, "meta_path")).is_some_and(|finders| finders.0 != self.none)
+    }
+
+    pub fn main_interpreter(&self) -> Option<Interpreter> {
+        self.interpreters(&self.heap(READS_PER_LOOKUP)).first().copied()
+    }
+
+    pub fn cached_heap(&self, reads: u64) -> Heap<'_> {
+        Heap::new(Memory::cached(self.pid, reads), &self.layout)
+    }
+
+    pub fn heap(&self, reads: u64) -> Heap<'_> {
+        Heap::new(Memory::new(self.pid, reads), &self.layout)
+    }
+
+    /// The main interpreter first.
+    pub fn interpreters(&self, heap: &Heap) -> Vec<Interpreter> {
+        let (memory, layout) = (&heap.memory, &self.layout);
+        let describe = |address| {
+            let holder_base =
+                layout.interpreter.gil.map_or(Some(self.address), |gil| memory.word(address, gil))?;
+            Some(Interpreter {
+                address,
+                modules: heap.field(Object(address), layout.interpreter.modules)?,
+                gil_holder: holder_base.wrapping_add(layout.runtime.gil_holder.into()),
+            })
+        };
+        let newest_first =
+            heap.chain(memory.word(self.address, layout.runtime.interpreters), layout.interpreter.next);
+        let mut interpreters: Vec<Interpreter> =
+            newest_first.take(MAX_INTERPRETERS).filter_map(describe).collect();
+        interpreters.reverse();
+        interpreters
+    }
+}

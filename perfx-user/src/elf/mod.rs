@@ -1,0 +1,4 @@
+//! Reads executables and libraries, from their files or from the memory of a process.
+
+pub mod library;
+pub mod symbols;

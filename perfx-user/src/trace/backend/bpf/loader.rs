@@ -1,0 +1,288 @@
+//! Loads the eBPF object and its programs.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::error::Error as StdError;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::rc::Rc;
+
+use aya::maps::{Map, MapData, RingBuf};
+use aya::programs::{Program, ProgramError, RawTracePoint};
+use aya::{Ebpf, EbpfLoader};
+use perfx_common::calls::tree::Path;
+use perfx_common::calls::{Call, Parked, Thread};
+use perfx_common::frames::{Interpreter, Traced};
+use perfx_common::process::{self, LOSS_CAUSES, MAX_NAMESPACES, MAX_PROCESSES, Scope, Usage};
+use perfx_common::telemetry::{KernelLayout, Landmarks};
+use perfx_common::watch::{Histories, Opening, Site};
+use perfx_results::error::{Context, Error, Result};
+use rustix::process::{Resource, Rlimit};
+
+use super::maps::{self, Cell, Table};
+use super::probe_table::ProbeTable;
+use super::watchdog::Watchdog;
+use super::{btf, bytecode, links, privileges, uprobes};
+use crate::process::{Pid, Process};
+use crate::trace::engines::Engine;
+
+/// perfx-ebpf describes each map. A key of two words starts with the process.
+pub struct Kernel {
+    /// A map that is taken from here must outlive the loading of every program that uses it.
+    object: RefCell<Ebpf>,
+    descriptors: HashMap<String, RawFd>,
+    uprobe_programs: RefCell<HashMap<&'static str, Rc<uprobes::Program>>>,
+    /// All zero if the kernel has no type information.
+    pub layout: KernelLayout,
+    _layout: Cell<KernelLayout>,
+    pub landmarks: Table<u64, Landmarks>,
+    pub scope: Cell<Scope>,
+    pub lost: Cell<[u64; LOSS_CAUSES]>,
+    pub processes: Table<u64, Usage>,
+    pub gates: Table<u64, u32>,
+    pub threads: Table<u64, Thread>,
+    pub in_flight: Table<[u64; 2], Call>,
+    pub parked: Table<[u64; 2], Parked>,
+    pub paths: Table<u64, Path>,
+    pub sites: Table<[u64; 2], Site>,
+    pub openings: Table<u64, Opening>,
+    pub histories: Table<u64, Histories>,
+    pub interpreters: Table<u64, Interpreter>,
+    pub codes: Table<[u64; 2], Traced>,
+    /// The key of perfx's own process, on which the probes are calibrated.
+    pub own: u64,
+    pub probes: ProbeTable,
+    /// Only an engine has probes that a stopped perfx must not leave armed.
+    _watchdog: Option<Watchdog>,
+}
+
+impl Kernel {
+    /// The tables that only other engines use are left at one entry. Sampling needs no engine.
+    /// No other thread may be opening files meanwhile.
+    pub fn load(engine: Option<Engine>) -> Result<Self> {
+        privileges::check()?;
+        let hard = rustix::process::getrlimit(Resource::Nofile).maximum;
+        let allow_files =
+            |current| _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum: hard });
+        // A new loader parses all of the kernel's type information unless it cannot open it. That is
+        // of no use here, and takes a fifth of the time to start and most of the memory.
+        allow_files(Some(0));
+        let mut loader = EbpfLoader::new();
+        // Each watchpoint on each thread is a descriptor. If this fails, opening one says so.
+        allow_files(hard);
+
+        let users: [(&str, &[Engine]); 9] = [
+            ("IN_FLIGHT", &Engine::ALL),
+            ("PATHS", &Engine::ALL),
+            ("NOTES", &[Engine::Watch]),
+            ("RAISING", &[Engine::Watch]),
+            ("SITES", &[Engine::Watch]),
+            ("PARKED", &[Engine::Hook]),
+            ("CODES", &[Engine::Usdt, Engine::Uprobe]),
+            ("INTERPRETERS", &[Engine::Usdt, Engine::Uprobe]),
+            ("EVALUATING", &[Engine::Uprobe]),
+        ];
+        for (name, _) in
+            users.into_iter().filter(|(_, engines)| !engine.is_some_and(|engine| engines.contains(&engine)))
+        {
+            loader.map_max_entries(name, 1);
+        }
+        loader.btf(None);
+        let layout = btf::kernel_layout().unwrap_or_default();
+        // The kernel's type information is many megabytes.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: the call only gives free memory back.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+        let loaded = loader.load(bytecode::bytes());
+        let mut object = loaded.map_err(|error| load_error(&error, "create eBPF maps"))?;
+        let descriptors =
+            object.maps().filter_map(|(name, map)| Some((name.to_owned(), descriptor(map)?))).collect();
+        let maps = &mut object;
+        let layout_cell = Cell::take(maps, "KERNEL_LAYOUT")?;
+        layout_cell.change(|stored| *stored = layout)?;
+        let (probes, gates) = (ProbeTable::new()?, Table::take(maps, "GATES")?);
+        // It starts before any program follows perfx's forks, and so is not taken for a traced process.
+        let watchdog = engine.map(|_| Watchdog::start(probes, &gates)).transpose()?;
+        let mut kernel = Self {
+            probes,
+            _watchdog: watchdog,
+            descriptors,
+            uprobe_programs: RefCell::default(),
+            layout,
+            _layout: layout_cell,
+            landmarks: Table::take(maps, "LANDMARKS")?,
+            scope: Cell::take(maps, "SCOPE")?,
+            lost: Cell::take(maps, "LOST")?,
+            processes: Table::take(maps, "PROCESSES")?,
+            gates,
+            threads: Table::take(maps, "THREADS")?,
+            in_flight: Table::take(maps, "IN_FLIGHT")?,
+            parked: Table::take(maps, "PARKED")?,
+            paths: Table::take(maps, "PATHS")?,
+            sites: Table::take(maps, "SITES")?,
+            openings: Table::take(maps, "OPENINGS")?,
+            histories: Table::take(maps, "HISTORIES")?,
+            interpreters: Table::take(maps, "INTERPRETERS")?,
+            codes: Table::take(maps, "CODES")?,
+            own: 0,
+            object: RefCell::new(object),
+        };
+        kernel.own = kernel.enrol(&Process::open(Pid::own())?)?;
+        Ok(kernel)
+    }
+
+    /// Makes the kernel programs count for a process, and follow its forks. Returns its key.
+    pub fn enrol(&self, process: &Process) -> Result<u64> {
+        let (namespace, own_pid) = process.identity()?;
+        let known = self.scope.get()?.namespaces;
+        let too_many = |what| Error::refusal(format!("perfx traces at most {what}"), "trace fewer at a time");
+        let index = (known.iter().position(|&other| other == namespace || other.inode == 0))
+            .or_else(|| self.vacant_namespace())
+            .ok_or_else(|| too_many(format!("{MAX_NAMESPACES} pid namespaces at once, its own included")))?;
+        if known[index] != namespace {
+            self.scope.change(|scope| scope.namespaces[index] = namespace)?;
+        }
+        let key = process::key(index, own_pid);
+        self.processes
+            .add(key, Usage::default())
+            .then_some(key)
+            .ok_or_else(|| too_many(format!("{MAX_PROCESSES} processes")))
+    }
+
+    /// The place of one whose processes are all gone. Each restart of a container leaves one.
+    fn vacant_namespace(&self) -> Option<usize> {
+        let keys = self.processes.entries(|_| true);
+        (1..MAX_NAMESPACES).find(|&index| keys.iter().all(|&(key, _)| key != process::key(index, key as u32)))
+    }
+
+    pub fn usage(&self, process: u64) -> Usage {
+        self.processes.get(process).unwrap_or_default()
+    }
+
+    /// Has the kernel verify these programs side by side, since that is much of the time to start.
+    /// One that fails is tried again where it is needed, and says why there.
+    pub fn load_ahead(&self, names: &[&str], for_uprobes: &[&'static str]) {
+        let (mut object, descriptors) = (self.object.borrow_mut(), &self.descriptors);
+        std::thread::scope(|scope| {
+            let start = |&name: &&'static str| {
+                let load = move || links::load_for_many(bytecode::bytes(), name, descriptors);
+                Some((name, std::thread::Builder::new().spawn_scoped(scope, load).ok()?))
+            };
+            let loading: Vec<_> = for_uprobes.iter().filter_map(start).collect();
+            for (_, program) in object.programs_mut().filter(|(name, _)| names.contains(name)) {
+                let _ = std::thread::Builder::new().spawn_scoped(scope, || _ = load(program));
+            }
+            self.uprobe_programs.borrow_mut().extend(loading.into_iter().filter_map(|(name, thread)| {
+                Some((name, Rc::new(uprobes::Program { descriptor: thread.join().ok()??, takes_many: true })))
+            }));
+        });
+    }
+
+    /// Starts keeping the clocks of the traced threads, and telling of new processes.
+    pub fn follow_scheduler(&self, explains: bool) -> Result<()> {
+        let tasks = ["sched_process_exit", "sched_process_exec", "task_newtask"];
+        tasks.into_iter().try_for_each(|name| self.follow(name, name))?;
+        // It runs after the program above, which makes the entry of a child that has never run before.
+        self.follow("record_exit", "sched_process_exit")?;
+        let prefix = if explains { "explain_" } else { "" };
+        ["sched_waking", "sched_switch"]
+            .into_iter()
+            .try_for_each(|name| self.follow(&format!("{prefix}{name}"), name))
+    }
+
+    pub fn follow(&self, program: &str, tracepoint: &str) -> Result<()> {
+        self.program(program)?;
+        let mut object = self.object.borrow_mut();
+        let program = object.program_mut(program).ok_or(program).or_fail("find an eBPF program")?;
+        let program: &mut RawTracePoint = program.try_into().or_fail("use an eBPF program")?;
+        let attached = program.attach(tracepoint);
+        attached.map(drop).map_err(|error| load_error(&error, "attach to the scheduler"))
+    }
+
+    /// Lets the programs read a perf `event` as the counter at `place`, on its own CPU.
+    pub fn set_counter(&self, place: usize, cpu: u32, event: RawFd) -> io::Result<()> {
+        let map = self.descriptors.get(&format!("COUNTER_{place}")).ok_or(io::ErrorKind::NotFound)?;
+        links::store_event(*map, cpu, event)
+    }
+
+    /// Puts every program through the verifier, and returns their number.
+    pub fn load_all(&self) -> Result<usize> {
+        let names: Vec<String> = self.object.borrow().programs().map(|(name, _)| name.to_owned()).collect();
+        names.iter().try_for_each(|name| self.program(name).map(drop)).map(|()| names.len())
+    }
+
+    /// It is loaded when it is first asked for.
+    pub fn program(&self, name: &str) -> Result<OwnedFd> {
+        let mut object = self.object.borrow_mut();
+        let program = object.program_mut(name).ok_or(name).or_fail("find an eBPF program")?;
+        load(program).map_err(|error| load_error(&error, &format!("load the eBPF program {name}")))?;
+        program
+            .fd()
+            .or_fail("use an eBPF program")?
+            .as_fd()
+            .try_clone_to_owned()
+            .or_fail("use an eBPF program")
+    }
+
+    pub fn uprobe_program(&self, name: &'static str) -> Result<Rc<uprobes::Program>> {
+        if let Some(program) = self.uprobe_programs.borrow().get(name) {
+            return Ok(Rc::clone(program));
+        }
+        let program = Rc::new(match links::load_for_many(bytecode::bytes(), name, &self.descriptors) {
+            Some(descriptor) => uprobes::Program { descriptor, takes_many: true },
+            None => uprobes::Program { descriptor: self.program(name)?, takes_many: false },
+        });
+        self.uprobe_programs.borrow_mut().insert(name, Rc::clone(&program));
+        Ok(program)
+    }
+
+    pub fn take_ring(&self, name: &str) -> Result<RingBuf<MapData>> {
+        maps::take(&mut self.object.borrow_mut(), name)
+    }
+}
+
+fn load(program: &mut Program) -> std::result::Result<(), ProgramError> {
+    match program {
+        _ if program.fd().is_ok() => Ok(()),
+        Program::PerfEvent(program) => program.load(),
+        Program::RawTracePoint(program) => program.load(),
+        Program::UProbe(program) => program.load(),
+        _ => Ok(()),
+    }
+}
+
+fn descriptor(map: &Map) -> Option<RawFd> {
+    let (Map::Array(data)
+    | Map::PerCpuArray(data)
+    | Map::HashMap(data)
+    | Map::LruHashMap(data)
+    | Map::PerfEventArray(data)
+    | Map::RingBuf(data)) = map
+    else {
+        return None;
+    };
+    Some(data.fd().as_fd().as_raw_fd())
+}
+
+fn load_error(error: &(dyn StdError + 'static), what: &str) -> Error {
+    let causes: Vec<_> = std::iter::successors(Some(error), |&error| error.source()).collect();
+    // The verifier rejects with EACCES, which is not about privilege.
+    let denial = causes.iter().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    let denial = denial
+        .filter(|cause| cause.raw_os_error() == Some(libc::EPERM))
+        .find_map(|cause| privileges::denied(cause, what));
+    denial.unwrap_or_else(|| {
+        let text = causes.iter().map(ToString::to_string).collect::<Vec<_>>().join(": ");
+        // The verifier's verdict is at the end of a long log.
+        let lines: Vec<&str> = text.lines().collect();
+        Error::refusal(
+            format!(
+                "this kernel does not let perfx {what}: {}",
+                lines[lines.len().saturating_sub(8)..].join("; ")
+            ),
+            "perfx needs Linux 5.15 or later, built with BPF_SYSCALL, BPF_EVENTS, UPROBE_EVENTS and HAVE_HW_BREAKPOINT",
+        )
+    })
+}

@@ -1,0 +1,13 @@
+//! The eBPF backend: the kernel programs, their maps and what they are attached to.
+
+pub mod btf;
+pub mod bytecode;
+pub mod cost;
+pub mod links;
+pub mod loader;
+pub mod maps;
+pub mod privileges;
+pub mod probe_table;
+pub mod telemetry;
+pub mod uprobes;
+pub mod watchdog;

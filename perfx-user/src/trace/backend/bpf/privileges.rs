@@ -1,0 +1,65 @@
+//! The rights that tracing takes.
+
+use std::io;
+
+use perfx_results::error::{Context, Error, MORE_OPEN_FILES, Result};
+use rustix::process::Resource;
+use rustix::thread::CapabilitySet;
+
+const FIX: &str = "run perfx with sudo, or give it CAP_BPF, CAP_PERFMON and CAP_SYS_PTRACE";
+
+pub fn check() -> Result<()> {
+    check_open_files()?;
+    let held = rustix::thread::capabilities(None).or_fail("read perfx's own capabilities")?.effective;
+    let needed = [(CapabilitySet::BPF, "CAP_BPF"), (CapabilitySet::PERFMON, "CAP_PERFMON")];
+    let missing: Vec<&str> =
+        needed.into_iter().filter(|(right, _)| !held.contains(*right)).map(|(_, name)| name).collect();
+    if missing.is_empty() || held.contains(CapabilitySet::SYS_ADMIN) {
+        return Ok(());
+    }
+    Err(Error::refusal(format!("missing privilege: perfx lacks {}", missing.join(" and ")), FIX))
+}
+
+/// What perfx opens for a moment, mostly in `/proc`, where a failure passes for a process that has gone.
+const SPARE_FILES: u64 = 16;
+
+/// Fails if perfx is near its limit of open files. A new descriptor gets the lowest free number,
+/// so a high one tells that.
+pub fn check_open_files() -> Result<()> {
+    let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 30);
+    // SAFETY: the call takes only numbers, and changes nothing.
+    let is_open = |number: u64| unsafe { libc::fcntl(number as i32, libc::F_GETFD) } >= 0;
+    if limit < 2 * SPARE_FILES || (limit - SPARE_FILES..limit).any(is_open) {
+        return Err(Error::refusal(
+            format!("perfx needs more than its limit of {limit} open files"),
+            MORE_OPEN_FILES,
+        ));
+    }
+    Ok(())
+}
+
+/// Recent kernels ask this of anyone who sets a uprobe.
+pub fn is_administrator() -> bool {
+    rustix::thread::capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN))
+}
+
+/// For all but the watch engine.
+pub fn check_for_uprobes() -> Result<()> {
+    if is_administrator() {
+        return Ok(());
+    }
+    Err(Error::refusal("missing privilege: uprobes need CAP_SYS_ADMIN", "run perfx with sudo"))
+}
+
+/// The refusal for an `error` that says the kernel did not permit `what`.
+pub fn denied(error: &io::Error, what: &str) -> Option<Error> {
+    (error.kind() == io::ErrorKind::PermissionDenied).then(|| {
+        Error::refusal(
+            format!("missing privilege: the kernel does not let perfx {what}"),
+            format!(
+                "{FIX}, outside any user namespace or seccomp filter; \
+                 where kernel.perf_event_paranoid is above 2 it needs CAP_SYS_ADMIN too"
+            ),
+        )
+    })
+}

@@ -1,0 +1,3 @@
+//! What a trace needs of the kernel.
+
+pub mod bpf;
