@@ -1,9 +1,7 @@
 //! perfx times single calls of Python functions in a running process.
 //!
-//! Its interface is the command line and the result format; [`run`] is the whole Rust API.
-//! Data flows one way: `target` finds the code, `engine` arms probes on it, `collect`
-//! gathers the calls, `analysis` draws conclusions, `assemble` puts both into a `model`, and
-//! `report` renders that.
+//! Its interface is the command line and the result format, and [`run`] is its whole Rust API. To follow
+//! a command, start in `commands`, which has a module for each. docs/architecture.md describes the rest.
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("perfx runs on x86-64 Linux only");
@@ -21,6 +19,7 @@ mod export;
 mod fuzz;
 mod input;
 mod launch;
+mod logging;
 mod machine;
 mod output;
 mod process;
@@ -32,28 +31,43 @@ mod tui;
 use std::process::ExitCode;
 
 use clap::Parser;
+use perfx_results::error::Result;
 
+use crate::cli::{Cli, Command};
 use crate::sys::stderr;
-use cli::Command;
 
-/// Runs the command in this process's arguments, and returns its exit code.
+/// Runs the command that this process's arguments name, and returns its exit code.
 pub fn run() -> ExitCode {
-    let fine = |()| ExitCode::SUCCESS;
-    let outcome = match Command::parse() {
-        Command::Trace(options) => commands::trace::run(&options),
-        Command::Top(options) => commands::top::run(&options).map(fine),
-        Command::List(options) => commands::list::run(&options).map(fine),
-        Command::Doctor(options) => commands::doctor::run(&options).map(fine),
-        Command::Devices(options) => commands::devices::run(&options).map(fine),
-        Command::Completions { shell } => commands::manual::completions(shell).map(fine),
-        Command::Man => commands::manual::man().map(fine),
-        Command::Benchmark(options) => commands::benchmark::run(&options),
-        Command::Complexity(options) => commands::complexity::run(&options).map(fine),
-        Command::Baseline(options) => commands::benchmark::baseline(&options).map(fine),
-        Command::Compare(options) => commands::results::compare(&options),
-        Command::Report(options) => commands::results::report(&options).map(fine),
-        Command::Merge(options) => commands::results::merge(&options).map(fine),
-        Command::Overhead(options) => commands::overhead::run(&options).map(fine),
-    };
+    let cli = Cli::parse();
+    let log = logging::start(cli.verbose);
+    // The arguments are not logged, because the URL of `--otlp` may hold a password.
+    tracing::debug!(version = env!("CARGO_PKG_VERSION"), pid = std::process::id(), "starting");
+    let outcome = run_command(cli.command);
+    if let Err(error) = &outcome {
+        tracing::debug!(kind = ?error.kind, "the command has failed");
+    }
+    if let Some(log) = log {
+        log.flush();
+    }
     outcome.unwrap_or_else(|error| stderr::report(&error))
+}
+
+fn run_command(command: Command) -> Result<ExitCode> {
+    let success = |()| ExitCode::SUCCESS;
+    match command {
+        Command::Trace(options) => commands::trace::run(&options),
+        Command::Top(options) => commands::top::run(&options).map(success),
+        Command::List(options) => commands::list::run(&options).map(success),
+        Command::Doctor(options) => commands::doctor::run(&options).map(success),
+        Command::Devices(options) => commands::devices::run(&options).map(success),
+        Command::Completions { shell } => commands::manual::completions(shell).map(success),
+        Command::Man => commands::manual::man().map(success),
+        Command::Benchmark(options) => commands::benchmark::run(&options),
+        Command::Complexity(options) => commands::complexity::run(&options).map(success),
+        Command::Baseline(options) => commands::benchmark::baseline(&options).map(success),
+        Command::Compare(options) => commands::results::compare(&options),
+        Command::Report(options) => commands::results::report(&options).map(success),
+        Command::Merge(options) => commands::results::merge(&options).map(success),
+        Command::Overhead(options) => commands::overhead::run(&options).map(success),
+    }
 }

@@ -1,11 +1,11 @@
-//! The options about devices.
+//! The options that choose which devices to measure, and those of `perfx devices`.
 
 use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
-use super::OutputOptions;
+use super::output::OutputOptions;
 use crate::config::{Settings, Switch};
 
 #[derive(Args)]
@@ -28,7 +28,7 @@ impl DeviceOptions {
 }
 
 #[derive(Args)]
-pub struct InventoryOptions {
+pub struct DevicesOptions {
     #[command(flatten)]
     pub devices: DeviceOptions,
     #[command(flatten)]
@@ -44,7 +44,7 @@ fn switch(text: &str) -> Result<Switch, String> {
     }
 }
 
-/// The path is made absolute, so that a bare name is never looked up in `PATH`.
+/// Checks that a plugin exists, and makes its path absolute so that a bare name is never looked up in `PATH`.
 fn plugin(path: PathBuf) -> Result<PathBuf, String> {
     match path.metadata() {
         Ok(found) if found.is_file() => std::path::absolute(path).map_err(|error| error.to_string()),

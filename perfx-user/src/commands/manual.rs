@@ -7,7 +7,7 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 use perfx_results::error::{Context, Result};
 
-use crate::cli::Command;
+use crate::cli::Cli;
 use crate::output::Destination;
 
 const LAST_SECTIONS: &str = "\
@@ -27,7 +27,7 @@ The manual, in /usr/share/doc/perfx or in the docs folder of the source.
 
 pub fn completions(shell: Shell) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Command::command(), "perfx", &mut script);
+    clap_complete::generate(shell, &mut Cli::command(), "perfx", &mut script);
     Destination::Stdout.deliver(script)
 }
 
@@ -37,7 +37,7 @@ pub fn man() -> Result<()> {
 
 /// One page, with a section for each command.
 fn page() -> io::Result<Vec<u8>> {
-    let (mut whole, mut page) = (Command::command().disable_help_subcommand(true), Vec::new());
+    let (mut whole, mut page) = (Cli::command().disable_help_subcommand(true), Vec::new());
     whole.build();
     let top = Man::new(whole.clone()).manual("User Commands");
     top.render_title(&mut page)?;

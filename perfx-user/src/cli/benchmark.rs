@@ -1,0 +1,165 @@
+//! The options of the commands that call a function themselves: `benchmark`, `complexity`, `baseline` and
+//! `overhead`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+
+use super::devices::DeviceOptions;
+use super::results::{RegressionOptions, RunOutput};
+use super::values::duration_or_seconds;
+use crate::config::{MAX_ITERATIONS, Settings};
+use crate::cpython::Selector;
+
+/// The options that say which function to call, and in which Python.
+#[derive(Args)]
+pub struct SubjectOptions {
+    /// The function, as pkg.mod:fn or pkg.mod.fn. It is imported from the current folder
+    #[arg(value_name = "MODULE:FUNCTION", value_parser = function_name)]
+    pub function: String,
+    /// The interpreter [default: the active virtual environment's, else python3]
+    #[arg(long, value_name = "PATH")]
+    pub python: Option<PathBuf>,
+    /// Python to run once in each process, untimed; may be repeated
+    #[arg(long, value_name = "CODE")]
+    pub setup: Vec<String>,
+    /// Make the arguments anew for each call, for a function that changes them
+    #[arg(long)]
+    pub fresh_args: bool,
+    /// Fail if a call takes longer than this, such as 30s
+    #[arg(long, value_name = "DURATION", value_parser = duration_or_seconds)]
+    pub timeout: Option<Duration>,
+}
+
+/// The options that say with which arguments to call the function, and how often.
+#[derive(Args)]
+pub struct TimingOptions {
+    #[command(flatten)]
+    pub subject: SubjectOptions,
+    /// The arguments, as a Python tuple such as '(data, 3)'. Making them is not timed
+    #[arg(long, value_name = "EXPR", default_value = "()", allow_hyphen_values = true)]
+    pub args: String,
+    /// Untimed iterations in each process [default: 5]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_ITERATIONS)))]
+    warmup: Option<u32>,
+    /// Timed iterations in all, each of enough calls to take about 10 ms [default: 30]
+    #[arg(long, value_name = "N", value_parser = repetitions)]
+    iterations: Option<u32>,
+    /// The fresh processes that share them [default: 6, or 3 for a slow function]
+    #[arg(long, value_name = "N", value_parser = repetitions)]
+    pub processes: Option<u32>,
+}
+
+impl TimingOptions {
+    pub fn settings(&self) -> Settings {
+        Settings { warmup: self.warmup, iterations: self.iterations, ..Settings::default() }
+    }
+}
+
+/// The options that say what to record besides the times, and whether to store the result.
+#[derive(Args)]
+pub struct RecordingOptions {
+    /// Leave out the pass under the tracer, which runs where perfx has the privileges
+    #[arg(long)]
+    pub timing_only: bool,
+    /// Do not keep the result in the store
+    #[arg(long)]
+    pub no_save: bool,
+    #[command(flatten)]
+    pub devices: DeviceOptions,
+}
+
+#[derive(Args)]
+pub struct BenchmarkOptions {
+    #[command(flatten)]
+    pub timing: TimingOptions,
+    /// Take turns with this function, and exit with 1 if it is the faster; may be repeated
+    #[arg(long, value_name = "MODULE:FUNCTION", value_parser = function_name)]
+    pub vs: Vec<String>,
+    /// Take turns with the same function at this git revision, and exit with 1 on a regression
+    #[arg(long, value_name = "GIT_REF", conflicts_with = "vs")]
+    pub against: Option<String>,
+    #[command(flatten)]
+    pub gate: RegressionOptions,
+    #[command(flatten)]
+    pub keeping: RecordingOptions,
+    #[command(flatten)]
+    pub output: RunOutput,
+}
+
+#[derive(Args)]
+pub struct ComplexityOptions {
+    #[command(flatten)]
+    pub subject: SubjectOptions,
+    /// Makes the input of size n, untimed: an expression such as 'list(range(n))', a lambda, or MODULE:FUNCTION
+    #[arg(long, value_name = "EXPR|MODULE:FUNCTION")]
+    pub workload: String,
+    /// Four or more values of n [default: picked to fit --budget]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = input_size)]
+    pub sizes: Vec<u64>,
+    /// About how long to measure for
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration_or_seconds)]
+    pub budget: Duration,
+    #[command(flatten)]
+    pub keeping: RecordingOptions,
+    #[command(flatten)]
+    pub output: RunOutput,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum BaselineSource {
+    /// Its latest stored trace; nothing is called
+    Trace,
+    /// A fresh benchmark
+    Benchmark,
+}
+
+#[derive(Args)]
+pub struct BaselineOptions {
+    #[command(flatten)]
+    pub timing: TimingOptions,
+    /// Where it comes from [default: trace if the function's latest stored result is one, else benchmark]
+    #[arg(long, value_enum)]
+    pub from: Option<BaselineSource>,
+    #[command(flatten)]
+    pub keeping: RecordingOptions,
+    #[command(flatten)]
+    pub output: RunOutput,
+}
+
+#[derive(Args)]
+pub struct OverheadOptions {
+    #[command(flatten)]
+    pub timing: TimingOptions,
+    #[command(flatten)]
+    pub output: RunOutput,
+}
+
+fn function_name(text: &str) -> Result<String, String> {
+    // `baseline` can write the stored trace of a block, whose name is FILE.py:FIRST-LAST and is no selector.
+    let is_block =
+        text.contains(".py:") && text.ends_with(|last: char| last.is_ascii_digit()) && text.contains('-');
+    if is_block {
+        return Ok(text.to_owned());
+    }
+    if text.parse::<Selector>()?.is_glob() {
+        return Err("name one function, and no pattern".to_owned());
+    }
+    Ok(text.trim().to_owned())
+}
+
+fn repetitions(text: &str) -> Result<u32, String> {
+    match text.parse() {
+        Ok(number @ 2..=MAX_ITERATIONS) => Ok(number),
+        _ => Err(format!("expected a number from 2 to {MAX_ITERATIONS}: a single run is never a benchmark")),
+    }
+}
+
+/// Parses a size as a float, so that `1e5` is accepted. Below 9e15 a float holds every whole number exactly.
+fn input_size(text: &str) -> Result<u64, String> {
+    match text.trim().replace('_', "").parse::<f64>() {
+        Ok(number) if (1.0..9e15).contains(&number) && number.fract() == 0.0 => Ok(number as u64),
+        _ => Err("expected whole numbers from 1 up, such as 100,1000,10000,1e5".to_owned()),
+    }
+}

@@ -1,0 +1,222 @@
+//! The options of `perfx trace`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, ValueEnum};
+use perfx_common::telemetry::marks::MAX_COUNTERS;
+use perfx_results::error::Error;
+
+use super::devices::DeviceOptions;
+use super::export::ExportOptions;
+use super::output::TraceOutput;
+use super::values::{duration, positive_duration};
+use crate::cpython::block::Block;
+use crate::cpython::{NativeSelector, Selector};
+use crate::process::{Group, Pid};
+use crate::trace::backend::bpf::telemetry::counters::Counter;
+use crate::trace::engines;
+
+/// The share of one CPU that the probes may cost a process which perfx has attached to.
+const DEFAULT_MAX_OVERHEAD: f64 = 0.05;
+const PYTEST_NAMES: [&str; 4] = ["pytest", "py.test", "-mpytest", "pytest-3"];
+
+#[derive(Args)]
+// Each bool is a flag of its own on the command line.
+#[allow(clippy::struct_excessive_bools)]
+#[command(
+    group(ArgGroup::new("target").required(true).args(["pid", "cgroup", "container", "command"])),
+    group(ArgGroup::new("selection").required(true).multiple(true).args(["selectors", "blocks", "natives"])),
+    override_usage = "perfx trace --func <SELECTOR> [OPTIONS] (--pid <PID> | --cgroup <PATH> | --container <ID> | -- <COMMAND>...)"
+)]
+pub struct TraceOptions {
+    /// The Python process, or its parent
+    #[arg(long)]
+    pub pid: Option<Pid>,
+    #[command(flatten)]
+    pub group: GroupOptions,
+    /// A command to launch, and trace from its first call
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+    #[arg(
+        long = "func",
+        value_name = "SELECTOR",
+        help = "A function, as pkg.mod.fn, pkg.mod:Class.method or a glob such as 'pkg.mod.Class.*'; may be repeated"
+    )]
+    pub selectors: Vec<Selector>,
+    /// Leave these out of what the globs match; may be repeated
+    #[arg(long = "exclude", value_name = "SELECTOR", requires = "selectors")]
+    pub excludes: Vec<Selector>,
+    /// A range of lines, such as app.py:120-135; may be repeated
+    #[arg(long = "block", value_name = "FILE:FIRST-LAST")]
+    pub blocks: Vec<Block>,
+    /// A C or Rust function, such as libz.so.1:deflate; may be repeated
+    #[arg(long = "native", value_name = "LIBRARY:SYMBOL")]
+    pub natives: Vec<NativeSelector>,
+    /// How calls are seen
+    #[arg(long, value_enum, default_value_t = EngineChoice::Auto)]
+    engine: EngineChoice,
+    /// Stop after this long, such as 10s or 2m
+    #[arg(long, value_parser = positive_duration)]
+    pub duration: Option<Duration>,
+    /// Stop after this many calls, of all functions together
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub count: Option<u64>,
+    /// Print each call that takes longer than this, such as 50ms, and compare those with the rest
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub slower_than: Option<Duration>,
+    /// The most that the probes may cost, in percent of one CPU for each process and of the CPUs that they share [default: 5, or off for a command]
+    #[arg(long, value_name = "PERCENT|off", value_parser = max_overhead)]
+    max_overhead: Option<MaxOverhead>,
+    /// The performance counters to read for each call, by perf's names, or none [default: cycles,instructions,cache-misses,branch-misses]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', conflicts_with = "timing_only")]
+    counters: Vec<Counter>,
+    /// Only time the calls: read no stacks, wait reasons, memory, I/O or counters
+    #[arg(long)]
+    timing_only: bool,
+    /// Write every call to this file, as a line of JSON; - is stdout
+    #[arg(long, value_name = "FILE.jsonl")]
+    pub calls: Option<PathBuf>,
+    /// Trace this process alone, and none of its workers
+    #[arg(long)]
+    pub no_subprocesses: bool,
+    /// Split the calls by pytest's test ids, as is done for any command that names pytest
+    #[arg(long)]
+    per_test: bool,
+    /// Do not keep the result in the store
+    #[arg(long)]
+    pub no_save: bool,
+    /// The store of the perfx that started this one through sudo, which drops `PERFX_STORE`
+    #[arg(long, hide = true, requires = "raised_by")]
+    pub store: Option<PathBuf>,
+    #[command(flatten)]
+    pub export: ExportOptions,
+    #[command(flatten)]
+    pub devices: DeviceOptions,
+    #[command(flatten)]
+    pub output: TraceOutput,
+    /// The unprivileged perfx that started this one through sudo, and that will run the command
+    #[arg(long, hide = true, requires = "command")]
+    pub raised_by: Option<Pid>,
+}
+
+impl TraceOptions {
+    /// Whether perfx starts a command. If not, it attaches to processes that are already running.
+    pub fn launches(&self) -> bool {
+        !self.command.is_empty()
+    }
+
+    pub fn engine(&self) -> engines::Engine {
+        match self.engine {
+            EngineChoice::Auto if self.launches() => engines::Engine::Hook,
+            EngineChoice::Auto | EngineChoice::Watch => engines::Engine::Watch,
+            EngineChoice::Hook => engines::Engine::Hook,
+            EngineChoice::Usdt => engines::Engine::Usdt,
+            EngineChoice::Uprobe => engines::Engine::Uprobe,
+        }
+    }
+
+    /// Returns the performance counters to read, or `None` if the calls are only to be timed.
+    pub fn counters(&self) -> Result<Option<Vec<Counter>>, Error> {
+        if self.timing_only {
+            return Ok(None);
+        }
+        if self.counters.is_empty() {
+            return Ok(Some(Counter::defaults()));
+        }
+        let mut chosen: Vec<Counter> = Vec::new();
+        for counter in &self.counters {
+            if counter.name() != "none" && !chosen.contains(counter) {
+                chosen.push(counter.clone());
+            }
+        }
+        if chosen.len() > MAX_COUNTERS {
+            return Err(Error::refusal(
+                format!("--counters names {} counters, and the limit is {MAX_COUNTERS}", chosen.len()),
+                "trace again for the others",
+            ));
+        }
+        Ok(Some(chosen))
+    }
+
+    /// Whether calls are grouped by pytest's test ids. The command may name pytest inside a shell script
+    /// or a path.
+    pub fn splits_by_test(&self) -> bool {
+        let names_pytest = |word: &OsString| {
+            word.to_string_lossy().split([' ', '/']).any(|part| PYTEST_NAMES.contains(&part))
+        };
+        self.per_test || self.command.iter().any(names_pytest)
+    }
+
+    /// Returns the share of one CPU that the probes may cost, or `None` if there is no limit.
+    pub fn budget(&self) -> Option<f64> {
+        match self.max_overhead {
+            Some(MaxOverhead(share)) => share,
+            None if self.launches() => None,
+            None => Some(DEFAULT_MAX_OVERHEAD),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct GroupOptions {
+    /// Every Python process in this cgroup, such as system.slice/shop.service, through restarts
+    #[arg(long, value_name = "PATH", conflicts_with = "no_subprocesses")]
+    cgroup: Option<PathBuf>,
+    /// Every Python process in this container, by its id or the start of that, while it keeps that id
+    #[arg(long, value_name = "ID", conflicts_with = "no_subprocesses")]
+    container: Option<String>,
+}
+
+impl GroupOptions {
+    /// Finds the cgroup that `--cgroup` or `--container` names, if either is given.
+    pub fn find(&self) -> Result<Option<Group>, Error> {
+        if let Some(path) = &self.cgroup {
+            return Group::at(path).map(Some);
+        }
+        self.container.as_deref().map(Group::of_container).transpose()
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum EngineChoice {
+    /// hook for a command, and otherwise watch
+    Auto,
+    /// Hardware watchpoints: nothing is written to the process
+    Watch,
+    /// A small helper in the process: thousands of functions, of any kind
+    Hook,
+    /// CPython's own probes, on 3.9 and 3.10 built --with-dtrace: every call pays
+    Usdt,
+    /// Uprobes on the evaluation loop, on 3.9 and 3.10: every call pays
+    Uprobe,
+}
+
+/// The value of `--max-overhead`: a share of one CPU, or `None` for `off`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct MaxOverhead(Option<f64>);
+
+fn max_overhead(text: &str) -> Result<MaxOverhead, String> {
+    if text.eq_ignore_ascii_case("off") {
+        return Ok(MaxOverhead(None));
+    }
+    match text.trim_end_matches('%').trim().parse::<f64>() {
+        Ok(percent) if percent > 0.0 && percent <= 100.0 => Ok(MaxOverhead(Some(percent / 100.0))),
+        _ => Err("expected a percentage above 0 and up to 100, or `off`".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_maximum_overhead_is_a_percentage_or_off() {
+        assert_eq!(
+            ["50", "50%", "off"].map(max_overhead),
+            [Some(0.5), Some(0.5), None].map(|share| Ok(MaxOverhead(share)))
+        );
+        assert!(["0", "-1", "101", "nan", "five"].map(max_overhead).iter().all(Result::is_err));
+    }
+}
