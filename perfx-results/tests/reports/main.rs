@@ -1,0 +1,121 @@
+//! Snapshots of every kind of result in every format that fits it.
+//!
+//! After a deliberate change, run `INSTA_UPDATE=always cargo test -p perfx-results --test reports`,
+//! and review the difference in `snapshots/`.
+
+mod fixtures;
+mod pprof;
+
+use clap::ValueEnum;
+use perfx_results::model::run::Run;
+use perfx_results::report::{Format, RunFormat};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use self::fixtures::sample;
+
+const TEXT_FORMATS: [&str; 2] = ["console", "markdown"];
+const COMMON_FORMATS: [&str; 4] = ["console", "markdown", "html", "json"];
+
+fn render(result: &Value, format: &str) -> Vec<u8> {
+    let format = RunFormat::from_str(format, false).unwrap();
+    format.render(&Run::deserialize(result).unwrap(), result, false).unwrap().bytes
+}
+
+/// Keeps the `<title>` and the `<body>` up to its script. The rest is the same in every page, but
+/// for a random nonce.
+fn html_content(page: &str) -> String {
+    let title = page.lines().find(|line| line.starts_with("<title>")).unwrap();
+    let body = &page[page.find("<body>").unwrap()..page.find("<script").unwrap()];
+    format!("{title}\n{body}")
+}
+
+/// Keeps the lines of the first three levels, which show the order of the keys.
+fn json_outline(json: &str) -> String {
+    json.lines().filter(|line| !line.starts_with("        ")).collect::<Vec<_>>().join("\n")
+}
+
+fn assert_snapshot(name: &str, format: &str, report: Vec<u8>) {
+    let text = match format {
+        "pprof" => pprof::to_text(&report),
+        "html" => html_content(&String::from_utf8(report).unwrap()),
+        "json" => json_outline(&String::from_utf8(report).unwrap()),
+        _ => String::from_utf8(report).unwrap(),
+    };
+    insta::with_settings!({prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!(format!("{name}.{format}"), text);
+    });
+}
+
+fn assert_snapshots(name: &str, result: &Value, formats: &[&str]) {
+    for format in formats {
+        assert_snapshot(name, format, render(result, format));
+    }
+}
+
+#[test]
+fn trace() {
+    let mut trace = sample("seed-for-fuzzing");
+    assert_snapshots("trace", &trace, &TEXT_FORMATS);
+    trace["functions"][0]["cpu_coverage"] = 0.5.into();
+    trace["warnings"] = json!(["perfx was stopped during the trace"]);
+    assert_snapshots("trace", &trace, &["chrome", "pprof", "folded"]);
+}
+
+#[test]
+fn trace_with_charts_and_flame_graphs() {
+    let mut trace = sample("timeline-v1");
+    trace["functions"][0]["over_time"].as_array_mut().unwrap().truncate(3);
+    assert_snapshots("trace", &trace, &["html", "json"]);
+}
+
+#[test]
+fn trace_with_every_caveat() {
+    assert_snapshots("censored_trace", &fixtures::censored_trace(), &TEXT_FORMATS);
+}
+
+#[test]
+fn trace_from_before_explanations() {
+    assert_snapshots("old_trace", &sample("result-v1"), &["console", "chrome"]);
+}
+
+#[test]
+fn trace_of_several_functions() {
+    assert_snapshots("two_functions", &fixtures::trace_of_many_functions(1), &TEXT_FORMATS);
+    assert_snapshots("five_functions", &fixtures::trace_of_many_functions(4), &["console"]);
+    assert_snapshots("many_functions", &fixtures::trace_of_many_functions(42), &["console"]);
+}
+
+#[test]
+fn benchmark() {
+    assert_snapshots("benchmark", &sample("benchmark-v1"), &COMMON_FORMATS);
+    assert_snapshots("explained_benchmark", &fixtures::explained_benchmark(), &TEXT_FORMATS);
+}
+
+#[test]
+fn complexity() {
+    assert_snapshots("complexity", &sample("complexity-v1"), &COMMON_FORMATS);
+}
+
+#[test]
+fn comparison() {
+    assert_snapshots("side_by_side", &sample("comparison-v1"), &TEXT_FORMATS);
+    let comparison = fixtures::comparison_of_every_verdict();
+    assert_snapshots("comparison", &comparison, &COMMON_FORMATS);
+    assert_snapshots("comparison", &comparison, &["junit"]);
+}
+
+#[test]
+fn overhead() {
+    assert_snapshots("overhead", &sample("overhead-v1"), &COMMON_FORMATS);
+}
+
+#[test]
+fn top_list_doctor_and_devices() {
+    for (name, format) in [("console", Format::Console), ("json", Format::Json)] {
+        assert_snapshot("top", name, format.render(&fixtures::profile()).unwrap().into());
+        assert_snapshot("list", name, format.render(&fixtures::listing()).unwrap().into());
+        assert_snapshot("doctor", name, format.render(&fixtures::diagnosis()).unwrap().into());
+        assert_snapshot("devices", name, format.render(&fixtures::inventory()).unwrap().into());
+    }
+}
