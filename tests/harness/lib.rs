@@ -1,14 +1,14 @@
 //! Starts real interpreters and the real binary. It panics on any surprise, as a test should.
 
-pub mod cycles;
+pub mod attach_cycles;
 pub mod deb;
 pub mod depth;
+pub mod fake_gpu;
 pub mod launched;
-pub mod lines;
+pub mod line_reader;
 pub mod paths;
 pub mod project;
 pub mod python;
-pub mod stand_in;
 pub mod tracer;
 pub mod workload;
 

@@ -1,12 +1,22 @@
 //! Where things are.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
+use std::{env, fs};
 
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("tests/ is inside the workspace")
+}
+
+/// Lists the file at `path`, or all files below that folder. All paths are relative to [`root`].
+pub fn files_under(path: impl AsRef<Path>) -> Vec<PathBuf> {
+    let path = path.as_ref();
+    if !root().join(path).is_dir() {
+        return vec![path.to_owned()];
+    }
+    let entries = fs::read_dir(root().join(path)).expect("the folder can be read").flatten();
+    entries.flat_map(|entry| files_under(path.join(entry.file_name()))).collect()
 }
 
 fn home() -> PathBuf {

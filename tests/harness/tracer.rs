@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
-use crate::lines::Lines;
+use crate::line_reader::LineReader;
 use crate::paths;
 
 /// A command line for perfx. `arguments` are split at spaces.
@@ -18,8 +18,8 @@ pub fn perfx(arguments: &str) -> Command {
 
 pub struct Tracer {
     child: Child,
-    stdout: Lines,
-    stderr: Lines,
+    stdout: LineReader,
+    stderr: LineReader,
     said: String,
 }
 
@@ -42,7 +42,7 @@ impl Tracer {
         let mut child =
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let (stdout, stderr) =
-            (Lines::of(child.stdout.take().unwrap()), Lines::of(child.stderr.take().unwrap()));
+            (LineReader::of(child.stdout.take().unwrap()), LineReader::of(child.stderr.take().unwrap()));
         Self { child, stdout, stderr, said: String::new() }
     }
 
@@ -105,8 +105,9 @@ impl Tracer {
     }
 
     pub fn wait(mut self) -> Finished {
-        let rest =
-            |lines: &Lines| std::iter::from_fn(|| lines.read()).map(|line| line + "\n").collect::<String>();
+        let rest = |lines: &LineReader| {
+            std::iter::from_fn(|| lines.read()).map(|line| line + "\n").collect::<String>()
+        };
         let (stdout, stderr) = (rest(&self.stdout), self.said.clone() + &rest(&self.stderr));
         Finished { code: self.child.wait().unwrap().code(), stdout, stderr }
     }

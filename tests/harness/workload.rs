@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use serde_json::Value;
 
-use crate::lines::Lines;
+use crate::line_reader::LineReader;
 use crate::paths;
 use crate::python::Python;
 
@@ -20,7 +20,7 @@ pub struct Workload {
     /// The interpreter's pid as it knows it, which is not always the child's.
     pub pid: u32,
     pub child: Child,
-    replies: Lines,
+    replies: LineReader,
 }
 
 impl Workload {
@@ -33,7 +33,7 @@ impl Workload {
     pub fn spawn(command: &mut Command) -> Self {
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn().unwrap();
-        let replies = Lines::of(child.stdout.take().unwrap());
+        let replies = LineReader::of(child.stdout.take().unwrap());
         let mut workload = Self { pid: 0, child, replies };
         workload.pid = workload.reply().as_u64().expect("the workload prints its pid") as u32;
         workload

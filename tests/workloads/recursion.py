@@ -7,7 +7,7 @@ import resource
 import sys
 import threading
 
-from surroundings import on_a_stack_of
+from process_quirks import on_a_stack_of
 
 # A child writes its depth here, so that its parent can read it after the crash.
 depth = ctypes.c_long.from_buffer(mmap.mmap(-1, 8))

@@ -21,7 +21,7 @@ pub fn run(total: usize) -> Result<()> {
     );
     let each = total.div_ceil(pythons.len()).next_multiple_of(KILL_EVERY);
     for python in &pythons {
-        perfx_tests::cycles::run(python, each, KILL_EVERY, seed + u64::from(python.minor));
+        perfx_tests::attach_cycles::run(python, each, KILL_EVERY, seed + u64::from(python.minor));
         println!("{}: {each} cycles, {} of them killed, and no harm", python.label, each / KILL_EVERY);
     }
     Ok(())

@@ -24,6 +24,6 @@ pub struct Options {
 pub fn run(Options { programs, seed, engine, build }: &Options) -> Result<()> {
     provision::interpreters()?;
     let request = json!({"programs": programs, "seed": seed, "engine": engine, "build": build});
-    let arguments = ["--nocapture", "random::every_engine"];
+    let arguments = ["--nocapture", "random_programs::every_engine"];
     shell::run(test::end_to_end(Depth::Heavy, 1).args(arguments).env("PERFX_RANDOM", request.to_string()))
 }

@@ -42,17 +42,18 @@ pub fn run(engine: &str, minutes: f64) -> Result<()> {
             .command()
             .args(["-W", "ignore"])
             .arg(perfx_tests::workload::folder().join("driver.py"))
-            .arg("soaking"),
+            .arg("soak_traffic"),
     );
-    let options = format!("--func soaking.in_a_thread --func soaking.in_a_worker --engine {engine}");
+    let options =
+        format!("--func soak_traffic.in_a_thread --func soak_traffic.in_a_worker --engine {engine}");
     let (tracer, start) = (Tracer::attach(workload.pid, &options), Instant::now());
-    workload.ask(&format!("soaking.start({THREAD_CALLS_A_SECOND})"));
+    workload.ask(&format!("soak_traffic.start({THREAD_CALLS_A_SECOND})"));
     let mut looks = Vec::new();
     for _ in 0..LOOKS {
         std::thread::sleep(Duration::from_secs_f64(minutes * 60.0) / LOOKS);
         looks.push([footprint(tracer.pid())?, footprint(workload.pid)?]);
     }
-    let (made, seconds) = (workload.ask("soaking.finish()"), start.elapsed().as_secs_f64());
+    let (made, seconds) = (workload.ask("soak_traffic.finish()"), start.elapsed().as_secs_f64());
     let result = tracer.stop().json();
 
     let mut faults = Vec::new();

@@ -13,16 +13,54 @@ use crate::{ebpf, layouts, provision, system, vm};
 
 /// The tests that can share the machine. The others compare clocks, or build the wheel, for which
 /// maturin moves the binary away for a while.
-const COUNTING: &str = "attaching:: changing:: deaths:: devices:: doctor:: files:: fleet:: formats:: html:: injection:: \
-    kernels:: launching:: limits:: matrix:: plugins:: programs:: random:: readme:: refusals:: released:: resolving:: \
-    safekeeping:: selectors:: situations:: terminal:: transparency:: workers:: hooking::an_idle hooking::attaching \
-    hooking::pep_768 hooking::a_target_that_holds exactness::the_call_that_hits exactness::plain_calls \
-    tree::a_thousand hooking::the_depth hooking::a_container hooking::a_seccomp";
+const COUNTING: &[&str] = &[
+    "accuracy::call_tree::a_thousand",
+    "accuracy::function_calls::plain_calls",
+    "accuracy::function_calls::the_call_that_hits",
+    "accuracy::random_programs::",
+    "accuracy::real_programs::",
+    "commands::doctor::",
+    "devices::",
+    "docs::",
+    "hard_targets::",
+    "hook_engine::attach_and_detach::a_container",
+    "hook_engine::attach_and_detach::a_seccomp",
+    "hook_engine::attach_and_detach::a_target_that_holds",
+    "hook_engine::attach_and_detach::an_idle",
+    "hook_engine::attach_and_detach::attaching",
+    "hook_engine::attach_and_detach::pep_768",
+    "hook_engine::attach_and_detach::the_depth",
+    "hook_engine::injection::",
+    "hook_engine::no_side_effects::",
+    "kernel_versions::",
+    "output::",
+    "packaging::deploy_files::",
+    "selectors::decorated_functions::",
+    "selectors::kinds_of_function::",
+    "targets::",
+];
 
 /// The core tests, which run on one interpreter.
-const QUICK: &str = "changing:: coverage:: deaths:: exactness::every_way exactness::exceptions exactness::old_and_new \
-    guard::a_hot kernels::every_program launching::the_very_first released:: results:: selectors::each_shape \
-    selectors::a_launched stalls:: steps::five_hundred steps::generators tree::nested workers::a_new_workers";
+const QUICK: &[&str] = &[
+    "accuracy::call_tree::nested",
+    "accuracy::coroutines::five_hundred",
+    "accuracy::coroutines::generators",
+    "accuracy::function_calls::every_way",
+    "accuracy::function_calls::exceptions",
+    "accuracy::function_calls::old_and_new",
+    "commands::trace::",
+    "kernel_versions::every_program",
+    "output::released_keys::",
+    "overhead::coverage::",
+    "overhead::guard::a_hot",
+    "overhead::stalled_perfx::",
+    "selectors::kinds_of_function::a_launched",
+    "selectors::kinds_of_function::each_shape",
+    "targets::changes_during_a_trace::",
+    "targets::exit_status::",
+    "targets::launch::the_very_first",
+    "targets::worker_processes::a_new_workers",
+];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -67,10 +105,10 @@ pub fn run(options: &Options) -> Result<()> {
 
     step("end-to-end tests of the release binary");
     if depth == Depth::Quick {
-        shell::run(end_to_end(depth, 1).args(QUICK.split_whitespace()))?;
+        shell::run(end_to_end(depth, 1).args(QUICK))?;
     } else {
-        let together = shell::run(end_to_end(depth, 2).args(COUNTING.split_whitespace()));
-        let skips = COUNTING.split_whitespace().flat_map(|name| ["--skip", name]);
+        let together = shell::run(end_to_end(depth, 2).args(COUNTING));
+        let skips = COUNTING.iter().flat_map(|&name| ["--skip", name]);
         together.and(shell::run(end_to_end(depth, 1).args(skips)))?;
     }
     if has_guests {

@@ -10,24 +10,23 @@ use perfx_tests::workload::{self, Workload};
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::machine::{Machine, assert_metrics, assert_says, device, each};
-use crate::checks::{assert_refused, assert_warns, counts, number, service, wait_until};
+use crate::support::assertions::{assert_refused, assert_warns};
+use crate::support::fake_machine::{FakeMachine, assert_metrics, assert_says, device, each};
+use crate::support::json::{counts, number};
+use crate::support::processes::{start_service, wait_until};
 
-fn with_nvml(flags: &[&str]) -> Machine {
-    let (machine, mut compiler) = (Machine::new(), Command::new("cc"));
-    compiler
-        .args(["-shared", "-fPIC", "-pthread"])
-        .args(flags)
-        .arg(paths::root().join("tests/stand_ins/nvml.c"));
+fn with_nvml(flags: &[&str]) -> FakeMachine {
+    let (machine, mut compiler) = (FakeMachine::new(), Command::new("cc"));
+    compiler.args(["-shared", "-fPIC", "-pthread"]).args(flags).arg(paths::root().join("tests/fakes/nvml.c"));
     assert!(compiler.arg("-o").arg(machine.path("libnvidia-ml.so.1")).status().unwrap().success());
     machine
 }
 
-fn events(machine: &Machine, event: char) -> usize {
+fn events(machine: &FakeMachine, event: char) -> usize {
     fs::read_to_string(machine.path("log")).unwrap_or_default().matches(event).count()
 }
 
-fn await_more(machine: &Machine, event: char, more: usize) {
+fn await_more(machine: &FakeMachine, event: char, more: usize) {
     let wanted = events(machine, event) + more;
     wait_until(|| events(machine, event) >= wanted);
 }
@@ -122,7 +121,7 @@ fn a_containers_share_of_each_gpu_is_read_or_said_to_be_unknown() {
 
 #[test]
 fn an_old_absent_or_broken_driver_is_no_error_and_false_does_not_load_it() {
-    let (machine, workload) = (with_nvml(&["-DOLD"]), service());
+    let (machine, workload) = (with_nvml(&["-DOLD"]), start_service());
     assert_eq!(machine.run("devices --gpu false").code, Some(0));
     assert_eq!(machine.trace(workload.pid, "--gpu false").stop().json()["devices"], json!([]));
     assert_eq!(events(&machine, 'L'), 0);
@@ -144,7 +143,7 @@ fn an_old_absent_or_broken_driver_is_no_error_and_false_does_not_load_it() {
 #[test]
 fn a_hung_driver_holds_up_neither_the_trace_nor_the_exit() {
     for (file, value, id) in [("init", "-1", "unknown"), ("hang", "1", "GPU-plain")] {
-        let (machine, mut workload) = (with_nvml(&[]), service());
+        let (machine, mut workload) = (with_nvml(&[]), start_service());
         if file == "init" {
             machine.write("", &[(file, value)]);
         }

@@ -2,14 +2,15 @@
 
 use serde_json::json;
 
-use super::machine::{Machine, assert_metrics, assert_says, device, each};
-use crate::checks::{assert_warns, service};
+use crate::support::assertions::assert_warns;
+use crate::support::fake_machine::{FakeMachine, assert_metrics, assert_says, device, each};
+use crate::support::processes::start_service;
 
 const AMD: &str = "0000:03:00.0";
 
 #[test]
 fn each_drivers_files_are_read_in_their_units_and_the_costly_ones_never() {
-    let machine = Machine::new();
+    let machine = FakeMachine::new();
     machine.card("drm", &["card1", "card1-DP-1", "renderD128"], AMD, "amdgpu");
     let own = [
         ("gpu_busy_percent", "4"),
@@ -94,7 +95,7 @@ fn each_drivers_files_are_read_in_their_units_and_the_costly_ones_never() {
 
 #[test]
 fn a_trace_reads_the_processs_share_and_the_cpus_energy_while_another_driver_hangs() {
-    let (mut machine, workload) = (Machine::new(), service());
+    let (mut machine, workload) = (FakeMachine::new(), start_service());
     machine.card("drm", &["card0", "renderD128"], AMD, "amdgpu");
     machine.write(AMD, &[("gpu_busy_percent", "97")]);
     machine

@@ -6,8 +6,9 @@ use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::{self, Workload};
 use serde_json::{Value, json};
 
-use super::machine::{Machine, assert_metrics, device, each};
-use crate::checks::{number, wait_until};
+use crate::support::fake_machine::{FakeMachine, assert_metrics, device, each};
+use crate::support::json::number;
+use crate::support::processes::wait_until;
 
 const PORTS: &str = "TPU_RUNTIME_METRICS_PORTS";
 
@@ -21,7 +22,7 @@ fn assert_read(result: &Value) {
 
 #[test]
 fn the_runtimes_rows_reach_their_cores_and_its_faults_become_reasons() {
-    let (machine, python) = (Machine::new(), Python::conda(python::TOOLED));
+    let (machine, python) = (FakeMachine::new(), Python::conda(python::TOOLED));
     for address in ["0000:00:04.0", "0000:00:05.0"] {
         let ids = [("vendor", "0x1ae0"), ("device", "0x0027"), ("subsystem_device", "0x004f")];
         machine.write(&format!("pci/devices/{address}"), &ids);
@@ -30,7 +31,7 @@ fn the_runtimes_rows_reach_their_cores_and_its_faults_become_reasons() {
     let mut command = python.command();
     command
         .env("PYTHONPATH", python::protocols_folder())
-        .arg(paths::root().join("tests/stand_ins/tpu_runtime.py"));
+        .arg(paths::root().join("tests/fakes/tpu_runtime.py"));
     let mut runtime = Workload::spawn(&mut command);
     let port = runtime.reply().to_string();
     let inventory =

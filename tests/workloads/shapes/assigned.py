@@ -7,7 +7,7 @@ from django.utils.functional import SimpleLazyObject
 from django.views import View
 
 from shapes.libraries import HttpResponse, api_view, get, queue
-from shapes.table import ran
+from shapes.selector_cases import ran
 
 
 def _report(request):

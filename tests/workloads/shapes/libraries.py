@@ -12,7 +12,7 @@ import wrapt
 from django.conf import settings
 from dramatiq.brokers.stub import StubBroker
 
-from shapes.table import ran
+from shapes.selector_cases import ran
 
 settings.configure(INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes"])
 django.setup()

@@ -1,6 +1,6 @@
-"""shapes.disguises replaces this function, as instrumentation does."""
+"""shapes.decorated replaces this function, as instrumentation does."""
 
-from shapes.table import ran
+from shapes.selector_cases import ran
 
 
 def replaced():

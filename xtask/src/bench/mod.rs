@@ -1,20 +1,20 @@
 //! Measures what tracing costs, and prints a Markdown table.
 
-mod footprint;
-mod gate;
-mod growth;
-mod pairs;
-mod rivals;
-mod slowdown;
+mod complexity;
+mod other_profilers;
+mod regression_gate;
+mod startup_and_memory;
+mod statistics;
 mod telemetry;
-mod twins;
-mod uprobes;
+mod twin_processes;
+mod uprobe_engines;
+mod watch_engine;
 
 use anyhow::Result;
 use perfx_tests::tracer::Tracer;
 use serde_json::Value;
 
-use self::pairs::Comparison;
+use self::statistics::Comparison;
 use crate::{provision, shell};
 
 #[derive(clap::Args)]
@@ -24,28 +24,28 @@ pub struct Options {
 }
 
 const BENCHMARKS: [(&str, fn()); 22] = [
-    ("watch-untraced", slowdown::untraced),
-    ("watch-call", slowdown::traced),
-    ("watch-accuracy", slowdown::accuracy),
-    ("watch-guard-hot", slowdown::guard_on_a_hot_function),
-    ("watch-guard-copies", slowdown::guard_on_copies),
-    ("watch-guard-workers", slowdown::guard_on_many_workers),
-    ("watch-guard-tail", slowdown::slow_tail),
-    ("watch-kill", slowdown::after_a_kill),
-    ("watch-stop", slowdown::after_a_stop),
-    ("hook-call", uprobes::hooked_call),
-    ("hook-untraced", uprobes::beside_the_hook),
+    ("watch-untraced", watch_engine::untraced),
+    ("watch-call", watch_engine::traced),
+    ("watch-accuracy", watch_engine::accuracy),
+    ("watch-guard-hot", watch_engine::guard_on_a_hot_function),
+    ("watch-guard-copies", watch_engine::guard_on_copies),
+    ("watch-guard-workers", watch_engine::guard_on_many_workers),
+    ("watch-guard-tail", watch_engine::slow_tail),
+    ("watch-kill", watch_engine::after_a_kill),
+    ("watch-stop", watch_engine::after_a_stop),
+    ("hook-call", uprobe_engines::hooked_call),
+    ("hook-untraced", uprobe_engines::beside_the_hook),
     ("telemetry-call", telemetry::per_call),
     ("telemetry-driver", telemetry::driver_call),
     ("telemetry-bystanders", telemetry::bystanders),
     ("top", telemetry::top),
-    ("others", uprobes::others),
-    ("start", footprint::start_up),
-    ("memory", footprint::memory_and_losses),
-    ("gate", gate::rates),
-    ("pyperf", gate::beside_pyperf),
-    ("complexity", growth::known_functions),
-    ("rivals", rivals::side_by_side),
+    ("others", uprobe_engines::others),
+    ("start", startup_and_memory::start_up),
+    ("memory", startup_and_memory::memory_and_losses),
+    ("gate", regression_gate::rates),
+    ("pyperf", regression_gate::beside_pyperf),
+    ("complexity", complexity::known_functions),
+    ("rivals", other_profilers::side_by_side),
 ];
 
 /// One version for each way that CPython keeps its frames.

@@ -2,18 +2,18 @@
 
 use std::process::{Command, Stdio};
 
-use perfx_tests::lines::Lines;
+use perfx_tests::fake_gpu;
+use perfx_tests::line_reader::LineReader;
 use perfx_tests::python::Python;
-use perfx_tests::stand_in;
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
 
-use super::pairs::{Comparison, Estimate, compare};
+use super::statistics::{Comparison, Estimate, compare};
 use super::{compared, number, row, stop};
 use crate::provision;
 
 fn workload() -> Workload {
-    Workload::start(&Python::conda(13), "timing")
+    Workload::start(&Python::conda(13), "overhead_timing")
 }
 
 /// The microseconds that `options` add to the figure of `work`, against `--timing-only`.
@@ -46,8 +46,10 @@ fn added_to(
 
 pub fn per_call() {
     for (engine, calls, rounds) in [("hook", 2_000, 21), ("watch", 200, 45)] {
-        let (arguments, work) =
-            (format!("--func timing.empty --engine {engine}"), format!("timing.empty_call_ns({calls})"));
+        let (arguments, work) = (
+            format!("--func overhead_timing.empty --engine {engine}"),
+            format!("overhead_timing.empty_call_ns({calls})"),
+        );
         let (cost, control, timing) = added(rounds, &arguments, "", &work);
         let measure = format!("µs that telemetry adds to the timing's {timing:.1} for a call, {engine}");
         println!("| {measure} | {cost} | {control} | under 1 | {} |", cost.at_most(1.0));
@@ -57,13 +59,17 @@ pub fn per_call() {
             "a call, with two software counters",
             "empty",
             "--counters cpu-clock,page-faults",
-            "timing.empty_call_ns(2000)",
+            "overhead_timing.empty_call_ns(2000)",
         ),
-        ("a wait 30 frames inside a call", "waits_inside", "", "timing.waits_inside(30)"),
+        ("a wait 30 frames inside a call", "waits_inside", "", "overhead_timing.waits_inside(30)"),
     ];
     for (what, function, options, work) in others {
-        let (cost, control, _) =
-            added(15, &format!("--func timing.{function} --engine hook --no-subprocesses"), options, work);
+        let (cost, control, _) = added(
+            15,
+            &format!("--func overhead_timing.{function} --engine hook --no-subprocesses"),
+            options,
+            work,
+        );
         println!("| µs that telemetry adds to {what}, hook | {cost} | {control} | | |");
     }
 }
@@ -72,21 +78,21 @@ pub fn bystanders() {
     let (traced, mut other) = (workload(), workload());
     let mut beside_a_trace = |rounds, work: &str| {
         compare(rounds, |treated| {
-            let tracer = treated.then(|| Tracer::guarded(traced.pid, "--func timing.empty"));
+            let tracer = treated.then(|| Tracer::guarded(traced.pid, "--func overhead_timing.empty"));
             let figure = number(&other.ask(work));
             tracer.into_iter().for_each(stop);
             figure
         })
     };
-    let time = beside_a_trace(60, "timing.switching_ratio()");
+    let time = beside_a_trace(60, "overhead_timing.switching_ratio()");
     let measure = "an untraced process that does nothing but switch, time against bare";
     compared(measure, &time, "under 1.03", time.ratio.at_most(1.03));
-    let computing = beside_a_trace(15, "timing.stretch(0)");
+    let computing = beside_a_trace(15, "overhead_timing.stretch(0)");
     let floor = compare(60, |treated| {
         number(&other.ask(if treated {
-            "timing.switching_ratio_under_empty_programs()"
+            "overhead_timing.switching_ratio_under_empty_programs()"
         } else {
-            "timing.switching_ratio()"
+            "overhead_timing.switching_ratio()"
         }))
     });
     compared("the same, with two programs that do nothing in place of perfx", &floor, "", "");
@@ -96,7 +102,7 @@ pub fn bystanders() {
 pub fn top() {
     let py_spy = provision::peers().expect("py-spy can be installed").join("bin/py-spy");
     let mut workload = workload();
-    workload.ask("timing.grow(10)");
+    workload.ask("overhead_timing.grow(10)");
     let (pid, folder) = (workload.pid, tempfile::tempdir().expect("a temporary folder"));
     let mut sampled = |rounds, work: &str, start: &dyn Fn() -> Box<dyn FnOnce()>| -> Comparison {
         compare(rounds, |treated| {
@@ -112,9 +118,9 @@ pub fn top() {
         let tracer = Tracer::top(pid, "--format json");
         Box::new(|| assert!(number(&tracer.stop().json()["cpu"]["samples"]) > 0.0))
     };
-    let time = sampled(21, "timing.stretch(30)", &perfx);
+    let time = sampled(21, "overhead_timing.stretch(30)", &perfx);
     compared("`top` at 99 Hz, the target's time against bare", &time, "under 1.01", time.ratio.at_most(1.01));
-    let time = sampled(45, "timing.median_ns(timing.program_ns, 15)", &perfx);
+    let time = sampled(45, "overhead_timing.median_ns(overhead_timing.program_ns, 15)", &perfx);
     compared("the same, by the speed of library code", &time, "under 1.01", time.ratio.at_most(1.01));
     for mode in ["", " --nonblocking"] {
         let start = || -> Box<dyn FnOnce()> {
@@ -126,7 +132,7 @@ pub fn top() {
                 .stdout(Stdio::piped())
                 .spawn()
                 .expect("py-spy runs");
-            let lines = Lines::of(child.stdout.take().expect("it is piped"));
+            let lines = LineReader::of(child.stdout.take().expect("it is piped"));
             assert!(lines.read().is_some_and(|line| line.contains("Sampling")));
             Box::new(move || {
                 let interrupt = rustix::process::Signal::INT;
@@ -138,7 +144,7 @@ pub fn top() {
         };
         compared(
             &format!("`py-spy record{mode}` at 99 Hz, the target's time against bare"),
-            &sampled(21, "timing.stretch(30)", &start),
+            &sampled(21, "overhead_timing.stretch(30)", &start),
             "",
             "",
         );
@@ -152,10 +158,10 @@ pub fn top() {
 }
 
 pub fn driver_call() {
-    let (_folder, path) = stand_in::driver(stand_in::CUDA);
-    let mut workload = Workload::start(&Python::conda(13), "offloading");
-    workload.ask(&format!("offloading.load('{path}')"));
+    let (_folder, path) = fake_gpu::driver(fake_gpu::CUDA);
+    let mut workload = Workload::start(&Python::conda(13), "gpu_calls");
+    workload.ask(&format!("gpu_calls.load('{path}')"));
     let (cost, control, _) =
-        added_to(workload, 15, "--func offloading.launch --engine hook", "", "offloading.launch_ns(2000)");
+        added_to(workload, 15, "--func gpu_calls.launch --engine hook", "", "gpu_calls.launch_ns(2000)");
     println!("| µs added to a call into a stand-in for a GPU's driver | {cost} | {control} | | |");
 }

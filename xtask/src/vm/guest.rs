@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::parts;
+use super::packages;
 use crate::shell;
 
 /// The timer's check and the clock's watchdog both take a busy host for broken hardware.
@@ -20,10 +20,10 @@ const BOOT: &str = "console=ttyS0 loglevel=3 panic=-1 oops=panic panic_on_warn=1
 /// Runs a shell script as root, shows the console as it goes, and returns all of it. A guest that
 /// is silent for `patience` counts as hung.
 pub fn run(series: &str, script: &str, patience: Duration) -> Result<String> {
-    let (kernel, scratch) = (parts::kernels().join(series), tempfile::tempdir()?);
+    let (kernel, scratch) = (packages::kernels().join(series), tempfile::tempdir()?);
     let archive = scratch.path().join("initramfs");
     pack(&kernel, script, &archive)?;
-    let mut qemu = parts::qemu();
+    let mut qemu = packages::qemu();
     // The hook engine needs XSAVE. Newer vector instructions are slow to emulate.
     qemu.args("-accel tcg -cpu Nehalem,level=13,+xsave,+xsaveopt,+avx -smp 2 -m 2048 -no-reboot".split(' '));
     qemu.args("-nodefaults -no-user-config -nic none -display none -serial stdio".split(' '));
@@ -46,18 +46,18 @@ pub fn run(series: &str, script: &str, patience: Duration) -> Result<String> {
 fn pack(kernel: &Path, script: &str, archive: &Path) -> Result<()> {
     let tree = tempfile::tempdir()?;
     let at = |name: &str| tree.path().join(name);
-    fs::copy(parts::busybox(), at("busybox"))?;
+    fs::copy(packages::busybox(), at("busybox"))?;
     fs::write(at("job.sh"), script)?;
     fs::write(at("init"), include_str!("init.sh"))?;
     fs::set_permissions(at("init"), fs::Permissions::from_mode(0o755))?;
     fs::create_dir(at("modules"))?;
-    for (index, module) in parts::MODULES.iter().enumerate() {
+    for (index, module) in packages::MODULES.iter().enumerate() {
         let names = ["ko", "ko.xz"].map(|extension| format!("{module}.{extension}"));
         if let Some(name) = names.iter().find(|name| kernel.join(name).exists()) {
             fs::copy(kernel.join(name), at(&format!("modules/{index:02}-{name}")))?;
         }
     }
-    let mut cpio = Command::new(parts::busybox());
+    let mut cpio = Command::new(packages::busybox());
     cpio.args(["sh", "-c", "find . | cpio -o -H newc -R 0:0"]);
     shell::run(cpio.current_dir(&tree).stdout(File::create(archive)?))
 }

@@ -1,7 +1,7 @@
 //! The core end-to-end tests on Debian's kernels, in QEMU.
 
 mod guest;
-mod parts;
+mod packages;
 
 use std::ffi::OsStr;
 use std::fmt::Write;
@@ -15,10 +15,14 @@ use crate::provision;
 use crate::shell::{self, step};
 
 /// `doctor` puts every program through the verifier.
-const SHORT: &[&str] = &["kernels::every_program", "kernels::watch_and_hook"];
+const SHORT: &[&str] = &["kernel_versions::every_program", "kernel_versions::watch_and_hook"];
 
 /// Tests that count. Those that compare clocks finely are left out, since emulation spoils them.
-const CORE: &[&str] = &["kernels::", "attaching::a_killed_perfx", "steps::watch_says_that_it_cannot_split"];
+const CORE: &[&str] = &[
+    "kernel_versions::",
+    "targets::attach::a_killed_perfx",
+    "accuracy::coroutines::watch_says_that_it_cannot_split",
+];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -28,13 +32,13 @@ pub struct Options {
     #[arg(long, conflicts_with = "filters")]
     short: bool,
     /// Boot only this kernel
-    #[arg(long, value_parser = parts::KERNELS.map(|(series, _)| series))]
+    #[arg(long, value_parser = packages::KERNELS.map(|(series, _)| series))]
     kernel: Option<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     provision::interpreters()?;
-    parts::install()?;
+    packages::install()?;
     let filters: Vec<&str> = options.filters.iter().map(String::as_str).collect();
     let usual = if options.short { SHORT } else { CORE };
     test(
@@ -46,7 +50,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Whether [`run_short`] can run.
 pub fn install_or_skip() -> bool {
-    let installed = parts::install();
+    let installed = packages::install();
     installed.map_err(|error| perfx_tests::skip(&format!("the tests on other kernels: {error:#}"))).is_ok()
 }
 
@@ -63,7 +67,7 @@ fn test(filters: &[&str], only: Option<&str>, patience: Duration) -> Result<()> 
     let script = script(tests.as_os_str(), filters)?;
     let mut failures = Vec::new();
     for (series, _) in
-        parts::KERNELS.into_iter().filter(|(series, _)| only.is_none_or(|only| only == *series))
+        packages::KERNELS.into_iter().filter(|(series, _)| only.is_none_or(|only| only == *series))
     {
         step(&format!("end-to-end tests on Linux {series}, in QEMU"));
         let start = Instant::now();

@@ -1,4 +1,4 @@
-from shapes.table import ran
+from shapes.selector_cases import ran
 
 
 def by_a_branch():

@@ -1,0 +1,10 @@
+//! Each subcommand does what its help says.
+
+mod benchmark;
+mod compare;
+mod compare_traces;
+mod complexity;
+mod doctor;
+mod stored_results;
+mod top;
+mod trace;

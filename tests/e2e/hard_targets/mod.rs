@@ -1,0 +1,8 @@
+//! Profilers are known to fail on these targets. On each, perfx is exact or says what to do.
+
+mod copied_code;
+mod other_tools;
+mod restricted_processes;
+mod setup;
+mod stuck_or_killed;
+mod unusual_builds;

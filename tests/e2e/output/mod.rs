@@ -1,0 +1,11 @@
+//! perfx writes its results safely, in formats that other tools can read.
+
+mod damaged_results;
+mod data_safety;
+mod files;
+mod formats;
+mod html;
+mod live_view;
+mod otlp;
+mod prometheus;
+mod released_keys;

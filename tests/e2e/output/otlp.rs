@@ -1,0 +1,172 @@
+//! `--otlp`, read by OpenTelemetry's own library.
+
+use std::collections::HashSet;
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::Command;
+
+use perfx_tests::python::Python;
+use perfx_tests::tracer::{Finished, Tracer, perfx};
+use perfx_tests::workload::Workload;
+use serde_json::{Value, json};
+
+use crate::support::assertions::{assert_refused, assert_warns};
+use crate::support::exporter::{ESCAPED_NAME, driver_with_protocols, start_handlers};
+use crate::support::json::number;
+use crate::support::processes::wait_until;
+use crate::support::users::{NOBODY, public_copy};
+
+const SECRET: &str = "s3cret";
+
+fn trace(workload: &Workload, arguments: &str) -> Command {
+    let mut command = perfx(&format!(
+        "trace --pid {} --format json --max-overhead off --func handlers.handle {arguments}",
+        workload.pid
+    ));
+    command.env("OTEL_EXPORTER_OTLP_HEADERS", format!("x-key={SECRET}%20key, x-team = shop"));
+    command.env("OTEL_SERVICE_NAME", "shop").env("OTEL_RESOURCE_ATTRIBUTES", "service.name=no,region=north");
+    command
+}
+
+fn discreet(finished: &Finished) -> &Finished {
+    assert!(!format!("{finished:?}").contains(SECRET), "{finished:?}");
+    finished
+}
+
+#[test]
+fn slow_calls_arrive_as_spans() {
+    let (mut workload, mut collector) =
+        (start_handlers(), Workload::spawn(&mut driver_with_protocols("otlp_collector time")));
+    let port = collector.ask("otlp_collector.script.append(503) or otlp_collector.start()");
+    let arguments =
+        format!("--func handlers.odd* --slower-than 200ms --otlp http://me:{SECRET}%2F@127.0.0.1:{port}");
+    let tracer = Tracer::armed(&mut trace(&workload, &arguments));
+    let before_ns = number(&collector.ask("time.time_ns()"));
+    workload.ask("handlers.serve(20), handlers.serve(1, 0.21), handlers.serve(1, 0.21, True)");
+    // They are sent while the trace runs, in spite of the 503, and the last one at its end.
+    wait_until(|| collector.ask("len(otlp_collector.spans)") == 2);
+    workload.ask("handlers.serve_hostile(1, 0.21)");
+    let result = discreet(&tracer.stop()).json();
+    assert!(!result["warnings"].to_string().contains("span"), "{}", result["warnings"]);
+
+    let (spans, after_ns) = (collector.ask("otlp_collector.spans"), number(&collector.ask("time.time_ns()")));
+    let spans = spans.as_array().unwrap();
+    let outline: Value = spans.iter().map(|span| json!([span["name"], span["status"]])).collect();
+    let (fine, hostile) = ("STATUS_CODE_UNSET", format!("handlers.{ESCAPED_NAME}"));
+    assert_eq!(
+        outline,
+        json!([["handlers.handle", fine], ["handlers.handle", "STATUS_CODE_ERROR"], [hostile, fine]])
+    );
+    assert_eq!(spans[2]["attributes"]["perfx.cause.file"], format!("/{ESCAPED_NAME}.py"));
+    let ids: HashSet<&str> =
+        spans.iter().flat_map(|span| [0, 1].map(|at| span["ids"][at].as_str().unwrap())).collect();
+    assert_eq!((ids.len(), ids.iter().map(|id| id.len()).sum::<usize>()), (6, 3 * (32 + 16)));
+
+    let (span, function) = (&spans[0], &result["functions"][0]);
+    let pick = |part: &str, keys: &str| keys.split(' ').map(|key| span[part][key].clone()).collect::<Value>();
+    assert_eq!(
+        json!([span["path"], span["scope"], span["kind"]]),
+        json!(["/v1/traces", "perfx", "SPAN_KIND_INTERNAL"])
+    );
+    assert_eq!(pick("resource", "service.name region"), json!(["shop", "north"]));
+    assert_eq!(
+        pick("headers", "content-type x-key x-team authorization"),
+        json!(["application/x-protobuf", "s3cret key", "shop", "Basic bWU6czNjcmV0Lw=="])
+    );
+    assert_eq!(
+        pick(
+            "attributes",
+            "code.file.path code.line.number process.pid thread.id perfx.cause.name perfx.cause.line"
+        ),
+        json!([
+            function["file"],
+            function["line"],
+            workload.pid,
+            workload.pid,
+            "sleep",
+            function["line"].as_u64().unwrap() + 2
+        ])
+    );
+    let wall_ns = span["end_ns"].as_u64().unwrap() - span["start_ns"].as_u64().unwrap();
+    let call =
+        function["slowest_calls"].as_array().unwrap().iter().find(|call| call["wall_ns"] == wall_ns).unwrap();
+    assert_eq!(span["attributes"]["perfx.time.sleep_ns"], call["sleep_ns"]);
+    assert!(before_ns < number(&span["start_ns"]) && number(&span["end_ns"]) < after_ns);
+}
+
+#[test]
+fn without_a_limit_the_slowest_calls_go_and_over_tls() {
+    let (mut workload, mut collector) =
+        (start_handlers(), Workload::spawn(&mut driver_with_protocols("otlp_collector")));
+    let folder = tempfile::tempdir().unwrap();
+    let port = collector.ask(&format!("otlp_collector.start({})", json!(folder.path())));
+    let arguments = format!("--otlp https://127.0.0.1:{port}/in");
+    let doubting = Tracer::armed(&mut trace(&workload, &format!("{arguments} --count 1")));
+    let tracer = Tracer::armed(
+        trace(&workload, &arguments)
+            .env("OTEL_EXPORTER_OTLP_CERTIFICATE", folder.path().join("certificate.pem")),
+    );
+    workload.ask("handlers.serve(5000), handlers.serve(1, 0.1)");
+    assert_eq!(tracer.stop().json()["functions"][0]["calls"], 5_001);
+    assert_warns(&doubting.wait().json(), "certificate");
+    let spans = collector.ask("otlp_collector.spans");
+    let (count, last) = (spans.as_array().unwrap().len(), spans.as_array().unwrap().last().unwrap());
+    assert!((101..500).contains(&count), "{count}");
+    assert!(last["path"] == "/in" && number(&last["end_ns"]) - number(&last["start_ns"]) > 1e8, "{last}");
+}
+
+#[test]
+fn a_collector_in_trouble_costs_spans_and_never_calls() {
+    let (mut workload, mut collector) =
+        (start_handlers(), Workload::spawn(&mut driver_with_protocols("otlp_collector")));
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = collector.ask("otlp_collector.start()");
+    for (port, script, calls, warning) in [
+        (json!(closed), "[]", 6_000, "dropped 6000 of 6000 spans"),
+        (port.clone(), "['hang']", 6_000, "did not take them in time"),
+        (port.clone(), "[401]", 1, "it answered 401 Unauthorized"),
+        (port, "['reject one']", 3, "dropped 1 of 3 spans"),
+    ] {
+        collector.ask(&format!("otlp_collector.script.extend({script})"));
+        let arguments = format!(
+            "--slower-than 0s --count {calls} --otlp http://me:{SECRET}@127.0.0.1:{port}/?key={SECRET}"
+        );
+        let tracer = Tracer::armed(&mut trace(&workload, &arguments));
+        workload.ask(&format!("handlers.serve({calls})"));
+        let result = discreet(&tracer.wait()).json();
+        assert_eq!(result["functions"][0]["calls"], calls);
+        assert_warns(&result, warning);
+    }
+
+    let refused =
+        Tracer::spawn(&mut trace(&workload, &format!("--otlp grpc://me:{SECRET}@127.0.0.1"))).wait();
+    assert_refused(discreet(&refused), &["--otlp is not an http"]);
+    let mut command = trace(&workload, &format!("--otlp 127.0.0.1:{closed}"));
+    let refused = Tracer::spawn(command.env("OTEL_EXPORTER_OTLP_HEADERS", SECRET)).wait();
+    assert_refused(discreet(&refused), &["OTEL_EXPORTER_OTLP_HEADERS is malformed"]);
+}
+
+#[test]
+fn the_variables_reach_a_tracer_that_sudo_has_raised() {
+    let (Some(python), copy) = (Python::system(), public_copy()) else { return };
+    if !Path::new("/etc/sudoers").exists() {
+        return perfx_tests::skip("sudo is not installed");
+    }
+    let mut collector = Workload::spawn(&mut driver_with_protocols("otlp_collector"));
+    let port = collector.ask("otlp_collector.start()");
+    // The rule exists only in this mount namespace.
+    std::fs::write(copy.path().join("sudoers"), "nobody ALL=(root) NOPASSWD: ALL\n").unwrap();
+    let script = format!(
+        "mount --bind sudoers /etc/sudoers && exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups \
+         ./perfx trace --no-save --func service.first --otlp 127.0.0.1:{port} -- \"$0\" driver.py service"
+    );
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", &script]).arg(&python.executable).current_dir(&copy);
+    let mut workload = Workload::spawn(command.env("OTEL_EXPORTER_OTLP_HEADERS", format!("x-key={SECRET}")));
+    workload.ask("service.repeat(service.first, 3)");
+    assert_eq!(workload.finish(), Some(0));
+    assert_eq!(
+        collector.ask("[span['headers']['x-key'] for span in otlp_collector.spans]"),
+        json!([SECRET, SECRET, SECRET])
+    );
+}

@@ -1,0 +1,42 @@
+//! TODO
+
+use std::collections::BTreeMap;
+
+use perfx_tests::project::Project;
+use perfx_tests::tracer::Finished;
+use serde_json::Value;
+
+use crate::support::schema::assert_fits_the_schema;
+
+pub const QUICK_BENCHMARK: &str = "--timing-only --iterations 6 --processes 3 --warmup 1";
+
+pub fn benchmark_project() -> Project {
+    Project::with(&["benchmarked.py"])
+}
+
+pub fn json_result(project: &Project, arguments: &str) -> Value {
+    let result = project.run(&format!("{arguments} --format json")).json();
+    assert_fits_the_schema(&result);
+    result
+}
+
+/// How many calls each process logged, in the order of their pids.
+pub fn take_logged_calls(project: &Project) -> Vec<u32> {
+    let mut calls: BTreeMap<String, u32> = BTreeMap::new();
+    project.read("calls.log").lines().for_each(|pid| *calls.entry(pid.to_owned()).or_default() += 1);
+    project.write("calls.log", "");
+    calls.into_values().collect()
+}
+
+/// The exit code, the verdicts and the result.
+pub fn comparison_outcome(finished: &Finished) -> (Option<i32>, String, Value) {
+    let result: Value = serde_json::from_str(&finished.stdout).unwrap_or_else(|_| panic!("{finished:?}"));
+    assert_fits_the_schema(&result);
+    let verdicts: Vec<&str> = result["comparisons"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|one| one["verdict"].as_str().unwrap())
+        .collect();
+    (finished.code, verdicts.join(" "), result)
+}

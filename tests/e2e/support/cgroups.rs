@@ -1,0 +1,91 @@
+//! TODO
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use perfx_tests::python::Python;
+use perfx_tests::skip;
+use perfx_tests::workload::{self, Workload};
+
+use crate::support::processes::wait_until;
+
+/// A cgroup of the test's own, with a CPU quota.
+pub struct QuotaCgroup(pub PathBuf);
+
+impl QuotaCgroup {
+    /// The quota is for each 100 ms.
+    pub fn create(name: &str, quota_us: u32) -> Option<Self> {
+        let own = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let first_version = own.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            controllers.split(',').any(|name| name == "cpu").then(|| format!("cpu{path}"))
+        });
+        let (parent, file) =
+            first_version.map_or((String::new(), "cpu.max"), |parent| (parent, "cpu.cfs_quota_us"));
+        let folder =
+            PathBuf::from(format!("/sys/fs/cgroup/{parent}/perfx-test-{name}-{}", std::process::id()));
+        let group = fs::create_dir(&folder).ok().map(|()| Self(folder))?;
+        fs::write(group.0.join(file), quota_us.to_string()).ok().map(|()| group)
+    }
+}
+
+impl Drop for QuotaCgroup {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+/// Dropping it removes it, with all under it.
+pub struct ScratchCgroup {
+    pub folder: PathBuf,
+    /// As `/proc/PID/cgroup` shows it.
+    pub path: String,
+}
+
+impl ScratchCgroup {
+    /// One for each version of cgroups that is mounted.
+    pub fn of_each_version(name: &str) -> Vec<Self> {
+        let create = |(version, mount): (usize, &str)| {
+            let (mount, path) = (
+                Path::new("/sys/fs/cgroup").join(mount),
+                format!("/perfx-{name}{version}-{}", std::process::id()),
+            );
+            let folder = mount.join(&path[1..]);
+            (mount.join("cgroup.procs").exists() && fs::create_dir(&folder).is_ok())
+                .then(|| Self { folder, path })
+        };
+        let all: Vec<Self> = ["", "unified", "pids"].into_iter().enumerate().filter_map(create).collect();
+        if all.is_empty() {
+            skip("no cgroup can be made here");
+        }
+        all
+    }
+
+    /// Runs a command in the cgroup called `inner` under this one.
+    pub fn command(&self, inner: &str) -> Command {
+        let (folder, mut command) = (self.folder.join(inner), Command::new("sh"));
+        fs::create_dir_all(&folder).unwrap();
+        command.args(["-c", "echo $$ > \"$0/cgroup.procs\" && exec \"$@\""]).arg(folder);
+        command
+    }
+
+    pub fn start(&self, inner: &str, wrapper: &str) -> Workload {
+        let (python, mut command) = (Python::conda(12), self.command(inner));
+        python.environment(command.args(wrapper.split_whitespace()).arg(&python.executable));
+        Workload::spawn(command.arg(workload::folder().join("driver.py")).arg("service"))
+    }
+}
+
+impl Drop for ScratchCgroup {
+    fn drop(&mut self) {
+        remove_cgroup(&self.folder);
+    }
+}
+
+pub fn remove_cgroup(folder: &Path) {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| path.is_dir()).for_each(|inner| remove_cgroup(&inner));
+    // A process that has been killed takes a moment to leave.
+    wait_until(|| !folder.exists() || fs::remove_dir(folder).is_ok());
+}

@@ -1,0 +1,15 @@
+//! Helpers that several test files share. Those that xtask needs too are in tests/harness.
+
+pub mod assertions;
+pub mod benchmarks;
+pub mod builds;
+pub mod cgroups;
+pub mod exporter;
+pub mod fake_machine;
+pub mod ground_truth;
+pub mod json;
+pub mod native_library;
+pub mod processes;
+pub mod reports;
+pub mod schema;
+pub mod users;
