@@ -30,6 +30,8 @@ pub struct Error {
     pub kind: ErrorKind,
     pub cause: String,
     pub fix: String,
+    /// The fix to give in place of `fix` once the process that `fix` names has exited.
+    pub fix_after_exit: Option<String>,
     /// What the user's code printed, such as a traceback.
     pub output: String,
     source: Option<Arc<Source>>,
@@ -37,7 +39,7 @@ pub struct Error {
 
 impl Error {
     fn new(kind: ErrorKind, cause: String, fix: String) -> Self {
-        Self { kind, cause, fix, output: String::new(), source: None }
+        Self { kind, cause, fix, fix_after_exit: None, output: String::new(), source: None }
     }
 
     pub fn refusal(cause: impl Into<String>, fix: impl Into<String>) -> Self {
@@ -54,6 +56,10 @@ impl Error {
 
     pub fn with_kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }
+    }
+
+    pub fn with_fix_after_exit(self, fix: impl Into<String>) -> Self {
+        Self { fix_after_exit: Some(fix.into()), ..self }
     }
 
     pub fn with_output(self, output: String) -> Self {
