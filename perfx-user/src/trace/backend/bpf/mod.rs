@@ -1,13 +1,16 @@
 //! The eBPF backend: the kernel programs, their maps and what they are attached to.
 
+pub mod adapter;
 pub mod btf;
 pub mod bytecode;
 pub mod cost;
+pub mod gates;
 pub mod links;
 pub mod loader;
 pub mod maps;
 pub mod privileges;
 pub mod probe_table;
+pub mod tables;
 pub mod telemetry;
 pub mod uprobes;
 pub mod watchdog;
