@@ -17,7 +17,7 @@ MAX_DEVICES = 64
 
 
 class Rate:
-    """How fast a counter in a file has grown since the last look."""
+    """Measures how fast a counter in a file has grown since it was last read."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

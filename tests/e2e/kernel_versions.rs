@@ -1,4 +1,5 @@
-//! What depends on the kernel's version. Nothing here compares clocks, so `cargo xtask vm` can run it.
+//! These tests cover what depends on the kernel's version. None of them compares clocks, so `cargo xtask vm`
+//! can run them under emulation.
 
 use std::fs;
 
@@ -30,7 +31,7 @@ fn every_program_passes_the_verifier() {
     }
 }
 
-/// One trace of two functions, against the workload's own counts.
+/// Traces two functions, and checks perfx's counts against the workload's own.
 fn assert_exact(workload: &mut Workload, options: &str, context: &str) {
     let tracer = Tracer::attach(
         workload.pid,
@@ -62,7 +63,7 @@ fn watch_and_hook_count_exactly() {
 fn each_mechanism_counts_exactly() {
     for (engine, python) in each_mechanism() {
         let mut workload = Workload::start(&python, "ground_truth ways_to_call ways_to_raise");
-        // The scheduler has other programs for that.
+        // `--timing-only` loads different scheduler programs, so one version tests those.
         let options = if python.minor == 11 { "--timing-only" } else { "" };
         assert_exact(&mut workload, &format!("--engine {engine} {options}"), &python.label);
     }
@@ -76,7 +77,7 @@ fn uprobes_are_perf_events_only_on_old_kernels_and_count_either_way() {
     let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", tracer.pid())).unwrap().flatten();
     let links: String = descriptors.filter_map(|file| fs::read_to_string(file.path()).ok()).collect();
     let [one, many] = ["perf\n", "uprobe_multi\n"].map(|kind| links.contains(&format!("link_type:\t{kind}")));
-    // Between those two, it depends on the patch release.
+    // From Linux 6.6 to 6.9, the kind of link depends on the patch release.
     assert!(one != many && (many || !is_at_least(6, 10)) && (one || is_at_least(6, 6)), "{links}");
 
     let on_a_thread = "__import__('concurrent.futures').futures.ThreadPoolExecutor().submit";
@@ -110,7 +111,8 @@ fn counters_count_unless_doctor_says_that_they_cannot_be_read() {
         let mut workload = Workload::start(&Python::conda(12), "resource_usage planted_causes");
         let arguments = format!("--func resource_usage.touches --counters page-faults --engine {engine}");
         let tracer = Tracer::attach(workload.pid, &arguments);
-        // Several, since a call during which the kernel drops a scheduler event has no counts.
+        // The test makes several calls, because one during which the kernel drops a scheduler event has no
+        // counts.
         let mut call = |_| {
             workload.ask("resource_usage.faults_of(resource_usage.touches, 10_000), resource_usage.frees()")
                 [0]
@@ -139,7 +141,8 @@ fn calls_into_a_gpus_driver_are_counted() {
     let (_folder, path) = fake_gpu::driver(fake_gpu::CUDA);
     let mut workload = Workload::start(&Python::conda(13), "gpu_calls");
     workload.ask(&format!("gpu_calls.load('{path}')"));
-    // Not watch: in the guest with 6.12, each single step of a uprobe repeats a watchpoint's last hit.
+    // The watch engine is left out: in the 6.12 guest, each single step of a uprobe repeats a watchpoint's
+    // last hit.
     let tracer = Tracer::attach(workload.pid, "--func gpu_calls.step --engine hook");
     workload.ask("gpu_calls.run('every_cuda_call', 5)");
     let result = tracer.stop().json();
@@ -157,7 +160,7 @@ fn top_sees_a_busy_thread_and_a_sleeping_one() {
     workload.ask("planted_causes.spin(0.5)");
     let result = tracer.stop().json();
     let [busy, asleep] =
-        ["planted_causes.spin", "marked_lines.sleeps_for_good"].map(|name| sampled_function(&result, name));
+        ["planted_causes.spin", "marked_lines.sleeps_forever"].map(|name| sampled_function(&result, name));
     assert!(number(&busy["self_cpu"]["samples"]) > 0.0, "{busy}");
     assert!(asleep["total_cpu"]["samples"] == 0 && number(&asleep["self_wall"]["time_ns"]) > 0.0, "{asleep}");
 }

@@ -1,4 +1,4 @@
-/* A synthetic GPU driver with CUDA's symbols, or with HIP's if HIP is defined.
+/* A fake GPU driver with CUDA's symbols, or with HIP's if HIP is defined.
  * Its device is a clock: a launch queues work, and a wait lasts until that is done. */
 #include <pthread.h>
 #include <stddef.h>
@@ -49,7 +49,7 @@ static int (*volatile allocate)(size_t) = allocate_body, (*volatile queue)(size_
 #define COPY(name) DEFINE(name, wait_for(third))
 #define QUICK(name) DEFINE(name, allocate(0))
 #define ALLOCATE(name) DEFINE(name, allocate(second))
-/* One name calls another, which must not count twice. */
+/* These functions call another one of the driver's, and perfx must not count them twice. */
 #define CALLS(name, other) DEFINE(name, other(first, second, third, fourth, fifth) * 2)
 #define JUMPS(name, other) DEFINE(name, other(first, second, third, fourth, fifth))
 #define ALIAS(name, other) int name(size_t, size_t, size_t, size_t, size_t) __attribute__((alias(#other)));
@@ -85,7 +85,7 @@ WAIT(cuStreamSynchronize_ptsz)
 COPY(cuMemcpyHtoD_v2)
 COPY(cuMemcpyHtoD_v2_ptds)
 DEFINE(cuMemcpyHtoDAsync_v2, queue(third))
-/* To pageable memory it blocks, whatever its name says. */
+/* A copy to pageable memory blocks, although the name says that it is asynchronous. */
 COPY(cuMemcpyDtoHAsync_v2)
 QUICK(cuMemcpyDtoD_v2)
 QUICK(cuMemcpyPeerAsync)
@@ -108,7 +108,7 @@ static void *work(void *launches) {
     return NULL;
 }
 
-/* As PyTorch's backward() does. */
+/* Launches kernels from a thread of its own, as PyTorch's backward() does. */
 int in_another_thread(size_t launches) {
     pthread_t thread;
     return pthread_create(&thread, NULL, work, (void *)launches) || pthread_join(thread, NULL);

@@ -1,14 +1,15 @@
-/* Stands in for libnvidia-ml.so.1. Its GPUs are synthetic, and each shows other traps.
+/* A fake libnvidia-ml.so.1. Each of its GPUs shows different pitfalls of the real library.
  *
- * Files in the folder $FAKE_NVML steer it:
- *   init   the code that starting gives; -1 never returns
- *   count  how many of the GPUs exist; all by default
- *   forbid no GPU gives a handle
- *   pids   the target's pid on the host, and in its container
- *   lose   the last GPU has fallen off the bus
- *   hang   reading a temperature never returns
- * It appends to `log` there: L when loaded, S for each look, P for the first GPU's PCIe,
- * H as it hangs. With -DOLD it lacks the newer functions.
+ * A test controls it through files in the folder $FAKE_NVML:
+ *   init    The code that nvmlInit returns. With -1 it never returns.
+ *   count   How many of the GPUs exist. By default all do.
+ *   forbid  If it is set, no GPU gives a handle.
+ *   pids    The target's pid on the host, and then its pid in its container.
+ *   lose    If it is set, the last GPU has fallen off the bus.
+ *   hang    If it is set, reading a temperature never returns.
+ *
+ * It appends letters to the file `log` there: L when it is loaded, S for each sample, P when the
+ * first GPU's PCIe traffic is read, and H when it hangs. With -DOLD it lacks the newer functions.
  */
 #include <pthread.h>
 #include <stdio.h>
@@ -18,7 +19,7 @@
 
 enum { OK, NOT_SUPPORTED = 3, NO_PERMISSION, NOT_FOUND = 6, INSUFFICIENT_SIZE, GPU_IS_LOST = 15 };
 enum { PLAIN, FORBIDDEN, DIVIDED, CONFUSED, SHARED, FRAIL, GPUS, OTHERS_INSTANCE, OWN_INSTANCE };
-enum { STRANGER = 4000000 };
+enum { OTHER_PID = 4000000 };
 
 typedef unsigned long long u64;
 typedef long gpu;
@@ -138,7 +139,7 @@ static int list(const struct process *all, unsigned length, unsigned *count, str
 
 int nvmlDeviceGetComputeRunningProcesses_v3(gpu g, unsigned *count, struct process *into) {
     unsigned outer = setting("pids", 0, 0), inner = setting("pids", 1, 0);
-    struct process all[] = {{STRANGER, 999}, {outer, 300000000}};
+    struct process all[] = {{OTHER_PID, 999}, {outer, 300000000}};
     if (g == CONFUSED) all[1] = (struct process){inner, 0};
     if (g == FRAIL) all[1].memory = -1;
     if (g == OWN_INSTANCE) all[1] = (struct process){inner, 7000};
@@ -152,9 +153,9 @@ int nvmlDeviceGetMPSComputeRunningProcesses_v3(gpu g, unsigned *count, struct pr
 int nvmlDeviceGetProcessUtilization(gpu g, struct sample *into, unsigned *count, u64 seen) {
     unsigned pid = setting("pids", 0, 0);
     struct sample all[] = {
-        {pid, seen + 1, seen ? 40 : 99}, /* With no time given, it is from the old buffer. */
-        {STRANGER, seen + 2, 33},
-        {pid, seen + 3, 250},            /* The rest is junk. */
+        {pid, seen + 1, seen ? 40 : 99}, /* With no time given, this sample is a stale one. */
+        {OTHER_PID, seen + 2, 33},
+        {pid, seen + 3, 250},            /* This sample and the rest are invalid. */
         {pid, seen, 1},
         {pid, 1ULL << 62, 2},
     };

@@ -1,4 +1,4 @@
-"""A synthetic `torch.cuda`, whose device is a clock. Work is queued, and done later."""
+"""A fake `torch.cuda` whose device is only a clock: a launch queues work, which ends later."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Stands in for the TPU runtime's metrics service, on a real gRPC server.
+"""A fake of the TPU runtime's metrics service, on a real gRPC server.
 
 It prints its pid and its port. Each line of input names how it behaves from then on, and is
 answered with the number of requests so far.
@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-# Two v3 chips: memory is per core, and the duty cycle per chip. The rows are out of order.
+# These rows describe two v3 chips. Memory is reported for each core, and the duty cycle for each
+# chip. The rows are out of order on purpose.
 ROWS = {
     b"tpu.runtime.hbm.memory.usage.bytes": {3: 400, 0: 0, 2: 300, 1: 200},
     b"tpu.runtime.hbm.memory.total.bytes": dict.fromkeys(range(4), 16 << 30),

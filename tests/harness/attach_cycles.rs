@@ -1,4 +1,4 @@
-//! Attaches the hook engine and detaches it, over and over, against a busy target.
+//! Attaches the hook engine to a busy target and detaches it, over and over.
 
 use std::time::Instant;
 
@@ -9,9 +9,11 @@ use crate::python::Python;
 use crate::tracer::{Tracer, perfx};
 use crate::workload::Workload;
 
-/// Kills perfx at a random moment in one cycle of every `kill_every`. Panics on any harm.
+/// Runs the cycles, and panics if the target is harmed. In one cycle of every `kill_every`, it kills perfx at
+/// a random moment.
 pub fn run(python: &Python, cycles: usize, kill_every: usize, seed: u64) {
-    let (mut random, label) = (fastrand::Rng::with_seed(seed), format!("{}, seed {seed}", python.label));
+    let mut random = fastrand::Rng::with_seed(seed);
+    let label = format!("{}, seed {seed}", python.label);
     let mut workload = Workload::start(python, "self_checking");
     workload.ask("self_checking.start()");
     let arguments = format!(
@@ -20,12 +22,14 @@ pub fn run(python: &Python, cycles: usize, kill_every: usize, seed: u64) {
     );
     let mut usual = std::time::Duration::ZERO;
     for cycle in 1..=cycles {
-        // ptrace finds a busy main thread running Python, and an idle one in a system call.
+        // ptrace finds a busy main thread running Python, and an idle one in a system call. Both cases must
+        // work.
         let is_spinning = random.bool();
         if is_spinning {
             workload.ask("self_checking.spin()");
         }
-        let (start, tracer) = (Instant::now(), Tracer::spawn(&mut perfx(&arguments)));
+        let start = Instant::now();
+        let tracer = Tracer::spawn(&mut perfx(&arguments));
         let is_killed = cycle % kill_every == 0;
         if is_killed {
             std::thread::sleep(usual.mul_f64(random.f64()));

@@ -2,16 +2,16 @@
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Depth {
-    /// One interpreter.
+    /// The tests use one interpreter.
     Quick,
-    /// One build for each way that CPython keeps its frames and reports its events.
+    /// The tests use one build for each way that CPython keeps its frames and reports its events.
     Standard,
-    /// Every build at hand.
+    /// The tests use every build that is installed.
     Heavy,
 }
 
 impl Depth {
-    /// The variable by which `cargo xtask test` tells the tests.
+    /// `cargo xtask test` passes the depth to the tests in this environment variable.
     pub const VARIABLE: &str = "PERFX_DEPTH";
 
     pub fn current() -> Self {

@@ -1,4 +1,4 @@
-//! Builds the synthetic GPU driver.
+//! Builds the fake GPU driver in `tests/fakes/gpu_driver.c`.
 
 use std::process::Command;
 
@@ -8,14 +8,16 @@ use crate::paths;
 
 pub const CUDA: &str = "libcuda.so.1";
 
-/// The folder, and the path of the library in it. Any other name than CUDA's gives HIP's.
+/// Compiles the driver as a library called `name`. Any name other than [`CUDA`] gives HIP's functions.
+/// Returns its temporary folder, and the path of the library.
 pub fn driver(name: &str) -> (TempDir, String) {
     let folder = TempDir::new().unwrap();
     let path = format!("{}/{name}", folder.path().display());
     let mut compiler = Command::new("cc");
-    compiler
-        .args(["-O2", "-pthread", "-shared", "-fPIC", "-s", "-o", &path])
-        .args((name != CUDA).then_some("-DHIP"));
+    compiler.args(["-O2", "-pthread", "-shared", "-fPIC", "-s", "-o", &path]);
+    if name != CUDA {
+        compiler.arg("-DHIP");
+    }
     assert!(compiler.arg(paths::root().join("tests/fakes/gpu_driver.c")).status().unwrap().success());
     (folder, path)
 }

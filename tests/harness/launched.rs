@@ -1,4 +1,4 @@
-//! A workload that perfx has launched, reached through perfx's own input and output.
+//! A workload that perfx has launched. The test talks to it through perfx's own stdin and stdout.
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -17,7 +17,7 @@ pub struct Launched {
 }
 
 impl Launched {
-    /// Runs the driver, with `modules` imported.
+    /// Launches workloads/driver.py under `perfx trace`, with `modules` imported.
     pub fn start(python: &Python, arguments: &str, modules: &str) -> Self {
         Self::spawn(python, arguments, |command| {
             command
@@ -27,15 +27,16 @@ impl Launched {
         })
     }
 
-    /// `finish` adds a command that prints its pid when it is ready.
-    pub fn spawn(python: &Python, arguments: &str, finish: impl FnOnce(&mut Command)) -> Self {
+    /// Launches any command under `perfx trace`. `add_command` appends it, and it must print its pid when it
+    /// is ready.
+    pub fn spawn(python: &Python, arguments: &str, add_command: impl FnOnce(&mut Command)) -> Self {
         let folder = TempDir::new().unwrap();
         // A test may pose as a user under sudo, who must be able to write the result.
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
         let mut command =
             perfx(&format!("trace {arguments} --output {}/result.json --", folder.path().display()));
         python.environment(&mut command);
-        finish(command.stderr(File::create(folder.path().join("stderr")).unwrap()));
+        add_command(command.stderr(File::create(folder.path().join("stderr")).unwrap()));
         Self { workload: Workload::spawn(&mut command), folder }
     }
 
@@ -47,7 +48,7 @@ impl Launched {
         self.folder.path().join("result.json").exists()
     }
 
-    /// Ends the command's input, and waits. The result file stands in for stdout.
+    /// Closes the command's input, and waits for perfx. The `stdout` that it returns is the result file.
     pub fn finish(mut self) -> Finished {
         let code = self.workload.finish();
         let read = |name| fs::read_to_string(self.folder.path().join(name)).unwrap_or_default();

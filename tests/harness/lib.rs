@@ -1,4 +1,6 @@
-//! Starts real interpreters and the real binary. It panics on any surprise, as a test should.
+//! Starts real interpreters and the real perfx binary, for the end-to-end tests and for xtask.
+//!
+//! Everything here panics on a surprise, as a test should.
 
 pub mod attach_cycles;
 pub mod deb;
@@ -14,14 +16,14 @@ pub mod workload;
 
 use std::io::Write;
 
-/// Reports a check that cannot run here. In CI that is a failure.
+/// Reports that a check cannot run here. In CI, that is a failure.
 pub fn skip(reason: &str) {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "cannot run in CI: {reason}");
     skip_for_hardware(reason);
 }
 
-/// Reports a check that needs hardware which this machine lacks.
+/// Reports that a check needs hardware which this machine lacks. That is no failure, even in CI.
 pub fn skip_for_hardware(reason: &str) {
-    // Written directly, because the test runner hides `eprintln!` of passing tests.
+    // This writes to stderr directly, because the test runner hides the `eprintln!` of a passing test.
     writeln!(std::io::stderr(), "\n!!! SKIPPED: {reason}").expect("stderr is open");
 }

@@ -1,4 +1,4 @@
-//! A child's output, line by line, with a time-out so that a hang fails the test.
+//! Reads a child's output line by line, with a timeout so that a hang fails the test.
 
 use std::io::{BufRead, BufReader, Read};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -17,7 +17,7 @@ impl LineReader {
         Self(receiver)
     }
 
-    /// `None` at the end of the stream.
+    /// Returns the next line, or `None` at the end of the stream.
     pub fn read(&self) -> Option<String> {
         match self.0.recv_timeout(TIMEOUT) {
             Ok(line) => Some(line),

@@ -1,4 +1,4 @@
-//! Where things are.
+//! Finds the workspace, the cache of tools, and the binary under test.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -23,7 +23,7 @@ fn home() -> PathBuf {
     env::home_dir().expect("HOME is set")
 }
 
-/// Holds downloaded interpreters and tools, for all checkouts.
+/// Returns the folder of downloaded interpreters and tools, which all checkouts share.
 pub fn cache() -> PathBuf {
     env::var_os("PERFX_DEV_CACHE").map_or_else(
         || {
@@ -35,12 +35,12 @@ pub fn cache() -> PathBuf {
     )
 }
 
-/// Keeps the results of tests out of the developer's own store.
+/// Returns the store for the tests' results, which keeps them out of the developer's own store.
 pub fn store() -> PathBuf {
     root().join("target/store")
 }
 
-/// Holds Debian's Prometheus, with `promtool`.
+/// Returns the folder that holds Debian's Prometheus and `promtool`.
 pub fn prometheus_folder() -> PathBuf {
     cache().join("prometheus")
 }
@@ -51,12 +51,12 @@ pub fn pyenv() -> PathBuf {
 
 pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    leave_cargo(command.current_dir(root()));
+    clear_cargo_variables(command.current_dir(root()));
     command
 }
 
-/// Takes away what cargo has set for this program. Build scripts watch that, and would run again.
-pub fn leave_cargo(command: &mut Command) {
+/// Removes the variables that cargo has set for this program. Build scripts watch them, and would run again.
+pub fn clear_cargo_variables(command: &mut Command) {
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);
@@ -64,7 +64,7 @@ pub fn leave_cargo(command: &mut Command) {
     }
 }
 
-/// The binary under test: `PERFX_BIN`, or else a fresh release build.
+/// Returns the binary under test: `PERFX_BIN`, or else a fresh release build.
 pub fn perfx() -> &'static Path {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
         env::var_os("PERFX_BIN").map_or_else(|| build("build --release --package perfx"), PathBuf::from)
@@ -87,7 +87,7 @@ pub fn build(arguments: &str) -> PathBuf {
     executables.next().expect("cargo names the binary")
 }
 
-/// The environment that makes a process under sudo find the same things.
+/// Returns the environment variables with which a process under sudo finds the same paths.
 pub fn settings() -> [(&'static str, PathBuf); 4] {
     [
         ("PERFX_BIN", perfx().to_owned()),

@@ -1,4 +1,4 @@
-//! A user's folder, in which perfx runs with a store of its own.
+//! A temporary folder that stands for a user's project. perfx runs in it with a store of its own.
 
 use std::fs;
 use std::path::PathBuf;
@@ -17,9 +17,9 @@ pub struct Project {
 }
 
 impl Project {
-    /// With copies of these workloads.
+    /// Makes a project that holds copies of these workloads.
     pub fn with(files: &[&str]) -> Self {
-        let project = Self { folder: TempDir::new().unwrap(), python: Python::conda(python::TOOLED) };
+        let project = Self { folder: TempDir::new().unwrap(), python: Python::conda(python::TOOLS_MINOR) };
         for file in files {
             fs::copy(workload::folder().join(file), project.path(file)).unwrap();
         }
@@ -35,7 +35,7 @@ impl Project {
         fs::write(self.path(file), contents).unwrap();
     }
 
-    /// Empty if there is no such file.
+    /// Returns a file's contents, or an empty string if there is no such file.
     pub fn read(&self, file: &str) -> String {
         fs::read_to_string(self.path(file)).unwrap_or_default()
     }
@@ -44,7 +44,8 @@ impl Project {
         serde_json::from_str(&self.read(file)).unwrap()
     }
 
-    /// Gives a command the folder, the store, the tools, and the Python as the active environment.
+    /// Sets a command up to run in the project, with its store, the Python tools, and its Python as the
+    /// active virtual environment.
     pub fn enter<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         command
             .current_dir(&self.folder)
@@ -53,7 +54,7 @@ impl Project {
         command.env("VIRTUAL_ENV", self.python.executable.ancestors().nth(2).unwrap())
     }
 
-    /// `arguments` are split at spaces, except those between two `|`.
+    /// Makes a perfx command. `arguments` are split at spaces, except for spaces between two `|`.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = perfx("");
         for (index, part) in arguments.split('|').enumerate() {
@@ -71,7 +72,7 @@ impl Project {
         Tracer::spawn(&mut self.command(arguments)).wait()
     }
 
-    /// What a Python script prints, as JSON.
+    /// Runs a Python script in the project, and parses what it prints as JSON.
     pub fn ask(&self, script: &str) -> Value {
         let finished =
             Tracer::spawn(self.enter(&mut Command::new(&self.python.executable)).args(["-B", "-c", script]))

@@ -1,4 +1,4 @@
-//! The interpreters to test on.
+//! Finds the builds of Python that the tests run on. `cargo xtask test` installs them.
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -9,18 +9,19 @@ use std::{env, fs};
 use crate::depth::Depth;
 use crate::{paths, skip};
 
+/// The minor versions of Python 3 that perfx supports.
 pub const MINORS: RangeInclusive<u32> = 9..=15;
 
-/// The one version of a quick run.
-pub const QUICK: u32 = 12;
+/// The minor version that a quick run uses.
+pub const QUICK_MINOR: u32 = 12;
 
-/// The versions of a standard run: one for each way that CPython keeps its frames.
-const STANDARD: [u32; 4] = [10, 11, 12, 14];
+/// The minor versions of a standard run: one for each way that CPython keeps its frames.
+const STANDARD_MINORS: [u32; 4] = [10, 11, 12, 14];
 
-/// The versions that have web frameworks and gevent: one for each way that the helper works.
-pub const SERVING: [u32; 2] = [11, 13];
+/// The minor versions that have web frameworks and gevent installed: one for each way that the helper works.
+pub const WEB_MINORS: [u32; 2] = [11, 13];
 
-/// Builds that the watch engine must refuse, and their conda-forge packages.
+/// The builds that the watch engine must refuse, each with its conda-forge package.
 pub const UNUSUAL: [(&str, &str); 3] =
     [("3.8", "python=3.8"), ("3.11.0", "python=3.11.0"), ("3.14t", "python-freethreading=3.14")];
 
@@ -36,36 +37,38 @@ pub fn conda_folder(name: &str) -> PathBuf {
     paths::cache().join(format!("python/{name}"))
 }
 
-/// The version that [`tools_folder`] is for.
-pub const TOOLED: u32 = 13;
+/// The minor version for which the Python tools are installed.
+pub const TOOLS_MINOR: u32 = 13;
 
-/// Holds pytest, NumPy, SciPy and pandas.
+/// Returns the folder that holds pytest, NumPy, SciPy and pandas, for [`TOOLS_MINOR`].
 pub fn tools_folder() -> PathBuf {
     paths::cache().join("site/tools")
 }
 
-/// Holds the libraries that speak other tools' protocols, for [`TOOLED`].
+/// Returns the folder of the libraries that speak other tools' protocols, for [`TOOLS_MINOR`].
 pub fn protocols_folder() -> PathBuf {
     paths::cache().join("site/protocols")
 }
 
-/// Holds coverage.py, joblib and setproctitle, for [`TOOLED`].
-pub fn neighbours_folder() -> PathBuf {
+/// Returns the folder that holds coverage.py, joblib and setproctitle, for [`TOOLS_MINOR`].
+pub fn other_tools_folder() -> PathBuf {
     paths::cache().join("site/neighbours")
 }
 
 /// The environment that has the libraries which wrap, copy or rewrite functions, with their commands.
 pub const LIBRARIES: &str = "libraries";
 
-/// Holds Debian 12's Python with its test suite, its debug build, and its PyPy.
+/// Returns the folder that holds Debian 12's Python with its test suite, its debug build, and its PyPy.
 pub fn debian_folder() -> PathBuf {
     paths::cache().join("python/debian-12")
 }
 
+/// Returns the folder that holds Debian 11's Python, which has working USDT probes.
 pub fn usdt_folder() -> PathBuf {
     paths::cache().join("python/debian-11")
 }
 
+/// Returns the folder of packages that every build of one version gets through `PYTHONPATH`.
 pub fn site_folder(minor: u32) -> PathBuf {
     paths::cache().join(format!("site/3.{minor}"))
 }
@@ -120,12 +123,12 @@ impl Python {
         Self::named(LIBRARIES)
     }
 
-    /// `PERFX_GPU_PYTHON`, or else the one on `PATH`.
+    /// Returns the Python that `PERFX_GPU_PYTHON` names, or else the one on `PATH`.
     pub fn for_gpu() -> Option<Self> {
         Self::at("with PyTorch", Path::new(&env::var_os("PERFX_GPU_PYTHON").unwrap_or("python3".into())))
     }
 
-    /// A build whose USDT probes really fire.
+    /// Returns a build whose USDT probes really fire. If there is none, it skips the test.
     pub fn with_usdt() -> Option<Self> {
         let python = Self::at("Debian 11", &usdt_folder().join("usr/bin/python3.9"));
         if python.is_none() {
@@ -134,7 +137,7 @@ impl Python {
         python
     }
 
-    /// A program in [`debian_folder`].
+    /// Returns an interpreter in [`debian_folder`]. If it does not run, this skips the test.
     pub fn debian(program: &str) -> Option<Self> {
         let python =
             Self::at(&format!("Debian 12 {program}"), &debian_folder().join("usr/bin").join(program));
@@ -148,7 +151,7 @@ impl Python {
         self.label.ends_with("3.14t")
     }
 
-    /// The builds that an engine is tested on at the present [`Depth`].
+    /// Lists the builds that an engine is tested on at the current [`Depth`].
     pub fn for_engine(engine: &str) -> Vec<Self> {
         Self::for_engine_at(engine, Depth::current())
     }
@@ -169,7 +172,7 @@ impl Python {
         Self::at("python3", Path::new("python3")).filter(Self::is_supported)
     }
 
-    /// The distribution's own build: on Debian static, stripped, and usable by any user.
+    /// Returns the distribution's own build. On Debian it is static, stripped, and usable by any user.
     pub fn system() -> Option<Self> {
         let python = Self::at("system", Path::new("/usr/bin/python3")).filter(Self::is_supported);
         if python.is_none() {
@@ -178,28 +181,28 @@ impl Python {
         python
     }
 
-    /// One build of each version that the present [`Depth`] covers.
+    /// Lists one build of each version that the current [`Depth`] covers.
     pub fn versions() -> Vec<Self> {
         Self::versions_at(Depth::current())
     }
 
     pub fn versions_at(depth: Depth) -> Vec<Self> {
         match depth {
-            Depth::Quick => vec![Self::conda(QUICK)],
-            Depth::Standard => STANDARD.map(Self::conda).into(),
+            Depth::Quick => vec![Self::conda(QUICK_MINOR)],
+            Depth::Standard => STANDARD_MINORS.map(Self::conda).into(),
             Depth::Heavy => MINORS.map(Self::conda).collect(),
         }
     }
 
-    /// The builds that the present [`Depth`] covers.
+    /// Lists all the builds that the current [`Depth`] covers.
     pub fn all() -> &'static [Self] {
         static ALL: LazyLock<Vec<Python>> = LazyLock::new(|| Python::all_at(Depth::current()));
         &ALL
     }
 
-    /// The order of stores is each compiler's choice, so the versions are not enough. A standard run
-    /// adds the newest with its JIT, and the system's. A heavy one adds every JIT, pyenv's builds and
-    /// those in `PERFX_PYTHONS`.
+    /// Lists the builds for a depth. One build of each version is not enough, because each compiler may order
+    /// the interpreter's writes to memory differently. A standard run adds the newest version with its JIT,
+    /// and the system's Python. A heavy run adds every JIT, pyenv's builds and those in `PERFX_PYTHONS`.
     pub fn all_at(depth: Depth) -> Vec<Self> {
         let mut all = Self::versions_at(depth);
         if depth == Depth::Quick {

@@ -1,4 +1,4 @@
-//! The perfx binary, run as a user runs it.
+//! Runs the perfx binary as a user would.
 
 use std::process::{Child, Command, Stdio};
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::line_reader::LineReader;
 use crate::paths;
 
-/// A command line for perfx. `arguments` are split at spaces.
+/// Makes a perfx command. `arguments` are split at spaces.
 pub fn perfx(arguments: &str) -> Command {
     let mut command = Command::new(paths::perfx());
     command.args(arguments.split_whitespace()).env_remove("SUDO_UID").env_remove("SUDO_GID");
@@ -16,11 +16,12 @@ pub fn perfx(arguments: &str) -> Command {
     command
 }
 
+/// A running perfx, or another program whose output a test reads. Dropping it kills the process.
 pub struct Tracer {
     child: Child,
     stdout: LineReader,
     stderr: LineReader,
-    said: String,
+    stderr_so_far: String,
 }
 
 #[derive(Debug)]
@@ -31,6 +32,7 @@ pub struct Finished {
 }
 
 impl Finished {
+    /// Checks that perfx succeeded, and parses its stdout.
     pub fn json(&self) -> Value {
         assert_eq!(self.code, Some(0), "{}", self.stderr);
         self.stdout.parse().unwrap_or_else(|error| panic!("{error}: {self:?}"))
@@ -41,29 +43,29 @@ impl Tracer {
     pub fn spawn(command: &mut Command) -> Self {
         let mut child =
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let (stdout, stderr) =
-            (LineReader::of(child.stdout.take().unwrap()), LineReader::of(child.stderr.take().unwrap()));
-        Self { child, stdout, stderr, said: String::new() }
+        let stdout = LineReader::of(child.stdout.take().unwrap());
+        let stderr = LineReader::of(child.stderr.take().unwrap());
+        Self { child, stdout, stderr, stderr_so_far: String::new() }
     }
 
-    /// Returns once the probes are armed.
+    /// Starts a trace, and returns once its probes are armed.
     pub fn armed(command: &mut Command) -> Self {
         let mut tracer = Self::spawn(command);
         tracer.wait_for("perfx: tracing");
         tracer
     }
 
-    /// Traces for a JSON result, with the guard at its default.
+    /// Attaches to `pid` for a JSON result, with the overhead guard on.
     pub fn guarded(pid: u32, arguments: &str) -> Self {
         Self::armed(&mut perfx(&format!("trace --pid {pid} --format json {arguments}")))
     }
 
-    /// Traces every call, for a JSON result.
+    /// Attaches to `pid` for a JSON result, with the overhead guard off so that every call is traced.
     pub fn attach(pid: u32, arguments: &str) -> Self {
         Self::guarded(pid, &format!("--max-overhead off {arguments}"))
     }
 
-    /// Returns once `perfx top` is sampling.
+    /// Starts `perfx top`, and returns once it is sampling.
     pub fn top(pid: u32, arguments: &str) -> Self {
         let mut tracer = Self::spawn(&mut perfx(&format!("top --pid {pid} {arguments}")));
         tracer.wait_for("perfx: sampling");
@@ -76,14 +78,16 @@ impl Tracer {
 
     /// Waits for a line on stderr that contains `text`.
     pub fn wait_for(&mut self, text: &str) -> String {
-        self.try_wait_for(text).unwrap_or_else(|| panic!("perfx never said {text:?}:\n{}", self.said))
+        self.try_wait_for(text)
+            .unwrap_or_else(|| panic!("perfx never said {text:?}:\n{}", self.stderr_so_far))
     }
 
+    /// Waits for a line on stderr that contains `text`. Returns `None` if stderr ends first.
     pub fn try_wait_for(&mut self, text: &str) -> Option<String> {
         loop {
             let line = self.stderr.read()?;
-            self.said += &line;
-            self.said.push('\n');
+            self.stderr_so_far += &line;
+            self.stderr_so_far.push('\n');
             if line.contains(text) {
                 return Some(line);
             }
@@ -94,11 +98,12 @@ impl Tracer {
         send(self.pid(), signal);
     }
 
-    /// Lets things happen behind perfx's back, with its probes still armed.
+    /// Runs `action` while perfx is stopped, with its probes still armed.
     pub fn while_frozen<T>(&self, action: impl FnOnce() -> T) -> T {
         while_frozen(self.pid(), action)
     }
 
+    /// Ends the trace as Ctrl-C would, and waits for perfx to exit.
     pub fn stop(self) -> Finished {
         self.signal(Signal::INT);
         self.wait()
@@ -108,7 +113,8 @@ impl Tracer {
         let rest = |lines: &LineReader| {
             std::iter::from_fn(|| lines.read()).map(|line| line + "\n").collect::<String>()
         };
-        let (stdout, stderr) = (rest(&self.stdout), self.said.clone() + &rest(&self.stderr));
+        let stdout = rest(&self.stdout);
+        let stderr = self.stderr_so_far.clone() + &rest(&self.stderr);
         Finished { code: self.child.wait().unwrap().code(), stdout, stderr }
     }
 }
@@ -124,19 +130,19 @@ pub fn send(pid: u32, signal: Signal) {
     rustix::process::kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
 }
 
-/// The children of a process's main thread.
+/// Lists the children of a process's main thread.
 pub fn children(pid: u32) -> Vec<u32> {
     let listed = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
     listed.split_whitespace().map(|child| child.parse().unwrap()).collect()
 }
 
-/// Whether the process's main thread is in the state that has this letter.
+/// Returns whether the process's main thread is in the state with this letter, as in `/proc/PID/stat`.
 pub fn is_in_state(pid: u32, state: char) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat"))
         .is_ok_and(|stat| stat.contains(&format!(") {state} ")))
 }
 
-/// Stops an attached perfx together with its watchdog for as long as `action` takes, as freezing their cgroup would.
+/// Stops an attached perfx and its watchdog while `action` runs, as freezing their cgroup would.
 pub fn while_frozen<T>(perfx: u32, action: impl FnOnce() -> T) -> T {
     let both = [children(perfx), vec![perfx]].concat();
     for &pid in &both {

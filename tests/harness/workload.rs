@@ -1,4 +1,4 @@
-//! A Python process that runs commands on request. See workloads/driver.py.
+//! A Python process that evaluates expressions on request. tests/workloads/driver.py is the other end.
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
@@ -16,15 +16,17 @@ pub fn folder() -> PathBuf {
     paths::root().join("tests/workloads")
 }
 
+/// A running workload. Dropping it kills its whole process group.
 pub struct Workload {
-    /// The interpreter's pid as it knows it, which is not always the child's.
+    /// The pid that the interpreter reports. Behind a wrapper or in a pid namespace, it differs from the
+    /// child's.
     pub pid: u32,
     pub child: Child,
     replies: LineReader,
 }
 
 impl Workload {
-    /// Runs the driver, with `modules` imported.
+    /// Runs workloads/driver.py, with `modules` imported.
     pub fn start(python: &Python, modules: &str) -> Self {
         Self::spawn(python.command().arg(folder().join("driver.py")).args(modules.split(' ')))
     }
@@ -45,15 +47,16 @@ impl Workload {
         self.reply()
     }
 
+    /// Sends an expression without waiting. [`Self::reply`] reads its value later.
     pub fn send(&mut self, expression: &str) {
         writeln!(self.child.stdin.as_mut().unwrap(), "{expression}").unwrap();
     }
 
-    /// Ends its input, waits for its exit, and returns the code.
+    /// Closes the workload's input, waits for it to exit, and returns its exit code.
     pub fn finish(&mut self) -> Option<i32> {
         drop(self.child.stdin.take());
         while self.replies.read().is_some() {}
-        // It is not reaped here, so that its group is still ours to kill.
+        // The child is not reaped here, so that `drop` can still kill its process group safely.
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         rustix::process::waitid(WaitId::Pid(Pid::from_child(&self.child)), options).unwrap()?.exit_status()
     }
@@ -65,7 +68,7 @@ impl Workload {
 
 impl Drop for Workload {
     fn drop(&mut self) {
-        // The group is the child's own, and stays ours until the child is reaped below.
+        // The child leads its own group, whose id cannot be reused until the child is reaped below.
         let _ = rustix::process::kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         let _ = self.child.wait();
     }

@@ -1,4 +1,7 @@
-"""Functions for `perfx benchmark` and its kin. Some log their calls in the current folder."""
+"""Functions for `perfx benchmark`, `complexity` and `overhead` to measure.
+
+Some of them log their calls to `calls.log` in the current folder.
+"""
 
 import asyncio
 import ctypes
@@ -87,7 +90,7 @@ def allocates(size):
     return bytearray(size)
 
 
-def babbles():
+def prints_junk():
     print('{"wall_ns": 1}')
     os.write(1, b"\xff\n" * 100)
     print("x" * 10_000, file=sys.stderr)

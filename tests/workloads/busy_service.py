@@ -61,7 +61,7 @@ class Workers:
 
 
 def quiet_then_burst(quiet_seconds, burst_seconds):
-    """Returns the number of calls."""
+    """Calls `handle` rarely at first, and then nonstop. Returns the number of calls."""
     calls = round(quiet_seconds / 0.05)
     for _ in range(calls):
         handle()
@@ -88,7 +88,7 @@ def die_by(number):
 
 
 def crash_a_worker():
-    """Returns the worker's pid."""
+    """Forks a worker that dies of SIGSEGV, and returns its pid."""
     worker = fork(lambda: die_by(signal.SIGSEGV))
     os.waitpid(worker, 0)
     return worker

@@ -9,7 +9,7 @@ import tempfile
 
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
 --disable-component-update --disable-sync --hide-scrollbars --remote-debugging-pipe""".split()
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowUp": 38, "ArrowRight": 39, "ArrowDown": 40}
 
 
@@ -37,17 +37,17 @@ class Browser:
         return self
 
     def __exit__(self, *_):
-        # It exits when its pipe closes.
+        # Chromium exits when its pipe closes.
         os.close(self.requests)
         try:
-            self.process.wait(PATIENCE_SECONDS)
+            self.process.wait(TIMEOUT_SECONDS)
         finally:
             self.process.kill()
             self.profile.cleanup()
 
     def receive(self):
         while b"\0" not in self.unread:
-            assert select.select([self.replies], [], [], PATIENCE_SECONDS)[0], "Chromium is silent"
+            assert select.select([self.replies], [], [], TIMEOUT_SECONDS)[0], "Chromium is silent"
             more = os.read(self.replies, 1 << 20)
             assert more, "Chromium has exited"
             self.unread += more
@@ -102,7 +102,7 @@ class Browser:
         self.call("Emulation.setEmulatedMedia", features=features)
 
     def complaints(self):
-        """All that the console would show, since the page was opened."""
+        """Returns all that the browser's console would show since the page was opened."""
         kinds = ["Log.entryAdded", "Runtime.consoleAPICalled", "Runtime.exceptionThrown"]
         return [event for kind in kinds for event in self.seen(kind)]
 

@@ -23,7 +23,7 @@ def run_coroutines(times):
             list(make_coroutine()(index % 5 == 0))
         except KeyError:
             pass
-        # This one is closed early, which is no error.
+        # This generator is closed early, which does not count as an error.
         next(make_coroutine()(True))
 
 
@@ -103,7 +103,7 @@ def held(index):
 
 
 def spin(index, seconds=2):
-    """It lasts for longer than the time between two of perfx's looks at a process."""
+    """Runs for longer than the time between two of perfx's scans of a process."""
     end = time.monotonic() + seconds
     while time.monotonic() < end:
         pass
@@ -111,7 +111,7 @@ def spin(index, seconds=2):
 
 @functools.partial
 def held_spin(index, seconds=2):
-    """A worker imports this module to run it, and so has the original beside the copy."""
+    """Imports this module in the worker, which then has the original beside the copy."""
     __import__(spin.__module__)
     spin(index, seconds)
 

@@ -22,7 +22,7 @@ async def request(index):
 
 
 def run_requests(times):
-    """Interleaved, made long before they start, and kept long after they end."""
+    """Runs interleaved coroutines, made long before they start and kept long after they end."""
 
     async def awaiting(coroutine):
         await coroutine
@@ -34,7 +34,7 @@ def run_requests(times):
             asyncio.ensure_future(one if index % 2 else awaiting(one))
             for index, one in enumerate(coroutines)
         ]
-        # These never take a step, so they are no calls.
+        # These two coroutines never take a step, so they do not count as calls.
         asyncio.ensure_future(request(0)).cancel()
         request(0).close()
         await asyncio.wait([task for index, task in enumerate(tasks) if index % 10 != 3])
@@ -88,7 +88,7 @@ def run_generators(times):
 
 
 def unguarded():
-    """Has no handler, so some versions close it without running it."""
+    """This generator has no handler, so some versions close it without resuming it."""
     leave(enter())
     yield 1
     yield 2
@@ -138,7 +138,7 @@ def run_dropped_streams(times):
         await asyncio.sleep(0.001)
 
     asyncio.run(main())
-    # With no event loop to close it later, it is closed as it is freed.
+    # With no event loop to close it later, the async generator is closed as it is freed.
     for _ in range(times):
         try:
             take_one().send(None)
@@ -158,15 +158,15 @@ def computes_and_yields():
     service.compute(0.002)
 
 
-def run_beside_a_hog():
-    """Each call computes for 5 ms, while something else on its thread computes for 20."""
+def run_beside_a_busy_task():
+    """Makes calls that compute for 5 ms, while other code on their thread computes for 20."""
 
-    async def hog():
+    async def busy_task():
         service.compute(0.02)
 
     async def main():
         for _ in range(9):
-            await asyncio.gather(computes_and_waits(), hog())
+            await asyncio.gather(computes_and_waits(), busy_task())
             for _ in computes_and_yields():
                 service.compute(0.02)
 
@@ -198,14 +198,14 @@ async def parent():
     leaf()
 
 
-def run_family():
-    """Ten parents, and ten leaves that run while they wait and are none of their children."""
+def run_parents_and_leaves():
+    """Runs ten parents, and ten unrelated calls of `leaf` while the parents are suspended."""
 
-    async def stranger():
+    async def unrelated():
         leaf()
 
     async def main():
-        await asyncio.gather(*(work() for _ in range(10) for work in (parent, stranger)))
+        await asyncio.gather(*(work() for _ in range(10) for work in (parent, unrelated)))
 
     asyncio.run(main())
 

@@ -1,4 +1,4 @@
-"""A Django service with the usual middleware, a database and a template, for gunicorn."""
+"""A Django service with middleware, a database and a template, for `cargo xtask bench`."""
 
 import json
 import os

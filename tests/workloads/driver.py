@@ -1,4 +1,4 @@
-"""Imports the modules it is given, prints its pid, then evaluates a line at a time."""
+"""Imports the modules it is given, prints its pid, then evaluates each line of its input."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import sys
 
 
 def in_the_script():
-    return 1
+    return 1  # Tests expect this `def` on line 8, and the next on line 12.
 
 
 def serve():

@@ -1,4 +1,4 @@
-"""Work that gives every kind of figure something to measure, whatever the machine's speed."""
+"""Work that gives every metric something to measure, whatever the machine's speed."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""One of each kind of function, for the table of engines. Line 5 is the block."""
+"""One function of each kind, for the table of engines. A test uses line 5 as a block."""
 
 
 def function():

@@ -1,4 +1,4 @@
-"""Drives the stand-in for a GPU's driver, with known counts and bytes."""
+"""Calls the fake GPU driver, with known counts and sizes."""
 
 import ctypes
 import time
@@ -130,7 +130,7 @@ def step(name):
 
 
 def run(name, calls):
-    """Returns the share of the time that was planted."""
+    """Runs a scenario, and returns the share of its time that it spent waiting in the driver."""
     global planted_ns
     planted_ns, start = 0, time.perf_counter_ns()
     for _ in range(calls):

@@ -1,4 +1,7 @@
-"""The workloads' own count and clock. A traced function calls enter(), then leave() or fail()."""
+"""Lets workloads count and time their own calls, as the truth to compare perfx with.
+
+A traced function calls enter() first, and leave() or fail() last.
+"""
 
 import statistics
 from time import perf_counter_ns
@@ -25,7 +28,7 @@ def fail(start, kind=ValueError):
 
 
 def measure(scenario, times, least_ms=0):
-    """Runs a scenario whose calls each last at least `least_ms`, and reports on them."""
+    """Runs a scenario whose calls each last at least `least_ms`, and returns their figures."""
     global least_ns
     least_ns = least_ms * 1_000_000
     durations.clear()

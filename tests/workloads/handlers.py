@@ -1,4 +1,4 @@
-"""Functions for the exporters and the live view to show."""
+"""Functions for the exporters and the live view to show. A test expects the sleep on line 12."""
 
 import threading
 import time

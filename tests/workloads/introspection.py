@@ -1,4 +1,7 @@
-"""Other things that touch a function's code or frames while it is traced."""
+"""Scenarios in which other code touches a traced function's code object or frames.
+
+For each scenario, run_NAME(times) makes the calls.
+"""
 
 import cProfile
 import io
@@ -67,7 +70,7 @@ def run_code_references(times):
             kept.clear()
 
 
-class Litter:
+class CallsWhenFreed:
     """Calls `cleared` while the frame that holds it is being cleared."""
 
     def __del__(self):
@@ -80,15 +83,15 @@ class Bare:
 
 def cleared(kind):
     start = enter()
-    if kind is Litter:
-        local = Litter()
+    if kind is CallsWhenFreed:
+        local = CallsWhenFreed()
     elif kind is Bare:
         # Here no other Python frame stands between the two calls.
         local = Bare()
         kept.append(weakref.ref(local, cleared))
     least, ground_truth.least_ns = (
         ground_truth.least_ns,
-        ground_truth.least_ns if kind in (Litter, Bare, int) else 0,
+        ground_truth.least_ns if kind in (CallsWhenFreed, Bare, int) else 0,
     )
     leave(start)
     ground_truth.least_ns = least
@@ -96,7 +99,7 @@ def cleared(kind):
 
 def run_destructors(times):
     for _ in range(times):
-        for kind in (Litter, Bare, int):
+        for kind in (CallsWhenFreed, Bare, int):
             cleared(kind)
 
 
@@ -138,7 +141,8 @@ def run_greenlets(times):
 
     hub = greenlet.getcurrent()
     for _ in range(1 + times // 4):
-        # Half have no frame under the traced one, and they end in the order they began.
+        # Half of the greenlets have no frame under the traced one. They end in the order in which
+        # they began.
         group = [greenlet.greenlet(run) for run in (switches, lambda hub: switches(hub)) * 2]
         for member in group:
             member.switch(hub)
@@ -170,7 +174,7 @@ def run_subinterpreters(times):
 
     reader, writer = os.pipe()
     least_ns = ground_truth.least_ns
-    # From 3.12 the two run at once, each under a GIL of its own.
+    # From 3.12 the two interpreters run at once, each under its own GIL.
     here = threading.Thread(
         target=lambda: ground_truth.durations.extend(subinterpreter_calls.run(times, least_ns))
     )

@@ -1,4 +1,4 @@
-"""Functions of known complexity, three for each model. The fitting was tuned on others."""
+"""Functions of known complexity, three for each model. perfx's fitting was tuned on others."""
 
 import collections
 import math

@@ -1,4 +1,4 @@
-"""Work whose amount is known, for measuring how often a gate is right."""
+"""Functions that do known amounts of work, to measure how often a regression check is right."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Blocks, each between a line that ends in `# NAME` and one that ends in `# /NAME`."""
+"""Blocks of lines to trace. Each runs from a line marked `# NAME` to one marked `# /NAME`."""
 
 import asyncio
 import collections
@@ -55,7 +55,7 @@ async def awaits():
 
 # whole
 def whole():
-    """A range around a definition means its body."""
+    """A range of lines around a whole definition means its body."""
     calls["whole"] += 1
     time.sleep(0.002)  # /whole
 

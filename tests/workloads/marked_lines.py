@@ -1,4 +1,4 @@
-"""Time that is spent at known lines, which comments name."""
+"""Functions that spend their time at known lines. A comment on each such line gives it a name."""
 
 import asyncio
 import hashlib
@@ -45,7 +45,7 @@ def on_a_new_thread():
 
 
 def runs_new_code(count):
-    """Each is freed before the next is made, which then tends to get its address."""
+    """Runs new code objects. Each is freed before the next is made, which may reuse its address."""
     for index in range(count):
         exec(compile("\n" * index + "time.sleep(0.03)", f"made{index}.py", "exec"))
 
@@ -101,12 +101,12 @@ def light():
         sum(range(3_000))
 
 
-def sleeps_for_good():
+def sleeps_forever():
     threading.Event().wait()
 
 
 def main_loop(seconds):
-    """The shares of the CPU time that `heavy` had, and of the wall time that was sleep."""
+    """Returns the share of the CPU time that `heavy` used, and of the wall time spent asleep."""
     start, cpu_start, heavy_s, naps_s = time.perf_counter(), time.thread_time(), 0.0, 0.0
     while time.perf_counter() < start + seconds:
         heavy_s -= time.thread_time()
@@ -133,12 +133,12 @@ def waits_for_a_sleeper():
     thread.join()
 
 
-def beside_a_stranger():
+def beside_a_busy_thread():
     with planted_causes.threads(lambda: hashlib.pbkdf2_hmac("sha256", b"", b"", 50_000)):
         for _ in range(5):
             waits_for_a_sleeper()
 
 
 def start_a_sleeper():
-    thread = threading.Thread(target=sleeps_for_good, daemon=True)
+    thread = threading.Thread(target=sleeps_forever, daemon=True)
     thread.start()

@@ -22,7 +22,8 @@ def burn(_=None):
     return time.thread_time() - start
 
 
-# Each of these returns a function that waits for some workers, and gives their CPU time.
+# Each of the next functions returns a function that waits for some workers, and returns their CPU
+# time.
 
 
 def joblib_processes():
@@ -57,7 +58,7 @@ def pipe():
 
 
 def loader():
-    """A loop that takes batches from a queue, as a data loader does."""
+    """Takes batches from another process through a queue, as a data loader does."""
     orders, batches = FORK.SimpleQueue(), FORK.Queue()
     FORK.Process(
         target=lambda: [batches.put(burn()) for _ in iter(orders.get, None)], daemon=True
@@ -123,7 +124,7 @@ def rest(period_ns):
 
 
 def periodic(period_ns, seconds):
-    """Keeps in step with the clock, however often it is preempted."""
+    """Calls `quarter` and `rest` in step with the clock, however often it is preempted."""
     start = time.thread_time()
     while time.thread_time() - start < seconds:
         quarter(period_ns)
@@ -156,7 +157,7 @@ def start_alternating():
 
 
 def loads_dynamo(folder):
-    """Imports a file that is named as PyTorch's compiler is, and whose class body takes a while."""
+    """Imports a file that has the name of PyTorch's compiler, and whose class body is slow."""
     path = os.path.join(folder, "torch/_dynamo/symbolic_convert.py")
     os.makedirs(os.path.dirname(path))
     with open(path, "w") as file:

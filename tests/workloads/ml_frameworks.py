@@ -1,4 +1,7 @@
-"""Real frameworks on the CPU. `prepare` makes `cold`, which compiles anew, and `warm`."""
+"""Calls into the real JAX, PyTorch or TensorFlow, on the CPU.
+
+After `prepare`, each call of `cold` compiles again, and `warm` compiles only for a new size.
+"""
 
 import itertools
 
@@ -41,5 +44,5 @@ def warm(size):
 
 
 def queued(x):
-    """JAX returns before it has computed this."""
+    """Multiplies matrices. JAX returns before it has computed the result."""
     return x @ x @ x

@@ -1,10 +1,10 @@
-"""Other users of sys.monitoring."""
+"""Other tools that use sys.monitoring in the traced process."""
 
 import sys
 import types
 from sys import monitoring
 
-# Kept under another name from before any trace, as a library may.
+# This reference is taken before any trace begins, as a library might take it.
 use_tool_id = monitoring.use_tool_id
 events = monitoring.events
 heard = {}
@@ -22,7 +22,7 @@ copy = types.FunctionType(traced.__code__.replace(), globals(), argdefs=(int,))
 
 
 def start_tool(tool, disables=False):
-    """Listens to starts everywhere, and has a callback for returns, which it never turns on."""
+    """Starts a tool that listens to every start. It never turns its callback for returns on."""
 
     def listen(event):
         def callback(code, *_):
@@ -40,7 +40,7 @@ def start_tool(tool, disables=False):
 
 
 def call_each():
-    """Returns what each tool hears meanwhile."""
+    """Calls each function once, and returns the events that each tool has received."""
     for calls in heard.values():
         calls.clear()
     traced()

@@ -1,4 +1,4 @@
-"""Calls into a native library that it loads late."""
+"""Calls into a native library, which it loads only when it is told to."""
 
 import ctypes
 import os
@@ -13,7 +13,7 @@ def load(path):
 
 
 def load_lazily(path):
-    """ctypes itself has every symbol bound at once."""
+    """Loads the library with lazy binding. ctypes itself would bind every symbol at once."""
     global library
     dlopen = ctypes.CDLL(None).dlopen
     dlopen.restype = ctypes.c_void_p
@@ -38,7 +38,7 @@ def outer():
 
 
 def switch_inside(name):
-    """Two greenlets are inside the function at once, and the first to enter is the first to end."""
+    """Has two greenlets inside a native function at once. The first to enter ends first."""
     import greenlet
 
     hub = greenlet.getcurrent()

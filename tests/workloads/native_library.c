@@ -1,4 +1,4 @@
-/* Native functions with known costs. Built with -O2, so that the last calls are jumps. */
+/* Native functions with known costs. The tests build them with -O2, so tail calls become jumps. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-"""Calls inside calls, and whole classes."""
+"""Functions and methods that call each other, for the tests of call trees and deep stacks."""
 
 import time
 
@@ -42,7 +42,7 @@ def deep(depth, at_the_bottom=int):
 
 
 def nested_list_text(depth):
-    """Recurses in C."""
+    """Recurses in C, through `repr`."""
     nested = []
     for _ in range(depth):
         nested = [nested]
@@ -50,7 +50,7 @@ def nested_list_text(depth):
 
 
 def describe_failure(function):
-    """All that a caller can see of a function that raises."""
+    """Returns all that a caller can see of a function that raises."""
     import inspect
     import traceback
 

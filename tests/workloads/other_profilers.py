@@ -1,4 +1,4 @@
-"""Runs twin targets on one CPU, and other tools on the first of them, for `cargo xtask bench`.
+"""Runs two identical targets on one CPU, and a profiler on the first, for `cargo xtask bench`.
 
 It needs a network namespace of its own, because PyFlightProfiler's client scans local ports.
 """
@@ -42,7 +42,7 @@ class Caller:
 
     def ask(self, expression):
         print(expression, file=self.process.stdin, flush=True)
-        # PyFlightProfiler's agent prints there too.
+        # PyFlightProfiler's agent prints to the same stdout.
         return json.loads(next(line for line in self.process.stdout if "PyFlight" not in line))
 
     def profile(self, on):
@@ -50,7 +50,7 @@ class Caller:
 
     @staticmethod
     def measure():
-        """The microseconds added to a traced call, and the ratio of untraced calls' time."""
+        """Returns the microseconds added to a traced call, and the slowdown of untraced calls."""
         first, second = (twin.ask("overhead_timing.empty_call_ns(200)") for twin in twins)
         work = "overhead_timing.median_ns(lambda: overhead_timing.fibonacci(19), 1)"
         times = [[twin.ask(work) for twin in twins] for _ in range(TURNS)]
@@ -100,9 +100,10 @@ class Server:
 
     @staticmethod
     def measure():
-        """The ratios of the throughput and of p99, and a bare request's milliseconds."""
+        """Returns the ratios of the throughput and of p99, and an untraced request's time in ms."""
         treated, bare = [], []
-        # A tool that instruments code does so at each function's next call.
+        # These requests are not timed. A tool that instruments code does so at each function's next
+        # call.
         for twin in twins:
             twin.time(10)
         for _ in range(TURNS):
@@ -150,7 +151,7 @@ def run(command, ready):
 
 
 def start(tool):
-    """Returns why it did not start, if so."""
+    """Starts a profiler on the first target. If it does not start, this returns the reason."""
     pid, module, function = str(twins[0].pid), twins[0].module, twins[0].function
     programs = os.path.join(os.environ["PYTHONPATH"], "bin")
     if tool == "cProfile":

@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 from opentelemetry.proto.trace.v1 import trace_pb2 as trace
 
 spans = []
-# What to answer, before it answers 200: a status, "hang" or "reject one".
+# The answers to the next requests: a status, "hang" or "reject one". After those, it answers 200.
 script = []
 
 
@@ -61,7 +61,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 def start(folder=None):
-    """Returns the port. With a folder it speaks TLS, and leaves its certificate there."""
+    """Starts the collector, and returns its port.
+
+    Given a folder, it uses TLS, and leaves its certificate there.
+    """
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.handle_error = lambda *_: None
     if folder:

@@ -1,4 +1,4 @@
-"""More of each thing than perfx has room for."""
+"""Makes more functions, calls, threads and processes than perfx has room for."""
 
 import os
 import sys
@@ -22,15 +22,15 @@ def wide(count):
     module("wide", "".join(f"def f{n}(): pass\n" for n in range(count)))
 
 
-def swollen():
-    """Objects that share one name or one line table: small here, and gigabytes as copies."""
+def share_huge_objects():
+    """Makes objects that share one name or line table. Copying each would take gigabytes."""
     names = module("names", "def outer(): pass").outer
     name = "\U00020000" * 4096
     inner = names.__code__.replace(co_name=name, co_filename=name)
     names.__code__ = names.__code__.replace(co_consts=(inner,) * 65_536)
 
     tables = module("tables", "def outer(): pass").outer
-    # Each byte is an entry that moves on by one line.
+    # Each byte of this table is an entry that advances by one line.
     long = tables.__code__.replace(co_linetable=b"\xd8" * 200_000)
     copies = tuple(long.replace(co_name=f"f{n}") for n in range(1_000))
     tables.__code__ = tables.__code__.replace(co_consts=copies)
@@ -66,7 +66,7 @@ def threads(count):
 
 
 def processes(count):
-    """They live until this one ends."""
+    """Forks processes that each call `work`, and then live until this one ends."""
     (worked, tell), (leave, hold) = os.pipe(), os.pipe()
     for _ in range(count):
         if os.fork() == 0:

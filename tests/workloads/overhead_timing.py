@@ -1,4 +1,4 @@
-"""Work for `cargo xtask bench`. Each function returns one figure."""
+"""The work that `cargo xtask bench` times. Most of these functions return one figure."""
 
 import os
 import statistics
@@ -40,7 +40,7 @@ def empty_call_ns(calls):
 
 
 def program_ns():
-    """Library code that is mostly calls of small Python functions."""
+    """Times library code that consists mostly of calls to small Python functions."""
     import ast
     import copy
     import pprint
@@ -67,7 +67,7 @@ def native_ns(calls):
 
 
 def hot_calls(seconds):
-    """Calls of an empty function in `seconds`."""
+    """Returns how many calls of an empty function fit in `seconds`."""
     end, calls = time.perf_counter() + seconds, 0
     while time.perf_counter() < end:
         service.repeat(empty, 100)
@@ -76,7 +76,7 @@ def hot_calls(seconds):
 
 
 def grow(threads):
-    """Takes on the modules and threads of a real service."""
+    """Gives this process the modules and threads of a real service."""
     for name in "asyncio decimal email.message http.server logging sqlite3 ssl unittest".split():
         __import__(name)
     for _ in range(threads):
@@ -85,7 +85,7 @@ def grow(threads):
 
 
 def import_modules(total):
-    """Real ones, from files, until the process has so many."""
+    """Imports generated modules from real files, until the process has `total` modules."""
     with tempfile.TemporaryDirectory() as folder:
         names = [f"generated_{number}" for number in range(total - len(sys.modules))]
         for name in names:
@@ -111,9 +111,11 @@ def at_depth(depth, work):
     return at_depth(depth - 1, work) if depth else work()
 
 
-def stretch(depth):
-    """Time passed for each unit of time in which this thread ran. It watches the clock for jumps,
-    which the machine's changing speed does not affect."""
+def wall_per_running_time(depth):
+    """Returns how much time passes for each unit of time in which this thread runs.
+
+    It watches the clock for jumps, so the machine's changing speed does not affect the result.
+    """
 
     def window():
         start = last = time.perf_counter_ns()
@@ -129,7 +131,7 @@ def stretch(depth):
 
 @contextmanager
 def echo():
-    """A round trip to a child on the same CPU, which is two context switches and little else."""
+    """Yields a round trip to a child on the same CPU: two context switches and little else."""
     allowed, (there, send), (receive, back) = os.sched_getaffinity(0), os.pipe(), os.pipe()
     os.sched_setaffinity(0, {max(allowed)})
     child = os.fork()
@@ -146,7 +148,7 @@ def echo():
 
 
 def switching_ratio():
-    """The time of round trips, against that of the same system calls with no switch."""
+    """Returns the time of round trips, divided by that of the same system calls with no switch."""
     reader, writer = os.pipe()
 
     def alone():
@@ -170,7 +172,7 @@ def waits_inside(depth):
 
 
 def switching_ratio_under_empty_programs():
-    """What the kernel charges for the same two tracepoints, with programs that only return."""
+    """Measures the kernel's own cost for perfx's two tracepoints, with empty programs."""
     import ctypes
     import struct
 

@@ -1,4 +1,4 @@
-"""A pandas job: parse, join, group and reshape."""
+"""A pandas job that parses, joins, groups and reshapes a table."""
 
 import io
 

@@ -1,5 +1,8 @@
-"""Functions with one planted cause each. They measure its share of their own time, in other ways
-than perfx does. A comment names the line that perfx should blame."""
+"""Workloads that each have one known cause of slowness, which is said to be planted in them.
+
+Each measures the cause's share of its own time, by other means than perfx uses. A comment marks the
+line that perfx should blame.
+"""
 
 import gc
 import hashlib
@@ -14,7 +17,8 @@ import threading
 import time
 from contextlib import contextmanager
 
-SCHEDULERS_COUNTS = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+import schedstat
+
 now = time.perf_counter
 planted_s = 0.0
 
@@ -30,12 +34,7 @@ def plant(seconds):
 
 
 def queued_s():
-    """Reads without releasing the GIL, which would add a wait for it."""
-    import ctypes
-
-    counts = ctypes.create_string_buffer(100)
-    ctypes.pythonapi.pread(SCHEDULERS_COUNTS, counts, 99, ctypes.c_long(0))
-    return int(counts.value.split()[1]) / 1e9
+    return schedstat.runqueue_ns() / 1e9
 
 
 def spin(seconds):
@@ -46,7 +45,7 @@ def spin(seconds):
 
 @contextmanager
 def waiting():
-    """Plants the time in which the thread neither ran nor was ready to."""
+    """Adds to the planted time that in which the thread neither ran nor was ready to run."""
     before = now() - time.thread_time() - queued_s()
     yield
     plant(now() - time.thread_time() - queued_s() - before)
@@ -74,27 +73,27 @@ class Compute:
     def around(self):
         yield
 
-    def strike(self):
+    def trigger(self):
         start = time.thread_time()
         sum(index * index for index in range(600_000))  # compute
         plant(time.thread_time() - start)
 
 
 class Sleep(Compute):
-    def strike(self):
+    def trigger(self):
         with waiting():
             time.sleep(0.03)  # sleep
 
 
 class Half(Compute):
-    def strike(self):
+    def trigger(self):
         spin(0.015)
         with waiting():
             time.sleep(0.015)
 
 
 class Gil:
-    """The rivals run only while it strikes."""
+    """Waits for the GIL. The competing threads run only during `trigger`."""
 
     @contextmanager
     def around(self):
@@ -102,7 +101,7 @@ class Gil:
         with threads(lambda: self.go.wait(0.05) and sum(range(2000)), 3):
             yield
 
-    def strike(self):
+    def trigger(self):
         self.go.set()
         with waiting():
             for _ in range(4):
@@ -127,7 +126,7 @@ class Lock:
                 self.held.release()
                 time.sleep(0.03)
 
-    def strike(self):
+    def trigger(self):
         self.asked.release()
         self.held.acquire()
         with waiting():
@@ -149,7 +148,7 @@ class Socket:
             time.sleep(0.03)
             self.peer.sendall(bytes(1000))
 
-    def strike(self):
+    def trigger(self):
         self.client.sendall(bytes(10))
         with waiting():
             self.client.makefile("rb").read(1000)  # socket
@@ -158,11 +157,11 @@ class Socket:
 class Fsync:
     @contextmanager
     def around(self):
-        # /tmp can be in memory.
+        # /tmp may be in memory, where fsync would not wait for a disk.
         with tempfile.TemporaryFile(dir="/var/tmp", buffering=0) as self.file:
             yield
 
-    def strike(self):
+    def trigger(self):
         end = now() + 0.03
         with waiting():
             while now() < end:
@@ -171,9 +170,9 @@ class Fsync:
 
 
 class Starvation:
-    """Rivals on its one CPU, which run only while it strikes."""
+    """Waits for a CPU. The competing processes share its one CPU, and run only during `trigger`."""
 
-    RIVAL = """
+    COMPETITOR = """
 import os, time
 print(flush=True)
 while os.read(0, 1):
@@ -186,30 +185,32 @@ while os.read(0, 1):
     def around(self):
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, {max(allowed)})
-        command = [sys.executable, "-c", self.RIVAL]
-        self.rivals = [subprocess.Popen(command, stdin=-1, stdout=-1, bufsize=0) for _ in range(4)]
-        for rival in self.rivals:
-            rival.stdout.readline()
+        command = [sys.executable, "-c", self.COMPETITOR]
+        self.competitors = [
+            subprocess.Popen(command, stdin=-1, stdout=-1, bufsize=0) for _ in range(4)
+        ]
+        for competitor in self.competitors:
+            competitor.stdout.readline()
         yield
-        for rival in self.rivals:
-            rival.communicate()
+        for competitor in self.competitors:
+            competitor.communicate()
         os.sched_setaffinity(0, allowed)
 
-    def strike(self):
+    def trigger(self):
         before, end = queued_s(), now() + 0.032
-        for rival in self.rivals:
-            rival.stdin.write(b"x")
+        for competitor in self.competitors:
+            competitor.stdin.write(b"x")
         while now() < end and sum(range(2000)):  # starvation
             pass
         plant(queued_s() - before)
 
 
 class Faults(Compute):
-    """Touching the pages again takes all that touching them did, but for the faults."""
+    """Causes page faults. A second pass over the pages shows the cost of everything else."""
 
     PAGES = 12_000
 
-    def strike(self):
+    def trigger(self):
         start, dots = time.thread_time(), b"." * self.PAGES
         with mmap.mmap(-1, self.PAGES * mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as memory:
             memory.madvise(mmap.MADV_NOHUGEPAGE)
@@ -236,7 +237,7 @@ class Garbage:
             plant(time.thread_time() - self.start)
             self.collections[info["generation"]] += 1
 
-    def strike(self):
+    def trigger(self):
         for _ in range(2):
             for _ in range(3_000):
                 cycle = []
@@ -261,20 +262,20 @@ class Workers:
         except queue.Empty:
             pass
 
-    def strike(self):
+    def trigger(self):
         self.tasks.put(0.03)
         with waiting():
             self.tasks.join()  # workers
 
 
-def handle(cause, strikes):
+def handle(cause, is_triggered):
     spin(0.001)
-    if strikes:
-        cause.strike()
+    if is_triggered:
+        cause.trigger()
 
 
 def run(name, calls, every=1):
-    """The planted share of the calls' time."""
+    """Triggers a cause in one of `every` calls, and returns its share of the calls' time."""
     global planted_s
     cause, wall_s = globals()[name.title()](), 0.0
     queued_s()

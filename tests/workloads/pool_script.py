@@ -1,4 +1,4 @@
-"""A script whose workers call its own function."""
+"""A script that calls its own function in each kind of pool, in a child and after an exec."""
 
 import multiprocessing
 import os

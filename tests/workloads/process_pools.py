@@ -1,4 +1,4 @@
-"""Pools of each kind, whose workers are ready once start() returns."""
+"""Runs jobs in process pools of each kind. Their workers are ready once start() returns."""
 
 import multiprocessing
 

@@ -1,4 +1,4 @@
-"""What a production process may have done to itself, or have running beside its code."""
+"""Unusual things that a production process may do: sandbox itself, run a debugger, and more."""
 
 import _thread
 import ctypes
@@ -64,7 +64,7 @@ def use_up(limit):
 
 
 def end_the_main_thread():
-    """Goes on serving in another thread, as a program that embeds Python may."""
+    """Ends the main thread and serves from another, as a program that embeds Python may."""
     import __main__
 
     threading.Thread(target=__main__.serve).start()
@@ -96,7 +96,10 @@ def covered_lines(module):
 
 
 def fork_with_pid(pid, work):
-    """Only for a pid namespace of the test's own. The child works once it is told to."""
+    """Forks a child with a chosen pid, and returns a function that makes it work and waits for it.
+
+    Use this only in a pid namespace of the test's own.
+    """
     reader, writer = os.pipe()
     with open("/proc/sys/kernel/ns_last_pid", "w") as file:
         file.write(str(pid - 1))
@@ -119,7 +122,7 @@ def on_a_stack_of(size, function, *arguments):
 
 
 def fire_a_start_with_no_frame(code):
-    """As an extension does when a thread of its own calls it back."""
+    """Fires a start event from a thread with no Python frame, as an extension's thread may."""
     fire = ctypes.pythonapi._PyMonitoring_FirePyStartEvent
     to_both_spare_tools = ctypes.create_string_buffer(bytes([1 << 3 | 1 << 4, 0]))
     is_done = _thread.allocate_lock()
@@ -130,7 +133,7 @@ def fire_a_start_with_no_frame(code):
 
 
 def fire_events_for(code):
-    """As an extension does for code of its own, with whatever object stands for that."""
+    """Fires a start and a return event for any object, as an extension may for its own code."""
     api, code = ctypes.pythonapi, ctypes.py_object(code)
     to_both_spare_tools = ctypes.create_string_buffer(bytes([1 << 3 | 1 << 4, 0]))
     started = api._PyMonitoring_FirePyStartEvent(to_both_spare_tools, code, 0)

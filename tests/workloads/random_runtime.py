@@ -1,4 +1,7 @@
-"""What the random programs call on: their log, and untraced ways to call, keep and drop things."""
+"""The support code of the random programs: their log, and ways to call, keep and drop things.
+
+Nothing in this module is traced.
+"""
 
 import _thread
 import asyncio
@@ -12,14 +15,14 @@ import warnings
 import weakref
 from datetime import datetime, timezone
 
-# Each call appends [function, raised, kept] as its first act. That takes no Python call, which
-# would overwrite the remains of earlier frames.
+# Each call appends [function, raised, kept] before it does anything else. That takes no Python
+# call, which would overwrite what earlier frames have left in memory.
 log = []
 kept = []
 errors = []
 threads = []
 
-# Enough turns for the JIT to compile a loop.
+# A loop with this many iterations is hot enough to be specialised, or compiled by the JIT.
 HOT = 4300 if os.environ.get("PYTHON_JIT") == "1" else 60
 
 
@@ -41,8 +44,8 @@ def pause():
     yield
 
 
-def litter(thing):
-    """Leaves it to the garbage collector."""
+def leave_in_a_cycle(thing):
+    """Puts an object in a reference cycle, so that only the garbage collector can free it."""
     cycle = [thing]
     cycle.append(cycle)
 
@@ -59,7 +62,11 @@ def under_generators(depth, function, n):
 
 
 def throw(stepper, waiting):
-    """`waiting` is what it yielded: its entry in the log, if it has no handler to mark that."""
+    """Throws an exception into a generator or a coroutine.
+
+    `waiting` is what it last yielded. One that has no handler to record its own failure yields its
+    entry in the log, so that this function can.
+    """
     if waiting:
         waiting[1] = True
     try:
@@ -92,12 +99,12 @@ def raise_again():
 
 
 def spawn(function, *arguments):
-    """Runs it as a thread's only frame. The thread drops `body` when it is done."""
+    """Runs a function as a new thread's only frame. The thread drops `body` when it is done."""
     body = functools.partial(function, *arguments)
     thread = weakref.ref(body)
     threads.append(thread)
     _thread.start_new_thread(body, ())
-    # A destructor that ran in here may have kept this frame.
+    # A destructor that ran during this call may have kept this frame, and `body` with it.
     del body
     return thread
 
@@ -108,10 +115,10 @@ def join(*some):
 
 
 def run_tasks(turns, *coroutines):
-    """Cancels those that are not done after some turns of an event loop."""
+    """Runs coroutines as tasks, and cancels those that are not done after `turns` of the loop."""
 
     async def main():
-        # These would free an async generator without closing it, once the loop is closed.
+        # asyncio's hooks would free an async generator without closing it, once the loop is closed.
         sys.set_asyncgen_hooks(None, None)
         tasks = [asyncio.ensure_future(coroutine) for coroutine in coroutines]
         for _ in range(turns):
@@ -127,8 +134,8 @@ def run_tasks(turns, *coroutines):
         loop.close()
 
 
-def settle():
-    """Ends all that a program left behind, which may leave more."""
+def clean_up():
+    """Ends everything that a program left behind. That can leave more, so it repeats."""
     while True:
         calls, had_threads = len(log), bool(threads)
         while threads:
@@ -142,27 +149,32 @@ def settle():
 
 
 def load(source):
-    """Makes it the module `program`."""
+    """Runs the source as the module `program`."""
     warnings.simplefilter("ignore")
     sys.unraisablehook = id
     module = sys.modules["program"] = types.ModuleType("program")
     exec(compile(source, "program.py", "exec"), vars(module))
-    # Keeps the programs' collections short.
+    # Freezing the existing objects keeps the programs' garbage collections short.
     gc.collect()
     gc.freeze()
 
 
 def run(seed):
-    """When the program began, and for each function how many calls returned, raised, were kept."""
+    """Runs one program.
+
+    Returns when it began, and for each function how many calls returned, raised or had their frame
+    kept.
+    """
     module = sys.modules["program"]
     module.seed = seed
-    # Calls are told apart by the time of day, which perfx gives to within microseconds.
+    # The test assigns calls to programs by the time of day, which perfx gives to within
+    # microseconds. These sleeps keep the programs apart.
     time.sleep(2e-4)
     began = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     time.sleep(2e-4)
     usual = gc.get_threshold(), sys.getswitchinterval()
     module.main(0)
-    settle()
+    clean_up()
     gc.set_threshold(*usual[0])
     sys.setswitchinterval(usual[1])
     counts = {}

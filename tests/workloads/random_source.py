@@ -7,11 +7,11 @@ whose functions branch on the seed, so one attach and a few debug registers serv
 import random
 import sys
 
-# Calls nest until `n` is used up, or the log is this long.
+# Calls nest until `n` reaches zero, or until the log has this many entries.
 FUEL = 120
 NESTING = 3
 
-# The name, kind, and the lines before the body.
+# Each function's name, its kind, and the lines that come before its body.
 FUNCTIONS = [
     ("plain", "function", "def plain(n, x=None):"),
     ("varied", "function", "def varied(n, *x, **named):"),
@@ -48,7 +48,7 @@ INTROSPECTIONS = [
     "kept.append(sys._getframe())",
     "kept.append(sys._getframe().f_back)",
     "frame = sys._getframe()",
-    "litter(sys._getframe())",
+    "leave_in_a_cycle(sys._getframe())",
     "code = {}.__code__",
     "kept.append({}.__code__)",
     "inspect.signature({})",
@@ -59,7 +59,7 @@ INTROSPECTIONS = [
 
 
 class Block(list):
-    """Statements. Each is a list of lines, and of the blocks that are indented under them."""
+    """A list of statements. Each is a list of lines, and of the blocks indented under them."""
 
 
 def block(*lines):
@@ -67,13 +67,19 @@ def block(*lines):
 
 
 class Writer:
-    """Writes one program. It draws on some of the kinds of statement, so programs differ widely."""
+    """Writes one program. It uses only some kinds of statement, so programs differ widely."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
         optional = [self.raising, self.catching, self.catching, self.cleaning_up, self.within]
-        optional += [self.stepping, self.stepping, self.littering, self.threading, self.looking]
-        optional += [self.looking, self.misbinding, self.looping, self.returning]
+        optional += [
+            self.stepping,
+            self.stepping,
+            self.making_garbage,
+            self.threading,
+            self.introspecting,
+        ]
+        optional += [self.introspecting, self.misbinding, self.looping, self.returning]
         self.kinds = [self.calling] * 3 + [kind for kind in optional if self.chance(0.6)]
         self.bodies = {name: self.body(name, kind) for name, kind, _ in FUNCTIONS}
 
@@ -91,7 +97,8 @@ class Writer:
         if kind == "main":
             self.is_wrapped = False
             return self.main()
-        # A wrapped body learns its outcome in a handler. Any other has raised unless it says so.
+        # A wrapped body records its outcome in an exception handler. Any other body counts as
+        # having raised, unless it records that it returned.
         self.is_wrapped = kind in ("generator", "async generator") or (
             kind != "bare generator" and self.chance(0.3)
         )
@@ -209,10 +216,10 @@ class Writer:
     def looping(self):
         return [self.pick("for _ in range(2):", self.condition()), self.block()]
 
-    def littering(self):
+    def making_garbage(self):
         return self.deeper(
             self.pick(
-                "litter(Doomed(n))",
+                "leave_in_a_cycle(Doomed(n))",
                 "held = Doomed(n)",
                 "kept.append(Doomed(n))",
                 f"[Doomed(n), {self.call()}]",
@@ -220,7 +227,7 @@ class Writer:
             )
         )
 
-    def looking(self):
+    def introspecting(self):
         return [self.pick(*INTROSPECTIONS).format(self.pick(*OBSERVED))]
 
     def threading(self):
@@ -245,7 +252,7 @@ class Writer:
             f"del {name}",
             "pass",
             f"kept.append({name})",
-            f"litter({name})",
+            f"leave_in_a_cycle({name})",
             f"kept.append({frame})",
             f"{frame}.clear()",
             f"spawn(exhaust, {name})" if self.threading in self.kinds else "pass",
@@ -267,7 +274,8 @@ class Writer:
             delegations += [["flow = stream(n)", "await flow.asend(None)", "await flow.aclose()"]]
         survives = self.chance(0.2)
         lines = [own] if survives or self.chance(0.5) else self.deeper(*self.pick(*delegations))
-        # One that waits again after it is told to close never ends, and so has no outcome.
+        # A generator that suspends again after it is told to close never ends, and so has no
+        # outcome. `is_closing` prevents that.
         if not (self.handlers or survives):
             return ["if not is_closing:", block(*lines)]
         caught = ["except Thrown:", Block()] if survives else []
@@ -289,9 +297,14 @@ class Writer:
         return [f"value = [{value} if n > 0 else None]", *lines, "return value.pop()"]
 
     def note_if_kept(self):
-        """From 3.11 this would make a frame object, and so change how the call ends."""
+        """Returns the lines that log whether something else holds the call's frame.
+
+        From 3.11 there are none, since they would create a frame object, and so change how the call
+        ends.
+        """
         is_needed = sys.version_info < (3, 11) and self.kind == "function"
-        # Fifty deallocations deep, the interpreter puts off freeing the list, as it does the frame.
+        # At a depth of fifty deallocations, the interpreter defers freeing a frame. It defers the
+        # list in the first line too, so that case also counts as kept.
         lines = ["[sys._getframe()]", "call[2] = sys.getrefcount(sys._getframe()) > 2"]
         return lines if is_needed else []
 
@@ -305,7 +318,7 @@ def render(statements, indent, lines):
 
 
 def branch(bodies):
-    """Picks one of the (seed, body) pairs, which are in order."""
+    """Returns code that picks a body by the seed, from (seed, body) pairs in order."""
     if len(bodies) == 1:
         return bodies[0][1]
     half = len(bodies) // 2
@@ -315,7 +328,7 @@ def branch(bodies):
 
 
 def source(programs):
-    """The module for a dict of seeds and their functions' bodies."""
+    """Returns the source of one module, given a dict from each seed to its functions' bodies."""
     lines = [HEAD]
     for name, kind, header in FUNCTIONS:
         start = [f"call = [{name!r}, True, False]", "log.append(call)"]
@@ -324,7 +337,7 @@ def source(programs):
         if kind == "main":
             start = []
         elif kind != "function":
-            # The last line makes it a generator, even if no program yields in it.
+            # The `yield` makes the function a generator, even if no program yields in it.
             start += ["is_closing = False"] + (["if 0: yield"] if "generator" in kind else [])
         lines.append(header)
         body = branch([(seed, bodies[name]) for seed, bodies in programs.items()])

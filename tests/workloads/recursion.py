@@ -11,7 +11,7 @@ from process_quirks import on_a_stack_of
 
 # A child writes its depth here, so that its parent can read it after the crash.
 depth = ctypes.c_long.from_buffer(mmap.mmap(-1, 8))
-# On 3.11 Python calls take no stack, so that recursion has to stop somewhere.
+# On 3.11 a Python call takes no C stack, so the recursion needs a limit of its own.
 ENDLESS = 60_000
 
 
@@ -34,7 +34,7 @@ def never_called():
 
 
 def on_a_stack(thread_bytes, function, *arguments):
-    """Zero bytes means the main thread."""
+    """Calls a function on a thread with a stack of this size, or on the main thread if it is 0."""
     if not thread_bytes:
         return function(*arguments)
     return on_a_stack_of(thread_bytes, function, *arguments)
@@ -80,7 +80,7 @@ def mixed_calls():
 
 
 def on_every_thread_while_one_is_deep():
-    """Does `mixed_calls` in the deep thread, in an older and a newer one, and in all afterwards."""
+    """Runs `mixed_calls` in a deep thread, in an older and a newer one, and in all afterwards."""
     barrier = threading.Barrier(3)
 
     def bystander():

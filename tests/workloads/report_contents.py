@@ -5,7 +5,7 @@ import threading
 import time
 import types
 
-# tests/e2e/formats.rs has the same.
+# tests/e2e/output/formats.rs has the same name.
 NAME = "x|<img src=x onerror=alert(1)></script>\"'`[a](b);@c.de\n# \x1b[2J\x9b\u202e"
 
 

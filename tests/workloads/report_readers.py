@@ -1,4 +1,4 @@
-"""What Chromium and cmark-gfm make of perfx's reports. Each function prints JSON."""
+"""Reads perfx's reports with Chromium and cmark-gfm. Each reader prints what it found as JSON."""
 
 import json
 import pathlib
@@ -7,7 +7,7 @@ import xml.etree.ElementTree as xml
 
 from chromium_client import Browser
 
-# The engine behind the Performance panel.
+# This script loads a trace with the engine behind Chromium's Performance panel.
 LOAD_TRACE = """async (events) => {
   const Trace = await import("./models/trace/trace.js");
   const model = Trace.TraceModel.Model.createWithAllHandlers();

@@ -61,13 +61,14 @@ def bystander(is_done):
 
 
 def collect_beside_a_bystander():
-    """The collections of each generation during `collects`."""
+    """Returns how many collections of each generation ran during `collects`."""
     counts, is_done = [0, 0, 0], []
 
     def note(phase, info):
         counts[info["generation"]] += phase == "stop"
 
-    # On another CPU the bystander can take the GIL unwoken: a limit, in docs/how-to/explaining.md.
+    # On another CPU, the bystander could take the GIL without being woken. docs/reference/causes.md
+    # states that limit.
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     gc.collect()
     thread = threading.Thread(target=bystander, args=[is_done])
@@ -87,7 +88,7 @@ def works_and_naps():
 
 
 def beside_a_busy_thread():
-    """The other thread's CPU time during the call, and this one's."""
+    """Returns the other thread's CPU time during the calls, and this thread's."""
     with planted_causes.threads(lambda: hashlib.pbkdf2_hmac("sha256", b"", b"", 50_000)):
         its_clock = time.pthread_getcpuclockid(threading.enumerate()[-1].ident)
         planted_causes.spin(0.02)

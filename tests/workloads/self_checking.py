@@ -1,4 +1,7 @@
-"""A busy, threaded program that checks its own results, and other tools' claims on Python."""
+"""A busy, threaded program that checks its own results, to show that perfx does it no harm.
+
+It can also pose as another tool, hold the GIL, or install a seccomp filter.
+"""
 
 import contextvars
 import ctypes
@@ -79,7 +82,8 @@ def spin():
     """Keeps the main thread running Python until there is more input."""
     import select
 
-    # The next line must not come sooner, or it may be in a buffer already, where select misses it.
+    # The test sends its next line only after this reply. An earlier line could be in Python's
+    # buffer already, where select would miss it.
     print("null", flush=True)
     while not select.select([0], [], [], 0)[0]:
         compute()
@@ -104,8 +108,8 @@ def evaluator():
     return api("_PyInterpreterState_GetEvalFrameFunc", api("PyInterpreterState_Get"))
 
 
-def take_the_slots():
-    """Becomes another tool, and returns a function that tells whether that still works."""
+def pose_as_another_tool():
+    """Takes what the hook engine needs, and returns a function that tells if that still works."""
     if sys.version_info >= (3, 12):
         seen = []
         for tool in (3, 4):
@@ -137,7 +141,7 @@ def free_while_holding_the_gil(module, path):
 
 
 def call_at_the_very_end(function):
-    """A context's values outlive the modules."""
+    """Calls a function late in shutdown, from a context variable, which outlives the modules."""
 
     class Last:
         def __del__(self, function=function):
@@ -146,7 +150,7 @@ def call_at_the_very_end(function):
     contextvars.ContextVar("last").set(Last())
 
 
-def forbid(call, action):
+def install_seccomp_filter(call, action):
     """Installs a seccomp filter that answers one system call with `action`."""
     steps = [(0x20, 0, 0, 0), (0x15, 0, 1, call), (6, 0, 0, action), (6, 0, 0, 0x7FFF0000)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))

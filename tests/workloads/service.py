@@ -1,4 +1,4 @@
-"""Functions with known costs, and ways to keep them running."""
+"""The general workload: functions with known costs, and ways to keep them running."""
 
 import itertools
 import os
@@ -62,23 +62,21 @@ def compute_then_sleep():
     time.sleep(0.010)
 
 
-def run_delay():
-    with open("/proc/thread-self/schedstat") as statistics_file:
-        return int(statistics_file.read().split()[1])
-
-
 def starved(seconds):
-    """Computes on a CPU that a child competes for, and returns the kernel's figure for the wait."""
+    """Computes on a CPU that a child competes for. Returns the kernel's figure for the wait."""
+    # The import is here because some tests copy this file alone, or use a Python without ctypes.
+    import schedstat
+
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    rival = os.fork()
-    if not rival:
+    competitor = os.fork()
+    if not competitor:
         compute(10 * seconds)
         os._exit(0)
-    before = run_delay()
+    before = schedstat.runqueue_ns()
     compute(seconds)
-    waited = run_delay() - before
-    os.kill(rival, 9)
-    os.waitpid(rival, 0)
+    waited = schedstat.runqueue_ns() - before
+    os.kill(competitor, 9)
+    os.waitpid(competitor, 0)
     return waited
 
 
@@ -124,7 +122,7 @@ def hot(is_slow):
 
 
 def run_hot(seconds, slow_every=sys.maxsize):
-    """Returns the number of calls, and the longest by the caller's clock."""
+    """Calls `hot` nonstop. Returns the number of calls, and the longest by the caller's clock."""
     longest = 0
     end = time.perf_counter() + seconds
     for index in itertools.count(1):
@@ -142,7 +140,7 @@ def copies(sender, receiver, payload):
 
 
 def run_copies(seconds):
-    """Returns the number of calls."""
+    """Calls `copies` nonstop, and returns the number of calls."""
     (sender, receiver), payload = socket.socketpair(), bytes(65_537)
     end = time.perf_counter() + seconds
     with sender, receiver:
@@ -171,7 +169,10 @@ def call_marked():
 
 
 def churn(idle_threads):
-    """Keeps threads being born, some to stay, and call sites being specialised, until settle()."""
+    """Keeps starting threads and specialising call sites, until the returned function is called.
+
+    Some of the threads stay idle until then. That function returns the number of counted calls.
+    """
     stop, threads = threading.Event(), []
 
     def start(work):
@@ -183,7 +184,7 @@ def churn(idle_threads):
         armed.wait()
         call_marked()
 
-    def breed():
+    def start_threads():
         for generation in itertools.count():
             if stop.is_set():
                 return
@@ -192,14 +193,14 @@ def churn(idle_threads):
                 threads.append(start(call_later))
 
     threads.extend(start(call_later) for _ in range(idle_threads))
-    breeders = [start(breed) for _ in range(2)]
+    starters = [start(start_threads) for _ in range(2)]
 
     def settle():
         armed.set()
         while len(counted) < 3 * idle_threads:
             time.sleep(0.001)
         stop.set()
-        for thread in breeders:
+        for thread in starters:
             thread.join()
         for thread in threads:
             thread.join()

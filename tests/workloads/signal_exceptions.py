@@ -10,7 +10,7 @@ class Alarm(Exception):
 
 
 def run():
-    """Spins until there is more input. Returns the exceptions that were raised and not caught."""
+    """Spins until there is more input. Returns how many exceptions were raised but not caught."""
     raised = caught = 0
     is_guarded = False
     discarded = []

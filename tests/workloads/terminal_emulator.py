@@ -1,4 +1,7 @@
-"""A shell on a pseudo-terminal, with pyte for its screen. dash never mends a terminal's modes."""
+"""Runs a shell on a pseudo-terminal, with pyte as its screen.
+
+The shell is dash, which never restores a terminal's modes, so it cannot hide a fault of perfx's.
+"""
 
 import copy
 import os
@@ -10,7 +13,7 @@ import time
 
 import pyte
 
-PATIENCE = 15
+TIMEOUT_SECONDS = 15
 ALTERNATE = 1049
 
 
@@ -53,8 +56,8 @@ class Shell:
         os.write(self.terminal, keys.encode())
 
     def wait_for(self, patterns):
-        """Returns what is on the screen once it matches all of them, or once patience runs out."""
-        deadline = time.monotonic() + PATIENCE
+        """Returns what is on the screen once it matches every pattern, or after the timeout."""
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while True:
             while select.select([self.terminal], [], [], 0.02)[0]:
                 more = os.read(self.terminal, 1 << 16)

@@ -14,7 +14,7 @@ def handle(seconds=0, fails=False):
         raise ValueError
 
 
-def crowd(threads, calls, seconds, slow_every=0):
+def call_from_threads(threads, calls, seconds, slow_every=0):
     """Makes the calls from many threads. One in `slow_every` takes 300 ms."""
     numbers = itertools.count(1)
 
@@ -29,8 +29,8 @@ def crowd(threads, calls, seconds, slow_every=0):
         worker.join()
 
 
-def flood(cpu_seconds, fails=False):
-    """Calls without a pause for this much CPU time, and returns how often."""
+def call_nonstop(cpu_seconds, fails=False):
+    """Calls `handle` nonstop for this much CPU time, and returns the number of calls."""
     calls, end = 0, time.process_time() + cpu_seconds
     while time.process_time() < end:
         sum(range(2_000))
@@ -43,12 +43,12 @@ def flood(cpu_seconds, fails=False):
 
 
 def start_worker():
-    """Forks a worker that floods once it is told to. Returns what tells it, and waits for it."""
+    """Forks an idle worker. Returns a function that makes it call nonstop, and waits for it."""
     reader, writer = os.pipe()
     pid = os.fork()
     if pid == 0:
         os.read(reader, 1)
-        flood(1)
+        call_nonstop(1)
         os._exit(0)
 
     def finish():

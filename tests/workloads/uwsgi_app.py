@@ -13,7 +13,7 @@ def application(environment, start_response):
 
 
 def serve():
-    """Returns the master's pid, once both workers have answered."""
+    """Starts uWSGI, and returns the master's pid once both workers have answered."""
     global listener
     listener = socket.create_server(("127.0.0.1", 0))
     options = (

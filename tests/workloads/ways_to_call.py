@@ -16,7 +16,7 @@ def plain(value=None):
 
 
 def run_plain(times):
-    # Enough calls from one loop for the JIT to compile it.
+    # One loop makes enough calls for the JIT to compile it.
     for _ in range(times if times < 100 else 10_000):
         plain()
 
@@ -157,7 +157,7 @@ def run_as_a_threads_body(times):
     for _ in range(times):
         running, calls = _thread._count(), len(durations)
         _thread.start_new_thread(thread_body, ())
-        # Such a thread cannot be joined.
+        # A thread that `_thread` has started cannot be joined.
         while len(durations) == calls or _thread._count() > running:
             time.sleep(0.0001)
 

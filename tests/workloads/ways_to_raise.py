@@ -1,4 +1,4 @@
-"""Ways for a call to meet an exception."""
+"""Ways for a call to raise or handle an exception. run_NAME(times) makes each scenario's calls."""
 
 import contextlib
 import sys
@@ -115,7 +115,7 @@ def run_through_recursion(times):
 
 
 def bottomless(starts):
-    # Nothing here can hit the limit, except the call itself.
+    # Nothing here but the call itself can hit the recursion limit.
     starts += (None,)
     bottomless(starts)
 

@@ -50,7 +50,7 @@ def get(_):
 
 
 def send(requests):
-    """Returns how many each worker answered."""
+    """Sends requests, and returns how many each worker answered."""
     with ThreadPoolExecutor(8) as pool:
         workers = list(pool.map(get, range(requests)))
     return {worker: workers.count(worker) for worker in workers}

@@ -1,4 +1,4 @@
-//! Packages from conda-forge.
+//! Installs packages from conda-forge.
 
 use std::path::Path;
 use std::process::Command;
@@ -23,10 +23,10 @@ pub fn create(folder: &Path, packages: &str) -> Result<()> {
 }
 
 pub fn ensure(folder: &Path, packages: &str) -> Result<()> {
-    shell::once(folder, packages, || create(folder, packages))
+    shell::install_once(folder, packages, || create(folder, packages))
 }
 
-/// The version and the build string of each package that fits.
+/// Lists the version and the build string of each package that matches the specification.
 pub fn builds(specification: &str) -> Result<Vec<(String, String)>> {
     let found: serde_json::Value =
         serde_json::from_str(&shell::output(client("search")?.args(["--json", specification]))?)?;

@@ -1,4 +1,4 @@
-//! The long form of the test that attaches, detaches and kills the hook engine.
+//! `cargo xtask cycles` is the long form of the test that attaches, detaches and kills the hook engine.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -15,10 +15,8 @@ pub fn run(total: usize) -> Result<()> {
     if !shell::is_root() {
         return shell::run_again_as_root("perfx loads eBPF programs");
     }
-    let (pythons, seed) = (
-        Python::for_engine_at("hook", Depth::Heavy),
-        SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs(),
-    );
+    let pythons = Python::for_engine_at("hook", Depth::Heavy);
+    let seed = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
     let each = total.div_ceil(pythons.len()).next_multiple_of(KILL_EVERY);
     for python in &pythons {
         perfx_tests::attach_cycles::run(python, each, KILL_EVERY, seed + u64::from(python.minor));

@@ -1,5 +1,5 @@
-//! Debian's packages, from the mirror that apt is set to use. They come through a source list of
-//! their own and are only unpacked, so nothing on the system changes.
+//! Fetches Debian packages from the mirror that apt is set to use. They come through a source list of their
+//! own and are only unpacked, so nothing on the system changes.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use crate::shell;
 
 const KEYS: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
+/// The package lists of some Debian suites, in a temporary folder.
 pub struct Release {
     scratch: TempDir,
 }
@@ -21,7 +22,7 @@ impl Release {
         Self::of_kind("deb", suites)
     }
 
-    /// Unpacks the makers' own sources of a package into `folder`.
+    /// Unpacks the upstream sources of a package into `folder`.
     pub fn unpack_source(suite: &str, package: &str, folder: &Path) -> Result<()> {
         let release = Self::of_kind("deb-src", &[suite])?;
         let fetch = ["-qq", "source", "--download-only", package];
@@ -75,20 +76,20 @@ impl Release {
         apt
     }
 
-    /// The packages that this one names.
+    /// Lists the packages that `package` depends on directly.
     pub fn dependencies(&self, package: &str) -> Result<Vec<String>> {
         let listed = shell::output(self.apt("apt-cache").args(["depends", "--important", package]))?;
         Ok(listed.lines().filter_map(|line| line.trim().strip_prefix("Depends: ")).map(Into::into).collect())
     }
 
-    /// These packages, and all that installing them would bring.
+    /// Lists these packages, and all that installing them would bring.
     pub fn closure(&self, packages: &[String]) -> Result<Vec<String>> {
         let plan = shell::output(self.apt("apt-get").args(["--simulate", "install"]).args(packages))?;
         let names = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
         Ok(names.map(Into::into).collect())
     }
 
-    /// The files last as long as `self`.
+    /// Downloads the packages. The files are deleted when `self` is dropped.
     pub fn download(&self, packages: &[impl AsRef<str>]) -> Result<Vec<PathBuf>> {
         let folder = tempfile::tempdir_in(&self.scratch)?.keep();
         let names = packages.iter().map(AsRef::as_ref);

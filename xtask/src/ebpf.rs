@@ -11,7 +11,8 @@ use perfx_tests::{paths, skip};
 use crate::{conda, shell};
 
 const COMMITTED: &str = "perfx-user/src/trace/backend/bpf/perfx.bpf.o";
-/// Other compilers give other bytes. The linker's LLVM feature must match this one's LLVM.
+/// The object is built with exactly this Rust, since other compilers give other bytes. The LLVM feature in
+/// [`LINKER`] must match this compiler's LLVM.
 const RUSTC: &str = "1.95.0";
 const LINKER: &str = "bpf-linker --version 0.13.0 --locked --debug --no-default-features --features llvm-22";
 
@@ -49,9 +50,10 @@ fn build() -> Result<Vec<u8>> {
         &format!("-Clinker={}", linker.display()),
         r#"--cfg=bpf_target_arch="x86_64""#,
         "-Ctarget-cpu=v3",
-        // Otherwise zeroing a structure calls a byte loop, which is slow to run and to verify.
+        // Without this flag, zeroing a structure calls a byte loop, which is slow to run and to verify.
         "-Clink-arg=--disable-expand-memcpy-in-order",
-        // Closures too: a function that is left over would need a symbol, with a hash in its name.
+        // This inlines everything, closures included. A function that was left would need a symbol with a
+        // hash in its name.
         "-Clink-arg=--llvm-args=-inline-threshold=100000",
         // Before Linux 6.7 the verifier rejects a loop that is laid out to fall into its own head.
         "-Clink-arg=--llvm-args=-disable-block-placement",
@@ -65,7 +67,7 @@ fn build() -> Result<Vec<u8>> {
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")),
     )?;
-    // Symbols that nothing refers to carry hashes of this machine's paths.
+    // The object is stripped, because symbols that nothing refers to carry hashes of this machine's paths.
     let stripped = target.join("perfx.bpf.o");
     shell::run(
         Command::new(sysroot.join("lib/rustlib/x86_64-unknown-linux-gnu/bin/rust-objcopy"))
@@ -78,7 +80,7 @@ fn build() -> Result<Vec<u8>> {
 
 /// Builds bpf-linker against the LLVM that comes with rustc.
 fn linker(folder: &Path, sysroot: &Path) -> Result<PathBuf> {
-    shell::once(folder, LINKER, || {
+    shell::install_once(folder, LINKER, || {
         let llvm = fs::read_dir(sysroot.join("lib"))?
             .filter_map(Result::ok)
             .find(|file| file.file_name().to_string_lossy().starts_with("libLLVM.so."))
@@ -96,7 +98,7 @@ fn linker(folder: &Path, sysroot: &Path) -> Result<PathBuf> {
     Ok(folder.join("bin/bpf-linker"))
 }
 
-/// The sources of `core`, which has no prebuilt form for eBPF.
+/// Returns the sources of `core`, which has no prebuilt form for eBPF.
 fn core_sources(folder: &Path, sysroot: &Path) -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     if sysroot.join(LIBRARY).exists() {

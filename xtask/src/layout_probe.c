@@ -25,7 +25,7 @@
 #define VALUE(name, value) printf(name " %ld\n", (long)(value))
 #define FIELD(name, type, member) VALUE(name, offsetof(type, member))
 
-/* From 3.13 the target publishes some offsets itself: note where, to compare them later. */
+/* From 3.13 the target publishes some offsets itself. This records where, so that perfx can compare them. */
 #if MINOR >= 13
 #define CHECKED(name, type, member, published) \
     FIELD(name, type, member);                 \
@@ -114,7 +114,7 @@ static void threads(void) {
     CHECKED("thread.pthread", PyThreadState, thread_id, thread_state.thread_id);
 #if MINOR >= 13
     CHECKED("thread.frame", PyThreadState, current_frame, thread_state.current_frame);
-    /* The stack's top is not published, but its neighbour is. */
+    /* The offset of the data stack's top is not published, so that of the field beside it is checked. */
     printf("published.%zu %zu\n", offsetof(_Py_DebugOffsets, thread_state.datastack_chunk),
            offsetof(PyThreadState, datastack_chunk));
 #elif MINOR >= 11

@@ -91,7 +91,8 @@ impl Release {
             shell::step(&format!("fetching the headers of 3.{minor}.{patch}{suffix}"));
             fs::create_dir_all(paths::cache().join("headers"))?;
             let scratch = tempfile::tempdir_in(paths::cache())?;
-            let (installed, kept) = (scratch.path().join("python"), scratch.path().join("kept"));
+            let installed = scratch.path().join("python");
+            let kept = scratch.path().join("kept");
             let build = if minor >= 13 { format!("cp3{minor}{suffix}") } else { "cpython".to_owned() };
             conda::create(&installed, &format!("--no-deps python==3.{minor}.{patch}=*_{build}"))?;
             fs::create_dir(&kept)?;
@@ -102,6 +103,7 @@ impl Release {
     }
 }
 
+/// Compiles and runs `layout_probe.c` against the headers in `include`, and parses its output.
 fn measure(include: &Path) -> Result<Value> {
     let scratch = tempfile::tempdir()?;
     let probe = scratch.path().join("probe");
@@ -124,7 +126,7 @@ fn measure(include: &Path) -> Result<Value> {
     Ok(layout)
 }
 
-/// A line per group keeps the table short and its diffs readable.
+/// Formats a row with one line for each group, which keeps the table short and its diffs readable.
 fn format_row(row: &Value) -> String {
     let groups = row["layout"].as_object().into_iter().flat_map(Map::iter);
     let groups: Vec<String> = groups.map(|(name, fields)| format!("    \"{name}\": {fields}")).collect();

@@ -11,7 +11,7 @@ use crate::debian::Release;
 use crate::{conda, shell, system};
 
 const USDT_PACKAGES: &str = "python3.9-minimal libpython3.9-minimal libpython3.9-stdlib";
-const ODD_PACKAGES: &str = "python3.11-minimal libpython3.11-minimal libpython3.11-stdlib libpython3.11-testsuite \
+const DEBIAN_12_PACKAGES: &str = "python3.11-minimal libpython3.11-minimal libpython3.11-stdlib libpython3.11-testsuite \
                             python3.11-dbg libpython3.11-dbg pypy3 pypy3-lib";
 
 const LIBRARIES: &str = "aiosqlite celery click cloudpickle ddtrace decorator django djangorestframework dramatiq \
@@ -22,7 +22,7 @@ pub fn interpreter(minor: u32) -> Result<()> {
 }
 
 fn packages(minor: u32, folder: &Path, names: &str) -> Result<()> {
-    shell::once(folder, names, || {
+    shell::install_once(folder, names, || {
         let mut pip = Command::new(Python::conda(minor).executable);
         pip.args("-m pip install --quiet --root-user-action=ignore".split(' ')).args(names.split(' '));
         shell::run(pip.arg("--target").arg(folder))
@@ -34,16 +34,16 @@ pub fn interpreters() -> Result<()> {
     for minor in MINORS {
         interpreter(minor)?;
         // Every build of one version shares this folder, through PYTHONPATH.
-        let names = if python::SERVING.contains(&minor) {
+        let names = if python::WEB_MINORS.contains(&minor) {
             "django fastapi flask gevent gunicorn uvicorn"
         } else {
             "greenlet"
         };
         packages(minor, &python::site_folder(minor), names)?;
     }
-    packages(python::TOOLED, &python::tools_folder(), "numpy pandas pytest pytest-xdist scipy")?;
-    packages(python::TOOLED, &python::protocols_folder(), "grpcio opentelemetry-proto pyte pyyaml")?;
-    packages(python::TOOLED, &python::neighbours_folder(), "cloudpickle coverage joblib setproctitle")?;
+    packages(python::TOOLS_MINOR, &python::tools_folder(), "numpy pandas pytest pytest-xdist scipy")?;
+    packages(python::TOOLS_MINOR, &python::protocols_folder(), "grpcio opentelemetry-proto pyte pyyaml")?;
+    packages(python::TOOLS_MINOR, &python::other_tools_folder(), "cloudpickle coverage joblib setproctitle")?;
     libraries()?;
     for (name, packages) in python::UNUSUAL {
         conda::ensure(&python::conda_folder(name), packages)?;
@@ -51,10 +51,10 @@ pub fn interpreters() -> Result<()> {
     // Debian 11's Python is built `--with-dtrace`.
     for (folder, release, names) in [
         (python::usdt_folder(), "bullseye", USDT_PACKAGES),
-        (python::debian_folder(), "bookworm", ODD_PACKAGES),
+        (python::debian_folder(), "bookworm", DEBIAN_12_PACKAGES),
     ] {
         let unpack = || Release::open(&[release])?.unpack(&names.split(' ').collect::<Vec<_>>(), &folder);
-        if let Err(error) = shell::once(&folder, names, unpack) {
+        if let Err(error) = shell::install_once(&folder, names, unpack) {
             perfx_tests::skip(&format!("cannot get {names} from Debian: {error:#}"));
         }
     }
@@ -63,7 +63,7 @@ pub fn interpreters() -> Result<()> {
 
 pub fn libraries() -> Result<()> {
     let folder = python::conda_folder(python::LIBRARIES);
-    shell::once(&folder, LIBRARIES, || {
+    shell::install_once(&folder, LIBRARIES, || {
         conda::create(&folder, "python=3.12 pip")?;
         let mut pip = Command::new(folder.join("bin/python"));
         pip.args("-m pip install --quiet --root-user-action=ignore".split(' '));
@@ -75,10 +75,10 @@ pub fn embedders() -> Result<()> {
     conda::ensure(&python::conda_folder(python::EMBEDDERS), "python=3.12 pyinstaller uwsgi")
 }
 
-/// No channel has one, so it is built from Debian's sources, in a few minutes.
+/// Builds a Python on musl from Debian's sources, since no package has one. That takes a few minutes.
 pub fn musl() -> Result<()> {
     let folder = python::conda_folder(python::MUSL);
-    shell::once(&folder, "3.11 on musl", || {
+    shell::install_once(&folder, "3.11 on musl", || {
         let sources = tempfile::tempdir()?;
         Release::unpack_source("bookworm", "python3.11", sources.path())?;
         // configure and setup.py would both look in glibc's folders, so the few modules needed are built in.
@@ -93,41 +93,43 @@ pub fn musl() -> Result<()> {
     })
 }
 
-/// All for the CPU. They take 4 GB.
+/// Installs the CPU builds of PyTorch, JAX and TensorFlow, which take 4 GB.
 pub fn frameworks() -> Result<()> {
     let folder = python::conda_folder(python::FRAMEWORKS);
-    shell::once(&folder, "PyTorch, JAX and TensorFlow", || {
+    shell::install_once(&folder, "PyTorch, JAX and TensorFlow", || {
         conda::create(&folder, "python=3.12 pip pytorch-cpu")?;
         let install = "-m pip install --quiet --root-user-action=ignore jax tensorflow-cpu";
         shell::run(Command::new(folder.join("bin/python")).args(install.split(' ')))
     })
 }
 
-/// The folder that holds the tools which the benchmarks compare perfx with.
-pub fn peers() -> Result<PathBuf> {
+/// Installs py-spy, pyperf and pytest-benchmark for the benchmarks, and returns their folder.
+pub fn benchmark_tools() -> Result<PathBuf> {
     let folder = paths::cache().join("peers");
-    packages(python::TOOLED, &folder, "py-spy pyperf pytest pytest-benchmark")?;
+    packages(python::TOOLS_MINOR, &folder, "py-spy pyperf pytest pytest-benchmark")?;
     Ok(folder)
 }
 
-/// The folder that holds Django and, where they can be had, the tools that are set beside perfx on it.
-pub fn rivals(minor: u32) -> Result<PathBuf> {
+/// Installs Django for the benchmarks, with the other profilers where they are available, and returns their
+/// folder.
+pub fn other_profilers(minor: u32) -> Result<PathBuf> {
     let folder = paths::cache().join(format!("rivals/3.{minor}"));
-    if minor != python::TOOLED || packages(minor, &folder, "django gunicorn flight_profiler py-spy").is_err()
+    if minor != python::TOOLS_MINOR
+        || packages(minor, &folder, "django gunicorn flight_profiler py-spy").is_err()
     {
         packages(minor, &folder, "django gunicorn")?;
     }
-    if minor != python::TOOLED {
+    if minor != python::TOOLS_MINOR {
         // gunicorn imports `ssl`, for which Debian 11's Python needs that release's library.
         let libraries = folder.join("debian");
-        shell::once(&libraries, "libssl1.1", || {
+        shell::install_once(&libraries, "libssl1.1", || {
             Release::open(&["bullseye"])?.unpack(&["libssl1.1"], &libraries)
         })?;
     }
     Ok(folder)
 }
 
-/// The folder that holds ruff and mypy.
+/// Installs ruff and mypy, and returns the folder of their programs.
 pub fn linters() -> Result<PathBuf> {
     let folder = paths::cache().join("linters");
     conda::ensure(&folder, "ruff mypy")?;

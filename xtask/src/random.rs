@@ -1,4 +1,4 @@
-//! The long form of the test that traces random programs.
+//! `cargo xtask random` is the long form of the test that traces random programs.
 
 use anyhow::Result;
 use perfx_tests::depth::Depth;
@@ -13,10 +13,10 @@ pub struct Options {
     /// The first program's seed
     #[arg(long, default_value_t = 0)]
     seed: u32,
-    /// Only this engine
+    /// Test only this engine
     #[arg(long)]
     engine: Option<String>,
-    /// Only this build, as a mismatch names it
+    /// Test only this build, named as in the report of a mismatch
     #[arg(long)]
     build: Option<String>,
 }

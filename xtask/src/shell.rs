@@ -1,4 +1,4 @@
-//! Running other programs.
+//! Runs other programs, as root where that is needed.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -14,7 +14,7 @@ pub fn step(what: &str) {
     eprintln!("==> {what}");
 }
 
-/// The command line, without the environment that `Debug` adds.
+/// Formats a command line, without the environment that `Debug` would add.
 fn line(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ")
@@ -48,7 +48,7 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// A command that runs `program` as root: directly if we are, else through sudo, saying why.
+/// Makes a command that runs `program` as root. If that takes sudo, it tells the user why.
 pub fn as_root(program: impl AsRef<OsStr>, why: &str) -> Command {
     if is_root() {
         return Command::new(program);
@@ -75,7 +75,7 @@ pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
 }
 
 /// Runs `install` unless it has already filled `folder` from the same `recipe`.
-pub fn once(folder: &Path, recipe: &str, install: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn install_once(folder: &Path, recipe: &str, install: impl FnOnce() -> Result<()>) -> Result<()> {
     let marker = folder.join(".installed");
     if fs::read_to_string(&marker).is_ok_and(|done| done == recipe) {
         return Ok(());

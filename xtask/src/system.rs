@@ -8,9 +8,9 @@ use perfx_tests::paths;
 use crate::debian::Release;
 use crate::shell::{self, step};
 
-/// What every run needs.
+/// The packages that every run needs.
 const CORE: &[&str] = &["gcc", "git", "libc6-dev", "procps", "python3", "python3-dev", "sudo", "util-linux"];
-/// The programs that read the reports and the manual page back.
+/// The packages whose programs read the reports and the manual page back.
 const READERS: &[&str] = &["chromium", "cmark-gfm", "golang-go", "groff-base"];
 const HEAVY: &[&str] = &["make", "musl-tools"];
 
@@ -20,9 +20,11 @@ pub fn core() -> Result<()> {
 
 pub fn readers() -> Result<()> {
     install(READERS)?;
-    // It is only unpacked, since installing the package would start a server.
+    // Prometheus is only unpacked, since installing the package would start a server.
     let folder = paths::prometheus_folder();
-    shell::once(&folder, "prometheus", || Release::open(&["bookworm"])?.unpack(&["prometheus"], &folder))
+    shell::install_once(&folder, "prometheus", || {
+        Release::open(&["bookworm"])?.unpack(&["prometheus"], &folder)
+    })
 }
 
 pub fn heavy() -> Result<()> {

@@ -1,4 +1,4 @@
-//! Every check and test, in the order that finds a fault soonest.
+//! `cargo xtask test` runs every check and test, in the order that finds a fault soonest.
 
 use std::path::Path;
 use std::process::Command;
@@ -11,9 +11,9 @@ use perfx_tests::paths;
 use crate::shell::{self, cargo, step};
 use crate::{ebpf, layouts, provision, system, vm};
 
-/// The tests that can share the machine. The others compare clocks, or build the wheel, for which
+/// Filters for the tests that can run two at a time. The others compare clocks, or build the wheel, for which
 /// maturin moves the binary away for a while.
-const COUNTING: &[&str] = &[
+const PARALLEL: &[&str] = &[
     "accuracy::call_tree::a_thousand",
     "accuracy::function_calls::plain_calls",
     "accuracy::function_calls::the_call_that_hits",
@@ -40,7 +40,7 @@ const COUNTING: &[&str] = &[
     "targets::",
 ];
 
-/// The core tests, which run on one interpreter.
+/// Filters for the core tests, which a quick run uses on one interpreter.
 const QUICK: &[&str] = &[
     "accuracy::call_tree::nested",
     "accuracy::coroutines::five_hundred",
@@ -76,28 +76,31 @@ pub struct Options {
 
 impl Options {
     fn depth(&self) -> Depth {
-        match (self.quick, self.heavy) {
-            (true, _) => Depth::Quick,
-            (_, true) => Depth::Heavy,
-            _ => Depth::Standard,
+        if self.quick {
+            Depth::Quick
+        } else if self.heavy {
+            Depth::Heavy
+        } else {
+            Depth::Standard
         }
     }
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let (depth, start) = (options.depth(), Instant::now());
+    let depth = options.depth();
+    let start = Instant::now();
     if !options.filters.is_empty() {
         install(depth)?;
         return shell::run(end_to_end(depth, 1).args(&options.filters));
     }
     let has_guests = std::thread::scope(|scope| {
-        // Downloads leave the CPUs to the compiler.
+        // Downloading needs little CPU, so it runs beside the compiler.
         let installing =
             scope.spawn(|| install(depth).map(|()| depth != Depth::Quick && vm::install_or_skip()));
         let checked = check_rust();
         checked.and(installing.join().ok().context("the installation has failed")?)
     })?;
-    // Each build has stretches in which it uses one CPU.
+    // The two builds run together, because each has stretches in which it uses only one CPU.
     std::thread::scope(|scope| {
         let building = scope.spawn(paths::perfx);
         check_the_rest(depth).and(building.join().map(drop).ok().context("perfx does not build"))
@@ -107,8 +110,8 @@ pub fn run(options: &Options) -> Result<()> {
     if depth == Depth::Quick {
         shell::run(end_to_end(depth, 1).args(QUICK))?;
     } else {
-        let together = shell::run(end_to_end(depth, 2).args(COUNTING));
-        let skips = COUNTING.iter().flat_map(|&name| ["--skip", name]);
+        let together = shell::run(end_to_end(depth, 2).args(PARALLEL));
+        let skips = PARALLEL.iter().flat_map(|&name| ["--skip", name]);
         together.and(shell::run(end_to_end(depth, 1).args(skips)))?;
     }
     if has_guests {
@@ -132,7 +135,7 @@ fn install(depth: Depth) -> Result<()> {
     Ok(())
 }
 
-/// These need nothing that has to be installed.
+/// Runs the checks that need nothing to be installed first.
 fn check_rust() -> Result<()> {
     step("rustfmt and clippy");
     shell::run(&mut cargo("fmt --all --check"))?;
@@ -168,6 +171,7 @@ pub fn run_on_gpu(python: &Path) -> Result<()> {
     shell::run(end_to_end(Depth::Standard, 1).arg("a_real_gpu").env("PERFX_GPU_PYTHON", found.trim()))
 }
 
+/// Makes the command that runs the end-to-end tests as root. The caller may append filters.
 pub fn end_to_end(depth: Depth, at_a_time: u32) -> Command {
     let settings = paths::settings();
     let mut tests = cargo("test --locked --package perfx-tests --test e2e");

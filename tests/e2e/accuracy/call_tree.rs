@@ -1,4 +1,4 @@
-//! Globs, and the call tree.
+//! A glob selects many functions, and their nested calls form a call tree whose times add up.
 
 use std::fmt::Write as _;
 
@@ -58,7 +58,7 @@ fn recursion_is_not_counted_twice() {
 
 #[test]
 fn a_coroutines_children_stay_under_it_across_awaits() {
-    // Under watch, 3.11 has too few registers for both.
+    // The watch engine on 3.11 has too few debug registers for both functions.
     for (engine, python) in
         each_mechanism().into_iter().filter(|(engine, python)| *engine != "watch" || python.minor > 11)
     {
@@ -67,7 +67,7 @@ fn a_coroutines_children_stay_under_it_across_awaits() {
             workload.pid,
             &format!("--func coroutines.parent --func coroutines.leaf --engine {engine}"),
         );
-        workload.ask("coroutines.run_family()");
+        workload.ask("coroutines.run_parents_and_leaves()");
         let tree = &tracer.stop().json()["tree"];
         assert_eq!(outline(tree), "leaf 10, parent 10(leaf 20)", "{engine} on {}", python.label);
         assert_eq!(tree[0]["wall_ns"], total_self_ns(&json!([tree[0]])));
@@ -75,7 +75,7 @@ fn a_coroutines_children_stay_under_it_across_awaits() {
 }
 
 #[test]
-fn a_thousand_functions_at_once() {
+fn a_thousand_functions_can_be_traced_at_once() {
     let folder = tempfile::tempdir().unwrap();
     let methods = (0..1001).fold(String::new(), |mut text, index| {
         writeln!(text, "    def step{index}(self): pass").unwrap();

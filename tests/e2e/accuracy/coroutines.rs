@@ -1,6 +1,6 @@
-//! Coroutines, generators and greenlets.
+//! Coroutines, generators and greenlets are counted exactly, and each is charged only for its own steps.
 
-use perfx_tests::python::{Python, SERVING};
+use perfx_tests::python::{Python, WEB_MINORS};
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
 use serde_json::{Value, json};
@@ -24,13 +24,13 @@ fn five_hundred_interleaved_coroutines_some_raising_and_some_cancelled() {
         let mut workload = Workload::start(&python, "ground_truth coroutines");
         let selector = format!("coroutines.request --engine {engine}");
         let found =
-            find_mismatch(&mut workload, &selector, ("coroutines.run_requests", "500"), MedianRule::Same);
+            find_mismatch(&mut workload, &selector, "coroutines.run_requests", "500", MedianRule::Same);
         assert_eq!(found, None, "{engine} on {}", python.label);
     }
 }
 
 #[test]
-fn coroutines_that_never_wait() {
+fn coroutines_that_never_wait_are_counted() {
     assert_exact_on(&with_coroutines(), "coroutines", &[("quick", "quick")], MedianRule::Same);
 }
 
@@ -41,14 +41,14 @@ fn a_start_that_the_jit_hides_from_watch_is_a_counted_loss() {
         let tracer = Tracer::attach(workload.pid, "--func coroutines.quick");
         workload.ask("coroutines.run_quick(12_000)");
         let result = tracer.stop().json();
-        let (calls, unseen) =
-            (number(&result["functions"][0]["calls"]), number(&result["lost"]["start_not_seen"]));
+        let calls = number(&result["functions"][0]["calls"]);
+        let unseen = number(&result["lost"]["start_not_seen"]);
         assert_eq!(((calls + unseen) as u32, unseen > 0.0), (12_000, python.minor >= 15), "{}", python.label);
     }
 }
 
 #[test]
-fn generators_however_they_end() {
+fn generators_are_counted_however_they_end() {
     assert_exact_on(
         &with_steps(),
         "coroutines",
@@ -67,7 +67,8 @@ fn generators_however_they_end() {
 fn thousands_in_flight_are_open_calls_or_counted_losses() {
     for (engine, minor) in [("watch", 11), ("watch", 13), ("hook", 10), ("hook", 13)] {
         let mut workload = Workload::start(&Python::conda(minor), "coroutines");
-        let (pid, arguments) = (workload.pid, format!("--func coroutines.waits --engine {engine}"));
+        let pid = workload.pid;
+        let arguments = format!("--func coroutines.waits --engine {engine}");
         let tracer = Tracer::attach(pid, &arguments);
         workload.ask("(older := coroutines.leave_in_flight(5000))");
         let function = &tracer.stop().json()["functions"][0];
@@ -81,7 +82,7 @@ fn thousands_in_flight_are_open_calls_or_counted_losses() {
     }
 }
 
-/// Each call computes for 5 ms, and is suspended while something else computes for 20.
+/// Checks a function whose calls compute for 5 ms, and are suspended while other code computes for 20 ms.
 fn assert_own_cpu_time(function: &Value) {
     let metrics = &function["metrics"];
     assert!(is_within(&metrics["cpu_ns"]["median"], 5e6, 0.1), "{}", metrics["cpu_ns"]);
@@ -97,7 +98,7 @@ fn a_call_is_charged_only_for_its_own_steps() {
         let mut workload = Workload::start(&python, "coroutines");
         let tracer =
             Tracer::attach(workload.pid, &format!("--func coroutines.computes_and_* --engine {engine}"));
-        workload.ask("coroutines.run_beside_a_hog()");
+        workload.ask("coroutines.run_beside_a_busy_task()");
         let result = tracer.stop().json();
         assert_eq!(
             json!([result["functions"][0]["kind"], result["functions"][1]["kind"]]),
@@ -110,7 +111,7 @@ fn a_call_is_charged_only_for_its_own_steps() {
 
 #[test]
 fn under_gevent_no_other_greenlet_is_charged_to_the_call() {
-    for python in SERVING.map(Python::conda) {
+    for python in WEB_MINORS.map(Python::conda) {
         let mut workload = Workload::start(&python, "coroutines gevent greenlet");
         workload.ask("greenlet.settrace(rival := lambda *_: seen.append(1)), (seen := [])");
         let tracer = Tracer::attach(workload.pid, "--func coroutines.cooperates --engine hook");
@@ -125,7 +126,7 @@ fn under_gevent_no_other_greenlet_is_charged_to_the_call() {
 fn watch_says_that_it_cannot_split_a_coroutine() {
     let mut workload = Workload::start(&Python::conda(12), "coroutines");
     let tracer = Tracer::attach(workload.pid, "--func coroutines.parent");
-    workload.ask("coroutines.run_family()");
+    workload.ask("coroutines.run_parents_and_leaves()");
     let result = tracer.stop().json();
     for metric in ["cpu_ns", "runqueue_ns", "blocked_ns", "suspended_ns"] {
         assert!(

@@ -1,4 +1,5 @@
-//! Under every engine and on every build, counts equal the workload's own, and medians are within 3 % of its clock.
+//! Under every engine and on every build, perfx's counts equal the workload's own, and its medians are within
+//! 3 % of the workload's clock.
 
 use perfx_tests::depth::Depth;
 use perfx_tests::python::Python;
@@ -16,7 +17,7 @@ fn check(module: &str, scenarios: &[(&str, &str)], paced: MedianRule) {
 }
 
 #[test]
-fn every_way_to_call() {
+fn every_way_to_call_a_function_is_counted_and_timed() {
     let scenarios = [
         ("plain", "plain"),
         ("from_c", "plain"),
@@ -34,7 +35,7 @@ fn every_way_to_call() {
     check("ways_to_call", &scenarios, MedianRule::Same);
 }
 
-/// The other tests leave most builds to a heavy run.
+/// This test uses every build at every depth. The other tests leave most builds to a heavy run.
 #[test]
 fn plain_calls_and_errors_on_every_build() {
     for (engine, python) in builds_at(Depth::Heavy) {
@@ -43,7 +44,8 @@ fn plain_calls_and_errors_on_every_build() {
         let found = find_mismatch(
             &mut workload,
             &selector,
-            ("ways_to_raise.run_caught_by_the_caller", QUICK_CALLS),
+            "ways_to_raise.run_caught_by_the_caller",
+            QUICK_CALLS,
             MedianRule::Any,
         );
         assert_eq!(found, None, "{engine} on {}", python.label);
@@ -51,7 +53,7 @@ fn plain_calls_and_errors_on_every_build() {
 }
 
 #[test]
-fn old_and_new_threads() {
+fn old_and_new_threads_are_counted_and_timed() {
     check(
         "ways_to_call",
         &[("old_threads", "plain"), ("new_threads", "plain"), ("as_a_threads_body", "thread_body")],
@@ -60,7 +62,7 @@ fn old_and_new_threads() {
 }
 
 #[test]
-fn exceptions() {
+fn exceptions_are_counted_as_errors() {
     let scenarios = [
         ("caught_by_the_caller", "sometimes"),
         ("through_c", "sometimes"),
@@ -82,7 +84,8 @@ fn the_call_that_hits_the_recursion_limit_never_ran() {
         let found = find_mismatch(
             &mut workload,
             &selector,
-            ("ways_to_raise.run_recursion_limit", "20"),
+            "ways_to_raise.run_recursion_limit",
+            "20",
             MedianRule::Any,
         );
         assert_eq!(found, None, "{engine} on {}", python.label);
@@ -90,7 +93,7 @@ fn the_call_that_hits_the_recursion_limit_never_ran() {
 }
 
 #[test]
-fn other_code_that_touches_the_function() {
+fn other_code_that_touches_the_function_changes_no_count() {
     let scenarios = [
         ("logging", "logs"),
         ("destructors", "cleared"),
@@ -126,7 +129,7 @@ fn kept_frames_are_exact_except_under_watch_before_3_11_where_they_are_counted_l
 }
 
 #[test]
-fn subinterpreters() {
+fn calls_in_subinterpreters_are_counted_and_timed() {
     for python in Python::all() {
         let mut workload = Workload::start(python, "ground_truth introspection subinterpreter_calls");
         workload.ask("introspection.start_subinterpreter()");
@@ -134,7 +137,8 @@ fn subinterpreters() {
             let found = find_mismatch(
                 &mut workload,
                 "subinterpreter_calls.timed",
-                ("introspection.run_subinterpreters", arguments),
+                "introspection.run_subinterpreters",
+                arguments,
                 rule,
             );
             assert_eq!(found, None, "{}", python.label);

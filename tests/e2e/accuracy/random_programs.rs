@@ -1,6 +1,6 @@
 //! Seeded random programs log their own calls, and every engine must count the same.
 //!
-//! See `workloads/random_source.py`. `cargo xtask random` runs thousands.
+//! `workloads/random_source.py` writes the programs. `cargo xtask random` runs thousands of them.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,9 +15,10 @@ use tempfile::NamedTempFile;
 use crate::support::builds::{ENGINES, builds};
 use crate::support::json::losses;
 
-/// Programs that share a process and its attaches: in the default run, and in a long one.
-const FEW: u64 = 12;
-const MANY: u64 = 50;
+/// The number of programs that share one process and its traces in the default run.
+const SMALL_BATCH: u64 = 12;
+/// The number of programs that share one process in a run of `cargo xtask random`.
+const LARGE_BATCH: u64 = 50;
 
 const ORDINARY: [&str; 9] = [
     "plain",
@@ -30,29 +31,32 @@ const ORDINARY: [&str; 9] = [
     "Thing.__getitem__",
     "Thing.size",
 ];
-/// The others' exceptions can end in C, as a destructor's or a thread's do.
+/// An exception from these functions always reaches Python code. One from another function can end in C, as
+/// in a destructor or at the top of a thread.
 const ALWAYS_RAISE_INTO_PYTHON: [&str; 2] = ["Thing.__exit__", "Thing.__getitem__"];
 const COROUTINES: [&str; 2] = ["task", "plan.nested"];
 const GENERATORS: [&str; 3] = ["guarded", "bare", "stream"];
 
+/// The programs for a range of seeds, which run in one process under one engine.
 struct Batch {
     engine: &'static str,
     python: Python,
     seeds: Range<u64>,
 }
 
-/// What the programs logged under one attach, and what perfx made of it.
+/// What the programs logged during one trace, and what perfx reported for it.
 #[derive(Clone)]
 struct Trace {
     functions: Vec<&'static str>,
     truths: Vec<Value>,
-    /// By seed and function: the calls that returned, and those that raised.
+    /// For each seed and function, how many calls perfx saw return and how many it saw raise.
     found: BTreeMap<(u64, String), [u64; 2]>,
     result: Value,
 }
 
 impl Batch {
-    /// All that docs/reference/engines.md says the engine can trace, in as many attaches as that takes.
+    /// Lists every function that docs/reference/engines.md says the engine can trace, in groups that each fit
+    /// in one trace.
     fn groups(&self) -> Vec<Vec<&'static str>> {
         let mut ordinary = ORDINARY;
         fastrand::Rng::with_seed(self.seeds.start).shuffle(&mut ordinary);
@@ -79,16 +83,17 @@ impl Batch {
             );
             let tracer = Tracer::attach(workload.pid, &arguments);
             let truths = workload.ask(&format!("list(map(random_runtime.run, {seeds}))"));
-            let (truths, result) = (truths.as_array().unwrap().clone(), tracer.stop().json());
-            let found = tally(&fs::read_to_string(log.path()).unwrap(), &truths);
+            let truths = truths.as_array().unwrap().clone();
+            let result = tracer.stop().json();
+            let found = count_calls(&fs::read_to_string(log.path()).unwrap(), &truths);
             Trace { functions, truths, found, result }
         };
         self.groups().into_iter().map(trace).collect()
     }
 
-    /// The loss that docs/internals/watch.md states for this build, and how many of `truth`'s calls it may
-    /// take: of those that returned, and of those that raised.
-    fn allowance(&self, function: &str, truth: &Value) -> (&'static str, [u64; 2]) {
+    /// Returns the kind of loss that docs/internals/watch.md states for this build, and how many of the calls
+    /// in `truth` may be lost that way: first of those that returned, then of those that raised.
+    fn allowed_loss(&self, function: &str, truth: &Value) -> (&'static str, [u64; 2]) {
         match (self.engine, self.python.minor) {
             ("watch", ..11) => {
                 let may_be_swallowed = !ALWAYS_RAISE_INTO_PYTHON.contains(&function);
@@ -102,48 +107,53 @@ impl Batch {
     }
 
     fn mismatches(&self, trace: &Trace) -> Vec<String> {
-        let (mut mismatches, mut missing) = (Vec::new(), BTreeMap::new());
+        let mut mismatches = Vec::new();
+        let mut missing = BTreeMap::new();
         for &function in &trace.functions {
             let mut total = [0, 0];
             for program in &trace.truths {
-                let (seed, truth) = (count(program, "seed"), &program["counts"][function]);
+                let seed = count(program, "seed");
+                let truth = &program["counts"][function];
                 let found = trace.found.get(&(seed, function.to_owned())).copied().unwrap_or_default();
-                let (expected, (loss, allowed)) = (outcomes(truth), self.allowance(function, truth));
+                let expected = outcomes(truth);
+                let (loss, allowed) = self.allowed_loss(function, truth);
                 for outcome in 0..2 {
                     total[outcome] += found[outcome];
                     *missing.entry(loss).or_default() += expected[outcome].saturating_sub(found[outcome]);
                 }
                 let is_allowed = |at: usize| (expected[at] - allowed[at]..=expected[at]).contains(&found[at]);
                 if !(is_allowed(0) && is_allowed(1)) {
-                    let fault = format!("{function} returned and raised {expected:?} times, not {found:?}");
-                    mismatches.push(self.describe(&(seed..seed + 1), &fault));
+                    let problem = format!("{function} returned and raised {expected:?} times, not {found:?}");
+                    mismatches.push(self.describe(&(seed..seed + 1), &problem));
                 }
             }
             let mut functions = trace.result["functions"].as_array().unwrap().iter();
             let summary = functions.find(|one| short(&one["name"]) == function).unwrap();
             let summary = json!(["calls", "errors", "open_call_count", "coverage"].map(|key| &summary[key]));
             if summary != json!([total[0] + total[1], total[1], 0, 1.0]) {
-                let fault = format!(
+                let problem = format!(
                     "{function} has {summary} calls, errors, open calls and coverage; its log {total:?}"
                 );
-                mismatches.push(self.describe(&self.seeds, &fault));
+                mismatches.push(self.describe(&self.seeds, &problem));
             }
         }
         missing.retain(|loss, count: &mut u64| !loss.is_empty() && *count != 0);
         let missing: Vec<_> = missing.iter().map(|(loss, count)| format!("{loss}={count}")).collect();
         if losses(&trace.result) != missing {
-            let fault = format!("{:?} lost {:?}, not {missing:?}", trace.functions, losses(&trace.result));
-            mismatches.push(self.describe(&self.seeds, &fault));
+            let problem = format!("{:?} lost {:?}, not {missing:?}", trace.functions, losses(&trace.result));
+            mismatches.push(self.describe(&self.seeds, &problem));
         }
         mismatches
     }
 
-    fn describe(&self, seeds: &Range<u64>, fault: &str) -> String {
-        let (engine, build, seed, programs) =
-            (self.engine, &self.python.label, seeds.start, seeds.end - seeds.start);
+    fn describe(&self, seeds: &Range<u64>, problem: &str) -> String {
+        let engine = self.engine;
+        let build = &self.python.label;
+        let seed = seeds.start;
+        let programs = seeds.end - seeds.start;
         let which = if programs == 1 { format!("seed {seed}") } else { format!("seeds {seeds:?}") };
         format!(
-            "{which}, {engine} on {build}: {fault}\n    \
+            "{which}, {engine} on {build}: {problem}\n    \
              cargo xtask random {programs} --seed {seed} --engine {engine} --build '{build}'"
         )
     }
@@ -161,8 +171,8 @@ fn short(name: &Value) -> String {
     name.as_str().unwrap().replace("program.", "").replace(".<locals>", "")
 }
 
-/// Gives each line of a `--calls` file to the program that began last before it.
-fn tally(log: &str, truths: &[Value]) -> BTreeMap<(u64, String), [u64; 2]> {
+/// Counts the lines of a `--calls` file. Each call belongs to the last program that began before it.
+fn count_calls(log: &str, truths: &[Value]) -> BTreeMap<(u64, String), [u64; 2]> {
     let mut found = BTreeMap::<_, [u64; 2]>::new();
     for line in log.lines() {
         let call: Value = serde_json::from_str(line).unwrap();
@@ -173,21 +183,23 @@ fn tally(log: &str, truths: &[Value]) -> BTreeMap<(u64, String), [u64; 2]> {
     found
 }
 
-/// Each engine gets every program, on its builds in turn. With no request, each build gets a few.
+/// Plans the batches. For a request from `cargo xtask random`, each engine gets every program, on its builds
+/// in turn. Without a request, each build gets a few programs.
 fn batches(request: &Value) -> Vec<Batch> {
     let is_wanted = |key: &str, name: &str| request[key].as_str().is_none_or(|wanted| wanted == name);
     let mut builds = builds();
     builds.retain(|(engine, python)| is_wanted("engine", engine) && is_wanted("build", &python.label));
-    // The JIT of 3.13 hangs in a few programs, traced or not: 11966 in the batch from 11950 is one.
+    // The JIT of 3.13 hangs in a few programs, traced or not. Seed 11966, in the batch from 11950, is one.
     let takes_any_build = !request.is_null() && request["build"].is_null();
     builds.retain(|(_, python)| !(takes_any_build && python.jit && python.minor == 13));
     let of_engine = |engine: &'static str| {
         let pythons: Vec<_> = builds.iter().filter(|build| build.0 == engine).map(|build| &build.1).collect();
         let (size, programs) = match request["programs"].as_u64() {
-            Some(programs) => (MANY, programs),
-            None => (FEW, FEW * pythons.len() as u64),
+            Some(programs) => (LARGE_BATCH, programs),
+            None => (SMALL_BATCH, SMALL_BATCH * pythons.len() as u64),
         };
-        let (first, end) = (count(request, "seed"), count(request, "seed") + programs);
+        let first = count(request, "seed");
+        let end = count(request, "seed") + programs;
         let turns = (first..end).step_by(size as usize).zip(pythons.into_iter().cycle());
         turns.map(move |(seed, python)| Batch {
             engine,
@@ -205,7 +217,7 @@ fn every_engine_matches_what_random_programs_log() {
     let batches = batches(&request);
     assert!(!batches.is_empty(), "no engine is tested on such a build: {request}");
     let check = |batch: &Batch| {
-        // If the workload or perfx dies, this tells where.
+        // If the workload or perfx dies, the thread's name in the panic message says which batch it was.
         let named = std::thread::Builder::new().name(batch.describe(&batch.seeds, "no result"));
         let traces = std::thread::scope(|scope| named.spawn_scoped(scope, || batch.trace()).unwrap().join());
         let Ok(traces) = traces else { return (1, 0, 0) };
@@ -216,7 +228,7 @@ fn every_engine_matches_what_random_programs_log() {
         let runs = traces.iter().map(|trace| trace.truths.len()).sum();
         (mismatches.len(), runs, traces.iter().flat_map(|trace| trace.found.values().flatten()).sum::<u64>())
     };
-    // Most of an attach is waiting, which two batches can do at once.
+    // Most of a trace is spent waiting, so two batches run at once.
     let every_other = |first: usize| batches.iter().skip(first).step_by(2).map(check).collect::<Vec<_>>();
     let checked = std::thread::scope(|scope| {
         let other_half = scope.spawn(|| every_other(1));
@@ -231,11 +243,12 @@ fn every_engine_matches_what_random_programs_log() {
 #[test]
 fn a_truth_that_is_off_by_one_is_a_mismatch() {
     for (engine, minor) in [("hook", 12), ("watch", 10)] {
-        let batch = Batch { engine, python: Python::conda(minor), seeds: 0..FEW };
+        let batch = Batch { engine, python: Python::conda(minor), seeds: 0..SMALL_BATCH };
         let trace = batch.trace().remove(0);
         assert_eq!(batch.mismatches(&trace), [""; 0]);
         for (returned, raised) in [(1, 0), (0, 1), (-1, 0), (-1, 1)] {
-            let (mut wrong, function) = (trace.clone(), trace.functions[0]);
+            let mut wrong = trace.clone();
+            let function = trace.functions[0];
             let mut truths = wrong.truths.iter_mut().map(|program| &mut program["counts"][function]);
             let truth = truths.find(|truth| count(truth, "returned") > count(truth, "kept")).unwrap();
             for (outcome, error) in [("returned", returned), ("raised", raised)] {

@@ -1,4 +1,6 @@
-//! Real programs. Their counts come from workloads/census, in the very run that perfx traces.
+//! perfx's counts are exact in real programs: Django, process pools, pandas and CPython's own tests.
+//!
+//! The true counts come from `workloads/call_counter`, which runs in the very process that perfx traces.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -6,34 +8,37 @@ use std::path::Path;
 use std::process::Command;
 
 use perfx_tests::launched::Launched;
-use perfx_tests::python::{self, Python, SERVING, TOOLED};
+use perfx_tests::python::{self, Python, TOOLS_MINOR, WEB_MINORS};
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::{self, Workload};
 use serde_json::{Value, json};
 
 use crate::support::json::losses;
 
-/// By name: the calls, and the errors unless it is a generator or a coroutine.
-type Census = BTreeMap<String, (u64, Option<u64>)>;
+/// Maps each function's name to its calls and its errors. The errors of a generator or a coroutine are not
+/// counted.
+type TrueCounts = BTreeMap<String, (u64, Option<u64>)>;
 
 struct Program<'a> {
     python: &'a Python,
-    /// The first has `run()`.
+    /// The modules to import, separated by spaces. The first one must have a function `run()`.
     imports: &'a str,
-    /// Python to evaluate before an attach.
+    /// A Python expression to evaluate before the trace begins.
     prepare: &'a str,
-    /// The modules that hook traces whole.
+    /// The modules in which the hook engine traces every function.
     counted: &'a str,
-    /// The busiest functions. As many as fit are watched.
+    /// The busiest functions. The watch engine traces as many of them as fit in its debug registers.
     watched: [&'a str; 4],
     follows_children: bool,
 }
 
 impl Program<'_> {
-    fn complete<'c>(&self, command: &'c mut Command, folder: &Path) -> &'c mut Command {
-        let tools = (self.python.minor == TOOLED).then(python::tools_folder);
-        let path = [workload::folder().join("call_counter"), python::site_folder(self.python.minor)];
-        command.env("PYTHONPATH", std::env::join_paths(path.into_iter().chain(tools)).unwrap());
+    fn add_driver<'c>(&self, command: &'c mut Command, folder: &Path) -> &'c mut Command {
+        let mut path = vec![workload::folder().join("call_counter"), python::site_folder(self.python.minor)];
+        if self.python.minor == TOOLS_MINOR {
+            path.push(python::tools_folder());
+        }
+        command.env("PYTHONPATH", std::env::join_paths(path).unwrap());
         command
             .env("CALL_COUNTER_FOLDER", folder)
             .env("CALL_COUNTER_MODULES", self.counted)
@@ -42,7 +47,7 @@ impl Program<'_> {
     }
 
     fn start(&self, folder: &Path) -> Workload {
-        let mut workload = Workload::spawn(self.complete(&mut self.python.command(), folder));
+        let mut workload = Workload::spawn(self.add_driver(&mut self.python.command(), folder));
         workload.ask(self.prepare);
         workload
     }
@@ -52,12 +57,17 @@ impl Program<'_> {
     }
 
     fn arguments(&self, selectors: impl Iterator<Item = String>) -> String {
-        let scope = (!self.follows_children).then(|| "--no-subprocesses".to_owned());
-        selectors.map(|selector| format!("--func {selector}")).chain(scope).collect::<Vec<_>>().join(" ")
+        let mut words: Vec<String> = selectors.map(|selector| format!("--func {selector}")).collect();
+        if !self.follows_children {
+            words.push("--no-subprocesses".to_owned());
+        }
+        words.join(" ")
     }
 
-    fn census(&self, folder: &Path, root: u32) -> Census {
-        let mut census = Census::new();
+    /// Adds up the call counter's files in `folder`: those of the process `root`, and of its children if they
+    /// are followed.
+    fn true_counts(&self, folder: &Path, root: u32) -> TrueCounts {
+        let mut true_counts = TrueCounts::new();
         for file in fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()) {
             let is_roots = file.file_name().unwrap().to_string_lossy().starts_with(&format!("{root}-"));
             if file.extension().is_none_or(|extension| extension != "names")
@@ -70,71 +80,80 @@ impl Program<'_> {
                 let (name, kind) = line.split_once(' ').unwrap();
                 let [calls, errors] =
                     [0, 8].map(|at| u64::from_le_bytes(pair[at..at + 8].try_into().unwrap()));
-                let sum = census.entry(name.to_owned()).or_insert((0, Some(0)));
-                *sum = (sum.0 + calls, sum.1.filter(|_| kind == "plain").map(|earlier| earlier + errors));
+                let (all_calls, all_errors) = true_counts.entry(name.to_owned()).or_insert((0, Some(0)));
+                *all_calls += calls;
+                *all_errors = if kind == "plain" { all_errors.map(|earlier| earlier + errors) } else { None };
             }
         }
-        census
+        true_counts
     }
 
-    /// Returns what the program did.
+    /// Attaches the watch engine, checks its counts, and returns the result of the program's `run()`.
     fn watch(&self) -> Value {
         let folder = tempfile::tempdir().unwrap();
         let mut workload = self.start(folder.path());
-        let watched = &self.watched[..[3, 2, 4][self.python.minor.clamp(10, 12) as usize - 10]];
+        let capacity = match self.python.minor {
+            ..=10 => 3,
+            11 => 2,
+            _ => 4,
+        };
+        let watched = &self.watched[..capacity];
         let tracer =
             Tracer::attach(workload.pid, &self.arguments(watched.iter().map(|&name| name.to_owned())));
-        let before = self.census(folder.path(), workload.pid);
+        let before = self.true_counts(folder.path(), workload.pid);
         let outcome = workload.ask(&self.run());
         let result = tracer.stop().json();
-        let mut census = self.census(folder.path(), workload.pid);
-        census.retain(|name, _| watched.contains(&name.as_str()));
-        for (function, (calls, errors)) in &mut census {
+        let mut true_counts = self.true_counts(folder.path(), workload.pid);
+        true_counts.retain(|name, _| watched.contains(&name.as_str()));
+        for (function, (calls, errors)) in &mut true_counts {
             let (earlier_calls, earlier_errors) = before[function];
-            (*calls, *errors) =
-                (*calls - earlier_calls, errors.zip(earlier_errors).map(|(all, old)| all - old));
+            *calls -= earlier_calls;
+            *errors = errors.zip(earlier_errors).map(|(all, old)| all - old);
             assert!(*calls > 0, "{function:?} is never called");
         }
-        assert_eq!(census.len(), watched.len());
-        self.assert_equal(&result, &census);
+        assert_eq!(true_counts.len(), watched.len());
+        self.assert_equal(&result, &true_counts);
         outcome
     }
 
-    /// From its first import to its exit. Returns what the program did.
+    /// Traces the program with the hook engine from its first import to its exit, checks the counts, and
+    /// returns the result of the program's `run()`.
     fn hook(&self) -> Value {
         let folder = tempfile::tempdir().unwrap();
         let arguments = self.arguments(self.counted.split(' ').map(|module| format!("{module}.*")));
         let mut launched = Launched::spawn(self.python, &arguments, |command| {
-            self.complete(command.arg(&self.python.executable), folder.path());
+            self.add_driver(command.arg(&self.python.executable), folder.path());
         });
         launched.ask(self.prepare);
-        let (outcome, root) = (launched.ask(&self.run()), launched.workload.pid);
-        self.assert_equal(&launched.finish().json(), &self.census(folder.path(), root));
+        let outcome = launched.ask(&self.run());
+        let root = launched.workload.pid;
+        self.assert_equal(&launched.finish().json(), &self.true_counts(folder.path(), root));
         outcome
     }
 
-    /// Also those that were never called: perfx must have invented no call.
-    fn assert_equal(&self, result: &Value, census: &Census) {
+    /// Compares the counts of every function. That includes those never called, so an invented call fails
+    /// too.
+    fn assert_equal(&self, result: &Value, true_counts: &TrueCounts) {
         let functions = result["functions"].as_array().unwrap().iter();
         let by_name: BTreeMap<&str, &Value> =
             functions.map(|one| (one["name"].as_str().unwrap(), one)).collect();
-        let mut faults = Vec::new();
-        for (name, &(calls, errors)) in census {
+        let mut mismatches = Vec::new();
+        for (name, &(calls, errors)) in true_counts {
             let found = by_name.get(name.as_str()).map_or((0, errors.and(Some(0))), |one| {
                 assert_eq!(one["coverage"], 1.0, "{name} on {}: {}", self.python.label, result["warnings"]);
                 let count = |key: &str| one[key].as_u64().unwrap();
                 (count("calls") + count("open_call_count"), errors.and(Some(count("errors"))))
             });
             if found != (calls, errors) {
-                faults.push(format!("{name} had {:?}, and perfx has {found:?}", (calls, errors)));
+                mismatches.push(format!("{name} had {:?}, and perfx has {found:?}", (calls, errors)));
             }
         }
-        let calls: u64 = census.values().map(|(calls, _)| calls).sum();
+        let calls: u64 = true_counts.values().map(|(calls, _)| calls).sum();
         let summary = format!("{} on {}: {calls} calls", result["functions"][0]["engine"], self.python.label);
-        eprintln!("{summary} of {} functions", census.values().filter(|(calls, _)| *calls > 0).count());
+        eprintln!("{summary} of {} functions", true_counts.values().filter(|(calls, _)| *calls > 0).count());
         assert!(
-            calls >= 100 && faults.is_empty() && losses(result).is_empty(),
-            "{summary}: {faults:#?} {:?}",
+            calls >= 100 && mismatches.is_empty() && losses(result).is_empty(),
+            "{summary}: {mismatches:#?} {:?}",
             losses(result)
         );
     }
@@ -159,8 +178,8 @@ fn serve_with_django(python: &Python) {
 }
 
 #[test]
-fn django_serving_requests() {
-    serve_with_django(&Python::conda(SERVING[1]));
+fn django_is_counted_exactly() {
+    serve_with_django(&Python::conda(WEB_MINORS[1]));
 }
 
 fn work_in_pools(python: &Python) {
@@ -181,14 +200,14 @@ fn work_in_pools(python: &Python) {
 }
 
 #[test]
-fn pools_of_each_kind() {
+fn pools_of_each_kind_are_counted_exactly() {
     work_in_pools(&Python::conda(10));
 }
 
 #[test]
-fn a_pandas_job() {
+fn a_pandas_job_is_counted_exactly() {
     let program = Program {
-        python: &Python::conda(TOOLED),
+        python: &Python::conda(TOOLS_MINOR),
         imports: "pandas_job",
         prepare: "0",
         counted: "pandas_job pandas.core.series pandas.core.apply pandas.core.internals pandas.core.reshape.merge",
@@ -213,7 +232,7 @@ fn run_the_suite(python: &Python, modules: &str, watched: [&str; 4]) {
         follows_children: false,
     };
     let folder = tempfile::tempdir().unwrap();
-    // The census itself may upset a few tests.
+    // The call counter itself may break a few tests, so an untraced run is the baseline.
     let untraced = program.start(folder.path()).ask(&program.run());
     assert!(
         untraced["run"].as_u64() > Some(100) && untraced["failed"].as_array().unwrap().len() < 5,
@@ -223,7 +242,8 @@ fn run_the_suite(python: &Python, modules: &str, watched: [&str; 4]) {
     assert_eq!([program.watch(), program.hook()], [untraced.clone(), untraced], "{}", python.label);
 }
 
-/// Debian's first. The census needs 3.10.
+/// Returns the builds that have CPython's test suite, with Debian's first. The call counter needs 3.10 or
+/// later.
 fn with_test_suites() -> Vec<Python> {
     let has_it = |python: &&Python| {
         python.minor >= 10
@@ -250,7 +270,7 @@ fn cpythons_tests_of_exceptions_generators_and_coroutines() {
 #[test]
 #[ignore = "run `cargo xtask test --heavy`"]
 fn the_same_programs_on_more_builds() {
-    serve_with_django(&Python::conda(SERVING[0]));
+    serve_with_django(&Python::conda(WEB_MINORS[0]));
     work_in_pools(&Python::conda(14));
     for python in &with_test_suites()[1..] {
         run_the_suite(python, LANGUAGE, IN_THE_LANGUAGE);

@@ -1,4 +1,4 @@
-//! Scheduler events divide each call into CPU, runqueue and blocked time.
+//! perfx divides each call into CPU time, time in the run queue and blocked time.
 
 use perfx_tests::python::Python;
 use perfx_tests::tracer::Tracer;

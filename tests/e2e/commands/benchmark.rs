@@ -1,4 +1,4 @@
-//! `perfx benchmark` and `perfx overhead`
+//! `perfx benchmark` and `perfx overhead` measure a function that they call themselves.
 
 use std::os::unix::fs::{MetadataExt, chown};
 
@@ -55,13 +55,14 @@ print(json.dumps([[float(one) for one in pair] for pair in pairs]))",
 }
 
 #[test]
-fn the_default_is_five_and_thirty_in_six_processes_with_the_environment() {
+fn the_default_is_five_warm_ups_and_thirty_calls_in_six_processes() {
     let project = benchmark_project();
     let mut command = project.command("benchmark benchmarked.logs --timing-only --format json");
     let result = Tracer::spawn(command.env("OMP_NUM_THREADS", "3")).wait().json();
-    // Each has one more, for its memory.
+    // Each process makes five warm-up calls, five timed calls, and one more to measure memory.
     assert_eq!(take_logged_calls(&project), [5 + 5 + 1; 6]);
-    let (function, environment) = (&result["functions"][0], &result["environment"]);
+    let function = &result["functions"][0];
+    let environment = &result["environment"];
     assert_eq!(
         json!([result["kind"], function["name"], function["calls"]]),
         json!(["benchmark", "benchmarked.logs", 30])
@@ -91,13 +92,14 @@ fn each_kind_of_function_is_timed_whole_on_old_and_new_pythons() {
                 1e5,
                 1.5e5,
             ),
-            ("benchmarked:babbles", "function", 1e3, 1e7),
+            ("benchmarked:prints_junk", "function", 1e3, 1e7),
         ] {
             let result = json_result(
                 &project,
                 &format!("benchmark {arguments} {QUICK_BENCHMARK} --python {}", python.executable.display()),
             );
-            let (function, wall) = (&result["functions"][0], &result["functions"][0]["metrics"]["wall_ns"]);
+            let function = &result["functions"][0];
+            let wall = &result["functions"][0]["metrics"]["wall_ns"];
             assert!(
                 function["kind"] == kind && (least_ns..most_ns).contains(&number(&wall["min"])),
                 "{arguments} on {}: {wall}",
@@ -108,7 +110,7 @@ fn each_kind_of_function_is_timed_whole_on_old_and_new_pythons() {
 }
 
 #[test]
-fn peak_memory_and_what_spoils_a_run() {
+fn peak_memory_is_measured_and_an_unreliable_run_is_warned_of() {
     let project = benchmark_project();
     let peak = &json_result(
         &project,
@@ -159,9 +161,9 @@ fn with_privileges_a_separate_pass_adds_telemetry_for_one_call() {
 
 #[test]
 fn it_needs_no_root_and_under_sudo_the_function_and_the_store_are_the_users() {
-    let (Some(python), copy, project) = (Python::system(), public_copy(), benchmark_project()) else {
-        return;
-    };
+    let Some(python) = Python::system() else { return };
+    let copy = public_copy();
+    let project = benchmark_project();
     chown(&project.folder, Some(NOBODY), Some(NOBODY)).unwrap();
     let arguments = format!(
         "benchmark benchmarked:owner --iterations 2 --format json --python {}",
@@ -294,7 +296,7 @@ fn overhead_is_given_for_each_engine_that_can_be_used() {
         engines.iter().map(|one| one["engine"].as_str().unwrap()).collect::<Vec<_>>(),
         ["watch", "hook", "usdt", "uprobe"]
     );
-    // No trap is this quick.
+    // A trap into the kernel takes longer than 200 ns on any machine.
     assert!(
         engines[..2].iter().all(|one| number(&one["added_ns"]) > 200.0)
             && engines[2..].iter().all(|one| one["unavailable"].is_string()),

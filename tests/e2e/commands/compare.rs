@@ -1,4 +1,4 @@
-//! `--vs`, `--against` and `perfx compare`
+//! `perfx compare`, `benchmark --vs` and `benchmark --against` give the right verdicts and exit codes.
 
 use std::process::Command;
 
@@ -69,7 +69,8 @@ fn each_side_of_a_revision_runs_its_own_code_despite_an_editable_install() {
     let state = || {
         [git(&project, "--no-optional-locks status --porcelain --ignored"), git(&project, "worktree list")]
     };
-    let (before, index) = (state(), std::fs::read(project.path(".git/index")).unwrap());
+    let before = state();
+    let index = std::fs::read(project.path(".git/index")).unwrap();
     let run = |arguments: &str, path: &str| {
         let mut command =
             project.command(&format!("benchmark {arguments} {QUICK_BENCHMARK} --no-save --format json"));
@@ -93,7 +94,7 @@ fn each_side_of_a_revision_runs_its_own_code_despite_an_editable_install() {
     assert_refused(&run("shop:work --against nowhere", "src"), &["no revision nowhere"]);
 }
 
-/// The released sample as another run, after `change`.
+/// Applies `change` to the sample benchmark of the first release, and writes it as a run of its own.
 fn write_sample(project: &Project, file: &str, change: impl FnOnce(&mut Value)) {
     let mut result: Value = serde_json::from_slice(
         &std::fs::read(paths::root().join("tests/samples/benchmark-v1.json")).unwrap(),
@@ -104,7 +105,7 @@ fn write_sample(project: &Project, file: &str, change: impl FnOnce(&mut Value)) 
     project.write(file, serde_json::to_string_pretty(&result).unwrap());
 }
 
-/// Multiplies some figures of each process, by a factor that can depend on which it is.
+/// Multiplies the samples under `keys` by a factor, which can depend on the index of the process.
 fn scale(result: &mut Value, keys: &[&str], factor: impl Fn(usize) -> f64) {
     for (process, samples) in
         result["functions"][0]["benchmark"]["samples"].as_array_mut().unwrap().iter_mut().enumerate()
@@ -120,7 +121,7 @@ fn scale(result: &mut Value, keys: &[&str], factor: impl Fn(usize) -> f64) {
 }
 
 #[test]
-fn the_verdicts_and_their_exit_codes() {
+fn each_verdict_has_its_exit_code() {
     let project = benchmark_project();
     write_sample(&project, "old.json", |_| ());
     let compare = |options: &str, change: &dyn Fn(&mut Value)| {
@@ -177,7 +178,7 @@ fn the_verdicts_and_their_exit_codes() {
 }
 
 #[test]
-fn a_gate_cannot_be_green_by_accident() {
+fn an_unusable_file_is_refused_and_never_passes() {
     type Change = fn(&mut Value);
     let project = benchmark_project();
     write_sample(&project, "old.json", |_| ());
@@ -214,8 +215,8 @@ fn files_from_windows_and_one_key_baselines_are_read() {
     let project = benchmark_project();
     write_sample(&project, "old.json", |_| ());
     write_sample(&project, "new.json", |_| ());
-    let (text, plain) =
-        (project.read("old.json").replace('\n', "\r\n"), project.run("compare old.json new.json").stdout);
+    let text = project.read("old.json").replace('\n', "\r\n");
+    let plain = project.run("compare old.json new.json").stdout;
     let units =
         |bytes: fn(u16) -> [u8; 2], text: &str| text.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
     let marked = format!("\u{feff}{text}");

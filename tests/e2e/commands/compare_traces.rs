@@ -1,4 +1,4 @@
-//! `compare` judges traces by their tails, counts and totals.
+//! `perfx compare` judges traces by their slowest calls, their counts and their total times.
 
 use perfx_tests::project::Project;
 use perfx_tests::tracer::Tracer;
@@ -8,9 +8,10 @@ use crate::support::benchmarks::comparison_outcome;
 use crate::support::processes::start_uneven_traffic;
 use crate::support::reports::rendered;
 
-/// A folder with `old.json` and `new.json`, which are complete traces of the two pieces of `work`.
+/// Makes a project with `old.json` and `new.json`, which are complete traces of the two pieces of `work`.
 fn traced(functions: &str, work: [&str; 2]) -> Project {
-    let (mut workload, project) = (start_uneven_traffic(), Project::with(&[]));
+    let mut workload = start_uneven_traffic();
+    let project = Project::with(&[]);
     for (file, work) in ["old.json", "new.json"].into_iter().zip(work) {
         let tracer = Tracer::attach(workload.pid, functions);
         workload.ask(work);
@@ -19,7 +20,7 @@ fn traced(functions: &str, work: [&str; 2]) -> Project {
     project
 }
 
-/// The exit code and the rows. The comparison is saved as `compared.json`.
+/// Compares two files, saves the comparison as `compared.json`, and returns the exit code and the rows.
 fn compare(project: &Project, files: &str) -> (Option<i32>, Vec<Value>) {
     let (code, _, result) = comparison_outcome(&project.run(&format!("compare {files} --format json")));
     project.write("compared.json", result.to_string());
@@ -30,7 +31,10 @@ fn compare(project: &Project, files: &str) -> (Option<i32>, Vec<Value>) {
 fn a_few_calls_that_became_slow_are_a_regression_of_the_tail() {
     let project = traced(
         "--func uneven_traffic.handle",
-        ["uneven_traffic.crowd(20, 500, 0.05)", "uneven_traffic.crowd(20, 800, 0.05, 25)"],
+        [
+            "uneven_traffic.call_from_threads(20, 500, 0.05)",
+            "uneven_traffic.call_from_threads(20, 800, 0.05, 25)",
+        ],
     );
     let (code, rows) = compare(&project, "old.json new.json");
     let tail = rows.last().unwrap();

@@ -1,4 +1,6 @@
-//! `perfx complexity`. `cargo xtask bench complexity` shows how often it is right.
+//! `perfx complexity` fits a model to a function's time and memory.
+//!
+//! `cargo xtask bench complexity` measures how often the model is right.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! `perfx doctor`
+//! `perfx doctor` says truthfully what works on this machine, and for this target.
 
 use perfx_tests::python::Python;
 use perfx_tests::tracer::{self, Tracer};
@@ -14,7 +14,7 @@ fn check(stdout: &str, name: &str) -> Value {
 }
 
 #[test]
-fn a_machine_and_a_target_that_work() {
+fn a_working_machine_and_target_pass() {
     let workload = start_service();
     let _debugger = take_registers(workload.pid, 1);
     let finished = tracer::run(&format!("doctor --pid {} --format json", workload.pid));
@@ -37,7 +37,7 @@ fn a_machine_and_a_target_that_work() {
 }
 
 #[test]
-fn a_target_that_cannot_be_traced() {
+fn a_target_that_cannot_be_traced_fails() {
     let workload = Workload::start(&Python::named("3.8"), "service");
     let finished = tracer::run(&format!("doctor --pid {}", workload.pid));
     assert_eq!(finished.code, Some(2));

@@ -1,4 +1,4 @@
-//! The store, `report`, `baseline`, `merge`, and traces of pytest.
+//! `perfx report`, `baseline` and `merge` work on stored results, and a trace of pytest is split by test.
 
 use perfx_tests::paths;
 use perfx_tests::project::Project;
@@ -64,7 +64,7 @@ fn baseline_writes_the_latest_trace_and_otherwise_benchmarks() {
 }
 
 #[test]
-fn concurrent_runs_and_a_killed_ones_remains_leave_the_store_whole() {
+fn concurrent_runs_and_an_unfinished_file_do_not_damage_the_store() {
     let project = benchmark_project();
     project.write("store/.unfinished-abc", "{\"kind\": ");
     let names = ["short", "long", "nothing", "yields"];
@@ -77,7 +77,7 @@ fn concurrent_runs_and_a_killed_ones_remains_leave_the_store_whole() {
         let result = run.wait().json();
         assert_eq!(project.run(&format!("report benchmarked.{name}")).json(), result);
     }
-    // One that cannot be used costs a warning, and not the result.
+    // A store that cannot be used causes a warning, but the result is still printed.
     let mut command = project.command(&format!("baseline benchmarked:short {QUICK_BENCHMARK}"));
     let finished = Tracer::spawn(command.env("PERFX_STORE", project.path("benchmarked.py"))).wait();
     assert!(finished.json()["kind"] == "benchmark" && finished.stderr.contains("is not kept"));
@@ -124,11 +124,9 @@ fn merged_traces_have_the_figures_of_all_their_calls() {
     }
     walls.sort_by(f64::total_cmp);
     let merged = json_result(&project, "merge a.json b.json c.json");
-    let (function, wall, mean) = (
-        &merged["functions"][0],
-        &merged["functions"][0]["metrics"]["wall_ns"],
-        walls.iter().sum::<f64>() / 60.0,
-    );
+    let function = &merged["functions"][0];
+    let wall = &merged["functions"][0]["metrics"]["wall_ns"];
+    let mean = walls.iter().sum::<f64>() / 60.0;
     let counts = json!([
         function["calls"],
         wall["count"],

@@ -1,4 +1,4 @@
-//! `perfx top`
+//! `perfx top` samples a process, and ranks its functions by CPU time and by wall time.
 
 use perfx_tests::paths;
 use perfx_tests::python::Python;
@@ -32,16 +32,17 @@ fn functions_are_ranked_by_cpu_and_by_wall_time() {
         let asleep = time("marked_lines.main_loop", "self_wall") - time("marked_lines.main_loop", "self_cpu");
         assert!((asleep / 1.2e9 - number(&truth[1])).abs() < 0.1, "{context}");
         assert!(
-            is_within(&result["duration_ns"], time("marked_lines.sleeps_for_good", "self_wall"), 0.05),
+            is_within(&result["duration_ns"], time("marked_lines.sleeps_forever", "self_wall"), 0.05),
             "{context}"
         );
-        assert_eq!(sampled_function(&result, "marked_lines.sleeps_for_good")["total_cpu"]["samples"], 0);
+        assert_eq!(sampled_function(&result, "marked_lines.sleeps_forever")["total_cpu"]["samples"], 0);
     }
 }
 
 #[test]
 fn a_wrappers_pid_works_and_the_console_says_what_to_trace() {
-    let (python, mut shell) = (Python::conda(12), std::process::Command::new("sh"));
+    let python = Python::conda(12);
+    let mut shell = std::process::Command::new("sh");
     python.environment(shell.args(["-c", "\"$@\"; true", "sh"]));
     let mut workload = Workload::spawn(
         shell.arg(&python.executable).arg(workload::folder().join("driver.py")).arg("marked_lines"),

@@ -1,4 +1,4 @@
-//! What a trace reports, and when it ends.
+//! `perfx trace` reports what it should, and ends when it should.
 
 use std::fs;
 
@@ -33,7 +33,8 @@ fn results_old_and_new_fit_the_schema() {
 
 #[test]
 fn statistics_agree_with_the_calls_file() {
-    let (mut workload, folder) = (start_service(), tempfile::tempdir().unwrap());
+    let mut workload = start_service();
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("calls.jsonl");
     let tracer = Tracer::attach(workload.pid, &format!("--func service.nap --calls {}", path.display()));
     workload.ask("[service.nap(index % 20 / 10_000) for index in range(200)]");
@@ -49,7 +50,8 @@ fn statistics_agree_with_the_calls_file() {
     assert!(calls.iter().all(|call| call["function"] == "service.nap" && call["thread"] == workload.pid));
 
     calls.sort_by_key(|call| call["wall_ns"].as_u64());
-    let (wall, nth) = (&function["metrics"]["wall_ns"], |rank: usize| number(&calls[rank - 1]["wall_ns"]));
+    let wall = &function["metrics"]["wall_ns"];
+    let nth = |rank: usize| number(&calls[rank - 1]["wall_ns"]);
     assert_eq!((calls.len(), &wall["count"]), (200, &json!(200)));
     for (key, rank) in [("min", 1), ("median", 100), ("p90", 180), ("p95", 190), ("p99", 198), ("max", 200)] {
         assert!((number(&wall[key]) / nth(rank) - 1.0).abs() < 0.01, "{key}");
@@ -87,7 +89,7 @@ fn the_console_has_a_table_and_a_histogram() {
 fn a_terminal_gets_a_progress_line_while_stdout_is_piped() {
     let mut workload = start_service();
     let mut on_a_terminal = Python::conda(12).command();
-    // `spawn` copies the terminal's output to descriptor 1, and the harness listens on 2.
+    // `pty.spawn` copies the terminal's output to descriptor 1, but the harness listens on descriptor 2.
     on_a_terminal.args(["-c", "import os, pty, sys; os.dup2(2, 1); pty.spawn(sys.argv[1:], lambda fd: os.read(fd, 999).replace(b'\\r', b'\\n'))"]);
     on_a_terminal
         .args(["sh", "-c", "\"$@\" | cat", "sh"])
@@ -128,7 +130,7 @@ fn duration_and_signals_end_a_trace_with_a_report() {
     assert_eq!((&result["ended_by"], &result["functions"][0]["coverage"]), (&json!("duration"), &json!(1.0)));
     assert!(number(&result["duration_ns"]) >= 150e6);
     assert_warns(&result, "no call of service.first");
-    // perfx would inherit that the signal is ignored, if the tests ran under `nohup`.
+    // If the tests ran under `nohup`, perfx would inherit that SIGHUP is ignored. So it is reset here.
     // SAFETY: the call takes only numbers.
     unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
     for signal in [Signal::TERM, Signal::HUP] {

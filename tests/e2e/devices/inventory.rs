@@ -1,4 +1,4 @@
-//! `perfx devices`, and the devices of a trace, against stand-ins for the hardware.
+//! `perfx devices` lists the devices that exist, and says why each other kind is absent.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use perfx_tests::tracer::{self, Tracer};
 use serde_json::json;
 
 use crate::support::assertions::assert_refused;
-use crate::support::fake_machine::{FakeMachine, assert_says, device, each};
+use crate::support::fake_machine::{FakeMachine, assert_says, device, values_of};
 use crate::support::processes::start_service;
 use crate::support::users::{as_user, public_copy};
 
@@ -22,7 +22,8 @@ fn the_real_cpu_and_memory_are_listed_without_root() {
         let output = Command::new("sh").args(["-c", script]).env("LC_ALL", "C").output().unwrap();
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     };
-    let (cpu, memory) = (device(&result, "cpu"), device(&result, "memory"));
+    let cpu = device(&result, "cpu");
+    let memory = device(&result, "memory");
     assert_eq!(cpu["name"], ask("lscpu | sed -n 's/^ *Model name: *//p'"));
     for (found, script) in [
         (&cpu["properties"]["threads"], "getconf _NPROCESSORS_ONLN"),
@@ -40,7 +41,8 @@ fn the_real_cpu_and_memory_are_listed_without_root() {
 
 #[test]
 fn with_no_accelerator_nothing_shows_a_number_and_each_absence_has_its_reason() {
-    let (machine, workload) = (FakeMachine::new(), start_service());
+    let machine = FakeMachine::new();
+    let workload = start_service();
     // Neither a server's display controller nor Google's network card is an accelerator.
     machine.card("drm", &["card0"], "0000:01:00.0", "ast");
     machine.write("pci/devices/0000:00:04.0", &[("vendor", "0x1ae0"), ("device", "0x0042")]);
@@ -48,9 +50,12 @@ fn with_no_accelerator_nothing_shows_a_number_and_each_absence_has_its_reason() 
     assert_eq!(machine.run("devices --output all.json").stdout, "");
     let result: serde_json::Value =
         serde_json::from_slice(&std::fs::read(machine.path("all.json")).unwrap()).unwrap();
-    assert_eq!(each(&result["devices"], "kind"), json!(["cpu", "memory"]));
-    assert!(!each(&result["devices"], "metrics").to_string().contains(char::is_numeric));
-    assert_eq!(each(&result["absent"], "backend"), json!(["nvidia", "amd", "apple", "drm", "tpu", "accel"]));
+    assert_eq!(values_of(&result["devices"], "kind"), json!(["cpu", "memory"]));
+    assert!(!values_of(&result["devices"], "metrics").to_string().contains(char::is_numeric));
+    assert_eq!(
+        values_of(&result["absent"], "backend"),
+        json!(["nvidia", "amd", "apple", "drm", "tpu", "accel"])
+    );
     assert_says(&result["absent"][0]["reason"], "libnvidia-ml.so.1");
     let table = machine.run("devices").stdout;
     assert!(table.contains("\ntpu     tpu      no device on the PCI bus is a TPU\n"), "{table}");
@@ -63,7 +68,8 @@ fn with_no_accelerator_nothing_shows_a_number_and_each_absence_has_its_reason() 
 
 #[test]
 fn true_makes_an_absence_an_error_and_a_flag_comes_before_the_file() {
-    let (machine, workload) = (FakeMachine::new(), start_service());
+    let machine = FakeMachine::new();
+    let workload = start_service();
     let trace = format!("trace --pid {} --func service.first", workload.pid);
     assert_refused(
         &machine.run(&format!("{trace} --gpu true")),

@@ -1,4 +1,4 @@
-//! The NVML backend against `stand_ins/nvml.c`.
+//! perfx reads NVIDIA GPUs through NVML. These tests use the fake library in tests/fakes/nvml.c.
 
 use std::fs;
 use std::process::Command;
@@ -11,12 +11,13 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::assertions::{assert_refused, assert_warns};
-use crate::support::fake_machine::{FakeMachine, assert_metrics, assert_says, device, each};
+use crate::support::fake_machine::{FakeMachine, assert_metrics, assert_says, device, values_of};
 use crate::support::json::{counts, number};
 use crate::support::processes::{start_service, wait_until};
 
 fn with_nvml(flags: &[&str]) -> FakeMachine {
-    let (machine, mut compiler) = (FakeMachine::new(), Command::new("cc"));
+    let machine = FakeMachine::new();
+    let mut compiler = Command::new("cc");
     compiler.args(["-shared", "-fPIC", "-pthread"]).args(flags).arg(paths::root().join("tests/fakes/nvml.c"));
     assert!(compiler.arg("-o").arg(machine.path("libnvidia-ml.so.1")).status().unwrap().success());
     machine
@@ -33,7 +34,9 @@ fn await_more(machine: &FakeMachine, event: char, more: usize) {
 
 #[test]
 fn a_containers_share_of_each_gpu_is_read_or_said_to_be_unknown() {
-    let (machine, python, mut command) = (with_nvml(&[]), Python::conda(12), Command::new("unshare"));
+    let machine = with_nvml(&[]);
+    let python = Python::conda(12);
+    let mut command = Command::new("unshare");
     python.environment(command.args(["--pid", "--fork"]).arg(&python.executable));
     let mut workload = Workload::spawn(command.arg(workload::folder().join("driver.py")).arg("service"));
     let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", workload.child.id())).unwrap();
@@ -42,7 +45,7 @@ fn a_containers_share_of_each_gpu_is_read_or_said_to_be_unknown() {
 
     let tracer = machine.trace(pid, "--gpu true");
     workload.ask("service.first()");
-    // A second's mean counts only once all of that second lies within the trace.
+    // A reading that averages one second counts only once all of that second lies within the trace.
     await_more(&machine, 'S', 8);
     machine.write("", &[("lose", "1")]);
     await_more(&machine, 'P', 1);
@@ -58,7 +61,7 @@ fn a_containers_share_of_each_gpu_is_read_or_said_to_be_unknown() {
         "GPU-shared",
         "GPU-frail",
     ];
-    assert_eq!(each(&result["devices"], "id"), json!(ids));
+    assert_eq!(values_of(&result["devices"], "id"), json!(ids));
     assert_says(&device(&result, "index 1")["unavailable"], "does not permit");
     let expected = json!({
         "GPU-plain": {
@@ -91,7 +94,8 @@ fn a_containers_share_of_each_gpu_is_read_or_said_to_be_unknown() {
     assert_eq!(device(&result, "MIG-own")["properties"]["parent"], "GPU-divided");
 
     let metrics = &device(&result, "GPU-plain")["metrics"];
-    let (power, energy) = (&metrics["power_watts"], &metrics["energy_joules"]);
+    let power = &metrics["power_watts"];
+    let energy = &metrics["energy_joules"];
     assert_eq!(energy["last"], 5.0 * (number(&metrics["temperature_celsius"]["count"]) - 1.0));
     assert_eq!(
         json!([power["scope"], power["window_ns"], metrics["process_memory_bytes"]["scope"]]),
@@ -121,7 +125,8 @@ fn a_containers_share_of_each_gpu_is_read_or_said_to_be_unknown() {
 
 #[test]
 fn an_old_absent_or_broken_driver_is_no_error_and_false_does_not_load_it() {
-    let (machine, workload) = (with_nvml(&["-DOLD"]), start_service());
+    let machine = with_nvml(&["-DOLD"]);
+    let workload = start_service();
     assert_eq!(machine.run("devices --gpu false").code, Some(0));
     assert_eq!(machine.trace(workload.pid, "--gpu false").stop().json()["devices"], json!([]));
     assert_eq!(events(&machine, 'L'), 0);
@@ -139,11 +144,13 @@ fn an_old_absent_or_broken_driver_is_no_error_and_false_does_not_load_it() {
     assert_says(&device(&machine.inventory(), "unknown")["unavailable"], "different versions");
 }
 
-/// The stand-in never returns, and its destructor waits for it. So any wait is an endless one.
+/// The fake library's call never returns, and its destructor waits for that call. So if perfx waited for the
+/// driver at all, it would wait forever.
 #[test]
 fn a_hung_driver_holds_up_neither_the_trace_nor_the_exit() {
     for (file, value, id) in [("init", "-1", "unknown"), ("hang", "1", "GPU-plain")] {
-        let (machine, mut workload) = (with_nvml(&[]), start_service());
+        let machine = with_nvml(&[]);
+        let mut workload = start_service();
         if file == "init" {
             machine.write("", &[(file, value)]);
         }
@@ -162,10 +169,11 @@ fn a_hung_driver_holds_up_neither_the_trace_nor_the_exit() {
     }
 }
 
-/// The check for a GPU starts threads before perfx holds back the command's signals.
+/// The check for a GPU starts threads before perfx blocks the signals that it passes on to the command.
 #[test]
 fn a_drivers_thread_does_not_take_a_launched_commands_signal() {
-    let (machine, python) = (with_nvml(&[]), Python::conda(12));
+    let machine = with_nvml(&[]);
+    let python = Python::conda(12);
     machine.write(
         "",
         &[

@@ -1,4 +1,5 @@
-//! Plugins: the example, ones that misbehave, and which of them a privileged perfx runs.
+//! The example plugin works, a plugin that misbehaves does no harm, and a privileged perfx runs only plugins
+//! that root has installed.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
@@ -17,7 +18,7 @@ use crate::support::processes::{start_service, wait_until};
 use crate::support::users::{as_user, public_copy};
 
 const NOBODY: u32 = 65534;
-/// The TPU's runtime is not asked on a machine that has one.
+/// This setting keeps perfx from contacting the TPU runtime, on a machine that has one.
 const NO_PORTS: (&str, &str) = ("TPU_RUNTIME_METRICS_PORTS", "");
 
 const DISCOVERY: &str = r#"read request; echo '{"protocol": 1, "devices": [{"id": "'${0##*/}'", "kind": "fpga", "name": "A\u001b[2J",
@@ -28,8 +29,8 @@ const SAMPLES: &str = r#"n=0; while read request; do n=$((n + 1)); pid=${request
 echo '{"sequence": '$n', "readings": {"'${0##*/}'": {"load_percent": 42, "heat_celsius": {"unavailable": "no sensor"},' \
 '"fan_percent": 900, "energy_joules": '$((1000 + 3 * n))', "pid_count": '${pid:-null}'}}}'; echo $n >> "$0.log"; done 2> /dev/null"#;
 
-/// Only root can change it, or anything above it.
-fn roots_folder() -> TempDir {
+/// Makes a folder that only root can change. The same holds for every folder above it.
+fn root_owned_folder() -> TempDir {
     let folder = TempDir::new_in("/var/lib").unwrap();
     set_mode(folder.path(), 0o755);
     folder
@@ -48,7 +49,7 @@ fn script(folder: &Path, name: &str, text: &str) -> PathBuf {
     path
 }
 
-fn sound(folder: &Path, name: &str) -> PathBuf {
+fn working_plugin(folder: &Path, name: &str) -> PathBuf {
     script(folder, name, &format!("{DISCOVERY}\n{SAMPLES}"))
 }
 
@@ -57,10 +58,10 @@ fn inventory(mut command: Command, plugins: &[PathBuf]) -> Value {
     Tracer::spawn(command.args(plugins.iter().flat_map(|path| [Path::new("--plugin"), path]))).wait().json()
 }
 
-/// Why a plugin that has named no device is unavailable.
-fn fault<'a>(result: &'a Value, plugin: &Path) -> &'a Value {
-    let (mut devices, name) =
-        (result["devices"].as_array().unwrap().iter(), format!("the plugin {}", plugin.display()));
+/// Returns the reason why a plugin that has named no device is unavailable.
+fn unavailable_reason<'a>(result: &'a Value, plugin: &Path) -> &'a Value {
+    let mut devices = result["devices"].as_array().unwrap().iter();
+    let name = format!("the plugin {}", plugin.display());
     &devices.find(|device| device["name"] == name).unwrap_or_else(|| panic!("no {name} in {result}"))["unavailable"]
 }
 
@@ -73,7 +74,7 @@ fn await_the_end_of(pid_file: &Path) {
 
 #[test]
 fn the_example_reads_the_real_network_as_root_whatever_the_environment_holds() {
-    let folder = roots_folder();
+    let folder = root_owned_folder();
     let example = script(
         folder.path(),
         "network.py",
@@ -95,7 +96,7 @@ fn the_example_reads_the_real_network_as_root_whatever_the_environment_holds() {
 
 #[test]
 fn a_plugin_that_misbehaves_is_unavailable_and_ends_with_its_children() {
-    let folder = roots_folder();
+    let folder = root_owned_folder();
     let many = r#"d='{"id": "a", "kind": "a", "name": "a", "metrics": []}'; echo '{"protocol": 1, "devices": ['$(yes "$d," | head -99)"$d]}""#;
     let at_the_start = [
         ("echo 'no licence' >&2; exit 7", "ended (exit status: 7): no licence"),
@@ -134,7 +135,7 @@ fn a_plugin_that_misbehaves_is_unavailable_and_ends_with_its_children() {
 
     let result = inventory(perfx(""), &plugins);
     for (plugin, (_, reason)) in plugins.iter().zip(at_the_start) {
-        assert_says(fault(&result, plugin), reason);
+        assert_says(unavailable_reason(&result, plugin), reason);
     }
     for (index, (_, reason)) in later.iter().enumerate() {
         assert_says(&device(&result, &format!("late{index}"))["unavailable"], reason);
@@ -149,12 +150,14 @@ fn a_plugin_that_misbehaves_is_unavailable_and_ends_with_its_children() {
 
 #[test]
 fn a_trace_has_an_installed_plugins_readings_and_outlives_a_hung_one() {
-    let (mut machine, workload, folder) = (FakeMachine::new(), start_service(), roots_folder());
+    let mut machine = FakeMachine::new();
+    let workload = start_service();
+    let folder = root_owned_folder();
     let plugins = folder.path().join("perfx/plugins");
-    sound(&plugins, "installed");
+    working_plugin(&plugins, "installed");
     let hung = script(folder.path(), "hung", "sleep 600 & echo $! > $0.child; wait");
     machine.mounts = format!("mount -t overlay -o lowerdir={}:/etc none /etc &&", folder.path().display());
-    // The overlay cannot be written to, so the log goes beneath it.
+    // The overlay is read-only, so the plugin writes its log to the folder underneath.
     let text = fs::read_to_string(plugins.join("installed")).unwrap();
     let log = folder.path().join("log");
     script(&plugins, "installed", &text.replace("$0.log", log.to_str().unwrap()));
@@ -165,31 +168,36 @@ fn a_trace_has_an_installed_plugins_readings_and_outlives_a_hung_one() {
     );
     assert!(!log.exists() && !hung.with_extension("child").exists());
     let tracer = machine.trace(workload.pid, &format!("--plugin {}", hung.display()));
-    let looks = || fs::read_to_string(&log).unwrap_or_default().lines().count();
-    let before = looks();
-    wait_until(|| looks() >= before + 3);
+    let samples = || fs::read_to_string(&log).unwrap_or_default().lines().count();
+    let before = samples();
+    wait_until(|| samples() >= before + 3);
     let result = tracer.stop().json();
     let installed = device(&result, "installed");
     assert_metrics(installed, &json!({"load_percent": 42, "pid_count": workload.pid}));
     assert_eq!([&installed["kind"], &installed["metrics"]["pid_count"]["scope"]], ["fpga", "process"]);
-    assert_says(fault(&result, &hung), "did not answer");
+    assert_says(unavailable_reason(&result, &hung), "did not answer");
     assert_warns(&result, "hung is unavailable");
     await_the_end_of(&hung.with_extension("child"));
 }
 
 #[test]
 fn a_privileged_perfx_runs_only_what_root_alone_can_have_put_there() {
-    let (roots, copy) = (roots_folder(), public_copy());
-    let (root, open) = (roots.path(), copy.path());
-    let (trusted, in_tmp, owned, writable) =
-        (sound(root, "trusted"), sound(open, "in_tmp"), sound(root, "owned"), sound(root, "writable"));
-    let in_users_folder = sound(root, "users/in_users_folder");
+    let roots = root_owned_folder();
+    let copy = public_copy();
+    let root = roots.path();
+    let open = copy.path();
+    let trusted = working_plugin(root, "trusted");
+    let in_tmp = working_plugin(open, "in_tmp");
+    let owned = working_plugin(root, "owned");
+    let writable = working_plugin(root, "writable");
+    let in_users_folder = working_plugin(root, "users/in_users_folder");
     for path in [&owned, &root.join("users")] {
         chown(path, Some(NOBODY), None).unwrap();
     }
     set_mode(&writable, 0o775);
-    let (link_out, link_in, link_within) =
-        (root.join("link_out"), root.join("users/link_in"), root.join("link_within"));
+    let link_out = root.join("link_out");
+    let link_in = root.join("users/link_in");
+    let link_within = root.join("link_within");
     for (target, link) in
         [(&*in_tmp, &link_out), (&trusted, &link_in), (Path::new("./trusted"), &link_within)]
     {
@@ -209,7 +217,7 @@ fn a_privileged_perfx_runs_only_what_root_alone_can_have_put_there() {
     ];
     let plugins: Vec<PathBuf> =
         refused.iter().map(|(path, _)| (*path).clone()).chain([link_within]).collect();
-    sound(open, "config/perfx/plugins/configured");
+    working_plugin(open, "config/perfx/plugins/configured");
     let run = |mut command: Command, plugins: &[PathBuf]| {
         command.env("XDG_CONFIG_HOME", open.join("config")).current_dir(open);
         inventory(command, plugins)
@@ -221,8 +229,8 @@ fn a_privileged_perfx_runs_only_what_root_alone_can_have_put_there() {
     for (command, user) in [(perfx(""), 0), (as_user(NOBODY, ",+bpf", &open.join("perfx")), NOBODY)] {
         let result = run(command, &plugins);
         for (plugin, flaw) in refused {
-            assert_says(fault(&result, plugin), "it was not run");
-            assert_says(fault(&result, plugin), flaw);
+            assert_says(unavailable_reason(&result, plugin), "it was not run");
+            assert_says(unavailable_reason(&result, plugin), flaw);
         }
         assert_eq!(ran_as(&result, "trusted"), json!([user, "/", ""]));
         assert!(!result.to_string().contains("configured"));

@@ -1,9 +1,9 @@
-//! The backends that read `/sys` and `/proc`, on synthetic trees.
+//! perfx reads the devices that report through `/sys` and `/proc`. These tests use fake trees of files.
 
 use serde_json::json;
 
 use crate::support::assertions::assert_warns;
-use crate::support::fake_machine::{FakeMachine, assert_metrics, assert_says, device, each};
+use crate::support::fake_machine::{FakeMachine, assert_metrics, assert_says, device, values_of};
 use crate::support::processes::start_service;
 
 const AMD: &str = "0000:03:00.0";
@@ -53,7 +53,7 @@ fn each_drivers_files_are_read_in_their_units_and_the_costly_ones_never() {
 
     let result = machine.inventory();
     assert_eq!(
-        each(&result["devices"], "id"),
+        values_of(&result["devices"], "id"),
         json!(["cpu", "memory", AMD, "apu", "asleep", "406400000.gpu", "intel", "xdna"])
     );
     let expected = json!({
@@ -95,7 +95,8 @@ fn each_drivers_files_are_read_in_their_units_and_the_costly_ones_never() {
 
 #[test]
 fn a_trace_reads_the_processs_share_and_the_cpus_energy_while_another_driver_hangs() {
-    let (mut machine, workload) = (FakeMachine::new(), start_service());
+    let mut machine = FakeMachine::new();
+    let workload = start_service();
     machine.card("drm", &["card0", "renderD128"], AMD, "amdgpu");
     machine.write(AMD, &[("gpu_busy_percent", "97")]);
     machine
@@ -118,7 +119,8 @@ fn a_trace_reads_the_processs_share_and_the_cpus_energy_while_another_driver_han
         &[("name", "package-0"), ("max_energy_range_uj", "100000000"), ("energy_uj", "99000000")],
     );
 
-    let (tracer, counter) = (machine.trace(workload.pid, ""), format!("{zone}/energy_uj"));
+    let tracer = machine.trace(workload.pid, "");
+    let counter = format!("{zone}/energy_uj");
     machine.await_reads(&counter, 2);
     machine.write(zone, &[("energy_uj", "6000000")]);
     machine.await_reads(&counter, 2);

@@ -1,4 +1,4 @@
-//! The TPU backend against a synthetic PCI bus, and `stand_ins/tpu_runtime.py` on a port of its own.
+//! perfx reads TPUs. These tests use a fake PCI bus, and `tests/fakes/tpu_runtime.py` on a port of its own.
 
 use perfx_tests::paths;
 use perfx_tests::python::{self, Python};
@@ -6,7 +6,7 @@ use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::{self, Workload};
 use serde_json::{Value, json};
 
-use crate::support::fake_machine::{FakeMachine, assert_metrics, device, each};
+use crate::support::fake_machine::{FakeMachine, assert_metrics, device, values_of};
 use crate::support::json::number;
 use crate::support::processes::wait_until;
 
@@ -22,7 +22,8 @@ fn assert_read(result: &Value) {
 
 #[test]
 fn the_runtimes_rows_reach_their_cores_and_its_faults_become_reasons() {
-    let (machine, python) = (FakeMachine::new(), Python::conda(python::TOOLED));
+    let machine = FakeMachine::new();
+    let python = Python::conda(python::TOOLS_MINOR);
     for address in ["0000:00:04.0", "0000:00:05.0"] {
         let ids = [("vendor", "0x1ae0"), ("device", "0x0027"), ("subsystem_device", "0x004f")];
         machine.write(&format!("pci/devices/{address}"), &ids);
@@ -37,9 +38,9 @@ fn the_runtimes_rows_reach_their_cores_and_its_faults_become_reasons() {
     let inventory =
         |ports: &str| Tracer::spawn(machine.perfx("devices --format json").env(PORTS, ports)).wait().json();
 
-    // The first port takes the connection and says nothing.
+    // The first port accepts the connection and never answers.
     let result = inventory(&format!("{},{port}", machine.listener.local_addr().unwrap().port()));
-    assert_eq!(each(&result["devices"], "kind"), json!(["cpu", "memory", "tpu", "tpu", "tpu", "tpu"]));
+    assert_eq!(values_of(&result["devices"], "kind"), json!(["cpu", "memory", "tpu", "tpu", "tpu", "tpu"]));
     assert_eq!(result["devices"][2]["name"], "Google TPU v3");
     assert_read(&result);
 

@@ -1,4 +1,4 @@
-//! The table in docs/reference/engines.md is true: each cell is tried.
+//! The table in docs/reference/engines.md is true. The test tries each of its cells.
 
 use perfx_tests::launched::Launched;
 use perfx_tests::paths;
@@ -6,7 +6,8 @@ use perfx_tests::python::Python;
 use perfx_tests::tracer::{Tracer, perfx};
 use perfx_tests::workload::Workload;
 
-/// For each column: what to select in `kinds.py`, and Python that calls it once.
+/// For each column of the table: its title, a selector for `function_kinds.py`, and an expression that makes
+/// one call.
 const KINDS: [(&str, &str, &str); 6] = [
     ("function", "--func function_kinds.function", "function_kinds.function()"),
     ("coroutine", "--func function_kinds.coroutine", "function_kinds.finish(function_kinds.coroutine())"),
@@ -24,7 +25,8 @@ const KINDS: [(&str, &str, &str); 6] = [
     ("block", "--block function_kinds.py:5-5", "function_kinds.function()"),
 ];
 
-fn observe(engine: &str, python: &Python, (_, selector, call): (&str, &str, &str)) -> &'static str {
+/// Traces one call, and returns what the table's cell should say: `yes`, `wall`, `launch` or `no`.
+fn observe(engine: &str, python: &Python, selector: &str, call: &str) -> &'static str {
     let mut workload = Workload::start(python, "function_kinds");
     let mut tracer = Tracer::spawn(&mut perfx(&format!(
         "trace --pid {} --format json --engine {engine} {selector}",
@@ -65,7 +67,7 @@ fn every_cell_of_the_engine_table() {
         let engine = row[0].trim_matches('`');
         for python in row[1].split(", ").filter_map(|version| build(engine, version)) {
             assert_eq!(
-                KINDS.map(|kind| observe(engine, &python, kind)),
+                KINDS.map(|(_, selector, call)| observe(engine, &python, selector, call)),
                 row[2..],
                 "{engine} on {}",
                 python.label

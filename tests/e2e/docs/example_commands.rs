@@ -1,4 +1,4 @@
-//! The commands that the README and the table of habits show are run, on examples/shop.
+//! The commands in the README and in the table of habits work. The test runs them on examples/shop.
 
 use std::fs;
 use std::process::Command;
@@ -9,15 +9,16 @@ use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
 use rustix::process::Signal;
 
-/// These are run by the tests in `installing`, or are what runs this one.
+/// These commands are run by the tests in `packaging::install`, or are what runs this test.
 const RUN_ELSEWHERE: [&str; 3] = ["cargo install --locked --git", "pip install .", "cargo xtask"];
 
 fn page(path: &str) -> String {
     fs::read_to_string(paths::root().join(path)).unwrap()
 }
 
-fn shown() -> Vec<String> {
-    let (readme, usage) = (page("README.md"), page("docs/how-to/replace-a-decorator-profiler.md"));
+fn documented_commands() -> Vec<String> {
+    let readme = page("README.md");
+    let usage = page("docs/how-to/replace-a-decorator-profiler.md");
     let blocks = readme.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines());
     let habits = usage
         .lines()
@@ -27,7 +28,7 @@ fn shown() -> Vec<String> {
     blocks.chain(habits).map(|line| line.split(" # ").next().unwrap().trim().to_owned()).collect()
 }
 
-/// A committed copy of the examples.
+/// Makes a git repository that holds a copy of the examples.
 fn checkout() -> Project {
     let project = Project::with(&[]);
     let script = "cp -r \"$0\"/examples/shop \"$0\"/examples/restock.py . && git init -q -b main && git add . \
@@ -40,15 +41,19 @@ fn checkout() -> Project {
 
 #[test]
 fn every_command_works() {
-    let (project, shown) = (checkout(), shown());
-    let commands: Vec<&String> =
-        shown.iter().filter(|line| !RUN_ELSEWHERE.iter().any(|start| line.starts_with(start))).collect();
-    assert!(commands.len() >= 15, "{shown:?}");
+    let project = checkout();
+    let documented_commands = documented_commands();
+    let commands: Vec<&String> = documented_commands
+        .iter()
+        .filter(|line| !RUN_ELSEWHERE.iter().any(|start| line.starts_with(start)))
+        .collect();
+    assert!(commands.len() >= 15, "{documented_commands:?}");
     let service = Workload::spawn(project.enter(&mut project.python.command()).args(["-m", "shop"]));
     let folders =
         [paths::perfx(), &project.python.executable].map(|file| file.parent().unwrap().display().to_string());
     for line in commands {
-        // The tests are root already. A trace that has no end of its own gets one.
+        // The tests already run as root, so `sudo` is dropped. A trace that would run forever gets a
+        // `--count`.
         let is_attached = line.contains("--pid");
         let ending = if line.contains("trace --pid") { " --count 3" } else { "" };
         let script = format!(

@@ -1,4 +1,4 @@
-//! What docs/reference/limits.md promises, with little memory and with no room on the disk.
+//! The limits in docs/reference/limits.md hold, with little memory and with a full disk.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use crate::support::json::{losses, number};
 
 const MEMORY: &str = "--data=300000000";
 
-fn capped(project: &Project, arguments: &str) -> Command {
+fn with_memory_limit(project: &Project, arguments: &str) -> Command {
     let mut command = Command::new("prlimit");
     command.arg(MEMORY).arg(paths::perfx()).args(arguments.split_whitespace());
     project.enter(command.env_remove("SUDO_UID").env_remove("SUDO_GID"));
@@ -23,7 +23,7 @@ fn capped(project: &Project, arguments: &str) -> Command {
 }
 
 fn run(project: &Project, arguments: &str) -> Finished {
-    Tracer::spawn(&mut capped(project, arguments)).wait()
+    Tracer::spawn(&mut with_memory_limit(project, arguments)).wait()
 }
 
 fn succeed(project: &Project, arguments: &str) -> String {
@@ -40,7 +40,7 @@ fn start() -> (Project, Workload) {
 
 fn trace(project: &Project, workload: &mut Workload, options: &str, work: &str) -> Finished {
     let arguments = format!("trace --pid {} --max-overhead off --format json {options}", workload.pid);
-    let tracer = Tracer::armed(&mut capped(project, &arguments));
+    let tracer = Tracer::armed(&mut with_memory_limit(project, &arguments));
     workload.ask(work);
     tracer.stop()
 }
@@ -51,16 +51,17 @@ fn sample() -> Value {
 
 #[test]
 fn a_file_that_is_too_large_deep_or_dense_is_refused() {
-    let (project, mut sound) = (Project::with(&[]), sample());
-    project.write("sound.json", sound.to_string());
+    let project = Project::with(&[]);
+    let mut valid = sample();
+    project.write("sound.json", valid.to_string());
     File::create(project.path("large.json")).unwrap().set_len(1 << 40).unwrap();
     project.write("deep.json", "[".repeat(161) + &"]".repeat(161));
     project.write("dense.json", format!("[{}0]", "[0],".repeat(1_000_000)));
-    let function = &mut sound["functions"][0];
+    let function = &mut valid["functions"][0];
     let test = |index| json!({"test": format!("{index}"), "calls": 0, "errors": 0, "metrics": {}});
     (function["name"], function["tests"]) = ("x".repeat(500_000).into(), (0..1_000).map(test).collect());
-    sound["run_id"] = "another".into();
-    project.write("repeated.json", sound.to_string());
+    valid["run_id"] = "another".into();
+    project.write("repeated.json", valid.to_string());
     for (file, reason) in [
         ("large.json", "of memory"),
         ("deep.json", "nested more than 160 deep"),
@@ -73,14 +74,15 @@ fn a_file_that_is_too_large_deep_or_dense_is_refused() {
     }
     assert_refused(&run(&project, "report /dev/zero"), &["over the limit"]);
 
-    // serde reads a structure from a list of its fields too.
+    // serde also accepts a list of fields in place of an object, so that form must be refused too.
     project.write(&format!("store/result-1-{}.json", "0".repeat(32)), r#"["trace", [["a.b", 1]]]"#);
     assert_refused(&run(&project, "report a.b"), &["not a perfx result"]);
 }
 
 #[test]
 fn a_merge_copes_with_many_warnings_and_a_deep_heavy_tree() {
-    let (project, mut result) = (Project::with(&[]), sample());
+    let project = Project::with(&[]);
+    let mut result = sample();
     let node = |name: &str, children: Vec<Value>| json!({"function": name, "calls": 1, "errors": 0, "wall_ns": 1, "self_ns": 1, "children": children});
     let leaves = (0..5_000).map(|index| node(&index.to_string(), Vec::new())).collect();
     result["tree"] = (0..63).fold(leaves, |below, _| vec![node("f", below)]).into();
@@ -112,7 +114,7 @@ fn the_deepest_call_tree_opens_again() {
 #[test]
 fn a_target_with_too_much_in_it_is_refused() {
     let (project, mut workload) = start();
-    workload.ask("over_the_limits.wide(4097), over_the_limits.swollen()");
+    workload.ask("over_the_limits.wide(4097), over_the_limits.share_huge_objects()");
     let blocks: Vec<String> = (1..=17).map(|line| format!("--block wide.py:{line}")).collect();
     for (arguments, reason) in [
         ("trace --engine hook --func wide.*", "the limit is 4096"),
@@ -125,7 +127,7 @@ fn a_target_with_too_much_in_it_is_refused() {
     }
 }
 
-/// Each of `made` calls is either counted, or counted as lost.
+/// Checks that about `room` of the `made` calls were traced, and that the rest were counted as lost.
 fn assert_table_full(result: &Value, room: f64, made: f64) {
     let calls = number(&result["functions"][0]["calls"]);
     assert!((room - 8.0..=room).contains(&calls), "{calls} calls, {:?}", losses(result));
@@ -156,12 +158,12 @@ fn processes_past_the_limit_are_warned_of() {
     let (project, mut workload) = start();
     let options = "--engine hook --func over_the_limits.work";
     let result = trace(&project, &mut workload, options, "over_the_limits.processes(1_030)").json();
-    // The parent and perfx take a place each.
+    // The parent and perfx each take one of the 1,024 places.
     assert_eq!(result["functions"][0]["calls"], 1_022, "{:?}", losses(&result));
     assert_warns(&result, "1024 processes");
 }
 
-/// Runs `test` on a thread that, with its children, is alone in seeing a small disk at `folder`.
+/// Runs `test` with a small disk mounted at `folder`. Only the test's thread and its children see the mount.
 fn with_a_small_disk(folder: &Path, test: impl FnOnce() + Send) {
     let mount = |arguments: &str, place: &Path| {
         assert!(Command::new("mount").args(arguments.split(' ')).arg(place).status().unwrap().success());
@@ -195,7 +197,7 @@ fn a_full_disk_loses_no_earlier_result() {
         assert_eq!(earlier.code, Some(0), "{}", earlier.stderr);
         assert!(fs::write(project.path("filler"), vec![1; 512 << 10]).is_err());
         let filler = File::options().write(true).open(project.path("filler")).unwrap();
-        // With no room at all, and with room for the start of each file.
+        // The first round has no room at all. The second has room for the start of each file.
         for room in [0, 4096] {
             filler.set_len(filler.metadata().unwrap().len() - room).unwrap();
             let before = contents(project.folder.path());

@@ -1,4 +1,4 @@
-//! Planted causes are found, measured and named.
+//! Each workload here has one known cause of slowness, which perfx must find, measure and name.
 
 use std::fs;
 
@@ -14,7 +14,7 @@ use crate::support::json::{is_within, number, place, share};
 use crate::support::native_library::{build_native_library, start_with_native_library};
 use crate::support::schema::assert_fits_the_schema;
 
-/// Each workload, with its class and its cause.
+/// The name of each workload, with the class of bottleneck and the cause that perfx must report for it.
 const PLANTED: [(&str, &str, &str); 10] = [
     ("compute", "cpu", "compute"),
     ("gil", "gil", "gil"),
@@ -28,7 +28,7 @@ const PLANTED: [(&str, &str, &str); 10] = [
     ("workers", "cpu", "workers"),
 ];
 
-/// A heavy run tries each of these versions under both engines.
+/// Lists the engines and versions to test. A heavy run tries each version under both engines.
 fn builds() -> impl Iterator<Item = (&'static str, Python)> {
     let mut builds = vec![("hook", 10), ("hook", 14)];
     if Depth::current() == Depth::Heavy {
@@ -37,7 +37,8 @@ fn builds() -> impl Iterator<Item = (&'static str, Python)> {
     builds.into_iter().map(|(engine, minor)| (engine, Python::conda(minor)))
 }
 
-/// The result for `causes.handle`, and the planted share by the workload's own clocks.
+/// Returns the result for `planted_causes.handle`, and the share of the time that the cause took by the
+/// workload's own clocks.
 fn trace(workload: &mut Workload, options: &str, run: &str) -> (Value, f64) {
     let tracer =
         Tracer::attach(workload.pid, &format!("--func planted_causes.handle --no-subprocesses {options}"));
@@ -56,7 +57,8 @@ fn each_planted_cause_gets_its_class_and_its_share() {
         for (name, class, cause) in PLANTED {
             let options = format!("--engine {engine} --calls {}", log.display());
             let (function, planted) = trace(&mut workload, &options, &format!("'{name}', 10"));
-            let (verdict, found) = (&function["bottleneck"], share(&function, &[cause]));
+            let verdict = &function["bottleneck"];
+            let found = share(&function, &[cause]);
             let context = format!(
                 "{name} under {engine} on {}: {planted} {}",
                 python.label, function["explanation"]["parts"]
@@ -90,13 +92,15 @@ fn one_slow_call_in_fifty_is_put_down_to_its_cause_and_its_line() {
         for (name, _, cause) in PLANTED {
             let (function, _) =
                 trace(&mut workload, &format!("--engine {engine}"), &format!("'{name}', 200, 50"));
-            let (contrast, line) = (
-                &function["explanation"]["slow_vs_typical"],
-                workload.ask(&format!("planted_causes.line_of('{name}')")),
-            );
+            let contrast = &function["explanation"]["slow_vs_typical"];
+            let line = workload.ask(&format!("planted_causes.line_of('{name}')"));
             let context = format!("{name} under {engine} on 3.{minor}: {contrast}");
             assert_eq!(contrast["lines"][0]["cause"], cause, "{context}");
-            assert_eq!(place(&contrast["lines"][0]), format!("strike planted_causes.py:{line}"), "{context}");
+            assert_eq!(
+                place(&contrast["lines"][0]),
+                format!("trigger planted_causes.py:{line}"),
+                "{context}"
+            );
             assert!(
                 contrast["summary"].as_str().unwrap().contains(&format!(" at planted_causes.py:{line}")),
                 "{context}"
@@ -116,10 +120,10 @@ fn the_console_gives_the_verdict_and_slower_than_picks_the_slow_calls() {
     let report = tracer.stop().stdout.split_whitespace().collect::<Vec<_>>().join(" ");
     for text in [
         "Bottleneck: lock - lock wait took",
-        &format!("Advice: planted_causes.py:{line}, in Lock.strike, has"),
+        &format!("Advice: planted_causes.py:{line}, in Lock.trigger, has"),
         "the 4 calls over 25.0 ms took",
         &format!("of that was lock wait at planted_causes.py:{line}"),
-        &format!("planted_causes.py:{line} Lock.strike: lock wait (4 times)"),
+        &format!("planted_causes.py:{line} Lock.trigger: lock wait (4 times)"),
     ] {
         assert!(report.contains(text), "no {text:?} in {report}");
     }
@@ -151,10 +155,10 @@ fn waiting_for_a_native_worker_is_no_lock() {
 }
 
 #[test]
-fn a_busy_stranger_does_not_make_an_idle_worker_look_busy() {
+fn an_unrelated_busy_thread_does_not_make_an_idle_worker_look_busy() {
     let mut workload = Workload::start(&Python::conda(13), "marked_lines");
     let tracer = Tracer::attach(workload.pid, "--func marked_lines.waits_for_a_sleeper");
-    workload.ask("marked_lines.beside_a_stranger()");
+    workload.ask("marked_lines.beside_a_busy_thread()");
     let verdict = &tracer.stop().json()["functions"][0]["bottleneck"];
     assert!(
         verdict["class"] == "unknown" && verdict["evidence"].to_string().contains("idle workers"),
@@ -172,7 +176,8 @@ fn a_cgroups_quota_shows_as_throttling() {
     let tracer = Tracer::attach(workload.pid, "--func planted_causes.spin");
     workload.ask("[planted_causes.spin(0.05) for _ in range(4)]");
     let result = tracer.stop().json();
-    let (function, quota) = (&result["functions"][0], &result["processes"][0]["cpu_quota"]);
+    let function = &result["functions"][0];
+    let quota = &result["processes"][0]["cpu_quota"];
     assert_eq!(function["bottleneck"]["class"], "scheduler", "{}", function["bottleneck"]);
     assert!(function["bottleneck"]["recommendations"].to_string().contains("CPU limit"));
     assert_eq!(quota["cpus"], 0.2);
@@ -194,7 +199,8 @@ fn what_is_not_measured_has_a_reason_and_no_verdict() {
         workload.ask(work);
         let result = tracer.stop().json();
         assert_fits_the_schema(&result);
-        let (function, metrics) = (&result["functions"][0], &result["functions"][0]["metrics"]);
+        let function = &result["functions"][0];
+        let metrics = &result["functions"][0]["metrics"];
         assert_eq!(function["bottleneck"]["class"], "unknown");
         let gaps = ["sleep_ns", "page_faults", "rss_bytes", "gc_gen0_collections"]
             .map(|key| &metrics[key]["unavailable"]);

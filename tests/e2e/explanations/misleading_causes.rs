@@ -1,4 +1,4 @@
-//! A warning or a verdict names the true cause.
+//! Where time is easily put down to the wrong cause, perfx's warnings and bottlenecks name the true one.
 
 use std::fs;
 use std::process::Command;
@@ -18,7 +18,7 @@ fn start() -> Workload {
     Workload::start(&Python::with_libraries(), "misleading_causes")
 }
 
-/// The result, and what the workload's `expression` gave.
+/// Traces the workload while it evaluates `expression`. Returns the result and the expression's value.
 fn trace(workload: &mut Workload, options: &str, expression: &str) -> (Value, Value) {
     let tracer = Tracer::attach(workload.pid, options);
     let reply = workload.ask(expression);
@@ -54,7 +54,7 @@ fn overlapping_greenlets_are_named_and_get_no_share_of_each_others_time() {
     }
 }
 
-/// The CPU time that a verdict gives for the worker processes, in seconds.
+/// Returns the CPU time, in seconds, that a bottleneck's evidence gives for the worker processes.
 fn worker_processes_cpu(verdict: &Value) -> Option<f64> {
     let evidence = verdict["evidence"].to_string();
     let mut words = evidence.split_once("worker processes used about ")?.1.split(' ');
@@ -69,7 +69,8 @@ fn assert_waits_for_processes(workload: &mut Workload, kind: &str, options: &str
         &format!("--func misleading_causes.waits {options}"),
         "misleading_causes.waits(wait)",
     );
-    let (function, verdict) = (&result["functions"][0], &result["functions"][0]["bottleneck"]);
+    let function = &result["functions"][0];
+    let verdict = &result["functions"][0]["bottleneck"];
     let context =
         format!("{kind}, whose workers used {cpu} s: {verdict} {}", function["explanation"]["parts"]);
     assert!(
@@ -134,7 +135,8 @@ fn a_loop_of_short_calls_leaves_no_old_call_open_but_its_own() {
         let options = format!("--engine {engine} --duration 100ms --max-overhead off --format json");
         let result = tracer::run(&format!("trace --pid {} {functions} {options}", workload.pid)).json();
         let open = |index: usize| result["functions"][index]["open_calls"].as_array().unwrap().clone();
-        let (outer, short) = (open(0), [open(1), open(2)].concat());
+        let outer = open(0);
+        let short = [open(1), open(2)].concat();
         assert!(outer.len() == 1 && number(&outer[0]["age_ns"]) >= 100e6, "{engine}: {outer:?}");
         assert!(short.len() <= 1, "{engine}: {short:?}");
         assert!(
@@ -172,9 +174,9 @@ fn a_job_with_the_samplers_period_is_sampled_evenly() {
     assert_even(&top.stop().json()["functions"], "/self_cpu/samples");
 }
 
-/// Runs a program in `group`, as a container's runtime does: in a cgroup namespace of its own, and
-/// with none of the machine's cgroup mounts. `script` runs just before the program.
-fn contained(group: &QuotaCgroup, script: &str) -> Command {
+/// Makes a command that runs a program in `group` as a container runtime does: in a cgroup namespace of its
+/// own, and without the machine's cgroup mounts. `script` runs just before the program.
+fn in_cgroup_namespace(group: &QuotaCgroup, script: &str) -> Command {
     let enter =
         format!("echo $$ > {}/cgroup.procs && exec unshare --cgroup --mount \"$@\"", group.0.display());
     let prepare = format!("umount --recursive /sys/fs/cgroup && {script} && exec \"$@\"");
@@ -198,16 +200,17 @@ fn a_quota_in_another_cgroup_namespace_is_read_or_unavailable() {
     };
     let mount = format!("mount -t {kind} none /sys/fs/cgroup");
     let quota_with = |script: &str| {
-        let mut command = contained(&app, script);
+        let mut command = in_cgroup_namespace(&app, script);
         command.arg(Python::conda(12).executable).arg(workload::folder().join("driver.py"));
         let workload = Workload::spawn(&mut command);
         let options = format!(
             "trace --pid {} --func __main__.in_the_script --duration 50ms --no-save --format json",
             workload.pid
         );
-        let result = Tracer::spawn(contained(&sidecar, &mount).arg(paths::perfx()).args(options.split(' ')))
-            .wait()
-            .json();
+        let result =
+            Tracer::spawn(in_cgroup_namespace(&sidecar, &mount).arg(paths::perfx()).args(options.split(' ')))
+                .wait()
+                .json();
         assert_fits_the_schema(&result);
         result["processes"][0]["cpu_quota"].clone()
     };

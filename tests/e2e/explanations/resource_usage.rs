@@ -1,4 +1,4 @@
-//! Memory, garbage collection, I/O, counters and the figures of the process.
+//! perfx measures the memory, garbage collections, I/O and counters of each call, and of the whole process.
 
 use perf_event::Builder;
 use perf_event::events::Hardware;
@@ -11,7 +11,7 @@ use crate::support::assertions::assert_refused;
 use crate::support::json::{is_within, number};
 use crate::support::schema::assert_fits_the_schema;
 
-/// The result, and what `work` returned.
+/// Traces the workload while it evaluates `work`. Returns the result and the value of `work`.
 fn trace(python: &Python, arguments: &str, work: &str) -> (Value, Value) {
     let mut workload = Workload::start(python, "resource_usage planted_causes");
     let tracer = Tracer::attach(workload.pid, arguments);
@@ -22,7 +22,7 @@ fn trace(python: &Python, arguments: &str, work: &str) -> (Value, Value) {
 }
 
 #[test]
-fn page_faults_and_resident_memory() {
+fn page_faults_and_resident_memory_are_measured() {
     for engine in ["watch", "hook"] {
         let arguments =
             format!("--func resource_usage.touches --func resource_usage.frees --engine {engine}");
@@ -143,9 +143,11 @@ fn hardware_counters_count_or_are_unavailable() {
         return perfx_tests::skip_for_hardware("this machine has no hardware counters to compare with");
     };
     own.enable().unwrap();
-    // Several, since a call during which the kernel drops a scheduler event has no counts.
+    // The test makes several calls, because one during which the kernel drops a scheduler event has no
+    // counts.
     workload.ask("[marked_lines.computes() for _ in range(10)]");
-    let (truth, metrics) = (own.read_full().unwrap(), &tracer.stop().json()["functions"][0]["metrics"]);
+    let truth = own.read_full().unwrap();
+    let metrics = &tracer.stop().json()["functions"][0]["metrics"];
     let scale = truth.time_enabled().unwrap().div_duration_f64(truth.time_running().unwrap());
     assert!(
         is_within(&metrics["instructions"]["mean"], truth.count() as f64 * scale / 10.0, 0.1),

@@ -1,4 +1,4 @@
-//! Stacks inside the calls: hot lines, waiting lines, awaits, and steps that block an event loop.
+//! perfx names the lines at which a call computes, waits or awaits, and the steps that block an event loop.
 
 use perfx_tests::launched::Launched;
 use perfx_tests::python::Python;
@@ -10,15 +10,15 @@ use crate::support::builds::{builds, each_mechanism};
 use crate::support::json::{is_within, number, place, share};
 use crate::support::schema::assert_fits_the_schema;
 
-/// The lines that have a twentieth of the time or more, the largest first.
-fn notable(function: &Value, list: &str) -> Vec<String> {
+/// Lists the lines that have at least a twentieth of the time, the largest first.
+fn main_lines(function: &Value, list: &str) -> Vec<String> {
     let lines =
         function["explanation"][list].as_array().unwrap_or_else(|| panic!("{}", function["explanation"]));
-    // Being preempted is chance.
-    let is_notable = |line: &&Value| number(&line["share"]) >= 0.05 && line["cause"] != "runqueue";
+    // Time in the run queue is left out, because preemption happens by chance.
+    let is_main = |line: &&Value| number(&line["share"]) >= 0.05 && line["cause"] != "runqueue";
     lines
         .iter()
-        .filter(is_notable)
+        .filter(is_main)
         .map(|line| format!("{} {}", line["cause"].as_str().unwrap(), place(line)))
         .collect()
 }
@@ -38,12 +38,13 @@ fn every_engine_and_build_names_the_lines() {
         );
         workload.ask("marked_lines.outer(), marked_lines.on_a_new_thread()");
         let result = tracer.stop().json();
-        let (outer, context) = (&result["functions"][0], format!("{engine} on {}", python.label));
+        let outer = &result["functions"][0];
+        let context = format!("{engine} on {}", python.label);
 
-        assert_eq!(notable(outer, "hot_lines"), [at(&lines, "compute computes", "hot")], "{context}");
+        assert_eq!(main_lines(outer, "hot_lines"), [at(&lines, "compute computes", "hot")], "{context}");
         let waits = [at(&lines, "sleep naps", "nap"), at(&lines, "lock waits_in_the_library", "library")];
-        assert_eq!(notable(outer, "waiting_lines"), waits, "{context}");
-        assert_eq!(notable(&result["functions"][1], "waiting_lines"), waits[..1], "{context}");
+        assert_eq!(main_lines(outer, "waiting_lines"), waits, "{context}");
+        assert_eq!(main_lines(&result["functions"][1], "waiting_lines"), waits[..1], "{context}");
         let explanation = &outer["explanation"];
         let in_the_library = explanation["waiting_lines"]
             .as_array()
@@ -69,7 +70,7 @@ fn code_that_takes_another_codes_address_keeps_its_own_name() {
         let mut workload = Workload::start(&python, "marked_lines");
         let tracer = Tracer::attach(workload.pid, "--func marked_lines.runs_new_code");
         workload.ask("marked_lines.runs_new_code(8)");
-        let mut found = notable(&tracer.stop().json()["functions"][0], "waiting_lines");
+        let mut found = main_lines(&tracer.stop().json()["functions"][0], "waiting_lines");
         found.sort();
         assert_eq!(
             found,
@@ -87,10 +88,11 @@ fn suspension_goes_to_the_awaits_and_a_blocking_step_is_reported() {
         workload.ask("marked_lines.run_handlers()");
         let result = tracer.stop().json();
         assert_fits_the_schema(&result);
-        let (function, context) = (&result["functions"][0], format!("{engine} on {}", python.label));
+        let function = &result["functions"][0];
+        let context = format!("{engine} on {}", python.label);
 
         let awaits = [at(&lines, "suspended handler", "long"), at(&lines, "suspended handler", "short")];
-        assert_eq!(notable(function, "await_lines"), awaits, "{context}");
+        assert_eq!(main_lines(function, "await_lines"), awaits, "{context}");
         let listed = function["explanation"]["await_lines"].as_array().unwrap().iter();
         assert_eq!(
             Some(listed.map(|line| line["time_ns"].as_u64().unwrap()).sum()),
@@ -123,13 +125,16 @@ fn a_generator_and_a_greenlet_have_only_their_own_waits() {
         let functions = &launched.finish().json()["functions"];
 
         let step = at(&lines, "sleep numbers", "step");
-        assert_eq!(notable(&functions[0], "waiting_lines"), [step.as_str()]);
+        assert_eq!(main_lines(&functions[0], "waiting_lines"), [step.as_str()]);
         assert_eq!(
             functions[0]["bottleneck"]["class"], "sleep",
             "the consumer's time is not the generator's"
         );
-        assert_eq!(notable(&functions[1], "waiting_lines"), [at(&lines, "sleep consumes", "consumer"), step]);
-        let mut own = notable(&functions[2], "waiting_lines");
+        assert_eq!(
+            main_lines(&functions[1], "waiting_lines"),
+            [at(&lines, "sleep consumes", "consumer"), step]
+        );
+        let mut own = main_lines(&functions[2], "waiting_lines");
         own.sort();
         assert_eq!(own, ["own", "again"].map(|name| at(&lines, "sleep in_a_greenlet", name)));
         assert!(share(&functions[2], &["suspended"]) > 0.6);
@@ -143,7 +148,7 @@ fn a_native_function_has_its_python_callers_line() {
     let tracer = Tracer::attach(workload.pid, "--native libc.so:clock_nanosleep");
     workload.ask("marked_lines.naps()");
     assert_eq!(
-        notable(&tracer.stop().json()["functions"][0], "waiting_lines"),
+        main_lines(&tracer.stop().json()["functions"][0], "waiting_lines"),
         [at(&lines, "sleep naps", "nap")]
     );
 }

@@ -1,4 +1,4 @@
-//! What calls ask of a GPU, against stand-ins for its driver and for `torch.cuda`.
+//! perfx measures what calls ask of a GPU. These tests use a fake driver and a fake `torch.cuda`.
 
 use std::fs;
 
@@ -25,7 +25,7 @@ fn loaded(minor: u32, path: &str) -> Workload {
     workload
 }
 
-/// The result, and the planted share by the workload's own clock.
+/// Returns the result, and the share of the time that was spent in the driver by the workload's own clock.
 fn trace(workload: &mut Workload, options: &str, name: &str) -> (Value, f64) {
     let tracer = Tracer::attach(workload.pid, &format!("--func gpu_calls.step {options}"));
     let planted = number(&workload.ask(&format!("gpu_calls.run('{name}', 5)")));
@@ -61,7 +61,8 @@ fn each_driver_call_is_counted_once_with_its_bytes() {
 
 #[test]
 fn a_wait_for_the_gpu_does_not_pass_for_computing() {
-    let ((_folder, path), log) = (driver(CUDA), tempfile::NamedTempFile::new().unwrap());
+    let (_folder, path) = driver(CUDA);
+    let log = tempfile::NamedTempFile::new().unwrap();
     for (engine, sleeps) in [("watch", 0), ("hook", 1)] {
         let mut workload = loaded(12, &path);
         workload.ask(&format!("gpu_calls.configure(sleeps={sleeps})"));
@@ -112,7 +113,7 @@ fn a_wait_for_the_gpu_does_not_pass_for_computing() {
 }
 
 #[test]
-fn a_driver_that_is_loaded_during_the_trace() {
+fn a_driver_that_is_loaded_during_the_trace_is_probed() {
     let (_folder, path) = driver(CUDA);
     let mut workload = Workload::start(&Python::conda(12), "gpu_calls");
     let tracer = Tracer::attach(workload.pid, "--func gpu_calls.step --func gpu_calls.loads_and_launches");
@@ -171,7 +172,7 @@ fn a_benchmark_waits_for_the_device_and_the_gate_has_a_threshold_for_it() {
     let project = Project::with(&[]);
     fs::copy(paths::root().join("tests/fakes/torch.py"), project.path("torch.py")).unwrap();
     let measure = |kernel_ms: u32, options: &str| {
-        // Its launches take far longer than its kernels, as those of a small model do.
+        // The function's own time far exceeds that of its kernels, as in a small model.
         let step = format!("time.sleep(0.004); torch.cuda.launch({kernel_ms} / 1000, 5_000_000)");
         project.write(
             "model.py",
@@ -189,7 +190,8 @@ fn a_benchmark_waits_for_the_device_and_the_gate_has_a_threshold_for_it() {
         "the clock stopped too soon"
     );
 
-    let (before, after) = (measure(10, "model:step"), measure(13, "model:step"));
+    let before = measure(10, "model:step");
+    let after = measure(13, "model:step");
     assert_fits_the_schema(&before);
     let metrics = &before["functions"][0]["metrics"];
     assert!(is_within(&metrics["gpu_time_ns"]["median"], 10e6, 0.01), "{}", metrics["gpu_time_ns"]);

@@ -1,4 +1,6 @@
-//! Real JAX, PyTorch and TensorFlow, which `cargo xtask test --heavy` installs; and a real GPU.
+//! perfx works with the real JAX, PyTorch and TensorFlow, and with a real GPU.
+//!
+//! `cargo xtask test --heavy` installs the frameworks.
 
 use std::path::Path;
 
@@ -28,11 +30,11 @@ fn trace(workload: &mut Workload, options: &str, calls: &str) -> Value {
 
 #[test]
 #[ignore = "run `cargo xtask test --heavy`"]
-fn a_function_that_recompiles_is_compilation_and_its_warmed_up_twin_is_not() {
+fn a_function_that_recompiles_is_compilation_and_a_warmed_up_one_is_not() {
     for (framework, name) in [("jax", "JAX"), ("torch", "torch.compile"), ("tensorflow", "tf.function")] {
         let mut workload = prepared(framework);
         for (engine, size) in [("watch", 300), ("hook", 301)] {
-            // The twin's first call compiles too.
+            // The first call of `warm` compiles too.
             let calls = format!(
                 "[ml_frameworks.cold() for _ in range(8)], [ml_frameworks.warm({size}) for _ in range(50)]"
             );
@@ -90,10 +92,11 @@ fn a_benchmark_waits_for_jax() {
     let mut command =
         project.command(&format!("benchmark ml_frameworks:queued --vs waited:waits {options} --format json"));
     let result = Tracer::spawn(command.env_remove("PYTHONPATH")).wait().json();
-    // Without the wait it is under a hundredth.
+    // If perfx did not wait for JAX, the ratio would be under 0.01.
     assert!(number(&result["comparisons"][0]["ratio"]) > 0.5, "{}", result["comparisons"]);
 
-    // JAX cannot flatten the first, and would take far longer over the second than the function does.
+    // JAX cannot flatten the first item of this list. Searching the other items for arrays would take far
+    // longer than the function does.
     project.write("odd.py", "import jax\njax.numpy.ones(1)\ndef rich(): return [{1: 2, 'a': 3}] + [0] * 200_000\ndef bare(): rich()");
     let mut command = project.command(
         "benchmark odd:rich --vs odd:bare --processes 2 --timing-only --threshold 900 --format json",
@@ -101,12 +104,12 @@ fn a_benchmark_waits_for_jax() {
     assert_eq!(Tracer::spawn(command.env_remove("PYTHONPATH")).wait().code, Some(0));
 }
 
-/// `cargo xtask gpu` runs this alone.
+/// `cargo xtask gpu` runs only this test.
 #[test]
 fn a_real_gpu_agrees_with_pytorchs_own_counts() {
     let has_gpu = |python: &Python| python.evaluate("__import__('torch').cuda.is_available()") == "True";
-    let Some(python) = Path::new("/dev/nvidiactl").exists().then(Python::for_gpu).flatten().filter(has_gpu)
-    else {
+    let python = if Path::new("/dev/nvidiactl").exists() { Python::for_gpu() } else { None };
+    let Some(python) = python.filter(has_gpu) else {
         return perfx_tests::skip_for_hardware("there is no NVIDIA GPU, or no Python with PyTorch for it");
     };
     let mut workload = Workload::start(&python, "real_gpu");

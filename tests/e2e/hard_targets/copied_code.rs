@@ -1,4 +1,4 @@
-//! A function runs as a copy of its code.
+//! When a function runs as a copy of its code object, perfx counts the copy's calls or warns that it cannot.
 
 use std::fs;
 use std::process::Command;
@@ -79,7 +79,8 @@ fn a_name_that_means_another_function_in_a_child_is_warned_of() {
 
 #[test]
 fn a_script_whose_path_its_workers_spell_differently_has_one_meaning() {
-    let (python, folder) = (Python::conda(13), tempfile::tempdir().unwrap());
+    let python = Python::conda(13);
+    let folder = tempfile::tempdir().unwrap();
     let source = "import multiprocessing, os
 def work(index): pass
 if __name__ == '__main__':
@@ -95,7 +96,7 @@ if __name__ == '__main__':
 }
 
 fn with_joblib(command: &mut Command) -> &mut Command {
-    command.env("PYTHONPATH", python::neighbours_folder()).arg(workload::folder().join("copied_code.py"))
+    command.env("PYTHONPATH", python::other_tools_folder()).arg(workload::folder().join("copied_code.py"))
 }
 
 #[test]
@@ -117,20 +118,21 @@ fn joblibs_workers_count_in_a_launched_command() {
 
 #[test]
 fn a_module_that_is_imported_and_then_run_as_the_script_counts_in_workers() {
-    let (python, folder) = (Python::conda(13), tempfile::tempdir().unwrap());
+    let python = Python::conda(13);
+    let folder = tempfile::tempdir().unwrap();
     let package = folder.path().join("jobs");
     fs::create_dir(&package).unwrap();
     fs::copy(workload::folder().join("copied_code.py"), package.join("job.py")).unwrap();
     fs::write(package.join("__init__.py"), "from .job import work").unwrap();
     let mut launched = Launched::spawn(&python, "--func jobs.job.work", |command| {
-        command.env("PYTHONPATH", python::neighbours_folder()).current_dir(&folder);
+        command.env("PYTHONPATH", python::other_tools_folder()).current_dir(&folder);
         command.arg(&python.executable).args(["-m", "jobs.job"]);
     });
     launched.ask("attempt, 50");
     assert_eq!(counts(&launched.finish().json()), json!({"jobs.job.work": [50, 5]}));
 }
 
-/// A folder with a module `twin`, and an expression that imports it.
+/// Copies `copied_code.py` to a module named `twin`. Returns its folder, and an expression that imports it.
 fn twin() -> (TempDir, String) {
     let folder = tempfile::tempdir().unwrap();
     fs::copy(workload::folder().join("copied_code.py"), folder.path().join("twin.py")).unwrap();
@@ -146,7 +148,8 @@ fn assert_loss_is_shown(result: &serde_json::Value) {
 
 #[test]
 fn a_modules_lambda_that_is_sent_to_workers_is_warned_of() {
-    let (python, (_folder, import)) = (Python::conda(13), twin());
+    let python = Python::conda(13);
+    let (_folder, import) = twin();
     let work = format!("({import}).nameless, 4");
     let mut workload = Workload::spawn(with_joblib(&mut python.command()));
     workload.ask(&work);
@@ -178,7 +181,7 @@ fn workers_lower_a_called_functions_coverage_only_if_they_are_found_to_run_it() 
 fn prometheus_shows_the_work_of_copies_as_unseen_while_the_trace_runs() {
     let mut workload = Workload::spawn(with_joblib(&mut Python::conda(13).command()));
     workload.ask("attempt, 4");
-    // The first is too short to be found on a stack. The second is found, and is called in the parent too.
+    // `work` is too short to be found on a worker's stack. `spin` is found, and is called in the parent too.
     for (function, work) in [("work", "attempt, 4"), ("spin", "[spin(0, 0), spin][1], 2")] {
         let arguments = format!("trace --pid {} --func copied_code.{function} --prometheus 0", workload.pid);
         let (tracer, exporter) = Exporter::start(&mut tracer::perfx(&arguments));
@@ -224,7 +227,8 @@ fn a_block_is_warned_of_if_workers_get_a_copy_of_it_and_exact_if_they_import_it(
     let (_folder, import) = twin();
     let source = fs::read_to_string(workload::folder().join("copied_code.py")).unwrap();
     let line_of = |text: &str| source.lines().position(|line| line.contains(text)).unwrap() + 1;
-    let (in_work, in_hidden) = (line_of("index % 10"), line_of("index + 1"));
+    let in_work = line_of("index % 10");
+    let in_hidden = line_of("index + 1");
     for python in [10, 11, 13].map(Python::conda) {
         let trace = |block: String, function: &str| {
             let mut launched = Launched::spawn(&python, &format!("--block {block}"), |command| {
@@ -259,7 +263,8 @@ fn workers_learn_of_a_function_that_is_imported_after_they_began_and_tell_it_fro
 #[test]
 fn a_cgroups_only_python_may_be_a_worker() {
     let Some(cgroup) = ScratchCgroup::of_each_version("copies").pop() else { return };
-    let (python, mut command) = (Python::conda(13), cgroup.command(""));
+    let python = Python::conda(13);
+    let mut command = cgroup.command("");
     python.environment(command.arg(&python.executable));
     let _workload = Workload::spawn(with_joblib(&mut command));
     let arguments =

@@ -1,9 +1,9 @@
-//! Other tools are at work in the target.
+//! perfx works beside other tools in the same target, such as coverage.py, pdb and a debugger.
 
 use std::process::Command;
 
 use perfx_tests::launched::Launched;
-use perfx_tests::python::{self, Python, TOOLED};
+use perfx_tests::python::{self, Python, TOOLS_MINOR};
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::{self, Workload};
 use serde_json::json;
@@ -14,17 +14,17 @@ use crate::hard_targets::setup::{
 use crate::support::assertions::{assert_counts, assert_refused, assert_warns};
 use crate::support::json::{counts, losses, number};
 
-fn with_neighbours(command: &mut Command) -> &mut Command {
-    let path = [python::neighbours_folder(), python::site_folder(TOOLED)];
+fn with_other_tools(command: &mut Command) -> &mut Command {
+    let path = [python::other_tools_folder(), python::site_folder(TOOLS_MINOR)];
     command.env("PYTHONPATH", std::env::join_paths(path).unwrap()).arg(workload::folder().join("driver.py"))
 }
 
 #[test]
 fn coverage_py_and_perfx_both_get_their_results() {
     for core in ["ctrace", "sysmon"] {
-        let mut command = Python::conda(TOOLED).command();
+        let mut command = Python::conda(TOOLS_MINOR).command();
         let mut workload = Workload::spawn(
-            with_neighbours(&mut command).args(["service", "process_quirks"]).env("COVERAGE_CORE", core),
+            with_other_tools(&mut command).args(["service", "process_quirks"]).env("COVERAGE_CORE", core),
         );
         workload.ask("process_quirks.start_coverage(), service.repeat(service.first, 1)");
         let alone = workload.ask("process_quirks.covered_lines(service)");
@@ -47,7 +47,8 @@ fn pdb_steps_through_the_traced_function() {
             let tracer = attach_with(workload.pid, engine);
             assert_eq!(workload.ask(session), 10);
             let result = tracer.stop().json();
-            // The debugger keeps frames, whose ends watch cannot see before 3.11.
+            // The debugger keeps frames alive, and before 3.11 the watch engine cannot see the end of such a
+            // call.
             let unseen =
                 if (minor, engine) == (10, "watch") { number(&result["lost"]["end_not_seen"]) } else { 0.0 };
             assert_eq!(
@@ -100,23 +101,23 @@ fn an_extension_fires_events_for_no_code_for_code_that_is_not_running_or_with_no
 #[test]
 fn a_debugger_that_holds_the_process_is_named_by_hook_and_ignored_by_watch() {
     let mut workload = start_target(&Python::conda(12));
-    // This makes the test its tracer.
+    // This is PTRACE_TRACEME, which makes the test process the workload's debugger.
     assert_eq!(workload.ask("process_quirks.libc.ptrace(0, 0, 0, 0)"), 0);
     assert_refused(&try_to_attach(workload.pid, "hook"), &["being traced by process", "watch engine"]);
     assert_exact_with(&mut workload, "watch");
 }
 
-/// It overwrites the arguments and the environment that `/proc` shows.
+/// setproctitle overwrites the arguments and the environment that `/proc` shows.
 #[test]
 fn gunicorn_with_setproctitle() {
     const SERVE: &str =
         "web_servers.serve('gunicorn --log-level error --workers 2 --bind fd://{fd} web_servers:wsgi')";
-    let python = Python::conda(TOOLED);
+    let python = Python::conda(TOOLS_MINOR);
     let check = |result| {
         assert_eq!((counts(&result), losses(&result)), (json!({"web_servers.view": [40, 0]}), vec![]));
         assert_eq!(result["functions"][0]["coverage"], 1.0);
     };
-    let mut client = Workload::spawn(with_neighbours(&mut python.command()).arg("web_servers"));
+    let mut client = Workload::spawn(with_other_tools(&mut python.command()).arg("web_servers"));
     let master = client.ask(SERVE).as_u64().unwrap() as u32;
     client.ask("web_servers.wait_for_workers(2)");
     assert!(std::fs::read(format!("/proc/{master}/cmdline")).unwrap().starts_with(b"gunicorn: master"));
@@ -126,7 +127,7 @@ fn gunicorn_with_setproctitle() {
         check(tracer.stop().json());
     }
     let mut launched = Launched::spawn(&python, "--func web_servers.view", |command| {
-        with_neighbours(command.arg(&python.executable)).arg("web_servers");
+        with_other_tools(command.arg(&python.executable)).arg("web_servers");
     });
     launched.ask(&format!("{SERVE}, web_servers.send(40), web_servers.stop()"));
     check(launched.finish().json());

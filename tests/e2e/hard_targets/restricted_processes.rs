@@ -1,4 +1,4 @@
-//! The target, or perfx itself, has fewer rights or resources than usual.
+//! When the target or perfx has fewer rights or resources than usual, perfx is exact or says what it lacks.
 
 use std::fs;
 use std::process::Command;
@@ -16,7 +16,7 @@ use crate::support::assertions::{assert_counts, assert_refused};
 use crate::support::processes::start_in_container;
 use crate::support::users::{NOBODY, as_user, public_copy};
 
-/// Enough to read a request, evaluate it and reply.
+/// The system calls that the driver needs to read a request, evaluate it and reply.
 const ALLOWED: [i64; 7] = [
     libc::SYS_read,
     libc::SYS_write,
@@ -35,7 +35,7 @@ fn as_nobody() -> Option<Workload> {
 }
 
 #[test]
-fn an_empty_root_that_is_read_only_and_noexec() {
+fn a_target_in_an_empty_read_only_root_can_only_be_watched() {
     let root = tempfile::tempdir().unwrap();
     let root = root.path().display();
     let prepare = format!("mount -t tmpfs -o ro,noexec none {root} && exec \"$0\"");
@@ -46,9 +46,9 @@ fn an_empty_root_that_is_read_only_and_noexec() {
 }
 
 #[test]
-fn root_without_one_capability_or_another_and_a_target_that_is_nobody() {
+fn a_capability_that_root_lacks_is_named() {
     let Some(mut workload) = as_nobody() else { return };
-    // What is dropped, and what watch and hook must then ask for.
+    // Each case has the capabilities to drop, and the one that watch and hook must then ask for.
     let cases = [
         ("-bpf,-perfmon,-sys_resource,-kill", [None, None]),
         ("-sys_ptrace", [Some("CAP_SYS_PTRACE"); 2]),
@@ -81,13 +81,13 @@ fn an_allow_list_on_any_thread_never_gets_the_target_killed() {
 }
 
 #[test]
-fn an_allow_list_that_comes_after_the_helper() {
+fn an_allow_list_that_comes_after_the_helper_does_no_harm() {
     for minor in [11, 13] {
         let mut workload = start_target(&Python::conda(minor));
         let tracer = attach_with(workload.pid, "hook");
         workload.ask("(source := compile(open(service.__file__).read(), service.__file__, 'exec')) and 0");
         workload.ask(&format!("process_quirks.allow_only({ALLOWED:?})"));
-        // Running the module again makes the helper ask perfx, and wait.
+        // Running the module again makes the helper send perfx a request, and wait for the answer.
         workload.ask("exec(source, vars(service))");
         assert_counts(&mut workload, tracer);
         assert_eq!(workload.ask("service.first(), self_checking.is_hooked()")[1], false);
@@ -102,13 +102,13 @@ fn assert_only_watched(limit: &str, text: &str) {
 }
 
 #[test]
-fn a_target_that_can_open_no_file() {
+fn a_target_that_can_open_no_file_can_only_be_watched() {
     assert_only_watched("RLIMIT_NOFILE", "open files");
 }
 
 #[test]
 #[ignore = "run `cargo xtask test --heavy`"]
-fn a_target_that_can_start_no_thread() {
+fn a_target_that_can_start_no_thread_can_only_be_watched() {
     assert_only_watched("RLIMIT_NPROC", "start a thread");
 }
 
@@ -119,7 +119,7 @@ fn with_open_files(limit: usize, workload: &Workload, engine: &str) -> Command {
     command
 }
 
-/// Wherever perfx runs out, it says so.
+/// Traces under each limit on open files. Wherever perfx runs out of descriptors, it must say so.
 fn try_limits(limits: impl Fn(usize) -> Vec<usize>) {
     for engine in WATCH_AND_HOOK {
         let mut workload = start_target(&Python::conda(12));
@@ -137,7 +137,7 @@ fn try_limits(limits: impl Fn(usize) -> Vec<usize>) {
 }
 
 #[test]
-fn a_low_limit_on_open_files() {
+fn a_low_limit_on_open_files_is_raised_or_named() {
     try_limits(|needed| vec![8, needed / 2, needed, needed + 24]);
     let mut workload = start_target(&Python::conda(12));
     workload.ask("[service.hang() for _ in range(200)]");
@@ -148,6 +148,6 @@ fn a_low_limit_on_open_files() {
 
 #[test]
 #[ignore = "run `cargo xtask test --heavy`"]
-fn every_limit_on_open_files() {
+fn every_limit_on_open_files_is_enough_or_named() {
     try_limits(|needed| (4..needed + 24).collect());
 }

@@ -1,4 +1,4 @@
-//! TODO
+//! The target and the trace that the tests in this folder share.
 
 use std::process::Command;
 
@@ -23,6 +23,7 @@ pub fn attach_with(pid: u32, engine: &str) -> Tracer {
     Tracer::armed(&mut perfx(&trace_arguments(pid, engine)))
 }
 
+/// Runs the shortest possible trace, which perfx may refuse.
 pub fn try_to_attach(pid: u32, engine: &str) -> Finished {
     Tracer::spawn(perfx(&trace_arguments(pid, engine)).arg("--duration=1ms")).wait()
 }
@@ -32,7 +33,7 @@ pub fn assert_exact_with(workload: &mut Workload, engine: &str) -> Value {
     assert_counts(workload, tracer)
 }
 
-/// A trace that starts must be exact. Returns the message of one that does not.
+/// Runs a trace, which must be exact if it starts. If perfx refuses, this returns its message.
 pub fn exact_or_refused(workload: &mut Workload, command: &mut Command) -> Option<String> {
     let mut tracer = Tracer::spawn(command);
     if tracer.try_wait_for("perfx: tracing").is_some() {

@@ -1,4 +1,4 @@
-//! The target is stuck or in flux, or perfx is stopped or killed.
+//! perfx copes with a target that is stuck or keeps changing, and with being stopped or killed itself.
 
 use std::fs;
 use std::process::Command;
@@ -18,7 +18,7 @@ use crate::support::assertions::assert_warns;
 use crate::support::json::{losses, number};
 use crate::support::processes::{start_in_container, take_registers, wait_until};
 
-fn wait_for_call(pid: u32, call: i64) {
+fn wait_for_system_call(pid: u32, call: i64) {
     wait_until(|| {
         fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap().starts_with(&format!("{call} "))
     });
@@ -36,7 +36,7 @@ fn a_target_that_sleeps_for_an_hour_or_holds_the_gil_shows_the_call_that_it_is_i
     for (function, argument, call, engines) in cases {
         let mut workload = start_target(&Python::conda(14));
         workload.send(&format!("{function}({argument})"));
-        wait_for_call(workload.pid, call);
+        wait_for_system_call(workload.pid, call);
         for engine in engines {
             let trace = format!("trace --pid {} --func {function} --engine {engine}", workload.pid);
             let result = tracer::run(&format!("{trace} --duration 1ms --format json")).json();
@@ -47,7 +47,7 @@ fn a_target_that_sleeps_for_an_hour_or_holds_the_gil_shows_the_call_that_it_is_i
 }
 
 #[test]
-fn threads_that_come_and_go_while_the_helper_is_loaded() {
+fn threads_that_come_and_go_while_the_helper_is_loaded_are_counted() {
     for python in [Python::conda(10), Python::conda(13), Python::free_threaded()] {
         let mut workload = start_target(&python);
         workload.ask("(settle := service.churn(200))");
@@ -58,8 +58,9 @@ fn threads_that_come_and_go_while_the_helper_is_loaded() {
     }
 }
 
-/// The driver as pid 1 of a namespace of its own, where a test can choose the next pid. Its first
-/// child is 500. A perfx inside sees that pid reused, and one outside sees only the kernel's key reused.
+/// Starts the driver as pid 1 of a namespace of its own, where a test can choose the next pid. Its first
+/// child gets pid 500. When that pid is reused, a perfx inside the namespace sees the same pid again. One
+/// outside sees a new pid, but the same key in its kernel tables.
 fn with_own_pids() -> (Workload, u32) {
     let (mut workload, outer_pid) = start_in_container("exec \"$0\"", &Python::conda(12));
     workload.ask("(fork := __import__('process_quirks').fork_with_pid), (work := lambda: service.repeat(service.first, 7))");
@@ -71,8 +72,9 @@ fn only_child(pid: u32) -> u32 {
     fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().parse().unwrap()
 }
 
-/// Returns perfx's own pid too. The shell keeps nsenter from stopping when perfx does.
-fn enter(outer_pid: u32, arguments: &str) -> (Tracer, u32) {
+/// Starts perfx inside the target's namespaces, and returns it with its pid as the test sees it. The shell in
+/// between keeps nsenter from stopping when perfx does.
+fn trace_from_inside(outer_pid: u32, arguments: &str) -> (Tracer, u32) {
     let mut command = Command::new("nsenter");
     command.args([
         "--target",
@@ -89,10 +91,10 @@ fn enter(outer_pid: u32, arguments: &str) -> (Tracer, u32) {
 }
 
 #[test]
-fn a_stranger_that_gets_the_targets_pid_is_not_traced() {
+fn another_process_that_gets_the_targets_pid_is_not_traced() {
     for engine in WATCH_AND_HOOK {
         let (mut workload, outer_pid) = with_own_pids();
-        let (tracer, pid) = enter(outer_pid, &trace_arguments(500, engine));
+        let (tracer, pid) = trace_from_inside(outer_pid, &trace_arguments(500, engine));
         while_frozen(pid, || workload.ask("finish(), fork(500, work)(), (finish := fork(500, work))"));
         assert_eq!(tracer.wait().json()["functions"][0]["calls"], 7, "{engine}");
         let maps = fs::read_to_string(format!("/proc/{}/maps", only_child(outer_pid))).unwrap();
@@ -105,16 +107,16 @@ fn a_worker_that_gets_a_dead_workers_pid_is_a_new_process() {
     for (engine, is_inside) in [("watch", true), ("hook", true), ("hook", false)] {
         let (mut workload, outer_pid) = with_own_pids();
         let (tracer, pid) = if is_inside {
-            enter(outer_pid, &trace_arguments(1, engine))
+            trace_from_inside(outer_pid, &trace_arguments(1, engine))
         } else {
             let tracer = attach_with(outer_pid, engine);
             let pid = tracer.pid();
             (tracer, pid)
         };
         while_frozen(pid, || workload.ask("finish(), (finish := fork(500, work))"));
-        wait_for_call(only_child(outer_pid), libc::SYS_read);
+        wait_for_system_call(only_child(outer_pid), libc::SYS_read);
         if engine == "hook" {
-            // The helper waits in this for perfx, which has heard of the birth by then.
+            // During this reload the helper waits for perfx, which has learnt of the new process by then.
             workload.ask("__import__('importlib').reload(service)");
         }
         workload.ask("finish()");
@@ -135,12 +137,12 @@ fn a_child_that_ends_or_executes_with_none_of_the_functions_found_is_warned_of()
     for (engine, ending) in [("watch", "pass"), ("watch", execute), ("hook", execute)] {
         let mut workload = start_target(&Python::conda(13));
         let tracer = attach_with(workload.pid, engine);
-        // The pause is what is tested: a process of any age can import and call just before its end.
+        // The pause is the point of the test: a process of any age can import and call just before it ends.
         let child = format!("import os, time; time.sleep(2.1); {ending}");
         workload.ask(&format!("__import__('subprocess').call([sys.executable, '-c', {child:?}])"));
-        // One that runs no Python is no news.
+        // A child that runs no Python needs no warning.
         workload.ask("os.system('true')");
-        // The child has had a helper from its start, which would have told of an import.
+        // Under hook, the child has had a helper from its start, which would have reported an import.
         let warnings = tracer.stop().json()["warnings"].to_string();
         assert_eq!(warnings.contains("1 Python process ended"), engine != "hook", "{engine}: {warnings}");
     }
@@ -152,7 +154,7 @@ fn a_child_that_is_older_than_the_trace_and_ends_with_none_of_the_functions_foun
     let child =
         "__import__('subprocess').Popen([sys.executable, '-c', 'print(); input()'], -1, None, -1, -1)";
     workload.ask(&format!("(child := {child}).stdout.readline()"));
-    // Its end is no news.
+    // The end of multiprocessing's resource tracker needs no warning.
     let tracker = "__import__('multiprocessing.resource_tracker').resource_tracker._resource_tracker";
     workload.ask(&format!("{tracker}.ensure_running()"));
     let tracer = attach_with(workload.pid, "watch");
@@ -198,7 +200,7 @@ fn ctrl_z_under_hook_silences_the_helper_and_holds_nothing_up() {
         tracer.signal(Signal::TSTP);
         wait_until(|| is_in_state(tracer.pid(), 'T'));
         workload.ask("service.repeat(service.first, 50)");
-        // Waiting for perfx would take three seconds.
+        // If the helper waited for perfx, this would take three seconds.
         let waited = workload.ask(
             "nested_calls.timed(importlib.reload, service) + nested_calls.timed(service.call_in_a_child, 1)",
         );

@@ -1,4 +1,4 @@
-//! Unusual interpreters, packagings and names.
+//! perfx handles unusual interpreters, ways of packaging them, and names.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -19,10 +19,11 @@ use crate::support::assertions::{assert_counts, assert_refused};
 use crate::support::json::{counts, losses};
 use crate::support::processes::wait_until;
 
-/// A program in `folder` whose interpreter is a copy, beside it, of a shared libpython.
+/// Starts a program in `folder` that embeds Python, through a copy of the shared libpython beside it.
 fn embedded(minor: u32, folder: &Path) -> Workload {
     let python = Python::conda(minor);
-    let (home, name) = (python.evaluate("sys.prefix"), format!("libpython3.{minor}.so.1.0"));
+    let home = python.evaluate("sys.prefix");
+    let name = format!("libpython3.{minor}.so.1.0");
     fs::copy(format!("{home}/lib/{name}"), folder.join(&name)).unwrap();
     let mut compiler = Command::new("cc");
     compiler.arg(workload::folder().join("embedder.c")).arg(folder.join(name));
@@ -71,7 +72,7 @@ fn the_interpreter_and_the_c_library_are_mapped_more_than_once() {
 }
 
 #[test]
-fn a_program_whose_main_thread_has_ended() {
+fn a_program_whose_main_thread_has_ended_is_refused() {
     let mut workload = start_target(&Python::conda(12));
     workload.ask("process_quirks.end_the_main_thread()");
     wait_until(|| is_in_state(workload.pid, 'Z'));
@@ -82,7 +83,7 @@ fn a_program_whose_main_thread_has_ended() {
 }
 
 #[test]
-fn a_debug_build() {
+fn a_debug_build_is_counted_exactly() {
     let Some(python) = Python::debian("python3.11d") else { return };
     let mut workload = Workload::start(&python, "service");
     assert_eq!(workload.ask("hasattr(sys, 'gettotalrefcount')"), true);
@@ -96,7 +97,7 @@ fn a_debug_build() {
         assert_eq!(counts(&result), json!({"service.first": [50, 0], "service.fails": [20, 20]}), "{engine}");
         assert_eq!(losses(&result), [""; 0]);
     }
-    // Its assertions hold to the end.
+    // A clean exit shows that none of the debug build's assertions has failed.
     assert_eq!(workload.finish(), Some(0));
 }
 
@@ -139,7 +140,8 @@ fn names_in_each_width_of_string_and_a_folder_that_is_not_utf_8() {
         .unwrap();
     }
     let paths = names.map(|(module, function)| format!("{module}.{function}"));
-    let (selectors, calls) = (format!("--func {}", paths.join(" --func ")), paths.join("(), ") + "()");
+    let selectors = format!("--func {}", paths.join(" --func "));
+    let calls = paths.join("(), ") + "()";
     let run = |command: &mut Command| {
         command.env("PYTHONUTF8", "1").arg(folder.join("driver.py")).args(names.map(|(module, _)| module));
     };
@@ -183,7 +185,7 @@ fn a_bundle_made_by_pyinstaller() {
     assert!(builder.output().unwrap().status.success());
     let mut command = Command::new(folder.path().join("dist/driver"));
     let mut workload = Workload::spawn(command.arg("service").env("TMPDIR", folder.path()));
-    // The process that was started only unpacks the one that runs Python.
+    // The process that was started only unpacks the bundle. Its child runs Python.
     assert_ne!(workload.child.id(), workload.pid);
     for engine in WATCH_AND_HOOK {
         let tracer = attach_with(workload.child.id(), engine);
@@ -201,7 +203,7 @@ fn an_interpreter_on_musl() {
     let mut workload = Workload::start(&python, "service");
     assert!(fs::read_to_string(format!("/proc/{}/maps", workload.pid)).unwrap().contains("musl"));
     for engine in WATCH_AND_HOOK {
-        // The second time, the helper is there already.
+        // In the second trace, the helper is already loaded.
         for _ in 0..2 {
             assert_exact_with(&mut workload, engine);
         }
@@ -210,7 +212,8 @@ fn an_interpreter_on_musl() {
             "(thread := service.threading.Thread(target=service.fail, args=[7])).start(), thread.join()",
         );
         let result = tracer.stop().json();
-        // musl gives a thread a small stack, and this build's frames are large: docs/internals/hook.md has the limit.
+        // musl gives a thread a small stack, and this build's frames are large. docs/internals/hook.md states
+        // that limit.
         let has_stepped_aside = engine == "hook" && result["warnings"].to_string().contains("step aside");
         assert!(has_stepped_aside || counts(&result) == json!({"service.fails": [7, 7]}), "{result}");
     }

@@ -1,4 +1,4 @@
-//! The hook engine in a running process: getting in, doing no harm, and getting out.
+//! The hook engine attaches to a running process, does no harm in it, and leaves it as it was.
 
 use std::fs;
 use std::process::Command;
@@ -15,14 +15,14 @@ use crate::support::json::number;
 use crate::support::processes::{start_in_container, wait_until};
 
 const KILL: u32 = 0x8000_0000;
-const FIRST: &str = "--func service.first --engine hook";
+const HOOK_FIRST: &str = "--func service.first --engine hook";
 
 fn start(minor: u32) -> Workload {
     Workload::start(&Python::conda(minor), "service self_checking nested_calls")
 }
 
 fn attempt(pid: u32) -> Finished {
-    tracer::run(&format!("trace --pid {pid} {FIRST} --duration 1ms"))
+    tracer::run(&format!("trace --pid {pid} {HOOK_FIRST} --duration 1ms"))
 }
 
 fn is_opening(pid: u32) -> bool {
@@ -33,7 +33,7 @@ fn has_helper(pid: u32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().contains("perfx-helper")
 }
 
-fn leftovers(pid: u32) -> usize {
+fn files_left_behind(pid: u32) -> usize {
     let files = ["/run", "/var/cache", "/dev"].into_iter().flat_map(fs::read_dir).flatten().flatten();
     files.filter(|file| file.file_name().to_string_lossy().starts_with(&format!("perfx-hook-{pid}-"))).count()
 }
@@ -45,7 +45,7 @@ fn an_idle_target_is_hooked_and_left_as_it_was() {
     for python in [Python::all(), &[Python::free_threaded(), Python::named("3.11.0")]].concat() {
         let mut workload = Workload::start(&python, "service self_checking nested_calls");
         let before = workload.ask(view);
-        let tracer = Tracer::attach(workload.pid, &format!("{FIRST} --func service.fails"));
+        let tracer = Tracer::attach(workload.pid, &format!("{HOOK_FIRST} --func service.fails"));
         assert_eq!(
             (workload.ask(view), workload.ask("self_checking.is_hooked()")),
             (before.clone(), json!(true)),
@@ -59,7 +59,7 @@ fn an_idle_target_is_hooked_and_left_as_it_was() {
             "{}",
             python.label
         );
-        assert_eq!(leftovers(workload.pid), 0);
+        assert_eq!(files_left_behind(workload.pid), 0);
     }
 }
 
@@ -75,11 +75,12 @@ fn a_sleep_that_the_attach_interrupts_keeps_its_length() {
 fn pep_768_needs_no_ptrace() {
     for python in [Python::conda(14), Python::conda(15), Python::free_threaded()] {
         let mut workload = Workload::start(&python, "service self_checking ctypes");
-        // A process has only one tracer, and this makes the test that one.
+        // A process can have only one ptrace tracer. This call makes the test that tracer, so perfx cannot
+        // be.
         assert_eq!(workload.ask("ctypes.CDLL(None).ptrace(0, 0, 0, 0)"), 0);
         for _ in 0..2 {
             workload.ask("self_checking.spin()");
-            let tracer = Tracer::attach(workload.pid, FIRST);
+            let tracer = Tracer::attach(workload.pid, HOOK_FIRST);
             workload.ask("0");
             workload.reply();
             assert_counts(&mut workload, tracer);
@@ -89,7 +90,8 @@ fn pep_768_needs_no_ptrace() {
 
 #[test]
 fn a_target_that_holds_the_gil_is_given_up_on_with_nothing_changed() {
-    let (mut workload, folder) = (start(12), tempfile::tempdir().unwrap());
+    let mut workload = start(12);
+    let folder = tempfile::tempdir().unwrap();
     let pipe = folder.path().join("pipe");
     rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::RWXU).unwrap();
     workload.ask("service.hang()");
@@ -99,20 +101,23 @@ fn a_target_that_holds_the_gil_is_given_up_on_with_nothing_changed() {
     fs::write(pipe, "").unwrap();
     assert_eq!(workload.reply(), true);
     wait_until(|| workload.ask("len(os.listdir('/proc/self/task'))") == 2);
-    assert!(!has_helper(workload.pid) && leftovers(workload.pid) == 0);
+    assert!(!has_helper(workload.pid) && files_left_behind(workload.pid) == 0);
 }
 
 #[test]
 fn code_that_is_freed_during_the_attach_is_not_touched() {
     for minor in [11, 12, 13] {
-        let (mut workload, folder) = (start(minor), tempfile::tempdir().unwrap());
+        let mut workload = start(minor);
+        let folder = tempfile::tempdir().unwrap();
         let pipe = folder.path().join("pipe");
         rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::RWXU).unwrap();
         workload.ask("service.hang()");
         workload.send(&format!("self_checking.free_while_holding_the_gil(service, '{}')", pipe.display()));
         wait_until(|| is_opening(workload.pid));
-        let mut tracer =
-            Tracer::spawn(&mut tracer::perfx(&format!("trace --pid {} --format json {FIRST}", workload.pid)));
+        let mut tracer = Tracer::spawn(&mut tracer::perfx(&format!(
+            "trace --pid {} --format json {HOOK_FIRST}",
+            workload.pid
+        )));
         wait_until(|| fs::read_dir(format!("/proc/{}/task", workload.pid)).unwrap().count() == 3);
         fs::write(pipe, "").unwrap();
         workload.reply();
@@ -129,7 +134,7 @@ fn code_that_is_freed_during_the_attach_is_not_touched() {
 fn a_call_late_in_shutdown_does_no_harm() {
     for minor in [10, 13] {
         let mut workload = Workload::start(&Python::conda(minor), "service self_checking greenlet");
-        let tracer = Tracer::attach(workload.pid, FIRST);
+        let tracer = Tracer::attach(workload.pid, HOOK_FIRST);
         workload.ask("self_checking.call_at_the_very_end(service.first)");
         assert_eq!(workload.finish(), Some(0));
         assert_eq!(tracer.wait().json()["functions"][0]["calls"], 1);
@@ -140,7 +145,7 @@ fn a_call_late_in_shutdown_does_no_harm() {
 fn another_tools_slot_is_left_to_it() {
     for (minor, text) in [(9, "frame evaluator"), (11, "frame evaluator"), (13, "'rival'")] {
         let mut workload = start(minor);
-        workload.ask("(still_works := self_checking.take_the_slots())");
+        workload.ask("(still_works := self_checking.pose_as_another_tool())");
         assert_refused(&attempt(workload.pid), &[text, "watch engine"]);
         assert_eq!(workload.ask("still_works()"), true);
     }
@@ -149,8 +154,8 @@ fn another_tools_slot_is_left_to_it() {
 #[test]
 fn a_tool_that_takes_the_evaluator_later_keeps_it_and_the_result_says_so() {
     let mut workload = start(10);
-    let tracer = Tracer::attach(workload.pid, FIRST);
-    workload.ask("(still_works := self_checking.take_the_slots())");
+    let tracer = Tracer::attach(workload.pid, HOOK_FIRST);
+    workload.ask("(still_works := self_checking.pose_as_another_tool())");
     let result = tracer.stop().json();
     assert_warns(&result, "took the frame evaluator");
     assert!(number(&result["functions"][0]["coverage"]) < 1.0 && workload.ask("still_works()") == true);
@@ -159,7 +164,8 @@ fn a_tool_that_takes_the_evaluator_later_keeps_it_and_the_result_says_so() {
 #[test]
 fn a_second_perfx_is_refused_and_watch_works_beside_hook() {
     let mut workload = start(13);
-    let tracers = [Tracer::attach(workload.pid, FIRST), Tracer::attach(workload.pid, "--func service.first")];
+    let tracers =
+        [Tracer::attach(workload.pid, HOOK_FIRST), Tracer::attach(workload.pid, "--func service.first")];
     assert_refused(&attempt(workload.pid), &["another perfx"]);
     workload.ask("service.repeat(service.first, 50)");
     for tracer in tracers {
@@ -177,10 +183,10 @@ fn what_a_killed_perfx_leaves_removes_itself_or_is_reused() {
         if is_called_between {
             assert_eq!(workload.ask("service.second(), self_checking.is_hooked()")[1], false);
         }
-        let tracer = Tracer::attach(workload.pid, FIRST);
+        let tracer = Tracer::attach(workload.pid, HOOK_FIRST);
         workload.ask("service.second()");
         assert_counts(&mut workload, tracer);
-        assert_eq!(leftovers(workload.pid), 0);
+        assert_eq!(files_left_behind(workload.pid), 0);
     }
 }
 
@@ -194,7 +200,7 @@ fn attaching_detaching_and_being_killed_do_no_harm() {
 #[test]
 fn deep_recursion_on_3_11_still_works() {
     let mut workload = start(11);
-    let tracer = Tracer::attach(workload.pid, FIRST);
+    let tracer = Tracer::attach(workload.pid, HOOK_FIRST);
     assert_eq!(workload.ask("sys.setrecursionlimit(10**6), nested_calls.deep(200_000)")[1], 200_000);
     assert_eq!(
         workload.ask("nested_calls.deep(50_000, lambda: len(nested_calls.nested_list_text(8000)))"),
@@ -205,19 +211,22 @@ fn deep_recursion_on_3_11_still_works() {
 
 #[test]
 fn the_depth_of_a_stack_is_found_with_no_system_call_and_no_proc() {
-    // In this namespace of its own the next ids can be chosen. glibc keeps one beside a pointer, and
-    // from 4096 on the two add up as a stack's start and size do.
+    // In a pid namespace of its own, the test can choose the next thread ids. glibc stores a thread's id
+    // beside a pointer. From id 4096 on, the pair can be mistaken for a stack's start and size.
     let hide_proc = "echo 4090 >/proc/sys/kernel/ns_last_pid && mount -t tmpfs none /proc && exec \"$0\"";
-    // The lesser depths are too much for a stack of unknown size, and well within these.
+    // The first pair of depths would be too deep for a stack of unknown size, but fits well in these stacks.
     for (on_main, in_threads, steps_aside) in [(500, 80, false), (5_000, 1_000, true)] {
         let (mut workload, outer_pid) = start_in_container(hide_proc, &Python::conda(11));
         workload.ask(
             "[globals().update({name: __import__(name)}) for name in ('nested_calls', 'self_checking', 'process_quirks', 'recursion')]",
         );
-        let tracer = Tracer::attach(outer_pid, FIRST);
+        let tracer = Tracer::attach(outer_pid, HOOK_FIRST);
         workload.ask("sys.setrecursionlimit(10**6)");
         assert_eq!(
-            workload.ask(&format!("self_checking.forbid({}, {KILL})", libc::SYS_sched_getaffinity)),
+            workload.ask(&format!(
+                "self_checking.install_seccomp_filter({}, {KILL})",
+                libc::SYS_sched_getaffinity
+            )),
             0
         );
         // With the odd size, glibc's record of the thread lies in two pages.
@@ -237,10 +246,10 @@ fn the_depth_of_a_stack_is_found_with_no_system_call_and_no_proc() {
 #[test]
 fn a_limit_on_the_stack_that_is_lowered_between_two_traces_is_heeded() {
     let mut workload = Workload::start(&Python::conda(11), "service nested_calls resource");
-    let tracer = Tracer::attach(workload.pid, FIRST);
+    let tracer = Tracer::attach(workload.pid, HOOK_FIRST);
     assert_counts(&mut workload, tracer);
     workload.ask("resource.setrlimit(resource.RLIMIT_STACK, [1 << 20] * 2), sys.setrecursionlimit(10**6)");
-    let tracer = Tracer::attach(workload.pid, FIRST);
+    let tracer = Tracer::attach(workload.pid, HOOK_FIRST);
     assert_eq!(workload.ask("nested_calls.deep(100_000)"), 100_000);
     assert_counts(&mut workload, tracer);
 }
@@ -257,9 +266,15 @@ fn a_subscript_that_3_11_has_inlined_already_is_seen() {
 #[test]
 fn a_seccomp_filter_that_could_kill_is_refused_and_a_mild_one_is_not() {
     let mut workload = start(12);
-    assert_eq!(workload.ask(&format!("self_checking.forbid({}, {KILL})", libc::SYS_reboot)), 0);
+    assert_eq!(
+        workload.ask(&format!("self_checking.install_seccomp_filter({}, {KILL})", libc::SYS_reboot)),
+        0
+    );
     assert_eq!(attempt(workload.pid).code, Some(0));
-    assert_eq!(workload.ask(&format!("self_checking.forbid({}, {KILL})", libc::SYS_clone3)), 0);
+    assert_eq!(
+        workload.ask(&format!("self_checking.install_seccomp_filter({}, {KILL})", libc::SYS_clone3)),
+        0
+    );
     assert_refused(&attempt(workload.pid), &["seccomp", "clone3"]);
     assert_eq!(workload.ask("1"), 1);
 }
@@ -273,7 +288,7 @@ fn a_container_needs_one_place_that_allows_code() {
     };
     let python = Python::conda(12);
     let (mut workload, outer_pid) = start_in_container(&seal("/run /var/cache"), &python);
-    let result = assert_counts(&mut workload, Tracer::attach(outer_pid, FIRST));
+    let result = assert_counts(&mut workload, Tracer::attach(outer_pid, HOOK_FIRST));
     assert_eq!(result["functions"][0]["processes"][0]["pid"], outer_pid);
 
     let (_workload, outer_pid) =

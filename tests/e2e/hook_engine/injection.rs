@@ -1,4 +1,4 @@
-//! The helper gets into a process from its first call, and leaves no mark on it.
+//! The helper gets into a process before its first call, and leaves no mark on it.
 
 use std::fs;
 use std::path::Path;
@@ -17,7 +17,7 @@ use crate::support::json::counts;
 use crate::support::processes::wait_until;
 
 const HOOK_FIRST: &str = "--func service.first --engine hook";
-/// It imports nothing that is not built in, and ends at once.
+/// This script imports only built-in modules, and ends at once.
 const SHORT_SCRIPT: &str = "\
 import posix
 def step(): pass
@@ -54,7 +54,8 @@ fn a_python_that_ignores_its_environment_is_traced_from_its_first_call() {
 
 #[test]
 fn a_launch_is_traced_from_its_first_call_through_any_wrapper() {
-    let (python, folder) = (Python::with_libraries(), with_short_script());
+    let python = Python::with_libraries();
+    let folder = with_short_script();
     let executable = python.executable.to_str().unwrap();
     let instrument = python.executable.with_file_name("opentelemetry-instrument");
     let respawn = "import subprocess, sys; subprocess.run(sys.argv[1:], env={}, check=True)";
@@ -73,7 +74,8 @@ fn a_launch_is_traced_from_its_first_call_through_any_wrapper() {
 
 #[test]
 fn a_program_that_embeds_python_is_traced_from_its_first_call() {
-    let (python, folder) = (Python::conda(10), with_short_script());
+    let python = Python::conda(10);
+    let folder = with_short_script();
     let home = python.evaluate("sys.prefix");
     let mut compiler = Command::new("cc");
     compiler.arg(workload::folder().join("embedder.c")).arg("-o").arg(folder.path().join("server"));
@@ -105,7 +107,7 @@ fn a_stopped_or_killed_perfx_holds_no_new_python_back() {
     let python = Python::conda(12);
     let mut launched = Launched::start(&python, "--func service.first", "service subprocess");
     let perfx = rustix::process::Pid::from_child(&launched.workload.child);
-    // A Python that has no helper has nothing that could wait for perfx.
+    // A Python without a helper has nothing in it that could wait for perfx.
     let has_helper = "subprocess.call([sys.executable, '-I', '-c', \
                       'exit(\"perfx-helper\" in open(\"/proc/self/maps\").read())'])";
     assert_eq!(launched.ask(has_helper), 1);
@@ -118,7 +120,7 @@ fn a_stopped_or_killed_perfx_holds_no_new_python_back() {
 #[test]
 fn a_pool_that_is_spawned_after_the_attach_is_traced_from_its_first_call() {
     let mut workload = Workload::start(&Python::conda(13), "process_pools");
-    // The second trace finds a helper whose file the first has removed.
+    // The second trace finds a helper whose file the first trace has removed.
     for _ in 0..2 {
         let tracer = Tracer::attach(workload.pid, "--func process_pools.job --engine hook");
         workload.ask("process_pools.run_in_a_new_pool('spawn', 40)");
@@ -131,7 +133,7 @@ fn hook_briefly(pid: u32) -> Command {
     perfx(&format!("trace --pid {pid} {HOOK_FIRST} --duration 1ms"))
 }
 
-/// A process has only one tracer, and this makes the test that one.
+/// Keeps perfx from using ptrace. A process can have only one tracer, and this makes the test that one.
 fn block_ptrace(workload: &mut Workload) {
     assert_eq!(workload.ask("ctypes.CDLL(None).ptrace(0, 0, 0, 0)"), 0);
 }
@@ -155,7 +157,7 @@ fn pep_768_is_not_used_on_a_program_that_handles_signals() {
     assert_refused(&Tracer::spawn(&mut hook_briefly(workload.pid)).wait(), &["being traced by process"]);
 }
 
-/// The folders that hold a script for PEP 768.
+/// Lists the folders in which perfx has left a PEP 768 script for this process.
 fn scripts_for(pid: u32) -> Vec<std::path::PathBuf> {
     let folders = ["/run", "/var/cache", "/dev"].into_iter().flat_map(fs::read_dir).flatten().flatten();
     let own = folders
@@ -187,8 +189,8 @@ fn a_request_that_a_killed_perfx_has_left_runs_in_silence() {
 
 #[test]
 fn of_two_hook_traces_that_start_together_one_is_refused_and_later_ones_work() {
-    let (mut workload, folder) =
-        (Workload::start(&Python::conda(12), "service self_checking"), TempDir::new().unwrap());
+    let mut workload = Workload::start(&Python::conda(12), "service self_checking");
+    let folder = TempDir::new().unwrap();
     // While the GIL is held, neither trace can find a helper that the other has loaded.
     let pipe = folder.path().join("pipe");
     rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::RWXU).unwrap();
@@ -219,7 +221,8 @@ fn of_two_hook_traces_that_start_together_one_is_refused_and_later_ones_work() {
 #[test]
 fn a_process_with_two_copies_of_the_helper_can_be_traced() {
     let mut workload = Workload::start(&Python::conda(12), "service ctypes shutil");
-    let (first, folder) = (Tracer::attach(workload.pid, HOOK_FIRST), TempDir::new().unwrap());
+    let first = Tracer::attach(workload.pid, HOOK_FIRST);
+    let folder = TempDir::new().unwrap();
     let copy = folder.path().join("perfx-helper.so");
     let loaded = "next(line.split()[-1] for line in open('/proc/self/maps') if 'perfx-helper' in line)";
     workload.ask(&format!("ctypes.CDLL(shutil.copy({loaded}, '{}'))", copy.display()));

@@ -1,4 +1,4 @@
-//! Whatever a program does untraced, it does with the helper or native probes inside it.
+//! Whatever a program does untraced, it still does with the helper or native probes inside it.
 
 use perfx_tests::launched::Launched;
 use perfx_tests::project::Project;
@@ -161,7 +161,7 @@ fn another_tools_disabled_events_stay_disabled_and_the_next_holder_of_the_id_fin
         let mut workload = Workload::start(&Python::conda(minor), "monitoring_tools");
         workload.ask("monitoring_tools.start_tool(1, disables=True)");
         assert_eq!(workload.ask("monitoring_tools.call_each()")["1"], every_start());
-        // The second trace needs the start event that the first has disabled.
+        // The second trace needs the start event that the first trace has disabled.
         for (selector, calls) in [("--func monitoring_tools.untraced", 1), (TRACED, 2)] {
             let tracer = hook(&workload, selector);
             assert_eq!(workload.ask("monitoring_tools.call_each()")["1"], json!([]), "3.{minor}");
@@ -220,8 +220,10 @@ fn a_seccomp_filter_that_arrives_after_a_native_probe_finds_no_return_probe() {
     let (_folder, path) = build_native_library();
     let mut workload = start_with_native_library(&Python::conda(12), &path);
     let tracer = Tracer::attach(workload.pid, "--native libsample:jumps_away");
-    let filter =
-        format!("__import__('self_checking').forbid({URETPROBE}, {})", libc::SECCOMP_RET_KILL_PROCESS);
+    let filter = format!(
+        "__import__('self_checking').install_seccomp_filter({URETPROBE}, {})",
+        libc::SECCOMP_RET_KILL_PROCESS
+    );
     assert_eq!(workload.ask(&filter), 0);
     workload.ask("native_calls.repeat('jumps_away', 3, 0)");
     let result = tracer.stop().json();

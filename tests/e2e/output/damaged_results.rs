@@ -1,4 +1,4 @@
-//! Saved results that perfx did not write.
+//! A saved result that has been damaged is shown or refused, and never crashes perfx.
 
 use serde_json::{Value, json};
 
@@ -7,19 +7,17 @@ use crate::support::reports::{
     MIXED_SELECTORS, project_with_samples, run_successfully, trace_report_contents,
 };
 
-/// Makes some of the numbers absurd, but not past their types, and cuts some of the lists short.
-fn spoil(value: &mut Value, key: &str, random: &mut fastrand::Rng) {
+/// Makes some of the numbers absurd, though still within their types, and cuts some of the lists short.
+fn mutate(value: &mut Value, key: &str, random: &mut fastrand::Rng) {
     const NARROW: [&str; 7] = ["version", "pid", "thread", "line", "exit_status", "context_switches", "size"];
     match value {
         _ if NARROW.contains(&key) || key.starts_with("rss_") || key == "stacks" => {}
-        Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| spoil(field, key, random)),
+        Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| mutate(field, key, random)),
         Value::Array(list) if list.len() > 4 && random.u8(..6) == 0 => list.truncate(random.usize(..2)),
-        Value::Array(list) => list.iter_mut().for_each(|item| spoil(item, key, random)),
+        Value::Array(list) => list.iter_mut().for_each(|item| mutate(item, key, random)),
         Value::Number(number) if random.u8(..3) == 0 => {
-            let (float, whole) = (
-                [1e-300, 1.7e308, 0.5][random.usize(..3)],
-                [u64::from(key == "count"), u64::MAX][random.usize(..2)],
-            );
+            let float = [1e-300, 1.7e308, 0.5][random.usize(..3)];
+            let whole = [u64::from(key == "count"), u64::MAX][random.usize(..2)];
             *value = if number.is_f64() { json!(float) } else { json!(whole) };
         }
         _ => {}
@@ -48,10 +46,11 @@ fn a_damaged_file_is_shown_or_refused_but_never_trusted() {
         assert!(run_successfully(&project, "report bad.json --format html").contains(reason));
     }
 
-    let (mut random, mut shown) = (fastrand::Rng::with_seed(7), 0);
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut shown = 0;
     for kind in ["trace", "trace", "benchmark", "complexity", "comparison", "overhead"].repeat(4) {
         let mut result = project.json(&format!("{kind}.json"));
-        spoil(&mut result, "", &mut random);
+        mutate(&mut result, "", &mut random);
         project.write("bad.json", result.to_string());
         for format in ["console", "markdown", "html", "chrome"] {
             let finished = project.run(&format!("report bad.json --format {format}"));

@@ -17,11 +17,11 @@ use crate::support::processes::{start_service, wait_until};
 use crate::support::schema::assert_fits_the_schema;
 use crate::support::users::NOBODY;
 
-const STRANGER: u32 = 4_321;
+const OTHER_USER: u32 = 4_321;
 
 type Run = fn(&Project, &str) -> Finished;
 
-/// Writes a released sample as another run, after `change`.
+/// Applies `change` to a sample of the first release, and writes it as a run of its own.
 fn write_sample(project: &Project, kind: &str, file: &str, change: impl FnOnce(&mut Value)) {
     let sample = fs::read_to_string(paths::root().join(format!("tests/samples/{kind}-v1.json"))).unwrap();
     let mut result: Value = sample.parse().unwrap();
@@ -30,7 +30,7 @@ fn write_sample(project: &Project, kind: &str, file: &str, change: impl FnOnce(&
     project.write(file, serde_json::to_string_pretty(&result).unwrap());
 }
 
-/// A folder that anyone can read, with two traces in it.
+/// Makes a project that anyone can read, with two traces in it.
 fn with_traces() -> Project {
     let project = Project::with(&[]);
     set_mode(&project, "", 0o755);
@@ -108,11 +108,12 @@ fn an_existing_file_keeps_its_owner_group_and_mode() {
     project.write("shared/out.txt", "");
     set_mode(&project, "shared", 0o777);
     let cases: [(Run, &str, _); 5] = [
-        (Project::run, "out.txt", (STRANGER, STRANGER + 1, 0o660)),
+        (Project::run, "out.txt", (OTHER_USER, OTHER_USER + 1, 0o660)),
         (under_sudo, "shared/out.txt", (NOBODY, NOBODY, 0o606)),
-        // The user can write to these files, but can neither make one like them nor write to that folder.
-        (under_sudo, "shared/out.txt", (STRANGER, NOBODY, 0o664)),
-        (under_sudo, "shared/out.txt", (NOBODY, STRANGER, 0o640)),
+        // The user can write to the next three files, but cannot replace them. They could not create a file
+        // with that owner or group, or cannot write to the folder.
+        (under_sudo, "shared/out.txt", (OTHER_USER, NOBODY, 0o664)),
+        (under_sudo, "shared/out.txt", (NOBODY, OTHER_USER, 0o640)),
         (under_sudo, "out.txt", (NOBODY, NOBODY, 0o600)),
     ];
     let report = project.run("report old.json --format console").stdout;
@@ -144,7 +145,7 @@ fn another_users_link_to_a_folder_is_not_followed() {
     let project = with_traces();
     project.write("real/out.json", "precious");
     symlink("real", project.path("link")).unwrap();
-    lchown(project.path("link"), Some(STRANGER), None).unwrap();
+    lchown(project.path("link"), Some(OTHER_USER), None).unwrap();
     for run in [Project::run, under_sudo] {
         assert_refused(&run(&project, "report old.json --output link/out.json"), &["another user"]);
     }
@@ -176,7 +177,8 @@ fn a_dash_is_stdout() {
 
 #[test]
 fn a_file_is_not_named_for_a_format_that_it_does_not_hold() {
-    let (project, workload) = (with_traces(), start_service());
+    let project = with_traces();
+    let workload = start_service();
     let pid = workload.pid;
     for arguments in [
         format!("top --pid {pid} --duration 1ms --output x.html"),
@@ -237,7 +239,8 @@ fn a_missing_or_mistyped_key_is_named_with_its_path_and_line() {
             write_sample(&project, kind, "bad.json", |result| {
                 let fields = result.pointer_mut(object).unwrap().as_object_mut().unwrap();
                 fields.remove(key).unwrap();
-                // An error is placed on the object's last line, or at its closing brace.
+                // perfx reports the error on the object's last line, or at its closing brace. The marker
+                // finds that place.
                 fields.insert("marker".to_owned(), Value::Null);
                 fields.extend(replacement.map(|text| (key.to_owned(), text.into())));
             });
@@ -464,7 +467,8 @@ fn a_function_that_is_marked_in_any_way_is_not_called() {
 
 #[test]
 fn a_broken_pyproject_without_a_perfx_table_costs_only_a_warning() {
-    let (project, workload) = (Project::with(&[]), start_service());
+    let project = Project::with(&[]);
+    let workload = start_service();
     let trace = format!("trace --pid {} --func service.first --duration 1ms --no-save", workload.pid);
     for contents in [&b"[project]\ndependencies = ['perfx'"[..], b"[project]\nauthor = 'Ren\xe9'"] {
         project.write("pyproject.toml", contents);

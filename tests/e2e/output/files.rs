@@ -1,4 +1,4 @@
-//! Output files: their format, owner, and what happens when they cannot be written.
+//! An output file gets the right format and owner, and perfx says so if it cannot write one.
 
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, chown, lchown, symlink};
@@ -20,7 +20,8 @@ fn write_to(pid: u32, path: &Path) -> Finished {
 
 #[test]
 fn the_extension_picks_the_format_unless_a_flag_does() {
-    let (workload, folder) = (start_service(), tempfile::tempdir().unwrap());
+    let workload = start_service();
+    let folder = tempfile::tempdir().unwrap();
     for (flag, name, start) in
         [("", "a.json", "{"), ("", "a.txt", "Process"), ("--format console", "b.json", "Process")]
     {
@@ -34,7 +35,8 @@ fn the_extension_picks_the_format_unless_a_flag_does() {
 
 #[test]
 fn under_sudo_files_belong_to_the_invoking_user() {
-    let (workload, folder) = (start_service(), tempfile::tempdir().unwrap());
+    let workload = start_service();
+    let folder = tempfile::tempdir().unwrap();
     chown(&folder, Some(1234), None).unwrap();
     for flag in ["--output", "--calls"] {
         let path = folder.path().join(flag);
@@ -50,7 +52,8 @@ fn under_sudo_files_belong_to_the_invoking_user() {
 
 #[test]
 fn unwritable_files_are_found_before_tracing() {
-    let (workload, folder) = (start_service(), tempfile::tempdir().unwrap());
+    let workload = start_service();
+    let folder = tempfile::tempdir().unwrap();
     let at = |name: &str| folder.path().join(name);
     for path in [at("missing/a.json"), at("missing/"), folder.path().to_owned(), at(&"x".repeat(300))] {
         for flag in ["--output", "--calls"] {
@@ -64,7 +67,8 @@ fn unwritable_files_are_found_before_tracing() {
 
 #[test]
 fn a_result_that_cannot_be_saved_goes_to_stdout() {
-    let (workload, folder) = (start_service(), tempfile::tempdir().unwrap());
+    let workload = start_service();
+    let folder = tempfile::tempdir().unwrap();
     let tracer = Tracer::attach(
         workload.pid,
         &format!("--func service.first --output {}/a.json", folder.path().display()),
@@ -77,8 +81,10 @@ fn a_result_that_cannot_be_saved_goes_to_stdout() {
 
 #[test]
 fn only_the_users_own_links_are_followed() {
-    let (workload, folder) = (start_service(), tempfile::tempdir().unwrap());
-    let (file, link) = (folder.path().join("file"), folder.path().join("link"));
+    let workload = start_service();
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("file");
+    let link = folder.path().join("link");
     fs::write(&file, "precious").unwrap();
     symlink("file", &link).unwrap();
     lchown(&link, Some(NOBODY), None).unwrap();
@@ -92,7 +98,8 @@ fn only_the_users_own_links_are_followed() {
 
 #[test]
 fn devices_and_pipes_are_written_in_place() {
-    let (workload, folder) = (start_service(), tempfile::tempdir().unwrap());
+    let workload = start_service();
+    let folder = tempfile::tempdir().unwrap();
     assert!(write_to(workload.pid, Path::new("/dev/fd/1")).stdout.starts_with("Process"));
     let pipe = folder.path().join("pipe");
     rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::RWXU).unwrap();

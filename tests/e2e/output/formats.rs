@@ -1,4 +1,4 @@
-//! Each format, read back by the tools that it is for.
+//! Each report format is read back by the tools that it is meant for.
 
 use std::fs;
 use std::process::Command;
@@ -16,7 +16,7 @@ use crate::support::reports::{
     trace_report_contents,
 };
 
-/// workloads/reported.py has the same.
+/// A function name that tries to break every format. `workloads/report_contents.py` has the same name.
 const NAME: &str = "x|<img src=x onerror=alert(1)></script>\"'`[a](b);@c.de\n# \x1b[2J\u{9b}\u{202e}";
 const SHOWN: &str = r#"x|<img src=x onerror=alert(1)></script>"'`[a](b);@c.de\n# \u{1b}[2J\u{9b}\u{202e}"#;
 
@@ -42,7 +42,7 @@ fn pprof_and_folded_stacks_hold_the_time_of_each_line() {
             .map(|weight| weight["time_ns"].as_u64().unwrap())
             .sum()
     };
-    // The time with and without that of the callees, in nanoseconds.
+    // This gives a function's time with and without that of its callees, in nanoseconds.
     let top = |options: &str, function: &str| {
         let table = pprof(&project, &format!("-top -unit=ns -nodefraction=0 {options} live.pb.gz"));
         let row = table
@@ -80,7 +80,7 @@ fn pprof_and_folded_stacks_hold_the_time_of_each_line() {
 }
 
 #[test]
-fn trace_events_nest_on_their_threads_and_own_up_to_what_is_omitted() {
+fn trace_events_nest_on_their_threads_and_say_what_is_omitted() {
     let Some(project) = project_with_samples(&["chromium"]) else { return };
     let options =
         format!("{MIXED_SELECTORS} --func report_contents.tiny --format perfetto --output live.json");
@@ -127,7 +127,7 @@ fn trace_events_nest_on_their_threads_and_own_up_to_what_is_omitted() {
             .map(|name| roots(0, name).len()),
         [1000, 1, 0, 0]
     );
-    // The second is one function out of a stored trace of several.
+    // The second view shows one function out of a stored trace of several.
     for suspended in [&views[0]["async"], &views[1]["async"]].map(items) {
         assert_eq!(suspended.len(), 3);
         assert!(
@@ -162,7 +162,8 @@ fn a_hostile_name_is_text_in_every_format() {
         workload.ask("report_contents.oddly_named()");
         assert_eq!(tracer.wait().code, Some(0));
     }
-    let (name, result) = (format!("report_contents.{SHOWN}"), project.json("a.json"));
+    let name = format!("report_contents.{SHOWN}");
+    let result = project.json("a.json");
     assert!(
         items(&result["functions"])
             .iter()
@@ -269,7 +270,8 @@ fn markdown_has_the_verdict_and_what_lies_behind_it() {
 #[test]
 fn a_format_that_does_not_fit_is_refused_before_any_work() {
     let Some(project) = project_with_samples(&[]) else { return };
-    // Any work would be refused for another reason: there is no such module, file or command.
+    // If perfx began the work, it would refuse for another reason, since no such module, file or command
+    // exists.
     for command in [
         "benchmark no:such",
         "complexity no:such --workload n",

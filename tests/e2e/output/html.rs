@@ -1,4 +1,4 @@
-//! The HTML report, in Chromium.
+//! The HTML report shows the right things in Chromium, and works by keyboard.
 
 use serde_json::{Value, json};
 

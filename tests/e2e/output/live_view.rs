@@ -1,4 +1,6 @@
-//! The live views, under a shell with job control, read by a terminal emulator.
+//! The live views draw the right things, and restore the terminal.
+//!
+//! They run under a shell with job control, and a terminal emulator reads the screen.
 
 use perfx_tests::paths;
 use perfx_tests::python::Python;
@@ -9,9 +11,9 @@ use serde_json::{Value, json};
 use crate::support::exporter::{ESCAPED_NAME, Exporter, driver_with_protocols, start_handlers};
 use crate::support::processes::wait_until;
 
-/// The prompt is the last thing on the screen.
+/// This pattern matches when the shell's prompt is the last thing on the screen.
 const PROMPT: &str = r"^\$\Z";
-/// Room for a whole summary.
+/// A terminal with this many rows has room for a whole summary.
 const TALL: u16 = 120;
 
 struct Terminal(Workload);
@@ -29,7 +31,7 @@ impl Terminal {
         self.0.ask(&format!("shell.type({})", json!(keys)));
     }
 
-    /// Starts from an empty screen.
+    /// Clears the screen, and types a command line.
     fn run(&mut self, line: &str) {
         self.0.ask("shell.screen.reset(), shell.take_output()");
         self.press(&format!("{line}\n"));
@@ -45,7 +47,7 @@ impl Terminal {
         screen
     }
 
-    /// The shell has the terminal back, as it was.
+    /// Checks that the shell has the terminal back with its modes restored, and that the screen matches.
     fn is_left_with(&mut self, patterns: &[&str]) {
         let screen = self.shows(&[patterns, &[PROMPT]].concat());
         assert_eq!(screen["is_restored"], true, "{screen}");
@@ -56,11 +58,12 @@ impl Terminal {
         rustix::process::kill_process(job, signal).unwrap();
     }
 
-    /// Moves to the row that holds `name`, though the rows change places, and presses Enter.
+    /// Moves the cursor to the row that holds `name`, although the rows keep changing places, and presses
+    /// Enter.
     fn trace_in_top(&mut self, name: &str) {
         let mut step = "k";
         wait_until(|| {
-            // Sorting the other way and back shows that the step has been taken.
+            // Sorting the other way and back shows that perfx has handled the key.
             self.press(&format!("{step}s"));
             self.shows(&["wall time ▼"]);
             self.press("s");
@@ -84,7 +87,8 @@ fn trace(workload: &Workload, arguments: &str) -> String {
 
 #[test]
 fn a_trace_is_shown_live_and_leaves_its_summary() {
-    let (mut workload, mut terminal) = (start_handlers(), Terminal::open(24));
+    let mut workload = start_handlers();
+    let mut terminal = Terminal::open(24);
     terminal.run(&trace(&workload, "--func 'handlers.odd*' --slower-than 150ms"));
     terminal.shows(&[r"\Aperfx trace .* 1 process  0:00:\d\d$", r"^> handlers.handle +0 .* - +- +- 100 %$"]);
     workload.ask("handlers.serve(40, 0.01), handlers.serve(1, 0.3, True), handlers.serve_hostile(1, 0.16)");
@@ -126,7 +130,8 @@ fn a_trace_is_shown_live_and_leaves_its_summary() {
 
 #[test]
 fn every_ending_restores_the_terminal() {
-    let (mut workload, mut terminal) = (start_handlers(), Terminal::open(TALL));
+    let mut workload = start_handlers();
+    let mut terminal = Terminal::open(TALL);
     let line = format!("NO_COLOR=1 {}; echo exit $?", trace(&workload, ""));
     for ending in ["Ctrl-C", "SIGTERM", "an error", "the target's exit"] {
         let fails = ending == "an error";
@@ -143,10 +148,12 @@ fn every_ending_restores_the_terminal() {
 }
 
 #[test]
-fn the_view_keeps_out_of_the_way() {
-    let (workload, mut terminal) = (start_handlers(), Terminal::open(TALL));
+fn there_is_no_live_view_unless_perfx_has_the_terminal_to_itself() {
+    let workload = start_handlers();
+    let mut terminal = Terminal::open(TALL);
     let brief = trace(&workload, "--duration 300ms");
-    let (python, driver) = (Python::conda(12).executable, workload::folder().join("driver.py"));
+    let python = Python::conda(12).executable;
+    let driver = workload::folder().join("driver.py");
     let launched =
         format!("$PERFX trace --func __main__.in_the_script -- {} {}", python.display(), driver.display());
     for (line, has_progress) in [
@@ -179,11 +186,12 @@ fn the_view_keeps_out_of_the_way() {
 
 #[test]
 fn a_blocked_terminal_stalls_neither_the_counting_nor_the_guard() {
-    let (mut workload, mut terminal) = (start_handlers(), Terminal::open(TALL));
+    let mut workload = start_handlers();
+    let mut terminal = Terminal::open(TALL);
     terminal.run(&trace(&workload, "--prometheus 0 --slower-than 0s --max-overhead 1"));
     terminal.shows(&["^> handlers.handle"]);
     let exporter = Exporter::named_in(&terminal.output());
-    // Ctrl-S.
+    // This is Ctrl-S, which stops the terminal's output.
     terminal.press("\x13");
     workload.ask("handlers.keep_calling(handlers.handle, pause=0)");
     wait_until(|| exporter.value("perfx_unseen_seconds_total") > 0.5);
@@ -198,7 +206,8 @@ fn a_blocked_terminal_stalls_neither_the_counting_nor_the_guard() {
 
 #[test]
 fn one_key_in_top_traces_the_chosen_function() {
-    let (mut workload, mut terminal) = (start_handlers(), Terminal::open(24));
+    let mut workload = start_handlers();
+    let mut terminal = Terminal::open(24);
     workload
         .ask("handlers.keep_calling(handlers.Cart().total), handlers.keep_calling(next, handlers.stream())");
     workload.ask("handlers.keep_calling(handlers.serve_hostile, 1, 0.01), handlers.keep_calling(lambda: handlers.time.sleep(1))");

@@ -1,4 +1,4 @@
-//! `--otlp`, read by OpenTelemetry's own library.
+//! `--otlp` sends slow calls as spans. OpenTelemetry's own library decodes them here.
 
 use std::collections::HashSet;
 use std::net::TcpListener;
@@ -28,31 +28,33 @@ fn trace(workload: &Workload, arguments: &str) -> Command {
     command
 }
 
-fn discreet(finished: &Finished) -> &Finished {
+fn assert_no_secret(finished: &Finished) -> &Finished {
     assert!(!format!("{finished:?}").contains(SECRET), "{finished:?}");
     finished
 }
 
 #[test]
 fn slow_calls_arrive_as_spans() {
-    let (mut workload, mut collector) =
-        (start_handlers(), Workload::spawn(&mut driver_with_protocols("otlp_collector time")));
+    let mut workload = start_handlers();
+    let mut collector = Workload::spawn(&mut driver_with_protocols("otlp_collector time"));
     let port = collector.ask("otlp_collector.script.append(503) or otlp_collector.start()");
     let arguments =
         format!("--func handlers.odd* --slower-than 200ms --otlp http://me:{SECRET}%2F@127.0.0.1:{port}");
     let tracer = Tracer::armed(&mut trace(&workload, &arguments));
     let before_ns = number(&collector.ask("time.time_ns()"));
     workload.ask("handlers.serve(20), handlers.serve(1, 0.21), handlers.serve(1, 0.21, True)");
-    // They are sent while the trace runs, in spite of the 503, and the last one at its end.
+    // These two spans are sent while the trace runs, in spite of the 503. The third is sent at its end.
     wait_until(|| collector.ask("len(otlp_collector.spans)") == 2);
     workload.ask("handlers.serve_hostile(1, 0.21)");
-    let result = discreet(&tracer.stop()).json();
+    let result = assert_no_secret(&tracer.stop()).json();
     assert!(!result["warnings"].to_string().contains("span"), "{}", result["warnings"]);
 
-    let (spans, after_ns) = (collector.ask("otlp_collector.spans"), number(&collector.ask("time.time_ns()")));
+    let spans = collector.ask("otlp_collector.spans");
+    let after_ns = number(&collector.ask("time.time_ns()"));
     let spans = spans.as_array().unwrap();
     let outline: Value = spans.iter().map(|span| json!([span["name"], span["status"]])).collect();
-    let (fine, hostile) = ("STATUS_CODE_UNSET", format!("handlers.{ESCAPED_NAME}"));
+    let fine = "STATUS_CODE_UNSET";
+    let hostile = format!("handlers.{ESCAPED_NAME}");
     assert_eq!(
         outline,
         json!([["handlers.handle", fine], ["handlers.handle", "STATUS_CODE_ERROR"], [hostile, fine]])
@@ -62,7 +64,8 @@ fn slow_calls_arrive_as_spans() {
         spans.iter().flat_map(|span| [0, 1].map(|at| span["ids"][at].as_str().unwrap())).collect();
     assert_eq!((ids.len(), ids.iter().map(|id| id.len()).sum::<usize>()), (6, 3 * (32 + 16)));
 
-    let (span, function) = (&spans[0], &result["functions"][0]);
+    let span = &spans[0];
+    let function = &result["functions"][0];
     let pick = |part: &str, keys: &str| keys.split(' ').map(|key| span[part][key].clone()).collect::<Value>();
     assert_eq!(
         json!([span["path"], span["scope"], span["kind"]]),
@@ -95,30 +98,31 @@ fn slow_calls_arrive_as_spans() {
 }
 
 #[test]
-fn without_a_limit_the_slowest_calls_go_and_over_tls() {
-    let (mut workload, mut collector) =
-        (start_handlers(), Workload::spawn(&mut driver_with_protocols("otlp_collector")));
+fn without_a_threshold_the_slowest_calls_are_sent_and_tls_works() {
+    let mut workload = start_handlers();
+    let mut collector = Workload::spawn(&mut driver_with_protocols("otlp_collector"));
     let folder = tempfile::tempdir().unwrap();
     let port = collector.ask(&format!("otlp_collector.start({})", json!(folder.path())));
     let arguments = format!("--otlp https://127.0.0.1:{port}/in");
-    let doubting = Tracer::armed(&mut trace(&workload, &format!("{arguments} --count 1")));
+    let without_certificate = Tracer::armed(&mut trace(&workload, &format!("{arguments} --count 1")));
     let tracer = Tracer::armed(
         trace(&workload, &arguments)
             .env("OTEL_EXPORTER_OTLP_CERTIFICATE", folder.path().join("certificate.pem")),
     );
     workload.ask("handlers.serve(5000), handlers.serve(1, 0.1)");
     assert_eq!(tracer.stop().json()["functions"][0]["calls"], 5_001);
-    assert_warns(&doubting.wait().json(), "certificate");
+    assert_warns(&without_certificate.wait().json(), "certificate");
     let spans = collector.ask("otlp_collector.spans");
-    let (count, last) = (spans.as_array().unwrap().len(), spans.as_array().unwrap().last().unwrap());
+    let count = spans.as_array().unwrap().len();
+    let last = spans.as_array().unwrap().last().unwrap();
     assert!((101..500).contains(&count), "{count}");
     assert!(last["path"] == "/in" && number(&last["end_ns"]) - number(&last["start_ns"]) > 1e8, "{last}");
 }
 
 #[test]
 fn a_collector_in_trouble_costs_spans_and_never_calls() {
-    let (mut workload, mut collector) =
-        (start_handlers(), Workload::spawn(&mut driver_with_protocols("otlp_collector")));
+    let mut workload = start_handlers();
+    let mut collector = Workload::spawn(&mut driver_with_protocols("otlp_collector"));
     let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let port = collector.ask("otlp_collector.start()");
     for (port, script, calls, warning) in [
@@ -133,28 +137,29 @@ fn a_collector_in_trouble_costs_spans_and_never_calls() {
         );
         let tracer = Tracer::armed(&mut trace(&workload, &arguments));
         workload.ask(&format!("handlers.serve({calls})"));
-        let result = discreet(&tracer.wait()).json();
+        let result = assert_no_secret(&tracer.wait()).json();
         assert_eq!(result["functions"][0]["calls"], calls);
         assert_warns(&result, warning);
     }
 
     let refused =
         Tracer::spawn(&mut trace(&workload, &format!("--otlp grpc://me:{SECRET}@127.0.0.1"))).wait();
-    assert_refused(discreet(&refused), &["--otlp is not an http"]);
+    assert_refused(assert_no_secret(&refused), &["--otlp is not an http"]);
     let mut command = trace(&workload, &format!("--otlp 127.0.0.1:{closed}"));
     let refused = Tracer::spawn(command.env("OTEL_EXPORTER_OTLP_HEADERS", SECRET)).wait();
-    assert_refused(discreet(&refused), &["OTEL_EXPORTER_OTLP_HEADERS is malformed"]);
+    assert_refused(assert_no_secret(&refused), &["OTEL_EXPORTER_OTLP_HEADERS is malformed"]);
 }
 
 #[test]
-fn the_variables_reach_a_tracer_that_sudo_has_raised() {
-    let (Some(python), copy) = (Python::system(), public_copy()) else { return };
+fn the_otel_variables_reach_a_perfx_that_reruns_itself_under_sudo() {
+    let Some(python) = Python::system() else { return };
+    let copy = public_copy();
     if !Path::new("/etc/sudoers").exists() {
         return perfx_tests::skip("sudo is not installed");
     }
     let mut collector = Workload::spawn(&mut driver_with_protocols("otlp_collector"));
     let port = collector.ask("otlp_collector.start()");
-    // The rule exists only in this mount namespace.
+    // The sudo rule exists only in this mount namespace.
     std::fs::write(copy.path().join("sudoers"), "nobody ALL=(root) NOPASSWD: ALL\n").unwrap();
     let script = format!(
         "mount --bind sudoers /etc/sudoers && exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups \

@@ -1,4 +1,4 @@
-//! `--prometheus`, read by Prometheus and promtool.
+//! `--prometheus` serves metrics. Prometheus and promtool read them here.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -49,8 +49,8 @@ fn prometheus_scrapes_the_workloads_calls() {
     );
     assert_promtool_passes(&exporter);
 
-    let (folder, port) =
-        (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let job = json!({"job_name": "perfx", "scrape_interval": "200ms", "static_configs": [{"targets": [exporter.0]}]});
     fs::write(folder.path().join("prometheus.yml"), json!({"scrape_configs": [job]}).to_string()).unwrap();
     let mut server = program("prometheus");
@@ -62,7 +62,7 @@ fn prometheus_scrapes_the_workloads_calls() {
     let mut server = Tracer::spawn(server.current_dir(&folder));
     workload.ask("handlers.serve(500), handlers.serve(7, 0.03), handlers.serve(3, fails=True), handlers.serve_hostile(2, 0)");
 
-    // Clients that say nothing, half a request or nonsense are in nobody's way.
+    // Clients that send nothing, half a request or nonsense must not hold up the others.
     let mut silent: Vec<_> = (0..100).map(|_| TcpStream::connect(&exporter.0).unwrap()).collect();
     silent[99].write_all(b"GET /metr").unwrap();
     for (request, status) in
@@ -115,7 +115,7 @@ fn what_the_guard_leaves_out_is_counted() {
     wait_until(|| exporter.value("perfx_unseen_seconds_total") > 0.3);
     let unseen = exporter.value("perfx_unseen_seconds_total");
     assert!(exporter.value("perfx_present_seconds_total") > unseen);
-    // What was not measured has no series, and so no zero.
+    // What was not measured has no series at all, so it cannot be mistaken for zero.
     assert!(
         !exporter.get("/metrics").contains("cause=\"gil\"")
             && exporter.value("perfx_time_seconds_total") > 0.0
@@ -159,8 +159,8 @@ fn a_split_that_is_unknown_has_no_series() {
 fn a_stderr_that_nobody_reads_does_not_stall_the_metrics() {
     let mut workload = start_service();
     let options = "--func service.first --slower-than 0s --prometheus 0 --max-overhead off --format json";
-    let (mut command, result) =
-        (perfx(&format!("trace --pid {} {options}", workload.pid)), tempfile::NamedTempFile::new().unwrap());
+    let mut command = perfx(&format!("trace --pid {} {options}", workload.pid));
+    let result = tempfile::NamedTempFile::new().unwrap();
     let mut child = command.stdout(result.reopen().unwrap()).stderr(Stdio::piped()).spawn().unwrap();
     let mut said = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
     let exporter = Exporter::named_in(&said.find(|line| line.contains("serving metrics")).unwrap());

@@ -1,8 +1,9 @@
 //! Every key that the first release measured is still measured.
 //!
-//! tests/samples/measured-v1.json lists the keys of each command's output, as that release wrote it. To record
-//! it, run these tests one at a time with that release as `PERFX_BIN`, and with `PERFX_RECORD_KEYS=1`. A
-//! recording keeps only the keys that the list has too, so repeating it weeds out those that come by chance.
+//! tests/samples/measured-v1.json lists the keys of each command's output, as that release wrote it. To
+//! record it, run these tests one at a time with that release as `PERFX_BIN`, and with `PERFX_RECORD_KEYS=1`.
+//! A recording keeps only the keys that the list already has, so repeating it removes those that appear by
+//! chance.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -54,7 +55,7 @@ const NOT_EVERYWHERE: [&str; 26] = [
     "inside",
 ];
 
-/// The properties of the CPU and the memory that /proc gives on every machine.
+/// These properties of the CPU and the memory come from /proc, so every machine has them.
 const DEVICE_PROPERTIES: [&str; 4] = ["threads", "total_bytes", "available_bytes", "swap_bytes"];
 
 /// Adds the path of each value that is neither null nor unavailable. The items of a list share one path,
@@ -96,7 +97,8 @@ fn is_everywhere(path: &str) -> bool {
     is_of_any_machine && !parts.iter().any(|part| NOT_EVERYWHERE.contains(part))
 }
 
-/// The last parts of the paths, joined by spaces, under what comes before them. That keeps the sample short.
+/// A compact form of a set of paths, which keeps the sample short. It maps each parent path to the last parts
+/// under it, joined by spaces.
 type Grouped = BTreeMap<String, String>;
 
 fn group<'a>(keys: impl Iterator<Item = &'a String>) -> Grouped {
@@ -134,7 +136,7 @@ fn assert_still_measured(command: &str, output: &Value) {
     assert_has_the_keys(command, &keys);
 }
 
-/// Runs a command that writes `file`. A verdict of `regressed` is as good as any other here.
+/// Runs a command that writes `file`, and checks its keys. Exit code 1, for a regression, is accepted too.
 fn check(project: &Project, command: &str, arguments: &str, file: &str) {
     let finished = project.run(&format!("{arguments} --output {file}"));
     assert!(matches!(finished.code, Some(0 | 1)), "{arguments}: {}", finished.stderr);
@@ -152,7 +154,7 @@ fn start() -> (Project, Workload) {
 }
 
 #[test]
-fn attached_traces_and_what_is_made_of_them() {
+fn attached_traces_and_their_comparisons_keep_their_keys() {
     let (project, mut workload) = start();
     for engine in ["watch", "hook"] {
         let tracer = Tracer::armed(&mut project.command(&format!(
@@ -175,7 +177,7 @@ fn attached_traces_and_what_is_made_of_them() {
 }
 
 #[test]
-fn launched_traces() {
+fn launched_traces_keep_their_keys() {
     let project = Project::with(&["every_metric.py"]);
     // The watch engine may miss the first calls, so the program serves until the result is there.
     project.write(
@@ -194,7 +196,7 @@ fn launched_traces() {
 }
 
 #[test]
-fn top_list_and_devices() {
+fn top_list_and_devices_keep_their_keys() {
     let (project, mut workload) = start();
     check(&project, "list", &format!("list --pid {} every_metric.*", workload.pid), "out.json");
     check(&project, "devices", "devices", "out.json");
@@ -204,7 +206,7 @@ fn top_list_and_devices() {
 }
 
 #[test]
-fn benchmarks_and_what_is_made_of_them() {
+fn benchmarks_and_their_comparisons_keep_their_keys() {
     let project = Project::with(&["every_metric.py"]);
     let subject = "every_metric:request --args (1,)";
     check(
@@ -232,7 +234,7 @@ fn benchmarks_and_what_is_made_of_them() {
     );
 }
 
-/// Each series' name, and that name with each of its labels.
+/// Lists the name of each series, and that name with each of its labels.
 fn series(exporter: &Exporter) -> BTreeSet<String> {
     let mut stream = TcpStream::connect(&exporter.0).unwrap();
     stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
@@ -250,7 +252,7 @@ fn series(exporter: &Exporter) -> BTreeSet<String> {
 }
 
 #[test]
-fn prometheus_series() {
+fn prometheus_keeps_its_series() {
     let (project, mut workload) = start();
     let arguments = format!("trace --pid {} {FUNCTIONS} --max-overhead 100 --prometheus 0", workload.pid);
     let mut tracer = Tracer::spawn(&mut project.command(&arguments));

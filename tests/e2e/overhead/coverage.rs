@@ -8,7 +8,7 @@ use crate::support::assertions::assert_warns;
 use crate::support::json::number;
 
 fn start() -> Workload {
-    Workload::start(&Python::conda(python::QUICK), "busy_service subprocess")
+    Workload::start(&Python::conda(python::QUICK_MINOR), "busy_service subprocess")
 }
 
 #[test]
@@ -18,7 +18,8 @@ fn a_burst_that_the_guard_cuts_outweighs_a_longer_quiet_spell() {
     let calls = number(&workload.ask("busy_service.quiet_then_burst(2, 0.4)"));
     let function = &tracer.stop().json()["functions"][0];
     assert!(number(&function["calls"]) < calls / 2.0);
-    let (coverage, cpu_coverage) = (number(&function["coverage"]), number(&function["cpu_coverage"]));
+    let coverage = number(&function["coverage"]);
+    let cpu_coverage = number(&function["cpu_coverage"]);
     assert!(cpu_coverage < 0.4 && cpu_coverage < coverage, "{cpu_coverage} and {coverage}");
 }
 
@@ -27,7 +28,8 @@ fn workers_share_one_budget_and_their_idle_master_does_not_raise_the_coverage() 
     let mut workload = start();
     workload.ask("(workers := busy_service.Workers(8, cpus=1)) and None");
     let result = Tracer::guarded(workload.pid, "--func busy_service.handle --duration 3s").wait().json();
-    // A budget for each of the eight would come to 40 %, and to more with its first burst.
+    // If each of the eight workers had its own budget, the overhead would be 40 %, and more in its first
+    // burst.
     assert!(number(&result["overhead"]["percent"]) < 10.0, "{}", result["overhead"]);
     let function = &result["functions"][0];
     assert!(number(&function["cpu_coverage"]) < number(&function["coverage"]) - 0.05, "{function}");
@@ -76,7 +78,8 @@ fn a_python_that_perfx_cannot_read_counts_as_unseen() {
     let tracer = Tracer::attach(workload.pid, "--func busy_service.handle");
     let script =
         "import busy_service; busy_service.handle(); busy_service.compute(0.3); print(flush=True); input()";
-    let (python, folder) = (Python::named("3.8").executable, perfx_tests::workload::folder());
+    let python = Python::named("3.8").executable;
+    let folder = perfx_tests::workload::folder();
     workload.ask(&format!(
         "(child := subprocess.Popen([{:?}, '-Bc', {script:?}], cwd={:?}, stdin=-1, stdout=-1)).stdout.readline()",
         python.to_str().unwrap(),

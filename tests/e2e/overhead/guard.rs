@@ -1,4 +1,6 @@
-//! The overhead guard, and the copy penalty. `cargo xtask bench` shows what they save.
+//! The overhead guard disarms the probes when they cost too much, and counts the copy penalty as a cost.
+//!
+//! `cargo xtask bench` measures what the guard saves.
 
 use perfx_tests::skip_for_hardware;
 use perfx_tests::tracer::Tracer;
@@ -54,7 +56,8 @@ fn gaps_give_no_wrong_duration_and_do_not_hide_the_slow_tail() {
 #[test]
 fn the_copy_penalty_is_reported_and_counts_against_the_budget() {
     let mut workload = start_service();
-    // By the workload's own clock, so that a calibration which misses the penalty cannot skip this test.
+    // The penalty is measured here by the workload's own clock, so that a calibration which misses it cannot
+    // make the test skip itself.
     let mut copying_time = |is_armed| {
         let mut watchpoints = take_registers(workload.pid, usize::from(is_armed));
         for watchpoint in &mut watchpoints {
@@ -88,7 +91,7 @@ fn the_copy_penalty_is_reported_and_counts_against_the_budget() {
         bystander["overhead"]
     );
 
-    // With no system call: even reading the thread's clock ends in a copy.
+    // This work makes no system call, because even reading the thread's clock ends in a copy.
     let computing = trace("--func service.repeat", "service.repeat(lambda: sum(range(100_000)), 400)");
     assert!(number(&computing["overhead"]["copy_penalty"]["exposure"]) < 0.03, "{}", computing["overhead"]);
 }

@@ -1,4 +1,4 @@
-//! A figure that the guard has cut is a stated lower bound.
+//! When the guard's gaps make a figure incomplete, every output marks it as a lower bound.
 
 use perfx_tests::paths;
 use perfx_tests::project::Project;
@@ -19,7 +19,7 @@ fn assert_says(report: &str, texts: &[&str]) {
     }
 }
 
-/// The percentage in the console's headline.
+/// Returns the coverage, as a percentage, from the headline of the console report.
 fn headline_coverage(project: &Project, file: &str) -> f64 {
     let report = rendered(project, file, "console");
     report.split_once(" % coverage").unwrap().0.rsplit(' ').next().unwrap().parse().unwrap()
@@ -27,10 +27,11 @@ fn headline_coverage(project: &Project, file: &str) -> f64 {
 
 #[test]
 fn a_slow_tail_that_the_guard_cuts_is_a_lower_bound_and_no_improvement() {
-    let (mut workload, project) = (start_uneven_traffic(), Project::with(&[]));
+    let mut workload = start_uneven_traffic();
+    let project = Project::with(&[]);
     for (file, calls, slow_every) in [("old.json", 20_000, 0), ("new.json", 10_000, 33)] {
         let tracer = Tracer::guarded(workload.pid, "--func uneven_traffic.handle --max-overhead 1");
-        workload.ask(&format!("uneven_traffic.crowd(80, {calls}, 0.002, {slow_every})"));
+        workload.ask(&format!("uneven_traffic.call_from_threads(80, {calls}, 0.002, {slow_every})"));
         project.write(file, tracer.stop().json().to_string());
     }
     let bounds = &project.json("new.json")["functions"][0]["lower_bounds"];
@@ -56,7 +57,8 @@ fn a_slow_tail_that_the_guard_cuts_is_a_lower_bound_and_no_improvement() {
 
 #[test]
 fn a_burst_that_went_unseen_shows_in_every_output() {
-    let (mut workload, project) = (start_uneven_traffic(), Project::with(&[]));
+    let mut workload = start_uneven_traffic();
+    let project = Project::with(&[]);
     let mut collector = Workload::spawn(&mut driver_with_protocols("otlp_collector"));
     let port = collector.ask("otlp_collector.start()");
     let (tracer, exporter) = Exporter::start(&mut perfx(&format!(
@@ -64,16 +66,17 @@ fn a_burst_that_went_unseen_shows_in_every_output() {
          --otlp http://127.0.0.1:{port} --slower-than 250ms",
         workload.pid
     )));
-    workload.ask("uneven_traffic.crowd(1, 30, 0.1)");
+    workload.ask("uneven_traffic.call_from_threads(1, 30, 0.1)");
     assert_eq!(exporter.count("perfx_lower_bound"), 0);
-    let errors = workload.ask("uneven_traffic.flood(0.7, fails=True)");
+    let errors = workload.ask("uneven_traffic.call_nonstop(0.7, fails=True)");
     wait_until(|| exporter.value("perfx_unseen_cpu_seconds_total") > 0.4);
     let unseen =
         exporter.value("perfx_unseen_cpu_seconds_total") / exporter.value("perfx_present_cpu_seconds_total");
     assert!(unseen > 0.5 && exporter.value("perfx_cpu_coverage_ratio") < 0.5, "{unseen}");
     assert_eq!(exporter.count("perfx_lower_bound"), 1);
 
-    // The guard arms the probes again in its own time.
+    // The guard arms the probes again at a time of its own choosing, so the call is repeated until one is
+    // seen.
     wait_until(|| {
         workload.ask("uneven_traffic.handle(0.3)");
         collector.ask("len(otlp_collector.spans)") != 0
@@ -102,7 +105,8 @@ fn a_burst_that_went_unseen_shows_in_every_output() {
 
 #[test]
 fn an_idle_master_does_not_raise_its_workers_coverage() {
-    let (mut workload, project) = (start_uneven_traffic(), Project::with(&[]));
+    let mut workload = start_uneven_traffic();
+    let project = Project::with(&[]);
     workload.ask("(finish := uneven_traffic.start_worker())");
     let tracer = Tracer::guarded(workload.pid, "--func uneven_traffic.handle --max-overhead 1");
     workload.ask("finish()");

@@ -16,14 +16,15 @@ use crate::support::assertions::assert_warns;
 use crate::support::json::{losses, number};
 use crate::support::processes::{take_registers, wait_until};
 
-/// A probe makes an empty call many times slower than this allows, so no clock is compared finely.
+/// Waits until the probes are disarmed. An armed probe slows an empty call far more than four times, so noise
+/// does not matter.
 fn wait_for_full_speed(workload: &mut Workload, untraced_ns: f64) {
     wait_until(|| number(&workload.ask("busy_service.call_ns()")) < 4.0 * untraced_ns);
 }
 
 #[test]
 fn the_watchdog_disarms_the_probes_of_a_stopped_perfx() {
-    for (engine, minor) in [("watch", python::QUICK), ("uprobe", 10)] {
+    for (engine, minor) in [("watch", python::QUICK_MINOR), ("uprobe", 10)] {
         let mut workload = Workload::start(&Python::conda(minor), "busy_service service");
         let untraced_ns = number(&workload.ask("busy_service.call_ns()"));
         let selectors =
@@ -51,7 +52,7 @@ fn the_watchdog_disarms_the_probes_of_a_stopped_perfx() {
 
 #[test]
 fn under_nohup_a_hangup_does_not_end_the_trace() {
-    let mut workload = Workload::start(&Python::conda(python::QUICK), "busy_service");
+    let mut workload = Workload::start(&Python::conda(python::QUICK_MINOR), "busy_service");
     let arguments =
         format!("trace --pid {} --func busy_service.handle --count 1 --format json --no-save", workload.pid);
     let tracer = Tracer::armed(Command::new("nohup").arg(paths::perfx()).args(arguments.split(' ')));
@@ -62,7 +63,7 @@ fn under_nohup_a_hangup_does_not_end_the_trace() {
 
 #[test]
 fn the_watchdog_ends_with_perfx_however_that_ends() {
-    let workload = Workload::start(&Python::conda(python::QUICK), "busy_service");
+    let workload = Workload::start(&Python::conda(python::QUICK_MINOR), "busy_service");
     for signal in [Signal::INT, Signal::KILL] {
         let tracer = Tracer::attach(workload.pid, "--func busy_service.handle");
         let [watchdog] = children(tracer.pid())[..] else { panic!("perfx has one child") };
@@ -73,10 +74,10 @@ fn the_watchdog_ends_with_perfx_however_that_ends() {
     }
 }
 
-/// A debugger's hold on the session's thread alone stands for a long search of the target.
+/// The test stops only the session's thread, with ptrace. That stands for a long search of the target.
 #[test]
 fn the_guard_does_not_wait_for_the_session() {
-    let mut workload = Workload::start(&Python::conda(python::QUICK), "busy_service");
+    let mut workload = Workload::start(&Python::conda(python::QUICK_MINOR), "busy_service");
     let untraced_ns = number(&workload.ask("busy_service.call_ns()"));
     let tracer = Tracer::guarded(workload.pid, "--func busy_service.handle");
     let ptrace = |request| {
@@ -98,8 +99,8 @@ fn the_guard_does_not_wait_for_the_session() {
 
 #[test]
 fn a_signal_ends_a_perfx_whose_stderr_is_a_full_pipe() {
-    let (project, mut workload) =
-        (Project::with(&[]), Workload::start(&Python::conda(python::QUICK), "service"));
+    let project = Project::with(&[]);
+    let mut workload = Workload::start(&Python::conda(python::QUICK_MINOR), "service");
     let (reader, mut writer) = std::io::pipe().unwrap();
     let arguments = "--func service.first --slower-than 1ns --max-overhead off --output result.json";
     let mut command = project.command(&format!("trace --pid {} {arguments}", workload.pid));

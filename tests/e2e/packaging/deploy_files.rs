@@ -1,5 +1,6 @@
-//! The files in deploy/, with their own arguments and capabilities. setpriv and unshare stand in
-//! for systemd and Kubernetes.
+//! The files in deploy/ work with their own arguments and capabilities.
+//!
+//! setpriv and unshare take the place of systemd and Kubernetes.
 
 use std::fs;
 use std::path::Path;
@@ -25,14 +26,14 @@ fn python_if_capabilities_suffice() -> Option<Python> {
     Python::system()
 }
 
-/// The driver, as nobody, at the end of `command`.
+/// Appends the driver to `command`, and starts it as the user nobody.
 fn serve(mut command: Command, python: &Python, folder: &Path) -> Workload {
     let inner = as_user(NOBODY, "", &python.executable);
     command.arg(inner.get_program()).args(inner.get_args()).arg(folder.join("driver.py")).arg("service");
     Workload::spawn(&mut command)
 }
 
-/// As setpriv takes them, without the one at `left_out`.
+/// Writes capabilities in the form that setpriv takes, without the one at the index `left_out`.
 fn granted(names: &[&str], left_out: Option<usize>) -> String {
     let kept = names.iter().enumerate().filter(|(at, _)| Some(*at) != left_out);
     kept.flat_map(|(_, name)| [",+".to_owned(), name.trim_start_matches("CAP_").to_lowercase()]).collect()
@@ -42,8 +43,8 @@ fn granted(names: &[&str], left_out: Option<usize>) -> String {
 fn the_units_capabilities_are_enough_and_each_is_needed() {
     let Some(python) = python_if_capabilities_suffice() else { return };
     let Some(group) = ScratchCgroup::of_each_version("unit").into_iter().next() else { return };
-    let (unit, copy) =
-        (fs::read_to_string(paths::root().join("deploy/perfx@.service")).unwrap(), public_copy());
+    let unit = fs::read_to_string(paths::root().join("deploy/perfx@.service")).unwrap();
+    let copy = public_copy();
     let setting =
         |key: &str| unit.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('=')).unwrap();
     assert_eq!(
@@ -78,7 +79,8 @@ fn the_sidecar_traces_its_pod() {
     let file = json!(paths::root().join("deploy/kubernetes.yaml"));
     let pod = Workload::spawn(&mut driver_with_protocols("yaml"))
         .ask(&format!("yaml.safe_load(open({file}))['spec']['template']['spec']"));
-    let (sidecar, copy) = (&pod["containers"][1], public_copy());
+    let sidecar = &pod["containers"][1];
+    let copy = public_copy();
     let rights = &sidecar["securityContext"];
     assert_eq!(
         json!([pod["shareProcessNamespace"], rights["runAsUser"], rights["capabilities"]["drop"]]),
@@ -86,7 +88,8 @@ fn the_sidecar_traces_its_pod() {
     );
     let words =
         |list: &serde_json::Value| serde_json::from_value::<Vec<String>>(list.clone()).unwrap().join(" ");
-    let (added, arguments) = (words(&rights["capabilities"]["add"]), words(&sidecar["args"]));
+    let added = words(&rights["capabilities"]["add"]);
+    let arguments = words(&sidecar["args"]);
     assert_eq!(added, "BPF PERFMON SYS_PTRACE", "those of the unit, each of which is needed");
 
     let mut pause = Command::new("unshare");
@@ -99,11 +102,13 @@ fn the_sidecar_traces_its_pod() {
         "echo $$ && exec sleep 600",
     ]));
     let in_the_pod = || {
-        let (mut command, namespaces) = (Command::new("nsenter"), format!("/proc/{}/ns", pause.child.id()));
+        let mut command = Command::new("nsenter");
+        let namespaces = format!("/proc/{}/ns", pause.child.id());
         command.args([format!("--pid={namespaces}/pid_for_children"), format!("--mount={namespaces}/mnt")]);
         command
     };
-    let (mut command, granted) = (in_the_pod(), granted(&added.split(' ').collect::<Vec<_>>(), None));
+    let mut command = in_the_pod();
+    let granted = granted(&added.split(' ').collect::<Vec<_>>(), None);
     command.args(["setpriv", "--no-new-privs", "--inh-caps=-all", &format!("--bounding-set=-all{granted}")]);
     let arguments = arguments.replace("shop.views.checkout", "service.marked").replace("0.0.0.0:9464", "0");
     let (_tracer, exporter) =

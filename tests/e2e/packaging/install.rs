@@ -18,7 +18,7 @@ fn succeed(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// The hook engine shows that the helper is inside the binary.
+/// Traces with both engines. The hook engine shows that the helper is embedded in the binary.
 fn assert_traces(binary: &Path) {
     let mut workload = start_service();
     for engine in ["watch", "hook"] {
@@ -34,9 +34,10 @@ fn assert_traces(binary: &Path) {
 
 #[test]
 fn from_the_deb_with_its_manual_and_completions() {
-    let (folder, root) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let folder = TempDir::new().unwrap();
+    let root = TempDir::new().unwrap();
     let package = deb::build(folder.path());
-    // A database of its own, which takes the machine's word for what is installed.
+    // dpkg gets a database of its own, which starts with the machine's entries for the dependencies.
     let database = root.path().join("var/lib/dpkg");
     fs::create_dir_all(database.join("updates")).unwrap();
     fs::create_dir_all(database.join("info")).unwrap();
@@ -79,11 +80,12 @@ fn from_the_deb_with_its_manual_and_completions() {
 
 #[test]
 fn from_the_wheel() {
-    let (wheels, environment) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let wheels = TempDir::new().unwrap();
+    let environment = TempDir::new().unwrap();
     let pip = |arguments: &str| {
-        let mut pip = Python::conda(python::TOOLED).command();
+        let mut pip = Python::conda(python::TOOLS_MINOR).command();
         pip.args(["-m", "pip", "--quiet"]).args(arguments.split(' ')).current_dir(paths::root());
-        paths::leave_cargo(&mut pip);
+        paths::clear_cargo_variables(&mut pip);
         pip
     };
     succeed(pip("wheel . --wheel-dir").arg(wheels.path()));
@@ -96,7 +98,7 @@ fn from_the_wheel() {
     assert_traces(&environment.path().join("bin/perfx"));
 }
 
-/// Cargo wants a package's name if several have binaries.
+/// `cargo install --git` would need a package's name if several packages had binaries.
 #[test]
 fn the_repository_has_one_binary() {
     let metadata: serde_json::Value =
@@ -116,7 +118,8 @@ fn the_repository_has_one_binary() {
 #[test]
 #[ignore = "run `cargo xtask test --heavy`"]
 fn from_a_git_url() {
-    let (root, url) = (TempDir::new().unwrap(), format!("file://{}", paths::root().display()));
+    let root = TempDir::new().unwrap();
+    let url = format!("file://{}", paths::root().display());
     let mut install = paths::cargo();
     install
         .args(["install", "--quiet", "--locked", "--git", &url, "--root"])

@@ -1,4 +1,4 @@
-//! `--block`
+//! `--block` times a range of lines, however control leaves it.
 
 use perfx_tests::launched::Launched;
 use perfx_tests::python::Python;
@@ -26,7 +26,8 @@ fn all_blocks() -> String {
     format!("--func line_blocks.loops --block {}", NAMES.map(block).join(" --block "))
 }
 
-/// Each block sleeps for 2 ms, `inner` for 1, and the lines around them for 4.
+/// Checks the counts and times. Each block sleeps for 2 ms, `inner` for 1 ms, and the lines around them for 4
+/// ms.
 fn assert_exact(result: &Value, truth: &Value, label: &str) {
     assert_eq!(losses(result), [""; 0], "{label}");
     for name in NAMES {
@@ -80,7 +81,8 @@ fn a_running_process_has_blocks_from_3_12() {
 
 #[test]
 fn an_exception_from_a_signal_handler_reaches_the_program() {
-    // The helper compiles its script under this name, and the signal comes just then.
+    // The helper compiles its script under the name `<perfx>`, and this audit hook raises the signal just
+    // then.
     let trap = "signal.signal(signal.SIGUSR1, lambda *_: sys.exit(7)), (once := [signal.SIGUSR1]), \
                 sys.addaudithook(lambda event, what: event == 'compile' and what[1] == '<perfx>' and once and signal.raise_signal(once.pop()))";
     for python in [10, 13].map(Python::conda) {
@@ -93,7 +95,7 @@ fn an_exception_from_a_signal_handler_reaches_the_program() {
 }
 
 #[test]
-fn ranges_that_cannot_be_timed() {
+fn ranges_that_cannot_be_timed_are_refused() {
     let workload = Workload::start(&Python::conda(12), "line_blocks");
     let across = format!("line_blocks.py:{}-{}", lines_of("exits").0, lines_of("caught").1);
     let to_next_def = format!("line_blocks.py:{}-{}", lines_of("caught").0, lines_of("loop").0 - 2);

@@ -1,4 +1,5 @@
-//! A selector means the function that the user wrote under that name, whatever has taken its place.
+//! A selector means the function that the user wrote under that name, even if a decorator or other code has
+//! replaced it.
 
 use std::fs;
 
@@ -14,15 +15,16 @@ use tempfile::TempDir;
 use crate::support::assertions::{assert_refused, assert_warns};
 use crate::support::json::counts;
 
-/// One module of workloads/shapes/table.py's cases, in a running process.
-struct Table {
+/// A running process that has imported one module of cases. `workloads/shapes/selector_cases.py` describes
+/// those.
+struct Cases {
     workload: Workload,
     call_all: String,
-    /// Each selector, with its calls and its line.
+    /// Maps each selector to the number of calls and the first line that the function itself reports.
     truth: Map<String, Value>,
 }
 
-impl Table {
+impl Cases {
     fn start(python: &Python, module: &str) -> Self {
         let mut workload = Workload::start(python, module);
         let call_all = format!("shapes.selector_cases.call_all('{module}')");
@@ -63,7 +65,7 @@ impl Table {
     }
 }
 
-/// The block of the line in a workload that has `text`.
+/// Returns the `--block` argument for the first line of a workload that contains `text`.
 fn block_with(file: &str, text: &str) -> String {
     let source = fs::read_to_string(workload::folder().join(file)).unwrap();
     format!("--block {file}:{}", source.lines().position(|line| line.contains(text)).unwrap() + 1)
@@ -74,61 +76,61 @@ fn calls(result: &Value) -> Vec<u64> {
 }
 
 #[test]
-fn each_disguise_resolves_when_attached_when_launched_and_in_the_worker() {
+fn each_decorated_name_resolves_when_attached_when_launched_and_in_the_worker() {
     for python in [10, 14].map(Python::conda) {
-        let mut table = Table::start(&python, "shapes.decorated");
-        let attached = table.trace(&format!("--engine hook {}", table.arguments()));
-        table.assert_exact(&attached);
+        let mut cases = Cases::start(&python, "shapes.decorated");
+        let attached = cases.trace(&format!("--engine hook {}", cases.arguments()));
+        cases.assert_exact(&attached);
 
-        let mut launched = Launched::start(&python, &table.arguments(), "shapes.decorated");
-        launched.ask(&table.call_all);
-        table.assert_exact(&launched.finish().json());
-        table.assert_the_worker_agrees();
+        let mut launched = Launched::start(&python, &cases.arguments(), "shapes.decorated");
+        launched.ask(&cases.call_all);
+        cases.assert_exact(&launched.finish().json());
+        cases.assert_the_worker_agrees();
     }
 }
 
 #[test]
 fn the_worker_resolves_the_plain_shapes_too() {
     let mut workload = Workload::start(&Python::conda(13), "shapes.kinds shapes.selector_cases");
-    let census = workload.ask("shapes.kinds.census()");
+    let expected = workload.ask("shapes.kinds.calls_and_lines()");
     // A nested function cannot be called from outside.
-    let cases = census.as_object().unwrap().iter().filter(|(name, _)| !name.starts_with("outer."));
+    let cases = expected.as_object().unwrap().iter().filter(|(name, _)| !name.starts_with("outer."));
     let truth = cases.map(|(name, truth)| (format!("shapes.kinds.{name}"), truth.clone())).collect();
-    Table { workload, call_all: String::new(), truth }.assert_the_worker_agrees();
+    Cases { workload, call_all: String::new(), truth }.assert_the_worker_agrees();
 }
 
 #[test]
 fn real_decorators_resolve_by_name_by_glob_in_list_and_in_the_worker() {
     let python = Python::with_libraries();
-    let mut table = Table::start(&python, "shapes.libraries");
-    let by_name = table.trace(&format!("--engine hook {}", table.arguments()));
-    table.assert_exact(&by_name);
+    let mut cases = Cases::start(&python, "shapes.libraries");
+    let by_name = cases.trace(&format!("--engine hook {}", cases.arguments()));
+    cases.assert_exact(&by_name);
 
-    let by_glob = counts(&table.trace("--engine hook --func shapes.libraries.*"));
-    let listing = tracer::run(&format!("list --pid {} --format json shapes.libraries.*", table.workload.pid));
+    let by_glob = counts(&cases.trace("--engine hook --func shapes.libraries.*"));
+    let listing = tracer::run(&format!("list --pid {} --format json shapes.libraries.*", cases.workload.pid));
     let listed = listing.json()["functions"].as_array().unwrap().clone();
-    for (name, truth) in &table.truth {
+    for (name, truth) in &cases.truth {
         let line = listed.iter().find(|entry| entry["name"] == *name).map(|entry| &entry["line"]);
         assert_eq!(&json!([by_glob[name][0], line]), truth, "{name}");
     }
 
-    let mut launched = Launched::start(&python, &table.arguments(), "shapes.libraries");
-    launched.ask(&table.call_all);
-    table.assert_exact(&launched.finish().json());
-    table.assert_the_worker_agrees();
+    let mut launched = Launched::start(&python, &cases.arguments(), "shapes.libraries");
+    launched.ask(&cases.call_all);
+    cases.assert_exact(&launched.finish().json());
+    cases.assert_the_worker_agrees();
 
     let blocks = ["in a view", "in a task"].map(|text| block_with("shapes/libraries.py", text));
     let expected =
-        ["orders", "send_mail"].map(|name| table.truth[&format!("shapes.libraries.{name}")][0].clone());
-    assert_eq!(json!(calls(&table.trace(&format!("--engine hook {}", blocks.join(" "))))), json!(expected));
+        ["orders", "send_mail"].map(|name| cases.truth[&format!("shapes.libraries.{name}")][0].clone());
+    assert_eq!(json!(calls(&cases.trace(&format!("--engine hook {}", blocks.join(" "))))), json!(expected));
 }
 
 #[test]
 fn an_assigned_name_means_its_own_function_and_no_shared_code() {
-    let mut table = Table::start(&Python::with_libraries(), "shapes.assigned");
-    let result = table.trace(&format!("--engine hook {}", table.arguments()));
-    table.assert_exact(&result);
-    let pid = table.workload.pid;
+    let mut cases = Cases::start(&Python::with_libraries(), "shapes.assigned");
+    let result = cases.trace(&format!("--engine hook {}", cases.arguments()));
+    cases.assert_exact(&result);
+    let pid = cases.workload.pid;
     for (name, reason) in [("form", "`post` at line"), ("lazy.get", "would have to run code")] {
         assert_refused(&tracer::run(&format!("trace --pid {pid} --func shapes.assigned.{name}")), &[reason]);
     }
@@ -136,10 +138,10 @@ fn an_assigned_name_means_its_own_function_and_no_shared_code() {
 
 #[test]
 fn a_block_is_found_in_a_function_that_no_name_leads_to() {
-    let mut table = Table::start(&Python::conda(13), "shapes.decorated");
-    let truth = table.truth["shapes.decorated.only_registered"].clone();
+    let mut cases = Cases::start(&Python::conda(13), "shapes.decorated");
+    let truth = cases.truth["shapes.decorated.only_registered"].clone();
     let block = format!("--engine hook --block decorated.py:{}", truth[1].as_u64().unwrap() + 2);
-    assert_eq!(table.trace(&block)["functions"][0]["calls"], truth[0]);
+    assert_eq!(cases.trace(&block)["functions"][0]["calls"], truth[0]);
 }
 
 fn serve(server: &str, folder: &TempDir) -> Workload {
@@ -206,7 +208,8 @@ fn a_lazy_export_that_is_not_loaded_is_refused_as_that() {
 
 #[test]
 fn a_module_with_a_made_up_name_answers_to_its_files_name() {
-    let (python, folder) = (Python::conda(13), TempDir::new().unwrap());
+    let python = Python::conda(13);
+    let folder = TempDir::new().unwrap();
     let file = folder.path().join("storefront.wsgi");
     fs::write(&file, "def handle(): pass\nhandle()\n").unwrap();
     let load = format!(
@@ -270,7 +273,8 @@ if __name__ == '__main__':
 
 #[test]
 fn a_definition_that_was_never_replaced_has_full_coverage_and_no_warning() {
-    let (python, folder) = (Python::conda(13), TempDir::new().unwrap());
+    let python = Python::conda(13);
+    let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("faster.py"), "def fallback(): pass").unwrap();
     fs::write(folder.path().join("job.py"), DEFINITIONS).unwrap();
     let importer = "import job, os; print(os.getpid(), flush=True); input(); job.call_all()";

@@ -1,4 +1,4 @@
-//! Selectors reach the code that the user means, and `perfx list` shows it.
+//! Selectors reach every kind of function and method, and `perfx list` shows them.
 
 use perfx_tests::launched::Launched;
 use perfx_tests::python::Python;
@@ -24,8 +24,8 @@ fn notes(pid: u32, selector: &str) -> String {
 fn each_shape_resolves_to_its_own_code() {
     for python in Python::versions() {
         let mut workload = Workload::start(&python, "shapes.kinds");
-        let census = workload.ask("shapes.kinds.census()");
-        let names: Vec<&String> = census.as_object().unwrap().keys().collect();
+        let expected = workload.ask("shapes.kinds.calls_and_lines()");
+        let names: Vec<&String> = expected.as_object().unwrap().keys().collect();
         assert_eq!(names.len(), 20);
         for pair in names.chunks(2) {
             let tracer = Tracer::attach(
@@ -38,7 +38,7 @@ fn each_shape_resolves_to_its_own_code() {
                 assert_eq!(function["name"], format!("shapes.kinds.{name}"));
                 assert_eq!(
                     json!([function["calls"], function["line"]]),
-                    census[name],
+                    expected[name],
                     "{name} on {}",
                     python.label
                 );
@@ -52,7 +52,7 @@ fn each_shape_resolves_to_its_own_code() {
             let entry = listed.iter().find(|entry| entry["name"] == listed_name);
             assert_eq!(
                 entry.map(|entry| &entry["line"]),
-                Some(&census[name][1]),
+                Some(&expected[name][1]),
                 "{name} on {}",
                 python.label
             );
@@ -63,9 +63,9 @@ fn each_shape_resolves_to_its_own_code() {
 #[test]
 fn a_launched_command_resolves_the_same_shapes_before_their_first_call() {
     for python in Python::for_engine("hook") {
-        let census = Workload::start(&python, "shapes.kinds").ask("shapes.kinds.census()");
+        let expected = Workload::start(&python, "shapes.kinds").ask("shapes.kinds.calls_and_lines()");
         let names = || {
-            census
+            expected
                 .as_object()
                 .unwrap()
                 .iter()
@@ -76,7 +76,7 @@ fn a_launched_command_resolves_the_same_shapes_before_their_first_call() {
             let mut launched = Launched::start(&python, &arguments, "shapes.kinds");
             launched.ask("shapes.kinds.call_all()");
             let found = counts(&launched.finish().json());
-            // A glob gives a function its own name, not an alias.
+            // A glob reports a function under its own name, and not under an alias.
             for (name, calls) in
                 names().filter(|(name, _)| !(arguments.contains('*') && name.ends_with("partial")))
             {

@@ -1,4 +1,4 @@
-//! `--native`
+//! `--native` traces functions in shared libraries.
 
 use std::process::Command;
 
@@ -15,7 +15,7 @@ use crate::support::json::{counts, losses, number, outline};
 use crate::support::native_library::{build_native_library, start_with_native_library};
 
 #[test]
-fn every_way_out_of_a_function() {
+fn every_way_out_of_a_function_is_seen() {
     let (_folder, path) = build_native_library();
     let mut workload = start_with_native_library(&Python::conda(12), &path);
     for (name, argument, least_ns) in [
@@ -41,7 +41,7 @@ fn every_way_out_of_a_function() {
 #[test]
 fn native_calls_are_in_the_same_tree() {
     let (_folder, path) = build_native_library();
-    // Debian 11's ctypes needs a library that later releases lack.
+    // usdt is left out, because the ctypes of its Debian 11 build needs a library that later releases lack.
     for (engine, python) in each_mechanism().into_iter().filter(|(engine, _)| *engine != "usdt") {
         let mut workload = start_with_native_library(&python, &path);
         let arguments = format!(
@@ -59,7 +59,7 @@ fn native_calls_are_in_the_same_tree() {
 }
 
 #[test]
-fn a_library_that_is_loaded_later() {
+fn a_library_that_is_loaded_later_is_probed() {
     let (_folder, path) = build_native_library();
     let work = format!("native_calls.load('{path}'), native_calls.repeat('nap', 7, 0)");
     for python in [10, 13].map(Python::conda) {
@@ -108,9 +108,10 @@ fn libc_functions_count_the_programs_calls_and_not_the_helpers() {
 }
 
 #[test]
-fn a_rust_function_by_its_path() {
+fn a_rust_function_is_found_by_its_path() {
     let folder = TempDir::new().unwrap();
-    let (source, path) = (folder.path().join("rusty.rs"), format!("{}/librusty.so", folder.path().display()));
+    let source = folder.path().join("rusty.rs");
+    let path = format!("{}/librusty.so", folder.path().display());
     let code = "#[inline(never)] fn twice(n: u32) -> u32 { std::hint::black_box(n) * 2 }
                 #[no_mangle] pub extern \"C\" fn entry(n: u32) -> u32 { twice(n) + twice(n + 1) }";
     std::fs::write(&source, code).unwrap();
@@ -127,7 +128,7 @@ fn a_rust_function_by_its_path() {
 }
 
 #[test]
-fn functions_that_cannot_be_traced() {
+fn functions_that_cannot_be_traced_are_refused() {
     let (_folder, path) = build_native_library();
     let workload = start_with_native_library(&Python::conda(12), &path);
     let cases = [

@@ -1,4 +1,4 @@
-//! TODO
+//! Assertions about a result, or about how perfx ended.
 
 use perfx_tests::tracer::{Finished, Tracer};
 use perfx_tests::workload::Workload;
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::support::json::losses;
 
-/// Traces `service.first` while the workload calls it 50 times.
+/// Has the workload call `service.first` 50 times, ends the trace, and checks that it saw them all.
 pub fn assert_counts(workload: &mut Workload, tracer: Tracer) -> Value {
     workload.ask("service.repeat(service.first, 50)");
     let result = tracer.stop().json();
@@ -19,7 +19,7 @@ pub fn assert_warns(result: &Value, text: &str) {
     assert!(result["warnings"].to_string().contains(text), "no {text:?} in {}", result["warnings"]);
 }
 
-/// Exit code 2, no result, no probe armed, and each of `texts` in the message.
+/// Checks that perfx exited with code 2, armed no probe, printed no result, and said each of `texts`.
 pub fn assert_refused(finished: &Finished, texts: &[&str]) {
     assert_eq!((finished.code, finished.stdout.as_str()), (Some(2), ""), "{}", finished.stderr);
     assert!(!finished.stderr.contains("perfx: tracing"));
@@ -28,6 +28,7 @@ pub fn assert_refused(finished: &Finished, texts: &[&str]) {
     }
 }
 
+/// Checks that the parts of a call's time add up to its wall time.
 pub fn assert_parts_add_up(call: &Value) {
     let sum = |keys: &str| keys.split(' ').map(|key| call[key].as_u64().unwrap()).sum::<u64>();
     let waits = "gil_wait_ns lock_wait_ns io_wait_ns sleep_ns other_wait_ns";

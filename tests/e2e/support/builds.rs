@@ -1,11 +1,11 @@
-//! TODO
+//! The pairs of an engine and a build of Python that a test runs on.
 
 use perfx_tests::depth::Depth;
 use perfx_tests::python::Python;
 
 pub const ENGINES: [&str; 4] = ["watch", "hook", "usdt", "uprobe"];
 
-/// Each engine, with each build that it is tested on. `PERFX_ENGINES` can name fewer.
+/// Pairs each engine with each build that it is tested on. `PERFX_ENGINES` can name fewer engines.
 pub fn builds() -> Vec<(&'static str, Python)> {
     builds_at(Depth::current())
 }
@@ -21,7 +21,7 @@ pub fn builds_at(depth: Depth) -> Vec<(&'static str, Python)> {
         .collect()
 }
 
-/// One build for each engine, and for each way that it works.
+/// Returns one build for each engine, and for each way that the engine works.
 pub fn each_mechanism() -> Vec<(&'static str, Python)> {
     if Depth::current() == Depth::Quick {
         return builds();
@@ -39,7 +39,7 @@ pub fn each_mechanism() -> Vec<(&'static str, Python)> {
     some.into_iter().map(|(engine, minor)| (engine, Python::conda(minor))).chain(usdt).collect()
 }
 
-/// One build for each way that the watch rules work.
+/// Returns one build for each rule by which the watch engine finds the start and end of a call.
 pub fn one_build_per_watch_rule() -> Vec<Python> {
     Python::versions_at(Depth::current().min(Depth::Standard))
 }

@@ -1,4 +1,4 @@
-//! TODO
+//! Temporary cgroups, which a test creates and removes.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,11 +10,12 @@ use perfx_tests::workload::{self, Workload};
 
 use crate::support::processes::wait_until;
 
-/// A cgroup of the test's own, with a CPU quota.
+/// A cgroup of the test's own, with a CPU quota. Dropping it removes it.
 pub struct QuotaCgroup(pub PathBuf);
 
 impl QuotaCgroup {
-    /// The quota is for each 100 ms.
+    /// Creates a cgroup that may use `quota_us` of CPU time in each 100 ms. Returns `None` if that is
+    /// impossible here.
     pub fn create(name: &str, quota_us: u32) -> Option<Self> {
         let own = fs::read_to_string("/proc/self/cgroup").unwrap();
         let first_version = own.lines().find_map(|line| {
@@ -36,24 +37,22 @@ impl Drop for QuotaCgroup {
     }
 }
 
-/// Dropping it removes it, with all under it.
+/// A cgroup of the test's own. Dropping it removes it, with all the cgroups under it.
 pub struct ScratchCgroup {
     pub folder: PathBuf,
-    /// As `/proc/PID/cgroup` shows it.
+    /// The cgroup's path as `/proc/PID/cgroup` shows it.
     pub path: String,
 }
 
 impl ScratchCgroup {
-    /// One for each version of cgroups that is mounted.
+    /// Creates one cgroup for each version of cgroups that is mounted.
     pub fn of_each_version(name: &str) -> Vec<Self> {
         let create = |(version, mount): (usize, &str)| {
-            let (mount, path) = (
-                Path::new("/sys/fs/cgroup").join(mount),
-                format!("/perfx-{name}{version}-{}", std::process::id()),
-            );
+            let mount = Path::new("/sys/fs/cgroup").join(mount);
+            let path = format!("/perfx-{name}{version}-{}", std::process::id());
             let folder = mount.join(&path[1..]);
-            (mount.join("cgroup.procs").exists() && fs::create_dir(&folder).is_ok())
-                .then(|| Self { folder, path })
+            let is_created = mount.join("cgroup.procs").exists() && fs::create_dir(&folder).is_ok();
+            if is_created { Some(Self { folder, path }) } else { None }
         };
         let all: Vec<Self> = ["", "unified", "pids"].into_iter().enumerate().filter_map(create).collect();
         if all.is_empty() {
@@ -62,16 +61,19 @@ impl ScratchCgroup {
         all
     }
 
-    /// Runs a command in the cgroup called `inner` under this one.
+    /// Makes a command that runs its arguments in the child cgroup named `inner`.
     pub fn command(&self, inner: &str) -> Command {
-        let (folder, mut command) = (self.folder.join(inner), Command::new("sh"));
+        let folder = self.folder.join(inner);
+        let mut command = Command::new("sh");
         fs::create_dir_all(&folder).unwrap();
         command.args(["-c", "echo $$ > \"$0/cgroup.procs\" && exec \"$@\""]).arg(folder);
         command
     }
 
+    /// Starts the workload `service` in the child cgroup named `inner`, behind an optional `wrapper` command.
     pub fn start(&self, inner: &str, wrapper: &str) -> Workload {
-        let (python, mut command) = (Python::conda(12), self.command(inner));
+        let python = Python::conda(12);
+        let mut command = self.command(inner);
         python.environment(command.args(wrapper.split_whitespace()).arg(&python.executable));
         Workload::spawn(command.arg(workload::folder().join("driver.py")).arg("service"))
     }

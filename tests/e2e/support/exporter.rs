@@ -1,4 +1,4 @@
-//! Services and containers, and the systems that watch them.
+//! Helpers for the tests of the Prometheus and OTLP exporters, and of the live view.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -11,26 +11,26 @@ use perfx_tests::workload::{self, Workload};
 
 use crate::support::processes::wait_until;
 
-/// The name of the hostile function in exported.py, as it must be shown.
+/// The name of the hostile function in workloads/handlers.py, as perfx must show it.
 pub const ESCAPED_NAME: &str = r#"odd<b>|"q"'\\n\u{1b}[2J\u{1b}]0;owned\u{7}"#;
 
 pub fn start_handlers() -> Workload {
     Workload::start(&Python::conda(12), "handlers")
 }
 
-/// The driver, with OpenTelemetry's messages, pyte and a YAML reader at hand.
+/// Makes a command for the driver that can import OpenTelemetry's messages, pyte and a YAML reader.
 pub fn driver_with_protocols(modules: &str) -> Command {
-    let mut command = Python::conda(python::TOOLED).command();
+    let mut command = Python::conda(python::TOOLS_MINOR).command();
     command.env("PYTHONPATH", python::protocols_folder());
     command.arg(workload::folder().join("driver.py")).args(modules.split(' '));
     command
 }
 
-/// Where a perfx serves its metrics.
+/// The address at which a perfx serves its Prometheus metrics.
 pub struct Exporter(pub String);
 
 impl Exporter {
-    /// Returns once the probes are armed.
+    /// Starts perfx, and returns once its probes are armed.
     pub fn start(command: &mut Command) -> (Tracer, Self) {
         let mut tracer = Tracer::spawn(command);
         let exporter = Self::named_in(&tracer.wait_for("perfx: serving metrics at "));
@@ -38,12 +38,14 @@ impl Exporter {
         (tracer, exporter)
     }
 
+    /// Finds the address in the message with which perfx announces it.
     pub fn named_in(text: &str) -> Self {
         Self(text.split_once("http://").unwrap().1.split_once("/metrics").unwrap().0.to_owned())
     }
 
     pub fn send(&self, request: &str) -> String {
-        let (mut stream, mut response) = (TcpStream::connect(&self.0).unwrap(), String::new());
+        let mut stream = TcpStream::connect(&self.0).unwrap();
+        let mut response = String::new();
         stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.write_all(request.as_bytes()).unwrap();
         stream.read_to_string(&mut response).unwrap();
@@ -54,7 +56,7 @@ impl Exporter {
         self.send(&format!("GET {path} HTTP/1.0\r\n\r\n")).split_once("\r\n\r\n").unwrap().1.to_owned()
     }
 
-    /// The sum of the series that start like this.
+    /// Returns the sum of all the series whose lines start with `series`.
     pub fn value(&self, series: &str) -> f64 {
         let page = self.get("/metrics");
         let values = page.lines().filter(|line| line.starts_with(series));
@@ -72,10 +74,11 @@ impl Exporter {
     }
 }
 
-/// Waits until one more call of the workload's has been counted, which shows that it is armed.
-/// Then makes ten that raise, so that the errors are an exact count.
+/// Waits until perfx counts a call in the workload, which shows that its probes are armed. Then it makes ten
+/// calls that raise, so that the number of errors is known exactly.
 pub fn fail_once_armed(workload: &mut Workload, exporter: &Exporter) {
-    let (calls, errors) = (exporter.count("perfx_calls_total"), exporter.count("perfx_errors_total"));
+    let calls = exporter.count("perfx_calls_total");
+    let errors = exporter.count("perfx_errors_total");
     wait_until(|| {
         workload.ask("service.marked(False)").is_null() && exporter.count("perfx_calls_total") > calls
     });

@@ -1,5 +1,6 @@
-//! A synthetic machine: perfx runs in a mount namespace, where a folder stands in for parts of
-//! `/sys`. The trees follow the drivers' sources; none is a capture.
+//! A fake machine: perfx runs in a mount namespace, where a folder replaces parts of `/sys`.
+//!
+//! The fake files were written from the drivers' source code. None was captured from real hardware.
 
 use std::fs;
 use std::net::TcpListener;
@@ -16,14 +17,14 @@ use crate::support::processes::wait_until;
 
 pub struct FakeMachine {
     folder: TempDir,
-    /// Where perfx is told to find a TPU's runtime. It never answers.
+    /// perfx is told to look for a TPU runtime here. The listener never answers.
     pub listener: TcpListener,
-    /// More shell commands for the namespace, each with `&&` after it.
+    /// More shell commands to run in the namespace, each followed by `&&`.
     pub mounts: String,
 }
 
 impl FakeMachine {
-    /// It has no accelerator, whatever the real one has.
+    /// Makes a machine with no accelerator, whatever the real one has.
     pub fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
@@ -36,7 +37,7 @@ impl FakeMachine {
         self.folder.path().join(file)
     }
 
-    /// Each file changes at one stroke.
+    /// Writes each file atomically, so that perfx never reads half of it.
     pub fn write(&self, folder: &str, files: &[(&str, &str)]) {
         for (name, text) in files {
             let path = self.path(folder).join(name);
@@ -51,7 +52,7 @@ impl FakeMachine {
         std::os::unix::fs::symlink(target, self.path(path)).unwrap();
     }
 
-    /// Files that block whoever opens them.
+    /// Creates named pipes, which block whoever opens them.
     pub fn block(&self, folder: &str, files: &[&str]) {
         for file in files {
             let path = self.path(folder).join(file);
@@ -60,7 +61,7 @@ impl FakeMachine {
         }
     }
 
-    /// The device's folder is its address.
+    /// Adds a device and its nodes. The device's folder is named after its address.
     pub fn card(&self, class: &str, nodes: &[&str], address: &str, driver: &str) {
         self.link(&format!("{address}/driver"), format!("../drivers/{driver}"));
         for node in nodes {
@@ -92,17 +93,17 @@ impl FakeMachine {
         self.run("devices --format json").json()
     }
 
-    /// Of a workload that has imported `service`.
+    /// Starts a trace of a workload that has imported `service`.
     pub fn trace(&self, pid: u32, arguments: &str) -> Tracer {
         Tracer::armed(
             &mut self.perfx(&format!("trace --pid {pid} --func service.first --format json {arguments}")),
         )
     }
 
-    /// Returns once perfx has read `file` that many times more.
+    /// Returns once perfx has read `file` another `reads` times.
     pub fn await_reads(&self, file: &str, mut reads: usize) {
         let watcher = inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC).unwrap();
-        // The kernel merges equal events that follow each other, so both kinds are asked for.
+        // The kernel merges equal events that follow each other, so the watch asks for two alternating kinds.
         let flags = inotify::WatchFlags::OPEN | inotify::WatchFlags::CLOSE_NOWRITE;
         inotify::add_watch(&watcher, self.path(file), flags).unwrap();
         let mut buffer = [std::mem::MaybeUninit::uninit(); 1024];
@@ -121,11 +122,13 @@ pub fn device<'a>(result: &'a Value, id: &str) -> &'a Value {
     devices.find(|device| device["id"] == id).unwrap_or_else(|| panic!("no {id} in {}", result["devices"]))
 }
 
-pub fn each(list: &Value, key: &str) -> Value {
+/// Collects the value under `key` from each entry of a list.
+pub fn values_of(list: &Value, key: &str) -> Value {
     list.as_array().unwrap().iter().map(|entry| entry[key].clone()).collect()
 }
 
-/// A number in `expected` is the metric's every reading; a text is part of why it is unavailable.
+/// Checks a device's metrics. A number in `expected` must equal every reading. A string must be part of the
+/// reason why the metric is unavailable.
 #[track_caller]
 pub fn assert_metrics(device: &Value, expected: &Value) {
     for (key, expected) in expected.as_object().unwrap() {

@@ -1,4 +1,4 @@
-//! TODO
+//! Compares a trace with the workload's own count and clock, which `workloads/ground_truth.py` keeps.
 
 use std::fs;
 use std::sync::RwLock;
@@ -12,18 +12,21 @@ use tempfile::NamedTempFile;
 
 use crate::support::json::{is_within, losses, number};
 
-/// Many quick calls, for specialised and compiled code; then a few that last 2 ms.
+/// The arguments for many quick calls, which make the interpreter specialise and compile the code.
 pub const QUICK_CALLS: &str = "300";
 
+/// The arguments for a few calls that each last 2 ms, which is long enough to compare their durations.
 pub const PACED_CALLS: &str = "12, 2";
 
-/// The host can take the CPU away in the middle of a trap. A real bias shows every time.
+/// How often a median is measured before it counts as wrong. The host can take the CPU away in the middle of
+/// a trap, but a real bias shows every time.
 const TIMING_ATTEMPTS: usize = 3;
 
 /// In a standard run, most builds run one in this many of the scenarios.
 const SCENARIO_STRIDE: usize = 3;
 
-/// `selector` may have more arguments after it.
+/// Traces one scenario, and returns the workload's own figures and the result. `selector` may be followed by
+/// more arguments for perfx.
 pub fn trace_scenario(
     workload: &mut Workload,
     selector: &str,
@@ -35,18 +38,21 @@ pub fn trace_scenario(
     (truth, tracer.stop().json())
 }
 
-/// How the median must compare with the clock that the function reads in its own body.
+/// How perfx's median must compare with the one that the function measures in its own body.
 #[derive(Clone, Copy)]
 pub enum MedianRule {
+    /// The two medians are within 3 % of each other.
     Same,
-    /// Where much of a call is spent outside its body.
+    /// perfx's median may be longer, because much of a call is spent outside its body.
     NoShorter,
+    /// Only the counts are compared.
     Any,
 }
 
 fn mismatch(truth: &Value, result: &Value, rule: MedianRule) -> Option<String> {
     let function = &result["functions"][0];
-    let (median, expected) = (&function["metrics"]["wall_ns"]["median"], number(&truth["median_ns"]));
+    let median = &function["metrics"]["wall_ns"]["median"];
+    let expected = number(&truth["median_ns"]);
     let agrees = function["calls"] == truth["calls"]
         && function["errors"] == truth["errors"]
         && function["open_calls"] == json!([])
@@ -56,30 +62,36 @@ fn mismatch(truth: &Value, result: &Value, rule: MedianRule) -> Option<String> {
             MedianRule::NoShorter => number(median) >= expected * 0.99,
             MedianRule::Any => true,
         };
-    (!agrees).then(|| {
-        let (calls, errors, open) = (&function["calls"], &function["errors"], &function["open_calls"]);
-        format!(
-            "expected {truth}, found {calls} calls, {errors} errors, median {median}, open {open}, lost {:?}",
-            losses(result)
-        )
-    })
+    if agrees {
+        return None;
+    }
+    let calls = &function["calls"];
+    let errors = &function["errors"];
+    let open = &function["open_calls"];
+    Some(format!(
+        "expected {truth}, found {calls} calls, {errors} errors, median {median}, open {open}, lost {:?}",
+        losses(result)
+    ))
 }
 
-/// The counts must be right in every run, and the median in one of a few.
+/// Describes how a trace differs from the workload's own figures, if it does. The counts must be right in
+/// every attempt, and the median in one of them.
 pub fn find_mismatch(
     workload: &mut Workload,
     selector: &str,
-    run: (&str, &str),
+    scenario: &str,
+    arguments: &str,
     rule: MedianRule,
 ) -> Option<String> {
-    find_mismatch_in(TIMING_ATTEMPTS, workload, selector, run, rule)
+    find_mismatch_in(TIMING_ATTEMPTS, workload, selector, scenario, arguments, rule)
 }
 
 fn find_mismatch_in(
     runs: usize,
     workload: &mut Workload,
     selector: &str,
-    (scenario, arguments): (&str, &str),
+    scenario: &str,
+    arguments: &str,
     rule: MedianRule,
 ) -> Option<String> {
     let mut found = None;
@@ -93,17 +105,21 @@ fn find_mismatch_in(
     found.map(|found| format!("{scenario}({arguments}): {found}"))
 }
 
-/// Most of a trace is its start and its end, which two builds can do at once. Timed calls have the machine alone.
+/// Two builds are tested at once, since most of a trace is its start and its end. The timed calls take this
+/// lock for writing, so that they have the machine to themselves.
 static MACHINE_LOCK: RwLock<()> = RwLock::new(());
 
-/// One trace of the paced calls, and then of the quick ones. An error is a wrong count, and `Some` a wrong median.
+/// Makes the paced calls and then the quick ones, in one trace. An `Err` describes a wrong count, and an
+/// `Ok(Some(..))` a wrong median.
 fn paced_then_quick(
     workload: &mut Workload,
     selector: &str,
-    (scenario, arguments): (&str, &str),
+    scenario: &str,
+    arguments: &str,
     rule: MedianRule,
 ) -> Result<Option<String>, String> {
-    let (log, shared) = (NamedTempFile::new().unwrap(), MACHINE_LOCK.read().unwrap());
+    let log = NamedTempFile::new().unwrap();
+    let shared = MACHINE_LOCK.read().unwrap();
     let tracer = Tracer::attach(workload.pid, &format!("--func {selector} --calls {}", log.path().display()));
     drop(shared);
     let alone = MACHINE_LOCK.write().unwrap();
@@ -127,20 +143,22 @@ fn paced_then_quick(
     Ok(mismatch(&truth, &result, rule))
 }
 
-/// Runs `module.run_SCENARIO` with `module.FUNCTION` traced, for each pair.
+/// Checks each scenario on each build. For each pair in `scenarios`, it runs `module.run_SCENARIO` and traces
+/// `module.FUNCTION`.
 pub fn assert_exact_on(
     builds: &[(&str, Python)],
     module: &str,
     scenarios: &[(&str, &str)],
     rule: MedianRule,
 ) {
-    let faults = |(turn, (engine, python)): (usize, &(&str, Python))| {
+    let mismatches = |(turn, (engine, python)): (usize, &(&str, Python))| {
         let shared = MACHINE_LOCK.read().unwrap();
         let mut workload = Workload::start(python, &format!("ground_truth {module}"));
         drop(shared);
-        // Under the uprobe engine, each of the clock's own calls costs a single step.
+        // Under the uprobe engine each call of the clock costs a single step, so the paced calls are longer.
         let arguments = if *engine == "uprobe" { "6, 4" } else { PACED_CALLS };
-        // The watch rules differ between versions. In a standard run the other builds take the scenarios in turns.
+        // The watch rules differ between versions, so those builds run every scenario. In a standard run, the
+        // other builds take the scenarios in turns.
         let has_own_rule = *engine == "watch" && !python.jit && python.label != "system";
         let takes_turns =
             Depth::current() == Depth::Standard && !has_own_rule && scenarios.len() > SCENARIO_STRIDE;
@@ -148,21 +166,22 @@ pub fn assert_exact_on(
         let chosen = scenarios.iter().skip(first).step_by(step);
         let possible = chosen.filter(|(name, _)| *name != "greenlets" || !python.is_free_threaded());
         let found = possible.filter_map(|(scenario, function)| {
-            let (selector, run) =
-                (format!("{module}.{function} --engine {engine}"), format!("{module}.run_{scenario}"));
-            match paced_then_quick(&mut workload, &selector, (&run, arguments), rule) {
+            let selector = format!("{module}.{function} --engine {engine}");
+            let run = format!("{module}.run_{scenario}");
+            match paced_then_quick(&mut workload, &selector, &run, arguments, rule) {
                 Ok(None) => None,
                 Ok(Some(_)) => {
                     let _alone = MACHINE_LOCK.write().unwrap();
-                    find_mismatch_in(TIMING_ATTEMPTS - 1, &mut workload, &selector, (&run, arguments), rule)
+                    find_mismatch_in(TIMING_ATTEMPTS - 1, &mut workload, &selector, &run, arguments, rule)
                 }
                 Err(miscount) => Some(format!("{run}: {miscount}")),
             }
         });
         found.map(|found| format!("{engine} on {}, {found}", python.label)).collect::<Vec<_>>()
     };
-    let every_other =
-        |first: usize| builds.iter().enumerate().skip(first).step_by(2).flat_map(faults).collect::<Vec<_>>();
+    let every_other = |first: usize| {
+        builds.iter().enumerate().skip(first).step_by(2).flat_map(mismatches).collect::<Vec<_>>()
+    };
     let failures = std::thread::scope(|scope| {
         let other_half = scope.spawn(|| every_other(1));
         [every_other(0), other_half.join().unwrap()].concat()

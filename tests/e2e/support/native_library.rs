@@ -1,4 +1,4 @@
-//! TODO
+//! Builds and loads the shared library that the tests of native functions trace.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use perfx_tests::python::Python;
 use perfx_tests::workload::{self, Workload};
 use tempfile::TempDir;
 
-/// The folder, and the path of the library in it.
+/// Compiles `workloads/native_library.c`. Returns its temporary folder, and the path of the library.
 pub fn build_native_library() -> (TempDir, String) {
     let folder = TempDir::new().unwrap();
     let path = format!("{}/libsample.so", folder.path().display());

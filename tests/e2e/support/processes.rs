@@ -1,4 +1,4 @@
-//! TODO
+//! Starts common workloads, and waits for or interferes with processes.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -9,12 +9,12 @@ use perfx_tests::line_reader::TIMEOUT;
 use perfx_tests::python::{self, Python};
 use perfx_tests::workload::{self, Workload};
 
-/// For behaviour that does not depend on the version.
+/// Starts the usual workload on one version, for behaviour that does not depend on the version.
 pub fn start_service() -> Workload {
-    Workload::start(&Python::conda(python::QUICK), "service shapes.kinds")
+    Workload::start(&Python::conda(python::QUICK_MINOR), "service shapes.kinds")
 }
 
-/// Waits for something that offers no handshake of its own.
+/// Polls `condition` until it holds. Use this only where there is no message or reply to wait for.
 pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
@@ -29,7 +29,8 @@ pub fn take_registers(thread: u32, most: usize) -> Vec<Counter> {
     (0..most).map_while(open).collect()
 }
 
-/// Runs the driver in new pid and mount namespaces, after `prepare`, and finds its outer pid.
+/// Runs the driver in new pid and mount namespaces, and returns it with its pid as seen from outside.
+/// `prepare` is a shell script that ends by executing the interpreter, which is `$0`.
 pub fn start_in_container(prepare: &str, python: &Python) -> (Workload, u32) {
     let mut command = Command::new("unshare");
     command.args(["--pid", "--fork", "--mount-proc", "sh", "-c", &format!("{prepare} \"$1\" service")]);

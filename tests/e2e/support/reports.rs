@@ -1,4 +1,4 @@
-//! TODO
+//! Makes reports in each format, and reads them back.
 
 use std::fs;
 
@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 pub const MIXED_SELECTORS: &str = "--func report_contents.outer --func report_contents.inner --func report_contents.pause --func report_contents.failing";
 
-/// `None` if one of the `tools` is missing. The released samples are there, as `trace.json` and so on.
+/// Makes a project that has the samples of the first release, as `trace.json` and so on. If one of the
+/// `tools` is missing, it skips the test and returns `None`.
 pub fn project_with_samples(tools: &[&str]) -> Option<Project> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     if let Some(tool) =
@@ -34,6 +35,7 @@ pub fn run_successfully(project: &Project, arguments: &str) -> String {
     finished.stdout
 }
 
+/// Traces a Python that runs `code` with everything in `workloads/report_contents.py` imported.
 pub fn trace_report_contents(project: &Project, options: &str, code: &str) {
     let python = project.python.executable.display();
     run_successfully(
@@ -42,17 +44,18 @@ pub fn trace_report_contents(project: &Project, options: &str, code: &str) {
     );
 }
 
+/// Calls a function of `workloads/report_readers.py`, and returns what it prints.
 pub fn read_back(project: &Project, call: &str) -> Value {
     project.ask(&format!("import report_readers; report_readers.{call}"))
 }
 
-/// It is quiet, needs no network, runs only its own script, and fits a phone.
+/// Checks that a page logs nothing, fetches nothing, runs only its own script, and fits a phone's screen.
 pub fn assert_page_is_self_contained(page: &Value) {
     let found = ["complaints", "fetched", "active", "width"].map(|key| &page[key]);
     assert_eq!(found, [&json!([]), &json!([]), &json!(["script"]), &json!(360)]);
 }
 
-/// A saved result in another format, with single spaces between its words.
+/// Renders a saved result in `format`, with single spaces between its words.
 pub fn rendered(project: &Project, file: &str, format: &str) -> String {
     let finished = project.run(&format!("report {file} --format {format}"));
     assert_eq!(finished.code, Some(0), "{finished:?}");

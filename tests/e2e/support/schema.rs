@@ -1,4 +1,4 @@
-//! TODO
+//! Checks results against the published JSON schema.
 
 use std::fs;
 
@@ -9,7 +9,8 @@ pub fn read_json(path: &str) -> Value {
     serde_json::from_slice(&fs::read(paths::root().join(path)).unwrap()).unwrap()
 }
 
-/// The published schema allows new keys. This one does not, so that none goes undocumented.
+/// Makes a schema reject keys that it does not list. The published one allows them, but no key may go
+/// undocumented.
 fn forbid_unknown_keys(mut schema: Value) -> Value {
     if let Some(object) = schema.as_object_mut() {
         object.values_mut().for_each(|value| *value = forbid_unknown_keys(value.take()));

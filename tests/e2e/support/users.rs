@@ -1,4 +1,4 @@
-//! TODO
+//! Runs programs as a user other than root.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 pub const NOBODY: u32 = 65_534;
 
-/// A folder that any user can read, with the binary and the workloads in it.
+/// Makes a folder that any user can read, with the binary and two workloads in it.
 pub fn public_copy() -> TempDir {
     let folder = TempDir::new().unwrap();
     fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
@@ -21,7 +21,7 @@ pub fn public_copy() -> TempDir {
     folder
 }
 
-/// Runs `program` as a user who has only these `capabilities`.
+/// Makes a command that runs `program` as a user who has only these `capabilities`.
 pub fn as_user(user: u32, capabilities: &str, program: &Path) -> Command {
     let mut command = Command::new("setpriv");
     command.args([format!("--reuid={user}"), format!("--regid={user}")]).arg("--clear-groups");

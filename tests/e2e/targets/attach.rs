@@ -1,4 +1,4 @@
-//! Targets that are hard to reach, and what perfx leaves behind.
+//! `perfx trace --pid` attaches to targets that are hard to reach, and leaves nothing behind.
 
 use std::fs;
 use std::process::Command;
@@ -16,7 +16,7 @@ use crate::support::processes::{start_in_container, start_service, take_register
 use crate::support::users::{NOBODY, as_user, public_copy};
 
 #[test]
-fn as_many_functions_as_there_are_registers() {
+fn as_many_functions_are_watched_as_the_debug_registers_allow() {
     for python in Python::versions() {
         let capacity = match python.minor {
             ..=10 => 3,
@@ -39,9 +39,10 @@ fn as_many_functions_as_there_are_registers() {
 }
 
 #[test]
-fn threads_that_start_during_the_attach() {
+fn threads_that_start_during_the_attach_are_counted() {
     for python in one_build_per_watch_rule() {
-        // With one function a new thread has room for a second set; with two it may not.
+        // With one function, a new thread has debug registers for a second set of watchpoints. With two it
+        // may not.
         for extra in ["", "--func service.first"] {
             let mut workload = Workload::start(&python, "service");
             workload.ask("(settle := service.churn(200))");
@@ -59,13 +60,15 @@ fn threads_that_start_during_the_attach() {
 
 #[test]
 fn a_container_whose_interpreter_has_been_deleted() {
-    let (python, built) = (Python::conda(10), tempfile::tempdir().unwrap());
-    let (home, embedder) = (python.evaluate("sys.prefix"), built.path().join("python"));
+    let python = Python::conda(10);
+    let built = tempfile::tempdir().unwrap();
+    let home = python.evaluate("sys.prefix");
+    let embedder = built.path().join("python");
     let mut compiler = Command::new("cc");
     compiler.arg(workload::folder().join("embedder.c")).arg("-o").arg(&embedder);
     assert!(compiler.arg(format!("{home}/lib/libpython3.10.so")).status().unwrap().success());
 
-    // The first is static, and the second has the interpreter in a shared library.
+    // The first interpreter is linked statically, and the second is in a shared library.
     for python in [python.clone(), Python { executable: embedder, ..python }] {
         let private = tempfile::tempdir().unwrap();
         let at = private.path().display();
@@ -83,7 +86,7 @@ fn a_container_whose_interpreter_has_been_deleted() {
 }
 
 #[test]
-fn perfx_inside_the_container_too() {
+fn perfx_works_inside_the_targets_container() {
     let (mut workload, outer_pid) = start_in_container("exec \"$0\"", &Python::conda(12));
     let mut command = Command::new("nsenter");
     command.args(["--target", &outer_pid.to_string(), "--pid", "--mount"]).arg(paths::perfx());
@@ -118,7 +121,7 @@ fn a_process_whose_name_is_not_text() {
 }
 
 #[test]
-fn two_tracers_at_once() {
+fn two_traces_can_run_at_once() {
     let mut workload = start_service();
     let tracers = [(); 2].map(|()| Tracer::attach(workload.pid, "--func service.first"));
     workload.ask("service.repeat(service.first, 50)");

@@ -1,4 +1,4 @@
-//! `--cgroup` and `--container`, on scratch cgroups.
+//! `--cgroup` and `--container` follow every Python process in a cgroup. The tests use temporary cgroups.
 
 use std::fs;
 
@@ -19,10 +19,12 @@ const OPTIONS: &str = "--func service.marked --format json --prometheus 0";
 #[test]
 fn a_service_is_followed_through_restarts() {
     for (group, engine) in ScratchCgroup::of_each_version("service").into_iter().zip(["watch", "hook"]) {
-        let (mut first, mut deeper) = (group.start("", ""), group.start("a/b", ""));
+        let mut first = group.start("", "");
+        let mut deeper = group.start("a/b", "");
         let mut outsider = Workload::start(&Python::conda(12), "service");
-        // perfx is in the cgroup too.
-        let (mut command, chosen) = (group.command(""), if engine == "hook" { "--engine hook" } else { "" });
+        // perfx itself runs in the cgroup too.
+        let mut command = group.command("");
+        let chosen = if engine == "hook" { "--engine hook" } else { "" };
         command
             .arg(paths::perfx())
             .args(format!("trace --no-save --cgroup {} {OPTIONS} {chosen}", group.path).split_whitespace());
@@ -49,7 +51,8 @@ fn a_service_is_followed_through_restarts() {
         wait_until(|| exporter.value("perfx_unseen_seconds_total") >= 0.2);
 
         let result = tracer.stop().json();
-        let (function, target) = (&result["functions"][0], &result["target"]);
+        let function = &result["functions"][0];
+        let target = &result["target"];
         assert_eq!(
             json!([
                 function["errors"],
@@ -91,7 +94,7 @@ fn a_container_can_restart_more_often_than_there_are_places_for_namespaces() {
     let mut namespaces = Vec::new();
     for _ in 0..10 {
         let mut workload = group.start(&scope, "unshare --pid --fork --mount-proc");
-        // Held open, so that the kernel gives the next one another number.
+        // The test holds each namespace open, so that the kernel gives the next one a different number.
         namespaces
             .push(fs::File::open(format!("/proc/{}/ns/pid_for_children", workload.child.id())).unwrap());
         fail_once_armed(&mut workload, &exporter);

@@ -1,4 +1,4 @@
-//! Targets that reload or die during a trace.
+//! A trace survives a target that reloads a module or is killed, and a perfx that is suspended.
 
 use perfx_tests::python::Python;
 use perfx_tests::tracer::Tracer;
@@ -18,7 +18,7 @@ fn a_reloaded_function_is_followed() {
             let mut workload = Workload::start(&python, "service importlib");
             let tracer = Tracer::attach(workload.pid, "--func service.nap --count 5");
             workload.ask(&format!("service.nap(0.002), (old := {keep}), importlib.reload(service)"));
-            // Short-lived functions reuse the freed address, and must not be taken for it.
+            // Short-lived functions reuse the freed address, and must not be mistaken for the old function.
             workload.send("[(eval('lambda: 0')(), service.nap(0.002)) for _ in range(20_000)]");
             let result = tracer.wait().json();
             let function = &result["functions"][0];

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::support::assertions::assert_warns;
 
 fn start() -> Workload {
-    let mut workload = Workload::start(&Python::conda(python::QUICK), "busy_service resource service");
+    let mut workload = Workload::start(&Python::conda(python::QUICK_MINOR), "busy_service resource service");
     workload.ask("resource.setrlimit(resource.RLIMIT_CORE, (0, 0)), service.hang()");
     workload
 }

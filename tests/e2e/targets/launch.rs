@@ -1,4 +1,4 @@
-//! `perfx trace ... -- COMMAND`
+//! `perfx trace -- COMMAND` sees the command's first call, and does not change how the command behaves.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -49,8 +49,8 @@ fn the_very_first_call_is_seen_however_python_is_started() {
         names.iter().map(|name| (name.to_string(), json!([u8::from(*name != "app.unused"), 0]))).collect();
     for python in Python::for_engine("hook") {
         let executable = python.executable.to_str().unwrap();
-        let (script, wrapper) =
-            (format!("#!{executable}\nimport app\n"), format!("#!/bin/sh\n{executable} app.py; true\n"));
+        let script = format!("#!{executable}\nimport app\n");
+        let wrapper = format!("#!/bin/sh\n{executable} app.py; true\n");
         let folder =
             project(&[("app.py", APP), ("library.py", LIBRARY), ("script", &script), ("wrapper", &wrapper)]);
         for words in [&[executable, "app.py"][..], &[executable, "-m", "app"], &["./script"], &["./wrapper"]]
@@ -119,13 +119,14 @@ fn a_signal_to_the_whole_group_arrives_once() {
     for _ in 0..3 {
         rustix::process::kill_process_group(perfx, Signal::INT).unwrap();
         assert_eq!(launched.ask("signal.sigwait(both)"), libc::SIGINT);
-        // perfx deals with signals in order, so a second SIGINT would come before this one.
+        // perfx handles signals in order, so a second SIGINT would arrive before this one.
         rustix::process::kill_process(perfx, Signal::USR2).unwrap();
         assert_eq!(launched.ask("signal.sigwait(both)"), libc::SIGUSR2);
     }
 }
 
-/// Starts a Python, called `child`, for whose start perfx is too late. It must print a line.
+/// Starts a Python, named `child` in the workload, while perfx is stopped and so misses its start. The child
+/// must print a line.
 fn start_while_perfx_is_stopped(launched: &mut Launched, arguments: &str, environment: &str) {
     let perfx = Pid::from_child(&launched.workload.child);
     rustix::process::kill_process(perfx, Signal::STOP).unwrap();
@@ -138,7 +139,8 @@ fn start_while_perfx_is_stopped(launched: &mut Launched, arguments: &str, enviro
          stdout=-1)).stdout.readline()"
     ));
     rustix::process::kill_process(perfx, Signal::CONT).unwrap();
-    // The helper's question comes after the notice of the exec, so perfx has heard both by its end.
+    // This makes the helper send a request. That comes after the event of the exec, so perfx has handled both
+    // when the call returns.
     launched.ask("exec(compile('', 'empty.py', 'exec'), {'__name__': 'service'})");
 }
 
@@ -224,7 +226,7 @@ fn a_command_that_fails_still_gets_its_report() {
 }
 
 #[test]
-fn requests_that_cannot_be_met() {
+fn a_launch_that_cannot_be_traced_is_refused() {
     assert_refused(&tracer::run("trace --func a.f -- /no/such/program"), &["cannot run /no/such/program"]);
     assert_refused(
         &tracer::run("trace --func a.f --format json -- true"),
@@ -267,7 +269,8 @@ fn the_command_outlives_a_killed_perfx() {
 
 #[test]
 fn under_sudo_the_command_runs_as_the_invoking_user() {
-    let (Some(python), copy) = (Python::system(), public_copy()) else { return };
+    let Some(python) = Python::system() else { return };
+    let copy = public_copy();
     let mut launched = Launched::spawn(&python, "--func service.first", |command| {
         command
             .env("SUDO_UID", NOBODY.to_string())
@@ -281,12 +284,13 @@ fn under_sudo_the_command_runs_as_the_invoking_user() {
 }
 
 #[test]
-fn without_sudo_only_the_tracer_is_raised() {
-    let (Some(python), copy) = (Python::system(), public_copy()) else { return };
+fn without_sudo_only_the_tracer_becomes_root() {
+    let Some(python) = Python::system() else { return };
+    let copy = public_copy();
     if !std::path::Path::new("/etc/sudoers").exists() {
         return perfx_tests::skip("sudo is not installed");
     }
-    // The rule exists only in this mount namespace.
+    // The sudo rule exists only in this mount namespace.
     fs::write(copy.path().join("sudoers"), "nobody ALL=(root) NOPASSWD: ALL\n").unwrap();
     std::os::unix::fs::chown(&copy, Some(NOBODY), None).unwrap();
     let script = format!(

@@ -1,4 +1,4 @@
-//! Requests that cannot be met exit 2, and name the cause and the fix.
+//! When a request cannot be met, perfx exits with code 2, and names the cause and the fix.
 
 use std::process::Command;
 
@@ -59,7 +59,7 @@ fn an_unknown_version_or_layout() {
 }
 
 #[test]
-fn selectors_that_lead_nowhere() {
+fn selectors_that_name_no_traceable_function() {
     let workload = start_service();
     let cases: [(&str, &[&str]); 13] = [
         ("service.frist", &["no such function", "did you mean service.first"]),
@@ -123,7 +123,8 @@ fn usdt_probes_that_are_absent_or_dead() {
 
 #[test]
 fn missing_privileges() {
-    let (workload, copy) = (start_service(), public_copy());
+    let workload = start_service();
+    let copy = public_copy();
     let cases = [
         ("", "lacks CAP_BPF and CAP_PERFMON"),
         (",+bpf", "lacks CAP_PERFMON"),

@@ -1,9 +1,9 @@
-//! Descendants are followed through fork and exec.
+//! perfx follows the target's descendants through fork and exec.
 
 use std::process::Command;
 
 use perfx_tests::launched::Launched;
-use perfx_tests::python::{Python, SERVING};
+use perfx_tests::python::{Python, WEB_MINORS};
 use perfx_tests::tracer::{self, Tracer};
 use perfx_tests::workload::{self, Workload};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ use crate::support::schema::assert_fits_the_schema;
 const GUNICORN: &str = "gunicorn --log-level error --workers 4 --bind fd://{fd} web_servers:wsgi";
 const UVICORN: &str = "uvicorn --log-level error --fd {fd} web_servers:asgi";
 
-/// Every request shows, in the row of the worker that answered it.
+/// Checks that every request was counted, in the row of the worker that answered it.
 fn assert_all_seen(result: &Value, answered: &Value) {
     let function = &result["functions"][0];
     let rows = function["processes"].as_array().unwrap().iter();
@@ -34,7 +34,7 @@ fn assert_all_seen(result: &Value, answered: &Value) {
 
 #[test]
 fn web_servers_launched_under_hook() {
-    for python in SERVING.map(Python::conda) {
+    for python in WEB_MINORS.map(Python::conda) {
         for (server, function) in
             [(format!("{GUNICORN} --max-requests 30"), "view"), (UVICORN.to_owned(), "endpoint")]
         {
@@ -54,7 +54,7 @@ fn web_servers_launched_under_hook() {
 
 #[test]
 fn web_servers_attached_by_the_masters_pid() {
-    for python in SERVING.map(Python::conda) {
+    for python in WEB_MINORS.map(Python::conda) {
         for (server, function, workers) in [(GUNICORN, "view", 4), (UVICORN, "endpoint", 1)] {
             let mut client = Workload::start(&python, "web_servers");
             let master = client.ask(&format!("web_servers.serve('{server}')")).as_u64().unwrap() as u32;
@@ -71,10 +71,11 @@ fn web_servers_attached_by_the_masters_pid() {
 
 #[test]
 fn under_hook_an_attached_masters_new_workers_are_exact() {
-    let mut client = Workload::start(&Python::conda(SERVING[1]), "web_servers");
+    let mut client = Workload::start(&Python::conda(WEB_MINORS[1]), "web_servers");
     let master =
         client.ask(&format!("web_servers.serve('{GUNICORN} --max-requests 30')")).as_u64().unwrap() as u32;
-    // Requests would have a worker replaced, and half started, at the attach.
+    // The test waits by listing functions. Requests could have a worker replaced, and half started, at the
+    // attach.
     let has_the_view = |worker: &str| {
         tracer::run(&format!("list --pid {worker} web_servers.view")).stdout.starts_with("web_servers.view")
     };
@@ -166,7 +167,7 @@ fn the_program_after_an_exec_is_traced_too() {
         workload.send("service.repeat(service.nap, 100_000, 0.002)");
         let function = &tracer.wait().json()["functions"][0];
         assert_eq!(function["calls"], 3, "{engine}: {function}");
-        // Only a helper is there from the new program's first call.
+        // Only the hook engine is present from the new program's first call.
         assert_eq!(number(&function["coverage"]) < 1.0, engine != "hook", "{engine}: {function}");
     }
 }

@@ -1,7 +1,8 @@
 """Counts calls by adding a line to each function of the modules in CALL_COUNTER_MODULES.
 
-It uses no hook of the interpreter's, so it can run in the very process that perfx traces. Each
-process keeps two files in CALL_COUNTER_FOLDER: its functions' names, and their calls and errors.
+It uses none of the interpreter's hooks, so it can run in the very process that perfx traces. Each
+process keeps two files in CALL_COUNTER_FOLDER: one with its functions' names, and one with their
+calls and errors.
 """
 
 import ast
@@ -31,7 +32,7 @@ def begin():
 
 
 def increment(slot, beside):
-    """From 3.10 no other thread can run in the middle of this statement."""
+    """Builds a statement that adds one to a count. From 3.10, no thread can interrupt it."""
     statement = ast.parse(f"__call_counts__[{slot}] += 1").body[0]
     for node in ast.walk(statement):
         ast.copy_location(node, beside)
@@ -47,7 +48,11 @@ def has_steps(node):
 
 
 def is_exempt(node):
-    """The first check their own line numbers. The others are a limit that the docs state."""
+    """Returns whether a class or function must be left uncounted.
+
+    PEP626Tests check their own line numbers. The others are callbacks of a trace function, whose
+    calls perfx cannot see, as the docs state.
+    """
     name = str(getattr(node, "name", ""))
     is_a_tracers_callback = name == "noop_trace" or name.endswith("_all_threads")
     return name == "PEP626Tests" or is_a_tracers_callback

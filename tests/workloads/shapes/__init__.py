@@ -1,0 +1,1 @@
+"""Functions in every shape that a selector must find: nested, decorated, assigned or lazy."""

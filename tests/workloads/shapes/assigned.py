@@ -1,4 +1,4 @@
-"""Names that are assigned, and not defined, with real libraries."""
+"""Views and tasks of real libraries whose names are assigned, and not defined with `def`."""
 
 import functools
 

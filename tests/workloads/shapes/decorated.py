@@ -1,4 +1,4 @@
-"""Functions whose names have come to hold something else, with the standard library alone."""
+"""Functions whose names have come to hold something else. It needs only the standard library."""
 
 import contextlib
 import functools

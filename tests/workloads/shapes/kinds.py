@@ -190,7 +190,10 @@ def call_all():
     Base.Inner().method()
 
 
-def census():
+def calls_and_lines():
     calls.clear()
     call_all()
     return {name: [calls[name], lines[name]] for name in calls}
+
+
+census = calls_and_lines  # TEMPORARY

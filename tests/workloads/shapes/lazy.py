@@ -1,4 +1,4 @@
-"""Never imported."""
+"""A module that is never loaded, for the tests of selectors that name such a module."""
 
 
 def later():

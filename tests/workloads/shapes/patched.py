@@ -1,4 +1,4 @@
-"""shapes.decorated replaces this function, as instrumentation does."""
+"""Holds a function that shapes.decorated replaces, as instrumentation would."""
 
 from shapes.selector_cases import ran
 

@@ -1,7 +1,7 @@
-"""The table of selectors that tracing and the benchmark's worker must both resolve.
+"""Runs the cases of selectors that both a trace and the benchmark's worker must resolve.
 
 A module of cases has `CASES`, which maps each selector to something that makes one call. The
-function that the selector means calls `ran()`, and so tells its own count and line.
+function that the selector means calls `ran()`, which records its count and its line.
 """
 
 import collections
@@ -20,7 +20,7 @@ def ran():
 
 
 def call_all(module):
-    """Each case has a count of its own, so that one cannot pass with the calls of another."""
+    """Calls each case a different number of times, so that none can pass with another's calls."""
     global current
     calls.clear()
     for times, (current, call) in enumerate(importlib.import_module(module).CASES.items(), 1):  # noqa: B007

@@ -1,6 +1,6 @@
 """Runs shapes.libraries in a real server: `celery`, `gunicorn` or `ddtrace`.
 
-It prints its pid when it is ready. For each number that it reads, it has so many calls made.
+It prints its pid when it is ready. For each number that it reads, it makes that many requests.
 """
 
 import multiprocessing
@@ -17,7 +17,7 @@ def say(number):
     print(number, file=sys.__stdout__, flush=True)
 
 
-def obey(call):
+def serve_commands(call):
     say(os.getpid())
     # A forked worker closes `sys.stdin`, and would wait for the lock of a thread that reads it.
     for line in open(os.dup(0)):
@@ -26,8 +26,8 @@ def obey(call):
         say(int(line))
 
 
-def obey_in_a_thread(call):
-    threading.Thread(target=obey, args=(call,), daemon=True).start()
+def serve_commands_in_a_thread(call):
+    threading.Thread(target=serve_commands, args=(call,), daemon=True).start()
 
 
 def run_celery():
@@ -48,7 +48,7 @@ def run_celery():
         worker_prefetch_multiplier=0,
     )
     signals.task_postrun.connect(lambda **_: finished.release(), weak=False)
-    signals.worker_ready.connect(lambda **_: obey_in_a_thread(call), weak=False)
+    signals.worker_ready.connect(lambda **_: serve_commands_in_a_thread(call), weak=False)
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     libraries.queue.start(["--quiet", "worker", "--concurrency=2", *quiet])
 
@@ -83,7 +83,9 @@ def run_gunicorn():
         def load(self):
             return application
 
-    threading.Thread(target=lambda: finished.acquire() and obey(call), daemon=True).start()
+    threading.Thread(
+        target=lambda: finished.acquire() and serve_commands(call), daemon=True
+    ).start()
     Server().run()
 
 
@@ -107,7 +109,7 @@ def run_ddtrace():
         site.test_client().get("/")
         assert home.__code__ is not stub, "ddtrace no longer rewrites a view at its first call"
 
-    obey(call)
+    serve_commands(call)
 
 
 def home():

@@ -1,4 +1,4 @@
-//! How often `perfx complexity` is right.
+//! Measures how often `perfx complexity` finds the right model.
 
 use perfx_tests::project::Project;
 
@@ -8,7 +8,10 @@ use super::statistics::verdict;
 pub fn known_functions() {
     let project = Project::with(&["known_complexity.py"]);
     let known = project.ask("import known_complexity, json; print(json.dumps(known_complexity.KNOWN))");
-    let (mut right, mut among, mut most, mut misses) = (0, 0, 0, Vec::new());
+    let mut right = 0;
+    let mut among = 0;
+    let mut most = 0;
+    let mut misses = Vec::new();
     for case in known.as_array().expect("a list") {
         let [name, model, workload] = [0, 1, 2].map(|index| case[index].as_str().expect("text"));
         let result = project
@@ -21,10 +24,9 @@ pub fn known_functions() {
         right += usize::from(found["best_model"] == model);
         among += usize::from(candidates.iter().any(|candidate| candidate == model));
         most = most.max(candidates.len());
-        misses.extend(
-            (found["best_model"] != model)
-                .then(|| format!("; {name} is {model}, and got {}", found["candidates"])),
-        );
+        if found["best_model"] != model {
+            misses.push(format!("; {name} is {model}, and got {}", found["candidates"]));
+        }
     }
     row(
         "functions of 24 whose `best_model` is right",

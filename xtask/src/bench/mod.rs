@@ -23,6 +23,7 @@ pub struct Options {
     filter: Option<String>,
 }
 
+/// Each benchmark, with the name by which `cargo xtask bench FILTER` selects it.
 const BENCHMARKS: [(&str, fn()); 22] = [
     ("watch-untraced", watch_engine::untraced),
     ("watch-call", watch_engine::traced),
@@ -37,7 +38,7 @@ const BENCHMARKS: [(&str, fn()); 22] = [
     ("hook-untraced", uprobe_engines::beside_the_hook),
     ("telemetry-call", telemetry::per_call),
     ("telemetry-driver", telemetry::driver_call),
-    ("telemetry-bystanders", telemetry::bystanders),
+    ("telemetry-bystanders", telemetry::untraced_processes),
     ("top", telemetry::top),
     ("others", uprobe_engines::others),
     ("start", startup_and_memory::start_up),
@@ -48,7 +49,7 @@ const BENCHMARKS: [(&str, fn()); 22] = [
     ("rivals", other_profilers::side_by_side),
 ];
 
-/// One version for each way that CPython keeps its frames.
+/// One minor version for each of the two main ways that CPython keeps its frames.
 const MINORS: [u32; 2] = [10, 13];
 
 pub fn run(options: &Options) -> Result<()> {
@@ -68,15 +69,16 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// Prints a row of the table, with no control.
 fn row(measure: &str, result: &str, target: &str, verdict: &str) {
     println!("| {measure} | {result} | | {target} | {verdict} |");
 }
 
-fn compared(measure: &str, comparison: &Comparison, target: &str, verdict: &str) {
+fn comparison_row(measure: &str, comparison: &Comparison, target: &str, verdict: &str) {
     println!("| {measure} | {} | {} | {target} | {verdict} |", comparison.ratio, comparison.control);
 }
 
-/// Makes sure that the trace was a real one.
+/// Ends a trace, and checks that it gave a result, so that a failed trace cannot pass for a cheap one.
 fn stop(tracer: Tracer) {
     tracer.stop().json();
 }

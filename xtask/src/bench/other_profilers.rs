@@ -1,11 +1,11 @@
-//! perfx beside other tools, on an empty function and on a Django service.
+//! Compares perfx with other profilers, on an empty function and on a Django service.
 
 use std::path::Path;
 use std::process::Command;
 
 use perf_event::Builder;
 use perf_event::events::Breakpoint;
-use perfx_tests::python::{Python, TOOLED};
+use perfx_tests::python::{Python, TOOLS_MINOR};
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::{self, Workload};
 use serde_json::Value;
@@ -23,24 +23,25 @@ const FLIGHT: &str = "PyFlightProfiler";
 const BPFTRACE: &str = "bpftrace";
 const ALL: [&str; 7] = [CONTROL, TRAP, WATCH, HOOK, FLIGHT, "py-spy", "cProfile"];
 
-/// What each tool's rounds gave. tests/workloads/rivals.py says what the figures are.
+/// The figures of each tool in each round. `tests/workloads/other_profilers.py` says what the figures are.
 struct Rounds(Vec<(&'static str, Vec<[f64; 3]>)>);
 
 impl Rounds {
-    /// Each round gives every tool a turn, in rotating order. One that does not start is left out.
+    /// Runs the rounds. Each gives every tool a turn, in rotating order. A tool that does not start is left
+    /// out.
     fn run(python: &Python, packages: &Path, twins: &str, tools: &[&'static str], rounds: usize) -> Self {
         let mut command = Command::new("unshare");
         python.environment(command.arg("--net").arg(&python.executable));
         command.arg(workload::folder().join("driver.py")).arg("other_profilers").env("PYTHONPATH", packages);
         command.env("LD_LIBRARY_PATH", packages.join("debian/usr/lib/x86_64-linux-gnu"));
-        let mut operator = Workload::spawn(&mut command);
-        let target = operator.ask(&format!("other_profilers.set_up(other_profilers.{twins})"));
+        let mut controller = Workload::spawn(&mut command);
+        let target = controller.ask(&format!("other_profilers.set_up(other_profilers.{twins})"));
         let mut found: Vec<_> = [BARE].iter().chain(tools).map(|&tool| (tool, Vec::new())).collect();
         for round in 0..rounds {
             for turn in 0..found.len() {
                 let (tool, figures) = &mut found[(turn + round) % (tools.len() + 1)];
                 if figures.len() == round {
-                    let measured = measure_under(tool, &mut operator, &target);
+                    let measured = measure_under(tool, &mut controller, &target);
                     figures.extend(measured.map_err(|why| eprintln!("SKIPPED {tool}: {why}")));
                 }
             }
@@ -54,47 +55,53 @@ impl Rounds {
         Some(rounds.iter().map(|figures| figures[figure]).collect())
     }
 
-    /// The tool's figure against that of `other` in the same round.
+    /// Estimates the ratio of a tool's figure to that of `other` in the same round.
     fn against(&self, tool: &str, other: &str, figure: usize) -> Option<Estimate> {
         let pairs = self.of(tool, figure)?.into_iter().zip(self.of(other, figure)?);
         Some(Estimate::of(pairs.map(|(one, other)| one / other).collect()))
     }
 }
 
-fn measure_under(tool: &str, operator: &mut Workload, target: &Value) -> Result<[f64; 3], String> {
-    let measure = |operator: &mut Workload| {
-        let figures = operator.ask("other_profilers.measure()");
+fn measure_under(tool: &str, controller: &mut Workload, target: &Value) -> Result<[f64; 3], String> {
+    let measure = |controller: &mut Workload| {
+        let figures = controller.ask("other_profilers.measure()");
         [0, 1, 2].map(|index| number(&figures[index]))
     };
-    let (pid, text) = (number(&target["pid"]) as u32, |key: &str| target[key].as_str().expect("a name"));
+    let pid = number(&target["pid"]) as u32;
+    let text = |key: &str| target[key].as_str().expect("a name");
     Ok(match tool {
-        BARE | CONTROL => measure(operator),
+        BARE | CONTROL => measure(controller),
         TRAP => {
             let mut bare =
                 Builder::new(Breakpoint::write(target["address"].as_u64().expect("an address"), 4));
             bare.observe_pid(pid.cast_signed()).sample_period(1).enabled(true);
             let _watchpoint = bare.build().expect("a free debug register");
-            measure(operator)
+            measure(controller)
         }
         WATCH | HOOK => {
             let engine = if tool == WATCH { "watch" } else { "hook" };
             let options = format!("--func {}.{} --engine {engine}", text("module"), text("function"));
             let tracer = Tracer::attach(pid, &options);
-            let figures = measure(operator);
+            let figures = measure(controller);
             assert!(number(&tracer.stop().json()["functions"][0]["calls"]) >= 409.0, "calls were missed");
             figures
         }
         BPFTRACE if crate::shell::find_program(tool).is_none() => return Err("it is not on PATH".to_owned()),
         _ => {
-            let refusal = operator.ask(&format!("other_profilers.start('{tool}')"));
-            let figures = refusal.is_null().then(|| measure(operator));
-            operator.ask("other_profilers.stop()");
+            let refusal = controller.ask(&format!("other_profilers.start('{tool}')"));
+            let figures = refusal.is_null().then(|| measure(controller));
+            controller.ask("other_profilers.stop()");
             figures.ok_or_else(|| format!("it did not start: {refusal}"))?
         }
     })
 }
 
-fn judge(measure: &str, found: Option<Estimate>, target: &str, verdict: impl Fn(Estimate) -> &'static str) {
+fn print_row(
+    measure: &str,
+    found: Option<Estimate>,
+    target: &str,
+    verdict: impl Fn(Estimate) -> &'static str,
+) {
     let shown = found.map_or_else(|| "skipped".to_owned(), |found| found.to_string());
     row(measure, &shown, target, found.map_or("", verdict));
 }
@@ -110,27 +117,27 @@ fn print_tool(label: &str, tool: &str, calls: &Rounds, requests: &Rounds) {
     println!("| {label} | {} |", cells.join(" | "));
 }
 
-/// It ends with a table of its own, so it comes last.
+/// This prints a table of its own at the end, so it must be the last benchmark.
 pub fn side_by_side() {
-    let (python, packages) =
-        (Python::conda(TOOLED), provision::rivals(TOOLED).expect("Django can be installed"));
+    let python = Python::conda(TOOLS_MINOR);
+    let packages = provision::other_profilers(TOOLS_MINOR).expect("Django can be installed");
     let calls = Rounds::run(&python, &packages, "Caller", &ALL, 21);
     let requests = Rounds::run(&python, &packages, "Server", &ALL, 21);
     let large = Rounds::run(&python, &packages, "Server, 50_000", &[CONTROL, WATCH, HOOK], 15);
 
     for (tool, target, share) in [(WATCH, "at most 0.5", 0.5), (HOOK, "at most 0.167", 1.0 / 6.0)] {
         let measure = format!("a traced call under {tool}, against {FLIGHT}'s");
-        judge(&measure, calls.against(tool, FLIGHT, 0), target, |found| found.at_most(share));
+        print_row(&measure, calls.against(tool, FLIGHT, 0), target, |found| found.at_most(share));
     }
-    for (rounds, view) in [(&requests, "a small page"), (&large, "50 KB")] {
+    for (rounds, view, has_target) in [(&requests, "a small page", true), (&large, "50 KB", false)] {
         let request_ms = Estimate::of(rounds.of(BARE, 2).expect("the baseline ran")).median;
         let control = rounds.against(CONTROL, BARE, 0).expect("the control ran");
         for (tool, least) in [(WATCH, 0.95), (HOOK, 0.98)] {
             let found = rounds.against(tool, BARE, 0).expect("perfx ran");
-            let judged = if std::ptr::eq(rounds, &raw const large) {
-                " | ".to_owned()
-            } else {
+            let judged = if has_target {
                 format!("over {least} | {}", found.at_least(least))
+            } else {
+                " | ".to_owned()
             };
             println!(
                 "| Django's throughput under {tool}; {view}, {request_ms:.2} ms a request | {found} | {control} | {judged} |"
@@ -143,7 +150,7 @@ pub fn side_by_side() {
     for tool in ALL {
         print_tool(tool, tool, &calls, &requests);
     }
-    if let Some((python, packages)) = Python::with_usdt().zip(provision::rivals(9).ok()) {
+    if let Some((python, packages)) = Python::with_usdt().zip(provision::other_profilers(9).ok()) {
         let [calls, requests] =
             ["Caller", "Server"].map(|twins| Rounds::run(&python, &packages, twins, &[BPFTRACE], 7));
         print_tool("bpftrace on USDT, on 3.9", BPFTRACE, &calls, &requests);

@@ -1,4 +1,4 @@
-//! How often the CI gates are right, and how `benchmark` compares with pyperf.
+//! Measures how often the checks for regressions are right, and how `benchmark` compares with pyperf.
 
 use std::process::Command;
 use std::time::Instant;
@@ -15,7 +15,9 @@ const QUIET: &str = "--timing-only --no-save";
 
 fn python(project: &Project, arguments: &str, rounds: u32) -> Finished {
     let mut command = Command::new(&project.python.executable);
-    project.enter(&mut command).env("PYTHONPATH", provision::peers().expect("the peers can be installed"));
+    project
+        .enter(&mut command)
+        .env("PYTHONPATH", provision::benchmark_tools().expect("the peers can be installed"));
     Tracer::spawn(command.env("ROUNDS", rounds.to_string()).args(arguments.split(' '))).wait()
 }
 
@@ -24,7 +26,8 @@ fn fails(finished: &Finished) -> bool {
     finished.code == Some(1)
 }
 
-/// `raises_alarms` gives the answers for identical code, and for code that does a fifth more.
+/// Prints how often a check fails. `raises_alarms` returns whether it fails for identical code, and for code
+/// that does a fifth more work.
 fn count(gate: &str, has_target: bool, mut raises_alarms: impl FnMut() -> [bool; 2]) {
     let answers: Vec<[bool; 2]> = (0..RUNS).map(|_| raises_alarms()).collect();
     let [wrong, right] = [0, 1].map(|case| answers.iter().filter(|alarms| alarms[case]).count());
@@ -59,7 +62,7 @@ pub fn rates() {
         ["same", "slower"].map(|name| fails(&project.run(&format!("compare baseline.json {name}.json"))))
     });
 
-    // With about as long to measure for as perfx has.
+    // pytest-benchmark gets about as long to measure as perfx takes.
     let pytest = "-m pytest known_slowdown.py -q -p no:cacheprovider --benchmark-max-time=0.3";
     let check = format!("{pytest} --benchmark-compare --benchmark-compare-fail=median:10%");
     assert!(!fails(&python(&project, &format!("{pytest} --benchmark-autosave"), 10)));
@@ -73,10 +76,9 @@ pub fn beside_pyperf() {
     let project = Project::with(&["known_slowdown.py"]);
     for (function, rounds) in [("tiny", 1), ("counts", 100), ("counts", 100_000)] {
         let perfx = || {
-            let (start, mut command) = (
-                Instant::now(),
-                project.command(&format!("benchmark known_slowdown:{function} {QUIET} --format json")),
-            );
+            let start = Instant::now();
+            let mut command =
+                project.command(&format!("benchmark known_slowdown:{function} {QUIET} --format json"));
             let result = Tracer::spawn(command.env("ROUNDS", rounds.to_string())).wait().json();
             (number(&result["functions"][0]["metrics"]["wall_ns"]["median"]), start.elapsed().as_secs_f64())
         };
@@ -100,10 +102,14 @@ pub fn beside_pyperf() {
                 seconds,
             )
         };
-        let (mut medians, mut times, mut controls, mut call_ns) = (Vec::new(), Vec::new(), Vec::new(), 0.0);
+        let mut medians = Vec::new();
+        let mut times = Vec::new();
+        let mut controls = Vec::new();
+        let mut call_ns = 0.0;
         let mut before = perfx();
         for _ in 0..6 {
-            let (theirs, after) = (pyperf(), perfx());
+            let theirs = pyperf();
+            let after = perfx();
             medians.push(f64::midpoint(before.0, after.0) / theirs.0);
             times.push(after.1 / theirs.1);
             controls.push(after.0 / before.0);

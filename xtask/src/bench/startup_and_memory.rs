@@ -1,4 +1,4 @@
-//! perfx's own start-up time and memory.
+//! Measures perfx's own start-up time and memory.
 
 use std::time::Instant;
 
@@ -32,7 +32,8 @@ pub fn start_up() {
             );
             row(&measure, &armed.to_string(), "at most 0.25", armed.at_most(0.25));
             let detach = |_| {
-                let (tracer, start) = (Tracer::guarded(workload.pid, &arguments), Instant::now());
+                let tracer = Tracer::guarded(workload.pid, &arguments);
+                let start = Instant::now();
                 super::stop(tracer);
                 start.elapsed().as_secs_f64()
             };
@@ -69,7 +70,7 @@ fn memory_and_losses_under(engine: &str) {
     let mut workload = Workload::start(&Python::conda(13), "overhead_timing service");
     let tracer = Tracer::attach(workload.pid, &format!("--func overhead_timing.empty --engine {engine}"));
     let perfx = procfs::process::Process::new(tracer.pid().cast_signed()).expect("perfx runs");
-    // That of start-up is over before the kernel's tables are made.
+    // The peak of start-up is over before the kernel's tables are made, so it is reported apart from them.
     let start_up_peak = perfx.status().expect("perfx runs").vmhwm.unwrap_or(0) as f64 * 1024.0 / 1e6;
     std::fs::write(format!("/proc/{}/clear_refs", tracer.pid()), "5").expect("the peak can be reset");
     let mut megabytes_after = |calls: u64| {
@@ -77,7 +78,8 @@ fn memory_and_losses_under(engine: &str) {
         let status = perfx.status().expect("perfx runs");
         [status.vmrss, status.vmhwm].map(|kilobytes| kilobytes.unwrap_or(0) as f64 * 1024.0 / 1e6)
     };
-    let ([early, _], [late, peak]) = (megabytes_after(CALLS), megabytes_after(9 * CALLS));
+    let [early, _] = megabytes_after(CALLS);
+    let [late, peak] = megabytes_after(9 * CALLS);
     let kernel = kernel_megabytes(tracer.pid());
     let result = tracer.stop().json();
 
@@ -100,7 +102,8 @@ fn memory_and_losses_under(engine: &str) {
     row(&measure, &missing.to_string(), "0", verdict(missing == 0.0, true));
 }
 
-/// The eBPF maps that a process holds, except the ring buffer, which is resident in it.
+/// Returns the size of a process's eBPF maps. The ring buffer is left out, since it counts as resident
+/// memory.
 fn kernel_megabytes(pid: u32) -> f64 {
     const RING_BUFFER: f64 = 27.0;
     let descriptors = std::fs::read_dir(format!("/proc/{pid}/fdinfo")).expect("perfx runs").flatten();
@@ -108,7 +111,8 @@ fn kernel_megabytes(pid: u32) -> f64 {
         let info = std::fs::read_to_string(descriptor.path()).ok()?;
         let field =
             |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<f64>().ok());
-        (field("map_type:")?.total_cmp(&RING_BUFFER).is_ne()).then(|| field("memlock:"))?
+        let is_ring_buffer = field("map_type:")?.total_cmp(&RING_BUFFER).is_eq();
+        if is_ring_buffer { None } else { field("memlock:") }
     });
     bytes.sum::<f64>() / 1e6
 }

@@ -11,12 +11,13 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// The interval is the sign test's: the order statistics between which a fair coin's
-    /// count stays 95 % of the time. It takes at least six values.
+    /// Estimates from at least six values. The interval is the sign test's: the order statistics between
+    /// which a fair coin's count stays 95 % of the time.
     pub fn of(mut values: Vec<f64>) -> Self {
         values.sort_by(f64::total_cmp);
         let count = values.len();
-        let (mut outside, mut chance) = (0, 0.5_f64.powf(count as f64));
+        let mut outside = 0;
+        let mut chance = 0.5_f64.powf(count as f64);
         let mut tail = chance;
         loop {
             chance *= (count - outside) as f64 / (outside + 1) as f64;
@@ -40,10 +41,12 @@ impl Estimate {
 }
 
 pub fn verdict(met: bool, missed: bool) -> &'static str {
-    match (met, missed) {
-        (true, _) => "met",
-        (_, true) => "MISSED",
-        _ => "too noisy to resolve",
+    if met {
+        "met"
+    } else if missed {
+        "MISSED"
+    } else {
+        "too noisy to resolve"
     }
 }
 
@@ -55,14 +58,17 @@ impl fmt::Display for Estimate {
 
 pub struct Comparison {
     pub ratio: Estimate,
-    /// The baseline against itself: what noise alone gives.
+    /// The ratio of the baseline to itself, which shows what noise alone gives.
     pub control: Estimate,
     pub baseline: f64,
 }
 
-/// Each round measures the baseline twice and the treatment once, in rotating order.
+/// Compares `measure(true)`, the treatment, with `measure(false)`, the baseline. Each round measures the
+/// baseline twice and the treatment once, in rotating order.
 pub fn compare(rounds: usize, mut measure: impl FnMut(bool) -> f64) -> Comparison {
-    let (mut ratios, mut controls, mut baselines) = (Vec::new(), Vec::new(), Vec::new());
+    let mut ratios = Vec::new();
+    let mut controls = Vec::new();
+    let mut baselines = Vec::new();
     for round in 0..rounds {
         let mut figures = [0.0; 3];
         for arm in (0..3).map(|turn| (turn + round) % 3) {

@@ -1,4 +1,5 @@
-//! What explaining costs beyond timing: for a call, for a wait, and for processes that are not traced.
+//! Measures what explaining costs beyond timing: for a call, for a wait, and for processes that are not
+//! traced.
 
 use std::process::{Command, Stdio};
 
@@ -9,25 +10,28 @@ use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
 
 use super::statistics::{Comparison, Estimate, compare};
-use super::{compared, number, row, stop};
+use super::{comparison_row, number, row, stop};
 use crate::provision;
+
+/// What some options add to a trace that only times its calls. All figures are in microseconds.
+struct AddedTime {
+    cost: Estimate,
+    /// What noise alone seems to add.
+    control: Estimate,
+    /// The time of the work under `--timing-only`.
+    timing: f64,
+}
 
 fn workload() -> Workload {
     Workload::start(&Python::conda(13), "overhead_timing")
 }
 
-/// The microseconds that `options` add to the figure of `work`, against `--timing-only`.
-fn added(rounds: usize, arguments: &str, options: &str, work: &str) -> (Estimate, Estimate, f64) {
+/// Measures how many microseconds `options` add to the figure of `work`, compared with `--timing-only`.
+fn added(rounds: usize, arguments: &str, options: &str, work: &str) -> AddedTime {
     added_to(workload(), rounds, arguments, options, work)
 }
 
-fn added_to(
-    mut workload: Workload,
-    rounds: usize,
-    arguments: &str,
-    options: &str,
-    work: &str,
-) -> (Estimate, Estimate, f64) {
+fn added_to(mut workload: Workload, rounds: usize, arguments: &str, options: &str, work: &str) -> AddedTime {
     let time = compare(rounds, |treated| {
         let tracer = Tracer::attach(
             workload.pid,
@@ -41,16 +45,18 @@ fn added_to(
         let [median, low, high] = [median, low, high].map(|ratio| (ratio - 1.0) * time.baseline / 1e3);
         Estimate { median, low, high }
     };
-    (microseconds(time.ratio), microseconds(time.control), time.baseline / 1e3)
+    AddedTime {
+        cost: microseconds(time.ratio),
+        control: microseconds(time.control),
+        timing: time.baseline / 1e3,
+    }
 }
 
 pub fn per_call() {
     for (engine, calls, rounds) in [("hook", 2_000, 21), ("watch", 200, 45)] {
-        let (arguments, work) = (
-            format!("--func overhead_timing.empty --engine {engine}"),
-            format!("overhead_timing.empty_call_ns({calls})"),
-        );
-        let (cost, control, timing) = added(rounds, &arguments, "", &work);
+        let arguments = format!("--func overhead_timing.empty --engine {engine}");
+        let work = format!("overhead_timing.empty_call_ns({calls})");
+        let AddedTime { cost, control, timing } = added(rounds, &arguments, "", &work);
         let measure = format!("µs that telemetry adds to the timing's {timing:.1} for a call, {engine}");
         println!("| {measure} | {cost} | {control} | under 1 | {} |", cost.at_most(1.0));
     }
@@ -64,7 +70,7 @@ pub fn per_call() {
         ("a wait 30 frames inside a call", "waits_inside", "", "overhead_timing.waits_inside(30)"),
     ];
     for (what, function, options, work) in others {
-        let (cost, control, _) = added(
+        let AddedTime { cost, control, .. } = added(
             15,
             &format!("--func overhead_timing.{function} --engine hook --no-subprocesses"),
             options,
@@ -74,8 +80,9 @@ pub fn per_call() {
     }
 }
 
-pub fn bystanders() {
-    let (traced, mut other) = (workload(), workload());
+pub fn untraced_processes() {
+    let traced = workload();
+    let mut other = workload();
     let mut beside_a_trace = |rounds, work: &str| {
         compare(rounds, |treated| {
             let tracer = treated.then(|| Tracer::guarded(traced.pid, "--func overhead_timing.empty"));
@@ -86,8 +93,8 @@ pub fn bystanders() {
     };
     let time = beside_a_trace(60, "overhead_timing.switching_ratio()");
     let measure = "an untraced process that does nothing but switch, time against bare";
-    compared(measure, &time, "under 1.03", time.ratio.at_most(1.03));
-    let computing = beside_a_trace(15, "overhead_timing.stretch(0)");
+    comparison_row(measure, &time, "under 1.03", time.ratio.at_most(1.03));
+    let computing = beside_a_trace(15, "overhead_timing.wall_per_running_time(0)");
     let floor = compare(60, |treated| {
         number(&other.ask(if treated {
             "overhead_timing.switching_ratio_under_empty_programs()"
@@ -95,15 +102,16 @@ pub fn bystanders() {
             "overhead_timing.switching_ratio()"
         }))
     });
-    compared("the same, with two programs that do nothing in place of perfx", &floor, "", "");
-    compared("an untraced process that computes, time against bare", &computing, "", "");
+    comparison_row("the same, with two programs that do nothing in place of perfx", &floor, "", "");
+    comparison_row("an untraced process that computes, time against bare", &computing, "", "");
 }
 
 pub fn top() {
-    let py_spy = provision::peers().expect("py-spy can be installed").join("bin/py-spy");
+    let py_spy = provision::benchmark_tools().expect("py-spy can be installed").join("bin/py-spy");
     let mut workload = workload();
     workload.ask("overhead_timing.grow(10)");
-    let (pid, folder) = (workload.pid, tempfile::tempdir().expect("a temporary folder"));
+    let pid = workload.pid;
+    let folder = tempfile::tempdir().expect("a temporary folder");
     let mut sampled = |rounds, work: &str, start: &dyn Fn() -> Box<dyn FnOnce()>| -> Comparison {
         compare(rounds, |treated| {
             let finish = treated.then(start);
@@ -118,10 +126,15 @@ pub fn top() {
         let tracer = Tracer::top(pid, "--format json");
         Box::new(|| assert!(number(&tracer.stop().json()["cpu"]["samples"]) > 0.0))
     };
-    let time = sampled(21, "overhead_timing.stretch(30)", &perfx);
-    compared("`top` at 99 Hz, the target's time against bare", &time, "under 1.01", time.ratio.at_most(1.01));
+    let time = sampled(21, "overhead_timing.wall_per_running_time(30)", &perfx);
+    comparison_row(
+        "`top` at 99 Hz, the target's time against bare",
+        &time,
+        "under 1.01",
+        time.ratio.at_most(1.01),
+    );
     let time = sampled(45, "overhead_timing.median_ns(overhead_timing.program_ns, 15)", &perfx);
-    compared("the same, by the speed of library code", &time, "under 1.01", time.ratio.at_most(1.01));
+    comparison_row("the same, by the speed of library code", &time, "under 1.01", time.ratio.at_most(1.01));
     for mode in ["", " --nonblocking"] {
         let start = || -> Box<dyn FnOnce()> {
             let mut command = Command::new(&py_spy);
@@ -142,9 +155,9 @@ pub fn top() {
                 child.wait().expect("py-spy ends");
             })
         };
-        compared(
+        comparison_row(
             &format!("`py-spy record{mode}` at 99 Hz, the target's time against bare"),
-            &sampled(21, "overhead_timing.stretch(30)", &start),
+            &sampled(21, "overhead_timing.wall_per_running_time(30)", &start),
             "",
             "",
         );
@@ -161,7 +174,7 @@ pub fn driver_call() {
     let (_folder, path) = fake_gpu::driver(fake_gpu::CUDA);
     let mut workload = Workload::start(&Python::conda(13), "gpu_calls");
     workload.ask(&format!("gpu_calls.load('{path}')"));
-    let (cost, control, _) =
+    let AddedTime { cost, control, .. } =
         added_to(workload, 15, "--func gpu_calls.launch --engine hook", "", "gpu_calls.launch_ns(2000)");
     println!("| µs added to a call into a stand-in for a GPU's driver | {cost} | {control} | | |");
 }

@@ -1,5 +1,5 @@
-//! Two identical processes that take turns on one CPU, a few milliseconds at a time. The ratio
-//! of their times is free of the machine's drift, which is far larger than the effects sought.
+//! Compares two identical processes that take turns on one CPU, a few milliseconds at a time. The ratio of
+//! their times is free of the machine's drift, which is far larger than the effects to be measured.
 
 use perfx_tests::python::Python;
 use perfx_tests::workload::Workload;
@@ -9,8 +9,8 @@ use super::statistics::{Comparison, Estimate, compare};
 
 const TURNS: usize = 21;
 
-/// The time of `work` in a process after `treat`, against the same process without. What
-/// `treat` returns lives until the time is taken, and is then given to `finish`.
+/// Compares the time of `work` in a process after `treat` with its time in the same process without. What
+/// `treat` returns lives until the time has been taken, and is then given to `finish`.
 pub fn against_bare<T>(
     minor: u32,
     rounds: usize,

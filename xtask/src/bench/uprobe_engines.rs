@@ -1,4 +1,4 @@
-//! What the engines that use uprobes cost.
+//! Measures the cost of the engines that use uprobes.
 
 use std::ffi::CString;
 use std::hint::black_box;
@@ -11,25 +11,26 @@ use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
 
 use super::statistics::{Estimate, compare};
-use super::{compared, number, row, stop, twin_processes};
+use super::{comparison_row, number, row, stop, twin_processes};
 
 const HOOK: &str = "--func overhead_timing.empty --engine hook";
 
-/// The same instructions as the helper's probe point.
+/// This function has the same instructions as the helper's probe point.
 #[unsafe(naked)]
 extern "C" fn probe_point() {
     std::arch::naked_asm!("nop", "ret")
 }
 
-/// A uprobe on it that runs no program.
+/// Sets a uprobe on [`probe_point`] that runs no eBPF program.
 fn bare_uprobe() -> Counter {
-    let (own, address) =
-        (procfs::process::Process::myself().expect("/proc"), probe_point as *const () as u64);
+    let own = procfs::process::Process::myself().expect("/proc");
+    let address = probe_point as *const () as u64;
     let maps = own.maps().expect("/proc");
     let mapping =
         maps.iter().find(|map| (map.address.0..map.address.1).contains(&address)).expect("it is mapped");
     let source = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type").expect("uprobes");
-    let (path, mut builder) = (CString::from(c"/proc/self/exe"), Builder::new(Software::DUMMY));
+    let path = CString::from(c"/proc/self/exe");
+    let mut builder = Builder::new(Software::DUMMY);
     let attributes = builder.attrs_mut();
     (attributes.type_, attributes.config) = (source.trim().parse().expect("a number"), 0);
     attributes.uprobe_path = path.as_ptr().expose_provenance() as u64;
@@ -64,7 +65,7 @@ pub fn hooked_call() {
             "timing a call on 3.{minor}, against two bare uprobe hits' {:.2} µs",
             time.baseline / 1e3
         );
-        compared(&measure, &time, "at most 1.4", time.ratio.at_most(1.4));
+        comparison_row(&measure, &time, "at most 1.4", time.ratio.at_most(1.4));
     }
     assert!(bare.read().is_ok_and(|hits| hits > 0), "the bare uprobe never fired");
 }
@@ -78,14 +79,15 @@ pub fn beside_the_hook() {
         for (name, work) in works {
             let time = twin_processes::against_bare(minor, 21, work, |pid| Tracer::guarded(pid, HOOK), stop);
             let measure = format!("untraced {name} on 3.{minor}, time against bare");
-            compared(&measure, &time, &format!("at most {target}"), time.ratio.at_most(target));
+            comparison_row(&measure, &time, &format!("at most {target}"), time.ratio.at_most(target));
         }
     }
 }
 
-/// Figures that have no target.
+/// Prints the costs for which the project has set no target.
 pub fn others() {
-    let (call, usdt) = ("overhead_timing.empty_call_ns(200)", Python::with_usdt());
+    let call = "overhead_timing.empty_call_ns(200)";
+    let usdt = Python::with_usdt();
     let cases = [
         ("any call under usdt", usdt, "--func overhead_timing.grow --engine usdt", call),
         (
@@ -107,7 +109,8 @@ pub fn others() {
             continue;
         };
         let added = |_| {
-            let (before, tracer) = (number(&workload.ask(work)), Tracer::attach(workload.pid, arguments));
+            let before = number(&workload.ask(work));
+            let tracer = Tracer::attach(workload.pid, arguments);
             let after = number(&workload.ask(work));
             stop(tracer);
             (after - before) / 1e3

@@ -1,4 +1,4 @@
-//! What the watch engine does to the target's speed, and to the durations that it reports.
+//! Measures what the watch engine does to the target's speed, and to the durations that it reports.
 
 use perf_event::Builder;
 use perf_event::events::Breakpoint;
@@ -8,13 +8,13 @@ use perfx_tests::workload::Workload;
 use rustix::process::Signal;
 
 use super::statistics::{Comparison, Estimate, compare, verdict};
-use super::{MINORS, compared, number, row, stop, twin_processes};
+use super::{MINORS, comparison_row, number, row, stop, twin_processes};
 
 fn workload(minor: u32) -> Workload {
     Workload::start(&Python::conda(minor), "overhead_timing service ground_truth ways_to_call")
 }
 
-/// The figure that `work` returns, with perfx attached against without.
+/// Compares the figure that `work` returns with perfx attached, and without.
 fn attached_against_bare(rounds: usize, arguments: &str, work: &str) -> Comparison {
     let mut workload = workload(13);
     compare(rounds, |treated| {
@@ -28,7 +28,12 @@ fn attached_against_bare(rounds: usize, arguments: &str, work: &str) -> Comparis
 pub fn untraced() {
     let attach = |pid| Tracer::guarded(pid, "--func overhead_timing.empty");
     let time = twin_processes::against_bare(13, 45, "overhead_timing.pure_python_ns()", attach, stop);
-    compared("untraced pure Python, time against bare", &time, "at most 1.02", time.ratio.at_most(1.02));
+    comparison_row(
+        "untraced pure Python, time against bare",
+        &time,
+        "at most 1.02",
+        time.ratio.at_most(1.02),
+    );
 }
 
 pub fn traced() {
@@ -47,7 +52,7 @@ pub fn traced() {
         });
         let measure =
             format!("timing a call on 3.{minor}, against a bare watchpoint's {:.1} µs", time.baseline / 1e3);
-        compared(&measure, &time, "at most 1.2", time.ratio.at_most(1.2));
+        comparison_row(&measure, &time, "at most 1.2", time.ratio.at_most(1.2));
     }
 }
 
@@ -71,12 +76,12 @@ pub fn accuracy() {
 pub fn guard_on_a_hot_function() {
     let calls = attached_against_bare(36, "--func overhead_timing.empty", "overhead_timing.hot_calls(3)");
     let measure = format!("default guard, throughput of {:.0} million calls a second", calls.baseline / 3e6);
-    compared(&measure, &calls, "at least 0.9", calls.ratio.at_least(0.9));
+    comparison_row(&measure, &calls, "at least 0.9", calls.ratio.at_least(0.9));
 }
 
 pub fn guard_on_copies() {
     let calls = attached_against_bare(21, "--func service.copies", "service.run_copies(3)");
-    compared(
+    comparison_row(
         "default guard, throughput of copies and 64 KB socket transfers",
         &calls,
         "at least 0.9",
@@ -97,7 +102,7 @@ pub fn guard_on_many_workers() {
         "default guard, throughput of 20 workers on two CPUs, at {:.0} calls a second",
         calls.baseline
     );
-    compared(&measure, &calls, "at least 0.9", calls.ratio.at_least(0.9));
+    comparison_row(&measure, &calls, "at least 0.9", calls.ratio.at_least(0.9));
 }
 
 pub fn slow_tail() {
@@ -136,7 +141,7 @@ pub fn after_a_kill() {
     };
     let time =
         twin_processes::against_bare(13, 45, "overhead_timing.empty_call_ns(5000)", attach_and_kill, drop);
-    compared(
+    comparison_row(
         "the traced function after `kill -9` of perfx, time against bare",
         &time,
         "at most 1.02",
@@ -153,7 +158,7 @@ pub fn after_a_stop() {
     };
     let time =
         twin_processes::against_bare(13, 45, "overhead_timing.empty_call_ns(5000)", attach_and_stop, drop);
-    compared(
+    comparison_row(
         "the traced function a second after SIGSTOP of perfx, time against bare",
         &time,
         "at most 1.02",

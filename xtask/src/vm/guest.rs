@@ -13,14 +13,16 @@ use anyhow::{Context, Result, bail, ensure};
 use super::packages;
 use crate::shell;
 
-/// The timer's check and the clock's watchdog both take a busy host for broken hardware.
+/// The kernel's command line. The timer check and the clock's watchdog are off, because both mistake a busy
+/// host for broken hardware.
 const BOOT: &str = "console=ttyS0 loglevel=3 panic=-1 oops=panic panic_on_warn=1 mitigations=off \
     no_timer_check tsc=reliable cryptomgr.notests init_on_alloc=0";
 
-/// Runs a shell script as root, shows the console as it goes, and returns all of it. A guest that
-/// is silent for `patience` counts as hung.
-pub fn run(series: &str, script: &str, patience: Duration) -> Result<String> {
-    let (kernel, scratch) = (packages::kernels().join(series), tempfile::tempdir()?);
+/// Runs a shell script as root in a guest, shows the console as it goes, and returns all of it. A guest that
+/// is silent for `timeout` counts as hung.
+pub fn run(series: &str, script: &str, timeout: Duration) -> Result<String> {
+    let kernel = packages::kernels().join(series);
+    let scratch = tempfile::tempdir()?;
     let archive = scratch.path().join("initramfs");
     pack(&kernel, script, &archive)?;
     let mut qemu = packages::qemu();
@@ -30,11 +32,12 @@ pub fn run(series: &str, script: &str, patience: Duration) -> Result<String> {
     qemu.args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"]);
     qemu.arg("-kernel").arg(kernel.join("vmlinuz")).arg("-initrd").arg(archive).args(["-append", BOOT]);
     let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot start QEMU")?;
-    let console = relay(qemu.stdout.take().context("no pipe")?, patience);
+    let console = relay(qemu.stdout.take().context("no pipe")?, timeout);
     if console.is_err() {
         qemu.kill()?;
     }
-    let (status, console) = (qemu.wait()?, console?);
+    let status = qemu.wait()?;
+    let console = console?;
     ensure!(status.success(), "QEMU failed: {status}");
     match console.lines().find_map(|line| line.strip_prefix("guest ended: status ")) {
         Some("0") => Ok(console),
@@ -43,6 +46,7 @@ pub fn run(series: &str, script: &str, patience: Duration) -> Result<String> {
     }
 }
 
+/// Builds the initramfs, which holds busybox, the kernel modules, init.sh and the script.
 fn pack(kernel: &Path, script: &str, archive: &Path) -> Result<()> {
     let tree = tempfile::tempdir()?;
     let at = |name: &str| tree.path().join(name);
@@ -62,9 +66,10 @@ fn pack(kernel: &Path, script: &str, archive: &Path) -> Result<()> {
     shell::run(cpio.current_dir(&tree).stdout(File::create(archive)?))
 }
 
-fn relay(mut console: impl Read + Send + 'static, patience: Duration) -> Result<String> {
+/// Copies the guest's console to stderr until it ends, and returns all of it.
+fn relay(mut console: impl Read + Send + 'static, timeout: Duration) -> Result<String> {
     let (sender, receiver) = mpsc::channel();
-    // Not by lines: the name of a test that hangs has no line end yet.
+    // The console is not read by lines, because the name of a test that hangs has no line end yet.
     std::thread::spawn(move || {
         let mut buffer = [0; 4096];
         while let Ok(length @ 1..) = console.read(&mut buffer)
@@ -73,7 +78,7 @@ fn relay(mut console: impl Read + Send + 'static, patience: Duration) -> Result<
     });
     let mut all = Vec::new();
     loop {
-        match receiver.recv_timeout(patience) {
+        match receiver.recv_timeout(timeout) {
             Ok(mut bytes) => {
                 bytes.retain(|&byte| byte != b'\r');
                 io::stderr().write_all(&bytes)?;
@@ -81,7 +86,7 @@ fn relay(mut console: impl Read + Send + 'static, patience: Duration) -> Result<
             }
             Err(RecvTimeoutError::Disconnected) => return Ok(String::from_utf8_lossy(&all).into_owned()),
             Err(RecvTimeoutError::Timeout) => {
-                bail!("the guest was silent for {patience:?}: its console is above")
+                bail!("the guest was silent for {timeout:?}: its console is above")
             }
         }
     }

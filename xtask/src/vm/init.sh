@@ -5,7 +5,7 @@ set -e
 /busybox --install -s /bin
 for module in /modules/*; do insmod "$module"; done
 
-# The host's files, with whatever is written to them kept in memory.
+# The guest sees the host's files, and keeps whatever it writes to them in memory.
 mkdir /host /changes /guest
 mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
 mount -t tmpfs changes /changes

@@ -1,4 +1,4 @@
-//! The core end-to-end tests on Debian's kernels, in QEMU.
+//! `cargo xtask vm` runs the core end-to-end tests on Debian's kernels, in QEMU.
 
 mod guest;
 mod packages;
@@ -14,10 +14,10 @@ use perfx_tests::paths;
 use crate::provision;
 use crate::shell::{self, step};
 
-/// `doctor` puts every program through the verifier.
+/// The tests of `--short`. The first runs `doctor`, which puts every eBPF program through the verifier.
 const SHORT: &[&str] = &["kernel_versions::every_program", "kernel_versions::watch_and_hook"];
 
-/// Tests that count. Those that compare clocks finely are left out, since emulation spoils them.
+/// The tests that run by default. Those that compare clocks are left out, since emulation distorts durations.
 const CORE: &[&str] = &[
     "kernel_versions::",
     "targets::attach::a_killed_perfx",
@@ -48,7 +48,7 @@ pub fn run(options: &Options) -> Result<()> {
     )
 }
 
-/// Whether [`run_short`] can run.
+/// Installs QEMU and the kernels, and returns whether [`run_short`] can run.
 pub fn install_or_skip() -> bool {
     let installed = packages::install();
     installed.map_err(|error| perfx_tests::skip(&format!("the tests on other kernels: {error:#}"))).is_ok()
@@ -58,7 +58,7 @@ pub fn run_short() -> Result<()> {
     test(SHORT, None, Duration::from_mins(3))
 }
 
-fn test(filters: &[&str], only: Option<&str>, patience: Duration) -> Result<()> {
+fn test(filters: &[&str], only: Option<&str>, timeout: Duration) -> Result<()> {
     let tests = paths::build("test --no-run --package perfx-tests --test e2e");
     let known = shell::output(Command::new(&tests).arg("--list"))?;
     for filter in filters {
@@ -71,7 +71,7 @@ fn test(filters: &[&str], only: Option<&str>, patience: Duration) -> Result<()> 
     {
         step(&format!("end-to-end tests on Linux {series}, in QEMU"));
         let start = Instant::now();
-        match guest::run(series, &script, patience) {
+        match guest::run(series, &script, timeout) {
             Ok(console) => {
                 ensure!(console.contains(&format!("Linux {series}.")), "that was not Linux {series}");
             }

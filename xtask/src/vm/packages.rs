@@ -1,4 +1,4 @@
-//! QEMU, busybox and the kernels, unpacked from Debian's packages.
+//! Unpacks QEMU, busybox and the kernels from Debian's packages.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,10 +10,11 @@ use perfx_tests::paths;
 use crate::debian::Release;
 use crate::shell;
 
-/// Each series, with the package that depends on its latest build. The cloud kernels lack 9p.
+/// Each kernel series, with the package that depends on its latest build. Debian's cloud kernels would be
+/// smaller, but they lack 9p.
 pub const KERNELS: [(&str, &str); 2] = [("6.1", "linux-image-amd64"), ("6.12", "linux-image-6.12-amd64")];
 
-/// Each comes after those that it needs. A kernel may have some of them built in.
+/// The kernel modules to load, each after those that it needs. A kernel may have some of them built in.
 pub const MODULES: [&str; 11] = [
     "virtio_ring",
     "virtio",
@@ -35,13 +36,13 @@ fn tools() -> PathBuf {
     paths::cache().join("vm/tools")
 }
 
-/// Holds a folder for each series.
+/// Returns the folder that has a subfolder for each kernel series.
 pub fn kernels() -> PathBuf {
     paths::cache().join("vm/kernels")
 }
 
 pub fn install() -> Result<()> {
-    shell::once(&tools(), "Debian 13's QEMU, busybox and xz", || {
+    shell::install_once(&tools(), "Debian 13's QEMU, busybox and xz", || {
         // Debian 12's QEMU fires a watchpoint on unaligned stores elsewhere in its page.
         let release = Release::open(&["trixie"])?;
         // The libraries of QEMU's other packages are for sound and screens.
@@ -51,7 +52,7 @@ pub fn install() -> Result<()> {
         release.unpack(&[release.closure(&needed)?, TOOLS.map(Into::into).into()].concat(), &tools())
     })?;
     let recipe = format!("Linux {}", KERNELS.map(|(series, _)| series).join(" and "));
-    shell::once(&kernels(), &recipe, || {
+    shell::install_once(&kernels(), &recipe, || {
         let release = Release::open(&["bookworm", "bookworm-security"])?;
         KERNELS.iter().try_for_each(|(series, package)| {
             let files = release.download(&release.dependencies(package)?)?;
@@ -60,7 +61,7 @@ pub fn install() -> Result<()> {
     })
 }
 
-/// Leaves `vmlinuz` and some of the modules in `folder`. The whole package would take 400 MB.
+/// Extracts only `vmlinuz` and some of the modules into `folder`. The whole package would take 400 MB.
 fn unpack_kernel(package: &Path, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
     let mut dpkg =
@@ -74,13 +75,14 @@ fn unpack_kernel(package: &Path, folder: &Path) -> Result<()> {
     unpacked.and_then(|()| decompress(&folder.join("vmlinuz")))
 }
 
-/// A kernel takes five seconds to undo XZ under emulation, and QEMU can boot the ELF file inside.
+/// Replaces a kernel image with the ELF file inside it, which QEMU can boot too. Under emulation, a kernel
+/// takes five seconds to decompress itself.
 fn decompress(image: &Path) -> Result<()> {
-    // The places are those of the x86 boot protocol.
+    // These offsets come from the x86 boot protocol.
     let bytes = fs::read(image)?;
     let word = |at: usize| u32::from_le_bytes([0, 1, 2, 3].map(|index| bytes[at + index])) as usize;
     let start = (usize::from(bytes[0x1f1]) + 1) * 512 + word(0x248);
-    // Its last four bytes are its size.
+    // The payload's last four bytes are its uncompressed size, and not part of the XZ stream.
     let payload = &bytes[start..start + word(0x24c) - 4];
     if payload.starts_with(b"\xfd7zXZ") {
         let packed = image.with_extension("xz");
@@ -98,7 +100,7 @@ fn libraries() -> PathBuf {
     tools().join("usr/lib/x86_64-linux-gnu")
 }
 
-/// It runs on its own release's libraries, whatever the host has.
+/// Makes a command for an unpacked tool. It runs on its own release's libraries, whatever the host has.
 fn tool(name: &str) -> Command {
     let mut loader = Command::new(libraries().join("ld-linux-x86-64.so.2"));
     loader.arg("--library-path").arg(libraries()).arg(tools().join("usr/bin").join(name));

@@ -1,3 +1,5 @@
+"""Holds a function that its package exports lazily, from a branch of `__getattr__`."""
+
 from shapes.selector_cases import ran
 
 

@@ -1,3 +1,5 @@
+"""Holds a class that its package exports lazily, through another lazy module."""
+
 from shapes.selector_cases import ran
 
 

@@ -1,4 +1,4 @@
-"""A module that puts a lazy module in its own place."""
+"""A module that replaces itself with a lazy module."""
 
 import importlib
 import sys

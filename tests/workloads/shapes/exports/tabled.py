@@ -1,3 +1,5 @@
+"""Holds a function that its package exports lazily, through a table of names."""
+
 from shapes.selector_cases import ran
 
 

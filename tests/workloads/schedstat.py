@@ -1,0 +1,13 @@
+"""Reads how long the importing thread has waited for a CPU, as the kernel counts it."""
+
+import ctypes
+import os
+
+DESCRIPTOR = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+
+
+def runqueue_ns():
+    """Returns the total so far. It keeps the GIL, since releasing that would add a wait for it."""
+    counts = ctypes.create_string_buffer(100)
+    ctypes.pythonapi.pread(DESCRIPTOR, counts, 99, ctypes.c_long(0))
+    return int(counts.value.split()[1])
