@@ -1,150 +1,219 @@
-//! Times a function at many sizes of input.
+//! Times a function at many sizes of input, for `perfx complexity`.
 
 use std::time::{Duration, Instant};
 
 use perfx_results::analysis::statistics::median;
 use perfx_results::model::run::Point;
 
-use super::worker::{Answer, Batch, FirstCall, Worker};
+use super::config::BenchmarkConfig;
+use super::progress::progress_bar;
+use super::worker::{Batch, FirstCall, Worker, WorkerResult};
 
-/// Short, because a processor that meets one input again and again learns its branches by heart.
-const BATCH: Duration = Duration::from_micros(60);
-const SMALLEST: u64 = 4;
-/// Beyond this, what is measured is mostly the processor's caches.
-const LARGEST: u64 = 1 << 18;
-const LEAST_ROUNDS: usize = 3;
-const MOST_ROUNDS: usize = 60;
-/// Sizes are kept whose time is within this factor of the longest. The others show only the lower terms.
-const TIME_RANGE: f64 = 1_000.0;
-const LEAST_SIZES: usize = 7;
-/// A slow function needs this much growth to show its shape, even if that takes more of the budget.
-const LEAST_GROWTH: f64 = 100.0;
+/// Batches are short, because a CPU that meets one input again and again learns to predict all its branches.
+const BATCH_TIME: Duration = Duration::from_micros(60);
+const MAX_CALIBRATION_BATCHES: usize = 5;
+const MIN_N: u64 = 4;
+/// Beyond this size, the times mostly show the CPU's caches.
+const MAX_N: u64 = 1 << 18;
+const MIN_ROUNDS: usize = 3;
+const MAX_ROUNDS: usize = 60;
+/// A fit needs this many sizes.
+const MIN_SIZES: usize = 4;
+/// A size is dropped if the largest takes this many times longer, since it shows only the lower-order terms.
+const MAX_TIME_RATIO: f64 = 1_000.0;
+/// No size is dropped if fewer than this many would be left.
+const MIN_SIZES_KEPT: usize = 7;
+/// A slow function's time must grow by this factor to show its shape, even if that takes more of the budget.
+const MIN_GROWTH: f64 = 100.0;
 
-struct Size {
+/// One size of input, with a batch that is calibrated for it.
+struct InputSize {
     batch: Batch,
     first: FirstCall,
+    /// The shortest time of a call during the calibration.
     time_ns: f64,
 }
 
+impl InputSize {
+    fn calibrate(worker: &mut Worker, n: u64, is_fresh: bool) -> WorkerResult<Self> {
+        let first = worker.first_call(n)?;
+        let mut batch =
+            Batch { n, kind: first.kind.clone(), calls: 1, is_fresh: is_fresh || first.changes_input };
+        let mut time_ns = first.wall_ns;
+        for _ in 0..MAX_CALIBRATION_BATCHES {
+            let timing = worker.time_batch(&batch, None)?;
+            time_ns = time_ns.min(timing.wall_ns / batch.calls as f64);
+            if !batch.calibrate(timing, BATCH_TIME) {
+                break;
+            }
+        }
+        tracing::trace!(n, time_ns, calls = batch.calls, "calibrated a size");
+        Ok(Self { batch, first, time_ns })
+    }
+
+    fn call_cost(&self) -> Cost {
+        Cost { n: self.batch.n, time_ns: self.time_ns.max(1.0) }
+    }
+
+    /// Also weighs the time to make the input, which can be the one that explodes.
+    fn cost_with_input(&self) -> Cost {
+        Cost { n: self.batch.n, time_ns: self.time_ns.max(self.first.input_ns / 10.0).max(1.0) }
+    }
+}
+
+/// How long something takes at one size.
+#[derive(Clone, Copy)]
+struct Cost {
+    n: u64,
+    time_ns: f64,
+}
+
+/// How a function's time and memory grow with its input.
 pub struct Growth {
     pub points: Vec<Point>,
-    /// That of the largest size, and its time in each round.
+    /// The batch of the largest size.
     pub batch: Batch,
+    /// The time of a call at the largest size, in each round.
     pub times_ns: Vec<f64>,
+    /// The number of timed calls, at all sizes together.
     pub calls: u64,
 }
 
-fn try_size(worker: &mut Worker, n: u64, is_fresh: bool) -> Answer<Size> {
-    let first = worker.first_call(n)?;
-    let mut batch =
-        Batch { n, kind: first.kind.clone(), calls: 1, is_fresh: is_fresh || first.changes_input };
-    let mut time_ns = first.wall_ns;
-    for _ in 0..5 {
-        let timing = worker.time(&batch, None)?;
-        time_ns = time_ns.min(timing.wall_ns / batch.calls as f64);
-        if !batch.calibrate(timing, BATCH) {
-            break;
-        }
-    }
-    Ok(Size { batch, first, time_ns })
+/// Returns the size to try after `last`. It is at most double, and small enough that its time stays under
+/// `limit_ns` even if the growth is exponential.
+fn next_size(previous: Cost, last: Cost, limit_ns: f64) -> u64 {
+    let log_growth_per_n = (last.time_ns / previous.time_ns).ln().max(1e-9) / (last.n - previous.n) as f64;
+    let allowed_log_growth = (limit_ns / last.time_ns).ln().min(MIN_GROWTH.ln() / 2.0);
+    let step = (allowed_log_growth / log_growth_per_n) as u64;
+    last.n + step.clamp(last.n.div_ceil(16), last.n)
 }
 
-/// At most double, and little enough to stay under `limit_ns` even if the growth is exponential.
-fn next_size((n_before, before_ns): (u64, f64), (n, time_ns): (u64, f64), limit_ns: f64) -> u64 {
-    let rate = (time_ns / before_ns).ln().max(1e-9) / (n - n_before) as f64;
-    n + (((limit_ns / time_ns).ln().min(LEAST_GROWTH.ln() / 2.0) / rate) as u64).clamp(n.div_ceil(16), n)
-}
-
-fn pick_sizes(worker: &mut Worker, is_fresh: bool, budget: Duration) -> Answer<Vec<Size>> {
-    let (start, budget_ns) = (Instant::now(), budget.as_nanos() as f64);
-    let mut sizes = vec![try_size(worker, SMALLEST, is_fresh)?];
-    let limit_ns = (sizes[0].time_ns * LEAST_GROWTH).clamp(budget_ns / 500.0, budget_ns / 25.0);
-    let mut n = SMALLEST + 2;
-    while n <= LARGEST && (start.elapsed() < budget / 2 || sizes.len() < 4) {
-        let size = match try_size(worker, n, is_fresh) {
-            Err(failure) if failure.is_too_large && sizes.len() >= 4 => break,
+/// Tries larger and larger sizes, until a call or the making of its input takes too much of the budget.
+fn pick_sizes(worker: &mut Worker, is_fresh: bool, budget: Duration) -> WorkerResult<Vec<InputSize>> {
+    let start = Instant::now();
+    let budget_ns = budget.as_nanos() as f64;
+    let mut sizes = vec![InputSize::calibrate(worker, MIN_N, is_fresh)?];
+    let call_limit_ns = (sizes[0].time_ns * MIN_GROWTH).clamp(budget_ns / 500.0, budget_ns / 25.0);
+    let mut n = MIN_N + 2;
+    while n <= MAX_N && (start.elapsed() < budget / 2 || sizes.len() < MIN_SIZES) {
+        let size = match InputSize::calibrate(worker, n, is_fresh) {
+            Err(failure) if failure.is_too_large && sizes.len() >= MIN_SIZES => break,
             size => size?,
         };
-        let is_last =
-            sizes.len() >= 3 && (size.time_ns > limit_ns / 1.5 || size.first.making_ns > budget_ns / 50.0);
-        let before = &sizes[sizes.len() - 1];
-        // The workload's own cost can be the one that explodes.
-        let cost = |size: &Size| (size.batch.n, size.time_ns.max(size.first.making_ns / 10.0).max(1.0));
-        let by_time =
-            next_size((before.batch.n, before.time_ns.max(1.0)), (n, size.time_ns.max(1.0)), 2.0 * limit_ns);
-        n = by_time.min(next_size(cost(before), cost(&size), budget_ns / 5.0));
+        let is_at_limit = size.time_ns > call_limit_ns / 1.5 || size.first.input_ns > budget_ns / 50.0;
+        let previous = &sizes[sizes.len() - 1];
+        let by_call = next_size(previous.call_cost(), size.call_cost(), 2.0 * call_limit_ns);
+        let by_input = next_size(previous.cost_with_input(), size.cost_with_input(), budget_ns / 5.0);
+        n = by_call.min(by_input);
         sizes.push(size);
-        if is_last {
+        if is_at_limit && sizes.len() >= MIN_SIZES {
             break;
         }
     }
     let longest_ns = sizes[sizes.len() - 1].time_ns;
-    let too_quick = sizes.iter().take_while(|size| size.time_ns * TIME_RANGE < longest_ns).count();
-    Ok(sizes.split_off(too_quick.min(sizes.len().saturating_sub(LEAST_SIZES))))
+    let too_quick = sizes.iter().take_while(|size| size.time_ns * MAX_TIME_RATIO < longest_ns).count();
+    Ok(sizes.split_off(too_quick.min(sizes.len().saturating_sub(MIN_SIZES_KEPT))))
 }
 
-/// With no `given` sizes, it picks them.
+/// Times the function at the `given` sizes for about `budget`. If none are given, it picks sizes that fit.
+pub fn measure_growth(
+    worker: &mut Worker,
+    config: &BenchmarkConfig,
+    given: &[u64],
+    budget: Duration,
+) -> WorkerResult<Growth> {
+    let start = Instant::now();
+    let progress = progress_bar(&config.subject.dotted(), MAX_ROUNDS);
+    let is_fresh = config.subject.has_fresh_arguments;
+    let mut sizes = if given.is_empty() {
+        pick_sizes(worker, is_fresh, budget)?
+    } else {
+        given.iter().map(|&n| InputSize::calibrate(worker, n, is_fresh)).collect::<WorkerResult<_>>()?
+    };
+    // A function that mutates its input can happen to leave a small one as it was.
+    if sizes.iter().any(|size| size.batch.is_fresh) {
+        for size in sizes.iter_mut().filter(|size| !size.batch.is_fresh) {
+            *size = InputSize::calibrate(worker, size.batch.n, true)?;
+        }
+    }
+    tracing::debug!(sizes = ?sizes.iter().map(|size| size.batch.n).collect::<Vec<_>>(), "timing each size");
+
+    // Each round times every size, so that a change in the machine's speed affects them all alike.
+    let mut rounds: Vec<Vec<f64>> = Vec::new();
+    while rounds.len() < MIN_ROUNDS || rounds.len() < MAX_ROUNDS && start.elapsed() < budget.mul_f64(0.8) {
+        rounds.push(time_round(worker, &sizes)?);
+        progress.inc(1);
+    }
+
+    let mut points = Vec::new();
+    for (size, time_ns) in sizes.iter().zip(typical_times(&rounds)) {
+        let peak_memory_bytes =
+            if config.plan.measures_memory { Some(worker.peak_memory(&size.batch)?) } else { None };
+        points.push(Point { n: size.batch.n, size: size.first.size, time_ns, peak_memory_bytes });
+    }
+    let largest = sizes.len() - 1;
+    let calls_per_round: u64 = sizes.iter().map(|size| size.batch.calls).sum();
+    Ok(Growth {
+        points,
+        batch: sizes[largest].batch.clone(),
+        times_ns: times_of_size(&rounds, largest),
+        calls: calls_per_round * rounds.len() as u64,
+    })
+}
+
+// TEMPORARY
+#[allow(dead_code)]
 pub fn measure(
     worker: &mut Worker,
     name: &str,
     given: &[u64],
-    (is_fresh, measures_memory): (bool, bool),
+    how: (bool, bool),
     budget: Duration,
-) -> Answer<Growth> {
-    let (start, progress) = (Instant::now(), super::progress(name, MOST_ROUNDS));
-    let mut sizes = if given.is_empty() {
-        pick_sizes(worker, is_fresh, budget)?
-    } else {
-        given.iter().map(|&n| try_size(worker, n, is_fresh)).collect::<Answer<_>>()?
+) -> WorkerResult<Growth> {
+    let subject =
+        super::subject::Subject { name: name.to_owned(), has_fresh_arguments: how.0, ..Default::default() };
+    let mut config = BenchmarkConfig::new(subject, crate::config::Settings::default());
+    config.plan.measures_memory = how.1;
+    measure_growth(worker, &config, given, budget)
+}
+
+/// Returns the time of one call at each size. No time is zero, since other times are divided by it.
+fn time_round(worker: &mut Worker, sizes: &[InputSize]) -> WorkerResult<Vec<f64>> {
+    let mut times_ns = Vec::new();
+    for size in sizes {
+        let timing = worker.time_batch(&size.batch, None)?;
+        times_ns.push((timing.wall_ns / size.batch.calls as f64).max(0.1));
+    }
+    Ok(times_ns)
+}
+
+fn times_of_size(rounds: &[Vec<f64>], index: usize) -> Vec<f64> {
+    rounds.iter().map(|round| round[index]).collect()
+}
+
+/// Returns the median time of each size, after dividing each round by how slow the machine was during it.
+fn typical_times(rounds: &[Vec<f64>]) -> Vec<f64> {
+    let medians_of = |rounds: &[Vec<f64>]| -> Vec<f64> {
+        (0..rounds[0].len()).map(|index| median(&times_of_size(rounds, index))).collect()
     };
-    // A small input can happen to be left as it was.
-    if sizes.iter().any(|size| size.batch.is_fresh) {
-        for size in sizes.iter_mut().filter(|size| !size.batch.is_fresh) {
-            *size = try_size(worker, size.batch.n, true)?;
-        }
+    let raw_medians = medians_of(rounds);
+    let mut corrected = Vec::new();
+    for round in rounds {
+        let ratios: Vec<f64> = round.iter().zip(&raw_medians).map(|(time, usual)| time / usual).collect();
+        let slowdown = median(&ratios);
+        corrected.push(round.iter().map(|time| time / slowdown).collect());
     }
-    // Each round has every size, so that a change in the machine's speed affects them all alike.
-    let (mut rounds, mut calls): (Vec<Vec<f64>>, u64) = (Vec::new(), 0);
-    while rounds.len() < LEAST_ROUNDS || rounds.len() < MOST_ROUNDS && start.elapsed() < budget.mul_f64(0.8) {
-        let time =
-            |size: &Size| Ok((worker.time(&size.batch, None)?.wall_ns / size.batch.calls as f64).max(0.1));
-        rounds.push(sizes.iter().map(time).collect::<Answer<_>>()?);
-        calls += sizes.iter().map(|size| size.batch.calls).sum::<u64>();
-        progress.inc(1);
-    }
-    let column = |index: usize| rounds.iter().map(|round| round[index]).collect::<Vec<f64>>();
-    let usual: Vec<f64> = (0..sizes.len()).map(|index| median(&column(index))).collect();
-    let slowness = |round: &Vec<f64>| {
-        median(&round.iter().zip(&usual).map(|(time, usual)| time / usual).collect::<Vec<_>>())
-    };
-    let slowness: Vec<f64> = rounds.iter().map(slowness).collect();
-    let mut points = Vec::new();
-    for (index, size) in sizes.iter().enumerate() {
-        let levelled: Vec<f64> =
-            column(index).iter().zip(&slowness).map(|(time, slowness)| time / slowness).collect();
-        let peak_memory_bytes = measures_memory.then(|| worker.peak_memory(&size.batch)).transpose()?;
-        points.push(Point {
-            n: size.batch.n,
-            size: size.first.size,
-            time_ns: median(&levelled),
-            peak_memory_bytes,
-        });
-    }
-    Ok(Growth {
-        points,
-        times_ns: column(sizes.len() - 1),
-        batch: sizes[sizes.len() - 1].batch.clone(),
-        calls,
-    })
+    medians_of(&corrected)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::next_size;
+    use super::{Cost, next_size};
 
     #[test]
     fn sizes_double_unless_the_time_would_explode() {
-        assert_eq!(next_size((512, 1e3), (1_024, 2e3), 1e7), 2_048);
-        assert_eq!(next_size((12, 4e5), (14, 16e5), 1e7), 16);
+        let cost = |n, time_ns| Cost { n, time_ns };
+        assert_eq!(next_size(cost(512, 1e3), cost(1_024, 2e3), 1e7), 2_048);
+        assert_eq!(next_size(cost(12, 4e5), cost(14, 16e5), 1e7), 16);
     }
 }

@@ -1,4 +1,6 @@
 //! Finds which code a function's name means in the current project, without importing any of it.
+//!
+//! Two projects can have a function of the same name, and the stored result of one must not pass for the other's.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -15,12 +17,13 @@ sys.path[:] = [os.getcwd(), *sys.path, root, os.path.join(root, 'src')]
 spec = importlib.util.find_spec(name)
 print(json.dumps(list(spec.submodule_search_locations or [spec.origin] * spec.has_location)))";
 
+/// The place where the code behind a function's name is, as seen from the current folder.
 pub struct LocalCode {
     /// The first part of the function's name.
     module: String,
-    /// The module's file, or the package's folders. For a script, the project's folder.
+    /// The module's file or the package's folders, or for a script the project's folder.
     places: Vec<PathBuf>,
-    /// The name cannot be imported here, so any file of the project may be meant.
+    /// Whether the name cannot be imported here, so that any file of the project may be meant.
     is_script: bool,
 }
 
@@ -32,7 +35,7 @@ fn find_module(module: &str, root: &Path, python: &Path) -> Option<Vec<PathBuf>>
     let mut command = as_the_user(python);
     command.args(["-B", "-c", FIND_MODULE, module]).arg(root);
     let printed = command.stdin(Stdio::null()).output().ok()?.stdout;
-    // Whatever runs at the interpreter's start may have printed first.
+    // Only the last line counts, since code that runs at the interpreter's start may have printed too.
     let found: Vec<PathBuf> = serde_json::from_str(str::from_utf8(&printed).ok()?.lines().last()?).ok()?;
     let places: Vec<PathBuf> = found.iter().filter_map(|place| place.canonicalize().ok()).collect();
     (!places.is_empty()).then_some(places)
@@ -44,14 +47,15 @@ impl LocalCode {
         let here = std::env::current_dir().ok()?;
         let project = here.ancestors().find(|folder| is_project(folder));
         let module = function.split(['.', ':']).next()?.to_owned();
-        let places = (module != "__main__").then(|| find_module(&module, project.unwrap_or(&here), python));
-        match places.flatten() {
-            Some(places) => Some(Self { module, places, is_script: false }),
-            None => Some(Self { module, places: vec![project?.to_owned()], is_script: true }),
+        if module != "__main__"
+            && let Some(places) = find_module(&module, project.unwrap_or(&here), python)
+        {
+            return Some(Self { module, places, is_script: false });
         }
+        Some(Self { module, places: vec![project?.to_owned()], is_script: true })
     }
 
-    /// Whether the name is known to mean something here. Otherwise it may be of a service that runs elsewhere.
+    /// Whether the name is known to mean something here. If not, it may belong to a service elsewhere.
     pub fn is_certain(&self) -> bool {
         !self.is_script || self.module == "__main__"
     }
@@ -72,10 +76,10 @@ impl LocalCode {
     fn may_export(&self, place: &Path, file: &Path) -> bool {
         let Some(folder) = place.parent() else { return false };
         let Ok(rest) = file.strip_prefix(folder) else { return false };
-        let has_a_namesake =
+        let is_another_copy =
             rest.iter().any(|part| Path::new(part).file_stem().is_some_and(|stem| *stem == *self.module));
         let is_in_another_project = file.ancestors().take_while(|above| *above != folder).any(is_project);
-        !has_a_namesake && !is_in_another_project
+        !is_another_copy && !is_in_another_project
     }
 }
 

@@ -1,4 +1,4 @@
-//! Matches a function against the names that the configuration marks as not repeatable.
+//! Matches a function against the "marks": the names that have `repeatable = false` in pyproject.toml.
 //!
 //! A call that should not have been made cannot be taken back, so a name that comes close is a match.
 
@@ -17,24 +17,36 @@ fn covers(mark: &str, function: &str) -> bool {
         || mark.ends_with(&format!(".{function}"))
 }
 
-/// Refuses the subject if `name`, which is one of its names, is marked.
-pub fn check(subject: &Subject, name: &str) -> Result<()> {
-    let Some(mark) = subject.unrepeatable.iter().find(|mark| covers(mark, name)) else { return Ok(()) };
-    subject.check_repeatable(false).map_err(|error| error.within(&format!("by \"{mark}\" in pyproject.toml")))
+/// Returns the error for a subject that must not be called repeatedly.
+pub fn refusal(subject: &Subject) -> Error {
+    let name = subject.dotted();
+    Error::refusal(
+        format!("{name} is marked as not repeatable, and this command would call it many times"),
+        format!("time the calls that happen anyway, with `perfx trace --func {name}`"),
+    )
+}
+
+/// Refuses the subject if a mark covers `name`, which is one of the subject's names.
+pub fn check_marks(subject: &Subject, name: &str) -> Result<()> {
+    match subject.unrepeatable.iter().find(|mark| covers(mark, name)) {
+        Some(mark) => Err(refusal(subject).within(&format!("by \"{mark}\" in pyproject.toml"))),
+        None => Ok(()),
+    }
+}
+
+/// Whether `mark` looks like a misspelling of the function's `name`, or of its module or class.
+fn resembles(mark: &str, name: &str) -> bool {
+    let has_same_last_part = mark.rsplit('.').next() == name.rsplit('.').next();
+    let mark = mark.trim_end_matches(".*").to_lowercase();
+    let distance_to = |name: &str| strsim::damerau_levenshtein(&mark, &name.to_lowercase());
+    let mut parents = name.match_indices('.').map(|(dot, _)| &name[..dot]);
+    has_same_last_part || distance_to(name) <= 2 || parents.any(|parent| distance_to(parent) == 1)
 }
 
 /// Refuses a function, known by `names`, if one of the marks that name nothing was probably meant for it.
 pub fn check_spelling(names: &[&str], absent_marks: &[String]) -> Result<()> {
     for mark in absent_marks {
-        let resembles = |name: &&&str| {
-            let same_ending = mark.rsplit('.').next() == name.rsplit('.').next();
-            // The mark may be meant for the function's module or class.
-            let holders = name.match_indices('.').map(|(dot, _)| &name[..dot]);
-            let mark = mark.trim_end_matches(".*").to_lowercase();
-            let is_near = |name: &str| strsim::damerau_levenshtein(&mark, &name.to_lowercase());
-            same_ending || is_near(name) <= 2 || holders.map(is_near).any(|distance| distance == 1)
-        };
-        if let Some(name) = names.iter().find(resembles) {
+        if let Some(name) = names.iter().find(|name| resembles(mark, name)) {
             return Err(Error::refusal(
                 format!(
                     "pyproject.toml marks {mark} as not repeatable, but nothing has that name, and it may mean {name}"

@@ -1,61 +1,55 @@
-//! What a worker is to call, and with which Python.
+//! The subject of a benchmark: the function to call, its arguments, and the Python to call it in.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use perfx_results::error::{Error, Result};
-
 use crate::cpython::Selector;
 
-/// Which function to call, where, and with what.
 #[derive(Clone, Debug, Default)]
 pub struct Subject {
-    /// As typed: `mod:fn`, `mod.fn` or any other form of a selector.
+    /// The function's name as the user typed it: `mod:fn`, `mod.fn` or any other form of a selector.
     pub name: String,
     pub python: PathBuf,
-    /// Instead of the current one.
+    /// The worker's working directory, if it is not perfx's own.
     pub folder: Option<PathBuf>,
-    /// They go on `sys.path`, after that.
-    pub first_folders: Vec<PathBuf>,
+    /// Folders that go at the front of `sys.path`, right after the working directory.
+    pub import_paths: Vec<PathBuf>,
+    /// The Python source of `--setup`.
     pub setup: String,
+    /// The Python source of `--args`.
     pub arguments: String,
+    /// The Python source of `--workload`, which takes the place of `arguments`.
     pub workload: Option<String>,
     pub has_fresh_arguments: bool,
     pub timeout: Option<Duration>,
-    /// The functions that the configuration says must not be repeated.
+    /// The names and globs that pyproject.toml marks as not repeatable.
     pub unrepeatable: Vec<String>,
 }
 
 impl Subject {
+    /// Returns the function's name in the dotted form that results use.
     pub fn dotted(&self) -> String {
-        self.name
-            .parse::<Selector>()
-            .map_or_else(|_| self.name.replacen(':', ".", 1), |selector| selector.name)
-    }
-
-    pub(super) fn check_repeatable(&self, is_repeatable: bool) -> Result<()> {
-        if is_repeatable {
-            return Ok(());
+        match self.name.parse::<Selector>() {
+            Ok(selector) => selector.name,
+            Err(_) => self.name.replacen(':', ".", 1),
         }
-        Err(Error::refusal(
-            format!(
-                "{} is marked as not repeatable, and this command would call it many times",
-                self.dotted()
-            ),
-            format!("time the calls that happen anyway, with `perfx trace --func {}`", self.dotted()),
-        ))
     }
 }
 
-/// The active environment's, or else the one on `PATH`.
+/// Returns the interpreter that `--python` names, or else the active environment's, or else `python3`.
 pub fn find_python(given: Option<&Path>) -> PathBuf {
-    let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
-    let mut active = active.map(|folder| Path::new(&folder).join("bin/python"));
     match given {
         Some(folder) if folder.is_dir() => std::path::absolute(folder.join("bin/python")).unwrap_or_default(),
-        // A worker can run in another folder. Following links would leave a virtual environment.
+        // The path is made absolute because a worker can run in another folder. Links are not followed,
+        // because a virtual environment's Python is a link that leads out of the environment.
         Some(path) if path.components().count() > 1 => std::path::absolute(path).unwrap_or_default(),
         Some(name) => name.to_owned(),
-        None => active.find(|python| python.is_absolute() && python.exists()).unwrap_or("python3".into()),
+        None => python_of_active_environment().unwrap_or("python3".into()),
     }
+}
+
+fn python_of_active_environment() -> Option<PathBuf> {
+    let folders = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
+    let mut pythons = folders.map(|folder| Path::new(&folder).join("bin/python"));
+    pythons.find(|python| python.is_absolute() && python.exists())
 }

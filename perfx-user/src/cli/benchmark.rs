@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use perfx_results::error::Error;
 
 use super::devices::DeviceOptions;
 use super::results::{RegressionOptions, RunOutput};
 use super::values::duration_or_seconds;
+use crate::benchmark::BenchmarkConfig;
+use crate::benchmark::subject::{Subject, find_python};
 use crate::config::{MAX_ITERATIONS, Settings};
 use crate::cpython::Selector;
 
@@ -32,6 +35,19 @@ pub struct SubjectOptions {
     pub timeout: Option<Duration>,
 }
 
+impl SubjectOptions {
+    fn subject(&self) -> Subject {
+        Subject {
+            name: self.function.clone(),
+            python: find_python(self.python.as_deref()),
+            setup: self.setup.join("\n"),
+            has_fresh_arguments: self.fresh_args,
+            timeout: self.timeout,
+            ..Subject::default()
+        }
+    }
+}
+
 /// The options that say with which arguments to call the function, and how often.
 #[derive(Args)]
 pub struct TimingOptions {
@@ -51,7 +67,16 @@ pub struct TimingOptions {
     pub processes: Option<u32>,
 }
 
+#[allow(dead_code)] // TEMPORARY
 impl TimingOptions {
+    /// Combines these options, the command's `other_flags` and pyproject.toml.
+    pub fn config(&self, other_flags: Settings) -> Result<BenchmarkConfig, Error> {
+        let subject = Subject { arguments: self.args.clone(), ..self.subject.subject() };
+        let mut config = BenchmarkConfig::load(subject, self.settings().or(other_flags))?;
+        config.plan.processes = self.processes.map(|processes| processes as usize);
+        Ok(config)
+    }
+
     pub fn settings(&self) -> Settings {
         Settings { warmup: self.warmup, iterations: self.iterations, ..Settings::default() }
     }
@@ -105,6 +130,15 @@ pub struct ComplexityOptions {
     pub keeping: RecordingOptions,
     #[command(flatten)]
     pub output: RunOutput,
+}
+
+#[allow(dead_code)] // TEMPORARY
+impl ComplexityOptions {
+    /// Combines these options and pyproject.toml.
+    pub fn config(&self) -> Result<BenchmarkConfig, Error> {
+        let subject = Subject { workload: Some(self.workload.clone()), ..self.subject.subject() };
+        BenchmarkConfig::load(subject, self.keeping.devices.settings())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -1,32 +1,36 @@
-//! Finds the files that configure perfx, among those that belong to other tools alone.
+//! Finds the pyproject.toml files that configure perfx. A broken one that is only for other tools is skipped.
 
 use std::path::Path;
 use std::sync::Once;
 
 use perfx_results::error::{Error, Result};
 
-use super::Config;
+use super::parse::PerfxTable;
 use crate::input;
 use crate::sys::stderr;
 
 const MAX_BYTES: u64 = 4 << 20;
 
-/// Reads each pyproject.toml that has a perfx table, from `folder` up.
-pub fn upwards(folder: &Path) -> Result<Vec<Config>> {
+/// Returns the perfx table of each pyproject.toml in `folder` and above it, the nearest first.
+pub fn tables_from(folder: &Path) -> Result<Vec<PerfxTable>> {
     let files = folder.ancestors().map(|folder| folder.join("pyproject.toml")).filter(|path| path.is_file());
     let mut found = Vec::new();
-    for (rank, path) in files.enumerate() {
+    for (index, path) in files.enumerate() {
         let bytes = match input::read_bytes(&path, MAX_BYTES) {
             Ok(bytes) => bytes,
-            Err(error) if rank == 0 => return Err(error),
+            Err(error) if index == 0 => return Err(error),
             Err(error) => {
                 warn_once(&error, "perfx goes on without that file");
                 continue;
             }
         };
         let is_ours = may_configure_perfx(&bytes);
-        match input::decode(bytes, &path).and_then(|text| Config::parse(&text, &path)) {
-            Ok(config) => found.extend(config),
+        match input::decode(bytes, &path).and_then(|text| PerfxTable::parse(&text, &path)) {
+            Ok(Some(table)) => {
+                tracing::debug!(file = %path.display(), "read [tool.perfx]");
+                found.push(table);
+            }
+            Ok(None) => {}
             Err(error) if is_ours => return Err(error),
             Err(error) => warn_once(&error, "The file has no [tool.perfx], so perfx goes on without it"),
         }
@@ -34,7 +38,7 @@ pub fn upwards(folder: &Path) -> Result<Vec<Config>> {
     Ok(found)
 }
 
-/// A command may ask for its configuration more than once.
+/// Warns only the first time, because a command may read its configuration more than once.
 fn warn_once(error: &Error, outcome: &str) {
     static WARNING: Once = Once::new();
     WARNING.call_once(|| stderr::warn(&format!("{}. {outcome}", error.cause)));
@@ -42,7 +46,7 @@ fn warn_once(error: &Error, outcome: &str) {
 
 /// Whether a file that cannot be parsed may have a table for perfx. A dependency on perfx is no such table.
 fn may_configure_perfx(bytes: &[u8]) -> bool {
-    // Without the zeros, the ASCII in UTF-16 reads as it does in UTF-8.
+    // Removing the zero bytes makes ASCII text in UTF-16 readable too.
     let text =
         String::from_utf8_lossy(bytes).to_lowercase().replace(['\0', ' ', '\t', '"', '\'', '-', '_'], "");
     let mut table = "";

@@ -10,16 +10,16 @@ use tempfile::TempDir;
 use crate::output::with_the_users_rights;
 
 const PREFIX: &str = "perfx-";
-/// This file is made once the folder is locked. So a folder that has it, and no lock, is a dead perfx's.
+/// This file is made once the folder is locked. So if a folder has it and is not locked, its perfx has died.
 const MARKER: &str = "perfx-scratch";
 
-/// Under sudo, the folder belongs to the invoking user.
-pub struct Scratch {
+/// A temporary folder that is locked while it is in use. Under sudo, it belongs to the invoking user.
+pub struct LockedTempDir {
     folder: TempDir,
     _lock: File,
 }
 
-impl Scratch {
+impl LockedTempDir {
     pub fn new() -> io::Result<Self> {
         with_the_users_rights(|| {
             let private = fs::Permissions::from_mode(0o700);
@@ -38,7 +38,7 @@ impl Scratch {
     }
 }
 
-/// Removes the user's folders that killed runs have left. A failure must not stop this run.
+/// Removes the user's folders that killed runs have left. Errors are ignored, since this run does not need that.
 pub fn remove_leftovers() {
     let _ = with_the_users_rights(|| {
         for entry in fs::read_dir(std::env::temp_dir())?.flatten() {
@@ -54,6 +54,7 @@ fn remove_if_abandoned(path: &Path) -> io::Result<()> {
     let folder = File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)?;
     let is_own = folder.metadata()?.uid() == rustix::process::geteuid().as_raw();
     if is_own && path.join(MARKER).exists() && folder.try_lock().is_ok() {
+        tracing::debug!(folder = %path.display(), "removing the folder of a killed run");
         fs::remove_dir_all(path)?;
     }
     Ok(())

@@ -1,4 +1,8 @@
-"""Waits for the work that a framework has queued. It imports none, and wakes no device."""
+"""Waits for the work that PyTorch, JAX or TensorFlow has queued on a device.
+
+This module imports no framework and initializes no device that the program has not used. Each
+`wait_for_...` function returns a function that waits, or None if there is nothing to wait for.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +12,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-MOST_THINGS = 256
+MAX_OBJECTS = 256
 
 
 def cuda_in_use() -> Any:
-    """`torch.cuda`, which serves AMD's GPUs too, once the program has used it."""
+    """Returns `torch.cuda`, which serves AMD's GPUs too, or None if the program has not used it."""
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
     return cuda if cuda is not None and cuda.is_initialized() else None
 
@@ -24,7 +28,7 @@ def wait_for_torch() -> Callable[[Any], object] | None:
 
     def wait(_: Any) -> None:
         for kind in used:
-            # Waiting for a device that was never used would take memory on it.
+            # Waiting for a device that was never used would allocate memory on it.
             others = [one for one in range(kind.device_count()) if kind.memory_reserved(one)]
             for device in {kind.current_device(), *others}:
                 kind.synchronize(device)
@@ -33,14 +37,18 @@ def wait_for_torch() -> Callable[[Any], object] | None:
 
 
 def arrays_in(result: Any, array_type: type) -> list[Any]:
-    """None at all, unless a short look finds every one. This runs while the clock does."""
-    things, arrays = [result], []
-    for thing in things:
-        if isinstance(thing, array_type):
-            arrays.append(thing)
-        elif isinstance(thing, (list, tuple, dict)) and len(things) + len(thing) <= MOST_THINGS:
-            things.extend(thing.values() if isinstance(thing, dict) else thing)
-        elif not isinstance(thing, (int, float, str, type(None))):
+    """Returns every array in a result, or an empty list if a short search cannot be sure of that.
+
+    The search is short because it is part of the timed batch.
+    """
+    objects = [result]
+    arrays = []
+    for one in objects:
+        if isinstance(one, array_type):
+            arrays.append(one)
+        elif isinstance(one, (list, tuple, dict)) and len(objects) + len(one) <= MAX_OBJECTS:
+            objects.extend(one.values() if isinstance(one, dict) else one)
+        elif not isinstance(one, (int, float, str, type(None))):
             return []
     return arrays
 
@@ -52,7 +60,7 @@ def wait_for_jax() -> Callable[[Any], object] | None:
         return None
 
     def wait(result: Any) -> None:
-        # A function that returns no array has left its work elsewhere.
+        # A function that returns no array may have stored its arrays anywhere.
         arrays = arrays_in(result, jax.Array) or jax.live_arrays()
         jax.block_until_ready([array for array in arrays if not array.is_deleted()])
 
@@ -71,6 +79,6 @@ def wait_for_tensorflow() -> Callable[[Any], object] | None:
 
 
 def device_waits() -> list[Callable[[Any], object]]:
-    """Each takes the last call's result."""
+    """Returns a function for each framework in use. It takes the last call's result, and waits."""
     waits = (wait_for_torch(), wait_for_jax(), wait_for_tensorflow())
     return [wait for wait in waits if wait is not None]

@@ -1,0 +1,62 @@
+//! Combines the flags and pyproject.toml into everything that a benchmark needs to know.
+
+use perfx_results::error::Result;
+use perfx_results::model::run::Thresholds;
+
+use super::subject::Subject;
+use crate::config::{Config, Settings, Switch};
+
+const DEFAULT_WARMUP: u32 = 5;
+const DEFAULT_ITERATIONS: u32 = 30;
+
+/// The configuration of `benchmark`, `baseline`, `complexity` and `overhead`, with every default applied.
+#[allow(dead_code)] // TEMPORARY
+pub struct BenchmarkConfig {
+    pub subject: Subject,
+    pub plan: TimingPlan,
+    /// Whether to report CPU time, and to make the pass under the tracer.
+    pub measures_cpu: bool,
+    pub thresholds: Thresholds,
+    /// The merged settings, from which the device monitor takes its `gpu` and `accelerator` switches.
+    pub device_settings: Settings,
+}
+
+/// How often to call the function, and what to measure besides its time.
+#[derive(Clone, Copy, Debug)]
+pub struct TimingPlan {
+    /// The number of untimed iterations in each process.
+    pub warmup: usize,
+    /// The number of timed iterations, in all processes together.
+    pub iterations: usize,
+    /// The number of processes that the user has asked for. Without one, it depends on the function's speed.
+    pub processes: Option<usize>,
+    pub measures_memory: bool,
+    pub measures_gpu: bool,
+}
+
+impl BenchmarkConfig {
+    /// Reads pyproject.toml for the subject's settings and marks. The `flags` take precedence over the file.
+    pub fn load(mut subject: Subject, flags: Settings) -> Result<Self> {
+        let file = Config::nearest()?;
+        subject.unrepeatable = file.unrepeatable();
+        let settings = flags.or(file.for_function(&subject.dotted()));
+        Ok(Self::new(subject, settings))
+    }
+
+    pub fn new(subject: Subject, settings: Settings) -> Self {
+        let plan = TimingPlan {
+            warmup: settings.warmup.unwrap_or(DEFAULT_WARMUP) as usize,
+            iterations: settings.iterations.unwrap_or(DEFAULT_ITERATIONS) as usize,
+            processes: None,
+            measures_memory: settings.memory != Some(Switch::Off),
+            measures_gpu: settings.gpu != Some(Switch::Off),
+        };
+        Self {
+            subject,
+            plan,
+            measures_cpu: settings.cpu != Some(Switch::Off),
+            thresholds: settings.thresholds(),
+            device_settings: settings,
+        }
+    }
+}

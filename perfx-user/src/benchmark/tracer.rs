@@ -1,0 +1,110 @@
+//! Runs `perfx trace` on a worker, as a user would, to get the kernel's metrics or to measure an engine's cost.
+
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use super::orphans;
+use super::worker::{Batch, Worker, WorkerResult};
+use crate::trace::backend::bpf::privileges;
+use crate::trace::engines::Engine;
+
+/// Batches are traced for this long, which is enough for a hundred CPU samples.
+const TRACE_TIME: Duration = Duration::from_millis(200);
+
+/// A child perfx that is tracing a worker. Dropping this ends the trace.
+pub struct Tracer {
+    child: Child,
+}
+
+impl Tracer {
+    /// Returns once the probes are armed. An error is the reason why they cannot be.
+    pub fn attach(worker: &Worker, function: &str, engine: Engine, probes_gpu: bool) -> Result<Self, String> {
+        privileges::check().map_err(|error| error.cause)?;
+        let mut command = Command::new(std::env::current_exe().map_err(|error| error.to_string())?);
+        command.args("trace --no-save --no-subprocesses --max-overhead off --format json".split(' '));
+        command.args(["--pid", &worker.pid().to_string(), "--func", function, "--engine", engine.name()]);
+        command.args(["--gpu", if probes_gpu { "auto" } else { "false" }, "--accelerator", "false"]);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        orphans::signal_when_perfx_ends(&mut command, Signal::TERM);
+        let mut tracer = Self { child: command.spawn().map_err(|error| error.to_string())? };
+        match tracer.wait_until_armed() {
+            Ok(()) => {
+                tracing::debug!(function, engine = engine.name(), "tracing a worker");
+                Ok(tracer)
+            }
+            Err(reason) => {
+                tracing::debug!(function, engine = engine.name(), reason, "cannot trace a worker");
+                Err(reason)
+            }
+        }
+    }
+
+    /// Reads the child's stderr up to the line that announces the trace, or up to an error.
+    fn wait_until_armed(&mut self) -> Result<(), String> {
+        if let Some(stderr) = &mut self.child.stderr {
+            for line in BufReader::new(stderr).lines().map_while(Result::ok) {
+                if let Some(cause) = line.strip_prefix("perfx: error: ") {
+                    return Err(cause.to_owned());
+                }
+                if line.starts_with("perfx: tracing") {
+                    return Ok(());
+                }
+            }
+        }
+        Err("the tracer ended unexpectedly".to_owned())
+    }
+
+    /// Ends the trace, and returns the traced function's part of the JSON result.
+    pub fn finish(mut self) -> Result<Value, String> {
+        self.terminate();
+        let mut output = Vec::new();
+        if let Some(stdout) = &mut self.child.stdout {
+            // If the read fails, the output does not parse.
+            let _ = stdout.read_to_end(&mut output);
+        }
+        let mut result: Value = serde_json::from_slice(&output).map_err(|_| "the tracer gave no result")?;
+        match result.pointer_mut("/functions/0") {
+            Some(function) if function["calls"].as_u64() > Some(0) => Ok(function.take()),
+            _ => Err("the tracer saw no call".to_owned()),
+        }
+    }
+
+    fn terminate(&self) {
+        let _ = rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), Signal::TERM);
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        self.terminate();
+        // With its pipes closed, the child cannot block on writing a result that nobody reads.
+        self.child.stdout = None;
+        self.child.stderr = None;
+        let _ = self.child.wait();
+    }
+}
+
+/// Traces some more batches, after the timed ones. Each batch counts as one call in the result.
+///
+/// The inner error says why there is no trace, which does not end the benchmark.
+pub fn trace_batches(
+    worker: &mut Worker,
+    batch: &Batch,
+    probes_gpu: bool,
+) -> WorkerResult<Result<Value, String>> {
+    let function = if batch.is_async() { "__main__.await_batch" } else { "__main__.run_batch" };
+    let tracer = match Tracer::attach(worker, function, Engine::Hook, probes_gpu) {
+        Ok(tracer) => tracer,
+        Err(reason) => return Ok(Err(reason)),
+    };
+    let start = Instant::now();
+    while start.elapsed() < TRACE_TIME {
+        worker.time_batch(batch, None)?;
+    }
+    Ok(tracer.finish())
+}

@@ -1,0 +1,44 @@
+//! Builds the command line that runs the worker's Python code. The code is embedded in perfx and passed
+//! as arguments, so nothing is written to disk.
+
+use std::os::fd::RawFd;
+use std::process::Command;
+
+use crate::benchmark::subject::Subject;
+use crate::launch::as_the_user;
+
+/// Runs the first argument, under the file name that marks the worker's own frames.
+const LOADER: &str = "import sys; exec(compile(sys.argv.pop(1), '<perfx>', 'exec'))";
+const BOOTSTRAP: &str = include_str!("../perfx_worker/bootstrap.py");
+/// The name and the source of each module. A module comes after those that it imports.
+const MODULES: [[&str; 2]; 11] = [
+    ["arguments", include_str!("../perfx_worker/arguments.py")],
+    ["describe", include_str!("../perfx_worker/describe.py")],
+    ["frameworks", include_str!("../perfx_worker/frameworks.py")],
+    ["lookup", include_str!("../perfx_worker/lookup.py")],
+    ["reference", include_str!("../perfx_worker/reference.py")],
+    ["repeatable", include_str!("../perfx_worker/repeatable.py")],
+    ["inputs", include_str!("../perfx_worker/inputs.py")],
+    ["batch", include_str!("../perfx_worker/batch.py")],
+    ["memory", include_str!("../perfx_worker/memory.py")],
+    ["worker", include_str!("../perfx_worker/worker.py")],
+    ["server", include_str!("../perfx_worker/server.py")],
+];
+
+/// Returns the command for a worker that serves on `socket`, and dumps its stacks on `dump_signal`.
+pub fn worker_command(subject: &Subject, socket: RawFd, dump_signal: i32) -> Command {
+    let mut command = as_the_user(&subject.python);
+    // `-B` keeps the user's folders free of bytecode files.
+    command.args(["-B", "-c", LOADER, BOOTSTRAP]);
+    command.args([socket.to_string(), dump_signal.to_string()]);
+    command.args(MODULES.as_flattened());
+    if let Some(folder) = &subject.folder {
+        command.current_dir(folder);
+    }
+    command
+}
+
+/// Whether a line of one of Python's stack dumps is a frame of the worker's own code.
+pub fn is_own_frame(line: &str) -> bool {
+    line.starts_with("  File \"<perfx>") || line.starts_with("  File \"<string>\", line 1 in <module>")
+}
