@@ -1,4 +1,4 @@
-//! `cargo xtask`: everything that developing perfx needs beyond cargo itself.
+//! `cargo xtask` has the commands that a developer of perfx needs and that cargo itself lacks.
 
 mod bench;
 mod conda;
@@ -8,6 +8,7 @@ mod demo;
 mod ebpf;
 mod fuzz;
 mod layouts;
+mod pictures;
 mod provision;
 mod random;
 mod shell;
@@ -39,32 +40,35 @@ enum Task {
     Bench(bench::Options),
     /// Attach and detach the hook engine many times, killing perfx in a tenth of them
     Cycles {
+        /// The number of cycles, which are shared among the interpreters
         #[arg(default_value_t = 1_000)]
         total: usize,
     },
-    /// Trace for a long time, with threads and workers coming and going
+    /// Trace for a long time, while threads and worker processes start and exit
     Soak {
         #[arg(value_parser = ["watch", "hook"])]
         engine: String,
         #[arg(long, default_value_t = 20.0)]
         minutes: f64,
     },
-    /// Run the fuzzers long
+    /// Run the fuzzers on many more cases than `test` does
     Fuzz {
-        /// How many times the cases that `test` runs
+        /// The multiple of the number of cases that `test` runs
         #[arg(default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
         rounds: u32,
     },
-    /// Trace random programs with every engine, and compare with their own counts
+    /// Trace random programs with every engine, and compare the counts with those that the programs log
     Random(random::Options),
     /// Rebuild the committed eBPF object
     Ebpf {
-        /// Fail if the committed object differs, and leave it alone
+        /// Do not replace the committed object, but fail if it differs
         #[arg(long)]
         check: bool,
     },
     /// Regenerate the layout table from the headers of every CPython release on conda-forge
     Layouts,
+    /// Regenerate the manual's pictures from real traces of the example service
+    Pictures,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -87,5 +91,6 @@ fn main() -> anyhow::Result<()> {
         Task::Ebpf { check: true } => ebpf::check(),
         Task::Ebpf { check: false } => ebpf::update(),
         Task::Layouts => layouts::update(),
+        Task::Pictures => pictures::run(),
     }
 }
