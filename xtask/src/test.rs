@@ -9,7 +9,7 @@ use perfx_tests::depth::Depth;
 use perfx_tests::paths;
 
 use crate::shell::{self, cargo, step};
-use crate::{ebpf, layouts, provision, system, vm};
+use crate::{ebpf, layouts, provision, vm};
 
 /// Filters for the tests that can run two at a time. The others compare clocks, or build the wheel, for which
 /// maturin moves the binary away for a while.
@@ -124,10 +124,10 @@ pub fn run(options: &Options) -> Result<()> {
 fn install(depth: Depth) -> Result<()> {
     provision::interpreters()?;
     if depth >= Depth::Standard {
-        system::readers()?;
+        provision::apt::readers()?;
     }
     if depth == Depth::Heavy {
-        system::heavy()?;
+        provision::apt::heavy()?;
         provision::musl()?;
         provision::embedders()?;
         provision::frameworks()?;
@@ -160,8 +160,11 @@ fn check_the_rest(depth: Depth) -> Result<()> {
         layouts::check()?;
     }
 
-    step("unit tests");
-    shell::run(&mut cargo("test --quiet --locked --workspace --exclude perfx-ebpf --lib --examples"))
+    step("unit tests, report snapshots and the layering of modules");
+    // The end-to-end tests are the package perfx-tests. They run later, as root.
+    let mut tests = cargo("test --quiet --locked --workspace --exclude perfx-ebpf --exclude perfx-tests");
+    // With `INSTA_UPDATE=no` a changed snapshot fails, and no file is written beside it.
+    shell::run(tests.args(["--lib", "--examples", "--test", "*"]).env("INSTA_UPDATE", "no"))
 }
 
 pub fn run_on_gpu(python: &Path) -> Result<()> {

@@ -9,3 +9,4 @@ mod live_view;
 mod otlp;
 mod prometheus;
 mod released_keys;
+mod verbose_log;

@@ -1,5 +1,7 @@
 //! Installs the interpreters and tools that the tests need, outside the source tree.
 
+pub mod apt;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -8,7 +10,7 @@ use perfx_tests::paths;
 use perfx_tests::python::{self, MINORS, Python};
 
 use crate::debian::Release;
-use crate::{conda, shell, system};
+use crate::{conda, shell};
 
 const USDT_PACKAGES: &str = "python3.9-minimal libpython3.9-minimal libpython3.9-stdlib";
 const DEBIAN_12_PACKAGES: &str = "python3.11-minimal libpython3.11-minimal libpython3.11-stdlib libpython3.11-testsuite \
@@ -30,7 +32,7 @@ fn packages(minor: u32, folder: &Path, names: &str) -> Result<()> {
 }
 
 pub fn interpreters() -> Result<()> {
-    system::core()?;
+    apt::core()?;
     for minor in MINORS {
         interpreter(minor)?;
         // Every build of one version shares this folder, through PYTHONPATH.
