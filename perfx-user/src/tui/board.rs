@@ -13,9 +13,8 @@ use super::{Setting, slow_line};
 use crate::sys::clock::monotonic_ns;
 use crate::sys::locking::lock;
 use crate::sys::stderr;
-use crate::trace::pipeline::split::Split;
-use crate::trace::pipeline::tail::Tail;
-use crate::trace::pipeline::{Aggregates, Ended};
+use crate::trace::pipeline::CompletedCall;
+use crate::trace::pipeline::aggregate::{Aggregates, SlowCallDetector, TimeSplit};
 use crate::trace::registry::Registry;
 use crate::trace::session::processes::{Bulletin, Status};
 use crate::trace::session::stats::Exposure;
@@ -42,9 +41,9 @@ pub struct Second {
 struct Track {
     /// By their number, and only those that had calls.
     seconds: VecDeque<(u64, Second)>,
-    split: Split,
+    split: TimeSplit,
     wall_ns: u64,
-    tail: Tail,
+    tail: SlowCallDetector,
 }
 
 pub struct Row {
@@ -58,7 +57,7 @@ pub struct Row {
     pub percentiles: [Option<u64>; 3],
     /// Whole seconds, the latest last.
     pub seconds: Vec<Second>,
-    pub split: Split,
+    pub split: TimeSplit,
 }
 
 #[derive(Default)]
@@ -124,7 +123,7 @@ impl Board {
         })
     }
 
-    pub fn add(&mut self, function: &str, ended: &Ended) {
+    pub fn add(&mut self, function: &str, ended: &CompletedCall) {
         let (call, track) = (ended.event, self.tracks.entry(ended.event.function).or_default());
         let number = (call.start_ns + call.wall_ns).saturating_sub(self.started_ns) / 1_000_000_000;
         if track.seconds.back().is_none_or(|&(latest, _)| latest < number) {

@@ -18,7 +18,7 @@ use super::keys::Key;
 use super::terminal::Page;
 use super::widgets::{ACCENT, Cursor, Rows, compact, fitted, put, sparkline, title, wrapped};
 use crate::sys::locking::lock;
-use crate::trace::pipeline::split::{Part, Split};
+use crate::trace::pipeline::aggregate::{TimePart, TimeSplit};
 
 /// The heading of each figure, its width, and the least width of terminal that shows it.
 const COLUMNS: [(&str, usize, u16); 7] = [
@@ -119,7 +119,7 @@ fn slow_call(name: &str, call: &Call) -> Line<'static> {
 }
 
 /// Each part in words, with its share, the largest first. The samples divide the CPU time.
-fn shares(split: &Split) -> Vec<(&'static str, f64)> {
+fn shares(split: &TimeSplit) -> Vec<(&'static str, f64)> {
     let (whole_ns, samples) = (split.times_ns.values().sum::<u64>(), split.samples.values().sum::<u64>());
     let mut parts: Vec<(&str, u64)> = Vec::new();
     for (&part, &time_ns) in &split.times_ns {
@@ -127,11 +127,11 @@ fn shares(split: &Split) -> Vec<(&'static str, f64)> {
             (breakdown::words(cause), (time_ns as f64 * found as f64 / samples as f64) as u64)
         };
         match part {
-            Part::Cpu if samples > 0 => parts.extend(split.samples.iter().map(of_cpu)),
-            Part::Cpu => parts.push(("on a CPU", time_ns)),
-            Part::Wait(cause) => parts.push((breakdown::words(cause), time_ns)),
-            Part::Blocked => parts.push(("blocked", time_ns)),
-            Part::Unknown => parts.push(("not known", time_ns)),
+            TimePart::Cpu if samples > 0 => parts.extend(split.samples.iter().map(of_cpu)),
+            TimePart::Cpu => parts.push(("on a CPU", time_ns)),
+            TimePart::Wait(cause) => parts.push((breakdown::words(cause), time_ns)),
+            TimePart::Blocked => parts.push(("blocked", time_ns)),
+            TimePart::Unknown => parts.push(("not known", time_ns)),
         }
     }
     parts.sort_by_key(|&(_, time_ns)| Reverse(time_ns));
@@ -225,7 +225,7 @@ mod tests {
             rate: Some(90.0),
             percentiles: [Some(2_000_000), Some(3_000_000), Some(7_000_000)],
             seconds: Vec::new(),
-            split: Split::default(),
+            split: TimeSplit::default(),
         };
         let mut status = Status { lost: vec![("cut_by_gap", 3)], ..Status::default() };
         status
@@ -251,7 +251,7 @@ mod tests {
             rate: Some(0.2),
             percentiles: [Some(1), None, Some(1 << 50)],
             seconds: vec![Second { calls: 3, slowest_ns: 1 << 50 }; 120],
-            split: Split { times_ns: [(Part::Cpu, 5)].into(), ..Split::default() },
+            split: TimeSplit { times_ns: [(TimePart::Cpu, 5)].into(), ..TimeSplit::default() },
         };
         let note = Some("a\n".repeat(99));
         let snapshot =

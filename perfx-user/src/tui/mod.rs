@@ -22,8 +22,9 @@ use self::progress::Progress;
 pub use self::terminal::Handover;
 use crate::output::PendingFile;
 use crate::sys::stderr;
-use crate::trace::pipeline::agent::Observer;
-use crate::trace::pipeline::{Aggregates, Ended};
+use crate::trace::pipeline::CompletedCall;
+use crate::trace::pipeline::aggregate::Aggregates;
+use crate::trace::pipeline::read::Observer;
 use crate::trace::registry::Registry;
 use crate::trace::rig::News;
 use crate::trace::session::processes::Bulletin;
@@ -108,7 +109,7 @@ fn slow_line(function: &str, call: &Call) -> String {
 }
 
 impl Observer for Live {
-    fn call(&mut self, function: &str, ended: &Ended) {
+    fn call(&mut self, function: &str, ended: &CompletedCall) {
         match &mut self.display {
             Display::View(board) => board.add(function, ended),
             _ if ended.is_slow => self.say(slow_line(function, &ended.describe())),

@@ -8,7 +8,7 @@ use perfx_results::text::{self, count, nanoseconds};
 use super::board::completeness;
 use super::terminal;
 use crate::sys::stderr;
-use crate::trace::pipeline::{Aggregate, Aggregates};
+use crate::trace::pipeline::aggregate::{Aggregates, FunctionStats};
 use crate::trace::registry::Registry;
 use crate::trace::session::processes::Bulletin;
 
@@ -35,7 +35,7 @@ impl Progress {
             return;
         }
         self.drawn = Instant::now();
-        let total = |of: fn(&Aggregate) -> u64| aggregates.functions.iter().map(of).sum();
+        let total = |of: fn(&FunctionStats) -> u64| aggregates.functions.iter().map(of).sum();
         let status = self.bulletin.latest();
         let of_each = status.exposures.keys().map(|&function| completeness(&status, function));
         let seen = of_each.max().unwrap_or_default();

@@ -19,9 +19,8 @@ pub use self::queue::Counts;
 use self::queue::Queue;
 use super::inert;
 use crate::sys::clock::monotonic_ns;
-use crate::trace::pipeline::Ended;
-use crate::trace::pipeline::split::Split;
-use crate::trace::pipeline::tail::Tail;
+use crate::trace::pipeline::CompletedCall;
+use crate::trace::pipeline::aggregate::{SlowCallDetector, TimeSplit};
 use crate::trace::registry::Registry;
 use crate::trace::session::processes::Bulletin;
 
@@ -30,7 +29,7 @@ pub struct Spans {
     registry: Registry,
     bulletin: Bulletin,
     /// By function. `None` if `--slower-than` says what is slow.
-    tails: Option<HashMap<u16, Tail>>,
+    tails: Option<HashMap<u16, SlowCallDetector>>,
     has_told: bool,
 }
 
@@ -49,9 +48,9 @@ impl Spans {
         self.queue.counts()
     }
 
-    pub fn add(&mut self, ended: &Ended) {
+    pub fn add(&mut self, ended: &CompletedCall) {
         let tail = self.tails.as_mut().map(|tails| tails.entry(ended.event.function).or_default());
-        if tail.map_or(ended.is_slow, |tail| tail.add(ended.event.wall_ns) || tail.is_early()) {
+        if tail.map_or(ended.is_slow, |tail| tail.add(ended.event.wall_ns) || tail.has_too_few_calls()) {
             self.queue.offer(|| span(&self.registry, &self.bulletin, ended));
         }
     }
@@ -67,7 +66,7 @@ impl Spans {
     }
 }
 
-fn span(registry: &Registry, bulletin: &Bulletin, ended: &Ended) -> Span {
+fn span(registry: &Registry, bulletin: &Bulletin, ended: &CompletedCall) -> Span {
     let call = ended.event;
     let entry = registry.lock().entries[usize::from(call.function)].clone();
     let name = inert(&entry.name);
@@ -82,13 +81,13 @@ fn span(registry: &Registry, bulletin: &Bulletin, ended: &Ended) -> Span {
     if let Some(exposure) = bulletin.latest().exposure(call.function, true) {
         attributes.push(Attribute::real("perfx.cpu_coverage", exposure.cpu_coverage()));
     }
-    let mut split = Split::default();
+    let mut split = TimeSplit::default();
     split.add(ended);
     let times = split.times_ns.into_iter();
     attributes.extend(
         times.map(|(part, time_ns)| Attribute::number(&format!("perfx.time.{}_ns", part.key()), time_ns)),
     );
-    if let Some(mostly) = ended.time().and_then(|time| time.mostly()) {
+    if let Some(mostly) = ended.breakdown().and_then(|time| time.mostly()) {
         attributes.push(Attribute::text("perfx.cause.name", breakdown::key(mostly.cause)));
         attributes.extend(mostly.place.into_iter().flat_map(|place| {
             [

@@ -13,7 +13,7 @@ use prometheus_client::registry::Registry;
 
 use super::{BOUNDS, Row};
 use crate::export::otlp::Counts;
-use crate::trace::pipeline::split::Part;
+use crate::trace::pipeline::aggregate::TimePart;
 use crate::trace::session::processes::Status;
 
 /// A copy of everything, so that no lock is held while it is written out.
@@ -89,8 +89,8 @@ impl Scrape {
     fn causes(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let times = self.rows.iter().flat_map(|row| {
             let time = |part| seconds(row.split.times_ns.get(&part).copied().unwrap_or(0));
-            let is_known = |part: &Part| *part == Part::Unknown || row.split.is_known();
-            Part::all(self.explains)
+            let is_known = |part: &TimePart| *part == TimePart::Unknown || row.split.is_known();
+            TimePart::all(self.explains)
                 .filter(is_known)
                 .map(move |part| (row.labels(Some(part.key())), time(part)))
         });

@@ -1,4 +1,4 @@
-//! Turns the kernel's records into aggregates.
+//! Takes each record through the stages after reading: correlate, symbolize and aggregate.
 
 use std::time::Duration;
 
@@ -6,54 +6,84 @@ use perfx_common::calls::{CallEvent, flag};
 use perfx_common::telemetry::marks::{Head, record};
 use perfx_results::model::explanation::Omission;
 
-use super::by_test::ByTest;
-use super::explained::runs_on_a_loop;
-use super::figures::Meter;
-use super::greenlets::GreenletUsers;
-use super::joining::{self, Details, Joiner, Step};
-use super::sites::Sites;
-use super::timeline::Recent;
-use super::{Aggregates, Calendar, Ended};
+use super::aggregate::{Aggregates, ByTest, RecentEvents, runs_on_event_loop};
+use super::completed_call::CompletedCall;
+use super::correlate::{CallDetails, Correlator, GreenletDetector, Interval};
+use super::metrics::MetricSet;
+use super::records;
+use super::symbolize::Symbolizer;
+use super::wall_clock::WallClock;
 use crate::cpython::Kind;
 use crate::process::Pid;
-use crate::trace::registry::Registry;
+use crate::trace::registry::{Contents, Registry};
 
+/// The state of the whole pipeline. When the trace is over, the result is built from it.
 pub struct Collector {
     registry: Registry,
-    /// Copies, so that the registry is never locked while the observer blocks.
-    pub(super) names: Vec<String>,
-    kinds: Vec<Option<Kind>>,
-    /// How many selectors had matched when they were made.
-    matched: usize,
-    /// How many more calls count.
-    pub(super) wanted: u64,
+    functions: FunctionCache,
+    /// How many more calls to collect before `--count` is reached.
+    remaining_calls: u64,
     pub slower_than: Option<Duration>,
-    pub calendar: Calendar,
-    pub meter: Meter,
+    pub calendar: WallClock,
+    pub meter: MetricSet,
     pub aggregates: Aggregates,
+    pub timeline: RecentEvents,
+    /// The calls of each pytest test. This is `None` unless the trace is split by test.
     pub by_test: Option<ByTest>,
     /// When the ring buffer was last so full that the kernel may have dropped marks.
     pub(super) fell_behind_ns: u64,
-    greenlet_users: GreenletUsers,
-    joiner: Joiner,
+    greenlets: GreenletDetector,
+    correlator: Correlator,
+}
+
+/// A copy of what the collector needs from the registry, indexed by function number. With it, the
+/// registry is never locked while the observer blocks.
+#[derive(Default)]
+struct FunctionCache {
+    names: Vec<String>,
+    kinds: Vec<Option<Kind>>,
+    /// How many selectors had matched when the copy was made.
+    matched_selectors: usize,
+}
+
+impl FunctionCache {
+    /// Copies the registry again if it has changed, and tells the symbolizer of the traced files.
+    fn refresh(&mut self, registry: &Contents, symbolizer: &mut Symbolizer) {
+        // A block gets its number before it is found, so finding it adds a match but no entry.
+        if registry.entries.len() == self.names.len() && registry.matched.len() == self.matched_selectors {
+            return;
+        }
+        let new_entries = &registry.entries[self.names.len()..];
+        self.names.extend(new_entries.iter().map(|entry| entry.name.clone()));
+        self.kinds = registry.entries.iter().map(|entry| entry.kind).collect();
+        self.matched_selectors = registry.matched.len();
+        for entry in &registry.entries {
+            symbolizer.add_traced_file(&entry.file);
+        }
+    }
 }
 
 impl Collector {
-    pub fn new(registry: Registry, meter: Meter, count: Option<u64>, slower_than: Option<Duration>) -> Self {
+    /// Creates a collector that stops after `count` calls, if that is given.
+    pub fn new(
+        registry: Registry,
+        metrics: MetricSet,
+        count: Option<u64>,
+        slower_than: Option<Duration>,
+    ) -> Self {
         Self {
-            joiner: Joiner::new(Sites::new(registry.clone())),
+            correlator: Correlator::new(Symbolizer::new(registry.clone())),
             registry,
-            names: Vec::new(),
-            kinds: Vec::new(),
-            matched: 0,
+            functions: FunctionCache::default(),
+            remaining_calls: count.unwrap_or(u64::MAX),
+            slower_than,
+            calendar: WallClock::new(),
+            meter: metrics,
+            aggregates: Aggregates::default(),
+            timeline: RecentEvents::default(),
             by_test: None,
             fell_behind_ns: 0,
-            greenlet_users: GreenletUsers::default(),
-            wanted: count.unwrap_or(u64::MAX),
-            slower_than,
-            calendar: Calendar::new(),
-            meter,
-            aggregates: Aggregates::default(),
+            greenlets: GreenletDetector::default(),
         }
     }
 
@@ -61,92 +91,132 @@ impl Collector {
         Self { by_test: is_wanted.then(ByTest::default), ..self }
     }
 
-    /// `room` is for so many calls and waits.
-    pub fn with_timeline(mut self, room: usize) -> Self {
-        self.joiner.recent.room = room;
-        self
+    /// Keeps the latest `capacity` calls and waits for the timeline.
+    pub fn with_timeline(self, capacity: usize) -> Self {
+        Self { timeline: RecentEvents::new(capacity), ..self }
     }
 
-    pub fn recent(&self) -> &Recent {
-        &self.joiner.recent
+    pub fn symbolizer(&self) -> &Symbolizer {
+        &self.correlator.symbolizer
     }
 
-    pub fn sites(&self) -> &Sites {
-        &self.joiner.sites
+    pub(super) fn has_reached_count(&self) -> bool {
+        self.remaining_calls == 0
     }
 
-    pub(super) fn hear(&mut self, bytes: &[u8], on_call: impl FnOnce(&str, &Ended)) -> Option<()> {
-        let call = joining::read::<CallEvent>(bytes).filter(|call| call.record == record::CALL);
+    /// Handles one record of any kind. If it completes a call, `on_call` gets the function's name
+    /// and the call.
+    pub(super) fn handle_record(&mut self, bytes: &[u8], on_call: impl FnOnce(&str, &CompletedCall)) {
+        let Some(head) = records::parse::<Head>(bytes) else { return };
         let registry = self.registry.lock();
-        // A block has its number before it is found.
-        if (registry.entries.len(), registry.matched.len()) != (self.names.len(), self.matched) {
-            self.names.extend(registry.entries[self.names.len()..].iter().map(|entry| entry.name.clone()));
-            (self.kinds, self.matched) =
-                (registry.entries.iter().map(|entry| entry.kind).collect(), registry.matched.len());
-            registry.entries.iter().for_each(|entry| self.joiner.sites.add_traced_file(&entry.file));
-        }
-        let pid = call.map(|call| registry.pid_of(call.process));
-        let has_driver = call.is_some_and(|call| {
-            registry.drivers.covers(call.process, call.start_ns, call.start_ns + call.wall_ns)
-        });
-        if let Some(head) = joining::read::<Head>(bytes).filter(|head| head.record == record::TEST) {
-            return self.by_test.as_mut().map(|by_test| by_test.change(registry.pid_of(head.process), bytes));
-        }
-        drop(registry);
-
-        // Under the hook engine a function's number comes from the target.
-        let on_step = |step: Step| {
-            if self.kinds.get(usize::from(step.function)).copied().is_some_and(runs_on_a_loop) {
-                self.aggregates.function(step.function).explained.add_step(&step);
+        self.functions.refresh(&registry, &mut self.correlator.symbolizer);
+        match head.record {
+            record::CALL => {
+                let Some(event) = records::parse::<CallEvent>(bytes) else { return };
+                let pid = registry.pid_of(event.process);
+                let end_ns = event.start_ns + event.wall_ns;
+                let was_driver_probed = registry.drivers.covers(event.process, event.start_ns, end_ns);
+                drop(registry);
+                self.handle_call(event, pid, was_driver_probed, on_call);
             }
-        };
-        let Some((mut call, pid)) = call.zip(pid) else { return self.joiner.hear(bytes, on_step) };
-        self.names.get(usize::from(call.function))?;
-        let details = self.meter.reach.explanations.ok().and_then(|()| self.joiner.finish(&call, on_step));
-        let omission = self.omission(&call, pid, details.as_ref());
-        if omission == Some(Omission::Greenlets) {
-            // Its split is the thread's, and includes the other greenlets.
-            call.flags |= flag::UNSTEPPED;
+            record::TEST => {
+                if let Some(by_test) = &mut self.by_test {
+                    by_test.handle_test_change(registry.pid_of(head.process), bytes);
+                }
+            }
+            _ => {
+                drop(registry);
+                self.correlator.handle_mark(bytes, |interval| {
+                    add_interval(interval, &self.functions, &mut self.aggregates, &mut self.timeline);
+                });
+            }
         }
-        let details = details.filter(|_| omission.is_none()).map(|details| {
-            let lacks_a_size = details.ledger.activity.as_ref().is_some_and(|activity| activity.lacks_a_size);
-            Details { has_driver: has_driver && !lacks_a_size, ..details }
-        });
-        self.joiner.recent.add_call(&call);
-        let ended = Ended {
-            event: &call,
+    }
+
+    fn handle_call(
+        &mut self,
+        mut event: CallEvent,
+        pid: Pid,
+        was_driver_probed: bool,
+        on_call: impl FnOnce(&str, &CompletedCall),
+    ) {
+        // Under the hook engine the target supplies the function's number, so it may be any value.
+        let function = usize::from(event.function);
+        if function >= self.functions.names.len() {
+            return;
+        }
+        let mut details = None;
+        if self.meter.reach.explanations.is_ok() {
+            details = self.correlator.finish_call(&event, |interval| {
+                add_interval(interval, &self.functions, &mut self.aggregates, &mut self.timeline);
+            });
+        }
+        let omission = self.omission(&event, pid, details.as_ref());
+        if omission.is_some() {
+            details = None;
+        }
+        if omission == Some(Omission::Greenlets) {
+            // The kernel measured the whole thread, so the split includes the other greenlets' time.
+            event.flags |= flag::UNSTEPPED;
+        }
+        if let Some(details) = &mut details {
+            let has_unknown_size = details.telemetry.gpu.as_ref().is_some_and(|gpu| gpu.has_unknown_size);
+            details.has_gpu_metrics = was_driver_probed && !has_unknown_size;
+        }
+        let call = CompletedCall {
+            event: &event,
             pid,
-            is_slow: self.slower_than.is_some_and(|limit| Duration::from_nanos(call.wall_ns) > limit),
+            is_slow: self.slower_than.is_some_and(|limit| Duration::from_nanos(event.wall_ns) > limit),
             details: details.as_ref(),
             omission,
-            meter: &self.meter,
-            sites: &self.joiner.sites,
-            calendar: self.calendar,
+            metrics: &self.meter,
+            symbolizer: &self.correlator.symbolizer,
+            wall_clock: self.calendar,
         };
-        self.wanted -= 1;
-        self.by_test.iter_mut().for_each(|by_test| by_test.add(&call, pid));
-        self.aggregates.add(&ended, self.kinds[usize::from(call.function)]);
-        on_call(&self.names[usize::from(call.function)], &ended);
-        Some(())
+        self.remaining_calls -= 1;
+        self.timeline.add_call(&event);
+        if let Some(by_test) = &mut self.by_test {
+            by_test.add(&event, pid);
+        }
+        self.aggregates.add(&call, self.functions.kinds[function]);
+        on_call(&self.functions.names[function], &call);
     }
 
-    /// Why a call that should have details must do without.
-    fn omission(&mut self, call: &CallEvent, pid: Pid, details: Option<&Details>) -> Option<Omission> {
-        if call.has(flag::UNSTEPPED) || self.meter.reach.explanations.is_err() {
+    /// Returns why a call that should have details must do without them.
+    fn omission(&mut self, event: &CallEvent, pid: Pid, details: Option<&CallDetails>) -> Option<Omission> {
+        if event.has(flag::UNSTEPPED) || self.meter.reach.explanations.is_err() {
             return None;
         }
-        // An engine that sees a switch gives the greenlet a strand of its own.
-        let mut may_switch_unseen =
-            || call.strand == 0 && !call.has(flag::NATIVE) && self.greenlet_users.contains(pid);
+        // An engine that sees greenlet switches gives each greenlet a call stack other than 0.
+        let mut can_switch_unseen =
+            || event.strand == 0 && !event.has(flag::NATIVE) && self.greenlets.is_loaded_in(pid);
         match details {
-            Some(details) if details.ledger.may_have_switched && may_switch_unseen() => {
+            Some(details) if details.telemetry.may_have_switched_greenlets && can_switch_unseen() => {
                 Some(Omission::Greenlets)
             }
             Some(_) => None,
-            None if call.start_ns <= self.fell_behind_ns => Some(Omission::FellBehind),
-            None if call.start_ns <= self.joiner.evicted_ns => Some(Omission::NoRoom),
-            None if may_switch_unseen() => Some(Omission::Greenlets),
+            None if event.start_ns <= self.fell_behind_ns => Some(Omission::FellBehind),
+            None if event.start_ns <= self.correlator.last_eviction_ns => Some(Omission::NoRoom),
+            None if can_switch_unseen() => Some(Omission::Greenlets),
             None => Some(Omission::Unknown),
         }
+    }
+}
+
+/// Adds a step or a wait that the correlator has found to the aggregate that keeps it.
+fn add_interval(
+    interval: Interval,
+    functions: &FunctionCache,
+    aggregates: &mut Aggregates,
+    timeline: &mut RecentEvents,
+) {
+    match interval {
+        Interval::Step(step) => {
+            // Under the hook engine the target supplies the function's number, so it may be any value.
+            if functions.kinds.get(usize::from(step.function)).copied().is_some_and(runs_on_event_loop) {
+                aggregates.function_mut(step.function).explained.add_step(&step);
+            }
+        }
+        Interval::Wait(wait) => timeline.add_wait(&wait),
     }
 }

@@ -6,21 +6,23 @@ use perfx_results::model::{Distribution, Histogram};
 
 use super::buckets;
 
-/// Buckets are then at most 1/128 of their value wide.
+/// With this many bits, a bucket is at most 1/128 of its value wide.
 const SIGNIFICANT_BITS: u32 = 8;
 
+/// A histogram, with an exact count, total, minimum, maximum, mean and standard deviation.
 #[derive(Clone, Default)]
 pub struct Accumulator {
-    /// By the value nearest to zero. Sparse: a thousand functions' dense histograms would take 180 MB.
+    /// The count of each bucket, by the bucket's value that is nearest to zero. The histogram is
+    /// sparse, because dense ones for a thousand functions would take 180 MB.
     buckets: BTreeMap<i64, u64>,
     count: u64,
     min: i64,
     max: i64,
     total: i64,
-    /// Welford's running mean and sum of squared deviations, which lose no precision to a
-    /// large mean.
+    /// The running mean and the sum of squared deviations from it, by Welford's method. Unlike a sum of
+    /// squares, that loses no precision when the mean is large.
     mean: f64,
-    squares: f64,
+    squared_deviations: f64,
 }
 
 fn bucket_width(value: i64) -> i64 {
@@ -28,49 +30,56 @@ fn bucket_width(value: i64) -> i64 {
 }
 
 impl Accumulator {
-    /// A value that `is_in_total` already, as part of another, is not added to that again.
-    pub fn add(&mut self, value: u64, is_in_total: bool) {
-        self.add_signed(i64::try_from(value).unwrap_or(i64::MAX), is_in_total);
+    /// Adds a value. If it `is_nested`, as the time of a recursive call is in the outer call's, it
+    /// counts in the distribution but not in the total.
+    pub fn add(&mut self, value: u64, is_nested: bool) {
+        self.add_signed(i64::try_from(value).unwrap_or(i64::MAX), is_nested);
     }
 
-    pub fn add_signed(&mut self, value: i64, is_in_total: bool) {
-        self.repeat(value, 1);
-        self.total = self.total.saturating_add(if is_in_total { 0 } else { value });
+    pub fn add_signed(&mut self, value: i64, is_nested: bool) {
+        self.add_repeated(value, 1);
+        if !is_nested {
+            self.total = self.total.saturating_add(value);
+        }
     }
 
-    fn repeat(&mut self, value: i64, times: u64) {
+    fn add_repeated(&mut self, value: i64, times: u64) {
         let nearest_to_zero = (value.saturating_abs() & !(bucket_width(value) - 1)) * value.signum();
         *self.buckets.entry(nearest_to_zero).or_default() += times;
-        (self.min, self.max) =
-            if self.count == 0 { (value, value) } else { (self.min.min(value), self.max.max(value)) };
+        self.min = if self.is_empty() { value } else { self.min.min(value) };
+        self.max = if self.is_empty() { value } else { self.max.max(value) };
         self.count += times;
         let deviation = (value as f64 - self.mean) * times as f64;
         self.mean += deviation / self.count as f64;
-        self.squares += deviation * (value as f64 - self.mean);
+        self.squared_deviations += deviation * (value as f64 - self.mean);
     }
 
-    /// With as many zeros more as it takes to have `count` values.
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// Returns a copy that is padded with zeros to `count` values.
     pub fn with_zeros(&self, count: u64) -> Self {
-        let mut whole = self.clone();
+        let mut padded = self.clone();
         if count > self.count {
-            whole.repeat(0, count - self.count);
+            padded.add_repeated(0, count - self.count);
         }
-        whole
+        padded
     }
 
-    /// The middle of a bucket, but never beyond what was seen.
+    /// Returns the middle of a bucket, clamped to the range of the values that were added.
     fn middle(&self, bucket: i64) -> i64 {
         (bucket + bucket.signum() * (bucket_width(bucket) / 2)).clamp(self.min, self.max)
     }
 
-    fn at_rank(&self, quantile: f64) -> Option<i64> {
+    fn signed_percentile(&self, quantile: f64) -> Option<i64> {
         let counted = self.buckets.iter().map(|(&bucket, &count)| (bucket, count));
-        buckets::holding(counted, self.count, quantile).map(|bucket| self.middle(bucket))
+        buckets::at_quantile(counted, self.count, quantile).map(|bucket| self.middle(bucket))
     }
 
-    /// By nearest rank.
+    /// Returns a quantile by the nearest-rank method, or `None` if there are no values.
     pub fn percentile(&self, quantile: f64) -> Option<u64> {
-        self.at_rank(quantile).map(i64::cast_unsigned)
+        self.signed_percentile(quantile).map(i64::cast_unsigned)
     }
 
     pub fn summary(&self) -> Option<Distribution> {
@@ -86,11 +95,11 @@ impl Accumulator {
             min: self.min,
             max: self.max,
             mean: self.mean,
-            median: self.at_rank(0.5)?,
-            p90: self.at_rank(0.9)?,
-            p95: self.at_rank(0.95)?,
-            p99: self.at_rank(0.99)?,
-            stddev: (self.squares / (self.count - 1).max(1) as f64).sqrt(),
+            median: self.signed_percentile(0.5)?,
+            p90: self.signed_percentile(0.9)?,
+            p95: self.signed_percentile(0.95)?,
+            p99: self.signed_percentile(0.99)?,
+            stddev: (self.squared_deviations / (self.count - 1).max(1) as f64).sqrt(),
             resolution: None,
             multiplexed: None,
             running_share: None,
@@ -107,7 +116,8 @@ mod tests {
     fn summaries_match_exact_statistics() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
-            let (count, bits) = (random.usize(2..2_000), random.u32(1..44));
+            let count = random.usize(2..2_000);
+            let bits = random.u32(1..44);
             let mut values: Vec<u64> =
                 (0..count).map(|_| random.u64(..1 << bits) >> random.u32(..bits)).collect();
             let mut accumulator = Accumulator::default();
@@ -135,7 +145,7 @@ mod tests {
     }
 
     #[test]
-    fn zeros_that_were_only_counted_lie_between_the_signs() {
+    fn padding_zeros_lie_between_the_negative_and_the_positive_values() {
         let mut accumulator = Accumulator::default();
         for value in [-4_096, -8, 6] {
             accumulator.add_signed(value, false);
@@ -152,7 +162,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_has_no_summary() {
+    fn an_empty_accumulator_has_no_summary() {
         assert!(Accumulator::default().summary().is_none());
     }
 }

@@ -1,4 +1,4 @@
-//! Sums samples and waits by their whole stacks, in a tree of bounded size.
+//! Numbers whole stacks in a tree of bounded size, and sums the samples and the waits at each stack.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,21 +10,32 @@ use crate::trace::backend::bpf::telemetry::sampler::PERIOD_NS;
 const MAX_FRAMES: usize = 8_192;
 const MAX_NAME_BYTES: usize = 1 << 20;
 
-/// The innermost frame. The default is no stack at all.
+/// Identifies a stack by the number of its innermost frame. `None` is the empty stack.
 pub type StackId = Option<u32>;
 
 #[derive(Default)]
+struct Totals {
+    time_ns: u64,
+    count: u64,
+}
+
+#[derive(Default)]
 pub struct StackTree {
+    /// The number of each distinct line.
     places: HashMap<Place, u32>,
+    /// The size of the names in `places`.
     name_bytes: usize,
+    /// The number of each frame, which is a line together with the frame of its caller.
     frames: HashMap<Frame, u32>,
-    weights: BTreeMap<(StackId, Cause), (u64, u64)>,
+    weights: BTreeMap<(StackId, Cause), Totals>,
+    /// Whether some stack has lost its inner frames because the tree was full.
     is_truncated: bool,
 }
 
 impl StackTree {
-    /// `places` are from the outside in. What finds no room is left off.
-    pub fn number(&mut self, places: impl Iterator<Item = Place>) -> StackId {
+    /// Returns the id of a stack, whose `places` come outermost first. If the tree is full, the inner
+    /// frames that it does not have yet are left off.
+    pub fn intern(&mut self, places: impl Iterator<Item = Place>) -> StackId {
         let mut parent = None;
         for place in places {
             let Some(frame) = self.child(parent, place) else {
@@ -36,18 +47,25 @@ impl StackTree {
         parent
     }
 
+    /// Finds or adds the frame for `place` under `parent`. Returns `None` if the tree is full.
     fn child(&mut self, parent: StackId, place: Place) -> Option<u32> {
-        let known = self.places.get(&place).copied();
-        if let Some(frame) = known.and_then(|place| self.frames.get(&Frame { parent, place })) {
-            return Some(*frame);
+        let mut name_bytes = self.name_bytes;
+        match self.places.get(&place) {
+            Some(&place) => {
+                if let Some(&frame) = self.frames.get(&Frame { parent, place }) {
+                    return Some(frame);
+                }
+            }
+            None => name_bytes += place.function.len() + place.file.len(),
         }
-        let name_bytes = self.name_bytes + known.map_or(place.function.len() + place.file.len(), |_| 0);
         if self.frames.len() >= MAX_FRAMES || name_bytes > MAX_NAME_BYTES {
             return None;
         }
         self.name_bytes = name_bytes;
-        let (next_place, frame) = (self.places.len() as u32, self.frames.len() as u32);
-        self.frames.insert(Frame { parent, place: *self.places.entry(place).or_insert(next_place) }, frame);
+        let next_place = self.places.len() as u32;
+        let place = *self.places.entry(place).or_insert(next_place);
+        let frame = self.frames.len() as u32;
+        self.frames.insert(Frame { parent, place }, frame);
         Some(frame)
     }
 
@@ -56,8 +74,9 @@ impl StackTree {
     }
 
     pub fn add_wait(&mut self, stack: StackId, cause: Cause, time_ns: u64) {
-        let sums = self.weights.entry((stack, cause)).or_default();
-        *sums = (sums.0.saturating_add(time_ns), sums.1 + 1);
+        let totals = self.weights.entry((stack, cause)).or_default();
+        totals.time_ns = totals.time_ns.saturating_add(time_ns);
+        totals.count += 1;
     }
 
     pub fn summary(&self) -> Stacks {
@@ -71,7 +90,7 @@ impl StackTree {
             places: by_number(&self.places),
             frames: by_number(&self.frames),
             weights: weights
-                .map(|(&(frame, cause), &(time_ns, count))| Weight { frame, cause, time_ns, count })
+                .map(|(&(frame, cause), &Totals { time_ns, count })| Weight { frame, cause, time_ns, count })
                 .collect(),
             is_truncated: self.is_truncated,
         }
@@ -84,10 +103,10 @@ mod tests {
 
     #[test]
     fn stacks_share_their_callers_and_lose_no_time_when_the_tree_is_full() {
-        let (mut tree, at) =
-            (StackTree::default(), |line| Place { function: "f".into(), file: "a.py".into(), line });
+        let mut tree = StackTree::default();
+        let at = |line| Place { function: "f".into(), file: "a.py".into(), line };
         for line in 1..=10_000 {
-            let stack = tree.number([at(0), at(line)].into_iter());
+            let stack = tree.intern([at(0), at(line)].into_iter());
             tree.add_wait(stack, Cause::Lock, 5);
         }
         let stacks = tree.summary();

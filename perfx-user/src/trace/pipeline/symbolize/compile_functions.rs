@@ -1,11 +1,13 @@
-//! The functions in which frameworks trace and compile. Time with one on the stack is compilation.
+//! The functions in which machine learning frameworks trace and compile. Time that is spent with one of
+//! them on the stack counts as compilation.
 
 use perfx_results::model::breakdown::Place;
 
 pub const TORCH: &str = "torch.compile";
 
-/// A framework, the end of a file's path, and functions there; none stands for all. Inner ones are
-/// listed too, since a compiler's stack can be deeper than a walk goes.
+/// Each row has a framework, the end of a file's path, and functions in that file. An empty list stands
+/// for every function. Inner functions are listed too, because a compiler's stack can be deeper than
+/// the kernel walks.
 const COMPILE_FUNCTIONS: [(&str, &str, &[&str]); 14] = [
     ("JAX", "/jax/_src/pjit.py", &["_trace_for_jit", "_create_pjit_jaxpr"]),
     (
@@ -31,13 +33,19 @@ const COMPILE_FUNCTIONS: [(&str, &str, &[&str]); 14] = [
     ("tf.function", "/polymorphic_function/polymorphic_function.py", &["_initialize"]),
 ];
 
-/// The depth of the outermost compile function on a stack, and its framework. The innermost frame is first.
+/// Finds the outermost compile function on a stack, whose innermost frame is first. Returns the
+/// frame's index and the framework.
 pub fn find(stack: &[Option<Place>]) -> Option<(usize, &'static str)> {
-    let from_outside = stack.iter().enumerate().rev();
-    let known = from_outside.filter_map(|(depth, place)| Some((depth, place.as_ref()?)));
-    known
-        .take_while(|(_, place)| !is_importing_torch(place))
-        .find_map(|(depth, place)| Some((depth, framework_at(place)?)))
+    for (depth, place) in stack.iter().enumerate().rev() {
+        let Some(place) = place else { continue };
+        if is_importing_torch(place) {
+            return None;
+        }
+        if let Some(framework) = framework_at(place) {
+            return Some((depth, framework));
+        }
+    }
+    None
 }
 
 /// PyTorch imports its compiler on first use, as when an optimizer is built. That runs the class
@@ -49,17 +57,17 @@ fn is_importing_torch(place: &Place) -> bool {
 
 fn framework_at(Place { function, file, .. }: &Place) -> Option<&'static str> {
     let name = function.rsplit('.').next()?;
-    let fits = |(_, ending, names): &&(_, &str, &[&str])| {
-        file.ends_with(ending) && (names.is_empty() || names.contains(&name))
+    let is_match = |(_, suffix, names): &&(_, &str, &[&str])| {
+        file.ends_with(suffix) && (names.is_empty() || names.contains(&name))
     };
-    COMPILE_FUNCTIONS.iter().find(fits).map(|(framework, ..)| *framework)
+    COMPILE_FUNCTIONS.iter().find(is_match).map(|(framework, ..)| *framework)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The frames are the outermost first.
+    /// Searches a stack that is given as files and functions, the outermost first.
     fn find_in(frames: &[(&str, &str)]) -> Option<(usize, &'static str)> {
         let place = |&(file, function): &(&str, &str)| {
             Some(Place { function: function.into(), file: format!("/site-packages/{file}").into(), line: 1 })

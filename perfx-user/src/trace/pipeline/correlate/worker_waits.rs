@@ -1,46 +1,16 @@
-//! Tells a wait for workers from the sleep, the pipe or the lock through which a library waits.
+//! Recognises a wait for workers. The kernel sees only the sleep, the pipe or the lock through which a
+//! library waits for them.
 
 use perfx_common::telemetry::Cause;
 use perfx_common::telemetry::waits::{Wait, flag};
-use perfx_results::model::breakdown::Place;
 use perfx_results::model::explanation::WorkerWaits;
 
 use crate::trace::backend::bpf::telemetry::sampler::PERIOD_NS;
+use crate::trace::pipeline::symbolize::Awaited;
 
-/// What a library function waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Awaited {
-    /// Workers, which may be threads or processes.
-    Workers,
-    Processes,
-    /// A message from another process, which may be a worker or the one that hands out the work.
-    Message,
-}
-
-/// The end of a file's path, functions there, and what they wait for.
-const WAITING_FUNCTIONS: [(&str, &[&str], Awaited); 11] = [
-    ("/threading.py", &["join", "start"], Awaited::Workers),
-    ("/queue.py", &["join"], Awaited::Workers),
-    ("/concurrent/futures/_base.py", &["result", "exception", "wait", "as_completed"], Awaited::Workers),
-    ("/multiprocessing/pool.py", &["wait", "next", "join"], Awaited::Workers),
-    ("/joblib/parallel.py", &["_retrieve", "retrieve"], Awaited::Workers),
-    ("/multiprocessing/process.py", &["join"], Awaited::Processes),
-    ("/multiprocessing/queues.py", &["join"], Awaited::Processes),
-    ("/subprocess.py", &["wait", "communicate"], Awaited::Processes),
-    ("/torch/utils/data/dataloader.py", &["_try_get_data"], Awaited::Processes),
-    ("/multiprocessing/queues.py", &["get"], Awaited::Message),
-    ("/multiprocessing/connection.py", &["recv", "recv_bytes", "poll", "wait"], Awaited::Message),
-];
-
-pub fn awaited_at(Place { function, file, .. }: &Place) -> Option<Awaited> {
-    let name = function.rsplit('.').next()?;
-    let found =
-        WAITING_FUNCTIONS.iter().find(|(ending, names, _)| file.ends_with(ending) && names.contains(&name));
-    found.map(|(.., awaited)| *awaited)
-}
-
-/// What one wait tells of the workers. `None` if it was no wait for workers.
-pub fn describe(wait: &Wait, blocked_ns: u64, awaited: Option<Awaited>) -> Option<WorkerWaits> {
+/// Returns what one wait says about the workers, or `None` if it was not a wait for workers. `awaited`
+/// comes from the stack on which the thread waited.
+pub fn classify(wait: &Wait, blocked_ns: u64, awaited: Option<Awaited>) -> Option<WorkerWaits> {
     let has = |flag| wait.flags & flag != 0;
     let blocked_on = Cause::numbered(wait.cause);
     let children_cpu_ns = wait.child_samples.saturating_mul(PERIOD_NS);
@@ -56,7 +26,8 @@ pub fn describe(wait: &Wait, blocked_ns: u64, awaited: Option<Awaited>) -> Optio
         return None;
     }
     let mut waits = WorkerWaits::default();
-    // If a thread did the work itself, a child process that ran meanwhile has nothing to do with it.
+    // The thread that ended the wait may only have relayed the result of a child process. If it did the
+    // work itself, a child that ran meanwhile has nothing to do with the wait.
     let may_be_relayed =
         has(flag::BY_CHILD) || has(flag::BY_UNSEEN_THREAD) && children_cpu_ns > wait.expected_ns;
     if has(flag::HANDED_OVER) && !may_be_relayed && awaited != Some(Awaited::Processes) {
@@ -70,7 +41,7 @@ pub fn describe(wait: &Wait, blocked_ns: u64, awaited: Option<Awaited>) -> Optio
     if is_for_processes {
         waits.for_processes_ns = blocked_ns;
         waits.processes_cpu_ns = children_cpu_ns;
-        // A sample can stand for more than a short wait lasted.
+        // One sample can stand for more time than a short wait lasted.
         waits.busy_processes_ns = children_cpu_ns.min(blocked_ns + PERIOD_NS);
     } else if blocked_on == Cause::Sleep {
         waits.polled_ns = blocked_ns;
@@ -84,10 +55,11 @@ mod tests {
 
     const WAIT_NS: u64 = 10 * PERIOD_NS;
 
-    /// The CPU time that is put down to worker processes, in samples, while a child is busy.
-    fn beside_a_child(cause: Cause, flags: u16, awaited: Option<Awaited>) -> Option<u64> {
+    /// Returns how many samples are attributed to worker processes, for a wait during which a child was
+    /// busy.
+    fn worker_samples(cause: Cause, flags: u16, awaited: Option<Awaited>) -> Option<u64> {
         let wait = Wait { cause: cause as u16, flags, child_samples: 10, ..Wait::default() };
-        Some(describe(&wait, WAIT_NS, awaited)?.processes_cpu_ns / PERIOD_NS)
+        Some(classify(&wait, WAIT_NS, awaited)?.processes_cpu_ns / PERIOD_NS)
     }
 
     #[test]
@@ -106,13 +78,13 @@ mod tests {
             (Cause::Lock, by_child, None, None),
             (Cause::Gil, 0, Some(Awaited::Processes), None),
         ] {
-            assert_eq!(beside_a_child(cause, flags, awaited), expected, "{cause:?} {flags} {awaited:?}");
+            assert_eq!(worker_samples(cause, flags, awaited), expected, "{cause:?} {flags} {awaited:?}");
         }
     }
 
     #[test]
     fn a_worker_that_waits_for_its_next_task_is_not_waiting_for_workers() {
         let wait = Wait { cause: Cause::OtherIo as u16, ..Wait::default() };
-        assert!(describe(&wait, WAIT_NS, Some(Awaited::Message)).is_none());
+        assert!(classify(&wait, WAIT_NS, Some(Awaited::Message)).is_none());
     }
 }

@@ -1,0 +1,105 @@
+//! What is kept of one function's explained calls, in order to say where its time goes.
+
+use std::collections::BTreeMap;
+
+use perfx_common::calls::flag;
+use perfx_common::telemetry::driver::Act;
+use perfx_common::telemetry::marks::{READINGS, reading};
+use perfx_results::model::explanation::Omission;
+
+use super::latency_cohorts::{CohortKey, LatencyCohorts};
+use super::metric_distributions::MetricDistributions;
+use crate::cpython::Kind;
+use crate::trace::pipeline::completed_call::CompletedCall;
+use crate::trace::pipeline::correlate::{CallDetails, GpuActivity, StepInterval, TimeByLine, WaitEvidence};
+
+/// A step of this length counts as blocking its event loop, where it holds up every other task.
+pub const BLOCKING_STEP_NS: u64 = 10_000_000;
+const MAX_LONGEST_STEPS: usize = 10;
+
+pub fn runs_on_event_loop(kind: Option<Kind>) -> bool {
+    matches!(kind, Some(Kind::Coroutine | Kind::AsyncGenerator))
+}
+
+/// A *warm-up* call is the first in its process, if it compiled. Every compiled function compiles once,
+/// which says nothing about its later calls, so most sums here leave warm-up out.
+#[derive(Default)]
+pub struct ExplainedCalls {
+    pub distributions: MetricDistributions,
+    pub cohorts: LatencyCohorts,
+    /// The number of calls that were timed but not explained, by the reason.
+    pub omitted_calls: BTreeMap<Omission, u64>,
+    /// The framework that compiled during any call.
+    pub compiler: Option<&'static str>,
+    /// The number of calls after warm-up that compiled.
+    pub compiling_calls: u64,
+    /// The requests to a GPU's driver after warm-up.
+    pub activity: GpuActivity,
+    /// The evidence about the waits after warm-up.
+    pub witnesses: WaitEvidence,
+    /// The sums of the calls' readings after warm-up.
+    pub grown: [u64; READINGS],
+    /// The number of steps that took at least [`BLOCKING_STEP_NS`].
+    pub blocking_steps: u64,
+    /// The start, the wall time and the breakdown of the longest such steps, the longest first.
+    pub longest_steps: Vec<(u64, u64, TimeByLine)>,
+}
+
+impl ExplainedCalls {
+    /// Adds a call. `free_entries` is how many more entries the cohorts of all functions may keep.
+    pub(super) fn add(
+        &mut self,
+        call: &CompletedCall,
+        details: &CallDetails,
+        kind: Option<Kind>,
+        is_first_in_process: bool,
+        free_entries: &mut usize,
+    ) {
+        let event = call.event;
+        self.distributions.add(call.metrics, event, details, runs_on_event_loop(kind));
+        if event.has(flag::RECURSIVE) {
+            // The outermost call will bring the same marks again.
+            return;
+        }
+        let telemetry = &details.telemetry;
+        let is_warm_up = is_first_in_process && telemetry.compiler.is_some();
+        let cohort = CohortKey { is_warm_up, ..CohortKey::new(event.wall_ns, call.is_slow) };
+        self.cohorts.add(cohort, event.wall_ns, &telemetry.times, free_entries);
+        self.compiler = self.compiler.or(telemetry.compiler);
+        if is_warm_up {
+            return;
+        }
+        self.compiling_calls += u64::from(telemetry.compiler.is_some());
+        if let Some(gpu) = &telemetry.gpu {
+            self.activity.merge(gpu);
+        }
+        self.witnesses.merge(&telemetry.evidence);
+        for (sum, more) in self.grown.iter_mut().zip(&telemetry.readings) {
+            *sum = sum.wrapping_add(*more);
+        }
+    }
+
+    pub fn add_step(&mut self, step: &StepInterval) {
+        if step.wall_ns < BLOCKING_STEP_NS {
+            return;
+        }
+        self.blocking_steps += 1;
+        let rank = self.longest_steps.partition_point(|(_, wall_ns, _)| *wall_ns >= step.wall_ns);
+        if rank < MAX_LONGEST_STEPS {
+            self.longest_steps.truncate(MAX_LONGEST_STEPS - 1);
+            self.longest_steps.insert(rank, (step.start_ns, step.wall_ns, step.times.clone()));
+        }
+    }
+
+    /// Returns the most frequent reason for which a call was not explained.
+    pub fn main_omission(&self) -> Option<Omission> {
+        self.omitted_calls.iter().max_by_key(|(_, calls)| **calls).map(|(omission, _)| *omission)
+    }
+
+    /// Returns how many calls lack GPU metrics. That is no loss, and the answer is zero, unless the
+    /// function is known to use a GPU.
+    pub fn calls_without_gpu_metrics(&self) -> u64 {
+        let uses_a_gpu = self.activity.time_ns(&Act::ALL) + self.grown[reading::GPU_LAUNCHES] > 0;
+        if uses_a_gpu { self.distributions.calls_without_gpu_metrics() } else { 0 }
+    }
+}

@@ -1,0 +1,102 @@
+//! The statistics of one function's calls.
+
+use std::collections::BTreeMap;
+
+use perfx_common::calls::{CallEvent, flag};
+use perfx_results::model::{Call, Measured, Metrics, Usage};
+
+use super::accumulator::Accumulator;
+use super::explained_calls::ExplainedCalls;
+use super::latency_over_time::LatencyOverTime;
+use crate::process::Pid;
+use crate::trace::pipeline::completed_call::CompletedCall;
+
+const MAX_SLOWEST_CALLS: usize = 10;
+
+pub const NO_CALLS: &str = "no call was seen from start to end";
+
+/// The number and the wall times of some calls, such as those of one process or one test.
+#[derive(Default)]
+pub struct CallStats {
+    pub calls: u64,
+    pub errors: u64,
+    pub wall: Accumulator,
+}
+
+impl CallStats {
+    pub fn add(&mut self, call: &CallEvent) {
+        self.calls += 1;
+        self.errors += u64::from(call.has(flag::RAISED));
+        self.wall.add(call.wall_ns, call.has(flag::RECURSIVE));
+    }
+}
+
+#[derive(Default)]
+pub struct FunctionStats {
+    pub all: CallStats,
+    /// The calls of each process. The processes beyond the limit share the key `None`.
+    pub by_process: BTreeMap<Option<Pid>, CallStats>,
+    /// The CPU samples that found a call in a bulk copy, which watchpoints slow down on some CPUs.
+    pub copy_samples: u64,
+    pub recursive_calls: u64,
+    /// The slowest calls in full, the slowest first.
+    pub slowest: Vec<Call>,
+    pub explained: ExplainedCalls,
+    /// The latency over time, which is kept only for the first functions to be called.
+    pub periods: Option<LatencyOverTime>,
+    was_suspended: bool,
+    self_time: Accumulator,
+    cpu: Accumulator,
+    runqueue: Accumulator,
+    blocked: Accumulator,
+    suspended: Accumulator,
+    context_switches: Accumulator,
+}
+
+impl FunctionStats {
+    /// Adds the call's times. [`super::Aggregates`] updates `by_process` and `explained`, since their
+    /// limits apply to all functions together.
+    pub(super) fn add(&mut self, call: &CompletedCall) {
+        let event = call.event;
+        let is_recursive = event.has(flag::RECURSIVE);
+        self.all.add(event);
+        if let Some(periods) = &mut self.periods {
+            periods.add(event.start_ns + event.wall_ns, event.wall_ns, event.has(flag::RAISED));
+        }
+        self.recursive_calls += u64::from(is_recursive);
+        self.self_time.add(event.self_ns, false);
+        if !event.has(flag::UNSTEPPED) {
+            if !is_recursive {
+                self.copy_samples += u64::from(event.copy_samples);
+            }
+            self.was_suspended |= event.suspended_ns > 0;
+            self.cpu.add(event.cpu_ns(), is_recursive);
+            self.runqueue.add(event.runqueue_ns, is_recursive);
+            self.blocked.add(event.blocked_ns, is_recursive);
+            self.suspended.add(event.suspended_ns, is_recursive);
+            self.context_switches.add(event.context_switches.into(), is_recursive);
+        }
+        let rank = self.slowest.partition_point(|slow| slow.wall_ns >= event.wall_ns);
+        if rank < MAX_SLOWEST_CALLS {
+            self.slowest.truncate(MAX_SLOWEST_CALLS - 1);
+            self.slowest.insert(rank, call.describe());
+        }
+    }
+
+    /// Summarises the times for the result. `why_no_split` is the reason that is given if only the wall
+    /// time of every call is known.
+    pub fn metrics(&self, can_be_suspended: bool, why_no_split: &str, usage: Usage) -> Metrics {
+        let why_empty = if self.all.calls == 0 { NO_CALLS } else { why_no_split };
+        let measured = |values: &Accumulator| Measured::or_because(values.summary(), why_empty);
+        Metrics {
+            wall_ns: measured(&self.all.wall),
+            self_ns: measured(&self.self_time),
+            cpu_ns: measured(&self.cpu),
+            runqueue_ns: measured(&self.runqueue),
+            blocked_ns: measured(&self.blocked),
+            suspended_ns: (can_be_suspended || self.was_suspended).then(|| measured(&self.suspended)),
+            context_switches: measured(&self.context_switches),
+            usage,
+        }
+    }
+}

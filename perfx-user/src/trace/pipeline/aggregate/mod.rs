@@ -1,0 +1,31 @@
+//! The fourth stage: sums completed calls into statistics of bounded size.
+//!
+//! [`Aggregates`] is what a trace's result is built from. [`TimeSplit`] and [`SlowCallDetector`] serve
+//! the live view and the exporters, and [`Profiler`] serves `perfx top`.
+
+mod accumulator;
+mod aggregates;
+mod buckets;
+mod by_test;
+mod explained_calls;
+mod function_stats;
+mod latency_cohorts;
+mod latency_over_time;
+mod metric_distributions;
+mod profiler;
+mod slow_call_detector;
+mod time_split;
+mod timeline;
+
+#[allow(unused_imports)] // TEMPORARY
+pub use self::aggregates::{Aggregates, FUNCTIONS_OVER_TIME, NodeStats};
+pub use self::by_test::ByTest;
+pub use self::explained_calls::{BLOCKING_STEP_NS, ExplainedCalls, runs_on_event_loop};
+#[allow(unused_imports)] // TEMPORARY
+pub use self::function_stats::{CallStats, FunctionStats, NO_CALLS};
+pub use self::metric_distributions::MetricDistributions;
+pub use self::profiler::{Profiler, selector_of};
+pub use self::slow_call_detector::SlowCallDetector;
+pub use self::time_split::{TimePart, TimeSplit};
+pub use self::timeline::RecentEvents;
+pub use self::{aggregates::NodeStats as Sums, function_stats::CallStats as Row}; // TEMPORARY

@@ -1,0 +1,94 @@
+//! The sums of the marks that were made inside a call, or inside one step of it.
+
+use perfx_common::telemetry::marks::{Count, MAX_COUNTERS, READINGS};
+use perfx_results::model::explanation::WorkerWaits;
+
+use super::gpu_activity::GpuActivity;
+use super::time_by_line::TimeByLine;
+
+/// What is known of a whole call beyond the times in its own record.
+#[derive(Default)]
+pub struct CallDetails {
+    pub telemetry: CallTelemetry,
+    pub longest_step_ns: u64,
+    /// Whether the GPU's driver was probed throughout the call, and gave the size of every request.
+    pub has_gpu_metrics: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CallTelemetry {
+    /// How many marks have been added. The call's record says how many there should be.
+    pub marks: u64,
+    pub times: TimeByLine,
+    pub evidence: WaitEvidence,
+    /// By how much each of the kernel's running totals grew, such as those of page faults and of bytes
+    /// read. The indices are in [`perfx_common::telemetry::marks::reading`].
+    pub readings: [u64; READINGS],
+    /// The values of the performance counters, by slot.
+    pub counts: [Count; MAX_COUNTERS],
+    /// Whether the counters were not read for some part of the time, so that `counts` cannot be used.
+    pub has_invalid_counts: bool,
+    /// Whether the thread blocked outside the traced code, or began a call that has not ended. A switch
+    /// to another greenlet can look like either.
+    pub may_have_switched_greenlets: bool,
+    /// The requests to a GPU's driver. They are boxed because most calls make none.
+    pub gpu: Option<Box<GpuActivity>>,
+    /// The framework whose compiler was found on a stack.
+    pub compiler: Option<&'static str>,
+}
+
+impl CallTelemetry {
+    pub fn blocked_in_driver_ns(&self) -> u64 {
+        self.gpu.as_ref().map_or(0, |gpu| gpu.blocked_ns)
+    }
+
+    pub fn add_readings(&mut self, readings: &[u64; READINGS]) {
+        for (sum, more) in self.readings.iter_mut().zip(readings) {
+            // Resident memory can shrink, and a negative change arrives in two's complement.
+            *sum = sum.wrapping_add(*more);
+        }
+    }
+
+    pub fn add_counts(&mut self, counts: &[Count; MAX_COUNTERS]) {
+        for (sum, more) in self.counts.iter_mut().zip(counts) {
+            sum.value = sum.value.saturating_add(more.value);
+            sum.enabled_ns = sum.enabled_ns.saturating_add(more.enabled_ns);
+            sum.running_ns = sum.running_ns.saturating_add(more.running_ns);
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.marks += other.marks;
+        self.times.merge(&other.times, TimeByLine::MAX_ENTRIES_PER_CALL);
+        self.evidence.merge(&other.evidence);
+        self.add_readings(&other.readings);
+        self.add_counts(&other.counts);
+        self.has_invalid_counts |= other.has_invalid_counts;
+        self.may_have_switched_greenlets |= other.may_have_switched_greenlets;
+        self.compiler = self.compiler.or(other.compiler);
+        if let Some(gpu) = &other.gpu {
+            self.gpu.get_or_insert_default().merge(gpu);
+        }
+    }
+}
+
+/// Measurements with which the bottleneck analysis confirms the cause of a wait.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WaitEvidence {
+    /// The time in lock waits that another thread ended, and not a timeout or a signal.
+    pub handed_over_ns: u64,
+    /// The time that the thread waited for a CPU after it was preempted.
+    pub preempted_ns: u64,
+    /// The time in sleeps, as far as the code asked for it.
+    pub asked_to_sleep_ns: u64,
+    pub workers: WorkerWaits,
+}
+
+impl WaitEvidence {
+    pub fn merge(&mut self, other: &Self) {
+        self.handed_over_ns += other.handed_over_ns;
+        self.preempted_ns += other.preempted_ns;
+        self.asked_to_sleep_ns += other.asked_to_sleep_ns;
+        self.workers.merge(&other.workers);
+    }
+}

@@ -1,0 +1,503 @@
+//! Matches marks to the calls in which they were made.
+//!
+//! A *step* is one stretch of a call between two suspensions, so a plain function's call has one step.
+//! A *call stack* is the nested steps that are in progress on one thread, or on one of its greenlets.
+//!
+//! A mark names its call stack and the start of the innermost step. The marks of a call stack are
+//! summed in a stack of segments, one for each step in progress. When a step ends, it owns the segments
+//! from its start on. Their sum is then added to the segment of the step around it.
+
+use std::collections::HashMap;
+
+use perfx_common::calls::{CallEvent, flag};
+use perfx_common::telemetry::driver::{DriverMark, LOCATED_NS};
+use perfx_common::telemetry::marks::{CountsMark, Head, StepMark, UseMark, WaitMark, record};
+use perfx_common::telemetry::{Cause, waits};
+
+use super::call_telemetry::{CallDetails, CallTelemetry};
+use super::time_by_line::TimeByLine;
+use super::{gpu_activity, worker_waits};
+use crate::sys::clock::monotonic_ns;
+use crate::trace::pipeline::records::{parse, parse_stack};
+use crate::trace::pipeline::symbolize::{Interpreter, ResolvedStack, SiteId, Symbolizer};
+
+/// The bound on the correlator's memory, in units of about 40 bytes. It needs one because abandoned
+/// calls leave their marks behind.
+const MAX_UNITS: usize = 400_000;
+const UNITS_PER_TELEMETRY: usize = 12;
+const UNITS_PER_CALL_STACK: usize = 2;
+/// The memory is compared with its bound once in this many records.
+const RECORDS_PER_CHECK: u64 = 8_192;
+
+/// The causes that, together with the time blocked in a GPU's driver, make up a call's `blocked_ns`.
+const BLOCKED_CAUSES: [Cause; 9] = [
+    Cause::Gil,
+    Cause::Lock,
+    Cause::Workers,
+    Cause::Network,
+    Cause::Disk,
+    Cause::OtherIo,
+    Cause::Sleep,
+    Cause::Other,
+    Cause::CompileWait,
+];
+
+/// A stretch of time that the correlator reports as soon as it has ended, ahead of its call.
+#[derive(Clone, Copy)]
+pub enum Interval<'a> {
+    Step(StepInterval<'a>),
+    Wait(WaitInterval),
+}
+
+#[derive(Clone, Copy)]
+pub struct StepInterval<'a> {
+    pub function: u16,
+    pub start_ns: u64,
+    pub wall_ns: u64,
+    pub times: &'a TimeByLine,
+}
+
+#[derive(Clone, Copy)]
+pub struct WaitInterval {
+    pub process: u64,
+    pub thread: u32,
+    pub start_ns: u64,
+    pub time_ns: u64,
+    pub cause: Cause,
+    pub site: SiteId,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct CallStackKey {
+    process: u64,
+    thread: u32,
+    /// The call stack's number, which tells apart the greenlets of one thread.
+    number: u32,
+}
+
+impl CallStackKey {
+    fn of(head: &Head) -> Self {
+        Self { process: head.process, thread: head.thread, number: head.strand }
+    }
+}
+
+/// The marks of one step in progress.
+#[derive(Default)]
+struct Segment {
+    start_ns: u64,
+    telemetry: CallTelemetry,
+}
+
+/// The marks of one call stack that belong to steps which have not ended yet.
+#[derive(Default)]
+struct PendingMarks {
+    /// The segments, the earliest first.
+    segments: Vec<Segment>,
+    /// The stack of the next wait or driver call, which the kernel sends in a record ahead of it.
+    wait_stack: ResolvedStack,
+    /// The number of the record that last used this entry.
+    last_used: u64,
+}
+
+impl PendingMarks {
+    /// Returns the telemetry of the step that began at `start_ns`, which is now the innermost one. Later
+    /// segments belong to steps whose end was never seen, and are merged into it.
+    fn segment(&mut self, start_ns: u64) -> &mut CallTelemetry {
+        let index = self.segments.partition_point(|segment| segment.start_ns < start_ns);
+        if index == self.segments.len() {
+            self.segments.push(Segment::default());
+        }
+        let abandoned = self.segments.split_off(index + 1);
+        let segment = &mut self.segments[index];
+        segment.start_ns = start_ns;
+        for other in &abandoned {
+            segment.telemetry.merge(&other.telemetry);
+            segment.telemetry.may_have_switched_greenlets = true;
+        }
+        &mut segment.telemetry
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct CallKey {
+    process: u64,
+    function: u16,
+    start_ns: u64,
+}
+
+/// A call of a coroutine or a generator, between two of its steps.
+#[derive(Default)]
+struct SuspendedCall {
+    /// The sums of the steps so far.
+    details: CallDetails,
+    /// When the call reached an `await`, and the site of that. This is `None` at a `yield`.
+    awaiting: Option<(u64, SiteId)>,
+    /// The number of the record that last used this entry.
+    last_used: u64,
+}
+
+impl SuspendedCall {
+    /// Adds a step, and the time for which the call was awaiting before it.
+    fn add_step(&mut self, start_ns: u64, end_ns: u64, step: &CallTelemetry) {
+        let details = &mut self.details;
+        if let Some((suspended_at_ns, site)) = self.awaiting.take() {
+            details.telemetry.times.add(Cause::Suspended, site, start_ns.saturating_sub(suspended_at_ns));
+        }
+        details.telemetry.merge(step);
+        details.longest_step_ns = details.longest_step_ns.max(end_ns.saturating_sub(start_ns));
+    }
+}
+
+pub struct Correlator {
+    pub symbolizer: Symbolizer,
+    call_stacks: HashMap<CallStackKey, PendingMarks>,
+    suspended_calls: HashMap<CallKey, Box<SuspendedCall>>,
+    /// How many records have been handled, not counting those of calls.
+    records: u64,
+    /// When marks were last evicted to keep within the bound on memory.
+    pub last_eviction_ns: u64,
+}
+
+impl Correlator {
+    pub fn new(symbolizer: Symbolizer) -> Self {
+        Self {
+            symbolizer,
+            call_stacks: HashMap::new(),
+            suspended_calls: HashMap::new(),
+            records: 0,
+            last_eviction_ns: 0,
+        }
+    }
+
+    fn pending(&mut self, head: &Head) -> &mut PendingMarks {
+        let pending = self.call_stacks.entry(CallStackKey::of(head)).or_default();
+        pending.last_used = self.records;
+        pending
+    }
+
+    /// Counts a mark, and returns the telemetry of the step in which it was made.
+    fn count_mark(&mut self, head: &Head) -> &mut CallTelemetry {
+        let telemetry = self.pending(head).segment(head.since_ns);
+        telemetry.marks += 1;
+        telemetry
+    }
+
+    /// Handles any record but that of a call. Returns `None` if the record is too short.
+    pub fn handle_mark(&mut self, bytes: &[u8], on_interval: impl FnMut(Interval)) -> Option<()> {
+        self.records += 1;
+        if self.records.is_multiple_of(RECORDS_PER_CHECK) {
+            self.evict_least_recently_used();
+        }
+        let head: Head = parse(bytes)?;
+        match head.record {
+            record::LEAVING => {
+                let (_, frames) = parse_stack(bytes)?;
+                let stack = self.symbolizer.resolve(Interpreter::of(&head), frames);
+                self.pending(&head).wait_stack = stack;
+            }
+            record::SAMPLE => {
+                let (sample, frames) = parse_stack(bytes)?;
+                let stack = self.symbolizer.resolve(Interpreter::of(&head), frames);
+                self.add_sample(&head, stack, Cause::numbered(sample.cause as u16));
+            }
+            record::WAIT => self.add_wait(&parse(bytes)?, on_interval),
+            record::DRIVER => self.add_driver_call(&parse(bytes)?, on_interval),
+            record::USE => {
+                let mark: UseMark = parse(bytes)?;
+                self.count_mark(&head).add_readings(&mark.grown);
+            }
+            record::COUNTS => {
+                let mark: CountsMark = parse(bytes)?;
+                let telemetry = self.count_mark(&head);
+                telemetry.has_invalid_counts |= mark.is_void != 0;
+                telemetry.add_counts(&mark.grown);
+            }
+            record::STEP => self.suspend_call(&parse(bytes)?, on_interval),
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn add_sample(&mut self, head: &Head, stack: ResolvedStack, cause: Cause) {
+        let cause = if stack.compiler.is_some() { Cause::Compile } else { cause };
+        self.symbolizer.stacks.add_sample(stack.id, cause);
+        let telemetry = self.count_mark(head);
+        telemetry.times.add(cause, stack.site, 0);
+        telemetry.compiler = telemetry.compiler.or(stack.compiler);
+    }
+
+    fn add_wait(&mut self, mark: &WaitMark, mut on_interval: impl FnMut(Interval)) {
+        let WaitMark { head, wait, blocked_ns, runqueue_ns, ended_ns } = *mark;
+        let stack = std::mem::take(&mut self.pending(&head).wait_stack);
+        let has = |flag| wait.flags & flag != 0;
+        // The mark of the driver call carries the time that was spent blocked inside a GPU's driver.
+        let blocked_ns = if has(waits::flag::IN_DRIVER) { 0 } else { blocked_ns };
+        let workers = worker_waits::classify(&wait, blocked_ns, stack.awaited);
+        let cause = match Cause::numbered(wait.cause) {
+            Cause::Gil => Cause::Gil,
+            _ if stack.compiler.is_some() => Cause::CompileWait,
+            _ if workers.is_some() => Cause::Workers,
+            cause => cause,
+        };
+
+        // A wait has two parts: the thread is blocked, and then it waits for a CPU.
+        let queue_cause = if has(waits::flag::THROTTLED) { Cause::Throttled } else { Cause::Runqueue };
+        let parts =
+            [(cause, blocked_ns), (queue_cause, runqueue_ns)].into_iter().filter(|(_, time_ns)| *time_ns > 0);
+        let Head { process, thread, .. } = head;
+        let mut start_ns = ended_ns.saturating_sub(blocked_ns + runqueue_ns);
+        for (cause, time_ns) in parts.clone() {
+            self.symbolizer.stacks.add_wait(stack.id, cause, time_ns);
+            on_interval(Interval::Wait(WaitInterval {
+                process,
+                thread,
+                start_ns,
+                time_ns,
+                cause,
+                site: stack.site,
+            }));
+            start_ns += time_ns;
+        }
+
+        let telemetry = self.count_mark(&head);
+        for (cause, time_ns) in parts {
+            telemetry.times.add(cause, stack.site, time_ns);
+        }
+        telemetry.compiler = telemetry.compiler.or(stack.compiler);
+        if stack.is_outside_traced_code && blocked_ns > 0 && cause != Cause::Gil {
+            telemetry.may_have_switched_greenlets = true;
+        }
+        let evidence = &mut telemetry.evidence;
+        if has(waits::flag::PREEMPTED) {
+            evidence.preempted_ns += runqueue_ns;
+        }
+        match cause {
+            Cause::Lock if has(waits::flag::HANDED_OVER) => evidence.handed_over_ns += blocked_ns,
+            Cause::Sleep => evidence.asked_to_sleep_ns += wait.expected_ns.min(blocked_ns),
+            Cause::Workers => evidence.workers.merge(&workers.unwrap_or_default()),
+            _ => {}
+        }
+    }
+
+    fn add_driver_call(&mut self, mark: &DriverMark, mut on_interval: impl FnMut(Interval)) {
+        let stack = std::mem::take(&mut self.pending(&mark.head).wait_stack);
+        let parts = gpu_activity::time_by_cause(mark);
+        for (cause, time_ns) in parts.clone() {
+            self.symbolizer.stacks.add_wait(stack.id, cause, time_ns);
+        }
+        // Only a long driver call goes on the timeline, under its main cause.
+        if mark.wall_ns >= LOCATED_NS
+            && let Some((cause, _)) = parts.clone().max_by_key(|(_, time_ns)| *time_ns)
+        {
+            on_interval(Interval::Wait(WaitInterval {
+                process: mark.head.process,
+                thread: mark.head.thread,
+                start_ns: mark.start_ns,
+                time_ns: mark.wall_ns,
+                cause,
+                site: stack.site,
+            }));
+        }
+        let telemetry = self.count_mark(&mark.head);
+        telemetry.gpu.get_or_insert_default().add(mark);
+        for (cause, time_ns) in parts {
+            telemetry.times.add(cause, stack.site, time_ns);
+        }
+    }
+
+    /// Removes and returns the telemetry of the step that `head` names, and adds it to the step around
+    /// it. `outer_start_ns` is the start of that step, or zero if there is none.
+    fn end_step(&mut self, head: &Head, outer_start_ns: u64) -> CallTelemetry {
+        let pending = self.pending(head);
+        // This puts the step's segment on top.
+        pending.segment(head.since_ns);
+        let telemetry = pending.segments.pop().unwrap_or_default().telemetry;
+        if outer_start_ns == 0 {
+            self.call_stacks.remove(&CallStackKey::of(head));
+        } else {
+            pending.segment(outer_start_ns).merge(&telemetry);
+        }
+        telemetry
+    }
+
+    /// Ends a step of a call that will be resumed later.
+    fn suspend_call(&mut self, mark: &StepMark, mut on_interval: impl FnMut(Interval)) {
+        let StepMark { head, call_start_ns, outer_since_ns, until_ns, awaiting, function } = *mark;
+        let function = function as u16;
+        self.count_mark(&head);
+        let step = self.end_step(&head, outer_since_ns);
+        on_interval(Interval::Step(StepInterval {
+            function,
+            start_ns: head.since_ns,
+            wall_ns: until_ns.saturating_sub(head.since_ns),
+            times: &step.times,
+        }));
+        let key = CallKey { process: head.process, function, start_ns: call_start_ns };
+        let call = self.suspended_calls.entry(key).or_default();
+        call.add_step(head.since_ns, until_ns, &step);
+        call.last_used = self.records;
+        if awaiting.code != 0 {
+            let site = self.symbolizer.resolve(Interpreter::of(&head), &[awaiting]).site;
+            call.awaiting = Some((until_ns, site));
+        }
+    }
+
+    /// Ends a call. Returns its details if all its marks have arrived and account for its blocked time.
+    pub fn finish_call(
+        &mut self,
+        call: &CallEvent,
+        on_interval: impl FnMut(Interval),
+    ) -> Option<CallDetails> {
+        let mut earlier_steps = None;
+        if call.since_ns != call.start_ns {
+            let key = CallKey { process: call.process, function: call.function, start_ns: call.start_ns };
+            earlier_steps = self.suspended_calls.remove(&key);
+        }
+        if call.has(flag::UNSTEPPED) {
+            return None;
+        }
+
+        // A call that ended while it was suspended has no last step.
+        let end_ns = call.start_ns + call.wall_ns;
+        let (last_start_ns, last_step) = if call.since_ns == 0 {
+            (end_ns, CallTelemetry::default())
+        } else {
+            (call.since_ns, self.end_last_step(call, on_interval))
+        };
+        let mut details = match earlier_steps {
+            Some(mut suspended) => {
+                suspended.add_step(last_start_ns, end_ns, &last_step);
+                suspended.details
+            }
+            None => CallDetails {
+                telemetry: last_step,
+                longest_step_ns: end_ns - last_start_ns,
+                has_gpu_metrics: false,
+            },
+        };
+
+        // The call's record has the exact totals of these causes, of which the marks may hold only a part.
+        let telemetry = &mut details.telemetry;
+        telemetry.times.raise_to(&[Cause::Runqueue, Cause::Throttled], call.runqueue_ns);
+        telemetry.times.raise_to(&[Cause::Suspended], call.suspended_ns);
+        let blocked_ns = telemetry.times.time_ns(&BLOCKED_CAUSES) + telemetry.blocked_in_driver_ns();
+        let is_complete = telemetry.marks as u32 == call.marks && blocked_ns == call.blocked_ns;
+        is_complete.then_some(details)
+    }
+
+    fn end_last_step(&mut self, call: &CallEvent, mut on_interval: impl FnMut(Interval)) -> CallTelemetry {
+        let CallEvent { strand, process, since_ns, thread, .. } = *call;
+        let step = if call.marks == 0 {
+            CallTelemetry::default()
+        } else {
+            self.end_step(&Head { strand, process, since_ns, thread, ..Head::default() }, call.outer_since_ns)
+        };
+        on_interval(Interval::Step(StepInterval {
+            function: call.function,
+            start_ns: since_ns,
+            wall_ns: call.start_ns + call.wall_ns - since_ns,
+            times: &step.times,
+        }));
+        step
+    }
+
+    /// Evicts the least recently used entries until the rest fit in [`MAX_UNITS`]. The calls that they
+    /// belong to will not be explained.
+    fn evict_least_recently_used(&mut self) {
+        let units_of = |telemetry: &CallTelemetry| UNITS_PER_TELEMETRY + telemetry.times.len();
+        // Each entry is listed with its last use and its size.
+        let mut entries = Vec::with_capacity(self.call_stacks.len() + self.suspended_calls.len());
+        for pending in self.call_stacks.values() {
+            let units: usize = pending.segments.iter().map(|segment| units_of(&segment.telemetry)).sum();
+            entries.push((pending.last_used, UNITS_PER_CALL_STACK + units));
+        }
+        for call in self.suspended_calls.values() {
+            entries.push((call.last_used, units_of(&call.details.telemetry)));
+        }
+        let total_units: usize = entries.iter().map(|(_, units)| units).sum();
+        let Some(mut excess_units) = total_units.checked_sub(MAX_UNITS) else { return };
+
+        self.last_eviction_ns = monotonic_ns();
+        entries.sort_unstable();
+        let mut last_evicted = u64::MAX;
+        for (last_used, units) in entries {
+            excess_units = excess_units.saturating_sub(units);
+            if excess_units == 0 {
+                last_evicted = last_used;
+                break;
+            }
+        }
+        self.call_stacks.retain(|_, pending| pending.last_used > last_evicted);
+        self.suspended_calls.retain(|_, call| call.last_used > last_evicted);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use perfx_common::telemetry::waits::Wait;
+
+    use super::*;
+    use crate::trace::registry::Registry;
+
+    fn correlator() -> Correlator {
+        Correlator::new(Symbolizer::new(Registry::default()))
+    }
+
+    fn sleep(correlator: &mut Correlator, call_stack: u32, since_ns: u64, blocked_ns: u64) {
+        let head = Head { record: record::WAIT, strand: call_stack, since_ns, ..Head::default() };
+        let wait = Wait { cause: Cause::Sleep as u16, ..Wait::default() };
+        correlator.handle_mark(
+            bytemuck::bytes_of(&WaitMark { head, wait, blocked_ns, ..WaitMark::default() }),
+            |_| (),
+        );
+    }
+
+    fn is_explained(
+        correlator: &mut Correlator,
+        since_ns: u64,
+        outer_since_ns: u64,
+        marks: u32,
+        blocked_ns: u64,
+    ) -> bool {
+        let call = CallEvent {
+            start_ns: since_ns,
+            wall_ns: 1_000,
+            since_ns,
+            outer_since_ns,
+            marks,
+            blocked_ns,
+            ..CallEvent::default()
+        };
+        correlator.finish_call(&call, |_| ()).is_some()
+    }
+
+    #[test]
+    fn a_call_has_its_childrens_marks_and_not_its_siblings_or_another_greenlets() {
+        let mut correlator = correlator();
+        sleep(&mut correlator, 0, 10, 1);
+        sleep(&mut correlator, 0, 20, 2);
+        assert!(is_explained(&mut correlator, 20, 10, 1, 2));
+        sleep(&mut correlator, 0, 30, 4);
+        sleep(&mut correlator, 7, 35, 100);
+        // The end of this call is never seen.
+        sleep(&mut correlator, 0, 40, 8);
+        assert!(is_explained(&mut correlator, 30, 10, 2, 12));
+        assert!(is_explained(&mut correlator, 10, 0, 4, 15));
+        assert_eq!(correlator.call_stacks.len(), 1);
+    }
+
+    #[test]
+    fn a_lost_mark_leaves_the_call_unexplained() {
+        let mut correlator = correlator();
+        sleep(&mut correlator, 0, 10, 5);
+        assert!(!is_explained(&mut correlator, 10, 0, 2, 5));
+    }
+
+    #[test]
+    fn marks_that_no_call_claims_take_bounded_room() {
+        let mut correlator = correlator();
+        (0..100_000).for_each(|call_stack| sleep(&mut correlator, call_stack, 10, 5));
+        assert!(correlator.call_stacks.len() < MAX_UNITS / UNITS_PER_TELEMETRY);
+        assert!(correlator.call_stacks.contains_key(&CallStackKey { process: 0, thread: 0, number: 99_999 }));
+    }
+}

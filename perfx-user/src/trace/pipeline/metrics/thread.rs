@@ -1,0 +1,83 @@
+//! The per-call metrics of the calling thread: its waits, page faults, I/O and garbage collections.
+
+use perfx_common::calls::{CallEvent, flag};
+use perfx_common::telemetry::Cause::{
+    self, CompileWait, Disk, Gil, Lock, Network, Other, OtherIo, Sleep, Throttled, Workers,
+};
+use perfx_common::telemetry::marks::reading;
+
+use crate::trace::backend::bpf::telemetry::Reach;
+use crate::trace::pipeline::correlate::CallTelemetry;
+
+/// How a metric is computed, and what it needs of the kernel.
+pub enum ThreadMetric {
+    /// The time in waits with these causes.
+    Waits(&'static [Cause]),
+    /// The blocked time that is not a wait for the GIL, a lock, I/O or a sleep.
+    OtherWaits,
+    /// The time for which a CPU quota held the thread back.
+    Throttling,
+    /// The sum of these readings.
+    Readings(&'static [usize]),
+    /// A reading that needs the kernel's I/O accounting.
+    FileBytes(usize),
+    /// A reading that needs the kernel's socket tracepoints.
+    SocketBytes(usize),
+    /// The number of garbage collections of one generation.
+    Collections(usize),
+}
+
+/// The JSON key of each metric and how it is computed, in the order in which a result lists them.
+pub const THREAD_METRICS: [(&str, ThreadMetric); 21] = [
+    ("gil_wait_ns", ThreadMetric::Waits(&[Gil])),
+    ("lock_wait_ns", ThreadMetric::Waits(&[Lock])),
+    ("io_wait_ns", ThreadMetric::Waits(&[Network, Disk, OtherIo])),
+    ("sleep_ns", ThreadMetric::Waits(&[Sleep])),
+    ("other_wait_ns", ThreadMetric::OtherWaits),
+    ("network_wait_ns", ThreadMetric::Waits(&[Network])),
+    ("disk_wait_ns", ThreadMetric::Waits(&[Disk])),
+    ("worker_wait_ns", ThreadMetric::Waits(&[Workers])),
+    ("throttled_ns", ThreadMetric::Throttling),
+    ("other_threads_cpu_ns", ThreadMetric::Readings(&[reading::OTHERS_CPU])),
+    ("page_faults", ThreadMetric::Readings(&[reading::MINOR_FAULTS, reading::MAJOR_FAULTS])),
+    ("major_page_faults", ThreadMetric::Readings(&[reading::MAJOR_FAULTS])),
+    ("read_bytes", ThreadMetric::FileBytes(reading::READ)),
+    ("written_bytes", ThreadMetric::FileBytes(reading::WRITTEN)),
+    ("storage_read_bytes", ThreadMetric::FileBytes(reading::STORAGE_READ)),
+    ("storage_written_bytes", ThreadMetric::FileBytes(reading::STORAGE_WRITTEN)),
+    ("socket_received_bytes", ThreadMetric::SocketBytes(reading::RECEIVED)),
+    ("socket_sent_bytes", ThreadMetric::SocketBytes(reading::SENT)),
+    ("gc_gen0_collections", ThreadMetric::Collections(0)),
+    ("gc_gen1_collections", ThreadMetric::Collections(1)),
+    ("gc_gen2_collections", ThreadMetric::Collections(2)),
+];
+
+impl ThreadMetric {
+    pub fn value(&self, telemetry: &CallTelemetry) -> u64 {
+        match *self {
+            Self::Waits(causes) => telemetry.times.time_ns(causes),
+            Self::OtherWaits => {
+                telemetry.times.time_ns(&[Workers, Other, CompileWait]) + telemetry.blocked_in_driver_ns()
+            }
+            Self::Throttling => telemetry.times.time_ns(&[Throttled]),
+            Self::Readings(indices) => indices.iter().map(|&index| telemetry.readings[index]).sum(),
+            Self::FileBytes(index) | Self::SocketBytes(index) => telemetry.readings[index],
+            Self::Collections(generation) => telemetry.readings[reading::COLLECTIONS + generation],
+        }
+    }
+
+    /// Returns the reason if this trace cannot measure the metric at all.
+    pub fn availability(&self, reach: &Reach) -> Result<(), &'static str> {
+        match self {
+            Self::Throttling => reach.throttling,
+            Self::FileBytes(_) => reach.file_bytes,
+            Self::SocketBytes(_) => reach.socket_bytes,
+            _ => reach.explanations,
+        }
+    }
+
+    /// Whether the metric was measured for this call. Only garbage collections depend on the call.
+    pub fn is_known_for(&self, call: &CallEvent) -> bool {
+        !matches!(self, Self::Collections(_)) || call.has(flag::SEES_COLLECTIONS)
+    }
+}

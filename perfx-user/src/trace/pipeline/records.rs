@@ -1,0 +1,17 @@
+//! Parses the bytes of a record from the ring buffer.
+
+use bytemuck::Pod;
+use perfx_common::telemetry::marks::StackHead;
+use perfx_common::telemetry::stack::Frame;
+
+/// Parses the start of a record as a `T`. Returns `None` if the record is too short.
+pub fn parse<T: Pod>(bytes: &[u8]) -> Option<T> {
+    bytemuck::try_pod_read_unaligned(bytes.get(..size_of::<T>())?).ok()
+}
+
+/// Parses a record that holds a stack into its header and its frames, the innermost first.
+pub fn parse_stack(bytes: &[u8]) -> Option<(StackHead, &[Frame])> {
+    let header = parse(bytes)?;
+    let frames = bytemuck::try_cast_slice(bytes.get(size_of::<StackHead>()..)?).ok()?;
+    Some((header, frames))
+}

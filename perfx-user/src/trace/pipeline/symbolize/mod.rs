@@ -1,0 +1,11 @@
+//! The third stage: turns the frames that the kernel has walked into functions, files and lines.
+
+mod code_cache;
+pub mod compile_functions;
+mod stack_tree;
+mod symbolizer;
+mod wait_functions;
+
+pub use self::code_cache::{CodeCache, Interpreter, Origin};
+pub use self::symbolizer::{ResolvedStack, SiteId, Symbolizer};
+pub use self::wait_functions::Awaited;
