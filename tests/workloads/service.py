@@ -64,7 +64,7 @@ def compute_then_sleep():
 
 def starved(seconds):
     """Computes on a CPU that a child competes for. Returns the kernel's figure for the wait."""
-    # The import is here because some tests copy this file alone, or use a Python without ctypes.
+    # The import is here because some tests copy this file without the other workloads.
     import schedstat
 
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})

@@ -211,7 +211,9 @@ fn a_function_that_fails_is_exit_3_with_its_traceback() {
         let finished = project.run(&format!("benchmark {arguments}"));
         assert_eq!((finished.code, &*finished.stdout), (Some(3), ""), "{finished:?}");
         assert!(
-            texts.iter().all(|text| finished.stderr.contains(text)) && !finished.stderr.contains("<perfx>"),
+            texts.iter().all(|text| finished.stderr.contains(text))
+                && !finished.stderr.contains("<perfx>")
+                && !finished.stderr.contains("<string>"),
             "{}",
             finished.stderr
         );

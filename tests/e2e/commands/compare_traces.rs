@@ -30,11 +30,8 @@ fn compare(project: &Project, files: &str) -> (Option<i32>, Vec<Value>) {
 #[test]
 fn a_few_calls_that_became_slow_are_a_regression_of_the_tail() {
     let project = traced(
-        "--func uneven_traffic.handle",
-        [
-            "uneven_traffic.call_from_threads(20, 500, 0.05)",
-            "uneven_traffic.call_from_threads(20, 800, 0.05, 25)",
-        ],
+        "--func traffic.handle",
+        ["traffic.call_from_threads(20, 500, 0.05)", "traffic.call_from_threads(20, 800, 0.05, 25)"],
     );
     let (code, rows) = compare(&project, "old.json new.json");
     let tail = rows.last().unwrap();
@@ -46,8 +43,7 @@ fn a_few_calls_that_became_slow_are_a_regression_of_the_tail() {
     for format in ["console", "markdown", "html", "junit"] {
         let report = rendered(&project, "compared.json", format);
         assert!(
-            report.contains("tail time (p99) of uneven_traffic.handle")
-                && report.contains("of 800 calls took"),
+            report.contains("tail time (p99) of traffic.handle") && report.contains("of 800 calls took"),
             "{report}"
         );
     }
@@ -56,14 +52,14 @@ fn a_few_calls_that_became_slow_are_a_regression_of_the_tail() {
 #[test]
 fn a_query_that_left_its_loop_is_an_improvement_whatever_the_traffic() {
     let project = traced(
-        "--func uneven_traffic.query --func uneven_traffic.list_orders",
+        "--func traffic.query --func traffic.list_orders",
         [
-            "len([uneven_traffic.list_orders(1) for _ in range(60)])",
-            "len([uneven_traffic.list_orders(100) for _ in range(150)])",
+            "len([traffic.list_orders(1) for _ in range(60)])",
+            "len([traffic.list_orders(100) for _ in range(150)])",
         ],
     );
     let outline = |rows: &[Value]| -> Value {
-        let own = rows.iter().filter(|row| row["function"] == "uneven_traffic.query");
+        let own = rows.iter().filter(|row| row["function"] == "traffic.query");
         own.map(|row| json!([row["metric"], row["verdict"], row["caller"]])).collect()
     };
     for (files, expected_code, verdict) in
@@ -71,8 +67,8 @@ fn a_query_that_left_its_loop_is_an_improvement_whatever_the_traffic() {
     {
         let (code, rows) = compare(&project, files);
         let expected = json!([
-            ["calls", verdict, "uneven_traffic.list_orders"],
-            ["total_wall_ns", verdict, "uneven_traffic.list_orders"]
+            ["calls", verdict, "traffic.list_orders"],
+            ["total_wall_ns", verdict, "traffic.list_orders"]
         ]);
         assert_eq!((code, outline(&rows)), (Some(expected_code), expected), "{rows:?}");
     }

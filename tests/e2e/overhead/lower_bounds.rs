@@ -30,8 +30,8 @@ fn a_slow_tail_that_the_guard_cuts_is_a_lower_bound_and_no_improvement() {
     let mut workload = start_uneven_traffic();
     let project = Project::with(&[]);
     for (file, calls, slow_every) in [("old.json", 20_000, 0), ("new.json", 10_000, 33)] {
-        let tracer = Tracer::guarded(workload.pid, "--func uneven_traffic.handle --max-overhead 1");
-        workload.ask(&format!("uneven_traffic.call_from_threads(80, {calls}, 0.002, {slow_every})"));
+        let tracer = Tracer::guarded(workload.pid, "--func traffic.handle --max-overhead 1");
+        workload.ask(&format!("traffic.call_from_threads(80, {calls}, 0.002, {slow_every})"));
         project.write(file, tracer.stop().json().to_string());
     }
     let bounds = &project.json("new.json")["functions"][0]["lower_bounds"];
@@ -46,7 +46,7 @@ fn a_slow_tail_that_the_guard_cuts_is_a_lower_bound_and_no_improvement() {
         assert_eq!(result["comparisons"][0]["current_is_lower_bound"], true);
     }
     let junit = project.run("compare old.json new.json --format junit").stdout;
-    assert_says(&junit, &["time of uneven_traffic.handle: ≥", " to ≥"]);
+    assert_says(&junit, &["time of traffic.handle: ≥", " to ≥"]);
 
     project.write("bare.json", json!({"wall_time_ns": 1e9}).to_string());
     assert_eq!(
@@ -62,13 +62,13 @@ fn a_burst_that_went_unseen_shows_in_every_output() {
     let mut collector = Workload::spawn(&mut driver_with_protocols("otlp_collector"));
     let port = collector.ask("otlp_collector.start()");
     let (tracer, exporter) = Exporter::start(&mut perfx(&format!(
-        "trace --pid {} --func uneven_traffic.handle --max-overhead 1 --format json --prometheus 0 \
+        "trace --pid {} --func traffic.handle --max-overhead 1 --format json --prometheus 0 \
          --otlp http://127.0.0.1:{port} --slower-than 250ms",
         workload.pid
     )));
-    workload.ask("uneven_traffic.call_from_threads(1, 30, 0.1)");
+    workload.ask("traffic.call_from_threads(1, 30, 0.1)");
     assert_eq!(exporter.count("perfx_lower_bound"), 0);
-    let errors = workload.ask("uneven_traffic.call_nonstop(0.7, fails=True)");
+    let errors = workload.ask("traffic.call_nonstop(0.7, fails=True)");
     wait_until(|| exporter.value("perfx_unseen_cpu_seconds_total") > 0.4);
     let unseen =
         exporter.value("perfx_unseen_cpu_seconds_total") / exporter.value("perfx_present_cpu_seconds_total");
@@ -78,7 +78,7 @@ fn a_burst_that_went_unseen_shows_in_every_output() {
     // The guard arms the probes again at a time of its own choosing, so the call is repeated until one is
     // seen.
     wait_until(|| {
-        workload.ask("uneven_traffic.handle(0.3)");
+        workload.ask("traffic.handle(0.3)");
         collector.ask("len(otlp_collector.spans)") != 0
     });
     assert!(number(&collector.ask("otlp_collector.spans[-1]['attributes']['perfx.cpu_coverage']")) < 0.5);
@@ -107,8 +107,8 @@ fn a_burst_that_went_unseen_shows_in_every_output() {
 fn an_idle_master_does_not_raise_its_workers_coverage() {
     let mut workload = start_uneven_traffic();
     let project = Project::with(&[]);
-    workload.ask("(finish := uneven_traffic.start_worker())");
-    let tracer = Tracer::guarded(workload.pid, "--func uneven_traffic.handle --max-overhead 1");
+    workload.ask("(finish := traffic.start_worker())");
+    let tracer = Tracer::guarded(workload.pid, "--func traffic.handle --max-overhead 1");
     workload.ask("finish()");
     let result = tracer.stop().json();
     project.write("pool.json", result.to_string());

@@ -53,7 +53,7 @@ impl Cases {
     }
 
     fn assert_the_worker_agrees(&mut self) {
-        let lookup = paths::root().join("perfx-user/src/benchmark/lookup.py");
+        let lookup = paths::root().join("perfx-user/src/benchmark/perfx_worker/lookup.py");
         let selectors = json!(self.truth.keys().collect::<Vec<_>>());
         let lines = self.workload.ask(&format!(
             "os.chdir(sys.path[0]) or shapes.selector_cases.lines_by_the_worker({}, {selectors})",

@@ -42,5 +42,5 @@ pub fn start_in_container(prepare: &str, python: &Python) -> (Workload, u32) {
 }
 
 pub fn start_uneven_traffic() -> Workload {
-    Workload::start(&Python::conda(12), "uneven_traffic")
+    Workload::start(&Python::conda(12), "traffic")
 }
