@@ -3,21 +3,28 @@
 use std::collections::HashSet;
 
 use perfx_results::model::Environment;
-use procfs::Current;
+use procfs::{CpuInfo, Current};
 
 /// `python` is the version of the interpreter that was measured.
 pub fn environment(python: String) -> Environment {
-    let cpus = procfs::CpuInfo::current().ok();
+    let cpu_info = CpuInfo::current().ok();
+    let cpu_info = cpu_info.as_ref();
     Environment {
         perfx: env!("CARGO_PKG_VERSION").to_owned(),
-        conditions: None,
         python,
         kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
-        cpu: cpus.as_ref().and_then(|cpus| cpus.model_name(0)).unwrap_or("unknown").to_owned(),
-        cores: cpus.as_ref().and_then(|cpus| {
-            let core = |cpu| Some((cpus.physical_id(cpu)?, cpus.get_field(cpu, "core id")?));
-            Some((0..cpus.num_cores()).map(core).collect::<Option<HashSet<_>>>()?.len())
-        }),
-        cpus: cpus.map(|cpus| cpus.num_cores()),
+        cpu: cpu_info.and_then(|info| info.model_name(0)).unwrap_or("unknown").to_owned(),
+        cpus: cpu_info.map(CpuInfo::num_cores),
+        cores: cpu_info.and_then(physical_cores),
+        conditions: None,
     }
+}
+
+/// Counts the cores, with the hardware threads of each counted once. procfs calls a logical CPU a core.
+fn physical_cores(info: &CpuInfo) -> Option<usize> {
+    let mut cores = HashSet::new();
+    for cpu in 0..info.num_cores() {
+        cores.insert((info.physical_id(cpu)?, info.get_field(cpu, "core id")?));
+    }
+    Some(cores.len())
 }

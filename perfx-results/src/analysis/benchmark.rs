@@ -1,121 +1,132 @@
-//! Sums up a benchmark's samples, and says what may have spoilt them.
+//! Summarises a benchmark's samples, and warns of what may have distorted them.
 
 use super::statistics::{self, distribution, mean, median, quantile};
-use crate::model::run::{Benchmark, Figures, Input, Outlier, Samples};
-use crate::model::{Environment, Keyed, Measured};
-use crate::text::{duration, percent};
+use crate::model::benchmark::{Benchmark, Input, Outlier, Samples};
+use crate::model::{Environment, Keyed, Measured, MetricMap, Warning};
 
-/// Tukey's fences, in widths of the middle half.
+/// An outlier lies this many interquartile ranges outside the middle half, as in Tukey's fences.
 const FENCE: f64 = 1.5;
-/// Of the mean, on either side.
-const NOISY: f64 = 0.05;
-const DRIFTING: f64 = 0.1;
-const COLD: f64 = 0.2;
-const LOOP_SHARE: f64 = 0.25;
-const LOADED_CPUS: f64 = 0.5;
+/// A run is noisy if the interval reaches further than this share of the mean, on either side.
+const MAX_MARGIN: f64 = 0.05;
+/// The times have drifted if their last third differs from their first third by more than this share.
+const MAX_DRIFT: f64 = 0.1;
+/// Fewer iterations than this cannot show a drift over the whole run.
+const MIN_ITERATIONS_FOR_DRIFT: usize = 9;
+/// The warm-up was too short if a process's first iteration exceeds its last by more than this share.
+const MAX_FIRST_EXCESS: f64 = 0.2;
+/// The timing loop earns a warning if it takes more than this share of a call's time.
+const MAX_LOOP_SHARE: f64 = 0.25;
+/// The machine is loaded if other programs keep more CPUs busy than this, and more than a quarter of them.
+const MAX_BUSY_CPUS: f64 = 0.5;
 
 pub const SWITCHED_OFF: &str = "it is switched off in pyproject.toml";
 const NO_CUDA: &str = "the function does not use PyTorch on a GPU, or `gpu` is false";
 
-fn all(samples: &[Samples], figure: impl Fn(&Samples) -> &[f64]) -> Vec<f64> {
+/// Joins one figure's values from all processes.
+fn pooled(samples: &[Samples], figure: impl Fn(&Samples) -> &[f64]) -> Vec<f64> {
     samples.iter().flat_map(|process| figure(process).iter().copied()).collect()
 }
 
-pub fn metrics(samples: &[Samples]) -> Figures {
-    let figures = [
-        ("wall_ns", all(samples, |process| &process.wall_ns)),
-        ("cpu_ns", all(samples, |process| &process.cpu_ns)),
-        ("peak_memory_bytes", all(samples, |process| process.peak_memory_bytes.as_slice())),
-        ("peak_rss_bytes", all(samples, |process| process.peak_rss_bytes.as_slice())),
-    ];
-    let of_gpu = [
-        ("gpu_time_ns", all(samples, |process| &process.gpu_time_ns)),
-        ("peak_gpu_memory_bytes", all(samples, |process| process.peak_gpu_memory_bytes.as_slice())),
-    ];
-    let measured = |why_not| {
-        move |(key, values): (&'static str, Vec<f64>)| {
-            (key.into(), Measured::or_because(distribution(&values), why_not))
-        }
+pub fn metrics(samples: &[Samples]) -> MetricMap {
+    let metric = |key: &'static str, figure: fn(&Samples) -> &[f64], why_unavailable| {
+        (key.into(), Measured::or_because(distribution(&pooled(samples, figure)), why_unavailable))
     };
-    Keyed(
-        figures
-            .into_iter()
-            .map(measured(SWITCHED_OFF))
-            .chain(of_gpu.into_iter().map(measured(NO_CUDA)))
-            .collect(),
-    )
+    Keyed(vec![
+        metric("wall_ns", |process| &process.wall_ns, SWITCHED_OFF),
+        metric("cpu_ns", |process| &process.cpu_ns, SWITCHED_OFF),
+        metric("peak_memory_bytes", |process| process.peak_memory_bytes.as_slice(), SWITCHED_OFF),
+        metric("peak_rss_bytes", |process| process.peak_rss_bytes.as_slice(), SWITCHED_OFF),
+        metric("gpu_time_ns", |process| &process.gpu_time_ns, NO_CUDA),
+        metric("peak_gpu_memory_bytes", |process| process.peak_gpu_memory_bytes.as_slice(), NO_CUDA),
+    ])
 }
 
 pub fn summary(input: Input, samples: Vec<Samples>) -> Benchmark {
-    let wall = all(&samples, |process| &process.wall_ns);
+    let wall = pooled(&samples, |process| &process.wall_ns);
     let [lower, upper] = [0.25, 0.75].map(|share| quantile(&wall, share));
     let usual = lower - FENCE * (upper - lower)..=upper + FENCE * (upper - lower);
-    let each = samples.iter().enumerate().flat_map(|(process, samples)| {
-        samples.wall_ns.iter().enumerate().map(move |(iteration, &wall_ns)| Outlier {
-            process,
-            iteration,
-            wall_ns,
-        })
-    });
-    // One process's iterations share its layout in memory and its moment, so they count as one.
+    let mut outliers = Vec::new();
+    for (process, samples) in samples.iter().enumerate() {
+        for (iteration, &wall_ns) in samples.wall_ns.iter().enumerate() {
+            if !usual.contains(&wall_ns) {
+                outliers.push(Outlier { process, iteration, wall_ns });
+            }
+        }
+    }
+    // One process's iterations share a memory layout and a moment in time, so they count as one observation.
     let means: Vec<f64> = samples.iter().map(|process| mean(&process.wall_ns)).collect();
     Benchmark {
         input,
         iterations: wall.len() as u64,
         interval_ns: statistics::of_mean(&means).bounds.unwrap_or_default().map(|bound| bound.max(0.0)),
         calls_per_second: 1e9 / mean(&wall).max(1e-3),
-        outliers: each.filter(|one| !usual.contains(&one.wall_ns)).collect(),
+        outliers,
         samples,
     }
 }
 
-/// What the samples themselves show. Noise and drift do not matter to sides that `took_turns`.
-pub fn spoilers(name: &str, benchmark: &Benchmark, took_turns: bool) -> Vec<String> {
-    let (samples, [low, high]) = (&benchmark.samples, benchmark.interval_ns);
-    let wall = all(samples, |process| &process.wall_ns);
-    let noise = (high - low) / 2.0 / mean(&wall);
-    let ends = |values: &[f64]| {
-        let third = values.len().div_ceil(3);
-        median(&values[values.len() - third..]) / median(&values[..third]) - 1.0
-    };
-    let long_enough = samples.iter().filter(|process| process.wall_ns.len() >= 2);
-    // The least of the processes: a machine does not change in step with each of them.
-    let within = |change: &dyn Fn(&[f64]) -> f64| {
-        quantile(&long_enough.clone().map(|process| change(&process.wall_ns)).collect::<Vec<_>>(), 0.25)
-    };
-    let (coldness, growth) = (within(&|wall| wall[0] / wall[wall.len() - 1] - 1.0), within(&ends));
-    let (drift, loop_share) = (ends(&wall), benchmark.input.loop_ns / median(&wall));
-    let found = [
-        (noise > NOISY && !took_turns).then(|| {
-            format!("{name} is noisy: its mean is known only to within {}. Raise --processes and --iterations, or compare with --vs or --against, which cancel most noise", percent(noise))
-        }),
-        (drift.abs() > DRIFTING && wall.len() >= 9 && !took_turns).then(|| {
-            format!("the time of {name} drifted by {} from the start of the run to its end. Run it again on a quieter machine", percent(drift.abs()))
-        }),
-        (growth > DRIFTING).then(|| {
-            format!("the time of {name} drifted up by {} within each process. It may keep state, or add to its input: try --fresh-args", percent(growth))
-        }),
-        (coldness > COLD).then(|| {
-            format!("too little warm-up: in each process, the first iteration of {name} took {} longer than the last. Raise --warmup", percent(coldness))
-        }),
-        (loop_share > LOOP_SHARE).then(|| {
-            format!("the timing loop takes {} of each call of {name}, and is not subtracted", duration(benchmark.input.loop_ns))
-        }),
-    ];
-    found.into_iter().flatten().collect()
+/// By what share the median of the last third of the times exceeds that of the first third.
+fn drift(times: &[f64]) -> f64 {
+    let third = times.len().div_ceil(3);
+    median(&times[times.len() - third..]) / median(&times[..third]) - 1.0
 }
 
-/// `busy_cpus` is what other programs used during the run.
-pub fn machine_spoilers(environment: &Environment, busy_cpus: f64) -> Vec<String> {
+/// Returns a change that three quarters of the processes show. The machine is then not its cause, since a machine
+/// does not change in step with each process.
+fn within_most_processes(samples: &[Samples], change: impl Fn(&[f64]) -> f64) -> f64 {
+    let long_enough = samples.iter().filter(|process| process.wall_ns.len() >= 2);
+    let changes: Vec<f64> = long_enough.map(|process| change(&process.wall_ns)).collect();
+    quantile(&changes, 0.25)
+}
+
+/// Warns of what the samples themselves show. Noise and drift do not matter if the function `took_turns` with the
+/// one that it is compared with, since both then met the same.
+pub fn sample_warnings(name: &str, benchmark: &Benchmark, took_turns: bool) -> Vec<Warning> {
+    let function = || name.to_owned();
+    let wall = pooled(&benchmark.samples, |process| &process.wall_ns);
+    let mut warnings = Vec::new();
+
+    let [low, high] = benchmark.interval_ns;
+    let margin = (high - low) / 2.0 / mean(&wall);
+    if margin > MAX_MARGIN && !took_turns {
+        warnings.push(Warning::Noisy { function: function(), margin });
+    }
+    let change = drift(&wall);
+    if change.abs() > MAX_DRIFT && wall.len() >= MIN_ITERATIONS_FOR_DRIFT && !took_turns {
+        warnings.push(Warning::DriftDuringRun { function: function(), change });
+    }
+    let change = within_most_processes(&benchmark.samples, drift);
+    if change > MAX_DRIFT {
+        warnings.push(Warning::DriftWithinProcess { function: function(), change });
+    }
+    let excess = within_most_processes(&benchmark.samples, |times| times[0] / times[times.len() - 1] - 1.0);
+    if excess > MAX_FIRST_EXCESS {
+        warnings.push(Warning::TooLittleWarmup { function: function(), excess });
+    }
+    let loop_ns = benchmark.input.loop_ns;
+    if loop_ns / median(&wall) > MAX_LOOP_SHARE {
+        warnings.push(Warning::TimingLoopCost { function: function(), loop_ns });
+    }
+    warnings
+}
+
+/// Warns of what in the machine or the interpreter can distort a run. `busy_cpus` is how many CPUs other programs
+/// used during it.
+pub fn machine_warnings(environment: &Environment, busy_cpus: f64) -> Vec<Warning> {
     let Some(conditions) = &environment.conditions else { return Vec::new() };
-    let governor = conditions.governor.as_ref().filter(|governor| *governor != "performance");
-    let found = [
-        (busy_cpus > LOADED_CPUS.max(environment.cpus.unwrap_or(1) as f64 / 4.0))
-            .then(|| format!("the machine is under load: other programs kept {busy_cpus:.1} CPUs busy. Stop them, if you can")),
-        governor.map(|governor| format!("the CPU governor is {governor}, so the clock speed can change during a run. Set it to performance")),
-        conditions.python_debug_build.then(|| "this Python is a debug build, whose times say little about a release build's. Give another with --python".to_owned()),
-    ];
-    found.into_iter().flatten().collect()
+    let mut warnings = Vec::new();
+    if busy_cpus > MAX_BUSY_CPUS.max(environment.cpus.unwrap_or(1) as f64 / 4.0) {
+        warnings.push(Warning::MachineLoaded { busy_cpus });
+    }
+    if let Some(governor) = &conditions.governor
+        && governor != "performance"
+    {
+        warnings.push(Warning::CpuGovernor { governor: governor.clone() });
+    }
+    if conditions.python_debug_build {
+        warnings.push(Warning::DebugBuild);
+    }
+    warnings
 }
 
 #[cfg(test)]
@@ -123,21 +134,26 @@ mod tests {
     use super::*;
     use crate::model::Conditions;
 
-    /// The first few words of each warning, for six processes.
+    fn text_of(warnings: &[Warning]) -> String {
+        warnings.iter().map(Warning::to_string).collect()
+    }
+
+    /// Returns the key words of each warning for six processes, whose times `wall` gives by process and iteration.
     fn warnings(wall: impl Fn(u32, u32) -> u32) -> Vec<&'static str> {
         let process = |process| Samples {
             wall_ns: (0..5).map(|iteration| wall(process, iteration).into()).collect(),
             ..Samples::default()
         };
-        let said = spoilers("f", &summary(Input::default(), (0..6).map(process).collect()), false).concat();
+        let benchmark = summary(Input::default(), (0..6).map(process).collect());
+        let text = text_of(&sample_warnings("f", &benchmark, false));
         ["noisy", "drifted by", "drifted up", "warm-up"]
             .into_iter()
-            .filter(|words| said.contains(words))
+            .filter(|words| text.contains(words))
             .collect()
     }
 
     #[test]
-    fn each_way_to_spoil_a_run_has_its_own_warning() {
+    fn each_kind_of_distortion_has_its_own_warning() {
         assert_eq!(warnings(|process, iteration| 1_000 + (process + iteration) % 3), [""; 0]);
         assert_eq!(warnings(|process, _| [100, 130, 90, 90, 130, 100][process as usize]), ["noisy"]);
         assert_eq!(warnings(|process, _| 100 + 10 * process), ["noisy", "drifted by"]);
@@ -146,22 +162,15 @@ mod tests {
     }
 
     #[test]
-    fn the_machine_can_spoil_it_too() {
-        let conditions = Conditions {
+    fn load_a_governor_and_a_debug_build_each_earn_a_warning() {
+        let environment = |conditions| Environment { conditions: Some(conditions), ..Environment::default() };
+        let unsteady = Conditions {
             governor: Some("powersave".to_owned()),
             python_debug_build: true,
             ..Conditions::default()
         };
-        let said =
-            machine_spoilers(&Environment { conditions: Some(conditions), ..Environment::default() }, 1.0)
-                .concat();
-        assert!(["under load", "powersave", "debug build"].iter().all(|words| said.contains(words)));
-        assert!(
-            machine_spoilers(
-                &Environment { conditions: Some(Conditions::default()), ..Environment::default() },
-                0.1
-            )
-            .is_empty()
-        );
+        let text = text_of(&machine_warnings(&environment(unsteady), 1.0));
+        assert!(["under load", "powersave", "debug build"].iter().all(|words| text.contains(words)));
+        assert!(machine_warnings(&environment(Conditions::default()), 0.1).is_empty());
     }
 }

@@ -1,222 +1,307 @@
-//! Matches up two results, and says all that keeps them from being alike.
+//! Compares two results function by function, and warns of whatever keeps them from being alike.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::{Value, json};
+
 use super::regression::{Ratio, drift};
-use super::traces::callers::{self, Inside};
-use super::traces::{self, Side, censoring};
+use super::traces::callers::{self, CallsByCaller};
+use super::traces::{self, TraceSide, gaps};
 use crate::error::{Error, Result};
-use crate::model::Environment;
-use crate::model::completeness::coverage_percent;
-use crate::model::run::{Comparison, Figures, Measurement, Run, Thresholds, Verdict};
-use crate::text::{percent, some_of};
+use crate::model::comparison::{Comparison, Thresholds, Verdict};
+use crate::model::function_view::FunctionView;
+use crate::model::{Distribution, Environment, Measurements, Report, TestRow, Warning, WarningList};
+use crate::text::some_of;
 
-/// The reference work varies by less than this on a steady machine.
+/// The reference work varies by less than this share on a steady machine.
 const NOTABLE_DRIFT: f64 = 0.05;
-/// A rise in the share of the calls that raise or hang.
-const NOTABLE_TROUBLE: f64 = 0.1;
-const NAMES_SHOWN: usize = 10;
+/// A rise by more than this, in the share of the calls that raise or hang, makes the times unreliable.
+const NOTABLE_RISE_IN_FAILURES: f64 = 0.1;
+/// A function with less coverage than this earns a warning.
+const FULL_COVERAGE: f64 = 0.99;
 
+const BASELINE: &str = "the baseline";
+const CURRENT: &str = "the current result";
+
+/// The outcome of comparing two results.
 #[derive(Default)]
-pub struct Findings {
+pub struct Verdicts {
     pub comparisons: Vec<Comparison>,
-    pub warnings: Vec<String>,
+    pub warnings: WarningList,
 }
 
-/// A function, or its calls during one test.
-pub struct Item<'a> {
-    pub run: &'a Run,
-    pub function: &'a Measurement,
-    pub test: Option<&'a str>,
-    metrics: &'a Figures,
-    pub calls: u64,
-    errors: u64,
-    /// By the caller's name. A test's calls have none, since the call tree is not split by test.
-    pub callers: BTreeMap<&'a str, Inside<'a>>,
+/// The unit that is compared: a function's calls in one result, or its calls during one test.
+struct Item<'a> {
+    report: &'a Report,
+    function: FunctionView<'a>,
+    test_row: Option<&'a TestRow>,
+    /// A test's calls have no callers, since the call tree is not split by test.
+    callers: CallsByCaller<'a>,
 }
 
-impl Item<'_> {
-    fn key(&self) -> (&str, Option<&str>) {
-        (&self.function.name, self.test)
+impl<'a> Item<'a> {
+    fn test(&self) -> Option<&'a str> {
+        self.test_row?.test.as_deref()
+    }
+
+    fn key(&self) -> (&'a str, Option<&'a str>) {
+        (self.function.name, self.test())
     }
 
     fn label(&self) -> String {
-        self.test
-            .map_or_else(|| self.function.name.clone(), |test| format!("{} in {test}", self.function.name))
+        match self.test() {
+            Some(test) => format!("{} in {test}", self.function.name),
+            None => self.function.name.to_owned(),
+        }
+    }
+
+    fn calls(&self) -> u64 {
+        self.test_row.map_or(self.function.calls, |row| row.calls)
+    }
+
+    fn metric(&self, key: &str) -> Option<Distribution<f64>> {
+        match self.test_row {
+            Some(row) => row.metrics.value(key).cloned(),
+            None => self.function.metric(key),
+        }
+    }
+
+    fn error_share(&self) -> f64 {
+        let errors = self.test_row.map_or(self.function.errors, |row| row.errors);
+        errors as f64 / self.calls().max(1) as f64
+    }
+
+    /// The share of the function's calls that never ended. Open calls are not split by test.
+    fn open_share(&self) -> f64 {
+        let open_calls = self.function.open_calls as f64;
+        open_calls / (self.function.calls as f64 + open_calls).max(1.0)
+    }
+
+    /// Returns `None` unless the item is from a trace.
+    fn trace_side<'b>(&'b self, wall: &'b Distribution<f64>) -> Option<TraceSide<'b>> {
+        let Report::Trace(trace) = self.report else { return None };
+        Some(TraceSide {
+            trace,
+            function: self.function.as_traced()?,
+            is_one_test: self.test().is_some(),
+            calls: self.calls(),
+            wall,
+            callers: &self.callers,
+        })
     }
 }
 
-fn items(run: &Run) -> Vec<Item<'_>> {
+fn items(report: &Report) -> Vec<Item<'_>> {
+    let mut callers_by_function = match report {
+        Report::Trace(trace) => callers::by_function(trace),
+        _ => BTreeMap::new(),
+    };
     let mut items = Vec::new();
-    let mut callers = callers::of(run);
-    for function in &run.functions {
-        if function.tests.is_empty() {
-            items.push(Item {
-                run,
-                function,
-                test: None,
-                metrics: &function.metrics,
-                calls: function.calls,
-                errors: function.errors,
-                callers: callers.remove(function.name.as_str()).unwrap_or_default(),
-            });
+    for function in report.functions() {
+        if function.tests().is_empty() {
+            let callers = callers_by_function.remove(function.name).unwrap_or_default();
+            items.push(Item { report, function, test_row: None, callers });
         }
-        items.extend(function.tests.iter().map(|row| Item {
-            run,
-            function,
-            test: row.test.as_deref(),
-            metrics: &row.metrics,
-            calls: row.calls,
-            errors: row.errors,
-            callers: BTreeMap::new(),
-        }));
+        for row in function.tests() {
+            items.push(Item { report, function, test_row: Some(row), callers: BTreeMap::new() });
+        }
     }
     items
 }
 
-fn unlike(cause: String) -> Error {
+fn not_comparable(cause: String) -> Error {
     Error::refusal(cause, "compare two separate runs of the same command, on the same functions")
 }
 
-pub fn compare(baseline: &Run, current: &Run, thresholds: impl Fn(&str) -> Thresholds) -> Result<Findings> {
-    if baseline.kind != current.kind {
-        return Err(unlike(format!(
-            "they are of different kinds: a {} and a {}",
-            baseline.kind, current.kind
+fn check_comparable(baseline: &Report, current: &Report) -> Result<()> {
+    let kind = baseline.kind();
+    if kind != current.kind() {
+        return Err(not_comparable(format!(
+            "they are of different kinds: a {kind} and a {}",
+            current.kind()
         )));
     }
-    if !["trace", "benchmark"].contains(&baseline.kind.as_str()) {
-        return Err(unlike(format!(
-            "they are of the kind {}, and only traces and benchmarks can be compared",
-            baseline.kind
+    if !kind.is_comparable() {
+        return Err(not_comparable(format!(
+            "they are of the kind {kind}, and only traces and benchmarks can be compared"
         )));
     }
-    let ids: BTreeSet<&String> = baseline.ids().collect();
-    if let Some(id) = current.ids().find(|id| ids.contains(id)) {
-        return Err(unlike(format!("both hold the run {id}, which would be compared with itself")));
+    let baseline_ids: BTreeSet<&str> = baseline.all_run_ids().collect();
+    if let Some(id) = current.all_run_ids().find(|id| baseline_ids.contains(id)) {
+        return Err(not_comparable(format!("both hold the run {id}, which would be compared with itself")));
     }
-    let mut findings = Findings {
-        warnings: differences(&baseline.environment, &current.environment),
-        ..Findings::default()
-    };
-    let (before, now) = (items(baseline), items(current));
-    let mut unmatched: BTreeMap<_, &Item> = before.iter().map(|item| (item.key(), item)).collect();
-    let mut new = Vec::new();
-    let peers = now.iter().filter(|item| item.calls > 0).count().max(1);
-    for item in &now {
-        match unmatched.remove(&item.key()) {
-            Some(earlier) => findings.add(earlier, item, thresholds(&item.function.name), peers)?,
-            None => new.push(item.label()),
-        }
-    }
-    for (labels, side) in
-        [(unmatched.values().map(|item| item.label()).collect(), "current result"), (new, "baseline")]
-    {
-        findings.warnings.extend((!labels.is_empty()).then(|| {
-            format!("missing from the {side}, and so not compared: {}", some_of(&labels, NAMES_SHOWN))
-        }));
-    }
-    if findings.comparisons.is_empty() {
-        return Err(unlike(format!("they have nothing in common; {}", some_of(&findings.warnings, 4))));
-    }
-    for (run, side) in [(baseline, "the baseline"), (current, "the current result")] {
-        findings.warnings.extend(run.warnings.iter().map(|warning| format!("in {side}: {warning}")));
-        let lost = run.lost.iter().filter(|(cause, count)| **count > 0 && *cause != "start_not_seen");
-        findings.warnings.extend(lost.map(|(cause, count)| format!("in {side}: {count} lost, as {cause}")));
-    }
-    if baseline.kind == "trace" {
-        findings.warnings.push("traces do not record the machine's speed or the inputs, so a change in either passes for the code's".to_owned());
-    }
-    Ok(findings)
+    Ok(())
 }
 
-impl Findings {
-    fn add(&mut self, before: &Item, now: &Item, thresholds: Thresholds, peers: usize) -> Result<()> {
-        let (label, [old, new]) = (now.label(), [before, now].map(|item| item.function));
-        if old.engine != new.engine {
-            return Err(unlike(format!(
-                "{label} was measured with different engines, {} and {}, whose costs differ",
-                old.engine, new.engine
+/// Compares two traces, or two benchmarks. `thresholds` gives those of a function, by its name.
+pub fn compare(
+    baseline: &Report,
+    current: &Report,
+    thresholds: impl Fn(&str) -> Thresholds,
+) -> Result<Verdicts> {
+    check_comparable(baseline, current)?;
+    let mut verdicts = Verdicts::default();
+    verdicts.warnings.extend(environment_differences(baseline.environment(), current.environment()));
+
+    let baseline_items = items(baseline);
+    let current_items = items(current);
+    let items_called = current_items.iter().filter(|item| item.calls() > 0).count().max(1);
+    let mut only_in_baseline: BTreeMap<_, &Item> =
+        baseline_items.iter().map(|item| (item.key(), item)).collect();
+    let mut only_in_current = Vec::new();
+    for now in &current_items {
+        match only_in_baseline.remove(&now.key()) {
+            Some(before) => {
+                verdicts.add(&ItemPair { before, now, items_called }, thresholds(now.function.name))?;
+            }
+            None => only_in_current.push(now.label()),
+        }
+    }
+    let only_in_baseline: Vec<String> = only_in_baseline.values().map(|item| item.label()).collect();
+    for (functions, side) in [(only_in_baseline, CURRENT), (only_in_current, BASELINE)] {
+        if !functions.is_empty() {
+            verdicts.warnings.push(&Warning::FunctionsMissing { side, functions });
+        }
+    }
+    if verdicts.comparisons.is_empty() {
+        return Err(not_comparable(format!(
+            "they have nothing in common; {}",
+            some_of(&verdicts.warnings, 4)
+        )));
+    }
+
+    verdicts.pass_on_warnings(baseline, BASELINE);
+    verdicts.pass_on_warnings(current, CURRENT);
+    if matches!(baseline, Report::Trace(_)) {
+        verdicts.warnings.push(&Warning::TracesUncontrolled);
+    }
+    Ok(verdicts)
+}
+
+/// The same item in the baseline and in the current result.
+struct ItemPair<'a> {
+    before: &'a Item<'a>,
+    now: &'a Item<'a>,
+    /// How many items of the current result have calls. Each is another chance of a false alarm.
+    items_called: usize,
+}
+
+impl ItemPair<'_> {
+    /// The warnings that the two were not measured under the same conditions.
+    fn unlike_conditions(&self) -> Vec<Warning> {
+        let [before, now] = [self.before.function, self.now.function];
+        let mut warnings = Vec::new();
+        if let (Some(before), Some(now)) = (before.benchmark(), now.benchmark()) {
+            let change = drift(&before.samples, &now.samples) - 1.0;
+            if change.abs() > NOTABLE_DRIFT {
+                warnings.push(Warning::MachineDrift { function: self.now.label(), change });
+            }
+            if !before.input.is_like(&now.input) {
+                warnings.push(Warning::InputsDiffer { function: self.now.label() });
+            }
+        }
+        if let (Some(before), Some(now)) = (before.as_traced(), now.as_traced())
+            && before.work_seen().min(now.work_seen()) < FULL_COVERAGE
+            && self.now.test().is_none()
+        {
+            let function = self.now.label();
+            warnings.push(Warning::PartialCoverage {
+                function,
+                baseline: before.work_seen(),
+                current: now.work_seen(),
+            });
+        }
+        warnings
+    }
+
+    /// Warns if more calls raise or hang than before. A call that fails early, or never ends, can only make the
+    /// times look good.
+    fn more_failures(&self) -> Option<Warning> {
+        let [baseline, current] = [self.before, self.now].map(Item::error_share);
+        if current - baseline > NOTABLE_RISE_IN_FAILURES {
+            return Some(Warning::MoreErrors { function: self.now.label(), baseline, current });
+        }
+        let [baseline, current] = [self.before, self.now].map(Item::open_share);
+        if current - baseline > NOTABLE_RISE_IN_FAILURES {
+            return Some(Warning::MoreOpenCalls { function: self.now.label(), baseline, current });
+        }
+        None
+    }
+
+    /// Returns the rows for one metric, or the warning that it is missing.
+    fn judge(&self, metric: &'static str, threshold: f64) -> std::result::Result<Vec<Comparison>, Warning> {
+        let is_wall_time = metric == "wall_ns";
+        let is_censored = self.now.function.as_traced().is_some_and(|function| function.censored.is_some());
+        let missing_from = |side| Warning::MetricMissing { metric, function: self.now.label(), side };
+        let name = self.now.function.name;
+        let mut row = match (self.before.metric(metric), self.now.metric(metric)) {
+            (Some(before), Some(now)) if is_wall_time => {
+                return Ok(self.judge_wall_time(&before, &now, threshold));
+            }
+            (Some(before), Some(now)) => {
+                Ratio::of_metric(metric, &before, &now).judge(name, metric, threshold)
+            }
+            // The overhead guard has hidden every call, as it does once the calls outlast its windows.
+            (Some(before), None) if is_wall_time && is_censored => {
+                let row = Ratio::bare(before.median.max(1.0), 0.0).judge(name, metric, threshold);
+                Comparison { interval: None, ..row }
+            }
+            (Some(_), None) => return Err(missing_from(CURRENT)),
+            (None, Some(_)) => return Err(missing_from(BASELINE)),
+            (None, None) if is_wall_time => return Err(missing_from("both")),
+            (None, None) => return Ok(Vec::new()),
+        };
+        gaps::restrict(&mut row, self.before.function.as_traced(), self.now.function.as_traced());
+        Ok(vec![row])
+    }
+
+    fn judge_wall_time(
+        &self,
+        before: &Distribution<f64>,
+        now: &Distribution<f64>,
+        threshold: f64,
+    ) -> Vec<Comparison> {
+        let ratio = match (self.before.function.benchmark(), self.now.function.benchmark()) {
+            (Some(before), Some(now)) => Ratio::separate(&before.samples, &now.samples),
+            _ => Ratio::of_calls(before, now),
+        };
+        let median = ratio.judge(self.now.function.name, "wall_ns", threshold);
+        match (self.before.trace_side(before), self.now.trace_side(now)) {
+            (Some(before), Some(now)) => traces::judge(before, now, median, self.items_called),
+            _ => vec![median],
+        }
+    }
+}
+
+impl Verdicts {
+    fn add(&mut self, pair: &ItemPair, thresholds: Thresholds) -> Result<()> {
+        let [before, now] = [pair.before.function, pair.now.function];
+        if before.engine != now.engine {
+            return Err(not_comparable(format!(
+                "{} was measured with different engines, {} and {}, whose costs differ",
+                pair.now.label(),
+                before.engine,
+                now.engine
             )));
         }
-        let benchmarks = old.benchmark.as_ref().zip(new.benchmark.as_ref());
-        if let Some((old, new)) = benchmarks {
-            let change = drift(&old.samples, &new.samples) - 1.0;
-            self.warnings.extend((change.abs() > NOTABLE_DRIFT).then(|| {
-                format!(
-                    "machine drift: fixed reference work took {} {} beside {label} than in the baseline, and the interval allows for that. `perfx benchmark --against` is free of drift",
-                    percent(change.abs()),
-                    if change > 0.0 { "longer" } else { "less" }
-                )
-            }));
-            self.warnings
-                .extend((!old.input.is_like(&new.input)).then(|| {
-                    format!("{label} had different inputs: --setup, --args or --fresh-args differ")
-                }));
-        }
-        if old.work_seen().min(new.work_seen()) < 0.99 && old.benchmark.is_none() && now.test.is_none() {
-            let [then, later] = [old, new].map(|function| coverage_percent(function.work_seen()));
-            self.warnings.push(format!("{label} was traced for only part of a run: its coverage is {then} in the baseline, and {later} in the current result"));
-        }
-        // A call that fails early, or never ends, can only make the others look good.
-        let failing = |item: &Item| item.errors as f64 / item.calls.max(1) as f64;
-        let hanging = |function: &Measurement| {
-            function.open_calls.len() as f64
-                / (function.calls as f64 + function.open_calls.len() as f64).max(1.0)
-        };
-        let troubles = [
-            ("raised", failing(before), failing(now)),
-            ("were still open at the end", hanging(old), hanging(new)),
-        ];
-        let trouble = troubles.into_iter().find(|(_, before, now)| now - before > NOTABLE_TROUBLE);
-        self.warnings.extend(trouble.map(|(what, before, now)| {
-            format!("{} of the calls of {label} {what}, against {} in the baseline, so their times cannot clear it", percent(now), percent(before))
-        }));
-        // A benchmark's own wait comes once for a batch of calls.
-        let applies = |&(metric, _): &(&str, f64)| metric != "gpu_sync_ns" || benchmarks.is_none();
-        for (metric, threshold) in thresholds.by_metric().into_iter().filter(applies) {
-            let judge = |ratio: Ratio| ratio.judge(&new.name, metric, threshold);
-            let rows = match [before, now].map(|item| item.metrics.value(metric)) {
-                [None, None] if metric != "wall_ns" => continue,
-                [Some(earlier), Some(later)] => match benchmarks {
-                    Some((old, new)) if metric == "wall_ns" => {
-                        vec![judge(Ratio::separate(&old.samples, &new.samples))]
-                    }
-                    None if metric == "wall_ns" => traces::judge(
-                        Side { item: before, wall: earlier },
-                        Side { item: now, wall: later },
-                        judge(Ratio::of_calls(earlier, later)),
-                        peers,
-                    ),
-                    _ => {
-                        let mut row = judge(Ratio::of_figures(metric, earlier, later));
-                        censoring::restrict(&mut row, Some(old), Some(new));
-                        vec![row]
-                    }
-                },
-                // The guard has hidden every call, as it does once they outlast its windows.
-                [Some(earlier), None] if metric == "wall_ns" && new.censored.is_some() => {
-                    let ratio = Ratio::bare(earlier.median.max(1.0), 0.0);
-                    let mut row = Comparison { interval: None, ..judge(ratio) };
-                    censoring::restrict(&mut row, Some(old), Some(new));
-                    vec![row]
-                }
-                [before, now] => {
-                    let side = if now.is_some() {
-                        "the baseline"
-                    } else if before.is_some() {
-                        "the current result"
-                    } else {
-                        "both"
-                    };
-                    self.warnings
-                        .push(format!("{metric} of {label} is missing from {side}, and so not compared"));
-                    continue;
-                }
-            };
+        self.warnings.extend(pair.unlike_conditions());
+        let failures = pair.more_failures();
+        let has_more_failures = failures.is_some();
+        self.warnings.extend(failures);
+
+        let are_benchmarks = before.benchmark().is_some() && now.benchmark().is_some();
+        for (metric, threshold) in thresholds.by_metric() {
+            // A benchmark waits for the GPU itself, once for a whole batch of calls.
+            if metric == "gpu_sync_ns" && are_benchmarks {
+                continue;
+            }
+            let rows = pair.judge(metric, threshold).unwrap_or_else(|warning| {
+                self.warnings.push(&warning);
+                Vec::new()
+            });
             for mut row in rows {
-                row.test = now.test.map(str::to_owned);
-                if trouble.is_some() && row.verdict != Verdict::Regressed {
+                row.test = pair.now.test().map(str::to_owned);
+                if has_more_failures && row.verdict != Verdict::Regressed {
                     row.verdict = Verdict::Inconclusive;
                 }
                 self.comparisons.push(row);
@@ -224,32 +309,95 @@ impl Findings {
         }
         Ok(())
     }
+
+    /// Repeats the warnings of one of the two results, with their own codes, and adds its losses.
+    fn pass_on_warnings(&mut self, report: &Report, side: &'static str) {
+        for (code, text) in report.warnings().entries() {
+            self.warnings.push_stored(code, format!("in {side}: {text}"));
+        }
+        let lost = match report.measurements() {
+            Measurements::Traced(trace) => trace.lost.faults(),
+            Measurements::Timed(run) => {
+                run.lost.iter().map(|(cause, &events)| (cause.as_str(), events)).collect()
+            }
+        };
+        for (cause, events) in lost {
+            if events > 0 {
+                self.warnings.push(&Warning::EventsLost { side, cause: cause.to_owned(), events });
+            }
+        }
+    }
 }
 
-/// A warning for each thing that bears on speed, and differs.
-pub fn differences(baseline: &Environment, current: &Environment) -> Vec<String> {
-    const KEYS: [&str; 11] = [
-        "python",
-        "python_implementation",
-        "python_debug_build",
-        "cpu",
-        "cpus",
-        "usable_cpus",
-        "governor",
-        "kernel",
-        "os",
-        "thread_settings",
-        "perfx",
-    ];
-    let [baseline, current] =
-        [baseline, current].map(|environment| serde_json::to_value(environment).unwrap_or_default());
-    let differing = KEYS.into_iter().filter(|&key| baseline[key] != current[key]);
-    differing
-        .map(|key| {
-            format!(
-                "the environments differ: {key} is {} in one, and {} in the other",
-                baseline[key], current[key]
-            )
-        })
-        .collect()
+/// A file that can be compared: a result, or a baseline of the `perfx` package on PyPI, which is a single time.
+#[derive(Clone, Copy)]
+pub enum Operand<'a> {
+    Report(&'a Report),
+    WallTime(f64),
+}
+
+/// Compares two files of which at least one is a single time. That has no spread, so the threshold alone decides.
+pub fn compare_by_threshold(
+    baseline: Operand,
+    current: Operand,
+    threshold: impl Fn(&str) -> f64,
+) -> Result<Verdicts> {
+    let (before, baseline_ns) = only_median(baseline)?;
+    let (now, current_ns) = only_median(current)?;
+    let name = now.or(before).map_or("the function", |function| function.name);
+    let mut row = Ratio::bare(baseline_ns.max(1e-3), current_ns).judge(name, "wall_ns", threshold(name));
+    let [before, now] = [before, now].map(|function| function?.as_traced());
+    gaps::restrict(&mut row, before, now);
+    Ok(Verdicts { comparisons: vec![row], warnings: [Warning::ThresholdOnly].into_iter().collect() })
+}
+
+/// Returns the one time that a file stands for, and its function if it has one.
+fn only_median(operand: Operand<'_>) -> Result<(Option<FunctionView<'_>>, f64)> {
+    let report = match operand {
+        Operand::WallTime(time_ns) => return Ok((None, time_ns)),
+        Operand::Report(report) => report,
+    };
+    if report.kind().is_comparable()
+        && let [function] = report.functions()[..]
+        && let Some(wall) = function.metric("wall_ns")
+    {
+        return Ok((Some(function), wall.median));
+    }
+    Err(Error::refusal(
+        "a wall_time_ns can be matched only with a benchmark or a trace of one function that was called",
+        "write one with `perfx baseline mod.fn`",
+    ))
+}
+
+/// Returns a warning for each fact that bears on speed, and that differs between two environments.
+pub fn environment_differences(one: &Environment, other: &Environment) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    for ((key, one), (_, other)) in speed_factors(one).into_iter().zip(speed_factors(other)) {
+        if one != other {
+            warnings.push(Warning::EnvironmentsDiffer {
+                key,
+                one: one.to_string(),
+                other: other.to_string(),
+            });
+        }
+    }
+    warnings
+}
+
+/// The facts that bear on speed, with their keys and values as the result's JSON has them.
+fn speed_factors(environment: &Environment) -> [(&'static str, Value); 11] {
+    let conditions = environment.conditions.as_ref();
+    [
+        ("python", json!(environment.python)),
+        ("python_implementation", json!(conditions.map(|known| &known.python_implementation))),
+        ("python_debug_build", json!(conditions.map(|known| known.python_debug_build))),
+        ("cpu", json!(environment.cpu)),
+        ("cpus", json!(environment.cpus)),
+        ("usable_cpus", json!(conditions.map(|known| known.usable_cpus))),
+        ("governor", json!(conditions.map(|known| &known.governor))),
+        ("kernel", json!(environment.kernel)),
+        ("os", json!(conditions.map(|known| &known.os))),
+        ("thread_settings", json!(conditions.map(|known| &known.thread_settings))),
+        ("perfx", json!(environment.perfx)),
+    ]
 }

@@ -6,7 +6,7 @@
 //! Each operation gets dearer once the data outgrows a cache, or the integers their small form. So a
 //! model may step up once, at a price; and of two that fit about as well, the slower-growing wins.
 
-use crate::model::run::{Estimate, Fit, Step};
+use crate::model::complexity::{Estimate, Fit, FitStep};
 use crate::text::percent;
 
 const CONSTANT: &str = "O(1)";
@@ -95,7 +95,8 @@ fn fit(model: &str, points: &[(f64, f64)], shape: impl Fn(f64) -> f64) -> (Fit, 
 
 /// The better of the plain fit and the best with a step, and whether it is more than a constant.
 fn fit_with_step(model: &str, points: &[(f64, f64)], shape: impl Fn(f64) -> f64) -> (Fit, bool) {
-    let steps = points[1..].iter().flat_map(|&(from_n, _)| STEPS.map(|factor| Some(Step { from_n, factor })));
+    let steps =
+        points[1..].iter().flat_map(|&(from_n, _)| STEPS.map(|factor| Some(FitStep { from_n, factor })));
     let fits = std::iter::once(None).chain(steps).map(|step| {
         let factor = |n| step.filter(|step| n >= step.from_n).map_or(1.0, |step| step.factor);
         let (fit, growth) =

@@ -90,7 +90,7 @@ fn fit_within<T>(parts: &mut Vec<(T, f64)>, whole_ns: f64) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::sketch::breakdown;
+    use crate::analysis::fixtures::breakdown;
 
     #[test]
     fn what_all_calls_spend_is_not_blamed() {

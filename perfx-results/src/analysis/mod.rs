@@ -1,6 +1,5 @@
 //! Pure functions from measurements to conclusions.
 
-mod advice;
 pub mod benchmark;
 pub mod bottleneck;
 pub mod comparison;
@@ -9,13 +8,14 @@ pub mod contrast;
 pub mod merge;
 pub mod regression;
 pub mod statistics;
-pub mod traces;
+mod traces;
 
 #[cfg(test)]
-mod sketch {
+mod fixtures {
     use crate::model::breakdown::{Breakdown, Cause, Entry, Place, Site};
 
-    /// A breakdown from milliseconds at lines of `app.py`, with a sample or a wait for each.
+    /// Makes a breakdown from entries of a cause, a line of `app.py` and a time in milliseconds. Each
+    /// millisecond counts as one sample or one wait.
     pub fn breakdown(calls: u64, entries: &[(Cause, u32, u64)]) -> Breakdown<'static> {
         let entry = |&(cause, line, milliseconds): &(Cause, u32, u64)| {
             let place = Place { function: "f".into(), file: "/srv/app.py".into(), line };

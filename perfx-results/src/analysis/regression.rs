@@ -2,7 +2,8 @@
 
 use super::statistics::{self, Interval, median};
 use crate::model::Distribution;
-use crate::model::run::{Comparison, Samples, Verdict};
+use crate::model::benchmark::Samples;
+use crate::model::comparison::{Comparison, Verdict};
 
 /// Python's free lists and caches move a peak by this much.
 const MEMORY_NOISE_BYTES: f64 = 1_024.0;
@@ -128,7 +129,7 @@ impl Ratio {
     }
 
     /// Of any metric but a benchmark's wall time.
-    pub fn of_figures(metric: &str, baseline: &Distribution<f64>, current: &Distribution<f64>) -> Self {
+    pub fn of_metric(metric: &str, baseline: &Distribution<f64>, current: &Distribution<f64>) -> Self {
         if metric.ends_with("_bytes") {
             return Self::of_memory(baseline, current);
         }

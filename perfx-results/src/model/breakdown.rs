@@ -1,64 +1,68 @@
-//! The time of some calls, by cause and by line. It is what the analyses work from.
+//! The time of some calls, by cause and by line. The analyses of bottlenecks and slow calls work from it.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 pub use perfx_common::telemetry::Cause;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+/// A line of Python code.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize, JsonSchema)]
 pub struct Place {
     pub function: Arc<str>,
     pub file: Arc<str>,
     pub line: u32,
 }
 
-/// Such as `cache.py:31`.
+/// Shows the file's name and the line, such as `cache.py:31`.
 impl fmt::Display for Place {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}:{}", self.file.rsplit('/').next().unwrap_or_default(), self.line)
     }
 }
 
-/// What a stack comes down to.
+/// The one or two lines that stand for a whole stack.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Site {
-    /// The innermost line that is the user's to change.
+    /// The innermost line in the user's own code.
     pub place: Place,
-    /// The innermost line of all, if that is another.
+    /// The innermost line of all, if that is in a library.
     pub inside: Option<Place>,
 }
 
+/// The time that one cause took at one site.
 #[derive(Clone, Debug)]
 pub struct Entry<'a> {
     pub cause: Cause,
     pub site: Option<&'a Site>,
     pub time_ns: f64,
-    /// Samples or waits.
+    /// The number of samples for a cause on the CPU, and otherwise the number of waits.
     pub count: u64,
 }
 
-/// The entries add up to `wall_ns`.
+/// The time of some calls. The entries add up to `wall_ns`.
 #[derive(Clone, Debug, Default)]
 pub struct Breakdown<'a> {
     pub calls: u64,
     pub wall_ns: u64,
+    /// The wall time of the shortest call.
     pub shortest_ns: u64,
     pub entries: Vec<Entry<'a>>,
 }
 
 impl<'a> Breakdown<'a> {
-    fn of(&self, causes: &[Cause]) -> impl Iterator<Item = &Entry<'a>> {
+    fn entries_of(&self, causes: &[Cause]) -> impl Iterator<Item = &Entry<'a>> {
         self.entries.iter().filter(move |entry| causes.contains(&entry.cause))
     }
 
     pub fn time_ns(&self, causes: &[Cause]) -> f64 {
-        self.of(causes).fold(0.0, |sum, entry| sum + entry.time_ns)
+        self.entries_of(causes).fold(0.0, |sum, entry| sum + entry.time_ns)
     }
 
     pub fn count(&self, causes: &[Cause]) -> u64 {
-        self.of(causes).map(|entry| entry.count).sum()
+        self.entries_of(causes).map(|entry| entry.count).sum()
     }
 
     pub fn samples(&self) -> u64 {
@@ -67,22 +71,26 @@ impl<'a> Breakdown<'a> {
 
     pub fn by_place(&self, cause: Cause) -> BTreeMap<&'a Place, f64> {
         let mut times = BTreeMap::new();
-        for (site, time_ns) in self.of(&[cause]).filter_map(|entry| Some((entry.site?, entry.time_ns))) {
-            *times.entry(&site.place).or_default() += time_ns;
+        for entry in self.entries_of(&[cause]) {
+            if let Some(site) = entry.site {
+                *times.entry(&site.place).or_default() += entry.time_ns;
+            }
         }
         times
     }
 
+    /// The line at which this cause took most time, and that time.
     pub fn main_place(&self, cause: Cause) -> Option<(&'a Place, f64)> {
         self.by_place(cause).into_iter().max_by(|left, right| left.1.total_cmp(&right.1))
     }
 
+    /// The cause that took most time, of those given.
     pub fn main_cause(&self, among: &[Cause]) -> Option<Cause> {
         among.iter().copied().max_by(|&left, &right| self.time_ns(&[left]).total_cmp(&self.time_ns(&[right])))
     }
 }
 
-/// A cause's name in JSON, and in a sentence.
+/// Returns a cause's name in JSON, and its name in a sentence.
 fn names(cause: Cause) -> (&'static str, &'static str) {
     match cause {
         Cause::Compute => ("compute", "computing"),
@@ -117,23 +125,30 @@ pub fn words(cause: Cause) -> &'static str {
     names(cause).1
 }
 
-/// Such as "lock wait at cache.py:31".
+/// Names a cause with its line, such as "lock wait at cache.py:31".
 pub fn located(cause: Cause, place: Option<&Place>) -> String {
     place.map_or_else(|| words(cause).to_owned(), |place| format!("{} at {place}", words(cause)))
 }
 
-pub mod by_key {
+/// What some time went to.
+#[derive(JsonSchema)]
+#[schemars(rename = "Cause", extend("examples" = Cause::ALL.map(key)))]
+#[expect(dead_code, reason = "the type only gives the schema a definition")]
+pub(super) struct CauseKey(String);
+
+/// Writes and reads a cause as its key.
+pub(super) mod by_key {
     use serde::{Deserialize, Deserializer, Serializer};
 
     use super::{Cause, key};
 
-    // serde fixes the signature.
+    // serde requires the reference.
     #[allow(clippy::trivially_copy_pass_by_ref)]
     pub fn serialize<S: Serializer>(cause: &Cause, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(key(*cause))
     }
 
-    /// A later perfx may know more causes.
+    /// A later perfx may know more causes, so an unknown key is read as `other`.
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Cause, D::Error> {
         let name = String::deserialize(deserializer)?;
         Ok(Cause::ALL.into_iter().find(|&cause| key(cause) == name).unwrap_or(Cause::Other))

@@ -1,12 +1,10 @@
 //! How much of a function's work a trace saw, and so which of its figures are only lower bounds.
 
-use serde::{Serialize, Serializer};
-
-use super::{FunctionResult, ProcessRow};
 use crate::text::percent;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Completeness {
+    /// All the work was seen, so every figure is exact.
     #[default]
     Whole,
     /// Some work went unseen, so counts, totals and maxima are lower bounds.
@@ -16,6 +14,7 @@ pub enum Completeness {
 }
 
 impl Completeness {
+    /// `work_seen` is the share of the work during which the function was being traced.
     pub fn new(work_seen: f64, is_censored: bool) -> Self {
         if is_censored {
             Self::Censored
@@ -35,12 +34,12 @@ impl Completeness {
         }
     }
 
-    /// Shows a count, a total or a maximum.
+    /// Marks a count, a total or a maximum with `≥` if it is a lower bound.
     pub fn total(self, figure: String) -> String {
         at_least(self != Self::Whole, figure)
     }
 
-    /// Shows a percentile or a mean.
+    /// Marks a percentile or a mean with `≥` if it is a lower bound.
     pub fn percentile(self, figure: String) -> String {
         at_least(self == Self::Censored, figure)
     }
@@ -50,46 +49,9 @@ pub fn at_least(is_lower_bound: bool, figure: String) -> String {
     if is_lower_bound { format!("≥{figure}") } else { figure }
 }
 
-/// Shows a coverage. Only a complete one reads as 100 %.
+/// Formats a coverage as a percentage. Only a complete coverage reads as 100 %.
 pub fn coverage_percent(share: f64) -> String {
     percent(if share < 1.0 { share.min(0.99) } else { share })
-}
-
-impl FunctionResult {
-    /// The coverage that a reader is shown. A result without `cpu_coverage` has only the share of the time.
-    pub fn work_seen(&self) -> f64 {
-        self.cpu_coverage.value().copied().unwrap_or(self.coverage)
-    }
-
-    pub fn completeness(&self) -> Completeness {
-        Completeness::new(self.work_seen(), self.censored.is_some())
-    }
-
-    /// A process that was seen throughout has exact figures, whatever was missed in the others.
-    pub fn completeness_in(&self, process: &ProcessRow) -> Completeness {
-        match process.coverage {
-            Some(1.0..) => Completeness::Whole,
-            _ => self.completeness(),
-        }
-    }
-}
-
-/// Writes each function with its `lower_bounds`, which follow from its other keys.
-pub(super) fn with_lower_bounds<S: Serializer>(
-    functions: &[FunctionResult],
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    #[derive(Serialize)]
-    struct Labelled<'a> {
-        #[serde(flatten)]
-        function: &'a FunctionResult,
-        lower_bounds: &'static [&'static str],
-    }
-    serializer.collect_seq(
-        functions
-            .iter()
-            .map(|function| Labelled { function, lower_bounds: function.completeness().lower_bounds() }),
-    )
 }
 
 #[cfg(test)]

@@ -1,12 +1,13 @@
 //! Devices, and what was read from them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Keyed, Measured};
+use super::metrics::{Keyed, Measured};
 
 pub const INVENTORY_FORMAT: &str = "perfx-devices";
 
-/// What `perfx devices` gives.
+/// The result of `perfx devices`.
 #[derive(Debug, Serialize)]
 pub struct Inventory {
     pub format: &'static str,
@@ -16,7 +17,7 @@ pub struct Inventory {
     pub warnings: Vec<String>,
 }
 
-/// Why a backend has no device.
+/// A backend that found no device, and the reason.
 #[derive(Debug, Serialize)]
 pub struct Absence {
     pub kind: &'static str,
@@ -24,24 +25,27 @@ pub struct Absence {
     pub reason: String,
 }
 
-#[derive(Debug, Default, Deserialize, Serialize)]
+/// One device, and what was read from it.
+#[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Device {
-    /// `cpu`, `memory`, `gpu`, `tpu` or `npu`; a plugin may name another.
+    /// The kind is `cpu`, `memory`, `gpu`, `tpu` or `npu`, unless a plugin names another.
     pub kind: String,
+    /// The backend or the plugin that read the device.
     pub backend: String,
-    /// It stays the same over reboots, as a UUID or a PCI address does.
+    /// An id that stays the same over reboots, such as a UUID or a PCI address.
     pub id: String,
     pub name: String,
+    /// Facts about the device that are read once, such as the size of its memory.
     pub properties: Keyed<serde_json::Value>,
-    /// Each key ends in its unit.
+    /// The readings of each metric. Each key ends in its unit.
     pub metrics: Keyed<Measured<Gauge>>,
-    /// Why nothing could be read, as when its driver hangs.
+    /// The reason why nothing could be read, such as a driver that hangs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unavailable: Option<String>,
 }
 
-/// Whose a reading is. None is a single call's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+/// Whether a reading is of the whole device or of the measured processes. No reading is of a single call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
     Device,
@@ -49,38 +53,39 @@ pub enum Scope {
 }
 
 /// The readings of one metric.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Gauge {
     pub scope: Scope,
-    /// `percent`, `bytes`, `watts`, `joules`, `celsius`, `hertz`, `bytes_per_second` or `count`.
+    /// The unit is `percent`, `bytes`, `watts`, `joules`, `celsius`, `hertz`, `bytes_per_second` or `count`.
     pub unit: String,
     /// The time over which the source averages each reading, where it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub window_ns: Option<u64>,
+    /// The number of readings.
     pub count: u64,
     pub min: f64,
     pub mean: f64,
     pub max: f64,
     pub last: f64,
-    /// Nanoseconds since the result's `started_at`, and the mean of the readings about then.
+    /// Pairs of a time, in nanoseconds since the result's `started_at`, and the mean of the readings about then.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub series: Vec<(u64, f64)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missed: Option<Missed>,
 }
 
-/// The readings that failed, beside those that a gauge holds.
-#[derive(Debug, Deserialize, Serialize)]
+/// The readings of a metric that failed.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Missed {
     pub count: u64,
-    /// That of the latest.
+    /// The reason why the latest of them failed.
     pub reason: String,
 }
 
 pub const UNITS: [&str; 8] =
     ["percent", "bytes", "watts", "joules", "celsius", "hertz", "bytes_per_second", "count"];
 
-/// The unit that a key ends in.
+/// Returns the unit that a metric's key ends in.
 pub fn unit_of(key: &str) -> Option<&'static str> {
     UNITS.into_iter().find(|unit| key.strip_suffix(unit).is_some_and(|rest| rest.ends_with('_')))
 }

@@ -19,9 +19,9 @@ pub struct Check {
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Ok,
-    /// Tracing works, with a limit.
+    /// Tracing works, but with a limit.
     Warning,
-    /// Not here, or not probed. Tracing does not depend on it.
+    /// The feature is absent or was not checked. Tracing does not depend on it.
     Unavailable,
     /// Tracing cannot work.
     Failed,

@@ -1,30 +1,47 @@
 //! Where a function's time went, and what to do about it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::breakdown::{Cause, Place};
-use super::{Measured, Pid};
+use super::metrics::Measured;
+use super::pid::Pid;
 
-#[derive(Debug, Default, Deserialize, Serialize)]
+/// What limits a function's speed. docs/reference/bottlenecks.md has the rules.
+#[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Bottleneck {
+    #[schemars(extend("examples" = [
+        "cpu", "gil", "lock", "io", "sleep", "scheduler", "memory", "gc", "gpu", "synchronization", "transfer",
+        "compilation", "mixed", "unknown",
+    ]))]
     pub class: String,
+    /// The measurements that support the class, as sentences.
     pub evidence: Vec<String>,
+    /// What to try, as sentences.
     pub recommendations: Vec<String>,
-    /// For `mixed` and `unknown`: the measurement that would decide.
+    /// The measurement that would decide, if the class is `mixed` or `unknown`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub missing: Option<String>,
 }
 
-/// What is known of the workers that some calls waited for. It is evidence for the verdict.
+impl Bottleneck {
+    /// Whether this is the default, which stands for the key that an older result lacks.
+    pub fn is_absent(&self) -> bool {
+        self.class.is_empty()
+    }
+}
+
+/// What is known of the workers that some calls waited for. It is evidence for the bottleneck.
 #[derive(Clone, Copy, Debug, Default)]
 #[allow(clippy::struct_field_names)]
 pub struct WorkerWaits {
     /// The part of the waits in which the thread that ended each was computing.
     pub busy_threads_ns: u64,
-    /// The part in which a library polled for workers, and no process showed itself to be one.
+    /// The part of the waits in which a library polled for workers, and no process showed itself to be one.
     pub polled_ns: u64,
-    /// The part that was for processes, and the part of that in which they were computing.
+    /// The part of the waits that was for worker processes.
     pub for_processes_ns: u64,
+    /// The part of `for_processes_ns` in which those processes were computing.
     pub busy_processes_ns: u64,
     /// The CPU time of all those processes during the waits, estimated from samples.
     pub processes_cpu_ns: u64,
@@ -40,22 +57,29 @@ impl WorkerWaits {
     }
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+/// Where a function's time went, by cause and by line. Each list has its largest entry first.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Explanation {
-    /// Those that it covers. A recursive call is covered by the outermost.
+    /// The number of calls that are explained. A recursive call is covered by the outermost one.
     pub calls: u64,
-    /// Calls that were timed, but whose waits and samples are not all known.
+    /// The number of calls that were timed, but whose waits and samples are not all known.
     pub unexplained_calls: u64,
+    /// The wall time of the explained calls.
     pub wall_ns: u64,
+    /// The number of CPU samples that fell in those calls.
     pub samples: u64,
+    /// The CPU time that one sample stands for.
     pub sample_period_ns: u64,
-    /// The largest first, as in the lists of lines.
+    /// The time by cause.
     pub parts: Vec<Part>,
+    /// The lines that took most CPU time.
     pub hot_lines: Vec<Line>,
+    /// The lines at which the thread waited longest.
     pub waiting_lines: Vec<Line>,
+    /// The lines at which a coroutine was suspended longest.
     pub await_lines: Vec<Line>,
     pub slow_vs_typical: Measured<Contrast>,
-    /// Only for what an event loop runs.
+    /// The steps that held up the event loop. Only a function that an event loop runs has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocking_steps: Option<BlockingSteps>,
 }
@@ -63,101 +87,123 @@ pub struct Explanation {
 /// Why a call that was timed has no waits, lines or other details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Omission {
+    /// The details came faster than perfx could take them.
     FellBehind,
+    /// Too many calls were in progress at once.
     NoRoom,
+    /// Other greenlets ran on the thread during the call.
     Greenlets,
+    /// The details did not add up to the call's time.
     Unknown,
 }
 
 /// Some time, with its cause and, where one is known, its line.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Part {
     #[serde(with = "super::breakdown::by_key")]
+    #[schemars(with = "super::breakdown::CauseKey")]
     pub cause: Cause,
     #[serde(flatten)]
     pub place: Option<Place>,
     pub time_ns: u64,
-    /// Of the wall time.
+    /// The share of the wall time. In `slow_vs_typical`, it is the share of `extra_ns`.
+    #[schemars(range(min = 0))]
     pub share: f64,
-    /// Given if, and only if, the time is estimated from samples.
+    /// The number of samples. It is given if, and only if, the time is estimated from them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub samples: Option<u64>,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+/// The time that one cause took at one line of the user's code.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Line {
     #[serde(flatten)]
     pub part: Part,
+    /// The number of waits, for a cause that is off the CPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waits: Option<u64>,
-    /// The library lines under it that took most.
+    /// The lines in libraries under this line that took most time.
     pub inside: Vec<Inside>,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+/// The time at a library's line, under one line of the user's code.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Inside {
     #[serde(flatten)]
     pub place: Place,
     pub time_ns: u64,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+/// What the slow calls spent that the typical ones did not.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Contrast {
+    /// The finding, as one sentence.
     pub summary: String,
     pub slow: Group,
     pub typical: Group,
-    /// The difference between their means.
+    /// The difference between the means of the two groups.
     pub extra_ns: u64,
-    /// By cause, and the same by line. Times are for one call, and shares are of `extra_ns`.
+    /// The extra time of one slow call, by cause.
     pub differences: Vec<Part>,
+    /// The extra time of one slow call, by line.
     pub lines: Vec<Part>,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+/// The slow calls, or the typical ones.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Group {
     pub calls: u64,
     pub min_ns: u64,
     pub mean_ns: u64,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+/// The steps of a coroutine that ran for long without giving the event loop a turn.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct BlockingSteps {
+    /// The length from which a step counts as blocking.
     pub threshold_ns: u64,
     pub count: u64,
     pub longest: Vec<Step>,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+/// One stretch of a coroutine's work between two suspensions.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Step {
+    /// When the step began, in UTC.
+    #[schemars(extend("format" = "date-time"))]
     pub started_at: String,
     pub wall_ns: u64,
+    /// The cause, and the line, that took most of the step's time.
     pub mostly: Option<Part>,
 }
 
-/// What belongs to a process, and to none of its calls.
-#[derive(Debug, Deserialize, Serialize)]
+/// The figures that belong to a process, and to none of its calls.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct ProcessFigures {
     pub pid: Pid,
-    /// From the first reading to the last.
+    /// The time from the first reading of the process to the last.
     pub span_ns: u64,
-    /// False if it exited first, so that the last reading is from some time before that.
+    /// Whether the last reading is from the end of the trace. It is earlier if the process exited first.
     pub read_at_end: bool,
-    /// Of one CPU.
+    /// The process's CPU time during the span, in percent of one CPU.
     pub cpu_percent: Measured<f64>,
+    /// The resident memory at the last reading.
     pub rss_bytes: u64,
-    /// Over its whole life.
+    /// The peak resident memory over the process's whole life.
     pub peak_rss_bytes: u64,
     pub threads: u64,
+    /// The CPUs that the process may run on.
     pub affinity: Vec<usize>,
     /// The load on those CPUs during the trace, from any process.
     pub affinity_busy_percent: Measured<f64>,
-    /// `None` if it has no quota.
+    /// The CPU quota of the process's cgroup, or null if it has none.
     pub cpu_quota: Option<Measured<CpuQuota>>,
 }
 
-/// Of its cgroup, during the span.
-#[derive(Debug, Deserialize, Serialize)]
+/// A cgroup's CPU quota, and how much the cgroup was throttled while the process was watched.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct CpuQuota {
+    /// The quota, as a number of CPUs.
     pub cpus: f64,
     pub throttled_periods: u64,
     pub throttled_ns: u64,

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Pid;
+use super::pid::Pid;
 
 #[derive(Serialize)]
 pub struct Listing {
@@ -11,14 +11,15 @@ pub struct Listing {
     pub functions: Vec<Listed>,
 }
 
+/// A function that the process has loaded.
 #[derive(Serialize)]
 pub struct Listed {
     pub name: String,
     pub file: String,
     pub line: u32,
     pub kind: &'static str,
-    /// The engines that can trace it.
+    /// The engines that can trace the function.
     pub engines: Vec<&'static str>,
-    /// Why the watch engine cannot.
+    /// The reason why the watch engine cannot trace the function, if there is one.
     pub obstacle: Option<String>,
 }

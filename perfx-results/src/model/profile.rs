@@ -3,7 +3,9 @@
 use serde::Serialize;
 
 use super::breakdown::Place;
-use super::{Ending, Environment, Target};
+use super::environment::Environment;
+use super::trace::{Ending, Target};
+use super::warning::WarningList;
 
 pub const FORMAT: &str = "perfx-top";
 
@@ -15,18 +17,22 @@ pub struct Profile {
     pub ended_by: Ending,
     pub environment: Environment,
     pub target: Target,
+    /// The number of processes that were sampled.
     pub processes: u64,
     pub sample_period_ns: u64,
-    /// Of all threads together.
+    /// The CPU time of all threads together.
     pub cpu: Sampled,
+    /// The wall time of all threads together.
     pub wall: Sampled,
     /// The part of `cpu` in which no Python frame could be read.
     pub cpu_outside_python: Sampled,
-    /// The one that has most CPU time of its own first.
+    /// The functions, in falling order of their own CPU time.
     pub functions: Vec<Ranked>,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub warnings: WarningList,
 }
 
+/// A time, and the number of samples that it is estimated from.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Sampled {
     pub time_ns: u64,
@@ -34,18 +40,20 @@ pub struct Sampled {
 }
 
 impl Sampled {
+    /// Adds one sample, which stands for `time_ns`.
     pub fn add(&mut self, time_ns: u64) {
-        (self.time_ns, self.samples) = (self.time_ns.saturating_add(time_ns), self.samples + 1);
+        self.time_ns = self.time_ns.saturating_add(time_ns);
+        self.samples += 1;
     }
 }
 
-/// Its own time includes that of the standard library and of native code, when it calls them.
+/// One function in the ranking. Its self time includes the standard library and the native code that it calls.
 #[derive(Clone, Debug, Serialize)]
 pub struct Ranked {
-    /// With the line of its `def`.
+    /// The function, with the line of its `def`.
     #[serde(flatten)]
     pub place: Place,
-    /// What `--func` takes, if that is known.
+    /// The name to give to `--func`, if that is known.
     pub selector: Option<String>,
     pub self_cpu: Sampled,
     pub total_cpu: Sampled,

@@ -20,6 +20,7 @@ impl Breakdown<'_> {
         }
     }
 
+    /// The time by cause, with the largest first.
     pub fn parts(&self) -> Vec<Part> {
         let all =
             Cause::ALL.map(|cause| self.part(cause, None, self.time_ns(&[cause]), self.count(&[cause])));
@@ -28,6 +29,7 @@ impl Breakdown<'_> {
         parts
     }
 
+    /// The lines at which the wanted causes took most time, with the largest first.
     pub fn lines(&self, is_wanted: impl Fn(Cause) -> bool) -> Vec<Line> {
         let mut groups: BTreeMap<(Cause, &Place), Vec<&Entry>> = BTreeMap::new();
         for entry in self.entries.iter().filter(|entry| is_wanted(entry.cause) && entry.time_ns > 0.0) {
@@ -35,37 +37,39 @@ impl Breakdown<'_> {
                 groups.entry((entry.cause, &site.place)).or_default().push(entry);
             }
         }
-        let describe = |((cause, place), entries): ((Cause, &Place), Vec<&Entry>)| {
-            let (time_ns, count) =
-                entries.iter().fold((0.0, 0), |sum, entry| (sum.0 + entry.time_ns, sum.1 + entry.count));
-            let inner = |entry: &&Entry| {
-                Some(Inside { place: entry.site?.inside.clone()?, time_ns: entry.time_ns.round() as u64 })
-            };
-            let mut inside: Vec<Inside> = entries.iter().filter_map(inner).collect();
-            inside.sort_by_key(|inside| Reverse(inside.time_ns));
-            inside.truncate(INSIDE_KEPT);
-            Line {
-                part: self.part(cause, Some(place), time_ns, count),
-                waits: (!cause.is_sampled()).then_some(count),
-                inside,
-            }
-        };
-        let mut lines: Vec<Line> = groups.into_iter().map(describe).collect();
+        let mut lines: Vec<Line> =
+            groups.into_iter().map(|((cause, place), entries)| self.line(cause, place, &entries)).collect();
         lines.sort_by_key(|line| Reverse(line.part.time_ns));
         lines.truncate(LINES_KEPT);
         lines
     }
 
-    /// The largest cause's largest line; the cause alone if most of its time has no line.
+    /// Adds up the entries of one cause at one line of the user's code.
+    fn line(&self, cause: Cause, place: &Place, entries: &[&Entry]) -> Line {
+        let mut time_ns = 0.0;
+        let mut count = 0;
+        let mut inside = Vec::new();
+        for entry in entries {
+            time_ns += entry.time_ns;
+            count += entry.count;
+            if let Some(place) = entry.site.and_then(|site| site.inside.clone()) {
+                inside.push(Inside { place, time_ns: entry.time_ns.round() as u64 });
+            }
+        }
+        inside.sort_by_key(|inside| Reverse(inside.time_ns));
+        inside.truncate(INSIDE_KEPT);
+        let waits = (!cause.is_sampled()).then_some(count);
+        Line { part: self.part(cause, Some(place), time_ns, count), waits, inside }
+    }
+
+    /// Returns the largest cause at its largest line, or the cause alone if most of its time has no line.
     pub fn mostly(&self) -> Option<Part> {
         let largest = self.parts().into_iter().next()?;
         let lines = self.lines(|cause| cause == largest.cause);
         let located_ns: u64 = lines.iter().map(|line| line.part.time_ns).sum();
-        lines
-            .into_iter()
-            .next()
-            .filter(|_| 2 * located_ns >= largest.time_ns)
-            .map(|line| line.part)
-            .or(Some(largest))
+        match lines.into_iter().next() {
+            Some(line) if 2 * located_ns >= largest.time_ns => Some(line.part),
+            _ => Some(largest),
+        }
     }
 }

@@ -1,37 +1,42 @@
 //! The Python stacks inside the traced calls, for flame graphs.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::breakdown::{Cause, Place};
 
-#[derive(Debug, Default, Deserialize, Serialize)]
+/// The Python stacks from the outermost traced call inwards, as a tree of frames with weights.
+#[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Stacks {
+    /// The CPU time that one sample stands for.
     pub sample_period_ns: u64,
     pub places: Vec<Place>,
-    /// A parent comes before its children.
+    /// The frames of the tree. A parent comes before its children.
     pub frames: Vec<Frame>,
     pub weights: Vec<Weight>,
-    /// There was no room for some frames, so their time is their callers'.
+    /// Whether there was no room for some frames, so that their time is counted for their callers.
     pub is_truncated: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+/// One frame in the tree of stacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
 pub struct Frame {
-    /// In `frames`. `None` for the outermost.
+    /// The caller's index in `frames`, or null for an outermost frame.
     pub parent: Option<u32>,
-    /// In `places`.
+    /// The line's index in `places`.
     pub place: u32,
 }
 
-/// The time of one cause, in one stack.
-#[derive(Debug, Deserialize, Serialize)]
+/// The time that one cause took in one stack.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Weight {
-    /// The innermost. `None` where no Python frame could be read.
+    /// The innermost frame's index in `frames`, or null where no Python frame could be read.
     pub frame: Option<u32>,
     #[serde(with = "super::breakdown::by_key")]
+    #[schemars(with = "super::breakdown::CauseKey")]
     pub cause: Cause,
-    /// For a cause on the CPU, that which the samples stand for.
+    /// The time. For a cause on the CPU, it is estimated from the samples.
     pub time_ns: u64,
-    /// Samples or waits.
+    /// The number of samples for a cause on the CPU, and otherwise the number of waits.
     pub count: u64,
 }

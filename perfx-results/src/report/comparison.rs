@@ -1,8 +1,8 @@
 //! The words for a comparison, which all formats share.
 
 use super::units;
+use crate::model::comparison::Comparison;
 use crate::model::completeness::at_least;
-use crate::model::run::Comparison;
 
 /// Such as "time of shop.total against main".
 pub fn subject(one: &Comparison) -> String {

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::document::Document;
 use super::stacks::Forest;
 use super::{chrome, console, folded, html, json, junit, markdown, pprof};
 use crate::error::{Error, Result};
-use crate::model::Trace;
 use crate::model::run::Run;
+use crate::model::{Envelope, Measurements, Report, ReportKind, Trace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum RunFormat {
@@ -57,11 +57,11 @@ impl Scope {
         }
     }
 
-    pub fn of(run: &Run) -> Self {
-        match () {
-            () if run.kind == "trace" => Self::Trace,
-            () if run.comparisons.is_empty() => Self::Figures,
-            () => Self::Verdicts,
+    pub fn of(report: &Report) -> Self {
+        match report {
+            Report::Trace(_) => Self::Trace,
+            _ if report.comparisons().is_empty() => Self::Figures,
+            _ => Self::Verdicts,
         }
     }
 }
@@ -69,14 +69,14 @@ impl Scope {
 #[derive(Clone, Copy)]
 enum Subject<'a> {
     Trace(&'a Trace),
-    Run { run: &'a Run, fails_on_inconclusive: bool },
+    Run { report: &'a Report, run: &'a Run, fails_on_inconclusive: bool },
 }
 
 impl Subject<'_> {
     fn document(self) -> Document {
         match self {
             Self::Trace(trace) => Document::of_trace(trace),
-            Self::Run { run, .. } => Document::of_run(run),
+            Self::Run { report, run, .. } => Document::of_run(report, run),
         }
     }
 }
@@ -160,28 +160,36 @@ impl RunFormat {
         )
     }
 
+    // TEMPORARY
     pub fn render_trace(self, trace: &Trace) -> Result<Rendered> {
-        self.write(Subject::Trace(trace), trace)
+        self.write(Subject::Trace(trace), &Envelope::new(ReportKind::Trace, trace))
     }
 
-    /// `json` is the whole of the result, which can be more than `run`.
-    pub fn render(self, run: &Run, json: &Value, fails_on_inconclusive: bool) -> Result<Rendered> {
-        if Scope::of(run) != Scope::Trace || self == Self::Json {
-            return self.write(Subject::Run { run, fails_on_inconclusive }, json);
+    pub fn render(self, report: &Report, fails_on_inconclusive: bool) -> Result<Rendered> {
+        let subject = match report.measurements() {
+            Measurements::Traced(trace) => Subject::Trace(trace),
+            Measurements::Timed(run) => Subject::Run { report, run, fails_on_inconclusive },
+        };
+        self.write(subject, report)
+    }
+
+    /// Renders a result that was read from a file. As JSON it is a copy of `original_json`, with the same keys.
+    pub fn render_stored(self, report: &Report, original_json: &Value) -> Result<Rendered> {
+        if self == Self::Json {
+            return Ok(Rendered { bytes: json::render(original_json)?.into(), warnings: Vec::new() });
         }
-        let damaged = |error| Error::refusal(format!("the trace is damaged: {error}"), "use --format json");
-        self.render_trace(&Trace::deserialize(json).map_err(damaged)?)
+        self.render(report, false)
     }
 
     fn write(self, subject: Subject, whole: &impl Serialize) -> Result<Rendered> {
         let bytes = match (self, subject) {
             (Self::Console, Subject::Trace(trace)) => console::render(trace).into(),
-            (Self::Console, Subject::Run { run, .. }) => console::render(run).into(),
+            (Self::Console, Subject::Run { report, .. }) => console::render(report).into(),
             (Self::Json, _) => json::render(whole)?.into(),
             (Self::Markdown, _) => markdown::render(&subject.document()).into(),
             (Self::Html, _) => html::render(&subject.document())?.into(),
-            (Self::Junit, Subject::Run { run, fails_on_inconclusive }) => {
-                junit::render(run, fails_on_inconclusive).into()
+            (Self::Junit, Subject::Run { report, fails_on_inconclusive, .. }) => {
+                junit::render(report, fails_on_inconclusive).into()
             }
             (Self::Chrome, Subject::Trace(trace)) => chrome::render(trace)?.into(),
             (Self::Pprof, Subject::Trace(trace)) => pprof::render(trace)?,

@@ -214,7 +214,7 @@ pub fn profile() -> Profile {
             function("<lambda>", None, [8, 21, 8, 21]),
             function("wait", Some("app.wait"), [0, 0, 18, 18]),
         ],
-        warnings: vec!["some stacks could not be read".to_owned()],
+        warnings: ["some stacks could not be read".to_owned()].into_iter().collect(),
     }
 }
 

@@ -7,9 +7,8 @@ mod fixtures;
 mod pprof;
 
 use clap::ValueEnum;
-use perfx_results::model::run::Run;
+use perfx_results::model::Report;
 use perfx_results::report::{Format, RunFormat};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::fixtures::sample;
@@ -19,7 +18,7 @@ const COMMON_FORMATS: [&str; 4] = ["console", "markdown", "html", "json"];
 
 fn render(result: &Value, format: &str) -> Vec<u8> {
     let format = RunFormat::from_str(format, false).unwrap();
-    format.render(&Run::deserialize(result).unwrap(), result, false).unwrap().bytes
+    format.render_stored(&Report::from_json(result, None).unwrap(), result).unwrap().bytes
 }
 
 /// Keeps the `<title>` and the `<body>` up to its script. The rest is the same in every page, but

@@ -1,95 +1,116 @@
 //! `perfx complexity`
 
-use perfx_results::analysis::benchmark::{SWITCHED_OFF, machine_spoilers};
+use std::ops::RangeInclusive;
+
+use perfx_results::analysis::benchmark::{SWITCHED_OFF, machine_warnings};
 use perfx_results::analysis::{complexity, statistics};
 use perfx_results::error::{Error, Result};
-use perfx_results::model::run::{Complexity, Point, Run};
-use perfx_results::model::{Keyed, Measured};
-use perfx_results::report::RunFormat;
+use perfx_results::model::complexity::{Complexity, Point};
+use perfx_results::model::run::{Run, TimedFunction};
+use perfx_results::model::{Keyed, Measured, Report, Warning};
+use perfx_results::report::{RunFormat, Scope};
 
 use super::delivery::Delivery;
-use super::measuring;
-use crate::benchmark::complexity::{Growth, measure};
-use crate::benchmark::machine::{self, Bystanders};
-use crate::benchmark::subject::Subject;
+use super::measuring::{self, DeviceRecorder};
+use crate::benchmark::background_load::BackgroundLoad;
+use crate::benchmark::complexity::{Growth, measure_growth};
+use crate::benchmark::conditions;
 use crate::benchmark::worker::Worker;
-use crate::cli::measuring::ComplexityOptions;
-use crate::config::Switch;
+use crate::cli::ComplexityOptions;
 
-const SIZES: std::ops::RangeInclusive<usize> = 4..=200;
+/// How many different sizes `--sizes` may give.
+const NUMBER_OF_SIZES: RangeInclusive<usize> = 4..=200;
 
 pub fn run(options: &ComplexityOptions) -> Result<()> {
-    let mut sizes = options.sizes.clone();
+    let sizes = distinct_sizes(&options.sizes)?;
+    let delivery = Delivery::for_function(
+        &options.output,
+        RunFormat::Console,
+        Scope::Figures,
+        &options.subject,
+        &options.workload,
+    )?;
+    let config = options.config()?;
+    measuring::prepare_for_workers();
+    crate::devices::require(&options.keeping.devices.plugins, config.device_settings)?;
+
+    let background_load = BackgroundLoad::watch();
+    let mut worker = Worker::start(&config.subject)?;
+    let mut run = Run::new(conditions::environment(&worker.loaded));
+    let recorder = DeviceRecorder::start(&options.keeping, &config);
+    let Growth { points, batch, times_ns, calls } =
+        measure_growth(&mut worker, &config, &sizes, options.budget)?;
+    let device_warnings = recorder.finish(&mut run);
+
+    let wall_ns = Measured::or_because(statistics::distribution(&times_ns), "no round was timed");
+    let mut function = TimedFunction {
+        calls,
+        metrics: Keyed(vec![("wall_ns".into(), wall_ns)]),
+        ..measuring::describe_function(&config.subject, &worker.loaded, &batch.kind)
+    };
+    let traced = measuring::trace_batches(&mut worker, &batch, &options.keeping, &config)?;
+    measuring::add_telemetry(&mut function, traced, batch.calls);
+    // The worker's CPU time counts as background load until it is reaped.
+    drop(worker);
+    run.warnings.extend(machine_warnings(&run.environment, background_load.busy_cpus()));
+    run.warnings.extend(size_warning(&points));
+    run.warnings.append(device_warnings);
+
+    function.complexity = Some(estimate(points, &options.workload, batch.is_fresh));
+    run.functions.push(function);
+    let report = Report::Complexity(run);
+    measuring::save(&report, &options.keeping);
+    delivery.deliver(&report)
+}
+
+/// Returns the sizes in rising order, without repetitions. If there are none, perfx picks its own.
+fn distinct_sizes(given: &[u64]) -> Result<Vec<u64>> {
+    let mut sizes = given.to_vec();
     sizes.sort_unstable();
     sizes.dedup();
-    if !sizes.is_empty() && !SIZES.contains(&sizes.len()) {
+    if !sizes.is_empty() && !NUMBER_OF_SIZES.contains(&sizes.len()) {
         return Err(Error::refusal(
             format!(
                 "--sizes has {} different sizes, and a fit takes from {} to {}",
                 sizes.len(),
-                SIZES.start(),
-                SIZES.end()
+                NUMBER_OF_SIZES.start(),
+                NUMBER_OF_SIZES.end()
             ),
             "give a wide range, such as 100,1000,10000,100000, or leave --sizes out",
         ));
     }
-    let delivery =
-        Delivery::check(&options.output, RunFormat::Console, false, &options.subject, &options.workload)?;
-    let (subject, settings) = measuring::prepare(&options.subject, options.keeping.devices.settings())?;
-    crate::devices::require(&options.keeping.devices.plugins, settings)?;
-    let (subject, bystanders) =
-        (Subject { workload: Some(options.workload.clone()), ..subject }, Bystanders::watch());
-    let mut worker = Worker::start(&subject)?;
-    let mut run = Run::new("complexity", machine::environment(&worker.loaded));
-    let how = (subject.has_fresh_arguments, settings.memory != Some(Switch::Off));
-    let watched = measuring::Watched::start(&options.keeping, settings);
-    let Growth { points, batch, times_ns, calls } =
-        measure(&mut worker, &subject.dotted(), &sizes, how, options.budget)?;
+    Ok(sizes)
+}
 
-    let of_devices = watched.finish(&mut run);
-
-    let wall = Measured::or_because(statistics::distribution(&times_ns), "no round was timed");
-    let mut function = measuring::measurement(
-        &subject,
-        &worker.loaded,
-        &batch.kind,
-        calls,
-        Keyed(vec![("wall_ns".into(), wall)]),
-    );
-    measuring::add_telemetry(
-        &mut function,
-        measuring::trace(&mut worker, &batch, &options.keeping, settings)?,
-        batch.calls,
-    );
-    drop(worker);
-    run.warnings = machine_spoilers(&run.environment, bystanders.busy_cpus());
-    run.warnings.extend(mismatch(&points).into_iter().chain(of_devices));
+fn estimate(points: Vec<Point>, workload: &str, fresh_args: bool) -> Complexity {
     let times: Vec<_> = points.iter().map(|point| (point.n as f64, point.time_ns)).collect();
     let peaks: Option<Vec<_>> = points
         .iter()
         .map(|point| Some((point.n as f64, point.peak_memory_bytes? + complexity::MEMORY_FLOOR_BYTES)))
         .collect();
-    function.complexity = Some(Complexity {
+    let memory = peaks.map(|peaks| complexity::estimate(&peaks, complexity::MEMORY));
+    Complexity {
         label: "Empirical Complexity Estimate".to_owned(),
         time: complexity::estimate(&times, complexity::TIME),
-        memory: Measured::or_because(
-            peaks.map(|peaks| complexity::estimate(&peaks, complexity::MEMORY)),
-            SWITCHED_OFF,
-        ),
-        workload: options.workload.clone(),
-        fresh_args: batch.is_fresh,
+        memory: Measured::or_because(memory, SWITCHED_OFF),
+        workload: workload.to_owned(),
+        fresh_args,
         points,
-    });
-    run.functions.push(function);
-    measuring::keep(&run, &options.keeping);
-    delivery.deliver(&run)
+    }
 }
 
-fn mismatch(points: &[Point]) -> Option<String> {
-    let (first, last) = (points.first()?, points.last()?);
-    let (small, large) = (first.size?, last.size?);
-    let proportion = (large.max(1) as f64 / last.n as f64) / (small.max(1) as f64 / first.n as f64);
-    (!(0.5..=2.0).contains(&proportion)).then(|| {
-        format!("the input's size is not in proportion to n: it is {small} at n = {}, and {large} at n = {}. The models are in n; check --workload", first.n, last.n)
+/// Warns if the input's size for each unit of n has more than doubled or halved, since the models are in n.
+fn size_warning(points: &[Point]) -> Option<Warning> {
+    let first = points.first()?;
+    let last = points.last()?;
+    let size_per_n = |point: &Point| Some(point.size?.max(1) as f64 / point.n as f64);
+    if (0.5..=2.0).contains(&(size_per_n(last)? / size_per_n(first)?)) {
+        return None;
+    }
+    Some(Warning::SizeNotProportional {
+        first_n: first.n,
+        first_size: first.size?,
+        last_n: last.n,
+        last_size: last.size?,
     })
 }

@@ -1,181 +1,166 @@
 //! What the commands that call a function have in common.
 
 use perfx_results::analysis::benchmark::{self, SWITCHED_OFF};
+use perfx_results::analysis::bottleneck;
 use perfx_results::error::Result;
-use perfx_results::model::Measured;
-use perfx_results::model::run::{Figures, Input, Measurement, Run, TIMER};
+use perfx_results::model::benchmark::Input;
+use perfx_results::model::explanation::{Bottleneck, Explanation};
+use perfx_results::model::run::{Run, TIMER, TimedFunction};
+use perfx_results::model::{Measured, MetricMap, Report, Warning, WarningList};
 use serde::Deserialize;
-use serde_json::Value;
 
-use crate::benchmark::rounds::{Plan, Side};
-use crate::benchmark::subject::{Subject, find_python};
-use crate::benchmark::worker::{Batch, Loaded, Worker};
-use crate::benchmark::{scratch, tracing};
-use crate::cli::measuring::{KeepingOptions, SubjectOptions, TimingOptions};
-use crate::config::{Config, Settings, Switch};
-use crate::devices::{Monitor, Readings};
+use crate::benchmark::subject::Subject;
+use crate::benchmark::timing::Side;
+use crate::benchmark::worker::{Batch, LoadedFunction, Worker};
+use crate::benchmark::{BenchmarkConfig, temp_dir, tracer};
+use crate::cli::RecordingOptions;
+use crate::devices::Monitor;
 use crate::process::{Pid, Process};
-use crate::store::runs::Store;
+use crate::store::Store;
 use crate::sys::clock::monotonic_ns;
 use crate::sys::signals;
+use crate::trace::backend::bpf::telemetry::TIMING_ONLY;
 
-/// What the pass under the tracer gives, if it cannot be made.
+/// These metrics are marked as unavailable if there is no pass under the tracer.
 const TELEMETRY_KEYS: [&str; 7] =
     ["runqueue_ns", "blocked_ns", "context_switches", "page_faults", "cycles", "instructions", "ipc"];
-/// The benchmark has its own, or they are not sums over the calls.
-const NOT_TAKEN: [&str; 6] = ["wall_ns", "self_ns", "execution_ns", "cpu_ns", "rss_bytes", "longest_step_ns"];
+/// These metrics are not taken from the pass under the tracer. Either the benchmark has its own, or they are not
+/// sums over a batch's calls.
+const KEYS_NOT_TAKEN: [&str; 6] =
+    ["wall_ns", "self_ns", "execution_ns", "cpu_ns", "rss_bytes", "longest_step_ns"];
 
-/// `flags` come before the configuration.
-pub fn prepare(options: &SubjectOptions, flags: Settings) -> Result<(Subject, Settings)> {
-    let config = Config::nearest()?;
-    let subject = Subject {
-        name: options.function.clone(),
-        python: find_python(options.python.as_deref()),
-        setup: options.setup.join("\n"),
-        has_fresh_arguments: options.fresh_args,
-        timeout: options.timeout,
-        unrepeatable: config.unrepeatable(),
-        ..Subject::default()
-    };
-    let settings = flags.or(config.of(&subject.dotted()));
-    scratch::remove_leftovers();
+/// Does what must be done before the first worker starts.
+pub fn prepare_for_workers() {
+    temp_dir::remove_leftovers();
     signals::catch_interruptions();
-    Ok((subject, settings))
-}
-
-pub fn prepare_timing(options: &TimingOptions, more_flags: Settings) -> Result<(Subject, Settings, Plan)> {
-    let (subject, settings) = prepare(&options.subject, options.settings().or(more_flags))?;
-    let plan = Plan {
-        warmup: settings.warmup.unwrap_or(5) as usize,
-        iterations: settings.iterations.unwrap_or(30) as usize,
-        processes: options.processes.map(|processes| processes as usize),
-        measures_memory: settings.memory != Some(Switch::Off),
-        measures_gpu: settings.gpu != Some(Switch::Off),
-    };
-    Ok((Subject { arguments: options.args.clone(), ..subject }, settings, plan))
 }
 
 /// Reads the devices while a function is timed.
-pub struct Watched {
+pub struct DeviceRecorder {
     monitor: Monitor,
     since_ns: u64,
 }
 
-impl Watched {
-    pub fn start(options: &KeepingOptions, settings: Settings) -> Self {
+impl DeviceRecorder {
+    pub fn start(options: &RecordingOptions, config: &BenchmarkConfig) -> Self {
         let workers = Box::new(|| Process::open(Pid::own()).map(|own| own.children()).unwrap_or_default());
         Self {
-            monitor: Monitor::start(&options.devices.plugins, settings, workers),
+            monitor: Monitor::start(&options.devices.plugins, config.device_settings, workers),
             since_ns: monotonic_ns(),
         }
     }
 
-    /// The warnings, having put the readings in `run`.
-    pub fn finish(self, run: &mut Run) -> Vec<String> {
-        let Readings { devices, warnings } = self.monitor.finish(self.since_ns..monotonic_ns());
-        run.devices = devices;
-        warnings
+    /// Puts the readings in `run`, and returns the warnings about them.
+    pub fn finish(self, run: &mut Run) -> WarningList {
+        let readings = self.monitor.finish(self.since_ns..monotonic_ns());
+        run.devices = readings.devices;
+        readings.warnings.into_iter().collect()
     }
 }
 
-pub fn measurement(
-    subject: &Subject,
-    loaded: &Loaded,
-    kind: &str,
-    calls: u64,
-    metrics: Figures,
-) -> Measurement {
-    let (name, file, kind) = (subject.dotted(), loaded.file.clone(), kind.to_owned());
-    Measurement {
-        name,
-        file,
+/// Describes a function that has been called. The caller fills in what was measured.
+pub fn describe_function(subject: &Subject, loaded: &LoadedFunction, kind: &str) -> TimedFunction {
+    TimedFunction {
+        name: subject.dotted(),
+        file: loaded.file.clone(),
         line: loaded.line,
         code_digest: loaded.digest.clone(),
-        kind,
+        kind: kind.to_owned(),
         engine: TIMER.to_owned(),
-        calls,
         coverage: 1.0,
-        metrics,
-        ..Measurement::default()
+        ..TimedFunction::default()
     }
 }
 
-/// Adds the side's function to the result, with what may have spoilt it.
-pub fn add_side(run: &mut Run, mut side: Side, (settings, plan): (Settings, Plan), took_turns: bool) {
-    let Subject { setup, arguments, has_fresh_arguments, .. } = side.subject.clone();
+/// Adds a benchmarked function to the result, with the warnings about its samples. `took_turns` says that it is
+/// compared with a function that ran in turns with it.
+pub fn add_side(run: &mut Run, mut side: Side, config: &BenchmarkConfig, took_turns: bool) {
+    if !config.measures_cpu {
+        for process in &mut side.samples {
+            process.cpu_ns.clear();
+        }
+    }
+    let function = describe_function(&side.subject, &side.loaded, &side.first.kind);
+    if side.first.changes_input && !side.subject.has_fresh_arguments {
+        run.warnings.push(&Warning::ArgumentsChanged { function: function.name.clone() });
+    }
     let input = Input {
-        setup,
-        args: arguments,
-        fresh_args: has_fresh_arguments,
-        warmup: plan.warmup as u64,
+        setup: side.subject.setup,
+        args: side.subject.arguments,
+        fresh_args: side.subject.has_fresh_arguments,
+        warmup: config.plan.warmup as u64,
         loop_ns: side.loop_ns,
     };
-    side.samples
-        .iter_mut()
-        .filter(|_| settings.cpu == Some(Switch::Off))
-        .for_each(|process| process.cpu_ns.clear());
-    let (metrics, summary) = (benchmark::metrics(&side.samples), benchmark::summary(input, side.samples));
-    let mut function = measurement(
-        &side.subject,
-        &side.loaded,
-        &side.first.kind,
-        summary.iterations * side.batch.calls,
-        metrics,
-    );
-    let changes_input = (side.first.changes_input && !has_fresh_arguments)
-        .then(|| format!("{} changes or uses up its arguments, so later calls get other input than the first. Give --fresh-args", function.name));
-    for warning in changes_input.into_iter().chain(benchmark::spoilers(&function.name, &summary, took_turns))
-    {
-        run.warnings.extend((!run.warnings.contains(&warning)).then_some(warning));
-    }
-    function.benchmark = Some(summary);
-    run.functions.push(function);
+    let summary = benchmark::summary(input, side.samples);
+    run.warnings.extend(benchmark::sample_warnings(&function.name, &summary, took_turns));
+    // Two revisions of a function have the same name, and can earn the same warning.
+    run.warnings.remove_repetitions();
+    run.functions.push(TimedFunction {
+        calls: summary.iterations * side.batch.calls,
+        metrics: benchmark::metrics(&summary.samples),
+        benchmark: Some(summary),
+        ..function
+    });
 }
 
-/// The traced batches, or why there are none.
-pub fn trace(
+/// What a benchmark takes from its pass under the tracer, in which each batch counts as one call.
+#[derive(Deserialize)]
+pub struct TracedBatches {
+    metrics: MetricMap,
+    bottleneck: Option<Bottleneck>,
+    explanation: Option<Measured<Explanation>>,
+}
+
+/// Runs some more batches under the tracer, unless that is switched off or impossible.
+pub fn trace_batches(
     worker: &mut Worker,
     batch: &Batch,
-    options: &KeepingOptions,
-    settings: Settings,
-) -> Result<std::result::Result<Value, String>> {
-    match () {
-        () if options.timing_only => Ok(Err(crate::trace::backend::bpf::telemetry::TIMING_ONLY.to_owned())),
-        () if settings.cpu == Some(Switch::Off) => Ok(Err(SWITCHED_OFF.to_owned())),
-        () => Ok(tracing::telemetry(worker, batch, settings.gpu != Some(Switch::Off))?),
+    options: &RecordingOptions,
+    config: &BenchmarkConfig,
+) -> Result<Measured<TracedBatches>> {
+    if options.timing_only {
+        return Ok(Measured::unavailable(TIMING_ONLY));
     }
+    if !config.measures_cpu {
+        return Ok(Measured::unavailable(SWITCHED_OFF));
+    }
+    let function = tracer::trace_batches(worker, batch, config.plan.measures_gpu)?;
+    Ok(function.and_then(|json| TracedBatches::deserialize(&json).map_err(|error| error.to_string())).into())
 }
 
-/// Each traced call was a batch of `calls`.
-pub fn add_telemetry(function: &mut Measurement, traced: std::result::Result<Value, String>, calls: u64) {
-    match traced.and_then(|traced| Measurement::deserialize(&traced).map_err(|error| error.to_string())) {
-        Ok(Measurement { metrics, bottleneck, explanation, .. }) => {
-            let taken = metrics.0.into_iter().filter(|(key, _)| !NOT_TAKEN.contains(&&**key));
-            function.metrics.0.extend(taken.map(|(key, figure)| match figure {
-                Measured::Value(values) if key != "ipc" => {
-                    (key, Measured::Value(values.divided(calls as f64)))
-                }
-                other => (key, other),
-            }));
-            (function.bottleneck, function.explanation) = (bottleneck, explanation);
-            if let Some(Measured::Value(explanation)) = &mut function.explanation {
-                explanation.calls *= calls;
-                explanation.slow_vs_typical = Measured::unavailable("the calls were traced in batches");
-                explanation.blocking_steps = None;
-            }
-        }
-        Err(reason) => {
+/// Adds what the pass under the tracer found to a timed function, scaled to one call.
+pub fn add_telemetry(function: &mut TimedFunction, traced: Measured<TracedBatches>, calls_per_batch: u64) {
+    let mut traced = match traced {
+        Measured::Value(traced) => traced,
+        Measured::Unavailable { unavailable: reason } => {
+            tracing::debug!("there is no pass under the tracer, since {reason}");
             function.metrics.0.extend(TELEMETRY_KEYS.map(|key| (key.into(), Measured::unavailable(&reason))));
-            function.bottleneck = Some(perfx_results::analysis::bottleneck::unknown(format!(
-                "kernel telemetry, since {reason}"
-            )));
+            function.bottleneck = Some(bottleneck::unknown(format!("kernel telemetry, since {reason}")));
             function.explanation = Some(Measured::unavailable(&reason));
+            return;
         }
+    };
+    for (key, metric) in traced.metrics.0 {
+        if KEYS_NOT_TAKEN.contains(&key.as_ref()) {
+            continue;
+        }
+        // Instructions per cycle is a ratio, which is the same for a batch and for one call.
+        let for_one_call =
+            if key == "ipc" { metric } else { metric.map(|values| values.divided(calls_per_batch as f64)) };
+        function.metrics.0.push((key, for_one_call));
     }
+    if let Some(Measured::Value(explanation)) = &mut traced.explanation {
+        explanation.calls *= calls_per_batch;
+        explanation.slow_vs_typical = Measured::unavailable("the calls were traced in batches");
+        explanation.blocking_steps = None;
+    }
+    function.bottleneck = traced.bottleneck;
+    function.explanation = traced.explanation;
 }
 
-pub fn keep(run: &Run, options: &KeepingOptions) {
+/// Stores the result, unless `--no-save` was given.
+pub fn save(report: &Report, options: &RecordingOptions) {
     if !options.no_save {
-        Store::locate(None).keep(run);
+        Store::locate(None).save(report);
     }
 }

@@ -2,74 +2,79 @@
 
 use perfx_results::analysis::regression::Ratio;
 use perfx_results::error::Result;
-use perfx_results::model::run::{Cost, EngineCost, Run, Samples};
-use perfx_results::report::RunFormat;
+use perfx_results::model::benchmark::Samples;
+use perfx_results::model::engine_cost::{Cost, EngineCost};
+use perfx_results::model::run::Run;
+use perfx_results::model::{Measured, OverheadRun, Report};
+use perfx_results::report::{RunFormat, Scope};
 
 use super::delivery::Delivery;
 use super::measuring;
-use crate::benchmark::machine;
-use crate::benchmark::rounds::{self, Plan, Side};
-use crate::benchmark::subject::Subject;
-use crate::benchmark::tracing::Tracing;
+use crate::benchmark::timing::{self, Side};
+use crate::benchmark::tracer::Tracer;
 use crate::benchmark::worker::Worker;
-use crate::cli::measuring::OverheadOptions;
+use crate::benchmark::{BenchmarkConfig, conditions, progress_bar};
+use crate::cli::{OverheadOptions, TimingOptions};
 use crate::config::Settings;
 use crate::trace::engines::Engine;
 
-/// Each costs an attach.
-const PROCESSES: usize = 3;
+/// This is fewer than a benchmark uses, because perfx must attach to each process.
+const DEFAULT_PROCESSES: usize = 3;
 
 pub fn run(options: &OverheadOptions) -> Result<()> {
-    let delivery = Delivery::check(
-        &options.output,
-        RunFormat::Console,
-        false,
-        &options.timing.subject,
-        &options.timing.args,
-    )?;
-    let (subject, settings, plan) = measuring::prepare_timing(&options.timing, Settings::default())?;
-    let mut bare = [Side::new(subject.clone())];
-    let first = bare[0].start(plan)?;
-    rounds::measure(&mut bare, vec![first], plan)?;
-    let [bare] = bare;
-    let mut run = Run::new("overhead", machine::environment(&bare.loaded));
-    measuring::add_side(&mut run, bare, (settings, plan), true);
+    let TimingOptions { subject, args, .. } = &options.timing;
+    let delivery =
+        Delivery::for_function(&options.output, RunFormat::Console, Scope::Figures, subject, args)?;
+    let config = options.timing.config(Settings::default())?;
+    measuring::prepare_for_workers();
+
+    let mut bare = Side::new(config.subject.clone());
+    let first_worker = bare.start(config.plan)?;
+    timing::measure(std::slice::from_mut(&mut bare), vec![first_worker], config.plan)?;
+    let mut run = Run::new(conditions::environment(&bare.loaded));
+    // The costs come from processes that take turns, so noise and drift in this first timing need no warning.
+    measuring::add_side(&mut run, bare, &config, true);
+
+    let mut engines = Vec::new();
     for engine in Engine::ALL {
-        let cost = cost(&subject, engine, plan)?.into();
-        run.engines.push(EngineCost { engine: engine.name().to_owned(), cost });
+        engines.push(EngineCost { engine: engine.name().to_owned(), cost: measure_cost(&config, engine)? });
     }
-    delivery.deliver(&run)
+    delivery.deliver(&Report::Overhead(OverheadRun { run, engines }))
 }
 
-/// A bare process and a traced one take turns. The inner error is why the engine cannot be used.
-fn cost(subject: &Subject, engine: Engine, plan: Plan) -> Result<std::result::Result<Cost, String>> {
-    let processes = plan.processes.unwrap_or(PROCESSES).min(plan.iterations);
-    let progress = crate::benchmark::progress(engine.name(), plan.iterations);
-    let mut sides = [(); 2].map(|()| Side::new(subject.clone()));
+/// Times a bare process and a traced one in turns. The cost is unavailable if the engine cannot be used here.
+fn measure_cost(config: &BenchmarkConfig, engine: Engine) -> Result<Measured<Cost>> {
+    let BenchmarkConfig { subject, plan, .. } = config;
+    let processes = plan.processes.unwrap_or(DEFAULT_PROCESSES).min(plan.iterations);
+    let progress = progress_bar(engine.name(), plan.iterations);
+    let mut sides = [Side::new(subject.clone()), Side::new(subject.clone())];
     for process in 0..processes {
         let traced = Worker::start(subject)?;
-        let tracing = match Tracing::attach(&traced, &subject.name, engine, plan.measures_gpu) {
-            Ok(tracing) => tracing,
-            Err(reason) => return Ok(Err(reason)),
+        let tracer = match Tracer::attach(&traced, &subject.name, engine, plan.measures_gpu) {
+            Ok(tracer) => tracer,
+            Err(reason) => return Ok(Measured::unavailable(&reason)),
         };
         let mut workers = [Worker::start(subject)?, traced];
         for (side, worker) in sides.iter_mut().zip(&mut workers) {
-            side.warm_up_first(worker, plan)?;
+            side.warm_up_first(worker, *plan)?;
             side.samples.push(Samples::default());
         }
-        rounds::take_turns(&mut sides, &mut workers, (plan.iterations + process) / processes, || {
-            progress.inc(1);
-        })?;
-        if let Err(reason) = tracing.finish() {
-            return Ok(Err(reason));
+        // These shares add up to the number of iterations, even if it is no multiple of the processes.
+        let iterations = (plan.iterations + process) / processes;
+        timing::take_turns(&mut sides, &mut workers, iterations, || progress.inc(1))?;
+        if let Err(reason) = tracer.finish() {
+            return Ok(Measured::unavailable(&reason));
         }
     }
-    let Ratio { baseline, estimate, .. } = Ratio::paired(&sides[0].samples, &sides[1].samples);
-    let cost = |interval| Cost {
-        bare_ns: baseline,
-        added_ns: baseline * (estimate.value - 1.0),
+    let [bare, traced] = sides;
+    let Ratio { baseline: bare_ns, estimate, .. } = Ratio::paired(&bare.samples, &traced.samples);
+    let Some(interval) = estimate.bounds else {
+        return Ok(Measured::unavailable("there were too few processes"));
+    };
+    Ok(Measured::Value(Cost {
+        bare_ns,
+        added_ns: bare_ns * (estimate.value - 1.0),
         ratio: estimate.value,
         interval,
-    };
-    Ok(estimate.bounds.map(cost).ok_or_else(|| "there were too few processes".to_owned()))
+    }))
 }

@@ -1,69 +1,78 @@
-//! Spoilt results, through all that `report`, `baseline`, `compare` and `merge` do with one.
+//! Sends mutated results through all that `report`, `baseline`, `compare` and `merge` do with one.
 
 use std::fs;
 
 use clap::ValueEnum;
-use perfx_results::analysis::{comparison, merge};
-use perfx_results::model::Environment;
-use perfx_results::model::run::{Run, Thresholds};
-use perfx_results::report::{RunFormat, Scope};
-use serde_json::{Value, json};
+use perfx_results::analysis::comparison::{self, Verdicts};
+use perfx_results::analysis::merge::Merger;
+use perfx_results::error::Result;
+use perfx_results::model::comparison::Thresholds;
+use perfx_results::model::run::Run;
+use perfx_results::model::{ComparisonRun, Environment, Report};
+use perfx_results::report::RunFormat;
+use serde_json::Value;
 
-use super::Saved;
-use super::runs::Store;
+use super::{ResultFile, Store};
 use crate::fuzz::{self, Rng};
 
-fn render(run: &Run, json: &Value, formats: &[RunFormat]) {
+fn render(report: &Report, formats: &[RunFormat]) {
     for format in formats {
-        // These two say on stderr that they have nothing to show.
-        let is_noisy = matches!(format, RunFormat::Pprof | RunFormat::Folded)
-            && (json["stacks"]["weights"] == json!([]) || json["stacks"]["is_truncated"] == true);
-        if !is_noisy && (*format != RunFormat::Junit || Scope::of(run) == Scope::Verdicts) {
-            let _may_refuse = format.render(run, json, true);
-        }
+        let _may_refuse = format.render(report, true);
     }
 }
 
-fn combine(random: &mut Rng, first: &Saved, second: &Saved) {
+fn parse(json: &Value) -> Report {
+    Report::from_json(json, None).unwrap()
+}
+
+fn with_run_id(json: &Value, run_id: &str) -> Value {
+    let mut copy = json.clone();
+    copy["run_id"] = run_id.into();
+    copy
+}
+
+fn merge(reports: [Report; 2]) -> Result<ResultFile> {
+    let mut merger = Merger::default();
+    for report in reports {
+        merger.add(report)?;
+    }
+    ResultFile::round_trip(merger.finish().unwrap(), "the merged result")
+}
+
+fn compare_and_merge(random: &mut Rng, reports: [Report; 2]) {
     let format = [*fuzz::pick(random, RunFormat::value_variants())];
     let thresholds = |_: &str| Thresholds { runtime: 10.0, memory: 10.0, gpu: 10.0 };
-    if let Ok(found) = comparison::compare(&first.run, &second.run, thresholds) {
-        let empty = Run::new("comparison", Environment::default());
-        let run = Run { comparisons: found.comparisons, warnings: found.warnings, ..empty };
-        render(&run, &json!(run), &format);
+    if let Ok(Verdicts { comparisons, warnings }) = comparison::compare(&reports[0], &reports[1], thresholds)
+    {
+        let run = Run { warnings, ..Run::new(Environment::default()) };
+        render(&Report::Comparison(ComparisonRun { run, comparisons }), &format);
     }
-    let mut merger = merge::Merger::default();
-    let add = |saved: &Saved| {
-        let Saved { run, json } = Saved::of(saved.json.clone(), "its copy")?;
-        merger.add(run, json)
-    };
-    let merged = [first, second].into_iter().try_for_each(add).and_then(|()| merger.finish());
-    if let Ok(merged) = merged.and_then(|json| Saved::of(json, "the merged result")) {
-        render(&merged.run, &merged.json, &format);
+    if let Ok(merged) = merge(reports) {
+        render(&merged.report, &format);
     }
 }
 
 fn fuzz_sample(name: &str, cases: u64) {
-    let sample = perfx_tests::paths::root().join(format!("tests/samples/{name}.json"));
-    let (sound, folder) = (Saved::read(&sample).unwrap(), tempfile::tempdir().unwrap());
-    let mut twin = sound.json.clone();
-    twin["run_id"] = "another".into();
+    let sample =
+        ResultFile::read(&perfx_tests::paths::root().join(format!("tests/samples/{name}.json"))).unwrap();
+    let function = sample.report.functions().first().map_or("", |function| function.name);
+    let valid = sample.original_json.as_ref().unwrap();
+    let another_run = with_run_id(valid, "another");
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(format!("result-1-{}.json", uuid::Uuid::nil().simple()));
-    let function = sound.run.functions.first().map_or("", |function| &function.name);
     fuzz::run(cases, |random| {
-        fs::write(&path, fuzz::json(random, &twin)).unwrap();
+        fs::write(&path, fuzz::json(random, &another_run)).unwrap();
         if random.u8(..4) == 0 {
             let _may_refuse = Store::locate(Some(folder.path())).latest(function, |_, _| true);
         }
-        let Ok(spoilt) = Saved::read(&path) else { return false };
-        render(&spoilt.run, &spoilt.json, RunFormat::value_variants());
-        // Two absurd numbers can overflow where one does not.
-        let mut double = spoilt.json.clone();
-        double["run_id"] = "a third".into();
-        let double = Saved::of(double, "its double").unwrap();
-        let pairs = [[&sound, &spoilt], [&spoilt, &sound], [&spoilt, &double]];
-        let [first, second] = *fuzz::pick(random, &pairs);
-        combine(random, first, second);
+        let Ok(file) = ResultFile::read(&path) else { return false };
+        render(&file.report, RunFormat::value_variants());
+        let mutated = file.original_json.unwrap();
+        // Two absurd numbers can overflow where one does not, so the mutated result also meets a copy of itself.
+        let copy = with_run_id(&mutated, "a third");
+        let pairs = [[valid, &mutated], [&mutated, valid], [&mutated, &copy]];
+        let pair = *fuzz::pick(random, &pairs);
+        compare_and_merge(random, pair.map(parse));
         true
     });
 }

@@ -1,9 +1,10 @@
 //! Names a function's bottleneck.
 
+mod advice;
 mod rules;
 
+use self::advice::advice;
 use self::rules::{RULES, Rule, UNCLASSED};
-use super::advice::advice;
 use crate::model::breakdown::Cause::{
     self, Gc, Gil, GpuLaunch, GpuWait, Other, Runqueue, Throttled, Workers,
 };
@@ -254,7 +255,7 @@ pub fn classify(signals: &Signals) -> Bottleneck {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::sketch::breakdown;
+    use crate::analysis::fixtures::breakdown;
     use crate::model::breakdown::Cause::{Compute, Disk, Lock, Memory, Network, OtherIo, Sleep, Suspended};
 
     fn silent(entries: &[(Cause, u32, u64)]) -> Signals<'static> {

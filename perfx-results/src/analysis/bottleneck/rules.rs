@@ -1,4 +1,4 @@
-//! The classes and their signals. [`RULES`] is the table in docs/how-to/explaining.md.
+//! The classes and their signals. [`RULES`] is the table in docs/reference/bottlenecks.md.
 
 use super::{BUSY, LEAST_SAMPLES, Signals};
 use crate::model::breakdown::Cause::{
@@ -239,13 +239,13 @@ mod tests {
 
     #[test]
     fn the_manual_has_each_rule() {
-        let page = include_str!("../../../../docs/how-to/explaining.md");
+        let page = include_str!("../../../../docs/reference/bottlenecks.md");
         for Rule { class, causes, second_signals } in RULES {
             let causes: Vec<String> =
                 causes.iter().map(|&cause| format!("`{}`", crate::model::breakdown::key(cause))).collect();
             let signals: Vec<&str> = second_signals.iter().map(|(text, _)| *text).collect();
             let row = format!("| `{class}` | {} | {} |", causes.join(", "), signals.join("; or "));
-            assert!(page.contains(&row), "docs/how-to/explaining.md lacks {row}");
+            assert!(page.contains(&row), "docs/reference/bottlenecks.md lacks {row}");
         }
     }
 }

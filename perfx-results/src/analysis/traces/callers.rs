@@ -2,47 +2,49 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::Node;
-use crate::model::run::{Measurement, Run};
+use crate::model::{FunctionResult, Node, Trace};
 
-/// A caller with fewer calls, such as `main`, says nothing of the spread between its calls.
-const LEAST_CALLS: u64 = 5;
+/// A caller with fewer calls than this, such as `main`, says nothing of the spread between its calls.
+const MIN_CALLER_CALLS: u64 = 5;
 
 /// One function's calls inside one caller, at any depth.
 #[derive(Clone, Copy)]
-pub struct Inside<'a> {
-    pub caller: &'a Measurement,
+pub struct CallsInCaller<'a> {
+    pub caller: &'a FunctionResult,
+    /// The number of the caller's own calls.
     pub caller_calls: f64,
     pub calls: f64,
     pub wall_ns: f64,
 }
 
-/// By the function's name, and then by that of its outermost caller with enough calls.
-pub type Callers<'a> = BTreeMap<&'a str, BTreeMap<&'a str, Inside<'a>>>;
+/// One function's calls, by the name of their outermost traced caller that has enough calls itself.
+pub type CallsByCaller<'a> = BTreeMap<&'a str, CallsInCaller<'a>>;
 
-pub fn of(run: &Run) -> Callers<'_> {
-    let by_name: BTreeMap<&str, &Measurement> =
-        run.functions.iter().map(|function| (function.name.as_str(), function)).collect();
-    let mut callers = Callers::new();
+/// Returns each function's calls by caller, under the function's name.
+pub fn by_function(trace: &Trace) -> BTreeMap<&str, CallsByCaller<'_>> {
+    let functions: BTreeMap<&str, &FunctionResult> =
+        trace.functions.iter().map(|function| (function.name.as_str(), function)).collect();
+    let mut by_function: BTreeMap<&str, CallsByCaller> = BTreeMap::new();
     let mut caller_calls: BTreeMap<&str, f64> = BTreeMap::new();
-    let mut waiting: Vec<(&Node, Option<&Measurement>)> = run.tree.iter().map(|root| (root, None)).collect();
-    while let Some((node, mut caller)) = waiting.pop() {
+    let mut to_visit: Vec<(&Node, Option<&FunctionResult>)> =
+        trace.tree.iter().map(|root| (root, None)).collect();
+    while let Some((node, mut caller)) = to_visit.pop() {
         if let Some(caller) = caller {
-            let empty = Inside { caller, caller_calls: 0.0, calls: 0.0, wall_ns: 0.0 };
-            let inside = callers.entry(&node.function).or_default().entry(&caller.name).or_insert(empty);
-            inside.calls += node.calls as f64;
-            inside.wall_ns += node.wall_ns as f64;
-        } else if let Some(function) = by_name.get(node.function.as_str())
-            && node.calls >= LEAST_CALLS
+            let empty = CallsInCaller { caller, caller_calls: 0.0, calls: 0.0, wall_ns: 0.0 };
+            let sum = by_function.entry(&node.function).or_default().entry(&caller.name).or_insert(empty);
+            sum.calls += node.calls as f64;
+            sum.wall_ns += node.wall_ns as f64;
+        } else if let Some(function) = functions.get(node.function.as_str())
+            && node.calls >= MIN_CALLER_CALLS
             && function.recursive_calls == 0
         {
             *caller_calls.entry(&node.function).or_default() += node.calls as f64;
             caller = Some(function);
         }
-        waiting.extend(node.children.iter().map(|child| (child, caller)));
+        to_visit.extend(node.children.iter().map(|child| (child, caller)));
     }
-    for (name, inside) in callers.values_mut().flatten() {
-        inside.caller_calls = caller_calls[name];
+    for (caller, sum) in by_function.values_mut().flatten() {
+        sum.caller_calls = caller_calls[caller];
     }
-    callers
+    by_function
 }

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use crate::analysis::comparison::compare;
 use crate::analysis::statistics::distribution;
-use crate::model::run::{Comparison, Run, Thresholds, Verdict};
+use crate::model::comparison::{Comparison, Thresholds, Verdict};
+use crate::model::{Distribution, Environment, Report};
 
 const MS: f64 = 1e6;
 
@@ -18,7 +19,11 @@ fn draw(calls: usize, mut one: impl FnMut(usize) -> f64) -> Vec<f64> {
     (0..calls).map(&mut one).collect()
 }
 
-/// A function that was seen throughout, with calls of these lengths in this order.
+fn in_whole_nanoseconds(times: &[f64]) -> Distribution {
+    distribution(times).unwrap().map(|time| time.round() as u64)
+}
+
+/// Makes a function that was seen throughout, with calls of these lengths in this order.
 fn function(name: &str, times: &[f64]) -> Value {
     let period = |times: &[f64]| {
         let max_ns = times.iter().copied().fold(0.0, f64::max) as u64;
@@ -26,18 +31,30 @@ fn function(name: &str, times: &[f64]) -> Value {
     };
     // A trace's histogram rounds too, which keeps it small.
     let rounded: Vec<f64> = times.iter().map(|time| ((time.ln() * 128.0).round() / 128.0).exp()).collect();
+    let none = json!({"unavailable": "not simulated"});
     json!({
-        "name": name, "engine": "watch", "calls": times.len(), "coverage": 1.0, "cpu_coverage": 1.0,
-        "metrics": {"wall_ns": distribution(&rounded)},
+        "name": name, "file": "app.py", "line": 1, "kind": "function", "notes": [], "engine": "watch",
+        "calls": times.len(), "errors": 0, "recursive_calls": 0, "open_call_count": 0, "open_calls": [],
+        "coverage": 1.0, "cpu_coverage": 1.0, "slowest_calls": [], "processes": [],
+        "metrics": {
+            "wall_ns": in_whole_nanoseconds(&rounded),
+            "self_ns": none, "cpu_ns": none, "runqueue_ns": none, "blocked_ns": none, "context_switches": none,
+        },
         "over_time": times.chunks(times.len().div_ceil(25)).map(period).collect::<Vec<_>>(),
     })
 }
 
-/// A trace of ten seconds of a running process.
+/// Makes a trace of ten seconds of a running process.
 fn trace(functions: &[Value]) -> Value {
     json!({
         "format": "perfx-result", "version": 1, "kind": "trace", "duration_ns": 10_000_000_000_u64,
-        "ended_by": "duration", "environment": crate::model::Environment::default(), "functions": functions,
+        "ended_by": "duration", "environment": Environment::default(), "functions": functions,
+        "started_at": "", "target": {"pid": 7}, "tree": [],
+        "overhead": {"hits": 0, "cost_per_call_ns": 0, "percent": 0.0, "gaps": 0},
+        "lost": {
+            "ring_buffer_full": 0, "table_full": 0, "start_not_seen": 0, "end_not_seen": 0, "cut_by_gap": 0,
+            "unexpected_state": 0, "unhandled_hits": 0,
+        },
     })
 }
 
@@ -51,17 +68,18 @@ fn as_a_command(mut trace: Value) -> Value {
     trace
 }
 
+/// Gives the first function gaps, which left these shares of its time and of its work seen.
 fn cut(mut trace: Value, cut_calls: u64, time_seen: f64, work_seen: f64) -> Value {
     let function = &mut trace["functions"][0];
     function["censored"] =
         json!({"longest_window_ns": 50_000_000, "cut_calls": cut_calls, "longest_cut_ns": 1});
     function["coverage"] = time_seen.into();
     function["cpu_coverage"] = work_seen.into();
-    function["processes"] = json!([{"calls": function["calls"], "coverage": time_seen}]);
+    function["processes"] = json!([{"calls": function["calls"], "errors": 0, "coverage": time_seen, "wall_ns": {"unavailable": ""}}]);
     trace
 }
 
-/// A view that spends 3 ms itself, and makes as many queries as `queries` says each time.
+/// Makes a trace of a view that spends 3 ms itself, and makes as many queries as `queries` says each time.
 fn requests(
     random: &mut Rng,
     views: usize,
@@ -87,19 +105,19 @@ fn rows(before: &Value, now: &Value) -> Vec<Comparison> {
     let [before, now] = [("before", before), ("now", now)].map(|(id, trace)| {
         let mut trace = trace.clone();
         trace["run_id"] = id.into();
-        serde_json::from_value::<Run>(trace).unwrap()
+        Report::from_json(&trace, None).unwrap()
     });
     compare(&before, &now, |_| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 }).unwrap().comparisons
 }
 
-/// Each row of the first function, as its metric and its verdict.
+/// Describes each row of the first function by its metric and its verdict.
 fn verdicts(before: &Value, now: &Value) -> String {
     let rows = rows(before, now);
     let own = rows.iter().filter(|row| row.function == rows[0].function);
     own.map(|row| format!("{} {}", row.metric, row.verdict.name())).collect::<Vec<_>>().join(", ")
 }
 
-/// In how many of `pairs` comparisons a figure other than the median regressed.
+/// Counts the comparisons, of `pairs` in all, in which a figure other than the median regressed.
 fn alarms(pairs: usize, mut pair: impl FnMut(&mut Rng) -> [Value; 2]) -> usize {
     let mut random = Rng::with_seed(13);
     let is_alarm = |row: &Comparison| row.metric != "wall_ns" && row.verdict == Verdict::Regressed;
@@ -197,7 +215,7 @@ fn a_tail_is_named_and_blamed_on_the_code_only_if_nothing_else_explains_it() {
     assert_eq!(verdicts(&slowed(100, 10.0 * MS, |_| false), &few), doubtful);
     let mut loaded = spread;
     let waits = draw(500, |call| if call % 25 == 0 { 390.0 * MS } else { 0.0 });
-    loaded["functions"][0]["metrics"]["runqueue_ns"] = json!(distribution(&waits));
+    loaded["functions"][0]["metrics"]["runqueue_ns"] = json!(in_whole_nanoseconds(&waits));
     assert_eq!(verdicts(&usual, &loaded), doubtful);
 }
 
@@ -246,7 +264,7 @@ fn a_change_that_the_probes_could_have_made_has_no_verdict() {
     let random = &mut Rng::with_seed(5);
     let [fast, mut slow] = [7_400.0, 10_300.0].map(|median_ns| steady(random, 2_000, median_ns));
     assert_eq!(verdicts(&fast, &slow), "wall_ns regressed");
-    slow["overhead"] = json!({"cost_per_call_ns": 14_000});
+    slow["overhead"]["cost_per_call_ns"] = 14_000.into();
     assert_eq!(verdicts(&fast, &slow), "wall_ns inconclusive");
 }
 

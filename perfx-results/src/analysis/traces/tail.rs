@@ -1,38 +1,42 @@
 //! Finds out whether one trace has slow calls that the other lacks.
 //!
-//! It is Mood's quantile test. If one side were only [`LEAST_FACTOR`] times slower than the other, then each of the
+//! It is Mood's quantile test. If one side were only [`MIN_FACTOR`] times slower than the other, then each of the
 //! slowest calls of both together would come from either side by chance. The test looks at several numbers of
 //! slowest calls, because it does not know what share has become slow.
 
-use super::Side;
+use super::side::TraceSide;
 use crate::analysis::regression::Ratio;
 use crate::analysis::statistics::{at_rank, least_unlikely};
 use crate::model::Distribution;
-use crate::model::run::{Comparison, Verdict};
+use crate::model::comparison::{Comparison, Verdict};
 use crate::text::duration;
 
-/// Tails differ between runs of the same code far more than medians do.
-const LEAST_FACTOR: f64 = 1.5;
+/// A tail must be this many times slower to count. Tails differ between runs far more than medians do.
+const MIN_FACTOR: f64 = 1.5;
 /// Interrupts and the scheduler move a tail by this much.
 const NOISE_NS: f64 = 1e6;
 /// Calls that are rare, or slower only by such noise, count if they are this many and this many times slower.
-const LEAST_OUTLIERS: u64 = 10;
+const MIN_OUTLIERS: u64 = 10;
 const OUTLIER_FACTOR: f64 = 3.0;
-/// With fewer calls, p99 is the one slowest call.
-const LEAST_CALLS: u64 = 100;
-const LEAST_SLOW_CALLS: u64 = 4;
-/// The chance of a false alarm in one test, and that which all the compared functions share.
+/// With fewer calls than this, p99 is the one slowest call.
+const MIN_CALLS: u64 = 100;
+/// Fewer slow calls than this are never evidence.
+const MIN_SLOW_CALLS: u64 = 4;
+/// The accepted chance of a false alarm for one function.
 const CHANCE: f64 = 0.01;
+/// The accepted chance of a false alarm for all the compared functions together.
 const SHARED_CHANCE: f64 = 0.025;
 /// Four slow calls against none are this likely by chance. That is too little to prove, and too much to pass.
 const DOUBTFUL_CHANCE: f64 = 0.07;
+/// Such weak evidence is reported only for a tail that is this many times slower.
 const DOUBTFUL_FACTOR: f64 = 2.0;
 /// A histogram can round a value up by less than 1 %.
 const ROUNDING: f64 = 0.99;
-/// Slow calls must end in most of these parts of a trace, or they may all come from one stall.
+/// The trace is cut into this many parts. Slow calls must end in most of them, or they may all come from one stall.
 const PARTS: usize = 5;
 
-/// The `calls` slowest of one side each took `least_ns` or more, where the other side's like took `usual_ns`.
+/// Evidence of a slower tail: the slowest `calls` of one side each took `least_ns` or more, while the other side's
+/// call of the matching rank took `usual_ns`.
 #[derive(Clone, Copy)]
 struct Excess {
     calls: u64,
@@ -40,7 +44,7 @@ struct Excess {
     usual_ns: f64,
 }
 
-/// The value of this rank from the top, which is one.
+/// Returns the value of this rank, where the largest value has rank one.
 fn from_the_top(values: &Distribution<f64>, rank: u64) -> Option<f64> {
     if !(1..=values.count).contains(&rank) {
         return None;
@@ -48,31 +52,35 @@ fn from_the_top(values: &Distribution<f64>, rank: u64) -> Option<f64> {
     at_rank(&values.histogram, values.count - rank + 1)
 }
 
-fn calls_from(wall: &Distribution<f64>, least_ns: f64) -> u64 {
+/// Counts the calls that took `least_ns` or more.
+fn calls_at_least(wall: &Distribution<f64>, least_ns: f64) -> u64 {
     let buckets = wall.histogram.values.iter().zip(&wall.histogram.counts);
     buckets.filter(|(value, _)| **value >= least_ns).fold(0, |sum, (_, calls)| sum.saturating_add(*calls))
 }
 
-struct Test<'a> {
-    slow: Side<'a>,
-    other: Side<'a>,
+/// Tests whether the tail of `slow` is slower than that of `other`.
+struct TailTest<'a> {
+    slow: TraceSide<'a>,
+    other: TraceSide<'a>,
     threshold_percent: f64,
 }
 
-impl Test<'_> {
+impl TailTest<'_> {
+    /// The ratio above which a change exceeds the threshold.
     fn limit(&self) -> f64 {
         1.0 + self.threshold_percent / 100.0
     }
 
-    /// Each way in which the slow side's tail is over `factor` times the other's, with at most this `chance` of luck.
+    /// Finds each number of slowest calls at which the slow side's tail is over `factor` times the other's, with at
+    /// most this `chance` that luck made it so.
     fn excesses(&self, factor: f64, chance: f64) -> Vec<Excess> {
         let [own_calls, other_calls] = [self.slow, self.other].map(|side| side.wall.count as f64);
         let all_calls = own_calls + other_calls;
-        let sizes = std::iter::successors(Some(LEAST_SLOW_CALLS), |size| size.checked_add(size / 8 + 1));
+        let sizes = std::iter::successors(Some(MIN_SLOW_CALLS), |size| size.checked_add(size / 8 + 1));
         let excess = |slowest: u64| {
-            let calls = least_unlikely(slowest, own_calls / all_calls, chance)?.max(LEAST_SLOW_CALLS);
+            let calls = least_unlikely(slowest, own_calls / all_calls, chance)?.max(MIN_SLOW_CALLS);
             // Any call that the guard cut may have been slower than all that were timed.
-            let other_rank = (slowest - calls + 1).checked_sub(self.other.item.function.cut_calls())?;
+            let other_rank = (slowest - calls + 1).checked_sub(self.other.function.cut_calls())?;
             Some(Excess {
                 calls,
                 least_ns: from_the_top(self.slow.wall, calls)?,
@@ -86,28 +94,28 @@ impl Test<'_> {
             .collect()
     }
 
-    /// The slow calls must move p99 by more than noise, or add the threshold's share to the total time.
+    /// Whether the slow calls move p99 by more than noise, or add the threshold's share to the total time.
     fn matters(&self, excess: &Excess, factor: f64) -> bool {
         let extra_ns = excess.least_ns - excess.usual_ns;
-        let calls = calls_from(self.slow.wall, excess.least_ns);
+        let calls = calls_at_least(self.slow.wall, excess.least_ns);
         let share = calls as f64 / self.slow.wall.count as f64;
         let moves_p99 = share >= 0.01 && extra_ns > NOISE_NS;
-        let are_outliers = calls >= LEAST_OUTLIERS && excess.least_ns > OUTLIER_FACTOR * excess.usual_ns;
+        let are_outliers = calls >= MIN_OUTLIERS && excess.least_ns > OUTLIER_FACTOR * excess.usual_ns;
         let moves_the_total = are_outliers && share * extra_ns > (self.limit() - 1.0) * self.other.wall.mean;
         excess.least_ns > factor.max(self.limit()) * excess.usual_ns && (moves_p99 || moves_the_total)
     }
 
     /// Whether the excess remains without the time that the slow calls may have waited for a CPU.
     fn outlasts_the_load(&self, excess: &Excess) -> bool {
-        let runqueue = self.slow.item.function.metrics.value("runqueue_ns");
-        let waited_ns = runqueue.and_then(|runqueue| from_the_top(runqueue, excess.calls)).unwrap_or(0.0);
-        self.matters(&Excess { least_ns: excess.least_ns - waited_ns, ..*excess }, LEAST_FACTOR)
+        let runqueue = self.slow.function.metrics.runqueue_ns.value().map(Distribution::to_f64);
+        let waited_ns = runqueue.and_then(|runqueue| from_the_top(&runqueue, excess.calls)).unwrap_or(0.0);
+        self.matters(&Excess { least_ns: excess.least_ns - waited_ns, ..*excess }, MIN_FACTOR)
     }
 
-    /// It is taken to be so where the trace does not say when the calls ended.
+    /// Whether the slow calls came throughout the trace. That is assumed where it does not say when calls ended.
     fn is_spread_out(&self, excess: &Excess) -> bool {
-        let periods = self.slow.item.function.over_time.value().map_or(&[][..], Vec::as_slice);
-        if self.slow.item.test.is_some() || periods.len() < PARTS {
+        let periods = self.slow.function.over_time.value().map_or(&[][..], Vec::as_slice);
+        if self.slow.is_one_test || periods.len() < PARTS {
             return true;
         }
         let mut has_slow_call = [false; PARTS];
@@ -118,7 +126,7 @@ impl Test<'_> {
         has_slow_call.iter().filter(|&&has| has).count() > PARTS / 2
     }
 
-    /// The strongest evidence, and why it proves nothing if it does not.
+    /// Returns the strongest evidence, with the reason to doubt it if there is one.
     fn evidence(&self, chance: f64) -> Option<(Excess, Option<&'static str>)> {
         let doubt = |excess: &Excess| {
             if !self.outlasts_the_load(excess) {
@@ -129,14 +137,14 @@ impl Test<'_> {
                 None
             }
         };
-        let found = self.excesses(LEAST_FACTOR, chance).into_iter().map(|excess| (excess, doubt(&excess)));
+        let found = self.excesses(MIN_FACTOR, chance).into_iter().map(|excess| (excess, doubt(&excess)));
         found.max_by_key(|(excess, doubt)| (doubt.is_none(), excess.calls)).or_else(|| {
             let excess = self.excesses(DOUBTFUL_FACTOR, DOUBTFUL_CHANCE).pop()?;
             Some((excess, Some("they are too few to rule out chance. Trace more calls")))
         })
     }
 
-    /// The figure that shows the slow calls, as a comparison's `metric`.
+    /// Chooses the figure that shows the slow calls best, to be the row's `metric`.
     fn figure(&self, excess: &Excess) -> Option<Figure> {
         let has_grown = |(_, of): &Figure| of(self.slow.wall) > self.limit() * of(self.other.wall);
         let reaches_p99 = self.slow.wall.p99 >= ROUNDING * excess.least_ns;
@@ -145,41 +153,47 @@ impl Test<'_> {
     }
 }
 
+/// A comparison's `metric`, and how to read it from a distribution.
 type Figure = (&'static str, fn(&Distribution<f64>) -> f64);
 
 const PERCENTILES: [Figure; 3] =
     [("p99_wall_ns", |wall| wall.p99), ("p95_wall_ns", |wall| wall.p95), ("p90_wall_ns", |wall| wall.p90)];
 const MEAN: Figure = ("mean_wall_ns", |wall| wall.mean);
 
-/// A row for the tail, if that has changed in a way that the `median` does not show.
-pub fn judge(before: Side, now: Side, median: &Comparison, peers: usize) -> Option<Comparison> {
-    if before.wall.count.min(now.wall.count) < LEAST_CALLS {
+/// Returns a row for the tail, if that has changed in a way that the `median` does not show.
+pub fn judge(
+    before: TraceSide,
+    now: TraceSide,
+    median: &Comparison,
+    items_compared: usize,
+) -> Option<Comparison> {
+    if before.wall.count.min(now.wall.count) < MIN_CALLS {
         return None;
     }
-    let chance = CHANCE.min(SHARED_CHANCE / peers as f64);
-    let directions = [(Verdict::Regressed, now, before), (Verdict::Improved, before, now)];
-    directions.into_iter().filter(|(verdict, ..)| *verdict != median.verdict).find_map(
-        |(verdict, slow, other)| {
-            let test = Test { slow, other, threshold_percent: median.threshold_percent };
-            let (excess, doubt) = test.evidence(chance)?;
-            let (metric, figure) = test.figure(&excess)?;
-            // A tail that may have become faster needs no attention.
-            if verdict == Verdict::Improved && doubt.is_some() {
-                return None;
-            }
-            let [then, later] = [before, now]
-                .map(|side| format!("{} of {}", calls_from(side.wall, excess.least_ns), side.wall.count));
-            let counted = format!(
-                "{later} calls took {} or more, against {then} in the baseline",
-                duration(excess.least_ns)
-            );
-            let ratio = Ratio::bare(figure(before.wall).max(1.0), figure(now.wall));
-            Some(Comparison {
-                interval: None,
-                verdict: if doubt.is_some() { Verdict::Inconclusive } else { verdict },
-                note: Some(doubt.map_or_else(|| counted.clone(), |doubt| format!("{counted}, but {doubt}"))),
-                ..ratio.judge(&median.function, metric, median.threshold_percent)
-            })
-        },
-    )
+    let chance = CHANCE.min(SHARED_CHANCE / items_compared as f64);
+    for (verdict, slow, other) in [(Verdict::Regressed, now, before), (Verdict::Improved, before, now)] {
+        if verdict == median.verdict {
+            continue;
+        }
+        let test = TailTest { slow, other, threshold_percent: median.threshold_percent };
+        let Some((excess, doubt)) = test.evidence(chance) else { continue };
+        let Some((metric, figure)) = test.figure(&excess) else { continue };
+        // A tail that only may have become faster needs no attention.
+        if verdict == Verdict::Improved && doubt.is_some() {
+            continue;
+        }
+        let [in_baseline, in_current] = [before, now]
+            .map(|side| format!("{} of {}", calls_at_least(side.wall, excess.least_ns), side.wall.count));
+        let least = duration(excess.least_ns);
+        let counts =
+            format!("{in_current} calls took {least} or more, against {in_baseline} in the baseline");
+        let (verdict, note) = match doubt {
+            Some(doubt) => (Verdict::Inconclusive, format!("{counts}, but {doubt}")),
+            None => (verdict, counts),
+        };
+        let ratio = Ratio::bare(figure(before.wall).max(1.0), figure(now.wall));
+        let row = ratio.judge(&median.function, metric, median.threshold_percent);
+        return Some(Comparison { interval: None, verdict, note: Some(note), ..row });
+    }
+    None
 }

@@ -3,29 +3,30 @@
 //! Counts depend on a trace's length and traffic. They can be compared for each call of a traced caller, within one
 //! test, or between whole runs of one command.
 
-use super::Side;
-use super::callers::Inside;
+use super::callers::CallsInCaller;
+use super::gaps;
+use super::side::TraceSide;
 use crate::analysis::regression::Ratio;
 use crate::analysis::statistics::{Interval, student_factor};
-use crate::model::Completeness;
-use crate::model::run::{Comparison, Measurement, Run, Verdict};
+use crate::model::comparison::{Comparison, Verdict};
+use crate::model::{Completeness, Ending, Trace};
 use crate::text::{count, duration};
 
 /// The chance that an interval here misses on one side. It is small, because the errors are only approximate.
 const CHANCE: f64 = 0.002;
 /// Retries and polling make a count vary, so it must change this many times over.
-const LEAST_FACTOR: f64 = 1.5;
+const MIN_FACTOR: f64 = 1.5;
 /// With nothing to count against, a change by this factor suggests that the calls are other work.
 const SUGGESTIVE_FACTOR: f64 = 4.0;
 /// A fall by this factor is taken for the code's doing, and not the traffic's.
 const DECISIVE_FACTOR: f64 = 20.0;
 /// The least coverage at which a count stands for all the calls.
-const LEAST_COVERAGE: f64 = 0.99;
-/// These losses take calls out of the counts without lowering the coverage.
-const LOSSES: [&str; 4] = ["ring_buffer_full", "table_full", "unexpected_state", "unhandled_hits"];
+const MIN_COVERAGE: f64 = 0.99;
 
+/// What the counts and the total times say about a function.
 #[derive(Default)]
 pub struct Totals {
+    /// The rows for the number of calls and for the total time.
     pub rows: Vec<Comparison>,
     /// The ratios of the total times, if most of the function's calls have changed in number.
     ratios: Vec<f64>,
@@ -34,7 +35,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// Takes out the verdicts on single calls that the totals contradict.
+    /// Withholds or removes the verdicts on single calls that the totals contradict. The first row is the median's.
     pub fn overrule(&self, rows: &mut Vec<Comparison>) {
         if let Some(doubt) = &self.doubt {
             let verdict = rows[0].verdict;
@@ -60,6 +61,7 @@ struct Amount {
 }
 
 impl Amount {
+    /// Divides this amount by the baseline's, with an interval from both margins.
     fn over(self, baseline: Self) -> Ratio {
         let divisor = baseline.value.max(f64::EPSILON);
         let margin = self.margin.hypot(baseline.margin);
@@ -69,6 +71,7 @@ impl Amount {
     }
 }
 
+/// A function's calls and time for one unit of work.
 #[derive(Clone, Copy)]
 struct Work {
     calls: Amount,
@@ -76,9 +79,9 @@ struct Work {
 }
 
 impl Work {
-    /// For a test or a whole command, whose calls are taken to come at random, as in a Poisson process.
-    fn in_all(side: Side) -> Self {
-        let calls = side.item.calls as f64;
+    /// Takes a test or a whole command as the unit. Its calls are assumed to come at random, as in a Poisson process.
+    fn in_all(side: TraceSide) -> Self {
+        let calls = side.calls as f64;
         let margin = student_factor(f64::INFINITY, CHANCE) * calls.sqrt();
         Self {
             calls: Amount { value: calls, margin },
@@ -86,11 +89,13 @@ impl Work {
         }
     }
 
-    /// A trace does not keep each caller's own count. The time inside a caller seldom varies by more than the
-    /// caller's own does, so that spread stands in for it.
-    fn for_each_call(inside: &Inside) -> Option<Self> {
-        let Inside { caller, caller_calls, calls, wall_ns } = *inside;
-        let spread = caller.metrics.value("wall_ns")?.stddev / (wall_ns / caller_calls).max(1.0);
+    /// Takes one call of a caller as the unit.
+    ///
+    /// A trace does not keep the count for each call of the caller. The time inside a caller seldom varies by more
+    /// than the caller's own time does, so the margin is based on that spread.
+    fn for_each_call(inside: &CallsInCaller) -> Option<Self> {
+        let CallsInCaller { caller, caller_calls, calls, wall_ns } = *inside;
+        let spread = caller.metrics.wall_ns.value()?.stddev / (wall_ns / caller_calls).max(1.0);
         let error = (spread.powi(2) / caller_calls + 1.0 / calls.max(1.0)).sqrt();
         // A caller that never ended is not counted, though the calls inside it are.
         let unended = (caller.open_calls.len() as f64 + caller.cut_calls() as f64) / caller_calls;
@@ -100,42 +105,52 @@ impl Work {
     }
 }
 
-fn has_all_calls(function: &Measurement, run: &Run) -> bool {
-    let has_lost = LOSSES.iter().any(|&cause| run.lost.get(cause).is_some_and(|&events| events > 0));
-    function.censored.is_none() && function.work_seen() >= LEAST_COVERAGE && !has_lost
+/// Whether the trace counted all of the function's calls, or near enough.
+fn has_all_calls(TraceSide { trace, function, .. }: TraceSide) -> bool {
+    // These losses take calls out of the counts without lowering the coverage.
+    let lost = &trace.lost;
+    let losses = [lost.ring_buffer_full, lost.table_full, lost.unexpected_state, lost.unhandled_hits];
+    function.censored.is_none() && function.work_seen() >= MIN_COVERAGE && losses == [0; 4]
 }
 
-/// Whether both sides are the same test, or the same command from its start to its successful end.
-fn is_the_same_work(before: Side, now: Side) -> bool {
-    let whole_command = |run: &Run| {
-        let target = run.target.as_ref().filter(|target| target.exit_status == Some(0))?;
-        target.command.clone().filter(|_| run.ended_by == "target_exit")
-    };
-    let [old, new] = [before.item.run, now.item.run];
-    let is_the_same_command = whole_command(old).is_some() && whole_command(old) == whole_command(new);
-    old.merged_from.len() == new.merged_from.len() && (now.item.test.is_some() || is_the_same_command)
+/// Returns the launched command, if the trace covers it from its start to its successful end.
+fn completed_command(trace: &Trace) -> Option<&[String]> {
+    if trace.ended_by == Ending::TargetExit && trace.target.exit_status == Some(0) {
+        trace.target.command.as_deref()
+    } else {
+        None
+    }
 }
 
-struct Pair<'a> {
-    before: Side<'a>,
-    now: Side<'a>,
+/// Whether both sides are the same test or the same completed command, and merge the same number of runs.
+fn is_the_same_work(before: TraceSide, now: TraceSide) -> bool {
+    let command = completed_command(before.trace);
+    let is_the_same_command = command.is_some() && command == completed_command(now.trace);
+    before.trace.merged_from.len() == now.trace.merged_from.len() && (now.is_one_test || is_the_same_command)
+}
+
+/// One function in both traces, with the comparison of its medians.
+struct TracePair<'a> {
+    before: TraceSide<'a>,
+    now: TraceSide<'a>,
     median: &'a Comparison,
 }
 
-impl Pair<'_> {
-    /// A count that is only a lower bound can be the larger of the two, and never the smaller.
+impl TracePair<'_> {
+    /// Whether the counts can be compared. One that is only a lower bound may be the larger, but not the smaller.
     fn can_count(&self, calls_ratio: f64) -> bool {
         let fewer = if calls_ratio < 1.0 { self.now } else { self.before };
-        has_all_calls(fewer.item.function, fewer.item.run)
+        has_all_calls(fewer)
     }
 
+    /// Describes the change in the count, the total and the median.
     fn in_words(&self) -> String {
         let [before, now] = [self.before, self.now];
-        let [old, new] = [before, now].map(|side| side.item.function.completeness());
+        let [old, new] = [before, now].map(|side| side.function.completeness());
         format!(
             "{} became {}, {} in all became {}, and the median of {} became {}",
-            old.total(count(before.item.calls, "call")),
-            new.total(now.item.calls.to_string()),
+            old.total(count(before.calls, "call")),
+            new.total(now.calls.to_string()),
             old.total(duration(before.wall.total)),
             new.total(duration(now.wall.total)),
             old.percentile(duration(before.wall.median)),
@@ -144,7 +159,7 @@ impl Pair<'_> {
     }
 
     fn row(&self, ratio: &Ratio, metric: &str, caller: Option<&str>) -> Comparison {
-        let is_partial = |side: Side| side.item.function.completeness() != Completeness::Whole;
+        let is_partial = |side: TraceSide| side.function.completeness() != Completeness::Whole;
         Comparison {
             caller: caller.map(str::to_owned),
             baseline_is_lower_bound: is_partial(self.before),
@@ -153,11 +168,11 @@ impl Pair<'_> {
         }
     }
 
-    /// The rows for the calls and then for the total time. There are none unless the count has surely changed.
+    /// Returns the rows for the calls and then for the total time. There are none unless the count has surely changed.
     fn rows(&self, before: Work, now: Work, caller: Option<&str>) -> Vec<Comparison> {
         let calls = self.row(&now.calls.over(before.calls), "calls", caller);
         let has_changed = matches!(calls.verdict, Verdict::Regressed | Verdict::Improved)
-            && calls.ratio.max(1.0 / calls.ratio) >= LEAST_FACTOR;
+            && calls.ratio.max(1.0 / calls.ratio) >= MIN_FACTOR;
         if !has_changed || !self.can_count(calls.ratio) {
             return Vec::new();
         }
@@ -167,19 +182,19 @@ impl Pair<'_> {
         if calls.verdict == time.verdict {
             return vec![calls, time];
         }
-        super::censoring::restrict(&mut time, Some(self.before.item.function), Some(self.now.item.function));
+        gaps::restrict(&mut time, Some(self.before.function), Some(self.now.function));
         vec![time]
     }
 
-    /// Each caller that both traces have, with the function's calls inside it.
-    fn common_callers(&self) -> impl Iterator<Item = [&Inside<'_>; 2]> {
-        let now = &self.now.item.callers;
-        self.before.item.callers.iter().filter_map(|(name, before)| Some([before, now.get(name)?]))
+    /// The function's calls inside each caller that both traces have.
+    fn common_callers(&self) -> impl Iterator<Item = [&CallsInCaller<'_>; 2]> {
+        let now = &self.now.callers;
+        self.before.callers.iter().filter_map(|(name, before)| Some([before, now.get(name)?]))
     }
 
-    /// Whether these are most of the calls on one side.
+    /// Whether these numbers of calls, in the baseline and in the current trace, are most of the calls of either.
     fn are_most(&self, calls: [f64; 2]) -> bool {
-        2.0 * calls[0] >= self.before.item.calls as f64 || 2.0 * calls[1] >= self.now.item.calls as f64
+        2.0 * calls[0] >= self.before.calls as f64 || 2.0 * calls[1] >= self.now.calls as f64
     }
 
     fn by_caller(&self) -> Totals {
@@ -209,21 +224,19 @@ impl Pair<'_> {
         self.are_most([before.calls, now.calls]).then_some(now.caller_calls / before.caller_calls)
     }
 
-    /// The last resort, for a median that has moved against a far larger change in the count and the total.
+    /// Casts doubt on a median that has moved against a far larger change in the count and the total. This is the
+    /// last resort, when there is no unit of work to count against.
     fn by_raw_counts(&self) -> Totals {
         let [before, now] = [self.before, self.now];
         let traffic_ratio = self.traffic_ratio();
-        let calls_ratio =
-            now.item.calls as f64 / before.item.calls.max(1) as f64 / traffic_ratio.unwrap_or(1.0);
+        let calls_ratio = now.calls as f64 / before.calls.max(1) as f64 / traffic_ratio.unwrap_or(1.0);
         let time_ratio = now.wall.total / before.wall.total.max(1.0) / traffic_ratio.unwrap_or(1.0);
         // A shorter trace has fewer calls, and so has a busy loop around a slower function.
         let length =
-            |side: Side| side.item.run.duration_ns as f64 * side.item.run.merged_from.len().max(1) as f64;
+            |side: TraceSide| side.trace.duration_ns as f64 * side.trace.merged_from.len().max(1) as f64;
         // A command that ran to its end is as long as its work makes it.
-        let is_whole = |side: Side| {
-            let run = side.item.run;
-            run.ended_by == "target_exit"
-                && run.target.as_ref().is_some_and(|target| target.command.is_some())
+        let is_whole = |side: TraceSide| {
+            side.trace.ended_by == Ending::TargetExit && side.trace.target.command.is_some()
         };
         let busy_ratio = if traffic_ratio.is_some() || is_whole(before) && is_whole(now) {
             time_ratio
@@ -247,7 +260,7 @@ impl Pair<'_> {
         let doubt = format!("{}, so single calls may not be the same work. {fix}", self.in_words());
         let mut totals = Totals { doubt: Some(doubt), ..Totals::default() };
         if calls_ratio <= 1.0 / DECISIVE_FACTOR && self.can_count(calls_ratio) {
-            let calls = Ratio::bare(before.item.calls as f64, now.item.calls as f64);
+            let calls = Ratio::bare(before.calls as f64, now.calls as f64);
             let time = Ratio::bare(before.wall.total.max(1.0), now.wall.total);
             let rows = [self.row(&calls, "calls", None), self.row(&time, "total_wall_ns", None)];
             if rows.iter().all(|row| row.verdict == Verdict::Improved) {
@@ -258,12 +271,13 @@ impl Pair<'_> {
     }
 }
 
-pub fn judge(before: Side, now: Side, median: &Comparison) -> Totals {
-    let pair = Pair { before, now, median };
+/// Tries each way of counting in turn: for each call of a caller, for a test or a whole command, and as they are.
+pub fn judge(before: TraceSide, now: TraceSide, median: &Comparison) -> Totals {
+    let pair = TracePair { before, now, median };
     let mut totals = pair.by_caller();
     if totals.rows.is_empty() && is_the_same_work(before, now) {
         // A caller that runs more often has its own row, and its callees need not repeat it.
-        if pair.traffic_ratio().is_none_or(|ratio| ratio.max(1.0 / ratio) < LEAST_FACTOR) {
+        if pair.traffic_ratio().is_none_or(|ratio| ratio.max(1.0 / ratio) < MIN_FACTOR) {
             totals.rows = pair.rows(Work::in_all(before), Work::in_all(now), None);
             totals.ratios = totals.rows.last().map(|time| time.ratio).into_iter().collect();
         }

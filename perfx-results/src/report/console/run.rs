@@ -2,17 +2,24 @@
 
 use super::tables::row;
 use super::{Lines, explanation, warnings, wrap};
-use crate::model::Measured;
-use crate::model::run::{Benchmark, Complexity, EngineCost, Estimate, Measurement, Run};
+use crate::model::benchmark::Benchmark;
+use crate::model::complexity::{Complexity, Estimate};
+use crate::model::engine_cost::EngineCost;
+use crate::model::run::TimedFunction;
+use crate::model::{Measured, Measurements, Report};
 use crate::report::comparison::{figures, subject, times};
 use crate::report::{phrases, units};
 use crate::text::{bytes, count, duration, percent, some_of};
 
 const OUTLIERS_SHOWN: usize = 6;
 
-impl Lines for Run {
+impl Lines for Report {
     fn lines(&self) -> Vec<String> {
-        let environment = &self.environment;
+        let run = match self.measurements() {
+            Measurements::Traced(trace) => return trace.lines(),
+            Measurements::Timed(run) => run,
+        };
+        let environment = &run.environment;
         let commit = environment
             .conditions
             .as_ref()
@@ -28,14 +35,14 @@ impl Lines for Run {
                 commit.unwrap_or_default()
             ),
         );
-        for function in &self.functions {
+        for function in &run.functions {
             lines.push(String::new());
             lines.extend(function.lines());
         }
-        let readings = super::devices::readings(&self.devices);
+        let readings = super::devices::readings(&run.devices);
         lines.extend((!readings.is_empty()).then(String::new));
         lines.extend(readings);
-        if !self.comparisons.is_empty() {
+        if !self.comparisons().is_empty() {
             lines.extend([
                 String::new(),
                 format!(
@@ -44,7 +51,7 @@ impl Lines for Run {
                 ),
             ]);
         }
-        for one in &self.comparisons {
+        for one in self.comparisons() {
             let [baseline, current, ratio, interval] = figures(one);
             lines.push(format!(
                 "{:<12} {baseline:>8} {current:>8} {ratio:>6}  {interval:<14}  {}",
@@ -53,12 +60,12 @@ impl Lines for Run {
             ));
             lines.extend(one.note.iter().flat_map(|note| wrap("    ", &units::full_sentence(note))));
         }
-        if !self.engines.is_empty() {
+        if !self.engine_costs().is_empty() {
             lines.extend([String::new(), "What tracing adds to a call, with no guard".to_owned()]);
         }
-        lines.extend(self.engines.iter().flat_map(engine));
-        lines.extend((!self.warnings.is_empty()).then(String::new));
-        lines.extend(warnings(&self.warnings));
+        lines.extend(self.engine_costs().iter().flat_map(engine));
+        lines.extend((!run.warnings.is_empty()).then(String::new));
+        lines.extend(warnings(&run.warnings));
         lines
     }
 }
@@ -79,7 +86,7 @@ fn engine(EngineCost { engine, cost }: &EngineCost) -> Vec<String> {
     wrap(&format!("  {engine:<8}"), &text)
 }
 
-impl Lines for Measurement {
+impl Lines for TimedFunction {
     fn lines(&self) -> Vec<String> {
         let revision = self.revision.as_ref().map(|commit| format!(" at {commit:.10}")).unwrap_or_default();
         let mut lines = vec![format!("{}{revision}  {}", self.name, phrases::source(&self.file, self.line))];
@@ -96,7 +103,7 @@ impl Lines for Measurement {
     }
 }
 
-impl Measurement {
+impl TimedFunction {
     fn benchmark(&self, benchmark: &Benchmark) -> Vec<String> {
         let figure = |key| self.metrics.value(key);
         let mut lines = vec![

@@ -7,7 +7,7 @@ use super::table::{self, Cell, numbers, words};
 use super::units::{self, Show};
 use super::{Card, Finding, sentences};
 use crate::analysis::complexity::{MEMORY_FLOOR_BYTES, fitted};
-use crate::model::run::{Complexity, Estimate, Fit};
+use crate::model::complexity::{Complexity, Estimate, Fit};
 use crate::text::{bytes, duration, percent, some_of};
 
 const MOST_POINTS: usize = 100;

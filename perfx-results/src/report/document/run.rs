@@ -9,18 +9,19 @@ use super::{
     Block, Card, Chapter, Document, FUNCTIONS_DETAILED, FUNCTIONS_LISTED, Finding, complexity, devices,
     explanation, function, latency, sentences, verdicts,
 };
-use crate::model::run::{Benchmark, Measurement, Run};
-use crate::model::{Completeness, Measured};
+use crate::model::benchmark::Benchmark;
+use crate::model::run::{Run, TimedFunction};
+use crate::model::{Completeness, Measured, Report};
 use crate::text::{bytes, count, duration, some_of};
 
 const MOST_DOTS: usize = 300;
 
-fn title(function: &Measurement) -> String {
+fn title(function: &TimedFunction) -> String {
     let revision = function.revision.as_ref().map(|commit| format!(" at {commit:.10}"));
     units::name(&format!("{}{}", function.name, revision.unwrap_or_default()))
 }
 
-fn finding(function: &Measurement) -> Finding {
+fn finding(function: &TimedFunction) -> Finding {
     let explained = function.explanation.as_ref().and_then(Measured::value);
     let traced = function
         .bottleneck
@@ -44,7 +45,7 @@ fn finding(function: &Measurement) -> Finding {
 }
 
 /// What the clock alone has to say.
-fn own_finding(function: &Measurement) -> Finding {
+fn own_finding(function: &TimedFunction) -> Finding {
     let mut finding = function.complexity.as_ref().map(complexity::finding).unwrap_or_default();
     if let Some(wall) = function.metrics.value("wall_ns").filter(|_| function.complexity.is_none()) {
         finding.headline = format!("A call takes {}", duration(wall.median));
@@ -96,7 +97,7 @@ fn iterations(benchmark: &Benchmark) -> Card {
         .with(chart.block())
 }
 
-fn input(function: &Measurement, benchmark: &Benchmark) -> Card {
+fn input(function: &TimedFunction, benchmark: &Benchmark) -> Card {
     let input = &benchmark.input;
     let facts = [
         ("setup", input.setup.clone()),
@@ -111,7 +112,7 @@ fn input(function: &Measurement, benchmark: &Benchmark) -> Card {
     Card::new("Input").with(Block::facts(facts.into_iter().filter(|(_, fact)| !fact.is_empty())))
 }
 
-fn chapter(function: &Measurement, unavailable: &mut Unavailable) -> Chapter {
+fn chapter(function: &TimedFunction, unavailable: &mut Unavailable) -> Chapter {
     let (name, mut cards) = (title(function), Vec::new());
     unavailable.add_metrics(&name, &function.metrics);
     if let Some(found) = &function.complexity {
@@ -146,7 +147,7 @@ fn chapter(function: &Measurement, unavailable: &mut Unavailable) -> Chapter {
     Chapter { source: Some(function::source(&function.file, function.line)), ..Chapter::new(&name, cards) }
 }
 
-fn overview(functions: &[Measurement]) -> Chapter {
+fn overview(functions: &[TimedFunction]) -> Chapter {
     let most_ns = functions
         .iter()
         .filter_map(|function| Some(function.metrics.value("wall_ns")?.median))
@@ -179,14 +180,17 @@ fn overview(functions: &[Measurement]) -> Chapter {
 }
 
 impl Document {
-    pub fn of_run(run: &Run) -> Self {
+    pub fn of_run(report: &Report, run: &Run) -> Self {
         let mut unavailable = Unavailable::default();
-        let mut chapters =
-            vec![verdicts::chapter(&run.comparisons), verdicts::engines(&run.engines, &mut unavailable)];
+        let mut chapters = vec![
+            verdicts::chapter(report.comparisons()),
+            verdicts::engines(report.engine_costs(), &mut unavailable),
+        ];
         chapters.extend((run.functions.len() > 1).then(|| overview(&run.functions)));
         let subject = || run.functions.first().map(title).unwrap_or_default();
-        let overall = verdicts::finding(&run.comparisons)
-            .or_else(|| Some(Finding { subject: subject(), ..verdicts::cheapest_engine(&run.engines)? }));
+        let overall = verdicts::finding(report.comparisons()).or_else(|| {
+            Some(Finding { subject: subject(), ..verdicts::cheapest_engine(report.engine_costs())? })
+        });
         for (rank, function) in run.functions.iter().take(FUNCTIONS_DETAILED).enumerate() {
             let is_aside = rank > 0 || overall.is_some();
             chapters.push(Chapter {
@@ -209,7 +213,7 @@ impl Document {
             .chain(run.warnings.iter().cloned());
         let finding = overall.or_else(|| run.functions.first().map(finding));
         Self::new(
-            &run.kind,
+            report.kind().name(),
             context::setting(&run.started_at, &run.environment),
             finding,
             warnings.collect(),

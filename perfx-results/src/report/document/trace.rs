@@ -214,6 +214,6 @@ impl Document {
         let lost = context::losses(faults).map(|lost| format!("events were lost: {lost}"));
         let warnings = lost.into_iter().chain(failure).chain(trace.warnings.iter().cloned()).collect();
         let main = called.first().copied().or(trace.functions.first());
-        Self::new(&trace.kind, setting, main.map(function::finding), warnings, chapters)
+        Self::new("trace", setting, main.map(function::finding), warnings, chapters)
     }
 }

@@ -5,7 +5,8 @@ use super::chart::Chart;
 use super::context::Unavailable;
 use super::table::{self, Cell, numbers, words};
 use super::{Block, Card, Chapter, Finding, sentences, units};
-use crate::model::run::{Comparison, EngineCost, Verdict};
+use crate::model::comparison::{Comparison, Verdict};
+use crate::model::engine_cost::EngineCost;
 use crate::report::comparison::{figures, sentence, subject, times};
 use crate::text::duration;
 

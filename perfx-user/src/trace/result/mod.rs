@@ -4,7 +4,7 @@ mod explanation;
 mod tree;
 mod warnings;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use perfx_common::process::{Loss, Trap};
 use perfx_results::analysis::bottleneck;
@@ -12,8 +12,8 @@ use perfx_results::model::device::Device;
 use perfx_results::model::explanation::{CpuQuota, Omission, ProcessFigures};
 use perfx_results::model::timeline::Period;
 use perfx_results::model::{
-    self, Censoring, CopyPenalty, Ending, FunctionResult, Lost, Measured, OpenCall, Overhead, ProcessRow,
-    Target, Trace,
+    Censoring, CopyPenalty, Ending, FunctionResult, Lost, Measured, OpenCall, Overhead, ProcessRow, Target,
+    Trace,
 };
 
 use crate::cpython::Kind;
@@ -71,9 +71,6 @@ impl Findings<'_> {
             devices: Vec::new(),
             stacks: explanations.map(|()| sites.stacks.summary()).into(),
             timeline: Measured::Value(timeline),
-            format: model::FORMAT.into(),
-            version: model::VERSION,
-            kind: "trace".into(),
             run_id: uuid::Uuid::new_v4().to_string(),
             merged_from: Vec::new(),
             started_at: self.collector.calendar.date(self.summary.started_ns),
@@ -86,7 +83,7 @@ impl Findings<'_> {
             functions: facts.iter().map(|facts| self.function(facts, &processes)).collect(),
             tree: tree::build(&self.collector.aggregates.nodes, &self.summary.paths, &self.registry.entries),
             processes,
-            warnings: self.warnings(&facts, &overhead, &lost).iter().map(ToString::to_string).collect(),
+            warnings: self.warnings(&facts, &overhead, &lost).into_iter().collect(),
             overhead,
             lost,
         }
@@ -240,6 +237,7 @@ impl Findings<'_> {
             cut_by_gap: summary.tally.histories.values().map(|history| history.cut_calls).sum(),
             unexpected_state: lost(Loss::UnexpectedState),
             unhandled_hits: summary.unhandled_hits,
+            other: BTreeMap::new(),
         }
     }
 }

@@ -44,7 +44,7 @@ impl Findings<'_> {
             || functions.iter().any(|facts| facts.aggregate.explained.compiler == Some(compilers::TORCH));
         let general = [
             has_compiled.then_some(Warning::TorchCompiled),
-            (lack_driver > 0).then_some(Warning::LackGpuFigures { calls: lack_driver }),
+            (lack_driver > 0).then_some(Warning::GpuFiguresMissing { calls: lack_driver }),
             (tally.guard_gaps > 0).then(|| Warning::Censored {
                 coverage: tally.armed.cpu_coverage(),
                 longest_window_ns: tally.longest_window_ns,
@@ -53,7 +53,7 @@ impl Findings<'_> {
             (lost.end_not_seen > 0).then_some(Warning::EndsNotSeen { calls: lost.end_not_seen, heap_frames }),
             (lost.ring_buffer_full > 0).then_some(Warning::FellBehind { calls: lost.ring_buffer_full }),
             (lost.table_full > 0).then_some(Warning::TableFull),
-            (lost.unexpected_state + lost.unhandled_hits > 0).then_some(Warning::Unaccounted),
+            (lost.unexpected_state + lost.unhandled_hits > 0).then_some(Warning::HitsUnaccounted),
             (tally.missed_processes > 0).then_some(Warning::MissedProcesses(tally.missed_processes)),
             self.collector
                 .by_test
@@ -61,7 +61,7 @@ impl Findings<'_> {
                 .is_some_and(|by_test| by_test.has_overflowed)
                 .then_some(Warning::TooManyTests),
             self.registry.has_overflowed.then_some(Warning::TooManyFunctions),
-            (off_tree > 0).then_some(Warning::OffTree { calls: off_tree }),
+            (off_tree > 0).then_some(Warning::TreeTruncated { calls: off_tree }),
             named(&|facts| facts.history.was_replaced).map(Warning::CodeReplaced),
             named(&|facts| facts.history.was_blind && !facts.history.was_replaced).map(Warning::ArmedLate),
             named(&|facts| is_silent(facts) && facts.history.gaps == 0 && is_surprising(facts))

@@ -1,6 +1,6 @@
 //! What to do about each cause.
 
-use super::bottleneck::Signals;
+use super::Signals;
 use crate::model::breakdown::{Cause, Place, words};
 use crate::text::{duration, percent};
 

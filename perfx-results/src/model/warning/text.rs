@@ -1,22 +1,23 @@
-//! What a reader must know before trusting a result, and what to do about it.
+//! The sentence that each warning shows. It says what happened, and what to do about it.
 
 use std::fmt;
 use std::process::ExitStatus;
 
 use perfx_common::hook::MAX_FUNCTIONS;
 
-use super::Pid;
-use super::completeness::coverage_percent;
-use super::explanation::Omission;
-use crate::text::{count, nanoseconds, percent, some_of};
+use super::codes::Warning;
+use crate::model::completeness::coverage_percent;
+use crate::model::explanation::Omission;
+use crate::model::pid::Pid;
+use crate::text::{count, duration, nanoseconds, percent, some_of};
 
 const NAMES_SHOWN: usize = 3;
-/// perfx does not know which of these held it up.
+/// The advice for when perfx fell behind. It lists the causes, since perfx cannot tell which one held it up.
 const CATCH_UP: &str = "It may have been stopped, short of CPU time, or held up by writing to --calls or stderr. \
     Trace fewer functions, or send that output somewhere faster";
 
 impl Omission {
-    /// The reason to give for a figure that no call has.
+    /// Says why a figure is unavailable, when the details of every call were left out.
     pub fn reason(self) -> &'static str {
         match self {
             Self::FellBehind => "perfx fell behind, and lost the details of every call",
@@ -26,6 +27,7 @@ impl Omission {
         }
     }
 
+    /// Says why the details of some calls were left out.
     fn cause(self) -> &'static str {
         match self {
             Self::FellBehind => "the details came faster than perfx could take them",
@@ -47,47 +49,8 @@ impl Omission {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Warning {
-    Censored { coverage: f64, longest_window_ns: u64 },
-    CopyPenalty { function: String, share: f64, samples: u64, factor: f64 },
-    ProbeDominates { functions: Vec<String>, cost_per_call_ns: u64 },
-    NoCalls(Vec<String>),
-    CodeReplaced(Vec<String>),
-    ArmedLate(Vec<String>),
-    EndsNotSeen { calls: u64, heap_frames: bool },
-    FellBehind { calls: u64 },
-    OffTree { calls: u64 },
-    Unexplained { calls: u64, reason: Omission },
-    NotProbed { pid: Pid, cause: String, fix: String },
-    SeveralFiles { block: String, timed: String, other: String },
-    UnusedExcludes(Vec<String>),
-    LeftRunning(Vec<String>),
-    Died { pid: Pid, exit: Option<ExitStatus> },
-    Stopped,
-    Subinterpreters,
-    OtherCallbacks,
-    CopiesInWorkers,
-    SeveralMeanings(String),
-    TableFull,
-    FewOpenFiles,
-    MissedProcesses(u64),
-    HelperLingers(Pid),
-    EveryCallPays(&'static str),
-    EveryCallSlows,
-    EvaluatorLost,
-    StackLow,
-    TooManyFunctions,
-    TooManyTests,
-    Unaccounted,
-    Greenlets,
-    DriverNotProbed { cause: String, fix: String },
-    LackGpuFigures { calls: u64 },
-    TorchCompiled,
-}
-
 impl Warning {
-    // One arm for each warning.
+    // The function is long only because it has an arm for each warning.
     #[allow(clippy::too_many_lines)]
     fn text(&self) -> String {
         let names = |functions: &[String]| some_of(functions, NAMES_SHOWN);
@@ -145,7 +108,7 @@ impl Warning {
                 reason.cause(),
                 reason.fix()
             ),
-            Self::OffTree { calls } => format!(
+            Self::TreeTruncated { calls } => format!(
                 "the call tree grew too large or too deep, and lacks {}. The functions' own figures have them. Trace fewer functions",
                 count(*calls, "call")
             ),
@@ -161,13 +124,7 @@ impl Warning {
                 "the trace ended with its process, but {} went on running. Keep a daemon in the foreground, or trace it by its own pid",
                 names(pids)
             ),
-            Self::Died { pid, exit } => match exit {
-                Some(exit) if exit.code().is_none() => format!("process {pid} was killed during the trace, by {exit}"),
-                Some(exit) => format!("process {pid} ended during the trace, with {exit}"),
-                None => format!("process {pid} ended during the trace, and the kernel did not tell perfx how"),
-            }
-            .replace("signal: ", "signal ")
-            .replace("status: ", "status "),
+            Self::Died { pid, exit } => process_ended(*pid, *exit),
             Self::Stopped => "perfx was stopped during the trace, and its probes were disarmed meanwhile. The calls of that \
                  time are not counted, and it is left out of the coverage"
                 .to_owned(),
@@ -229,13 +186,13 @@ impl Warning {
             Self::TooManyTests => "there were more pairs of a function and a test than the limit of 20,000, so the later ones are only in \
                  the totals. Trace fewer functions"
                 .to_owned(),
-            Self::Unaccounted => {
+            Self::HitsUnaccounted => {
                 "some hits were missed or made no sense, so the counts may be too low. Trace again".to_owned()
             }
             Self::DriverNotProbed { cause, fix } => format!(
                 "the calls into the GPU's driver are not seen, so a wait for the GPU can pass for computing: {cause}. Fix: {fix}"
             ),
-            Self::LackGpuFigures { calls } => format!(
+            Self::GpuFiguresMissing { calls } => format!(
                 "the GPU figures lack {}, begun before the driver was loaded and probed or with a batch of over 256 copies. \
                  A wait for the GPU there can pass for computing",
                 count(*calls, "call")
@@ -249,8 +206,153 @@ impl Warning {
                  The hook engine keeps greenlets apart"
                     .to_owned()
             }
+            Self::PrometheusOverflow { functions, label, max_labels } => format!(
+                "Prometheus got {} together as function=\"{label}\", since only {max_labels} have labels of their own. \
+                 Name those that matter outright, or give a narrower pattern",
+                count(*functions, "function")
+            ),
+            Self::SpansDropped { dropped, offered, collector, error } => {
+                let cause_and_fix = match error {
+                    Some(error) => format!("{error}. Check that it takes OTLP over HTTP there, as is usual on port 4318"),
+                    None => "it did not take them in time. Check it, or raise --slower-than".to_owned(),
+                };
+                let offered = count(*offered, "span");
+                format!("perfx dropped {dropped} of {offered} for the collector at {collector}: {cause_and_fix}")
+            }
+            Self::StderrLinesDropped { lines } => {
+                format!("stderr was read too slowly for {}; the counts are whole", count(*lines, "line"))
+            }
+            Self::DeviceUnavailable { source, reason } => format!("{source} is unavailable: {reason}"),
+            Self::DeviceReadingsEnded { source, after_ns, reason } => {
+                format!("the readings of {source} end after {}: {reason}", nanoseconds(*after_ns))
+            }
+            Self::DeviceStalled { source, stall_ns } => {
+                format!("{source} once took {} to answer, so its readings have a hole", nanoseconds(*stall_ns))
+            }
+            Self::DeviceAlarm { name, id, alarm } => format!("{name} ({id}): {alarm}"),
+            Self::SamplesLost { samples } => {
+                format!("perfx fell behind and lost {}. Lower --rate", count(*samples, "sample"))
+            }
+            Self::TooManyThreads { sweeps } => format!(
+                "there were so many threads that those asleep were looked at only {}, so the wall times of threads \
+                 that sleep and wake are rough. Sample for longer",
+                count(*sweeps, "time")
+            ),
+            Self::StacksTruncated { samples } => format!(
+                "{} lacked the outermost frames, so the totals of the outer functions are too low",
+                count(*samples, "sample")
+            ),
+            Self::ProfileFull => {
+                "there were more functions than perfx has room for, so the time of later ones is their callers'".to_owned()
+            }
+            Self::Noisy { function, margin } => format!(
+                "{function} is noisy: its mean is known only to within {}. Raise --processes and --iterations, or \
+                 compare with --vs or --against, which cancel most noise",
+                percent(*margin)
+            ),
+            Self::DriftDuringRun { function, change } => format!(
+                "the time of {function} drifted by {} from the start of the run to its end. Run it again on a quieter machine",
+                percent(change.abs())
+            ),
+            Self::DriftWithinProcess { function, change } => format!(
+                "the time of {function} drifted up by {} within each process. It may keep state, or add to its input: \
+                 try --fresh-args",
+                percent(*change)
+            ),
+            Self::TooLittleWarmup { function, excess } => format!(
+                "too little warm-up: in each process, the first iteration of {function} took {} longer than the last. \
+                 Raise --warmup",
+                percent(*excess)
+            ),
+            Self::TimingLoopCost { function, loop_ns } => {
+                format!("the timing loop takes {} of each call of {function}, and is not subtracted", duration(*loop_ns))
+            }
+            Self::ArgumentsChanged { function } => format!(
+                "{function} changes or uses up its arguments, so later calls get other input than the first. Give --fresh-args"
+            ),
+            Self::MachineLoaded { busy_cpus } => format!(
+                "the machine is under load: other programs kept {busy_cpus:.1} CPUs busy. Stop them, if you can"
+            ),
+            Self::CpuGovernor { governor } => format!(
+                "the CPU governor is {governor}, so the clock speed can change during a run. Set it to performance"
+            ),
+            Self::DebugBuild => {
+                "this Python is a debug build, whose times say little about a release build's. Give another with --python"
+                    .to_owned()
+            }
+            Self::AlternativeSkipped { function, cause } => format!("{function} is skipped: {cause}"),
+            Self::SizeNotProportional { first_n, first_size, last_n, last_size } => format!(
+                "the input's size is not in proportion to n: it is {first_size} at n = {first_n}, and {last_size} at \
+                 n = {last_n}. The models are in n; check --workload"
+            ),
+            Self::EnvironmentsDiffer { key, one, other } => {
+                format!("the environments differ: {key} is {one} in one, and {other} in the other")
+            }
+            Self::FunctionsMissing { side, functions } => {
+                format!("missing from {side}, and so not compared: {}", some_of(functions, 10))
+            }
+            Self::MetricMissing { metric, function, side } => {
+                format!("{metric} of {function} is missing from {side}, and so not compared")
+            }
+            Self::MachineDrift { function, change } => format!(
+                "machine drift: fixed reference work took {} {} beside {function} than in the baseline, and the interval \
+                 allows for that. `perfx benchmark --against` is free of drift",
+                percent(change.abs()),
+                if *change > 0.0 { "longer" } else { "less" }
+            ),
+            Self::InputsDiffer { function } => {
+                format!("{function} had different inputs: --setup, --args or --fresh-args differ")
+            }
+            Self::PartialCoverage { function, baseline, current } => format!(
+                "{function} was traced for only part of a run: its coverage is {} in the baseline, and {} in the current result",
+                coverage_percent(*baseline),
+                coverage_percent(*current)
+            ),
+            Self::MoreErrors { function, baseline, current } => more_calls("raised", function, *baseline, *current),
+            Self::MoreOpenCalls { function, baseline, current } => {
+                more_calls("were still open at the end", function, *baseline, *current)
+            }
+            Self::EventsLost { side, cause, events } => format!("in {side}: {events} lost, as {cause}"),
+            Self::TracesUncontrolled => {
+                "traces do not record the machine's speed or the inputs, so a change in either passes for the code's"
+                    .to_owned()
+            }
+            Self::ThresholdOnly => "a wall_time_ns has no spread, environment or memory, so the verdict is by the threshold \
+                 alone, and noise can decide it. Write a new baseline with `perfx baseline`"
+                .to_owned(),
+            Self::Inconclusive { figures, all_have_notes } => format!(
+                "inconclusive: {}. The data can neither show a regression nor rule one out. {}",
+                some_of(figures, 5),
+                if *all_have_notes { "The note on each verdict says why" } else { "Measure more calls or processes" }
+            ),
+            Self::UncommittedChanges => {
+                "the runs had uncommitted changes, so only the functions' own files are known to have been the same"
+                    .to_owned()
+            }
         }
     }
+}
+
+fn process_ended(pid: Pid, exit: Option<ExitStatus>) -> String {
+    let Some(exit) = exit else {
+        return format!("process {pid} ended during the trace, and the kernel did not tell perfx how");
+    };
+    match exit.code() {
+        Some(code) => format!("process {pid} ended during the trace, with exit status {code}"),
+        // The standard library knows the signals' names, and writes "signal: 9 (SIGKILL)".
+        None => {
+            format!("process {pid} was killed during the trace, by {}", exit.to_string().replace(": ", " "))
+        }
+    }
+}
+
+/// Says that a larger share of a function's calls met this `fate` than in the baseline.
+fn more_calls(fate: &str, function: &str, baseline: f64, current: f64) -> String {
+    format!(
+        "{} of the calls of {function} {fate}, against {} in the baseline, so their times cannot clear it",
+        percent(current),
+        percent(baseline)
+    )
 }
 
 impl fmt::Display for Warning {

@@ -1,0 +1,198 @@
+//! Adds up traces, or benchmarks, that are known to be alike.
+//!
+//! Each function here takes one or more values. What cannot be added up, such as the id, the environment and the
+//! warnings, is taken from the first.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+
+use super::distributions::{merge_by_key, merge_traced_metrics};
+use super::explanations::{Conclusions, merge_conclusions};
+use super::lists::{group_by, largest, sum, take_all};
+use crate::analysis::benchmark;
+use crate::model::benchmark::Benchmark;
+use crate::model::run::{Run, TimedFunction};
+use crate::model::{Censoring, FunctionResult, Keyed, Lost, Measured, Node, TestRow, Trace};
+
+const SLOWEST_CALLS_KEPT: usize = 10;
+/// The limit on the rows of devices, of processes and of open calls. Those are listed, and not added up.
+const ROWS_KEPT: usize = 1_000;
+const NOT_MERGED: &str = "it is not merged: see each result on its own";
+
+fn first_rows<T>(mut rows: Vec<T>) -> Vec<T> {
+    rows.truncate(ROWS_KEPT);
+    rows
+}
+
+pub fn add_traces(mut all: Vec<Trace>) -> Trace {
+    let functions =
+        group_by(take_all(&mut all, |trace| &mut trace.functions), |function| function.name.clone());
+    let hits = sum(&all, |trace| trace.overhead.hits);
+    let gaps = sum(&all, |trace| trace.overhead.gaps);
+    let percent = all.iter().map(|trace| trace.overhead.percent).sum();
+    let mut merged = Trace {
+        duration_ns: all.iter().map(|trace| trace.duration_ns).max().unwrap_or(0),
+        functions: functions.into_iter().map(add_traced_functions).collect(),
+        tree: add_nodes(take_all(&mut all, |trace| &mut trace.tree)),
+        processes: first_rows(take_all(&mut all, |trace| &mut trace.processes)),
+        devices: first_rows(take_all(&mut all, |trace| &mut trace.devices)),
+        stacks: Measured::unavailable(NOT_MERGED),
+        timeline: Measured::unavailable(NOT_MERGED),
+        lost: add_losses(&all),
+        ..all.swap_remove(0)
+    };
+    merged.overhead.hits = hits;
+    merged.overhead.gaps = gaps;
+    merged.overhead.percent = percent;
+    merged
+}
+
+fn add_losses(all: &[Trace]) -> Lost {
+    let mut other: BTreeMap<String, u64> = BTreeMap::new();
+    for (cause, &count) in all.iter().flat_map(|trace| &trace.lost.other) {
+        let total = other.entry(cause.clone()).or_default();
+        *total = total.saturating_add(count);
+    }
+    Lost {
+        ring_buffer_full: sum(all, |trace| trace.lost.ring_buffer_full),
+        table_full: sum(all, |trace| trace.lost.table_full),
+        start_not_seen: sum(all, |trace| trace.lost.start_not_seen),
+        end_not_seen: sum(all, |trace| trace.lost.end_not_seen),
+        cut_by_gap: sum(all, |trace| trace.lost.cut_by_gap),
+        unexpected_state: sum(all, |trace| trace.lost.unexpected_state),
+        unhandled_hits: sum(all, |trace| trace.lost.unhandled_hits),
+        other,
+    }
+}
+
+/// Adds up the sibling nodes of the same function, and so on down the tree.
+fn add_nodes(siblings: Vec<Node>) -> Vec<Node> {
+    let add = |mut same: Vec<Node>| Node {
+        function: take(&mut same[0].function),
+        calls: sum(&same, |node| node.calls),
+        errors: sum(&same, |node| node.errors),
+        wall_ns: sum(&same, |node| node.wall_ns),
+        self_ns: sum(&same, |node| node.self_ns),
+        children: add_nodes(take_all(&mut same, |node| &mut node.children)),
+    };
+    let nodes = group_by(siblings, |node| node.function.clone()).into_iter().map(add).collect();
+    largest(nodes, usize::MAX, |node| node.wall_ns)
+}
+
+fn add_traced_functions(mut same: Vec<FunctionResult>) -> FunctionResult {
+    if same.len() == 1 {
+        return same.remove(0);
+    }
+    let conclusions = same.iter_mut().filter(|one| one.calls > 0).map(|one| Conclusions {
+        calls: one.calls,
+        bottleneck: Some(take(&mut one.bottleneck)).filter(|bottleneck| !bottleneck.is_absent()),
+        explanation: take(&mut one.explanation).into_value(),
+    });
+    let (bottleneck, explanation) = merge_conclusions(conclusions.collect());
+    let open_calls = take_all(&mut same, |one| &mut one.open_calls);
+    let slowest_calls = take_all(&mut same, |one| &mut one.slowest_calls);
+    FunctionResult {
+        calls: sum(&same, |one| one.calls),
+        errors: sum(&same, |one| one.errors),
+        recursive_calls: sum(&same, |one| one.recursive_calls),
+        open_call_count: sum(&same, |one| one.open_call_count),
+        open_calls: largest(open_calls, ROWS_KEPT, |call| call.age_ns),
+        coverage: same.iter().map(|one| one.coverage).fold(1.0, f64::min),
+        cpu_coverage: lowest_cpu_coverage(&same),
+        censored: merge_censoring(&same),
+        metrics: merge_traced_metrics(&same.iter().map(|one| &one.metrics).collect::<Vec<_>>()),
+        bottleneck,
+        explanation,
+        slowest_calls: largest(slowest_calls, SLOWEST_CALLS_KEPT, |call| call.wall_ns),
+        over_time: Measured::unavailable(NOT_MERGED),
+        processes: first_rows(take_all(&mut same, |one| &mut one.processes)),
+        tests: add_tests(&mut same),
+        ..same.swap_remove(0)
+    }
+}
+
+/// An older result has no `cpu_coverage`, and its `coverage` counts instead.
+fn lowest_cpu_coverage(same: &[FunctionResult]) -> Measured<f64> {
+    if same.iter().all(|one| one.cpu_coverage.value().is_none()) {
+        return Measured::unavailable("no merged result has one");
+    }
+    Measured::Value(same.iter().map(FunctionResult::work_seen).fold(1.0, f64::min))
+}
+
+/// The merged figures are censored if those of any run are.
+fn merge_censoring(same: &[FunctionResult]) -> Option<Censoring> {
+    let censored: Vec<&Censoring> = same.iter().filter_map(|one| one.censored.as_ref()).collect();
+    Some(Censoring {
+        longest_window_ns: censored.iter().map(|one| one.longest_window_ns).max()?,
+        cut_calls: sum(&censored, |one| one.cut_calls),
+        longest_cut_ns: censored.iter().map(|one| one.longest_cut_ns).max()?,
+    })
+}
+
+/// If only some runs had tests, the calls of the others count as calls outside any test.
+fn add_tests(same: &mut [FunctionResult]) -> Vec<TestRow> {
+    if same.iter().all(|one| one.tests.is_empty()) {
+        return Vec::new();
+    }
+    let outside_any_test = |one: &FunctionResult| {
+        let wall_ns = one.metrics.wall_ns.clone().map(|wall| wall.to_f64());
+        TestRow {
+            test: None,
+            calls: one.calls,
+            errors: one.errors,
+            metrics: Keyed(vec![("wall_ns".into(), wall_ns)]),
+        }
+    };
+    let without_tests: Vec<TestRow> =
+        same.iter().filter(|one| one.tests.is_empty() && one.calls > 0).map(outside_any_test).collect();
+    let rows = take_all(same, |one| &mut one.tests).into_iter().chain(without_tests);
+    let add = |mut rows: Vec<TestRow>| TestRow {
+        test: rows[0].test.take(),
+        calls: sum(&rows, |row| row.calls),
+        errors: sum(&rows, |row| row.errors),
+        metrics: merge_by_key(rows.iter().map(|row| &row.metrics)),
+    };
+    group_by(rows, |row| row.test.clone()).into_iter().map(add).collect()
+}
+
+pub fn add_benchmarks(mut all: Vec<Run>) -> Run {
+    let functions = group_by(take_all(&mut all, |run| &mut run.functions), |function| function.name.clone());
+    Run {
+        functions: functions.into_iter().map(add_timed_functions).collect(),
+        devices: first_rows(take_all(&mut all, |run| &mut run.devices)),
+        ..all.swap_remove(0)
+    }
+}
+
+fn add_timed_functions(mut same: Vec<TimedFunction>) -> TimedFunction {
+    if same.len() == 1 {
+        return same.remove(0);
+    }
+    let conclusions = same.iter_mut().filter(|one| one.calls > 0).map(|one| Conclusions {
+        calls: one.calls,
+        bottleneck: one.bottleneck.take(),
+        explanation: one.explanation.take().and_then(Measured::into_value),
+    });
+    let (bottleneck, explanation) = merge_conclusions(conclusions.collect());
+    let mut metrics = merge_by_key(same.iter().map(|one| &one.metrics));
+    let benchmarks: Option<Vec<Benchmark>> = same.iter_mut().map(|one| one.benchmark.take()).collect();
+    let benchmark = benchmarks.map(|mut all| {
+        let samples = take_all(&mut all, |one| &mut one.samples);
+        benchmark::summary(all.swap_remove(0).input, samples)
+    });
+    if let Some(benchmark) = &benchmark {
+        // The samples give exact percentiles, so their metrics replace those from the histograms.
+        for (key, metric) in benchmark::metrics(&benchmark.samples).0 {
+            metrics.insert(key, metric);
+        }
+    }
+    TimedFunction {
+        calls: sum(&same, |one| one.calls),
+        errors: sum(&same, |one| one.errors),
+        metrics,
+        benchmark,
+        bottleneck: Some(bottleneck),
+        explanation: Some(explanation),
+        ..same.swap_remove(0)
+    }
+}

@@ -1,0 +1,42 @@
+//! Keeps a verdict from resting on calls that went unseen while the probes were disarmed.
+
+use crate::model::FunctionResult;
+use crate::model::comparison::{Comparison, Verdict};
+
+/// If the gaps cut more than this share of the calls, p99 lies among those and has no upper bound.
+const MAX_CUT_SHARE: f64 = 0.01;
+/// Evenly spread windows see a share of the work that is at least this part of their share of the time.
+const MIN_EVENNESS: f64 = 0.5;
+
+/// Whether the gaps held about their share of the work, and no burst that the windows have missed.
+fn is_sampled_evenly(function: &FunctionResult) -> bool {
+    if function.censored.is_none() {
+        return true;
+    }
+    // An idle process is always armed, so each process is weighted by its number of calls.
+    let weighted =
+        function.processes.iter().map(|row| row.calls as f64 * row.coverage.unwrap_or(function.coverage));
+    let time_seen = weighted.sum::<f64>() / function.calls.max(1) as f64;
+    function.cpu_coverage.value().is_some_and(|&work_seen| work_seen >= MIN_EVENNESS * time_seen)
+}
+
+fn has_hidden_tail(function: &FunctionResult) -> bool {
+    function.cut_calls() as f64 > MAX_CUT_SHARE * function.calls as f64
+}
+
+/// Labels the lower bounds in a comparison of times, and withholds a verdict that the unseen calls could overturn.
+/// A side is `None` if it is not from a trace.
+pub fn restrict(row: &mut Comparison, before: Option<&FunctionResult>, now: Option<&FunctionResult>) {
+    row.baseline_is_lower_bound = before.is_some_and(|function| function.censored.is_some());
+    row.current_is_lower_bound = now.is_some_and(|function| function.censored.is_some());
+    let cause = if row.current_is_lower_bound && row.verdict != Verdict::Regressed {
+        "the current trace has gaps, so its times are lower bounds and cannot rule out a regression"
+    } else if !before.is_none_or(is_sampled_evenly) || !now.is_none_or(is_sampled_evenly) {
+        "the gaps in a trace hid work that may differ from the calls that were seen"
+    } else if before.is_some_and(has_hidden_tail) && row.verdict == Verdict::Regressed {
+        "gaps cut the baseline's long calls, so its times are lower bounds and cannot show a regression"
+    } else {
+        return;
+    };
+    row.withhold(&format!("{cause}. If the overhead guard made the gaps, raise --max-overhead"));
+}

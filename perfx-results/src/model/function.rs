@@ -1,0 +1,159 @@
+//! What a trace found out about one function.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::call::Call;
+use super::completeness::Completeness;
+use super::explanation::{Bottleneck, Explanation};
+use super::metrics::{Distribution, Measured, MetricMap, Metrics};
+use super::pid::Pid;
+use super::timeline::Period;
+
+/// The results for one traced function or block.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+pub struct FunctionResult {
+    pub name: String,
+    pub file: String,
+    pub line: u32,
+    /// A checksum of the code, which tells two versions of the function apart under one version of Python.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code_digest: Option<String>,
+    #[schemars(extend("examples" = ["function", "coroutine", "generator", "async generator", "block", "native"]))]
+    pub kind: String,
+    /// Remarks on how the name was resolved, such as which wrappers were passed over.
+    pub notes: Vec<String>,
+    /// The engine that traced the function.
+    #[schemars(extend("examples" = ["watch", "hook", "usdt", "uprobe"]))]
+    pub engine: String,
+    /// The number of calls that were seen from start to end.
+    pub calls: u64,
+    /// How many of those calls ended in an exception.
+    pub errors: u64,
+    /// How many of those calls ran inside another call of the function. Totals do not count their time again.
+    pub recursive_calls: u64,
+    /// The number of calls that were in progress when the trace or their process ended.
+    pub open_call_count: u64,
+    /// The oldest of the calls that were still in progress.
+    pub open_calls: Vec<OpenCall>,
+    /// The share of the time for which the function's probes were armed.
+    #[schemars(range(min = 0, max = 1))]
+    pub coverage: f64,
+    /// The share of its processes' CPU time during which the function was being traced.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = 1))]
+    pub cpu_coverage: Measured<f64>,
+    /// What the gaps in the trace hid, or null if the probes were never disarmed.
+    pub censored: Option<Censoring>,
+    pub metrics: Metrics,
+    #[serde(default, skip_serializing_if = "Bottleneck::is_absent")]
+    pub bottleneck: Bottleneck,
+    #[serde(default)]
+    pub explanation: Measured<Explanation>,
+    /// The slowest calls, with the slowest first.
+    pub slowest_calls: Vec<Call>,
+    /// The calls that ended in each period of the trace.
+    #[serde(default)]
+    pub over_time: Measured<Vec<Period>>,
+    /// The calls in each process.
+    pub processes: Vec<ProcessRow>,
+    /// The calls in each test, if the target ran pytest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<TestRow>,
+}
+
+impl FunctionResult {
+    pub fn was_called(&self) -> bool {
+        self.calls > 0 || self.open_call_count > 0
+    }
+
+    /// The coverage that a reader is shown. It is `cpu_coverage`, or the share of the time in an older result
+    /// that lacks that key.
+    pub fn work_seen(&self) -> f64 {
+        self.cpu_coverage.value().copied().unwrap_or(self.coverage)
+    }
+
+    pub fn completeness(&self) -> Completeness {
+        Completeness::new(self.work_seen(), self.censored.is_some())
+    }
+
+    /// A process that was seen throughout has exact figures, whatever was missed in the others.
+    pub fn completeness_in(&self, process: &ProcessRow) -> Completeness {
+        match process.coverage {
+            Some(1.0..) => Completeness::Whole,
+            _ => self.completeness(),
+        }
+    }
+
+    /// The number of calls that were in progress when the probes were disarmed.
+    pub fn cut_calls(&self) -> u64 {
+        self.censored.as_ref().map_or(0, |censored| censored.cut_calls)
+    }
+}
+
+/// The results for one traced function or block.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "TracedFunction")]
+pub(super) struct WithLowerBounds<'a> {
+    #[serde(flatten)]
+    function: &'a FunctionResult,
+    /// The keys, in the function and in its distributions of time, whose values are only lower bounds.
+    #[schemars(default)]
+    lower_bounds: &'static [&'static str],
+}
+
+/// Writes each function with its `lower_bounds`. That key follows from the others, so it is never read.
+pub(super) fn serialize_with_lower_bounds<S: Serializer>(
+    functions: &[FunctionResult],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let labelled = functions
+        .iter()
+        .map(|function| WithLowerBounds { function, lower_bounds: function.completeness().lower_bounds() });
+    serializer.collect_seq(labelled)
+}
+
+/// One function's calls in one process.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+pub struct ProcessRow {
+    /// The process, or null for the row that all processes past the limit share.
+    pub pid: Option<Pid>,
+    pub calls: u64,
+    pub errors: u64,
+    /// The share of the time for which the probes were armed in this process, if that was recorded.
+    #[schemars(range(min = 0, max = 1))]
+    pub coverage: Option<f64>,
+    pub wall_ns: Measured<Distribution>,
+}
+
+/// One function's calls during one test.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+pub struct TestRow {
+    /// pytest's id of the test, or null for the calls outside any test.
+    pub test: Option<String>,
+    pub calls: u64,
+    pub errors: u64,
+    pub metrics: MetricMap,
+}
+
+/// A call that was still in progress when the trace or its process ended.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+pub struct OpenCall {
+    pub pid: Pid,
+    pub thread: Option<u32>,
+    /// For how long the call had been running.
+    pub age_ns: u64,
+    /// Whether the call's start was not seen, so that it is older than `age_ns`.
+    pub age_is_lower_bound: bool,
+}
+
+/// The probes were disarmed at times, so long calls are missing more often than short ones.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Censoring {
+    /// The longest time for which the probes stayed armed. No longer call could have been timed.
+    pub longest_window_ns: u64,
+    /// The number of calls that were in progress when the probes were disarmed.
+    pub cut_calls: u64,
+    /// The age of the oldest of those calls. The tail is at least this long.
+    pub longest_cut_ns: u64,
+}

@@ -1,0 +1,84 @@
+//! One view of a function's results, whether the function was traced or timed.
+
+use super::benchmark::Benchmark;
+use super::function::{FunctionResult, TestRow};
+use super::metrics::Distribution;
+use super::run::TimedFunction;
+
+/// What every kind of result knows about a function. Comparing, merging and the store work on this.
+#[derive(Clone, Copy)]
+pub struct FunctionView<'a> {
+    pub name: &'a str,
+    pub file: &'a str,
+    pub line: u32,
+    pub code_digest: Option<&'a str>,
+    pub engine: &'a str,
+    pub calls: u64,
+    pub errors: u64,
+    /// The number of open calls that the result lists.
+    pub open_calls: usize,
+    source: Source<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Traced(&'a FunctionResult),
+    Timed(&'a TimedFunction),
+}
+
+impl<'a> FunctionView<'a> {
+    pub fn traced(function: &'a FunctionResult) -> Self {
+        Self {
+            name: &function.name,
+            file: &function.file,
+            line: function.line,
+            code_digest: function.code_digest.as_deref(),
+            engine: &function.engine,
+            calls: function.calls,
+            errors: function.errors,
+            open_calls: function.open_calls.len(),
+            source: Source::Traced(function),
+        }
+    }
+
+    pub fn timed(function: &'a TimedFunction) -> Self {
+        Self {
+            name: &function.name,
+            file: &function.file,
+            line: function.line,
+            code_digest: function.code_digest.as_deref(),
+            engine: &function.engine,
+            calls: function.calls,
+            errors: function.errors,
+            open_calls: function.open_calls.len(),
+            source: Source::Timed(function),
+        }
+    }
+
+    pub fn as_traced(&self) -> Option<&'a FunctionResult> {
+        match self.source {
+            Source::Traced(function) => Some(function),
+            Source::Timed(_) => None,
+        }
+    }
+
+    pub fn benchmark(&self) -> Option<&'a Benchmark> {
+        match self.source {
+            Source::Traced(_) => None,
+            Source::Timed(function) => function.benchmark.as_ref(),
+        }
+    }
+
+    /// The function's calls in each test. Only a trace of pytest has any.
+    pub fn tests(&self) -> &'a [TestRow] {
+        self.as_traced().map_or(&[], |function| &function.tests)
+    }
+
+    /// Returns a copy of the metric with this key, unless it is missing or unavailable.
+    pub fn metric(&self, key: &str) -> Option<Distribution<f64>> {
+        match self.source {
+            Source::Traced(function) => function.metrics.value(key).map(Distribution::to_f64),
+            Source::Timed(function) => function.metrics.value(key).cloned(),
+        }
+    }
+}

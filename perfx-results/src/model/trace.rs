@@ -1,0 +1,204 @@
+//! The result of `perfx trace`, and its parts that describe the trace as a whole.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::device::Device;
+use super::environment::Environment;
+use super::explanation::ProcessFigures;
+use super::function::{self, FunctionResult, WithLowerBounds};
+use super::metrics::Measured;
+use super::pid::Pid;
+use super::stacks::Stacks;
+use super::timeline::Timeline;
+use super::warning::WarningList;
+
+/// The result of `perfx trace`.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Trace {
+    /// An id that no other result has.
+    pub run_id: String,
+    /// The ids of the runs that were merged into this result.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merged_from: Vec<String>,
+    /// When the trace began, in UTC.
+    #[schemars(extend("format" = "date-time"))]
+    pub started_at: String,
+    pub duration_ns: u64,
+    pub ended_by: Ending,
+    pub environment: Environment,
+    pub target: Target,
+    #[serde(serialize_with = "function::serialize_with_lower_bounds")]
+    #[schemars(with = "Vec<WithLowerBounds>")]
+    pub functions: Vec<FunctionResult>,
+    /// The roots of the call tree: the calls that ran inside no other traced call.
+    pub tree: Vec<Node>,
+    /// The figures that belong to a process, and not to one of its calls.
+    #[serde(default)]
+    pub processes: Vec<ProcessFigures>,
+    /// The devices that were read during the trace.
+    #[serde(default)]
+    pub devices: Vec<Device>,
+    #[serde(default)]
+    pub stacks: Measured<Stacks>,
+    #[serde(default)]
+    pub timeline: Measured<Timeline>,
+    pub overhead: Overhead,
+    pub lost: Lost,
+    #[serde(flatten)]
+    pub warnings: WarningList,
+}
+
+impl Trace {
+    /// Drops the functions whose names are not wanted, with their calls in the timeline. The call tree goes
+    /// too, since it would name functions that are no longer there.
+    pub fn retain_functions(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        let old_indexes: Vec<usize> =
+            (0..self.functions.len()).filter(|&index| is_wanted(&self.functions[index].name)).collect();
+        self.functions.retain(|function| is_wanted(&function.name));
+        self.tree.clear();
+        if let Measured::Value(timeline) = &mut self.timeline {
+            timeline.calls.retain_mut(|call| {
+                let Ok(new_index) = old_indexes.binary_search(&call.function) else { return false };
+                call.function = new_index;
+                true
+            });
+        }
+    }
+}
+
+/// What ended the trace: `--duration`, `--count`, a signal to perfx, or the exit of the target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Duration,
+    Count,
+    Signal,
+    TargetExit,
+}
+
+/// The process, launched command, cgroup or container that was traced.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Target {
+    /// The target's process id. For a cgroup or a container, this is the first process that was traced.
+    pub pid: Pid,
+    /// The path of that process's executable.
+    pub executable: Option<String>,
+    /// The command and its arguments, if perfx launched it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<Vec<String>>,
+    /// The exit status as a shell gives it, if the process ended during the trace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<i32>,
+    /// The cgroup's folder, under `--cgroup` or `--container`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<String>,
+    /// The container's full id, under `--container`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+}
+
+impl Target {
+    pub fn process(pid: Pid, executable: Option<String>) -> Self {
+        Self { pid, executable, command: None, exit_status: None, cgroup: None, container: None }
+    }
+}
+
+/// A node of the call tree: the calls of one function or block inside one chain of traced callers.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Node {
+    pub function: String,
+    pub calls: u64,
+    pub errors: u64,
+    /// The wall time of these calls, with that of their children.
+    pub wall_ns: u64,
+    /// The wall time of these calls, without that of their children.
+    pub self_ns: u64,
+    pub children: Vec<Node>,
+}
+
+/// What the probes cost the target. It is estimated from a calibration, and is not subtracted from any time.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Overhead {
+    /// How often a probe fired.
+    pub hits: u64,
+    /// The cost of the two hits that time one call.
+    pub cost_per_call_ns: u64,
+    /// The cost over the whole trace and all processes, in percent of one CPU.
+    #[schemars(range(min = 0))]
+    pub percent: f64,
+    /// The limit that `--max-overhead` set, or null if the overhead guard was off.
+    pub budget_percent: Option<f64>,
+    /// How often the probes were disarmed.
+    pub gaps: u64,
+    /// The slowdown of bulk copies. Only a trace that used watchpoints has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_penalty: Option<CopyPenalty>,
+}
+
+/// On some CPUs, bulk copies of memory run slower while a watchpoint is armed.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+pub struct CopyPenalty {
+    /// How many times slower a bulk copy runs on this CPU.
+    #[schemars(range(min = 0))]
+    pub factor: f64,
+    /// The share of the target's CPU time that went to bulk copies while the watchpoints were armed.
+    #[schemars(range(min = 0, max = 1))]
+    pub exposure: Measured<f64>,
+    /// The number of CPU samples that the exposure is estimated from.
+    pub samples: u64,
+}
+
+/// The number of events that were lost, by cause.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Lost {
+    /// Calls that were dropped because perfx fell behind.
+    pub ring_buffer_full: u64,
+    /// Calls that were dropped because there were too many calls in flight, greenlets or threads.
+    pub table_full: u64,
+    /// Calls whose start was not seen, usually because they began before the probes were armed.
+    pub start_not_seen: u64,
+    /// Calls that ended where no probe could see it.
+    pub end_not_seen: u64,
+    /// Calls that were in progress when the probes were disarmed.
+    pub cut_by_gap: u64,
+    /// Hits that made no sense. The calls that were then in flight were dropped.
+    pub unexpected_state: u64,
+    /// Hits of a watchpoint for which the kernel did not run perfx's program.
+    pub unhandled_hits: u64,
+    /// The causes that only a later perfx knows.
+    #[serde(flatten)]
+    pub other: BTreeMap<String, u64>,
+}
+
+impl Lost {
+    /// Each count, with its cause in words.
+    pub fn by_cause(&self) -> [(u64, &'static str); 7] {
+        [
+            (self.ring_buffer_full, "ring buffer full"),
+            (self.table_full, "table full"),
+            (self.start_not_seen, "start not seen"),
+            (self.end_not_seen, "end not seen"),
+            (self.cut_by_gap, "cut by a gap"),
+            (self.unexpected_state, "unexpected state"),
+            (self.unhandled_hits, "unhandled hits"),
+        ]
+    }
+
+    /// The counts by their JSON keys, without `start_not_seen`: a call that was under way when perfx
+    /// attached is no fault.
+    pub fn faults(&self) -> BTreeMap<&str, u64> {
+        let mut faults = BTreeMap::from([
+            ("ring_buffer_full", self.ring_buffer_full),
+            ("table_full", self.table_full),
+            ("end_not_seen", self.end_not_seen),
+            ("cut_by_gap", self.cut_by_gap),
+            ("unexpected_state", self.unexpected_state),
+            ("unhandled_hits", self.unhandled_hits),
+        ]);
+        faults.extend(self.other.iter().map(|(cause, &count)| (cause.as_str(), count)));
+        faults
+    }
+}

@@ -1,0 +1,78 @@
+//! `perfx baseline`
+
+use perfx_results::error::{Error, Result};
+use perfx_results::model::{Report, ReportKind};
+use perfx_results::report::{RunFormat, Scope};
+
+use super::sides::Sides;
+use crate::benchmark::local_code::LocalCode;
+use crate::benchmark::subject::find_python;
+use crate::cli::{BaselineOptions, BaselineSource};
+use crate::commands::delivery::Delivery;
+use crate::commands::measuring;
+use crate::commands::results::stored_name;
+use crate::devices;
+use crate::store::{ResultFile, Store};
+use crate::sys::stderr;
+
+/// Writes the function's latest stored result if that is a trace, and otherwise a fresh benchmark.
+pub fn baseline(options: &BaselineOptions) -> Result<()> {
+    let timing = &options.timing;
+    let delivery = Delivery::for_function(
+        &options.output,
+        RunFormat::Json,
+        Scope::Figures,
+        &timing.subject,
+        &timing.args,
+    )?;
+    let store = Store::locate(None);
+    if options.from != Some(BaselineSource::Benchmark)
+        && let Some(file) = latest_of_this_project(options, &store)?
+        && let Report::Trace(trace) = &file.report
+    {
+        let function = &trace.functions[0];
+        stderr::say(&format!(
+            "perfx: the baseline is the stored trace of {} in {}, from {}; nothing was called, and no benchmark \
+             option was used. --from benchmark runs a fresh benchmark",
+            function.name, function.file, trace.started_at
+        ));
+        return delivery.deliver_file(&file);
+    }
+    if options.from == Some(BaselineSource::Trace) {
+        return Err(Error::refusal(
+            format!("{} holds no trace with calls of {}", store.path().display(), timing.subject.function),
+            "trace it first, without --no-save; `perfx report` gives the trace of a copy elsewhere",
+        ));
+    }
+    let config = timing.config(options.keeping.devices.settings())?;
+    measuring::prepare_for_workers();
+    devices::require(&options.keeping.devices.plugins, config.device_settings)?;
+    let report = Report::Benchmark(Sides::start(&config, &[])?.measure(&options.keeping)?);
+    measuring::save(&report, &options.keeping);
+    stderr::say(&format!("perfx: the baseline is a fresh benchmark of {}", config.subject.dotted()));
+    delivery.deliver(&report)
+}
+
+/// Returns the function's latest stored result. If the name means a function in this project, only the results of
+/// that one count.
+fn latest_of_this_project(options: &BaselineOptions, store: &Store) -> Result<Option<ResultFile>> {
+    let subject = &options.timing.subject;
+    let name = stored_name(&subject.function);
+    let is_wanted_kind = |kind| options.from.is_none() || kind == ReportKind::Trace;
+    let Some(latest) = store.latest(&name, |kind, _| is_wanted_kind(kind))? else { return Ok(None) };
+    let Some(local) = LocalCode::find(&name, &find_python(subject.python.as_deref())) else {
+        return Ok(Some(latest));
+    };
+    let file = latest.first_source_file();
+    if local.holds(file) {
+        return Ok(Some(latest));
+    }
+    let own = store.latest(&name, |kind, file| is_wanted_kind(kind) && local.holds(file))?;
+    if own.is_none() && !local.is_certain() {
+        return Ok(Some(latest));
+    }
+    stderr::say(&format!(
+        "perfx: passing over the stored result of the {name} in {file}, which is not the one in {local}"
+    ));
+    Ok(own)
+}

@@ -1,0 +1,87 @@
+//! `perfx benchmark`, and `perfx baseline`, which may run one.
+
+mod baseline;
+mod sides;
+
+use std::process::ExitCode;
+
+use perfx_results::analysis::regression::Ratio;
+use perfx_results::error::Result;
+use perfx_results::model::comparison::{Comparison, Thresholds};
+use perfx_results::model::run::TimedFunction;
+use perfx_results::model::{ComparisonRun, Report};
+use perfx_results::report::{RunFormat, Scope};
+
+pub use self::baseline::baseline;
+use self::sides::Sides;
+use super::delivery::{self, Delivery};
+use super::measuring;
+use crate::benchmark::checkout::Checkout;
+use crate::cli::BenchmarkOptions;
+use crate::devices;
+
+pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
+    let revision = options.against.as_deref();
+    let is_comparison = revision.is_some() || !options.vs.is_empty();
+    let scope = if is_comparison { Scope::Verdicts } else { Scope::Figures };
+    let timing = &options.timing;
+    let delivery =
+        Delivery::for_function(&options.output, RunFormat::Console, scope, &timing.subject, &timing.args)?;
+    let config = timing.config(options.gate.settings().or(options.keeping.devices.settings()))?;
+    measuring::prepare_for_workers();
+    devices::require(&options.keeping.devices.plugins, config.device_settings)?;
+
+    let checkout = revision.map(Checkout::new).transpose()?;
+    let mut sides = Sides::start(&config, &options.vs)?;
+    if let (Some(checkout), Some(revision)) = (&checkout, revision) {
+        sides.add_revision(checkout, revision)?;
+    }
+    let mut run = sides.measure(&options.keeping)?;
+    if let Some(checkout) = &checkout {
+        let other = &mut run.functions[1];
+        other.revision = Some(checkout.commit.clone());
+        other.file = checkout.original(&other.file);
+    }
+
+    let report = if is_comparison {
+        let mut comparisons = Vec::new();
+        for other in &run.functions[1..] {
+            comparisons.extend(judge(&run.functions[0], other, revision, config.thresholds));
+        }
+        delivery::comparison_report(ComparisonRun { run, comparisons })
+    } else {
+        Report::Benchmark(run)
+    };
+    measuring::save(&report, &options.keeping);
+    delivery.deliver_verdicts(&report, options.gate.fail_on_inconclusive)
+}
+
+/// Compares the function with `other`, which is the baseline: an alternative, or the function at `revision`.
+fn judge(
+    own: &TimedFunction,
+    other: &TimedFunction,
+    revision: Option<&str>,
+    thresholds: Thresholds,
+) -> Vec<Comparison> {
+    let ratio = |metric: &str| match metric {
+        "wall_ns" => {
+            Some(Ratio::paired(&other.benchmark.as_ref()?.samples, &own.benchmark.as_ref()?.samples))
+        }
+        // A benchmark waits for the GPU itself, once for a whole batch of calls.
+        "gpu_sync_ns" => None,
+        // Two implementations may well trade memory for time, so only a revision is held to its memory.
+        _ if metric.ends_with("_bytes") && revision.is_none() => None,
+        _ => Some(Ratio::of_metric(metric, other.metrics.value(metric)?, own.metrics.value(metric)?)),
+    };
+    let against = revision.unwrap_or(&other.name);
+    let mut rows = Vec::new();
+    for (metric, threshold) in thresholds.by_metric() {
+        if let Some(ratio) = ratio(metric) {
+            rows.push(Comparison {
+                against: Some(against.to_owned()),
+                ..ratio.judge(&own.name, metric, threshold)
+            });
+        }
+    }
+    rows
+}

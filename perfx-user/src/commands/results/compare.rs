@@ -1,0 +1,54 @@
+//! `perfx compare`
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use perfx_results::analysis::comparison::{self, Operand, Verdicts};
+use perfx_results::error::{Error, Result};
+use perfx_results::model::ComparisonRun;
+use perfx_results::model::run::Run;
+use perfx_results::report::{RunFormat, Scope};
+
+use crate::cli::CompareOptions;
+use crate::commands::delivery::{self, Delivery};
+use crate::config::Config;
+use crate::store::ComparableFile;
+
+pub fn compare(options: &CompareOptions) -> Result<ExitCode> {
+    let paths = [options.baseline.as_path(), options.current.as_path()];
+    let delivery = Delivery::for_files(&options.output, RunFormat::Console, Scope::Verdicts, &paths)?;
+    let config = Config::nearest()?;
+    let thresholds = |function: &str| options.gate.settings().or(config.for_function(function)).thresholds();
+    let baseline = ComparableFile::read(&options.baseline)?;
+    let current = ComparableFile::read(&options.current)?;
+    let verdicts = match (baseline.operand(), current.operand()) {
+        (Operand::Report(baseline), Operand::Report(current)) => {
+            comparison::compare(baseline, current, thresholds)
+        }
+        // A single time has no run id, so only the paths can show that both are the same.
+        _ if is_same_file(&options.baseline, &options.current) => {
+            Err(Error::refusal("a file would be compared with itself", "give the baseline and a new result"))
+        }
+        (baseline, current) => {
+            comparison::compare_by_threshold(baseline, current, |function| thresholds(function).runtime)
+        }
+    };
+    let Verdicts { comparisons, warnings } = verdicts.map_err(|error| {
+        error.within(&format!(
+            "cannot compare {} with {}",
+            options.baseline.display(),
+            options.current.display()
+        ))
+    })?;
+    let environment = match (current.operand(), baseline.operand()) {
+        (Operand::Report(report), _) | (_, Operand::Report(report)) => report.environment().clone(),
+        _ => crate::machine::environment("unknown".to_owned()),
+    };
+    let run = Run { warnings, ..Run::new(environment) };
+    let report = delivery::comparison_report(ComparisonRun { run, comparisons });
+    delivery.deliver_verdicts(&report, options.gate.fail_on_inconclusive)
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    matches!((one.canonicalize(), other.canonicalize()), (Ok(one), Ok(other)) if one == other)
+}

@@ -1,0 +1,75 @@
+//! `perfx report`
+
+use std::path::Path;
+
+use perfx_results::error::{Error, Result};
+use perfx_results::report::{RunFormat, Scope};
+
+use crate::benchmark::local_code::LocalCode;
+use crate::benchmark::subject::find_python;
+use crate::cli::ReportOptions;
+use crate::commands::delivery::Delivery;
+use crate::cpython::Selector;
+use crate::store::{ResultFile, Store};
+use crate::sys::stderr;
+
+pub fn report(options: &ReportOptions) -> Result<()> {
+    let file = find_result(&options.what)?;
+    let delivery =
+        Delivery::for_files(&options.output, RunFormat::Json, Scope::of(&file.report), &[&options.what])?;
+    delivery.deliver_file(&file)
+}
+
+/// Reads the file of this name if there is one, and otherwise looks in the store for a function of this name.
+fn find_result(what: &Path) -> Result<ResultFile> {
+    if what.exists() && !what.is_dir() {
+        return ResultFile::read(what);
+    }
+    let name = what.to_string_lossy();
+    let store = Store::locate(None);
+    if let Some(stored) = latest_preferring_this_project(&store, &stored_name(&name))? {
+        return Ok(stored);
+    }
+    // A name that looks like a path gets the error of reading it.
+    if what.exists() || name.contains('/') || what.extension().is_some_and(|extension| extension == "json") {
+        return ResultFile::read(what);
+    }
+    Err(Error::refusal(
+        format!(
+            "{name} is no file, and {} holds no result with calls of such a function",
+            store.path().display()
+        ),
+        "trace or benchmark it first, and use the name that the result shows",
+    ))
+}
+
+/// Returns the name that a result has for a function, which the user may have typed with its file or as a call.
+pub fn stored_name(typed: &str) -> String {
+    match typed.parse::<Selector>() {
+        Ok(selector) if selector.file.is_some() || typed.ends_with(')') => selector.name,
+        _ => typed.to_owned(),
+    }
+}
+
+/// Returns the latest result of this project's function. If there is none, a result from elsewhere is taken, since
+/// the same code has other paths in a container.
+fn latest_preferring_this_project(store: &Store, function: &str) -> Result<Option<ResultFile>> {
+    let Some(latest) = store.latest(function, |_, _| true)? else { return Ok(None) };
+    let Some(local) = LocalCode::find(function, &find_python(None)) else { return Ok(Some(latest)) };
+    let file = latest.first_source_file();
+    if local.holds(file) {
+        return Ok(Some(latest));
+    }
+    let Some(own) = store.latest(function, |_, file| local.holds(file))? else {
+        if local.is_certain() {
+            stderr::warn(&format!(
+                "this result is of the {function} in {file}, and not of the one in {local}"
+            ));
+        }
+        return Ok(Some(latest));
+    };
+    stderr::say(&format!(
+        "perfx: a newer result is of the {function} in {file}; run perfx outside this project to get that one"
+    ));
+    Ok(Some(own))
+}

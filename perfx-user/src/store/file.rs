@@ -1,0 +1,105 @@
+//! Reads a result from a file, and refuses one that is foreign, too new or damaged.
+
+use std::path::Path;
+
+use perfx_results::analysis::comparison::Operand;
+use perfx_results::error::{Context, Error, Result};
+use perfx_results::model::{FORMAT, Report, VERSION};
+use serde_json::Value;
+
+use super::parse::{self, WRITE_IT_AGAIN};
+use crate::input::read_text;
+
+/// A pipe or a device may never end. A file can be as large as the memory allows, since perfx's own can.
+const MAX_STREAM_BYTES: u64 = 128 << 20;
+
+/// A result that was read from a file.
+pub struct ResultFile {
+    pub report: Report,
+    /// The file's own JSON, which `--format json` copies. That neither adds keys to an older perfx's result, nor
+    /// drops those of a later one. It is `None` once the report differs from the file.
+    pub original_json: Option<Value>,
+}
+
+/// What `perfx compare` reads: a result, or a baseline of the `perfx` package on PyPI, which is a single time.
+pub enum ComparableFile {
+    Result(Box<ResultFile>),
+    WallTime(f64),
+}
+
+impl ComparableFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let size = path.metadata().map_or(0, |file| file.len());
+        tracing::debug!("reading the result in {name}, of {size} bytes");
+        // The buffer doubles as it grows.
+        parse::check_memory((size as usize).saturating_mul(2), &name)?;
+        let text = read_text(path, size.max(MAX_STREAM_BYTES))?;
+        let json = parse::json(&text, &name)?;
+        let (None, Some(wall_time)) = (json.get("format"), json.get("wall_time_ns")) else {
+            return Ok(Self::Result(Box::new(ResultFile::from_json(json, Some(&text), &name)?)));
+        };
+        match wall_time.as_f64() {
+            Some(time_ns) if time_ns > 0.0 => Ok(Self::WallTime(time_ns)),
+            _ => Err(Error::refusal(
+                format!("{name} has a wall_time_ns that is not a positive number"),
+                WRITE_IT_AGAIN,
+            )),
+        }
+    }
+
+    pub fn operand(&self) -> Operand<'_> {
+        match self {
+            Self::Result(file) => Operand::Report(&file.report),
+            Self::WallTime(time_ns) => Operand::WallTime(*time_ns),
+        }
+    }
+}
+
+impl ResultFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        match ComparableFile::read(path)? {
+            ComparableFile::Result(file) => Ok(*file),
+            ComparableFile::WallTime(_) => Err(Error::refusal(
+                format!("{} holds only a wall_time_ns", path.display()),
+                "only `perfx compare` reads such a file",
+            )),
+        }
+    }
+
+    /// Writes a report as JSON and reads it back, which refuses one that could not be opened again. A sum of two
+    /// valid results can be such a report, if its numbers overflow. `name` is for errors.
+    pub fn round_trip(report: Report, name: &str) -> Result<Self> {
+        Self::from_json(serde_json::to_value(report).or_fail("write JSON")?, None, name)
+    }
+
+    /// `text` is what `json` was parsed from, which gives an error its line. `name` is for errors.
+    pub(super) fn from_json(json: Value, text: Option<&str>, name: &str) -> Result<Self> {
+        // These two keys are checked first, since the rest of such a file may have any shape.
+        if json.get("format").and_then(Value::as_str) != Some(FORMAT) {
+            return Err(Error::refusal(
+                format!("{name} is not a perfx result: its \"format\" is not \"{FORMAT}\""),
+                WRITE_IT_AGAIN,
+            ));
+        }
+        if let Some(version) = json.get("version").and_then(Value::as_u64)
+            && version > VERSION.into()
+        {
+            return Err(Error::refusal(
+                format!(
+                    "{name} is from a newer perfx: it has format version {version}, and this one reads up to {VERSION}"
+                ),
+                "upgrade perfx",
+            ));
+        }
+        match Report::from_json(&json, text) {
+            Ok(report) => Ok(Self { report, original_json: Some(json) }),
+            Err(damage) => Err(Error::refusal(format!("{name} is damaged: {damage}"), WRITE_IT_AGAIN)),
+        }
+    }
+
+    /// The source file of the result's first function, or an empty string if it has no function.
+    pub fn first_source_file(&self) -> &str {
+        self.report.functions().first().map_or("", |function| function.file)
+    }
+}
