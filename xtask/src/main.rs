@@ -13,7 +13,6 @@ mod provision;
 mod random;
 mod shell;
 mod soak;
-mod system;
 mod test;
 mod vm;
 

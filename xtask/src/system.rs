@@ -1,1 +1,0 @@
-//! TEMPORARY: this has moved to `provision::apt`.
