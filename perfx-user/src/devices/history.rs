@@ -1,32 +1,35 @@
-//! The readings of one metric, in bounded room.
+//! Keeps the readings of one metric over time, in bounded memory.
 
 use std::ops::Range;
 
 use perfx_results::model::Measured;
 use perfx_results::model::device::{Gauge, Missed, Scope, unit_of};
 
-use super::backend::{Gap, Reading};
+use super::reading::{NoValue, Reading};
 
 const MAX_POINTS: usize = 120;
-/// So many at each end stay single, because the measurement starts and ends about there.
-const KEPT_APART: usize = 10;
+/// This many points at each end are never merged. The measurement starts and ends near there, and a
+/// merged point that crossed its edge would be left out whole.
+const UNMERGED_AT_ENDS: usize = 10;
 
-/// Neighbouring readings.
+/// One reading, or several consecutive ones that have been merged.
 #[derive(Clone, Copy)]
 struct Point {
     from_ns: u64,
     to_ns: u64,
     count: u64,
+    /// The number of failed readings, which `count` does not include.
     missed: u64,
     sum: f64,
     min: f64,
     max: f64,
     last: f64,
+    /// The sum of the readings' windows.
     windows_ns: u64,
 }
 
 impl Point {
-    fn join(self, later: Self) -> Self {
+    fn merge(self, later: Self) -> Self {
         Self {
             from_ns: self.from_ns,
             to_ns: later.to_ns,
@@ -53,18 +56,18 @@ impl History {
         Self { key: first.key.clone(), scope: first.scope, points: Vec::new(), last_failure: None }
     }
 
-    /// `during` is when the backend took the reading.
+    /// Adds a reading. `during` is the time in which the source was taking it.
     pub fn add(&mut self, reading: Reading, during: &Range<u64>) {
         let value = match reading.value {
             Ok(value) => Some(value),
-            Err(Gap::NotYet) => return,
-            Err(Gap::Failed(reason)) => {
+            Err(NoValue::Pending) => return,
+            Err(NoValue::Failed(reason)) => {
                 self.last_failure = Some(reason);
                 None
             }
         };
         if self.points.len() == MAX_POINTS {
-            self.merge_two();
+            self.merge_smallest_pair();
         }
         self.points.push(Point {
             from_ns: reading.since_ns.unwrap_or(during.start.saturating_sub(reading.window_ns.unwrap_or(0))),
@@ -79,79 +82,85 @@ impl History {
         });
     }
 
-    /// Merging the lightest pair keeps the points about evenly spread.
-    fn merge_two(&mut self) {
+    /// Merges the two neighbours that hold the fewest readings, which keeps the points evenly spread.
+    fn merge_smallest_pair(&mut self) {
         let weight = |&first: &usize| {
-            self.points[first..=first + 1].iter().map(|one| one.count + one.missed).sum::<u64>()
+            self.points[first..=first + 1].iter().map(|point| point.count + point.missed).sum::<u64>()
         };
-        if let Some(first) = (KEPT_APART..MAX_POINTS - KEPT_APART - 1).min_by_key(weight) {
+        if let Some(first) = (UNMERGED_AT_ENDS..MAX_POINTS - UNMERGED_AT_ENDS - 1).min_by_key(weight) {
             let second = self.points.remove(first + 1);
-            self.points[first] = self.points[first].join(second);
+            self.points[first] = self.points[first].merge(second);
         }
     }
 
-    /// Of the readings that lie wholly within `span`. Without one it is of all, and has no series.
+    /// Summarises the readings that lie wholly within `span`. Without a span it summarises all of them,
+    /// and gives no series. `too_short` is the reason that is given if the span holds no reading.
     pub fn gauge(&self, span: Option<&Range<u64>>, too_short: &str) -> Measured<Gauge> {
         let is_within =
-            |point: &&Point| span.is_none_or(|span| span.start <= point.from_ns && point.to_ns <= span.end);
-        let within = || self.points.iter().filter(is_within);
-        let all = within().copied().reduce(Point::join);
-        let Some(all) = all.filter(|all| all.count > 0) else {
-            let has_failed = all.is_some() || self.points.iter().all(|point| point.count == 0);
-            return Measured::unavailable(
-                self.last_failure.as_deref().filter(|_| has_failed).unwrap_or(too_short),
-            );
+            |point: &Point| span.is_none_or(|span| span.start <= point.from_ns && point.to_ns <= span.end);
+        let points: Vec<Point> = self.points.iter().copied().filter(is_within).collect();
+        let total = points.iter().copied().reduce(Point::merge);
+        let Some(total) = total.filter(|total| total.count > 0) else {
+            let only_failed = !points.is_empty() || self.points.iter().all(|point| point.count == 0);
+            return Measured::unavailable(match &self.last_failure {
+                Some(reason) if only_failed => reason,
+                _ => too_short,
+            });
         };
         let unit = unit_of(&self.key).unwrap_or("count");
-        let place = |point: &Point| Some(point.from_ns.midpoint(point.to_ns) - span?.start);
+        let missed = match &self.last_failure {
+            Some(reason) if total.missed > 0 => Some(Missed { count: total.missed, reason: reason.clone() }),
+            _ => None,
+        };
+        let mean_window_ns = total.windows_ns / total.count;
         let gauge = Gauge {
             scope: self.scope,
             unit: unit.to_owned(),
-            window_ns: Some(all.windows_ns / all.count).filter(|&window| window > 0),
-            count: all.count,
-            min: all.min,
-            mean: (all.sum / all.count as f64).clamp(all.min, all.max),
-            max: all.max,
-            last: all.last,
-            series: within()
-                .filter(|point| point.count > 0)
-                .filter_map(|point| Some((place(point)?, point.sum / point.count as f64)))
-                .collect(),
-            missed: self
-                .last_failure
-                .clone()
-                .filter(|_| all.missed > 0)
-                .map(|reason| Missed { count: all.missed, reason }),
+            window_ns: (mean_window_ns > 0).then_some(mean_window_ns),
+            count: total.count,
+            min: total.min,
+            mean: (total.sum / total.count as f64).clamp(total.min, total.max),
+            max: total.max,
+            last: total.last,
+            series: span.map(|span| series(&points, span.start)).unwrap_or_default(),
+            missed,
         };
         if unit != "joules" {
             return Measured::Value(gauge);
         }
-        // The steps of an energy counter add up to one reading.
-        let (total, window_ns) = (all.sum, Some(all.windows_ns));
+        // Each reading of energy is the growth of a counter, so together they make one reading.
         Measured::Value(Gauge {
-            window_ns,
+            window_ns: Some(total.windows_ns),
             count: 1,
-            min: total,
-            mean: total,
-            max: total,
-            last: total,
+            min: total.sum,
+            mean: total.sum,
+            max: total.sum,
+            last: total.sum,
             series: Vec::new(),
             ..gauge
         })
     }
 }
 
+/// Returns the time since `start_ns` and the mean value of each point that has a value.
+fn series(points: &[Point], start_ns: u64) -> Vec<(u64, f64)> {
+    let with_values = points.iter().filter(|point| point.count > 0);
+    with_values
+        .map(|point| (point.from_ns.midpoint(point.to_ns) - start_ns, point.sum / point.count as f64))
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::devices::backend::{Read, Sheet, Step};
+    use crate::devices::reading::{CounterDelta, DeviceSample, ReadResult};
 
-    fn history(looks: Range<u64>, fill: impl Fn(&mut Sheet, u64)) -> History {
+    fn history(times: Range<u64>, fill: impl Fn(&mut DeviceSample, u64)) -> History {
         let mut history = None;
-        for now in looks {
-            let mut sheet = Sheet::default();
-            fill(&mut sheet, now);
-            let reading = sheet.readings.remove(0);
+        for now in times {
+            let mut sample = DeviceSample::default();
+            fill(&mut sample, now);
+            let reading = sample.readings.remove(0);
             history.get_or_insert_with(|| History::new(&reading)).add(reading, &(now..now));
         }
         history.unwrap()
@@ -159,7 +168,7 @@ mod tests {
 
     #[test]
     fn a_long_series_is_merged_evenly_and_its_figures_stay_exact() {
-        let history = history(0..20_000, |sheet, now| _ = sheet.put("x_count", Ok(now as f64)));
+        let history = history(0..20_000, |sample, now| _ = sample.put("x_count", Ok(now as f64)));
         let Measured::Value(gauge) = history.gauge(Some(&(3..19_996)), "") else { panic!() };
         assert_eq!(
             (gauge.count, gauge.min, gauge.mean, gauge.max, gauge.last),
@@ -170,10 +179,11 @@ mod tests {
     }
 
     #[test]
-    fn energy_is_summed_over_the_steps_within_the_span() {
-        let step = |now: u64| Ok(Step { amount: 2.0, since_ns: now - 1, elapsed_ns: 1 });
-        let history =
-            history(1..20, |sheet, now| _ = sheet.put_step("energy_joules", &step(now), |step| step.amount));
+    fn energy_is_summed_over_the_readings_within_the_span() {
+        let delta = |now: u64| Ok(CounterDelta { amount: 2.0, since_ns: now - 1, elapsed_ns: 1 });
+        let history = history(1..20, |sample, now| {
+            _ = sample.put_delta("energy_joules", &delta(now), |delta| delta.amount);
+        });
         let Measured::Value(gauge) = history.gauge(Some(&(5..10)), "") else { panic!() };
         assert_eq!((gauge.mean, gauge.last, gauge.window_ns), (10.0, 10.0, Some(5)));
     }
@@ -181,7 +191,7 @@ mod tests {
     #[test]
     fn a_mean_that_reaches_back_before_the_span_is_left_out() {
         let window = Some(std::time::Duration::from_nanos(4));
-        let history = history(10..20, |sheet, now| sheet.put_mean("x_percent", Ok(now as f64), window));
+        let history = history(10..20, |sample, now| sample.put_mean("x_percent", Ok(now as f64), window));
         let Measured::Value(gauge) = history.gauge(Some(&(10..20)), "") else { panic!() };
         assert_eq!((gauge.count, gauge.min), (6, 14.0));
         assert!(history.gauge(Some(&(10..13)), "").value().is_none());
@@ -189,8 +199,8 @@ mod tests {
 
     #[test]
     fn failures_and_junk_are_counted_and_never_averaged() {
-        let values: [Read; 5] = [Ok(10.0), Err("lost".into()), Ok(30.0), Ok(f64::NAN), Ok(101.0)];
-        let history = history(0..5, |sheet, now| _ = sheet.put("x_percent", values[now as usize].clone()));
+        let values: [ReadResult; 5] = [Ok(10.0), Err("lost".into()), Ok(30.0), Ok(f64::NAN), Ok(101.0)];
+        let history = history(0..5, |sample, now| _ = sample.put("x_percent", values[now as usize].clone()));
         let shown = |span| serde_json::to_value(history.gauge(Some(&span), "too short")).unwrap();
         assert_eq!((&shown(0..9)["mean"], &shown(0..9)["missed"]["count"]), (&20.0.into(), &3.into()));
         assert_eq!(shown(3..9)["unavailable"], "the source gave an impossible value, 101");

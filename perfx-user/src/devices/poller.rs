@@ -1,0 +1,327 @@
+//! Polls one source on a thread of its own. If the source hangs, the thread is abandoned.
+
+use std::io;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use perfx_results::model::device::{Absence, Device};
+use perfx_results::model::{Keyed, Measured};
+use perfx_results::text::nanoseconds;
+
+use super::history::History;
+use super::reading::{DeviceSample, NoValue};
+use super::source::{DeviceInfo, DeviceSource, SampleRequest, SourceError, SourceInfo};
+use crate::process::Pid;
+use crate::sys::clock::monotonic_ns;
+use crate::sys::locking::lock;
+use crate::sys::signals::SignalSet;
+
+const MAX_METRICS_PER_DEVICE: usize = 64;
+const MAX_PIDS: usize = 1024;
+/// A sample that takes longer than this leaves a hole in the readings, which gets a warning.
+const STALL_NS: u64 = 2_000_000_000;
+/// A measurement of at least this length keeps its readings if the source fails in its last tenth.
+const LONG_MEASUREMENT_NS: u64 = 10_000_000_000;
+
+/// Returns the processes whose share of the devices is wanted now.
+pub type PidProvider = Box<dyn Fn() -> Vec<Pid> + Send + Sync>;
+
+#[derive(Clone)]
+pub enum PollMode {
+    /// Finds the devices, and takes no sample.
+    DiscoverOnly,
+    /// Takes one sample, or two if a rate needs them.
+    Once,
+    /// Takes samples until the poller is stopped.
+    Continuous(Arc<PidProvider>),
+}
+
+/// What one source adds to a result.
+#[derive(Default)]
+pub struct SourceReport {
+    pub devices: Vec<Device>,
+    /// The reason, if the source found no device.
+    pub absence: Option<Absence>,
+    pub warnings: Vec<String>,
+}
+
+/// Everything that has been read from one device.
+struct DeviceRecord {
+    info: DeviceInfo,
+    histories: Vec<History>,
+    warning: Option<String>,
+}
+
+impl DeviceRecord {
+    fn new(info: DeviceInfo) -> Self {
+        Self { info, histories: Vec::new(), warning: None }
+    }
+
+    fn add(&mut self, sample: DeviceSample, during: &Range<u64>) {
+        if self.warning.is_none() {
+            self.warning = sample.warning;
+        }
+        for reading in sample.readings {
+            if let Some(history) = self.histories.iter_mut().find(|history| history.key == reading.key) {
+                history.add(reading, during);
+            } else if self.histories.len() < MAX_METRICS_PER_DEVICE {
+                self.histories.push_mut(History::new(&reading)).add(reading, during);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct PollState {
+    devices: Vec<DeviceRecord>,
+    error: Option<SourceError>,
+    /// When the latest step began. A step is the discovery or one sample.
+    step_start_ns: u64,
+    /// Whether the thread is pausing between two steps.
+    is_sleeping: bool,
+    slowest_sample_ns: u64,
+    should_stop: bool,
+    /// Whether the thread has ended or has been given up on.
+    has_ended: bool,
+}
+
+/// The state that a poller shares with its thread.
+#[derive(Default)]
+struct SharedState {
+    state: Mutex<PollState>,
+    changed: Condvar,
+}
+
+impl SharedState {
+    fn lock(&self) -> MutexGuard<'_, PollState> {
+        lock(&self.state)
+    }
+
+    fn end(&self, error: Option<SourceError>) {
+        let mut state = self.lock();
+        if !state.has_ended {
+            state.error = error;
+            state.has_ended = true;
+        }
+        self.changed.notify_all();
+    }
+
+    /// Sleeps until the next step is due. Returns false if the poller has been stopped.
+    fn sleep(&self, pause: Duration) -> bool {
+        let mut state = self.lock();
+        state.is_sleeping = true;
+        let waited = self.changed.wait_timeout_while(state, pause, |state| !state.should_stop);
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        state.is_sleeping = false;
+        state.step_start_ns = monotonic_ns();
+        !state.should_stop
+    }
+
+    fn add_samples(&self, samples: Vec<DeviceSample>, during: &Range<u64>) {
+        let mut state = self.lock();
+        state.slowest_sample_ns = state.slowest_sample_ns.max(during.end - during.start);
+        for (device, sample) in state.devices.iter_mut().zip(samples) {
+            device.add(sample, during);
+        }
+    }
+
+    /// The work of the thread. It never holds the lock while it calls the source.
+    fn poll(&self, source: &mut dyn DeviceSource, mode: &PollMode) -> Result<(), SourceError> {
+        let devices: Vec<DeviceRecord> = source.discover()?.into_iter().map(DeviceRecord::new).collect();
+        let device_count = devices.len();
+        self.lock().devices = devices;
+        if matches!(mode, PollMode::DiscoverOnly) {
+            return Ok(());
+        }
+        let mut is_first = true;
+        while self.sleep(if is_first { Duration::ZERO } else { source.period() }) {
+            let mut pids = if let PollMode::Continuous(pids) = mode { pids() } else { Vec::new() };
+            pids.truncate(MAX_PIDS);
+            let mut samples: Vec<DeviceSample> = (0..device_count).map(|_| DeviceSample::default()).collect();
+            let now_ns = monotonic_ns();
+            source
+                .sample(SampleRequest { now_ns, pids: &pids }, &mut samples)
+                .map_err(SourceError::Broken)?;
+            let mut readings = samples.iter().flat_map(|sample| &sample.readings);
+            let needs_second_sample =
+                is_first && readings.any(|reading| reading.value == Err(NoValue::Pending));
+            self.add_samples(samples, &(now_ns..monotonic_ns()));
+            if matches!(mode, PollMode::Once) && !needs_second_sample {
+                break;
+            }
+            is_first = false;
+        }
+        Ok(())
+    }
+}
+
+/// The handle of a source's thread. Dropping it stops the source.
+pub struct Poller {
+    shared: Arc<SharedState>,
+    source: SourceInfo,
+    period: Duration,
+    canceller: Option<Box<dyn Fn() + Send>>,
+}
+
+impl Poller {
+    pub fn start(mut source: Box<dyn DeviceSource>, mode: PollMode) -> Self {
+        let shared = Arc::new(SharedState::default());
+        shared.lock().step_start_ns = monotonic_ns();
+        let poller = Self {
+            shared: Arc::clone(&shared),
+            source: source.info(),
+            period: source.period(),
+            canceller: source.canceller(),
+        };
+        let spawned = spawn_without_signals(move || {
+            let polled = catch_unwind(AssertUnwindSafe(|| shared.poll(&mut *source, &mode)));
+            drop(source);
+            shared.end(match polled {
+                Ok(result) => result.err(),
+                Err(_panic) => Some(SourceError::Broken("perfx failed while reading it".to_owned())),
+            });
+        });
+        if let Err(error) = spawned {
+            poller.shared.end(Some(SourceError::Broken(format!("perfx cannot start a thread: {error}"))));
+        }
+        poller
+    }
+
+    /// Tells the thread to end after its current step.
+    pub fn stop(&self) {
+        self.shared.lock().should_stop = true;
+        self.shared.changed.notify_all();
+    }
+
+    /// Waits for the thread to end, and gives up on it if one step takes longer than `step_timeout`.
+    pub fn wait(&self, step_timeout: Duration) {
+        let mut state = self.shared.lock();
+        while !state.has_ended {
+            let spent_ns =
+                if state.is_sleeping { 0 } else { monotonic_ns().saturating_sub(state.step_start_ns) };
+            let Some(left) = step_timeout.checked_sub(Duration::from_nanos(spent_ns)) else {
+                let reason = format!("it did not answer within {}", nanoseconds(spent_ns));
+                state.error = Some(SourceError::Broken(reason));
+                state.has_ended = true;
+                // A driver library's destructor may wait for the lock that its hung call holds.
+                skip_destructors_at_exit();
+                return;
+            };
+            state = self.shared.changed.wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner).0;
+        }
+    }
+
+    /// Reports what has been read. `span` is the time of the measurement, if there was one.
+    pub fn report(&self, span: Option<&Range<u64>>) -> SourceReport {
+        let state = self.shared.lock();
+        let description = &*self.source.description;
+        tracing::debug!(devices = state.devices.len(), error = ?state.error, "finished polling {description}");
+        let mut report = SourceReport::default();
+        let mut failure = match &state.error {
+            Some(SourceError::Absent(reason)) => {
+                report.absence = Some(self.source.absence(reason.clone()));
+                return report;
+            }
+            Some(SourceError::Broken(reason)) => Some(reason.as_str()),
+            None => None,
+        };
+        if let Some(span) = span {
+            if let Some(reason) = failure {
+                let measured_ns = span.end.saturating_sub(span.start);
+                let working_ns = state.step_start_ns.saturating_sub(span.start);
+                if measured_ns >= LONG_MEASUREMENT_NS && working_ns >= measured_ns / 10 * 9 {
+                    let working = nanoseconds(working_ns);
+                    report
+                        .warnings
+                        .push(format!("the readings of {description} end after {working}: {reason}"));
+                    failure = None;
+                } else {
+                    report.warnings.push(format!("{description} is unavailable: {reason}"));
+                }
+            }
+            if state.slowest_sample_ns > STALL_NS {
+                let stall = nanoseconds(state.slowest_sample_ns);
+                report
+                    .warnings
+                    .push(format!("{description} once took {stall} to answer, so its readings have a hole"));
+            }
+        }
+
+        for device in &state.devices {
+            report.devices.push(self.describe(device, span, failure));
+            if let Some(warning) = &device.warning {
+                report.warnings.push(format!("{} ({}): {warning}", device.info.name, device.info.id));
+            }
+        }
+        if state.devices.is_empty() {
+            // The source failed before it named a device.
+            let unknown = DeviceRecord::new(DeviceInfo::new("unknown", description));
+            report.devices.push(self.describe(&unknown, span, failure));
+        }
+        report
+    }
+
+    /// Describes a device for the result. With a `failure`, all its metrics are unavailable.
+    fn describe(&self, device: &DeviceRecord, span: Option<&Range<u64>>, failure: Option<&str>) -> Device {
+        let too_short = format!(
+            "no reading lay wholly within the measurement; the device is read every {} at most",
+            nanoseconds(self.period.as_nanos() as u64)
+        );
+        let mut metrics = Vec::new();
+        for history in &device.histories {
+            let gauge = match failure {
+                Some(reason) => Measured::unavailable(reason),
+                None => history.gauge(span, &too_short),
+            };
+            metrics.push((history.key.clone().into(), gauge));
+        }
+        let info = &device.info;
+        Device {
+            kind: info.kind.as_deref().unwrap_or(self.source.kind).to_owned(),
+            backend: self.source.backend.to_owned(),
+            id: info.id.clone(),
+            name: info.name.clone(),
+            properties: info.properties.clone(),
+            metrics: Keyed(metrics),
+            unavailable: info.unavailable.as_deref().or(failure).map(str::to_owned),
+        }
+    }
+}
+
+impl Drop for Poller {
+    fn drop(&mut self) {
+        self.stop();
+        if let Some(cancel) = &self.canceller {
+            cancel();
+        }
+    }
+}
+
+/// Starts a thread with all signals blocked. A signal that reached it, or a thread that a driver starts
+/// from it, would end perfx before the thread that expects the signal could handle it.
+fn spawn_without_signals(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let before = SignalSet::all().block();
+    let spawned = std::thread::Builder::new().name("perfx-device".to_owned()).spawn(work);
+    before.block_only();
+    spawned.map(drop)
+}
+
+/// A library's destructor may wait for the lock that its hung call holds. The handler that is
+/// registered last runs first, and by then Rust has flushed its output.
+fn skip_destructors_at_exit() {
+    #[cfg(target_env = "gnu")]
+    {
+        use std::ffi::{c_int, c_void};
+        unsafe extern "C" {
+            fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+        }
+        extern "C" fn leave(status: c_int, _: *mut c_void) {
+            // SAFETY: the process is exiting already.
+            unsafe { libc::_exit(status) }
+        }
+        // SAFETY: this is glibc's signature, and the handler does not use its argument.
+        unsafe { on_exit(leave, std::ptr::null_mut()) };
+    }
+}
