@@ -9,7 +9,7 @@ use super::sysfs;
 use crate::devices::reading::{CounterDelta, DeviceSample, NoValue};
 use crate::devices::source::SampleRequest;
 
-/// The key that says why there is no engine time, in place of entry key for each engine.
+/// The key that says why there is no engine time, in place of one key for each engine.
 const ANY_ENGINE: &str = "process_engines_percent";
 const MAX_LINES: usize = 256;
 

@@ -2,11 +2,11 @@
 
 use prost::{Message, Oneof};
 
-pub const INTERNAL_SPAN: i32 = 1;
-pub const ERROR_STATUS: i32 = 2;
+pub const SPAN_KIND_INTERNAL: i32 = 1;
+pub const STATUS_CODE_ERROR: i32 = 2;
 
 #[derive(Message)]
-pub struct Request {
+pub struct ExportRequest {
     #[prost(message, repeated, tag = 1)]
     pub resource_spans: Vec<ResourceSpans>,
 }
@@ -78,16 +78,17 @@ pub struct Attribute {
 }
 
 impl Attribute {
-    pub fn text(key: &str, text: impl Into<String>) -> Self {
-        Self { key: key.to_owned(), value: AnyValue { value: Some(Value::Text(text.into())) } }
+    pub fn string(key: &str, text: impl Into<String>) -> Self {
+        Self { key: key.to_owned(), value: AnyValue { value: Some(Value::String(text.into())) } }
     }
 
-    pub fn real(key: &str, number: f64) -> Self {
-        Self { key: key.to_owned(), value: AnyValue { value: Some(Value::Real(number)) } }
+    pub fn double(key: &str, number: f64) -> Self {
+        Self { key: key.to_owned(), value: AnyValue { value: Some(Value::Double(number)) } }
     }
 
-    pub fn number(key: &str, number: impl TryInto<i64>) -> Self {
-        Self { key: key.to_owned(), value: AnyValue { value: number.try_into().ok().map(Value::Number) } }
+    /// A number that does not fit in an `i64` leaves the attribute without a value.
+    pub fn int(key: &str, number: impl TryInto<i64>) -> Self {
+        Self { key: key.to_owned(), value: AnyValue { value: number.try_into().ok().map(Value::Int) } }
     }
 }
 
@@ -100,15 +101,15 @@ struct AnyValue {
 #[derive(Clone, Oneof)]
 enum Value {
     #[prost(string, tag = 1)]
-    Text(String),
+    String(String),
     #[prost(int64, tag = 3)]
-    Number(i64),
+    Int(i64),
     #[prost(double, tag = 4)]
-    Real(f64),
+    Double(f64),
 }
 
 #[derive(Message)]
-pub struct Response {
+pub struct ExportResponse {
     #[prost(message, optional, tag = 1)]
     pub partial_success: Option<PartialSuccess>,
 }

@@ -1,4 +1,4 @@
-//! Takes spans without ever waiting, and posts them in batches from a thread of its own.
+//! Queues spans without ever blocking, and posts them in batches from a thread of its own.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
@@ -9,28 +9,30 @@ use std::time::Duration;
 use perfx_results::error::{Context, Result};
 use perfx_results::text::count;
 
-use super::endpoint::{Endpoint, Failure};
+use super::endpoint::{Endpoint, PostError};
 use super::protocol::Span;
 use crate::sys::locking::lock;
 
-const ROOM: usize = 4_096;
-const BATCH: usize = 512;
-/// How long a span may wait for others.
-const LINGER: Duration = Duration::from_millis(500);
-/// The waits before each further try of one batch.
-const BACKOFF: [Duration; 4] =
+const MAX_QUEUED_SPANS: usize = 4_096;
+const BATCH_SIZE: usize = 512;
+/// How long a span may wait for its batch to fill.
+const MAX_BATCH_DELAY: Duration = Duration::from_millis(500);
+/// The delay before each retry of one batch.
+const RETRY_DELAYS: [Duration; 4] =
     [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(4), Duration::from_secs(10)];
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// The longest delay that a collector can ask for with `Retry-After`.
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// How long the end of a trace waits for the collector.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// What has become of the spans so far. Prometheus exports these counts too.
 #[derive(Debug, Default)]
-pub struct Counts {
+pub struct SpanCounts {
     sent: AtomicU64,
     dropped: AtomicU64,
 }
 
-impl Counts {
+impl SpanCounts {
     pub fn sent(&self) -> u64 {
         self.sent.load(Relaxed)
     }
@@ -41,31 +43,39 @@ impl Counts {
 }
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     spans: VecDeque<Span>,
-    /// Why the latest failure happened.
-    trouble: Option<String>,
+    /// The reason for the latest failed request.
+    last_error: Option<String>,
+    /// Whether the trace is over.
     is_closing: bool,
+    /// Whether the thread has emptied the queue and ended.
     is_done: bool,
 }
 
 #[derive(Default)]
-struct Shared {
-    state: Mutex<State>,
+struct SharedQueue {
+    state: Mutex<QueueState>,
     changed: Condvar,
-    counts: Arc<Counts>,
+    counts: Arc<SpanCounts>,
 }
 
-impl Shared {
-    fn wait_until(&self, longest: Duration, is_over: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let waited = self.changed.wait_timeout_while(lock(&self.state), longest, |state| !is_over(state));
+impl SharedQueue {
+    fn wait_until(
+        &self,
+        timeout: Duration,
+        condition: impl Fn(&QueueState) -> bool,
+    ) -> MutexGuard<'_, QueueState> {
+        let waited = self.changed.wait_timeout_while(lock(&self.state), timeout, |state| !condition(state));
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 
-    fn send_all(&self, endpoint: &Endpoint) {
+    /// The work of the thread.
+    fn send_batches(&self, endpoint: &Endpoint) {
         loop {
-            let mut state = self.wait_until(LINGER, |state| state.is_closing || state.spans.len() >= BATCH);
-            let size = state.spans.len().min(BATCH);
+            let mut state =
+                self.wait_until(MAX_BATCH_DELAY, |state| state.is_closing || state.spans.len() >= BATCH_SIZE);
+            let size = state.spans.len().min(BATCH_SIZE);
             if size == 0 && state.is_closing {
                 state.is_done = true;
                 return self.changed.notify_all();
@@ -80,74 +90,90 @@ impl Shared {
         }
     }
 
-    /// Returns how many spans were not taken, or more.
+    /// Posts one batch, with retries. Returns how many spans were dropped, or `u64::MAX` if all were.
     fn send(&self, endpoint: &Endpoint, body: &[u8]) -> u64 {
-        let mut backoff = BACKOFF.into_iter();
+        let mut retries = 0;
         loop {
-            let (Failure { why, retry_after }, dropped) = match endpoint.post(body) {
+            let PostError { reason, retry_after } = match endpoint.post(body) {
                 Ok(0) => return 0,
-                Ok(rejected) => (Failure { why: "it rejected some".to_owned(), retry_after: None }, rejected),
-                Err(failure) => (failure, u64::MAX),
+                Ok(rejected) => {
+                    lock(&self.state).last_error = Some("it rejected some".to_owned());
+                    return rejected;
+                }
+                Err(error) => error,
             };
-            let mut state = lock(&self.state);
-            state.trouble = Some(why);
-            // Once the trace is over, a batch gets one more try.
-            let is_first = backoff.len() == BACKOFF.len();
-            let pause = retry_after.zip(backoff.next()).filter(|_| is_first || !state.is_closing);
-            drop(state);
-            let Some((asked, own)) = pause else { return dropped };
-            drop(self.wait_until(asked.clamp(own, LONGEST_WAIT), |state| state.is_closing && !is_first));
+            lock(&self.state).last_error = Some(reason);
+
+            // Once the trace is over, a batch gets only its first retry.
+            let is_out_of_time = |state: &QueueState| state.is_closing && retries > 0;
+            let (Some(asked_delay), Some(&own_delay)) = (retry_after, RETRY_DELAYS.get(retries)) else {
+                return u64::MAX;
+            };
+            if is_out_of_time(&lock(&self.state)) {
+                return u64::MAX;
+            }
+            drop(self.wait_until(asked_delay.clamp(own_delay, MAX_RETRY_DELAY), is_out_of_time));
+            retries += 1;
         }
     }
 }
 
-pub struct Queue {
-    shared: Arc<Shared>,
+pub struct SpanQueue {
+    shared: Arc<SharedQueue>,
+    /// The collector's origin, for messages.
     collector: String,
     offered: u64,
 }
 
-impl Queue {
+impl SpanQueue {
     pub fn start(endpoint: Endpoint) -> Result<Self> {
-        let queue = Self { shared: Arc::default(), collector: endpoint.name.clone(), offered: 0 };
+        let queue = Self { shared: Arc::default(), collector: endpoint.origin.clone(), offered: 0 };
         let shared = Arc::clone(&queue.shared);
-        std::thread::Builder::new().spawn(move || shared.send_all(&endpoint)).or_fail("send spans")?;
+        std::thread::Builder::new().spawn(move || shared.send_batches(&endpoint)).or_fail("send spans")?;
         Ok(queue)
     }
 
-    pub fn counts(&self) -> Arc<Counts> {
+    pub fn counts(&self) -> Arc<SpanCounts> {
         Arc::clone(&self.shared.counts)
     }
 
-    /// The span is not even made if there is no room for it.
+    /// Queues a span, or counts it as dropped if the queue is full. In that case `span` is not even
+    /// called.
     pub fn offer(&mut self, span: impl FnOnce() -> Span) {
         self.offered += 1;
         let mut state = lock(&self.shared.state);
-        if state.spans.len() >= ROOM {
+        if state.spans.len() >= MAX_QUEUED_SPANS {
             self.shared.counts.dropped.fetch_add(1, Relaxed);
             return;
         }
         state.spans.push_back(span());
-        if state.spans.len() == BATCH {
+        if state.spans.len() == BATCH_SIZE {
             self.shared.changed.notify_all();
         }
     }
 
-    /// What has gone wrong so far.
-    pub fn trouble(&self) -> Option<String> {
-        let overflow =
-            (self.shared.counts.dropped() > 0).then(|| "they come faster than it takes them".to_owned());
-        let why = lock(&self.shared.state).trouble.clone().or(overflow)?;
+    /// Returns a warning if any request has failed or any span has been dropped.
+    pub fn warning(&self) -> Option<String> {
+        let last_error = lock(&self.shared.state).last_error.clone();
+        let why = match last_error {
+            Some(reason) => reason,
+            None if self.shared.counts.dropped() > 0 => "they come faster than it takes them".to_owned(),
+            None => return None,
+        };
         Some(format!("spans are not reaching the collector at {}: {why}. Tracing goes on", self.collector))
     }
 
-    /// Gives the collector a last chance. Returns a warning if any span has not reached it.
+    /// Waits briefly for the remaining spans to be sent. Returns a warning if any span has not reached
+    /// the collector.
     pub fn finish(self) -> Option<String> {
         lock(&self.shared.state).is_closing = true;
         self.shared.changed.notify_all();
-        let trouble = self.shared.wait_until(LAST_CHANCE, |state| state.is_done).trouble.take();
-        let dropped = Some(self.offered - self.shared.counts.sent()).filter(|&dropped| dropped > 0)?;
-        let (why, fix) = match trouble {
+        let last_error = self.shared.wait_until(SHUTDOWN_TIMEOUT, |state| state.is_done).last_error.take();
+        let dropped = self.offered - self.shared.counts.sent();
+        if dropped == 0 {
+            return None;
+        }
+        let (why, fix) = match last_error {
             Some(why) => (why, "Check that it takes OTLP over HTTP there, as is usual on port 4318"),
             None => ("it did not take them in time".to_owned(), "Check it, or raise --slower-than"),
         };

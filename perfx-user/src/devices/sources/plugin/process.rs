@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::sys::locking::lock;
 use crate::sys::signals::SignalSet;
 
-/// The most bytes in descriptor reply, and the most that may go to stderr during one request.
+/// The most bytes in one reply, and the most that may go to stderr during one request.
 const MAX_BYTES: usize = 256 << 10;
 /// This much of the end of stderr is kept, to say why the plugin exited.
 const STDERR_TAIL_BYTES: usize = 200;
@@ -46,7 +46,7 @@ impl ChildHandle {
 
 pub struct PluginProcess {
     handle: ChildHandle,
-    /// This becomes readable when the plugin exits, even if descriptor of its children keeps the pipes open.
+    /// This becomes readable when the plugin exits, even if one of its children keeps the pipes open.
     pidfd: OwnedFd,
     stdin: Option<ChildStdin>,
     stdout: ChildStdout,
@@ -118,10 +118,7 @@ impl PluginProcess {
                 return Err(format!("it wrote a line of more than {} KiB", MAX_BYTES >> 10));
             }
             if stderr_bytes > MAX_BYTES {
-                return Err(format!(
-                    "it wrote more than {} KiB to stderr for one request",
-                    MAX_BYTES >> 10
-                ));
+                return Err(format!("it wrote more than {} KiB to stderr for one request", MAX_BYTES >> 10));
             }
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {
                 return Err(format!("it did not answer within {} s", timeout.as_secs()));

@@ -1,0 +1,78 @@
+//! Chooses the calls that become spans, and queues them for the collector.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use perfx_results::error::Result;
+
+use super::endpoint::Endpoint;
+use super::queue::{SpanCounts, SpanQueue};
+use super::span;
+use crate::trace::pipeline::CompletedCall;
+use crate::trace::pipeline::aggregate::SlowCallDetector;
+use crate::trace::registry::Registry;
+use crate::trace::session::processes::Bulletin;
+use crate::trace::session::stats::Exposure;
+
+pub struct SpanExporter {
+    queue: SpanQueue,
+    registry: Registry,
+    bulletin: Bulletin,
+    /// A detector for each function. This is `None` if `--slower-than` decides which calls are slow.
+    detectors: Option<HashMap<u16, SlowCallDetector>>,
+    has_warned: bool,
+}
+
+impl SpanExporter {
+    pub fn start(
+        endpoint: Endpoint,
+        registry: Registry,
+        bulletin: Bulletin,
+        slower_than: Option<Duration>,
+    ) -> Result<Self> {
+        let detectors = slower_than.is_none().then(HashMap::new);
+        Ok(Self { queue: SpanQueue::start(endpoint)?, registry, bulletin, detectors, has_warned: false })
+    }
+
+    pub fn counts(&self) -> Arc<SpanCounts> {
+        self.queue.counts()
+    }
+
+    /// Exports the call if it is slow.
+    pub fn add(&mut self, call: &CompletedCall) {
+        if !self.should_export(call) {
+            return;
+        }
+        self.queue.offer(|| {
+            let function = self.registry.lock().entries[usize::from(call.event.function)].clone();
+            let exposure = self.bulletin.latest().exposure(call.event.function, true);
+            span::from_call(call, &function, exposure.map(Exposure::cpu_coverage))
+        });
+    }
+
+    /// Without `--slower-than`, all of a function's first calls are exported, until it is known what is
+    /// slow for it.
+    fn should_export(&mut self, call: &CompletedCall) -> bool {
+        let Some(detectors) = &mut self.detectors else { return call.is_slow };
+        let detector = detectors.entry(call.event.function).or_default();
+        detector.add(call.event.wall_ns) || detector.has_too_few_calls()
+    }
+
+    /// Returns a warning as soon as spans fail to reach the collector, and only that once.
+    pub fn take_first_warning(&mut self) -> Option<String> {
+        if self.has_warned {
+            return None;
+        }
+        let warning = self.queue.warning();
+        self.has_warned = warning.is_some();
+        warning
+    }
+
+    #[rustfmt::skip]    pub fn first_trouble(&mut self) -> Option<String> { self.take_first_warning() } // TEMPORARY
+
+    /// Sends the remaining spans. Returns a warning for the result if any span was dropped.
+    pub fn finish(self) -> Option<String> {
+        self.queue.finish()
+    }
+}

@@ -1,0 +1,71 @@
+//! Turns a call into a span. docs/reference/exports.md lists the attributes.
+
+use std::time::SystemTime;
+
+use perfx_common::calls::flag;
+use perfx_results::model::breakdown;
+use uuid::Uuid;
+
+use super::protocol::{Attribute, SPAN_KIND_INTERNAL, STATUS_CODE_ERROR, Span, Status};
+use crate::export::sanitize::sanitize_name;
+use crate::sys::clock::monotonic_ns;
+use crate::trace::pipeline::CompletedCall;
+use crate::trace::pipeline::aggregate::TimeSplit;
+use crate::trace::registry::Entry;
+
+/// Makes a span that is the root of a trace of its own.
+pub fn from_call(call: &CompletedCall, function: &Entry, cpu_coverage: Option<f64>) -> Span {
+    let event = call.event;
+    let name = sanitize_name(&function.name);
+    let mut attributes = vec![
+        Attribute::string("code.function.name", &name),
+        Attribute::string("code.file.path", sanitize_name(&function.file)),
+        Attribute::int("process.pid", call.pid.raw()),
+        Attribute::int("thread.id", event.thread),
+        Attribute::int("perfx.self_ns", event.self_ns),
+    ];
+    if function.line != 0 {
+        attributes.push(Attribute::int("code.line.number", function.line));
+    }
+    if let Some(cpu_coverage) = cpu_coverage {
+        attributes.push(Attribute::double("perfx.cpu_coverage", cpu_coverage));
+    }
+    add_causes(call, &mut attributes);
+    let start_unix_ns = to_unix_ns(event.start_ns);
+    Span {
+        trace_id: Uuid::new_v4().as_bytes().to_vec(),
+        id: Uuid::new_v4().as_bytes()[8..].to_vec(),
+        name,
+        kind: SPAN_KIND_INTERNAL,
+        start_unix_ns,
+        end_unix_ns: start_unix_ns.saturating_add(event.wall_ns),
+        attributes,
+        status: event
+            .has(flag::RAISED)
+            .then(|| Status { message: "the call raised".to_owned(), code: STATUS_CODE_ERROR }),
+    }
+}
+
+/// Adds the time of each cause, and the cause and the line that took most of the call.
+fn add_causes(call: &CompletedCall, attributes: &mut Vec<Attribute>) {
+    let mut split = TimeSplit::default();
+    split.add(call);
+    for (part, time_ns) in split.times_ns {
+        attributes.push(Attribute::int(&format!("perfx.time.{}_ns", part.key()), time_ns));
+    }
+    let Some(mostly) = call.breakdown().and_then(|breakdown| breakdown.mostly()) else { return };
+    attributes.push(Attribute::string("perfx.cause.name", breakdown::key(mostly.cause)));
+    if let Some(place) = mostly.place {
+        attributes.push(Attribute::string("perfx.cause.function", sanitize_name(&place.function)));
+        attributes.push(Attribute::string("perfx.cause.file", sanitize_name(&place.file)));
+        attributes.push(Attribute::int("perfx.cause.line", place.line));
+    }
+}
+
+/// Converts a monotonic timestamp to Unix time. Both clocks are read each time, because they drift apart
+/// in a trace that runs for weeks.
+fn to_unix_ns(timestamp_ns: u64) -> u64 {
+    let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let age_ns = monotonic_ns().saturating_sub(timestamp_ns);
+    (now.as_nanos() as u64).saturating_sub(age_ns)
+}
