@@ -1,46 +1,69 @@
-//! Reads keys from what a terminal sends.
+//! Decodes the bytes that a terminal sends into keys.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
-    /// So many rows down, or up.
+    /// Moves the selection down by this many rows, or up if the number is negative.
     Move(isize),
     Enter,
     Letter(u8),
 }
 
-const PAGE: isize = 10;
+const PAGE_ROWS: isize = 10;
 const ESCAPE: u8 = 0x1b;
-const LONGEST_SEQUENCE: usize = 32;
+const MAX_SEQUENCE_BYTES: usize = 32;
 
-/// A sequence can come in pieces, and no part of it may pass for a letter.
+/// Keeps the state between bytes. An escape sequence can arrive in pieces, and no part of it may be
+/// taken for a letter.
 #[derive(Default)]
-pub struct Keyboard {
+pub struct KeyDecoder {
     sequence: Vec<u8>,
 }
 
-impl Keyboard {
-    pub fn hear(&mut self, byte: u8) -> Option<Key> {
-        match (self.sequence.as_slice(), byte) {
-            (_, ESCAPE) => self.sequence = vec![ESCAPE],
-            ([ESCAPE], b'[' | b'O') | ([_, _, ..], 0x20..=0x3f) if self.sequence.len() < LONGEST_SEQUENCE => {
-                self.sequence.push(byte);
-            }
-            _ => {
-                return match (std::mem::take(&mut self.sequence).as_slice(), byte) {
-                    ([_, _], b'A') | ([] | [_], b'k') => Some(Key::Move(-1)),
-                    ([_, _], b'B') | ([] | [_], b'j') => Some(Key::Move(1)),
-                    ([_, _, b'5'], b'~') => Some(Key::Move(-PAGE)),
-                    ([_, _, b'6'], b'~') => Some(Key::Move(PAGE)),
-                    ([_, _], b'H') | ([_, _, b'1'], b'~') => Some(Key::Move(isize::MIN)),
-                    ([_, _], b'F') | ([_, _, b'4'], b'~') => Some(Key::Move(isize::MAX)),
-                    ([] | [_], b'\r' | b'\n') => Some(Key::Enter),
-                    ([] | [_], _) => Some(Key::Letter(byte.to_ascii_lowercase())),
-                    _ => None,
-                };
-            }
+impl KeyDecoder {
+    /// Takes the next byte, and returns the key if the byte completes one.
+    pub fn push_byte(&mut self, byte: u8) -> Option<Key> {
+        if byte == ESCAPE {
+            self.sequence = vec![ESCAPE];
+            return None;
         }
-        None
+        let continues_sequence = match self.sequence.len() {
+            0 | MAX_SEQUENCE_BYTES.. => false,
+            1 => matches!(byte, b'[' | b'O'),
+            // These are the parameter bytes and the intermediate bytes of a control sequence.
+            _ => matches!(byte, 0x20..=0x3f),
+        };
+        if continues_sequence {
+            self.sequence.push(byte);
+            return None;
+        }
+        match std::mem::take(&mut self.sequence).as_slice() {
+            [] | [_] => Some(plain_key(byte)),
+            [_, _, parameters @ ..] => special_key(parameters, byte),
+        }
     }
+}
+
+fn plain_key(byte: u8) -> Key {
+    match byte {
+        b'k' => Key::Move(-1),
+        b'j' => Key::Move(1),
+        b'\r' | b'\n' => Key::Enter,
+        _ => Key::Letter(byte.to_ascii_lowercase()),
+    }
+}
+
+/// Decodes the sequences of the up and down arrows, Page Up, Page Down, Home and End.
+fn special_key(parameters: &[u8], final_byte: u8) -> Option<Key> {
+    let rows = match (parameters, final_byte) {
+        (b"", b'A') => -1,
+        (b"", b'B') => 1,
+        (b"5", b'~') => -PAGE_ROWS,
+        (b"6", b'~') => PAGE_ROWS,
+        (b"", b'H') | (b"1", b'~') => isize::MIN,
+        (b"", b'F') | (b"4", b'~') => isize::MAX,
+        _ => return None,
+    };
+    Some(Key::Move(rows))
 }
 
 #[cfg(test)]
@@ -49,11 +72,11 @@ mod tests {
 
     #[test]
     fn no_part_of_a_sequence_is_a_letter() {
-        let mut keyboard = Keyboard::default();
+        let mut decoder = KeyDecoder::default();
         let keys: Vec<Key> = b"\x1b[A\x1bOB\x1bOQ\x1b[1;5q\x1b[6~\r\x1bQ"
             .iter()
-            .filter_map(|&byte| keyboard.hear(byte))
+            .filter_map(|&byte| decoder.push_byte(byte))
             .collect();
-        assert_eq!(keys, [Key::Move(-1), Key::Move(1), Key::Move(PAGE), Key::Enter, Key::Letter(b'q')]);
+        assert_eq!(keys, [Key::Move(-1), Key::Move(1), Key::Move(PAGE_ROWS), Key::Enter, Key::Letter(b'q')]);
     }
 }

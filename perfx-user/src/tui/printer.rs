@@ -1,4 +1,4 @@
-//! Prints lines from a thread of its own, so that a stderr which nobody reads stalls no export.
+//! Prints lines from a thread of its own, so that exporting goes on even if nobody reads stderr.
 
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
@@ -8,27 +8,29 @@ use perfx_results::text::count;
 
 use crate::sys::stderr;
 
-const BACKLOG: usize = 4_096;
+const MAX_QUEUED_LINES: usize = 4_096;
 
-pub struct Printer {
+pub struct BackgroundPrinter {
     lines: SyncSender<String>,
     thread: JoinHandle<()>,
     dropped: u64,
 }
 
-impl Printer {
+impl BackgroundPrinter {
     pub fn start() -> Result<Self> {
-        let (lines, waiting) = sync_channel::<String>(BACKLOG);
-        let print = move || waiting.iter().for_each(|line| stderr::say(&line));
+        let (lines, queued) = sync_channel::<String>(MAX_QUEUED_LINES);
+        let print = move || queued.iter().for_each(|line| stderr::say(&line));
         let thread = std::thread::Builder::new().name("perfx-print".to_owned()).spawn(print);
         Ok(Self { lines, thread: thread.or_fail("start a thread")?, dropped: 0 })
     }
 
-    pub fn say(&mut self, line: String) {
+    /// Queues a line, or counts it as dropped if the queue is full.
+    pub fn print(&mut self, line: String) {
         self.dropped += u64::from(self.lines.try_send(line).is_err());
     }
 
-    /// Waits for the backlog. Returns a warning for the result.
+    /// Waits until the queued lines are printed. Returns a warning for the result if any line was
+    /// dropped.
     pub fn finish(self) -> Option<String> {
         drop(self.lines);
         let _ = self.thread.join();

@@ -1,74 +1,84 @@
-//! One line of progress on stderr, for where that is a terminal but the live view cannot have it.
+//! Shows one line of progress on stderr, when that is a terminal but the full-screen view cannot open.
 
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use perfx_results::text::{self, count, nanoseconds};
 
-use super::board::completeness;
+use super::completeness::completeness;
 use super::terminal;
 use crate::sys::stderr;
-use crate::trace::pipeline::aggregate::{Aggregates, FunctionStats};
+use crate::trace::pipeline::aggregate::Aggregates;
 use crate::trace::registry::Registry;
-use crate::trace::session::processes::Bulletin;
+use crate::trace::session::processes::{Bulletin, Status};
 
-const REFRESH: Duration = Duration::from_millis(200);
+const REFRESH_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Dropping it erases the line.
-pub struct Progress {
+/// The line of progress. Dropping it erases the line.
+pub struct ProgressLine {
     started: Instant,
-    drawn: Instant,
+    last_drawn: Instant,
     bulletin: Bulletin,
 }
 
-impl Progress {
+impl ProgressLine {
+    /// Returns `None` unless stderr is a terminal that can erase a line.
     pub fn start(bulletin: Bulletin) -> Option<Self> {
-        (io::stderr().is_terminal() && !stderr::is_terminal_dumb()).then(|| Self {
-            started: Instant::now(),
-            drawn: Instant::now(),
-            bulletin,
-        })
+        if !io::stderr().is_terminal() || stderr::is_terminal_dumb() {
+            return None;
+        }
+        Some(Self { started: Instant::now(), last_drawn: Instant::now(), bulletin })
     }
 
     pub fn update(&mut self, aggregates: &Aggregates, registry: &Registry) {
-        if self.drawn.elapsed() < REFRESH {
+        if self.last_drawn.elapsed() < REFRESH_INTERVAL {
             return;
         }
-        self.drawn = Instant::now();
-        let total = |of: fn(&FunctionStats) -> u64| aggregates.functions.iter().map(of).sum();
+        self.last_drawn = Instant::now();
         let status = self.bulletin.latest();
-        let of_each = status.exposures.keys().map(|&function| completeness(&status, function));
-        let seen = of_each.max().unwrap_or_default();
-        let calls = seen.total(count(total(|one| one.all.calls), "call"));
-        let errors = seen.total(count(total(|one| one.all.errors), "error"));
-        let latency = aggregates.functions.iter().enumerate().find_map(|(number, one)| {
-            let (median, p99) = (one.all.wall.percentile(0.5)?, one.all.wall.percentile(0.99)?);
-            let entries = &registry.lock().entries;
-            let whose = if entries.len() > 1 { format!("{}: ", entries[number].name) } else { String::new() };
-            let seen = completeness(&status, number as u16);
-            let [median, p99] = [median, p99].map(|time_ns| seen.percentile(nanoseconds(time_ns)));
-            Some(format!("  {whose}median {median}, p99 {p99}"))
-        });
+        // The totals are lower bounds if those of any function are.
+        let least_complete = status
+            .exposures
+            .keys()
+            .map(|&function| completeness(&status, function))
+            .max()
+            .unwrap_or_default();
+        let calls = aggregates.functions.iter().map(|function| function.all.calls).sum();
+        let errors = aggregates.functions.iter().map(|function| function.all.errors).sum();
         draw(&format!(
-            "{} s  {calls}, {errors}{}",
+            "{} s  {}, {}{}",
             self.started.elapsed().as_secs(),
-            latency.unwrap_or_default()
+            least_complete.total(count(calls, "call")),
+            least_complete.total(count(errors, "error")),
+            describe_latency(aggregates, registry, &status).unwrap_or_default()
         ));
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressLine {
     fn drop(&mut self) {
         draw("");
     }
 }
 
+/// Describes the latency of the first function that has had calls.
+fn describe_latency(aggregates: &Aggregates, registry: &Registry, status: &Status) -> Option<String> {
+    let number = aggregates.functions.iter().position(|function| function.all.calls > 0)?;
+    let completeness = completeness(status, number as u16);
+    let wall = &aggregates.functions[number].all.wall;
+    let median = completeness.percentile(nanoseconds(wall.percentile(0.5)?));
+    let p99 = completeness.percentile(nanoseconds(wall.percentile(0.99)?));
+    let entries = &registry.lock().entries;
+    let name = if entries.len() > 1 { format!("{}: ", entries[number].name) } else { String::new() };
+    Some(format!("  {name}median {median}, p99 {p99}"))
+}
+
 fn draw(line: &str) {
-    // In the background it would erase the shell's prompt.
+    // If perfx is in the background, drawing would erase the shell's prompt.
     if rustix::termios::tcgetpgrp(io::stderr()).is_ok_and(|group| group != rustix::process::getpgrp()) {
         return;
     }
-    // A line that wrapped could not be erased.
-    let line: String = text::printable(line).chars().take(usize::from(terminal::size().0) - 1).collect();
+    // The line is cut to the terminal's width, because a line that wrapped could not be erased.
+    let line: String = text::printable(line).chars().take(usize::from(terminal::area().width) - 1).collect();
     let _ = stderr::write(format!("\r\x1b[K{line}").as_bytes());
 }

@@ -1,5 +1,7 @@
-//! The pieces that the live views share. Whatever comes from the target goes through [`fitted`] or
-//! [`wrapped`], and no colour carries a meaning alone.
+//! The widgets that the full-screen views share.
+//!
+//! All text from the target must go through [`fit_to_width`] or [`wrap_message`], which escape control
+//! characters. No view may use colour as the only sign of something.
 
 use std::time::Duration;
 
@@ -11,75 +13,97 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Sparkline, Widget};
 
 pub const ACCENT: Color = Color::Cyan;
-const MOST_WRAPPED: usize = 5;
+const MAX_MESSAGE_LINES: usize = 5;
 
-/// Hands out an area's rows, from the top or from the bottom, for as long as there are any.
-pub struct Rows(pub Rect);
+/// The part of an area that is still free. Rows are taken from its top or its bottom, and a request
+/// gets fewer than it wants if too few are left.
+pub struct FreeRows(pub Rect);
 
-impl Rows {
-    pub fn top(&mut self, wanted: usize) -> Rect {
+impl FreeRows {
+    pub fn take_top(&mut self, wanted: usize) -> Rect {
         let taken = Rect { height: wanted.min(self.0.height.into()) as u16, ..self.0 };
-        (self.0.y, self.0.height) = (self.0.y + taken.height, self.0.height - taken.height);
+        self.0.y += taken.height;
+        self.0.height -= taken.height;
         taken
     }
 
-    pub fn bottom(&mut self, wanted: usize) -> Rect {
+    pub fn take_bottom(&mut self, wanted: usize) -> Rect {
         let height = wanted.min(self.0.height.into()) as u16;
         self.0.height -= height;
         Rect { y: self.0.y + self.0.height, height, ..self.0 }
     }
 }
 
-pub fn put<'a>(buffer: &mut Buffer, area: Rect, lines: impl IntoIterator<Item = Line<'a>>) {
-    area.rows().zip(lines).for_each(|(row, line)| line.render(row, buffer));
+pub fn draw_lines<'a>(buffer: &mut Buffer, area: Rect, lines: impl IntoIterator<Item = Line<'a>>) {
+    for (row, line) in area.rows().zip(lines) {
+        line.render(row, buffer);
+    }
 }
 
-/// Inert, and exactly `width` columns wide. A name's end says most, so it is its start that is cut.
-pub fn fitted(name: &str, width: usize) -> String {
-    let (whole, columns) = (text::printable(name), |part: &str| Span::raw(part).width());
-    let mut shown = whole.clone();
-    if columns(&whole) > width {
-        let ends = whole.char_indices().rev().take(2 * width).map(|(at, _)| &whole[at..]);
-        let end = ends.take_while(|end| columns(end) < width).last().unwrap_or_default();
-        shown = if width == 0 { String::new() } else { format!("…{end}") };
+/// Escapes a name, and pads or cuts it to exactly `width` columns. It cuts the start, because the end of
+/// a name says the most.
+pub fn fit_to_width(name: &str, width: usize) -> String {
+    let columns = |text: &str| Span::raw(text).width();
+    let mut shown = text::printable(name);
+    if width == 0 {
+        return String::new();
+    }
+    if columns(&shown) > width {
+        // Some characters have no width, so the search needs a bound of its own.
+        let suffixes = shown.char_indices().rev().take(2 * width).map(|(start, _)| &shown[start..]);
+        let longest = suffixes.take_while(|suffix| columns(suffix) < width).last().unwrap_or_default();
+        shown = format!("…{longest}");
     }
     format!("{shown}{}", " ".repeat(width.saturating_sub(columns(&shown))))
 }
 
-pub fn wrapped(message: Option<&str>, width: u16) -> Vec<Line<'static>> {
+/// Escapes a message and wraps it into a few yellow lines.
+pub fn wrap_message(message: Option<&str>, width: u16) -> Vec<Line<'static>> {
     let Some(message) = message.map(text::printable) else { return Vec::new() };
-    let lines = textwrap::wrap(&message, usize::from(width.max(1))).into_iter().take(MOST_WRAPPED);
+    let lines = textwrap::wrap(&message, usize::from(width.max(1))).into_iter().take(MAX_MESSAGE_LINES);
     lines.map(|line| Line::from(line.into_owned()).yellow()).collect()
 }
 
-/// The command and its subject on the left, and `figures` and the time on the right.
-pub fn title(command: &str, subject: &str, figures: &str, elapsed: Duration, width: u16) -> Line<'static> {
+/// Returns a view's first line, with the command and its subject on the left, and `status` and the
+/// elapsed time on the right.
+pub fn title_line(
+    command: &str,
+    subject: &str,
+    status: &str,
+    elapsed: Duration,
+    width: u16,
+) -> Line<'static> {
     let seconds = elapsed.as_secs();
-    let right = format!("  {figures}  {}:{:02}:{:02}", seconds / 3_600, seconds / 60 % 60, seconds % 60);
+    let right = format!("  {status}  {}:{:02}:{:02}", seconds / 3_600, seconds / 60 % 60, seconds % 60);
     let room = usize::from(width).saturating_sub(command.len() + 2 + right.len());
-    Line::from(vec![format!("{command}  ").bold().fg(ACCENT), fitted(subject, room).into(), right.into()])
+    Line::from(vec![
+        format!("{command}  ").bold().fg(ACCENT),
+        fit_to_width(subject, room).into(),
+        right.into(),
+    ])
 }
 
-/// A value for each second, the latest on the right, under a caption that gives the scale.
-pub fn sparkline(
+/// Draws a value for each second, the latest on the right, under a caption that gives the peak.
+pub fn draw_sparkline(
     buffer: &mut Buffer,
     area: Rect,
     caption: &str,
     values: &[u64],
-    show: impl Fn(u64) -> String,
+    format_peak: impl Fn(u64) -> String,
 ) {
-    let (mut rows, values) = (Rows(area), &values[values.len().saturating_sub(area.width.into())..]);
+    let mut rows = FreeRows(area);
+    let values = &values[values.len().saturating_sub(area.width.into())..];
     let peak = values.iter().copied().max().unwrap_or(0);
-    let scale = if peak == 0 { String::new() } else { format!("  up to {}", show(peak)) };
-    put(buffer, rows.top(1), [Line::from(vec![caption.bold(), scale.into()])]);
-    // However small, a value shows.
+    let scale = if peak == 0 { String::new() } else { format!("  up to {}", format_peak(peak)) };
+    draw_lines(buffer, rows.take_top(1), [Line::from(vec![caption.bold(), scale.into()])]);
+    // Any value above zero gets at least the lowest bar, which is an eighth of a row.
     let least = peak.div_ceil(8 * u64::from(rows.0.height.max(1)));
     let heights = values.iter().map(|&value| if value == 0 { 0 } else { value.max(least) });
     Sparkline::default().data(heights).max(peak.max(1)).fg(ACCENT).render(rows.0, buffer);
 }
 
-/// At most six characters.
-pub fn compact(number: f64) -> String {
+/// Formats a number in at most six characters.
+pub fn compact_number(number: f64) -> String {
     match number {
         ..99.95 if number.fract() != 0.0 => format!("{number:.1}"),
         ..999_999.5 => format!("{number:.0}"),
@@ -88,33 +112,35 @@ pub fn compact(number: f64) -> String {
     }
 }
 
-/// The chosen row of a list that keeps changing. It is the first until the user moves.
-pub struct Cursor<K> {
-    chosen: Option<K>,
-    /// The list as it was last drawn, which is what a key refers to.
+/// A scrolling list with one selected row. The selection follows its key when the list is reordered,
+/// and is the first row until the user moves it.
+pub struct SelectableList<K> {
+    selected: Option<K>,
+    /// The keys of the rows as they were last drawn, which is the order that the user moves through.
     drawn: Vec<K>,
     scroll: usize,
 }
 
-impl<K: Clone + PartialEq> Cursor<K> {
+impl<K: Clone + PartialEq> SelectableList<K> {
     pub fn new() -> Self {
-        Self { chosen: None, drawn: Vec::new(), scroll: 0 }
+        Self { selected: None, drawn: Vec::new(), scroll: 0 }
     }
 
-    pub fn index(&self) -> usize {
-        self.drawn.iter().position(|key| Some(key) == self.chosen.as_ref()).unwrap_or(0)
+    pub fn selected_index(&self) -> usize {
+        self.drawn.iter().position(|key| Some(key) == self.selected.as_ref()).unwrap_or(0)
     }
 
-    pub fn current(&self) -> Option<&K> {
-        self.drawn.get(self.index())
+    pub fn selected(&self) -> Option<&K> {
+        self.drawn.get(self.selected_index())
     }
 
-    pub fn step(&mut self, rows: isize) {
-        let index = self.index().saturating_add_signed(rows).min(self.drawn.len().saturating_sub(1));
-        self.chosen = self.drawn.get(index).cloned();
+    pub fn move_selection(&mut self, rows: isize) {
+        let index = self.selected_index().saturating_add_signed(rows).min(self.drawn.len().saturating_sub(1));
+        self.selected = self.drawn.get(index).cloned();
     }
 
-    /// Draws as much of the list as fits. `line` makes one row, which gets two columns of margin.
+    /// Draws as much of the list as fits. `line` makes the row with a given index, which then gets a
+    /// margin of two columns.
     pub fn draw(
         &mut self,
         buffer: &mut Buffer,
@@ -123,17 +149,17 @@ impl<K: Clone + PartialEq> Cursor<K> {
         line: impl Fn(usize) -> Line<'static>,
     ) {
         self.drawn = keys;
-        let (index, height) = (self.index(), usize::from(area.height).max(1));
-        self.scroll = self
-            .scroll
-            .min(self.drawn.len().saturating_sub(height))
-            .clamp((index + 1).saturating_sub(height), index);
-        let marked = |at: usize| {
-            let mut line = line(at);
-            line.spans.insert(0, if at == index { "> " } else { "  " }.into());
-            if at == index && self.drawn.len() > 1 { line.reversed() } else { line }
+        let index = self.selected_index();
+        let height = usize::from(area.height).max(1);
+        // The list scrolls no further than its end, and then just enough to show the selected row.
+        self.scroll = self.scroll.min(self.drawn.len().saturating_sub(height));
+        self.scroll = self.scroll.clamp((index + 1).saturating_sub(height), index);
+        let marked = |row: usize| {
+            let mut line = line(row);
+            line.spans.insert(0, if row == index { "> " } else { "  " }.into());
+            if row == index && self.drawn.len() > 1 { line.reversed() } else { line }
         };
-        put(buffer, area, (self.scroll..self.drawn.len()).map(marked));
+        draw_lines(buffer, area, (self.scroll..self.drawn.len()).map(marked));
     }
 }
 
@@ -144,11 +170,11 @@ mod tests {
     #[test]
     fn a_name_fills_its_columns_exactly() {
         assert_eq!(
-            [fitted("a.b", 4), fitted("shop.views", 6), fitted("a\x1b", 8)],
+            [fit_to_width("a.b", 4), fit_to_width("shop.views", 6), fit_to_width("a\x1b", 8)],
             ["a.b ", "…views", r"a\u{1b} "]
         );
         for width in 0..12 {
-            assert_eq!(Span::raw(fitted("店.店店e\u{301}\n店", width)).width(), width);
+            assert_eq!(Span::raw(fit_to_width("店.店店e\u{301}\n店", width)).width(), width);
         }
     }
 }

@@ -1,0 +1,127 @@
+//! Sends a running trace's calls and messages to the terminal, to stderr and to the `--calls` file.
+
+use perfx_results::error::Result;
+
+use super::call_log::CallLog;
+use super::printer::BackgroundPrinter;
+use super::progress::ProgressLine;
+use super::slow_call::SlowCall;
+use super::terminal;
+use super::trace_view::{TraceView, ViewOptions};
+use crate::output::PendingFile;
+use crate::sys::stderr;
+use crate::trace::pipeline::CompletedCall;
+use crate::trace::pipeline::aggregate::Aggregates;
+use crate::trace::pipeline::read::Observer;
+use crate::trace::registry::Registry;
+use crate::trace::rig::News;
+
+enum DisplayMode {
+    /// Only plain lines are printed.
+    Plain,
+    /// Plain lines are printed until the probes are armed, and then the best display is chosen.
+    Pending(ViewOptions),
+    Progress(ProgressLine),
+    FullScreen(Box<TraceView>),
+}
+
+pub struct LiveOutput {
+    registry: Registry,
+    display: DisplayMode,
+    log: Option<CallLog>,
+    printer: Option<BackgroundPrinter>,
+}
+
+impl LiveOutput {
+    /// Without `view` options, only plain lines are printed. Without a `printer`, printing a line
+    /// blocks until stderr takes it.
+    pub fn new(
+        registry: Registry,
+        view: Option<ViewOptions>,
+        log: Option<PendingFile>,
+        printer: Option<BackgroundPrinter>,
+    ) -> Self {
+        let display = view.map_or(DisplayMode::Plain, DisplayMode::Pending);
+        Self { registry, display, log: log.map(CallLog::new), printer }
+    }
+
+    /// Whether the full-screen view will open once the probes are armed.
+    pub fn wants_view(&self) -> bool {
+        matches!(self.display, DisplayMode::Pending(_)) && terminal::is_interactive()
+    }
+
+    fn print(&mut self, line: String) {
+        match &mut self.printer {
+            Some(printer) => printer.print(line),
+            None => stderr::say(&line),
+        }
+    }
+
+    /// Opens the full-screen view if the terminal allows it, or else the progress line.
+    fn open_display(&mut self) {
+        let DisplayMode::Pending(options) = std::mem::replace(&mut self.display, DisplayMode::Plain) else {
+            return;
+        };
+        let bulletin = options.bulletin.clone();
+        if let Some(view) = TraceView::open(options, self.registry.clone()) {
+            self.display = DisplayMode::FullScreen(Box::new(view));
+        } else if let Some(progress) = ProgressLine::start(bulletin) {
+            self.display = DisplayMode::Progress(progress);
+        }
+    }
+
+    /// Closes the view or erases the progress line, which leaves the terminal as it was.
+    pub fn close(&mut self) {
+        if let DisplayMode::FullScreen(view) = std::mem::replace(&mut self.display, DisplayMode::Plain) {
+            view.close();
+        }
+    }
+
+    /// Waits for the background printer. Returns a warning for the result if it dropped lines.
+    pub fn stop_printing(&mut self) -> Option<String> {
+        self.printer.take()?.finish()
+    }
+
+    /// Completes the `--calls` file.
+    pub fn finish(self) -> Result<()> {
+        self.log.map_or(Ok(()), CallLog::finish)
+    }
+}
+
+impl Observer for LiveOutput {
+    fn call(&mut self, function: &str, call: &CompletedCall) {
+        if let DisplayMode::FullScreen(view) = &mut self.display {
+            view.add_call(function, call);
+        } else if call.is_slow {
+            self.print(SlowCall::new(function, call).to_line());
+        }
+        if let Some(log) = &mut self.log {
+            log.add(function, call);
+        }
+    }
+
+    fn news(&mut self, news: News) {
+        let (News::Armed(line) | News::Line(line)) = &news;
+        if let DisplayMode::FullScreen(view) = &mut self.display {
+            view.add_message(line);
+            return;
+        }
+        if self.wants_view() {
+            // This bypasses the background printer, which could write the line after the view has opened.
+            stderr::say(line);
+        } else {
+            self.print(line.clone());
+        }
+        if matches!(news, News::Armed(_)) {
+            self.open_display();
+        }
+    }
+
+    fn batch_done(&mut self, aggregates: &Aggregates) {
+        match &mut self.display {
+            DisplayMode::FullScreen(view) => view.update(aggregates),
+            DisplayMode::Progress(progress) => progress.update(aggregates, &self.registry),
+            DisplayMode::Plain | DisplayMode::Pending(_) => {}
+        }
+    }
+}
