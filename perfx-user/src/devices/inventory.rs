@@ -53,12 +53,11 @@ pub fn inventory(plugins: &[PathBuf], settings: Settings) -> Result<Inventory> {
         version: 1,
         devices: Vec::new(),
         absent: Vec::new(),
-        warnings: Vec::new(),
+        warnings: reports.iter().flat_map(|report| &report.warnings).map(ToString::to_string).collect(),
     };
     for report in reports {
         inventory.devices.extend(report.devices);
         inventory.absent.extend(report.absence);
-        inventory.warnings.extend(report.warnings);
     }
     for group in disabled {
         for source in group.sources(plugins) {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use perfx_results::model::Warning;
 use perfx_results::model::device::Device;
 
 use super::group::SourceGroup;
@@ -24,7 +25,7 @@ pub struct Monitor {
 #[derive(Default)]
 pub struct Readings {
     pub devices: Vec<Device>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 impl Monitor {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use perfx_results::model::device::{Absence, Device};
-use perfx_results::model::{Keyed, Measured};
+use perfx_results::model::{Keyed, Measured, Warning};
 use perfx_results::text::nanoseconds;
 
 use super::history::History;
@@ -44,24 +44,24 @@ pub struct SourceReport {
     pub devices: Vec<Device>,
     /// The reason, if the source found no device.
     pub absence: Option<Absence>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// Everything that has been read from one device.
 struct DeviceRecord {
     info: DeviceInfo,
     histories: Vec<History>,
-    warning: Option<String>,
+    alarm: Option<String>,
 }
 
 impl DeviceRecord {
     fn new(info: DeviceInfo) -> Self {
-        Self { info, histories: Vec::new(), warning: None }
+        Self { info, histories: Vec::new(), alarm: None }
     }
 
     fn add(&mut self, sample: DeviceSample, during: &Range<u64>) {
-        if self.warning.is_none() {
-            self.warning = sample.warning;
+        if self.alarm.is_none() {
+            self.alarm = sample.alarm;
         }
         for reading in sample.readings {
             if let Some(history) = self.histories.iter_mut().find(|history| history.key == reading.key) {
@@ -230,29 +230,27 @@ impl Poller {
         if let Some(span) = span {
             if let Some(reason) = failure {
                 let measured_ns = span.end.saturating_sub(span.start);
-                let working_ns = state.step_start_ns.saturating_sub(span.start);
-                if measured_ns >= LONG_MEASUREMENT_NS && working_ns >= measured_ns / 10 * 9 {
-                    let working = nanoseconds(working_ns);
-                    report
-                        .warnings
-                        .push(format!("the readings of {description} end after {working}: {reason}"));
+                let after_ns = state.step_start_ns.saturating_sub(span.start);
+                let source = description.to_owned();
+                let reason = reason.to_owned();
+                if measured_ns >= LONG_MEASUREMENT_NS && after_ns >= measured_ns / 10 * 9 {
+                    report.warnings.push(Warning::DeviceReadingsEnded { source, after_ns, reason });
                     failure = None;
                 } else {
-                    report.warnings.push(format!("{description} is unavailable: {reason}"));
+                    report.warnings.push(Warning::DeviceUnavailable { source, reason });
                 }
             }
-            if state.slowest_sample_ns > STALL_NS {
-                let stall = nanoseconds(state.slowest_sample_ns);
-                report
-                    .warnings
-                    .push(format!("{description} once took {stall} to answer, so its readings have a hole"));
+            let stall_ns = state.slowest_sample_ns;
+            if stall_ns > STALL_NS {
+                report.warnings.push(Warning::DeviceStalled { source: description.to_owned(), stall_ns });
             }
         }
 
         for device in &state.devices {
             report.devices.push(self.describe(device, span, failure));
-            if let Some(warning) = &device.warning {
-                report.warnings.push(format!("{} ({}): {warning}", device.info.name, device.info.id));
+            if let Some(alarm) = device.alarm.clone() {
+                let DeviceInfo { name, id, .. } = &device.info;
+                report.warnings.push(Warning::DeviceAlarm { name: name.clone(), id: id.clone(), alarm });
             }
         }
         if state.devices.is_empty() {

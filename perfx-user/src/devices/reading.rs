@@ -49,8 +49,8 @@ pub struct Reading {
 #[derive(Debug, Default)]
 pub struct DeviceSample {
     pub readings: Vec<Reading>,
-    /// A warning about the device for the result. Only a device's first warning is kept.
-    pub warning: Option<String>,
+    /// A fault that the device has reported. The first one becomes a warning in the result.
+    pub alarm: Option<String>,
 }
 
 impl DeviceSample {

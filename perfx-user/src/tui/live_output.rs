@@ -1,6 +1,7 @@
 //! Sends a running trace's calls and messages to the terminal, to stderr and to the `--calls` file.
 
 use perfx_results::error::Result;
+use perfx_results::model::Warning;
 
 use super::call_log::CallLog;
 use super::printer::BackgroundPrinter;
@@ -78,9 +79,11 @@ impl LiveOutput {
     }
 
     /// Waits for the background printer. Returns a warning for the result if it dropped lines.
-    pub fn stop_printing(&mut self) -> Option<String> {
+    pub fn finish_printing(&mut self) -> Option<Warning> {
         self.printer.take()?.finish()
     }
+
+    #[rustfmt::skip]    pub fn stop_printing(&mut self) -> Option<String> { Some(self.finish_printing()?.to_string()) } // TEMPORARY
 
     /// Completes the `--calls` file.
     pub fn finish(self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
 use perfx_results::error::{Context, Result};
-use perfx_results::text::count;
+use perfx_results::model::Warning;
 
 use crate::sys::stderr;
 
@@ -31,11 +31,9 @@ impl BackgroundPrinter {
 
     /// Waits until the queued lines are printed. Returns a warning for the result if any line was
     /// dropped.
-    pub fn finish(self) -> Option<String> {
+    pub fn finish(self) -> Option<Warning> {
         drop(self.lines);
         let _ = self.thread.join();
-        (self.dropped > 0).then(|| {
-            format!("stderr was read too slowly for {}; the counts are whole", count(self.dropped, "line"))
-        })
+        (self.dropped > 0).then_some(Warning::StderrLinesDropped { lines: self.dropped })
     }
 }

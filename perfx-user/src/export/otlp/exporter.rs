@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use perfx_results::error::Result;
+use perfx_results::model::Warning;
 
 use super::endpoint::Endpoint;
 use super::queue::{SpanCounts, SpanQueue};
@@ -72,7 +73,9 @@ impl SpanExporter {
     #[rustfmt::skip]    pub fn first_trouble(&mut self) -> Option<String> { self.take_first_warning() } // TEMPORARY
 
     /// Sends the remaining spans. Returns a warning for the result if any span was dropped.
-    pub fn finish(self) -> Option<String> {
-        self.queue.finish()
+    pub fn shut_down(self) -> Option<Warning> {
+        self.queue.shut_down()
     }
+
+    #[rustfmt::skip]    pub fn finish(self) -> Option<String> { Some(self.shut_down()?.to_string()) } // TEMPORARY
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use perfx_results::error::{Context, Result};
-use perfx_results::text::count;
+use perfx_results::model::Warning;
 
 use super::endpoint::{Endpoint, PostError};
 use super::protocol::Span;
@@ -165,7 +165,7 @@ impl SpanQueue {
 
     /// Waits briefly for the remaining spans to be sent. Returns a warning if any span has not reached
     /// the collector.
-    pub fn finish(self) -> Option<String> {
+    pub fn shut_down(self) -> Option<Warning> {
         lock(&self.shared.state).is_closing = true;
         self.shared.changed.notify_all();
         let last_error = self.shared.wait_until(SHUTDOWN_TIMEOUT, |state| state.is_done).last_error.take();
@@ -173,14 +173,11 @@ impl SpanQueue {
         if dropped == 0 {
             return None;
         }
-        let (why, fix) = match last_error {
-            Some(why) => (why, "Check that it takes OTLP over HTTP there, as is usual on port 4318"),
-            None => ("it did not take them in time".to_owned(), "Check it, or raise --slower-than"),
-        };
-        Some(format!(
-            "perfx dropped {dropped} of {} for the collector at {}: {why}. {fix}",
-            count(self.offered, "span"),
-            self.collector
-        ))
+        Some(Warning::SpansDropped {
+            dropped,
+            offered: self.offered,
+            collector: self.collector,
+            error: last_error,
+        })
     }
 }

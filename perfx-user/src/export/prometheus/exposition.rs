@@ -1,4 +1,4 @@
-//! The metrics' names and meanings. docs/how-to/fleet.md lists them.
+//! The metrics' names and meanings. docs/reference/exports.md lists them.
 
 use std::fmt;
 use std::sync::Arc;

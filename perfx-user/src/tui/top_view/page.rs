@@ -134,7 +134,7 @@ impl Page for TopPage {
             Key::Move(rows) => self.list.move_selection(rows),
             Key::Enter | Key::Letter(b't') => state.request = self.list.selected().cloned(),
             Key::Letter(b's' | b'\t') => {
-                self.chose_wall_time = Some(!self.sorts_by_wall_time(&state.snapshot))
+                self.chose_wall_time = Some(!self.sorts_by_wall_time(&state.snapshot));
             }
             Key::Letter(_) => {}
         }

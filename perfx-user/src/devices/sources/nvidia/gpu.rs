@@ -119,7 +119,7 @@ impl NvidiaGpu {
             sample.put_mean("process_utilization_when_active_percent", utilization, Some(AVERAGING_WINDOW));
         }
         if sample.readings.iter().any(|reading| reading.value == Err(GPU_LOST.into())) {
-            sample.warning = Some(GPU_LOST.to_owned());
+            sample.alarm = Some(GPU_LOST.to_owned());
         }
     }
 

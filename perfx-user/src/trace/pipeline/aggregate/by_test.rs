@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use perfx_common::calls::CallEvent;
 use perfx_common::telemetry::marks::Head;
-use perfx_results::model::run::TestRow;
-use perfx_results::model::{Keyed, Measured};
+use perfx_results::model::{Keyed, Measured, TestRow};
 
 use super::function_stats::{CallStats, NO_CALLS};
 use crate::process::Pid;
