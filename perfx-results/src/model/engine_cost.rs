@@ -10,7 +10,20 @@ use super::metrics::Measured;
 pub struct EngineCost {
     pub engine: String,
     #[serde(flatten)]
+    #[schemars(with = "CostKeys")]
     pub cost: Measured<Cost>,
+}
+
+/// The keys of a `Measured<Cost>`, as one object. A validator that forbids unknown keys would reject a choice
+/// between two objects here, since neither of them has `engine`.
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "the type only gives the schema a definition")]
+struct CostKeys {
+    #[serde(flatten)]
+    cost: Option<Cost>,
+    /// The reason why the engine cannot be used here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unavailable: Option<String>,
 }
 
 #[derive(Debug, Deserialize, Serialize, JsonSchema)]

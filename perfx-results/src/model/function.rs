@@ -41,7 +41,7 @@ pub struct FunctionResult {
     pub coverage: f64,
     /// The share of its processes' CPU time during which the function was being traced.
     #[serde(default)]
-    #[schemars(range(min = 0, max = 1))]
+    #[schemars(extend("minimum" = 0, "maximum" = 1))]
     pub cpu_coverage: Measured<f64>,
     /// What the gaps in the trace hid, or null if the probes were never disarmed.
     pub censored: Option<Censoring>,

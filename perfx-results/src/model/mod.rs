@@ -24,6 +24,8 @@ mod ranking;
 mod reading;
 mod report;
 pub mod run;
+#[cfg(test)]
+mod schema;
 pub mod stacks;
 pub mod timeline;
 mod trace;

@@ -145,7 +145,7 @@ pub struct CopyPenalty {
     #[schemars(range(min = 0))]
     pub factor: f64,
     /// The share of the target's CPU time that went to bulk copies while the watchpoints were armed.
-    #[schemars(range(min = 0, max = 1))]
+    #[schemars(extend("minimum" = 0, "maximum" = 1))]
     pub exposure: Measured<f64>,
     /// The number of CPU samples that the exposure is estimated from.
     pub samples: u64,
