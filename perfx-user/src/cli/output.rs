@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 use perfx_results::error::Result;
-use perfx_results::model::Trace;
+use perfx_results::model::{Report, Trace};
 use perfx_results::report::{Format, RunFormat, Scope};
 
 use crate::output::Destination;
 
+// The commands that only inspect, such as `list` and `top`, have these. A doc comment here would become their help.
 #[derive(Args)]
 pub struct OutputOptions {
     /// The result's format [default: by the extension of --output, else console]
@@ -24,7 +25,7 @@ impl OutputOptions {
         self.format.or(self.path.as_deref().map(Format::for_file)).unwrap_or(Format::Console)
     }
 
-    /// Refuses now what would fail only after the work.
+    /// Opens the destination before the work, so that a bad file name is refused early.
     pub fn destination(&self) -> Result<Destination> {
         if let (None, Some(path)) = (self.format, &self.path) {
             RunFormat::implied_by(path, &[RunFormat::Console, RunFormat::Json])?;
@@ -33,6 +34,7 @@ impl OutputOptions {
     }
 }
 
+// `perfx trace` has these.
 #[derive(Args)]
 pub struct TraceOutput {
     /// The result's format [default: by the extension of --output, else console]
@@ -52,7 +54,7 @@ impl TraceOutput {
         self.format() == RunFormat::Console
     }
 
-    /// Refuses now what would fail only after the trace.
+    /// Refuses a format that does not fit a trace or its destination, before the trace begins.
     pub fn check(&self) -> Result<()> {
         if let (None, Some(path)) = (self.format, &self.path) {
             RunFormat::implied_by(path, Scope::Trace.formats())?;
@@ -60,11 +62,20 @@ impl TraceOutput {
         self.format().check(Scope::Trace, || crate::output::is_terminal(self.path.as_deref()))
     }
 
-    /// How many of the latest calls and waits the result keeps.
+    /// How many of the latest calls and waits the result keeps. Trace events exist to show them, and so get more.
     pub fn timeline_room(&self) -> usize {
         if self.format() == RunFormat::Chrome { 100_000 } else { 500 }
     }
 
+    /// Renders the result, and prints the warnings that its format has no place for.
+    #[allow(dead_code)] // TEMPORARY
+    pub fn render_report(&self, report: &Report) -> Result<Vec<u8>> {
+        let rendered = self.format().render(report, false)?;
+        rendered.warnings.into_iter().for_each(crate::sys::stderr::warn);
+        Ok(rendered.bytes)
+    }
+
+    // TEMPORARY
     pub fn render(&self, trace: &Trace) -> Result<Vec<u8>> {
         let rendered = self.format().render_trace(trace)?;
         rendered.warnings.into_iter().for_each(crate::sys::stderr::warn);

@@ -1,4 +1,6 @@
-//! Feeds the analyses with what was kept of one function, and gathers what they say.
+//! Explains where one function's time went, and gives the classifier of bottlenecks its signals.
+
+use std::time::Duration;
 
 use perfx_common::telemetry::driver::Act;
 use perfx_common::telemetry::marks::reading;
@@ -9,129 +11,151 @@ use perfx_results::model::device::Device;
 use perfx_results::model::explanation::{BlockingSteps, Bottleneck, Explanation, ProcessFigures, Step};
 use perfx_results::text::{count, nanoseconds, percent};
 
-use super::{Facts, Findings};
+use super::inputs::{FunctionInputs, TraceInputs};
 use crate::cpython::Kind;
 use crate::trace::backend::bpf::telemetry::sampler;
-use crate::trace::pipeline::Collector;
-use crate::trace::pipeline::explained::{BLOCKING_NS, runs_on_a_loop};
+use crate::trace::pipeline::aggregate::{BLOCKING_STEP_NS, ExplainedCalls, runs_on_event_loop};
 
-impl Findings<'_> {
-    /// `None` if no call was explained. `processes` are those that ran the function.
-    pub(super) fn explain(
-        &self,
-        facts: &Facts,
-        processes: &[&ProcessFigures],
-    ) -> Option<(Bottleneck, Explanation)> {
-        let Collector { slower_than, calendar, .. } = *self.collector;
-        let (explained, sites) = (&facts.aggregate.explained, self.collector.sites());
-        let whole = Some(explained.cohorts.whole(sites)).filter(|whole| whole.calls > 0)?;
-        let contrast =
-            explained.cohorts.slow_and_typical(sites, slower_than.is_some()).map(|[slow, typical]| {
-                let which = match slower_than {
-                    Some(limit) => {
-                        format!(
-                            "the {} over {}",
-                            count(slow.calls, "call"),
-                            nanoseconds(limit.as_nanos() as u64)
-                        )
-                    }
-                    None => format!(
-                        "the slowest {} ({})",
-                        percent(slow.calls as f64 / whole.calls as f64),
-                        count(slow.calls, "call")
-                    ),
-                };
-                contrast::contrast(&slow, &typical, &which)
-            });
-        let steps = explained.longest_steps.iter().map(|(start_ns, wall_ns, times)| Step {
-            started_at: calendar.date(*start_ns),
-            wall_ns: *wall_ns,
-            mostly: times.breakdown(sites, 1, *wall_ns).mostly(),
-        });
-        let explanation = Explanation {
-            calls: whole.calls,
-            unexplained_calls: explained.omitted_calls.values().sum(),
-            wall_ns: whole.wall_ns,
-            samples: whole.samples(),
-            sample_period_ns: sampler::PERIOD_NS,
-            parts: whole.parts(),
-            hot_lines: whole.lines(Cause::is_sampled),
-            waiting_lines: whole.lines(|cause| !cause.is_sampled() && cause != Cause::Suspended),
-            await_lines: whole.lines(|cause| cause == Cause::Suspended),
-            slow_vs_typical: contrast.into(),
-            blocking_steps: runs_on_a_loop(facts.entry.kind).then(|| BlockingSteps {
-                threshold_ns: BLOCKING_NS,
-                count: explained.blocking_steps,
-                longest: steps.collect(),
-            }),
-        };
-        Some((self.verdict(whole, facts, processes), explanation))
+/// Returns `None` if no call of the function has its details. `processes` are all those of the trace.
+pub fn explain(
+    trace: &TraceInputs,
+    function: &FunctionInputs,
+    processes: &[ProcessFigures],
+) -> Option<(Bottleneck, Explanation)> {
+    let explained = &function.stats.explained;
+    let symbolizer = trace.collector.symbolizer();
+    let whole = explained.cohorts.whole(symbolizer);
+    if whole.calls == 0 {
+        return None;
     }
-
-    fn verdict(&self, whole: Breakdown, facts: &Facts, processes: &[&ProcessFigures]) -> Bottleneck {
-        let explained = &facts.aggregate.explained;
-        let later = explained.cohorts.after_warm_up(self.collector.sites());
-        let (warm_up_calls, warm_up_ns) = (whole.calls - later.calls, whole.wall_ns - later.wall_ns);
-        let left_out = (warm_up_calls > 0 && later.calls > 0).then(|| {
-            format!(
-                "left out as warm-up: {}, which compiled and took {}",
-                count(warm_up_calls, "first call"),
-                nanoseconds(warm_up_ns)
-            )
+    let slower_than = trace.collector.slower_than;
+    let slow_vs_typical =
+        explained.cohorts.slow_and_typical(symbolizer, slower_than.is_some()).map(|[slow, typical]| {
+            contrast::contrast(&slow, &typical, &name_slow_calls(slow.calls, whole.calls, slower_than))
         });
-        let (mut time, compiling_calls) =
-            if later.calls > 0 { (later, explained.compiling_calls) } else { (whole, warm_up_calls) };
-        let yields = matches!(facts.entry.kind, Some(Kind::Generator | Kind::AsyncGenerator));
-        if yields {
-            // The time after a `yield` is the consumer's.
-            time.entries.retain(|entry| entry.cause != Cause::Suspended || entry.site.is_some());
-            time.wall_ns = time.time_ns(&Cause::ALL) as u64;
-        }
-        let grown = |readings: &[usize]| readings.iter().map(|&index| explained.grown[index]).sum::<u64>();
-        let signals = Signals {
-            time,
-            compilers: explained.compiler.map(|framework| (framework, compiling_calls)),
-            gpu: GpuSignals {
-                launches: grown(&[reading::GPU_LAUNCHES]),
-                waits: explained.activity.count(&[Act::Wait]).max(explained.activity.count(&[Act::ToHost])),
-                others_wait_ns: grown(&[reading::GPU_WAIT])
-                    .saturating_sub(explained.activity.time_ns(&[Act::Wait])),
-                copies: explained.activity.count(&Act::COPIES),
-                copied_bytes: explained.activity.bytes(&Act::COPIES),
-                allocations: explained.activity.count(&[Act::Allocate, Act::Pin, Act::Free]),
-                busy: busiest_gpu(self.devices),
-            },
-            yields,
-            sample_period_ns: sampler::PERIOD_NS,
-            other_threads_cpu_ns: grown(&[reading::OTHERS_CPU]),
-            handed_over_ns: explained.witnesses.handed_over_ns,
-            preempted_ns: explained.witnesses.preempted_ns,
-            workers: explained.witnesses.workers,
-            asked_to_sleep_ns: explained.witnesses.asked_to_sleep_ns,
-            // `read` and `write` on a socket are in both counts.
-            bytes_moved: grown(&[reading::READ, reading::WRITTEN])
-                .max(grown(&[reading::RECEIVED, reading::SENT])),
-            written_to_storage: grown(&[reading::STORAGE_WRITTEN]),
-            faults: grown(&[reading::MINOR_FAULTS, reading::MAJOR_FAULTS]),
-            major_faults: grown(&[reading::MAJOR_FAULTS]),
-            collections: explained.grown[reading::COLLECTIONS..].iter().sum(),
-            cpus_busy: processes
-                .iter()
-                .filter_map(|one| one.affinity_busy_percent.value())
-                .fold(0.0, |most, percent| (percent / 100.0).max(most)),
-            throttled_periods: processes
-                .iter()
-                .filter_map(|one| Some(one.cpu_quota.as_ref()?.value()?.throttled_periods))
-                .max()
-                .unwrap_or(0),
-        };
-        let mut verdict = bottleneck::classify(&signals);
-        verdict.evidence.extend(left_out);
-        verdict
+    let explanation = Explanation {
+        calls: whole.calls,
+        unexplained_calls: explained.omitted_calls.values().sum(),
+        wall_ns: whole.wall_ns,
+        samples: whole.samples(),
+        sample_period_ns: sampler::PERIOD_NS,
+        parts: whole.parts(),
+        hot_lines: whole.lines(Cause::is_sampled),
+        waiting_lines: whole.lines(|cause| !cause.is_sampled() && cause != Cause::Suspended),
+        await_lines: whole.lines(|cause| cause == Cause::Suspended),
+        slow_vs_typical: slow_vs_typical.into(),
+        blocking_steps: runs_on_event_loop(function.entry.kind).then(|| blocking_steps(trace, explained)),
+    };
+    Some((find_bottleneck(trace, function, whole, processes), explanation))
+}
+
+/// Names the group of slow calls, as in "the 3 calls over 50 ms" or "the slowest 1 % (3 calls)".
+fn name_slow_calls(slow_calls: u64, all_calls: u64, slower_than: Option<Duration>) -> String {
+    let calls = count(slow_calls, "call");
+    match slower_than {
+        Some(limit) => format!("the {calls} over {}", nanoseconds(limit.as_nanos() as u64)),
+        None => format!("the slowest {} ({calls})", percent(slow_calls as f64 / all_calls as f64)),
     }
 }
 
-/// Of the GPUs that the traced processes are known to have memory on, or of the only one.
+fn blocking_steps(trace: &TraceInputs, explained: &ExplainedCalls) -> BlockingSteps {
+    let longest = explained.longest_steps.iter().map(|(start_ns, wall_ns, times)| Step {
+        started_at: trace.collector.calendar.date(*start_ns),
+        wall_ns: *wall_ns,
+        mostly: times.breakdown(trace.collector.symbolizer(), 1, *wall_ns).mostly(),
+    });
+    BlockingSteps {
+        threshold_ns: BLOCKING_STEP_NS,
+        count: explained.blocking_steps,
+        longest: longest.collect(),
+    }
+}
+
+/// Classifies the calls after the warm-up. A first call in which a framework compiled is not typical, so it counts
+/// only if there is no other.
+fn find_bottleneck(
+    trace: &TraceInputs,
+    function: &FunctionInputs,
+    whole: Breakdown,
+    processes: &[ProcessFigures],
+) -> Bottleneck {
+    let explained = &function.stats.explained;
+    let later = explained.cohorts.after_warm_up(trace.collector.symbolizer());
+    let warm_up_calls = whole.calls - later.calls;
+    if later.calls == 0 {
+        return bottleneck::classify(&signals(trace, function, whole, warm_up_calls, processes));
+    }
+    let warm_up_ns = whole.wall_ns - later.wall_ns;
+    let mut bottleneck =
+        bottleneck::classify(&signals(trace, function, later, explained.compiling_calls, processes));
+    if warm_up_calls > 0 {
+        bottleneck.evidence.push(format!(
+            "left out as warm-up: {}, which compiled and took {}",
+            count(warm_up_calls, "first call"),
+            nanoseconds(warm_up_ns)
+        ));
+    }
+    bottleneck
+}
+
+/// `compiling_calls` is the number of the calls in `time` during which a framework compiled.
+fn signals<'a>(
+    trace: &TraceInputs,
+    function: &FunctionInputs,
+    mut time: Breakdown<'a>,
+    compiling_calls: u64,
+    processes: &[ProcessFigures],
+) -> Signals<'a> {
+    let explained = &function.stats.explained;
+    let yields = matches!(function.entry.kind, Some(Kind::Generator | Kind::AsyncGenerator));
+    if yields {
+        // The time after a `yield` is the consumer's. Unlike an `await`, it has no site.
+        time.entries.retain(|entry| entry.cause != Cause::Suspended || entry.site.is_some());
+        time.wall_ns = time.time_ns(&Cause::ALL) as u64;
+    }
+    let callers =
+        processes.iter().filter(|process| function.stats.by_process.contains_key(&Some(process.pid.into())));
+    let busy_percents = callers.clone().filter_map(|process| process.affinity_busy_percent.value());
+    let quotas = callers.filter_map(|process| process.cpu_quota.as_ref()?.value());
+    let readings = &explained.grown;
+    Signals {
+        time,
+        yields,
+        sample_period_ns: sampler::PERIOD_NS,
+        other_threads_cpu_ns: readings[reading::OTHERS_CPU],
+        handed_over_ns: explained.witnesses.handed_over_ns,
+        preempted_ns: explained.witnesses.preempted_ns,
+        asked_to_sleep_ns: explained.witnesses.asked_to_sleep_ns,
+        workers: explained.witnesses.workers,
+        // A `read` or a `write` on a socket is in both counts, so the larger is taken, and not their sum.
+        bytes_moved: (readings[reading::READ] + readings[reading::WRITTEN])
+            .max(readings[reading::RECEIVED] + readings[reading::SENT]),
+        written_to_storage: readings[reading::STORAGE_WRITTEN],
+        faults: readings[reading::MINOR_FAULTS] + readings[reading::MAJOR_FAULTS],
+        major_faults: readings[reading::MAJOR_FAULTS],
+        collections: readings[reading::COLLECTIONS..].iter().sum(),
+        cpus_busy: busy_percents.fold(0.0, |highest, percent| (percent / 100.0).max(highest)),
+        throttled_periods: quotas.map(|quota| quota.throttled_periods).max().unwrap_or(0),
+        compilers: explained.compiler.map(|framework| (framework, compiling_calls)),
+        gpu: gpu_signals(explained, trace.devices),
+    }
+}
+
+fn gpu_signals(explained: &ExplainedCalls, devices: &[Device]) -> GpuSignals {
+    let driver_calls = &explained.activity;
+    GpuSignals {
+        launches: explained.grown[reading::GPU_LAUNCHES],
+        waits: driver_calls.count(&[Act::Wait]).max(driver_calls.count(&[Act::ToHost])),
+        others_wait_ns: explained.grown[reading::GPU_WAIT].saturating_sub(driver_calls.time_ns(&[Act::Wait])),
+        copies: driver_calls.count(&Act::COPIES),
+        copied_bytes: driver_calls.bytes(&Act::COPIES),
+        allocations: driver_calls.count(&[Act::Allocate, Act::Pin, Act::Free]),
+        busy: busiest_gpu(devices),
+    }
+}
+
+/// Returns the highest utilization, as a share, among the GPUs on which the traced processes have memory. If the
+/// machine has only one GPU, that one counts in any case.
 fn busiest_gpu(devices: &[Device]) -> Option<f64> {
     let gpus: Vec<&Device> = devices.iter().filter(|device| device.kind == "gpu").collect();
     let mean = |gpu: &Device, key| Some(gpu.metrics.value(key)?.mean);

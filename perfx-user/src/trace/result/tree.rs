@@ -1,48 +1,63 @@
-//! Builds the call tree from the paths that the kernel has named.
+//! Builds the call tree from the paths that the kernel has recorded.
+//!
+//! A path is a chain of traced callers. The kernel gives each an id, and records its last function and the path
+//! that leads up to that.
 
 use std::collections::HashMap;
 
 use perfx_common::calls::tree::{self, MAX_DEPTH, Path, ROOT};
 use perfx_results::model::Node;
 
-use crate::trace::pipeline::aggregate::Sums;
+use crate::trace::pipeline::aggregate::NodeStats;
 use crate::trace::registry::Entry;
 
-/// `nodes` are by path and function. A recursive call's path goes on past its own function.
-pub fn build(nodes: &HashMap<(u64, u16), Sums>, paths: &HashMap<u64, Path>, entries: &[Entry]) -> Vec<Node> {
-    let step = |id| (id != ROOT).then(|| Some((id, tree::last_step(id, |id| paths.get(&id).copied())?)))?;
-    let mut children: HashMap<u64, HashMap<u64, (u64, Sums)>> = HashMap::new();
-    for (&(path, function), sums) in nodes {
-        let upwards = std::iter::successors(step(path), |(_, last)| step(last.parent)).take(MAX_DEPTH);
-        // A caller that is still open has no calls of its own yet, but has its place.
-        for (height, (id, last)) in
-            upwards.skip_while(|(_, last)| last.function != u64::from(function)).enumerate()
-        {
-            let (_, total) = children
-                .entry(last.parent)
-                .or_default()
-                .entry(id)
-                .or_insert((last.function, Sums::default()));
+struct Child {
+    function: u64,
+    stats: NodeStats,
+}
+
+/// The children of each path, by the path's id and then by their own.
+type Children = HashMap<u64, HashMap<u64, Child>>;
+
+/// `stats` are by the id of a path and of a function.
+pub fn build(
+    stats: &HashMap<(u64, u16), NodeStats>,
+    paths: &HashMap<u64, Path>,
+    entries: &[Entry],
+) -> Vec<Node> {
+    let last_step = |id| {
+        if id == ROOT {
+            return None;
+        }
+        Some((id, tree::last_step(id, |id| paths.get(&id).copied())?))
+    };
+    let mut children = Children::new();
+    for (&(path, function), stats) in stats {
+        let up_to_the_root =
+            std::iter::successors(last_step(path), |(_, step)| last_step(step.parent)).take(MAX_DEPTH);
+        // A recursive call's path goes on past its own function, and the call counts at that function's node.
+        let from_its_own_node = up_to_the_root.skip_while(|(_, step)| step.function != u64::from(function));
+        for (height, (id, step)) in from_its_own_node.enumerate() {
+            // Every caller gets a node, even one that is still open and so has no calls of its own yet.
+            let empty = Child { function: step.function, stats: NodeStats::default() };
+            let child = children.entry(step.parent).or_default().entry(id).or_insert(empty);
             if height == 0 {
-                total.add(sums);
+                child.stats.add(stats);
             }
         }
     }
-    below(ROOT, &mut children, entries)
+    nodes_below(ROOT, &mut children, entries)
 }
 
-fn below(
-    parent: u64,
-    children: &mut HashMap<u64, HashMap<u64, (u64, Sums)>>,
-    entries: &[Entry],
-) -> Vec<Node> {
-    let own = children.remove(&parent).unwrap_or_default();
-    let describe = |(id, (function, sums)): (u64, (u64, Sums))| {
-        let Sums { calls, errors, wall_ns, self_ns } = sums;
-        let function = entries.get(function as usize)?.name.clone();
-        Some(Node { function, calls, errors, wall_ns, self_ns, children: below(id, children, entries) })
-    };
-    let mut nodes: Vec<Node> = own.into_iter().filter_map(describe).collect();
+/// Takes the descendants of `parent` out of `children`. The siblings with the most wall time come first.
+fn nodes_below(parent: u64, children: &mut Children, entries: &[Entry]) -> Vec<Node> {
+    let mut nodes = Vec::new();
+    for (id, child) in children.remove(&parent).unwrap_or_default() {
+        let Some(entry) = entries.get(child.function as usize) else { continue };
+        let NodeStats { calls, errors, wall_ns, self_ns } = child.stats;
+        let children = nodes_below(id, children, entries);
+        nodes.push(Node { function: entry.name.clone(), calls, errors, wall_ns, self_ns, children });
+    }
     nodes.sort_by(|left, right| {
         right.wall_ns.cmp(&left.wall_ns).then_with(|| left.function.cmp(&right.function))
     });

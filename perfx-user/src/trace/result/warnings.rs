@@ -1,104 +1,157 @@
-//! Decides what a reader of the result must be told.
+//! Decides which warnings a trace's result carries, beside those that the session gave while it ran.
 
 use std::collections::BTreeMap;
 
 use perfx_results::model::explanation::Omission;
-use perfx_results::model::{Lost, Overhead, Warning};
+use perfx_results::model::{Lost, Overhead, Warning, WarningList};
 
-use super::{Facts, Findings};
+use super::inputs::{FunctionInputs, TraceInputs};
 use crate::cpython::selection::Choice;
 use crate::trace::engines::Engine;
-use crate::trace::pipeline::compilers;
+use crate::trace::pipeline::symbolize::compile_functions;
 
-/// The share of a duration from which perfx's own effect on it earns a warning.
-const NOTABLE_INFLATION: f64 = 0.02;
-/// Fewer samples than this are chance.
-const LEAST_SAMPLES: u64 = 3;
+/// The copy penalty earns a warning if it may be this share of a function's wall time.
+const NOTABLE_COPY_SHARE: f64 = 0.02;
+/// Fewer samples in bulk copies than this can be chance.
+const MIN_COPY_SAMPLES: u64 = 3;
 
-impl Findings<'_> {
-    pub(super) fn warnings(&self, functions: &[Facts], overhead: &Overhead, lost: &Lost) -> Vec<Warning> {
-        let tally = &self.summary.tally;
-        let named = |applies: &dyn Fn(&Facts) -> bool| {
-            let names: Vec<String> = functions
-                .iter()
-                .filter(|facts| applies(facts))
-                .map(|facts| facts.entry.name.clone())
-                .collect();
-            Some(names).filter(|names| !names.is_empty())
-        };
-        let is_silent = |facts: &Facts| facts.aggregate.all.calls + facts.history.open_call_count == 0;
-        // That some of a pattern's matches never run is no news.
-        let is_surprising = |facts: &Facts| {
-            functions.iter().filter(|other| other.entry.choice == facts.entry.choice).all(is_silent)
-        };
-        let cost_per_call_ns = overhead.cost_per_call_ns;
-        let is_short = |facts: &Facts| {
-            facts.aggregate.all.wall.percentile(0.5).is_some_and(|median| median < 2 * cost_per_call_ns)
-        };
-        let heap_frames = self.engine == Engine::Watch
+pub fn all(
+    trace: &TraceInputs,
+    functions: &[FunctionInputs],
+    overhead: &Overhead,
+    lost: &Lost,
+) -> WarningList {
+    let mut warnings: WarningList = trace.summary.warnings.iter().cloned().collect();
+    warnings.extend(about_frameworks(trace, functions));
+    warnings.extend(about_missed_calls(trace, functions, lost));
+    warnings.extend(about_limits(trace));
+    warnings.extend(about_single_functions(functions, overhead.cost_per_call_ns));
+    warnings.extend(about_unexplained_calls(trace, functions));
+    warnings.extend(functions.iter().filter_map(|function| copy_penalty(trace, function)));
+    warnings
+}
+
+fn about_frameworks(trace: &TraceInputs, functions: &[FunctionInputs]) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    if trace.registry.torch_has_compiled == Some(true)
+        || functions
+            .iter()
+            .any(|function| function.stats.explained.compiler == Some(compile_functions::TORCH))
+    {
+        warnings.push(Warning::TorchCompiled);
+    }
+    let calls = functions.iter().map(|function| function.stats.explained.calls_without_gpu_metrics()).sum();
+    if calls > 0 {
+        warnings.push(Warning::GpuFiguresMissing { calls });
+    }
+    warnings
+}
+
+fn about_missed_calls(trace: &TraceInputs, functions: &[FunctionInputs], lost: &Lost) -> Vec<Warning> {
+    let tally = &trace.summary.tally;
+    let mut warnings = Vec::new();
+    if tally.guard_gaps > 0 {
+        let coverage = tally.armed.cpu_coverage();
+        warnings.push(Warning::Censored { coverage, longest_window_ns: tally.longest_window_ns });
+    }
+    // A gap that the overhead guard did not make is a time in which perfx was stopped.
+    if tally.gaps > tally.guard_gaps {
+        warnings.push(Warning::Stopped);
+    }
+    if lost.end_not_seen > 0 {
+        let heap_frames = trace.engine == Engine::Watch
             && tally.python.is_some_and(|version| version.minor < 11)
-            && !functions.iter().any(|facts| matches!(facts.entry.choice, Choice::Native(_)));
-        let off_tree = self.collector.aggregates.off_tree;
-        let lack_driver = functions.iter().map(|facts| facts.aggregate.explained.lack_gpu_figures()).sum();
-        let has_compiled = self.registry.torch_has_compiled == Some(true)
-            || functions.iter().any(|facts| facts.aggregate.explained.compiler == Some(compilers::TORCH));
-        let general = [
-            has_compiled.then_some(Warning::TorchCompiled),
-            (lack_driver > 0).then_some(Warning::GpuFiguresMissing { calls: lack_driver }),
-            (tally.guard_gaps > 0).then(|| Warning::Censored {
-                coverage: tally.armed.cpu_coverage(),
-                longest_window_ns: tally.longest_window_ns,
-            }),
-            (tally.gaps > tally.guard_gaps).then_some(Warning::Stopped),
-            (lost.end_not_seen > 0).then_some(Warning::EndsNotSeen { calls: lost.end_not_seen, heap_frames }),
-            (lost.ring_buffer_full > 0).then_some(Warning::FellBehind { calls: lost.ring_buffer_full }),
-            (lost.table_full > 0).then_some(Warning::TableFull),
-            (lost.unexpected_state + lost.unhandled_hits > 0).then_some(Warning::HitsUnaccounted),
-            (tally.missed_processes > 0).then_some(Warning::MissedProcesses(tally.missed_processes)),
-            self.collector
-                .by_test
-                .as_ref()
-                .is_some_and(|by_test| by_test.has_overflowed)
-                .then_some(Warning::TooManyTests),
-            self.registry.has_overflowed.then_some(Warning::TooManyFunctions),
-            (off_tree > 0).then_some(Warning::TreeTruncated { calls: off_tree }),
-            named(&|facts| facts.history.was_replaced).map(Warning::CodeReplaced),
-            named(&|facts| facts.history.was_blind && !facts.history.was_replaced).map(Warning::ArmedLate),
-            named(&|facts| is_silent(facts) && facts.history.gaps == 0 && is_surprising(facts))
-                .map(Warning::NoCalls),
-            named(&is_short).map(|functions| Warning::ProbeDominates { functions, cost_per_call_ns }),
-        ];
-        let copies = functions.iter().filter_map(|facts| self.copy_penalty(facts));
-        let mut warnings = self.summary.warnings.clone();
-        warnings.extend(general.into_iter().flatten());
-        warnings.extend(self.unexplained(functions));
-        warnings.extend(copies);
-        warnings
+            && !functions.iter().any(|function| matches!(function.entry.choice, Choice::Native(_)));
+        warnings.push(Warning::EndsNotSeen { calls: lost.end_not_seen, heap_frames });
     }
+    if lost.ring_buffer_full > 0 {
+        warnings.push(Warning::FellBehind { calls: lost.ring_buffer_full });
+    }
+    if lost.table_full > 0 {
+        warnings.push(Warning::TableFull);
+    }
+    if lost.unexpected_state + lost.unhandled_hits > 0 {
+        warnings.push(Warning::HitsUnaccounted);
+    }
+    if tally.missed_processes > 0 {
+        warnings.push(Warning::MissedProcesses(tally.missed_processes));
+    }
+    warnings
+}
 
-    /// One warning for each reason for which calls are not explained.
-    fn unexplained(&self, functions: &[Facts]) -> impl Iterator<Item = Warning> {
-        // The agent cannot tell whether a process had greenlet once the process has exited.
-        let has_greenlets = self.summary.warnings.contains(&Warning::Greenlets);
-        let mut totals: BTreeMap<Omission, u64> = BTreeMap::new();
-        for (&reason, calls) in functions.iter().flat_map(|facts| &facts.aggregate.explained.omitted_calls) {
-            let reason =
-                if reason == Omission::Unknown && has_greenlets { Omission::Greenlets } else { reason };
-            *totals.entry(reason).or_default() += calls;
+fn about_limits(trace: &TraceInputs) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    if trace.collector.by_test.as_ref().is_some_and(|by_test| by_test.has_overflowed) {
+        warnings.push(Warning::TooManyTests);
+    }
+    if trace.registry.has_overflowed {
+        warnings.push(Warning::TooManyFunctions);
+    }
+    let calls = trace.collector.aggregates.off_tree;
+    if calls > 0 {
+        warnings.push(Warning::TreeTruncated { calls });
+    }
+    warnings
+}
+
+/// Each of these warnings names all the functions that it applies to.
+fn about_single_functions(functions: &[FunctionInputs], cost_per_call_ns: u64) -> Vec<Warning> {
+    // It is no surprise that some matches of a pattern never run, so only a pattern without any call counts.
+    let is_pattern_uncalled =
+        |choice| !functions.iter().any(|function| function.entry.choice == choice && function.was_called());
+    let mut replaced = Vec::new();
+    let mut armed_late = Vec::new();
+    let mut uncalled = Vec::new();
+    let mut too_short = Vec::new();
+    for function @ FunctionInputs { entry, stats, history, .. } in functions {
+        if history.was_replaced {
+            replaced.push(entry.name.clone());
+        } else if history.was_blind {
+            armed_late.push(entry.name.clone());
         }
-        totals.into_iter().map(|(reason, calls)| Warning::Unexplained { calls, reason })
+        if !function.was_called() && history.gaps == 0 && is_pattern_uncalled(entry.choice) {
+            uncalled.push(entry.name.clone());
+        }
+        if stats.all.wall.percentile(0.5).is_some_and(|median| median < 2 * cost_per_call_ns) {
+            too_short.push(entry.name.clone());
+        }
     }
+    let mut warnings = Vec::new();
+    if !replaced.is_empty() {
+        warnings.push(Warning::CodeReplaced(replaced));
+    }
+    if !armed_late.is_empty() {
+        warnings.push(Warning::ArmedLate(armed_late));
+    }
+    if !uncalled.is_empty() {
+        warnings.push(Warning::NoCalls(uncalled));
+    }
+    if !too_short.is_empty() {
+        warnings.push(Warning::ProbeDominates { functions: too_short, cost_per_call_ns });
+    }
+    warnings
+}
 
-    fn copy_penalty(&self, facts: &Facts) -> Option<Warning> {
-        let (samples, prices) = (facts.aggregate.copy_samples, &self.summary.prices);
-        let (factor, wall) = (prices.watchpoints?.copy_factor, facts.aggregate.all.wall.summary()?);
-        let share = (samples as f64 * prices.copy_sample_ns() / wall.total.max(1) as f64).min(1.0);
-        let is_notable = samples >= LEAST_SAMPLES && share >= NOTABLE_INFLATION;
-        is_notable.then(|| Warning::CopyPenalty {
-            function: facts.entry.name.clone(),
-            share,
-            samples,
-            factor,
-        })
+/// Returns one warning for each reason why calls lack their details.
+fn about_unexplained_calls(trace: &TraceInputs, functions: &[FunctionInputs]) -> Vec<Warning> {
+    // Once a process has exited, the pipeline cannot tell whether it had greenlet. The session still knows.
+    let has_greenlets = trace.summary.warnings.contains(&Warning::Greenlets);
+    let mut totals: BTreeMap<Omission, u64> = BTreeMap::new();
+    for (&reason, calls) in functions.iter().flat_map(|function| &function.stats.explained.omitted_calls) {
+        let reason = if reason == Omission::Unknown && has_greenlets { Omission::Greenlets } else { reason };
+        *totals.entry(reason).or_default() += calls;
     }
+    totals.into_iter().map(|(reason, calls)| Warning::DetailsMissing { calls, reason }).collect()
+}
+
+fn copy_penalty(trace: &TraceInputs, function: &FunctionInputs) -> Option<Warning> {
+    let prices = &trace.summary.prices;
+    let factor = prices.watchpoints?.copy_factor;
+    let wall = function.stats.all.wall.summary()?;
+    let samples = function.stats.copy_samples;
+    let share = (samples as f64 * prices.copy_sample_ns() / wall.total.max(1) as f64).min(1.0);
+    if samples < MIN_COPY_SAMPLES || share < NOTABLE_COPY_SHARE {
+        return None;
+    }
+    Some(Warning::CopyPenalty { function: function.entry.name.clone(), share, samples, factor })
 }

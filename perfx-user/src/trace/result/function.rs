@@ -1,0 +1,169 @@
+//! Builds the result for one traced function.
+
+use std::collections::BTreeSet;
+
+use perfx_results::analysis::bottleneck;
+use perfx_results::model::explanation::{Omission, ProcessFigures};
+use perfx_results::model::timeline::Period;
+use perfx_results::model::{Censoring, FunctionResult, Measured, Metrics, OpenCall, ProcessRow};
+
+use super::explanation::explain;
+use super::inputs::{FunctionInputs, TraceInputs};
+use crate::cpython::Kind;
+use crate::cpython::selection::Choice;
+use crate::trace::engines::Engine;
+use crate::trace::pipeline::aggregate::{CallStats, FUNCTIONS_OVER_TIME, NO_CALLS, runs_on_event_loop};
+use crate::trace::session::stats::{History, InFlight};
+
+/// The limit on the rows for processes in which no call was seen.
+const MAX_ROWS_WITHOUT_CALLS: usize = 64;
+
+pub fn result(
+    trace: &TraceInputs,
+    function: &FunctionInputs,
+    processes: &[ProcessFigures],
+) -> FunctionResult {
+    let FunctionInputs { id, entry, stats, history } = *function;
+    let kind = match entry.choice {
+        Choice::Function(_) => entry.kind.map_or("function", Kind::name),
+        Choice::Block(_) => "block",
+        Choice::Native(_) => "native",
+    };
+    let why_unexplained = why_unexplained(trace, function);
+    let (bottleneck, explanation) = explain(trace, function, processes).unzip();
+    let exposure = trace.summary.tally.unseen.added_to(history.exposure, function.was_called());
+    FunctionResult {
+        name: entry.name.clone(),
+        file: entry.file.clone(),
+        line: entry.line,
+        code_digest: entry.digest.map(|digest| format!("{digest:08x}")),
+        kind: kind.into(),
+        notes: entry.notes.clone(),
+        engine: engine(trace, function).name().into(),
+        calls: stats.all.calls,
+        errors: stats.all.errors,
+        recursive_calls: stats.recursive_calls,
+        open_call_count: history.open_call_count,
+        open_calls: history.open_calls.iter().map(open_call).collect(),
+        coverage: exposure.coverage(),
+        cpu_coverage: Measured::Value(exposure.cpu_coverage()),
+        censored: censoring(history),
+        metrics: metrics(trace, function),
+        bottleneck: bottleneck.unwrap_or_else(|| {
+            bottleneck::unknown(format!("where a call's time goes, since {why_unexplained}"))
+        }),
+        explanation: Measured::or_because(explanation, why_unexplained),
+        slowest_calls: stats.slowest.clone(),
+        over_time: over_time(trace, function),
+        processes: process_rows(function),
+        tests: trace.collector.by_test.as_ref().map(|by_test| by_test.rows(id)).unwrap_or_default(),
+    }
+}
+
+/// A native function is traced by uprobes, whichever engine traces the Python ones.
+fn engine(trace: &TraceInputs, function: &FunctionInputs) -> Engine {
+    if matches!(function.entry.choice, Choice::Native(_)) { Engine::Uprobe } else { trace.engine }
+}
+
+fn can_be_suspended(function: &FunctionInputs) -> bool {
+    matches!(function.entry.kind, Some(Kind::Generator | Kind::Coroutine | Kind::AsyncGenerator))
+}
+
+/// The reason to give if no call's wall time could be split into CPU time and waiting.
+fn why_no_split(trace: &TraceInputs, function: &FunctionInputs) -> &'static str {
+    if can_be_suspended(function) && engine(trace, function) == Engine::Watch {
+        "the watch engine does not see a coroutine's steps; --engine hook does"
+    } else if function.stats.explained.main_omission() == Some(Omission::Greenlets) {
+        Omission::Greenlets.reason()
+    } else {
+        "scheduler events were missed during every call"
+    }
+}
+
+/// The reason to give if no call has its waits, lines and other details.
+fn why_unexplained(trace: &TraceInputs, function: &FunctionInputs) -> &'static str {
+    let stats = function.stats;
+    if let Err(reason) = trace.collector.meter.reach.explanations {
+        reason
+    } else if stats.all.calls == 0 {
+        NO_CALLS
+    } else if stats.recursive_calls == stats.all.calls {
+        "the outermost call has not ended"
+    } else if let Some(omission) = stats.explained.main_omission() {
+        omission.reason()
+    } else {
+        why_no_split(trace, function)
+    }
+}
+
+/// The reason to give if no call has GPU metrics.
+fn why_no_gpu_metrics<'a>(trace: &TraceInputs<'a>) -> &'a str {
+    let drivers = &trace.registry.drivers;
+    match drivers.obstacle.as_deref() {
+        Some(obstacle) => obstacle,
+        None if drivers.is_empty() => "no CUDA or HIP library was loaded",
+        None => "no call was made while a GPU's driver was loaded and probed",
+    }
+}
+
+fn metrics(trace: &TraceInputs, function: &FunctionInputs) -> Metrics {
+    let usage = function.stats.explained.distributions.to_usage(
+        &trace.collector.meter,
+        runs_on_event_loop(function.entry.kind),
+        why_unexplained(trace, function),
+        why_no_gpu_metrics(trace),
+    );
+    function.stats.metrics(can_be_suspended(function), why_no_split(trace, function), usage)
+}
+
+fn open_call(call: &InFlight) -> OpenCall {
+    OpenCall {
+        pid: call.pid.into(),
+        thread: call.thread,
+        age_ns: call.age_ns,
+        age_is_lower_bound: call.is_lower_bound,
+    }
+}
+
+fn censoring(history: &History) -> Option<Censoring> {
+    (history.gaps > 0).then_some(Censoring {
+        longest_window_ns: history.longest_window_ns,
+        cut_calls: history.cut_calls,
+        longest_cut_ns: history.longest_cut_ns,
+    })
+}
+
+fn over_time(trace: &TraceInputs, function: &FunctionInputs) -> Measured<Vec<Period>> {
+    match &function.stats.periods {
+        Some(periods) => Measured::Value(periods.summary(&trace.summary.span())),
+        None if function.stats.all.calls == 0 => Measured::unavailable(NO_CALLS),
+        None => Measured::unavailable(&format!(
+            "only the first {FUNCTIONS_OVER_TIME} functions to be called are followed over time"
+        )),
+    }
+}
+
+/// Makes a row for each process that called the function, and for each that may have called it unseen.
+fn process_rows(FunctionInputs { stats, history, .. }: &FunctionInputs) -> Vec<ProcessRow> {
+    let mut pids: BTreeSet<_> = stats.by_process.keys().copied().collect();
+    // Once some processes share the row without a pid, one that has no row of its own may be among them.
+    if !pids.contains(&None) {
+        let partly_seen = history.by_process.iter().filter(|(_, exposure)| exposure.coverage() < 1.0);
+        let without_calls =
+            partly_seen.map(|(&pid, _)| Some(pid)).filter(|pid| !stats.by_process.contains_key(pid));
+        pids.extend(without_calls.take(MAX_ROWS_WITHOUT_CALLS));
+    }
+    let no_calls = CallStats::default();
+    let row = |pid: Option<_>| {
+        let calls = stats.by_process.get(&pid).unwrap_or(&no_calls);
+        let exposure = pid.and_then(|pid| history.by_process.get(&pid));
+        ProcessRow {
+            pid: pid.map(Into::into),
+            calls: calls.calls,
+            errors: calls.errors,
+            coverage: exposure.map(|exposure| exposure.coverage()),
+            wall_ns: Measured::or_because(calls.wall.summary(), NO_CALLS),
+        }
+    };
+    pids.into_iter().map(row).collect()
+}

@@ -1,0 +1,38 @@
+//! What a finished trace has gathered, from which its result is built.
+
+use perfx_results::model::device::Device;
+
+use crate::trace::engines::Engine;
+use crate::trace::pipeline::Collector;
+use crate::trace::pipeline::aggregate::FunctionStats;
+use crate::trace::registry::{Contents, Entry};
+use crate::trace::session::stats::{History, Summary};
+
+/// All that is known when a trace ends.
+pub struct TraceInputs<'a> {
+    pub engine: Engine,
+    /// The functions that the selectors matched.
+    pub registry: &'a Contents,
+    /// The statistics of the calls.
+    pub collector: &'a Collector,
+    /// What the session knows: the coverage, the losses, the cost and the warnings.
+    pub summary: &'a Summary,
+    /// The overhead guard's limit as a share of one CPU, unless the guard was off.
+    pub budget: Option<f64>,
+    pub devices: &'a [Device],
+}
+
+/// All that is known of one function when a trace ends.
+pub struct FunctionInputs<'a> {
+    /// The function's index in the registry, which is also its id in the kernel's records.
+    pub id: u16,
+    pub entry: &'a Entry,
+    pub stats: &'a FunctionStats,
+    pub history: &'a History,
+}
+
+impl FunctionInputs<'_> {
+    pub fn was_called(&self) -> bool {
+        self.stats.all.calls > 0 || self.history.open_call_count > 0
+    }
+}
