@@ -41,7 +41,7 @@ pub enum Warning {
     TreeTruncated { calls: u64 },
     /// Some calls were timed, but have no waits or lines.
     #[strum(serialize = "details_missing")]
-    Unexplained { calls: u64, reason: Omission },
+    DetailsMissing { calls: u64, reason: Omission },
     /// A process could not be probed, or only in part.
     #[strum(serialize = "process_not_traced")]
     NotProbed { pid: Pid, cause: String, fix: String },
@@ -238,5 +238,25 @@ impl Warning {
     /// The warning's entry in `warning_codes`.
     pub fn code(&self) -> &'static str {
         self.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantNames;
+
+    use super::*;
+
+    #[test]
+    fn the_troubleshooting_page_has_one_row_for_each_code() {
+        let page = include_str!("../../../../docs/how-to/troubleshooting.md");
+        let (_, tables) = page.split_once("\n## Warnings\n").unwrap();
+        let mut documented: Vec<&str> =
+            tables.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once('`')?.0)).collect();
+        let mut codes = [Warning::VARIANTS, &["unknown"]].concat();
+        documented.sort_unstable();
+        codes.sort_unstable();
+        assert_eq!(documented, codes);
+        assert!(codes.windows(2).all(|pair| pair[0] != pair[1]), "two warnings share a code");
     }
 }

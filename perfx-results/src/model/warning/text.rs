@@ -102,7 +102,7 @@ impl Warning {
                 count(*calls, "call")
             ),
             Self::FellBehind { calls } => format!("perfx fell behind and lost {}. {CATCH_UP}", count(*calls, "call")),
-            Self::Unexplained { calls, reason } => format!(
+            Self::DetailsMissing { calls, reason } => format!(
                 "the waits, lines and other details lack {}, since {}. Long calls are left out more often than short ones. {}",
                 count(*calls, "call"),
                 reason.cause(),
