@@ -1,3 +1,20 @@
 //! Everything that depends on the processor's architecture.
+//!
+//! The rest of the crate uses only the names that are re-exported here, so another architecture needs
+//! only a sibling of `x86_64` that defines the same names. This module uses no other part of the crate.
 
-pub mod x86_64;
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("perfx runs on x86-64 Linux only");
+
+mod instruction;
+pub mod x86_64; // TEMPORARY: to be private
+
+pub use self::instruction::{Flow, Instruction};
+#[allow(unused_imports)] // TEMPORARY
+pub use self::x86_64::NAME;
+pub use self::x86_64::calibration::{bulk_copy, emulated_function, stepped_function};
+pub use self::x86_64::decode::{PLT_STUB_BYTES, decode, plt_stub_end};
+pub use self::x86_64::elf::{ELF_MACHINE, R_GLOB_DAT, R_IRELATIVE, R_JUMP_SLOT};
+pub use self::x86_64::registers::Registers;
+pub use self::x86_64::syscalls::{BLOCKING_SYSCALLS, HELPER_SYSCALLS, SECCOMP_ARCH, SYS_URETPROBE};
+pub use self::x86_64::{PAGE_BYTES, THREAD_POINTER_FIELD, startup_stub, trampoline};

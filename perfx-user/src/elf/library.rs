@@ -8,35 +8,46 @@ use std::os::unix::fs::FileExt;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, ReadCache, SymbolIndex, elf};
 
-/// Of all the tables together, since any number of them can be read.
+use crate::arch;
+
+/// The limit is on all of a file's tables together, since a file can have any number of them.
 const MAX_TABLE_BYTES: u64 = 512 << 20;
-/// Every symbol can point into one endless name.
+/// Without this limit, every symbol could point into one huge name, and make a scan quadratic.
 const MAX_NAME_BYTES: usize = 4096;
 const MAX_NOTES: usize = 65_536;
+/// The limit on the number of sections, and on that of segments.
+const MAX_HEADERS: usize = 1 << 16;
 
+/// An ELF file. Its addresses are those that it was linked with, not those in any process.
 pub struct Library {
     pub file: File,
-    /// The addresses of each segment as linked, and where it starts in the file.
-    segments: Vec<(Range<u64>, u64)>,
-    /// The index of `.eh_frame`, which gives the bounds of functions in a stripped file too.
+    segments: Vec<Segment>,
+    /// The address of `.eh_frame_hdr`, which gives the bounds of functions even in a stripped file.
     unwind_index: Option<u64>,
 }
 
+/// A part of the file that is loaded into memory.
+struct Segment {
+    addresses: Range<u64>,
+    file_offset: u64,
+}
+
+/// A function that the file defines.
 pub struct Symbol {
     pub range: Range<u64>,
-    /// It only picks the real function, when the library is loaded.
+    /// Whether this is an IFUNC resolver, which only picks the real function when the library is loaded.
     pub is_resolver: bool,
 }
 
 /// What the dynamic linker writes into a slot of the GOT.
 pub struct Binding {
-    /// Empty if one of the library's own resolvers picks the function.
+    /// The symbol's name. It is empty if one of the library's own resolvers picks the function.
     pub name: String,
-    /// The program runs even if no library defines the name.
+    /// Whether the program runs even if no library defines the name.
     pub is_weak: bool,
 }
 
-/// A `.note.stapsdt` entry, in file offsets.
+/// A USDT probe from `.note.stapsdt`. Both of its numbers are file offsets.
 pub struct Marker {
     pub name: String,
     pub offset: u64,
@@ -51,15 +62,17 @@ fn name_at(names: &[u8], offset: u32) -> Option<&str> {
 }
 
 impl Library {
+    /// Returns `None` unless `file` is an ELF file for this architecture, within the limits above.
     pub fn read(file: File) -> Option<Self> {
         let mut library = Self { file, segments: Vec::new(), unwind_index: None };
         let headers = library.parsed(|parsed| Some(parsed.elf_program_headers().to_vec()))?;
         for header in headers {
             let start = header.p_vaddr(LE);
             match header.p_type(LE) {
-                elf::PT_LOAD => library
-                    .segments
-                    .push((start..start.checked_add(header.p_filesz(LE))?, header.p_offset(LE))),
+                elf::PT_LOAD => library.segments.push(Segment {
+                    addresses: start..start.checked_add(header.p_filesz(LE))?,
+                    file_offset: header.p_offset(LE),
+                }),
                 elf::PT_GNU_EH_FRAME => library.unwind_index = Some(start),
                 _ => {}
             }
@@ -67,11 +80,12 @@ impl Library {
         Some(library)
     }
 
+    /// Parses the file afresh and passes it to `read`, so that none of its tables stays in memory.
     fn parsed<T>(&self, read: impl FnOnce(&Parsed) -> Option<T>) -> Option<T> {
         let cache = ReadCache::new(&self.file);
         let header = elf::FileHeader64::<LE>::parse(&cache).ok()?;
-        if header.e_machine(LE) != elf::EM_X86_64
-            || header.shnum(LE, &cache).ok()?.max(header.phnum(LE, &cache).ok()?) > 1 << 16
+        if header.e_machine(LE) != arch::ELF_MACHINE
+            || header.shnum(LE, &cache).ok()?.max(header.phnum(LE, &cache).ok()?) > MAX_HEADERS
         {
             return None;
         }
@@ -84,47 +98,61 @@ impl Library {
         read(&ElfFile64::parse(&cache).ok()?)
     }
 
+    /// Converts an address to an offset in the file.
     pub fn offset_of(&self, address: u64) -> Option<u64> {
-        let (range, offset) = self.segments.iter().find(|(range, _)| range.contains(&address))?;
-        offset.checked_add(address - range.start)
+        let segment = self.segments.iter().find(|segment| segment.addresses.contains(&address))?;
+        segment.file_offset.checked_add(address - segment.addresses.start)
     }
 
+    /// Converts an offset in the file to an address.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        self.segments.iter().find_map(|(range, start)| {
-            Some(range.start.checked_add(offset.checked_sub(*start)?)?)
-                .filter(|address| range.contains(address))
+        self.segments.iter().find_map(|segment| {
+            let address = segment.addresses.start.checked_add(offset.checked_sub(segment.file_offset)?)?;
+            segment.addresses.contains(&address).then_some(address)
         })
     }
 
-    /// The caller bounds the length.
+    /// Reads the bytes at these addresses. The caller must bound the length.
     pub fn bytes(&self, range: &Range<u64>) -> Option<Vec<u8>> {
         let mut bytes = vec![0; range.end.checked_sub(range.start)? as usize];
-        self.file.read_exact_at(&mut bytes, self.offset_of(range.start)?).ok().map(|()| bytes)
+        self.file.read_exact_at(&mut bytes, self.offset_of(range.start)?).ok()?;
+        Some(bytes)
     }
 
-    fn int(&self, address: u64) -> Option<i64> {
-        Some(i32::from_le_bytes(*self.bytes(&(address..address.checked_add(4)?))?.first_chunk()?).into())
+    fn read_i32(&self, address: u64) -> Option<i64> {
+        let bytes = self.bytes(&(address..address.checked_add(4)?))?;
+        Some(i32::from_le_bytes(*bytes.first_chunk()?).into())
     }
 
-    /// The function, or the split-off part of one, that `address` lies in.
+    /// Returns the bounds of the function that `address` lies in, or of its cold part if it lies there.
     pub fn bounds(&self, address: u64) -> Option<Range<u64>> {
-        /// Version 1, and the encodings that every linker uses: four bytes, relative.
+        /// This header says version 1, with the encodings that every linker uses: four bytes, relative.
         const USUAL_HEADER: i64 = 0x3b03_1b01;
-        let index = self.unwind_index.filter(|&index| self.int(index) == Some(USUAL_HEADER))?;
+        let index = self.unwind_index.filter(|&index| self.read_i32(index) == Some(USUAL_HEADER))?;
+        // The index is a sorted table. Each row points to a function's start and to its FDE.
         let pointer = |row: u64, column: u64| {
-            Some(index.wrapping_add_signed(self.int(index.wrapping_add(12 + 8 * row + 4 * column))?))
+            Some(index.wrapping_add_signed(self.read_i32(index.wrapping_add(12 + 8 * row + 4 * column))?))
         };
-        let (mut low, mut high) = (0, u64::try_from(self.int(index.wrapping_add(8))?).ok()?);
+        let mut low = 0;
+        let mut high = u64::try_from(self.read_i32(index.wrapping_add(8))?).ok()?;
         while high - low > 1 {
             let middle = low.midpoint(high);
-            *(if pointer(middle, 0)? <= address { &mut low } else { &mut high }) = middle;
+            if pointer(middle, 0)? <= address {
+                low = middle;
+            } else {
+                high = middle;
+            }
         }
-        let (start, field) = (pointer(low, 0)?, pointer(low, 1)?.wrapping_add(8));
-        let range = start..start.wrapping_add_signed(self.int(field.wrapping_add(4))?);
-        (field.wrapping_add_signed(self.int(field)?) == start && range.contains(&address)).then_some(range)
+        let start = pointer(low, 0)?;
+        // Eight bytes into the FDE comes the function's start, relative to that field, and then its length.
+        let start_field = pointer(low, 1)?.wrapping_add(8);
+        let range = start..start.wrapping_add_signed(self.read_i32(start_field.wrapping_add(4))?);
+        let is_consistent = start_field.wrapping_add_signed(self.read_i32(start_field)?) == start;
+        (is_consistent && range.contains(&address)).then_some(range)
     }
 
-    /// Shows `visit` each symbol's name and, for a function defined here, the symbol.
+    /// Calls `visit` with the name of each symbol. For a function that this file defines, `visit` also
+    /// gets a closure that describes the function.
     pub fn each_symbol(&self, mut visit: impl FnMut(&str, Option<&dyn Fn() -> Symbol>)) {
         self.parsed(|parsed| {
             let versions = parsed.elf_section_table().versions(LE, parsed.data()).ok().flatten();
@@ -134,13 +162,14 @@ impl Library {
                 // Older versions of a symbol are kept only for programs that were linked long ago.
                 let is_current =
                     |index| versions.as_ref().is_none_or(|all| !all.version_index(LE, index).is_hidden());
-                // In one read: the cache would keep each name apart.
+                // All the names are read at once, since the cache would otherwise hold a block for each.
                 let names =
                     parsed.section_by_index(table.string_section()).and_then(|section| section.data());
                 let names = names.unwrap_or_default();
                 for (_, raw) in table.enumerate().filter(|(index, _)| is_current(*index)) {
                     let Some(name) = name_at(names, raw.st_name.get(LE)) else { continue };
-                    let (start, kind) = (raw.st_value.get(LE), raw.st_type());
+                    let start = raw.st_value.get(LE);
+                    let kind = raw.st_type();
                     let describe = || Symbol {
                         range: start..start.saturating_add(raw.st_size.get(LE)),
                         is_resolver: kind == elf::STT_GNU_IFUNC,
@@ -154,7 +183,7 @@ impl Library {
         });
     }
 
-    /// `None` unless the dynamic linker fills `slot`, once, with the address of a function.
+    /// Returns what `slot` is bound to, if the dynamic linker fills it, once, with a function's address.
     pub fn binding(&self, slot: u64) -> Option<Binding> {
         self.parsed(|parsed| {
             let tables = parsed.elf_section_table().iter();
@@ -162,8 +191,8 @@ impl Library {
                 tables.filter_map(|table| table.rela(LE, parsed.data()).ok()?).flat_map(|(table, _)| table);
             let relocation = relocations.find(|relocation| relocation.r_offset.get(LE) == slot)?;
             match relocation.r_type(LE, false) {
-                elf::R_X86_64_IRELATIVE => Some(Binding { name: String::new(), is_weak: false }),
-                elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
+                arch::R_IRELATIVE => Some(Binding { name: String::new(), is_weak: false }),
+                arch::R_JUMP_SLOT | arch::R_GLOB_DAT => {
                     let table = parsed.elf_dynamic_symbol_table();
                     let symbol = table.symbol(SymbolIndex(relocation.r_sym(LE, false) as usize)).ok()?;
                     let names = parsed.section_by_index(table.string_section()).ok()?.data().ok()?;
@@ -175,7 +204,7 @@ impl Library {
         })
     }
 
-    /// The USDT probes of one provider.
+    /// Returns the USDT probes of one provider.
     pub fn markers(&self, provider: &str) -> Vec<Marker> {
         let read = |parsed: &Parsed| {
             let section = parsed.section_by_name(".note.stapsdt")?;
@@ -186,11 +215,14 @@ impl Library {
         self.parsed(read).unwrap_or_default()
     }
 
-    /// Three addresses (the probe, a base that only prelinking moves, the semaphore), then texts.
+    /// Parses one note. It has three addresses: the probe, a base that only prelinking moves, and the
+    /// semaphore. The provider and the probe's name follow, each with a NUL.
     fn marker(&self, note: &[u8], provider: &str) -> Option<Marker> {
         let address = |index: usize| Some(u64::from_le_bytes(*note.get(8 * index..)?.first_chunk()?));
         let mut texts = note.get(24..)?.split(|&byte| byte == 0);
-        texts.next().filter(|&found| found == provider.as_bytes())?;
+        if texts.next()? != provider.as_bytes() {
+            return None;
+        }
         Some(Marker {
             name: String::from_utf8_lossy(texts.next()?).into_owned(),
             offset: self.offset_of(address(0)?)?,

@@ -1,4 +1,5 @@
 //! Reads executables and libraries, from their files or from the memory of a process.
 
+pub mod exits;
 pub mod library;
 pub mod symbols;

@@ -5,64 +5,76 @@ use std::io;
 
 use bytemuck::Pod;
 
-use super::Pid;
+use super::pid::Pid;
+use crate::arch::PAGE_BYTES;
+use crate::sys::remote_memory;
 
-/// The allowance of reads bounds what is smaller.
-const SMALL_BYTES: usize = 256;
-const MAX_LARGE_BYTES: usize = 64 << 20;
-/// A cache line divides a page, so it is mapped whole or not at all.
+/// This much of each copy is not counted, since the budget of reads already bounds such small copies.
+const UNCOUNTED_COPY_BYTES: usize = 256;
+/// A job ends once the copies that it has kept add up to this.
+const MAX_COPIED_BYTES: usize = 64 << 20;
+/// The size of a cache line divides that of a page, so a line is mapped whole or not at all.
 const LINE_BYTES: usize = 512;
 const CACHE_LINES: usize = 4_096;
-/// So many reads from the cache count as one read.
+/// This many hits in the cache count as one read.
 const HITS_PER_READ: u64 = 8;
+/// A long read counts once more for each multiple of this.
+const BYTES_PER_READ: u64 = 4096;
 
-/// The reads of one job. Limits on single loops multiply when the loops nest, so the whole
-/// job has an allowance too.
+/// Reads a process's memory for one job, such as a search, within a budget of reads.
+///
+/// The target's data can be corrupt or hostile. Limits on single loops multiply when the loops nest, so
+/// the whole job needs a limit too.
 pub struct Memory {
     pid: Pid,
     reads_left: Cell<u64>,
-    large_bytes: Cell<usize>,
-    /// It is direct-mapped, and empty if the job has no cache.
-    cache: RefCell<Vec<Option<Box<Line>>>>,
+    copied_bytes: Cell<usize>,
+    /// The cache is direct-mapped. The vector is empty if the job has no cache.
+    cache: RefCell<Vec<Option<Box<CacheLine>>>>,
     cache_hits: Cell<u64>,
 }
 
 #[derive(Clone)]
-struct Line {
+struct CacheLine {
     address: u64,
     bytes: [u8; LINE_BYTES],
 }
 
 impl Memory {
-    /// A read counts once, and once more for each 4 KiB.
+    /// Makes a reader that fails once it has used up a budget of `reads`.
     pub fn new(pid: Pid, reads: u64) -> Self {
         Self {
             pid,
             reads_left: Cell::new(reads),
-            large_bytes: Cell::new(0),
+            copied_bytes: Cell::new(0),
             cache: RefCell::default(),
             cache_hits: Cell::new(0),
         }
     }
 
-    /// For a search that comes to the same objects again and again, and need not see them change.
+    /// Makes a reader with a cache, for a search that visits the same objects often and need not see
+    /// them change.
     pub fn cached(pid: Pid, reads: u64) -> Self {
         Self { cache: RefCell::new(vec![None; CACHE_LINES]), ..Self::new(pid, reads) }
     }
 
+    /// Returns whether the budget is used up, after which every read fails.
     pub fn is_exhausted(&self) -> bool {
         self.reads_left.get() == 0
     }
 
-    /// Counts a copy that the job may keep, and ends the job past a limit. Objects can share
-    /// one long name or table, so a small target could otherwise fill perfx's memory.
-    pub fn keep(&self, bytes: usize) {
-        self.large_bytes.update(|total| total + bytes.saturating_sub(SMALL_BYTES));
-        if self.large_bytes.get() > MAX_LARGE_BYTES {
+    /// Counts a copy that the job may keep, and exhausts the budget once there are too many. Many objects
+    /// can share one long name or table, so a small target could otherwise fill perfx's memory.
+    pub fn count_copy(&self, bytes: usize) {
+        self.copied_bytes.update(|total| total + bytes.saturating_sub(UNCOUNTED_COPY_BYTES));
+        if self.copied_bytes.get() > MAX_COPIED_BYTES {
             self.reads_left.set(0);
         }
     }
 
+    #[rustfmt::skip] #[allow(dead_code)]    pub fn keep(&self, bytes: usize) { self.count_copy(bytes); } // TEMPORARY
+
+    /// Fills all of `buffer`, or fails.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
         let mut cache = self.cache.borrow_mut();
         let offset = address as usize % LINE_BYTES;
@@ -73,12 +85,13 @@ impl Memory {
         let line = match &mut cache[address as usize / LINE_BYTES % CACHE_LINES] {
             Some(line) if line.address == start => {
                 self.cache_hits.update(|hits| hits + 1);
-                self.reads_left
-                    .update(|left| left - u64::from(self.cache_hits.get().is_multiple_of(HITS_PER_READ)));
+                if self.cache_hits.get().is_multiple_of(HITS_PER_READ) {
+                    self.reads_left.update(|left| left - 1);
+                }
                 line
             }
             slot => {
-                let mut line = Box::new(Line { address: start, bytes: [0; LINE_BYTES] });
+                let mut line = Box::new(CacheLine { address: start, bytes: [0; LINE_BYTES] });
                 self.read_from_process(start, &mut line.bytes)?;
                 slot.insert(line)
             }
@@ -88,23 +101,17 @@ impl Memory {
     }
 
     fn read_from_process(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.reads_left.set(self.reads_left.get().saturating_sub(1 + buffer.len() as u64 / 4096));
+        self.reads_left.set(self.reads_left.get().saturating_sub(1 + buffer.len() as u64 / BYTES_PER_READ));
         if self.is_exhausted() {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
-        let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-        let remote = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
-        // SAFETY: `local` is a buffer that we own; the kernel checks `remote`.
-        let read =
-            unsafe { libc::process_vm_readv(self.pid.raw(), &raw const local, 1, &raw const remote, 1, 0) };
-        match usize::try_from(read) {
-            Ok(length) if length == buffer.len() => Ok(()),
-            Ok(_) => Err(io::ErrorKind::UnexpectedEof.into()),
-            Err(_) => Err(io::Error::last_os_error()),
+        if remote_memory::read(self.pid.raw(), address, buffer)? < buffer.len() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
         }
+        Ok(())
     }
 
-    /// The caller bounds `count`.
+    /// Reads `count` items. The caller must bound `count`, since they are allocated before the read.
     pub fn array<T: Pod>(&self, address: u64, count: usize) -> Option<Vec<T>> {
         if self.is_exhausted() {
             return None;
@@ -114,10 +121,10 @@ impl Memory {
         Some(items)
     }
 
-    /// Up to `longest` bytes of a NUL-terminated string.
+    /// Reads a NUL-terminated string, or its first `longest` bytes.
     pub fn c_string(&self, address: u64, longest: usize) -> Option<Vec<u8>> {
-        // The next page may be unmapped.
-        let in_page = longest.min(4096 - (address % 4096) as usize);
+        // If the next page is unmapped, the whole read fails, and only the rest of this page is read.
+        let in_page = longest.min((PAGE_BYTES - address % PAGE_BYTES) as usize);
         let mut bytes = self.array(address, longest).or_else(|| self.array(address, in_page))?;
         bytes.truncate(bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len()));
         Some(bytes)
@@ -142,7 +149,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_stop_when_the_allowance_is_spent() {
+    fn reads_stop_when_the_budget_is_spent() {
         let data = [7_u8; 4];
         let memory = Memory::new(Pid::own(), 3);
         let reads = [(); 3].map(|()| memory.array::<u8>(data.as_ptr() as u64, 4));

@@ -1,3 +1,20 @@
-//! What is specific to x86-64.
+//! The x86-64 implementation of [`crate::arch`].
 
-pub mod exits;
+pub mod calibration;
+pub mod decode;
+pub mod elf;
+mod machine_code;
+pub mod registers;
+pub mod startup_stub;
+pub mod syscalls;
+pub mod trampoline;
+
+pub use crate::elf::exits; // TEMPORARY
+
+/// The architecture's name, as messages give it.
+#[allow(dead_code)] // TEMPORARY
+pub const NAME: &str = "x86-64";
+/// The size of the smallest page.
+pub const PAGE_BYTES: u64 = 4096;
+/// The path to the field of the kernel's `task_struct` that holds a thread's `pthread_t`.
+pub const THREAD_POINTER_FIELD: &str = "thread.fsbase";

@@ -1,20 +1,42 @@
-//! Finds fields of kernel structures in the kernel's type information.
+//! Finds the offsets of fields in kernel structures, from the kernel's type information (BTF).
 //!
 //! The crates that do this build the whole type graph, which would double perfx's start-up
-//! time and its memory. This only indexes it.
+//! time and its memory. This module only indexes the records.
 
 use perfx_common::telemetry::KernelLayout;
 
+use crate::arch;
+
 const MAGIC: u32 = 0xeb9f;
+/// The size of the part that every type's record has, and also that of a member of a structure.
+const RECORD_BYTES: usize = 12;
+
+// These are the kinds of type, as `BTF_KIND_*` numbers them.
+const INT: u32 = 1;
+const PTR: u32 = 2;
+const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const ENUM: u32 = 6;
+const FWD: u32 = 7;
+const FUNC: u32 = 12;
+const FUNC_PROTO: u32 = 13;
+const VAR: u32 = 14;
+const DATASEC: u32 = 15;
+const FLOAT: u32 = 16;
+const DECL_TAG: u32 = 17;
+const TYPE_TAG: u32 = 18;
+const ENUM64: u32 = 19;
+
+/// How deep a search goes into anonymous members.
 const MAX_NESTING: usize = 4;
 
-/// `None` if a field is missing that every kernel has.
+/// Returns `None` if the kernel has no type information, or if a field is missing that every supported
+/// kernel has. The offset of an optional field that is missing is zero.
 pub fn kernel_layout() -> Option<KernelLayout> {
     let file = std::fs::read("/sys/kernel/btf/vmlinux").ok()?;
     let types = Types::index(&file)?;
-    let bits = |id: usize, path: &str| {
+    let bit_offset = |id: usize, path: &str| {
         let step = |(outer, id), name| types.member(id, name, 0).map(|(inner, id)| (outer + inner, id));
         path.split('.').try_fold((0, id), step).map(|(offset, _)| offset)
     };
@@ -28,28 +50,33 @@ pub fn kernel_layout() -> Option<KernelLayout> {
         "cfs_rq",
         "percpu_counter",
     ]);
-    let at = |id: Option<usize>, path| Some(bits(id?, path)? / 8);
-    // Before Linux 6.2 the counts are plain words.
+    let at = |id: Option<usize>, path| Some(bit_offset(id?, path)? / 8);
+    // Before Linux 6.2 the counts of resident pages are plain words. Later each is a `percpu_counter`.
     let (resident, resident_stride) = match at(memory, "rss_stat.count") {
         Some(offset) => (offset, 8),
-        None => (at(memory, "rss_stat")? + at(counter, "count")?, types.word(types.records[counter?] + 8)?),
+        None => (at(memory, "rss_stat")? + at(counter, "count")?, types.size_of(counter?)?),
     };
-    let (faults, io) = (at(task, "min_flt")?, at(task, "ioac.rchar"));
+    // The kernel programs read each of these groups of fields at once, so the fields must be adjacent.
+    let faults = at(task, "min_flt")?;
+    if at(task, "maj_flt")? != faults + 8 {
+        return None;
+    }
+    let io = at(task, "ioac.rchar").filter(|io| at(task, "ioac.write_bytes") == Some(io + 40));
     Some(KernelLayout {
         state: at(task, "__state")?,
         flags: at(task, "flags")?,
         run_delay: at(task, "sched_info.run_delay").unwrap_or(0),
         last_arrival: at(task, "sched_info.last_arrival").unwrap_or(0),
         runtime: at(task, "se.sum_exec_runtime")?,
-        faults: Some(faults).filter(|faults| at(task, "maj_flt") == Some(faults + 8))?,
-        io: io.filter(|io| at(task, "ioac.write_bytes") == Some(io + 40)).unwrap_or(0),
+        faults,
+        io: io.unwrap_or(0),
         memory: at(task, "mm")?,
         files: at(task, "files")?,
-        pthread: at(task, "thread.fsbase")?,
+        pthread: at(task, arch::THREAD_POINTER_FIELD)?,
         parent: at(task, "real_parent")?,
         group: at(task, "tgid")?,
         runqueue: at(task, "se.cfs_rq").unwrap_or(0),
-        in_iowait: bits(task?, "in_iowait")?,
+        in_iowait: bit_offset(task?, "in_iowait")?,
         throttle_count: at(task, "se.cfs_rq").and(at(runqueue, "throttle_count")).unwrap_or(0),
         resident,
         resident_stride,
@@ -62,10 +89,12 @@ pub fn kernel_layout() -> Option<KernelLayout> {
     })
 }
 
+/// An index of the types in a BTF file.
 struct Types<'a> {
     file: &'a [u8],
+    /// The offset of the string section in the file.
     names: usize,
-    /// Where each type's record starts. Ids count from one.
+    /// The offset of each type's record in the file, by the type's id. Ids count from one.
     records: Vec<usize>,
 }
 
@@ -81,16 +110,17 @@ impl<'a> Types<'a> {
         while at < header + start + length {
             let (kind, count) = types.kind_and_count(at)?;
             let extra_words = match kind {
-                2 | 7..=12 | 16 | 18 => 0,
-                1 | 14 | 17 => 1,
-                3 => 3,
-                6 | 13 => 2 * count,
-                STRUCT | UNION | 15 | 19 => 3 * count,
-                // A kind from the future has an unknown size; the types before it still serve.
+                // The range also holds typedefs and qualifiers.
+                PTR | FWD..=FUNC | FLOAT | TYPE_TAG => 0,
+                INT | VAR | DECL_TAG => 1,
+                ARRAY => 3,
+                ENUM | FUNC_PROTO => 2 * count,
+                STRUCT | UNION | DATASEC | ENUM64 => 3 * count,
+                // The size of a newer kind is unknown, so the index ends here. The earlier types are still of use.
                 _ => break,
             };
             types.records.push(at);
-            at += 12 + 4 * extra_words;
+            at += RECORD_BYTES + 4 * extra_words;
         }
         Some(types)
     }
@@ -103,32 +133,41 @@ impl<'a> Types<'a> {
         self.word(record + 4).map(|info| (info >> 24 & 0x1f, (info & 0xffff) as usize))
     }
 
+    fn size_of(&self, type_id: usize) -> Option<u32> {
+        self.word(self.records[type_id] + 8)
+    }
+
     fn name(&self, record: usize) -> Option<&[u8]> {
         self.file.get(self.names + self.word(record)? as usize..)?.split(|&byte| byte == 0).next()
     }
 
+    /// Returns the id of the first structure with each of these names, in one pass over the types.
     fn structures<const N: usize>(&self, names: [&str; N]) -> [Option<usize>; N] {
         let mut found = [None; N];
         for (id, &record) in self.records.iter().enumerate().skip(1) {
-            let name = self
-                .kind_and_count(record)
-                .filter(|&(kind, _)| kind == STRUCT)
-                .and_then(|_| self.name(record));
-            if let Some(index) = names.iter().position(|wanted| Some(wanted.as_bytes()) == name) {
+            if let Some((STRUCT, _)) = self.kind_and_count(record)
+                && let Some(name) = self.name(record)
+                && let Some(index) = names.iter().position(|wanted| wanted.as_bytes() == name)
+            {
                 found[index].get_or_insert(id);
             }
         }
         found
     }
 
-    /// A member's bit offset and type, looking inside anonymous members too.
+    /// Returns a member's offset in bits, and the id of its type. Anonymous members are searched too.
     fn member(&self, type_id: usize, name: &str, depth: usize) -> Option<(u32, usize)> {
+        if depth > MAX_NESTING {
+            return None;
+        }
         let record = *self.records.get(type_id)?;
-        let (STRUCT | UNION, count) = self.kind_and_count(record).filter(|_| depth <= MAX_NESTING)? else {
+        let (STRUCT | UNION, count) = self.kind_and_count(record)? else {
             return None;
         };
-        (0..count).map(|index| record + 12 + 12 * index).find_map(|member| {
-            let (member_type, offset) = (self.word(member + 4)? as usize, self.word(member + 8)? & 0xff_ffff);
+        (0..count).map(|index| record + RECORD_BYTES * (1 + index)).find_map(|member| {
+            let member_type = self.word(member + 4)? as usize;
+            // The top byte holds the width of a bit field.
+            let offset = self.word(member + 8)? & 0xff_ffff;
             match self.name(member)? {
                 [] => self.member(member_type, name, depth + 1).map(|(inner, found)| (offset + inner, found)),
                 found => (found == name.as_bytes()).then_some((offset, member_type)),

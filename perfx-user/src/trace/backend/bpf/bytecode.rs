@@ -1,4 +1,4 @@
-//! The eBPF object, as this kernel can take it.
+//! The embedded eBPF object, patched where this kernel would reject it.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -7,32 +7,41 @@ use aya::programs::ProgramType;
 use aya::sys::{BpfHelper, is_helper_supported};
 use object::{Object, ObjectSection, SectionKind};
 
-static BUILT: &[u8] = aya::include_bytes_aligned!("perfx.bpf.o");
+static ORIGINAL: &[u8] = aya::include_bytes_aligned!("perfx.bpf.o");
 
 const READ_COUNTER: BpfHelper = BpfHelper::BPF_FUNC_perf_event_read_value;
+/// The instruction that calls that helper.
 const CALL: [u8; 8] = [0x85, 0, 0, 0, READ_COUNTER as u8, 0, 0, 0];
-/// `r0 = -1`, as if the call had failed.
+/// The instruction `r0 = -1`, which has the effect of a call that fails.
 const FAILURE: [u8; 8] = [0xb7, 0, 0, 0, 0xff, 0xff, 0xff, 0xff];
 
-/// Debian's 6.12.122 lacks the helper, and so rejects every program that has a call of it.
+/// Returns whether eBPF programs can read perf counters. Debian's 6.12.122 lacks the helper for that, and
+/// so rejects every program that has a call of it.
 pub fn reads_counters() -> bool {
-    static ANSWER: LazyLock<bool> =
+    static IS_SUPPORTED: LazyLock<bool> =
         LazyLock::new(|| is_helper_supported(ProgramType::RawTracePoint, READ_COUNTER).unwrap_or(true));
-    *ANSWER
+    *IS_SUPPORTED
 }
 
+/// Returns the object to load.
 pub fn bytes() -> &'static [u8] {
-    static FITTED: LazyLock<Cow<[u8]>> =
-        LazyLock::new(|| if reads_counters() { BUILT.into() } else { without_counters().into() });
-    &FITTED
+    static PATCHED: LazyLock<Cow<[u8]>> =
+        LazyLock::new(|| if reads_counters() { ORIGINAL.into() } else { without_counters().into() });
+    &PATCHED
 }
 
+/// Returns a copy of the object in which every read of a counter fails.
 fn without_counters() -> Vec<u8> {
-    let (mut bytes, file) = (BUILT.to_vec(), object::File::parse(BUILT));
+    let mut bytes = ORIGINAL.to_vec();
+    let file = object::File::parse(ORIGINAL);
     let code = file.iter().flat_map(Object::sections).filter(|section| section.kind() == SectionKind::Text);
     for (start, length) in code.filter_map(|section| section.file_range()) {
         let (instructions, _) = bytes[start as usize..][..length as usize].as_chunks_mut();
-        instructions.iter_mut().filter(|found| **found == CALL).for_each(|call| *call = FAILURE);
+        for instruction in instructions {
+            if *instruction == CALL {
+                *instruction = FAILURE;
+            }
+        }
     }
     bytes
 }
@@ -50,7 +59,7 @@ mod tests {
             calls.map(|call| call.imm).collect::<Vec<_>>()
         };
         let (reads, others): (Vec<_>, Vec<_>) =
-            calls(BUILT).into_iter().partition(|&helper| helper == READ_COUNTER as i32);
+            calls(ORIGINAL).into_iter().partition(|&helper| helper == READ_COUNTER as i32);
         assert!(!reads.is_empty());
         assert_eq!(calls(&without_counters()), others);
     }

@@ -12,5 +12,7 @@ pub mod privileges;
 pub mod probe_table;
 pub mod tables;
 pub mod telemetry;
+pub mod uprobe_calibration;
 pub mod uprobes;
 pub mod watchdog;
+pub mod watchpoints;

@@ -1,4 +1,4 @@
-//! The rights that tracing takes.
+//! Checks that perfx has the capabilities and the open files that tracing needs.
 
 use std::io;
 
@@ -6,8 +6,11 @@ use perfx_results::error::{Context, Error, MORE_OPEN_FILES, Result};
 use rustix::process::Resource;
 use rustix::thread::CapabilitySet;
 
+use crate::sys::descriptors;
+
 const FIX: &str = "run perfx with sudo, or give it CAP_BPF, CAP_PERFMON and CAP_SYS_PTRACE";
 
+/// Fails unless perfx can load eBPF programs and open perf events.
 pub fn check() -> Result<()> {
     check_open_files()?;
     let held = rustix::thread::capabilities(None).or_fail("read perfx's own capabilities")?.effective;
@@ -20,15 +23,15 @@ pub fn check() -> Result<()> {
     Err(Error::refusal(format!("missing privilege: perfx lacks {}", missing.join(" and ")), FIX))
 }
 
-/// What perfx opens for a moment, mostly in `/proc`, where a failure passes for a process that has gone.
+/// perfx keeps this many descriptors free for the files that it opens for a moment. Most are in `/proc`,
+/// where a failure to open one would be mistaken for a process that has gone.
 const SPARE_FILES: u64 = 16;
 
-/// Fails if perfx is near its limit of open files. A new descriptor gets the lowest free number,
-/// so a high one tells that.
+/// Fails if perfx is near its limit of open files. A new descriptor gets the lowest free number, so only
+/// the highest numbers need to be checked.
 pub fn check_open_files() -> Result<()> {
     let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 30);
-    // SAFETY: the call takes only numbers, and changes nothing.
-    let is_open = |number: u64| unsafe { libc::fcntl(number as i32, libc::F_GETFD) } >= 0;
+    let is_open = |number: u64| descriptors::is_open(number as i32);
     if limit < 2 * SPARE_FILES || (limit - SPARE_FILES..limit).any(is_open) {
         return Err(Error::refusal(
             format!("perfx needs more than its limit of {limit} open files"),
@@ -38,12 +41,12 @@ pub fn check_open_files() -> Result<()> {
     Ok(())
 }
 
-/// Recent kernels ask this of anyone who sets a uprobe.
+/// Returns whether perfx has `CAP_SYS_ADMIN`, which recent kernels require for setting a uprobe.
 pub fn is_administrator() -> bool {
     rustix::thread::capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN))
 }
 
-/// For all but the watch engine.
+/// Fails unless perfx may set uprobes, which every engine but the watch engine needs.
 pub fn check_for_uprobes() -> Result<()> {
     if is_administrator() {
         return Ok(());
@@ -51,7 +54,7 @@ pub fn check_for_uprobes() -> Result<()> {
     Err(Error::refusal("missing privilege: uprobes need CAP_SYS_ADMIN", "run perfx with sudo"))
 }
 
-/// The refusal for an `error` that says the kernel did not permit `what`.
+/// If `error` says that the kernel did not permit `what`, returns a refusal that names the rights needed.
 pub fn denied(error: &io::Error, what: &str) -> Option<Error> {
     (error.kind() == io::ErrorKind::PermissionDenied).then(|| {
         Error::refusal(

@@ -1,13 +1,13 @@
 //! Gives the helper to each Python that a traced process executes, whatever its environment and flags.
 //!
-//! Nothing holds the new process back, so it never depends on perfx. An interpreter takes a few
-//! milliseconds to start, and real-time threads act within them. Two do the same work on different
-//! CPUs, since a hypervisor or the kernel can keep one CPU for longer than that.
+//! perfx does not hold the new process back, so the process never depends on it. An interpreter takes a few
+//! milliseconds to start, and in that time a real-time thread installs the stub of [`super::startup`].
+//! Two such threads do the same work on different CPUs, since a hypervisor or the kernel can keep one CPU
+//! busy for longer than that.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{PipeReader, PipeWriter};
-use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -25,16 +25,19 @@ use super::startup::Startup;
 use crate::process::Pid;
 use crate::sys::clock::monotonic_ns;
 use crate::sys::locking::lock;
+use crate::sys::scheduling::raise_priority;
 use crate::trace::backend::bpf::loader::Kernel;
-use crate::trace::backend::bpf::maps::raise_priority;
 
+/// Each thread has a ring of its own, in which the kernel programs report every exec.
 const RINGS: [&str; 2] = ["EXECS_0", "EXECS_1"];
 const POLL_INTERVAL: Duration = Duration::from_micros(250);
-/// Reading a start-up's CPU clock takes about a third of this.
+/// The pause between polls is at least this for each pending start-up. Reading one start-up's CPU clock
+/// takes about a third of it.
 const PAUSE_PER_STARTUP: Duration = Duration::from_micros(3);
-/// A start-up is looked at again once its age or its CPU time has grown by one part in this many.
+/// A start-up is checked again once its age or its CPU time has grown by one part in this many.
 const BACKOFF: u32 = 16;
-/// A program that links to Python may start its interpreter much later, or never.
+/// perfx gives up on a start-up after this. A program that links to Python may start its interpreter much
+/// later, or never.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_STARTUPS: usize = process::MAX_PROCESSES as usize;
 const MAX_PROGRAMS_CACHED: usize = 1024;
@@ -42,22 +45,25 @@ const MAX_SYMBOL_NAME_BYTES: u64 = 16 << 20;
 /// The inode of the machine's own pid namespace, which the kernel fixes.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-/// The threads end when this is dropped. Nothing waits for that, since a target's file can block them.
+/// Owns the two threads, which end when this is dropped. They are not joined, because a read of a
+/// target's file can block them.
 pub struct ExecListener {
     libraries: Arc<Mutex<Vec<String>>>,
     _stop: PipeWriter,
 }
 
 impl ExecListener {
-    /// Returns once the threads have their priority.
+    /// Starts the threads, and returns once they have their priority. `libraries` is as for
+    /// [`Self::set_libraries`].
     pub fn start(kernel: &Kernel, libraries: Vec<String>) -> Result<Self> {
         let (stopped, stop) = std::io::pipe().or_fail("make a pipe")?;
         let libraries = Arc::new(Mutex::new(libraries));
         let namespace = fs::metadata("/proc/self/ns/pid");
         let sees_all_pids = namespace.is_ok_and(|own| own.ino() == INITIAL_PID_NAMESPACE);
+        // Each thread drops its sender when it is ready, and the channel closes after the last.
         let (starting, all_started) = std::sync::mpsc::channel::<()>();
         for (ring, cpus) in RINGS.into_iter().zip(split_cpus()?) {
-            let worker = Worker {
+            let listener = ListenerThread {
                 ring: kernel.take_ring(ring)?,
                 stopped: stopped.try_clone().or_fail("make a pipe")?,
                 libraries: Arc::clone(&libraries),
@@ -67,26 +73,28 @@ impl ExecListener {
             };
             let starting = starting.clone();
             let run = move || {
-                // Without the right to this the thread is more often too late, which the coverage shows.
+                // Without the right to real-time priority, the thread is more often too late, which the
+                // coverage then shows.
                 raise_priority();
-                let _has_lost_them = sched_setaffinity(None, &cpus);
+                // This fails only if those CPUs have been taken from perfx meanwhile.
+                let _ = sched_setaffinity(None, &cpus);
                 drop(starting);
-                worker.run();
+                listener.run();
             };
             std::thread::Builder::new().spawn(run).or_fail("start a thread")?;
         }
         drop(starting);
-        let _is_closed = all_started.recv();
+        let _ = all_started.recv();
         Ok(Self { libraries, _stop: stop })
     }
 
-    /// Sets the paths of the helper's copies. A process gets the first that it can see.
+    /// Sets the paths of the helper's copies. A process gets the first copy that it can see.
     pub fn set_libraries(&self, paths: Vec<String>) {
         *lock(&self.libraries) = paths;
     }
 }
 
-/// Deals out perfx's CPUs to the threads. One CPU makes only one share.
+/// Divides perfx's CPUs among the threads. With one CPU there is only one set, and so only one thread.
 fn split_cpus() -> Result<Vec<CpuSet>> {
     let allowed = sched_getaffinity(None).or_fail("read perfx's CPUs")?;
     let mut shares = vec![CpuSet::new(); RINGS.len()];
@@ -97,29 +105,31 @@ fn split_cpus() -> Result<Vec<CpuSet>> {
     Ok(shares)
 }
 
-struct Worker {
+/// The state of one of the two threads.
+struct ListenerThread {
     ring: RingBuf<MapData>,
+    /// This pipe closes when the thread is to end.
     stopped: PipeReader,
     libraries: Arc<Mutex<Vec<String>>>,
-    /// perfx is in the initial pid namespace, so it knows a process by the kernel's own pid.
+    /// Whether perfx is in the initial pid namespace, and so knows a process by the kernel's own pid.
     sees_all_pids: bool,
-    /// Whether a program uses Python, by its file's device, inode and time of change.
+    /// Caches whether a program uses Python, by its file's device, inode and time of change.
     programs: HashMap<(u64, u64, i64), bool>,
-    /// The oldest is first.
-    startups: Vec<Pending>,
+    /// The processes that do not have the stub yet, with the oldest first.
+    startups: Vec<PendingStartup>,
 }
 
-struct Pending {
+struct PendingStartup {
     startup: Startup,
     began: Instant,
-    /// The age and the CPU time at which the next look is due.
+    /// The next check is due at this age, or at the CPU time below, whichever comes first.
     next_age: Duration,
     next_cpu_ns: u64,
 }
 
-impl Pending {
-    /// Returns whether the process still needs the stub.
-    fn look_if_due(&mut self, libraries: &[String]) -> bool {
+impl PendingStartup {
+    /// Tries to install the stub, if a check is due. Returns whether the process still needs the stub.
+    fn check_if_due(&mut self, libraries: &[String]) -> bool {
         let age = self.began.elapsed();
         let Some(cpu_ns) = self.startup.process.pid.cpu_ns() else { return false };
         if age < self.next_age && cpu_ns < self.next_cpu_ns {
@@ -133,7 +143,7 @@ impl Pending {
     }
 }
 
-impl Worker {
+impl ListenerThread {
     fn run(mut self) {
         while self.wait() {
             while let Some(Ok(notice)) =
@@ -142,7 +152,7 @@ impl Worker {
                 self.handle_exec(&notice);
             }
             let libraries = lock(&self.libraries).clone();
-            self.startups.retain_mut(|pending| pending.look_if_due(&libraries));
+            self.startups.retain_mut(|pending| pending.check_if_due(&libraries));
             if !self.startups.is_empty() {
                 // The interpreters need the CPU too, and a real-time thread would keep it from them.
                 std::thread::sleep(POLL_INTERVAL.max(PAUSE_PER_STARTUP * self.startups.len() as u32));
@@ -150,18 +160,16 @@ impl Worker {
         }
     }
 
-    /// Waits for an exec, unless there is work to go on with. False if the thread is to end.
+    /// Waits for an exec, unless some start-up is pending. Returns false if the thread is to end.
     fn wait(&self) -> bool {
-        // SAFETY: the ring keeps its descriptor open.
-        let ring = unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) };
-        let mut both = [PollFd::new(&self.stopped, PollFlags::IN), PollFd::new(&ring, PollFlags::IN)];
+        let mut sources = [PollFd::new(&self.stopped, PollFlags::IN), PollFd::new(&self.ring, PollFlags::IN)];
         let timeout = (!self.startups.is_empty()).then(Timespec::default);
-        matches!(poll(&mut both, timeout.as_ref()), Ok(_) | Err(rustix::io::Errno::INTR))
-            && both[0].revents().is_empty()
+        matches!(poll(&mut sources, timeout.as_ref()), Ok(_) | Err(rustix::io::Errno::INTR))
+            && sources[0].revents().is_empty()
     }
 
     fn handle_exec(&mut self, notice: &Notice) {
-        // After a long time, as when perfx was stopped, the pid may be a stranger's.
+        // An old notice is ignored, as after perfx was stopped: its pid may belong to another process by now.
         let age = Duration::from_nanos(monotonic_ns().saturating_sub(notice.at_ns));
         let Some(pid) = self.pid_of(notice) else { return };
         self.startups.retain(|pending| pending.startup.process.pid != pid);
@@ -172,7 +180,7 @@ impl Worker {
             if self.startups.len() == MAX_STARTUPS {
                 self.startups.remove(0);
             }
-            self.startups.push(Pending {
+            self.startups.push(PendingStartup {
                 startup,
                 began: Instant::now(),
                 next_age: Duration::ZERO,
@@ -181,6 +189,8 @@ impl Worker {
         }
     }
 
+    /// Returns perfx's pid for the process. Outside the initial namespace, that is known only for a process
+    /// in perfx's own namespace.
     fn pid_of(&self, notice: &Notice) -> Option<Pid> {
         let own_pid = notice.process as u32;
         if self.sees_all_pids {
@@ -190,11 +200,11 @@ impl Worker {
         }
     }
 
-    /// `None` if the process is gone.
+    /// Returns whether the process's program has an interpreter in it, or `None` if the process is gone.
     fn uses_python(&mut self, pid: Pid) -> Option<bool> {
         let link = pid.path("exe");
-        // The name saves reading a file that may not be in the page cache. The dynamic linker, when it is
-        // run by name, may load any program.
+        // Going by the name saves reading a file that may not be in the page cache. The dynamic linker counts
+        // too, because it can be run by name and then load any program.
         let path = fs::read_link(&link).ok()?;
         let name = path.file_name()?.as_encoded_bytes();
         if name.starts_with(b"python") || name.starts_with(b"ld-") {
@@ -210,21 +220,21 @@ impl Worker {
     }
 }
 
-/// False if the interpreter is not far enough yet. Where the stub cannot be installed, the process
-/// is left to `PYTHONPATH` or to a later attach.
+/// Returns false if the interpreter is not far enough yet. If the stub cannot be installed at all, the
+/// process gets the helper through `PYTHONPATH` or from a later attach.
 fn try_to_install(startup: &mut Startup, libraries: &[String]) -> bool {
-    let Some(slot) = startup.slot() else { return false };
-    if let Some(library) = libraries.iter().find(|path| startup.process.pid.file_named(path).exists()) {
+    let Some(slot) = startup.init_slot() else { return false };
+    if let Some(library) = libraries.iter().find(|path| startup.process.pid.resolve_path(path).exists()) {
         startup.install(slot, library);
     }
     true
 }
 
-/// Whether a program exports or imports any of Python's C API.
+/// Returns whether a program exports or imports any of Python's C API.
 fn has_python_symbols(program: File) -> Option<bool> {
     let data = &ReadCache::new(program);
     let header = FileHeader64::<LE>::parse(data).ok()?;
-    // Zero would let the file claim any number of sections.
+    // Zero means that the count is stored elsewhere, where the file could claim any number of sections.
     if header.e_shnum.get(LE) == 0 {
         return None;
     }

@@ -1,4 +1,7 @@
-//! A temporary folder inside the target's file system, which is not trusted.
+//! A temporary folder for the helper's files, inside the target's file system.
+//!
+//! The target may control that file system. So every step goes through an open descriptor, and none
+//! follows a symbolic link.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -9,15 +12,18 @@ use rustix::fs::{self, AtFlags, FlockOperation, Mode, OFlags, ResolveFlags, Stat
 
 use crate::process::Pid;
 
-/// Those that only root can write to come first. A container with a read-only root still has `/dev`.
-const PLACES: [&str; 6] = ["/run", "/var/cache", "/dev", "/tmp", "/dev/shm", "/var/tmp"];
+/// The folders in which perfx tries to make its own. Those that only root can write to come first. A
+/// container with a read-only root still has `/dev`.
+const LOCATIONS: [&str; 6] = ["/run", "/var/cache", "/dev", "/tmp", "/dev/shm", "/var/tmp"];
+/// A folder's name is this prefix, the pid of the process that it is for, and a random number.
 pub const PREFIX: &str = "perfx-hook-";
 const MAX_ENTRIES_READ: usize = 10_000;
 const AS_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-/// Removed when dropped. It is locked meanwhile, so an unlocked one was left by a killed perfx.
+/// The folder is emptied and removed when this is dropped. It is locked until then, so a folder that is
+/// not locked was left by a perfx that was killed.
 pub struct Folder {
-    /// As the target knows it.
+    /// The folder's path, as the target knows it.
     pub path: String,
     name: String,
     parent: OwnedFd,
@@ -25,48 +31,56 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// In the first place under `root` that can be written to and that allows code.
+    /// Makes a folder and has `fill` write its files, in the first location under `root` where both succeed
+    /// and code may be executed.
     pub fn create<T>(root: &File, pid: Pid, fill: impl Fn(&Self) -> io::Result<T>) -> Result<(Self, T)> {
-        let attempt = |place| {
-            Self::create_in(root, place, pid).and_then(|folder| fill(&folder).map(|filled| (folder, filled)))
-        };
-        PLACES.into_iter().find_map(|place| attempt(place).ok()).ok_or_else(|| {
-            Error::refusal(
-                format!("process {pid} has nowhere to load the helper from: each of {} is missing, read-only, full or noexec", PLACES.join(", ")),
-                "mount a small tmpfs on one of them, or use the watch engine, which needs no file",
-            )
-        })
+        for location in LOCATIONS {
+            let created = Self::create_in(root, location, pid);
+            match created.and_then(|folder| fill(&folder).map(|filled| (folder, filled))) {
+                Ok(done) => return Ok(done),
+                Err(error) => tracing::debug!(%pid, location, %error, "cannot put the helper there"),
+            }
+        }
+        let tried = LOCATIONS.join(", ");
+        Err(Error::refusal(
+            format!(
+                "process {pid} has nowhere to load the helper from: each of {tried} is missing, read-only, \
+                 full or noexec"
+            ),
+            "mount a small tmpfs on one of them, or use the watch engine, which needs no file",
+        ))
     }
 
-    fn create_in(root: &File, place: &str, pid: Pid) -> io::Result<Self> {
-        let parent = open_place(root, place)?;
+    fn create_in(root: &File, location: &str, pid: Pid) -> io::Result<Self> {
+        let parent = open_location(root, location)?;
         if fs::fstatvfs(&parent)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let name = format!("{PREFIX}{pid}-{:08x}", uuid::Uuid::new_v4().as_u128() as u32);
         fs::mkdirat(&parent, &name, Mode::RWXU)?;
-        let folder = Self::open(parent, name, place)?;
+        let folder = Self::open(parent, name, location)?;
         fs::fchmod(&folder.handle, Mode::from_raw_mode(0o755))?;
         Ok(folder)
     }
 
-    /// Fails unless the folder is perfx's own, and no other perfx is using it.
-    fn open(parent: OwnedFd, name: String, place: &str) -> io::Result<Self> {
+    /// Opens and locks a folder. This fails unless perfx's user owns it, and no other perfx is using it.
+    fn open(parent: OwnedFd, name: String, location: &str) -> io::Result<Self> {
         let handle = fs::openat(&parent, &name, AS_FOLDER, Mode::empty())?;
         if fs::fstat(&handle)?.st_uid != rustix::process::geteuid().as_raw() {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         fs::flock(&handle, FlockOperation::NonBlockingLockExclusive)?;
-        Ok(Self { path: format!("{place}/{name}"), name, parent, handle })
+        Ok(Self { path: format!("{location}/{name}"), name, parent, handle })
     }
 
+    /// Returns whether the folder's path leads to this very folder in the file system of `pid`.
     pub fn is_seen_by(&self, pid: Pid) -> bool {
-        let (own, theirs) = (fs::fstat(&self.handle), fs::stat(pid.path(&format!("root{}", self.path))));
-        own.is_ok_and(|own| {
-            theirs.is_ok_and(|theirs| (own.st_dev, own.st_ino) == (theirs.st_dev, theirs.st_ino))
-        })
+        let Ok(own) = fs::fstat(&self.handle) else { return false };
+        let Ok(theirs) = fs::stat(pid.path(&format!("root{}", self.path))) else { return false };
+        own.st_dev == theirs.st_dev && own.st_ino == theirs.st_ino
     }
 
+    /// Writes a new file that everyone can read, and that nobody can write.
     pub fn add(&self, name: &str, contents: &[u8]) -> io::Result<File> {
         let flags = OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
         let mut file = File::from(fs::openat(&self.handle, name, flags, Mode::RUSR)?);
@@ -81,18 +95,26 @@ fn names_in(folder: &OwnedFd) -> Vec<String> {
     entries.filter_map(|entry| Some(entry.file_name().to_str().ok()?.to_owned())).collect()
 }
 
-fn open_place(root: &File, place: &str) -> io::Result<OwnedFd> {
-    Ok(fs::openat2(root, place, AS_FOLDER, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS)?)
+fn open_location(root: &File, location: &str) -> io::Result<OwnedFd> {
+    Ok(fs::openat2(
+        root,
+        location,
+        AS_FOLDER,
+        Mode::empty(),
+        ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS,
+    )?)
 }
 
-/// That of another living process stays: it may be about to run a script from there.
+/// Removes the folders that a killed perfx has left in the file system of `pid`. A folder that is for
+/// another living process stays, since that process may be about to run a script from there.
 pub fn clear_leftovers(pid: Pid) {
     let Ok(root) = File::open(pid.path("root")) else { return };
-    for parent in PLACES.into_iter().flat_map(|place| open_place(&root, place)) {
+    for parent in LOCATIONS.into_iter().flat_map(|location| open_location(&root, location)) {
         for name in names_in(&parent) {
             let owner: Option<Pid> =
                 name.strip_prefix(PREFIX).and_then(|rest| rest.split_once('-')?.0.parse().ok());
             if owner.is_some_and(|owner| owner == pid || !owner.path("").exists()) {
+                // Dropping the folder removes it. One that is in use cannot be opened.
                 drop(parent.try_clone().and_then(|parent| Folder::open(parent, name, "")));
             }
         }
@@ -101,11 +123,12 @@ pub fn clear_leftovers(pid: Pid) {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        // What cannot be removed now, the next perfx tries again.
+        // Errors are ignored, since the next perfx tries again.
         for name in names_in(&self.handle) {
             let _ = fs::unlinkat(&self.handle, name, AtFlags::empty());
         }
-        // A process may go on looking for code by this name, so no other user may take it.
+        // A process may go on looking for code under this name. So where another user could take the name,
+        // the empty folder stays.
         if fs::fstat(&self.parent).is_ok_and(|parent| parent.st_mode & 0o022 == 0) {
             let _ = fs::unlinkat(&self.parent, &self.name, AtFlags::REMOVEDIR);
         }

@@ -1,7 +1,7 @@
-//! Asks the main thread of a 3.14 or later to run a script, in the way that PEP 768 lays down.
+//! Asks the main thread of Python 3.14 or later to run a script, through the interface of PEP 768.
 //!
-//! Python runs signal handlers inside the script, and discards what they raise. So this is only the
-//! way in where ptrace fails, and only for a process that has no handler of its own.
+//! Python runs signal handlers inside the script, and discards what they raise. So perfx uses this only
+//! where ptrace fails, and only on a process that has no signal handler of its own.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -12,31 +12,38 @@ use super::{folder, trampoline};
 use crate::cpython::Runtime;
 use crate::process::{Memory, Pid};
 
-/// Python handles the first in every program, and `faulthandler` the next five, with no Python
-/// code. The last two are the C library's own.
+/// A handler for one of these signals is not the program's own. Python handles the first in every program.
+/// `faulthandler` handles the next five, with no Python code. The last two belong to the C library.
 const USUAL_SIGNALS: [libc::c_int; 8] =
     [libc::SIGINT, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT, 32, 33];
 
+/// The reads of one request are few and fixed.
+const MAX_READS: u64 = 16;
+
+/// Returns whether the program may have signal handlers of its own.
 pub fn has_signal_handlers(pid: Pid) -> bool {
     let usual: u64 = USUAL_SIGNALS.iter().map(|signal| 1 << (signal - 1)).sum();
-    let caught = pid.status("SigCgt").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
-    caught.is_none_or(|caught| caught & !usual != 0)
+    pid.signal_mask("SigCgt").is_none_or(|caught| caught & !usual != 0)
 }
 
-/// The addresses that make up a request to the main thread.
+/// The fields of the main thread's state that make up a request.
 struct Fields {
+    /// The address of the flag that says that a request is waiting.
     pending: u64,
+    /// The address of the buffer for the script's path.
     script: u64,
+    /// The address of the eval breaker, which makes the thread look for requests when it is not zero.
     breaker: u64,
+    /// The bit that perfx sets in the eval breaker.
     stop_bit: u8,
 }
 
 impl Fields {
-    /// `None` if the interpreter does not offer PEP 768.
+    /// Returns `None` if the interpreter lacks PEP 768, or has it turned off.
     fn find(runtime: &Runtime, reader: &Memory) -> Option<Self> {
         let remote = runtime.layout.remote.as_ref()?;
         let interpreter = runtime.main_interpreter()?.address;
-        // Any other thread's state could be freed between a read and a write.
+        // Only the main thread is used. Any other thread's state could be freed between a read and a write.
         let thread = reader.word(interpreter, remote.main_thread).filter(|&thread| thread != 0)?;
         let support = thread.wrapping_add(remote.support.into());
         (reader.int(interpreter, remote.enabled)? == 1).then(|| Self {
@@ -48,27 +55,30 @@ impl Fields {
     }
 }
 
-/// Withdraws a request that a killed perfx has left. The caller must have the process's lock.
+/// Withdraws a request that a killed perfx has left. The caller must hold the lock on the process.
 pub fn withdraw_leftover(runtime: &Runtime, memory: &File) {
-    let reader = Memory::new(runtime.pid, 16);
+    let reader = Memory::new(runtime.pid, MAX_READS);
     let Some(fields) = Fields::find(runtime, &reader) else { return };
-    let script = reader.c_string(fields.script, trampoline::LONGEST_PATH as usize).unwrap_or_default();
+    let script = reader.c_string(fields.script, trampoline::MAX_PATH_BYTES as usize).unwrap_or_default();
     if String::from_utf8_lossy(&script).contains(folder::PREFIX) {
-        let _is_gone = memory.write_all_at(&[0], fields.pending);
+        let _ = memory.write_all_at(&[0], fields.pending);
     }
 }
 
-/// Withdrawn when dropped.
+/// A request to run a script, which is withdrawn when this is dropped.
+///
+/// A write to the process fails only once the process is gone, so such errors are ignored.
 pub struct Request {
     memory: File,
     fields: Fields,
+    /// The script's path, with its NUL.
     script: Vec<u8>,
 }
 
 impl Request {
-    /// `None` if the interpreter does not offer it, or another debugger's request is waiting.
+    /// Returns `None` if the interpreter does not offer PEP 768, or another debugger's request is waiting.
     pub fn send(runtime: &Runtime, memory: &File, script: &str) -> Option<Self> {
-        let reader = Memory::new(runtime.pid, 16);
+        let reader = Memory::new(runtime.pid, MAX_READS);
         let fields = Fields::find(runtime, &reader)?;
         if reader.int(fields.pending, 0)? != 0 {
             return None;
@@ -81,24 +91,28 @@ impl Request {
         Some(request)
     }
 
+    /// Returns whether the process has the `expected` bytes at `address`.
     fn holds(&self, address: u64, expected: &[u8]) -> bool {
         let mut found = vec![0; expected.len()];
         self.memory.read_exact_at(&mut found, address).is_ok() && found == expected
     }
 
-    /// Makes the thread look for requests. Writing back bits that it has cleared meanwhile could
-    /// hang it, so the byte is written only when it is empty; any other bit makes it look too.
+    /// Sets the eval breaker, so that the thread looks for requests.
+    ///
+    /// Writing back bits that the thread has cleared meanwhile could hang it. So the byte is written only
+    /// when it is zero. If any other bit is set, the thread looks anyway.
     pub fn nudge(&self) {
         if self.holds(self.fields.pending, &[1]) && self.holds(self.fields.breaker, &[0]) {
-            let _is_gone = self.memory.write_all_at(&[self.fields.stop_bit], self.fields.breaker);
+            let _ = self.memory.write_all_at(&[self.fields.stop_bit], self.fields.breaker);
         }
     }
 }
 
 impl Drop for Request {
     fn drop(&mut self) {
+        // Another debugger may have made a request of its own since, which must stay.
         if self.holds(self.fields.script, &self.script) {
-            let _is_gone = self.memory.write_all_at(&[0], self.fields.pending);
+            let _ = self.memory.write_all_at(&[0], self.fields.pending);
         }
     }
 }

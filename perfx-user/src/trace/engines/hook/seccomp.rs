@@ -1,115 +1,120 @@
 //! Makes sure that a seccomp filter will not kill the target for loading the helper.
 
 use std::collections::HashSet;
-use std::io;
 
 use libc::sock_filter;
 use perfx_results::error::{Error, Result};
 
-use super::ptrace::{self, Stopped};
+use crate::arch::{HELPER_SYSCALLS, SECCOMP_ARCH};
 use crate::process::{Pid, Process};
+use crate::sys::ptrace::{StoppedThread, while_stopped};
 
-const GET_FILTER: libc::c_uint = 0x420c;
-const X86_64: u32 = 0xc000_003e;
-const MAX_INSTRUCTIONS: usize = 4096;
+/// How often perfx tries to stop a thread, in order to read its filters.
+const MAX_STOP_ATTEMPTS: usize = 10;
+/// A filter whose analysis takes more steps than this is assumed to kill.
 const MAX_STEPS: usize = 100_000;
+const FATAL_ACTIONS: [u32; 3] =
+    [libc::SECCOMP_RET_KILL_PROCESS, libc::SECCOMP_RET_KILL_THREAD, libc::SECCOMP_RET_TRAP];
 
-macro_rules! calls {
-    ($($call:ident)*) => { [$((libc::$call, stringify!($call))),*] };
-}
+// These masks select the fields of a classic BPF opcode.
+const CLASS_MASK: u32 = 0x07;
+const JUMP_MASK: u32 = 0xf0;
+const LOAD_MODE_MASK: u32 = 0xe0;
 
-/// What starting a thread, loading a library, reading a script and the helper itself call.
-const NEEDED: [(i64, &str); 25] = calls!(
-    SYS_clone SYS_clone3 SYS_exit SYS_futex SYS_set_robust_list SYS_rseq SYS_rt_sigprocmask SYS_rt_sigaction
-    SYS_mmap SYS_munmap SYS_mprotect SYS_madvise SYS_brk SYS_openat SYS_read SYS_pread64 SYS_fstat
-    SYS_newfstatat SYS_lseek SYS_close SYS_getpid SYS_gettid SYS_clock_nanosleep SYS_sched_getaffinity SYS_prlimit64
-);
-
-/// Each thread has filters of its own, and passes them to those that it starts.
+/// Fails if a filter of `thread` could kill the process for one of the helper's system calls. Each thread
+/// has filters of its own, and passes them on to the threads that it starts.
 pub fn check(process: &Process, thread: Pid) -> Result<()> {
     if !thread.has_seccomp() {
         return Ok(());
     }
-    let refuse = |why: String| {
+    let refuse = |why: &str| {
         Error::refusal(
             format!("process {} has a seccomp filter {why}", process.pid),
             "use the watch engine, which runs nothing in it",
         )
     };
-    // A perfx under a filter may read none. If it has as many as the target, both are taken to
-    // be in one container, and perfx lives with all of these calls.
-    if Pid::own()
-        .status("Seccomp_filters")
-        .is_some_and(|own| own != "0" && Some(own) == thread.status("Seccomp_filters"))
+    // If perfx is under a filter itself, the kernel lets it read none. When both have the same number of
+    // filters, they are taken to be in one container, whose filters perfx has survived with these calls.
+    if let Some(own_count) = Pid::own().status("Seccomp_filters")
+        && own_count != "0"
+        && Some(own_count) == thread.status("Seccomp_filters")
     {
         return Ok(());
     }
-    let read = (0..10).find_map(|_| ptrace::while_stopped(thread, filters).transpose());
-    if thread.status("State").is_none_or(|state| state.starts_with(['Z', 'X'])) {
+    let read = (0..MAX_STOP_ATTEMPTS)
+        .find_map(|_| while_stopped(thread.raw(), StoppedThread::seccomp_filters).transpose());
+    if thread.is_dead() {
         return Ok(());
     }
-    let Some(Ok(filters)) = read else { return Err(refuse("that perfx cannot read".to_owned())) };
-    match NEEDED.iter().find(|(call, _)| filters.iter().any(|filter| may_kill(filter, *call as u32))) {
-        Some((_, name)) => {
-            Err(refuse(format!("that could kill it for the helper's call of {}", &name["SYS_".len()..])))
-        }
-        None => Ok(()),
-    }
-}
-
-fn filters(stopped: &Stopped) -> io::Result<Vec<Vec<sock_filter>>> {
-    let mut filters = Vec::new();
-    loop {
-        let mut filter = vec![sock_filter { code: 0, jt: 0, jf: 0, k: 0 }; MAX_INSTRUCTIONS];
-        // SAFETY: no filter is longer than the buffer.
-        match unsafe { stopped.request(GET_FILTER, filters.len(), filter.as_mut_ptr().expose_provenance()) } {
-            Ok(length) => filters.push(filter[..length].to_vec()),
-            Err(error) if error.raw_os_error() == Some(libc::ENOENT) => return Ok(filters),
-            Err(error) => return Err(error),
+    let Some(Ok(filters)) = read else { return Err(refuse("that perfx cannot read")) };
+    for (syscall, name) in HELPER_SYSCALLS {
+        if filters.iter().any(|filter| may_kill(filter, syscall as u32)) {
+            return Err(refuse(&format!("that could kill it for the helper's call of {name}")));
         }
     }
+    tracing::debug!(%thread, filters = filters.len(), "the seccomp filters allow the helper");
+    Ok(())
 }
 
-/// Follows every path that the call's unknown arguments leave open.
-fn may_kill(filter: &[sock_filter], call: u32) -> bool {
-    let (mut pending, mut seen) = (vec![(0, None::<u32>)], HashSet::new());
-    while let Some((at, value)) = pending.pop() {
-        let Some(&sock_filter { code, jt, jf, k }) = filter.get(at).filter(|_| seen.len() < MAX_STEPS) else {
+/// Runs a filter on a system call whose arguments are unknown, and returns whether any path can kill.
+///
+/// A state is the index of an instruction with the accumulator's value, which is `None` where it is unknown.
+fn may_kill(filter: &[sock_filter], syscall: u32) -> bool {
+    let mut pending = vec![(0, None::<u32>)];
+    let mut seen = HashSet::new();
+    while let Some((index, accumulator)) = pending.pop() {
+        let Some(&sock_filter { code, jt, jf, k }) = filter.get(index) else { return true };
+        if seen.len() >= MAX_STEPS {
             return true;
-        };
-        if !seen.insert((at, value)) {
+        }
+        if !seen.insert((index, accumulator)) {
             continue;
         }
-        let (code, next) = (u32::from(code), at + 1);
-        match code & 7 {
+        let code = u32::from(code);
+        let next = index + 1;
+        match code & CLASS_MASK {
             libc::BPF_RET => {
-                let action = if code & libc::BPF_A == 0 { Some(k) } else { value };
-                let fatal =
-                    [libc::SECCOMP_RET_KILL_PROCESS, libc::SECCOMP_RET_KILL_THREAD, libc::SECCOMP_RET_TRAP];
-                if action.is_none_or(|action| fatal.contains(&(action & libc::SECCOMP_RET_ACTION_FULL))) {
+                let action = if code & libc::BPF_A == 0 { Some(k) } else { accumulator };
+                if action
+                    .is_none_or(|action| FATAL_ACTIONS.contains(&(action & libc::SECCOMP_RET_ACTION_FULL)))
+                {
                     return true;
                 }
             }
-            libc::BPF_JMP if code & 0xf0 == libc::BPF_JA => pending.push((next + k as usize, value)),
-            libc::BPF_JMP => {
-                let holds = value.filter(|_| code & libc::BPF_X == 0).map(|value| match code & 0xf0 {
-                    libc::BPF_JEQ => value == k,
-                    libc::BPF_JGT => value > k,
-                    libc::BPF_JGE => value >= k,
-                    _ => value & k != 0,
-                });
-                let ways = [(true, jt), (false, jf)]
-                    .into_iter()
-                    .filter(|(way, _)| holds.is_none_or(|holds| holds == *way));
-                pending.extend(ways.map(|(_, jump)| (next + usize::from(jump), value)));
+            libc::BPF_JMP if code & JUMP_MASK == libc::BPF_JA => {
+                pending.push((next + k as usize, accumulator));
             }
-            libc::BPF_LD if code & 0xe0 == libc::BPF_ABS => {
-                pending.push((next, [call, X86_64].get(k as usize / 4).copied()));
+            libc::BPF_JMP => {
+                let condition = evaluate_condition(code, accumulator, k);
+                if condition != Some(false) {
+                    pending.push((next + usize::from(jt), accumulator));
+                }
+                if condition != Some(true) {
+                    pending.push((next + usize::from(jf), accumulator));
+                }
+            }
+            libc::BPF_LD if code & LOAD_MODE_MASK == libc::BPF_ABS => {
+                // Only the first two words of `seccomp_data` are known.
+                pending.push((next, [syscall, SECCOMP_ARCH].get(k as usize / 4).copied()));
             }
             _ => pending.push((next, None)),
         }
     }
     false
+}
+
+/// Returns whether a conditional jump is taken, or `None` if that depends on an unknown value.
+fn evaluate_condition(code: u32, accumulator: Option<u32>, constant: u32) -> Option<bool> {
+    if code & libc::BPF_X != 0 {
+        return None;
+    }
+    let value = accumulator?;
+    Some(match code & JUMP_MASK {
+        libc::BPF_JEQ => value == constant,
+        libc::BPF_JGT => value > constant,
+        libc::BPF_JGE => value >= constant,
+        _ => value & constant != 0,
+    })
 }
 
 #[cfg(test)]
@@ -119,7 +124,8 @@ mod tests {
     #[test]
     fn a_kill_that_depends_on_an_argument_counts() {
         let step = |code: u32, jt, jf, k| sock_filter { code: code as u16, jt, jf, k };
-        let (load, equals) = (libc::BPF_LD | libc::BPF_ABS, libc::BPF_JMP | libc::BPF_JEQ);
+        let load = libc::BPF_LD | libc::BPF_ABS;
+        let equals = libc::BPF_JMP | libc::BPF_JEQ;
         let filter = [
             step(load, 0, 0, 0),
             step(equals, 0, 3, 9),

@@ -1,17 +1,19 @@
-//! Decides which addresses to watch.
+//! Decides which addresses the watch engine puts its watchpoints on.
 
 use perfx_common::watch::{REGISTERS, Site, role};
 use perfx_results::error::{Error, Result};
 use perfx_results::text;
 
-use super::watchpoints::Watched;
 use crate::cpython::layout::Layout;
 use crate::cpython::{Kind, Runtime};
+use crate::trace::backend::bpf::watchpoints::Watchpoint;
 use crate::trace::engines::Aim;
 
-/// An entry for each debug register that the trace needs.
-pub type Plan = Vec<(Watched, Site)>;
+/// One entry for each debug register that the trace needs. The [`Site`] tells the kernel program what a
+/// hit of that watchpoint means.
+pub type Plan = Vec<(Watchpoint, Site)>;
 
+/// Returns the name of the kernel program that handles the hits at a site.
 pub fn program(runtime: &Runtime, site: &Site) -> &'static str {
     match runtime.layout.heap_frames {
         Some(_) => "watch_heap_frames",
@@ -20,6 +22,7 @@ pub fn program(runtime: &Runtime, site: &Site) -> &'static str {
     }
 }
 
+/// Fails for the interpreters on which watchpoints cannot see calls.
 pub fn check_interpreter(runtime: &Runtime) -> Result<()> {
     let version = runtime.version;
     if version.is_free_threaded {
@@ -37,28 +40,34 @@ pub fn check_interpreter(runtime: &Runtime) -> Result<()> {
     Ok(())
 }
 
-/// How many ordinary functions fit the debug registers.
+/// Returns how many ordinary functions fit the debug registers.
 pub fn capacity(layout: &Layout) -> usize {
     match &layout.data_stack {
+        // With frames on the heap, one register is needed for tracebacks.
         None => REGISTERS - 1,
+        // Here each function needs a second register, to see its frames being copied.
         Some(stack) if stack.code_read_on_copy.is_some() => REGISTERS / 2,
         Some(_) => REGISTERS,
     }
 }
 
-/// `aims` must have passed [`crate::trace::engines::capabilities::obstacle`].
+/// Plans the watchpoints for these functions, or fails if there are too few registers. The caller must have
+/// checked that the watch engine can trace each of them.
 pub fn make(runtime: &Runtime, aims: &[Aim]) -> Result<Plan> {
-    let (layout, mut plan) = (&runtime.layout, Plan::new());
+    let layout = &runtime.layout;
+    let mut plan = Plan::new();
     let stack = layout.data_stack.as_ref();
+    let has_trampoline = stack.is_some_and(|stack| stack.trampoline_function.is_some());
     for Aim { function, copy } in aims {
-        let (code, is_coroutine) = (&copy.code, copy.code.kind == Kind::Coroutine);
+        let code = &copy.code;
+        let is_coroutine = code.kind == Kind::Coroutine;
         let site = Site {
             gil_holder: copy.gil_holder,
             code: code.address,
             bytecode_start: code.bytecode.start,
             bytecode_end: code.bytecode.end,
             frame_size: code.frame_size,
-            none: stack.and_then(|stack| stack.trampoline_function).map_or(0, |_| runtime.none),
+            none: if has_trampoline { runtime.none } else { 0 },
             frame_type: runtime.frame_type,
             first_step: if is_coroutine { code.first_step } else { 0 },
             coroutine_type: runtime.coroutine_type,
@@ -67,21 +76,25 @@ pub fn make(runtime: &Runtime, aims: &[Aim]) -> Result<Plan> {
             function: *function,
             offsets: layout.offsets(),
         };
-        plan.push((Watched::count(code.address), site));
+        plan.push((Watchpoint::refcount(code.address), site));
         if let Some(offset) = stack.and_then(|stack| stack.code_read_on_copy) {
-            plan.push((Watched::field(code.address, offset), Site { role: role::FRAME_COPY, ..site }));
-        } else if let Some(object) = copy.function.filter(|_| is_coroutine) {
-            // From 3.12 a coroutine keeps its code until it is freed, but not its function.
-            plan.push((Watched::count(object), Site { role: role::FUNCTION, ..site }));
+            plan.push((Watchpoint::field(code.address, offset), Site { role: role::FRAME_COPY, ..site }));
+        } else if is_coroutine && let Some(object) = copy.function {
+            // From 3.12 a coroutine holds its code object until it is freed, but releases its function when
+            // it finishes.
+            plan.push((Watchpoint::refcount(object), Site { role: role::FUNCTION, ..site }));
         }
         if is_coroutine {
-            plan.push((Watched::instruction(code.first_step), Site { role: role::FIRST_STEP, ..site }));
+            plan.push((Watchpoint::instruction(code.first_step), Site { role: role::FIRST_STEP, ..site }));
         }
     }
-    if let Some(&(_, site)) = plan.first().filter(|_| layout.heap_frames.is_some()) {
-        // Allocating a traceback reads its size from its type, however the compiler inlines it.
+    if layout.heap_frames.is_some()
+        && let Some(&(_, site)) = plan.first()
+    {
+        // This watchpoint sees exceptions. However the C compiler has inlined the allocation of a traceback,
+        // that code reads the size from the traceback's type.
         plan.push((
-            Watched::field(runtime.traceback_type, layout.class.basic_size),
+            Watchpoint::field(runtime.traceback_type, layout.class.basic_size),
             Site { role: role::TRACEBACK, ..site },
         ));
     }

@@ -1,9 +1,10 @@
-//! The functions of CUDA's and HIP's libraries that are probed.
+//! Lists the functions of the CUDA and HIP libraries that perfx probes, and says what each one does.
 
 use perfx_common::telemetry::driver::{Act, Size, cookie};
 
 use self::Returns::{AtOnce, WhenDone};
 
+/// Says whether a function returns at once, or only when the device has done the work.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Returns {
     AtOnce,
@@ -11,10 +12,12 @@ enum Returns {
 }
 
 const LIBRARIES: [&str; 2] = ["libcuda.so", "libamdhip64.so"];
-/// The same function, for a program in which each thread has a default stream of its own.
-const TWINS: [&str; 3] = ["_ptsz", "_ptds", "_spt"];
+/// These suffixes mark the variant of a function for programs in which each thread has a default stream.
+const PER_THREAD_SUFFIXES: [&str; 3] = ["_ptsz", "_ptds", "_spt"];
 
-/// CUDA's copies and allocations that lack a `_v2` and have a twin with one take 32-bit sizes, and are left out.
+/// Each row has an action, the arguments that hold its size, when it returns, and the functions' names.
+///
+/// Where CUDA has a `_v2` of a copy or an allocation, the first version takes 32-bit sizes and is left out.
 const FUNCTIONS: [(Act, Size, Returns, &str); 20] = [
     (
         Act::Launch,
@@ -61,7 +64,8 @@ const FUNCTIONS: [(Act, Size, Returns, &str); 20] = [
     (Act::Free, Size::None, AtOnce, "hipFree hipFreeAsync hipHostFree hipMemRelease"),
 ];
 
-/// A wheel may carry its own copy, under a name such as `libamdhip64-1a2b3c.so.6`.
+/// Returns whether a file is a GPU driver's library. A wheel may carry its own copy, under a name such as
+/// `libamdhip64-1a2b3c.so.6`.
 pub fn is_driver(file_name: &str) -> bool {
     LIBRARIES.iter().any(|library| {
         file_name.starts_with(library)
@@ -69,11 +73,21 @@ pub fn is_driver(file_name: &str) -> bool {
     })
 }
 
-/// The cookie for a symbol that is to be probed.
-pub fn meaning(symbol: &str) -> Option<u64> {
-    let in_cpp = symbol.starts_with("_Z24hipExtModuleLaunchKernel").then_some("hipExtModuleLaunchKernel");
-    let name = in_cpp.or_else(|| TWINS.iter().find_map(|twin| symbol.strip_suffix(twin))).unwrap_or(symbol);
-    let mut rows = FUNCTIONS.iter().filter(|_| name.starts_with("cu") || name.starts_with("hip"));
-    let &(act, size, returns, _) = rows.find(|(.., names)| names.split(' ').any(|known| known == name))?;
+/// Returns the cookie for a symbol's uprobes, or `None` if the symbol is not to be probed.
+pub fn cookie_for(symbol: &str) -> Option<u64> {
+    // This one function is exported under a C++ name.
+    let name = if symbol.starts_with("_Z24hipExtModuleLaunchKernel") {
+        "hipExtModuleLaunchKernel"
+    } else {
+        PER_THREAD_SUFFIXES.iter().find_map(|suffix| symbol.strip_suffix(suffix)).unwrap_or(symbol)
+    };
+    if !name.starts_with("cu") && !name.starts_with("hip") {
+        return None;
+    }
+    let row = FUNCTIONS.iter().find(|(.., names)| names.split(' ').any(|known| known == name));
+    let &(act, size, returns, _) = row?;
     Some(cookie(act, size, returns == WhenDone))
 }
+
+#[allow(unused_imports)] // TEMPORARY
+pub use cookie_for as meaning; // TEMPORARY

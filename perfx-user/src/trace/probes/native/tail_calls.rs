@@ -1,4 +1,4 @@
-//! Follows a native function's tail calls into other libraries, to the `ret` instructions there.
+//! Follows a native function's tail calls into other libraries, to the return instructions there.
 //!
 //! A return probe would see those ends with no search. But it rewrites the return address, and a
 //! process can begin to switch stacks, or forbid the probe's system call, at any moment.
@@ -7,24 +7,25 @@ use std::collections::BTreeSet;
 
 use perfx_common::python::Memory as _;
 
-use crate::arch::x86_64::exits::{self, Departure, Exits};
+use crate::elf::exits::{self, Exits, OutwardJump};
 use crate::elf::library::{Binding, Library, Symbol};
 use crate::elf::symbols;
 use crate::process::{Mapping, Memory, Process};
 
-/// Further jumps are not followed, and count as departures.
+/// At most this many jumps through slots are followed. The rest are treated as having unknown destinations.
 const MAX_JUMPS: usize = 32;
-/// Enough to list the modules of a process with thousands of libraries, and to search them.
+/// This budget is enough to list the modules of a process with thousands of libraries, and to search them.
 const MAX_READS: u64 = 200_000;
 
 /// The instructions by which a function can end in one library.
 pub struct Part {
     pub library: Library,
     pub path: String,
+    /// The addresses of the return instructions.
     pub returns: BTreeSet<u64>,
-    /// The jumps that cannot be followed.
+    /// The addresses of the jumps that cannot be followed.
     pub departures: BTreeSet<u64>,
-    /// One that holds its code. `None` while it is not loaded.
+    /// A mapping that holds the library's code, or `None` while the library is not loaded.
     mapping: Option<Mapping>,
 }
 
@@ -39,7 +40,7 @@ impl Part {
         }
     }
 
-    /// What the process adds to the library's addresses, worked out from one address of its code.
+    /// Returns what the process adds to the library's addresses. `code` is any address of the library's code.
     fn bias(&self, code: u64) -> Option<u64> {
         let mapping = self.mapping.as_ref()?;
         let in_mapping = self.library.offset_of(code)?.wrapping_sub(mapping.file_offset);
@@ -57,22 +58,26 @@ impl Part {
     }
 }
 
+/// Where a jump leads.
 enum Destination {
-    /// The index of a part, and an address in its library.
-    Code(usize, u64),
-    /// The dynamic linker has yet to load or bind it.
+    /// The jump leads to an address in the library of the part with this index.
+    Code { part: usize, address: u64 },
+    /// The dynamic linker has yet to load or bind the destination.
     NotYet,
+    /// The destination cannot be known, or can change.
     Unknown,
 }
 
 /// All the ways in which a function can end.
 pub struct Ends {
-    /// The function's own library is the first.
+    /// There is one part for each library. The function's own library comes first.
     pub parts: Vec<Part>,
 }
 
 impl Ends {
-    /// Starts from the `exits` of the function at `entry`. `None` if it is too early to tell.
+    /// Follows the outward jumps among the `exits` of the function at `entry`, which lies in the library
+    /// `own`. Returns `None` if a destination is still to be loaded or bound. If a jump leads back to the
+    /// entry, that is recorded in `exits`.
     pub fn follow(
         process: &Process,
         mappings: &[Mapping],
@@ -84,40 +89,41 @@ impl Ends {
         let mut search = Search { process, mappings, memory, parts: vec![own] };
         let mut pending = search.add(0, exits);
         let mut visited = BTreeSet::new();
-        let mut jumps = 0;
-        while let Some((index, departure)) = pending.pop() {
-            jumps += usize::from(departure.slot.is_some());
+        let mut slot_jumps = 0;
+        while let Some((from, jump)) = pending.pop() {
+            if jump.slot.is_some() {
+                slot_jumps += 1;
+            }
             let destination =
-                if jumps > MAX_JUMPS { Destination::Unknown } else { search.destination(index, departure) };
-            let further = match destination {
+                if slot_jumps > MAX_JUMPS { Destination::Unknown } else { search.destination(from, jump) };
+            match destination {
                 Destination::NotYet => return None,
-                Destination::Unknown => None,
-                Destination::Code(0, address) if address == entry => {
-                    exits.loops_to_entry = true;
-                    continue;
+                Destination::Unknown => {
+                    search.parts[from].departures.insert(jump.address);
                 }
-                Destination::Code(part, address) if visited.contains(&(part, address)) => continue,
-                Destination::Code(part, address) => {
+                Destination::Code { part: 0, address } if address == entry => exits.loops_to_entry = true,
+                Destination::Code { part, address } if visited.contains(&(part, address)) => {}
+                Destination::Code { part, address } => {
                     let library = &search.parts[part].library;
-                    let found = exits::part_at(library, address).and_then(|code| Exits::of(library, code));
-                    found.map(|found| (part, address, found))
+                    let code = exits::code_range_at(library, address);
+                    if let Some(found) = code.and_then(|code| Exits::of(library, code)) {
+                        visited.insert((part, address));
+                        pending.extend(search.add(part, &found));
+                    } else {
+                        search.parts[from].departures.insert(jump.address);
+                    }
                 }
-            };
-            if let Some((part, address, found)) = further {
-                visited.insert((part, address));
-                pending.extend(search.add(part, &found));
-            } else {
-                search.parts[index].departures.insert(departure.address);
             }
         }
+        // Another library is of interest only if the function can end in it.
         let mut parts = search.parts;
-        let others = parts.split_off(1);
-        parts.extend(
-            others.into_iter().filter(|part| !part.returns.is_empty() || !part.departures.is_empty()),
-        );
+        let mut others = parts.split_off(1);
+        others.retain(|part| !part.returns.is_empty() || !part.departures.is_empty());
+        parts.append(&mut others);
         Some(Self { parts })
     }
 
+    /// Returns whether the function can end by a jump that cannot be followed.
     pub fn has_departures(&self) -> bool {
         self.parts.iter().any(|part| !part.departures.is_empty())
     }
@@ -131,19 +137,21 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Returns the jumps that are still to be followed, each with its part.
-    fn add(&mut self, index: usize, exits: &Exits) -> Vec<(usize, Departure)> {
+    /// Adds the returns among `exits` to a part. Returns the jumps that are still to be followed, each with
+    /// the index of that part.
+    fn add(&mut self, index: usize, exits: &Exits) -> Vec<(usize, OutwardJump)> {
         self.parts[index].returns.extend(&exits.returns);
-        exits.departures.iter().map(|&departure| (index, departure)).collect()
+        exits.outward_jumps.iter().map(|&jump| (index, jump)).collect()
     }
 
-    /// Only a slot that the dynamic linker fills is followed. Any other pointer can change.
-    fn destination(&mut self, index: usize, departure: Departure) -> Destination {
+    /// Finds where a jump in a part leads. Only a slot that the dynamic linker fills is followed, since any
+    /// other pointer can change.
+    fn destination(&mut self, index: usize, jump: OutwardJump) -> Destination {
         let part = &self.parts[index];
-        let Some(slot) = departure.slot else { return Destination::Unknown };
+        let Some(slot) = jump.slot else { return Destination::Unknown };
         let Some(binding) = part.library.binding(slot) else { return Destination::Unknown };
-        let Some(bias) = part.bias(departure.address) else {
-            // Once the library is loaded, its slot will tell what no name does.
+        let Some(bias) = part.bias(jump.address) else {
+            // The library is not loaded yet. If the name does not settle it, the slot will once it is.
             return match self.by_name(index, &binding) {
                 Destination::Unknown => Destination::NotYet,
                 found => found,
@@ -155,10 +163,11 @@ impl Search<'_> {
             None => Destination::NotYet,
             // With lazy binding the slot leads back into the PLT until the first call.
             Some(value) if value == in_file.wrapping_add(bias) => self.by_name(index, &binding),
+            // The library is mapped, but the dynamic linker has not relocated it yet.
             Some(value) if value == in_file && !binding.is_weak => Destination::NotYet,
             Some(value) => self
                 .code_at(value)
-                .map_or(Destination::Unknown, |(part, address)| Destination::Code(part, address)),
+                .map_or(Destination::Unknown, |(part, address)| Destination::Code { part, address }),
         }
     }
 
@@ -168,27 +177,29 @@ impl Search<'_> {
             return Destination::Unknown;
         }
         let modules = symbols::modules(&self.memory, self.mappings);
-        let loaded = modules.iter().find_map(|module| module.find(&self.memory, &binding.name));
+        let loaded = symbols::find(&modules, &self.memory, &binding.name);
         let part = loaded.and_then(|address| self.code_at(address)).map_or(index, |(part, _)| part);
-        // The file tells which version of a symbol is current, and whether it only picks the function.
+        // The file tells which version of a symbol is current, and whether it is only a resolver.
         match self.parts[part].function_named(&binding.name) {
-            Some(symbol) if !symbol.is_resolver => Destination::Code(part, symbol.range.start),
+            Some(symbol) if !symbol.is_resolver => Destination::Code { part, address: symbol.range.start },
             None if loaded.is_none() && !binding.is_weak => Destination::NotYet,
             _ => Destination::Unknown,
         }
     }
 
-    /// The part that holds an address of the process, and the address in that part's library.
+    /// Converts an address in the process to the index of a part and an address in that part's library. The
+    /// part is added if it is new.
     fn code_at(&mut self, address: u64) -> Option<(usize, u64)> {
-        let mapping =
-            self.mappings.iter().find(|mapping| mapping.executable && mapping.range.contains(&address))?;
+        let mapping = self.mappings.iter().find(|mapping| mapping.has_code_at(address))?;
         let is_same_file = |known: &Mapping| known.inode == mapping.inode && known.path == mapping.path;
         let known = self.parts.iter().position(|part| part.mapping.as_ref().is_some_and(is_same_file));
-        if known.is_none() {
+        let index = if let Some(index) = known {
+            index
+        } else {
             let library = Library::read(self.process.open_mapped(mapping).ok()?)?;
             self.parts.push(Part::new(library, mapping.path.clone(), Some(mapping)));
-        }
-        let index = known.unwrap_or(self.parts.len() - 1);
+            self.parts.len() - 1
+        };
         let offset = (address - mapping.range.start).checked_add(mapping.file_offset)?;
         Some((index, self.parts[index].library.address_of(offset)?))
     }

@@ -1,4 +1,4 @@
-//! Performance counters: their names, and one of each on every CPU.
+//! Parses the names of performance counters, and opens each counter on every CPU.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -25,6 +25,7 @@ const HARDWARE: [(&str, Hardware); 10] = [
     ("stalled-cycles-frontend", Hardware::STALLED_CYCLES_FRONTEND),
     ("stalled-cycles-backend", Hardware::STALLED_CYCLES_BACKEND),
 ];
+/// This many of the first hardware counters are used when the user names none.
 const DEFAULTS: usize = 4;
 const CACHES: [(&str, CacheId); 5] = [
     ("l1-dcache-load-misses", CacheId::L1D),
@@ -35,7 +36,7 @@ const CACHES: [(&str, CacheId); 5] = [
 ];
 const SOFTWARE: [(&str, Software); 7] = [
     ("cpu-clock", Software::CPU_CLOCK),
-    // A CPU has no task clock, and its own runs at the same rate while the thread is on it.
+    // A counter on a CPU cannot be a task clock. The CPU's clock gives the same while the thread runs there.
     ("task-clock", Software::CPU_CLOCK),
     ("page-faults", Software::PAGE_FAULTS),
     ("minor-faults", Software::PAGE_FAULTS_MIN),
@@ -44,11 +45,14 @@ const SOFTWARE: [(&str, Software); 7] = [
     ("cpu-migrations", Software::CPU_MIGRATIONS),
 ];
 
-/// One of perf's names, in lower case.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Counter(String);
+#[allow(dead_code)] // TEMPORARY
+pub type Counter = CounterName; // TEMPORARY
 
-impl Counter {
+/// The name of a counter as `perf` spells it, in lower case.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CounterName(String);
+
+impl CounterName {
     pub fn defaults() -> Vec<Self> {
         HARDWARE[..DEFAULTS].iter().map(|(name, _)| Self((*name).to_owned())).collect()
     }
@@ -57,13 +61,15 @@ impl Counter {
         &self.0
     }
 
-    /// `None` if the name has no meaning.
+    /// Returns `None` if the name has none of the known forms. The inner error is for a name of the form
+    /// `UNIT/EVENT` that this machine lacks.
     fn builder(&self) -> Option<io::Result<Builder<'static>>> {
         fn find<T: Copy>(table: &[(&str, T)], wanted: &str) -> Option<T> {
             table.iter().find(|(name, _)| *name == wanted).map(|(_, event)| *event)
         }
         let name = self.name();
         if let Some((unit, event)) = name.trim_end_matches('/').split_once('/') {
+            // Both parts become components of a path in sysfs.
             let is_plain = |part: &str| {
                 !part.is_empty()
                     && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
@@ -72,13 +78,16 @@ impl Counter {
                 || Ok(Builder::new(Dynamic::builder(unit)?.event(event)?.build().map_err(io::Error::other)?));
             return (is_plain(unit) && is_plain(event)).then(build);
         }
-        let misses = |which| Cache { which, operation: CacheOp::READ, result: CacheResult::MISS };
-        let raw = || Some(Raw::new(u64::from_str_radix(name.strip_prefix('r')?, 16).ok()?));
-        (find(&HARDWARE, name).map(Builder::new))
-            .or_else(|| find(&SOFTWARE, name).map(Builder::new))
-            .or_else(|| find(&CACHES, name).map(misses).map(Builder::new))
-            .or_else(|| raw().map(Builder::new))
-            .map(Ok)
+        let builder = if let Some(event) = find(&HARDWARE, name) {
+            Builder::new(event)
+        } else if let Some(event) = find(&SOFTWARE, name) {
+            Builder::new(event)
+        } else if let Some(which) = find(&CACHES, name) {
+            Builder::new(Cache { which, operation: CacheOp::READ, result: CacheResult::MISS })
+        } else {
+            Builder::new(Raw::new(u64::from_str_radix(name.strip_prefix('r')?, 16).ok()?))
+        };
+        Some(Ok(builder))
     }
 
     fn open(&self, cpus: &[u32]) -> io::Result<Vec<perf_event::Counter>> {
@@ -88,7 +97,7 @@ impl Counter {
     }
 }
 
-impl FromStr for Counter {
+impl FromStr for CounterName {
     type Err = String;
 
     fn from_str(text: &str) -> std::result::Result<Self, String> {
@@ -114,35 +123,42 @@ impl FromStr for Counter {
 
 pub const UNREADABLE: &str = "this kernel lacks bpf_perf_event_read_value, so eBPF cannot read counters";
 
-type Place = std::result::Result<usize, &'static str>;
+/// The index at which the kernel programs report a counter, or the reason why it is unavailable.
+pub type CounterSlot = std::result::Result<usize, &'static str>;
 
-/// The kernel programs read them for as long as this lives.
+/// Holds one perf event for each counter and CPU. The kernel programs read them for as long as this lives.
 #[derive(Default)]
-pub struct Counters(Vec<Vec<perf_event::Counter>>);
+pub struct OpenCounters(Vec<Vec<perf_event::Counter>>);
 
-impl Counters {
-    /// One that cannot be had is no error. `wanted` holds no more than the marks have room for.
-    pub fn open(
+impl OpenCounters {
+    /// Opens the `wanted` counters, of which there must be no more than a record has room for. A counter
+    /// that is unavailable is no error. If `allowed` holds a reason, all are unavailable for that reason.
+    pub fn open_all(
+        &mut self,
         kernel: &Kernel,
-        wanted: &[Counter],
+        wanted: &[CounterName],
         allowed: std::result::Result<(), &'static str>,
-    ) -> Result<(Self, Vec<(Counter, Place)>)> {
-        let (cpus, mut counters, mut places) = (online_cpus()?, Self::default(), Vec::new());
+    ) -> Result<Vec<(CounterName, CounterSlot)>> {
+        let cpus = online_cpus()?;
+        let mut slots = Vec::new();
         for counter in wanted {
-            let place = counters.0.len();
-            let opened = allowed.and_then(|()| {
-                let events = counter.open(&cpus).map_err(|error| why_not(&error))?;
-                if !bytecode::reads_counters() {
-                    return Err(UNREADABLE);
-                }
-                let mut each = cpus.iter().zip(&events);
-                each.try_for_each(|(&cpu, event)| kernel.set_counter(place, cpu, event.as_raw_fd()))
-                    .map_err(|_| "the kernel does not let eBPF read this counter")?;
-                Ok(events)
-            });
-            places.push((counter.clone(), opened.map(|events| counters.0.push(events)).map(|()| place)));
+            slots.push((counter.clone(), allowed.and_then(|()| self.open(kernel, counter, &cpus))));
         }
-        Ok((counters, places))
+        Ok(slots)
+    }
+
+    fn open(&mut self, kernel: &Kernel, counter: &CounterName, cpus: &[u32]) -> CounterSlot {
+        let events = counter.open(cpus).map_err(|error| why_not(&error))?;
+        if !bytecode::reads_counters() {
+            return Err(UNREADABLE);
+        }
+        let slot = self.0.len();
+        for (&cpu, event) in cpus.iter().zip(&events) {
+            let stored = kernel.set_counter(slot, cpu, event.as_raw_fd());
+            stored.map_err(|_| "the kernel does not let eBPF read this counter")?;
+        }
+        self.0.push(events);
+        Ok(slot)
     }
 
     pub fn count(&self) -> u32 {
@@ -150,6 +166,7 @@ impl Counters {
     }
 }
 
+/// Explains why a counter could not be opened.
 fn why_not(error: &io::Error) -> &'static str {
     let has_hardware = || Builder::new(Hardware::INSTRUCTIONS).build().is_ok();
     match error.kind() {
@@ -161,11 +178,11 @@ fn why_not(error: &io::Error) -> &'static str {
 
 #[cfg(test)]
 mod tests {
-    use super::Counter;
+    use super::CounterName;
 
     #[test]
     fn names_are_perfs_in_any_case() {
-        let parse = |text: &str| text.parse::<Counter>().map(|counter| counter.0);
+        let parse = |text: &str| text.parse::<CounterName>().map(|counter| counter.0);
         let parsed =
             ["LLC-load-misses", " page_faults", "r01C2", "msr/tsc/"].map(|text| parse(text).unwrap());
         assert_eq!(parsed, ["llc-load-misses", "page-faults", "r01c2", "msr/tsc"]);

@@ -5,29 +5,29 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-/// The length of a stretch, in mean periods. Each change of period interrupts every CPU once.
+/// The length of an interval, in mean periods. Each change of period interrupts every CPU once.
 const LENGTH: Range<f64> = 16.0..48.0;
-/// How many samples a stretch gains or loses against the mean rate. With one or more, its samples
-/// pass through the whole cycle of a job that has the mean period.
+/// How many samples an interval gains or loses against the mean rate. With a drift of at least one, its
+/// samples pass through the whole cycle of a job that has the mean period.
 const DRIFT: Range<f64> = 1.0..3.0;
 /// Setting a period restarts the timer, which loses half a sample on average.
 const LOST_AT_RESTART: f64 = 0.5;
 
-/// A time for which the kernel's timers keep one period.
-pub struct Stretch {
+/// A span of time during which the kernel's timers keep the same period.
+pub struct Interval {
     pub period_ns: u64,
     pub length: Duration,
 }
 
-/// Each stretch is followed by one that makes up for its drift. So the number of samples stays
+/// Returns an endless series of intervals, in pairs whose drifts cancel. So the number of samples stays
 /// within a few of what the mean period gives, and every sample can stand for that period.
-pub fn stretches(mut random: Rng, mean_period_ns: u64) -> impl Iterator<Item = Stretch> {
+pub fn intervals(mut random: Rng, mean_period_ns: u64) -> impl Iterator<Item = Interval> {
     let pair = move || {
         let periods = within(&mut random, LENGTH);
         let length_ns = periods * mean_period_ns as f64;
         let sign = if random.bool() { 1.0 } else { -1.0 };
         let drift = sign * within(&mut random, DRIFT);
-        [drift, -drift].map(|drift| Stretch {
+        [drift, -drift].map(|drift| Interval {
             period_ns: (length_ns / (periods + drift + LOST_AT_RESTART)) as u64,
             length: Duration::from_nanos(length_ns as u64),
         })
@@ -35,7 +35,8 @@ pub fn stretches(mut random: Rng, mean_period_ns: u64) -> impl Iterator<Item = S
     std::iter::repeat_with(pair).flatten()
 }
 
-/// A pause for a sampler that measures the time which each of its samples stands for.
+/// Returns a random pause around `mean`, for a sampler in user space. Such a sampler measures the time
+/// that each sample stands for, so its pauses need not cancel.
 pub fn pause(mean: Duration) -> Duration {
     mean.mul_f64(0.5 + fastrand::f64())
 }
@@ -51,11 +52,11 @@ mod tests {
     const MEAN_NS: u64 = 2_003_000;
     const SAMPLES: u64 = 10_000;
 
-    /// When a timer that is restarted for each stretch fires.
+    /// Returns the times at which a timer fires, if it is restarted for each interval.
     fn sample_times(seed: u64) -> Vec<u64> {
         let mut times = Vec::new();
         let mut start_ns = 0;
-        for Stretch { period_ns, length } in stretches(Rng::with_seed(seed), MEAN_NS) {
+        for Interval { period_ns, length } in intervals(Rng::with_seed(seed), MEAN_NS) {
             let end_ns = (start_ns + length.as_nanos() as u64).min(SAMPLES * MEAN_NS);
             times.extend((start_ns + period_ns..end_ns).step_by(period_ns as usize));
             start_ns = end_ns;

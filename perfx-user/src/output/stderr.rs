@@ -1,4 +1,4 @@
-//! Writes to stderr in such a way that a reader who has stopped reading cannot keep perfx from ending.
+//! Writes messages to stderr. A reader that has stopped reading cannot keep perfx from ending.
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -10,22 +10,22 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::sys::signals;
 
-/// How long stderr may take nothing, once perfx has been told to end.
+/// How long a write may be blocked, once perfx has been told to end.
 const TIMEOUT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
-static IS_ABANDONED: AtomicBool = AtomicBool::new(false);
+/// Whether a write has timed out. Later writes then do not wait at all.
+static HAS_TIMED_OUT: AtomicBool = AtomicBool::new(false);
 
-/// Waits for as long as it takes, unless perfx has been told to end. Once it has timed out, it
-/// writes only what stderr takes at once.
+/// Writes `bytes`, and waits for as long as that takes, unless perfx has been told to end.
 pub fn write(bytes: &[u8]) -> io::Result<()> {
     let mut stderr = io::stderr().lock();
-    // A pipe that is ready takes this much without blocking.
+    // A pipe that is ready accepts `PIPE_BUF` bytes without blocking.
     for chunk in bytes.chunks(libc::PIPE_BUF) {
         loop {
-            let timeout = if IS_ABANDONED.load(Ordering::Relaxed) { Timespec::default() } else { TIMEOUT };
+            let timeout = if HAS_TIMED_OUT.load(Ordering::Relaxed) { Timespec::default() } else { TIMEOUT };
             match poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], Some(&timeout)) {
                 Ok(0) if signals::is_interrupted() => {
-                    IS_ABANDONED.store(true, Ordering::Relaxed);
+                    HAS_TIMED_OUT.store(true, Ordering::Relaxed);
                     return Err(io::ErrorKind::TimedOut.into());
                 }
                 Ok(0) | Err(rustix::io::Errno::INTR) => {}
@@ -37,7 +37,7 @@ pub fn write(bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// Prints one line on stderr. A closed stderr must not end a trace.
+/// Prints one line, over any progress line. Errors are ignored, since a closed stderr must not end a trace.
 pub fn say(line: &str) {
     let can_erase = io::stderr().is_terminal() && !is_terminal_dumb();
     let erase_progress = if can_erase { "\r\x1b[K" } else { "" };
@@ -52,14 +52,14 @@ pub fn is_terminal_dumb() -> bool {
     std::env::var_os("TERM").is_some_and(|name| name == "dumb")
 }
 
-/// Prints an error with its fix, and returns the exit code that it calls for.
+/// Prints an error with its fix, and returns the error's exit code.
 pub fn report(error: &Error) -> ExitCode {
     if error.kind == ErrorKind::AlreadyReported {
         return ExitCode::from(error.exit_code());
     }
     error.output.lines().for_each(say);
     let message = format!("perfx: error: {}\n  fix: {}\n", printable(&error.cause), printable(&error.fix));
-    // With stderr closed, the exit code is all that is left to say.
+    // If stderr is closed, the exit code alone reports the error.
     let _ = write(message.as_bytes());
     ExitCode::from(error.exit_code())
 }

@@ -1,4 +1,4 @@
-//! Finds where an output's path leads, and puts a finished file there.
+//! Resolves an output's path to an entry in a folder, safely, and puts a finished file there.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata, Permissions};
@@ -11,30 +11,36 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::sys::users::sudo_ids;
+
+/// The kernel follows as many symbolic links in one path.
 const MAX_LINKS: usize = 40;
 
-/// Whose symbolic links are followed. Anyone else's could aim perfx at any file.
+/// Says whose symbolic links perfx follows. Another user's link could make perfx overwrite any file.
 pub struct LinkPolicy {
     owners: Vec<u32>,
-    /// Whether links to folders are checked too. A user without root may well work below a colleague's.
-    covers_folders: bool,
+    /// Whether the policy also applies to links to folders. It does only for root, since an ordinary user
+    /// may well work below a colleague's link.
+    checks_folders: bool,
 }
 
 impl LinkPolicy {
-    /// Call this before the thread gives up root.
+    /// Trusts root, perfx's own user and the user who invoked sudo. Call this before the thread gives up root.
     pub fn of_this_process() -> Self {
         let own = rustix::process::geteuid();
         let mut owners = vec![0, own.as_raw()];
-        owners.extend(super::sudo_user().map(|(user, _)| user));
-        Self { owners, covers_folders: own.is_root() }
+        if let Some((user, _)) = sudo_ids() {
+            owners.push(user);
+        }
+        Self { owners, checks_folders: own.is_root() }
     }
 }
 
 /// A name in a folder. The folder is held open, so nobody can swap it for a link after the check.
-pub struct Place {
+pub struct DirEntry {
     folder: File,
     name: OsString,
-    /// What has that name now. It is a link only for a descriptor in /proc.
+    /// The file that has the name now, if any. It is a symbolic link only if it is a descriptor in `/proc`.
     pub existing: Option<Metadata>,
 }
 
@@ -51,13 +57,14 @@ pub fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
     (one.dev(), one.ino()) == (other.dev(), other.ino())
 }
 
-impl Place {
-    pub fn find(path: &Path, policy: &LinkPolicy) -> io::Result<Self> {
+impl DirEntry {
+    /// Walks `path` one component at a time, and follows only the links that `policy` allows.
+    pub fn resolve(path: &Path, policy: &LinkPolicy) -> io::Result<Self> {
         if path.as_os_str().as_bytes().ends_with(b"/") {
             return Err(io::ErrorKind::IsADirectory.into());
         }
         let mut folder = open(CWD, if path.is_absolute() { "/" } else { "." }, OFlags::PATH)?;
-        // The parts that are still to be walked, with the next one last.
+        // This stack holds the components that are still to be walked.
         let mut parts: Vec<OsString> = path.iter().rev().map(ToOwned::to_owned).collect();
         let mut links = 0;
         while let Some(name) = parts.pop() {
@@ -71,7 +78,7 @@ impl Place {
             let found = entry.metadata()?;
             // Only the kernel makes the links in /proc, and only it can follow them.
             if found.is_symlink() && rustix::fs::fstatfs(&folder)?.f_type != rustix::fs::PROC_SUPER_MAGIC {
-                if !policy.owners.contains(&found.uid()) && (is_last || policy.covers_folders) {
+                if !policy.owners.contains(&found.uid()) && (is_last || policy.checks_folders) {
                     let link = name.display();
                     return Err(io::Error::other(format!(
                         "{link} is a symbolic link that belongs to another user"
@@ -104,7 +111,7 @@ impl Place {
         self.name == other.name && folders.is_some_and(|(one, other)| is_same_file(&one, &other))
     }
 
-    /// The descriptor of perfx's own that the place stands for, as `/dev/stdout` does.
+    /// Returns the number of perfx's own descriptor, if the entry stands for one, as `/dev/stdout` does.
     pub fn own_descriptor(&self) -> Option<u32> {
         let own = Path::new("/proc/self/fd").metadata().ok()?;
         if !is_same_file(&own, &self.folder.metadata().ok()?) {
@@ -113,7 +120,7 @@ impl Place {
         self.name.to_str()?.parse().ok()
     }
 
-    /// Opens what has the name now. This never waits, not even for a pipe that has no reader.
+    /// Opens the file that has the name now. This never waits, not even for a pipe that has no reader.
     pub fn open_existing(&self, access: OFlags) -> io::Result<File> {
         let mut flags = access | OFlags::NONBLOCK | OFlags::NOCTTY;
         if !self.existing.as_ref().is_some_and(Metadata::is_symlink) {
@@ -122,30 +129,32 @@ impl Place {
         open(&self.folder, &self.name, flags)
     }
 
-    /// Opens the regular file that is to be overwritten, which shows that the user may do so.
+    /// Opens the regular file that is to be overwritten, if there is one. That proves that the user may
+    /// overwrite it.
     fn open_old_file(&self) -> io::Result<Option<File>> {
         let Some(existing) = &self.existing else { return Ok(None) };
         if !existing.is_file() {
             return Err(io::Error::other("it is no longer a regular file"));
         }
-        // The kernel would let root write to it.
+        // The kernel would let root write even to a read-only file.
         if existing.permissions().readonly() {
             return Err(io::Error::other("it is read-only"));
         }
         self.open_existing(OFlags::WRONLY).map(Some)
     }
 
-    /// Makes a file without a name to write the contents to, so that a killed perfx leaves nothing behind.
+    /// Makes an unnamed file for the contents, so that a killed perfx leaves nothing behind.
     pub fn stage(&self) -> io::Result<File> {
         let old = self.open_old_file()?;
         let in_the_folder = open(&self.folder, ".", OFlags::TMPFILE | OFlags::RDWR).or_else(|_| {
-            // Some file systems, such as NFS, can only remove the name afterwards.
+            // Some file systems, such as NFS, lack `O_TMPFILE`. There the name is removed at once.
             let name = temporary_name();
             let file = self.create(&name)?;
             rustix::fs::unlinkat(&self.folder, name, AtFlags::empty())?;
             Ok(file)
         });
         match in_the_folder {
+            // The folder is not writable, but the old file is, so `install` can copy into that.
             Err(_) if old.is_some() => tempfile::tempfile(),
             staged => staged,
         }
@@ -163,32 +172,23 @@ impl Place {
             return overwrite(&old, staged);
         }
         match self.replace(staged, Some(&old.metadata()?)) {
-            // The user may not give a file away or write to the folder, or the file is mounted there.
-            Err(error) if is_about_replacing(&error) => overwrite(&old, staged),
+            // The file cannot be replaced: the user may not change its owner or write to the folder, or
+            // the file is a mount point.
+            Err(error) if prevents_only_replacing(&error) => overwrite(&old, staged),
             outcome => outcome,
         }
     }
 
+    /// Gives `staged` a temporary name, and renames it over the entry, which is atomic.
     fn replace(&self, mut staged: &File, old: Option<&Metadata>) -> io::Result<()> {
         let name = temporary_name();
-        let finish = |file: &File| {
-            if let Some(old) = old {
-                let new = file.metadata()?;
-                if new.mode() & 0o777 != old.mode() & 0o777 {
-                    file.set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
-                }
-                if (new.uid(), new.gid()) != (old.uid(), old.gid()) {
-                    fchown(file, Some(old.uid()), Some(old.gid()))?;
-                }
-            }
-            io::Result::Ok(())
-        };
-        finish(staged)?;
+        copy_owner_and_mode(old, staged)?;
         staged.sync_all()?;
         let linked = rustix::fs::linkat(CWD, path_of(staged), &self.folder, &name, AtFlags::SYMLINK_FOLLOW);
         let named = linked.or_else(|_| {
+            // Only an `O_TMPFILE` in the same file system can be linked, so any other file is copied.
             let mut copy = self.create(&name)?;
-            finish(&copy)?;
+            copy_owner_and_mode(old, &copy)?;
             staged.rewind()?;
             io::copy(&mut staged, &mut copy)?;
             copy.sync_all()
@@ -202,16 +202,29 @@ impl Place {
     }
 }
 
+fn copy_owner_and_mode(old: Option<&Metadata>, file: &File) -> io::Result<()> {
+    let Some(old) = old else { return Ok(()) };
+    let new = file.metadata()?;
+    if new.mode() & 0o777 != old.mode() & 0o777 {
+        file.set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
+    }
+    if (new.uid(), new.gid()) != (old.uid(), old.gid()) {
+        fchown(file, Some(old.uid()), Some(old.gid()))?;
+    }
+    Ok(())
+}
+
 fn temporary_name() -> String {
     format!(".perfx-{}", uuid::Uuid::new_v4().simple())
 }
 
-fn is_about_replacing(error: &io::Error) -> bool {
+fn prevents_only_replacing(error: &io::Error) -> bool {
     use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
     matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | ResourceBusy | InvalidInput)
 }
 
-/// Copies into the old file itself. The room is reserved first, so a full disk leaves that file as it was.
+/// Copies the contents into the old file itself. The space is reserved first, so a full disk leaves that
+/// file as it was.
 fn overwrite(mut old: &File, mut staged: &File) -> io::Result<()> {
     let length = staged.metadata()?.len();
     if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) =

@@ -1,0 +1,174 @@
+//! Puts the same watchpoints on every thread of a process, present and future.
+//!
+//! A watchpoint belongs to one thread, and a new thread inherits those of its creator. The difficulty is
+//! the threads that are created while perfx is going through the list.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use perf_event::events::Software;
+use perf_event::{Builder, Counter};
+use perfx_common::watch::REGISTERS;
+use perfx_results::error::{Context, Result};
+
+use super::new_threads;
+use super::watchpoint::{Watchpoint, explain, free_registers};
+use crate::process::{Pid, Process};
+use crate::sys::descriptor_table::Registered;
+use crate::trace::backend::bpf::probe_table::{ProbeKind, ProcessProbes};
+
+/// How often one attempt may list the threads again, to find new ones.
+const MAX_SCANS: usize = 50;
+const MAX_ATTEMPTS: usize = 8;
+
+pub struct Watchpoints {
+    /// How many watchpoints each thread needs.
+    per_thread: usize,
+    probes: ProcessProbes,
+    events: Vec<Registered<Counter>>,
+    /// Each thread gets a dummy event that its children do not inherit. Threads with exactly the same
+    /// events swap them at context switches, after which their counts of free registers would mean nothing.
+    dummy_events: Vec<Counter>,
+    seen_threads: BTreeSet<Pid>,
+    /// Whether some thread may have two watchpoints on one address.
+    pub doubled: bool,
+    /// Whether a thread may have been half created during the scan, and so have been missed.
+    pub is_in_doubt: bool,
+}
+
+/// A thread that was not in the earlier lists.
+struct NewThread {
+    id: Pid,
+    free_registers: usize,
+}
+
+impl Watchpoints {
+    /// Opens the watchpoints, each with its program, and leaves them disabled.
+    pub fn open(process: &Process, probes: ProcessProbes, wanted: &[(Watchpoint, OwnedFd)]) -> Result<Self> {
+        let mut attempts = 0;
+        loop {
+            let mut set = Self {
+                per_thread: wanted.len(),
+                probes,
+                events: Vec::new(),
+                dummy_events: Vec::new(),
+                seen_threads: process.threads(),
+                doubled: false,
+                is_in_doubt: false,
+            };
+            for thread in set.seen_threads.clone() {
+                unless_gone(set.add_thread(thread, wanted)).map_err(|error| explain(&error))?;
+            }
+            attempts += 1;
+            match set.cover_new_threads(process, wanted) {
+                Ok(()) => {
+                    tracing::debug!(
+                        pid = %process.pid,
+                        threads = set.seen_threads.len(),
+                        per_thread = set.per_thread,
+                        attempts,
+                        "opened watchpoints"
+                    );
+                    return Ok(set);
+                }
+                // A thread has inherited only some of them, and has no room for a full set. Start again.
+                Err(error) if error.raw_os_error() == Some(libc::ENOSPC) && attempts < MAX_ATTEMPTS => {}
+                Err(error) => return Err(explain(&error)),
+            }
+        }
+    }
+
+    fn add_thread(&mut self, thread: Pid, wanted: &[(Watchpoint, OwnedFd)]) -> io::Result<()> {
+        self.dummy_events.push(Builder::new(Software::DUMMY).observe_pid(thread.raw()).build()?);
+        for (watchpoint, program) in wanted {
+            let event = watchpoint.open(thread, program.as_fd())?;
+            self.events.push(self.probes.register(ProbeKind::Watchpoint, event)?);
+        }
+        Ok(())
+    }
+
+    /// Gives the watchpoints to the threads that were created during the scan.
+    ///
+    /// Such a thread has inherited all, some or none of them, and perhaps one whose program was not yet
+    /// set. So it gets its own wherever they fit. The kernel programs ignore the doubled hits.
+    fn cover_new_threads(&mut self, process: &Process, wanted: &[(Watchpoint, OwnedFd)]) -> io::Result<()> {
+        for scan in 0..MAX_SCANS {
+            self.is_in_doubt |= !new_threads::wait_until_created(process);
+            let seen_before = self.seen_threads.len();
+            let mut have_all_inherited = true;
+            for thread in self.find_new_threads(process)? {
+                let has_inherited = self.has_full_set(&thread);
+                have_all_inherited &= has_inherited;
+                if !has_inherited || thread.free_registers >= self.per_thread {
+                    // This holds even if all of its registers are free. The ones that it has inherited may
+                    // be counted for a thread with which it has swapped events.
+                    self.doubled = true;
+                    unless_gone(self.add_thread(thread.id, wanted))?;
+                }
+            }
+            // A thread that is new in the first scan may have created another without passing anything
+            // on, and have ended before it was checked. So a second scan follows.
+            if have_all_inherited && (scan > 0 || self.seen_threads.len() == seen_before) {
+                return Ok(());
+            }
+        }
+        Err(io::Error::other("threads start faster than they can be reached"))
+    }
+
+    fn has_full_set(&self, thread: &NewThread) -> bool {
+        REGISTERS - thread.free_registers >= self.per_thread
+    }
+
+    fn find_new_threads(&mut self, process: &Process) -> io::Result<Vec<NewThread>> {
+        let mut found = Vec::new();
+        for id in process.threads() {
+            if self.seen_threads.insert(id)
+                && let Some(free_registers) = unless_gone(free_registers(id))?
+            {
+                found.push(NewThread { id, free_registers });
+            }
+        }
+        Ok(found)
+    }
+
+    /// Returns whether a thread escaped the scan, by being half created at the time. Call this once, a
+    /// while after [`Self::open`].
+    pub fn missed_a_thread(&mut self, process: &Process) -> bool {
+        // A thread that is exiting has no watchpoints either, but it is not listed, as none can be opened.
+        let Ok(threads) = self.find_new_threads(process) else { return false };
+        threads.iter().any(|thread| !self.has_full_set(thread))
+    }
+
+    /// Enables the watchpoints, also on threads that are being created. Returns false if such a thread
+    /// may have kept its creator's disabled ones.
+    pub fn enable(&mut self, process: &Process) -> Result<bool> {
+        self.set_enabled(true)?;
+        let is_certain = new_threads::wait_until_created(process);
+        self.set_enabled(true)?;
+        Ok(is_certain)
+    }
+
+    pub fn set_enabled(&mut self, is_enabled: bool) -> Result<()> {
+        for event in &mut self.events {
+            let switched = if is_enabled { event.enable() } else { event.disable() };
+            switched.or_fail("switch a watchpoint")?;
+        }
+        Ok(())
+    }
+
+    #[rustfmt::skip] #[allow(dead_code)]    pub fn switch(&mut self, on: bool) -> Result<()> { self.set_enabled(on) } // TEMPORARY
+
+    /// Returns the kernel's own count of hits, on all threads, including those that have ended.
+    pub fn hits(&mut self) -> u64 {
+        self.events.iter_mut().filter_map(|event| event.read().ok()).sum()
+    }
+}
+
+/// Turns the error for a thread that has exited into `None`.
+fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
+        other => other.map(Some),
+    }
+}
