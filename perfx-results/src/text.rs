@@ -1,12 +1,23 @@
-//! Text for people: names that stay text, and numbers with units.
+//! Helpers for text that people read: escaping, numbers with units, lists and spelling suggestions.
 
 use std::fmt::Write as _;
 
-/// Escapes whatever a terminal would act on, and the marks that reorder text.
+/// A longer candidate is not suggested, since comparing two names takes quadratic time.
+const MAX_SUGGESTION_BYTES: usize = 256;
+const MAX_SUGGESTIONS: usize = 3;
+/// The Jaro-Winkler similarity below which a candidate is not suggested.
+const MIN_SIMILARITY: f64 = 0.8;
+
+/// Whether this is one of the Unicode marks that break a line or change the direction of text.
+pub fn is_layout_mark(character: char) -> bool {
+    matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Escapes the characters that a terminal would act on, and those that reorder text.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if character.is_control() || is_layout_mark(character) {
             safe.extend(character.escape_default());
         } else {
             safe.push(character);
@@ -15,16 +26,15 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// Three significant digits and a unit.
-pub fn duration(nanoseconds: f64) -> String {
-    scaled(nanoseconds, &[(1e9, "s"), (1e6, "ms"), (1e3, "µs")], "ns")
-}
-
-fn scaled(number: f64, units: &[(f64, &str)], smallest: &str) -> String {
-    let fitting = units.iter().find(|(scale, _)| number.abs() >= scale * 0.9995);
-    let (value, unit) = fitting.map_or((number, smallest), |(scale, unit)| (number / scale, unit));
+/// Formats a number to three significant digits, in the first of `units` that it reaches. Below
+/// them all it is a whole number of `base_unit`.
+fn scaled(number: f64, units: &[(f64, &str)], base_unit: &str) -> String {
+    // The factor lets 999.6 round up into the next unit.
+    let Some((scale, unit)) = units.iter().find(|(scale, _)| number.abs() >= scale * 0.9995) else {
+        return format!("{number:.0} {base_unit}");
+    };
+    let value = number / scale;
     let decimals = match value.abs() {
-        _ if unit == smallest => 0,
         ..9.995 => 2,
         ..99.95 => 1,
         _ => 0,
@@ -32,15 +42,22 @@ fn scaled(number: f64, units: &[(f64, &str)], smallest: &str) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
+/// Formats a time to three significant digits, such as "15.0 ms".
+pub fn duration(nanoseconds: f64) -> String {
+    scaled(nanoseconds, &[(1e9, "s"), (1e6, "ms"), (1e3, "µs")], "ns")
+}
+
+/// Does the same as [`duration`], for a whole number.
 pub fn nanoseconds(nanoseconds: u64) -> String {
     duration(nanoseconds as f64)
 }
 
-/// Three significant digits and a decimal unit.
+/// Formats a size to three significant digits, in powers of 1000, such as "4.10 kB".
 pub fn bytes(bytes: f64) -> String {
     scaled(bytes, &[(1e9, "GB"), (1e6, "MB"), (1e3, "kB")], "B")
 }
 
+/// Formats a share from 0 to 1 as a percentage, such as "7.0 %" or "53 %".
 pub fn percent(share: f64) -> String {
     match share * 100.0 {
         value @ ..9.95 => format!("{value:.1} %"),
@@ -48,7 +65,15 @@ pub fn percent(share: f64) -> String {
     }
 }
 
-/// "1 call", "2 calls", "2 processes".
+/// Groups the digits of a number in threes, such as "1,000,000".
+pub fn with_commas(number: u64) -> String {
+    match number {
+        ..1_000 => number.to_string(),
+        _ => format!("{},{:03}", with_commas(number / 1_000), number % 1_000),
+    }
+}
+
+/// Writes a number with its noun, such as "1 call", "2 calls" or "2 processes".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", plural_ending(number, noun))
 }
@@ -61,15 +86,32 @@ pub fn plural_ending(number: u64, noun: &str) -> &'static str {
     }
 }
 
-/// "a, b, c and 4 more".
-pub fn some_of(items: &[String], most: usize) -> String {
-    let mut text = items[..items.len().min(most)].join(", ");
-    if items.len() > most {
-        let _ = write!(text, " and {} more", items.len() - most);
+/// Starts the text with a capital, unless its first word is "perfx" or could be a name in code, such
+/// as one with a dot or an underscore.
+pub fn capitalized(text: &str) -> String {
+    let first_word = text.split(' ').next().unwrap_or_default();
+    let mut text = text.to_owned();
+    if !matches!(first_word, "" | "perfx") && first_word.bytes().all(|letter| letter.is_ascii_lowercase()) {
+        text[..1].make_ascii_uppercase();
     }
     text
 }
 
+/// Gives the text a capital and a full stop.
+pub fn full_sentence(text: &str) -> String {
+    capitalized(text) + if text.ends_with('.') { "" } else { "." }
+}
+
+/// Lists the first `max_items` and counts the rest, such as "a, b, c and 4 more".
+pub fn some_of(items: &[String], max_items: usize) -> String {
+    let mut text = items[..items.len().min(max_items)].join(", ");
+    if items.len() > max_items {
+        let _ = write!(text, " and {} more", items.len() - max_items);
+    }
+    text
+}
+
+/// Gives the start of an error's fix that offers the `similar` names, or nothing if there are none.
 pub fn suggestion(similar: &[String]) -> String {
     if similar.is_empty() {
         String::new()
@@ -78,18 +120,28 @@ pub fn suggestion(similar: &[String]) -> String {
     }
 }
 
-/// The three candidates that are most like `name`, if they are like it at all.
-pub fn near(name: &str, candidates: Vec<String>) -> Vec<String> {
-    let likeness = |candidate: &str| {
-        let ends_alike = candidate.rsplit('.').next() == Some(name);
-        if ends_alike { 1.0 } else { strsim::jaro_winkler(&name.to_lowercase(), &candidate.to_lowercase()) }
-    };
-    let short = candidates.into_iter().filter(|candidate| candidate.len() <= 256);
-    let mut scored: Vec<(f64, String)> = short.map(|candidate| (likeness(&candidate), candidate)).collect();
+/// Picks the few candidates that `name` could be a misspelling of, the most similar first.
+pub fn similar_names(name: &str, candidates: Vec<String>) -> Vec<String> {
+    let mut scored: Vec<(f64, String)> = Vec::new();
+    for candidate in candidates {
+        if candidate.len() > MAX_SUGGESTION_BYTES {
+            continue;
+        }
+        let similarity = if candidate.rsplit('.').next() == Some(name) {
+            1.0
+        } else {
+            strsim::jaro_winkler(&name.to_lowercase(), &candidate.to_lowercase())
+        };
+        if similarity >= MIN_SIMILARITY {
+            scored.push((similarity, candidate));
+        }
+    }
     scored.sort_by(|left, right| right.0.total_cmp(&left.0).then_with(|| left.1.cmp(&right.1)));
     scored.dedup();
-    scored.into_iter().take(3).filter(|(score, _)| *score >= 0.8).map(|(_, candidate)| candidate).collect()
+    scored.into_iter().take(MAX_SUGGESTIONS).map(|(_, candidate)| candidate).collect()
 }
+
+pub use similar_names as near; // TEMPORARY
 
 #[cfg(test)]
 mod tests {

@@ -1,12 +1,15 @@
-//! The words for a comparison, which all formats share.
+//! The words for one comparison, which the view, JUnit XML and the messages on stderr share.
 
-use super::units;
+use std::fmt::Write as _;
+
+use super::{clip, units};
 use crate::model::comparison::Comparison;
 use crate::model::completeness::at_least;
+use crate::text::capitalized;
 
-/// Such as "time of shop.total against main".
-pub fn subject(one: &Comparison) -> String {
-    let metric = match one.metric.as_str() {
+/// Says what was compared, such as "time of shop.total against main".
+pub fn subject(comparison: &Comparison) -> String {
+    let metric = match comparison.metric.as_str() {
         "wall_ns" => "time",
         "p99_wall_ns" => "tail time (p99)",
         "p95_wall_ns" => "tail time (p95)",
@@ -17,25 +20,37 @@ pub fn subject(one: &Comparison) -> String {
         "gpu_time_ns" => "GPU time",
         other => other,
     };
-    let context =
-        [("for each call of", &one.caller), ("in", &one.test), ("against", &one.against)].into_iter();
-    let context: String =
-        context.filter_map(|(word, what)| Some(format!(" {word} {}", what.as_ref()?))).collect();
-    format!("{metric} of {}{context}", one.function)
+    let mut subject = format!("{metric} of {}", comparison.function);
+    let qualifiers = [
+        ("for each call of", &comparison.caller),
+        ("in", &comparison.test),
+        ("against", &comparison.against),
+    ];
+    for (preposition, name) in qualifiers {
+        if let Some(name) = name {
+            let _ = write!(subject, " {preposition} {name}");
+        }
+    }
+    subject
 }
 
-/// The baseline, the current value, the ratio and its interval.
-pub fn figures(one: &Comparison) -> [String; 4] {
-    let show = units::of(&one.metric);
-    let interval = one
-        .interval
-        .map_or_else(|| "none".to_owned(), |[low, high]| format!("{} to {}", times(low), times(high)));
-    let baseline = at_least(one.baseline_is_lower_bound, show(one.baseline));
-    let current = at_least(one.current_is_lower_bound, show(one.current));
-    [baseline, current, times(one.ratio), interval]
+pub(super) fn baseline(comparison: &Comparison) -> String {
+    at_least(comparison.baseline_is_lower_bound, units::for_key(&comparison.metric)(comparison.baseline))
 }
 
-pub fn times(ratio: f64) -> String {
+pub(super) fn current(comparison: &Comparison) -> String {
+    at_least(comparison.current_is_lower_bound, units::for_key(&comparison.metric)(comparison.current))
+}
+
+/// Writes the 95 % interval of the ratio.
+pub(super) fn interval(comparison: &Comparison) -> String {
+    match comparison.interval {
+        Some([low, high]) => format!("{} to {}", format_ratio(low), format_ratio(high)),
+        None => "none".to_owned(),
+    }
+}
+
+pub(super) fn format_ratio(ratio: f64) -> String {
     match ratio {
         ..0.1 => format!("{ratio:.4}"),
         ..10.0 => format!("{ratio:.2}"),
@@ -43,12 +58,19 @@ pub fn times(ratio: f64) -> String {
     }
 }
 
-pub fn sentence(one: &Comparison) -> String {
-    let [baseline, current, ratio, interval] = figures(one);
-    let note = one.note.as_ref().map(|note| format!(". {}", units::capitalized(note))).unwrap_or_default();
-    format!(
-        "{}: {baseline} to {current}, {ratio} times (95 % interval: {interval}; threshold {} %){note}",
-        subject(one),
-        one.threshold_percent
-    )
+/// Gives all of a comparison but its verdict, in one line with no full stop.
+pub fn sentence(comparison: &Comparison) -> String {
+    let figures = format!(
+        "{}: {} to {}, {} times (95 % interval: {}; threshold {} %)",
+        subject(comparison),
+        baseline(comparison),
+        current(comparison),
+        format_ratio(comparison.ratio),
+        interval(comparison),
+        comparison.threshold_percent
+    );
+    match &comparison.note {
+        Some(note) => format!("{figures}. {}", capitalized(&clip::sentence(note))),
+        None => figures,
+    }
 }

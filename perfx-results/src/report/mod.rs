@@ -1,49 +1,40 @@
-//! Renders results, with a module for each format. `comparison`, `phrases`, `stacks` and `units` are what
-//! the formats share, and `document` is what Markdown and HTML lay out.
+//! Turns results into reports.
+//!
+//! - `view` decides what a report says, once, for the console, Markdown and HTML.
+//! - `page` arranges a view for Markdown and HTML.
+//! - `formats` has a file for each format, and the table that lists them. `definition` says what
+//!   such a file provides.
+//! - `selection` chooses a format for a command, and `render` writes a result in it.
+//!
+//! The other modules hold the words, units and checks that several of these share.
 
-mod chrome;
+mod clip;
 pub mod comparison;
-pub mod console;
-mod document;
-mod folded;
-mod format;
-mod html;
-mod json;
-mod junit;
-mod markdown;
+mod definition;
+mod formats;
+mod inspection;
+mod page;
 mod phrases;
-mod pprof;
+mod render;
+mod selection;
 mod stacks;
 mod units;
+mod view;
 
-use std::path::Path;
+pub use self::definition::Rendered;
+pub use self::formats::ReportFormat;
+pub use self::formats::ReportFormat as RunFormat; // TEMPORARY
+pub use self::inspection::InspectionFormat;
+pub use self::inspection::InspectionFormat as Format; // TEMPORARY
+pub use self::render::call_line;
+pub use self::selection::Contents;
+pub use self::selection::Contents as Scope; // TEMPORARY
 
-use serde::Serialize;
+// TEMPORARY
+pub mod console {
+    pub use super::render::call_line as call;
 
-use self::console::Lines;
-pub use self::format::{RunFormat, Scope};
-use crate::error::Result;
-
-/// The formats of what is no result: listings, profiles and diagnoses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    Console,
-    Json,
-}
-
-impl Format {
-    pub fn for_file(path: &Path) -> Self {
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
-            Self::Json
-        } else {
-            Self::Console
-        }
-    }
-
-    pub fn render(self, result: &(impl Serialize + Lines)) -> Result<String> {
-        match self {
-            Self::Console => Ok(console::render(result)),
-            Self::Json => json::render(result),
-        }
+    pub fn mostly(_: &crate::model::Call) -> Option<String> {
+        None
     }
 }

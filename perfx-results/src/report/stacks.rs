@@ -1,88 +1,114 @@
-//! A trace's stacks, checked, since they may come from any file.
+//! Checks a trace's stacks, which may come from any file, before a flame graph or a profile uses them.
 
 use std::collections::BTreeMap;
+use std::iter;
 
 use crate::error::{Error, Result};
 use crate::model::breakdown::{Cause, Place};
-use crate::model::stacks::{Frame, Stacks};
+use crate::model::stacks::Stacks;
 use crate::model::{Measured, Trace};
 use crate::text::count;
 
-/// Both are several times what perfx records.
+// These two limits are several times what perfx records.
 const MAX_FRAMES: usize = 65_536;
 const MAX_DEPTH: usize = 512;
-/// Of all the stacks, each written out in full.
-const MAX_LENGTH: usize = 16_000_000;
+/// The limit on the frames of all stacks together, when each stack is written out in full.
+const MAX_EXPANDED_FRAMES: usize = 16_000_000;
 
 pub const TRUNCATED: &str =
     "there were more frames than perfx has room for, so the time of some is their callers'";
+const EMPTY: &str =
+    "no CPU sample and no wait fell inside a traced call, so there are no stacks. Trace for longer";
 
+/// Why a trace has no stacks that can be used.
+#[derive(Debug, thiserror::Error)]
+pub enum NoStacks<'a> {
+    #[error("{0}")]
+    Unavailable(&'a str),
+    #[error("they are damaged: {0}")]
+    Damaged(&'static str),
+    #[error("they are over the limit of {}", count(MAX_FRAMES as u64, "frame"))]
+    TooManyFrames,
+    #[error("they are over the limit of {}", count(MAX_DEPTH as u64, "level"))]
+    TooDeep,
+    #[error("they are over the limit of {} when written out", count(MAX_EXPANDED_FRAMES as u64, "frame"))]
+    TooLongExpanded,
+}
+
+/// The time of one cause in one stack, and the number of samples or waits behind it.
 #[derive(Clone, Copy, Default)]
-pub struct Amount {
+pub struct StackTotal {
     pub time_ns: u64,
     pub count: u64,
 }
 
-/// Every index is in range, and a parent comes before its children.
-pub struct Forest<'a> {
+/// Stacks in which every index is in range, and each parent comes before its children.
+pub struct CheckedStacks<'a> {
     pub stacks: &'a Stacks,
-    /// By the innermost frame and the cause.
-    pub amounts: BTreeMap<(Option<u32>, Cause), Amount>,
+    /// The key is a stack's innermost frame, if it has any, and a cause.
+    pub totals: BTreeMap<(Option<u32>, Cause), StackTotal>,
 }
 
-impl<'a> Forest<'a> {
-    /// The error says why there is none.
-    pub fn of(trace: &'a Trace) -> std::result::Result<Self, String> {
+/// Gives the number of frames in the stack that ends at `frame`, or `None` if `depths` lacks that frame.
+fn depth_of(depths: &[usize], frame: Option<u32>) -> Option<usize> {
+    match frame {
+        Some(frame) => depths.get(frame as usize).copied(),
+        None => Some(0),
+    }
+}
+
+impl<'a> CheckedStacks<'a> {
+    pub fn of(trace: &'a Trace) -> std::result::Result<Self, NoStacks<'a>> {
         let stacks = match &trace.stacks {
             Measured::Value(stacks) => stacks,
-            Measured::Unavailable { unavailable } => return Err(unavailable.clone()),
+            Measured::Unavailable { unavailable } => return Err(NoStacks::Unavailable(unavailable)),
         };
-        let damaged = |why: &str| format!("they are damaged: {why}");
-        let over = |most: usize, what| format!("they are over the limit of {}", count(most as u64, what));
         if stacks.frames.len().max(stacks.places.len()) > MAX_FRAMES {
-            return Err(over(MAX_FRAMES, "frame"));
+            return Err(NoStacks::TooManyFrames);
         }
-        let mut depths: Vec<usize> = Vec::new();
-        let depth_of = |depths: &[usize], frame: Option<u32>| {
-            frame.map_or(Some(0), |frame| depths.get(frame as usize).copied())
-        };
-        for Frame { parent, place } in &stacks.frames {
-            stacks.places.get(*place as usize).ok_or_else(|| damaged("a frame has no place"))?;
-            let depth = depth_of(&depths, *parent)
-                .ok_or_else(|| damaged("a frame does not come after its parent"))?;
-            if depth == MAX_DEPTH {
-                return Err(over(MAX_DEPTH, "level"));
+        let mut depths = Vec::new();
+        for frame in &stacks.frames {
+            if frame.place as usize >= stacks.places.len() {
+                return Err(NoStacks::Damaged("a frame has no place"));
             }
-            depths.push(depth + 1);
+            let parent_depth = depth_of(&depths, frame.parent)
+                .ok_or(NoStacks::Damaged("a frame does not come after its parent"))?;
+            if parent_depth == MAX_DEPTH {
+                return Err(NoStacks::TooDeep);
+            }
+            depths.push(parent_depth + 1);
         }
-        let (mut amounts, mut length) = (BTreeMap::<_, Amount>::new(), 0);
+
+        let mut totals: BTreeMap<_, StackTotal> = BTreeMap::new();
+        let mut expanded_frames = 0;
         for weight in &stacks.weights {
-            length += depth_of(&depths, weight.frame).ok_or_else(|| damaged("a weight has no frame"))?;
-            let sum = amounts.entry((weight.frame, weight.cause)).or_default();
-            sum.time_ns = sum.time_ns.saturating_add(weight.time_ns);
-            sum.count = sum.count.saturating_add(weight.count);
+            expanded_frames +=
+                depth_of(&depths, weight.frame).ok_or(NoStacks::Damaged("a weight has no frame"))?;
+            let total = totals.entry((weight.frame, weight.cause)).or_default();
+            total.time_ns = total.time_ns.saturating_add(weight.time_ns);
+            total.count = total.count.saturating_add(weight.count);
         }
-        if length > MAX_LENGTH {
-            return Err(format!("{} when written out", over(MAX_LENGTH, "frame")));
+        if expanded_frames > MAX_EXPANDED_FRAMES {
+            return Err(NoStacks::TooLongExpanded);
         }
-        Ok(Self { stacks, amounts })
+        Ok(Self { stacks, totals })
     }
 
-    /// For a format that has nothing else to show, and so no place for a caveat but stderr.
+    /// Refuses a trace without usable stacks, for a format that has nothing else to show.
     pub fn required(trace: &'a Trace) -> Result<Self> {
-        let forest = Self::of(trace).map_err(|reason| {
+        Self::of(trace).map_err(|reason| {
             Error::refusal(
                 format!("the trace's stacks are unavailable: {reason}"),
                 "use another --format; `perfx report MODULE.FUNCTION` gives a stored trace again",
             )
-        })?;
-        Ok(forest)
+        })
     }
 
+    /// Lists what the reader of a format that has only the stacks must be told on stderr.
     pub fn caveats(&self) -> Vec<&'static str> {
         let mut caveats = Vec::new();
-        if self.amounts.is_empty() {
-            caveats.push("no CPU sample and no wait fell inside a traced call, so there are no stacks. Trace for longer");
+        if self.totals.is_empty() {
+            caveats.push(EMPTY);
         }
         if self.stacks.is_truncated {
             caveats.push(TRUNCATED);
@@ -94,10 +120,10 @@ impl<'a> Forest<'a> {
         &self.stacks.places[self.stacks.frames[frame as usize].place as usize]
     }
 
-    /// The indices of a stack's places, from the inside out.
-    pub fn places(&self, innermost: Option<u32>) -> impl Iterator<Item = usize> {
-        let at = |frame: u32| self.stacks.frames[frame as usize];
-        std::iter::successors(innermost.map(at), move |frame| frame.parent.map(at))
-            .map(|frame| frame.place as usize)
+    /// Yields the index of each of a stack's places, from the innermost frame outwards.
+    pub fn place_indices(&self, innermost: Option<u32>) -> impl Iterator<Item = usize> {
+        let frame_at = |index: u32| self.stacks.frames[index as usize];
+        let frames = iter::successors(innermost.map(frame_at), move |frame| frame.parent.map(frame_at));
+        frames.map(|frame| frame.place as usize)
     }
 }

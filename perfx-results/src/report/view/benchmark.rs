@@ -1,0 +1,94 @@
+//! The cards and the finding on a function that was benchmarked.
+
+use super::elements::{Axis, Card, Chart, Fact, Finding, Text};
+use super::metrics::MetricList;
+use crate::model::benchmark::Benchmark;
+use crate::report::units;
+use crate::text::{bytes, count, duration, some_of};
+
+const MAX_OUTLIERS_NAMED: usize = 6;
+const MAX_DOTS: usize = 300;
+
+fn calls_per_second(benchmark: &Benchmark) -> String {
+    let decimals = if benchmark.calls_per_second < 100.0 { 2 } else { 0 };
+    format!("{:.decimals$}", benchmark.calls_per_second)
+}
+
+pub fn finding(benchmark: Option<&Benchmark>, metrics: &MetricList) -> Finding {
+    let mut finding = Finding::default();
+    if let Some(wall) = metrics.get("wall_ns") {
+        finding.headline = format!("A call takes {}", duration(wall.median)).into();
+        finding.figures.push(("median", duration(wall.median).into()));
+        finding.figures.push(("mean", duration(wall.mean).into()));
+        finding.figures.push(("p99 of the iterations", duration(wall.p99).into()));
+    }
+    if let Some(benchmark) = benchmark {
+        finding.figures.push(("calls a second", calls_per_second(benchmark).into()));
+        if let Some(peak) = metrics.get("peak_memory_bytes") {
+            finding.figures.push(("peak memory", bytes(peak.median).into()));
+        }
+    }
+    finding
+}
+
+/// Says how much was timed.
+pub fn sample_size_card(benchmark: &Benchmark, calls: u64) -> Card {
+    let iterations = count(benchmark.iterations, "iteration");
+    let processes = count(benchmark.samples.len() as u64, "process");
+    let text = Text::count(calls, "call").map(|calls| format!("{iterations} in {processes}, {calls} in all"));
+    Card::evidence(vec![Fact::unlabelled(text).one_line()]).attached()
+}
+
+/// Gives the interval of the mean, the peak memory and the outliers.
+pub fn results_card(benchmark: &Benchmark, metrics: &MetricList) -> Card {
+    let [low, high] = benchmark.interval_ns.map(duration);
+    let mean = format!("{low} to {high} (95 % interval); {} calls a second", calls_per_second(benchmark));
+    let mut facts = vec![Fact::new("Mean", mean).one_line()];
+
+    if let (Some(allocated), Some(resident)) =
+        (metrics.get("peak_memory_bytes"), metrics.get("peak_rss_bytes"))
+    {
+        let memory = format!(
+            "{} allocated in a call; {} resident in the process",
+            bytes(allocated.median),
+            bytes(resident.median)
+        );
+        facts.push(Fact::new("Peak memory", memory).one_line());
+    }
+    let outliers: Vec<String> = benchmark.outliers.iter().map(|outlier| duration(outlier.wall_ns)).collect();
+    facts.push(Fact::new("Outliers, which count too", some_of(&outliers, MAX_OUTLIERS_NAMED)));
+    Card::evidence(facts)
+}
+
+/// Charts the time of each iteration, so that drift and differences between processes show.
+pub fn iterations_card(benchmark: &Benchmark) -> Card {
+    let mut iterations: Vec<(usize, f64)> = Vec::new();
+    for (process, samples) in benchmark.samples.iter().enumerate() {
+        iterations.extend(samples.wall_ns.iter().map(|&time_ns| (process, time_ns)));
+    }
+    let x_axis = Axis::linear([iterations.len() as f64 + 1.0], units::unitless);
+    let y_axis =
+        Axis::logarithmic(iterations.iter().map(|&(_, time_ns)| time_ns), duration).spanning_at_least(1.1);
+    let mut chart = Chart::new("The time of a call in each iteration", x_axis, y_axis);
+    let stride = iterations.len().div_ceil(MAX_DOTS).max(1);
+    for (index, &(process, time_ns)) in iterations.iter().enumerate().step_by(stride) {
+        let tooltip = format!("iteration {}, in process {}: {}", index + 1, process + 1, duration(time_ns));
+        chart.add_dot((index as f64 + 1.0, time_ns), ["main", "second"][process % 2], tooltip);
+    }
+    let card = Card::detail("Iterations")
+        .narrow()
+        .note("a call's time in each; the colour changes with the process")
+        .with(chart);
+    if stride > 1 { card.note(format!("one in {stride} is drawn")) } else { card }
+}
+
+pub fn input_card(benchmark: &Benchmark) -> Card {
+    let input = &benchmark.input;
+    let freshness = if input.fresh_args { ", made anew for each call" } else { "" };
+    Card::detail("Input").with(vec![
+        Fact::new("Setup", &input.setup),
+        Fact::new("Arguments", format!("{}{freshness}", input.args)),
+        Fact::new("Warm-up", count(input.warmup, "iteration")),
+        Fact::new("Timing loop", format!("{} of each call's time", duration(input.loop_ns))),
+    ])
+}

@@ -1,0 +1,83 @@
+//! Tables of a traced function's calls: the slowest, those still open, and those of each test.
+
+use super::elements::{Card, Cell, Column, Limit, Table, TableBuilder, Text, Visibility};
+use super::figures::{count_cell, time_of_day_cell};
+use crate::model::{Call, Completeness, OpenCall, Split, TestRow};
+use crate::report::phrases;
+use crate::text::{duration, nanoseconds};
+
+const CALLS: Limit = Limit { summary: 5, full: 10 };
+const TESTS: Limit = Limit { summary: 16, full: 20 };
+
+/// The summary has room for only one of a call's two kinds of waiting, and shows the longer.
+fn is_mostly_suspended(split: &Split) -> bool {
+    split.suspended_ns > split.blocked_ns
+}
+
+fn blocked_time(call: &Call) -> Option<Text> {
+    let split = call.split.as_ref()?;
+    let visibility = Visibility::detail_unless(!is_mostly_suspended(split));
+    Some(Text::from(nanoseconds(split.blocked_ns)).shown(visibility))
+}
+
+fn suspended_time(call: &Call) -> Option<Text> {
+    let split = call.split.as_ref().filter(|split| split.suspended_ns > 0)?;
+    let visibility = Visibility::detail_unless(is_mostly_suspended(split));
+    Some(Text::from(nanoseconds(split.suspended_ns)).shown(visibility))
+}
+
+/// Names the largest part of a call's time. The summary has it only if it names a line, since it
+/// would otherwise repeat the row.
+fn largest_part(call: &Call) -> Option<Text> {
+    let part = call.details.as_ref()?.mostly.as_ref()?;
+    Some(Text::from(phrases::time_spent(part)).shown(Visibility::detail_unless(part.place.is_some())))
+}
+
+pub fn call_table(calls: &[Call]) -> TableBuilder<&Call> {
+    let time = |title: &str| Column::figure(title).width(7).after("  ").repeating_title();
+    Table::top(calls, CALLS)
+        .headless()
+        .column(Column::words("started (UTC)").after("  "), |call| time_of_day_cell(&call.started_at))
+        .column(Column::figure("wall").width(7), |call| nanoseconds(call.wall_ns))
+        .sparse_column(time("cpu"), |call| Some(nanoseconds(call.split.as_ref()?.cpu_ns)))
+        .sparse_column(time("blocked"), |call| blocked_time(call))
+        .sparse_column(time("suspend"), |call| suspended_time(call))
+        .column(Column::words("thread").after("  ").repeating_title(), |call| call.thread.to_string())
+        .sparse_column(Column::words("outcome").after("  "), |call| call.error.then_some("raised"))
+        .sparse_column(Column::words("mostly").below(24), |call| largest_part(call))
+}
+
+pub fn slowest(calls: &[Call]) -> Card {
+    Card::new(Text::abridged("Slowest calls (UTC)", "Slowest calls")).with(call_table(calls))
+}
+
+/// Says how long a call has been open.
+pub fn age(call: &OpenCall) -> String {
+    let qualifier = if call.age_is_lower_bound { "at least " } else { "" };
+    format!("{qualifier}{}", nanoseconds(call.age_ns))
+}
+
+pub fn still_open(calls: &[OpenCall]) -> Card {
+    let thread = |call: &OpenCall| call.thread.map_or_else(|| "unknown".to_owned(), |id| id.to_string());
+    let table = Table::top(calls, CALLS)
+        .headless()
+        .column(Column::words("process").detail(), |call| call.pid.to_string())
+        .column(Column::words("thread").after("  ").repeating_title(), |call| thread(call))
+        .column(Column::words("for").after(", ").repeating_title(), |call| age(call));
+    Card::new("Still open").narrow().with(table)
+}
+
+pub fn by_test(tests: &[TestRow], seen: Completeness) -> Card {
+    let mut timed: Vec<_> =
+        tests.iter().filter_map(|row| Some((row, row.metrics.value("wall_ns")?))).collect();
+    timed.sort_by(|left, right| right.1.total.total_cmp(&left.1.total));
+    let table = Table::of(timed, TESTS)
+        .column(Column::name("test"), |(row, _)| {
+            Cell::code(row.test.as_deref().unwrap_or("(outside any test)"))
+        })
+        .column(Column::figure("calls"), |(row, _)| count_cell(row.calls, seen))
+        .column(Column::figure("errors"), |(row, _)| count_cell(row.errors, seen))
+        .column(Column::figure("median"), |(_, wall)| seen.percentile(duration(wall.median)))
+        .column(Column::figure("total"), |(_, wall)| seen.total(duration(wall.total)));
+    Card::new(Text::detail("By test")).with(table)
+}

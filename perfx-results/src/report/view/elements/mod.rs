@@ -1,0 +1,20 @@
+//! The elements that a view is made of. They know nothing of the model, and are all that the
+//! console, Markdown and HTML formats see.
+
+mod axis;
+mod chart;
+mod fact;
+mod flame_graph;
+mod section;
+mod table;
+mod text;
+mod visibility;
+
+pub use self::axis::{Axis, position_percent};
+pub use self::chart::{Bar, Chart};
+pub use self::fact::{Fact, FactKind};
+pub use self::flame_graph::{FlameBox, FlameGraph};
+pub use self::section::{Block, Card, Finding, HistogramBin, Section, View};
+pub use self::table::{Cell, Column, ColumnKind, Row, Table, TableBuilder};
+pub use self::text::Text;
+pub use self::visibility::{Limit, Visibility};

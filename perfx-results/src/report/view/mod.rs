@@ -1,0 +1,39 @@
+//! Decides what a report says: its sections, sentences, tables, caveats and charts.
+//!
+//! Each kind of result has a module with a `view` function, which gives a tree of [`elements`].
+//! The console, Markdown and HTML formats only lay that tree out. To change a report's wording, a
+//! figure or a limit, change it here, and all three follow.
+
+pub mod elements;
+
+// These modules each give the view of one kind of result.
+pub mod doctor;
+pub mod inventory;
+pub mod list;
+pub mod run;
+pub mod top;
+pub mod trace;
+
+// These modules give the sections and cards that those are made of.
+mod benchmark;
+mod bottleneck;
+mod call_tree;
+pub mod calls;
+mod complexity;
+mod devices;
+mod environment;
+mod explanation;
+mod figures;
+mod flame_graph;
+mod gauges;
+mod gpu;
+mod latency;
+mod metrics;
+mod overhead;
+mod percentiles;
+mod processes;
+mod timed_function;
+mod traced_function;
+mod unavailable;
+mod usage;
+mod verdicts;

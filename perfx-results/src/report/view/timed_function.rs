@@ -1,0 +1,93 @@
+//! The section on one function that perfx called itself, to benchmark it or to fit its complexity.
+
+use super::elements::{Card, Finding, Section, Text, Visibility};
+use super::metrics::MetricList;
+use super::unavailable::Unavailable;
+use super::{benchmark, bottleneck, complexity, environment, explanation, gpu, latency, percentiles};
+use crate::model::Completeness;
+use crate::model::explanation::{Bottleneck, Explanation};
+use crate::model::run::TimedFunction;
+use crate::report::clip;
+use crate::text::capitalized;
+
+const SEPARATE_PASS: &str = "from a separate pass under the tracer";
+
+/// Names the function, with its commit if it is the other side of `--against`.
+pub fn title(function: &TimedFunction) -> String {
+    match &function.revision {
+        Some(commit) => format!("{} at {commit:.10}", function.name),
+        None => function.name.clone(),
+    }
+}
+
+/// Gives what the pass under the tracer found, if there was one.
+fn traced(function: &TimedFunction) -> Option<(&Bottleneck, &Explanation)> {
+    Some((function.bottleneck.as_ref()?, function.explanation.as_ref()?.value()?))
+}
+
+fn finding(function: &TimedFunction, metrics: &MetricList) -> Finding {
+    let mut finding = match &function.complexity {
+        Some(estimates) => complexity::finding(estimates),
+        None => benchmark::finding(function.benchmark.as_ref(), metrics),
+    };
+    finding.subject = clip::name(&title(function)).into();
+    let Some((verdict, explained)) = traced(function) else { return finding };
+
+    let class = Text::from(bottleneck::class(verdict));
+    if function.complexity.is_some() {
+        finding.figures.push(("bottleneck there", class));
+        return finding;
+    }
+    finding.label = bottleneck::LABEL.into();
+    finding.verdict = class;
+    if let Some(largest_cause) = bottleneck::headline(explained) {
+        finding.headline = finding.headline.map(|headline| format!("{headline}; {largest_cause}"));
+    }
+    finding
+}
+
+fn timing_cards(function: &TimedFunction, metrics: &MetricList) -> Vec<Card> {
+    let mut cards = Vec::new();
+    if let Some(wall) = function.metrics.value("wall_ns") {
+        cards.push(latency::histogram(wall, "iteration", Completeness::Whole).shown(Visibility::DETAIL));
+    }
+    let Some(timed) = &function.benchmark else {
+        cards.push(percentiles::of_benchmark(metrics).shown(Visibility::DETAIL));
+        return cards;
+    };
+    cards.push(benchmark::sample_size_card(timed, function.calls));
+    cards.push(benchmark::iterations_card(timed));
+    cards.push(percentiles::of_benchmark(metrics));
+    cards.push(benchmark::results_card(timed, metrics));
+    cards
+}
+
+pub fn section(function: &TimedFunction, unavailable: &mut Unavailable) -> Section {
+    let name = title(function);
+    let metrics = MetricList::of_benchmark(&function.metrics);
+    metrics.record_missing(&name, unavailable);
+    let mut cards = match &function.complexity {
+        Some(estimates) => complexity::cards(estimates, &name, unavailable),
+        None => timing_cards(function, &metrics),
+    };
+
+    if let Some((verdict, explained)) = traced(function) {
+        let card = Card::evidence(bottleneck::facts(verdict, Some(explained))).note("under the tracer");
+        cards.push(Card { title: capitalized(SEPARATE_PASS).into(), ..card });
+    }
+    let size = if function.complexity.is_some() { " at the largest n" } else { "" };
+    if let Some(explained) = &function.explanation {
+        for card in explanation::cards(explained, &name, unavailable) {
+            cards.push(card.note(format!("{SEPARATE_PASS}{size}")).shown(Visibility::DETAIL));
+        }
+    }
+    cards.push(Card::new(Text::detail("Resources")).attached().with(gpu::facts(&metrics)));
+    cards.push(percentiles::others_of_benchmark(&metrics).note(format!("for one call{size}")));
+    cards.extend(function.benchmark.as_ref().map(benchmark::input_card));
+
+    Section {
+        source: Some(environment::source(&function.file, function.line).into()),
+        finding: Some(finding(function, &metrics)),
+        ..Section::new(name, cards)
+    }
+}
