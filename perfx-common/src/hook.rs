@@ -1,20 +1,31 @@
-//! What the hook engine's helper, its kernel program and perfx say to each other.
+//! The protocol between the hook engine's helper, its kernel program and user space.
 //!
-//! The helper speaks by running its probe point with six words in registers: an [`action`],
-//! the session, and the action's arguments. perfx answers by writing to the [`Mailbox`].
-//! The helper compiles this file on its own, so it must use nothing else.
+//! The helper sends a message by running its probe point with six words in registers: an [`action`], the
+//! session id, and up to four arguments. The kernel program handles the actions that concern calls, and
+//! passes each [`request`] on to user space. User space responds by writing to the [`Mailbox`], which lies
+//! in the target's memory.
+//!
+//! The helper compiles this file on its own, so the file must not use any other module or crate.
+
+#[allow(unused_imports)] // TEMPORARY
+#[rustfmt::skip] // TEMPORARY
+pub use self::{CodeRule as Rule, HelperSettings as Settings, HelperState as Report, PREFILTER_BYTES as SIEVE_BYTES, location as place, request as question, rewrite_result as verdict}; // TEMPORARY
 
 pub const MAX_RULES: usize = 8_192;
 pub const MAX_FUNCTIONS: usize = 4_096;
-/// A function takes two, so at most half are in use.
-pub const PLACE_SLOTS: usize = 4 * MAX_FUNCTIONS;
-pub const SIEVE_BYTES: usize = 8_192;
+/// The size of [`Mailbox::places`]. A function takes two slots, so at most half of them are in use.
+pub const LOCATION_SLOTS: usize = 4 * MAX_FUNCTIONS;
+pub const PREFILTER_BYTES: usize = 8_192;
 pub const MAX_BLOCKS: usize = 16;
 pub const INTERESTS_BYTES: usize = 8_192;
+/// The value of [`CodeRule::function`] for code whose calls are not reported.
 pub const NO_FUNCTION: u16 = u16::MAX;
 
-/// Unless they say otherwise, their arguments are a frame, a function, and the number of garbage
-/// collections so far, which spares the kernel a read; `u64::MAX` if that is not known.
+/// The first word of a message from the helper.
+///
+/// Unless an action says otherwise, it has three arguments: a frame, a function id, and the number of
+/// garbage collections so far. The last one saves the kernel program a read, and is `u64::MAX` if it is not
+/// known.
 pub mod action {
     pub const ENTER: u64 = 0;
     pub const RETURN: u64 = 1;
@@ -22,64 +33,78 @@ pub mod action {
     pub const AWAIT: u64 = 3;
     pub const YIELD: u64 = 4;
     pub const RESUME: u64 = 5;
-    /// The frame ended before its body began.
+    /// The frame ended before its body began, so it is not reported as a call.
     pub const ABANDON: u64 = 6;
-    /// A block is entered, unless it is open already.
+    /// Control enters a block of lines. Nothing happens if the block is already open.
     pub const OPEN: u64 = 7;
-    /// A block or an abandoned generator ends, if it is open.
+    /// A block ends, or an unfinished generator is freed. It is not a loss if no call is open.
     pub const CLOSE: u64 = 8;
+    /// This is like [`CLOSE`], but an exception is the cause.
     pub const CLOSE_RAISING: u64 = 9;
-    /// A generator was closed at some time after its last step.
+    /// A generator was closed at some unknown time after its last step.
     pub const CLOSE_EARLIER: u64 = 10;
-    /// The arguments are the greenlet that the thread leaves, and the one that it enters.
+    /// The thread switches greenlets. The arguments are the greenlet that it leaves and the one that it
+    /// enters.
     pub const SWITCH: u64 = 11;
-    /// The arguments are a [`super::question`], a serial number and the question's own.
-    pub const ASK: u64 = 12;
-    /// The same as [`SWITCH`], from a greenlet to one whose parent it is.
+    /// The helper sends a request. The arguments are a [`super::request`], a serial number, and the
+    /// request's own two arguments.
+    pub const REQUEST: u64 = 12;
+    /// This is like [`SWITCH`], but the greenlet that the thread enters is a child of the one that it
+    /// leaves.
     pub const SWITCH_TO_CHILD: u64 = 13;
 }
 
-/// The helper waits for an answer to each, except those from `READY` on.
-pub mod question {
-    /// It has been started, or prodded.
+/// What the helper can send to user space. It waits for a response to each request before
+/// [`request::READY`]. The others are only notifications.
+pub mod request {
+    /// The helper has been loaded or called again, and asks what it should do.
     pub const HELLO: u64 = 0;
-    /// A module's code and its globals.
+    /// A module is about to run. The arguments are its code and its globals.
     pub const MODULE_BEGINS: u64 = 1;
-    /// The same, for code that is not to be rewritten.
+    /// This is like [`MODULE_BEGINS`], but the module's code can no longer be rewritten.
     pub const FINAL_MODULE_BEGINS: u64 = 2;
-    /// The same, for code with [`super::flag::ASK_AT_END`].
+    /// Code that has [`super::flag::ASK_AT_END`] has ended. The arguments are the code and its globals.
     pub const ENDED: u64 = 3;
-    /// Code with a name of interest is about to run for the first time.
+    /// A function with a name of interest is about to run for the first time. The arguments are its code
+    /// and its globals.
     pub const FIRST_CALL: u64 = 4;
+    /// The process is a forked child, which waits until its uprobes are in place.
     pub const FORKED: u64 = 5;
-    /// 3.11: the main thread's stack is about to grow, so [`super::Mailbox::main_stack`] must be up to date.
+    /// On 3.11, the main thread's stack is about to grow, so [`super::Mailbox::main_stack`] must be brought
+    /// up to date.
     pub const STACK_LIMIT: u64 = 6;
-    /// It has acted on the answer to `HELLO`.
+    /// The helper has acted on the response to [`HELLO`].
     pub const READY: u64 = 7;
-    /// A block, and a [`super::verdict`].
+    /// The helper has tried to put markers around a block. The arguments are the block's index and a
+    /// [`super::rewrite_result`].
     pub const BLOCK: u64 = 8;
-    /// From now on it lets calls go unseen, to keep the C stack from overflowing.
+    /// From now on the helper misses some calls, in order to keep the C stack from overflowing.
     pub const STACK_LOW: u64 = 9;
-    /// A function, of whose code it has found a copy.
+    /// The helper has found a copy of a traced function's code. The argument is the function id.
     pub const COPY: u64 = 10;
-    /// It sees every call again, after `STACK_LOW`.
+    /// The helper sees every call again, after [`STACK_LOW`] or [`MISSED_EARLIER`].
     pub const STACK_RECOVERED: u64 = 11;
-    /// It has given its `sys.monitoring` tool id to the program, and sees no more calls.
+    /// The helper has given its `sys.monitoring` tool id to the program, and sees no more calls.
     pub const TOOL_ID_LOST: u64 = 12;
-    /// As `STACK_LOW`, but calls have gone unseen since some earlier moment.
+    /// This is like [`STACK_LOW`], but calls have already been missed since some earlier moment.
     pub const MISSED_EARLIER: u64 = 13;
 }
 
-/// Where a function was written, which is the same for every copy of its code.
-pub mod place {
-    const MOST_SLOTS_TRIED: usize = 64;
+/// Hashes of a function's source location, which is the same for every copy of its code. The helper
+/// recognises copies by them.
+pub mod location {
+    #[allow(unused_imports)] // TEMPORARY
+    pub use prefilter_bit as in_sieve; // TEMPORARY
+
+    const MAX_PROBES: usize = 64;
 
     fn mix<'a>(bytes: impl Iterator<Item = &'a u8>) -> u64 {
         let hash = bytes.fold(u64::MAX, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
         hash ^ hash << 32
     }
 
-    /// Leaves the low sixteen bits free for the function's number. An earlier session's never match.
+    /// Hashes a function's name, file and first line. The low 16 bits are left free for the function id.
+    /// The session id is mixed in, so that the entries of an earlier session never match.
     pub fn hash(session: u32, name: &[u8], file: &[u8], line: u32) -> u64 {
         let numbers = (u64::from(session) << 32 | u64::from(line)).to_le_bytes();
         mix(numbers.iter().chain(name).chain(&[0]).chain(file)) & !0xffff
@@ -90,64 +115,91 @@ pub mod place {
         mix(if name == b"__mp_main__" { b"__main__" } else { name }.iter())
     }
 
-    /// Where a hash may be in [`super::Mailbox::places`]: in the first of these that was free.
+    /// Returns the slots of [`super::Mailbox::places`] that may hold `hash`. An entry goes into the first
+    /// of them that is free.
     pub fn slots(hash: u64) -> impl Iterator<Item = usize> {
-        (0..MOST_SLOTS_TRIED).map(move |step| ((hash >> 32) as usize + step) % super::PLACE_SLOTS)
+        (0..MAX_PROBES).map(move |step| ((hash >> 32) as usize + step) % super::LOCATION_SLOTS)
     }
 
-    /// A byte of [`super::Mailbox::sieve`], and a bit in it. The name's length is in characters.
+    /// Returns the index of a byte of [`super::Mailbox::sieve`], and the mask of a bit in it, for a
+    /// function. `name_length` is in characters.
     #[inline]
-    pub fn in_sieve(line: u32, name_length: usize) -> (usize, u8) {
+    pub fn prefilter_bit(line: u32, name_length: usize) -> (usize, u8) {
         let index = (line as usize).wrapping_mul(61).wrapping_add(name_length);
-        (index / 8 % super::SIEVE_BYTES, 1 << (index % 8))
+        (index / 8 % super::PREFILTER_BYTES, 1 << (index % 8))
     }
 }
 
-/// What came of rewriting a module for a block. `blocks.py` has the same numbers.
-pub mod verdict {
+/// The results of rewriting a module to time a block. The helper's `rewrite.py` has the same numbers.
+pub mod rewrite_result {
     pub const TIMED: u64 = 0;
+    /// The block's lines hold no statement.
     pub const NO_CODE: u64 = 1;
+    /// The block's lines cut through a statement.
     pub const PART_OF_A_STATEMENT: u64 = 2;
+    /// The source file does not compile to the code that is running.
     pub const SOURCE_DIFFERS: u64 = 3;
 }
 
-/// The first byte of each line in [`Mailbox::interests`].
+/// The first byte of each entry in [`Mailbox::interests`], which says how the entry's text is matched.
 pub mod interest {
-    /// Modules whose names begin with this, or with whose names this begins.
+    /// The entry matches a module whose name begins with the text, and each package that contains such a
+    /// module.
     pub const MODULE: u8 = b'm';
-    /// Modules whose files' names end with this.
+    /// The entry matches a module whose file name ends with the text.
     pub const FILE: u8 = b'f';
-    /// Functions of this name.
+    /// The entry matches a function whose name is the text.
     pub const NAME: u8 = b'n';
 }
 
-/// The bits of [`Rule::flags`].
+/// The bits of [`CodeRule::flags`].
 pub mod flag {
+    /// The helper sends [`super::request::ENDED`] when the code ends.
     pub const ASK_AT_END: u16 = 1;
-    /// Before 3.12: a module to compile again, with markers around its blocks.
+    /// Before 3.12, the code is a module that must be compiled again, with markers around its blocks.
     pub const REWRITE: u16 = 2;
-    /// Such a marker: [`super::Rule::detail`] is its action.
+    /// The code is such a marker, and [`super::CodeRule::detail`] is the action that it stands for.
     pub const MARKER: u16 = 4;
-    /// 3.11: a `__getitem__`. The detail is its function object, if that is known.
+    /// On 3.11, the code is a `__getitem__`. [`super::CodeRule::detail`] is its function object, or zero if
+    /// that is not known.
     pub const SUBSCRIPT: u16 = 8;
-    /// The helper has made the rule, for a copy, and does not hold it.
+    /// The helper made this rule itself, for a copy of traced code, and does not store it.
     pub const COPY: u16 = 16;
 }
 
-/// What to do about one code object. A rule with nothing in it stops further questions.
+/// What the helper does about one code object. A rule with no function, block or flag only stops further
+/// requests about the code.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Rule {
+pub struct CodeRule {
+    /// The address of the code object.
     pub code: u64,
+    /// An argument for [`flag::MARKER`] or [`flag::SUBSCRIPT`].
     pub detail: u64,
-    /// The helper's own: what each instruction means for the blocks.
+    /// A `bytes` object that says which blocks open or close at each instruction. Only the helper sets it.
     pub edges: u64,
-    /// A bit for each block that the code holds.
+    /// A mask with a bit for each block that lies in the code.
     pub blocks: u32,
+    /// The function id under which calls of the code are reported, or [`NO_FUNCTION`].
     pub function: u16,
     pub flags: u16,
 }
 
+impl CodeRule {
+    /// Returns whether the code's calls, or a block in it, are reported.
+    #[inline]
+    pub fn is_timed(&self) -> bool {
+        self.function != NO_FUNCTION || self.blocks != 0
+    }
+
+    /// Returns whether the rule does more than stop further requests about the code.
+    #[inline]
+    pub fn has_effect(&self) -> bool {
+        self.is_timed() || self.flags != 0
+    }
+}
+
+/// A range of lines that is timed as if it were a function.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Block {
@@ -156,12 +208,16 @@ pub struct Block {
     pub function: u32,
 }
 
-/// All that the helper knows of the interpreter's layout comes from perfx, which has checked it.
+/// What user space tells the helper before the helper installs itself.
+///
+/// Most fields are byte offsets in the interpreter's structures, which user space has checked. The helper
+/// has almost no knowledge of their layout itself.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Settings {
+pub struct HelperSettings {
+    /// The minor version of Python, such as 12 for 3.12.
     pub minor: u32,
-    /// Non-zero if a forked child must wait until perfx has put uprobes in it.
+    /// Non-zero if a forked child must wait until user space has put uprobes in it.
     pub asks_after_fork: u32,
     pub object_class: u32,
     pub class_name: u32,
@@ -184,71 +240,82 @@ pub struct Settings {
     pub function_version: u32,
     pub generator_frame: u32,
     pub generator_state: u32,
+    /// The lowest value at `generator_state` which means that the generator has finished.
     pub finished_state: u32,
     pub return_opcode: u32,
     pub string_length: u32,
-    /// In the interpreter, each generation's count of collections. Zero if they are kept elsewhere.
+    /// The offset, in the interpreter state, of each GC generation's count of collections. All are zero if
+    /// this version keeps the counts elsewhere.
     pub collections: [u32; 3],
-    /// A block comes before those inside it.
+    /// The selected blocks. A block comes before those that are nested in it.
     pub blocks: [Block; MAX_BLOCKS],
 }
 
-/// The values of [`Report::status`].
+/// The values of [`HelperState::status`].
 pub mod status {
     pub const FINE: u32 = 0;
-    /// Other tools hold both spare tool ids of `sys.monitoring`. The message names them.
+    /// Other tools hold both spare tool ids of `sys.monitoring`. The message names those tools.
     pub const NO_TOOL_ID: u32 = 1;
+    /// Another tool has installed its own frame evaluator.
     pub const EVALUATOR_TAKEN: u32 = 2;
     /// A call into Python failed. The message is the exception.
     pub const FAILED: u32 = 3;
 }
 
-/// Written by the helper.
+/// The part of the mailbox that the helper writes and user space reads.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
-pub struct Report {
-    /// The session that it serves; zero once it has removed itself.
+pub struct HelperState {
+    /// The id of the session that the helper serves, or zero once it has uninstalled itself.
     pub installed: u32,
     pub status: u32,
-    /// Non-zero while it waits for an answer, or acts on one.
+    /// Non-zero while the helper waits for a response or acts on one.
     pub is_busy: u32,
+    /// The number of rules in [`Mailbox::held`].
     pub held_count: u32,
-    /// Before 3.12: its frame evaluator.
+    /// Before 3.12, the address of the helper's frame evaluator.
     pub evaluator: u64,
-    /// 3.11: how often it has taken its evaluator out or put it back. The number is odd while it is out.
+    /// On 3.11, how often the helper has taken its evaluator out or put it back. The number is odd while
+    /// the evaluator is out.
     pub evaluator_changes: u64,
+    /// Text that goes with `status`, padded with NUL bytes.
     pub message: [u8; 120],
 }
 
+/// The memory that the helper shares with user space, which reads and writes it through `/proc/PID/mem`.
 #[repr(C)]
 pub struct Mailbox {
-    /// Zero tells the helper to remove itself.
+    /// The id of the session that wants the helper. Zero tells the helper to uninstall itself.
     pub session: u32,
     /// Non-zero while the overhead guard wants no traps. See also [`Mailbox::AWAY`].
     pub is_paused: u32,
-    /// Non-zero once greenlet is imported.
+    /// Non-zero once the program has imported greenlet.
     pub has_greenlets: u32,
-    /// The serial number of the question that was answered last. Written after the answer.
+    /// The serial number of the request that was answered last. User space writes it after the response.
     pub answered: u32,
+    /// The number of rules in `offered`.
     pub offered_count: u32,
-    pub settings: Settings,
-    pub report: Report,
-    /// The top of the main thread's stack, and the size to which it can grow.
+    pub settings: HelperSettings,
+    pub report: HelperState,
+    /// The top of the main thread's stack, and the size to which that stack can grow.
     pub main_stack: [u64; 2],
-    /// Rules out nearly all code that is at none of the places.
-    pub sieve: [u8; SIEVE_BYTES],
-    /// For each traced function: the hash of its module, and that of its [`place`] with its number.
-    /// perfx only adds to it, so the helper can read it at any time.
-    pub places: [[u64; 2]; PLACE_SLOTS],
-    /// Lines that end with NUL; an empty one ends the list.
+    /// A bitmap that quickly rules out nearly all code that is at none of the locations in `places`.
+    pub sieve: [u8; PREFILTER_BYTES],
+    /// A hash table of the traced functions' locations. An entry is the hash of the function's module, and
+    /// the [`location::hash`] combined with the function id. User space only adds entries, so the helper
+    /// can read the table at any time.
+    pub places: [[u64; 2]; LOCATION_SLOTS],
+    /// The modules, files and functions about which the helper sends requests. Each entry begins with an
+    /// [`interest`] and ends with NUL, and an empty entry ends the list.
     pub interests: [u8; INTERESTS_BYTES],
-    /// The answer. The code is alive only as long as the helper keeps the GIL.
-    pub offered: [Rule; MAX_RULES],
-    /// The rules in force, which only the helper writes. Each holds a reference to its code.
-    pub held: [Rule; MAX_RULES],
+    /// The rules in the latest response. Their code objects are sure to be alive only for as long as the
+    /// helper keeps the GIL.
+    pub offered: [CodeRule; MAX_RULES],
+    /// The rules in force. Only the helper writes them, and each holds a reference to its code.
+    pub held: [CodeRule; MAX_RULES],
 }
 
 impl Mailbox {
-    /// In `is_paused` while perfx is suspended, and would answer no question.
+    /// The value of `is_paused` while the perfx process is stopped and cannot answer requests.
     pub const AWAY: u32 = 2;
 }

@@ -1,34 +1,49 @@
-//! Every type that crosses the kernel boundary, and the logic that runs in the kernel.
+//! The types that cross the kernel boundary, and the logic that runs in the kernel.
 //!
-//! The logic lives here so that it can be tested on the host. This crate is internal to
-//! perfx: nothing in it is a stable interface.
+//! The logic is here, and not in `perfx-ebpf`, so that it can be tested on the host. This crate is internal
+//! to perfx: nothing in it is a stable interface.
 //!
-//! Plain numbers stand in for some enums here. The compiler may compute with the unset
-//! payload of a variant such as `None`, and the kernel's verifier rejects that.
+//! A *hit* is one firing of a probe. An engine's rule ([`watch`], [`hook`] or [`eval_frames`]) decides
+//! whether a hit starts, suspends, resumes or ends a call. [`calls`] turns those decisions into timed
+//! calls, with the help of each thread's [`clock`]. [`telemetry`] explains where the time went. *User
+//! space* means the perfx process, and the *target* is the traced process.
+//!
+//! The kernel's verifier shapes this code in three ways:
+//! - Some enums are plain numbers. The compiler may compute with the unset payload of a variant such as
+//!   `None`, and the verifier rejects that.
+//! - Every loop has a constant bound.
+//! - Nothing may panic, so arithmetic wraps, and an index is taken modulo its array's length.
 #![cfg_attr(not(test), no_std)]
 #![doc(hidden)]
-// A BPF function takes at most five arguments and cannot return a structure.
+// Functions must be inlined, because a BPF function takes at most five arguments and cannot return a
+// structure.
 #![allow(clippy::inline_always)]
 
+pub mod arch;
 pub mod calls;
 pub mod clock;
-pub mod copying;
-pub mod frames;
+pub mod cookie;
+pub mod eval_frames;
+#[cfg(test)]
+mod fake_memory;
 pub mod hook;
-pub mod native;
 pub mod process;
 pub mod python;
 pub mod telemetry;
 pub mod watch;
 
-// The helper compiles `hook` alone, with no crates, so these cannot be derived.
-macro_rules! plain {
+pub use cookie as native; // TEMPORARY
+pub use eval_frames as frames; // TEMPORARY
+
+/// Implements `Pod` for types of [`hook`]. They cannot derive it, because the helper compiles that file
+/// with no dependencies.
+macro_rules! impl_pod {
     ($($name:ty: $bytes:expr),*) => {$(
         const _: () = assert!(size_of::<$name>() == $bytes);
-        // SAFETY: it holds only integers, and its size shows that there is no padding.
+        // SAFETY: The type holds only integers, for which zero is valid.
         unsafe impl bytemuck::Zeroable for $name {}
-        // SAFETY: as above.
+        // SAFETY: The type holds only integers, and its size shows that it has no padding.
         unsafe impl bytemuck::Pod for $name {}
     )*};
 }
-plain!(hook::Rule: 32, hook::Settings: 4 * 29 + 12 * hook::MAX_BLOCKS, hook::Report: 24 + 128);
+impl_pod!(hook::CodeRule: 32, hook::HelperSettings: 4 * 29 + 12 * hook::MAX_BLOCKS, hook::HelperState: 24 + 128);

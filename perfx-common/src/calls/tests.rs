@@ -1,26 +1,43 @@
+//! Tests of call accounting, against fake tables.
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::*;
-use crate::clock::TaskRecord;
+use super::spare::CALLS_WITHOUT_SPARE;
+use super::tree::{PathNode, PathTable};
+use super::{
+    CallEvent, CallTables, CallTracker, InFlightCall, Outcome, ParkedGreenlet, TracedThread, flag, token,
+};
+use crate::clock::SchedInfo;
+use crate::process::Loss;
 
 #[derive(Default)]
 struct FakeTables {
-    calls: RefCell<HashMap<u64, Rc<RefCell<Call>>>>,
-    paths: RefCell<HashMap<u64, Path>>,
-    parked: RefCell<HashMap<u64, Parked>>,
+    calls: RefCell<HashMap<u64, Rc<RefCell<InFlightCall>>>>,
+    paths: RefCell<HashMap<u64, PathNode>>,
+    parked: RefCell<HashMap<u64, ParkedGreenlet>>,
     events: RefCell<Vec<CallEvent>>,
     losses: RefCell<Vec<Loss>>,
 }
 
-impl Tables for &FakeTables {
-    fn with_call<R>(&self, token: u64, change: impl FnOnce(&mut Call) -> R) -> Option<R> {
+impl PathTable for &FakeTables {
+    fn path(&self, id: u64) -> Option<PathNode> {
+        self.paths.borrow().get(&id).copied()
+    }
+
+    fn add_path(&self, id: u64, path: &PathNode) -> bool {
+        self.paths.borrow_mut().insert(id, *path).is_none()
+    }
+}
+
+impl CallTables for &FakeTables {
+    fn with_call<R>(&self, token: u64, change: impl FnOnce(&mut InFlightCall) -> R) -> Option<R> {
         let call = Rc::clone(self.calls.borrow().get(&token)?);
         Some(change(&mut call.borrow_mut()))
     }
 
-    fn insert(&self, token: u64, call: &Call) -> bool {
+    fn insert(&self, token: u64, call: &InFlightCall) -> bool {
         self.calls.borrow_mut().insert(token, Rc::new(RefCell::new(*call)));
         true
     }
@@ -29,19 +46,11 @@ impl Tables for &FakeTables {
         self.calls.borrow_mut().remove(&token);
     }
 
-    fn path(&self, id: u64) -> Option<Path> {
-        self.paths.borrow().get(&id).copied()
-    }
-
-    fn add_path(&self, id: u64, path: &Path) -> bool {
-        self.paths.borrow_mut().insert(id, *path).is_none()
-    }
-
-    fn park(&self, greenlet: u64, parked: &Parked) -> bool {
+    fn park(&self, greenlet: u64, parked: &ParkedGreenlet) -> bool {
         self.parked.borrow_mut().insert(greenlet, *parked).is_none()
     }
 
-    fn unpark(&self, greenlet: u64, restore: impl FnOnce(&Parked)) {
+    fn unpark(&self, greenlet: u64, restore: impl FnOnce(&ParkedGreenlet)) {
         self.parked.borrow_mut().remove(&greenlet).as_ref().map(restore);
     }
 
@@ -51,41 +60,47 @@ impl Tables for &FakeTables {
         self.events.borrow_mut().push(event);
     }
 
-    fn report_step(&self, _: &mut Thread, _: u64, _: &Call, _: u64, _: bool) {}
+    fn report_step(&self, _: &mut TracedThread, _: u64, _: &InFlightCall, _: u64, _: bool) {}
 
-    fn lose(&self, cause: Loss) {
+    fn count_loss(&self, cause: Loss) {
         self.losses.borrow_mut().push(cause);
     }
 }
 
-/// Plays words like `+a1`, ten nanoseconds apart. The letter is a function and the digit its
-/// frame. `+` enters, `-` exits, `~` awaits, `^` yields, `>` resumes, `@` switches between two
-/// greenlets, `v` does so to a child, `z` sleeps for four nanoseconds and `!` begins a new generation.
+/// Runs a script of events, ten nanoseconds apart, and returns the reported calls and the losses.
+///
+/// In a word such as `+a1`, the letter is a function and the digit is its frame. The first character is the
+/// event:
+/// - `+` enters, `-` exits, `~` awaits, `^` yields and `>` resumes.
+/// - `@12` switches from greenlet 1 to greenlet 2, and `v12` does so when 2 is a child of 1.
+/// - `z` sleeps for four nanoseconds, and `!` begins a new generation.
 fn play(script: &str) -> (Vec<CallEvent>, Vec<Loss>) {
-    let (tables, mut thread, mut generation) = (FakeTables::default(), Thread::default(), 1);
+    let tables = FakeTables::default();
+    let mut thread = TracedThread::default();
+    let mut generation = 1;
     for (word, now_ns) in script.split(' ').map(str::as_bytes).zip((10..).step_by(10)) {
-        let mut account = Account::new(&tables, &mut thread, now_ns, generation);
+        let mut tracker = CallTracker::new(&tables, &mut thread, now_ns, generation);
         let call = || token(word[2].into(), word[1].into());
         match word[0] {
-            b'+' => account.enter(call(), 0, 0),
-            b'-' => _ = account.exit(call(), Outcome::Returned),
-            b'~' => account.suspend(call(), true),
-            b'^' => account.suspend(call(), false),
-            b'>' => account.resume(call()),
-            b'@' | b'v' => account.switch(word[1].into(), word[2].into(), word[0] == b'v'),
+            b'+' => tracker.enter(call(), 0, 0),
+            b'-' => _ = tracker.exit(call(), Outcome::Returned),
+            b'~' => tracker.suspend(call(), true),
+            b'^' => tracker.suspend(call(), false),
+            b'>' => tracker.resume(call()),
+            b'@' | b'v' => tracker.switch(word[1].into(), word[2].into(), word[0] == b'v'),
             b'!' => generation += 1,
             _ => {
-                thread.clock.switch_out(now_ns, false, TaskRecord::default());
+                thread.clock.switch_out(now_ns, false, SchedInfo::default());
                 thread.clock.wake(now_ns + 4);
                 thread.clock.switch_in(now_ns + 4);
-                thread.clock.book(now_ns + 4, TaskRecord::default(), &mut 0);
+                thread.clock.account_off_cpu(now_ns + 4, SchedInfo::default(), &mut 0);
             }
         }
     }
     (tables.events.take(), tables.losses.take())
 }
 
-/// Wall, self, suspended and blocked time of each call.
+/// Returns the wall, self, suspended and blocked time of each call in a script.
 fn times(script: &str) -> Vec<[u64; 4]> {
     let (events, losses) = play(script);
     assert_eq!(losses, []);
@@ -133,7 +148,7 @@ fn recursion_is_marked_and_adds_no_depth() {
 fn a_missed_event_gives_no_wrong_figure() {
     assert_eq!(play("+a1 ! -a1"), (vec![], vec![]));
     for script in ["+a1 >a1 -a1", "+a1 @12 -a1"] {
-        assert!(play(script).0[0].has(flag::UNSTEPPED));
+        assert!(play(script).0[0].has(flag::WALL_TIME_ONLY));
     }
     assert_eq!(play("+a1 +a1 -a1").1, [Loss::EndNotSeen]);
 }
@@ -142,21 +157,21 @@ fn a_missed_event_gives_no_wrong_figure() {
 fn only_a_thread_that_has_made_many_calls_keeps_an_entry_and_only_its_own() {
     let tables = FakeTables::default();
     let [mut first, mut second] = [1, 2].map(|id| {
-        let mut thread = Thread::default();
+        let mut thread = TracedThread::default();
         thread.clock.set_thread(id);
         thread
     });
-    let entries_after = |thread: &mut Thread, calls| {
+    let entries_after = |thread: &mut TracedThread, calls| {
         for _ in 0..calls {
-            let mut account = Account::new(&tables, thread, 10, 1);
-            account.enter(token(1, 1), 0, 0);
-            assert!(account.exit(token(1, 1), Outcome::Returned));
+            let mut tracker = CallTracker::new(&tables, thread, 10, 1);
+            tracker.enter(token(1, 1), 0, 0);
+            assert!(tracker.exit(token(1, 1), Outcome::Returned));
         }
         tables.calls.borrow().len()
     };
-    assert_eq!(entries_after(&mut first, thread::CALLS_WITHOUT_SPARE), 0);
+    assert_eq!(entries_after(&mut first, CALLS_WITHOUT_SPARE), 0);
     assert_eq!(entries_after(&mut first, 1), 1);
-    assert_eq!(entries_after(&mut second, thread::CALLS_WITHOUT_SPARE + 1), 1);
+    assert_eq!(entries_after(&mut second, CALLS_WITHOUT_SPARE + 1), 1);
     let left = [first, second].map(|mut exiting| {
         exiting.replace_spare(&&tables, 0);
         tables.calls.borrow().len()

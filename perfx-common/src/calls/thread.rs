@@ -1,111 +1,92 @@
-//! What is kept for each thread, and for each greenlet that is waiting for one.
+//! The state of each traced thread, and of each greenlet that a thread has switched away from.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Call, ENDED, Tables, frame_of};
-use crate::clock::{Stamp, ThreadClock};
-use crate::telemetry::Notes;
-use crate::telemetry::marks::reading;
+use super::token::frame_of;
+use crate::clock::{ClockReading, ThreadClock};
+use crate::telemetry::ThreadTelemetry;
+use crate::telemetry::marks::resource;
 
-/// A thread drops its spare entry as it exits, without the GIL, just when another may be taking that
-/// token; that call is then lost. So threads that come and go keep none.
-pub(super) const CALLS_WITHOUT_SPARE: u64 = 1_024;
-
-/// The calls that run inside one another: those of a thread, or of one of its greenlets.
+/// A set of traced calls that are nested in one another: those of a thread, or those of one of its
+/// greenlets.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Strand {
-    /// Tells it from the thread's others.
+pub struct CallStack {
+    /// A number that tells this stack from the others on the same thread.
     pub id: u64,
-    /// When the innermost call's step began.
+    /// When the current step of the innermost call began.
     pub since_ns: u64,
-    /// The outermost call's frame, where a walk of the stack can stop.
+    /// The frame of the outermost traced call. A walk of the Python stack can stop there.
     pub outermost: u64,
 }
 
+/// Everything that the kernel programs keep for one thread.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Thread {
+pub struct TracedThread {
     pub clock: ThreadClock,
-    /// Zero in a new process that has not run yet.
+    /// The key of the thread's process. It is zero in a new process that has not run yet.
     pub process: u64,
-    /// The innermost traced call that it is running; zero if none.
+    /// The token of the innermost traced call that the thread is running, or zero.
     pub current: u64,
-    /// The call that has switched to the running greenlet, its own greenlet's child, and waits for
-    /// it; zero if none. The outermost calls of that child are made on its behalf.
+    /// The token of the call that switched from the parent greenlet to the running one and waits for it, or
+    /// zero. That call is the parent of the outermost calls in the running greenlet.
     pub waiting_call: u64,
-    /// For a new process: when it was forked, and by which.
+    /// When the process was forked, if this is the first thread of a forked process. Otherwise it is zero.
     pub born_ns: u64,
+    /// The key of the process that made that fork.
     pub parent_process: u64,
-    /// That in which `current` was set.
+    /// The generation in which `current` was set.
     pub generation: u64,
-    /// The call that ended last. Its entry is kept, since the next call often has the same token,
-    /// and adding and removing one are the dearest part of a hit.
+    /// The token of the call that ended last, whose table entry is kept for reuse.
     pub spare: u64,
+    /// The number of calls that have ended on this thread.
     pub ended_calls: u64,
-    pub strand: Strand,
-    pub notes: Notes,
+    pub call_stack: CallStack,
+    pub telemetry: ThreadTelemetry,
 }
 
-impl Thread {
-    /// Zero outside any call.
+impl TracedThread {
+    /// Returns when the current step began, or zero outside any traced call.
     #[inline(always)]
     pub fn since_ns(&self) -> u64 {
-        if self.current == 0 { 0 } else { self.strand.since_ns }
+        if self.current == 0 { 0 } else { self.call_stack.since_ns }
     }
 
-    /// The parent of a call that begins now; zero if none.
+    /// Returns the token of the parent of a call that begins now, or zero if it has none.
     #[inline(always)]
     pub(super) fn caller(&self) -> u64 {
         if self.current == 0 { self.waiting_call } else { self.current }
     }
 
+    /// Returns whether the thread is inside a call into a GPU driver.
     #[inline(always)]
     pub fn is_in_driver(&self) -> bool {
-        self.generation != 0 && self.notes.driver.generation == self.generation
+        self.generation != 0 && self.telemetry.driver.generation == self.generation
     }
 
+    /// Makes the call at `token` the thread's current one.
     #[inline(always)]
     pub(super) fn run(&mut self, token: u64, now_ns: u64, is_outermost: bool) {
-        (self.current, self.strand.since_ns) = (token, now_ns);
+        self.current = token;
+        self.call_stack.since_ns = now_ns;
         if is_outermost {
-            self.strand.outermost = frame_of(token);
+            self.call_stack.outermost = frame_of(token);
         }
     }
 
     #[inline(always)]
     pub(super) fn resident_pages(&self) -> u32 {
-        self.notes.taken[reading::RESIDENT].min(u32::MAX.into()) as u32
-    }
-
-    /// The call at `token` has ended.
-    #[inline(always)]
-    pub(super) fn retire(&mut self, tables: &impl Tables, token: u64) {
-        self.ended_calls += 1;
-        if self.ended_calls <= CALLS_WITHOUT_SPARE {
-            tables.remove(token);
-        } else {
-            self.replace_spare(tables, token);
-        }
-    }
-
-    /// If another thread has used the old entry since, it is that thread's to remove.
-    #[inline(always)]
-    pub fn replace_spare(&mut self, tables: &impl Tables, token: u64) {
-        let old = core::mem::replace(&mut self.spare, token);
-        let is_own = |call: &mut Call| call.generation == ENDED && call.thread == self.clock.thread();
-        if old != token && tables.with_call(old, is_own) == Some(true) {
-            tables.remove(old);
-        }
+        self.telemetry.polled[resource::RESIDENT].min(u32::MAX.into()) as u32
     }
 }
 
-/// What a greenlet was doing when its thread left it.
+/// The state of a greenlet at the moment when its thread switched away from it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Parked {
-    pub(super) left: Stamp,
+pub struct ParkedGreenlet {
+    pub(super) left: ClockReading,
     pub(super) current: u64,
-    pub(super) strand: Strand,
+    pub(super) call_stack: CallStack,
     pub(super) generation: u64,
 }

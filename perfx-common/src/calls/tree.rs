@@ -1,58 +1,70 @@
-//! Names each place in the call tree.
+//! Gives each node of the call tree an id.
 //!
-//! A path lists each function once, where it was first entered. Recursion therefore adds no
-//! depth, and no call is counted inside itself.
+//! A node is a path of functions from the root. A path lists each function once, at the place where it was
+//! first entered. Recursion therefore adds no depth, and no call is counted inside itself.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Tables, flag};
+use super::flag;
 
 pub const ROOT: u64 = 0;
 pub const MAX_DEPTH: usize = 64;
 pub const MAX_PATHS: u32 = 8_192;
-/// Marks the ids that are in the table. The others are those of the root's children.
+/// This bit is set in the ids of nodes that are in the table. The root's children need no entry: the id of
+/// each is its function id plus one.
 const STORED: u64 = 1 << 63;
 
+/// A node of the call tree: the path `parent`, extended by `function`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Path {
+pub struct PathNode {
     pub parent: u64,
     pub function: u64,
 }
+pub use PathNode as Path; // TEMPORARY
 
-/// The last step of the path `id`, which is not the root.
-#[inline(always)]
-pub fn last_step(id: u64, stored: impl FnOnce(u64) -> Option<Path>) -> Option<Path> {
-    if id & STORED == 0 { Some(Path { parent: ROOT, function: id.wrapping_sub(1) }) } else { stored(id) }
+/// The table of nodes, which all traced processes share.
+pub trait PathTable {
+    fn path(&self, id: u64) -> Option<PathNode>;
+    /// Adds a node. Returns false if the table is full.
+    fn add_path(&self, id: u64, path: &PathNode) -> bool;
 }
 
-/// Extends the path `id` by `function`, or returns the flag that says why not.
+/// Returns the node with this `id`, which must not be the root. `stored` looks an id up in the table.
 #[inline(always)]
-pub fn descend(tables: &impl Tables, id: &mut u64, function: u16) -> u16 {
-    let step = Path { parent: *id, function: function.into() };
-    if step.parent == ROOT {
-        *id = step.function + 1;
+pub fn last_step(id: u64, stored: impl FnOnce(u64) -> Option<PathNode>) -> Option<PathNode> {
+    if id & STORED == 0 { Some(PathNode { parent: ROOT, function: id.wrapping_sub(1) }) } else { stored(id) }
+}
+
+/// Replaces `id` with the id of its child for `function`, and returns zero. If the function is already on
+/// the path or the tree has no room, leaves `id` alone and returns the call flag that says which.
+#[inline(always)]
+pub fn descend(tables: &impl PathTable, id: &mut u64, function: u16) -> u16 {
+    let node = PathNode { parent: *id, function: function.into() };
+    if node.parent == ROOT {
+        *id = node.function + 1;
         return 0;
     }
-    // A hash needs no counter that all CPUs share.
-    let mixed = step.parent.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let longer = (mixed ^ mixed >> 29 ^ step.function).wrapping_mul(0xbf58_476d_1ce4_e5b9) | STORED;
-    if tables.path(longer).is_none() {
-        let mut above = step.parent;
+    // The id is a hash, because numbering the nodes would need a counter that all CPUs share.
+    let mixed = node.parent.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let child_id = (mixed ^ mixed >> 29 ^ node.function).wrapping_mul(0xbf58_476d_1ce4_e5b9) | STORED;
+    if tables.path(child_id).is_none() {
+        // The node is new, unless the function is already on the path.
+        let mut ancestor = node.parent;
         for _ in 1..MAX_DEPTH {
-            let Some(earlier) = last_step(above, |id| tables.path(id)) else { break };
-            if earlier.function == step.function {
+            let Some(earlier) = last_step(ancestor, |id| tables.path(id)) else { break };
+            if earlier.function == node.function {
                 return flag::RECURSIVE;
             }
-            above = earlier.parent;
-            if above == ROOT {
+            ancestor = earlier.parent;
+            if ancestor == ROOT {
                 break;
             }
         }
-        if above != ROOT || !tables.add_path(longer, &step) {
+        if ancestor != ROOT || !tables.add_path(child_id, &node) {
             return flag::OFF_TREE;
         }
     }
-    *id = longer;
+    *id = child_id;
     0
 }

@@ -1,31 +1,40 @@
-//! Calls into a GPU's driver: what each does, and where its size is. A uprobe's cookie says so.
+//! Decodes calls into a GPU driver.
+//!
+//! User space knows what each driver function does and which argument holds its size, and puts that in the
+//! uprobe's [`cookie`]. The kernel program decodes the arguments with it.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::marks::Head;
-use crate::python::Memory;
+use super::marks::MarkHeader;
+use crate::python::ReadMemory;
 
-/// A shorter call's line is not worth a walk of the stack.
-pub const LOCATED_NS: u64 = 30_000;
+pub use {DriverOperation as Act, MIN_STACK_WALK_NS as LOCATED_NS, SizeArgument as Size}; // TEMPORARY
+
+/// The shortest driver call whose Python line is worth a walk of the stack.
+pub const MIN_STACK_WALK_NS: u64 = 30_000;
+/// The most copies in one batch whose sizes are added up.
 const MAX_BATCH: u64 = 256;
 
+/// What a driver function does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Act {
+pub enum DriverOperation {
     Launch,
-    /// A graph hides how many kernels it has.
+    /// The function launches a graph, whose number of kernels cannot be seen.
     GraphLaunch,
     Wait,
     Allocate,
+    /// The function allocates or registers page-locked host memory.
     Pin,
     Free,
     ToDevice,
     ToHost,
     OnDevice,
-    /// The driver tells the direction from the addresses, or both are the host's.
+    /// The function copies within the host, or the driver works out the direction from the addresses.
     OtherCopy,
 }
 
-impl Act {
+impl DriverOperation {
+    /// Every operation, in the order of its number.
     pub const ALL: [Self; 10] = [
         Self::Launch,
         Self::GraphLaunch,
@@ -41,97 +50,104 @@ impl Act {
     pub const COPIES: [Self; 4] = [Self::ToDevice, Self::ToHost, Self::OnDevice, Self::OtherCopy];
 }
 
-/// Which of the arguments have the bytes.
+/// Which argument of a driver function holds the size in bytes.
 #[derive(Clone, Copy, Debug)]
-pub enum Size {
+pub enum SizeArgument {
     None,
     Second,
     Third,
     Fifth,
-    /// The third; the fourth is a `hipMemcpyKind`.
+    /// The third argument is the size, and the fourth is a `hipMemcpyKind` that gives the direction.
     ThirdWithKind,
-    /// The first points to a `CUDA_MEMCPY2D`.
+    /// The first argument points to a `CUDA_MEMCPY2D`.
     Plane,
-    /// The third points to the sizes, and the fourth is their number.
+    /// The third argument points to an array of sizes, and the fourth is its length.
     Batch,
 }
 
-/// The bits of [`Request::flags`].
+/// The bits of [`DriverRequest::flags`].
 pub mod flag {
-    /// It does not return until the device has done it.
+    /// The function does not return until the device has done the work.
     pub const BLOCKS: u16 = 1;
     pub const FAILED: u16 = 2;
     pub const SIZE_UNKNOWN: u16 = 4;
 }
 
-/// It leaves the bits of [`crate::native`] free.
-pub fn cookie(act: Act, size: Size, blocks: bool) -> u64 {
+/// Returns the uprobe cookie for a driver function. The bits of [`crate::cookie`] are left free.
+pub fn cookie(act: DriverOperation, size: SizeArgument, blocks: bool) -> u64 {
     act as u64 | (size as u64) << 4 | u64::from(blocks) << 8
 }
 
+/// What one driver call was asked to do.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Request {
-    /// For a wait, those of the copies that were queued just before it.
+pub struct DriverRequest {
+    /// The size of the copy or allocation. For a wait, it is the size of the copies that were queued just
+    /// before it.
     pub bytes: u64,
-    /// A batch is several copies.
+    /// The number of operations, which is one except for a batch of copies.
     pub count: u32,
-    /// An [`Act`].
+    /// The number of a [`DriverOperation`].
     pub act: u16,
     pub flags: u16,
 }
 
-impl Request {
+impl DriverRequest {
+    /// Fills the request in from a probe's cookie and the function's first five arguments.
     #[inline(always)]
     pub fn read(
         &mut self,
         cookie: u64,
         [first, second, third, fourth, fifth]: [u64; 5],
-        memory: &impl Memory,
+        memory: &impl ReadMemory,
     ) {
-        let is = |size: Size| cookie >> 4 & 0xf == size as u64;
+        let is = |size: SizeArgument| cookie >> 4 & 0xf == size as u64;
         *self = Self {
             bytes: third,
             count: 1,
             act: cookie as u16 & 0xf,
             flags: (cookie >> 8) as u16 & flag::BLOCKS,
         };
-        if is(Size::None) {
+        if is(SizeArgument::None) {
             self.bytes = 0;
-        } else if is(Size::Second) {
+        } else if is(SizeArgument::Second) {
             self.bytes = second;
-        } else if is(Size::Fifth) {
+        } else if is(SizeArgument::Fifth) {
             self.bytes = fifth;
-        } else if is(Size::ThirdWithKind) {
+        } else if is(SizeArgument::ThirdWithKind) {
             self.act = match fourth as u32 {
-                1 => Act::ToDevice,
-                2 => Act::ToHost,
-                3 => Act::OnDevice,
-                _ => Act::OtherCopy,
+                1 => DriverOperation::ToDevice,
+                2 => DriverOperation::ToHost,
+                3 => DriverOperation::OnDevice,
+                _ => DriverOperation::OtherCopy,
             } as u16;
-        } else if is(Size::Plane) && self.read_plane(first, memory).is_none()
-            || is(Size::Batch) && self.read_batch(third, fourth, memory).is_none()
+        } else if is(SizeArgument::Plane) && self.read_plane(first, memory).is_none()
+            || is(SizeArgument::Batch) && self.read_batch(third, fourth, memory).is_none()
         {
             self.flags |= flag::SIZE_UNKNOWN;
         }
     }
 
     #[inline(always)]
-    fn read_plane(&mut self, plane: u64, memory: &impl Memory) -> Option<()> {
-        // `CUmemorytype`: 1 is the host, 2 and 3 are the device, and 4 leaves it to the address.
+    fn read_plane(&mut self, plane: u64, memory: &impl ReadMemory) -> Option<()> {
+        // These are the `CUmemorytype`s of the source and the destination: 1 is the host, 2 and 3 are the
+        // device, and 4 depends on the address.
         self.act = match (memory.int(plane, 16)?, memory.int(plane, 72)?) {
-            (1, 2 | 3) => Act::ToDevice,
-            (2 | 3, 1) => Act::ToHost,
-            (2 | 3, 2 | 3) => Act::OnDevice,
-            _ => Act::OtherCopy,
+            (1, 2 | 3) => DriverOperation::ToDevice,
+            (2 | 3, 1) => DriverOperation::ToHost,
+            (2 | 3, 2 | 3) => DriverOperation::OnDevice,
+            _ => DriverOperation::OtherCopy,
         } as u16;
+        // The size is the width in bytes times the height.
         self.bytes = memory.word(plane, 112)?.wrapping_mul(memory.word(plane, 120)?);
         Some(())
     }
 
+    /// Adds up the sizes of a batch. Returns `None` if one is unreadable or there are too many.
     #[inline(always)]
-    fn read_batch(&mut self, sizes: u64, count: u64, memory: &impl Memory) -> Option<()> {
-        (self.bytes, self.count) = (0, count as u32);
+    fn read_batch(&mut self, sizes: u64, count: u64, memory: &impl ReadMemory) -> Option<()> {
+        self.bytes = 0;
+        self.count = count as u32;
         for index in 0..MAX_BATCH {
             if index >= count {
                 break;
@@ -148,47 +164,53 @@ impl Request {
 
     #[inline(always)]
     pub fn is_launch(&self) -> bool {
-        self.act <= Act::GraphLaunch as u16
+        self.act <= DriverOperation::GraphLaunch as u16
     }
 
     #[inline(always)]
     pub fn is_copy(&self) -> bool {
-        self.act >= Act::ToDevice as u16
+        self.act >= DriverOperation::ToDevice as u16
     }
 }
 
-/// The call that a thread is in. One that the driver makes to itself is part of it.
+/// The driver call that a thread is in. A call that the driver makes to itself counts as part of the outer
+/// one.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Visit {
-    /// Zero outside the driver.
+pub struct DriverCall {
+    /// The generation in which the call began, or zero if the thread is outside the driver.
     pub generation: u64,
+    /// The stack pointer at the call's entry, by which its return is recognised.
     pub stack: u64,
-    /// The thread's clock at the entry.
+    /// When the call began.
     pub since_ns: u64,
+    /// The thread's total at the call's entry. The return replaces this and `runqueue_ns` with what the
+    /// call spent.
     pub blocked_ns: u64,
     pub runqueue_ns: u64,
-    /// Those of the copies that the thread has queued since it last launched or waited.
+    /// The size of the copies that the thread has queued since it last launched a kernel or waited.
     pub queued_bytes: u64,
-    pub request: Request,
+    pub request: DriverRequest,
 }
 
-/// A whole process's running totals, in the order of their [`super::marks::reading`]s.
+/// The running totals of a process's driver calls.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Totals {
+pub struct DriverTotals {
     pub launches: u64,
     pub copies: u64,
     pub copied_bytes: u64,
     pub wait_ns: u64,
+    /// The number of hits on driver probes.
     pub hits: u64,
 }
 
+/// The mark for a driver call that has returned.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct DriverMark {
-    pub head: Head,
-    pub request: Request,
+    pub head: MarkHeader,
+    pub request: DriverRequest,
     pub start_ns: u64,
     pub wall_ns: u64,
     pub blocked_ns: u64,

@@ -1,138 +1,171 @@
-//! The records that share the ring buffer with the calls.
+//! The telemetry records that share the ring buffer with the completed calls.
+//!
+//! A *mark* is a record of something that happened on a thread during a traced call, such as a wait or a
+//! CPU sample. The kernel counts each thread's marks, and each call says how many were made during it. So
+//! user space can tell when a full ring buffer has dropped one.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::stack::{Frame, MAX_FRAMES};
-use super::waits::Wait;
+use super::stack::{MAX_FRAMES, StackFrame};
+use super::waits::WaitInfo;
+
+#[rustfmt::skip] // TEMPORARY
+pub use {CounterValue as Count, CountersMark as CountsMark, MarkHeader as Head, RESOURCES as READINGS, ResourceMark as UseMark, StackHeader as StackHead, resource as reading}; // TEMPORARY
 
 pub const MAX_COUNTERS: usize = 6;
 pub const TEST_ID_BYTES: usize = 1_024;
 
-/// The first word of each record.
+/// The kinds of record in the ring buffer. Each record begins with one of these numbers.
 pub mod record {
+    /// The record is a [`crate::calls::CallEvent`].
     pub const CALL: u32 = 0;
+    /// The record is a [`super::StepMark`].
     pub const STEP: u32 = 1;
-    /// The stack of a thread that is leaving its CPU. It is no mark: the `WAIT` that follows is.
-    pub const LEAVING: u32 = 2;
+    /// The record is a [`super::StackMark`] with the stack for the [`WAIT`] or [`DRIVER`] that follows. It
+    /// is not counted as a mark.
+    pub const STACK: u32 = 2;
+    /// The record is a [`super::WaitMark`].
     pub const WAIT: u32 = 3;
+    /// The record is a [`super::StackMark`] from a CPU sample.
     pub const SAMPLE: u32 = 4;
-    pub const USE: u32 = 5;
-    pub const COUNTS: u32 = 6;
-    /// It is no mark either.
+    /// The record is a [`super::ResourceMark`].
+    pub const RESOURCES: u32 = 5;
+    /// The record is a [`super::CountersMark`].
+    pub const COUNTERS: u32 = 6;
+    pub use {COUNTERS as COUNTS, RESOURCES as USE, STACK as LEAVING}; // TEMPORARY
+    /// The record is a [`super::TestChange`]. It is not counted as a mark.
     pub const TEST: u32 = 7;
-    /// A `LEAVING` comes just before it, if its line is known.
+    /// The record is a [`crate::telemetry::driver::DriverMark`]. A [`STACK`] comes just before it if its
+    /// line is known.
     pub const DRIVER: u32 = 8;
 }
 
-/// Indices into [`UseMark::grown`].
-pub mod reading {
+/// The indices of [`ResourceMark::grown`]. Each is for the thread alone, unless it says otherwise.
+pub mod resource {
     pub const MINOR_FAULTS: usize = 0;
     pub const MAJOR_FAULTS: usize = 1;
+    /// Bytes that the forms of `read` returned, whether they came from storage or not.
     pub const READ: usize = 2;
     pub const WRITTEN: usize = 3;
     pub const STORAGE_READ: usize = 4;
     pub const STORAGE_WRITTEN: usize = 5;
-    /// Of the process, in pages. It alone can fall.
+    /// The resident pages of the whole process. This is the only resource that can fall.
     pub const RESIDENT: usize = 6;
+    /// The CPU time of the process's other threads.
     pub const OTHERS_CPU: usize = 7;
-    /// These four are of the process.
+    /// The kernel launches of the whole process. The next three are for the whole process too.
     pub const GPU_LAUNCHES: usize = 8;
     pub const GPU_COPIES: usize = 9;
     pub const GPU_COPIED_BYTES: usize = 10;
     pub const GPU_WAIT: usize = 11;
+    /// Bytes received on sockets.
     pub const RECEIVED: usize = 12;
     pub const SENT: usize = 13;
-    /// One for each generation.
+    /// The first of three counts of garbage collections, one for each GC generation.
     pub const COLLECTIONS: usize = 14;
 }
 
-/// Those that come first are taken from running totals at each hit.
-pub const TAKEN_READINGS: usize = reading::RECEIVED;
-pub const READINGS: usize = reading::COLLECTIONS + 3;
+/// The number of resources, from the first on, that have a running total which is read at each hit. The
+/// kernel programs count the others as they are used.
+pub const POLLED_RESOURCES: usize = resource::RECEIVED;
+pub const RESOURCES: usize = resource::COLLECTIONS + 3;
 
-/// Says whose a mark is: it belongs to each call on the strand whose step began by `since_ns`.
+/// The start of every mark, which says which calls it belongs to: each call on its call stack whose current
+/// step began at or before `since_ns`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Head {
+pub struct MarkHeader {
     pub record: u32,
+    /// The low half of [`crate::calls::CallStack::id`].
     pub strand: u32,
     pub process: u64,
+    /// When the current step of the innermost call began.
     pub since_ns: u64,
     pub thread: u32,
-    /// That of the process's [`super::Landmarks`]; zero if it has none.
+    /// The interpreter's [`super::InterpreterAddresses::version`], if the record has Python frames.
+    /// Otherwise it is zero.
     pub version: u32,
 }
 
-/// A step has ended, and the call goes on later.
+/// The mark for the end of a step, after which the call is suspended.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct StepMark {
-    pub head: Head,
+    pub head: MarkHeader,
+    /// When the call began. Together with `function`, this identifies the call.
     pub call_start_ns: u64,
+    /// When the enclosing step began, or zero if there is none.
     pub outer_since_ns: u64,
     pub until_ns: u64,
-    /// Where it awaits. The code is zero for a `yield`.
-    pub awaiting: Frame,
+    /// The place where the call awaits. Its `code` is zero for a `yield`.
+    pub awaiting: StackFrame,
     pub function: u64,
 }
 
+/// The part of a [`StackMark`] that comes before the frames.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct StackHead {
-    pub head: Head,
-    /// For a sample: all the time that the thread has waited for a CPU, and a [`super::Cause`].
+pub struct StackHeader {
+    pub head: MarkHeader,
+    /// The total time that the thread has waited for a CPU.
     pub run_delay_ns: u64,
+    /// For a sample, the number of its [`super::Cause`].
     pub cause: u32,
     /// Non-zero if the outermost frames are missing.
     pub is_cut: u32,
 }
 
-/// Only as many frames are sent as there are, the innermost first.
+/// A thread's Python stack, with the innermost frame first. Only the frames that are in use are sent.
 #[repr(C)]
 pub struct StackMark {
-    pub head: StackHead,
-    pub frames: [Frame; MAX_FRAMES],
+    pub head: StackHeader,
+    pub frames: [StackFrame; MAX_FRAMES],
 }
 
+/// The mark for an interval off the CPU that has ended.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct WaitMark {
-    pub head: Head,
-    pub wait: Wait,
+    pub head: MarkHeader,
+    pub wait: WaitInfo,
     pub blocked_ns: u64,
     pub runqueue_ns: u64,
     pub ended_ns: u64,
 }
 
+/// The mark for the resources that were used between two hits.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct UseMark {
-    pub head: Head,
-    pub grown: [u64; READINGS],
+pub struct ResourceMark {
+    pub head: MarkHeader,
+    /// The growth of each [`resource`].
+    pub grown: [u64; RESOURCES],
 }
 
-/// As `bpf_perf_event_read_value` writes it.
+/// A reading of a performance counter, in the layout that `bpf_perf_event_read_value` writes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Count {
+pub struct CounterValue {
     pub value: u64,
     pub enabled_ns: u64,
     pub running_ns: u64,
 }
 
+/// The mark for what the performance counters counted during part of a thread's stay on a CPU.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct CountsMark {
-    pub head: Head,
-    pub grown: [Count; MAX_COUNTERS],
-    /// Non-zero if the counters were not read when the thread arrived on this CPU.
+pub struct CountersMark {
+    pub head: MarkHeader,
+    pub grown: [CounterValue; MAX_COUNTERS],
+    /// Non-zero if the counters were not read when the thread arrived on this CPU, so that the values
+    /// include other tasks' work.
     pub is_void: u64,
 }
 
-/// The process has begun a test, or ended one if the id is empty.
+/// The record that says that the process has begun or ended a pytest test.
 #[repr(C)]
 pub struct TestChange {
-    pub head: Head,
-    /// It ends at a NUL.
+    pub head: MarkHeader,
+    /// The id of the test, which ends at a NUL. It is empty when a test has ended.
     pub id: [u8; TEST_ID_BYTES],
 }

@@ -1,34 +1,35 @@
-//! Estimates the CPU time of a process's descendants, which need not be traced or run Python.
+//! Estimates the CPU time of a process's descendants from CPU samples. The descendants need not be traced,
+//! or run Python.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 use perfx_common::process::MAX_PROCESSES;
 
-use super::task::Task;
-use crate::kernel::{self, entry};
+use crate::bpf::{self, entry};
+use crate::task::Task;
 
-/// For each process in which a call has blocked: one more than the number of CPU samples that have
-/// found a descendant of it. The key is its id in the first pid namespace.
+/// One more than the number of CPU samples that have found a descendant of a process. Only a process in
+/// which a traced call has blocked has an entry, and the key is its id in the initial pid namespace.
 #[map]
 static CHILD_SAMPLES: LruHashMap<u32, u64> = LruHashMap::with_max_entries(4 * MAX_PROCESSES, 0);
 
-/// Counts a sample of the running task for each process above it.
+/// Counts a sample of the running task for each of its ancestors that has an entry.
 #[inline(always)]
 pub fn count_sample(task: &Task) {
-    for group in task.ancestors() {
-        if let Some(samples) = entry(CHILD_SAMPLES.get_ptr_mut(group)) {
-            kernel::add(samples, 1);
+    for tgid in task.ancestors() {
+        if let Some(samples) = entry(CHILD_SAMPLES.get_ptr_mut(tgid)) {
+            bpf::add(samples, 1);
         }
     }
 }
 
-/// A running total, which is never zero.
+/// Returns the running total for a process, and starts counting for it if need be. The total is never zero.
 #[inline(always)]
-pub fn samples(group: u32) -> u64 {
-    if let Some(samples) = entry(CHILD_SAMPLES.get_ptr_mut(group)) {
+pub fn samples(tgid: u32) -> u64 {
+    if let Some(samples) = entry(CHILD_SAMPLES.get_ptr_mut(tgid)) {
         return *samples;
     }
-    let _ = CHILD_SAMPLES.insert(group, 1, BPF_NOEXIST.into());
+    let _ = CHILD_SAMPLES.insert(tgid, 1, BPF_NOEXIST.into());
     1
 }

@@ -1,0 +1,22 @@
+//! The bits of [`super::InFlightCall::flags`] and [`super::CallEvent::flags`].
+
+/// The call ended with an exception.
+pub const RAISED: u16 = 1;
+/// The call runs inside another call of the same function.
+pub const RECURSIVE: u16 = 2;
+/// Only the call's wall time is known, because the engine cannot see its suspensions or an event was missed.
+pub const WALL_TIME_ONLY: u16 = 4;
+pub use WALL_TIME_ONLY as UNSTEPPED; // TEMPORARY
+/// The call tree was too large or too deep to hold the call.
+pub const OFF_TREE: u16 = 8;
+/// The hit that started the call may not have been a real start. The call is reported only if its end
+/// confirms it.
+pub const TENTATIVE: u16 = 16;
+/// The call does not count as an active child of its parent, because it has yielded or is tentative.
+pub const DETACHED: u16 = 32;
+/// The function is native code, and not Python.
+pub const NATIVE: u16 = 64;
+/// The call has been suspended at an `await` at least once.
+pub const AWAITED: u16 = 128;
+/// Garbage collections on the call's thread can be counted.
+pub const SEES_COLLECTIONS: u16 = 256;

@@ -1,0 +1,49 @@
+//! The layout of the kernel's own structures, which user space reads from its type information (BTF).
+
+use bytemuck::{Pod, Zeroable};
+
+/// Byte offsets of kernel fields. They are in `task_struct`, unless another structure is named. An offset
+/// is zero if this kernel lacks the field.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct KernelLayout {
+    /// In `task_struct`, as are the fields up to `in_iowait`.
+    pub state: u32,
+    pub flags: u32,
+    pub run_delay: u32,
+    pub last_arrival: u32,
+    /// The offset of `se.sum_exec_runtime`, the task's CPU time.
+    pub runtime: u32,
+    /// The offset of `min_flt`, which `maj_flt` follows.
+    pub faults: u32,
+    /// The offset of `ioac`, which holds the task's I/O counters.
+    pub io: u32,
+    /// The offset of `mm`, the task's address space.
+    pub memory: u32,
+    pub files: u32,
+    /// The offset of the saved thread pointer, which equals `pthread_self()`.
+    pub pthread: u32,
+    /// The offset of `real_parent`.
+    pub parent: u32,
+    /// The offset of `tgid`.
+    pub group: u32,
+    /// The offset of `se.cfs_rq`.
+    pub runqueue: u32,
+    /// The offset of `in_iowait`, in bits and not in bytes.
+    pub in_iowait: u32,
+    /// The offset of `throttle_count`, in `cfs_rq`.
+    pub throttle_count: u32,
+    /// The offset of the first count of resident pages, in `mm_struct`.
+    pub resident: u32,
+    /// The distance from each of those counts to the next.
+    pub resident_stride: u32,
+    /// The offset of `fdt`, in `files_struct`. This field and the next four lead from a descriptor to its
+    /// file's type.
+    pub file_table: u32,
+    pub table_size: u32,
+    pub table_files: u32,
+    pub file_inode: u32,
+    pub inode_mode: u32,
+    /// The offset of the status with which the task exits.
+    pub exit_code: u32,
+}

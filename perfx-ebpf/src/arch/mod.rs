@@ -1,0 +1,6 @@
+//! Everything in this crate that depends on the CPU architecture. Each architecture has one file, with the
+//! same public names.
+
+mod x86_64;
+
+pub use self::x86_64::*;

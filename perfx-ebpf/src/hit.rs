@@ -1,0 +1,62 @@
+//! The steps that every engine's hit goes through, before and after the engine's own rule.
+
+use perfx_common::calls::CallTracker;
+use perfx_common::process::{Loss, Trap};
+
+use crate::call_tables::KernelTables;
+use crate::state::{config, losses, processes, threads};
+use crate::telemetry::{marks, resources};
+use crate::{bpf, clock};
+
+/// Only one hit in this many is timed, because reading the clock is a good part of a hit's cost.
+const TIMING_INTERVAL: u64 = 16;
+
+pub type KernelTracker = CallTracker<'static, KernelTables>;
+
+/// Counts a hit in a traced process, and runs `rule` if that process's probes are armed.
+///
+/// `rule` gets the thread's tracker and the number of the window. It returns `None` if it cannot tell what
+/// the hit means. The hit may then have been an end, so a new generation begins, and no call in flight is
+/// timed.
+#[inline(always)]
+pub fn handle(trap: Trap, rule: impl FnOnce(&mut KernelTracker, u32) -> Option<()>) -> u32 {
+    handle_from_helper(trap, u64::MAX, || (), rule)
+}
+
+/// Does what [`handle`] does, for the hook engine. The helper supplies the number of garbage `collections`
+/// so far, or `u64::MAX`. `on_unknown_thread` runs if the thread is not traced or cannot be identified.
+#[inline(always)]
+pub fn handle_from_helper(
+    trap: Trap,
+    collections: u64,
+    on_unknown_thread: impl FnOnce(),
+    rule: impl FnOnce(&mut KernelTracker, u32) -> Option<()>,
+) -> u32 {
+    let now_ns = bpf::now_ns();
+    let Some(thread) = threads::current() else {
+        on_unknown_thread();
+        return 0;
+    };
+    let process = thread.process;
+    let Some(stats) = processes::stats(process) else { return 0 };
+    if let Some(window) = processes::open_window(process) {
+        marks::set_in_hit(thread, true);
+        clock::catch_up(thread, now_ns);
+        if config::is_telemetry_on() {
+            resources::on_hit(thread, stats, now_ns, collections);
+        }
+        let mut tracker =
+            CallTracker::new(KernelTables { process }, thread, now_ns, stats.generation(window));
+        if rule(&mut tracker, window).is_none() {
+            bpf::add(&mut stats.breaks, 1);
+            losses::count(Loss::UnexpectedState);
+        }
+        marks::set_in_hit(tracker.thread, false);
+    }
+    let hits = &mut stats.hits[trap as usize];
+    bpf::add(hits, 1);
+    if hits.is_multiple_of(TIMING_INTERVAL) {
+        bpf::add(&mut stats.program_ns, TIMING_INTERVAL * (bpf::now_ns() - now_ns));
+    }
+    0
+}

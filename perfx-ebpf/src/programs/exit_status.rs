@@ -1,0 +1,31 @@
+//! Records the exit status and the CPU time of each traced process. Afterwards only its parent could get
+//! them from the kernel.
+
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use perfx_common::python::ReadMemory;
+
+use crate::bpf;
+use crate::memory::KernelMemory;
+use crate::state::{config, processes};
+
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+fn record_exit(context: RawTracePointContext) -> i32 {
+    record(context.arg(0));
+    0
+}
+
+#[inline(always)]
+fn record(task: u64) -> Option<()> {
+    let layout = config::kernel_layout().filter(|layout| layout.exit_code != 0)?;
+    let exit = &mut processes::stats(processes::identity()?.0)?.exit;
+    bpf::add(&mut exit.cpu_ns, KernelMemory.word(task, layout.runtime)?);
+    // A thread that ends on its own exits with zero. Every other thread exits with the status of its
+    // process.
+    let status = KernelMemory.int(task, layout.exit_code)?.cast_unsigned();
+    if status != 0 {
+        exit.status = status;
+    }
+    exit.is_known = 1;
+    Some(())
+}

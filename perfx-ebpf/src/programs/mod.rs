@@ -1,0 +1,13 @@
+//! The entry points that user space attaches to uprobes, watchpoints, timers and tracepoints.
+
+mod driver;
+mod eval_frames;
+mod exit_status;
+mod hook;
+mod lifecycle;
+mod native;
+mod pytest;
+mod samples;
+mod scheduler;
+mod sockets;
+mod watch;

@@ -1,0 +1,45 @@
+//! The ring buffers for events that user space must handle at once. Each record wakes the reader.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::RingBuf;
+use perfx_common::process::{KernelConfig, Notice, notice};
+
+use super::config;
+use crate::bpf;
+
+#[map]
+static NOTICES: RingBuf = RingBuf::with_byte_size(256 << 10, 0);
+/// The execs of traced processes. Two threads in user space give the helper to each new Python, and each of
+/// them has its own buffer.
+#[map]
+static EXECS_0: RingBuf = RingBuf::with_byte_size(32 << 10, 0);
+#[map]
+static EXECS_1: RingBuf = RingBuf::with_byte_size(32 << 10, 0);
+
+/// Sends a notice, or drops it if the buffer is full. User space then finds a new process at its next scan,
+/// and a helper's request times out.
+#[inline(always)]
+pub fn send(kind: u32, process: u64, at_ns: u64, words: [u64; 4]) {
+    submit(&NOTICES, Notice { process, at_ns, words, kind, unused: 0 });
+}
+
+/// Tells both exec listeners that the running process has called `exec`. The first word is its pid in the
+/// initial namespace, and `process` is zero if it has no key yet.
+#[inline(always)]
+pub fn send_to_exec_listeners(process: u64) {
+    let is_followed = |config: &KernelConfig| config.only_process == 0 || config.only_process == process;
+    if config::get().is_some_and(is_followed) {
+        let words = [bpf::current_tgid().into(), 0, 0, 0];
+        let exec = Notice { process, at_ns: bpf::now_ns(), words, kind: notice::EXECUTED, unused: 0 };
+        submit(&EXECS_0, exec);
+        submit(&EXECS_1, exec);
+    }
+}
+
+#[inline(always)]
+fn submit(ring: &RingBuf, notice: Notice) {
+    if let Some(mut slot) = ring.reserve::<Notice>(0) {
+        slot.write(notice);
+        slot.submit(0);
+    }
+}

@@ -1,0 +1,67 @@
+//! The maps of traced processes. Each is keyed by [`perfx_common::process::key`].
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::HashMap;
+use perfx_common::process::{self, MAX_PROCESSES, ProcessStats, window};
+use perfx_common::telemetry::InterpreterAddresses;
+
+use super::config;
+use crate::bpf::{self, entry};
+
+/// The totals of each process. A process is traced if it has an entry here.
+#[map]
+static PROCESSES: HashMap<u64, ProcessStats> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+/// The current [`window`] of each process. Only user space writes this map.
+#[map]
+static GATES: HashMap<u64, u32> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+/// The interpreter of each process that runs Python.
+#[map]
+static LANDMARKS: HashMap<u64, InterpreterAddresses> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+
+/// Returns the key of the running process and the id of the running thread, whether they are traced or not.
+/// Returns `None` if their pid namespace is not one that user space has listed.
+#[inline(always)]
+pub fn identity() -> Option<(u64, u32)> {
+    let namespaces = config::get()?.namespaces.iter().take_while(|namespace| namespace.inode != 0);
+    namespaces.enumerate().find_map(|(index, namespace)| {
+        bpf::ids_in(namespace).map(|(pid, thread)| (process::key(index, pid), thread))
+    })
+}
+
+/// Starts tracing a process. This does nothing if user space has found the process first.
+#[inline(always)]
+pub fn add(process: u64) {
+    let _ = PROCESSES.insert(process, ProcessStats::default(), BPF_NOEXIST.into());
+}
+
+/// Returns the totals of a process, or `None` if it is not traced.
+#[inline(always)]
+pub fn stats(process: u64) -> Option<&'static mut ProcessStats> {
+    entry(PROCESSES.get_ptr_mut(process))
+}
+
+/// Returns the number of the process's window, or `None` if its probes are disarmed.
+#[inline(always)]
+pub fn open_window(process: u64) -> Option<u32> {
+    let window = entry(GATES.get_ptr_mut(process)).map_or(window::FIRST, |window| *window);
+    if window == window::CLOSED { None } else { Some(window) }
+}
+
+#[inline(always)]
+pub fn interpreter(process: u64) -> Option<&'static mut InterpreterAddresses> {
+    entry(LANDMARKS.get_ptr_mut(process))
+}
+
+/// Gives a forked child its parent's interpreter, which lies at the same addresses.
+#[inline(always)]
+pub fn inherit_interpreter(child: u64, parent: u64) {
+    if let Some(inherited) = interpreter(parent) {
+        let _ = LANDMARKS.insert(child, inherited, BPF_NOEXIST.into());
+    }
+}
+
+#[inline(always)]
+pub fn remove_interpreter(process: u64) {
+    let _ = LANDMARKS.remove(process);
+}

@@ -1,0 +1,21 @@
+//! The ring buffer that carries completed calls and telemetry marks to user space.
+//!
+//! Both kinds share one buffer, which keeps each thread's records in order. User space polls it, because
+//! waking a reader would cost the target an interrupt for each record.
+
+use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::RingBuf;
+
+/// This holds 35,000 calls, which is several polls' worth at the highest rate that traps allow.
+const RING_BYTES: u32 = 4 << 20;
+
+#[map]
+pub static CALLS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
+
+/// Returns whether the buffer is less than half full. The other half is reserved for calls, because a lost
+/// mark costs only the explanation of a call.
+#[inline(always)]
+pub fn has_room_for_marks() -> bool {
+    CALLS.query(BPF_RB_AVAIL_DATA.into()) < u64::from(RING_BYTES / 2)
+}
