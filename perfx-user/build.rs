@@ -1,4 +1,4 @@
-//! Compiles the hook engine's helper, which perfx carries inside itself.
+//! Compiles the hook engine's helper, which is embedded in the perfx binary.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -8,20 +8,38 @@ use std::{env, fs};
 const FLAGS: &str = "--edition=2024 --crate-type=cdylib --crate-name=perfx_helper -Cpanic=abort -Copt-level=3 \
     -Clto=fat -Ccodegen-units=1 -Cstrip=debuginfo -Clink-arg=-nostdlib -Clink-arg=-Wl,-Bsymbolic \
     -Clink-arg=-Wl,-z,nodelete -Clink-arg=-Wl,--build-id=none";
+/// The symbol that the helper's panic handler calls. It is in the library only if a panic is reachable.
 const PANIC_MARK: &[u8] = b"perfx_helper_can_panic";
+
+/// Returns the files in `folder` and in all folders below it, except Python's caches of bytecode.
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).expect("the helper's sources") {
+        let path = entry.expect("a readable folder").path();
+        if !path.is_dir() {
+            files.push(path);
+        } else if !path.ends_with("__pycache__") {
+            files.extend(files_under(&path));
+        }
+    }
+    files
+}
 
 fn main() {
     let sources = Path::new("../perfx-helper/src");
-    let mut files: Vec<PathBuf> =
-        fs::read_dir(sources).expect("the helper's sources").flatten().map(|file| file.path()).collect();
+    // Watching the folder itself makes cargo notice a new file.
+    println!("cargo::rerun-if-changed={}", sources.display());
+    let mut files = files_under(sources);
+    // The helper includes this file, and no other, from outside its own folder.
     files.push("../perfx-common/src/hook.rs".into());
     files.sort();
     let mut hasher = DefaultHasher::new();
-    for file in files.iter().filter(|file| file.is_file()) {
+    for file in &files {
         println!("cargo::rerun-if-changed={}", file.display());
         fs::read(file).expect("a readable source").hash(&mut hasher);
     }
-    // No such file exists. A process that has loaded the helper finds it again by this name.
+    // No such file exists. The name only lets a process that has already loaded this version of the helper
+    // find it again.
     let soname = format!("/proc/perfx/helper-{:016x}.so", hasher.finish());
     println!("cargo::rustc-env=PERFX_HELPER_SONAME={soname}");
 

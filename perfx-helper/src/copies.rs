@@ -1,45 +1,52 @@
-//! Knows a copy of a traced function's code by where it was written. `types.coroutine` makes such
-//! copies, and cloudpickle sends them to workers, a new one each time, so no rule for one is held.
+//! Recognises a copy of a traced function's code by its name, file and line.
+//!
+//! `types.coroutine` makes such copies, and cloudpickle sends them to workers. There can be a new copy for
+//! every call, so a copy's rule is made when it is needed, and is never stored.
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use crate::dialogue::{self, MAILBOX, settings};
-use crate::protocol::{MAX_FUNCTIONS, NO_FUNCTION, Rule, flag, place, question};
+use crate::mailbox::{MAILBOX, installed_session, settings};
+use crate::protocol::{CodeRule, MAX_FUNCTIONS, flag, location, request};
 use crate::python::{self, OPTIMIZED, Object, PendingError, code_flags, read, text};
-use crate::{installed, rules};
+use crate::{rpc, rules};
 
-/// A bit for each function of which perfx knows that it has run here as a copy.
-static TOLD: [AtomicU64; MAX_FUNCTIONS / 64] = [const { AtomicU64::new(0) }; MAX_FUNCTIONS / 64];
+/// A bit for each function of which user space has been told that a copy has run in this process.
+static REPORTED_FUNCTIONS: [AtomicU64; MAX_FUNCTIONS / 64] =
+    [const { AtomicU64::new(0) }; MAX_FUNCTIONS / 64];
 
 pub fn reset() {
-    for word in &TOLD {
+    for word in &REPORTED_FUNCTIONS {
         word.store(0, Ordering::Relaxed);
     }
 }
 
-/// Before 3.12 this is asked at every call, so it must be quick.
+/// Returns false for nearly all code that is not a copy. Before 3.12 this runs at every call, so it must be
+/// fast.
 #[inline]
-pub unsafe fn may_be_one(code: Object) -> bool {
+pub unsafe fn may_be_copy(code: Object) -> bool {
     let name_length = read(read(code, settings().code_name), settings().string_length);
-    let (byte, bit) = place::in_sieve(read(code, settings().code_line), name_length);
+    let (byte, bit) = location::prefilter_bit(read(code, settings().code_line), name_length);
     (&raw const MAILBOX.sieve).cast::<u8>().add(byte).read_volatile() & bit != 0
 }
 
-/// The rule for `code`: its own, or else one made for a copy. A copy must run in its function's
-/// module, unless `frame` gives null.
+/// Returns the stored rule for `code`, or else a rule made for a copy.
+///
+/// A copy counts only if it runs in the module of its function. That check is skipped if `frame` returns
+/// null.
 #[inline]
-pub unsafe fn rule_for(code: Object, frame: impl FnOnce() -> Object) -> Option<Rule> {
+pub unsafe fn rule_for(code: Object, frame: impl FnOnce() -> Object) -> Option<CodeRule> {
     let held = rules::find(code);
-    let says_anything = |rule: Rule| rule.function != NO_FUNCTION || rule.blocks != 0 || rule.flags != 0;
-    // An extension can fire an event with any object in place of code.
-    if held.is_some_and(says_anything) || !python::is_code(code) || !may_be_one(code) {
+    // An extension can fire an event with any object in place of the code.
+    if held.is_some_and(|rule| rule.has_effect()) || !python::is_code(code) || !may_be_copy(code) {
         return held;
     }
     look_up(code, frame()).or(held)
 }
 
-/// The places are those of all traced processes. In this one the function's name may lead to code that
-/// was written elsewhere, and then only copies of that count.
+/// Returns whether this process has code of its own for `function`, all of which has another name or line.
+///
+/// The table of locations is shared by all traced processes. But in this process the function's name may
+/// lead to other code, and then only copies of that code count.
 unsafe fn means_other_code(function: u16, name: &[u8], line: u32) -> bool {
     let mut own = rules::all().filter(|&rule| (*rule).function == function).peekable();
     let is_alike = |code: Object| {
@@ -48,29 +55,33 @@ unsafe fn means_other_code(function: u16, name: &[u8], line: u32) -> bool {
     own.peek().is_some() && !own.any(|rule| is_alike((*rule).code as Object))
 }
 
+/// Searches the table of locations for `code`, and makes a rule if it is there.
 #[cold]
-unsafe fn look_up(code: Object, frame: Object) -> Option<Rule> {
+unsafe fn look_up(code: Object, frame: Object) -> Option<CodeRule> {
     let _pending = PendingError::set_aside();
     let [name, file] = [settings().code_name, settings().code_file].map(|field| text(read(code, field)));
-    let wanted = place::hash(installed(), name, file, read(code, settings().code_line));
+    let wanted = location::hash(installed_session(), name, file, read(code, settings().code_line));
     let is_own_module = |module| {
         frame.is_null()
-            || module == place::hash_module(python::module_name(read(frame, settings().frame_globals)))
+            || module == location::hash_module(python::module_name(read(frame, settings().frame_globals)))
     };
-    let entries = place::slots(wanted)
+    let entries = location::slots(wanted)
         .map(|slot| (&raw const MAILBOX.places).cast::<[u64; 2]>().add(slot).read_volatile());
     let [_, found] = entries
         .take_while(|&[_, found]| found != 0)
-        .find(|&[module, found]| found >> 16 == wanted >> 16 && is_own_module(module))
-        .filter(|_| code_flags(code) & OPTIMIZED != 0)?;
+        .find(|&[module, found]| found >> 16 == wanted >> 16 && is_own_module(module))?;
+    if code_flags(code) & OPTIMIZED == 0 {
+        return None;
+    }
     let function = found as u16;
     if means_other_code(function, name, read(code, settings().code_line)) {
         return None;
     }
-    let (word, bit) = (TOLD.get(usize::from(function) / 64)?, 1 << (function % 64));
+    let word = REPORTED_FUNCTIONS.get(usize::from(function) / 64)?;
+    let bit = 1 << (function % 64);
     if !frame.is_null() && word.fetch_or(bit, Ordering::Relaxed) & bit == 0 {
-        dialogue::tell(question::COPY, function.into(), 0);
+        rpc::notify(request::COPY, function.into(), 0);
     }
     let subscript = if settings().minor == 11 && name == b"__getitem__" { flag::SUBSCRIPT } else { 0 };
-    Some(Rule { code: code as u64, function, flags: flag::COPY | subscript, ..Rule::default() })
+    Some(CodeRule { code: code as u64, function, flags: flag::COPY | subscript, ..CodeRule::default() })
 }

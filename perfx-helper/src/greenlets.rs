@@ -1,31 +1,36 @@
-//! Reports greenlet switches, so that no call is charged for another greenlet's work.
+//! Reports switches between greenlets, so that no call is charged with another greenlet's work.
+//!
+//! The helper joins the chain of functions that `greenlet.settrace` installs, and passes each event on to
+//! the previous one.
 
-use crate::dialogue::{MAILBOX, load};
+use crate::libc::ThreadLocalWord;
+use crate::mailbox::{MAILBOX, installed_session, is_wanted, load};
+use crate::probe::report;
 use crate::protocol::action;
 use crate::python::{self, Method, Object, Owned, PendingError, attribute, call, none};
-use crate::{installed, is_wanted, report, thread_local};
 
-/// The session for which this thread has a trace function.
-static FOLLOWED: thread_local::Word = thread_local::Word::new();
+/// The session for which this thread has the helper's trace function.
+static TRACED_SESSION: ThreadLocalWord = ThreadLocalWord::new();
 static ON_SWITCH: Method = Method::new(on_switch);
 
 pub unsafe fn prepare() -> Option<()> {
-    FOLLOWED.create()
+    TRACED_SESSION.create()
 }
 
-/// greenlet's trace function is per thread, so a thread gets one with its first traced call.
+/// Gives this thread the helper's trace function, if greenlet is in use and the thread does not have it
+/// yet. Each thread has its own trace function, so this is called whenever a traced call starts or resumes.
 #[inline]
-pub unsafe fn follow() {
-    if load(&raw mut MAILBOX.has_greenlets) != 0 && FOLLOWED.get() != installed() as usize {
+pub unsafe fn trace_this_thread() {
+    if load(&raw mut MAILBOX.has_greenlets) != 0 && TRACED_SESSION.get() != installed_session() as usize {
         let _pending = PendingError::set_aside();
         if chain().is_some() {
-            FOLLOWED.set(installed() as usize);
+            TRACED_SESSION.set(installed_session() as usize);
         }
     }
 }
 
 unsafe fn module() -> Option<Object> {
-    // Late in shutdown, asking for the modules is fatal.
+    // Late in the interpreter's shutdown, asking for the modules is a fatal error.
     if python::Py_IsInitialized() == 0 {
         return None;
     }
@@ -33,18 +38,23 @@ unsafe fn module() -> Option<Object> {
     (!module.is_null()).then_some(module)
 }
 
+/// Puts the helper's trace function in front of the thread's current one.
 #[cold]
 unsafe fn chain() -> Option<Owned> {
     let previous = call!(module()?, c"gettrace", c"")?;
-    let own = Owned::new(python::Py_BuildValue(c"OI".as_ptr(), previous.0, installed()))?;
+    let own = Owned::new(python::Py_BuildValue(c"OI".as_ptr(), previous.0, installed_session()))?;
     call!(module()?, c"settrace", c"(O)", ON_SWITCH.bind(own.0)?.0)
 }
 
-/// Steps out of the chain, unless another tool has joined it since and will call this one.
+/// Restores the `previous` trace function, unless another tool has since put itself in front of the
+/// helper's and will go on calling it.
 #[cold]
 unsafe fn unchain(own: Object, previous: Object) -> Option<Owned> {
     let present = call!(module()?, c"gettrace", c"")?;
-    (attribute(present.0, c"__self__")?.0 == own).then(|| call!(module()?, c"settrace", c"(O)", previous))?
+    if attribute(present.0, c"__self__")?.0 != own {
+        return None;
+    }
+    call!(module()?, c"settrace", c"(O)", previous)
 }
 
 unsafe fn is_parent(parent: Object, child: Object) -> bool {
@@ -52,12 +62,16 @@ unsafe fn is_parent(parent: Object, child: Object) -> bool {
     attribute(child, c"parent").is_some_and(|found| found.0 == parent)
 }
 
-/// `own` holds the previous trace function and the session.
+/// The trace function. `own` is a tuple of the previous trace function and the session's id.
 unsafe extern "C" fn on_switch(own: Object, arguments: *const Object, _: isize) -> Object {
-    // Leaving the chain drops the reference that greenlet had.
+    // Leaving the chain drops greenlet's reference to `own`, so this takes another.
     let own = Owned(python::new_reference(own));
-    let (event, greenlets, previous) = (*arguments, *arguments.add(1), python::PyTuple_GetItem(own.0, 0));
-    if !is_wanted() || python::PyLong_AsLong(python::PyTuple_GetItem(own.0, 1)) != i64::from(installed()) {
+    let event = *arguments;
+    let greenlets = *arguments.add(1);
+    let previous = python::PyTuple_GetItem(own.0, 0);
+    if !is_wanted()
+        || python::PyLong_AsLong(python::PyTuple_GetItem(own.0, 1)) != i64::from(installed_session())
+    {
         let _pending = PendingError::set_aside();
         unchain(own.0, previous);
     } else if python::PyTuple_Size(greenlets) == 2 {

@@ -1,167 +1,109 @@
-//! The hook engine's helper: a small library inside the target that runs a probe point whenever
-//! a selected function enters or leaves. It measures nothing and decides nothing: perfx tells
-//! it which code to report. docs/internals/hook.md describes the protocol.
+//! The hook engine's helper: a small library inside the target, which runs a probe point whenever a
+//! selected function starts, is suspended, resumes or ends.
 //!
-//! It is never unloaded, since a thread may be inside it at any time. It links to no library,
-//! and finds libc and Python in the process.
+//! The helper measures nothing and decides nothing. A kernel program on the probe point does the timing,
+//! and *user space* (the perfx process) tells the helper which code to report. [`protocol`] defines the
+//! messages, and docs/internals/hook.md describes the engine.
 //!
-//! Nearly every line calls into Python or reads its structures, so the safety argument is made
-//! once. Each `unsafe fn` here needs a thread that is attached to the main interpreter, and
-//! pointers to live objects. Offsets come from perfx, which has checked the layout. Whatever
-//! changes the helper's state holds [`dialogue::Turn`], which matters where there is no GIL.
+//! Python calls the functions in [`callbacks`]: through [`monitoring`] from 3.12, and through an
+//! [`evaluator`] before that. A callback looks its code up in the [`rules`], or asks about new code through
+//! [`discovery`], and then sends [`events`].
+//!
+//! The library is never unloaded, because a thread may be inside it at any time. It links to no other
+//! library, and finds libc and Python in the process. It must not be able to panic, which perfx-user's
+//! build script checks.
+//!
+//! # Safety
+//!
+//! Nearly every line calls into Python or reads its structures, so the safety argument is made once, here.
+//! Each `unsafe fn` needs a thread that is attached to the main interpreter, and pointers to live objects.
+//! Field offsets come from user space, which has checked the layout. Code that changes the helper's state
+//! holds the [`lock::StateLock`], which matters in builds without a GIL.
 #![no_std]
 #![doc(hidden)]
 #![allow(unsafe_op_in_unsafe_fn, clippy::missing_safety_doc)]
-// Fields are read at offsets that the compiler aligned.
+// Fields are read at offsets that Python's C compiler has aligned.
 #![allow(clippy::cast_ptr_alignment)]
 
+mod arch;
 mod blocks;
-mod code_set;
+mod c_stack;
+mod callbacks;
 mod copies;
-mod deep_recursion;
-mod dialogue;
+mod discovery;
 mod evaluator;
+mod events;
+mod failure;
 mod greenlets;
+mod install;
 mod interests;
+mod libc;
+mod lock;
+mod mailbox;
 mod monitoring;
+mod poll;
+mod probe;
 #[allow(dead_code)]
 #[path = "../../perfx-common/src/hook.rs"]
 mod protocol;
 mod python;
+mod rpc;
 mod rules;
-mod stack;
-mod thread_local;
-mod tool_id;
+mod shared;
+mod uninstall;
 
 use core::ptr::null_mut;
 
-use dialogue::{MAILBOX, Turn, load, probe, settings, store};
-use protocol::{question, status};
-use python::{Object, Shared};
+use crate::install::install;
+use crate::lock::StateLock;
+use crate::mailbox::{MAILBOX, installed_session, is_wanted, load};
+use crate::protocol::request;
+use crate::python::Object;
+use crate::uninstall::uninstall;
 
-static IS_REGISTERED: Shared<bool> = Shared::new(false);
-
-/// The way in for Python code. It fails on purpose, so that no module comes into being.
+/// The entry point for `load.py`, which loads the helper as an extension module. It raises `ImportError` on
+/// purpose, so that no module is left in the process.
 #[unsafe(export_name = "PyInit_perfx_helper")]
 pub unsafe extern "C" fn import() -> Object {
-    visit();
+    synchronize();
     python::PyErr_SetString(python::PyExc_ImportError, c"perfx's helper is not a module".as_ptr());
     null_mut()
 }
 
-/// Brings the helper in line with what perfx wants: started, given more code, or removed.
+/// Asks user space what it wants, and then installs the helper, gives it more rules, or uninstalls it. This
+/// is the entry point for code that perfx injects into the process.
 #[unsafe(export_name = "perfx_visit")]
-pub unsafe extern "C" fn visit() {
+pub unsafe extern "C" fn synchronize() {
     if python::PyInterpreterState_Get() != python::PyInterpreterState_Main() {
         return;
     }
-    let Some(turn) = Turn::wait() else { return };
+    let Some(lock) = StateLock::acquire() else { return };
     if !is_wanted() {
-        uninstall(&turn);
+        uninstall(&lock);
     }
-    if !turn.ask(question::HELLO, 0, 0) {
+    if !rpc::call(&lock, request::HELLO, 0, 0) {
         return;
     }
     let session = load(&raw mut MAILBOX.session);
-    if session != installed() {
-        uninstall(&turn);
+    if session != installed_session() {
+        uninstall(&lock);
         if session != 0 {
-            install(&turn, session);
+            install(&lock, session);
         }
     }
-    if installed() != 0 {
-        rules::accept(&turn, true);
+    if installed_session() != 0 {
+        discovery::apply_response(&lock, true);
     }
-    drop(turn);
-    dialogue::tell(question::READY, 0, 0);
-}
-
-unsafe fn installed() -> u32 {
-    load(&raw mut MAILBOX.report.installed)
-}
-
-unsafe fn uses_monitoring() -> bool {
-    settings().minor >= 12
-}
-
-/// False once perfx has said stop, or has died and taken its uprobe along.
-#[inline]
-unsafe fn is_wanted() -> bool {
-    let session = load(&raw mut MAILBOX.session);
-    session != 0 && session == installed() && dialogue::is_heard()
-}
-
-/// What every callback does first, so that a helper left behind removes itself.
-#[inline]
-unsafe fn is_active() -> bool {
-    #[cold]
-    unsafe fn retire() {
-        if installed() != 0
-            && let Some(turn) = Turn::take()
-        {
-            uninstall(&turn);
-        }
-    }
-    is_wanted() || {
-        retire();
-        false
-    }
-}
-
-unsafe fn install(turn: &Turn, session: u32) {
-    if !IS_REGISTERED.replace(true) {
-        python::Py_AtExit(forget);
-        dialogue::ask_after_each_fork();
-    }
-    interests::reset();
-    copies::reset();
-    store(&raw mut MAILBOX.report.status, status::FINE);
-    // From here on callbacks can come, and must not take the helper for a leftover.
-    store(&raw mut MAILBOX.report.installed, session);
-    let done = greenlets::prepare()
-        .and_then(|()| if uses_monitoring() { monitoring::install() } else { evaluator::install() });
-    if done.is_none() {
-        python::report_failure();
-        uninstall(turn);
-    }
-}
-
-unsafe fn uninstall(turn: &Turn) {
-    if installed() == 0 {
-        return;
-    }
-    let pending = python::PendingError::set_aside();
-    if uses_monitoring() {
-        monitoring::uninstall();
-    } else {
-        evaluator::uninstall();
-    }
-    rules::release(turn);
-    drop(pending);
-    store(&raw mut MAILBOX.report.installed, 0);
-}
-
-/// The interpreter is gone, and its objects with it. A program may start another.
-unsafe extern "C" fn forget() {
-    IS_REGISTERED.set(false);
-    monitoring::forget();
-    rules::forget();
-    store(&raw mut MAILBOX.report.installed, 0);
-}
-
-/// Tells the kernel what a call has just done.
-#[inline]
-unsafe fn report(action: u64, frame: *mut u8, function: u64) {
-    if load(&raw mut MAILBOX.is_paused) == 0 {
-        probe(action, installed().into(), frame as u64, function, python::collections(), 0);
-    }
+    drop(lock);
+    rpc::notify(request::READY, 0, 0);
 }
 
 #[cfg(panic = "abort")]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
     unsafe extern "C" {
-        /// Defined nowhere. The build script forbids it, which proves that nothing here panics.
+        /// This function is defined nowhere. The build script rejects a library that refers to it, which
+        /// proves that the compiler has removed every panic.
         safe fn perfx_helper_can_panic() -> !;
     }
     perfx_helper_can_panic()

@@ -1,4 +1,7 @@
-"""Loads perfx's helper, which a running perfx has asked for. Any Python can run this."""
+"""Loads perfx's helper into this process, at the request of a running perfx.
+
+Any Python may come to run this file, even Python 2, so it must do no harm where it cannot work.
+"""
 
 import sys
 
@@ -8,19 +11,19 @@ if sys.version_info >= (3, 9) and sys.implementation.name == "cpython":  # noqa:
     import _imp
     import _thread
 
-    # That class is `types.SimpleNamespace`, which this way needs no import.
+    # This class is `types.SimpleNamespace`, obtained without an import.
     spec = type(sys.implementation)(name="perfx_helper", origin=HELPER)  # type: ignore[call-arg]
     try:
-        # A subinterpreter would print the ImportError.
+        # A subinterpreter is skipped, because it would print the ImportError.
         if getattr(_thread, "_is_main_interpreter", lambda: True)():
             _imp.create_dynamic(spec)  # type: ignore[arg-type]
     except ImportError:
-        # It always ends in one, since it is no module.
+        # The helper always raises this, so that it leaves no module behind.
         pass
 
 if __name__ == "sitecustomize":
-    # Step out of the way of the real one. If there is none, `site` expects the ImportError.
+    # Import the real sitecustomize instead. If there is none, `site` expects the ImportError.
     sys.path[:] = [folder for folder in sys.path if folder != __file__.rpartition("/")[0]]
-    # Python 2 clears the globals of a module that nothing refers to.
+    # The reference is kept, because Python 2 clears the globals of a module that has none.
     this = sys.modules.pop(__name__)
     __import__(__name__)

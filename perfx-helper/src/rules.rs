@@ -1,36 +1,39 @@
-//! The rules in force, by code object.
+//! The table of rules, which says what to do about each code object.
+//!
+//! The rules lie in the mailbox, where user space can read them. A private hash index makes looking one up
+//! fast, and needs no lock.
 
 use core::sync::atomic::{AtomicU16, Ordering};
 
-use crate::dialogue::{MAILBOX, Turn, load, store};
-use crate::protocol::{MAX_RULES, NO_FUNCTION, Rule, flag};
+use crate::lock::StateLock;
+use crate::mailbox::{MAILBOX, load, store};
+use crate::protocol::{CodeRule, MAX_RULES, NO_FUNCTION, flag};
 use crate::python::{self, Object};
-use crate::{evaluator, monitoring, uses_monitoring};
 
-/// At most a quarter full, so that most misses take one look.
+/// The index is at most a quarter full, so that most failed lookups read only one slot.
 const SLOTS: usize = 4 * MAX_RULES;
 
-/// Open addressing. Each slot is a place in the held rules, plus one.
+/// A hash table with open addressing. A slot holds the position of a rule plus one, or zero if it is free.
 static INDEX: [AtomicU16; SLOTS] = [const { AtomicU16::new(0) }; SLOTS];
 
 #[inline]
-unsafe fn held(place: usize) -> *mut Rule {
-    (&raw mut MAILBOX.held).cast::<Rule>().add(place)
+unsafe fn rule_at(index: usize) -> *mut CodeRule {
+    (&raw mut MAILBOX.held).cast::<CodeRule>().add(index)
 }
 
 unsafe fn count() -> usize {
     load(&raw mut MAILBOX.report.held_count) as usize
 }
 
-/// The rule for `code`, or else the slot where it belongs.
+/// Returns the rule for `code`, or else the free slot where it belongs.
 #[inline]
-unsafe fn search(code: u64) -> Result<*mut Rule, &'static AtomicU16> {
+pub unsafe fn search(code: u64) -> Result<*mut CodeRule, &'static AtomicU16> {
     let mut slot = (code.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize;
     loop {
-        let Some(place) = INDEX[slot % SLOTS].load(Ordering::Acquire).checked_sub(1) else {
+        let Some(index) = INDEX[slot % SLOTS].load(Ordering::Acquire).checked_sub(1) else {
             return Err(&INDEX[slot % SLOTS]);
         };
-        let rule = held(place.into());
+        let rule = rule_at(index.into());
         if (*rule).code == code {
             return Ok(rule);
         }
@@ -38,9 +41,10 @@ unsafe fn search(code: u64) -> Result<*mut Rule, &'static AtomicU16> {
     }
 }
 
-/// A copy, since the rules may be released before the caller is done.
+/// Returns a copy of the rule for `code`. A reference would not do, because the rules may be released
+/// before the caller is done.
 #[inline]
-pub unsafe fn find(code: Object) -> Option<Rule> {
+pub unsafe fn find(code: Object) -> Option<CodeRule> {
     search(code as u64).ok().map(|rule| *rule)
 }
 
@@ -48,16 +52,17 @@ pub unsafe fn is_full() -> bool {
     count() >= MAX_RULES
 }
 
-pub unsafe fn all() -> impl Iterator<Item = *mut Rule> {
-    (0..count()).map(|place| held(place))
+pub unsafe fn all() -> impl Iterator<Item = *mut CodeRule> {
+    (0..count()).map(|index| rule_at(index))
 }
 
-/// Adds to what is known of the rule's code.
-pub unsafe fn hold(_: &Turn, new: Rule) {
+/// Adds a rule, or merges it into the one that its code already has. A new rule takes a reference to its
+/// code, and is dropped if the table is full.
+pub unsafe fn insert(_: &StateLock, new: CodeRule) {
     match search(new.code) {
         Ok(rule) => {
             let old = *rule;
-            *rule = Rule {
+            *rule = CodeRule {
                 detail: old.detail.max(new.detail),
                 blocks: old.blocks | new.blocks,
                 function: if old.function == NO_FUNCTION { new.function } else { old.function },
@@ -67,52 +72,34 @@ pub unsafe fn hold(_: &Turn, new: Rule) {
         }
         Err(_) if is_full() => {}
         Err(slot) => {
-            let place = count();
+            let index = count();
             python::Py_IncRef(new.code as Object);
-            *held(place) = Rule { edges: 0, ..new };
-            slot.store(place as u16 + 1, Ordering::Release);
-            store(&raw mut MAILBOX.report.held_count, place as u32 + 1);
+            *rule_at(index) = CodeRule { edges: 0, ..new };
+            slot.store(index as u16 + 1, Ordering::Release);
+            store(&raw mut MAILBOX.report.held_count, index as u32 + 1);
         }
     }
 }
 
-/// A module ends once. If its code is run again, that is no import.
+/// Stops the request that is sent when `code` ends. A module is imported only once, so a later run of its
+/// code is of no interest.
 pub unsafe fn stop_asking_about(code: Object) {
     if let Ok(rule) = search(code as u64) {
         (*rule).flags &= !flag::ASK_AT_END;
     }
 }
 
-/// Puts an answer into force. Its code `may_have_run` already.
-pub unsafe fn accept(turn: &Turn, may_have_run: bool) {
-    let count = (load(&raw mut MAILBOX.offered_count) as usize).min(MAX_RULES);
-    let offered = || (0..count).map(|place| *(&raw const MAILBOX.offered).cast::<Rule>().add(place));
-    // Every reference is taken before anything can give up the GIL.
-    offered().for_each(|rule| hold(turn, rule));
-    if !uses_monitoring() {
-        return offered().for_each(|rule| evaluator::prepare(&rule));
-    }
-    let mut is_any_reported = false;
-    for rule in offered().filter_map(|rule| search(rule.code).ok()) {
-        is_any_reported |= (*rule).function != NO_FUNCTION || (*rule).blocks != 0;
-        if monitoring::prepare(rule).is_none() {
-            python::report_failure();
-        }
-    }
-    if may_have_run && is_any_reported && monitoring::restart().is_none() {
-        python::report_failure();
-    }
-}
-
-pub unsafe fn release(_: &Turn) {
+/// Empties the table, and releases the references that the rules hold.
+pub unsafe fn release(_: &StateLock) {
     let count = count();
     forget();
-    for rule in (0..count).map(|place| *held(place)) {
+    for rule in (0..count).map(|index| *rule_at(index)) {
         python::Py_DecRef(rule.edges as Object);
         python::Py_DecRef(rule.code as Object);
     }
 }
 
+/// Empties the table without touching any Python object.
 pub unsafe fn forget() {
     if count() > 0 {
         for slot in &INDEX {

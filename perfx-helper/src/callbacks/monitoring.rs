@@ -1,0 +1,150 @@
+//! The callbacks for `sys.monitoring`, on 3.12 and later. The first argument of each event is its code
+//! object.
+
+use crate::lock::StateLock;
+use crate::mailbox::is_wanted;
+use crate::monitoring::{self, Callbacks, MonitoringApi};
+use crate::probe::report;
+use crate::protocol::{CodeRule, NO_FUNCTION, action, flag};
+use crate::python::{self, Method, Object, PendingError, current_frame, new_reference, none};
+use crate::uninstall::{is_active, uninstall};
+use crate::{copies, discovery, events, failure, greenlets, interests};
+
+pub static CALLBACKS: Callbacks = Callbacks {
+    py_start: Method::new(on_start),
+    py_return: Method::new(on_return),
+    py_yield: Method::new(on_yield),
+    py_resume: Method::new(on_resume),
+    line: Method::new(on_line),
+    py_unwind: Method::new(on_unwind),
+    py_throw: Method::new(on_resume),
+};
+
+/// Returns the result by which a callback leaves its event on.
+unsafe fn keep_event() -> Object {
+    new_reference(none())
+}
+
+/// Returns the result by which a callback turns its event off at this instruction.
+unsafe fn disable_event() -> Object {
+    new_reference(MonitoringApi::get().map_or(none(), |api| api.disable))
+}
+
+/// Returns the thread's current frame, if it runs `code`. An extension, such as one that Cython built,
+/// fires events too. It may pass any object as the code, on a thread that has no frame.
+#[inline]
+unsafe fn frame_running(code: Object) -> Option<Object> {
+    Some(current_frame()).filter(|&frame| !frame.is_null() && python::code_of(frame) == code)
+}
+
+/// Returns the rule for an event's code, and the frame that the event is about.
+#[inline]
+unsafe fn rule_for(arguments: *const Object) -> Option<(CodeRule, Object)> {
+    if !is_active() {
+        return None;
+    }
+    let code = *arguments;
+    let rule = copies::rule_for(code, || current_frame())?;
+    Some((rule, frame_running(code)?))
+}
+
+unsafe extern "C" fn on_start(_: Object, arguments: *const Object, _: isize) -> Object {
+    if !is_active() {
+        return keep_event();
+    }
+    let code = *arguments;
+    let Some(frame) = frame_running(code) else { return disable_event() };
+    let mut rule = copies::rule_for(code, || frame);
+    if rule.is_none() && interests::may_matter(code) {
+        rule = discovery::on_start(code, frame, true);
+    }
+    if let Some(mut copy) = rule.filter(|rule| rule.flags & flag::COPY != 0)
+        && monitoring::apply_rule(&raw mut copy).is_none()
+    {
+        failure::report();
+    }
+    // The event stays on for code that only has blocks. Without it, a block on the line of the `def` would
+    // lose its line event.
+    let Some(rule) = rule.filter(CodeRule::is_timed) else {
+        if monitoring::remember_disabled(code).is_none() {
+            python::PyErr_Clear();
+            return keep_event();
+        }
+        return disable_event();
+    };
+    if rule.function != NO_FUNCTION {
+        greenlets::trace_this_thread();
+        report(action::ENTER, frame, rule.function.into());
+    }
+    keep_event()
+}
+
+unsafe extern "C" fn on_return(_: Object, arguments: *const Object, _: isize) -> Object {
+    if let Some((rule, frame)) = rule_for(arguments) {
+        events::leave(&rule, frame, action::CLOSE, action::RETURN);
+        discovery::on_end(&rule, frame);
+    }
+    keep_event()
+}
+
+unsafe extern "C" fn on_unwind(_: Object, arguments: *const Object, _: isize) -> Object {
+    if let Some((rule, frame)) = rule_for(arguments) {
+        let [code, offset, exception] = *arguments.cast::<[Object; 3]>();
+        // An exception at or before the first instruction of the body means that the call never began.
+        let (block, function) = if python::PyLong_AsLong(offset) as isize <= python::first_step(code) {
+            (action::ABANDON, action::ABANDON)
+        } else if events::is_error(code, exception) {
+            (action::CLOSE_RAISING, action::RAISE)
+        } else {
+            (action::CLOSE, action::RETURN)
+        };
+        events::leave(&rule, frame, block, function);
+        discovery::on_end(&rule, frame);
+    }
+    keep_event()
+}
+
+unsafe extern "C" fn on_yield(_: Object, arguments: *const Object, _: isize) -> Object {
+    if let Some((rule, frame)) = rule_for(arguments) {
+        let action = events::suspension(*arguments, *arguments.add(2));
+        events::leave(&rule, frame, action, action);
+    }
+    keep_event()
+}
+
+unsafe extern "C" fn on_resume(_: Object, arguments: *const Object, _: isize) -> Object {
+    if let Some((rule, frame)) = rule_for(arguments) {
+        events::resume(&rule, frame);
+    }
+    keep_event()
+}
+
+/// Reports the edges of blocks. The event is turned off wherever there is no edge.
+unsafe extern "C" fn on_line(_: Object, arguments: *const Object, _: isize) -> Object {
+    let Some((rule, frame)) = rule_for(arguments) else { return keep_event() };
+    let Some(api) = MonitoringApi::get() else { return keep_event() };
+    if events::cross_edges(&rule, frame, (api.instruction_of)(frame)) {
+        keep_event()
+    } else {
+        disable_event()
+    }
+}
+
+/// Gives up the id `tool` if the helper holds it, because the program is about to take, clear or free that
+/// id.
+pub unsafe fn before_tool_id_call(tool: Object) {
+    if python::PyInterpreterState_Get() != python::PyInterpreterState_Main() {
+        return;
+    }
+    let _pending = PendingError::set_aside();
+    let tool = python::PyLong_AsLong(tool);
+    if monitoring::holds_tool_id(tool)
+        && let Some(lock) = StateLock::acquire()
+    {
+        if !is_wanted() {
+            uninstall(&lock);
+        } else if monitoring::holds_tool_id(tool) && monitoring::change_tool_id(&lock).is_none() {
+            failure::report();
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Puts the helper's frame evaluator in the interpreter's one slot for such a function, and takes it out
+//! again.
+
+use core::ffi::c_int;
+
+use crate::libc::symbol;
+use crate::mailbox::{MAILBOX, store};
+use crate::protocol::status;
+use crate::python::{self, _PyEval_EvalFrameDefault, Object};
+use crate::shared::Shared;
+
+pub type Evaluator = unsafe extern "C" fn(thread: Object, frame: Object, throwing: c_int) -> Object;
+
+#[derive(Clone, Copy)]
+struct Slot {
+    get: unsafe extern "C" fn(interpreter: Object) -> *const (),
+    set: unsafe extern "C" fn(interpreter: Object, Evaluator),
+    /// The helper's own evaluator.
+    own: Evaluator,
+}
+
+static SLOT: Shared<Option<Slot>> = Shared::new(None);
+
+impl Slot {
+    /// Puts `new` in the slot if `old` is there, and returns whether it was.
+    unsafe fn exchange(&self, old: Evaluator, new: Evaluator) -> bool {
+        let interpreter = python::PyInterpreterState_Main();
+        if (self.get)(interpreter) != old as *const () {
+            return false;
+        }
+        (self.set)(interpreter, new);
+        true
+    }
+}
+
+/// Installs `own` as the evaluator. This fails if another tool has the slot.
+#[allow(clippy::missing_transmute_annotations)]
+pub unsafe fn install(own: Evaluator) -> Option<()> {
+    let slot = Slot {
+        get: core::mem::transmute(symbol(c"_PyInterpreterState_GetEvalFrameFunc")?),
+        set: core::mem::transmute(symbol(c"_PyInterpreterState_SetEvalFrameFunc")?),
+        own,
+    };
+    SLOT.set(Some(slot));
+    MAILBOX.report.evaluator = own as *const () as u64;
+    MAILBOX.report.evaluator_changes = 0;
+    // The helper's evaluator may be there already: a tool that took the slot in an earlier session may have
+    // restored it since.
+    if !slot.exchange(_PyEval_EvalFrameDefault, own) && !slot.exchange(own, own) {
+        store(&raw mut MAILBOX.report.status, status::EVALUATOR_TAKEN);
+        return None;
+    }
+    Some(())
+}
+
+/// Restores Python's own evaluator. Returns false if the helper's was not in the slot.
+pub unsafe fn restore_default() -> bool {
+    SLOT.get().is_some_and(|slot| slot.exchange(slot.own, _PyEval_EvalFrameDefault))
+}
+
+unsafe fn is_out() -> bool {
+    MAILBOX.report.evaluator_changes % 2 == 1
+}
+
+/// Counts a removal or a return of the evaluator. The count lets user space tell an evaluator that is out
+/// for a while from one that another tool has replaced.
+unsafe fn count_change() {
+    let changes = &raw mut MAILBOX.report.evaluator_changes;
+    changes.write_volatile(changes.read().wrapping_add(1));
+}
+
+/// Gives the slot back to Python until [`put_back`] is called. Returns false if another tool has the slot.
+pub unsafe fn take_out() -> bool {
+    if is_out() {
+        return true;
+    }
+    count_change();
+    let is_done = restore_default();
+    if !is_done {
+        count_change();
+    }
+    is_done
+}
+
+pub unsafe fn put_back() {
+    if is_out()
+        && let Some(slot) = SLOT.get()
+    {
+        slot.exchange(_PyEval_EvalFrameDefault, slot.own);
+        count_change();
+    }
+}

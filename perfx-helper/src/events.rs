@@ -1,0 +1,86 @@
+//! Reports what happens to a frame, both for its function and for the blocks in it.
+
+use core::ffi::{CStr, c_int};
+
+use crate::blocks::{EDGE_ACTIONS, selected_blocks};
+use crate::greenlets;
+use crate::mailbox::settings;
+use crate::probe::report;
+use crate::protocol::{CodeRule, NO_FUNCTION, action};
+use crate::python::{
+    self, ASYNC_GENERATOR, GENERATOR, Object, PyErr_GivenExceptionMatches, PyExc_GeneratorExit, code_flags,
+    read,
+};
+
+/// Reports that a frame stops running: first for its blocks, from the innermost outwards, and then for its
+/// function.
+#[inline]
+pub unsafe fn leave(rule: &CodeRule, frame: Object, block_action: u64, function_action: u64) {
+    if rule.blocks != 0 {
+        for (_, block) in selected_blocks(rule.blocks).rev() {
+            report(block_action, frame, block.function.into());
+        }
+    }
+    if rule.function != NO_FUNCTION {
+        report(function_action, frame, rule.function.into());
+    }
+}
+
+/// Reports that a frame resumes: first for its function, and then for its blocks. The kernel program
+/// ignores the blocks that are not open.
+pub unsafe fn resume(rule: &CodeRule, frame: Object) {
+    greenlets::trace_this_thread();
+    if rule.function != NO_FUNCTION {
+        report(action::RESUME, frame, rule.function.into());
+    }
+    for (_, block) in selected_blocks(rule.blocks) {
+        report(action::RESUME, frame, block.function.into());
+    }
+}
+
+/// Reports the blocks that close, and then those that open, at the instruction at the byte `offset`.
+/// Returns false if there are none.
+pub unsafe fn cross_edges(rule: &CodeRule, frame: Object, offset: c_int) -> bool {
+    let table = rule.edges as Object;
+    let at = offset.cast_unsigned() as usize / 2;
+    if table.is_null() || at >= python::PyBytes_Size(table).cast_unsigned() / 4 {
+        return false;
+    }
+    let edges = python::PyBytes_AsString(table).cast::<u32>().add(at).read_unaligned();
+    let actions = || {
+        selected_blocks(rule.blocks)
+            .map(move |(index, block)| (EDGE_ACTIONS[(edges >> (2 * index) & 3) as usize], block))
+    };
+    for (action, block) in
+        actions().rev().filter(|(action, _)| matches!(*action, action::CLOSE | action::CLOSE_RAISING))
+    {
+        report(action, frame, block.function.into());
+    }
+    for (action, block) in actions().filter(|(action, _)| *action == action::OPEN) {
+        greenlets::trace_this_thread();
+        report(action, frame, block.function.into());
+    }
+    edges != 0
+}
+
+/// Returns whether `code` awaits or yields, as an action, when it is suspended with `value`. An async
+/// generator does both, and wraps the values that it yields.
+pub unsafe fn suspension(code: Object, value: Object) -> u64 {
+    let is_yielded = || {
+        let class = read(value, settings().object_class);
+        CStr::from_ptr(read(class, settings().class_name)) == c"async_generator_wrapped_value"
+    };
+    let flags = code_flags(code);
+    if flags & GENERATOR != 0 || flags & ASYNC_GENERATOR != 0 && is_yielded() {
+        action::YIELD
+    } else {
+        action::AWAIT
+    }
+}
+
+/// Returns whether `exception` makes a call of `code` an error. `GeneratorExit` in a generator does not,
+/// because closing a generator early is a normal way to end a loop over it.
+pub unsafe fn is_error(code: Object, exception: Object) -> bool {
+    code_flags(code) & (GENERATOR | ASYNC_GENERATOR) == 0
+        || PyErr_GivenExceptionMatches(exception, PyExc_GeneratorExit) == 0
+}

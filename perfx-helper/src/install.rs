@@ -1,0 +1,52 @@
+//! Installs the helper's callbacks for a session.
+
+use crate::callbacks::{self, deep_recursion};
+use crate::evaluator::slot;
+use crate::lock::StateLock;
+use crate::mailbox::{MAILBOX, settings, store, uses_monitoring};
+use crate::protocol::status;
+use crate::shared::Shared;
+use crate::uninstall::uninstall;
+use crate::{copies, failure, greenlets, interests, monitoring, python, rpc, rules};
+
+/// Whether the handlers for fork and for the interpreter's exit have been registered.
+static HAS_HANDLERS: Shared<bool> = Shared::new(false);
+
+/// Installs the helper for `session`. If that fails, the helper reports why and stays uninstalled.
+pub unsafe fn install(lock: &StateLock, session: u32) {
+    if !HAS_HANDLERS.replace(true) {
+        python::Py_AtExit(on_interpreter_exit);
+        rpc::register_fork_handler();
+    }
+    interests::reset();
+    copies::reset();
+    store(&raw mut MAILBOX.report.status, status::FINE);
+    // This comes before the callbacks, which would otherwise take the helper for one that an earlier
+    // session left behind.
+    store(&raw mut MAILBOX.report.installed, session);
+    if install_callbacks().is_none() {
+        failure::report();
+        uninstall(lock);
+    }
+}
+
+unsafe fn install_callbacks() -> Option<()> {
+    greenlets::prepare()?;
+    if uses_monitoring() {
+        monitoring::install(&callbacks::monitoring::CALLBACKS, callbacks::monitoring::before_tool_id_call)
+    } else if settings().minor == 11 {
+        deep_recursion::prepare()?;
+        slot::install(deep_recursion::evaluate_checking_stack)
+    } else {
+        slot::install(callbacks::evaluator::evaluate)
+    }
+}
+
+/// Forgets every Python object once the interpreter has been finalized. The program may start another
+/// interpreter.
+unsafe extern "C" fn on_interpreter_exit() {
+    HAS_HANDLERS.set(false);
+    monitoring::forget();
+    rules::forget();
+    store(&raw mut MAILBOX.report.installed, 0);
+}

@@ -1,0 +1,47 @@
+//! The memory that the helper shares with user space, and the state of the session that it holds.
+
+use core::sync::atomic::{AtomicU32, Ordering};
+
+use crate::arch;
+use crate::protocol::{HelperSettings, Mailbox};
+
+#[unsafe(export_name = "perfx_mailbox")]
+// SAFETY: The mailbox holds only integers, for which zero is valid.
+pub static mut MAILBOX: Mailbox = unsafe { core::mem::zeroed() };
+
+/// Reads a word of the mailbox atomically.
+#[inline]
+pub unsafe fn load(word: *mut u32) -> u32 {
+    AtomicU32::from_ptr(word).load(Ordering::Acquire)
+}
+
+/// Writes a word of the mailbox atomically.
+#[inline]
+pub unsafe fn store(word: *mut u32, value: u32) {
+    AtomicU32::from_ptr(word).store(value, Ordering::Release);
+}
+
+/// Returns the settings. User space changes them only while the helper is not installed.
+#[inline]
+#[allow(static_mut_refs)]
+pub unsafe fn settings() -> &'static HelperSettings {
+    &MAILBOX.settings
+}
+
+/// Returns the id of the session for which the helper is installed, or zero if it is not installed.
+pub unsafe fn installed_session() -> u32 {
+    load(&raw mut MAILBOX.report.installed)
+}
+
+/// Returns whether the helper sees calls through `sys.monitoring`, and not through a frame evaluator.
+pub unsafe fn uses_monitoring() -> bool {
+    settings().minor >= 12
+}
+
+/// Returns whether the helper's session is still going on. It is over once user space has said so, or has
+/// died, which removes the uprobe.
+#[inline]
+pub unsafe fn is_wanted() -> bool {
+    let session = load(&raw mut MAILBOX.session);
+    session != 0 && session == installed_session() && arch::is_probe_attached()
+}

@@ -1,0 +1,16 @@
+//! Controls `sys.monitoring`, through which the helper sees calls from 3.12 on.
+//!
+//! The start event is on for all code, which is how the helper learns of new modules and copies. It is
+//! disabled for each code object of no interest as soon as that has run once. The other events are turned
+//! on only for the selected code, where Python allows that. So untraced code runs at nearly full speed.
+
+mod api;
+mod finalizer;
+mod interception;
+mod tool;
+mod tool_ids;
+
+pub use self::api::{Callbacks, MonitoringApi};
+pub use self::tool::{
+    apply_rule, change_tool_id, forget, holds_tool_id, install, remember_disabled, restart, uninstall,
+};

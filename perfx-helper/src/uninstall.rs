@@ -1,0 +1,42 @@
+//! Removes the helper's callbacks and releases its rules, when a session ends or perfx has died.
+
+use crate::evaluator::{profile, slot};
+use crate::lock::StateLock;
+use crate::mailbox::{MAILBOX, installed_session, is_wanted, store, uses_monitoring};
+use crate::{monitoring, python, rules};
+
+pub unsafe fn uninstall(lock: &StateLock) {
+    if installed_session() == 0 {
+        return;
+    }
+    let pending = python::PendingError::set_aside();
+    if uses_monitoring() {
+        monitoring::uninstall();
+    } else {
+        slot::restore_default();
+        profile::disable_on_every_thread();
+    }
+    rules::release(lock);
+    drop(pending);
+    store(&raw mut MAILBOX.report.installed, 0);
+}
+
+/// Returns whether the session is still going on, and uninstalls the helper if it is not. Every callback
+/// begins with this, so a helper that a killed perfx left behind removes itself.
+#[inline]
+pub unsafe fn is_active() -> bool {
+    if is_wanted() {
+        return true;
+    }
+    try_uninstall();
+    false
+}
+
+#[cold]
+unsafe fn try_uninstall() {
+    if installed_session() != 0
+        && let Some(lock) = StateLock::try_acquire()
+    {
+        uninstall(&lock);
+    }
+}
