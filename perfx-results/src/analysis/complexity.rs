@@ -3,8 +3,8 @@
 //! Each model is a constant plus a multiple of its shape, both positive. The fit is by least squares
 //! of the relative errors, so that the small sizes count as much as the large ones.
 //!
-//! Each operation gets dearer once the data outgrows a cache, or the integers their small form. So a
-//! model may step up once, at a price; and of two that fit about as well, the slower-growing wins.
+//! Each operation gets more expensive once the data outgrows a cache, or integers outgrow their compact form. So a
+//! model may step up once, for a penalty. Of two models that fit about as well, the slower-growing one wins.
 
 use crate::model::complexity::{Estimate, Fit, FitStep};
 use crate::text::percent;
@@ -12,6 +12,7 @@ use crate::text::percent;
 const CONSTANT: &str = "O(1)";
 const EXPONENTIAL: &str = "O(2^n)";
 type Shape = fn(f64) -> f64;
+/// The models between the constant and the exponential one, from the slowest growth to the fastest.
 const SHAPES: [(&str, Shape); 6] = [
     ("O(log n)", f64::ln),
     ("O(sqrt n)", f64::sqrt),
@@ -20,30 +21,33 @@ const SHAPES: [(&str, Shape); 6] = [
     ("O(n^2)", |n| n * n),
     ("O(n^3)", |n| n * n * n),
 ];
-const STEPS: [f64; 6] = [1.25, 1.5, 1.75, 2.0, 2.5, 3.0];
-/// A step counts as an error of this many times its logarithm.
-const STEP_PRICE: f64 = 0.06;
-/// Several caches in a row make a linear cost creep up as a logarithm does, by up to this error.
-const LIKE_A_LOGARITHM: f64 = 0.25;
-/// A model that grows by less than this over all the sizes is the constant one in disguise.
-const LEAST_GROWTH: f64 = 1.3;
+/// The factors that are tried for a step.
+const STEP_FACTORS: [f64; 6] = [1.25, 1.5, 1.75, 2.0, 2.5, 3.0];
+/// A step counts as an error of this many times the logarithm of its factor.
+const STEP_PENALTY: f64 = 0.06;
+/// Several caches in a row make a linear cost look like `n log n`. So O(n) stays a candidate up to this error.
+const MAX_CACHE_ERROR: f64 = 0.25;
+/// A fit that grows by less than this factor over all the sizes is no different from the constant model.
+const MIN_GROWTH: f64 = 1.3;
 
-/// In the units of [`Fit::error`].
+/// How closely a model must fit, in the units of [`Fit::error`].
 #[derive(Clone, Copy)]
 pub struct Tolerance {
-    /// An error that is this near the least is as good. At twice that, a model is ruled out.
+    /// An error within this distance of the smallest is a tie. At twice the distance, a model is ruled out.
     tie: f64,
+    /// No model fits if the smallest error is above this.
     no_fit: f64,
 }
 
 pub const TIME: Tolerance = Tolerance { tie: 0.03, no_fit: 0.35 };
-/// A dict or a set grows in leaps.
+/// Memory gets more tolerance, since a dict or a set grows in leaps.
 pub const MEMORY: Tolerance = Tolerance { tie: 0.06, no_fit: 0.6 };
 
-/// A peak of a few small objects comes and goes with Python's free lists.
+/// This is added to each peak before the fit, since a few small objects come and go with Python's free lists.
 pub const MEMORY_FLOOR_BYTES: f64 = 512.0;
 
-/// What a fit gives at `n`. `None` for a model that this perfx does not know.
+/// Evaluates a fit at `n`, given the `largest` n that was measured. Returns `None` for a model that this perfx does
+/// not know.
 pub fn fitted(fit: &Fit, n: f64, largest: f64) -> Option<f64> {
     let shape = match &*fit.model {
         CONSTANT => 0.0,
@@ -52,92 +56,151 @@ pub fn fitted(fit: &Fit, n: f64, largest: f64) -> Option<f64> {
             SHAPES.iter().find(|(known, _)| *known == model).map(|(_, shape)| shape(n) / shape(largest))?
         }
     };
-    let step = fit.step.filter(|step| n >= step.from_n).map_or(1.0, |step| step.factor);
-    Some((fit.constant + fit.at_largest * shape) * step)
+    Some((fit.constant + fit.at_largest * shape) * step_factor(fit.step, n))
 }
 
-/// The fit, and how many times it grows from the smallest size to the largest.
-fn fit(model: &str, points: &[(f64, f64)], shape: impl Fn(f64) -> f64) -> (Fit, f64) {
-    let sum = |term: &dyn Fn(f64, f64) -> f64| {
+fn step_factor(step: Option<FitStep>, n: f64) -> f64 {
+    match step {
+        Some(step) if n >= step.from_n => step.factor,
+        _ => 1.0,
+    }
+}
+
+/// A fit, and whether it takes part in the ranking. One that hardly grows only repeats the constant model.
+struct Attempt {
+    fit: Fit,
+    is_distinct: bool,
+}
+
+/// Returns the attempt with the smallest error, and the first of several that are equal.
+fn closest(attempts: impl Iterator<Item = Attempt>) -> Option<Attempt> {
+    attempts.min_by(|left, right| left.fit.error.total_cmp(&right.fit.error))
+}
+
+/// The two unknowns of `constant + scale * shape(n)`.
+#[derive(Clone, Copy)]
+struct Terms {
+    constant: f64,
+    scale: f64,
+}
+
+/// Fits one model to `points`, each of which is an n and its value.
+fn fit(model: &str, points: &[(f64, f64)], shape: impl Fn(f64) -> f64) -> Attempt {
+    // These are the sums of the normal equations. Each point is divided by its value, which makes the errors relative.
+    let sum = |term: fn(f64, f64) -> f64| {
         points.iter().map(|&(n, value)| term(1.0 / value, shape(n) / value)).sum::<f64>()
     };
-    let (ones, shapes) = (sum(&|one, _| one), sum(&|_, shape| shape));
-    let (ones_squared, products, shapes_squared) =
-        (sum(&|one, _| one * one), sum(&|one, shape| one * shape), sum(&|_, shape| shape * shape));
+    let ones = sum(|one, _| one);
+    let shapes = sum(|_, shape| shape);
+    let ones_squared = sum(|one, _| one * one);
+    let products = sum(|one, shape| one * shape);
+    let shapes_squared = sum(|_, shape| shape * shape);
     let determinant = ones_squared * shapes_squared - products * products;
-    let free = (
-        (ones * shapes_squared - shapes * products) / determinant,
-        (shapes * ones_squared - ones * products) / determinant,
-    );
-    let fitted = |(constant, scale): (f64, f64), n| constant + scale * shape(n);
+    let both = Terms {
+        constant: (ones * shapes_squared - shapes * products) / determinant,
+        scale: (shapes * ones_squared - ones * products) / determinant,
+    };
+    // Neither term may be negative, so each is also tried alone.
+    let geometric_mean =
+        (points.iter().map(|(_, value)| value.ln()).sum::<f64>() / points.len() as f64).exp();
+    let only_constant = Terms { constant: geometric_mean, scale: 0.0 };
+    let only_shape = Terms { constant: 0.0, scale: shapes / shapes_squared };
+
+    let at = |terms: Terms, n| terms.constant + terms.scale * shape(n);
     let error = |terms| {
-        let squares = points.iter().map(|&(n, value)| (fitted(terms, n).max(1e-9) / value).ln().powi(2));
+        let squares = points.iter().map(|&(n, value)| (at(terms, n).max(1e-9) / value).ln().powi(2));
         (squares.sum::<f64>() / points.len() as f64).sqrt()
     };
-    let level = (points.iter().map(|(_, value)| value.ln()).sum::<f64>() / points.len() as f64).exp();
-    let choices = [(level, 0.0), (0.0, shapes / shapes_squared), free]
+    let allowed = [only_constant, only_shape, both]
         .into_iter()
-        .filter(|(constant, scale)| *constant >= 0.0 && *scale >= 0.0);
-    let terms = choices.min_by(|&left, &right| error(left).total_cmp(&error(right))).unwrap_or((level, 0.0));
-    let growth = fitted(terms, points[points.len() - 1].0) / fitted(terms, points[0].0).max(1e-9);
-    (
-        Fit {
+        .filter(|terms| terms.constant >= 0.0 && terms.scale >= 0.0);
+    let terms = allowed.min_by(|&left, &right| error(left).total_cmp(&error(right))).unwrap_or(only_constant);
+    let growth = at(terms, points[points.len() - 1].0) / at(terms, points[0].0).max(1e-9);
+    Attempt {
+        fit: Fit {
             model: model.to_owned(),
-            constant: terms.0,
-            at_largest: terms.1,
+            constant: terms.constant,
+            at_largest: terms.scale,
             base: None,
             step: None,
             error: error(terms),
         },
-        growth,
-    )
+        is_distinct: model == CONSTANT || growth >= MIN_GROWTH,
+    }
 }
 
-/// The better of the plain fit and the best with a step, and whether it is more than a constant.
-fn fit_with_step(model: &str, points: &[(f64, f64)], shape: impl Fn(f64) -> f64) -> (Fit, bool) {
-    let steps =
-        points[1..].iter().flat_map(|&(from_n, _)| STEPS.map(|factor| Some(FitStep { from_n, factor })));
-    let fits = std::iter::once(None).chain(steps).map(|step| {
-        let factor = |n| step.filter(|step| n >= step.from_n).map_or(1.0, |step| step.factor);
-        let (fit, growth) =
-            fit(model, &points.iter().map(|&(n, value)| (n, value / factor(n))).collect::<Vec<_>>(), &shape);
-        (
-            Fit { step, error: fit.error.hypot(STEP_PRICE * factor(f64::MAX).ln()), ..fit },
-            model == CONSTANT || growth >= LEAST_GROWTH,
-        )
-    });
-    let mut fits: Vec<_> = fits.collect();
-    fits.sort_by(|left, right| left.0.error.total_cmp(&right.0.error));
-    fits.swap_remove(0)
+/// Fits one model without a step and with each possible one, and returns the closest fit.
+fn fit_with_step(model: &str, points: &[(f64, f64)], shape: impl Fn(f64) -> f64) -> Option<Attempt> {
+    let mut steps = vec![None];
+    for &(from_n, _) in &points[1..] {
+        steps.extend(STEP_FACTORS.map(|factor| Some(FitStep { from_n, factor })));
+    }
+    closest(steps.into_iter().map(|step| {
+        let without_step: Vec<_> =
+            points.iter().map(|&(n, value)| (n, value / step_factor(step, n))).collect();
+        let mut attempt = fit(model, &without_step, &shape);
+        attempt.fit.step = step;
+        attempt.fit.error = attempt.fit.error.hypot(STEP_PENALTY * step_factor(step, f64::MAX).ln());
+        attempt
+    }))
 }
 
-/// `points` are sizes from one up, in rising order, with positive values. There are four at least.
-pub fn estimate(points: &[(f64, f64)], Tolerance { tie, no_fit }: Tolerance) -> Estimate {
+/// Fits every model, from the slowest growth to the fastest.
+fn fit_all(points: &[(f64, f64)]) -> Vec<Attempt> {
     let largest = points[points.len() - 1].0;
-    let mut fits = vec![fit_with_step(CONSTANT, points, |_| 0.0)];
-    fits.extend(SHAPES.map(|(model, shape)| fit_with_step(model, points, |n| shape(n) / shape(largest))));
-    // Any base will do: Fibonacci's recursion has 1.62. It is free enough without a step.
-    let exponential = (120..=500).map(|hundredths| f64::from(hundredths) / 100.0).map(|base| {
-        let (fit, growth) = fit(EXPONENTIAL, points, |n| base.powf(n - largest));
-        (Fit { base: Some(base), ..fit }, growth >= LEAST_GROWTH)
-    });
-    fits.extend(exponential.min_by(|left, right| left.0.error.total_cmp(&right.0.error)));
+    let mut attempts = Vec::new();
+    attempts.extend(fit_with_step(CONSTANT, points, |_| 0.0));
+    for (model, shape) in SHAPES {
+        attempts.extend(fit_with_step(model, points, |n| shape(n) / shape(largest)));
+    }
+    // The exponential model may have any base from 1.2 to 5: Fibonacci's recursion has 1.62. With that freedom it
+    // needs no step.
+    attempts.extend(closest((120..=500).map(|hundredths| {
+        let base = f64::from(hundredths) / 100.0;
+        let mut attempt = fit(EXPONENTIAL, points, |n| base.powf(n - largest));
+        attempt.fit.base = Some(base);
+        attempt
+    })));
+    attempts
+}
 
-    let mut distinct: Vec<&Fit> =
-        fits.iter().filter(|(_, is_distinct)| *is_distinct).map(|(fit, _)| fit).collect();
-    let least = distinct.iter().map(|fit| fit.error).fold(f64::MAX, f64::min);
-    let best = distinct.remove(distinct.iter().position(|fit| fit.error <= least + tie).unwrap_or(0));
-    distinct.sort_by(|left, right| left.error.total_cmp(&right.error));
-    let may_be_caches =
-        |fit: &Fit| (&*best.model, &*fit.model) == ("O(n log n)", "O(n)") && fit.error <= LIKE_A_LOGARITHM;
-    let is_open = |fit: &&Fit| fit.error <= (least + 2.0 * tie).max(1.5 * least) || may_be_caches(fit);
-    let open = std::iter::once(best).chain(distinct.iter().copied()).filter(is_open);
-    let candidates: Vec<String> = open.filter(|_| least <= no_fit).map(|fit| fit.model.clone()).collect();
-    let rivalry: f64 =
-        distinct.iter().map(|fit| (-((fit.error - best.error).max(0.0) / (1.5 * tie)).powi(2)).exp()).sum();
-    let confidence = (1.0 - (least / no_fit).powi(2)).max(0.0) / (1.0 + rivalry);
-    let (range, error) = (format!("n = {} to {largest}", points[0].0), percent(best.error));
-    let note = match &candidates[..] {
+/// Finds the models that fit `points`. There must be at least four, each an n from one up with a positive value, in
+/// rising order of n.
+pub fn estimate(points: &[(f64, f64)], Tolerance { tie, no_fit }: Tolerance) -> Estimate {
+    let attempts = fit_all(points);
+    let mut rivals: Vec<&Fit> =
+        attempts.iter().filter(|attempt| attempt.is_distinct).map(|attempt| &attempt.fit).collect();
+    let least_error = rivals.iter().map(|fit| fit.error).fold(f64::MAX, f64::min);
+    let best = rivals.remove(rivals.iter().position(|fit| fit.error <= least_error + tie).unwrap_or(0));
+    rivals.sort_by(|left, right| left.error.total_cmp(&right.error));
+
+    let mut candidates = Vec::new();
+    if least_error <= no_fit {
+        for fit in std::iter::once(best).chain(rivals.iter().copied()) {
+            let is_close = fit.error <= (least_error + 2.0 * tie).max(1.5 * least_error);
+            let may_be_caches =
+                best.model == "O(n log n)" && fit.model == "O(n)" && fit.error <= MAX_CACHE_ERROR;
+            if is_close || may_be_caches {
+                candidates.push(fit.model.clone());
+            }
+        }
+    }
+    // A rival that fits as well as the best weighs one, and its weight falls off with its extra error.
+    let weight = |fit: &&Fit| (-((fit.error - best.error).max(0.0) / (1.5 * tie)).powi(2)).exp();
+    let closeness = (1.0 - (least_error / no_fit).powi(2)).max(0.0);
+    Estimate {
+        best_model: candidates.first().cloned(),
+        confidence: closeness / (1.0 + rivals.iter().map(weight).sum::<f64>()),
+        note: note(points, best, &candidates),
+        candidates,
+        fits: attempts.into_iter().map(|attempt| attempt.fit).collect(),
+    }
+}
+
+fn note(points: &[(f64, f64)], best: &Fit, candidates: &[String]) -> String {
+    let range = format!("n = {} to {}", points[0].0, points[points.len() - 1].0);
+    let error = percent(best.error);
+    match candidates {
         [] => format!(
             "No model fits {range}: the nearest, {}, is off by {error}. The function may change its method with the size.",
             best.model
@@ -147,13 +210,6 @@ pub fn estimate(points: &[(f64, f64)], Tolerance { tie, no_fit }: Tolerance) -> 
             "This is a fit to {range}, within {error}, and not a proof. A wider range of sizes may rule out {}.",
             others.join(" and ")
         ),
-    };
-    Estimate {
-        best_model: candidates.first().cloned(),
-        candidates,
-        confidence,
-        note,
-        fits: fits.into_iter().map(|(fit, _)| fit).collect(),
     }
 }
 

@@ -2,63 +2,95 @@
 
 use std::cmp::Reverse;
 
-use crate::model::breakdown::{Breakdown, Cause, Place, located};
+use crate::model::breakdown::{Breakdown, Cause, Entry, Place, located};
 use crate::model::explanation::{Contrast, Group, Part};
 use crate::text::{count, nanoseconds};
 
-/// A difference that is a smaller share of the whole is left out of the lists, or of the summary.
-const LISTED: f64 = 0.02;
-const TOLD: f64 = 0.2;
+/// The lists leave out a difference that is less than this share of the whole.
+const LISTED_SHARE: f64 = 0.02;
+/// The summary leaves out a difference that is less than this share of the whole.
+const SUMMARY_SHARE: f64 = 0.2;
 const LINES_KEPT: usize = 10;
 
-/// `which` names the slow calls, as in "the slowest 1 %". Both groups have calls.
-pub fn contrast(slow: &Breakdown, typical: &Breakdown, which: &str) -> Contrast {
-    let group = |calls: &Breakdown| Group {
-        calls: calls.calls,
-        min_ns: calls.shortest_ns,
-        mean_ns: calls.wall_ns / calls.calls,
-    };
+/// `slow_name` names the slow calls, as in "the slowest 1 %". Both groups must have calls.
+pub fn contrast(slow: &Breakdown, typical: &Breakdown, slow_name: &str) -> Contrast {
     let extra_ns = group(slow).mean_ns.saturating_sub(group(typical).mean_ns);
-    let part = |cause: Cause, place: Option<&Place>, time_ns: f64| {
-        let there = slow.entries.iter().filter(|entry| {
-            entry.cause == cause
-                && place.is_none_or(|place| entry.site.is_some_and(|site| site.place == *place))
-        });
-        let share = time_ns / extra_ns.max(1) as f64;
-        let samples = cause.is_sampled().then(|| there.map(|entry| entry.count).sum());
-        Part { cause, place: place.cloned(), time_ns: time_ns as u64, share, samples }
+    let part = |cause: Cause, place: Option<&Place>, time_ns: f64| Part {
+        cause,
+        place: place.cloned(),
+        time_ns: time_ns as u64,
+        share: time_ns / extra_ns.max(1) as f64,
+        samples: cause.is_sampled().then(|| samples_at(slow, cause, place)),
     };
-    let (mut differences, mut lines) = (Vec::new(), Vec::new());
-    for (cause, of_cause) in extra_by_cause(slow, typical, extra_ns as f64) {
-        differences.push(part(cause, None, of_cause));
-        let usual = typical.by_place(cause);
-        let mut of_lines: Vec<(&Place, f64)> = slow.by_place(cause).into_iter().collect();
-        for (place, time_ns) in &mut of_lines {
-            *time_ns = *time_ns / slow.calls as f64
-                - usual.get(place).map_or(0.0, |usual_ns| usual_ns / typical.calls as f64);
+    let mut differences = Vec::new();
+    let mut lines = Vec::new();
+    for (cause, cause_ns) in extra_by_cause(slow, typical, extra_ns as f64) {
+        differences.push(part(cause, None, cause_ns));
+        for (place, line_ns) in extra_by_line(slow, typical, cause, cause_ns) {
+            lines.push(part(cause, Some(place), line_ns));
         }
-        fit_within(&mut of_lines, of_cause);
-        lines.extend(of_lines.into_iter().map(|(place, time_ns)| part(cause, Some(place), time_ns)));
     }
     for parts in [&mut differences, &mut lines] {
-        parts.retain(|part| part.share >= LISTED);
+        parts.retain(|part| part.share >= LISTED_SHARE);
         parts.sort_by_key(|part| Reverse(part.time_ns));
     }
     lines.truncate(LINES_KEPT);
 
-    let main_line = |part| {
-        let Part { cause, time_ns, .. }: &Part = part;
-        lines.iter().find(|line| line.cause == *cause && 2 * line.time_ns >= *time_ns).unwrap_or(part)
+    let mut clauses = vec![format!("{slow_name} took {} longer", nanoseconds(extra_ns))];
+    clauses.extend(main_parts(&differences, &lines).into_iter().map(describe));
+    Contrast {
+        summary: clauses.join("; "),
+        slow: group(slow),
+        typical: group(typical),
+        extra_ns,
+        differences,
+        lines,
+    }
+}
+
+fn group(calls: &Breakdown) -> Group {
+    Group { calls: calls.calls, min_ns: calls.shortest_ns, mean_ns: calls.wall_ns / calls.calls }
+}
+
+/// Counts a cause's samples at one line, or at all lines if `place` is `None`.
+fn samples_at(calls: &Breakdown, cause: Cause, place: Option<&Place>) -> u64 {
+    let is_there = |entry: &&Entry| {
+        entry.cause == cause && (place.is_none() || entry.site.map(|site| &site.place) == place)
     };
-    let mut told: Vec<&Part> =
-        differences.iter().filter(|part| part.share >= TOLD).take(2).map(main_line).collect();
-    told.sort_by_key(|part| Reverse(part.time_ns));
-    let told = told.into_iter().map(|Part { cause, place, time_ns, samples, .. }| {
-        let sampled = samples.map_or_else(String::new, |samples| format!(" ({})", count(samples, "sample")));
-        format!("; {} of that was {}{sampled}", nanoseconds(*time_ns), located(*cause, place.as_ref()))
-    });
-    let summary = format!("{which} took {} longer{}", nanoseconds(extra_ns), told.collect::<String>());
-    Contrast { summary, slow: group(slow), typical: group(typical), extra_ns, differences, lines }
+    calls.entries.iter().filter(is_there).map(|entry| entry.count).sum()
+}
+
+/// Chooses what the summary names: up to two large causes, each by its main line if that has half of its time.
+fn main_parts<'a>(differences: &'a [Part], lines: &'a [Part]) -> Vec<&'a Part> {
+    let mut main = Vec::new();
+    for cause in differences.iter().filter(|part| part.share >= SUMMARY_SHARE).take(2) {
+        let line = lines.iter().find(|line| line.cause == cause.cause && 2 * line.time_ns >= cause.time_ns);
+        main.push(line.unwrap_or(cause));
+    }
+    main.sort_by_key(|part| Reverse(part.time_ns));
+    main
+}
+
+fn describe(part: &Part) -> String {
+    let samples = part.samples.map_or_else(String::new, |samples| format!(" ({})", count(samples, "sample")));
+    format!("{} of that was {}{samples}", nanoseconds(part.time_ns), located(part.cause, part.place.as_ref()))
+}
+
+/// Shares one cause's extra time out among the lines at which a slow call had more of it.
+fn extra_by_line<'a>(
+    slow: &Breakdown<'a>,
+    typical: &Breakdown,
+    cause: Cause,
+    extra_ns: f64,
+) -> Vec<(&'a Place, f64)> {
+    let typical_by_line = typical.by_place(cause);
+    let mut lines = Vec::new();
+    for (place, slow_ns) in slow.by_place(cause) {
+        let typical_ns = typical_by_line.get(place).copied().unwrap_or(0.0);
+        lines.push((place, slow_ns / slow.calls as f64 - typical_ns / typical.calls as f64));
+    }
+    fit_within(&mut lines, extra_ns);
+    lines
 }
 
 /// Shares the difference out among the causes of which a slow call had more.
@@ -78,7 +110,7 @@ fn extra_by_cause(slow: &Breakdown, typical: &Breakdown, extra_ns: f64) -> Vec<(
 }
 
 /// Drops the parts that are no increase, and shrinks the others in proportion if they exceed `whole_ns`.
-/// They do when the slow calls had less of something, in truth or by the chance of the samples.
+/// They exceed it when the slow calls had less of something else, in truth or by the chance of the samples.
 fn fit_within<T>(parts: &mut Vec<(T, f64)>, whole_ns: f64) {
     parts.retain(|(_, time_ns)| *time_ns > 0.0);
     let sum_ns: f64 = parts.iter().map(|(_, time_ns)| time_ns).sum();

@@ -9,151 +9,167 @@ use crate::model::comparison::{Comparison, Verdict};
 const MEMORY_NOISE_BYTES: f64 = 1_024.0;
 /// A round trip to an idle GPU varies by this much.
 const GPU_NOISE_NS: f64 = 10_000.0;
-/// A trace's histogram rounds by less than this.
+/// A trace's histogram rounds a value by less than this factor.
 const ROUNDING: f64 = 1.004;
+/// The sign test needs this many values.
+const MIN_FOR_SIGN_TEST: u64 = 6;
 
+/// One figure in the baseline and in the current result, with their ratio.
 #[derive(Clone, Copy, Debug)]
 pub struct Ratio {
     pub baseline: f64,
     pub current: f64,
+    /// The current figure over the baseline.
     pub estimate: Interval,
-    /// What it would be if the machine had not changed speed.
-    levelled: f64,
-    /// The change is too small to mean anything, whatever the ratio.
-    is_trifling: bool,
+    /// What the ratio would be if the machine had not changed its speed.
+    drift_corrected: f64,
+    /// Whether the change is too small to mean anything, whatever the ratio.
+    is_negligible: bool,
 }
 
-fn logs(samples: &[Samples], figure: impl Fn(&Samples) -> Vec<f64>) -> Vec<f64> {
-    samples.iter().map(|process| median(&figure(process)).max(1e-3).ln()).collect()
+/// Returns the logarithm of each process's median time. A process counts as one observation.
+fn log_medians(samples: &[Samples], times: impl Fn(&Samples) -> Vec<f64>) -> Vec<f64> {
+    samples.iter().map(|process| median(&times(process)).max(1e-3).ln()).collect()
 }
 
-fn overall(samples: &[Samples], figure: fn(&Samples) -> &Vec<f64>) -> f64 {
-    median(&samples.iter().flat_map(figure).copied().collect::<Vec<_>>())
+fn measured_times(process: &Samples) -> Vec<f64> {
+    process.wall_ns.clone()
 }
 
-/// How many times longer the reference work took in `current`.
+/// Returns a process's wall times as they would be on a machine where the reference work takes `usual_ns`. Only
+/// the CPU time in them depends on the machine's speed.
+fn drift_corrected_times(process: &Samples, usual_ns: f64) -> Vec<f64> {
+    let mut times = Vec::new();
+    for (index, (&wall_ns, reference_ns)) in process.wall_ns.iter().zip(&process.reference_ns).enumerate() {
+        let cpu_ns = process.cpu_ns.get(index).map_or(wall_ns, |cpu_ns| cpu_ns.min(wall_ns));
+        times.push(wall_ns - cpu_ns + cpu_ns * usual_ns / reference_ns);
+    }
+    times
+}
+
+fn median_reference_ns(samples: &[Samples]) -> f64 {
+    let all: Vec<f64> = samples.iter().flat_map(|process| &process.reference_ns).copied().collect();
+    median(&all)
+}
+
+/// Returns how many times longer the reference work took in `current`.
 pub fn drift(baseline: &[Samples], current: &[Samples]) -> f64 {
-    overall(current, |process| &process.reference_ns) / overall(baseline, |process| &process.reference_ns)
+    median_reference_ns(current) / median_reference_ns(baseline)
+}
+
+/// Returns the interval for the median of single calls, if there are enough of them for one.
+fn median_bounds(values: &Distribution<f64>) -> Option<[f64; 2]> {
+    if values.count >= MIN_FOR_SIGN_TEST {
+        return statistics::of_median(values);
+    }
+    // With so few values, the interval for their geometric mean is used instead.
+    let each = (1..=values.count).filter_map(|rank| statistics::at_rank(&values.histogram, rank));
+    let logs: Vec<f64> = each.map(|value| value.max(1.0).ln()).collect();
+    statistics::of_mean(&logs).exp().bounds
 }
 
 impl Ratio {
     pub fn new(baseline: f64, current: f64, estimate: Interval) -> Self {
-        Self { baseline, current, estimate, levelled: estimate.value, is_trifling: false }
+        Self { baseline, current, estimate, drift_corrected: estimate.value, is_negligible: false }
     }
 
-    fn of_runs(baseline: &[Samples], current: &[Samples], estimate: Interval) -> Self {
-        // Each process counts as it does in the ratio. The median of all iterations could contradict that.
-        let typical = |side: &[Samples]| {
-            (logs(side, |process| process.wall_ns.clone()).iter().sum::<f64>() / side.len() as f64).exp()
-        };
+    fn of_benchmarks(baseline: &[Samples], current: &[Samples], estimate: Interval) -> Self {
+        // Each process has the same weight as in the ratio. The median of all iterations could contradict the ratio.
+        let typical = |side| statistics::mean(&log_medians(side, measured_times)).exp();
         Self::new(typical(baseline), typical(current), estimate)
     }
 
-    /// Of sides that took turns. Each pair of processes gives one figure, from neighbouring iterations.
+    /// Compares two sides that took turns. Each pair of processes gives one observation: the median ratio of their
+    /// neighbouring iterations.
     pub fn paired(baseline: &[Samples], current: &[Samples]) -> Self {
-        let of_pair = |(baseline, current): (&Samples, &Samples)| {
-            let turns = baseline.wall_ns.iter().zip(&current.wall_ns);
-            median(
-                &turns
-                    .map(|(baseline, current)| (current.max(1e-3) / baseline.max(1e-3)).ln())
-                    .collect::<Vec<_>>(),
-            )
-        };
-        let logs: Vec<f64> = baseline.iter().zip(current).map(of_pair).collect();
-        Self::of_runs(baseline, current, statistics::of_mean(&logs).exp())
-    }
-
-    /// Of separate benchmarks. A function may or may not follow the machine's speed, so the interval
-    /// covers both the times as measured, and those with their CPU time levelled by the reference work.
-    pub fn separate(baseline: &[Samples], current: &[Samples]) -> Self {
-        let usual_ns = overall(baseline, |process| &process.reference_ns);
-        let levelled = |process: &Samples| {
-            let iterations = process.wall_ns.iter().zip(&process.reference_ns).enumerate();
-            let level = |(index, (&wall_ns, reference_ns)): (usize, (&f64, &f64))| {
-                let cpu_ns = process.cpu_ns.get(index).map_or(wall_ns, |cpu_ns| cpu_ns.min(wall_ns));
-                wall_ns - cpu_ns + cpu_ns * usual_ns / reference_ns
-            };
-            iterations.map(level).collect()
-        };
-        let between = |figure: &dyn Fn(&Samples) -> Vec<f64>| {
-            statistics::of_difference(&logs(baseline, figure), &logs(current, figure)).exp()
-        };
-        let (measured, levelled) = (between(&|process| process.wall_ns.clone()), between(&levelled));
-        // The one that is right for this function varies less between processes.
-        let margin = |one: Interval| Some(one.bounds?[1] / one.value);
-        let bounds = margin(measured).zip(margin(levelled)).map(|(one, other)| {
-            [
-                measured.value.min(levelled.value) / one.min(other),
-                measured.value.max(levelled.value) * one.min(other),
-            ]
-        });
-        Self { levelled: levelled.value, ..Self::of_runs(baseline, current, Interval { bounds, ..measured }) }
-    }
-
-    /// Of the medians of two sets of single calls.
-    pub fn of_calls(baseline: &Distribution<f64>, current: &Distribution<f64>) -> Self {
-        let each = |values: &Distribution<f64>| -> Vec<f64> {
-            (1..=values.count)
-                .filter_map(|rank| statistics::at_rank(&values.histogram, rank))
-                .map(|value| value.max(1.0).ln())
-                .collect()
-        };
-        // Too few for the sign test.
-        let bounds = |values| {
-            statistics::of_median(values)
-                .or_else(|| (values.count < 6).then(|| statistics::of_mean(&each(values)).exp().bounds)?)
-        };
-        let bounds =
-            bounds(baseline).zip(bounds(current)).map(|([low, high], [current_low, current_high])| {
-                [current_low / high.max(1.0) / ROUNDING, current_high / low.max(1.0) * ROUNDING]
-            });
-        Self::new(
-            baseline.median,
-            current.median,
-            Interval { value: current.median / baseline.median.max(1.0), bounds },
-        )
-    }
-
-    /// Peaks hardly vary, so their whole range stands for an interval.
-    pub fn of_memory(baseline: &Distribution<f64>, current: &Distribution<f64>) -> Self {
-        let ratio = |current: f64, baseline: f64| current.max(1.0) / baseline.max(1.0);
-        let bounds = Some([ratio(current.min, baseline.max), ratio(current.max, baseline.min)]);
-        Self {
-            is_trifling: (current.median - baseline.median).abs() <= MEMORY_NOISE_BYTES,
-            ..Self::new(
-                baseline.median,
-                current.median,
-                Interval { value: ratio(current.median, baseline.median), bounds },
-            )
+        let mut observations = Vec::new();
+        for (before, now) in baseline.iter().zip(current) {
+            let turns = before.wall_ns.iter().zip(&now.wall_ns);
+            let log_ratios: Vec<f64> =
+                turns.map(|(before, now)| (now.max(1e-3) / before.max(1e-3)).ln()).collect();
+            observations.push(median(&log_ratios));
         }
+        Self::of_benchmarks(baseline, current, statistics::of_mean(&observations).exp())
     }
 
-    /// Of any metric but a benchmark's wall time.
+    /// Compares two separate benchmarks. A function may or may not follow the machine's speed, so the interval
+    /// covers both the ratio as measured, and the ratio corrected by the reference work.
+    pub fn separate(baseline: &[Samples], current: &[Samples]) -> Self {
+        let usual_ns = median_reference_ns(baseline);
+        let ratio_of = |times: &dyn Fn(&Samples) -> Vec<f64>| {
+            statistics::of_difference(&log_medians(baseline, times), &log_medians(current, times)).exp()
+        };
+        let measured = ratio_of(&measured_times);
+        let corrected = ratio_of(&|process| drift_corrected_times(process, usual_ns));
+        let margin = |ratio: Interval| Some(ratio.bounds?[1] / ratio.value);
+        let bounds = margin(measured).zip(margin(corrected)).map(|(one, other)| {
+            // The ratio that is right for this function varies less between processes, so its margin is used.
+            let margin = one.min(other);
+            [measured.value.min(corrected.value) / margin, measured.value.max(corrected.value) * margin]
+        });
+        let estimate = Interval { bounds, ..measured };
+        Self { drift_corrected: corrected.value, ..Self::of_benchmarks(baseline, current, estimate) }
+    }
+
+    /// Compares the medians of two sets of single calls.
+    pub fn of_calls(baseline: &Distribution<f64>, current: &Distribution<f64>) -> Self {
+        let bounds = match (median_bounds(baseline), median_bounds(current)) {
+            (Some([baseline_low, baseline_high]), Some([current_low, current_high])) => Some([
+                current_low / baseline_high.max(1.0) / ROUNDING,
+                current_high / baseline_low.max(1.0) * ROUNDING,
+            ]),
+            _ => None,
+        };
+        let value = current.median / baseline.median.max(1.0);
+        Self::new(baseline.median, current.median, Interval { value, bounds })
+    }
+
+    /// Compares peaks of memory. They hardly vary, so their whole range serves as the interval.
+    fn of_memory(baseline: &Distribution<f64>, current: &Distribution<f64>) -> Self {
+        let ratio = |current: f64, baseline: f64| current.max(1.0) / baseline.max(1.0);
+        let estimate = Interval {
+            value: ratio(current.median, baseline.median),
+            bounds: Some([ratio(current.min, baseline.max), ratio(current.max, baseline.min)]),
+        };
+        let is_negligible = (current.median - baseline.median).abs() <= MEMORY_NOISE_BYTES;
+        Self { is_negligible, ..Self::new(baseline.median, current.median, estimate) }
+    }
+
+    /// Compares a metric other than the wall time, which is either a peak of memory or a time on the GPU.
     pub fn of_metric(metric: &str, baseline: &Distribution<f64>, current: &Distribution<f64>) -> Self {
         if metric.ends_with("_bytes") {
             return Self::of_memory(baseline, current);
         }
-        let is_trifling = metric != "wall_ns" && (current.median - baseline.median).abs() <= GPU_NOISE_NS;
-        Self { is_trifling, ..Self::of_calls(baseline, current) }
+        let is_negligible = (current.median - baseline.median).abs() <= GPU_NOISE_NS;
+        Self { is_negligible, ..Self::of_calls(baseline, current) }
     }
 
-    /// Of two bare numbers, which only the threshold can judge.
+    /// Compares two numbers that have no spread, so that only the threshold decides.
     pub fn bare(baseline: f64, current: f64) -> Self {
         let value = current / baseline;
         Self::new(baseline, current, Interval { value, bounds: Some([value; 2]) })
     }
 
+    /// A change counts if it exceeds the threshold with and without the correction, and its interval excludes one.
     fn verdict(&self, threshold_percent: f64) -> Verdict {
-        let (limit, ratio) = (1.0 + threshold_percent / 100.0, self.estimate.value);
-        match self.estimate.bounds {
-            _ if self.is_trifling => Verdict::Unchanged,
-            Some([low, _]) if ratio.min(self.levelled) > limit && low > 1.0 => Verdict::Regressed,
-            Some([_, high]) if ratio.max(self.levelled) < 1.0 / limit && high < 1.0 => Verdict::Improved,
-            Some([_, high]) if high <= limit => Verdict::Unchanged,
-            _ => Verdict::Inconclusive,
+        if self.is_negligible {
+            return Verdict::Unchanged;
+        }
+        let Some([low, high]) = self.estimate.bounds else { return Verdict::Inconclusive };
+        let limit = 1.0 + threshold_percent / 100.0;
+        let ratio = self.estimate.value;
+        if ratio.min(self.drift_corrected) > limit && low > 1.0 {
+            Verdict::Regressed
+        } else if ratio.max(self.drift_corrected) < 1.0 / limit && high < 1.0 {
+            Verdict::Improved
+        } else if high <= limit {
+            Verdict::Unchanged
+        } else {
+            Verdict::Inconclusive
         }
     }
 
+    /// Makes a comparison's row, with its verdict.
     pub fn judge(&self, function: &str, metric: &str, threshold_percent: f64) -> Comparison {
         Comparison {
             function: function.to_owned(),
@@ -180,7 +196,7 @@ impl Ratio {
 mod tests {
     use super::*;
 
-    /// Processes with these times, of which `cpu_share` is CPU time.
+    /// Makes a process for each of these times, of which `cpu_share` is CPU time.
     fn run(times: [u32; 4], cpu_share: f64, reference_ns: f64) -> Vec<Samples> {
         let process = |time: u32| Samples {
             wall_ns: vec![time.into()],
@@ -211,7 +227,8 @@ mod tests {
 
     #[test]
     fn pairs_cancel_what_both_sides_met() {
-        let (baseline, current) = (run([100, 150, 200, 100], 1.0, 1.0), run([121, 180, 239, 120], 1.0, 1.0));
+        let baseline = run([100, 150, 200, 100], 1.0, 1.0);
+        let current = run([121, 180, 239, 120], 1.0, 1.0);
         assert_eq!(
             [Ratio::paired, Ratio::separate].map(|ratio| ratio(&baseline, &current).verdict(10.0)),
             [Verdict::Regressed, Verdict::Inconclusive]

@@ -4,6 +4,7 @@ use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal, Student
 
 use crate::model::{Distribution, Histogram};
 
+/// The chance that the truth lies outside an interval, on each side.
 const TAIL: f64 = 0.025;
 
 fn sorted(values: &[f64]) -> Vec<f64> {
@@ -12,9 +13,10 @@ fn sorted(values: &[f64]) -> Vec<f64> {
     sorted
 }
 
-/// Not a number if there are no values, as for the others here.
+/// Returns NaN if there are no values, as the median and the mean do.
 pub fn quantile(values: &[f64], share: f64) -> f64 {
-    let (sorted, place) = (sorted(values), share * values.len().saturating_sub(1) as f64);
+    let sorted = sorted(values);
+    let place = share * values.len().saturating_sub(1) as f64;
     let [below, above] =
         [place.floor(), place.ceil()].map(|index| sorted.get(index as usize).copied().unwrap_or(f64::NAN));
     below + (above - below) * place.fract()
@@ -34,6 +36,7 @@ fn variance(values: &[f64]) -> f64 {
         / values.len().saturating_sub(1).max(1) as f64
 }
 
+/// Summarises the values, with a bucket for each distinct one. Returns `None` if there are none.
 pub fn distribution(values: &[f64]) -> Option<Distribution<f64>> {
     let sorted = sorted(values);
     let runs = sorted.chunk_by(|left, right| left.total_cmp(right).is_eq());
@@ -56,7 +59,7 @@ pub fn distribution(values: &[f64]) -> Option<Distribution<f64>> {
     })
 }
 
-/// An estimate, and the interval around it if there is enough to give one.
+/// An estimate, and the interval around it if there is enough data to give one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Interval {
     pub value: f64,
@@ -64,46 +67,52 @@ pub struct Interval {
 }
 
 impl Interval {
+    /// Makes Student's interval from a standard error and its degrees of freedom.
     fn student(value: f64, error: f64, freedom: f64) -> Self {
-        let factor = StudentsT::new(0.0, 1.0, freedom)
-            .ok()
-            .filter(|_| error.is_finite())
-            .map(|t| t.inverse_cdf(1.0 - TAIL));
-        Self { value, bounds: factor.map(|factor| [value - factor * error, value + factor * error]) }
+        match StudentsT::new(0.0, 1.0, freedom) {
+            Ok(t) if error.is_finite() => {
+                let margin = t.inverse_cdf(1.0 - TAIL) * error;
+                Self { value, bounds: Some([value - margin, value + margin]) }
+            }
+            _ => Self { value, bounds: None },
+        }
     }
 
+    /// Turns an estimate of a logarithm into one of the number itself.
     pub fn exp(self) -> Self {
         Self { value: self.value.exp(), bounds: self.bounds.map(|bounds| bounds.map(f64::exp)) }
     }
 }
 
-/// Student's.
+/// Returns the mean, with Student's interval.
 pub fn of_mean(values: &[f64]) -> Interval {
     let count = values.len() as f64;
     Interval::student(mean(values), (variance(values) / count).sqrt(), count - 1.0)
 }
 
-/// Welch's, for the mean of `later` less that of `earlier`.
+/// Returns the mean of `later` less that of `earlier`, with Welch's interval.
 pub fn of_difference(earlier: &[f64], later: &[f64]) -> Interval {
-    let [(first, first_freedom), (second, second_freedom)] = [earlier, later]
-        .map(|values| (variance(values).max(1e-24) / values.len() as f64, values.len() as f64 - 1.0));
-    let freedom =
-        (first + second).powi(2) / (first * first / first_freedom + second * second / second_freedom);
-    Interval::student(mean(later) - mean(earlier), (first + second).sqrt(), freedom)
+    let squared_error = |values: &[f64]| variance(values).max(1e-24) / values.len() as f64;
+    let freedom_term = |values: &[f64]| squared_error(values).powi(2) / (values.len() as f64 - 1.0);
+    let both = squared_error(earlier) + squared_error(later);
+    let freedom = both.powi(2) / (freedom_term(earlier) + freedom_term(later));
+    Interval::student(mean(later) - mean(earlier), both.sqrt(), freedom)
 }
 
-/// The value of this rank, from one, in a histogram.
+/// Returns the value of this rank in a histogram, where the smallest value has rank one.
 pub fn at_rank(histogram: &Histogram<f64>, rank: u64) -> Option<f64> {
     let mut reached = 0_u64;
-    let mut buckets = histogram.values.iter().zip(&histogram.counts);
-    let is_reached = |(_, count): &(&f64, &u64)| {
-        reached = reached.saturating_add(**count);
-        reached >= rank
-    };
-    buckets.find(is_reached).map(|(value, _)| *value)
+    for (&value, &count) in histogram.values.iter().zip(&histogram.counts) {
+        reached = reached.saturating_add(count);
+        if reached >= rank {
+            return Some(value);
+        }
+    }
+    None
 }
 
-/// How many standard errors leave this `chance` on one side. It is infinite without a degree of freedom.
+/// Returns the number of standard errors beyond which this `chance` lies, on one side. It is infinite if there is
+/// no degree of freedom.
 pub fn student_factor(freedom: f64, chance: f64) -> f64 {
     if freedom > 1_000.0 {
         return Normal::standard().inverse_cdf(1.0 - chance);
@@ -111,8 +120,9 @@ pub fn student_factor(freedom: f64, chance: f64) -> f64 {
     StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - chance))
 }
 
-/// The least number of successes in so many `trials` that is reached with at most this `chance`.
-pub fn least_unlikely(trials: u64, probability: f64, chance: f64) -> Option<u64> {
+/// Returns the binomial test's critical value: the smallest number of successes in so many `trials` that is reached
+/// with at most this `chance`. Returns `None` if even all successes are likelier than that.
+pub fn critical_successes(trials: u64, probability: f64, chance: f64) -> Option<u64> {
     let least = if trials > 1_000 {
         let expected = trials as f64 * probability;
         let deviation = (expected * (1.0 - probability)).sqrt();
@@ -124,19 +134,20 @@ pub fn least_unlikely(trials: u64, probability: f64, chance: f64) -> Option<u64>
     (least <= trials).then_some(least)
 }
 
-/// The sign test's, which assumes nothing of the distribution. It takes six values.
+/// Returns the sign test's interval for the median, which assumes nothing of the distribution. It needs six values.
 pub fn of_median(values: &Distribution<f64>) -> Option<[f64; 2]> {
     let count = values.count;
-    // Far beyond this the binomial's own arithmetic gives out, and the normal one is exact enough.
+    // For large counts the binomial's arithmetic fails, and the normal approximation is exact enough.
     let outside = if count > 10_000 {
         (count as f64 / 2.0 - 0.98 * (count as f64).sqrt()) as u64
     } else {
         let coin = Binomial::new(0.5, count).ok()?;
         (0..=count / 2).collect::<Vec<_>>().partition_point(|&heads| coin.cdf(heads) <= TAIL) as u64
     };
-    (outside > 0).then(|| {
-        Some([at_rank(&values.histogram, outside)?, at_rank(&values.histogram, count - outside + 1)?])
-    })?
+    if outside == 0 {
+        return None;
+    }
+    Some([at_rank(&values.histogram, outside)?, at_rank(&values.histogram, count - outside + 1)?])
 }
 
 #[cfg(test)]
@@ -156,7 +167,7 @@ mod tests {
 
     #[test]
     fn unlikely_counts_match_the_binomial_table() {
-        let least = [6, 7, 20, 100, 1_000].map(|trials| least_unlikely(trials, 0.5, 0.01));
+        let least = [6, 7, 20, 100, 1_000].map(|trials| critical_successes(trials, 0.5, 0.01));
         assert_eq!(least, [None, Some(7), Some(16), Some(63), Some(538)]);
     }
 

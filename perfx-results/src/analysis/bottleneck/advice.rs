@@ -1,34 +1,36 @@
-//! What to do about each cause.
+//! The recommendation for each cause.
 
-use super::Signals;
+use super::signals::Signals;
 use crate::model::breakdown::{Cause, Place, words};
 use crate::text::{duration, percent};
 
-/// A line that has less of its cause's time is not worth naming.
-const NOTABLE: f64 = 0.2;
-/// From so many waits on sockets in one call, their number matters more than their length.
+/// A line with less than this share of its cause's time is not worth naming.
+const NOTABLE_SHARE: f64 = 0.2;
+/// From this many waits on sockets in one call, their number matters more than their length.
 const MANY_WAITS: u64 = 5;
 
-/// `has_class` is false for time that counts for no class, as a wait for idle workers does.
+/// Says what to do about a cause, and names its main line if it has one. `has_class` is false for time that counts
+/// for no class, such as a wait for idle workers.
 pub fn advice(cause: Cause, has_class: bool, signals: &Signals) -> String {
-    let time = &signals.time;
     let remedy = remedy(cause, has_class, signals);
-    let located_ns = time.by_place(cause).values().sum::<f64>().max(1.0);
-    let share_of = |time_ns: f64| time_ns / located_ns;
-    let known = if located_ns < 0.95 * time.time_ns(&[cause]) { " whose line is known" } else { "" };
-    // Where a thread is stopped for these is chance.
-    let is_local = !matches!(cause, Cause::Runqueue | Cause::Throttled);
-    match time.main_place(cause).filter(|&(_, time_ns)| is_local && share_of(time_ns) >= NOTABLE) {
-        Some((place, time_ns)) => {
-            format!(
-                "{place}, in {}, has {} of the {}{known}. {remedy}",
-                place.function,
-                percent(share_of(time_ns)),
-                words(cause)
-            )
-        }
-        None => remedy,
+    // The line at which a thread loses its CPU is chance.
+    if matches!(cause, Cause::Runqueue | Cause::Throttled) {
+        return remedy;
     }
+    let time = &signals.time;
+    let Some((place, time_ns)) = time.main_place(cause) else { return remedy };
+    let located_ns = time.by_place(cause).values().sum::<f64>().max(1.0);
+    let share = time_ns / located_ns;
+    if share < NOTABLE_SHARE {
+        return remedy;
+    }
+    let qualifier = if located_ns < 0.95 * time.time_ns(&[cause]) { " whose line is known" } else { "" };
+    format!(
+        "{place}, in {}, has {} of the {}{qualifier}. {remedy}",
+        place.function,
+        percent(share),
+        words(cause)
+    )
 }
 
 fn network_remedy(Signals { time, .. }: &Signals) -> String {

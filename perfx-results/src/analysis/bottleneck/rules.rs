@@ -1,23 +1,26 @@
-//! The classes and their signals. [`RULES`] is the table in docs/reference/bottlenecks.md.
+//! The classes of bottleneck, and the signals that confirm each. A test holds [`RULES`] to the table in
+//! docs/reference/bottlenecks.md.
 
-use super::{BUSY, LEAST_SAMPLES, Signals};
+use super::signals::{BUSY, GpuSignals, MIN_SAMPLES, Signals};
 use crate::model::breakdown::Cause::{
     self, Compile, CompileWait, Compute, Disk, Gc, Gil, GpuAllocation, GpuCopy, GpuLaunch, GpuWait, IoWork,
     Lock, Memory, Network, Other, OtherIo, Runqueue, Sleep, Suspended, Throttled, Workers,
 };
 use crate::text::{bytes, count, duration, percent};
 
-/// Says what it has found, with the values, if that agrees with a class that has so many nanoseconds.
-type Test = fn(&Signals, f64) -> Option<String>;
+/// Looks for one second signal, given the nanoseconds that the class took. If it finds the signal, it returns a
+/// sentence with the values.
+type Check = fn(&Signals, f64) -> Option<String>;
 
 pub struct Rule {
     pub class: &'static str,
+    /// The causes whose time counts for the class.
     pub causes: &'static [Cause],
-    /// Any one of them will do.
-    pub second_signals: &'static [(&'static str, Test)],
+    /// The description and the check of each second signal. Any one of them confirms the class.
+    pub second_signals: &'static [(&'static str, Check)],
 }
 
-pub const RULES: [Rule; 12] = [
+pub static RULES: [Rule; 12] = [
     Rule {
         class: "cpu",
         causes: &[Compute, Workers],
@@ -101,7 +104,7 @@ pub const RULES: [Rule; 12] = [
     },
 ];
 
-/// Time that belongs to no class, and the measurement that would give it one.
+/// The causes whose time may belong to no class, each with the measurement that would give it one.
 pub const UNCLASSED: [(Cause, &str); 4] = [
     (
         GpuLaunch,
@@ -112,14 +115,18 @@ pub const UNCLASSED: [(Cause, &str); 4] = [
     (Other, "what the system call waits for, such as a device or a signal"),
 ];
 
-fn of_the_time(found_ns: u64, time_ns: f64, describe: impl FnOnce(String) -> String) -> Option<String> {
+/// Describes `found_ns` if that is at least half of the class's time.
+fn if_half_of(found_ns: u64, time_ns: f64, describe: impl FnOnce(String) -> String) -> Option<String> {
     (2.0 * found_ns as f64 >= time_ns).then(|| describe(duration(found_ns as f64)))
 }
 
 fn samples_agree(signals: &Signals, time_ns: f64) -> Option<String> {
     let samples = signals.time.count(&[Compute]);
+    if samples < MIN_SAMPLES {
+        return None;
+    }
     let describe = |time| format!("{samples} CPU samples, which stand for {time}, found the calls computing");
-    of_the_time(samples * signals.sample_period_ns, time_ns, describe).filter(|_| samples >= LEAST_SAMPLES)
+    if_half_of(samples * signals.sample_period_ns, time_ns, describe)
 }
 
 fn workers_compute(signals: &Signals, time_ns: f64) -> Option<String> {
@@ -127,20 +134,20 @@ fn workers_compute(signals: &Signals, time_ns: f64) -> Option<String> {
     if 3.0 * busy_ns < time_ns {
         None
     } else if signals.are_workers_processes() {
-        Some(signals.worker_processes_cpu())
+        Some(signals.describe_worker_processes())
     } else {
         others_compute(signals, busy_ns)
     }
 }
 
 fn others_compute(signals: &Signals, time_ns: f64) -> Option<String> {
-    of_the_time(signals.other_threads_cpu_ns, time_ns, |time| {
+    if_half_of(signals.other_threads_cpu_ns, time_ns, |time| {
         format!("the process's other threads used {time} of CPU time during the calls")
     })
 }
 
 fn handed_over(signals: &Signals, time_ns: f64) -> Option<String> {
-    of_the_time(signals.handed_over_ns, time_ns, |time| {
+    if_half_of(signals.handed_over_ns, time_ns, |time| {
         format!("waits of {time} ended when another thread handed over, and not by a time-out")
     })
 }
@@ -158,15 +165,15 @@ fn data_moved(signals: &Signals, _: f64) -> Option<String> {
 
 fn one_line(signals: &Signals, time_ns: f64) -> Option<String> {
     let (place, there_ns) = signals.time.main_place(signals.time.main_cause(&[Network, Disk, IoWork])?)?;
-    of_the_time(there_ns as u64, time_ns, |time| format!("the stacks put {time} of it at {place}"))
+    if_half_of(there_ns as u64, time_ns, |time| format!("the stacks put {time} of it at {place}"))
 }
 
 fn asked_to_sleep(signals: &Signals, time_ns: f64) -> Option<String> {
-    of_the_time(signals.asked_to_sleep_ns, time_ns, |time| format!("the calls asked to sleep for {time}"))
+    if_half_of(signals.asked_to_sleep_ns, time_ns, |time| format!("the calls asked to sleep for {time}"))
 }
 
 fn preempted(signals: &Signals, time_ns: f64) -> Option<String> {
-    of_the_time(signals.preempted_ns, time_ns, |time| {
+    if_half_of(signals.preempted_ns, time_ns, |time| {
         format!("waits of {time} began when the thread was taken off a CPU that it was using")
     })
 }
@@ -182,12 +189,12 @@ fn cgroup_throttled(signals: &Signals, _: f64) -> Option<String> {
 }
 
 fn faults(signals: &Signals, time_ns: f64) -> Option<String> {
-    (signals.time.samples() >= LEAST_SAMPLES && signals.faults as f64 >= time_ns / 1e6)
+    (signals.time.samples() >= MIN_SAMPLES && signals.faults as f64 >= time_ns / 1e6)
         .then(|| format!("the calls had {}", count(signals.faults, "page fault")))
 }
 
 fn collections(signals: &Signals, _: f64) -> Option<String> {
-    (signals.time.samples() >= LEAST_SAMPLES && signals.collections > 0)
+    (signals.time.samples() >= MIN_SAMPLES && signals.collections > 0)
         .then(|| format!("the calls ran {}", count(signals.collections, "collection")))
 }
 
@@ -208,11 +215,11 @@ fn gpu_busy(signals: &Signals, _: f64) -> Option<String> {
 }
 
 fn in_lock_step(signals: &Signals, _: f64) -> Option<String> {
-    let (waits, launches, calls) = (signals.gpu.waits, signals.gpu.launches, signals.time.calls);
+    let GpuSignals { waits, launches, .. } = signals.gpu;
     (waits > 0 && signals.is_in_lock_step()).then(|| {
         format!(
             "{} waited for the GPU {}, and launched {}",
-            count(calls, "call"),
+            count(signals.time.calls, "call"),
             count(waits, "time"),
             count(launches, "kernel")
         )
@@ -220,7 +227,8 @@ fn in_lock_step(signals: &Signals, _: f64) -> Option<String> {
 }
 
 fn bytes_copied(signals: &Signals, time_ns: f64) -> Option<String> {
-    let (copies, size) = (signals.gpu.copies, signals.gpu.copied_bytes as f64);
+    let copies = signals.gpu.copies;
+    let size = signals.gpu.copied_bytes as f64;
     let plural = if copies == 1 { "copy" } else { "copies" };
     (size > 0.0).then(|| {
         format!("{copies} {plural} moved {}, at {}/s", bytes(size), bytes(1e9 * size / time_ns.max(1.0)))
@@ -228,8 +236,10 @@ fn bytes_copied(signals: &Signals, time_ns: f64) -> Option<String> {
 }
 
 fn compiler_seen(signals: &Signals, _: f64) -> Option<String> {
-    let (framework, calls) =
-        signals.compilers.filter(|_| signals.time.count(&[Compile, CompileWait]) >= LEAST_SAMPLES)?;
+    let (framework, calls) = signals.compilers?;
+    if signals.time.count(&[Compile, CompileWait]) < MIN_SAMPLES {
+        return None;
+    }
     Some(format!("{framework} traced or compiled in {calls} of {}", count(signals.time.calls, "call")))
 }
 
@@ -240,7 +250,7 @@ mod tests {
     #[test]
     fn the_manual_has_each_rule() {
         let page = include_str!("../../../../docs/reference/bottlenecks.md");
-        for Rule { class, causes, second_signals } in RULES {
+        for Rule { class, causes, second_signals } in &RULES {
             let causes: Vec<String> =
                 causes.iter().map(|&cause| format!("`{}`", crate::model::breakdown::key(cause))).collect();
             let signals: Vec<&str> = second_signals.iter().map(|(text, _)| *text).collect();

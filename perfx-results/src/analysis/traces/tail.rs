@@ -6,7 +6,7 @@
 
 use super::side::TraceSide;
 use crate::analysis::regression::Ratio;
-use crate::analysis::statistics::{at_rank, least_unlikely};
+use crate::analysis::statistics::{at_rank, critical_successes};
 use crate::model::Distribution;
 use crate::model::comparison::{Comparison, Verdict};
 use crate::text::duration;
@@ -78,7 +78,7 @@ impl TailTest<'_> {
         let all_calls = own_calls + other_calls;
         let sizes = std::iter::successors(Some(MIN_SLOW_CALLS), |size| size.checked_add(size / 8 + 1));
         let excess = |slowest: u64| {
-            let calls = least_unlikely(slowest, own_calls / all_calls, chance)?.max(MIN_SLOW_CALLS);
+            let calls = critical_successes(slowest, own_calls / all_calls, chance)?.max(MIN_SLOW_CALLS);
             // Any call that the guard cut may have been slower than all that were timed.
             let other_rank = (slowest - calls + 1).checked_sub(self.other.function.cut_calls())?;
             Some(Excess {
