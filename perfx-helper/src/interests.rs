@@ -8,6 +8,7 @@ use crate::protocol::{INTERESTS_BYTES, interest};
 use crate::python::{self, OPTIMIZED, Object, code_flags, read, text};
 use crate::shared::Shared;
 
+/// Whether the main script has begun to run during this session.
 static HAS_SEEN_MAIN: Shared<bool> = Shared::new(false);
 
 pub unsafe fn reset() {
@@ -34,6 +35,7 @@ pub unsafe fn may_matter(code: Object) -> bool {
     code_flags(code) & OPTIMIZED == 0 || has_names()
 }
 
+/// Returns whether `code`, which is about to run with these `globals`, matches an entry of the list.
 pub unsafe fn is_of_interest(code: Object, globals: Object) -> bool {
     let name = text(read(code, settings().code_name));
     if code_flags(code) & OPTIMIZED != 0 {

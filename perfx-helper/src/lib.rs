@@ -2,12 +2,12 @@
 //! selected function starts, is suspended, resumes or ends.
 //!
 //! The helper measures nothing and decides nothing. A kernel program on the probe point does the timing,
-//! and *user space* (the perfx process) tells the helper which code to report. [`protocol`] defines the
+//! and *user space* (the perfx process) tells the helper which code to report. `protocol` defines the
 //! messages, and docs/internals/hook.md describes the engine.
 //!
-//! Python calls the functions in [`callbacks`]: through [`monitoring`] from 3.12, and through an
-//! [`evaluator`] before that. A callback looks its code up in the [`rules`], or asks about new code through
-//! [`discovery`], and then sends [`events`].
+//! Python calls the functions in `callbacks`: through `monitoring` from 3.12, and through an
+//! `evaluator` before that. A callback looks its code up in the `rules`, or asks about new code through
+//! `discovery`, and then sends `events`.
 //!
 //! The library is never unloaded, because a thread may be inside it at any time. It links to no other
 //! library, and finds libc and Python in the process. It must not be able to panic, which perfx-user's
@@ -18,7 +18,7 @@
 //! Nearly every line calls into Python or reads its structures, so the safety argument is made once, here.
 //! Each `unsafe fn` needs a thread that is attached to the main interpreter, and pointers to live objects.
 //! Field offsets come from user space, which has checked the layout. Code that changes the helper's state
-//! holds the [`lock::StateLock`], which matters in builds without a GIL.
+//! holds the `lock::StateLock`, which matters in builds without a GIL.
 #![no_std]
 #![doc(hidden)]
 #![allow(unsafe_op_in_unsafe_fn, clippy::missing_safety_doc)]

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct KernelLayout {
-    /// In `task_struct`, as are the fields up to `in_iowait`.
+    /// The offset of `__state`.
     pub state: u32,
     pub flags: u32,
     pub run_delay: u32,

@@ -111,7 +111,7 @@ pub struct StackHeader {
     pub run_delay_ns: u64,
     /// For a sample, the number of its [`super::Cause`].
     pub cause: u32,
-    /// Non-zero if the outermost frames are missing.
+    /// Non-zero if the stack was too deep or partly unreadable, so that its outermost frames are missing.
     pub is_cut: u32,
 }
 

@@ -72,8 +72,7 @@ mod tests {
     fn threads_that_are_still_running_count_and_ones_own_does_not() {
         // The word holds only 52 bits of the clock, so this makes it wrap around.
         let start = (1 << 52) - 150;
-        let (mut own, mut second, mut third) =
-            <(CpuContribution, CpuContribution, CpuContribution)>::default();
+        let [mut own, mut second, mut third] = [CpuContribution::default(); 3];
         let mut word = own.arrive(start).wrapping_add(second.arrive(start + 50));
         let before = own.others(word, start + 100);
         for change in [

@@ -96,6 +96,8 @@ fn sample_call(instruction: u64) -> Option<()> {
         }
         None => return None,
     };
+    // The sample is skipped if the thread has no ids yet, or if it interrupts a hit that is changing the
+    // thread's state.
     if thread.process == 0 || thread.telemetry.is_in_hit != 0 {
         return None;
     }

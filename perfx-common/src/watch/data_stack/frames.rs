@@ -55,9 +55,10 @@ fn read_frame(
     frame: u64,
     buffer: &mut ReadBuffer,
 ) -> Option<u32> {
-    memory
-        .copy(frame, buffer, offsets.frame_locals)
-        .then(|| (field(buffer, offsets.frame_owner) as u8).into())
+    if !memory.copy(frame, buffer, offsets.frame_locals) {
+        return None;
+    }
+    Some((field(buffer, offsets.frame_owner) as u8).into())
 }
 
 /// Returns the first frame that runs Python code, from `frame` outwards, and that frame's owner. The frame

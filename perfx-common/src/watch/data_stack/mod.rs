@@ -46,11 +46,12 @@ pub fn handle_hit(
     let ThreadState { current, stack_top, is_raised } = ThreadState::read(memory, site, buffer)?;
     let (caller, owner) = skip_shims(memory, site, current, buffer)?;
     let linked = linked_end(memory, offsets, caller, owner, buffer)?;
+    // Without an unlinked frame on top, the hit is a temporary reference.
     if stack_top == 0 || linked == stack_top {
         return Some(());
     }
 
-    // If the unlinked frame is one of the traced code, it begins here.
+    // If the unlinked frame runs the traced code, it begins here.
     let top = stack_top.wrapping_sub(site.frame_size);
     // If it is a smaller frame at the start of a chunk, `top` can be unmapped. The buffer is then all
     // zeros.
@@ -80,6 +81,7 @@ pub fn handle_hit(
     }
 
     let instruction = field(buffer, offsets.frame_instruction);
+    // A frame that has not run points at its first instruction, or just before it.
     let never_ran = site.bytecode_start.wrapping_sub(instruction) <= INSTRUCTION_BYTES;
     // The frame's code pointer cannot show whose frame it is, because 3.14 clears it before the count
     // falls.

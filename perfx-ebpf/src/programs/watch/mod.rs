@@ -116,13 +116,16 @@ fn run_rule<const RULE: u8>(
         return Some(());
     }
     let count = UserMemory.int(site.code, 0)?.cast_unsigned();
-    let rose = site.role == role::REFCOUNT && {
+    let rose = if site.role == role::REFCOUNT {
         match history.observe(count, bpf::current_task(), window_start, register) {
             RefcountChange::Rose => true,
             RefcountChange::Fell => false,
             RefcountChange::Unchanged => return Some(()),
+            // The missed write may have been an end, so no call in flight can be trusted.
             RefcountChange::Jumped => return None,
         }
+    } else {
+        false
     };
     match RULE {
         DATA_STACK => data_stack::handle_hit(&UserMemory, tracker, site, count, rose, buffer),
