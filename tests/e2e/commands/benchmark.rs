@@ -190,7 +190,7 @@ fn it_needs_no_root_and_under_sudo_the_function_and_the_store_are_the_users() {
             .contains("missing privilege")
     );
     assert!(
-        as_nobody(&arguments.replace("benchmark", "overhead"))["engines"][0]["unavailable"]
+        as_nobody(&arguments.replacen("benchmark", "overhead", 1))["engines"][0]["unavailable"]
             .as_str()
             .unwrap()
             .contains("missing privilege")

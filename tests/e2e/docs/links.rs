@@ -142,7 +142,7 @@ fn every_page_that_a_source_file_names_exists() {
 fn a_missing_file_or_heading_is_noticed() {
     let page = Path::new("docs/development.md");
     assert!(exists(page, "#kernels") && exists(page, "../README.md"));
-    assert!(!exists(page, "#no-such-heading") && !exists(page, "README.md"));
+    assert!(!exists(page, "#no-such-heading") && !exists(page, "CHANGELOG.md"));
     let markdown = "# The `-v` flag, again\n# The -v flag again\n`[a](code)` [b](link) <img src=\"picture\">";
     assert_eq!(link_targets(markdown), ["link", "picture"]);
     assert_eq!(anchors(markdown), ["the--v-flag-again", "the--v-flag-again-1"].map(String::from).into());

@@ -10,3 +10,4 @@ mod otlp;
 mod prometheus;
 mod released_keys;
 mod verbose_log;
+mod warning_codes;

@@ -15,8 +15,12 @@ pub fn assert_counts(workload: &mut Workload, tracer: Tracer) -> Value {
     result
 }
 
+/// Checks that a warning contains `text`, and that its code is not `unknown`.
 pub fn assert_warns(result: &Value, text: &str) {
-    assert!(result["warnings"].to_string().contains(text), "no {text:?} in {}", result["warnings"]);
+    let warnings = result["warnings"].as_array().unwrap();
+    let index = warnings.iter().position(|warning| warning.to_string().contains(text));
+    let index = index.unwrap_or_else(|| panic!("no {text:?} in {}", result["warnings"]));
+    assert_ne!(result["warning_codes"][index], "unknown", "{}", warnings[index]);
 }
 
 /// Checks that perfx exited with code 2, armed no probe, printed no result, and said each of `texts`.
