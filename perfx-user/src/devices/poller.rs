@@ -15,6 +15,7 @@ use super::reading::{DeviceSample, NoValue};
 use super::source::{DeviceInfo, DeviceSource, SampleRequest, SourceError, SourceInfo};
 use crate::process::Pid;
 use crate::sys::clock::monotonic_ns;
+use crate::sys::libc_runtime::skip_destructors_at_exit;
 use crate::sys::locking::lock;
 use crate::sys::signals::SignalSet;
 
@@ -127,7 +128,8 @@ impl SharedState {
         }
     }
 
-    /// The work of the thread. It never holds the lock while it calls the source.
+    /// Runs on the source's thread: discovers the devices, and then samples them. It never holds the
+    /// lock while it calls the source.
     fn poll(&self, source: &mut dyn DeviceSource, mode: &PollMode) -> Result<(), SourceError> {
         let devices: Vec<DeviceRecord> = source.discover()?.into_iter().map(DeviceRecord::new).collect();
         let device_count = devices.len();
@@ -304,22 +306,4 @@ fn spawn_without_signals(work: impl FnOnce() + Send + 'static) -> io::Result<()>
     let spawned = std::thread::Builder::new().name("perfx-device".to_owned()).spawn(work);
     before.block_only();
     spawned.map(drop)
-}
-
-/// A library's destructor may wait for the lock that its hung call holds. The handler that is
-/// registered last runs first, and by then Rust has flushed its output.
-fn skip_destructors_at_exit() {
-    #[cfg(target_env = "gnu")]
-    {
-        use std::ffi::{c_int, c_void};
-        unsafe extern "C" {
-            fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-        }
-        extern "C" fn leave(status: c_int, _: *mut c_void) {
-            // SAFETY: the process is exiting already.
-            unsafe { libc::_exit(status) }
-        }
-        // SAFETY: this is glibc's signature, and the handler does not use its argument.
-        unsafe { on_exit(leave, std::ptr::null_mut()) };
-    }
 }

@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use perfx_results::error::{Context, Result};
 use perfx_results::model::Warning;
 
-use crate::sys::stderr;
+use crate::output::stderr;
 
 const MAX_QUEUED_LINES: usize = 4_096;
 

@@ -7,7 +7,7 @@ use perfx_results::text::{self, count, nanoseconds};
 
 use super::completeness::completeness;
 use super::terminal;
-use crate::sys::stderr;
+use crate::output::stderr;
 use crate::trace::pipeline::aggregate::Aggregates;
 use crate::trace::registry::Registry;
 use crate::trace::session::processes::{Bulletin, Status};

@@ -1,7 +1,7 @@
 //! A slow call, and the line that is printed for it.
 
 use perfx_results::model::Call;
-use perfx_results::report::console;
+use perfx_results::report::call_line;
 
 use crate::trace::pipeline::CompletedCall;
 
@@ -16,7 +16,6 @@ impl SlowCall {
     }
 
     pub fn to_line(&self) -> String {
-        let mostly = console::mostly(&self.call).map(|mostly| format!("  {mostly}")).unwrap_or_default();
-        format!("slow: {}  {}{mostly}", self.function, console::call(&self.call))
+        format!("slow: {}  {}", self.function, call_line(&self.call))
     }
 }

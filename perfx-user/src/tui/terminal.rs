@@ -17,9 +17,9 @@ use rustix::process::{Signal, getpgrp, getpid, kill_process};
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
 
 use super::keys::{Key, KeyDecoder};
+use crate::output::stderr;
 use crate::sys::locking::lock;
-use crate::sys::signals::SignalSet;
-use crate::sys::stderr;
+use crate::sys::signals::{SignalSet, stop_own_process};
 
 const INPUT_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const FRAME_INTERVAL: Duration = Duration::from_millis(250);
@@ -80,9 +80,7 @@ impl SuspendHandle {
         lock(state).is_suspended = true;
         let waited = changed.wait_timeout_while(lock(state), SUSPEND_TIMEOUT, |state| state.is_shown);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
-        // Sent to this thread, so that it cannot run on saved_modes the process stops.
-        // SAFETY: the call takes only a number.
-        unsafe { libc::raise(libc::SIGSTOP) };
+        stop_own_process();
         state.is_suspended = false;
     }
 }
@@ -192,8 +190,8 @@ impl Drop for RawTerminal {
     }
 }
 
-/// The work of the terminal's thread. It draws and reads keys whenever perfx is in the foreground,
-/// until the screen is closed.
+/// Runs on the terminal's thread until the screen is closed. It draws and reads keys whenever perfx is
+/// in the foreground.
 fn run_screen(page: &mut impl Page, suspend: &SuspendHandle) {
     // Unless these signals are blocked, touching the terminal from the background stops perfx.
     SignalSet::of(&[libc::SIGTTIN, libc::SIGTTOU]).block();

@@ -70,7 +70,7 @@ impl SharedQueue {
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 
-    /// The work of the thread.
+    /// Runs on the exporter's thread, and posts batches until the queue is closed and empty.
     fn send_batches(&self, endpoint: &Endpoint) {
         loop {
             let mut state =

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use perfx_common::calls::{CallEvent, flag};
-use perfx_common::telemetry::marks::{Head, record};
+use perfx_common::telemetry::marks::{MarkHeader, record};
 use perfx_results::model::explanation::Omission;
 
 use super::aggregate::{Aggregates, ByTest, RecentEvents, runs_on_event_loop};
@@ -107,7 +107,7 @@ impl Collector {
     /// Handles one record of any kind. If it completes a call, `on_call` gets the function's name
     /// and the call.
     pub(super) fn handle_record(&mut self, bytes: &[u8], on_call: impl FnOnce(&str, &CompletedCall)) {
-        let Some(head) = records::parse::<Head>(bytes) else { return };
+        let Some(head) = records::parse::<MarkHeader>(bytes) else { return };
         let registry = self.registry.lock();
         self.functions.refresh(&registry, &mut self.correlator.symbolizer);
         match head.record {
@@ -157,7 +157,7 @@ impl Collector {
         }
         if omission == Some(Omission::Greenlets) {
             // The kernel measured the whole thread, so the split includes the other greenlets' time.
-            event.flags |= flag::UNSTEPPED;
+            event.flags |= flag::WALL_TIME_ONLY;
         }
         if let Some(details) = &mut details {
             let has_unknown_size = details.telemetry.gpu.as_ref().is_some_and(|gpu| gpu.has_unknown_size);
@@ -184,7 +184,7 @@ impl Collector {
 
     /// Returns why a call that should have details must do without them.
     fn omission(&mut self, event: &CallEvent, pid: Pid, details: Option<&CallDetails>) -> Option<Omission> {
-        if event.has(flag::UNSTEPPED) || self.meter.reach.explanations.is_err() {
+        if event.has(flag::WALL_TIME_ONLY) || self.meter.reach.explanations.is_err() {
             return None;
         }
         // An engine that sees greenlet switches gives each greenlet a call stack other than 0.

@@ -68,7 +68,7 @@ impl CompletedCall<'_> {
 
 /// Returns how the scheduler divided the call's time, or `None` if only its wall time is known.
 fn describe_split(event: &CallEvent) -> Option<Split> {
-    if event.has(flag::UNSTEPPED) {
+    if event.has(flag::WALL_TIME_ONLY) {
         return None;
     }
     Some(Split {

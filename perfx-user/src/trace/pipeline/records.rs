@@ -1,8 +1,8 @@
 //! Parses the bytes of a record from the ring buffer.
 
 use bytemuck::Pod;
-use perfx_common::telemetry::marks::StackHead;
-use perfx_common::telemetry::stack::Frame;
+use perfx_common::telemetry::marks::StackHeader;
+use perfx_common::telemetry::stack::StackFrame;
 
 /// Parses the start of a record as a `T`. Returns `None` if the record is too short.
 pub fn parse<T: Pod>(bytes: &[u8]) -> Option<T> {
@@ -10,8 +10,8 @@ pub fn parse<T: Pod>(bytes: &[u8]) -> Option<T> {
 }
 
 /// Parses a record that holds a stack into its header and its frames, the innermost first.
-pub fn parse_stack(bytes: &[u8]) -> Option<(StackHead, &[Frame])> {
+pub fn parse_stack(bytes: &[u8]) -> Option<(StackHeader, &[StackFrame])> {
     let header = parse(bytes)?;
-    let frames = bytemuck::try_cast_slice(bytes.get(size_of::<StackHead>()..)?).ok()?;
+    let frames = bytemuck::try_cast_slice(bytes.get(size_of::<StackHeader>()..)?).ok()?;
     Some((header, frames))
 }

@@ -156,7 +156,7 @@ mod tests {
         let mut amd = Amd::new(tree.root());
         amd.discover().unwrap();
 
-        // Inside a container, KFD files the process under a pid that perfx cannot know.
+        // Inside a container, KFD lists the process under a pid that perfx cannot know.
         let unknown = sample_at(&mut amd, 2, 1).remove(0);
         assert!(unknown["process_memory_bytes"].as_str().unwrap().starts_with("cannot attribute"));
 

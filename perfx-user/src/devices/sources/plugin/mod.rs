@@ -27,7 +27,7 @@ const SAMPLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Returns a source for each plugin that the user has `named`, and for each that is installed.
 pub fn find(named: &[PathBuf]) -> Vec<Box<dyn DeviceSource>> {
-    let is_under_sudo = crate::output::sudo_user().is_some_and(|(user, _)| user != 0);
+    let is_under_sudo = crate::sys::users::sudo_ids().is_some_and(|(user, _)| user != 0);
     // The commands are made here and not on each plugin's thread, because making one reads the user
     // database, which only one thread may do.
     let named =

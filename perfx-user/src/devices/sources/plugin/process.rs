@@ -2,7 +2,6 @@
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -12,6 +11,7 @@ use rustix::process::{Pid, PidfdFlags, Signal};
 use serde_json::Value;
 
 use crate::sys::locking::lock;
+use crate::sys::pre_exec::PreExec;
 use crate::sys::signals::SignalSet;
 
 /// The most bytes in one reply, and the most that may go to stderr during one request.
@@ -58,17 +58,14 @@ pub struct PluginProcess {
 
 impl PluginProcess {
     pub fn start(mut command: Command, handle: ChildHandle) -> Result<Self, String> {
-        let isolate = || {
-            SignalSet::none().block_only();
-            // In a session of its own the plugin has no terminal, and its children can be killed with
-            // it.
-            rustix::process::setsid()?;
-            let _has_none = rustix::thread::clear_ambient_capability_set();
-            Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
-        };
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // SAFETY: the closure makes only system calls, and allocates nothing.
-        let spawned = unsafe { command.pre_exec(isolate) }.spawn();
+        // In a session of its own the plugin has no terminal, and its children can be killed with it.
+        let spawned = command
+            .signal_mask(SignalSet::none())
+            .new_session()
+            .clear_ambient_capabilities()
+            .parent_death_signal(Signal::KILL)
+            .spawn();
         spawned
             .and_then(|child| Self::connect(child, handle))
             .map_err(|error| format!("it cannot be run: {error}"))

@@ -41,7 +41,8 @@ pub struct DeclaredMetric {
 }
 
 impl DeclaredMetric {
-    /// Whether the metric is wanted. One of the processes is not, if no process is being measured.
+    /// Whether the metric is wanted. A metric with the scope `process` is wanted only while some
+    /// process is being measured.
     pub fn applies(&self, pids: &[Pid]) -> bool {
         self.scope == Scope::Device || !pids.is_empty()
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use perfx_common::calls::CallEvent;
-use perfx_common::telemetry::marks::Head;
+use perfx_common::telemetry::marks::MarkHeader;
 use perfx_results::model::{Keyed, Measured, TestRow};
 
 use super::function_stats::{CallStats, NO_CALLS};
@@ -35,7 +35,7 @@ pub struct ByTest {
 impl ByTest {
     /// Handles the bytes of a [`perfx_common::telemetry::marks::TestChange`] record.
     pub fn handle_test_change(&mut self, pid: Pid, bytes: &[u8]) {
-        let padded_id = bytes.get(size_of::<Head>()..).unwrap_or_default();
+        let padded_id = bytes.get(size_of::<MarkHeader>()..).unwrap_or_default();
         let id = String::from_utf8_lossy(padded_id.split(|&byte| byte == 0).next().unwrap_or_default());
         let id = PHASE_SUFFIXES.iter().find_map(|phase| id.strip_suffix(phase)).unwrap_or(&id);
         if self.current_tests.len() >= MAX_PROCESSES {

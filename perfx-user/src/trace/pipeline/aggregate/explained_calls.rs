@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use perfx_common::calls::flag;
-use perfx_common::telemetry::driver::Act;
-use perfx_common::telemetry::marks::{READINGS, reading};
+use perfx_common::telemetry::driver::DriverOperation;
+use perfx_common::telemetry::marks::{RESOURCES, resource};
 use perfx_results::model::explanation::Omission;
 
 use super::latency_cohorts::{CohortKey, LatencyCohorts};
@@ -37,8 +37,8 @@ pub struct ExplainedCalls {
     pub activity: GpuActivity,
     /// The evidence about the waits after warm-up.
     pub witnesses: WaitEvidence,
-    /// The sums of the calls' readings after warm-up.
-    pub grown: [u64; READINGS],
+    /// The resources that the calls used after warm-up.
+    pub grown: [u64; RESOURCES],
     /// The number of steps that took at least [`BLOCKING_STEP_NS`].
     pub blocking_steps: u64,
     /// The start, the wall time and the breakdown of the longest such steps, the longest first.
@@ -74,7 +74,7 @@ impl ExplainedCalls {
             self.activity.merge(gpu);
         }
         self.witnesses.merge(&telemetry.evidence);
-        for (sum, more) in self.grown.iter_mut().zip(&telemetry.readings) {
+        for (sum, more) in self.grown.iter_mut().zip(&telemetry.resources) {
             *sum = sum.wrapping_add(*more);
         }
     }
@@ -99,7 +99,8 @@ impl ExplainedCalls {
     /// Returns how many calls lack GPU metrics. That is no loss, and the answer is zero, unless the
     /// function is known to use a GPU.
     pub fn calls_without_gpu_metrics(&self) -> u64 {
-        let uses_a_gpu = self.activity.time_ns(&Act::ALL) + self.grown[reading::GPU_LAUNCHES] > 0;
+        let uses_a_gpu =
+            self.activity.time_ns(&DriverOperation::ALL) + self.grown[resource::GPU_LAUNCHES] > 0;
         if uses_a_gpu { self.distributions.calls_without_gpu_metrics() } else { 0 }
     }
 }

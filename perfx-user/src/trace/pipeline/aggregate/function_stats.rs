@@ -65,7 +65,7 @@ impl FunctionStats {
         }
         self.recursive_calls += u64::from(is_recursive);
         self.self_time.add(event.self_ns, false);
-        if !event.has(flag::UNSTEPPED) {
+        if !event.has(flag::WALL_TIME_ONLY) {
             if !is_recursive {
                 self.copy_samples += u64::from(event.copy_samples);
             }

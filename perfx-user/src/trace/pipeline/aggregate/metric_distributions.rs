@@ -1,7 +1,7 @@
 //! The distribution of each per-call metric over the explained calls of one function.
 
 use perfx_common::calls::{CallEvent, flag};
-use perfx_common::telemetry::marks::{Count, MAX_COUNTERS};
+use perfx_common::telemetry::marks::{CounterValue, MAX_COUNTERS};
 use perfx_results::model::{Distribution, Keyed, Measured, Usage};
 
 use super::accumulator::Accumulator;
@@ -27,7 +27,7 @@ type KeyedDistribution = (&'static str, Measured<Distribution>);
 struct CounterStats {
     values: Accumulator,
     /// The sums of the times for which the counter was enabled and running. Its `value` is not used.
-    times: Count,
+    times: CounterValue,
 }
 
 /// Most metrics are zero for most calls. Zeros are therefore not added as the calls arrive, but filled
@@ -129,7 +129,7 @@ impl MetricDistributions {
         why_no_calls: &str,
         why_no_gpu: &str,
     ) -> Usage {
-        let reach = &metrics.reach;
+        let available = &metrics.reach;
         let reason = |specific| if self.calls == 0 { why_no_calls } else { specific };
         let why_no_counts = reason(if self.calls_with_invalid_counts == self.calls {
             MISSED_SCHEDULER_EVENT
@@ -141,7 +141,7 @@ impl MetricDistributions {
         if has_steps {
             fixed.push((
                 "longest_step_ns",
-                measured(reach.explanations, self.longest_step.summary(), why_no_calls),
+                measured(available.explanations, self.longest_step.summary(), why_no_calls),
             ));
         }
         fixed.extend(self.gpu_summaries(reason(why_no_gpu)));
@@ -157,9 +157,9 @@ impl MetricDistributions {
 
         let resident_summary = |values: &Accumulator| {
             let values = values.with_zeros(self.calls).signed_summary();
-            let resolution = Some(reach.resident_resolution);
+            let resolution = Some(available.resident_resolution);
             measured(
-                reach.explanations,
+                available.explanations,
                 values.map(|values| Distribution { resolution, ..values }),
                 why_no_calls,
             )
@@ -239,12 +239,13 @@ fn measured<T>(availability: Result<(), &str>, value: Option<T>, why_empty: &str
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::backend::bpf::telemetry::Reach;
-    use crate::trace::backend::bpf::telemetry::counters::Counter;
+    use crate::trace::backend::bpf::telemetry::Availability;
+    use crate::trace::backend::bpf::telemetry::counters::CounterName;
 
     fn metric_set() -> MetricSet {
-        let counters = Counter::defaults().into_iter().zip([Ok(0), Ok(1), Ok(2), Err("absent")]).collect();
-        MetricSet::new(Reach {
+        let counters =
+            CounterName::defaults().into_iter().zip([Ok(0), Ok(1), Ok(2), Err("absent")]).collect();
+        MetricSet::new(Availability {
             explanations: Ok(()),
             file_bytes: Ok(()),
             socket_bytes: Ok(()),
@@ -261,7 +262,7 @@ mod tests {
         let mut all = MetricDistributions::default();
         details.telemetry.marks = 1;
         let mut add = |value, has_invalid_counts| {
-            details.telemetry.counts.fill(Count { value, enabled_ns: 100, running_ns: 100 });
+            details.telemetry.counts.fill(CounterValue { value, enabled_ns: 100, running_ns: 100 });
             details.telemetry.has_invalid_counts = has_invalid_counts;
             all.add(&metrics, &CallEvent::default(), &details, false);
             serde_json::to_value(all.to_usage(&metrics, false, "", "")).unwrap()
@@ -281,7 +282,7 @@ mod tests {
         let metrics = metric_set();
         let mut details = CallDetails::default();
         let mut all = MetricDistributions::default();
-        let count = |value, running_ns| Count { value, enabled_ns: 100, running_ns };
+        let count = |value, running_ns| CounterValue { value, enabled_ns: 100, running_ns };
         details.telemetry.marks = 1;
         details.telemetry.counts[..3].copy_from_slice(&[count(400, 100), count(150, 25), count(0, 0)]);
         all.add(&metrics, &CallEvent::default(), &details, false);

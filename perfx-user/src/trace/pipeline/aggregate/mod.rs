@@ -17,15 +17,11 @@ mod slow_call_detector;
 mod time_split;
 mod timeline;
 
-#[allow(unused_imports)] // TEMPORARY
 pub use self::aggregates::{Aggregates, FUNCTIONS_OVER_TIME, NodeStats};
 pub use self::by_test::ByTest;
 pub use self::explained_calls::{BLOCKING_STEP_NS, ExplainedCalls, runs_on_event_loop};
-#[allow(unused_imports)] // TEMPORARY
 pub use self::function_stats::{CallStats, FunctionStats, NO_CALLS};
-pub use self::metric_distributions::MetricDistributions;
 pub use self::profiler::{Profiler, selector_of};
 pub use self::slow_call_detector::SlowCallDetector;
 pub use self::time_split::{TimePart, TimeSplit};
 pub use self::timeline::RecentEvents;
-pub use self::{aggregates::NodeStats as Sums, function_stats::CallStats as Row}; // TEMPORARY

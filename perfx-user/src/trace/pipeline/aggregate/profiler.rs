@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use perfx_common::telemetry::stack::Frame;
+use perfx_common::telemetry::stack::StackFrame;
 use perfx_results::model::breakdown::Place;
 use perfx_results::model::profile::{Ranked, Sampled};
 
@@ -99,7 +99,7 @@ impl Profiler {
     pub fn add_idle_stack(
         &mut self,
         interpreter: Interpreter,
-        frames: &[Frame],
+        frames: &[StackFrame],
         is_cut: bool,
         time: Duration,
     ) {
@@ -107,7 +107,7 @@ impl Profiler {
         self.add_stack(interpreter, frames, SampleWeight { cpu_ns: None, wall_ns: time.as_nanos() as u64 });
     }
 
-    fn add_stack(&mut self, interpreter: Interpreter, frames: &[Frame], weight: SampleWeight) {
+    fn add_stack(&mut self, interpreter: Interpreter, frames: &[StackFrame], weight: SampleWeight) {
         let mut stack = Vec::new();
         for frame in frames {
             if let Some(code) = self.code.get(interpreter, frame)

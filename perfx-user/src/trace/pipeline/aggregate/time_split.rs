@@ -63,7 +63,7 @@ impl TimeSplit {
 
     pub fn add(&mut self, call: &CompletedCall) {
         let event = call.event;
-        if event.has(flag::UNSTEPPED) {
+        if event.has(flag::WALL_TIME_ONLY) {
             return self.add_time(TimePart::Unknown, event.wall_ns);
         }
         let Some(call_time) = call.breakdown() else {

@@ -1,6 +1,6 @@
 //! The sums of the marks that were made inside a call, or inside one step of it.
 
-use perfx_common::telemetry::marks::{Count, MAX_COUNTERS, READINGS};
+use perfx_common::telemetry::marks::{CounterValue, MAX_COUNTERS, RESOURCES};
 use perfx_results::model::explanation::WorkerWaits;
 
 use super::gpu_activity::GpuActivity;
@@ -21,11 +21,11 @@ pub struct CallTelemetry {
     pub marks: u64,
     pub times: TimeByLine,
     pub evidence: WaitEvidence,
-    /// By how much each of the kernel's running totals grew, such as those of page faults and of bytes
-    /// read. The indices are in [`perfx_common::telemetry::marks::reading`].
-    pub readings: [u64; READINGS],
+    /// How much of each resource was used, such as page faults and bytes read. The indices are in
+    /// [`perfx_common::telemetry::marks::resource`].
+    pub resources: [u64; RESOURCES],
     /// The values of the performance counters, by slot.
-    pub counts: [Count; MAX_COUNTERS],
+    pub counts: [CounterValue; MAX_COUNTERS],
     /// Whether the counters were not read for some part of the time, so that `counts` cannot be used.
     pub has_invalid_counts: bool,
     /// Whether the thread blocked outside the traced code, or began a call that has not ended. A switch
@@ -42,14 +42,14 @@ impl CallTelemetry {
         self.gpu.as_ref().map_or(0, |gpu| gpu.blocked_ns)
     }
 
-    pub fn add_readings(&mut self, readings: &[u64; READINGS]) {
-        for (sum, more) in self.readings.iter_mut().zip(readings) {
+    pub fn add_resources(&mut self, resources: &[u64; RESOURCES]) {
+        for (sum, more) in self.resources.iter_mut().zip(resources) {
             // Resident memory can shrink, and a negative change arrives in two's complement.
             *sum = sum.wrapping_add(*more);
         }
     }
 
-    pub fn add_counts(&mut self, counts: &[Count; MAX_COUNTERS]) {
+    pub fn add_counts(&mut self, counts: &[CounterValue; MAX_COUNTERS]) {
         for (sum, more) in self.counts.iter_mut().zip(counts) {
             sum.value = sum.value.saturating_add(more.value);
             sum.enabled_ns = sum.enabled_ns.saturating_add(more.enabled_ns);
@@ -61,7 +61,7 @@ impl CallTelemetry {
         self.marks += other.marks;
         self.times.merge(&other.times, TimeByLine::MAX_ENTRIES_PER_CALL);
         self.evidence.merge(&other.evidence);
-        self.add_readings(&other.readings);
+        self.add_resources(&other.resources);
         self.add_counts(&other.counts);
         self.has_invalid_counts |= other.has_invalid_counts;
         self.may_have_switched_greenlets |= other.may_have_switched_greenlets;

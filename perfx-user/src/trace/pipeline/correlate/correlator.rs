@@ -10,8 +10,8 @@
 use std::collections::HashMap;
 
 use perfx_common::calls::{CallEvent, flag};
-use perfx_common::telemetry::driver::{DriverMark, LOCATED_NS};
-use perfx_common::telemetry::marks::{CountsMark, Head, StepMark, UseMark, WaitMark, record};
+use perfx_common::telemetry::driver::{DriverMark, MIN_STACK_WALK_NS};
+use perfx_common::telemetry::marks::{CountersMark, MarkHeader, ResourceMark, StepMark, WaitMark, record};
 use perfx_common::telemetry::{Cause, waits};
 
 use super::call_telemetry::{CallDetails, CallTelemetry};
@@ -76,7 +76,7 @@ struct CallStackKey {
 }
 
 impl CallStackKey {
-    fn of(head: &Head) -> Self {
+    fn of(head: &MarkHeader) -> Self {
         Self { process: head.process, thread: head.thread, number: head.strand }
     }
 }
@@ -169,14 +169,14 @@ impl Correlator {
         }
     }
 
-    fn pending(&mut self, head: &Head) -> &mut PendingMarks {
+    fn pending(&mut self, head: &MarkHeader) -> &mut PendingMarks {
         let pending = self.call_stacks.entry(CallStackKey::of(head)).or_default();
         pending.last_used = self.records;
         pending
     }
 
     /// Counts a mark, and returns the telemetry of the step in which it was made.
-    fn count_mark(&mut self, head: &Head) -> &mut CallTelemetry {
+    fn count_mark(&mut self, head: &MarkHeader) -> &mut CallTelemetry {
         let telemetry = self.pending(head).segment(head.since_ns);
         telemetry.marks += 1;
         telemetry
@@ -188,9 +188,9 @@ impl Correlator {
         if self.records.is_multiple_of(RECORDS_PER_CHECK) {
             self.evict_least_recently_used();
         }
-        let head: Head = parse(bytes)?;
+        let head: MarkHeader = parse(bytes)?;
         match head.record {
-            record::LEAVING => {
+            record::STACK => {
                 let (_, frames) = parse_stack(bytes)?;
                 let stack = self.symbolizer.resolve(Interpreter::of(&head), frames);
                 self.pending(&head).wait_stack = stack;
@@ -202,12 +202,12 @@ impl Correlator {
             }
             record::WAIT => self.add_wait(&parse(bytes)?, on_interval),
             record::DRIVER => self.add_driver_call(&parse(bytes)?, on_interval),
-            record::USE => {
-                let mark: UseMark = parse(bytes)?;
-                self.count_mark(&head).add_readings(&mark.grown);
+            record::RESOURCES => {
+                let mark: ResourceMark = parse(bytes)?;
+                self.count_mark(&head).add_resources(&mark.grown);
             }
-            record::COUNTS => {
-                let mark: CountsMark = parse(bytes)?;
+            record::COUNTERS => {
+                let mark: CountersMark = parse(bytes)?;
                 let telemetry = self.count_mark(&head);
                 telemetry.has_invalid_counts |= mark.is_void != 0;
                 telemetry.add_counts(&mark.grown);
@@ -218,7 +218,7 @@ impl Correlator {
         Some(())
     }
 
-    fn add_sample(&mut self, head: &Head, stack: ResolvedStack, cause: Cause) {
+    fn add_sample(&mut self, head: &MarkHeader, stack: ResolvedStack, cause: Cause) {
         let cause = if stack.compiler.is_some() { Cause::Compile } else { cause };
         self.symbolizer.stacks.add_sample(stack.id, cause);
         let telemetry = self.count_mark(head);
@@ -244,7 +244,7 @@ impl Correlator {
         let queue_cause = if has(waits::flag::THROTTLED) { Cause::Throttled } else { Cause::Runqueue };
         let parts =
             [(cause, blocked_ns), (queue_cause, runqueue_ns)].into_iter().filter(|(_, time_ns)| *time_ns > 0);
-        let Head { process, thread, .. } = head;
+        let MarkHeader { process, thread, .. } = head;
         let mut start_ns = ended_ns.saturating_sub(blocked_ns + runqueue_ns);
         for (cause, time_ns) in parts.clone() {
             self.symbolizer.stacks.add_wait(stack.id, cause, time_ns);
@@ -286,7 +286,7 @@ impl Correlator {
             self.symbolizer.stacks.add_wait(stack.id, cause, time_ns);
         }
         // Only a long driver call goes on the timeline, under its main cause.
-        if mark.wall_ns >= LOCATED_NS
+        if mark.wall_ns >= MIN_STACK_WALK_NS
             && let Some((cause, _)) = parts.clone().max_by_key(|(_, time_ns)| *time_ns)
         {
             on_interval(Interval::Wait(WaitInterval {
@@ -307,7 +307,7 @@ impl Correlator {
 
     /// Removes and returns the telemetry of the step that `head` names, and adds it to the step around
     /// it. `outer_start_ns` is the start of that step, or zero if there is none.
-    fn end_step(&mut self, head: &Head, outer_start_ns: u64) -> CallTelemetry {
+    fn end_step(&mut self, head: &MarkHeader, outer_start_ns: u64) -> CallTelemetry {
         let pending = self.pending(head);
         // This puts the step's segment on top.
         pending.segment(head.since_ns);
@@ -353,7 +353,7 @@ impl Correlator {
             let key = CallKey { process: call.process, function: call.function, start_ns: call.start_ns };
             earlier_steps = self.suspended_calls.remove(&key);
         }
-        if call.has(flag::UNSTEPPED) {
+        if call.has(flag::WALL_TIME_ONLY) {
             return None;
         }
 
@@ -390,7 +390,10 @@ impl Correlator {
         let step = if call.marks == 0 {
             CallTelemetry::default()
         } else {
-            self.end_step(&Head { strand, process, since_ns, thread, ..Head::default() }, call.outer_since_ns)
+            self.end_step(
+                &MarkHeader { strand, process, since_ns, thread, ..MarkHeader::default() },
+                call.outer_since_ns,
+            )
         };
         on_interval(Interval::Step(StepInterval {
             function: call.function,
@@ -434,7 +437,7 @@ impl Correlator {
 
 #[cfg(test)]
 mod tests {
-    use perfx_common::telemetry::waits::Wait;
+    use perfx_common::telemetry::waits::WaitInfo;
 
     use super::*;
     use crate::trace::registry::Registry;
@@ -444,8 +447,8 @@ mod tests {
     }
 
     fn sleep(correlator: &mut Correlator, call_stack: u32, since_ns: u64, blocked_ns: u64) {
-        let head = Head { record: record::WAIT, strand: call_stack, since_ns, ..Head::default() };
-        let wait = Wait { cause: Cause::Sleep as u16, ..Wait::default() };
+        let head = MarkHeader { record: record::WAIT, strand: call_stack, since_ns, ..MarkHeader::default() };
+        let wait = WaitInfo { cause: Cause::Sleep as u16, ..WaitInfo::default() };
         correlator.handle_mark(
             bytemuck::bytes_of(&WaitMark { head, wait, blocked_ns, ..WaitMark::default() }),
             |_| (),

@@ -1,7 +1,7 @@
 //! Totals the requests that calls made to a GPU's driver, and attributes their time to causes.
 
 use perfx_common::telemetry::Cause;
-use perfx_common::telemetry::driver::{Act, DriverMark, flag};
+use perfx_common::telemetry::driver::{DriverMark, DriverOperation, flag};
 
 /// A transfer rate that is below that of any bus.
 const SLOWEST_COPY_BYTES_PER_NS: f64 = 0.5;
@@ -18,7 +18,7 @@ struct Totals {
 #[derive(Clone, Debug, Default)]
 pub struct GpuActivity {
     /// The totals of each kind of request.
-    requests: [Totals; Act::ALL.len()],
+    requests: [Totals; DriverOperation::ALL.len()],
     /// The CPU time that the driver used inside waits and copies.
     pub spin_ns: u64,
     /// The time for which the thread was blocked inside the driver.
@@ -37,7 +37,7 @@ impl GpuActivity {
             totals.bytes = totals.bytes.saturating_add(request.bytes);
             self.has_unknown_size |= request.has(flag::SIZE_UNKNOWN);
         }
-        if request.is_copy() || request.act == Act::Wait as u16 {
+        if request.is_copy() || request.act == DriverOperation::Wait as u16 {
             self.spin_ns += mark.wall_ns.saturating_sub(mark.blocked_ns + mark.runqueue_ns);
         }
         self.blocked_ns += mark.blocked_ns;
@@ -54,19 +54,19 @@ impl GpuActivity {
         self.has_unknown_size |= other.has_unknown_size;
     }
 
-    fn sum(&self, kinds: &[Act], field: fn(&Totals) -> u64) -> u64 {
+    fn sum(&self, kinds: &[DriverOperation], field: fn(&Totals) -> u64) -> u64 {
         kinds.iter().map(|&kind| field(&self.requests[kind as usize])).fold(0, u64::saturating_add)
     }
 
-    pub fn count(&self, kinds: &[Act]) -> u64 {
+    pub fn count(&self, kinds: &[DriverOperation]) -> u64 {
         self.sum(kinds, |totals| totals.count)
     }
 
-    pub fn bytes(&self, kinds: &[Act]) -> u64 {
+    pub fn bytes(&self, kinds: &[DriverOperation]) -> u64 {
         self.sum(kinds, |totals| totals.bytes)
     }
 
-    pub fn time_ns(&self, kinds: &[Act]) -> u64 {
+    pub fn time_ns(&self, kinds: &[DriverOperation]) -> u64 {
         self.sum(kinds, |totals| totals.time_ns)
     }
 }
@@ -79,7 +79,7 @@ impl GpuActivity {
 pub fn time_by_cause(mark: &DriverMark) -> impl Iterator<Item = (Cause, u64)> + Clone + use<> {
     let request = &mark.request;
     let time_ns = mark.wall_ns.saturating_sub(mark.runqueue_ns);
-    let is_wait = request.act == Act::Wait as u16;
+    let is_wait = request.act == DriverOperation::Wait as u16;
     let (cause, cause_ns) = if request.is_launch() {
         (Cause::GpuLaunch, time_ns)
     } else if is_wait && request.bytes == 0 {

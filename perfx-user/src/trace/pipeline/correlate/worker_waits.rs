@@ -2,7 +2,7 @@
 //! library waits for them.
 
 use perfx_common::telemetry::Cause;
-use perfx_common::telemetry::waits::{Wait, flag};
+use perfx_common::telemetry::waits::{WaitInfo, flag};
 use perfx_results::model::explanation::WorkerWaits;
 
 use crate::trace::backend::bpf::telemetry::sampler::PERIOD_NS;
@@ -10,7 +10,7 @@ use crate::trace::pipeline::symbolize::Awaited;
 
 /// Returns what one wait says about the workers, or `None` if it was not a wait for workers. `awaited`
 /// comes from the stack on which the thread waited.
-pub fn classify(wait: &Wait, blocked_ns: u64, awaited: Option<Awaited>) -> Option<WorkerWaits> {
+pub fn classify(wait: &WaitInfo, blocked_ns: u64, awaited: Option<Awaited>) -> Option<WorkerWaits> {
     let has = |flag| wait.flags & flag != 0;
     let blocked_on = Cause::numbered(wait.cause);
     let children_cpu_ns = wait.child_samples.saturating_mul(PERIOD_NS);
@@ -58,7 +58,7 @@ mod tests {
     /// Returns how many samples are attributed to worker processes, for a wait during which a child was
     /// busy.
     fn worker_samples(cause: Cause, flags: u16, awaited: Option<Awaited>) -> Option<u64> {
-        let wait = Wait { cause: cause as u16, flags, child_samples: 10, ..Wait::default() };
+        let wait = WaitInfo { cause: cause as u16, flags, child_samples: 10, ..WaitInfo::default() };
         Some(classify(&wait, WAIT_NS, awaited)?.processes_cpu_ns / PERIOD_NS)
     }
 
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn a_worker_that_waits_for_its_next_task_is_not_waiting_for_workers() {
-        let wait = Wait { cause: Cause::OtherIo as u16, ..Wait::default() };
+        let wait = WaitInfo { cause: Cause::OtherIo as u16, ..WaitInfo::default() };
         assert!(classify(&wait, WAIT_NS, Some(Awaited::Message)).is_none());
     }
 }

@@ -1,11 +1,11 @@
 //! Reads a call's performance counters, which the kernel may have multiplexed.
 
-use perfx_common::telemetry::marks::Count;
+use perfx_common::telemetry::marks::CounterValue;
 
 use crate::trace::pipeline::correlate::CallTelemetry;
 
 /// Whether the counter had to share the hardware with others, and so ran for only part of the time.
-pub fn is_multiplexed(count: &Count) -> bool {
+pub fn is_multiplexed(count: &CounterValue) -> bool {
     count.running_ns < count.enabled_ns
 }
 

@@ -1,14 +1,14 @@
 //! Knows which metrics one trace measures, and computes them for a call.
 
 use perfx_common::calls::CallEvent;
-use perfx_common::telemetry::marks::reading;
+use perfx_common::telemetry::marks::resource;
 use perfx_results::model::Keyed;
 use serde_json::Number;
 
 use super::counters::{is_multiplexed, scaled_count};
 use super::gpu::GPU_METRICS;
 use super::thread::THREAD_METRICS;
-use crate::trace::backend::bpf::telemetry::Reach;
+use crate::trace::backend::bpf::telemetry::Availability;
 use crate::trace::pipeline::correlate::{CallDetails, CallTelemetry};
 
 pub const COMPILATION_KEY: &str = "compilation_ns";
@@ -24,7 +24,7 @@ pub struct MetricValues {
 #[derive(Clone)]
 pub struct MetricSet {
     /// What the kernel and the flags allow this trace to measure.
-    pub reach: Reach,
+    pub reach: Availability,
     /// The JSON key of each counter in `reach`.
     counter_keys: Vec<String>,
     /// The slots of the instruction counter and the cycle counter, or why one of them is unavailable.
@@ -34,7 +34,7 @@ pub struct MetricSet {
 }
 
 impl MetricSet {
-    pub fn new(reach: Reach) -> Self {
+    pub fn new(reach: Availability) -> Self {
         let slot_of =
             |name| reach.counters.iter().find(|(counter, _)| counter.name() == name).map(|(_, slot)| *slot);
         let both = slot_of("instructions").zip(slot_of("cycles"));
@@ -58,7 +58,7 @@ impl MetricSet {
 
     /// Returns by how much the resident memory of the process changed during the call.
     pub fn resident_change_bytes(&self, telemetry: &CallTelemetry) -> i64 {
-        self.page_bytes.saturating_mul(telemetry.readings[reading::RESIDENT].cast_signed())
+        self.page_bytes.saturating_mul(telemetry.resources[resource::RESIDENT].cast_signed())
     }
 
     /// Returns the call's instructions per cycle.

@@ -4,9 +4,9 @@ use perfx_common::calls::{CallEvent, flag};
 use perfx_common::telemetry::Cause::{
     self, CompileWait, Disk, Gil, Lock, Network, Other, OtherIo, Sleep, Throttled, Workers,
 };
-use perfx_common::telemetry::marks::reading;
+use perfx_common::telemetry::marks::resource;
 
-use crate::trace::backend::bpf::telemetry::Reach;
+use crate::trace::backend::bpf::telemetry::Availability;
 use crate::trace::pipeline::correlate::CallTelemetry;
 
 /// How a metric is computed, and what it needs of the kernel.
@@ -17,11 +17,11 @@ pub enum ThreadMetric {
     OtherWaits,
     /// The time for which a CPU quota held the thread back.
     Throttling,
-    /// The sum of these readings.
-    Readings(&'static [usize]),
-    /// A reading that needs the kernel's I/O accounting.
+    /// The sum of the use of these resources.
+    Resources(&'static [usize]),
+    /// A resource that needs the kernel's I/O accounting.
     FileBytes(usize),
-    /// A reading that needs the kernel's socket tracepoints.
+    /// A resource that needs the kernel's socket tracepoints.
     SocketBytes(usize),
     /// The number of garbage collections of one generation.
     Collections(usize),
@@ -38,15 +38,15 @@ pub const THREAD_METRICS: [(&str, ThreadMetric); 21] = [
     ("disk_wait_ns", ThreadMetric::Waits(&[Disk])),
     ("worker_wait_ns", ThreadMetric::Waits(&[Workers])),
     ("throttled_ns", ThreadMetric::Throttling),
-    ("other_threads_cpu_ns", ThreadMetric::Readings(&[reading::OTHERS_CPU])),
-    ("page_faults", ThreadMetric::Readings(&[reading::MINOR_FAULTS, reading::MAJOR_FAULTS])),
-    ("major_page_faults", ThreadMetric::Readings(&[reading::MAJOR_FAULTS])),
-    ("read_bytes", ThreadMetric::FileBytes(reading::READ)),
-    ("written_bytes", ThreadMetric::FileBytes(reading::WRITTEN)),
-    ("storage_read_bytes", ThreadMetric::FileBytes(reading::STORAGE_READ)),
-    ("storage_written_bytes", ThreadMetric::FileBytes(reading::STORAGE_WRITTEN)),
-    ("socket_received_bytes", ThreadMetric::SocketBytes(reading::RECEIVED)),
-    ("socket_sent_bytes", ThreadMetric::SocketBytes(reading::SENT)),
+    ("other_threads_cpu_ns", ThreadMetric::Resources(&[resource::OTHERS_CPU])),
+    ("page_faults", ThreadMetric::Resources(&[resource::MINOR_FAULTS, resource::MAJOR_FAULTS])),
+    ("major_page_faults", ThreadMetric::Resources(&[resource::MAJOR_FAULTS])),
+    ("read_bytes", ThreadMetric::FileBytes(resource::READ)),
+    ("written_bytes", ThreadMetric::FileBytes(resource::WRITTEN)),
+    ("storage_read_bytes", ThreadMetric::FileBytes(resource::STORAGE_READ)),
+    ("storage_written_bytes", ThreadMetric::FileBytes(resource::STORAGE_WRITTEN)),
+    ("socket_received_bytes", ThreadMetric::SocketBytes(resource::RECEIVED)),
+    ("socket_sent_bytes", ThreadMetric::SocketBytes(resource::SENT)),
     ("gc_gen0_collections", ThreadMetric::Collections(0)),
     ("gc_gen1_collections", ThreadMetric::Collections(1)),
     ("gc_gen2_collections", ThreadMetric::Collections(2)),
@@ -60,19 +60,19 @@ impl ThreadMetric {
                 telemetry.times.time_ns(&[Workers, Other, CompileWait]) + telemetry.blocked_in_driver_ns()
             }
             Self::Throttling => telemetry.times.time_ns(&[Throttled]),
-            Self::Readings(indices) => indices.iter().map(|&index| telemetry.readings[index]).sum(),
-            Self::FileBytes(index) | Self::SocketBytes(index) => telemetry.readings[index],
-            Self::Collections(generation) => telemetry.readings[reading::COLLECTIONS + generation],
+            Self::Resources(indices) => indices.iter().map(|&index| telemetry.resources[index]).sum(),
+            Self::FileBytes(index) | Self::SocketBytes(index) => telemetry.resources[index],
+            Self::Collections(generation) => telemetry.resources[resource::COLLECTIONS + generation],
         }
     }
 
     /// Returns the reason if this trace cannot measure the metric at all.
-    pub fn availability(&self, reach: &Reach) -> Result<(), &'static str> {
+    pub fn availability(&self, available: &Availability) -> Result<(), &'static str> {
         match self {
-            Self::Throttling => reach.throttling,
-            Self::FileBytes(_) => reach.file_bytes,
-            Self::SocketBytes(_) => reach.socket_bytes,
-            _ => reach.explanations,
+            Self::Throttling => available.throttling,
+            Self::FileBytes(_) => available.file_bytes,
+            Self::SocketBytes(_) => available.socket_bytes,
+            _ => available.explanations,
         }
     }
 

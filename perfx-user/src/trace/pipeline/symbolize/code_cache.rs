@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use perfx_common::telemetry::marks::Head;
-use perfx_common::telemetry::stack::Frame;
+use perfx_common::telemetry::marks::MarkHeader;
+use perfx_common::telemetry::stack::StackFrame;
 use perfx_results::model::breakdown::Place;
 
 use crate::cpython::layout::Layout;
@@ -31,7 +31,7 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    pub fn of(head: &Head) -> Self {
+    pub fn of(head: &MarkHeader) -> Self {
         Self { process: head.process, version: head.version }
     }
 
@@ -87,7 +87,7 @@ impl CodeInfo {
     }
 
     /// Returns the line that `frame` is running.
-    pub fn place_of(&self, frame: &Frame) -> Option<Place> {
+    pub fn place_of(&self, frame: &StackFrame) -> Option<Place> {
         Some(Place { line: self.source.line(frame.instruction)?, ..self.place.clone() })
     }
 }
@@ -135,7 +135,7 @@ impl CodeCache {
     }
 
     /// Returns the code that `frame` runs, and reads it from the target if it is not cached.
-    pub fn get(&mut self, interpreter: Interpreter, frame: &Frame) -> Option<Arc<CodeInfo>> {
+    pub fn get(&mut self, interpreter: Interpreter, frame: &StackFrame) -> Option<Arc<CodeInfo>> {
         if frame.code == 0 {
             return None;
         }
@@ -174,7 +174,7 @@ impl CodeCache {
         self.cached_bytes = self.entries.values().map(|code| entry_bytes(code.as_deref())).sum();
     }
 
-    fn read(&mut self, interpreter: Interpreter, frame: &Frame) -> Option<CodeInfo> {
+    fn read(&mut self, interpreter: Interpreter, frame: &StackFrame) -> Option<CodeInfo> {
         let Interpreter { process, version } = interpreter;
         let layout =
             self.layouts.entry(version).or_insert_with(|| Layout::of(Version::numbered(version))).as_ref()?;

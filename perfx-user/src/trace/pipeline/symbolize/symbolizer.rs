@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use perfx_common::telemetry::stack::{Frame, MAX_FRAMES};
+use perfx_common::telemetry::stack::{MAX_FRAMES, StackFrame};
 use perfx_results::model::breakdown::{Place, Site};
 
 use super::code_cache::{CodeCache, CodeInfo, Interpreter, Origin};
@@ -82,7 +82,7 @@ impl Symbolizer {
     }
 
     /// Resolves a stack, whose innermost frame is first.
-    pub fn resolve(&mut self, interpreter: Interpreter, frames: &[Frame]) -> ResolvedStack {
+    pub fn resolve(&mut self, interpreter: Interpreter, frames: &[StackFrame]) -> ResolvedStack {
         let hash = self.hasher.hash_one((interpreter, bytemuck::cast_slice::<_, u8>(frames)));
         if let Some(resolved) = self.cache.get(&hash) {
             return *resolved;
@@ -96,7 +96,7 @@ impl Symbolizer {
         resolved
     }
 
-    fn resolve_uncached(&mut self, interpreter: Interpreter, frames: &[Frame]) -> ResolvedStack {
+    fn resolve_uncached(&mut self, interpreter: Interpreter, frames: &[StackFrame]) -> ResolvedStack {
         let places: Vec<Option<Place>> =
             frames.iter().map(|frame| self.code.get(interpreter, frame)?.place_of(frame)).collect();
         // Under a compiler, the site is the line that started it. The frames further in may be the
@@ -116,7 +116,7 @@ impl Symbolizer {
     }
 
     /// Returns the frames from the innermost up to the first function of the application.
-    fn candidates(&mut self, interpreter: Interpreter, frames: &[Frame]) -> Vec<Candidate> {
+    fn candidates(&mut self, interpreter: Interpreter, frames: &[StackFrame]) -> Vec<Candidate> {
         let mut candidates: Vec<Candidate> = Vec::new();
         for frame in frames {
             let Some(code) = self.code.get(interpreter, frame) else { continue };
