@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::metrics::{Keyed, Measured};
+use super::warning::WarningList;
 
 pub const INVENTORY_FORMAT: &str = "perfx-devices";
 
@@ -14,7 +15,8 @@ pub struct Inventory {
     pub version: u32,
     pub devices: Vec<Device>,
     pub absent: Vec<Absence>,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub warnings: WarningList,
 }
 
 /// A backend that found no device, and the reason.

@@ -9,7 +9,7 @@ use perfx_results::model::device::{Absence, INVENTORY_FORMAT, Inventory};
 use perfx_results::model::diagnosis::{Check, Diagnosis, Status};
 use perfx_results::model::listing::{Listed, Listing};
 use perfx_results::model::profile::{self, Profile, Ranked, Sampled};
-use perfx_results::model::{Ending, Pid, Target, VERSION};
+use perfx_results::model::{Ending, Pid, Target, VERSION, WarningList};
 use serde_json::{Value, from_value, json};
 
 /// Reads one of the files in the workspace's tests/samples.
@@ -186,6 +186,12 @@ pub fn comparison_of_every_verdict() -> Value {
     result
 }
 
+fn one_warning(code: &str, text: &str) -> WarningList {
+    let mut warnings = WarningList::default();
+    warnings.push_stored(code, text.to_owned());
+    warnings
+}
+
 /// What `perfx top` gives.
 pub fn profile() -> Profile {
     let sampled = |samples: u64| Sampled { time_ns: samples * 10_000_000, samples };
@@ -214,7 +220,7 @@ pub fn profile() -> Profile {
             function("<lambda>", None, [8, 21, 8, 21]),
             function("wait", Some("app.wait"), [0, 0, 18, 18]),
         ],
-        warnings: ["some stacks could not be read".to_owned()].into_iter().collect(),
+        warnings: one_warning("stacks_truncated", "some stacks could not be read"),
     }
 }
 
@@ -262,6 +268,6 @@ pub fn inventory() -> Inventory {
         version: VERSION,
         devices: from_value(devices()).unwrap(),
         absent: vec![Absence { kind: "gpu", backend: "amd".to_owned(), reason: reason.to_owned() }],
-        warnings: vec!["the plugin network.py did not answer".to_owned()],
+        warnings: one_warning("device_unavailable", "the plugin network.py did not answer"),
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use perfx_results::error::Result;
 use perfx_results::model::{Report, Trace};
-use perfx_results::report::{Format, RunFormat, Scope};
+use perfx_results::report::{Contents, InspectionFormat, ReportFormat};
 
 use crate::output::Destination;
 
@@ -14,21 +14,23 @@ use crate::output::Destination;
 pub struct OutputOptions {
     /// The result's format [default: by the extension of --output, else console]
     #[arg(long, value_enum)]
-    format: Option<Format>,
+    format: Option<InspectionFormat>,
     /// Write the result to this file; - is stdout
     #[arg(long = "output", value_name = "FILE")]
     pub path: Option<PathBuf>,
 }
 
 impl OutputOptions {
-    pub fn format(&self) -> Format {
-        self.format.or(self.path.as_deref().map(Format::for_file)).unwrap_or(Format::Console)
+    pub fn format(&self) -> InspectionFormat {
+        self.format
+            .or(self.path.as_deref().map(InspectionFormat::for_file))
+            .unwrap_or(InspectionFormat::Console)
     }
 
     /// Opens the destination before the work, so that a bad file name is refused early.
     pub fn destination(&self) -> Result<Destination> {
         if let (None, Some(path)) = (self.format, &self.path) {
-            RunFormat::implied_by(path, &[RunFormat::Console, RunFormat::Json])?;
+            InspectionFormat::check_output(path)?;
         }
         Destination::check(self.path.as_deref())
     }
@@ -39,46 +41,46 @@ impl OutputOptions {
 pub struct TraceOutput {
     /// The result's format [default: by the extension of --output, else console]
     #[arg(long, value_enum)]
-    format: Option<RunFormat>,
+    format: Option<ReportFormat>,
     /// Write the result to this file; - is stdout
     #[arg(long = "output", value_name = "FILE")]
     pub path: Option<PathBuf>,
 }
 
 impl TraceOutput {
-    fn format(&self) -> RunFormat {
-        self.format.or(self.path.as_deref().and_then(RunFormat::for_file)).unwrap_or(RunFormat::Console)
+    fn format(&self) -> ReportFormat {
+        self.format.or(self.path.as_deref().and_then(ReportFormat::for_file)).unwrap_or(ReportFormat::Console)
     }
 
     pub fn is_console(&self) -> bool {
-        self.format() == RunFormat::Console
+        self.format() == ReportFormat::Console
     }
 
     /// Refuses a format that does not fit a trace or its destination, before the trace begins.
     pub fn check(&self) -> Result<()> {
         if let (None, Some(path)) = (self.format, &self.path) {
-            RunFormat::implied_by(path, Scope::Trace.formats())?;
+            ReportFormat::for_output(path, Contents::Trace)?;
         }
-        self.format().check(Scope::Trace, || crate::output::is_terminal(self.path.as_deref()))
+        self.format().check(Contents::Trace, || crate::output::is_terminal(self.path.as_deref()))
     }
 
     /// How many of the latest calls and waits the result keeps. Trace events exist to show them, and so get more.
     pub fn timeline_room(&self) -> usize {
-        if self.format() == RunFormat::Chrome { 100_000 } else { 500 }
+        if self.format() == ReportFormat::Chrome { 100_000 } else { 500 }
     }
 
     /// Renders the result, and prints the warnings that its format has no place for.
     #[allow(dead_code)] // TEMPORARY
     pub fn render_report(&self, report: &Report) -> Result<Vec<u8>> {
         let rendered = self.format().render(report, false)?;
-        rendered.warnings.into_iter().for_each(crate::sys::stderr::warn);
+        rendered.warnings.into_iter().for_each(crate::output::stderr::warn);
         Ok(rendered.bytes)
     }
 
     // TEMPORARY
     pub fn render(&self, trace: &Trace) -> Result<Vec<u8>> {
         let rendered = self.format().render_trace(trace)?;
-        rendered.warnings.into_iter().for_each(crate::sys::stderr::warn);
+        rendered.warnings.into_iter().for_each(crate::output::stderr::warn);
         Ok(rendered.bytes)
     }
 }

@@ -8,7 +8,7 @@ use perfx_results::error::{Error, Result};
 use perfx_results::model::complexity::{Complexity, Point};
 use perfx_results::model::run::{Run, TimedFunction};
 use perfx_results::model::{Keyed, Measured, Report, Warning};
-use perfx_results::report::{RunFormat, Scope};
+use perfx_results::report::{Contents, ReportFormat};
 
 use super::delivery::Delivery;
 use super::measuring::{self, DeviceRecorder};
@@ -25,8 +25,8 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     let sizes = distinct_sizes(&options.sizes)?;
     let delivery = Delivery::for_function(
         &options.output,
-        RunFormat::Console,
-        Scope::Figures,
+        ReportFormat::Console,
+        Contents::Figures,
         &options.subject,
         &options.workload,
     )?;

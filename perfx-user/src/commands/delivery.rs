@@ -7,18 +7,17 @@ use perfx_results::error::Result;
 use perfx_results::model::comparison::{Comparison, Verdict};
 use perfx_results::model::{ComparisonRun, Report, Warning};
 use perfx_results::report::comparison::{sentence, subject};
-use perfx_results::report::{RunFormat, Scope};
+use perfx_results::report::{Contents, ReportFormat};
 use serde_json::Value;
 
 use crate::cli::{RunOutput, SubjectOptions};
-use crate::output::{self, Destination, PendingFile};
+use crate::output::{self, Destination, PendingFile, stderr};
 use crate::store::ResultFile;
-use crate::sys::stderr;
 
 /// Where a result will go, and in which format. It is made before the work, so that a bad choice is refused early.
 pub struct Delivery {
     destination: Destination,
-    format: RunFormat,
+    format: ReportFormat,
 }
 
 impl Delivery {
@@ -26,20 +25,25 @@ impl Delivery {
     /// file that it or `--setup` names is an input, which the result must not replace.
     pub fn for_function(
         output: &RunOutput,
-        default: RunFormat,
-        scope: Scope,
+        default: ReportFormat,
+        contents: Contents,
         subject: &SubjectOptions,
         expression: &str,
     ) -> Result<Self> {
         let code = subject.setup.iter().map(String::as_str).chain([expression]);
         let inputs: Vec<&Path> = code.flat_map(output::paths_in).collect();
-        Self::for_files(output, default, scope, &inputs)
+        Self::for_files(output, default, contents, &inputs)
     }
 
     /// Prepares the delivery of a command that reads these `inputs`, which the result must not replace.
-    pub fn for_files(output: &RunOutput, default: RunFormat, scope: Scope, inputs: &[&Path]) -> Result<Self> {
-        let format = output.format_or(default, scope)?;
-        format.check(scope, || output::is_terminal(output.path.as_deref()))?;
+    pub fn for_files(
+        output: &RunOutput,
+        default: ReportFormat,
+        contents: Contents,
+        inputs: &[&Path],
+    ) -> Result<Self> {
+        let format = output.format_or(default, contents)?;
+        format.check(contents, || output::is_terminal(output.path.as_deref()))?;
         let destination = match &output.path {
             Some(path) => PendingFile::create(path, inputs)?.into(),
             None => Destination::Stdout,
@@ -71,7 +75,7 @@ impl Delivery {
 
     /// Whether the user reads the report itself. If not, its warnings and failures are repeated on stderr.
     fn is_shown_to_the_user(&self) -> bool {
-        self.format == RunFormat::Console && !matches!(self.destination, Destination::File(_))
+        self.format == ReportFormat::Console && !matches!(self.destination, Destination::File(_))
     }
 
     fn write(

@@ -6,7 +6,7 @@ use perfx_results::model::benchmark::Samples;
 use perfx_results::model::engine_cost::{Cost, EngineCost};
 use perfx_results::model::run::Run;
 use perfx_results::model::{Measured, OverheadRun, Report};
-use perfx_results::report::{RunFormat, Scope};
+use perfx_results::report::{Contents, ReportFormat};
 
 use super::delivery::Delivery;
 use super::measuring;
@@ -24,7 +24,7 @@ const DEFAULT_PROCESSES: usize = 3;
 pub fn run(options: &OverheadOptions) -> Result<()> {
     let TimingOptions { subject, args, .. } = &options.timing;
     let delivery =
-        Delivery::for_function(&options.output, RunFormat::Console, Scope::Figures, subject, args)?;
+        Delivery::for_function(&options.output, ReportFormat::Console, Contents::Figures, subject, args)?;
     let config = options.timing.config(Settings::default())?;
     measuring::prepare_for_workers();
 

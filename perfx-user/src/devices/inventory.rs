@@ -53,7 +53,7 @@ pub fn inventory(plugins: &[PathBuf], settings: Settings) -> Result<Inventory> {
         version: 1,
         devices: Vec::new(),
         absent: Vec::new(),
-        warnings: reports.iter().flat_map(|report| &report.warnings).map(ToString::to_string).collect(),
+        warnings: reports.iter().flat_map(|report| &report.warnings).cloned().collect(),
     };
     for report in reports {
         inventory.devices.extend(report.devices);

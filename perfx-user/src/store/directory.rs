@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use super::file::ResultFile;
 use super::parse;
 use crate::input::read_text;
-use crate::launch::{self, with_the_users_rights};
-use crate::sys::stderr;
+use crate::launch;
+use crate::output::stderr;
+use crate::sys::users::with_the_users_rights;
 
 const MAX_FILES: usize = 500;
 const MAX_BYTES: u64 = 128 << 20;

@@ -9,13 +9,13 @@ use perfx_results::error::Result;
 use perfx_results::model::comparison::Thresholds;
 use perfx_results::model::run::Run;
 use perfx_results::model::{ComparisonRun, Environment, Report};
-use perfx_results::report::RunFormat;
+use perfx_results::report::ReportFormat;
 use serde_json::Value;
 
 use super::{ResultFile, Store};
 use crate::fuzz::{self, Rng};
 
-fn render(report: &Report, formats: &[RunFormat]) {
+fn render(report: &Report, formats: &[ReportFormat]) {
     for format in formats {
         let _may_refuse = format.render(report, true);
     }
@@ -40,7 +40,7 @@ fn merge(reports: [Report; 2]) -> Result<ResultFile> {
 }
 
 fn compare_and_merge(random: &mut Rng, reports: [Report; 2]) {
-    let format = [*fuzz::pick(random, RunFormat::value_variants())];
+    let format = [*fuzz::pick(random, ReportFormat::value_variants())];
     let thresholds = |_: &str| Thresholds { runtime: 10.0, memory: 10.0, gpu: 10.0 };
     if let Ok(Verdicts { comparisons, warnings }) = comparison::compare(&reports[0], &reports[1], thresholds)
     {
@@ -66,7 +66,7 @@ fn fuzz_sample(name: &str, cases: u64) {
             let _may_refuse = Store::locate(Some(folder.path())).latest(function, |_, _| true);
         }
         let Ok(file) = ResultFile::read(&path) else { return false };
-        render(&file.report, RunFormat::value_variants());
+        render(&file.report, ReportFormat::value_variants());
         let mutated = file.original_json.unwrap();
         // Two absurd numbers can overflow where one does not, so the mutated result also meets a copy of itself.
         let copy = with_run_id(&mutated, "a third");

@@ -2,7 +2,7 @@
 
 use perfx_results::error::{Error, Result};
 use perfx_results::model::{Report, ReportKind};
-use perfx_results::report::{RunFormat, Scope};
+use perfx_results::report::{Contents, ReportFormat};
 
 use super::sides::Sides;
 use crate::benchmark::local_code::LocalCode;
@@ -12,16 +12,16 @@ use crate::commands::delivery::Delivery;
 use crate::commands::measuring;
 use crate::commands::results::stored_name;
 use crate::devices;
+use crate::output::stderr;
 use crate::store::{ResultFile, Store};
-use crate::sys::stderr;
 
 /// Writes the function's latest stored result if that is a trace, and otherwise a fresh benchmark.
 pub fn baseline(options: &BaselineOptions) -> Result<()> {
     let timing = &options.timing;
     let delivery = Delivery::for_function(
         &options.output,
-        RunFormat::Json,
-        Scope::Figures,
+        ReportFormat::Json,
+        Contents::Figures,
         &timing.subject,
         &timing.args,
     )?;

@@ -10,7 +10,7 @@ use perfx_results::error::Result;
 use perfx_results::model::comparison::{Comparison, Thresholds};
 use perfx_results::model::run::TimedFunction;
 use perfx_results::model::{ComparisonRun, Report};
-use perfx_results::report::{RunFormat, Scope};
+use perfx_results::report::{Contents, ReportFormat};
 
 pub use self::baseline::baseline;
 use self::sides::Sides;
@@ -23,10 +23,15 @@ use crate::devices;
 pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
     let revision = options.against.as_deref();
     let is_comparison = revision.is_some() || !options.vs.is_empty();
-    let scope = if is_comparison { Scope::Verdicts } else { Scope::Figures };
+    let contents = if is_comparison { Contents::Verdicts } else { Contents::Figures };
     let timing = &options.timing;
-    let delivery =
-        Delivery::for_function(&options.output, RunFormat::Console, scope, &timing.subject, &timing.args)?;
+    let delivery = Delivery::for_function(
+        &options.output,
+        ReportFormat::Console,
+        contents,
+        &timing.subject,
+        &timing.args,
+    )?;
     let config = timing.config(options.gate.settings().or(options.keeping.devices.settings()))?;
     measuring::prepare_for_workers();
     devices::require(&options.keeping.devices.plugins, config.device_settings)?;

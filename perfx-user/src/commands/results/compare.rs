@@ -7,7 +7,7 @@ use perfx_results::analysis::comparison::{self, Operand, Verdicts};
 use perfx_results::error::{Error, Result};
 use perfx_results::model::ComparisonRun;
 use perfx_results::model::run::Run;
-use perfx_results::report::{RunFormat, Scope};
+use perfx_results::report::{Contents, ReportFormat};
 
 use crate::cli::CompareOptions;
 use crate::commands::delivery::{self, Delivery};
@@ -16,7 +16,7 @@ use crate::store::ComparableFile;
 
 pub fn compare(options: &CompareOptions) -> Result<ExitCode> {
     let paths = [options.baseline.as_path(), options.current.as_path()];
-    let delivery = Delivery::for_files(&options.output, RunFormat::Console, Scope::Verdicts, &paths)?;
+    let delivery = Delivery::for_files(&options.output, ReportFormat::Console, Contents::Verdicts, &paths)?;
     let config = Config::nearest()?;
     let thresholds = |function: &str| options.gate.settings().or(config.for_function(function)).thresholds();
     let baseline = ComparableFile::read(&options.baseline)?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use perfx_results::analysis::merge::Merger;
 use perfx_results::error::{Error, Result};
-use perfx_results::report::{RunFormat, Scope};
+use perfx_results::report::{Contents, ReportFormat};
 
 use crate::cli::MergeOptions;
 use crate::commands::delivery::Delivery;
@@ -12,7 +12,7 @@ use crate::store::ResultFile;
 
 pub fn merge(options: &MergeOptions) -> Result<()> {
     let inputs: Vec<&Path> = options.files.iter().map(PathBuf::as_path).collect();
-    let delivery = Delivery::for_files(&options.output, RunFormat::Json, Scope::Figures, &inputs)?;
+    let delivery = Delivery::for_files(&options.output, ReportFormat::Json, Contents::Figures, &inputs)?;
     if let [only] = inputs[..] {
         return delivery.deliver_file(&ResultFile::read(only)?);
     }

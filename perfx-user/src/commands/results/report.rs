@@ -3,20 +3,24 @@
 use std::path::Path;
 
 use perfx_results::error::{Error, Result};
-use perfx_results::report::{RunFormat, Scope};
+use perfx_results::report::{Contents, ReportFormat};
 
 use crate::benchmark::local_code::LocalCode;
 use crate::benchmark::subject::find_python;
 use crate::cli::ReportOptions;
 use crate::commands::delivery::Delivery;
 use crate::cpython::Selector;
+use crate::output::stderr;
 use crate::store::{ResultFile, Store};
-use crate::sys::stderr;
 
 pub fn report(options: &ReportOptions) -> Result<()> {
     let file = find_result(&options.what)?;
-    let delivery =
-        Delivery::for_files(&options.output, RunFormat::Json, Scope::of(&file.report), &[&options.what])?;
+    let delivery = Delivery::for_files(
+        &options.output,
+        ReportFormat::Json,
+        Contents::of(&file.report),
+        &[&options.what],
+    )?;
     delivery.deliver_file(&file)
 }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use perfx_common::telemetry::driver::Act;
-use perfx_common::telemetry::marks::reading;
+use perfx_common::telemetry::driver::DriverOperation;
+use perfx_common::telemetry::marks::resource;
 use perfx_results::analysis::bottleneck::{self, GpuSignals, Signals};
 use perfx_results::analysis::contrast;
 use perfx_results::model::breakdown::{Breakdown, Cause};
@@ -122,18 +122,18 @@ fn signals<'a>(
         time,
         yields,
         sample_period_ns: sampler::PERIOD_NS,
-        other_threads_cpu_ns: readings[reading::OTHERS_CPU],
+        other_threads_cpu_ns: readings[resource::OTHERS_CPU],
         handed_over_ns: explained.witnesses.handed_over_ns,
         preempted_ns: explained.witnesses.preempted_ns,
         asked_to_sleep_ns: explained.witnesses.asked_to_sleep_ns,
         workers: explained.witnesses.workers,
         // A `read` or a `write` on a socket is in both counts, so the larger is taken, and not their sum.
-        bytes_moved: (readings[reading::READ] + readings[reading::WRITTEN])
-            .max(readings[reading::RECEIVED] + readings[reading::SENT]),
-        written_to_storage: readings[reading::STORAGE_WRITTEN],
-        faults: readings[reading::MINOR_FAULTS] + readings[reading::MAJOR_FAULTS],
-        major_faults: readings[reading::MAJOR_FAULTS],
-        collections: readings[reading::COLLECTIONS..].iter().sum(),
+        bytes_moved: (readings[resource::READ] + readings[resource::WRITTEN])
+            .max(readings[resource::RECEIVED] + readings[resource::SENT]),
+        written_to_storage: readings[resource::STORAGE_WRITTEN],
+        faults: readings[resource::MINOR_FAULTS] + readings[resource::MAJOR_FAULTS],
+        major_faults: readings[resource::MAJOR_FAULTS],
+        collections: readings[resource::COLLECTIONS..].iter().sum(),
         cpus_busy: busy_percents.fold(0.0, |highest, percent| (percent / 100.0).max(highest)),
         throttled_periods: quotas.map(|quota| quota.throttled_periods).max().unwrap_or(0),
         compilers: explained.compiler.map(|framework| (framework, compiling_calls)),
@@ -144,12 +144,19 @@ fn signals<'a>(
 fn gpu_signals(explained: &ExplainedCalls, devices: &[Device]) -> GpuSignals {
     let driver_calls = &explained.activity;
     GpuSignals {
-        launches: explained.grown[reading::GPU_LAUNCHES],
-        waits: driver_calls.count(&[Act::Wait]).max(driver_calls.count(&[Act::ToHost])),
-        others_wait_ns: explained.grown[reading::GPU_WAIT].saturating_sub(driver_calls.time_ns(&[Act::Wait])),
-        copies: driver_calls.count(&Act::COPIES),
-        copied_bytes: driver_calls.bytes(&Act::COPIES),
-        allocations: driver_calls.count(&[Act::Allocate, Act::Pin, Act::Free]),
+        launches: explained.grown[resource::GPU_LAUNCHES],
+        waits: driver_calls
+            .count(&[DriverOperation::Wait])
+            .max(driver_calls.count(&[DriverOperation::ToHost])),
+        others_wait_ns: explained.grown[resource::GPU_WAIT]
+            .saturating_sub(driver_calls.time_ns(&[DriverOperation::Wait])),
+        copies: driver_calls.count(&DriverOperation::COPIES),
+        copied_bytes: driver_calls.bytes(&DriverOperation::COPIES),
+        allocations: driver_calls.count(&[
+            DriverOperation::Allocate,
+            DriverOperation::Pin,
+            DriverOperation::Free,
+        ]),
         busy: busiest_gpu(devices),
     }
 }

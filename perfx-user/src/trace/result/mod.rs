@@ -15,6 +15,7 @@ use perfx_results::model::{Ending, Measured, Target, Trace};
 
 use self::inputs::FunctionInputs;
 pub use self::inputs::TraceInputs;
+
 #[allow(unused_imports)] // TEMPORARY
 pub use self::inputs::TraceInputs as Findings; // TEMPORARY
 use crate::trace::pipeline::aggregate::FunctionStats;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use perfx_results::model::Measured;
 use perfx_results::model::explanation::{CpuQuota, ProcessFigures};
 
-use crate::process::usage::Vitals;
+use crate::process::ProcessUsage;
 use crate::trace::session::stats::{Span, Summary};
 
 /// The kernel counts CPU time in ticks, so a shorter span gives no useful percentage.
@@ -43,7 +43,7 @@ fn of_one(summary: &Summary, Span { pid, first, last, is_to_the_end }: &Span) ->
     }
 }
 
-fn cpu_quota(first: &Vitals, last: &Vitals) -> Option<Measured<CpuQuota>> {
+fn cpu_quota(first: &ProcessUsage, last: &ProcessUsage) -> Option<Measured<CpuQuota>> {
     if last.is_quota_hidden {
         return Some(Measured::unavailable(
             "its cgroup, or one above it, is outside perfx's cgroup namespace or is not mounted there",

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use perfx_common::calls::tree::{self, MAX_DEPTH, Path, ROOT};
+use perfx_common::calls::tree::{self, MAX_DEPTH, PathNode, ROOT};
 use perfx_results::model::Node;
 
 use crate::trace::pipeline::aggregate::NodeStats;
@@ -22,7 +22,7 @@ type Children = HashMap<u64, HashMap<u64, Child>>;
 /// `stats` are by the id of a path and of a function.
 pub fn build(
     stats: &HashMap<(u64, u16), NodeStats>,
-    paths: &HashMap<u64, Path>,
+    paths: &HashMap<u64, PathNode>,
     entries: &[Entry],
 ) -> Vec<Node> {
     let last_step = |id| {
