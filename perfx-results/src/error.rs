@@ -31,7 +31,7 @@ pub struct Error {
     pub cause: String,
     pub fix: String,
     /// The fix to give in place of `fix` once the process that `fix` names has exited.
-    pub fix_after_exit: Option<String>,
+    pub fix_after_exit: Option<Box<str>>,
     /// What the user's code printed, such as a traceback.
     pub output: String,
     source: Option<Arc<Source>>,
@@ -59,7 +59,7 @@ impl Error {
     }
 
     pub fn with_fix_after_exit(self, fix: impl Into<String>) -> Self {
-        Self { fix_after_exit: Some(fix.into()), ..self }
+        Self { fix_after_exit: Some(fix.into().into()), ..self }
     }
 
     pub fn with_output(self, output: String) -> Self {

@@ -197,7 +197,7 @@ fn no_modules_import_each_other_at_any_depth() {
 #[test]
 fn a_cycle_is_found_through_a_parent_a_reexport_and_a_nested_module() {
     let cycles = |files: &[(&str, &str)]| {
-        let files = BTreeMap::from_iter(files.iter().copied());
+        let files = files.iter().copied().collect::<BTreeMap<_, _>>();
         Crate::parse(&|module| files[module.join("::").as_str()].to_owned()).cycles()
     };
     let parent = ("", "mod a; struct Shared; fn run() { a::work() }");

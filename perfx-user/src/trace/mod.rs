@@ -1,11 +1,24 @@
 //! Traces the calls of selected functions in running processes.
+//!
+//! The [`session`] follows the processes and gives each an engine from [`engines`], which arms probes
+//! through the [`backend`]. The [`pipeline`] reads the calls that the probes report, and [`result`] builds
+//! the result from what both have gathered.
 
 pub mod backend;
+pub mod config;
+pub mod diagnostics;
 pub mod engines;
+pub mod function_set;
+pub mod ids;
 pub mod pipeline;
 pub mod probes;
 pub mod registry;
 pub mod result;
-pub mod rig;
 pub mod sampler;
 pub mod session;
+mod signals;
+
+// TEMPORARY
+pub mod rig {
+    pub use super::diagnostics::Message as News;
+}

@@ -3,34 +3,53 @@
 use perfx_common::process::MAX_PROCESSES;
 use perfx_results::error::{Error, ErrorKind, Result};
 
-use crate::cpython::Runtime;
 use crate::cpython::selection::{Choice, MAX_FUNCTIONS, Matches, Selection};
+use crate::cpython::{Function, Runtime};
 use crate::process::{Group, Process};
 use crate::sys::stderr;
 use crate::trace::backend::bpf::privileges;
-use crate::trace::engines::{Aim, Engine, capabilities};
+use crate::trace::engines::EngineKind;
+use crate::trace::function_set::ProbeTarget;
 use crate::trace::probes::native;
-use crate::trace::registry::Contents;
+use crate::trace::registry::FunctionTable;
+
+/// A selector that matches in none of the processes.
+struct Unmatched {
+    choice: Choice,
+    /// Why the selector does not match. This is `None` if no process runs Python.
+    reason: Option<Error>,
+}
 
 /// Each selector must match in the process or in one of its descendants, and the engine must
 /// be able to serve every process in which one does.
-pub fn check(engine: Engine, selection: &Selection, root: &Process, follows_children: bool) -> Result<()> {
-    let family = root.try_clone()?.family(if follows_children { MAX_PROCESSES as usize } else { 1 });
-    match unmatched(engine, selection, &family)?.into_iter().next() {
+pub fn check_process(
+    engine: EngineKind,
+    selection: &Selection,
+    root: &Process,
+    follows_children: bool,
+) -> Result<()> {
+    let processes = root.try_clone()?.family(if follows_children { MAX_PROCESSES as usize } else { 1 });
+    match find_unmatched(engine, selection, &processes)?.into_iter().next() {
         None => Ok(()),
-        Some((_, Some(miss))) => Err(miss),
-        Some((_, None)) => Runtime::find(root).map(drop),
+        Some(Unmatched { reason: Some(miss), .. }) => Err(miss),
+        // This says what the process runs in place of Python.
+        Some(Unmatched { reason: None, .. }) => Runtime::find(root).map(drop),
     }
 }
 
-/// A group's processes may be yet to start, or to import a module, so that is waited for. A trace
-/// that `is_unattended` also waits for a name that its module lacks: it may be half imported.
-pub fn check_group(engine: Engine, selection: &Selection, group: &Group, is_unattended: bool) -> Result<()> {
-    capabilities::check_blocks(engine, selection, None)?;
+/// A group's processes may be yet to start, or to import a module, so perfx waits for those. A trace
+/// that `is_unattended` also waits for a name that its module lacks, since that may be half imported.
+pub fn check_group(
+    engine: EngineKind,
+    selection: &Selection,
+    group: &Group,
+    is_unattended: bool,
+) -> Result<()> {
+    engine.check_blocks(selection, None)?;
     let pids = group.pids().into_iter().filter(|pid| pid.parent_if_separate().is_some());
     let processes: Vec<Process> = pids.flat_map(Process::open).take(MAX_PROCESSES as usize).collect();
-    for (choice, miss) in unmatched(engine, selection, &processes)? {
-        let why = match miss {
+    for Unmatched { choice, reason } in find_unmatched(engine, selection, &processes)? {
+        let why = match reason {
             Some(miss) if miss.kind != ErrorKind::NotLoaded && !is_unattended => return Err(miss),
             Some(miss) => miss.cause,
             None => format!("no Python is running in {group}"),
@@ -40,94 +59,107 @@ pub fn check_group(engine: Engine, selection: &Selection, group: &Group, is_unat
     Ok(())
 }
 
-/// The selectors that match in none of the processes, each with the reason if any runs Python.
-fn unmatched(
-    engine: Engine,
+fn find_unmatched(
+    engine: EngineKind,
     selection: &Selection,
-    family: &[Process],
-) -> Result<Vec<(Choice, Option<Error>)>> {
-    if engine != Engine::Watch || !selection.natives.is_empty() {
+    processes: &[Process],
+) -> Result<Vec<Unmatched>> {
+    if engine.needs_uprobes(selection) {
         privileges::check_for_uprobes()?;
     }
-    for process in family.iter().filter(|_| !selection.natives.is_empty()) {
-        let mappings = process.mappings().unwrap_or_default();
-        selection
-            .natives
-            .iter()
-            .try_for_each(|selector| native::locate(selector, process, &mappings, 0).map(drop))?;
+    if !selection.natives.is_empty() {
+        processes.iter().try_for_each(|process| check_natives(selection, process))?;
     }
     if !selection.needs_python() {
         return Ok(Vec::new());
     }
 
-    let (mut unmatched, mut misses): (Vec<Choice>, Vec<(Choice, Error)>) = Default::default();
-    unmatched.extend(selection.choices().filter(|choice| !matches!(choice, Choice::Native(_))));
-    let (mut unreadable, mut has_python) = (None, false);
-    for process in family {
-        let found = Runtime::search(process).map_err(|error| unreadable = unreadable.take().or(Some(error)));
-        let Ok(Some(runtime)) = found else { continue };
+    let mut unmatched: Vec<Choice> =
+        selection.choices().filter(|choice| !matches!(choice, Choice::Native(_))).collect();
+    let mut all_misses = Vec::new();
+    let mut first_unreadable = None;
+    let mut has_python = false;
+    for process in processes {
+        let runtime = match Runtime::search(process) {
+            Ok(Some(runtime)) => runtime,
+            Ok(None) => continue,
+            Err(error) => {
+                first_unreadable.get_or_insert(error);
+                continue;
+            }
+        };
         has_python = true;
-        let Matches { functions, misses: missed, matched } = selection.find(&runtime);
+        let Matches { functions, misses, matched } = selection.find(&runtime);
         unmatched
             .retain(|choice| !matched.contains(choice) && functions.iter().all(|(found, _)| found != choice));
-        misses.extend(missed);
-        if functions.len() > MAX_FUNCTIONS {
-            return Err(Error::refusal(
-                format!("{} functions match, and the limit is {MAX_FUNCTIONS}", functions.len()),
-                "give narrower patterns, or use --exclude",
-            ));
-        }
-        let numbered = functions.iter().zip(0..).flat_map(|((_, function), number)| {
-            function.copies.iter().map(move |copy| Aim { function: number, copy: copy.clone() })
-        });
-        let aims: Vec<Aim> = numbered.collect();
-        let fits = |engine| {
-            capabilities::check_blocks(engine, selection, Some(&runtime))?;
-            capabilities::check(engine, process, &runtime, &aims, |number| {
-                functions[usize::from(number)].1.name.clone()
-            })
-        };
-        if !(aims.is_empty() && selection.blocks.is_empty()) {
-            fits(engine).map_err(|refusal| {
-                capabilities::with_alternatives(refusal, &runtime, |other| fits(other).is_ok())
-            })?;
-        }
+        all_misses.extend(misses);
+        check_engine(engine, selection, process, &runtime, &functions)?;
     }
-    let explain = |choice: Choice| {
-        let of_it = misses.iter().filter(|(missed, _)| *missed == choice).map(|(_, miss)| miss);
-        (
-            choice,
-            unreadable
-                .as_ref()
-                .filter(|_| !has_python)
-                .or(of_it.min_by_key(|miss| miss.kind == ErrorKind::NotLoaded))
-                .cloned(),
-        )
+    let reason_for = |choice: Choice| {
+        if !has_python {
+            return first_unreadable.clone();
+        }
+        let misses = all_misses.iter().filter(|(missed, _)| *missed == choice).map(|(_, miss)| miss);
+        misses.min_by_key(|miss| miss.kind == ErrorKind::NotLoaded).cloned()
     };
-    Ok(unmatched.into_iter().map(explain).collect())
+    Ok(unmatched.into_iter().map(|choice| Unmatched { choice, reason: reason_for(choice) }).collect())
 }
 
-/// For a launched command, a `group`, or a library that is not loaded yet, this can be known only
-/// afterwards.
-pub fn check_all_matched(selection: &Selection, registry: &Contents, group: Option<&Group>) -> Result<()> {
-    let Some(choice) = selection.choices().find(|choice| !registry.matched.contains(choice)) else {
+fn check_natives(selection: &Selection, process: &Process) -> Result<()> {
+    let mappings = process.mappings().unwrap_or_default();
+    selection.natives.iter().try_for_each(|selector| native::locate(selector, process, &mappings).map(drop))
+}
+
+/// Refuses functions that the engine cannot trace in this process, and names the engines that can.
+fn check_engine(
+    engine: EngineKind,
+    selection: &Selection,
+    process: &Process,
+    runtime: &Runtime,
+    functions: &[(Choice, Function)],
+) -> Result<()> {
+    if functions.len() > MAX_FUNCTIONS {
+        return Err(Error::refusal(
+            format!("{} functions match, and the limit is {MAX_FUNCTIONS}", functions.len()),
+            "give narrower patterns, or use --exclude",
+        ));
+    }
+    let mut targets = Vec::new();
+    for (id, (_, function)) in (0..).zip(functions) {
+        targets.extend(function.copies.iter().map(|copy| ProbeTarget { function: id, copy: copy.clone() }));
+    }
+    if targets.is_empty() && selection.blocks.is_empty() {
+        return Ok(());
+    }
+    let check = |engine: EngineKind| {
+        engine.check_blocks(selection, Some(runtime))?;
+        engine.check_targets(process, runtime, &targets, |id| functions[usize::from(id)].1.name.clone())
+    };
+    check(engine)
+        .map_err(|refusal| EngineKind::offer_alternatives(refusal, runtime, |other| check(other).is_ok()))
+}
+
+/// Refuses a selector that has never matched. For a launched command, a `group`, or a library that is not
+/// loaded yet, that can be known only after the trace.
+pub fn check_all_matched(
+    selection: &Selection,
+    functions: &FunctionTable,
+    group: Option<&Group>,
+) -> Result<()> {
+    let Some(choice) = selection.choices().find(|choice| !functions.matched.contains(choice)) else {
         return Ok(());
     };
     let cause = format!("{} never matched", selection.name(choice));
-    Err(match registry.misses.get(&choice).filter(|miss| miss.kind != ErrorKind::NotLoaded) {
-        Some(miss) => {
-            // The process that the advice would list is gone.
-            let fix = miss
-                .fix
-                .split_once("`perfx list")
-                .map_or_else(|| miss.fix.clone(), |(start, _)| format!("{start}check the name"));
-            Error::refusal(format!("{cause}: {}", miss.cause), fix)
-        }
+    Err(match functions.misses.get(&choice).filter(|miss| miss.kind != ErrorKind::NotLoaded) {
+        Some(miss) => Error::refusal(
+            format!("{cause}: {}", miss.cause),
+            miss.fix_after_exit.as_deref().unwrap_or(&miss.fix),
+        ),
         None if matches!(choice, Choice::Native(_)) => Error::refusal(
             format!("{cause}: no process was seen with that library loaded"),
             "check its name, or give its path. A short command that is not Python can end before perfx looks",
         ),
-        None if let Some(other) = &registry.unsupported => Error::refusal(
+        None if let Some(other) = &functions.unsupported => Error::refusal(
             format!("{cause} in any supported Python, and {}", other.cause),
             format!("{}; if the function runs in one of those, check its name", other.fix),
         ),

@@ -18,8 +18,7 @@ use crate::sys::locking::lock;
 use crate::trace::pipeline::Ended;
 use crate::trace::pipeline::split::Split;
 use crate::trace::registry::Registry;
-use crate::trace::rig::Rig;
-use crate::trace::session::processes::{Bulletin, Status};
+use crate::trace::session::{SessionContext, SharedStatus, Status};
 
 const MAX_LABELS: usize = 256;
 /// No selector can hold brackets.
@@ -142,20 +141,22 @@ pub struct Metrics {
 impl Metrics {
     pub fn serve(
         listener: TcpListener,
-        rig: &Rig,
-        bulletin: Bulletin,
+        context: SessionContext,
+        status: SharedStatus,
         spans: Option<Arc<Counts>>,
     ) -> Result<Self> {
         let mut table = Table::default();
         // What is named outright has its series before any process has the function.
-        for choice in rig.selection.choices().filter(|&choice| !rig.selection.is_glob(choice)) {
-            table.row_for(&rig.selection.name(choice));
+        for choice in
+            context.config.selection.choices().filter(|&choice| !context.config.selection.is_glob(choice))
+        {
+            table.row_for(&context.config.selection.name(choice));
         }
         let (table, address) = (Arc::new(Mutex::new(table)), listener.local_addr().or_fail("serve metrics")?);
-        let (shared, registry) = (Arc::clone(&table), rig.registry.clone());
-        let explains = rig.telemetry.reach.explanations.is_ok();
+        let (shared, registry) = (Arc::clone(&table), context.functions.registry.clone());
+        let explains = context.backend.explanations().is_ok();
         let page = move || {
-            let (mut table, status) = (lock(&shared), bulletin.latest());
+            let (mut table, status) = (lock(&shared), status.latest());
             table.catch_up(&registry);
             table.book_exposures(&status);
             let rows = table.rows.clone();
@@ -163,8 +164,8 @@ impl Metrics {
             Scrape { rows, status, explains, spans: spans.clone() }.into_text()
         };
         let server = server::start(listener, page).or_fail("serve metrics")?;
-        rig.say(format!("perfx: serving metrics at http://{address}/metrics"));
-        Ok(Self { table, registry: rig.registry.clone(), _server: server })
+        context.diagnostics.say(format!("perfx: serving metrics at http://{address}/metrics"));
+        Ok(Self { table, registry: context.functions.registry.clone(), _server: server })
     }
 
     pub fn add(&mut self, ended: &Ended) {

@@ -1,3 +1,16 @@
-//! What a trace needs of the kernel.
+//! What a trace needs of the kernel, as the [`Backend`] trait, and its implementation with eBPF.
 
 pub mod bpf;
+mod cost;
+mod events;
+#[cfg(test)]
+pub mod fake;
+mod interface;
+mod records;
+mod uprobe_set;
+
+pub use self::cost::{Cost, ProbeCosts, WatchpointCosts};
+pub use self::events::{EventKind, EventStream, HelperRequest, ProcessEvent};
+pub use self::interface::{Backend, CallTable, Gates, ProcessTable};
+pub use self::records::RecordStream;
+pub use self::uprobe_set::{Point, UprobeHandler, UprobeSet};

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use aya::maps::{MapData, RingBuf};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::MissedTickBehavior;
 
@@ -11,7 +10,8 @@ use super::aggregate::Aggregates;
 use super::collector::Collector;
 use super::completed_call::CompletedCall;
 use crate::sys::clock::monotonic_ns;
-use crate::trace::rig::News;
+use crate::trace::backend::RecordStream;
+use crate::trace::diagnostics::Message;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// The most records in one batch, which is more than the ring holds. Without a limit, a ring that
@@ -28,14 +28,14 @@ pub trait Observer {
     /// Receives each call as it ends, with the name of its function.
     fn call(&mut self, function: &str, call: &CompletedCall);
     /// Receives each message that the session has for the user.
-    fn news(&mut self, news: News);
+    fn news(&mut self, news: Message);
     /// Runs after each batch of records, even an empty one.
     fn batch_done(&mut self, aggregates: &Aggregates);
 }
 
 /// Moves records from the ring buffer to the collector, and completed calls on to the observer.
 pub struct RingReader<O> {
-    pub ring: RingBuf<MapData>,
+    pub records: Box<dyn RecordStream>,
     pub collector: Collector,
     pub observer: O,
 }
@@ -47,7 +47,7 @@ impl<O: Observer> RingReader<O> {
     /// The observer may block, so this future needs a runtime of its own.
     pub async fn run(
         mut self,
-        mut messages: mpsc::UnboundedReceiver<News>,
+        mut messages: mpsc::UnboundedReceiver<Message>,
         count_reached: Arc<Notify>,
     ) -> Self {
         let mut polls = tokio::time::interval(POLL_INTERVAL);
@@ -73,16 +73,15 @@ impl<O: Observer> RingReader<O> {
 
     fn read_batch(&mut self) {
         let mut read_bytes = 0;
-        for _ in 0..MAX_BATCH_RECORDS {
-            let Some(bytes) = self.ring.next() else { break };
+        self.records.read(MAX_BATCH_RECORDS, &mut |bytes| {
             read_bytes += bytes.len();
             if read_bytes >= BACKLOG_BYTES {
                 self.collector.fell_behind_ns = monotonic_ns();
             }
             if !self.collector.has_reached_count() {
-                self.collector.handle_record(&bytes, |function, call| self.observer.call(function, call));
+                self.collector.handle_record(bytes, |function, call| self.observer.call(function, call));
             }
-        }
+        });
         self.observer.batch_done(&self.collector.aggregates);
     }
 }

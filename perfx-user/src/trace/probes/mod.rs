@@ -1,4 +1,4 @@
-//! Probes that work beside any engine: on native functions, GPU drivers and pytest.
+//! Probes that work beside any engine: on native functions, on GPU drivers and on pytest's test ids.
 
 pub mod drivers;
 pub mod native;

@@ -1,65 +1,25 @@
-//! When one process's probes were armed, and for how much of that each function could be seen.
+//! Records when one process's probes were armed, and for how much of that each function could be seen.
 
 use std::collections::HashMap;
-use std::ops::{Add, AddAssign, Sub};
 
-use super::stats::{Exposure, Unseen};
+use super::exposure::{Exposure, Unseen};
+
+pub use super::times::Times; // TEMPORARY
 use crate::process::Pid;
-use crate::sys::clock::monotonic_ns;
+use crate::trace::ids::FunctionId;
 
-/// A moment, or a length of time, on the wall clock and on one process's CPU clock.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Times {
-    pub wall_ns: u64,
-    pub cpu_ns: u64,
-}
-
-impl Times {
-    /// The least time that makes a coverage incomplete.
-    pub const INSTANT: Self = Self { wall_ns: 1, cpu_ns: 1 };
-
-    /// A process's clocks at a moment in the past. It is taken to have used up to one whole CPU since,
-    /// so all the CPU time of one that was born then comes after that moment.
-    pub fn at(pid: Pid, wall_ns: u64) -> Self {
-        let cpu_ns = pid.cpu_ns().unwrap_or(0).saturating_sub(monotonic_ns().saturating_sub(wall_ns));
-        Self { wall_ns, cpu_ns }
-    }
-}
-
-impl Add for Times {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { wall_ns: self.wall_ns + other.wall_ns, cpu_ns: self.cpu_ns + other.cpu_ns }
-    }
-}
-
-impl AddAssign for Times {
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
-    }
-}
-
-impl Sub for Times {
-    type Output = Self;
-
-    /// Neither part falls below zero.
-    fn sub(self, other: Self) -> Self {
-        Self {
-            wall_ns: self.wall_ns.saturating_sub(other.wall_ns),
-            cpu_ns: self.cpu_ns.saturating_sub(other.cpu_ns),
-        }
-    }
-}
-
+/// How well one function has been covered in one process.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Sight {
-    /// Armed time during which its name may have led to code that was not probed.
-    pub blind: Times,
+pub struct FunctionCoverage {
+    /// The armed time during which the function's name may have led to code that was not probed.
+    pub unprobed: Times,
+    /// Whether all the code that the name leads to is probed now.
     pub is_covered: bool,
+    /// Whether the name has come to lead to other code while the function was covered.
     pub was_replaced: bool,
-    /// Calls that were in progress when a window closed, and the oldest one's age.
+    /// How many calls were in progress when a window closed.
     pub cut_calls: u64,
+    /// The age of the oldest of those calls.
     pub longest_cut_ns: u64,
 }
 
@@ -69,14 +29,15 @@ pub enum Copies {
     #[default]
     None,
     Possible,
-    /// One was on a thread's stack.
+    /// A copy was on a thread's stack.
     Seen,
 }
 
 #[derive(Debug, Default)]
 pub struct Coverage {
-    /// When the process was born, or the trace began. `None` until then.
+    /// When the process was born or the trace began, whichever is later. It is `None` before the trace.
     pub since: Option<Times>,
+    /// When the open window was opened. It is `None` while the probes are disarmed.
     pub opened_ns: Option<u64>,
     pub longest_window_ns: u64,
     /// How often the probes were disarmed, by the guard or because perfx was stopped.
@@ -84,18 +45,19 @@ pub struct Coverage {
     /// How many of those gaps were the guard's.
     pub guard_gaps: u64,
     /// The functions that the process has had.
-    pub sights: HashMap<u16, Sight>,
+    pub functions: HashMap<FunctionId, FunctionCoverage>,
     pub copies: Copies,
     /// The process whose CPU clock is read, for as long as it runs the same program.
     process: Option<Pid>,
-    /// The latest reading of that clock.
+    /// The latest reading of the process's CPU clock.
     cpu_ns: u64,
     opened_cpu_ns: u64,
+    /// The total length of the windows that have closed.
     closed_windows: Times,
-    /// When the last lap was, and the armed time up to it.
-    last_lap: Times,
-    lapped: Times,
-    /// The armed time during which the helper let calls go unseen, without the present absence.
+    last_checkpoint: Times,
+    /// The armed time up to the last checkpoint.
+    armed_at_checkpoint: Times,
+    /// The armed time during which the helper let calls go unseen, apart from the present absence.
     absent: Times,
     /// The armed time at which the present absence began.
     absent_since: Option<Times>,
@@ -116,7 +78,8 @@ impl Coverage {
         self.cpu_ns
     }
 
-    /// The process has exited, with at least this much CPU time. Its pid may soon be another's.
+    /// Stops reading the clock of a process that has exited with at least this much CPU time, since its pid may
+    /// soon be another's.
     pub fn stop_clock(&mut self, cpu_ns: u64) {
         self.process = None;
         self.cpu_ns = self.cpu_ns.max(cpu_ns);
@@ -126,7 +89,7 @@ impl Coverage {
     pub fn start(&mut self, now: Times) {
         if self.since.is_none() {
             self.since = Some(now);
-            self.last_lap = now;
+            self.last_checkpoint = now;
         }
     }
 
@@ -152,14 +115,14 @@ impl Coverage {
         self.longest_window_ns = self.longest_window_ns.max(window.wall_ns);
     }
 
-    /// From `start` on the armed probes let calls go unseen.
+    /// Records that the helper lets calls go unseen from `start` on, although the probes are armed.
     pub fn begin_absence(&mut self, start: Times) {
         if self.absent_since.is_none() {
             self.absent_since = Some(self.armed(start));
         }
     }
 
-    /// The armed probes let calls go unseen, and may have done so since the trace began.
+    /// Records that the helper lets calls go unseen, and may have done so since the trace began.
     pub fn begin_absence_from_the_start(&mut self) {
         self.absent = Times::default();
         self.absent_since = Some(Times::default());
@@ -175,54 +138,54 @@ impl Coverage {
         self.absent + self.absent_since.map_or(Times::default(), |since| self.armed(now) - since)
     }
 
-    /// Books the armed time since the last lap. It is in doubt for each function that was not
-    /// covered then, or is `missing` now.
-    pub fn lap(&mut self, now_ns: u64, missing: impl IntoIterator<Item = u16>) {
+    /// Accounts for the armed time since the last checkpoint. That time counts as unprobed for each function
+    /// that was not covered then, or whose code is `missing` from the probes now.
+    pub fn checkpoint(&mut self, now_ns: u64, missing: impl IntoIterator<Item = FunctionId>) {
         for function in missing {
-            let sight = self.sights.entry(function).or_default();
-            sight.was_replaced |= std::mem::take(&mut sight.is_covered);
+            let own = self.functions.entry(function).or_default();
+            own.was_replaced |= std::mem::take(&mut own.is_covered);
         }
-        self.last_lap = self.at(now_ns);
-        self.cpu_ns = self.last_lap.cpu_ns;
-        let armed = self.armed(self.last_lap);
-        let lap = armed - std::mem::replace(&mut self.lapped, armed);
-        for sight in self.sights.values_mut().filter(|sight| !sight.is_covered) {
-            sight.blind += lap;
+        self.last_checkpoint = self.at(now_ns);
+        self.cpu_ns = self.last_checkpoint.cpu_ns;
+        let armed = self.armed(self.last_checkpoint);
+        let interval = armed - std::mem::replace(&mut self.armed_at_checkpoint, armed);
+        for own in self.functions.values_mut().filter(|own| !own.is_covered) {
+            own.unprobed += interval;
         }
     }
 
-    pub fn since_last_lap(&self, now: Times) -> Times {
-        now - self.last_lap
+    pub fn since_checkpoint(&self, now: Times) -> Times {
+        now - self.last_checkpoint
     }
 
-    /// From the last lap on.
-    pub fn cover(&mut self, functions: impl IntoIterator<Item = u16>) {
+    /// Marks these functions as covered from the last checkpoint on.
+    pub fn cover(&mut self, functions: impl IntoIterator<Item = FunctionId>) {
         for function in functions {
-            self.sights.entry(function).or_default().is_covered = true;
+            self.functions.entry(function).or_default().is_covered = true;
         }
     }
 
-    /// The process's time in the trace so far.
+    /// Returns the process's time in the trace so far.
     pub fn life(&self, now: Times) -> Times {
         self.since.map_or(Times::default(), |since| now - since)
     }
 
-    /// How much of the process's life one function was seen for.
-    pub fn exposure(&self, sight: &Sight, now: Times) -> Exposure {
+    /// Returns how much of the process's life one function was seen for.
+    pub fn exposure(&self, own: &FunctionCoverage, now: Times) -> Exposure {
         let seen = match self.copies {
             Copies::Seen => Times::default(),
-            Copies::None | Copies::Possible => self.armed(now) - sight.blind - self.absent(now),
+            Copies::None | Copies::Possible => self.armed(now) - own.unprobed - self.absent(now),
         };
         Exposure::new(self.life(now), seen)
     }
 
-    /// The time in which the process may have run copies, where no function's own exposure has that time.
-    /// A worker whose probes have had hits runs the functions themselves.
+    /// Returns the time in which the process may have run copies, if no function's own exposure has that time.
+    /// A worker whose probes have had hits runs the functions themselves, and not copies.
     pub fn unseen_copies(&self, now: Times, has_hits: bool) -> Unseen {
         let mut unseen = Unseen::default();
         match self.copies {
             Copies::Possible if !has_hits => unseen.possible_copies = self.life(now),
-            Copies::Seen if self.sights.is_empty() => unseen.unprobed = self.life(now),
+            Copies::Seen if self.functions.is_empty() => unseen.unprobed = self.life(now),
             Copies::None | Copies::Possible | Copies::Seen => {}
         }
         unseen
@@ -243,7 +206,7 @@ mod tests {
         coverage.open(Times { wall_ns: 1_000, cpu_ns: 5_000 });
         coverage.cover([7]);
         coverage.close(Times { wall_ns: 10_000, cpu_ns: 5_100 });
-        let exposure = coverage.exposure(&coverage.sights[&7], Times { wall_ns: 11_000, cpu_ns: 6_000 });
+        let exposure = coverage.exposure(&coverage.functions[&7], Times { wall_ns: 11_000, cpu_ns: 6_000 });
         assert_eq!(format!("{} {}", exposure.coverage(), exposure.cpu_coverage()), "0.9 0.1");
     }
 
@@ -256,25 +219,28 @@ mod tests {
         coverage.close(idle(20));
         coverage.open(idle(50));
         coverage.end_absence(idle(60));
-        assert_eq!(coverage.exposure(&coverage.sights[&7], idle(100)).seen.wall_ns, 10 + 40 - 1);
+        assert_eq!(coverage.exposure(&coverage.functions[&7], idle(100)).seen.wall_ns, 10 + 40 - 1);
     }
 
     #[test]
-    fn doubt_reaches_back_to_the_last_look_and_skips_gaps() {
+    fn doubt_reaches_back_to_the_last_checkpoint_and_skips_gaps() {
         let mut coverage = Coverage::default();
         coverage.open(idle(100));
-        coverage.lap(110, []);
-        coverage.lap(130, [7]);
+        coverage.checkpoint(110, []);
+        coverage.checkpoint(130, [7]);
         coverage.close(idle(135));
         coverage.open(idle(200));
-        coverage.lap(201, []);
+        coverage.checkpoint(201, []);
         coverage.cover([7]);
-        coverage.lap(300, []);
+        coverage.checkpoint(300, []);
         assert_eq!(
-            (coverage.sights[&7].blind.wall_ns, coverage.sights[&7].was_replaced),
+            (coverage.functions[&7].unprobed.wall_ns, coverage.functions[&7].was_replaced),
             (20 + 5 + 1, false)
         );
-        coverage.lap(310, [7]);
-        assert_eq!((coverage.sights[&7].blind.wall_ns, coverage.sights[&7].was_replaced), (36, true));
+        coverage.checkpoint(310, [7]);
+        assert_eq!(
+            (coverage.functions[&7].unprobed.wall_ns, coverage.functions[&7].was_replaced),
+            (36, true)
+        );
     }
 }

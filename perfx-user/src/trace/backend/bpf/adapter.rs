@@ -1,1 +1,205 @@
-//! TEMPORARY
+//! Implements [`Backend`] with the eBPF programs, and sets up those that a trace needs.
+
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::io;
+use std::task::{Context as TaskContext, Poll, ready};
+
+use aya::maps::{MapData, RingBuf};
+use perfx_common::process::Trap;
+use perfx_results::error::{Context, Result};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::gates::BpfGates;
+use super::loader::Kernel;
+use super::telemetry::counters::Counter;
+use super::telemetry::sampler::{self, Sampler};
+use super::telemetry::{Reach, Telemetry};
+use super::uprobes::{self, Uprobes};
+use crate::process::Pid;
+use crate::trace::backend::{
+    Backend, CallTable, EventStream, Gates, Point, ProbeCosts, ProcessEvent, ProcessTable, RecordStream,
+    UprobeHandler, UprobeSet, WatchpointCosts,
+};
+use crate::trace::engines::watch::Calibration;
+use crate::trace::ids::ProcessKey;
+
+/// What one trace needs of the eBPF object.
+pub struct Requirements<'a> {
+    /// The maps that only the chosen engine uses.
+    pub engine_maps: &'a [&'a str],
+    /// The programs that the engine is sure to put on uprobes.
+    pub uprobe_programs: &'a [&'static str],
+    pub uses_watchpoints: bool,
+    pub uses_uprobes: bool,
+    /// The performance counters to read. `None` means that the calls are only timed.
+    pub counters: Option<&'a [Counter]>,
+}
+
+pub struct BpfBackend {
+    pub kernel: Kernel,
+    telemetry: Telemetry,
+    costs: Cell<ProbeCosts>,
+    sampler: RefCell<Sampler>,
+}
+
+impl BpfBackend {
+    /// Loads the programs, starts to follow the scheduler, and measures what the probes cost.
+    pub fn start(needs: &Requirements) -> Result<Self> {
+        let kernel = Kernel::load_for_tracing(needs.engine_maps)?;
+        let mut slow_to_verify = vec!["sched_process_exit", "sched_process_exec", "task_newtask"];
+        if needs.uses_watchpoints {
+            slow_to_verify.push("watch_nothing");
+        }
+        if needs.counters.is_some() {
+            slow_to_verify.extend(["explain_sched_switch", "explain_sched_waking", "sample_calls"]);
+        }
+        kernel.load_in_parallel(&slow_to_verify, needs.uprobe_programs);
+        // The scheduler is followed before any probe fires, so that each thread with a hit is seen to end.
+        let telemetry = Telemetry::start(&kernel, needs.counters)?;
+
+        let mut costs = ProbeCosts::default();
+        if needs.uses_watchpoints {
+            let measured = Calibration::measure(&kernel)?;
+            costs.trap_ns[Trap::Watchpoint as usize] = measured.trap_ns;
+            costs.watchpoints = Some(WatchpointCosts {
+                switch_ns: measured.switch_ns,
+                copy_factor: measured.copy_factor,
+                slows_copies: measured.has_copy_penalty(),
+                copy_sample_ns: sampler::PERIOD_NS as f64 * (1.0 - 1.0 / measured.copy_factor).max(0.0),
+            });
+        }
+        if needs.uses_uprobes {
+            let [emulated_ns, stepped_ns] = uprobes::calibrate(&kernel)?;
+            costs.trap_ns[Trap::Emulated as usize] = emulated_ns;
+            costs.trap_ns[Trap::Stepped as usize] = stepped_ns;
+        }
+        tracing::debug!("the probes cost {costs:?}");
+        let slows_copies = costs.watchpoints.is_some_and(|costs| costs.slows_copies);
+        kernel.scope.change(|scope| scope.samples_copies = slows_copies.into())?;
+
+        let mut sampler = Sampler::default();
+        if telemetry.reach.explanations.is_ok() {
+            sampler = Sampler::new(&kernel, "sample_calls", sampler::PERIOD_NS)?;
+            sampler.count_user(true)?;
+        } else if slows_copies {
+            sampler = Sampler::new(&kernel, "sample_copying", sampler::PERIOD_NS)?;
+        }
+        Ok(Self { kernel, telemetry, costs: Cell::new(costs), sampler: RefCell::new(sampler) })
+    }
+
+    /// Returns which metrics this kernel can measure.
+    pub fn reach(&self) -> &Reach {
+        &self.telemetry.reach
+    }
+
+    /// Counts a process whose watchpoints have been armed or disarmed. When calls are only timed, the CPU
+    /// sampler runs only while some process has them armed.
+    pub fn count_watched_process(&self, is_armed: bool) -> Result<()> {
+        self.sampler.borrow_mut().count_user(is_armed)
+    }
+
+    /// A trace with only watchpoints has had no need to measure a uprobe until a process loads a GPU's driver.
+    fn measure_driver_hits(&self) -> Result<()> {
+        let costs = self.costs.get();
+        if costs.driver_hit_ns == 0.0 {
+            let [emulated_ns, stepped_ns] = match costs.trap_ns {
+                [_, emulated_ns, stepped_ns] if stepped_ns > 0.0 => [emulated_ns, stepped_ns],
+                _ => uprobes::calibrate(&self.kernel)?,
+            };
+            self.costs.set(ProbeCosts { driver_hit_ns: emulated_ns.midpoint(stepped_ns).max(1.0), ..costs });
+        }
+        Ok(())
+    }
+}
+
+impl Backend for BpfBackend {
+    fn processes(&self) -> &dyn ProcessTable {
+        &self.kernel
+    }
+
+    fn calls(&self) -> &dyn CallTable {
+        &self.kernel
+    }
+
+    fn gates(&self) -> Result<Box<dyn Gates>> {
+        Ok(Box::new(BpfGates::new(&self.kernel)?))
+    }
+
+    fn take_events(&self) -> Result<Box<dyn EventStream>> {
+        let ring = self.kernel.take_ring("NOTICES")?;
+        // SAFETY: the ring owns its descriptor, and never exchanges it for another.
+        let ring =
+            unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }.map_err(io::Error::from);
+        Ok(Box::new(EventRing(ring.or_fail("wait for the kernel")?)))
+    }
+
+    fn take_records(&self) -> Result<Box<dyn RecordStream>> {
+        Ok(Box::new(self.kernel.take_ring("CALLS")?))
+    }
+
+    fn uprobes(&self, pid: Pid, guarded_as: Option<ProcessKey>) -> Box<dyn UprobeSet + '_> {
+        let uprobes =
+            guarded_as.map_or_else(Uprobes::default, |key| Uprobes::guarded(self.kernel.probes.of(key.0)));
+        Box::new(ProcessUprobes { backend: self, pid, uprobes })
+    }
+
+    fn costs(&self) -> ProbeCosts {
+        self.costs.get()
+    }
+
+    fn explanations(&self) -> std::result::Result<(), &'static str> {
+        self.telemetry.reach.explanations
+    }
+}
+
+impl RecordStream for RingBuf<MapData> {
+    fn read(&mut self, limit: usize, handle: &mut dyn FnMut(&[u8])) {
+        for _ in 0..limit {
+            let Some(record) = self.next() else { break };
+            handle(&record);
+        }
+    }
+}
+
+struct EventRing(AsyncFd<RingBuf<MapData>>);
+
+impl EventStream for EventRing {
+    fn poll_ready(&mut self, context: &mut TaskContext) -> Poll<Result<()>> {
+        let ready = ready!(self.0.poll_read_ready(context)).or_fail("wait for the kernel");
+        Poll::Ready(ready.map(|mut ready| ready.clear_ready()))
+    }
+
+    fn next(&mut self) -> Option<ProcessEvent> {
+        ProcessEvent::decode(&self.0.get_mut().next()?)
+    }
+}
+
+struct ProcessUprobes<'a> {
+    backend: &'a BpfBackend,
+    pid: Pid,
+    uprobes: Uprobes,
+}
+
+impl UprobeSet for ProcessUprobes<'_> {
+    fn add(&mut self, handler: UprobeHandler, file: &File, points: &[Point]) -> Result<()> {
+        let program = match handler {
+            UprobeHandler::NativeFunction => "native",
+            UprobeHandler::CurrentTest => "current_test",
+            UprobeHandler::GpuDriver => {
+                self.backend.measure_driver_hits()?;
+                "driver"
+            }
+        };
+        self.uprobes.add(file, points, Some(self.pid), &*self.backend.kernel.uprobe_program(program)?)
+    }
+
+    fn clear(&mut self) {
+        self.uprobes.clear();
+    }
+
+    fn is_closing(&self) -> bool {
+        self.uprobes.is_closing()
+    }
+}

@@ -24,15 +24,19 @@ use super::probe_table::ProbeTable;
 use super::watchdog::Watchdog;
 use super::{btf, bytecode, links, privileges, uprobes};
 use crate::process::{Pid, Process};
-use crate::trace::engines::Engine;
 
-/// perfx-ebpf describes each map. A key of two words starts with the process.
+/// The maps that every trace uses, and `perfx top` does not.
+const TRACING_MAPS: [&str; 2] = ["IN_FLIGHT", "PATHS"];
+/// The maps that only some engines use.
+const ENGINE_MAPS: [&str; 7] = ["NOTES", "RAISING", "SITES", "PARKED", "CODES", "INTERPRETERS", "EVALUATING"];
+
+/// The loaded eBPF object. perfx-ebpf describes each map. In a key of two words, the first is the process.
 pub struct Kernel {
     /// A map that is taken from here must outlive the loading of every program that uses it.
     object: RefCell<Ebpf>,
     descriptors: HashMap<String, RawFd>,
     uprobe_programs: RefCell<HashMap<&'static str, Rc<uprobes::Program>>>,
-    /// All zero if the kernel has no type information.
+    /// The offsets of kernel fields. They are all zero if the kernel has no type information.
     pub layout: KernelLayout,
     _layout: Cell<KernelLayout>,
     pub landmarks: Table<u64, Landmarks>,
@@ -52,14 +56,29 @@ pub struct Kernel {
     /// The key of perfx's own process, on which the probes are calibrated.
     pub own: u64,
     pub probes: ProbeTable,
-    /// Only an engine has probes that a stopped perfx must not leave armed.
+    /// Only a trace has a watchdog, since only a trace has probes that a stopped perfx must not leave armed.
     _watchdog: Option<Watchdog>,
 }
 
 impl Kernel {
-    /// The tables that only other engines use are left at one entry. Sampling needs no engine.
+    /// Loads the object for a trace whose engine uses `engine_maps`, and starts the watchdog.
     /// No other thread may be opening files meanwhile.
-    pub fn load(engine: Option<Engine>) -> Result<Self> {
+    pub fn load_for_tracing(engine_maps: &[&str]) -> Result<Self> {
+        Self::load_with(&[&TRACING_MAPS, engine_maps].concat(), true)
+    }
+
+    // TEMPORARY
+    pub fn load(_: Option<crate::trace::engines::Engine>) -> Result<Self> {
+        Self::load_for_tracing(&["NOTES", "RAISING", "SITES"])
+    }
+
+    /// Loads the object for `perfx top`. No other thread may be opening files meanwhile.
+    pub fn load_for_sampling() -> Result<Self> {
+        Self::load_with(&[], false)
+    }
+
+    /// An optional map that is not among `used_maps` gets only one entry.
+    fn load_with(used_maps: &[&str], needs_watchdog: bool) -> Result<Self> {
         privileges::check()?;
         let hard = rustix::process::getrlimit(Resource::Nofile).maximum;
         let allow_files =
@@ -71,40 +90,28 @@ impl Kernel {
         // Each watchpoint on each thread is a descriptor. If this fails, opening one says so.
         allow_files(hard);
 
-        let users: [(&str, &[Engine]); 9] = [
-            ("IN_FLIGHT", &Engine::ALL),
-            ("PATHS", &Engine::ALL),
-            ("NOTES", &[Engine::Watch]),
-            ("RAISING", &[Engine::Watch]),
-            ("SITES", &[Engine::Watch]),
-            ("PARKED", &[Engine::Hook]),
-            ("CODES", &[Engine::Usdt, Engine::Uprobe]),
-            ("INTERPRETERS", &[Engine::Usdt, Engine::Uprobe]),
-            ("EVALUATING", &[Engine::Uprobe]),
-        ];
-        for (name, _) in
-            users.into_iter().filter(|(_, engines)| !engine.is_some_and(|engine| engines.contains(&engine)))
-        {
+        for name in TRACING_MAPS.into_iter().chain(ENGINE_MAPS).filter(|name| !used_maps.contains(name)) {
             loader.map_max_entries(name, 1);
         }
         loader.btf(None);
         let layout = btf::kernel_layout().unwrap_or_default();
-        // The kernel's type information is many megabytes.
+        // Reading the kernel's type information has left many megabytes free.
         #[cfg(target_env = "gnu")]
         // SAFETY: the call only gives free memory back.
         unsafe {
             libc::malloc_trim(0);
         }
         let loaded = loader.load(bytecode::bytes());
-        let mut object = loaded.map_err(|error| load_error(&error, "create eBPF maps"))?;
+        let mut object = loaded.map_err(|error| load_error(error, "create eBPF maps"))?;
         let descriptors =
             object.maps().filter_map(|(name, map)| Some((name.to_owned(), descriptor(map)?))).collect();
         let maps = &mut object;
         let layout_cell = Cell::take(maps, "KERNEL_LAYOUT")?;
         layout_cell.change(|stored| *stored = layout)?;
-        let (probes, gates) = (ProbeTable::new()?, Table::take(maps, "GATES")?);
-        // It starts before any program follows perfx's forks, and so is not taken for a traced process.
-        let watchdog = engine.map(|_| Watchdog::start(probes, &gates)).transpose()?;
+        let probes = ProbeTable::new()?;
+        let gates = Table::take(maps, "GATES")?;
+        // The watchdog starts before any program follows perfx's forks, and so is not taken for a traced process.
+        let watchdog = if needs_watchdog { Some(Watchdog::start(probes, &gates)?) } else { None };
         let mut kernel = Self {
             probes,
             _watchdog: watchdog,
@@ -129,12 +136,12 @@ impl Kernel {
             own: 0,
             object: RefCell::new(object),
         };
-        kernel.own = kernel.enrol(&Process::open(Pid::own())?)?;
+        kernel.own = kernel.add_process(&Process::open(Pid::own())?)?;
         Ok(kernel)
     }
 
     /// Makes the kernel programs count for a process, and follow its forks. Returns its key.
-    pub fn enrol(&self, process: &Process) -> Result<u64> {
+    pub fn add_process(&self, process: &Process) -> Result<u64> {
         let (namespace, own_pid) = process.identity()?;
         let known = self.scope.get()?.namespaces;
         let too_many = |what| Error::refusal(format!("perfx traces at most {what}"), "trace fewer at a time");
@@ -151,7 +158,7 @@ impl Kernel {
             .ok_or_else(|| too_many(format!("{MAX_PROCESSES} processes")))
     }
 
-    /// The place of one whose processes are all gone. Each restart of a container leaves one.
+    /// Returns the index of a pid namespace whose processes are all gone. Each restart of a container leaves one.
     fn vacant_namespace(&self) -> Option<usize> {
         let keys = self.processes.entries(|_| true);
         (1..MAX_NAMESPACES).find(|&index| keys.iter().all(|&(key, _)| key != process::key(index, key as u32)))
@@ -162,9 +169,10 @@ impl Kernel {
     }
 
     /// Has the kernel verify these programs side by side, since that is much of the time to start.
-    /// One that fails is tried again where it is needed, and says why there.
-    pub fn load_ahead(&self, names: &[&str], for_uprobes: &[&'static str]) {
-        let (mut object, descriptors) = (self.object.borrow_mut(), &self.descriptors);
+    /// A program that fails is tried again where it is needed, and the error is reported there.
+    pub fn load_in_parallel(&self, names: &[&str], for_uprobes: &[&'static str]) {
+        let mut object = self.object.borrow_mut();
+        let descriptors = &self.descriptors;
         std::thread::scope(|scope| {
             let start = |&name: &&'static str| {
                 let load = move || links::load_for_many(bytecode::bytes(), name, descriptors);
@@ -180,11 +188,11 @@ impl Kernel {
         });
     }
 
-    /// Starts keeping the clocks of the traced threads, and telling of new processes.
+    /// Starts keeping the clocks of the traced threads, and reporting new processes.
     pub fn follow_scheduler(&self, explains: bool) -> Result<()> {
         let tasks = ["sched_process_exit", "sched_process_exec", "task_newtask"];
         tasks.into_iter().try_for_each(|name| self.follow(name, name))?;
-        // It runs after the program above, which makes the entry of a child that has never run before.
+        // This program runs after those above, which make the entry of a child that has never run before.
         self.follow("record_exit", "sched_process_exit")?;
         let prefix = if explains { "explain_" } else { "" };
         ["sched_waking", "sched_switch"]
@@ -192,13 +200,14 @@ impl Kernel {
             .try_for_each(|name| self.follow(&format!("{prefix}{name}"), name))
     }
 
+    /// Attaches a program to a raw tracepoint.
     pub fn follow(&self, program: &str, tracepoint: &str) -> Result<()> {
         self.program(program)?;
         let mut object = self.object.borrow_mut();
         let program = object.program_mut(program).ok_or(program).or_fail("find an eBPF program")?;
         let program: &mut RawTracePoint = program.try_into().or_fail("use an eBPF program")?;
         let attached = program.attach(tracepoint);
-        attached.map(drop).map_err(|error| load_error(&error, "attach to the scheduler"))
+        attached.map(drop).map_err(|error| load_error(error, "attach to the scheduler"))
     }
 
     /// Lets the programs read a perf `event` as the counter at `place`, on its own CPU.
@@ -213,11 +222,11 @@ impl Kernel {
         names.iter().try_for_each(|name| self.program(name).map(drop)).map(|()| names.len())
     }
 
-    /// It is loaded when it is first asked for.
+    /// Returns a program, which is loaded the first time that it is asked for.
     pub fn program(&self, name: &str) -> Result<OwnedFd> {
         let mut object = self.object.borrow_mut();
         let program = object.program_mut(name).ok_or(name).or_fail("find an eBPF program")?;
-        load(program).map_err(|error| load_error(&error, &format!("load the eBPF program {name}")))?;
+        load(program).map_err(|error| load_error(error, &format!("load the eBPF program {name}")))?;
         program
             .fd()
             .or_fail("use an eBPF program")?
@@ -266,23 +275,21 @@ fn descriptor(map: &Map) -> Option<RawFd> {
     Some(data.fd().as_fd().as_raw_fd())
 }
 
-fn load_error(error: &(dyn StdError + 'static), what: &str) -> Error {
-    let causes: Vec<_> = std::iter::successors(Some(error), |&error| error.source()).collect();
+fn load_error(error: impl StdError + Send + Sync + 'static, what: &str) -> Error {
+    let causes: Vec<_> =
+        std::iter::successors(Some(&error as &dyn StdError), |&error| error.source()).collect();
     // The verifier rejects with EACCES, which is not about privilege.
-    let denial = causes.iter().filter_map(|cause| cause.downcast_ref::<io::Error>());
-    let denial = denial
-        .filter(|cause| cause.raw_os_error() == Some(libc::EPERM))
-        .find_map(|cause| privileges::denied(cause, what));
-    denial.unwrap_or_else(|| {
-        let text = causes.iter().map(ToString::to_string).collect::<Vec<_>>().join(": ");
-        // The verifier's verdict is at the end of a long log.
-        let lines: Vec<&str> = text.lines().collect();
-        Error::refusal(
-            format!(
-                "this kernel does not let perfx {what}: {}",
-                lines[lines.len().saturating_sub(8)..].join("; ")
-            ),
-            "perfx needs Linux 5.15 or later, built with BPF_SYSCALL, BPF_EVENTS, UPROBE_EVENTS and HAVE_HW_BREAKPOINT",
-        )
-    })
+    let of_system = causes.iter().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    let mut denials = of_system.filter(|cause| cause.raw_os_error() == Some(libc::EPERM));
+    if let Some(denial) = denials.find_map(|cause| privileges::denied(cause, what)) {
+        return denial;
+    }
+    let text = causes.iter().map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    // The verifier's verdict is at the end of a long log.
+    let lines: Vec<&str> = text.lines().collect();
+    Error::refusal(
+        format!("this kernel does not let perfx {what}: {}", lines[lines.len().saturating_sub(8)..].join("; ")),
+        "perfx needs Linux 5.15 or later, built with BPF_SYSCALL, BPF_EVENTS, UPROBE_EVENTS and HAVE_HW_BREAKPOINT",
+    )
+    .with_source(error)
 }

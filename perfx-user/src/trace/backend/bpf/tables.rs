@@ -1,1 +1,86 @@
-//! TEMPORARY
+//! Implements the tables of processes and calls with the eBPF maps.
+
+use std::collections::HashMap;
+
+use perfx_common::calls::tree::Path;
+use perfx_common::calls::{Call, Thread};
+use perfx_common::process::{LOSS_CAUSES, Usage};
+use perfx_common::telemetry::Landmarks;
+use perfx_results::error::Result;
+
+use super::loader::Kernel;
+use crate::process::Process;
+use crate::trace::backend::{CallTable, ProcessTable};
+use crate::trace::ids::ProcessKey;
+
+impl ProcessTable for Kernel {
+    fn track(&self, process: &Process) -> Result<ProcessKey> {
+        self.add_process(process).map(ProcessKey)
+    }
+
+    fn track_again(&self, key: ProcessKey) {
+        self.processes.add(key.0, Usage::default());
+    }
+
+    fn untrack(&self, key: ProcessKey) {
+        self.processes.remove(key.0);
+        self.gates.remove(key.0);
+        self.landmarks.remove(key.0);
+    }
+
+    fn keys(&self) -> Vec<ProcessKey> {
+        self.processes.entries(|&key| key != self.own).into_iter().map(|(key, _)| ProcessKey(key)).collect()
+    }
+
+    fn usage(&self, key: ProcessKey) -> Option<Usage> {
+        if key.0 == self.own { None } else { self.processes.get(key.0) }
+    }
+
+    fn ignore_other_helpers(&self, key: ProcessKey) -> Result<()> {
+        self.scope.change(|scope| scope.only_process = key.0)
+    }
+
+    fn add_interpreter(&self, key: ProcessKey, addresses: &Landmarks) -> bool {
+        self.landmarks.add(key.0, *addresses)
+    }
+
+    fn remove_interpreter(&self, key: ProcessKey) {
+        self.landmarks.remove(key.0);
+    }
+}
+
+impl CallTable for Kernel {
+    fn in_flight(&self, process: ProcessKey, token: u64) -> Option<Call> {
+        self.in_flight.get([process.0, token])
+    }
+
+    fn take_in_flight(&self, process: ProcessKey) -> Vec<(u64, Call)> {
+        let is_its_own = |&[owner, _]: &[u64; 2]| owner == process.0;
+        let calls = self.in_flight.entries(is_its_own);
+        for &(key, _) in &calls {
+            self.in_flight.remove(key);
+        }
+        for (key, _) in self.parked.entries(is_its_own) {
+            self.parked.remove(key);
+        }
+        calls.into_iter().map(|([_, token], call)| (token, call)).collect()
+    }
+
+    fn tasks(&self, process: ProcessKey) -> HashMap<u32, u64> {
+        let threads =
+            self.threads.entries(|_| true).into_iter().filter(|(_, thread)| thread.process == process.0);
+        threads.map(|(task, thread)| (thread.clock.thread(), task)).collect()
+    }
+
+    fn thread(&self, task: u64) -> Option<Thread> {
+        self.threads.get(task)
+    }
+
+    fn losses(&self) -> Result<[u64; LOSS_CAUSES]> {
+        self.lost.get()
+    }
+
+    fn paths(&self) -> HashMap<u64, Path> {
+        self.paths.entries(|_| true).into_iter().collect()
+    }
+}

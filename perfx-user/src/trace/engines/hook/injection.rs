@@ -6,92 +6,95 @@ use std::time::{Duration, Instant};
 
 use perfx_results::error::{Error, Result};
 
-use super::helper_image::{Listener, SONAME};
+use super::helper_image::{Listener, SONAME, Supplies};
 use super::pep768::{self, Request};
 use super::trampoline::Visitor;
 use super::{ptrace, seccomp};
 use crate::cpython::Runtime;
 use crate::process::Process;
-use crate::trace::rig::Rig;
+use crate::trace::backend::bpf::loader::Kernel;
 
 /// If ptrace has not brought the helper in by then, PEP 768 is tried as well.
 const PTRACE_TIMEOUT: Duration = Duration::from_secs(1);
-const RETRY: Duration = Duration::from_millis(5);
+const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
-pub struct Door<'a> {
-    pub rig: &'a Rig<'a>,
+/// The process that is to call the helper, and what it takes to deliver one.
+pub struct InjectContext<'a> {
+    pub kernel: &'a Kernel,
+    pub image: &'a Supplies,
     pub process: &'a Process,
     pub runtime: &'a Runtime,
     pub memory: &'a File,
 }
 
 enum Stage {
-    Fresh,
-    /// Looking for a thread at a point where it can start another.
+    NotStarted,
+    /// perfx is looking for a thread at a point where it can safely start another.
     Seeking(Box<Visitor>),
-    /// Nothing more can be done. The error is for when time runs out.
+    /// perfx can only wait for the helper now. The error is returned if time runs out.
     Waiting(Error),
 }
 
-/// Dropping it withdraws what can be withdrawn. What cannot finds no perfx, and does nothing.
-pub struct Knock {
-    /// That of a helper which is loaded already.
+/// One attempt to have a process call the helper. Dropping it withdraws what can be withdrawn. A call that
+/// cannot be withdrawn finds no perfx, and does nothing.
+pub struct Injection {
+    /// The entry point of a helper that the process has loaded already.
     entry: Option<u64>,
     next_try: Instant,
     deadline: Instant,
-    patience: Duration,
-    /// When to try PEP 768. `None` once that has been done, or is no longer needed.
+    timeout: Duration,
+    /// When to try PEP 768. It is `None` once that has been done, or is no longer needed.
     request_due: Option<Instant>,
     request: Option<Request>,
     delivered: Option<Rc<Listener>>,
     stage: Stage,
 }
 
-impl Knock {
-    pub fn new(entry: Option<u64>, delay: Duration, patience: Duration) -> Self {
+impl Injection {
+    pub fn new(entry: Option<u64>, delay: Duration, timeout: Duration) -> Self {
         let now = Instant::now();
         Self {
             entry,
             next_try: now + delay,
-            deadline: now + patience,
-            patience,
+            deadline: now + timeout,
+            timeout,
             request_due: Some(now + PTRACE_TIMEOUT),
             request: None,
             delivered: None,
-            stage: Stage::Fresh,
+            stage: Stage::NotStarted,
         }
     }
 
-    /// The helper is running, so no more need be sent for.
-    pub fn note_arrival(&mut self) {
+    /// The helper is running, so no other way to start it need be tried.
+    pub fn on_helper_running(&mut self) {
         self.request_due = None;
         self.request = None;
         self.stage =
             Stage::Waiting(Error::refusal("the helper began, and did not finish in time", "try again"));
     }
 
-    /// Returns an error once it has given up.
-    pub fn advance(&mut self, door: &Door) -> Result<()> {
+    /// Takes the next step, if one is due. Returns an error once the attempt has failed for good.
+    pub fn advance(&mut self, context: &InjectContext) -> Result<()> {
         let now = Instant::now();
         self.request.iter().for_each(Request::nudge);
         if now < self.next_try {
             return Ok(());
         }
-        self.next_try = now + RETRY;
+        self.next_try = now + RETRY_INTERVAL;
         let step = match &self.stage {
-            Stage::Fresh => {
-                self.prepare(door)?;
-                let visitor = Visitor::new(door.process, door.runtime, door.memory, &self.library(), self.entry);
+            Stage::NotStarted => {
+                self.prepare(context)?;
+                let trampoline = Visitor::new(context.process, context.runtime, context.memory, &self.library(), self.entry);
                 self.next_try = now;
-                visitor.map(|visitor| Some(Stage::Seeking(Box::new(visitor))))
+                trampoline.map(|trampoline| Some(Stage::Seeking(Box::new(trampoline))))
             }
             Stage::Seeking(_) if now >= self.deadline => {
-                return Err(self.timed_out(door, "no thread came to a safe point"));
+                return Err(self.timed_out(context, "no thread came to a safe point"));
             }
-            Stage::Seeking(visitor) => ptrace::divert_a_thread(door.process, visitor).map(|is_sent| {
+            Stage::Seeking(trampoline) => ptrace::divert_a_thread(context.process, trampoline).map(|is_sent| {
                 is_sent.then(|| {
                     Stage::Waiting(self.timed_out(
-                        door,
+                        context,
                         "it did not run the helper; a thread may be holding the GIL in native code, or a limit or a \
                          security policy does not let it start a thread or load a library",
                     ))
@@ -101,7 +104,7 @@ impl Knock {
             Stage::Waiting(_) => Ok(None),
         };
         if self.request_due.take_if(|due| step.is_err() || now >= *due).is_some() {
-            self.request = self.send_request(door);
+            self.request = self.send_request(context);
         }
         match step {
             Ok(Some(stage)) => self.stage = stage,
@@ -113,8 +116,8 @@ impl Knock {
     }
 
     /// Makes sure that the process can take the helper, and that it can find it.
-    fn prepare(&mut self, door: &Door) -> Result<()> {
-        let Door { rig, process, runtime, memory } = *door;
+    fn prepare(&mut self, context: &InjectContext) -> Result<()> {
+        let InjectContext { kernel, image, process, runtime, memory } = *context;
         let is_loaded = self.entry.is_some();
         if process.pid.status("State").is_some_and(|state| state.starts_with(['T', 't'])) {
             return Err(Error::refusal(
@@ -136,31 +139,31 @@ impl Knock {
         pep768::withdraw_leftover(runtime, memory);
         super::folder::clear_leftovers(process.pid);
         if !is_loaded {
-            self.delivered = Some(rig.supplies.deliver(&rig.kernel, process.pid)?);
+            self.delivered = Some(image.deliver(kernel, process.pid)?);
         }
         Ok(())
     }
 
-    /// What the process is to give to `dlopen`.
+    /// Returns the name that the process is to give to `dlopen`.
     fn library(&self) -> String {
         self.delivered.as_ref().map_or_else(|| SONAME.to_owned(), |delivered| delivered.library())
     }
 
-    fn send_request(&self, door: &Door) -> Option<Request> {
-        let pid = door.process.pid;
-        if door.runtime.layout.remote.is_none() || pep768::has_signal_handlers(pid) {
+    fn send_request(&self, context: &InjectContext) -> Option<Request> {
+        let pid = context.process.pid;
+        if context.runtime.layout.remote.is_none() || pep768::has_signal_handlers(pid) {
             return None;
         }
-        let script = door.rig.supplies.deliver_script(pid, &self.library()).ok()?;
-        Request::send(door.runtime, door.memory, &script)
+        let script = context.image.deliver_script(pid, &self.library()).ok()?;
+        Request::send(context.runtime, context.memory, &script)
     }
 
-    fn timed_out(&self, door: &Door, why: &str) -> Error {
+    fn timed_out(&self, context: &InjectContext, why: &str) -> Error {
         Error::refusal(
             format!(
                 "gave up on process {} after {} s, with nothing hooked: {why}",
-                door.process.pid,
-                self.patience.as_secs()
+                context.process.pid,
+                self.timeout.as_secs()
             ),
             "try again, or use the watch engine, which runs nothing in the process",
         )

@@ -1,4 +1,4 @@
-//! Uprobes on the GPU driver that a process has loaded, whenever it does.
+//! Puts uprobes on the GPU driver that a process has loaded, whenever it does.
 
 mod return_probes;
 mod symbols;
@@ -9,13 +9,15 @@ use std::fs::File;
 use perfx_common::native::AFTER_RETURN;
 use perfx_results::error::{Error, Result};
 
-pub use self::symbols::is_driver;
+use self::symbols::is_driver;
+use crate::cpython::selection::Selection;
 use crate::elf::library::Library;
-use crate::process::{Mapping, Pid, Process};
+use crate::process::{Mapping, Process};
 use crate::sys::clock::monotonic_ns;
 use crate::trace::backend::bpf::privileges;
-use crate::trace::backend::bpf::uprobes::{Point, Uprobes};
-use crate::trace::rig::Rig;
+use crate::trace::backend::{Backend, Point, UprobeHandler, UprobeSet};
+use crate::trace::ids::ProcessKey;
+use crate::trace::registry::Registry;
 
 const MAX_LIBRARIES: usize = 4;
 const MAX_FUNCTIONS: usize = 256;
@@ -27,7 +29,7 @@ struct Driver {
 }
 
 impl Driver {
-    /// `None` if it has none of the functions.
+    /// Returns `None` if the library has none of the functions that perfx probes.
     fn read(process: &Process, mapping: &Mapping) -> Result<Option<Self>> {
         let library = process.open_mapped(mapping).ok().and_then(Library::read);
         let library = library
@@ -35,152 +37,134 @@ impl Driver {
         // Several names can share one body, and so must share one uprobe.
         let mut cookies = BTreeMap::new();
         library.each_symbol(|name, function| {
-            if let Some((cookie, function)) =
-                symbols::meaning(name).zip(function).filter(|_| cookies.len() < MAX_FUNCTIONS)
+            if cookies.len() < MAX_FUNCTIONS
+                && let Some(cookie) = symbols::meaning(name)
+                && let Some(symbol) = function.map(|read_symbol| read_symbol())
+                && !symbol.is_resolver
+                && let Some(offset) = library.offset_of(symbol.range.start)
             {
-                let symbol = function();
-                cookies.extend(
-                    library.offset_of(symbol.range.start).filter(|_| !symbol.is_resolver).zip(Some(cookie)),
-                );
+                cookies.insert(offset, cookie);
             }
         });
-        // The returns first, so that no call begins whose end would be missed.
+        if cookies.is_empty() {
+            return Ok(None);
+        }
+        // The returns come first, so that no call begins whose end would be missed.
         let points = [AFTER_RETURN, 0].into_iter().flat_map(|bits| {
             cookies.iter().map(move |(&offset, cookie)| Point { offset, semaphore: 0, cookie: cookie | bits })
         });
-        let points: Vec<Point> = points.collect();
-        Ok((!points.is_empty()).then_some(Self { inode: mapping.inode, file: library.file, points }))
+        Ok(Some(Self { inode: mapping.inode, points: points.collect(), file: library.file }))
     }
 }
 
-/// Those of one process.
-pub struct Drivers<'a> {
-    rig: &'a Rig<'a>,
-    pid: Pid,
-    key: u64,
+/// The uprobes on the GPU drivers of one process.
+pub struct DriverProbes<'a> {
+    registry: &'a Registry,
+    key: ProcessKey,
     found: Vec<Driver>,
-    /// How many of them have their uprobes.
+    /// How many of the `found` drivers have their uprobes.
     probed: usize,
-    uprobes: Uprobes,
-    is_wanted: bool,
-    has_given_up: bool,
+    uprobes: Box<dyn UprobeSet + 'a>,
+    is_armed: bool,
+    /// Whether perfx still looks for drivers in this process. After an error it does not.
+    is_enabled: bool,
 }
 
-impl<'a> Drivers<'a> {
-    pub fn new(rig: &'a Rig<'a>, pid: Pid, key: u64, is_wanted: bool) -> Self {
-        let uprobes = Uprobes::guarded(rig.kernel.probes.of(key));
-        Self {
-            rig,
-            pid,
-            key,
-            found: Vec::new(),
-            probed: 0,
-            uprobes,
-            is_wanted,
-            has_given_up: rig.drivers.is_err(),
-        }
-    }
-
-    pub fn is_looking(&self) -> bool {
-        !self.has_given_up
+impl<'a> DriverProbes<'a> {
+    pub fn new(
+        uprobes: Box<dyn UprobeSet + 'a>,
+        registry: &'a Registry,
+        key: ProcessKey,
+        is_enabled: bool,
+    ) -> Self {
+        Self { registry, key, found: Vec::new(), probed: 0, uprobes, is_armed: false, is_enabled }
     }
 
     pub fn is_probing(&self) -> bool {
         self.probed > 0
     }
 
-    /// After an error nothing is probed any more.
+    /// Looks for new drivers among the process's mappings, and probes them.
     pub fn find(&mut self, process: &Process, mappings: &[Mapping]) -> Result<()> {
-        let mut loaded =
-            mappings.iter().filter(|mapping| mapping.executable && is_driver(mapping.file_name()));
-        let outcome = loaded.try_for_each(|mapping| {
+        if !self.is_enabled {
+            return Ok(());
+        }
+        self.read_new_drivers(process, mappings).inspect_err(|error| self.disable(error))?;
+        self.refresh(process)
+    }
+
+    fn read_new_drivers(&mut self, process: &Process, mappings: &[Mapping]) -> Result<()> {
+        for mapping in mappings.iter().filter(|mapping| mapping.executable && is_driver(mapping.file_name()))
+        {
             if self.found.len() < MAX_LIBRARIES && self.found.iter().all(|known| known.inode != mapping.inode)
             {
                 privileges::check_for_uprobes()?;
                 self.found.extend(Driver::read(process, mapping)?);
             }
-            Ok(())
-        });
-        self.unless_failed(outcome)?;
-        self.keep_up(process)
-    }
-
-    /// Sets the uprobes that are due.
-    pub fn keep_up(&mut self, process: &Process) -> Result<()> {
-        if self.found.is_empty() {
-            return Ok(());
         }
-        let outcome = return_probes::check(process).and_then(|()| self.probe());
-        self.unless_failed(outcome)
-    }
-
-    pub fn switch(&mut self, process: &Process, on: bool) -> Result<()> {
-        self.is_wanted = on;
-        if !on {
-            self.take_out();
-        }
-        self.keep_up(process)
-    }
-
-    fn probe(&mut self) -> Result<()> {
-        // On older kernels the last ones take seconds to close, and the guard cannot wait.
-        if !self.is_wanted || self.probed == self.found.len() || self.uprobes.is_closing() {
-            return Ok(());
-        }
-        self.rig.price_driver_hits()?;
-        let program = self.rig.kernel.uprobe_program("driver")?;
-        for driver in &self.found[self.probed..] {
-            self.uprobes.add(&driver.file, &driver.points, Some(self.pid), &program)?;
-        }
-        self.probed = self.found.len();
-        self.rig.registry.lock().drivers.open(self.key, monotonic_ns());
         Ok(())
     }
 
-    fn take_out(&mut self) {
-        if std::mem::take(&mut self.probed) > 0 {
-            self.rig.registry.lock().drivers.close(self.key, monotonic_ns());
+    /// Checks that return probes are still safe in the process, and sets the uprobes that are due.
+    pub fn refresh(&mut self, process: &Process) -> Result<()> {
+        if self.found.is_empty() {
+            return Ok(());
+        }
+        return_probes::check(process)
+            .and_then(|()| self.add_uprobes())
+            .inspect_err(|error| self.disable(error))
+    }
+
+    pub fn set_armed(&mut self, process: &Process, is_armed: bool) -> Result<()> {
+        self.is_armed = is_armed;
+        if !is_armed {
+            self.remove_uprobes();
+        }
+        self.refresh(process)
+    }
+
+    fn add_uprobes(&mut self) -> Result<()> {
+        // On older kernels the earlier uprobes take seconds to close, and the session cannot wait for them.
+        if !self.is_armed || self.probed == self.found.len() || self.uprobes.is_closing() {
+            return Ok(());
+        }
+        for driver in &self.found[self.probed..] {
+            self.uprobes.add(UprobeHandler::GpuDriver, &driver.file, &driver.points)?;
+        }
+        self.probed = self.found.len();
+        self.registry.lock().drivers.open(self.key, monotonic_ns());
+        Ok(())
+    }
+
+    fn remove_uprobes(&mut self) {
+        if self.is_probing() {
+            self.probed = 0;
+            self.registry.lock().drivers.close(self.key, monotonic_ns());
         }
         self.uprobes.clear();
     }
 
-    fn unless_failed(&mut self, outcome: Result<()>) -> Result<()> {
-        if let Err(error) = &outcome {
-            self.take_out();
-            (self.found, self.has_given_up) = (Vec::new(), true);
-            self.rig.registry.lock().drivers.obstacle = Some(error.cause.clone());
-        }
-        outcome
+    fn disable(&mut self, error: &Error) {
+        self.remove_uprobes();
+        self.found.clear();
+        self.is_enabled = false;
+        self.registry.lock().drivers.obstacle = Some(error.cause.clone());
     }
 }
 
-/// When each process's driver was probed. A call has GPU figures only if it lies within that.
-#[derive(Default)]
-pub struct Windows {
-    latest: BTreeMap<u64, std::ops::Range<u64>>,
-    /// Why some driver was not probed.
-    pub obstacle: Option<String>,
-}
-
-impl Windows {
-    const KEPT: usize = 8_192;
-
-    fn open(&mut self, process: u64, at_ns: u64) {
-        if self.latest.len() >= Self::KEPT {
-            self.latest.retain(|_, window| window.end == u64::MAX);
-        }
-        self.latest.insert(process, at_ns..u64::MAX);
+/// Says whether a trace can probe GPU drivers, or else why it cannot. `is_allowed` is the user's setting.
+pub fn availability(
+    backend: &dyn Backend,
+    selection: &Selection,
+    is_allowed: bool,
+) -> std::result::Result<(), &'static str> {
+    backend.explanations()?;
+    if !is_allowed {
+        return Err("`gpu` is false");
     }
-
-    fn close(&mut self, process: u64, at_ns: u64) {
-        self.latest.entry(process).and_modify(|window| window.end = at_ns);
+    let mut file_names = selection.natives.iter().filter_map(|native| native.library.rsplit('/').next());
+    if file_names.any(is_driver) {
+        return Err("--native is tracing the driver itself");
     }
-
-    pub fn covers(&self, process: u64, start_ns: u64, end_ns: u64) -> bool {
-        self.latest.get(&process).is_some_and(|window| window.start <= start_ns && end_ns <= window.end)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.latest.is_empty()
-    }
+    Ok(())
 }

@@ -4,17 +4,19 @@
 //! its share of one CPU, and each set of CPUs has one for all the processes that compete for it.
 //! Probes are disarmed when a bucket is empty, and armed again only when it is full, since a long
 //! window sees slow calls that many short ones would cut. While a slow call causes no hits,
-//! disarming would save nothing and cut exactly that call, so the probes go only at a moment when
-//! they do cost.
+//! disarming would save nothing and cut exactly that call, so the probes are disarmed only at a
+//! moment when they do cost.
 //!
 //! perfx's own threads compete for the same CPUs, so their time is taken from those CPUs' budget first.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::MeterId;
+/// Names one process from its birth or its exec on, whereas its key stays the same through an exec.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MeterId(pub u64);
 
-/// A bucket holds this long a flow of budget, which bounds one burst of slowdown.
+/// A full bucket holds the budget for this much time, which bounds one burst of slowdown.
 const BURST: Duration = Duration::from_secs(1);
 pub const TICK: Duration = Duration::from_millis(10);
 const TICK_IN_DEBT: Duration = Duration::from_millis(1);
@@ -30,13 +32,13 @@ pub struct Cpus {
 }
 
 impl Cpus {
-    /// How many CPUs' worth of time the processes here can use together.
+    /// Returns how many CPUs' worth of time the processes here can use together.
     fn capacity(&self) -> f64 {
         let cpus = self.affinity.len().max(1) as f64;
         self.quota.map_or(cpus, |quota| quota.min(cpus))
     }
 
-    /// The part of a process's time that is taken from this capacity, if it runs evenly on the CPUs in `affinity`.
+    /// Returns the part of a process's time that comes out of this capacity, if it runs evenly on `affinity`.
     fn part_of(&self, affinity: &BTreeSet<usize>) -> f64 {
         let overlap = self.affinity.intersection(affinity).count() as f64 / affinity.len().max(1) as f64;
         overlap * self.capacity() / self.affinity.len().max(1) as f64
@@ -54,9 +56,9 @@ struct Bucket {
     allowance_ns: f64,
     /// perfx's own CPU time that is still to be taken from the income.
     own_ns: f64,
-    /// The processes that pay from it.
+    /// The processes whose costs are taken from this bucket.
     payers: BTreeSet<MeterId>,
-    /// Those of them that it keeps disarmed until it is full.
+    /// The payers that stay disarmed until the bucket is full.
     waiting: BTreeSet<MeterId>,
 }
 
@@ -70,7 +72,7 @@ impl Bucket {
         self.allowance_ns <= 0.0
     }
 
-    /// If the bucket runs deeper into debt, those that cost more than an equal part of its income must wait.
+    /// If the bucket runs deeper into debt, the payers that cost more than an equal part of its income must wait.
     fn advance(&mut self, elapsed: Duration, costs_ns: &BTreeMap<MeterId, f64>) {
         let full_ns = self.rate * BURST.as_nanos() as f64;
         let budget_ns = self.rate * elapsed.as_nanos() as f64;
@@ -94,7 +96,7 @@ impl Bucket {
 pub struct Budget {
     share: f64,
     processes: BTreeMap<MeterId, (Cpus, Bucket)>,
-    /// One for each different set of CPUs that some process has.
+    /// There is one shared bucket for each different set of CPUs that some process has.
     shared: Vec<(Cpus, Bucket)>,
     /// What each process has cost since the last advance.
     costs_ns: BTreeMap<MeterId, f64>,
@@ -106,8 +108,8 @@ impl Budget {
         Self { share, processes: BTreeMap::new(), shared: Vec::new(), costs_ns: BTreeMap::new() }
     }
 
-    /// Adds a process, or moves it to other CPUs. Where those are in debt it must wait, or else a
-    /// stream of new workers would never be held to the budget.
+    /// Adds a process, or moves it to other CPUs. If those CPUs' bucket is in debt, the process must wait.
+    /// Otherwise a stream of new workers would never be held to the budget.
     pub fn place(&mut self, process: MeterId, cpus: &Cpus) {
         let (known, _) = self
             .processes
@@ -157,7 +159,7 @@ impl Budget {
         }
     }
 
-    /// Books the income of the last `elapsed`, against what has been charged meanwhile.
+    /// Adds the income of the `elapsed` time, and takes what has been charged meanwhile.
     pub fn advance(&mut self, elapsed: Duration) {
         let costs_ns = std::mem::take(&mut self.costs_ns);
         for (_, bucket) in self.processes.values_mut().chain(&mut self.shared) {
@@ -176,7 +178,7 @@ impl Budget {
         buckets.all(|(_, bucket)| bucket.waiting.is_empty() || !bucket.payers.contains(&process))
     }
 
-    /// How soon to advance again. It is soon while an armed process pays from a bucket that is in debt.
+    /// Returns how soon to advance again. That is sooner while an armed process pays from a bucket that is in debt.
     pub fn tick(&self) -> Duration {
         let mut buckets = self.processes.values().chain(&self.shared);
         let is_urgent = buckets
@@ -199,7 +201,7 @@ mod tests {
         simulate_beside(&(Cpus::default(), 0.0), processes)
     }
 
-    /// The same, while perfx itself takes some share of a CPU. The overhead is still that of the probes alone.
+    /// Runs [`simulate`] while perfx itself takes some share of a CPU. The overhead is still that of the probes alone.
     fn simulate_beside((own_cpus, own_load): &(Cpus, f64), processes: &[(Cpus, f64)]) -> (f64, Vec<f64>) {
         let mut budget = Budget::new(0.05);
         for (id, (cpus, _)) in (0..).zip(processes) {

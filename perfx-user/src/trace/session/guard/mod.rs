@@ -1,11 +1,11 @@
 //! Meters what the probes cost each process, and disarms them when that is over the budget.
 //!
 //! The guard has a thread of its own, so it never waits behind the session's searches of a target.
-//! It only disarms. The session learns of that afterwards, books the gap, and arms the probes again
+//! It only disarms. The session learns of that afterwards, records the gap, and arms the probes again
 //! when the guard allows.
 
 mod budget;
-mod ledger;
+mod enforcer;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
@@ -14,33 +14,31 @@ use std::time::{Duration, Instant};
 use perfx_results::error::{Context, Result};
 use tokio::sync::Notify;
 
+use self::budget::MeterId;
 pub use self::budget::{Cpus, TICK};
-use self::ledger::{Account, Ledger};
-pub use self::ledger::{Closed, Interruption};
+use self::enforcer::Enforcer;
+pub use self::enforcer::{Closed, GuardAction, Interruption};
 use crate::process::Pid;
 use crate::sys::locking::lock;
-use crate::trace::backend::bpf::cost::Cost;
 use crate::trace::backend::bpf::maps::{raise_priority, unpreempted};
-use crate::trace::rig::Rig;
+use crate::trace::backend::{Backend, Cost, ProbeCosts};
+use crate::trace::ids::ProcessKey;
 
 /// Guarding takes at most one part in this many of a CPU's time, however many processes there are.
 const MAX_DUTY_CYCLE: u32 = 10;
-/// A round seems long if perfx was stopped during it, and the watchdog takes a long silence for a stop.
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
-
-/// Names one process from its birth or its exec on. Its key stays the same through an exec.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct MeterId(u64);
+/// The pause between rounds has a limit, because a round seems long if perfx was stopped during it, and the
+/// watchdog takes a long pause for another stop.
+const MAX_PAUSE: Duration = Duration::from_millis(100);
 
 struct Shared {
-    ledger: Mutex<Ledger>,
+    enforcer: Mutex<Enforcer>,
     disarmed: Notify,
 }
 
 impl Shared {
     /// A thread that was preempted with the lock would hold the guard up.
-    fn with_ledger<T>(&self, access: impl FnOnce(&mut Ledger) -> T) -> T {
-        unpreempted(|| access(&mut lock(&self.ledger)))
+    fn with_enforcer<T>(&self, access: impl FnOnce(&mut Enforcer) -> T) -> T {
+        unpreempted(|| access(&mut lock(&self.enforcer)))
     }
 }
 
@@ -52,25 +50,26 @@ pub struct Guard {
 
 impl Guard {
     /// Without a budget the guard still meters the cost, and still tells the watchdog that perfx runs.
-    pub fn start(rig: &Rig) -> Result<Self> {
-        let shared = Arc::new(Shared { ledger: Mutex::new(Ledger::new(rig)?), disarmed: Notify::new() });
+    pub fn start(backend: &dyn Backend, max_overhead: Option<f64>) -> Result<Self> {
+        let enforcer = Enforcer::new(backend.gates()?, backend.costs(), max_overhead);
+        let shared = Arc::new(Shared { enforcer: Mutex::new(enforcer), disarmed: Notify::new() });
         let (keep_running, running) = mpsc::channel();
-        let theirs = Arc::clone(&shared);
+        let for_thread = Arc::clone(&shared);
         let thread = std::thread::Builder::new().name("perfx-guard".to_owned());
-        thread.spawn(move || run(&theirs, &running)).or_fail("start the guard's thread")?;
+        thread.spawn(move || run(&for_thread, &running)).or_fail("start the guard's thread")?;
         Ok(Self { shared, _keep_running: keep_running })
     }
 
-    /// Starts to meter a process. Its gate may be open already, as a new child's is.
-    pub fn meter(&self, pid: Pid, key: u64, is_open: bool) -> Meter {
+    /// Starts to meter a process. A new process's gate is open, and is closed here unless it `stays_open`.
+    pub fn meter(&self, pid: Pid, key: ProcessKey, stays_open: bool) -> Result<Meter> {
         let cpus = Cpus { affinity: pid.affinity().into_iter().collect(), quota: None };
-        let account = Account::new(pid, key, cpus, is_open);
-        Meter { id: self.shared.with_ledger(|ledger| ledger.add(account)), shared: Arc::clone(&self.shared) }
+        let id = self.shared.with_enforcer(|enforcer| enforcer.add(pid, key, cpus, stays_open))?;
+        Ok(Meter { id, shared: Arc::clone(&self.shared) })
     }
 
-    /// The price is known only once some process has loaded a GPU's driver.
-    pub fn set_driver_hit_ns(&self, price_ns: f64) {
-        self.shared.with_ledger(|ledger| ledger.driver_hit_ns = price_ns);
+    /// Some costs are measured only once a process needs those probes.
+    pub fn update_costs(&self, costs: ProbeCosts) {
+        self.shared.with_enforcer(|enforcer| enforcer.costs = costs);
     }
 
     /// Returns once the guard has disarmed some process.
@@ -80,17 +79,18 @@ impl Guard {
 }
 
 fn run(shared: &Shared, running: &mpsc::Receiver<()>) {
-    // The more the probes cost, the busier the CPUs are. Without the right to this, the guard is only slower.
+    // The more the probes cost, the busier the CPUs are. Without the right to a higher priority, the guard
+    // is only slower.
     raise_priority();
     let mut last = Instant::now();
     loop {
         let now = Instant::now();
-        let round = shared.with_ledger(|ledger| ledger.enforce(now - last));
+        let round = shared.with_enforcer(|enforcer| enforcer.run_round(now - last));
         last = now;
         if round.has_disarmed {
             shared.disarmed.notify_one();
         }
-        let pause = (round.metering * MAX_DUTY_CYCLE).min(LONGEST_PAUSE).max(round.next);
+        let pause = (round.metering * MAX_DUTY_CYCLE).min(MAX_PAUSE).max(round.next);
         if running.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
             return;
         }
@@ -103,49 +103,44 @@ pub struct Meter {
     id: MeterId,
 }
 
-/// What the session should do with a process's probes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
-    /// They are as they should be.
-    Leave,
-    /// The guard or the watchdog has disarmed them, and the window is still to be closed.
-    Close,
-    Arm,
-}
-
 impl Meter {
-    /// A meter for the same process after an exec. It counts none of the earlier cost.
+    /// Returns a meter for the same process after an exec. It counts none of the earlier cost.
     pub fn successor(&self) -> Self {
-        let id = self.shared.with_ledger(|ledger| ledger.add_successor(self.id));
+        let id = self.shared.with_enforcer(|enforcer| enforcer.add_successor(self.id));
         Self { shared: Arc::clone(&self.shared), id }
     }
 
-    pub fn verdict(&self) -> Verdict {
-        self.shared.with_ledger(|ledger| ledger.verdict(self.id))
+    pub fn action(&self) -> GuardAction {
+        self.shared.with_enforcer(|enforcer| enforcer.action(self.id))
     }
 
-    /// What the probes have cost the process since its birth or its last exec.
+    /// Returns what the probes have cost the process since its birth or its last exec.
     pub fn cost(&self) -> Cost {
-        self.shared.with_ledger(|ledger| ledger.cost(self.id))
+        self.shared.with_enforcer(|enforcer| enforcer.cost(self.id))
     }
 
-    /// Opens the process's gate for a window. False if the budget does not allow that now.
+    /// Returns what the process's gate holds now, which the guard or the watchdog may have closed.
+    pub fn window(&self) -> u32 {
+        self.shared.with_enforcer(|enforcer| enforcer.window(self.id))
+    }
+
+    /// Opens the process's gate for a window. Returns false if the budget does not allow that now.
     pub fn open(&self, window: u32, watchpoints: usize) -> Result<bool> {
-        self.shared.with_ledger(|ledger| ledger.open(self.id, window, watchpoints))
+        self.shared.with_enforcer(|enforcer| enforcer.open(self.id, window, watchpoints))
     }
 
     /// Closes the process's gate.
     pub fn close(&self) -> Result<Closed> {
-        self.shared.with_ledger(|ledger| ledger.close(self.id))
+        self.shared.with_enforcer(|enforcer| enforcer.close(self.id))
     }
 
     pub fn set_cpus(&self, cpus: Cpus) {
-        self.shared.with_ledger(|ledger| ledger.set_cpus(self.id, cpus));
+        self.shared.with_enforcer(|enforcer| enforcer.set_cpus(self.id, cpus));
     }
 }
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        self.shared.with_ledger(|ledger| ledger.remove(self.id));
+        self.shared.with_enforcer(|enforcer| enforcer.remove(self.id));
     }
 }

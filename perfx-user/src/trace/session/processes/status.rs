@@ -1,81 +1,64 @@
-//! What only the session knows of a trace that is still running, for others to show.
+//! Describes the processes of a trace that is still running.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use perfx_common::process::Loss;
 use perfx_results::error::Result;
+use perfx_results::text::count;
 
-use super::Family;
+use super::ProcessManager;
 use crate::sys::clock::monotonic_ns;
-use crate::sys::locking::lock;
-use crate::trace::session::stats::{Exposure, Unseen};
+use crate::trace::session::status::Status;
+use crate::trace::session::tracee::Tracee;
 
-const REFRESH: Duration = Duration::from_millis(200);
-/// Refreshing takes at most one part in this many of perfx's time.
-const THRIFT: u32 = 100;
-
-#[derive(Debug, Default)]
-pub struct Status {
-    /// Each function's own exposure, over all processes, living and gone. [`Self::exposure`] adds `unseen` to it.
-    pub exposures: HashMap<u16, Exposure>,
-    pub unseen: Unseen,
-    /// Under the keys of a result's `lost`.
-    pub lost: Vec<(&'static str, u64)>,
-    /// Those that have any of the functions now.
-    pub processes: u64,
-    /// Those whose probes are not as they should be.
-    pub unprobed_processes: u64,
-    /// Those that ended before any of the functions was found in them.
-    pub missed_processes: u64,
-}
-
-impl Status {
-    /// `None` if no process has had the function yet.
-    pub fn exposure(&self, function: u16, was_called: bool) -> Option<Exposure> {
-        self.exposures.get(&function).map(|&own| self.unseen.added_to(own, was_called))
-    }
-}
-
-/// Holds the latest status. Its lock is held only to pass a pointer, so no reader stalls the session.
-#[derive(Clone, Debug, Default)]
-pub struct Bulletin(Arc<Mutex<Arc<Status>>>);
-
-impl Bulletin {
-    pub fn latest(&self) -> Arc<Status> {
-        Arc::clone(&lock(&self.0))
-    }
-}
-
-impl Family<'_> {
-    /// Returns when to do so again.
-    pub fn publish(&self, bulletin: &Bulletin) -> Result<Instant> {
-        let (started, now_ns, histories) = (Instant::now(), monotonic_ns(), &self.tally.histories);
-        let mut exposures: HashMap<u16, Exposure> =
-            histories.iter().map(|(&function, history)| (function, history.exposure)).collect();
-        let mut cut_calls: u64 = histories.values().map(|history| history.cut_calls).sum();
-        let mut ended_unseen = self.tally.ended_unseen;
-        let mut unseen = self.tally.unseen;
-        unseen.unprobed += self.unenrolled.life();
-        for member in self.members.values() {
-            let (coverage, its_ended_unseen) = member.books();
-            ended_unseen += its_ended_unseen;
-            let now = coverage.at(now_ns);
-            unseen.add(member.unseen_copies(now));
-            if member.unsupported().is_some() {
-                unseen.unprobed += member.time_in_doubt(now_ns);
+impl ProcessManager<'_> {
+    /// Returns a phrase such as "2 functions in process 7 and 4 of its descendants (Python 3.12.1)".
+    pub fn describe(&self) -> String {
+        let workers = self.with_functions().filter(|tracee| Some(tracee.key) != self.root).count();
+        let root = self.root.and_then(|root| self.tracees.get(&root));
+        let root = root.map_or_else(String::new, |root| root.process.pid.to_string());
+        let place = match (&self.cgroup, workers) {
+            (Some(scanner), 0) => {
+                return format!("{}, where no process has the functions yet,", scanner.group);
             }
-            for (&function, sight) in &coverage.sights {
-                exposures.entry(function).or_default().add(coverage.exposure(sight, now));
-                cut_calls += sight.cut_calls;
+            (Some(scanner), 1) => format!("1 process of {}", scanner.group),
+            (Some(scanner), _) => format!("{workers} processes of {}", scanner.group),
+            (None, 0) => format!("process {root}"),
+            (None, _) => format!("process {root} and {workers} of its descendants"),
+        };
+        let runtime = self.with_functions().find_map(Tracee::runtime);
+        let version = runtime.map_or_else(String::new, |runtime| format!(" (Python {})", runtime.version));
+        format!("{} in {place}{version}", count(self.context.functions.count() as u64, "function"))
+    }
+
+    /// Adds the living processes' figures to those of the processes that have been finalized.
+    pub fn status(&self) -> Result<Status> {
+        let now_ns = monotonic_ns();
+        let finalized = &self.stats.histories;
+        let mut exposures: HashMap<_, _> =
+            finalized.iter().map(|(&id, function)| (id, function.exposure)).collect();
+        let mut cut_calls: u64 = finalized.values().map(|function| function.cut_calls).sum();
+        let mut ended_unseen = self.stats.ended_unseen;
+        let mut unseen = self.stats.unseen;
+        unseen.unprobed += self.untracked.total_time();
+        for tracee in self.tracees.values() {
+            let coverage = &tracee.coverage;
+            let now = coverage.at(now_ns);
+            ended_unseen += tracee.ended_unseen;
+            unseen.add(tracee.unseen_copies(now));
+            if tracee.unsupported().is_some() {
+                unseen.unprobed += tracee.time_in_doubt(now_ns);
+            }
+            for (&id, function) in &coverage.functions {
+                exposures.entry(id).or_default().add(coverage.exposure(function, now));
+                cut_calls += function.cut_calls;
             }
         }
-        let counts = self.rig.kernel.lost.get()?;
-        let lost = |cause: Loss| counts[cause as usize];
-        let turned_away = self.gathering.as_ref().map_or(0, |gathering| gathering.turned_away.len());
-        let failed = self.members.values().filter(|member| member.failure.is_some()).count();
-        let status = Arc::new(Status {
+        let losses = self.context.backend.calls().losses()?;
+        let lost = |cause: Loss| losses[cause as usize];
+        let rejected = self.cgroup.as_ref().map_or(0, |scanner| scanner.rejected.len());
+        let failed = self.tracees.values().filter(|tracee| tracee.failure.is_some()).count();
+        Ok(Status {
             exposures,
             unseen,
             lost: vec![
@@ -87,10 +70,8 @@ impl Family<'_> {
                 ("unexpected_state", lost(Loss::UnexpectedState)),
             ],
             processes: self.with_functions().count() as u64,
-            unprobed_processes: (turned_away + failed) as u64,
-            missed_processes: self.tally.missed_processes,
-        });
-        *lock(&bulletin.0) = status;
-        Ok(Instant::now() + REFRESH.max(started.elapsed() * THRIFT))
+            unprobed_processes: (rejected + failed) as u64,
+            missed_processes: self.stats.missed_processes,
+        })
     }
 }

@@ -1,127 +1,73 @@
-//! Notices the libraries that change what a trace means: GPU drivers, and compilers and copiers of Python code.
+//! Notices the libraries that a process loads: those with native functions to trace, GPU drivers and PyTorch.
 
 use perfx_results::error::{Error, Result};
 use perfx_results::model::Warning;
 
-use super::{Lineage, Member, Python};
-use crate::cpython::{Object, READS_PER_LOOKUP, resolve, stacks};
-use crate::trace::registry::Entry;
-use crate::trace::session::coverage::Copies;
+use super::Tracee;
+use crate::cpython::resolve;
+use crate::sys::clock::monotonic_ns;
 
-/// These send a function by value if the receiver could not import it.
-const COPIERS: [&str; 5] =
-    ["cloudpickle", "dill", "joblib.externals.cloudpickle", "pyspark.cloudpickle", "ray.cloudpickle"];
+impl Tracee<'_> {
+    /// Probes the native functions whose libraries are new. While the thread that has loaded them
+    /// `is_waiting` for perfx, none of them can have been called.
+    pub(super) fn find_native_functions(&mut self, is_waiting: bool) -> Result<()> {
+        if self.is_ignored || !self.natives.is_waiting() {
+            return Ok(());
+        }
+        let (found, outcome) = self.natives.find(&self.process);
+        let armed = self.coverage.armed(self.coverage.at(monotonic_ns()));
+        let since_last_search = armed - std::mem::replace(&mut self.libraries.searched, armed);
+        for id in found {
+            let function = self.coverage.functions.entry(id).or_default();
+            // A helper holds a forked child back until its parent's functions have their uprobes.
+            let is_in_time = is_waiting || function.is_covered || self.natives.was_found_early(id);
+            if !is_in_time && since_last_search.wall_ns > function.unprobed.wall_ns {
+                function.unprobed = since_last_search;
+            }
+            function.is_covered = outcome.is_ok();
+        }
+        outcome
+    }
 
-/// The modules in which cloudpickle, and its vendored forms, record the calls of `register_pickle_by_value`.
-const CLOUDPICKLE_MODULES: [&str; 4] = [
-    "cloudpickle.cloudpickle",
-    "joblib.externals.cloudpickle.cloudpickle",
-    "pyspark.cloudpickle.cloudpickle",
-    "ray.cloudpickle.cloudpickle",
-];
-
-/// What the process had loaded when its libraries were last listed.
-#[derive(Default)]
-pub(super) struct Listing {
-    code_bytes: u64,
-    has_torch: bool,
-}
-
-impl Member<'_> {
-    /// The mappings are read again only if there is more or less code than there was.
-    pub(super) fn look_at_drivers(&mut self) {
-        let Some(code_bytes) = self.process.code_bytes().filter(|_| !self.is_bystander) else { return };
+    pub(super) fn refresh_drivers(&mut self) {
+        if self.is_ignored {
+            return;
+        }
+        let Some(code_bytes) = self.process.code_bytes() else { return };
         let was_probing = self.drivers.is_probing();
-        let outcome = if std::mem::replace(&mut self.libraries.code_bytes, code_bytes) == code_bytes {
-            self.drivers.keep_up(&self.process)
+        let outcome = if code_bytes == self.libraries.code_bytes {
+            self.drivers.refresh(&self.process)
         } else {
+            self.libraries.code_bytes = code_bytes;
             let mappings = self.process.mappings().unwrap_or_default();
             self.libraries.has_torch |=
                 mappings.iter().any(|mapping| mapping.file_name() == "libtorch_python.so");
-            if self.drivers.is_looking() { self.drivers.find(&self.process, &mappings) } else { Ok(()) }
+            self.drivers.find(&self.process, &mappings)
         };
-        if was_probing && outcome.is_err() {
-            // A thread's return from the driver will go unseen. A new window forgets that it entered.
-            let _ = self.pause();
+        if was_probing && outcome.is_err() && self.is_armed() {
+            // A thread's return from the driver will go unseen. A new window forgets that the thread entered it.
+            let _ = self.cut_window();
         }
-        self.tell_of_drivers(outcome);
+        self.warn_of_drivers(outcome);
     }
 
-    pub(super) fn tell_of_drivers(&mut self, outcome: Result<()>) {
+    pub(super) fn warn_of_drivers(&self, outcome: Result<()>) {
         if let Err(Error { cause, fix, .. }) = outcome
             && !self.process.has_exited()
         {
-            self.rig.warn(Warning::DriverNotProbed { cause, fix });
+            self.context.diagnostics.warn(Warning::DriverNotProbed { cause, fix });
         }
-    }
-
-    pub(super) fn look_for_copiers(&mut self) {
-        let Some(python) = self.python.as_ref().filter(|_| !self.is_bystander) else { return };
-        let has_unimportable = &self.rig.has_unimportable;
-        has_unimportable.update(|has| has || python.aims.iter().any(|aim| aim.copy.may_be_unimportable()));
-        has_unimportable.update(|has| has || self.pickles_by_value(python));
-        let has_wrapped = &self.rig.has_wrapped;
-        has_wrapped.update(|has| has || python.aims.iter().any(|aim| aim.copy.is_held_by_an_object));
-        // A wrapper's only Python is no worker. A cgroup's may work for a client outside it.
-        let may_be_worker =
-            self.lineage != Lineage::Root && (self.rig.pythons.get() > 1 || !self.rig.has_root.get());
-        // A wrapped function can be sent as a copy even to a worker that has imported it.
-        let has_wrapped_original = has_wrapped.get() && !python.aims.is_empty();
-        let is_suspect = may_be_worker && (self.may_miss_copies() || has_wrapped_original);
-        let is_known = self.coverage.copies == Copies::Seen;
-        if is_known || !is_suspect || !resolve::is_any_imported(&python.runtime, &COPIERS) {
-            return;
-        }
-        if self.is_running_a_copy(python) {
-            self.coverage.copies = Copies::Seen;
-        } else if self.may_miss_copies() {
-            self.coverage.copies = Copies::Possible;
-        }
-        if self.coverage.copies != Copies::None {
-            self.rig.warn(Warning::CopiesInWorkers);
-        }
-    }
-
-    /// Whether this process has told cloudpickle to send some module's functions as copies, although
-    /// a worker could import them.
-    fn pickles_by_value(&self, python: &Python) -> bool {
-        let has_workers = self.rig.pythons.get() > 1;
-        has_workers
-            && !python.aims.is_empty()
-            && resolve::has_used_set(&python.runtime, &CLOUDPICKLE_MODULES, "_PICKLE_BY_VALUE_MODULES")
-    }
-
-    /// Whether the probes here would miss a copy that another process may send.
-    pub(super) fn may_miss_copies(&self) -> bool {
-        // A worker of a task queue has the wrapped function itself, and is sent only its name.
-        let may_be_sent =
-            self.rig.has_unimportable.get() || self.rig.has_wrapped.get() && !self.has_functions();
-        let sees_copies = self.python.as_ref().is_some_and(|python| python.probes.sees_copies());
-        // Whether a block's function can be imported is not known: a decorator may have taken its name.
-        !self.rig.selection.blocks.is_empty() || self.rig.has_unfollowed.get() || may_be_sent && !sees_copies
-    }
-
-    fn is_running_a_copy(&self, python: &Python) -> bool {
-        let heap = python.runtime.heap(READS_PER_LOOKUP);
-        let is_probed = |code| python.aims.iter().any(|aim| aim.copy.code.address == code);
-        let running = stacks::running(&heap, &python.runtime).map(|[_, _, code]| code);
-        let mut others = running.filter(|&code| !is_probed(code)).filter_map(|code| heap.code(Object(code)));
-        others.any(|code| {
-            let is_alike = |entry: &Entry| entry.line == code.line && entry.digest == heap.digest(&code);
-            (code.is_lambda() || !python.probes.sees_copies())
-                && self.rig.registry.lock().entries.iter().any(is_alike)
-        })
     }
 
     /// `torch.compile` runs code of its own in a function's place, which no engine takes for the function.
-    pub(super) fn look_for_compiled_code(&mut self) {
-        let Some(runtime) = self.runtime().filter(|_| self.libraries.has_torch) else { return };
-        let Some(has_compiled) =
-            resolve::has_entries(runtime, "torch._dynamo.convert_frame", "FRAME_COMPILE_COUNTER")
-        else {
-            return;
-        };
-        let mut registry = self.rig.registry.lock();
-        registry.torch_has_compiled = registry.torch_has_compiled.max(Some(has_compiled));
+    pub(super) fn check_for_compiled_code(&self) {
+        if self.libraries.has_torch
+            && let Some(runtime) = self.runtime()
+            && let Some(has_compiled) =
+                resolve::has_entries(runtime, "torch._dynamo.convert_frame", "FRAME_COMPILE_COUNTER")
+        {
+            let mut registry = self.context.functions.registry.lock();
+            registry.torch_has_compiled = registry.torch_has_compiled.max(Some(has_compiled));
+        }
     }
 }

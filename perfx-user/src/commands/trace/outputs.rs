@@ -1,4 +1,4 @@
-//! Everywhere that a trace's calls go while it runs.
+//! Opens and feeds everything that a trace's calls go to while it runs: the live view, `--calls` and the exporters.
 
 use std::io::IsTerminal;
 use std::net::TcpListener;
@@ -12,22 +12,24 @@ use crate::export::otlp::{self, Endpoint, Spans};
 use crate::export::prometheus::{self, Metrics};
 use crate::launch::sudo;
 use crate::output::{self, Destination, PendingFile};
-use crate::trace::pipeline::agent::Observer;
-use crate::trace::pipeline::{Aggregates, Ended};
-use crate::trace::rig::{News, Rig};
-use crate::trace::session::processes::Bulletin;
+use crate::trace::diagnostics::Message;
+use crate::trace::pipeline::CompletedCall;
+use crate::trace::pipeline::aggregate::Aggregates;
+use crate::trace::pipeline::read::Observer;
+use crate::trace::session::{SessionContext, SharedStatus};
 use crate::tui::{Handover, Live, Printer, Setting};
 
-/// All was found in order before anything was armed. No thread runs yet.
-pub struct Outlets {
+/// The outputs once they have been opened and checked, before any of their threads runs.
+pub struct Outputs {
+    /// What is traced, such as "process 7".
     subject: String,
     log: Option<PendingFile>,
     listener: Option<TcpListener>,
     endpoint: Option<Endpoint>,
 }
 
-/// Every word of a launched command may name a file that it reads, as may an option's value or a word
-/// of a shell's script.
+/// Lists the files that an output must not replace. Every word of a launched command may name a file that
+/// it reads, as may an option's value or a word of a shell's script.
 fn inputs(options: &TraceOptions) -> Vec<&Path> {
     let mut inputs = vec![Path::new("/dev/stdin")];
     inputs.extend(options.devices.plugins.iter().map(PathBuf::as_path));
@@ -38,6 +40,7 @@ fn inputs(options: &TraceOptions) -> Vec<&Path> {
     inputs
 }
 
+/// Returns where the result is to go, and the file for `--calls`.
 pub fn open_files(options: &TraceOptions) -> Result<(Destination, Option<PendingFile>)> {
     if let Some(path) = &options.calls
         && !matches!(RunFormat::for_file(path), None | Some(RunFormat::Console | RunFormat::Json))
@@ -66,11 +69,11 @@ pub fn open_files(options: &TraceOptions) -> Result<(Destination, Option<Pending
     Ok((destination, log))
 }
 
-impl Outlets {
-    /// `subject` is what is traced, such as "process 7".
+impl Outputs {
+    /// Also returns where the result is to go.
     pub fn open(
         options: &TraceOptions,
-        subject: &str,
+        subject: String,
         container: Option<&str>,
     ) -> Result<(Destination, Self)> {
         let (destination, log) = open_files(options)?;
@@ -81,31 +84,31 @@ impl Outlets {
         });
         let endpoint = endpoint.transpose()?;
         let listener = options.export.prometheus.map(prometheus::listen).transpose()?;
-        Ok((destination, Self { subject: subject.to_owned(), log, listener, endpoint }))
+        Ok((destination, Self { subject, log, listener, endpoint }))
     }
 
     pub fn start(
         self,
         options: &TraceOptions,
-        rig: &Rig,
-        bulletin: &Bulletin,
+        context: SessionContext,
+        status: &SharedStatus,
         handover: &Handover,
     ) -> Result<Observers> {
-        let registry = &rig.registry;
+        let registry = &context.functions.registry;
         let spans = self
             .endpoint
-            .map(|to| Spans::start(to, registry.clone(), bulletin.clone(), options.slower_than))
+            .map(|to| Spans::start(to, registry.clone(), status.clone(), options.slower_than))
             .transpose()?;
         let serve =
-            |listener| Metrics::serve(listener, rig, bulletin.clone(), spans.as_ref().map(Spans::counts));
+            |listener| Metrics::serve(listener, context, status.clone(), spans.as_ref().map(Spans::counts));
         let metrics = self.listener.map(serve).transpose()?;
-        // A launched command has the terminal to itself, and so have calls that go to it.
+        // The live view is not drawn over a launched command, or over calls that are written to the terminal.
         let is_a_device = |path: &Path| output::is_dash(path) || path.starts_with("/dev");
         let may_draw = !options.launches() && !options.calls.as_deref().is_some_and(is_a_device);
         let setting = may_draw.then(|| Setting {
             subject: self.subject,
             slower_than: options.slower_than,
-            bulletin: bulletin.clone(),
+            bulletin: status.clone(),
             handover: handover.clone(),
         });
         let printer = options.export.is_any().then(Printer::start).transpose()?;
@@ -125,7 +128,7 @@ impl Observers {
         self.metrics.is_some() || self.spans.is_some() || std::io::stderr().is_terminal()
     }
 
-    /// Whether the `--calls` file was written, and the warnings for the result.
+    /// Returns whether the `--calls` file was written, and the warnings for the result.
     pub fn finish(mut self) -> (Result<()>, Vec<String>) {
         let warnings = [
             self.metrics.and_then(Metrics::finish),
@@ -137,19 +140,19 @@ impl Observers {
 }
 
 impl Observer for Observers {
-    fn call(&mut self, function: &str, ended: &Ended) {
-        self.metrics.iter_mut().for_each(|metrics| metrics.add(ended));
-        self.spans.iter_mut().for_each(|spans| spans.add(ended));
-        self.live.call(function, ended);
+    fn call(&mut self, function: &str, call: &CompletedCall) {
+        self.metrics.iter_mut().for_each(|metrics| metrics.add(call));
+        self.spans.iter_mut().for_each(|spans| spans.add(call));
+        self.live.call(function, call);
     }
 
-    fn news(&mut self, news: News) {
+    fn news(&mut self, news: Message) {
         self.live.news(news);
     }
 
     fn batch_done(&mut self, aggregates: &Aggregates) {
         if let Some(trouble) = self.spans.as_mut().and_then(Spans::first_trouble) {
-            self.live.news(News::Line(format!("perfx: warning: {trouble}")));
+            self.live.news(Message::Line(format!("perfx: warning: {trouble}")));
         }
         self.live.batch_done(aggregates);
     }

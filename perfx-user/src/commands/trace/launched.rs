@@ -1,0 +1,121 @@
+//! Launches the command that is to be traced, and waits for it.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::thread::JoinHandle;
+
+use perfx_results::error::{Error, Result};
+use perfx_results::model::{self, Ending};
+
+use super::outputs;
+use crate::cli::TraceOptions;
+use crate::export::otlp;
+use crate::launch::{Exit, Launcher, Running, sudo};
+use crate::process::{Pid, Process};
+use crate::store::runs::Store;
+use crate::sys::stderr;
+use crate::trace::backend::bpf::privileges;
+use crate::trace::config::TraceConfig;
+use crate::trace::session::Launch;
+
+/// Refuses a request that no command could meet. This comes before sudo can ask for a password.
+pub fn check(options: &TraceOptions, config: &TraceConfig) -> Result<()> {
+    config.engine.check_blocks(&config.selection, None)?;
+    if !options.output.is_console() && options.output.path.is_none() {
+        return Err(Error::refusal(
+            "a launched command keeps its own stdout, which would mix with the result",
+            "add --output FILE",
+        ));
+    }
+    Ok(())
+}
+
+pub fn needs_sudo(options: &TraceOptions) -> bool {
+    options.raised_by.is_none() && !privileges::is_administrator() && !rustix::process::geteuid().is_root()
+}
+
+/// Has a second perfx do the tracing as root, while this one launches the command as the user.
+pub fn run_again_with_sudo(options: &TraceOptions) -> Result<ExitCode> {
+    // The files are tried as the user first, so that the tracer writes nowhere that the user could not.
+    outputs::open_files(options)?;
+    let variables = options.export.otlp.is_some().then(otlp::variables);
+    sudo::raise(Store::locate(None).path(), &options.command, variables.as_ref())
+}
+
+pub struct LaunchedCommand<'a> {
+    options: &'a TraceOptions,
+    launcher: Option<Launcher>,
+    /// This is `None` until the command has started.
+    pid: Option<Pid>,
+    executable: Option<String>,
+    /// The thread that waits for the command, until it has been joined.
+    waiter: Option<JoinHandle<Option<Exit>>>,
+    exit: Option<Exit>,
+}
+
+impl<'a> LaunchedCommand<'a> {
+    /// Holds back the signals that will be the command's. No other thread may exist yet.
+    pub fn prepare(options: &'a TraceOptions) -> Self {
+        Self {
+            options,
+            launcher: Some(Launcher::new()),
+            pid: None,
+            executable: None,
+            waiter: None,
+            exit: None,
+        }
+    }
+
+    fn wait(&mut self) -> Option<Exit> {
+        if let Some(waiter) = self.waiter.take() {
+            self.exit = waiter.join().ok().flatten();
+        }
+        self.exit
+    }
+
+    /// Describes the command for the result. If its user told it to stop, that is the trace's `ending` too.
+    pub fn describe(&mut self, ending: &mut Ending) -> model::Target {
+        if *ending == Ending::TargetExit && self.wait().is_some_and(|exit| exit.was_stopped) {
+            *ending = Ending::Signal;
+        }
+        let pid = self.pid.expect("a trace that has a result has started its command");
+        model::Target {
+            command: Some(
+                self.options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+            ),
+            exit_status: self.exit.map(|exit| exit.status),
+            ..model::Target::process(pid.into(), self.executable.take())
+        }
+    }
+
+    /// Waits for the command. Its failure takes precedence over an error in `reported`.
+    pub fn finish(mut self, reported: Result<()>) -> Result<()> {
+        if self.exit.is_none() && self.pid.is_some_and(|pid| Process::open(pid).is_ok()) {
+            stderr::say("perfx: the trace is over; waiting for the command, which goes on untraced");
+        }
+        let Some(Exit { status: status @ 1.., was_stopped: false }) = self.wait() else { return reported };
+        if let Err(error) = reported {
+            stderr::report(&error);
+        }
+        Err(Error::failure(format!("the command failed, with exit status {status}"), "see what it printed"))
+    }
+}
+
+impl Launch for LaunchedCommand<'_> {
+    fn parent(&self) -> Pid {
+        self.options.raised_by.unwrap_or(Pid::own())
+    }
+
+    fn start(&mut self, python_path: Option<&Path>) -> Result<Pid> {
+        let Running { pid, waiter } = match self.launcher.take() {
+            Some(launcher) if self.options.raised_by.is_none() => {
+                launcher.start(&self.options.command, python_path)?
+            }
+            _ => sudo::start_through_launcher(python_path)?,
+        };
+        self.pid = Some(pid);
+        self.waiter = Some(waiter);
+        self.executable = Process::open(pid).ok().and_then(|process| process.executable());
+        Ok(pid)
+    }
+}

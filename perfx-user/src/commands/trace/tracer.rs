@@ -1,0 +1,153 @@
+//! Connects the backend, the engine, the session and the pipeline for one trace, and delivers its result.
+
+use std::sync::Arc;
+
+use perfx_results::error::{Context, Result};
+use perfx_results::model;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Notify;
+
+use super::outputs::{Observers, Outputs};
+use crate::cli::TraceOptions;
+use crate::config::Settings;
+use crate::devices::{Monitor, Readings};
+use crate::output::Destination;
+use crate::store::Store;
+use crate::sys::stderr;
+use crate::trace::backend::Backend;
+use crate::trace::backend::bpf::adapter::BpfBackend;
+use crate::trace::config::TraceConfig;
+use crate::trace::diagnostics::Diagnostics;
+use crate::trace::engines::EngineContext;
+use crate::trace::function_set::FunctionSet;
+use crate::trace::pipeline::Collector;
+use crate::trace::pipeline::metrics::MetricSet;
+use crate::trace::pipeline::read::RingReader;
+use crate::trace::probes::drivers;
+use crate::trace::registry::Registry;
+use crate::trace::result::Findings;
+use crate::trace::session::{self, Controls, SessionContext, SessionSummary, SharedStatus, Target};
+use crate::tui::Handover;
+
+pub struct Request<'a> {
+    pub options: &'a TraceOptions,
+    pub config: &'a TraceConfig,
+    pub device_settings: Settings,
+}
+
+/// All that a trace has gathered.
+pub struct FinishedTrace {
+    pub summary: SessionSummary,
+    pub registry: Registry,
+    reader: RingReader<Observers>,
+    devices: Readings,
+}
+
+impl Request<'_> {
+    /// Runs the session on this thread and the pipeline on another, so that slow output cannot stall the session.
+    pub fn trace(&self, target: Target, outputs: Outputs) -> Result<FinishedTrace> {
+        let Self { options, config, device_settings } = *self;
+        let session_runtime = new_runtime()?;
+        let reader_runtime = new_runtime()?;
+        let backend =
+            BpfBackend::start(&config.engine.requirements(&config.selection, config.counters.as_deref()))?;
+        let (diagnostics, messages) = Diagnostics::new();
+        let functions = FunctionSet::new(&config.selection, &diagnostics);
+        let registry = functions.registry.clone();
+        let drivers = drivers::availability(&backend, &config.selection, config.probes_gpu);
+        registry.lock().drivers.obstacle = drivers.err().map(str::to_owned);
+        let engines = config.engine.start(EngineContext {
+            backend: &backend,
+            functions: &functions,
+            diagnostics: &diagnostics,
+            follows_children: config.follows_children,
+            probes_gpu_drivers: drivers.is_ok(),
+        })?;
+        let context = SessionContext {
+            config,
+            backend: &backend,
+            engines: &*engines,
+            functions: &functions,
+            diagnostics: &diagnostics,
+            probes_gpu_drivers: drivers.is_ok(),
+        };
+
+        let for_devices = registry.clone();
+        let working_pids = Box::new(move || for_devices.lock().working.iter().copied().collect());
+        let device_monitor = Monitor::start(&options.devices.plugins, device_settings, working_pids);
+
+        let status = SharedStatus::default();
+        let terminal = Handover::default();
+        let observer = outputs.start(options, context, &status, &terminal)?;
+        let enough_calls = Arc::new(Notify::new());
+        let controls = Controls {
+            enough_calls: &enough_calls,
+            status: observer.reads_status().then_some(&status),
+            suspend: &|| terminal.suspend(),
+        };
+        let metrics = MetricSet::new(backend.reach().clone());
+        let collector = Collector::new(registry.clone(), metrics, config.count, config.slower_than)
+            .split_by_test(config.splits_by_test)
+            .with_timeline(options.output.timeline_room());
+        let reading = RingReader { records: backend.take_records()?, collector, observer }
+            .run(messages, Arc::clone(&enough_calls));
+        let reader_thread = std::thread::Builder::new()
+            .spawn(move || reader_runtime.block_on(reading))
+            .or_fail("start reading the calls")?;
+
+        let summary = session_runtime.block_on(session::run(context, target, controls));
+        diagnostics.close();
+        let mut reader = reader_thread
+            .join()
+            .map_err(|_| "the thread that reads them crashed")
+            .or_fail("collect the calls")?;
+        reader.observer.live.close();
+        let summary = summary?;
+        Ok(FinishedTrace { devices: device_monitor.finish(summary.span()), summary, registry, reader })
+    }
+
+    /// Builds the result, keeps it in the store, and writes it out.
+    pub fn deliver(
+        &self,
+        traced: FinishedTrace,
+        target: model::Target,
+        destination: Destination,
+    ) -> Result<()> {
+        let Self { options, config, .. } = *self;
+        let FinishedTrace { summary, registry, reader, devices } = traced;
+        let (logged, export_warnings) = reader.observer.finish();
+        let findings = Findings {
+            engine: config.engine,
+            registry: &registry.lock(),
+            collector: &reader.collector,
+            summary: &summary,
+            budget: config.max_overhead,
+            devices: &devices.devices,
+        };
+        let mut trace = findings.result(target, summary.ending);
+        trace.devices = devices.devices;
+        trace.warnings.extend(devices.warnings);
+        trace.warnings.extend(export_warnings);
+        // An empty result could pass for a good one. The error about the selectors says what went wrong.
+        if trace.functions.is_empty() {
+            return logged;
+        }
+        if !options.no_save {
+            Store::locate(options.store.as_deref()).keep(&trace);
+        }
+        // A report on the console shows its warnings itself.
+        if options.output.path.is_some() || !options.output.is_console() {
+            trace.warnings.iter().for_each(|warning| stderr::warn(warning));
+        }
+        let delivered = options.output.render(&trace).and_then(|bytes| destination.deliver(bytes));
+        // A full disk fails both, and the old --calls file must not pass for this trace's.
+        if let (Err(_), Err(error)) = (&delivered, &logged) {
+            stderr::report(error);
+        }
+        delivered.and(logged)
+    }
+}
+
+fn new_runtime() -> Result<Runtime> {
+    Builder::new_current_thread().enable_all().build().or_fail("start reading the calls")
+}

@@ -1,0 +1,96 @@
+//! What the probes cost the target: traps, slower context switches and slower copies.
+
+use perfx_common::process::{TRAPS, Trap, Usage};
+
+/// The cost of each kind of event, as measured on perfx's own thread. A cost that was not measured is zero.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProbeCosts {
+    /// The cost of one hit, indexed by [`Trap`]. It leaves out the kernel program's own time.
+    pub trap_ns: [f64; TRAPS],
+    /// The mean cost of an entry into a GPU's driver and of a return from it.
+    pub driver_hit_ns: f64,
+    pub watchpoints: Option<WatchpointCosts>,
+}
+
+/// What armed watchpoints cost even while they do not fire.
+#[derive(Clone, Copy, Debug)]
+pub struct WatchpointCosts {
+    /// What each watchpoint adds to a context switch.
+    pub switch_ns: f64,
+    /// How many times longer a bulk copy takes.
+    pub copy_factor: f64,
+    /// Whether `copy_factor` is large enough to matter.
+    pub slows_copies: bool,
+    /// The slowdown that one CPU sample in a bulk copy stands for.
+    pub copy_sample_ns: f64,
+}
+
+impl WatchpointCosts {
+    // TEMPORARY
+    pub fn has_copy_penalty(&self) -> bool {
+        self.slows_copies
+    }
+}
+
+impl ProbeCosts {
+    // TEMPORARY
+    pub fn copy_sample_ns(&self) -> f64 {
+        self.watchpoints.map_or(0.0, |costs| costs.copy_sample_ns)
+    }
+}
+
+/// What the probes have cost over some time. Times are nanoseconds of CPU time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    /// The hits of all probes but those on GPU drivers.
+    pub hits: u64,
+    pub watchpoint_hits: u64,
+    pub driver_hits: u64,
+    /// The CPU samples that were taken while watchpoints were armed.
+    pub samples: u64,
+    /// The samples among `samples` that fell in a bulk copy.
+    pub copy_samples: u64,
+    /// The time that `hits` took.
+    pub hits_ns: f64,
+    pub total_ns: f64,
+}
+
+impl Cost {
+    /// Returns the cost between two readings of a process's counts, while so many `watchpoints` were armed.
+    pub fn between(before: &Usage, after: &Usage, costs: &ProbeCosts, watchpoints: usize) -> Self {
+        let increase = |count: fn(&Usage) -> u64| count(after).saturating_sub(count(before));
+        let hits: [u64; TRAPS] =
+            std::array::from_fn(|trap| after.hits[trap].saturating_sub(before.hits[trap]));
+        let traps_ns: f64 =
+            hits.iter().zip(costs.trap_ns).map(|(&hits, each_ns)| hits as f64 * each_ns).sum();
+        let mut cost = Self {
+            hits: hits.iter().sum(),
+            watchpoint_hits: hits[Trap::Watchpoint as usize],
+            driver_hits: increase(|usage| usage.driver.hits),
+            hits_ns: traps_ns + increase(|usage| usage.program_ns) as f64,
+            ..Self::default()
+        };
+        cost.total_ns = cost.hits_ns
+            + increase(|usage| usage.telemetry_ns) as f64
+            + cost.driver_hits as f64 * costs.driver_hit_ns;
+        if watchpoints > 0
+            && let Some(WatchpointCosts { switch_ns, copy_sample_ns, .. }) = costs.watchpoints
+        {
+            cost.samples = increase(|usage| usage.samples);
+            cost.copy_samples = increase(|usage| usage.copy_samples);
+            cost.total_ns += increase(|usage| usage.context_switches) as f64 * switch_ns * watchpoints as f64
+                + cost.copy_samples as f64 * copy_sample_ns;
+        }
+        cost
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.hits += other.hits;
+        self.watchpoint_hits += other.watchpoint_hits;
+        self.driver_hits += other.driver_hits;
+        self.samples += other.samples;
+        self.copy_samples += other.copy_samples;
+        self.hits_ns += other.hits_ns;
+        self.total_ns += other.total_ns;
+    }
+}

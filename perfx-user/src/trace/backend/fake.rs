@@ -1,0 +1,251 @@
+//! A backend for unit tests, which needs no kernel program and no privilege. The test plays the kernel's part.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use perfx_common::calls::tree::Path;
+use perfx_common::calls::{self, Call, Thread};
+use perfx_common::process::{LOSS_CAUSES, Loss, Trap, Usage};
+use perfx_common::telemetry::Landmarks;
+use perfx_results::error::{Error, Result};
+
+use super::{
+    Backend, CallTable, EventKind, EventStream, Gates, Point, ProbeCosts, ProcessEvent, ProcessTable,
+    RecordStream, UprobeHandler, UprobeSet,
+};
+use crate::process::{Pid, Process};
+use crate::sys::clock::monotonic_ns;
+use crate::sys::locking::lock;
+use crate::trace::ids::{FunctionId, ProcessKey};
+
+const HIT: Duration = Duration::from_micros(1);
+
+#[derive(Default)]
+struct State {
+    processes: BTreeMap<ProcessKey, Usage>,
+    windows: HashMap<ProcessKey, u32>,
+    /// The keys of the processes that pass for being in another pid namespace.
+    foreign_keys: HashMap<Pid, ProcessKey>,
+    is_full: bool,
+    in_flight: BTreeMap<(ProcessKey, u64), Call>,
+    losses: [u64; LOSS_CAUSES],
+    disarmed_by_guard: Vec<ProcessKey>,
+    events: std::collections::VecDeque<ProcessEvent>,
+    waker: Option<Waker>,
+}
+
+/// All clones share one state.
+#[derive(Clone, Default)]
+pub struct FakeBackend(Arc<Mutex<State>>);
+
+impl FakeBackend {
+    fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.0)
+    }
+
+    /// Reports an event. As in the kernel, a process that is born gets an entry first.
+    pub fn send(&self, process: ProcessKey, kind: EventKind) {
+        let mut state = self.state();
+        if matches!(kind, EventKind::Born { .. }) {
+            state.processes.entry(process).or_default();
+        }
+        state.events.push_back(ProcessEvent { process, at_ns: monotonic_ns(), kind });
+        state.waker.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// Counts as many hits in a process as cost this much time.
+    pub fn spend(&self, process: ProcessKey, time: Duration) {
+        let hits = time.div_duration_f64(HIT).round() as u64;
+        self.state()
+            .processes
+            .entry(process)
+            .and_modify(|usage| usage.hits[Trap::Watchpoint as usize] += hits);
+    }
+
+    /// Starts a call in the process's open window.
+    pub fn start_call(&self, process: ProcessKey, function: FunctionId) {
+        self.spend(process, HIT);
+        let mut state = self.state();
+        let mut call = Call::default();
+        call.generation = state.windows[&process];
+        call.start.at_ns = monotonic_ns();
+        state.in_flight.insert((process, calls::token(0x1000, function)), call);
+    }
+
+    pub fn lose(&self, cause: Loss, calls: u64) {
+        self.state().losses[cause as usize] += calls;
+    }
+
+    /// Makes a process pass for one in another pid namespace, where it has this key.
+    pub fn set_foreign_key(&self, pid: Pid, key: ProcessKey) {
+        self.state().foreign_keys.insert(pid, key);
+    }
+
+    /// From now on the table of processes has no room.
+    pub fn fill(&self) {
+        self.state().is_full = true;
+    }
+
+    pub fn disarmed_by_guard(&self) -> Vec<ProcessKey> {
+        self.state().disarmed_by_guard.clone()
+    }
+}
+
+impl Backend for FakeBackend {
+    fn processes(&self) -> &dyn ProcessTable {
+        self
+    }
+
+    fn calls(&self) -> &dyn CallTable {
+        self
+    }
+
+    fn gates(&self) -> Result<Box<dyn Gates>> {
+        Ok(Box::new(self.clone()))
+    }
+
+    fn take_events(&self) -> Result<Box<dyn EventStream>> {
+        Ok(Box::new(self.clone()))
+    }
+
+    fn take_records(&self) -> Result<Box<dyn RecordStream>> {
+        unimplemented!("the session reads no records")
+    }
+
+    fn uprobes(&self, _: Pid, _: Option<ProcessKey>) -> Box<dyn UprobeSet + '_> {
+        Box::new(NoUprobes)
+    }
+
+    fn costs(&self) -> ProbeCosts {
+        ProbeCosts { trap_ns: [HIT.as_nanos() as f64; _], ..ProbeCosts::default() }
+    }
+
+    fn explanations(&self) -> std::result::Result<(), &'static str> {
+        Err("the backend is a fake")
+    }
+}
+
+impl ProcessTable for FakeBackend {
+    fn track(&self, process: &Process) -> Result<ProcessKey> {
+        let mut state = self.state();
+        let key = state
+            .foreign_keys
+            .get(&process.pid)
+            .copied()
+            .unwrap_or(ProcessKey::in_own_namespace(process.pid));
+        if state.is_full && !state.processes.contains_key(&key) {
+            return Err(Error::refusal("the table is full", "trace fewer"));
+        }
+        state.processes.entry(key).or_default();
+        Ok(key)
+    }
+
+    fn track_again(&self, key: ProcessKey) {
+        self.state().processes.entry(key).or_default();
+    }
+
+    fn untrack(&self, key: ProcessKey) {
+        let mut state = self.state();
+        state.processes.remove(&key);
+        state.windows.remove(&key);
+    }
+
+    fn keys(&self) -> Vec<ProcessKey> {
+        self.state().processes.keys().copied().collect()
+    }
+
+    fn usage(&self, key: ProcessKey) -> Option<Usage> {
+        self.state().processes.get(&key).copied()
+    }
+
+    fn ignore_other_helpers(&self, _: ProcessKey) -> Result<()> {
+        Ok(())
+    }
+
+    fn add_interpreter(&self, _: ProcessKey, _: &Landmarks) -> bool {
+        true
+    }
+
+    fn remove_interpreter(&self, _: ProcessKey) {}
+}
+
+impl CallTable for FakeBackend {
+    fn in_flight(&self, process: ProcessKey, token: u64) -> Option<Call> {
+        self.state().in_flight.get(&(process, token)).copied()
+    }
+
+    fn take_in_flight(&self, process: ProcessKey) -> Vec<(u64, Call)> {
+        let mut state = self.state();
+        let taken = state.in_flight.extract_if(.., |&(owner, _), _| owner == process);
+        taken.map(|((_, token), call)| (token, call)).collect()
+    }
+
+    fn tasks(&self, _: ProcessKey) -> HashMap<u32, u64> {
+        HashMap::new()
+    }
+
+    fn thread(&self, _: u64) -> Option<Thread> {
+        None
+    }
+
+    fn losses(&self) -> Result<[u64; LOSS_CAUSES]> {
+        Ok(self.state().losses)
+    }
+
+    fn paths(&self) -> HashMap<u64, Path> {
+        HashMap::new()
+    }
+}
+
+impl Gates for FakeBackend {
+    fn usage(&self, process: ProcessKey) -> Option<Usage> {
+        ProcessTable::usage(self, process)
+    }
+
+    fn window(&self, process: ProcessKey) -> Option<u32> {
+        self.state().windows.get(&process).copied()
+    }
+
+    fn set_window(&self, process: ProcessKey, window: u32) -> Result<()> {
+        self.state().windows.insert(process, window);
+        Ok(())
+    }
+
+    fn disarm(&self, processes: &BTreeSet<ProcessKey>) {
+        self.state().disarmed_by_guard.extend(processes);
+    }
+
+    fn send_heartbeat(&self) {}
+}
+
+impl EventStream for FakeBackend {
+    fn poll_ready(&mut self, context: &mut Context) -> Poll<Result<()>> {
+        let mut state = self.state();
+        if state.events.is_empty() {
+            state.waker = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn next(&mut self) -> Option<ProcessEvent> {
+        self.state().events.pop_front()
+    }
+}
+
+struct NoUprobes;
+
+impl UprobeSet for NoUprobes {
+    fn add(&mut self, _: UprobeHandler, _: &File, _: &[Point]) -> Result<()> {
+        unimplemented!("no test of the session traces a native function")
+    }
+
+    fn clear(&mut self) {}
+
+    fn is_closing(&self) -> bool {
+        false
+    }
+}

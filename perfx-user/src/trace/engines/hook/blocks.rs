@@ -1,0 +1,69 @@
+//! Finds the selected blocks in a module that is about to run, and records whether the helper could time them.
+
+use perfx_common::hook::verdict;
+use perfx_results::error::Error;
+use perfx_results::model::Warning;
+
+use super::engine::HookEngine;
+use crate::cpython::selection::Choice;
+use crate::trace::engines::FoundFunctions;
+use crate::trace::ids::FunctionId;
+use crate::trace::registry::FunctionEntry;
+
+impl HookEngine<'_> {
+    /// Returns the indexes of the blocks in this file. A block stays with the first file that it is found in.
+    pub(super) fn blocks_in(&self, file: &str) -> Vec<usize> {
+        let functions = self.context.functions;
+        let mut found = Vec::new();
+        for (index, block) in functions.selection.blocks.iter().enumerate() {
+            if !block.is_in(self.process.pid, file) {
+                continue;
+            }
+            let entry = functions.registry.lock().functions.entries[index].clone();
+            if entry.is_found && entry.file != file {
+                self.warn(Warning::SeveralFiles {
+                    block: entry.name,
+                    timed: entry.file,
+                    other: file.to_owned(),
+                });
+            } else {
+                found.push(index);
+            }
+        }
+        found
+    }
+
+    /// Before 3.12 the helper rewrites a module to time its blocks, and then gives a [`verdict`] on each.
+    pub(super) fn record_block_verdict(&self, index: usize, verdict: u64) -> FoundFunctions {
+        let functions = self.context.functions;
+        let Some(block) = functions.selection.blocks.get(index) else { return FoundFunctions::default() };
+        let choice = Choice::Block(index);
+        let version = self.runtime.version;
+        let miss = match verdict {
+            verdict::TIMED => {
+                let entry = FunctionEntry {
+                    file: self.rewritten_file.clone(),
+                    line: block.first,
+                    is_found: true,
+                    ..functions.placeholder(choice)
+                };
+                functions.add(&entry, None);
+                return FoundFunctions { functions: vec![index as FunctionId], are_late: false };
+            }
+            verdict::NO_CODE => block.has_no_code(),
+            verdict::PART_OF_A_STATEMENT => Error::refusal(
+                format!("{block} cuts through a statement, which cannot be timed on Python {version}"),
+                "give whole statements of one indentation; from 3.12 any range in one function works",
+            ),
+            _ => Error::refusal(
+                format!(
+                    "{} does not compile to the code that runs, so on Python {version} no block in it can be timed",
+                    self.rewritten_file
+                ),
+                "choose a file that no tool, such as pytest, rewrites; or use Python 3.12 or later",
+            ),
+        };
+        functions.record_miss(choice, miss);
+        FoundFunctions::default()
+    }
+}

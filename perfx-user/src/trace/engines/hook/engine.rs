@@ -1,0 +1,356 @@
+//! Gets the helper into one process and out again, arms it, and reads what it reports on.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::mem::offset_of;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytemuck::Pod;
+use perfx_common::hook::{self, NO_FUNCTION, Rule, flag, status};
+use perfx_common::python::Memory as _;
+use perfx_results::error::{Error, Result};
+use perfx_results::model::Warning;
+
+use super::helper_image::{Listener, Supplies};
+use super::injection::{InjectContext, Injection};
+use super::mailbox::{self, Mailbox};
+use crate::cpython::{Runtime, resolve};
+use crate::process::{Memory, Process};
+use crate::trace::diagnostics::not_probed;
+use crate::trace::engines::interface::Engine;
+use crate::trace::engines::{DisarmReason, EngineContext, EngineStatus, Helper, Probed};
+use crate::trace::function_set::{ProbeTarget, TargetId};
+use crate::trace::ids::FunctionId;
+
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
+const DETACH_TIMEOUT: Duration = Duration::from_secs(2);
+/// A helper that is being called removes itself within this time, and then needs no injection.
+const DETACH_GRACE: Duration = Duration::from_millis(20);
+
+/// A name of code about which the helper is to ask before that code first runs.
+#[derive(PartialEq)]
+pub(super) struct AwaitedName {
+    pub name: String,
+    /// The name is awaited until this module's code ends. With `None` it is until its selector has matched.
+    pub until_end_of: Option<u64>,
+}
+
+/// The reply for which a thread of the process is waiting.
+pub(super) struct Reply {
+    pub serial: u64,
+    pub rules: Vec<Rule>,
+}
+
+pub struct HookEngine<'a> {
+    pub(super) context: EngineContext<'a>,
+    pub(super) image: &'a Supplies,
+    pub(super) process: Process,
+    pub(super) runtime: Rc<Runtime>,
+    /// The process's memory, bound to its present program: after an exec, writes to it go nowhere. An error is
+    /// kept until the process has targets, so that the user hears only of processes that have the functions.
+    memory: Result<File>,
+    pub(super) mailbox: Option<Mailbox>,
+    /// While this is set, no other perfx can use the helper.
+    claim: Option<Rc<Listener>>,
+    /// The copy of the helper for the Pythons that the process starts.
+    for_children: Option<Rc<Listener>>,
+    pub(super) injection: Option<Injection>,
+    /// Whether the helper has managed to start, from its report of that until the next poll.
+    pub(super) start_outcome: Option<Result<()>>,
+    pub(super) awaited: Vec<AwaitedName>,
+    /// How many of the registry's definitions the helper has been given.
+    pub(super) sent_definitions: usize,
+    pub(super) reply: Option<Reply>,
+    /// The file that the helper is rewriting, to time blocks in it.
+    pub(super) rewritten_file: String,
+    pub(super) is_armed: bool,
+    pub(super) is_detaching: bool,
+    /// The process is part of a launched command, but a wrapper has taken the helper off its `PYTHONPATH`.
+    lacks_helper_on_path: bool,
+}
+
+impl<'a> HookEngine<'a> {
+    pub fn new(
+        context: EngineContext<'a>,
+        image: &'a Supplies,
+        process: Process,
+        runtime: Rc<Runtime>,
+    ) -> Result<Self> {
+        let mut engine = Self {
+            memory: mailbox::open_memory(&process),
+            lacks_helper_on_path: image.is_off_the_path_of(process.pid),
+            context,
+            image,
+            process,
+            runtime,
+            mailbox: None,
+            claim: None,
+            for_children: None,
+            injection: None,
+            start_outcome: None,
+            awaited: Vec::new(),
+            sent_definitions: 0,
+            reply: None,
+            rewritten_file: String::new(),
+            is_armed: false,
+            is_detaching: false,
+        };
+        engine.find_mailbox();
+        // A forked child has its parent's helper, which is already at work.
+        if let Some(mailbox) = engine.active_mailbox() {
+            let names = mailbox.names().into_iter();
+            engine.awaited = names.map(|name| AwaitedName { name, until_end_of: None }).collect();
+            engine.claim()?;
+        }
+        Ok(engine)
+    }
+
+    /// Prefers a helper that this trace has delivered to one that an earlier perfx left behind.
+    fn find_mailbox(&mut self) {
+        if let (None, Ok(memory)) = (&self.claim, &self.memory) {
+            self.mailbox =
+                Mailbox::find(&self.process, memory, |file| self.image.listener_on(file).is_some())
+                    .or_else(|| Mailbox::find(&self.process, memory, |_| true));
+        }
+    }
+
+    /// Takes charge of the process, and of the helper in it if there is one.
+    pub(super) fn claim(&mut self) -> Result<()> {
+        if self.claim.is_some() {
+            return Ok(());
+        }
+        let pid = self.process.pid;
+        let taken = || {
+            Error::refusal(
+                format!("another perfx is tracing process {pid} with the hook engine"),
+                "stop it first, or use the watch engine beside it",
+            )
+        };
+        if self.memory.as_ref().is_ok_and(|memory| !mailbox::lock_process(memory)) {
+            return Err(taken());
+        }
+        self.find_mailbox();
+        let Some(mailbox) = &self.mailbox else { return Ok(()) };
+        if !mailbox.lock(pid) {
+            return Err(taken());
+        }
+        self.claim = Some(self.image.listen(&self.context.backend.kernel, &mailbox.library)?);
+        Ok(())
+    }
+
+    /// Returns the mailbox of a helper that this perfx has claimed.
+    pub(super) fn claimed_mailbox(&self) -> Option<&Mailbox> {
+        self.claim.as_ref().and(self.mailbox.as_ref())
+    }
+
+    /// Returns the mailbox of a helper that is at work for this trace.
+    pub(super) fn active_mailbox(&self) -> Option<&Mailbox> {
+        let is_ours = |report: hook::Report| report.installed == self.image.session;
+        self.mailbox.as_ref().filter(|mailbox| mailbox.report().is_some_and(is_ours))
+    }
+
+    pub(super) fn report(&self) -> Option<hook::Report> {
+        self.mailbox.as_ref()?.report()
+    }
+
+    /// Writes a field of the helper's mailbox, if the process has a helper.
+    pub(super) fn write_field<T: Pod>(&self, offset: usize, value: T) {
+        if let Some(mailbox) = &self.mailbox {
+            mailbox.write(offset, &[value]);
+        }
+    }
+
+    pub(super) fn warn(&self, warning: Warning) {
+        self.context.diagnostics.warn(warning);
+    }
+
+    /// Turns the status in a helper's report into an error, unless all is well.
+    pub(super) fn check_status(&self, report: &hook::Report) -> Result<()> {
+        let message =
+            report.message.split(|&byte| byte == 0).next().map(String::from_utf8_lossy).unwrap_or_default();
+        let (cause, fix) = match report.status {
+            status::FINE => return Ok(()),
+            status::NO_TOOL_ID => (
+                format!("other tools hold both spare ids of sys.monitoring, 4 and 3: {message}"),
+                "stop one of them, or use the watch engine, which needs no id",
+            ),
+            status::EVALUATOR_TAKEN => (
+                "another tool, such as a debugger or torch.compile, holds the frame evaluator (PEP 523)"
+                    .to_owned(),
+                "stop it, or use the watch engine, which needs no evaluator",
+            ),
+            _ => (format!("the helper failed: {message}"), "use the watch engine"),
+        };
+        Err(Error::refusal(format!("in process {}, {cause}", self.process.pid), fix))
+    }
+
+    /// Whether the helper's frame evaluator is still the one in use. From 3.12 the helper needs none.
+    fn has_the_evaluator(&self, report: &hook::Report) -> bool {
+        let Some(offset) = self.runtime.layout.interpreter.evaluator else { return true };
+        let Some(main) = self.runtime.main_interpreter() else { return true };
+        let found = Memory::new(self.process.pid, 2).word(main.address, offset);
+        // During a deep recursion on 3.11 the helper takes its evaluator out itself.
+        let was_taken_out = || {
+            report.evaluator_changes % 2 == 1
+                || self.report().is_some_and(|now| now.evaluator_changes != report.evaluator_changes)
+        };
+        found.is_none_or(|found| found == report.evaluator || found == 0 && was_taken_out())
+    }
+
+    /// On 3.11 the helper uses a share of the main thread's stack, whose limit can change at any time.
+    pub(super) fn main_stack(&self) -> Option<[u64; 2]> {
+        if self.runtime.version.minor == 11 { self.process.main_stack() } else { None }
+    }
+
+    pub(super) fn send_stack_limit(&self) {
+        if let Some(main_stack) = self.main_stack() {
+            self.write_field(offset_of!(hook::Mailbox, main_stack), main_stack);
+        }
+    }
+
+    pub(super) fn warn_of_other_tools(&self) {
+        // The helper is one of the tools that have callbacks.
+        if self.active_mailbox().is_some() && self.runtime.tools_with_callbacks() > Some(1) {
+            self.warn(Warning::OtherCallbacks);
+        }
+    }
+
+    /// Returns the targets that the helper's rules stand for.
+    fn targets_of(&self, rules: &[Rule]) -> HashSet<TargetId> {
+        // The helper's memory is the target's, so its numbers are not trusted.
+        let known_functions = self.context.functions.count();
+        let mut targets = HashSet::new();
+        for rule in rules.iter().filter(|rule| rule.flags & flag::REWRITE == 0) {
+            // From 3.12 the helper times a block only once it has found the instructions at its edges.
+            let blocks = if self.runtime.version.minor >= 12 && rule.edges == 0 { 0 } else { rule.blocks };
+            let blocks = (0..hook::MAX_BLOCKS as FunctionId).filter(|block| blocks >> block & 1 == 1);
+            for function in blocks.chain([rule.function]) {
+                if function != NO_FUNCTION && usize::from(function) < known_functions {
+                    targets.insert(TargetId { code: rule.code, function });
+                }
+            }
+        }
+        targets
+    }
+
+    fn set_paused(&self, value: u32) {
+        if let Some(mailbox) = self.claimed_mailbox() {
+            mailbox.write(offset_of!(hook::Mailbox, is_paused), &[value]);
+        }
+    }
+
+    fn start_injection(&mut self, delay: Duration, timeout: Duration) {
+        tracing::debug!("calling the helper in process {}", self.process.pid);
+        self.injection = Some(Injection::new(self.mailbox.as_ref().map(Mailbox::entry), delay, timeout));
+    }
+
+    fn advance_injection(&mut self) -> Result<()> {
+        let Some(injection) = &mut self.injection else { return Ok(()) };
+        let Ok(memory) = &self.memory else { return Ok(()) };
+        let advanced = injection.advance(&InjectContext {
+            kernel: &self.context.backend.kernel,
+            image: self.image,
+            process: &self.process,
+            runtime: &self.runtime,
+            memory,
+        });
+        let Err(error) = advanced else { return Ok(()) };
+        self.injection = None;
+        if !self.is_detaching {
+            return Err(error);
+        }
+        if self.runtime.is_running() {
+            self.warn(Warning::HelperLingers(self.process.pid.into()));
+        }
+        Ok(())
+    }
+}
+
+impl Engine for HookEngine<'_> {
+    /// The helper is only started here. It then asks for its targets, while it holds the GIL.
+    fn set_targets(&mut self, _: &[ProbeTarget]) -> Result<()> {
+        self.memory.as_ref().map_err(Error::clone)?;
+        self.claim()?;
+        // A helper that an earlier perfx delivered has no file that a new Python could load. If there
+        // is no place for one, the children are attached to later, and the coverage shows it.
+        if self.claim.is_some() && self.for_children.is_none() && self.context.follows_children {
+            self.for_children = self.image.deliver(&self.context.backend.kernel, self.process.pid).ok();
+        }
+        if self.injection.is_none() {
+            self.start_injection(Duration::ZERO, ATTACH_TIMEOUT);
+        }
+        Ok(())
+    }
+
+    fn arm(&mut self, _window: u32) -> Result<()> {
+        self.is_armed = true;
+        self.set_paused(0);
+        Ok(())
+    }
+
+    fn disarm(&mut self, reason: DisarmReason) -> Result<()> {
+        self.is_armed = false;
+        self.set_paused(match reason {
+            DisarmReason::WindowClosed => 1,
+            DisarmReason::Suspending => hook::Mailbox::AWAY,
+        });
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Result<bool> {
+        self.flush();
+        // From the import of `site` on, another thread may enter the interpreter.
+        if self.lacks_helper_on_path && !self.is_detaching && resolve::is_imported(&self.runtime, "site") {
+            self.lacks_helper_on_path = false;
+            if self.active_mailbox().is_none() {
+                self.set_targets(&[])?;
+            }
+        }
+        let has_left = || self.report().is_none_or(|report| report.installed == 0);
+        if self.injection.is_some() && (self.process.has_exited() || self.is_detaching && has_left()) {
+            self.injection = None;
+        }
+        self.advance_injection()?;
+        Ok(self.start_outcome.take().transpose()?.is_some())
+    }
+
+    fn detach(&mut self) {
+        self.is_detaching = true;
+        self.injection = None;
+        self.start_outcome = None;
+        if let Some(mailbox) = self.claimed_mailbox() {
+            mailbox.write(offset_of!(hook::Mailbox, session), &[0_u32]);
+            self.start_injection(DETACH_GRACE, DETACH_TIMEOUT);
+        }
+    }
+
+    fn probed(&self, wanted: &[ProbeTarget]) -> Option<Probed> {
+        let Some(mailbox) = self.active_mailbox() else { return Some(Probed::default()) };
+        let report = mailbox.report().filter(|report| report.is_busy == 0)?;
+        if let Err(error) = self.check_status(&report) {
+            self.warn(not_probed(self.process.pid, &error));
+        }
+        self.send_stack_limit();
+        let rules = mailbox.held();
+        let mut reported = HashSet::new();
+        if self.has_the_evaluator(&report) {
+            self.warn_of_other_tools();
+            reported = self.targets_of(&rules);
+        } else {
+            self.warn(Warning::EvaluatorLost);
+        }
+        let unreported = wanted.iter().filter(|target| !reported.contains(&target.id()));
+        let awaited =
+            unreported.filter(|target| self.is_awaited(target, &rules)).map(ProbeTarget::id).collect();
+        Some(Probed { reported, awaited })
+    }
+
+    fn status(&self) -> EngineStatus {
+        EngineStatus { is_busy: self.injection.is_some() || self.start_outcome.is_some(), watchpoints: 0 }
+    }
+
+    fn helper(&mut self) -> Option<&mut dyn Helper> {
+        Some(self)
+    }
+}

@@ -1,0 +1,54 @@
+//! Holds the helper's image for the whole trace, and makes the hook engine of each process.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use perfx_common::hook::question;
+use perfx_results::error::Result;
+
+use super::engine::HookEngine;
+use super::helper_image::Supplies;
+use super::mailbox::{self, Mailbox};
+use crate::cpython::Runtime;
+use crate::process::Process;
+use crate::trace::backend::HelperRequest;
+use crate::trace::engines::interface::Engine;
+use crate::trace::engines::{EngineContext, EngineFactory};
+use crate::trace::ids::ProcessKey;
+
+pub struct HookFactory<'a> {
+    context: EngineContext<'a>,
+    image: Supplies,
+}
+
+impl<'a> HookFactory<'a> {
+    pub fn start(context: EngineContext<'a>) -> Result<Self> {
+        let image = Supplies::new();
+        context.backend.kernel.scope.change(|scope| scope.session = image.session.into())?;
+        Ok(Self { context, image })
+    }
+}
+
+impl EngineFactory for HookFactory<'_> {
+    fn attach(&self, process: Process, _: ProcessKey, runtime: Rc<Runtime>) -> Result<Box<dyn Engine + '_>> {
+        Ok(Box::new(HookEngine::new(self.context, &self.image, process, runtime)?))
+    }
+
+    fn prepare_launch(&self) -> Result<Option<&Path>> {
+        self.image.deliver_for_launch(&self.context.backend.kernel).map(Some)
+    }
+
+    fn decline(&self, process: &Process, request: HelperRequest) {
+        // The questions from `READY` on are reports, for which no thread waits.
+        if request.question < question::READY
+            && let Ok(memory) = mailbox::open_memory(process)
+            && let Some(mailbox) = Mailbox::find(process, &memory, |_| true)
+        {
+            mailbox.answer(request.serial, &[]);
+        }
+    }
+
+    fn prune(&self) {
+        self.image.prune();
+    }
+}

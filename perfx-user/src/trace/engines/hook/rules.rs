@@ -1,0 +1,335 @@
+//! Decides the rules that tell the helper which code to report. The thread that has asked holds the GIL
+//! meanwhile, so code that is found now is still alive when the helper takes the rules.
+
+use std::collections::HashSet;
+use std::mem::offset_of;
+use std::rc::Rc;
+
+use perfx_common::hook::{self, NO_FUNCTION, Rule, flag, interest, question};
+use perfx_results::error::ErrorKind;
+use perfx_results::model::Warning;
+
+use super::engine::{AwaitedName, HookEngine, Reply};
+use super::mailbox::Mailbox;
+use super::settings;
+use crate::cpython::selection::{Choice, Defined, Matches, Selection};
+use crate::cpython::{Code, Heap, Kind, Module, Object, READS_PER_LOOKUP, Selector, resolve};
+use crate::trace::backend::HelperRequest;
+use crate::trace::engines::FoundFunctions;
+use crate::trace::function_set::{ProbeTarget, TargetId};
+use crate::trace::registry::Definition;
+
+/// When one of these two functions returns, a library has been loaded and has not been called yet.
+const EXTENSION_LOADER: &str = "_frozen_importlib_external:ExtensionFileLoader.create_module";
+const LIBRARY_LOADER: &str = "ctypes:CDLL.__init__";
+
+/// Code with a name beyond this limit is found by the session's next refresh.
+const MAX_AWAITED_NAMES: usize = 256;
+
+/// What perfx has decided about one request.
+#[derive(Default)]
+struct Decision {
+    targets: Vec<ProbeTarget>,
+    /// The rules for code that is not itself a target.
+    other_rules: Vec<Rule>,
+    /// Whether the targets may have been called already.
+    are_late: bool,
+    /// The late targets whose first call the helper would have counted all the same.
+    awaited: HashSet<TargetId>,
+}
+
+/// Returns a rule that reports no call of the code, and stops the helper from asking about it again.
+fn ignore(code: u64) -> Rule {
+    Rule { code, function: NO_FUNCTION, ..Rule::default() }
+}
+
+fn ask_at_end(code: u64) -> Rule {
+    Rule { flags: flag::ASK_AT_END, ..ignore(code) }
+}
+
+impl<'a> HookEngine<'a> {
+    fn selection(&self) -> &'a Selection {
+        self.context.functions.selection
+    }
+
+    pub(super) fn reply_with_rules(&mut self, request: HelperRequest) -> FoundFunctions {
+        let is_hello = request.question == question::HELLO;
+        let is_wanted = !self.is_detaching && (is_hello || self.active_mailbox().is_some());
+        let decision = if is_wanted { self.decide(request) } else { Decision::default() };
+        if decision.are_late {
+            self.warn_of_subinterpreters();
+            self.warn_of_other_tools();
+        }
+
+        let mut found = FoundFunctions { functions: Vec::new(), are_late: decision.are_late };
+        let Some(mailbox) = &self.mailbox else { return found };
+        let held = self.held_rules();
+        let reported: HashSet<u64> =
+            held.iter().filter(|rule| rule.function != NO_FUNCTION).map(|rule| rule.code).collect();
+        let mut rules = decision.other_rules;
+        for target in &decision.targets {
+            let rule = self.rule_for(target);
+            if rule.function == NO_FUNCTION || !reported.contains(&rule.code) {
+                if !decision.awaited.contains(&target.id()) {
+                    found.functions.push(target.function);
+                }
+                rules.push(rule);
+            }
+        }
+        if held.len() + rules.len() > hook::MAX_RULES {
+            self.warn(Warning::TooManyFunctions);
+        }
+        if is_wanted {
+            mailbox.set_interests(&self.interests());
+        }
+        // A session of zero tells the helper to leave.
+        if is_hello || !is_wanted {
+            self.write_field(
+                offset_of!(hook::Mailbox, session),
+                if is_wanted { self.image.session } else { 0 },
+            );
+        }
+        self.reply = Some(Reply { serial: request.serial, rules });
+        found
+    }
+
+    fn decide(&mut self, request: HelperRequest) -> Decision {
+        let runtime = Rc::clone(&self.runtime);
+        let heap = runtime.heap(10 * READS_PER_LOOKUP);
+        let [code, globals] = request.arguments.map(Object);
+        let selection = self.selection();
+        let module = || selection.module(&runtime, &heap, globals);
+        match (request.question, heap.code(code)) {
+            (question::HELLO, _) => self.on_hello(),
+            (question::MODULE_BEGINS, Some(code)) => self.on_module_begin(&heap, &module(), &code, true),
+            (question::FINAL_MODULE_BEGINS, Some(code)) => {
+                self.on_module_begin(&heap, &module(), &code, false)
+            }
+            (question::ENDED, Some(code)) if code.kind == Kind::ClassBody => {
+                self.on_module_end(&module(), &code)
+            }
+            (question::FIRST_CALL, Some(code)) => self.on_first_call(&module(), &code),
+            _ => Decision::default(),
+        }
+    }
+
+    /// The helper has started, or perfx has called it again.
+    fn on_hello(&mut self) -> Decision {
+        if let Some(injection) = &mut self.injection {
+            injection.on_helper_running();
+        }
+        if self.active_mailbox().is_none() {
+            self.write_field(
+                offset_of!(hook::Mailbox, settings),
+                settings::for_helper(&self.runtime, self.selection()),
+            );
+            self.write_field(offset_of!(hook::Mailbox, is_paused), u32::from(!self.is_armed));
+            self.write_field(offset_of!(hook::Mailbox, main_stack), self.main_stack().unwrap_or_default());
+        }
+        self.set_has_greenlets(resolve::is_imported(&self.runtime, "greenlet"));
+        if self.runtime.version.minor < 12 {
+            self.warn(Warning::EveryCallSlows);
+        }
+        Decision {
+            are_late: self.injection.is_some(),
+            other_rules: self.loader_rules(),
+            targets: self.add_matches(self.selection().find(&self.runtime)),
+            ..Decision::default()
+        }
+    }
+
+    /// None of the module's objects exists yet, so its functions are known by their definitions.
+    fn on_module_begin(&mut self, heap: &Heap, module: &Module, code: &Code, may_rewrite: bool) -> Decision {
+        let only = |rule| Decision { other_rules: vec![rule], ..Decision::default() };
+        let is_exec_in_module = code.is_generated() && !module.file.is_empty() && module.file != code.file;
+        if is_exec_in_module {
+            return only(ignore(code.address));
+        }
+        if module.is_called("greenlet") {
+            self.set_has_greenlets(true);
+        }
+        let blocks = self.blocks_in(&code.file);
+        if self.runtime.version.minor < 12 && may_rewrite && !blocks.is_empty() {
+            self.rewritten_file.clone_from(&code.file);
+            let blocks = blocks.iter().map(|index| 1 << index).sum();
+            return only(Rule { flags: flag::REWRITE, blocks, ..ignore(code.address) });
+        }
+
+        let selection = self.selection();
+        let definitions = heap.definitions(code);
+        let Defined { mut matches, unsure } =
+            selection.find_defined(&self.runtime, module, code, &definitions);
+        for name in unsure {
+            self.await_name(AwaitedName { name, until_end_of: Some(code.address) });
+        }
+        if self.runtime.version.minor >= 12 && !blocks.is_empty() {
+            let codes: Vec<Code> =
+                definitions.into_iter().map(|(_, inner)| inner).chain([code.clone()]).collect();
+            for index in blocks {
+                match selection.blocks[index].holder(heap, &codes) {
+                    Ok(holder) => matches.functions.push(selection.block_in(index, holder)),
+                    Err(miss) => matches.misses.push((Choice::Block(index), miss)),
+                }
+            }
+        }
+        Decision { targets: self.add_matches(matches), ..only(ask_at_end(code.address)) }
+    }
+
+    /// The module has made its objects, so the selectors can be followed through them.
+    fn on_module_end(&mut self, module: &Module, code: &Code) -> Decision {
+        let is_script = module.is_called(resolve::SCRIPT);
+        let pid = self.process.pid;
+        let other_rules = if module.is_called("ctypes") { self.loader_rules() } else { Vec::new() };
+        // The end of the script is the last chance to learn of a name that has changed its code.
+        let is_due = |selector: &Selector| is_script || selector.leads_through(pid, module);
+        let matches = self.selection().find_functions(&self.runtime, Some(module), is_due);
+        self.await_missing_names(module, &matches);
+        let targets = self.add_matches(matches);
+
+        let mut awaited = HashSet::new();
+        if is_script {
+            let held = self.held_rules();
+            awaited
+                .extend(targets.iter().filter(|target| self.is_awaited(target, &held)).map(ProbeTarget::id));
+        }
+        self.awaited.retain(|name| name.until_end_of != Some(code.address));
+        Decision { targets, other_rules, are_late: is_script, awaited }
+    }
+
+    /// Code with an awaited name is about to run for the first time.
+    fn on_first_call(&mut self, module: &Module, code: &Code) -> Decision {
+        let is_due = |selector: &Selector| selector.code_name() == code.name;
+        let matches = self.selection().find_functions(&self.runtime, Some(module), is_due);
+        Decision {
+            targets: self.add_matches(matches),
+            other_rules: vec![ignore(code.address)],
+            ..Decision::default()
+        }
+    }
+
+    /// Returns the targets that are in the main interpreter, and stops awaiting the names that have matched.
+    fn add_matches(&mut self, matches: Matches) -> Vec<ProbeTarget> {
+        let selectors = &self.selection().selectors;
+        let is_found = |index| matches.functions.iter().any(|(choice, _)| *choice == Choice::Function(index));
+        let is_matched = |name: &str| {
+            let mut named =
+                (0..selectors.len()).filter(|&index| selectors[index].code_name() == name).peekable();
+            named.peek().is_some() && named.all(is_found)
+        };
+        self.awaited.retain(|awaited| awaited.until_end_of.is_some() || !is_matched(&awaited.name));
+        let mut targets = self.context.functions.add_matches(&self.runtime, matches);
+        let main = self.runtime.main_interpreter().map_or(0, |main| main.gil_holder);
+        targets.retain(|target| [0, main].contains(&target.copy.gil_holder));
+        targets
+    }
+
+    /// A name that a finished module lacks may be exported lazily, or be set later.
+    fn await_missing_names(&mut self, module: &Module, matches: &Matches) {
+        let is_lazy = !matches.misses.is_empty()
+            && module.names.iter().any(|name| resolve::is_lazy(&self.runtime, name));
+        for (choice, miss) in &matches.misses {
+            let Choice::Function(index) = *choice else { continue };
+            let selector = &self.selection().selectors[index];
+            if !selector.is_glob()
+                && selector.leads_through(self.process.pid, module)
+                && (miss.kind != ErrorKind::NotLoaded || is_lazy)
+            {
+                self.await_name(AwaitedName { name: selector.code_name().to_owned(), until_end_of: None });
+            }
+        }
+    }
+
+    fn await_name(&mut self, name: AwaitedName) {
+        if self.awaited.len() < MAX_AWAITED_NAMES && !self.awaited.contains(&name) {
+            self.awaited.push(name);
+        }
+    }
+
+    /// Whether a helper that has the rules `held`, and none for this target, will still count its first call.
+    pub(super) fn is_awaited(&self, target: &ProbeTarget, held: &[Rule]) -> bool {
+        let code = &target.copy.code;
+        if self.awaited.iter().any(|awaited| awaited.name == code.name)
+            && held.iter().all(|rule| rule.code != code.address)
+        {
+            return true;
+        }
+        // The helper also recognizes a copy of code that it reports, such as one that another tracer has rewritten.
+        let Some(definition) = Definition::of(&target.copy) else { return false };
+        let heap = self.runtime.heap(READS_PER_LOOKUP);
+        let of_function = held.iter().filter(|rule| rule.function == target.function);
+        let mut reported = of_function.filter_map(|rule| heap.code(Object(rule.code)));
+        self.context.functions.registry.lock().functions.definitions.get(&definition)
+            == Some(&target.function)
+            && reported.any(|own| own.name == code.name && own.file == code.file && own.line == code.line)
+    }
+
+    fn held_rules(&self) -> Vec<Rule> {
+        self.active_mailbox().map(Mailbox::held).unwrap_or_default()
+    }
+
+    fn rule_for(&self, target: &ProbeTarget) -> Rule {
+        let code = &target.copy.code;
+        if self.context.functions.is_block(target.function) {
+            return Rule { blocks: 1 << target.function, ..ignore(code.address) };
+        }
+        let rule = Rule { function: target.function, ..ignore(code.address) };
+        if self.runtime.version.minor == 11 && code.name == "__getitem__" {
+            return Rule { flags: flag::SUBSCRIPT, detail: target.copy.function.unwrap_or(0), ..rule };
+        }
+        rule
+    }
+
+    fn awaits_libraries(&self) -> bool {
+        !self.selection().natives.is_empty() || self.context.probes_gpu_drivers
+    }
+
+    /// Returns the rules that pause a thread once it has loaded a library, so that uprobes are set in time.
+    fn loader_rules(&self) -> Vec<Rule> {
+        let mut loaders = Vec::new();
+        // A GPU's driver is not worth this: a program has hundreds of extensions, and is seldom quick to
+        // call a driver that one has brought.
+        if !self.selection().natives.is_empty() {
+            loaders.push(EXTENSION_LOADER);
+        }
+        if self.awaits_libraries() {
+            loaders.push(LIBRARY_LOADER);
+        }
+        let found =
+            loaders.iter().filter_map(|name| resolve::function(&self.runtime, &name.parse().ok()?).ok());
+        found.map(|function| ask_at_end(function.copies[0].code.address)).collect()
+    }
+
+    /// Lists the names, modules and files about which the helper is to ask.
+    fn interests(&self) -> Vec<(u8, String)> {
+        let Selection { selectors, blocks, .. } = self.selection();
+        let mut interests: Vec<_> =
+            self.awaited.iter().map(|awaited| (interest::NAME, awaited.name.clone())).collect();
+        interests.extend(selectors.iter().map(|selector| (interest::MODULE, selector.fixed_start())));
+        interests.push((interest::MODULE, "greenlet.".to_owned()));
+        if self.awaits_libraries() {
+            interests.push((interest::MODULE, "ctypes.".to_owned()));
+        }
+        interests.extend(blocks.iter().map(|block| (interest::FILE, block.file_name())));
+        interests.extend(selectors.iter().filter_map(Selector::file_name).map(|name| (interest::FILE, name)));
+        interests
+    }
+
+    fn set_has_greenlets(&self, has_greenlets: bool) {
+        self.write_field(offset_of!(hook::Mailbox, has_greenlets), u32::from(has_greenlets));
+    }
+
+    fn warn_of_subinterpreters(&self) {
+        let runtime = &self.runtime;
+        // From 3.14 `concurrent.futures` imports the older modules, whether or not it uses them.
+        let modules: &[&str] = if runtime.version.minor < 14 {
+            &["_interpreters", "_xxsubinterpreters"]
+        } else {
+            &["concurrent.interpreters"]
+        };
+        if resolve::is_any_imported(runtime, modules)
+            || runtime.interpreters(&runtime.heap(READS_PER_LOOKUP)).len() > 1
+        {
+            self.warn(Warning::Subinterpreters);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The traits through which the session drives any engine.
+//!
+//! The session has one [`EngineFactory`]. It asks that for an [`Engine`] for each process in which it finds a
+//! Python, and from then on calls it only from the session's thread.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::rc::Rc;
+
+use perfx_common::calls::Call;
+use perfx_results::error::Result;
+
+use crate::cpython::Runtime;
+use crate::process::Process;
+use crate::trace::backend::HelperRequest;
+use crate::trace::function_set::{ProbeTarget, TargetId};
+use crate::trace::ids::{FunctionId, ProcessKey};
+
+/// Holds what one engine needs for the whole trace.
+pub trait EngineFactory {
+    /// Returns the engine for one process. It has no targets yet, and is disarmed.
+    fn attach(&self, process: Process, key: ProcessKey, runtime: Rc<Runtime>)
+    -> Result<Box<dyn Engine + '_>>;
+
+    /// Prepares for a command that perfx is about to launch. Returns a folder to put first on its `PYTHONPATH`.
+    fn prepare_launch(&self) -> Result<Option<&Path>> {
+        Ok(None)
+    }
+
+    /// Answers a helper in a process that has no engine, so that its thread does not wait.
+    fn decline(&self, _process: &Process, _request: HelperRequest) {}
+
+    /// Releases what only processes that have exited needed. The session calls this every few seconds.
+    fn prune(&self) {}
+
+    /// Returns the kernel's own count of hits on the watchpoints that have been closed.
+    fn watchpoint_hits(&self) -> u64 {
+        0
+    }
+}
+
+/// One engine's probes in one process. Dropping it removes whatever perfx holds outside that process.
+pub trait Engine {
+    /// Begins to probe these targets in place of the earlier ones. [`Self::probed`] shows when that is done.
+    fn set_targets(&mut self, targets: &[ProbeTarget]) -> Result<()>;
+
+    /// Arms the probes for the window with this number.
+    fn arm(&mut self, window: u32) -> Result<()>;
+
+    fn disarm(&mut self, reason: DisarmReason) -> Result<()>;
+
+    /// Goes on with work that takes time, on each tick. Returns true if the targets should be checked now.
+    fn poll(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Begins to remove what the engine has put into the process. That is done once it is no longer busy.
+    fn detach(&mut self) {}
+
+    /// Returns what the probes report now, or `None` while that is changing. `wanted` is what they should report.
+    fn probed(&self, wanted: &[ProbeTarget]) -> Option<Probed>;
+
+    fn status(&self) -> EngineStatus {
+        EngineStatus::default()
+    }
+
+    /// Finds out what has become of a call whose start the kernel has seen, and whose end it has not.
+    fn open_call_state(&self, _frame: u64, _call: &Call) -> OpenCallState {
+        OpenCallState::Open
+    }
+
+    /// Returns the helper in the process, if the engine works through one.
+    fn helper(&mut self) -> Option<&mut dyn Helper> {
+        None
+    }
+}
+
+/// perfx's side of the code that an engine has loaded into a process.
+pub trait Helper {
+    /// Works out the reply to a request. The helper's thread waits until [`Self::flush`].
+    fn handle_request(&mut self, request: HelperRequest) -> FoundFunctions;
+
+    /// Tells the helper of the functions that have been found in any process, and sends the reply that is due.
+    fn flush(&mut self);
+
+    /// Whether the helper counts a copy of a function's code as the function, wherever the copy comes from.
+    fn recognizes_copies(&self) -> bool;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DisarmReason {
+    WindowClosed,
+    /// perfx is about to be stopped, so nothing in the process may wait for it.
+    Suspending,
+}
+
+#[derive(Default)]
+pub struct Probed {
+    /// The targets whose calls are reported now.
+    pub reported: HashSet<TargetId>,
+    /// Wanted targets that are not reported yet, but will be before they next run.
+    pub awaited: HashSet<TargetId>,
+}
+
+impl Probed {
+    pub fn reporting(reported: HashSet<TargetId>) -> Self {
+        Self { reported, awaited: HashSet::new() }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct EngineStatus {
+    /// Whether the engine is in the middle of attaching or detaching, and should be polled often.
+    pub is_busy: bool,
+    /// How many watchpoints each thread has while the engine is armed.
+    pub watchpoints: usize,
+}
+
+/// The functions that have come under the probes through a helper's request.
+#[derive(Default)]
+pub struct FoundFunctions {
+    pub functions: Vec<FunctionId>,
+    /// Whether they may have been called already.
+    pub are_late: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OpenCallState {
+    Open,
+    /// The call has ended without a hit.
+    EndedUnseen,
+    /// What the kernel took for the start of a call was something else.
+    NoCall,
+}

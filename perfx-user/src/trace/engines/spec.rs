@@ -1,0 +1,54 @@
+//! The description that each engine gives of itself: what it can do, what it needs and how it starts.
+
+use perfx_results::error::Result;
+
+use super::interface::EngineFactory;
+use crate::cpython::{Code, Runtime};
+use crate::process::Process;
+use crate::trace::backend::bpf::adapter::BpfBackend;
+use crate::trace::diagnostics::Diagnostics;
+use crate::trace::function_set::{FunctionSet, ProbeTarget};
+
+/// How an engine works, as far as other code must know. Code asks for these, and never for an engine's name.
+#[derive(Clone, Copy)]
+#[allow(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
+pub struct Capabilities {
+    /// The engine loads a helper into the process. A helper follows the process through its forks, reports
+    /// its imports, notices freed code by itself, and must be told to leave.
+    pub has_helper: bool,
+    /// The engine uses watchpoints and no uprobes. Its targets can change only while it is disarmed.
+    pub uses_watchpoints: bool,
+    /// The engine can time a range of lines.
+    pub times_blocks: bool,
+    /// The engine sees each suspension of a coroutine, and so can split the coroutine's time.
+    #[allow(dead_code)] // TEMPORARY
+    pub sees_suspensions: bool,
+}
+
+pub struct EngineSpec {
+    pub name: &'static str,
+    pub capabilities: Capabilities,
+    /// The optional eBPF maps that the engine uses.
+    pub maps: &'static [&'static str],
+    /// The programs that the engine is sure to put on uprobes. They are loaded at the start.
+    pub uprobe_programs: &'static [&'static str],
+    /// Says in a few words what the engine does to a process, and what that costs.
+    pub describe_cost: fn(&Runtime) -> &'static str,
+    /// Refuses an interpreter on which the engine cannot work.
+    pub check_interpreter: fn(&Process, &Runtime) -> Result<()>,
+    /// Says why the engine cannot time this code. The flag is whether the code has one function object.
+    pub obstacle: fn(&Runtime, &Code, bool) -> Option<String>,
+    /// Refuses targets that the engine cannot probe together.
+    pub check_targets: fn(&Runtime, &[ProbeTarget]) -> Result<()>,
+    pub start: for<'a> fn(EngineContext<'a>) -> Result<Box<dyn EngineFactory + 'a>>,
+}
+
+/// What an engine is given for the length of a trace.
+#[derive(Clone, Copy)]
+pub struct EngineContext<'a> {
+    pub backend: &'a BpfBackend,
+    pub functions: &'a FunctionSet<'a>,
+    pub diagnostics: &'a Diagnostics,
+    pub follows_children: bool,
+    pub probes_gpu_drivers: bool,
+}

@@ -1,0 +1,225 @@
+//! The set of traced functions. It grows as the selectors match code in one process after another.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+
+use perfx_results::error::Error;
+use perfx_results::model::Warning;
+use perfx_results::text;
+
+use super::diagnostics::Diagnostics;
+use super::ids::FunctionId;
+use super::registry::{Added, Definition, FunctionEntry, Registry};
+use crate::cpython::selection::{Choice, Matches, Selection};
+use crate::cpython::{Basis, Function, LoadedCode, READS_PER_LOOKUP, Runtime};
+
+/// A code object in one process, and the function or block that its calls count as.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProbeTarget {
+    pub function: FunctionId,
+    pub copy: LoadedCode,
+}
+
+/// Identifies a [`ProbeTarget`] within its process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TargetId {
+    /// The address of the code object.
+    pub code: u64,
+    pub function: FunctionId,
+}
+
+impl ProbeTarget {
+    pub fn id(&self) -> TargetId {
+        TargetId { code: self.copy.code.address, function: self.function }
+    }
+}
+
+pub struct FunctionSet<'a> {
+    pub selection: &'a Selection,
+    pub registry: Registry,
+    diagnostics: &'a Diagnostics,
+    /// How many matches the user was last told of, for each glob.
+    announced_counts: RefCell<HashMap<Choice, usize>>,
+    has_several_helpers: Cell<bool>,
+    has_unrecognizable_copy: Cell<bool>,
+}
+
+impl<'a> FunctionSet<'a> {
+    /// Blocks get the first ids and native functions the next, before any of them is found.
+    pub fn new(selection: &'a Selection, diagnostics: &'a Diagnostics) -> Self {
+        let set = Self {
+            selection,
+            registry: Registry::default(),
+            diagnostics,
+            announced_counts: RefCell::default(),
+            has_several_helpers: Cell::new(false),
+            has_unrecognizable_copy: Cell::new(false),
+        };
+        for choice in selection.choices().filter(|choice| !matches!(choice, Choice::Function(_))) {
+            set.registry.lock().functions.add(set.placeholder(choice), None);
+        }
+        set
+    }
+
+    /// Returns the entry of a block or a native function that has not been found yet.
+    pub fn placeholder(&self, choice: Choice) -> FunctionEntry {
+        FunctionEntry {
+            choice,
+            name: self.selection.name(choice),
+            file: String::new(),
+            line: 0,
+            kind: None,
+            digest: None,
+            notes: Vec::new(),
+            is_found: false,
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.registry.lock().functions.entries.len()
+    }
+
+    pub fn name(&self, id: FunctionId) -> String {
+        self.registry.lock().functions.get(id).name.clone()
+    }
+
+    pub fn is_block(&self, id: FunctionId) -> bool {
+        usize::from(id) < self.selection.blocks.len()
+    }
+
+    pub fn id_of_native(&self, index: usize) -> FunctionId {
+        (self.selection.blocks.len() + index) as FunctionId
+    }
+
+    /// Whether a worker may be sent a copy of some function that even a helper would not recognize.
+    pub fn has_unrecognizable_copy(&self) -> bool {
+        self.has_unrecognizable_copy.get()
+    }
+
+    /// From now on, a name that means different code in different processes earns a warning.
+    pub fn expect_several_helpers(&self) {
+        self.has_several_helpers.set(true);
+    }
+
+    pub fn record_miss(&self, choice: Choice, miss: Error) {
+        self.registry.lock().functions.record_miss(choice, miss);
+    }
+
+    /// Records an error that keeps every selector from matching in some process.
+    pub fn record_miss_of_all(&self, miss: &Error) {
+        self.selection.choices().for_each(|choice| self.record_miss(choice, miss.clone()));
+    }
+
+    /// Adds a function. The first time, the user is told where it is. Returns `None` if the set is full.
+    pub fn add(&self, entry: &FunctionEntry, definition: Option<&Definition>) -> Option<Added> {
+        let added = self.registry.lock().functions.add(entry.clone(), definition)?;
+        if added.is_new {
+            tracing::debug!("{} is function {:?}, at {}:{}", entry.name, added.id, entry.file, entry.line);
+            self.announce_location(entry);
+        }
+        Some(added)
+    }
+
+    /// Adds what the selectors have matched in one process, and returns the code to probe there.
+    pub fn add_matches(&self, runtime: &Runtime, matches: Matches) -> Vec<ProbeTarget> {
+        let mut targets = Vec::new();
+        let mut grown_globs = Vec::new();
+        for (choice, function) in matches.functions {
+            let Some(added) = self.add_match(runtime, choice, &function) else { continue };
+            if added.is_new && self.selection.is_glob(choice) && !grown_globs.contains(&choice) {
+                grown_globs.push(choice);
+            }
+            targets.extend(function.copies.into_iter().map(|copy| ProbeTarget { function: added.id, copy }));
+        }
+        self.registry.lock().functions.matched.extend(matches.matched);
+        for glob in grown_globs {
+            self.announce_count(glob);
+        }
+        for (choice, miss) in matches.misses {
+            self.record_miss(choice, miss);
+        }
+        targets
+    }
+
+    fn add_match(&self, runtime: &Runtime, choice: Choice, function: &Function) -> Option<Added> {
+        // The name now holds a wrapper that hides its function, which is known by its `def` already.
+        if function.basis == Basis::Guess && self.registry.lock().functions.was_found_by_def(&function.name) {
+            return None;
+        }
+        let code = &function.copies[0].code;
+        let entry = FunctionEntry {
+            choice,
+            name: function.name.clone(),
+            file: code.file.clone(),
+            line: match choice {
+                Choice::Block(index) => self.selection.blocks[index].first,
+                Choice::Function(_) | Choice::Native(_) => code.line,
+            },
+            kind: Some(code.kind),
+            digest: None,
+            notes: function.notes.clone(),
+            is_found: true,
+        };
+        let added = self.add(&entry, definition_of(choice, &function.copies[0]).as_ref())?;
+        let is_corrected = self.registry.lock().functions.record_meaning(added, &entry, function.basis);
+        if is_corrected {
+            self.announce_location(&entry);
+        }
+        if added.is_new || is_corrected {
+            let digest = runtime.heap(READS_PER_LOOKUP).digest(code);
+            self.registry.lock().functions.get_mut(added.id).digest = digest;
+        }
+        for (index, copy) in function.copies.iter().enumerate() {
+            self.add_definition(&entry, Added { is_new: added.is_new && index == 0, ..added }, copy);
+        }
+        Some(added)
+    }
+
+    /// Lets the helpers recognize copies of this code, or else notes that they cannot.
+    fn add_definition(&self, entry: &FunctionEntry, added: Added, copy: &LoadedCode) {
+        let functions = &mut self.registry.lock().functions;
+        if let Some(definition) = definition_of(entry.choice, copy)
+            && functions.add_definition(definition, added, copy.function.is_none())
+        {
+            return;
+        }
+        if copy.may_be_unimportable() {
+            self.has_unrecognizable_copy.set(true);
+        }
+        if self.has_several_helpers.get() && functions.is_defined_elsewhere(added.id, &copy.code) {
+            self.diagnostics.warn(Warning::SeveralMeanings(entry.name.clone()));
+        }
+    }
+
+    fn announce_location(&self, entry: &FunctionEntry) {
+        if self.selection.is_glob(entry.choice) {
+            return;
+        }
+        let line = if entry.line == 0 { String::new() } else { format!(":{}", entry.line) };
+        self.diagnostics.say(format!("perfx: {} is at {}{line}", entry.name, entry.file));
+        for note in &entry.notes {
+            self.diagnostics.say(format!("perfx:   {note}"));
+        }
+    }
+
+    /// A package's count grows with each of its modules, so the user is told only when it has doubled.
+    fn announce_count(&self, glob: Choice) {
+        let count = self.registry.lock().functions.count_matches(glob);
+        let mut announced = self.announced_counts.borrow_mut();
+        if count >= 2 * announced.get(&glob).unwrap_or(&0) {
+            announced.insert(glob, count);
+            let matches = text::count(count as u64, "function");
+            self.diagnostics.say(format!("perfx: {} matches {matches}", self.selection.name(glob)));
+        }
+    }
+}
+
+/// A block has no definition, since it is only a part of its code.
+fn definition_of(choice: Choice, copy: &LoadedCode) -> Option<Definition> {
+    if matches!(choice, Choice::Function(_)) { Definition::of(copy) } else { None }
+}
+
+/// Returns the functions that these targets count as.
+pub fn functions_of<'a>(targets: impl IntoIterator<Item = &'a ProbeTarget>) -> HashSet<FunctionId> {
+    targets.into_iter().map(|target| target.function).collect()
+}

@@ -1,0 +1,39 @@
+//! Records when each process's GPU driver was probed. A call has GPU figures only if it lies within that time.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::trace::ids::ProcessKey;
+
+const MAX_PROCESSES: usize = 8_192;
+const STILL_OPEN: u64 = u64::MAX;
+
+#[derive(Default)]
+pub struct DriverWindows {
+    latest: BTreeMap<ProcessKey, Range<u64>>,
+    /// Why some driver was not probed.
+    pub obstacle: Option<String>,
+}
+
+impl DriverWindows {
+    pub fn open(&mut self, process: ProcessKey, at_ns: u64) {
+        if self.latest.len() >= MAX_PROCESSES {
+            self.latest.retain(|_, window| window.end == STILL_OPEN);
+        }
+        self.latest.insert(process, at_ns..STILL_OPEN);
+    }
+
+    pub fn close(&mut self, process: ProcessKey, at_ns: u64) {
+        self.latest.entry(process).and_modify(|window| window.end = at_ns);
+    }
+
+    pub fn covers(&self, process: u64, start_ns: u64, end_ns: u64) -> bool {
+        self.latest
+            .get(&ProcessKey(process))
+            .is_some_and(|window| window.start <= start_ns && end_ns <= window.end)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.latest.is_empty()
+    }
+}

@@ -1,0 +1,219 @@
+//! Numbers the traced functions of all processes, and remembers why a selector has matched none.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use indexmap::IndexMap;
+use perfx_results::error::{Error, ErrorKind};
+
+use crate::cpython::resolve::is_script;
+use crate::cpython::selection::{Choice, MAX_FUNCTIONS};
+use crate::cpython::{Basis, Code, Kind, LoadedCode};
+use crate::trace::ids::FunctionId;
+
+const MAX_NOTES: usize = 8;
+
+/// Describes one traced function, block or native function.
+#[derive(Clone, Debug)]
+pub struct FunctionEntry {
+    /// The selector that matched it.
+    pub choice: Choice,
+    pub name: String,
+    pub file: String,
+    pub line: u32,
+    /// For a block this is the kind of the code that holds it. Native code has none.
+    pub kind: Option<Kind>,
+    /// A hash that tells two versions of the code apart. Native code and unreadable code have none.
+    pub digest: Option<u32>,
+    pub notes: Vec<String>,
+    /// A block or a native function has an entry before it is found.
+    pub is_found: bool,
+}
+
+impl FunctionEntry {
+    fn add_note(&mut self, note: String) {
+        if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+}
+
+/// Where a function was written. A helper recognizes copies of the function by this.
+#[derive(Hash, PartialEq, Eq)]
+pub struct Definition {
+    pub module: String,
+    pub name: String,
+    pub file: String,
+    pub line: u32,
+}
+
+impl Definition {
+    /// Returns `None` for a lambda or generated code, whose file and line do not tell it from other code.
+    pub fn of(LoadedCode { code, module, .. }: &LoadedCode) -> Option<Self> {
+        if code.is_lambda() || code.file.starts_with('<') {
+            return None;
+        }
+        Some(Self {
+            module: module.clone(),
+            name: code.name.clone(),
+            file: code.file.clone(),
+            line: code.line,
+        })
+    }
+
+    /// Whether both have one name in one source file, whose path two processes may spell differently.
+    fn has_same_name_and_source(&self, other: &Self) -> bool {
+        let is_same_module =
+            self.module == other.module || is_script(&self.module) && is_script(&other.module);
+        self.name == other.name && (self.file == other.file || is_same_module)
+    }
+}
+
+/// The outcome of adding an entry to the table.
+#[derive(Clone, Copy)]
+pub struct Added {
+    pub id: FunctionId,
+    /// Whether the function has been found for the first time.
+    pub is_new: bool,
+}
+
+#[derive(Default)]
+pub struct FunctionTable {
+    /// A function's id is its index here.
+    pub entries: Vec<FunctionEntry>,
+    by_name: HashMap<String, FunctionId>,
+    /// The ids by file, line and code name, so that one function has one result under however many names.
+    by_source: HashMap<(String, u32, String), FunctionId>,
+    /// This list only grows. A function is in it twice if it is defined twice, or also runs as the script.
+    pub definitions: IndexMap<Definition, FunctionId>,
+    /// The functions that were found by a `def` of their own name, in a module that was about to run.
+    found_by_def: HashSet<FunctionId>,
+    /// The functions among `found_by_def` whose names have not yet been seen to lead anywhere.
+    unconfirmed: HashSet<FunctionId>,
+    /// The selectors that have matched anything, even if only what another selector had already.
+    pub matched: HashSet<Choice>,
+    /// Why each selector last failed to match.
+    pub misses: HashMap<Choice, Error>,
+    /// The error about a process that runs a Python which perfx does not support.
+    pub unsupported: Option<Error>,
+    /// Whether a function was left out because the table was full.
+    pub has_overflowed: bool,
+}
+
+impl FunctionTable {
+    pub fn get(&self, id: FunctionId) -> &FunctionEntry {
+        &self.entries[usize::from(id)]
+    }
+
+    pub fn get_mut(&mut self, id: FunctionId) -> &mut FunctionEntry {
+        &mut self.entries[usize::from(id)]
+    }
+
+    /// Adds an entry, unless the table has its name or its code already. Returns `None` if the table is full.
+    pub fn add(&mut self, entry: FunctionEntry, definition: Option<&Definition>) -> Option<Added> {
+        if entry.is_found {
+            self.matched.insert(entry.choice);
+        }
+        if let Some(&id) = self.by_name.get(&entry.name) {
+            let known = self.get_mut(id);
+            let is_new = entry.is_found && !known.is_found;
+            if is_new {
+                *known = entry;
+            } else if known.notes.is_empty() {
+                known.notes = entry.notes;
+            }
+            return Some(Added { id, is_new });
+        }
+        let source = definition.map(|found| (found.file.clone(), found.line, found.name.clone()));
+        if let Some(&id) = source.as_ref().and_then(|source| self.by_source.get(source)) {
+            self.get_mut(id).add_note(format!("{} is the same code", entry.name));
+            return Some(Added { id, is_new: false });
+        }
+        if self.entries.len() >= MAX_FUNCTIONS {
+            self.has_overflowed = true;
+            return None;
+        }
+        let added = Added { id: self.entries.len() as FunctionId, is_new: entry.is_found };
+        self.by_name.insert(entry.name.clone(), added.id);
+        if let Some(source) = source {
+            self.by_source.insert(source, added.id);
+        }
+        self.entries.push(entry);
+        Some(added)
+    }
+
+    pub fn was_found_by_def(&self, name: &str) -> bool {
+        self.by_name.get(name).is_some_and(|id| self.found_by_def.contains(id))
+    }
+
+    /// Records the code that a function's name leads to now. Returns true if that corrects the function's
+    /// file and line, because the `def` by which it was found is not what the name came to mean.
+    pub fn record_meaning(
+        &mut self,
+        Added { id, is_new }: Added,
+        found: &FunctionEntry,
+        basis: Basis,
+    ) -> bool {
+        if self.get(id).name != found.name {
+            return false;
+        }
+        if basis == Basis::Definition {
+            if is_new {
+                self.found_by_def.insert(id);
+                self.unconfirmed.insert(id);
+            }
+            return false;
+        }
+        let was_unconfirmed = self.unconfirmed.remove(&id);
+        let known = self.get_mut(id);
+        if Path::new(&known.file) == Path::new(&found.file) && known.line == found.line {
+            return false;
+        }
+        if was_unconfirmed {
+            known.clone_from(found);
+            return true;
+        }
+        known.add_note(format!(
+            "the name has also led to the code at {}:{}, whose calls count too",
+            found.file, found.line
+        ));
+        false
+    }
+
+    /// Adds a definition of a function, and returns whether the table has that definition now.
+    ///
+    /// What a name means in one process must not count in all of them. So after a function's first
+    /// definition, the table takes only the same one again, or one that `is_def` of the same name.
+    pub fn add_definition(&mut self, new: Definition, Added { id, is_new }: Added, is_def: bool) -> bool {
+        if self.definitions.contains_key(&new) {
+            return true;
+        }
+        let is_alike = |(known, &owner): (&Definition, &FunctionId)| {
+            owner == id && known.has_same_name_and_source(&new) && (is_def || known.line == new.line)
+        };
+        let is_taken =
+            self.definitions.len() < MAX_FUNCTIONS && (is_new || self.definitions.iter().any(is_alike));
+        if is_taken {
+            self.definitions.insert(new, id);
+        }
+        is_taken
+    }
+
+    /// Whether helpers know the function by a definition, and that is not where `code` was written.
+    pub fn is_defined_elsewhere(&self, id: FunctionId, code: &Code) -> bool {
+        let entry = self.get(id);
+        (entry.file != code.file || entry.line != code.line)
+            && self.definitions.values().any(|&owner| owner == id)
+    }
+
+    /// Records why a selector has failed to match. That a module is not loaded replaces no other reason.
+    pub fn record_miss(&mut self, choice: Choice, miss: Error) {
+        if miss.kind != ErrorKind::NotLoaded || !self.misses.contains_key(&choice) {
+            self.misses.insert(choice, miss);
+        }
+    }
+
+    pub fn count_matches(&self, choice: Choice) -> usize {
+        self.entries.iter().filter(|entry| entry.choice == choice && entry.is_found).count()
+    }
+}

@@ -1,0 +1,58 @@
+//! What the session has found out about functions and processes, shared with the threads that read the calls.
+
+mod driver_windows;
+mod functions;
+mod pids;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+pub use self::driver_windows::DriverWindows;
+pub use self::functions::{Added, Definition, FunctionEntry, FunctionTable};
+pub use self::pids::PidTable;
+use crate::process::Pid;
+use crate::sys::locking::lock;
+
+pub use self::{Definition as Place, FunctionEntry as Entry, RegistryState as Contents}; // TEMPORARY
+
+#[derive(Default)]
+pub struct RegistryState {
+    pub functions: FunctionTable,
+    pub pids: PidTable,
+    /// The processes that have any of the functions now.
+    pub working: BTreeSet<Pid>,
+    pub drivers: DriverWindows,
+    /// Whether `torch.compile` has compiled anything. It is `None` unless some process has imported that.
+    pub torch_has_compiled: Option<bool>,
+}
+
+// TEMPORARY
+impl std::ops::Deref for RegistryState {
+    type Target = FunctionTable;
+    fn deref(&self) -> &FunctionTable {
+        &self.functions
+    }
+}
+
+impl RegistryState {
+    // TEMPORARY
+    pub fn pid_of(&self, key: u64) -> Pid {
+        self.pids.get(super::ids::ProcessKey(key))
+    }
+}
+
+/// The session adds to the registry, and the pipeline, the live view and the exporters read it.
+#[derive(Clone, Default)]
+pub struct Registry(Arc<Mutex<RegistryState>>);
+
+impl Registry {
+    pub fn lock(&self) -> MutexGuard<'_, RegistryState> {
+        lock(&self.0)
+    }
+
+    /// Remembers perfx's pid for the process with this key.
+    pub fn add_pid(&self, key: super::ids::ProcessKey, pid: Pid) {
+        let RegistryState { pids, working, .. } = &mut *self.lock();
+        pids.add(key, pid, working);
+    }
+}

@@ -1,0 +1,32 @@
+//! Turns the keys in the kernel's records into the pids by which perfx and its user know the processes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::process::Pid;
+use crate::trace::ids::ProcessKey;
+
+const MAX_PIDS: usize = 8_192;
+
+/// The table holds only processes of other pid namespaces. The key of any other contains its pid.
+#[derive(Default)]
+pub struct PidTable(BTreeMap<ProcessKey, Pid>);
+
+impl PidTable {
+    /// A full table forgets a process that is not among the `working` ones.
+    pub(super) fn add(&mut self, key: ProcessKey, pid: Pid, working: &BTreeSet<Pid>) {
+        if key == ProcessKey::in_own_namespace(pid) {
+            return;
+        }
+        // The lowest key is often a container's first process, which outlives all its children.
+        if self.0.len() >= MAX_PIDS
+            && let Some((&idle, _)) = self.0.iter().find(|(_, pid)| !working.contains(pid))
+        {
+            self.0.remove(&idle);
+        }
+        self.0.insert(key, pid);
+    }
+
+    pub fn get(&self, key: ProcessKey) -> Pid {
+        self.0.get(&key).copied().unwrap_or(key.inner_pid())
+    }
+}

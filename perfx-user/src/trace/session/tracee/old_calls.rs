@@ -1,0 +1,157 @@
+//! Finds the calls that began before the probes were armed and are still running, by reading the threads' stacks.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+use perfx_common::calls::{self, Thread};
+use perfx_common::process::window;
+
+use crate::cpython::Runtime;
+use crate::cpython::stacks::{self, Frame};
+use crate::process::{Pid, Process};
+use crate::sys::clock::monotonic_ns;
+use crate::trace::backend::bpf::telemetry::jitter;
+use crate::trace::backend::{Backend, CallTable};
+use crate::trace::ids::{FunctionId, ProcessKey};
+use crate::trace::session::open_calls::{InFlightCall, UnfinishedCalls};
+
+/// A frame must be found this many times. One check takes a short call for an old one at most one time in four.
+const CHECKS: u32 = 12;
+const CHECK_PAUSE: Duration = Duration::from_micros(100);
+/// A frame that has not been confirmed within this time is reported with no age.
+const CHECK_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// The frames of traced functions that were on one process's stacks before the window opened, and still are.
+#[derive(Default)]
+pub struct OldCalls {
+    frames: Vec<OldFrame>,
+    /// When each sleeping thread left its CPU, by the thread's id.
+    off_cpu_since: HashMap<u32, u64>,
+}
+
+/// A frame for which the kernel has no call in flight.
+struct OldFrame {
+    token: u64,
+    thread: Option<u32>,
+    /// How many more times the frame must be found, since one that a loop reuses can pass for one long call.
+    checks_left: u32,
+}
+
+impl OldCalls {
+    /// Finds the frames of `codes`, which maps each code object's address to its function.
+    ///
+    /// The `window` must not be closed first, since the kernel records a new call only while it is open.
+    pub fn read(
+        backend: &dyn Backend,
+        process: &Process,
+        key: ProcessKey,
+        window: u32,
+        runtime: &Runtime,
+        codes: &HashMap<u64, FunctionId>,
+    ) -> Self {
+        let generation = backend.processes().usage(key).unwrap_or_default().generation(window);
+        let unrecorded_frames = || {
+            let is_recorded = |token| {
+                backend.calls().in_flight(key, token).is_some_and(|call| call.generation == generation)
+            };
+            let frames = stacks::frames_of(process, runtime, |code| codes.contains_key(&code)).into_iter();
+            let tokens = frames.map(|frame| (calls::token(frame.address, codes[&frame.code]), frame));
+            tokens.filter(|&(token, _)| !is_recorded(token)).collect::<IndexMap<u64, Frame>>()
+        };
+        let started_ns = monotonic_ns();
+        let found = unrecorded_frames();
+        if found.is_empty() {
+            return Self::default();
+        }
+        // If the kernel programs missed a thread's arrival on a CPU, they show it as off the CPU although it runs.
+        let asleep: BTreeSet<u32> = process.sleeping_threads();
+        let threads = Threads::of(backend.calls(), key);
+        let off_cpu_since: HashMap<u32, u64> =
+            asleep.iter().filter_map(|&id| Some((id, threads.off_cpu_since_ns(Some(id))?))).collect();
+        let describe = |(token, Frame { thread, .. })| {
+            let is_sure = |id| {
+                off_cpu_since.get(&id).is_some_and(|&since_ns| since_ns < started_ns)
+                    || threads.get(id).is_none_or(|thread| thread.ended_calls == 0)
+            };
+            let checks_left =
+                if window == window::CLOSED || thread.is_some_and(is_sure) { 0 } else { CHECKS };
+            OldFrame { token, thread, checks_left }
+        };
+        let mut frames: Vec<OldFrame> = found.into_iter().map(describe).collect();
+        confirm(&mut frames, &threads, unrecorded_frames);
+        Self { frames, off_cpu_since }
+    }
+
+    /// Describes the frames that are not among the `known` calls. Each is at least as old as `began_before_ns`,
+    /// and began before its thread last left the CPU.
+    pub fn describe(
+        &self,
+        known: &UnfinishedCalls,
+        pid: Pid,
+        began_before_ns: u64,
+        closed_ns: u64,
+    ) -> Vec<InFlightCall> {
+        let describe = |&OldFrame { token, thread, checks_left }: &OldFrame| {
+            let off_cpu = thread.and_then(|thread| self.off_cpu_since.get(&thread).copied());
+            let began_ns = off_cpu.unwrap_or(u64::MAX).min(began_before_ns);
+            let age_ns = if checks_left == 0 { closed_ns.saturating_sub(began_ns) } else { 0 };
+            InFlightCall { function: calls::function_of(token), pid, thread, age_ns, is_lower_bound: true }
+        };
+        self.frames.iter().filter(|frame| !known.tokens.contains(&frame.token)).map(describe).collect()
+    }
+}
+
+/// The kernel's records of one process's threads.
+struct Threads<'a> {
+    table: &'a dyn CallTable,
+    /// The kernel's task for each thread, by the thread's id.
+    tasks: HashMap<u32, u64>,
+}
+
+impl<'a> Threads<'a> {
+    fn of(table: &'a dyn CallTable, process: ProcessKey) -> Self {
+        Self { table, tasks: table.tasks(process) }
+    }
+
+    fn get(&self, id: u32) -> Option<Thread> {
+        self.table.thread(*self.tasks.get(&id)?)
+    }
+
+    /// Returns when a thread left its CPU, if it has not had one since.
+    fn off_cpu_since_ns(&self, id: Option<u32>) -> Option<u64> {
+        self.get(id?)?.clock.off_cpu_since_ns()
+    }
+}
+
+/// Reads the stacks again and again, and drops each frame that has ended or whose call the kernel has since recorded.
+fn confirm(
+    frames: &mut Vec<OldFrame>,
+    threads: &Threads,
+    unrecorded_frames: impl Fn() -> IndexMap<u64, Frame>,
+) {
+    let deadline = Instant::now() + CHECK_TIMEOUT;
+    let in_doubt: HashSet<Option<u32>> =
+        frames.iter().filter(|frame| frame.checks_left > 0).map(|frame| frame.thread).collect();
+    let off_cpu_times =
+        || -> HashMap<_, _> { in_doubt.iter().map(|&id| (id, threads.off_cpu_since_ns(id))).collect() };
+    let mut off_cpu_before = off_cpu_times();
+    while frames.iter().any(|frame| frame.checks_left > 0) && Instant::now() < deadline {
+        std::thread::sleep(jitter::pause(CHECK_PAUSE));
+        let found = unrecorded_frames();
+        let off_cpu_now = off_cpu_times();
+        frames.retain(|frame| found.contains_key(&frame.token));
+        for frame in frames.iter_mut().filter(|frame| frame.checks_left > 0) {
+            let off_cpu = off_cpu_now[&frame.thread];
+            let has_run = off_cpu.is_none() || off_cpu != off_cpu_before[&frame.thread];
+            // What is read of a thread that stands still is exact. But it may have been preempted
+            // just before its innermost call was recorded, or just after that ended.
+            if has_run {
+                frame.checks_left -= 1;
+            } else if !found[&frame.token].is_innermost {
+                frame.checks_left = 0;
+            }
+        }
+        off_cpu_before = off_cpu_now;
+    }
+}

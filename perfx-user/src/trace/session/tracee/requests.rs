@@ -1,0 +1,68 @@
+//! Passes a helper's requests to the engine, and keeps the coverage in step with what the helper reports.
+
+use perfx_common::hook::question;
+use perfx_results::error::Result;
+
+use super::Tracee;
+use crate::sys::clock::monotonic_ns;
+use crate::trace::backend::HelperRequest;
+use crate::trace::session::times::Times;
+
+impl Tracee<'_> {
+    /// Works out the reply to a request. The helper's thread waits until [`Self::flush_helper`].
+    pub fn handle_request(&mut self, request: HelperRequest, at_ns: u64) -> Result<()> {
+        self.account_for_absence(request.question, at_ns)?;
+        if let Err(error) = self.find_python() {
+            self.context.functions.record_miss_of_all(&error);
+        }
+        if self.python.is_some() {
+            self.unreported_since_ns = None;
+        }
+        // With these questions the thread may just have loaded a library, and cannot have called it yet.
+        if matches!(request.question, question::HELLO | question::FORKED | question::ENDED) {
+            if let Err(error) = self.find_native_functions(true) {
+                self.fail(error);
+            }
+            self.refresh_drivers();
+        }
+        let Some(helper) = self.helper() else {
+            self.context.engines.decline(&self.process, request);
+            return Ok(());
+        };
+        let found = helper.handle_request(request);
+        if found.are_late {
+            self.coverage.checkpoint(monotonic_ns(), found.functions.iter().copied());
+        }
+        for function in found.functions {
+            // A function that was uncovered stays so until a refresh has accounted for that time.
+            if !self.coverage.functions.contains_key(&function) {
+                self.coverage.cover([function]);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn flush_helper(&mut self) {
+        if let Some(helper) = self.helper() {
+            helper.flush();
+        }
+    }
+
+    /// Leaves the time for which the helper lets calls go unseen out of the coverage.
+    fn account_for_absence(&mut self, report: u64, at_ns: u64) -> Result<()> {
+        match report {
+            question::STACK_LOW | question::TOOL_ID_LOST => {
+                self.coverage.begin_absence(Times::at(self.process.pid, at_ns));
+            }
+            question::MISSED_EARLIER => self.coverage.begin_absence_from_the_start(),
+            question::STACK_RECOVERED => self.coverage.end_absence(self.coverage.at(at_ns)),
+            _ => {}
+        }
+        // The calls in progress will have no end, and would otherwise pass for open ones.
+        if report == question::TOOL_ID_LOST && self.is_armed() && !self.process.has_exited() {
+            self.cut_window()?;
+            self.open_window()?;
+        }
+        Ok(())
+    }
+}
