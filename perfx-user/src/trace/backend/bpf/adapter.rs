@@ -2,13 +2,11 @@
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
-use std::io;
 use std::task::{Context as TaskContext, Poll, ready};
 
 use aya::maps::{MapData, RingBuf};
 use perfx_common::process::Trap;
 use perfx_results::error::{Context, Result};
-use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::gates::BpfGates;
@@ -16,13 +14,14 @@ use super::loader::Kernel;
 use super::telemetry::counters::Counter;
 use super::telemetry::sampler::{self, Sampler};
 use super::telemetry::{Reach, Telemetry};
-use super::uprobes::{self, Uprobes};
+use super::uprobe_calibration;
+use super::uprobes::Uprobes;
+use super::watchpoints::Calibration;
 use crate::process::Pid;
 use crate::trace::backend::{
     Backend, CallTable, EventStream, Gates, Point, ProbeCosts, ProcessEvent, ProcessTable, RecordStream,
     UprobeHandler, UprobeSet, WatchpointCosts,
 };
-use crate::trace::engines::watch::Calibration;
 use crate::trace::ids::ProcessKey;
 
 /// What one trace needs of the eBPF object.
@@ -71,7 +70,7 @@ impl BpfBackend {
             });
         }
         if needs.uses_uprobes {
-            let [emulated_ns, stepped_ns] = uprobes::calibrate(&kernel)?;
+            let [emulated_ns, stepped_ns] = uprobe_calibration::calibrate(&kernel)?;
             costs.trap_ns[Trap::Emulated as usize] = emulated_ns;
             costs.trap_ns[Trap::Stepped as usize] = stepped_ns;
         }
@@ -106,7 +105,7 @@ impl BpfBackend {
         if costs.driver_hit_ns == 0.0 {
             let [emulated_ns, stepped_ns] = match costs.trap_ns {
                 [_, emulated_ns, stepped_ns] if stepped_ns > 0.0 => [emulated_ns, stepped_ns],
-                _ => uprobes::calibrate(&self.kernel)?,
+                _ => uprobe_calibration::calibrate(&self.kernel)?,
             };
             self.costs.set(ProbeCosts { driver_hit_ns: emulated_ns.midpoint(stepped_ns).max(1.0), ..costs });
         }
@@ -129,9 +128,7 @@ impl Backend for BpfBackend {
 
     fn take_events(&self) -> Result<Box<dyn EventStream>> {
         let ring = self.kernel.take_ring("NOTICES")?;
-        // SAFETY: the ring owns its descriptor, and never exchanges it for another.
-        let ring =
-            unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }.map_err(io::Error::from);
+        let ring = crate::sys::bpf::register_ring(ring);
         Ok(Box::new(EventRing(ring.or_fail("wait for the kernel")?)))
     }
 

@@ -22,7 +22,7 @@ use rustix::process::{Resource, Rlimit};
 use super::maps::{self, Cell, Table};
 use super::probe_table::ProbeTable;
 use super::watchdog::Watchdog;
-use super::{btf, bytecode, links, privileges, uprobes};
+use super::{btf, bytecode, links, privileges};
 use crate::process::{Pid, Process};
 
 /// The maps that every trace uses, and `perfx top` does not.
@@ -35,7 +35,7 @@ pub struct Kernel {
     /// A map that is taken from here must outlive the loading of every program that uses it.
     object: RefCell<Ebpf>,
     descriptors: HashMap<String, RawFd>,
-    uprobe_programs: RefCell<HashMap<&'static str, Rc<uprobes::Program>>>,
+    uprobe_programs: RefCell<HashMap<&'static str, Rc<links::UprobeProgram>>>,
     /// The offsets of kernel fields. They are all zero if the kernel has no type information.
     pub layout: KernelLayout,
     _layout: Cell<KernelLayout>,
@@ -96,11 +96,7 @@ impl Kernel {
         loader.btf(None);
         let layout = btf::kernel_layout().unwrap_or_default();
         // Reading the kernel's type information has left many megabytes free.
-        #[cfg(target_env = "gnu")]
-        // SAFETY: the call only gives free memory back.
-        unsafe {
-            libc::malloc_trim(0);
-        }
+        crate::sys::libc_runtime::trim_heap();
         let loaded = loader.load(bytecode::bytes());
         let mut object = loaded.map_err(|error| load_error(error, "create eBPF maps"))?;
         let descriptors =
@@ -183,7 +179,10 @@ impl Kernel {
                 let _ = std::thread::Builder::new().spawn_scoped(scope, || _ = load(program));
             }
             self.uprobe_programs.borrow_mut().extend(loading.into_iter().filter_map(|(name, thread)| {
-                Some((name, Rc::new(uprobes::Program { descriptor: thread.join().ok()??, takes_many: true })))
+                Some((
+                    name,
+                    Rc::new(links::UprobeProgram { descriptor: thread.join().ok()??, takes_many: true }),
+                ))
             }));
         });
     }
@@ -235,13 +234,13 @@ impl Kernel {
             .or_fail("use an eBPF program")
     }
 
-    pub fn uprobe_program(&self, name: &'static str) -> Result<Rc<uprobes::Program>> {
+    pub fn uprobe_program(&self, name: &'static str) -> Result<Rc<links::UprobeProgram>> {
         if let Some(program) = self.uprobe_programs.borrow().get(name) {
             return Ok(Rc::clone(program));
         }
         let program = Rc::new(match links::load_for_many(bytecode::bytes(), name, &self.descriptors) {
-            Some(descriptor) => uprobes::Program { descriptor, takes_many: true },
-            None => uprobes::Program { descriptor: self.program(name)?, takes_many: false },
+            Some(descriptor) => links::UprobeProgram { descriptor, takes_many: true },
+            None => links::UprobeProgram { descriptor: self.program(name)?, takes_many: false },
         });
         self.uprobe_programs.borrow_mut().insert(name, Rc::clone(&program));
         Ok(program)

@@ -3,8 +3,8 @@
 use perfx_common::native::ENTRY;
 use perfx_results::error::{Error, Result};
 
-use crate::arch::x86_64::exits::Exits;
 use crate::cpython::Runtime;
+use crate::elf::exits::Exits;
 use crate::elf::library::Library;
 use crate::process::{Mapping, Process};
 use crate::trace::backend::Point;

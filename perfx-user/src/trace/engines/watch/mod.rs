@@ -1,6 +1,5 @@
 //! The watch engine puts hardware watchpoints on the reference counts of code objects.
 
-mod births;
 mod calibration;
 mod engine;
 pub mod plan;

@@ -8,8 +8,8 @@ use perfx_results::error::{Error, Result};
 use perfx_results::text;
 
 use super::tail_calls::{Ends, Part};
-use crate::arch::x86_64::exits::Exits;
 use crate::cpython::NativeSelector;
+use crate::elf::exits::Exits;
 use crate::elf::library::{Library, Symbol};
 use crate::process::{Mapping, Process};
 use crate::trace::backend::Point;
@@ -103,7 +103,10 @@ fn find_library<'a>(
         }
     };
     let library = file.and_then(Library::read).ok_or_else(|| {
-        Error::refusal(format!("cannot read {path} as an x86-64 library"), "name an ELF file, and use sudo")
+        Error::refusal(
+            format!("cannot read {path} as an {} library", crate::arch::NAME),
+            "name an ELF file, and use sudo",
+        )
     })?;
     Ok(Some(FoundLibrary { library, path, mapping: fitting.first().copied() }))
 }
