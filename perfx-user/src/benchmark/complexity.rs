@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use perfx_results::analysis::statistics::median;
-use perfx_results::model::run::Point;
+use perfx_results::model::complexity::Point;
 
 use super::config::BenchmarkConfig;
 use super::progress::progress_bar;
@@ -159,22 +159,6 @@ pub fn measure_growth(
         times_ns: times_of_size(&rounds, largest),
         calls: calls_per_round * rounds.len() as u64,
     })
-}
-
-// TEMPORARY
-#[allow(dead_code)]
-pub fn measure(
-    worker: &mut Worker,
-    name: &str,
-    given: &[u64],
-    how: (bool, bool),
-    budget: Duration,
-) -> WorkerResult<Growth> {
-    let subject =
-        super::subject::Subject { name: name.to_owned(), has_fresh_arguments: how.0, ..Default::default() };
-    let mut config = BenchmarkConfig::new(subject, crate::config::Settings::default());
-    config.plan.measures_memory = how.1;
-    measure_growth(worker, &config, given, budget)
 }
 
 /// Returns the time of one call at each size. No time is zero, since other times are divided by it.

@@ -1,7 +1,7 @@
 //! Combines the flags and pyproject.toml into everything that a benchmark needs to know.
 
 use perfx_results::error::Result;
-use perfx_results::model::run::Thresholds;
+use perfx_results::model::comparison::Thresholds;
 
 use super::subject::Subject;
 use crate::config::{Config, Settings, Switch};
@@ -10,7 +10,6 @@ const DEFAULT_WARMUP: u32 = 5;
 const DEFAULT_ITERATIONS: u32 = 30;
 
 /// The configuration of `benchmark`, `baseline`, `complexity` and `overhead`, with every default applied.
-#[allow(dead_code)] // TEMPORARY
 pub struct BenchmarkConfig {
     pub subject: Subject,
     pub plan: TimingPlan,
@@ -40,10 +39,6 @@ impl BenchmarkConfig {
         let file = Config::nearest()?;
         subject.unrepeatable = file.unrepeatable();
         let settings = flags.or(file.for_function(&subject.dotted()));
-        Ok(Self::new(subject, settings))
-    }
-
-    pub fn new(subject: Subject, settings: Settings) -> Self {
         let plan = TimingPlan {
             warmup: settings.warmup.unwrap_or(DEFAULT_WARMUP) as usize,
             iterations: settings.iterations.unwrap_or(DEFAULT_ITERATIONS) as usize,
@@ -51,12 +46,12 @@ impl BenchmarkConfig {
             measures_memory: settings.memory != Some(Switch::Off),
             measures_gpu: settings.gpu != Some(Switch::Off),
         };
-        Self {
+        Ok(Self {
             subject,
             plan,
             measures_cpu: settings.cpu != Some(Switch::Off),
             thresholds: settings.thresholds(),
             device_settings: settings,
-        }
+        })
     }
 }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use perfx_results::model::run::Samples;
+use perfx_results::model::benchmark::Samples;
 
 use super::config::TimingPlan;
 use super::progress::progress_bar;

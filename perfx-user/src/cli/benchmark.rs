@@ -67,7 +67,6 @@ pub struct TimingOptions {
     pub processes: Option<u32>,
 }
 
-#[allow(dead_code)] // TEMPORARY
 impl TimingOptions {
     /// Combines these options, the command's `other_flags` and pyproject.toml.
     pub fn config(&self, other_flags: Settings) -> Result<BenchmarkConfig, Error> {
@@ -132,7 +131,6 @@ pub struct ComplexityOptions {
     pub output: RunOutput,
 }
 
-#[allow(dead_code)] // TEMPORARY
 impl ComplexityOptions {
     /// Combines these options and pyproject.toml.
     pub fn config(&self) -> Result<BenchmarkConfig, Error> {

@@ -3,7 +3,7 @@
 //! clap prints the doc comment of each field and variant as its help text.
 
 mod benchmark;
-pub mod devices;
+mod devices;
 mod export;
 mod inspect;
 mod output;
@@ -21,11 +21,6 @@ pub use self::devices::DevicesOptions;
 pub use self::inspect::{DoctorOptions, ListOptions, TopOptions};
 pub use self::results::{CompareOptions, MergeOptions, ReportOptions, RunOutput};
 pub use self::trace::TraceOptions;
-
-#[allow(unused_imports)] // TEMPORARY
-pub mod measuring {
-    pub use super::{RecordingOptions as KeepingOptions, *}; // TEMPORARY
-}
 
 /// Times single calls of Python functions in a running process, with no code change.
 #[derive(Parser)]

@@ -1,4 +1,6 @@
-//! `perfx doctor`: tries each thing that tracing needs, and guesses nothing from versions.
+//! `perfx doctor` tries each thing that tracing needs. It guesses nothing from version numbers.
+
+use std::io;
 
 use perf_event::Builder;
 use perf_event::events::{Hardware, Software};
@@ -9,6 +11,7 @@ use perfx_results::text::{self, count};
 
 use crate::cli::DoctorOptions;
 use crate::cpython::Runtime;
+use crate::cpython::selection::MAX_FUNCTIONS;
 use crate::process::{Pid, Process};
 use crate::trace::backend::bpf::loader::Kernel;
 use crate::trace::backend::bpf::telemetry::{Reach, Telemetry, counters};
@@ -16,14 +19,24 @@ use crate::trace::backend::bpf::{bytecode, privileges, uprobes};
 use crate::trace::engines::watch::{Calibration, plan, watchpoints};
 use crate::trace::engines::{Engine, capabilities};
 
-const PROCESSES_SEARCHED: usize = 64;
+const MAX_PROCESSES_SEARCHED: usize = 64;
+/// These checks depend on those before them, so a failure leaves the rest undone.
+const KERNEL_CHECKS: [&str; 7] = [
+    "kernel",
+    "scheduler events",
+    "explanations",
+    "scheduler records",
+    "uprobes",
+    "watchpoints",
+    "copy penalty",
+];
 
 pub fn run(options: &DoctorOptions) -> Result<()> {
     let destination = options.output.destination()?;
     let mut doctor = Doctor { diagnosis: Diagnosis::default() };
-    doctor.machine();
+    doctor.check_machine();
     if let Some(pid) = options.pid {
-        doctor.target(pid);
+        doctor.check_process(pid);
     }
     let diagnosis = doctor.diagnosis;
     destination.deliver(options.output.format().render(&diagnosis)?)?;
@@ -40,10 +53,23 @@ struct Doctor {
 
 impl Doctor {
     fn add(&mut self, name: &'static str, status: Status, detail: String, fix: Option<&str>) {
+        tracing::debug!(check = name, detail, "checked");
         self.diagnosis.checks.push(Check { name, status, detail, fix: fix.map(str::to_owned) });
     }
 
-    /// Records a step that tracing depends on.
+    fn ok(&mut self, name: &'static str, detail: impl Into<String>) {
+        self.add(name, Status::Ok, detail.into(), None);
+    }
+
+    fn warn(&mut self, name: &'static str, detail: impl Into<String>, fix: &str) {
+        self.add(name, Status::Warning, detail.into(), Some(fix));
+    }
+
+    fn unavailable(&mut self, name: &'static str, detail: impl Into<String>) {
+        self.add(name, Status::Unavailable, detail.into(), None);
+    }
+
+    /// Records the outcome of a step without which nothing can be traced. Returns its value if it has succeeded.
     fn require<T>(
         &mut self,
         name: &'static str,
@@ -51,38 +77,26 @@ impl Doctor {
         detail: impl FnOnce(&T) -> String,
     ) -> Option<T> {
         match &step {
-            Ok(value) => self.add(name, Status::Ok, detail(value), None),
+            Ok(value) => self.ok(name, detail(value)),
             Err(error) => self.add(name, Status::Failed, error.cause.clone(), Some(&error.fix)),
         }
         step.ok()
     }
 
-    fn machine(&mut self) {
-        if self.tracing().is_none() {
-            for name in [
-                "kernel",
-                "scheduler events",
-                "explanations",
-                "scheduler records",
-                "uprobes",
-                "watchpoints",
-                "copy penalty",
-            ] {
+    fn check_machine(&mut self) {
+        if self.check_kernel().is_none() {
+            for name in KERNEL_CHECKS {
                 if self.diagnosis.checks.iter().all(|check| check.name != name) {
-                    self.add(
-                        name,
-                        Status::Unavailable,
-                        "not probed, because of the failure above".to_owned(),
-                        None,
-                    );
+                    self.unavailable(name, "not probed, because of the failure above");
                 }
             }
         }
-        self.counter("software counters", &mut Builder::new(Software::TASK_CLOCK));
-        self.counter("hardware counters", &mut Builder::new(Hardware::INSTRUCTIONS));
+        self.check_counter("software counters", &mut Builder::new(Software::TASK_CLOCK));
+        self.check_counter("hardware counters", &mut Builder::new(Hardware::INSTRUCTIONS));
     }
 
-    fn tracing(&mut self) -> Option<()> {
+    /// Returns `None` if a failure has cut the checks short.
+    fn check_kernel(&mut self) -> Option<()> {
         self.require("privileges", privileges::check(), |()| {
             "perfx may load eBPF programs and open perf events".to_owned()
         })?;
@@ -95,44 +109,40 @@ impl Doctor {
             "attached to the scheduler's tracepoints".to_owned()
         });
         if let Some(telemetry) = &telemetry {
-            self.explanations(&telemetry.reach);
+            self.check_explanations(&telemetry.reach);
         }
         if kernel.layout.run_delay != 0 {
-            self.add(
-                "scheduler records",
-                Status::Ok,
-                "they can stand in for a missed event".to_owned(),
-                None,
-            );
+            self.ok("scheduler records", "they can stand in for a missed event");
         } else {
-            let detail =
-                "not found, so a call during which a scheduler event is missed has no split".to_owned();
-            self.add(
+            self.warn(
                 "scheduler records",
-                Status::Warning,
-                detail,
-                Some("use a kernel built with DEBUG_INFO_BTF and SCHED_INFO"),
+                "not found, so a call during which a scheduler event is missed has no split",
+                "use a kernel built with DEBUG_INFO_BTF and SCHED_INFO",
             );
         }
-        match uprobes::calibrate(&kernel) {
-            Ok([emulated, stepped]) => {
-                let (emulated, stepped) = (text::duration(emulated), text::duration(stepped));
-                self.add(
+        self.check_uprobes(&kernel);
+        self.check_watchpoints(&kernel)
+    }
+
+    fn check_uprobes(&mut self, kernel: &Kernel) {
+        match uprobes::calibrate(kernel) {
+            Ok(costs) => {
+                let [emulated, stepped] = costs.map(text::duration);
+                self.ok(
                     "uprobes",
-                    Status::Ok,
                     format!("they fire; a hit costs {emulated}, or {stepped} on a native function's exit"),
-                    None,
                 );
             }
-            Err(error) => self.add(
-                "uprobes",
-                Status::Warning,
-                format!("only the watch engine works: {}", error.cause),
-                Some(&error.fix),
-            ),
+            Err(error) => {
+                self.warn("uprobes", format!("only the watch engine works: {}", error.cause), &error.fix);
+            }
         }
-        let calibration = self.require("watchpoints", Calibration::measure(&kernel), |cost| {
-            let (trap, switch) = (text::duration(cost.trap_ns), text::duration(cost.switch_ns));
+    }
+
+    fn check_watchpoints(&mut self, kernel: &Kernel) -> Option<()> {
+        let calibration = self.require("watchpoints", Calibration::measure(kernel), |cost| {
+            let trap = text::duration(cost.trap_ns);
+            let switch = text::duration(cost.switch_ns);
             format!(
                 "they fire; a trap costs {trap}, and a call takes two. Each adds {switch} to a context switch"
             )
@@ -144,103 +154,94 @@ impl Doctor {
             );
             let fix =
                 "keep --max-overhead on, which counts this; a result says if its durations are inflated";
-            self.add("copy penalty", Status::Warning, detail, Some(fix));
+            self.warn("copy penalty", detail, fix);
         } else {
-            self.add(
-                "copy penalty",
-                Status::Ok,
-                format!("none on this CPU (ratio {:.2})", calibration.copy_factor),
-                None,
-            );
+            self.ok("copy penalty", format!("none on this CPU (ratio {:.2})", calibration.copy_factor));
         }
         Some(())
     }
 
-    fn explanations(&mut self, reach: &Reach) {
+    fn check_explanations(&mut self, reach: &Reach) {
         const NAME: &str = "explanations";
         if let Err(reason) = reach.explanations {
-            return self.add(
+            self.warn(
                 NAME,
-                Status::Warning,
                 format!("calls can only be timed: {reason}"),
-                Some("use a distribution's standard kernel"),
+                "use a distribution's standard kernel",
             );
+            return;
         }
-        let lacking: Vec<&str> = [reach.file_bytes, reach.socket_bytes, reach.throttling]
-            .into_iter()
-            .filter_map(std::result::Result::err)
-            .collect();
-        let detail = [&["wait reasons, stacks, memory and collections can be read"][..], &lacking].concat();
-        self.add(NAME, Status::Ok, detail.join("; "), None);
+        let mut details = vec!["wait reasons, stacks, memory and collections can be read"];
+        for feature in [reach.file_bytes, reach.socket_bytes, reach.throttling] {
+            if let Err(why_absent) = feature {
+                details.push(why_absent);
+            }
+        }
+        self.ok(NAME, details.join("; "));
     }
 
-    fn counter(&mut self, name: &'static str, builder: &mut Builder) {
-        let counted = builder.enabled(true).build().and_then(|mut counter| counter.read());
-        let (status, detail) = match counted {
-            Ok(0) => (Status::Unavailable, "they open, but count nothing".to_owned()),
-            Ok(_) if !bytecode::reads_counters() => (Status::Unavailable, counters::UNREADABLE.to_owned()),
-            Ok(_) => (Status::Ok, "they count".to_owned()),
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                (Status::Unavailable, error.to_string())
+    fn check_counter(&mut self, name: &'static str, builder: &mut Builder) {
+        match builder.enabled(true).build().and_then(|mut counter| counter.read()) {
+            Ok(0) => self.unavailable(name, "they open, but count nothing"),
+            Ok(_) if !bytecode::reads_counters() => self.unavailable(name, counters::UNREADABLE),
+            Ok(_) => self.ok(name, "they count"),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                self.unavailable(name, error.to_string());
             }
-            Err(_) => {
-                (Status::Unavailable, "this machine exposes none; tracing does not need them".to_owned())
-            }
-        };
-        self.add(name, status, detail, None);
+            Err(_) => self.unavailable(name, "this machine exposes none; tracing does not need them"),
+        }
     }
 
-    fn target(&mut self, pid: Pid) -> Option<()> {
+    /// Returns `None` if a failure has cut the checks short.
+    fn check_process(&mut self, pid: Pid) -> Option<()> {
         let process = self.require("process", Process::open(pid), |process| {
             format!("{pid} ({}), with {}", process.name(), count(process.threads().len() as u64, "thread"))
         })?;
-        let descendants = process.try_clone().ok()?.family(PROCESSES_SEARCHED).into_iter().skip(1);
-        let mut pythons: Vec<(Process, Runtime)> = descendants
-            .filter_map(|child| Runtime::search(&child).ok()?.map(|runtime| (child, runtime)))
-            .collect();
-        if !pythons.is_empty() {
-            let pids: Vec<String> = pythons.iter().map(|(child, _)| child.pid.to_string()).collect();
-            self.add(
-                "children",
-                Status::Ok,
-                format!("these run Python, and are traced too: {}", text::some_of(&pids, 16)),
-                None,
-            );
-        }
-        let found = match Runtime::search(&process) {
-            Ok(None) if !pythons.is_empty() => Ok(pythons.swap_remove(0)),
-            _ => Runtime::find(&process).map(|runtime| (process, runtime)),
-        };
-        let (process, runtime) = self.require("interpreter", found, |(_, runtime)| {
-            format!("CPython {}, with a known layout", runtime.version)
-        })?;
-        for engine in Engine::ALL {
-            let name = ["watch engine", "hook engine", "usdt engine", "uprobe engine"][engine as usize];
-            match capabilities::check_interpreter(engine, &process, &runtime) {
-                Ok(()) if engine == Engine::Watch => {
-                    self.add(
-                        name,
-                        Status::Ok,
-                        format!("{} functions at a time", plan::capacity(&runtime.layout)),
-                        None,
-                    );
-                }
-                Ok(()) => self.add(
-                    name,
-                    Status::Ok,
-                    format!("{} functions at a time", crate::cpython::selection::MAX_FUNCTIONS),
-                    None,
-                ),
-                Err(refusal) => self.add(name, Status::Unavailable, refusal.cause, None),
-            }
-        }
+        let (process, runtime) = self.check_interpreter(process)?;
+        self.check_engines(&process, &runtime);
         let free = watchpoints::free_registers(process.pid).and_then(|free| match free {
-            0 => Err(std::io::Error::from_raw_os_error(libc::ENOSPC)),
+            0 => Err(io::Error::from_raw_os_error(libc::ENOSPC)),
             free => Ok(free),
         });
         self.require("debug registers", free.map_err(|error| watchpoints::explain(&error)), |free| {
             format!("{free} of {REGISTERS} are free")
         });
         Some(())
+    }
+
+    /// Finds the Python in `process`, or else in the first of its descendants that has one.
+    fn check_interpreter(&mut self, process: Process) -> Option<(Process, Runtime)> {
+        let mut pythons = Vec::new();
+        for child in process.try_clone().ok()?.family(MAX_PROCESSES_SEARCHED).into_iter().skip(1) {
+            if let Ok(Some(runtime)) = Runtime::search(&child) {
+                pythons.push((child, runtime));
+            }
+        }
+        if !pythons.is_empty() {
+            let pids: Vec<String> = pythons.iter().map(|(child, _)| child.pid.to_string()).collect();
+            self.ok(
+                "children",
+                format!("these run Python, and are traced too: {}", text::some_of(&pids, 16)),
+            );
+        }
+        let found = match Runtime::search(&process) {
+            Ok(None) if !pythons.is_empty() => Ok(pythons.swap_remove(0)),
+            _ => Runtime::find(&process).map(|runtime| (process, runtime)),
+        };
+        self.require("interpreter", found, |(_, runtime)| {
+            format!("CPython {}, with a known layout", runtime.version)
+        })
+    }
+
+    fn check_engines(&mut self, process: &Process, runtime: &Runtime) {
+        for engine in Engine::ALL {
+            let name = ["watch engine", "hook engine", "usdt engine", "uprobe engine"][engine as usize];
+            let capacity =
+                if engine == Engine::Watch { plan::capacity(&runtime.layout) } else { MAX_FUNCTIONS };
+            match capabilities::check_interpreter(engine, process, runtime) {
+                Ok(()) => self.ok(name, format!("{capacity} functions at a time")),
+                Err(refusal) => self.unavailable(name, refusal.cause),
+            }
+        }
     }
 }

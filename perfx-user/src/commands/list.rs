@@ -1,6 +1,6 @@
-//! `perfx list`
+//! `perfx list` lists the functions that a running process has loaded, with the engines that can trace each.
 
-use perfx_results::error::Result;
+use perfx_results::error::{Error, Result};
 use perfx_results::model::listing::{Listed, Listing};
 
 use crate::cli::ListOptions;
@@ -8,6 +8,8 @@ use crate::cpython::{LoadedCode, Runtime, Selector, catalog};
 use crate::process::Process;
 use crate::sys::stderr;
 use crate::trace::engines::{Engine, capabilities};
+
+const MAX_PROCESSES_SEARCHED: usize = 16;
 
 pub fn run(options: &ListOptions) -> Result<()> {
     let destination = options.output.destination()?;
@@ -17,18 +19,7 @@ pub fn run(options: &ListOptions) -> Result<()> {
         typed.parse::<Selector>().map_or_else(|_| typed.replacen(':', ".", 1), |selector| selector.path());
     let glob = if pattern.contains(['*', '?']) { pattern.clone() } else { format!("*{pattern}*") };
 
-    // A master or a launcher may have none of its workers' code.
-    let mut listing: Option<Listing> = None;
-    for process in root.try_clone()?.family(PROCESSES_SEARCHED) {
-        if let Ok(Some(runtime)) = Runtime::search(&process) {
-            let found = list(&process, &runtime, &glob)?;
-            listing = listing.filter(|_| found.functions.is_empty()).or(Some(found));
-        }
-        if listing.as_ref().is_some_and(|listing| !listing.functions.is_empty()) {
-            break;
-        }
-    }
-    let listing = listing.map_or_else(|| list(&root, &Runtime::find(&root)?, &glob), Ok)?;
+    let listing = list_in_process_tree(&root, &glob)?;
     if listing.functions.is_empty() {
         stderr::say(&format!("perfx: no function in the imported modules matches {pattern}"));
     } else if listing.pid != root.pid.into() {
@@ -37,25 +28,66 @@ pub fn run(options: &ListOptions) -> Result<()> {
     destination.deliver(options.output.format().render(&listing)?)
 }
 
-const PROCESSES_SEARCHED: usize = 16;
+/// Lists the first process that has a match, among `root` and its descendants. A master or a launcher may have
+/// none of its workers' code. If no process has a match, the listing is that of the first Python.
+fn list_in_process_tree(root: &Process, glob: &str) -> Result<Listing> {
+    let mut first_listing = None;
+    for process in root.try_clone()?.family(MAX_PROCESSES_SEARCHED) {
+        let Ok(Some(runtime)) = Runtime::search(&process) else { continue };
+        let listing = list(&process, &runtime, glob)?;
+        tracing::debug!(pid = %process.pid, functions = listing.functions.len(), "searched a process");
+        if !listing.functions.is_empty() {
+            return Ok(listing);
+        }
+        first_listing.get_or_insert(listing);
+    }
+    match first_listing {
+        Some(listing) => Ok(listing),
+        // `find` gives the reason why the root has no usable Python.
+        None => list(root, &Runtime::find(root)?, glob),
+    }
+}
 
 fn list(process: &Process, runtime: &Runtime, glob: &str) -> Result<Listing> {
-    let verdicts =
+    let refusals =
         Engine::ALL.map(|engine| (engine, capabilities::check_interpreter(engine, process, runtime).err()));
-    let describe = |(name, copies): (String, Vec<LoadedCode>)| {
-        let LoadedCode { code, function, .. } = copies.into_iter().next()?;
-        let obstacles = verdicts.iter().map(|(engine, refusal)| {
-            let cause = refusal.as_ref().map(|refusal| refusal.cause.clone());
-            (*engine, cause.or_else(|| capabilities::obstacle(*engine, runtime, &code, function.is_some())))
-        });
-        let engines = obstacles
-            .clone()
-            .filter(|(_, obstacle)| obstacle.is_none())
-            .map(|(engine, _)| engine.name())
-            .collect();
-        let obstacle = obstacles.clone().find(|(engine, _)| *engine == Engine::Watch)?.1;
-        Some(Listed { name, line: code.line, kind: code.kind.name(), file: code.file, engines, obstacle })
-    };
-    let functions = catalog::functions(runtime, glob, None)?.into_iter().filter_map(describe).collect();
+    let mut functions = Vec::new();
+    for (name, copies) in catalog::functions(runtime, glob, None)? {
+        if let Some(copy) = copies.into_iter().next() {
+            functions.push(describe(name, copy, runtime, &refusals));
+        }
+    }
     Ok(Listing { pid: process.pid.into(), python: runtime.version.to_string(), functions })
+}
+
+/// `refusals` has each engine, with the reason why it cannot trace this interpreter at all, if there is one.
+fn describe(
+    name: String,
+    copy: LoadedCode,
+    runtime: &Runtime,
+    refusals: &[(Engine, Option<Error>)],
+) -> Listed {
+    let LoadedCode { code, function, .. } = copy;
+    let mut engines = Vec::new();
+    // The listing says why the default engine for a running process cannot trace the function.
+    let mut obstacle_to_watch = None;
+    for (engine, refusal) in refusals {
+        let obstacle = match refusal {
+            Some(refusal) => Some(refusal.cause.clone()),
+            None => capabilities::obstacle(*engine, runtime, &code, function.is_some()),
+        };
+        if obstacle.is_none() {
+            engines.push(engine.name());
+        } else if *engine == Engine::Watch {
+            obstacle_to_watch = obstacle;
+        }
+    }
+    Listed {
+        name,
+        line: code.line,
+        kind: code.kind.name(),
+        file: code.file,
+        engines,
+        obstacle: obstacle_to_watch,
+    }
 }

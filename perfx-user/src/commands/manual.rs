@@ -1,4 +1,4 @@
-//! `perfx completions` and `perfx man`
+//! `perfx completions` and `perfx man` generate a completion script and the manual page from the options.
 
 use std::io;
 
@@ -35,24 +35,28 @@ pub fn man() -> Result<()> {
     Destination::Stdout.deliver(page().or_fail("write the manual")?)
 }
 
-/// One page, with a section for each command.
+/// Returns the manual as one page of roff, with a section for each command.
 fn page() -> io::Result<Vec<u8>> {
-    let (mut whole, mut page) = (Cli::command().disable_help_subcommand(true), Vec::new());
-    whole.build();
-    let top = Man::new(whole.clone()).manual("User Commands");
+    let mut perfx = Cli::command().disable_help_subcommand(true);
+    perfx.build();
+    let mut page = Vec::new();
+    let top = Man::new(perfx.clone()).manual("User Commands");
     top.render_title(&mut page)?;
     top.render_name_section(&mut page)?;
     page.extend(b".SH SYNOPSIS\n.B perfx\n.I COMMAND\n.RI [ OPTIONS ]\n");
-    for command in whole.get_subcommands() {
-        let (manual, mut section) = (Man::new(command.clone()), Vec::new());
+    for command in perfx.get_subcommands() {
+        let manual = Man::new(command.clone());
+        let mut section = Vec::new();
         manual.render_description_section(&mut section)?;
         manual.render_options_section(&mut section)?;
         page.extend(format!(".SH \"PERFX {}\"\n", command.get_name().to_uppercase()).bytes());
-        let section = String::from_utf8_lossy(&section);
-        // Each part repeats the definition of an apostrophe, and has a heading of its own.
-        let body =
-            section.lines().filter(|line| ![".SH", ".ie", ".el"].iter().any(|start| line.starts_with(start)));
-        body.for_each(|line| page.extend(line.bytes().chain([b'\n'])));
+        // clap_mangen starts each part with a heading and with its definition of an apostrophe. Both are dropped.
+        for line in String::from_utf8_lossy(&section).lines() {
+            if ![".SH", ".ie", ".el"].iter().any(|start| line.starts_with(start)) {
+                page.extend(line.bytes());
+                page.push(b'\n');
+            }
+        }
     }
     page.extend(LAST_SECTIONS.bytes());
     Ok(page)

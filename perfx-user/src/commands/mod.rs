@@ -1,4 +1,4 @@
-//! One module for each command. They wire the layers together, and no layer knows of them.
+//! Implements the commands. Each connects the other modules of the crate, and none of those depends on it.
 
 pub mod benchmark;
 pub mod complexity;

@@ -39,12 +39,6 @@ impl Config {
         }
     }
 
-    // TEMPORARY
-    #[allow(dead_code)]
-    pub fn of(&self, name: &str) -> Settings {
-        self.for_function(name)
-    }
-
     /// Returns the names and globs that have `repeatable = false`.
     pub fn unrepeatable(&self) -> Vec<String> {
         self.table.unrepeatable.iter().cloned().collect()

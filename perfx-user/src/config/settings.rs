@@ -1,6 +1,6 @@
 //! The settings that both a flag and pyproject.toml can give.
 
-use perfx_results::model::run::Thresholds;
+use perfx_results::model::comparison::Thresholds;
 
 pub const MAX_ITERATIONS: u32 = 1_000_000;
 

@@ -1,36 +1,39 @@
-//! Finds the interpreter, its layout and the code behind a selector, by reading memory.
+//! Reads a running CPython from outside, through its memory.
 //!
-//! The target is untrusted and keeps running: every read can fail, and every loop is bounded.
+//! The target is untrusted and keeps running, so every read can fail, and every loop has a bound.
+//! Each module uses only those that are listed before it:
+//!
+//! - `layout` knows where each version of CPython keeps the fields of its structures.
+//! - `objects` reads objects: strings, dictionaries, attributes, code and line tables.
+//! - `runtime` finds CPython in a process, and lists its interpreters.
+//! - `stacks` reads the frames that the threads are running.
+//! - `modules` finds modules by their names or files, and `imports` answers questions about them.
+//! - `decorators` finds the function behind a decorator's wrapper.
+//! - `selector` parses `--func`, `--block` and `--native`.
+//! - `resolve` finds the code that one selector names.
+//! - `selection` holds all the selectors of a trace, and resolves them together.
 
-mod addresses;
-mod attributes;
-pub mod block;
-mod callbacks;
-pub mod catalog;
-mod code;
-mod dict;
+mod decorators;
 #[cfg(test)]
 mod fuzz;
-mod heap;
+#[cfg(test)]
+mod fuzz_elf;
+pub mod imports;
 pub mod layout;
-mod lazy;
-mod lines;
-mod modules;
-mod references;
+pub mod modules;
+mod objects;
 pub mod resolve;
 mod runtime;
 pub mod selection;
 mod selector;
 pub mod stacks;
-mod version;
-mod walk;
-mod wrappers;
 
-pub use code::{Code, Kind};
-pub use heap::{Heap, Object};
-pub use lines::Source;
-pub use modules::Module;
-pub use resolve::{Basis, Function, LoadedCode};
+pub use layout::Version;
+pub use modules::PythonModule;
+pub use objects::{Code, CodeKind, Heap, Object, SourceMap};
+pub use resolve::{FoundBy, LoadedCode, catalog};
 pub use runtime::{READS_PER_LOOKUP, Runtime};
-pub use selector::{NativeSelector, Selector};
-pub use version::Version;
+pub use selector::{Block, NativeSelector, Selector};
+
+#[allow(unused_imports)] // TEMPORARY
+pub use {CodeKind as Kind, FoundBy as Basis, PythonModule as Module, SourceMap as Source}; // TEMPORARY

@@ -20,8 +20,6 @@ use super::repeatable;
 use super::subject::Subject;
 use crate::process::Pid;
 use crate::sys::signals::is_interrupted;
-#[allow(unused_imports)] // TEMPORARY
-pub use {LoadedFunction as Loaded, WorkerError as Failure}; // TEMPORARY
 
 /// Importing and setting up may take this long, however short `--timeout` is.
 const MIN_LOAD_TIMEOUT: Duration = Duration::from_mins(1);

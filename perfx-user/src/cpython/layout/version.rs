@@ -1,4 +1,4 @@
-//! Which CPython a process runs.
+//! Finds out which version of CPython a process runs.
 
 use std::fmt;
 
@@ -8,6 +8,8 @@ use crate::elf::symbols::Module;
 use crate::process::Memory;
 
 const MAX_BSS_BYTES: u64 = 4 << 20;
+/// This is the lowest byte of `Py_Version` in a final release.
+const FINAL_RELEASE: u8 = 0xf0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Version {
@@ -19,14 +21,19 @@ pub struct Version {
 }
 
 impl Version {
+    /// Reads the version of the CPython in `module`, which is its executable or its shared library.
     pub fn read(memory: &Memory, module: &Module) -> Option<Self> {
         if let Some(address) = module.find(memory, "Py_Version") {
             let [level, patch, minor, major] = memory.int(address, 0)?.to_le_bytes();
-            let (major, minor, patch) = (major.into(), minor.into(), patch.into());
-            let is_free_threaded = module.find(memory, "_Py_DecRefShared").is_some();
-            return Some(Self { major, minor, patch, is_prerelease: level != 0xf0, is_free_threaded });
+            return Some(Self {
+                major: major.into(),
+                minor: minor.into(),
+                patch: patch.into(),
+                is_prerelease: level != FINAL_RELEASE,
+                is_free_threaded: module.find(memory, "_Py_DecRefShared").is_some(),
+            });
         }
-        // Before 3.11 there is only the static buffer that `sys.version` was built in.
+        // Before 3.11 no symbol gives the version, so this searches for the static buffer of `sys.version`.
         let length = module.bss.end.wrapping_sub(module.bss.start).min(MAX_BSS_BYTES);
         let bss: Vec<u8> = memory.array(module.bss.start, length as usize)?;
         (0..bss.len())
@@ -34,11 +41,12 @@ impl Version {
             .find_map(|at| Self::parse(&bss[at..]))
     }
 
-    /// How the kernel programs name a supported version. It is never zero.
+    /// Packs a supported version into the number that the eBPF programs pass around. It is never zero.
     pub fn number(self) -> u32 {
         self.minor << 16 | self.patch << 8 | u32::from(self.is_free_threaded)
     }
 
+    /// Unpacks the result of [`Self::number`].
     pub fn numbered(number: u32) -> Self {
         Self {
             major: 3,
@@ -56,7 +64,9 @@ impl Version {
             return None;
         }
         let mut parts = str::from_utf8(&text[..space]).ok()?.trim_end_matches('+').splitn(3, '.');
-        let (major, minor, rest) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?);
+        let major = parts.next()?.parse().ok()?;
+        let minor = parts.next()?.parse().ok()?;
+        let rest = parts.next()?;
         let patch = rest.split(char::is_alphabetic).next()?;
         Some(Self {
             major,

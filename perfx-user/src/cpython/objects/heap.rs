@@ -1,4 +1,4 @@
-//! Reads Python objects: their classes, strings and tuples.
+//! Defines [`Heap`], and reads the basic objects: classes, strings, tuples and lists.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -6,14 +6,15 @@ use std::rc::Rc;
 
 use perfx_common::python::Memory as _;
 
-use super::layout::Layout;
+use crate::cpython::layout::Layout;
 use crate::process::Memory;
 
-const MAX_TEXT_CHARACTERS: u64 = 4096;
+const MAX_STRING_CHARACTERS: u64 = 4096;
 pub const MAX_TUPLE_ITEMS: u64 = 65_536;
-const MAX_CLASSES_KEPT: usize = 65_536;
+const MAX_CACHED_CLASSES: usize = 65_536;
+const MAX_CLASS_NAME_BYTES: usize = 128;
 
-/// Class flags, fixed by CPython's stable ABI.
+// These are flags of a class. CPython's stable ABI fixes their values.
 const HEAP_TYPE: u64 = 1 << 9;
 const LIST: u64 = 1 << 25;
 const TUPLE: u64 = 1 << 26;
@@ -36,13 +37,14 @@ impl Class {
         !self.is_heap_type() && self.name == name
     }
 
-    /// Every class that is written in Python is one, and so are some of extension modules.
+    /// Whether the class was created at run time, as are all that are written in Python and some in C.
     pub fn is_heap_type(&self) -> bool {
         self.flags & HEAP_TYPE != 0
     }
 }
 
-/// A view of the target's objects for one job.
+/// A view of the target's objects. It is made for one task, since its memory has a limited number of reads
+/// and it caches the classes that it has read. Its methods return `None` for whatever cannot be read.
 pub struct Heap<'a> {
     pub memory: Memory,
     pub layout: &'a Layout,
@@ -54,13 +56,13 @@ impl<'a> Heap<'a> {
         Self { memory, layout, classes: RefCell::default() }
     }
 
-    /// The object that a field points at; `None` for a null pointer too.
+    /// Returns the object that a field points at, or `None` for a null pointer.
     pub fn field(&self, object: Object, offset: u32) -> Option<Object> {
         self.memory.word(object.0, offset).filter(|&address| address != 0).map(Object)
     }
 
-    /// A linked list. It may loop, so the caller bounds it.
-    pub fn chain(&self, first: Option<u64>, next: u32) -> impl Iterator<Item = u64> {
+    /// Follows a linked list by the pointer at offset `next`. The list may loop, so the caller must bound it.
+    pub fn linked_list(&self, first: Option<u64>, next: u32) -> impl Iterator<Item = u64> {
         std::iter::successors(first, move |&link| self.memory.word(link, next)).take_while(|&link| link != 0)
     }
 
@@ -68,19 +70,23 @@ impl<'a> Heap<'a> {
         self.class(self.field(object, self.layout.object.class)?)
     }
 
+    /// Reads `object`, which is itself a class.
     pub fn class(&self, object: Object) -> Option<Rc<Class>> {
         if let Some(class) = self.classes.borrow().get(&object) {
             return Some(Rc::clone(class));
         }
-        let name = self.memory.c_string(self.memory.word(object.0, self.layout.class.name)?, 128)?;
+        let name = self
+            .memory
+            .c_string(self.memory.word(object.0, self.layout.class.name)?, MAX_CLASS_NAME_BYTES)?;
         let flags = self.memory.word(object.0, self.layout.class.flags)?;
         let class = Rc::new(Class { object, name: String::from_utf8_lossy(&name).into_owned(), flags });
-        if self.classes.borrow().len() < MAX_CLASSES_KEPT {
+        if self.classes.borrow().len() < MAX_CACHED_CLASSES {
             self.classes.borrow_mut().insert(object, Rc::clone(&class));
         }
         Some(class)
     }
 
+    /// Whether the class of `object` is exactly the built-in class of this name.
     pub fn is_a(&self, object: Object, builtin: &str) -> bool {
         self.class_of(object).is_some_and(|class| class.is_builtin(builtin))
     }
@@ -112,7 +118,7 @@ impl<'a> Heap<'a> {
         self.has_flag(object, TUPLE | LIST)
     }
 
-    /// The items of a tuple or a list.
+    /// Returns the items of a tuple or a list. A long list is cut at [`MAX_TUPLE_ITEMS`].
     pub fn sequence(&self, object: Object) -> Option<Vec<Object>> {
         if !self.has_flag(object, LIST) {
             return self.tuple(object);
@@ -129,33 +135,34 @@ impl<'a> Heap<'a> {
         self.is_a(object, "set") && fill.is_some_and(|fill| fill > 0)
     }
 
-    /// The items of a tuple in a field; none if the field holds anything else.
+    /// Returns the items of the tuple in a field, or no items if the field holds anything else.
     pub fn tuple_in(&self, object: Object, offset: u32) -> Vec<Object> {
         self.field(object, offset).and_then(|tuple| self.tuple(tuple)).unwrap_or_default()
     }
 
-    pub fn text_length(&self, object: Object) -> Option<u64> {
+    pub fn string_length(&self, object: Object) -> Option<u64> {
         self.memory.word(object.0, self.layout.string.length)
     }
 
-    /// A string, cut at [`MAX_TEXT_CHARACTERS`].
-    pub fn text(&self, object: Object) -> Option<String> {
+    /// Reads a `str`, which is cut at [`MAX_STRING_CHARACTERS`].
+    pub fn string(&self, object: Object) -> Option<String> {
         let layout = &self.layout.string;
         let state = self.memory.int(object.0, layout.state)?;
         if !self.has_flag(object, STRING) || state >> layout.compact_bit & 1 == 0 {
             return None;
         }
-        let length = self.text_length(object)?.min(MAX_TEXT_CHARACTERS) as usize;
+        let length = self.string_length(object)?.min(MAX_STRING_CHARACTERS) as usize;
         let header = if state >> layout.ascii_bit & 1 == 1 { layout.ascii_data } else { layout.compact_data };
         let data = object.0.wrapping_add(header.into());
-        let points: Vec<u32> = match state >> layout.kind_bit & 7 {
+        // The kind is the number of bytes in each character.
+        let code_points: Vec<u32> = match state >> layout.kind_bit & 7 {
             1 => self.memory.array::<u8>(data, length)?.into_iter().map(u32::from).collect(),
             2 => self.memory.array::<u16>(data, length)?.into_iter().map(u32::from).collect(),
             4 => self.memory.array(data, length)?,
             _ => return None,
         };
         let character = |point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER);
-        let text: String = points.into_iter().map(character).collect();
+        let text: String = code_points.into_iter().map(character).collect();
         self.memory.keep(text.len());
         Some(text)
     }

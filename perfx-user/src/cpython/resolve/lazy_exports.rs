@@ -5,17 +5,19 @@
 
 use std::collections::HashSet;
 
-use super::heap::{Heap, Object};
-use super::modules::last_part;
-use super::runtime::Interpreter;
+use crate::cpython::modules::last_part;
+use crate::cpython::objects::{Heap, Object};
+use crate::cpython::runtime::Interpreter;
 
-/// A lazy package can export from a subpackage that is lazy too.
+/// A lazy package can export from a subpackage that is lazy too. This bounds how deep that is followed.
 const MAX_DEPTH: usize = 4;
 const MAX_TABLES: usize = 16;
 const MAX_ITEMS: usize = 16_384;
 const MAX_SOURCES: usize = 8;
 
-pub enum Export {
+/// What is known of a name that a lazy module does not hold yet.
+pub enum LazyExport {
+    /// The module would return this object.
     Loaded(Object),
     /// A table lists the name, and the module that it comes from is not imported.
     NotLoaded,
@@ -26,30 +28,15 @@ pub enum Export {
 }
 
 impl Heap<'_> {
-    /// The `__getattr__` of a module or of its class, if it has one.
-    pub fn lazy_getter(&self, module: Object) -> Option<Object> {
-        if !self.is_module(module) {
-            return None;
-        }
-        Some(self.attribute(module, "__getattr__")?.value)
-    }
-
-    /// Whether `importlib.util.LazyLoader` has yet to run the module's code.
-    pub fn is_deferred(&self, module: Object) -> bool {
-        self.class_of(module).is_some_and(|class| {
-            class.name == "_LazyModule"
-                && self.own_text(class.object, "__module__").as_deref() == Some("importlib.util")
-        })
-    }
-
-    /// What `module` would give for a `name` that it does not hold. `None` if it is not lazy.
-    pub fn lazy_export(&self, interpreter: &Interpreter, module: Object, name: &str) -> Option<Export> {
+    /// Works out what `module` would return for a `name` that it does not hold, or `None` if it is not lazy.
+    pub fn lazy_export(&self, interpreter: &Interpreter, module: Object, name: &str) -> Option<LazyExport> {
         let getter = self.lazy_getter(module)?;
-        let imported = self.named(self.entries(interpreter.modules)?).collect();
+        let imported = self.with_string_keys(self.dict_entries(interpreter.modules)?).collect();
         Lookup { heap: self, imported, name }.in_module(module, getter, 0)
     }
 }
 
+/// The search for one name. In its methods, `getter` is a module's `__getattr__`.
 struct Lookup<'a> {
     heap: &'a Heap<'a>,
     imported: Vec<(String, Object)>,
@@ -57,13 +44,14 @@ struct Lookup<'a> {
 }
 
 impl Lookup<'_> {
-    fn in_module(&self, module: Object, getter: Object, depth: usize) -> Option<Export> {
+    fn in_module(&self, module: Object, getter: Object, depth: usize) -> Option<LazyExport> {
         let heap = self.heap;
-        let package = heap.own_text(module, "__name__")?;
+        let package = heap.own_string(module, "__name__")?;
         let tables = self.tables(module, getter);
-        let entries: Vec<Object> = tables.iter().filter_map(|&table| heap.item(table, self.name)).collect();
-        if let Some(&ready) = entries.iter().find(|&&entry| heap.is_callable(entry)) {
-            return Some(Export::Loaded(ready));
+        let entries: Vec<Object> =
+            tables.iter().filter_map(|&table| heap.dict_item(table, self.name)).collect();
+        if let Some(&callable) = entries.iter().find(|&&entry| heap.is_callable(entry)) {
+            return Some(LazyExport::Loaded(callable));
         }
         let mut sources: Vec<String> = entries.iter().flat_map(|&entry| self.strings(entry)).collect();
         if sources.is_empty() {
@@ -72,12 +60,12 @@ impl Lookup<'_> {
         if !sources.is_empty() {
             let mut found = sources.iter().take(MAX_SOURCES);
             let found = found.find_map(|source| self.in_source(module, &package, source, depth));
-            return Some(found.map_or(Export::NotLoaded, Export::Loaded));
+            return Some(found.map_or(LazyExport::NotLoaded, LazyExport::Loaded));
         }
-        Some(self.by_definition(&package, getter))
+        Some(self.in_imported_modules(&package, getter))
     }
 
-    /// The dictionaries that the getter can consult.
+    /// Returns the dictionaries that the getter can consult.
     fn tables(&self, module: Object, getter: Object) -> Vec<Object> {
         let heap = self.heap;
         let mut held = Vec::new();
@@ -87,51 +75,53 @@ impl Lookup<'_> {
         }
         // A subclass of the module type keeps its tables in attributes.
         if !heap.is_a(module, "module") {
-            let attributes = heap.named(heap.own_entries(module));
+            let attributes = heap.with_string_keys(heap.own_entries(module));
             held.extend(attributes.filter(|(name, _)| name != "__builtins__").map(|(_, value)| value));
         }
         held.into_iter().filter(|&object| heap.is_dict(object)).take(MAX_TABLES).collect()
     }
 
-    /// A string, or the strings in a tuple or a list.
+    /// Returns the object if it is a string, or else the strings in it if it is a tuple or a list.
     fn strings(&self, object: Object) -> Vec<String> {
         let items = self.heap.sequence(object).unwrap_or_else(|| vec![object]);
-        items.into_iter().take(MAX_ITEMS).filter_map(|item| self.heap.text(item)).collect()
+        items.into_iter().take(MAX_ITEMS).filter_map(|item| self.heap.string(item)).collect()
     }
 
-    /// Some tables go the other way, from each module to the names that it provides.
+    /// Searches the tables that go the other way, from each module to the names that it provides.
     fn keys_that_list_the_name(&self, tables: &[Object]) -> Vec<String> {
         let heap = self.heap;
-        let entries = tables.iter().filter_map(|&table| heap.entries(table)).flatten();
+        let entries = tables.iter().filter_map(|&table| heap.dict_entries(table)).flatten();
         let items = entries.flat_map(|(key, names)| {
             heap.sequence(names).unwrap_or_default().into_iter().map(move |item| (item, key))
         });
-        let key = heap.find(&items.take(MAX_ITEMS).collect(), self.name);
-        key.and_then(|key| heap.text(key)).into_iter().collect()
+        let key = heap.find_key(&items.take(MAX_ITEMS).collect(), self.name);
+        key.and_then(|key| heap.string(key)).into_iter().collect()
     }
 
-    /// `source` is a module's name, absolute or within `package`, and may end with the attribute's.
-    fn in_source(&self, lazy: Object, package: &str, source: &str, depth: usize) -> Option<Object> {
+    /// Looks for the name in `source`, which is what a table gives for it. That is a module's name, absolute or
+    /// relative to `package`, and it may end with the name of an attribute.
+    fn in_source(&self, lazy_module: Object, package: &str, source: &str, depth: usize) -> Option<Object> {
         let source = source.replace(':', ".");
         let paths = [format!("{package}.{}", source.trim_start_matches('.')), source];
         let whole = paths.iter().map(|path| (path.as_str(), self.name));
         let split = paths.iter().filter_map(|path| path.rsplit_once('.'));
         whole.chain(split).find_map(|(module, name)| {
-            let &(_, module) = self.imported.iter().find(|(own, found)| own == module && *found != lazy)?;
+            let &(_, module) =
+                self.imported.iter().find(|(own, found)| own == module && *found != lazy_module)?;
             let value = self.heap.own_attribute(module, name).filter(|&value| !self.heap.is_module(value));
             if value.is_some() || name != self.name || depth == MAX_DEPTH {
                 return value;
             }
             match self.in_module(module, self.heap.lazy_getter(module)?, depth + 1)? {
-                Export::Loaded(value) => Some(value),
+                LazyExport::Loaded(value) => Some(value),
                 _ => None,
             }
         })
     }
 
-    /// With no table to go by, the name must be in a module that the getter's code names. If the code
-    /// does not spell the name out, it can be in any module of the package.
-    fn by_definition(&self, package: &str, getter: Object) -> Export {
+    /// Searches the imported modules, when no table lists the name. If the getter's code contains the name, it
+    /// must be in a module that the code names too. Otherwise it can be in any module of the package.
+    fn in_imported_modules(&self, package: &str, getter: Object) -> LazyExport {
         let heap = self.heap;
         let words = self.words_in(getter);
         let is_spelt_out = words.contains(self.name);
@@ -151,14 +141,14 @@ impl Lookup<'_> {
             .filter(|&(_, value)| !heap.is_module(value) && seen.insert(value))
             .collect();
         match found[..] {
-            [] if is_spelt_out => Export::NotLoaded,
-            [] => Export::Unknown,
-            [(_, value)] => Export::Loaded(value),
-            _ => Export::Ambiguous(found.into_iter().map(|(module, _)| module.clone()).collect()),
+            [] if is_spelt_out => LazyExport::NotLoaded,
+            [] => LazyExport::Unknown,
+            [(_, value)] => LazyExport::Loaded(value),
+            _ => LazyExport::Ambiguous(found.into_iter().map(|(module, _)| module.clone()).collect()),
         }
     }
 
-    /// The names and the constant strings in a function's code.
+    /// Returns the names and the constant strings in a function's code.
     fn words_in(&self, function: Object) -> HashSet<String> {
         let heap = self.heap;
         let Some(code) = heap.code_of(function) else { return HashSet::new() };

@@ -1,35 +1,18 @@
-//! Tells the kernel programs where an interpreter keeps its threads, its GIL and its collector.
+//! Tells the eBPF programs where an interpreter keeps its threads, its GIL and its garbage collector.
 
 use perfx_common::python::Memory as _;
 use perfx_common::telemetry::Landmarks;
 use perfx_common::telemetry::collector::Collector;
 
-use super::layout::Layout;
 use super::{READS_PER_LOOKUP, Runtime};
+use crate::cpython::layout::Layout;
 use crate::process::Memory;
 
-impl Layout {
-    /// The part that is the same in every process.
-    pub fn landmarks(&self) -> Landmarks {
-        let frame = &self.frame;
-        Landmarks {
-            thread_next: self.thread.next,
-            thread_pthread: self.thread.pthread,
-            code_file: self.code.file,
-            code_line_table: self.code.line_table,
-            object_length: self.object.length,
-            string_data: self.string.ascii_data,
-            bytes_data: self.object.bytes_data,
-            frame_bytes: (frame.previous.max(frame.code).max(frame.instruction) + 1).next_multiple_of(8),
-            offsets: self.offsets(),
-            ..Landmarks::default()
-        }
-    }
-}
-
 impl Runtime {
-    pub fn landmarks(&self) -> Option<Landmarks> {
-        let (layout, memory) = (&self.layout, Memory::new(self.pid, READS_PER_LOOKUP));
+    /// Returns the addresses of the main interpreter, or `None` if it cannot be read.
+    pub fn addresses(&self) -> Option<Landmarks> {
+        let layout = &self.layout;
+        let memory = Memory::new(self.pid, READS_PER_LOOKUP);
         let interpreter = self.main_interpreter()?.address;
         let gil = match layout.interpreter.gil {
             Some(offset) => memory.word(interpreter, offset)?,
@@ -43,17 +26,20 @@ impl Runtime {
             collector: if layout.is_free_threaded {
                 Collector::default()
             } else {
-                collector(&memory, layout, interpreter)?
+                collector_addresses(&memory, layout, interpreter)?
             },
             version: self.version.number(),
-            ..layout.landmarks()
+            ..layout.addresses()
         })
     }
 }
 
-fn collector(memory: &Memory, layout: &Layout, interpreter: u64) -> Option<Collector> {
+fn collector_addresses(memory: &Memory, layout: &Layout, interpreter: u64) -> Option<Collector> {
     let fields = &layout.collector;
-    let records = fields.records.map_or(Some(interpreter), |offset| memory.word(interpreter, offset))?;
+    let records = match fields.records {
+        Some(offset) => memory.word(interpreter, offset)?,
+        None => interpreter,
+    };
     let mut collector = Collector {
         collecting: at(interpreter, fields.collecting),
         counts: [fields.young, fields.middle, fields.old].map(|offset| at(records, offset)),
@@ -62,10 +48,27 @@ fn collector(memory: &Memory, layout: &Layout, interpreter: u64) -> Option<Colle
         record_size: fields.record_size.into(),
         ..Collector::default()
     };
+    // The collections that have happened so far belong to no traced call.
     collector.claimed = collector.read_counts(memory)?;
     Some(collector)
 }
 
 fn at(base: u64, offset: u32) -> u64 {
     base.wrapping_add(offset.into())
+}
+
+// TEMPORARY
+#[allow(dead_code)]
+impl Runtime {
+    pub fn landmarks(&self) -> Option<Landmarks> {
+        self.addresses()
+    }
+}
+
+// TEMPORARY
+#[allow(dead_code)]
+impl Layout {
+    pub fn landmarks(&self) -> Landmarks {
+        self.addresses()
+    }
 }

@@ -1,43 +1,56 @@
-//! The CPython runtime in a process, and its interpreters.
+//! Finds the CPython runtime in a process, checks its layout, and lists its interpreters.
+
+mod addresses;
+mod callbacks;
 
 use perfx_common::python::Memory as _;
 use perfx_results::error::{Error, Result};
 
-use super::heap::{Heap, Object};
-use super::layout::Layout;
-use super::version::Version;
+use super::layout::{Layout, Version};
+use super::objects::{Heap, Object};
 use crate::elf::symbols::{self, Module};
 use crate::process::{Memory, Pid, Process};
 
 const MAX_INTERPRETERS: usize = 256;
-/// About half a second's worth.
+/// One look-up may read the target's memory this many times, which takes about half a second.
 pub const READS_PER_LOOKUP: u64 = 400_000;
 const SUPPORTED: &str = "perfx supports the final releases of CPython 3.9 to 3.15, and free-threaded 3.14";
 
+/// The CPython in one process. The `u64` fields are addresses there.
 pub struct Runtime {
     pub pid: Pid,
     pub version: Version,
     pub layout: Layout,
+    /// The address of `None`.
     pub none: u64,
     pub frame_type: u64,
     pub traceback_type: u64,
     pub coroutine_type: u64,
-    /// The class `GeneratorExit`.
+    /// The address of the class `GeneratorExit`.
     pub generator_exit: u64,
     /// The address of `_PyEval_EvalFrameDefault`.
     pub evaluation_loop: u64,
-    pub(super) address: u64,
+    /// The address of `_PyRuntime`.
+    address: u64,
 }
 
 /// The main interpreter or a subinterpreter. Each has its own modules.
 #[derive(Clone, Copy)]
 pub struct Interpreter {
     pub address: u64,
+    /// The dictionary `sys.modules`.
     pub modules: Object,
+    /// The address of the pointer to the thread state that holds the GIL.
     pub gil_holder: u64,
 }
 
+/// This is the source of an error about an interpreter that perfx cannot trace.
+#[derive(Debug, thiserror::Error)]
+#[error("the interpreter is not supported")]
+struct UnsupportedInterpreter;
+
 impl Runtime {
+    /// Finds the runtime in a process, and refuses a process that has none.
     pub fn find(process: &Process) -> Result<Self> {
         Self::search(process)?.ok_or_else(|| {
             Error::refusal(
@@ -47,12 +60,12 @@ impl Runtime {
         })
     }
 
-    /// Whether an error of [`Self::search`] is for good, and not that of a Python which is starting.
+    /// Whether an error of [`Self::search`] is permanent. Others may come from a Python that is starting.
     pub fn is_unsupported(error: &Error) -> bool {
-        error.fix.starts_with(SUPPORTED)
+        std::error::Error::source(error).is_some_and(<dyn std::error::Error>::is::<UnsupportedInterpreter>)
     }
 
-    /// `None` if the process has no Python in it.
+    /// Looks for the runtime in a process. Returns `None` if the process has no Python in it.
     pub fn search(process: &Process) -> Result<Option<Self>> {
         let mappings = process.mappings()?;
         if mappings.is_empty() && process.threads().len() > 1 && !process.has_exited() {
@@ -80,11 +93,13 @@ impl Runtime {
             }
         }
         if modules.iter().any(|module| module.find(&memory, "pypy_main_startup").is_some()) {
-            return Err(Error::refusal(format!("process {} runs PyPy", process.pid), SUPPORTED));
+            return Err(Error::refusal(format!("process {} runs PyPy", process.pid), SUPPORTED)
+                .with_source(UnsupportedInterpreter));
         }
         first_error.map_or(Ok(None), Err)
     }
 
+    /// Reads the runtime in `module`. `first_module` is the first one that is mapped, usually the executable.
     fn identify(pid: Pid, memory: &Memory, first_module: &Module, module: &Module) -> Result<Self> {
         let not_running = || {
             Error::refusal(
@@ -98,6 +113,7 @@ impl Runtime {
                 format!("process {pid} runs Python {version}, an unsupported version"),
                 format!("{SUPPORTED}; a newer Python needs a newer perfx"),
             )
+            .with_source(UnsupportedInterpreter)
         })?;
         let unknown_layout = |why: &str| {
             Error::refusal(
@@ -106,9 +122,13 @@ impl Runtime {
             )
         };
         let symbol = |name| {
-            let copy = first_module.is_executable().then(|| first_module.find(memory, name)).flatten();
-            copy.or_else(|| module.find(memory, name))
-                .ok_or_else(|| unknown_layout(&format!("it lacks {name}")))
+            // A copy relocation can move a library's variable into the executable, and then that copy is used.
+            if first_module.is_executable()
+                && let Some(address) = first_module.find(memory, name)
+            {
+                return Ok(address);
+            }
+            module.find(memory, name).ok_or_else(|| unknown_layout(&format!("it lacks {name}")))
         };
         let runtime = Self {
             pid,
@@ -122,25 +142,22 @@ impl Runtime {
             generator_exit: memory.word(symbol("PyExc_GeneratorExit")?, 0).unwrap_or(0),
             evaluation_loop: symbol("_PyEval_EvalFrameDefault")?,
         };
-        if !runtime
-            .layout
-            .published
-            .iter()
-            .all(|(&at, &offset)| memory.word(runtime.address, at) == Some(offset))
-        {
+        let is_as_published = |(&position, &offset)| memory.word(runtime.address, position) == Some(offset);
+        if !runtime.layout.published.iter().all(is_as_published) {
             return Err(unknown_layout("the offsets that it publishes differ from perfx's table"));
         }
         if memory.word(runtime.address, runtime.layout.runtime.interpreters) == Some(0) {
             return Err(not_running());
         }
-        // A check can fail by chance, on a structure that the target is changing.
+        // The check is tried three times, since it can fail on a structure that the target is changing.
         if !(0..3).any(|_| runtime.is_consistent() == Some(true)) {
             return Err(unknown_layout("its structures are not where this version's headers put them"));
         }
+        tracing::trace!(%pid, %version, "found CPython");
         Ok(runtime)
     }
 
-    /// Follows the offsets that move between builds, and checks where they lead.
+    /// Follows the offsets that tend to differ between builds, and checks that they lead to the right objects.
     fn is_consistent(&self) -> Option<bool> {
         let heap = self.heap(READS_PER_LOOKUP);
         let interpreters = self.interpreters(&heap);
@@ -150,15 +167,15 @@ impl Runtime {
         };
         let main = interpreters.first()?;
         Some(
-            heap.own_attribute(heap.item(main.modules, "sys")?, "modules").is_some()
+            heap.own_attribute(heap.dict_item(main.modules, "sys")?, "modules").is_some()
                 && is_thread(heap.memory.word(main.address, self.layout.interpreter.threads)?),
         )
     }
 
-    /// False once the interpreter has begun to tear its modules down.
+    /// Returns false once the interpreter has begun to shut down, which sets `sys.meta_path` to `None`.
     pub fn is_running(&self) -> bool {
         let heap = self.heap(READS_PER_LOOKUP);
-        let sys = self.interpreters(&heap).first().and_then(|main| heap.item(main.modules, "sys"));
+        let sys = self.interpreters(&heap).first().and_then(|main| heap.dict_item(main.modules, "sys"));
         sys.and_then(|sys| heap.own_attribute(sys, "meta_path")).is_some_and(|finders| finders.0 != self.none)
     }
 
@@ -166,20 +183,25 @@ impl Runtime {
         self.interpreters(&self.heap(READS_PER_LOOKUP)).first().copied()
     }
 
+    /// Returns a view that caches memory, for a search that need not see the objects change.
     pub fn cached_heap(&self, reads: u64) -> Heap<'_> {
         Heap::new(Memory::cached(self.pid, reads), &self.layout)
     }
 
+    /// Returns a view of the target's objects that may read its memory up to `reads` times.
     pub fn heap(&self, reads: u64) -> Heap<'_> {
         Heap::new(Memory::new(self.pid, reads), &self.layout)
     }
 
-    /// The main interpreter first.
+    /// Returns all the interpreters, with the main one first.
     pub fn interpreters(&self, heap: &Heap) -> Vec<Interpreter> {
-        let (memory, layout) = (&heap.memory, &self.layout);
+        let memory = &heap.memory;
+        let layout = &self.layout;
         let describe = |address| {
-            let holder_base =
-                layout.interpreter.gil.map_or(Some(self.address), |gil| memory.word(address, gil))?;
+            let holder_base = match layout.interpreter.gil {
+                Some(gil) => memory.word(address, gil)?,
+                None => self.address,
+            };
             Some(Interpreter {
                 address,
                 modules: heap.field(Object(address), layout.interpreter.modules)?,
@@ -187,10 +209,22 @@ impl Runtime {
             })
         };
         let newest_first =
-            heap.chain(memory.word(self.address, layout.runtime.interpreters), layout.interpreter.next);
+            heap.linked_list(memory.word(self.address, layout.runtime.interpreters), layout.interpreter.next);
         let mut interpreters: Vec<Interpreter> =
             newest_first.take(MAX_INTERPRETERS).filter_map(describe).collect();
         interpreters.reverse();
         interpreters
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unsupported_interpreter_is_known_by_the_source_of_the_error_and_not_by_its_text() {
+        let error = Error::refusal("process 1 runs PyPy", SUPPORTED);
+        assert!(!Runtime::is_unsupported(&error));
+        assert!(Runtime::is_unsupported(&error.with_source(UnsupportedInterpreter).within("a context")));
     }
 }
