@@ -3,9 +3,6 @@
 //! Its interface is the command line and the result format, and [`run`] is its whole Rust API. To follow
 //! a command, start in `commands`, which has a module for each. docs/architecture.md describes the rest.
 
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-compile_error!("perfx runs on x86-64 Linux only");
-
 mod arch;
 mod benchmark;
 mod cli;
@@ -34,7 +31,7 @@ use clap::Parser;
 use perfx_results::error::Result;
 
 use crate::cli::{Cli, Command};
-use crate::sys::stderr;
+use crate::output::stderr;
 
 /// Runs the command that this process's arguments name, and returns its exit code.
 pub fn run() -> ExitCode {

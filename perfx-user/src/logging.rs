@@ -18,8 +18,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::time::Uptime;
 use tracing_subscriber::layer::SubscriberExt;
 
+use crate::output::stderr;
 use crate::sys::signals::SignalSet;
-use crate::sys::stderr;
 
 const MAX_QUEUED_LINES: usize = 4_096;
 /// How long perfx waits at its exit for stderr to take the queued lines.

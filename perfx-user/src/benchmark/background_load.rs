@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::process::usage::Load;
+use crate::process::CpuLoad;
 
 pub struct BackgroundLoad {
     start: Instant,
@@ -27,5 +27,5 @@ fn cpu_seconds_of_others() -> f64 {
         Ok(stat) => (stat.utime + stat.stime) as f64 + (stat.cutime + stat.cstime) as f64,
         Err(_) => 0.0,
     };
-    (Load::now().busy_ticks() as f64 - own_ticks) / procfs::ticks_per_second() as f64
+    (CpuLoad::now().busy_ticks() as f64 - own_ticks) / procfs::ticks_per_second() as f64
 }

@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
-use super::orphans;
 use crate::launch::as_the_user;
+use crate::sys::pre_exec::PreExec;
 
 /// Runs git in the current folder. Returns what it has printed, or its error message if it has failed.
 pub fn git(arguments: &[&str]) -> Result<String, String> {
@@ -31,7 +31,7 @@ pub fn git_with_index(root: &Path, index: &Path, arguments: &[&str]) -> Result<S
 
 fn run(mut git: Command, arguments: &[&str]) -> Result<String, String> {
     tracing::trace!(?arguments, "running git");
-    orphans::signal_when_perfx_ends(&mut git, Signal::KILL);
+    git.parent_death_signal(Signal::KILL);
     let output = git.arg("--no-optional-locks").args(arguments).stdin(Stdio::null()).output();
     let output = output.map_err(|error| format!("cannot run git: {error}"))?;
     let text = |bytes| String::from_utf8_lossy(bytes).trim_end_matches('\n').to_owned();

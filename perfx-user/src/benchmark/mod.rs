@@ -13,7 +13,6 @@ pub mod conditions;
 mod config;
 mod git;
 pub mod local_code;
-mod orphans;
 mod progress;
 mod repeatable;
 pub mod subject;

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use crate::output::with_the_users_rights;
+use crate::sys::users::with_the_users_rights;
 
 const PREFIX: &str = "perfx-";
 /// This file is made once the folder is locked. So if a folder has it and is not locked, its perfx has died.

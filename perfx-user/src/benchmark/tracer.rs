@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::orphans;
 use super::worker::{Batch, Worker, WorkerResult};
+use crate::sys::pre_exec::PreExec;
 use crate::trace::backend::bpf::privileges;
 use crate::trace::engines::Engine;
 
@@ -30,7 +30,7 @@ impl Tracer {
         command.args(["--pid", &worker.pid().to_string(), "--func", function, "--engine", engine.name()]);
         command.args(["--gpu", if probes_gpu { "auto" } else { "false" }, "--accelerator", "false"]);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        orphans::signal_when_perfx_ends(&mut command, Signal::TERM);
+        command.parent_death_signal(Signal::TERM);
         let mut tracer = Self { child: command.spawn().map_err(|error| error.to_string())? };
         match tracer.wait_until_armed() {
             Ok(()) => {

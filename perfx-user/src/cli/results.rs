@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use perfx_results::error::Error;
-use perfx_results::report::{RunFormat, Scope};
+use perfx_results::report::{Contents, ReportFormat};
 
 use super::values::percent;
 use crate::config::Settings;
@@ -67,16 +67,17 @@ impl RegressionOptions {
 pub struct RunOutput {
     /// The result's format [default: by the extension of --output, else console; json for report, baseline and merge]
     #[arg(long, value_enum)]
-    format: Option<RunFormat>,
+    format: Option<ReportFormat>,
     /// Write the result to this file; - is stdout
     #[arg(long = "output", value_name = "FILE")]
     pub path: Option<PathBuf>,
 }
 
 impl RunOutput {
-    pub fn format_or(&self, default: RunFormat, scope: Scope) -> Result<RunFormat, Error> {
+    /// Returns the format that `--format` names, or else that the extension of `--output` implies, or else `default`.
+    pub fn format_or(&self, default: ReportFormat, contents: Contents) -> Result<ReportFormat, Error> {
         match (self.format, &self.path) {
-            (None, Some(path)) => Ok(RunFormat::implied_by(path, scope.formats())?.unwrap_or(default)),
+            (None, Some(path)) => Ok(ReportFormat::for_output(path, contents)?.unwrap_or(default)),
             (format, _) => Ok(format.unwrap_or(default)),
         }
     }

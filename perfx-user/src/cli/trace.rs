@@ -13,8 +13,8 @@ use super::export::ExportOptions;
 use super::output::TraceOutput;
 use super::values::{duration, positive_duration};
 use crate::cpython::{Block, NativeSelector, Selector};
-use crate::process::{Group, Pid};
-use crate::trace::backend::bpf::telemetry::counters::Counter;
+use crate::process::{Cgroup, Pid};
+use crate::trace::backend::bpf::telemetry::counters::CounterName;
 use crate::trace::engines;
 
 /// The share of one CPU that the probes may cost a process which perfx has attached to.
@@ -70,7 +70,7 @@ pub struct TraceOptions {
     max_overhead: Option<MaxOverhead>,
     /// The performance counters to read for each call, by perf's names, or none [default: cycles,instructions,cache-misses,branch-misses]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', conflicts_with = "timing_only")]
-    counters: Vec<Counter>,
+    counters: Vec<CounterName>,
     /// Only time the calls: read no stacks, wait reasons, memory, I/O or counters
     #[arg(long)]
     timing_only: bool,
@@ -117,14 +117,14 @@ impl TraceOptions {
     }
 
     /// Returns the performance counters to read, or `None` if the calls are only to be timed.
-    pub fn counters(&self) -> Result<Option<Vec<Counter>>, Error> {
+    pub fn counters(&self) -> Result<Option<Vec<CounterName>>, Error> {
         if self.timing_only {
             return Ok(None);
         }
         if self.counters.is_empty() {
-            return Ok(Some(Counter::defaults()));
+            return Ok(Some(CounterName::defaults()));
         }
-        let mut chosen: Vec<Counter> = Vec::new();
+        let mut chosen: Vec<CounterName> = Vec::new();
         for counter in &self.counters {
             if counter.name() != "none" && !chosen.contains(counter) {
                 chosen.push(counter.clone());
@@ -170,11 +170,11 @@ pub struct GroupOptions {
 
 impl GroupOptions {
     /// Finds the cgroup that `--cgroup` or `--container` names, if either is given.
-    pub fn find(&self) -> Result<Option<Group>, Error> {
+    pub fn find(&self) -> Result<Option<Cgroup>, Error> {
         if let Some(path) = &self.cgroup {
-            return Group::at(path).map(Some);
+            return Cgroup::at(path).map(Some);
         }
-        self.container.as_deref().map(Group::of_container).transpose()
+        self.container.as_deref().map(Cgroup::of_container).transpose()
     }
 }
 

@@ -14,9 +14,10 @@ use crate::cpython::Runtime;
 use crate::cpython::selection::MAX_FUNCTIONS;
 use crate::process::{Pid, Process};
 use crate::trace::backend::bpf::loader::Kernel;
-use crate::trace::backend::bpf::telemetry::{Reach, Telemetry, counters};
-use crate::trace::backend::bpf::{bytecode, privileges, uprobes};
-use crate::trace::engines::watch::{Calibration, plan, watchpoints};
+use crate::trace::backend::bpf::telemetry::{Availability, Telemetry, counters};
+use crate::trace::backend::bpf::watchpoints::{self, Calibration};
+use crate::trace::backend::bpf::{bytecode, privileges, uprobe_calibration};
+use crate::trace::engines::watch::plan;
 use crate::trace::engines::{Engine, capabilities};
 
 const MAX_PROCESSES_SEARCHED: usize = 64;
@@ -125,7 +126,7 @@ impl Doctor {
     }
 
     fn check_uprobes(&mut self, kernel: &Kernel) {
-        match uprobes::calibrate(kernel) {
+        match uprobe_calibration::calibrate(kernel) {
             Ok(costs) => {
                 let [emulated, stepped] = costs.map(text::duration);
                 self.ok(
@@ -161,9 +162,9 @@ impl Doctor {
         Some(())
     }
 
-    fn check_explanations(&mut self, reach: &Reach) {
+    fn check_explanations(&mut self, availability: &Availability) {
         const NAME: &str = "explanations";
-        if let Err(reason) = reach.explanations {
+        if let Err(reason) = availability.explanations {
             self.warn(
                 NAME,
                 format!("calls can only be timed: {reason}"),
@@ -172,7 +173,7 @@ impl Doctor {
             return;
         }
         let mut details = vec!["wait reasons, stacks, memory and collections can be read"];
-        for feature in [reach.file_bytes, reach.socket_bytes, reach.throttling] {
+        for feature in [availability.file_bytes, availability.socket_bytes, availability.throttling] {
             if let Err(why_absent) = feature {
                 details.push(why_absent);
             }
@@ -212,7 +213,7 @@ impl Doctor {
     /// Finds the Python in `process`, or else in the first of its descendants that has one.
     fn check_interpreter(&mut self, process: Process) -> Option<(Process, Runtime)> {
         let mut pythons = Vec::new();
-        for child in process.try_clone().ok()?.family(MAX_PROCESSES_SEARCHED).into_iter().skip(1) {
+        for child in process.try_clone().ok()?.with_descendants(MAX_PROCESSES_SEARCHED).into_iter().skip(1) {
             if let Ok(Some(runtime)) = Runtime::search(&child) {
                 pythons.push((child, runtime));
             }

@@ -5,8 +5,8 @@ use perfx_results::model::listing::{Listed, Listing};
 
 use crate::cli::ListOptions;
 use crate::cpython::{LoadedCode, Runtime, Selector, catalog};
+use crate::output::stderr;
 use crate::process::Process;
-use crate::sys::stderr;
 use crate::trace::engines::{Engine, capabilities};
 
 const MAX_PROCESSES_SEARCHED: usize = 16;
@@ -32,7 +32,7 @@ pub fn run(options: &ListOptions) -> Result<()> {
 /// none of its workers' code. If no process has a match, the listing is that of the first Python.
 fn list_in_process_tree(root: &Process, glob: &str) -> Result<Listing> {
     let mut first_listing = None;
-    for process in root.try_clone()?.family(MAX_PROCESSES_SEARCHED) {
+    for process in root.try_clone()?.with_descendants(MAX_PROCESSES_SEARCHED) {
         let Ok(Some(runtime)) = Runtime::search(&process) else { continue };
         let listing = list(&process, &runtime, glob)?;
         tracing::debug!(pid = %process.pid, functions = listing.functions.len(), "searched a process");

@@ -213,7 +213,7 @@ impl TomlFile<'_> {
         let fix = if let Some((table, _)) = TABLES.iter().find(|(_, keys)| keys.contains(&name)) {
             format!("move it under {table}")
         } else {
-            let mut similar = text::near(name, allowed.iter().map(|&key| key.to_owned()).collect());
+            let mut similar = text::similar_names(name, allowed.iter().map(|&key| key.to_owned()).collect());
             similar.truncate(1);
             format!("{}use one of {}", text::suggestion(&similar), allowed.join(", "))
         };

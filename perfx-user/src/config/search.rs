@@ -7,7 +7,7 @@ use perfx_results::error::{Error, Result};
 
 use super::parse::PerfxTable;
 use crate::input;
-use crate::sys::stderr;
+use crate::output::stderr;
 
 const MAX_BYTES: u64 = 4 << 20;
 

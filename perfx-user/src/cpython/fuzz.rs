@@ -10,6 +10,7 @@ use perfx_tests::workload::Workload;
 use super::{Block, Object, READS_PER_LOOKUP, Runtime, catalog, resolve, stacks};
 use crate::fuzz::{self, Rng, pick};
 use crate::process::{Pid, Process};
+use crate::sys::remote_memory::INTERCEPTOR;
 
 /// The address and the value of one word in the target's memory.
 type Word = (u64, u64);
@@ -27,24 +28,8 @@ thread_local! {
     static READER: RefCell<Reader> = const { RefCell::new(Reader::Unchanged) };
 }
 
-/// In the tests' binary this takes the place of the C library's function. It handles one buffer a call.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn process_vm_readv(
-    pid: libc::pid_t,
-    local: &libc::iovec,
-    local_count: usize,
-    remote: &libc::iovec,
-    remote_count: usize,
-    flags: usize,
-) -> isize {
-    // SAFETY: the arguments are the caller's.
-    let read = unsafe {
-        libc::syscall(libc::SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags)
-    };
-    let Ok(length @ 1..) = usize::try_from(read) else { return read as isize };
-    // SAFETY: the kernel has just filled this much of the caller's buffer.
-    let bytes = unsafe { std::slice::from_raw_parts_mut(local.iov_base.cast::<u8>(), length) };
-    let start = remote.iov_base as u64;
+/// Records or corrupts the `bytes` that have just been read from the address `start`.
+fn intercept(start: u64, bytes: &mut [u8]) {
     READER.with_borrow_mut(|reader| match reader {
         Reader::Unchanged => {}
         Reader::Recording(reads) => {
@@ -61,7 +46,6 @@ unsafe extern "C" fn process_vm_readv(
             }
         }
     });
-    read as isize
 }
 
 /// One use of the readers. It returns whether it has found what the target really holds.
@@ -125,6 +109,7 @@ fn corruption(random: &mut Rng, reads: &[Vec<Word>]) -> Word {
 
 #[test]
 fn fuzz_remote_objects() {
+    INTERCEPTOR.set(Some(intercept));
     // There is one interpreter for each layout of frames, instances and code.
     for python in [9, 10, 11, 12, 14].map(Python::conda).into_iter().chain([Python::free_threaded()]) {
         let mut workload = Workload::start(&python, "shapes.kinds");

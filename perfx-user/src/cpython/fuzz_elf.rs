@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use object::{Object as _, ObjectSection as _};
 use perfx_tests::python::Python;
 
-use crate::arch::x86_64::exits::Exits;
+use crate::elf::exits::Exits;
 use crate::elf::library::Library;
 use crate::fuzz::{self, Rng, pick};
 

@@ -78,7 +78,7 @@ pub fn is_given_file(given: &Path, pid: Pid, file: &str) -> bool {
     }
     let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
     Path::new(file).file_name() == given.file_name()
-        && identity(given).is_some_and(|own| Some(own) == identity(&pid.file_named(file)))
+        && identity(given).is_some_and(|own| Some(own) == identity(&pid.resolve_path(file)))
 }
 
 /// Returns the module called `name`, and the script too if that is one of its names.

@@ -73,7 +73,7 @@ pub fn running_frames<'a>(heap: &'a Heap, runtime: &'a Runtime) -> impl Iterator
 pub fn frames_of(process: &Process, runtime: &Runtime, is_wanted: impl Fn(u64) -> bool) -> Vec<ThreadFrame> {
     let heap = runtime.heap(READS_PER_LOOKUP);
     let known_ids: LazyCell<HashSet<u32>, _> =
-        LazyCell::new(|| process.threads().iter().filter_map(|id| id.innermost()).collect());
+        LazyCell::new(|| process.threads().iter().filter_map(|id| id.namespace_local_id()).collect());
     let mut seen = HashSet::new();
     let mut frames = Vec::new();
     let mut previous_state = 0;

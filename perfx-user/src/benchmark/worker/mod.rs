@@ -2,6 +2,7 @@
 
 mod batch;
 mod command;
+mod group_killer;
 mod process;
 mod protocol;
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStderr, ExitStatus, Stdio};
@@ -14,10 +14,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 use super::command::{is_own_frame, worker_command};
-use crate::benchmark::orphans::{self, GroupKiller};
+use super::group_killer::GroupKiller;
 use crate::benchmark::subject::Subject;
 use crate::process::Pid;
-use crate::sys::signals::is_interrupted;
+use crate::sys::pre_exec::PreExec;
+use crate::sys::signals::{is_interrupted, send_to_child};
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
 const MAX_STDERR_BYTES: usize = 16 << 10;
@@ -54,16 +55,7 @@ impl WorkerProcess {
         let descriptor = childs_socket.as_raw_fd();
         let mut command = worker_command(subject, descriptor, libc::SIGRTMAX());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0);
-        orphans::signal_when_perfx_ends(&mut command, Signal::KILL);
-        let prepare = move || {
-            // SAFETY: `childs_socket` is open until the child has been made.
-            Ok(rustix::io::fcntl_setfd(
-                unsafe { BorrowedFd::borrow_raw(descriptor) },
-                rustix::io::FdFlags::empty(),
-            )?)
-        };
-        // SAFETY: the closure makes only system calls, and allocates nothing.
-        unsafe { command.pre_exec(prepare) };
+        command.parent_death_signal(Signal::KILL).inherit_descriptor(childs_socket.into());
         let mut child = command.spawn().map_err(|error| {
             Error::refusal(
                 format!("cannot run {}: {error}", subject.python.display()),
@@ -71,7 +63,8 @@ impl WorkerProcess {
             )
             .with_source(error)
         })?;
-        drop(childs_socket);
+        // This closes perfx's copy of the child's socket, which would hide the child's death.
+        drop(command);
         tracing::debug!(pid = child.id(), python = %subject.python.display(), "started a worker");
         let pidfd = pidfd_open(rustix::process::Pid::from_child(&child), PidfdFlags::empty());
         Ok(Self {
@@ -148,8 +141,7 @@ impl WorkerProcess {
     /// Has the process dump its stacks, so that the error shows where the function is stuck.
     fn timeout_error(&mut self, timeout: Duration) -> Error {
         self.stderr_tail.clear();
-        // SAFETY: the call takes only numbers, and the child has not been reaped.
-        unsafe { libc::kill(self.pid().raw(), libc::SIGRTMAX()) };
+        send_to_child(&self.child, libc::SIGRTMAX());
         let timeout = text::duration(timeout.as_nanos() as f64);
         let cause = format!("{} did not finish within the time-out of {timeout}", self.name);
         Error::failure(cause, "raise --timeout, or give it less to do").with_output(self.final_output())

@@ -163,7 +163,7 @@ impl<'a> Heap<'a> {
         };
         let character = |point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER);
         let text: String = code_points.into_iter().map(character).collect();
-        self.memory.keep(text.len());
+        self.memory.count_copy(text.len());
         Some(text)
     }
 }

@@ -61,7 +61,7 @@ impl Heap<'_> {
         let first_step = code.first_step.wrapping_sub(code.bytecode.start) / 2;
         let in_body = location_entries(&table, code.line).filter(|&(start, _)| start > first_step);
         let lines: BTreeSet<u32> = in_body.filter_map(|(_, line)| line).collect();
-        self.memory.keep(table.len() + 8 * lines.len());
+        self.memory.count_copy(table.len() + 8 * lines.len());
         lines
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use perfx_results::error::{Error, ErrorKind};
-use perfx_results::text::{near, suggestion};
+use perfx_results::text::{similar_names, suggestion};
 
 use crate::cpython::objects::{Heap, Object};
 use crate::process::Pid;
@@ -41,7 +41,7 @@ impl WalkErrors<'_> {
         let names = heap.attribute_names(holder);
         let is_package = names.iter().any(|name| name == "__path__");
         if is_package && !is_last {
-            return not_imported(pid, &format!("{reached}.{name}"), &self.similar_names(name, names));
+            return not_imported(pid, &format!("{reached}.{name}"), &self.similar_paths(name, names));
         }
         if let Some(class) = heap.class_of(holder)
             && ["__getattr__", "__get__"].iter().any(|hook| heap.attribute(class.object, hook).is_some())
@@ -58,7 +58,7 @@ impl WalkErrors<'_> {
 
     pub fn no_such_function(&self, name: &str, candidates: Vec<String>) -> Error {
         let Self { pid, reached, .. } = *self;
-        let suggestion = suggestion(&self.similar_names(name, candidates));
+        let suggestion = suggestion(&self.similar_paths(name, candidates));
         Error::refusal(
             format!("no such function: {reached} has no `{name}`"),
             format!("{suggestion}`perfx list --pid {pid} '{reached}.*'` shows what is there"),
@@ -89,7 +89,7 @@ impl WalkErrors<'_> {
         .with_fix_after_exit(format!("trace the Python function that calls it; {CHECK_THE_NAME}"))
     }
 
-    fn similar_names(&self, name: &str, candidates: Vec<String>) -> Vec<String> {
-        near(name, candidates).iter().map(|similar| format!("{}.{similar}", self.reached)).collect()
+    fn similar_paths(&self, name: &str, candidates: Vec<String>) -> Vec<String> {
+        similar_names(name, candidates).iter().map(|similar| format!("{}.{similar}", self.reached)).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use perfx_results::error::{Error, Result};
-use perfx_results::text::{self, near};
+use perfx_results::text::{self, similar_names};
 
 use super::errors::{not_imported, not_imported_from};
 use super::found::{FoundBy, ResolvedFunction};
@@ -100,7 +100,7 @@ fn no_module_error(
     let module = selector.splits().last().map(|(module, _)| module).unwrap_or_default();
     let imported =
         interpreters.iter().flat_map(|interpreter| modules::all_names(heap, interpreter)).collect();
-    not_imported(runtime.pid, &module, &near(&module, imported))
+    not_imported(runtime.pid, &module, &similar_names(&module, imported))
 }
 
 /// One way to split a selector: the modules that its first parts name, if any, and the path in them.

@@ -3,8 +3,10 @@
 mod addresses;
 mod callbacks;
 
+use std::sync::Arc;
+
 use perfx_common::python::Memory as _;
-use perfx_results::error::{Error, Result};
+use perfx_results::error::{Error, Result, Source};
 
 use super::layout::{Layout, Version};
 use super::objects::{Heap, Object};
@@ -62,7 +64,8 @@ impl Runtime {
 
     /// Whether an error of [`Self::search`] is permanent. Others may come from a Python that is starting.
     pub fn is_unsupported(error: &Error) -> bool {
-        std::error::Error::source(error).is_some_and(<dyn std::error::Error>::is::<UnsupportedInterpreter>)
+        let source = std::error::Error::source(error).and_then(|source| source.downcast_ref::<Arc<Source>>());
+        source.is_some_and(|source| source.is::<UnsupportedInterpreter>())
     }
 
     /// Looks for the runtime in a process. Returns `None` if the process has no Python in it.

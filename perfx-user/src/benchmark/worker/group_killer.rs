@@ -1,0 +1,25 @@
+//! Ends a worker and everything that it has started when perfx ends, even if perfx gets SIGKILL.
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::AsFd;
+use std::process::Child;
+
+use crate::sys::descriptors::kill_group_when_peer_closes;
+
+/// Has the kernel kill a process group when this is dropped or perfx ends, which reaches grandchildren too.
+///
+/// When one end of a pipe closes, the kernel signals the owner of the other end. Both ends are set up for
+/// that, since either may close first.
+pub struct GroupKiller {
+    _pipe: (PipeReader, PipeWriter),
+}
+
+impl GroupKiller {
+    /// `leader` must have a process group of its own.
+    pub fn of(leader: &Child) -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        kill_group_when_peer_closes(reader.as_fd(), leader)?;
+        kill_group_when_peer_closes(writer.as_fd(), leader)?;
+        Ok(Self { _pipe: (reader, writer) })
+    }
+}
