@@ -34,7 +34,8 @@ pub fn facts(bottleneck: &Bottleneck, explanation: Option<&Explanation>) -> Vec<
         facts.push(Fact::list_item(signal).indent(2));
     }
     if let Some(missing) = &bottleneck.missing {
-        facts.push(Fact::new("Missing", missing).indent(2));
+        let text = format!("to name one bottleneck, perfx needs to see {missing}");
+        facts.push(Fact::new("Undecided", text).indent(2));
     }
     for advice in &bottleneck.recommendations {
         facts.push(Fact::advice(format!("{advice}.")).indent(2));
