@@ -151,7 +151,7 @@ fn lines_card(title: impl Into<Text>, lines: &[Line], calls: u64) -> Card {
         .column(Column::figure("share"), LineRow::share_cell)
         .column(Column::figure("total"), |row| nanoseconds(row.time_ns))
         .column(Column::figure("a call").detail(), |row| mean_time(row.time_ns, calls));
-    Card::new(title).narrow().with(table)
+    Card::new(title).with(table)
 }
 
 fn blocking_steps_card(steps: &BlockingSteps) -> Card {
