@@ -6,9 +6,12 @@
 mod fixtures;
 mod pprof;
 
+use std::fs;
+use std::path::Path;
+
 use clap::ValueEnum;
 use perfx_results::model::Report;
-use perfx_results::report::{Format, RunFormat};
+use perfx_results::report::{InspectionFormat, ReportFormat};
 use serde_json::{Value, json};
 
 use self::fixtures::sample;
@@ -17,7 +20,7 @@ const TEXT_FORMATS: [&str; 2] = ["console", "markdown"];
 const COMMON_FORMATS: [&str; 4] = ["console", "markdown", "html", "json"];
 
 fn render(result: &Value, format: &str) -> Vec<u8> {
-    let format = RunFormat::from_str(format, false).unwrap();
+    let format = ReportFormat::from_str(format, false).unwrap();
     format.render_stored(&Report::from_json(result, None).unwrap(), result).unwrap().bytes
 }
 
@@ -111,10 +114,41 @@ fn overhead() {
 
 #[test]
 fn top_list_doctor_and_devices() {
-    for (name, format) in [("console", Format::Console), ("json", Format::Json)] {
+    for (name, format) in [("console", InspectionFormat::Console), ("json", InspectionFormat::Json)] {
         assert_snapshot("top", name, format.render(&fixtures::profile()).unwrap().into());
         assert_snapshot("list", name, format.render(&fixtures::listing()).unwrap().into());
         assert_snapshot("doctor", name, format.render(&fixtures::diagnosis()).unwrap().into());
         assert_snapshot("devices", name, format.render(&fixtures::inventory()).unwrap().into());
+    }
+}
+
+#[test]
+fn a_page_is_bounded_where_the_console_shows_everything() {
+    let mut trace = sample("trace-v1");
+    let long_name = "x".repeat(5_000);
+    trace["functions"][0]["name"] = long_name.as_str().into();
+    trace["functions"][0]["notes"] = vec!["a note"; 2_000].into();
+    trace["functions"][0]["coverage"] = 0.5.into();
+    trace["warnings"] = vec!["a warning"; 2_000].into();
+    let text = |format| String::from_utf8(render(&trace, format)).unwrap();
+
+    let console = text("console");
+    assert!(console.contains(&long_name));
+    assert_eq!(console.matches("a note").count(), 2_000);
+    for page in [text("markdown"), text("html")] {
+        assert!(!page.contains(&long_name[..400]));
+        assert_eq!(page.matches("a note").count(), 50);
+        assert_eq!(page.matches("And 1,950 more").count(), 2);
+        assert!(page.contains("are lower bounds"), "no number of notes may push this caveat out");
+    }
+}
+
+#[test]
+fn the_code_that_lays_out_a_view_does_not_use_the_model() {
+    let report = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/report");
+    let layouts = ["page.rs", "formats/console.rs", "formats/markdown.rs", "formats/html/mod.rs"];
+    let elements = fs::read_dir(report.join("view/elements")).unwrap().map(|entry| entry.unwrap().path());
+    for path in layouts.iter().map(|file| report.join(file)).chain(elements) {
+        assert!(!fs::read_to_string(&path).unwrap().contains("model::"), "{}", path.display());
     }
 }

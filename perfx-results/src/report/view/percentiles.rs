@@ -75,7 +75,8 @@ fn add_statistic(
 
 /// Gives a row for each time that was measured. The self time has one only if it differs from the wall time.
 fn time_rows<'a>(metrics: &'a MetricList) -> Vec<MetricRow<'a>> {
-    #[allow(clippy::float_cmp)] // Both are copies of the same figure unless a traced call ran inside.
+    // The two are exact copies of each other unless a traced call ran inside.
+    #[allow(clippy::float_cmp)]
     let has_traced_callees = match (metrics.get("wall_ns"), metrics.get("self_ns")) {
         (Some(wall), Some(own)) => wall.max != own.max || wall.total != own.total,
         _ => false,

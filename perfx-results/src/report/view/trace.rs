@@ -11,7 +11,8 @@ use super::{bottleneck, call_tree, devices, flame_graph, processes, traced_funct
 use crate::model::{Completeness, CopyPenalty, Ending, FunctionResult, Lost, Measured, Overhead, Trace};
 use crate::text::{nanoseconds, percent};
 
-/// How many functions have a section of their own. With more than its limit, the summary gives none a section.
+/// How many functions have a section of their own. If more were called than the summary's limit,
+/// the summary has only the table of functions.
 const SECTIONS: Limit = Limit { summary: 4, full: 12 };
 const OVERVIEW_ROWS: Limit = Limit { summary: 40, full: 300 };
 
@@ -24,6 +25,7 @@ struct Selection {
     indices: Vec<usize>,
     /// The function whose finding opens the full report.
     main: Option<usize>,
+    /// The summary has these sections too.
     is_in_summary: bool,
 }
 

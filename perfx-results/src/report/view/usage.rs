@@ -32,7 +32,8 @@ const OF_A_CALL: [(&str, &str, Formatter); 11] = [
 /// A metric whose key starts with one of these belongs to the whole process.
 const PROCESS_PREFIXES: [&str; 4] = ["process_", "rss_", "peak_rss_", "other_threads_"];
 
-/// These metrics have a sentence of their own or none, and are not named when they are unavailable.
+/// The list of unavailable metrics leaves these out. The table of percentiles says when a time is
+/// missing, and the full report lists the rest.
 const NOT_NAMED_WHEN_MISSING: [&str; 10] = [
     "wall_ns",
     "self_ns",

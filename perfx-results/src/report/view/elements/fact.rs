@@ -6,7 +6,7 @@ use super::text::Text;
 
 #[derive(Default, Serialize)]
 pub struct Fact {
-    /// The label has no colon, and may be empty. It never holds text from a result.
+    /// The label has no colon, and may be empty. It is not clipped, so it must not hold a name from a result.
     pub label: String,
     pub text: Text,
     #[serde(skip)]
