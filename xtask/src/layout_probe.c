@@ -1,5 +1,5 @@
 /* Prints one interpreter's layout, compiled against that interpreter's own headers.
- * Each line is "group.field value". perfx-user/src/cpython/layout.rs says what they mean. */
+ * Each line is "group.field value". perfx-user/src/cpython/layout/structs.rs says what they mean. */
 #define Py_BUILD_CORE 1
 #define NDEBUG 1
 #include <Python.h>

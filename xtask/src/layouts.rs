@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{conda, shell};
 
-const TABLE: &str = "perfx-user/src/cpython/layouts.json";
+const TABLE: &str = "perfx-user/src/cpython/layout/layouts.json";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Release {

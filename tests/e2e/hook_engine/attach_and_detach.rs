@@ -229,7 +229,7 @@ fn the_depth_of_a_stack_is_found_with_no_system_call_and_no_proc() {
             )),
             0
         );
-        // With the odd size, glibc's record of the thread lies in two pages.
+        // With a stack of 10,000,000 bytes, glibc's record of the thread lies across two pages.
         for size in [0, 10_000_000].into_iter().chain([1 << 20; 6]) {
             let reached =
                 workload.ask(&format!("process_quirks.on_a_stack_of({size}, nested_calls.deep, 100_000)"));

@@ -352,7 +352,7 @@ fn a_baseline_is_of_this_projects_function() {
         assert_eq!(found("", command), "trace of outer", "where the name means nothing, the latest counts");
     }
 
-    // A script cannot be imported from its project's root.
+    // These scripts cannot be imported from their project's root, so only their folder identifies them.
     for folder in ["one", "one/nested", "other"] {
         project.write(&format!("{folder}/pyproject.toml"), "");
         project.write(&format!("{folder}/{}_scripts/job.py", folder.replace('/', "_")), "def f(): pass\nf()");

@@ -179,7 +179,7 @@ fn attached_traces_and_their_comparisons_keep_their_keys() {
 #[test]
 fn launched_traces_keep_their_keys() {
     let project = Project::with(&["every_metric.py"]);
-    // The watch engine may miss the first calls, so the program serves until the result is there.
+    // The watch engine may miss the first calls, so the program runs until the result file exists.
     project.write(
         "main.py",
         "import os, every_metric\nwhile not os.path.exists('out.json'): every_metric.serve()",

@@ -236,7 +236,7 @@ fn a_module_with_a_made_up_name_answers_to_its_files_name() {
 
 #[test]
 fn each_process_counts_only_the_function_that_the_name_means_there() {
-    // In the child each name means a function that the parent's meaning of it calls.
+    // Each name means one function in the child, and in the parent another, which calls the first.
     let child =
         "[sys.executable, '-c', 'import copied_code; copied_code.backend(); copied_code.Backend().run()']";
     let arguments = "--func copied_code.backend --func copied_code.Backend.run";

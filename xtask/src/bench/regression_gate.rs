@@ -17,7 +17,7 @@ fn python(project: &Project, arguments: &str, rounds: u32) -> Finished {
     let mut command = Command::new(&project.python.executable);
     project
         .enter(&mut command)
-        .env("PYTHONPATH", provision::benchmark_tools().expect("the peers can be installed"));
+        .env("PYTHONPATH", provision::benchmark_tools().expect("pyperf can be installed"));
     Tracer::spawn(command.env("ROUNDS", rounds.to_string()).args(arguments.split(' '))).wait()
 }
 
