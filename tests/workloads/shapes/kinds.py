@@ -194,6 +194,3 @@ def calls_and_lines():
     calls.clear()
     call_all()
     return {name: [calls[name], lines[name]] for name in calls}
-
-
-census = calls_and_lines  # TEMPORARY
