@@ -9,6 +9,7 @@ use perfx_common::python::ReadMemory;
 use crate::bpf::{self, entry};
 use crate::memory::KernelMemory;
 use crate::state::config;
+use crate::task::kernel_layout;
 use crate::telemetry::switches;
 
 /// The monotonic clock minus the scheduler's clock. See
@@ -18,7 +19,7 @@ static CLOCK_SKEW: Array<u64> = Array::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn read_sched_info(task: u64) -> SchedInfo {
-    let Some(layout) = config::kernel_layout().filter(|layout| layout.run_delay != 0) else {
+    let Some(layout) = kernel_layout().filter(|layout| layout.run_delay != 0) else {
         return SchedInfo::default();
     };
     // These reads cannot fail, because the task is running or has just left its CPU.

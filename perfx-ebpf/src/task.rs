@@ -1,12 +1,21 @@
 //! Reads the kernel's own data about a task, at the offsets that user space has found for this kernel.
 
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
 use perfx_common::python::ReadMemory;
 use perfx_common::telemetry::KernelLayout;
 
-use crate::arch::saved;
-use crate::bpf;
 use crate::memory::KernelMemory;
-use crate::state::config;
+use crate::{arch, bpf};
+
+#[map]
+static KERNEL_LAYOUT: Array<KernelLayout> = Array::with_max_entries(1, 0);
+
+/// Returns the offsets in the kernel's structures. They are all zero on a kernel without type information.
+#[inline(always)]
+pub fn kernel_layout() -> Option<&'static KernelLayout> {
+    KERNEL_LAYOUT.get(0)
+}
 
 /// The most generations of parents that are followed. A shell, a launcher and a fork server seldom put a
 /// worker further down.
@@ -21,7 +30,7 @@ pub struct Task {
 impl Task {
     #[inline(always)]
     pub fn at(address: u64) -> Option<Self> {
-        Some(Self { address, layout: config::kernel_layout()? })
+        Some(Self { address, layout: kernel_layout()? })
     }
 
     #[inline(always)]
@@ -166,22 +175,22 @@ impl SavedRegisters {
 
     #[inline(always)]
     pub fn syscall(&self) -> u64 {
-        follow(self.0, saved::SYSCALL)
+        follow(self.0, arch::SAVED_SYSCALL)
     }
 
     #[inline(always)]
     pub fn instruction(&self) -> u64 {
-        follow(self.0, saved::INSTRUCTION_POINTER)
+        follow(self.0, arch::SAVED_INSTRUCTION_POINTER)
     }
 
     #[inline(always)]
     pub fn flags(&self) -> u64 {
-        follow(self.0, saved::FLAGS)
+        follow(self.0, arch::SAVED_FLAGS)
     }
 
     /// Returns an argument of the system call.
     #[inline(always)]
     pub fn argument(&self, index: usize) -> u64 {
-        follow(self.0, saved::SYSCALL_ARGUMENTS[index])
+        follow(self.0, arch::SAVED_SYSCALL_ARGUMENTS[index])
     }
 }

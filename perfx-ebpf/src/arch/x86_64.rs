@@ -28,18 +28,15 @@ const WATCHED_ADDRESS: usize = 22;
 /// The registers that hold a function's integer arguments.
 const ARGUMENTS: [usize; 6] = [RDI, RSI, RDX, RCX, R8, R9];
 
-/// Byte offsets in the registers that the kernel saves when a thread enters it.
-pub mod saved {
-    use super::{ORIG_RAX, R8, R10, RDI, RDX, RFLAGS, RIP, RSI};
+// These are byte offsets in the registers that the kernel saves when a thread enters it.
+pub const SAVED_SYSCALL: u32 = offset(ORIG_RAX);
+pub const SAVED_SYSCALL_ARGUMENTS: [u32; 5] =
+    [offset(RDI), offset(RSI), offset(RDX), offset(R10), offset(R8)];
+pub const SAVED_INSTRUCTION_POINTER: u32 = offset(RIP);
+pub const SAVED_FLAGS: u32 = offset(RFLAGS);
 
-    pub const SYSCALL: u32 = offset(ORIG_RAX);
-    pub const SYSCALL_ARGUMENTS: [u32; 5] = [offset(RDI), offset(RSI), offset(RDX), offset(R10), offset(R8)];
-    pub const INSTRUCTION_POINTER: u32 = offset(RIP);
-    pub const FLAGS: u32 = offset(RFLAGS);
-
-    const fn offset(register: usize) -> u32 {
-        8 * register as u32
-    }
+const fn offset(register: usize) -> u32 {
+    8 * register as u32
 }
 
 /// Reads a word of a program's context. `index` must be a constant once this is inlined.

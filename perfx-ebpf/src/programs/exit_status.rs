@@ -7,7 +7,8 @@ use perfx_common::python::ReadMemory;
 
 use crate::bpf;
 use crate::memory::KernelMemory;
-use crate::state::{config, processes};
+use crate::state::processes;
+use crate::task::kernel_layout;
 
 #[raw_tracepoint(tracepoint = "sched_process_exit")]
 fn record_exit(context: RawTracePointContext) -> i32 {
@@ -17,7 +18,7 @@ fn record_exit(context: RawTracePointContext) -> i32 {
 
 #[inline(always)]
 fn record(task: u64) -> Option<()> {
-    let layout = config::kernel_layout().filter(|layout| layout.exit_code != 0)?;
+    let layout = kernel_layout().filter(|layout| layout.exit_code != 0)?;
     let exit = &mut processes::stats(processes::identity()?.0)?.exit;
     bpf::add(&mut exit.cpu_ns, KernelMemory.word(task, layout.runtime)?);
     // A thread that ends on its own exits with zero. Every other thread exits with the status of its

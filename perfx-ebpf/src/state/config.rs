@@ -3,22 +3,13 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use perfx_common::process::KernelConfig;
-use perfx_common::telemetry::KernelLayout;
 
 #[map]
 static SCOPE: Array<KernelConfig> = Array::with_max_entries(1, 0);
-#[map]
-static KERNEL_LAYOUT: Array<KernelLayout> = Array::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn get() -> Option<&'static KernelConfig> {
     SCOPE.get(0)
-}
-
-/// Returns the offsets in the kernel's structures. They are all zero on a kernel without type information.
-#[inline(always)]
-pub fn kernel_layout() -> Option<&'static KernelLayout> {
-    KERNEL_LAYOUT.get(0)
 }
 
 #[inline(always)]
