@@ -21,13 +21,13 @@ const MAX_HEADERS: usize = 1 << 16;
 /// An ELF file. Its addresses are those that it was linked with, not those in any process.
 pub struct Library {
     pub file: File,
-    segments: Vec<Segment>,
+    segments: Vec<LoadSegment>,
     /// The address of `.eh_frame_hdr`, which gives the bounds of functions even in a stripped file.
     unwind_index: Option<u64>,
 }
 
 /// A part of the file that is loaded into memory.
-struct Segment {
+struct LoadSegment {
     addresses: Range<u64>,
     file_offset: u64,
 }
@@ -40,7 +40,7 @@ pub struct Symbol {
 }
 
 /// What the dynamic linker writes into a slot of the GOT.
-pub struct Binding {
+pub struct SlotBinding {
     /// The symbol's name. It is empty if one of the library's own resolvers picks the function.
     pub name: String,
     /// Whether the program runs even if no library defines the name.
@@ -69,7 +69,7 @@ impl Library {
         for header in headers {
             let start = header.p_vaddr(LE);
             match header.p_type(LE) {
-                elf::PT_LOAD => library.segments.push(Segment {
+                elf::PT_LOAD => library.segments.push(LoadSegment {
                     addresses: start..start.checked_add(header.p_filesz(LE))?,
                     file_offset: header.p_offset(LE),
                 }),
@@ -184,20 +184,20 @@ impl Library {
     }
 
     /// Returns what `slot` is bound to, if the dynamic linker fills it, once, with a function's address.
-    pub fn binding(&self, slot: u64) -> Option<Binding> {
+    pub fn binding(&self, slot: u64) -> Option<SlotBinding> {
         self.parsed(|parsed| {
             let tables = parsed.elf_section_table().iter();
             let mut relocations =
                 tables.filter_map(|table| table.rela(LE, parsed.data()).ok()?).flat_map(|(table, _)| table);
             let relocation = relocations.find(|relocation| relocation.r_offset.get(LE) == slot)?;
             match relocation.r_type(LE, false) {
-                arch::R_IRELATIVE => Some(Binding { name: String::new(), is_weak: false }),
+                arch::R_IRELATIVE => Some(SlotBinding { name: String::new(), is_weak: false }),
                 arch::R_JUMP_SLOT | arch::R_GLOB_DAT => {
                     let table = parsed.elf_dynamic_symbol_table();
                     let symbol = table.symbol(SymbolIndex(relocation.r_sym(LE, false) as usize)).ok()?;
                     let names = parsed.section_by_index(table.string_section()).ok()?.data().ok()?;
                     let name = name_at(names, symbol.st_name.get(LE))?.to_owned();
-                    Some(Binding { name, is_weak: symbol.st_bind() == elf::STB_WEAK })
+                    Some(SlotBinding { name, is_weak: symbol.st_bind() == elf::STB_WEAK })
                 }
                 _ => None,
             }

@@ -7,9 +7,10 @@ use perfx_common::native::STEPPED;
 use perfx_common::process::Trap;
 use perfx_results::error::{Context, Error, Result};
 
+use super::links::Point;
 use super::loader::Kernel;
 use super::privileges;
-use super::uprobes::{Point, Uprobes};
+use super::uprobes::Uprobes;
 use crate::arch::{emulated_function, stepped_function};
 use crate::process::{Pid, Process};
 

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use perfx_common::python::Memory as _;
 
 use crate::elf::exits::{self, Exits, OutwardJump};
-use crate::elf::library::{Binding, Library, Symbol};
+use crate::elf::library::{Library, SlotBinding, Symbol};
 use crate::elf::symbols;
 use crate::process::{Mapping, Memory, Process};
 
@@ -59,7 +59,7 @@ impl Part {
 }
 
 /// Where a jump leads.
-enum Destination {
+enum JumpTarget {
     /// The jump leads to an address in the library of the part with this index.
     Code { part: usize, address: u64 },
     /// The dynamic linker has yet to load or bind the destination.
@@ -95,15 +95,15 @@ impl Ends {
                 slot_jumps += 1;
             }
             let destination =
-                if slot_jumps > MAX_JUMPS { Destination::Unknown } else { search.destination(from, jump) };
+                if slot_jumps > MAX_JUMPS { JumpTarget::Unknown } else { search.destination(from, jump) };
             match destination {
-                Destination::NotYet => return None,
-                Destination::Unknown => {
+                JumpTarget::NotYet => return None,
+                JumpTarget::Unknown => {
                     search.parts[from].departures.insert(jump.address);
                 }
-                Destination::Code { part: 0, address } if address == entry => exits.loops_to_entry = true,
-                Destination::Code { part, address } if visited.contains(&(part, address)) => {}
-                Destination::Code { part, address } => {
+                JumpTarget::Code { part: 0, address } if address == entry => exits.loops_to_entry = true,
+                JumpTarget::Code { part, address } if visited.contains(&(part, address)) => {}
+                JumpTarget::Code { part, address } => {
                     let library = &search.parts[part].library;
                     let code = exits::code_range_at(library, address);
                     if let Some(found) = code.and_then(|code| Exits::of(library, code)) {
@@ -146,44 +146,44 @@ impl Search<'_> {
 
     /// Finds where a jump in a part leads. Only a slot that the dynamic linker fills is followed, since any
     /// other pointer can change.
-    fn destination(&mut self, index: usize, jump: OutwardJump) -> Destination {
+    fn destination(&mut self, index: usize, jump: OutwardJump) -> JumpTarget {
         let part = &self.parts[index];
-        let Some(slot) = jump.slot else { return Destination::Unknown };
-        let Some(binding) = part.library.binding(slot) else { return Destination::Unknown };
+        let Some(slot) = jump.slot else { return JumpTarget::Unknown };
+        let Some(binding) = part.library.binding(slot) else { return JumpTarget::Unknown };
         let Some(bias) = part.bias(jump.address) else {
             // The library is not loaded yet. If the name does not settle it, the slot will once it is.
             return match self.by_name(index, &binding) {
-                Destination::Unknown => Destination::NotYet,
+                JumpTarget::Unknown => JumpTarget::NotYet,
                 found => found,
             };
         };
         let in_file = part.library.bytes(&(slot..slot.wrapping_add(8)));
         let in_file = in_file.and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_le_bytes);
         match self.memory.word(slot.wrapping_add(bias), 0) {
-            None => Destination::NotYet,
+            None => JumpTarget::NotYet,
             // With lazy binding the slot leads back into the PLT until the first call.
             Some(value) if value == in_file.wrapping_add(bias) => self.by_name(index, &binding),
             // The library is mapped, but the dynamic linker has not relocated it yet.
-            Some(value) if value == in_file && !binding.is_weak => Destination::NotYet,
+            Some(value) if value == in_file && !binding.is_weak => JumpTarget::NotYet,
             Some(value) => self
                 .code_at(value)
-                .map_or(Destination::Unknown, |(part, address)| Destination::Code { part, address }),
+                .map_or(JumpTarget::Unknown, |(part, address)| JumpTarget::Code { part, address }),
         }
     }
 
     /// Looks the name up as the dynamic linker will: in the loaded modules, and then in the part itself.
-    fn by_name(&mut self, index: usize, binding: &Binding) -> Destination {
+    fn by_name(&mut self, index: usize, binding: &SlotBinding) -> JumpTarget {
         if binding.name.is_empty() {
-            return Destination::Unknown;
+            return JumpTarget::Unknown;
         }
         let modules = symbols::modules(&self.memory, self.mappings);
         let loaded = symbols::find(&modules, &self.memory, &binding.name);
         let part = loaded.and_then(|address| self.code_at(address)).map_or(index, |(part, _)| part);
         // The file tells which version of a symbol is current, and whether it is only a resolver.
         match self.parts[part].function_named(&binding.name) {
-            Some(symbol) if !symbol.is_resolver => Destination::Code { part, address: symbol.range.start },
-            None if loaded.is_none() && !binding.is_weak => Destination::NotYet,
-            _ => Destination::Unknown,
+            Some(symbol) if !symbol.is_resolver => JumpTarget::Code { part, address: symbol.range.start },
+            None if loaded.is_none() && !binding.is_weak => JumpTarget::NotYet,
+            _ => JumpTarget::Unknown,
         }
     }
 

@@ -14,20 +14,20 @@ const DRIFT: Range<f64> = 1.0..3.0;
 const LOST_AT_RESTART: f64 = 0.5;
 
 /// A span of time during which the kernel's timers keep the same period.
-pub struct Interval {
+pub struct JitterInterval {
     pub period_ns: u64,
     pub length: Duration,
 }
 
 /// Returns an endless series of intervals, in pairs whose drifts cancel. So the number of samples stays
 /// within a few of what the mean period gives, and every sample can stand for that period.
-pub fn intervals(mut random: Rng, mean_period_ns: u64) -> impl Iterator<Item = Interval> {
+pub fn intervals(mut random: Rng, mean_period_ns: u64) -> impl Iterator<Item = JitterInterval> {
     let pair = move || {
         let periods = within(&mut random, LENGTH);
         let length_ns = periods * mean_period_ns as f64;
         let sign = if random.bool() { 1.0 } else { -1.0 };
         let drift = sign * within(&mut random, DRIFT);
-        [drift, -drift].map(|drift| Interval {
+        [drift, -drift].map(|drift| JitterInterval {
             period_ns: (length_ns / (periods + drift + LOST_AT_RESTART)) as u64,
             length: Duration::from_nanos(length_ns as u64),
         })
@@ -56,7 +56,7 @@ mod tests {
     fn sample_times(seed: u64) -> Vec<u64> {
         let mut times = Vec::new();
         let mut start_ns = 0;
-        for Interval { period_ns, length } in intervals(Rng::with_seed(seed), MEAN_NS) {
+        for JitterInterval { period_ns, length } in intervals(Rng::with_seed(seed), MEAN_NS) {
             let end_ns = (start_ns + length.as_nanos() as u64).min(SAMPLES * MEAN_NS);
             times.extend((start_ns + period_ns..end_ns).step_by(period_ns as usize));
             start_ns = end_ns;
