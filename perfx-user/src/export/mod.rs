@@ -3,5 +3,3 @@
 pub mod otlp;
 pub mod prometheus;
 mod sanitize;
-
-use self::sanitize::sanitize_name as inert; // TEMPORARY

@@ -10,11 +10,11 @@ use super::slow_call::SlowCall;
 use super::terminal;
 use super::trace_view::{TraceView, ViewOptions};
 use crate::output::{PendingFile, stderr};
+use crate::trace::diagnostics::Message;
 use crate::trace::pipeline::CompletedCall;
 use crate::trace::pipeline::aggregate::Aggregates;
 use crate::trace::pipeline::read::Observer;
 use crate::trace::registry::Registry;
-use crate::trace::rig::News;
 
 enum DisplayMode {
     /// Only plain lines are printed.
@@ -62,10 +62,10 @@ impl LiveOutput {
         let DisplayMode::Pending(options) = std::mem::replace(&mut self.display, DisplayMode::Plain) else {
             return;
         };
-        let bulletin = options.bulletin.clone();
+        let status = options.bulletin.clone();
         if let Some(view) = TraceView::open(options, self.registry.clone()) {
             self.display = DisplayMode::FullScreen(Box::new(view));
-        } else if let Some(progress) = ProgressLine::start(bulletin) {
+        } else if let Some(progress) = ProgressLine::start(status) {
             self.display = DisplayMode::Progress(progress);
         }
     }
@@ -102,8 +102,8 @@ impl Observer for LiveOutput {
         }
     }
 
-    fn news(&mut self, news: News) {
-        let (News::Armed(line) | News::Line(line)) = &news;
+    fn news(&mut self, message: Message) {
+        let (Message::Armed(line) | Message::Line(line)) = &message;
         if let DisplayMode::FullScreen(view) = &mut self.display {
             view.add_message(line);
             return;
@@ -114,7 +114,7 @@ impl Observer for LiveOutput {
         } else {
             self.print(line.clone());
         }
-        if matches!(news, News::Armed(_)) {
+        if matches!(message, Message::Armed(_)) {
             self.open_display();
         }
     }

@@ -8,9 +8,10 @@ use perfx_results::text::{self, count, nanoseconds};
 use super::completeness::completeness;
 use super::terminal;
 use crate::output::stderr;
+use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::aggregate::Aggregates;
 use crate::trace::registry::Registry;
-use crate::trace::session::processes::{Bulletin, Status};
+use crate::trace::session::{SharedStatus, Status};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -18,16 +19,16 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(200);
 pub struct ProgressLine {
     started: Instant,
     last_drawn: Instant,
-    bulletin: Bulletin,
+    status: SharedStatus,
 }
 
 impl ProgressLine {
     /// Returns `None` unless stderr is a terminal that can erase a line.
-    pub fn start(bulletin: Bulletin) -> Option<Self> {
+    pub fn start(status: SharedStatus) -> Option<Self> {
         if !io::stderr().is_terminal() || stderr::is_terminal_dumb() {
             return None;
         }
-        Some(Self { started: Instant::now(), last_drawn: Instant::now(), bulletin })
+        Some(Self { started: Instant::now(), last_drawn: Instant::now(), status })
     }
 
     pub fn update(&mut self, aggregates: &Aggregates, registry: &Registry) {
@@ -35,7 +36,7 @@ impl ProgressLine {
             return;
         }
         self.last_drawn = Instant::now();
-        let status = self.bulletin.latest();
+        let status = self.status.latest();
         // The totals are lower bounds if those of any function are.
         let least_complete = status
             .exposures
@@ -64,11 +65,11 @@ impl Drop for ProgressLine {
 /// Describes the latency of the first function that has had calls.
 fn describe_latency(aggregates: &Aggregates, registry: &Registry, status: &Status) -> Option<String> {
     let number = aggregates.functions.iter().position(|function| function.all.calls > 0)?;
-    let completeness = completeness(status, number as u16);
+    let completeness = completeness(status, number as FunctionId);
     let wall = &aggregates.functions[number].all.wall;
     let median = completeness.percentile(nanoseconds(wall.percentile(0.5)?));
     let p99 = completeness.percentile(nanoseconds(wall.percentile(0.99)?));
-    let entries = &registry.lock().entries;
+    let entries = &registry.lock().functions.entries;
     let name = if entries.len() > 1 { format!("{}: ", entries[number].name) } else { String::new() };
     Some(format!("  {name}median {median}, p99 {p99}"))
 }

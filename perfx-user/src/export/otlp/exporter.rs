@@ -10,18 +10,19 @@ use perfx_results::model::Warning;
 use super::endpoint::Endpoint;
 use super::queue::{SpanCounts, SpanQueue};
 use super::span;
+use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::CompletedCall;
 use crate::trace::pipeline::aggregate::SlowCallDetector;
 use crate::trace::registry::Registry;
-use crate::trace::session::processes::Bulletin;
+use crate::trace::session::SharedStatus;
 use crate::trace::session::stats::Exposure;
 
 pub struct SpanExporter {
     queue: SpanQueue,
     registry: Registry,
-    bulletin: Bulletin,
+    status: SharedStatus,
     /// A detector for each function. This is `None` if `--slower-than` decides which calls are slow.
-    detectors: Option<HashMap<u16, SlowCallDetector>>,
+    detectors: Option<HashMap<FunctionId, SlowCallDetector>>,
     has_warned: bool,
 }
 
@@ -29,11 +30,11 @@ impl SpanExporter {
     pub fn start(
         endpoint: Endpoint,
         registry: Registry,
-        bulletin: Bulletin,
+        status: SharedStatus,
         slower_than: Option<Duration>,
     ) -> Result<Self> {
         let detectors = slower_than.is_none().then(HashMap::new);
-        Ok(Self { queue: SpanQueue::start(endpoint)?, registry, bulletin, detectors, has_warned: false })
+        Ok(Self { queue: SpanQueue::start(endpoint)?, registry, status, detectors, has_warned: false })
     }
 
     pub fn counts(&self) -> Arc<SpanCounts> {
@@ -46,8 +47,8 @@ impl SpanExporter {
             return;
         }
         self.queue.offer(|| {
-            let function = self.registry.lock().entries[usize::from(call.event.function)].clone();
-            let exposure = self.bulletin.latest().exposure(call.event.function, true);
+            let function = self.registry.lock().functions.get(call.event.function).clone();
+            let exposure = self.status.latest().exposure(call.event.function, true);
             span::from_call(call, &function, exposure.map(Exposure::cpu_coverage))
         });
     }

@@ -12,4 +12,5 @@ pub use self::endpoint::Endpoint;
 pub use self::environment::variables;
 pub use self::exporter::SpanExporter;
 pub use self::queue::SpanCounts;
-pub use self::{SpanCounts as Counts, SpanExporter as Spans}; // TEMPORARY
+
+pub use self::SpanExporter as Spans; // TEMPORARY

@@ -11,10 +11,10 @@ use crate::export::sanitize::sanitize_name;
 use crate::sys::clock::monotonic_ns;
 use crate::trace::pipeline::CompletedCall;
 use crate::trace::pipeline::aggregate::TimeSplit;
-use crate::trace::registry::Entry;
+use crate::trace::registry::FunctionEntry;
 
 /// Makes a span that is the root of a trace of its own.
-pub fn from_call(call: &CompletedCall, function: &Entry, cpu_coverage: Option<f64>) -> Span {
+pub fn from_call(call: &CompletedCall, function: &FunctionEntry, cpu_coverage: Option<f64>) -> Span {
     let event = call.event;
     let name = sanitize_name(&function.name);
     let mut attributes = vec![

@@ -15,7 +15,8 @@ use super::symbolize::Symbolizer;
 use super::wall_clock::WallClock;
 use crate::cpython::Kind;
 use crate::process::Pid;
-use crate::trace::registry::{Contents, Registry};
+use crate::trace::ids::ProcessKey;
+use crate::trace::registry::{Registry, RegistryState};
 
 /// The state of the whole pipeline. When the trace is over, the result is built from it.
 pub struct Collector {
@@ -48,16 +49,18 @@ struct FunctionCache {
 
 impl FunctionCache {
     /// Copies the registry again if it has changed, and tells the symbolizer of the traced files.
-    fn refresh(&mut self, registry: &Contents, symbolizer: &mut Symbolizer) {
+    fn refresh(&mut self, registry: &RegistryState, symbolizer: &mut Symbolizer) {
         // A block gets its number before it is found, so finding it adds a match but no entry.
-        if registry.entries.len() == self.names.len() && registry.matched.len() == self.matched_selectors {
+        if registry.functions.entries.len() == self.names.len()
+            && registry.functions.matched.len() == self.matched_selectors
+        {
             return;
         }
-        let new_entries = &registry.entries[self.names.len()..];
+        let new_entries = &registry.functions.entries[self.names.len()..];
         self.names.extend(new_entries.iter().map(|entry| entry.name.clone()));
-        self.kinds = registry.entries.iter().map(|entry| entry.kind).collect();
-        self.matched_selectors = registry.matched.len();
-        for entry in &registry.entries {
+        self.kinds = registry.functions.entries.iter().map(|entry| entry.kind).collect();
+        self.matched_selectors = registry.functions.matched.len();
+        for entry in &registry.functions.entries {
             symbolizer.add_traced_file(&entry.file);
         }
     }
@@ -113,7 +116,7 @@ impl Collector {
         match head.record {
             record::CALL => {
                 let Some(event) = records::parse::<CallEvent>(bytes) else { return };
-                let pid = registry.pid_of(event.process);
+                let pid = registry.pids.get(ProcessKey(event.process));
                 let end_ns = event.start_ns + event.wall_ns;
                 let was_driver_probed = registry.drivers.covers(event.process, event.start_ns, end_ns);
                 drop(registry);
@@ -121,7 +124,7 @@ impl Collector {
             }
             record::TEST => {
                 if let Some(by_test) = &mut self.by_test {
-                    by_test.handle_test_change(registry.pid_of(head.process), bytes);
+                    by_test.handle_test_change(registry.pids.get(ProcessKey(head.process)), bytes);
                 }
             }
             _ => {

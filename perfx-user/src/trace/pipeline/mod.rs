@@ -20,9 +20,7 @@ pub mod metrics;
 pub mod read;
 mod records;
 pub mod symbolize;
-mod temporary; // TEMPORARY
 mod wall_clock;
 
 pub use self::collector::Collector;
 pub use self::completed_call::CompletedCall;
-pub use self::temporary::*; // TEMPORARY

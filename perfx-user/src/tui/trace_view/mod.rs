@@ -18,10 +18,11 @@ use super::terminal::{Screen, SuspendHandle};
 use crate::output::stderr;
 use crate::sys::clock::monotonic_ns;
 use crate::sys::locking::lock;
+use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::CompletedCall;
 use crate::trace::pipeline::aggregate::{Aggregates, SlowCallDetector, TimeSplit};
 use crate::trace::registry::Registry;
-use crate::trace::session::processes::Bulletin;
+use crate::trace::session::SharedStatus;
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(200);
 /// The next snapshot waits at least this many times as long as the last one took to make, so that
@@ -42,7 +43,7 @@ pub struct ViewOptions {
     /// What is traced, such as "process 7".
     pub subject: String,
     pub slower_than: Option<Duration>,
-    pub bulletin: Bulletin,
+    pub bulletin: SharedStatus,
     pub handover: SuspendHandle,
 }
 
@@ -88,12 +89,12 @@ pub struct TraceView {
     screen: Screen,
     snapshot: SharedSnapshot,
     registry: Registry,
-    bulletin: Bulletin,
+    status: SharedStatus,
     /// Whether `--slower-than` decides which calls are slow.
     has_limit: bool,
     started_ns: u64,
     next_refresh: Instant,
-    histories: HashMap<u16, FunctionHistory>,
+    histories: HashMap<FunctionId, FunctionHistory>,
     /// The latest slow calls, the oldest first.
     slow_calls: VecDeque<Arc<SlowCall>>,
     slow_call_count: u64,
@@ -111,7 +112,7 @@ impl TraceView {
             screen: Screen::open(page, &options.handover)?,
             snapshot,
             registry,
-            bulletin: options.bulletin,
+            status: options.bulletin,
             has_limit: options.slower_than.is_some(),
             started_ns: monotonic_ns(),
             next_refresh: Instant::now(),
@@ -162,7 +163,7 @@ impl TraceView {
             elapsed,
             rows: rows.collect(),
             function_count: numbers.len(),
-            status: self.bulletin.latest(),
+            status: self.status.latest(),
             slow_calls: self.slow_calls.iter().cloned().collect(),
             message: self.latest_message.clone(),
         });
@@ -171,19 +172,23 @@ impl TraceView {
     }
 
     /// Returns the numbers of the functions that have been found in some process.
-    fn found_functions(&self) -> Vec<u16> {
+    fn found_functions(&self) -> Vec<FunctionId> {
         let registry = self.registry.lock();
-        (0..).zip(&registry.entries).filter(|(_, entry)| entry.is_found).map(|(number, _)| number).collect()
+        (0..)
+            .zip(&registry.functions.entries)
+            .filter(|(_, entry)| entry.is_found)
+            .map(|(number, _)| number)
+            .collect()
     }
 
-    fn row(&self, number: u16, aggregates: &Aggregates, now: u64) -> FunctionRow {
+    fn row(&self, number: FunctionId, aggregates: &Aggregates, now: u64) -> FunctionRow {
         let no_history = FunctionHistory::default();
         let history = self.histories.get(&number).unwrap_or(&no_history);
         let stats = aggregates.functions.get(usize::from(number)).map(|function| &function.all);
         let seconds = history.seconds_before(now);
         let recent = &seconds[seconds.len().saturating_sub(RATE_SECONDS)..];
         let recent_calls: u64 = recent.iter().map(|second| second.calls).sum();
-        let name = self.registry.lock().entries[usize::from(number)].name.clone();
+        let name = self.registry.lock().functions.get(number).name.clone();
         FunctionRow {
             number,
             name,

@@ -15,6 +15,7 @@ use ratatui::text::Line;
 
 use super::snapshot::{FunctionRow, SharedSnapshot, Snapshot};
 use crate::sys::locking::lock;
+use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::aggregate::{TimePart, TimeSplit};
 use crate::tui::keys::Key;
 use crate::tui::terminal::Page;
@@ -50,7 +51,7 @@ pub struct TracePage {
     slower_than: Option<Duration>,
     snapshot: SharedSnapshot,
     /// The rows of the table, by function number.
-    list: SelectableList<u16>,
+    list: SelectableList<FunctionId>,
 }
 
 impl TracePage {
@@ -257,8 +258,8 @@ mod tests {
     use std::sync::Mutex;
 
     use super::*;
+    use crate::trace::session::Status;
     use crate::trace::session::coverage::Times;
-    use crate::trace::session::processes::Status;
     use crate::trace::session::stats::Exposure;
     use crate::tui::trace_view::snapshot::SecondStats;
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use perfx_results::model::Completeness;
 
+use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::aggregate::TimeSplit;
-use crate::trace::session::processes::Status;
+use crate::trace::session::Status;
 use crate::tui::completeness::completeness;
 use crate::tui::slow_call::SlowCall;
 
@@ -28,13 +29,13 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn completeness(&self, function: u16) -> Completeness {
+    pub fn completeness(&self, function: FunctionId) -> Completeness {
         completeness(&self.status, function)
     }
 }
 
 pub struct FunctionRow {
-    pub number: u16,
+    pub number: FunctionId,
     pub name: String,
     pub calls: u64,
     pub errors: u64,

@@ -7,6 +7,7 @@ use perfx_common::calls::{CallEvent, flag};
 use super::function_stats::FunctionStats;
 use super::latency_over_time::LatencyOverTime;
 use crate::cpython::Kind;
+use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::completed_call::CompletedCall;
 
 /// The most processes that have a row of their own under one function. Workers can come and go without
@@ -45,7 +46,7 @@ pub struct Aggregates {
     /// from the end.
     pub functions: Vec<FunctionStats>,
     /// The nodes of the call tree, by the id of their call path and the function's number.
-    pub nodes: HashMap<(u64, u16), NodeStats>,
+    pub nodes: HashMap<(u64, FunctionId), NodeStats>,
     /// The number of calls for which the call tree had no room.
     pub off_tree: u64,
     functions_over_time: usize,
@@ -54,7 +55,7 @@ pub struct Aggregates {
 }
 
 impl Aggregates {
-    pub fn function_mut(&mut self, number: u16) -> &mut FunctionStats {
+    pub fn function_mut(&mut self, number: FunctionId) -> &mut FunctionStats {
         let index = usize::from(number);
         if index >= self.functions.len() {
             self.functions.resize_with(index + 1, FunctionStats::default);

@@ -9,6 +9,7 @@ use perfx_results::model::{Keyed, Measured, TestRow};
 
 use super::function_stats::{CallStats, NO_CALLS};
 use crate::process::Pid;
+use crate::trace::ids::FunctionId;
 
 /// The most rows in all. A row has the calls of one function during one test.
 const MAX_ROWS: usize = 20_000;
@@ -27,7 +28,7 @@ pub struct ByTest {
     current_tests: HashMap<Pid, TestId>,
     /// The nearest runner among the ancestors of each other process. The process shares its test.
     runner_of: HashMap<Pid, Option<Pid>>,
-    rows: BTreeMap<(u16, TestId), CallStats>,
+    rows: BTreeMap<(FunctionId, TestId), CallStats>,
     /// Whether calls were left out because there were too many rows.
     pub has_overflowed: bool,
 }
@@ -71,7 +72,7 @@ impl ByTest {
     }
 
     /// Returns the rows of one function. There are none if no process announced a test.
-    pub fn rows(&self, function: u16) -> Vec<TestRow> {
+    pub fn rows(&self, function: FunctionId) -> Vec<TestRow> {
         if self.current_tests.is_empty() {
             return Vec::new();
         }

@@ -6,12 +6,13 @@ use perfx_common::calls::{CallEvent, flag};
 use perfx_common::telemetry::Cause;
 use perfx_results::model::timeline::{Span, Timeline, Wait};
 
+use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::pipeline::correlate::WaitInterval;
 use crate::trace::pipeline::symbolize::{SiteId, Symbolizer};
-use crate::trace::registry::Contents;
+use crate::trace::registry::RegistryState;
 
 enum EventKind {
-    Call { function: u16, error: bool, was_suspended: bool },
+    Call { function: FunctionId, error: bool, was_suspended: bool },
     Wait(Cause, SiteId),
 }
 
@@ -62,15 +63,15 @@ impl RecentEvents {
     /// number to its index in the result.
     pub fn to_timeline(
         &self,
-        registry: &Contents,
+        registry: &RegistryState,
         symbolizer: &Symbolizer,
         trace_start_ns: u64,
-        index_of: impl Fn(u16) -> Option<usize>,
+        index_of: impl Fn(FunctionId) -> Option<usize>,
     ) -> Timeline {
         let mut timeline = Timeline { omitted_calls: self.omitted_calls, ..Timeline::default() };
         for event in &self.events {
             let TimelineEvent { thread, time_ns, .. } = *event;
-            let pid = registry.pid_of(event.process).into();
+            let pid = registry.pids.get(ProcessKey(event.process)).into();
             let start_ns = event.start_ns.saturating_sub(trace_start_ns);
             match event.kind {
                 EventKind::Call { function, error, was_suspended } => {

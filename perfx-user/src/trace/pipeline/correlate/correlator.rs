@@ -18,6 +18,7 @@ use super::call_telemetry::{CallDetails, CallTelemetry};
 use super::time_by_line::TimeByLine;
 use super::{gpu_activity, worker_waits};
 use crate::sys::clock::monotonic_ns;
+use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::records::{parse, parse_stack};
 use crate::trace::pipeline::symbolize::{Interpreter, ResolvedStack, SiteId, Symbolizer};
 
@@ -51,7 +52,7 @@ pub enum Interval<'a> {
 
 #[derive(Clone, Copy)]
 pub struct StepInterval<'a> {
-    pub function: u16,
+    pub function: FunctionId,
     pub start_ns: u64,
     pub wall_ns: u64,
     pub times: &'a TimeByLine,
@@ -121,7 +122,7 @@ impl PendingMarks {
 #[derive(PartialEq, Eq, Hash)]
 struct CallKey {
     process: u64,
-    function: u16,
+    function: FunctionId,
     start_ns: u64,
 }
 
@@ -323,7 +324,7 @@ impl Correlator {
     /// Ends a step of a call that will be resumed later.
     fn suspend_call(&mut self, mark: &StepMark, mut on_interval: impl FnMut(Interval)) {
         let StepMark { head, call_start_ns, outer_since_ns, until_ns, awaiting, function } = *mark;
-        let function = function as u16;
+        let function = function as FunctionId;
         self.count_mark(&head);
         let step = self.end_step(&head, outer_since_ns);
         on_interval(Interval::Step(StepInterval {

@@ -10,6 +10,7 @@ use perfx_results::model::breakdown::Place;
 use crate::cpython::layout::Layout;
 use crate::cpython::{Heap, Object, Source, Version};
 use crate::process::Memory;
+use crate::trace::ids::ProcessKey;
 use crate::trace::registry::Registry;
 
 const MAX_CACHED_BYTES: usize = 4 << 20;
@@ -169,7 +170,8 @@ impl CodeCache {
         let recent = std::mem::take(&mut self.recent_processes);
         let registry = self.registry.lock();
         self.entries.retain(|key, _| {
-            recent.contains(&key.process) || registry.working.contains(&registry.pid_of(key.process))
+            recent.contains(&key.process)
+                || registry.working.contains(&registry.pids.get(ProcessKey(key.process)))
         });
         self.cached_bytes = self.entries.values().map(|code| entry_bytes(code.as_deref())).sum();
     }
@@ -178,7 +180,7 @@ impl CodeCache {
         let Interpreter { process, version } = interpreter;
         let layout =
             self.layouts.entry(version).or_insert_with(|| Layout::of(Version::numbered(version))).as_ref()?;
-        let pid = self.registry.lock().pid_of(process);
+        let pid = self.registry.lock().pids.get(ProcessKey(process));
         let heap = Heap::new(Memory::new(pid, MAX_READS_PER_CODE), layout);
         let source = heap.source(Object(frame.code))?;
         // Another code object may have taken the address since the kernel walked the stack. The kernel
