@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::worker::{Batch, Worker, WorkerResult};
 use crate::sys::pre_exec::PreExec;
 use crate::trace::backend::bpf::privileges;
-use crate::trace::engines::Engine;
+use crate::trace::engines::EngineKind;
 
 /// Batches are traced for this long, which is enough for a hundred CPU samples.
 const TRACE_TIME: Duration = Duration::from_millis(200);
@@ -23,7 +23,12 @@ pub struct Tracer {
 
 impl Tracer {
     /// Returns once the probes are armed. An error is the reason why they cannot be.
-    pub fn attach(worker: &Worker, function: &str, engine: Engine, probes_gpu: bool) -> Result<Self, String> {
+    pub fn attach(
+        worker: &Worker,
+        function: &str,
+        engine: EngineKind,
+        probes_gpu: bool,
+    ) -> Result<Self, String> {
         privileges::check().map_err(|error| error.cause)?;
         let mut command = Command::new(std::env::current_exe().map_err(|error| error.to_string())?);
         command.args("trace --no-save --no-subprocesses --max-overhead off --format json".split(' '));
@@ -98,7 +103,7 @@ pub fn trace_batches(
     probes_gpu: bool,
 ) -> WorkerResult<Result<Value, String>> {
     let function = if batch.is_async() { "__main__.await_batch" } else { "__main__.run_batch" };
-    let tracer = match Tracer::attach(worker, function, Engine::Hook, probes_gpu) {
+    let tracer = match Tracer::attach(worker, function, EngineKind::Hook, probes_gpu) {
         Ok(tracer) => tracer,
         Err(reason) => return Ok(Err(reason)),
     };

@@ -15,7 +15,7 @@ use super::values::{duration, positive_duration};
 use crate::cpython::{Block, NativeSelector, Selector};
 use crate::process::{Cgroup, Pid};
 use crate::trace::backend::bpf::telemetry::counters::CounterName;
-use crate::trace::engines;
+use crate::trace::engines::EngineKind;
 
 /// The share of one CPU that the probes may cost a process which perfx has attached to.
 const DEFAULT_MAX_OVERHEAD: f64 = 0.05;
@@ -106,13 +106,13 @@ impl TraceOptions {
         !self.command.is_empty()
     }
 
-    pub fn engine(&self) -> engines::Engine {
+    pub fn engine(&self) -> EngineKind {
         match self.engine {
-            EngineChoice::Auto if self.launches() => engines::Engine::Hook,
-            EngineChoice::Auto | EngineChoice::Watch => engines::Engine::Watch,
-            EngineChoice::Hook => engines::Engine::Hook,
-            EngineChoice::Usdt => engines::Engine::Usdt,
-            EngineChoice::Uprobe => engines::Engine::Uprobe,
+            EngineChoice::Auto if self.launches() => EngineKind::Hook,
+            EngineChoice::Auto | EngineChoice::Watch => EngineKind::Watch,
+            EngineChoice::Hook => EngineKind::Hook,
+            EngineChoice::Usdt => EngineKind::Usdt,
+            EngineChoice::Uprobe => EngineKind::Uprobe,
         }
     }
 

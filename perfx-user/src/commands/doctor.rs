@@ -17,8 +17,8 @@ use crate::trace::backend::bpf::loader::Kernel;
 use crate::trace::backend::bpf::telemetry::{Availability, Telemetry, counters};
 use crate::trace::backend::bpf::watchpoints::{self, Calibration};
 use crate::trace::backend::bpf::{bytecode, privileges, uprobe_calibration};
+use crate::trace::engines::EngineKind;
 use crate::trace::engines::watch::plan;
-use crate::trace::engines::{Engine, capabilities};
 
 const MAX_PROCESSES_SEARCHED: usize = 64;
 /// These checks depend on those before them, so a failure leaves the rest undone.
@@ -101,7 +101,8 @@ impl Doctor {
         self.require("privileges", privileges::check(), |()| {
             "perfx may load eBPF programs and open perf events".to_owned()
         })?;
-        let loaded = Kernel::load(Some(Engine::Watch)).and_then(|kernel| Ok((kernel.load_all()?, kernel)));
+        let loaded =
+            Kernel::load(Some(EngineKind::Watch)).and_then(|kernel| Ok((kernel.load_all()?, kernel)));
         let release = rustix::system::uname().release().to_string_lossy().into_owned();
         let (_, kernel) = self.require("kernel", loaded, |(count, _)| {
             format!("Linux {release} accepts all {count} eBPF programs")
@@ -235,11 +236,19 @@ impl Doctor {
     }
 
     fn check_engines(&mut self, process: &Process, runtime: &Runtime) {
-        for engine in Engine::ALL {
-            let name = ["watch engine", "hook engine", "usdt engine", "uprobe engine"][engine as usize];
-            let capacity =
-                if engine == Engine::Watch { plan::capacity(&runtime.layout) } else { MAX_FUNCTIONS };
-            match capabilities::check_interpreter(engine, process, runtime) {
+        for engine in EngineKind::ALL {
+            let name = match engine {
+                EngineKind::Watch => "watch engine",
+                EngineKind::Hook => "hook engine",
+                EngineKind::Usdt => "usdt engine",
+                EngineKind::Uprobe => "uprobe engine",
+            };
+            let capacity = if engine.capabilities().uses_watchpoints {
+                plan::capacity(&runtime.layout)
+            } else {
+                MAX_FUNCTIONS
+            };
+            match engine.check_interpreter(process, runtime) {
                 Ok(()) => self.ok(name, format!("{capacity} functions at a time")),
                 Err(refusal) => self.unavailable(name, refusal.cause),
             }

@@ -7,7 +7,7 @@ use crate::cli::ListOptions;
 use crate::cpython::{LoadedCode, Runtime, Selector, catalog};
 use crate::output::stderr;
 use crate::process::Process;
-use crate::trace::engines::{Engine, capabilities};
+use crate::trace::engines::EngineKind;
 
 const MAX_PROCESSES_SEARCHED: usize = 16;
 
@@ -49,8 +49,7 @@ fn list_in_process_tree(root: &Process, glob: &str) -> Result<Listing> {
 }
 
 fn list(process: &Process, runtime: &Runtime, glob: &str) -> Result<Listing> {
-    let refusals =
-        Engine::ALL.map(|engine| (engine, capabilities::check_interpreter(engine, process, runtime).err()));
+    let refusals = EngineKind::ALL.map(|engine| (engine, engine.check_interpreter(process, runtime).err()));
     let mut functions = Vec::new();
     for (name, copies) in catalog::functions(runtime, glob, None)? {
         if let Some(copy) = copies.into_iter().next() {
@@ -65,7 +64,7 @@ fn describe(
     name: String,
     copy: LoadedCode,
     runtime: &Runtime,
-    refusals: &[(Engine, Option<Error>)],
+    refusals: &[(EngineKind, Option<Error>)],
 ) -> Listed {
     let LoadedCode { code, function, .. } = copy;
     let mut engines = Vec::new();
@@ -74,11 +73,11 @@ fn describe(
     for (engine, refusal) in refusals {
         let obstacle = match refusal {
             Some(refusal) => Some(refusal.cause.clone()),
-            None => capabilities::obstacle(*engine, runtime, &code, function.is_some()),
+            None => engine.obstacle(runtime, &code, function.is_some()),
         };
         if obstacle.is_none() {
             engines.push(engine.name());
-        } else if *engine == Engine::Watch {
+        } else if *engine == EngineKind::Watch {
             obstacle_to_watch = obstacle;
         }
     }

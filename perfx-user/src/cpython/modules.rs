@@ -69,7 +69,8 @@ fn importable_name(file: &str) -> Option<&str> {
 }
 
 /// Whether `file`, as process `pid` names it, is the one that the user has `given`. It is if its path ends
-/// with the given one, or if both are the same inode. A bare name such as `app.py` never means a library's file.
+/// with the given one, or if both are the same inode. A bare name such as `app.py` is not matched
+/// against the end of a library's path.
 pub fn is_given_file(given: &Path, pid: Pid, file: &str) -> bool {
     let ending: PathBuf = given.components().filter(|part| *part != Component::CurDir).collect();
     let is_library = file.contains("-packages/") || file.contains("/lib/python3");
