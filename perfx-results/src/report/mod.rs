@@ -25,16 +25,5 @@ pub use self::definition::Rendered;
 pub use self::formats::ReportFormat;
 pub use self::formats::ReportFormat as RunFormat; // TEMPORARY
 pub use self::inspection::InspectionFormat;
-pub use self::inspection::InspectionFormat as Format; // TEMPORARY
 pub use self::render::call_line;
 pub use self::selection::Contents;
-pub use self::selection::Contents as Scope; // TEMPORARY
-
-// TEMPORARY
-pub mod console {
-    pub use super::render::call_line as call;
-
-    pub fn mostly(_: &crate::model::Call) -> Option<String> {
-        None
-    }
-}

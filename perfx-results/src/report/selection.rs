@@ -38,11 +38,6 @@ impl Contents {
     fn fitting_formats(self) -> Vec<ReportFormat> {
         ReportFormat::ALL.iter().copied().filter(|format| format.fits(self)).collect()
     }
-
-    // TEMPORARY
-    pub fn formats(self) -> &'static [ReportFormat] {
-        self.fitting_formats().leak()
-    }
 }
 
 impl ValueEnum for ReportFormat {
@@ -82,11 +77,6 @@ impl ReportFormat {
     /// implies none. A name that implies what cannot be written is refused.
     pub fn for_output(path: &Path, contents: Contents) -> Result<Option<Self>> {
         Self::for_output_among(path, &contents.fitting_formats())
-    }
-
-    // TEMPORARY
-    pub fn implied_by(path: &Path, choices: &[Self]) -> Result<Option<Self>> {
-        Self::for_output_among(path, choices)
     }
 
     /// Does the same as [`Self::for_output`], for a command that writes only the formats in `choices`.
