@@ -7,16 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::benchmark::Benchmark;
-pub use super::benchmark::Samples; // TEMPORARY
-pub use super::comparison::Thresholds; // TEMPORARY
 use super::complexity::Complexity;
-pub use super::complexity::Point; // TEMPORARY
 use super::device::Device;
 use super::environment::Environment;
 use super::explanation::{Bottleneck, Explanation};
 use super::function::OpenCall;
-pub use super::function::TestRow; // TEMPORARY
-pub use super::metrics::MetricMap as Figures; // TEMPORARY
 use super::metrics::{Measured, MetricMap};
 use super::warning::WarningList;
 

@@ -16,7 +16,7 @@ use crate::benchmark::worker::Worker;
 use crate::benchmark::{BenchmarkConfig, conditions, progress_bar};
 use crate::cli::{OverheadOptions, TimingOptions};
 use crate::config::Settings;
-use crate::trace::engines::Engine;
+use crate::trace::engines::EngineKind;
 
 /// This is fewer than a benchmark uses, because perfx must attach to each process.
 const DEFAULT_PROCESSES: usize = 3;
@@ -36,14 +36,14 @@ pub fn run(options: &OverheadOptions) -> Result<()> {
     measuring::add_side(&mut run, bare, &config, true);
 
     let mut engines = Vec::new();
-    for engine in Engine::ALL {
+    for engine in EngineKind::ALL {
         engines.push(EngineCost { engine: engine.name().to_owned(), cost: measure_cost(&config, engine)? });
     }
     delivery.deliver(&Report::Overhead(OverheadRun { run, engines }))
 }
 
 /// Times a bare process and a traced one in turns. The cost is unavailable if the engine cannot be used here.
-fn measure_cost(config: &BenchmarkConfig, engine: Engine) -> Result<Measured<Cost>> {
+fn measure_cost(config: &BenchmarkConfig, engine: EngineKind) -> Result<Measured<Cost>> {
     let BenchmarkConfig { subject, plan, .. } = config;
     let processes = plan.processes.unwrap_or(DEFAULT_PROCESSES).min(plan.iterations);
     let progress = progress_bar(engine.name(), plan.iterations);

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::file::ResultFile;
 use super::parse;
 use crate::input::read_text;
-use crate::launch;
+use crate::launch::users_home;
 use crate::output::stderr;
 use crate::sys::users::with_the_users_rights;
 
@@ -52,7 +52,7 @@ impl Store {
         }
         match std::env::var_os("PERFX_STORE") {
             Some(path) if !path.is_empty() => Self(path.into()),
-            _ => Self(launch::users_home().join(".local/state/perfx")),
+            _ => Self(users_home().join(".local/state/perfx")),
         }
     }
 

@@ -12,7 +12,7 @@ use perfx_results::model::explanation::{BlockingSteps, Bottleneck, Explanation, 
 use perfx_results::text::{count, nanoseconds, percent};
 
 use super::inputs::{FunctionInputs, TraceInputs};
-use crate::cpython::Kind;
+use crate::cpython::CodeKind;
 use crate::trace::backend::bpf::telemetry::sampler;
 use crate::trace::pipeline::aggregate::{BLOCKING_STEP_NS, ExplainedCalls, runs_on_event_loop};
 
@@ -107,7 +107,7 @@ fn signals<'a>(
     processes: &[ProcessFigures],
 ) -> Signals<'a> {
     let explained = &function.stats.explained;
-    let yields = matches!(function.entry.kind, Some(Kind::Generator | Kind::AsyncGenerator));
+    let yields = matches!(function.entry.kind, Some(CodeKind::Generator | CodeKind::AsyncGenerator));
     if yields {
         // The time after a `yield` is the consumer's. Unlike an `await`, it has no site.
         time.entries.retain(|entry| entry.cause != Cause::Suspended || entry.site.is_some());

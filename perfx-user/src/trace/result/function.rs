@@ -9,9 +9,9 @@ use perfx_results::model::{Censoring, FunctionResult, Measured, Metrics, OpenCal
 
 use super::explanation::explain;
 use super::inputs::{FunctionInputs, TraceInputs};
-use crate::cpython::Kind;
-use crate::cpython::selection::Choice;
-use crate::trace::engines::Engine;
+use crate::cpython::CodeKind;
+use crate::cpython::selection::SelectorId;
+use crate::trace::engines::EngineKind;
 use crate::trace::pipeline::aggregate::{CallStats, FUNCTIONS_OVER_TIME, NO_CALLS, runs_on_event_loop};
 use crate::trace::session::stats::{History, InFlight};
 
@@ -25,9 +25,9 @@ pub fn result(
 ) -> FunctionResult {
     let FunctionInputs { id, entry, stats, history } = *function;
     let kind = match entry.choice {
-        Choice::Function(_) => entry.kind.map_or("function", Kind::name),
-        Choice::Block(_) => "block",
-        Choice::Native(_) => "native",
+        SelectorId::Function(_) => entry.kind.map_or("function", CodeKind::name),
+        SelectorId::Block(_) => "block",
+        SelectorId::Native(_) => "native",
     };
     let why_unexplained = why_unexplained(trace, function);
     let (bottleneck, explanation) = explain(trace, function, processes).unzip();
@@ -61,17 +61,17 @@ pub fn result(
 }
 
 /// A native function is traced by uprobes, whichever engine traces the Python ones.
-fn engine(trace: &TraceInputs, function: &FunctionInputs) -> Engine {
-    if matches!(function.entry.choice, Choice::Native(_)) { Engine::Uprobe } else { trace.engine }
+fn engine(trace: &TraceInputs, function: &FunctionInputs) -> EngineKind {
+    if matches!(function.entry.choice, SelectorId::Native(_)) { EngineKind::Uprobe } else { trace.engine }
 }
 
 fn can_be_suspended(function: &FunctionInputs) -> bool {
-    matches!(function.entry.kind, Some(Kind::Generator | Kind::Coroutine | Kind::AsyncGenerator))
+    matches!(function.entry.kind, Some(CodeKind::Generator | CodeKind::Coroutine | CodeKind::AsyncGenerator))
 }
 
 /// The reason to give if no call's wall time could be split into CPU time and waiting.
 fn why_no_split(trace: &TraceInputs, function: &FunctionInputs) -> &'static str {
-    if can_be_suspended(function) && engine(trace, function) == Engine::Watch {
+    if can_be_suspended(function) && !engine(trace, function).capabilities().sees_suspensions {
         "the watch engine does not see a coroutine's steps; --engine hook does"
     } else if function.stats.explained.main_omission() == Some(Omission::Greenlets) {
         Omission::Greenlets.reason()

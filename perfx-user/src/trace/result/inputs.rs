@@ -2,7 +2,7 @@
 
 use perfx_results::model::device::Device;
 
-use crate::trace::engines::Engine;
+use crate::trace::engines::EngineKind;
 use crate::trace::pipeline::Collector;
 use crate::trace::pipeline::aggregate::FunctionStats;
 use crate::trace::registry::{Contents, Entry};
@@ -10,7 +10,7 @@ use crate::trace::session::stats::{History, Summary};
 
 /// All that is known when a trace ends.
 pub struct TraceInputs<'a> {
-    pub engine: Engine,
+    pub engine: EngineKind,
     /// The functions that the selectors matched.
     pub registry: &'a Contents,
     /// The statistics of the calls.

@@ -6,8 +6,7 @@ use perfx_results::model::explanation::Omission;
 use perfx_results::model::{Lost, Overhead, Warning, WarningList};
 
 use super::inputs::{FunctionInputs, TraceInputs};
-use crate::cpython::selection::Choice;
-use crate::trace::engines::Engine;
+use crate::cpython::selection::SelectorId;
 use crate::trace::pipeline::symbolize::compile_functions;
 
 /// The copy penalty earns a warning if it may be this share of a function's wall time.
@@ -59,9 +58,9 @@ fn about_missed_calls(trace: &TraceInputs, functions: &[FunctionInputs], lost: &
         warnings.push(Warning::Stopped);
     }
     if lost.end_not_seen > 0 {
-        let heap_frames = trace.engine == Engine::Watch
+        let heap_frames = trace.engine.capabilities().uses_watchpoints
             && tally.python.is_some_and(|version| version.minor < 11)
-            && !functions.iter().any(|function| matches!(function.entry.choice, Choice::Native(_)));
+            && !functions.iter().any(|function| matches!(function.entry.choice, SelectorId::Native(_)));
         warnings.push(Warning::EndsNotSeen { calls: lost.end_not_seen, heap_frames });
     }
     if lost.ring_buffer_full > 0 {
