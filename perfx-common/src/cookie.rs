@@ -14,4 +14,3 @@ pub const AFTER_RETURN: u64 = 1 << 18;
 pub const STEPPED: u64 = 1 << 19;
 /// The probe is on a jump into code whose exits have no probes, so the end of the call will not be seen.
 pub const UNTRACED_JUMP: u64 = 1 << 20;
-pub use UNTRACED_JUMP as DEPARTURE; // TEMPORARY

@@ -9,8 +9,6 @@ use crate::calls::{CallTables, CallTracker, Outcome, token};
 use crate::process::Loss;
 use crate::python::{PythonOffsets, ReadMemory};
 
-pub use {InterpreterInfo as Interpreter, TracedCode as Traced}; // TEMPORARY
-
 /// What the rule needs to know about one process's interpreter.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

@@ -7,10 +7,6 @@
 //!
 //! The helper compiles this file on its own, so the file must not use any other module or crate.
 
-#[allow(unused_imports)] // TEMPORARY
-#[rustfmt::skip] // TEMPORARY
-pub use self::{CodeRule as Rule, HelperSettings as Settings, HelperState as Report, PREFILTER_BYTES as SIEVE_BYTES, location as place, request as question, rewrite_result as verdict}; // TEMPORARY
-
 pub const MAX_RULES: usize = 8_192;
 pub const MAX_FUNCTIONS: usize = 4_096;
 /// The size of [`Mailbox::places`]. A function takes two slots, so at most half of them are in use.
@@ -93,8 +89,6 @@ pub mod request {
 /// Hashes of a function's source location, which is the same for every copy of its code. The helper
 /// recognises copies by them.
 pub mod location {
-    #[allow(unused_imports)] // TEMPORARY
-    pub use prefilter_bit as in_sieve; // TEMPORARY
 
     const MAX_PROBES: usize = 64;
 

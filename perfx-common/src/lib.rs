@@ -32,9 +32,6 @@ pub mod python;
 pub mod telemetry;
 pub mod watch;
 
-pub use cookie as native; // TEMPORARY
-pub use eval_frames as frames; // TEMPORARY
-
 /// Implements `Pod` for types of [`hook`]. They cannot derive it, because the helper compiles that file
 /// with no dependencies.
 macro_rules! impl_pod {

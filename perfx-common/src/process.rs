@@ -5,8 +5,6 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::telemetry::driver::DriverTotals;
 
-pub use {ExitInfo as Exit, KernelConfig as Scope, PidNamespace as Namespace, ProcessStats as Usage}; // TEMPORARY
-
 pub const MAX_NAMESPACES: usize = 8;
 pub const MAX_PROCESSES: u32 = 1024;
 
@@ -147,7 +145,6 @@ pub mod notice {
     /// The process's helper has sent a request. The words are a [`crate::hook::request`], a serial number
     /// and two arguments.
     pub const HELPER_REQUEST: u32 = 3;
-    pub use HELPER_REQUEST as QUESTION; // TEMPORARY
 }
 
 /// An event in a process that user space must handle at once.

@@ -4,8 +4,6 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::arch::USER_ADDRESS_END;
 
-pub use {PythonOffsets as Offsets, ReadMemory as Memory}; // TEMPORARY
-
 /// The parts of an interpreter's layout that the engines' rules need.
 ///
 /// A field named `structure_field` is a byte offset in that structure, where `thread` is a `PyThreadState`.

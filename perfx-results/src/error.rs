@@ -1,7 +1,7 @@
 //! Errors that name their cause and their fix.
 
 use std::sync::Arc;
-use std::{io, iter};
+use std::{fmt, io, iter};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -18,14 +18,15 @@ pub enum ErrorKind {
     /// The request names something that a process has not loaded. Any other error about the same
     /// request says more, since some process always lacks a module.
     NotLoaded,
+    /// The process runs an interpreter that perfx cannot trace, and waiting will not change that.
+    UnsupportedInterpreter,
     /// The request cannot be met, and another process has already said why.
     AlreadyReported,
     /// Something failed while running.
     Failure,
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{cause}")]
+#[derive(Clone, Debug)]
 pub struct Error {
     pub kind: ErrorKind,
     pub cause: String,
@@ -83,9 +84,24 @@ impl Error {
 
     pub fn exit_code(&self) -> u8 {
         match self.kind {
-            ErrorKind::Refusal | ErrorKind::NotLoaded | ErrorKind::AlreadyReported => 2,
+            ErrorKind::Refusal
+            | ErrorKind::NotLoaded
+            | ErrorKind::UnsupportedInterpreter
+            | ErrorKind::AlreadyReported => 2,
             ErrorKind::Failure => 3,
         }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_deref()?)
     }
 }
 
@@ -125,6 +141,7 @@ mod tests {
         let out = rustix::io::Errno::MFILE;
         assert_eq!(fix(out.into()), MORE_OPEN_FILES);
         assert_eq!(fix(Outer(out.into()).into()), MORE_OPEN_FILES);
+        assert_eq!(fix(Error::failure("inner", "wait").with_source(out).into()), MORE_OPEN_FILES);
         assert_ne!(fix(Outer(rustix::io::Errno::NOENT.into()).into()), MORE_OPEN_FILES);
     }
 

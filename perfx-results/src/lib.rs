@@ -2,6 +2,8 @@
 //!
 //! Nothing in this crate needs a kernel, a privilege or a running Python.
 
+#![forbid(unsafe_code)]
+
 pub mod analysis;
 pub mod error;
 pub mod model;

@@ -141,8 +141,6 @@ pub fn similar_names(name: &str, candidates: Vec<String>) -> Vec<String> {
     scored.into_iter().take(MAX_SUGGESTIONS).map(|(_, candidate)| candidate).collect()
 }
 
-pub use similar_names as near; // TEMPORARY
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,6 +3,9 @@
 //! Its interface is the command line and the result format, and [`run`] is its whole Rust API. To follow
 //! a command, start in `commands`, which has a module for each. docs/architecture.md describes the rest.
 
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
 mod arch;
 mod benchmark;
 mod cli;
@@ -21,6 +24,7 @@ mod machine;
 mod output;
 mod process;
 mod store;
+#[allow(unsafe_code)]
 mod sys;
 mod trace;
 mod tui;

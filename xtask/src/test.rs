@@ -161,10 +161,11 @@ fn check_the_rest(depth: Depth) -> Result<()> {
     }
 
     step("unit tests, report snapshots and the layering of modules");
-    // The end-to-end tests are the package perfx-tests. They run later, as root.
+    // The end-to-end tests of the package perfx-tests run later, as root.
     let mut tests = cargo("test --quiet --locked --workspace --exclude perfx-ebpf --exclude perfx-tests");
     // With `INSTA_UPDATE=no` a changed snapshot fails, and no file is written beside it.
-    shell::run(tests.args(["--lib", "--examples", "--test", "*"]).env("INSTA_UPDATE", "no"))
+    shell::run(tests.args(["--lib", "--examples", "--test", "*"]).env("INSTA_UPDATE", "no"))?;
+    shell::run(&mut cargo("test --quiet --locked --package perfx-tests --test layering"))
 }
 
 pub fn run_on_gpu(python: &Path) -> Result<()> {

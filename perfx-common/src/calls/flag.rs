@@ -6,7 +6,6 @@ pub const RAISED: u16 = 1;
 pub const RECURSIVE: u16 = 2;
 /// Only the call's wall time is known, because the engine cannot see its suspensions or an event was missed.
 pub const WALL_TIME_ONLY: u16 = 4;
-pub use WALL_TIME_ONLY as UNSTEPPED; // TEMPORARY
 /// The call tree was too large or too deep to hold the call.
 pub const OFF_TREE: u16 = 8;
 /// The hit that started the call may not have been a real start. The call is reported only if its end

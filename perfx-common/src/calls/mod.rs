@@ -29,5 +29,3 @@ pub use self::tables::CallTables;
 pub use self::thread::{CallStack, ParkedGreenlet, TracedThread};
 pub use self::token::{frame_of, function_of, token};
 pub use self::tracker::CallTracker;
-
-pub use {ENDED_GENERATION as ENDED, InFlightCall as Call, ParkedGreenlet as Parked, TracedThread as Thread}; // TEMPORARY

@@ -21,7 +21,6 @@ pub struct PathNode {
     pub parent: u64,
     pub function: u64,
 }
-pub use PathNode as Path; // TEMPORARY
 
 /// The table of nodes, which all traced processes share.
 pub trait PathTable {

@@ -8,8 +8,6 @@ use bytemuck::{Pod, Zeroable};
 use super::marks::MarkHeader;
 use crate::python::ReadMemory;
 
-pub use {DriverOperation as Act, MIN_STACK_WALK_NS as LOCATED_NS, SizeArgument as Size}; // TEMPORARY
-
 /// The shortest driver call whose Python line is worth a walk of the stack.
 pub const MIN_STACK_WALK_NS: u64 = 30_000;
 /// The most copies in one batch whose sizes are added up.

@@ -4,8 +4,6 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::python::ReadMemory;
 
-pub use GcState as Collector; // TEMPORARY
-
 /// Where an interpreter's garbage collector keeps its statistics, and which collections have been charged
 /// to a thread.
 ///

@@ -9,9 +9,6 @@ use bytemuck::{Pod, Zeroable};
 use super::stack::{MAX_FRAMES, StackFrame};
 use super::waits::WaitInfo;
 
-#[rustfmt::skip] // TEMPORARY
-pub use {CounterValue as Count, CountersMark as CountsMark, MarkHeader as Head, RESOURCES as READINGS, ResourceMark as UseMark, StackHeader as StackHead, resource as reading}; // TEMPORARY
-
 pub const MAX_COUNTERS: usize = 6;
 pub const TEST_ID_BYTES: usize = 1_024;
 
@@ -32,7 +29,6 @@ pub mod record {
     pub const RESOURCES: u32 = 5;
     /// The record is a [`super::CountersMark`].
     pub const COUNTERS: u32 = 6;
-    pub use {COUNTERS as COUNTS, RESOURCES as USE, STACK as LEAVING}; // TEMPORARY
     /// The record is a [`super::TestChange`]. It is not counted as a mark.
     pub const TEST: u32 = 7;
     /// The record is a [`crate::telemetry::driver::DriverMark`]. A [`STACK`] comes just before it if its

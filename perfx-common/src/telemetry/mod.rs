@@ -21,5 +21,3 @@ pub use self::addresses::InterpreterAddresses;
 pub use self::cause::Cause;
 pub use self::kernel_layout::KernelLayout;
 pub use self::thread::ThreadTelemetry;
-
-pub use {InterpreterAddresses as Landmarks, gc as collector}; // TEMPORARY

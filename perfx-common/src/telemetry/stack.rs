@@ -10,8 +10,6 @@ use bytemuck::{Pod, Zeroable};
 use super::addresses::InterpreterAddresses;
 use crate::python::{ReadMemory, current_frame, field, untag};
 
-pub use StackFrame as Frame; // TEMPORARY
-
 pub const MAX_FRAMES: usize = 128;
 const MAX_THREADS_SEARCHED: usize = 256;
 /// The least time between two searches of the whole list of thread states. Without it, a thread that runs
@@ -159,17 +157,6 @@ impl InterpreterAddresses {
             identity: self.identify(memory, code, depth < THOROUGH_FRAMES, buffer),
         };
         Some(caller)
-    }
-
-    /// TEMPORARY
-    pub fn walk(
-        &self,
-        memory: &impl ReadMemory,
-        (innermost, outermost): (u64, u64),
-        buffer: &mut FrameBuffer,
-        frames: &mut [StackFrame; MAX_FRAMES],
-    ) -> (usize, bool) {
-        self.walk_stack(memory, innermost, outermost, buffer, frames)
     }
 
     /// Fills `frames`, from the `innermost` frame to the `outermost` one or else to the end of the chain.

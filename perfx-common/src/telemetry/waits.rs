@@ -9,8 +9,6 @@ use super::cause::Cause;
 use crate::arch::syscall;
 use crate::python::ReadMemory;
 
-pub use WaitInfo as Wait; // TEMPORARY
-
 /// The types of file, in the top four bits of `st_mode`.
 const DIRECTORY: u32 = 0o04;
 const BLOCK_DEVICE: u32 = 0o06;

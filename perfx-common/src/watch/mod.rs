@@ -27,6 +27,3 @@ pub use self::caller::traced_caller;
 pub use self::refcount::RefcountHistories;
 pub use self::site::{WatchSite, WindowStart, role};
 pub use self::tracker::{FrameKey, HitState, WatchTracker, WatchedCall, phase};
-
-pub use crate::arch::DEBUG_REGISTERS as REGISTERS; // TEMPORARY
-pub use {RefcountHistories as Histories, WatchSite as Site, WindowStart as Opening}; // TEMPORARY

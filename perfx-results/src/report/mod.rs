@@ -23,7 +23,6 @@ mod view;
 
 pub use self::definition::Rendered;
 pub use self::formats::ReportFormat;
-pub use self::formats::ReportFormat as RunFormat; // TEMPORARY
 pub use self::inspection::InspectionFormat;
 pub use self::render::call_line;
 pub use self::selection::Contents;

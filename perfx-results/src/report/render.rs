@@ -9,7 +9,7 @@ use super::formats::{ReportFormat, console, json};
 use super::view;
 use super::view::elements::View;
 use crate::error::Result;
-use crate::model::{Call, Envelope, Measurements, Report, ReportKind, Trace};
+use crate::model::{Call, Measurements, Report};
 
 fn view_of(report: &Report) -> View {
     match report.measurements() {
@@ -37,16 +37,6 @@ impl ReportFormat {
             return Ok(json::render(original_json)?.into());
         }
         self.render(report, false)
-    }
-
-    // TEMPORARY
-    pub fn render_trace(self, trace: &Trace) -> Result<Rendered> {
-        match self.definition().renderer {
-            Renderer::View(render) => render(view::trace::view(trace)),
-            Renderer::Data(_) => Ok(json::render(&Envelope::new(ReportKind::Trace, trace))?.into()),
-            Renderer::Trace(render) => render(trace),
-            Renderer::Comparison(_) => Err(self.does_not_fit()),
-        }
     }
 }
 

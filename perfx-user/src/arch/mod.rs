@@ -7,10 +7,9 @@
 compile_error!("perfx runs on x86-64 Linux only");
 
 mod instruction;
-pub mod x86_64; // TEMPORARY: to be private
+mod x86_64;
 
 pub use self::instruction::{Flow, Instruction};
-#[allow(unused_imports)] // TEMPORARY
 pub use self::x86_64::NAME;
 pub use self::x86_64::calibration::{bulk_copy, emulated_function, stepped_function};
 pub use self::x86_64::decode::{PLT_STUB_BYTES, decode, plt_stub_end};

@@ -3,9 +3,6 @@
 //! A command builds a [`BenchmarkConfig`], starts a [`worker::Worker`] for its subject, and passes that to
 //! [`timing`] or [`complexity`]. The Python code that a worker runs is in the folder `perfx_worker`.
 
-// A worker's error is rare, and each request costs a round trip to another process, so boxing would gain nothing.
-#![allow(clippy::result_large_err)]
-
 pub mod background_load;
 pub mod checkout;
 pub mod complexity;

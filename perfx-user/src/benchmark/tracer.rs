@@ -1,8 +1,8 @@
 //! Runs `perfx trace` on a worker, as a user would, to get the kernel's metrics or to measure an engine's cost.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::BufReader;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
@@ -12,6 +12,7 @@ use super::worker::{Batch, Worker, WorkerResult};
 use crate::sys::pre_exec::PreExec;
 use crate::trace::backend::bpf::privileges;
 use crate::trace::engines::EngineKind;
+use crate::trace::handshake::Handshake;
 
 /// Batches are traced for this long, which is enough for a hundred CPU samples.
 const TRACE_TIME: Duration = Duration::from_millis(200);
@@ -19,6 +20,7 @@ const TRACE_TIME: Duration = Duration::from_millis(200);
 /// A child perfx that is tracing a worker. Dropping this ends the trace.
 pub struct Tracer {
     child: Child,
+    output: Option<BufReader<ChildStdout>>,
 }
 
 impl Tracer {
@@ -31,12 +33,15 @@ impl Tracer {
     ) -> Result<Self, String> {
         privileges::check().map_err(|error| error.cause)?;
         let mut command = Command::new(std::env::current_exe().map_err(|error| error.to_string())?);
-        command.args("trace --no-save --no-subprocesses --max-overhead off --format json".split(' '));
+        command.args(
+            "trace --handshake --no-save --no-subprocesses --max-overhead off --format json".split(' '),
+        );
         command.args(["--pid", &worker.pid().to_string(), "--func", function, "--engine", engine.name()]);
         command.args(["--gpu", if probes_gpu { "auto" } else { "false" }, "--accelerator", "false"]);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
         command.parent_death_signal(Signal::TERM);
-        let mut tracer = Self { child: command.spawn().map_err(|error| error.to_string())? };
+        let mut child = command.spawn().map_err(|error| error.to_string())?;
+        let mut tracer = Self { output: child.stdout.take().map(BufReader::new), child };
         match tracer.wait_until_armed() {
             Ok(()) => {
                 tracing::debug!(function, engine = engine.name(), "tracing a worker");
@@ -49,30 +54,19 @@ impl Tracer {
         }
     }
 
-    /// Reads the child's stderr up to the line that announces the trace, or up to an error.
     fn wait_until_armed(&mut self) -> Result<(), String> {
-        if let Some(stderr) = &mut self.child.stderr {
-            for line in BufReader::new(stderr).lines().map_while(Result::ok) {
-                if let Some(cause) = line.strip_prefix("perfx: error: ") {
-                    return Err(cause.to_owned());
-                }
-                if line.starts_with("perfx: tracing") {
-                    return Ok(());
-                }
-            }
+        match self.output.as_mut().and_then(Handshake::receive) {
+            Some(Handshake::Armed) => Ok(()),
+            Some(Handshake::Failed(cause)) => Err(cause),
+            None => Err("the tracer ended unexpectedly".to_owned()),
         }
-        Err("the tracer ended unexpectedly".to_owned())
     }
 
     /// Ends the trace, and returns the traced function's part of the JSON result.
     pub fn finish(mut self) -> Result<Value, String> {
         self.terminate();
-        let mut output = Vec::new();
-        if let Some(stdout) = &mut self.child.stdout {
-            // If the read fails, the output does not parse.
-            let _ = stdout.read_to_end(&mut output);
-        }
-        let mut result: Value = serde_json::from_slice(&output).map_err(|_| "the tracer gave no result")?;
+        let result = self.output.take().and_then(|output| serde_json::from_reader(output).ok());
+        let mut result: Value = result.ok_or("the tracer gave no result")?;
         match result.pointer_mut("/functions/0") {
             Some(function) if function["calls"].as_u64() > Some(0) => Ok(function.take()),
             _ => Err("the tracer saw no call".to_owned()),
@@ -87,9 +81,8 @@ impl Tracer {
 impl Drop for Tracer {
     fn drop(&mut self) {
         self.terminate();
-        // With its pipes closed, the child cannot block on writing a result that nobody reads.
-        self.child.stdout = None;
-        self.child.stderr = None;
+        // With its pipe closed, the child cannot block on writing a result that nobody reads.
+        self.output = None;
         let _ = self.child.wait();
     }
 }

@@ -11,6 +11,7 @@ mod results;
 mod trace;
 mod values;
 
+use clap::Subcommand;
 use clap::{ArgAction, Parser};
 
 pub use self::benchmark::{
@@ -37,7 +38,7 @@ pub struct Cli {
     pub verbose: u8,
 }
 
-#[derive(Parser)] // TEMPORARY: `Subcommand`, once commands/top.rs no longer calls `Command::parse_from`
+#[derive(Subcommand)]
 pub enum Command {
     /// Time every call of some functions, in a running process, a service, a container or a command
     Trace(Box<TraceOptions>),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use perfx_results::error::Result;
-use perfx_results::model::{Report, Trace};
+use perfx_results::model::Report;
 use perfx_results::report::{Contents, InspectionFormat, ReportFormat};
 
 use crate::output::Destination;
@@ -70,16 +70,8 @@ impl TraceOutput {
     }
 
     /// Renders the result, and prints the warnings that its format has no place for.
-    #[allow(dead_code)] // TEMPORARY
-    pub fn render_report(&self, report: &Report) -> Result<Vec<u8>> {
+    pub fn render(&self, report: &Report) -> Result<Vec<u8>> {
         let rendered = self.format().render(report, false)?;
-        rendered.warnings.into_iter().for_each(crate::output::stderr::warn);
-        Ok(rendered.bytes)
-    }
-
-    // TEMPORARY
-    pub fn render(&self, trace: &Trace) -> Result<Vec<u8>> {
-        let rendered = self.format().render_trace(trace)?;
         rendered.warnings.into_iter().for_each(crate::output::stderr::warn);
         Ok(rendered.bytes)
     }

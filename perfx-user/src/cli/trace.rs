@@ -98,6 +98,9 @@ pub struct TraceOptions {
     /// The unprivileged perfx that started this one through sudo, and that will run the command
     #[arg(long, hide = true, requires = "command")]
     pub raised_by: Option<Pid>,
+    /// Say on stdout whether the probes are armed, for the perfx that has started this one
+    #[arg(long, hide = true)]
+    pub handshake: bool,
 }
 
 impl TraceOptions {

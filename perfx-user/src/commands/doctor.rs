@@ -4,7 +4,7 @@ use std::io;
 
 use perf_event::Builder;
 use perf_event::events::{Hardware, Software};
-use perfx_common::watch::REGISTERS;
+use perfx_common::arch::DEBUG_REGISTERS;
 use perfx_results::error::{Error, Result};
 use perfx_results::model::diagnosis::{Check, Diagnosis, Status};
 use perfx_results::text::{self, count};
@@ -13,7 +13,7 @@ use crate::cli::DoctorOptions;
 use crate::cpython::Runtime;
 use crate::cpython::selection::MAX_FUNCTIONS;
 use crate::process::{Pid, Process};
-use crate::trace::backend::bpf::loader::Kernel;
+use crate::trace::backend::bpf::loader::BpfObject;
 use crate::trace::backend::bpf::telemetry::{Availability, Telemetry, counters};
 use crate::trace::backend::bpf::watchpoints::{self, Calibration};
 use crate::trace::backend::bpf::{bytecode, privileges, uprobe_calibration};
@@ -101,8 +101,8 @@ impl Doctor {
         self.require("privileges", privileges::check(), |()| {
             "perfx may load eBPF programs and open perf events".to_owned()
         })?;
-        let loaded =
-            Kernel::load(Some(EngineKind::Watch)).and_then(|kernel| Ok((kernel.load_all()?, kernel)));
+        let loaded = BpfObject::load_for_tracing(EngineKind::Watch.maps())
+            .and_then(|kernel| Ok((kernel.load_all()?, kernel)));
         let release = rustix::system::uname().release().to_string_lossy().into_owned();
         let (_, kernel) = self.require("kernel", loaded, |(count, _)| {
             format!("Linux {release} accepts all {count} eBPF programs")
@@ -111,7 +111,7 @@ impl Doctor {
             "attached to the scheduler's tracepoints".to_owned()
         });
         if let Some(telemetry) = &telemetry {
-            self.check_explanations(&telemetry.reach);
+            self.check_explanations(&telemetry.availability);
         }
         if kernel.layout.run_delay != 0 {
             self.ok("scheduler records", "they can stand in for a missed event");
@@ -126,7 +126,7 @@ impl Doctor {
         self.check_watchpoints(&kernel)
     }
 
-    fn check_uprobes(&mut self, kernel: &Kernel) {
+    fn check_uprobes(&mut self, kernel: &BpfObject) {
         match uprobe_calibration::calibrate(kernel) {
             Ok(costs) => {
                 let [emulated, stepped] = costs.map(text::duration);
@@ -141,7 +141,7 @@ impl Doctor {
         }
     }
 
-    fn check_watchpoints(&mut self, kernel: &Kernel) -> Option<()> {
+    fn check_watchpoints(&mut self, kernel: &BpfObject) -> Option<()> {
         let calibration = self.require("watchpoints", Calibration::measure(kernel), |cost| {
             let trap = text::duration(cost.trap_ns);
             let switch = text::duration(cost.switch_ns);
@@ -206,7 +206,7 @@ impl Doctor {
             free => Ok(free),
         });
         self.require("debug registers", free.map_err(|error| watchpoints::explain(&error)), |free| {
-            format!("{free} of {REGISTERS} are free")
+            format!("{free} of {DEBUG_REGISTERS} are free")
         });
         Some(())
     }

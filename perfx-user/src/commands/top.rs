@@ -12,14 +12,14 @@ use super::trace::{self, preflight};
 use crate::cli::{Cli, Command, TopOptions};
 use crate::cpython::Selector;
 use crate::cpython::selection::Selection;
+use crate::output::stderr;
 use crate::process::Process;
-use crate::sys::stderr;
 use crate::trace::backend::bpf::privileges;
 use crate::trace::engines::EngineKind;
 use crate::trace::pipeline::aggregate::selector_of;
 use crate::trace::sampler::{SamplingObserver, StackSampler};
-use crate::tui::Handover;
-use crate::tui::ranking::RankingView;
+use crate::tui::SuspendHandle;
+use crate::tui::TopView;
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -50,7 +50,7 @@ fn sample(options: &TopOptions) -> Result<Option<String>> {
     let mut sampler = StackSampler::new(process, !options.no_subprocesses, period)?;
     let mut ranking = LiveRanking {
         options,
-        handover: Handover::default(),
+        suspend: SuspendHandle::default(),
         view: None,
         next_refresh: Instant::now(),
         chosen: None,
@@ -95,8 +95,8 @@ fn warnings(sampler: &StackSampler, rate: u32, duration: Duration) -> Result<Vec
     if 2.0 * rounds_per_second < f64::from(rate.min(99)) {
         warnings.push(Warning::TooManyThreads { sweeps: sampler.rounds });
     }
-    if 100 * profiler.cut_stacks > profiler.wall.samples {
-        warnings.push(Warning::StacksTruncated { samples: profiler.cut_stacks });
+    if 100 * profiler.truncated_stacks > profiler.wall.samples {
+        warnings.push(Warning::StacksTruncated { samples: profiler.truncated_stacks });
     }
     if profiler.is_full() {
         warnings.push(Warning::ProfileFull);
@@ -107,8 +107,8 @@ fn warnings(sampler: &StackSampler, rate: u32, duration: Duration) -> Result<Vec
 /// Shows the ranking while perfx samples, and takes the user's choice of a function.
 struct LiveRanking<'a> {
     options: &'a TopOptions,
-    handover: Handover,
-    view: Option<RankingView>,
+    suspend: SuspendHandle,
+    view: Option<TopView>,
     next_refresh: Instant,
     chosen: Option<String>,
 }
@@ -118,7 +118,7 @@ impl SamplingObserver for LiveRanking<'_> {
         let others = if sampler.pythons > 1 { " and its descendants" } else { "" };
         let subject = format!("process {}{others} (Python {})", self.options.pid, version(sampler));
         stderr::say(&format!("perfx: sampling {subject} at {} Hz; Ctrl-C stops", self.options.rate));
-        self.view = RankingView::open(subject, &self.handover);
+        self.view = TopView::open(subject, &self.suspend);
     }
 
     fn on_round(&mut self, sampler: &StackSampler) -> bool {
@@ -137,7 +137,7 @@ impl SamplingObserver for LiveRanking<'_> {
     }
 
     fn suspend(&mut self) {
-        self.handover.suspend();
+        self.suspend.suspend();
     }
 }
 

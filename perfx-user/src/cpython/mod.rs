@@ -16,8 +16,6 @@
 mod decorators;
 #[cfg(test)]
 mod fuzz;
-#[cfg(test)]
-mod fuzz_elf;
 pub mod imports;
 pub mod layout;
 pub mod modules;
@@ -31,13 +29,6 @@ pub mod stacks;
 pub use layout::Version;
 pub use modules::PythonModule;
 pub use objects::{Code, CodeKind, Heap, Object, SourceMap};
-#[allow(unused_imports)] // TEMPORARY
 pub use resolve::{FoundBy, LoadedCode, ResolvedFunction, catalog};
 pub use runtime::{READS_PER_LOOKUP, Runtime};
 pub use selector::{Block, NativeSelector, Selector};
-
-#[allow(unused_imports)] // TEMPORARY
-pub use {
-    CodeKind as Kind, FoundBy as Basis, PythonModule as Module, SourceMap as Source,
-    resolve::ResolvedFunction as Function,
-}; // TEMPORARY

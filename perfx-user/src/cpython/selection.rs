@@ -16,9 +16,6 @@ use super::runtime::{READS_PER_LOOKUP, Runtime};
 use super::selector::{Block, NativeSelector, Selector};
 use crate::process::Pid;
 
-#[allow(unused_imports)] // TEMPORARY
-pub use {DefinitionMatches as Defined, SelectorId as Choice}; // TEMPORARY
-
 /// Identifies one selector, by its kind and its index among those of that kind. Results are sorted by this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum SelectorId {
@@ -121,12 +118,6 @@ impl Selection {
             blocks,
             natives: without_repeats(natives),
         })
-    }
-
-    // TEMPORARY
-    #[allow(dead_code)]
-    pub fn choices(&self) -> impl Iterator<Item = SelectorId> + use<> {
-        self.ids()
     }
 
     /// Returns the id of every selector, of all three kinds.
@@ -248,7 +239,7 @@ impl Selection {
                 let copy = |&code: &&Code| LoadedCode::defined(code.clone(), module.names[0].clone());
                 let copies = codes.iter().map(copy).collect();
                 let function =
-                    ResolvedFunction { name, copies, notes: Vec::new(), basis: FoundBy::Definition };
+                    ResolvedFunction { name, copies, notes: Vec::new(), found_by: FoundBy::Definition };
                 found.matches.functions.push((id, function));
             }
         }
@@ -284,7 +275,12 @@ impl Selection {
         let copies = vec![LoadedCode::defined(code, String::new())];
         (
             SelectorId::Block(index),
-            ResolvedFunction { name: self.blocks[index].to_string(), copies, notes, basis: FoundBy::Object },
+            ResolvedFunction {
+                name: self.blocks[index].to_string(),
+                copies,
+                notes,
+                found_by: FoundBy::Object,
+            },
         )
     }
 
@@ -350,8 +346,8 @@ impl Selection {
             }
             let code = &copies[0].code;
             let is_own_name = !code.is_nested || name.split('.').any(|part| part == code.name);
-            let basis = if is_own_name && !code.is_generated() { FoundBy::Object } else { FoundBy::Guess };
-            kept.push(ResolvedFunction { name, copies, notes: Vec::new(), basis });
+            let found_by = if is_own_name && !code.is_generated() { FoundBy::Object } else { FoundBy::Guess };
+            kept.push(ResolvedFunction { name, copies, notes: Vec::new(), found_by });
         }
         // If a function has several names, the one that it was written under goes first, and so gets its code.
         kept.sort_by_key(|function| !function.name.ends_with(&function.copies[0].code.name));

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::HashSet;
 
-use perfx_common::python::{Memory as _, untag};
+use perfx_common::python::{ReadMemory as _, untag};
 
 use super::objects::Heap;
 use super::runtime::{READS_PER_LOOKUP, Runtime};
@@ -32,9 +32,6 @@ pub struct ThreadFrame {
     pub is_innermost: bool,
 }
 
-#[allow(unused_imports)] // TEMPORARY
-pub use ThreadFrame as Frame; // TEMPORARY
-
 /// Returns the address of each thread state, in all interpreters.
 pub fn thread_states<'a>(heap: &'a Heap, runtime: &'a Runtime) -> impl Iterator<Item = u64> {
     let memory = &heap.memory;
@@ -43,12 +40,6 @@ pub fn thread_states<'a>(heap: &'a Heap, runtime: &'a Runtime) -> impl Iterator<
         heap.linked_list(memory.word(interpreter.address, layout.interpreter.threads), layout.thread.next)
     });
     threads.take(MAX_THREADS)
-}
-
-// TEMPORARY
-#[allow(dead_code)]
-pub fn running<'a>(heap: &'a Heap, runtime: &'a Runtime) -> impl Iterator<Item = [u64; 3]> {
-    running_frames(heap, runtime).map(|frame| [frame.thread_state, frame.address, frame.code])
 }
 
 /// Returns the frames of each thread, the innermost first. The target keeps running, so a short call may be

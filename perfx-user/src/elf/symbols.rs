@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Sym64};
 use object::{LittleEndian as LE, Pod};
-use perfx_common::python::Memory as _;
+use perfx_common::python::ReadMemory as _;
 
 use crate::arch::PAGE_BYTES;
 use crate::process::{Mapping, Memory};

@@ -10,5 +10,3 @@ pub mod stderr;
 
 pub use self::destination::{Destination, is_terminal};
 pub use self::pending_file::{PendingFile, is_dash, paths_in};
-#[allow(unused_imports)] // TEMPORARY
-pub use crate::sys::users::{sudo_ids as sudo_user, with_the_users_rights}; // TEMPORARY

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 
-use perfx_common::process::Namespace;
+use perfx_common::process::PidNamespace;
 use perfx_results::error::{Context, Error, Result};
 use procfs::process::{LimitValue, Limits};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -210,7 +210,7 @@ impl Process {
     }
 
     /// Returns the process's pid namespace, and the pid that it has there.
-    pub fn namespace_and_pid(&self) -> Result<(Namespace, u32)> {
+    pub fn namespace_and_pid(&self) -> Result<(PidNamespace, u32)> {
         let file = fs::metadata(self.pid.path("ns/pid")).map_err(|error| self.access_error(&error))?;
         // The kernel programs need the kernel's own encoding of a device number, which is not that of `stat`.
         let device =
@@ -218,11 +218,8 @@ impl Process {
         // This tells a status file that cannot be opened from a process that has gone.
         File::open(self.pid.path("status")).map_err(|error| self.access_error(&error))?;
         let local_pid = self.pid.namespace_local_id().ok_or_else(|| no_such_process(self.pid))?;
-        Ok((Namespace { device, inode: file.ino() }, local_pid))
+        Ok((PidNamespace { device, inode: file.ino() }, local_pid))
     }
-
-    #[rustfmt::skip] #[allow(dead_code)]    pub fn family(self, limit: usize) -> Vec<Self> { self.with_descendants(limit) } // TEMPORARY
-    #[rustfmt::skip] #[allow(dead_code)]    pub fn identity(&self) -> Result<(Namespace, u32)> { self.namespace_and_pid() } // TEMPORARY
 }
 
 fn no_such_process(pid: Pid) -> Error {

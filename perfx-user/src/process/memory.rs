@@ -72,8 +72,6 @@ impl Memory {
         }
     }
 
-    #[rustfmt::skip] #[allow(dead_code)]    pub fn keep(&self, bytes: usize) { self.count_copy(bytes); } // TEMPORARY
-
     /// Fills all of `buffer`, or fails.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
         let mut cache = self.cache.borrow_mut();
@@ -131,7 +129,7 @@ impl Memory {
     }
 }
 
-impl perfx_common::python::Memory for Memory {
+impl perfx_common::python::ReadMemory for Memory {
     fn number(&self, address: u64, bytes: u32) -> Option<u64> {
         let mut buffer = [0; 8];
         self.read(address, buffer.get_mut(..bytes as usize)?).ok()?;

@@ -95,9 +95,6 @@ impl Pid {
         let ids = self.status("NSpid").or_else(|| self.status("Pid"))?;
         ids.split_whitespace().last()?.parse().ok()
     }
-
-    #[rustfmt::skip] #[allow(dead_code)]    pub fn innermost(self) -> Option<u32> { self.namespace_local_id() } // TEMPORARY
-    #[rustfmt::skip] #[allow(dead_code)]    pub fn file_named(self, file: &str) -> PathBuf { self.resolve_path(file) } // TEMPORARY
 }
 
 impl From<Pid> for perfx_results::model::Pid {

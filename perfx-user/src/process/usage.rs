@@ -3,17 +3,12 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-#[allow(unused_imports)] // TEMPORARY
-pub use super::cpu_load::CpuLoad as Load; // TEMPORARY
 use super::handle::Process;
 use super::quota::{self, Quota, QuotaLookup, number_after};
 
-#[allow(dead_code)] // TEMPORARY
-pub type Vitals = ProcessUsage; // TEMPORARY
-
 /// One reading of a process's CPU time, memory, threads and CPU limits.
 #[derive(Clone, Debug)]
-pub struct ProcessUsage {
+pub struct ResourceUsage {
     pub at: Instant,
     pub cpu: Duration,
     pub resident_bytes: u64,
@@ -33,11 +28,11 @@ impl Process {
     }
 
     /// Takes a reading, or returns `None` if the process has exited.
-    pub fn resource_usage(&self) -> Option<ProcessUsage> {
+    pub fn resource_usage(&self) -> Option<ResourceUsage> {
         let status = fs::read(self.pid.path("status")).ok()?;
         let status = String::from_utf8_lossy(&status);
         let QuotaLookup { quota, is_hidden } = quota::look_up(self.pid);
-        let usage = ProcessUsage {
+        let usage = ResourceUsage {
             at: Instant::now(),
             cpu: Duration::from_nanos(self.pid.cpu_ns()?),
             resident_bytes: number_after(&status, "VmRSS:")? * 1024,
@@ -49,6 +44,4 @@ impl Process {
         };
         (!self.has_exited()).then_some(usage)
     }
-
-    #[rustfmt::skip] #[allow(dead_code)]    pub fn vitals(&self) -> Option<ProcessUsage> { self.resource_usage() } // TEMPORARY
 }

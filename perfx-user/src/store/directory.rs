@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use perfx_results::error::{Error, Result};
-use perfx_results::model::{Envelope, Report, ReportKind, Trace};
+use perfx_results::model::{Report, ReportKind};
 use serde::{Deserialize, Serialize};
 
 use super::file::ResultFile;
@@ -62,16 +62,7 @@ impl Store {
 
     /// Stores a result. A failure is only a warning, since the result is still delivered.
     pub fn save(&self, report: &Report) {
-        self.write_or_warn(report);
-    }
-
-    // TEMPORARY
-    pub fn keep(&self, trace: &Trace) {
-        self.write_or_warn(&Envelope::new(ReportKind::Trace, trace));
-    }
-
-    fn write_or_warn(&self, result: &(impl Serialize + Sync)) {
-        if let Err(error) = with_the_users_rights(|| self.write(result)) {
+        if let Err(error) = with_the_users_rights(|| self.write(report)) {
             stderr::warn(&format!(
                 "the result is not kept in {}: {error}. Set PERFX_STORE, or give --no-save",
                 self.0.display()

@@ -8,8 +8,3 @@ mod parse;
 
 pub use self::directory::Store;
 pub use self::file::{ComparableFile, ResultFile};
-
-// TEMPORARY
-pub mod runs {
-    pub use super::Store;
-}

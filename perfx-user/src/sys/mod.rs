@@ -2,7 +2,6 @@
 //!
 //! All of the crate's `unsafe` code is here, except for the assembly in [`crate::arch`], which is the
 //! only other module that this one uses. Where `rustix` or `nix` has a safe call, perfx uses that.
-#![allow(dead_code)] // TEMPORARY
 
 #[cfg(test)]
 pub mod allocator;
@@ -21,5 +20,3 @@ pub mod scheduling;
 pub mod seccomp;
 pub mod signals;
 pub mod users;
-
-pub use crate::output::stderr; // TEMPORARY

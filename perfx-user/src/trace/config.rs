@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::backend::bpf::telemetry::counters::Counter;
+use super::backend::bpf::telemetry::counters::CounterName;
 use super::engines::EngineKind;
 use crate::cpython::selection::Selection;
 
@@ -16,7 +16,7 @@ pub struct TraceConfig {
     /// The share of one CPU that the probes may take in each process. `None` sets no limit.
     pub max_overhead: Option<f64>,
     /// The performance counters to read for each call. `None` means that the calls are only timed.
-    pub counters: Option<Vec<Counter>>,
+    pub counters: Option<Vec<CounterName>>,
     /// Whether the user lets perfx probe the GPU drivers that the target loads.
     pub probes_gpu: bool,
     /// The trace ends after this long.

@@ -1,6 +1,7 @@
 //! Collects a trace's warnings, and queues the messages that the user should see while it runs.
 
 use std::cell::RefCell;
+use std::fmt;
 use std::mem::discriminant;
 
 use perfx_results::error::Error;
@@ -18,6 +19,17 @@ pub enum Message {
     /// This line says that every probe is armed.
     Armed(String),
     Line(String),
+    /// The text of a warning.
+    Warning(String),
+}
+
+impl fmt::Display for Message {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Armed(line) | Self::Line(line) => formatter.write_str(line),
+            Self::Warning(warning) => write!(formatter, "perfx: warning: {warning}"),
+        }
+    }
 }
 
 pub struct Diagnostics {
@@ -61,7 +73,7 @@ impl Diagnostics {
     /// Keeps a warning for the result, and also shows it at once.
     pub fn warn_now(&self, warning: Warning) {
         if self.is_new(&warning) {
-            self.say(format!("perfx: warning: {warning}"));
+            self.send(Message::Warning(warning.to_string()));
             self.warnings.borrow_mut().push(warning);
         }
     }
@@ -79,5 +91,5 @@ impl Diagnostics {
 
 /// Returns the warning that `error` has kept perfx from probing a process.
 pub fn not_probed(pid: Pid, error: &Error) -> Warning {
-    Warning::NotProbed { pid: pid.into(), cause: error.cause.clone(), fix: error.fix.clone() }
+    Warning::ProcessNotTraced { pid: pid.into(), cause: error.cause.clone(), fix: error.fix.clone() }
 }

@@ -10,8 +10,8 @@ use perfx_results::text;
 use super::diagnostics::Diagnostics;
 use super::ids::FunctionId;
 use super::registry::{Added, Definition, FunctionEntry, Registry};
-use crate::cpython::selection::{Choice, Matches, Selection};
-use crate::cpython::{Basis, Function, LoadedCode, READS_PER_LOOKUP, Runtime};
+use crate::cpython::selection::{Matches, Selection, SelectorId};
+use crate::cpython::{FoundBy, LoadedCode, READS_PER_LOOKUP, ResolvedFunction, Runtime};
 
 /// A code object in one process, and the function or block that its calls count as.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub struct FunctionSet<'a> {
     pub registry: Registry,
     diagnostics: &'a Diagnostics,
     /// How many matches the user was last told of, for each glob.
-    announced_counts: RefCell<HashMap<Choice, usize>>,
+    announced_counts: RefCell<HashMap<SelectorId, usize>>,
     has_several_helpers: Cell<bool>,
     has_unrecognizable_copy: Cell<bool>,
 }
@@ -55,14 +55,14 @@ impl<'a> FunctionSet<'a> {
             has_several_helpers: Cell::new(false),
             has_unrecognizable_copy: Cell::new(false),
         };
-        for choice in selection.choices().filter(|choice| !matches!(choice, Choice::Function(_))) {
+        for choice in selection.ids().filter(|choice| !matches!(choice, SelectorId::Function(_))) {
             set.registry.lock().functions.add(set.placeholder(choice), None);
         }
         set
     }
 
     /// Returns the entry of a block or a native function that has not been found yet.
-    pub fn placeholder(&self, choice: Choice) -> FunctionEntry {
+    pub fn placeholder(&self, choice: SelectorId) -> FunctionEntry {
         FunctionEntry {
             choice,
             name: self.selection.name(choice),
@@ -101,13 +101,13 @@ impl<'a> FunctionSet<'a> {
         self.has_several_helpers.set(true);
     }
 
-    pub fn record_miss(&self, choice: Choice, miss: Error) {
+    pub fn record_miss(&self, choice: SelectorId, miss: Error) {
         self.registry.lock().functions.record_miss(choice, miss);
     }
 
     /// Records an error that keeps every selector from matching in some process.
     pub fn record_miss_of_all(&self, miss: &Error) {
-        self.selection.choices().for_each(|choice| self.record_miss(choice, miss.clone()));
+        self.selection.ids().for_each(|choice| self.record_miss(choice, miss.clone()));
     }
 
     /// Adds a function. The first time, the user is told where it is. Returns `None` if the set is full.
@@ -141,9 +141,11 @@ impl<'a> FunctionSet<'a> {
         targets
     }
 
-    fn add_match(&self, runtime: &Runtime, choice: Choice, function: &Function) -> Option<Added> {
+    fn add_match(&self, runtime: &Runtime, choice: SelectorId, function: &ResolvedFunction) -> Option<Added> {
         // The name now holds a wrapper that hides its function, which is known by its `def` already.
-        if function.basis == Basis::Guess && self.registry.lock().functions.was_found_by_def(&function.name) {
+        if function.found_by == FoundBy::Guess
+            && self.registry.lock().functions.was_found_by_def(&function.name)
+        {
             return None;
         }
         let code = &function.copies[0].code;
@@ -152,8 +154,8 @@ impl<'a> FunctionSet<'a> {
             name: function.name.clone(),
             file: code.file.clone(),
             line: match choice {
-                Choice::Block(index) => self.selection.blocks[index].first,
-                Choice::Function(_) | Choice::Native(_) => code.line,
+                SelectorId::Block(index) => self.selection.blocks[index].first,
+                SelectorId::Function(_) | SelectorId::Native(_) => code.line,
             },
             kind: Some(code.kind),
             digest: None,
@@ -161,7 +163,7 @@ impl<'a> FunctionSet<'a> {
             is_found: true,
         };
         let added = self.add(&entry, definition_of(choice, &function.copies[0]).as_ref())?;
-        let is_corrected = self.registry.lock().functions.record_meaning(added, &entry, function.basis);
+        let is_corrected = self.registry.lock().functions.record_meaning(added, &entry, function.found_by);
         if is_corrected {
             self.announce_location(&entry);
         }
@@ -187,7 +189,7 @@ impl<'a> FunctionSet<'a> {
             self.has_unrecognizable_copy.set(true);
         }
         if self.has_several_helpers.get() && functions.is_defined_elsewhere(added.id, &copy.code) {
-            self.diagnostics.warn(Warning::SeveralMeanings(entry.name.clone()));
+            self.diagnostics.warn(Warning::AmbiguousName(entry.name.clone()));
         }
     }
 
@@ -203,7 +205,7 @@ impl<'a> FunctionSet<'a> {
     }
 
     /// A package's count grows with each of its modules, so the user is told only when it has doubled.
-    fn announce_count(&self, glob: Choice) {
+    fn announce_count(&self, glob: SelectorId) {
         let count = self.registry.lock().functions.count_matches(glob);
         let mut announced = self.announced_counts.borrow_mut();
         if count >= 2 * announced.get(&glob).unwrap_or(&0) {
@@ -215,8 +217,8 @@ impl<'a> FunctionSet<'a> {
 }
 
 /// A block has no definition, since it is only a part of its code.
-fn definition_of(choice: Choice, copy: &LoadedCode) -> Option<Definition> {
-    if matches!(choice, Choice::Function(_)) { Definition::of(copy) } else { None }
+fn definition_of(choice: SelectorId, copy: &LoadedCode) -> Option<Definition> {
+    if matches!(choice, SelectorId::Function(_)) { Definition::of(copy) } else { None }
 }
 
 /// Returns the functions that these targets count as.

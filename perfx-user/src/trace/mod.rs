@@ -9,6 +9,7 @@ pub mod config;
 pub mod diagnostics;
 pub mod engines;
 pub mod function_set;
+pub mod handshake;
 pub mod ids;
 pub mod pipeline;
 pub mod probes;
@@ -17,8 +18,3 @@ pub mod result;
 pub mod sampler;
 pub mod session;
 mod signals;
-
-// TEMPORARY
-pub mod rig {
-    pub use super::diagnostics::Message as News;
-}

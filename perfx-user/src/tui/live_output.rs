@@ -62,7 +62,7 @@ impl LiveOutput {
         let DisplayMode::Pending(options) = std::mem::replace(&mut self.display, DisplayMode::Plain) else {
             return;
         };
-        let status = options.bulletin.clone();
+        let status = options.status.clone();
         if let Some(view) = TraceView::open(options, self.registry.clone()) {
             self.display = DisplayMode::FullScreen(Box::new(view));
         } else if let Some(progress) = ProgressLine::start(status) {
@@ -82,8 +82,6 @@ impl LiveOutput {
         self.printer.take()?.finish()
     }
 
-    #[rustfmt::skip]    pub fn stop_printing(&mut self) -> Option<String> { Some(self.finish_printing()?.to_string()) } // TEMPORARY
-
     /// Completes the `--calls` file.
     pub fn finish(self) -> Result<()> {
         self.log.map_or(Ok(()), CallLog::finish)
@@ -91,7 +89,7 @@ impl LiveOutput {
 }
 
 impl Observer for LiveOutput {
-    fn call(&mut self, function: &str, call: &CompletedCall) {
+    fn on_call(&mut self, function: &str, call: &CompletedCall) {
         if let DisplayMode::FullScreen(view) = &mut self.display {
             view.add_call(function, call);
         } else if call.is_slow {
@@ -102,24 +100,23 @@ impl Observer for LiveOutput {
         }
     }
 
-    fn news(&mut self, message: Message) {
-        let (Message::Armed(line) | Message::Line(line)) = &message;
+    fn on_message(&mut self, message: Message) {
         if let DisplayMode::FullScreen(view) = &mut self.display {
-            view.add_message(line);
+            view.add_message(&message);
             return;
         }
         if self.wants_view() {
             // This bypasses the background printer, which could write the line after the view has opened.
-            stderr::say(line);
+            stderr::say(&message.to_string());
         } else {
-            self.print(line.clone());
+            self.print(message.to_string());
         }
         if matches!(message, Message::Armed(_)) {
             self.open_display();
         }
     }
 
-    fn batch_done(&mut self, aggregates: &Aggregates) {
+    fn on_batch_end(&mut self, aggregates: &Aggregates) {
         match &mut self.display {
             DisplayMode::FullScreen(view) => view.update(aggregates),
             DisplayMode::Progress(progress) => progress.update(aggregates, &self.registry),

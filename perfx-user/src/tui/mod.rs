@@ -17,6 +17,3 @@ pub use self::printer::BackgroundPrinter;
 pub use self::terminal::SuspendHandle;
 pub use self::top_view::TopView;
 pub use self::trace_view::ViewOptions;
-
-#[rustfmt::skip] pub use self::{BackgroundPrinter as Printer, LiveOutput as Live, SuspendHandle as Handover, ViewOptions as Setting}; // TEMPORARY
-#[rustfmt::skip] pub mod ranking { pub use crate::tui::TopView as RankingView; } // TEMPORARY

@@ -24,8 +24,6 @@ use crate::calls::Outcome;
 use crate::process::Loss;
 use crate::python::{ReadMemory, field, untag};
 
-pub use supports_layout as fits; // TEMPORARY
-
 const INSTRUCTION_BYTES: u64 = 2;
 /// The data stack grows by chunks of whole pages. A chunk's first frame lies just after a header of this
 /// size.

@@ -44,10 +44,10 @@ pub enum Warning {
     DetailsMissing { calls: u64, reason: Omission },
     /// A process could not be probed, or only in part.
     #[strum(serialize = "process_not_traced")]
-    NotProbed { pid: Pid, cause: String, fix: String },
+    ProcessNotTraced { pid: Pid, cause: String, fix: String },
     /// A block's path matches more than one file.
     #[strum(serialize = "block_in_several_files")]
-    SeveralFiles { block: String, timed: String, other: String },
+    BlockInSeveralFiles { block: String, timed: String, other: String },
     /// These `--exclude` patterns matched nothing.
     #[strum(serialize = "unused_excludes")]
     UnusedExcludes(Vec<String>),
@@ -56,10 +56,10 @@ pub enum Warning {
     LeftRunning(Vec<String>),
     /// A traced process ended during the trace.
     #[strum(serialize = "process_ended")]
-    Died { pid: Pid, exit: Option<ExitStatus> },
+    ProcessEnded { pid: Pid, exit: Option<ExitStatus> },
     /// perfx itself was stopped for a time, and its probes were disarmed meanwhile.
     #[strum(serialize = "perfx_stopped")]
-    Stopped,
+    PerfxStopped,
     /// The program has subinterpreters, which the hook engine does not see into.
     #[strum(serialize = "subinterpreters")]
     Subinterpreters,
@@ -71,31 +71,31 @@ pub enum Warning {
     CopiesInWorkers,
     /// This name has meant more than one function.
     #[strum(serialize = "ambiguous_name")]
-    SeveralMeanings(String),
+    AmbiguousName(String),
     /// The kernel's tables had no room for some calls, threads or greenlets.
     #[strum(serialize = "table_full")]
     TableFull,
     /// perfx came close to its limit on open files.
     #[strum(serialize = "open_files_limit")]
-    FewOpenFiles,
+    OpenFilesLimit,
     /// This many processes ended before perfx found the functions in them.
     #[strum(serialize = "missed_processes")]
     MissedProcesses(u64),
     /// The hook engine's helper could not be removed from this process in time.
     #[strum(serialize = "helper_not_removed")]
-    HelperLingers(Pid),
+    HelperNotRemoved(Pid),
     /// The engine of this name puts a uprobe on every Python call, traced or not.
     #[strum(serialize = "untraced_calls_probed")]
-    EveryCallPays(&'static str),
+    UntracedCallsProbed(&'static str),
     /// Before Python 3.12, the hook engine slows every Python call a little.
     #[strum(serialize = "untraced_calls_slowed")]
-    EveryCallSlows,
+    UntracedCallsSlowed,
     /// Another tool replaced the helper's frame evaluator.
     #[strum(serialize = "evaluator_lost")]
     EvaluatorLost,
     /// The helper stepped aside during a deep recursion, to keep the C stack from overflowing.
     #[strum(serialize = "deep_recursion")]
-    StackLow,
+    DeepRecursion,
     /// More functions matched than perfx can trace.
     #[strum(serialize = "too_many_functions")]
     TooManyFunctions,
@@ -110,7 +110,7 @@ pub enum Warning {
     Greenlets,
     /// The GPU's driver could not be probed.
     #[strum(serialize = "gpu_driver_not_probed")]
-    DriverNotProbed { cause: String, fix: String },
+    GpuDriverNotProbed { cause: String, fix: String },
     /// Some calls have no GPU figures.
     #[strum(serialize = "gpu_figures_missing")]
     GpuFiguresMissing { calls: u64 },

@@ -88,22 +88,6 @@ impl FromIterator<Warning> for WarningList {
     }
 }
 
-// TEMPORARY
-impl Extend<String> for WarningList {
-    fn extend<I: IntoIterator<Item = String>>(&mut self, texts: I) {
-        texts.into_iter().for_each(|text| self.push_stored(UNKNOWN_CODE, text));
-    }
-}
-
-// TEMPORARY
-impl FromIterator<String> for WarningList {
-    fn from_iter<I: IntoIterator<Item = String>>(texts: I) -> Self {
-        let mut list = Self::default();
-        list.extend(texts);
-        list
-    }
-}
-
 impl<'de> Deserialize<'de> for WarningList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]

@@ -112,10 +112,10 @@ impl Warning {
                 "the call tree grew too large or too deep, and lacks {}. The functions' own figures have them. Trace fewer functions",
                 count(*calls, "call")
             ),
-            Self::NotProbed { pid, cause, fix } => {
+            Self::ProcessNotTraced { pid, cause, fix } => {
                 format!("process {pid} is not fully traced: {cause}. Fix: {fix}")
             }
-            Self::SeveralFiles { block, timed, other } => format!("{block} was timed in {timed}, and not in {other}. Give more of the path"),
+            Self::BlockInSeveralFiles { block, timed, other } => format!("{block} was timed in {timed}, and not in {other}. Give more of the path"),
             Self::UnusedExcludes(patterns) => format!(
                 "--exclude {} left nothing out. It must match the names in the result",
                 names(patterns)
@@ -124,8 +124,8 @@ impl Warning {
                 "the trace ended with its process, but {} went on running. Keep a daemon in the foreground, or trace it by its own pid",
                 names(pids)
             ),
-            Self::Died { pid, exit } => process_ended(*pid, *exit),
-            Self::Stopped => "perfx was stopped during the trace, and its probes were disarmed meanwhile. The calls of that \
+            Self::ProcessEnded { pid, exit } => process_ended(*pid, *exit),
+            Self::PerfxStopped => "perfx was stopped during the trace, and its probes were disarmed meanwhile. The calls of that \
                  time are not counted, and it is left out of the coverage"
                 .to_owned(),
             Self::Subinterpreters => "the program uses subinterpreters, and the hook engine does not see calls made there. The \
@@ -141,14 +141,14 @@ impl Warning {
                  Define the function with a plain `def` at the top of a module, and do not register that module. \
                  Unless it is a lambda or a block, letting perfx launch the command works too"
                 .to_owned(),
-            Self::SeveralMeanings(name) => format!(
+            Self::AmbiguousName(name) => format!(
                 "{name} has meant more than one function. Each process counted the calls of its own, and the figures \
                  combine them. The function's notes say where each is; trace each by its own name to keep them apart"
             ),
             Self::TableFull => "there were more calls in flight, threads or greenlets than perfx has room for, so the counts \
                  are too low. Trace fewer functions, or an outer one"
                 .to_owned(),
-            Self::FewOpenFiles => "perfx came close to its limit on open files, and may have missed threads or processes for \
+            Self::OpenFilesLimit => "perfx came close to its limit on open files, and may have missed threads or processes for \
                  that. Raise it with `ulimit -n`"
                 .to_owned(),
             Self::MissedProcesses(number) => format!(
@@ -156,15 +156,15 @@ impl Warning {
                  called in the last moment, those calls are not counted, so that time is left out of the coverage",
                 count(*number, "Python process")
             ),
-            Self::HelperLingers(pid) => format!(
+            Self::HelperNotRemoved(pid) => format!(
                 "process {pid} could not be reached in time to remove the helper. It is idle, and removes itself \
                  when it is next called"
             ),
-            Self::EveryCallPays(engine) => format!(
+            Self::UntracedCallsProbed(engine) => format!(
                 "under the {engine} engine every Python call in the process pays for two uprobe hits, traced or not, \
                  and the durations include that. The watch and hook engines spare untraced calls"
             ),
-            Self::EveryCallSlows => {
+            Self::UntracedCallsSlowed => {
                 "before Python 3.12 the hook engine slows every Python call a little, traced or not. \
                  The durations include that, and --max-overhead does not count it"
                     .to_owned()
@@ -174,7 +174,7 @@ impl Warning {
                  helper, and perfx left it there. Calls made meanwhile were missed. Use the watch engine"
                     .to_owned()
             }
-            Self::StackLow => {
+            Self::DeepRecursion => {
                 "a recursion went so deep that on Python 3.11 the helper had to step aside, to keep the C \
                  stack from overflowing. Calls made meanwhile are not counted, and that time is left out of the \
                  coverage. Use the watch engine"
@@ -189,7 +189,7 @@ impl Warning {
             Self::HitsUnaccounted => {
                 "some hits were missed or made no sense, so the counts may be too low. Trace again".to_owned()
             }
-            Self::DriverNotProbed { cause, fix } => format!(
+            Self::GpuDriverNotProbed { cause, fix } => format!(
                 "the calls into the GPU's driver are not seen, so a wait for the GPU can pass for computing: {cause}. Fix: {fix}"
             ),
             Self::GpuFiguresMissing { calls } => format!(

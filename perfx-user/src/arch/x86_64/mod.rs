@@ -9,10 +9,7 @@ pub mod startup_stub;
 pub mod syscalls;
 pub mod trampoline;
 
-pub use crate::elf::exits; // TEMPORARY
-
 /// The architecture's name, as messages give it.
-#[allow(dead_code)] // TEMPORARY
 pub const NAME: &str = "x86-64";
 /// The size of the smallest page.
 pub const PAGE_BYTES: u64 = 4096;

@@ -10,10 +10,10 @@ use perfx_results::model::{self, Ending};
 use super::outputs;
 use crate::cli::TraceOptions;
 use crate::export::otlp;
-use crate::launch::{Exit, Launcher, Running, sudo};
+use crate::launch::{Exit, Launcher, RunningCommand, sudo};
+use crate::output::stderr;
 use crate::process::{Pid, Process};
-use crate::store::runs::Store;
-use crate::sys::stderr;
+use crate::store::Store;
 use crate::trace::backend::bpf::privileges;
 use crate::trace::config::TraceConfig;
 use crate::trace::session::Launch;
@@ -107,7 +107,7 @@ impl Launch for LaunchedCommand<'_> {
     }
 
     fn start(&mut self, python_path: Option<&Path>) -> Result<Pid> {
-        let Running { pid, waiter } = match self.launcher.take() {
+        let RunningCommand { pid, waiter } = match self.launcher.take() {
             Some(launcher) if self.options.raised_by.is_none() => {
                 launcher.start(&self.options.command, python_path)?
             }

@@ -16,9 +16,20 @@ use self::subject::Subject;
 use self::tracer::Request;
 use crate::cli::TraceOptions;
 use crate::trace::backend::bpf::privileges;
+use crate::trace::handshake::Handshake;
+
+pub fn run(options: &TraceOptions) -> Result<ExitCode> {
+    let outcome = trace(options);
+    if options.handshake
+        && let Err(error) = &outcome
+    {
+        Handshake::Failed(error.cause.clone()).send();
+    }
+    outcome
+}
 
 /// Every kind of target takes these same steps. All that can be refused is refused before anything is armed.
-pub fn run(options: &TraceOptions) -> Result<ExitCode> {
+fn trace(options: &TraceOptions) -> Result<ExitCode> {
     let (config, device_settings) = config::read(options)?;
     if options.launches() {
         launched::check(options, &config)?;

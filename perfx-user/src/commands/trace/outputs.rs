@@ -5,19 +5,21 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
 use perfx_results::error::{Error, Result};
-use perfx_results::report::RunFormat;
+use perfx_results::model::Warning;
+use perfx_results::report::ReportFormat;
 
 use crate::cli::TraceOptions;
-use crate::export::otlp::{self, Endpoint, Spans};
-use crate::export::prometheus::{self, Metrics};
+use crate::export::otlp::{self, Endpoint, SpanExporter};
+use crate::export::prometheus::{self, PrometheusExporter};
 use crate::launch::sudo;
 use crate::output::{self, Destination, PendingFile};
 use crate::trace::diagnostics::Message;
+use crate::trace::handshake::Handshake;
 use crate::trace::pipeline::CompletedCall;
 use crate::trace::pipeline::aggregate::Aggregates;
 use crate::trace::pipeline::read::Observer;
 use crate::trace::session::{SessionContext, SharedStatus};
-use crate::tui::{Handover, Live, Printer, Setting};
+use crate::tui::{BackgroundPrinter, LiveOutput, SuspendHandle, ViewOptions};
 
 /// The outputs once they have been opened and checked, before any of their threads runs.
 pub struct Outputs {
@@ -43,7 +45,7 @@ fn inputs(options: &TraceOptions) -> Vec<&Path> {
 /// Returns where the result is to go, and the file for `--calls`.
 pub fn open_files(options: &TraceOptions) -> Result<(Destination, Option<PendingFile>)> {
     if let Some(path) = &options.calls
-        && !matches!(RunFormat::for_file(path), None | Some(RunFormat::Console | RunFormat::Json))
+        && !matches!(ReportFormat::for_file(path), None | Some(ReportFormat::Console | ReportFormat::Json))
     {
         return Err(Error::refusal(
             format!("{} would not hold what its name says: --calls writes lines of JSON", path.display()),
@@ -92,34 +94,46 @@ impl Outputs {
         options: &TraceOptions,
         context: SessionContext,
         status: &SharedStatus,
-        handover: &Handover,
+        suspend: &SuspendHandle,
     ) -> Result<Observers> {
         let registry = &context.functions.registry;
         let spans = self
             .endpoint
-            .map(|to| Spans::start(to, registry.clone(), status.clone(), options.slower_than))
+            .map(|to| SpanExporter::start(to, registry.clone(), status.clone(), options.slower_than))
             .transpose()?;
-        let serve =
-            |listener| Metrics::serve(listener, context, status.clone(), spans.as_ref().map(Spans::counts));
+        let serve = |listener| {
+            PrometheusExporter::serve(
+                listener,
+                context,
+                status.clone(),
+                spans.as_ref().map(SpanExporter::counts),
+            )
+        };
         let metrics = self.listener.map(serve).transpose()?;
         // The live view is not drawn over a launched command, or over calls that are written to the terminal.
         let is_a_device = |path: &Path| output::is_dash(path) || path.starts_with("/dev");
         let may_draw = !options.launches() && !options.calls.as_deref().is_some_and(is_a_device);
-        let setting = may_draw.then(|| Setting {
+        let setting = may_draw.then(|| ViewOptions {
             subject: self.subject,
             slower_than: options.slower_than,
-            bulletin: status.clone(),
-            handover: handover.clone(),
+            status: status.clone(),
+            suspend: suspend.clone(),
         });
-        let printer = options.export.is_any().then(Printer::start).transpose()?;
-        Ok(Observers { live: Live::new(registry.clone(), setting, self.log, printer), metrics, spans })
+        let printer = options.export.is_any().then(BackgroundPrinter::start).transpose()?;
+        Ok(Observers {
+            live: LiveOutput::new(registry.clone(), setting, self.log, printer),
+            metrics,
+            spans,
+            sends_handshake: options.handshake,
+        })
     }
 }
 
 pub struct Observers {
-    pub live: Live,
-    metrics: Option<Metrics>,
-    spans: Option<Spans>,
+    pub live: LiveOutput,
+    metrics: Option<PrometheusExporter>,
+    spans: Option<SpanExporter>,
+    sends_handshake: bool,
 }
 
 impl Observers {
@@ -129,31 +143,34 @@ impl Observers {
     }
 
     /// Returns whether the `--calls` file was written, and the warnings for the result.
-    pub fn finish(mut self) -> (Result<()>, Vec<String>) {
+    pub fn finish(mut self) -> (Result<()>, Vec<Warning>) {
         let warnings = [
-            self.metrics.and_then(Metrics::finish),
-            self.spans.and_then(Spans::finish),
-            self.live.stop_printing(),
+            self.metrics.and_then(PrometheusExporter::shut_down),
+            self.spans.and_then(SpanExporter::shut_down),
+            self.live.finish_printing(),
         ];
         (self.live.finish(), warnings.into_iter().flatten().collect())
     }
 }
 
 impl Observer for Observers {
-    fn call(&mut self, function: &str, call: &CompletedCall) {
+    fn on_call(&mut self, function: &str, call: &CompletedCall) {
         self.metrics.iter_mut().for_each(|metrics| metrics.add(call));
         self.spans.iter_mut().for_each(|spans| spans.add(call));
-        self.live.call(function, call);
+        self.live.on_call(function, call);
     }
 
-    fn news(&mut self, news: Message) {
-        self.live.news(news);
-    }
-
-    fn batch_done(&mut self, aggregates: &Aggregates) {
-        if let Some(trouble) = self.spans.as_mut().and_then(Spans::first_trouble) {
-            self.live.news(Message::Line(format!("perfx: warning: {trouble}")));
+    fn on_message(&mut self, message: Message) {
+        if self.sends_handshake && matches!(message, Message::Armed(_)) {
+            Handshake::Armed.send();
         }
-        self.live.batch_done(aggregates);
+        self.live.on_message(message);
+    }
+
+    fn on_batch_end(&mut self, aggregates: &Aggregates) {
+        if let Some(warning) = self.spans.as_mut().and_then(SpanExporter::take_first_warning) {
+            self.live.on_message(Message::Warning(warning));
+        }
+        self.live.on_batch_end(aggregates);
     }
 }

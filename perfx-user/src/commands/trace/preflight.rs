@@ -3,10 +3,10 @@
 use perfx_common::process::MAX_PROCESSES;
 use perfx_results::error::{Error, ErrorKind, Result};
 
-use crate::cpython::selection::{Choice, MAX_FUNCTIONS, Matches, Selection};
-use crate::cpython::{Function, Runtime};
-use crate::process::{Group, Process};
-use crate::sys::stderr;
+use crate::cpython::selection::{MAX_FUNCTIONS, Matches, Selection, SelectorId};
+use crate::cpython::{ResolvedFunction, Runtime};
+use crate::output::stderr;
+use crate::process::{Cgroup, Process};
 use crate::trace::backend::bpf::privileges;
 use crate::trace::engines::EngineKind;
 use crate::trace::function_set::ProbeTarget;
@@ -15,7 +15,7 @@ use crate::trace::registry::FunctionTable;
 
 /// A selector that matches in none of the processes.
 struct Unmatched {
-    choice: Choice,
+    choice: SelectorId,
     /// Why the selector does not match. This is `None` if no process runs Python.
     reason: Option<Error>,
 }
@@ -28,7 +28,8 @@ pub fn check_process(
     root: &Process,
     follows_children: bool,
 ) -> Result<()> {
-    let processes = root.try_clone()?.family(if follows_children { MAX_PROCESSES as usize } else { 1 });
+    let processes =
+        root.try_clone()?.with_descendants(if follows_children { MAX_PROCESSES as usize } else { 1 });
     match find_unmatched(engine, selection, &processes)?.into_iter().next() {
         None => Ok(()),
         Some(Unmatched { reason: Some(miss), .. }) => Err(miss),
@@ -42,7 +43,7 @@ pub fn check_process(
 pub fn check_group(
     engine: EngineKind,
     selection: &Selection,
-    group: &Group,
+    group: &Cgroup,
     is_unattended: bool,
 ) -> Result<()> {
     engine.check_blocks(selection, None)?;
@@ -74,8 +75,8 @@ fn find_unmatched(
         return Ok(Vec::new());
     }
 
-    let mut unmatched: Vec<Choice> =
-        selection.choices().filter(|choice| !matches!(choice, Choice::Native(_))).collect();
+    let mut unmatched: Vec<SelectorId> =
+        selection.ids().filter(|choice| !matches!(choice, SelectorId::Native(_))).collect();
     let mut all_misses = Vec::new();
     let mut first_unreadable = None;
     let mut has_python = false;
@@ -95,7 +96,7 @@ fn find_unmatched(
         all_misses.extend(misses);
         check_engine(engine, selection, process, &runtime, &functions)?;
     }
-    let reason_for = |choice: Choice| {
+    let reason_for = |choice: SelectorId| {
         if !has_python {
             return first_unreadable.clone();
         }
@@ -116,7 +117,7 @@ fn check_engine(
     selection: &Selection,
     process: &Process,
     runtime: &Runtime,
-    functions: &[(Choice, Function)],
+    functions: &[(SelectorId, ResolvedFunction)],
 ) -> Result<()> {
     if functions.len() > MAX_FUNCTIONS {
         return Err(Error::refusal(
@@ -144,9 +145,9 @@ fn check_engine(
 pub fn check_all_matched(
     selection: &Selection,
     functions: &FunctionTable,
-    group: Option<&Group>,
+    group: Option<&Cgroup>,
 ) -> Result<()> {
-    let Some(choice) = selection.choices().find(|choice| !functions.matched.contains(choice)) else {
+    let Some(choice) = selection.ids().find(|choice| !functions.matched.contains(choice)) else {
         return Ok(());
     };
     let cause = format!("{} never matched", selection.name(choice));
@@ -155,7 +156,7 @@ pub fn check_all_matched(
             format!("{cause}: {}", miss.cause),
             miss.fix_after_exit.as_deref().unwrap_or(&miss.fix),
         ),
-        None if matches!(choice, Choice::Native(_)) => Error::refusal(
+        None if matches!(choice, SelectorId::Native(_)) => Error::refusal(
             format!("{cause}: no process was seen with that library loaded"),
             "check its name, or give its path. A short command that is not Python can end before perfx looks",
         ),

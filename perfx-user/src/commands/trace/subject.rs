@@ -8,7 +8,7 @@ use perfx_results::model::{self, Ending, Warning};
 use super::launched::LaunchedCommand;
 use super::preflight;
 use crate::cli::TraceOptions;
-use crate::process::{Group, Pid, Process};
+use crate::process::{Cgroup, Pid, Process};
 use crate::trace::config::TraceConfig;
 use crate::trace::session::{SessionSummary, Target};
 
@@ -18,7 +18,7 @@ pub enum Subject<'a> {
         /// The executable is read at the start, since the process may be gone by the end.
         executable: Option<String>,
     },
-    Group(Group),
+    Group(Cgroup),
     Command(Box<LaunchedCommand<'a>>),
 }
 
@@ -44,7 +44,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    pub fn group(&self) -> Option<&Group> {
+    pub fn group(&self) -> Option<&Cgroup> {
         if let Self::Group(group) = self { Some(group) } else { None }
     }
 
@@ -81,7 +81,7 @@ impl<'a> Subject<'a> {
                     let exit = summary.root_exit;
                     target.exit_status =
                         exit.map(|exit| exit.code().unwrap_or(128 + exit.signal().unwrap_or(0)));
-                    summary.warnings.insert(0, Warning::Died { pid: process.pid.into(), exit });
+                    summary.warnings.insert(0, Warning::ProcessEnded { pid: process.pid.into(), exit });
                 }
                 target
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use perfx_results::error::{Context, Result};
-use perfx_results::model;
+use perfx_results::model::{self, Report};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
 
@@ -12,8 +12,8 @@ use crate::cli::TraceOptions;
 use crate::config::Settings;
 use crate::devices::{Monitor, Readings};
 use crate::output::Destination;
+use crate::output::stderr;
 use crate::store::Store;
-use crate::sys::stderr;
 use crate::trace::backend::Backend;
 use crate::trace::backend::bpf::adapter::BpfBackend;
 use crate::trace::config::TraceConfig;
@@ -25,9 +25,9 @@ use crate::trace::pipeline::metrics::MetricSet;
 use crate::trace::pipeline::read::RingReader;
 use crate::trace::probes::drivers;
 use crate::trace::registry::Registry;
-use crate::trace::result::Findings;
+use crate::trace::result::TraceInputs;
 use crate::trace::session::{self, Controls, SessionContext, SessionSummary, SharedStatus, Target};
-use crate::tui::Handover;
+use crate::tui::SuspendHandle;
 
 pub struct Request<'a> {
     pub options: &'a TraceOptions,
@@ -77,7 +77,7 @@ impl Request<'_> {
         let device_monitor = Monitor::start(&options.devices.plugins, device_settings, working_pids);
 
         let status = SharedStatus::default();
-        let terminal = Handover::default();
+        let terminal = SuspendHandle::default();
         let observer = outputs.start(options, context, &status, &terminal)?;
         let enough_calls = Arc::new(Notify::new());
         let controls = Controls {
@@ -85,7 +85,7 @@ impl Request<'_> {
             status: observer.reads_status().then_some(&status),
             suspend: &|| terminal.suspend(),
         };
-        let metrics = MetricSet::new(backend.reach().clone());
+        let metrics = MetricSet::new(backend.availability().clone());
         let collector = Collector::new(registry.clone(), metrics, config.count, config.slower_than)
             .split_by_test(config.splits_by_test)
             .with_timeline(options.output.timeline_room());
@@ -116,7 +116,7 @@ impl Request<'_> {
         let Self { options, config, .. } = *self;
         let FinishedTrace { summary, registry, reader, devices } = traced;
         let (logged, export_warnings) = reader.observer.finish();
-        let findings = Findings {
+        let findings = TraceInputs {
             engine: config.engine,
             registry: &registry.lock(),
             collector: &reader.collector,
@@ -132,14 +132,15 @@ impl Request<'_> {
         if trace.functions.is_empty() {
             return logged;
         }
+        let report = Report::Trace(trace);
         if !options.no_save {
-            Store::locate(options.store.as_deref()).keep(&trace);
+            Store::locate(options.store.as_deref()).save(&report);
         }
         // A report on the console shows its warnings itself.
         if options.output.path.is_some() || !options.output.is_console() {
-            trace.warnings.iter().for_each(|warning| stderr::warn(warning));
+            report.warnings().iter().for_each(|warning| stderr::warn(warning));
         }
-        let delivered = options.output.render(&trace).and_then(|bytes| destination.deliver(bytes));
+        let delivered = options.output.render(&report).and_then(|bytes| destination.deliver(bytes));
         // A full disk fails both, and the old --calls file must not pass for this trace's.
         if let (Err(_), Err(error)) = (&delivered, &logged) {
             stderr::report(error);

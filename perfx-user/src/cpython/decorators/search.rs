@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
 
-use perfx_common::python::Memory as _;
+use perfx_common::python::ReadMemory as _;
 
 use crate::cpython::objects::{Heap, Object};
 

@@ -1,16 +1,16 @@
 //! Converts a layout to the flat structures that the eBPF programs read.
 
-use perfx_common::python::Offsets;
-use perfx_common::telemetry::Landmarks;
+use perfx_common::python::PythonOffsets;
+use perfx_common::telemetry::InterpreterAddresses;
 
 use super::Layout;
 
 impl Layout {
     /// Returns the offsets that the eBPF programs need. A field that this version lacks is zero.
-    pub fn offsets(&self) -> Offsets {
+    pub fn offsets(&self) -> PythonOffsets {
         let stack = self.data_stack.clone().unwrap_or_default();
         let heap = self.heap_frames.clone().unwrap_or_default();
-        Offsets {
+        PythonOffsets {
             object_type: self.object.class,
             thread_frame: self.thread.frame,
             thread_has_cframe: self.thread.cframe_frame.is_some().into(),
@@ -47,9 +47,9 @@ impl Layout {
     }
 
     /// Returns the part of an interpreter's addresses that is the same in every process: the offsets.
-    pub fn addresses(&self) -> Landmarks {
+    pub fn addresses(&self) -> InterpreterAddresses {
         let frame = &self.frame;
-        Landmarks {
+        InterpreterAddresses {
             thread_next: self.thread.next,
             thread_pthread: self.thread.pthread,
             code_file: self.code.file,
@@ -59,7 +59,7 @@ impl Layout {
             bytes_data: self.object.bytes_data,
             frame_bytes: (frame.previous.max(frame.code).max(frame.instruction) + 1).next_multiple_of(8),
             offsets: self.offsets(),
-            ..Landmarks::default()
+            ..InterpreterAddresses::default()
         }
     }
 }

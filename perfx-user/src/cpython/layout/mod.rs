@@ -97,7 +97,11 @@ mod tests {
     fn the_watch_rule_can_read_each_structure_at_once() {
         let rows: Vec<Row> = serde_json::from_str(include_str!("layouts.json")).unwrap();
         for row in rows.iter().filter(|row| row.layout.data_stack.is_some()) {
-            assert!(perfx_common::watch::data_stack::fits(&row.layout.offsets()), "3.{}", row.minor);
+            assert!(
+                perfx_common::watch::data_stack::supports_layout(&row.layout.offsets()),
+                "3.{}",
+                row.minor
+            );
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use perfx_common::python::Memory as _;
+use perfx_common::python::ReadMemory as _;
 
 use crate::elf::symbols::Module;
 use crate::process::Memory;

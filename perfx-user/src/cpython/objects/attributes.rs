@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use perfx_common::python::Memory as _;
+use perfx_common::python::ReadMemory as _;
 
 use super::dict::Entries;
 use super::heap::{Heap, Object};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use perfx_common::python::Memory as _;
+use perfx_common::python::ReadMemory as _;
 
 use super::heap::{Heap, MAX_TUPLE_ITEMS, Object};
 

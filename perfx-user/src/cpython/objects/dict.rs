@@ -1,6 +1,6 @@
 //! Reads dictionaries.
 
-use perfx_common::python::Memory as _;
+use perfx_common::python::ReadMemory as _;
 
 use super::heap::{Heap, Object};
 

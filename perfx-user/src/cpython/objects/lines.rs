@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use perfx_common::python::Memory as _;
+use perfx_common::python::ReadMemory as _;
 
 use super::code::Code;
 use super::heap::{Heap, Object};

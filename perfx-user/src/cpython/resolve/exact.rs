@@ -22,7 +22,7 @@ pub fn function(runtime: &Runtime, selector: &Selector) -> Result<ResolvedFuncti
     let outcome = attempt(runtime, selector).or_else(|_| attempt(runtime, selector));
     match &outcome {
         Ok(found) => {
-            tracing::trace!(pid = %runtime.pid, selector = selector.name, basis = ?found.basis, "resolved");
+            tracing::trace!(pid = %runtime.pid, selector = selector.name, found_by = ?found.found_by, "resolved");
         }
         Err(error) => tracing::trace!(pid = %runtime.pid, selector = selector.name, %error, "not resolved"),
     }
@@ -36,7 +36,7 @@ fn attempt(runtime: &Runtime, selector: &Selector) -> Result<ResolvedFunction> {
         name: selector.name.clone(),
         copies: Vec::new(),
         notes: Vec::new(),
-        basis: FoundBy::Object,
+        found_by: FoundBy::Object,
     };
     let mut first_error = None;
     for interpreter in &interpreters {
@@ -79,7 +79,7 @@ fn attempt(runtime: &Runtime, selector: &Selector) -> Result<ResolvedFunction> {
 fn add_copies(function: &mut ResolvedFunction, found: WalkResult) {
     if function.copies.is_empty() {
         function.notes = found.notes;
-        function.basis = found.basis;
+        function.found_by = found.found_by;
     }
     for copy in found.copies {
         if function.copies.iter().all(|known| known.code.address != copy.code.address) {

@@ -23,7 +23,7 @@ pub struct ResolvedFunction {
     pub copies: Vec<LoadedCode>,
     /// What the user should know about what is, and is not, being timed.
     pub notes: Vec<String>,
-    pub basis: FoundBy,
+    pub found_by: FoundBy,
 }
 
 /// A code object, with the place where it is loaded.

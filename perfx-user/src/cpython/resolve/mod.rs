@@ -15,6 +15,3 @@ mod walk;
 pub use exact::function;
 pub(super) use exact::modules_of_file;
 pub use found::{FoundBy, LoadedCode, ResolvedFunction};
-
-#[allow(unused_imports)] // TEMPORARY
-pub use super::{imports::*, modules::SCRIPT, modules::is_script}; // TEMPORARY

@@ -20,7 +20,7 @@ const ENTRY_METHODS: [(&str, &str); 2] = [("celery.app.task", "run"), ("torch.nn
 pub struct WalkResult {
     pub copies: Vec<LoadedCode>,
     pub notes: Vec<String>,
-    pub basis: FoundBy,
+    pub found_by: FoundBy,
 }
 
 pub struct Walk<'a> {
@@ -104,7 +104,7 @@ impl<'a> Walk<'a> {
             is_held_by_an_object: unwrapped.is_held_by_an_object,
             ..self.loaded(unwrapped.code.clone(), self.heap.module_of(unwrapped.function))
         };
-        Ok(WalkResult { copies: vec![copy], notes: self.notes, basis: found_by(&unwrapped) })
+        Ok(WalkResult { copies: vec![copy], notes: self.notes, found_by: found_by(&unwrapped) })
     }
 
     /// The path ends at an object that wraps no function. If it is callable, it means its class's `__call__`,
@@ -135,12 +135,12 @@ impl<'a> Walk<'a> {
             function: Some(called.function.0),
             ..self.loaded(called.code, heap.module_of(called.function))
         };
-        Ok(WalkResult { copies: vec![copy], notes: self.notes, basis: FoundBy::Guess })
+        Ok(WalkResult { copies: vec![copy], notes: self.notes, found_by: FoundBy::Guess })
     }
 
     /// Follows the rest of the path through the functions and classes that are defined inside `outer`.
     fn follow_nested(mut self, outer: Unwrapped, path: &[String]) -> Result<WalkResult> {
-        let basis = found_by(&outer);
+        let found_by = found_by(&outer);
         let module = self.heap.module_of(outer.function);
         let mut codes = vec![outer.code];
         for name in path {
@@ -156,7 +156,7 @@ impl<'a> Walk<'a> {
             return Err(self.errors().is_a_class());
         }
         let copies = codes.into_iter().map(|code| self.loaded(code, module.clone())).collect();
-        Ok(WalkResult { copies, notes: self.notes, basis })
+        Ok(WalkResult { copies, notes: self.notes, found_by })
     }
 
     /// Returns the function that `value` is or wraps, unless the path's `next` part is an attribute of `value`.

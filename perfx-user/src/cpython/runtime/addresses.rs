@@ -1,8 +1,8 @@
 //! Tells the eBPF programs where an interpreter keeps its threads, its GIL and its garbage collector.
 
-use perfx_common::python::Memory as _;
-use perfx_common::telemetry::Landmarks;
-use perfx_common::telemetry::collector::Collector;
+use perfx_common::python::ReadMemory as _;
+use perfx_common::telemetry::InterpreterAddresses;
+use perfx_common::telemetry::gc::GcState;
 
 use super::{READS_PER_LOOKUP, Runtime};
 use crate::cpython::layout::Layout;
@@ -10,7 +10,7 @@ use crate::process::Memory;
 
 impl Runtime {
     /// Returns the addresses of the main interpreter, or `None` if it cannot be read.
-    pub fn addresses(&self) -> Option<Landmarks> {
+    pub fn addresses(&self) -> Option<InterpreterAddresses> {
         let layout = &self.layout;
         let memory = Memory::new(self.pid, READS_PER_LOOKUP);
         let interpreter = self.main_interpreter()?.address;
@@ -18,13 +18,13 @@ impl Runtime {
             Some(offset) => memory.word(interpreter, offset)?,
             None => at(self.address, layout.gil.in_runtime?),
         };
-        Some(Landmarks {
+        Some(InterpreterAddresses {
             threads: at(interpreter, layout.interpreter.threads),
             gil_start: gil,
             gil_end: at(gil, layout.gil.size),
             last_holder: at(gil, layout.gil.last_holder),
             collector: if layout.is_free_threaded {
-                Collector::default()
+                GcState::default()
             } else {
                 collector_addresses(&memory, layout, interpreter)?
             },
@@ -34,19 +34,19 @@ impl Runtime {
     }
 }
 
-fn collector_addresses(memory: &Memory, layout: &Layout, interpreter: u64) -> Option<Collector> {
+fn collector_addresses(memory: &Memory, layout: &Layout, interpreter: u64) -> Option<GcState> {
     let fields = &layout.collector;
     let records = match fields.records {
         Some(offset) => memory.word(interpreter, offset)?,
         None => interpreter,
     };
-    let mut collector = Collector {
+    let mut collector = GcState {
         collecting: at(interpreter, fields.collecting),
         counts: [fields.young, fields.middle, fields.old].map(|offset| at(records, offset)),
         indices: [fields.young_index, fields.middle_index, fields.old_index]
             .map(|offset| at(records, offset)),
         record_size: fields.record_size.into(),
-        ..Collector::default()
+        ..GcState::default()
     };
     // The collections that have happened so far belong to no traced call.
     collector.claimed = collector.read_counts(memory)?;
@@ -55,20 +55,4 @@ fn collector_addresses(memory: &Memory, layout: &Layout, interpreter: u64) -> Op
 
 fn at(base: u64, offset: u32) -> u64 {
     base.wrapping_add(offset.into())
-}
-
-// TEMPORARY
-#[allow(dead_code)]
-impl Runtime {
-    pub fn landmarks(&self) -> Option<Landmarks> {
-        self.addresses()
-    }
-}
-
-// TEMPORARY
-#[allow(dead_code)]
-impl Layout {
-    pub fn landmarks(&self) -> Landmarks {
-        self.addresses()
-    }
 }

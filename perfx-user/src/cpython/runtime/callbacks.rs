@@ -1,6 +1,6 @@
 //! Counts the tools that have set callbacks. While a callback runs, `sys.monitoring` reports no events.
 
-use perfx_common::python::Memory as _;
+use perfx_common::python::ReadMemory as _;
 
 use super::Runtime;
 

@@ -3,10 +3,8 @@
 mod addresses;
 mod callbacks;
 
-use std::sync::Arc;
-
-use perfx_common::python::Memory as _;
-use perfx_results::error::{Error, Result, Source};
+use perfx_common::python::ReadMemory as _;
+use perfx_results::error::{Error, ErrorKind, Result};
 
 use super::layout::{Layout, Version};
 use super::objects::{Heap, Object};
@@ -46,11 +44,6 @@ pub struct Interpreter {
     pub gil_holder: u64,
 }
 
-/// This is the source of an error about an interpreter that perfx cannot trace.
-#[derive(Debug, thiserror::Error)]
-#[error("the interpreter is not supported")]
-struct UnsupportedInterpreter;
-
 impl Runtime {
     /// Finds the runtime in a process, and refuses a process that has none.
     pub fn find(process: &Process) -> Result<Self> {
@@ -60,12 +53,6 @@ impl Runtime {
                 "give the pid of a Python process, or of its parent; `pgrep -af python` lists some",
             )
         })
-    }
-
-    /// Whether an error of [`Self::search`] is permanent. Others may come from a Python that is starting.
-    pub fn is_unsupported(error: &Error) -> bool {
-        let source = std::error::Error::source(error).and_then(|source| source.downcast_ref::<Arc<Source>>());
-        source.is_some_and(|source| source.is::<UnsupportedInterpreter>())
     }
 
     /// Looks for the runtime in a process. Returns `None` if the process has no Python in it.
@@ -97,7 +84,7 @@ impl Runtime {
         }
         if modules.iter().any(|module| module.find(&memory, "pypy_main_startup").is_some()) {
             return Err(Error::refusal(format!("process {} runs PyPy", process.pid), SUPPORTED)
-                .with_source(UnsupportedInterpreter));
+                .with_kind(ErrorKind::UnsupportedInterpreter));
         }
         first_error.map_or(Ok(None), Err)
     }
@@ -116,7 +103,7 @@ impl Runtime {
                 format!("process {pid} runs Python {version}, an unsupported version"),
                 format!("{SUPPORTED}; a newer Python needs a newer perfx"),
             )
-            .with_source(UnsupportedInterpreter)
+            .with_kind(ErrorKind::UnsupportedInterpreter)
         })?;
         let unknown_layout = |why: &str| {
             Error::refusal(
@@ -217,17 +204,5 @@ impl Runtime {
             newest_first.take(MAX_INTERPRETERS).filter_map(describe).collect();
         interpreters.reverse();
         interpreters
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_unsupported_interpreter_is_known_by_the_source_of_the_error_and_not_by_its_text() {
-        let error = Error::refusal("process 1 runs PyPy", SUPPORTED);
-        assert!(!Runtime::is_unsupported(&error));
-        assert!(Runtime::is_unsupported(&error.with_source(UnsupportedInterpreter).within("a context")));
     }
 }

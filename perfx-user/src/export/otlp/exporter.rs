@@ -14,8 +14,8 @@ use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::CompletedCall;
 use crate::trace::pipeline::aggregate::SlowCallDetector;
 use crate::trace::registry::Registry;
+use crate::trace::session::Exposure;
 use crate::trace::session::SharedStatus;
-use crate::trace::session::stats::Exposure;
 
 pub struct SpanExporter {
     queue: SpanQueue,
@@ -71,12 +71,8 @@ impl SpanExporter {
         warning
     }
 
-    #[rustfmt::skip]    pub fn first_trouble(&mut self) -> Option<String> { self.take_first_warning() } // TEMPORARY
-
     /// Sends the remaining spans. Returns a warning for the result if any span was dropped.
     pub fn shut_down(self) -> Option<Warning> {
         self.queue.shut_down()
     }
-
-    #[rustfmt::skip]    pub fn finish(self) -> Option<String> { Some(self.shut_down()?.to_string()) } // TEMPORARY
 }

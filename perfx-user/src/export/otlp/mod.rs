@@ -12,5 +12,3 @@ pub use self::endpoint::Endpoint;
 pub use self::environment::variables;
 pub use self::exporter::SpanExporter;
 pub use self::queue::SpanCounts;
-
-pub use self::SpanExporter as Spans; // TEMPORARY

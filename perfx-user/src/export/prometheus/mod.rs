@@ -18,8 +18,6 @@ use crate::trace::pipeline::CompletedCall;
 use crate::trace::registry::Registry;
 use crate::trace::session::{SessionContext, SharedStatus};
 
-pub use PrometheusExporter as Metrics; // TEMPORARY
-
 /// Binds the address. This is a step of its own, so that a port in use is reported before any probe is armed.
 pub fn listen(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).map_err(|error| {
@@ -49,7 +47,7 @@ impl PrometheusExporter {
         // A function that is named without a glob has its series before any process has the function.
         let mut table = MetricsTable::default();
         let selection = &context.config.selection;
-        for choice in selection.choices().filter(|&choice| !selection.is_glob(choice)) {
+        for choice in selection.ids().filter(|&choice| !selection.is_glob(choice)) {
             table.row_for(&selection.name(choice));
         }
         let table = Arc::new(Mutex::new(table));
@@ -78,6 +76,4 @@ impl PrometheusExporter {
     pub fn shut_down(self) -> Option<Warning> {
         lock(&self.table).overflow_warning(&self.registry)
     }
-
-    #[rustfmt::skip]    pub fn finish(self) -> Option<String> { Some(self.shut_down()?.to_string()) } // TEMPORARY
 }

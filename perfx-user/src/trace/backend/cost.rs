@@ -1,6 +1,6 @@
 //! What the probes cost the target: traps, slower context switches and slower copies.
 
-use perfx_common::process::{TRAPS, Trap, Usage};
+use perfx_common::process::{ProcessStats, TRAPS, Trap};
 
 /// The cost of each kind of event, as measured on perfx's own thread. A cost that was not measured is zero.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,20 +25,6 @@ pub struct WatchpointCosts {
     pub copy_sample_ns: f64,
 }
 
-impl WatchpointCosts {
-    // TEMPORARY
-    pub fn has_copy_penalty(&self) -> bool {
-        self.slows_copies
-    }
-}
-
-impl ProbeCosts {
-    // TEMPORARY
-    pub fn copy_sample_ns(&self) -> f64 {
-        self.watchpoints.map_or(0.0, |costs| costs.copy_sample_ns)
-    }
-}
-
 /// What the probes have cost over some time. Times are nanoseconds of CPU time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
@@ -57,8 +43,13 @@ pub struct Cost {
 
 impl Cost {
     /// Returns the cost between two readings of a process's counts, while so many `watchpoints` were armed.
-    pub fn between(before: &Usage, after: &Usage, costs: &ProbeCosts, watchpoints: usize) -> Self {
-        let increase = |count: fn(&Usage) -> u64| count(after).saturating_sub(count(before));
+    pub fn between(
+        before: &ProcessStats,
+        after: &ProcessStats,
+        costs: &ProbeCosts,
+        watchpoints: usize,
+    ) -> Self {
+        let increase = |count: fn(&ProcessStats) -> u64| count(after).saturating_sub(count(before));
         let hits: [u64; TRAPS] =
             std::array::from_fn(|trap| after.hits[trap].saturating_sub(before.hits[trap]));
         let traps_ns: f64 =

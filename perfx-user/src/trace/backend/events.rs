@@ -28,7 +28,7 @@ pub enum EventKind {
 
 #[derive(Clone, Copy, Debug)]
 pub struct HelperRequest {
-    /// One of the constants in [`perfx_common::hook::question`].
+    /// One of the constants in [`perfx_common::hook::request`].
     pub question: u64,
     /// The reply must carry this number.
     pub serial: u64,
@@ -44,7 +44,7 @@ impl ProcessEvent {
             notice::FORKED => EventKind::Forked,
             notice::BORN => EventKind::Born { parent: ProcessKey(words[0]) },
             notice::EXECUTED => EventKind::Executed,
-            notice::QUESTION => {
+            notice::HELPER_REQUEST => {
                 let [question, serial, arguments @ ..] = words;
                 EventKind::Request(HelperRequest { question, serial, arguments })
             }

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use perfx_common::calls::tree::Path;
-use perfx_common::calls::{self, Call, Thread};
-use perfx_common::process::{LOSS_CAUSES, Loss, Trap, Usage};
-use perfx_common::telemetry::Landmarks;
+use perfx_common::calls::tree::PathNode;
+use perfx_common::calls::{self, InFlightCall, TracedThread};
+use perfx_common::process::{LOSS_CAUSES, Loss, ProcessStats, Trap};
+use perfx_common::telemetry::InterpreterAddresses;
 use perfx_results::error::{Error, Result};
 
 use super::{
@@ -25,12 +25,12 @@ const HIT: Duration = Duration::from_micros(1);
 
 #[derive(Default)]
 struct State {
-    processes: BTreeMap<ProcessKey, Usage>,
+    processes: BTreeMap<ProcessKey, ProcessStats>,
     windows: HashMap<ProcessKey, u32>,
     /// The keys of the processes that pass for being in another pid namespace.
     foreign_keys: HashMap<Pid, ProcessKey>,
     is_full: bool,
-    in_flight: BTreeMap<(ProcessKey, u64), Call>,
+    in_flight: BTreeMap<(ProcessKey, u64), InFlightCall>,
     losses: [u64; LOSS_CAUSES],
     disarmed_by_guard: Vec<ProcessKey>,
     events: std::collections::VecDeque<ProcessEvent>,
@@ -69,7 +69,7 @@ impl FakeBackend {
     pub fn start_call(&self, process: ProcessKey, function: FunctionId) {
         self.spend(process, HIT);
         let mut state = self.state();
-        let mut call = Call::default();
+        let mut call = InFlightCall::default();
         call.generation = state.windows[&process];
         call.start.at_ns = monotonic_ns();
         state.in_flight.insert((process, calls::token(0x1000, function)), call);
@@ -157,7 +157,7 @@ impl ProcessTable for FakeBackend {
         self.state().processes.keys().copied().collect()
     }
 
-    fn usage(&self, key: ProcessKey) -> Option<Usage> {
+    fn usage(&self, key: ProcessKey) -> Option<ProcessStats> {
         self.state().processes.get(&key).copied()
     }
 
@@ -165,7 +165,7 @@ impl ProcessTable for FakeBackend {
         Ok(())
     }
 
-    fn add_interpreter(&self, _: ProcessKey, _: &Landmarks) -> bool {
+    fn add_interpreter(&self, _: ProcessKey, _: &InterpreterAddresses) -> bool {
         true
     }
 
@@ -173,11 +173,11 @@ impl ProcessTable for FakeBackend {
 }
 
 impl CallTable for FakeBackend {
-    fn in_flight(&self, process: ProcessKey, token: u64) -> Option<Call> {
+    fn in_flight(&self, process: ProcessKey, token: u64) -> Option<InFlightCall> {
         self.state().in_flight.get(&(process, token)).copied()
     }
 
-    fn take_in_flight(&self, process: ProcessKey) -> Vec<(u64, Call)> {
+    fn take_in_flight(&self, process: ProcessKey) -> Vec<(u64, InFlightCall)> {
         let mut state = self.state();
         let taken = state.in_flight.extract_if(.., |&(owner, _), _| owner == process);
         taken.map(|((_, token), call)| (token, call)).collect()
@@ -187,7 +187,7 @@ impl CallTable for FakeBackend {
         HashMap::new()
     }
 
-    fn thread(&self, _: u64) -> Option<Thread> {
+    fn thread(&self, _: u64) -> Option<TracedThread> {
         None
     }
 
@@ -195,13 +195,13 @@ impl CallTable for FakeBackend {
         Ok(self.state().losses)
     }
 
-    fn paths(&self) -> HashMap<u64, Path> {
+    fn paths(&self) -> HashMap<u64, PathNode> {
         HashMap::new()
     }
 }
 
 impl Gates for FakeBackend {
-    fn usage(&self, process: ProcessKey) -> Option<Usage> {
+    fn usage(&self, process: ProcessKey) -> Option<ProcessStats> {
         ProcessTable::usage(self, process)
     }
 

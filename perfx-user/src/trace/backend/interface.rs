@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use perfx_common::calls::tree::Path;
-use perfx_common::calls::{Call, Thread};
-use perfx_common::process::{LOSS_CAUSES, Usage};
-use perfx_common::telemetry::Landmarks;
+use perfx_common::calls::tree::PathNode;
+use perfx_common::calls::{InFlightCall, TracedThread};
+use perfx_common::process::{LOSS_CAUSES, ProcessStats};
+use perfx_common::telemetry::InterpreterAddresses;
 use perfx_results::error::Result;
 
 use super::cost::ProbeCosts;
@@ -54,34 +54,34 @@ pub trait ProcessTable {
     fn keys(&self) -> Vec<ProcessKey>;
 
     /// Returns a process's counts. There are none for perfx itself, or for a process that is not tracked.
-    fn usage(&self, key: ProcessKey) -> Option<Usage>;
+    fn usage(&self, key: ProcessKey) -> Option<ProcessStats>;
 
     /// Makes the kernel ignore the calls that the helpers of all other processes report.
     fn ignore_other_helpers(&self, key: ProcessKey) -> Result<()>;
 
     /// Tells the kernel how to read a process's Python stacks, unless it knows. Returns false if there is no room.
-    fn add_interpreter(&self, key: ProcessKey, addresses: &Landmarks) -> bool;
+    fn add_interpreter(&self, key: ProcessKey, addresses: &InterpreterAddresses) -> bool;
 
     fn remove_interpreter(&self, key: ProcessKey);
 }
 
 /// What the kernel programs hold about calls that they have not reported. A token names one call in its process.
 pub trait CallTable {
-    fn in_flight(&self, process: ProcessKey, token: u64) -> Option<Call>;
+    fn in_flight(&self, process: ProcessKey, token: u64) -> Option<InFlightCall>;
 
     /// Removes a process's calls in progress, and returns them with their tokens. Its gate must be closed.
-    fn take_in_flight(&self, process: ProcessKey) -> Vec<(u64, Call)>;
+    fn take_in_flight(&self, process: ProcessKey) -> Vec<(u64, InFlightCall)>;
 
     /// Returns the kernel's task for each of a process's threads, by the thread's id.
     fn tasks(&self, process: ProcessKey) -> HashMap<u32, u64>;
 
-    fn thread(&self, task: u64) -> Option<Thread>;
+    fn thread(&self, task: u64) -> Option<TracedThread>;
 
     /// Returns how many calls have been lost, indexed by [`perfx_common::process::Loss`].
     fn losses(&self) -> Result<[u64; LOSS_CAUSES]>;
 
     /// Returns the nodes of the call tree, by the ids that the calls carry.
-    fn paths(&self) -> HashMap<u64, Path>;
+    fn paths(&self) -> HashMap<u64, PathNode>;
 }
 
 /// What the guard's thread needs to meter and disarm processes without the session.
@@ -89,7 +89,7 @@ pub trait CallTable {
 /// Each process has a gate, which holds the number of its open window or is closed. The kernel programs
 /// ignore a process whose gate is closed.
 pub trait Gates: Send {
-    fn usage(&self, process: ProcessKey) -> Option<Usage>;
+    fn usage(&self, process: ProcessKey) -> Option<ProcessStats>;
 
     fn window(&self, process: ProcessKey) -> Option<u32>;
 

@@ -4,7 +4,15 @@ use std::fs::File;
 
 use perfx_results::error::Result;
 
-pub use super::bpf::uprobes::Point; // TEMPORARY
+/// Where to set one uprobe in a file.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Point {
+    pub offset: u64,
+    /// The file offset of a USDT probe's semaphore, which the kernel increments, or else zero.
+    pub semaphore: u64,
+    /// The value that the program gets at each hit. [`perfx_common::cookie`] defines its bits.
+    pub cookie: u64,
+}
 
 /// The kernel program that a uprobe runs.
 #[derive(Clone, Copy, PartialEq, Eq)]

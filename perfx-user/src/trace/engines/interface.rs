@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::rc::Rc;
 
-use perfx_common::calls::Call;
+use perfx_common::calls::InFlightCall;
 use perfx_results::error::Result;
 
 use crate::cpython::Runtime;
@@ -65,7 +65,7 @@ pub trait Engine {
     }
 
     /// Finds out what has become of a call whose start the kernel has seen, and whose end it has not.
-    fn open_call_state(&self, _frame: u64, _call: &Call) -> OpenCallState {
+    fn open_call_state(&self, _frame: u64, _call: &InFlightCall) -> OpenCallState {
         OpenCallState::Open
     }
 

@@ -9,7 +9,7 @@ use crate::cpython::selection::Selection;
 use crate::cpython::{Code, Runtime};
 use crate::process::Process;
 use crate::trace::backend::bpf::adapter::Requirements;
-use crate::trace::backend::bpf::telemetry::counters::Counter;
+use crate::trace::backend::bpf::telemetry::counters::CounterName;
 use crate::trace::function_set::ProbeTarget;
 use crate::trace::ids::FunctionId;
 
@@ -41,6 +41,11 @@ impl EngineKind {
         self.spec().capabilities
     }
 
+    /// Returns the optional eBPF maps that the engine uses.
+    pub fn maps(self) -> &'static [&'static str] {
+        self.spec().maps
+    }
+
     /// Whether tracing `selection` with this engine sets any uprobe.
     pub fn needs_uprobes(self, selection: &Selection) -> bool {
         !self.capabilities().uses_watchpoints || !selection.natives.is_empty()
@@ -49,10 +54,10 @@ impl EngineKind {
     pub fn requirements<'a>(
         self,
         selection: &Selection,
-        counters: Option<&'a [Counter]>,
+        counters: Option<&'a [CounterName]>,
     ) -> Requirements<'a> {
         Requirements {
-            engine_maps: self.spec().maps,
+            engine_maps: self.maps(),
             uprobe_programs: self.spec().uprobe_programs,
             uses_watchpoints: self.capabilities().uses_watchpoints && selection.needs_python(),
             uses_uprobes: self.needs_uprobes(selection),

@@ -21,7 +21,6 @@ pub struct Capabilities {
     /// The engine can time a range of lines.
     pub times_blocks: bool,
     /// The engine sees each suspension of a coroutine, and so can split the coroutine's time.
-    #[allow(dead_code)] // TEMPORARY
     pub sees_suspensions: bool,
 }
 

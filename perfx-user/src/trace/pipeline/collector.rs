@@ -13,7 +13,7 @@ use super::metrics::MetricSet;
 use super::records;
 use super::symbolize::Symbolizer;
 use super::wall_clock::WallClock;
-use crate::cpython::Kind;
+use crate::cpython::CodeKind;
 use crate::process::Pid;
 use crate::trace::ids::ProcessKey;
 use crate::trace::registry::{Registry, RegistryState};
@@ -25,7 +25,7 @@ pub struct Collector {
     /// How many more calls to collect before `--count` is reached.
     remaining_calls: u64,
     pub slower_than: Option<Duration>,
-    pub calendar: WallClock,
+    pub wall_clock: WallClock,
     pub meter: MetricSet,
     pub aggregates: Aggregates,
     pub timeline: RecentEvents,
@@ -42,7 +42,7 @@ pub struct Collector {
 #[derive(Default)]
 struct FunctionCache {
     names: Vec<String>,
-    kinds: Vec<Option<Kind>>,
+    kinds: Vec<Option<CodeKind>>,
     /// How many selectors had matched when the copy was made.
     matched_selectors: usize,
 }
@@ -80,7 +80,7 @@ impl Collector {
             functions: FunctionCache::default(),
             remaining_calls: count.unwrap_or(u64::MAX),
             slower_than,
-            calendar: WallClock::new(),
+            wall_clock: WallClock::new(),
             meter: metrics,
             aggregates: Aggregates::default(),
             timeline: RecentEvents::default(),
@@ -174,7 +174,7 @@ impl Collector {
             omission,
             metrics: &self.meter,
             symbolizer: &self.correlator.symbolizer,
-            wall_clock: self.calendar,
+            wall_clock: self.wall_clock,
         };
         self.remaining_calls -= 1;
         self.timeline.add_call(&event);

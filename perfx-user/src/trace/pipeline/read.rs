@@ -26,11 +26,11 @@ const BACKLOG_BYTES: usize = 3 << 19;
 /// An observer may block. Calls can then be lost, but the target is never held up.
 pub trait Observer {
     /// Receives each call as it ends, with the name of its function.
-    fn call(&mut self, function: &str, call: &CompletedCall);
+    fn on_call(&mut self, function: &str, call: &CompletedCall);
     /// Receives each message that the session has for the user.
-    fn news(&mut self, news: Message);
+    fn on_message(&mut self, message: Message);
     /// Runs after each batch of records, even an empty one.
-    fn batch_done(&mut self, aggregates: &Aggregates);
+    fn on_batch_end(&mut self, aggregates: &Aggregates);
 }
 
 /// Moves records from the ring buffer to the collector, and completed calls on to the observer.
@@ -57,7 +57,7 @@ impl<O: Observer> RingReader<O> {
             tokio::select! {
                 biased;
                 message = messages.recv() => match message {
-                    Some(message) => self.observer.news(message),
+                    Some(message) => self.observer.on_message(message),
                     None => is_last_batch = true,
                 },
                 _ = polls.tick() => {}
@@ -79,9 +79,9 @@ impl<O: Observer> RingReader<O> {
                 self.collector.fell_behind_ns = monotonic_ns();
             }
             if !self.collector.has_reached_count() {
-                self.collector.handle_record(bytes, |function, call| self.observer.call(function, call));
+                self.collector.handle_record(bytes, |function, call| self.observer.on_call(function, call));
             }
         });
-        self.observer.batch_done(&self.collector.aggregates);
+        self.observer.on_batch_end(&self.collector.aggregates);
     }
 }

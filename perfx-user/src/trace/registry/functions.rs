@@ -6,9 +6,9 @@ use std::path::Path;
 use indexmap::IndexMap;
 use perfx_results::error::{Error, ErrorKind};
 
-use crate::cpython::resolve::is_script;
-use crate::cpython::selection::{Choice, MAX_FUNCTIONS};
-use crate::cpython::{Basis, Code, Kind, LoadedCode};
+use crate::cpython::modules::is_script;
+use crate::cpython::selection::{MAX_FUNCTIONS, SelectorId};
+use crate::cpython::{Code, CodeKind, FoundBy, LoadedCode};
 use crate::trace::ids::FunctionId;
 
 const MAX_NOTES: usize = 8;
@@ -17,12 +17,12 @@ const MAX_NOTES: usize = 8;
 #[derive(Clone, Debug)]
 pub struct FunctionEntry {
     /// The selector that matched it.
-    pub choice: Choice,
+    pub choice: SelectorId,
     pub name: String,
     pub file: String,
     pub line: u32,
     /// For a block this is the kind of the code that holds it. Native code has none.
-    pub kind: Option<Kind>,
+    pub kind: Option<CodeKind>,
     /// A hash that tells two versions of the code apart. Native code and unreadable code have none.
     pub digest: Option<u32>,
     pub notes: Vec<String>,
@@ -91,9 +91,9 @@ pub struct FunctionTable {
     /// The functions among `found_by_def` whose names have not yet been seen to lead anywhere.
     unconfirmed: HashSet<FunctionId>,
     /// The selectors that have matched anything, even if only what another selector had already.
-    pub matched: HashSet<Choice>,
+    pub matched: HashSet<SelectorId>,
     /// Why each selector last failed to match.
-    pub misses: HashMap<Choice, Error>,
+    pub misses: HashMap<SelectorId, Error>,
     /// The error about a process that runs a Python which perfx does not support.
     pub unsupported: Option<Error>,
     /// Whether a function was left out because the table was full.
@@ -152,12 +152,12 @@ impl FunctionTable {
         &mut self,
         Added { id, is_new }: Added,
         found: &FunctionEntry,
-        basis: Basis,
+        found_by: FoundBy,
     ) -> bool {
         if self.get(id).name != found.name {
             return false;
         }
-        if basis == Basis::Definition {
+        if found_by == FoundBy::Definition {
             if is_new {
                 self.found_by_def.insert(id);
                 self.unconfirmed.insert(id);
@@ -207,13 +207,13 @@ impl FunctionTable {
     }
 
     /// Records why a selector has failed to match. That a module is not loaded replaces no other reason.
-    pub fn record_miss(&mut self, choice: Choice, miss: Error) {
+    pub fn record_miss(&mut self, choice: SelectorId, miss: Error) {
         if miss.kind != ErrorKind::NotLoaded || !self.misses.contains_key(&choice) {
             self.misses.insert(choice, miss);
         }
     }
 
-    pub fn count_matches(&self, choice: Choice) -> usize {
+    pub fn count_matches(&self, choice: SelectorId) -> usize {
         self.entries.iter().filter(|entry| entry.choice == choice && entry.is_found).count()
     }
 }

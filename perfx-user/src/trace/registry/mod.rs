@@ -13,8 +13,6 @@ pub use self::pids::PidTable;
 use crate::process::Pid;
 use crate::sys::locking::lock;
 
-pub use self::{Definition as Place, FunctionEntry as Entry, RegistryState as Contents}; // TEMPORARY
-
 #[derive(Default)]
 pub struct RegistryState {
     pub functions: FunctionTable,
@@ -24,21 +22,6 @@ pub struct RegistryState {
     pub drivers: DriverWindows,
     /// Whether `torch.compile` has compiled anything. It is `None` unless some process has imported that.
     pub torch_has_compiled: Option<bool>,
-}
-
-// TEMPORARY
-impl std::ops::Deref for RegistryState {
-    type Target = FunctionTable;
-    fn deref(&self) -> &FunctionTable {
-        &self.functions
-    }
-}
-
-impl RegistryState {
-    // TEMPORARY
-    pub fn pid_of(&self, key: u64) -> Pid {
-        self.pids.get(super::ids::ProcessKey(key))
-    }
 }
 
 /// The session adds to the registry, and the pipeline, the live view and the exporters read it.

@@ -60,7 +60,7 @@ fn name_slow_calls(slow_calls: u64, all_calls: u64, slower_than: Option<Duration
 
 fn blocking_steps(trace: &TraceInputs, explained: &ExplainedCalls) -> BlockingSteps {
     let longest = explained.longest_steps.iter().map(|(start_ns, wall_ns, times)| Step {
-        started_at: trace.collector.calendar.date(*start_ns),
+        started_at: trace.collector.wall_clock.date(*start_ns),
         wall_ns: *wall_ns,
         mostly: times.breakdown(trace.collector.symbolizer(), 1, *wall_ns).mostly(),
     });
@@ -123,10 +123,10 @@ fn signals<'a>(
         yields,
         sample_period_ns: sampler::PERIOD_NS,
         other_threads_cpu_ns: readings[resource::OTHERS_CPU],
-        handed_over_ns: explained.witnesses.handed_over_ns,
-        preempted_ns: explained.witnesses.preempted_ns,
-        asked_to_sleep_ns: explained.witnesses.asked_to_sleep_ns,
-        workers: explained.witnesses.workers,
+        handed_over_ns: explained.evidence.handed_over_ns,
+        preempted_ns: explained.evidence.preempted_ns,
+        asked_to_sleep_ns: explained.evidence.asked_to_sleep_ns,
+        workers: explained.evidence.workers,
         // A `read` or a `write` on a socket is in both counts, so the larger is taken, and not their sum.
         bytes_moved: (readings[resource::READ] + readings[resource::WRITTEN])
             .max(readings[resource::RECEIVED] + readings[resource::SENT]),

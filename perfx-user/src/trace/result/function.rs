@@ -13,7 +13,7 @@ use crate::cpython::CodeKind;
 use crate::cpython::selection::SelectorId;
 use crate::trace::engines::EngineKind;
 use crate::trace::pipeline::aggregate::{CallStats, FUNCTIONS_OVER_TIME, NO_CALLS, runs_on_event_loop};
-use crate::trace::session::stats::{History, InFlight};
+use crate::trace::session::{self, FunctionCoverageStats};
 
 /// The limit on the rows for processes in which no call was seen.
 const MAX_ROWS_WITHOUT_CALLS: usize = 64;
@@ -31,7 +31,7 @@ pub fn result(
     };
     let why_unexplained = why_unexplained(trace, function);
     let (bottleneck, explanation) = explain(trace, function, processes).unzip();
-    let exposure = trace.summary.tally.unseen.added_to(history.exposure, function.was_called());
+    let exposure = trace.summary.stats.unseen.added_to(history.exposure, function.was_called());
     FunctionResult {
         name: entry.name.clone(),
         file: entry.file.clone(),
@@ -116,7 +116,7 @@ fn metrics(trace: &TraceInputs, function: &FunctionInputs) -> Metrics {
     function.stats.metrics(can_be_suspended(function), why_no_split(trace, function), usage)
 }
 
-fn open_call(call: &InFlight) -> OpenCall {
+fn open_call(call: &session::OpenCall) -> OpenCall {
     OpenCall {
         pid: call.pid.into(),
         thread: call.thread,
@@ -125,7 +125,7 @@ fn open_call(call: &InFlight) -> OpenCall {
     }
 }
 
-fn censoring(history: &History) -> Option<Censoring> {
+fn censoring(history: &FunctionCoverageStats) -> Option<Censoring> {
     (history.gaps > 0).then_some(Censoring {
         longest_window_ns: history.longest_window_ns,
         cut_calls: history.cut_calls,

@@ -5,18 +5,18 @@ use perfx_results::model::device::Device;
 use crate::trace::engines::EngineKind;
 use crate::trace::pipeline::Collector;
 use crate::trace::pipeline::aggregate::FunctionStats;
-use crate::trace::registry::{Contents, Entry};
-use crate::trace::session::stats::{History, Summary};
+use crate::trace::registry::{FunctionEntry, RegistryState};
+use crate::trace::session::{FunctionCoverageStats, SessionSummary};
 
 /// All that is known when a trace ends.
 pub struct TraceInputs<'a> {
     pub engine: EngineKind,
     /// The functions that the selectors matched.
-    pub registry: &'a Contents,
+    pub registry: &'a RegistryState,
     /// The statistics of the calls.
     pub collector: &'a Collector,
     /// What the session knows: the coverage, the losses, the cost and the warnings.
-    pub summary: &'a Summary,
+    pub summary: &'a SessionSummary,
     /// The overhead guard's limit as a share of one CPU, unless the guard was off.
     pub budget: Option<f64>,
     pub devices: &'a [Device],
@@ -26,9 +26,9 @@ pub struct TraceInputs<'a> {
 pub struct FunctionInputs<'a> {
     /// The function's index in the registry, which is also its id in the kernel's records.
     pub id: u16,
-    pub entry: &'a Entry,
+    pub entry: &'a FunctionEntry,
     pub stats: &'a FunctionStats,
-    pub history: &'a History,
+    pub history: &'a FunctionCoverageStats,
 }
 
 impl FunctionInputs<'_> {

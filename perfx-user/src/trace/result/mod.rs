@@ -16,21 +16,21 @@ use perfx_results::model::{Ending, Measured, Target, Trace};
 use self::inputs::FunctionInputs;
 pub use self::inputs::TraceInputs;
 
-#[allow(unused_imports)] // TEMPORARY
-pub use self::inputs::TraceInputs as Findings; // TEMPORARY
 use crate::trace::pipeline::aggregate::FunctionStats;
-use crate::trace::session::stats::History;
+use crate::trace::session::FunctionCoverageStats;
 
 impl TraceInputs<'_> {
     /// Builds the result. The caller adds the devices, which it owns, and the warnings of the exporters.
     pub fn result(&self, target: Target, ended_by: Ending) -> Trace {
         let no_calls = FunctionStats::default();
-        let no_history = History::default();
+        let no_history = FunctionCoverageStats::default();
         let mut functions = Vec::new();
-        for (index, entry) in self.registry.entries.iter().enumerate().filter(|(_, entry)| entry.is_found) {
+        for (index, entry) in
+            self.registry.functions.entries.iter().enumerate().filter(|(_, entry)| entry.is_found)
+        {
             let id = index as u16;
             let stats = self.collector.aggregates.functions.get(index).unwrap_or(&no_calls);
-            let history = self.summary.tally.histories.get(&id).unwrap_or(&no_history);
+            let history = self.summary.stats.functions.get(&id).unwrap_or(&no_history);
             functions.push(FunctionInputs { id, entry, stats, history });
         }
         functions.sort_by_key(|function| (function.entry.choice, &function.entry.name));
@@ -39,13 +39,13 @@ impl TraceInputs<'_> {
         let lost = overhead::losses(self.summary);
         let processes = processes::figures(self.summary);
         let python =
-            self.summary.tally.python.map_or_else(|| "none".to_owned(), |version| version.to_string());
+            self.summary.stats.python.map_or_else(|| "none".to_owned(), |version| version.to_string());
         let stacks =
             self.collector.meter.reach.explanations.map(|()| self.collector.symbolizer().stacks.summary());
         Trace {
             run_id: uuid::Uuid::new_v4().to_string(),
             merged_from: Vec::new(),
-            started_at: self.collector.calendar.date(self.summary.started_ns),
+            started_at: self.collector.wall_clock.date(self.summary.started_ns),
             duration_ns: self.summary.duration_ns,
             ended_by,
             environment: crate::machine::environment(python),
@@ -54,7 +54,11 @@ impl TraceInputs<'_> {
                 .iter()
                 .map(|function| function::result(self, function, &processes))
                 .collect(),
-            tree: tree::build(&self.collector.aggregates.nodes, &self.summary.paths, &self.registry.entries),
+            tree: tree::build(
+                &self.collector.aggregates.nodes,
+                &self.summary.paths,
+                &self.registry.functions.entries,
+            ),
             processes,
             devices: Vec::new(),
             stacks: stacks.into(),

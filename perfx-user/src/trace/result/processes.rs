@@ -5,22 +5,25 @@ use std::time::Duration;
 use perfx_results::model::Measured;
 use perfx_results::model::explanation::{CpuQuota, ProcessFigures};
 
-use crate::process::ProcessUsage;
-use crate::trace::session::stats::{Span, Summary};
+use crate::process::ResourceUsage;
+use crate::trace::session::{SessionSummary, UsageReadings};
 
 /// The kernel counts CPU time in ticks, so a shorter span gives no useful percentage.
 const MIN_SPAN: Duration = Duration::from_millis(10);
 const TOO_BRIEF: &str = "it was seen for too short a time";
 
 /// The processes that were still running at the end come first.
-pub fn figures(summary: &Summary) -> Vec<ProcessFigures> {
+pub fn figures(summary: &SessionSummary) -> Vec<ProcessFigures> {
     let mut processes: Vec<ProcessFigures> =
-        summary.tally.spans.iter().map(|span| of_one(summary, span)).collect();
+        summary.stats.usage_readings.iter().map(|span| of_one(summary, span)).collect();
     processes.sort_by_key(|process| (!process.read_at_end, process.pid));
     processes
 }
 
-fn of_one(summary: &Summary, Span { pid, first, last, is_to_the_end }: &Span) -> ProcessFigures {
+fn of_one(
+    summary: &SessionSummary,
+    UsageReadings { pid, first, last, is_to_the_end }: &UsageReadings,
+) -> ProcessFigures {
     let span = last.at - first.at;
     let cpu_percent = if span >= MIN_SPAN {
         Measured::Value(100.0 * last.cpu.saturating_sub(first.cpu).div_duration_f64(span))
@@ -43,7 +46,7 @@ fn of_one(summary: &Summary, Span { pid, first, last, is_to_the_end }: &Span) ->
     }
 }
 
-fn cpu_quota(first: &ProcessUsage, last: &ProcessUsage) -> Option<Measured<CpuQuota>> {
+fn cpu_quota(first: &ResourceUsage, last: &ResourceUsage) -> Option<Measured<CpuQuota>> {
     if last.is_quota_hidden {
         return Some(Measured::unavailable(
             "its cgroup, or one above it, is outside perfx's cgroup namespace or is not mounted there",

@@ -9,7 +9,7 @@ use perfx_common::calls::tree::{self, MAX_DEPTH, PathNode, ROOT};
 use perfx_results::model::Node;
 
 use crate::trace::pipeline::aggregate::NodeStats;
-use crate::trace::registry::Entry;
+use crate::trace::registry::FunctionEntry;
 
 struct Child {
     function: u64,
@@ -23,7 +23,7 @@ type Children = HashMap<u64, HashMap<u64, Child>>;
 pub fn build(
     stats: &HashMap<(u64, u16), NodeStats>,
     paths: &HashMap<u64, PathNode>,
-    entries: &[Entry],
+    entries: &[FunctionEntry],
 ) -> Vec<Node> {
     let last_step = |id| {
         if id == ROOT {
@@ -50,7 +50,7 @@ pub fn build(
 }
 
 /// Takes the descendants of `parent` out of `children`. The siblings with the most wall time come first.
-fn nodes_below(parent: u64, children: &mut Children, entries: &[Entry]) -> Vec<Node> {
+fn nodes_below(parent: u64, children: &mut Children, entries: &[FunctionEntry]) -> Vec<Node> {
     let mut nodes = Vec::new();
     for (id, child) in children.remove(&parent).unwrap_or_default() {
         let Some(entry) = entries.get(child.function as usize) else { continue };

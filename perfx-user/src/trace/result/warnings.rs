@@ -47,19 +47,19 @@ fn about_frameworks(trace: &TraceInputs, functions: &[FunctionInputs]) -> Vec<Wa
 }
 
 fn about_missed_calls(trace: &TraceInputs, functions: &[FunctionInputs], lost: &Lost) -> Vec<Warning> {
-    let tally = &trace.summary.tally;
+    let stats = &trace.summary.stats;
     let mut warnings = Vec::new();
-    if tally.guard_gaps > 0 {
-        let coverage = tally.armed.cpu_coverage();
-        warnings.push(Warning::Censored { coverage, longest_window_ns: tally.longest_window_ns });
+    if stats.guard_gaps > 0 {
+        let coverage = stats.armed.cpu_coverage();
+        warnings.push(Warning::Censored { coverage, longest_window_ns: stats.longest_window_ns });
     }
     // A gap that the overhead guard did not make is a time in which perfx was stopped.
-    if tally.gaps > tally.guard_gaps {
-        warnings.push(Warning::Stopped);
+    if stats.gaps > stats.guard_gaps {
+        warnings.push(Warning::PerfxStopped);
     }
     if lost.end_not_seen > 0 {
         let heap_frames = trace.engine.capabilities().uses_watchpoints
-            && tally.python.is_some_and(|version| version.minor < 11)
+            && stats.python.is_some_and(|version| version.minor < 11)
             && !functions.iter().any(|function| matches!(function.entry.choice, SelectorId::Native(_)));
         warnings.push(Warning::EndsNotSeen { calls: lost.end_not_seen, heap_frames });
     }
@@ -72,8 +72,8 @@ fn about_missed_calls(trace: &TraceInputs, functions: &[FunctionInputs], lost: &
     if lost.unexpected_state + lost.unhandled_hits > 0 {
         warnings.push(Warning::HitsUnaccounted);
     }
-    if tally.missed_processes > 0 {
-        warnings.push(Warning::MissedProcesses(tally.missed_processes));
+    if stats.missed_processes > 0 {
+        warnings.push(Warning::MissedProcesses(stats.missed_processes));
     }
     warnings
 }
@@ -83,7 +83,7 @@ fn about_limits(trace: &TraceInputs) -> Vec<Warning> {
     if trace.collector.by_test.as_ref().is_some_and(|by_test| by_test.has_overflowed) {
         warnings.push(Warning::TooManyTests);
     }
-    if trace.registry.has_overflowed {
+    if trace.registry.functions.has_overflowed {
         warnings.push(Warning::TooManyFunctions);
     }
     let calls = trace.collector.aggregates.off_tree;
@@ -105,7 +105,7 @@ fn about_single_functions(functions: &[FunctionInputs], cost_per_call_ns: u64) -
     for function @ FunctionInputs { entry, stats, history, .. } in functions {
         if history.was_replaced {
             replaced.push(entry.name.clone());
-        } else if history.was_blind {
+        } else if history.was_unprobed {
             armed_late.push(entry.name.clone());
         }
         if !function.was_called() && history.gaps == 0 && is_pattern_uncalled(entry.choice) {
@@ -144,13 +144,17 @@ fn about_unexplained_calls(trace: &TraceInputs, functions: &[FunctionInputs]) ->
 }
 
 fn copy_penalty(trace: &TraceInputs, function: &FunctionInputs) -> Option<Warning> {
-    let prices = &trace.summary.prices;
-    let factor = prices.watchpoints?.copy_factor;
+    let costs = trace.summary.costs.watchpoints?;
     let wall = function.stats.all.wall.summary()?;
     let samples = function.stats.copy_samples;
-    let share = (samples as f64 * prices.copy_sample_ns() / wall.total.max(1) as f64).min(1.0);
+    let share = (samples as f64 * costs.copy_sample_ns / wall.total.max(1) as f64).min(1.0);
     if samples < MIN_COPY_SAMPLES || share < NOTABLE_COPY_SHARE {
         return None;
     }
-    Some(Warning::CopyPenalty { function: function.entry.name.clone(), share, samples, factor })
+    Some(Warning::CopyPenalty {
+        function: function.entry.name.clone(),
+        share,
+        samples,
+        factor: costs.copy_factor,
+    })
 }

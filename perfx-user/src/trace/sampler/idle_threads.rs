@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use perfx_common::python::current_frame;
-use perfx_common::telemetry::Landmarks;
-use perfx_common::telemetry::stack::{Frame, MAX_FRAMES};
+use perfx_common::telemetry::InterpreterAddresses;
+use perfx_common::telemetry::stack::{MAX_FRAMES, StackFrame};
 
 use crate::cpython::{Heap, READS_PER_LOOKUP, Runtime, stacks};
 use crate::process::{Pid, Process};
@@ -15,7 +15,7 @@ use crate::trace::ids::ProcessKey;
 /// The stack of a thread that is asleep.
 #[derive(Default)]
 pub struct IdleStack {
-    pub frames: Vec<Frame>,
+    pub frames: Vec<StackFrame>,
     /// Whether the stack was too deep, and lacks its outermost frames.
     pub is_cut: bool,
 }
@@ -35,14 +35,19 @@ pub struct SampledProcess {
     pub process: Process,
     pub key: ProcessKey,
     pub runtime: Runtime,
-    pub addresses: Landmarks,
+    pub addresses: InterpreterAddresses,
     threads: HashMap<Pid, SampledThread>,
     /// When the threads were last looked at.
     pub last_sweep: Instant,
 }
 
 impl SampledProcess {
-    pub fn new(process: Process, key: ProcessKey, runtime: Runtime, addresses: &Landmarks) -> Self {
+    pub fn new(
+        process: Process,
+        key: ProcessKey,
+        runtime: Runtime,
+        addresses: &InterpreterAddresses,
+    ) -> Self {
         Self {
             process,
             key,
@@ -60,9 +65,10 @@ impl SampledProcess {
         let elapsed = std::mem::replace(&mut self.last_sweep, Instant::now()).elapsed();
         self.threads.retain(|thread, _| living.contains(thread));
         for &thread in &living {
-            self.threads
-                .entry(thread)
-                .or_insert_with(|| SampledThread { id: thread.innermost(), ..SampledThread::default() });
+            self.threads.entry(thread).or_insert_with(|| SampledThread {
+                id: thread.namespace_local_id(),
+                ..SampledThread::default()
+            });
         }
 
         let heap = self.runtime.heap(READS_PER_LOOKUP);
@@ -100,9 +106,10 @@ fn is_asleep(stat: &[u8]) -> bool {
     matches!(after_name, Some([b' ', b'S' | b'D' | b'T' | b't', ..]))
 }
 
-fn read_stack(heap: &Heap, addresses: &Landmarks, state: u64) -> Option<IdleStack> {
+fn read_stack(heap: &Heap, addresses: &InterpreterAddresses, state: u64) -> Option<IdleStack> {
     let innermost = current_frame(&heap.memory, &addresses.offsets, state)?;
-    let mut frames = [Frame::default(); MAX_FRAMES];
-    let (depth, is_cut) = addresses.walk(&heap.memory, (innermost, 0), &mut Default::default(), &mut frames);
+    let mut frames = [StackFrame::default(); MAX_FRAMES];
+    let (depth, is_cut) =
+        addresses.walk_stack(&heap.memory, innermost, 0, &mut Default::default(), &mut frames);
     Some(IdleStack { frames: frames[..depth].to_vec(), is_cut })
 }

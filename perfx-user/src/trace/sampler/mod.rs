@@ -12,8 +12,8 @@ use perfx_results::error::{Error, Result};
 use perfx_results::model::Ending;
 
 use self::idle_threads::SampledProcess;
-use super::backend::bpf::loader::Kernel;
-use super::backend::bpf::telemetry::sampler::Sampler;
+use super::backend::bpf::loader::BpfObject;
+use super::backend::bpf::telemetry::sampler::CpuSampler;
 use super::backend::bpf::telemetry::{NO_TYPES, jitter};
 use super::backend::{CallTable, EventKind, ProcessEvent, ProcessTable, RecordStream};
 use super::ids::ProcessKey;
@@ -23,15 +23,6 @@ use super::registry::Registry;
 use super::signals::{SignalAction, Signals};
 use crate::cpython::{Runtime, Version};
 use crate::process::{Pid, Process};
-
-// TEMPORARY
-pub use self::idle_threads::IdleStack as Nap;
-#[allow(dead_code)] // TEMPORARY
-pub trait Listener {
-    fn record(&mut self, bytes: &[u8]);
-    fn asleep(&mut self, process: (u64, u32), nap: &Nap, time: Duration);
-    fn part_with(&mut self, runtime: &Runtime);
-}
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(500);
 /// After a fork or an exec, each round scans for this long, since the new interpreter has yet to start.
@@ -58,7 +49,7 @@ pub struct StackSampler {
     pub pythons: u64,
     /// The version of the first of those.
     pub version: Option<Version>,
-    kernel: Kernel,
+    kernel: BpfObject,
     samples: RingBuf<MapData>,
     events: RingBuf<MapData>,
     registry: Registry,
@@ -69,7 +60,7 @@ pub struct StackSampler {
 
 impl StackSampler {
     pub fn new(root: Process, follows_children: bool, period: Duration) -> Result<Self> {
-        let kernel = Kernel::load_for_sampling()?;
+        let kernel = BpfObject::load_for_sampling()?;
         if kernel.layout.pthread == 0 {
             return Err(Error::refusal(NO_TYPES, "use a distribution's standard kernel"));
         }
@@ -117,8 +108,8 @@ impl StackSampler {
         observer: &mut impl SamplingObserver,
     ) -> Result<(Ending, Duration)> {
         let mut signals = Signals::listen()?;
-        let mut timers = Sampler::new(&self.kernel, "sample_everything", self.period.as_nanos() as u64)?;
-        timers.count_user(true)?;
+        let mut timers = CpuSampler::new(&self.kernel, "sample_everything", self.period.as_nanos() as u64)?;
+        timers.add_user()?;
         let started = Instant::now();
         self.skip_time();
         observer.on_start(self);
@@ -131,10 +122,10 @@ impl StackSampler {
                     if action == SignalAction::End {
                         break Ending::Signal;
                     }
-                    timers.count_user(false)?;
+                    timers.remove_user()?;
                     observer.suspend();
                     self.skip_time();
-                    timers.count_user(true)?;
+                    timers.add_user()?;
                 }
                 () = tokio::time::sleep(jitter::pause(pause).min(left)) => {}
             }
@@ -202,12 +193,12 @@ impl StackSampler {
     /// Adds the Python processes that are new, and removes the kernel's entries for processes that are gone.
     fn scan(&mut self) -> Result<()> {
         let mut gone: HashSet<ProcessKey> = self.kernel.keys().into_iter().collect();
-        for process in self.root.try_clone()?.family(self.max_processes) {
+        for process in self.root.try_clone()?.with_descendants(self.max_processes) {
             let Ok(key) = self.kernel.track(&process) else { continue };
             gone.remove(&key);
             if !self.processes.contains_key(&process.pid)
                 && let Ok(Some(runtime)) = Runtime::search(&process)
-                && let Some(addresses) = runtime.landmarks()
+                && let Some(addresses) = runtime.addresses()
             {
                 tracing::debug!("sampling process {}, which runs Python {}", process.pid, runtime.version);
                 self.kernel.landmarks.set(key.0, addresses)?;

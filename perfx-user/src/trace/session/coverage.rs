@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::exposure::{Exposure, Unseen};
 
-pub use super::times::Times; // TEMPORARY
+use super::times::Times;
 use crate::process::Pid;
 use crate::trace::ids::FunctionId;
 

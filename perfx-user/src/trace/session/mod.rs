@@ -4,13 +4,13 @@
 //! go unseen. A call that is in progress when a window closes is *cut*, and is never reported as complete.
 
 mod context;
-pub mod coverage;
+mod coverage;
 mod exposure;
 mod guard;
 mod open_calls;
-pub mod processes;
+mod processes;
 mod run_loop;
-pub mod stats;
+mod stats;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -18,6 +18,10 @@ mod times;
 mod tracee;
 
 pub use self::context::SessionContext;
+pub use self::exposure::Exposure;
+pub use self::open_calls::OpenCall;
 pub use self::run_loop::{Controls, Launch, Target, run};
-pub use self::stats::SessionSummary;
+pub use self::stats::{FunctionCoverageStats, SessionSummary, UsageReadings};
 pub use self::status::{SharedStatus, Status};
+#[cfg(test)]
+pub use self::times::Times;

@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 
-use perfx_common::calls::{self, Call, flag};
-use perfx_common::python::Memory as _;
+use perfx_common::calls::{self, InFlightCall, flag};
+use perfx_common::python::ReadMemory as _;
 
 use crate::process::{Memory, Pid};
+use crate::trace::engines::Engine;
 use crate::trace::engines::OpenCallState;
-use crate::trace::engines::interface::Engine;
 use crate::trace::ids::FunctionId;
 
 /// A call that had not ended when perfx stopped watching.
 #[derive(Clone, Copy, Debug)]
-pub struct InFlightCall {
+pub struct OpenCall {
     pub function: FunctionId,
     pub pid: Pid,
     pub thread: Option<u32>,
@@ -24,7 +24,7 @@ pub struct InFlightCall {
 /// The calls of one process whose starts the kernel programs had seen, and whose ends they had not.
 #[derive(Default)]
 pub struct UnfinishedCalls {
-    pub open: Vec<InFlightCall>,
+    pub open: Vec<OpenCall>,
     /// How many of the calls turned out to have ended without a hit.
     pub ended_unseen: u64,
     /// The tokens of all the calls, whatever has become of them.
@@ -34,7 +34,7 @@ pub struct UnfinishedCalls {
 impl UnfinishedCalls {
     /// Finds out what had become of each call by `closed_ns`. Each call comes with its token.
     pub fn classify(
-        in_flight: impl Iterator<Item = (u64, Call)>,
+        in_flight: impl Iterator<Item = (u64, InFlightCall)>,
         pid: Pid,
         engine: Option<&dyn Engine>,
         closed_ns: u64,
@@ -52,7 +52,7 @@ impl UnfinishedCalls {
                 engine.map_or(OpenCallState::Open, |engine| engine.open_call_state(frame, &call))
             };
             match state {
-                OpenCallState::Open => unfinished.open.push(InFlightCall {
+                OpenCallState::Open => unfinished.open.push(OpenCall {
                     function: calls::function_of(token),
                     pid,
                     thread: Some(call.thread),

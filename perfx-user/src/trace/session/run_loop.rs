@@ -17,7 +17,7 @@ use super::processes::ProcessManager;
 use super::stats::SessionSummary;
 use super::status::SharedStatus;
 use super::tracee::CopyRisk;
-use crate::process::{Group, Pid, Process};
+use crate::process::{Cgroup, Pid, Process};
 use crate::trace::backend::EventStream;
 use crate::trace::backend::bpf::privileges;
 use crate::trace::engines::EngineKind;
@@ -33,7 +33,7 @@ const MAX_STATUS_DUTY_CYCLE: u32 = 100;
 
 pub enum Target<'a> {
     Process(Process),
-    Group(Group),
+    Group(Cgroup),
     /// A command that is to be launched once the probes are ready.
     Command(&'a mut dyn Launch),
 }

@@ -3,23 +3,21 @@
 use std::collections::{BTreeMap, HashMap};
 use std::process::ExitStatus;
 
-use perfx_common::calls::tree::Path;
+use perfx_common::calls::tree::PathNode;
 use perfx_common::process::LOSS_CAUSES;
 use perfx_results::model::{Ending, Warning};
 
 use super::coverage::Coverage;
 use super::exposure::Unseen;
-use super::open_calls::InFlightCall;
+use super::open_calls::OpenCall;
 use super::times::Times;
 use crate::cpython::Version;
 use crate::process::Pid;
-use crate::process::usage::{Load, Vitals};
+use crate::process::{CpuLoad, ResourceUsage};
 use crate::trace::backend::{Cost, ProbeCosts};
 use crate::trace::ids::FunctionId;
 
-pub use super::exposure::Exposure; // TEMPORARY
-pub use super::open_calls::InFlightCall as InFlight; // TEMPORARY
-pub use {FunctionStats as History, SessionSummary as Summary, UsageReadings as Span}; // TEMPORARY
+use super::exposure::Exposure;
 
 const MAX_OPEN_CALLS: usize = 1_000;
 const MAX_USAGE_READINGS: usize = 256;
@@ -30,28 +28,28 @@ const MAX_ROWS: usize = 65_536;
 
 /// What is known of one function over all processes, apart from its completed calls.
 #[derive(Clone, Debug, Default)]
-pub struct FunctionStats {
+pub struct FunctionCoverageStats {
     pub exposure: Exposure,
     pub by_process: BTreeMap<Pid, Exposure>,
     /// When the newest process in `by_process` started.
     last_birth_ns: u64,
     pub was_replaced: bool,
     /// Whether the function's name has ever led to code that was not probed while the probes were armed.
-    pub was_blind: bool,
+    pub was_unprobed: bool,
     pub gaps: u64,
     pub longest_window_ns: u64,
     pub cut_calls: u64,
     pub longest_cut_ns: u64,
     pub open_call_count: u64,
     /// The oldest of the calls that were still open at the end, with the very oldest first.
-    pub open_calls: Vec<InFlightCall>,
+    pub open_calls: Vec<OpenCall>,
 }
 
 /// The first and the last reading of the CPU and memory use of a process that had any function.
 pub struct UsageReadings {
     pub pid: Pid,
-    pub first: Vitals,
-    pub last: Vitals,
+    pub first: ResourceUsage,
+    pub last: ResourceUsage,
     /// Whether the last reading is from the end of the trace. Otherwise the process exited some time after it.
     pub is_to_the_end: bool,
 }
@@ -59,8 +57,8 @@ pub struct UsageReadings {
 /// The totals over the processes that have been finalized.
 #[derive(Default)]
 pub struct SessionStats {
-    pub spans: Vec<UsageReadings>,
-    pub histories: HashMap<FunctionId, FunctionStats>,
+    pub usage_readings: Vec<UsageReadings>,
+    pub functions: HashMap<FunctionId, FunctionCoverageStats>,
     /// The lives of the processes that had any function, and the part of them in which probes were armed.
     pub armed: Exposure,
     pub gaps: u64,
@@ -83,13 +81,13 @@ impl SessionStats {
     /// When there is no more room, a process that is still running takes the place of one that has exited.
     pub fn add_readings(&mut self, readings: UsageReadings) {
         if readings.is_to_the_end
-            && self.spans.len() >= MAX_USAGE_READINGS
-            && let Some(gone) = self.spans.iter().position(|kept| !kept.is_to_the_end)
+            && self.usage_readings.len() >= MAX_USAGE_READINGS
+            && let Some(gone) = self.usage_readings.iter().position(|kept| !kept.is_to_the_end)
         {
-            self.spans.remove(gone);
+            self.usage_readings.remove(gone);
         }
-        if self.spans.len() < MAX_USAGE_READINGS {
-            self.spans.push(readings);
+        if self.usage_readings.len() < MAX_USAGE_READINGS {
+            self.usage_readings.push(readings);
         }
     }
 
@@ -100,7 +98,7 @@ impl SessionStats {
     }
 
     /// Adds a process whose part in the trace has `ended`.
-    pub fn add(&mut self, pid: Pid, coverage: &Coverage, ended: Times, open_calls: &[InFlightCall]) {
+    pub fn add(&mut self, pid: Pid, coverage: &Coverage, ended: Times, open_calls: &[OpenCall]) {
         let Some(since) = coverage.since else { return };
         // The one long window of an idle master, which is never disarmed, would hide its workers' short ones.
         let longest_window_ns = if coverage.gaps > 0 { coverage.longest_window_ns } else { 0 };
@@ -111,7 +109,7 @@ impl SessionStats {
             self.longest_window_ns = self.longest_window_ns.max(longest_window_ns);
         }
         for (&function, own) in &coverage.functions {
-            let stats = self.histories.entry(function).or_default();
+            let stats = self.functions.entry(function).or_default();
             let exposure = coverage.exposure(own, ended);
             stats.exposure.add(exposure);
             let is_early = stats.by_process.len() < EARLY_PROCESSES || since.wall_ns <= stats.last_birth_ns;
@@ -121,14 +119,14 @@ impl SessionStats {
                 self.rows += 1;
             }
             stats.was_replaced |= own.was_replaced;
-            stats.was_blind |= own.unprobed.wall_ns > 0;
+            stats.was_unprobed |= own.unprobed.wall_ns > 0;
             stats.gaps += coverage.gaps;
             stats.longest_window_ns = stats.longest_window_ns.max(longest_window_ns);
             stats.cut_calls += own.cut_calls;
             stats.longest_cut_ns = stats.longest_cut_ns.max(own.longest_cut_ns);
         }
         for call in open_calls {
-            let stats = self.histories.entry(call.function).or_default();
+            let stats = self.functions.entry(call.function).or_default();
             stats.open_call_count += 1;
             let rank = stats.open_calls.partition_point(|older| older.age_ns >= call.age_ns);
             stats.open_calls.insert(rank, *call);
@@ -152,14 +150,14 @@ pub struct SessionSummary {
     pub root_exit: Option<ExitStatus>,
     pub started_ns: u64,
     pub duration_ns: u64,
-    pub tally: SessionStats,
-    pub prices: ProbeCosts,
+    pub stats: SessionStats,
+    pub costs: ProbeCosts,
     /// The machine's load at the start and at the end.
-    pub load: [Load; 2],
+    pub load: [CpuLoad; 2],
     pub lost: [u64; LOSS_CAUSES],
     /// How many watchpoint hits ran no kernel program.
     pub unhandled_hits: u64,
-    pub paths: HashMap<u64, Path>,
+    pub paths: HashMap<u64, PathNode>,
     pub warnings: Vec<Warning>,
 }
 
@@ -204,7 +202,7 @@ mod tests {
         let mut stats = SessionStats::default();
         stats.add(Pid::from_raw(1), &coverage(100, &[(100, 1_100)]), busy(1_100), &[]);
         stats.add(Pid::from_raw(2), &coverage(100, &[(100, 130), (500, 570)]), busy(1_100), &[]);
-        assert_eq!([stats.longest_window_ns, stats.histories[&7].longest_window_ns], [70, 70]);
+        assert_eq!([stats.longest_window_ns, stats.functions[&7].longest_window_ns], [70, 70]);
     }
 
     #[test]
@@ -218,7 +216,7 @@ mod tests {
         }
         stats.add(Pid::from_raw(1), &coverage(100, &[(100, 10_100)]), busy(10_100), &[]);
 
-        let FunctionStats { by_process, exposure, .. } = &stats.histories[&7];
+        let FunctionCoverageStats { by_process, exposure, .. } = &stats.functions[&7];
         assert_eq!(by_process.len(), EARLY_PROCESSES + 1);
         assert_eq!(by_process[&Pid::from_raw(1)].seen.wall_ns, 10_000);
         assert_eq!(exposure.seen.wall_ns, 10_000 + 5 * u64::from(workers));

@@ -18,6 +18,7 @@ use super::terminal::{Screen, SuspendHandle};
 use crate::output::stderr;
 use crate::sys::clock::monotonic_ns;
 use crate::sys::locking::lock;
+use crate::trace::diagnostics::Message;
 use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::CompletedCall;
 use crate::trace::pipeline::aggregate::{Aggregates, SlowCallDetector, TimeSplit};
@@ -43,8 +44,8 @@ pub struct ViewOptions {
     /// What is traced, such as "process 7".
     pub subject: String,
     pub slower_than: Option<Duration>,
-    pub bulletin: SharedStatus,
-    pub handover: SuspendHandle,
+    pub status: SharedStatus,
+    pub suspend: SuspendHandle,
 }
 
 /// What the view keeps of one function's calls, beyond what the aggregates have.
@@ -109,10 +110,10 @@ impl TraceView {
         let snapshot = SharedSnapshot::default();
         let page = TracePage::new(options.subject, options.slower_than, Arc::clone(&snapshot));
         Some(Self {
-            screen: Screen::open(page, &options.handover)?,
+            screen: Screen::open(page, &options.suspend)?,
             snapshot,
             registry,
-            status: options.bulletin,
+            status: options.status,
             has_limit: options.slower_than.is_some(),
             started_ns: monotonic_ns(),
             next_refresh: Instant::now(),
@@ -139,11 +140,12 @@ impl TraceView {
         }
     }
 
-    pub fn add_message(&mut self, line: &str) {
+    pub fn add_message(&mut self, message: &Message) {
+        let line = message.to_string();
         // Warnings are always kept, since the session limits their number. Of other messages there can be
         // one for each function.
-        if self.messages.len() < MAX_MESSAGES || line.contains("warning: ") {
-            self.messages.push(line.to_owned());
+        if self.messages.len() < MAX_MESSAGES || matches!(message, Message::Warning(_)) {
+            self.messages.push(line.clone());
         }
         self.latest_message = Some(line.trim_start_matches("perfx:").trim_start().to_owned());
     }

@@ -258,9 +258,9 @@ mod tests {
     use std::sync::Mutex;
 
     use super::*;
+    use crate::trace::session::Exposure;
     use crate::trace::session::Status;
-    use crate::trace::session::coverage::Times;
-    use crate::trace::session::stats::Exposure;
+    use crate::trace::session::Times;
     use crate::tui::trace_view::snapshot::SecondStats;
 
     #[test]

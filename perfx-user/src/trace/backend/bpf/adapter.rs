@@ -10,10 +10,10 @@ use perfx_results::error::{Context, Result};
 use tokio::io::unix::AsyncFd;
 
 use super::gates::BpfGates;
-use super::loader::Kernel;
-use super::telemetry::counters::Counter;
-use super::telemetry::sampler::{self, Sampler};
-use super::telemetry::{Reach, Telemetry};
+use super::loader::BpfObject;
+use super::telemetry::counters::CounterName;
+use super::telemetry::sampler::{self, CpuSampler};
+use super::telemetry::{Availability, Telemetry};
 use super::uprobe_calibration;
 use super::uprobes::Uprobes;
 use super::watchpoints::Calibration;
@@ -33,20 +33,20 @@ pub struct Requirements<'a> {
     pub uses_watchpoints: bool,
     pub uses_uprobes: bool,
     /// The performance counters to read. `None` means that the calls are only timed.
-    pub counters: Option<&'a [Counter]>,
+    pub counters: Option<&'a [CounterName]>,
 }
 
 pub struct BpfBackend {
-    pub kernel: Kernel,
+    pub kernel: BpfObject,
     telemetry: Telemetry,
     costs: Cell<ProbeCosts>,
-    sampler: RefCell<Sampler>,
+    sampler: RefCell<CpuSampler>,
 }
 
 impl BpfBackend {
     /// Loads the programs, starts to follow the scheduler, and measures what the probes cost.
     pub fn start(needs: &Requirements) -> Result<Self> {
-        let kernel = Kernel::load_for_tracing(needs.engine_maps)?;
+        let kernel = BpfObject::load_for_tracing(needs.engine_maps)?;
         let mut slow_to_verify = vec!["sched_process_exit", "sched_process_exec", "task_newtask"];
         if needs.uses_watchpoints {
             slow_to_verify.push("watch_nothing");
@@ -78,25 +78,26 @@ impl BpfBackend {
         let slows_copies = costs.watchpoints.is_some_and(|costs| costs.slows_copies);
         kernel.scope.change(|scope| scope.samples_copies = slows_copies.into())?;
 
-        let mut sampler = Sampler::default();
-        if telemetry.reach.explanations.is_ok() {
-            sampler = Sampler::new(&kernel, "sample_calls", sampler::PERIOD_NS)?;
-            sampler.count_user(true)?;
+        let mut sampler = CpuSampler::default();
+        if telemetry.availability.explanations.is_ok() {
+            sampler = CpuSampler::new(&kernel, "sample_calls", sampler::PERIOD_NS)?;
+            sampler.add_user()?;
         } else if slows_copies {
-            sampler = Sampler::new(&kernel, "sample_copying", sampler::PERIOD_NS)?;
+            sampler = CpuSampler::new(&kernel, "sample_copying", sampler::PERIOD_NS)?;
         }
         Ok(Self { kernel, telemetry, costs: Cell::new(costs), sampler: RefCell::new(sampler) })
     }
 
     /// Returns which metrics this kernel can measure.
-    pub fn reach(&self) -> &Reach {
-        &self.telemetry.reach
+    pub fn availability(&self) -> &Availability {
+        &self.telemetry.availability
     }
 
     /// Counts a process whose watchpoints have been armed or disarmed. When calls are only timed, the CPU
     /// sampler runs only while some process has them armed.
     pub fn count_watched_process(&self, is_armed: bool) -> Result<()> {
-        self.sampler.borrow_mut().count_user(is_armed)
+        let mut sampler = self.sampler.borrow_mut();
+        if is_armed { sampler.add_user() } else { sampler.remove_user() }
     }
 
     /// A trace with only watchpoints has had no need to measure a uprobe until a process loads a GPU's driver.
@@ -147,7 +148,7 @@ impl Backend for BpfBackend {
     }
 
     fn explanations(&self) -> std::result::Result<(), &'static str> {
-        self.telemetry.reach.explanations
+        self.telemetry.availability.explanations
     }
 }
 

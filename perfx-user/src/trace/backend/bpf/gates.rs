@@ -2,23 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use perfx_common::process::Usage;
+use perfx_common::process::ProcessStats;
 use perfx_results::error::Result;
 
-use super::loader::Kernel;
+use super::loader::BpfObject;
 use super::maps::Table;
-use super::probe_table::{Claim, Kind, ProbeTable};
+use super::probe_table::{Claim, ProbeKind, ProbeTable};
 use crate::trace::backend::Gates;
 use crate::trace::ids::ProcessKey;
 
 pub struct BpfGates {
-    processes: Table<u64, Usage>,
+    processes: Table<u64, ProcessStats>,
     gates: Table<u64, u32>,
     probes: ProbeTable,
 }
 
 impl BpfGates {
-    pub fn new(kernel: &Kernel) -> Result<Self> {
+    pub fn new(kernel: &BpfObject) -> Result<Self> {
         Ok(Self {
             processes: kernel.processes.try_clone()?,
             gates: kernel.gates.try_clone()?,
@@ -28,7 +28,7 @@ impl BpfGates {
 }
 
 impl Gates for BpfGates {
-    fn usage(&self, process: ProcessKey) -> Option<Usage> {
+    fn usage(&self, process: ProcessKey) -> Option<ProcessStats> {
         self.processes.get(process.0)
     }
 
@@ -42,8 +42,8 @@ impl Gates for BpfGates {
 
     fn disarm(&self, processes: &BTreeSet<ProcessKey>) {
         let is_chosen = |key| processes.contains(&ProcessKey(key));
-        self.probes.claim(Kind::Watchpoint, is_chosen).for_each(Claim::disarm);
-        let uprobes: Vec<Claim> = self.probes.claim(Kind::Uprobe, is_chosen).collect();
+        self.probes.claim(ProbeKind::Watchpoint, is_chosen).for_each(Claim::disarm);
+        let uprobes: Vec<Claim> = self.probes.claim(ProbeKind::Uprobe, is_chosen).collect();
         if !uprobes.is_empty() {
             // Closing a uprobe is slow. If no thread can be started for that, the session closes them.
             let _ = std::thread::Builder::new().spawn(|| uprobes.into_iter().for_each(Claim::disarm));

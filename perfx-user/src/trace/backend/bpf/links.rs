@@ -10,23 +10,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
 use perf_event::Builder;
 use perf_event::events::Software;
-use perfx_common::native::AFTER_RETURN;
+use perfx_common::cookie::AFTER_RETURN;
 
 use crate::process::Pid;
 use crate::sys::bpf::{self, UprobeMulti};
-
-#[allow(unused_imports)] // TEMPORARY
-pub use {self::load_for_uprobe_multi as load_for_many, crate::sys::bpf::store_perf_event as store_event}; // TEMPORARY
-
-/// Where to set one uprobe in a file.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Point {
-    pub offset: u64,
-    /// The file offset of a USDT probe's semaphore, which the kernel increments, or else zero.
-    pub semaphore: u64,
-    /// The value that the program gets at each hit. [`perfx_common::native`] defines its bits.
-    pub cookie: u64,
-}
+use crate::trace::backend::Point;
 
 /// A loaded program for uprobes.
 pub struct UprobeProgram {

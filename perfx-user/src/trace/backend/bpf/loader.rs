@@ -10,12 +10,12 @@ use std::rc::Rc;
 use aya::maps::{Map, MapData, RingBuf};
 use aya::programs::{Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
-use perfx_common::calls::tree::Path;
-use perfx_common::calls::{Call, Parked, Thread};
-use perfx_common::frames::{Interpreter, Traced};
-use perfx_common::process::{self, LOSS_CAUSES, MAX_NAMESPACES, MAX_PROCESSES, Scope, Usage};
-use perfx_common::telemetry::{KernelLayout, Landmarks};
-use perfx_common::watch::{Histories, Opening, Site};
+use perfx_common::calls::tree::PathNode;
+use perfx_common::calls::{InFlightCall, ParkedGreenlet, TracedThread};
+use perfx_common::eval_frames::{InterpreterInfo, TracedCode};
+use perfx_common::process::{self, KernelConfig, LOSS_CAUSES, MAX_NAMESPACES, MAX_PROCESSES, ProcessStats};
+use perfx_common::telemetry::{InterpreterAddresses, KernelLayout};
+use perfx_common::watch::{RefcountHistories, WatchSite, WindowStart};
 use perfx_results::error::{Context, Error, Result};
 use rustix::process::{Resource, Rlimit};
 
@@ -31,7 +31,7 @@ const TRACING_MAPS: [&str; 2] = ["IN_FLIGHT", "PATHS"];
 const ENGINE_MAPS: [&str; 7] = ["NOTES", "RAISING", "SITES", "PARKED", "CODES", "INTERPRETERS", "EVALUATING"];
 
 /// The loaded eBPF object. perfx-ebpf describes each map. In a key of two words, the first is the process.
-pub struct Kernel {
+pub struct BpfObject {
     /// A map that is taken from here must outlive the loading of every program that uses it.
     object: RefCell<Ebpf>,
     descriptors: HashMap<String, RawFd>,
@@ -39,20 +39,20 @@ pub struct Kernel {
     /// The offsets of kernel fields. They are all zero if the kernel has no type information.
     pub layout: KernelLayout,
     _layout: Cell<KernelLayout>,
-    pub landmarks: Table<u64, Landmarks>,
-    pub scope: Cell<Scope>,
+    pub landmarks: Table<u64, InterpreterAddresses>,
+    pub scope: Cell<KernelConfig>,
     pub lost: Cell<[u64; LOSS_CAUSES]>,
-    pub processes: Table<u64, Usage>,
+    pub processes: Table<u64, ProcessStats>,
     pub gates: Table<u64, u32>,
-    pub threads: Table<u64, Thread>,
-    pub in_flight: Table<[u64; 2], Call>,
-    pub parked: Table<[u64; 2], Parked>,
-    pub paths: Table<u64, Path>,
-    pub sites: Table<[u64; 2], Site>,
-    pub openings: Table<u64, Opening>,
-    pub histories: Table<u64, Histories>,
-    pub interpreters: Table<u64, Interpreter>,
-    pub codes: Table<[u64; 2], Traced>,
+    pub threads: Table<u64, TracedThread>,
+    pub in_flight: Table<[u64; 2], InFlightCall>,
+    pub parked: Table<[u64; 2], ParkedGreenlet>,
+    pub paths: Table<u64, PathNode>,
+    pub sites: Table<[u64; 2], WatchSite>,
+    pub openings: Table<u64, WindowStart>,
+    pub histories: Table<u64, RefcountHistories>,
+    pub interpreters: Table<u64, InterpreterInfo>,
+    pub codes: Table<[u64; 2], TracedCode>,
     /// The key of perfx's own process, on which the probes are calibrated.
     pub own: u64,
     pub probes: ProbeTable,
@@ -60,25 +60,20 @@ pub struct Kernel {
     _watchdog: Option<Watchdog>,
 }
 
-impl Kernel {
+impl BpfObject {
     /// Loads the object for a trace whose engine uses `engine_maps`, and starts the watchdog.
     /// No other thread may be opening files meanwhile.
     pub fn load_for_tracing(engine_maps: &[&str]) -> Result<Self> {
-        Self::load_with(&[&TRACING_MAPS, engine_maps].concat(), true)
-    }
-
-    // TEMPORARY
-    pub fn load(_: Option<crate::trace::engines::Engine>) -> Result<Self> {
-        Self::load_for_tracing(&["NOTES", "RAISING", "SITES"])
+        Self::load(&[&TRACING_MAPS, engine_maps].concat(), true)
     }
 
     /// Loads the object for `perfx top`. No other thread may be opening files meanwhile.
     pub fn load_for_sampling() -> Result<Self> {
-        Self::load_with(&[], false)
+        Self::load(&[], false)
     }
 
     /// An optional map that is not among `used_maps` gets only one entry.
-    fn load_with(used_maps: &[&str], needs_watchdog: bool) -> Result<Self> {
+    fn load(used_maps: &[&str], needs_watchdog: bool) -> Result<Self> {
         privileges::check()?;
         let hard = rustix::process::getrlimit(Resource::Nofile).maximum;
         let allow_files =
@@ -138,7 +133,7 @@ impl Kernel {
 
     /// Makes the kernel programs count for a process, and follow its forks. Returns its key.
     pub fn add_process(&self, process: &Process) -> Result<u64> {
-        let (namespace, own_pid) = process.identity()?;
+        let (namespace, own_pid) = process.namespace_and_pid()?;
         let known = self.scope.get()?.namespaces;
         let too_many = |what| Error::refusal(format!("perfx traces at most {what}"), "trace fewer at a time");
         let index = (known.iter().position(|&other| other == namespace || other.inode == 0))
@@ -149,7 +144,7 @@ impl Kernel {
         }
         let key = process::key(index, own_pid);
         self.processes
-            .add(key, Usage::default())
+            .add(key, ProcessStats::default())
             .then_some(key)
             .ok_or_else(|| too_many(format!("{MAX_PROCESSES} processes")))
     }
@@ -160,7 +155,7 @@ impl Kernel {
         (1..MAX_NAMESPACES).find(|&index| keys.iter().all(|&(key, _)| key != process::key(index, key as u32)))
     }
 
-    pub fn usage(&self, process: u64) -> Usage {
+    pub fn usage(&self, process: u64) -> ProcessStats {
         self.processes.get(process).unwrap_or_default()
     }
 
@@ -171,7 +166,7 @@ impl Kernel {
         let descriptors = &self.descriptors;
         std::thread::scope(|scope| {
             let start = |&name: &&'static str| {
-                let load = move || links::load_for_many(bytecode::bytes(), name, descriptors);
+                let load = move || links::load_for_uprobe_multi(bytecode::bytes(), name, descriptors);
                 Some((name, std::thread::Builder::new().spawn_scoped(scope, load).ok()?))
             };
             let loading: Vec<_> = for_uprobes.iter().filter_map(start).collect();
@@ -212,7 +207,7 @@ impl Kernel {
     /// Lets the programs read a perf `event` as the counter at `place`, on its own CPU.
     pub fn set_counter(&self, place: usize, cpu: u32, event: RawFd) -> io::Result<()> {
         let map = self.descriptors.get(&format!("COUNTER_{place}")).ok_or(io::ErrorKind::NotFound)?;
-        links::store_event(*map, cpu, event)
+        crate::sys::bpf::store_perf_event(*map, cpu, event)
     }
 
     /// Puts every program through the verifier, and returns their number.
@@ -238,10 +233,11 @@ impl Kernel {
         if let Some(program) = self.uprobe_programs.borrow().get(name) {
             return Ok(Rc::clone(program));
         }
-        let program = Rc::new(match links::load_for_many(bytecode::bytes(), name, &self.descriptors) {
-            Some(descriptor) => links::UprobeProgram { descriptor, takes_many: true },
-            None => links::UprobeProgram { descriptor: self.program(name)?, takes_many: false },
-        });
+        let program =
+            Rc::new(match links::load_for_uprobe_multi(bytecode::bytes(), name, &self.descriptors) {
+                Some(descriptor) => links::UprobeProgram { descriptor, takes_many: true },
+                None => links::UprobeProgram { descriptor: self.program(name)?, takes_many: false },
+            });
         self.uprobe_programs.borrow_mut().insert(name, Rc::clone(&program));
         Ok(program)
     }

@@ -9,8 +9,6 @@ use bytemuck::Pod;
 use perfx_results::error::{Context, Result};
 
 use crate::sys::bpf::MapItem;
-#[allow(unused_imports)] // TEMPORARY
-pub use {self::without_preemption as unpreempted, crate::sys::scheduling::raise_priority}; // TEMPORARY
 
 /// A walk over a table's keys ends after this many. A removal meanwhile restarts the walk, so on a busy
 /// table it might otherwise never end.

@@ -3,7 +3,6 @@
 pub mod adapter;
 pub mod btf;
 pub mod bytecode;
-pub mod cost;
 pub mod gates;
 pub mod links;
 pub mod loader;

@@ -22,9 +22,6 @@ pub enum ProbeKind {
     Uprobe = 1 << 41,
 }
 
-#[allow(unused_imports)] // TEMPORARY
-pub use ProbeKind as Kind; // TEMPORARY
-
 /// A handle on the table, which lasts as long as perfx does.
 #[derive(Clone, Copy)]
 pub struct ProbeTable {

@@ -2,24 +2,24 @@
 
 use std::collections::HashMap;
 
-use perfx_common::calls::tree::Path;
-use perfx_common::calls::{Call, Thread};
-use perfx_common::process::{LOSS_CAUSES, Usage};
-use perfx_common::telemetry::Landmarks;
+use perfx_common::calls::tree::PathNode;
+use perfx_common::calls::{InFlightCall, TracedThread};
+use perfx_common::process::{LOSS_CAUSES, ProcessStats};
+use perfx_common::telemetry::InterpreterAddresses;
 use perfx_results::error::Result;
 
-use super::loader::Kernel;
+use super::loader::BpfObject;
 use crate::process::Process;
 use crate::trace::backend::{CallTable, ProcessTable};
 use crate::trace::ids::ProcessKey;
 
-impl ProcessTable for Kernel {
+impl ProcessTable for BpfObject {
     fn track(&self, process: &Process) -> Result<ProcessKey> {
         self.add_process(process).map(ProcessKey)
     }
 
     fn track_again(&self, key: ProcessKey) {
-        self.processes.add(key.0, Usage::default());
+        self.processes.add(key.0, ProcessStats::default());
     }
 
     fn untrack(&self, key: ProcessKey) {
@@ -32,7 +32,7 @@ impl ProcessTable for Kernel {
         self.processes.entries(|&key| key != self.own).into_iter().map(|(key, _)| ProcessKey(key)).collect()
     }
 
-    fn usage(&self, key: ProcessKey) -> Option<Usage> {
+    fn usage(&self, key: ProcessKey) -> Option<ProcessStats> {
         if key.0 == self.own { None } else { self.processes.get(key.0) }
     }
 
@@ -40,7 +40,7 @@ impl ProcessTable for Kernel {
         self.scope.change(|scope| scope.only_process = key.0)
     }
 
-    fn add_interpreter(&self, key: ProcessKey, addresses: &Landmarks) -> bool {
+    fn add_interpreter(&self, key: ProcessKey, addresses: &InterpreterAddresses) -> bool {
         self.landmarks.add(key.0, *addresses)
     }
 
@@ -49,12 +49,12 @@ impl ProcessTable for Kernel {
     }
 }
 
-impl CallTable for Kernel {
-    fn in_flight(&self, process: ProcessKey, token: u64) -> Option<Call> {
+impl CallTable for BpfObject {
+    fn in_flight(&self, process: ProcessKey, token: u64) -> Option<InFlightCall> {
         self.in_flight.get([process.0, token])
     }
 
-    fn take_in_flight(&self, process: ProcessKey) -> Vec<(u64, Call)> {
+    fn take_in_flight(&self, process: ProcessKey) -> Vec<(u64, InFlightCall)> {
         let is_its_own = |&[owner, _]: &[u64; 2]| owner == process.0;
         let calls = self.in_flight.entries(is_its_own);
         for &(key, _) in &calls {
@@ -72,7 +72,7 @@ impl CallTable for Kernel {
         threads.map(|(task, thread)| (thread.clock.thread(), task)).collect()
     }
 
-    fn thread(&self, task: u64) -> Option<Thread> {
+    fn thread(&self, task: u64) -> Option<TracedThread> {
         self.threads.get(task)
     }
 
@@ -80,7 +80,7 @@ impl CallTable for Kernel {
         self.lost.get()
     }
 
-    fn paths(&self) -> HashMap<u64, Path> {
+    fn paths(&self) -> HashMap<u64, PathNode> {
         self.paths.entries(|_| true).into_iter().collect()
     }
 }

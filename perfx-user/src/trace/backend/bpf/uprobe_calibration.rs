@@ -3,23 +3,23 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use perfx_common::native::STEPPED;
+use perfx_common::cookie::STEPPED;
 use perfx_common::process::Trap;
 use perfx_results::error::{Context, Error, Result};
 
-use super::links::Point;
-use super::loader::Kernel;
+use super::loader::BpfObject;
 use super::privileges;
 use super::uprobes::Uprobes;
 use crate::arch::{emulated_function, stepped_function};
 use crate::process::{Pid, Process};
+use crate::trace::backend::Point;
 
 const ROUNDS: usize = 9;
 const CALLS_PER_ROUND: u32 = 32;
 
 /// Returns the nanoseconds that a hit costs without the program's own time: first on an instruction that
 /// the kernel emulates, and then on one that it single-steps.
-pub fn calibrate(kernel: &Kernel) -> Result<[f64; 2]> {
+pub fn calibrate(kernel: &BpfObject) -> Result<[f64; 2]> {
     privileges::check_for_uprobes()?;
     let before = kernel.usage(kernel.own);
     let _uprobes = probe_own_functions(kernel)?;
@@ -45,7 +45,7 @@ pub fn calibrate(kernel: &Kernel) -> Result<[f64; 2]> {
     Ok([emulated_ns, stepped_ns])
 }
 
-fn probe_own_functions(kernel: &Kernel) -> Result<Uprobes> {
+fn probe_own_functions(kernel: &BpfObject) -> Result<Uprobes> {
     let own = Process::open(Pid::own())?;
     let emulated = emulated_function as *const () as u64;
     let stepped = stepped_function as *const () as u64;

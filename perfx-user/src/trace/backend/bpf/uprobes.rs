@@ -8,15 +8,11 @@ use std::thread::JoinHandle;
 
 use perfx_results::error::{Context, Error, Result};
 
-pub use super::links::Point;
-#[allow(unused_imports)] // TEMPORARY
-pub use super::links::UprobeProgram as Program; // TEMPORARY
 use super::links::{self, UprobeProgram, is_return_probe};
 use super::privileges;
 use super::probe_table::{ProbeKind, ProcessProbes};
-#[allow(unused_imports)] // TEMPORARY
-pub use super::uprobe_calibration::calibrate; // TEMPORARY
 use crate::process::Pid;
+use crate::trace::backend::Point;
 
 #[derive(Default)]
 pub struct Uprobes {

@@ -1,11 +1,11 @@
 //! Finds the selected blocks in a module that is about to run, and records whether the helper could time them.
 
-use perfx_common::hook::verdict;
+use perfx_common::hook::rewrite_result;
 use perfx_results::error::Error;
 use perfx_results::model::Warning;
 
 use super::engine::HookEngine;
-use crate::cpython::selection::Choice;
+use crate::cpython::selection::SelectorId;
 use crate::trace::engines::FoundFunctions;
 use crate::trace::ids::FunctionId;
 use crate::trace::registry::FunctionEntry;
@@ -21,7 +21,7 @@ impl HookEngine<'_> {
             }
             let entry = functions.registry.lock().functions.entries[index].clone();
             if entry.is_found && entry.file != file {
-                self.warn(Warning::SeveralFiles {
+                self.warn(Warning::BlockInSeveralFiles {
                     block: entry.name,
                     timed: entry.file,
                     other: file.to_owned(),
@@ -33,14 +33,14 @@ impl HookEngine<'_> {
         found
     }
 
-    /// Before 3.12 the helper rewrites a module to time its blocks, and then gives a [`verdict`] on each.
+    /// Before 3.12 the helper rewrites a module to time its blocks, and then gives a [`rewrite_result`] on each.
     pub(super) fn record_block_verdict(&self, index: usize, verdict: u64) -> FoundFunctions {
         let functions = self.context.functions;
         let Some(block) = functions.selection.blocks.get(index) else { return FoundFunctions::default() };
-        let choice = Choice::Block(index);
+        let choice = SelectorId::Block(index);
         let version = self.runtime.version;
         let miss = match verdict {
-            verdict::TIMED => {
+            rewrite_result::TIMED => {
                 let entry = FunctionEntry {
                     file: self.rewritten_file.clone(),
                     line: block.first,
@@ -50,8 +50,8 @@ impl HookEngine<'_> {
                 functions.add(&entry, None);
                 return FoundFunctions { functions: vec![index as FunctionId], are_late: false };
             }
-            verdict::NO_CODE => block.has_no_code(),
-            verdict::PART_OF_A_STATEMENT => Error::refusal(
+            rewrite_result::NO_CODE => block.has_no_code(),
+            rewrite_result::PART_OF_A_STATEMENT => Error::refusal(
                 format!("{block} cuts through a statement, which cannot be timed on Python {version}"),
                 "give whole statements of one indentation; from 3.12 any range in one function works",
             ),

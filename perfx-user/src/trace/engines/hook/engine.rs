@@ -7,18 +7,19 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytemuck::Pod;
-use perfx_common::hook::{self, NO_FUNCTION, Rule, flag, status};
-use perfx_common::python::Memory as _;
+use perfx_common::hook::{self, CodeRule, NO_FUNCTION, flag, status};
+use perfx_common::python::ReadMemory as _;
 use perfx_results::error::{Error, Result};
 use perfx_results::model::Warning;
 
-use super::helper_image::{Listener, Supplies};
+use super::helper_image::{HelperCopy, HelperImage};
 use super::injection::{InjectContext, Injection};
 use super::mailbox::{self, Mailbox};
-use crate::cpython::{Runtime, resolve};
+use crate::cpython::Runtime;
+use crate::cpython::imports;
 use crate::process::{Memory, Process};
 use crate::trace::diagnostics::not_probed;
-use crate::trace::engines::interface::Engine;
+use crate::trace::engines::Engine;
 use crate::trace::engines::{DisarmReason, EngineContext, EngineStatus, Helper, Probed};
 use crate::trace::function_set::{ProbeTarget, TargetId};
 use crate::trace::ids::FunctionId;
@@ -39,12 +40,12 @@ pub(super) struct AwaitedName {
 /// The reply for which a thread of the process is waiting.
 pub(super) struct Reply {
     pub serial: u64,
-    pub rules: Vec<Rule>,
+    pub rules: Vec<CodeRule>,
 }
 
 pub struct HookEngine<'a> {
     pub(super) context: EngineContext<'a>,
-    pub(super) image: &'a Supplies,
+    pub(super) image: &'a HelperImage,
     pub(super) process: Process,
     pub(super) runtime: Rc<Runtime>,
     /// The process's memory, bound to its present program: after an exec, writes to it go nowhere. An error is
@@ -52,9 +53,9 @@ pub struct HookEngine<'a> {
     memory: Result<File>,
     pub(super) mailbox: Option<Mailbox>,
     /// While this is set, no other perfx can use the helper.
-    claim: Option<Rc<Listener>>,
+    claim: Option<Rc<HelperCopy>>,
     /// The copy of the helper for the Pythons that the process starts.
-    for_children: Option<Rc<Listener>>,
+    for_children: Option<Rc<HelperCopy>>,
     pub(super) injection: Option<Injection>,
     /// Whether the helper has managed to start, from its report of that until the next poll.
     pub(super) start_outcome: Option<Result<()>>,
@@ -73,7 +74,7 @@ pub struct HookEngine<'a> {
 impl<'a> HookEngine<'a> {
     pub fn new(
         context: EngineContext<'a>,
-        image: &'a Supplies,
+        image: &'a HelperImage,
         process: Process,
         runtime: Rc<Runtime>,
     ) -> Result<Self> {
@@ -109,9 +110,8 @@ impl<'a> HookEngine<'a> {
     /// Prefers a helper that this trace has delivered to one that an earlier perfx left behind.
     fn find_mailbox(&mut self) {
         if let (None, Ok(memory)) = (&self.claim, &self.memory) {
-            self.mailbox =
-                Mailbox::find(&self.process, memory, |file| self.image.listener_on(file).is_some())
-                    .or_else(|| Mailbox::find(&self.process, memory, |_| true));
+            self.mailbox = Mailbox::find(&self.process, memory, |file| self.image.known_copy(file).is_some())
+                .or_else(|| Mailbox::find(&self.process, memory, |_| true));
         }
     }
 
@@ -135,7 +135,7 @@ impl<'a> HookEngine<'a> {
         if !mailbox.lock(pid) {
             return Err(taken());
         }
-        self.claim = Some(self.image.listen(&self.context.backend.kernel, &mailbox.library)?);
+        self.claim = Some(self.image.probe_copy(&self.context.backend.kernel, &mailbox.library)?);
         Ok(())
     }
 
@@ -146,11 +146,11 @@ impl<'a> HookEngine<'a> {
 
     /// Returns the mailbox of a helper that is at work for this trace.
     pub(super) fn active_mailbox(&self) -> Option<&Mailbox> {
-        let is_ours = |report: hook::Report| report.installed == self.image.session;
+        let is_ours = |report: hook::HelperState| report.installed == self.image.session;
         self.mailbox.as_ref().filter(|mailbox| mailbox.report().is_some_and(is_ours))
     }
 
-    pub(super) fn report(&self) -> Option<hook::Report> {
+    pub(super) fn report(&self) -> Option<hook::HelperState> {
         self.mailbox.as_ref()?.report()
     }
 
@@ -166,7 +166,7 @@ impl<'a> HookEngine<'a> {
     }
 
     /// Turns the status in a helper's report into an error, unless all is well.
-    pub(super) fn check_status(&self, report: &hook::Report) -> Result<()> {
+    pub(super) fn check_status(&self, report: &hook::HelperState) -> Result<()> {
         let message =
             report.message.split(|&byte| byte == 0).next().map(String::from_utf8_lossy).unwrap_or_default();
         let (cause, fix) = match report.status {
@@ -186,7 +186,7 @@ impl<'a> HookEngine<'a> {
     }
 
     /// Whether the helper's frame evaluator is still the one in use. From 3.12 the helper needs none.
-    fn has_the_evaluator(&self, report: &hook::Report) -> bool {
+    fn has_the_evaluator(&self, report: &hook::HelperState) -> bool {
         let Some(offset) = self.runtime.layout.interpreter.evaluator else { return true };
         let Some(main) = self.runtime.main_interpreter() else { return true };
         let found = Memory::new(self.process.pid, 2).word(main.address, offset);
@@ -217,7 +217,7 @@ impl<'a> HookEngine<'a> {
     }
 
     /// Returns the targets that the helper's rules stand for.
-    fn targets_of(&self, rules: &[Rule]) -> HashSet<TargetId> {
+    fn targets_of(&self, rules: &[CodeRule]) -> HashSet<TargetId> {
         // The helper's memory is the target's, so its numbers are not trusted.
         let known_functions = self.context.functions.count();
         let mut targets = HashSet::new();
@@ -261,7 +261,7 @@ impl<'a> HookEngine<'a> {
             return Err(error);
         }
         if self.runtime.is_running() {
-            self.warn(Warning::HelperLingers(self.process.pid.into()));
+            self.warn(Warning::HelperNotRemoved(self.process.pid.into()));
         }
         Ok(())
     }
@@ -301,7 +301,7 @@ impl Engine for HookEngine<'_> {
     fn poll(&mut self) -> Result<bool> {
         self.flush();
         // From the import of `site` on, another thread may enter the interpreter.
-        if self.lacks_helper_on_path && !self.is_detaching && resolve::is_imported(&self.runtime, "site") {
+        if self.lacks_helper_on_path && !self.is_detaching && imports::is_imported(&self.runtime, "site") {
             self.lacks_helper_on_path = false;
             if self.active_mailbox().is_none() {
                 self.set_targets(&[])?;

@@ -26,7 +26,7 @@ use crate::process::Pid;
 use crate::sys::clock::monotonic_ns;
 use crate::sys::locking::lock;
 use crate::sys::scheduling::raise_priority;
-use crate::trace::backend::bpf::loader::Kernel;
+use crate::trace::backend::bpf::loader::BpfObject;
 
 /// Each thread has a ring of its own, in which the kernel programs report every exec.
 const RINGS: [&str; 2] = ["EXECS_0", "EXECS_1"];
@@ -55,7 +55,7 @@ pub struct ExecListener {
 impl ExecListener {
     /// Starts the threads, and returns once they have their priority. `libraries` is as for
     /// [`Self::set_libraries`].
-    pub fn start(kernel: &Kernel, libraries: Vec<String>) -> Result<Self> {
+    pub fn start(kernel: &BpfObject, libraries: Vec<String>) -> Result<Self> {
         let (stopped, stop) = std::io::pipe().or_fail("make a pipe")?;
         let libraries = Arc::new(Mutex::new(libraries));
         let namespace = fs::metadata("/proc/self/ns/pid");

@@ -3,27 +3,27 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use perfx_common::hook::question;
+use perfx_common::hook::request;
 use perfx_results::error::Result;
 
 use super::engine::HookEngine;
-use super::helper_image::Supplies;
+use super::helper_image::HelperImage;
 use super::mailbox::{self, Mailbox};
 use crate::cpython::Runtime;
 use crate::process::Process;
 use crate::trace::backend::HelperRequest;
-use crate::trace::engines::interface::Engine;
+use crate::trace::engines::Engine;
 use crate::trace::engines::{EngineContext, EngineFactory};
 use crate::trace::ids::ProcessKey;
 
 pub struct HookFactory<'a> {
     context: EngineContext<'a>,
-    image: Supplies,
+    image: HelperImage,
 }
 
 impl<'a> HookFactory<'a> {
     pub fn start(context: EngineContext<'a>) -> Result<Self> {
-        let image = Supplies::new();
+        let image = HelperImage::new();
         context.backend.kernel.scope.change(|scope| scope.session = image.session.into())?;
         Ok(Self { context, image })
     }
@@ -40,7 +40,7 @@ impl EngineFactory for HookFactory<'_> {
 
     fn decline(&self, process: &Process, request: HelperRequest) {
         // The questions from `READY` on are reports, for which no thread waits.
-        if request.question < question::READY
+        if request.question < request::READY
             && let Ok(memory) = mailbox::open_memory(process)
             && let Some(mailbox) = Mailbox::find(process, &memory, |_| true)
         {

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use perfx_results::error::{Error, Result};
 
-use super::helper_image::{Listener, SONAME, Supplies};
-use super::pep768::{self, Request};
-use super::trampoline::Visitor;
+use super::helper_image::{HelperCopy, HelperImage, SONAME};
+use super::pep768::{self, ScriptRequest};
+use super::trampoline::Trampoline;
 use super::{ptrace, seccomp};
 use crate::cpython::Runtime;
 use crate::process::Process;
-use crate::trace::backend::bpf::loader::Kernel;
+use crate::trace::backend::bpf::loader::BpfObject;
 
 /// If ptrace has not brought the helper in by then, PEP 768 is tried as well.
 const PTRACE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -20,8 +20,8 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
 /// The process that is to call the helper, and what it takes to deliver one.
 pub struct InjectContext<'a> {
-    pub kernel: &'a Kernel,
-    pub image: &'a Supplies,
+    pub kernel: &'a BpfObject,
+    pub image: &'a HelperImage,
     pub process: &'a Process,
     pub runtime: &'a Runtime,
     pub memory: &'a File,
@@ -30,7 +30,7 @@ pub struct InjectContext<'a> {
 enum Stage {
     NotStarted,
     /// perfx is looking for a thread at a point where it can safely start another.
-    Seeking(Box<Visitor>),
+    Seeking(Box<Trampoline>),
     /// perfx can only wait for the helper now. The error is returned if time runs out.
     Waiting(Error),
 }
@@ -45,8 +45,8 @@ pub struct Injection {
     timeout: Duration,
     /// When to try PEP 768. It is `None` once that has been done, or is no longer needed.
     request_due: Option<Instant>,
-    request: Option<Request>,
-    delivered: Option<Rc<Listener>>,
+    request: Option<ScriptRequest>,
+    delivered: Option<Rc<HelperCopy>>,
     stage: Stage,
 }
 
@@ -76,7 +76,7 @@ impl Injection {
     /// Takes the next step, if one is due. Returns an error once the attempt has failed for good.
     pub fn advance(&mut self, context: &InjectContext) -> Result<()> {
         let now = Instant::now();
-        self.request.iter().for_each(Request::nudge);
+        self.request.iter().for_each(ScriptRequest::nudge);
         if now < self.next_try {
             return Ok(());
         }
@@ -84,7 +84,7 @@ impl Injection {
         let step = match &self.stage {
             Stage::NotStarted => {
                 self.prepare(context)?;
-                let trampoline = Visitor::new(context.process, context.runtime, context.memory, &self.library(), self.entry);
+                let trampoline = Trampoline::new(context.process, context.runtime, context.memory, &self.library(), self.entry);
                 self.next_try = now;
                 trampoline.map(|trampoline| Some(Stage::Seeking(Box::new(trampoline))))
             }
@@ -149,13 +149,13 @@ impl Injection {
         self.delivered.as_ref().map_or_else(|| SONAME.to_owned(), |delivered| delivered.library())
     }
 
-    fn send_request(&self, context: &InjectContext) -> Option<Request> {
+    fn send_request(&self, context: &InjectContext) -> Option<ScriptRequest> {
         let pid = context.process.pid;
         if context.runtime.layout.remote.is_none() || pep768::has_signal_handlers(pid) {
             return None;
         }
         let script = context.image.deliver_script(pid, &self.library()).ok()?;
-        Request::send(context.runtime, context.memory, &script)
+        ScriptRequest::send(context.runtime, context.memory, &script)
     }
 
     fn timed_out(&self, context: &InjectContext, why: &str) -> Error {

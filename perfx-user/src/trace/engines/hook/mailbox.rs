@@ -7,7 +7,9 @@ use std::os::unix::fs::FileExt;
 
 use bytemuck::Pod;
 use indexmap::IndexMap;
-use perfx_common::hook::{self, INTERESTS_BYTES, MAX_RULES, Report, Rule, SIEVE_BYTES, interest, place};
+use perfx_common::hook::{
+    self, CodeRule, HelperState, INTERESTS_BYTES, MAX_RULES, PREFILTER_BYTES, interest, location,
+};
 use perfx_results::error::{Error, Result};
 use rustix::fs::FlockOperation;
 
@@ -16,7 +18,7 @@ use crate::cpython::READS_PER_LOOKUP;
 use crate::elf::symbols;
 use crate::process::{Memory, Pid, Process};
 use crate::sys::descriptors;
-use crate::trace::registry::Place;
+use crate::trace::registry::Definition;
 
 /// At most this many loaded copies of the helper are examined in one process.
 const MAX_COPIES: usize = 8;
@@ -105,12 +107,12 @@ impl Mailbox {
     }
 
     /// Returns what the helper says about its own state.
-    pub fn report(&self) -> Option<Report> {
+    pub fn report(&self) -> Option<HelperState> {
         self.read(offset_of!(hook::Mailbox, report), 1)?.pop()
     }
 
     /// Returns the rules that the helper has in force.
-    pub fn held(&self) -> Vec<Rule> {
+    pub fn held(&self) -> Vec<CodeRule> {
         let count = self.report().map_or(0, |report| report.held_count as usize).min(MAX_RULES);
         self.read(offset_of!(hook::Mailbox, held), count).unwrap_or_default()
     }
@@ -142,20 +144,20 @@ impl Mailbox {
 
     /// Adds to the helper's hash table of the source locations of traced functions, and updates its filter.
     /// The helper has the first `known` of the `places` already.
-    pub fn add_places(&self, session: u32, places: &IndexMap<Place, u16>, known: usize) {
-        let mut sieve = vec![0_u8; SIEVE_BYTES];
+    pub fn add_places(&self, session: u32, places: &IndexMap<Definition, u16>, known: usize) {
+        let mut sieve = vec![0_u8; PREFILTER_BYTES];
         let mut taken = HashSet::new();
-        for (index, (Place { module, name, file, line }, function)) in places.iter().enumerate() {
-            let (byte, bit) = place::in_sieve(*line, name.chars().count());
+        for (index, (Definition { module, name, file, line }, function)) in places.iter().enumerate() {
+            let (byte, bit) = location::prefilter_bit(*line, name.chars().count());
             sieve[byte] |= bit;
             for file in [file, PICKLED_FILE] {
-                let hash = place::hash(session, name.as_bytes(), file.as_bytes(), *line);
+                let hash = location::hash(session, name.as_bytes(), file.as_bytes(), *line);
                 // The known entries are placed again, only to learn which slots they have taken.
-                let free_slot = place::slots(hash).find(|&slot| taken.insert(slot));
+                let free_slot = location::slots(hash).find(|&slot| taken.insert(slot));
                 if index >= known
                     && let Some(slot) = free_slot
                 {
-                    let entry = [place::hash_module(module.as_bytes()), hash | u64::from(*function)];
+                    let entry = [location::hash_module(module.as_bytes()), hash | u64::from(*function)];
                     self.write(offset_of!(hook::Mailbox, places) + slot * size_of_val(&entry), &entry);
                 }
             }
@@ -165,7 +167,7 @@ impl Mailbox {
 
     /// Answers the question with this serial number. The number is written last, so the helper never sees
     /// half an answer.
-    pub fn answer(&self, serial: u64, rules: &[Rule]) {
+    pub fn answer(&self, serial: u64, rules: &[CodeRule]) {
         let rules = &rules[..rules.len().min(MAX_RULES)];
         let _ = self.write(offset_of!(hook::Mailbox, offered), rules)
             && self.write(offset_of!(hook::Mailbox, offered_count), &[rules.len() as u32])
@@ -197,7 +199,7 @@ mod tests {
             let held = mailbox.held();
             assert!(held.len() <= MAX_RULES);
             // perfx writes the names back, and must stay within the list.
-            mailbox.answer(1, &[Rule { code: u64::MAX, ..Rule::default() }]);
+            mailbox.answer(1, &[CodeRule { code: u64::MAX, ..CodeRule::default() }]);
             let again: Vec<_> = names.iter().map(|name| (interest::NAME, name.clone())).collect();
             mailbox.set_interests(&again);
             assert_eq!(mailbox.read(offset_of!(hook::Mailbox, offered), 1), Some(vec![u64::MAX]));

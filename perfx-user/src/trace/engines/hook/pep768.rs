@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use perfx_common::python::Memory as _;
+use perfx_common::python::ReadMemory as _;
 
 use super::{folder, trampoline};
 use crate::cpython::Runtime;
@@ -68,14 +68,14 @@ pub fn withdraw_leftover(runtime: &Runtime, memory: &File) {
 /// A request to run a script, which is withdrawn when this is dropped.
 ///
 /// A write to the process fails only once the process is gone, so such errors are ignored.
-pub struct Request {
+pub struct ScriptRequest {
     memory: File,
     fields: Fields,
     /// The script's path, with its NUL.
     script: Vec<u8>,
 }
 
-impl Request {
+impl ScriptRequest {
     /// Returns `None` if the interpreter does not offer PEP 768, or another debugger's request is waiting.
     pub fn send(runtime: &Runtime, memory: &File, script: &str) -> Option<Self> {
         let reader = Memory::new(runtime.pid, MAX_READS);
@@ -108,7 +108,7 @@ impl Request {
     }
 }
 
-impl Drop for Request {
+impl Drop for ScriptRequest {
     fn drop(&mut self) {
         // Another debugger may have made a request of its own since, which must stay.
         if self.holds(self.fields.script, &self.script) {

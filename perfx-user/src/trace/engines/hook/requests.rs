@@ -1,13 +1,13 @@
 //! Receives the helper's requests and reports, and sends it the replies.
 
-use perfx_common::hook::question;
+use perfx_common::hook::request;
 use perfx_results::error::Error;
 use perfx_results::model::Warning;
 
 use super::engine::{HookEngine, Reply};
 use crate::trace::backend::HelperRequest;
 use crate::trace::diagnostics::not_probed;
-use crate::trace::engines::interface::Engine;
+use crate::trace::engines::Engine;
 use crate::trace::engines::{FoundFunctions, Helper};
 use crate::trace::ids::FunctionId;
 
@@ -19,17 +19,17 @@ impl Helper for HookEngine<'_> {
         }
         let [first, second] = request.arguments;
         match request.question {
-            question::READY if !self.is_detaching => {
+            request::READY if !self.is_detaching => {
                 self.injection = None;
                 self.start_outcome = self.report().map(|report| self.check_status(&report));
             }
-            question::BLOCK => return self.record_block_verdict(first as usize, second),
-            question::STACK_LOW | question::MISSED_EARLIER => self.warn(Warning::StackLow),
-            question::STACK_LIMIT => {
+            request::BLOCK => return self.record_block_verdict(first as usize, second),
+            request::STACK_LOW | request::MISSED_EARLIER => self.warn(Warning::DeepRecursion),
+            request::STACK_LIMIT => {
                 self.send_stack_limit();
                 self.reply = Some(Reply { serial: request.serial, rules: Vec::new() });
             }
-            question::TOOL_ID_LOST => {
+            request::TOOL_ID_LOST => {
                 let error = Error::refusal(
                     "the program took both spare tool ids of sys.monitoring, 4 and 3, so the helper had to \
                      step aside, and later calls are not counted",
@@ -37,10 +37,10 @@ impl Helper for HookEngine<'_> {
                 );
                 self.warn(not_probed(self.process.pid, &error));
             }
-            question::COPY if first < self.context.functions.count() as u64 => {
+            request::COPY if first < self.context.functions.count() as u64 => {
                 return FoundFunctions { functions: vec![first as FunctionId], are_late: false };
             }
-            ..question::READY => return self.reply_with_rules(request),
+            ..request::READY => return self.reply_with_rules(request),
             _ => {}
         }
         FoundFunctions::default()

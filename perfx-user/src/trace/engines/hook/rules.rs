@@ -5,15 +5,17 @@ use std::collections::HashSet;
 use std::mem::offset_of;
 use std::rc::Rc;
 
-use perfx_common::hook::{self, NO_FUNCTION, Rule, flag, interest, question};
+use perfx_common::hook::{self, CodeRule, NO_FUNCTION, flag, interest, request};
 use perfx_results::error::ErrorKind;
 use perfx_results::model::Warning;
 
 use super::engine::{AwaitedName, HookEngine, Reply};
 use super::mailbox::Mailbox;
 use super::settings;
-use crate::cpython::selection::{Choice, Defined, Matches, Selection};
-use crate::cpython::{Code, Heap, Kind, Module, Object, READS_PER_LOOKUP, Selector, resolve};
+use crate::cpython::imports;
+use crate::cpython::modules;
+use crate::cpython::selection::{DefinitionMatches, Matches, Selection, SelectorId};
+use crate::cpython::{Code, CodeKind, Heap, Object, PythonModule, READS_PER_LOOKUP, Selector, resolve};
 use crate::trace::backend::HelperRequest;
 use crate::trace::engines::FoundFunctions;
 use crate::trace::function_set::{ProbeTarget, TargetId};
@@ -31,7 +33,7 @@ const MAX_AWAITED_NAMES: usize = 256;
 struct Decision {
     targets: Vec<ProbeTarget>,
     /// The rules for code that is not itself a target.
-    other_rules: Vec<Rule>,
+    other_rules: Vec<CodeRule>,
     /// Whether the targets may have been called already.
     are_late: bool,
     /// The late targets whose first call the helper would have counted all the same.
@@ -39,12 +41,12 @@ struct Decision {
 }
 
 /// Returns a rule that reports no call of the code, and stops the helper from asking about it again.
-fn ignore(code: u64) -> Rule {
-    Rule { code, function: NO_FUNCTION, ..Rule::default() }
+fn ignore(code: u64) -> CodeRule {
+    CodeRule { code, function: NO_FUNCTION, ..CodeRule::default() }
 }
 
-fn ask_at_end(code: u64) -> Rule {
-    Rule { flags: flag::ASK_AT_END, ..ignore(code) }
+fn ask_at_end(code: u64) -> CodeRule {
+    CodeRule { flags: flag::ASK_AT_END, ..ignore(code) }
 }
 
 impl<'a> HookEngine<'a> {
@@ -53,7 +55,7 @@ impl<'a> HookEngine<'a> {
     }
 
     pub(super) fn reply_with_rules(&mut self, request: HelperRequest) -> FoundFunctions {
-        let is_hello = request.question == question::HELLO;
+        let is_hello = request.question == request::HELLO;
         let is_wanted = !self.is_detaching && (is_hello || self.active_mailbox().is_some());
         let decision = if is_wanted { self.decide(request) } else { Decision::default() };
         if decision.are_late {
@@ -100,15 +102,15 @@ impl<'a> HookEngine<'a> {
         let selection = self.selection();
         let module = || selection.module(&runtime, &heap, globals);
         match (request.question, heap.code(code)) {
-            (question::HELLO, _) => self.on_hello(),
-            (question::MODULE_BEGINS, Some(code)) => self.on_module_begin(&heap, &module(), &code, true),
-            (question::FINAL_MODULE_BEGINS, Some(code)) => {
+            (request::HELLO, _) => self.on_hello(),
+            (request::MODULE_BEGINS, Some(code)) => self.on_module_begin(&heap, &module(), &code, true),
+            (request::FINAL_MODULE_BEGINS, Some(code)) => {
                 self.on_module_begin(&heap, &module(), &code, false)
             }
-            (question::ENDED, Some(code)) if code.kind == Kind::ClassBody => {
+            (request::ENDED, Some(code)) if code.kind == CodeKind::ClassBody => {
                 self.on_module_end(&module(), &code)
             }
-            (question::FIRST_CALL, Some(code)) => self.on_first_call(&module(), &code),
+            (request::FIRST_CALL, Some(code)) => self.on_first_call(&module(), &code),
             _ => Decision::default(),
         }
     }
@@ -126,9 +128,9 @@ impl<'a> HookEngine<'a> {
             self.write_field(offset_of!(hook::Mailbox, is_paused), u32::from(!self.is_armed));
             self.write_field(offset_of!(hook::Mailbox, main_stack), self.main_stack().unwrap_or_default());
         }
-        self.set_has_greenlets(resolve::is_imported(&self.runtime, "greenlet"));
+        self.set_has_greenlets(imports::is_imported(&self.runtime, "greenlet"));
         if self.runtime.version.minor < 12 {
-            self.warn(Warning::EveryCallSlows);
+            self.warn(Warning::UntracedCallsSlowed);
         }
         Decision {
             are_late: self.injection.is_some(),
@@ -139,7 +141,13 @@ impl<'a> HookEngine<'a> {
     }
 
     /// None of the module's objects exists yet, so its functions are known by their definitions.
-    fn on_module_begin(&mut self, heap: &Heap, module: &Module, code: &Code, may_rewrite: bool) -> Decision {
+    fn on_module_begin(
+        &mut self,
+        heap: &Heap,
+        module: &PythonModule,
+        code: &Code,
+        may_rewrite: bool,
+    ) -> Decision {
         let only = |rule| Decision { other_rules: vec![rule], ..Decision::default() };
         let is_exec_in_module = code.is_generated() && !module.file.is_empty() && module.file != code.file;
         if is_exec_in_module {
@@ -152,12 +160,12 @@ impl<'a> HookEngine<'a> {
         if self.runtime.version.minor < 12 && may_rewrite && !blocks.is_empty() {
             self.rewritten_file.clone_from(&code.file);
             let blocks = blocks.iter().map(|index| 1 << index).sum();
-            return only(Rule { flags: flag::REWRITE, blocks, ..ignore(code.address) });
+            return only(CodeRule { flags: flag::REWRITE, blocks, ..ignore(code.address) });
         }
 
         let selection = self.selection();
         let definitions = heap.definitions(code);
-        let Defined { mut matches, unsure } =
+        let DefinitionMatches { mut matches, unsure } =
             selection.find_defined(&self.runtime, module, code, &definitions);
         for name in unsure {
             self.await_name(AwaitedName { name, until_end_of: Some(code.address) });
@@ -168,7 +176,7 @@ impl<'a> HookEngine<'a> {
             for index in blocks {
                 match selection.blocks[index].holder(heap, &codes) {
                     Ok(holder) => matches.functions.push(selection.block_in(index, holder)),
-                    Err(miss) => matches.misses.push((Choice::Block(index), miss)),
+                    Err(miss) => matches.misses.push((SelectorId::Block(index), miss)),
                 }
             }
         }
@@ -176,8 +184,8 @@ impl<'a> HookEngine<'a> {
     }
 
     /// The module has made its objects, so the selectors can be followed through them.
-    fn on_module_end(&mut self, module: &Module, code: &Code) -> Decision {
-        let is_script = module.is_called(resolve::SCRIPT);
+    fn on_module_end(&mut self, module: &PythonModule, code: &Code) -> Decision {
+        let is_script = module.is_called(modules::SCRIPT);
         let pid = self.process.pid;
         let other_rules = if module.is_called("ctypes") { self.loader_rules() } else { Vec::new() };
         // The end of the script is the last chance to learn of a name that has changed its code.
@@ -197,7 +205,7 @@ impl<'a> HookEngine<'a> {
     }
 
     /// Code with an awaited name is about to run for the first time.
-    fn on_first_call(&mut self, module: &Module, code: &Code) -> Decision {
+    fn on_first_call(&mut self, module: &PythonModule, code: &Code) -> Decision {
         let is_due = |selector: &Selector| selector.code_name() == code.name;
         let matches = self.selection().find_functions(&self.runtime, Some(module), is_due);
         Decision {
@@ -210,7 +218,8 @@ impl<'a> HookEngine<'a> {
     /// Returns the targets that are in the main interpreter, and stops awaiting the names that have matched.
     fn add_matches(&mut self, matches: Matches) -> Vec<ProbeTarget> {
         let selectors = &self.selection().selectors;
-        let is_found = |index| matches.functions.iter().any(|(choice, _)| *choice == Choice::Function(index));
+        let is_found =
+            |index| matches.functions.iter().any(|(choice, _)| *choice == SelectorId::Function(index));
         let is_matched = |name: &str| {
             let mut named =
                 (0..selectors.len()).filter(|&index| selectors[index].code_name() == name).peekable();
@@ -224,11 +233,11 @@ impl<'a> HookEngine<'a> {
     }
 
     /// A name that a finished module lacks may be exported lazily, or be set later.
-    fn await_missing_names(&mut self, module: &Module, matches: &Matches) {
+    fn await_missing_names(&mut self, module: &PythonModule, matches: &Matches) {
         let is_lazy = !matches.misses.is_empty()
-            && module.names.iter().any(|name| resolve::is_lazy(&self.runtime, name));
+            && module.names.iter().any(|name| imports::is_lazy(&self.runtime, name));
         for (choice, miss) in &matches.misses {
-            let Choice::Function(index) = *choice else { continue };
+            let SelectorId::Function(index) = *choice else { continue };
             let selector = &self.selection().selectors[index];
             if !selector.is_glob()
                 && selector.leads_through(self.process.pid, module)
@@ -246,7 +255,7 @@ impl<'a> HookEngine<'a> {
     }
 
     /// Whether a helper that has the rules `held`, and none for this target, will still count its first call.
-    pub(super) fn is_awaited(&self, target: &ProbeTarget, held: &[Rule]) -> bool {
+    pub(super) fn is_awaited(&self, target: &ProbeTarget, held: &[CodeRule]) -> bool {
         let code = &target.copy.code;
         if self.awaited.iter().any(|awaited| awaited.name == code.name)
             && held.iter().all(|rule| rule.code != code.address)
@@ -263,18 +272,18 @@ impl<'a> HookEngine<'a> {
             && reported.any(|own| own.name == code.name && own.file == code.file && own.line == code.line)
     }
 
-    fn held_rules(&self) -> Vec<Rule> {
+    fn held_rules(&self) -> Vec<CodeRule> {
         self.active_mailbox().map(Mailbox::held).unwrap_or_default()
     }
 
-    fn rule_for(&self, target: &ProbeTarget) -> Rule {
+    fn rule_for(&self, target: &ProbeTarget) -> CodeRule {
         let code = &target.copy.code;
         if self.context.functions.is_block(target.function) {
-            return Rule { blocks: 1 << target.function, ..ignore(code.address) };
+            return CodeRule { blocks: 1 << target.function, ..ignore(code.address) };
         }
-        let rule = Rule { function: target.function, ..ignore(code.address) };
+        let rule = CodeRule { function: target.function, ..ignore(code.address) };
         if self.runtime.version.minor == 11 && code.name == "__getitem__" {
-            return Rule { flags: flag::SUBSCRIPT, detail: target.copy.function.unwrap_or(0), ..rule };
+            return CodeRule { flags: flag::SUBSCRIPT, detail: target.copy.function.unwrap_or(0), ..rule };
         }
         rule
     }
@@ -284,7 +293,7 @@ impl<'a> HookEngine<'a> {
     }
 
     /// Returns the rules that pause a thread once it has loaded a library, so that uprobes are set in time.
-    fn loader_rules(&self) -> Vec<Rule> {
+    fn loader_rules(&self) -> Vec<CodeRule> {
         let mut loaders = Vec::new();
         // A GPU's driver is not worth this: a program has hundreds of extensions, and is seldom quick to
         // call a driver that one has brought.
@@ -326,7 +335,7 @@ impl<'a> HookEngine<'a> {
         } else {
             &["concurrent.interpreters"]
         };
-        if resolve::is_any_imported(runtime, modules)
+        if imports::is_any_imported(runtime, modules)
             || runtime.interpreters(&runtime.heap(READS_PER_LOOKUP)).len() > 1
         {
             self.warn(Warning::Subinterpreters);

@@ -1,11 +1,11 @@
 //! Gathers what the helper must know of the interpreter's layout and of the selected blocks.
 
-use perfx_common::hook::{self, Settings};
+use perfx_common::hook::{self, HelperSettings};
 
 use crate::cpython::Runtime;
 use crate::cpython::selection::Selection;
 
-pub fn for_helper(runtime: &Runtime, selection: &Selection) -> Settings {
+pub fn for_helper(runtime: &Runtime, selection: &Selection) -> HelperSettings {
     let layout = &runtime.layout;
     let stack = layout.data_stack.clone().unwrap_or_default();
     let collector = &layout.collector;
@@ -14,7 +14,7 @@ pub fn for_helper(runtime: &Runtime, selection: &Selection) -> Settings {
             selection.blocks.get(index).map_or((0, 0), |block| (block.first, block.last));
         hook::Block { first_line, last_line, function: index as u32 }
     };
-    Settings {
+    HelperSettings {
         minor: runtime.version.minor,
         asks_after_fork: (!selection.natives.is_empty()).into(),
         object_class: layout.object.class,

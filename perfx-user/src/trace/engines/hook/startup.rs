@@ -14,7 +14,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use perfx_common::python::Memory as _;
+use perfx_common::python::ReadMemory as _;
 
 use super::trampoline::{self, CODE_ALIGNMENT, MAX_PATH_BYTES};
 use crate::arch::startup_stub;

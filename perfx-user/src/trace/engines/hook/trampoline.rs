@@ -42,9 +42,6 @@ pub fn find_code_cave<'a>(
     })
 }
 
-#[allow(dead_code)] // TEMPORARY
-pub type Visitor = Trampoline; // TEMPORARY
-
 /// The code for one process, with its table filled in and its address chosen.
 pub struct Trampoline {
     pub address: u64,

@@ -3,16 +3,17 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use perfx_common::frames::{Interpreter, Traced, key_of_copies, kind};
+use perfx_common::eval_frames::{InterpreterInfo, TracedCode, key_of_copies, kind};
 use perfx_results::error::Result;
 use perfx_results::model::Warning;
 
 use super::points::InterpreterPoints;
-use crate::cpython::{Code, Kind, READS_PER_LOOKUP, Runtime, resolve};
+use crate::cpython::imports;
+use crate::cpython::{Code, CodeKind, READS_PER_LOOKUP, Runtime};
 use crate::process::Process;
-use crate::trace::backend::bpf::loader::Kernel;
+use crate::trace::backend::bpf::loader::BpfObject;
 use crate::trace::backend::bpf::uprobes::Uprobes;
-use crate::trace::engines::interface::Engine;
+use crate::trace::engines::Engine;
 use crate::trace::engines::{DisarmReason, EngineContext, EngineFactory, Probed};
 use crate::trace::function_set::{ProbeTarget, TargetId};
 use crate::trace::ids::ProcessKey;
@@ -50,7 +51,7 @@ impl EngineFactory for UprobeFactory<'_> {
 
 struct UprobeEngine<'a> {
     factory: &'a UprobeFactory<'a>,
-    kernel: &'a Kernel,
+    kernel: &'a BpfObject,
     process: Process,
     key: u64,
     runtime: Rc<Runtime>,
@@ -70,16 +71,16 @@ impl UprobeEngine<'_> {
 
     fn add_to_kernel(&self, ProbeTarget { function, copy }: &ProbeTarget) -> Result<()> {
         let code = &copy.code;
-        let traced = Traced {
+        let traced = TracedCode {
             bytes_object: self.bytes_object(code),
             bytecode: code.bytecode.start,
             line: code.line,
             function: *function,
             kind: match code.kind {
-                Kind::Generator => kind::YIELDS,
-                Kind::Coroutine => kind::AWAITS,
-                Kind::AsyncGenerator => kind::YIELDS | kind::AWAITS,
-                Kind::Function | Kind::ClassBody => 0,
+                CodeKind::Generator => kind::YIELDS,
+                CodeKind::Coroutine => kind::AWAITS,
+                CodeKind::AsyncGenerator => kind::YIELDS | kind::AWAITS,
+                CodeKind::Function | CodeKind::ClassBody => 0,
             },
         };
         self.map_keys(code).into_iter().try_for_each(|key| self.kernel.codes.set(key, traced))
@@ -97,7 +98,7 @@ impl UprobeEngine<'_> {
     /// Returns the keys under which the kernel program looks the code up. A generator has one for its copies too.
     fn map_keys(&self, code: &Code) -> Vec<[u64; 2]> {
         let mut keys = Vec::new();
-        if code.kind == Kind::Generator {
+        if code.kind == CodeKind::Generator {
             keys.push([self.key, key_of_copies(self.bytes_object(code), code.line)]);
         }
         keys.push([self.key, code.address]);
@@ -106,7 +107,7 @@ impl UprobeEngine<'_> {
 
     /// Prepares the interpreter's uprobes, once the process has its `first` target.
     fn find_points(&mut self, first: &ProbeTarget) -> Result<()> {
-        let interpreter = Interpreter {
+        let interpreter = InterpreterInfo {
             gil_holder: first.copy.gil_holder,
             generator_exit: self.runtime.generator_exit,
             offsets: self.runtime.layout.offsets(),
@@ -114,8 +115,8 @@ impl UprobeEngine<'_> {
         self.kernel.interpreters.set(self.key, interpreter)?;
         self.points = Some((self.factory.find_points)(&self.process, &self.runtime)?);
         let diagnostics = self.factory.context.diagnostics;
-        diagnostics.warn(Warning::EveryCallPays(self.factory.name));
-        if resolve::is_imported(&self.runtime, "greenlet") {
+        diagnostics.warn(Warning::UntracedCallsProbed(self.factory.name));
+        if imports::is_imported(&self.runtime, "greenlet") {
             diagnostics.warn(Warning::Greenlets);
         }
         Ok(())

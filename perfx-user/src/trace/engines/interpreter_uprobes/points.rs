@@ -1,6 +1,6 @@
 //! Finds where in the interpreter's file the usdt and uprobe engines put their uprobes.
 
-use perfx_common::native::ENTRY;
+use perfx_common::cookie::ENTRY;
 use perfx_results::error::{Error, Result};
 
 use crate::cpython::Runtime;

@@ -4,18 +4,19 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use perfx_common::calls::{Call, flag};
-use perfx_common::python::{Memory as _, untag};
-use perfx_common::watch::{Histories, Opening, Site, coroutines, heap_frames, role};
+use perfx_common::calls::{InFlightCall, flag};
+use perfx_common::python::{ReadMemory as _, untag};
+use perfx_common::watch::{RefcountHistories, WatchSite, WindowStart, coroutines, heap_frames, role};
 use perfx_results::error::Result;
 use perfx_results::model::Warning;
 
 use super::plan::{self, Plan};
-use super::watchpoints::Watchpoints;
-use crate::cpython::{READS_PER_LOOKUP, Runtime, resolve, stacks};
+use crate::cpython::imports;
+use crate::cpython::{READS_PER_LOOKUP, Runtime, stacks};
 use crate::process::{Memory, Process};
-use crate::trace::backend::bpf::loader::Kernel;
-use crate::trace::engines::interface::Engine;
+use crate::trace::backend::bpf::loader::BpfObject;
+use crate::trace::backend::bpf::watchpoints::Watchpoints;
+use crate::trace::engines::Engine;
 use crate::trace::engines::{
     DisarmReason, EngineContext, EngineFactory, EngineStatus, OpenCallState, Probed,
 };
@@ -68,7 +69,7 @@ impl EngineFactory for WatchFactory<'_> {
 
 struct WatchEngine<'a> {
     factory: &'a WatchFactory<'a>,
-    kernel: &'a Kernel,
+    kernel: &'a BpfObject,
     process: Process,
     key: u64,
     runtime: Rc<Runtime>,
@@ -86,7 +87,7 @@ struct WatchEngine<'a> {
 }
 
 impl WatchEngine<'_> {
-    fn refcount_sites(&self) -> impl Iterator<Item = &Site> {
+    fn refcount_sites(&self) -> impl Iterator<Item = &WatchSite> {
         self.plan.iter().map(|(_, site)| site).filter(|site| site.role == role::REFCOUNT)
     }
 
@@ -110,14 +111,14 @@ impl WatchEngine<'_> {
     }
 
     /// Reads the state from which the kernel programs follow the reference counts in a new window.
-    fn read_opening(&self, window: u32) -> Opening {
+    fn read_opening(&self, window: u32) -> WindowStart {
         let memory = Memory::new(self.process.pid, u64::MAX);
         let has_coroutines = self.refcount_sites().any(|site| site.first_step != 0);
-        let mut opening = Opening {
+        let mut opening = WindowStart {
             window,
             doubled: self.watchpoints.as_ref().is_some_and(|watchpoints| watchpoints.doubled).into(),
             switches_unseen: (has_coroutines || self.uses_greenlets).into(),
-            ..Opening::default()
+            ..WindowStart::default()
         };
         for site in self.refcount_sites() {
             let register = usize::from(site.register);
@@ -140,7 +141,7 @@ impl Engine for WatchEngine<'_> {
             return Ok(());
         }
         self.plan = plan::make(&self.runtime, targets)?;
-        self.kernel.histories.set(self.key, Histories::default())?;
+        self.kernel.histories.set(self.key, RefcountHistories::default())?;
         let mut programs = Vec::new();
         for (watched, site) in &self.plan {
             self.kernel.sites.set([self.key, watched.address], *site)?;
@@ -151,7 +152,7 @@ impl Engine for WatchEngine<'_> {
         self.watchpoints = Some(watchpoints);
         self.targets = targets.to_vec();
         self.has_missed_a_thread = false;
-        self.uses_greenlets = resolve::is_imported(&self.runtime, "greenlet");
+        self.uses_greenlets = imports::is_imported(&self.runtime, "greenlet");
         if self.uses_greenlets {
             self.factory.context.diagnostics.warn(Warning::Greenlets);
         }
@@ -176,7 +177,7 @@ impl Engine for WatchEngine<'_> {
         self.factory.context.backend.count_watched_process(false)?;
         // A thread that is being created may keep its watchpoints armed, until `poll` disarms them again.
         self.switched_in_doubt = Some(Instant::now());
-        watchpoints.switch(false)
+        watchpoints.set_enabled(false)
     }
 
     fn poll(&mut self) -> Result<bool> {
@@ -185,7 +186,7 @@ impl Engine for WatchEngine<'_> {
             && let Some(watchpoints) = &mut self.watchpoints
         {
             self.switched_in_doubt.take_if(has_timed_out);
-            watchpoints.switch(self.window.is_some())?;
+            watchpoints.set_enabled(self.window.is_some())?;
         }
         if self.opened_in_doubt.take_if(has_timed_out).is_some() {
             self.has_missed_a_thread = self
@@ -213,10 +214,10 @@ impl Engine for WatchEngine<'_> {
         EngineStatus { is_busy: false, watchpoints: self.plan.len() }
     }
 
-    fn open_call_state(&self, frame: u64, call: &Call) -> OpenCallState {
+    fn open_call_state(&self, frame: u64, call: &InFlightCall) -> OpenCallState {
         let memory = Memory::new(self.process.pid, u64::MAX);
         let offsets = self.runtime.layout.offsets();
-        if call.flags & flag::UNSTEPPED != 0 {
+        if call.flags & flag::WALL_TIME_ONLY != 0 {
             let coroutine = frame.wrapping_sub(offsets.generator_frame.into());
             let has_ended = coroutines::has_finished(&memory, &offsets, coroutine) == Some(true);
             return if has_ended { OpenCallState::EndedUnseen } else { OpenCallState::Open };
@@ -225,7 +226,7 @@ impl Engine for WatchEngine<'_> {
             let is_running = || {
                 let heap = self.runtime.heap(READS_PER_LOOKUP);
                 memory.word(frame, offsets.frame_code).map(untag) == Some(call.tag)
-                    && stacks::running(&heap, &self.runtime).any(|[_, running, _]| running == frame)
+                    && stacks::running_frames(&heap, &self.runtime).any(|running| running.address == frame)
             };
             let is_call = call.flags & flag::TENTATIVE == 0 || is_running();
             return if is_call { OpenCallState::Open } else { OpenCallState::NoCall };

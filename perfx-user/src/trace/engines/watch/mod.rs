@@ -1,14 +1,11 @@
 //! The watch engine puts hardware watchpoints on the reference counts of code objects.
 
-mod calibration;
 mod engine;
 pub mod plan;
-pub mod watchpoints;
 
-pub use self::calibration::Calibration;
 use self::engine::WatchFactory;
 use super::spec::{Capabilities, EngineSpec};
-use crate::cpython::{Code, Kind, Runtime};
+use crate::cpython::{Code, CodeKind, Runtime};
 
 pub static SPEC: EngineSpec = EngineSpec {
     name: "watch",
@@ -32,15 +29,15 @@ fn obstacle(runtime: &Runtime, code: &Code, has_function: bool) -> Option<String
         return Some("its code is immortal, so watchpoints cannot fire on it".to_owned());
     }
     match (code.kind, runtime.version.minor) {
-        (Kind::Function, _) | (Kind::Coroutine, 11) => None,
-        (Kind::Coroutine, ..11) => {
+        (CodeKind::Function, _) | (CodeKind::Coroutine, 11) => None,
+        (CodeKind::Coroutine, ..11) => {
             Some("it is a coroutine, which the watch engine times from Python 3.11".to_owned())
         }
-        (Kind::Coroutine, _) if has_function => None,
-        (Kind::Coroutine, _) => {
+        (CodeKind::Coroutine, _) if has_function => None,
+        (CodeKind::Coroutine, _) => {
             Some("it is a nested coroutine, with no one function object to watch".to_owned())
         }
-        (Kind::AsyncGenerator, _) => {
+        (CodeKind::AsyncGenerator, _) => {
             Some("it is an async generator, whose steps the watch engine cannot see".to_owned())
         }
         (kind, _) => Some(format!("it is a {}, whose steps the watch engine cannot see", kind.name())),

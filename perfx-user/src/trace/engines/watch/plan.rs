@@ -1,20 +1,21 @@
 //! Decides which addresses the watch engine puts its watchpoints on.
 
-use perfx_common::watch::{REGISTERS, Site, role};
+use perfx_common::arch::DEBUG_REGISTERS;
+use perfx_common::watch::{WatchSite, role};
 use perfx_results::error::{Error, Result};
 use perfx_results::text;
 
 use crate::cpython::layout::Layout;
-use crate::cpython::{Kind, Runtime};
+use crate::cpython::{CodeKind, Runtime};
 use crate::trace::backend::bpf::watchpoints::Watchpoint;
-use crate::trace::engines::Aim;
+use crate::trace::function_set::ProbeTarget;
 
-/// One entry for each debug register that the trace needs. The [`Site`] tells the kernel program what a
+/// One entry for each debug register that the trace needs. The [`WatchSite`] tells the kernel program what a
 /// hit of that watchpoint means.
-pub type Plan = Vec<(Watchpoint, Site)>;
+pub type Plan = Vec<(Watchpoint, WatchSite)>;
 
 /// Returns the name of the kernel program that handles the hits at a site.
-pub fn program(runtime: &Runtime, site: &Site) -> &'static str {
+pub fn program(runtime: &Runtime, site: &WatchSite) -> &'static str {
     match runtime.layout.heap_frames {
         Some(_) => "watch_heap_frames",
         None if site.first_step == 0 => "watch_data_stack",
@@ -44,24 +45,24 @@ pub fn check_interpreter(runtime: &Runtime) -> Result<()> {
 pub fn capacity(layout: &Layout) -> usize {
     match &layout.data_stack {
         // With frames on the heap, one register is needed for tracebacks.
-        None => REGISTERS - 1,
+        None => DEBUG_REGISTERS - 1,
         // Here each function needs a second register, to see its frames being copied.
-        Some(stack) if stack.code_read_on_copy.is_some() => REGISTERS / 2,
-        Some(_) => REGISTERS,
+        Some(stack) if stack.code_read_on_copy.is_some() => DEBUG_REGISTERS / 2,
+        Some(_) => DEBUG_REGISTERS,
     }
 }
 
 /// Plans the watchpoints for these functions, or fails if there are too few registers. The caller must have
 /// checked that the watch engine can trace each of them.
-pub fn make(runtime: &Runtime, aims: &[Aim]) -> Result<Plan> {
+pub fn make(runtime: &Runtime, targets: &[ProbeTarget]) -> Result<Plan> {
     let layout = &runtime.layout;
     let mut plan = Plan::new();
     let stack = layout.data_stack.as_ref();
     let has_trampoline = stack.is_some_and(|stack| stack.trampoline_function.is_some());
-    for Aim { function, copy } in aims {
+    for ProbeTarget { function, copy } in targets {
         let code = &copy.code;
-        let is_coroutine = code.kind == Kind::Coroutine;
-        let site = Site {
+        let is_coroutine = code.kind == CodeKind::Coroutine;
+        let site = WatchSite {
             gil_holder: copy.gil_holder,
             code: code.address,
             bytecode_start: code.bytecode.start,
@@ -78,14 +79,20 @@ pub fn make(runtime: &Runtime, aims: &[Aim]) -> Result<Plan> {
         };
         plan.push((Watchpoint::refcount(code.address), site));
         if let Some(offset) = stack.and_then(|stack| stack.code_read_on_copy) {
-            plan.push((Watchpoint::field(code.address, offset), Site { role: role::FRAME_COPY, ..site }));
+            plan.push((
+                Watchpoint::field(code.address, offset),
+                WatchSite { role: role::FRAME_COPY, ..site },
+            ));
         } else if is_coroutine && let Some(object) = copy.function {
             // From 3.12 a coroutine holds its code object until it is freed, but releases its function when
             // it finishes.
-            plan.push((Watchpoint::refcount(object), Site { role: role::FUNCTION, ..site }));
+            plan.push((Watchpoint::refcount(object), WatchSite { role: role::FUNCTION, ..site }));
         }
         if is_coroutine {
-            plan.push((Watchpoint::instruction(code.first_step), Site { role: role::FIRST_STEP, ..site }));
+            plan.push((
+                Watchpoint::instruction(code.first_step),
+                WatchSite { role: role::FIRST_STEP, ..site },
+            ));
         }
     }
     if layout.heap_frames.is_some()
@@ -95,12 +102,12 @@ pub fn make(runtime: &Runtime, aims: &[Aim]) -> Result<Plan> {
         // that code reads the size from the traceback's type.
         plan.push((
             Watchpoint::field(runtime.traceback_type, layout.class.basic_size),
-            Site { role: role::TRACEBACK, ..site },
+            WatchSite { role: role::TRACEBACK, ..site },
         ));
     }
-    if plan.len() > REGISTERS {
+    if plan.len() > DEBUG_REGISTERS {
         return Err(Error::refusal(
-            format!("these functions need {} debug registers, and the CPU has {REGISTERS}", plan.len()),
+            format!("these functions need {} debug registers, and the CPU has {DEBUG_REGISTERS}", plan.len()),
             format!(
                 "on Python {} watch at most {} at a time; each loaded copy counts, and a coroutine takes three registers",
                 runtime.version,

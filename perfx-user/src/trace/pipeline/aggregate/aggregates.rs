@@ -6,7 +6,7 @@ use perfx_common::calls::{CallEvent, flag};
 
 use super::function_stats::FunctionStats;
 use super::latency_over_time::LatencyOverTime;
-use crate::cpython::Kind;
+use crate::cpython::CodeKind;
 use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::completed_call::CompletedCall;
 
@@ -64,7 +64,7 @@ impl Aggregates {
     }
 
     /// Adds a call of a function of the given `kind`, which is `None` for native code.
-    pub fn add(&mut self, call: &CompletedCall, kind: Option<Kind>) {
+    pub fn add(&mut self, call: &CompletedCall, kind: Option<CodeKind>) {
         let number = call.event.function;
         if self.functions_over_time < FUNCTIONS_OVER_TIME && self.function_mut(number).all.calls == 0 {
             self.function_mut(number).periods = Some(LatencyOverTime::default());
@@ -77,7 +77,7 @@ impl Aggregates {
         self.add_to_tree(call.event);
     }
 
-    fn add_explanation(&mut self, call: &CompletedCall, kind: Option<Kind>) {
+    fn add_explanation(&mut self, call: &CompletedCall, kind: Option<CodeKind>) {
         let function = &mut self.functions[usize::from(call.event.function)];
         if let Some(details) = call.details {
             let rows = &function.by_process;

@@ -9,7 +9,7 @@ use perfx_results::model::explanation::Omission;
 
 use super::latency_cohorts::{CohortKey, LatencyCohorts};
 use super::metric_distributions::MetricDistributions;
-use crate::cpython::Kind;
+use crate::cpython::CodeKind;
 use crate::trace::pipeline::completed_call::CompletedCall;
 use crate::trace::pipeline::correlate::{CallDetails, GpuActivity, StepInterval, TimeByLine, WaitEvidence};
 
@@ -17,8 +17,8 @@ use crate::trace::pipeline::correlate::{CallDetails, GpuActivity, StepInterval, 
 pub const BLOCKING_STEP_NS: u64 = 10_000_000;
 const MAX_LONGEST_STEPS: usize = 10;
 
-pub fn runs_on_event_loop(kind: Option<Kind>) -> bool {
-    matches!(kind, Some(Kind::Coroutine | Kind::AsyncGenerator))
+pub fn runs_on_event_loop(kind: Option<CodeKind>) -> bool {
+    matches!(kind, Some(CodeKind::Coroutine | CodeKind::AsyncGenerator))
 }
 
 /// A *warm-up* call is the first in its process, if it compiled. Every compiled function compiles once,
@@ -36,7 +36,7 @@ pub struct ExplainedCalls {
     /// The requests to a GPU's driver after warm-up.
     pub activity: GpuActivity,
     /// The evidence about the waits after warm-up.
-    pub witnesses: WaitEvidence,
+    pub evidence: WaitEvidence,
     /// The resources that the calls used after warm-up.
     pub grown: [u64; RESOURCES],
     /// The number of steps that took at least [`BLOCKING_STEP_NS`].
@@ -51,7 +51,7 @@ impl ExplainedCalls {
         &mut self,
         call: &CompletedCall,
         details: &CallDetails,
-        kind: Option<Kind>,
+        kind: Option<CodeKind>,
         is_first_in_process: bool,
         free_entries: &mut usize,
     ) {
@@ -73,7 +73,7 @@ impl ExplainedCalls {
         if let Some(gpu) = &telemetry.gpu {
             self.activity.merge(gpu);
         }
-        self.witnesses.merge(&telemetry.evidence);
+        self.evidence.merge(&telemetry.evidence);
         for (sum, more) in self.grown.iter_mut().zip(&telemetry.resources) {
             *sum = sum.wrapping_add(*more);
         }

@@ -53,7 +53,7 @@ pub struct Profiler {
     /// The CPU time of the samples that found no Python frame.
     pub cpu_outside_python: Sampled,
     /// The number of samples whose stacks were too deep to be walked in full.
-    pub cut_stacks: u64,
+    pub truncated_stacks: u64,
 }
 
 impl Profiler {
@@ -69,7 +69,7 @@ impl Profiler {
             cpu: Sampled::default(),
             wall: Sampled::default(),
             cpu_outside_python: Sampled::default(),
-            cut_stacks: 0,
+            truncated_stacks: 0,
         }
     }
 
@@ -89,7 +89,7 @@ impl Profiler {
         let before_ns =
             self.run_delays_ns.insert((sample.head.process, sample.head.thread), sample.run_delay_ns);
         let queued_ns = before_ns.map_or(0, |before_ns| sample.run_delay_ns.saturating_sub(before_ns));
-        self.cut_stacks += u64::from(sample.is_cut != 0);
+        self.truncated_stacks += u64::from(sample.is_cut != 0);
         let weight = SampleWeight { cpu_ns: Some(self.period_ns), wall_ns: self.period_ns + queued_ns };
         self.add_stack(Interpreter::of(&sample.head), frames, weight);
     }
@@ -103,7 +103,7 @@ impl Profiler {
         is_cut: bool,
         time: Duration,
     ) {
-        self.cut_stacks += u64::from(is_cut);
+        self.truncated_stacks += u64::from(is_cut);
         self.add_stack(interpreter, frames, SampleWeight { cpu_ns: None, wall_ns: time.as_nanos() as u64 });
     }
 

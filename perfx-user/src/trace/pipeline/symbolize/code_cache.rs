@@ -8,7 +8,7 @@ use perfx_common::telemetry::stack::StackFrame;
 use perfx_results::model::breakdown::Place;
 
 use crate::cpython::layout::Layout;
-use crate::cpython::{Heap, Object, Source, Version};
+use crate::cpython::{Heap, Object, SourceMap, Version};
 use crate::process::Memory;
 use crate::trace::ids::ProcessKey;
 use crate::trace::registry::Registry;
@@ -70,7 +70,7 @@ pub struct CodeInfo {
     /// The function's name and file, and the line of its `def`.
     pub place: Place,
     pub origin: Origin,
-    source: Source,
+    source: SourceMap,
 }
 
 impl CodeInfo {
@@ -186,7 +186,7 @@ impl CodeCache {
         // Another code object may have taken the address since the kernel walked the stack. The kernel
         // computes an identity in one of two ways, and the frame does not say which it used.
         let identify = |is_thorough| {
-            layout.landmarks().identify(&heap.memory, frame.code, is_thorough, &mut Default::default())
+            layout.addresses().identify(&heap.memory, frame.code, is_thorough, &mut Default::default())
         };
         let is_same_code = identify(false) == frame.identity || identify(true) == frame.identity;
         if !is_same_code || HIDDEN_FILES.contains(&&*source.file) {

@@ -6,7 +6,7 @@ mod symbols;
 use std::collections::BTreeMap;
 use std::fs::File;
 
-use perfx_common::native::AFTER_RETURN;
+use perfx_common::cookie::AFTER_RETURN;
 use perfx_results::error::{Error, Result};
 
 use self::symbols::is_driver;
@@ -38,7 +38,7 @@ impl Driver {
         let mut cookies = BTreeMap::new();
         library.each_symbol(|name, function| {
             if cookies.len() < MAX_FUNCTIONS
-                && let Some(cookie) = symbols::meaning(name)
+                && let Some(cookie) = symbols::cookie_for(name)
                 && let Some(symbol) = function.map(|read_symbol| read_symbol())
                 && !symbol.is_resolver
                 && let Some(offset) = library.offset_of(symbol.range.start)

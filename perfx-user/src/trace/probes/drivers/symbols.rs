@@ -1,6 +1,6 @@
 //! Lists the functions of the CUDA and HIP libraries that perfx probes, and says what each one does.
 
-use perfx_common::telemetry::driver::{Act, Size, cookie};
+use perfx_common::telemetry::driver::{DriverOperation, SizeArgument, cookie};
 
 use self::Returns::{AtOnce, WhenDone};
 
@@ -18,50 +18,65 @@ const PER_THREAD_SUFFIXES: [&str; 3] = ["_ptsz", "_ptds", "_spt"];
 /// Each row has an action, the arguments that hold its size, when it returns, and the functions' names.
 ///
 /// Where CUDA has a `_v2` of a copy or an allocation, the first version takes 32-bit sizes and is left out.
-const FUNCTIONS: [(Act, Size, Returns, &str); 20] = [
+const FUNCTIONS: [(DriverOperation, SizeArgument, Returns, &str); 20] = [
     (
-        Act::Launch,
-        Size::None,
+        DriverOperation::Launch,
+        SizeArgument::None,
         AtOnce,
         "cuLaunchKernel cuLaunchKernelEx cuLaunchCooperativeKernel hipLaunchKernel hipExtLaunchKernel \
          hipModuleLaunchKernel hipExtModuleLaunchKernel hipLaunchCooperativeKernel",
     ),
-    (Act::GraphLaunch, Size::None, AtOnce, "cuGraphLaunch hipGraphLaunch"),
+    (DriverOperation::GraphLaunch, SizeArgument::None, AtOnce, "cuGraphLaunch hipGraphLaunch"),
     (
-        Act::Wait,
-        Size::None,
+        DriverOperation::Wait,
+        SizeArgument::None,
         WhenDone,
         "cuCtxSynchronize cuCtxSynchronize_v2 cuEventSynchronize cuStreamSynchronize hipDeviceSynchronize \
          hipStreamSynchronize hipEventSynchronize",
     ),
-    (Act::ToDevice, Size::Third, WhenDone, "cuMemcpyHtoD_v2 hipMemcpyHtoD"),
-    (Act::ToDevice, Size::Third, AtOnce, "cuMemcpyHtoDAsync_v2 hipMemcpyHtoDAsync"),
-    (Act::ToHost, Size::Third, WhenDone, "cuMemcpyDtoH_v2 hipMemcpyDtoH"),
-    (Act::ToHost, Size::Third, AtOnce, "cuMemcpyDtoHAsync_v2 hipMemcpyDtoHAsync"),
+    (DriverOperation::ToDevice, SizeArgument::Third, WhenDone, "cuMemcpyHtoD_v2 hipMemcpyHtoD"),
+    (DriverOperation::ToDevice, SizeArgument::Third, AtOnce, "cuMemcpyHtoDAsync_v2 hipMemcpyHtoDAsync"),
+    (DriverOperation::ToHost, SizeArgument::Third, WhenDone, "cuMemcpyDtoH_v2 hipMemcpyDtoH"),
+    (DriverOperation::ToHost, SizeArgument::Third, AtOnce, "cuMemcpyDtoHAsync_v2 hipMemcpyDtoHAsync"),
     (
-        Act::OnDevice,
-        Size::Third,
+        DriverOperation::OnDevice,
+        SizeArgument::Third,
         AtOnce,
         "cuMemcpyDtoD_v2 cuMemcpyDtoDAsync_v2 hipMemcpyDtoD hipMemcpyDtoDAsync",
     ),
-    (Act::OnDevice, Size::Fifth, AtOnce, "cuMemcpyPeer cuMemcpyPeerAsync hipMemcpyPeer hipMemcpyPeerAsync"),
-    (Act::OtherCopy, Size::Third, WhenDone, "cuMemcpy"),
-    (Act::OtherCopy, Size::Third, AtOnce, "cuMemcpyAsync"),
-    (Act::OtherCopy, Size::ThirdWithKind, WhenDone, "hipMemcpy hipMemcpyWithStream"),
-    (Act::OtherCopy, Size::ThirdWithKind, AtOnce, "hipMemcpyAsync"),
-    (Act::OtherCopy, Size::Plane, WhenDone, "cuMemcpy2D_v2 cuMemcpy2DUnaligned_v2"),
-    (Act::OtherCopy, Size::Plane, AtOnce, "cuMemcpy2DAsync_v2"),
-    (Act::OtherCopy, Size::Batch, AtOnce, "cuMemcpyBatchAsync cuMemcpyBatchAsync_v2"),
     (
-        Act::Allocate,
-        Size::Second,
+        DriverOperation::OnDevice,
+        SizeArgument::Fifth,
+        AtOnce,
+        "cuMemcpyPeer cuMemcpyPeerAsync hipMemcpyPeer hipMemcpyPeerAsync",
+    ),
+    (DriverOperation::OtherCopy, SizeArgument::Third, WhenDone, "cuMemcpy"),
+    (DriverOperation::OtherCopy, SizeArgument::Third, AtOnce, "cuMemcpyAsync"),
+    (DriverOperation::OtherCopy, SizeArgument::ThirdWithKind, WhenDone, "hipMemcpy hipMemcpyWithStream"),
+    (DriverOperation::OtherCopy, SizeArgument::ThirdWithKind, AtOnce, "hipMemcpyAsync"),
+    (DriverOperation::OtherCopy, SizeArgument::Plane, WhenDone, "cuMemcpy2D_v2 cuMemcpy2DUnaligned_v2"),
+    (DriverOperation::OtherCopy, SizeArgument::Plane, AtOnce, "cuMemcpy2DAsync_v2"),
+    (DriverOperation::OtherCopy, SizeArgument::Batch, AtOnce, "cuMemcpyBatchAsync cuMemcpyBatchAsync_v2"),
+    (
+        DriverOperation::Allocate,
+        SizeArgument::Second,
         AtOnce,
         "cuMemAlloc_v2 cuMemAllocManaged cuMemCreate cuMemAllocAsync cuMemAllocFromPoolAsync hipMalloc \
          hipMallocAsync hipMallocManaged hipMemCreate",
     ),
-    (Act::Pin, Size::Second, AtOnce, "cuMemAllocHost_v2 cuMemHostAlloc cuMemHostRegister_v2 hipHostMalloc"),
-    (Act::Free, Size::None, AtOnce, "cuMemFree_v2 cuMemFreeHost cuMemRelease cuMemFreeAsync"),
-    (Act::Free, Size::None, AtOnce, "hipFree hipFreeAsync hipHostFree hipMemRelease"),
+    (
+        DriverOperation::Pin,
+        SizeArgument::Second,
+        AtOnce,
+        "cuMemAllocHost_v2 cuMemHostAlloc cuMemHostRegister_v2 hipHostMalloc",
+    ),
+    (
+        DriverOperation::Free,
+        SizeArgument::None,
+        AtOnce,
+        "cuMemFree_v2 cuMemFreeHost cuMemRelease cuMemFreeAsync",
+    ),
+    (DriverOperation::Free, SizeArgument::None, AtOnce, "hipFree hipFreeAsync hipHostFree hipMemRelease"),
 ];
 
 /// Returns whether a file is a GPU driver's library. A wheel may carry its own copy, under a name such as
@@ -88,6 +103,3 @@ pub fn cookie_for(symbol: &str) -> Option<u64> {
     let &(act, size, returns, _) = row?;
     Some(cookie(act, size, returns == WhenDone))
 }
-
-#[allow(unused_imports)] // TEMPORARY
-pub use cookie_for as meaning; // TEMPORARY

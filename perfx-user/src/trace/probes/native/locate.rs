@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
-use perfx_common::native::{DEPARTURE, ENTRY, LOOPS_TO_ENTRY, STEPPED};
+use perfx_common::cookie::{ENTRY, LOOPS_TO_ENTRY, STEPPED, UNTRACED_JUMP};
 use perfx_results::error::{Error, Result};
 use perfx_results::text;
 
-use super::tail_calls::{Ends, Part};
+use super::tail_calls::{FunctionExits, LibraryExits};
 use crate::cpython::NativeSelector;
 use crate::elf::exits::Exits;
 use crate::elf::library::{Library, Symbol};
@@ -51,8 +51,10 @@ pub fn locate(selector: &NativeSelector, process: &Process, mappings: &[Mapping]
     let mut exits = exits.ok_or_else(|| {
         refuse("its exits cannot be found, or it does nothing", "trace a function that calls it")
     })?;
-    let own = Part::new(library, path.clone(), mapping);
-    let Some(ends) = Ends::follow(process, mappings, own, entry, &mut exits) else { return Ok(None) };
+    let own = LibraryExits::new(library, path.clone(), mapping);
+    let Some(ends) = FunctionExits::follow(process, mappings, own, entry, &mut exits) else {
+        return Ok(None);
+    };
     let always_departs = ends.parts[0].departures.contains(&entry)
         || ends.parts.iter().all(|part| part.returns.is_empty()) && ends.has_departures();
     if always_departs {
@@ -113,7 +115,7 @@ fn find_library<'a>(
 
 /// Opens the file that the process knows by this path, or else the one that perfx does.
 fn open_by_path(process: &Process, path: &str) -> Option<File> {
-    let path = [process.pid.file_named(path), path.into()].into_iter().find(|path| path.is_file())?;
+    let path = [process.pid.resolve_path(path), path.into()].into_iter().find(|path| path.is_file())?;
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()
 }
 
@@ -144,13 +146,13 @@ fn find_symbol(library: &Library, selector: &NativeSelector, path: &str) -> Resu
             format!("no such function: {path} has no `{wanted}`"),
             format!(
                 "{}`nm -D` lists what it exports; C++ names are given mangled",
-                text::suggestion(&text::near(wanted, others))
+                text::suggestion(&text::similar_names(wanted, others))
             ),
         )),
     }
 }
 
-fn notes(ends: &Ends) -> Vec<String> {
+fn notes(ends: &FunctionExits) -> Vec<String> {
     let others = ends.parts[1..].iter().map(|part| {
         format!("it can end by jumping into {}, where other callers pay for its probes too", part.path)
     });
@@ -163,13 +165,13 @@ fn notes(ends: &Ends) -> Vec<String> {
     notes
 }
 
-fn points_by_file(ends: Ends, entry: u64, exits: &Exits) -> Option<Vec<(File, Vec<Point>)>> {
+fn points_by_file(ends: FunctionExits, entry: u64, exits: &Exits) -> Option<Vec<(File, Vec<Point>)>> {
     let mut files = Vec::new();
     // The first part is the function's own file, which must come last.
     for (index, part) in ends.parts.into_iter().enumerate().rev() {
         let returns = part.returns.iter().map(|&address| point(&part.library, address, STEPPED));
         let departures =
-            part.departures.iter().map(|&address| point(&part.library, address, STEPPED | DEPARTURE));
+            part.departures.iter().map(|&address| point(&part.library, address, STEPPED | UNTRACED_JUMP));
         let mut points: Vec<Point> = returns.chain(departures).collect::<Option<_>>()?;
         if index == 0 {
             points.push(entry_point(&part.library, entry, exits)?);

@@ -7,7 +7,7 @@ use perfx_results::error::Result;
 
 use self::locate::Located;
 pub use self::locate::{entry_and_return_points, locate};
-use crate::cpython::selection::Choice;
+use crate::cpython::selection::SelectorId;
 use crate::process::Process;
 use crate::trace::backend::{Point, UprobeHandler, UprobeSet};
 use crate::trace::function_set::FunctionSet;
@@ -57,7 +57,7 @@ impl<'a> NativeProbes<'a> {
             match located {
                 Ok(located) => outcome = outcome.and(self.add(index, located)),
                 Err(error) => {
-                    self.functions.record_miss(Choice::Native(index), error.clone());
+                    self.functions.record_miss(SelectorId::Native(index), error.clone());
                     outcome = Err(error);
                 }
             }
@@ -70,7 +70,7 @@ impl<'a> NativeProbes<'a> {
             file: located.path.clone(),
             notes: located.notes.clone(),
             is_found: true,
-            ..self.functions.placeholder(Choice::Native(index))
+            ..self.functions.placeholder(SelectorId::Native(index))
         };
         self.functions.add(&entry, None);
         let function = self.functions.id_of_native(index);

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use perfx_common::python::Memory as _;
+use perfx_common::python::ReadMemory as _;
 
 use crate::elf::exits::{self, Exits, OutwardJump};
 use crate::elf::library::{Library, SlotBinding, Symbol};
@@ -18,7 +18,7 @@ const MAX_JUMPS: usize = 32;
 const MAX_READS: u64 = 200_000;
 
 /// The instructions by which a function can end in one library.
-pub struct Part {
+pub struct LibraryExits {
     pub library: Library,
     pub path: String,
     /// The addresses of the return instructions.
@@ -29,7 +29,7 @@ pub struct Part {
     mapping: Option<Mapping>,
 }
 
-impl Part {
+impl LibraryExits {
     pub fn new(library: Library, path: String, mapping: Option<&Mapping>) -> Self {
         Self {
             library,
@@ -69,19 +69,19 @@ enum JumpTarget {
 }
 
 /// All the ways in which a function can end.
-pub struct Ends {
+pub struct FunctionExits {
     /// There is one part for each library. The function's own library comes first.
-    pub parts: Vec<Part>,
+    pub parts: Vec<LibraryExits>,
 }
 
-impl Ends {
+impl FunctionExits {
     /// Follows the outward jumps among the `exits` of the function at `entry`, which lies in the library
     /// `own`. Returns `None` if a destination is still to be loaded or bound. If a jump leads back to the
     /// entry, that is recorded in `exits`.
     pub fn follow(
         process: &Process,
         mappings: &[Mapping],
-        own: Part,
+        own: LibraryExits,
         entry: u64,
         exits: &mut Exits,
     ) -> Option<Self> {
@@ -133,7 +133,7 @@ struct Search<'a> {
     process: &'a Process,
     mappings: &'a [Mapping],
     memory: Memory,
-    parts: Vec<Part>,
+    parts: Vec<LibraryExits>,
 }
 
 impl Search<'_> {
@@ -197,7 +197,7 @@ impl Search<'_> {
             index
         } else {
             let library = Library::read(self.process.open_mapped(mapping).ok()?)?;
-            self.parts.push(Part::new(library, mapping.path.clone(), Some(mapping)));
+            self.parts.push(LibraryExits::new(library, mapping.path.clone(), Some(mapping)));
             self.parts.len() - 1
         };
         let offset = (address - mapping.range.start).checked_add(mapping.file_offset)?;

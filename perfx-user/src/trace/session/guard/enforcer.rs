@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use perfx_common::process::{Usage, window};
+use perfx_common::process::{ProcessStats, window};
 use perfx_results::error::Result;
 
 use super::budget::{Budget, Cpus, MeterId, TICK};
@@ -23,7 +23,7 @@ pub enum Interruption {
 
 /// A process's figures at the close of a window.
 pub struct Closed {
-    pub usage: Usage,
+    pub usage: ProcessStats,
     pub interruption: Option<Interruption>,
 }
 
@@ -53,7 +53,7 @@ struct MeteredProcess {
     /// How many watchpoints each thread has in the open window.
     watchpoints: usize,
     /// The kernel's counts at the last reading.
-    usage: Usage,
+    usage: ProcessStats,
     cost: Cost,
 }
 
@@ -112,7 +112,7 @@ impl Enforcer {
             cpus,
             gate,
             watchpoints: 0,
-            usage: Usage::default(),
+            usage: ProcessStats::default(),
             cost: Cost::default(),
         }))
     }

@@ -20,7 +20,8 @@ use self::enforcer::Enforcer;
 pub use self::enforcer::{Closed, GuardAction, Interruption};
 use crate::process::Pid;
 use crate::sys::locking::lock;
-use crate::trace::backend::bpf::maps::{raise_priority, unpreempted};
+use crate::sys::scheduling::raise_priority;
+use crate::trace::backend::bpf::maps::without_preemption;
 use crate::trace::backend::{Backend, Cost, ProbeCosts};
 use crate::trace::ids::ProcessKey;
 
@@ -38,7 +39,7 @@ struct Shared {
 impl Shared {
     /// A thread that was preempted with the lock would hold the guard up.
     fn with_enforcer<T>(&self, access: impl FnOnce(&mut Enforcer) -> T) -> T {
-        unpreempted(|| access(&mut lock(&self.enforcer)))
+        without_preemption(|| access(&mut lock(&self.enforcer)))
     }
 }
 

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use crate::process::{Group, Pid};
+use crate::process::{Cgroup, Pid};
 use crate::sys::clock::monotonic_ns;
 use crate::trace::backend::ProcessTable;
 use crate::trace::ids::ProcessKey;
@@ -15,7 +15,7 @@ const MAX_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_DUTY_CYCLE: u32 = 50;
 
 pub struct CgroupScanner {
-    pub group: Group,
+    pub group: Cgroup,
     /// When the group was last listed. A process that the list lacked cannot have been in the group before.
     listed_ns: u64,
     next_scan: Instant,
@@ -35,7 +35,7 @@ pub struct Listing {
 }
 
 impl CgroupScanner {
-    pub fn new(group: Group) -> Self {
+    pub fn new(group: Cgroup) -> Self {
         Self {
             group,
             listed_ns: 0,

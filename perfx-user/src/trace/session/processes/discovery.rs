@@ -7,7 +7,7 @@ use perfx_results::error::{Error, Result};
 
 use super::ProcessManager;
 use super::cgroup_scanner::CgroupScanner;
-use crate::process::{Group, Pid, Process};
+use crate::process::{Cgroup, Pid, Process};
 use crate::sys::clock::monotonic_ns;
 use crate::trace::diagnostics::not_probed;
 use crate::trace::ids::ProcessKey;
@@ -35,7 +35,7 @@ impl ProcessManager<'_> {
     }
 
     /// Traces the processes of a cgroup. The trace then has no root, and does not end with any process.
-    pub fn set_group(&mut self, group: Group) -> Result<()> {
+    pub fn set_group(&mut self, group: Cgroup) -> Result<()> {
         self.copy_risk.is_cgroup.set(true);
         self.cgroup = Some(CgroupScanner::new(group));
         match self.scan_cgroup(None) {

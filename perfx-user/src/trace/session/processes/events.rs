@@ -97,7 +97,7 @@ impl ProcessManager<'_> {
             if self.root == Some(key) {
                 self.root_exit = exit;
             } else if tracee.has_functions() && exit.is_some_and(is_crash) {
-                self.context.diagnostics.warn(Warning::Died { pid: pid.into(), exit });
+                self.context.diagnostics.warn(Warning::ProcessEnded { pid: pid.into(), exit });
             }
             if tracee.may_have_gone_unseen(self.started_ns, None) {
                 self.stats.add_missed_process(tracee.time_in_doubt(monotonic_ns()));

@@ -19,15 +19,13 @@ use super::context::SessionContext;
 use super::guard::Guard;
 use super::stats::{FirstProcess, SessionStats, SessionSummary};
 use super::tracee::{CopyRisk, Origin, Tracee};
+use crate::process::CpuLoad;
 use crate::process::Pid;
-use crate::process::usage::Load;
 use crate::sys::clock::monotonic_ns;
 use crate::trace::backend::ProcessTable;
 use crate::trace::backend::bpf::privileges;
 use crate::trace::diagnostics::not_probed;
 use crate::trace::ids::ProcessKey;
-
-pub use super::status::{SharedStatus as Bulletin, Status}; // TEMPORARY
 
 /// A scan at this interval finds the processes whose events were lost.
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
@@ -53,7 +51,7 @@ pub struct ProcessManager<'a> {
     next_usage_reading: Instant,
     has_announced_gaps: bool,
     /// The machine's load at the start and at the end.
-    load: [Load; 2],
+    load: [CpuLoad; 2],
 }
 
 impl<'a> ProcessManager<'a> {
@@ -123,7 +121,7 @@ impl<'a> ProcessManager<'a> {
 
     /// Starts the trace, and arms the probes of every process.
     pub fn start(&mut self) -> Result<()> {
-        self.load[0] = Load::now();
+        self.load[0] = CpuLoad::now();
         self.started_ns = Some(monotonic_ns());
         self.tracees.values_mut().try_for_each(Tracee::open_window)?;
         self.read_usage();
@@ -133,7 +131,7 @@ impl<'a> ProcessManager<'a> {
     /// Does whatever periodic work is due.
     pub fn tick(&mut self) {
         if privileges::check_open_files().is_err() {
-            self.context.diagnostics.warn(Warning::FewOpenFiles);
+            self.context.diagnostics.warn(Warning::OpenFilesLimit);
         }
         if Duration::from_nanos(monotonic_ns() - self.last_scan_ns) >= SCAN_INTERVAL {
             self.rescan();
@@ -232,7 +230,7 @@ impl<'a> ProcessManager<'a> {
         self.untracked.refresh();
         self.stats.unseen.unprobed += self.untracked.total_time();
         self.ended_ns = Some(monotonic_ns());
-        self.load[1] = Load::now();
+        self.load[1] = CpuLoad::now();
         self.tracees.values_mut().for_each(Tracee::detach);
         finalized
     }
@@ -249,8 +247,8 @@ impl<'a> ProcessManager<'a> {
             started_ns,
             duration_ns: self.ended_ns.unwrap_or(0).saturating_sub(started_ns),
             unhandled_hits: engines.watchpoint_hits().saturating_sub(self.stats.cost.watchpoint_hits),
-            tally: self.stats,
-            prices: backend.costs(),
+            stats: self.stats,
+            costs: backend.costs(),
             load: self.load,
             lost: backend.calls().losses()?,
             paths: backend.calls().paths(),

@@ -34,7 +34,7 @@ impl ProcessManager<'_> {
     /// Adds the living processes' figures to those of the processes that have been finalized.
     pub fn status(&self) -> Result<Status> {
         let now_ns = monotonic_ns();
-        let finalized = &self.stats.histories;
+        let finalized = &self.stats.functions;
         let mut exposures: HashMap<_, _> =
             finalized.iter().map(|(&id, function)| (id, function.exposure)).collect();
         let mut cut_calls: u64 = finalized.values().map(|function| function.cut_calls).sum();

@@ -122,7 +122,7 @@ impl Harness {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let (summary, ()) = runtime.block_on(async { tokio::join!(tracing, scripted) });
         let messages = std::iter::from_fn(|| receiver.try_recv().ok());
-        (summary, messages.map(|(Message::Armed(line) | Message::Line(line))| line).collect())
+        (summary, messages.map(|message| message.to_string()).collect())
     }
 
     pub async fn until_armed(&self, pid: Pid) {

@@ -14,7 +14,7 @@ use crate::trace::ids::ProcessKey;
 use crate::trace::session::SessionSummary;
 
 fn traced_pids(summary: &SessionSummary) -> Vec<Pid> {
-    summary.tally.histories[&WORK].by_process.keys().copied().collect()
+    summary.stats.functions[&WORK].by_process.keys().copied().collect()
 }
 
 fn sorted<const N: usize>(mut pids: [Pid; N]) -> [Pid; N] {
@@ -34,7 +34,7 @@ fn a_trace_arms_once_and_disarms_when_its_duration_is_over() {
     assert_eq!(harness.backend.window(server.key), Some(window::CLOSED));
     assert_eq!(summary.ending, Ending::Duration);
     assert!(summary.duration_ns >= 30_000_000);
-    let exposure = summary.tally.histories[&WORK].exposure;
+    let exposure = summary.stats.functions[&WORK].exposure;
     assert_eq!(exposure.seen, exposure.life);
     assert_eq!(summary.warnings, []);
 }
@@ -49,7 +49,7 @@ fn the_roots_exit_ends_the_trace_and_leaves_its_call_open() {
     });
 
     assert_eq!(summary.ending, Ending::TargetExit);
-    assert_eq!(summary.tally.histories[&WORK].open_call_count, 1);
+    assert_eq!(summary.stats.functions[&WORK].open_call_count, 1);
     assert_eq!(harness.backend.processes().keys(), []);
 }
 
@@ -67,7 +67,7 @@ fn a_fork_is_traced_and_the_time_before_its_probes_counts_as_unseen() {
 
     assert_eq!(summary.ending, Ending::Count);
     assert_eq!(traced_pids(&summary), sorted([server.pid, worker]));
-    let by_process = &summary.tally.histories[&WORK].by_process;
+    let by_process = &summary.stats.functions[&WORK].by_process;
     assert_eq!(by_process[&server.pid].seen, by_process[&server.pid].life);
     assert!(by_process[&worker].seen.wall_ns < by_process[&worker].life.wall_ns);
     assert!(!harness.engines.log(worker).is_armed);
@@ -109,8 +109,8 @@ fn an_exec_ends_the_open_call_and_gives_the_process_a_new_engine_in_a_later_wind
         log.windows[0] < log.windows[1],
         "a call from before the exec must not pass for one of the new program"
     );
-    assert_eq!(summary.tally.histories[&WORK].open_call_count, 1);
-    assert_eq!(summary.tally.cost.hits, 1);
+    assert_eq!(summary.stats.functions[&WORK].open_call_count, 1);
+    assert_eq!(summary.stats.cost.hits, 1);
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn a_reused_pid_is_a_new_process_that_starts_with_no_counts() {
     });
 
     assert_eq!(traced_pids(&summary), sorted([server.pid, workers[0], workers[1]]));
-    assert_eq!(summary.tally.cost.hits, 320);
+    assert_eq!(summary.stats.cost.hits, 320);
     assert!(!harness.engines.log(workers[0]).is_armed);
 }
 
@@ -152,7 +152,7 @@ fn a_fork_whose_event_was_lost_is_found_by_a_scan_and_its_time_until_then_is_uns
         harness.end_trace();
     });
 
-    let exposure = summary.tally.histories[&WORK].by_process[&worker];
+    let exposure = summary.stats.functions[&WORK].by_process[&worker];
     assert!(exposure.coverage() < 0.5, "{exposure:?}");
     assert_eq!(summary.lost[Loss::RingBufferFull as usize], 3);
 }
@@ -171,8 +171,10 @@ fn a_fork_for_which_the_kernel_has_no_room_is_warned_of_and_lowers_the_coverage(
     });
 
     assert_eq!(traced_pids(&summary), [server.pid]);
-    assert!(matches!(&summary.warnings[..], [Warning::NotProbed { pid, .. }] if *pid == worker.into()));
-    assert!(summary.tally.unseen.unprobed.wall_ns > 0);
+    assert!(
+        matches!(&summary.warnings[..], [Warning::ProcessNotTraced { pid, .. }] if *pid == worker.into())
+    );
+    assert!(summary.stats.unseen.unprobed.wall_ns > 0);
 }
 
 #[test]
@@ -191,8 +193,8 @@ fn a_full_budget_cuts_the_open_call_and_the_probes_come_back_once_it_has_refille
         harness.end_trace();
     });
 
-    let function = &summary.tally.histories[&WORK];
-    assert_eq!([summary.tally.guard_gaps, function.cut_calls, function.open_call_count], [1, 1, 0]);
+    let function = &summary.stats.functions[&WORK];
+    assert_eq!([summary.stats.guard_gaps, function.cut_calls, function.open_call_count], [1, 1, 0]);
     assert!(
         function.exposure.life.wall_ns - function.exposure.seen.wall_ns > 900_000_000,
         "a bucket refills in a second"

@@ -3,7 +3,8 @@
 use perfx_results::model::Warning;
 
 use super::{Origin, Python, Tracee};
-use crate::cpython::{Object, READS_PER_LOOKUP, resolve, stacks};
+use crate::cpython::imports;
+use crate::cpython::{Object, READS_PER_LOOKUP, stacks};
 use crate::trace::registry::FunctionEntry;
 use crate::trace::session::coverage::Copies;
 
@@ -37,7 +38,7 @@ impl Tracee<'_> {
         // A wrapped function can be sent as a copy even to a worker that has imported it.
         let has_wrapped_original = risk.has_wrapped.get() && !python.targets.is_empty();
         if !(may_miss_copies || has_wrapped_original)
-            || !resolve::is_any_imported(&python.runtime, &BY_VALUE_PICKLERS)
+            || !imports::is_any_imported(&python.runtime, &BY_VALUE_PICKLERS)
         {
             return;
         }
@@ -59,7 +60,7 @@ impl Tracee<'_> {
         let pickles_by_value = || {
             risk.pythons.get() > 1
                 && !targets.is_empty()
-                && resolve::has_used_set(runtime, &CLOUDPICKLE_MODULES, "_PICKLE_BY_VALUE_MODULES")
+                && imports::has_used_set(runtime, &CLOUDPICKLE_MODULES, "_PICKLE_BY_VALUE_MODULES")
         };
         if !risk.has_unimportable.get() {
             risk.has_unimportable
@@ -91,7 +92,7 @@ impl Tracee<'_> {
     fn is_running_an_unprobed_copy(&self, python: &Python, recognizes_copies: bool) -> bool {
         let heap = python.runtime.heap(READS_PER_LOOKUP);
         let is_probed = |code| python.targets.iter().any(|target| target.copy.code.address == code);
-        let running = stacks::running(&heap, &python.runtime).map(|[_, _, code]| code);
+        let running = stacks::running_frames(&heap, &python.runtime).map(|frame| frame.code);
         let mut unprobed =
             running.filter(|&code| !is_probed(code)).filter_map(|code| heap.code(Object(code)));
         unprobed.any(|code| {

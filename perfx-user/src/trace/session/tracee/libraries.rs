@@ -4,7 +4,7 @@ use perfx_results::error::{Error, Result};
 use perfx_results::model::Warning;
 
 use super::Tracee;
-use crate::cpython::resolve;
+use crate::cpython::imports;
 use crate::sys::clock::monotonic_ns;
 
 impl Tracee<'_> {
@@ -55,7 +55,7 @@ impl Tracee<'_> {
         if let Err(Error { cause, fix, .. }) = outcome
             && !self.process.has_exited()
         {
-            self.context.diagnostics.warn(Warning::DriverNotProbed { cause, fix });
+            self.context.diagnostics.warn(Warning::GpuDriverNotProbed { cause, fix });
         }
     }
 
@@ -64,7 +64,7 @@ impl Tracee<'_> {
         if self.libraries.has_torch
             && let Some(runtime) = self.runtime()
             && let Some(has_compiled) =
-                resolve::has_entries(runtime, "torch._dynamo.convert_frame", "FRAME_COMPILE_COUNTER")
+                imports::has_entries(runtime, "torch._dynamo.convert_frame", "FRAME_COMPILE_COUNTER")
         {
             let mut registry = self.context.functions.registry.lock();
             registry.torch_has_compiled = registry.torch_has_compiled.max(Some(has_compiled));

@@ -28,7 +28,7 @@ use crate::process::Process;
 use crate::sys::clock::monotonic_ns;
 use crate::trace::backend::UprobeSet;
 use crate::trace::diagnostics::not_probed;
-use crate::trace::engines::interface::Engine;
+use crate::trace::engines::Engine;
 use crate::trace::engines::{EngineStatus, Helper};
 use crate::trace::function_set::ProbeTarget;
 use crate::trace::ids::ProcessKey;
@@ -236,7 +236,7 @@ impl<'a> Tracee<'a> {
         if !self.has_functions() {
             return false;
         }
-        let Some(now) = self.process.vitals() else { return false };
+        let Some(now) = self.process.resource_usage() else { return false };
         self.refresh_drivers();
         self.meter.set_cpus(Cpus {
             affinity: now.affinity.iter().copied().collect(),

@@ -4,17 +4,17 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
-use perfx_common::calls::{self, Thread};
+use perfx_common::calls::{self, TracedThread};
 use perfx_common::process::window;
 
 use crate::cpython::Runtime;
-use crate::cpython::stacks::{self, Frame};
+use crate::cpython::stacks::{self, ThreadFrame};
 use crate::process::{Pid, Process};
 use crate::sys::clock::monotonic_ns;
 use crate::trace::backend::bpf::telemetry::jitter;
 use crate::trace::backend::{Backend, CallTable};
 use crate::trace::ids::{FunctionId, ProcessKey};
-use crate::trace::session::open_calls::{InFlightCall, UnfinishedCalls};
+use crate::trace::session::open_calls::{OpenCall, UnfinishedCalls};
 
 /// A frame must be found this many times. One check takes a short call for an old one at most one time in four.
 const CHECKS: u32 = 12;
@@ -57,7 +57,7 @@ impl OldCalls {
             };
             let frames = stacks::frames_of(process, runtime, |code| codes.contains_key(&code)).into_iter();
             let tokens = frames.map(|frame| (calls::token(frame.address, codes[&frame.code]), frame));
-            tokens.filter(|&(token, _)| !is_recorded(token)).collect::<IndexMap<u64, Frame>>()
+            tokens.filter(|&(token, _)| !is_recorded(token)).collect::<IndexMap<u64, ThreadFrame>>()
         };
         let started_ns = monotonic_ns();
         let found = unrecorded_frames();
@@ -69,7 +69,7 @@ impl OldCalls {
         let threads = Threads::of(backend.calls(), key);
         let off_cpu_since: HashMap<u32, u64> =
             asleep.iter().filter_map(|&id| Some((id, threads.off_cpu_since_ns(Some(id))?))).collect();
-        let describe = |(token, Frame { thread, .. })| {
+        let describe = |(token, ThreadFrame { thread, .. })| {
             let is_sure = |id| {
                 off_cpu_since.get(&id).is_some_and(|&since_ns| since_ns < started_ns)
                     || threads.get(id).is_none_or(|thread| thread.ended_calls == 0)
@@ -91,12 +91,12 @@ impl OldCalls {
         pid: Pid,
         began_before_ns: u64,
         closed_ns: u64,
-    ) -> Vec<InFlightCall> {
+    ) -> Vec<OpenCall> {
         let describe = |&OldFrame { token, thread, checks_left }: &OldFrame| {
             let off_cpu = thread.and_then(|thread| self.off_cpu_since.get(&thread).copied());
             let began_ns = off_cpu.unwrap_or(u64::MAX).min(began_before_ns);
             let age_ns = if checks_left == 0 { closed_ns.saturating_sub(began_ns) } else { 0 };
-            InFlightCall { function: calls::function_of(token), pid, thread, age_ns, is_lower_bound: true }
+            OpenCall { function: calls::function_of(token), pid, thread, age_ns, is_lower_bound: true }
         };
         self.frames.iter().filter(|frame| !known.tokens.contains(&frame.token)).map(describe).collect()
     }
@@ -114,7 +114,7 @@ impl<'a> Threads<'a> {
         Self { table, tasks: table.tasks(process) }
     }
 
-    fn get(&self, id: u32) -> Option<Thread> {
+    fn get(&self, id: u32) -> Option<TracedThread> {
         self.table.thread(*self.tasks.get(&id)?)
     }
 
@@ -128,7 +128,7 @@ impl<'a> Threads<'a> {
 fn confirm(
     frames: &mut Vec<OldFrame>,
     threads: &Threads,
-    unrecorded_frames: impl Fn() -> IndexMap<u64, Frame>,
+    unrecorded_frames: impl Fn() -> IndexMap<u64, ThreadFrame>,
 ) {
     let deadline = Instant::now() + CHECK_TIMEOUT;
     let in_doubt: HashSet<Option<u32>> =

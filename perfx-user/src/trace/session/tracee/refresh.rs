@@ -114,7 +114,7 @@ impl Tracee<'_> {
         if context.config.splits_by_test && !self.is_ignored && self.test_probes.is_none() {
             self.follow_tests();
         }
-        if needs_addresses && let Some(addresses) = runtime.landmarks() {
+        if needs_addresses && let Some(addresses) = runtime.addresses() {
             // A forked child has its parent's entry already, with the collections that it has claimed since.
             self.has_interpreter_addresses =
                 context.backend.processes().add_interpreter(self.key, &addresses);
@@ -159,7 +159,7 @@ impl Tracee<'_> {
     /// last comparison. Returns the new targets if the engine should be given them.
     fn find_stale_targets(&mut self) -> Option<Vec<ProbeTarget>> {
         if let Err(error) = self.find_python() {
-            if Runtime::is_unsupported(&error) {
+            if error.kind == ErrorKind::UnsupportedInterpreter {
                 self.context.functions.registry.lock().functions.unsupported = Some(error.clone());
                 if !self.is_ignored {
                     self.unsupported = Some(error.clone());

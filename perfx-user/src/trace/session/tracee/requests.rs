@@ -1,6 +1,6 @@
 //! Passes a helper's requests to the engine, and keeps the coverage in step with what the helper reports.
 
-use perfx_common::hook::question;
+use perfx_common::hook::request;
 use perfx_results::error::Result;
 
 use super::Tracee;
@@ -19,7 +19,7 @@ impl Tracee<'_> {
             self.unreported_since_ns = None;
         }
         // With these questions the thread may just have loaded a library, and cannot have called it yet.
-        if matches!(request.question, question::HELLO | question::FORKED | question::ENDED) {
+        if matches!(request.question, request::HELLO | request::FORKED | request::ENDED) {
             if let Err(error) = self.find_native_functions(true) {
                 self.fail(error);
             }
@@ -51,15 +51,15 @@ impl Tracee<'_> {
     /// Leaves the time for which the helper lets calls go unseen out of the coverage.
     fn account_for_absence(&mut self, report: u64, at_ns: u64) -> Result<()> {
         match report {
-            question::STACK_LOW | question::TOOL_ID_LOST => {
+            request::STACK_LOW | request::TOOL_ID_LOST => {
                 self.coverage.begin_absence(Times::at(self.process.pid, at_ns));
             }
-            question::MISSED_EARLIER => self.coverage.begin_absence_from_the_start(),
-            question::STACK_RECOVERED => self.coverage.end_absence(self.coverage.at(at_ns)),
+            request::MISSED_EARLIER => self.coverage.begin_absence_from_the_start(),
+            request::STACK_RECOVERED => self.coverage.end_absence(self.coverage.at(at_ns)),
             _ => {}
         }
         // The calls in progress will have no end, and would otherwise pass for open ones.
-        if report == question::TOOL_ID_LOST && self.is_armed() && !self.process.has_exited() {
+        if report == request::TOOL_ID_LOST && self.is_armed() && !self.process.has_exited() {
             self.cut_window()?;
             self.open_window()?;
         }

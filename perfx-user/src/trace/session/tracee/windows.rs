@@ -1,7 +1,7 @@
 //! Opens and closes a process's windows, and accounts for the calls that a closing cuts.
 
-use perfx_common::calls::{self, Call};
-use perfx_common::process::Usage;
+use perfx_common::calls::{self, InFlightCall};
+use perfx_common::process::ProcessStats;
 use perfx_results::error::Result;
 
 use super::Tracee;
@@ -83,7 +83,7 @@ impl Tracee<'_> {
         // An exec counts as a break, but the calls that it has ended were real.
         let allowed_breaks = u32::from(ended_ns.is_some());
         let is_trusted =
-            |call: &Call| was_armed && generation.wrapping_sub(call.generation) <= allowed_breaks;
+            |call: &InFlightCall| was_armed && generation.wrapping_sub(call.generation) <= allowed_breaks;
         let unfinished = self.take_unfinished_calls(&usage, is_trusted);
         self.ended_unseen += unfinished.ended_unseen;
         Ok(ClosedWindow {
@@ -94,13 +94,18 @@ impl Tracee<'_> {
         })
     }
 
-    fn take_unfinished_calls(&self, usage: &Usage, is_trusted: impl Fn(&Call) -> bool) -> UnfinishedCalls {
+    fn take_unfinished_calls(
+        &self,
+        usage: &ProcessStats,
+        is_trusted: impl Fn(&InFlightCall) -> bool,
+    ) -> UnfinishedCalls {
         // The table of all calls is slow to read, and a process without hits has none in there.
         if usage.hits.iter().all(|&hits| hits == 0) {
             return UnfinishedCalls::default();
         }
         let in_flight = self.context.backend.calls().take_in_flight(self.key).into_iter();
-        let trusted = in_flight.filter(|(_, call)| call.generation != calls::ENDED && is_trusted(call));
+        let trusted =
+            in_flight.filter(|(_, call)| call.generation != calls::ENDED_GENERATION && is_trusted(call));
         let engine = self.python.as_ref().map(|python| &*python.engine);
         UnfinishedCalls::classify(trusted, self.process.pid, engine, self.closed_ns)
     }

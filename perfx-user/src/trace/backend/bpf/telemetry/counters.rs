@@ -11,7 +11,7 @@ use perfx_results::text;
 
 use super::sampler::online_cpus;
 use crate::trace::backend::bpf::bytecode;
-use crate::trace::backend::bpf::loader::Kernel;
+use crate::trace::backend::bpf::loader::BpfObject;
 
 const HARDWARE: [(&str, Hardware); 10] = [
     ("cycles", Hardware::CPU_CYCLES),
@@ -44,9 +44,6 @@ const SOFTWARE: [(&str, Software); 7] = [
     ("context-switches", Software::CONTEXT_SWITCHES),
     ("cpu-migrations", Software::CPU_MIGRATIONS),
 ];
-
-#[allow(dead_code)] // TEMPORARY
-pub type Counter = CounterName; // TEMPORARY
 
 /// The name of a counter as `perf` spells it, in lower case.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,7 +109,7 @@ impl FromStr for CounterName {
         }
         let names =
             [&HARDWARE.map(|row| row.0)[..], &CACHES.map(|row| row.0), &SOFTWARE.map(|row| row.0)].concat();
-        let similar = text::near(&counter.0, names.iter().map(|&name| name.to_owned()).collect());
+        let similar = text::similar_names(&counter.0, names.iter().map(|&name| name.to_owned()).collect());
         Err(format!(
             "no such counter; {}the names are {}, a raw code such as r01c2, UNIT/EVENT, or none",
             text::suggestion(&similar),
@@ -135,7 +132,7 @@ impl OpenCounters {
     /// that is unavailable is no error. If `allowed` holds a reason, all are unavailable for that reason.
     pub fn open_all(
         &mut self,
-        kernel: &Kernel,
+        kernel: &BpfObject,
         wanted: &[CounterName],
         allowed: std::result::Result<(), &'static str>,
     ) -> Result<Vec<(CounterName, CounterSlot)>> {
@@ -147,7 +144,7 @@ impl OpenCounters {
         Ok(slots)
     }
 
-    fn open(&mut self, kernel: &Kernel, counter: &CounterName, cpus: &[u32]) -> CounterSlot {
+    fn open(&mut self, kernel: &BpfObject, counter: &CounterName, cpus: &[u32]) -> CounterSlot {
         let events = counter.open(cpus).map_err(|error| why_not(&error))?;
         if !bytecode::reads_counters() {
             return Err(UNREADABLE);

@@ -7,13 +7,10 @@ pub mod sampler;
 use perfx_results::error::Result;
 
 use self::counters::{CounterName, CounterSlot, OpenCounters};
-use super::loader::Kernel;
+use super::loader::BpfObject;
 
 pub const TIMING_ONLY: &str = "the calls were only timed, because of --timing-only";
 pub const NO_TYPES: &str = "this kernel has no type information: it was built without DEBUG_INFO_BTF";
-
-#[allow(dead_code)] // TEMPORARY
-pub type Reach = Availability; // TEMPORARY
 
 /// Says which measurements this trace can make. Each `Err` holds the reason why one cannot be made.
 #[derive(Clone, Debug)]
@@ -30,14 +27,14 @@ pub struct Availability {
 }
 
 pub struct Telemetry {
-    pub reach: Availability,
+    pub availability: Availability,
     _counters: OpenCounters,
 }
 
 impl Telemetry {
     /// Attaches the scheduler's programs, and opens the `wanted` counters. With `None` the calls are only
     /// timed, which needs the scheduler's programs too.
-    pub fn start(kernel: &Kernel, wanted: Option<&[CounterName]>) -> Result<Self> {
+    pub fn start(kernel: &BpfObject, wanted: Option<&[CounterName]>) -> Result<Self> {
         let layout = kernel.layout;
         let require = |is_there: bool, why_not| if is_there { Ok(()) } else { Err(why_not) };
         let explanations = require(wanted.is_some(), TIMING_ONLY).and(require(layout.pthread != 0, NO_TYPES));
@@ -64,7 +61,7 @@ impl Telemetry {
             counters: slots,
         };
         tracing::debug!(?availability, "started the telemetry");
-        Ok(Self { reach: availability, _counters: counters })
+        Ok(Self { availability, _counters: counters })
     }
 }
 

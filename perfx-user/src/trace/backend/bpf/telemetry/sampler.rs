@@ -14,14 +14,11 @@ use perfx_results::error::{Context, Result};
 
 use super::jitter;
 use crate::sys::perf_events;
-use crate::trace::backend::bpf::loader::Kernel;
+use crate::trace::backend::bpf::loader::BpfObject;
 use crate::trace::backend::bpf::privileges;
 
 /// The mean time between two samples of a trace on one CPU, which is the time that each sample stands for.
 pub const PERIOD_NS: u64 = 2_003_000;
-
-#[allow(dead_code)] // TEMPORARY
-pub type Sampler = CpuSampler; // TEMPORARY
 
 /// The timers run while the sampler has at least one user. The default sampler has no timers.
 #[derive(Default)]
@@ -44,7 +41,7 @@ pub fn online_cpus() -> Result<Vec<u32>> {
 
 impl CpuSampler {
     /// Opens a disabled timer on each CPU, which will run the program of this name.
-    pub fn new(kernel: &Kernel, program: &str, mean_period_ns: u64) -> Result<Self> {
+    pub fn new(kernel: &BpfObject, program: &str, mean_period_ns: u64) -> Result<Self> {
         let program = kernel.program(program)?;
         let mut timers = Timers::default();
         for cpu in online_cpus()? {
@@ -87,8 +84,6 @@ impl CpuSampler {
         }
         Ok(())
     }
-
-    #[rustfmt::skip] #[allow(dead_code)]    pub fn count_user(&mut self, joins: bool) -> Result<()> { if joins { self.add_user() } else { self.remove_user() } } // TEMPORARY
 }
 
 impl Timers {

@@ -14,7 +14,7 @@ use perfx_results::error::{Error, Result};
 use super::watchpoint::{Watchpoint, explain};
 use crate::arch::{self, bulk_copy};
 use crate::process::Pid;
-use crate::trace::backend::bpf::loader::Kernel;
+use crate::trace::backend::bpf::loader::BpfObject;
 
 const ROUNDS: usize = 9;
 const WRITES_PER_ROUND: u32 = 100;
@@ -36,7 +36,7 @@ pub struct Calibration {
 }
 
 impl Calibration {
-    pub fn measure(kernel: &Kernel) -> Result<Self> {
+    pub fn measure(kernel: &BpfObject) -> Result<Self> {
         let program = kernel.program("watch_nothing")?;
         let before = kernel.usage(kernel.own);
         // The measurement pins its thread to one CPU, so it gets a thread of its own.

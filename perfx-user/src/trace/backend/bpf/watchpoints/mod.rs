@@ -7,6 +7,4 @@ mod watchpoint;
 
 pub use self::calibration::Calibration;
 pub use self::set::Watchpoints;
-#[allow(unused_imports)] // TEMPORARY
-pub use self::watchpoint::Watchpoint as Watched; // TEMPORARY
 pub use self::watchpoint::{Watchpoint, explain, free_registers};

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use perf_event::events::Software;
 use perf_event::{Builder, Counter};
-use perfx_common::watch::REGISTERS;
+use perfx_common::arch::DEBUG_REGISTERS;
 use perfx_results::error::{Context, Result};
 
 use super::new_threads;
@@ -117,7 +117,7 @@ impl Watchpoints {
     }
 
     fn has_full_set(&self, thread: &NewThread) -> bool {
-        REGISTERS - thread.free_registers >= self.per_thread
+        DEBUG_REGISTERS - thread.free_registers >= self.per_thread
     }
 
     fn find_new_threads(&mut self, process: &Process) -> io::Result<Vec<NewThread>> {
@@ -156,8 +156,6 @@ impl Watchpoints {
         }
         Ok(())
     }
-
-    #[rustfmt::skip] #[allow(dead_code)]    pub fn switch(&mut self, on: bool) -> Result<()> { self.set_enabled(on) } // TEMPORARY
 
     /// Returns the kernel's own count of hits, on all threads, including those that have ended.
     pub fn hits(&mut self) -> u64 {

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use perf_event::events::Breakpoint;
 use perf_event::{Builder, Counter};
-use perfx_common::watch::REGISTERS;
+use perfx_common::arch::DEBUG_REGISTERS;
 use perfx_results::error::Error;
 
 use crate::process::Pid;
@@ -56,7 +56,7 @@ impl Watchpoint {
 pub fn free_registers(thread: Pid) -> io::Result<usize> {
     const ANY_ADDRESS: u64 = 0x1000;
     let mut taken = Vec::new();
-    while taken.len() < REGISTERS {
+    while taken.len() < DEBUG_REGISTERS {
         match Watchpoint::refcount(ANY_ADDRESS).builder(thread).build() {
             Ok(event) => taken.push(event),
             Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => break,

@@ -11,8 +11,9 @@ use perfx_results::error::{Context, Result};
 
 use super::embedded::{HELPER_NAME, IMAGE, loader_script, offsets};
 use crate::process::Pid;
-use crate::trace::backend::bpf::loader::Kernel;
-use crate::trace::backend::bpf::uprobes::{Point, Uprobes};
+use crate::trace::backend::Point;
+use crate::trace::backend::bpf::loader::BpfObject;
+use crate::trace::backend::bpf::uprobes::Uprobes;
 use crate::trace::engines::hook::execs::ExecListener;
 use crate::trace::engines::hook::folder::{self, Folder};
 
@@ -91,17 +92,14 @@ impl HelperImage {
     }
 
     /// Makes sure that the copy in the file `library` has a uprobe, and returns it.
-    pub fn probe_copy(&self, kernel: &Kernel, library: &File) -> Result<Rc<HelperCopy>> {
+    pub fn probe_copy(&self, kernel: &BpfObject, library: &File) -> Result<Rc<HelperCopy>> {
         match self.known_copy(library) {
             Some(copy) => Ok(copy),
             None => self.add(kernel, library, None),
         }
     }
 
-    #[rustfmt::skip] #[allow(dead_code)]    pub fn listener_on(&self, library: &File) -> Option<Rc<HelperCopy>> { self.known_copy(library) } // TEMPORARY
-    #[rustfmt::skip] #[allow(dead_code)]    pub fn listen(&self, kernel: &Kernel, library: &File) -> Result<Rc<HelperCopy>> { self.probe_copy(kernel, library) } // TEMPORARY
-
-    fn add(&self, kernel: &Kernel, library: &File, folder: Option<Folder>) -> Result<Rc<HelperCopy>> {
+    fn add(&self, kernel: &BpfObject, library: &File, folder: Option<Folder>) -> Result<Rc<HelperCopy>> {
         let point = Point { offset: offsets().probe, ..Point::default() };
         let program = kernel.uprobe_program("hook")?;
         let mut uprobe = Uprobes::default();
@@ -134,7 +132,7 @@ impl HelperImage {
 
     /// Returns a copy in a folder that `pid` can see, beside a script that loads it. While the copy is held,
     /// each new Python that can see that folder gets the helper too.
-    pub fn deliver(&self, kernel: &Kernel, pid: Pid) -> Result<Rc<HelperCopy>> {
+    pub fn deliver(&self, kernel: &BpfObject, pid: Pid) -> Result<Rc<HelperCopy>> {
         let is_visible =
             |copy: &HelperCopy| copy.folder.as_ref().is_some_and(|folder| folder.is_seen_by(pid));
         if let Some(copy) = self.find(is_visible) {
@@ -171,7 +169,7 @@ impl HelperImage {
     }
 
     /// Delivers a copy for a command that perfx launches, and returns the folder for its `PYTHONPATH`.
-    pub fn deliver_for_launch(&self, kernel: &Kernel) -> Result<&Path> {
+    pub fn deliver_for_launch(&self, kernel: &BpfObject) -> Result<&Path> {
         folder::clear_leftovers(Pid::own());
         let copy = self.deliver(kernel, Pid::own())?;
         Ok(Path::new(self.for_launch.get_or_init(|| copy).folder_path()))

@@ -3,8 +3,5 @@
 mod delivery;
 mod embedded;
 
-#[allow(unused_imports)] // TEMPORARY
 pub use self::delivery::{HelperCopy, HelperImage};
-#[allow(unused_imports)] // TEMPORARY
-pub use self::delivery::{HelperCopy as Listener, HelperImage as Supplies}; // TEMPORARY
 pub use self::embedded::{HELPER_NAME, IMAGE, SONAME, offsets};

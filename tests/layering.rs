@@ -188,7 +188,7 @@ impl Crate {
 
 #[test]
 fn no_modules_import_each_other_at_any_depth() {
-    for package in ["perfx-user", "perfx-results"] {
+    for package in ["perfx-user", "perfx-results", "perfx-common", "perfx-helper"] {
         let cycles = Crate::read(package).cycles();
         assert!(cycles.is_empty(), "these dependencies in {package} form cycles: {cycles:#?}");
     }
@@ -212,7 +212,7 @@ fn a_cycle_is_found_through_a_parent_a_reexport_and_a_nested_module() {
 
 /// Reads the table of modules. Each may use those in its own row and the first, and those that its row lists.
 fn allowed_by_the_architecture() -> BTreeMap<&'static str, BTreeSet<&'static str>> {
-    let (_, section) = include_str!("../../docs/architecture.md").split_once("## Modules").unwrap();
+    let (_, section) = include_str!("../docs/architecture.md").split_once("## Modules").unwrap();
     let rows =
         section.lines().skip_while(|line| !line.starts_with("| `")).take_while(|line| line.starts_with('|'));
     let names = |cell: &'static str| cell.split('`').skip(1).step_by(2).collect::<BTreeSet<_>>();

@@ -1,1 +1,0 @@
-pub use crate::trace::backend::bpf::watchpoints::*; // TEMPORARY

@@ -1,0 +1,26 @@
+//! The line by which a `perfx trace --handshake` tells the perfx that has started it whether it is tracing.
+
+use std::io::{self, BufRead, Write};
+
+use serde::{Deserialize, Serialize};
+
+/// This is the first line on stdout, as JSON. The result follows it.
+#[derive(Deserialize, Serialize)]
+pub enum Handshake {
+    Armed,
+    /// The trace has failed, for this reason.
+    Failed(String),
+}
+
+impl Handshake {
+    pub fn send(&self) {
+        let line = serde_json::to_string(self).expect("a handshake is valid JSON");
+        // If the other perfx is gone, this one is about to be ended too.
+        let _ = writeln!(io::stdout(), "{line}");
+    }
+
+    /// Returns `None` if the tracer ends without a handshake.
+    pub fn receive(from: &mut impl BufRead) -> Option<Self> {
+        serde_json::from_str(&from.lines().next()?.ok()?).ok()
+    }
+}
