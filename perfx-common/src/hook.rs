@@ -9,7 +9,7 @@
 
 pub const MAX_RULES: usize = 8_192;
 pub const MAX_FUNCTIONS: usize = 4_096;
-/// The size of [`Mailbox::places`]. A function takes two slots, so at most half of them are in use.
+/// The size of [`Mailbox::locations`]. A function takes two slots, so at most half of them are in use.
 pub const LOCATION_SLOTS: usize = 4 * MAX_FUNCTIONS;
 pub const PREFILTER_BYTES: usize = 8_192;
 pub const MAX_BLOCKS: usize = 16;
@@ -109,13 +109,13 @@ pub mod location {
         mix(if name == b"__mp_main__" { b"__main__" } else { name }.iter())
     }
 
-    /// Returns the slots of [`super::Mailbox::places`] that may hold `hash`. An entry goes into the first
+    /// Returns the slots of [`super::Mailbox::locations`] that may hold `hash`. An entry goes into the first
     /// of them that is free.
     pub fn slots(hash: u64) -> impl Iterator<Item = usize> {
         (0..MAX_PROBES).map(move |step| ((hash >> 32) as usize + step) % super::LOCATION_SLOTS)
     }
 
-    /// Returns the index of a byte of [`super::Mailbox::sieve`], and the mask of a bit in it, for a
+    /// Returns the index of a byte of [`super::Mailbox::prefilter`], and the mask of a bit in it, for a
     /// function. `name_length` is in characters.
     #[inline]
     pub fn prefilter_bit(line: u32, name_length: usize) -> (usize, u8) {
@@ -265,8 +265,8 @@ pub struct HelperState {
     pub status: u32,
     /// Non-zero while the helper waits for a response or acts on one.
     pub is_busy: u32,
-    /// The number of rules in [`Mailbox::held`].
-    pub held_count: u32,
+    /// The number of rules in [`Mailbox::rules`].
+    pub rule_count: u32,
     /// Before 3.12, the address of the helper's frame evaluator.
     pub evaluator: u64,
     /// On 3.11, how often the helper has taken its evaluator out or put it back. The number is odd while
@@ -287,26 +287,26 @@ pub struct Mailbox {
     pub has_greenlets: u32,
     /// The serial number of the request that was answered last. User space writes it after the response.
     pub answered: u32,
-    /// The number of rules in `offered`.
-    pub offered_count: u32,
+    /// The number of rules in `response`.
+    pub response_count: u32,
     pub settings: HelperSettings,
-    pub report: HelperState,
+    pub state: HelperState,
     /// The top of the main thread's stack, and the size to which that stack can grow.
     pub main_stack: [u64; 2],
-    /// A bitmap that quickly rules out nearly all code that is at none of the locations in `places`.
-    pub sieve: [u8; PREFILTER_BYTES],
+    /// A bitmap that quickly rules out nearly all code that is at none of the locations in `locations`.
+    pub prefilter: [u8; PREFILTER_BYTES],
     /// A hash table of the traced functions' locations. An entry is the hash of the function's module, and
     /// the [`location::hash`] combined with the function id. User space only adds entries, so the helper
     /// can read the table at any time.
-    pub places: [[u64; 2]; LOCATION_SLOTS],
+    pub locations: [[u64; 2]; LOCATION_SLOTS],
     /// The modules, files and functions about which the helper sends requests. Each entry begins with an
     /// [`interest`] and ends with NUL, and an empty entry ends the list.
     pub interests: [u8; INTERESTS_BYTES],
     /// The rules in the latest response. Their code objects are sure to be alive only for as long as the
     /// helper keeps the GIL.
-    pub offered: [CodeRule; MAX_RULES],
+    pub response: [CodeRule; MAX_RULES],
     /// The rules in force. Only the helper writes them, and each holds a reference to its code.
-    pub held: [CodeRule; MAX_RULES],
+    pub rules: [CodeRule; MAX_RULES],
 }
 
 impl Mailbox {

@@ -89,7 +89,7 @@ pub struct ProcessStats {
     /// The number of times that one of the process's threads left a CPU.
     pub context_switches: u64,
     /// The number of times that a hit may have been missed. Each of them begins a new generation.
-    pub breaks: u64,
+    pub missed_hits: u64,
     pub driver: DriverTotals,
     pub exit: ExitInfo,
 }
@@ -112,7 +112,7 @@ impl ProcessStats {
     /// missed. A call is timed only if it starts and ends in the same generation.
     #[inline(always)]
     pub fn generation(&self, window: u32) -> u32 {
-        window.wrapping_add(self.breaks as u32)
+        window.wrapping_add(self.missed_hits as u32)
     }
 }
 

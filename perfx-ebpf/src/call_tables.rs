@@ -8,7 +8,7 @@ use perfx_common::calls::{CallEvent, CallTables, InFlightCall, ParkedGreenlet, T
 use perfx_common::process::Loss;
 
 use crate::bpf::entry;
-use crate::state::ring::CALLS;
+use crate::state::ring::RECORDS;
 use crate::state::{config, losses};
 use crate::telemetry::steps;
 
@@ -71,7 +71,7 @@ impl CallTables for KernelTables {
 
     #[inline(always)]
     fn report(&self, fill: impl FnOnce(&mut CallEvent)) {
-        let Some(mut slot) = CALLS.reserve::<CallEvent>(0) else {
+        let Some(mut slot) = RECORDS.reserve::<CallEvent>(0) else {
             return losses::count(Loss::RingBufferFull);
         };
         fill(slot.write(CallEvent::default()));

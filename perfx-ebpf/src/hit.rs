@@ -48,7 +48,7 @@ pub fn handle_from_helper(
         let mut tracker =
             CallTracker::new(KernelTables { process }, thread, now_ns, stats.generation(window));
         if rule(&mut tracker, window).is_none() {
-            bpf::add(&mut stats.breaks, 1);
+            bpf::add(&mut stats.missed_hits, 1);
             losses::count(Loss::UnexpectedState);
         }
         marks::set_in_hit(tracker.thread, false);

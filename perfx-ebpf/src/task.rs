@@ -92,7 +92,7 @@ impl Task {
         let mut task = self.address;
         (0..MAX_ANCESTORS).map_while(move |_| {
             task = follow(task, layout.parent);
-            Some(follow(task, layout.group) as u32).filter(|&tgid| tgid != 0)
+            Some(follow(task, layout.tgid) as u32).filter(|&tgid| tgid != 0)
         })
     }
 
@@ -121,7 +121,7 @@ impl Task {
     /// Returns the address of the task's `mm_struct`.
     #[inline(always)]
     pub fn mm(&self) -> u64 {
-        self.word(self.layout.memory)
+        self.word(self.layout.mm)
     }
 
     /// Returns the resident pages of files, anonymous memory and shared memory in the address space `mm`.

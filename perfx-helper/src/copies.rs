@@ -26,7 +26,7 @@ pub fn reset() {
 pub unsafe fn may_be_copy(code: Object) -> bool {
     let name_length = read(read(code, settings().code_name), settings().string_length);
     let (byte, bit) = location::prefilter_bit(read(code, settings().code_line), name_length);
-    (&raw const MAILBOX.sieve).cast::<u8>().add(byte).read_volatile() & bit != 0
+    (&raw const MAILBOX.prefilter).cast::<u8>().add(byte).read_volatile() & bit != 0
 }
 
 /// Returns the stored rule for `code`, or else a rule made for a copy.
@@ -66,7 +66,7 @@ unsafe fn look_up(code: Object, frame: Object) -> Option<CodeRule> {
             || module == location::hash_module(python::module_name(read(frame, settings().frame_globals)))
     };
     let entries = location::slots(wanted)
-        .map(|slot| (&raw const MAILBOX.places).cast::<[u64; 2]>().add(slot).read_volatile());
+        .map(|slot| (&raw const MAILBOX.locations).cast::<[u64; 2]>().add(slot).read_volatile());
     let [_, found] = entries
         .take_while(|&[_, found]| found != 0)
         .find(|&[module, found]| found >> 16 == wanted >> 16 && is_own_module(module))?;

@@ -64,8 +64,8 @@ pub unsafe fn request_rules(request: u64, code: Object, globals: Object, may_hav
 /// Puts the rules of the latest response into force. If their code `may_have_run` before, its start event
 /// may be disabled, and is enabled again.
 pub unsafe fn apply_response(lock: &StateLock, may_have_run: bool) {
-    let count = (load(&raw mut MAILBOX.offered_count) as usize).min(MAX_RULES);
-    let response = || (0..count).map(|index| *(&raw const MAILBOX.offered).cast::<CodeRule>().add(index));
+    let count = (load(&raw mut MAILBOX.response_count) as usize).min(MAX_RULES);
+    let response = || (0..count).map(|index| *(&raw const MAILBOX.response).cast::<CodeRule>().add(index));
     // The references must all be taken first. Anything else could release the GIL, and let the code be freed.
     for rule in response() {
         rules::insert(lock, rule);

@@ -8,19 +8,19 @@ use crate::python::{Object, Owned, PendingError, PyErr_Clear, PyObject_Repr, tex
 pub unsafe fn set_status(status: u32, about: Object) {
     if let Some(shown) = Owned::new(PyObject_Repr(about)) {
         let bytes = text(shown.0).iter().copied().chain(core::iter::repeat(0));
-        let message = &raw mut MAILBOX.report.message;
+        let message = &raw mut MAILBOX.state.message;
         for (target, byte) in (*message).iter_mut().zip(bytes) {
             *target = byte;
         }
     }
     PyErr_Clear();
-    store(&raw mut MAILBOX.report.status, status);
+    store(&raw mut MAILBOX.state.status, status);
 }
 
 /// Clears the pending exception and reports it, unless an earlier failure has been reported.
 pub unsafe fn report() {
     let failure = PendingError::set_aside();
-    if load(&raw mut MAILBOX.report.status) == status::FINE {
+    if load(&raw mut MAILBOX.state.status) == status::FINE {
         set_status(status::FAILED, failure.value());
     }
     drop(failure);

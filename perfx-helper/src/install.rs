@@ -20,10 +20,10 @@ pub unsafe fn install(lock: &StateLock, session: u32) {
     }
     interests::reset();
     copies::reset();
-    store(&raw mut MAILBOX.report.status, status::FINE);
+    store(&raw mut MAILBOX.state.status, status::FINE);
     // This comes before the callbacks, which would otherwise take the helper for one that an earlier
     // session left behind.
-    store(&raw mut MAILBOX.report.installed, session);
+    store(&raw mut MAILBOX.state.installed, session);
     if install_callbacks().is_none() {
         failure::report();
         uninstall(lock);
@@ -48,5 +48,5 @@ unsafe extern "C" fn on_interpreter_exit() {
     HAS_HANDLERS.set(false);
     monitoring::forget();
     rules::forget();
-    store(&raw mut MAILBOX.report.installed, 0);
+    store(&raw mut MAILBOX.state.installed, 0);
 }

@@ -72,7 +72,7 @@ pub unsafe extern "C" fn import() -> Object {
 
 /// Asks user space what it wants, and then installs the helper, gives it more rules, or uninstalls it. This
 /// is the entry point for code that perfx injects into the process.
-#[unsafe(export_name = "perfx_visit")]
+#[unsafe(export_name = "perfx_synchronize")]
 pub unsafe extern "C" fn synchronize() {
     if python::PyInterpreterState_Get() != python::PyInterpreterState_Main() {
         return;

@@ -15,7 +15,7 @@ pub struct StateLock(());
 impl StateLock {
     pub unsafe fn try_acquire() -> Option<Self> {
         HOLDER.compare_exchange(0, this_thread(), Ordering::Acquire, Ordering::Relaxed).ok()?;
-        store(&raw mut MAILBOX.report.is_busy, 1);
+        store(&raw mut MAILBOX.state.is_busy, 1);
         Some(Self(()))
     }
 
@@ -38,14 +38,14 @@ impl StateLock {
     /// Frees the lock in a forked child, where the thread that held it does not exist.
     pub unsafe fn reset_after_fork() {
         HOLDER.store(0, Ordering::Relaxed);
-        store(&raw mut MAILBOX.report.is_busy, 0);
+        store(&raw mut MAILBOX.state.is_busy, 0);
     }
 }
 
 impl Drop for StateLock {
     fn drop(&mut self) {
         // SAFETY: The mailbox is static, and this word is only ever accessed atomically.
-        unsafe { store(&raw mut MAILBOX.report.is_busy, 0) };
+        unsafe { store(&raw mut MAILBOX.state.is_busy, 0) };
         HOLDER.store(0, Ordering::Release);
     }
 }

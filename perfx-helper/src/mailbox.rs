@@ -30,7 +30,7 @@ pub unsafe fn settings() -> &'static HelperSettings {
 
 /// Returns the id of the session for which the helper is installed, or zero if it is not installed.
 pub unsafe fn installed_session() -> u32 {
-    load(&raw mut MAILBOX.report.installed)
+    load(&raw mut MAILBOX.state.installed)
 }
 
 /// Returns whether the helper sees calls through `sys.monitoring`, and not through a frame evaluator.

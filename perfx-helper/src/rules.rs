@@ -18,11 +18,11 @@ static INDEX: [AtomicU16; SLOTS] = [const { AtomicU16::new(0) }; SLOTS];
 
 #[inline]
 unsafe fn rule_at(index: usize) -> *mut CodeRule {
-    (&raw mut MAILBOX.held).cast::<CodeRule>().add(index)
+    (&raw mut MAILBOX.rules).cast::<CodeRule>().add(index)
 }
 
 unsafe fn count() -> usize {
-    load(&raw mut MAILBOX.report.held_count) as usize
+    load(&raw mut MAILBOX.state.rule_count) as usize
 }
 
 /// Returns the rule for `code`, or else the free slot where it belongs.
@@ -76,7 +76,7 @@ pub unsafe fn insert(_: &StateLock, new: CodeRule) {
             python::Py_IncRef(new.code as Object);
             *rule_at(index) = CodeRule { edges: 0, ..new };
             slot.store(index as u16 + 1, Ordering::Release);
-            store(&raw mut MAILBOX.report.held_count, index as u32 + 1);
+            store(&raw mut MAILBOX.state.rule_count, index as u32 + 1);
         }
     }
 }
@@ -105,6 +105,6 @@ pub unsafe fn forget() {
         for slot in &INDEX {
             slot.store(0, Ordering::Release);
         }
-        store(&raw mut MAILBOX.report.held_count, 0);
+        store(&raw mut MAILBOX.state.rule_count, 0);
     }
 }

@@ -18,7 +18,7 @@ pub unsafe fn uninstall(lock: &StateLock) {
     }
     rules::release(lock);
     drop(pending);
-    store(&raw mut MAILBOX.report.installed, 0);
+    store(&raw mut MAILBOX.state.installed, 0);
 }
 
 /// Returns whether the session is still going on, and uninstalls the helper if it is not. Every callback

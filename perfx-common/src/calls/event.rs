@@ -23,7 +23,7 @@ pub struct CallEvent {
     /// This is always [`crate::telemetry::marks::record::CALL`].
     pub record: u32,
     /// The low half of [`super::CallStack::id`], which tells the greenlets of a thread apart.
-    pub strand: u32,
+    pub call_stack: u32,
     /// When the call began, on the monotonic clock.
     pub start_ns: u64,
     pub wall_ns: u64,

@@ -266,7 +266,7 @@ impl<'a, T: CallTables> CallTracker<'a, T> {
         self.tables.report(|event| {
             *event = CallEvent {
                 record: record::CALL,
-                strand: self.thread.call_stack.id as u32,
+                call_stack: self.thread.call_stack.id as u32,
                 since_ns: if call.suspended_at_ns == 0 { call.since_ns } else { 0 },
                 outer_since_ns: call.outer_since_ns,
                 marks: call.start.marks as u32,

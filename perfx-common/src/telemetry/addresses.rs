@@ -17,7 +17,7 @@ pub struct InterpreterAddresses {
     pub gil_end: u64,
     /// The address of the pointer to the thread state that holds the GIL, or that held it last.
     pub last_holder: u64,
-    pub collector: GcState,
+    pub gc: GcState,
     pub thread_next: u32,
     /// The offset of the field that holds the thread's `pthread_self()`, in a thread state.
     pub thread_pthread: u32,

@@ -72,8 +72,8 @@ pub mod flag {
 }
 
 /// Returns the uprobe cookie for a driver function. The bits of [`crate::cookie`] are left free.
-pub fn cookie(act: DriverOperation, size: SizeArgument, blocks: bool) -> u64 {
-    act as u64 | (size as u64) << 4 | u64::from(blocks) << 8
+pub fn cookie(operation: DriverOperation, size: SizeArgument, blocks: bool) -> u64 {
+    operation as u64 | (size as u64) << 4 | u64::from(blocks) << 8
 }
 
 /// What one driver call was asked to do.
@@ -86,7 +86,7 @@ pub struct DriverRequest {
     /// The number of operations, which is one except for a batch of copies.
     pub count: u32,
     /// The number of a [`DriverOperation`].
-    pub act: u16,
+    pub operation: u16,
     pub flags: u16,
 }
 
@@ -103,7 +103,7 @@ impl DriverRequest {
         *self = Self {
             bytes: third,
             count: 1,
-            act: cookie as u16 & 0xf,
+            operation: cookie as u16 & 0xf,
             flags: (cookie >> 8) as u16 & flag::BLOCKS,
         };
         if is(SizeArgument::None) {
@@ -113,7 +113,7 @@ impl DriverRequest {
         } else if is(SizeArgument::Fifth) {
             self.bytes = fifth;
         } else if is(SizeArgument::ThirdWithKind) {
-            self.act = match fourth as u32 {
+            self.operation = match fourth as u32 {
                 1 => DriverOperation::ToDevice,
                 2 => DriverOperation::ToHost,
                 3 => DriverOperation::OnDevice,
@@ -130,7 +130,7 @@ impl DriverRequest {
     fn read_plane(&mut self, plane: u64, memory: &impl ReadMemory) -> Option<()> {
         // These are the `CUmemorytype`s of the source and the destination: 1 is the host, 2 and 3 are the
         // device, and 4 depends on the address.
-        self.act = match (memory.int(plane, 16)?, memory.int(plane, 72)?) {
+        self.operation = match (memory.int(plane, 16)?, memory.int(plane, 72)?) {
             (1, 2 | 3) => DriverOperation::ToDevice,
             (2 | 3, 1) => DriverOperation::ToHost,
             (2 | 3, 2 | 3) => DriverOperation::OnDevice,
@@ -162,12 +162,12 @@ impl DriverRequest {
 
     #[inline(always)]
     pub fn is_launch(&self) -> bool {
-        self.act <= DriverOperation::GraphLaunch as u16
+        self.operation <= DriverOperation::GraphLaunch as u16
     }
 
     #[inline(always)]
     pub fn is_copy(&self) -> bool {
-        self.act >= DriverOperation::ToDevice as u16
+        self.operation >= DriverOperation::ToDevice as u16
     }
 }
 
@@ -207,7 +207,7 @@ pub struct DriverTotals {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct DriverMark {
-    pub head: MarkHeader,
+    pub header: MarkHeader,
     pub request: DriverRequest,
     pub start_ns: u64,
     pub wall_ns: u64,

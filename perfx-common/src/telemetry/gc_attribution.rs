@@ -18,15 +18,14 @@ impl InterpreterAddresses {
     /// [`Self::claim_collections`], and whenever a thread hands the GIL on.
     #[inline(always)]
     pub fn is_collecting(&mut self, memory: &impl ReadMemory, pthread: u64) -> bool {
-        if self.collector.collecting == 0 || memory.int(self.collector.collecting, 0).unwrap_or(0) == 0 {
-            self.collector.began_by =
-                if self.collector.began_by == pthread { 0 } else { self.collector.began_by };
+        if self.gc.collecting == 0 || memory.int(self.gc.collecting, 0).unwrap_or(0) == 0 {
+            self.gc.began_by = if self.gc.began_by == pthread { 0 } else { self.gc.began_by };
             return false;
         }
-        if self.collector.began_by == 0 && self.had_the_gil_last(memory, pthread) {
-            self.collector.began_by = pthread;
+        if self.gc.began_by == 0 && self.had_the_gil_last(memory, pthread) {
+            self.gc.began_by = pthread;
         }
-        self.collector.began_by == pthread
+        self.gc.began_by == pthread
     }
 
     /// Adds the collections that no thread has been charged with to `own`, if they belong to the thread
@@ -42,15 +41,13 @@ impl InterpreterAddresses {
         pthread: impl Fn() -> u64,
         own: &mut [u64],
     ) {
-        if self.collector.collecting == 0 {
+        if self.gc.collecting == 0 {
             return;
         }
-        let Some(counts) = self.collector.read_counts(memory) else { return };
-        let new = counts[0]
-            .wrapping_add(counts[1])
-            .wrapping_add(counts[2])
-            .wrapping_sub(self.collector.all_claimed());
-        let is_own = match (new, self.collector.began_by) {
+        let Some(counts) = self.gc.read_counts(memory) else { return };
+        let new =
+            counts[0].wrapping_add(counts[1]).wrapping_add(counts[2]).wrapping_sub(self.gc.all_claimed());
+        let is_own = match (new, self.gc.began_by) {
             (0, _) => false,
             (1, began_by @ 1..) => began_by == pthread(),
             _ => self.had_the_gil_last(memory, pthread()),
@@ -58,10 +55,10 @@ impl InterpreterAddresses {
         if !is_own {
             return;
         }
-        for ((count, claimed), own) in counts.into_iter().zip(&mut self.collector.claimed).zip(own) {
+        for ((count, claimed), own) in counts.into_iter().zip(&mut self.gc.claimed).zip(own) {
             // A record that is being written can hold a count that is too low.
             let new = count.saturating_sub(*claimed);
-            self.collector.began_by = 0;
+            self.gc.began_by = 0;
             *claimed += new;
             *own = own.wrapping_add(new);
         }
@@ -76,9 +73,8 @@ mod tests {
 
     #[test]
     fn a_collection_stays_its_own_threads_while_a_finalizer_lets_another_run() {
-        let collector = GcState { collecting: 8, ..GcState::default() };
-        let mut interpreter =
-            InterpreterAddresses { last_holder: 40, collector, ..InterpreterAddresses::default() };
+        let gc = GcState { collecting: 8, ..GcState::default() };
+        let mut interpreter = InterpreterAddresses { last_holder: 40, gc, ..InterpreterAddresses::default() };
         let mut memory = FakeMemory::default();
         let found = [(1, 77), (1, 66), (1, 77), (0, 77), (1, 66)].map(|(collecting, pthread)| {
             memory.set(&[(8, collecting), (40, 0x100), (0x100, pthread)]);
@@ -89,10 +85,8 @@ mod tests {
 
     #[test]
     fn only_the_last_holder_of_the_gil_is_charged_and_only_once() {
-        let collector =
-            GcState { collecting: 8, counts: [16, 24, 32], claimed: [5, 1, 0], ..GcState::default() };
-        let mut interpreter =
-            InterpreterAddresses { last_holder: 40, collector, ..InterpreterAddresses::default() };
+        let gc = GcState { collecting: 8, counts: [16, 24, 32], claimed: [5, 1, 0], ..GcState::default() };
+        let mut interpreter = InterpreterAddresses { last_holder: 40, gc, ..InterpreterAddresses::default() };
         let mut memory = FakeMemory::default();
         memory.set(&[(16, 8), (24, 1), (32, 1), (40, 0x100), (0x100, 77)]);
         let claims = [66, 77, 77].map(|pthread| {

@@ -19,14 +19,14 @@ pub struct KernelLayout {
     /// The offset of `ioac`, which holds the task's I/O counters.
     pub io: u32,
     /// The offset of `mm`, the task's address space.
-    pub memory: u32,
+    pub mm: u32,
     pub files: u32,
     /// The offset of the saved thread pointer, which equals `pthread_self()`.
     pub pthread: u32,
     /// The offset of `real_parent`.
     pub parent: u32,
     /// The offset of `tgid`.
-    pub group: u32,
+    pub tgid: u32,
     /// The offset of `se.cfs_rq`.
     pub runqueue: u32,
     /// The offset of `in_iowait`, in bits and not in bytes.

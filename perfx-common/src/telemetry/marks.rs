@@ -36,7 +36,7 @@ pub mod record {
     pub const DRIVER: u32 = 8;
 }
 
-/// The indices of [`ResourceMark::grown`]. Each is for the thread alone, unless it says otherwise.
+/// The indices of [`ResourceMark::growth`]. Each is for the thread alone, unless it says otherwise.
 pub mod resource {
     pub const MINOR_FAULTS: usize = 0;
     pub const MAJOR_FAULTS: usize = 1;
@@ -73,7 +73,7 @@ pub const RESOURCES: usize = resource::COLLECTIONS + 3;
 pub struct MarkHeader {
     pub record: u32,
     /// The low half of [`crate::calls::CallStack::id`].
-    pub strand: u32,
+    pub call_stack: u32,
     pub process: u64,
     /// When the current step of the innermost call began.
     pub since_ns: u64,
@@ -87,7 +87,7 @@ pub struct MarkHeader {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct StepMark {
-    pub head: MarkHeader,
+    pub header: MarkHeader,
     /// When the call began. Together with `function`, this identifies the call.
     pub call_start_ns: u64,
     /// When the enclosing step began, or zero if there is none.
@@ -102,7 +102,7 @@ pub struct StepMark {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct StackHeader {
-    pub head: MarkHeader,
+    pub header: MarkHeader,
     /// The total time that the thread has waited for a CPU.
     pub run_delay_ns: u64,
     /// For a sample, the number of its [`super::Cause`].
@@ -114,7 +114,7 @@ pub struct StackHeader {
 /// A thread's Python stack, with the innermost frame first. Only the frames that are in use are sent.
 #[repr(C)]
 pub struct StackMark {
-    pub head: StackHeader,
+    pub header: StackHeader,
     pub frames: [StackFrame; MAX_FRAMES],
 }
 
@@ -122,7 +122,7 @@ pub struct StackMark {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct WaitMark {
-    pub head: MarkHeader,
+    pub header: MarkHeader,
     pub wait: WaitInfo,
     pub blocked_ns: u64,
     pub runqueue_ns: u64,
@@ -133,9 +133,9 @@ pub struct WaitMark {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct ResourceMark {
-    pub head: MarkHeader,
+    pub header: MarkHeader,
     /// The growth of each [`resource`].
-    pub grown: [u64; RESOURCES],
+    pub growth: [u64; RESOURCES],
 }
 
 /// A reading of a performance counter, in the layout that `bpf_perf_event_read_value` writes.
@@ -151,8 +151,8 @@ pub struct CounterValue {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct CountersMark {
-    pub head: MarkHeader,
-    pub grown: [CounterValue; MAX_COUNTERS],
+    pub header: MarkHeader,
+    pub growth: [CounterValue; MAX_COUNTERS],
     /// Non-zero if the counters were not read when the thread arrived on this CPU, so that the values
     /// include other tasks' work.
     pub is_void: u64,
@@ -161,7 +161,7 @@ pub struct CountersMark {
 /// The record that says that the process has begun or ended a pytest test.
 #[repr(C)]
 pub struct TestChange {
-    pub head: MarkHeader,
+    pub header: MarkHeader,
     /// The id of the test, which ends at a NUL. It is empty when a test has ended.
     pub id: [u8; TEST_ID_BYTES],
 }

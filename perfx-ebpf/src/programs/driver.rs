@@ -72,7 +72,7 @@ fn driver(context: ProbeContext) -> u32 {
             arch::argument::<4>(&context),
         ];
         call.request.read(cookie, arguments, &UserMemory);
-        if call.request.act == DriverOperation::Wait as u16 {
+        if call.request.operation == DriverOperation::Wait as u16 {
             call.request.bytes = call.queued_bytes;
         }
     }
@@ -86,7 +86,7 @@ fn count(thread: &mut TracedThread, stats: &mut ProcessStats, now_ns: u64) {
     let call = &mut thread.telemetry.driver;
     let totals = &mut stats.driver;
     let request = &call.request;
-    if request.act == DriverOperation::Wait as u16 {
+    if request.operation == DriverOperation::Wait as u16 {
         bpf::add(&mut totals.wait_ns, now_ns.wrapping_sub(call.since_ns));
     }
     if request.has(flag::FAILED) {
@@ -122,7 +122,7 @@ fn report(thread: &mut TracedThread, stats: &mut ProcessStats, now_ns: u64) {
     }
     marks::send(thread, now_ns, |thread, mark: &mut DriverMark| {
         let call = &thread.telemetry.driver;
-        mark.head = marks::header(thread, record::DRIVER);
+        mark.header = marks::header(thread, record::DRIVER);
         mark.request = call.request;
         mark.start_ns = call.since_ns;
         mark.wall_ns = wall_ns;

@@ -49,7 +49,7 @@ fn sched_process_exec(_: RawTracePointContext) -> i32 {
         processes::remove_interpreter(thread.process);
         thread.telemetry.mm = 0;
         if let Some(stats) = processes::stats(thread.process) {
-            bpf::add(&mut stats.breaks, 1);
+            bpf::add(&mut stats.missed_hits, 1);
         }
         notices::send(notice::EXECUTED, thread.process, bpf::now_ns(), [0; 4]);
     }

@@ -10,7 +10,7 @@ use perfx_common::python::ReadMemory;
 use perfx_common::telemetry::marks::{MarkHeader, TEST_ID_BYTES, TestChange, record};
 
 use crate::memory::UserMemory;
-use crate::state::ring::CALLS;
+use crate::state::ring::RECORDS;
 use crate::state::{losses, threads};
 use crate::{arch, bpf};
 
@@ -31,7 +31,7 @@ fn current_test(context: ProbeContext) -> u32 {
     }
     let Some(thread) = threads::current() else { return 0 };
     let value = if bpf::cookie(&context) == 0 { 0 } else { arch::argument::<1>(&context) };
-    let Some(mut slot) = CALLS.reserve::<TestChange>(0) else {
+    let Some(mut slot) = RECORDS.reserve::<TestChange>(0) else {
         losses::count(Loss::RingBufferFull);
         return 0;
     };
@@ -39,7 +39,7 @@ fn current_test(context: ProbeContext) -> u32 {
     // SAFETY: This program has reserved the slot, and the read writes no more than the id holds. It leaves
     // an empty string if it fails.
     unsafe {
-        (*change).head =
+        (*change).header =
             MarkHeader { record: record::TEST, process: thread.process, ..MarkHeader::default() };
         helper::bpf_probe_read_user_str(
             (&raw mut (*change).id).cast(),

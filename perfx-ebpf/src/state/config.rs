@@ -5,11 +5,11 @@ use aya_ebpf::maps::Array;
 use perfx_common::process::KernelConfig;
 
 #[map]
-static SCOPE: Array<KernelConfig> = Array::with_max_entries(1, 0);
+static CONFIG: Array<KernelConfig> = Array::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn get() -> Option<&'static KernelConfig> {
-    SCOPE.get(0)
+    CONFIG.get(0)
 }
 
 #[inline(always)]

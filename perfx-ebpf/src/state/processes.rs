@@ -17,7 +17,8 @@ static PROCESSES: HashMap<u64, ProcessStats> = HashMap::with_max_entries(MAX_PRO
 static GATES: HashMap<u64, u32> = HashMap::with_max_entries(MAX_PROCESSES, 0);
 /// The interpreter of each process that runs Python.
 #[map]
-static LANDMARKS: HashMap<u64, InterpreterAddresses> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+static INTERPRETER_ADDRESSES: HashMap<u64, InterpreterAddresses> =
+    HashMap::with_max_entries(MAX_PROCESSES, 0);
 
 /// Returns the key of the running process and the id of the running thread, whether they are traced or not.
 /// Returns `None` if their pid namespace is not one that user space has listed.
@@ -50,18 +51,18 @@ pub fn open_window(process: u64) -> Option<u32> {
 
 #[inline(always)]
 pub fn interpreter(process: u64) -> Option<&'static mut InterpreterAddresses> {
-    entry(LANDMARKS.get_ptr_mut(process))
+    entry(INTERPRETER_ADDRESSES.get_ptr_mut(process))
 }
 
 /// Gives a forked child its parent's interpreter, which lies at the same addresses.
 #[inline(always)]
 pub fn inherit_interpreter(child: u64, parent: u64) {
     if let Some(inherited) = interpreter(parent) {
-        let _ = LANDMARKS.insert(child, inherited, BPF_NOEXIST.into());
+        let _ = INTERPRETER_ADDRESSES.insert(child, inherited, BPF_NOEXIST.into());
     }
 }
 
 #[inline(always)]
 pub fn remove_interpreter(process: u64) {
-    let _ = LANDMARKS.remove(process);
+    let _ = INTERPRETER_ADDRESSES.remove(process);
 }

@@ -11,11 +11,11 @@ use aya_ebpf::maps::RingBuf;
 const RING_BYTES: u32 = 4 << 20;
 
 #[map]
-pub static CALLS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
+pub static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
 /// Returns whether the buffer is less than half full. The other half is reserved for calls, because a lost
 /// mark costs only the explanation of a call.
 #[inline(always)]
 pub fn has_room_for_marks() -> bool {
-    CALLS.query(BPF_RB_AVAIL_DATA.into()) < u64::from(RING_BYTES / 2)
+    RECORDS.query(BPF_RB_AVAIL_DATA.into()) < u64::from(RING_BYTES / 2)
 }

@@ -62,11 +62,11 @@ pub fn update(thread: &mut TracedThread, was_in_call: bool, now_ns: u64) {
     read(counters, &mut baseline.now);
     if was_in_call {
         marks::send(thread, now_ns, |thread, mark: &mut CountersMark| {
-            mark.head = marks::header(thread, record::COUNTERS);
-            for ((grown, now), then) in mark.grown.iter_mut().zip(&baseline.now).zip(&baseline.counts) {
-                grown.value = now.value.wrapping_sub(then.value);
-                grown.enabled_ns = now.enabled_ns.wrapping_sub(then.enabled_ns);
-                grown.running_ns = now.running_ns.wrapping_sub(then.running_ns);
+            mark.header = marks::header(thread, record::COUNTERS);
+            for ((growth, now), then) in mark.growth.iter_mut().zip(&baseline.now).zip(&baseline.counts) {
+                growth.value = now.value.wrapping_sub(then.value);
+                growth.enabled_ns = now.enabled_ns.wrapping_sub(then.enabled_ns);
+                growth.running_ns = now.running_ns.wrapping_sub(then.running_ns);
             }
             // The owner is checked before and after, because a uprobe's program can be preempted half-way
             // through.

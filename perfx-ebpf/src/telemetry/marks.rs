@@ -5,7 +5,7 @@ use perfx_common::calls::TracedThread;
 use perfx_common::telemetry::marks::MarkHeader;
 
 use crate::state::processes;
-use crate::state::ring::{self, CALLS};
+use crate::state::ring::{self, RECORDS};
 
 /// Returns whether the thread is in a traced call that can still be reported.
 #[inline(always)]
@@ -28,7 +28,7 @@ pub fn set_in_hit(thread: &mut TracedThread, is_in_hit: bool) {
 pub fn header(thread: &TracedThread, record: u32) -> MarkHeader {
     MarkHeader {
         record,
-        strand: thread.call_stack.id as u32,
+        call_stack: thread.call_stack.id as u32,
         process: thread.process,
         since_ns: thread.call_stack.since_ns,
         thread: thread.clock.thread(),
@@ -52,7 +52,7 @@ pub fn send<T: Default + 'static>(
 ) {
     count(thread, now_ns);
     if ring::has_room_for_marks()
-        && let Some(mut slot) = CALLS.reserve::<T>(0)
+        && let Some(mut slot) = RECORDS.reserve::<T>(0)
     {
         fill(thread, slot.write(T::default()));
         slot.submit(BPF_RB_NO_WAKEUP.into());

@@ -18,13 +18,12 @@ pub fn on_hit(thread: &mut TracedThread, stats: &mut ProcessStats, now_ns: u64, 
     let Some(task) = Task::current() else { return };
     thread.telemetry.call_flags = 0;
     if let Some(interpreter) = processes::interpreter(thread.process) {
-        thread.telemetry.call_flags =
-            if interpreter.collector.collecting == 0 { 0 } else { flag::SEES_COLLECTIONS };
+        thread.telemetry.call_flags = if interpreter.gc.collecting == 0 { 0 } else { flag::SEES_COLLECTIONS };
         // A thread nearly always holds the GIL at a hit, so this saves searching for its state later.
         if thread.telemetry.thread_state.address == 0 {
             thread.telemetry.thread_state.address = UserMemory.word(interpreter.last_holder, 0).unwrap_or(0);
         }
-        if collections != interpreter.collector.all_claimed() {
+        if collections != interpreter.gc.all_claimed() {
             gc::claim_collections(thread, &task, interpreter);
         }
     }
@@ -36,13 +35,13 @@ pub fn on_hit(thread: &mut TracedThread, stats: &mut ProcessStats, now_ns: u64, 
     let changed = now.iter().zip(&telemetry.polled).fold(0, |changed, (now, then)| changed | now ^ then);
     if thread.current != 0 && telemetry.counted.iter().fold(changed, |changed, count| changed | count) != 0 {
         marks::send(thread, now_ns, |thread, mark: &mut ResourceMark| {
-            mark.head = marks::header(thread, record::RESOURCES);
-            for ((grown, now), then) in mark.grown.iter_mut().zip(&now).zip(&thread.telemetry.polled) {
-                *grown = now.wrapping_sub(*then);
+            mark.header = marks::header(thread, record::RESOURCES);
+            for ((growth, now), then) in mark.growth.iter_mut().zip(&now).zip(&thread.telemetry.polled) {
+                *growth = now.wrapping_sub(*then);
             }
-            mark.grown[resource::OTHERS_CPU] =
+            mark.growth[resource::OTHERS_CPU] =
                 process_cpu::growth(thread.telemetry.polled[resource::OTHERS_CPU], now[resource::OTHERS_CPU]);
-            mark.grown[POLLED_RESOURCES..].copy_from_slice(&thread.telemetry.counted);
+            mark.growth[POLLED_RESOURCES..].copy_from_slice(&thread.telemetry.counted);
         });
     }
     thread.telemetry.polled = now;

@@ -12,7 +12,7 @@ use super::marks;
 use crate::bpf::entry;
 use crate::memory::UserMemory;
 use crate::state::processes;
-use crate::state::ring::{self, CALLS};
+use crate::state::ring::{self, RECORDS};
 use crate::task::{SavedRegisters, Task};
 
 /// The buffer for programs that run with interrupts off, of which only one runs on a CPU at a time.
@@ -47,8 +47,8 @@ pub fn send_using(
     if !ring::has_room_for_marks() {
         return;
     }
-    mark.head = StackHeader {
-        head: marks::header(thread, record),
+    mark.header = StackHeader {
+        header: marks::header(thread, record),
         run_delay_ns: task.run_delay_ns(),
         cause: cause as u32,
         is_cut: 0,
@@ -58,17 +58,17 @@ pub fn send_using(
     if let Some(interpreter) = processes::interpreter(thread.process)
         && SavedRegisters::current().instruction() != thread.telemetry.trapped_at
     {
-        mark.head.head.version = interpreter.version;
+        mark.header.header.version = interpreter.version;
         let innermost =
             thread.telemetry.thread_state.innermost(&UserMemory, interpreter, task.pthread(), now_ns);
         let outermost = thread.call_stack.outermost;
         let (walked, is_cut) =
             interpreter.walk_stack(&UserMemory, innermost, outermost, frame, &mut mark.frames);
         depth = walked;
-        mark.head.is_cut = is_cut.into();
+        mark.header.is_cut = is_cut.into();
     }
     let length = size_of::<StackHeader>() + depth.min(MAX_FRAMES) * size_of::<StackFrame>();
     // SAFETY: The mark is at least that long, and has no padding.
     let bytes = unsafe { core::slice::from_raw_parts((&raw const *mark).cast::<u8>(), length) };
-    let _ = CALLS.output::<[u8]>(bytes, BPF_RB_NO_WAKEUP.into());
+    let _ = RECORDS.output::<[u8]>(bytes, BPF_RB_NO_WAKEUP.into());
 }

@@ -12,8 +12,8 @@ use crate::state::processes;
 pub fn mark_end(thread: &mut TracedThread, token: u64, call: &InFlightCall, until_ns: u64, awaiting: bool) {
     let interpreter = processes::interpreter(thread.process);
     marks::send(thread, until_ns, |thread, mark: &mut StepMark| {
-        mark.head = marks::header(thread, record::STEP);
-        mark.head.since_ns = call.since_ns;
+        mark.header = marks::header(thread, record::STEP);
+        mark.header.since_ns = call.since_ns;
         mark.call_start_ns = call.start.at_ns;
         mark.outer_since_ns = call.outer_since_ns;
         mark.until_ns = until_ns;
@@ -22,7 +22,7 @@ pub fn mark_end(thread: &mut TracedThread, token: u64, call: &InFlightCall, unti
             && awaiting
             && call.flags & flag::NATIVE == 0
         {
-            mark.head.version = interpreter.version;
+            mark.header.version = interpreter.version;
             interpreter.read_frame(&UserMemory, calls::frame_of(token), 0, &mut [0; 16], &mut mark.awaiting);
         }
     });

@@ -39,7 +39,7 @@ pub fn on_return_to_cpu(thread: &mut TracedThread, interval: OffCpuInterval, now
             wait.child_samples = children::samples(thread.telemetry.tgid).saturating_sub(wait.child_samples);
         }
         marks::send(thread, now_ns, |thread, mark: &mut WaitMark| {
-            mark.head = marks::header(thread, record::WAIT);
+            mark.header = marks::header(thread, record::WAIT);
             mark.wait = thread.telemetry.wait;
             mark.blocked_ns = interval.blocked_ns;
             mark.runqueue_ns = interval.runqueue_ns;

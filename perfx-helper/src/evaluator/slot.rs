@@ -42,12 +42,12 @@ pub unsafe fn install(own: Evaluator) -> Option<()> {
         own,
     };
     SLOT.set(Some(slot));
-    MAILBOX.report.evaluator = own as *const () as u64;
-    MAILBOX.report.evaluator_changes = 0;
+    MAILBOX.state.evaluator = own as *const () as u64;
+    MAILBOX.state.evaluator_changes = 0;
     // The helper's evaluator may be there already: a tool that took the slot in an earlier session may have
     // restored it since.
     if !slot.exchange(_PyEval_EvalFrameDefault, own) && !slot.exchange(own, own) {
-        store(&raw mut MAILBOX.report.status, status::EVALUATOR_TAKEN);
+        store(&raw mut MAILBOX.state.status, status::EVALUATOR_TAKEN);
         return None;
     }
     Some(())
@@ -59,13 +59,13 @@ pub unsafe fn restore_default() -> bool {
 }
 
 unsafe fn is_out() -> bool {
-    MAILBOX.report.evaluator_changes % 2 == 1
+    MAILBOX.state.evaluator_changes % 2 == 1
 }
 
 /// Counts a removal or a return of the evaluator. The count lets user space tell an evaluator that is out
 /// for a while from one that another tool has replaced.
 unsafe fn count_change() {
-    let changes = &raw mut MAILBOX.report.evaluator_changes;
+    let changes = &raw mut MAILBOX.state.evaluator_changes;
     changes.write_volatile(changes.read().wrapping_add(1));
 }
 

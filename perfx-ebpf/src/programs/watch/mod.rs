@@ -26,7 +26,7 @@ static SITES: HashMap<[u64; 2], WatchSite> =
     HashMap::with_max_entries(DEBUG_REGISTERS as u32 * MAX_PROCESSES, 0);
 /// The start of each process's current window.
 #[map]
-static OPENINGS: HashMap<u64, WindowStart> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+static WINDOW_STARTS: HashMap<u64, WindowStart> = HashMap::with_max_entries(MAX_PROCESSES, 0);
 /// The latest writes to each process's watched reference counts.
 #[map]
 static HISTORIES: HashMap<u64, RefcountHistories> = HashMap::with_max_entries(MAX_PROCESSES, 0);
@@ -80,7 +80,7 @@ fn on_hit<const RULE: u8>(context: &PerfEventContext) -> u32 {
         tracker.thread.telemetry.trapped_at = instruction;
         let process = tracker.thread.process;
         let Some(site) = entry(SITES.get_ptr_mut([process, address])) else { return Some(()) };
-        let Some(window_start) = entry(OPENINGS.get_ptr_mut(process)) else { return Some(()) };
+        let Some(window_start) = entry(WINDOW_STARTS.get_ptr_mut(process)) else { return Some(()) };
         if window_start.window != window {
             return Some(());
         }

@@ -13,7 +13,7 @@ use crate::state::losses;
 
 /// The latest call at each frame. When the map is full, the entry that was used least recently is evicted.
 #[map]
-static NOTES: LruHashMap<WatchedCallKey, WatchedCall> = LruHashMap::with_max_entries(16_384, 0);
+static WATCHED_CALLS: LruHashMap<WatchedCallKey, WatchedCall> = LruHashMap::with_max_entries(16_384, 0);
 /// The traced frame that an exception last passed through, by process and calling frame.
 #[map]
 static RAISING: LruHashMap<[u64; 2], u64> = LruHashMap::with_max_entries(4_096, 0);
@@ -39,7 +39,7 @@ impl KernelWatchTracker<'_> {
     /// Returns the entry at `key`, unless it is from an earlier generation.
     #[inline(always)]
     fn current(&self, key: &FrameKey) -> Option<&'static mut WatchedCall> {
-        entry(NOTES.get_ptr_mut(self.key(key)))
+        entry(WATCHED_CALLS.get_ptr_mut(self.key(key)))
             .filter(|watched| watched.generation == self.calls.generation())
     }
 }
@@ -60,12 +60,12 @@ impl WatchTracker for KernelWatchTracker<'_> {
             phase,
         };
         // Overwriting an entry in place avoids the map's locks.
-        if let Some(old) = entry(NOTES.get_ptr_mut(self.key(key))) {
+        if let Some(old) = entry(WATCHED_CALLS.get_ptr_mut(self.key(key))) {
             if old.phase != phase::ENDED {
                 self.decision.end(token(key.frame, old.function), old.started_ns, None);
             }
             *old = watched;
-        } else if NOTES.insert(self.key(key), watched, 0).is_err() {
+        } else if WATCHED_CALLS.insert(self.key(key), watched, 0).is_err() {
             return losses::count(Loss::TableFull);
         }
         if phase != phase::ENDED {
@@ -84,7 +84,7 @@ impl WatchTracker for KernelWatchTracker<'_> {
 
     #[inline(always)]
     fn remove(&mut self, key: &FrameKey) {
-        let _ = NOTES.remove(self.key(key));
+        let _ = WATCHED_CALLS.remove(self.key(key));
     }
 
     #[inline(always)]

@@ -79,5 +79,5 @@ machine_code!(
     "pop \\register",
     ".endr",
     "jmp rax",
-    "5: .asciz \"perfx_visit\"",
+    "5: .asciz \"perfx_synchronize\"",
 );

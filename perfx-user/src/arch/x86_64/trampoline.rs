@@ -98,5 +98,5 @@ machine_code!(
     "call [rip + 8f + 48]",
     "4: pop rbx",
     "ret",
-    "5: .asciz \"perfx_visit\"",
+    "5: .asciz \"perfx_synchronize\"",
 );

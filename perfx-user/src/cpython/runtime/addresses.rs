@@ -23,7 +23,7 @@ impl Runtime {
             gil_start: gil,
             gil_end: at(gil, layout.gil.size),
             last_holder: at(gil, layout.gil.last_holder),
-            collector: if layout.is_free_threaded {
+            gc: if layout.is_free_threaded {
                 GcState::default()
             } else {
                 collector_addresses(&memory, layout, interpreter)?

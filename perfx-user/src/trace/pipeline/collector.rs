@@ -192,7 +192,7 @@ impl Collector {
         }
         // An engine that sees greenlet switches gives each greenlet a call stack other than 0.
         let mut can_switch_unseen =
-            || event.strand == 0 && !event.has(flag::NATIVE) && self.greenlets.is_loaded_in(pid);
+            || event.call_stack == 0 && !event.has(flag::NATIVE) && self.greenlets.is_loaded_in(pid);
         match details {
             Some(details) if details.telemetry.may_have_switched_greenlets && can_switch_unseen() => {
                 Some(Omission::Greenlets)

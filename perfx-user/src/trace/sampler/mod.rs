@@ -78,7 +78,7 @@ impl StackSampler {
             pythons: 0,
             version: None,
             events: kernel.take_ring("NOTICES")?,
-            samples: kernel.take_ring("CALLS")?,
+            samples: kernel.take_ring("RECORDS")?,
             kernel,
             registry,
             period,

@@ -134,7 +134,7 @@ impl Backend for BpfBackend {
     }
 
     fn take_records(&self) -> Result<Box<dyn RecordStream>> {
-        Ok(Box::new(self.kernel.take_ring("CALLS")?))
+        Ok(Box::new(self.kernel.take_ring("RECORDS")?))
     }
 
     fn uprobes(&self, pid: Pid, guarded_as: Option<ProcessKey>) -> Box<dyn UprobeSet + '_> {

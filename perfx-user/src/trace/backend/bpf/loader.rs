@@ -28,7 +28,8 @@ use crate::process::{Pid, Process};
 /// The maps that every trace uses, and `perfx top` does not.
 const TRACING_MAPS: [&str; 2] = ["IN_FLIGHT", "PATHS"];
 /// The maps that only some engines use.
-const ENGINE_MAPS: [&str; 7] = ["NOTES", "RAISING", "SITES", "PARKED", "CODES", "INTERPRETERS", "EVALUATING"];
+const ENGINE_MAPS: [&str; 7] =
+    ["WATCHED_CALLS", "RAISING", "SITES", "PARKED", "CODES", "INTERPRETERS", "EVALUATING"];
 
 /// The loaded eBPF object. perfx-ebpf describes each map. In a key of two words, the first is the process.
 pub struct BpfObject {
@@ -110,8 +111,8 @@ impl BpfObject {
             uprobe_programs: RefCell::default(),
             layout,
             _layout: layout_cell,
-            landmarks: Table::take(maps, "LANDMARKS")?,
-            scope: Cell::take(maps, "SCOPE")?,
+            landmarks: Table::take(maps, "INTERPRETER_ADDRESSES")?,
+            scope: Cell::take(maps, "CONFIG")?,
             lost: Cell::take(maps, "LOST")?,
             processes: Table::take(maps, "PROCESSES")?,
             gates,
@@ -120,7 +121,7 @@ impl BpfObject {
             parked: Table::take(maps, "PARKED")?,
             paths: Table::take(maps, "PATHS")?,
             sites: Table::take(maps, "SITES")?,
-            openings: Table::take(maps, "OPENINGS")?,
+            openings: Table::take(maps, "WINDOW_STARTS")?,
             histories: Table::take(maps, "HISTORIES")?,
             interpreters: Table::take(maps, "INTERPRETERS")?,
             codes: Table::take(maps, "CODES")?,

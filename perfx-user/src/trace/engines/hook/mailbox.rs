@@ -108,13 +108,13 @@ impl Mailbox {
 
     /// Returns what the helper says about its own state.
     pub fn report(&self) -> Option<HelperState> {
-        self.read(offset_of!(hook::Mailbox, report), 1)?.pop()
+        self.read(offset_of!(hook::Mailbox, state), 1)?.pop()
     }
 
     /// Returns the rules that the helper has in force.
     pub fn held(&self) -> Vec<CodeRule> {
-        let count = self.report().map_or(0, |report| report.held_count as usize).min(MAX_RULES);
-        self.read(offset_of!(hook::Mailbox, held), count).unwrap_or_default()
+        let count = self.report().map_or(0, |report| report.rule_count as usize).min(MAX_RULES);
+        self.read(offset_of!(hook::Mailbox, rules), count).unwrap_or_default()
     }
 
     /// Returns the names of code at the start of the list of interests.
@@ -158,19 +158,19 @@ impl Mailbox {
                     && let Some(slot) = free_slot
                 {
                     let entry = [location::hash_module(module.as_bytes()), hash | u64::from(*function)];
-                    self.write(offset_of!(hook::Mailbox, places) + slot * size_of_val(&entry), &entry);
+                    self.write(offset_of!(hook::Mailbox, locations) + slot * size_of_val(&entry), &entry);
                 }
             }
         }
-        self.write(offset_of!(hook::Mailbox, sieve), &sieve);
+        self.write(offset_of!(hook::Mailbox, prefilter), &sieve);
     }
 
     /// Answers the question with this serial number. The number is written last, so the helper never sees
     /// half an answer.
     pub fn answer(&self, serial: u64, rules: &[CodeRule]) {
         let rules = &rules[..rules.len().min(MAX_RULES)];
-        let _ = self.write(offset_of!(hook::Mailbox, offered), rules)
-            && self.write(offset_of!(hook::Mailbox, offered_count), &[rules.len() as u32])
+        let _ = self.write(offset_of!(hook::Mailbox, response), rules)
+            && self.write(offset_of!(hook::Mailbox, response_count), &[rules.len() as u32])
             && self.write(offset_of!(hook::Mailbox, answered), &[serial as u32]);
     }
 }
@@ -191,7 +191,7 @@ mod tests {
             mailbox.set_interests(&interests);
             let valid: Vec<u8> = mailbox.read(offset_of!(hook::Mailbox, interests), 16).unwrap();
             mailbox.write(offset_of!(hook::Mailbox, interests), &fuzz::bytes(random, &valid));
-            mailbox.write(offset_of!(hook::Mailbox, report.held_count), &[fuzz::number(random, 2) as u32]);
+            mailbox.write(offset_of!(hook::Mailbox, state.rule_count), &[fuzz::number(random, 2) as u32]);
             // The target can unmap any part of the mailbox.
             mailbox.memory.set_len(if random.bool() { size } else { random.u64(..size) }).unwrap();
 
@@ -202,7 +202,7 @@ mod tests {
             mailbox.answer(1, &[CodeRule { code: u64::MAX, ..CodeRule::default() }]);
             let again: Vec<_> = names.iter().map(|name| (interest::NAME, name.clone())).collect();
             mailbox.set_interests(&again);
-            assert_eq!(mailbox.read(offset_of!(hook::Mailbox, offered), 1), Some(vec![u64::MAX]));
+            assert_eq!(mailbox.read(offset_of!(hook::Mailbox, response), 1), Some(vec![u64::MAX]));
             names == ["run"]
         });
     }

@@ -15,7 +15,7 @@ pub static SPEC: EngineSpec = EngineSpec {
         times_blocks: false,
         sees_suspensions: false,
     },
-    maps: &["NOTES", "RAISING", "SITES"],
+    maps: &["WATCHED_CALLS", "RAISING", "SITES"],
     uprobe_programs: &[],
     describe_cost: |_| "touches nothing; two traps a traced call",
     check_interpreter: |_, runtime| plan::check_interpreter(runtime),

@@ -87,11 +87,11 @@ impl Profiler {
         // A thread that waits for a CPU is neither asleep nor sampled, so its next sample stands for
         // that time too.
         let before_ns =
-            self.run_delays_ns.insert((sample.head.process, sample.head.thread), sample.run_delay_ns);
+            self.run_delays_ns.insert((sample.header.process, sample.header.thread), sample.run_delay_ns);
         let queued_ns = before_ns.map_or(0, |before_ns| sample.run_delay_ns.saturating_sub(before_ns));
         self.truncated_stacks += u64::from(sample.is_cut != 0);
         let weight = SampleWeight { cpu_ns: Some(self.period_ns), wall_ns: self.period_ns + queued_ns };
-        self.add_stack(Interpreter::of(&sample.head), frames, weight);
+        self.add_stack(Interpreter::of(&sample.header), frames, weight);
     }
 
     /// Adds the stack of a thread that has been asleep for `time`. `is_cut` says that its outermost

@@ -78,7 +78,7 @@ struct CallStackKey {
 
 impl CallStackKey {
     fn of(head: &MarkHeader) -> Self {
-        Self { process: head.process, thread: head.thread, number: head.strand }
+        Self { process: head.process, thread: head.thread, number: head.call_stack }
     }
 }
 
@@ -205,13 +205,13 @@ impl Correlator {
             record::DRIVER => self.add_driver_call(&parse(bytes)?, on_interval),
             record::RESOURCES => {
                 let mark: ResourceMark = parse(bytes)?;
-                self.count_mark(&head).add_resources(&mark.grown);
+                self.count_mark(&head).add_resources(&mark.growth);
             }
             record::COUNTERS => {
                 let mark: CountersMark = parse(bytes)?;
                 let telemetry = self.count_mark(&head);
                 telemetry.has_invalid_counts |= mark.is_void != 0;
-                telemetry.add_counts(&mark.grown);
+                telemetry.add_counts(&mark.growth);
             }
             record::STEP => self.suspend_call(&parse(bytes)?, on_interval),
             _ => {}
@@ -228,7 +228,7 @@ impl Correlator {
     }
 
     fn add_wait(&mut self, mark: &WaitMark, mut on_interval: impl FnMut(Interval)) {
-        let WaitMark { head, wait, blocked_ns, runqueue_ns, ended_ns } = *mark;
+        let WaitMark { header: head, wait, blocked_ns, runqueue_ns, ended_ns } = *mark;
         let stack = std::mem::take(&mut self.pending(&head).wait_stack);
         let has = |flag| wait.flags & flag != 0;
         // The mark of the driver call carries the time that was spent blocked inside a GPU's driver.
@@ -281,7 +281,7 @@ impl Correlator {
     }
 
     fn add_driver_call(&mut self, mark: &DriverMark, mut on_interval: impl FnMut(Interval)) {
-        let stack = std::mem::take(&mut self.pending(&mark.head).wait_stack);
+        let stack = std::mem::take(&mut self.pending(&mark.header).wait_stack);
         let parts = gpu_activity::time_by_cause(mark);
         for (cause, time_ns) in parts.clone() {
             self.symbolizer.stacks.add_wait(stack.id, cause, time_ns);
@@ -291,15 +291,15 @@ impl Correlator {
             && let Some((cause, _)) = parts.clone().max_by_key(|(_, time_ns)| *time_ns)
         {
             on_interval(Interval::Wait(WaitInterval {
-                process: mark.head.process,
-                thread: mark.head.thread,
+                process: mark.header.process,
+                thread: mark.header.thread,
                 start_ns: mark.start_ns,
                 time_ns: mark.wall_ns,
                 cause,
                 site: stack.site,
             }));
         }
-        let telemetry = self.count_mark(&mark.head);
+        let telemetry = self.count_mark(&mark.header);
         telemetry.gpu.get_or_insert_default().add(mark);
         for (cause, time_ns) in parts {
             telemetry.times.add(cause, stack.site, time_ns);
@@ -323,7 +323,7 @@ impl Correlator {
 
     /// Ends a step of a call that will be resumed later.
     fn suspend_call(&mut self, mark: &StepMark, mut on_interval: impl FnMut(Interval)) {
-        let StepMark { head, call_start_ns, outer_since_ns, until_ns, awaiting, function } = *mark;
+        let StepMark { header: head, call_start_ns, outer_since_ns, until_ns, awaiting, function } = *mark;
         let function = function as FunctionId;
         self.count_mark(&head);
         let step = self.end_step(&head, outer_since_ns);
@@ -387,12 +387,12 @@ impl Correlator {
     }
 
     fn end_last_step(&mut self, call: &CallEvent, mut on_interval: impl FnMut(Interval)) -> CallTelemetry {
-        let CallEvent { strand, process, since_ns, thread, .. } = *call;
+        let CallEvent { call_stack: strand, process, since_ns, thread, .. } = *call;
         let step = if call.marks == 0 {
             CallTelemetry::default()
         } else {
             self.end_step(
-                &MarkHeader { strand, process, since_ns, thread, ..MarkHeader::default() },
+                &MarkHeader { call_stack: strand, process, since_ns, thread, ..MarkHeader::default() },
                 call.outer_since_ns,
             )
         };
@@ -448,10 +448,10 @@ mod tests {
     }
 
     fn sleep(correlator: &mut Correlator, call_stack: u32, since_ns: u64, blocked_ns: u64) {
-        let head = MarkHeader { record: record::WAIT, strand: call_stack, since_ns, ..MarkHeader::default() };
+        let head = MarkHeader { record: record::WAIT, call_stack, since_ns, ..MarkHeader::default() };
         let wait = WaitInfo { cause: Cause::Sleep as u16, ..WaitInfo::default() };
         correlator.handle_mark(
-            bytemuck::bytes_of(&WaitMark { head, wait, blocked_ns, ..WaitMark::default() }),
+            bytemuck::bytes_of(&WaitMark { header: head, wait, blocked_ns, ..WaitMark::default() }),
             |_| (),
         );
     }

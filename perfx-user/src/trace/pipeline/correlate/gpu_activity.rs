@@ -30,14 +30,14 @@ pub struct GpuActivity {
 impl GpuActivity {
     pub fn add(&mut self, mark: &DriverMark) {
         let request = &mark.request;
-        let Some(totals) = self.requests.get_mut(usize::from(request.act)) else { return };
+        let Some(totals) = self.requests.get_mut(usize::from(request.operation)) else { return };
         totals.time_ns += mark.wall_ns;
         if !request.has(flag::FAILED) {
             totals.count += u64::from(request.count);
             totals.bytes = totals.bytes.saturating_add(request.bytes);
             self.has_unknown_size |= request.has(flag::SIZE_UNKNOWN);
         }
-        if request.is_copy() || request.act == DriverOperation::Wait as u16 {
+        if request.is_copy() || request.operation == DriverOperation::Wait as u16 {
             self.spin_ns += mark.wall_ns.saturating_sub(mark.blocked_ns + mark.runqueue_ns);
         }
         self.blocked_ns += mark.blocked_ns;
@@ -79,7 +79,7 @@ impl GpuActivity {
 pub fn time_by_cause(mark: &DriverMark) -> impl Iterator<Item = (Cause, u64)> + Clone + use<> {
     let request = &mark.request;
     let time_ns = mark.wall_ns.saturating_sub(mark.runqueue_ns);
-    let is_wait = request.act == DriverOperation::Wait as u16;
+    let is_wait = request.operation == DriverOperation::Wait as u16;
     let (cause, cause_ns) = if request.is_launch() {
         (Cause::GpuLaunch, time_ns)
     } else if is_wait && request.bytes == 0 {

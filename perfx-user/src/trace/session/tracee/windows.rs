@@ -89,7 +89,7 @@ impl Tracee<'_> {
         Ok(ClosedWindow {
             now,
             was_interrupted: interruption.is_some(),
-            has_breaks: usage.breaks > 0,
+            has_breaks: usage.missed_hits > 0,
             unfinished,
         })
     }

@@ -29,7 +29,7 @@ pub fn offsets() -> HelperOffsets {
         let text = image.section_by_name(".text")?;
         Some(HelperOffsets {
             mailbox: address("perfx_mailbox")?,
-            entry: address("perfx_visit")?,
+            entry: address("perfx_synchronize")?,
             probe: address("perfx_probe")? - text.address() + text.file_range()?.0,
         })
     });
