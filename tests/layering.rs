@@ -85,7 +85,7 @@ fn is_for_tests(attributes: &[syn::Attribute]) -> bool {
     })
 }
 
-/// The modules of one crate that have files of their own.
+/// The modules of one crate that have files of their own in its source folder.
 #[derive(Default)]
 struct Crate {
     modules: BTreeMap<ItemPath, Module>,
@@ -107,15 +107,23 @@ impl Crate {
         let mut pending = vec![ItemPath::new()];
         while let Some(path) = pending.pop() {
             let file = syn::parse_file(&source_of(&path)).unwrap();
+            let mut module = Module::default();
+            module.visit_file(&file);
             for item in &file.items {
                 if let Item::Mod(child) = item
                     && child.content.is_none()
                     && !is_for_tests(&child.attrs)
                 {
-                    pending.push([&path[..], &[child.ident.to_string()]].concat());
+                    let name = child.ident.to_string();
+                    if child.attrs.iter().any(|attribute| attribute.path().is_ident("path")) {
+                        // The file belongs to another crate, so the module counts as an import from there.
+                        module.imports.insert(name.clone(), vec![name]);
+                    } else {
+                        pending.push([&path[..], &[name]].concat());
+                    }
                 }
             }
-            parsed.modules.entry(path).or_default().visit_file(&file);
+            parsed.modules.insert(path, module);
         }
         parsed
     }

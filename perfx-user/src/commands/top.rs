@@ -18,8 +18,7 @@ use crate::trace::backend::bpf::privileges;
 use crate::trace::engines::EngineKind;
 use crate::trace::pipeline::aggregate::selector_of;
 use crate::trace::sampler::{SamplingObserver, StackSampler};
-use crate::tui::SuspendHandle;
-use crate::tui::TopView;
+use crate::tui::{SuspendHandle, TopView};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 

@@ -48,7 +48,7 @@ pub fn raise(
         let _ = writeln!(to_tracer, "{}", serde_json::to_string(variables).or_fail("tell the tracer")?);
     }
     let mut line = String::new();
-    from_tracer.read_line(&mut line).or_fail("hear from the tracer")?;
+    from_tracer.read_line(&mut line).or_fail("read from the tracer")?;
     let Some(folder) = line.trim_end_matches('\n').strip_prefix(READY) else {
         return match tracer.wait().or_fail("wait for sudo")?.code() {
             // These are perfx's own codes, so the tracer has printed its error.
@@ -107,8 +107,8 @@ fn needs_root(why: &str) -> Error {
 
 /// In the tracer, receives the variables that the launcher gave to [`raise`].
 pub fn variables_of_launcher() -> Result<BTreeMap<String, String>> {
-    let line = io::stdin().lines().next().transpose().or_fail("hear from the launcher")?;
-    serde_json::from_str(&line.unwrap_or_default()).or_fail("hear from the launcher")
+    let line = io::stdin().lines().next().transpose().or_fail("read from the launcher")?;
+    serde_json::from_str(&line.unwrap_or_default()).or_fail("read from the launcher")
 }
 
 /// In the tracer, has the launcher start the command.

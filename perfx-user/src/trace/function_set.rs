@@ -84,11 +84,11 @@ impl<'a> FunctionSet<'a> {
     }
 
     pub fn is_block(&self, id: FunctionId) -> bool {
-        usize::from(id) < self.selection.blocks.len()
+        id.index() < self.selection.blocks.len()
     }
 
     pub fn id_of_native(&self, index: usize) -> FunctionId {
-        (self.selection.blocks.len() + index) as FunctionId
+        FunctionId::from_index(self.selection.blocks.len() + index)
     }
 
     /// Whether a worker may be sent a copy of some function that even a helper would not recognize.

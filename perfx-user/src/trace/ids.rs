@@ -2,8 +2,20 @@
 
 use crate::process::Pid;
 
-/// Numbers a traced function, block or native function. It is an index into the registry's entries.
-pub type FunctionId = u16;
+/// Numbers a traced function, block or native function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionId(pub u16);
+
+impl FunctionId {
+    pub fn from_index(index: usize) -> Self {
+        Self(index as u16)
+    }
+
+    /// Returns the function's place among the registry's entries.
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
 
 /// Names a process in the kernel programs' tables: its pid namespace, and its pid in there.
 ///

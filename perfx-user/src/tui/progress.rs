@@ -64,13 +64,13 @@ impl Drop for ProgressLine {
 
 /// Describes the latency of the first function that has had calls.
 fn describe_latency(aggregates: &Aggregates, registry: &Registry, status: &Status) -> Option<String> {
-    let number = aggregates.functions.iter().position(|function| function.all.calls > 0)?;
-    let completeness = completeness(status, number as FunctionId);
-    let wall = &aggregates.functions[number].all.wall;
+    let id = aggregates.functions.iter().position(|function| function.all.calls > 0)?;
+    let completeness = completeness(status, FunctionId::from_index(id));
+    let wall = &aggregates.functions[id].all.wall;
     let median = completeness.percentile(nanoseconds(wall.percentile(0.5)?));
     let p99 = completeness.percentile(nanoseconds(wall.percentile(0.99)?));
     let entries = &registry.lock().functions.entries;
-    let name = if entries.len() > 1 { format!("{}: ", entries[number].name) } else { String::new() };
+    let name = if entries.len() > 1 { format!("{}: ", entries[id].name) } else { String::new() };
     Some(format!("  {name}median {median}, p99 {p99}"))
 }
 

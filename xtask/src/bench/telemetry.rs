@@ -176,5 +176,5 @@ pub fn driver_call() {
     workload.ask(&format!("gpu_calls.load('{path}')"));
     let AddedTime { cost, control, .. } =
         added_to(workload, 15, "--func gpu_calls.launch --engine hook", "", "gpu_calls.launch_ns(2000)");
-    println!("| µs added to a call into a stand-in for a GPU's driver | {cost} | {control} | | |");
+    println!("| µs added to a call into a fake GPU driver | {cost} | {control} | | |");
 }

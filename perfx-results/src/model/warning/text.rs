@@ -346,10 +346,10 @@ fn process_ended(pid: Pid, exit: Option<ExitStatus>) -> String {
     }
 }
 
-/// Says that a larger share of a function's calls met this `fate` than in the baseline.
-fn more_calls(fate: &str, function: &str, baseline: f64, current: f64) -> String {
+/// Says that a larger share of a function's calls had this `outcome` than in the baseline.
+fn more_calls(outcome: &str, function: &str, baseline: f64, current: f64) -> String {
     format!(
-        "{} of the calls of {function} {fate}, against {} in the baseline, so their times cannot clear it",
+        "{} of the calls of {function} {outcome}, against {} in the baseline, so their times cannot clear it",
         percent(current),
         percent(baseline)
     )

@@ -10,6 +10,7 @@ use crate::process::{Cgroup, Process};
 use crate::trace::backend::bpf::privileges;
 use crate::trace::engines::EngineKind;
 use crate::trace::function_set::ProbeTarget;
+use crate::trace::ids::FunctionId;
 use crate::trace::probes::native;
 use crate::trace::registry::FunctionTable;
 
@@ -127,14 +128,16 @@ fn check_engine(
     }
     let mut targets = Vec::new();
     for (id, (_, function)) in (0..).zip(functions) {
-        targets.extend(function.copies.iter().map(|copy| ProbeTarget { function: id, copy: copy.clone() }));
+        targets.extend(
+            function.copies.iter().map(|copy| ProbeTarget { function: FunctionId(id), copy: copy.clone() }),
+        );
     }
     if targets.is_empty() && selection.blocks.is_empty() {
         return Ok(());
     }
     let check = |engine: EngineKind| {
         engine.check_blocks(selection, Some(runtime))?;
-        engine.check_targets(process, runtime, &targets, |id| functions[usize::from(id)].1.name.clone())
+        engine.check_targets(process, runtime, &targets, |id| functions[id.index()].1.name.clone())
     };
     check(engine)
         .map_err(|refusal| EngineKind::offer_alternatives(refusal, runtime, |other| check(other).is_ok()))

@@ -14,8 +14,7 @@ use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::CompletedCall;
 use crate::trace::pipeline::aggregate::SlowCallDetector;
 use crate::trace::registry::Registry;
-use crate::trace::session::Exposure;
-use crate::trace::session::SharedStatus;
+use crate::trace::session::{Exposure, SharedStatus};
 
 pub struct SpanExporter {
     queue: SpanQueue,
@@ -47,8 +46,8 @@ impl SpanExporter {
             return;
         }
         self.queue.offer(|| {
-            let function = self.registry.lock().functions.get(call.event.function).clone();
-            let exposure = self.status.latest().exposure(call.event.function, true);
+            let function = self.registry.lock().functions.get(FunctionId(call.event.function)).clone();
+            let exposure = self.status.latest().exposure(FunctionId(call.event.function), true);
             span::from_call(call, &function, exposure.map(Exposure::cpu_coverage))
         });
     }
@@ -57,7 +56,7 @@ impl SpanExporter {
     /// slow for it.
     fn should_export(&mut self, call: &CompletedCall) -> bool {
         let Some(detectors) = &mut self.detectors else { return call.is_slow };
-        let detector = detectors.entry(call.event.function).or_default();
+        let detector = detectors.entry(FunctionId(call.event.function)).or_default();
         detector.add(call.event.wall_ns) || detector.has_too_few_calls()
     }
 

@@ -139,7 +139,7 @@ impl MetricsTable {
         let mut cpu = wall.clone();
         for (id, &index) in self.row_by_id.iter().enumerate() {
             let was_called = self.rows[index].calls > 0;
-            let Some(exposure) = status.exposure(id as FunctionId, was_called) else { continue };
+            let Some(exposure) = status.exposure(FunctionId::from_index(id), was_called) else { continue };
             wall[index].add(exposure.life.wall_ns, exposure.seen.wall_ns);
             cpu[index].add(exposure.life.cpu_ns, exposure.seen.cpu_ns);
         }

@@ -72,7 +72,7 @@ impl FakeBackend {
         let mut call = InFlightCall::default();
         call.generation = state.windows[&process];
         call.start.at_ns = monotonic_ns();
-        state.in_flight.insert((process, calls::token(0x1000, function)), call);
+        state.in_flight.insert((process, calls::token(0x1000, function.0)), call);
     }
 
     pub fn lose(&self, cause: Loss, calls: u64) {

@@ -118,7 +118,8 @@ impl Collector {
                 let Some(event) = records::parse::<CallEvent>(bytes) else { return };
                 let pid = registry.pids.get(ProcessKey(event.process));
                 let end_ns = event.start_ns + event.wall_ns;
-                let was_driver_probed = registry.drivers.covers(event.process, event.start_ns, end_ns);
+                let was_driver_probed =
+                    registry.drivers.covers(ProcessKey(event.process), event.start_ns, end_ns);
                 drop(registry);
                 self.handle_call(event, pid, was_driver_probed, on_call);
             }
@@ -143,7 +144,7 @@ impl Collector {
         was_driver_probed: bool,
         on_call: impl FnOnce(&str, &CompletedCall),
     ) {
-        // Under the hook engine the target supplies the function's number, so it may be any value.
+        // Under the hook engine the target supplies the function's id, so it may be any value.
         let function = usize::from(event.function);
         if function >= self.functions.names.len() {
             return;
@@ -215,8 +216,8 @@ fn add_interval(
 ) {
     match interval {
         Interval::Step(step) => {
-            // Under the hook engine the target supplies the function's number, so it may be any value.
-            if functions.kinds.get(usize::from(step.function)).copied().is_some_and(runs_on_event_loop) {
+            // Under the hook engine the target supplies the function's id, so it may be any value.
+            if functions.kinds.get(step.function.index()).copied().is_some_and(runs_on_event_loop) {
                 aggregates.function_mut(step.function).explained.add_step(&step);
             }
         }

@@ -27,10 +27,8 @@ impl DriverWindows {
         self.latest.entry(process).and_modify(|window| window.end = at_ns);
     }
 
-    pub fn covers(&self, process: u64, start_ns: u64, end_ns: u64) -> bool {
-        self.latest
-            .get(&ProcessKey(process))
-            .is_some_and(|window| window.start <= start_ns && end_ns <= window.end)
+    pub fn covers(&self, process: ProcessKey, start_ns: u64, end_ns: u64) -> bool {
+        self.latest.get(&process).is_some_and(|window| window.start <= start_ns && end_ns <= window.end)
     }
 
     pub fn is_empty(&self) -> bool {

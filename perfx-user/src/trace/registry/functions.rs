@@ -102,11 +102,11 @@ pub struct FunctionTable {
 
 impl FunctionTable {
     pub fn get(&self, id: FunctionId) -> &FunctionEntry {
-        &self.entries[usize::from(id)]
+        &self.entries[id.index()]
     }
 
     pub fn get_mut(&mut self, id: FunctionId) -> &mut FunctionEntry {
-        &mut self.entries[usize::from(id)]
+        &mut self.entries[id.index()]
     }
 
     /// Adds an entry, unless the table has its name or its code already. Returns `None` if the table is full.
@@ -133,7 +133,7 @@ impl FunctionTable {
             self.has_overflowed = true;
             return None;
         }
-        let added = Added { id: self.entries.len() as FunctionId, is_new: entry.is_found };
+        let added = Added { id: FunctionId::from_index(self.entries.len()), is_new: entry.is_found };
         self.by_name.insert(entry.name.clone(), added.id);
         if let Some(source) = source {
             self.by_source.insert(source, added.id);

@@ -3,6 +3,7 @@
 use perfx_results::model::device::Device;
 
 use crate::trace::engines::EngineKind;
+use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::Collector;
 use crate::trace::pipeline::aggregate::FunctionStats;
 use crate::trace::registry::{FunctionEntry, RegistryState};
@@ -25,7 +26,7 @@ pub struct TraceInputs<'a> {
 /// All that is known of one function when a trace ends.
 pub struct FunctionInputs<'a> {
     /// The function's index in the registry, which is also its id in the kernel's records.
-    pub id: u16,
+    pub id: FunctionId,
     pub entry: &'a FunctionEntry,
     pub stats: &'a FunctionStats,
     pub history: &'a FunctionCoverageStats,

@@ -16,6 +16,7 @@ use perfx_results::model::{Ending, Measured, Target, Trace};
 use self::inputs::FunctionInputs;
 pub use self::inputs::TraceInputs;
 
+use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::aggregate::FunctionStats;
 use crate::trace::session::FunctionCoverageStats;
 
@@ -28,7 +29,7 @@ impl TraceInputs<'_> {
         for (index, entry) in
             self.registry.functions.entries.iter().enumerate().filter(|(_, entry)| entry.is_found)
         {
-            let id = index as u16;
+            let id = FunctionId::from_index(index);
             let stats = self.collector.aggregates.functions.get(index).unwrap_or(&no_calls);
             let history = self.summary.stats.functions.get(&id).unwrap_or(&no_history);
             functions.push(FunctionInputs { id, entry, stats, history });
@@ -71,7 +72,8 @@ impl TraceInputs<'_> {
 
     /// The result's timeline names each function by its index in `functions`, and not by its id.
     fn timeline(&self, functions: &[FunctionInputs]) -> Timeline {
-        let indexes: HashMap<u16, usize> = functions.iter().map(|function| function.id).zip(0..).collect();
+        let indexes: HashMap<FunctionId, usize> =
+            functions.iter().map(|function| function.id).zip(0..).collect();
         let index_of = |id| indexes.get(&id).copied();
         let symbolizer = self.collector.symbolizer();
         self.collector.timeline.to_timeline(self.registry, symbolizer, self.summary.started_ns, index_of)

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use perfx_common::calls::tree::{self, MAX_DEPTH, PathNode, ROOT};
 use perfx_results::model::Node;
 
+use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::aggregate::NodeStats;
 use crate::trace::registry::FunctionEntry;
 
@@ -21,7 +22,7 @@ type Children = HashMap<u64, HashMap<u64, Child>>;
 
 /// `stats` are by the id of a path and of a function.
 pub fn build(
-    stats: &HashMap<(u64, u16), NodeStats>,
+    stats: &HashMap<(u64, FunctionId), NodeStats>,
     paths: &HashMap<u64, PathNode>,
     entries: &[FunctionEntry],
 ) -> Vec<Node> {
@@ -36,7 +37,7 @@ pub fn build(
         let up_to_the_root =
             std::iter::successors(last_step(path), |(_, step)| last_step(step.parent)).take(MAX_DEPTH);
         // A recursive call's path goes on past its own function, and the call counts at that function's node.
-        let from_its_own_node = up_to_the_root.skip_while(|(_, step)| step.function != u64::from(function));
+        let from_its_own_node = up_to_the_root.skip_while(|(_, step)| step.function != u64::from(function.0));
         for (height, (id, step)) in from_its_own_node.enumerate() {
             // Every caller gets a node, even one that is still open and so has no calls of its own yet.
             let empty = Child { function: step.function, stats: NodeStats::default() };

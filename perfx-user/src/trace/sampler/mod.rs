@@ -201,7 +201,7 @@ impl StackSampler {
                 && let Some(addresses) = runtime.addresses()
             {
                 tracing::debug!("sampling process {}, which runs Python {}", process.pid, runtime.version);
-                self.kernel.landmarks.set(key.0, addresses)?;
+                self.kernel.interpreter_addresses.set(key.0, addresses)?;
                 self.registry.add_pid(key, process.pid);
                 self.pythons += 1;
                 self.version.get_or_insert(runtime.version);

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use super::exposure::{Exposure, Unseen};
-
 use super::times::Times;
 use crate::process::Pid;
 use crate::trace::ids::FunctionId;
@@ -196,6 +195,8 @@ impl Coverage {
 mod tests {
     use super::*;
 
+    const FUNCTION: FunctionId = FunctionId(7);
+
     fn idle(wall_ns: u64) -> Times {
         Times { wall_ns, cpu_ns: 0 }
     }
@@ -204,9 +205,10 @@ mod tests {
     fn a_gap_in_a_burst_weighs_what_the_burst_did() {
         let mut coverage = Coverage::default();
         coverage.open(Times { wall_ns: 1_000, cpu_ns: 5_000 });
-        coverage.cover([7]);
+        coverage.cover([FUNCTION]);
         coverage.close(Times { wall_ns: 10_000, cpu_ns: 5_100 });
-        let exposure = coverage.exposure(&coverage.functions[&7], Times { wall_ns: 11_000, cpu_ns: 6_000 });
+        let exposure =
+            coverage.exposure(&coverage.functions[&FUNCTION], Times { wall_ns: 11_000, cpu_ns: 6_000 });
         assert_eq!(format!("{} {}", exposure.coverage(), exposure.cpu_coverage()), "0.9 0.1");
     }
 
@@ -214,12 +216,12 @@ mod tests {
     fn the_helpers_absence_is_unseen_only_while_the_probes_are_armed() {
         let mut coverage = Coverage::default();
         coverage.open(idle(0));
-        coverage.cover([7]);
+        coverage.cover([FUNCTION]);
         coverage.begin_absence(idle(10));
         coverage.close(idle(20));
         coverage.open(idle(50));
         coverage.end_absence(idle(60));
-        assert_eq!(coverage.exposure(&coverage.functions[&7], idle(100)).seen.wall_ns, 10 + 40 - 1);
+        assert_eq!(coverage.exposure(&coverage.functions[&FUNCTION], idle(100)).seen.wall_ns, 10 + 40 - 1);
     }
 
     #[test]
@@ -227,19 +229,19 @@ mod tests {
         let mut coverage = Coverage::default();
         coverage.open(idle(100));
         coverage.checkpoint(110, []);
-        coverage.checkpoint(130, [7]);
+        coverage.checkpoint(130, [FUNCTION]);
         coverage.close(idle(135));
         coverage.open(idle(200));
         coverage.checkpoint(201, []);
-        coverage.cover([7]);
+        coverage.cover([FUNCTION]);
         coverage.checkpoint(300, []);
         assert_eq!(
-            (coverage.functions[&7].unprobed.wall_ns, coverage.functions[&7].was_replaced),
+            (coverage.functions[&FUNCTION].unprobed.wall_ns, coverage.functions[&FUNCTION].was_replaced),
             (20 + 5 + 1, false)
         );
-        coverage.checkpoint(310, [7]);
+        coverage.checkpoint(310, [FUNCTION]);
         assert_eq!(
-            (coverage.functions[&7].unprobed.wall_ns, coverage.functions[&7].was_replaced),
+            (coverage.functions[&FUNCTION].unprobed.wall_ns, coverage.functions[&FUNCTION].was_replaced),
             (36, true)
         );
     }

@@ -6,8 +6,7 @@ use perfx_common::calls::{self, InFlightCall, flag};
 use perfx_common::python::ReadMemory as _;
 
 use crate::process::{Memory, Pid};
-use crate::trace::engines::Engine;
-use crate::trace::engines::OpenCallState;
+use crate::trace::engines::{Engine, OpenCallState};
 use crate::trace::ids::FunctionId;
 
 /// A call that had not ended when perfx stopped watching.
@@ -53,7 +52,7 @@ impl UnfinishedCalls {
             };
             match state {
                 OpenCallState::Open => unfinished.open.push(OpenCall {
-                    function: calls::function_of(token),
+                    function: FunctionId(calls::function_of(token)),
                     pid,
                     thread: Some(call.thread),
                     age_ns: closed_ns.saturating_sub(call.start.at_ns),

@@ -8,16 +8,13 @@ use perfx_common::process::LOSS_CAUSES;
 use perfx_results::model::{Ending, Warning};
 
 use super::coverage::Coverage;
-use super::exposure::Unseen;
+use super::exposure::{Exposure, Unseen};
 use super::open_calls::OpenCall;
 use super::times::Times;
 use crate::cpython::Version;
-use crate::process::Pid;
-use crate::process::{CpuLoad, ResourceUsage};
+use crate::process::{CpuLoad, Pid, ResourceUsage};
 use crate::trace::backend::{Cost, ProbeCosts};
 use crate::trace::ids::FunctionId;
-
-use super::exposure::Exposure;
 
 const MAX_OPEN_CALLS: usize = 1_000;
 const MAX_USAGE_READINGS: usize = 256;
@@ -172,17 +169,19 @@ impl SessionSummary {
 mod tests {
     use super::*;
 
+    const FUNCTION: FunctionId = FunctionId(7);
+
     /// Returns the clocks of a process that has always been running.
     fn busy(wall_ns: u64) -> Times {
         Times { wall_ns, cpu_ns: wall_ns }
     }
 
-    /// Returns the coverage of a process that had function 7, and was armed in each of the `windows`.
+    /// Returns the coverage of a process that had `FUNCTION`, and was armed in each of the `windows`.
     fn coverage(since_ns: u64, windows: &[(u64, u64)]) -> Coverage {
         let mut coverage = Coverage::default();
         coverage.start(busy(since_ns));
         coverage.gaps = windows.len() as u64 - 1;
-        coverage.cover([7]);
+        coverage.cover([FUNCTION]);
         for &(opened_ns, closed_ns) in windows {
             coverage.open(busy(opened_ns));
             coverage.close(busy(closed_ns));
@@ -202,7 +201,7 @@ mod tests {
         let mut stats = SessionStats::default();
         stats.add(Pid::from_raw(1), &coverage(100, &[(100, 1_100)]), busy(1_100), &[]);
         stats.add(Pid::from_raw(2), &coverage(100, &[(100, 130), (500, 570)]), busy(1_100), &[]);
-        assert_eq!([stats.longest_window_ns, stats.functions[&7].longest_window_ns], [70, 70]);
+        assert_eq!([stats.longest_window_ns, stats.functions[&FUNCTION].longest_window_ns], [70, 70]);
     }
 
     #[test]
@@ -216,7 +215,7 @@ mod tests {
         }
         stats.add(Pid::from_raw(1), &coverage(100, &[(100, 10_100)]), busy(10_100), &[]);
 
-        let FunctionCoverageStats { by_process, exposure, .. } = &stats.functions[&7];
+        let FunctionCoverageStats { by_process, exposure, .. } = &stats.functions[&FUNCTION];
         assert_eq!(by_process.len(), EARLY_PROCESSES + 1);
         assert_eq!(by_process[&Pid::from_raw(1)].seen.wall_ns, 10_000);
         assert_eq!(exposure.seen.wall_ns, 10_000 + 5 * u64::from(workers));

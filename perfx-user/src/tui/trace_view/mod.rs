@@ -128,7 +128,7 @@ impl TraceView {
     pub fn add_call(&mut self, function: &str, call: &CompletedCall) {
         let event = call.event;
         let second = (event.start_ns + event.wall_ns).saturating_sub(self.started_ns) / 1_000_000_000;
-        let history = self.histories.entry(event.function).or_default();
+        let history = self.histories.entry(FunctionId(event.function)).or_default();
         history.add(second, call);
         let is_slow = if self.has_limit { call.is_slow } else { history.detector.add(event.wall_ns) };
         if is_slow {
@@ -158,9 +158,8 @@ impl TraceView {
         }
         let elapsed = Duration::from_nanos(monotonic_ns().saturating_sub(self.started_ns));
         let mut numbers = self.found_functions();
-        numbers.sort_by_key(|number| Reverse(self.histories.get(number).map(|history| history.wall_ns)));
-        let rows =
-            numbers.iter().take(MAX_ROWS).map(|&number| self.row(number, aggregates, elapsed.as_secs()));
+        numbers.sort_by_key(|id| Reverse(self.histories.get(id).map(|history| history.wall_ns)));
+        let rows = numbers.iter().take(MAX_ROWS).map(|&id| self.row(id, aggregates, elapsed.as_secs()));
         let snapshot = Arc::new(Snapshot {
             elapsed,
             rows: rows.collect(),
@@ -173,26 +172,27 @@ impl TraceView {
         self.next_refresh = Instant::now() + REFRESH_INTERVAL.max(started.elapsed() * REFRESH_COST_FACTOR);
     }
 
-    /// Returns the numbers of the functions that have been found in some process.
+    /// Returns the ids of the functions that have been found in some process.
     fn found_functions(&self) -> Vec<FunctionId> {
         let registry = self.registry.lock();
         (0..)
+            .map(FunctionId)
             .zip(&registry.functions.entries)
             .filter(|(_, entry)| entry.is_found)
-            .map(|(number, _)| number)
+            .map(|(id, _)| id)
             .collect()
     }
 
-    fn row(&self, number: FunctionId, aggregates: &Aggregates, now: u64) -> FunctionRow {
+    fn row(&self, id: FunctionId, aggregates: &Aggregates, now: u64) -> FunctionRow {
         let no_history = FunctionHistory::default();
-        let history = self.histories.get(&number).unwrap_or(&no_history);
-        let stats = aggregates.functions.get(usize::from(number)).map(|function| &function.all);
+        let history = self.histories.get(&id).unwrap_or(&no_history);
+        let stats = aggregates.functions.get(id.index()).map(|function| &function.all);
         let seconds = history.seconds_before(now);
         let recent = &seconds[seconds.len().saturating_sub(RATE_SECONDS)..];
         let recent_calls: u64 = recent.iter().map(|second| second.calls).sum();
-        let name = self.registry.lock().functions.get(number).name.clone();
+        let name = self.registry.lock().functions.get(id).name.clone();
         FunctionRow {
-            number,
+            id,
             name,
             calls: stats.map_or(0, |stats| stats.calls),
             errors: stats.map_or(0, |stats| stats.errors),

@@ -50,7 +50,7 @@ pub struct TracePage {
     subject: String,
     slower_than: Option<Duration>,
     snapshot: SharedSnapshot,
-    /// The rows of the table, by function number.
+    /// The rows of the table, by function id.
     list: SelectableList<FunctionId>,
 }
 
@@ -72,7 +72,7 @@ impl TracePage {
         if snapshot.rows.is_empty() {
             draw_lines(buffer, free.0, ["  No process has the functions yet.".into()]);
         }
-        let numbers = snapshot.rows.iter().map(|row| row.number).collect();
+        let numbers = snapshot.rows.iter().map(|row| row.id).collect();
         self.list.draw(buffer, free.0, numbers, |index| {
             let row = &snapshot.rows[index];
             table_line(area.width, &row.name, &cells(row, snapshot))
@@ -153,7 +153,7 @@ fn footer_text(snapshot: &Snapshot) -> String {
     if snapshot.rows.len() > 1 {
         footer.push_str("   ↑↓ choose a function");
     }
-    if snapshot.rows.iter().any(|row| snapshot.completeness(row.number) != Completeness::Whole) {
+    if snapshot.rows.iter().any(|row| snapshot.completeness(row.id) != Completeness::Whole) {
         footer.push_str("   ≥ marks a lower bound");
     }
     footer
@@ -161,15 +161,15 @@ fn footer_text(snapshot: &Snapshot) -> String {
 
 /// Formats a function's figures, one for each of [`COLUMNS`].
 fn cells(row: &FunctionRow, snapshot: &Snapshot) -> [String; 7] {
-    let completeness = snapshot.completeness(row.number);
-    let format_count = |number| completeness.total(compact_number(number));
+    let completeness = snapshot.completeness(row.id);
+    let format_count = |id| completeness.total(compact_number(id));
     let format_time = |time_ns| match completeness {
         // The sign of a lower bound takes the place of the space before the unit.
         Completeness::Censored => completeness.percentile(nanoseconds(time_ns).replace(' ', "")),
         _ => nanoseconds(time_ns),
     };
     let [median, p90, p99] = row.percentiles.map(|time_ns| time_ns.map(format_time));
-    let exposure = snapshot.status.exposure(row.number, row.calls > 0);
+    let exposure = snapshot.status.exposure(row.id, row.calls > 0);
     let cells = [
         Some(format_count(row.calls as f64)),
         row.rate.map(format_count),
@@ -266,7 +266,7 @@ mod tests {
     #[test]
     fn a_row_that_the_guard_has_cut_shows_lower_bounds_and_the_work_seen() {
         let row = FunctionRow {
-            number: 0,
+            id: FunctionId(0),
             name: "shop.pay".to_owned(),
             calls: 800,
             errors: 0,
@@ -276,9 +276,10 @@ mod tests {
             split: TimeSplit::default(),
         };
         let mut status = Status { lost: vec![("cut_by_gap", 3)], ..Status::default() };
-        status
-            .exposures
-            .insert(0, Exposure::new(Times { wall_ns: 100, cpu_ns: 100 }, Times { wall_ns: 91, cpu_ns: 12 }));
+        status.exposures.insert(
+            FunctionId(0),
+            Exposure::new(Times { wall_ns: 100, cpu_ns: 100 }, Times { wall_ns: 91, cpu_ns: 12 }),
+        );
         let snapshot =
             Snapshot { rows: vec![row], function_count: 1, status: Arc::new(status), ..Snapshot::default() };
         let mut buffer = Buffer::empty(Rect::new(0, 0, 80, 24));
@@ -291,8 +292,8 @@ mod tests {
 
     #[test]
     fn any_size_can_be_drawn() {
-        let row = |number| FunctionRow {
-            number,
+        let row = |id| FunctionRow {
+            id,
             name: "店.\x1b[2J".repeat(40),
             calls: u64::MAX,
             errors: 1,
@@ -302,8 +303,12 @@ mod tests {
             split: TimeSplit { times_ns: [(TimePart::Cpu, 5)].into(), ..TimeSplit::default() },
         };
         let message = Some("a\n".repeat(99));
-        let snapshot =
-            Snapshot { rows: (0..30).map(row).collect(), function_count: 30, message, ..Snapshot::default() };
+        let snapshot = Snapshot {
+            rows: (0..30).map(FunctionId).map(row).collect(),
+            function_count: 30,
+            message,
+            ..Snapshot::default()
+        };
         let mut page = TracePage::new("process 1".to_owned(), None, Arc::new(Mutex::new(Arc::new(snapshot))));
         for (width, height) in (1..90).step_by(3).flat_map(|width| (1..26).map(move |height| (width, height)))
         {

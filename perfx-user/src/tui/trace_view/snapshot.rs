@@ -35,7 +35,7 @@ impl Snapshot {
 }
 
 pub struct FunctionRow {
-    pub number: FunctionId,
+    pub id: FunctionId,
     pub name: String,
     pub calls: u64,
     pub errors: u64,

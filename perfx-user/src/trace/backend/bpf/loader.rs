@@ -40,7 +40,7 @@ pub struct BpfObject {
     /// The offsets of kernel fields. They are all zero if the kernel has no type information.
     pub layout: KernelLayout,
     _layout: Cell<KernelLayout>,
-    pub landmarks: Table<u64, InterpreterAddresses>,
+    pub interpreter_addresses: Table<u64, InterpreterAddresses>,
     pub scope: Cell<KernelConfig>,
     pub lost: Cell<[u64; LOSS_CAUSES]>,
     pub processes: Table<u64, ProcessStats>,
@@ -111,7 +111,7 @@ impl BpfObject {
             uprobe_programs: RefCell::default(),
             layout,
             _layout: layout_cell,
-            landmarks: Table::take(maps, "INTERPRETER_ADDRESSES")?,
+            interpreter_addresses: Table::take(maps, "INTERPRETER_ADDRESSES")?,
             scope: Cell::take(maps, "CONFIG")?,
             lost: Cell::take(maps, "LOST")?,
             processes: Table::take(maps, "PROCESSES")?,

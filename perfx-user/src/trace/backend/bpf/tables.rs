@@ -25,7 +25,7 @@ impl ProcessTable for BpfObject {
     fn untrack(&self, key: ProcessKey) {
         self.processes.remove(key.0);
         self.gates.remove(key.0);
-        self.landmarks.remove(key.0);
+        self.interpreter_addresses.remove(key.0);
     }
 
     fn keys(&self) -> Vec<ProcessKey> {
@@ -41,11 +41,11 @@ impl ProcessTable for BpfObject {
     }
 
     fn add_interpreter(&self, key: ProcessKey, addresses: &InterpreterAddresses) -> bool {
-        self.landmarks.add(key.0, *addresses)
+        self.interpreter_addresses.add(key.0, *addresses)
     }
 
     fn remove_interpreter(&self, key: ProcessKey) {
-        self.landmarks.remove(key.0);
+        self.interpreter_addresses.remove(key.0);
     }
 }
 

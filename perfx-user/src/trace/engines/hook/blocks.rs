@@ -48,7 +48,7 @@ impl HookEngine<'_> {
                     ..functions.placeholder(choice)
                 };
                 functions.add(&entry, None);
-                return FoundFunctions { functions: vec![index as FunctionId], are_late: false };
+                return FoundFunctions { functions: vec![FunctionId::from_index(index)], are_late: false };
             }
             rewrite_result::NO_CODE => block.has_no_code(),
             rewrite_result::PART_OF_A_STATEMENT => Error::refusal(

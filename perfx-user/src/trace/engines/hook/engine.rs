@@ -15,12 +15,10 @@ use perfx_results::model::Warning;
 use super::helper_image::{HelperCopy, HelperImage};
 use super::injection::{InjectContext, Injection};
 use super::mailbox::{self, Mailbox};
-use crate::cpython::Runtime;
-use crate::cpython::imports;
+use crate::cpython::{Runtime, imports};
 use crate::process::{Memory, Process};
 use crate::trace::diagnostics::not_probed;
-use crate::trace::engines::Engine;
-use crate::trace::engines::{DisarmReason, EngineContext, EngineStatus, Helper, Probed};
+use crate::trace::engines::{DisarmReason, Engine, EngineContext, EngineStatus, Helper, Probed};
 use crate::trace::function_set::{ProbeTarget, TargetId};
 use crate::trace::ids::FunctionId;
 
@@ -224,10 +222,10 @@ impl<'a> HookEngine<'a> {
         for rule in rules.iter().filter(|rule| rule.flags & flag::REWRITE == 0) {
             // From 3.12 the helper times a block only once it has found the instructions at its edges.
             let blocks = if self.runtime.version.minor >= 12 && rule.edges == 0 { 0 } else { rule.blocks };
-            let blocks = (0..hook::MAX_BLOCKS as FunctionId).filter(|block| blocks >> block & 1 == 1);
+            let blocks = (0..hook::MAX_BLOCKS as u16).filter(|block| blocks >> block & 1 == 1);
             for function in blocks.chain([rule.function]) {
                 if function != NO_FUNCTION && usize::from(function) < known_functions {
-                    targets.insert(TargetId { code: rule.code, function });
+                    targets.insert(TargetId { code: rule.code, function: FunctionId(function) });
                 }
             }
         }

@@ -12,8 +12,7 @@ use super::mailbox::{self, Mailbox};
 use crate::cpython::Runtime;
 use crate::process::Process;
 use crate::trace::backend::HelperRequest;
-use crate::trace::engines::Engine;
-use crate::trace::engines::{EngineContext, EngineFactory};
+use crate::trace::engines::{Engine, EngineContext, EngineFactory};
 use crate::trace::ids::ProcessKey;
 
 pub struct HookFactory<'a> {

@@ -18,6 +18,7 @@ use crate::cpython::READS_PER_LOOKUP;
 use crate::elf::symbols;
 use crate::process::{Memory, Pid, Process};
 use crate::sys::descriptors;
+use crate::trace::ids::FunctionId;
 use crate::trace::registry::Definition;
 
 /// At most this many loaded copies of the helper are examined in one process.
@@ -144,7 +145,7 @@ impl Mailbox {
 
     /// Adds to the helper's hash table of the source locations of traced functions, and updates its filter.
     /// The helper has the first `known` of the `places` already.
-    pub fn add_places(&self, session: u32, places: &IndexMap<Definition, u16>, known: usize) {
+    pub fn add_places(&self, session: u32, places: &IndexMap<Definition, FunctionId>, known: usize) {
         let mut sieve = vec![0_u8; PREFILTER_BYTES];
         let mut taken = HashSet::new();
         for (index, (Definition { module, name, file, line }, function)) in places.iter().enumerate() {
@@ -157,7 +158,7 @@ impl Mailbox {
                 if index >= known
                     && let Some(slot) = free_slot
                 {
-                    let entry = [location::hash_module(module.as_bytes()), hash | u64::from(*function)];
+                    let entry = [location::hash_module(module.as_bytes()), hash | u64::from(function.0)];
                     self.write(offset_of!(hook::Mailbox, locations) + slot * size_of_val(&entry), &entry);
                 }
             }

@@ -7,8 +7,7 @@ use perfx_results::model::Warning;
 use super::engine::{HookEngine, Reply};
 use crate::trace::backend::HelperRequest;
 use crate::trace::diagnostics::not_probed;
-use crate::trace::engines::Engine;
-use crate::trace::engines::{FoundFunctions, Helper};
+use crate::trace::engines::{Engine, FoundFunctions, Helper};
 use crate::trace::ids::FunctionId;
 
 impl Helper for HookEngine<'_> {
@@ -38,7 +37,7 @@ impl Helper for HookEngine<'_> {
                 self.warn(not_probed(self.process.pid, &error));
             }
             request::COPY if first < self.context.functions.count() as u64 => {
-                return FoundFunctions { functions: vec![first as FunctionId], are_late: false };
+                return FoundFunctions { functions: vec![FunctionId(first as u16)], are_late: false };
             }
             ..request::READY => return self.reply_with_rules(request),
             _ => {}

@@ -12,10 +12,10 @@ use perfx_results::model::Warning;
 use super::engine::{AwaitedName, HookEngine, Reply};
 use super::mailbox::Mailbox;
 use super::settings;
-use crate::cpython::imports;
-use crate::cpython::modules;
 use crate::cpython::selection::{DefinitionMatches, Matches, Selection, SelectorId};
-use crate::cpython::{Code, CodeKind, Heap, Object, PythonModule, READS_PER_LOOKUP, Selector, resolve};
+use crate::cpython::{
+    Code, CodeKind, Heap, Object, PythonModule, READS_PER_LOOKUP, Selector, imports, modules, resolve,
+};
 use crate::trace::backend::HelperRequest;
 use crate::trace::engines::FoundFunctions;
 use crate::trace::function_set::{ProbeTarget, TargetId};
@@ -265,7 +265,7 @@ impl<'a> HookEngine<'a> {
         // The helper also recognizes a copy of code that it reports, such as one that another tracer has rewritten.
         let Some(definition) = Definition::of(&target.copy) else { return false };
         let heap = self.runtime.heap(READS_PER_LOOKUP);
-        let of_function = held.iter().filter(|rule| rule.function == target.function);
+        let of_function = held.iter().filter(|rule| rule.function == target.function.0);
         let mut reported = of_function.filter_map(|rule| heap.code(Object(rule.code)));
         self.context.functions.registry.lock().functions.definitions.get(&definition)
             == Some(&target.function)
@@ -279,9 +279,9 @@ impl<'a> HookEngine<'a> {
     fn rule_for(&self, target: &ProbeTarget) -> CodeRule {
         let code = &target.copy.code;
         if self.context.functions.is_block(target.function) {
-            return CodeRule { blocks: 1 << target.function, ..ignore(code.address) };
+            return CodeRule { blocks: 1 << target.function.0, ..ignore(code.address) };
         }
-        let rule = CodeRule { function: target.function, ..ignore(code.address) };
+        let rule = CodeRule { function: target.function.0, ..ignore(code.address) };
         if self.runtime.version.minor == 11 && code.name == "__getitem__" {
             return CodeRule { flags: flag::SUBSCRIPT, detail: target.copy.function.unwrap_or(0), ..rule };
         }

@@ -8,13 +8,11 @@ use perfx_results::error::Result;
 use perfx_results::model::Warning;
 
 use super::points::InterpreterPoints;
-use crate::cpython::imports;
-use crate::cpython::{Code, CodeKind, READS_PER_LOOKUP, Runtime};
+use crate::cpython::{Code, CodeKind, READS_PER_LOOKUP, Runtime, imports};
 use crate::process::Process;
 use crate::trace::backend::bpf::loader::BpfObject;
 use crate::trace::backend::bpf::uprobes::Uprobes;
-use crate::trace::engines::Engine;
-use crate::trace::engines::{DisarmReason, EngineContext, EngineFactory, Probed};
+use crate::trace::engines::{DisarmReason, Engine, EngineContext, EngineFactory, Probed};
 use crate::trace::function_set::{ProbeTarget, TargetId};
 use crate::trace::ids::ProcessKey;
 
@@ -75,7 +73,7 @@ impl UprobeEngine<'_> {
             bytes_object: self.bytes_object(code),
             bytecode: code.bytecode.start,
             line: code.line,
-            function: *function,
+            function: function.0,
             kind: match code.kind {
                 CodeKind::Generator => kind::YIELDS,
                 CodeKind::Coroutine => kind::AWAITS,

@@ -11,14 +11,12 @@ use perfx_results::error::Result;
 use perfx_results::model::Warning;
 
 use super::plan::{self, Plan};
-use crate::cpython::imports;
-use crate::cpython::{READS_PER_LOOKUP, Runtime, stacks};
+use crate::cpython::{READS_PER_LOOKUP, Runtime, imports, stacks};
 use crate::process::{Memory, Process};
 use crate::trace::backend::bpf::loader::BpfObject;
 use crate::trace::backend::bpf::watchpoints::Watchpoints;
-use crate::trace::engines::Engine;
 use crate::trace::engines::{
-    DisarmReason, EngineContext, EngineFactory, EngineStatus, OpenCallState, Probed,
+    DisarmReason, Engine, EngineContext, EngineFactory, EngineStatus, OpenCallState, Probed,
 };
 use crate::trace::function_set::ProbeTarget;
 use crate::trace::ids::ProcessKey;

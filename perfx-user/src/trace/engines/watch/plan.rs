@@ -74,7 +74,7 @@ pub fn make(runtime: &Runtime, targets: &[ProbeTarget]) -> Result<Plan> {
             coroutine_type: runtime.coroutine_type,
             role: role::REFCOUNT,
             register: plan.len() as u16,
-            function: *function,
+            function: function.0,
             offsets: layout.offsets(),
         };
         plan.push((Watchpoint::refcount(code.address), site));

@@ -45,7 +45,7 @@ pub struct Aggregates {
     /// The statistics of each function, by its number. Functions that were not called may be missing
     /// from the end.
     pub functions: Vec<FunctionStats>,
-    /// The nodes of the call tree, by the id of their call path and the function's number.
+    /// The nodes of the call tree, by the id of their call path and the function's id.
     pub nodes: HashMap<(u64, FunctionId), NodeStats>,
     /// The number of calls for which the call tree had no room.
     pub off_tree: u64,
@@ -55,8 +55,8 @@ pub struct Aggregates {
 }
 
 impl Aggregates {
-    pub fn function_mut(&mut self, number: FunctionId) -> &mut FunctionStats {
-        let index = usize::from(number);
+    pub fn function_mut(&mut self, id: FunctionId) -> &mut FunctionStats {
+        let index = id.index();
         if index >= self.functions.len() {
             self.functions.resize_with(index + 1, FunctionStats::default);
         }
@@ -65,12 +65,12 @@ impl Aggregates {
 
     /// Adds a call of a function of the given `kind`, which is `None` for native code.
     pub fn add(&mut self, call: &CompletedCall, kind: Option<CodeKind>) {
-        let number = call.event.function;
-        if self.functions_over_time < FUNCTIONS_OVER_TIME && self.function_mut(number).all.calls == 0 {
-            self.function_mut(number).periods = Some(LatencyOverTime::default());
+        let id = FunctionId(call.event.function);
+        if self.functions_over_time < FUNCTIONS_OVER_TIME && self.function_mut(id).all.calls == 0 {
+            self.function_mut(id).periods = Some(LatencyOverTime::default());
             self.functions_over_time += 1;
         }
-        self.function_mut(number).add(call);
+        self.function_mut(id).add(call);
         // This must come before the process gets its row, which is how a first call is recognised.
         self.add_explanation(call, kind);
         self.add_to_process_row(call);
@@ -105,7 +105,7 @@ impl Aggregates {
     }
 
     fn add_to_tree(&mut self, call: &CallEvent) {
-        let key = (call.path, call.function);
+        let key = (call.path, FunctionId(call.function));
         let is_full = self.nodes.len() >= MAX_TREE_NODES && !self.nodes.contains_key(&key);
         if is_full || call.has(flag::OFF_TREE) {
             self.off_tree += 1;

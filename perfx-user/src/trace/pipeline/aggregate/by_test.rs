@@ -63,7 +63,7 @@ impl ByTest {
     }
 
     pub fn add(&mut self, call: &CallEvent, pid: Pid) {
-        let key = (call.function, self.current_test(pid));
+        let key = (FunctionId(call.function), self.current_test(pid));
         if self.rows.len() >= MAX_ROWS && !self.rows.contains_key(&key) {
             self.has_overflowed = true;
             return;

@@ -49,7 +49,11 @@ impl RecentEvents {
 
     pub fn add_call(&mut self, call: &CallEvent) {
         let was_suspended = call.suspended_ns > 0 || call.has(flag::WALL_TIME_ONLY);
-        let kind = EventKind::Call { function: call.function, error: call.has(flag::RAISED), was_suspended };
+        let kind = EventKind::Call {
+            function: FunctionId(call.function),
+            error: call.has(flag::RAISED),
+            was_suspended,
+        };
         let CallEvent { process, thread, start_ns, wall_ns, .. } = *call;
         self.push(TimelineEvent { process, thread, start_ns, time_ns: wall_ns, kind });
     }

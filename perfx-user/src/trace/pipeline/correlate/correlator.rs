@@ -324,7 +324,7 @@ impl Correlator {
     /// Ends a step of a call that will be resumed later.
     fn suspend_call(&mut self, mark: &StepMark, mut on_interval: impl FnMut(Interval)) {
         let StepMark { header: head, call_start_ns, outer_since_ns, until_ns, awaiting, function } = *mark;
-        let function = function as FunctionId;
+        let function = FunctionId(function as u16);
         self.count_mark(&head);
         let step = self.end_step(&head, outer_since_ns);
         on_interval(Interval::Step(StepInterval {
@@ -351,7 +351,11 @@ impl Correlator {
     ) -> Option<CallDetails> {
         let mut earlier_steps = None;
         if call.since_ns != call.start_ns {
-            let key = CallKey { process: call.process, function: call.function, start_ns: call.start_ns };
+            let key = CallKey {
+                process: call.process,
+                function: FunctionId(call.function),
+                start_ns: call.start_ns,
+            };
             earlier_steps = self.suspended_calls.remove(&key);
         }
         if call.has(flag::WALL_TIME_ONLY) {
@@ -387,17 +391,17 @@ impl Correlator {
     }
 
     fn end_last_step(&mut self, call: &CallEvent, mut on_interval: impl FnMut(Interval)) -> CallTelemetry {
-        let CallEvent { call_stack: strand, process, since_ns, thread, .. } = *call;
+        let CallEvent { call_stack, process, since_ns, thread, .. } = *call;
         let step = if call.marks == 0 {
             CallTelemetry::default()
         } else {
             self.end_step(
-                &MarkHeader { call_stack: strand, process, since_ns, thread, ..MarkHeader::default() },
+                &MarkHeader { call_stack, process, since_ns, thread, ..MarkHeader::default() },
                 call.outer_since_ns,
             )
         };
         on_interval(Interval::Step(StepInterval {
-            function: call.function,
+            function: FunctionId(call.function),
             start_ns: since_ns,
             wall_ns: call.start_ns + call.wall_ns - since_ns,
             times: &step.times,

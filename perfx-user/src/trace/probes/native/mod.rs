@@ -94,7 +94,7 @@ impl<'a> NativeProbes<'a> {
 
 fn add_uprobes(uprobes: &mut dyn UprobeSet, function: FunctionId, located: &Located) -> Result<()> {
     for (file, points) in &located.files {
-        let with_id = |point: &Point| Point { cookie: point.cookie | u64::from(function), ..*point };
+        let with_id = |point: &Point| Point { cookie: point.cookie | u64::from(function.0), ..*point };
         uprobes.add(UprobeHandler::NativeFunction, file, &points.iter().map(with_id).collect::<Vec<_>>())?;
     }
     Ok(())

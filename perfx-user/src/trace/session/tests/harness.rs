@@ -19,7 +19,7 @@ use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::session::{self, Controls, SessionContext, SessionSummary, SharedStatus, Target};
 
 /// The id of the one traced function.
-pub const WORK: FunctionId = 0;
+pub const WORK: FunctionId = FunctionId(0);
 const TIMEOUT: Duration = Duration::from_mins(1);
 
 /// A process that runs `forking_server.py`.

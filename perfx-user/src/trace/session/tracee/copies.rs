@@ -3,8 +3,7 @@
 use perfx_results::model::Warning;
 
 use super::{Origin, Python, Tracee};
-use crate::cpython::imports;
-use crate::cpython::{Object, READS_PER_LOOKUP, stacks};
+use crate::cpython::{Object, READS_PER_LOOKUP, imports, stacks};
 use crate::trace::registry::FunctionEntry;
 use crate::trace::session::coverage::Copies;
 

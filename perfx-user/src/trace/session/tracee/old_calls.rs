@@ -56,7 +56,7 @@ impl OldCalls {
                 backend.calls().in_flight(key, token).is_some_and(|call| call.generation == generation)
             };
             let frames = stacks::frames_of(process, runtime, |code| codes.contains_key(&code)).into_iter();
-            let tokens = frames.map(|frame| (calls::token(frame.address, codes[&frame.code]), frame));
+            let tokens = frames.map(|frame| (calls::token(frame.address, codes[&frame.code].0), frame));
             tokens.filter(|&(token, _)| !is_recorded(token)).collect::<IndexMap<u64, ThreadFrame>>()
         };
         let started_ns = monotonic_ns();
@@ -96,7 +96,13 @@ impl OldCalls {
             let off_cpu = thread.and_then(|thread| self.off_cpu_since.get(&thread).copied());
             let began_ns = off_cpu.unwrap_or(u64::MAX).min(began_before_ns);
             let age_ns = if checks_left == 0 { closed_ns.saturating_sub(began_ns) } else { 0 };
-            OpenCall { function: calls::function_of(token), pid, thread, age_ns, is_lower_bound: true }
+            OpenCall {
+                function: FunctionId(calls::function_of(token)),
+                pid,
+                thread,
+                age_ns,
+                is_lower_bound: true,
+            }
         };
         self.frames.iter().filter(|frame| !known.tokens.contains(&frame.token)).map(describe).collect()
     }
