@@ -269,7 +269,7 @@ pub struct HelperState {
     pub rule_count: u32,
     /// Before 3.12, the address of the helper's frame evaluator.
     pub evaluator: u64,
-    /// On 3.11, how often the helper has taken its evaluator out or put it back. The number is odd while
+    /// On 3.11, how many times the helper has taken its evaluator out or put it back. The number is odd while
     /// the evaluator is out.
     pub evaluator_changes: u64,
     /// Text that goes with `status`, padded with NUL bytes.

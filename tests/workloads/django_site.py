@@ -76,7 +76,7 @@ def get(page):
 
 
 def run():
-    """Serves some requests, and returns how often each status came back."""
+    """Serves some requests, and returns how many times each status came back."""
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
     with ThreadPoolExecutor(4) as pool:
         pages = ["/", "/book/1", "/book/2", "/book/9", "/titles", "/nowhere"]

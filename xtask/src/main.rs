@@ -1,8 +1,8 @@
 //! `cargo xtask` has the commands that a developer of perfx needs and that cargo itself lacks.
 
+mod attach_cycles;
 mod bench;
 mod conda;
-mod cycles;
 mod debian;
 mod demo;
 mod ebpf;
@@ -10,7 +10,7 @@ mod fuzz;
 mod layouts;
 mod pictures;
 mod provision;
-mod random;
+mod random_programs;
 mod shell;
 mod soak;
 mod test;
@@ -52,12 +52,12 @@ enum Task {
     },
     /// Run the fuzzers on many more cases than `test` does
     Fuzz {
-        /// The multiple of the number of cases that `test` runs
+        /// Run this many times as many cases as `test` does
         #[arg(default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
         rounds: u32,
     },
     /// Trace random programs with every engine, and compare the counts with those that the programs log
-    Random(random::Options),
+    Random(random_programs::Options),
     /// Rebuild the committed eBPF object
     Ebpf {
         /// Do not replace the committed object, but fail if it differs
@@ -83,10 +83,10 @@ fn main() -> anyhow::Result<()> {
             Ok(())
         }
         Task::Bench(options) => bench::run(&options),
-        Task::Cycles { total } => cycles::run(total),
+        Task::Cycles { total } => attach_cycles::run(total),
         Task::Soak { engine, minutes } => soak::run(&engine, minutes),
         Task::Fuzz { rounds } => fuzz::run(rounds),
-        Task::Random(options) => random::run(&options),
+        Task::Random(options) => random_programs::run(&options),
         Task::Ebpf { check: true } => ebpf::check(),
         Task::Ebpf { check: false } => ebpf::update(),
         Task::Layouts => layouts::update(),

@@ -1,8 +1,8 @@
 //! The entry points that user space attaches to uprobes, watchpoints, timers and tracepoints.
 
-mod driver;
 mod eval_frames;
 mod exit_status;
+mod gpu_driver;
 mod hook;
 mod lifecycle;
 mod native;

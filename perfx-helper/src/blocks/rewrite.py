@@ -57,8 +57,8 @@ def walk(node: "Any") -> "Iterator[Any]":
 def rewrite(code: "CodeType", blocks: bytes, mask: int) -> tuple[object, object, object]:
     """Rewrites the module whose code is `code`.
 
-    Returns the new code or None, an index and a result for each block, and the items that
-    `markers` yields.
+    Returns three things: the new code (None if the source differs), an (index, result) pair for
+    each block, and the items from `markers`.
     """
     # The file's warnings are silenced, because its first compilation has already shown them.
     filters = getattr(sys.modules.get("warnings"), "filters", sys.modules["_warnings"].filters)

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::regression::{Ratio, drift};
-use super::traces::callers::{self, CallsByCaller};
-use super::traces::{self, TraceSide, gaps};
+use super::trace_comparison::callers::{self, CallsByCaller};
+use super::trace_comparison::{self, TraceSide, gaps};
 use crate::error::{Error, Result};
 use crate::model::comparison::{Comparison, Thresholds, Verdict};
 use crate::model::function_view::FunctionView;
@@ -267,7 +267,7 @@ impl ItemPair<'_> {
         };
         let median = ratio.judge(self.now.function.name, "wall_ns", threshold);
         match (self.before.trace_side(before), self.now.trace_side(now)) {
-            (Some(before), Some(now)) => traces::judge(before, now, median, self.items_called),
+            (Some(before), Some(now)) => trace_comparison::judge(before, now, median, self.items_called),
             _ => vec![median],
         }
     }

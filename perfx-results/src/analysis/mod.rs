@@ -8,7 +8,7 @@ pub mod contrast;
 pub mod merge;
 pub mod regression;
 pub mod statistics;
-mod traces;
+mod trace_comparison;
 
 #[cfg(test)]
 mod fixtures {

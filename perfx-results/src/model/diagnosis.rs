@@ -9,7 +9,7 @@ pub struct Diagnosis {
 
 #[derive(Serialize)]
 pub struct Check {
-    pub name: &'static str,
+    pub name: String,
     pub status: Status,
     pub detail: String,
     pub fix: Option<String>,

@@ -122,7 +122,7 @@ pub struct Node {
 /// What the probes cost the target. It is estimated from a calibration, and is not subtracted from any time.
 #[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Overhead {
-    /// How often a probe fired.
+    /// How many times a probe fired.
     pub hits: u64,
     /// The cost of the two hits that time one call.
     pub cost_per_call_ns: u64,
@@ -131,7 +131,7 @@ pub struct Overhead {
     pub percent: f64,
     /// The limit that `--max-overhead` set, or null if the overhead guard was off.
     pub budget_percent: Option<f64>,
-    /// How often the probes were disarmed.
+    /// How many times the probes were disarmed.
     pub gaps: u64,
     /// The slowdown of bulk copies. Only a trace that used watchpoints has it.
     #[serde(skip_serializing_if = "Option::is_none")]

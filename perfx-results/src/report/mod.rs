@@ -8,21 +8,21 @@
 //!
 //! The other modules hold the words, units and checks that several of these share.
 
+mod checked_stacks;
 mod clip;
 pub mod comparison;
-mod definition;
+mod format_choice;
+mod format_definition;
 mod formats;
 mod inspection;
 mod page;
 mod phrases;
 mod render;
-mod selection;
-mod stacks;
 mod units;
 mod view;
 
-pub use self::definition::Rendered;
+pub use self::format_choice::Contents;
+pub use self::format_definition::Rendered;
 pub use self::formats::ReportFormat;
 pub use self::inspection::InspectionFormat;
 pub use self::render::call_line;
-pub use self::selection::Contents;

@@ -9,7 +9,7 @@ use super::clip;
 use super::view::elements::{Block, Card, Fact, FactKind, Finding, Limit, Row, Section, Table, Text, View};
 use crate::text::{capitalized, full_sentence};
 
-/// The limit on each list of facts or warnings.
+/// The full report shows at most this many items in a list of facts or warnings.
 const SENTENCES: Limit = Limit::in_full(50);
 
 #[derive(Serialize)]

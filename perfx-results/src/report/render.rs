@@ -4,7 +4,7 @@ use std::slice;
 
 use serde_json::Value;
 
-use super::definition::{RenderOptions, Rendered, Renderer};
+use super::format_definition::{RenderOptions, Rendered, Renderer};
 use super::formats::{ReportFormat, console, json};
 use super::view;
 use super::view::elements::View;

@@ -240,8 +240,8 @@ pub fn listing() -> Listing {
 
 /// What `perfx doctor` gives.
 pub fn diagnosis() -> Diagnosis {
-    let check = |name, status, detail: &str, fix: Option<&str>| Check {
-        name,
+    let check = |name: &str, status, detail: &str, fix: Option<&str>| Check {
+        name: name.to_owned(),
         status,
         detail: detail.to_owned(),
         fix: fix.map(str::to_owned),

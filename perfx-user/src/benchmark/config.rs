@@ -20,7 +20,7 @@ pub struct BenchmarkConfig {
     pub device_settings: Settings,
 }
 
-/// How often to call the function, and what to measure besides its time.
+/// How many times to call the function, and what to measure besides its time.
 #[derive(Clone, Copy, Debug)]
 pub struct TimingPlan {
     /// The number of untimed iterations in each process.

@@ -10,9 +10,9 @@ use serde_json::Value;
 
 use super::worker::{Batch, Worker, WorkerResult};
 use crate::sys::pre_exec::PreExec;
-use crate::trace::backend::bpf::privileges;
 use crate::trace::engines::EngineKind;
 use crate::trace::handshake::Handshake;
+use crate::trace::privileges;
 
 /// Batches are traced for this long, which is enough for a hundred CPU samples.
 const TRACE_TIME: Duration = Duration::from_millis(200);

@@ -48,7 +48,7 @@ impl SubjectOptions {
     }
 }
 
-/// The options that say with which arguments to call the function, and how often.
+/// The options that say with which arguments to call the function, and how many times.
 #[derive(Args)]
 pub struct TimingOptions {
     #[command(flatten)]

@@ -16,9 +16,10 @@ use crate::process::{Pid, Process};
 use crate::trace::backend::bpf::loader::BpfObject;
 use crate::trace::backend::bpf::telemetry::{Availability, Telemetry, counters};
 use crate::trace::backend::bpf::watchpoints::{self, Calibration};
-use crate::trace::backend::bpf::{bytecode, privileges, uprobe_calibration};
+use crate::trace::backend::bpf::{bytecode, uprobe_calibration};
 use crate::trace::engines::EngineKind;
 use crate::trace::engines::watch::plan;
+use crate::trace::privileges;
 
 const MAX_PROCESSES_SEARCHED: usize = 64;
 /// These checks depend on those before them, so a failure leaves the rest undone.
@@ -53,30 +54,30 @@ struct Doctor {
 }
 
 impl Doctor {
-    fn add(&mut self, name: &'static str, status: Status, detail: String, fix: Option<&str>) {
+    fn add(&mut self, name: &str, status: Status, detail: String, fix: Option<&str>) {
         tracing::debug!(check = name, detail, "checked");
-        self.diagnosis.checks.push(Check { name, status, detail, fix: fix.map(str::to_owned) });
+        self.diagnosis.checks.push(Check {
+            name: name.to_owned(),
+            status,
+            detail,
+            fix: fix.map(str::to_owned),
+        });
     }
 
-    fn ok(&mut self, name: &'static str, detail: impl Into<String>) {
+    fn ok(&mut self, name: &str, detail: impl Into<String>) {
         self.add(name, Status::Ok, detail.into(), None);
     }
 
-    fn warn(&mut self, name: &'static str, detail: impl Into<String>, fix: &str) {
+    fn warn(&mut self, name: &str, detail: impl Into<String>, fix: &str) {
         self.add(name, Status::Warning, detail.into(), Some(fix));
     }
 
-    fn unavailable(&mut self, name: &'static str, detail: impl Into<String>) {
+    fn unavailable(&mut self, name: &str, detail: impl Into<String>) {
         self.add(name, Status::Unavailable, detail.into(), None);
     }
 
     /// Records the outcome of a step without which nothing can be traced. Returns its value if it has succeeded.
-    fn require<T>(
-        &mut self,
-        name: &'static str,
-        step: Result<T>,
-        detail: impl FnOnce(&T) -> String,
-    ) -> Option<T> {
+    fn require<T>(&mut self, name: &str, step: Result<T>, detail: impl FnOnce(&T) -> String) -> Option<T> {
         match &step {
             Ok(value) => self.ok(name, detail(value)),
             Err(error) => self.add(name, Status::Failed, error.cause.clone(), Some(&error.fix)),
@@ -182,7 +183,7 @@ impl Doctor {
         self.ok(NAME, details.join("; "));
     }
 
-    fn check_counter(&mut self, name: &'static str, builder: &mut Builder) {
+    fn check_counter(&mut self, name: &str, builder: &mut Builder) {
         match builder.enabled(true).build().and_then(|mut counter| counter.read()) {
             Ok(0) => self.unavailable(name, "they open, but count nothing"),
             Ok(_) if !bytecode::reads_counters() => self.unavailable(name, counters::UNREADABLE),
@@ -237,12 +238,7 @@ impl Doctor {
 
     fn check_engines(&mut self, process: &Process, runtime: &Runtime) {
         for engine in EngineKind::ALL {
-            let name = match engine {
-                EngineKind::Watch => "watch engine",
-                EngineKind::Hook => "hook engine",
-                EngineKind::Usdt => "usdt engine",
-                EngineKind::Uprobe => "uprobe engine",
-            };
+            let name = &format!("{} engine", engine.name());
             let capacity = if engine.capabilities().uses_watchpoints {
                 plan::capacity(&runtime.layout)
             } else {

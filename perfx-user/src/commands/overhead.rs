@@ -59,7 +59,7 @@ fn measure_cost(config: &BenchmarkConfig, engine: EngineKind) -> Result<Measured
             side.warm_up_first(worker, *plan)?;
             side.samples.push(Samples::default());
         }
-        // These shares add up to the number of iterations, even if it is no multiple of the processes.
+        // The shares add up to the total, even if the iterations do not divide evenly among the processes.
         let iterations = (plan.iterations + process) / processes;
         timing::take_turns(&mut sides, &mut workers, iterations, || progress.inc(1))?;
         if let Err(reason) = tracer.finish() {

@@ -14,9 +14,9 @@ use crate::cpython::Selector;
 use crate::cpython::selection::Selection;
 use crate::output::stderr;
 use crate::process::Process;
-use crate::trace::backend::bpf::privileges;
 use crate::trace::engines::EngineKind;
 use crate::trace::pipeline::aggregate::selector_of;
+use crate::trace::privileges;
 use crate::trace::sampler::{SamplingObserver, StackSampler};
 use crate::tui::{SuspendHandle, TopView};
 

@@ -15,7 +15,7 @@ const MAX_TABLE_BYTES: u64 = 512 << 20;
 /// Without this limit, every symbol could point into one huge name, and make a scan quadratic.
 const MAX_NAME_BYTES: usize = 4096;
 const MAX_NOTES: usize = 65_536;
-/// The limit on the number of sections, and on that of segments.
+/// A file may have at most this many sections, and as many segments.
 const MAX_HEADERS: usize = 1 << 16;
 
 /// An ELF file. Its addresses are those that it was linked with, not those in any process.

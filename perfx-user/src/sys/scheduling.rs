@@ -24,3 +24,13 @@ fn set_policy(policy: libc::c_int, sched_priority: libc::c_int) -> bool {
     // SAFETY: the call only reads the parameter, and affects only the calling thread.
     unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority }) == 0 }
 }
+
+/// Runs `work` at real-time priority, if this thread may have that, so that no ordinary task preempts it.
+pub fn without_preemption<T>(work: impl FnOnce() -> T) -> T {
+    let previous = raise_priority();
+    let result = work();
+    if let Some(policy) = previous {
+        policy.restore();
+    }
+    result
+}

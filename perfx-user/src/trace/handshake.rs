@@ -1,6 +1,7 @@
 //! The line by which a `perfx trace --handshake` tells the perfx that has started it whether it is tracing.
 
 use std::io::{self, BufRead, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,12 @@ pub enum Handshake {
 }
 
 impl Handshake {
+    /// Only the first handshake is sent, so a failure after the probes were armed does not mix with the result.
     pub fn send(&self) {
+        static IS_SENT: AtomicBool = AtomicBool::new(false);
+        if IS_SENT.swap(true, Ordering::Relaxed) {
+            return;
+        }
         let line = serde_json::to_string(self).expect("a handshake is valid JSON");
         // If the other perfx is gone, this one is about to be ended too.
         let _ = writeln!(io::stdout(), "{line}");

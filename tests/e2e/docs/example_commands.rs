@@ -1,4 +1,4 @@
-//! The commands in the README and in the table of habits work. The test runs them on examples/shop.
+//! Runs the commands in README.md and docs/how-to/replace-a-decorator-profiler.md on examples/shop.
 
 use std::fs;
 use std::process::Command;

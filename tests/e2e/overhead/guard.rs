@@ -35,12 +35,23 @@ fn a_hot_function_is_traced_part_of_the_time() {
     assert!(open["thread"] == hung && number(&open["age_ns"]) > 2e9, "a hung call is still found: {open}");
 }
 
+/// Returns how many calls of `service.hot` can be traced in one window at a budget of 1 %, with a margin.
+///
+/// That budget allows 10 ms at a time. If the fast calls between two slow ones cost more, the guard must close
+/// each window before it reaches a slow call, and a call costs three times as much on some machines as on others.
+fn calls_within_one_burst(workload: &mut Workload) -> u64 {
+    let tracer = Tracer::attach(workload.pid, "--func service.hot");
+    workload.ask("service.run_hot(0.05)");
+    (8e6 / number(&tracer.stop().json()["overhead"]["cost_per_call_ns"])) as u64
+}
+
 #[test]
 fn gaps_give_no_wrong_duration_and_do_not_hide_the_slow_tail() {
     for python in one_build_per_watch_rule() {
         let mut workload = Workload::start(&python, "service");
+        let slow_every = calls_within_one_burst(&mut workload).min(500);
         let tracer = Tracer::guarded(workload.pid, "--func service.hot --max-overhead 1");
-        let truth = workload.ask("service.run_hot(3, slow_every=500)");
+        let truth = workload.ask(&format!("service.run_hot(3, slow_every={slow_every})"));
         let result = tracer.stop().json();
 
         let function = &result["functions"][0];

@@ -42,7 +42,7 @@ struct Scratch {
     decision: Decision,
 }
 
-// These choose the rule that a program is compiled with.
+// These constants choose the rule that a program is compiled with.
 const DATA_STACK: u8 = 0;
 const HEAP_FRAMES: u8 = 1;
 const COROUTINES: u8 = 2;

@@ -56,7 +56,7 @@ pub struct GpuSignals {
     pub others_wait_ns: u64,
     pub copies: u64,
     pub copied_bytes: u64,
-    /// How often GPU memory was allocated, pinned or freed.
+    /// How many times GPU memory was allocated, pinned or freed.
     pub allocations: u64,
     /// The utilization that the device itself reported over the whole trace, as a share.
     pub busy: Option<f64>,

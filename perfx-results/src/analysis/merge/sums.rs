@@ -15,7 +15,7 @@ use crate::model::run::{Run, TimedFunction};
 use crate::model::{Censoring, FunctionResult, Keyed, Lost, Measured, Node, TestRow, Trace};
 
 const SLOWEST_CALLS_KEPT: usize = 10;
-/// The limit on the rows of devices, of processes and of open calls. Those are listed, and not added up.
+/// A merge keeps at most this many devices, processes and open calls. Those are listed, and not added up.
 const ROWS_KEPT: usize = 1_000;
 const NOT_MERGED: &str = "it is not merged: see each result on its own";
 

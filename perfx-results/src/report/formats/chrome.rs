@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::error::{Error, Result};
 use crate::model::timeline::{Span, Timeline, Wait};
 use crate::model::{Call, Measured, Pid, Trace, breakdown};
-use crate::report::definition::{Definition, Rendered, Renderer};
+use crate::report::format_definition::{Definition, Rendered, Renderer};
 use crate::report::{clip, phrases};
 use crate::text::{count, nanoseconds};
 

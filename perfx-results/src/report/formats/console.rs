@@ -1,6 +1,6 @@
 //! Lays out the summary of a view as text, 80 columns wide.
 
-use crate::report::definition::{Definition, Renderer};
+use crate::report::format_definition::{Definition, Renderer};
 use crate::report::view::elements::{
     Block, Card, Cell, Column, ColumnKind, Fact, FactKind, HistogramBin, Section, Table, Text, View,
 };

@@ -5,9 +5,9 @@ use std::fmt::Write as _;
 use crate::error::{Error, Result};
 use crate::model::Trace;
 use crate::model::breakdown::{self, Place};
+use crate::report::checked_stacks::CheckedStacks;
 use crate::report::clip;
-use crate::report::definition::{Definition, Rendered, Renderer};
-use crate::report::stacks::CheckedStacks;
+use crate::report::format_definition::{Definition, Rendered, Renderer};
 use crate::text;
 
 pub const FORMAT: Definition = Definition {

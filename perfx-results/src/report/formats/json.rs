@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use serde::Serialize;
 
 use crate::error::{Context, Result};
-use crate::report::definition::{Definition, Renderer};
+use crate::report::format_definition::{Definition, Renderer};
 use crate::text::is_layout_mark;
 
 pub const FORMAT: Definition = Definition {

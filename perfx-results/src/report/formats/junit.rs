@@ -9,7 +9,7 @@ use crate::error::{Context, Result};
 use crate::model::Report;
 use crate::model::comparison::{Comparison, Verdict};
 use crate::report::comparison;
-use crate::report::definition::{Definition, RenderOptions, Rendered, Renderer};
+use crate::report::format_definition::{Definition, RenderOptions, Rendered, Renderer};
 use crate::text::printable;
 
 pub const FORMAT: Definition = Definition {

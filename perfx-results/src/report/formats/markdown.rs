@@ -1,6 +1,6 @@
 //! Writes a page as GitHub-flavoured Markdown, for a pull request or a job's summary. It has no charts.
 
-use crate::report::definition::{Definition, Renderer};
+use crate::report::format_definition::{Definition, Renderer};
 use crate::report::page::{Conclusion, Page, PageCard, PageSection};
 use crate::report::view::elements::{Block, Cell, Column, ColumnKind, Fact, Table, Text};
 use crate::text::printable;

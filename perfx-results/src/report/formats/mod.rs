@@ -12,7 +12,7 @@ mod junit;
 mod markdown;
 mod pprof;
 
-use super::definition::Definition;
+use super::format_definition::Definition;
 
 macro_rules! formats {
     ($($variant:ident => $definition:path,)*) => {

@@ -11,8 +11,8 @@ use prost::Message;
 use crate::error::{Context, Result};
 use crate::model::Trace;
 use crate::model::breakdown::{self, Cause};
-use crate::report::definition::{Definition, Rendered, Renderer};
-use crate::report::stacks::{CheckedStacks, StackTotal};
+use crate::report::checked_stacks::{CheckedStacks, StackTotal};
+use crate::report::format_definition::{Definition, Rendered, Renderer};
 use crate::report::{clip, phrases};
 
 pub const FORMAT: Definition = Definition {

@@ -16,7 +16,7 @@ pub fn view(diagnosis: &Diagnosis) -> View {
     let table = Table::of(&diagnosis.checks, Limit::NONE)
         .headless()
         .column(Column::words("status").width(4), |check| status_word(check.status))
-        .column(Column::words("check").width(18), |check| check.name)
+        .column(Column::words("check").width(18), |check| &*check.name)
         .column(Column::words("detail").wrapping(), |check| check.detail.clone())
         // The indent ends the title where the details start.
         .sparse_column(Column::words("fix:").below(19).repeating_title().wrapping(), |check| {

@@ -7,8 +7,8 @@ use super::elements::{Block, Card, FlameBox, FlameGraph, Section, Visibility};
 use super::unavailable::Unavailable;
 use crate::model::Trace;
 use crate::model::breakdown::{self, Cause};
+use crate::report::checked_stacks::{CheckedStacks, TRUNCATED};
 use crate::report::clip;
-use crate::report::stacks::{CheckedStacks, TRUNCATED};
 use crate::text::{duration, nanoseconds, percent};
 
 /// A graph with more nodes than this keeps only the widest.

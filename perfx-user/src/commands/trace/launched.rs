@@ -14,8 +14,8 @@ use crate::launch::{Exit, Launcher, RunningCommand, sudo};
 use crate::output::stderr;
 use crate::process::{Pid, Process};
 use crate::store::Store;
-use crate::trace::backend::bpf::privileges;
 use crate::trace::config::TraceConfig;
+use crate::trace::privileges;
 use crate::trace::session::Launch;
 
 /// Refuses a request that no command could meet. This comes before sudo can ask for a password.
@@ -107,11 +107,12 @@ impl Launch for LaunchedCommand<'_> {
     }
 
     fn start(&mut self, python_path: Option<&Path>) -> Result<Pid> {
-        let RunningCommand { pid, waiter } = match self.launcher.take() {
-            Some(launcher) if self.options.raised_by.is_none() => {
-                launcher.start(&self.options.command, python_path)?
-            }
-            _ => sudo::start_through_launcher(python_path)?,
+        // Under the automatic sudo the first perfx starts the command. This one's launcher is dropped beforehand,
+        // since that takes time in which the command would run without probes.
+        let launcher = self.launcher.take().filter(|_| self.options.raised_by.is_none());
+        let RunningCommand { pid, waiter } = match launcher {
+            Some(launcher) => launcher.start(&self.options.command, python_path)?,
+            None => sudo::start_through_launcher(python_path)?,
         };
         self.pid = Some(pid);
         self.waiter = Some(waiter);

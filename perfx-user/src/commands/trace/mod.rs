@@ -15,8 +15,8 @@ use self::outputs::Outputs;
 use self::subject::Subject;
 use self::tracer::Request;
 use crate::cli::TraceOptions;
-use crate::trace::backend::bpf::privileges;
 use crate::trace::handshake::Handshake;
+use crate::trace::privileges;
 
 pub fn run(options: &TraceOptions) -> Result<ExitCode> {
     let outcome = trace(options);

@@ -7,10 +7,10 @@ use crate::cpython::selection::{MAX_FUNCTIONS, Matches, Selection, SelectorId};
 use crate::cpython::{ResolvedFunction, Runtime};
 use crate::output::stderr;
 use crate::process::{Cgroup, Process};
-use crate::trace::backend::bpf::privileges;
 use crate::trace::engines::EngineKind;
 use crate::trace::function_set::ProbeTarget;
 use crate::trace::ids::FunctionId;
+use crate::trace::privileges;
 use crate::trace::probes::native;
 use crate::trace::registry::FunctionTable;
 

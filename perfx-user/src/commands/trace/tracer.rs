@@ -22,7 +22,7 @@ use crate::trace::function_set::FunctionSet;
 use crate::trace::pipeline::Collector;
 use crate::trace::pipeline::metrics::MetricSet;
 use crate::trace::pipeline::read::RingReader;
-use crate::trace::probes::drivers;
+use crate::trace::probes::gpu_drivers;
 use crate::trace::registry::Registry;
 use crate::trace::result::TraceInputs;
 use crate::trace::session::{self, Controls, SessionContext, SessionSummary, SharedStatus, Target};
@@ -53,7 +53,7 @@ impl Request<'_> {
         let (diagnostics, messages) = Diagnostics::new();
         let functions = FunctionSet::new(&config.selection, &diagnostics);
         let registry = functions.registry.clone();
-        let drivers = drivers::availability(&backend, &config.selection, config.probes_gpu);
+        let drivers = gpu_drivers::availability(&backend, &config.selection, config.probes_gpu);
         registry.lock().drivers.obstacle = drivers.err().map(str::to_owned);
         let engines = config.engine.start(EngineContext {
             backend: &backend,

@@ -15,7 +15,7 @@ use crate::trace::engines::EngineKind;
 use crate::trace::pipeline::aggregate::{CallStats, FUNCTIONS_OVER_TIME, NO_CALLS, runs_on_event_loop};
 use crate::trace::session::{self, FunctionCoverageStats};
 
-/// The limit on the rows for processes in which no call was seen.
+/// At most this many processes in which no call was seen get a row.
 const MAX_ROWS_WITHOUT_CALLS: usize = 64;
 
 pub fn result(

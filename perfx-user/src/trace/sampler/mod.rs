@@ -13,8 +13,8 @@ use perfx_results::model::Ending;
 
 use self::idle_threads::SampledProcess;
 use super::backend::bpf::loader::BpfObject;
+use super::backend::bpf::telemetry::NO_TYPES;
 use super::backend::bpf::telemetry::sampler::CpuSampler;
-use super::backend::bpf::telemetry::{NO_TYPES, jitter};
 use super::backend::{CallTable, EventKind, ProcessEvent, ProcessTable, RecordStream};
 use super::ids::ProcessKey;
 use super::pipeline::aggregate::Profiler;
@@ -23,6 +23,7 @@ use super::registry::Registry;
 use super::signals::{SignalAction, Signals};
 use crate::cpython::{Runtime, Version};
 use crate::process::{Pid, Process};
+use crate::trace::jitter;
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(500);
 /// After a fork or an exec, each round scans for this long, since the new interpreter has yet to start.

@@ -39,7 +39,7 @@ pub struct Coverage {
     /// When the open window was opened. It is `None` while the probes are disarmed.
     pub opened_ns: Option<u64>,
     pub longest_window_ns: u64,
-    /// How often the probes were disarmed, by the guard or because perfx was stopped.
+    /// How many times the probes were disarmed, by the guard or because perfx was stopped.
     pub gaps: u64,
     /// How many of those gaps were the guard's.
     pub guard_gaps: u64,

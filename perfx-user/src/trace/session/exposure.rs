@@ -1,4 +1,4 @@
-//! How much of the time for which a function existed it was being traced.
+//! Measures the share of a function's lifetime during which it was traced.
 
 use super::times::Times;
 
@@ -43,7 +43,7 @@ impl Exposure {
 pub struct Unseen {
     /// The time of processes that may have had any of the functions, without perfx finding it there.
     pub unprobed: Times,
-    /// The time of workers that may have run copies of the functions, though none was found on their stacks.
+    /// The time of workers that may have run copies of the functions, though no copy was found on their stacks.
     pub possible_copies: Times,
 }
 

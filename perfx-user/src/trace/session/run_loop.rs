@@ -19,8 +19,8 @@ use super::status::SharedStatus;
 use super::tracee::CopyRisk;
 use crate::process::{Cgroup, Pid, Process};
 use crate::trace::backend::EventStream;
-use crate::trace::backend::bpf::privileges;
 use crate::trace::engines::EngineKind;
+use crate::trace::privileges;
 use crate::trace::signals::{SignalAction, Signals};
 
 /// Events are handled for at most this long at a time, so that a flood of them cannot starve the ticks.

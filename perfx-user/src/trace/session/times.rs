@@ -41,7 +41,7 @@ impl AddAssign for Times {
 impl Sub for Times {
     type Output = Self;
 
-    /// Neither part falls below zero.
+    /// Subtracts on both clocks, and stops at zero.
     fn sub(self, other: Self) -> Self {
         Self {
             wall_ns: self.wall_ns.saturating_sub(other.wall_ns),

@@ -4,7 +4,7 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
 
 use crate::error::{Context, Result};
-use crate::report::definition::{Definition, Rendered, Renderer};
+use crate::report::format_definition::{Definition, Rendered, Renderer};
 use crate::report::page::Page;
 use crate::report::view::elements::View;
 

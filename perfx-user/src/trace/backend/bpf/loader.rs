@@ -22,8 +22,9 @@ use rustix::process::{Resource, Rlimit};
 use super::maps::{self, Cell, Table};
 use super::probe_table::ProbeTable;
 use super::watchdog::Watchdog;
-use super::{btf, bytecode, links, privileges};
+use super::{btf, bytecode, links};
 use crate::process::{Pid, Process};
+use crate::trace::privileges;
 
 /// The maps that every trace uses, and `perfx top` does not.
 const TRACING_MAPS: [&str; 2] = ["IN_FLIGHT", "PATHS"];

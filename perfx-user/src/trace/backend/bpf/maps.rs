@@ -1,4 +1,8 @@
 //! Typed access to eBPF maps.
+//!
+//! While a task reads or writes a map, the kernel runs no perf event's program on that CPU, even if the task is
+//! preempted meanwhile. So each access runs at real-time priority, which the target cannot preempt, and none of
+//! its hits is dropped. If perfx lacks the right to that priority, the dropped hits count as `unhandled_hits`.
 
 use std::cell::RefCell;
 use std::os::fd::AsFd;
@@ -9,24 +13,11 @@ use bytemuck::Pod;
 use perfx_results::error::{Context, Result};
 
 use crate::sys::bpf::MapItem;
+use crate::sys::scheduling::without_preemption;
 
 /// A walk over a table's keys ends after this many. A removal meanwhile restarts the walk, so on a busy
 /// table it might otherwise never end.
 const MAX_KEYS_WALKED: usize = 200_000;
-
-/// Runs an `access` to a map at real-time priority.
-///
-/// While a task reads or writes a map, the kernel runs no perf event's program on that CPU, even if the
-/// task is preempted meanwhile. The target cannot preempt a real-time task, so none of its hits is
-/// dropped. If perfx lacks the right to that priority, the dropped hits are counted as `unhandled_hits`.
-pub fn without_preemption<T>(access: impl FnOnce() -> T) -> T {
-    let previous = crate::sys::scheduling::raise_priority();
-    let result = access();
-    if let Some(policy) = previous {
-        policy.restore();
-    }
-    result
-}
 
 /// Takes the map of this name out of the loaded object.
 pub fn take<T: TryFrom<Map, Error = MapError>>(object: &mut Ebpf, name: &str) -> Result<T> {

@@ -7,7 +7,6 @@ pub mod gates;
 pub mod links;
 pub mod loader;
 pub mod maps;
-pub mod privileges;
 pub mod probe_table;
 pub mod tables;
 pub mod telemetry;

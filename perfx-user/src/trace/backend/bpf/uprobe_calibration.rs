@@ -8,11 +8,11 @@ use perfx_common::process::Trap;
 use perfx_results::error::{Context, Error, Result};
 
 use super::loader::BpfObject;
-use super::privileges;
 use super::uprobes::Uprobes;
 use crate::arch::{emulated_function, stepped_function};
 use crate::process::{Pid, Process};
 use crate::trace::backend::Point;
+use crate::trace::privileges;
 
 const ROUNDS: usize = 9;
 const CALLS_PER_ROUND: u32 = 32;

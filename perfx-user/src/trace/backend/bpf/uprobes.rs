@@ -9,10 +9,10 @@ use std::thread::JoinHandle;
 use perfx_results::error::{Context, Error, Result};
 
 use super::links::{self, UprobeProgram, is_return_probe};
-use super::privileges;
 use super::probe_table::{ProbeKind, ProcessProbes};
 use crate::process::Pid;
 use crate::trace::backend::Point;
+use crate::trace::privileges;
 
 #[derive(Default)]
 pub struct Uprobes {

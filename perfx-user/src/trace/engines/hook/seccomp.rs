@@ -9,7 +9,7 @@ use crate::arch::{HELPER_SYSCALLS, SECCOMP_ARCH};
 use crate::process::{Pid, Process};
 use crate::sys::ptrace::{StoppedThread, while_stopped};
 
-/// How often perfx tries to stop a thread, in order to read its filters.
+/// How many times perfx tries to stop a thread, in order to read its filters.
 const MAX_STOP_ATTEMPTS: usize = 10;
 /// A filter whose analysis takes more steps than this is assumed to kill.
 const MAX_STEPS: usize = 100_000;

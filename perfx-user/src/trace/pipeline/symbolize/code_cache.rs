@@ -130,7 +130,7 @@ impl CodeCache {
         }
     }
 
-    /// Returns how often the code of exited processes has been evicted.
+    /// Returns how many times the code of exited processes has been evicted.
     pub fn evictions(&self) -> u64 {
         self.evictions
     }

@@ -20,8 +20,7 @@ use self::enforcer::Enforcer;
 pub use self::enforcer::{Closed, GuardAction, Interruption};
 use crate::process::Pid;
 use crate::sys::locking::lock;
-use crate::sys::scheduling::raise_priority;
-use crate::trace::backend::bpf::maps::without_preemption;
+use crate::sys::scheduling::{raise_priority, without_preemption};
 use crate::trace::backend::{Backend, Cost, ProbeCosts};
 use crate::trace::ids::ProcessKey;
 

@@ -24,7 +24,11 @@ struct Fork {
 impl ProcessManager<'_> {
     /// Traces this process and its descendants. The trace ends when this process does.
     pub fn set_root(&mut self, process: Process) -> Result<()> {
-        let key = self.track(&process)?;
+        let key = if process.has_exited() {
+            ProcessKey::in_own_namespace(process.pid)
+        } else {
+            self.track(&process)?
+        };
         self.root = Some(key);
         if !self.context.config.follows_children {
             self.table().ignore_other_helpers(key)?;
@@ -44,15 +48,12 @@ impl ProcessManager<'_> {
         }
     }
 
-    /// Adds a process to the kernel's table. One that has exited is taken to have been in perfx's pid namespace.
+    /// Adds a process to the kernel's table. One that is gone by then is taken to have been in perfx's pid namespace.
     fn track(&self, process: &Process) -> Result<ProcessKey> {
-        if !process.has_exited() {
-            let tracked = self.table().track(process);
-            if tracked.is_ok() || !process.has_exited() {
-                return tracked;
-            }
+        match self.table().track(process) {
+            Err(_) if process.has_exited() => Ok(ProcessKey::in_own_namespace(process.pid)),
+            tracked => tracked,
         }
-        Ok(ProcessKey::in_own_namespace(process.pid))
     }
 
     fn add_process(

@@ -19,13 +19,12 @@ use super::context::SessionContext;
 use super::guard::Guard;
 use super::stats::{FirstProcess, SessionStats, SessionSummary};
 use super::tracee::{CopyRisk, Origin, Tracee};
-use crate::process::CpuLoad;
-use crate::process::Pid;
+use crate::process::{CpuLoad, Pid};
 use crate::sys::clock::monotonic_ns;
 use crate::trace::backend::ProcessTable;
-use crate::trace::backend::bpf::privileges;
 use crate::trace::diagnostics::not_probed;
 use crate::trace::ids::ProcessKey;
+use crate::trace::privileges;
 
 /// A scan at this interval finds the processes whose events were lost.
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);

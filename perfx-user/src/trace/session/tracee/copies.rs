@@ -32,7 +32,6 @@ impl Tracee<'_> {
             return;
         }
         let may_miss_copies = self.may_miss_copies();
-        let recognizes_copies = self.recognizes_copies();
         let Some(python) = &self.python else { return };
         // A wrapped function can be sent as a copy even to a worker that has imported it.
         let has_wrapped_original = risk.has_wrapped.get() && !python.targets.is_empty();
@@ -41,7 +40,7 @@ impl Tracee<'_> {
         {
             return;
         }
-        if self.is_running_an_unprobed_copy(python, recognizes_copies) {
+        if self.is_running_an_unprobed_copy() {
             self.coverage.copies = Copies::Seen;
         } else if may_miss_copies {
             self.coverage.copies = Copies::Possible;
@@ -88,7 +87,9 @@ impl Tracee<'_> {
         may_be_sent && !self.recognizes_copies()
     }
 
-    fn is_running_an_unprobed_copy(&self, python: &Python, recognizes_copies: bool) -> bool {
+    fn is_running_an_unprobed_copy(&mut self) -> bool {
+        let recognizes_copies = self.recognizes_copies();
+        let Some(python) = &self.python else { return false };
         let heap = python.runtime.heap(READS_PER_LOOKUP);
         let is_probed = |code| python.targets.iter().any(|target| target.copy.code.address == code);
         let running = stacks::running_frames(&heap, &python.runtime).map(|frame| frame.code);

@@ -28,11 +28,10 @@ use crate::process::Process;
 use crate::sys::clock::monotonic_ns;
 use crate::trace::backend::UprobeSet;
 use crate::trace::diagnostics::not_probed;
-use crate::trace::engines::Engine;
-use crate::trace::engines::{EngineStatus, Helper};
+use crate::trace::engines::{Engine, EngineStatus, Helper};
 use crate::trace::function_set::ProbeTarget;
 use crate::trace::ids::ProcessKey;
-use crate::trace::probes::drivers::DriverProbes;
+use crate::trace::probes::gpu_drivers::DriverProbes;
 use crate::trace::probes::native::NativeProbes;
 
 /// The interpreter in a process, and the engine that probes it.
@@ -85,7 +84,6 @@ pub struct Tracee<'a> {
 
     context: SessionContext<'a>,
     copy_risk: &'a CopyRisk,
-    meter: Meter,
     /// The number of the open window, or else of the last one.
     window: u32,
     next_refresh: Instant,
@@ -95,6 +93,8 @@ pub struct Tracee<'a> {
     drivers: DriverProbes<'a>,
     /// The uprobes that report pytest's tests. This is `None` until they have been tried.
     test_probes: Option<Box<dyn UprobeSet + 'a>>,
+    /// The meter is dropped after the probes above, so that they are guarded for as long as they exist.
+    meter: Meter,
     libraries: Libraries,
     /// Whether the kernel programs know how to read the process's Python stacks.
     has_interpreter_addresses: bool,

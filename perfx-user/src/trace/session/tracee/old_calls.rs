@@ -11,9 +11,9 @@ use crate::cpython::Runtime;
 use crate::cpython::stacks::{self, ThreadFrame};
 use crate::process::{Pid, Process};
 use crate::sys::clock::monotonic_ns;
-use crate::trace::backend::bpf::telemetry::jitter;
 use crate::trace::backend::{Backend, CallTable};
 use crate::trace::ids::{FunctionId, ProcessKey};
+use crate::trace::jitter;
 use crate::trace::session::open_calls::{OpenCall, UnfinishedCalls};
 
 /// A frame must be found this many times. One check takes a short call for an old one at most one time in four.

@@ -200,11 +200,13 @@ impl Tracee<'_> {
         tracing::debug!("probing {} code objects in process {}", targets.len(), self.process.pid);
         let context = self.context;
         let needs_new_window = context.capabilities().uses_watchpoints && self.is_armed();
+        if let Some(python) = &mut self.python {
+            python.targets = targets.to_vec();
+        }
         if needs_new_window {
             self.cut_window()?;
         }
         let Some(python) = &mut self.python else { return Ok(()) };
-        python.targets = targets.to_vec();
         let checked = context
             .config
             .engine

@@ -1,7 +1,6 @@
 //! Sets up what explains the calls: the scheduler's programs, the CPU sampler and the counters.
 
 pub mod counters;
-pub mod jitter;
 pub mod sampler;
 
 use perfx_results::error::Result;

@@ -12,10 +12,9 @@ use perf_event::events::Software;
 use perf_event::{Builder, Counter};
 use perfx_results::error::{Context, Result};
 
-use super::jitter;
 use crate::sys::perf_events;
 use crate::trace::backend::bpf::loader::BpfObject;
-use crate::trace::backend::bpf::privileges;
+use crate::trace::{jitter, privileges};
 
 /// The mean time between two samples of a trace on one CPU, which is the time that each sample stands for.
 pub const PERIOD_NS: u64 = 2_003_000;

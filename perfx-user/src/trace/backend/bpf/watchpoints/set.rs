@@ -18,7 +18,7 @@ use crate::process::{Pid, Process};
 use crate::sys::descriptor_table::Registered;
 use crate::trace::backend::bpf::probe_table::{ProbeKind, ProcessProbes};
 
-/// How often one attempt may list the threads again, to find new ones.
+/// How many times one attempt may list the threads again, to find new ones.
 const MAX_SCANS: usize = 50;
 const MAX_ATTEMPTS: usize = 8;
 

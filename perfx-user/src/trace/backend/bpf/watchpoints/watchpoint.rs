@@ -9,7 +9,7 @@ use perfx_common::arch::DEBUG_REGISTERS;
 use perfx_results::error::Error;
 
 use crate::process::Pid;
-use crate::trace::backend::bpf::privileges;
+use crate::trace::privileges;
 
 /// The accesses to memory that one debug register traps.
 #[derive(Clone, Copy, Debug)]

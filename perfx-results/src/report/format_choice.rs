@@ -5,7 +5,7 @@ use std::path::Path;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
-use super::definition::Renderer;
+use super::format_definition::Renderer;
 use super::formats::ReportFormat;
 use crate::error::{Error, Result};
 use crate::model::Report;

@@ -12,7 +12,7 @@ use crate::text::count;
 // These two limits are several times what perfx records.
 const MAX_FRAMES: usize = 65_536;
 const MAX_DEPTH: usize = 512;
-/// The limit on the frames of all stacks together, when each stack is written out in full.
+/// All stacks together may have at most this many frames, when each stack is written out in full.
 const MAX_EXPANDED_FRAMES: usize = 16_000_000;
 
 pub const TRUNCATED: &str =

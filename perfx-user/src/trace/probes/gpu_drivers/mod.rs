@@ -14,9 +14,9 @@ use crate::cpython::selection::Selection;
 use crate::elf::library::Library;
 use crate::process::{Mapping, Process};
 use crate::sys::clock::monotonic_ns;
-use crate::trace::backend::bpf::privileges;
 use crate::trace::backend::{Backend, Point, UprobeHandler, UprobeSet};
 use crate::trace::ids::ProcessKey;
+use crate::trace::privileges;
 use crate::trace::registry::Registry;
 
 const MAX_LIBRARIES: usize = 4;
