@@ -128,7 +128,8 @@ impl Crate {
         parsed
     }
 
-    /// Returns the module that defines what `path` names in the module `scope`, or `None` if another crate does.
+    /// Returns the module that defines what `path` names in the module `scope`, or `None` if another crate
+    /// does.
     fn resolve(&self, scope: &[String], path: &[String]) -> Option<ItemPath> {
         let mut module = scope.to_vec();
         for (index, segment) in path.iter().enumerate() {

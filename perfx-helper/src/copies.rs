@@ -43,7 +43,8 @@ pub unsafe fn rule_for(code: Object, frame: impl FnOnce() -> Object) -> Option<C
     look_up(code, frame()).or(held)
 }
 
-/// Returns whether this process has its own code for `function`, and none of that code has this name and line.
+/// Returns whether this process has its own code for `function`, and none of that code has this name and
+/// line.
 ///
 /// The table of locations is shared by all traced processes. But in this process the function's name may
 /// lead to other code, and then only copies of that code count.

@@ -8,7 +8,7 @@ const MAX_SUGGESTIONS: usize = 3;
 /// The Jaro-Winkler similarity below which a candidate is not suggested.
 const MIN_SIMILARITY: f64 = 0.8;
 
-/// Whether this is one of the Unicode marks that break a line or change the direction of text.
+/// Returns whether this is one of the Unicode marks that break a line or change the direction of text.
 pub fn is_layout_mark(character: char) -> bool {
     matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use perfx_results::model::Environment;
 use procfs::{CpuInfo, Current};
 
-/// `python` is the version of the interpreter that was measured.
+/// Describes this machine. `python` is the version of the interpreter that was measured.
 pub fn environment(python: String) -> Environment {
     let cpu_info = CpuInfo::current().ok();
     let cpu_info = cpu_info.as_ref();

@@ -72,7 +72,7 @@ def end_the_main_thread():
 
 
 def under_pdb(function, times):
-    """Steps into each call and out again. Returns how many times the debugger stopped at its end."""
+    """Steps into each call and out again. Returns the number of stops at its end."""
     import pdb
 
     output = io.StringIO()

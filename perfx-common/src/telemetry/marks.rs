@@ -49,7 +49,7 @@ pub mod resource {
     pub const RESIDENT: usize = 6;
     /// The CPU time of the process's other threads.
     pub const OTHERS_CPU: usize = 7;
-    /// The kernel launches of the whole process. The next three are for the whole process too.
+    /// The GPU kernels that the whole process has launched. The next three are for the whole process too.
     pub const GPU_LAUNCHES: usize = 8;
     pub const GPU_COPIES: usize = 9;
     pub const GPU_COPIED_BYTES: usize = 10;

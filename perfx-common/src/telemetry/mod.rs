@@ -1,7 +1,7 @@
 //! Telemetry explains a call: why its thread waited, at which line, and which resources it used.
 //!
-//! The kernel keeps none of this for each call. While a thread is in a traced call, the kernel programs
-//! send small records called [`marks`], and user space matches them to the calls. docs/internals/explanations.md
+//! The kernel keeps none of this for each call. While a thread is in a traced call, the kernel programs send
+//! small records called [`marks`], and user space matches them to the calls. docs/internals/explanations.md
 //! describes the method.
 
 mod addresses;

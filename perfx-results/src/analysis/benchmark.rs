@@ -71,16 +71,16 @@ fn drift(times: &[f64]) -> f64 {
     median(&times[times.len() - third..]) / median(&times[..third]) - 1.0
 }
 
-/// Returns a change that three quarters of the processes show. The machine is then not its cause, since a machine
-/// does not change in step with each process.
+/// Returns a change that three quarters of the processes show. The machine is then not its cause, since a
+/// machine does not change in step with each process.
 fn within_most_processes(samples: &[Samples], change: impl Fn(&[f64]) -> f64) -> f64 {
     let long_enough = samples.iter().filter(|process| process.wall_ns.len() >= 2);
     let changes: Vec<f64> = long_enough.map(|process| change(&process.wall_ns)).collect();
     quantile(&changes, 0.25)
 }
 
-/// Warns of what the samples themselves show. Noise and drift do not matter if the function `took_turns` with the
-/// one that it is compared with, since both then met the same.
+/// Warns of what the samples themselves show. Noise and drift do not matter if the function `took_turns` with
+/// the one that it is compared with, since both then met the same.
 pub fn sample_warnings(name: &str, benchmark: &Benchmark, took_turns: bool) -> Vec<Warning> {
     let function = || name.to_owned();
     let wall = pooled(&benchmark.samples, |process| &process.wall_ns);
@@ -110,8 +110,8 @@ pub fn sample_warnings(name: &str, benchmark: &Benchmark, took_turns: bool) -> V
     warnings
 }
 
-/// Warns of what in the machine or the interpreter can distort a run. `busy_cpus` is how many CPUs other programs
-/// used during it.
+/// Warns of what in the machine or the interpreter can distort a run. `busy_cpus` is how many CPUs other
+/// programs used during it.
 pub fn machine_warnings(environment: &Environment, busy_cpus: f64) -> Vec<Warning> {
     let Some(conditions) = &environment.conditions else { return Vec::new() };
     let mut warnings = Vec::new();
@@ -138,7 +138,8 @@ mod tests {
         warnings.iter().map(Warning::to_string).collect()
     }
 
-    /// Returns the key words of each warning for six processes, whose times `wall` gives by process and iteration.
+    /// Returns the key words of each warning for six processes, whose times `wall` gives by process and
+    /// iteration.
     fn warnings(wall: impl Fn(u32, u32) -> u32) -> Vec<&'static str> {
         let process = |process| Samples {
             wall_ns: (0..5).map(|iteration| wall(process, iteration).into()).collect(),

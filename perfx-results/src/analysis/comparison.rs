@@ -214,8 +214,8 @@ impl ItemPair<'_> {
         warnings
     }
 
-    /// Warns if more calls raise or hang than before. A call that fails early, or never ends, can only make the
-    /// times look good.
+    /// Warns if more calls raise or hang than before. A call that fails early, or never ends, can only make
+    /// the times look good.
     fn more_failures(&self) -> Option<Warning> {
         let [baseline, current] = [self.before, self.now].map(Item::error_share);
         if current - baseline > NOTABLE_RISE_IN_FAILURES {
@@ -329,14 +329,16 @@ impl Verdicts {
     }
 }
 
-/// A file that can be compared: a result, or a baseline of the `perfx` package on PyPI, which is a single time.
+/// A file that can be compared: a result, or a baseline of the `perfx` package on PyPI, which is a single
+/// time.
 #[derive(Clone, Copy)]
 pub enum Operand<'a> {
     Report(&'a Report),
     WallTime(f64),
 }
 
-/// Compares two files of which at least one is a single time. That has no spread, so the threshold alone decides.
+/// Compares two files of which at least one is a single time. That has no spread, so the threshold alone
+/// decides.
 pub fn compare_by_threshold(
     baseline: Operand,
     current: Operand,

@@ -3,8 +3,9 @@
 //! Each model is a constant plus a multiple of its shape, both positive. The fit is by least squares
 //! of the relative errors, so that the small sizes count as much as the large ones.
 //!
-//! Each operation gets more expensive once the data outgrows a cache, or integers outgrow their compact form. So a
-//! model may step up once, for a penalty. Of two models that fit about as well, the slower-growing one wins.
+//! Each operation gets more expensive once the data outgrows a cache, or integers outgrow their compact form.
+//! So a model may step up once, for a penalty. Of two models that fit about as well, the slower-growing one
+//! wins.
 
 use crate::model::complexity::{Estimate, Fit, FitStep};
 use crate::text::percent;
@@ -25,7 +26,8 @@ const SHAPES: [(&str, Shape); 6] = [
 const STEP_FACTORS: [f64; 6] = [1.25, 1.5, 1.75, 2.0, 2.5, 3.0];
 /// A step counts as an error of this many times the logarithm of its factor.
 const STEP_PENALTY: f64 = 0.06;
-/// Several caches in a row make a linear cost look like `n log n`. So O(n) stays a candidate up to this error.
+/// Several caches in a row make a linear cost look like `n log n`. So O(n) stays a candidate up to this
+/// error.
 const MAX_CACHE_ERROR: f64 = 0.25;
 /// A fit that grows by less than this factor over all the sizes is no different from the constant model.
 const MIN_GROWTH: f64 = 1.3;
@@ -46,8 +48,8 @@ pub const MEMORY: Tolerance = Tolerance { tie: 0.06, no_fit: 0.6 };
 /// This is added to each peak before the fit, since a few small objects come and go with Python's free lists.
 pub const MEMORY_FLOOR_BYTES: f64 = 512.0;
 
-/// Evaluates a fit at `n`, given the `largest` n that was measured. Returns `None` for a model that this perfx does
-/// not know.
+/// Evaluates a fit at `n`, given the `largest` n that was measured. Returns `None` for a model that this
+/// perfx does not know.
 pub fn fitted(fit: &Fit, n: f64, largest: f64) -> Option<f64> {
     let shape = match &*fit.model {
         CONSTANT => 0.0,
@@ -86,7 +88,8 @@ struct Terms {
 
 /// Fits one model to `points`, each of which is an n and its value.
 fn fit(model: &str, points: &[(f64, f64)], shape: impl Fn(f64) -> f64) -> Attempt {
-    // These are the sums of the normal equations. Each point is divided by its value, which makes the errors relative.
+    // These are the sums of the normal equations. Each point is divided by its value, which makes the errors
+    // relative.
     let sum = |term: fn(f64, f64) -> f64| {
         points.iter().map(|&(n, value)| term(1.0 / value, shape(n) / value)).sum::<f64>()
     };
@@ -153,8 +156,8 @@ fn fit_all(points: &[(f64, f64)]) -> Vec<Attempt> {
     for (model, shape) in SHAPES {
         attempts.extend(fit_with_step(model, points, |n| shape(n) / shape(largest)));
     }
-    // The exponential model may have any base from 1.2 to 5: Fibonacci's recursion has 1.62. With that freedom it
-    // needs no step.
+    // The exponential model may have any base from 1.2 to 5: Fibonacci's recursion has 1.62. With that
+    // freedom it needs no step.
     attempts.extend(closest((120..=500).map(|hundredths| {
         let base = f64::from(hundredths) / 100.0;
         let mut attempt = fit(EXPONENTIAL, points, |n| base.powf(n - largest));
@@ -164,8 +167,8 @@ fn fit_all(points: &[(f64, f64)]) -> Vec<Attempt> {
     attempts
 }
 
-/// Finds the models that fit `points`. There must be at least four, each an n from one up with a positive value, in
-/// rising order of n.
+/// Finds the models that fit `points`. There must be at least four, each an n from one up with a positive
+/// value, in rising order of n.
 pub fn estimate(points: &[(f64, f64)], Tolerance { tie, no_fit }: Tolerance) -> Estimate {
     let attempts = fit_all(points);
     let mut rivals: Vec<&Fit> =

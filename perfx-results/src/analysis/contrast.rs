@@ -12,7 +12,8 @@ const LISTED_SHARE: f64 = 0.02;
 const SUMMARY_SHARE: f64 = 0.2;
 const LINES_KEPT: usize = 10;
 
-/// `slow_name` names the slow calls, as in "the slowest 1 %". Both groups must have calls.
+/// Returns where the slow calls spent more time than the typical ones. `slow_name` names the slow calls, as
+/// in "the slowest 1 %". Both groups must have calls.
 pub fn contrast(slow: &Breakdown, typical: &Breakdown, slow_name: &str) -> Contrast {
     let extra_ns = group(slow).mean_ns.saturating_sub(group(typical).mean_ns);
     let part = |cause: Cause, place: Option<&Place>, time_ns: f64| Part {
@@ -60,7 +61,8 @@ fn samples_at(calls: &Breakdown, cause: Cause, place: Option<&Place>) -> u64 {
     calls.entries.iter().filter(is_there).map(|entry| entry.count).sum()
 }
 
-/// Chooses what the summary names: up to two large causes, each by its main line if that has half of its time.
+/// Chooses what the summary names: up to two large causes, each by its main line if that has half of its
+/// time.
 fn main_parts<'a>(differences: &'a [Part], lines: &'a [Part]) -> Vec<&'a Part> {
     let mut main = Vec::new();
     for cause in differences.iter().filter(|part| part.share >= SUMMARY_SHARE).take(2) {

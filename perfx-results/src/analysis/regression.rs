@@ -36,8 +36,8 @@ fn measured_times(process: &Samples) -> Vec<f64> {
     process.wall_ns.clone()
 }
 
-/// Returns a process's wall times as they would be on a machine where the reference work takes `usual_ns`. Only
-/// the CPU time in them depends on the machine's speed.
+/// Returns a process's wall times as they would be on a machine where the reference work takes `usual_ns`.
+/// Only the CPU time in them depends on the machine's speed.
 fn drift_corrected_times(process: &Samples, usual_ns: f64) -> Vec<f64> {
     let mut times = Vec::new();
     for (index, (&wall_ns, reference_ns)) in process.wall_ns.iter().zip(&process.reference_ns).enumerate() {
@@ -74,13 +74,14 @@ impl Ratio {
     }
 
     fn of_benchmarks(baseline: &[Samples], current: &[Samples], estimate: Interval) -> Self {
-        // Each process has the same weight as in the ratio. The median of all iterations could contradict the ratio.
+        // Each process has the same weight as in the ratio. The median of all iterations could contradict the
+        // ratio.
         let typical = |side| statistics::mean(&log_medians(side, measured_times)).exp();
         Self::new(typical(baseline), typical(current), estimate)
     }
 
-    /// Compares two sides that took turns. Each pair of processes gives one observation: the median ratio of their
-    /// neighbouring iterations.
+    /// Compares two sides that took turns. Each pair of processes gives one observation: the median ratio of
+    /// their neighbouring iterations.
     pub fn paired(baseline: &[Samples], current: &[Samples]) -> Self {
         let mut observations = Vec::new();
         for (before, now) in baseline.iter().zip(current) {
@@ -92,8 +93,8 @@ impl Ratio {
         Self::of_benchmarks(baseline, current, statistics::of_mean(&observations).exp())
     }
 
-    /// Compares two separate benchmarks. A function may or may not follow the machine's speed, so the interval
-    /// covers both the ratio as measured, and the ratio corrected by the reference work.
+    /// Compares two separate benchmarks. A function may or may not follow the machine's speed, so the
+    /// interval covers both the ratio as measured, and the ratio corrected by the reference work.
     pub fn separate(baseline: &[Samples], current: &[Samples]) -> Self {
         let usual_ns = median_reference_ns(baseline);
         let ratio_of = |times: &dyn Fn(&Samples) -> Vec<f64>| {
@@ -150,7 +151,8 @@ impl Ratio {
         Self::new(baseline, current, Interval { value, bounds: Some([value; 2]) })
     }
 
-    /// A change counts if it exceeds the threshold with and without the correction, and its interval excludes one.
+    /// A change counts if it exceeds the threshold with and without the correction, and its interval excludes
+    /// one.
     fn verdict(&self, threshold_percent: f64) -> Verdict {
         if self.is_negligible {
             return Verdict::Unchanged;

@@ -111,8 +111,8 @@ pub fn at_rank(histogram: &Histogram<f64>, rank: u64) -> Option<f64> {
     None
 }
 
-/// Returns the number of standard errors beyond which this `chance` lies, on one side. It is infinite if there is
-/// no degree of freedom.
+/// Returns the number of standard errors beyond which this `chance` lies, on one side. It is infinite if
+/// there is no degree of freedom.
 pub fn student_factor(freedom: f64, chance: f64) -> f64 {
     if freedom > 1_000.0 {
         return Normal::standard().inverse_cdf(1.0 - chance);
@@ -120,8 +120,8 @@ pub fn student_factor(freedom: f64, chance: f64) -> f64 {
     StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - chance))
 }
 
-/// Returns the binomial test's critical value: the smallest number of successes in so many `trials` that is reached
-/// with at most this `chance`. Returns `None` if even all successes are likelier than that.
+/// Returns the binomial test's critical value: the smallest number of successes in so many `trials` that is
+/// reached with at most this `chance`. Returns `None` if even all successes are likelier than that.
 pub fn critical_successes(trials: u64, probability: f64, chance: f64) -> Option<u64> {
     let least = if trials > 1_000 {
         let expected = trials as f64 * probability;
@@ -134,7 +134,8 @@ pub fn critical_successes(trials: u64, probability: f64, chance: f64) -> Option<
     (least <= trials).then_some(least)
 }
 
-/// Returns the sign test's interval for the median, which assumes nothing of the distribution. It needs six values.
+/// Returns the sign test's interval for the median, which assumes nothing of the distribution. It needs six
+/// values.
 pub fn of_median(values: &Distribution<f64>) -> Option<[f64; 2]> {
     let count = values.count;
     // For large counts the binomial's arithmetic fails, and the normal approximation is exact enough.

@@ -35,7 +35,7 @@ pub struct Input {
 }
 
 impl Input {
-    /// Whether both gave the function the same arguments.
+    /// Returns whether both gave the function the same arguments.
     pub fn is_like(&self, other: &Self) -> bool {
         self.setup == other.setup && self.args == other.args && self.fresh_args == other.fresh_args
     }

@@ -14,7 +14,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// Whether this verdict makes the command exit with 1.
+    /// Returns whether this verdict makes the command exit with 1.
     pub fn fails(self, fails_on_inconclusive: bool) -> bool {
         match self {
             Self::Regressed => true,

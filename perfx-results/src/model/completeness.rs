@@ -9,12 +9,14 @@ pub enum Completeness {
     Whole,
     /// Some work went unseen, so counts, totals and maxima are lower bounds.
     Partial,
-    /// The probes were disarmed at times, which hides long calls most. Percentiles and means are lower bounds too.
+    /// The probes were disarmed at times, which hides long calls most. Percentiles and means are lower bounds
+    /// too.
     Censored,
 }
 
 impl Completeness {
-    /// `work_seen` is the share of the work during which the function was being traced.
+    /// Returns how complete a function's figures are. `work_seen` is the share of the work during which the
+    /// function was being traced.
     pub fn new(work_seen: f64, is_censored: bool) -> Self {
         if is_censored {
             Self::Censored

@@ -69,7 +69,8 @@ pub struct Gauge {
     pub mean: f64,
     pub max: f64,
     pub last: f64,
-    /// Pairs of a time, in nanoseconds since the result's `started_at`, and the mean of the readings about then.
+    /// Pairs of a time, in nanoseconds since the result's `started_at`, and the mean of the readings about
+    /// then.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub series: Vec<(u64, f64)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -25,7 +25,7 @@ pub struct Bottleneck {
 }
 
 impl Bottleneck {
-    /// Whether this is the default, which stands for the key that an older result lacks.
+    /// Returns whether this is the default, which stands for the key that an older result lacks.
     pub fn is_absent(&self) -> bool {
         self.class.is_empty()
     }

@@ -1,7 +1,8 @@
 //! The types of a result, and their JSON form. Start at [`Report`].
 //!
 //! A key may be added, but never removed or given another meaning. docs/result.schema.json is generated from
-//! these types, and their doc comments become its descriptions. docs/reference/results.md explains the format.
+//! these types, and their doc comments become its descriptions. docs/reference/results.md explains the
+//! format.
 
 pub mod benchmark;
 pub mod breakdown;

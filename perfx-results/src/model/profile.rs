@@ -47,7 +47,8 @@ impl Sampled {
     }
 }
 
-/// One function in the ranking. Its self time includes the standard library and the native code that it calls.
+/// One function in the ranking. Its self time includes the standard library and the native code that it
+/// calls.
 #[derive(Clone, Debug, Serialize)]
 pub struct Ranked {
     /// The function, with the line of its `def`.

@@ -98,7 +98,7 @@ fn check_functions(functions: &[FunctionView]) -> Result<(), String> {
     }
 }
 
-/// Whether the times are such that the statistics can be computed from them.
+/// Returns whether the times are such that the statistics can be computed from them.
 fn has_valid_times(function: &FunctionView) -> bool {
     if let Some(benchmark) = function.benchmark()
         && (benchmark.samples.is_empty() || !benchmark.samples.iter().all(are_valid_samples))

@@ -77,7 +77,7 @@ impl ReportKind {
         self.into()
     }
 
-    /// Whether results of this kind can be compared, and merged.
+    /// Returns whether results of this kind can be compared, and merged.
     pub fn is_comparable(self) -> bool {
         matches!(self, Self::Trace | Self::Benchmark)
     }

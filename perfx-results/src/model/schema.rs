@@ -1,4 +1,5 @@
-//! Generates docs/result.schema.json from the types of a result, and checks that the committed file is current.
+//! Generates docs/result.schema.json from the types of a result, and checks that the committed file is
+//! current.
 //!
 //! After changing one of those types or its doc comments, rewrite the file with
 //! `PERFX_UPDATE_SCHEMA=1 cargo test -p perfx-results schema`.
@@ -36,8 +37,9 @@ fn of_kind<T: JsonSchema>(generator: &mut SchemaGenerator, kind: ReportKind) -> 
 
 /// Makes an object's schema say exactly which keys a result of any release can lack, and which can be null.
 ///
-/// The schema is generated for what perfx writes today. A key with a serde default is one that an older perfx did
-/// not write, so it becomes optional. Any other optional key is left out when it has no value, so it is never null.
+/// The schema is generated for what perfx writes today. A key with a serde default is one that an older perfx
+/// did not write, so it becomes optional. Any other optional key is left out when it has no value, so it is
+/// never null.
 fn refine_optional_keys(schema: &mut Schema) {
     let mut required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
     let Some(Value::Object(properties)) = schema.get_mut("properties") else { return };

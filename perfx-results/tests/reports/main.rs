@@ -4,7 +4,7 @@
 //! and review the difference in `snapshots/`.
 
 mod fixtures;
-mod pprof;
+mod pprof_decoder;
 
 use std::fs;
 use std::path::Path;
@@ -39,7 +39,7 @@ fn json_outline(json: &str) -> String {
 
 fn assert_snapshot(name: &str, format: &str, report: Vec<u8>) {
     let text = match format {
-        "pprof" => pprof::to_text(&report),
+        "pprof" => pprof_decoder::to_text(&report),
         "html" => html_content(&String::from_utf8(report).unwrap()),
         "json" => json_outline(&String::from_utf8(report).unwrap()),
         _ => String::from_utf8(report).unwrap(),

@@ -77,7 +77,8 @@ impl Checkout {
         Some(self.copy.join(path.strip_prefix(&self.working_tree).ok()?))
     }
 
-    /// Returns the path that a file of the copy has in the working tree. Any other path is returned unchanged.
+    /// Returns the path that a file of the copy has in the working tree. Any other path is returned
+    /// unchanged.
     pub fn original(&self, file: &str) -> String {
         match Path::new(file).strip_prefix(&self.copy) {
             Ok(relative) => self.working_tree.join(relative).display().to_string(),
@@ -102,7 +103,8 @@ impl Checkout {
             .find(|file| path_in_site_packages(file).is_some_and(|path| importable.contains(path)))
     }
 
-    /// Returns the subject for the same function at the revision. `worker` has already called the `current` one.
+    /// Returns the subject for the same function at the revision. `worker` has already called the `current`
+    /// one.
     pub fn subject(&self, current: &Subject, worker: &mut Worker) -> Result<Subject> {
         let modules = worker.module_files()?;
         let module_file =

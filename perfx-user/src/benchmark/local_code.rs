@@ -1,6 +1,7 @@
 //! Finds which code a function's name means in the current project, without importing any of it.
 //!
-//! Two projects can have a function of the same name, and the stored result of one must not pass for the other's.
+//! Two projects can have a function of the same name, and the stored result of one must not pass for the
+//! other's.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -55,12 +56,13 @@ impl LocalCode {
         Some(Self { module, places: vec![project?.to_owned()], is_script: true })
     }
 
-    /// Whether the name is known to mean something here. If not, it may belong to a service elsewhere.
+    /// Returns whether the name is known to mean something here. If not, it may belong to a service
+    /// elsewhere.
     pub fn is_certain(&self) -> bool {
         !self.is_script || self.module == "__main__"
     }
 
-    /// Whether a function that a result places in `file` is the one that the name means here.
+    /// Returns whether a function that a result places in `file` is the one that the name means here.
     pub fn holds(&self, file: &str) -> bool {
         if !Path::new(file).is_absolute() {
             return false;
@@ -72,7 +74,8 @@ impl LocalCode {
         self.places.iter().any(|place| file.starts_with(place) || self.may_export(place, &file))
     }
 
-    /// Whether the module at `place` may have imported the function from `file`, which lies beside it.
+    /// Returns whether the module at `place` may have imported the function from `file`, which lies beside
+    /// it.
     fn may_export(&self, place: &Path, file: &Path) -> bool {
         let Some(folder) = place.parent() else { return false };
         let Ok(rest) = file.strip_prefix(folder) else { return false };

@@ -7,8 +7,8 @@ use wildmatch::WildMatch;
 
 use super::subject::Subject;
 
-/// Whether `mark` is the function's name, a glob for it, or its module or class. Case is ignored, and either
-/// name may lack the packages that the other starts with.
+/// Returns whether `mark` is the function's name, a glob for it, or its module or class. Case is ignored, and
+/// either name may lack the packages that the other starts with.
 fn covers(mark: &str, function: &str) -> bool {
     let mark = mark.to_lowercase();
     let function = function.to_lowercase();
@@ -34,7 +34,7 @@ pub fn check_marks(subject: &Subject, name: &str) -> Result<()> {
     }
 }
 
-/// Whether `mark` looks like a misspelling of the function's `name`, or of its module or class.
+/// Returns whether `mark` looks like a misspelling of the function's `name`, or of its module or class.
 fn resembles(mark: &str, name: &str) -> bool {
     let has_same_last_part = mark.rsplit('.').next() == name.rsplit('.').next();
     let mark = mark.trim_end_matches(".*").to_lowercase();

@@ -38,7 +38,8 @@ impl LockedTempDir {
     }
 }
 
-/// Removes the user's folders that killed runs have left. Errors are ignored, since this run does not need that.
+/// Removes the user's folders that killed runs have left. Errors are ignored, since this run does not need
+/// that.
 pub fn remove_leftovers() {
     let _ = with_the_users_rights(|| {
         for entry in fs::read_dir(std::env::temp_dir())?.flatten() {

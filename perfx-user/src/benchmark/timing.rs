@@ -159,7 +159,8 @@ pub fn take_turns(
     Ok(())
 }
 
-/// Takes all the samples of the plan. `workers` are the sides' first processes, and their last ones are returned.
+/// Takes all the samples of the plan. `workers` are the sides' first processes, and their last ones are
+/// returned.
 pub fn measure(sides: &mut [Side], mut workers: Vec<Worker>, plan: TimingPlan) -> WorkerResult<Vec<Worker>> {
     let progress = progress_bar(&sides[0].subject.dotted(), plan.iterations);
     let mut iterations_left = plan.iterations;

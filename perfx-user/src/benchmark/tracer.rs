@@ -1,4 +1,5 @@
-//! Runs `perfx trace` on a worker, as a user would, to get the kernel's metrics or to measure an engine's cost.
+//! Runs `perfx trace` on a worker, as a user would, to get the kernel's metrics or to measure an engine's
+//! cost.
 
 use std::io::BufReader;
 use std::os::unix::process::CommandExt;

@@ -116,7 +116,8 @@ pub struct BenchmarkOptions {
 pub struct ComplexityOptions {
     #[command(flatten)]
     pub subject: SubjectOptions,
-    /// Makes the input of size n, untimed: an expression such as 'list(range(n))', a lambda, or MODULE:FUNCTION
+    /// Makes the input of size n, untimed: an expression such as 'list(range(n))', a lambda, or
+    /// MODULE:FUNCTION
     #[arg(long, value_name = "EXPR|MODULE:FUNCTION")]
     pub workload: String,
     /// Four or more values of n [default: picked to fit --budget]

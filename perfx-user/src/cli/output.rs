@@ -9,7 +9,8 @@ use perfx_results::report::{Contents, InspectionFormat, ReportFormat};
 
 use crate::output::Destination;
 
-// The commands that only inspect, such as `list` and `top`, have these. A doc comment here would become their help.
+// These are the output options of `list`, `top`, `doctor` and `devices`. A doc comment here would become
+// their help.
 #[derive(Args)]
 pub struct OutputOptions {
     /// The result's format [default: by the extension of --output, else console]
@@ -36,7 +37,7 @@ impl OutputOptions {
     }
 }
 
-// `perfx trace` has these.
+// These are the output options of `perfx trace`.
 #[derive(Args)]
 pub struct TraceOutput {
     /// The result's format [default: by the extension of --output, else console]
@@ -64,7 +65,8 @@ impl TraceOutput {
         self.format().check(Contents::Trace, || crate::output::is_terminal(self.path.as_deref()))
     }
 
-    /// How many of the latest calls and waits the result keeps. Trace events exist to show them, and so get more.
+    /// How many of the latest calls and waits the result keeps. Trace events exist to show them, and so get
+    /// more.
     pub fn timeline_room(&self) -> usize {
         if self.format() == ReportFormat::Chrome { 100_000 } else { 500 }
     }

@@ -65,7 +65,8 @@ impl RegressionOptions {
 
 #[derive(Args)]
 pub struct RunOutput {
-    /// The result's format [default: by the extension of --output, else console; json for report, baseline and merge]
+    /// The result's format [default: by the extension of --output, else console; json for report, baseline
+    /// and merge]
     #[arg(long, value_enum)]
     format: Option<ReportFormat>,
     /// Write the result to this file; - is stdout
@@ -74,7 +75,8 @@ pub struct RunOutput {
 }
 
 impl RunOutput {
-    /// Returns the format that `--format` names, or else that the extension of `--output` implies, or else `default`.
+    /// Returns the format that `--format` names, or else that the extension of `--output` implies, or else
+    /// `default`.
     pub fn format_or(&self, default: ReportFormat, contents: Contents) -> Result<ReportFormat, Error> {
         match (self.format, &self.path) {
             (None, Some(path)) => Ok(ReportFormat::for_output(path, contents)?.unwrap_or(default)),

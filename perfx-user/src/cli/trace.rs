@@ -65,10 +65,12 @@ pub struct TraceOptions {
     /// Print each call that takes longer than this, such as 50ms, and compare those with the rest
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub slower_than: Option<Duration>,
-    /// The most that the probes may cost, in percent of one CPU for each process and of the CPUs that they share [default: 5, or off for a command]
+    /// The most that the probes may cost, in percent of one CPU for each process and of the CPUs that they
+    /// share [default: 5, or off for a command]
     #[arg(long, value_name = "PERCENT|off", value_parser = max_overhead)]
     max_overhead: Option<MaxOverhead>,
-    /// The performance counters to read for each call, by perf's names, or none [default: cycles,instructions,cache-misses,branch-misses]
+    /// The performance counters to read for each call, by perf's names, or none [default:
+    /// cycles,instructions,cache-misses,branch-misses]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', conflicts_with = "timing_only")]
     counters: Vec<CounterName>,
     /// Only time the calls: read no stacks, wait reasons, memory, I/O or counters
@@ -104,7 +106,7 @@ pub struct TraceOptions {
 }
 
 impl TraceOptions {
-    /// Whether perfx starts a command. If not, it attaches to processes that are already running.
+    /// Returns whether perfx starts a command. If not, it attaches to processes that are already running.
     pub fn launches(&self) -> bool {
         !self.command.is_empty()
     }
@@ -142,8 +144,8 @@ impl TraceOptions {
         Ok(Some(chosen))
     }
 
-    /// Whether calls are grouped by pytest's test ids. The command may name pytest inside a shell script
-    /// or a path.
+    /// Returns whether calls are grouped by pytest's test ids. The command may name pytest inside a shell
+    /// script or a path.
     pub fn splits_by_test(&self) -> bool {
         let names_pytest = |word: &OsString| {
             word.to_string_lossy().split([' ', '/']).any(|part| PYTEST_NAMES.contains(&part))

@@ -14,15 +14,16 @@ use crate::cli::{RunOutput, SubjectOptions};
 use crate::output::{self, Destination, PendingFile, stderr};
 use crate::store::ResultFile;
 
-/// Where a result will go, and in which format. It is made before the work, so that a bad choice is refused early.
+/// Where a result will go, and in which format. It is made before the work, so that a bad choice is refused
+/// early.
 pub struct Delivery {
     destination: Destination,
     format: ReportFormat,
 }
 
 impl Delivery {
-    /// Prepares the delivery of a command that calls a function. `expression` makes the function's arguments. A
-    /// file that it or `--setup` names is an input, which the result must not replace.
+    /// Prepares the delivery of a command that calls a function. `expression` makes the function's arguments.
+    /// A file that it or `--setup` names is an input, which the result must not replace.
     pub fn for_function(
         output: &RunOutput,
         default: ReportFormat,
@@ -73,7 +74,8 @@ impl Delivery {
         Ok(ExitCode::from(u8::from(!failed.is_empty())))
     }
 
-    /// Whether the user reads the report itself. If not, its warnings and failures are repeated on stderr.
+    /// Returns whether the user reads the report itself. If not, its warnings and failures are repeated on
+    /// stderr.
     fn is_shown_to_the_user(&self) -> bool {
         self.format == ReportFormat::Console && !matches!(self.destination, Destination::File(_))
     }

@@ -76,7 +76,8 @@ impl Doctor {
         self.add(name, Status::Unavailable, detail.into(), None);
     }
 
-    /// Records the outcome of a step without which nothing can be traced. Returns its value if it has succeeded.
+    /// Records the outcome of a step without which nothing can be traced. Returns its value if it has
+    /// succeeded.
     fn require<T>(&mut self, name: &str, step: Result<T>, detail: impl FnOnce(&T) -> String) -> Option<T> {
         match &step {
             Ok(value) => self.ok(name, detail(value)),

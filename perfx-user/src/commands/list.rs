@@ -28,8 +28,8 @@ pub fn run(options: &ListOptions) -> Result<()> {
     destination.deliver(options.output.format().render(&listing)?)
 }
 
-/// Lists the first process that has a match, among `root` and its descendants. A master or a launcher may have
-/// none of its workers' code. If no process has a match, the listing is that of the first Python.
+/// Lists the first process that has a match, among `root` and its descendants. A master or a launcher may
+/// have none of its workers' code. If no process has a match, the listing is that of the first Python.
 fn list_in_process_tree(root: &Process, glob: &str) -> Result<Listing> {
     let mut first_listing = None;
     for process in root.try_clone()?.with_descendants(MAX_PROCESSES_SEARCHED) {
@@ -59,7 +59,8 @@ fn list(process: &Process, runtime: &Runtime, glob: &str) -> Result<Listing> {
     Ok(Listing { pid: process.pid.into(), python: runtime.version.to_string(), functions })
 }
 
-/// `refusals` has each engine, with the reason why it cannot trace this interpreter at all, if there is one.
+/// Describes one function for the listing. `refusals` has each engine, with the reason why it cannot trace
+/// this interpreter at all, if there is one.
 fn describe(
     name: String,
     copy: LoadedCode,

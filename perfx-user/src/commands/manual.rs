@@ -50,7 +50,8 @@ fn page() -> io::Result<Vec<u8>> {
         manual.render_description_section(&mut section)?;
         manual.render_options_section(&mut section)?;
         page.extend(format!(".SH \"PERFX {}\"\n", command.get_name().to_uppercase()).bytes());
-        // clap_mangen starts each part with a heading and with its definition of an apostrophe. Both are dropped.
+        // clap_mangen starts each part with a heading and with its definition of an apostrophe. Both are
+        // dropped.
         for line in String::from_utf8_lossy(&section).lines() {
             if ![".SH", ".ie", ".el"].iter().any(|start| line.starts_with(start)) {
                 page.extend(line.bytes());

@@ -24,8 +24,8 @@ use crate::trace::backend::bpf::telemetry::TIMING_ONLY;
 /// These metrics are marked as unavailable if there is no pass under the tracer.
 const TELEMETRY_KEYS: [&str; 7] =
     ["runqueue_ns", "blocked_ns", "context_switches", "page_faults", "cycles", "instructions", "ipc"];
-/// These metrics are not taken from the pass under the tracer. Either the benchmark has its own, or they are not
-/// sums over a batch's calls.
+/// These metrics are not taken from the pass under the tracer. Either the benchmark has its own, or they are
+/// not sums over a batch's calls.
 const KEYS_NOT_TAKEN: [&str; 6] =
     ["wall_ns", "self_ns", "execution_ns", "cpu_ns", "rss_bytes", "longest_step_ns"];
 
@@ -72,8 +72,8 @@ pub fn describe_function(subject: &Subject, loaded: &LoadedFunction, kind: &str)
     }
 }
 
-/// Adds a benchmarked function to the result, with the warnings about its samples. `took_turns` says that it is
-/// compared with a function that ran in turns with it.
+/// Adds a benchmarked function to the result, with the warnings about its samples. `took_turns` says that it
+/// is compared with a function that ran in turns with it.
 pub fn add_side(run: &mut Run, mut side: Side, config: &BenchmarkConfig, took_turns: bool) {
     if !config.measures_cpu {
         for process in &mut side.samples {

@@ -140,7 +140,8 @@ impl SamplingObserver for LiveRanking<'_> {
     }
 }
 
-/// Returns a selector that leads to the function at `place` and to no other, if the default engine can trace that.
+/// Returns a selector that leads to the function at `place` and to no other, if the default engine can trace
+/// that.
 fn traceable_selector(sampler: &StackSampler, place: &Place, follows_children: bool) -> Result<String> {
     let leads_to_it = |runtime| {
         let name = selector_of(runtime, place)?;

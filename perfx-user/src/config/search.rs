@@ -44,7 +44,8 @@ fn warn_once(error: &Error, outcome: &str) {
     WARNING.call_once(|| stderr::warn(&format!("{}. {outcome}", error.cause)));
 }
 
-/// Whether a file that cannot be parsed may have a table for perfx. A dependency on perfx is no such table.
+/// Returns whether a file that cannot be parsed may have a table for perfx. A dependency on perfx is no such
+/// table.
 fn may_configure_perfx(bytes: &[u8]) -> bool {
     // Removing the zero bytes makes ASCII text in UTF-16 readable too.
     let text =

@@ -6,7 +6,7 @@ pub fn is_imported(runtime: &Runtime, module: &str) -> bool {
     is_any_imported(runtime, &[module])
 }
 
-/// Whether any interpreter of the process has imported any of the `modules`.
+/// Returns whether any interpreter of the process has imported any of the `modules`.
 pub fn is_any_imported(runtime: &Runtime, modules: &[&str]) -> bool {
     let heap = runtime.heap(READS_PER_LOOKUP);
     let interpreters = runtime.interpreters(&heap);
@@ -14,21 +14,22 @@ pub fn is_any_imported(runtime: &Runtime, modules: &[&str]) -> bool {
     tables.any(|imported| heap.find_keys(&imported, modules).next().is_some())
 }
 
-/// Whether the imported module of this name has a `__getattr__`, which can export further names.
+/// Returns whether the imported module of this name has a `__getattr__`, which can export further names.
 pub fn is_lazy(runtime: &Runtime, module: &str) -> bool {
     let heap = runtime.heap(READS_PER_LOOKUP);
     let module = runtime.main_interpreter().and_then(|main| heap.dict_item(main.modules, module));
     module.is_some_and(|module| heap.lazy_getter(module).is_some())
 }
 
-/// Whether a module's dictionary called `name` holds anything. Returns `None` if there is no such dictionary.
+/// Returns whether a module's dictionary called `name` holds anything. Returns `None` if there is no such
+/// dictionary.
 pub fn has_entries(runtime: &Runtime, module: &str, name: &str) -> Option<bool> {
     let heap = runtime.heap(READS_PER_LOOKUP);
     let module = heap.dict_item(runtime.main_interpreter()?.modules, module)?;
     Some(!heap.dict_entries(heap.own_attribute(module, name)?)?.is_empty())
 }
 
-/// Whether anything has been added to the set called `name` in any of these modules.
+/// Returns whether anything has been added to the set called `name` in any of these modules.
 pub fn has_used_set(runtime: &Runtime, modules: &[&str], name: &str) -> bool {
     let heap = runtime.heap(READS_PER_LOOKUP);
     let imported =

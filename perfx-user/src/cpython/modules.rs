@@ -53,7 +53,8 @@ impl PythonModule {
     }
 }
 
-/// Whether a module of this name is the script. A worker that multiprocessing spawns runs it as `__mp_main__`.
+/// Returns whether a module of this name is the script. A worker that multiprocessing spawns runs it as
+/// `__mp_main__`.
 pub fn is_script(module: &str) -> bool {
     module == SCRIPT || module == "__mp_main__"
 }
@@ -68,8 +69,8 @@ fn importable_name(file: &str) -> Option<&str> {
     stems.find(|&stem| stem != "__init__").filter(|stem| !stem.is_empty())
 }
 
-/// Whether `file`, as process `pid` names it, is the one that the user has `given`. It is if its path ends
-/// with the given one, or if both are the same inode. A bare name such as `app.py` is not matched
+/// Returns whether `file`, as process `pid` names it, is the one that the user has `given`. It is if its path
+/// ends with the given one, or if both are the same inode. A bare name such as `app.py` is not matched
 /// against the end of a library's path.
 pub fn is_given_file(given: &Path, pid: Pid, file: &str) -> bool {
     let ending: PathBuf = given.components().filter(|part| *part != Component::CurDir).collect();

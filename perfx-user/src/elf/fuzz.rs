@@ -1,4 +1,5 @@
-//! Fuzzes the ELF reader with corrupted copies of a real interpreter's file. No input may make it panic or hang.
+//! Fuzzes the ELF reader with corrupted copies of a real interpreter's file. No input may make it panic or
+//! hang.
 
 use std::fs::{self, File};
 use std::ops::Range;

@@ -25,7 +25,8 @@ pub struct LinkPolicy {
 }
 
 impl LinkPolicy {
-    /// Trusts root, perfx's own user and the user who invoked sudo. Call this before the thread gives up root.
+    /// Trusts root, perfx's own user and the user who invoked sudo. Call this before the thread gives up
+    /// root.
     pub fn of_this_process() -> Self {
         let own = rustix::process::geteuid();
         let mut owners = vec![0, own.as_raw()];

@@ -77,7 +77,8 @@ impl Cgroup {
             .ok_or_else(|| Error::refusal(format!("no such container: {given}"), FIND_CONTAINER))
     }
 
-    /// Picks among cgroups of one name in several hierarchies: the first that has a process, or else the first.
+    /// Picks among cgroups of one name in several hierarchies: the first that has a process, or else the
+    /// first.
     fn choose(candidates: &[Self]) -> Option<Self> {
         let chosen = candidates.iter().find(|cgroup| !cgroup.pids().is_empty()).or(candidates.first())?;
         tracing::debug!(folder = %chosen.folder.display(), candidates = candidates.len(), "chose a cgroup");

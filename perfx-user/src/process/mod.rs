@@ -1,4 +1,5 @@
-//! Reads another process from outside: its entry in `/proc`, its memory, its cgroup and its use of the machine.
+//! Reads another process from outside: its entry in `/proc`, its memory, its cgroup and its use of the
+//! machine.
 
 mod cgroup;
 mod cpu_load;

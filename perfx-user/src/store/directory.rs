@@ -1,5 +1,5 @@
-//! The directory in which perfx keeps its results. Each result is one file that appears whole or not at all, so
-//! concurrent runs need no lock, and a run that is killed damages nothing.
+//! The directory in which perfx keeps its results. Each result is one file that appears whole or not at all,
+//! so concurrent runs need no lock, and a run that is killed damages nothing.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
@@ -97,7 +97,8 @@ impl Store {
         self.newest_first().first().map_or(now, |(newest, _)| now.max(newest.saturating_add(1)))
     }
 
-    /// Removes the results that lie beyond the limits. Errors are ignored, since another perfx may remove them first.
+    /// Removes the results that lie beyond the limits. Errors are ignored, since another perfx may remove
+    /// them first.
     fn remove_oldest(&self) {
         let mut total_bytes = 0;
         for (rank, (_, path)) in self.newest_first().into_iter().enumerate() {
@@ -135,8 +136,8 @@ impl Store {
         files
     }
 
-    /// Returns the latest wanted result that has calls of the function. Other functions are left out of it, unless
-    /// it is a comparison. `is_wanted` gets the result's kind and the function's source file.
+    /// Returns the latest wanted result that has calls of the function. Other functions are left out of it,
+    /// unless it is a comparison. `is_wanted` gets the result's kind and the function's source file.
     pub fn latest(
         &self,
         function: &str,

@@ -16,12 +16,13 @@ const MAX_STREAM_BYTES: u64 = 128 << 20;
 /// A result that was read from a file.
 pub struct ResultFile {
     pub report: Report,
-    /// The file's own JSON, which `--format json` copies. That neither adds keys to an older perfx's result, nor
-    /// drops those of a later one. It is `None` once the report differs from the file.
+    /// The file's own JSON, which `--format json` copies. That neither adds keys to an older perfx's result,
+    /// nor drops those of a later one. It is `None` once the report differs from the file.
     pub original_json: Option<Value>,
 }
 
-/// What `perfx compare` reads: a result, or a baseline of the `perfx` package on PyPI, which is a single time.
+/// What `perfx compare` reads: a result, or a baseline of the `perfx` package on PyPI, which is a single
+/// time.
 pub enum ComparableFile {
     Result(Box<ResultFile>),
     WallTime(f64),
@@ -67,13 +68,14 @@ impl ResultFile {
         }
     }
 
-    /// Writes a report as JSON and reads it back, which refuses one that could not be opened again. A sum of two
-    /// valid results can be such a report, if its numbers overflow. `name` is for errors.
+    /// Writes a report as JSON and reads it back, which refuses one that could not be opened again. A sum of
+    /// two valid results can be such a report, if its numbers overflow. `name` is for errors.
     pub fn round_trip(report: Report, name: &str) -> Result<Self> {
         Self::from_json(serde_json::to_value(report).or_fail("write JSON")?, None, name)
     }
 
-    /// `text` is what `json` was parsed from, which gives an error its line. `name` is for errors.
+    /// Checks parsed JSON, and reads it as a result. `text` is what `json` was parsed from, which gives an
+    /// error its line. `name` is for errors.
     pub(super) fn from_json(json: Value, text: Option<&str>, name: &str) -> Result<Self> {
         // These two keys are checked first, since the rest of such a file may have any shape.
         if json.get("format").and_then(Value::as_str) != Some(FORMAT) {

@@ -15,11 +15,12 @@ const MAX_NESTING: usize = 2 * tree::MAX_DEPTH + 32;
 const ITEM_BYTES: usize = 2 * size_of::<Value>();
 /// The memory for a list or an object, which starts with room for several items.
 const CONTAINER_BYTES: usize = 4 * size_of::<Value>();
-/// The memory for one level of a line's indentation, in the few copies that are made when it is written again.
+/// The memory for one level of a line's indentation, in the few copies that are made when it is written
+/// again.
 const LEVEL_BYTES: usize = 8;
 
-/// Estimates how many bytes the parsed value takes, which can be a hundred times its text. Returns `None` if the
-/// text is nested too deep.
+/// Estimates how many bytes the parsed value takes, which can be a hundred times its text. Returns `None` if
+/// the text is nested too deep.
 fn memory_needed(text: &str) -> Option<usize> {
     let mut needed = text.len();
     let mut depth = 0_usize;
@@ -49,7 +50,8 @@ fn memory_needed(text: &str) -> Option<usize> {
 pub fn check_memory(needed_bytes: usize, name: &str) -> Result<()> {
     let free =
         procfs::Meminfo::current().ok().and_then(|memory| Some(memory.mem_available? + memory.swap_free));
-    // A later allocation that failed would abort the process, so one is tried now. Its pages are never touched.
+    // A later allocation that failed would abort the process, so one is tried now. Its pages are never
+    // touched.
     let mut trial = Vec::<u8>::new();
     if free.is_some_and(|free| needed_bytes as u64 > free) || trial.try_reserve_exact(needed_bytes).is_err() {
         return Err(Error::refusal(

@@ -91,7 +91,7 @@ impl<'a> FunctionSet<'a> {
         FunctionId::from_index(self.selection.blocks.len() + index)
     }
 
-    /// Whether a worker may be sent a copy of some function that even a helper would not recognize.
+    /// Returns whether a worker may be sent a copy of some function that even a helper would not recognize.
     pub fn has_unrecognizable_copy(&self) -> bool {
         self.has_unrecognizable_copy.get()
     }

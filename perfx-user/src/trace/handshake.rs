@@ -14,7 +14,8 @@ pub enum Handshake {
 }
 
 impl Handshake {
-    /// Only the first handshake is sent, so a failure after the probes were armed does not mix with the result.
+    /// Only the first handshake is sent, so a failure after the probes were armed does not mix with the
+    /// result.
     pub fn send(&self) {
         static IS_SENT: AtomicBool = AtomicBool::new(false);
         if IS_SENT.swap(true, Ordering::Relaxed) {

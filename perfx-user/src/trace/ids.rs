@@ -34,7 +34,7 @@ impl ProcessKey {
         Pid::from_raw(self.0 as u32)
     }
 
-    /// Whether [`Self::inner_pid`] is perfx's pid for the process too.
+    /// Returns whether [`Self::inner_pid`] is perfx's pid for the process too.
     pub fn is_in_own_namespace(self) -> bool {
         self == Self::in_own_namespace(self.inner_pid())
     }

@@ -45,7 +45,7 @@ impl LiveOutput {
         Self { registry, display, log: log.map(CallLog::new), printer }
     }
 
-    /// Whether the full-screen view will open once the probes are armed.
+    /// Returns whether the full-screen view will open once the probes are armed.
     pub fn wants_view(&self) -> bool {
         matches!(self.display, DisplayMode::Pending(_)) && terminal::is_interactive()
     }

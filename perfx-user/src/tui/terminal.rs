@@ -45,7 +45,7 @@ fn is_in_foreground() -> bool {
     termios::tcgetpgrp(io::stdin()) == Ok(getpgrp()) && termios::tcgetpgrp(io::stderr()) == Ok(getpgrp())
 }
 
-/// Whether perfx is in the foreground of a terminal, with no script or pager at its input or output.
+/// Returns whether perfx is in the foreground of a terminal, with no script or pager at its input or output.
 pub fn is_interactive() -> bool {
     io::stdout().is_terminal() && !stderr::is_terminal_dumb() && is_in_foreground()
 }

@@ -37,8 +37,9 @@ fn a_hot_function_is_traced_part_of_the_time() {
 
 /// Returns how many calls of `service.hot` can be traced in one window at a budget of 1 %, with a margin.
 ///
-/// That budget allows 10 ms at a time. If the fast calls between two slow ones cost more, the guard must close
-/// each window before it reaches a slow call, and a call costs three times as much on some machines as on others.
+/// That budget allows 10 ms at a time. If the fast calls between two slow ones cost more, the guard must
+/// close each window before it reaches a slow call, and a call costs three times as much on some machines as
+/// on others.
 fn calls_within_one_burst(workload: &mut Workload) -> u64 {
     let tracer = Tracer::attach(workload.pid, "--func service.hot");
     workload.ask("service.run_hot(0.05)");

@@ -18,8 +18,8 @@ pub const QUICK_CALLS: &str = "300";
 /// The arguments for a few calls that each last 2 ms, which is long enough to compare their durations.
 pub const PACED_CALLS: &str = "12, 2";
 
-/// How many times a median is measured before it counts as wrong. The host can take the CPU away in the middle of
-/// a trap, but a real bias shows every time.
+/// How many times a median is measured before it counts as wrong. The host can take the CPU away in the
+/// middle of a trap, but a real bias shows every time.
 const TIMING_ATTEMPTS: usize = 3;
 
 /// In a standard run, most builds run one in this many of the scenarios.

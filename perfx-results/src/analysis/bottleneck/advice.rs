@@ -9,8 +9,8 @@ const NOTABLE_SHARE: f64 = 0.2;
 /// From this many waits on sockets in one call, their number matters more than their length.
 const MANY_WAITS: u64 = 5;
 
-/// Says what to do about a cause, and names its main line if it has one. `has_class` is false for time that counts
-/// for no class, such as a wait for idle workers.
+/// Says what to do about a cause, and names its main line if it has one. `has_class` is false for time that
+/// counts for no class, such as a wait for idle workers.
 pub fn advice(cause: Cause, has_class: bool, signals: &Signals) -> String {
     let remedy = remedy(cause, has_class, signals);
     // The line at which a thread loses its CPU is chance.

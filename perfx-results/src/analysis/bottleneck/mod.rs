@@ -1,7 +1,7 @@
 //! Names a function's bottleneck.
 //!
-//! A class needs two signals that agree. The first is that its causes took most of the time. The second is another
-//! measurement that confirms it, such as bytes moved for `io`. [`rules`] lists both for each class.
+//! A class needs two signals that agree. The first is that its causes took most of the time. The second is
+//! another measurement that confirms it, such as bytes moved for `io`. [`rules`] lists both for each class.
 
 mod advice;
 mod rules;

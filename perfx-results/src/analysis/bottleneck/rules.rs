@@ -8,8 +8,8 @@ use crate::model::breakdown::Cause::{
 };
 use crate::text::{bytes, count, duration, percent};
 
-/// Looks for one second signal, given the nanoseconds that the class took. If it finds the signal, it returns a
-/// sentence with the values.
+/// Looks for one second signal, given the nanoseconds that the class took. If it finds the signal, it returns
+/// a sentence with the values.
 type Check = fn(&Signals, f64) -> Option<String>;
 
 pub struct Rule {

@@ -9,7 +9,8 @@ use crate::text::duration;
 pub const MIN_SAMPLES: u64 = 10;
 /// A CPU or a GPU counts as busy from this share of the time on.
 pub const BUSY: f64 = 0.8;
-/// The host and the GPU are in lock step if a call has this many waits, with fewer kernels than this for each.
+/// The host and the GPU are in lock step if a call has this many waits, with fewer kernels than this for
+/// each.
 const LOCK_STEP: u64 = 10;
 
 /// The time of some calls, and totals over the same calls that were measured independently of that time.
@@ -70,7 +71,7 @@ impl Signals<'_> {
         (self.time.time_ns(&[Workers]).min(busy_ns as f64) - self.workers_on_gpu_ns()).max(0.0)
     }
 
-    /// Whether most of the time spent waiting for workers was for processes, and not for threads.
+    /// Returns whether most of the time spent waiting for workers was for processes, and not for threads.
     pub(super) fn are_workers_processes(&self) -> bool {
         2.0 * self.workers.for_processes_ns as f64 > self.time.time_ns(&[Workers])
     }
@@ -80,7 +81,8 @@ impl Signals<'_> {
         format!("the worker processes used about {cpu} of CPU time during the waits for them (sampled)")
     }
 
-    /// The part of the waits for workers in which those waited for the GPU. Such a worker spins, and only looks busy.
+    /// The part of the waits for workers in which those waited for the GPU. Such a worker spins, and only
+    /// looks busy.
     pub(super) fn workers_on_gpu_ns(&self) -> f64 {
         self.time.time_ns(&[Workers]).min(self.gpu.others_wait_ns as f64)
     }
@@ -89,15 +91,15 @@ impl Signals<'_> {
         self.gpu.busy.is_some_and(|busy| busy >= BUSY)
     }
 
-    /// Whether the host waits so often that the GPU never has work queued.
+    /// Returns whether the host waits so often that the GPU never has work queued.
     pub(super) fn is_in_lock_step(&self) -> bool {
         let GpuSignals { launches, waits, .. } = self.gpu;
         let waits_often = waits >= LOCK_STEP * self.time.calls && launches < LOCK_STEP * waits;
         (launches == 0 || waits_often) && !self.is_gpu_busy()
     }
 
-    /// Returns the part of a cause's time that counts for `class`, or for no class if that is `None`. Three causes
-    /// can count for either of two candidates, and all the others for just one.
+    /// Returns the part of a cause's time that counts for `class`, or for no class if that is `None`. Three
+    /// causes can count for either of two candidates, and all the others for just one.
     pub(super) fn time_for(&self, class: Option<&str>, cause: Cause) -> f64 {
         let time_ns = self.time.time_ns(&[cause]);
         match cause {

@@ -68,8 +68,8 @@ fn different_code(cause: String) -> Error {
     Error::refusal(cause, "merge runs of the same code; `perfx compare` sets two versions side by side")
 }
 
-/// Strips the folder of Python's libraries from a path. An installed module is the same one wherever each host
-/// keeps its Python.
+/// Strips the folder of Python's libraries from a path. An installed module is the same one wherever each
+/// host keeps its Python.
 fn without_installation(file: &str) -> &Path {
     let is_library = |folder: &&Path| {
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
@@ -122,7 +122,8 @@ impl MergeChecks {
         Ok(warnings)
     }
 
-    /// One commit is the same code in whichever folder it is checked out, so `has_commit` lets the files differ.
+    /// One commit is the same code in whichever folder it is checked out, so `has_commit` lets the files
+    /// differ.
     fn check_definition(&mut self, function: &FunctionView, has_commit: bool) -> Result<()> {
         let FunctionView { name, file, line, engine, .. } = *function;
         let input = function.benchmark().map(|benchmark| &benchmark.input);
@@ -155,8 +156,8 @@ impl MergeChecks {
         Ok(())
     }
 
-    /// The digest catches what the commit cannot. A trace has no commit, and a commit says nothing of uncommitted
-    /// changes, or of which project in the repository was run.
+    /// The digest catches what the commit cannot. A trace has no commit, and a commit says nothing of
+    /// uncommitted changes, or of which project in the repository was run.
     fn check_digest(&mut self, function: &FunctionView, python: &str) -> Result<()> {
         let Some(digest) = function.code_digest else { return Ok(()) };
         let key = (function.name.to_owned(), python.to_owned());

@@ -69,7 +69,8 @@ impl Merger {
 
 /// A sum of results that takes linear time in all.
 ///
-/// Adding to the sum costs time in proportion to its size. So new results wait until they are as large together.
+/// Adding to the sum costs time in proportion to its size. So new results wait until they are as large
+/// together.
 struct RunningSum<T> {
     /// The sum so far, followed by the results that are not in it yet.
     results: Vec<T>,

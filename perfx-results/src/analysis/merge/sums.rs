@@ -1,7 +1,7 @@
 //! Adds up traces, or benchmarks, that are known to be alike.
 //!
-//! Each function here takes one or more values. What cannot be added up, such as the id, the environment and the
-//! warnings, is taken from the first.
+//! Each function here takes one or more values. What cannot be added up, such as the id, the environment and
+//! the warnings, is taken from the first.
 
 use std::collections::BTreeMap;
 use std::mem::take;

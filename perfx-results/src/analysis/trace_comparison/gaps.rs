@@ -8,7 +8,7 @@ const MAX_CUT_SHARE: f64 = 0.01;
 /// Evenly spread windows see a share of the work that is at least this part of their share of the time.
 const MIN_EVENNESS: f64 = 0.5;
 
-/// Whether the gaps held about their share of the work, and no burst that the windows have missed.
+/// Returns whether the gaps held about their share of the work, and no burst that the windows have missed.
 fn is_sampled_evenly(function: &FunctionResult) -> bool {
     if function.censored.is_none() {
         return true;
@@ -24,8 +24,8 @@ fn has_hidden_tail(function: &FunctionResult) -> bool {
     function.cut_calls() as f64 > MAX_CUT_SHARE * function.calls as f64
 }
 
-/// Labels the lower bounds in a comparison of times, and withholds a verdict that the unseen calls could overturn.
-/// A side is `None` if it is not from a trace.
+/// Labels the lower bounds in a comparison of times, and withholds a verdict that the unseen calls could
+/// overturn. A side is `None` if it is not from a trace.
 pub fn restrict(row: &mut Comparison, before: Option<&FunctionResult>, now: Option<&FunctionResult>) {
     row.baseline_is_lower_bound = before.is_some_and(|function| function.censored.is_some());
     row.current_is_lower_bound = now.is_some_and(|function| function.censored.is_some());

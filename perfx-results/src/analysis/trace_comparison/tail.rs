@@ -1,8 +1,8 @@
 //! Finds out whether one trace has slow calls that the other lacks.
 //!
-//! It is Mood's quantile test. If one side were only [`MIN_FACTOR`] times slower than the other, then each of the
-//! slowest calls of both together would come from either side by chance. The test looks at several numbers of
-//! slowest calls, because it does not know what share has become slow.
+//! It is Mood's quantile test. If one side were only [`MIN_FACTOR`] times slower than the other, then each of
+//! the slowest calls of both together would come from either side by chance. The test looks at several
+//! numbers of slowest calls, because it does not know what share has become slow.
 
 use super::side::TraceSide;
 use crate::analysis::regression::Ratio;
@@ -32,11 +32,12 @@ const DOUBTFUL_CHANCE: f64 = 0.07;
 const DOUBTFUL_FACTOR: f64 = 2.0;
 /// A histogram can round a value up by less than 1 %.
 const ROUNDING: f64 = 0.99;
-/// The trace is cut into this many parts. Slow calls must end in most of them, or they may all come from one stall.
+/// The trace is cut into this many parts. Slow calls must end in most of them, or they may all come from one
+/// stall.
 const PARTS: usize = 5;
 
-/// Evidence of a slower tail: the slowest `calls` of one side each took `least_ns` or more, while the other side's
-/// call of the matching rank took `usual_ns`.
+/// Evidence of a slower tail: the slowest `calls` of one side each took `least_ns` or more, while the other
+/// side's call of the matching rank took `usual_ns`.
 #[derive(Clone, Copy)]
 struct Excess {
     calls: u64,
@@ -71,8 +72,8 @@ impl TailTest<'_> {
         1.0 + self.threshold_percent / 100.0
     }
 
-    /// Finds each number of slowest calls at which the slow side's tail is over `factor` times the other's, with at
-    /// most this `chance` that luck made it so.
+    /// Finds each number of slowest calls at which the slow side's tail is over `factor` times the other's,
+    /// with at most this `chance` that luck made it so.
     fn excesses(&self, factor: f64, chance: f64) -> Vec<Excess> {
         let [own_calls, other_calls] = [self.slow, self.other].map(|side| side.wall.count as f64);
         let all_calls = own_calls + other_calls;
@@ -94,7 +95,8 @@ impl TailTest<'_> {
             .collect()
     }
 
-    /// Whether the slow calls move p99 by more than noise, or add the threshold's share to the total time.
+    /// Returns whether the slow calls move p99 by more than noise, or add the threshold's share to the total
+    /// time.
     fn matters(&self, excess: &Excess, factor: f64) -> bool {
         let extra_ns = excess.least_ns - excess.usual_ns;
         let calls = calls_at_least(self.slow.wall, excess.least_ns);
@@ -105,14 +107,15 @@ impl TailTest<'_> {
         excess.least_ns > factor.max(self.limit()) * excess.usual_ns && (moves_p99 || moves_the_total)
     }
 
-    /// Whether the excess remains without the time that the slow calls may have waited for a CPU.
+    /// Returns whether the excess remains without the time that the slow calls may have waited for a CPU.
     fn outlasts_the_load(&self, excess: &Excess) -> bool {
         let runqueue = self.slow.function.metrics.runqueue_ns.value().map(Distribution::to_f64);
         let waited_ns = runqueue.and_then(|runqueue| from_the_top(&runqueue, excess.calls)).unwrap_or(0.0);
         self.matters(&Excess { least_ns: excess.least_ns - waited_ns, ..*excess }, MIN_FACTOR)
     }
 
-    /// Whether the slow calls came throughout the trace. That is assumed where it does not say when calls ended.
+    /// Returns whether the slow calls came throughout the trace. That is assumed where it does not say when
+    /// calls ended.
     fn is_spread_out(&self, excess: &Excess) -> bool {
         let periods = self.slow.function.over_time.value().map_or(&[][..], Vec::as_slice);
         if self.slow.is_one_test || periods.len() < PARTS {

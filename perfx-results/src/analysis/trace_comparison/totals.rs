@@ -1,7 +1,8 @@
-//! Judges a function whose number of calls has changed by its total time, since its calls are then other work.
+//! Judges a function whose number of calls has changed by its total time, since its calls are then other
+//! work.
 //!
-//! Counts depend on a trace's length and traffic. They can be compared for each call of a traced caller, within one
-//! test, or between whole runs of one command.
+//! Counts depend on a trace's length and traffic. They can be compared for each call of a traced caller,
+//! within one test, or between whole runs of one command.
 
 use super::callers::CallsInCaller;
 use super::gaps;
@@ -35,7 +36,8 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// Withholds or removes the verdicts on single calls that the totals contradict. The first row is the median's.
+    /// Withholds or removes the verdicts on single calls that the totals contradict. The first row is the
+    /// median's.
     pub fn overrule(&self, rows: &mut Vec<Comparison>) {
         if let Some(doubt) = &self.doubt {
             let verdict = rows[0].verdict;
@@ -79,7 +81,8 @@ struct Work {
 }
 
 impl Work {
-    /// Takes a test or a whole command as the unit. Its calls are assumed to come at random, as in a Poisson process.
+    /// Takes a test or a whole command as the unit. Its calls are assumed to come at random, as in a Poisson
+    /// process.
     fn in_all(side: TraceSide) -> Self {
         let calls = side.calls as f64;
         let margin = student_factor(f64::INFINITY, CHANCE) * calls.sqrt();
@@ -91,8 +94,8 @@ impl Work {
 
     /// Takes one call of a caller as the unit.
     ///
-    /// A trace does not keep the count for each call of the caller. The time inside a caller seldom varies by more
-    /// than the caller's own time does, so the margin is based on that spread.
+    /// A trace does not keep the count for each call of the caller. The time inside a caller seldom varies by
+    /// more than the caller's own time does, so the margin is based on that spread.
     fn for_each_call(inside: &CallsInCaller) -> Option<Self> {
         let CallsInCaller { caller, caller_calls, calls, wall_ns } = *inside;
         let spread = caller.metrics.wall_ns.value()?.stddev / (wall_ns / caller_calls).max(1.0);
@@ -105,7 +108,7 @@ impl Work {
     }
 }
 
-/// Whether the trace counted all of the function's calls, or near enough.
+/// Returns whether the trace counted all of the function's calls, or near enough.
 fn has_all_calls(TraceSide { trace, function, .. }: TraceSide) -> bool {
     // These losses take calls out of the counts without lowering the coverage.
     let lost = &trace.lost;
@@ -122,7 +125,8 @@ fn completed_command(trace: &Trace) -> Option<&[String]> {
     }
 }
 
-/// Whether both sides are the same test or the same completed command, and merge the same number of runs.
+/// Returns whether both sides are the same test or the same completed command, and merge the same number of
+/// runs.
 fn is_the_same_work(before: TraceSide, now: TraceSide) -> bool {
     let command = completed_command(before.trace);
     let is_the_same_command = command.is_some() && command == completed_command(now.trace);
@@ -137,7 +141,8 @@ struct TracePair<'a> {
 }
 
 impl TracePair<'_> {
-    /// Whether the counts can be compared. One that is only a lower bound may be the larger, but not the smaller.
+    /// Returns whether the counts can be compared. One that is only a lower bound may be the larger, but not
+    /// the smaller.
     fn can_count(&self, calls_ratio: f64) -> bool {
         let fewer = if calls_ratio < 1.0 { self.now } else { self.before };
         has_all_calls(fewer)
@@ -168,7 +173,8 @@ impl TracePair<'_> {
         }
     }
 
-    /// Returns the rows for the calls and then for the total time. There are none unless the count has surely changed.
+    /// Returns the rows for the calls and then for the total time. There are none unless the count has surely
+    /// changed.
     fn rows(&self, before: Work, now: Work, caller: Option<&str>) -> Vec<Comparison> {
         let calls = self.row(&now.calls.over(before.calls), "calls", caller);
         let has_changed = matches!(calls.verdict, Verdict::Regressed | Verdict::Improved)
@@ -192,7 +198,8 @@ impl TracePair<'_> {
         self.before.callers.iter().filter_map(|(name, before)| Some([before, now.get(name)?]))
     }
 
-    /// Whether these numbers of calls, in the baseline and in the current trace, are most of the calls of either.
+    /// Returns whether these numbers of calls, in the baseline and in the current trace, are most of the
+    /// calls of either.
     fn are_most(&self, calls: [f64; 2]) -> bool {
         2.0 * calls[0] >= self.before.calls as f64 || 2.0 * calls[1] >= self.now.calls as f64
     }
@@ -224,8 +231,8 @@ impl TracePair<'_> {
         self.are_most([before.calls, now.calls]).then_some(now.caller_calls / before.caller_calls)
     }
 
-    /// Casts doubt on a median that has moved against a far larger change in the count and the total. This is the
-    /// last resort, when there is no unit of work to count against.
+    /// Casts doubt on a median that has moved against a far larger change in the count and the total. This is
+    /// the last resort, when there is no unit of work to count against.
     fn by_raw_counts(&self) -> Totals {
         let [before, now] = [self.before, self.now];
         let traffic_ratio = self.traffic_ratio();
@@ -271,7 +278,8 @@ impl TracePair<'_> {
     }
 }
 
-/// Tries each way of counting in turn: for each call of a caller, for a test or a whole command, and as they are.
+/// Tries each way of counting in turn: for each call of a caller, for a test or a whole command, and as they
+/// are.
 pub fn judge(before: TraceSide, now: TraceSide, median: &Comparison) -> Totals {
     let pair = TracePair { before, now, median };
     let mut totals = pair.by_caller();

@@ -84,8 +84,8 @@ impl<T: JsonSchema> JsonSchema for Measured<T> {
     }
 }
 
-/// This is written by hand, because serde's reader for an untagged enum buffers the value. An error would then
-/// lose its key and its line.
+/// This is written by hand, because serde's reader for an untagged enum buffers the value. An error would
+/// then lose its key and its line.
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Measured<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(MeasuredVisitor(PhantomData))

@@ -7,8 +7,8 @@ use crate::model::pid::Pid;
 
 /// Something that a reader must know before trusting a result.
 ///
-/// Scripts rely on the codes, so a code never changes, even if its variant is renamed. A new warning also needs
-/// its text in text.rs, and a row in docs/how-to/troubleshooting.md.
+/// Scripts rely on the codes, so a code never changes, even if its variant is renamed. A new warning also
+/// needs its text in text.rs, and a row in docs/how-to/troubleshooting.md.
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Warning {
     // These come from a trace.
@@ -30,7 +30,8 @@ pub enum Warning {
     /// These functions may have run before their probes were armed.
     #[strum(serialize = "armed_late")]
     ArmedLate(Vec<String>),
-    /// Calls began and had no visible end. `heap_frames` says that the cause is watchpoints on Python 3.9 or 3.10.
+    /// Calls began and had no visible end. `heap_frames` says that the cause is watchpoints on Python 3.9 or
+    /// 3.10.
     #[strum(serialize = "ends_not_seen")]
     EndsNotSeen { calls: u64, heap_frames: bool },
     /// The ring buffer was full, so calls were lost.

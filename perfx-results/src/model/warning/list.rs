@@ -14,14 +14,15 @@ const UNKNOWN_CODE: &str = "unknown";
 
 /// The texts and the codes of a result's warnings. The two lists always have the same length.
 ///
-/// A stored warning cannot be turned back into a [`Warning`], so it is kept as strings. That also preserves the
-/// codes that only a later perfx knows. The list dereferences to its texts.
+/// A stored warning cannot be turned back into a [`Warning`], so it is kept as strings. That also preserves
+/// the codes that only a later perfx knows. The list dereferences to its texts.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct WarningList {
     /// What a reader must know before trusting the result. The wording may change between releases.
     #[serde(rename = "warnings")]
     texts: Vec<String>,
-    /// A stable code for each entry of `warnings`, in the same order. docs/how-to/troubleshooting.md explains them.
+    /// A stable code for each entry of `warnings`, in the same order. docs/how-to/troubleshooting.md explains
+    /// them.
     #[serde(rename = "warning_codes", default)]
     codes: Vec<String>,
 }
@@ -46,7 +47,8 @@ impl WarningList {
         self.codes.iter().map(String::as_str).zip(self.texts.iter().map(String::as_str))
     }
 
-    /// Keeps only the first of the warnings that read the same. If it has no code, it takes that of a repetition.
+    /// Keeps only the first of the warnings that read the same. If it has no code, it takes that of a
+    /// repetition.
     pub fn remove_repetitions(&mut self) {
         let mut codes_by_text: IndexMap<String, String> = IndexMap::new();
         for (text, code) in self.texts.drain(..).zip(self.codes.drain(..)) {

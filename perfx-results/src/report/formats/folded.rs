@@ -1,4 +1,5 @@
-//! Writes a trace's stacks as flame graph tools read them: one line for each, which ends with its nanoseconds.
+//! Writes a trace's stacks as flame graph tools read them: one line for each, which ends with its
+//! nanoseconds.
 
 use std::fmt::Write as _;
 

@@ -47,7 +47,8 @@ fn bars(costs: &[(&str, &Cost)]) -> Block {
     Block::Bars(costs.iter().take(ENGINES.full).map(bar).collect())
 }
 
-/// `function` names the function whose calls were traced. Gives `None` if no engine was tried.
+/// Builds the table of each engine's cost. `function` names the function whose calls were traced. Gives
+/// `None` if no engine was tried.
 pub fn section(engines: &[EngineCost], function: &str, unavailable: &mut Unavailable) -> Option<Section> {
     if engines.is_empty() {
         return None;

@@ -61,7 +61,8 @@ fn environment_section(run: &Run) -> Section {
         .shown(Visibility::DETAIL)
 }
 
-/// `run` is the part of `report` that all these kinds of result have in common.
+/// Builds the view of any result but a trace. `run` is the part of `report` that all these kinds of result
+/// have in common.
 pub fn view(report: &Report, run: &Run) -> View {
     let mut unavailable = Unavailable::default();
     let mut sections = Vec::new();

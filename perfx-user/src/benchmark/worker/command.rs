@@ -38,7 +38,7 @@ pub fn worker_command(subject: &Subject, socket: RawFd, dump_signal: i32) -> Com
     command
 }
 
-/// Whether a line of one of Python's stack dumps is a frame of the worker's own code.
+/// Returns whether a line of one of Python's stack dumps is a frame of the worker's own code.
 pub fn is_own_frame(line: &str) -> bool {
     line.starts_with("  File \"<perfx>") || line.starts_with("  File \"<string>\", line 1 in <module>")
 }

@@ -15,7 +15,7 @@ pub struct GroupKiller {
 }
 
 impl GroupKiller {
-    /// `leader` must have a process group of its own.
+    /// Creates a killer for a child's process group. `leader` must have a process group of its own.
     pub fn of(leader: &Child) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         kill_group_when_peer_closes(reader.as_fd(), leader)?;

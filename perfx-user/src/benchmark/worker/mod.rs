@@ -120,7 +120,8 @@ impl Worker {
         self.request(&Request::FirstCall { n })
     }
 
-    /// Times one batch. It starts on `cpu`, if one is given, so that the sides of a comparison can share a CPU.
+    /// Times one batch. It starts on `cpu`, if one is given, so that the sides of a comparison can share a
+    /// CPU.
     pub fn time_batch(&mut self, batch: &Batch, cpu: Option<usize>) -> WorkerResult<BatchTiming> {
         let Batch { n, ref kind, calls, is_fresh } = *batch;
         self.request(&Request::TimeBatch { n, kind, calls, is_fresh, cpu })
@@ -146,7 +147,8 @@ impl Worker {
         self.request(&Request::PeakRss)
     }
 
-    /// Times one more call on the GPU, if the function uses PyTorch on CUDA. `wall_ns` is about how long it takes.
+    /// Times one more call on the GPU, if the function uses PyTorch on CUDA. `wall_ns` is about how long it
+    /// takes.
     pub fn time_on_gpu(&mut self, batch: &Batch, wall_ns: f64) -> WorkerResult<Option<GpuTiming>> {
         self.request(&Request::TimeOnGpu { n: batch.n, is_fresh: batch.is_fresh, wall_ns })
     }

@@ -27,7 +27,8 @@ const MIN_TIMEOUT: Duration = Duration::from_millis(100);
 /// How long the process gets to write a traceback, or to run its exit handlers.
 const GRACE_PERIOD: Duration = Duration::from_millis(300);
 
-/// The Python process of a worker. Its whole process group is killed when this is dropped, or when perfx dies.
+/// The Python process of a worker. Its whole process group is killed when this is dropped, or when perfx
+/// dies.
 pub struct WorkerProcess {
     /// The dotted name of the function, for messages.
     name: String,
@@ -127,7 +128,8 @@ impl WorkerProcess {
         Readiness { has_reply, has_exited }
     }
 
-    /// Returns the end of the process's stderr, without the worker's own frames, after a moment's wait for more.
+    /// Returns the end of the process's stderr, without the worker's own frames, after a moment's wait for
+    /// more.
     fn final_output(&mut self) -> String {
         let start = Instant::now();
         while self.stderr.is_some() && start.elapsed() < GRACE_PERIOD {

@@ -53,8 +53,8 @@ pub fn baseline(options: &BaselineOptions) -> Result<()> {
     delivery.deliver(&report)
 }
 
-/// Returns the function's latest stored result. If the name means a function in this project, only the results of
-/// that one count.
+/// Returns the function's latest stored result. If the name means a function in this project, only the
+/// results of that one count.
 fn latest_of_this_project(options: &BaselineOptions, store: &Store) -> Result<Option<ResultFile>> {
     let subject = &options.timing.subject;
     let name = stored_name(&subject.function);

@@ -47,7 +47,8 @@ fn find_result(what: &Path) -> Result<ResultFile> {
     ))
 }
 
-/// Returns the name that a result has for a function, which the user may have typed with its file or as a call.
+/// Returns the name that a result has for a function, which the user may have typed with its file or as a
+/// call.
 pub fn stored_name(typed: &str) -> String {
     match typed.parse::<Selector>() {
         Ok(selector) if selector.file.is_some() || typed.ends_with(')') => selector.name,
@@ -55,8 +56,8 @@ pub fn stored_name(typed: &str) -> String {
     }
 }
 
-/// Returns the latest result of this project's function. If there is none, a result from elsewhere is taken, since
-/// the same code has other paths in a container.
+/// Returns the latest result of this project's function. If there is none, a result from elsewhere is taken,
+/// since the same code has other paths in a container.
 fn latest_preferring_this_project(store: &Store, function: &str) -> Result<Option<ResultFile>> {
     let Some(latest) = store.latest(function, |_, _| true)? else { return Ok(None) };
     let Some(local) = LocalCode::find(function, &find_python(None)) else { return Ok(Some(latest)) };

@@ -107,8 +107,8 @@ impl Launch for LaunchedCommand<'_> {
     }
 
     fn start(&mut self, python_path: Option<&Path>) -> Result<Pid> {
-        // Under the automatic sudo the first perfx starts the command. This one's launcher is dropped beforehand,
-        // since that takes time in which the command would run without probes.
+        // Under the automatic sudo the first perfx starts the command. This one's launcher is dropped
+        // beforehand, since that takes time in which the command would run without probes.
         let launcher = self.launcher.take().filter(|_| self.options.raised_by.is_none());
         let RunningCommand { pid, waiter } = match launcher {
             Some(launcher) => launcher.start(&self.options.command, python_path)?,

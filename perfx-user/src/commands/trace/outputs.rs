@@ -1,4 +1,5 @@
-//! Opens and feeds everything that a trace's calls go to while it runs: the live view, `--calls` and the exporters.
+//! Opens and feeds everything that a trace's calls go to while it runs: the live view, `--calls` and the
+//! exporters.
 
 use std::io::IsTerminal;
 use std::net::TcpListener;

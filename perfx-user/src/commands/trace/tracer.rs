@@ -43,7 +43,8 @@ pub struct FinishedTrace {
 }
 
 impl Request<'_> {
-    /// Runs the session on this thread and the pipeline on another, so that slow output cannot stall the session.
+    /// Runs the session on this thread and the pipeline on another, so that slow output cannot stall the
+    /// session.
     pub fn trace(&self, target: Target, outputs: Outputs) -> Result<FinishedTrace> {
         let Self { options, config, device_settings } = *self;
         let session_runtime = new_runtime()?;

@@ -110,7 +110,8 @@ impl Heap<'_> {
         None
     }
 
-    /// Returns what `object` adds to the distance, or `None` if nothing that it refers to can be a wrapped function.
+    /// Returns what `object` adds to the distance, or `None` if nothing that it refers to can be a wrapped
+    /// function.
     fn distance_of(&self, object: Object) -> Option<u32> {
         let class = self.class_of(object)?;
         if class.is_builtin("function") {
@@ -134,7 +135,8 @@ impl Heap<'_> {
             let defaults = [layout.defaults, layout.keyword_defaults]
                 .into_iter()
                 .filter_map(|offset| self.container_items(self.field(object, offset)?));
-            // `__wrapped__` is left out, since `functools.wraps` sets it even for a function that is never called.
+            // `__wrapped__` is left out, since `functools.wraps` sets it even for a function that is never
+            // called.
             let attributes =
                 self.with_string_keys(self.own_entries(object)).filter(|(name, _)| name != "__wrapped__");
             return linked(self.closure(object), Link::Direct)

@@ -25,9 +25,11 @@ pub struct Unwrapped {
     pub code: Code,
     /// The wrappers around the function, the outermost first.
     pub wrappers: Vec<Wrapper>,
-    /// Whether the function was not written under this name, and so may be a wrapper whose function was not found.
+    /// Whether the function was not written under this name, and so may be a wrapper whose function was not
+    /// found.
     pub is_guess: bool,
-    /// Whether the name is bound to an object that is not a function. Pickling that object copies the function.
+    /// Whether the name is bound to an object that is not a function. Pickling that object copies the
+    /// function.
     pub is_held_by_an_object: bool,
 }
 
@@ -38,13 +40,15 @@ pub struct Wrapper {
     pub name: String,
 }
 
-/// Whether a `def` of this code would bind `name`. A private method's name gets its class's name in front.
+/// Returns whether a `def` of this code would bind `name`. A private method's name gets its class's name in
+/// front.
 fn is_bound_as(code: &Code, name: &str) -> bool {
     code.name == name || code.name.starts_with("__") && name.ends_with(&code.name)
 }
 
 impl Heap<'_> {
-    /// Returns the function that was written where `object` is now, or else the innermost one that `object` calls.
+    /// Returns the function that was written where `object` is now, or else the innermost one that `object`
+    /// calls.
     pub fn unwrap_function(
         &self,
         object: Object,
@@ -72,8 +76,8 @@ impl Heap<'_> {
         self.unwrap_further(layers, binding, SearchLimits::SHALLOW)
     }
 
-    /// Returns the functions of a module that a wrapper holds, for a decorator that was applied by a call, as in
-    /// `view = api_view()(_view)`. If it holds any directly, only those are returned.
+    /// Returns the functions of a module that a wrapper holds, for a decorator that was applied by a call, as
+    /// in `view = api_view()(_view)`. If it holds any directly, only those are returned.
     pub fn functions_held_by(&self, wrapper: Object, globals: Object) -> Vec<Unwrapped> {
         // An object refers indirectly to the methods of its class, and it does not wrap those.
         let weakest_allowed = if self.is_a(wrapper, "function") { Link::Indirect } else { Link::Direct };
@@ -161,7 +165,8 @@ impl Heap<'_> {
         if declared.is_some() {
             return declared;
         }
-        // A plain function under another name is an alias, unless it refers to a function that it has replaced.
+        // A plain function under another name is an alias, unless it refers to a function that it has
+        // replaced.
         if layers.len() == 1 && code.is_some_and(|code| !code.is_nested && !code.is_generated()) {
             return self.search_references(layers, SearchLimits::SHALLOW, is_replaced);
         }
@@ -178,8 +183,8 @@ impl Heap<'_> {
         self.search_references(layers, limits, is_wanted).or(renamed)
     }
 
-    /// The last of the `layers` is a function with this `code`, which looks like the one that was written under
-    /// the name. Returns the function that it wraps, if it is a wrapper all the same.
+    /// The last of the `layers` is a function with this `code`, which looks like the one that was written
+    /// under the name. Returns the function that it wraps, if it is a wrapper all the same.
     fn behind_own_name(
         &self,
         layers: &[Object],
@@ -224,8 +229,8 @@ impl Heap<'_> {
         (self.is_callable(inner) && !is_slot).then_some(inner)
     }
 
-    /// Returns the function to which a tracer such as ddtrace has moved the code. It leaves a `stub` behind that
-    /// has the new function among its constants, where the compiler would never put a function.
+    /// Returns the function to which a tracer such as ddtrace has moved the code. It leaves a `stub` behind
+    /// that has the new function among its constants, where the compiler would never put a function.
     fn moved_body(&self, stub: &Code) -> Option<Object> {
         let constants = self.tuple_in(Object(stub.address), self.layout.code.constants);
         let is_body = |code: Code| code.name == stub.name && code.file == stub.file;
@@ -236,7 +241,7 @@ impl Heap<'_> {
         self.code_of(function).is_some_and(|code| code.file == file)
     }
 
-    /// Whether `function` was written under a name that one of the `layers` has taken from it.
+    /// Returns whether the name in `function`'s `def` is now bound to another of the `layers`.
     fn is_replaced_by(&self, function: Object, layers: &[Object], binding: Binding) -> bool {
         let qualified = self.field(function, self.layout.function.qualified_name);
         let Some(qualified) = qualified.and_then(|name| self.string(name)) else { return false };

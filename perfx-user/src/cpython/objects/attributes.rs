@@ -117,7 +117,7 @@ impl Heap<'_> {
         Some(self.attribute(module, "__getattr__")?.value)
     }
 
-    /// Whether `importlib.util.LazyLoader` has yet to run the module's code.
+    /// Returns whether `importlib.util.LazyLoader` has yet to run the module's code.
     pub fn is_deferred(&self, module: Object) -> bool {
         self.class_of(module).is_some_and(|class| {
             class.name == "_LazyModule"
@@ -125,7 +125,8 @@ impl Heap<'_> {
         })
     }
 
-    /// Whether `object` is an instance of one of the classes of these `names`, which are written in C.
+    /// Returns whether `object` is an instance of one of the classes of these `names`, which are written in
+    /// C.
     pub fn derives_from(&self, object: Object, names: &[&str]) -> bool {
         !self.is_a(object, "function")
             && !self.is_class(object)
@@ -135,7 +136,7 @@ impl Heap<'_> {
             })
     }
 
-    /// Whether `object` can be called, or is a descriptor, which may return something callable.
+    /// Returns whether `object` can be called, or is a descriptor, which may return something callable.
     pub fn is_callable(&self, object: Object) -> bool {
         let slots = [self.layout.class.call, self.layout.class.descriptor_get];
         self.class_of(object)

@@ -78,13 +78,13 @@ pub struct Code {
 }
 
 impl Code {
-    /// Whether this is a comprehension, a generator expression or one of the compiler's own scopes.
+    /// Returns whether this is a comprehension, a generator expression or one of the compiler's own scopes.
     pub fn is_implicit(&self) -> bool {
         self.name == "__annotate__"
             || self.name.starts_with('<') && !self.is_lambda() && self.name != "<module>"
     }
 
-    /// Whether it was compiled from a string, and so has no file.
+    /// Returns whether it was compiled from a string, and so has no file.
     pub fn is_generated(&self) -> bool {
         self.file.starts_with('<') && !self.file.starts_with("<frozen ")
     }

@@ -37,7 +37,8 @@ impl Class {
         !self.is_heap_type() && self.name == name
     }
 
-    /// Whether the class was created at run time, as are all that are written in Python and some in C.
+    /// Returns whether the class was created at run time, as are all that are written in Python and some in
+    /// C.
     pub fn is_heap_type(&self) -> bool {
         self.flags & HEAP_TYPE != 0
     }
@@ -86,7 +87,7 @@ impl<'a> Heap<'a> {
         Some(class)
     }
 
-    /// Whether the class of `object` is exactly the built-in class of this name.
+    /// Returns whether the class of `object` is exactly the built-in class of this name.
     pub fn is_a(&self, object: Object, builtin: &str) -> bool {
         self.class_of(object).is_some_and(|class| class.is_builtin(builtin))
     }
@@ -128,7 +129,7 @@ impl<'a> Heap<'a> {
         Some(self.memory.array(items.0, length as usize)?.into_iter().map(Object).collect())
     }
 
-    /// Whether the object is a set that holds an item, or that still has the slot of a removed one.
+    /// Returns whether the object is a set that holds an item, or that still has the slot of a removed one.
     pub fn is_used_set(&self, object: Object) -> bool {
         // A set counts those slots in `fill`, which lies where a tuple has its length.
         let fill = self.memory.word(object.0, self.layout.object.length);

@@ -44,7 +44,8 @@ impl Block {
         let module = PythonModule::read(&heap, globals);
         let functions = catalog::functions(runtime, "*", Some(&module))?;
         let mut codes: Vec<Code> = functions.into_values().flatten().map(|copy| copy.code).collect();
-        // A script's top-level code is found only on the stack, and so are the functions that it has yet to define.
+        // A script's top-level code is found only on the stack, and so are the functions that it has yet to
+        // define.
         let running: BTreeSet<u64> = stacks::running_frames(&heap, runtime).map(|frame| frame.code).collect();
         for address in running {
             if let Some(code) = heap.code(Object(address))

@@ -71,7 +71,7 @@ pub fn functions(runtime: &Runtime, glob: &str, only: Option<&PythonModule>) -> 
     Ok(catalog.found)
 }
 
-/// Whether a glob that begins with `fixed_start` can match a function of this `module`.
+/// Returns whether a glob that begins with `fixed_start` can match a function of this `module`.
 fn may_hold_a_match(module: &str, fixed_start: &str) -> bool {
     module.starts_with(fixed_start) || is_inside(fixed_start, module)
 }
@@ -213,7 +213,8 @@ impl Catalog<'_> {
         self.unwrapped_globals.entry((value, name.to_owned())).or_insert_with(unwrap).clone()
     }
 
-    /// Returns the globals that most of a class's methods use, which are those of the module it was written in.
+    /// Returns the globals that most of a class's methods use, which are those of the module it was written
+    /// in.
     fn defining_globals(&mut self, class: Object) -> Option<Object> {
         let heap = self.heap;
         *self.defining_globals.entry(class).or_insert_with(|| {
@@ -257,8 +258,8 @@ impl Catalog<'_> {
         }
     }
 
-    /// Adds the handlers of a `functools.singledispatch` function. They are usually all called `_`, so only the
-    /// last one can be found by its name.
+    /// Adds the handlers of a `functools.singledispatch` function. They are usually all called `_`, so only
+    /// the last one can be found by its name.
     fn add_dispatch_handlers(&mut self, prefix: &str, function: Object) {
         let heap = self.heap;
         let registry =

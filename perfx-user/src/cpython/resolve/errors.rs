@@ -35,7 +35,8 @@ pub struct WalkErrors<'a> {
 }
 
 impl WalkErrors<'_> {
-    /// `holder` has no attribute `name`. `is_last` says whether that name ends the selector.
+    /// Returns the error that `holder` has no attribute `name`. `is_last` says whether that name ends the
+    /// selector.
     pub fn missing_attribute(&self, holder: Object, name: &str, is_last: bool) -> Error {
         let Self { heap, pid, reached } = *self;
         let names = heap.attribute_names(holder);

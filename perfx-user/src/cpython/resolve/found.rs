@@ -34,8 +34,8 @@ pub struct LoadedCode {
     pub module: String,
     /// The address of its interpreter's pointer to the thread state that holds the GIL.
     pub gil_holder: u64,
-    /// The address of the function object, if it is known. A nested function has none that lasts, since it gets
-    /// a new one each time that it is defined.
+    /// The address of the function object, if it is known. A nested function has none that lasts, since it
+    /// gets a new one each time that it is defined.
     pub function: Option<u64>,
     /// Whether its name is bound to an object that wraps it, so that it cannot be pickled by that name.
     pub is_held_by_an_object: bool,
@@ -47,12 +47,12 @@ impl LoadedCode {
         Self { code, module, gil_holder: 0, function: None, is_held_by_an_object: false }
     }
 
-    /// Whether another process may be unable to import it by its name.
+    /// Returns whether another process may be unable to import it by its name.
     pub fn may_be_unimportable(&self) -> bool {
         self.code.is_nested || self.code.is_lambda() || is_script(&self.module)
     }
 
-    /// Whether the code object, and its function, are still what they were.
+    /// Returns whether the code object, and its function, are still what they were.
     pub fn is_loaded(&self, heap: &Heap) -> bool {
         let code = match self.function {
             Some(function) => heap.code_of(Object(function)),

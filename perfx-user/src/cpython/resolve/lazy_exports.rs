@@ -98,8 +98,8 @@ impl Lookup<'_> {
         key.and_then(|key| heap.string(key)).into_iter().collect()
     }
 
-    /// Looks for the name in `source`, which is what a table gives for it. That is a module's name, absolute or
-    /// relative to `package`, and it may end with the name of an attribute.
+    /// Looks for the name in `source`, which is what a table gives for it. That is a module's name, absolute
+    /// or relative to `package`, and it may end with the name of an attribute.
     fn in_source(&self, lazy_module: Object, package: &str, source: &str, depth: usize) -> Option<Object> {
         let source = source.replace(':', ".");
         let paths = [format!("{package}.{}", source.trim_start_matches('.')), source];
@@ -119,8 +119,8 @@ impl Lookup<'_> {
         })
     }
 
-    /// Searches the imported modules, when no table lists the name. If the getter's code contains the name, it
-    /// must be in a module that the code names too. Otherwise it can be in any module of the package.
+    /// Searches the imported modules, when no table lists the name. If the getter's code contains the name,
+    /// it must be in a module that the code names too. Otherwise it can be in any module of the package.
     fn in_imported_modules(&self, package: &str, getter: Object) -> LazyExport {
         let heap = self.heap;
         let words = self.words_in(getter);

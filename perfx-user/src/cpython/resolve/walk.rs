@@ -1,4 +1,5 @@
-//! Follows a selector's path from its module to the code: first through attributes, then through nested functions.
+//! Follows a selector's path from its module to the code: first through attributes, then through nested
+//! functions.
 
 use perfx_results::error::{Error, Result};
 use perfx_results::text;
@@ -159,7 +160,8 @@ impl<'a> Walk<'a> {
         Ok(WalkResult { copies, notes: self.notes, found_by })
     }
 
-    /// Returns the function that `value` is or wraps, unless the path's `next` part is an attribute of `value`.
+    /// Returns the function that `value` is or wraps, unless the path's `next` part is an attribute of
+    /// `value`.
     fn function_behind(
         &self,
         holder: Object,
@@ -171,7 +173,8 @@ impl<'a> Walk<'a> {
         if let Some(next) = next
             && (heap.is_module(value) || heap.attribute(value, next).is_some())
         {
-            // If a function has both an attribute and a nested function of that name, the nested one is meant.
+            // If a function has both an attribute and a nested function of that name, the nested one is
+            // meant.
             let defines_next =
                 |found: &Unwrapped| heap.nested_code(&found.code).iter().any(|inner| inner.name == *next);
             return heap.unwrap_function(value, binding, SearchLimits::SHALLOW).filter(defines_next);
@@ -191,8 +194,9 @@ impl<'a> Walk<'a> {
         heap.find_registered(globals, binding.name, value).or(found)
     }
 
-    /// `wrapper` is the code that a call of `value` runs. If it takes `*args`, it probably only passes calls on,
-    /// and other names share it. Returns the function that `value` holds then, and otherwise `wrapper`.
+    /// Returns the function that a callable object stands for. `wrapper` is the code that a call of `value`
+    /// runs. If it takes `*args`, it probably only passes calls on, and other names share it. Returns the
+    /// function that `value` holds then, and otherwise `wrapper`.
     fn function_held_by(&self, value: Object, wrapper: Unwrapped) -> Result<Unwrapped> {
         if !wrapper.code.is_variadic {
             return Ok(wrapper);

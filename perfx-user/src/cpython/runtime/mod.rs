@@ -112,7 +112,8 @@ impl Runtime {
             )
         };
         let symbol = |name| {
-            // A copy relocation can move a library's variable into the executable, and then that copy is used.
+            // A copy relocation can move a library's variable into the executable, and then that copy is
+            // used.
             if first_module.is_executable()
                 && let Some(address) = first_module.find(memory, name)
             {
@@ -147,7 +148,8 @@ impl Runtime {
         Ok(runtime)
     }
 
-    /// Follows the offsets that tend to differ between builds, and checks that they lead to the right objects.
+    /// Follows the offsets that tend to differ between builds, and checks that they lead to the right
+    /// objects.
     fn is_consistent(&self) -> Option<bool> {
         let heap = self.heap(READS_PER_LOOKUP);
         let interpreters = self.interpreters(&heap);

@@ -43,7 +43,7 @@ impl Block {
         self.file.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// Whether `file`, as process `pid` names it, is the block's.
+    /// Returns whether `file`, as process `pid` names it, is the block's.
     pub fn is_in(&self, pid: Pid, file: &str) -> bool {
         is_given_file(&self.file, pid, file)
     }

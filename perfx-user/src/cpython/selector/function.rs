@@ -54,14 +54,15 @@ impl Selector {
         self.file.as_ref().is_none_or(|given| is_given_file(given, pid, file))
     }
 
-    /// Whether the selector's path goes through `module`.
+    /// Returns whether the selector's path goes through `module`.
     pub fn leads_through(&self, pid: Pid, module: &PythonModule) -> bool {
         let path = self.path();
         module.names.iter().any(|name| path.starts_with(&format!("{name}.")))
             && self.allows_file(pid, &module.file)
     }
 
-    /// Returns each way to split this into a module's name and a path in that module, the longest module first.
+    /// Returns each way to split this into a module's name and a path in that module, the longest module
+    /// first.
     pub fn splits(&self) -> impl Iterator<Item = (String, &[String])> {
         let positions = self.module_parts.map_or(1..self.parts.len(), |parts| parts..parts + 1);
         positions.rev().map(|split| (self.parts[..split].join("."), &self.parts[split..]))
@@ -108,7 +109,8 @@ impl FromStr for Selector {
     }
 }
 
-/// Drops the arguments of a call such as `app.f(x)`, and turns a test id such as `a.py::C::m` into `a.py:C.m`.
+/// Drops the arguments of a call such as `app.f(x)`, and turns a test id such as `a.py::C::m` into
+/// `a.py:C.m`.
 fn normalize(text: &str) -> String {
     let mut text = text.trim();
     if let Some((name, _arguments)) = text.strip_suffix(')').and_then(|call| call.split_once('(')) {

@@ -14,8 +14,8 @@ impl NativeSelector {
         format!("{}:{}", self.library, self.symbol)
     }
 
-    /// Whether this selector means the library in a file of this name. `m`, `libm`, `libm.so` and `libm.so.6`
-    /// all mean `libm.so.6`, but `libm` does not mean `libmd.so`.
+    /// Returns whether this selector means the library in a file of this name. `m`, `libm`, `libm.so` and
+    /// `libm.so.6` all mean `libm.so.6`, but `libm` does not mean `libmd.so`.
     pub fn names_file(&self, file_name: &str) -> bool {
         let given = self.library.rsplit('/').next().unwrap_or_default();
         let mut forms = [Some(file_name), file_name.strip_prefix("lib")].into_iter().flatten();

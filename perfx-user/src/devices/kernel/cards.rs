@@ -55,8 +55,8 @@ impl Card {
         sysfs::text(self.folder.join(file))
     }
 
-    /// Whether the device is suspended. Unlike reading the driver's own files, this check does not wake
-    /// it.
+    /// Returns whether the device is suspended. Unlike reading the driver's own files, this check does not
+    /// wake it.
     pub fn is_suspended(&self) -> bool {
         self.text("power/runtime_status").is_some_and(|status| status.starts_with("suspend"))
     }

@@ -60,7 +60,7 @@ impl OpenFiles {
         self.all().any(|node| node.path == path)
     }
 
-    /// Whether the descriptors of none of the processes could be listed.
+    /// Returns whether the descriptors of none of the processes could be listed.
     pub fn is_unlistable(&self) -> bool {
         self.cache.values().all(|(_, nodes)| nodes.is_none())
     }

@@ -18,7 +18,8 @@ impl CollectorUrl {
         if scheme != "http" && scheme != "https" {
             return None;
         }
-        // The credentials are cut out before `Uri` sees them, since it rejects characters that passwords hold.
+        // The credentials are cut out before `Uri` sees them, since it rejects characters that passwords
+        // hold.
         let authority_length = after_scheme.find(['/', '?', '#']).unwrap_or(after_scheme.len());
         let (authority, rest) = after_scheme.split_at(authority_length);
         let (userinfo, host) = match authority.rsplit_once('@') {

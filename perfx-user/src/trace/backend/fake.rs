@@ -1,4 +1,5 @@
-//! A backend for unit tests, which needs no kernel program and no privilege. The test plays the kernel's part.
+//! A backend for unit tests, which needs no kernel program and no privilege. The test plays the kernel's
+//! part.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;

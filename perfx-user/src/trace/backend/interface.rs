@@ -23,7 +23,8 @@ pub trait Backend {
     /// Returns a handle for the guard's thread.
     fn gates(&self) -> Result<Box<dyn Gates>>;
 
-    /// Returns the stream of forks, execs and helpers' requests. Only one can be taken, inside a tokio runtime.
+    /// Returns the stream of forks, execs and helpers' requests. Only one can be taken, inside a tokio
+    /// runtime.
     fn take_events(&self) -> Result<Box<dyn EventStream>>;
 
     /// Returns the stream of completed calls and of what explains them. Only one can be taken.
@@ -59,13 +60,15 @@ pub trait ProcessTable {
     /// Makes the kernel ignore the calls that the helpers of all other processes report.
     fn ignore_other_helpers(&self, key: ProcessKey) -> Result<()>;
 
-    /// Tells the kernel how to read a process's Python stacks, unless it knows. Returns false if there is no room.
+    /// Tells the kernel how to read a process's Python stacks, unless it knows. Returns false if there is no
+    /// room.
     fn add_interpreter(&self, key: ProcessKey, addresses: &InterpreterAddresses) -> bool;
 
     fn remove_interpreter(&self, key: ProcessKey);
 }
 
-/// What the kernel programs hold about calls that they have not reported. A token names one call in its process.
+/// What the kernel programs hold about calls that they have not reported. A token names one call in its
+/// process.
 pub trait CallTable {
     fn in_flight(&self, process: ProcessKey, token: u64) -> Option<InFlightCall>;
 

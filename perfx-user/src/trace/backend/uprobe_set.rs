@@ -30,6 +30,6 @@ pub trait UprobeSet {
     /// Begins to remove all the uprobes.
     fn clear(&mut self);
 
-    /// Whether uprobes that were cleared are still being removed.
+    /// Returns whether uprobes that were cleared are still being removed.
     fn is_closing(&self) -> bool;
 }

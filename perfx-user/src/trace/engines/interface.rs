@@ -22,7 +22,8 @@ pub trait EngineFactory {
     fn attach(&self, process: Process, key: ProcessKey, runtime: Rc<Runtime>)
     -> Result<Box<dyn Engine + '_>>;
 
-    /// Prepares for a command that perfx is about to launch. Returns a folder to put first on its `PYTHONPATH`.
+    /// Prepares for a command that perfx is about to launch. Returns a folder to put first on its
+    /// `PYTHONPATH`.
     fn prepare_launch(&self) -> Result<Option<&Path>> {
         Ok(None)
     }
@@ -57,7 +58,8 @@ pub trait Engine {
     /// Begins to remove what the engine has put into the process. That is done once it is no longer busy.
     fn detach(&mut self) {}
 
-    /// Returns what the probes report now, or `None` while that is changing. `wanted` is what they should report.
+    /// Returns what the probes report now, or `None` while that is changing. `wanted` is what they should
+    /// report.
     fn probed(&self, wanted: &[ProbeTarget]) -> Option<Probed>;
 
     fn status(&self) -> EngineStatus {
@@ -80,10 +82,12 @@ pub trait Helper {
     /// Works out the reply to a request. The helper's thread waits until [`Self::flush`].
     fn handle_request(&mut self, request: HelperRequest) -> FoundFunctions;
 
-    /// Tells the helper of the functions that have been found in any process, and sends the reply that is due.
+    /// Tells the helper of the functions that have been found in any process, and sends the reply that is
+    /// due.
     fn flush(&mut self);
 
-    /// Whether the helper counts a copy of a function's code as the function, wherever the copy comes from.
+    /// Returns whether the helper counts a copy of a function's code as the function, wherever the copy comes
+    /// from.
     fn recognizes_copies(&self) -> bool;
 }
 

@@ -46,7 +46,7 @@ impl EngineKind {
         self.spec().maps
     }
 
-    /// Whether tracing `selection` with this engine sets any uprobe.
+    /// Returns whether tracing `selection` with this engine sets any uprobe.
     pub fn needs_uprobes(self, selection: &Selection) -> bool {
         !self.capabilities().uses_watchpoints || !selection.natives.is_empty()
     }
@@ -78,7 +78,8 @@ impl EngineKind {
         (self.spec().obstacle)(runtime, code, has_function)
     }
 
-    /// Refuses targets that the engine cannot probe in this process. `name_of` names a function for the error.
+    /// Refuses targets that the engine cannot probe in this process. `name_of` names a function for the
+    /// error.
     pub fn check_targets(
         self,
         process: &Process,

@@ -1,4 +1,5 @@
-//! Records when each process's GPU driver was probed. A call has GPU figures only if it lies within that time.
+//! Records when each process's GPU driver was probed. A call has GPU figures only if it lies within that
+//! time.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

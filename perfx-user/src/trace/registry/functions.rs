@@ -61,7 +61,7 @@ impl Definition {
         })
     }
 
-    /// Whether both have one name in one source file, whose path two processes may spell differently.
+    /// Returns whether both have one name in one source file, whose path two processes may spell differently.
     fn has_same_name_and_source(&self, other: &Self) -> bool {
         let is_same_module =
             self.module == other.module || is_script(&self.module) && is_script(&other.module);
@@ -199,7 +199,7 @@ impl FunctionTable {
         is_taken
     }
 
-    /// Whether helpers know the function by a definition, and that is not where `code` was written.
+    /// Returns whether the function has a [`Definition`], and its file or line differs from that of `code`.
     pub fn is_defined_elsewhere(&self, id: FunctionId, code: &Code) -> bool {
         let entry = self.get(id);
         (entry.file != code.file || entry.line != code.line)

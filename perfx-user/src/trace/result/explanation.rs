@@ -71,8 +71,8 @@ fn blocking_steps(trace: &TraceInputs, explained: &ExplainedCalls) -> BlockingSt
     }
 }
 
-/// Classifies the calls after the warm-up. A first call in which a framework compiled is not typical, so it counts
-/// only if there is no other.
+/// Classifies the calls after the warm-up. A first call in which a framework compiled is not typical, so it
+/// counts only if there is no other.
 fn find_bottleneck(
     trace: &TraceInputs,
     function: &FunctionInputs,
@@ -98,7 +98,8 @@ fn find_bottleneck(
     bottleneck
 }
 
-/// `compiling_calls` is the number of the calls in `time` during which a framework compiled.
+/// Gathers the figures from which the bottleneck is decided. `compiling_calls` is the number of the calls in
+/// `time` during which a framework compiled.
 fn signals<'a>(
     trace: &TraceInputs,
     function: &FunctionInputs,
@@ -161,8 +162,8 @@ fn gpu_signals(explained: &ExplainedCalls, devices: &[Device]) -> GpuSignals {
     }
 }
 
-/// Returns the highest utilization, as a share, among the GPUs on which the traced processes have memory. If the
-/// machine has only one GPU, that one counts in any case.
+/// Returns the highest utilization, as a share, among the GPUs on which the traced processes have memory. If
+/// the machine has only one GPU, that one counts in any case.
 fn busiest_gpu(devices: &[Device]) -> Option<f64> {
     let gpus: Vec<&Device> = devices.iter().filter(|device| device.kind == "gpu").collect();
     let mean = |gpu: &Device, key| Some(gpu.metrics.value(key)?.mean);

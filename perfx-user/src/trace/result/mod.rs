@@ -1,4 +1,5 @@
-//! Builds a trace's result from what the session and the pipeline gathered, and from what the analyses make of it.
+//! Builds a trace's result from what the session and the pipeline gathered, and from what the analyses make
+//! of it.
 
 mod explanation;
 mod function;

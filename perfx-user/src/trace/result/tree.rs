@@ -1,7 +1,7 @@
 //! Builds the call tree from the paths that the kernel has recorded.
 //!
-//! A path is a chain of traced callers. The kernel gives each an id, and records its last function and the path
-//! that leads up to that.
+//! A path is a chain of traced callers. The kernel gives each an id, and records its last function and the
+//! path that leads up to that.
 
 use std::collections::HashMap;
 
@@ -20,7 +20,7 @@ struct Child {
 /// The children of each path, by the path's id and then by their own.
 type Children = HashMap<u64, HashMap<u64, Child>>;
 
-/// `stats` are by the id of a path and of a function.
+/// Builds the call tree. `stats` are by the id of a path and of a function.
 pub fn build(
     stats: &HashMap<(u64, FunctionId), NodeStats>,
     paths: &HashMap<u64, PathNode>,

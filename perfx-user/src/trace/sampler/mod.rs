@@ -215,7 +215,8 @@ impl StackSampler {
         Ok(())
     }
 
-    /// The profiler names a process's functions by their selectors now, while it can still read the interpreter.
+    /// The profiler names a process's functions by their selectors now, while it can still read the
+    /// interpreter.
     fn remove_processes(&mut self, is_chosen: impl Fn(&SampledProcess) -> bool) {
         for (_, sampled) in self.processes.extract_if(.., |_, sampled| is_chosen(sampled)) {
             self.profiler.resolve_selectors(&sampled.runtime);

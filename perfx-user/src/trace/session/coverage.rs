@@ -77,8 +77,8 @@ impl Coverage {
         self.cpu_ns
     }
 
-    /// Stops reading the clock of a process that has exited with at least this much CPU time, since its pid may
-    /// soon be another's.
+    /// Stops reading the clock of a process that has exited with at least this much CPU time, since its pid
+    /// may soon be another's.
     pub fn stop_clock(&mut self, cpu_ns: u64) {
         self.process = None;
         self.cpu_ns = self.cpu_ns.max(cpu_ns);
@@ -178,8 +178,8 @@ impl Coverage {
         Exposure::new(self.life(now), seen)
     }
 
-    /// Returns the time in which the process may have run copies, if no function's own exposure has that time.
-    /// A worker whose probes have had hits runs the functions themselves, and not copies.
+    /// Returns the time in which the process may have run copies, if no function's own exposure has that
+    /// time. A worker whose probes have had hits runs the functions themselves, and not copies.
     pub fn unseen_copies(&self, now: Times, has_hits: bool) -> Unseen {
         let mut unseen = Unseen::default();
         match self.copies {

@@ -43,7 +43,8 @@ impl Exposure {
 pub struct Unseen {
     /// The time of processes that may have had any of the functions, without perfx finding it there.
     pub unprobed: Times,
-    /// The time of workers that may have run copies of the functions, though no copy was found on their stacks.
+    /// The time of workers that may have run copies of the functions, though no copy was found on their
+    /// stacks.
     pub possible_copies: Times,
 }
 

@@ -18,7 +18,8 @@ use crate::trace::ids::FunctionId;
 
 const MAX_OPEN_CALLS: usize = 1_000;
 const MAX_USAGE_READINGS: usize = 256;
-/// Workers come and go without end, so only this many of a function's earliest processes get a row in the result.
+/// Workers come and go without end, so only this many of a function's earliest processes get a row in the
+/// result.
 const EARLY_PROCESSES: usize = 512;
 /// A row is for one function in one process.
 const MAX_ROWS: usize = 65_536;
@@ -47,7 +48,8 @@ pub struct UsageReadings {
     pub pid: Pid,
     pub first: ResourceUsage,
     pub last: ResourceUsage,
-    /// Whether the last reading is from the end of the trace. Otherwise the process exited some time after it.
+    /// Whether the last reading is from the end of the trace. Otherwise the process exited some time after
+    /// it.
     pub is_to_the_end: bool,
 }
 

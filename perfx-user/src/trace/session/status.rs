@@ -9,7 +9,8 @@ use crate::trace::ids::FunctionId;
 
 #[derive(Debug, Default)]
 pub struct Status {
-    /// Each function's own exposure over all processes, living and gone. [`Self::exposure`] adds `unseen` to it.
+    /// Each function's own exposure over all processes, living and gone. [`Self::exposure`] adds `unseen` to
+    /// it.
     pub exposures: HashMap<FunctionId, Exposure>,
     pub unseen: Unseen,
     /// How many calls have been lost, under the keys of a result's `lost`.

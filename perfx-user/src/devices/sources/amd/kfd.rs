@@ -47,7 +47,7 @@ impl Kfd {
         pids.iter().map(|pid| self.processes.join(pid.to_string())).filter(|folder| folder.is_dir()).collect()
     }
 
-    /// Whether any of the processes has opened KFD.
+    /// Returns whether any of the processes has opened KFD.
     pub fn knows_any(&self, pids: &[Pid]) -> bool {
         !self.folders(pids).is_empty()
     }

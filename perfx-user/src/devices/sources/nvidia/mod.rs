@@ -54,7 +54,7 @@ impl Nvidia {
         found
     }
 
-    /// Whether the GPU at `index` has its bus throughput read in this sample. All have it read in the
+    /// Returns whether the GPU at `index` has its bus throughput read in this sample. All have it read in the
     /// first sample, and after that they take turns.
     fn is_pcie_turn(samples_taken: usize, index: usize) -> bool {
         samples_taken == 0

@@ -41,7 +41,7 @@ pub struct DeclaredMetric {
 }
 
 impl DeclaredMetric {
-    /// Whether the metric is wanted. A metric with the scope `process` is wanted only while some
+    /// Returns whether the metric is wanted. A metric with the scope `process` is wanted only while some
     /// process is being measured.
     pub fn applies(&self, pids: &[Pid]) -> bool {
         self.scope == Scope::Device || !pids.is_empty()

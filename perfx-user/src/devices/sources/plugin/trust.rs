@@ -17,7 +17,7 @@ const MAX_INTERPRETERS: usize = 4;
 /// The kernel reads no more than this of a script's `#!` line.
 const FIRST_LINE_BYTES: u64 = 256;
 
-/// Whether perfx runs as root, with a set user or group id, or with any capability.
+/// Returns whether perfx runs as root, with a set user or group id, or with any capability.
 pub fn is_privileged() -> bool {
     let has_no_capabilities = rustix::thread::capabilities(None).is_ok_and(|held| held.permitted.is_empty());
     geteuid().is_root() || geteuid() != getuid() || getegid() != getgid() || !has_no_capabilities

@@ -100,7 +100,8 @@ impl BpfBackend {
         if is_armed { sampler.add_user() } else { sampler.remove_user() }
     }
 
-    /// A trace with only watchpoints has had no need to measure a uprobe until a process loads a GPU's driver.
+    /// A trace with only watchpoints has had no need to measure a uprobe until a process loads a GPU's
+    /// driver.
     fn measure_driver_hits(&self) -> Result<()> {
         let costs = self.costs.get();
         if costs.driver_hit_ns == 0.0 {

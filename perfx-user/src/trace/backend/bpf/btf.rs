@@ -116,7 +116,8 @@ impl<'a> Types<'a> {
                 ARRAY => 3,
                 ENUM | FUNC_PROTO => 2 * count,
                 STRUCT | UNION | DATASEC | ENUM64 => 3 * count,
-                // The size of a newer kind is unknown, so the index ends here. The earlier types are still of use.
+                // The size of a newer kind is unknown, so the index ends here. The earlier types are still of
+                // use.
                 _ => break,
             };
             types.records.push(at);

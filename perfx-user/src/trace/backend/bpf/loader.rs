@@ -103,7 +103,8 @@ impl BpfObject {
         layout_cell.change(|stored| *stored = layout)?;
         let probes = ProbeTable::new()?;
         let gates = Table::take(maps, "GATES")?;
-        // The watchdog starts before any program follows perfx's forks, and so is not taken for a traced process.
+        // The watchdog starts before any program follows perfx's forks, and so is not taken for a traced
+        // process.
         let watchdog = if needs_watchdog { Some(Watchdog::start(probes, &gates)?) } else { None };
         let mut kernel = Self {
             probes,
@@ -151,7 +152,8 @@ impl BpfObject {
             .ok_or_else(|| too_many(format!("{MAX_PROCESSES} processes")))
     }
 
-    /// Returns the index of a pid namespace whose processes are all gone. Each restart of a container leaves one.
+    /// Returns the index of a pid namespace whose processes are all gone. Each restart of a container leaves
+    /// one.
     fn vacant_namespace(&self) -> Option<usize> {
         let keys = self.processes.entries(|_| true);
         (1..MAX_NAMESPACES).find(|&index| keys.iter().all(|&(key, _)| key != process::key(index, key as u32)))

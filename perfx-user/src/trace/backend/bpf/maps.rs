@@ -1,8 +1,9 @@
 //! Typed access to eBPF maps.
 //!
-//! While a task reads or writes a map, the kernel runs no perf event's program on that CPU, even if the task is
-//! preempted meanwhile. So each access runs at real-time priority, which the target cannot preempt, and none of
-//! its hits is dropped. If perfx lacks the right to that priority, the dropped hits count as `unhandled_hits`.
+//! While a task reads or writes a map, the kernel runs no perf event's program on that CPU, even if the task
+//! is preempted meanwhile. So each access runs at real-time priority, which the target cannot preempt, and
+//! none of its hits is dropped. If perfx lacks the right to that priority, the dropped hits count as
+//! `unhandled_hits`.
 
 use std::cell::RefCell;
 use std::os::fd::AsFd;

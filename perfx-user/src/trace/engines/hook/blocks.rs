@@ -1,4 +1,5 @@
-//! Finds the selected blocks in a module that is about to run, and records whether the helper could time them.
+//! Finds the selected blocks in a module that is about to run, and records whether the helper could time
+//! them.
 
 use perfx_common::hook::rewrite_result;
 use perfx_results::error::Error;
@@ -33,7 +34,8 @@ impl HookEngine<'_> {
         found
     }
 
-    /// Before 3.12 the helper rewrites a module to time its blocks, and then gives a [`rewrite_result`] on each.
+    /// Before 3.12 the helper rewrites a module to time its blocks, and then gives a [`rewrite_result`] on
+    /// each.
     pub(super) fn record_block_verdict(&self, index: usize, verdict: u64) -> FoundFunctions {
         let functions = self.context.functions;
         let Some(block) = functions.selection.blocks.get(index) else { return FoundFunctions::default() };

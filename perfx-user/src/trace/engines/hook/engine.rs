@@ -46,8 +46,9 @@ pub struct HookEngine<'a> {
     pub(super) image: &'a HelperImage,
     pub(super) process: Process,
     pub(super) runtime: Rc<Runtime>,
-    /// The process's memory, bound to its present program: after an exec, writes to it go nowhere. An error is
-    /// kept until the process has targets, so that the user hears only of processes that have the functions.
+    /// The process's memory, bound to its present program: after an exec, writes to it go nowhere. An error
+    /// is kept until the process has targets, so that the user hears only of processes that have the
+    /// functions.
     memory: Result<File>,
     pub(super) mailbox: Option<Mailbox>,
     /// While this is set, no other perfx can use the helper.
@@ -183,7 +184,7 @@ impl<'a> HookEngine<'a> {
         Err(Error::refusal(format!("in process {}, {cause}", self.process.pid), fix))
     }
 
-    /// Whether the helper's frame evaluator is still the one in use. From 3.12 the helper needs none.
+    /// Returns whether the helper's frame evaluator is still the one in use. From 3.12 the helper needs none.
     fn has_the_evaluator(&self, report: &hook::HelperState) -> bool {
         let Some(offset) = self.runtime.layout.interpreter.evaluator else { return true };
         let Some(main) = self.runtime.main_interpreter() else { return true };

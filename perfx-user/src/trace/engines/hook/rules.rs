@@ -254,7 +254,8 @@ impl<'a> HookEngine<'a> {
         }
     }
 
-    /// Whether a helper that has the rules `held`, and none for this target, will still count its first call.
+    /// Returns whether a helper that has the rules `held`, and none for this target, will still count its
+    /// first call.
     pub(super) fn is_awaited(&self, target: &ProbeTarget, held: &[CodeRule]) -> bool {
         let code = &target.copy.code;
         if self.awaited.iter().any(|awaited| awaited.name == code.name)
@@ -262,7 +263,8 @@ impl<'a> HookEngine<'a> {
         {
             return true;
         }
-        // The helper also recognizes a copy of code that it reports, such as one that another tracer has rewritten.
+        // The helper also recognizes a copy of code that it reports, such as one that another tracer has
+        // rewritten.
         let Some(definition) = Definition::of(&target.copy) else { return false };
         let heap = self.runtime.heap(READS_PER_LOOKUP);
         let of_function = held.iter().filter(|rule| rule.function == target.function.0);

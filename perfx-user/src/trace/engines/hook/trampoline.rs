@@ -47,7 +47,8 @@ pub struct Trampoline {
     pub address: u64,
     /// The process's memory, open for writing.
     pub memory: File,
-    /// The addresses of the interpreter's own code. A thread that is running there holds none of libc's locks.
+    /// The addresses of the interpreter's own code. A thread that is running there holds none of libc's
+    /// locks.
     pub interpreter: Range<u64>,
     bytes: Vec<u8>,
 }

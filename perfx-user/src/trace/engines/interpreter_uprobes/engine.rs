@@ -93,7 +93,8 @@ impl UprobeEngine<'_> {
         code.bytecode.start.wrapping_sub(self.runtime.layout.object.bytes_data.into())
     }
 
-    /// Returns the keys under which the kernel program looks the code up. A generator has one for its copies too.
+    /// Returns the keys under which the kernel program looks the code up. A generator has one for its copies
+    /// too.
     fn map_keys(&self, code: &Code) -> Vec<[u64; 2]> {
         let mut keys = Vec::new();
         if code.kind == CodeKind::Generator {

@@ -163,8 +163,8 @@ impl Engine for WatchEngine<'_> {
         self.factory.context.backend.count_watched_process(true)?;
         let has_reached_all_threads = watchpoints.enable(&self.process)?;
         self.switched_in_doubt = if has_reached_all_threads { None } else { Some(Instant::now()) };
-        // Only now does every write trap, so only now is a reference count worth reading. It may change before
-        // it is stored. But from then on the kernel follows it, so a second reading cannot be stale.
+        // Only now does every write trap, so only now is a reference count worth reading. It may change
+        // before it is stored. But from then on the kernel follows it, so a second reading cannot be stale.
         self.kernel.openings.set(self.key, self.read_opening(window))?;
         self.kernel.openings.set(self.key, self.read_opening(window))
     }

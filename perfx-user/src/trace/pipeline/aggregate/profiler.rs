@@ -73,7 +73,7 @@ impl Profiler {
         }
     }
 
-    /// Whether there is no room for more functions.
+    /// Returns whether there is no room for more functions.
     pub fn is_full(&self) -> bool {
         self.bytes >= MAX_BYTES
     }

@@ -16,7 +16,7 @@ pub struct SlowCallDetector {
 }
 
 impl SlowCallDetector {
-    /// Whether there have been too few calls to know what is usual.
+    /// Returns whether there have been too few calls to know what is usual.
     pub fn has_too_few_calls(&self) -> bool {
         self.calls <= CALLS_PER_UPDATE
     }

@@ -49,7 +49,7 @@ pub struct TimeSplit {
 }
 
 impl TimeSplit {
-    /// Whether anything but the wall time is known. That holds too before the first call.
+    /// Returns whether anything but the wall time is known. That holds too before the first call.
     pub fn is_known(&self) -> bool {
         self.times_ns.is_empty() || self.times_ns.keys().any(|&part| part != TimePart::Unknown)
     }

@@ -4,7 +4,7 @@ use perfx_common::telemetry::marks::CounterValue;
 
 use crate::trace::pipeline::correlate::CallTelemetry;
 
-/// Whether the counter had to share the hardware with others, and so ran for only part of the time.
+/// Returns whether the counter had to share the hardware with others, and so ran for only part of the time.
 pub fn is_multiplexed(count: &CounterValue) -> bool {
     count.running_ns < count.enabled_ns
 }

@@ -76,7 +76,7 @@ impl ThreadMetric {
         }
     }
 
-    /// Whether the metric was measured for this call. Only garbage collections depend on the call.
+    /// Returns whether the metric was measured for this call. Only garbage collections depend on the call.
     pub fn is_known_for(&self, call: &CallEvent) -> bool {
         !matches!(self, Self::Collections(_)) || call.has(flag::SEES_COLLECTIONS)
     }

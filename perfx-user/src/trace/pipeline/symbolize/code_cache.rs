@@ -74,7 +74,7 @@ pub struct CodeInfo {
 }
 
 impl CodeInfo {
-    /// Whether the code is a comprehension or a generator expression. A user thinks of either as part
+    /// Returns whether the code is a comprehension or a generator expression. A user thinks of either as part
     /// of the function around it.
     pub fn is_comprehension(&self) -> bool {
         ["<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>"]
@@ -82,7 +82,7 @@ impl CodeInfo {
             .any(|name| self.place.function.ends_with(name))
     }
 
-    /// Whether `place` lies within this code's lines.
+    /// Returns whether `place` lies within this code's lines.
     pub fn contains(&self, place: &Place) -> bool {
         place.file == self.place.file && (self.place.line..=self.source.last_line()).contains(&place.line)
     }

@@ -34,7 +34,7 @@ impl<'a> NativeProbes<'a> {
         !self.waiting.is_empty()
     }
 
-    /// Whether the function was found in a library that the process had yet to load.
+    /// Returns whether the function was found in a library that the process had yet to load.
     pub fn was_found_early(&self, function: FunctionId) -> bool {
         self.found.iter().any(|(id, located)| *id == function && !located.was_loaded)
     }

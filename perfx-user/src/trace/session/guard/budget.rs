@@ -44,7 +44,7 @@ impl Cpus {
         overlap * self.capacity() / self.affinity.len().max(1) as f64
     }
 
-    /// Whether all the time of a process on `other` comes out of this capacity.
+    /// Returns whether all the time of a process on `other` comes out of this capacity.
     fn contains(&self, other: &Self) -> bool {
         self.affinity.is_superset(&other.affinity) && (self.quota.is_none() || self.quota == other.quota)
     }
@@ -72,7 +72,8 @@ impl Bucket {
         self.allowance_ns <= 0.0
     }
 
-    /// If the bucket runs deeper into debt, the payers that cost more than an equal part of its income must wait.
+    /// If the bucket runs deeper into debt, the payers that cost more than an equal part of its income must
+    /// wait.
     fn advance(&mut self, elapsed: Duration, costs_ns: &BTreeMap<MeterId, f64>) {
         let full_ns = self.rate * BURST.as_nanos() as f64;
         let budget_ns = self.rate * elapsed.as_nanos() as f64;
@@ -103,7 +104,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// `share` is the part of a CPU's time that the probes may take.
+    /// Creates a budget with no processes. `share` is the part of a CPU's time that the probes may take.
     pub fn new(share: f64) -> Self {
         Self { share, processes: BTreeMap::new(), shared: Vec::new(), costs_ns: BTreeMap::new() }
     }
@@ -178,7 +179,8 @@ impl Budget {
         buckets.all(|(_, bucket)| bucket.waiting.is_empty() || !bucket.payers.contains(&process))
     }
 
-    /// Returns how soon to advance again. That is sooner while an armed process pays from a bucket that is in debt.
+    /// Returns how soon to advance again. That is sooner while an armed process pays from a bucket that is in
+    /// debt.
     pub fn tick(&self) -> Duration {
         let mut buckets = self.processes.values().chain(&self.shared);
         let is_urgent = buckets
@@ -201,7 +203,8 @@ mod tests {
         simulate_beside(&(Cpus::default(), 0.0), processes)
     }
 
-    /// Runs [`simulate`] while perfx itself takes some share of a CPU. The overhead is still that of the probes alone.
+    /// Runs [`simulate`] while perfx itself takes some share of a CPU. The overhead is still that of the
+    /// probes alone.
     fn simulate_beside((own_cpus, own_load): &(Cpus, f64), processes: &[(Cpus, f64)]) -> (f64, Vec<f64>) {
         let mut budget = Budget::new(0.05);
         for (id, (cpus, _)) in (0..).zip(processes) {

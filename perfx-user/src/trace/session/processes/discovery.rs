@@ -1,4 +1,5 @@
-//! Finds the processes that belong to the trace: by the kernel's events, by their parents and by their cgroup.
+//! Finds the processes that belong to the trace: by the kernel's events, by their parents and by their
+//! cgroup.
 
 use std::collections::HashSet;
 use std::time::Instant;
@@ -48,7 +49,8 @@ impl ProcessManager<'_> {
         }
     }
 
-    /// Adds a process to the kernel's table. One that is gone by then is taken to have been in perfx's pid namespace.
+    /// Adds a process to the kernel's table. One that is gone by then is taken to have been in perfx's pid
+    /// namespace.
     fn track(&self, process: &Process) -> Result<ProcessKey> {
         match self.table().track(process) {
             Err(_) if process.has_exited() => Ok(ProcessKey::in_own_namespace(process.pid)),

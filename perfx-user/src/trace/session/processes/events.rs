@@ -73,7 +73,8 @@ impl ProcessManager<'_> {
     fn on_request(&mut self, key: ProcessKey, request: HelperRequest, at_ns: u64) -> Result<()> {
         let Some(tracee) = self.tracees.get_mut(&key) else { return Ok(()) };
         tracee.handle_request(request, at_ns)?;
-        // The other helpers are told first, since this process may be about to send them a copy of what it has just defined.
+        // The other helpers are told first, since this process may be about to send them a copy of what it
+        // has just defined.
         self.tracees.values_mut().filter(|other| other.key != key).for_each(Tracee::flush_helper);
         self.tracees.entry(key).and_modify(Tracee::flush_helper);
         Ok(())

@@ -87,12 +87,13 @@ impl<'a> ProcessManager<'a> {
         self.tracees.values().filter(|tracee| tracee.has_functions())
     }
 
-    /// Whether there is still something to trace. A cgroup is there to be traced even while it is empty.
+    /// Returns whether there is still something to trace. A cgroup is there to be traced even while it is
+    /// empty.
     pub fn has_target(&self) -> bool {
         self.cgroup.is_some() || self.root.is_some_and(|root| self.tracees.contains_key(&root))
     }
 
-    /// Whether some engine is in the middle of attaching or detaching.
+    /// Returns whether some engine is in the middle of attaching or detaching.
     pub fn is_busy(&self) -> bool {
         self.tracees.values().any(|tracee| tracee.engine_status().is_busy)
     }
@@ -183,7 +184,8 @@ impl<'a> ProcessManager<'a> {
         }
     }
 
-    /// The budget may not last for all processes, so those that have been disarmed for longest are armed first.
+    /// The budget may not last for all processes, so those that have been disarmed for longest are armed
+    /// first.
     fn follow_guard(&mut self) {
         self.guard.update_costs(self.context.backend.costs());
         let mut tracees: Vec<&mut Tracee> = self.tracees.values_mut().collect();

@@ -54,7 +54,8 @@ impl Tracee<'_> {
     fn update_copy_risk(&self) {
         let Some(Python { runtime, targets, .. }) = &self.python else { return };
         let risk = self.copy_risk;
-        // A program can tell cloudpickle to send a module's functions as copies, although a worker could import them.
+        // A program can tell cloudpickle to send a module's functions as copies, although a worker could
+        // import them.
         let pickles_by_value = || {
             risk.pythons.get() > 1
                 && !targets.is_empty()
@@ -73,7 +74,7 @@ impl Tracee<'_> {
         self.helper().is_some_and(|helper| helper.recognizes_copies())
     }
 
-    /// Whether the probes in this process would miss a copy that another process may send.
+    /// Returns whether the probes in this process would miss a copy that another process may send.
     pub(super) fn may_miss_copies(&mut self) -> bool {
         // Whether a block's function can be imported is not known, since a decorator may have taken its name.
         if !self.context.config.selection.blocks.is_empty()
@@ -81,7 +82,8 @@ impl Tracee<'_> {
         {
             return true;
         }
-        // A worker of a task queue has the wrapped function itself, and is sent only its name.
+        // A wrapped function is a risk only if this process lacks the functions. A task queue's worker has
+        // them already, and is sent only a name.
         let risk = self.copy_risk;
         let may_be_sent = risk.has_unimportable.get() || risk.has_wrapped.get() && !self.has_functions();
         may_be_sent && !self.recognizes_copies()

@@ -19,7 +19,8 @@ use crate::trace::session::times::Times;
 const PYTHON_STARTUP_CPU_NS: u64 = 4_000_000;
 
 impl Tracee<'_> {
-    /// `ended_ns` is given if the process has exited or executed another program. Otherwise the trace is ending.
+    /// Closes the process's last window, and adds its figures to `stats`. `ended_ns` is given if the process
+    /// has exited or executed another program. Otherwise the trace is ending.
     pub fn finalize(&mut self, stats: &mut SessionStats, ended_ns: Option<u64>) -> Result<()> {
         let mut old_calls = OldCalls::default();
         if ended_ns.is_none() {
@@ -33,7 +34,8 @@ impl Tracee<'_> {
             // Those calls may have ended unseen since. Any that has not is found on its thread's stack.
             self.count_as_cut(&std::mem::take(&mut unfinished));
         }
-        // If any start may have been missed, a frame that the kernel has not recorded may be younger than the window.
+        // If any start may have been missed, a frame that the kernel has not recorded may be younger than the
+        // window.
         let saw_every_start = !was_interrupted
             && !has_breaks
             && self.coverage.functions.values().all(|function| function.unprobed.wall_ns == 0);
@@ -77,11 +79,13 @@ impl Tracee<'_> {
         )
     }
 
-    /// Takes the last figures of a process that has exited. Returns how it ended, if the kernel has reported that.
+    /// Takes the last figures of a process that has exited. Returns how it ended, if the kernel has reported
+    /// that.
     pub fn record_exit(&mut self) -> Option<ExitStatus> {
         let exit = self.context.backend.processes().usage(self.key).unwrap_or_default().exit;
         self.coverage.stop_clock(self.earlier_threads_cpu_ns + exit.cpu_ns);
-        // A process that was gone before perfx saw its program may have been a Python, if it ran for long enough.
+        // A process that was gone before perfx saw its program may have been a Python, if it ran for long
+        // enough.
         let life = self.coverage.life(self.coverage.at(monotonic_ns()));
         if self.executable.is_none() && life.cpu_ns >= PYTHON_STARTUP_CPU_NS {
             self.unreported_since_ns.get_or_insert(self.added_ns);
@@ -89,8 +93,8 @@ impl Tracee<'_> {
         (exit.is_known != 0).then(|| ExitStatus::from_raw(exit.status.cast_signed()))
     }
 
-    /// Whether the process may have imported and called the functions after the last refresh, and then
-    /// exited, or executed another program at `exec_ns`.
+    /// Returns whether the process may have imported and called the functions after the last refresh, and
+    /// then exited, or executed another program at `exec_ns`.
     pub fn may_have_gone_unseen(&self, trace_started_ns: Option<u64>, exec_ns: Option<u64>) -> bool {
         let (Some(python_since_ns), Some(trace_started_ns)) = (self.unreported_since_ns, trace_started_ns)
         else {
@@ -124,7 +128,8 @@ impl Tracee<'_> {
         self.coverage.unseen_copies(now, self.meter.cost().hits > 0)
     }
 
-    /// Says why perfx cannot look for the functions in this process, if it runs a Python that is not supported.
+    /// Says why perfx cannot look for the functions in this process, if it runs a Python that is not
+    /// supported.
     pub fn unsupported(&self) -> Option<&Error> {
         if self.python.is_none() && self.context.config.selection.needs_python() {
             self.unsupported.as_ref()

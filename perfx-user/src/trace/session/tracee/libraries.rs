@@ -45,7 +45,8 @@ impl Tracee<'_> {
             self.drivers.find(&self.process, &mappings)
         };
         if was_probing && outcome.is_err() && self.is_armed() {
-            // A thread's return from the driver will go unseen. A new window forgets that the thread entered it.
+            // A thread's return from the driver will go unseen. A new window forgets that the thread entered
+            // it.
             let _ = self.cut_window();
         }
         self.warn_of_drivers(outcome);
@@ -59,7 +60,8 @@ impl Tracee<'_> {
         }
     }
 
-    /// `torch.compile` runs code of its own in a function's place, which no engine takes for the function.
+    /// Records whether PyTorch has compiled anything. `torch.compile` runs code of its own in a function's
+    /// place, which no engine takes for the function.
     pub(super) fn check_for_compiled_code(&self) {
         if self.libraries.has_torch
             && let Some(runtime) = self.runtime()

@@ -204,7 +204,8 @@ impl<'a> Tracee<'a> {
             next.coverage.start(executed);
             next.open_window()?;
             if next.is_armed() {
-                // Nothing is missed until the new program has one of the functions, and the refreshes account for that.
+                // Nothing is missed until the new program has one of the functions, and the refreshes account
+                // for that.
                 next.coverage.open(executed);
             }
         }

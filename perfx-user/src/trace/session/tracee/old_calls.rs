@@ -1,4 +1,5 @@
-//! Finds the calls that began before the probes were armed and are still running, by reading the threads' stacks.
+//! Finds the calls that began before the probes were armed and are still running, by reading the threads'
+//! stacks.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -16,7 +17,8 @@ use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::jitter;
 use crate::trace::session::open_calls::{OpenCall, UnfinishedCalls};
 
-/// A frame must be found this many times. One check takes a short call for an old one at most one time in four.
+/// A frame must be found this many times. One check takes a short call for an old one at most one time in
+/// four.
 const CHECKS: u32 = 12;
 const CHECK_PAUSE: Duration = Duration::from_micros(100);
 /// A frame that has not been confirmed within this time is reported with no age.
@@ -64,7 +66,8 @@ impl OldCalls {
         if found.is_empty() {
             return Self::default();
         }
-        // If the kernel programs missed a thread's arrival on a CPU, they show it as off the CPU although it runs.
+        // If the kernel programs missed a thread's arrival on a CPU, they show it as off the CPU although it
+        // runs.
         let asleep: BTreeSet<u32> = process.sleeping_threads();
         let threads = Threads::of(backend.calls(), key);
         let off_cpu_since: HashMap<u32, u64> =
@@ -83,8 +86,8 @@ impl OldCalls {
         Self { frames, off_cpu_since }
     }
 
-    /// Describes the frames that are not among the `known` calls. Each is at least as old as `began_before_ns`,
-    /// and began before its thread last left the CPU.
+    /// Describes the frames that are not among the `known` calls. Each is at least as old as
+    /// `began_before_ns`, and began before its thread last left the CPU.
     pub fn describe(
         &self,
         known: &UnfinishedCalls,
@@ -130,7 +133,8 @@ impl<'a> Threads<'a> {
     }
 }
 
-/// Reads the stacks again and again, and drops each frame that has ended or whose call the kernel has since recorded.
+/// Reads the stacks again and again, and drops each frame that has ended or whose call the kernel has since
+/// recorded.
 fn confirm(
     frames: &mut Vec<OldFrame>,
     threads: &Threads,

@@ -99,7 +99,7 @@ impl Tracee<'_> {
         usage: &ProcessStats,
         is_trusted: impl Fn(&InFlightCall) -> bool,
     ) -> UnfinishedCalls {
-        // The table of all calls is slow to read, and a process without hits has none in there.
+        // The table of calls in flight is slow to read, and it holds no calls of a process that had no hits.
         if usage.hits.iter().all(|&hits| hits == 0) {
             return UnfinishedCalls::default();
         }
