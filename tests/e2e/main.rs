@@ -17,3 +17,4 @@ mod packaging;
 mod selectors;
 mod support;
 mod targets;
+mod without_root;

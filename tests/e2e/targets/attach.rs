@@ -3,17 +3,16 @@
 use std::fs;
 use std::process::Command;
 
+use perfx_tests::paths;
 use perfx_tests::python::Python;
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::{self, Workload};
-use perfx_tests::{paths, skip};
 use rustix::process::Signal;
 
 use crate::support::assertions::assert_counts;
 use crate::support::builds::one_build_per_watch_rule;
 use crate::support::json::number;
 use crate::support::processes::{start_in_container, start_service, take_registers};
-use crate::support::users::{NOBODY, as_user, public_copy};
 
 #[test]
 fn as_many_functions_are_watched_as_the_debug_registers_allow() {
@@ -94,22 +93,6 @@ fn perfx_works_inside_the_targets_container() {
         Tracer::armed(command.args("trace --pid 1 --func service.nap --count 3 --format json".split(' ')));
     workload.ask("service.repeat(service.nap, 3, 0.01)");
     assert!(number(&tracer.wait().json()["functions"][0]["metrics"]["blocked_ns"]["min"]) > 5e6);
-}
-
-#[test]
-fn three_capabilities_are_enough_for_another_users_process() {
-    let Some(python) = Python::system() else { return };
-    if fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim().parse::<i32>().unwrap() > 2
-    {
-        return skip("with perf_event_paranoid above 2, perf events need CAP_SYS_ADMIN");
-    }
-    let copy = public_copy();
-    let mut workload = Workload::spawn(
-        as_user(NOBODY, "", &python.executable).arg(copy.path().join("driver.py")).arg("service"),
-    );
-    let mut command = as_user(NOBODY - 1, ",+bpf,+perfmon,+sys_ptrace", &copy.path().join("perfx"));
-    command.args(format!("trace --pid {} --func service.first --format json", workload.pid).split(' '));
-    assert_counts(&mut workload, Tracer::armed(&mut command));
 }
 
 #[test]
