@@ -1,7 +1,7 @@
 //! A backend for unit tests, which needs no kernel program and no privilege. The test plays the kernel's
 //! part.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fs::File;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
@@ -34,7 +34,8 @@ struct State {
     in_flight: BTreeMap<(ProcessKey, u64), InFlightCall>,
     losses: [u64; LOSS_CAUSES],
     disarmed_by_guard: Vec<ProcessKey>,
-    events: std::collections::VecDeque<ProcessEvent>,
+    events: VecDeque<ProcessEvent>,
+    records: VecDeque<Vec<u8>>,
     waker: Option<Waker>,
 }
 
@@ -55,6 +56,11 @@ impl FakeBackend {
         }
         state.events.push_back(ProcessEvent { process, at_ns: monotonic_ns(), kind });
         state.waker.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// Puts a record in the ring buffer.
+    pub fn send_record(&self, bytes: &[u8]) {
+        self.state().records.push_back(bytes.to_vec());
     }
 
     /// Counts as many hits in a process as cost this much time.
@@ -113,7 +119,7 @@ impl Backend for FakeBackend {
     }
 
     fn take_records(&self) -> Result<Box<dyn RecordStream>> {
-        unimplemented!("the session reads no records")
+        Ok(Box::new(self.clone()))
     }
 
     fn uprobes(&self, _: Pid, _: Option<ProcessKey>) -> Box<dyn UprobeSet + '_> {
@@ -234,6 +240,14 @@ impl EventStream for FakeBackend {
 
     fn next(&mut self) -> Option<ProcessEvent> {
         self.state().events.pop_front()
+    }
+}
+
+impl RecordStream for FakeBackend {
+    fn read(&mut self, limit: usize, handle: &mut dyn FnMut(&[u8])) {
+        for record in std::iter::from_fn(|| self.state().records.pop_front()).take(limit) {
+            handle(&record);
+        }
     }
 }
 

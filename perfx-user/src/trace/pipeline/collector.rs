@@ -26,7 +26,7 @@ pub struct Collector {
     remaining_calls: u64,
     pub slower_than: Option<Duration>,
     pub wall_clock: WallClock,
-    pub meter: MetricSet,
+    pub metrics: MetricSet,
     pub aggregates: Aggregates,
     pub timeline: RecentEvents,
     /// The calls of each pytest test. This is `None` unless the trace is split by test.
@@ -81,7 +81,7 @@ impl Collector {
             remaining_calls: count.unwrap_or(u64::MAX),
             slower_than,
             wall_clock: WallClock::new(),
-            meter: metrics,
+            metrics,
             aggregates: Aggregates::default(),
             timeline: RecentEvents::default(),
             by_test: None,
@@ -150,7 +150,7 @@ impl Collector {
             return;
         }
         let mut details = None;
-        if self.meter.reach.explanations.is_ok() {
+        if self.metrics.availability.explanations.is_ok() {
             details = self.correlator.finish_call(&event, |interval| {
                 add_interval(interval, &self.functions, &mut self.aggregates, &mut self.timeline);
             });
@@ -173,7 +173,7 @@ impl Collector {
             is_slow: self.slower_than.is_some_and(|limit| Duration::from_nanos(event.wall_ns) > limit),
             details: details.as_ref(),
             omission,
-            metrics: &self.meter,
+            metrics: &self.metrics,
             symbolizer: &self.correlator.symbolizer,
             wall_clock: self.wall_clock,
         };
@@ -188,7 +188,7 @@ impl Collector {
 
     /// Returns why a call that should have details must do without them.
     fn omission(&mut self, event: &CallEvent, pid: Pid, details: Option<&CallDetails>) -> Option<Omission> {
-        if event.has(flag::WALL_TIME_ONLY) || self.meter.reach.explanations.is_err() {
+        if event.has(flag::WALL_TIME_ONLY) || self.metrics.availability.explanations.is_err() {
             return None;
         }
         // An engine that sees greenlet switches gives each greenlet a call stack other than 0.

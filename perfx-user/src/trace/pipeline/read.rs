@@ -85,3 +85,114 @@ impl<O: Observer> RingReader<O> {
         self.observer.on_batch_end(&self.collector.aggregates);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use perfx_common::calls::CallEvent;
+    use perfx_common::telemetry::marks::record;
+    use perfx_results::model::explanation::Omission;
+
+    use super::*;
+    use crate::cpython::selection::SelectorId;
+    use crate::trace::backend::Backend;
+    use crate::trace::backend::bpf::telemetry::Availability;
+    use crate::trace::backend::fake::FakeBackend;
+    use crate::trace::pipeline::metrics::MetricSet;
+    use crate::trace::registry::{FunctionEntry, Registry};
+
+    /// Keeps each call's wall time, and the reason why the call is not explained.
+    #[derive(Default)]
+    struct CallLog(Vec<(u64, Option<Omission>)>);
+
+    impl Observer for CallLog {
+        fn on_call(&mut self, function: &str, call: &CompletedCall) {
+            assert_eq!(function, "shop.checkout");
+            self.0.push((call.event.wall_ns, call.omission));
+        }
+
+        fn on_message(&mut self, _: Message) {}
+
+        fn on_batch_end(&mut self, _: &Aggregates) {}
+    }
+
+    /// Returns a collector for a trace of one function, whose id is 0.
+    fn collector(count: Option<u64>) -> Collector {
+        let registry = Registry::default();
+        let entry = FunctionEntry {
+            selector_id: SelectorId::Function(0),
+            name: "shop.checkout".to_owned(),
+            file: "shop.py".to_owned(),
+            line: 1,
+            kind: None,
+            digest: None,
+            notes: Vec::new(),
+            is_found: true,
+        };
+        registry.lock().functions.add(entry, None);
+        let availability = Availability {
+            explanations: Ok(()),
+            file_bytes: Ok(()),
+            socket_bytes: Ok(()),
+            throttling: Ok(()),
+            resident_resolution: 0,
+            counters: Vec::new(),
+        };
+        Collector::new(registry, MetricSet::new(availability), count, None)
+    }
+
+    fn call(wall_ns: u64) -> CallEvent {
+        CallEvent { record: record::CALL, start_ns: 1, since_ns: 1, wall_ns, ..CallEvent::default() }
+    }
+
+    /// Runs a reader after the probes are gone. Returns the calls, and whether it reported reaching `count`.
+    fn read_to_end(backend: &FakeBackend, count: Option<u64>) -> (Vec<(u64, Option<Omission>)>, bool) {
+        let records = backend.take_records().unwrap();
+        let reader = RingReader { records, collector: collector(count), observer: CallLog::default() };
+        let (_, messages) = mpsc::unbounded_channel();
+        let count_reached = Arc::new(Notify::new());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let reader = runtime.block_on(reader.run(messages, Arc::clone(&count_reached)));
+        let was_notified = std::pin::pin!(count_reached.notified()).enable();
+        (reader.observer.0, was_notified)
+    }
+
+    #[test]
+    fn calls_that_are_unread_when_the_probes_go_are_collected() {
+        let backend = FakeBackend::default();
+        backend.send_record(bytemuck::bytes_of(&call(10)));
+        backend.send_record(bytemuck::bytes_of(&call(20)));
+        assert_eq!(read_to_end(&backend, None), (vec![(10, None), (20, None)], false));
+    }
+
+    #[test]
+    fn no_call_is_collected_past_the_count() {
+        let backend = FakeBackend::default();
+        for wall_ns in [10, 20, 30] {
+            backend.send_record(bytemuck::bytes_of(&call(wall_ns)));
+        }
+        assert_eq!(read_to_end(&backend, Some(2)), (vec![(10, None), (20, None)], true));
+    }
+
+    #[test]
+    fn a_short_record_and_a_call_of_an_unknown_function_are_skipped_and_do_not_count() {
+        let backend = FakeBackend::default();
+        backend.send_record(&bytemuck::bytes_of(&call(10))[..size_of::<CallEvent>() - 1]);
+        backend.send_record(bytemuck::bytes_of(&CallEvent { function: 1, ..call(20) }));
+        backend.send_record(bytemuck::bytes_of(&call(30)));
+        assert_eq!(read_to_end(&backend, Some(1)), (vec![(30, None)], true));
+    }
+
+    #[test]
+    fn a_lost_mark_is_blamed_on_the_reader_only_if_the_reader_had_a_backlog() {
+        let backend = FakeBackend::default();
+        let with_a_lost_mark = CallEvent { marks: 1, ..call(10) };
+        backend.send_record(bytemuck::bytes_of(&with_a_lost_mark));
+        assert_eq!(read_to_end(&backend, None).0, [(10, Some(Omission::Unknown))]);
+
+        for _ in 0..BACKLOG_BYTES / size_of::<CallEvent>() {
+            backend.send_record(bytemuck::bytes_of(&call(20)));
+        }
+        backend.send_record(bytemuck::bytes_of(&with_a_lost_mark));
+        assert_eq!(read_to_end(&backend, None).0.last(), Some(&(10, Some(Omission::FellBehind))));
+    }
+}

@@ -83,7 +83,7 @@ fn why_no_split(trace: &TraceInputs, function: &FunctionInputs) -> &'static str 
 /// The reason to give if no call has its waits, lines and other details.
 fn why_unexplained(trace: &TraceInputs, function: &FunctionInputs) -> &'static str {
     let stats = function.stats;
-    if let Err(reason) = trace.collector.meter.reach.explanations {
+    if let Err(reason) = trace.collector.metrics.availability.explanations {
         reason
     } else if stats.all.calls == 0 {
         NO_CALLS
@@ -108,7 +108,7 @@ fn why_no_gpu_metrics<'a>(trace: &TraceInputs<'a>) -> &'a str {
 
 fn metrics(trace: &TraceInputs, function: &FunctionInputs) -> Metrics {
     let usage = function.stats.explained.distributions.to_usage(
-        &trace.collector.meter,
+        &trace.collector.metrics,
         runs_on_event_loop(function.entry.kind),
         why_unexplained(trace, function),
         why_no_gpu_metrics(trace),

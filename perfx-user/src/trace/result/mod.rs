@@ -43,7 +43,7 @@ impl TraceInputs<'_> {
         let python =
             self.summary.stats.python.map_or_else(|| "none".to_owned(), |version| version.to_string());
         let stacks =
-            self.collector.meter.reach.explanations.map(|()| self.collector.symbolizer().stacks.summary());
+            self.collector.metrics.availability.explanations.map(|()| self.collector.symbolizer().stacks.summary());
         Trace {
             run_id: uuid::Uuid::new_v4().to_string(),
             merged_from: Vec::new(),

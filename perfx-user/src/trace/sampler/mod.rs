@@ -167,7 +167,7 @@ impl StackSampler {
 
     fn sample_idle_threads(&mut self) {
         for sampled in self.processes.values_mut() {
-            let interpreter = Interpreter { process: sampled.key.0, version: sampled.addresses.version };
+            let interpreter = Interpreter { process: sampled.key, version: sampled.addresses.version };
             sampled.sweep(|stack, time| {
                 self.profiler.add_idle_stack(interpreter, &stack.frames, stack.is_cut, time);
             });

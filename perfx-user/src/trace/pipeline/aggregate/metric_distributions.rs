@@ -129,7 +129,7 @@ impl MetricDistributions {
         why_no_calls: &str,
         why_no_gpu: &str,
     ) -> Usage {
-        let available = &metrics.reach;
+        let available = &metrics.availability;
         let reason = |specific| if self.calls == 0 { why_no_calls } else { specific };
         let why_no_counts = reason(if self.calls_with_invalid_counts == self.calls {
             MISSED_SCHEDULER_EVENT
@@ -182,7 +182,7 @@ impl MetricDistributions {
             let is_collections = matches!(metric, ThreadMetric::Collections(_));
             let calls = if is_collections { self.calls_with_collections } else { self.calls };
             let values = summary_with_zeros(self.thread.get(index), calls);
-            summaries.push((*key, measured(metric.availability(&metrics.reach), values, why_empty)));
+            summaries.push((*key, measured(metric.availability(&metrics.availability), values, why_empty)));
         }
         summaries
     }

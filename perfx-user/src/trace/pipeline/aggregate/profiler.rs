@@ -9,6 +9,7 @@ use perfx_results::model::breakdown::Place;
 use perfx_results::model::profile::{Ranked, Sampled};
 
 use crate::cpython::{Runtime, catalog};
+use crate::trace::ids::ProcessKey;
 use crate::trace::pipeline::records::parse_stack;
 use crate::trace::pipeline::symbolize::{CodeCache, Interpreter, Origin};
 use crate::trace::registry::Registry;
@@ -45,7 +46,7 @@ pub struct Profiler {
     bytes: usize,
     /// How long each thread had waited for a CPU in all, at its last sample. The key is the process
     /// and the thread.
-    run_delays_ns: HashMap<(u64, u32), u64>,
+    run_delays_ns: HashMap<(ProcessKey, u32), u64>,
     /// The CPU time of all samples.
     pub cpu: Sampled,
     /// The wall time of all samples, including those of sleeping threads.
@@ -86,8 +87,8 @@ impl Profiler {
         }
         // A thread that waits for a CPU is neither asleep nor sampled, so its next sample stands for
         // that time too.
-        let before_ns =
-            self.run_delays_ns.insert((sample.header.process, sample.header.thread), sample.run_delay_ns);
+        let thread = (ProcessKey(sample.header.process), sample.header.thread);
+        let before_ns = self.run_delays_ns.insert(thread, sample.run_delay_ns);
         let queued_ns = before_ns.map_or(0, |before_ns| sample.run_delay_ns.saturating_sub(before_ns));
         self.truncated_stacks += u64::from(sample.is_cut != 0);
         let weight = SampleWeight { cpu_ns: Some(self.period_ns), wall_ns: self.period_ns + queued_ns };

@@ -17,7 +17,7 @@ enum EventKind {
 }
 
 struct TimelineEvent {
-    process: u64,
+    process: ProcessKey,
     thread: u32,
     start_ns: u64,
     time_ns: u64,
@@ -54,7 +54,8 @@ impl RecentEvents {
             error: call.has(flag::RAISED),
             was_suspended,
         };
-        let CallEvent { process, thread, start_ns, wall_ns, .. } = *call;
+        let CallEvent { thread, start_ns, wall_ns, .. } = *call;
+        let process = ProcessKey(call.process);
         self.push(TimelineEvent { process, thread, start_ns, time_ns: wall_ns, kind });
     }
 
@@ -75,7 +76,7 @@ impl RecentEvents {
         let mut timeline = Timeline { omitted_calls: self.omitted_calls, ..Timeline::default() };
         for event in &self.events {
             let TimelineEvent { thread, time_ns, .. } = *event;
-            let pid = registry.pids.get(ProcessKey(event.process)).into();
+            let pid = registry.pids.get(event.process).into();
             let start_ns = event.start_ns.saturating_sub(trace_start_ns);
             match event.kind {
                 EventKind::Call { function, error, was_suspended } => {

@@ -18,7 +18,7 @@ use super::call_telemetry::{CallDetails, CallTelemetry};
 use super::time_by_line::TimeByLine;
 use super::{gpu_activity, worker_waits};
 use crate::sys::clock::monotonic_ns;
-use crate::trace::ids::FunctionId;
+use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::pipeline::records::{parse, parse_stack};
 use crate::trace::pipeline::symbolize::{Interpreter, ResolvedStack, SiteId, Symbolizer};
 
@@ -60,7 +60,7 @@ pub struct StepInterval<'a> {
 
 #[derive(Clone, Copy)]
 pub struct WaitInterval {
-    pub process: u64,
+    pub process: ProcessKey,
     pub thread: u32,
     pub start_ns: u64,
     pub time_ns: u64,
@@ -70,7 +70,7 @@ pub struct WaitInterval {
 
 #[derive(PartialEq, Eq, Hash)]
 struct CallStackKey {
-    process: u64,
+    process: ProcessKey,
     thread: u32,
     /// The call stack's number, which tells apart the greenlets of one thread.
     number: u32,
@@ -78,7 +78,7 @@ struct CallStackKey {
 
 impl CallStackKey {
     fn of(head: &MarkHeader) -> Self {
-        Self { process: head.process, thread: head.thread, number: head.call_stack }
+        Self { process: ProcessKey(head.process), thread: head.thread, number: head.call_stack }
     }
 }
 
@@ -121,7 +121,7 @@ impl PendingMarks {
 
 #[derive(PartialEq, Eq, Hash)]
 struct CallKey {
-    process: u64,
+    process: ProcessKey,
     function: FunctionId,
     start_ns: u64,
 }
@@ -245,13 +245,12 @@ impl Correlator {
         let queue_cause = if has(waits::flag::THROTTLED) { Cause::Throttled } else { Cause::Runqueue };
         let parts =
             [(cause, blocked_ns), (queue_cause, runqueue_ns)].into_iter().filter(|(_, time_ns)| *time_ns > 0);
-        let MarkHeader { process, thread, .. } = head;
         let mut start_ns = ended_ns.saturating_sub(blocked_ns + runqueue_ns);
         for (cause, time_ns) in parts.clone() {
             self.symbolizer.stacks.add_wait(stack.id, cause, time_ns);
             on_interval(Interval::Wait(WaitInterval {
-                process,
-                thread,
+                process: ProcessKey(head.process),
+                thread: head.thread,
                 start_ns,
                 time_ns,
                 cause,
@@ -291,7 +290,7 @@ impl Correlator {
             && let Some((cause, _)) = parts.clone().max_by_key(|(_, time_ns)| *time_ns)
         {
             on_interval(Interval::Wait(WaitInterval {
-                process: mark.header.process,
+                process: ProcessKey(mark.header.process),
                 thread: mark.header.thread,
                 start_ns: mark.start_ns,
                 time_ns: mark.wall_ns,
@@ -333,7 +332,7 @@ impl Correlator {
             wall_ns: until_ns.saturating_sub(head.since_ns),
             times: &step.times,
         }));
-        let key = CallKey { process: head.process, function, start_ns: call_start_ns };
+        let key = CallKey { process: ProcessKey(head.process), function, start_ns: call_start_ns };
         let call = self.suspended_calls.entry(key).or_default();
         call.add_step(head.since_ns, until_ns, &step);
         call.last_used = self.records;
@@ -352,7 +351,7 @@ impl Correlator {
         let mut earlier_steps = None;
         if call.since_ns != call.start_ns {
             let key = CallKey {
-                process: call.process,
+                process: ProcessKey(call.process),
                 function: FunctionId(call.function),
                 start_ns: call.start_ns,
             };
@@ -506,6 +505,6 @@ mod tests {
         let mut correlator = correlator();
         (0..100_000).for_each(|call_stack| sleep(&mut correlator, call_stack, 10, 5));
         assert!(correlator.call_stacks.len() < MAX_UNITS / UNITS_PER_TELEMETRY);
-        assert!(correlator.call_stacks.contains_key(&CallStackKey { process: 0, thread: 0, number: 99_999 }));
+        assert!(correlator.call_stacks.contains_key(&CallStackKey { process: ProcessKey(0), thread: 0, number: 99_999 }));
     }
 }

@@ -24,8 +24,8 @@ pub struct MetricValues {
 #[derive(Clone)]
 pub struct MetricSet {
     /// What the kernel and the flags allow this trace to measure.
-    pub reach: Availability,
-    /// The JSON key of each counter in `reach`.
+    pub availability: Availability,
+    /// The JSON key of each counter in `availability`.
     counter_keys: Vec<String>,
     /// The slots of the instruction counter and the cycle counter, or why one of them is unavailable.
     /// This is `None` unless both were asked for.
@@ -34,21 +34,21 @@ pub struct MetricSet {
 }
 
 impl MetricSet {
-    pub fn new(reach: Availability) -> Self {
+    pub fn new(availability: Availability) -> Self {
         let slot_of =
-            |name| reach.counters.iter().find(|(counter, _)| counter.name() == name).map(|(_, slot)| *slot);
+            |name| availability.counters.iter().find(|(counter, _)| counter.name() == name).map(|(_, slot)| *slot);
         let both = slot_of("instructions").zip(slot_of("cycles"));
         Self {
-            counter_keys: reach.counters.iter().map(|(counter, _)| counter_key(counter.name())).collect(),
+            counter_keys: availability.counters.iter().map(|(counter, _)| counter_key(counter.name())).collect(),
             ipc_slots: both.map(|(instructions, cycles)| Ok([instructions?, cycles?])),
             page_bytes: rustix::param::page_size().cast_signed() as i64,
-            reach,
+            availability,
         }
     }
 
     /// Lists the key of each counter, with its slot or the reason why it is unavailable.
     pub fn counters(&self) -> impl Iterator<Item = (&str, Result<usize, &'static str>)> {
-        self.counter_keys.iter().zip(&self.reach.counters).map(|(key, (_, slot))| (key.as_str(), *slot))
+        self.counter_keys.iter().zip(&self.availability.counters).map(|(key, (_, slot))| (key.as_str(), *slot))
     }
 
     /// Returns the resident memory of the process at the end of the call.
@@ -73,7 +73,7 @@ impl MetricSet {
         let telemetry = &details.telemetry;
         let mut values = Vec::with_capacity(THREAD_METRICS.len() + 2);
         for (key, metric) in &THREAD_METRICS {
-            if metric.availability(&self.reach).is_ok() && metric.is_known_for(call) {
+            if metric.availability(&self.availability).is_ok() && metric.is_known_for(call) {
                 values.push(((*key).into(), metric.value(telemetry).into()));
             }
         }

@@ -25,15 +25,14 @@ const HIDDEN_FILES: [&str; 3] = ["<shim>", "__init__", "<perfx>"];
 /// The interpreter that a stack comes from.
 #[derive(Clone, Copy, Hash)]
 pub struct Interpreter {
-    /// The key by which the kernel programs know the process.
-    pub process: u64,
+    pub process: ProcessKey,
     /// The Python version, in the encoding that [`Version::numbered`] reads.
     pub version: u32,
 }
 
 impl Interpreter {
     pub fn of(head: &MarkHeader) -> Self {
-        Self { process: head.process, version: head.version }
+        Self { process: ProcessKey(head.process), version: head.version }
     }
 
     fn is_free_threaded(self) -> bool {
@@ -95,7 +94,7 @@ impl CodeInfo {
 
 #[derive(PartialEq, Eq, Hash)]
 struct CodeKey {
-    process: u64,
+    process: ProcessKey,
     address: u64,
     /// A hash that tells apart the code objects that have lain at one address.
     identity: u32,
@@ -109,7 +108,7 @@ pub struct CodeCache {
     entries: HashMap<CodeKey, Option<Arc<CodeInfo>>>,
     cached_bytes: usize,
     /// The processes whose code has been read since the last eviction.
-    recent_processes: HashSet<u64>,
+    recent_processes: HashSet<ProcessKey>,
     evictions: u64,
 }
 
@@ -171,7 +170,7 @@ impl CodeCache {
         let registry = self.registry.lock();
         self.entries.retain(|key, _| {
             recent.contains(&key.process)
-                || registry.working.contains(&registry.pids.get(ProcessKey(key.process)))
+                || registry.working.contains(&registry.pids.get(key.process))
         });
         self.cached_bytes = self.entries.values().map(|code| entry_bytes(code.as_deref())).sum();
     }
@@ -180,7 +179,7 @@ impl CodeCache {
         let Interpreter { process, version } = interpreter;
         let layout =
             self.layouts.entry(version).or_insert_with(|| Layout::of(Version::numbered(version))).as_ref()?;
-        let pid = self.registry.lock().pids.get(ProcessKey(process));
+        let pid = self.registry.lock().pids.get(process);
         let heap = Heap::new(Memory::new(pid, MAX_READS_PER_CODE), layout);
         let source = heap.source(Object(frame.code))?;
         // Another code object may have taken the address since the kernel walked the stack. The kernel
