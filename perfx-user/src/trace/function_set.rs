@@ -55,17 +55,19 @@ impl<'a> FunctionSet<'a> {
             has_several_helpers: Cell::new(false),
             has_unrecognizable_copy: Cell::new(false),
         };
-        for choice in selection.ids().filter(|choice| !matches!(choice, SelectorId::Function(_))) {
-            set.registry.lock().functions.add(set.placeholder(choice), None);
+        for selector_id in
+            selection.ids().filter(|selector_id| !matches!(selector_id, SelectorId::Function(_)))
+        {
+            set.registry.lock().functions.add(set.placeholder(selector_id), None);
         }
         set
     }
 
     /// Returns the entry of a block or a native function that has not been found yet.
-    pub fn placeholder(&self, choice: SelectorId) -> FunctionEntry {
+    pub fn placeholder(&self, selector_id: SelectorId) -> FunctionEntry {
         FunctionEntry {
-            choice,
-            name: self.selection.name(choice),
+            selector_id,
+            name: self.selection.name(selector_id),
             file: String::new(),
             line: 0,
             kind: None,
@@ -101,13 +103,13 @@ impl<'a> FunctionSet<'a> {
         self.has_several_helpers.set(true);
     }
 
-    pub fn record_miss(&self, choice: SelectorId, miss: Error) {
-        self.registry.lock().functions.record_miss(choice, miss);
+    pub fn record_miss(&self, selector_id: SelectorId, miss: Error) {
+        self.registry.lock().functions.record_miss(selector_id, miss);
     }
 
     /// Records an error that keeps every selector from matching in some process.
     pub fn record_miss_of_all(&self, miss: &Error) {
-        self.selection.ids().for_each(|choice| self.record_miss(choice, miss.clone()));
+        self.selection.ids().for_each(|selector_id| self.record_miss(selector_id, miss.clone()));
     }
 
     /// Adds a function. The first time, the user is told where it is. Returns `None` if the set is full.
@@ -124,10 +126,10 @@ impl<'a> FunctionSet<'a> {
     pub fn add_matches(&self, runtime: &Runtime, matches: Matches) -> Vec<ProbeTarget> {
         let mut targets = Vec::new();
         let mut grown_globs = Vec::new();
-        for (choice, function) in matches.functions {
-            let Some(added) = self.add_match(runtime, choice, &function) else { continue };
-            if added.is_new && self.selection.is_glob(choice) && !grown_globs.contains(&choice) {
-                grown_globs.push(choice);
+        for (selector_id, function) in matches.functions {
+            let Some(added) = self.add_match(runtime, selector_id, &function) else { continue };
+            if added.is_new && self.selection.is_glob(selector_id) && !grown_globs.contains(&selector_id) {
+                grown_globs.push(selector_id);
             }
             targets.extend(function.copies.into_iter().map(|copy| ProbeTarget { function: added.id, copy }));
         }
@@ -135,13 +137,18 @@ impl<'a> FunctionSet<'a> {
         for glob in grown_globs {
             self.announce_count(glob);
         }
-        for (choice, miss) in matches.misses {
-            self.record_miss(choice, miss);
+        for (selector_id, miss) in matches.misses {
+            self.record_miss(selector_id, miss);
         }
         targets
     }
 
-    fn add_match(&self, runtime: &Runtime, choice: SelectorId, function: &ResolvedFunction) -> Option<Added> {
+    fn add_match(
+        &self,
+        runtime: &Runtime,
+        selector_id: SelectorId,
+        function: &ResolvedFunction,
+    ) -> Option<Added> {
         // The name now holds a wrapper that hides its function, which is known by its `def` already.
         if function.found_by == FoundBy::Guess
             && self.registry.lock().functions.was_found_by_def(&function.name)
@@ -150,10 +157,10 @@ impl<'a> FunctionSet<'a> {
         }
         let code = &function.copies[0].code;
         let entry = FunctionEntry {
-            choice,
+            selector_id,
             name: function.name.clone(),
             file: code.file.clone(),
-            line: match choice {
+            line: match selector_id {
                 SelectorId::Block(index) => self.selection.blocks[index].first,
                 SelectorId::Function(_) | SelectorId::Native(_) => code.line,
             },
@@ -162,7 +169,7 @@ impl<'a> FunctionSet<'a> {
             notes: function.notes.clone(),
             is_found: true,
         };
-        let added = self.add(&entry, definition_of(choice, &function.copies[0]).as_ref())?;
+        let added = self.add(&entry, definition_of(selector_id, &function.copies[0]).as_ref())?;
         let is_corrected = self.registry.lock().functions.record_meaning(added, &entry, function.found_by);
         if is_corrected {
             self.announce_location(&entry);
@@ -180,7 +187,7 @@ impl<'a> FunctionSet<'a> {
     /// Lets the helpers recognize copies of this code, or else notes that they cannot.
     fn add_definition(&self, entry: &FunctionEntry, added: Added, copy: &LoadedCode) {
         let functions = &mut self.registry.lock().functions;
-        if let Some(definition) = definition_of(entry.choice, copy)
+        if let Some(definition) = definition_of(entry.selector_id, copy)
             && functions.add_definition(definition, added, copy.function.is_none())
         {
             return;
@@ -194,7 +201,7 @@ impl<'a> FunctionSet<'a> {
     }
 
     fn announce_location(&self, entry: &FunctionEntry) {
-        if self.selection.is_glob(entry.choice) {
+        if self.selection.is_glob(entry.selector_id) {
             return;
         }
         let line = if entry.line == 0 { String::new() } else { format!(":{}", entry.line) };
@@ -217,8 +224,8 @@ impl<'a> FunctionSet<'a> {
 }
 
 /// A block has no definition, since it is only a part of its code.
-fn definition_of(choice: SelectorId, copy: &LoadedCode) -> Option<Definition> {
-    if matches!(choice, SelectorId::Function(_)) { Definition::of(copy) } else { None }
+fn definition_of(selector_id: SelectorId, copy: &LoadedCode) -> Option<Definition> {
+    if matches!(selector_id, SelectorId::Function(_)) { Definition::of(copy) } else { None }
 }
 
 /// Returns the functions that these targets count as.

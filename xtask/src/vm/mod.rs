@@ -1,6 +1,6 @@
 //! `cargo xtask vm` runs the core end-to-end tests on Debian's kernels, in QEMU.
 
-mod guest;
+mod boot;
 mod packages;
 
 use std::ffi::OsStr;
@@ -71,7 +71,7 @@ fn test(filters: &[&str], only: Option<&str>, timeout: Duration) -> Result<()> {
     {
         step(&format!("end-to-end tests on Linux {series}, in QEMU"));
         let start = Instant::now();
-        match guest::run(series, &script, timeout) {
+        match boot::run(series, &script, timeout) {
             Ok(console) => {
                 ensure!(console.contains(&format!("Linux {series}.")), "that was not Linux {series}");
             }

@@ -1,9 +1,9 @@
 //! The x86-64 implementation of [`crate::arch`].
 
+mod assemble;
 pub mod calibration;
 pub mod decode;
 pub mod elf;
-mod machine_code;
 pub mod registers;
 pub mod startup_stub;
 pub mod syscalls;

@@ -3,7 +3,7 @@
 //! perfx appends a table to [`code`]. It holds the address of each of the [`FUNCTIONS`], then the address
 //! of `PyModule_Type.tp_init` and that slot's original value, and then the helper's path with a NUL.
 
-use super::machine_code::machine_code;
+use super::assemble::assemble;
 
 /// The functions that the code calls, in the order of its table.
 pub const FUNCTIONS: [&str; 7] = [
@@ -16,7 +16,7 @@ pub const FUNCTIONS: [&str; 7] = [
     "dlsym",
 ];
 
-machine_code!(
+assemble!(
     perfx_startup_start..perfx_startup_end;
     // The interpreter calls this in place of `tp_init`, once. It restores the slot, sets the frame
     // evaluator if Python is still initializing, and jumps to the real `tp_init`.

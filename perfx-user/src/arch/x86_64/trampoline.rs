@@ -3,7 +3,7 @@
 //! perfx appends a table to [`code`]. It holds the address of each of the [`FUNCTIONS`], then the address
 //! of the helper's entry point or zero, and then the helper's path with a NUL.
 
-use super::machine_code::machine_code;
+use super::assemble::assemble;
 
 /// The functions that the code calls, in the order of its table.
 pub const FUNCTIONS: [&str; 9] = [
@@ -30,7 +30,7 @@ pub fn obstacle(status: impl Fn(&str) -> Option<String>) -> Option<&'static str>
 
 // A diverted thread arrives with its return address on the stack, below the red zone. It saves and
 // restores everything else itself, so it needs nothing more from perfx, which may be dead by then.
-machine_code!(
+assemble!(
     perfx_trampoline_start..perfx_trampoline_end;
     "pushfq",
     ".irp register, rax, rbx, rcx, rdx, rsi, rdi, r8, r9, r10, r11, rbp",

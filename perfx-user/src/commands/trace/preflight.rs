@@ -16,7 +16,7 @@ use crate::trace::registry::FunctionTable;
 
 /// A selector that matches in none of the processes.
 struct Unmatched {
-    choice: SelectorId,
+    selector_id: SelectorId,
     /// Why the selector does not match. This is `None` if no process runs Python.
     reason: Option<Error>,
 }
@@ -50,13 +50,13 @@ pub fn check_group(
     engine.check_blocks(selection, None)?;
     let pids = group.pids().into_iter().filter(|pid| pid.parent_if_separate().is_some());
     let processes: Vec<Process> = pids.flat_map(Process::open).take(MAX_PROCESSES as usize).collect();
-    for Unmatched { choice, reason } in find_unmatched(engine, selection, &processes)? {
+    for Unmatched { selector_id, reason } in find_unmatched(engine, selection, &processes)? {
         let why = match reason {
             Some(miss) if miss.kind != ErrorKind::NotLoaded && !is_unattended => return Err(miss),
             Some(miss) => miss.cause,
             None => format!("no Python is running in {group}"),
         };
-        stderr::say(&format!("perfx: waiting for {}: {why}", selection.name(choice)));
+        stderr::say(&format!("perfx: waiting for {}: {why}", selection.name(selector_id)));
     }
     Ok(())
 }
@@ -77,7 +77,7 @@ fn find_unmatched(
     }
 
     let mut unmatched: Vec<SelectorId> =
-        selection.ids().filter(|choice| !matches!(choice, SelectorId::Native(_))).collect();
+        selection.ids().filter(|selector_id| !matches!(selector_id, SelectorId::Native(_))).collect();
     let mut all_misses = Vec::new();
     let mut first_unreadable = None;
     let mut has_python = false;
@@ -92,19 +92,23 @@ fn find_unmatched(
         };
         has_python = true;
         let Matches { functions, misses, matched } = selection.find(&runtime);
-        unmatched
-            .retain(|choice| !matched.contains(choice) && functions.iter().all(|(found, _)| found != choice));
+        unmatched.retain(|selector_id| {
+            !matched.contains(selector_id) && functions.iter().all(|(found, _)| found != selector_id)
+        });
         all_misses.extend(misses);
         check_engine(engine, selection, process, &runtime, &functions)?;
     }
-    let reason_for = |choice: SelectorId| {
+    let reason_for = |selector_id: SelectorId| {
         if !has_python {
             return first_unreadable.clone();
         }
-        let misses = all_misses.iter().filter(|(missed, _)| *missed == choice).map(|(_, miss)| miss);
+        let misses = all_misses.iter().filter(|(missed, _)| *missed == selector_id).map(|(_, miss)| miss);
         misses.min_by_key(|miss| miss.kind == ErrorKind::NotLoaded).cloned()
     };
-    Ok(unmatched.into_iter().map(|choice| Unmatched { choice, reason: reason_for(choice) }).collect())
+    Ok(unmatched
+        .into_iter()
+        .map(|selector_id| Unmatched { selector_id, reason: reason_for(selector_id) })
+        .collect())
 }
 
 fn check_natives(selection: &Selection, process: &Process) -> Result<()> {
@@ -150,16 +154,17 @@ pub fn check_all_matched(
     functions: &FunctionTable,
     group: Option<&Cgroup>,
 ) -> Result<()> {
-    let Some(choice) = selection.ids().find(|choice| !functions.matched.contains(choice)) else {
+    let Some(selector_id) = selection.ids().find(|selector_id| !functions.matched.contains(selector_id))
+    else {
         return Ok(());
     };
-    let cause = format!("{} never matched", selection.name(choice));
-    Err(match functions.misses.get(&choice).filter(|miss| miss.kind != ErrorKind::NotLoaded) {
+    let cause = format!("{} never matched", selection.name(selector_id));
+    Err(match functions.misses.get(&selector_id).filter(|miss| miss.kind != ErrorKind::NotLoaded) {
         Some(miss) => Error::refusal(
             format!("{cause}: {}", miss.cause),
             miss.fix_after_exit.as_deref().unwrap_or(&miss.fix),
         ),
-        None if matches!(choice, SelectorId::Native(_)) => Error::refusal(
+        None if matches!(selector_id, SelectorId::Native(_)) => Error::refusal(
             format!("{cause}: no process was seen with that library loaded"),
             "check its name, or give its path. A short command that is not Python can end before perfx looks",
         ),

@@ -47,8 +47,8 @@ impl PrometheusExporter {
         // A function that is named without a glob has its series before any process has the function.
         let mut table = MetricsTable::default();
         let selection = &context.config.selection;
-        for choice in selection.ids().filter(|&choice| !selection.is_glob(choice)) {
-            table.row_for(&selection.name(choice));
+        for selector_id in selection.ids().filter(|&selector_id| !selection.is_glob(selector_id)) {
+            table.row_for(&selection.name(selector_id));
         }
         let table = Arc::new(Mutex::new(table));
         let registry = context.functions.registry.clone();

@@ -17,7 +17,7 @@ const MAX_NOTES: usize = 8;
 #[derive(Clone, Debug)]
 pub struct FunctionEntry {
     /// The selector that matched it.
-    pub choice: SelectorId,
+    pub selector_id: SelectorId,
     pub name: String,
     pub file: String,
     pub line: u32,
@@ -112,7 +112,7 @@ impl FunctionTable {
     /// Adds an entry, unless the table has its name or its code already. Returns `None` if the table is full.
     pub fn add(&mut self, entry: FunctionEntry, definition: Option<&Definition>) -> Option<Added> {
         if entry.is_found {
-            self.matched.insert(entry.choice);
+            self.matched.insert(entry.selector_id);
         }
         if let Some(&id) = self.by_name.get(&entry.name) {
             let known = self.get_mut(id);
@@ -207,13 +207,13 @@ impl FunctionTable {
     }
 
     /// Records why a selector has failed to match. That a module is not loaded replaces no other reason.
-    pub fn record_miss(&mut self, choice: SelectorId, miss: Error) {
-        if miss.kind != ErrorKind::NotLoaded || !self.misses.contains_key(&choice) {
-            self.misses.insert(choice, miss);
+    pub fn record_miss(&mut self, selector_id: SelectorId, miss: Error) {
+        if miss.kind != ErrorKind::NotLoaded || !self.misses.contains_key(&selector_id) {
+            self.misses.insert(selector_id, miss);
         }
     }
 
-    pub fn count_matches(&self, choice: SelectorId) -> usize {
-        self.entries.iter().filter(|entry| entry.choice == choice && entry.is_found).count()
+    pub fn count_matches(&self, selector_id: SelectorId) -> usize {
+        self.entries.iter().filter(|entry| entry.selector_id == selector_id && entry.is_found).count()
     }
 }

@@ -24,7 +24,7 @@ pub fn result(
     processes: &[ProcessFigures],
 ) -> FunctionResult {
     let FunctionInputs { id, entry, stats, history } = *function;
-    let kind = match entry.choice {
+    let kind = match entry.selector_id {
         SelectorId::Function(_) => entry.kind.map_or("function", CodeKind::name),
         SelectorId::Block(_) => "block",
         SelectorId::Native(_) => "native",
@@ -62,7 +62,11 @@ pub fn result(
 
 /// A native function is traced by uprobes, whichever engine traces the Python ones.
 fn engine(trace: &TraceInputs, function: &FunctionInputs) -> EngineKind {
-    if matches!(function.entry.choice, SelectorId::Native(_)) { EngineKind::Uprobe } else { trace.engine }
+    if matches!(function.entry.selector_id, SelectorId::Native(_)) {
+        EngineKind::Uprobe
+    } else {
+        trace.engine
+    }
 }
 
 fn can_be_suspended(function: &FunctionInputs) -> bool {

@@ -35,15 +35,19 @@ impl TraceInputs<'_> {
             let history = self.summary.stats.functions.get(&id).unwrap_or(&no_history);
             functions.push(FunctionInputs { id, entry, stats, history });
         }
-        functions.sort_by_key(|function| (function.entry.choice, &function.entry.name));
+        functions.sort_by_key(|function| (function.entry.selector_id, &function.entry.name));
 
         let overhead = overhead::overhead(self);
         let lost = overhead::losses(self.summary);
         let processes = processes::figures(self.summary);
         let python =
             self.summary.stats.python.map_or_else(|| "none".to_owned(), |version| version.to_string());
-        let stacks =
-            self.collector.metrics.availability.explanations.map(|()| self.collector.symbolizer().stacks.summary());
+        let stacks = self
+            .collector
+            .metrics
+            .availability
+            .explanations
+            .map(|()| self.collector.symbolizer().stacks.summary());
         Trace {
             run_id: uuid::Uuid::new_v4().to_string(),
             merged_from: Vec::new(),

@@ -60,7 +60,7 @@ fn about_missed_calls(trace: &TraceInputs, functions: &[FunctionInputs], lost: &
     if lost.end_not_seen > 0 {
         let heap_frames = trace.engine.capabilities().uses_watchpoints
             && stats.python.is_some_and(|version| version.minor < 11)
-            && !functions.iter().any(|function| matches!(function.entry.choice, SelectorId::Native(_)));
+            && !functions.iter().any(|function| matches!(function.entry.selector_id, SelectorId::Native(_)));
         warnings.push(Warning::EndsNotSeen { calls: lost.end_not_seen, heap_frames });
     }
     if lost.ring_buffer_full > 0 {
@@ -96,8 +96,9 @@ fn about_limits(trace: &TraceInputs) -> Vec<Warning> {
 /// Each of these warnings names all the functions that it applies to.
 fn about_single_functions(functions: &[FunctionInputs], cost_per_call_ns: u64) -> Vec<Warning> {
     // It is no surprise that some matches of a pattern never run, so only a pattern without any call counts.
-    let is_pattern_uncalled =
-        |choice| !functions.iter().any(|function| function.entry.choice == choice && function.was_called());
+    let is_pattern_uncalled = |selector_id| {
+        !functions.iter().any(|function| function.entry.selector_id == selector_id && function.was_called())
+    };
     let mut replaced = Vec::new();
     let mut armed_late = Vec::new();
     let mut uncalled = Vec::new();
@@ -108,7 +109,7 @@ fn about_single_functions(functions: &[FunctionInputs], cost_per_call_ns: u64) -
         } else if history.was_unprobed {
             armed_late.push(entry.name.clone());
         }
-        if !function.was_called() && history.gaps == 0 && is_pattern_uncalled(entry.choice) {
+        if !function.was_called() && history.gaps == 0 && is_pattern_uncalled(entry.selector_id) {
             uncalled.push(entry.name.clone());
         }
         if stats.all.wall.percentile(0.5).is_some_and(|median| median < 2 * cost_per_call_ns) {

@@ -39,7 +39,7 @@ impl HookEngine<'_> {
     pub(super) fn record_block_verdict(&self, index: usize, verdict: u64) -> FoundFunctions {
         let functions = self.context.functions;
         let Some(block) = functions.selection.blocks.get(index) else { return FoundFunctions::default() };
-        let choice = SelectorId::Block(index);
+        let selector_id = SelectorId::Block(index);
         let version = self.runtime.version;
         let miss = match verdict {
             rewrite_result::TIMED => {
@@ -47,7 +47,7 @@ impl HookEngine<'_> {
                     file: self.rewritten_file.clone(),
                     line: block.first,
                     is_found: true,
-                    ..functions.placeholder(choice)
+                    ..functions.placeholder(selector_id)
                 };
                 functions.add(&entry, None);
                 return FoundFunctions { functions: vec![FunctionId::from_index(index)], are_late: false };
@@ -65,7 +65,7 @@ impl HookEngine<'_> {
                 "choose a file that no tool, such as pytest, rewrites; or use Python 3.12 or later",
             ),
         };
-        functions.record_miss(choice, miss);
+        functions.record_miss(selector_id, miss);
         FoundFunctions::default()
     }
 }

@@ -218,8 +218,9 @@ impl<'a> HookEngine<'a> {
     /// Returns the targets that are in the main interpreter, and stops awaiting the names that have matched.
     fn add_matches(&mut self, matches: Matches) -> Vec<ProbeTarget> {
         let selectors = &self.selection().selectors;
-        let is_found =
-            |index| matches.functions.iter().any(|(choice, _)| *choice == SelectorId::Function(index));
+        let is_found = |index| {
+            matches.functions.iter().any(|(selector_id, _)| *selector_id == SelectorId::Function(index))
+        };
         let is_matched = |name: &str| {
             let mut named =
                 (0..selectors.len()).filter(|&index| selectors[index].code_name() == name).peekable();
@@ -236,8 +237,8 @@ impl<'a> HookEngine<'a> {
     fn await_missing_names(&mut self, module: &PythonModule, matches: &Matches) {
         let is_lazy = !matches.misses.is_empty()
             && module.names.iter().any(|name| imports::is_lazy(&self.runtime, name));
-        for (choice, miss) in &matches.misses {
-            let SelectorId::Function(index) = *choice else { continue };
+        for (selector_id, miss) in &matches.misses {
+            let SelectorId::Function(index) = *selector_id else { continue };
             let selector = &self.selection().selectors[index];
             if !selector.is_glob()
                 && selector.leads_through(self.process.pid, module)

@@ -505,6 +505,10 @@ mod tests {
         let mut correlator = correlator();
         (0..100_000).for_each(|call_stack| sleep(&mut correlator, call_stack, 10, 5));
         assert!(correlator.call_stacks.len() < MAX_UNITS / UNITS_PER_TELEMETRY);
-        assert!(correlator.call_stacks.contains_key(&CallStackKey { process: ProcessKey(0), thread: 0, number: 99_999 }));
+        assert!(correlator.call_stacks.contains_key(&CallStackKey {
+            process: ProcessKey(0),
+            thread: 0,
+            number: 99_999
+        }));
     }
 }

@@ -35,11 +35,16 @@ pub struct MetricSet {
 
 impl MetricSet {
     pub fn new(availability: Availability) -> Self {
-        let slot_of =
-            |name| availability.counters.iter().find(|(counter, _)| counter.name() == name).map(|(_, slot)| *slot);
+        let slot_of = |name| {
+            availability.counters.iter().find(|(counter, _)| counter.name() == name).map(|(_, slot)| *slot)
+        };
         let both = slot_of("instructions").zip(slot_of("cycles"));
         Self {
-            counter_keys: availability.counters.iter().map(|(counter, _)| counter_key(counter.name())).collect(),
+            counter_keys: availability
+                .counters
+                .iter()
+                .map(|(counter, _)| counter_key(counter.name()))
+                .collect(),
             ipc_slots: both.map(|(instructions, cycles)| Ok([instructions?, cycles?])),
             page_bytes: rustix::param::page_size().cast_signed() as i64,
             availability,
@@ -48,7 +53,10 @@ impl MetricSet {
 
     /// Lists the key of each counter, with its slot or the reason why it is unavailable.
     pub fn counters(&self) -> impl Iterator<Item = (&str, Result<usize, &'static str>)> {
-        self.counter_keys.iter().zip(&self.availability.counters).map(|(key, (_, slot))| (key.as_str(), *slot))
+        self.counter_keys
+            .iter()
+            .zip(&self.availability.counters)
+            .map(|(key, (_, slot))| (key.as_str(), *slot))
     }
 
     /// Returns the resident memory of the process at the end of the call.

@@ -1,7 +1,7 @@
 //! Hardware watchpoints, as perf events that run an eBPF program.
 
 mod calibration;
-mod new_threads;
+mod pending_clones;
 mod set;
 mod watchpoint;
 

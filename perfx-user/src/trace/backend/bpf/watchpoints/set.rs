@@ -12,7 +12,7 @@ use perf_event::{Builder, Counter};
 use perfx_common::arch::DEBUG_REGISTERS;
 use perfx_results::error::{Context, Result};
 
-use super::new_threads;
+use super::pending_clones;
 use super::watchpoint::{Watchpoint, explain, free_registers};
 use crate::process::{Pid, Process};
 use crate::sys::descriptor_table::Registered;
@@ -94,7 +94,7 @@ impl Watchpoints {
     /// set. So it gets its own wherever they fit. The kernel programs ignore the doubled hits.
     fn cover_new_threads(&mut self, process: &Process, wanted: &[(Watchpoint, OwnedFd)]) -> io::Result<()> {
         for scan in 0..MAX_SCANS {
-            self.is_in_doubt |= !new_threads::wait_until_created(process);
+            self.is_in_doubt |= !pending_clones::wait_until_created(process);
             let seen_before = self.seen_threads.len();
             let mut have_all_inherited = true;
             for thread in self.find_new_threads(process)? {
@@ -144,7 +144,7 @@ impl Watchpoints {
     /// may have kept its creator's disabled ones.
     pub fn enable(&mut self, process: &Process) -> Result<bool> {
         self.set_enabled(true)?;
-        let is_certain = new_threads::wait_until_created(process);
+        let is_certain = pending_clones::wait_until_created(process);
         self.set_enabled(true)?;
         Ok(is_certain)
     }

@@ -4,7 +4,7 @@
 ///
 /// `$start` and `$end` are symbols that must be unique in the program. The code must be position
 /// independent. It finds the table that perfx appends to it at the label `8`, which is aligned to a word.
-macro_rules! machine_code {
+macro_rules! assemble {
     ($start:ident..$end:ident; $($line:literal,)*) => {
         std::arch::global_asm!(
             concat!(".pushsection .rodata.", stringify!($start), ", \"a\""),
@@ -33,4 +33,4 @@ macro_rules! machine_code {
     };
 }
 
-pub(super) use machine_code;
+pub(super) use assemble;
