@@ -1,5 +1,5 @@
 //! Fuzzes the code that reads a target's objects. It runs on real interpreters, and corrupts what is read
-//! from their memory at seeded places. No input may make it panic or hang.
+//! from their memory at places that a seeded random generator picks. No input may make it panic or hang.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
@@ -48,7 +48,7 @@ fn intercept(start: u64, bytes: &mut [u8]) {
     });
 }
 
-/// One use of the readers. It returns whether it has found what the target really holds.
+/// One operation that reads the target. It returns whether it has found what the target really holds.
 type Lookup = Box<dyn Fn(&Process, &Runtime) -> bool>;
 
 fn lookups(names: impl Iterator<Item = String>) -> Vec<Lookup> {
@@ -93,8 +93,9 @@ fn lookups(names: impl Iterator<Item = String>) -> Vec<Lookup> {
     lookups
 }
 
-/// Picks a word that was read, and a wrong value for it. The value of any other word confuses types, and that
-/// of a word which was read just before makes a cycle.
+/// Picks a word that was read, and a wrong value for it. A value that is copied from any other read can make
+/// a pointer lead to an object of the wrong type. A value from one of the reads just before can make a cycle
+/// of pointers.
 fn corruption(random: &mut Rng, reads: &[Vec<Word>]) -> Word {
     // Late reads are favoured, because every lookup begins with the same search of the modules.
     let index = reads.len() - 1 - (random.usize(..reads.len()) >> (3 * random.u32(..3)));

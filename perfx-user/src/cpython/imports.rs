@@ -1,4 +1,5 @@
-//! Answers simple questions about what a process has imported, which show the libraries that it uses.
+//! Checks which modules a process has imported and what some of their globals hold, so that perfx can tell
+//! which libraries the process uses.
 
 use super::runtime::{READS_PER_LOOKUP, Runtime};
 

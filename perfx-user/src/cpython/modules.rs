@@ -13,7 +13,7 @@ pub const SCRIPT: &str = "__main__";
 /// A loader sets `__file__` before the module's code runs, so only this many globals need to be searched.
 const GLOBALS_SEARCHED_FOR_FILE: usize = 12;
 
-/// A module as the selectors see it. Its code may be yet to run.
+/// A module, with the names and the file that selectors are matched against. Its code may not have run yet.
 #[derive(Clone)]
 pub struct PythonModule {
     pub globals: Object,
@@ -69,9 +69,9 @@ fn importable_name(file: &str) -> Option<&str> {
     stems.find(|&stem| stem != "__init__").filter(|stem| !stem.is_empty())
 }
 
-/// Returns whether `file`, as process `pid` names it, is the one that the user has `given`. It is if its path
-/// ends with the given one, or if both are the same inode. A bare name such as `app.py` is not matched
-/// against the end of a library's path.
+/// Returns whether `file`, which is a path in process `pid`, is the file that the user has `given`. They
+/// match if `file` ends with `given`, or if both are the same inode. A bare name such as `app.py` is not
+/// matched against the end of a library's path.
 pub fn is_given_file(given: &Path, pid: Pid, file: &str) -> bool {
     let ending: PathBuf = given.components().filter(|part| *part != Component::CurDir).collect();
     let is_library = file.contains("-packages/") || file.contains("/lib/python3");
@@ -83,7 +83,7 @@ pub fn is_given_file(given: &Path, pid: Pid, file: &str) -> bool {
         && identity(given).is_some_and(|own| Some(own) == identity(&pid.resolve_path(file)))
 }
 
-/// Returns the module called `name`, and the script too if that is one of its names.
+/// Returns the module called `name`, and also the script (`__main__`) if the script is known by `name` too.
 pub fn with_name(heap: &Heap, interpreter: &Interpreter, name: &str) -> Vec<Object> {
     let script = script(heap, interpreter).filter(|(_, script)| name != SCRIPT && script.is_called(name));
     heap.dict_item(interpreter.modules, name).into_iter().chain(script.map(|(main, _)| main)).collect()
@@ -122,7 +122,8 @@ pub fn with_file_name(heap: &Heap, interpreter: &Interpreter, name: &str) -> Vec
         .collect()
 }
 
-/// Returns the modules whose files have the importable name `name`, and that a loader has named otherwise.
+/// Returns the modules whose files have the importable name `name`, but to which a loader has given a
+/// different `__name__`.
 pub fn renamed_from(heap: &Heap, interpreter: &Interpreter, name: &str) -> Vec<(Object, PythonModule)> {
     let mut found = with_file_name(heap, interpreter, name);
     found.retain(|(_, module)| module.name_by_file().is_some());

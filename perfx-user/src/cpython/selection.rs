@@ -54,7 +54,8 @@ pub struct Matches {
 #[derive(Default)]
 pub struct DefinitionMatches {
     pub matches: Matches,
-    /// The names of functions that cannot be resolved for certain until the module's objects exist.
+    /// The names of the functions that cannot be resolved for certain until the module has run and created
+    /// its objects.
     pub unsure: Vec<String>,
 }
 
@@ -228,7 +229,7 @@ impl Selection {
             // a module or a class, only running the code shows which definition keeps the name.
             let is_local = path.rsplit_once('.').is_some_and(|(outer, _)| by_path.contains_key(outer));
             let is_unique = is_local || codes.len() == 1 && !codes[0].is_lambda();
-            // The definition may be a fallback for an import that succeeds.
+            // The `def` may be a fallback that runs only if an import of the same name fails.
             let may_be_imported = || {
                 let top = path.split('.').next().unwrap_or_default();
                 !self.is_glob(id) && (imported.contains(top) || imported.contains("*"))
@@ -244,7 +245,8 @@ impl Selection {
                 found.matches.functions.push((id, function));
             }
         }
-        // What the module does not define may be imported, inherited, or a property's setter.
+        // A selector that matches no `def` here may still name something that is imported, inherited, or a
+        // property's setter, which shows only once the module has run.
         for (index, selector) in self.selectors.iter().enumerate() {
             let is_matched = found.matches.functions.iter().any(|(id, _)| *id == SelectorId::Function(index));
             if !selector.is_glob() && !is_matched && selector.leads_through(runtime.pid, module) {
@@ -294,7 +296,7 @@ impl Selection {
         is_due: impl Fn(&Selector) -> bool,
     ) -> Matches {
         let mut matches = Matches::default();
-        // This has the name of the function that each code object has been given to, by the object's address.
+        // This maps a code object's address to the name of the function that its calls count as.
         let mut owners: HashMap<u64, String> = HashMap::new();
         for (index, selector) in self.exact_first() {
             let id = SelectorId::Function(index);
@@ -350,8 +352,8 @@ impl Selection {
             let found_by = if is_own_name && !code.is_generated() { FoundBy::Object } else { FoundBy::Guess };
             kept.push(ResolvedFunction { name, copies, notes: Vec::new(), found_by });
         }
-        // If a function has several names, the one that it was written under goes first, and so gets its
-        // code.
+        // If a function has several names, the name in its `def` goes first, because `find_functions` gives a
+        // code object only to the first name that has it.
         kept.sort_by_key(|function| !function.name.ends_with(&function.copies[0].code.name));
         let name = &glob.name;
         let pid = runtime.pid;
@@ -389,7 +391,7 @@ impl Selection {
     }
 }
 
-/// Resolves an exact selector, and refuses it if its code already has one of the `owners`.
+/// Resolves an exact selector, and refuses it if `owners` shows that an earlier selector has the same code.
 fn resolve_exact(
     runtime: &Runtime,
     selector: &Selector,

@@ -79,8 +79,8 @@ pub fn frames_of(process: &Process, runtime: &Runtime, is_wanted: impl Fn(u64) -
     frames
 }
 
-/// Returns a thread's id in the target's pid namespace. Before 3.11 the thread state lacks it, so it is
-/// looked for in the C library's structure, and `is_an_id` confirms a candidate.
+/// Returns a thread's id in the target's pid namespace. Before 3.11 the thread state lacks the id, so this
+/// tries each of [`PTHREAD_ID_OFFSETS`], and takes the first value that `is_an_id` accepts.
 pub fn thread_id(heap: &Heap, thread_state: u64, is_an_id: impl Fn(u32) -> bool) -> Option<u32> {
     if let Some(offset) = heap.layout.thread.native_id {
         return heap.memory.int(thread_state, offset).map(i32::cast_unsigned);

@@ -58,7 +58,7 @@ impl Diagnostics {
         }
     }
 
-    /// Ends the messages, which tells their receiver that the probes are gone.
+    /// Closes the channel of messages. Its receiver takes that as the sign that the probes have been removed.
     pub fn close(&self) {
         self.messages.take();
     }

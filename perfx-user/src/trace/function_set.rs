@@ -45,7 +45,8 @@ pub struct FunctionSet<'a> {
 }
 
 impl<'a> FunctionSet<'a> {
-    /// Blocks get the first ids and native functions the next, before any of them is found.
+    /// Creates the set with a placeholder for each block and then for each native function, so their ids are
+    /// fixed before any of them is found.
     pub fn new(selection: &'a Selection, diagnostics: &'a Diagnostics) -> Self {
         let set = Self {
             selection,
@@ -93,12 +94,14 @@ impl<'a> FunctionSet<'a> {
         FunctionId::from_index(self.selection.blocks.len() + index)
     }
 
-    /// Returns whether a worker may be sent a copy of some function that even a helper would not recognize.
+    /// Returns whether a worker may be sent a pickled copy of some traced function, and the `hook` engine's
+    /// helper would not recognize the copy as that function.
     pub fn has_unrecognizable_copy(&self) -> bool {
         self.has_unrecognizable_copy.get()
     }
 
-    /// From now on, a name that means different code in different processes earns a warning.
+    /// Records that more than one process has the helper. After this, perfx warns if one name means different
+    /// code in different processes.
     pub fn expect_several_helpers(&self) {
         self.has_several_helpers.set(true);
     }
@@ -149,7 +152,8 @@ impl<'a> FunctionSet<'a> {
         selector_id: SelectorId,
         function: &ResolvedFunction,
     ) -> Option<Added> {
-        // The name now holds a wrapper that hides its function, which is known by its `def` already.
+        // The name is now bound to a wrapper that could not be unwrapped. The real function was already found
+        // by its `def`, so the wrapper's code is not added.
         if function.found_by == FoundBy::Guess
             && self.registry.lock().functions.was_found_by_def(&function.name)
         {
@@ -184,7 +188,8 @@ impl<'a> FunctionSet<'a> {
         Some(added)
     }
 
-    /// Lets the helpers recognize copies of this code, or else notes that they cannot.
+    /// Adds the code's [`Definition`] to the registry, so that the helpers recognize copies of the code. If
+    /// it cannot be added, records that copies may be missed.
     fn add_definition(&self, entry: &FunctionEntry, added: Added, copy: &LoadedCode) {
         let functions = &mut self.registry.lock().functions;
         if let Some(definition) = definition_of(entry.selector_id, copy)
@@ -211,7 +216,8 @@ impl<'a> FunctionSet<'a> {
         }
     }
 
-    /// A package's count grows with each of its modules, so the user is told only when it has doubled.
+    /// Tells the user how many functions `glob` matches. The count grows with each module that is imported,
+    /// so it is announced again only when it has doubled.
     fn announce_count(&self, glob: SelectorId) {
         let count = self.registry.lock().functions.count_matches(glob);
         let mut announced = self.announced_counts.borrow_mut();
@@ -223,7 +229,7 @@ impl<'a> FunctionSet<'a> {
     }
 }
 
-/// A block has no definition, since it is only a part of its code.
+/// Returns `None` for a block, which is only a part of a code object and so has no [`Definition`].
 fn definition_of(selector_id: SelectorId, copy: &LoadedCode) -> Option<Definition> {
     if matches!(selector_id, SelectorId::Function(_)) { Definition::of(copy) } else { None }
 }

@@ -1,4 +1,5 @@
-//! The line by which a `perfx trace --handshake` tells the perfx that has started it whether it is tracing.
+//! The handshake between two perfx processes. When one starts `perfx trace --handshake` as a child, the child
+//! writes one line to tell the parent that the probes are armed, or that the trace has failed.
 
 use std::io::{self, BufRead, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,7 +23,8 @@ impl Handshake {
             return;
         }
         let line = serde_json::to_string(self).expect("a handshake is valid JSON");
-        // If the other perfx is gone, this one is about to be ended too.
+        // A failed write is ignored: it means that the parent is gone, so this process is about to be ended
+        // too.
         let _ = writeln!(io::stdout(), "{line}");
     }
 

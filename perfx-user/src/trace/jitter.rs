@@ -7,8 +7,8 @@ use fastrand::Rng;
 
 /// The length of an interval, in mean periods. Each change of period interrupts every CPU once.
 const LENGTH: Range<f64> = 16.0..48.0;
-/// How many samples an interval gains or loses against the mean rate. With a drift of at least one, its
-/// samples pass through the whole cycle of a job that has the mean period.
+/// How many more or fewer samples an interval takes than it would at the mean period. The drift is at least
+/// one, so that even a job which repeats at exactly the mean period is sampled at every phase of its cycle.
 const DRIFT: Range<f64> = 1.0..3.0;
 /// Setting a period restarts the timer, which loses half a sample on average.
 const LOST_AT_RESTART: f64 = 0.5;

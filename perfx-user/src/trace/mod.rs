@@ -1,8 +1,8 @@
 //! Traces the calls of selected functions in running processes.
 //!
-//! The [`session`] follows the processes and gives each an engine from [`engines`], which arms probes
-//! through the [`backend`]. The [`pipeline`] reads the calls that the probes report, and [`result`] builds
-//! the result from what both have gathered.
+//! The [`session`] follows the processes and gives each an engine from [`engines`], which arms probes through
+//! the [`backend`]. The [`pipeline`] reads the calls that the probes report, and [`result`] builds the result
+//! from what the session and the pipeline have gathered.
 
 pub mod backend;
 pub mod config;

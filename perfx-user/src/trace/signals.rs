@@ -23,7 +23,8 @@ pub struct Signals {
 
 impl Signals {
     pub fn listen() -> Result<Self> {
-        // Tokio's handlers also call this one, which goes on working after the trace.
+        // perfx's own handler is installed first. Tokio's handlers chain to it, so it still notices signals
+        // after the trace has ended.
         catch_interruptions();
         let listen = |kind| signal(kind).or_fail("handle signals");
         Ok(Self {

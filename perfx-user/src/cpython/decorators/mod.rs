@@ -1,7 +1,7 @@
-//! Finds the function that a user means, behind the decorators that have taken its name.
+//! Finds the original function when a decorator has bound the function's name to a wrapper.
 //!
 //! A decorator's wrapper is the wrong thing to trace, because its code is shared by every function that the
-//! decorator wraps. Both files here add methods to `Heap`.
+//! decorator wraps. `search` and `unwrap` both add methods to `Heap`.
 
 mod search;
 mod unwrap;

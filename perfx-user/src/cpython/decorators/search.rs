@@ -9,8 +9,9 @@ use crate::cpython::objects::{Heap, Object};
 
 const MAX_FIELDS: u64 = 32;
 
-// Each kind of reference adds one of these to an object's distance. The search visits the nearest object
-// first, so the references through which decorators usually keep their function add the least.
+// An object's *distance* is the sum of these costs along the references that lead to it from the roots. The
+// search visits the nearest object first, so the places in which decorators usually keep their function cost
+// the least.
 const TO_WRAPPER_OR_CONTAINER: u32 = 1;
 const TO_CLASS: u32 = 2;
 const TO_PLAIN_OBJECT: u32 = 4;
@@ -27,10 +28,11 @@ pub struct SearchLimits {
 impl SearchLimits {
     /// These limits are for an object that is probably not a wrapper.
     pub const SHALLOW: Self = Self { objects: 128, distance: 3 };
-    /// These are for the attributes of a class. Most descriptors wrap nothing, and a program has thousands.
+    /// These limits are for the attributes of a class. They are low because most descriptors wrap nothing,
+    /// and a program has thousands of descriptors.
     pub const METHOD: Self = Self { objects: 256, distance: 6 };
     pub const NORMAL: Self = Self { objects: 1_024, distance: 12 };
-    /// These are for one name that the user has given, when nothing else has found its function.
+    /// These limits are the last resort for a single selector, once the cheaper searches have failed.
     pub const DEEP: Self = Self { objects: 4_096, distance: 24 };
 }
 
@@ -38,11 +40,12 @@ impl SearchLimits {
 #[derive(Clone, Copy)]
 pub struct Candidate {
     pub function: Object,
-    /// The weakest reference on the way to it.
+    /// The weakest kind of reference on the path from the roots to `function`.
     pub link: Link,
 }
 
-/// A kind of reference. The first is the strongest sign that its holder wraps what it refers to.
+/// A kind of reference. The variants are ordered from the strongest sign that one object wraps the other to
+/// the weakest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Link {
     /// A closure's cell, or an attribute or a field of a callable object.
@@ -53,7 +56,8 @@ pub enum Link {
     Global,
 }
 
-/// An object whose references are yet to be searched. The order of the fields is the order of the search.
+/// An object whose references are yet to be searched. The queue sorts by the fields in the order in which
+/// they are declared, so `distance` must come first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Queued {
     distance: u32,

@@ -1,4 +1,5 @@
-//! Unwraps an object layer by layer, down to the function that was written under its name.
+//! Follows a chain of wrappers from the object that a name is bound to, down to the function that the source
+//! defines under that name. Each object in the chain is a *layer*.
 
 use super::search::{Candidate, Link, SearchLimits};
 use crate::cpython::modules::last_part;
@@ -25,11 +26,11 @@ pub struct Unwrapped {
     pub code: Code,
     /// The wrappers around the function, the outermost first.
     pub wrappers: Vec<Wrapper>,
-    /// Whether the function was not written under this name, and so may be a wrapper whose function was not
-    /// found.
+    /// Whether `function` may itself be a wrapper whose inner function was not found: its code is generated,
+    /// or is nested and has a name other than the one that was looked up.
     pub is_guess: bool,
-    /// Whether the name is bound to an object that is not a function. Pickling that object copies the
-    /// function.
+    /// Whether the name is bound to an object that is not a function. The function then cannot be pickled by
+    /// its name, so a worker is sent a copy of its code.
     pub is_held_by_an_object: bool,
 }
 
@@ -40,15 +41,15 @@ pub struct Wrapper {
     pub name: String,
 }
 
-/// Returns whether a `def` of this code would bind `name`. A private method's name gets its class's name in
-/// front.
+/// Returns whether a `def` of this code would bind `name`. This allows for name mangling, by which `def __f`
+/// in class `C` binds `_C__f`.
 fn is_bound_as(code: &Code, name: &str) -> bool {
     code.name == name || code.name.starts_with("__") && name.ends_with(&code.name)
 }
 
 impl Heap<'_> {
-    /// Returns the function that was written where `object` is now, or else the innermost one that `object`
-    /// calls.
+    /// Returns the function that the source defines under the name in `binding`, which is now bound to
+    /// `object`. Failing that, returns the innermost Python function that `object` wraps.
     pub fn unwrap_function(
         &self,
         object: Object,
@@ -58,9 +59,9 @@ impl Heap<'_> {
         self.unwrap_further(vec![object], binding, limits)
     }
 
-    /// Finds the function that was written at the top of a module under the `name` that `object` has now, if
-    /// anything else in the module still refers to it. A decorator can register a function and return
-    /// nothing, or return an object that knows the function only by a key.
+    /// Searches all that a module's `globals` refer to, for the top-level function that was defined as `name`
+    /// before `object` replaced it. `object` itself may not refer to the function, since a decorator can
+    /// register a function and return nothing, or return an object that knows the function only by a key.
     pub fn find_registered(&self, globals: Object, name: &str, object: Object) -> Option<Unwrapped> {
         let values: Vec<Object> = self.dict_entries(globals)?.into_iter().map(|(_, value)| value).collect();
         let binding = Binding { name, class: None };
@@ -76,8 +77,9 @@ impl Heap<'_> {
         self.unwrap_further(layers, binding, SearchLimits::SHALLOW)
     }
 
-    /// Returns the functions of a module that a wrapper holds, for a decorator that was applied by a call, as
-    /// in `view = api_view()(_view)`. If it holds any directly, only those are returned.
+    /// Returns the functions that `wrapper` refers to and that belong to the module with these `globals`.
+    /// This is for a decorator that was applied by a call, as in `view = api_view()(_view)`. If some have a
+    /// [`Link::Direct`], only those are returned.
     pub fn functions_held_by(&self, wrapper: Object, globals: Object) -> Vec<Unwrapped> {
         // An object refers indirectly to the methods of its class, and it does not wrap those.
         let weakest_allowed = if self.is_a(wrapper, "function") { Link::Indirect } else { Link::Direct };
@@ -128,7 +130,7 @@ impl Heap<'_> {
         {
             layers.push(inner);
         }
-        // If the innermost layer is not written in Python, the innermost one that is gets traced.
+        // The last layers may be native or other objects, so the innermost Python function is traced.
         let depth = layers.iter().rposition(|&layer| self.is_a(layer, "function"))?;
         let function = layers[depth];
         let code = self.code_of(function)?;
@@ -165,13 +167,14 @@ impl Heap<'_> {
         if declared.is_some() {
             return declared;
         }
-        // A plain function under another name is an alias, unless it refers to a function that it has
-        // replaced.
+        // A non-nested function whose `def` has another name is usually just an alias. It is a wrapper only
+        // if it refers to a function whose name it has taken over.
         if layers.len() == 1 && code.is_some_and(|code| !code.is_nested && !code.is_generated()) {
             return self.search_references(layers, SearchLimits::SHALLOW, is_replaced);
         }
-        // A wrapper can be imported under another name, so a replaced function of any name will do. But a
-        // decorator can also return one object for all its functions, so one of this very name is preferred.
+        // A wrapper can be imported under another name, so any function that the wrapper has replaced is
+        // acceptable, whatever its name. But a decorator can also return one object for all the functions
+        // that it wraps, so a function called `binding.name` is preferred.
         let mut renamed = None;
         let is_wanted = |candidate: Candidate| {
             let is_replaced = is_replaced(candidate);
@@ -183,8 +186,9 @@ impl Heap<'_> {
         self.search_references(layers, limits, is_wanted).or(renamed)
     }
 
-    /// The last of the `layers` is a function with this `code`, which looks like the one that was written
-    /// under the name. Returns the function that it wraps, if it is a wrapper all the same.
+    /// Handles a last layer that is a function with this `code`, and that appears to be the original
+    /// function. If that layer is a wrapper after all, returns the function that it wraps. `declared` is the
+    /// layer's `__wrapped__`.
     fn behind_own_name(
         &self,
         layers: &[Object],
@@ -194,7 +198,8 @@ impl Heap<'_> {
         limits: SearchLimits,
     ) -> Option<Object> {
         let function = *layers.last()?;
-        // `functools.wraps` is also used to copy a docstring from a function that is never called.
+        // `__wrapped__` alone proves nothing, since `functools.wraps` is also used to copy a docstring from a
+        // function that is never called.
         if let Some(inner) = declared
             && (code.is_generated() && !self.has_code_in(inner, &code.file)
                 || self.closure(function).contains(&inner))
@@ -202,7 +207,7 @@ impl Heap<'_> {
             return Some(inner);
         }
         let is_replaced = |candidate: Candidate| self.is_replaced_by(candidate.function, layers, binding);
-        // A decorator's own inner function can happen to have the same name.
+        // The wrapper that a decorator defines can happen to have the same name as the function it wraps.
         if code.is_nested && !self.is_replaced_by(function, layers, binding) {
             return self.search_references(&[function], limits, is_replaced);
         }
@@ -229,8 +234,9 @@ impl Heap<'_> {
         (self.is_callable(inner) && !is_slot).then_some(inner)
     }
 
-    /// Returns the function to which a tracer such as ddtrace has moved the code. It leaves a `stub` behind
-    /// that has the new function among its constants, where the compiler would never put a function.
+    /// Returns the function to which a tracer such as ddtrace has moved a function's original code. The
+    /// tracer replaces that code with a `stub` that has the new function among its constants, where the
+    /// compiler would never put a function.
     fn moved_body(&self, stub: &Code) -> Option<Object> {
         let constants = self.tuple_in(Object(stub.address), self.layout.code.constants);
         let is_body = |code: Code| code.name == stub.name && code.file == stub.file;

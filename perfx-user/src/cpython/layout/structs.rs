@@ -1,4 +1,4 @@
-//! The offsets of the fields that perfx reads, with one struct for each of CPython's.
+//! The offsets of the fields that perfx reads, grouped by the CPython structure that holds them.
 //!
 //! A number is the byte offset of the field of that name, unless its comment says otherwise.
 //! `xtask/src/layout_probe.c` shows the C field behind each one.
@@ -73,7 +73,7 @@ pub struct CallbacksLayout {
 /// The fields through which another process can have a script run (PEP 768).
 #[derive(Clone, Debug, Deserialize)]
 pub struct RemoteLayout {
-    /// Offset, in the interpreter, of the flag that allows this.
+    /// Offset, in the interpreter, of the flag that allows remote scripts.
     pub enabled: u32,
     /// Offset, in the interpreter, of the pointer to the main thread's state.
     pub main_thread: u32,
@@ -183,7 +183,7 @@ pub struct CodeLayout {
     /// Offset of the first line's number.
     pub line: u32,
     pub line_table: u32,
-    /// Offset of the list of the copies of the instructions that the threads run, in free-threaded builds.
+    /// Offset of the pointer to the list of per-thread copies of the bytecode, in free-threaded builds.
     pub thread_copies: Option<u32>,
 }
 

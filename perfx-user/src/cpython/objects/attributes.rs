@@ -125,13 +125,13 @@ impl Heap<'_> {
         })
     }
 
-    /// Returns whether `object` is an instance of one of the classes of these `names`, which are written in
-    /// C.
+    /// Returns whether `object` is an instance of a class in `names`, all of which are classes written in C.
     pub fn derives_from(&self, object: Object, names: &[&str]) -> bool {
         !self.is_a(object, "function")
             && !self.is_class(object)
             && self.bases(object).into_iter().filter_map(|base| self.class(base)).any(|base| {
-                // A class that is written in Python can take any bare name, so that must be a built-in one.
+                // A class that is written in Python can have any undotted name, so such a name matches only a
+                // built-in class.
                 names.iter().any(|name| base.is_builtin(name) || name.contains('.') && base.name == *name)
             })
     }

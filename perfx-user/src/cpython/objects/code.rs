@@ -135,14 +135,16 @@ impl Heap<'_> {
         })
     }
 
-    /// Returns `None` for a freed object, which has one of the allocator's pointers in place of its count.
+    /// Returns the reference count, or `None` for a freed object, which has one of the allocator's pointers
+    /// in place of its count.
     fn refcount(&self, object: Object) -> Option<i32> {
         let word = self.memory.word(object.0, 0)?;
         let is_count = word as u32 != 0 && (word >> 32) as u16 == 0;
         is_count.then_some(word as i32)
     }
 
-    /// The compiler marks a generic function as nested, since its type parameters have a scope of their own.
+    /// Returns whether code that has the `NESTED` flag is really not inside any function. The compiler also
+    /// sets the flag on a generic function, since its type parameters have a scope of their own.
     fn is_nested_only_in_type_parameters(&self, code: Object) -> bool {
         let qualified =
             self.layout.code.qualified_name.and_then(|offset| self.string(self.field(code, offset)?));

@@ -19,7 +19,7 @@ impl Heap<'_> {
     }
 
     /// Reads the entries of a keys object. If `values` is not null, the keys are shared among the instances
-    /// of a class, and the values are there.
+    /// of a class, and one instance's values are in the values object at that address.
     pub fn keys_entries(&self, keys: u64, values: u64) -> Option<Entries> {
         let memory = &self.memory;
         let layout = &self.layout.dict;
@@ -71,8 +71,8 @@ impl Heap<'_> {
 
     /// Returns the values whose keys are among `names`.
     ///
-    /// The target's hashes are salted, so every key is compared. Its length rules most keys out with one
-    /// read, and its raw bytes nearly all others with a second.
+    /// The target salts its string hashes, so perfx cannot use the hash index and compares every key. Reading
+    /// a key's length rules out most keys, and reading its raw bytes rules out nearly all the rest.
     pub fn find_keys(&self, entries: &Entries, names: &[&str]) -> impl Iterator<Item = Object> {
         let is_wanted = move |key: Object| {
             let length = self.string_length(key);

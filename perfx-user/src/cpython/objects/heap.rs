@@ -44,8 +44,9 @@ impl Class {
     }
 }
 
-/// A view of the target's objects. It is made for one task, since its memory has a limited number of reads
-/// and it caches the classes that it has read. Its methods return `None` for whatever cannot be read.
+/// A view of the target's objects. Create a new one for each task, because `memory` allows only a limited
+/// number of reads, and the classes that have been read stay cached. Its methods return `None` for whatever
+/// cannot be read.
 pub struct Heap<'a> {
     pub memory: Memory,
     pub layout: &'a Layout,

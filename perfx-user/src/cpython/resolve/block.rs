@@ -103,7 +103,7 @@ impl Block {
     /// Returns the innermost of `codes`, which are all from one file, that holds every line of the block.
     pub fn holder(&self, heap: &Heap, codes: &[Code]) -> Result<Code> {
         let holder = self.innermost(heap, codes);
-        // The code that could not be read may be the real holder.
+        // If the limit on reads was reached, the block may really be in code that was not read.
         if heap.memory.is_exhausted() {
             return Err(Error::refusal(
                 format!("the code around {self} is too large to read"),
@@ -123,8 +123,8 @@ impl Block {
         let (Some(first), Some(last)) = (with_code.clone().min(), with_code.max()) else {
             return Err(self.has_no_code());
         };
-        // A `def` line counts too. It belongs to the code around the function, which may be missing from
-        // `codes`, because a module's code is freed once it has run.
+        // A `def` line in the block counts as a line with code. Its instructions belong to the enclosing
+        // code, which may be missing from `codes` because a module's code is freed once it has run.
         let def_lines = all.iter().map(|one| one.code.line).filter(|&line| line <= self.last);
         let last = def_lines.fold(last, u32::max);
 

@@ -50,7 +50,8 @@ pub fn functions(runtime: &Runtime, glob: &str, only: Option<&PythonModule>) -> 
         for (name, globals) in modules.iter().filter(|(name, _)| may_hold_a_match(name, fixed_start)) {
             catalog.add_module(name, *globals);
         }
-        // A class that the pattern names outright may be defined in any module.
+        // If the glob names a class without a wildcard, as `pkg.Class.*` does, the class is listed even
+        // though `pkg` may only have imported it.
         if let Some((name, _)) = fixed_start.rsplit_once('.')
             && modules.iter().any(|(module, _)| is_inside(name, module))
             && let Some(class) = find_class(&heap, &interpreter, name)
@@ -104,7 +105,7 @@ fn modules_for(heap: &Heap, interpreter: &Interpreter, fixed_start: &str) -> Vec
     let fitting = fitting.filter_map(|(name, module)| Some((name, heap.instance_dict(module)?)));
     let found: Vec<(String, Object)> = alias.into_iter().chain(fitting).collect();
     match fixed_start.split_once('.') {
-        // If no module has the name, a loader may have imported a file of that name under another.
+        // If no module is called `name`, a loader may have imported `name.py` under another name.
         Some((name, _)) if found.is_empty() => {
             let renamed = modules::renamed_from(heap, interpreter, name).into_iter();
             renamed.map(|(_, module)| (name.to_owned(), module.globals)).collect()
@@ -148,7 +149,8 @@ struct Catalog<'a> {
     bytes: usize,
     /// The `gil_holder` of the interpreter that is being searched.
     gil_holder: u64,
-    /// The classes that have been seen in the current module. A class can hold itself, at any depth.
+    /// The classes that have been seen in the current module. They are not visited again, since a class's
+    /// attributes can lead back to the class.
     seen_classes: HashSet<Object>,
     /// The cache of [`Self::defining_globals`].
     defining_globals: HashMap<Object, Option<Object>>,
@@ -168,7 +170,8 @@ impl Catalog<'_> {
         let heap = self.heap;
         let name_in = |globals| heap.string(heap.dict_item(globals, "__name__")?);
         let Some(own_name) = name_in(globals) else { return };
-        // A spawned worker's script has a copy of the globals that its functions use.
+        // In a worker that multiprocessing has spawned, the script's module has only a copy of the globals
+        // that its functions use, so the two are matched by `__name__`.
         let is_of_this_module = |other| {
             other == globals || own_name == "__mp_main__" && name_in(other).as_ref() == Some(&own_name)
         };
@@ -179,7 +182,8 @@ impl Catalog<'_> {
                 .filter(|&class| self.defining_globals(class) == Some(globals))
                 .unwrap_or(value);
             if heap.is_class(value) {
-                // A package such as pandas gives its classes the name of the module that exports them.
+                // A package such as pandas sets a class's `__module__` to the module that exports the class,
+                // so the globals of its methods are checked too.
                 let declared_module = heap.own_string(value, "__module__").unwrap_or_default();
                 let is_in_package = declared_module.split('.').next() == own_name.split('.').next();
                 if declared_module == own_name

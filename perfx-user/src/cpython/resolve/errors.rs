@@ -1,4 +1,4 @@
-//! Builds the errors for a selector that leads nowhere. Each suggests what the user may have meant.
+//! Builds the errors for a selector that cannot be resolved. Each suggests what the user may have meant.
 
 use std::path::Path;
 
@@ -8,7 +8,8 @@ use perfx_results::text::{similar_names, suggestion};
 use crate::cpython::objects::{Heap, Object};
 use crate::process::Pid;
 
-/// Once a process has exited, `perfx list` can no longer show what it has, so this is the fix instead.
+/// Once a process has exited, `perfx list` can no longer show what it has, so errors suggest this fix
+/// instead.
 const CHECK_THE_NAME: &str = "check the name";
 
 pub fn not_imported_from(pid: Pid, file: &Path) -> Error {

@@ -13,7 +13,7 @@ use crate::cpython::objects::{Heap, Object};
 use crate::cpython::runtime::{Interpreter, READS_PER_LOOKUP, Runtime};
 use crate::cpython::selector::Selector;
 
-/// A look-up is attempted twice, and the two attempts share its reads.
+/// A look-up that fails is attempted once more, so each attempt gets half of the look-up's reads.
 const READS_PER_ATTEMPT: u64 = READS_PER_LOOKUP / 2;
 
 /// Finds the code of the function that `selector` names.
@@ -127,7 +127,8 @@ fn starting_points<'a>(
         };
         starts.push(StartingPoint { module_name, modules, path });
     }
-    // If no module has the name, a loader may have imported a file of that name under another.
+    // If no module has the selector's name, a loader may have imported a file of that name as a module with
+    // another name.
     if starts.iter().all(|start| start.modules.is_empty())
         && selector.file.is_none()
         && let Some(start) = starts.last_mut()

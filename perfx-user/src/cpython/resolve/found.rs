@@ -6,11 +6,13 @@ use crate::cpython::objects::{Code, Heap, Object};
 /// How a function's code was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FoundBy {
-    /// A module that is about to run has a `def` of that name, which it may yet skip or replace.
+    /// The code is that of a `def` with the selected name, in a module that is about to run. The module may
+    /// yet skip the `def`, or bind the name to something else.
     Definition,
     /// The name leads to an object that has this code.
     Object,
-    /// The name leads to code that was not written under it, and which other names may share.
+    /// The name leads to code that was defined under another name, such as a wrapper's. Other functions may
+    /// share that code.
     Guess,
 }
 
@@ -52,7 +54,8 @@ impl LoadedCode {
         self.code.is_nested || self.code.is_lambda() || is_script(&self.module)
     }
 
-    /// Returns whether the code object, and its function, are still what they were.
+    /// Returns whether the code object is still in the target unchanged, and, if `function` is known, whether
+    /// that function still has this code.
     pub fn is_loaded(&self, heap: &Heap) -> bool {
         let code = match self.function {
             Some(function) => heap.code_of(Object(function)),

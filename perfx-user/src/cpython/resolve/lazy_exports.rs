@@ -1,7 +1,8 @@
 //! Finds what a module's `__getattr__` would return, without running it.
 //!
-//! Such a function imports another module and takes the name from there. Which module that is can be
-//! read from the table that the function consults, or else from the strings in its code.
+//! A *lazy* module has a `__getattr__` that imports a source module on demand, and returns the requested name
+//! from there. perfx finds the source module in a dictionary (a *table*) that `__getattr__` consults, or else
+//! among the strings in its code.
 
 use std::collections::HashSet;
 
@@ -87,7 +88,7 @@ impl Lookup<'_> {
         items.into_iter().take(MAX_ITEMS).filter_map(|item| self.heap.string(item)).collect()
     }
 
-    /// Searches the tables that go the other way, from each module to the names that it provides.
+    /// Returns the source module of the name, from tables that map each module to the names that it provides.
     fn keys_that_list_the_name(&self, tables: &[Object]) -> Vec<String> {
         let heap = self.heap;
         let entries = tables.iter().filter_map(|&table| heap.dict_entries(table)).flatten();
@@ -98,8 +99,8 @@ impl Lookup<'_> {
         key.and_then(|key| heap.string(key)).into_iter().collect()
     }
 
-    /// Looks for the name in `source`, which is what a table gives for it. That is a module's name, absolute
-    /// or relative to `package`, and it may end with the name of an attribute.
+    /// Looks up `self.name` in `source`, which is the string that a table has for that name. `source` is a
+    /// module's name, absolute or relative to `package`, and may end with the name of an attribute.
     fn in_source(&self, lazy_module: Object, package: &str, source: &str, depth: usize) -> Option<Object> {
         let source = source.replace(':', ".");
         let paths = [format!("{package}.{}", source.trim_start_matches('.')), source];
@@ -119,8 +120,9 @@ impl Lookup<'_> {
         })
     }
 
-    /// Searches the imported modules, when no table lists the name. If the getter's code contains the name,
-    /// it must be in a module that the code names too. Otherwise it can be in any module of the package.
+    /// Searches the imported modules, when no table lists the name. If the getter's code mentions the name,
+    /// only the modules that the code mentions too are searched. Otherwise every module of the package is
+    /// searched.
     fn in_imported_modules(&self, package: &str, getter: Object) -> LazyExport {
         let heap = self.heap;
         let words = self.words_in(getter);

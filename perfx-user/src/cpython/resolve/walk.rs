@@ -13,8 +13,8 @@ use crate::cpython::objects::{Attribute, Code, CodeKind, Heap, Object};
 use crate::cpython::runtime::Interpreter;
 use crate::process::Pid;
 
-/// The base classes in each of these modules share one `__call__`, and a subclass does its own work in the
-/// method that is named here.
+/// Each row has a module that defines a base class's `__call__`, and the method in which a subclass does its
+/// own work. That method is traced instead, because all the subclasses share the code of `__call__`.
 const ENTRY_METHODS: [(&str, &str); 2] = [("celery.app.task", "run"), ("torch.nn.modules.module", "forward")];
 
 /// What a walk has found at the end of its path.
@@ -84,7 +84,8 @@ impl<'a> Walk<'a> {
         self.end_at_object(holder)
     }
 
-    /// The path ends at the attribute `value` of `holder`, and `unwrapped` is the function behind that.
+    /// Finishes a walk whose path ends at the attribute `value` of `holder`. `unwrapped` is the function that
+    /// `value` is or wraps.
     fn end_at_function(
         mut self,
         holder: Object,
@@ -108,8 +109,8 @@ impl<'a> Walk<'a> {
         Ok(WalkResult { copies: vec![copy], notes: self.notes, found_by: found_by(&unwrapped) })
     }
 
-    /// The path ends at an object that wraps no function. If it is callable, it means its class's `__call__`,
-    /// or the function to which that passes the call on.
+    /// Finishes a walk whose path ends at an object that wraps no function. If the object is callable, the
+    /// result is its class's `__call__`, or the function to which `__call__` forwards the call.
     fn end_at_object(mut self, object: Object) -> Result<WalkResult> {
         let heap = self.heap;
         let class = if heap.is_class(object) { None } else { heap.field(object, heap.layout.object.class) };
@@ -194,9 +195,9 @@ impl<'a> Walk<'a> {
         heap.find_registered(globals, binding.name, value).or(found)
     }
 
-    /// Returns the function that a callable object stands for. `wrapper` is the code that a call of `value`
-    /// runs. If it takes `*args`, it probably only passes calls on, and other names share it. Returns the
-    /// function that `value` holds then, and otherwise `wrapper`.
+    /// Chooses the function to trace for the callable `value`. `wrapper` is the code that a call of `value`
+    /// runs. If `wrapper` takes `*args`, it probably only forwards calls and is shared with other functions,
+    /// so the one function that `value` refers to is chosen, if there is one. Otherwise `wrapper` is chosen.
     fn function_held_by(&self, value: Object, wrapper: Unwrapped) -> Result<Unwrapped> {
         if !wrapper.code.is_variadic {
             return Ok(wrapper);
@@ -217,7 +218,8 @@ impl<'a> Walk<'a> {
         Ok(if held.len() == 1 { held.remove(0) } else { wrapper })
     }
 
-    /// Returns what a module that lacks `name` would import for it. For any other object, this is an error.
+    /// Returns what the `__getattr__` of a lazy `module` would return for the missing attribute `name`. Fails
+    /// if that is not loaded or not known, or if `module` is not a lazy module.
     fn lazy_export(&self, module: Object, name: &str, is_last: bool) -> Result<Object> {
         let not_loaded = |cause: String| {
             Error::refusal(

@@ -48,7 +48,8 @@ fn collector_addresses(memory: &Memory, layout: &Layout, interpreter: u64) -> Op
         record_size: fields.record_size.into(),
         ..GcState::default()
     };
-    // The collections that have happened so far belong to no traced call.
+    // The collections that have happened so far belong to no traced call, so they are marked as already
+    // charged.
     collector.claimed = collector.read_counts(memory)?;
     Some(collector)
 }

@@ -1,4 +1,6 @@
-//! Counts the tools that have set callbacks. While a callback runs, `sys.monitoring` reports no events.
+//! Counts the tools, such as debuggers and profilers, that have set callbacks in the interpreter. While a
+//! callback runs, `sys.monitoring` reports no events, so the `hook` engine misses the calls that the callback
+//! makes.
 
 use perfx_common::python::ReadMemory as _;
 

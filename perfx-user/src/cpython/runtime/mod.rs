@@ -112,8 +112,8 @@ impl Runtime {
             )
         };
         let symbol = |name| {
-            // A copy relocation can move a library's variable into the executable, and then that copy is
-            // used.
+            // A copy relocation can move a library's variable into the executable, and the process then uses
+            // the executable's copy, so the executable is searched first.
             if first_module.is_executable()
                 && let Some(address) = first_module.find(memory, name)
             {

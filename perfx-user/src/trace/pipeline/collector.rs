@@ -37,8 +37,8 @@ pub struct Collector {
     correlator: Correlator,
 }
 
-/// A copy of what the collector needs from the registry, indexed by function number. With it, the
-/// registry is never locked while the observer blocks.
+/// A copy of what the collector needs from the registry, indexed by function number. The copy lets the
+/// collector release the registry's lock before it calls the observer, which may block.
 #[derive(Default)]
 struct FunctionCache {
     names: Vec<String>,
@@ -50,7 +50,8 @@ struct FunctionCache {
 impl FunctionCache {
     /// Copies the registry again if it has changed, and tells the symbolizer of the traced files.
     fn refresh(&mut self, registry: &RegistryState, symbolizer: &mut Symbolizer) {
-        // A block gets its number before it is found, so finding it adds a match but no entry.
+        // A block has its entry before it is found, so the number of entries alone would not show that it has
+        // been found. The number of matched selectors does.
         if registry.functions.entries.len() == self.names.len()
             && registry.functions.matched.len() == self.matched_selectors
         {
@@ -186,7 +187,8 @@ impl Collector {
         on_call(&self.functions.names[function], &call);
     }
 
-    /// Returns why a call that should have details must do without them.
+    /// Returns why the call cannot be explained. Returns `None` if it can be, or if no details were expected
+    /// for it.
     fn omission(&mut self, event: &CallEvent, pid: Pid, details: Option<&CallDetails>) -> Option<Omission> {
         if event.has(flag::WALL_TIME_ONLY) || self.metrics.availability.explanations.is_err() {
             return None;

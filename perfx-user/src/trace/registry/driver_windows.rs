@@ -1,5 +1,5 @@
-//! Records when each process's GPU driver was probed. A call has GPU figures only if it lies within that
-//! time.
+//! Records when each process's GPU driver was probed. A call has GPU figures only if the driver was probed
+//! from the call's start to its end.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

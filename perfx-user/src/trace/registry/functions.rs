@@ -38,7 +38,8 @@ impl FunctionEntry {
     }
 }
 
-/// Where a function was written. A helper recognizes copies of the function by this.
+/// Where a function was written. The `hook` engine's helper uses this to recognize copies of the function's
+/// code, such as those that are pickled and sent to workers.
 #[derive(Hash, PartialEq, Eq)]
 pub struct Definition {
     pub module: String,
@@ -61,7 +62,8 @@ impl Definition {
         })
     }
 
-    /// Returns whether both have one name in one source file, whose path two processes may spell differently.
+    /// Returns whether both definitions have the same name and are in the same source file, whose path two
+    /// processes may spell differently.
     fn has_same_name_and_source(&self, other: &Self) -> bool {
         let is_same_module =
             self.module == other.module || is_script(&self.module) && is_script(&other.module);
@@ -82,15 +84,17 @@ pub struct FunctionTable {
     /// A function's id is its index here.
     pub entries: Vec<FunctionEntry>,
     by_name: HashMap<String, FunctionId>,
-    /// The ids by file, line and code name, so that one function has one result under however many names.
+    /// The ids by file, line and code name, so that a function which is selected under several names has only
+    /// one result.
     by_source: HashMap<(String, u32, String), FunctionId>,
     /// This list only grows. A function is in it twice if it is defined twice, or also runs as the script.
     pub definitions: IndexMap<Definition, FunctionId>,
     /// The functions that were found by a `def` of their own name, in a module that was about to run.
     found_by_def: HashSet<FunctionId>,
-    /// The functions among `found_by_def` whose names have not yet been seen to lead anywhere.
+    /// The functions among `found_by_def` whose names have not yet been resolved to an object, so the `def`
+    /// may still turn out to be the wrong one.
     unconfirmed: HashSet<FunctionId>,
-    /// The selectors that have matched anything, even if only what another selector had already.
+    /// The selectors that have matched anything, even if another selector had matched the same code first.
     pub matched: HashSet<SelectorId>,
     /// Why each selector last failed to match.
     pub misses: HashMap<SelectorId, Error>,
@@ -147,7 +151,8 @@ impl FunctionTable {
     }
 
     /// Records the code that a function's name leads to now. Returns true if that corrects the function's
-    /// file and line, because the `def` by which it was found is not what the name came to mean.
+    /// file and line, which happens when the function was found by a `def` and the module then bound the name
+    /// to other code.
     pub fn record_meaning(
         &mut self,
         Added { id, is_new }: Added,
@@ -182,8 +187,10 @@ impl FunctionTable {
 
     /// Adds a definition of a function, and returns whether the table has that definition now.
     ///
-    /// What a name means in one process must not count in all of them. So after a function's first
-    /// definition, the table takes only the same one again, or one that `is_def` of the same name.
+    /// The helpers of all processes use these definitions, so code that a name leads to in only one process
+    /// must not be added. After a function's first definition, the table therefore accepts only one with the
+    /// same name and source file. Its line must match too, unless `is_def` says that the code was found by
+    /// its `def` and not through a function object.
     pub fn add_definition(&mut self, new: Definition, Added { id, is_new }: Added, is_def: bool) -> bool {
         if self.definitions.contains_key(&new) {
             return true;
@@ -206,7 +213,8 @@ impl FunctionTable {
             && self.definitions.values().any(|&owner| owner == id)
     }
 
-    /// Records why a selector has failed to match. That a module is not loaded replaces no other reason.
+    /// Records why a selector has failed to match. A `NotLoaded` error never replaces a reason that is
+    /// already recorded.
     pub fn record_miss(&mut self, selector_id: SelectorId, miss: Error) {
         if miss.kind != ErrorKind::NotLoaded || !self.misses.contains_key(&selector_id) {
             self.misses.insert(selector_id, miss);

@@ -17,10 +17,11 @@ use crate::sys::locking::lock;
 pub struct RegistryState {
     pub functions: FunctionTable,
     pub pids: PidTable,
-    /// The processes that have any of the functions now.
+    /// The running processes in which at least one traced function has been found.
     pub working: BTreeSet<Pid>,
     pub drivers: DriverWindows,
-    /// Whether `torch.compile` has compiled anything. It is `None` unless some process has imported that.
+    /// Whether `torch.compile` has compiled anything. It is `None` unless some process has imported PyTorch's
+    /// compiler.
     pub torch_has_compiled: Option<bool>,
 }
 

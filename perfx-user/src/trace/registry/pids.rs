@@ -7,17 +7,19 @@ use crate::trace::ids::ProcessKey;
 
 const MAX_PIDS: usize = 8_192;
 
-/// The table holds only processes of other pid namespaces. The key of any other contains its pid.
+/// The table holds only processes of other pid namespaces. A process in perfx's own namespace needs no entry,
+/// since its key contains its pid.
 #[derive(Default)]
 pub struct PidTable(BTreeMap<ProcessKey, Pid>);
 
 impl PidTable {
-    /// A full table forgets a process that is not among the `working` ones.
+    /// Adds a process. If the table is full, a process that is not among the `working` ones is evicted first.
     pub(super) fn add(&mut self, key: ProcessKey, pid: Pid, working: &BTreeSet<Pid>) {
         if key == ProcessKey::in_own_namespace(pid) {
             return;
         }
-        // The lowest key is often a container's first process, which outlives all its children.
+        // The lowest key is often a container's first process, which outlives all its children, so evicting
+        // simply the lowest key would be wrong.
         if self.0.len() >= MAX_PIDS
             && let Some((&idle, _)) = self.0.iter().find(|(_, pid)| !working.contains(pid))
         {

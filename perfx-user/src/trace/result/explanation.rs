@@ -1,4 +1,4 @@
-//! Explains where one function's time went, and gives the classifier of bottlenecks its signals.
+//! Explains where one function's time went, and gathers the figures from which its bottleneck is classified.
 
 use std::time::Duration;
 
@@ -110,7 +110,8 @@ fn signals<'a>(
     let explained = &function.stats.explained;
     let yields = matches!(function.entry.kind, Some(CodeKind::Generator | CodeKind::AsyncGenerator));
     if yields {
-        // The time after a `yield` is the consumer's. Unlike an `await`, it has no site.
+        // The time suspended at a `yield` is spent by the generator's consumer, so it is left out. Such an
+        // entry has no site, unlike that of an `await`.
         time.entries.retain(|entry| entry.cause != Cause::Suspended || entry.site.is_some());
         time.wall_ns = time.time_ns(&Cause::ALL) as u64;
     }

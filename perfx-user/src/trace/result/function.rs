@@ -150,7 +150,8 @@ fn over_time(trace: &TraceInputs, function: &FunctionInputs) -> Measured<Vec<Per
 /// Makes a row for each process that called the function, and for each that may have called it unseen.
 fn process_rows(FunctionInputs { stats, history, .. }: &FunctionInputs) -> Vec<ProcessRow> {
     let mut pids: BTreeSet<_> = stats.by_process.keys().copied().collect();
-    // Once some processes share the row without a pid, one that has no row of its own may be among them.
+    // The row without a pid holds the calls of the processes that got no row. If it exists, a process without
+    // a row may have made calls, so none is listed as having made no calls.
     if !pids.contains(&None) {
         let partly_seen = history.by_process.iter().filter(|(_, exposure)| exposure.coverage() < 1.0);
         let without_calls =

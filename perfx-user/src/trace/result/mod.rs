@@ -1,5 +1,5 @@
-//! Builds a trace's result from what the session and the pipeline gathered, and from what the analyses make
-//! of it.
+//! Builds a trace's result from what the session and the pipeline have gathered, and runs the analyses on it,
+//! such as the one that names the bottleneck.
 
 mod explanation;
 mod function;

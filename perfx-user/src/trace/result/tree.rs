@@ -1,7 +1,7 @@
 //! Builds the call tree from the paths that the kernel has recorded.
 //!
-//! A path is a chain of traced callers. The kernel gives each an id, and records its last function and the
-//! path that leads up to that.
+//! A path is a chain of traced callers. The kernel gives each path an id, and records the path's last
+//! function and the id of its parent path.
 
 use std::collections::HashMap;
 
@@ -17,10 +17,10 @@ struct Child {
     stats: NodeStats,
 }
 
-/// The children of each path, by the path's id and then by their own.
+/// The children of each path, by the parent's id and then by the child's id.
 type Children = HashMap<u64, HashMap<u64, Child>>;
 
-/// Builds the call tree. `stats` are by the id of a path and of a function.
+/// Builds the call tree. The key of `stats` is the id of a path together with the id of a function.
 pub fn build(
     stats: &HashMap<(u64, FunctionId), NodeStats>,
     paths: &HashMap<u64, PathNode>,
@@ -36,7 +36,8 @@ pub fn build(
     for (&(path, function), stats) in stats {
         let up_to_the_root =
             std::iter::successors(last_step(path), |(_, step)| last_step(step.parent)).take(MAX_DEPTH);
-        // A recursive call's path goes on past its own function, and the call counts at that function's node.
+        // A recursive call counts at the node of the outer call of the same function. Its path may end below
+        // that node, so the steps below it are skipped.
         let from_its_own_node = up_to_the_root.skip_while(|(_, step)| step.function != u64::from(function.0));
         for (height, (id, step)) in from_its_own_node.enumerate() {
             // Every caller gets a node, even one that is still open and so has no calls of its own yet.

@@ -9,7 +9,8 @@ use super::inputs::{FunctionInputs, TraceInputs};
 use crate::cpython::selection::SelectorId;
 use crate::trace::pipeline::symbolize::compile_functions;
 
-/// The copy penalty earns a warning if it may be this share of a function's wall time.
+/// On some CPUs watchpoints slow down bulk copies. The result warns of this *copy penalty* if it may be at
+/// least this share of a function's wall time.
 const NOTABLE_COPY_SHARE: f64 = 0.02;
 /// Fewer samples in bulk copies than this can be chance.
 const MIN_COPY_SAMPLES: u64 = 3;
@@ -95,7 +96,8 @@ fn about_limits(trace: &TraceInputs) -> Vec<Warning> {
 
 /// Each of these warnings names all the functions that it applies to.
 fn about_single_functions(functions: &[FunctionInputs], cost_per_call_ns: u64) -> Vec<Warning> {
-    // It is no surprise that some matches of a pattern never run, so only a pattern without any call counts.
+    // It is no surprise that some matches of a pattern never run, so they are reported as uncalled only if
+    // none of the pattern's matches was called.
     let is_pattern_uncalled = |selector_id| {
         !functions.iter().any(|function| function.entry.selector_id == selector_id && function.was_called())
     };

@@ -26,7 +26,8 @@ struct SampledThread {
     id: Option<u32>,
     /// The address of the thread's `PyThreadState`, or zero.
     state: u64,
-    /// The scheduler's counts when `stack` was read. While they stay the same, so does the stack.
+    /// The contents of the thread's `schedstat` file when `stack` was read. While they stay the same, the
+    /// thread has not run, so the stack need not be read again.
     counts: Option<Vec<u8>>,
     stack: IdleStack,
 }

@@ -26,7 +26,8 @@ use crate::process::{Pid, Process};
 use crate::trace::jitter;
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(500);
-/// After a fork or an exec, each round scans for this long, since the new interpreter has yet to start.
+/// For this long after a fork or an exec, every round of samples also scans for new processes, since the new
+/// interpreter may not have started by the first scan.
 const STARTUP_TIME: Duration = Duration::from_millis(200);
 const MAX_EVENTS_PER_ROUND: usize = 4_096;
 /// Reading the sleeping threads takes at most one part in this many of perfx's time, and so does scanning.
@@ -48,7 +49,7 @@ pub struct StackSampler {
     pub rounds: u64,
     /// How many Python processes there have been.
     pub pythons: u64,
-    /// The version of the first of those.
+    /// The Python version of the first process that was found.
     pub version: Option<Version>,
     kernel: BpfObject,
     samples: RingBuf<MapData>,
@@ -88,7 +89,7 @@ impl StackSampler {
         };
         sampler.scan()?;
         if sampler.processes.is_empty() {
-            // This says why the root is no Python that perfx can read.
+            // `find` is called for its error, which says why perfx cannot sample the root process.
             Runtime::find(&sampler.root)?;
         }
         Ok(sampler)
@@ -215,8 +216,8 @@ impl StackSampler {
         Ok(())
     }
 
-    /// The profiler names a process's functions by their selectors now, while it can still read the
-    /// interpreter.
+    /// Stops sampling the processes for which `is_chosen` holds. The profiler looks up the selectors of their
+    /// functions now, because it cannot read those processes later.
     fn remove_processes(&mut self, is_chosen: impl Fn(&SampledProcess) -> bool) {
         for (_, sampled) in self.processes.extract_if(.., |_, sampled| is_chosen(sampled)) {
             self.profiler.resolve_selectors(&sampled.runtime);

@@ -6,7 +6,7 @@ use perfx_results::model::{Distribution, Histogram};
 
 use super::buckets;
 
-/// With this many bits, a bucket is at most 1/128 of its value wide.
+/// With this many bits, a bucket's width is at most 1/128 of the values in it.
 const SIGNIFICANT_BITS: u32 = 8;
 
 /// A histogram, with an exact count, total, minimum, maximum, mean and standard deviation.
@@ -30,8 +30,8 @@ fn bucket_width(value: i64) -> i64 {
 }
 
 impl Accumulator {
-    /// Adds a value. If it `is_nested`, as the time of a recursive call is in the outer call's, it
-    /// counts in the distribution but not in the total.
+    /// Adds a value. `is_nested` means that another value already includes this one, as an outer call's time
+    /// includes that of a recursive call. Such a value counts in the distribution but not in the total.
     pub fn add(&mut self, value: u64, is_nested: bool) {
         self.add_signed(i64::try_from(value).unwrap_or(i64::MAX), is_nested);
     }

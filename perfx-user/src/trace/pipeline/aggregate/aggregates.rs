@@ -13,7 +13,7 @@ use crate::trace::pipeline::completed_call::CompletedCall;
 /// The most processes that have a row of their own under one function. Workers can come and go without
 /// end, so later ones share a row.
 const MAX_PROCESS_ROWS_PER_FUNCTION: usize = 256;
-/// The most such rows under all functions, not counting the first of each.
+/// The most per-process rows of all functions together, not counting each function's first row.
 const MAX_PROCESS_ROWS: usize = 4_096;
 const MAX_TREE_NODES: usize = 65_536;
 /// The most entries in the latency cohorts of all functions. An entry is one cause at one line.
@@ -71,7 +71,8 @@ impl Aggregates {
             self.functions_over_time += 1;
         }
         self.function_mut(id).add(call);
-        // This must come before the process gets its row, which is how a first call is recognised.
+        // `add_explanation` must run before `add_to_process_row`, because it recognises a process's first
+        // call by the lack of a row.
         self.add_explanation(call, kind);
         self.add_to_process_row(call);
         self.add_to_tree(call.event);

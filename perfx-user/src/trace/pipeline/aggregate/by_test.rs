@@ -26,7 +26,8 @@ type TestId = Option<Arc<str>>;
 pub struct ByTest {
     /// The current test of each runner, which is a process that has announced a test.
     current_tests: HashMap<Pid, TestId>,
-    /// The nearest runner among the ancestors of each other process. The process shares its test.
+    /// For each process that is not a runner, the nearest runner among its ancestors. The process's calls
+    /// count towards that runner's current test.
     runner_of: HashMap<Pid, Option<Pid>>,
     rows: BTreeMap<(FunctionId, TestId), CallStats>,
     /// Whether calls were left out because there were too many rows.

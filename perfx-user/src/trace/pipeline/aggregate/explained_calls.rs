@@ -1,4 +1,5 @@
-//! What is kept of one function's explained calls, in order to say where its time goes.
+//! The sums from which perfx says where one function's time goes. They cover the *explained* calls, which are
+//! those whose waits, samples and other telemetry were recorded in full.
 
 use std::collections::BTreeMap;
 
@@ -21,8 +22,9 @@ pub fn runs_on_event_loop(kind: Option<CodeKind>) -> bool {
     matches!(kind, Some(CodeKind::Coroutine | CodeKind::AsyncGenerator))
 }
 
-/// A *warm-up* call is the first in its process, if it compiled. Every compiled function compiles once,
-/// which says nothing about its later calls, so most sums here leave warm-up out.
+/// A *warm-up* call is a function's first call in a process, if a framework such as JAX or `torch.compile`
+/// compiled during it. Compiling once is normal and says nothing about the later calls, so most sums here
+/// leave warm-up calls out.
 #[derive(Default)]
 pub struct ExplainedCalls {
     pub distributions: MetricDistributions,
@@ -58,7 +60,8 @@ impl ExplainedCalls {
         let event = call.event;
         self.distributions.add(call.metrics, event, details, runs_on_event_loop(kind));
         if event.has(flag::RECURSIVE) {
-            // The outermost call will bring the same marks again.
+            // The outermost call's telemetry includes this call's marks, so adding them here would count them
+            // twice.
             return;
         }
         let telemetry = &details.telemetry;
@@ -96,8 +99,8 @@ impl ExplainedCalls {
         self.omitted_calls.iter().max_by_key(|(_, calls)| **calls).map(|(omission, _)| *omission)
     }
 
-    /// Returns how many calls lack GPU metrics. That is no loss, and the answer is zero, unless the
-    /// function is known to use a GPU.
+    /// Returns how many calls lack GPU metrics. Returns zero unless the function is known to use a GPU, since
+    /// otherwise nothing is missing.
     pub fn calls_without_gpu_metrics(&self) -> u64 {
         let uses_a_gpu =
             self.activity.time_ns(&DriverOperation::ALL) + self.grown[resource::GPU_LAUNCHES] > 0;

@@ -34,7 +34,7 @@ impl CallStats {
 #[derive(Default)]
 pub struct FunctionStats {
     pub all: CallStats,
-    /// The calls of each process. The processes beyond the limit share the key `None`.
+    /// The calls of each process. Once there are too many rows, further processes share the key `None`.
     pub by_process: BTreeMap<Option<Pid>, CallStats>,
     /// The CPU samples that found a call in a bulk copy, which watchpoints slow down on some CPUs.
     pub copy_samples: u64,

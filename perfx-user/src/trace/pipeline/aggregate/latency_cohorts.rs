@@ -1,5 +1,6 @@
 //! Keeps one function's time by cause and line in *cohorts*, which are groups of calls that took about
-//! equally long. Only at the end is it known which cohorts are the slow ones.
+//! equally long. The groups are kept apart so that slow calls can be compared with typical ones: which calls
+//! count as slow is known only when the trace ends.
 
 use std::collections::BTreeMap;
 
@@ -47,8 +48,8 @@ pub struct LatencyCohorts {
 }
 
 impl LatencyCohorts {
-    /// Adds a call, and takes the entries that it adds from `free_entries`. Once that is zero, time at a
-    /// new line keeps only its cause.
+    /// Adds a call. Each pair of a cause and a line that is new to the cohort uses up one of `free_entries`.
+    /// Once none is left, time at a new line is recorded under its cause, without the line.
     pub fn add(&mut self, key: CohortKey, wall_ns: u64, times: &TimeByLine, free_entries: &mut usize) {
         let cohort = self.cohorts.entry(key).or_default();
         cohort.shortest_ns = if cohort.calls == 0 { wall_ns } else { cohort.shortest_ns.min(wall_ns) };

@@ -223,7 +223,7 @@ impl MetricDistributions {
     }
 }
 
-/// Summarises the values of so many `calls`, of which only those above zero were added.
+/// Summarises a metric over `calls` calls. `values` has only the non-zero values, so the zeros are filled in.
 fn summary_with_zeros(values: Option<&Accumulator>, calls: u64) -> Option<Distribution> {
     values.unwrap_or(&Accumulator::default()).with_zeros(calls).summary()
 }

@@ -17,7 +17,8 @@ use crate::trace::registry::Registry;
 /// Once the functions take this much memory, the time of a new one goes to its callers.
 const MAX_BYTES: usize = 8 << 20;
 const MAX_THREADS: usize = 65_536;
-/// A ranking has this many of the top functions by each of self and total CPU time and wall time.
+/// The ranking includes this many top functions by each of four times: self CPU, total CPU, self wall and
+/// total wall.
 const TOP_FUNCTIONS: usize = 100;
 
 /// The time that one sample stands for.
@@ -44,8 +45,8 @@ pub struct Profiler {
     /// The index of each function in `functions`, by the place of its `def`.
     indices: HashMap<Place, usize>,
     bytes: usize,
-    /// How long each thread had waited for a CPU in all, at its last sample. The key is the process
-    /// and the thread.
+    /// Each thread's cumulative time in the run queue, as of its last sample. The key is the process and the
+    /// thread.
     run_delays_ns: HashMap<(ProcessKey, u32), u64>,
     /// The CPU time of all samples.
     pub cpu: Sampled,

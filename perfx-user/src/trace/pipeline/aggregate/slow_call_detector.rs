@@ -30,8 +30,8 @@ impl SlowCallDetector {
         if self.has_too_few_calls() {
             self.limit_ns = self.limit_ns.max(wall_ns);
         } else if self.calls.is_multiple_of(CALLS_PER_UPDATE) {
-            // The limit lies beyond the percentile's own bucket, which can hold every call of a steady
-            // function.
+            // The limit is set one bucket's width above the percentile. A steady function can have all its
+            // calls in that one bucket, and none of those should count as slow.
             self.limit_ns = self.recent.percentile(0.99).map_or(0, |p99| p99 + p99 / 128);
         }
         if self.calls.is_multiple_of(CALLS_PER_RESET) {

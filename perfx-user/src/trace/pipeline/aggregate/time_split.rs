@@ -49,7 +49,7 @@ pub struct TimeSplit {
 }
 
 impl TimeSplit {
-    /// Returns whether anything but the wall time is known. That holds too before the first call.
+    /// Returns false if calls have been added and only their wall time is known.
     pub fn is_known(&self) -> bool {
         self.times_ns.is_empty() || self.times_ns.keys().any(|&part| part != TimePart::Unknown)
     }

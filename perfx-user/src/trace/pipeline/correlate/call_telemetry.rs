@@ -79,7 +79,7 @@ pub struct WaitEvidence {
     pub handed_over_ns: u64,
     /// The time that the thread waited for a CPU after it was preempted.
     pub preempted_ns: u64,
-    /// The time in sleeps, as far as the code asked for it.
+    /// The time in sleeps, counting each only up to the duration that the code asked for.
     pub asked_to_sleep_ns: u64,
     pub workers: WorkerWaits,
 }

@@ -3,9 +3,9 @@
 //! A *step* is one stretch of a call between two suspensions, so a plain function's call has one step.
 //! A *call stack* is the nested steps that are in progress on one thread, or on one of its greenlets.
 //!
-//! A mark names its call stack and the start of the innermost step. The marks of a call stack are
-//! summed in a stack of segments, one for each step in progress. When a step ends, it owns the segments
-//! from its start on. Their sum is then added to the segment of the step around it.
+//! A mark names its call stack and the start of the innermost step. The marks of a call stack are summed in a
+//! stack of segments, one for each step in progress. When a step ends, its telemetry is the sum of all the
+//! segments that began at or after its start. That sum is then added to the segment of the enclosing step.
 
 use std::collections::HashMap;
 
@@ -22,7 +22,7 @@ use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::pipeline::records::{parse, parse_stack};
 use crate::trace::pipeline::symbolize::{Interpreter, ResolvedStack, SiteId, Symbolizer};
 
-/// The bound on the correlator's memory, in units of about 40 bytes. It needs one because abandoned
+/// The bound on the correlator's memory, in units of about 40 bytes. A bound is needed because abandoned
 /// calls leave their marks behind.
 const MAX_UNITS: usize = 400_000;
 const UNITS_PER_TELEMETRY: usize = 12;
@@ -96,7 +96,7 @@ struct PendingMarks {
     segments: Vec<Segment>,
     /// The stack of the next wait or driver call, which the kernel sends in a record ahead of it.
     wait_stack: ResolvedStack,
-    /// The number of the record that last used this entry.
+    /// The value of `Correlator::records` when this entry was last used, for eviction.
     last_used: u64,
 }
 
@@ -131,9 +131,10 @@ struct CallKey {
 struct SuspendedCall {
     /// The sums of the steps so far.
     details: CallDetails,
-    /// When the call reached an `await`, and the site of that. This is `None` at a `yield`.
+    /// The time at which the call reached an `await`, and the site of that `await`. This is `None` at a
+    /// `yield`.
     awaiting: Option<(u64, SiteId)>,
-    /// The number of the record that last used this entry.
+    /// The value of `Correlator::records` when this entry was last used, for eviction.
     last_used: u64,
 }
 
@@ -231,7 +232,8 @@ impl Correlator {
         let WaitMark { header: head, wait, blocked_ns, runqueue_ns, ended_ns } = *mark;
         let stack = std::mem::take(&mut self.pending(&head).wait_stack);
         let has = |flag| wait.flags & flag != 0;
-        // The mark of the driver call carries the time that was spent blocked inside a GPU's driver.
+        // Time that was spent blocked inside a GPU's driver is left out here, because the mark of the driver
+        // call counts it.
         let blocked_ns = if has(waits::flag::IN_DRIVER) { 0 } else { blocked_ns };
         let workers = worker_waits::classify(&wait, blocked_ns, stack.awaited);
         let cause = match Cause::numbered(wait.cause) {

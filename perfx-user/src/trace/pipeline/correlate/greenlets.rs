@@ -1,5 +1,6 @@
-//! Detects the processes that have loaded greenlet. A thread of such a process can leave a call without
-//! hitting a probe.
+//! Detects the processes that have loaded greenlet. A thread of such a process can switch to another greenlet
+//! in the middle of a call without hitting a probe, so the call's telemetry may include other greenlets'
+//! work.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};

@@ -19,7 +19,8 @@ struct Totals {
 pub struct TimeByLine(BTreeMap<(Cause, SiteId), Totals>);
 
 impl TimeByLine {
-    /// The most entries that one call has. Further time keeps its cause and loses its line.
+    /// The most entries that one call has. Time at any further line is recorded under its cause, without the
+    /// line.
     pub const MAX_ENTRIES_PER_CALL: usize = 1_024;
 
     pub fn len(&self) -> usize {
@@ -39,7 +40,8 @@ impl TimeByLine {
         totals.count += more.count;
     }
 
-    /// Adds all of `other`. Beyond `max_entries`, time keeps its cause and loses its line.
+    /// Adds all of `other`. Once there are `max_entries`, time at a new line is recorded under its cause,
+    /// without the line.
     pub fn merge(&mut self, other: &Self, max_entries: usize) {
         for (&(cause, site), &totals) in &other.0 {
             self.add_totals(cause, site, totals, max_entries);
@@ -83,8 +85,8 @@ impl TimeByLine {
         (self.cpu_ns(wall_ns) as f64 * share) as u64 + self.time_ns(&[Cause::CompileWait])
     }
 
-    /// Divides the `wall_ns` of so many `calls` among the entries. Each sample gets an equal share of
-    /// the CPU time.
+    /// Divides `wall_ns`, which is the total of `calls` calls, among the entries. Each sample gets an equal
+    /// share of the CPU time.
     pub fn breakdown<'a>(&self, symbolizer: &'a Symbolizer, calls: u64, wall_ns: u64) -> Breakdown<'a> {
         let cpu_ns = self.cpu_ns(wall_ns) as f64;
         let samples = self.count(&Cause::SAMPLED);

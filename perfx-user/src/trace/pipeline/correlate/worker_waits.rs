@@ -1,5 +1,5 @@
-//! Recognises a wait for workers. The kernel sees only the sleep, the pipe or the lock through which a
-//! library waits for them.
+//! Decides whether a thread was waiting for worker threads or processes. The kernel sees only a sleep, a pipe
+//! or a lock, so this also uses the thread's Python stack and who ended the wait.
 
 use perfx_common::telemetry::Cause;
 use perfx_common::telemetry::waits::{WaitInfo, flag};
@@ -26,8 +26,8 @@ pub fn classify(wait: &WaitInfo, blocked_ns: u64, awaited: Option<Awaited>) -> O
         return None;
     }
     let mut waits = WorkerWaits::default();
-    // The thread that ended the wait may only have relayed the result of a child process. If it did the
-    // work itself, a child that ran meanwhile has nothing to do with the wait.
+    // The thread that ended the wait may only have relayed the result of a child process. If that thread did
+    // the work itself, the wait is charged to threads, even if a child process ran meanwhile.
     let may_be_relayed =
         has(flag::BY_CHILD) || has(flag::BY_UNSEEN_THREAD) && children_cpu_ns > wait.expected_ns;
     if has(flag::HANDED_OVER) && !may_be_relayed && awaited != Some(Awaited::Processes) {

@@ -19,7 +19,8 @@ pub enum GpuMetric {
     Process(usize),
 }
 
-/// If no call of a function has GPU metrics, the result lists only this many, to say why.
+/// If no call of a function has GPU metrics, the result lists only the first few of [`GPU_METRICS`], each
+/// with the reason why it is unavailable. This is their number.
 pub const GPU_METRICS_ALWAYS_LISTED: usize = 2;
 
 /// The JSON key of each metric and how it is computed, in the order in which a result lists them.
@@ -61,7 +62,8 @@ impl GpuMetric {
     /// Returns the value for a call that took `wall_ns`.
     pub fn value(&self, telemetry: &CallTelemetry, wall_ns: u64) -> u64 {
         match (self, telemetry.gpu.as_deref()) {
-            // A wait is counted when it ends, and another thread's wait may have begun before the call.
+            // A wait is counted when it ends, and another thread's wait may have begun before the call, so
+            // the time is capped at the call's wall time.
             (Self::Process(resource::GPU_WAIT), _) => telemetry.resources[resource::GPU_WAIT].min(wall_ns),
             (Self::Process(index), _) => telemetry.resources[*index],
             (_, None) => 0,

@@ -142,8 +142,8 @@ impl CodeCache {
         let key = CodeKey { process: interpreter.process, address: frame.code, identity: frame.identity };
         if let Some(cached) = self.entries.get(&key) {
             let cached = cached.as_ref()?;
-            // In a free-threaded build a new thread runs a new copy of the instructions, which the
-            // cached entry does not know.
+            // In a free-threaded build a new thread runs a new copy of the instructions, whose address the
+            // cached entry lacks. The code is then read again.
             if !interpreter.is_free_threaded() || cached.source.line(frame.instruction).is_some() {
                 return Some(Arc::clone(cached));
             }

@@ -1,5 +1,5 @@
-//! The functions in which machine learning frameworks trace and compile. Time that is spent with one of
-//! them on the stack counts as compilation.
+//! Lists the functions in which machine learning frameworks capture a computation's graph and compile it.
+//! Time that is spent with one of them on the stack counts as compilation.
 
 use perfx_results::model::breakdown::Place;
 
@@ -48,8 +48,9 @@ pub fn find(stack: &[Option<Place>]) -> Option<(usize, &'static str)> {
     None
 }
 
-/// PyTorch imports its compiler on first use, as when an optimizer is built. That runs the class
-/// bodies and decorators in the compiler's files, and compiles nothing.
+/// Returns whether the frame is importing PyTorch's compiler. PyTorch imports it on first use, as when an
+/// optimizer is built. The import runs class bodies and decorators in the compiler's files, but must not
+/// count as compilation.
 fn is_importing_torch(place: &Place) -> bool {
     let folders = ["/torch/_dynamo/", "/torch/_inductor/"];
     &*place.function == "<module>" && folders.iter().any(|folder| place.file.contains(folder))

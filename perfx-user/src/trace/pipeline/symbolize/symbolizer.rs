@@ -99,8 +99,8 @@ impl Symbolizer {
     fn resolve_uncached(&mut self, interpreter: Interpreter, frames: &[StackFrame]) -> ResolvedStack {
         let places: Vec<Option<Place>> =
             frames.iter().map(|frame| self.code.get(interpreter, frame)?.place_of(frame)).collect();
-        // Under a compiler, the site is the line that started it. The frames further in may be the
-        // user's code too, but the compiler is only tracing them.
+        // Under a compiler, the site is the line that started the compilation. The frames further in may be
+        // the user's code too, but the compiler runs them only to capture their graph.
         let (compiler_depth, compiler) = compile_functions::find(&places).unzip();
         let candidates = self.candidates(interpreter, &frames[compiler_depth.unwrap_or(0)..]);
         let is_outside_traced_code = frames.len() < MAX_FRAMES
@@ -163,8 +163,9 @@ fn choose_site(candidates: &[Candidate]) -> Option<Site> {
     Some(Site { place: place.clone(), inside: (innermost != place).then(|| innermost.clone()) })
 }
 
-/// Finds what the thread waits for. A package may wait through the standard library, so the search
-/// takes in the library's frames and their caller. The outermost match knows the purpose best.
+/// Finds what the thread waits for. A package may wait through the standard library, so the search covers the
+/// innermost frames that are in the standard library, and their caller. The outermost match is taken, since
+/// it says most about why the thread waits.
 fn find_awaited(candidates: &[Candidate]) -> Option<Awaited> {
     let library_frames =
         candidates.iter().take_while(|candidate| candidate.code.origin == Origin::StandardLibrary).count();

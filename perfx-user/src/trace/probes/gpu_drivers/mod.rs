@@ -1,4 +1,4 @@
-//! Puts uprobes on the GPU driver that a process has loaded, whenever it does.
+//! Puts uprobes on a process's GPU driver library, even if the process loads it only during the trace.
 
 mod return_probes;
 mod symbols;
@@ -49,7 +49,8 @@ impl Driver {
         if cookies.is_empty() {
             return Ok(None);
         }
-        // The returns come first, so that no call begins whose end would be missed.
+        // The return probes are set before the entry probes, so that every call whose start is seen has its
+        // end seen too.
         let points = [AFTER_RETURN, 0].into_iter().flat_map(|bits| {
             cookies.iter().map(move |(&offset, cookie)| Point { offset, semaphore: 0, cookie: cookie | bits })
         });
@@ -124,7 +125,8 @@ impl<'a> DriverProbes<'a> {
     }
 
     fn add_uprobes(&mut self) -> Result<()> {
-        // On older kernels the earlier uprobes take seconds to close, and the session cannot wait for them.
+        // On older kernels the earlier uprobes take seconds to close, and the session must not block, so a
+        // later `refresh` adds the new ones.
         if !self.is_armed || self.probed == self.found.len() || self.uprobes.is_closing() {
             return Ok(());
         }

@@ -1,9 +1,10 @@
 //! Decides whether a GPU driver's functions may have return probes.
 //!
-//! Those functions end by jumping through tables, so only return probes see their ends. They run no
-//! Python, so no greenlet can switch stacks inside one. But from Linux 6.11 a return probe makes a system
-//! call, and until a later fix a seccomp filter could kill the process for it. A process can install a
-//! filter at any moment, so on such a kernel no process gets these probes.
+//! A driver's functions end by jumping through tables of pointers, so only a return probe can see them end. A
+//! return probe is unsafe if the stack is switched during the call, but these functions run no Python, so no
+//! greenlet can do that. One risk remains: from Linux 6.11 a return probe makes a system call, and on kernels
+//! without a later fix a seccomp filter can kill the process for making it. A process can install a filter at
+//! any moment, so on such a kernel no process gets these probes.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};

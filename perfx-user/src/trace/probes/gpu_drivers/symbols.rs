@@ -15,7 +15,8 @@ const LIBRARIES: [&str; 2] = ["libcuda.so", "libamdhip64.so"];
 /// These suffixes mark the variant of a function for programs in which each thread has a default stream.
 const PER_THREAD_SUFFIXES: [&str; 3] = ["_ptsz", "_ptds", "_spt"];
 
-/// Each row has an action, the arguments that hold its size, when it returns, and the functions' names.
+/// Each row has an operation, the arguments that hold its size in bytes, when the functions return, and their
+/// names.
 ///
 /// Where CUDA has a `_v2` of a copy or an allocation, the first version takes 32-bit sizes and is left out.
 const FUNCTIONS: [(DriverOperation, SizeArgument, Returns, &str); 20] = [

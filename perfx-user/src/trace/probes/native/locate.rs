@@ -14,7 +14,7 @@ use crate::elf::library::{Library, Symbol};
 use crate::process::{Mapping, Process};
 use crate::trace::backend::Point;
 
-/// Only this many of a library's other names are read, to suggest one for a name that it lacks.
+/// When a library lacks the selected symbol, at most this many of its names are searched for a similar one.
 const MAX_SUGGESTIONS_READ: usize = 50_000;
 const MAX_NAMESAKES: usize = 64;
 
@@ -23,8 +23,9 @@ pub struct Located {
     pub path: String,
     /// Whether the process had loaded the library by the time that the function was found.
     pub was_loaded: bool,
-    /// Each file in which the function can end, with the points there. The function's entry is the very last
-    /// point, so that no call begins whose end would be missed. The cookies still lack the function's id.
+    /// Each file in which the function can end, with the places for uprobes in that file. The function's
+    /// entry comes last of all, so that the exits are probed before any call's start is seen. The cookies
+    /// still lack the function's id.
     pub files: Vec<(File, Vec<Point>)>,
     pub notes: Vec<String>,
 }
@@ -113,7 +114,7 @@ fn find_library<'a>(
     Ok(Some(FoundLibrary { library, path, mapping: fitting.first().copied() }))
 }
 
-/// Opens the file that the process knows by this path, or else the one that perfx does.
+/// Opens `path` as the process would resolve it or, if no file is there, as perfx itself would.
 fn open_by_path(process: &Process, path: &str) -> Option<File> {
     let path = [process.pid.resolve_path(path), path.into()].into_iter().find(|path| path.is_file())?;
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()
@@ -167,7 +168,7 @@ fn notes(ends: &FunctionExits) -> Vec<String> {
 
 fn points_by_file(ends: FunctionExits, entry: u64, exits: &Exits) -> Option<Vec<(File, Vec<Point>)>> {
     let mut files = Vec::new();
-    // The first part is the function's own file, which must come last.
+    // The first part is the function's own file, which must come last because it has the entry.
     for (index, part) in ends.parts.into_iter().enumerate().rev() {
         let returns = part.returns.iter().map(|&address| point(&part.library, address, STEPPED));
         let departures =
@@ -181,8 +182,8 @@ fn points_by_file(ends: FunctionExits, entry: u64, exits: &Exits) -> Option<Vec<
     Some(files)
 }
 
-/// Returns the points of a function that has no tail calls. The entry comes last, so that no call begins
-/// whose end would be missed.
+/// Returns the points of a function that has no tail calls. The entry comes last, so that the returns are
+/// probed before any call's start is seen.
 pub fn entry_and_return_points(library: &Library, entry: u64, exits: &Exits) -> Option<Vec<Point>> {
     let returns = exits.returns.iter().map(|&exit| point(library, exit, STEPPED));
     returns.chain([entry_point(library, entry, exits)]).collect()

@@ -39,15 +39,15 @@ impl<'a> NativeProbes<'a> {
         self.found.iter().any(|(id, located)| *id == function && !located.was_loaded)
     }
 
-    /// Looks for the libraries that are awaited. Returns the functions that are new in the process, and
-    /// whether all of those have their uprobes.
+    /// Looks for the libraries of the `waiting` selectors. Returns the functions that are no longer waiting,
+    /// and an error if one of them could not be located or probed.
     pub fn find(&mut self, process: &Process) -> (Vec<FunctionId>, Result<()>) {
         let mappings = process.mappings().unwrap_or_default();
         let mut new = Vec::new();
         let mut outcome = Ok(());
         for index in std::mem::take(&mut self.waiting) {
             let located = locate(&self.functions.selection.natives[index], process, &mappings).transpose();
-            // What was read of a process that is exiting says nothing about the function.
+            // The reads of an exiting process are unreliable, so their outcome is ignored.
             let is_readable = !mappings.is_empty() && !process.has_exited();
             let (Some(located), true) = (located, is_readable) else {
                 self.waiting.push(index);

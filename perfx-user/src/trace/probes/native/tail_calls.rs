@@ -1,7 +1,8 @@
 //! Follows a native function's tail calls into other libraries, to the return instructions there.
 //!
-//! A return probe would see those ends with no search. But it rewrites the return address, and a
-//! process can begin to switch stacks, or forbid the probe's system call, at any moment.
+//! A return probe would make this search unnecessary, but it can crash the process. It rewrites the return
+//! address, which breaks code that switches stacks, and it makes a system call that a seccomp filter may
+//! forbid. A process can start switching stacks, or install a filter, at any moment.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +13,8 @@ use crate::elf::library::{Library, SlotBinding, Symbol};
 use crate::elf::symbols;
 use crate::process::{Mapping, Memory, Process};
 
-/// At most this many jumps through slots are followed. The rest are treated as having unknown destinations.
+/// At most this many jumps through pointers at fixed addresses (*slots*), such as those of the GOT, are
+/// followed. The rest are treated as having unknown destinations.
 const MAX_JUMPS: usize = 32;
 /// This budget is enough to list the modules of a process with thousands of libraries, and to search them.
 const MAX_READS: u64 = 200_000;
@@ -60,7 +62,7 @@ impl LibraryExits {
 
 /// Where a jump leads.
 enum JumpTarget {
-    /// The jump leads to an address in the library of the part with this index.
+    /// The jump leads to `address` in the library `parts[part]`.
     Code { part: usize, address: u64 },
     /// The dynamic linker has yet to load or bind the destination.
     NotYet,
@@ -151,7 +153,8 @@ impl Search<'_> {
         let Some(slot) = jump.slot else { return JumpTarget::Unknown };
         let Some(binding) = part.library.binding(slot) else { return JumpTarget::Unknown };
         let Some(bias) = part.bias(jump.address) else {
-            // The library is not loaded yet. If the name does not settle it, the slot will once it is.
+            // The library is not loaded yet. If the symbol's name does not show the destination, the slot can
+            // be read once the library is loaded.
             return match self.by_name(index, &binding) {
                 JumpTarget::Unknown => JumpTarget::NotYet,
                 found => found,
