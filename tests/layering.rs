@@ -1,5 +1,5 @@
-//! Holds the source to its layering: no modules import each other, at any depth, and each top-level
-//! module uses only what the table in docs/architecture.md allows.
+//! Checks the layering of the source: no modules import each other, at any depth, and each top-level module
+//! uses only what the table in docs/architecture.md allows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -12,7 +12,7 @@ use syn::{Item, UseTree};
 /// A path from the root of a crate, without `crate`.
 type ItemPath = Vec<String>;
 
-/// What one module's code names, apart from its tests.
+/// The paths that one module's code refers to, leaving out its tests.
 #[derive(Default)]
 struct Module {
     /// The paths that its `use` lines bring into scope, by the names that they get.
@@ -128,8 +128,8 @@ impl Crate {
         parsed
     }
 
-    /// Returns the module that defines what `path` names in the module `scope`, or `None` if another crate
-    /// does.
+    /// Resolves `path` as it is written in the module `scope`, and returns the module that defines the item.
+    /// Returns `None` for an item of another crate.
     fn resolve(&self, scope: &[String], path: &[String]) -> Option<ItemPath> {
         let mut module = scope.to_vec();
         for (index, segment) in path.iter().enumerate() {
@@ -152,7 +152,7 @@ impl Crate {
         Some(module)
     }
 
-    /// Returns each pair of a module and another whose items it uses.
+    /// Returns a pair `(user, used)` for each module that uses another module's items.
     fn dependencies(&self) -> BTreeSet<(ItemPath, ItemPath)> {
         let mut pairs = BTreeSet::new();
         for (user, module) in &self.modules {
@@ -162,8 +162,9 @@ impl Crate {
         pairs
     }
 
-    /// Describes each dependency that is part of a cycle. A dependency between two modules counts as one
-    /// between the siblings that contain them, and a folder's own `mod.rs` is a sibling of its children.
+    /// Describes each dependency that is part of a cycle. A dependency of `a::x` on `b::y` counts as one of
+    /// `a` on `b`, the two siblings that contain them. A folder's own `mod.rs` counts as a sibling of its
+    /// children.
     fn cycles(&self) -> Vec<String> {
         let mut edges: BTreeMap<(ItemPath, ItemPath), String> = BTreeMap::new();
         for (user, used) in self.dependencies() {
@@ -219,7 +220,8 @@ fn a_cycle_is_found_through_a_parent_a_reexport_and_a_nested_module() {
     assert_eq!(cycles(&[&nested[..], &[("b", "use super::A;")]].concat()), ["a::deep uses b", "b uses a"]);
 }
 
-/// Reads the table of modules. Each may use those in its own row and the first, and those that its row lists.
+/// Reads the table of modules in docs/architecture.md. A module may use the modules in its own row, those in
+/// the first row, and those that its row lists under "uses".
 fn allowed_by_the_architecture() -> BTreeMap<&'static str, BTreeSet<&'static str>> {
     let (_, section) = include_str!("../docs/architecture.md").split_once("## Modules").unwrap();
     let rows =

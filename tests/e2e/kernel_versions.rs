@@ -63,7 +63,8 @@ fn watch_and_hook_count_exactly() {
 fn each_mechanism_counts_exactly() {
     for (engine, python) in each_mechanism() {
         let mut workload = Workload::start(&python, "ground_truth ways_to_call ways_to_raise");
-        // `--timing-only` loads different scheduler programs, so one version tests those.
+        // `--timing-only` loads different eBPF programs for the scheduler, so the test uses that flag on one
+        // version of Python.
         let options = if python.minor == 11 { "--timing-only" } else { "" };
         assert_exact(&mut workload, &format!("--engine {engine} {options}"), &python.label);
     }
@@ -77,7 +78,8 @@ fn uprobes_are_perf_events_only_on_old_kernels_and_count_either_way() {
     let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", tracer.pid())).unwrap().flatten();
     let links: String = descriptors.filter_map(|file| fs::read_to_string(file.path()).ok()).collect();
     let [one, many] = ["perf\n", "uprobe_multi\n"].map(|kind| links.contains(&format!("link_type:\t{kind}")));
-    // From Linux 6.6 to 6.9, the kind of link depends on the patch release.
+    // perfx attaches uprobes with `perf` links before Linux 6.6, and with `uprobe_multi` links from 6.10. In
+    // between, the kind of link depends on the patch release.
     assert!(one != many && (many || !is_at_least(6, 10)) && (one || is_at_least(6, 6)), "{links}");
 
     let on_a_thread = "__import__('concurrent.futures').futures.ThreadPoolExecutor().submit";
@@ -111,8 +113,8 @@ fn counters_count_unless_doctor_says_that_they_cannot_be_read() {
         let mut workload = Workload::start(&Python::conda(12), "resource_usage planted_causes");
         let arguments = format!("--func resource_usage.touches --counters page-faults --engine {engine}");
         let tracer = Tracer::attach(workload.pid, &arguments);
-        // The test makes several calls, because one during which the kernel drops a scheduler event has no
-        // counts.
+        // The test makes several calls, because a call has no counter values if the kernel drops a scheduler
+        // event during it.
         let mut call = |_| {
             workload.ask("resource_usage.faults_of(resource_usage.touches, 10_000), resource_usage.frees()")
                 [0]
@@ -141,8 +143,8 @@ fn calls_into_a_gpus_driver_are_counted() {
     let (_folder, path) = fake_gpu::driver(fake_gpu::CUDA);
     let mut workload = Workload::start(&Python::conda(13), "gpu_calls");
     workload.ask(&format!("gpu_calls.load('{path}')"));
-    // The watch engine is left out: in the 6.12 guest, each single step of a uprobe repeats a watchpoint's
-    // last hit.
+    // The watch engine is left out. In a virtual machine with Linux 6.12, the last watchpoint hit is repeated
+    // each time that the kernel single-steps a uprobe's instruction.
     let tracer = Tracer::attach(workload.pid, "--func gpu_calls.step --engine hook");
     workload.ask("gpu_calls.run('every_cuda_call', 5)");
     let result = tracer.stop().json();

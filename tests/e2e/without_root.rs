@@ -1,7 +1,7 @@
 //! A few capabilities are enough to trace.
 //!
-//! This test runs alone. Its perfx lacks `CAP_SYS_NICE`, so it can be preempted while it reads an eBPF map, and
-//! the kernel then drops the watchpoint hits of any other trace on that CPU.
+//! This test runs alone. Its perfx lacks `CAP_SYS_NICE`, so it can be preempted while it reads an eBPF map,
+//! and the kernel then drops the watchpoint hits of any other trace on that CPU.
 
 use std::fs;
 

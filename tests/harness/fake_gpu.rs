@@ -8,8 +8,8 @@ use crate::paths;
 
 pub const CUDA: &str = "libcuda.so.1";
 
-/// Compiles the driver as a library called `name`. Any name other than [`CUDA`] gives HIP's functions.
-/// Returns its temporary folder, and the path of the library.
+/// Compiles the driver as a library called `name`. If the name is not [`CUDA`], the library has HIP's
+/// functions. Returns its temporary folder, and the path of the library.
 pub fn driver(name: &str) -> (TempDir, String) {
     let folder = TempDir::new().unwrap();
     let path = format!("{}/{name}", folder.path().display());

@@ -27,8 +27,8 @@ impl Launched {
         })
     }
 
-    /// Launches any command under `perfx trace`. `add_command` appends it, and it must print its pid when it
-    /// is ready.
+    /// Launches any command under `perfx trace`. `add_command` appends the command to perfx's arguments. The
+    /// command must print its pid when it is ready.
     pub fn spawn(python: &Python, arguments: &str, add_command: impl FnOnce(&mut Command)) -> Self {
         let folder = TempDir::new().unwrap();
         // A test may pose as a user under sudo, who must be able to write the result.
@@ -48,7 +48,8 @@ impl Launched {
         self.folder.path().join("result.json").exists()
     }
 
-    /// Closes the command's input, and waits for perfx. The `stdout` that it returns is the result file.
+    /// Closes the command's input, and waits for perfx. The returned `stdout` holds the contents of the
+    /// result file.
     pub fn finish(mut self) -> Finished {
         let code = self.workload.finish();
         let read = |name| fs::read_to_string(self.folder.path().join(name)).unwrap_or_default();

@@ -1,6 +1,6 @@
 //! Starts real interpreters and the real perfx binary, for the end-to-end tests and for xtask.
 //!
-//! Everything here panics on a surprise, as a test should.
+//! Everything here panics on an unexpected error, as a test should.
 
 pub mod attach_cycles;
 pub mod deb;

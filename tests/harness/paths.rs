@@ -55,7 +55,8 @@ pub fn cargo() -> Command {
     command
 }
 
-/// Removes the variables that cargo has set for this program. Build scripts watch them, and would run again.
+/// Removes the variables that cargo has set for this program. Build scripts watch those variables, so a cargo
+/// that inherited them would run the scripts again.
 pub fn clear_cargo_variables(command: &mut Command) {
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {

@@ -44,8 +44,8 @@ impl Project {
         serde_json::from_str(&self.read(file)).unwrap()
     }
 
-    /// Sets a command up to run in the project, with its store, the Python tools, and its Python as the
-    /// active virtual environment.
+    /// Sets a command up to run in the project's folder, with the project's store, the Python tools on
+    /// `PYTHONPATH`, and the project's Python as the active virtual environment.
     pub fn enter<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         command
             .current_dir(&self.folder)

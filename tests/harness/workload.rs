@@ -18,8 +18,8 @@ pub fn folder() -> PathBuf {
 
 /// A running workload. Dropping it kills its whole process group.
 pub struct Workload {
-    /// The pid that the interpreter reports. Behind a wrapper or in a pid namespace, it differs from the
-    /// child's.
+    /// The pid that the interpreter reports. Behind a wrapper command or in a pid namespace, it differs from
+    /// the pid of `child`.
     pub pid: u32,
     pub child: Child,
     replies: LineReader,

@@ -1,4 +1,4 @@
-"""Functions that run as copies of their code."""
+"""Functions whose code objects get copied, as by types.coroutine or cloudpickle."""
 
 import functools
 import runpy

@@ -88,7 +88,7 @@ def run_generators(times):
 
 
 def unguarded():
-    """This generator has no handler, so some versions close it without resuming it."""
+    """Has no exception handler, so some Python versions close it without resuming it."""
     leave(enter())
     yield 1
     yield 2
@@ -159,7 +159,7 @@ def computes_and_yields():
 
 
 def run_beside_a_busy_task():
-    """Makes calls that compute for 5 ms, while other code on their thread computes for 20."""
+    """Makes calls that compute for 5 ms, while other code on their thread computes for 20 ms."""
 
     async def busy_task():
         service.compute(0.02)

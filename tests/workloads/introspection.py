@@ -141,8 +141,8 @@ def run_greenlets(times):
 
     hub = greenlet.getcurrent()
     for _ in range(1 + times // 4):
-        # Half of the greenlets have no frame under the traced one. They end in the order in which
-        # they began.
+        # In half of the greenlets, the traced function has no Python caller. The greenlets end in
+        # the order in which they began.
         group = [greenlet.greenlet(run) for run in (switches, lambda hub: switches(hub)) * 2]
         for member in group:
             member.switch(hub)

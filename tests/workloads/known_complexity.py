@@ -1,4 +1,4 @@
-"""Functions of known complexity, three for each model. perfx's fitting was tuned on others."""
+"""Functions of known complexity, three for each model. None was used to tune perfx's fitting."""
 
 import collections
 import math

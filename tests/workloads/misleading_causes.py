@@ -1,4 +1,4 @@
-"""Programs whose time is easily put down to the wrong cause."""
+"""Programs whose time is easy to blame on the wrong cause."""
 
 import concurrent.futures
 import importlib.util
@@ -22,8 +22,8 @@ def burn(_=None):
     return time.thread_time() - start
 
 
-# Each of the next functions returns a function that waits for some workers, and returns their CPU
-# time.
+# Each function from here to `torch_loader` returns a closure. The closure waits for some worker
+# processes, and returns the CPU time that they used.
 
 
 def joblib_processes():

@@ -22,7 +22,7 @@ copy = types.FunctionType(traced.__code__.replace(), globals(), argdefs=(int,))
 
 
 def start_tool(tool, disables=False):
-    """Starts a tool that listens to every start. It never turns its callback for returns on."""
+    """Starts a tool that gets every PY_START. It registers for PY_RETURN, but never enables it."""
 
     def listen(event):
         def callback(code, *_):

@@ -102,8 +102,8 @@ class Server:
     def measure():
         """Returns the ratios of the throughput and of p99, and an untraced request's time in ms."""
         treated, bare = [], []
-        # These requests are not timed. A tool that instruments code does so at each function's next
-        # call.
+        # These first requests are not timed, because a tool that instruments code does that work at
+        # each function's next call.
         for twin in twins:
             twin.time(10)
         for _ in range(TURNS):

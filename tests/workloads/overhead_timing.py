@@ -131,7 +131,7 @@ def wall_per_running_time(depth):
 
 @contextmanager
 def echo():
-    """Yields a round trip to a child on the same CPU: two context switches and little else."""
+    """Yields a function that makes one round trip to a child on this CPU: two context switches."""
     allowed, (there, send), (receive, back) = os.sched_getaffinity(0), os.pipe(), os.pipe()
     os.sched_setaffinity(0, {max(allowed)})
     child = os.fork()

@@ -1,7 +1,7 @@
-"""Workloads that each have one known cause of slowness, which is said to be planted in them.
+"""Workloads that each have one known cause of slowness, called the planted cause.
 
-Each measures the cause's share of its own time, by other means than perfx uses. A comment marks the
-line that perfx should blame.
+Each workload measures what share of its time the cause takes, by other means than perfx uses. A
+comment marks the line that perfx should blame.
 """
 
 import gc
@@ -45,7 +45,7 @@ def spin(seconds):
 
 @contextmanager
 def waiting():
-    """Adds to the planted time that in which the thread neither ran nor was ready to run."""
+    """Adds the time for which the thread is blocked inside the `with` to `planted_s`."""
     before = now() - time.thread_time() - queued_s()
     yield
     plant(now() - time.thread_time() - queued_s() - before)
@@ -206,7 +206,7 @@ while os.read(0, 1):
 
 
 class Faults(Compute):
-    """Causes page faults. A second pass over the pages shows the cost of everything else."""
+    """Causes page faults. A second, fault-free pass measures the other costs, to subtract them."""
 
     PAGES = 12_000
 

@@ -17,7 +17,7 @@ kept = []
 
 
 def allow_only(calls):
-    """Installs a seccomp filter, on this thread, that kills the process for any other call."""
+    """Installs a seccomp filter, on this thread, that kills the process on calls not in `calls`."""
     checks = [(0x15, len(calls) - index, 0, call) for index, call in enumerate(calls)]
     steps = [(0x20, 0, 0, 0), *checks, (6, 0, 0, KILL), (6, 0, 0, ALLOW)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
@@ -43,7 +43,7 @@ def loaded(*starts):
 
 
 def map_again(protection):
-    """Maps the interpreter's file and the C library's whole, as a symbolizer does."""
+    """Maps the whole files of the interpreter and the C library again, as a symbolizer does."""
     for path in loaded("python", "libpython", "libc.so"):
         with open(path, "rb") as file:
             kept.append(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, protection))

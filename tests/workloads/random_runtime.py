@@ -15,8 +15,8 @@ import warnings
 import weakref
 from datetime import datetime, timezone
 
-# Each call appends [function, raised, kept] before it does anything else. That takes no Python
-# call, which would overwrite what earlier frames have left in memory.
+# Each call first appends [function, raised, kept], where `kept` means that its frame outlives it.
+# The append is inline, since a Python call would overwrite what earlier frames left in memory.
 log = []
 kept = []
 errors = []
@@ -64,8 +64,8 @@ def under_generators(depth, function, n):
 def throw(stepper, waiting):
     """Throws an exception into a generator or a coroutine.
 
-    `waiting` is what it last yielded. One that has no handler to record its own failure yields its
-    entry in the log, so that this function can.
+    `waiting` is what `stepper` last yielded. A generator that has no handler to record its own
+    failure yields its entry in `log`, so that this function can mark the entry as raised.
     """
     if waiting:
         waiting[1] = True
@@ -135,7 +135,7 @@ def run_tasks(turns, *coroutines):
 
 
 def clean_up():
-    """Ends everything that a program left behind. That can leave more, so it repeats."""
+    """Ends a program's leftover threads and objects. Destructors can make more, so it repeats."""
     while True:
         calls, had_threads = len(log), bool(threads)
         while threads:

@@ -1,7 +1,7 @@
 """Writes a Python program for each seed. `python random_source.py SEED` prints one.
 
 Every program has the same functions, with bodies of its own. A batch of programs is one module,
-whose functions branch on the seed, so one attach and a few debug registers serve them all.
+whose functions branch on the seed, so one attach and a few debug registers cover the whole batch.
 """
 
 import random
@@ -235,7 +235,7 @@ class Writer:
         return ["if n > 1 and len(log) < 60:", block(self.pick(first, f"join({first}, {second})"))]
 
     def stepping(self):
-        """Makes a generator or a coroutine, and takes it to one of its ends."""
+        """Makes a generator or a coroutine, and finishes, closes or abandons it."""
         name, waiting = f"stepper{self.depth}", f"waiting{self.depth}"
         made = self.pick(f"guarded({self.argument()})", f"bare({self.argument()})", None, None)
         if made and self.chance(0.3):
@@ -299,12 +299,12 @@ class Writer:
     def note_if_kept(self):
         """Returns the lines that log whether something else holds the call's frame.
 
-        From 3.11 there are none, since they would create a frame object, and so change how the call
-        ends.
+        From 3.11 it returns no lines, because they would create a frame object, which would change
+        how the call ends.
         """
         is_needed = sys.version_info < (3, 11) and self.kind == "function"
-        # At a depth of fifty deallocations, the interpreter defers freeing a frame. It defers the
-        # list in the first line too, so that case also counts as kept.
+        # Inside fifty nested deallocations, the interpreter defers freeing a frame. It then defers
+        # freeing the list `[sys._getframe()]` too, so the frame's refcount shows it as kept.
         lines = ["[sys._getframe()]", "call[2] = sys.getrefcount(sys._getframe()) > 2"]
         return lines if is_needed else []
 

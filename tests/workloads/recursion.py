@@ -80,7 +80,7 @@ def mixed_calls():
 
 
 def on_every_thread_while_one_is_deep():
-    """Runs `mixed_calls` in a deep thread, in an older and a newer one, and in all afterwards."""
+    """Runs `mixed_calls` on three threads while this one is deep in recursion, and again after."""
     barrier = threading.Barrier(3)
 
     def bystander():

@@ -5,7 +5,7 @@ import threading
 import time
 import types
 
-# tests/e2e/output/formats.rs has the same name.
+# This must equal `NAME` in tests/e2e/output/formats.rs.
 NAME = "x|<img src=x onerror=alert(1)></script>\"'`[a](b);@c.de\n# \x1b[2J\x9b\u202e"
 
 

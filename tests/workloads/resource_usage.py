@@ -67,8 +67,8 @@ def collect_beside_a_bystander():
     def note(phase, info):
         counts[info["generation"]] += phase == "stop"
 
-    # On another CPU, the bystander could take the GIL without being woken. docs/reference/causes.md
-    # states that limit.
+    # Both threads share one CPU. On another, the bystander could take the GIL without being woken,
+    # and be charged for a collection. docs/reference/causes.md states that limit.
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     gc.collect()
     thread = threading.Thread(target=bystander, args=[is_done])

@@ -6,7 +6,7 @@ DESCRIPTOR = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
 
 
 def runqueue_ns():
-    """Returns the total so far. It keeps the GIL, since releasing that would add a wait for it."""
+    """Returns the total so far. It holds the GIL throughout, so as not to add a wait for it."""
     # Some builds that import this module, such as Debian 11's, cannot load ctypes.
     import ctypes
 

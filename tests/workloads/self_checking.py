@@ -109,7 +109,7 @@ def evaluator():
 
 
 def pose_as_another_tool():
-    """Takes what the hook engine needs, and returns a function that tells if that still works."""
+    """Occupies the hooks that the helper needs. Returns a check that this tool still has them."""
     if sys.version_info >= (3, 12):
         seen = []
         for tool in (3, 4):
@@ -134,7 +134,7 @@ def hold_the_gil(path):
 
 
 def free_while_holding_the_gil(module, path):
-    """Replaces `module.first` straight after that wait, with no bytecode in between."""
+    """Waits as `hold_the_gil` does, then replaces `module.first` with no bytecode in between."""
     replace = functools.partial(setattr, module, "first", lambda: None)
     wait = functools.partial(ctypes.PyDLL(None).open, path.encode(), os.O_RDONLY)
     return len(list(map(operator.call, (wait, replace))))

@@ -155,7 +155,7 @@ counted = []
 
 
 def marked(is_counted):
-    """Raises for the calls that are counted, to tell them from calls made during the attach."""
+    """Raises if `is_counted`, so that perfx's error count leaves out calls during the attach."""
     if is_counted:
         counted.append(None)
         raise ValueError
@@ -171,7 +171,7 @@ def call_marked():
 def churn(idle_threads):
     """Keeps starting threads and specialising call sites, until the returned function is called.
 
-    Some of the threads stay idle until then. That function returns the number of counted calls.
+    Some threads stay idle until then. The returned function gives the number of counted calls.
     """
     stop, threads = threading.Event(), []
 

@@ -1,4 +1,4 @@
-"""Ways to call a function. For each scenario, run_NAME(times) calls the function NAME."""
+"""Ways to call a function. For each scenario, run_NAME(times) makes the calls."""
 
 import _thread
 import functools

@@ -35,7 +35,8 @@ fn every_way_to_call_a_function_is_counted_and_timed() {
     check("ways_to_call", &scenarios, MedianRule::Same);
 }
 
-/// This test uses every build at every depth. The other tests leave most builds to a heavy run.
+/// This test uses every build, whatever the run's `Depth`. The other tests use most builds only in a heavy
+/// run.
 #[test]
 fn plain_calls_and_errors_on_every_build() {
     for (engine, python) in builds_at(Depth::Heavy) {

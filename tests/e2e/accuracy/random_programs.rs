@@ -31,8 +31,9 @@ const ORDINARY: [&str; 9] = [
     "Thing.__getitem__",
     "Thing.size",
 ];
-/// An exception from these functions always reaches Python code. One from another function can end in C, as
-/// in a destructor or at the top of a thread.
+/// An exception that these functions raise always reaches Python code. An exception from any other function
+/// may be discarded by C code, as in a destructor or at the top of a thread, and before 3.11 the watch engine
+/// may then miss the call's end.
 const ALWAYS_RAISE_INTO_PYTHON: [&str; 2] = ["Thing.__exit__", "Thing.__getitem__"];
 const COROUTINES: [&str; 2] = ["task", "plan.nested"];
 const GENERATORS: [&str; 3] = ["guarded", "bare", "stream"];
@@ -92,7 +93,7 @@ impl Batch {
     }
 
     /// Returns the kind of loss that docs/internals/watch.md states for this build, and how many of the calls
-    /// in `truth` may be lost that way: first of those that returned, then of those that raised.
+    /// in `truth` may be lost that way, as `[returned, raised]`.
     fn allowed_loss(&self, function: &str, truth: &Value) -> (&'static str, [u64; 2]) {
         match (self.engine, self.python.minor) {
             ("watch", ..11) => {
@@ -183,13 +184,14 @@ fn count_calls(log: &str, truths: &[Value]) -> BTreeMap<(u64, String), [u64; 2]>
     found
 }
 
-/// Plans the batches. For a request from `cargo xtask random`, each engine gets every program, on its builds
-/// in turn. Without a request, each build gets a few programs.
+/// Plans the batches. With a `request` from `cargo xtask random`, each engine runs every program, and the
+/// engine's builds take the batches in turn. Without a request, each build runs a few programs.
 fn batches(request: &Value) -> Vec<Batch> {
     let is_wanted = |key: &str, name: &str| request[key].as_str().is_none_or(|wanted| wanted == name);
     let mut builds = builds();
     builds.retain(|(engine, python)| is_wanted("engine", engine) && is_wanted("build", &python.label));
-    // The JIT of 3.13 hangs in a few programs, traced or not. Seed 11966, in the batch from 11950, is one.
+    // The JIT of 3.13 hangs in a few programs, traced or not, so a request gets that build only by naming it.
+    // One such program is seed 11966, in the batch that starts at 11950.
     let takes_any_build = !request.is_null() && request["build"].is_null();
     builds.retain(|(_, python)| !(takes_any_build && python.jit && python.minor == 13));
     let of_engine = |engine: &'static str| {

@@ -131,8 +131,8 @@ impl Program<'_> {
         outcome
     }
 
-    /// Compares the counts of every function. That includes those never called, so an invented call fails
-    /// too.
+    /// Compares the counts of every function. That includes the functions that were never called, so the
+    /// check also fails if perfx reports a call that did not happen.
     fn assert_equal(&self, result: &Value, true_counts: &TrueCounts) {
         let functions = result["functions"].as_array().unwrap().iter();
         let by_name: BTreeMap<&str, &Value> =

@@ -94,7 +94,8 @@ fn each_side_of_a_revision_runs_its_own_code_despite_an_editable_install() {
     assert_refused(&run("shop:work --against nowhere", "src"), &["no revision nowhere"]);
 }
 
-/// Applies `change` to the sample benchmark of the first release, and writes it as a run of its own.
+/// Applies `change` to the sample benchmark result from perfx's first release, and writes it to `file` with a
+/// `run_id` of its own.
 fn write_sample(project: &Project, file: &str, change: impl FnOnce(&mut Value)) {
     let mut result: Value = serde_json::from_slice(
         &std::fs::read(paths::root().join("tests/samples/benchmark-v1.json")).unwrap(),

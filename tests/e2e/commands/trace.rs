@@ -130,7 +130,8 @@ fn duration_and_signals_end_a_trace_with_a_report() {
     assert_eq!((&result["ended_by"], &result["functions"][0]["coverage"]), (&json!("duration"), &json!(1.0)));
     assert!(number(&result["duration_ns"]) >= 150e6);
     assert_warns(&result, "no call of service.first");
-    // If the tests ran under `nohup`, perfx would inherit that SIGHUP is ignored. So it is reset here.
+    // If the tests ran under `nohup`, SIGHUP would be ignored, and perfx would inherit that setting. So the
+    // default action is restored here.
     // SAFETY: the call takes only numbers.
     unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
     for signal in [Signal::TERM, Signal::HUP] {

@@ -45,7 +45,8 @@ fn a_containers_share_of_each_gpu_is_read_or_said_to_be_unknown() {
 
     let tracer = machine.trace(pid, "--gpu true");
     workload.ask("service.first()");
-    // A reading that averages one second counts only once all of that second lies within the trace.
+    // Some readings are means over one second. perfx uses such a reading only if that whole second lies
+    // within the trace, so the test waits for several samples.
     await_more(&machine, 'S', 8);
     machine.write("", &[("lose", "1")]);
     await_more(&machine, 'P', 1);
@@ -144,8 +145,8 @@ fn an_old_absent_or_broken_driver_is_no_error_and_false_does_not_load_it() {
     assert_says(&device(&machine.inventory(), "unknown")["unavailable"], "different versions");
 }
 
-/// The fake library's call never returns, and its destructor waits for that call. So if perfx waited for the
-/// driver at all, it would wait forever.
+/// One call into the fake library never returns, and the library's destructor waits for that call. So if
+/// perfx waited for the driver at all, even at exit, it would wait forever.
 #[test]
 fn a_hung_driver_holds_up_neither_the_trace_nor_the_exit() {
     for (file, value, id) in [("init", "-1", "unknown"), ("hang", "1", "GPU-plain")] {
@@ -169,7 +170,8 @@ fn a_hung_driver_holds_up_neither_the_trace_nor_the_exit() {
     }
 }
 
-/// The check for a GPU starts threads before perfx blocks the signals that it passes on to the command.
+/// perfx checks for a GPU, which starts threads, before it blocks the signals that it passes on to the
+/// launched command. If such a signal reached one of those threads, it would end perfx.
 #[test]
 fn a_drivers_thread_does_not_take_a_launched_commands_signal() {
     let machine = with_nvml(&[]);

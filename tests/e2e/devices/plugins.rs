@@ -29,7 +29,7 @@ const SAMPLES: &str = r#"n=0; while read request; do n=$((n + 1)); pid=${request
 echo '{"sequence": '$n', "readings": {"'${0##*/}'": {"load_percent": 42, "heat_celsius": {"unavailable": "no sensor"},' \
 '"fan_percent": 900, "energy_joules": '$((1000 + 3 * n))', "pid_count": '${pid:-null}'}}}'; echo $n >> "$0.log"; done 2> /dev/null"#;
 
-/// Makes a folder that only root can change. The same holds for every folder above it.
+/// Makes a folder that only root can change, in a place where only root can change the folders above it.
 fn root_owned_folder() -> TempDir {
     let folder = TempDir::new_in("/var/lib").unwrap();
     set_mode(folder.path(), 0o755);

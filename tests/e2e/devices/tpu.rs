@@ -44,7 +44,7 @@ fn the_runtimes_rows_reach_their_cores_and_its_faults_become_reasons() {
     assert_eq!(result["devices"][2]["name"], "Google TPU v3");
     assert_read(&result);
 
-    // Only the target's environment has the runtime's port.
+    // perfx is not told the runtime's port here, so it must find the port in the target's environment.
     let target = Workload::spawn(
         python.command().env(PORTS, &port).arg(workload::folder().join("driver.py")).arg("service"),
     );

@@ -9,7 +9,8 @@ use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
 use rustix::process::Signal;
 
-/// These commands are run by the tests in `packaging::install`, or are what runs this test.
+/// This test skips these commands. The tests in `packaging::install` run the first two, and `cargo xtask` is
+/// what runs this test.
 const RUN_ELSEWHERE: [&str; 3] = ["cargo install --locked --git", "pip install .", "cargo xtask"];
 
 fn page(path: &str) -> String {

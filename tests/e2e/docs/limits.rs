@@ -158,7 +158,7 @@ fn processes_past_the_limit_are_warned_of() {
     let (project, mut workload) = start();
     let options = "--engine hook --func over_the_limits.work";
     let result = trace(&project, &mut workload, options, "over_the_limits.processes(1_030)").json();
-    // The parent and perfx each take one of the 1,024 places.
+    // perfx has room for 1,024 processes. The workload's parent process and perfx itself count as two.
     assert_eq!(result["functions"][0]["calls"], 1_022, "{:?}", losses(&result));
     assert_warns(&result, "1024 processes");
 }

@@ -128,7 +128,8 @@ fn every_page_that_a_source_file_names_exists() {
     for file in files_under(&SOURCES) {
         for target in mentioned_pages(&read(&file)) {
             checked += 1;
-            // A source file gives the path from the root of the repository, as the README does.
+            // A source file gives a page's path from the root of the repository, so the path is resolved as
+            // if it were a link in the README.
             if !exists(Path::new("README.md"), target) {
                 broken.push(format!("{}: {target}", file.display()));
             }

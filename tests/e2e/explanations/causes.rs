@@ -37,8 +37,8 @@ fn builds() -> impl Iterator<Item = (&'static str, Python)> {
     builds.into_iter().map(|(engine, minor)| (engine, Python::conda(minor)))
 }
 
-/// Returns the result for `planted_causes.handle`, and the share of the time that the cause took by the
-/// workload's own clocks.
+/// Traces `planted_causes.handle`. Returns the result, and the share of the time that the planted cause took
+/// by the workload's own clocks.
 fn trace(workload: &mut Workload, options: &str, run: &str) -> (Value, f64) {
     let tracer =
         Tracer::attach(workload.pid, &format!("--func planted_causes.handle --no-subprocesses {options}"));

@@ -1,4 +1,5 @@
-//! Where time is easily put down to the wrong cause, perfx's warnings and bottlenecks name the true one.
+//! Even where a call's time is easy to blame on the wrong cause, perfx's warnings and bottlenecks name the
+//! true cause.
 
 use std::fs;
 use std::process::Command;

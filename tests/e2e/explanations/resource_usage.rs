@@ -110,7 +110,8 @@ fn counters_and_cpu_time_belong_to_the_right_thread() {
             "{truth} {}",
             metrics["other_threads_cpu_ns"]
         );
-        // A call during which the kernel dropped a scheduler event has no counts.
+        // A call has no counter values if the kernel dropped a scheduler event during it, so the test
+        // compares the mean and not the total.
         assert_eq!(metrics["task_clock"]["multiplexed"], false, "{}", metrics["task_clock"]);
         assert!(
             is_within(&metrics["task_clock"]["mean"], number(&truth[1]) / 10.0, 0.1),
@@ -143,8 +144,8 @@ fn hardware_counters_count_or_are_unavailable() {
         return perfx_tests::skip_for_hardware("this machine has no hardware counters to compare with");
     };
     own.enable().unwrap();
-    // The test makes several calls, because one during which the kernel drops a scheduler event has no
-    // counts.
+    // The test makes several calls, because a call has no counter values if the kernel drops a scheduler
+    // event during it.
     workload.ask("[marked_lines.computes() for _ in range(10)]");
     let truth = own.read_full().unwrap();
     let metrics = &tracer.stop().json()["functions"][0]["metrics"];

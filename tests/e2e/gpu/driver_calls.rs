@@ -84,7 +84,7 @@ fn a_wait_for_the_gpu_does_not_pass_for_computing() {
                 function["explanation"]["parts"], function["bottleneck"]
             );
             assert_eq!(function["bottleneck"]["class"], class, "{context}");
-            // The thread can lose its CPU inside the driver too.
+            // The thread can be preempted inside the driver, and perfx counts that time as `runqueue`.
             let found = share(function, &[cause]);
             assert!(
                 found <= planted + 0.1 && found + share(function, &["runqueue"]) >= planted - 0.1,
@@ -123,7 +123,7 @@ fn a_driver_that_is_loaded_during_the_trace_is_probed() {
     workload.ask("gpu_calls.run('kernels', 3), gpu_calls.run('too_large_a_batch', 1)");
     let result = tracer.stop().json();
     let [step, loading] = [0, 1].map(|index| &result["functions"][index]["metrics"]["gpu_kernel_launches"]);
-    // The first call can begin while the last of the uprobes are being set.
+    // The first call of `step` can begin while the last uprobes are being set, and then has no GPU figures.
     assert!(
         [2, 3].contains(&step["count"].as_u64().unwrap()) && step["min"] == 20 && step["max"] == 20,
         "{step}"

@@ -34,7 +34,8 @@ fn a_function_that_recompiles_is_compilation_and_a_warmed_up_one_is_not() {
     for (framework, name) in [("jax", "JAX"), ("torch", "torch.compile"), ("tensorflow", "tf.function")] {
         let mut workload = prepared(framework);
         for (engine, size) in [("watch", 300), ("hook", 301)] {
-            // The first call of `warm` compiles too.
+            // Each engine uses a new size, so the first call of `warm` compiles, as every call of `cold`
+            // does.
             let calls = format!(
                 "[ml_frameworks.cold() for _ in range(8)], [ml_frameworks.warm({size}) for _ in range(50)]"
             );
@@ -92,7 +93,7 @@ fn a_benchmark_waits_for_jax() {
     let mut command =
         project.command(&format!("benchmark ml_frameworks:queued --vs waited:waits {options} --format json"));
     let result = Tracer::spawn(command.env_remove("PYTHONPATH")).wait().json();
-    // If perfx did not wait for JAX, the ratio would be under 0.01.
+    // If the benchmark did not wait for JAX to compute the result, the ratio would be under 0.01.
     assert!(number(&result["comparisons"][0]["ratio"]) > 0.5, "{}", result["comparisons"]);
 
     // JAX cannot flatten the first item of this list. Searching the other items for arrays would take far

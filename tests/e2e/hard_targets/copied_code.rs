@@ -181,7 +181,8 @@ fn workers_lower_a_called_functions_coverage_only_if_they_are_found_to_run_it() 
 fn prometheus_shows_the_work_of_copies_as_unseen_while_the_trace_runs() {
     let mut workload = Workload::spawn(with_joblib(&mut Python::conda(13).command()));
     workload.ask("attempt, 4");
-    // `work` is too short to be found on a worker's stack. `spin` is found, and is called in the parent too.
+    // The function `work` is too short for perfx to find its copy on a worker's stack. `spin` runs long
+    // enough to be found there, and the parent calls it too.
     for (function, work) in [("work", "attempt, 4"), ("spin", "[spin(0, 0), spin][1], 2")] {
         let arguments = format!("trace --pid {} --func copied_code.{function} --prometheus 0", workload.pid);
         let (tracer, exporter) = Exporter::start(&mut tracer::perfx(&arguments));

@@ -1,4 +1,5 @@
-//! Profilers are known to fail on these targets. On each, perfx is exact or says what to do.
+//! Profilers are known to fail on these targets. On each one, perfx either counts exactly or tells the user
+//! what to do.
 
 mod copied_code;
 mod other_tools;

@@ -47,8 +47,8 @@ fn pdb_steps_through_the_traced_function() {
             let tracer = attach_with(workload.pid, engine);
             assert_eq!(workload.ask(session), 10);
             let result = tracer.stop().json();
-            // The debugger keeps frames alive, and before 3.11 the watch engine cannot see the end of such a
-            // call.
+            // The debugger keeps frames alive. Before 3.11, the watch engine cannot see the end of a call
+            // whose frame is kept alive.
             let unseen =
                 if (minor, engine) == (10, "watch") { number(&result["lost"]["end_not_seen"]) } else { 0.0 };
             assert_eq!(

@@ -16,7 +16,7 @@ use crate::support::assertions::{assert_counts, assert_refused};
 use crate::support::processes::start_in_container;
 use crate::support::users::{NOBODY, as_user, public_copy};
 
-/// The system calls that the driver needs to read a request, evaluate it and reply.
+/// The system calls that `workloads/driver.py` needs to read a request, evaluate it and reply.
 const ALLOWED: [i64; 7] = [
     libc::SYS_read,
     libc::SYS_write,
@@ -48,7 +48,8 @@ fn a_target_in_an_empty_read_only_root_can_only_be_watched() {
 #[test]
 fn a_capability_that_root_lacks_is_named() {
     let Some(mut workload) = as_nobody() else { return };
-    // Each case has the capabilities to drop, and the one that watch and hook must then ask for.
+    // Each case lists the capabilities to drop, and then the capability that perfx's refusal must name under
+    // watch and under hook. `None` means that the trace must work.
     let cases = [
         ("-bpf,-perfmon,-sys_resource,-kill", [None, None]),
         ("-sys_ptrace", [Some("CAP_SYS_PTRACE"); 2]),
@@ -119,7 +120,8 @@ fn with_open_files(limit: usize, workload: &Workload, engine: &str) -> Command {
     command
 }
 
-/// Traces under each limit on open files. Wherever perfx runs out of descriptors, it must say so.
+/// Traces under several limits on open files, which `limits` chooses from the number that a trace needs.
+/// Wherever perfx runs out of descriptors, it must say so.
 fn try_limits(limits: impl Fn(usize) -> Vec<usize>) {
     for engine in WATCH_AND_HOOK {
         let mut workload = start_target(&Python::conda(12));

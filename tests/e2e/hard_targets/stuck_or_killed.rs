@@ -58,9 +58,9 @@ fn threads_that_come_and_go_while_the_helper_is_loaded_are_counted() {
     }
 }
 
-/// Starts the driver as pid 1 of a namespace of its own, where a test can choose the next pid. Its first
-/// child gets pid 500. When that pid is reused, a perfx inside the namespace sees the same pid again. One
-/// outside sees a new pid, but the same key in its kernel tables.
+/// Starts `workloads/driver.py` as pid 1 of a new pid namespace, where a test can choose the next pid. Its
+/// first child gets pid 500. When that pid is reused, a perfx inside the namespace sees the same pid again. A
+/// perfx outside sees a new pid, but the process has the same key in perfx's eBPF maps.
 fn with_own_pids() -> (Workload, u32) {
     let (mut workload, outer_pid) = start_in_container("exec \"$0\"", &Python::conda(12));
     workload.ask("(fork := __import__('process_quirks').fork_with_pid), (work := lambda: service.repeat(service.first, 7))");
@@ -72,8 +72,8 @@ fn only_child(pid: u32) -> u32 {
     fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().parse().unwrap()
 }
 
-/// Starts perfx inside the target's namespaces, and returns it with its pid as the test sees it. The shell in
-/// between keeps nsenter from stopping when perfx does.
+/// Starts perfx inside the target's namespaces, and returns it with its pid as the test sees it. A shell runs
+/// between nsenter and perfx, because nsenter would otherwise stop itself when the test stops perfx.
 fn trace_from_inside(outer_pid: u32, arguments: &str) -> (Tracer, u32) {
     let mut command = Command::new("nsenter");
     command.args([
@@ -116,7 +116,8 @@ fn a_worker_that_gets_a_dead_workers_pid_is_a_new_process() {
         while_frozen(pid, || workload.ask("finish(), (finish := fork(500, work))"));
         wait_for_system_call(only_child(outer_pid), libc::SYS_read);
         if engine == "hook" {
-            // During this reload the helper waits for perfx, which has learnt of the new process by then.
+            // The reload makes the helper wait for an answer from perfx. By the time perfx answers, it has
+            // learnt of the new process.
             workload.ask("__import__('importlib').reload(service)");
         }
         workload.ask("finish()");
@@ -137,12 +138,14 @@ fn a_child_that_ends_or_executes_with_none_of_the_functions_found_is_warned_of()
     for (engine, ending) in [("watch", "pass"), ("watch", execute), ("hook", execute)] {
         let mut workload = start_target(&Python::conda(13));
         let tracer = attach_with(workload.pid, engine);
-        // The pause is the point of the test: a process of any age can import and call just before it ends.
+        // The child sleeps first, because even a process that has run for a while can import and call a
+        // traced function just before it ends. So perfx must warn whatever the child's age.
         let child = format!("import os, time; time.sleep(2.1); {ending}");
         workload.ask(&format!("__import__('subprocess').call([sys.executable, '-c', {child:?}])"));
         // A child that runs no Python needs no warning.
         workload.ask("os.system('true')");
-        // Under hook, the child has had a helper from its start, which would have reported an import.
+        // Under hook there is no warning: the child has had a helper from its start, and the helper would
+        // have reported an import of the traced module.
         let warnings = tracer.stop().json()["warnings"].to_string();
         assert_eq!(warnings.contains("1 Python process ended"), engine != "hook", "{engine}: {warnings}");
     }

@@ -212,8 +212,8 @@ fn an_interpreter_on_musl() {
             "(thread := service.threading.Thread(target=service.fail, args=[7])).start(), thread.join()",
         );
         let result = tracer.stop().json();
-        // musl gives a thread a small stack, and this build's frames are large. docs/internals/hook.md states
-        // that limit.
+        // musl gives a thread a small stack, and this build's frames are large, so the helper may stop
+        // tracing the thread ("step aside"). docs/internals/hook.md states that limit.
         let has_stepped_aside = engine == "hook" && result["warnings"].to_string().contains("step aside");
         assert!(has_stepped_aside || counts(&result) == json!({"service.fails": [7, 7]}), "{result}");
     }

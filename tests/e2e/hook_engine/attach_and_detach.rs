@@ -75,8 +75,8 @@ fn a_sleep_that_the_attach_interrupts_keeps_its_length() {
 fn pep_768_needs_no_ptrace() {
     for python in [Python::conda(14), Python::conda(15), Python::free_threaded()] {
         let mut workload = Workload::start(&python, "service self_checking ctypes");
-        // A process can have only one ptrace tracer. This call makes the test that tracer, so perfx cannot
-        // be.
+        // A process can have only one ptrace tracer. This PTRACE_TRACEME makes the test the workload's
+        // tracer, so perfx cannot use ptrace.
         assert_eq!(workload.ask("ctypes.CDLL(None).ptrace(0, 0, 0, 0)"), 0);
         for _ in 0..2 {
             workload.ask("self_checking.spin()");
@@ -212,9 +212,11 @@ fn deep_recursion_on_3_11_still_works() {
 #[test]
 fn the_depth_of_a_stack_is_found_with_no_system_call_and_no_proc() {
     // In a pid namespace of its own, the test can choose the next thread ids. glibc stores a thread's id
-    // beside a pointer. From id 4096 on, the pair can be mistaken for a stack's start and size.
+    // beside a pointer. From id 4096 on, the helper could mistake that pointer and id for the start and size
+    // of the thread's stack.
     let hide_proc = "echo 4090 >/proc/sys/kernel/ns_last_pid && mount -t tmpfs none /proc && exec \"$0\"";
-    // The first pair of depths would be too deep for a stack of unknown size, but fits well in these stacks.
+    // The first case recurses too deeply for a stack of unknown size, but fits well in the real stacks. So
+    // the helper keeps tracing only if it has found their sizes.
     for (on_main, in_threads, steps_aside) in [(500, 80, false), (5_000, 1_000, true)] {
         let (mut workload, outer_pid) = start_in_container(hide_proc, &Python::conda(11));
         workload.ask(

@@ -1,4 +1,4 @@
-//! The helper gets into a process before its first call, and leaves no mark on it.
+//! The helper is loaded into a process before the process's first call, and leaves nothing behind there.
 
 use std::fs;
 use std::path::Path;
@@ -107,7 +107,8 @@ fn a_stopped_or_killed_perfx_holds_no_new_python_back() {
     let python = Python::conda(12);
     let mut launched = Launched::start(&python, "--func service.first", "service subprocess");
     let perfx = rustix::process::Pid::from_child(&launched.workload.child);
-    // A Python without a helper has nothing in it that could wait for perfx.
+    // Only a helper could make a new Python wait for perfx, so the test checks that a new Python gets none
+    // once perfx is stopped or killed.
     let has_helper = "subprocess.call([sys.executable, '-I', '-c', \
                       'exit(\"perfx-helper\" in open(\"/proc/self/maps\").read())'])";
     assert_eq!(launched.ask(has_helper), 1);
@@ -133,7 +134,8 @@ fn hook_briefly(pid: u32) -> Command {
     perfx(&format!("trace --pid {pid} {HOOK_FIRST} --duration 1ms"))
 }
 
-/// Keeps perfx from using ptrace. A process can have only one tracer, and this makes the test that one.
+/// Keeps perfx from using ptrace. A process can have only one ptrace tracer, and this PTRACE_TRACEME makes
+/// the test the workload's tracer.
 fn block_ptrace(workload: &mut Workload) {
     assert_eq!(workload.ask("ctypes.CDLL(None).ptrace(0, 0, 0, 0)"), 0);
 }
@@ -172,7 +174,7 @@ fn a_request_that_a_killed_perfx_has_left_runs_in_silence() {
     block_ptrace(&mut workload);
     let is_idle = || fs::read_to_string(format!("/proc/{}/syscall", workload.pid)).unwrap().starts_with("0 ");
     wait_until(is_idle);
-    // The second perfx clears the folders of the first, and is killed too.
+    // The second perfx cleans up the script folders that the first has left, and is then killed too.
     let mut earlier = Vec::new();
     for _ in 0..2 {
         let tracer = Tracer::spawn(&mut hook_briefly(workload.pid));

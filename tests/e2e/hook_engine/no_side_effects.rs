@@ -102,7 +102,8 @@ fn calls_that_are_missed_deep_in_c_on_3_11_show_in_the_result() {
 fn calls_that_a_profiler_hides_deep_in_the_stack_on_3_11_show_in_the_coverage() {
     let mut workload = start_recursion(11);
     let tracer = hook(&workload, "--func recursion.in_python --timing-only");
-    // The descent is traced and takes a few milliseconds, so the hidden part must take far longer.
+    // The helper sees the descent to depth 3,000, which takes a few milliseconds. The calls that `setprofile`
+    // hides must take far longer, so that the coverage comes out low.
     let hidden = "(sys.setprofile(None), [recursion.in_python(9) for _ in range(400_000)]) and 0";
     workload.ask(&format!("recursion.beneath(3_000, lambda: {hidden})"));
     let result = tracer.stop().json();
@@ -207,7 +208,8 @@ fn greenlets_that_arrive_after_a_native_probe_can_switch_inside_a_tail_call() {
     let mut workload = start_with_native_library(&Python::conda(12), &path);
     let tracer = Tracer::attach(workload.pid, "--native libsample:jumps_away_and_calls_back");
     assert_eq!(workload.ask("native_calls.switch_inside('jumps_away_and_calls_back')"), json!([true, true]));
-    // Greenlets share one stack, so the two calls may have been at one address.
+    // Greenlets share one stack, so the two calls may have had the same stack address. perfx may then count a
+    // call as lost instead of timing it.
     let result = tracer.stop().json();
     let [timed, lost] =
         [&result["functions"][0]["calls"], &result["lost"]["end_not_seen"]].map(Value::as_u64);

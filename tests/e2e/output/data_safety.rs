@@ -1,4 +1,5 @@
-//! perfx destroys no input, changes no file's owner, reads whatever it writes, and mixes no two projects.
+//! perfx destroys no input, changes no file's owner, can read back whatever it writes, and keeps the results
+//! of different projects apart.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, lchown, symlink};
@@ -21,7 +22,8 @@ const OTHER_USER: u32 = 4_321;
 
 type Run = fn(&Project, &str) -> Finished;
 
-/// Applies `change` to a sample of the first release, and writes it as a run of its own.
+/// Applies `change` to a sample result from perfx's first release, and writes it to `file` with a `run_id` of
+/// its own.
 fn write_sample(project: &Project, kind: &str, file: &str, change: impl FnOnce(&mut Value)) {
     let sample = fs::read_to_string(paths::root().join(format!("tests/samples/{kind}-v1.json"))).unwrap();
     let mut result: Value = sample.parse().unwrap();
@@ -110,8 +112,8 @@ fn an_existing_file_keeps_its_owner_group_and_mode() {
     let cases: [(Run, &str, _); 5] = [
         (Project::run, "out.txt", (OTHER_USER, OTHER_USER + 1, 0o660)),
         (under_sudo, "shared/out.txt", (NOBODY, NOBODY, 0o606)),
-        // The user can write to the next three files, but cannot replace them. They could not create a file
-        // with that owner or group, or cannot write to the folder.
+        // In the next three cases, the user can write to the file but cannot replace it with a new one.
+        // Either the user cannot create a file with that owner or group, or the folder is not writable.
         (under_sudo, "shared/out.txt", (OTHER_USER, NOBODY, 0o664)),
         (under_sudo, "shared/out.txt", (NOBODY, OTHER_USER, 0o640)),
         (under_sudo, "out.txt", (NOBODY, NOBODY, 0o600)),
@@ -239,8 +241,8 @@ fn a_missing_or_mistyped_key_is_named_with_its_path_and_line() {
             write_sample(&project, kind, "bad.json", |result| {
                 let fields = result.pointer_mut(object).unwrap().as_object_mut().unwrap();
                 fields.remove(key).unwrap();
-                // perfx reports the error on the object's last line, or at its closing brace. The marker
-                // finds that place.
+                // perfx reports the error on the object's last line, or at its closing brace. The extra key
+                // `marker` lets the test find those lines in the file.
                 fields.insert("marker".to_owned(), Value::Null);
                 fields.extend(replacement.map(|text| (key.to_owned(), text.into())));
             });

@@ -16,7 +16,7 @@ use crate::support::reports::{
     trace_report_contents,
 };
 
-/// A function name that tries to break every format. `workloads/report_contents.py` has the same name.
+/// A function name that tries to break every format. It equals `NAME` in `workloads/report_contents.py`.
 const NAME: &str = "x|<img src=x onerror=alert(1)></script>\"'`[a](b);@c.de\n# \x1b[2J\u{9b}\u{202e}";
 const SHOWN: &str = r#"x|<img src=x onerror=alert(1)></script>"'`[a](b);@c.de\n# \u{1b}[2J\u{9b}\u{202e}"#;
 
@@ -42,7 +42,7 @@ fn pprof_and_folded_stacks_hold_the_time_of_each_line() {
             .map(|weight| weight["time_ns"].as_u64().unwrap())
             .sum()
     };
-    // This gives a function's time with and without that of its callees, in nanoseconds.
+    // `top` returns a function's time with and without that of its callees, in nanoseconds.
     let top = |options: &str, function: &str| {
         let table = pprof(&project, &format!("-top -unit=ns -nodefraction=0 {options} live.pb.gz"));
         let row = table
@@ -270,8 +270,8 @@ fn markdown_has_the_verdict_and_what_lies_behind_it() {
 #[test]
 fn a_format_that_does_not_fit_is_refused_before_any_work() {
     let Some(project) = project_with_samples(&[]) else { return };
-    // If perfx began the work, it would refuse for another reason, since no such module, file or command
-    // exists.
+    // The modules and files named `no` or `such` do not exist. So if perfx began the work before it checked
+    // the format, it would refuse with a different message.
     for command in [
         "benchmark no:such",
         "complexity no:such --workload n",

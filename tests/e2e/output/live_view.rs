@@ -58,12 +58,13 @@ impl Terminal {
         rustix::process::kill_process(job, signal).unwrap();
     }
 
-    /// Moves the cursor to the row that holds `name`, although the rows keep changing places, and presses
-    /// Enter.
+    /// Moves the cursor to the row that holds `name`, and presses Enter. The rows keep changing places, so
+    /// the cursor moves one row at a time.
     fn trace_in_top(&mut self, name: &str) {
         let mut step = "k";
         wait_until(|| {
-            // Sorting the other way and back shows that perfx has handled the key.
+            // The key `s` switches the sort order. Once the screen has shown the other order and then the
+            // first again, perfx has also handled the key that moves the cursor.
             self.press(&format!("{step}s"));
             self.shows(&["wall time ▼"]);
             self.press("s");

@@ -1,9 +1,9 @@
-//! Every key that the first release measured is still measured.
+//! Every JSON key for which perfx's first release had a value still has one.
 //!
 //! tests/samples/measured-v1.json lists the keys of each command's output, as that release wrote it. To
-//! record it, run these tests one at a time with that release as `PERFX_BIN`, and with `PERFX_RECORD_KEYS=1`.
-//! A recording keeps only the keys that the list already has, so repeating it removes those that appear by
-//! chance.
+//! record the list, run these tests one at a time with that release as `PERFX_BIN`, and with
+//! `PERFX_RECORD_KEYS=1`. A recording keeps only the keys that the list already has, so recording again
+//! removes the keys that appear only by chance.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -97,8 +97,8 @@ fn is_everywhere(path: &str) -> bool {
     is_of_any_machine && !parts.iter().any(|part| NOT_EVERYWHERE.contains(part))
 }
 
-/// A compact form of a set of paths, which keeps the sample short. It maps each parent path to the last parts
-/// under it, joined by spaces.
+/// A compact form of a set of paths, which keeps the recorded list short. It maps each parent path to the
+/// names of the keys under it, joined by spaces.
 type Grouped = BTreeMap<String, String>;
 
 fn group<'a>(keys: impl Iterator<Item = &'a String>) -> Grouped {

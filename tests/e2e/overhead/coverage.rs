@@ -1,4 +1,4 @@
-//! Coverage is weighted by the work that went unseen, and leaves no process out.
+//! Coverage is weighted by how much work went unseen, and takes every process into account.
 
 use perfx_tests::python::{self, Python};
 use perfx_tests::tracer::Tracer;
@@ -28,8 +28,8 @@ fn workers_share_one_budget_and_their_idle_master_does_not_raise_the_coverage() 
     let mut workload = start();
     workload.ask("(workers := busy_service.Workers(8, cpus=1)) and None");
     let result = Tracer::guarded(workload.pid, "--func busy_service.handle --duration 3s").wait().json();
-    // If each of the eight workers had its own budget, the overhead would be 40 %, and more in its first
-    // burst.
+    // If each of the eight workers had its own budget, the overhead would be 40 %, and higher still at the
+    // start of the trace.
     assert!(number(&result["overhead"]["percent"]) < 10.0, "{}", result["overhead"]);
     let function = &result["functions"][0];
     assert!(number(&function["cpu_coverage"]) < number(&function["coverage"]) - 0.05, "{function}");

@@ -37,9 +37,9 @@ fn a_hot_function_is_traced_part_of_the_time() {
 
 /// Returns how many calls of `service.hot` can be traced in one window at a budget of 1 %, with a margin.
 ///
-/// That budget allows 10 ms at a time. If the fast calls between two slow ones cost more, the guard must
-/// close each window before it reaches a slow call, and a call costs three times as much on some machines as
-/// on others.
+/// That budget allows 10 ms of overhead in one window. If tracing the fast calls between two slow ones costs
+/// more, the guard closes each window before it reaches a slow call. The number is measured, because tracing
+/// a call costs three times as much on some machines as on others.
 fn calls_within_one_burst(workload: &mut Workload) -> u64 {
     let tracer = Tracer::attach(workload.pid, "--func service.hot");
     workload.ask("service.run_hot(0.05)");
@@ -68,8 +68,8 @@ fn gaps_give_no_wrong_duration_and_do_not_hide_the_slow_tail() {
 #[test]
 fn the_copy_penalty_is_reported_and_counts_against_the_budget() {
     let mut workload = start_service();
-    // The penalty is measured here by the workload's own clock, so that a calibration which misses it cannot
-    // make the test skip itself.
+    // The test measures the copy penalty by the workload's own clock. If it relied on perfx's calibration, a
+    // calibration that missed the penalty would make the test skip itself.
     let mut copying_time = |is_armed| {
         let mut watchpoints = take_registers(workload.pid, usize::from(is_armed));
         for watchpoint in &mut watchpoints {
@@ -103,7 +103,8 @@ fn the_copy_penalty_is_reported_and_counts_against_the_budget() {
         bystander["overhead"]
     );
 
-    // This work makes no system call, because even reading the thread's clock ends in a copy.
+    // This work avoids system calls, because even reading the thread's clock ends in a memory copy, which the
+    // penalty would slow.
     let computing = trace("--func service.repeat", "service.repeat(lambda: sum(range(100_000)), 400)");
     assert!(number(&computing["overhead"]["copy_penalty"]["exposure"]) < 0.03, "{}", computing["overhead"]);
 }

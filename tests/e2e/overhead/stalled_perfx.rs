@@ -16,8 +16,8 @@ use crate::support::assertions::assert_warns;
 use crate::support::json::{losses, number};
 use crate::support::processes::{take_registers, wait_until};
 
-/// Waits until the probes are disarmed. An armed probe slows an empty call far more than four times, so noise
-/// does not matter.
+/// Waits until the probes are disarmed, which shows in the speed of an empty call. An armed probe slows that
+/// call by far more than the factor of four that is allowed here, so noise does not matter.
 fn wait_for_full_speed(workload: &mut Workload, untraced_ns: f64) {
     wait_until(|| number(&workload.ask("busy_service.call_ns()")) < 4.0 * untraced_ns);
 }
@@ -74,7 +74,8 @@ fn the_watchdog_ends_with_perfx_however_that_ends() {
     }
 }
 
-/// The test stops only the session's thread, with ptrace. That stands for a long search of the target.
+/// The test stops only the session's thread, with ptrace. That simulates a session that is busy with a long
+/// search of the target's memory.
 #[test]
 fn the_guard_does_not_wait_for_the_session() {
     let mut workload = Workload::start(&Python::conda(python::QUICK_MINOR), "busy_service");

@@ -1,4 +1,4 @@
-//! The files in deploy/ work with their own arguments and capabilities.
+//! perfx works with the arguments and capabilities that the files in deploy/ give it.
 //!
 //! setpriv and unshare take the place of systemd and Kubernetes.
 
@@ -26,7 +26,7 @@ fn python_if_capabilities_suffice() -> Option<Python> {
     Python::system()
 }
 
-/// Appends the driver to `command`, and starts it as the user nobody.
+/// Appends `workloads/driver.py` to `command`, and starts it as the user `nobody`.
 fn serve(mut command: Command, python: &Python, folder: &Path) -> Workload {
     let inner = as_user(NOBODY, "", &python.executable);
     command.arg(inner.get_program()).args(inner.get_args()).arg(folder.join("driver.py")).arg("service");

@@ -15,8 +15,8 @@ use tempfile::TempDir;
 use crate::support::assertions::{assert_refused, assert_warns};
 use crate::support::json::counts;
 
-/// A running process that has imported one module of cases. `workloads/shapes/selector_cases.py` describes
-/// those.
+/// A running process that has imported one module of test cases. `workloads/shapes/selector_cases.py` says
+/// what such a module holds.
 struct Cases {
     workload: Workload,
     call_all: String,
@@ -93,7 +93,7 @@ fn each_decorated_name_resolves_when_attached_when_launched_and_in_the_worker() 
 fn the_worker_resolves_the_plain_shapes_too() {
     let mut workload = Workload::start(&Python::conda(13), "shapes.kinds shapes.selector_cases");
     let expected = workload.ask("shapes.kinds.calls_and_lines()");
-    // A nested function cannot be called from outside.
+    // The benchmark's worker cannot call a nested function from outside, so those cases are left out.
     let cases = expected.as_object().unwrap().iter().filter(|(name, _)| !name.starts_with("outer."));
     let truth = cases.map(|(name, truth)| (format!("shapes.kinds.{name}"), truth.clone())).collect();
     Cases { workload, call_all: String::new(), truth }.assert_the_worker_agrees();
@@ -236,7 +236,8 @@ fn a_module_with_a_made_up_name_answers_to_its_files_name() {
 
 #[test]
 fn each_process_counts_only_the_function_that_the_name_means_there() {
-    // Each name means one function in the child, and in the parent another, which calls the first.
+    // Each name means a different function in the parent than in the child, and the parent's function calls
+    // the one that the name means in the child.
     let child =
         "[sys.executable, '-c', 'import copied_code; copied_code.backend(); copied_code.Backend().run()']";
     let arguments = "--func copied_code.backend --func copied_code.Backend.run";

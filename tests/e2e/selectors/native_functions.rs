@@ -41,7 +41,8 @@ fn every_way_out_of_a_function_is_seen() {
 #[test]
 fn native_calls_are_in_the_same_tree() {
     let (_folder, path) = build_native_library();
-    // usdt is left out, because the ctypes of its Debian 11 build needs a library that later releases lack.
+    // usdt is left out. It is tested on Debian 11's Python, whose ctypes needs a library that later Debian
+    // releases lack.
     for (engine, python) in each_mechanism().into_iter().filter(|(engine, _)| *engine != "usdt") {
         let mut workload = start_with_native_library(&python, &path);
         let arguments = format!(

@@ -21,7 +21,8 @@ pub fn builds_at(depth: Depth) -> Vec<(&'static str, Python)> {
         .collect()
 }
 
-/// Returns one build for each engine, and for each way that the engine works.
+/// Returns one build for each mechanism of each engine. An engine can use different mechanisms on different
+/// versions of Python.
 pub fn each_mechanism() -> Vec<(&'static str, Python)> {
     if Depth::current() == Depth::Quick {
         return builds();

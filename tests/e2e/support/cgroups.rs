@@ -88,6 +88,6 @@ impl Drop for ScratchCgroup {
 pub fn remove_cgroup(folder: &Path) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.map(|entry| entry.path()).filter(|path| path.is_dir()).for_each(|inner| remove_cgroup(&inner));
-    // A process that has been killed takes a moment to leave.
+    // A killed process stays in its cgroup for a moment, and until it is gone the folder cannot be removed.
     wait_until(|| !folder.exists() || fs::remove_dir(folder).is_ok());
 }

@@ -18,7 +18,8 @@ pub fn start_handlers() -> Workload {
     Workload::start(&Python::conda(12), "handlers")
 }
 
-/// Makes a command for the driver that can import OpenTelemetry's messages, pyte and a YAML reader.
+/// Makes a command that runs `workloads/driver.py` with access to OpenTelemetry's message types, pyte and a
+/// YAML reader.
 pub fn driver_with_protocols(modules: &str) -> Command {
     let mut command = Python::conda(python::TOOLS_MINOR).command();
     command.env("PYTHONPATH", python::protocols_folder());
@@ -74,8 +75,8 @@ impl Exporter {
     }
 }
 
-/// Waits until perfx counts a call in the workload, which shows that its probes are armed. Then it makes ten
-/// calls that raise, so that the number of errors is known exactly.
+/// Waits until perfx counts a call in the workload, which shows that the probes are armed. Then has the
+/// workload make ten calls that raise, so that the number of errors is known exactly.
 pub fn fail_once_armed(workload: &mut Workload, exporter: &Exporter) {
     let calls = exporter.count("perfx_calls_total");
     let errors = exporter.count("perfx_errors_total");

@@ -103,7 +103,8 @@ impl FakeMachine {
     /// Returns once perfx has read `file` another `reads` times.
     pub fn await_reads(&self, file: &str, mut reads: usize) {
         let watcher = inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC).unwrap();
-        // The kernel merges equal events that follow each other, so the watch asks for two alternating kinds.
+        // inotify merges identical events that follow each other. Asking for closes as well as opens keeps
+        // the opens apart, so that they can be counted.
         let flags = inotify::WatchFlags::OPEN | inotify::WatchFlags::CLOSE_NOWRITE;
         inotify::add_watch(&watcher, self.path(file), flags).unwrap();
         let mut buffer = [std::mem::MaybeUninit::uninit(); 1024];

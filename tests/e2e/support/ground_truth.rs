@@ -18,11 +18,11 @@ pub const QUICK_CALLS: &str = "300";
 /// The arguments for a few calls that each last 2 ms, which is long enough to compare their durations.
 pub const PACED_CALLS: &str = "12, 2";
 
-/// How many times a median is measured before it counts as wrong. The host can take the CPU away in the
-/// middle of a trap, but a real bias shows every time.
+/// How many times a median is measured before it counts as wrong. One attempt can be off because the host
+/// took the CPU away in the middle of a probe's hit, but a real bias shows in every attempt.
 const TIMING_ATTEMPTS: usize = 3;
 
-/// In a standard run, most builds run one in this many of the scenarios.
+/// In a standard run, most builds run only every Nth scenario. This is N.
 const SCENARIO_STRIDE: usize = 3;
 
 /// Traces one scenario, and returns the workload's own figures and the result. `selector` may be followed by
@@ -105,8 +105,8 @@ fn find_mismatch_in(
     found.map(|found| format!("{scenario}({arguments}): {found}"))
 }
 
-/// Two builds are tested at once, since most of a trace is its start and its end. The timed calls take this
-/// lock for writing, so that they have the machine to themselves.
+/// Two builds are tested at once, since a trace spends most of its time starting and ending. A test holds
+/// this lock for writing while it makes the timed calls, so that those calls have the machine to themselves.
 static MACHINE_LOCK: RwLock<()> = RwLock::new(());
 
 /// Makes the paced calls and then the quick ones, in one trace. An `Err` describes a wrong count, and an
@@ -143,8 +143,8 @@ fn paced_then_quick(
     Ok(mismatch(&truth, &result, rule))
 }
 
-/// Checks each scenario on each build. For each pair in `scenarios`, it runs `module.run_SCENARIO` and traces
-/// `module.FUNCTION`.
+/// Checks each scenario on each build. For each pair `(SCENARIO, FUNCTION)` in `scenarios`, it runs
+/// `module.run_SCENARIO` and traces `module.FUNCTION`.
 pub fn assert_exact_on(
     builds: &[(&str, Python)],
     module: &str,
@@ -155,10 +155,11 @@ pub fn assert_exact_on(
         let shared = MACHINE_LOCK.read().unwrap();
         let mut workload = Workload::start(python, &format!("ground_truth {module}"));
         drop(shared);
-        // Under the uprobe engine each call of the clock costs a single step, so the paced calls are longer.
+        // Under the uprobe engine, each call that reads the clock makes the kernel single-step an
+        // instruction. The paced calls are longer there, so that this cost matters less.
         let arguments = if *engine == "uprobe" { "6, 4" } else { PACED_CALLS };
-        // The watch rules differ between versions, so those builds run every scenario. In a standard run, the
-        // other builds take the scenarios in turns.
+        // The watch engine's rules differ between versions of Python, so its plain build of each version runs
+        // every scenario. In a standard run, the other builds share the scenarios out among them.
         let has_own_rule = *engine == "watch" && !python.jit && python.label != "system";
         let takes_turns =
             Depth::current() == Depth::Standard && !has_own_rule && scenarios.len() > SCENARIO_STRIDE;

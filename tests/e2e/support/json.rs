@@ -11,7 +11,7 @@ pub fn is_within(found: &Value, expected: f64, tolerance: f64) -> bool {
     found.as_f64().is_some_and(|found| (found - expected).abs() <= expected * tolerance)
 }
 
-/// Lists the causes of loss that occurred, as `cause=count`.
+/// Lists the losses that occurred, each as its reason and its count, such as `end_not_seen=2`.
 pub fn losses(result: &Value) -> Vec<String> {
     let lost = result["lost"].as_object().unwrap().iter().filter(|(_, count)| **count != 0);
     lost.map(|(cause, count)| format!("{cause}={count}")).collect()

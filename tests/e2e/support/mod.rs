@@ -1,4 +1,4 @@
-//! Helpers that several test files share. Those that xtask needs too are in tests/harness.
+//! Code that several test files share. Shared code that xtask needs too is in tests/harness.
 
 pub mod assertions;
 pub mod benchmarks;

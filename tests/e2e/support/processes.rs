@@ -29,8 +29,8 @@ pub fn take_registers(thread: u32, most: usize) -> Vec<Counter> {
     (0..most).map_while(open).collect()
 }
 
-/// Runs the driver in new pid and mount namespaces, and returns it with its pid as seen from outside.
-/// `prepare` is a shell script that ends by executing the interpreter, which is `$0`.
+/// Runs `workloads/driver.py` in new pid and mount namespaces, and returns it with its pid as seen from
+/// outside. `prepare` is a shell script that ends by executing the interpreter, which is `$0`.
 pub fn start_in_container(prepare: &str, python: &Python) -> (Workload, u32) {
     let mut command = Command::new("unshare");
     command.args(["--pid", "--fork", "--mount-proc", "sh", "-c", &format!("{prepare} \"$1\" service")]);

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 pub const MIXED_SELECTORS: &str = "--func report_contents.outer --func report_contents.inner --func report_contents.pause --func report_contents.failing";
 
-/// Makes a project that has the samples of the first release, as `trace.json` and so on. If one of the
-/// `tools` is missing, it skips the test and returns `None`.
+/// Makes a project that has the sample results from perfx's first release, as `trace.json` and so on. If one
+/// of the `tools` is missing, it skips the test and returns `None`.
 pub fn project_with_samples(tools: &[&str]) -> Option<Project> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     if let Some(tool) =

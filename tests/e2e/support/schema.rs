@@ -9,8 +9,8 @@ pub fn read_json(path: &str) -> Value {
     serde_json::from_slice(&fs::read(paths::root().join(path)).unwrap()).unwrap()
 }
 
-/// Makes a schema reject keys that it does not list. The published one allows them, but no key may go
-/// undocumented.
+/// Makes a schema reject keys that it does not list, so that a test fails on an undocumented key. The
+/// published schema allows such keys.
 fn forbid_unknown_keys(mut schema: Value) -> Value {
     if let Some(object) = schema.as_object_mut() {
         object.values_mut().for_each(|value| *value = forbid_unknown_keys(value.take()));

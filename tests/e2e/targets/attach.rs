@@ -40,8 +40,9 @@ fn as_many_functions_are_watched_as_the_debug_registers_allow() {
 #[test]
 fn threads_that_start_during_the_attach_are_counted() {
     for python in one_build_per_watch_rule() {
-        // With one function, a new thread has debug registers for a second set of watchpoints. With two it
-        // may not.
+        // A thread that starts during the attach inherits watchpoints, and perfx also gives it a set of its
+        // own if that fits in its debug registers. With one function the second set fits, and with two it may
+        // not.
         for extra in ["", "--func service.first"] {
             let mut workload = Workload::start(&python, "service");
             workload.ask("(settle := service.churn(200))");

@@ -94,7 +94,8 @@ fn a_container_can_restart_more_often_than_there_are_places_for_namespaces() {
     let mut namespaces = Vec::new();
     for _ in 0..10 {
         let mut workload = group.start(&scope, "unshare --pid --fork --mount-proc");
-        // The test holds each namespace open, so that the kernel gives the next one a different number.
+        // The test holds each namespace open, so that the kernel cannot reuse its inode number for the next
+        // one.
         namespaces
             .push(fs::File::open(format!("/proc/{}/ns/pid_for_children", workload.child.id())).unwrap());
         fail_once_armed(&mut workload, &exporter);

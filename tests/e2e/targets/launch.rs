@@ -119,7 +119,8 @@ fn a_signal_to_the_whole_group_arrives_once() {
     for _ in 0..3 {
         rustix::process::kill_process_group(perfx, Signal::INT).unwrap();
         assert_eq!(launched.ask("signal.sigwait(both)"), libc::SIGINT);
-        // perfx handles signals in order, so a second SIGINT would arrive before this one.
+        // perfx passes signals on in order. So if it had passed on a second SIGINT, that would arrive before
+        // this SIGUSR2.
         rustix::process::kill_process(perfx, Signal::USR2).unwrap();
         assert_eq!(launched.ask("signal.sigwait(both)"), libc::SIGUSR2);
     }
@@ -139,8 +140,8 @@ fn start_while_perfx_is_stopped(launched: &mut Launched, arguments: &str, enviro
          stdout=-1)).stdout.readline()"
     ));
     rustix::process::kill_process(perfx, Signal::CONT).unwrap();
-    // This makes the helper send a request. That comes after the event of the exec, so perfx has handled both
-    // when the call returns.
+    // This makes the helper send a request and wait for the answer. The request reaches perfx after the event
+    // for the child's exec, so perfx has handled both when `ask` returns.
     launched.ask("exec(compile('', 'empty.py', 'exec'), {'__name__': 'service'})");
 }
 

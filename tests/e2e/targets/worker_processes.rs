@@ -74,8 +74,8 @@ fn under_hook_an_attached_masters_new_workers_are_exact() {
     let mut client = Workload::start(&Python::conda(WEB_MINORS[1]), "web_servers");
     let master =
         client.ask(&format!("web_servers.serve('{GUNICORN} --max-requests 30')")).as_u64().unwrap() as u32;
-    // The test waits by listing functions. Requests could have a worker replaced, and half started, at the
-    // attach.
+    // The test waits for the workers with `perfx list`, and sends them no requests. Requests count towards
+    // `--max-requests`, so gunicorn could be half-way through replacing a worker when perfx attaches.
     let has_the_view = |worker: &str| {
         tracer::run(&format!("list --pid {worker} web_servers.view")).stdout.starts_with("web_servers.view")
     };

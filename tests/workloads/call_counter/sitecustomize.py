@@ -50,8 +50,8 @@ def has_steps(node):
 def is_exempt(node):
     """Returns whether a class or function must be left uncounted.
 
-    PEP626Tests check their own line numbers. The others are callbacks of a trace function, whose
-    calls perfx cannot see, as the docs state.
+    PEP626Tests check their own line numbers. The other exempt functions run as callbacks of a
+    trace function, and perfx cannot see calls there, as docs/internals/hook.md states.
     """
     name = str(getattr(node, "name", ""))
     is_a_tracers_callback = name == "noop_trace" or name.endswith("_all_threads")

@@ -1,4 +1,4 @@
-"""Functions whose names have come to hold something else. It needs only the standard library."""
+"""Functions whose names are rebound, as by a decorator. This needs only the standard library."""
 
 import contextlib
 import functools

@@ -20,7 +20,7 @@ def ran():
 
 
 def call_all(module):
-    """Calls each case a different number of times, so that none can pass with another's calls."""
+    """Calls each case a different number of times, so tracing the wrong one gives a wrong count."""
     global current
     calls.clear()
     for times, (current, call) in enumerate(importlib.import_module(module).CASES.items(), 1):  # noqa: B007

@@ -19,7 +19,7 @@ def say(number):
 
 def serve_commands(call):
     say(os.getpid())
-    # A forked worker closes `sys.stdin`, and would wait for the lock of a thread that reads it.
+    # Reading `sys.stdin` would hold its lock, and a forked worker would hang when it closes it.
     for line in open(os.dup(0)):
         for _ in range(int(line)):
             call()

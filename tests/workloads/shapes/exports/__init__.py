@@ -1,4 +1,4 @@
-"""A package that imports its parts when their names are first used, and keeps none of the names."""
+"""A package that imports its exports lazily in `__getattr__`, and never caches them."""
 
 import importlib
 
