@@ -15,8 +15,8 @@ impl BackgroundLoad {
         Self { start: Instant::now(), cpu_seconds_at_start: cpu_seconds_of_others() }
     }
 
-    /// Returns the average so far. The workers must have been reaped, or their time counts as another
-    /// program's.
+    /// Returns the average number of CPUs that other programs have kept busy so far. The benchmark's workers
+    /// must have been reaped, or their CPU time counts as another program's.
     pub fn busy_cpus(&self) -> f64 {
         (cpu_seconds_of_others() - self.cpu_seconds_at_start).max(0.0) / self.start.elapsed().as_secs_f64()
     }

@@ -1,6 +1,7 @@
 //! Copies another revision of the user's code to a temporary folder, for `--against`.
 //!
-//! A comparison is worthless if both sides import the same files, so this also checks what each has imported.
+//! A comparison is worthless if the revision and the working tree run the same files, so this module also
+//! checks which files each side's worker has imported.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -103,8 +104,9 @@ impl Checkout {
             .find(|file| path_in_site_packages(file).is_some_and(|path| importable.contains(path)))
     }
 
-    /// Returns the subject for the same function at the revision. `worker` has already called the `current`
-    /// one.
+    /// Returns the subject for the same function at the revision. `current` is the working tree's subject,
+    /// and `worker` must have called it already, so that every module that the function needs has been
+    /// imported.
     pub fn subject(&self, current: &Subject, worker: &mut Worker) -> Result<Subject> {
         let modules = worker.module_files()?;
         let module_file =
@@ -135,11 +137,13 @@ impl Checkout {
         })
     }
 
-    /// Refuses a `worker` for the revision if it has imported any of the working tree's modules.
+    /// Checks the `worker` that runs the revision. Returns an error if it has imported any module from the
+    /// working tree, or if the function's module does not come from the copy.
     pub fn check(&self, worker: &mut Worker) -> Result<()> {
         let modules = worker.module_files()?;
         let module_file = worker.loaded.module_file.clone().unwrap_or_default();
-        // The interpreter's own library can lie inside the working tree, and so can the temporary folder.
+        // Python's standard library and the temporary copy can both lie inside the working tree. Their files
+        // do not count as the working tree's code.
         let python_prefix = Path::new(&worker.loaded.executable).ancestors().nth(2);
         let python_prefix = python_prefix.filter(|prefix| !self.working_tree.starts_with(prefix));
         let is_of_working_tree = |file: &&PathBuf| {

@@ -17,13 +17,15 @@ const MIN_N: u64 = 4;
 const MAX_N: u64 = 1 << 18;
 const MIN_ROUNDS: usize = 3;
 const MAX_ROUNDS: usize = 60;
-/// A fit needs this many sizes.
+/// Fitting a growth curve needs at least this many sizes.
 const MIN_SIZES: usize = 4;
-/// A size is dropped if the largest takes this many times longer, since it shows only the lower-order terms.
+/// A small size is dropped if a call at the largest size takes over this many times as long. The time at such
+/// a small size shows only the lower-order terms of the growth.
 const MAX_TIME_RATIO: f64 = 1_000.0;
-/// No size is dropped if fewer than this many would be left.
+/// Dropping small sizes always leaves at least this many.
 const MIN_SIZES_KEPT: usize = 7;
-/// A slow function's time must grow by this factor to show its shape, even if that takes more of the budget.
+/// The time of a call must grow by this factor across the sizes for the growth curve to be recognizable. To
+/// reach it, a slow function's calls may each take a larger share of the time budget.
 const MIN_GROWTH: f64 = 100.0;
 
 /// One size of input, with a batch that is calibrated for it.
@@ -55,7 +57,8 @@ impl InputSize {
         Cost { n: self.batch.n, time_ns: self.time_ns.max(1.0) }
     }
 
-    /// Also weighs the time to make the input, which can be the one that explodes.
+    /// Like `call_cost`, but returns a tenth of the time to make the input if that is longer. Making the
+    /// input can be what grows fastest with the size.
     fn cost_with_input(&self) -> Cost {
         Cost { n: self.batch.n, time_ns: self.time_ns.max(self.first.input_ns / 10.0).max(1.0) }
     }
@@ -130,7 +133,8 @@ pub fn measure_growth(
     } else {
         given.iter().map(|&n| InputSize::calibrate(worker, n, is_fresh)).collect::<WorkerResult<_>>()?
     };
-    // A function that mutates its input can happen to leave a small one as it was.
+    // A function that mutates its input may by chance leave a small input unchanged. So if any size needs
+    // fresh arguments for each call, all sizes get them.
     if sizes.iter().any(|size| size.batch.is_fresh) {
         for size in sizes.iter_mut().filter(|size| !size.batch.is_fresh) {
             *size = InputSize::calibrate(worker, size.batch.n, true)?;
@@ -161,7 +165,7 @@ pub fn measure_growth(
     })
 }
 
-/// Returns the time of one call at each size. No time is zero, since other times are divided by it.
+/// Returns the time of one call at each size. No time is zero, because `typical_times` divides by them.
 fn time_round(worker: &mut Worker, sizes: &[InputSize]) -> WorkerResult<Vec<f64>> {
     let mut times_ns = Vec::new();
     for size in sizes {
@@ -175,7 +179,8 @@ fn times_of_size(rounds: &[Vec<f64>], index: usize) -> Vec<f64> {
     rounds.iter().map(|round| round[index]).collect()
 }
 
-/// Returns the median time of each size, after dividing each round by how slow the machine was during it.
+/// Returns the median time of each size, corrected for changes in the machine's speed. Each round's times are
+/// first divided by the round's slowdown, which is the median ratio of its times to the usual ones.
 fn typical_times(rounds: &[Vec<f64>]) -> Vec<f64> {
     let medians_of = |rounds: &[Vec<f64>]| -> Vec<f64> {
         (0..rounds[0].len()).map(|index| median(&times_of_size(rounds, index))).collect()

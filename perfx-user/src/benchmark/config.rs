@@ -13,7 +13,7 @@ const DEFAULT_ITERATIONS: u32 = 30;
 pub struct BenchmarkConfig {
     pub subject: Subject,
     pub plan: TimingPlan,
-    /// Whether to report CPU time, and to make the pass under the tracer.
+    /// Whether to report CPU time, and to run extra batches under `perfx trace` for the kernel's metrics.
     pub measures_cpu: bool,
     pub thresholds: Thresholds,
     /// The merged settings, from which the device monitor takes its `gpu` and `accelerator` switches.
@@ -27,14 +27,15 @@ pub struct TimingPlan {
     pub warmup: usize,
     /// The number of timed iterations, in all processes together.
     pub iterations: usize,
-    /// The number of processes that the user has asked for. Without one, it depends on the function's speed.
+    /// The number of processes that the user has asked for. If it is `None`, the function's speed decides.
     pub processes: Option<usize>,
     pub measures_memory: bool,
     pub measures_gpu: bool,
 }
 
 impl BenchmarkConfig {
-    /// Reads pyproject.toml for the subject's settings and marks. The `flags` take precedence over the file.
+    /// Reads the subject's settings from pyproject.toml, and the names that are marked there as not
+    /// repeatable. The `flags` take precedence over the file.
     pub fn load(mut subject: Subject, flags: Settings) -> Result<Self> {
         let file = Config::nearest()?;
         subject.unrepeatable = file.unrepeatable();

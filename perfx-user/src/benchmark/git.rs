@@ -13,8 +13,8 @@ pub fn git(arguments: &[&str]) -> Result<String, String> {
     run(as_the_user(Path::new("git")), arguments)
 }
 
-/// Runs git at the `root` of a working tree with an `index` file of its own, so that the user's stays as it
-/// is.
+/// Runs git at the `root` of a working tree with a separate `index` file, so that the user's own index is not
+/// changed.
 pub fn git_with_index(root: &Path, index: &Path, arguments: &[&str]) -> Result<String, String> {
     let mut git = as_the_user(Path::new("git"));
     git.current_dir(root).env("GIT_INDEX_FILE", index);

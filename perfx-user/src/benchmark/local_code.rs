@@ -1,7 +1,7 @@
-//! Finds which code a function's name means in the current project, without importing any of it.
+//! Finds the files to which a function's name refers in the current project, without importing them.
 //!
-//! Two projects can have a function of the same name, and the stored result of one must not pass for the
-//! other's.
+//! Two projects can each have a function of the same name. `perfx baseline` and `perfx report` use this
+//! module so that they do not mistake one project's stored result for the other's.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -18,13 +18,14 @@ sys.path[:] = [os.getcwd(), *sys.path, root, os.path.join(root, 'src')]
 spec = importlib.util.find_spec(name)
 print(json.dumps(list(spec.submodule_search_locations or [spec.origin] * spec.has_location)))";
 
-/// The place where the code behind a function's name is, as seen from the current folder.
+/// Where the code that a function's name refers to lies, when the name is resolved from the current folder.
 pub struct LocalCode {
     /// The first part of the function's name.
     module: String,
     /// The module's file or the package's folders, or for a script the project's folder.
     places: Vec<PathBuf>,
-    /// Whether the name cannot be imported here, so that any file of the project may be meant.
+    /// Whether the module is `__main__` or cannot be imported from the current folder. The function may then
+    /// be in any file of the project.
     is_script: bool,
 }
 
@@ -43,7 +44,8 @@ fn find_module(module: &str, root: &Path, python: &Path) -> Option<Vec<PathBuf>>
 }
 
 impl LocalCode {
-    /// Returns `None` if the name means nothing here, as when a service is traced from a home folder.
+    /// Returns `None` if the function's module cannot be found and the current folder is in no project, as
+    /// when a service is traced from a home folder.
     pub fn find(function: &str, python: &Path) -> Option<Self> {
         let here = std::env::current_dir().ok()?;
         let project = here.ancestors().find(|folder| is_project(folder));
@@ -56,13 +58,14 @@ impl LocalCode {
         Some(Self { module, places: vec![project?.to_owned()], is_script: true })
     }
 
-    /// Returns whether the name is known to mean something here. If not, it may belong to a service
-    /// elsewhere.
+    /// Returns whether the name is known to refer to local code: its module was found, or is `__main__`. If
+    /// not, the name may belong to a service whose code is elsewhere.
     pub fn is_certain(&self) -> bool {
         !self.is_script || self.module == "__main__"
     }
 
-    /// Returns whether a function that a result places in `file` is the one that the name means here.
+    /// Returns whether `file`, the source file that a stored result gives for the function, is local code to
+    /// which the name can refer.
     pub fn holds(&self, file: &str) -> bool {
         if !Path::new(file).is_absolute() {
             return false;
@@ -74,8 +77,9 @@ impl LocalCode {
         self.places.iter().any(|place| file.starts_with(place) || self.may_export(place, &file))
     }
 
-    /// Returns whether the module at `place` may have imported the function from `file`, which lies beside
-    /// it.
+    /// Returns whether the module at `place` may have imported the function from `file`. That requires `file`
+    /// to be under the folder that holds the module, and not in another project or another copy of the
+    /// module.
     fn may_export(&self, place: &Path, file: &Path) -> bool {
         let Some(folder) = place.parent() else { return false };
         let Ok(rest) = file.strip_prefix(folder) else { return false };

@@ -1,6 +1,7 @@
 //! Calls a user's function in fresh Python processes, and times it there. This needs no privilege.
 //!
-//! A command builds a [`BenchmarkConfig`], starts a [`worker::Worker`] for its subject, and passes that to
+//! A command builds a [`BenchmarkConfig`], whose *subject* is the function to call and its arguments. It
+//! starts a [`worker::Worker`], a Python process that imports the function, and passes the worker to
 //! [`timing`] or [`complexity`]. The Python code that a worker runs is in the folder `perfx_worker`.
 
 pub mod background_load;

@@ -1,6 +1,7 @@
-//! Matches a function against the "marks": the names that have `repeatable = false` in pyproject.toml.
+//! Refuses to benchmark a function that is unsafe to call repeatedly. The user declares such functions with
+//! *marks*, which are the names that have `repeatable = false` in pyproject.toml.
 //!
-//! A call that should not have been made cannot be taken back, so a name that comes close is a match.
+//! A call's side effects cannot be undone, so even a mark that only nearly matches causes a refusal.
 
 use perfx_results::error::{Error, Result};
 use wildmatch::WildMatch;
@@ -8,7 +9,7 @@ use wildmatch::WildMatch;
 use super::subject::Subject;
 
 /// Returns whether `mark` is the function's name, a glob for it, or its module or class. Case is ignored, and
-/// either name may lack the packages that the other starts with.
+/// either name may omit leading packages: `card.charge` covers `shop.pay.Card.charge`.
 fn covers(mark: &str, function: &str) -> bool {
     let mark = mark.to_lowercase();
     let function = function.to_lowercase();
@@ -43,7 +44,8 @@ fn resembles(mark: &str, name: &str) -> bool {
     has_same_last_part || distance_to(name) <= 2 || parents.any(|parent| distance_to(parent) == 1)
 }
 
-/// Refuses a function, known by `names`, if one of the marks that name nothing was probably meant for it.
+/// Refuses a function if one of the `absent_marks` looks like a misspelling of one of its `names`. Those are
+/// the marks whose names do not exist in the user's code.
 pub fn check_spelling(names: &[&str], absent_marks: &[String]) -> Result<()> {
     for mark in absent_marks {
         if let Some(name) = names.iter().find(|name| resembles(mark, name)) {

@@ -1,4 +1,4 @@
-//! A temporary folder that the next run removes, if this one is killed first.
+//! Temporary folders. If perfx is killed before it can remove one, a later run of perfx removes it.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,7 +10,8 @@ use tempfile::TempDir;
 use crate::sys::users::with_the_users_rights;
 
 const PREFIX: &str = "perfx-";
-/// This file is made once the folder is locked. So if a folder has it and is not locked, its perfx has died.
+/// The name of a file that is created in the folder after the folder has been locked. If a folder has this
+/// file and is not locked, the perfx that created the folder has died.
 const MARKER: &str = "perfx-scratch";
 
 /// A temporary folder that is locked while it is in use. Under sudo, it belongs to the invoking user.
@@ -38,8 +39,8 @@ impl LockedTempDir {
     }
 }
 
-/// Removes the user's folders that killed runs have left. Errors are ignored, since this run does not need
-/// that.
+/// Removes the user's temporary folders that killed runs of perfx have left behind. Errors are ignored, since
+/// the current run does not depend on the cleanup.
 pub fn remove_leftovers() {
     let _ = with_the_users_rights(|| {
         for entry in fs::read_dir(std::env::temp_dir())?.flatten() {

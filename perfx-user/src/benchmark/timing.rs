@@ -1,4 +1,5 @@
-//! Times one function, or several in turns, in one fresh process after another.
+//! Times a function in a series of fresh processes. Functions that are being compared, called *sides*, each
+//! have their own processes and take turns.
 //!
 //! An iteration is one timed batch of calls. The iterations are spread over several processes, because a
 //! function's speed differs from one process to the next.
@@ -12,7 +13,8 @@ use super::progress::progress_bar;
 use super::subject::Subject;
 use super::worker::{Batch, FirstCall, LoadedFunction, Worker, WorkerResult};
 
-/// This is long enough for the clock, and short enough that two sides meet the machine in the same state.
+/// The target length of one iteration. It is long enough for the clock to measure precisely, and short enough
+/// that the machine's speed hardly changes between one side's turn and the next side's.
 const ITERATION_TIME: Duration = Duration::from_millis(10);
 const DEFAULT_PROCESSES: usize = 6;
 /// A function counts as slow if each of its calls takes longer than this.
@@ -60,7 +62,8 @@ impl Side {
         Ok(())
     }
 
-    /// Makes the first call and sizes the batch. Returns how many iterations of warm-up that counts for.
+    /// Makes the first call, and finds the number of calls for a batch. Returns how many warm-up iterations
+    /// this work counts as.
     fn calibrate(&mut self, worker: &mut Worker) -> WorkerResult<usize> {
         self.loaded = worker.loaded.clone();
         self.first = worker.first_call(0)?;
@@ -71,22 +74,23 @@ impl Side {
             calls: 1,
             is_fresh: self.subject.has_fresh_arguments,
         };
-        // The first call and the batch in the loop's condition make two.
+        // `batches` starts at 2 to count the first call and the first run of `calibrate_once` below.
         let mut batches = 2;
         while self.calibrate_once(worker)? && batches < MAX_CALIBRATION_BATCHES {
             batches += 1;
         }
-        // Unless one call is a whole iteration, all batches but the last were short ones.
+        // If an iteration is a single call, every batch so far was a full iteration. Otherwise only the last
+        // was, since the earlier batches had too few calls.
         Ok(if self.batch.calls == 1 { batches } else { 1 })
     }
 
-    /// Times one batch, and adjusts its number of calls. Returns whether that has changed.
+    /// Times one batch, and adjusts its number of calls. Returns whether the number has changed.
     fn calibrate_once(&mut self, worker: &mut Worker) -> WorkerResult<bool> {
         let timing = worker.time_batch(&self.batch, None)?;
         Ok(self.batch.calibrate(timing, ITERATION_TIME))
     }
 
-    /// Warms up a process after the first, with the batch as the first has sized it.
+    /// Warms up any process but this side's first. It reuses the batch size that was calibrated in the first.
     fn warm_up(&self, worker: &mut Worker, plan: TimingPlan) -> WorkerResult<()> {
         for _ in 0..plan.warmup {
             worker.time_batch(&self.batch, None)?;
@@ -159,8 +163,8 @@ pub fn take_turns(
     Ok(())
 }
 
-/// Takes all the samples of the plan. `workers` are the sides' first processes, and their last ones are
-/// returned.
+/// Takes all the samples of the plan. `workers` holds each side's first process, which is already warm.
+/// Returns each side's last process, which is still running.
 pub fn measure(sides: &mut [Side], mut workers: Vec<Worker>, plan: TimingPlan) -> WorkerResult<Vec<Worker>> {
     let progress = progress_bar(&sides[0].subject.dotted(), plan.iterations);
     let mut iterations_left = plan.iterations;

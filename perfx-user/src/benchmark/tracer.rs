@@ -25,7 +25,8 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// Returns once the probes are armed. An error is the reason why they cannot be.
+    /// Starts `perfx trace` on the worker, and returns once the probes are armed. An error says why they
+    /// could not be armed.
     pub fn attach(
         worker: &Worker,
         function: &str,
@@ -90,7 +91,8 @@ impl Drop for Tracer {
 
 /// Traces some more batches, after the timed ones. Each batch counts as one call in the result.
 ///
-/// The inner error says why there is no trace, which does not end the benchmark.
+/// The outer error is a failure of the worker. The inner error says why the batches could not be traced, and
+/// the benchmark goes on after it.
 pub fn trace_batches(
     worker: &mut Worker,
     batch: &Batch,

@@ -1,4 +1,4 @@
-//! Turns the values of a counter that only grows into its growth between samples.
+//! Computes how much a cumulative counter, such as one of energy, has grown between two samples.
 
 use super::reading::{CounterDelta, NoValue, ReadResult};
 
@@ -20,7 +20,8 @@ impl DeltaCounter {
         if value == Err(NoValue::Pending) {
             return Err(NoValue::Pending);
         }
-        // A failure discards the previous value, since the counter may wrap or be reset unseen.
+        // A failed read discards the previous value, since the counter may wrap or be reset before the next
+        // successful read.
         let previous = self.previous.take();
         let value = value?;
         self.previous = Some((now_ns, value));

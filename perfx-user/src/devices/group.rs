@@ -1,4 +1,4 @@
-//! The groups of sources that the settings `gpu` and `accelerator` turn on and off.
+//! Divides the device sources into two groups, which the settings `gpu` and `accelerator` turn on and off.
 
 use std::path::{Path, PathBuf};
 
@@ -24,7 +24,7 @@ impl SourceGroup {
         }
     }
 
-    /// Returns what a message calls one of the group's devices.
+    /// Returns the noun that messages use for a device of this group.
     pub fn noun(self) -> &'static str {
         match self {
             Self::Gpu => "GPU",
@@ -40,7 +40,7 @@ impl SourceGroup {
         switch.unwrap_or(Switch::Auto)
     }
 
-    /// Creates the group's sources, which touches no device.
+    /// Creates the group's sources, without accessing any device.
     pub fn sources(self, plugins: &[PathBuf]) -> Vec<Box<dyn DeviceSource>> {
         let root = Path::new("/");
         match self {

@@ -8,8 +8,9 @@ use perfx_results::model::device::{Gauge, Missed, Scope, unit_of};
 use super::reading::{NoValue, Reading};
 
 const MAX_POINTS: usize = 120;
-/// This many points at each end are never merged. The measurement starts and ends near there, and a
-/// merged point that crossed its edge would be left out whole.
+/// The number of points at each end of the history that are never merged. The measured span starts and ends
+/// near the history's ends, and `gauge` leaves out a point that lies partly outside the span. If that point
+/// were a merged one, all of its readings would be lost.
 const UNMERGED_AT_ENDS: usize = 10;
 
 /// One reading, or several consecutive ones that have been merged.
@@ -56,7 +57,7 @@ impl History {
         Self { key: first.key.clone(), scope: first.scope, points: Vec::new(), last_failure: None }
     }
 
-    /// Adds a reading. `during` is the time in which the source was taking it.
+    /// Adds a reading. `during` runs from the start to the end of the sample that produced the reading.
     pub fn add(&mut self, reading: Reading, during: &Range<u64>) {
         let value = match reading.value {
             Ok(value) => Some(value),

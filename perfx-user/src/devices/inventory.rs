@@ -1,4 +1,5 @@
-//! Lists the devices once: for `perfx devices`, and to check for a device that a setting requires.
+//! Takes a one-off inventory of the devices. `perfx devices` prints it, and [`require`] checks that a device
+//! exists when the settings demand one.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -26,7 +27,7 @@ pub fn require(plugins: &[PathBuf], settings: Settings) -> Result<()> {
     Ok(())
 }
 
-/// Lists every device with its present readings, and says why the other sources found none.
+/// Lists every device with its present readings. For each source that found no device, it gives the reason.
 pub fn inventory(plugins: &[PathBuf], settings: Settings) -> Result<Inventory> {
     // All sources are started before any is waited for, so that they run in parallel.
     let root = Path::new("/");

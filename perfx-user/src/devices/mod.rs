@@ -1,8 +1,8 @@
 //! Finds the machine's devices, and reads them while a function is measured.
 //!
-//! A [`source::DeviceSource`] knows one family of devices, and the result calls it a *backend*. Each
-//! source is polled on a thread of its own, because a driver may hang. [`sources`] lists them all, and
-//! says how to add one.
+//! A [`source::DeviceSource`] reads one family of devices, such as NVIDIA's GPUs. In a result, each device's
+//! `backend` field names its source. Each source is polled on a thread of its own, because a driver may hang.
+//! The module [`sources`] lists all the sources, and says how to add one.
 
 mod counter;
 mod group;

@@ -13,7 +13,8 @@ use super::poller::{PidProvider, PollMode, Poller};
 use super::sources::{Cpu, Memory};
 use crate::config::{Settings, Switch};
 
-/// How long the end of a measurement waits for a source that is busy. A plugin has as long for any sample.
+/// How long [`Monitor::finish`] lets a source's current discovery or sample run. It equals the time that a
+/// plugin is allowed for each sample.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Polls the devices in the background, until it is finished or dropped.

@@ -21,19 +21,20 @@ use crate::sys::signals::SignalSet;
 
 const MAX_METRICS_PER_DEVICE: usize = 64;
 const MAX_PIDS: usize = 1024;
-/// A sample that takes longer than this leaves a hole in the readings, which gets a warning.
+/// If a sample takes longer than this, the result warns that readings are missing for that time.
 const STALL_NS: u64 = 2_000_000_000;
-/// A measurement of at least this length keeps its readings if the source fails in its last tenth.
+/// A source's failure normally makes all its readings unavailable. They are kept if the measurement lasted at
+/// least this long, and the failure came in the measurement's last tenth.
 const LONG_MEASUREMENT_NS: u64 = 10_000_000_000;
 
-/// Returns the processes whose share of the devices is wanted now.
+/// A callback that returns the processes being measured now, whose use of each device is to be read.
 pub type PidProvider = Box<dyn Fn() -> Vec<Pid> + Send + Sync>;
 
 #[derive(Clone)]
 pub enum PollMode {
     /// Finds the devices, and takes no sample.
     DiscoverOnly,
-    /// Takes one sample, or two if a rate needs them.
+    /// Takes one sample, or two if some reading is the difference between two samples.
     Once,
     /// Takes samples until the poller is stopped.
     Continuous(Arc<PidProvider>),
@@ -299,8 +300,9 @@ impl Drop for Poller {
     }
 }
 
-/// Starts a thread with all signals blocked. A signal that reached it, or a thread that a driver starts
-/// from it, would end perfx before the thread that expects the signal could handle it.
+/// Starts a thread with all signals blocked. Any thread that a driver starts from the new one inherits that
+/// mask. Otherwise a signal could be delivered to one of these threads, and end perfx before the thread that
+/// waits for the signal could handle it.
 fn spawn_without_signals(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let before = SignalSet::all().block();
     let spawned = std::thread::Builder::new().name("perfx-device".to_owned()).spawn(work);

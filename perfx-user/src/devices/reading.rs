@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use perfx_results::model::device::{Scope, unit_of};
 
-/// No reading is larger than this.
+/// A value above this is treated as impossible, and makes the reading fail.
 const MAX_VALUE: f64 = 1e19;
 
 /// Why a reading has no value.
@@ -54,8 +54,8 @@ pub struct DeviceSample {
 }
 
 impl DeviceSample {
-    /// Adds a reading. Its key must end in its unit, and start with `process_` if the reading is of the
-    /// measured processes and not of the whole device.
+    /// Adds a reading. `key` must end in the unit, as in `power_watts`. It must start with `process_` if the
+    /// reading covers only the measured processes, and not the whole device.
     pub fn put(&mut self, key: &str, value: ReadResult) -> &mut Reading {
         self.readings.push_mut(Reading {
             key: key.to_owned(),
@@ -86,8 +86,8 @@ impl DeviceSample {
         reading
     }
 
-    /// Adds the growth of a counter of busy time, as a percentage of the time that has passed. It is
-    /// capped at 100, because drivers add all of a job's time when the job ends.
+    /// Adds the growth of a counter of busy time, as a percentage of the time that has passed. Drivers add
+    /// all of a job's time when the job ends, which can give more than 100 %, so the value is capped at 100.
     pub fn put_busy_percent(&mut self, key: &str, delta: &ReadResult<CounterDelta>, ns_per_count: f64) {
         self.put_delta(key, delta, |delta| {
             (100.0 * delta.amount * ns_per_count / delta.elapsed_ns as f64).min(100.0)

@@ -1,4 +1,5 @@
-//! Exports calls to monitoring systems. Nothing here ever makes the trace wait for one of them.
+//! Exports traced calls to Prometheus and to OpenTelemetry collectors. A slow scraper or collector never
+//! blocks the trace.
 
 pub mod otlp;
 pub mod prometheus;

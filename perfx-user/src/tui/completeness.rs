@@ -6,8 +6,8 @@ use crate::trace::ids::FunctionId;
 use crate::trace::session::Status;
 
 pub fn completeness(status: &Status, function: FunctionId) -> Completeness {
-    // Passing `true` is safe. Whether the function was called changes how much of its work is unseen,
-    // but not whether any is.
+    // `was_called` can always be `true` here. It changes how much of the function's work counts as unseen,
+    // but not whether any does, and only the latter matters below.
     let cpu_coverage = match status.exposure(function, true) {
         Some(exposure) => exposure.cpu_coverage(),
         None => 1.0,

@@ -12,8 +12,8 @@ const PAGE_ROWS: isize = 10;
 const ESCAPE: u8 = 0x1b;
 const MAX_SEQUENCE_BYTES: usize = 32;
 
-/// Keeps the state between bytes. An escape sequence can arrive in pieces, and no part of it may be
-/// taken for a letter.
+/// Decodes keys one byte at a time. It buffers an unfinished escape sequence, because a sequence can arrive
+/// in pieces and its bytes must not be mistaken for typed letters.
 #[derive(Default)]
 pub struct KeyDecoder {
     sequence: Vec<u8>,

@@ -19,7 +19,8 @@ use crate::trace::registry::Registry;
 enum DisplayMode {
     /// Only plain lines are printed.
     Plain,
-    /// Plain lines are printed until the probes are armed, and then the best display is chosen.
+    /// Plain lines are printed until the probes are armed. Then the full-screen view or the progress line
+    /// opens, if the terminal allows either.
     Pending(ViewOptions),
     Progress(ProgressLine),
     FullScreen(Box<TraceView>),

@@ -1,4 +1,5 @@
-//! Prints lines from a thread of its own, so that exporting goes on even if nobody reads stderr.
+//! Prints lines to stderr from a separate thread. It is used with `--prometheus` and `--otlp`, whose exports
+//! must go on even if stderr blocks because nobody reads it.
 
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;

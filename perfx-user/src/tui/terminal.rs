@@ -1,7 +1,7 @@
-//! Puts the terminal in full-screen mode for a page, and restores it afterwards.
+//! Puts the terminal in full-screen mode, draws a [`Page`] on it, and restores the terminal afterwards.
 //!
-//! One thread does all the reading and writing, so a terminal that blocks holds up nothing else. The
-//! terminal still turns Ctrl-C and Ctrl-Z into signals, so they work even while it blocks.
+//! One thread does all of the terminal's input and output, so a blocked terminal holds up no other thread.
+//! Ctrl-C and Ctrl-Z still generate signals, so those keys work even while that thread is blocked.
 
 use std::io::{self, IsTerminal};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -151,8 +151,8 @@ impl RawTerminal {
 
     fn draw(&mut self, page: &mut impl Page) -> io::Result<()> {
         let area = area();
-        // If perfx was stopped by SIGSTOP, the shell has put its own modes back and has written to the
-        // screen.
+        // Canonical mode is on again only if perfx was stopped, as by SIGSTOP, and the shell has restored its
+        // own modes and written to the screen. So the modes are set again, and everything is redrawn.
         if termios::tcgetattr(io::stdin())?.local_modes.contains(LocalModes::ICANON) {
             self.shown = Buffer::default();
             self.set_modes();
@@ -168,8 +168,8 @@ impl RawTerminal {
             shown = Buffer::empty(area);
             bytes.extend(CLEAR);
         } else if self.last_repaint.elapsed() >= REPAINT_INTERVAL {
-            // No page uses this background, so every cell now differs and is written again. Clearing
-            // the screen would flicker.
+            // This forces a repaint without clearing the screen, which would flicker. No page uses a black
+            // background, so every cell now differs from the next frame and is written again.
             shown.content.iter_mut().for_each(|cell| cell.bg = Color::Black);
             self.last_repaint = Instant::now();
         }

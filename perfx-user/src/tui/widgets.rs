@@ -15,8 +15,8 @@ use ratatui::widgets::{Sparkline, Widget};
 pub const ACCENT: Color = Color::Cyan;
 const MAX_MESSAGE_LINES: usize = 5;
 
-/// The part of an area that is still free. Rows are taken from its top or its bottom, and a request
-/// gets fewer than it wants if too few are left.
+/// The part of an area that is not yet used. Rows are taken from its top or its bottom. If fewer rows are
+/// left than are wanted, the caller gets those that are left.
 pub struct FreeRows(pub Rect);
 
 impl FreeRows {
@@ -49,7 +49,7 @@ pub fn fit_to_width(name: &str, width: usize) -> String {
         return String::new();
     }
     if columns(&shown) > width {
-        // Some characters have no width, so the search needs a bound of its own.
+        // Some characters have zero width, so a suffix of any length could fit. `take` bounds the search.
         let suffixes = shown.char_indices().rev().take(2 * width).map(|(start, _)| &shown[start..]);
         let longest = suffixes.take_while(|suffix| columns(suffix) < width).last().unwrap_or_default();
         shown = format!("…{longest}");
@@ -112,8 +112,8 @@ pub fn compact_number(number: f64) -> String {
     }
 }
 
-/// A scrolling list with one selected row. The selection follows its key when the list is reordered,
-/// and is the first row until the user moves it.
+/// A scrolling list with one selected row. Each row has an identifying key of type `K`, so the same row stays
+/// selected when the list is reordered. The first row is selected until the user moves the selection.
 pub struct SelectableList<K> {
     selected: Option<K>,
     /// The keys of the rows as they were last drawn, which is the order that the user moves through.

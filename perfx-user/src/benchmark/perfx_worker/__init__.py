@@ -1,8 +1,8 @@
 """The Python side of a benchmark: a process that calls the user's function as perfx asks.
 
 perfx embeds these files, and passes them to the user's interpreter on its command line. So nothing
-is installed, and bootstrap.py is the place to start reading. ../worker/command.rs lists the files,
-and a new one must be added there.
+has to be installed. Execution starts in bootstrap.py. ../worker/command.rs lists the files, and a
+new file must be added to that list.
 
 The code runs on Python 3.8 and later, and uses only the standard library. Every benchmark starts
 several processes, so modules that are slow to import, such as `typing` and `asyncio`, are imported

@@ -36,13 +36,15 @@ def size_of(value: Any) -> int | None:
 def snapshot(value: Any, depth: int = SNAPSHOT_DEPTH) -> Any:
     """Returns a summary that differs once the value, or one of its first few items, is mutated."""
     if hasattr(value, "__next__"):
-        # Nothing shows whether an iterator has advanced. One that is itself an argument is
-        # assumed to have, and one inside an argument is assumed not to.
+        # There is no way to tell whether an iterator has advanced. An iterator that is itself an
+        # argument counts as mutated, since a new `object()` equals no other. One that is nested
+        # inside an argument counts as unchanged.
         return object() if depth == SNAPSHOT_DEPTH else None
     if hasattr(value, "iloc"):
         return value.shape, id(value.index), snapshot(value.head(MAX_ITEMS_COMPARED).to_numpy())
     if type(value).__module__ == "numpy" and hasattr(value, "flat"):
-        # A table of mixed types creates new objects for each conversion, so their addresses differ.
+        # An array of objects is compared by `repr`, and not by its bytes, which are addresses. A
+        # pandas table of mixed types creates new objects each time that it becomes an array.
         first = value.flat[:MAX_ITEMS_COMPARED]
         return repr(first[:1000].tolist()) if value.dtype.hasobject else first.tobytes()
     if isinstance(value, (list, tuple, dict, set, bytearray)) or type(value).__name__ == "deque":

@@ -1,4 +1,4 @@
-"""Times a batch of calls, in a loop that is generated for the function, as timeit's is."""
+"""Times a batch of calls. Like `timeit`, it generates the source of the timed loop."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ LOOP = """{define} loop(function, arguments, calls, clock, wait_for_devices):
 
 
 def run_batch(loop: Callable[..., int], *arguments: Any) -> int:
-    """perfx traces this in the function's place, so that a whole batch pays for one probe."""
+    """Runs one batch.
+
+    perfx traces this instead of the user's function, so the probes' cost is paid once per batch.
+    """
     return loop(*arguments)
 
 
@@ -110,12 +113,17 @@ class BatchRunner:
         """Makes one complete call, sets `kind` by its result, and returns that result."""
         result = self._start_call(function, arguments)
         self.kind = kind_of(result)
-        # A generator or a coroutine has done nothing yet, so a batch of one call runs it.
+        # Calling a generator function or a coroutine function does not run its body. A batch of one
+        # call runs `result` to its end.
         self.run(lambda: result, (), 1)
         return result
 
     def _start_call(self, function: Any, arguments: tuple[Any, ...]) -> Any:
-        """A plain function that creates a task or a future needs an event loop too."""
+        """Calls `function`, and returns its result without awaiting or iterating it.
+
+        A plain function that creates a task or a future needs a running event loop. If the call
+        fails for lack of one, this returns a coroutine that repeats the call inside the loop.
+        """
 
         async def in_the_loop() -> Any:
             return await function(*arguments)

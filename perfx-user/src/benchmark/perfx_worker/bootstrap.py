@@ -1,7 +1,7 @@
-"""Loads the worker's modules from the command line, and starts to serve. This runs as `__main__`.
+"""Loads the worker's modules from the command line, and starts answering perfx's requests.
 
-The arguments are the socket's descriptor, the signal that asks for a stack dump, and then the name
-and the source of each module. A module comes after those that it imports.
+This file runs as `__main__`. Its arguments are the socket's descriptor, the signal that asks for a
+stack dump, and then the name and the source of each module. A module comes after those it imports.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ def load_modules(names: list[str], sources: list[str]) -> None:
 
 
 def hide_modules(names: list[str]) -> None:
-    """Takes the worker's modules out of `sys.modules`, so that the user's code never meets them."""
+    """Takes the worker's modules out of `sys.modules`, so that the user's code cannot see them."""
     for name in names:
         del sys.modules[f"{PACKAGE}.{name}"]
 

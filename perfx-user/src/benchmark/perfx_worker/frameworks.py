@@ -60,7 +60,8 @@ def wait_for_jax() -> Callable[[Any], object] | None:
         return None
 
     def wait(result: Any) -> None:
-        # A function that returns no array may have stored its arrays anywhere.
+        # If the result yields no arrays, the function may have stored its arrays anywhere, so this
+        # waits for all live arrays.
         arrays = arrays_in(result, jax.Array) or jax.live_arrays()
         jax.block_until_ready([array for array in arrays if not array.is_deleted()])
 
@@ -79,6 +80,6 @@ def wait_for_tensorflow() -> Callable[[Any], object] | None:
 
 
 def device_waits() -> list[Callable[[Any], object]]:
-    """Returns a function for each framework in use. It takes the last call's result, and waits."""
+    """Returns a wait function for each framework in use. Each takes the last call's result."""
     waits = (wait_for_torch(), wait_for_jax(), wait_for_tensorflow())
     return [wait for wait in waits if wait is not None]

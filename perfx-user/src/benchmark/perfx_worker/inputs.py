@@ -29,7 +29,8 @@ class Inputs:
 
     def _make_many(self, n: int, count: int) -> list[tuple[Any, ...]]:
         made = [self.make(n) for _ in range(count)]
-        # A device may still be computing the arguments, which must not count for the function.
+        # A device may still be computing the arguments, and that work must not be timed as part of
+        # the function.
         for wait in device_waits():
             wait(None)
         return made

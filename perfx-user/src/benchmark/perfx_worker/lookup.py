@@ -1,7 +1,8 @@
-"""Finds the function that a selector names, by the rules that the tracer follows from outside.
+"""Imports and finds the function that a selector names.
 
-This module imports none of the worker's others, so that a test can run it alone and compare its
-answers with the tracer's.
+It follows the same rules as `perfx trace`, which finds the function by reading a process's memory.
+This module imports no other module of the worker, so that a test can run it alone and compare its
+answers with those of `perfx trace`.
 """
 
 from __future__ import annotations
@@ -21,7 +22,8 @@ MAX_LAYERS = 100
 # These are flags of a code object, as the `inspect` module documents them.
 VARARGS = 0x4
 NESTED = 0x10
-# Base classes in these modules share one `__call__`, and a subclass does its work in this method.
+# Maps a module to a method's name. The module's base class defines one `__call__` for all its
+# subclasses, and each subclass does its own work in the named method.
 ENTRY_METHODS = {"celery.app.task": "run", "torch.nn.modules.module": "forward"}
 ACCESSORS = {"getter": "fget", "setter": "fset", "deleter": "fdel"}
 
@@ -37,7 +39,8 @@ class MissingModule(Refusal):
 def find(selector: str) -> tuple[Any, Any, Any]:
     """Returns the selector's module, the object to call, and the function written under that name.
 
-    The object to call keeps its decorators. The function is None if there is no such function.
+    The object to call still has its decorators. The written function is the one inside them, and is
+    None if there is no Python function to find, as for a class or a built-in.
     """
     module, path = import_for(selector)
     holder = None
@@ -132,7 +135,11 @@ def layers(function: Any) -> list[Any]:
 
 
 def unwrap(value: Any, name: str, holder: Any) -> Any:
-    """Returns the function whose name `value` has taken, or else the one that `value` runs."""
+    """Returns the function that was written as `name`, looking through any decorators.
+
+    `value` is what the attribute `name` of `holder` now holds. If no such function is found, this
+    returns the function that a call of `value` runs.
+    """
     is_global = issubclass(type(holder), ModuleType)
 
     def is_written_here(function: FunctionType) -> bool:
@@ -155,12 +162,14 @@ def unwrap(value: Any, name: str, holder: Any) -> Any:
     if is_own and not value.__code__.co_flags & NESTED:
         return value
     reachable = list(filter(is_written_here, reachable_functions(value)))
-    # A function with the very name comes first, since one object can wrap several. A module's
-    # wrapper comes after what it wraps, since it can have the same name.
+    # One object can wrap several functions, so a function with exactly this name sorts first. If
+    # `value` is a module's global, it sorts after the function that it wraps, since a wrapper can
+    # have the same name as that function.
     reachable.sort(key=lambda one: (one.__code__.co_name != name, is_global and one is value))
     if reachable:
         return reachable[0]
-    # A decorator can register a function with another of the module's objects, and return nothing.
+    # A decorator can store the function in another of the module's objects, such as a registry, and
+    # return None. So all of the module's globals are searched too.
     names = vars(holder) if is_global else {}
     for function in filter(is_written_here, reachable_functions(names)):
         if function.__code__.co_name == name and all(function is not one for one in names.values()):
@@ -176,8 +185,8 @@ def called_by(value: Any, names: dict[str, Any]) -> Any:
     inner = next((one for one in reversed(candidates) if type(one) is FunctionType), None)
     if inner is None or not inner.__code__.co_flags & VARARGS:
         return inner
-    # A decorator that is applied by a call, as in `view = wrap(_view)`, leaves its function
-    # in the module under another name.
+    # `inner` takes `*args`, so it may be a wrapper. If a decorator was applied by a call, as in
+    # `view = wrap(_view)`, the real function is in the module under another name.
     held = [
         one
         for one in reachable_functions(value)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def peak_of_call(runner: BatchRunner, function: Any, arguments: tuple[Any, ...], calls: Any) -> int:
-    """Returns the most bytes that a call has allocated at once, less those of the loop itself."""
+    """Returns the peak bytes that a call allocates, minus those that the timed loop allocates."""
     import tracemalloc
 
     def peak(called: Any) -> int:
@@ -25,7 +25,8 @@ def peak_of_call(runner: BatchRunner, function: Any, arguments: tuple[Any, ...],
         pass
 
     empty: Any = empty_coroutine if runner.kind == "coroutine" else lambda *_: ()
-    # The first batch may have to compile its loop, so the smaller of two counts.
+    # An empty function shows what the loop itself allocates. It is measured twice and the smaller
+    # peak is used, since the first batch may also have to compile the loop.
     loop_bytes = 0 if runner.kind == "async generator" else min(peak(empty), peak(empty))
     return max(peak(function) - loop_bytes, 0)
 

@@ -1,4 +1,4 @@
-"""Checks the marks which say that a function must not be called again and again.
+"""Checks whether the user has marked a function as unsafe to call repeatedly.
 
 A mark is a name with `repeatable = false` in pyproject.toml, or a `repeatable` attribute that is
 False. Nothing here imports a module of the user's, because an import can have effects too.

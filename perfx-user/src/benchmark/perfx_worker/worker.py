@@ -75,7 +75,8 @@ class Worker:
         self.runner.kind = kind
         allowed = os.sched_getaffinity(0)
         if cpu in allowed:
-            # This moves the thread to that CPU, and leaves any threads that it starts unpinned.
+            # Pinning moves this thread to `cpu`. It is unpinned again at once, so that any threads
+            # that the function starts can use every CPU.
             os.sched_setaffinity(0, {cpu})
             os.sched_setaffinity(0, allowed)
         start = time.perf_counter_ns()
@@ -111,8 +112,8 @@ class Worker:
 
         def after_start_event(*given: Any) -> Any:
             if hasattr(cuda, "_sleep"):
-                # The function's kernels queue up behind this idle one, so the time that the CPU
-                # takes to launch them is not counted.
+                # `_sleep` launches a GPU kernel that only waits. The function's kernels queue up
+                # behind it, so the time that the CPU takes to launch them is not counted.
                 cuda._sleep(int(min(4 * wall_ns + 200_000, MAX_GPU_DELAY_CYCLES)))
             start.record()
             return self.function(*given)

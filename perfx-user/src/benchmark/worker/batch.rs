@@ -24,9 +24,10 @@ impl Batch {
         ["coroutine", "async generator"].contains(&self.kind.as_str())
     }
 
-    /// Changes the number of calls so that a batch takes about `target`. Returns whether it had to.
+    /// Adjusts the number of calls so that a batch takes about `target`. Returns whether the number changed.
     pub fn calibrate(&mut self, timing: BatchTiming, target: Duration) -> bool {
-        // A batch's fresh arguments all exist at once, so limiting the time to make them limits their memory.
+        // The time to make fresh arguments also limits the batch's size. All of a batch's arguments exist at
+        // once, so this limits the memory that they take.
         let spent_ns = timing.wall_ns.max(timing.input_ns / 3.0).max(1.0);
         let factor = (target.as_nanos() as f64 / spent_ns).min(MAX_GROWTH);
         let ideal_calls = (self.calls as f64 * factor).round().max(1.0) as u64;

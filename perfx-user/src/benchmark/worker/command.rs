@@ -7,7 +7,8 @@ use std::process::Command;
 use crate::benchmark::subject::Subject;
 use crate::launch::as_the_user;
 
-/// Runs the first argument, under the file name that marks the worker's own frames.
+/// The code for `python -c`. It executes its first argument, which is [`BOOTSTRAP`], under the file name
+/// `<perfx>`. That name identifies the worker's own frames in a traceback.
 const LOADER: &str = "import sys; exec(compile(sys.argv.pop(1), '<perfx>', 'exec'))";
 const BOOTSTRAP: &str = include_str!("../perfx_worker/bootstrap.py");
 /// The name and the source of each module. A module comes after those that it imports.

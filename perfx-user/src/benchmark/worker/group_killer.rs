@@ -6,10 +6,12 @@ use std::process::Child;
 
 use crate::sys::descriptors::kill_group_when_peer_closes;
 
-/// Has the kernel kill a process group when this is dropped or perfx ends, which reaches grandchildren too.
+/// Has the kernel kill a process group when this value is dropped or perfx ends. Unlike a parent-death
+/// signal, this also kills the child's own children.
 ///
-/// When one end of a pipe closes, the kernel signals the owner of the other end. Both ends are set up for
-/// that, since either may close first.
+/// The mechanism is a pipe with `O_ASYNC`: when one end closes, the kernel sends `SIGKILL` to the process
+/// group that is set as the owner of the other end. Both ends are set up this way, since either may close
+/// first.
 pub struct GroupKiller {
     _pipe: (PipeReader, PipeWriter),
 }

@@ -27,7 +27,7 @@ const MIN_LOAD_TIMEOUT: Duration = Duration::from_mins(1);
 /// Tracing allocations slows a call down, so such a call gets this many times `--timeout`.
 const MEMORY_TIMEOUT_FACTOR: u32 = 30;
 
-/// Why a request has failed, with the cases that a caller may be able to go on from.
+/// Why a request has failed. The flags mark the failures from which a caller may be able to recover.
 pub struct WorkerError {
     pub error: Error,
     /// Whether a module that had to be imported does not exist.
@@ -120,8 +120,8 @@ impl Worker {
         self.request(&Request::FirstCall { n })
     }
 
-    /// Times one batch. It starts on `cpu`, if one is given, so that the sides of a comparison can share a
-    /// CPU.
+    /// Times one batch. If `cpu` is given, the batch starts on that CPU, so that the functions in a
+    /// comparison can all run on the same one.
     pub fn time_batch(&mut self, batch: &Batch, cpu: Option<usize>) -> WorkerResult<BatchTiming> {
         let Batch { n, ref kind, calls, is_fresh } = *batch;
         self.request(&Request::TimeBatch { n, kind, calls, is_fresh, cpu })

@@ -22,7 +22,8 @@ use crate::sys::signals::{is_interrupted, send_to_child};
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
 const MAX_STDERR_BYTES: usize = 16 << 10;
-/// A batch of quick calls may take longer than `--timeout` allows for one of them, so no time-out is shorter.
+/// The shortest time-out for a request. `--timeout` is meant for one call, and a whole batch of quick calls
+/// may take longer than a very short `--timeout`.
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
 /// How long the process gets to write a traceback, or to run its exit handlers.
 const GRACE_PERIOD: Duration = Duration::from_millis(300);
@@ -44,7 +45,7 @@ pub struct WorkerProcess {
     is_stopped: bool,
 }
 
-/// What a wait has found.
+/// The events that [`WorkerProcess::wait`] has seen.
 struct Readiness {
     has_reply: bool,
     has_exited: bool,
@@ -64,7 +65,8 @@ impl WorkerProcess {
             )
             .with_source(error)
         })?;
-        // This closes perfx's copy of the child's socket, which would hide the child's death.
+        // This closes perfx's copy of the child's end of the socket. If that copy stayed open, perfx would
+        // not read end-of-file when the child dies.
         drop(command);
         tracing::debug!(pid = child.id(), python = %subject.python.display(), "started a worker");
         let pidfd = pidfd_open(rustix::process::Pid::from_child(&child), PidfdFlags::empty());
@@ -128,8 +130,8 @@ impl WorkerProcess {
         Readiness { has_reply, has_exited }
     }
 
-    /// Returns the end of the process's stderr, without the worker's own frames, after a moment's wait for
-    /// more.
+    /// Waits briefly for more output on the process's stderr, and returns the last part of that output. Stack
+    /// frames of perfx's own Python code are removed from it.
     fn final_output(&mut self) -> String {
         let start = Instant::now();
         while self.stderr.is_some() && start.elapsed() < GRACE_PERIOD {
@@ -165,7 +167,8 @@ impl WorkerProcess {
 
     /// Closes the socket, gives the process a moment to exit by itself, and then kills its process group.
     fn stop(&mut self) -> io::Result<ExitStatus> {
-        // Once the child has been reaped, another process group may get its number.
+        // The group is killed only once, because another process group may reuse its id after the child has
+        // been reaped.
         if !self.is_stopped {
             self.is_stopped = true;
             let _ = self.socket.shutdown(Shutdown::Both);

@@ -47,9 +47,11 @@ pub struct LoadedFunction {
     pub(super) is_repeatable: bool,
     /// The function's own module and qualified name. The user may have named it by an alias.
     pub(super) defined_as: String,
-    /// The names that pyproject.toml marks as not repeatable, and that certainly do not exist.
+    /// The names that pyproject.toml marks as not repeatable, but that certainly match nothing in the user's
+    /// code. They may be misspelt.
     pub(super) absent_marks: Vec<String>,
-    /// The file of the module that the user has named, which may have imported the function.
+    /// The file of the module that the user has named. It differs from `file` if that module only imports the
+    /// function.
     pub module_file: Option<PathBuf>,
     /// The file in which the function was written.
     pub file: String,

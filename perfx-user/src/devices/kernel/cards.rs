@@ -1,4 +1,5 @@
-//! Finds the devices of the kernel's DRM and accel classes.
+//! Finds the GPUs in `/sys/class/drm` and the compute accelerators in `/sys/class/accel`. DRM, the Direct
+//! Rendering Manager, is the kernel's subsystem for GPUs.
 
 use std::path::{Path, PathBuf};
 

@@ -9,12 +9,13 @@ use super::sysfs;
 use crate::devices::reading::{CounterDelta, DeviceSample, NoValue};
 use crate::devices::source::SampleRequest;
 
-/// The key that says why there is no engine time, in place of one key for each engine.
+/// The metric key under which perfx reports why no engine's busy time is available. It replaces the usual
+/// keys, of which there is one for each of the device's engines.
 const ANY_ENGINE: &str = "process_engines_percent";
 const MAX_LINES: usize = 256;
 
-/// The counters of one of a device's engines, such as its render or video engine. A driver reports
-/// either busy time or cycles.
+/// The counters of one of a device's engines. Here an engine is a hardware unit, such as the one for
+/// rendering or for video. A driver reports either busy time or cycles.
 #[derive(Clone, Copy, Default)]
 struct EngineCounters {
     busy_ns: Option<u64>,
@@ -35,8 +36,8 @@ impl EngineCounters {
         }
     }
 
-    /// Returns the share of the time in which the engine was busy. A driver may leave out an engine
-    /// until it is first used, so a busy time that is missing from `before` was zero.
+    /// Returns the share of the time in which the engine was busy. A driver may leave out an engine until it
+    /// is first used, so a busy time that is missing from `before` counts as zero.
     fn share_since(self, before: Self, elapsed_ns: u64) -> Option<f64> {
         let (busy, whole) = match self.busy_ns {
             Some(busy_ns) => (busy_ns - before.busy_ns.unwrap_or(0), elapsed_ns),
@@ -106,8 +107,8 @@ fn to_key(name: &str) -> String {
         .collect()
 }
 
-/// The statistics that a driver gets wrong. Each field holds the reason that is reported in their
-/// place.
+/// The statistics that a driver gets wrong. If a field is set, perfx reports that statistic as unavailable,
+/// with the field's text as the reason.
 #[derive(Clone, Copy, Default)]
 pub struct DriverQuirks {
     pub engines: Option<&'static str>,

@@ -25,8 +25,8 @@ pub fn integer(path: impl AsRef<Path>) -> Option<u64> {
     text(path)?.parse().ok()
 }
 
-/// Reads a number for a reading. A driver's file can exist and still fail, so the error says which
-/// happened.
+/// Reads a file that holds one integer. A driver's file can exist and still fail to be read, so the error
+/// tells a missing file from a failed read.
 pub fn number(path: impl AsRef<Path>) -> ReadResult {
     let path = path.as_ref();
     let name = name(path);

@@ -1,4 +1,5 @@
-//! Any GPU whose DRM driver has no source of its own, such as Intel's.
+//! The fallback source for GPUs, such as Intel's, whose driver no other source handles. It reads the usage
+//! statistics of each process, which have one format for all drivers of the kernel's DRM subsystem.
 
 use std::path::{Path, PathBuf};
 

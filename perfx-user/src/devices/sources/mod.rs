@@ -26,7 +26,7 @@ pub fn gpus(root: &Path) -> Vec<Box<dyn DeviceSource>> {
         Box::new(amd::Amd::new(root)),
         Box::new(apple::Apple::new(root)),
     ];
-    // The generic source takes every GPU whose driver none of the others has claimed.
+    // The generic DRM source reads every GPU whose driver none of the sources above handles.
     let claimed_drivers = sources.iter().filter_map(|source| source.drm_driver()).collect();
     sources.push(Box::new(drm::Drm::new(root, claimed_drivers)));
     sources

@@ -1,5 +1,5 @@
-//! The NPUs in the kernel's accel class. Intel's driver has readings of the whole device. AMD's XDNA
-//! and the others have only those of each process.
+//! The neural processing units (NPUs) in `/sys/class/accel`. Intel's driver gives readings for the whole
+//! device. For AMD's XDNA driver and all others, perfx has only the readings for each process.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -65,7 +65,8 @@ impl DeviceSource for Npu {
     }
 
     fn discover(&mut self) -> Result<Vec<DeviceInfo>, SourceError> {
-        // The driver of the older TPUs registers a class that is also named accel.
+        // The driver of the older TPUs registers a class that is also named accel, so devices with Google's
+        // vendor id are skipped.
         let is_npu = |card: &Card| card.text("vendor").as_deref() != Some(super::tpu::VENDOR);
         let cards = Card::accelerators(&self.root).into_iter().filter(is_npu);
         self.devices = cards

@@ -1,4 +1,5 @@
-//! Posts spans to one collector. Its URL and headers may hold credentials, so messages show only its origin.
+//! Posts spans to an OpenTelemetry collector. The URL and the headers may hold credentials, so messages show
+//! only the URL's origin: its scheme, host and port.
 
 use std::time::Duration;
 
@@ -49,7 +50,8 @@ impl Endpoint {
         let mut config = ureq::Agent::config_builder()
             .timeout_global(Some(TIMEOUT))
             .http_status_as_error(false)
-            // A redirect could send the headers, with their credentials, to another host.
+            // Redirects are not followed, since one could send the credentials in the headers to another
+            // host.
             .max_redirects(0)
             .user_agent(concat!("perfx/", env!("CARGO_PKG_VERSION")));
         if url.is_https() {

@@ -52,15 +52,15 @@ impl SpanExporter {
         });
     }
 
-    /// Without `--slower-than`, all of a function's first calls are exported, until it is known what is
-    /// slow for it.
+    /// Returns whether the call is slow enough to export. Without `--slower-than`, each call is judged
+    /// against the function's earlier calls, and every call is exported until there are enough to judge by.
     fn should_export(&mut self, call: &CompletedCall) -> bool {
         let Some(detectors) = &mut self.detectors else { return call.is_slow };
         let detector = detectors.entry(FunctionId(call.event.function)).or_default();
         detector.add(call.event.wall_ns) || detector.has_too_few_calls()
     }
 
-    /// Returns a warning as soon as spans fail to reach the collector, and only that once.
+    /// Returns a warning the first time that spans have failed to reach the collector, and `None` ever after.
     pub fn take_first_warning(&mut self) -> Option<String> {
         if self.has_warned {
             return None;

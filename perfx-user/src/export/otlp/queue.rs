@@ -137,8 +137,8 @@ impl SpanQueue {
         Arc::clone(&self.shared.counts)
     }
 
-    /// Queues a span, or counts it as dropped if the queue is full. In that case `span` is not even
-    /// called.
+    /// Queues the span that the closure `span` makes. If the queue is full, the closure is not called, and
+    /// the span is counted as dropped.
     pub fn offer(&mut self, span: impl FnOnce() -> Span) {
         self.offered += 1;
         let mut state = lock(&self.shared.state);

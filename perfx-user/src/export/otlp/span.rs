@@ -13,7 +13,7 @@ use crate::trace::pipeline::CompletedCall;
 use crate::trace::pipeline::aggregate::TimeSplit;
 use crate::trace::registry::FunctionEntry;
 
-/// Makes a span that is the root of a trace of its own.
+/// Makes a span with no parent. Each span gets a new OpenTelemetry trace id.
 pub fn from_call(call: &CompletedCall, function: &FunctionEntry, cpu_coverage: Option<f64>) -> Span {
     let event = call.event;
     let name = sanitize_name(&function.name);

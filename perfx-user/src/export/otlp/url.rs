@@ -18,8 +18,8 @@ impl CollectorUrl {
         if scheme != "http" && scheme != "https" {
             return None;
         }
-        // The credentials are cut out before `Uri` sees them, since it rejects characters that passwords
-        // hold.
+        // The credentials are cut out before `Uri` parses the URL, since `Uri` rejects some characters that a
+        // password may contain.
         let authority_length = after_scheme.find(['/', '?', '#']).unwrap_or(after_scheme.len());
         let (authority, rest) = after_scheme.split_at(authority_length);
         let (userinfo, host) = match authority.rsplit_once('@') {
@@ -27,8 +27,9 @@ impl CollectorUrl {
             None => (None, authority),
         };
         let uri: Uri = format!("{scheme}://{host}{rest}").parse().ok()?;
-        // A slash in a password would turn the text before it into a host and a port, which messages
-        // show. Such a URL has an invalid port or an `@` in its path.
+        // If a password has an unescaped slash, as in `http://me:12/34@otel`, the text before the slash
+        // parses as the host and the port, and messages would reveal it. Such a URL has an invalid port or an
+        // `@` in its path, so both are rejected.
         let has_valid_port = uri.host()? == host || uri.port().is_some();
         if uri.host()?.is_empty() || !has_valid_port || rest.contains('@') {
             return None;

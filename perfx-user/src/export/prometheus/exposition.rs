@@ -1,4 +1,5 @@
-//! Writes the metrics, with their names and their help texts. docs/reference/exports.md lists them.
+//! Encodes the metrics in Prometheus's text format, and defines their names and help texts.
+//! docs/reference/exports.md lists the metrics.
 
 use std::fmt;
 use std::sync::Arc;

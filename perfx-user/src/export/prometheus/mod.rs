@@ -29,7 +29,7 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
     })
 }
 
-/// Receives calls on the reader's thread, while the server's thread answers scrapes.
+/// Adds calls to the metrics on the pipeline's reader thread, while the server's thread answers scrapes.
 pub struct PrometheusExporter {
     table: Arc<Mutex<MetricsTable>>,
     registry: Registry,
@@ -44,7 +44,8 @@ impl PrometheusExporter {
         status: SharedStatus,
         span_counts: Option<Arc<SpanCounts>>,
     ) -> Result<Self> {
-        // A function that is named without a glob has its series before any process has the function.
+        // A function that is named without a glob gets its row now, so that its series are exported even
+        // before the function is found in a process.
         let mut table = MetricsTable::default();
         let selection = &context.config.selection;
         for selector_id in selection.ids().filter(|&selector_id| !selection.is_glob(selector_id)) {

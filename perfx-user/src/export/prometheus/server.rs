@@ -17,7 +17,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-/// One more connection closes the oldest, so that silent clients cannot keep a scraper waiting.
+/// When this many connections are open, a new one closes the oldest, so that idle clients cannot keep a
+/// scraper waiting.
 const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// How long a client has to send its request and to read the response.
@@ -60,8 +61,8 @@ async fn accept_connections(listener: TcpListener, render: Arc<RenderMetrics>) {
             oldest.abort();
         }
         connections.push_back(tokio::spawn(serve_connection(stream, Arc::clone(&render))));
-        // Yielding lets a client that has sent its request be answered before a burst of later
-        // connections can push it out.
+        // Yielding lets a client that has sent its request be answered before a burst of later connections
+        // gets its connection closed as the oldest.
         tokio::task::yield_now().await;
     }
 }

@@ -1,4 +1,5 @@
-//! Sums the calls under each value of the label `function`, of which there is a bounded number.
+//! Keeps the totals behind the Prometheus metrics, in one row for each value of the label `function`. The
+//! number of rows is bounded.
 
 use std::collections::HashMap;
 
@@ -22,14 +23,15 @@ pub const BUCKET_BOUNDS_US: [u64; 21] = [
     1_000_000, 2_500_000, 5_000_000, 10_000_000, 30_000_000, 60_000_000,
 ];
 
-/// The values of all series that have one label.
+/// The values of all the series that share one value of the label `function`.
 #[derive(Clone, Debug, Default)]
 pub struct LabelRow {
     pub label: String,
     pub calls: u64,
     pub errors: u64,
     pub wall_ns: u128,
-    /// The number of calls in each bucket. The counts are not cumulative, and the longest calls are in none.
+    /// The number of calls in each bucket. The counts are not cumulative, and a call that is longer than the
+    /// last bound is in no bucket.
     pub buckets: [u64; BUCKET_BOUNDS_US.len()],
     pub split: TimeSplit,
     pub wall_presence: Presence,
@@ -49,8 +51,9 @@ impl LabelRow {
         self.split.add_to_total(call);
     }
 
-    /// Returns the share of the CPU time in which calls were counted, since the trace began. Until there
-    /// is CPU time it is that of the wall time, and it is NaN until some process has had the function.
+    /// Returns the share of the CPU time in which calls were counted, since the trace began. If no CPU time
+    /// has been used yet, it returns the share of the wall time instead. The share is NaN until the function
+    /// has been found in some process.
     pub fn cpu_coverage(&self) -> f64 {
         let presence = if self.cpu_presence.present_ns > 0 { self.cpu_presence } else { self.wall_presence };
         1.0 - presence.unseen_ns as f64 / presence.present_ns as f64
@@ -71,8 +74,8 @@ impl Presence {
         self.unseen_ns = self.unseen_ns.saturating_add(present_ns.saturating_sub(seen_ns));
     }
 
-    /// Takes the latest values unless they are lower. They can dip, because the session learns of an exec
-    /// a little late, and Prometheus would take a counter that falls for one that was reset.
+    /// Takes the `latest` values, but never lowers a value, since Prometheus treats a counter that falls as
+    /// having been reset. The latest values can dip because the session learns of an exec a little late.
     fn raise_to(&mut self, latest: Self) {
         self.present_ns = self.present_ns.max(latest.present_ns);
         self.unseen_ns = self.unseen_ns.max(latest.unseen_ns);

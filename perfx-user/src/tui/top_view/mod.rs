@@ -63,7 +63,7 @@ impl TopView {
         lock(&self.state).snapshot = Arc::new(snapshot);
     }
 
-    /// Returns the function that the user has asked to trace, once.
+    /// Returns the function that the user has asked to trace, if any, and clears the request.
     pub fn take_request(&mut self) -> Option<Place> {
         lock(&self.state).request.take()
     }

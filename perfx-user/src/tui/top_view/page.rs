@@ -19,7 +19,8 @@ use crate::tui::widgets::{
     FreeRows, SelectableList, draw_lines, draw_sparkline, fit_to_width, title_line, wrap_message,
 };
 
-/// The width of the four percentages and the margins, which leave the rest of a row to the names.
+/// The width of the four percentages and the margins. The rest of a row shows the function's name and
+/// location.
 const FIXED_WIDTH: usize = 31;
 /// The chart is left out if fewer rows than this remain between the title and the footer.
 const MIN_ROWS_FOR_CHART: u16 = 12;

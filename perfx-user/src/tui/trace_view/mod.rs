@@ -1,7 +1,7 @@
 //! The full-screen view of a trace.
 //!
-//! [`TraceView`] follows the calls on the reader's thread, and publishes a snapshot of them now and then.
-//! The terminal's thread draws the latest snapshot.
+//! [`TraceView`] receives each call on the pipeline's reader thread, and periodically publishes a snapshot of
+//! the statistics. The terminal's thread draws the latest snapshot.
 
 mod page;
 mod snapshot;
@@ -51,7 +51,7 @@ pub struct ViewOptions {
 /// What the view keeps of one function's calls, beyond what the aggregates have.
 #[derive(Default)]
 struct FunctionHistory {
-    /// The recent seconds that had calls, each with its number since the view opened.
+    /// The recent seconds that had calls. Each is paired with its offset in seconds from the view's opening.
     seconds: VecDeque<(u64, SecondStats)>,
     split: TimeSplit,
     wall_ns: u64,
@@ -142,8 +142,8 @@ impl TraceView {
 
     pub fn add_message(&mut self, message: &Message) {
         let line = message.to_string();
-        // Warnings are always kept, since the session limits their number. Of other messages there can be
-        // one for each function.
+        // Warnings are always kept, since the session limits their number. Other messages are capped, because
+        // there can be one for each traced function.
         if self.messages.len() < MAX_MESSAGES || matches!(message, Message::Warning(_)) {
             self.messages.push(line.clone());
         }

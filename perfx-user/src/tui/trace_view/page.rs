@@ -208,8 +208,8 @@ fn slow_call_line(name: &str, call: &Call) -> Line<'static> {
     Line::from(vec![format!("  {time} {wall:>7}  {name}{gap}").into(), raised.red(), why.into()])
 }
 
-/// Returns the name and the share of each part of the time, the largest first. If there are samples, they
-/// divide the CPU time further.
+/// Returns the name and the share of each part of the time, the largest first. If there are CPU samples, the
+/// CPU time is split by cause, in proportion to the samples of each cause.
 fn time_shares(split: &TimeSplit) -> Vec<(&'static str, f64)> {
     let total_ns: u64 = split.times_ns.values().sum();
     let total_samples: u64 = split.samples.values().sum();
@@ -232,7 +232,8 @@ fn time_shares(split: &TimeSplit) -> Vec<(&'static str, f64)> {
     parts.into_iter().map(|(name, time_ns)| (name, time_ns as f64 / total_ns as f64)).collect()
 }
 
-/// Draws a function's calls and its slowest call over time on the left, and its time by cause on the right.
+/// Draws a function's charts. On the left are the number of calls and the slowest call in each second, and on
+/// the right is the function's time by cause.
 fn draw_charts(buffer: &mut Buffer, area: Rect, row: &FunctionRow) {
     let half = area.width / 2;
     let mut left = FreeRows(Rect { width: half.saturating_sub(2), ..area });

@@ -1,5 +1,6 @@
-//! Reads the share that ROCm processes have of a GPU from KFD, the compute part of the amdgpu driver.
-//! The `sdma_*` files are skipped, because reading one waits for a kernel worker.
+//! Reads how much of a GPU is used by processes that compute with ROCm, AMD's counterpart of CUDA. The
+//! figures come from KFD, the compute part of the amdgpu driver. KFD's `sdma_*` files are skipped, because
+//! reading one waits for a kernel worker.
 
 use std::path::{Path, PathBuf};
 
@@ -21,7 +22,7 @@ pub struct Kfd {
     gpu_id: Option<u64>,
     /// The time for which the processes' queues have been evicted from the GPU.
     evicted: DeltaCounter,
-    /// The folders of the processes that `evicted` covers. The counter starts again when they change.
+    /// The folders of the processes that `evicted` covers. When this list changes, `evicted` is reset.
     counted_folders: Vec<PathBuf>,
 }
 

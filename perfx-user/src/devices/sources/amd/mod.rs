@@ -14,8 +14,8 @@ use crate::devices::source::{DeviceInfo, DeviceSource, SampleRequest, SourceErro
 
 const DRIVER: &str = "amdgpu";
 
-/// The readings in the device's own folder. Each row has a key, a file, and how many of the file's
-/// units make one of the key's.
+/// The readings in the device's own folder. Each row has a metric's key, the file to read, and the divisor
+/// that converts the file's value to the metric's unit.
 const DEVICE_FILES: [(&str, &str, f64); 4] = [
     ("utilization_percent", "gpu_busy_percent", 1.0),
     ("memory_activity_percent", "mem_busy_percent", 1.0),

@@ -20,7 +20,7 @@ impl Cpu {
         Self { root: root.to_owned(), requires_rapl: false, rapl: Rapl::default() }
     }
 
-    /// Creates a source that is absent unless it can read the CPU's energy counter.
+    /// Creates a source that reports no device unless it can read the CPU's energy counter (RAPL).
     pub fn requiring_rapl(root: &Path) -> Self {
         Self { requires_rapl: true, ..Self::new(root) }
     }

@@ -51,7 +51,8 @@ impl Rapl {
 
     /// Returns the energy of all zones since the previous sample. It has no value if any zone has none.
     fn advance(&mut self, now_ns: u64) -> ReadResult<CounterDelta> {
-        // Every counter must advance, even after one that has no value.
+        // The deltas are collected first, so that every zone's counter advances even if an earlier zone has
+        // no value.
         let deltas: Vec<_> = self
             .zones
             .iter_mut()

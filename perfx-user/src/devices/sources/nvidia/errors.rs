@@ -6,7 +6,7 @@ use crate::devices::reading::ReadResult;
 
 pub const GPU_LOST: &str = "the GPU has fallen off the bus";
 
-/// Converts the result of an NVML call into that of a reading.
+/// Converts the result of an NVML call into a `ReadResult`, whose error is a readable reason.
 pub fn read<T>(result: Result<T, NvmlError>) -> ReadResult<T> {
     result.map_err(|error| explain(&error).into())
 }

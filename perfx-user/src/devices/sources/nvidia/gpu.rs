@@ -1,4 +1,4 @@
-//! Reads one NVIDIA GPU, or one MIG instance of it.
+//! Reads one NVIDIA GPU, or one instance of a GPU that is partitioned with Multi-Instance GPU (MIG).
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::devices::source::DeviceInfo;
 /// The longest time over which the driver averages a reading. Depending on the GPU, it may be as little
 /// as a sixth of this.
 const AVERAGING_WINDOW: Duration = Duration::from_secs(1);
-/// The time over which the driver measures the bus throughput. The call blocks for as long.
+/// The time over which the driver measures the PCIe throughput. The NVML call blocks for that whole time.
 const PCIE_WINDOW: Duration = Duration::from_millis(20);
 const UNDER_MIG: &str = "the driver does not report it under MIG";
 
@@ -51,8 +51,8 @@ pub struct NvidiaGpu {
 
 impl NvidiaGpu {
     pub fn new(device: Device<'static>, role: MigRole) -> Self {
-        // Up to GA100, whose compute capability is 8.0, a power reading is of an instant. Later GPUs
-        // average it.
+        // Up to the GA100 chip, whose compute capability is 8.0, a power reading is instantaneous. Later GPUs
+        // report an average.
         let is_instant =
             device.cuda_compute_capability().is_ok_and(|level| (level.major, level.minor) <= (8, 0));
         let power_window = (!is_instant).then_some(AVERAGING_WINDOW);
@@ -74,7 +74,7 @@ impl NvidiaGpu {
             .map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device));
         let id = match (device.uuid(), &address) {
             (Ok(uuid), _) => uuid,
-            // An instance shares its address with its parent.
+            // A MIG instance shares its PCI address with its parent, so the address cannot identify it.
             (Err(_), Some(address)) if self.role != MigRole::Instance => address.clone(),
             (Err(_), _) => fallback_id.to_owned(),
         };

@@ -18,12 +18,12 @@ use crate::devices::source::{DeviceInfo, DeviceSource, SampleRequest, SourceErro
 const LIBRARY: &str = "libnvidia-ml.so.1";
 const MAX_GPUS: u32 = 64;
 const MAX_MIG_INSTANCES: u32 = 16;
-/// Reading the bus throughput blocks, so each GPU has it read in only one of this many samples.
+/// Reading a GPU's PCIe throughput blocks, so it is read only once in this many samples.
 const SAMPLES_PER_PCIE_READING: usize = 8;
 
 pub struct Nvidia {
     root: PathBuf,
-    /// The devices in the order of their discovery. One is `None` if NVML gave no handle for it.
+    /// The devices in the order of their discovery. An entry is `None` if NVML gave no handle for the device.
     gpus: Vec<Option<NvidiaGpu>>,
     samples_taken: usize,
 }
@@ -33,7 +33,8 @@ impl Nvidia {
         Self { root: root.to_owned(), gpus: Vec::new(), samples_taken: 0 }
     }
 
-    /// Adds a GPU and its MIG instances, and describes them. `fallback_id` is the id if the GPU has no other.
+    /// Adds a GPU and its MIG instances, and describes them. `fallback_id` identifies a GPU that reports
+    /// neither a UUID nor a PCI address.
     fn add_gpu(&mut self, nvml: &Nvml, device: Device<'static>, fallback_id: &str) -> Vec<DeviceInfo> {
         let uses_mig = device.mig_mode().is_ok_and(|mode| mode.current == 1);
         // NVML gives the number of slots for instances, and any of them may be empty.
@@ -54,8 +55,8 @@ impl Nvidia {
         found
     }
 
-    /// Returns whether the GPU at `index` has its bus throughput read in this sample. All have it read in the
-    /// first sample, and after that they take turns.
+    /// Returns whether to read the PCIe throughput of the GPU at `index` in this sample. The first sample
+    /// reads it for every GPU, and after that the GPUs take turns.
     fn is_pcie_turn(samples_taken: usize, index: usize) -> bool {
         samples_taken == 0
             || (samples_taken - 1) % SAMPLES_PER_PCIE_READING == index % SAMPLES_PER_PCIE_READING
@@ -90,7 +91,8 @@ impl DeviceSource for Nvidia {
         let count = nvml.device_count().map_err(|error| SourceError::Broken(explain(&error)))?;
         let mut found = Vec::new();
         for index in 0..count.min(MAX_GPUS) {
-            // The index can change with a reboot, so it is the id only of a GPU that has no other.
+            // The index can change with a reboot, so it serves as the id only if the GPU has no UUID or
+            // address.
             let fallback_id = format!("index {index}");
             match nvml.device_by_index(index) {
                 Ok(device) => found.extend(self.add_gpu(nvml, device, &fallback_id)),

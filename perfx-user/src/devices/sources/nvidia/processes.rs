@@ -39,8 +39,9 @@ impl<'a> MeasuredPids<'a> {
         self.pids.is_empty()
     }
 
-    /// Returns those of the `listed` pids that belong to measured processes. A container's pid does not
-    /// match if a process on the host has the same pid and uses a GPU.
+    /// Returns those of the driver's `listed` pids that belong to measured processes. A process's pid inside
+    /// its container is ignored if a process on the host has the same number and uses a GPU, since the driver
+    /// may mean that other process.
     fn among(&self, listed: &BTreeSet<u32>) -> BTreeSet<u32> {
         let uses_gpu_on_host = |pid: u32| {
             open_files::nodes(self.root, pid)
@@ -58,7 +59,8 @@ impl<'a> MeasuredPids<'a> {
     }
 }
 
-/// Returns the GPU memory of the measured processes, including that which they use through MPS.
+/// Returns the GPU memory of the measured processes, including any that they use through NVIDIA's
+/// Multi-Process Service (MPS).
 pub fn memory(device: &Device, pids: &MeasuredPids) -> ReadResult {
     let mut users = read(device.running_compute_processes())?;
     let direct: BTreeSet<u32> = users.iter().map(|user| user.pid).collect();
@@ -79,7 +81,7 @@ pub fn memory(device: &Device, pids: &MeasuredPids) -> ReadResult {
     if measured.is_empty() { Err(NOT_LISTED.into()) } else { measured.iter().map(bytes).sum() }
 }
 
-/// Follows the driver's buffer of utilization samples, which has none for an idle process.
+/// Reads the new entries in the driver's buffer of utilization samples. An idle process gets no entries.
 #[derive(Default)]
 pub struct ProcessUtilization {
     /// The timestamp of the newest sample so far. It is `None` before the first request.
@@ -93,7 +95,8 @@ impl ProcessUtilization {
             Err(NvmlError::NotFound) => Vec::new(),
             found => read(found)?,
         };
-        // A wrong timestamp in the future would hide every later sample.
+        // Only samples newer than `newest_us` are requested, so a wrong timestamp in the future would hide
+        // every later sample. Samples that lie more than a minute ahead are therefore dropped.
         let soon = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + Duration::from_mins(1);
         let fresh_us = seen_us.unwrap_or(0) + 1..soon.as_micros() as u64;
         samples.retain(|sample| {

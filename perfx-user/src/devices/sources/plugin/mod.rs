@@ -75,7 +75,8 @@ fn user_config_folder() -> Option<PathBuf> {
 
 struct PluginDevice {
     id: String,
-    /// Each metric has a counter, which is used only if the metric is one of energy.
+    /// Each metric has a counter. Only the metrics in joules use it, since a plugin reports those as running
+    /// totals.
     metrics: Vec<(DeclaredMetric, DeltaCounter)>,
 }
 
@@ -106,8 +107,8 @@ impl Plugin {
         if !trust::is_privileged() {
             return Ok(Command::new(&self.path));
         }
-        // A user who may run perfx through sudo is not necessarily allowed to run other programs as
-        // root.
+        // A user who may run perfx through sudo is not necessarily allowed to run other programs as root. So
+        // a plugin that this user has named runs as that user.
         if let Some(command) = self.as_the_user.take() {
             return Ok(command);
         }
@@ -147,7 +148,8 @@ impl DeviceSource for Plugin {
         let mut found = Vec::new();
         for DeclaredDevice { id, kind, name, properties, metrics } in discovery.devices {
             let mut info = DeviceInfo { kind: Some(kind), ..DeviceInfo::new(&id, name) };
-            // The property `plugin` is perfx's to set.
+            // perfx sets the property `plugin` to the plugin's path below, so the plugin's own value is
+            // dropped.
             for (key, value) in properties.into_iter().filter(|(key, _)| key != "plugin") {
                 info = info.with(key, Some(value));
             }

@@ -21,8 +21,8 @@ const STDERR_TAIL_BYTES: usize = 200;
 /// How long the plugin has to exit by itself after its stdin is closed.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// A handle through which any thread can kill the plugin. It keeps the child unreaped until then, so
-/// that the id of the child's process group cannot have been reused.
+/// A handle through which any thread can kill the plugin. The child is reaped only after it has been killed,
+/// so the kill cannot hit another process group that has reused the child's id.
 #[derive(Clone, Default)]
 pub struct ChildHandle(Arc<Mutex<Option<Child>>>);
 
@@ -120,7 +120,7 @@ impl PluginProcess {
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {
                 return Err(format!("it did not answer within {} s", timeout.as_secs()));
             };
-            // Once stderr is closed, the pidfd fills its place in the list.
+            // Once stderr is closed, the pidfd is polled in its place, only to keep the array's length fixed.
             let stderr = self.stderr.as_ref().map_or(self.pidfd.as_fd(), AsFd::as_fd);
             let [has_stderr, has_stdout, has_exited] =
                 poll_readable([stderr, self.stdout.as_fd(), self.pidfd.as_fd()], left);

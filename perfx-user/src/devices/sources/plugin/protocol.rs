@@ -122,8 +122,8 @@ fn validate(DeclaredDevice { id, kind, name, properties, metrics }: &DeclaredDev
     }
 }
 
-/// Parses the reply to the request with the number `sequence`. Without that number, a line that nobody
-/// asked for would be taken for the next reading.
+/// Parses the reply to the request with the number `sequence`. The reply must repeat that number. Otherwise
+/// an extra line from the plugin would be mistaken for the answer to the next request.
 pub fn parse_sample(line: &[u8], sequence: u64) -> Result<SampleReply, String> {
     let sample = SampleReply::deserialize(parse(line)?).map_err(protocol_error)?;
     if sample.sequence == sequence {

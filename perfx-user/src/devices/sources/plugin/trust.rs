@@ -1,5 +1,5 @@
-//! Decides whether a privileged perfx may run a program. It may only if nobody but root can have chosen
-//! what the program does.
+//! Decides whether a privileged perfx may run a plugin. A plugin is trusted only if nobody but root can
+//! modify it, its interpreter, or any folder on the path to either.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -46,7 +46,8 @@ fn check_program(program: &Path, search_path: &[&str], depth: usize) -> Result<P
     let interpreter = Path::new("/").join(words.next().unwrap_or_default());
     check_program(&interpreter, search_path, depth)?;
     if interpreter.ends_with("env") {
-        // Any other option or variable could change which program `env` finds.
+        // `env` may get only `-S` before the program's name. Any other option, or a variable assignment,
+        // could change which program it finds.
         let name =
             words.find(|word| *word != "-S").filter(|word| !word.starts_with('-') && !word.contains('='));
         let name = name.ok_or("its first line gives env more than a program's name")?;

@@ -1,7 +1,8 @@
 //! A client of the metrics service in the TPU's runtime, which speaks gRPC on the loopback address.
 //!
-//! It makes one kind of unary call, so it frames the message itself on top of `h2`. A gRPC library
-//! would add dozens of crates for those five bytes.
+//! The client makes only one kind of call, with one request and one reply. For that, gRPC adds little to
+//! HTTP/2 but a five-byte prefix on each message, so the client uses the `h2` crate directly. A gRPC library
+//! would add dozens of crates.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -68,8 +69,8 @@ struct GaugeValue {
     integer: Option<i64>,
 }
 
-/// Asks all `ports` in parallel, and returns the rows of each metric from those that answer. Each process
-/// of a job serves its own devices on its own port.
+/// Asks all `ports` in parallel, and returns each metric's rows, merged from the ports that answer. There can
+/// be several ports because each process of a job serves its own devices on its own port.
 pub fn query(ports: &[u16], metrics: &'static [&str]) -> ReadResult<Vec<ReadResult<MetricRows>>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| format!("perfx cannot open a connection: {error}"))?;

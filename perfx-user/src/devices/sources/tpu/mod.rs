@@ -1,5 +1,5 @@
-//! Google's TPUs. They are found on the PCI bus, and read from the runtime inside the program that uses
-//! them.
+//! Google's TPUs. perfx finds them on the PCI bus. Their readings come from a gRPC service of the TPU
+//! runtime, a library that runs inside the program that uses the TPUs.
 
 mod grpc_client;
 
@@ -121,14 +121,15 @@ impl Tpu {
         Ok(ports)
     }
 
-    /// Returns a value for each core. The rows do not name their chips, so they are matched by their
-    /// number and their order: first to all cores, and then to those that the measured processes hold.
+    /// Returns a value for each core. The runtime's rows do not say which chip they describe, so they are
+    /// assigned in order to a set of cores of the same size. All cores are tried first, and then only those
+    /// that the measured processes hold open. With `may_be_per_chip`, a row may also stand for a whole chip.
     fn assign_rows(&self, rows: &MetricRows, may_be_per_chip: bool) -> Vec<ReadResult> {
         let is_held = |core: &Core| core.nodes.iter().any(|node| self.files.holds(node));
         let all: Vec<usize> = (0..self.cores.len()).collect();
         let held: Vec<usize> = all.iter().copied().filter(|&core| is_held(&self.cores[core])).collect();
 
-        // Each candidate lists the groups of cores that the rows could stand for.
+        // Each candidate is one way to assign the rows. It lists, for each row, the cores that get its value.
         let mut candidates: Vec<Vec<&[usize]>> = Vec::new();
         for cores in [&all, &held] {
             candidates.push(cores.chunks(1).collect());
@@ -136,7 +137,8 @@ impl Tpu {
                 candidates.push(cores.chunk_by(|&a, &b| self.cores[a].chip == self.cores[b].chip).collect());
             }
         }
-        // Two runtimes may both count their devices from 0, and the order then says nothing.
+        // Two runtimes may both number their devices from 0. The rows' order then does not identify the
+        // cores.
         let has_duplicate_ids = rows.windows(2).any(|pair| pair[0].0 == pair[1].0);
         if !rows.is_empty()
             && !has_duplicate_ids
