@@ -30,7 +30,7 @@ fn main() {
     // Watching the folder itself makes cargo notice a new file.
     println!("cargo::rerun-if-changed={}", sources.display());
     let mut files = files_under(sources);
-    // The helper includes this file, and no other, from outside its own folder.
+    // `hook.rs` is the only file that the helper includes from outside its own folder.
     files.push("../perfx-common/src/hook.rs".into());
     files.sort();
     let mut hasher = DefaultHasher::new();
@@ -38,8 +38,8 @@ fn main() {
         println!("cargo::rerun-if-changed={}", file.display());
         fs::read(file).expect("a readable source").hash(&mut hasher);
     }
-    // No such file exists. The name only lets a process that has already loaded this version of the helper
-    // find it again.
+    // The soname looks like a path, but no such file exists. `dlopen` matches it against the libraries that
+    // are loaded, so a process that has this version of the helper finds it again by this name.
     let soname = format!("/proc/perfx/helper-{:016x}.so", hasher.finish());
     println!("cargo::rustc-env=PERFX_HELPER_SONAME={soname}");
 

@@ -17,7 +17,8 @@ use crate::sys::allocator;
 const MAX_BYTES: usize = 128 << 20;
 /// Past this, an allocation fails, which ends all the tests before the machine runs out of memory.
 const FATAL_BYTES: usize = 8 * MAX_BYTES;
-/// A case fails if it takes more CPU time than this. Unlike wall time, that does not grow on a busy machine.
+/// A case fails if it takes more CPU time than this. Unlike wall time, CPU time does not grow on a busy
+/// machine.
 const MAX_TIME: Duration = Duration::from_secs(10);
 const HANG_TIMEOUT: Duration = Duration::from_mins(3);
 const MAX_FAILURES: usize = 50;

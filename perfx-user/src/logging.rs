@@ -1,8 +1,8 @@
 //! Writes the diagnostic log that `-v` and `-vv` turn on.
 //!
-//! The run loop and the overhead guard log too, and if they blocked on stderr the probes would stay
-//! armed. So an event only puts a line in a bounded queue, and a thread of its own writes the lines.
-//! When the queue is full, new lines are dropped and counted.
+//! The session's loop and the overhead guard are among the threads that log, and if they blocked on stderr
+//! the probes would stay armed. So logging an event only puts a line in a bounded queue, and a separate
+//! thread writes the lines. When the queue is full, new lines are dropped and counted.
 //!
 //! `tracing-appender` is not used for this, because it prints to stdout when its flush times out,
 //! and stdout may be carrying a JSON result.

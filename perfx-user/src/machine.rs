@@ -20,7 +20,8 @@ pub fn environment(python: String) -> Environment {
     }
 }
 
-/// Counts the cores, with the hardware threads of each counted once. procfs calls a logical CPU a core.
+/// Counts the physical cores, each once however many hardware threads it has. `CpuInfo::num_cores`, despite
+/// its name, counts logical CPUs.
 fn physical_cores(info: &CpuInfo) -> Option<usize> {
     let mut cores = HashSet::new();
     for cpu in 0..info.num_cores() {

@@ -1,4 +1,5 @@
-//! `cargo xtask cycles` is the long form of the test that attaches, detaches and kills the hook engine.
+//! `cargo xtask cycles` runs many more cycles of the test that attaches the hook engine to a process, and
+//! then either detaches it or kills perfx.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 

@@ -1,5 +1,5 @@
-//! Fetches Debian packages from the mirror that apt is set to use. They come through a source list of their
-//! own and are only unpacked, so nothing on the system changes.
+//! Fetches Debian packages from the mirror that apt is set to use. apt runs with a temporary source list, and
+//! the packages are only unpacked, so nothing on the system changes.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -52,10 +52,11 @@ fn build() -> Result<Vec<u8>> {
         "-Ctarget-cpu=v3",
         // Without this flag, zeroing a structure calls a byte loop, which is slow to run and to verify.
         "-Clink-arg=--disable-expand-memcpy-in-order",
-        // This inlines everything, closures included. A function that was left would need a symbol with a
-        // hash in its name.
+        // This inlines everything, closures included. A function that was not inlined would need a symbol,
+        // whose name would have a hash that differs between machines.
         "-Clink-arg=--llvm-args=-inline-threshold=100000",
-        // Before Linux 6.7 the verifier rejects a loop that is laid out to fall into its own head.
+        // LLVM's block placement can lay a loop out so that its last block falls through into its head, with
+        // no jump. Before Linux 6.7 the verifier rejects such a loop.
         "-Clink-arg=--llvm-args=-disable-block-placement",
     ];
     shell::run(

@@ -1,4 +1,4 @@
-//! `cargo xtask random` is the long form of the test that traces random programs.
+//! `cargo xtask random` runs the test that traces random programs, on many more programs than usual.
 
 use anyhow::Result;
 use perfx_tests::depth::Depth;

@@ -72,7 +72,8 @@ pub fn run(engine: &str, minutes: f64) -> Result<()> {
         let calls = whole(&function["calls"]);
         let coverage = function["coverage"].as_f64().unwrap_or(0.0);
         println!("{name}: {calls} of {truth} calls, at a coverage of {coverage:.4}");
-        // Calls may be missing only for the time in which the result admits that their process was unarmed.
+        // A call may be missing only if it is counted as lost, or if the result's coverage admits that the
+        // probes were not armed. The allowance for that is twice the uncovered share of the calls.
         let mut processes = function["processes"].as_array().into_iter().flatten();
         let main = processes.find(|process| index == 0 && process["pid"] == workload.pid);
         let coverage = main.and_then(|main| main["coverage"].as_f64()).unwrap_or(coverage);

@@ -11,8 +11,9 @@ use perfx_tests::paths;
 use crate::shell::{self, cargo, step};
 use crate::{ebpf, layouts, provision, vm};
 
-/// Filters for the tests that can run two at a time. The others compare clocks, can make another trace lose
-/// hits, or build the wheel, for which maturin moves the binary away for a while.
+/// Filters for the tests that can run two at a time. Each of the others must run alone, because it compares
+/// clocks, can make another trace lose hits, or builds the wheel, during which maturin moves the perfx binary
+/// away.
 const PARALLEL: &[&str] = &[
     "accuracy::call_tree::a_thousand",
     "accuracy::function_calls::plain_calls",

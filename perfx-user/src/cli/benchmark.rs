@@ -170,7 +170,8 @@ pub struct OverheadOptions {
 }
 
 fn function_name(text: &str) -> Result<String, String> {
-    // `baseline` can write the stored trace of a block, whose name is FILE.py:FIRST-LAST and is no selector.
+    // A block's name, FILE.py:FIRST-LAST, does not parse as a selector. It is accepted all the same, because
+    // `baseline` can write a block's stored trace.
     let is_block =
         text.contains(".py:") && text.ends_with(|last: char| last.is_ascii_digit()) && text.contains('-');
     if is_block {

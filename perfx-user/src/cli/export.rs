@@ -9,7 +9,8 @@ pub struct ExportOptions {
     /// Serve metrics for Prometheus at HOST:PORT; a bare port means loopback
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     pub prometheus: Option<SocketAddr>,
-    // The URL is parsed later, because clap would print a bad value with any password that it holds.
+    // The URL is kept as text and parsed later, because clap's error for a bad value would print the whole
+    // value, with any password in it.
     #[arg(
         long,
         value_name = "URL",

@@ -9,8 +9,8 @@ use perfx_results::report::{Contents, InspectionFormat, ReportFormat};
 
 use crate::output::Destination;
 
-// These are the output options of `list`, `top`, `doctor` and `devices`. A doc comment here would become
-// their help.
+// These are the output options of `list`, `top`, `doctor` and `devices`. This is not a doc comment, because
+// clap would show a doc comment in the help of those commands.
 #[derive(Args)]
 pub struct OutputOptions {
     /// The result's format [default: by the extension of --output, else console]
@@ -65,8 +65,8 @@ impl TraceOutput {
         self.format().check(Contents::Trace, || crate::output::is_terminal(self.path.as_deref()))
     }
 
-    /// How many of the latest calls and waits the result keeps. Trace events exist to show them, and so get
-    /// more.
+    /// Returns how many of the latest calls and waits the result's timeline keeps. The `chrome` format (trace
+    /// events) exists to show the timeline, so it keeps more.
     pub fn timeline_room(&self) -> usize {
         if self.format() == ReportFormat::Chrome { 100_000 } else { 500 }
     }

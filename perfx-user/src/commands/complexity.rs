@@ -1,4 +1,4 @@
-//! `perfx complexity`
+//! `perfx complexity` times a function on inputs of growing size, and fits models of its time and memory.
 
 use std::ops::RangeInclusive;
 
@@ -50,7 +50,7 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     };
     let traced = measuring::trace_batches(&mut worker, &batch, &options.keeping, &config)?;
     measuring::add_telemetry(&mut function, traced, batch.calls);
-    // The worker's CPU time counts as background load until it is reaped.
+    // The worker is ended and reaped first, or its CPU time would count as background load.
     drop(worker);
     run.warnings.extend(machine_warnings(&run.environment, background_load.busy_cpus()));
     run.warnings.extend(size_warning(&points));
@@ -63,7 +63,7 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     delivery.deliver(&report)
 }
 
-/// Returns the sizes in rising order, without repetitions. If there are none, perfx picks its own.
+/// Returns the sizes in rising order, without repetitions. An empty list leaves the choice to perfx.
 fn distinct_sizes(given: &[u64]) -> Result<Vec<u64>> {
     let mut sizes = given.to_vec();
     sizes.sort_unstable();
@@ -99,7 +99,8 @@ fn estimate(points: Vec<Point>, workload: &str, fresh_args: bool) -> Complexity 
     }
 }
 
-/// Warns if the input's size for each unit of n has more than doubled or halved, since the models are in n.
+/// Warns if the input's measured size is not proportional to n, since the models are functions of n. The
+/// warning is given if size / n more than doubles or halves from the first point to the last.
 fn size_warning(points: &[Point]) -> Option<Warning> {
     let first = points.first()?;
     let last = points.last()?;

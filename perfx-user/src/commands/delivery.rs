@@ -1,4 +1,5 @@
-//! Writes out the result of any command but `trace`, and gives its exit code.
+//! Renders and writes the result of a command that calls a function or reads saved results, and turns any
+//! verdicts into the exit code.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -14,16 +15,17 @@ use crate::cli::{RunOutput, SubjectOptions};
 use crate::output::{self, Destination, PendingFile, stderr};
 use crate::store::ResultFile;
 
-/// Where a result will go, and in which format. It is made before the work, so that a bad choice is refused
-/// early.
+/// Where a result will go, and in which format. A command makes its `Delivery` before it starts its work, so
+/// that a bad path or format is refused early.
 pub struct Delivery {
     destination: Destination,
     format: ReportFormat,
 }
 
 impl Delivery {
-    /// Prepares the delivery of a command that calls a function. `expression` makes the function's arguments.
-    /// A file that it or `--setup` names is an input, which the result must not replace.
+    /// Prepares the delivery of a command that calls a function. `expression` is the Python that makes the
+    /// function's arguments. Any file named in `expression` or in `--setup` counts as an input, which the
+    /// result must not replace.
     pub fn for_function(
         output: &RunOutput,
         default: ReportFormat,
@@ -74,8 +76,8 @@ impl Delivery {
         Ok(ExitCode::from(u8::from(!failed.is_empty())))
     }
 
-    /// Returns whether the user reads the report itself. If not, its warnings and failures are repeated on
-    /// stderr.
+    /// Returns whether the report is printed as console text, where the user will see it. If not, its
+    /// warnings and failed verdicts are repeated on stderr.
     fn is_shown_to_the_user(&self) -> bool {
         self.format == ReportFormat::Console && !matches!(self.destination, Destination::File(_))
     }

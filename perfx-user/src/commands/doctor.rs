@@ -22,7 +22,8 @@ use crate::trace::engines::watch::plan;
 use crate::trace::privileges;
 
 const MAX_PROCESSES_SEARCHED: usize = 64;
-/// These checks depend on those before them, so a failure leaves the rest undone.
+/// The names of the checks of the kernel, in order. A failure can end them early, and those that have not run
+/// are then listed as unavailable.
 const KERNEL_CHECKS: [&str; 7] = [
     "kernel",
     "scheduler events",
@@ -76,8 +77,8 @@ impl Doctor {
         self.add(name, Status::Unavailable, detail.into(), None);
     }
 
-    /// Records the outcome of a step without which nothing can be traced. Returns its value if it has
-    /// succeeded.
+    /// Records the outcome of a step without which nothing can be traced. Returns the step's value if the
+    /// step has succeeded.
     fn require<T>(&mut self, name: &str, step: Result<T>, detail: impl FnOnce(&T) -> String) -> Option<T> {
         match &step {
             Ok(value) => self.ok(name, detail(value)),

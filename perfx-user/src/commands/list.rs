@@ -28,8 +28,9 @@ pub fn run(options: &ListOptions) -> Result<()> {
     destination.deliver(options.output.format().render(&listing)?)
 }
 
-/// Lists the first process that has a match, among `root` and its descendants. A master or a launcher may
-/// have none of its workers' code. If no process has a match, the listing is that of the first Python.
+/// Lists the matching functions of the first process that has any, among `root` and its descendants. The
+/// descendants are searched because a master or a launcher may have none of its workers' code. If no process
+/// has a match, returns the empty listing of the first process that runs Python.
 fn list_in_process_tree(root: &Process, glob: &str) -> Result<Listing> {
     let mut first_listing = None;
     for process in root.try_clone()?.with_descendants(MAX_PROCESSES_SEARCHED) {
@@ -43,7 +44,7 @@ fn list_in_process_tree(root: &Process, glob: &str) -> Result<Listing> {
     }
     match first_listing {
         Some(listing) => Ok(listing),
-        // `find` gives the reason why the root has no usable Python.
+        // No process runs a usable Python. `Runtime::find` fails with the reason for the root.
         None => list(root, &Runtime::find(root)?, glob),
     }
 }

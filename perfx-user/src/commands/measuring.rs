@@ -1,4 +1,6 @@
-//! What the commands that call a function have in common.
+//! The steps that `benchmark`, `baseline`, `complexity` and `overhead` share: reading the devices, filling in
+//! the result and storing it. Among them is the *pass under the tracer*, in which perfx traces some extra
+//! batches of calls after the timing, to get their telemetry.
 
 use perfx_results::analysis::benchmark::{self, SWITCHED_OFF};
 use perfx_results::analysis::bottleneck;
@@ -24,8 +26,8 @@ use crate::trace::backend::bpf::telemetry::TIMING_ONLY;
 /// These metrics are marked as unavailable if there is no pass under the tracer.
 const TELEMETRY_KEYS: [&str; 7] =
     ["runqueue_ns", "blocked_ns", "context_switches", "page_faults", "cycles", "instructions", "ipc"];
-/// These metrics are not taken from the pass under the tracer. Either the benchmark has its own, or they are
-/// not sums over a batch's calls.
+/// These metrics are not taken from the pass under the tracer. Either the benchmark measures them itself, or
+/// they are not sums over a batch's calls, and so cannot be divided by the number of calls.
 const KEYS_NOT_TAKEN: [&str; 6] =
     ["wall_ns", "self_ns", "execution_ns", "cpu_ns", "rss_bytes", "longest_step_ns"];
 
@@ -72,8 +74,9 @@ pub fn describe_function(subject: &Subject, loaded: &LoadedFunction, kind: &str)
     }
 }
 
-/// Adds a benchmarked function to the result, with the warnings about its samples. `took_turns` says that it
-/// is compared with a function that ran in turns with it.
+/// Adds a benchmarked function to the result, with the warnings about its samples. `took_turns` says that the
+/// function ran in turns with the one that it is compared with. Noise and drift over the run then affect both
+/// alike, and get no warning.
 pub fn add_side(run: &mut Run, mut side: Side, config: &BenchmarkConfig, took_turns: bool) {
     if !config.measures_cpu {
         for process in &mut side.samples {
@@ -93,7 +96,7 @@ pub fn add_side(run: &mut Run, mut side: Side, config: &BenchmarkConfig, took_tu
     };
     let summary = benchmark::summary(input, side.samples);
     run.warnings.extend(benchmark::sample_warnings(&function.name, &summary, took_turns));
-    // Two revisions of a function have the same name, and can earn the same warning.
+    // Two revisions of a function have the same name, so their warnings can be identical.
     run.warnings.remove_repetitions();
     run.functions.push(TimedFunction {
         calls: summary.iterations * side.batch.calls,

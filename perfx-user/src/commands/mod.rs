@@ -1,4 +1,5 @@
-//! Implements the commands. Each connects the other modules of the crate, and none of those depends on it.
+//! Implements the commands. Each command connects other modules of the crate, and none of those modules
+//! depends on `commands`.
 
 pub mod benchmark;
 pub mod complexity;

@@ -1,4 +1,5 @@
-//! `perfx overhead`
+//! `perfx overhead` measures the time that each engine adds to a call of a function, by timing the function
+//! in a traced process and in an untraced one.
 
 use perfx_results::analysis::regression::Ratio;
 use perfx_results::error::Result;
@@ -18,7 +19,8 @@ use crate::cli::{OverheadOptions, TimingOptions};
 use crate::config::Settings;
 use crate::trace::engines::EngineKind;
 
-/// This is fewer than a benchmark uses, because perfx must attach to each process.
+/// The default number of traced processes for each engine. It is lower than a benchmark's default, because
+/// perfx must attach to each process.
 const DEFAULT_PROCESSES: usize = 3;
 
 pub fn run(options: &OverheadOptions) -> Result<()> {
@@ -32,7 +34,8 @@ pub fn run(options: &OverheadOptions) -> Result<()> {
     let first_worker = bare.start(config.plan)?;
     timing::measure(std::slice::from_mut(&mut bare), vec![first_worker], config.plan)?;
     let mut run = Run::new(conditions::environment(&bare.loaded));
-    // The costs come from processes that take turns, so noise and drift in this first timing need no warning.
+    // `took_turns` is true in order to suppress the warnings about noise and drift. The engines' costs do not
+    // rest on this first timing, but on processes that take turns.
     measuring::add_side(&mut run, bare, &config, true);
 
     let mut engines = Vec::new();
@@ -42,7 +45,8 @@ pub fn run(options: &OverheadOptions) -> Result<()> {
     delivery.deliver(&Report::Overhead(OverheadRun { run, engines }))
 }
 
-/// Times a bare process and a traced one in turns. The cost is unavailable if the engine cannot be used here.
+/// Times an untraced (bare) process and a traced one in turns. The cost is unavailable if the engine cannot
+/// be used here.
 fn measure_cost(config: &BenchmarkConfig, engine: EngineKind) -> Result<Measured<Cost>> {
     let BenchmarkConfig { subject, plan, .. } = config;
     let processes = plan.processes.unwrap_or(DEFAULT_PROCESSES).min(plan.iterations);
@@ -59,7 +63,8 @@ fn measure_cost(config: &BenchmarkConfig, engine: EngineKind) -> Result<Measured
             side.warm_up_first(worker, *plan)?;
             side.samples.push(Samples::default());
         }
-        // The shares add up to the total, even if the iterations do not divide evenly among the processes.
+        // This is one process's share of the iterations. Adding `process` spreads the remainder, so that the
+        // shares add up to the total.
         let iterations = (plan.iterations + process) / processes;
         timing::take_turns(&mut sides, &mut workers, iterations, || progress.inc(1))?;
         if let Err(reason) = tracer.finish() {

@@ -1,4 +1,5 @@
-//! `perfx top`
+//! `perfx top` samples the stacks of a whole process, and ranks its functions. If the user chooses a function
+//! in the live view, `top` goes on to trace that function.
 
 use std::time::{Duration, Instant};
 
@@ -140,8 +141,8 @@ impl SamplingObserver for LiveRanking<'_> {
     }
 }
 
-/// Returns a selector that leads to the function at `place` and to no other, if the default engine can trace
-/// that.
+/// Returns a selector that matches the function at `place` and no other. Fails if there is no such selector,
+/// or if the `watch` engine cannot trace the function.
 fn traceable_selector(sampler: &StackSampler, place: &Place, follows_children: bool) -> Result<String> {
     let leads_to_it = |runtime| {
         let name = selector_of(runtime, place)?;

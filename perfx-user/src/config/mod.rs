@@ -16,8 +16,8 @@ pub struct Config {
 }
 
 impl Config {
-    /// Reads the nearest file that has a perfx table. What any file above it marks as not repeatable stays
-    /// so.
+    /// Reads the nearest pyproject.toml that has a perfx table. From the files in the folders above that one,
+    /// only the marks of `repeatable = false` are added, so a nested project cannot undo them.
     pub fn nearest() -> Result<Self> {
         let mut tables = search::tables_from(&std::env::current_dir().unwrap_or_default())?.into_iter();
         let mut table = tables.next().unwrap_or_default();
@@ -32,8 +32,8 @@ impl Config {
         Ok(Self::nearest()?.table.general)
     }
 
-    /// Returns the settings for the function with this dotted name. Its own take precedence over the general
-    /// ones.
+    /// Returns the settings for the function with this dotted name. Those in the function's own table take
+    /// precedence over the general ones.
     pub fn for_function(&self, name: &str) -> Settings {
         match self.table.functions.get(name) {
             Some(own) => own.or(self.table.general),

@@ -143,7 +143,7 @@ impl TomlFile<'_> {
         Ok(name.replacen(':', ".", 1))
     }
 
-    /// Refuses the settings of a function's table that would have no effect under its name.
+    /// Refuses a function's table whose settings could never apply, because of the name in its `key`.
     fn check_function(&self, key: &Key, settings: Settings) -> Result<()> {
         let name = written_name(key);
         let only_a_mark = Settings { repeatable: settings.repeatable, ..Settings::default() };
@@ -151,7 +151,8 @@ impl TomlFile<'_> {
             let cause = format!("`{name}` is a glob, and only `repeatable` can be set for one");
             return Err(self.error(&key.span(), &cause, "give each function a table of its own"));
         }
-        // Only `repeatable` needs a Python name. Other settings can be for a block or a native function.
+        // The key must be a dotted Python name or a glob only if the table sets `repeatable`. The other
+        // settings can be for a block or a native function, whose names have other forms.
         let is_part = |part: &str| {
             !part.is_empty()
                 && part.chars().all(|letter| letter.is_alphanumeric() || "_*?<>".contains(letter))

@@ -1,4 +1,5 @@
-//! Finds the pyproject.toml files that configure perfx. A broken one that is only for other tools is skipped.
+//! Finds the pyproject.toml files that configure perfx. A file that cannot be parsed is skipped with a
+//! warning, unless it seems to have a table for perfx.
 
 use std::path::Path;
 use std::sync::Once;

@@ -1,14 +1,16 @@
 //! Finds the instructions by which control leaves a native function.
 //!
-//! A return probe rewrites the return address, which kills a process that switches stacks or
-//! unwinds through the function. Plain uprobes on the return instructions do no such harm.
+//! perfx puts plain uprobes on those instructions, and does not use a return probe (a uretprobe). A return
+//! probe rewrites the return address, which kills a process that switches stacks or unwinds through the
+//! function.
 
 use std::ops::Range;
 
 use super::library::Library;
 use crate::arch::{self, Flow, Instruction};
 
-/// A function is followed into at most this many ranges of code, such as its cold part and its tail calls.
+/// The search for a function's exits covers at most this many ranges of code: the function itself, its cold
+/// part, and the functions that it tail-calls.
 const MAX_RANGES: usize = 64;
 const MAX_RANGE_BYTES: u64 = 4 << 20;
 const MAX_RETURNS: usize = 256;
@@ -20,7 +22,8 @@ const MAX_OUTWARD_JUMPS: usize = 4_096;
 pub struct OutwardJump {
     /// The address of an instruction that runs whenever the function leaves by this jump.
     pub address: u64,
-    /// The address from which the jump reads its destination, if that is fixed, as a slot of the GOT is.
+    /// The address from which the jump reads its destination, such as a slot of the GOT. This is `None` if
+    /// the jump reads from no fixed address.
     pub slot: Option<u64>,
 }
 
@@ -39,8 +42,9 @@ pub struct Exits {
 }
 
 impl Exits {
-    /// Returns `None` if the code does not decode, since a uprobe inside an instruction would corrupt it,
-    /// or if the function exceeds a limit.
+    /// Finds the exits of the function at these addresses. Returns `None` if the function exceeds one of the
+    /// limits above, or if its code does not decode: a uprobe in the middle of an instruction would corrupt
+    /// it.
     pub fn of(library: &Library, function: Range<u64>) -> Option<Self> {
         let entry = function.start;
         let mut exits = Self::default();

@@ -41,7 +41,7 @@ pub struct Symbol {
 
 /// What the dynamic linker writes into a slot of the GOT.
 pub struct SlotBinding {
-    /// The symbol's name. It is empty if one of the library's own resolvers picks the function.
+    /// The symbol's name. It is empty if one of the library's own IFUNC resolvers picks the function.
     pub name: String,
     /// Whether the program runs even if no library defines the name.
     pub is_weak: bool,
@@ -80,7 +80,8 @@ impl Library {
         Some(library)
     }
 
-    /// Parses the file afresh and passes it to `read`, so that none of its tables stays in memory.
+    /// Parses the file and passes it to `read`. Each call parses it afresh, so that none of its tables stays
+    /// in memory.
     fn parsed<T>(&self, read: impl FnOnce(&Parsed) -> Option<T>) -> Option<T> {
         let cache = ReadCache::new(&self.file);
         let header = elf::FileHeader64::<LE>::parse(&cache).ok()?;
@@ -124,12 +125,15 @@ impl Library {
         Some(i32::from_le_bytes(*bytes.first_chunk()?).into())
     }
 
-    /// Returns the bounds of the function that `address` lies in, or of its cold part if it lies there.
+    /// Returns the bounds of the function that `address` lies in. A compiler may move rarely run code to a
+    /// separate cold part, and for an address in such a part these are the bounds of that part.
     pub fn bounds(&self, address: u64) -> Option<Range<u64>> {
-        /// This header says version 1, with the encodings that every linker uses: four bytes, relative.
+        /// The first four bytes of an `.eh_frame_hdr` of version 1, with the encodings that every linker
+        /// uses: each pointer is a relative offset of four bytes.
         const USUAL_HEADER: i64 = 0x3b03_1b01;
         let index = self.unwind_index.filter(|&index| self.read_i32(index) == Some(USUAL_HEADER))?;
-        // The index is a sorted table. Each row points to a function's start and to its FDE.
+        // The index is a table that is sorted by address. Each row points to a function's start, and to the
+        // function's FDE, which is its entry in `.eh_frame`.
         let pointer = |row: u64, column: u64| {
             Some(index.wrapping_add_signed(self.read_i32(index.wrapping_add(12 + 8 * row + 4 * column))?))
         };
@@ -159,7 +163,8 @@ impl Library {
             for (table, versions) in
                 [(parsed.elf_dynamic_symbol_table(), versions), (parsed.elf_symbol_table(), None)]
             {
-                // Older versions of a symbol are kept only for programs that were linked long ago.
+                // Older versions of a symbol are skipped, since a library keeps them only for programs that
+                // were linked long ago.
                 let is_current =
                     |index| versions.as_ref().is_none_or(|all| !all.version_index(LE, index).is_hidden());
                 // All the names are read at once, since the cache would otherwise hold a block for each.
@@ -215,8 +220,9 @@ impl Library {
         self.parsed(read).unwrap_or_default()
     }
 
-    /// Parses one note. It has three addresses: the probe, a base that only prelinking moves, and the
-    /// semaphore. The provider and the probe's name follow, each with a NUL.
+    /// Parses one note. It starts with three addresses: that of the probe, a base that matters only in a
+    /// prelinked file, and that of the semaphore. The provider's name and the probe's name follow, each with
+    /// a NUL.
     fn marker(&self, note: &[u8], provider: &str) -> Option<Marker> {
         let address = |index: usize| Some(u64::from_le_bytes(*note.get(8 * index..)?.first_chunk()?));
         let mut texts = note.get(24..)?.split(|&byte| byte == 0);

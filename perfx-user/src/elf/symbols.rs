@@ -17,7 +17,8 @@ const MAX_SEGMENTS: usize = 64;
 const MAX_DYNAMIC_ENTRIES: usize = 1024;
 const MAX_CHAIN: usize = 1024;
 const MAX_LIBRARIES: usize = 4096;
-/// The offset of `r_map` in the dynamic linker's `r_debug`. glibc and musl agree on this and on the next.
+/// The offset of `r_map` in the dynamic linker's `r_debug`. This offset and [`NEXT_LINK`] are the same in
+/// glibc and in musl.
 const FIRST_LINK: u32 = 8;
 /// The offset of `l_next` in a `link_map`.
 const NEXT_LINK: u32 = 24;
@@ -43,8 +44,9 @@ enum HashTable {
     SystemV(u64),
 }
 
-/// Returns the modules of a process, in the order in which its dynamic linker searches them. The executable
-/// comes first, and may hold the live copy of a library's data. Modules from `dlmopen` come last.
+/// Returns the modules of a process, in the order in which its dynamic linker searches them. The order
+/// matters because the executable, which comes first, may hold the only copy of a library's variable that is
+/// in use (a copy relocation). Modules from `dlmopen` come last.
 pub fn modules(memory: &Memory, mappings: &[Mapping]) -> Vec<Module> {
     let with_code: HashSet<u64> = mappings.iter().filter(|map| map.executable).map(|map| map.inode).collect();
     let starts = mappings
@@ -91,14 +93,16 @@ impl Module {
         let entries: Vec<Dyn64<LE>> = read_records(memory, address(dynamic), count)?;
         let value =
             |tag| entries.iter().find(|entry| entry.d_tag.get(LE) == tag).map(|entry| entry.d_val.get(LE));
-        // glibc adds the bias to the addresses of the tables in place, and musl does not.
+        // glibc's dynamic linker adds the bias to these addresses in memory, and musl's does not. So the bias
+        // is added here to an address that is below it.
         let table = |tag| value(tag).map(|table| if table < bias { table.wrapping_add(bias) } else { table });
 
         let data = of_kind(elf::PT_LOAD)
             .max_by_key(|load| load.p_memsz.get(LE).wrapping_sub(load.p_filesz.get(LE)))?;
         let text = of_kind(elf::PT_LOAD).rfind(|load| load.p_flags.get(LE) & elf::PF_X != 0)?;
-        // A file that is mapped but not loaded, as by a symbolizer, has the same headers. It is told apart
-        // because its code is not executable, or because its data is in the same mapping as its headers.
+        // A file that is only mapped, as by a symbolizer, has the same headers as one that the dynamic linker
+        // has loaded, and must be skipped. In such a file, either the code is not executable, or the writable
+        // data lies in the same executable mapping as the headers.
         let at_text = mappings.get(mappings.partition_point(|map| map.range.end <= address(text)))?;
         let writable = of_kind(elf::PT_LOAD).rfind(|load| load.p_flags.get(LE) & elf::PF_W != 0);
         if !at_text.has_code_at(address(text))

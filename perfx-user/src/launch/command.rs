@@ -32,7 +32,8 @@ pub fn users_home() -> PathBuf {
 
 pub struct RunningCommand {
     pub pid: Pid,
-    /// This thread ends when the command does. It returns `None` if it could not learn how that ended.
+    /// The thread that waits for the command. It returns how the command ended, or `None` if it could not
+    /// find that out.
     pub waiter: JoinHandle<Option<Exit>>,
 }
 

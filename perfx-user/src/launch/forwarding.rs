@@ -26,8 +26,8 @@ pub struct Exit {
 
 /// Returns once `child` has exited. The [`FORWARDED_SIGNALS`] must be blocked in every thread.
 ///
-/// This polls a pidfd, and calls `wait` only after the exit. An earlier `wait` would swallow the stops
-/// that the hook engine's ptrace waits for.
+/// This polls a pidfd, and calls `wait` only after the exit. An earlier `wait` would consume the reports of
+/// the ptrace stops that the hook engine is waiting for.
 pub fn forward_until_exit(mut child: Child, mut detector: GroupSignalDetector) -> io::Result<Exit> {
     let pid = Pid::from_child(&child);
     let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
@@ -45,7 +45,9 @@ pub fn forward_until_exit(mut child: Child, mut detector: GroupSignalDetector) -
             let number = info.ssi_signo.cast_signed();
             let was_sent_to_group = match sent_to_group {
                 Some(mask) => mask >> (number - 1) & 1 == 1,
-                // Without the detector, all that is known is that a terminal signals the whole group.
+                // The detector has no answer. A signal from the kernel then counts as sent to the group,
+                // because a terminal's signals, such as Ctrl-C, come from the kernel and go to the whole
+                // group.
                 None => info.ssi_code == libc::SI_KERNEL,
             };
             let has_received_it = is_in_group && was_sent_to_group;

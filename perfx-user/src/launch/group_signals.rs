@@ -1,8 +1,8 @@
 //! Tells a signal that was sent to perfx alone from one that was sent to its whole process group.
 //!
-//! The command is in that group, and must not get a signal twice. The kernel does not say how a signal
-//! was addressed. So perfx keeps an idle child in the group, with the signals blocked: any signal that
-//! was sent to the group shows there as pending.
+//! The launched command is in that group, so perfx must not forward a signal that the whole group has
+//! received. The kernel does not say how a signal was addressed. So perfx keeps an idle child in the group,
+//! with the signals blocked: any signal that was sent to the group shows as pending in that child.
 
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -29,7 +29,7 @@ impl GroupSignalDetector {
         std::thread::sleep(DELIVERY_DELAY);
         let pending = pid.signal_mask("ShdPnd")?;
         if pending != 0 {
-            // A pending signal cannot be cleared from outside, so a new child takes over.
+            // A pending signal cannot be cleared from outside, so the child is replaced by a new one.
             *self = Self::start();
         }
         Some(pending)

@@ -9,7 +9,8 @@
 //! 4. When the command has ended, the launcher sends the two fields of its [`Exit`].
 //! 5. The tracer writes the report, which the launcher copies to its own stdout.
 //!
-//! Because its input is a pipe, sudo also leaves the terminal to the command.
+//! The pipe has a second use: because sudo's stdin is not the terminal, sudo does not read the terminal, and
+//! the command gets the user's input.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -28,8 +29,8 @@ const READY: &str = "ready ";
 
 /// Plays the launcher's part for the command in `words`, and returns the tracer's exit code.
 ///
-/// The `variables` go through the pipe, because sudo drops them from the environment, and every user
-/// could read them on its command line.
+/// The `variables` go through the pipe, because sudo drops them from the environment, and every user could
+/// read them if they were on sudo's command line.
 pub fn raise(
     store: &Path,
     words: &[OsString],
@@ -51,7 +52,7 @@ pub fn raise(
     from_tracer.read_line(&mut line).or_fail("read from the tracer")?;
     let Some(folder) = line.trim_end_matches('\n').strip_prefix(READY) else {
         return match tracer.wait().or_fail("wait for sudo")?.code() {
-            // These are perfx's own codes, so the tracer has printed its error.
+            // 2 and 3 are perfx's own exit codes, so sudo did start the tracer, which has printed its error.
             Some(code @ (2 | 3)) => Ok(ExitCode::from(code as u8)),
             _ => Err(needs_root("sudo refused")),
         };

@@ -32,8 +32,9 @@ impl Destination {
         }
     }
 
-    /// Writes the result. If its file cannot be written after all, the result goes to stdout so that it
-    /// is not lost, unless it is binary and stdout is a terminal. That still counts as an error.
+    /// Writes the result. If its file cannot be written after all, the result goes to stdout so that it is
+    /// not lost, and an error is returned all the same. A binary result is not sent to stdout if stdout is a
+    /// terminal.
     pub fn deliver(self, result: impl AsRef<[u8]>) -> Result<()> {
         let result = result.as_ref();
         let mut file = match self {

@@ -1,4 +1,5 @@
-//! Resolves an output's path to an entry in a folder, safely, and puts a finished file there.
+//! Resolves an output's path to a name in a folder, without following another user's symbolic links, and puts
+//! a finished file there.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata, Permissions};
@@ -13,14 +14,15 @@ use rustix::io::Errno;
 
 use crate::sys::users::sudo_ids;
 
-/// The kernel follows as many symbolic links in one path.
+/// The most symbolic links that perfx follows in one path. The kernel has the same limit.
 const MAX_LINKS: usize = 40;
 
 /// Says whose symbolic links perfx follows. Another user's link could make perfx overwrite any file.
 pub struct LinkPolicy {
     owners: Vec<u32>,
-    /// Whether the policy also applies to links to folders. It does only for root, since an ordinary user
-    /// may well work below a colleague's link.
+    /// Whether a link to a folder, in the middle of a path, must have one of the `owners` too. This holds
+    /// only for root, since an ordinary user may well work in a folder that is reached through a colleague's
+    /// link.
     checks_folders: bool,
 }
 
@@ -77,7 +79,8 @@ impl DirEntry {
                 entry => entry?,
             };
             let found = entry.metadata()?;
-            // Only the kernel makes the links in /proc, and only it can follow them.
+            // The links in /proc are not checked or resolved here, since only the kernel makes them, and only
+            // the kernel can follow them.
             if found.is_symlink() && rustix::fs::fstatfs(&folder)?.f_type != rustix::fs::PROC_SUPER_MAGIC {
                 if !policy.owners.contains(&found.uid()) && (is_last || policy.checks_folders) {
                     let link = name.display();
@@ -130,8 +133,8 @@ impl DirEntry {
         open(&self.folder, &self.name, flags)
     }
 
-    /// Opens the regular file that is to be overwritten, if there is one. That proves that the user may
-    /// overwrite it.
+    /// Opens the regular file that is to be overwritten, if there is one. Opening it for writing proves that
+    /// the user may overwrite it.
     fn open_old_file(&self) -> io::Result<Option<File>> {
         let Some(existing) = &self.existing else { return Ok(None) };
         if !existing.is_file() {
@@ -155,7 +158,8 @@ impl DirEntry {
             Ok(file)
         });
         match in_the_folder {
-            // The folder is not writable, but the old file is, so `install` can copy into that.
+            // The folder is not writable, but the old file is. So the contents are staged in the system's
+            // temporary folder, and `install` copies them into the old file.
             Err(_) if old.is_some() => tempfile::tempfile(),
             staged => staged,
         }

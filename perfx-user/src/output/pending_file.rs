@@ -24,8 +24,8 @@ enum FileKind {
     Stdout,
     /// A device or a pipe, which is written directly.
     Stream,
-    /// A regular file, whose contents go to an unnamed file first. The entry is where the path led when
-    /// the output was opened.
+    /// A regular file, whose contents go to an unnamed file first. The `DirEntry` is what the path resolved
+    /// to when the output was opened.
     Staged(Box<DirEntry>),
 }
 
@@ -62,8 +62,8 @@ impl PendingFile {
         if inputs.iter().any(|input| input.metadata().is_ok_and(|input| is_same_file(&input, existing))) {
             return Some("it is an input of this command");
         }
-        // perfx cannot list all that a program will import or run. So it keeps whatever looks like a
-        // program, which no result does.
+        // perfx cannot list all the files that a program will import or run. So it refuses to overwrite any
+        // file that looks like a program. An earlier result never looks like one.
         let mut start = Vec::new();
         if let Ok(file) = entry.open_existing(OFlags::RDONLY) {
             let _ = file.take(4).read_to_end(&mut start);
@@ -97,7 +97,7 @@ impl PendingFile {
         let outcome = match self.kind {
             FileKind::Stdout => ignore_closed_pipe(written),
             FileKind::Stream => written,
-            // The path is followed again, since a launched command may have made the folder anew.
+            // The path is resolved again, since a launched command may have removed and recreated the folder.
             FileKind::Staged(_) => {
                 written.and_then(|()| with_entry(&self.path, |entry| entry.install(&self.file)))
             }

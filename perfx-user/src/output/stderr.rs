@@ -1,4 +1,5 @@
-//! Writes messages to stderr. A reader that has stopped reading cannot keep perfx from ending.
+//! Writes messages to stderr. Once perfx has been told to end, a write times out, so a full pipe on stderr
+//! cannot keep perfx running.
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;

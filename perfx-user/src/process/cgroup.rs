@@ -127,7 +127,7 @@ fn find_in(mount: &MountInfo, relative: &Path) -> Option<PathBuf> {
     [below_mount, relative].into_iter().map(|rest| mount.mount_point.join(rest)).find(|at| is_cgroup(at))
 }
 
-/// Returns the cgroup file systems that perfx has mounted.
+/// Returns the cgroup file systems that are mounted in perfx's mount namespace.
 pub(super) fn mounts() -> Vec<MountInfo> {
     let all = procfs::process::Process::myself().and_then(|own| own.mountinfo());
     all.into_iter().flatten().filter(|mount| mount.fs_type.starts_with("cgroup")).collect()
@@ -155,8 +155,8 @@ fn with_descendants(folder: &Path) -> Vec<PathBuf> {
     folders
 }
 
-/// Returns the container's id in the name of a cgroup. Every runtime puts the id last. The cgroup of
-/// conmon has the id too, but conmon is a monitor that runs outside the container.
+/// Returns the container's id in the name of a cgroup. Every runtime puts the id last. The cgroup of conmon,
+/// the monitor that Podman and CRI-O run outside the container, has the id too, and gives `None`.
 fn container_id(name: &str) -> Option<&str> {
     let id = name.trim_end_matches(".scope").rsplit(['-', ':']).next()?;
     let is_id = id.len() == CONTAINER_ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit());

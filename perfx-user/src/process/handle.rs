@@ -24,8 +24,8 @@ const FIND_PID: &str =
 
 pub struct Process {
     pub pid: Pid,
-    /// The pidfd becomes readable when the process exits, and never refers to a later process with the
-    /// same pid. There is none for a process that had gone before it could be opened.
+    /// The pidfd becomes readable when the process exits, and never refers to a later process with the same
+    /// pid. This is `None` for a process that had exited before it could be opened.
     pidfd: Option<OwnedFd>,
 }
 
@@ -106,8 +106,8 @@ impl Process {
         File::open(link)
     }
 
-    /// Opens the process's memory for reading and writing. The file stays with the program that is running
-    /// now, so no write through it can land in another that the process executes later.
+    /// Opens the process's memory for reading and writing. The file stays tied to the current address space,
+    /// so if the process executes another program, no write through the file can reach that program.
     pub fn open_memory(&self) -> io::Result<File> {
         File::options().read(true).write(true).open(self.pid.path("mem"))
     }
@@ -166,7 +166,8 @@ impl Process {
     /// Returns the CPU time of the threads that have ended, or `None` if the kernel does not give the
     /// time of each thread.
     pub fn ended_threads_cpu_ns(&self) -> Option<u64> {
-        // The living threads are read last, so that what they use meanwhile can only lower the result.
+        // The living threads are read after the total, so the CPU time that they use in between can only
+        // lower the result, and is never counted as that of ended threads.
         let total_ns = self.pid.cpu_ns()?;
         let living = self.threads().into_iter().filter_map(|thread| self.thread_cpu_ns(thread));
         Some(total_ns.saturating_sub(living.reduce(u64::saturating_add)?))
@@ -215,7 +216,8 @@ impl Process {
         // The kernel programs need the kernel's own encoding of a device number, which is not that of `stat`.
         let device =
             u64::from(rustix::fs::major(file.dev())) << 20 | u64::from(rustix::fs::minor(file.dev()));
-        // This tells a status file that cannot be opened from a process that has gone.
+        // The status file is opened first so that a failure to open it gets its own error. Otherwise that
+        // failure would be reported below as "no such process".
         File::open(self.pid.path("status")).map_err(|error| self.access_error(&error))?;
         let local_pid = self.pid.namespace_local_id().ok_or_else(|| no_such_process(self.pid))?;
         Ok((PidNamespace { device, inode: file.ino() }, local_pid))

@@ -10,7 +10,8 @@ pub struct Mapping {
     /// The inode of the mapped file, or zero for anonymous memory.
     pub inode: u64,
     pub executable: bool,
-    /// The file's path, with no mark of deletion; or a name such as `[stack]`; or nothing.
+    /// The file's path, without any " (deleted)" at its end. For memory with no file, this is a name such as
+    /// `[stack]`, or is empty.
     pub path: String,
 }
 

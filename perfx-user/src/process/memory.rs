@@ -9,16 +9,18 @@ use super::pid::Pid;
 use crate::arch::PAGE_BYTES;
 use crate::sys::remote_memory;
 
-/// This much of each copy is not counted, since the budget of reads already bounds such small copies.
+/// [`Memory::count_copy`] ignores this many bytes of each copy, since the budget of reads already bounds the
+/// total of such small copies.
 const UNCOUNTED_COPY_BYTES: usize = 256;
-/// A job ends once the copies that it has kept add up to this.
+/// A job's reads start to fail once the data that it has copied from the target adds up to this.
 const MAX_COPIED_BYTES: usize = 64 << 20;
-/// The size of a cache line divides that of a page, so a line is mapped whole or not at all.
+/// The size of a line in [`Memory`]'s own cache. It divides the size of a page, so the target has either all
+/// of a line mapped or none of it.
 const LINE_BYTES: usize = 512;
 const CACHE_LINES: usize = 4_096;
 /// This many hits in the cache count as one read.
 const HITS_PER_READ: u64 = 8;
-/// A long read counts once more for each multiple of this.
+/// A read costs one unit of the budget, and one more for each time that this many bytes fit in its length.
 const BYTES_PER_READ: u64 = 4096;
 
 /// Reads a process's memory for one job, such as a search, within a budget of reads.
@@ -63,8 +65,9 @@ impl Memory {
         self.reads_left.get() == 0
     }
 
-    /// Counts a copy that the job may keep, and exhausts the budget once there are too many. Many objects
-    /// can share one long name or table, so a small target could otherwise fill perfx's memory.
+    /// Counts the `bytes` of a string or table that the job has copied from the target and may keep. Past
+    /// [`MAX_COPIED_BYTES`] in all, the budget is exhausted. Many objects can share one long name or table,
+    /// so a small target could otherwise fill perfx's memory.
     pub fn count_copy(&self, bytes: usize) {
         self.copied_bytes.update(|total| total + bytes.saturating_sub(UNCOUNTED_COPY_BYTES));
         if self.copied_bytes.get() > MAX_COPIED_BYTES {
@@ -121,7 +124,8 @@ impl Memory {
 
     /// Reads a NUL-terminated string, or its first `longest` bytes.
     pub fn c_string(&self, address: u64, longest: usize) -> Option<Vec<u8>> {
-        // If the next page is unmapped, the whole read fails, and only the rest of this page is read.
+        // A read that runs into an unmapped page fails as a whole. It is then tried again, up to the end of
+        // the first page.
         let in_page = longest.min((PAGE_BYTES - address % PAGE_BYTES) as usize);
         let mut bytes = self.array(address, longest).or_else(|| self.array(address, in_page))?;
         bytes.truncate(bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len()));

@@ -1,4 +1,4 @@
-//! Process and thread ids, and what can be read about one with no more than its id.
+//! Process and thread ids, and the queries about a process or a thread that need only its id.
 
 use std::path::PathBuf;
 use std::str::FromStr;

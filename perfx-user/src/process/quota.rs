@@ -37,8 +37,8 @@ pub fn look_up(pid: Pid) -> QuotaLookup {
     if let Some((mount, folder)) = folder_of(&group, &OWN_MOUNTS, Path::new("/")) {
         return QuotaLookup { quota: tightest_quota(&mount, &folder), is_hidden: false };
     }
-    // None of perfx's mounts shows the cgroup, so the process's own are tried. A container has only its
-    // own cgroup mounted, which shows its limit and none of those above it.
+    // None of perfx's mounts shows the cgroup, so the process's own mounts are tried. A container mounts only
+    // its own cgroup, so a limit on a cgroup above that one stays hidden.
     let table = read_bounded(&pid.path("mountinfo"), MAX_MOUNT_TABLE_BYTES).unwrap_or_default();
     let lines = table.lines().filter(|line| line.contains(" - cgroup"));
     let mounts: Vec<MountInfo> = lines.flat_map(MountInfo::from_line).collect();
@@ -55,8 +55,8 @@ fn cpu_cgroup(pid: Pid) -> Option<ProcessCGroup> {
     version_1.or(version_2).cloned()
 }
 
-/// Finds a mount that shows `group`, and returns the mount point and the cgroup's folder. The `mounts`
-/// are those of a file system whose root perfx reaches at `root`.
+/// Finds a mount that shows `group`, and returns the mount point and the cgroup's folder. The `mounts` may be
+/// another process's, and `root` is the path by which perfx reaches that process's root folder.
 ///
 /// The kernel gives every cgroup's path relative to perfx's cgroup namespace, so a path may hold `..`.
 fn folder_of(group: &ProcessCGroup, mounts: &[MountInfo], root: &Path) -> Option<(PathBuf, PathBuf)> {

@@ -23,7 +23,8 @@ const MAX_BYTES: u64 = 128 << 20;
 /// A result's file is named `result-SERIAL-UUID.json`. A newer result has a higher serial number.
 const RESULT_PREFIX: &str = "result-";
 const UNFINISHED_PREFIX: &str = ".unfinished-";
-/// An unfinished file of this age was left by a perfx that was killed, since none takes so long to write one.
+/// An unfinished file of this age was left by a perfx that was killed, since writing a result never takes
+/// this long.
 const ABANDONED_AFTER: Duration = Duration::from_mins(10);
 
 pub struct Store(PathBuf);
@@ -44,8 +45,8 @@ struct FunctionPreview {
 }
 
 impl Store {
-    /// Finds the store, which under sudo is the invoking user's. Only `PERFX_STORE` moves it, and not the XDG
-    /// variables, since sudo drops those.
+    /// Finds the store: the `given` folder, or else `PERFX_STORE`, or else a folder in the user's home. Under
+    /// sudo, that user is the one who invoked sudo. The XDG variables are ignored, since sudo drops them.
     pub fn locate(given: Option<&Path>) -> Self {
         if let Some(path) = given {
             return Self(path.to_owned());
@@ -91,7 +92,8 @@ impl Store {
         self.remove_abandoned()
     }
 
-    /// The serial number is the time, but it follows the newest result's even if the clock has been set back.
+    /// Returns the serial number for a new result. It is the time in nanoseconds, but is always above the
+    /// newest result's number, even if the clock has been set back.
     fn next_serial(&self) -> u128 {
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
         self.newest_first().first().map_or(now, |(newest, _)| now.max(newest.saturating_add(1)))
@@ -136,8 +138,9 @@ impl Store {
         files
     }
 
-    /// Returns the latest wanted result that has calls of the function. Other functions are left out of it,
-    /// unless it is a comparison. `is_wanted` gets the result's kind and the function's source file.
+    /// Returns the latest result that has calls of `function` and that `is_wanted` accepts. `is_wanted` gets
+    /// the result's kind and the function's source file. All other functions are removed from the returned
+    /// result, unless it is a comparison.
     pub fn latest(
         &self,
         function: &str,

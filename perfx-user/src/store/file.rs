@@ -1,4 +1,4 @@
-//! Reads a result from a file, and refuses one that is foreign, too new or damaged.
+//! Reads a result from a file, and refuses a file that is not a perfx result, is too new or is damaged.
 
 use std::path::Path;
 
@@ -10,19 +10,21 @@ use serde_json::Value;
 use super::parse::{self, WRITE_IT_AGAIN};
 use crate::input::read_text;
 
-/// A pipe or a device may never end. A file can be as large as the memory allows, since perfx's own can.
+/// The most that is read from a pipe or a device, which may never end. A regular file is limited only by the
+/// available memory, since perfx itself can write larger results than this.
 const MAX_STREAM_BYTES: u64 = 128 << 20;
 
 /// A result that was read from a file.
 pub struct ResultFile {
     pub report: Report,
-    /// The file's own JSON, which `--format json` copies. That neither adds keys to an older perfx's result,
-    /// nor drops those of a later one. It is `None` once the report differs from the file.
+    /// The file's own JSON, which `--format json` writes out in place of `report`. A result from an older
+    /// perfx thus gains no keys, and one from a newer perfx loses none. This is `None` once `report` has been
+    /// changed.
     pub original_json: Option<Value>,
 }
 
-/// What `perfx compare` reads: a result, or a baseline of the `perfx` package on PyPI, which is a single
-/// time.
+/// What `perfx compare` reads: a result, or a baseline file that holds only a `wall_time_ns`, as the `perfx`
+/// package on PyPI writes it.
 pub enum ComparableFile {
     Result(Box<ResultFile>),
     WallTime(f64),
@@ -33,7 +35,7 @@ impl ComparableFile {
         let name = path.display().to_string();
         let size = path.metadata().map_or(0, |file| file.len());
         tracing::debug!("reading the result in {name}, of {size} bytes");
-        // The buffer doubles as it grows.
+        // Reading can take twice the file's size, because the buffer doubles as it grows.
         parse::check_memory((size as usize).saturating_mul(2), &name)?;
         let text = read_text(path, size.max(MAX_STREAM_BYTES))?;
         let json = parse::json(&text, &name)?;
@@ -68,8 +70,9 @@ impl ResultFile {
         }
     }
 
-    /// Writes a report as JSON and reads it back, which refuses one that could not be opened again. A sum of
-    /// two valid results can be such a report, if its numbers overflow. `name` is for errors.
+    /// Writes a report as JSON and reads it back, in order to refuse a report that perfx could not open
+    /// again. Merging two valid results can give such a report, if its numbers overflow. `name` is for
+    /// errors.
     pub fn round_trip(report: Report, name: &str) -> Result<Self> {
         Self::from_json(serde_json::to_value(report).or_fail("write JSON")?, None, name)
     }
@@ -77,7 +80,8 @@ impl ResultFile {
     /// Checks parsed JSON, and reads it as a result. `text` is what `json` was parsed from, which gives an
     /// error its line. `name` is for errors.
     pub(super) fn from_json(json: Value, text: Option<&str>, name: &str) -> Result<Self> {
-        // These two keys are checked first, since the rest of such a file may have any shape.
+        // "format" and "version" are checked first, since the rest of a foreign or newer file may have any
+        // shape.
         if json.get("format").and_then(Value::as_str) != Some(FORMAT) {
             return Err(Error::refusal(
                 format!("{name} is not a perfx result: its \"format\" is not \"{FORMAT}\""),

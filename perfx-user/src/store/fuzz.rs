@@ -1,4 +1,5 @@
-//! Sends mutated results through all that `report`, `baseline`, `compare` and `merge` do with one.
+//! Fuzzes `report`, `baseline`, `compare` and `merge`, by reading, rendering, comparing and merging mutated
+//! results.
 
 use std::fs;
 
@@ -68,8 +69,8 @@ fn fuzz_sample(name: &str, cases: u64) {
         let Ok(file) = ResultFile::read(&path) else { return false };
         render(&file.report, ReportFormat::value_variants());
         let mutated = file.original_json.unwrap();
-        // Two absurd numbers can overflow where one does not, so the mutated result also meets a copy of
-        // itself.
+        // Two huge numbers can overflow where one does not, so the mutated result is also compared and merged
+        // with a copy of itself.
         let copy = with_run_id(&mutated, "a third");
         let pairs = [[valid, &mutated], [&mutated, valid], [&mutated, &copy]];
         let pair = *fuzz::pick(random, &pairs);

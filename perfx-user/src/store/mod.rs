@@ -1,4 +1,4 @@
-//! Results on disk: reading one from a file, and the directory in which perfx keeps its own.
+//! Reads results from files, and manages the store, which is the directory in which perfx keeps its results.
 
 mod directory;
 mod file;

@@ -1,4 +1,5 @@
-//! Parses a result's JSON, once it is known to fit the stack and the memory.
+//! Parses a result's JSON, after checking that the parse will neither overflow the stack nor run out of
+//! memory.
 
 use perfx_common::calls::tree;
 use perfx_results::error::{Error, Result};
@@ -11,12 +12,13 @@ pub const WRITE_IT_AGAIN: &str = "write it again, with `perfx baseline --output 
 
 /// The deepest result is a full call tree, in which each level is an object and a list.
 const MAX_NESTING: usize = 2 * tree::MAX_DEPTH + 32;
-/// The memory for one item of a list, which doubles as it grows.
+/// The estimated memory for one item of a list. It is twice an item's size, since a list's capacity doubles
+/// as the list grows.
 const ITEM_BYTES: usize = 2 * size_of::<Value>();
 /// The memory for a list or an object, which starts with room for several items.
 const CONTAINER_BYTES: usize = 4 * size_of::<Value>();
-/// The memory for one level of a line's indentation, in the few copies that are made when it is written
-/// again.
+/// The estimated memory for each level of an item's depth. When the JSON is written out again, each level
+/// adds indentation to the item's line, and a few copies of that text are made.
 const LEVEL_BYTES: usize = 8;
 
 /// Estimates how many bytes the parsed value takes, which can be a hundred times its text. Returns `None` if
@@ -50,8 +52,8 @@ fn memory_needed(text: &str) -> Option<usize> {
 pub fn check_memory(needed_bytes: usize, name: &str) -> Result<()> {
     let free =
         procfs::Meminfo::current().ok().and_then(|memory| Some(memory.mem_available? + memory.swap_free));
-    // A later allocation that failed would abort the process, so one is tried now. Its pages are never
-    // touched.
+    // An allocation that failed during the parse would abort perfx, so the whole amount is reserved now as a
+    // trial, which can fail harmlessly. The trial's pages are never touched.
     let mut trial = Vec::<u8>::new();
     if free.is_some_and(|free| needed_bytes as u64 > free) || trial.try_reserve_exact(needed_bytes).is_err() {
         return Err(Error::refusal(

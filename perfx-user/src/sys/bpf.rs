@@ -1,6 +1,7 @@
 //! The parts of the `bpf` system call that aya lacks, and the glue that aya needs `unsafe` for.
 //!
-//! Each request's `bpf_attr` is written out as 64-bit words. The kernel takes the rest of it as zero.
+//! Each request's `bpf_attr` is written out as 64-bit words, up to the last field that it needs. The kernel
+//! takes the remaining fields as zero.
 
 use std::ffi::CStr;
 use std::io;

@@ -1,8 +1,9 @@
-//! A table through which one thread can switch off a descriptor that another thread owns.
+//! A table through which one thread can disable or replace a file descriptor that another thread owns. The
+//! overhead guard and the watchdog use it to disarm probes.
 //!
-//! The owner registers a descriptor with a tag. Anyone may then claim it by that tag, and the owner does
-//! not close it while it is claimed. The table is in shared memory, so it also serves a child from
-//! [`super::fork`]. Claiming neither allocates nor takes a lock.
+//! The owner registers a descriptor with a tag. Any thread may then claim the descriptor by that tag, and the
+//! owner does not close a descriptor while it is claimed. The table is in shared memory, so it also serves a
+//! child from [`super::fork`]. Claiming neither allocates nor takes a lock.
 
 use std::fs::File;
 use std::io;
@@ -28,7 +29,7 @@ const CLAIM_POLL_INTERVAL: Duration = Duration::from_micros(100);
 
 #[repr(C)]
 pub struct DescriptorTable {
-    /// A counter by which one user of the table shows the others that it is still running.
+    /// The overhead guard increments this counter, to show the watchdog process that perfx is still running.
     pub heartbeats: AtomicU64,
     /// No entry from this index on has ever been used.
     used: AtomicUsize,
@@ -49,7 +50,8 @@ impl DescriptorTable {
         }
     }
 
-    /// Lists the descriptor of `owner` until the result is dropped. The tag is non-zero and has 48 bits.
+    /// Puts the descriptor of `owner` in the table, until the returned value is dropped. The tag must be
+    /// non-zero and fit in 48 bits.
     pub fn register<T: AsRawFd>(&'static self, tag: u64, owner: T) -> io::Result<Registered<T>> {
         let descriptor = owner.as_raw_fd() as usize;
         let entry = self.entries.get(descriptor).ok_or(io::Error::from_raw_os_error(libc::EMFILE))?;
@@ -91,8 +93,8 @@ impl ClaimedDescriptor {
         perf_events::disable_descriptor(self.descriptor)
     }
 
-    /// Closes the descriptor's file and puts `replacement` in its place. The number stays taken, for its
-    /// owner to close.
+    /// Closes the descriptor's file and puts `replacement` in its place. The descriptor's number stays in
+    /// use, so its owner can still close it safely.
     pub fn replace_with(self, replacement: &File) -> io::Result<()> {
         // SAFETY: the descriptor stays open while it is claimed. Its owner allowed this by registering it,
         // and `ManuallyDrop` keeps it from being closed here.

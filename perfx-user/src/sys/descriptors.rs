@@ -32,8 +32,8 @@ pub fn kill_group_when_peer_closes(pipe_end: BorrowedFd, leader: &Child) -> io::
 /// Locks one byte of `file` for as long as the file stays open. Returns false if another open file has
 /// a lock on that byte.
 ///
-/// An exclusive lock needs a file that is open for writing. So this takes a shared lock, and then looks
-/// for another holder.
+/// An exclusive lock would need a file that is open for writing, and `file` may be read-only. So this takes a
+/// shared lock, and releases it again if another open file turns out to hold one too.
 pub fn try_lock_byte(file: &File, offset: i64) -> bool {
     let lock = |kind: libc::c_int| libc::flock {
         l_type: kind as i16,

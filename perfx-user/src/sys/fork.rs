@@ -8,8 +8,8 @@ use rustix::process::Pid;
 /// of descriptors. Returns the child's pid, which the caller must reap.
 ///
 /// Only the calling thread is copied. So `work` should neither allocate nor take a lock: it would wait
-/// forever for a lock that another thread held at that moment. It only borrows what it uses, so that it
-/// drops none of perfx's descriptors.
+/// forever for a lock that another thread held at the fork. `work` is borrowed and not moved, so that the
+/// child drops nothing that it has captured, which could close one of perfx's descriptors.
 pub fn fork_sharing_descriptors(work: &dyn Fn()) -> io::Result<Pid> {
     // SAFETY: without `CLONE_VM` the child has its own copy of the memory, and it never leaves this function.
     let child = unsafe { libc::syscall(libc::SYS_clone, libc::CLONE_FILES | libc::SIGCHLD, 0, 0, 0, 0) };

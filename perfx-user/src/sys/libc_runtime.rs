@@ -11,7 +11,8 @@ pub fn trim_heap() {
 
 /// Makes perfx exit without running the exit handlers and library destructors that exist so far.
 ///
-/// The handler that is registered last runs first, and by then Rust has flushed its output.
+/// This registers an exit handler that calls `_exit`. Handlers run in reverse order of registration, so the
+/// earlier ones never run. No output is lost, since Rust flushes it before any handler runs.
 pub fn skip_destructors_at_exit() {
     #[cfg(target_env = "gnu")]
     {

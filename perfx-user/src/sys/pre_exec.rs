@@ -25,8 +25,8 @@ pub trait PreExec {
     /// [`PreExec::switch_user`], since a change of user clears the setting.
     fn parent_death_signal(&mut self, signal: Signal) -> &mut Self;
 
-    /// Keeps `descriptor` open in the child, under the same number. The command holds perfx's own copy
-    /// until the command is dropped.
+    /// Keeps `descriptor` open in the child, under the same number. In perfx, the descriptor stays open until
+    /// the `Command` is dropped.
     fn inherit_descriptor(&mut self, descriptor: OwnedFd) -> &mut Self;
 
     /// Puts the child in a session of its own, where it has no terminal and leads a process group.

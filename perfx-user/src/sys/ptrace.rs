@@ -24,8 +24,8 @@ pub fn while_stopped<T: Send>(
     thread: libc::pid_t,
     work: impl FnOnce(&StoppedThread) -> io::Result<T> + Send,
 ) -> io::Result<Option<T>> {
-    // A thread that never stops cannot be detached from. The kernel releases it when its tracer ends,
-    // so the tracer is a thread of its own.
+    // ptrace cannot detach from a thread that never stops, but the kernel releases that thread when the
+    // thread that traces it ends. So the ptrace calls run on a short-lived thread of their own.
     let joined = std::thread::scope(|scope| scope.spawn(|| trace(Pid::from_raw(thread), work)).join());
     match joined.unwrap_or(Ok(None)) {
         Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
@@ -46,8 +46,8 @@ fn trace<T>(thread: Pid, work: impl FnOnce(&StoppedThread) -> io::Result<T>) -> 
     outcome.transpose()
 }
 
-/// Returns the status of the stop, which holds a signal and an event. The stop is not reaped, because
-/// the kernel would then forget the signal if perfx died.
+/// Waits for the thread to stop, and returns the status, which holds a signal and a ptrace event. `WNOWAIT`
+/// leaves the status unconsumed, because otherwise the kernel would forget the signal if perfx died.
 ///
 /// This and [`detach`] do not use `nix`, which cannot represent a real-time signal.
 fn wait_for_stop(thread: Pid) -> Option<i32> {

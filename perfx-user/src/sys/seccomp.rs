@@ -34,7 +34,8 @@ fn is_exempt(syscall: u32) -> bool {
                 && libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_u64, 0_u64, 0_u64, 0_u64) == 0
                 && libc::prctl(libc::PR_SET_SECCOMP, u64::from(libc::SECCOMP_MODE_FILTER), &raw const filter)
                     == 0;
-            // If the filter cannot be installed, the test proves nothing, and the safe answer is given.
+            // If the filter cannot be installed, the test proves nothing, so the call counts as filtered,
+            // which is the safe answer.
             let was_filtered = !is_confined
                 || libc::syscall(syscall.into()) < 0
                     && io::Error::last_os_error().raw_os_error() == Some(FILTERED);
@@ -44,7 +45,8 @@ fn is_exempt(syscall: u32) -> bool {
     let Some(child) = Pid::from_raw(child.max(0)) else { return false };
     let waited = rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()));
     let Ok(Some((_, status))) = waited else { return false };
-    // When `uretprobe` runs outside a return probe, it ends its caller with SIGILL.
+    // SIGILL also shows that the call got past the filter: when `uretprobe` runs outside a return probe, it
+    // ends its caller with that signal.
     status.exit_status() == Some(0) || status.terminating_signal() == Some(libc::SIGILL)
 }
 

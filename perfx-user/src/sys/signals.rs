@@ -57,10 +57,12 @@ impl SignalSet {
     }
 }
 
-/// Makes `SIGINT`, `SIGTERM` and `SIGHUP` set [`is_interrupted`] instead of ending perfx, so that perfx
-/// can clean up. A signal that comes long after the first does end perfx, whose output may be blocked.
+/// Makes `SIGINT`, `SIGTERM` and `SIGHUP` set [`is_interrupted`] instead of ending perfx, so that perfx can
+/// clean up. A signal that comes more than [`SHUTDOWN_TIMEOUT_NS`] after the first does end perfx, so that
+/// the user can still end a perfx that is blocked on its output.
 pub fn catch_interruptions() {
-    // A second installation would displace Tokio's handler, as when `top` goes on to a trace.
+    // The handler is installed only once. This function can be called twice, as when `top` goes on to a
+    // trace, and a second installation would replace the handler that Tokio has installed meanwhile.
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| {
         for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {

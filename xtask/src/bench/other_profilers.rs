@@ -23,7 +23,8 @@ const FLIGHT: &str = "PyFlightProfiler";
 const BPFTRACE: &str = "bpftrace";
 const ALL: [&str; 7] = [CONTROL, TRAP, WATCH, HOOK, FLIGHT, "py-spy", "cProfile"];
 
-/// The figures of each tool in each round. `tests/workloads/other_profilers.py` says what the figures are.
+/// Each tool's name, with its three figures from each round. The figures are those that `measure` returns in
+/// `tests/workloads/other_profilers.py`.
 struct Rounds(Vec<(&'static str, Vec<[f64; 3]>)>);
 
 impl Rounds {
@@ -117,7 +118,7 @@ fn print_tool(label: &str, tool: &str, calls: &Rounds, requests: &Rounds) {
     println!("| {label} | {} |", cells.join(" | "));
 }
 
-/// This prints a table of its own at the end, so it must be the last benchmark.
+/// Runs the comparison. It prints a second table after its rows, so it must be the last benchmark.
 pub fn side_by_side() {
     let python = Python::conda(TOOLS_MINOR);
     let packages = provision::other_profilers(TOOLS_MINOR).expect("Django can be installed");

@@ -26,8 +26,8 @@ fn fails(finished: &Finished) -> bool {
     finished.code == Some(1)
 }
 
-/// Prints how often a check fails. `raises_alarms` returns whether it fails for identical code, and for code
-/// that does a fifth more work.
+/// Prints how often a check reports a regression. `raises_alarms` runs the check twice, and returns whether
+/// it reported one for identical code, and whether it did for code that does a fifth more work.
 fn count(gate: &str, has_target: bool, mut raises_alarms: impl FnMut() -> [bool; 2]) {
     let answers: Vec<[bool; 2]> = (0..RUNS).map(|_| raises_alarms()).collect();
     let [wrong, right] = [0, 1].map(|case| answers.iter().filter(|alarms| alarms[case]).count());
@@ -48,7 +48,7 @@ pub fn rates() {
         })
     });
 
-    // Each run of the usual code is the baseline of the next two.
+    // Each trial compares a slower run and an unchanged run with the previous trial's unchanged run.
     let measure = |rounds: u32, file: &str| {
         let mut command =
             project.command(&format!("benchmark known_slowdown:changing {QUIET} --output {file}"));

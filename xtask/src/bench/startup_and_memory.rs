@@ -70,7 +70,8 @@ fn memory_and_losses_under(engine: &str) {
     let mut workload = Workload::start(&Python::conda(13), "overhead_timing service");
     let tracer = Tracer::attach(workload.pid, &format!("--func overhead_timing.empty --engine {engine}"));
     let perfx = procfs::process::Process::new(tracer.pid().cast_signed()).expect("perfx runs");
-    // The peak of start-up is over before the kernel's tables are made, so it is reported apart from them.
+    // Resident memory peaks during start-up, before the eBPF maps are created. So that peak is reported on
+    // its own, and the size of the maps is added only to the later peak.
     let start_up_peak = perfx.status().expect("perfx runs").vmhwm.unwrap_or(0) as f64 * 1024.0 / 1e6;
     std::fs::write(format!("/proc/{}/clear_refs", tracer.pid()), "5").expect("the peak can be reset");
     let mut megabytes_after = |calls: u64| {

@@ -11,8 +11,9 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// Estimates from at least six values. The interval is the sign test's: the order statistics between
-    /// which a fair coin's count stays 95 % of the time.
+    /// Estimates the median from at least six values. The interval is the sign test's. Each value falls below
+    /// the true median as a fair coin falls heads, so the binomial distribution says how many values can be
+    /// left outside at each end, for a chance of at most 2.5 % there.
     pub fn of(mut values: Vec<f64>) -> Self {
         values.sort_by(f64::total_cmp);
         let count = values.len();

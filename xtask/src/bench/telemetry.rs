@@ -1,5 +1,5 @@
-//! Measures what explaining costs beyond timing: for a call, for a wait, and for processes that are not
-//! traced.
+//! Measures what telemetry costs on top of timing: for a call, for a wait, for a call into a GPU's driver,
+//! and for processes that are not traced. Also measures the cost of `perfx top`.
 
 use std::process::{Command, Stdio};
 

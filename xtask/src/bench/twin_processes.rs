@@ -9,8 +9,9 @@ use super::statistics::{Comparison, Estimate, compare};
 
 const TURNS: usize = 21;
 
-/// Compares the time of `work` in a process after `treat` with its time in the same process without. What
-/// `treat` returns lives until the time has been taken, and is then given to `finish`.
+/// Measures how a treatment, such as attaching perfx, changes the time of `work`. `treat` applies the
+/// treatment to the first twin's pid, and the second twin is the reference for the machine's speed. What
+/// `treat` returns is kept until the time has been taken, and is then given to `finish`.
 pub fn against_bare<T>(
     minor: u32,
     rounds: usize,

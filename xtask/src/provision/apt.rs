@@ -10,7 +10,7 @@ use crate::shell::{self, step};
 
 /// The packages that every run needs.
 const CORE: &[&str] = &["gcc", "git", "libc6-dev", "procps", "python3", "python3-dev", "sudo", "util-linux"];
-/// The packages whose programs read the reports and the manual page back.
+/// The packages whose programs the tests use to parse perfx's reports and its manual page.
 const READERS: &[&str] = &["chromium", "cmark-gfm", "golang-go", "groff-base"];
 const HEAVY: &[&str] = &["make", "musl-tools"];
 

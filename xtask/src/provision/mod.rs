@@ -83,7 +83,8 @@ pub fn musl() -> Result<()> {
     shell::install_once(&folder, "3.11 on musl", || {
         let sources = tempfile::tempdir()?;
         Release::unpack_source("bookworm", "python3.11", sources.path())?;
-        // configure and setup.py would both look in glibc's folders, so the few modules needed are built in.
+        // configure and setup.py would both find glibc's headers and libraries, so the script disables their
+        // searches, and builds the few modules that are needed into the interpreter.
         let script = r#"sed -i 's/$CC --print-multiarch/true/' configure && : > setup.py &&
             printf '%s\n' 'array arraymodule.c' 'math mathmodule.c' 'select selectmodule.c' '_socket socketmodule.c' \
                 '_struct _struct.c' > Modules/Setup.local &&

@@ -43,9 +43,11 @@ pub fn kernels() -> PathBuf {
 
 pub fn install() -> Result<()> {
     shell::install_once(&tools(), "Debian 13's QEMU, busybox and xz", || {
-        // Debian 12's QEMU fires a watchpoint on unaligned stores elsewhere in its page.
+        // QEMU comes from Debian 13, because Debian 12's wrongly fires a watchpoint on an unaligned store
+        // elsewhere in the watched page.
         let release = Release::open(&["trixie"])?;
-        // The libraries of QEMU's other packages are for sound and screens.
+        // Only the libraries that the main QEMU package needs are fetched. Those that QEMU's other packages
+        // need are for sound and screens, which the guests lack.
         let mut needed = release.dependencies(TOOLS[0])?;
         needed.retain(|name| name.contains("lib"));
         needed.push("xz-utils".to_owned());
@@ -75,8 +77,8 @@ fn unpack_kernel(package: &Path, folder: &Path) -> Result<()> {
     unpacked.and_then(|()| decompress(&folder.join("vmlinuz")))
 }
 
-/// Replaces a kernel image with the ELF file inside it, which QEMU can boot too. Under emulation, a kernel
-/// takes five seconds to decompress itself.
+/// Replaces a compressed kernel image with the ELF file inside it, which QEMU can boot too. That saves the
+/// five seconds that a kernel takes to decompress itself under emulation.
 fn decompress(image: &Path) -> Result<()> {
     // These offsets come from the x86 boot protocol.
     let bytes = fs::read(image)?;

@@ -2,8 +2,9 @@
 
 /// Defines `pub fn code()`, which returns the bytes of these lines of assembly.
 ///
-/// `$start` and `$end` are symbols that must be unique in the program. The code must be position
-/// independent. It finds the table that perfx appends to it at the label `8`, which is aligned to a word.
+/// `$start` and `$end` are symbols that must be unique in the program. The code must be position independent.
+/// perfx appends a table of addresses to the code. The assembly refers to that table as `8f`: this macro puts
+/// the label `8` after the last line, aligned to a word.
 macro_rules! assemble {
     ($start:ident..$end:ident; $($line:literal,)*) => {
         std::arch::global_asm!(

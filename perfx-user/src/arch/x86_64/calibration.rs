@@ -12,8 +12,8 @@ pub extern "C" fn stepped_function() {
     std::arch::naked_asm!("ret")
 }
 
-/// Copies with `rep movsb`, which an armed watchpoint slows down on some CPUs. `memcpy` would not do for
-/// measuring that, because it picks its instructions by CPU and by size.
+/// Copies with `rep movsb`, an instruction that some CPUs run slowly while any watchpoint is armed. `memcpy`
+/// cannot measure that slowdown, because it picks its instructions by CPU and by size.
 pub fn bulk_copy(source: &[u8], destination: &mut [u8]) {
     // SAFETY: both slices are valid for the length that is copied, and they cannot overlap.
     unsafe {

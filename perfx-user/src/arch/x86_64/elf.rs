@@ -3,7 +3,7 @@
 use object::elf;
 
 pub const ELF_MACHINE: u16 = elf::EM_X86_64;
-/// This relocation fills a slot with the result of one of the library's own resolvers.
+/// This relocation fills a slot with the address that one of the library's own IFUNC resolvers returns.
 pub const R_IRELATIVE: u32 = elf::R_X86_64_IRELATIVE;
 /// This relocation fills a slot of the PLT's table with a symbol's address, perhaps lazily.
 pub const R_JUMP_SLOT: u32 = elf::R_X86_64_JUMP_SLOT;

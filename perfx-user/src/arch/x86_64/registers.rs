@@ -11,7 +11,8 @@ const SYSCALL_INSTRUCTION_BYTES: u64 = 2;
 /// The kernel's internal results `ERESTARTSYS`, `ERESTARTNOINTR` and `ERESTARTNOHAND`. A system call that
 /// holds one of them in `rax` was interrupted, and is to be made again.
 const RESTART: [i64; 3] = [-512, -513, -514];
-/// `ERESTART_RESTARTBLOCK`, with which the call is to go on in `restart_syscall`, for the time that is left.
+/// The kernel's internal result `ERESTART_RESTARTBLOCK`. An interrupted system call that holds it, such as a
+/// sleep, is to continue through `restart_syscall`, which waits only for the time that is left.
 const RESTART_WITH_TIME_LEFT: i64 = -516;
 const INTERRUPTED: i64 = -(libc::EINTR as i64);
 
@@ -38,8 +39,8 @@ impl Registers {
         RESTART.contains(&result) || result == RESTART_WITH_TIME_LEFT || result == INTERRUPTED
     }
 
-    /// Sets the registers up to make an interrupted system call again, as the kernel would have on its way
-    /// back to the thread. A call that has failed with `EINTR` is left to return that.
+    /// Sets the registers up to make an interrupted system call again, as the kernel would have done before
+    /// it resumed the thread. A call that has failed with `EINTR` is not repeated, and returns that error.
     pub fn rewind_syscall(&mut self) {
         self.0.rax = match self.0.rax.cast_signed() {
             INTERRUPTED => return,
@@ -49,8 +50,8 @@ impl Registers {
         self.0.rip = self.0.rip.wrapping_sub(SYSCALL_INSTRUCTION_BYTES);
     }
 
-    /// Sets the registers up to call the [`super::trampoline`] at `address`. The return address goes below
-    /// the red zone, through the process's `memory`.
+    /// Sets the registers up to call the [`super::trampoline`] at `address`. The return address is written to
+    /// the thread's stack, below the red zone. `memory` is the process's open `/proc/PID/mem`.
     pub fn call_trampoline(&mut self, address: u64, memory: &File) -> io::Result<()> {
         self.0.rsp = self.0.rsp.wrapping_sub(RED_ZONE_BYTES + 8);
         memory.write_all_at(&self.0.rip.to_le_bytes(), self.0.rsp)?;

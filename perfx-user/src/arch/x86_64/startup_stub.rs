@@ -1,7 +1,8 @@
 //! The machine code that makes a starting interpreter load the helper.
 //!
-//! perfx appends a table to [`code`]. It holds the address of each of the [`FUNCTIONS`], then the address
-//! of `PyModule_Type.tp_init` and that slot's original value, and then the helper's path with a NUL.
+//! perfx appends a table to [`code`]. The table holds the address of each of the [`FUNCTIONS`], then the
+//! address of `PyModule_Type.tp_init` and that slot's original value, and then the helper's path with a NUL.
+//! `trace/engines/hook/startup.rs` installs the code, and describes its steps.
 
 use super::assemble::assemble;
 
@@ -18,8 +19,8 @@ pub const FUNCTIONS: [&str; 7] = [
 
 assemble!(
     perfx_startup_start..perfx_startup_end;
-    // The interpreter calls this in place of `tp_init`, once. It restores the slot, sets the frame
-    // evaluator if Python is still initializing, and jumps to the real `tp_init`.
+    // The interpreter calls this code once, in place of `tp_init`. The code restores the slot, makes label 3
+    // the frame evaluator (PEP 523) if Python is still initializing, and jumps to the real `tp_init`.
     ".irp register, rdi, rsi, rdx",
     "push \\register",
     ".endr",
@@ -38,7 +39,8 @@ assemble!(
     "pop \\register",
     ".endr",
     "jmp [rip + 8f + 64]",
-    // The frame evaluator starts here. It ends by jumping to the evaluator whose address is in rbp.
+    // The stub's frame evaluator starts here. It loads the helper at the first frame after Python has
+    // initialized. It always ends by passing the frame to the evaluator whose address is in rbp.
     "3:",
     ".irp register, rbx, rbp, rdi, rsi, rdx",
     "push \\register",
@@ -49,7 +51,8 @@ assemble!(
     "jz 4f",
     "call [rip + 8f + 8]",
     "mov rbx, rax",
-    // If the program has set an evaluator of its own, which has called this one, leave it in place.
+    // If the program has set an evaluator of its own, which has called the stub's, leave the program's in
+    // place and load nothing.
     "mov rdi, rbx",
     "call [rip + 8f + 16]",
     "lea rcx, [rip + 3b]",
@@ -58,7 +61,7 @@ assemble!(
     "mov rdi, rbx",
     "mov rsi, rbp",
     "call [rip + 8f + 24]",
-    // The default evaluator is back. Load the helper, and call its entry point.
+    // The default evaluator has now been restored. Load the helper, and call its entry point.
     "lea rdi, [rip + 8f + 72]",
     "mov esi, 2",
     "call [rip + 8f + 40]",
@@ -70,7 +73,8 @@ assemble!(
     "test rax, rax",
     "jz 4f",
     "call rax",
-    // Before 3.12 the helper is the evaluator now, and must see this frame too.
+    // Before Python 3.12, the helper has just installed an evaluator of its own, which must see this frame
+    // too. So the frame goes to whichever evaluator is set now.
     "mov rdi, rbx",
     "call [rip + 8f + 16]",
     "mov rbp, rax",

@@ -5,7 +5,8 @@ pub const SECCOMP_ARCH: u32 = 0xc000_003e;
 /// The system call that a return probe makes, from Linux 6.11.
 pub const SYS_URETPROBE: u32 = 335;
 
-/// The calls in which a thread waits for the outside world, and so holds none of libc's locks.
+/// The system calls in which a thread waits for I/O, a timer, a child or a signal. Such a thread holds none
+/// of libc's locks, so the hook engine can safely send it to the trampoline.
 #[rustfmt::skip]
 pub const BLOCKING_SYSCALLS: [i64; 22] = [
     libc::SYS_read, libc::SYS_readv, libc::SYS_recvfrom, libc::SYS_recvmsg, libc::SYS_accept, libc::SYS_accept4,
@@ -19,8 +20,8 @@ macro_rules! with_names {
     ($($constant:ident)*) => { [$((libc::$constant, stringify!($constant).split_at("SYS_".len()).1)),*] };
 }
 
-/// The number and the name of each call that a process makes for the hook engine: to start a thread, to
-/// load a library, to read a script, and in the helper itself.
+/// The number and the name of each system call that the hook engine causes a target to make. The calls start
+/// a thread, load a library or read a script, or are made by the helper itself.
 pub const HELPER_SYSCALLS: [(i64, &str); 25] = with_names!(
     SYS_clone SYS_clone3 SYS_exit SYS_futex SYS_set_robust_list SYS_rseq SYS_rt_sigprocmask SYS_rt_sigaction
     SYS_mmap SYS_munmap SYS_mprotect SYS_madvise SYS_brk SYS_openat SYS_read SYS_pread64 SYS_fstat

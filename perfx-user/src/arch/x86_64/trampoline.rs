@@ -1,7 +1,8 @@
-//! The machine code that a diverted thread runs, to start a new thread that calls the helper.
+//! The machine code that starts a new thread in the target, which then calls the helper. perfx stops one of
+//! the target's own threads with ptrace, and diverts it to this code.
 //!
-//! perfx appends a table to [`code`]. It holds the address of each of the [`FUNCTIONS`], then the address
-//! of the helper's entry point or zero, and then the helper's path with a NUL.
+//! perfx appends a table to [`code`]. The table holds the address of each of the [`FUNCTIONS`], then the
+//! address of the helper's entry point or zero, and then the helper's path with a NUL.
 
 use super::assemble::assemble;
 
@@ -28,8 +29,9 @@ pub fn obstacle(status: impl Fn(&str) -> Option<String>) -> Option<&'static str>
     None
 }
 
-// A diverted thread arrives with its return address on the stack, below the red zone. It saves and
-// restores everything else itself, so it needs nothing more from perfx, which may be dead by then.
+// When the diverted thread starts here, perfx has put its return address on its stack, below the red zone.
+// The code saves and restores all other state itself, so the thread resumes correctly even if perfx has died
+// meanwhile.
 assemble!(
     perfx_trampoline_start..perfx_trampoline_end;
     "pushfq",
@@ -79,7 +81,7 @@ assemble!(
     "jz 4f",
     "call [rip + 8f + 40]",
     "mov ebx, eax",
-    // Call the helper's entry point. If the table does not give it, `dlopen` and `dlsym` do.
+    // Call the helper's entry point. If the table has zero for its address, `dlopen` and `dlsym` find it.
     "mov rax, [rip + 8f + 72]",
     "test rax, rax",
     "jnz 6f",

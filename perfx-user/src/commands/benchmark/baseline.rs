@@ -1,4 +1,4 @@
-//! `perfx baseline`
+//! `perfx baseline` writes a result for later ones to be compared with: a stored trace or a new benchmark.
 
 use perfx_results::error::{Error, Result};
 use perfx_results::model::{Report, ReportKind};
@@ -53,8 +53,8 @@ pub fn baseline(options: &BaselineOptions) -> Result<()> {
     delivery.deliver(&report)
 }
 
-/// Returns the function's latest stored result. If the name means a function in this project, only the
-/// results of that one count.
+/// Returns the function's latest stored result. Two projects can have functions of the same name, so if the
+/// current project has this one, results whose source file lies elsewhere are passed over.
 fn latest_of_this_project(options: &BaselineOptions, store: &Store) -> Result<Option<ResultFile>> {
     let subject = &options.timing.subject;
     let name = stored_name(&subject.function);

@@ -1,4 +1,5 @@
-//! `perfx benchmark`, and `perfx baseline`, which may run one.
+//! `perfx benchmark` times a function in fresh processes, and can compare it with other functions or with a
+//! git revision. `perfx baseline` is here too, because it may run a benchmark.
 
 mod baseline;
 mod sides;
@@ -61,7 +62,8 @@ pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
     delivery.deliver_verdicts(&report, options.gate.fail_on_inconclusive)
 }
 
-/// Compares the function with `other`, which is the baseline: an alternative, or the function at `revision`.
+/// Compares `own`, the function under test, with `other`, which serves as the baseline. `other` is either an
+/// alternative from `--vs`, or the same function at `revision`.
 fn judge(
     own: &TimedFunction,
     other: &TimedFunction,
@@ -72,9 +74,10 @@ fn judge(
         "wall_ns" => {
             Some(Ratio::paired(&other.benchmark.as_ref()?.samples, &own.benchmark.as_ref()?.samples))
         }
-        // A benchmark waits for the GPU itself, once for a whole batch of calls.
+        // The wait for the GPU is not judged, because the benchmark does that waiting itself, once for a
+        // whole batch of calls.
         "gpu_sync_ns" => None,
-        // Two implementations may well trade memory for time, so only a revision is held to its memory.
+        // Two implementations may well trade memory for time, so memory is judged only against a revision.
         _ if metric.ends_with("_bytes") && revision.is_none() => None,
         _ => Some(Ratio::of_metric(metric, other.metrics.value(metric)?, own.metrics.value(metric)?)),
     };

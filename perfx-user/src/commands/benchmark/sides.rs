@@ -1,4 +1,5 @@
-//! Starts the functions of one benchmark, and times them in turns.
+//! Starts a worker process for each function of one benchmark, and times the functions in turns. Each
+//! function is a *side* of the comparison.
 
 use perfx_results::analysis::benchmark::machine_warnings;
 use perfx_results::error::{Error, Result};
@@ -26,8 +27,8 @@ pub struct Sides<'a> {
 }
 
 impl<'a> Sides<'a> {
-    /// Starts and warms up the function and its `alternatives`. All are imported, and known to be repeatable,
-    /// before any is called.
+    /// Starts and warms up the function and its `alternatives`. None is called until all have been imported,
+    /// and checked against the marks of `repeatable = false`.
     pub fn start(config: &'a BenchmarkConfig, alternatives: &[String]) -> Result<Self> {
         let mut sides = Self {
             config,
@@ -103,7 +104,7 @@ impl<'a> Sides<'a> {
 
         let batch = self.started[0].batch.clone();
         let traced = measuring::trace_batches(&mut workers[0], &batch, options, self.config)?;
-        // The workers' CPU time counts as background load until they are reaped.
+        // The workers are ended and reaped first, or their CPU time would count as background load.
         drop(workers);
         run.warnings.extend(machine_warnings(&run.environment, self.background_load.busy_cpus()));
 

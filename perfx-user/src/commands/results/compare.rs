@@ -1,4 +1,4 @@
-//! `perfx compare`
+//! `perfx compare` judges a saved result against a saved baseline, and exits with 1 on a regression.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -25,7 +25,8 @@ pub fn compare(options: &CompareOptions) -> Result<ExitCode> {
         (Operand::Report(baseline), Operand::Report(current)) => {
             comparison::compare(baseline, current, thresholds)
         }
-        // A single time has no run id, so only the paths can show that both are the same.
+        // Two full results are told apart by their run ids. A file that holds only a wall time has no such
+        // id, so only the paths can show that it is being compared with itself.
         _ if is_same_file(&options.baseline, &options.current) => {
             Err(Error::refusal("a file would be compared with itself", "give the baseline and a new result"))
         }

@@ -1,4 +1,4 @@
-//! `perfx merge`
+//! `perfx merge` combines saved results, as from many workers or hosts, into one.
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,4 @@
-//! `perfx report`
+//! `perfx report` prints a result file, or a function's latest stored result, in any output format.
 
 use std::path::Path;
 
@@ -34,7 +34,7 @@ fn find_result(what: &Path) -> Result<ResultFile> {
     if let Some(stored) = latest_preferring_this_project(&store, &stored_name(&name))? {
         return Ok(stored);
     }
-    // A name that looks like a path gets the error of reading it.
+    // If the name looks like a path, the error from reading that path is more useful than the one below.
     if what.exists() || name.contains('/') || what.extension().is_some_and(|extension| extension == "json") {
         return ResultFile::read(what);
     }
@@ -47,8 +47,8 @@ fn find_result(what: &Path) -> Result<ResultFile> {
     ))
 }
 
-/// Returns the name that a result has for a function, which the user may have typed with its file or as a
-/// call.
+/// Returns the name under which results list a function. The user may have typed the name with a file in
+/// front, or with parentheses after it, and both are removed.
 pub fn stored_name(typed: &str) -> String {
     match typed.parse::<Selector>() {
         Ok(selector) if selector.file.is_some() || typed.ends_with(')') => selector.name,
@@ -56,8 +56,8 @@ pub fn stored_name(typed: &str) -> String {
     }
 }
 
-/// Returns the latest result of this project's function. If there is none, a result from elsewhere is taken,
-/// since the same code has other paths in a container.
+/// Returns the latest result of the function of this name in the current project. If there is none, returns
+/// the latest whose source file lies elsewhere, since the same code has other paths in a container.
 fn latest_preferring_this_project(store: &Store, function: &str) -> Result<Option<ResultFile>> {
     let Some(latest) = store.latest(function, |_, _| true)? else { return Ok(None) };
     let Some(local) = LocalCode::find(function, &find_python(None)) else { return Ok(Some(latest)) };

@@ -18,7 +18,8 @@ use crate::trace::config::TraceConfig;
 use crate::trace::privileges;
 use crate::trace::session::Launch;
 
-/// Refuses a request that no command could meet. This comes before sudo can ask for a password.
+/// Refuses options that cannot work, whatever the launched command is. This runs before sudo, so that the
+/// user is not asked for a password in vain.
 pub fn check(options: &TraceOptions, config: &TraceConfig) -> Result<()> {
     config.engine.check_blocks(&config.selection, None)?;
     if !options.output.is_console() && options.output.path.is_none() {
@@ -36,7 +37,8 @@ pub fn needs_sudo(options: &TraceOptions) -> bool {
 
 /// Has a second perfx do the tracing as root, while this one launches the command as the user.
 pub fn run_again_with_sudo(options: &TraceOptions) -> Result<ExitCode> {
-    // The files are tried as the user first, so that the tracer writes nowhere that the user could not.
+    // The output files are opened as the user first, so that the perfx that runs as root writes nowhere that
+    // the user could not.
     outputs::open_files(options)?;
     let variables = options.export.otlp.is_some().then(otlp::variables);
     sudo::raise(Store::locate(None).path(), &options.command, variables.as_ref())
@@ -54,7 +56,8 @@ pub struct LaunchedCommand<'a> {
 }
 
 impl<'a> LaunchedCommand<'a> {
-    /// Holds back the signals that will be the command's. No other thread may exist yet.
+    /// Blocks the signals that are to be forwarded to the command. No other thread may exist yet, since every
+    /// thread must inherit the signal mask.
     pub fn prepare(options: &'a TraceOptions) -> Self {
         Self {
             options,
@@ -73,7 +76,8 @@ impl<'a> LaunchedCommand<'a> {
         self.exit
     }
 
-    /// Describes the command for the result. If its user told it to stop, that is the trace's `ending` too.
+    /// Describes the command for the result. If the trace ended because the user stopped the command with a
+    /// signal, `ending` is changed to `Ending::Signal`.
     pub fn describe(&mut self, ending: &mut Ending) -> model::Target {
         if *ending == Ending::TargetExit && self.wait().is_some_and(|exit| exit.was_stopped) {
             *ending = Ending::Signal;
@@ -88,7 +92,8 @@ impl<'a> LaunchedCommand<'a> {
         }
     }
 
-    /// Waits for the command. Its failure takes precedence over an error in `reported`.
+    /// Waits for the command. `reported` is the outcome of tracing and reporting. If the command has failed,
+    /// its failure is returned, and any error in `reported` is only printed.
     pub fn finish(mut self, reported: Result<()>) -> Result<()> {
         if self.exit.is_none() && self.pid.is_some_and(|pid| Process::open(pid).is_ok()) {
             stderr::say("perfx: the trace is over; waiting for the command, which goes on untraced");
@@ -107,8 +112,9 @@ impl Launch for LaunchedCommand<'_> {
     }
 
     fn start(&mut self, python_path: Option<&Path>) -> Result<Pid> {
-        // Under the automatic sudo the first perfx starts the command. This one's launcher is dropped
-        // beforehand, since that takes time in which the command would run without probes.
+        // If this perfx was started through sudo by an unprivileged one, that one starts the command, and the
+        // `Launcher` here is not needed. It is dropped before the start, because dropping it takes time,
+        // during which the command would run without probes.
         let launcher = self.launcher.take().filter(|_| self.options.raised_by.is_none());
         let RunningCommand { pid, waiter } = match launcher {
             Some(launcher) => launcher.start(&self.options.command, python_path)?,

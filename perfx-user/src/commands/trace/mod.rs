@@ -1,4 +1,5 @@
-//! `perfx trace`
+//! `perfx trace` checks the request, traces a process, a cgroup or a launched command, and delivers the
+//! result.
 
 mod config;
 mod launched;

@@ -31,8 +31,8 @@ pub struct Outputs {
     endpoint: Option<Endpoint>,
 }
 
-/// Lists the files that an output must not replace. Every word of a launched command may name a file that
-/// it reads, as may an option's value or a word of a shell's script.
+/// Lists the files that an output must not replace. Any word of a launched command may name a file that the
+/// command reads. So may a part of a word, as in `--config=FILE` or in the script of `sh -c`.
 fn inputs(options: &TraceOptions) -> Vec<&Path> {
     let mut inputs = vec![Path::new("/dev/stdin")];
     inputs.extend(options.devices.plugins.iter().map(PathBuf::as_path));
@@ -65,7 +65,8 @@ pub fn open_files(options: &TraceOptions) -> Result<(Destination, Option<Pending
             ));
         }
         (Some(result), _) => result.into(),
-        // Whatever reads the calls expects nothing but JSON.
+        // The calls go to stdout, whose reader expects nothing but JSON, so the console report goes to
+        // stderr.
         (None, Some(log)) if log.is_stdout() && options.output.is_console() => Destination::Stderr,
         (None, _) => Destination::Stdout,
     };
@@ -73,7 +74,7 @@ pub fn open_files(options: &TraceOptions) -> Result<(Destination, Option<Pending
 }
 
 impl Outputs {
-    /// Also returns where the result is to go.
+    /// Opens and checks the outputs. Returns them together with the destination of the final result.
     pub fn open(
         options: &TraceOptions,
         subject: String,

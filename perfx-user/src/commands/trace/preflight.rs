@@ -1,4 +1,5 @@
-//! Refuses a request that cannot be met, before anything is loaded or touched.
+//! Checks the selectors and the engine against the running processes, and refuses a request that cannot be
+//! met before any probe is set. Only [`check_all_matched`] runs after the trace.
 
 use perfx_common::process::MAX_PROCESSES;
 use perfx_results::error::{Error, ErrorKind, Result};
@@ -21,8 +22,8 @@ struct Unmatched {
     reason: Option<Error>,
 }
 
-/// Each selector must match in the process or in one of its descendants, and the engine must
-/// be able to serve every process in which one does.
+/// Checks a trace of `root`. Each selector must match in `root` or in one of its descendants, and the engine
+/// must be able to trace every process in which a selector matches.
 pub fn check_process(
     engine: EngineKind,
     selection: &Selection,
@@ -34,13 +35,15 @@ pub fn check_process(
     match find_unmatched(engine, selection, &processes)?.into_iter().next() {
         None => Ok(()),
         Some(Unmatched { reason: Some(miss), .. }) => Err(miss),
-        // This says what the process runs in place of Python.
+        // No process runs Python. The error from `Runtime::find` says what `root` runs instead.
         Some(Unmatched { reason: None, .. }) => Runtime::find(root).map(drop),
     }
 }
 
-/// A group's processes may be yet to start, or to import a module, so perfx waits for those. A trace
-/// that `is_unattended` also waits for a name that its module lacks, since that may be half imported.
+/// Checks a trace of a cgroup. Its processes may not have started yet, or not have imported a selector's
+/// module yet, so in those cases perfx says that it is waiting and goes on. If the module is there but lacks
+/// the name, the request is refused, unless the trace `is_unattended` (it feeds an exporter). Such a trace
+/// waits then too, since the module may be only half imported.
 pub fn check_group(
     engine: EngineKind,
     selection: &Selection,

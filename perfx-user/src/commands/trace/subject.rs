@@ -1,4 +1,5 @@
-//! What differs between tracing a process, a cgroup and a launched command.
+//! Handles the steps of `perfx trace` that depend on the kind of target: a process, a cgroup or a launched
+//! command.
 
 use std::os::unix::process::ExitStatusExt;
 
@@ -23,7 +24,8 @@ pub enum Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    /// No other thread may exist yet.
+    /// Finds the target that the options name. No other thread may exist yet, because for a launched command
+    /// this blocks signals, and every thread must inherit the signal mask.
     pub fn find(options: &'a TraceOptions) -> Result<Self> {
         if let Some(pid) = options.pid {
             let process = Process::open(pid)?;
@@ -86,7 +88,8 @@ impl<'a> Subject<'a> {
                 target
             }
             Self::Group(group) => {
-                // If no process had the functions, there is no result that would show this pid.
+                // If no process had the functions, the pid is 0. Nobody sees that, since no result is written
+                // for a trace without functions.
                 let (pid, executable) = summary
                     .first_process
                     .take()

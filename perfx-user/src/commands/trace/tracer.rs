@@ -128,7 +128,8 @@ impl Request<'_> {
         trace.devices = devices.devices;
         trace.warnings.extend(devices.warnings);
         trace.warnings.extend(export_warnings);
-        // An empty result could pass for a good one. The error about the selectors says what went wrong.
+        // A result with no function is not written, since it could pass for a good one. The caller reports
+        // which selector never matched.
         if trace.functions.is_empty() {
             return logged;
         }
@@ -141,7 +142,9 @@ impl Request<'_> {
             report.warnings().iter().for_each(|warning| stderr::warn(warning));
         }
         let delivered = options.output.render(&report).and_then(|bytes| destination.deliver(bytes));
-        // A full disk fails both, and the old --calls file must not pass for this trace's.
+        // A full disk can fail both the result and the `--calls` file, and only the result's error is
+        // returned. The other is printed here, so that the user does not take an old `--calls` file for this
+        // trace's.
         if let (Err(_), Err(error)) = (&delivered, &logged) {
             stderr::report(error);
         }
