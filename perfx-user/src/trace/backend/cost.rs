@@ -7,7 +7,7 @@ use perfx_common::process::{ProcessStats, TRAPS, Trap};
 pub struct ProbeCosts {
     /// The cost of one hit, indexed by [`Trap`]. It leaves out the kernel program's own time.
     pub trap_ns: [f64; TRAPS],
-    /// The mean cost of an entry into a GPU's driver and of a return from it.
+    /// The cost of one hit on a GPU's driver, as the mean of an entry's cost and a return's.
     pub driver_hit_ns: f64,
     pub watchpoints: Option<WatchpointCosts>,
 }
@@ -42,7 +42,8 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// Returns the cost between two readings of a process's counts, while so many `watchpoints` were armed.
+    /// Returns the cost between two readings of a process's counts. `watchpoints` is how many were armed on
+    /// each thread meanwhile.
     pub fn between(
         before: &ProcessStats,
         after: &ProcessStats,

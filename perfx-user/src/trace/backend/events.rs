@@ -18,7 +18,7 @@ pub struct ProcessEvent {
 pub enum EventKind {
     /// The process has a new child, which has not run yet.
     Forked,
-    /// The process is new.
+    /// The process is a forked child that is running for the first time.
     Born { parent: ProcessKey },
     /// The process has executed another program.
     Executed,
@@ -32,7 +32,7 @@ pub struct HelperRequest {
     pub question: u64,
     /// The reply must carry this number.
     pub serial: u64,
-    /// What these mean depends on the question.
+    /// The meaning of the arguments depends on `question`.
     pub arguments: [u64; 2],
 }
 
@@ -55,7 +55,7 @@ impl ProcessEvent {
 }
 
 pub trait EventStream {
-    /// Is ready once for each batch of new events.
+    /// Returns `Ready` once for each batch of new events.
     fn poll_ready(&mut self, context: &mut Context) -> Poll<Result<()>>;
 
     /// Returns the next event, without waiting for one.

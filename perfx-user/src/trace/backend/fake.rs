@@ -1,5 +1,5 @@
-//! A backend for unit tests, which needs no kernel program and no privilege. The test plays the kernel's
-//! part.
+//! A backend for unit tests, which needs no kernel program and no privilege. A test calls its methods to
+//! supply the events, records and counts that the kernel programs would.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fs::File;
@@ -28,7 +28,7 @@ const HIT: Duration = Duration::from_micros(1);
 struct State {
     processes: BTreeMap<ProcessKey, ProcessStats>,
     windows: HashMap<ProcessKey, u32>,
-    /// The keys of the processes that pass for being in another pid namespace.
+    /// The keys of the processes that the fake treats as being in another pid namespace.
     foreign_keys: HashMap<Pid, ProcessKey>,
     is_full: bool,
     in_flight: BTreeMap<(ProcessKey, u64), InFlightCall>,
@@ -63,7 +63,7 @@ impl FakeBackend {
         self.state().records.push_back(bytes.to_vec());
     }
 
-    /// Counts as many hits in a process as cost this much time.
+    /// Adds enough hits to a process's count to cost `time`.
     pub fn spend(&self, process: ProcessKey, time: Duration) {
         let hits = time.div_duration_f64(HIT).round() as u64;
         self.state()
@@ -86,7 +86,7 @@ impl FakeBackend {
         self.state().losses[cause as usize] += calls;
     }
 
-    /// Makes a process pass for one in another pid namespace, where it has this key.
+    /// Treats a process as being in another pid namespace, where it has this key.
     pub fn set_foreign_key(&self, pid: Pid, key: ProcessKey) {
         self.state().foreign_keys.insert(pid, key);
     }

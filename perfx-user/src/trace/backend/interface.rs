@@ -1,4 +1,4 @@
-//! The traits through which the session reaches the kernel. They let it run against a fake in unit tests.
+//! The traits through which the session reaches the kernel. They let unit tests run the session with a fake.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -23,11 +23,10 @@ pub trait Backend {
     /// Returns a handle for the guard's thread.
     fn gates(&self) -> Result<Box<dyn Gates>>;
 
-    /// Returns the stream of forks, execs and helpers' requests. Only one can be taken, inside a tokio
-    /// runtime.
+    /// Returns the stream of forks, execs and helpers' requests. Call this only once, inside a tokio runtime.
     fn take_events(&self) -> Result<Box<dyn EventStream>>;
 
-    /// Returns the stream of completed calls and of what explains them. Only one can be taken.
+    /// Returns the stream of completed calls and their telemetry. Call this only once.
     fn take_records(&self) -> Result<Box<dyn RecordStream>>;
 
     /// Returns an empty set of uprobes for a process. With a `guarded_as` key, the guard can close them.
@@ -40,7 +39,8 @@ pub trait Backend {
     fn explanations(&self) -> std::result::Result<(), &'static str>;
 }
 
-/// The processes for which the kernel programs count. The kernel adds a tracked process's children itself.
+/// The processes for which the kernel programs keep statistics. The kernel programs add a tracked process's
+/// children themselves.
 pub trait ProcessTable {
     /// Adds a process, unless it is there already, and returns its key.
     fn track(&self, process: &Process) -> Result<ProcessKey>;
@@ -57,11 +57,11 @@ pub trait ProcessTable {
     /// Returns a process's counts. There are none for perfx itself, or for a process that is not tracked.
     fn usage(&self, key: ProcessKey) -> Option<ProcessStats>;
 
-    /// Makes the kernel ignore the calls that the helpers of all other processes report.
+    /// Makes the kernel programs accept calls only from this process's helper, and ignore every other helper.
     fn ignore_other_helpers(&self, key: ProcessKey) -> Result<()>;
 
-    /// Tells the kernel how to read a process's Python stacks, unless it knows. Returns false if there is no
-    /// room.
+    /// Tells the kernel programs how to read a process's Python stacks, and leaves an existing entry as it
+    /// is. Returns false if there is no room.
     fn add_interpreter(&self, key: ProcessKey, addresses: &InterpreterAddresses) -> bool;
 
     fn remove_interpreter(&self, key: ProcessKey);
@@ -75,7 +75,7 @@ pub trait CallTable {
     /// Removes a process's calls in progress, and returns them with their tokens. Its gate must be closed.
     fn take_in_flight(&self, process: ProcessKey) -> Vec<(u64, InFlightCall)>;
 
-    /// Returns the kernel's task for each of a process's threads, by the thread's id.
+    /// Returns the address of the kernel's `task_struct` for each of a process's threads, by the thread's id.
     fn tasks(&self, process: ProcessKey) -> HashMap<u32, u64>;
 
     fn thread(&self, task: u64) -> Option<TracedThread>;

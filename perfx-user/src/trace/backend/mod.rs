@@ -1,4 +1,4 @@
-//! What a trace needs of the kernel, as the [`Backend`] trait, and its implementation with eBPF.
+//! The [`Backend`] trait, which is all that a trace needs of the kernel, and its implementation with eBPF.
 
 pub mod bpf;
 mod cost;

@@ -1,4 +1,4 @@
-//! An engine for unit tests. It probes nothing, and records the windows in which it would have.
+//! An engine for unit tests. It sets no probes, and only records the windows in which it was armed.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

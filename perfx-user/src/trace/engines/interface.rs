@@ -1,7 +1,7 @@
 //! The traits through which the session drives any engine.
 //!
-//! The session has one [`EngineFactory`]. It asks that for an [`Engine`] for each process in which it finds a
-//! Python, and from then on calls it only from the session's thread.
+//! The session has one [`EngineFactory`], which makes an [`Engine`] for each process that runs Python. The
+//! engines are called only from the session's thread.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -31,7 +31,8 @@ pub trait EngineFactory {
     /// Answers a helper in a process that has no engine, so that its thread does not wait.
     fn decline(&self, _process: &Process, _request: HelperRequest) {}
 
-    /// Releases what only processes that have exited needed. The session calls this every few seconds.
+    /// Releases the resources that no living process needs any more. The session calls this every few
+    /// seconds.
     fn prune(&self) {}
 
     /// Returns the kernel's own count of hits on the watchpoints that have been closed.
@@ -55,7 +56,8 @@ pub trait Engine {
         Ok(false)
     }
 
-    /// Begins to remove what the engine has put into the process. That is done once it is no longer busy.
+    /// Begins to remove what the engine has put into the process. The removal is complete once
+    /// [`Self::status`] no longer says that the engine is busy.
     fn detach(&mut self) {}
 
     /// Returns what the probes report now, or `None` while that is changing. `wanted` is what they should
@@ -120,7 +122,7 @@ pub struct EngineStatus {
     pub watchpoints: usize,
 }
 
-/// The functions that have come under the probes through a helper's request.
+/// The functions that the helper begins to report as a result of one request.
 #[derive(Default)]
 pub struct FoundFunctions {
     pub functions: Vec<FunctionId>,

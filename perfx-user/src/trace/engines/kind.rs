@@ -99,8 +99,8 @@ impl EngineKind {
         (self.spec().check_targets)(runtime, targets)
     }
 
-    /// Refuses blocks that cannot be timed. Before 3.12 the helper must have been there when their module
-    /// was compiled, which rules out a process that perfx has `attached_to`.
+    /// Refuses blocks that cannot be timed. Before 3.12 the helper must be loaded before a block's module is
+    /// compiled, which rules out a running process. `attached_to` is the interpreter of such a process.
     pub fn check_blocks(self, selection: &Selection, attached_to: Option<&Runtime>) -> Result<()> {
         if selection.blocks.is_empty() {
             return Ok(());

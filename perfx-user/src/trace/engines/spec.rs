@@ -13,8 +13,8 @@ use crate::trace::function_set::{FunctionSet, ProbeTarget};
 #[derive(Clone, Copy)]
 #[allow(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Capabilities {
-    /// The engine loads a helper into the process. A helper follows the process through its forks, reports
-    /// its imports, notices freed code by itself, and must be told to leave.
+    /// The engine loads a helper into the process. A helper is inherited by forks, reports imports, notices
+    /// freed code by itself, and must be told to uninstall itself.
     pub has_helper: bool,
     /// The engine uses watchpoints and no uprobes. Its targets can change only while it is disarmed.
     pub uses_watchpoints: bool,
@@ -35,7 +35,8 @@ pub struct EngineSpec {
     pub describe_cost: fn(&Runtime) -> &'static str,
     /// Refuses an interpreter on which the engine cannot work.
     pub check_interpreter: fn(&Process, &Runtime) -> Result<()>,
-    /// Says why the engine cannot time this code. The flag is whether the code has one function object.
+    /// Says why the engine cannot time this code. The `bool` says whether the code has a single lasting
+    /// function object, which a nested function lacks.
     pub obstacle: fn(&Runtime, &Code, bool) -> Option<String>,
     /// Refuses targets that the engine cannot probe together.
     pub check_targets: fn(&Runtime, &[ProbeTarget]) -> Result<()>,

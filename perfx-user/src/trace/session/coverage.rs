@@ -1,4 +1,4 @@
-//! Records when one process's probes were armed, and for how much of that each function could be seen.
+//! Records when one process's probes were armed, and for how much of that time each function was probed.
 
 use std::collections::HashMap;
 
@@ -22,7 +22,7 @@ pub struct FunctionCoverage {
     pub longest_cut_ns: u64,
 }
 
-/// Whether the process is a worker that runs copies of the traced code, which the probes miss.
+/// Whether the process is a worker that runs pickled copies of the traced code, which the probes miss.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Copies {
     #[default]
@@ -46,7 +46,7 @@ pub struct Coverage {
     /// The functions that the process has had.
     pub functions: HashMap<FunctionId, FunctionCoverage>,
     pub copies: Copies,
-    /// The process whose CPU clock is read, for as long as it runs the same program.
+    /// The process whose CPU clock is read. It is `None` once the process has exited.
     process: Option<Pid>,
     /// The latest reading of the process's CPU clock.
     cpu_ns: u64,
@@ -56,7 +56,8 @@ pub struct Coverage {
     last_checkpoint: Times,
     /// The armed time up to the last checkpoint.
     armed_at_checkpoint: Times,
-    /// The armed time during which the helper let calls go unseen, apart from the present absence.
+    /// The armed time during which the helper was *absent*, which means that it let calls go unseen, as in a
+    /// deep recursion. An absence that is still going on is not included.
     absent: Times,
     /// The armed time at which the present absence began.
     absent_since: Option<Times>,
@@ -67,7 +68,7 @@ impl Coverage {
         Self { process: Some(process), ..Self::default() }
     }
 
-    /// Adds the present reading of the CPU clock to a time on the wall clock.
+    /// Pairs `wall_ns` with the present reading of the process's CPU clock.
     pub fn at(&self, wall_ns: u64) -> Times {
         let cpu_ns = self.process.and_then(Pid::cpu_ns).unwrap_or(0);
         Times { wall_ns, cpu_ns: cpu_ns.max(self.cpu_ns) }
@@ -77,8 +78,8 @@ impl Coverage {
         self.cpu_ns
     }
 
-    /// Stops reading the clock of a process that has exited with at least this much CPU time, since its pid
-    /// may soon be another's.
+    /// Stops reading the CPU clock of a process that has exited, since its pid may soon be another's. The
+    /// clock then stays at `cpu_ns`, or at the latest reading if that is higher.
     pub fn stop_clock(&mut self, cpu_ns: u64) {
         self.process = None;
         self.cpu_ns = self.cpu_ns.max(cpu_ns);
@@ -127,7 +128,8 @@ impl Coverage {
         self.absent_since = Some(Times::default());
     }
 
-    /// However short the absence was, a call may have gone unseen in it.
+    /// Records that the helper sees every call again. However short the absence was, a call may have gone
+    /// unseen in it, so it counts as at least [`Times::INSTANT`].
     pub fn end_absence(&mut self, now: Times) {
         self.absent = self.absent(now) + Times::INSTANT;
         self.absent_since = None;
@@ -178,8 +180,9 @@ impl Coverage {
         Exposure::new(self.life(now), seen)
     }
 
-    /// Returns the time in which the process may have run copies, if no function's own exposure has that
-    /// time. A worker whose probes have had hits runs the functions themselves, and not copies.
+    /// Returns the time in which the process may have run copies, unless the exposures of its own functions
+    /// already count that time as unseen. A worker whose probes have had hits runs the functions themselves,
+    /// and not copies.
     pub fn unseen_copies(&self, now: Times, has_hits: bool) -> Unseen {
         let mut unseen = Unseen::default();
         match self.copies {

@@ -41,7 +41,7 @@ impl Exposure {
 /// The time in which calls of any function may have been missed. It lowers the coverage of them all.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Unseen {
-    /// The time of processes that may have had any of the functions, without perfx finding it there.
+    /// The time of processes that may have run any of the functions without perfx finding them there.
     pub unprobed: Times,
     /// The time of workers that may have run copies of the functions, though no copy was found on their
     /// stacks.
@@ -54,8 +54,9 @@ impl Unseen {
         self.possible_copies += other.possible_copies;
     }
 
-    /// Adds this time to one function's own exposure. A function that was never called elsewhere is taken
-    /// to have run as copies all the time that it may have. Any other may have had some calls there.
+    /// Adds the unseen time to one function's own exposure. If no call of the function was seen, all of
+    /// `possible_copies` counts, since the function may have run only as copies. Otherwise an instant is
+    /// added in its place, which is just enough to mark the coverage as incomplete.
     pub fn added_to(self, mut exposure: Exposure, was_called: bool) -> Exposure {
         exposure.life += self.unprobed;
         if self.possible_copies != Times::default() {

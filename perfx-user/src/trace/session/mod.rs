@@ -1,5 +1,5 @@
-//! Runs one trace: follows the processes, keeps their probes on the right code, and holds those to the
-//! budget.
+//! Runs one trace: follows the processes, keeps their probes on the right code, and keeps the probes' cost
+//! within the overhead budget.
 //!
 //! The probes of a process are armed in *windows*. Between two windows there is a gap, in which its calls
 //! go unseen. A call that is in progress when a window closes is *cut*, and is never reported as complete.

@@ -1,4 +1,5 @@
-//! Takes the calls that the kernel programs still have in flight when a window closes.
+//! Classifies the calls that are still in flight when a window closes: each is really open, has ended without
+//! a hit, or was never a call.
 
 use std::collections::HashSet;
 
@@ -16,7 +17,7 @@ pub struct OpenCall {
     pub pid: Pid,
     pub thread: Option<u32>,
     pub age_ns: u64,
-    /// Whether the call's start was not seen, so that it is at least this old.
+    /// Whether the call's start was not seen, so that `age_ns` is only a lower bound.
     pub is_lower_bound: bool,
 }
 

@@ -77,7 +77,7 @@ pub async fn run(
     };
     let ending = session.trace(target).await;
     tracing::debug!("the trace has ended: {ending:?}");
-    // Whatever went wrong, the helpers are told to leave.
+    // Whatever went wrong, the helpers are told to uninstall themselves.
     let stopped = session.stop().await;
     let ending = ending?;
     stopped?;
@@ -96,7 +96,8 @@ struct Session<'a> {
 
 impl Session<'_> {
     async fn trace(&mut self, target: Target<'_>) -> Result<Ending> {
-        // The signals of a launched command are its own, and are passed on to it.
+        // With a launched command, signals are forwarded to the command, so the session does not listen for
+        // them.
         let is_launched = matches!(target, Target::Command(_));
         let signals = if is_launched { None } else { Some(Signals::listen()?) };
         match target {
@@ -177,7 +178,8 @@ impl Session<'_> {
         Ok(Ending::TargetExit)
     }
 
-    /// Takes every step, even after one has failed, and returns the first error.
+    /// Handles the last events, ends the trace and waits for the engines to detach. All three are done even
+    /// if one fails, and the first error is returned.
     async fn stop(&mut self) -> Result<()> {
         let caught_up = self.handle_events().and_then(|()| self.handle_exits());
         let finished = self.processes.finish();
@@ -185,7 +187,7 @@ impl Session<'_> {
         caught_up.and(finished).and(detached)
     }
 
-    /// Helpers take a while to arrive and to leave. Each engine has a timeout for that.
+    /// Runs the loop until no engine is still loading or removing a helper. Each engine has its own timeout.
     async fn wait_for_engines(&mut self) -> Result<()> {
         while self.processes.is_busy() {
             self.step().await?;
@@ -210,7 +212,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// The events that do not fit in one batch wait for the next tick.
+    /// Handles the waiting events for at most `MAX_BATCH`. Any that remain wait for the next tick.
     fn handle_events(&mut self) -> Result<()> {
         let started = Instant::now();
         while started.elapsed() < MAX_BATCH

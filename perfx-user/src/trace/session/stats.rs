@@ -1,4 +1,5 @@
-//! Sums what the processes leave behind besides their calls, in memory that does not grow with their number.
+//! Totals the coverage, open calls, probe costs and resource use of the traced processes, in memory that does
+//! not grow with the number of processes.
 
 use std::collections::{BTreeMap, HashMap};
 use std::process::ExitStatus;
@@ -21,7 +22,7 @@ const MAX_USAGE_READINGS: usize = 256;
 /// Workers come and go without end, so only this many of a function's earliest processes get a row in the
 /// result.
 const EARLY_PROCESSES: usize = 512;
-/// A row is for one function in one process.
+/// The limit on rows in the result over all functions. A row is for one function in one process.
 const MAX_ROWS: usize = 65_536;
 
 /// What is known of one function over all processes, apart from its completed calls.
@@ -67,7 +68,7 @@ pub struct SessionStats {
     pub longest_window_ns: u64,
     /// How many calls have ended without a hit.
     pub ended_unseen: u64,
-    /// How many Python processes that ended before any of the functions was found in them.
+    /// How many Python processes ended before any of the functions was found in them.
     pub missed_processes: u64,
     pub cost: Cost,
     /// The version of the first Python that had any function.
@@ -77,7 +78,8 @@ pub struct SessionStats {
 }
 
 impl SessionStats {
-    /// When there is no more room, a process that is still running takes the place of one that has exited.
+    /// Keeps a process's readings if there is room. When there is none, a process that is still running takes
+    /// the place of one that has exited.
     pub fn add_readings(&mut self, readings: UsageReadings) {
         if readings.is_to_the_end
             && self.usage_readings.len() >= MAX_USAGE_READINGS
@@ -99,7 +101,8 @@ impl SessionStats {
     /// Adds a process whose part in the trace has `ended`.
     pub fn add(&mut self, pid: Pid, coverage: &Coverage, ended: Times, open_calls: &[OpenCall]) {
         let Some(since) = coverage.since else { return };
-        // The one long window of an idle master, which is never disarmed, would hide its workers' short ones.
+        // Only a process that had gaps counts. Otherwise the one long window of an idle master, which is
+        // never disarmed, would hide its workers' short ones.
         let longest_window_ns = if coverage.gaps > 0 { coverage.longest_window_ns } else { 0 };
         if !coverage.functions.is_empty() {
             self.armed.add(Exposure::new(coverage.life(ended), coverage.armed(ended)));

@@ -1,4 +1,5 @@
-//! What only the session knows of a trace that is still running, for the live view and the exporters.
+//! The coverage, losses and process counts of a running trace, which the session publishes for the live view
+//! and the exporters.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};

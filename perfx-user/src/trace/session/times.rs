@@ -13,11 +13,13 @@ pub struct Times {
 }
 
 impl Times {
-    /// This is the least time that makes a coverage incomplete.
+    /// The shortest length of time. Counting it as unseen marks a coverage as incomplete, and barely lowers
+    /// it.
     pub const INSTANT: Self = Self { wall_ns: 1, cpu_ns: 1 };
 
-    /// Estimates a process's clocks at a moment in the past. The process is taken to have used up to one
-    /// whole CPU since, so all the CPU time of a process that was born then comes after that moment.
+    /// Estimates a process's clocks at a moment in the past, by assuming that it has kept one CPU busy since.
+    /// The CPU clock stops at zero, so for a process that was born at that moment all CPU time counts as
+    /// later.
     pub fn at(pid: Pid, wall_ns: u64) -> Self {
         let cpu_ns = pid.cpu_ns().unwrap_or(0).saturating_sub(monotonic_ns().saturating_sub(wall_ns));
         Self { wall_ns, cpu_ns }

@@ -1,4 +1,4 @@
-//! Implements [`Backend`] with the eBPF programs, and sets up those that a trace needs.
+//! Implements [`Backend`] with the eBPF programs, and loads and attaches the programs that a trace needs.
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
@@ -55,7 +55,8 @@ impl BpfBackend {
             slow_to_verify.extend(["explain_sched_switch", "explain_sched_waking", "sample_calls"]);
         }
         kernel.load_in_parallel(&slow_to_verify, needs.uprobe_programs);
-        // The scheduler is followed before any probe fires, so that each thread with a hit is seen to end.
+        // The scheduler's programs are attached before any probe fires, so that they see the exit of every
+        // thread that has had a hit.
         let telemetry = Telemetry::start(&kernel, needs.counters)?;
 
         let mut costs = ProbeCosts::default();
@@ -93,15 +94,15 @@ impl BpfBackend {
         &self.telemetry.availability
     }
 
-    /// Counts a process whose watchpoints have been armed or disarmed. When calls are only timed, the CPU
-    /// sampler runs only while some process has them armed.
+    /// Records that one process's watchpoints have been armed or disarmed. When calls are only timed, the CPU
+    /// sampler runs only while some process has armed watchpoints.
     pub fn count_watched_process(&self, is_armed: bool) -> Result<()> {
         let mut sampler = self.sampler.borrow_mut();
         if is_armed { sampler.add_user() } else { sampler.remove_user() }
     }
 
-    /// A trace with only watchpoints has had no need to measure a uprobe until a process loads a GPU's
-    /// driver.
+    /// Measures what a hit on a GPU's driver costs, unless that is known. A trace with only watchpoints does
+    /// not calibrate uprobes at its start, so the calibration runs here when a process first loads a driver.
     fn measure_driver_hits(&self) -> Result<()> {
         let costs = self.costs.get();
         if costs.driver_hit_ns == 0.0 {

@@ -110,7 +110,7 @@ impl<'a> Types<'a> {
         while at < header + start + length {
             let (kind, count) = types.kind_and_count(at)?;
             let extra_words = match kind {
-                // The range also holds typedefs and qualifiers.
+                // The range `FWD..=FUNC` also holds typedefs and qualifiers.
                 PTR | FWD..=FUNC | FLOAT | TYPE_TAG => 0,
                 INT | VAR | DECL_TAG => 1,
                 ARRAY => 3,

@@ -10,13 +10,13 @@ use object::{Object, ObjectSection, SectionKind};
 static ORIGINAL: &[u8] = aya::include_bytes_aligned!("perfx.bpf.o");
 
 const READ_COUNTER: BpfHelper = BpfHelper::BPF_FUNC_perf_event_read_value;
-/// The instruction that calls that helper.
+/// The instruction that calls the kernel's helper function `READ_COUNTER`.
 const CALL: [u8; 8] = [0x85, 0, 0, 0, READ_COUNTER as u8, 0, 0, 0];
 /// The instruction `r0 = -1`, which has the effect of a call that fails.
 const FAILURE: [u8; 8] = [0xb7, 0, 0, 0, 0xff, 0xff, 0xff, 0xff];
 
-/// Returns whether eBPF programs can read perf counters. Debian's 6.12.122 lacks the helper for that, and
-/// so rejects every program that has a call of it.
+/// Returns whether eBPF programs can read perf counters. Debian's kernel 6.12.122 lacks the function
+/// `READ_COUNTER`, and so rejects every program that contains a call to it.
 pub fn reads_counters() -> bool {
     static IS_SUPPORTED: LazyLock<bool> =
         LazyLock::new(|| is_helper_supported(ProgramType::RawTracePoint, READ_COUNTER).unwrap_or(true));

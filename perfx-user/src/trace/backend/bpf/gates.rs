@@ -1,4 +1,4 @@
-//! Implements [`Gates`] with handles of its own on the eBPF maps, for the guard's thread.
+//! Implements [`Gates`] for the guard's thread, which gets its own handles on the eBPF maps.
 
 use std::collections::BTreeSet;
 

@@ -44,8 +44,9 @@ pub fn load_for_uprobe_multi(object: &[u8], name: &str, maps: &HashMap<String, R
     program
 }
 
-/// The first kernels to have `uprobe_multi` links follow only one thread of a process. The change that
-/// fixed that also made a negative pid an invalid argument, which this tests for.
+/// Returns whether `uprobe_multi` links fire on every thread of a process. In the first kernels to have such
+/// links, they fire on only one. The fix also made a negative pid an invalid argument, so this function tests
+/// for that error.
 fn links_follow_all_threads(program: BorrowedFd) -> bool {
     let error_for = |pid| link_with_raw_pid(program, c"/", &[Point::default()], pid).err()?.raw_os_error();
     // `EBADF`, for a path that is not a regular file, shows that the kernel has such links at all.

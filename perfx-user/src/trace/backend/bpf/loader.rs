@@ -32,9 +32,10 @@ const TRACING_MAPS: [&str; 2] = ["IN_FLIGHT", "PATHS"];
 const ENGINE_MAPS: [&str; 7] =
     ["WATCHED_CALLS", "RAISING", "SITES", "PARKED", "CODES", "INTERPRETERS", "EVALUATING"];
 
-/// The loaded eBPF object. perfx-ebpf describes each map. In a key of two words, the first is the process.
+/// The loaded eBPF object. perfx-ebpf describes each map. Where a map's key has two words, the first is the
+/// key of the process.
 pub struct BpfObject {
-    /// A map that is taken from here must outlive the loading of every program that uses it.
+    /// A map that is taken out of this object must stay open until every program that uses it is loaded.
     object: RefCell<Ebpf>,
     descriptors: HashMap<String, RawFd>,
     uprobe_programs: RefCell<HashMap<&'static str, Rc<links::UprobeProgram>>>,
@@ -74,17 +75,20 @@ impl BpfObject {
         Self::load(&[], false)
     }
 
-    /// An optional map that is not among `used_maps` gets only one entry.
+    /// Loads the object. Each map in `TRACING_MAPS` or `ENGINE_MAPS` that is not among `used_maps` is created
+    /// with room for only one entry.
     fn load(used_maps: &[&str], needs_watchdog: bool) -> Result<Self> {
         privileges::check()?;
         let hard = rustix::process::getrlimit(Resource::Nofile).maximum;
         let allow_files =
             |current| _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum: hard });
-        // A new loader parses all of the kernel's type information unless it cannot open it. That is
-        // of no use here, and takes a fifth of the time to start and most of the memory.
+        // `EbpfLoader::new` parses all of the kernel's type information, which is of no use here and takes a
+        // fifth of the start-up time and most of the memory. It skips that if it cannot open the file, so the
+        // limit on open files is zero during the call.
         allow_files(Some(0));
         let mut loader = EbpfLoader::new();
-        // Each watchpoint on each thread is a descriptor. If this fails, opening one says so.
+        // Each watchpoint on each thread takes a descriptor, so the limit is raised as far as it goes. If
+        // that fails, the error comes later, when a watchpoint cannot be opened.
         allow_files(hard);
 
         for name in TRACING_MAPS.into_iter().chain(ENGINE_MAPS).filter(|name| !used_maps.contains(name)) {
@@ -92,7 +96,7 @@ impl BpfObject {
         }
         loader.btf(None);
         let layout = btf::kernel_layout().unwrap_or_default();
-        // Reading the kernel's type information has left many megabytes free.
+        // Reading the kernel's type information has left many megabytes of free heap to give back.
         crate::sys::libc_runtime::trim_heap();
         let loaded = loader.load(bytecode::bytes());
         let mut object = loaded.map_err(|error| load_error(error, "create eBPF maps"))?;
@@ -134,7 +138,7 @@ impl BpfObject {
         Ok(kernel)
     }
 
-    /// Makes the kernel programs count for a process, and follow its forks. Returns its key.
+    /// Makes the kernel programs keep statistics for a process, and follow its forks. Returns its key.
     pub fn add_process(&self, process: &Process) -> Result<u64> {
         let (namespace, own_pid) = process.namespace_and_pid()?;
         let known = self.scope.get()?.namespaces;
@@ -152,8 +156,8 @@ impl BpfObject {
             .ok_or_else(|| too_many(format!("{MAX_PROCESSES} processes")))
     }
 
-    /// Returns the index of a pid namespace whose processes are all gone. Each restart of a container leaves
-    /// one.
+    /// Returns the index of a pid namespace whose processes are all gone, so that the index can be reused.
+    /// Each restart of a container leaves such a namespace behind.
     fn vacant_namespace(&self) -> Option<usize> {
         let keys = self.processes.entries(|_| true);
         (1..MAX_NAMESPACES).find(|&index| keys.iter().all(|&(key, _)| key != process::key(index, key as u32)))
@@ -163,8 +167,8 @@ impl BpfObject {
         self.processes.get(process).unwrap_or_default()
     }
 
-    /// Has the kernel verify these programs side by side, since that is much of the time to start.
-    /// A program that fails is tried again where it is needed, and the error is reported there.
+    /// Loads these programs in parallel, since the kernel's verifying them takes much of the start-up time. A
+    /// program that fails is tried again where it is needed, and the error is reported there.
     pub fn load_in_parallel(&self, names: &[&str], for_uprobes: &[&'static str]) {
         let mut object = self.object.borrow_mut();
         let descriptors = &self.descriptors;
@@ -190,7 +194,8 @@ impl BpfObject {
     pub fn follow_scheduler(&self, explains: bool) -> Result<()> {
         let tasks = ["sched_process_exit", "sched_process_exec", "task_newtask"];
         tasks.into_iter().try_for_each(|name| self.follow(name, name))?;
-        // This program runs after those above, which make the entry of a child that has never run before.
+        // `record_exit` needs the process's entry. It is attached after the programs above, and so runs after
+        // them, because they make that entry for a child that no program has seen run before.
         self.follow("record_exit", "sched_process_exit")?;
         let prefix = if explains { "explain_" } else { "" };
         ["sched_waking", "sched_switch"]

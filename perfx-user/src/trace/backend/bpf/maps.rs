@@ -1,8 +1,8 @@
 //! Typed access to eBPF maps.
 //!
 //! While a task reads or writes a map, the kernel runs no perf event's program on that CPU, even if the task
-//! is preempted meanwhile. So each access runs at real-time priority, which the target cannot preempt, and
-//! none of its hits is dropped. If perfx lacks the right to that priority, the dropped hits count as
+//! is preempted meanwhile. So each access runs at real-time priority: the target then cannot preempt it, and
+//! none of the target's hits is dropped. If perfx lacks the right to that priority, the dropped hits count as
 //! `unhandled_hits`.
 
 use std::cell::RefCell;

@@ -26,7 +26,8 @@ pub enum ProbeKind {
 #[derive(Clone, Copy)]
 pub struct ProbeTable {
     descriptors: &'static DescriptorTable,
-    /// `/dev/null`, which takes over the descriptor of a uprobe that someone other than its owner closes.
+    /// `/dev/null`. The guard or the watchdog closes a uprobe by putting this file in its descriptor's place,
+    /// so that the descriptor's number stays taken until the session closes it.
     null: &'static File,
 }
 
@@ -89,7 +90,7 @@ pub struct ProcessProbes {
 }
 
 impl ProcessProbes {
-    /// Lists `probe` in the table until the result is dropped.
+    /// Lists `probe` in the table until the returned value is dropped.
     pub fn register<T: AsRawFd>(self, kind: ProbeKind, probe: T) -> io::Result<Registered<T>> {
         self.table.descriptors.register(self.process | kind as u64, probe)
     }

@@ -1,4 +1,4 @@
-//! Proves that uprobes fire here, and measures what they cost, on two of perfx's own functions.
+//! Checks that uprobes fire on this machine and measures their cost, by probing two of perfx's own functions.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -60,7 +60,7 @@ fn probe_own_functions(kernel: &BpfObject) -> Result<Uprobes> {
         semaphore: 0,
         cookie,
     };
-    // Both are set in one request, since the kernel takes tens of milliseconds over each.
+    // Both uprobes are set in one request, since each request takes the kernel tens of milliseconds.
     let mut uprobes = Uprobes::default();
     uprobes.add(&file, &[point(emulated, 0), point(stepped, STEPPED)], Some(own.pid), &program)?;
     Ok(uprobes)

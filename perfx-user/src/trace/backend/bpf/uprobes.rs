@@ -25,7 +25,8 @@ pub struct Uprobes {
 }
 
 impl Uprobes {
-    /// Makes a set that the guard and the watchdog can remove too. They then close the process's gate.
+    /// Makes a set whose uprobes the guard and the watchdog can remove too. When they do, they also close the
+    /// process's gate, which is how the session learns of the removal.
     pub fn guarded(probes: ProcessProbes) -> Self {
         Self { links: Vec::new(), probe_table: Some(probes), closer: None }
     }

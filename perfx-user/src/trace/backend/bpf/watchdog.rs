@@ -63,8 +63,9 @@ fn run(perfx: Pid, probes: ProbeTable, gates: &Table<u64, u32>) {
     }
 }
 
-/// Disarms every probe. The gates close first, so that no call is measured from half of its hits. They
-/// close again afterwards, in case perfx has resumed meanwhile: a closed gate is how it learns of the gap.
+/// Disarms every probe. The gates close first, so that no call is measured from only some of its hits. They
+/// close again afterwards, in case perfx has resumed and reopened one meanwhile: only a closed gate tells
+/// perfx that its probes were disarmed.
 fn disarm(probes: ProbeTable, gates: &Table<u64, u32>) {
     let close_gates = || {
         for process in probes.processes() {

@@ -12,7 +12,8 @@ use crate::trace::ids::FunctionId;
 use crate::trace::registry::FunctionEntry;
 
 impl HookEngine<'_> {
-    /// Returns the indexes of the blocks in this file. A block stays with the first file that it is found in.
+    /// Returns the indexes of the blocks in this file. If a block's selector matches several files, only the
+    /// first that is found is timed, and the others get a warning.
     pub(super) fn blocks_in(&self, file: &str) -> Vec<usize> {
         let functions = self.context.functions;
         let mut found = Vec::new();
@@ -34,8 +35,8 @@ impl HookEngine<'_> {
         found
     }
 
-    /// Before 3.12 the helper rewrites a module to time its blocks, and then gives a [`rewrite_result`] on
-    /// each.
+    /// Records the helper's [`rewrite_result`] for one block. Before 3.12 the helper times blocks by
+    /// rewriting their module, and then reports for each block whether that worked.
     pub(super) fn record_block_verdict(&self, index: usize, verdict: u64) -> FoundFunctions {
         let functions = self.context.functions;
         let Some(block) = functions.selection.blocks.get(index) else { return FoundFunctions::default() };

@@ -1,4 +1,5 @@
-//! Gets the helper into one process and out again, arms it, and reads what it reports on.
+//! The hook engine for one process. It loads and removes the helper, arms and disarms it, and finds out which
+//! functions the helper is reporting.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -24,14 +25,16 @@ use crate::trace::ids::FunctionId;
 
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
 const DETACH_TIMEOUT: Duration = Duration::from_secs(2);
-/// A helper that is being called removes itself within this time, and then needs no injection.
+/// If the process is making traced calls, the helper notices within this time that it is to uninstall itself.
+/// perfx then needs no injection to make it do so.
 const DETACH_GRACE: Duration = Duration::from_millis(20);
 
-/// A name of code about which the helper is to ask before that code first runs.
+/// A function's name. The helper is to ask perfx for rules before any code with this name first runs.
 #[derive(PartialEq)]
 pub(super) struct AwaitedName {
     pub name: String,
-    /// The name is awaited until this module's code ends. With `None` it is until its selector has matched.
+    /// The address of a module's code, at whose end the name is no longer awaited. With `None` the name is
+    /// awaited until its selector has matched.
     pub until_end_of: Option<u64>,
 }
 
@@ -46,17 +49,19 @@ pub struct HookEngine<'a> {
     pub(super) image: &'a HelperImage,
     pub(super) process: Process,
     pub(super) runtime: Rc<Runtime>,
-    /// The process's memory, bound to its present program: after an exec, writes to it go nowhere. An error
-    /// is kept until the process has targets, so that the user hears only of processes that have the
-    /// functions.
+    /// The process's memory, bound to its present program: after an exec, writes to it go nowhere. A failure
+    /// to open it is reported only once the process has targets, so that the user is not warned about
+    /// processes that lack the functions.
     memory: Result<File>,
     pub(super) mailbox: Option<Mailbox>,
-    /// While this is set, no other perfx can use the helper.
+    /// The copy of the helper that the process has loaded, once this perfx has locked it. While this is set,
+    /// no other perfx can use that helper.
     claim: Option<Rc<HelperCopy>>,
     /// The copy of the helper for the Pythons that the process starts.
     for_children: Option<Rc<HelperCopy>>,
     pub(super) injection: Option<Injection>,
-    /// Whether the helper has managed to start, from its report of that until the next poll.
+    /// Whether the helper has managed to start. This is set when the helper reports `READY`, and is taken by
+    /// the next poll.
     pub(super) start_outcome: Option<Result<()>>,
     pub(super) awaited: Vec<AwaitedName>,
     /// How many of the registry's definitions the helper has been given.
@@ -106,7 +111,8 @@ impl<'a> HookEngine<'a> {
         Ok(engine)
     }
 
-    /// Prefers a helper that this trace has delivered to one that an earlier perfx left behind.
+    /// Looks for the mailbox, unless a helper is claimed already. A helper that this trace has delivered is
+    /// preferred to one that an earlier perfx left behind.
     fn find_mailbox(&mut self) {
         if let (None, Ok(memory)) = (&self.claim, &self.memory) {
             self.mailbox = Mailbox::find(&self.process, memory, |file| self.image.known_copy(file).is_some())
@@ -114,7 +120,8 @@ impl<'a> HookEngine<'a> {
         }
     }
 
-    /// Takes charge of the process, and of the helper in it if there is one.
+    /// Locks the process against any other perfx. If the process has a helper, this locks the helper too, and
+    /// makes sure that its file has a uprobe.
     pub(super) fn claim(&mut self) -> Result<()> {
         if self.claim.is_some() {
             return Ok(());
@@ -189,7 +196,8 @@ impl<'a> HookEngine<'a> {
         let Some(offset) = self.runtime.layout.interpreter.evaluator else { return true };
         let Some(main) = self.runtime.main_interpreter() else { return true };
         let found = Memory::new(self.process.pid, 2).word(main.address, offset);
-        // During a deep recursion on 3.11 the helper takes its evaluator out itself.
+        // During a deep recursion on 3.11 the helper takes its evaluator out itself. The count of changes is
+        // odd while the evaluator is out.
         let was_taken_out = || {
             report.evaluator_changes % 2 == 1
                 || self.report().is_some_and(|now| now.evaluator_changes != report.evaluator_changes)
@@ -197,7 +205,8 @@ impl<'a> HookEngine<'a> {
         found.is_none_or(|found| found == report.evaluator || found == 0 && was_taken_out())
     }
 
-    /// On 3.11 the helper uses a share of the main thread's stack, whose limit can change at any time.
+    /// Returns the top of the main thread's stack and its size limit, on 3.11 only. There the helper may use
+    /// a share of that stack, and the limit can change at any time.
     pub(super) fn main_stack(&self) -> Option<[u64; 2]> {
         if self.runtime.version.minor == 11 { self.process.main_stack() } else { None }
     }
@@ -209,7 +218,7 @@ impl<'a> HookEngine<'a> {
     }
 
     pub(super) fn warn_of_other_tools(&self) {
-        // The helper is one of the tools that have callbacks.
+        // The helper itself is one of the tools that have callbacks, so only a count above one shows another.
         if self.active_mailbox().is_some() && self.runtime.tools_with_callbacks() > Some(1) {
             self.warn(Warning::OtherCallbacks);
         }
@@ -217,7 +226,7 @@ impl<'a> HookEngine<'a> {
 
     /// Returns the targets that the helper's rules stand for.
     fn targets_of(&self, rules: &[CodeRule]) -> HashSet<TargetId> {
-        // The helper's memory is the target's, so its numbers are not trusted.
+        // The rules were read from memory that the target can write, so their function ids are checked.
         let known_functions = self.context.functions.count();
         let mut targets = HashSet::new();
         for rule in rules.iter().filter(|rule| rule.flags & flag::REWRITE == 0) {
@@ -267,12 +276,14 @@ impl<'a> HookEngine<'a> {
 }
 
 impl Engine for HookEngine<'_> {
-    /// The helper is only started here. It then asks for its targets, while it holds the GIL.
+    /// Starts the helper, and ignores the targets that are given. The helper then asks for its targets, while
+    /// it holds the GIL.
     fn set_targets(&mut self, _: &[ProbeTarget]) -> Result<()> {
         self.memory.as_ref().map_err(Error::clone)?;
         self.claim()?;
-        // A helper that an earlier perfx delivered has no file that a new Python could load. If there
-        // is no place for one, the children are attached to later, and the coverage shows it.
+        // A helper that an earlier perfx delivered has no file that a new Python could load, so a fresh copy
+        // is delivered for the children. If there is no place for that copy, perfx attaches to each child
+        // later, and the coverage shows what was missed.
         if self.claim.is_some() && self.for_children.is_none() && self.context.follows_children {
             self.for_children = self.image.deliver(&self.context.backend.kernel, self.process.pid).ok();
         }
@@ -299,7 +310,8 @@ impl Engine for HookEngine<'_> {
 
     fn poll(&mut self) -> Result<bool> {
         self.flush();
-        // From the import of `site` on, another thread may enter the interpreter.
+        // A process that has lost the helper's folder from its `PYTHONPATH` may need an injection. That waits
+        // for the import of `site`, after which the injected thread may safely enter the interpreter.
         if self.lacks_helper_on_path && !self.is_detaching && imports::is_imported(&self.runtime, "site") {
             self.lacks_helper_on_path = false;
             if self.active_mailbox().is_none() {

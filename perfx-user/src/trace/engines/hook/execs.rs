@@ -1,9 +1,9 @@
 //! Gives the helper to each Python that a traced process executes, whatever its environment and flags.
 //!
-//! perfx does not hold the new process back, so the process never depends on it. An interpreter takes a few
-//! milliseconds to start, and in that time a real-time thread installs the stub of [`super::startup`].
-//! Two such threads do the same work on different CPUs, since a hypervisor or the kernel can keep one CPU
-//! busy for longer than that.
+//! perfx does not pause the new process, so the process never waits for perfx. An interpreter takes a few
+//! milliseconds to start, and in that time a real-time thread of perfx installs the stub of
+//! [`super::startup`]. Two such threads do the same work on different CPUs, since a hypervisor or the kernel
+//! can keep one CPU busy for longer than the interpreter takes to start.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -28,13 +28,13 @@ use crate::sys::locking::lock;
 use crate::sys::scheduling::raise_priority;
 use crate::trace::backend::bpf::loader::BpfObject;
 
-/// Each thread has a ring of its own, in which the kernel programs report every exec.
+/// Each listener thread has a ring buffer of its own, in which the kernel programs report every exec.
 const RINGS: [&str; 2] = ["EXECS_0", "EXECS_1"];
 const POLL_INTERVAL: Duration = Duration::from_micros(250);
-/// The pause between polls is at least this for each pending start-up. Reading one start-up's CPU clock
-/// takes about a third of it.
+/// The pause between polls is at least this long for each interpreter that is still starting. Reading the CPU
+/// clock of one such process takes about a third of this time.
 const PAUSE_PER_STARTUP: Duration = Duration::from_micros(3);
-/// A start-up is checked again once its age or its CPU time has grown by one part in this many.
+/// A starting process is checked again once its age or its CPU time has grown by one part in this many.
 const BACKOFF: u32 = 16;
 /// perfx gives up on a start-up after this. A program that links to Python may start its interpreter much
 /// later, or never.
@@ -169,7 +169,8 @@ impl ListenerThread {
     }
 
     fn handle_exec(&mut self, notice: &Notice) {
-        // An old notice is ignored, as after perfx was stopped: its pid may belong to another process by now.
+        // A notice older than `STARTUP_TIMEOUT`, such as one that waited while perfx was stopped, is ignored:
+        // its pid may belong to another process by now.
         let age = Duration::from_nanos(monotonic_ns().saturating_sub(notice.at_ns));
         let Some(pid) = self.pid_of(notice) else { return };
         self.startups.retain(|pending| pending.startup.process.pid != pid);
@@ -220,8 +221,9 @@ impl ListenerThread {
     }
 }
 
-/// Returns false if the interpreter is not far enough yet. If the stub cannot be installed at all, the
-/// process gets the helper through `PYTHONPATH` or from a later attach.
+/// Installs the stub, and returns false only if it is too early in the interpreter's start-up for that. If
+/// the stub cannot be installed at all, the process gets the helper through `PYTHONPATH` or from a later
+/// attach.
 fn try_to_install(startup: &mut Startup, libraries: &[String]) -> bool {
     let Some(slot) = startup.init_slot() else { return false };
     if let Some(library) = libraries.iter().find(|path| startup.process.pid.resolve_path(path).exists()) {
@@ -234,7 +236,8 @@ fn try_to_install(startup: &mut Startup, libraries: &[String]) -> bool {
 fn has_python_symbols(program: File) -> Option<bool> {
     let data = &ReadCache::new(program);
     let header = FileHeader64::<LE>::parse(data).ok()?;
-    // Zero means that the count is stored elsewhere, where the file could claim any number of sections.
+    // An `e_shnum` of zero means that the number of sections is stored elsewhere, in a field that could claim
+    // any number. Such a file is not read.
     if header.e_shnum.get(LE) == 0 {
         return None;
     }

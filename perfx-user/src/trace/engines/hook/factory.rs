@@ -1,4 +1,4 @@
-//! Holds the helper's image for the whole trace, and makes the hook engine of each process.
+//! Makes the hook engine of each process, and holds the copies of the helper library that they all share.
 
 use std::path::Path;
 use std::rc::Rc;

@@ -12,7 +12,7 @@ use rustix::fs::{self, AtFlags, FlockOperation, Mode, OFlags, ResolveFlags, Stat
 
 use crate::process::Pid;
 
-/// The folders in which perfx tries to make its own. Those that only root can write to come first. A
+/// The places in which perfx tries to make its folder. Those that only root can write to come first. A
 /// container with a read-only root still has `/dev`.
 const LOCATIONS: [&str; 6] = ["/run", "/var/cache", "/dev", "/tmp", "/dev/shm", "/var/tmp"];
 /// A folder's name is this prefix, the pid of the process that it is for, and a random number.
@@ -127,8 +127,8 @@ impl Drop for Folder {
         for name in names_in(&self.handle) {
             let _ = fs::unlinkat(&self.handle, name, AtFlags::empty());
         }
-        // A process may go on looking for code under this name. So where another user could take the name,
-        // the empty folder stays.
+        // A process may go on looking for code at this path. So if other users can write to the parent, the
+        // empty folder stays, or one of them could put their own code there.
         if fs::fstat(&self.parent).is_ok_and(|parent| parent.st_mode & 0o022 == 0) {
             let _ = fs::unlinkat(&self.parent, &self.name, AtFlags::REMOVEDIR);
         }

@@ -1,4 +1,4 @@
-//! Gets a running process to call the helper, loading it first if need be.
+//! Makes a running process call the helper's entry point, after loading the helper if the process lacks it.
 
 use std::fs::File;
 use std::rc::Rc;
@@ -18,7 +18,7 @@ use crate::trace::backend::bpf::loader::BpfObject;
 const PTRACE_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
-/// The process that is to call the helper, and what it takes to deliver one.
+/// The process that is to call the helper, and what is needed to deliver a copy of the helper to it.
 pub struct InjectContext<'a> {
     pub kernel: &'a BpfObject,
     pub image: &'a HelperImage,
@@ -29,14 +29,15 @@ pub struct InjectContext<'a> {
 
 enum Stage {
     NotStarted,
-    /// perfx is looking for a thread at a point where it can safely start another.
+    /// perfx is looking for a thread that can safely be diverted to start a new thread.
     Seeking(Box<Trampoline>),
     /// perfx can only wait for the helper now. The error is returned if time runs out.
     Waiting(Error),
 }
 
-/// One attempt to have a process call the helper. Dropping it withdraws what can be withdrawn. A call that
-/// cannot be withdrawn finds no perfx, and does nothing.
+/// One attempt to have a process call the helper. Dropping it withdraws a pending PEP 768 request. A thread
+/// that has been diverted cannot be called back, but if perfx is gone by the time that the helper runs, the
+/// helper does nothing.
 pub struct Injection {
     /// The entry point of a helper that the process has loaded already.
     entry: Option<u64>,
@@ -115,7 +116,7 @@ impl Injection {
         Ok(())
     }
 
-    /// Makes sure that the process can take the helper, and that it can find it.
+    /// Checks that the process is able to load the helper, and puts a copy where the process can find it.
     fn prepare(&mut self, context: &InjectContext) -> Result<()> {
         let InjectContext { kernel, image, process, runtime, memory } = *context;
         let is_loaded = self.entry.is_some();
@@ -125,7 +126,8 @@ impl Injection {
                 "continue it, or use the watch engine",
             ));
         }
-        // The main thread is the one that PEP 768 uses. Any other is checked before it is diverted.
+        // PEP 768 would use the main thread, so its seccomp filters are checked here. Any other thread's are
+        // checked just before that thread is diverted.
         seccomp::check(process, process.pid)?;
         if !is_loaded && process.is_out_of_descriptors() {
             return Err(Error::refusal(

@@ -41,7 +41,8 @@ pub fn open_memory(process: &Process) -> Result<File> {
 }
 
 /// Takes the sole right to give the process a helper, for as long as `memory` stays open. Returns false if
-/// another perfx has that right. A perfx with another mount of `/proc` is seen only by [`Mailbox::lock`].
+/// another perfx has that right. A perfx that uses another mount of `/proc` does not share this lock, and is
+/// detected only by [`Mailbox::lock`].
 pub fn lock_process(memory: &File) -> bool {
     rustix::fs::flock(memory, FlockOperation::NonBlockingLockExclusive) != Err(rustix::io::Errno::WOULDBLOCK)
 }
@@ -90,8 +91,8 @@ impl Mailbox {
         self.address - offsets.mailbox + offsets.entry
     }
 
-    /// Takes the sole right to use this helper, by locking the byte of its file at the process's pid. Returns
-    /// false if another perfx has that right.
+    /// Takes the sole right to use this helper, by locking the byte of its file whose offset is the process's
+    /// pid. Returns false if another perfx has that right.
     pub fn lock(&self, pid: Pid) -> bool {
         descriptors::try_lock_byte(&self.library, pid.raw().into())
     }
@@ -118,7 +119,8 @@ impl Mailbox {
         self.read(offset_of!(hook::Mailbox, rules), count).unwrap_or_default()
     }
 
-    /// Returns the names of code at the start of the list of interests.
+    /// Returns the names of the functions about which the helper is to ask. They are the first entries in its
+    /// list of interests, which [`Self::set_interests`] writes.
     pub fn names(&self) -> Vec<String> {
         let text: Vec<u8> =
             self.read(offset_of!(hook::Mailbox, interests), INTERESTS_BYTES).unwrap_or_default();

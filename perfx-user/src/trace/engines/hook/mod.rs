@@ -1,4 +1,5 @@
-//! The hook engine loads a helper into the process, which runs a probe point for each selected call.
+//! The hook engine loads a helper into the process. Whenever a selected function starts, is suspended, is
+//! resumed or ends, the helper executes an instruction that has a uprobe on it.
 
 mod blocks;
 mod engine;

@@ -12,12 +12,12 @@ use super::{folder, trampoline};
 use crate::cpython::Runtime;
 use crate::process::{Memory, Pid};
 
-/// A handler for one of these signals is not the program's own. Python handles the first in every program.
-/// `faulthandler` handles the next five, with no Python code. The last two belong to the C library.
+/// A handler for one of these signals is not the program's own. Python handles `SIGINT` in every program.
+/// `faulthandler` handles the next five, with no Python code. Signals 32 and 33 belong to the C library.
 const USUAL_SIGNALS: [libc::c_int; 8] =
     [libc::SIGINT, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT, 32, 33];
 
-/// The reads of one request are few and fixed.
+/// The limit on reads of the target's memory. One request needs only a small, fixed number of them.
 const MAX_READS: u64 = 16;
 
 /// Returns whether the program may have signal handlers of its own.
@@ -99,8 +99,8 @@ impl ScriptRequest {
 
     /// Sets the eval breaker, so that the thread looks for requests.
     ///
-    /// Writing back bits that the thread has cleared meanwhile could hang it. So the byte is written only
-    /// when it is zero. If any other bit is set, the thread looks anyway.
+    /// Writing back bits that the thread has cleared meanwhile could hang the thread. So the breaker's byte
+    /// is written only when it is zero. If any bit is set already, the thread looks for requests anyway.
     pub fn nudge(&self) {
         if self.holds(self.fields.pending, &[1]) && self.holds(self.fields.breaker, &[0]) {
             let _ = self.memory.write_all_at(&[self.fields.stop_bit], self.fields.breaker);

@@ -1,7 +1,8 @@
 //! Diverts one thread of the target through the trampoline, as a signal handler would divert it.
 //!
-//! Until perfx sets the thread's registers, the thread is merely stopped, and the kernel resumes it if
-//! perfx dies. From then on it finds its own way back. So perfx can be killed at any moment.
+//! Until perfx sets the thread's registers, the thread is merely stopped, and the kernel resumes it if perfx
+//! dies. Once they are set, the trampoline itself restores them and returns to the interrupted code, with no
+//! help from perfx. So perfx can be killed at any moment.
 
 use std::io;
 
@@ -79,12 +80,14 @@ fn divert(thread: Pid, stopped: &StoppedThread, trampoline: &Trampoline) -> io::
         }
         None => trampoline.interpreter.contains(&registers.instruction_pointer()),
     };
-    // A signal that is on its way must find the thread in its system call.
+    // A thread with a pending signal is left alone. The signal must interrupt the thread's system call, and
+    // would not if it were handled during the trampoline.
     if !is_at_safe_point || has_pending_signal(thread) {
         return Ok(false);
     }
     if registers.syscall().is_some() {
-        // The kernel would have restarted the call. Now the thread does that, when the trampoline returns.
+        // The kernel would have restarted the interrupted system call. The registers are rewound so that the
+        // thread makes the call again when the trampoline returns.
         registers.rewind_syscall();
     }
     if registers.call_trampoline(trampoline.address, &trampoline.memory).is_err() {

@@ -1,5 +1,6 @@
-//! Decides the rules that tell the helper which code to report. The thread that has asked holds the GIL
-//! meanwhile, so code that is found now is still alive when the helper takes the rules.
+//! Answers the helper's requests with rules, which tell it which code objects to report. The requesting
+//! thread holds the GIL while it waits, so the code objects that perfx finds are still alive when the helper
+//! reads the rules.
 
 use std::collections::HashSet;
 use std::mem::offset_of;
@@ -25,7 +26,7 @@ use crate::trace::registry::Definition;
 const EXTENSION_LOADER: &str = "_frozen_importlib_external:ExtensionFileLoader.create_module";
 const LIBRARY_LOADER: &str = "ctypes:CDLL.__init__";
 
-/// Code with a name beyond this limit is found by the session's next refresh.
+/// The limit on awaited names. Code whose name does not fit is found later, by the session's next refresh.
 const MAX_AWAITED_NAMES: usize = 256;
 
 /// What perfx has decided about one request.
@@ -36,7 +37,8 @@ struct Decision {
     other_rules: Vec<CodeRule>,
     /// Whether the targets may have been called already.
     are_late: bool,
-    /// The late targets whose first call the helper would have counted all the same.
+    /// The targets that were found late but have missed no call, since the helper was already awaiting them
+    /// (see `is_awaited`).
     awaited: HashSet<TargetId>,
 }
 
@@ -84,7 +86,7 @@ impl<'a> HookEngine<'a> {
         if is_wanted {
             mailbox.set_interests(&self.interests());
         }
-        // A session of zero tells the helper to leave.
+        // A session id of zero tells the helper to uninstall itself.
         if is_hello || !is_wanted {
             self.write_field(
                 offset_of!(hook::Mailbox, session),
@@ -115,7 +117,7 @@ impl<'a> HookEngine<'a> {
         }
     }
 
-    /// The helper has started, or perfx has called it again.
+    /// Answers `HELLO`, which the helper sends when it has started or when perfx has called it again.
     fn on_hello(&mut self) -> Decision {
         if let Some(injection) = &mut self.injection {
             injection.on_helper_running();
@@ -140,7 +142,8 @@ impl<'a> HookEngine<'a> {
         }
     }
 
-    /// None of the module's objects exists yet, so its functions are known by their definitions.
+    /// Finds the targets in a module that is about to run. None of its objects exists yet, so the selectors
+    /// are matched against the definitions in its code.
     fn on_module_begin(
         &mut self,
         heap: &Heap,
@@ -183,12 +186,14 @@ impl<'a> HookEngine<'a> {
         Decision { targets: self.add_matches(matches), ..only(ask_at_end(code.address)) }
     }
 
-    /// The module has made its objects, so the selectors can be followed through them.
+    /// Finds the targets in a module that has run. Its objects exist now, so the selectors can be followed
+    /// through them.
     fn on_module_end(&mut self, module: &PythonModule, code: &Code) -> Decision {
         let is_script = module.is_called(modules::SCRIPT);
         let pid = self.process.pid;
         let other_rules = if module.is_called("ctypes") { self.loader_rules() } else { Vec::new() };
-        // The end of the script is the last chance to learn of a name that has changed its code.
+        // The end of the script is the last chance to notice that a name has been bound to other code, so
+        // every selector is followed again then.
         let is_due = |selector: &Selector| is_script || selector.leads_through(pid, module);
         let matches = self.selection().find_functions(&self.runtime, Some(module), is_due);
         self.await_missing_names(module, &matches);
@@ -204,7 +209,7 @@ impl<'a> HookEngine<'a> {
         Decision { targets, other_rules, are_late: is_script, awaited }
     }
 
-    /// Code with an awaited name is about to run for the first time.
+    /// Finds the targets when code with an awaited name is about to run for the first time.
     fn on_first_call(&mut self, module: &PythonModule, code: &Code) -> Decision {
         let is_due = |selector: &Selector| selector.code_name() == code.name;
         let matches = self.selection().find_functions(&self.runtime, Some(module), is_due);
@@ -233,7 +238,8 @@ impl<'a> HookEngine<'a> {
         targets
     }
 
-    /// A name that a finished module lacks may be exported lazily, or be set later.
+    /// Awaits the names that a module lacks after it has run, since it may export them lazily or set them
+    /// later.
     fn await_missing_names(&mut self, module: &PythonModule, matches: &Matches) {
         let is_lazy = !matches.misses.is_empty()
             && module.names.iter().any(|name| imports::is_lazy(&self.runtime, name));
@@ -255,8 +261,8 @@ impl<'a> HookEngine<'a> {
         }
     }
 
-    /// Returns whether a helper that has the rules `held`, and none for this target, will still count its
-    /// first call.
+    /// Returns whether the helper will count this target's first call although `held`, its present rules, has
+    /// no rule for the target.
     pub(super) fn is_awaited(&self, target: &ProbeTarget, held: &[CodeRule]) -> bool {
         let code = &target.copy.code;
         if self.awaited.iter().any(|awaited| awaited.name == code.name)
@@ -298,8 +304,8 @@ impl<'a> HookEngine<'a> {
     /// Returns the rules that pause a thread once it has loaded a library, so that uprobes are set in time.
     fn loader_rules(&self) -> Vec<CodeRule> {
         let mut loaders = Vec::new();
-        // A GPU's driver is not worth this: a program has hundreds of extensions, and is seldom quick to
-        // call a driver that one has brought.
+        // Extensions are not intercepted for the sake of a GPU's driver alone: a program loads hundreds of
+        // them, and seldom calls a driver right after the extension that has loaded it.
         if !self.selection().natives.is_empty() {
             loaders.push(EXTENSION_LOADER);
         }
@@ -332,7 +338,8 @@ impl<'a> HookEngine<'a> {
 
     fn warn_of_subinterpreters(&self) {
         let runtime = &self.runtime;
-        // From 3.14 `concurrent.futures` imports the older modules, whether or not it uses them.
+        // From 3.14 `concurrent.futures` imports `_interpreters` whether or not it uses subinterpreters, so
+        // that import is no sign of them.
         let modules: &[&str] = if runtime.version.minor < 14 {
             &["_interpreters", "_xxsubinterpreters"]
         } else {

@@ -33,8 +33,9 @@ pub fn check(process: &Process, thread: Pid) -> Result<()> {
             "use the watch engine, which runs nothing in it",
         )
     };
-    // If perfx is under a filter itself, the kernel lets it read none. When both have the same number of
-    // filters, they are taken to be in one container, whose filters perfx has survived with these calls.
+    // If perfx is under a filter itself, the kernel lets it read no thread's filters. When perfx and the
+    // thread have the same number of filters, they are taken to share one container's filters. Those count as
+    // safe, since perfx has made the same system calls under them.
     if let Some(own_count) = Pid::own().status("Seccomp_filters")
         && own_count != "0"
         && Some(own_count) == thread.status("Seccomp_filters")
@@ -58,7 +59,8 @@ pub fn check(process: &Process, thread: Pid) -> Result<()> {
 
 /// Runs a filter on a system call whose arguments are unknown, and returns whether any path can kill.
 ///
-/// A state is the index of an instruction with the accumulator's value, which is `None` where it is unknown.
+/// The search follows every possible path. Each of its states is an instruction's index together with the
+/// accumulator's value, which is `None` where it is unknown.
 fn may_kill(filter: &[sock_filter], syscall: u32) -> bool {
     let mut pending = vec![(0, None::<u32>)];
     let mut seen = HashSet::new();

@@ -1,4 +1,4 @@
-//! Makes an interpreter that is starting load the helper before its first frame of the program.
+//! Makes an interpreter that is starting load the helper before it runs any of the program's code.
 //!
 //! perfx does not stop the process. It writes a stub into the unused end of a page of code, and
 //! points `PyModule_Type.tp_init` at it. The interpreter does the rest, so perfx may die at any time:
@@ -7,9 +7,9 @@
 //!    still initializing, the stub also becomes its frame evaluator (PEP 523).
 //! 2. The first frame after the initialization restores the evaluator and loads the helper.
 //!
-//! A stub that comes too late therefore loads nothing, so a helper that it loads has missed no call.
-//! perfx does not set the evaluator itself: the interpreter reads it at every call, and a write from
-//! another process is not atomic. [`crate::arch::startup_stub`] has the machine code.
+//! A stub that is installed after the initialization therefore loads nothing, and a helper that a stub does
+//! load has missed no call. perfx does not set the evaluator itself: the interpreter reads it at every call,
+//! and a write from another process is not atomic. [`crate::arch::startup_stub`] has the machine code.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -25,17 +25,18 @@ use crate::process::{Memory, Pid, Process};
 const NAME_OFFSETS: [u64; 2] = [24, 40];
 /// The offset of `tp_flags` from `tp_name`. Compiled extensions rely on it too, so it does not change.
 const FLAGS_OFFSET: u32 = 144;
-/// The offset of `tp_init` from `tp_name`, which is as stable.
+/// The offset of `tp_init` from `tp_name`, which does not change either.
 const INIT_OFFSET: u64 = 272;
 const PY_TPFLAGS_READY: u64 = 1 << 12;
-/// The budget is small because the reads are made at real-time priority. It is enough, since an
-/// interpreter that is starting has few libraries.
+/// The limit on reads of the target's memory. It is low because the reads are made at real-time priority. It
+/// is enough, since an interpreter that is starting has few libraries.
 const MAX_READS: u64 = 20_000;
 
 /// A process that has just executed a program with an interpreter in it.
 pub struct Startup {
     pub process: Process,
-    /// The memory is opened before anything is read, so no write can land in a later program.
+    /// The memory is opened before anything is read. The file is bound to the present program, so if the
+    /// process executes another, no write can land there.
     memory: File,
     /// The address of `PyModule_Type`, once the dynamic linker has mapped it.
     module_type: Option<u64>,
@@ -83,7 +84,8 @@ impl Startup {
         bytes.extend(library.as_bytes());
         bytes.push(0);
 
-        // The stub goes at the end of the cave, and leaves the start for the trampoline of a later attach.
+        // The cave is the unused end of a page of code. The stub goes at the cave's end, and leaves its start
+        // for the trampoline of a later attach.
         let cave = trampoline::find_code_cave(&modules, &mappings, trampoline::size() + size)?;
         let address = cave.end - size;
         let is_code = mappings.iter().any(|mapping| mapping.has_code_at(original));

@@ -1,6 +1,6 @@
-//! Prepares the few instructions that start a thread in the target.
+//! Prepares the trampoline: a few instructions that perfx writes into the target to start a new thread there.
 //!
-//! That thread calls the helper as any native thread may: by taking the GIL. The instructions go in the
+//! The new thread takes the GIL, as any native thread may, and calls the helper. The instructions go in the
 //! unused end of a page of code, so perfx maps nothing. [`crate::arch::trampoline`] has the machine code.
 
 use std::fs::File;
@@ -21,8 +21,8 @@ pub const MAX_PATH_BYTES: u64 = 64;
 /// Code that perfx writes to a process starts at a multiple of this.
 pub const CODE_ALIGNMENT: u64 = 16;
 
-/// Returns the space that the code and its table need. The size is the same for every path, so that each
-/// attach chooses the same address.
+/// Returns the space that the code, its table of addresses and the helper's path need. The size is the same
+/// for every path, so that each attach chooses the same address.
 pub fn size() -> u64 {
     (trampoline::code().len() + 8 * (FUNCTIONS.len() + 1)) as u64 + MAX_PATH_BYTES
 }

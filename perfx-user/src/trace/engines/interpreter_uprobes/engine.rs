@@ -93,8 +93,8 @@ impl UprobeEngine<'_> {
         code.bytecode.start.wrapping_sub(self.runtime.layout.object.bytes_data.into())
     }
 
-    /// Returns the keys under which the kernel program looks the code up. A generator has one for its copies
-    /// too.
+    /// Returns the keys under which the kernel program looks the code up. A generator has a second key, for
+    /// the copies of its code that `types.coroutine` makes.
     fn map_keys(&self, code: &Code) -> Vec<[u64; 2]> {
         let mut keys = Vec::new();
         if code.kind == CodeKind::Generator {
@@ -150,7 +150,7 @@ impl Engine for UprobeEngine<'_> {
 
     fn disarm(&mut self, _: DisarmReason) -> Result<()> {
         self.is_armed = false;
-        // A uprobe that is only disabled still traps.
+        // A uprobe that is only disabled still traps, so the uprobes are removed.
         self.uprobes.clear();
         Ok(())
     }

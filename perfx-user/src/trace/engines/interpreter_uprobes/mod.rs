@@ -1,4 +1,4 @@
-//! The usdt and uprobe engines put uprobes in the interpreter itself, which every Python call then hits.
+//! The usdt and uprobe engines put uprobes in the interpreter itself, so every Python call hits them.
 
 mod engine;
 mod points;

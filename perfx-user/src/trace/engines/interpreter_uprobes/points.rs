@@ -66,7 +66,7 @@ fn entry_and_exits(library: &Library, file_offset: u64) -> Option<Vec<Point>> {
     let entry = library.address_of(file_offset)?;
     let bounds = library.bounds(entry).filter(|bounds| bounds.start == entry)?;
     let exits = Exits::of(library, bounds)?;
-    // The loop's jumps through pointers dispatch opcodes, and so are no exits.
+    // The loop's indirect jumps only dispatch opcodes, so they are not counted as exits.
     if exits.jumps_away || exits.returns.is_empty() {
         return None;
     }

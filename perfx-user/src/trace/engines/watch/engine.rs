@@ -21,7 +21,7 @@ use crate::trace::engines::{
 use crate::trace::function_set::ProbeTarget;
 use crate::trace::ids::ProcessKey;
 
-/// A thread that was being created when its siblings' watchpoints changed is complete after this long.
+/// A thread that was half created when the watchpoints changed is taken to be fully created after this long.
 const THREAD_CREATION_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub struct WatchFactory<'a> {
@@ -80,7 +80,7 @@ struct WatchEngine<'a> {
     uses_greenlets: bool,
     /// When the watchpoints were armed or disarmed, if a thread that was being created may have missed that.
     switched_in_doubt: Option<Instant>,
-    /// The open window, if there are watchpoints to arm in it.
+    /// The number of the open window. It is `None` while the engine is disarmed or has no watchpoints.
     window: Option<u32>,
 }
 
@@ -163,8 +163,10 @@ impl Engine for WatchEngine<'_> {
         self.factory.context.backend.count_watched_process(true)?;
         let has_reached_all_threads = watchpoints.enable(&self.process)?;
         self.switched_in_doubt = if has_reached_all_threads { None } else { Some(Instant::now()) };
-        // Only now does every write trap, so only now is a reference count worth reading. It may change
-        // before it is stored. But from then on the kernel follows it, so a second reading cannot be stale.
+        // The reference counts are read only now that every write to them traps. They are read twice. A count
+        // may change between the first reading and its storing, while the kernel programs still ignore this
+        // window's hits. Once that reading is stored they follow every change, so the second reading cannot
+        // be stale.
         self.kernel.openings.set(self.key, self.read_opening(window))?;
         self.kernel.openings.set(self.key, self.read_opening(window))
     }
@@ -229,12 +231,13 @@ impl Engine for WatchEngine<'_> {
             let is_call = call.flags & flag::TENTATIVE == 0 || is_running();
             return if is_call { OpenCallState::Open } else { OpenCallState::NoCall };
         }
-        // The frame may be that of another function, which had the code object for an argument.
+        // If the frame runs other code, the hit came from a function that only had the watched code object as
+        // an argument.
         if memory.word(frame, offsets.frame_code).is_some_and(|code| code != call.tag) {
             return OpenCallState::NoCall;
         }
-        // A frame that is alive but not running has outlived its call. If the process is gone, that cannot
-        // be told from a call in progress.
+        // A frame that is alive but not running has outlived its call. If the process is gone, such a frame
+        // cannot be told from a call in progress, and both count as having ended unseen.
         let has_ended = heap_frames::is_executing(&memory, &offsets, frame) != Some(true)
             && memory.word(frame, 0) != Some(0);
         if has_ended { OpenCallState::EndedUnseen } else { OpenCallState::Open }

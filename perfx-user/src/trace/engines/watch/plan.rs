@@ -44,9 +44,9 @@ pub fn check_interpreter(runtime: &Runtime) -> Result<()> {
 /// Returns how many ordinary functions fit the debug registers.
 pub fn capacity(layout: &Layout) -> usize {
     match &layout.data_stack {
-        // With frames on the heap, one register is needed for tracebacks.
+        // With frames on the heap, one register watches for the creation of tracebacks, to see exceptions.
         None => DEBUG_REGISTERS - 1,
-        // Here each function needs a second register, to see its frames being copied.
+        // On 3.11 each function needs a second register, to see its frames being copied.
         Some(stack) if stack.code_read_on_copy.is_some() => DEBUG_REGISTERS / 2,
         Some(_) => DEBUG_REGISTERS,
     }
@@ -84,8 +84,8 @@ pub fn make(runtime: &Runtime, targets: &[ProbeTarget]) -> Result<Plan> {
                 WatchSite { role: role::FRAME_COPY, ..site },
             ));
         } else if is_coroutine && let Some(object) = copy.function {
-            // From 3.12 a coroutine holds its code object until it is freed, but releases its function when
-            // it finishes.
+            // From 3.12 a coroutine holds its code object until it is freed, but releases its function object
+            // when it finishes. So the function's reference count is what shows the end of the call.
             plan.push((Watchpoint::refcount(object), WatchSite { role: role::FUNCTION, ..site }));
         }
         if is_coroutine {
@@ -98,8 +98,8 @@ pub fn make(runtime: &Runtime, targets: &[ProbeTarget]) -> Result<Plan> {
     if layout.heap_frames.is_some()
         && let Some(&(_, site)) = plan.first()
     {
-        // This watchpoint sees exceptions. However the C compiler has inlined the allocation of a traceback,
-        // that code reads the size from the traceback's type.
+        // This watchpoint sees exceptions. Allocating a traceback always reads the size field of the
+        // traceback type, no matter how the C compiler has inlined the allocation.
         plan.push((
             Watchpoint::field(runtime.traceback_type, layout.class.basic_size),
             WatchSite { role: role::TRACEBACK, ..site },

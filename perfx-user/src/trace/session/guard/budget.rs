@@ -1,18 +1,18 @@
-//! Decides which processes may have their probes armed.
+//! Decides which processes may have their probes armed, so that the overhead stays within its limits.
 //!
-//! Each limit is a token bucket: the budget flows in and the cost flows out. A process has one for
-//! its share of one CPU, and each set of CPUs has one for all the processes that compete for it.
-//! Probes are disarmed when a bucket is empty, and armed again only when it is full, since a long
-//! window sees slow calls that many short ones would cut. While a slow call causes no hits,
-//! disarming would save nothing and cut exactly that call, so the probes are disarmed only at a
-//! moment when they do cost.
+//! Each limit is a token bucket: it fills at the rate of the budget, and the probes' cost drains it. Each
+//! process has a bucket for its share of one CPU, and each set of CPUs has one for all the processes that run
+//! there. Probes are disarmed when a bucket is empty, and armed again only when it is full, since one long
+//! window sees slow calls that many short ones would cut. Even with an empty bucket, the probes are disarmed
+//! only while they are costing time. During a slow call that causes no hits, disarming would save nothing and
+//! would cut that very call.
 //!
 //! perfx's own threads compete for the same CPUs, so their time is taken from those CPUs' budget first.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-/// Names one process from its birth or its exec on, whereas its key stays the same through an exec.
+/// Identifies one process from its birth or its last exec on. Unlike a `ProcessKey`, it changes at an exec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MeterId(pub u64);
 
@@ -38,13 +38,14 @@ impl Cpus {
         self.quota.map_or(cpus, |quota| quota.min(cpus))
     }
 
-    /// Returns the part of a process's time that comes out of this capacity, if it runs evenly on `affinity`.
+    /// Returns what part of a process's CPU time counts against these CPUs, if the process runs evenly on the
+    /// CPUs in `affinity`.
     fn part_of(&self, affinity: &BTreeSet<usize>) -> f64 {
         let overlap = self.affinity.intersection(affinity).count() as f64 / affinity.len().max(1) as f64;
         overlap * self.capacity() / self.affinity.len().max(1) as f64
     }
 
-    /// Returns whether all the time of a process on `other` comes out of this capacity.
+    /// Returns whether all the CPU time of a process that runs on `other` counts against these CPUs.
     fn contains(&self, other: &Self) -> bool {
         self.affinity.is_superset(&other.affinity) && (self.quota.is_none() || self.quota == other.quota)
     }
@@ -72,13 +73,14 @@ impl Bucket {
         self.allowance_ns <= 0.0
     }
 
-    /// If the bucket runs deeper into debt, the payers that cost more than an equal part of its income must
-    /// wait.
+    /// Adds the income for `elapsed`, and takes out the costs. If the bucket is in debt and the costs exceed
+    /// the income, each payer that costs more than an equal part of the income must wait.
     fn advance(&mut self, elapsed: Duration, costs_ns: &BTreeMap<MeterId, f64>) {
         let full_ns = self.rate * BURST.as_nanos() as f64;
         let budget_ns = self.rate * elapsed.as_nanos() as f64;
         let taken_ns = self.own_ns.min(MAX_OWN_PART * budget_ns);
-        // The rest is capped, so that one long search of the target lowers the income for at most `BURST`.
+        // What remains of perfx's own time is capped, so that one long search of the target's memory lowers
+        // the income for at most `BURST`.
         self.own_ns = (self.own_ns - taken_ns).min(MAX_OWN_PART * full_ns);
         let income_ns = budget_ns - taken_ns;
         let cost_of = |payer: &MeterId| costs_ns.get(payer).copied().unwrap_or(0.0);
@@ -173,7 +175,8 @@ impl Budget {
         buckets.all(|(_, bucket)| !bucket.waiting.contains(&process))
     }
 
-    /// No window opens while one of the process's buckets is refilling, since it would be cut at once.
+    /// Returns whether the process may open a window. It may not while one of its buckets is refilling, since
+    /// the window would be cut at once.
     pub fn allows_a_new_window(&self, process: MeterId) -> bool {
         let mut buckets = self.processes.get(&process).into_iter().chain(&self.shared);
         buckets.all(|(_, bucket)| bucket.waiting.is_empty() || !bucket.payers.contains(&process))

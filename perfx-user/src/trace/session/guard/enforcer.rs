@@ -1,4 +1,5 @@
-//! Keeps each process's cost and the state of its gate, and closes the gates that the budget does not allow.
+//! Tracks what the probes cost each process, and closes the gate of a process that is over the budget. While
+//! its gate is closed, the kernel programs ignore the process's hits.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -180,7 +181,8 @@ impl Enforcer {
             budget.charge(id, cost.total_ns);
         }
         if let Gate::Open(last_seen) = process.gate {
-            // The clocks are read before the gate, so that a stop between the two readings counts as unseen.
+            // The clocks are read before the gate. If perfx is stopped between the two readings, the stopped
+            // time then counts as unseen, and not as armed.
             let now = process.now(last_seen);
             process.gate = match self.gates.window(process.key) {
                 Some(window::CLOSED) => Gate::Interrupted(Interruption::Stopped(last_seen)),
@@ -252,7 +254,8 @@ impl Enforcer {
                 Gate::Open(now) if !may_stay_open => {
                     process.gate = Gate::Interrupted(Interruption::OverBudget(now));
                 }
-                // The session was arming some probe at the very moment of the interruption.
+                // Hits after an interruption mean that the session was arming some probe at that very moment,
+                // so the process is disarmed again.
                 Gate::Interrupted(_) if with_hits.contains(&id) => {}
                 _ => continue,
             }
@@ -265,7 +268,8 @@ impl Enforcer {
         Round { has_disarmed, metering, next: self.budget.as_ref().map_or(TICK, Budget::tick) }
     }
 
-    /// The gates close first, so that no call is judged from half of its hits.
+    /// Disarms these processes. The gates close first, so that no call is measured from only some of its
+    /// hits.
     fn disarm(&self, keys: &BTreeSet<ProcessKey>) {
         for &key in keys {
             // If the table of gates is full, the session's own attempt to close the gate reports that.

@@ -26,8 +26,9 @@ use crate::trace::ids::ProcessKey;
 
 /// Guarding takes at most one part in this many of a CPU's time, however many processes there are.
 const MAX_DUTY_CYCLE: u32 = 10;
-/// The pause between rounds has a limit, because a round seems long if perfx was stopped during it, and the
-/// watchdog takes a long pause for another stop.
+/// The longest pause between rounds. The pause grows with the length of the last round, which seems long if
+/// perfx was stopped during it. Without this limit, the watchdog would mistake the long pause for another
+/// stop.
 const MAX_PAUSE: Duration = Duration::from_millis(100);
 
 struct Shared {
@@ -36,7 +37,8 @@ struct Shared {
 }
 
 impl Shared {
-    /// A thread that was preempted with the lock would hold the guard up.
+    /// Runs `access` under the lock and without preemption, since a thread that was preempted while it held
+    /// the lock would block the guard.
     fn with_enforcer<T>(&self, access: impl FnOnce(&mut Enforcer) -> T) -> T {
         without_preemption(|| access(&mut lock(&self.enforcer)))
     }
@@ -49,7 +51,8 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// Without a budget the guard still meters the cost, and still tells the watchdog that perfx runs.
+    /// Starts the guard's thread. Without `max_overhead` the guard still meters the cost, and still sends the
+    /// watchdog its heartbeats.
     pub fn start(backend: &dyn Backend, max_overhead: Option<f64>) -> Result<Self> {
         let enforcer = Enforcer::new(backend.gates()?, backend.costs(), max_overhead);
         let shared = Arc::new(Shared { enforcer: Mutex::new(enforcer), disarmed: Notify::new() });
@@ -67,7 +70,7 @@ impl Guard {
         Ok(Meter { id, shared: Arc::clone(&self.shared) })
     }
 
-    /// Some costs are measured only once a process needs those probes.
+    /// Replaces the costs of the probes, some of which are measured only once a process needs those probes.
     pub fn update_costs(&self, costs: ProbeCosts) {
         self.shared.with_enforcer(|enforcer| enforcer.costs = costs);
     }
@@ -79,8 +82,8 @@ impl Guard {
 }
 
 fn run(shared: &Shared, running: &mpsc::Receiver<()>) {
-    // The more the probes cost, the busier the CPUs are. Without the right to a higher priority, the guard
-    // is only slower.
+    // The more the probes cost, the busier the CPUs are, so the guard needs a high priority to run in time.
+    // Without the right to that priority it still works, but reacts later.
     raise_priority();
     let mut last = Instant::now();
     loop {

@@ -16,7 +16,7 @@ const MAX_DUTY_CYCLE: u32 = 50;
 
 pub struct CgroupScanner {
     pub group: Cgroup,
-    /// When the group was last listed. A process that the list lacked cannot have been in the group before.
+    /// When the group was last listed. A process that was not in that list must have joined the group later.
     listed_ns: u64,
     next_scan: Instant,
     /// The processes that the last scan could not add, each with when it joined the group.
@@ -62,7 +62,8 @@ impl CgroupScanner {
         self.next_scan = Instant::now() + (last_took * MAX_DUTY_CYCLE).clamp(MIN_INTERVAL, MAX_INTERVAL);
     }
 
-    /// Removes the kernel's entries that have belonged to no tracee twice in a row.
+    /// Removes each entry in the kernel's table of processes that belonged to no tracee both now and at the
+    /// last check.
     ///
     /// The kernel adds a `vfork`'s child without an event, and the entry stays if the child's exec fails.
     /// Over weeks those entries would fill the table, and keep their pid namespaces in use.

@@ -162,7 +162,8 @@ impl ProcessManager<'_> {
         let Ok(process) = Process::open(pid) else { return Ok(None) };
         let key = self.track(&process)?;
         if self.tracees.contains_key(&key) {
-            // A child that has exited by now may be that very tracee, and not a later process with its pid.
+            // The key is taken. If the child has exited by now, it may be the very tracee that has the key,
+            // and not a later process that has reused the pid.
             if process.has_exited() || self.root == Some(key) {
                 return Ok(None);
             }
@@ -197,7 +198,8 @@ impl ProcessManager<'_> {
                 listing.previously_rejected.get(&pid).copied().or(forked_ns).unwrap_or(listing.previous_ns);
             let added = match self.table().track(&process) {
                 Err(_) if process.has_exited() => continue,
-                // A tracee that was known only by this key has yet to be removed.
+                // The key still belongs to an earlier tracee that has yet to be removed, so the next scan
+                // tries this process again.
                 Ok(key) if self.tracees.contains_key(&key) => {
                     scanner.rejected.insert(pid, joined_ns);
                     continue;

@@ -37,7 +37,8 @@ impl ProcessManager<'_> {
 
     fn on_birth(&mut self, key: ProcessKey, parent: ProcessKey, at_ns: u64) -> Result<()> {
         if let Some(known) = self.tracees.get(&key) {
-            // Otherwise the tracee is this very process, which a scan has found before its event arrived.
+            // The known tracee is either an earlier process with the same pid, or the new process itself,
+            // which a scan has found before this event arrived.
             let is_predecessor =
                 known.added_ns < at_ns && known.process.has_exited() && self.root != Some(key);
             if !is_predecessor {
@@ -73,8 +74,8 @@ impl ProcessManager<'_> {
     fn on_request(&mut self, key: ProcessKey, request: HelperRequest, at_ns: u64) -> Result<()> {
         let Some(tracee) = self.tracees.get_mut(&key) else { return Ok(()) };
         tracee.handle_request(request, at_ns)?;
-        // The other helpers are told first, since this process may be about to send them a copy of what it
-        // has just defined.
+        // The helpers of the other processes learn of the new functions before this process gets its reply
+        // and runs on, since it may be about to send them a copy of a function that it has just defined.
         self.tracees.values_mut().filter(|other| other.key != key).for_each(Tracee::flush_helper);
         self.tracees.entry(key).and_modify(Tracee::flush_helper);
         Ok(())
@@ -110,7 +111,8 @@ impl ProcessManager<'_> {
     }
 }
 
-/// Other signals are no sign of trouble, since a pool ends its workers with them as a matter of course.
+/// Returns whether a process died of a signal that shows a fault. Other signals are no sign of trouble, since
+/// a pool ends its workers with them as a matter of course.
 fn is_crash(exit: ExitStatus) -> bool {
     let crashes =
         [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGSYS, libc::SIGTRAP];

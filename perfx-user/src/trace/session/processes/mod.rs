@@ -30,7 +30,7 @@ use crate::trace::privileges;
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
 /// A process's use of CPU and memory cannot be read once it has exited, so it is read this often.
 const USAGE_INTERVAL: Duration = Duration::from_millis(50);
-/// Reading that takes at most one part in this many of perfx's time.
+/// Reading the use of CPU and memory takes at most one part in this many of perfx's time.
 const MAX_USAGE_DUTY_CYCLE: u32 = 100;
 
 pub struct ProcessManager<'a> {
@@ -176,7 +176,7 @@ impl<'a> ProcessManager<'a> {
         }
     }
 
-    /// A process without the functions is a master if a worker that it has forked has them.
+    /// Marks each process that lacks the functions as a supervisor, if a worker that it has forked has them.
     fn mark_supervisors(&mut self) {
         let workers = self.with_functions().filter(|tracee| tracee.origin == Origin::Fork);
         for parent in workers.filter_map(|worker| worker.parent).collect::<Vec<_>>() {
@@ -184,8 +184,8 @@ impl<'a> ProcessManager<'a> {
         }
     }
 
-    /// The budget may not last for all processes, so those that have been disarmed for longest are armed
-    /// first.
+    /// Closes or opens each process's window, as the guard says. The budget may not last for all processes,
+    /// so those that have been disarmed for longest are armed first.
     fn follow_guard(&mut self) {
         self.guard.update_costs(self.context.backend.costs());
         let mut tracees: Vec<&mut Tracee> = self.tracees.values_mut().collect();
@@ -208,7 +208,7 @@ impl<'a> ProcessManager<'a> {
         self.tracees.values_mut().try_for_each(Tracee::suspend)
     }
 
-    /// Ends the trace, and begins to take the probes out. The ticks go on with that.
+    /// Ends the trace, and begins to remove the probes. Later calls of [`Self::tick`] complete the removal.
     pub fn finish(&mut self) -> Result<()> {
         let diagnostics = self.context.diagnostics;
         let still_running: Vec<String> =

@@ -1,5 +1,5 @@
-//! The processes that belong to the trace but that perfx could not add, as past its limit on processes.
-//! Any of them may call the functions, so their time counts as unseen.
+//! The processes that belong to the trace but that perfx could not add, for example because its table of
+//! processes was full. Any of them may call the functions, so their time counts as unseen.
 
 use std::collections::BTreeMap;
 

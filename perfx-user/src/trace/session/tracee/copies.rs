@@ -1,4 +1,4 @@
-//! Notices a worker that runs copies of the traced code, whose calls the probes would miss.
+//! Notices a worker that runs pickled copies of the traced code, whose calls the probes would miss.
 
 use perfx_results::model::Warning;
 
@@ -76,7 +76,8 @@ impl Tracee<'_> {
 
     /// Returns whether the probes in this process would miss a copy that another process may send.
     pub(super) fn may_miss_copies(&mut self) -> bool {
-        // Whether a block's function can be imported is not known, since a decorator may have taken its name.
+        // A block always counts as a risk. perfx does not know whether a worker can import the function that
+        // holds the block, since a decorator may have bound the function's name to another object.
         if !self.context.config.selection.blocks.is_empty()
             || self.context.functions.has_unrecognizable_copy()
         {

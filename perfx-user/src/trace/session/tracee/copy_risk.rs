@@ -8,10 +8,11 @@ use std::cell::Cell;
 pub struct CopyRisk {
     /// Whether a worker can get some function only as a copy.
     pub has_unimportable: Cell<bool>,
-    /// Whether some function's name holds an object that wraps it.
+    /// Whether some function's name is bound to a wrapper object. Pickling that object copies the function.
     pub has_wrapped: Cell<bool>,
     /// How many processes have been found to run Python.
     pub pythons: Cell<u64>,
-    /// Whether the trace is of a cgroup, whose only Python may still work for a client outside it.
+    /// Whether the trace is of a cgroup. Even a cgroup's only Python may be a worker, for a client outside
+    /// it.
     pub is_cgroup: Cell<bool>,
 }

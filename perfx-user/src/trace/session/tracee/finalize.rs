@@ -31,11 +31,12 @@ impl Tracee<'_> {
         let ClosedWindow { now, was_interrupted, has_breaks, mut unfinished } =
             self.close_window(ended_ns)?;
         if was_interrupted {
-            // Those calls may have ended unseen since. Any that has not is found on its thread's stack.
+            // The unfinished calls may have ended unseen since the interruption, so they count as cut. Any
+            // that is still running is among `old_calls`, which were read from the threads' stacks.
             self.count_as_cut(&std::mem::take(&mut unfinished));
         }
-        // If any start may have been missed, a frame that the kernel has not recorded may be younger than the
-        // window.
+        // A frame that the kernel has not recorded began before the window opened, but only if no start can
+        // have been missed. Otherwise the window's opening says nothing about the frame's age.
         let saw_every_start = !was_interrupted
             && !has_breaks
             && self.coverage.functions.values().all(|function| function.unprobed.wall_ns == 0);
@@ -103,7 +104,8 @@ impl Tracee<'_> {
         // A fork that goes on to execute another program has seldom run any Python.
         let ran_python =
             exec_ns.is_none_or(|exec_ns| python_since_ns < exec_ns && self.origin != Origin::Fork);
-        // A root that is older than the trace leaves the functions to its descendants.
+        // A root that was running before the trace began and lacks the functions is taken never to call them:
+        // only its descendants do.
         let is_old_root = self.origin == Origin::Root && self.added_ns < trace_started_ns;
         ran_python
             && !is_old_root

@@ -8,8 +8,8 @@ use crate::cpython::imports;
 use crate::sys::clock::monotonic_ns;
 
 impl Tracee<'_> {
-    /// Probes the native functions whose libraries are new. While the thread that has loaded them
-    /// `is_waiting` for perfx, none of them can have been called.
+    /// Probes the native functions whose libraries are newly loaded. `is_waiting` says that the thread that
+    /// loaded them is waiting for perfx's reply, so none of the functions can have been called yet.
     pub(super) fn find_native_functions(&mut self, is_waiting: bool) -> Result<()> {
         if self.is_ignored || !self.natives.is_waiting() {
             return Ok(());
@@ -19,7 +19,8 @@ impl Tracee<'_> {
         let since_last_search = armed - std::mem::replace(&mut self.libraries.searched, armed);
         for id in found {
             let function = self.coverage.functions.entry(id).or_default();
-            // A helper holds a forked child back until its parent's functions have their uprobes.
+            // A function that is covered already was inherited in a fork. It has missed no call, since the
+            // helper makes a forked child wait until its uprobes are set.
             let is_in_time = is_waiting || function.is_covered || self.natives.was_found_early(id);
             if !is_in_time && since_last_search.wall_ns > function.unprobed.wall_ns {
                 function.unprobed = since_last_search;
@@ -45,8 +46,8 @@ impl Tracee<'_> {
             self.drivers.find(&self.process, &mappings)
         };
         if was_probing && outcome.is_err() && self.is_armed() {
-            // A thread's return from the driver will go unseen. A new window forgets that the thread entered
-            // it.
+            // A thread that is inside the driver now will return unseen. Cutting the window makes the kernel
+            // programs forget that the thread entered the driver.
             let _ = self.cut_window();
         }
         self.warn_of_drivers(outcome);
@@ -61,7 +62,7 @@ impl Tracee<'_> {
     }
 
     /// Records whether PyTorch has compiled anything. `torch.compile` runs code of its own in a function's
-    /// place, which no engine takes for the function.
+    /// place, and no engine counts that as a call of the function.
     pub(super) fn check_for_compiled_code(&self) {
         if self.libraries.has_torch
             && let Some(runtime) = self.runtime()

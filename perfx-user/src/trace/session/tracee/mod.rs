@@ -1,6 +1,6 @@
 //! One traced process, from its birth or the start of the trace to its exit or its next exec.
 //!
-//! This file has the state. Each of the others adds the methods for one job.
+//! This file defines the state of a [`Tracee`]. Each submodule adds the methods for one job.
 
 mod copies;
 mod copy_risk;
@@ -70,7 +70,7 @@ pub struct Tracee<'a> {
     pub origin: Origin,
     /// The process that started this one, if that is traced.
     pub parent: Option<ProcessKey>,
-    /// Whether the process is followed only so that a helper in it can be told to leave.
+    /// Whether the process is followed only so that a helper in it can be told to uninstall itself.
     pub is_ignored: bool,
     /// Whether the process does none of the program's work, being a master or a pool's resource tracker.
     pub is_supervisor: bool,
@@ -99,7 +99,8 @@ pub struct Tracee<'a> {
     /// Whether the kernel programs know how to read the process's Python stacks.
     has_interpreter_addresses: bool,
 
-    /// Since when the process is known to run Python with no helper that reports its imports.
+    /// Since when the process is known to run Python without a helper. Only a helper reports imports, so from
+    /// then on the process may have imported and called the functions between two refreshes.
     unreported_since_ns: Option<u64>,
     /// The file of the process's program. This is `None` if the process was gone before perfx looked.
     executable: Option<String>,
@@ -111,7 +112,7 @@ pub struct Tracee<'a> {
 }
 
 impl<'a> Tracee<'a> {
-    /// The process's first window is open from `armed_since` on, if that is given.
+    /// Creates a tracee. If `armed_since` is given, its first window counts as open from that moment.
     pub fn new(
         context: SessionContext<'a>,
         copy_risk: &'a CopyRisk,
@@ -168,7 +169,8 @@ impl<'a> Tracee<'a> {
         Ok(tracee)
     }
 
-    /// A forked child has its parent's functions from birth. Only a helper's probes follow it there.
+    /// Copies a parent's state to its forked child, which has the parent's functions from birth. They count
+    /// as covered only under an engine with a helper, since no other probes are inherited by a fork.
     pub fn inherit(&mut self, parent: &Self) {
         self.unreported_since_ns = parent.unreported_since_ns;
         self.origin = Origin::Fork;
@@ -191,7 +193,8 @@ impl<'a> Tracee<'a> {
 
     /// Returns the same process after it has `executed` another program.
     pub fn successor(&self, executed: Times, is_tracing: bool) -> Result<Self> {
-        // The kernel has forgotten the old interpreter too, but a refresh may have been under way.
+        // The kernel programs removed the old interpreter's entry at the exec, but a refresh that was under
+        // way may have added it again.
         self.context.backend.processes().remove_interpreter(self.key);
         let process = self.process.try_clone()?;
         let mut next =
@@ -204,8 +207,8 @@ impl<'a> Tracee<'a> {
             next.coverage.start(executed);
             next.open_window()?;
             if next.is_armed() {
-                // Nothing is missed until the new program has one of the functions, and the refreshes account
-                // for that.
+                // The window counts as open from the exec on. No call is missed until the new program has one
+                // of the functions, and the refreshes account for any time that is missed after that.
                 next.coverage.open(executed);
             }
         }
@@ -263,7 +266,7 @@ impl<'a> Tracee<'a> {
         self.failure = Some(error);
     }
 
-    /// Begins to remove whatever perfx has put into the process. The ticks go on with that.
+    /// Begins to remove whatever perfx has put into the process. Later ticks complete the removal.
     pub fn detach(&mut self) {
         self.is_ignored = true;
         if let Some(python) = &mut self.python {

@@ -17,8 +17,8 @@ use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::jitter;
 use crate::trace::session::open_calls::{OpenCall, UnfinishedCalls};
 
-/// A frame must be found this many times. One check takes a short call for an old one at most one time in
-/// four.
+/// A frame counts as an old call only after it has been found this many times. A single check mistakes a
+/// short call for an old one at most one time in four.
 const CHECKS: u32 = 12;
 const CHECK_PAUSE: Duration = Duration::from_micros(100);
 /// A frame that has not been confirmed within this time is reported with no age.
@@ -36,14 +36,16 @@ pub struct OldCalls {
 struct OldFrame {
     token: u64,
     thread: Option<u32>,
-    /// How many more times the frame must be found, since one that a loop reuses can pass for one long call.
+    /// How many more times the frame must be found. The short calls of a loop can all reuse one frame's
+    /// address, and so look like one long call.
     checks_left: u32,
 }
 
 impl OldCalls {
     /// Finds the frames of `codes`, which maps each code object's address to its function.
     ///
-    /// The `window` must not be closed first, since the kernel records a new call only while it is open.
+    /// Call this before the `window` is closed. The kernel records a new call only while the window is open,
+    /// so afterwards a new call would look like an old one.
     pub fn read(
         backend: &dyn Backend,
         process: &Process,
@@ -66,8 +68,8 @@ impl OldCalls {
         if found.is_empty() {
             return Self::default();
         }
-        // If the kernel programs missed a thread's arrival on a CPU, they show it as off the CPU although it
-        // runs.
+        // If the kernel programs missed the switch of a thread onto a CPU, they show it as off the CPU
+        // although it runs. So their times are used only for threads that `/proc` shows as sleeping.
         let asleep: BTreeSet<u32> = process.sleeping_threads();
         let threads = Threads::of(backend.calls(), key);
         let off_cpu_since: HashMap<u32, u64> =
@@ -86,8 +88,8 @@ impl OldCalls {
         Self { frames, off_cpu_since }
     }
 
-    /// Describes the frames that are not among the `known` calls. Each is at least as old as
-    /// `began_before_ns`, and began before its thread last left the CPU.
+    /// Returns an open call for each frame that is not among the `known` calls. Its age is a lower bound: the
+    /// call began before `began_before_ns`, and before its thread last left the CPU.
     pub fn describe(
         &self,
         known: &UnfinishedCalls,
@@ -154,8 +156,9 @@ fn confirm(
         for frame in frames.iter_mut().filter(|frame| frame.checks_left > 0) {
             let off_cpu = off_cpu_now[&frame.thread];
             let has_run = off_cpu.is_none() || off_cpu != off_cpu_before[&frame.thread];
-            // What is read of a thread that stands still is exact. But it may have been preempted
-            // just before its innermost call was recorded, or just after that ended.
+            // The stack of a thread that has not run is read exactly, so its frames need no more checks. The
+            // exception is the innermost frame: the thread may have been preempted just before that call's
+            // start was recorded, or just after its end was.
             if has_run {
                 frame.checks_left -= 1;
             } else if !found[&frame.token].is_innermost {

@@ -59,7 +59,8 @@ impl Tracee<'_> {
         self.check_for_copies();
     }
 
-    /// Watchpoints on code that was freed while they were disarmed would fire for other objects.
+    /// Refreshes the probes if any watched code object has been freed while they were disarmed. Its
+    /// watchpoint would otherwise fire for whatever object has reused the memory.
     pub(super) fn refresh_if_code_is_freed(&mut self) {
         if self.context.capabilities().uses_watchpoints
             && let Some(python) = &self.python
@@ -71,7 +72,8 @@ impl Tracee<'_> {
         }
     }
 
-    /// A young process is still importing, so it is refreshed often unless a helper reports its imports.
+    /// Returns the time until the next refresh. A young process is still importing, so it is refreshed often
+    /// unless a helper reports its imports.
     fn refresh_interval(&mut self, last_took: Duration) -> Duration {
         let has_helper = self.helper().is_some() && self.unreported_since_ns.is_none();
         let is_kept_informed = has_helper && !self.may_miss_copies();
@@ -96,11 +98,13 @@ impl Tracee<'_> {
     /// Looks for the interpreter, if the engine or the explanations still need it.
     pub(super) fn find_python(&mut self) -> Result<()> {
         let context = self.context;
-        // A helper must be told to leave even where nothing is traced.
+        // With a helper, even an ignored process needs an engine, which tells an inherited helper to
+        // uninstall itself.
         let is_probed =
             context.capabilities().has_helper || context.config.selection.needs_python() && !self.is_ignored;
         let needs_engine = is_probed && self.python.is_none();
-        // The explanation of a native function shows its Python callers too.
+        // The addresses are needed even if only native functions are traced, since their explanations show
+        // their Python callers too.
         let needs_addresses =
             !self.has_interpreter_addresses && !self.is_ignored && context.backend.explanations().is_ok();
         if !needs_engine && !needs_addresses {
@@ -115,7 +119,9 @@ impl Tracee<'_> {
             self.follow_tests();
         }
         if needs_addresses && let Some(addresses) = runtime.addresses() {
-            // A forked child has its parent's entry already, with the collections that it has claimed since.
+            // A forked child already has a copy of its parent's entry in the kernel's table of interpreters.
+            // That entry also counts the garbage collections that have been charged to threads, so it must
+            // not be overwritten, and `add_interpreter` leaves it as it is.
             self.has_interpreter_addresses =
                 context.backend.processes().add_interpreter(self.key, &addresses);
         }
@@ -165,7 +171,8 @@ impl Tracee<'_> {
                     self.unsupported = Some(error.clone());
                 }
             }
-            // An interpreter that is starting looks broken, so this error is shown only if there is no other.
+            // An interpreter that is still starting looks broken. So the error is recorded as `NotLoaded`,
+            // which is shown only if there is no other.
             self.context.functions.record_miss_of_all(&error.with_kind(ErrorKind::NotLoaded));
         }
         let searched_ns = monotonic_ns();
@@ -175,7 +182,8 @@ impl Tracee<'_> {
         };
         let targets = current_targets(self.context.functions, python);
         let Probed { reported, awaited } = python.engine.probed(&targets)?;
-        // An interpreter that is shutting down frees everything, and replaces nothing.
+        // An interpreter that is shutting down frees all its code, which must not count as replaced or
+        // unprobed.
         if !python.runtime.is_running() {
             return None;
         }
@@ -230,12 +238,13 @@ impl Tracee<'_> {
 /// Follows the selectors in one interpreter, and returns the code that should be probed there.
 fn current_targets(functions: &FunctionSet, python: &Python) -> Vec<ProbeTarget> {
     let mut matches = functions.selection.find(&python.runtime);
-    // A module may be only half imported, so no miss is certain.
+    // A module may be only half imported, so a selector that fails now may still match later.
     for (_, miss) in &mut matches.misses {
         miss.kind = ErrorKind::NotLoaded;
     }
     let mut targets = functions.add_matches(&python.runtime, matches);
-    // A name can be gone for a moment, as in a reload, while its code runs on.
+    // A name can be gone for a moment, as in a reload, while its code runs on. So an old target is kept while
+    // its code is loaded and the name leads to no other.
     let found = functions_of(&targets);
     let heap = python.runtime.heap(READS_PER_LOOKUP);
     let unnamed =

@@ -18,7 +18,8 @@ impl Tracee<'_> {
         if self.python.is_some() {
             self.unreported_since_ns = None;
         }
-        // With these questions the thread may just have loaded a library, and cannot have called it yet.
+        // At these requests the thread may just have loaded a library, and cannot have called it yet. So
+        // uprobes that are set now miss no call.
         if matches!(request.question, request::HELLO | request::FORKED | request::ENDED) {
             if let Err(error) = self.find_native_functions(true) {
                 self.fail(error);
@@ -34,7 +35,8 @@ impl Tracee<'_> {
             self.coverage.checkpoint(monotonic_ns(), found.functions.iter().copied());
         }
         for function in found.functions {
-            // A function that was uncovered stays so until a refresh has accounted for that time.
+            // Only a function that is new in this process is marked as covered here. One that is known and
+            // uncovered stays uncovered until a refresh has counted its unprobed time.
             if !self.coverage.functions.contains_key(&function) {
                 self.coverage.cover([function]);
             }
@@ -48,7 +50,8 @@ impl Tracee<'_> {
         }
     }
 
-    /// Leaves the time for which the helper lets calls go unseen out of the coverage.
+    /// Records when the helper begins or ceases to let calls go unseen, so that this time lowers the
+    /// coverage.
     fn account_for_absence(&mut self, report: u64, at_ns: u64) -> Result<()> {
         match report {
             request::STACK_LOW | request::TOOL_ID_LOST => {
@@ -58,7 +61,8 @@ impl Tracee<'_> {
             request::STACK_RECOVERED => self.coverage.end_absence(self.coverage.at(at_ns)),
             _ => {}
         }
-        // The calls in progress will have no end, and would otherwise pass for open ones.
+        // A helper that has lost its tool id never reports the ends of the calls in progress. The window is
+        // cut so that they count as cut calls, and not as open ones.
         if report == request::TOOL_ID_LOST && self.is_armed() && !self.process.has_exited() {
             self.cut_window()?;
             self.open_window()?;

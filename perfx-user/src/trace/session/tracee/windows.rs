@@ -1,4 +1,4 @@
-//! Opens and closes a process's windows, and accounts for the calls that a closing cuts.
+//! Opens and closes a process's windows, and counts the calls that are cut because their window closed.
 
 use perfx_common::calls::{self, InFlightCall};
 use perfx_common::process::ProcessStats;
@@ -59,7 +59,8 @@ impl Tracee<'_> {
         self.natives.set_armed(false)
     }
 
-    /// Closes the window. `ended_ns` is given if the process has exited or executed since that opened.
+    /// Closes the window. `ended_ns` is given if the process has exited or executed another program since the
+    /// window opened.
     pub(super) fn close_window(&mut self, ended_ns: Option<u64>) -> Result<ClosedWindow> {
         let Closed { usage, interruption } = self.meter.close()?;
         tracing::trace!(
@@ -80,7 +81,8 @@ impl Tracee<'_> {
         self.disarm_probes()?;
 
         let generation = usage.generation(self.window);
-        // An exec counts as a break, but the calls that it has ended were real.
+        // A call from an earlier generation is normally not trusted, since a hit may have been missed. An
+        // exec starts a new generation too, but the calls that it has ended really were in progress.
         let allowed_breaks = u32::from(ended_ns.is_some());
         let is_trusted =
             |call: &InFlightCall| was_armed && generation.wrapping_sub(call.generation) <= allowed_breaks;

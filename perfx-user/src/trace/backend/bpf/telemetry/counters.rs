@@ -36,7 +36,8 @@ const CACHES: [(&str, CacheId); 5] = [
 ];
 const SOFTWARE: [(&str, Software); 7] = [
     ("cpu-clock", Software::CPU_CLOCK),
-    // A counter on a CPU cannot be a task clock. The CPU's clock gives the same while the thread runs there.
+    // perfx opens its counters on CPUs, and a task clock exists only for a task. The CPU clock advances by
+    // the same amount while the thread runs on that CPU.
     ("task-clock", Software::CPU_CLOCK),
     ("page-faults", Software::PAGE_FAULTS),
     ("minor-faults", Software::PAGE_FAULTS_MIN),

@@ -1,4 +1,4 @@
-//! Sets up what explains the calls: the scheduler's programs, the CPU sampler and the counters.
+//! Sets up the telemetry that explains the calls: the scheduler's programs, the CPU sampler and the counters.
 
 pub mod counters;
 pub mod sampler;

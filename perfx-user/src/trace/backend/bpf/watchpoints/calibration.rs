@@ -1,4 +1,4 @@
-//! Proves that watchpoints fire here, and measures what they cost, on perfx's own threads.
+//! Checks that watchpoints fire on this machine and measures their cost, by setting one on a thread of perfx.
 
 use std::hint::black_box;
 use std::io;
@@ -78,8 +78,8 @@ fn measure_pinned(program: BorrowedFd) -> io::Result<Calibration> {
     let start = buffer.as_ptr().align_offset(PAGE_BYTES);
     let (source, destination) = buffer[start..].split_at_mut(COPY_BYTES + PAGE_BYTES / 2);
     std::thread::scope(|scope| {
-        // A round trip to this thread forces a context switch. It starts before the watchpoint exists, so
-        // that it does not inherit it.
+        // A round trip to the thread that is spawned here forces a context switch. That thread starts before
+        // the watchpoint exists, so that it does not inherit the watchpoint.
         let (ping, pings) = mpsc::sync_channel(1);
         let (pong, pongs) = mpsc::sync_channel(1);
         scope.spawn(move || pings.iter().try_for_each(|()| pong.send(())));

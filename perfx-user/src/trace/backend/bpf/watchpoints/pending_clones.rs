@@ -1,7 +1,8 @@
-//! Waits for the threads that a process is creating.
+//! Waits until the threads that a process is in the middle of creating exist.
 //!
-//! Half-way through `clone`, a new thread has copied its creator's watchpoints as they were. Until the
-//! call completes, perfx can neither list that thread nor enable or disable its copies.
+//! Half-way through `clone`, a new thread already has copies of its creator's watchpoints, enabled or
+//! disabled as they were then. Until `clone` returns, perfx can neither list that thread nor enable or
+//! disable its copies.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -13,8 +14,8 @@ const CLONE_TIMEOUT: Duration = Duration::from_millis(50);
 /// A thread that has used this much more CPU time has finished any `clone` that it was in.
 const MAX_CLONE_CPU_NS: u64 = 300_000;
 
-/// Waits until every `clone` that has begun is over. Returns false if a thread has made too little
-/// progress in time to be sure of that.
+/// Waits until every `clone` that has begun is over. Returns false if, at the timeout, some busy thread has
+/// used too little CPU time to show that it has left `clone`.
 pub fn wait_until_created(process: &Process) -> bool {
     let start = Instant::now();
     let threads = process.threads().into_iter();

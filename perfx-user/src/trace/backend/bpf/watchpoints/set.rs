@@ -1,7 +1,8 @@
 //! Puts the same watchpoints on every thread of a process, present and future.
 //!
-//! A watchpoint belongs to one thread, and a new thread inherits those of its creator. The difficulty is
-//! the threads that are created while perfx is going through the list.
+//! A watchpoint belongs to one thread, and a new thread inherits those of its creator. The difficulty is the
+//! threads that are created while perfx is going through the list of threads: they may inherit all, some or
+//! none of the watchpoints.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -27,8 +28,9 @@ pub struct Watchpoints {
     per_thread: usize,
     probes: ProcessProbes,
     events: Vec<Registered<Counter>>,
-    /// Each thread gets a dummy event that its children do not inherit. Threads with exactly the same
-    /// events swap them at context switches, after which their counts of free registers would mean nothing.
+    /// Each thread gets a dummy event that its children do not inherit, so that a thread and its child never
+    /// have exactly the same events. At a context switch between two such threads the kernel swaps their
+    /// events, after which a thread's count of free registers would not show what it has inherited.
     dummy_events: Vec<Counter>,
     seen_threads: BTreeSet<Pid>,
     /// Whether some thread may have two watchpoints on one address.
@@ -72,7 +74,8 @@ impl Watchpoints {
                     );
                     return Ok(set);
                 }
-                // A thread has inherited only some of them, and has no room for a full set. Start again.
+                // A thread has inherited only some of the watchpoints, and has no room for a full set. Start
+                // again.
                 Err(error) if error.raw_os_error() == Some(libc::ENOSPC) && attempts < MAX_ATTEMPTS => {}
                 Err(error) => return Err(explain(&error)),
             }
@@ -90,8 +93,9 @@ impl Watchpoints {
 
     /// Gives the watchpoints to the threads that were created during the scan.
     ///
-    /// Such a thread has inherited all, some or none of them, and perhaps one whose program was not yet
-    /// set. So it gets its own wherever they fit. The kernel programs ignore the doubled hits.
+    /// Such a thread has inherited all, some or none of the watchpoints, and perhaps one whose program was
+    /// not yet attached. So it gets a set of its own wherever that fits. An address may then be watched
+    /// twice, and the kernel programs ignore the second hit.
     fn cover_new_threads(&mut self, process: &Process, wanted: &[(Watchpoint, OwnedFd)]) -> io::Result<()> {
         for scan in 0..MAX_SCANS {
             self.is_in_doubt |= !pending_clones::wait_until_created(process);
@@ -101,14 +105,15 @@ impl Watchpoints {
                 let has_inherited = self.has_full_set(&thread);
                 have_all_inherited &= has_inherited;
                 if !has_inherited || thread.free_registers >= self.per_thread {
-                    // This holds even if all of its registers are free. The ones that it has inherited may
-                    // be counted for a thread with which it has swapped events.
+                    // `doubled` is set even if all of the thread's registers seem free. The kernel may count
+                    // its inherited watchpoints against another thread, with which it has swapped events.
                     self.doubled = true;
                     unless_gone(self.add_thread(thread.id, wanted))?;
                 }
             }
-            // A thread that is new in the first scan may have created another without passing anything
-            // on, and have ended before it was checked. So a second scan follows.
+            // A thread that is new in the first scan may have had no watchpoints, created another thread that
+            // lacks them too, and ended before it was checked. So a second scan follows if the first found
+            // any new thread.
             if have_all_inherited && (scan > 0 || self.seen_threads.len() == seen_before) {
                 return Ok(());
             }
@@ -135,13 +140,14 @@ impl Watchpoints {
     /// Returns whether a thread escaped the scan, by being half created at the time. Call this once, a
     /// while after [`Self::open`].
     pub fn missed_a_thread(&mut self, process: &Process) -> bool {
-        // A thread that is exiting has no watchpoints either, but it is not listed, as none can be opened.
+        // A thread that is exiting has no watchpoints either. It does not count as missed: no watchpoint can
+        // be opened on it, so `find_new_threads` leaves it out.
         let Ok(threads) = self.find_new_threads(process) else { return false };
         threads.iter().any(|thread| !self.has_full_set(thread))
     }
 
-    /// Enables the watchpoints, also on threads that are being created. Returns false if such a thread
-    /// may have kept its creator's disabled ones.
+    /// Enables the watchpoints, also on threads that are being created. Returns false if such a thread may
+    /// have copied its creator's watchpoints while they were disabled, and still have them disabled.
     pub fn enable(&mut self, process: &Process) -> Result<bool> {
         self.set_enabled(true)?;
         let is_certain = pending_clones::wait_until_created(process);

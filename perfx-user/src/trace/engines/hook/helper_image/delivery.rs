@@ -21,8 +21,8 @@ use crate::trace::engines::hook::folder::{self, Folder};
 const LAUNCH_SCRIPT: &str = "sitecustomize.py";
 /// The name of the script that a request through PEP 768 runs.
 const REQUEST_SCRIPT: &str = "load.py";
-/// An unused copy or script is kept for this long. That is enough for perfx to find a fork that has
-/// outlived its parent, and for a request to time out.
+/// An unused copy or script is kept for this long. That is enough for perfx to find a fork that has outlived
+/// its parent and still uses the copy, and for a PEP 768 request to time out.
 const RETENTION: Duration = Duration::from_secs(10);
 
 /// A file with the helper in it, which has a uprobe for as long as this lives.
@@ -35,12 +35,12 @@ pub struct HelperCopy {
 }
 
 impl HelperCopy {
-    /// Returns the path of the folder, as the processes that it is for know it.
+    /// Returns the path of the folder, as the processes that load this copy see it.
     fn folder_path(&self) -> &str {
         self.folder.as_ref().map_or("", |folder| &folder.path)
     }
 
-    /// Returns the path of the helper, as the processes that it is for know it.
+    /// Returns the path of the helper, as the processes that load this copy see it.
     pub fn library(&self) -> String {
         format!("{}/{HELPER_NAME}", self.folder_path())
     }
@@ -62,7 +62,8 @@ pub struct HelperImage {
     /// This id tells this trace's helpers from those that an earlier perfx left behind. It is never zero.
     pub session: u32,
     copies: RefCell<Vec<KnownCopy>>,
-    /// The copy on a launched command's `PYTHONPATH`. It is kept to the end, for any later Python there.
+    /// The copy on a launched command's `PYTHONPATH`. It is kept until the trace ends, for any Python that
+    /// the command starts later.
     for_launch: OnceCell<Rc<HelperCopy>>,
     /// The listener starts with the first delivery.
     execs: OnceCell<ExecListener>,
@@ -140,7 +141,7 @@ impl HelperImage {
         }
         let (folder, library) = Folder::create(&open_root(pid)?, pid, |folder| {
             folder.add(LAUNCH_SCRIPT, &loader_script(&format!("{}/{HELPER_NAME}", folder.path)))?;
-            // A file of this name keeps Python from making a folder for its bytecode.
+            // A plain file with this name keeps Python from making a `__pycache__` folder here.
             folder.add("__pycache__", &[])?;
             folder.add(HELPER_NAME, IMAGE)
         })?;
@@ -156,9 +157,9 @@ impl HelperImage {
 
     /// Writes a script that loads `library`, for a request through PEP 768, and returns its path.
     ///
-    /// Python prints a traceback if a request outlives its script. So the script has a folder of its own,
-    /// named after the process's pid. Another perfx removes that only once the process is gone, or after
-    /// it has withdrawn the request.
+    /// Python prints a traceback if the script is gone by the time that it handles the request. So the script
+    /// has a folder of its own, named after the process's pid. Another perfx removes that folder only once
+    /// the process is gone, or after it has withdrawn the request.
     pub fn deliver_script(&self, pid: Pid, library: &str) -> Result<String> {
         let script = loader_script(library);
         let (folder, _) =
