@@ -27,8 +27,8 @@ pub struct ClockReading {
     pub thread: u32,
     /// A count that changes whenever the scheduler's events are missing or contradict each other.
     pub inconsistencies: u32,
-    /// The number of telemetry marks made on the thread, from which user space sees whether it has them
-    /// all.
+    /// The number of telemetry marks made on the thread. User space compares a call's share of this count
+    /// with the marks that it has received.
     pub marks: u64,
 }
 
@@ -84,9 +84,9 @@ pub struct OffCpuInterval {
 
 /// The running totals of a thread, and its latest interval off the CPU.
 ///
-/// A thread's wake-up and its arrival on a CPU are reported from other tasks, and some kernels drop a few
-/// of those events. So an interval is added to the totals only once the thread runs again, when
-/// [`SchedInfo`] can fill in what is missing.
+/// The tracepoints for a thread's wake-up and for its *arrival* (getting a CPU again) fire in other tasks,
+/// and some kernels drop a few of those events. So an interval is added to the totals only once the thread
+/// runs again, when [`SchedInfo`] can fill in what is missing.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct ThreadClock {
@@ -113,8 +113,8 @@ impl ThreadClock {
         self.totals.inconsistencies = now_ns as u32;
     }
 
-    /// Restores the totals of a greenlet that the thread `left` earlier. All the time since then counts as
-    /// suspended.
+    /// Restores a greenlet's totals from `left`, the reading taken when the thread switched away from that
+    /// greenlet. All the time since then counts as suspended.
     #[inline(always)]
     pub fn rewind(&mut self, left: &ClockReading, now_ns: u64) {
         self.totals = *left;
@@ -131,8 +131,8 @@ impl ThreadClock {
         (self.left_ns != 0 && self.arrived_ns == 0).then_some(self.left_ns)
     }
 
-    /// Returns whether the thread is ready to run. Just after [`Self::switch_out`], that means that it did
-    /// not block.
+    /// Returns whether the thread is ready to run. Just after [`Self::switch_out`], true means that the
+    /// thread left its CPU without blocking.
     #[inline(always)]
     pub fn is_queued(&self) -> bool {
         self.runnable_ns != 0
@@ -171,11 +171,14 @@ impl ThreadClock {
         let blocked_ns = match self.runnable_ns {
             // No wake-up was seen, so the thread was blocked whenever it was not queued.
             0 if sched.is_known => off_ns.saturating_sub(queued_ns),
-            // The thread yielded, or was preempted on its way to user space. The tracepoint flags neither.
+            // With no wake-up and no statistics, the thread is taken not to have blocked. It yielded the
+            // CPU, or was preempted on its way to user space, and `sched_switch` reports neither as a
+            // preemption.
             0 => 0,
             runnable_ns if runnable_ns <= left_ns => 0,
             // A wake-up takes a moment to reach an idle CPU, and the scheduler does not count that as time
-            // on the runqueue. Some kernels leave out more than that, so the correction is bounded.
+            // on the runqueue. So that moment counts as blocked time here too. Some kernels leave more than
+            // that out of the runqueue time, so at most `MAX_WAKEUP_LATENCY_NS` is added.
             runnable_ns => {
                 let woken_ns = (runnable_ns - left_ns).min(off_ns);
                 let by_scheduler_ns = if sched.is_known { off_ns.saturating_sub(queued_ns) } else { 0 };

@@ -1,7 +1,8 @@
 //! The flags in a uprobe's cookie, which is the number that user space gives a probe and that the kernel
 //! program reads at each hit.
 //!
-//! The low 16 bits belong to the program. For a native function they hold its function id.
+//! The low 16 bits hold no flags, and each kernel program gives them its own meaning. For a native function
+//! they hold its function id.
 
 /// The probe is on a function's first instruction. A probe without this flag is on one of its exits.
 pub const ENTRY: u64 = 1 << 16;

@@ -1,7 +1,9 @@
-//! The rule of the usdt and uprobe engines, for Python 3.9 and 3.10.
+//! Decides whether a hit of the usdt or uprobe engine starts, suspends, resumes or ends a call. This rule
+//! is for Python 3.9 and 3.10.
 //!
 //! These engines see the start and the end of every evaluation of a frame. An evaluation is a whole call of
-//! an ordinary function, or one step of a generator or coroutine. The frame's last instruction tells which.
+//! an ordinary function, or one step of a generator or coroutine. The last instruction that the frame ran
+//! tells the two apart.
 
 use bytemuck::{Pod, Zeroable};
 

@@ -1,15 +1,16 @@
 //! The protocol between the hook engine's helper, its kernel program and user space.
 //!
-//! The helper sends a message by running its probe point with six words in registers: an [`action`], the
-//! session id, and up to four arguments. The kernel program handles the actions that concern calls, and
-//! passes each [`request`] on to user space. User space responds by writing to the [`Mailbox`], which lies
-//! in the target's memory.
+//! The helper sends a message by calling its *probe point*, an empty function that has a uprobe on it. The
+//! message is six words in registers: an [`action`], the session id, and up to four arguments. The kernel
+//! program handles the actions that concern calls, and passes each [`request`] on to user space. User space
+//! responds by writing to the [`Mailbox`], which lies in the target's memory.
 //!
 //! The helper compiles this file on its own, so the file must not use any other module or crate.
 
 pub const MAX_RULES: usize = 8_192;
 pub const MAX_FUNCTIONS: usize = 4_096;
-/// The size of [`Mailbox::locations`]. A function takes two slots, so at most half of them are in use.
+/// The size of [`Mailbox::locations`]. A function takes two slots, one for its real file name and one for
+/// the name that a pickled copy has. So at most half of the slots are in use.
 pub const LOCATION_SLOTS: usize = 4 * MAX_FUNCTIONS;
 pub const PREFILTER_BYTES: usize = 8_192;
 pub const MAX_BLOCKS: usize = 16;
@@ -20,8 +21,8 @@ pub const NO_FUNCTION: u16 = u16::MAX;
 /// The first word of a message from the helper.
 ///
 /// Unless an action says otherwise, it has three arguments: a frame, a function id, and the number of
-/// garbage collections so far. The last one saves the kernel program a read, and is `u64::MAX` if it is not
-/// known.
+/// garbage collections so far. That number saves the kernel program from reading the collector's counts
+/// itself, and is `u64::MAX` if the helper does not know it.
 pub mod action {
     pub const ENTER: u64 = 0;
     pub const RETURN: u64 = 1;
@@ -50,8 +51,8 @@ pub mod action {
     pub const SWITCH_TO_CHILD: u64 = 13;
 }
 
-/// What the helper can send to user space. It waits for a response to each request before
-/// [`request::READY`]. The others are only notifications.
+/// What the helper can send to user space. The helper waits for a response to each request whose number is
+/// lower than [`request::READY`]. The others are only notifications.
 pub mod request {
     /// The helper has been loaded or called again, and asks what it should do.
     pub const HELLO: u64 = 0;
@@ -86,8 +87,8 @@ pub mod request {
     pub const MISSED_EARLIER: u64 = 13;
 }
 
-/// Hashes of a function's source location, which is the same for every copy of its code. The helper
-/// recognises copies by them.
+/// Hashes a function's source location. Every copy of the function's code has the same location, so the
+/// helper recognises copies by these hashes.
 pub mod location {
 
     const MAX_PROBES: usize = 64;
@@ -115,8 +116,8 @@ pub mod location {
         (0..MAX_PROBES).map(move |step| ((hash >> 32) as usize + step) % super::LOCATION_SLOTS)
     }
 
-    /// Returns the index of a byte of [`super::Mailbox::prefilter`], and the mask of a bit in it, for a
-    /// function. `name_length` is in characters.
+    /// Returns a function's bit in [`super::Mailbox::prefilter`], as the index of a byte and a mask.
+    /// `name_length` is in characters.
     #[inline]
     pub fn prefilter_bit(line: u32, name_length: usize) -> (usize, u8) {
         let index = (line as usize).wrapping_mul(61).wrapping_add(name_length);
@@ -152,7 +153,8 @@ pub mod flag {
     pub const ASK_AT_END: u16 = 1;
     /// Before 3.12, the code is a module that must be compiled again, with markers around its blocks.
     pub const REWRITE: u16 = 2;
-    /// The code is such a marker, and [`super::CodeRule::detail`] is the action that it stands for.
+    /// The code is a marker (an empty lambda that is called where a block opens or closes), and
+    /// [`super::CodeRule::detail`] is the action that it stands for.
     pub const MARKER: u16 = 4;
     /// On 3.11, the code is a `__getitem__`. [`super::CodeRule::detail`] is its function object, or zero if
     /// that is not known.
@@ -269,8 +271,8 @@ pub struct HelperState {
     pub rule_count: u32,
     /// Before 3.12, the address of the helper's frame evaluator.
     pub evaluator: u64,
-    /// On 3.11, how many times the helper has taken its evaluator out or put it back. The number is odd while
-    /// the evaluator is out.
+    /// On 3.11, how many times the helper has removed its evaluator for a deep recursion or put it back.
+    /// The number is odd while the evaluator is removed.
     pub evaluator_changes: u64,
     /// Text that goes with `status`, padded with NUL bytes.
     pub message: [u8; 120],
@@ -293,11 +295,12 @@ pub struct Mailbox {
     pub state: HelperState,
     /// The top of the main thread's stack, and the size to which that stack can grow.
     pub main_stack: [u64; 2],
-    /// A bitmap that quickly rules out nearly all code that is at none of the locations in `locations`.
+    /// A bitmap for skipping the search of `locations`. Code whose [`location::prefilter_bit`] is clear is
+    /// not in that table, and the bit is clear for nearly all untraced code.
     pub prefilter: [u8; PREFILTER_BYTES],
-    /// A hash table of the traced functions' locations. An entry is the hash of the function's module, and
-    /// the [`location::hash`] combined with the function id. User space only adds entries, so the helper
-    /// can read the table at any time.
+    /// A hash table of the traced functions' locations. An entry's first word is the hash of the function's
+    /// module. Its second is the [`location::hash`], with the function id in the low 16 bits. User space
+    /// only adds entries, so the helper can read the table at any time.
     pub locations: [[u64; 2]; LOCATION_SLOTS],
     /// The modules, files and functions about which the helper sends requests. Each entry begins with an
     /// [`interest`] and ends with NUL, and an empty entry ends the list.

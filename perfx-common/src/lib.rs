@@ -3,10 +3,10 @@
 //! The logic is here, and not in `perfx-ebpf`, so that it can be tested on the host. This crate is internal
 //! to perfx: nothing in it is a stable interface.
 //!
-//! A *hit* is one firing of a probe. An engine's rule ([`watch`], [`hook`] or [`eval_frames`]) decides
-//! whether a hit starts, suspends, resumes or ends a call. [`calls`] turns those decisions into timed
-//! calls, with the help of each thread's [`clock`]. [`telemetry`] explains where the time went. *User
-//! space* means the perfx process, and the *target* is the traced process.
+//! A *hit* is one firing of a probe. An engine's *rule* is the logic that decides whether a hit starts,
+//! suspends, resumes or ends a call (see [`watch`], [`hook`] and [`eval_frames`]). [`calls`] turns those
+//! decisions into timed calls, with the help of each thread's [`clock`]. [`telemetry`] explains where the
+//! time went. *User space* means the perfx process, and the *target* is the traced process.
 //!
 //! The kernel's verifier shapes this code in three ways:
 //! - Some enums are plain numbers. The compiler may compute with the unset payload of a variant such as

@@ -25,7 +25,7 @@ pub struct KernelConfig {
     pub namespaces: [PidNamespace; MAX_NAMESPACES],
     /// The id of this trace. A helper that an earlier perfx left behind has another id, and is ignored.
     pub session: u64,
-    /// If this is not zero, it is the key of the only process whose helper's events count.
+    /// The key of the only process whose helper is listened to, or zero to listen to every helper.
     pub only_process: u64,
     /// Non-zero if telemetry is on, so that calls are explained as well as timed.
     pub explains: u16,
@@ -45,15 +45,15 @@ pub fn key(namespace_index: usize, own_pid: u32) -> u64 {
     (namespace_index as u64) << 32 | u64::from(own_pid)
 }
 
-/// Special numbers of windows.
+/// The window numbers that have a special meaning.
 ///
 /// A *window* is a period in which a process's probes are armed. For each process, user space writes the
 /// number of the current window to a map entry called its *gate*.
 pub mod window {
     /// The probes are disarmed, and hits are ignored.
     pub const CLOSED: u32 = 0;
-    /// The window of a process that has no gate yet. It is open, so that the helper in a forked child is
-    /// counted from its first call.
+    /// The window of a process that has no gate yet. Hits count in this window, so that a forked child that
+    /// has inherited the helper is traced from its first call.
     pub const FIRST: u32 = 1;
 }
 

@@ -6,8 +6,8 @@ use crate::arch::USER_ADDRESS_END;
 
 /// The parts of an interpreter's layout that the engines' rules need.
 ///
-/// A field named `structure_field` is a byte offset in that structure, where `thread` is a `PyThreadState`.
-/// A field that does not apply to the target's version is zero.
+/// A name such as `frame_code` means the byte offset of the field `code` in a frame. The prefix `thread`
+/// stands for a `PyThreadState`. A field that does not apply to the target's version is zero.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct PythonOffsets {
@@ -30,7 +30,7 @@ pub struct PythonOffsets {
     pub frame_instruction: u32,
     pub frame_function: u32,
     pub frame_owner: u32,
-    /// The lowest value of `frame_owner` that marks a shim, which is the frame that the interpreter puts
+    /// The lowest value at `frame_owner` that marks a shim, which is the frame that the interpreter puts
     /// under a call from C. It is zero if this version has no shims.
     pub first_shim_owner: u32,
     /// The offset of the depth of the frame's value stack. It is zero from 3.14, which has no such field.
@@ -111,8 +111,8 @@ pub fn untag(reference: u64) -> u64 {
     reference & !3
 }
 
-/// Returns whether `value` could be the address of a Python object. A read that faults costs more than a
-/// whole rule, so values that fail this test are never read.
+/// Returns whether `value` could be the address of a Python object. A read that faults takes longer than
+/// all the rest of an engine's rule, so values that fail this test are never read.
 #[inline(always)]
 pub fn may_be_object(value: u64) -> bool {
     value.is_multiple_of(16) && (1 << 20..USER_ADDRESS_END).contains(&value)

@@ -37,7 +37,8 @@ pub fn now_ns() -> u64 {
     unsafe { helper::bpf_ktime_get_ns() }
 }
 
-/// Returns the address of the running task. Using that as a key needs no knowledge of the kernel's layout.
+/// Returns the address of the running task. The address can serve as a map key without any knowledge of the
+/// kernel's layout.
 #[inline(always)]
 pub fn current_task() -> u64 {
     // SAFETY: The function takes no arguments.
@@ -88,8 +89,8 @@ pub fn read_counter(map: &PerfEventArray<()>, count: &mut CounterValue) {
 
 /// Reads a value from memory again, even if the compiler thinks that it knows the value.
 ///
-/// This is needed where another program may have changed it. It also makes the verifier forget how the
-/// value was computed, so that it can merge the paths that lead here.
+/// This is needed where another program may have changed the value. The read also makes the verifier forget
+/// how the value was computed, so that the verifier can merge the paths that lead here.
 #[inline(always)]
 pub fn reread<T: Copy>(value: &T) -> T {
     // SAFETY: A reference is always valid and aligned.

@@ -8,7 +8,8 @@ use crate::state::{config, losses, processes, threads};
 use crate::telemetry::{marks, resources};
 use crate::{bpf, clock};
 
-/// Only one hit in this many is timed, because reading the clock is a good part of a hit's cost.
+/// The program's own running time is measured for only one hit in this many, because reading the clock is a
+/// good part of a hit's cost.
 const TIMING_INTERVAL: u64 = 16;
 
 pub type KernelTracker = CallTracker<'static, KernelTables>;
@@ -16,8 +17,8 @@ pub type KernelTracker = CallTracker<'static, KernelTables>;
 /// Counts a hit in a traced process, and runs `rule` if that process's probes are armed.
 ///
 /// `rule` gets the thread's tracker and the number of the window. It returns `None` if it cannot tell what
-/// the hit means. The hit may then have been an end, so a new generation begins, and no call in flight is
-/// timed.
+/// the hit means. The hit may then have been an end, so a new generation begins, and the calls that were in
+/// flight are not reported.
 #[inline(always)]
 pub fn handle(trap: Trap, rule: impl FnOnce(&mut KernelTracker, u32) -> Option<()>) -> u32 {
     handle_from_helper(trap, u64::MAX, || (), rule)

@@ -17,8 +17,8 @@ pub fn kernel_layout() -> Option<&'static KernelLayout> {
     KERNEL_LAYOUT.get(0)
 }
 
-/// The most generations of parents that are followed. A shell, a launcher and a fork server seldom put a
-/// worker further down.
+/// The most ancestors of a task that are examined. A worker is seldom further below the traced process,
+/// even with a shell, a launcher and a fork server in between.
 const MAX_ANCESTORS: usize = 6;
 
 /// A `task_struct`. A field that cannot be read counts as zero.
@@ -126,7 +126,8 @@ impl Task {
 
     /// Returns the resident pages of files, anonymous memory and shared memory in the address space `mm`.
     ///
-    /// Each CPU holds a few changes back, so the kernel's sum can be negative. It then counts as zero.
+    /// Each CPU adds its changes to the kernel's counts in batches, so the sum can be negative. A negative
+    /// sum counts as zero.
     #[inline(always)]
     pub fn resident_pages(&self, mm: u64) -> u64 {
         let layout = self.layout;

@@ -1,4 +1,5 @@
-//! Works out how much of a thread's C stack the helper may still use, on 3.11.
+//! Works out how much of a thread's C stack the helper may still use. This matters on 3.11, where Python
+//! calls use C stack only because the helper's frame evaluator is installed.
 //!
 //! `pthread_getattr_np` would give a stack's bounds, but it makes system calls, for which a seccomp filter
 //! may kill the process. On the main thread it also needs `/proc`. So the helper gets the main stack's
@@ -16,7 +17,8 @@ use crate::shared::Shared;
 /// which it can recurse in C.
 const EVALUATOR_SHARE: usize = 13;
 const MAX_EVALUATOR_BYTES: usize = 2 << 20;
-/// Beyond that, the size divided by this is allowed for calls through C under the profile function.
+/// Beyond the evaluator's share, a thread that has the profile function may use the stack's size divided by
+/// this, for calls that go through C.
 const PROFILE_SHARE: usize = 16;
 const MAX_PROFILE_BYTES: usize = 16 << 10;
 /// A stack whose bounds cannot be found is assumed to have this much space below the point where it is
@@ -91,7 +93,8 @@ pub unsafe fn space(pointer: usize) -> StackSpace {
 }
 
 /// Has user space read `RLIMIT_STACK` again if the stack is deeper than before. The program may have
-/// lowered the limit a moment ago, which affects only pages that the stack has never had.
+/// lowered the limit a moment ago. A lower limit only stops the stack from growing, so depths that were
+/// reached before need no check.
 unsafe fn confirm_main_limit(depth: usize) {
     if depth > CONFIRMED_BYTES.get() && depth <= evaluator_bytes(main_limit()) {
         CONFIRMED_BYTES.set(depth + GROWTH_BYTES);

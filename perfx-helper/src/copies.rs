@@ -10,7 +10,8 @@ use crate::protocol::{CodeRule, MAX_FUNCTIONS, flag, location, request};
 use crate::python::{self, OPTIMIZED, Object, PendingError, code_flags, read, text};
 use crate::{rpc, rules};
 
-/// A bit for each function of which user space has been told that a copy has run in this process.
+/// A bit for each function id. It is set once user space has been told that a copy of that function has run
+/// in this process.
 static REPORTED_FUNCTIONS: [AtomicU64; MAX_FUNCTIONS / 64] =
     [const { AtomicU64::new(0) }; MAX_FUNCTIONS / 64];
 
@@ -43,11 +44,11 @@ pub unsafe fn rule_for(code: Object, frame: impl FnOnce() -> Object) -> Option<C
     look_up(code, frame()).or(held)
 }
 
-/// Returns whether this process has its own code for `function`, and none of that code has this name and
-/// line.
+/// Returns whether this process has stored rules for `function`, and none of their code objects has this
+/// name and line.
 ///
-/// The table of locations is shared by all traced processes. But in this process the function's name may
-/// lead to other code, and then only copies of that code count.
+/// The table of locations is shared by all traced processes. So an entry may come from a process in which
+/// the function's name refers to different code. Only copies of this process's own code count.
 unsafe fn means_other_code(function: u16, name: &[u8], line: u32) -> bool {
     let mut own = rules::all().filter(|&rule| (*rule).function == function).peekable();
     let is_alike = |code: Object| {

@@ -1,4 +1,5 @@
-//! Asks user space about new code, and puts the rules in its response into force.
+//! Asks user space whether to trace code that the helper has not seen before, and applies the rules that
+//! come back.
 
 use crate::evaluator::subscript;
 use crate::interests::{has_names, is_of_interest};
@@ -37,7 +38,8 @@ pub unsafe fn on_end(rule: &CodeRule, frame: Object) {
             rules::stop_asking_about(code);
         }
         request_rules(request::ENDED, code, read(frame, settings().frame_globals), true);
-        // The module may have been greenlet itself, imported by a traced call that is still running.
+        // The module may have been greenlet itself, imported by a traced call that is still running. That
+        // call's switches must be seen from now on.
         greenlets::trace_this_thread();
     }
     if rule.flags & flag::ASK_AT_END != 0 {
@@ -66,7 +68,8 @@ pub unsafe fn request_rules(request: u64, code: Object, globals: Object, may_hav
 pub unsafe fn apply_response(lock: &StateLock, may_have_run: bool) {
     let count = (load(&raw mut MAILBOX.response_count) as usize).min(MAX_RULES);
     let response = || (0..count).map(|index| *(&raw const MAILBOX.response).cast::<CodeRule>().add(index));
-    // The references must all be taken first. Anything else could release the GIL, and let the code be freed.
+    // Every rule is inserted first, which takes a reference to its code. The later steps could release the
+    // GIL, and code without such a reference could then be freed.
     for rule in response() {
         rules::insert(lock, rule);
     }

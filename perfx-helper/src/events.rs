@@ -1,4 +1,4 @@
-//! Reports what happens to a frame, both for its function and for the blocks in it.
+//! Tells the kernel program when a frame stops or resumes, and when the blocks in it open or close.
 
 use core::ffi::{CStr, c_int};
 
@@ -63,8 +63,8 @@ pub unsafe fn cross_edges(rule: &CodeRule, frame: Object, offset: c_int) -> bool
     edges != 0
 }
 
-/// Returns whether `code` awaits or yields, as an action, when it is suspended with `value`. An async
-/// generator does both, and wraps the values that it yields.
+/// Returns [`action::AWAIT`] or [`action::YIELD`] for `code`, which is being suspended with `value`. An
+/// async generator can do either, and Python wraps the value only for a `yield`.
 pub unsafe fn suspension(code: Object, value: Object) -> u64 {
     let is_yielded = || {
         let class = read(value, settings().object_class);

@@ -1,7 +1,7 @@
 //! Reports switches between greenlets, so that no call is charged with another greenlet's work.
 //!
 //! The helper joins the chain of functions that `greenlet.settrace` installs, and passes each event on to
-//! the previous one.
+//! the function that was installed before.
 
 use crate::libc::ThreadLocalWord;
 use crate::mailbox::{MAILBOX, installed_session, is_wanted, load};
@@ -64,7 +64,7 @@ unsafe fn is_parent(parent: Object, child: Object) -> bool {
 
 /// The trace function. `own` is a tuple of the previous trace function and the session's id.
 unsafe extern "C" fn on_switch(own: Object, arguments: *const Object, _: isize) -> Object {
-    // Leaving the chain drops greenlet's reference to `own`, so this takes another.
+    // `unchain` drops greenlet's reference to `own`, so this takes another to keep the tuple alive.
     let own = Owned(python::new_reference(own));
     let event = *arguments;
     let greenlets = *arguments.add(1);

@@ -21,8 +21,8 @@ pub unsafe fn install(lock: &StateLock, session: u32) {
     interests::reset();
     copies::reset();
     store(&raw mut MAILBOX.state.status, status::FINE);
-    // This comes before the callbacks, which would otherwise take the helper for one that an earlier
-    // session left behind.
+    // The session is recorded before the callbacks are installed. Otherwise a callback would conclude that
+    // its session is over.
     store(&raw mut MAILBOX.state.installed, session);
     if install_callbacks().is_none() {
         failure::report();

@@ -58,7 +58,8 @@ pub unsafe fn is_of_interest(code: Object, globals: Object) -> bool {
             .is_some_and(|name| entries(interest::MODULE).any(|prefix| leads_to(name, prefix)))
 }
 
-/// Returns the name that a module would have from its file, if a loader has given the module another name.
+/// Returns the module name that `file` implies, or `None` if `module` already ends with that name. The two
+/// differ if a loader has given the module another name.
 fn name_by_file<'a>(module: &[u8], file: &'a [u8]) -> Option<&'a [u8]> {
     let is_dot = |&byte: &u8| byte == b'.';
     let mut stems = file.rsplit(|&byte| byte == b'/').filter_map(|part| part.split(is_dot).next());

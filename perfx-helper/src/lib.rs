@@ -1,13 +1,14 @@
-//! The hook engine's helper: a small library inside the target, which runs a probe point whenever a
-//! selected function starts, is suspended, resumes or ends.
+//! The hook engine's helper: a small library inside the target. Whenever a selected function starts, is
+//! suspended, resumes or ends, the helper calls its *probe point*, an empty function with a uprobe on it.
 //!
 //! The helper measures nothing and decides nothing. A kernel program on the probe point does the timing,
 //! and *user space* (the perfx process) tells the helper which code to report. `protocol` defines the
 //! messages, and docs/internals/hook.md describes the engine.
 //!
-//! Python calls the functions in `callbacks`: through `monitoring` from 3.12, and through an
-//! `evaluator` before that. A callback looks its code up in the `rules`, or asks about new code through
-//! `discovery`, and then sends `events`.
+//! Python calls the functions in the module `callbacks`. From 3.12 `monitoring` registers them, and before
+//! that `evaluator` does. A callback looks its code object up in `rules`, which says what to report for it.
+//! If the code is new, `discovery` asks user space for a rule. `events` then tells the kernel program what
+//! has happened.
 //!
 //! The library is never unloaded, because a thread may be inside it at any time. It links to no other
 //! library, and finds libc and Python in the process. It must not be able to panic, which perfx-user's

@@ -22,8 +22,8 @@ if sys.version_info >= (3, 9) and sys.implementation.name == "cpython":  # noqa:
         pass
 
 if __name__ == "sitecustomize":
-    # Import the real sitecustomize instead. If there is none, `site` expects the ImportError.
+    # Import the real sitecustomize, which this file hides. If none exists, `site` drops the error.
     sys.path[:] = [folder for folder in sys.path if folder != __file__.rpartition("/")[0]]
-    # The reference is kept, because Python 2 clears the globals of a module that has none.
+    # `this` keeps the module alive, because Python 2 clears the globals of a freed module.
     this = sys.modules.pop(__name__)
     __import__(__name__)

@@ -1,4 +1,5 @@
-//! The memory that the helper shares with user space, and the state of the session that it holds.
+//! The mailbox, which is the memory that the helper shares with user space, and functions that read the
+//! session's settings and state from it.
 
 use core::sync::atomic::{AtomicU32, Ordering};
 
@@ -38,8 +39,8 @@ pub unsafe fn uses_monitoring() -> bool {
     settings().minor >= 12
 }
 
-/// Returns whether the helper's session is still going on. It is over once user space has said so, or has
-/// died, which removes the uprobe.
+/// Returns whether the helper's session is still going on. The session is over once user space has changed
+/// the id in the mailbox, or once the uprobe is gone because perfx has died.
 #[inline]
 pub unsafe fn is_wanted() -> bool {
     let session = load(&raw mut MAILBOX.session);

@@ -2,7 +2,8 @@
 
 use crate::arch;
 
-/// The longest wait. A perfx that is stopped holds the target up for this long, once.
+/// The longest wait. If perfx is stopped, as by `SIGSTOP`, one request holds the target up for this long,
+/// and later requests fail at once.
 const TIMEOUT_MICROSECONDS: u32 = 3_000_000;
 
 /// Polls until `is_done` returns true. Returns false if the time runs out or the uprobe is removed first.

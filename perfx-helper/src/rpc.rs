@@ -1,7 +1,7 @@
 //! Sends requests to user space.
 //!
 //! A request goes out through the probe point, with a serial number. User space writes its response to the
-//! mailbox, and then writes that number, for which the helper polls.
+//! mailbox, and then writes the serial number there. The helper polls for that number.
 
 use core::sync::atomic::{AtomicU32, Ordering};
 

@@ -1,4 +1,4 @@
-//! Mutable statics.
+//! A cell for the helper's mutable statics.
 
 use core::cell::UnsafeCell;
 

@@ -35,8 +35,8 @@ pub fn is_bulk_copy(code: u64) -> bool {
 /// Returns whether the processor flags that the kernel saved on entry suggest a page fault.
 ///
 /// The processor sets the resume flag for a fault, but not for an interrupt or a probe's trap. The flag is
-/// still set when a timer interrupt that had to wait for the end of the fault comes in. An interrupted bulk
-/// copy sets it too, so the caller must rule that out.
+/// also set if a timer interrupt was held back until the fault had been handled. An interrupted bulk copy
+/// sets the flag too, so the caller must rule out such a copy.
 #[inline(always)]
 pub fn may_be_in_page_fault(processor_flags: u64) -> bool {
     const RESUME: u64 = 1 << 16;

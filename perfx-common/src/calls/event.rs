@@ -40,7 +40,8 @@ pub struct CallEvent {
     pub since_ns: u64,
     /// When the step that encloses the last step began, or zero if there is none.
     pub outer_since_ns: u64,
-    /// The number of telemetry marks made during the call, from which user space sees whether any was lost.
+    /// The number of telemetry marks made during the call. If user space has received fewer, some were
+    /// lost.
     pub marks: u32,
     /// The size of the process's resident set when the call ended.
     pub resident_pages: u32,

@@ -11,7 +11,8 @@ pub const OFF_TREE: u16 = 8;
 /// The hit that started the call may not have been a real start. The call is reported only if its end
 /// confirms it.
 pub const TENTATIVE: u16 = 16;
-/// The call does not count as an active child of its parent, because it has yielded or is tentative.
+/// The call does not count as an active child of its parent, because it has yielded or is [`TENTATIVE`]. An
+/// active child's time is left out of its parent's self time.
 pub const DETACHED: u16 = 32;
 /// The function is native code, and not Python.
 pub const NATIVE: u16 = 64;

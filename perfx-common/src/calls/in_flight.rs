@@ -11,8 +11,9 @@ pub const ENDED_GENERATION: u32 = 0;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct InFlightCall {
-    /// While the call runs, the thread's totals at its start. While it is suspended, what it has spent so
-    /// far. `at_ns` is always the time of the start. See [`ClockReading::subtract_from`].
+    /// While the call runs, this holds the thread's totals at the call's start. While the call is
+    /// suspended, this holds the amounts that the call has spent so far. `at_ns` is always the time of the
+    /// start. See [`ClockReading::subtract_from`].
     pub start: ClockReading,
     /// When the call was suspended, or zero while it runs.
     pub suspended_at_ns: u64,

@@ -1,4 +1,4 @@
-//! Call accounting, which is the same for every engine.
+//! Call accounting: turns an engine's events into timed calls, in the same way for every engine.
 //!
 //! An engine only says that a call was entered, suspended, resumed or left. [`CallTracker`] works out the
 //! rest: the call's wall time, how that splits into CPU, runqueue, blocked and suspended time, and the
@@ -9,7 +9,8 @@
 //! - A *step* is a stretch in which a call runs without being suspended. An ordinary call has one step, and
 //!   a generator or coroutine has several.
 //! - A *generation* is a period in which no hit of a process was missed. State from an earlier generation
-//!   is ignored, so no duration spans a gap. See [`crate::process::ProcessStats::generation`].
+//!   is ignored, so a call is never timed across a gap or a missed hit. See
+//!   [`crate::process::ProcessStats::generation`].
 
 mod event;
 pub mod flag;

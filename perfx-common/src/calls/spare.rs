@@ -1,4 +1,4 @@
-//! Lets a thread keep the table entry of its last call for the next one.
+//! Lets a thread reuse its last call's entry in the table of calls in flight.
 //!
 //! Adding and removing an entry are the most expensive part of a hit, and a thread's next call often has
 //! the same token as its last. So the entry of an ended call stays in the table as the thread's *spare*,
@@ -26,8 +26,8 @@ impl TracedThread {
         }
     }
 
-    /// Makes `token` the spare and removes the previous one. If another thread has used that entry since,
-    /// removing it is left to that thread.
+    /// Makes the entry at `token` the spare, and removes the previous spare. If another thread has reused
+    /// the previous spare in the meantime, the entry is left for that thread to remove.
     #[inline(always)]
     pub fn replace_spare(&mut self, tables: &impl CallTables, token: u64) {
         let old = core::mem::replace(&mut self.spare, token);

@@ -29,8 +29,8 @@ pub struct TracedThread {
     pub process: u64,
     /// The token of the innermost traced call that the thread is running, or zero.
     pub current: u64,
-    /// The token of the call that switched from the parent greenlet to the running one and waits for it, or
-    /// zero. That call is the parent of the outermost calls in the running greenlet.
+    /// The token of the call in the parent greenlet that switched to the running greenlet, or zero. That
+    /// call is the parent of the outermost calls in the running greenlet.
     pub waiting_call: u64,
     /// When the process was forked, if this is the first thread of a forked process. Otherwise it is zero.
     pub born_ns: u64,

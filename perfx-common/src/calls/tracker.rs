@@ -56,8 +56,8 @@ impl<'a, T: CallTables> CallTracker<'a, T> {
         self.with_call(token, |_| ()).is_some()
     }
 
-    /// Starts a call inside the one that the thread is running. If a call is still open at `token`, its end
-    /// was missed, and it is counted as a loss.
+    /// Starts a call inside the one that the thread is running. If an earlier call is still open at
+    /// `token`, its end was missed, so that earlier call is counted as a loss.
     #[inline(always)]
     pub fn enter(&mut self, token: u64, flags: u16, tag: u64) {
         if self.abandon(token) {
@@ -246,8 +246,8 @@ impl<'a, T: CallTables> CallTracker<'a, T> {
                 call.start.suspended_ns.wrapping_add(end_ns.wrapping_sub(call.suspended_at_ns));
         }
         let wall_ns = end_ns.wrapping_sub(start_ns);
-        // `thread` is now a difference of ids. It is non-zero if a step began and ended on different
-        // threads.
+        // `call.start.thread` now holds a difference of thread ids. It is non-zero if a step began and
+        // ended on different threads.
         if end_ns < start_ns || call.start.thread != 0 {
             return self.tables.count_loss(Loss::UnexpectedState);
         }
@@ -291,8 +291,9 @@ impl<'a, T: CallTables> CallTracker<'a, T> {
     /// Moves the thread from one greenlet to another, however many calls each of them is in.
     ///
     /// A call that switches to a child greenlet, as the calls of an async ORM do, becomes the parent of the
-    /// calls made there. That holds for one switch only, so a hub does not pass its caller on to its
-    /// workers.
+    /// calls made there. The parent is remembered only until the next switch. So if a call switches to a
+    /// hub (a greenlet that schedules others), it does not become the parent of the calls in those other
+    /// greenlets.
     #[inline(always)]
     pub fn switch(&mut self, from: u64, to: u64, is_to_child: bool) {
         let current = core::mem::take(&mut self.thread.current);
@@ -304,7 +305,8 @@ impl<'a, T: CallTables> CallTracker<'a, T> {
         if current != 0 && !self.tables.park(from, &parked) {
             self.tables.count_loss(Loss::TableFull);
         }
-        // If the next greenlet is not restored below, its calls must not be charged with this one's time.
+        // If `to` has no saved state to restore below, the clock still holds the totals of `from`. The
+        // clock is invalidated so that the calls in `to` are not charged with that time.
         self.thread.clock.invalidate(self.now_ns);
         self.tables.unpark(to, |parked| {
             if parked.generation == generation {

@@ -36,7 +36,8 @@ pub fn last_step(id: u64, stored: impl FnOnce(u64) -> Option<PathNode>) -> Optio
 }
 
 /// Replaces `id` with the id of its child for `function`, and returns zero. If the function is already on
-/// the path or the tree has no room, leaves `id` alone and returns the call flag that says which.
+/// the path or the tree has no room, leaves `id` alone and returns [`flag::RECURSIVE`] or
+/// [`flag::OFF_TREE`], respectively.
 #[inline(always)]
 pub fn descend(tables: &impl PathTable, id: &mut u64, function: u16) -> u16 {
     let node = PathNode { parent: *id, function: function.into() };

@@ -5,7 +5,7 @@
 pub enum Cause {
     /// The thread was blocked for a reason that no other cause covers.
     Other,
-    /// The thread was on a CPU, for none of the other causes.
+    /// The thread was on a CPU, doing work that no other cause covers.
     Compute,
     /// The thread was collecting garbage.
     Gc,

@@ -1,14 +1,14 @@
 //! Decodes calls into a GPU driver.
 //!
 //! User space knows what each driver function does and which argument holds its size, and puts that in the
-//! uprobe's [`cookie`]. The kernel program decodes the arguments with it.
+//! uprobe's [`cookie`]. The kernel program uses the cookie to decode the arguments.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::marks::MarkHeader;
 use crate::python::ReadMemory;
 
-/// The shortest driver call whose Python line is worth a walk of the stack.
+/// A driver call must last this long before the stack is walked to find the Python line that made it.
 pub const MIN_STACK_WALK_NS: u64 = 30_000;
 /// The most copies in one batch whose sizes are added up.
 const MAX_BATCH: u64 = 256;
@@ -182,8 +182,8 @@ pub struct DriverCall {
     pub stack: u64,
     /// When the call began.
     pub since_ns: u64,
-    /// The thread's total at the call's entry. The return replaces this and `runqueue_ns` with what the
-    /// call spent.
+    /// The thread's total blocked time at the call's entry. When the call returns, this field and
+    /// `runqueue_ns` are replaced with the amounts that the call itself spent.
     pub blocked_ns: u64,
     pub runqueue_ns: u64,
     /// The size of the copies that the thread has queued since it last launched a kernel or waited.

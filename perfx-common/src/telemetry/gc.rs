@@ -13,8 +13,8 @@ use crate::python::ReadMemory;
 pub struct GcState {
     /// The address of the flag that is set during a collection.
     pub collecting: u64,
-    /// The address of each GC generation's count of collections. From 3.15 the count is in a ring of
-    /// records, and this is its address in the first of them.
+    /// The address of each GC generation's count of collections. From 3.15 each GC generation has a ring of
+    /// records, and this is the address of the count in the ring's first record.
     pub counts: [u64; 3],
     /// From 3.15, the address of the index of the newest record in each ring.
     pub indices: [u64; 3],
@@ -36,8 +36,8 @@ impl GcState {
     /// Reads each GC generation's count of collections. Returns `None` if memory is unreadable.
     #[inline(always)]
     pub fn read_counts(&self, memory: &impl ReadMemory) -> Option<[u64; 3]> {
-        // Each read is a tenth of the whole cost of telemetry, so counts that lie close together are read
-        // at once.
+        // Each read of the target's memory is a tenth of the whole cost of telemetry, so counts that lie
+        // close together are read at once.
         if self.record_size == 0 && self.counts[2].wrapping_sub(self.counts[0]) == 48 {
             let mut words = [0; 7];
             if !memory.copy(self.counts[0], &mut words, u32::MAX) {

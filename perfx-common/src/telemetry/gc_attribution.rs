@@ -1,8 +1,8 @@
 //! Decides which thread a garbage collection is charged to.
 //!
-//! The interpreter only counts collections. But a thread collects only while it holds the GIL, and the
-//! kernel programs check whenever a thread hands the GIL on. So new collections belong to the GIL's last
-//! holder.
+//! The interpreter counts collections, but does not record which thread ran them. However, a thread
+//! collects only while it holds the GIL, and the kernel programs read the counts whenever a thread hands
+//! the GIL on. So any new collections belong to the GIL's last holder, which *claims* them.
 
 use super::addresses::InterpreterAddresses;
 use crate::python::ReadMemory;
@@ -28,12 +28,12 @@ impl InterpreterAddresses {
         self.gc.began_by == pthread
     }
 
-    /// Adds the collections that no thread has been charged with to `own`, if they belong to the thread
-    /// `pthread`.
+    /// Finds the collections that no thread has been charged with yet. If they belong to the thread
+    /// `pthread`, adds them to `own`, which has a count for each GC generation.
     ///
-    /// A single collection belongs to the thread that was seen to begin it. In every other case they belong
-    /// to the thread that held the GIL last. `pthread` is a function because reading it has a cost, and
-    /// there is seldom a new collection.
+    /// If there is exactly one new collection and a thread was seen to begin it, it belongs to that thread.
+    /// Otherwise the new collections belong to the thread that held the GIL last. `pthread` is a closure
+    /// because reading the thread's id has a cost, and there is seldom a new collection.
     #[inline(always)]
     pub fn claim_collections(
         &mut self,

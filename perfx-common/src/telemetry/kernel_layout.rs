@@ -1,4 +1,5 @@
-//! The layout of the kernel's own structures, which user space reads from its type information (BTF).
+//! The layout of the kernel's own structures, which user space reads from the kernel's type information
+//! (BTF).
 
 use bytemuck::{Pod, Zeroable};
 

@@ -31,8 +31,8 @@ pub mod record {
     pub const COUNTERS: u32 = 6;
     /// The record is a [`super::TestChange`]. It is not counted as a mark.
     pub const TEST: u32 = 7;
-    /// The record is a [`crate::telemetry::driver::DriverMark`]. A [`STACK`] comes just before it if its
-    /// line is known.
+    /// The record is a [`crate::telemetry::driver::DriverMark`]. If the Python stack was walked for the
+    /// driver call, a [`STACK`] comes just before this record.
     pub const DRIVER: u32 = 8;
 }
 
@@ -61,13 +61,13 @@ pub mod resource {
     pub const COLLECTIONS: usize = 14;
 }
 
-/// The number of resources, from the first on, that have a running total which is read at each hit. The
-/// kernel programs count the others as they are used.
+/// A resource whose index is below this number is *polled*: it has a running total, which is read at each
+/// hit. The kernel programs count the other resources themselves, as they are used.
 pub const POLLED_RESOURCES: usize = resource::RECEIVED;
 pub const RESOURCES: usize = resource::COLLECTIONS + 3;
 
-/// The start of every mark, which says which calls it belongs to: each call on its call stack whose current
-/// step began at or before `since_ns`.
+/// The header of every mark. The mark belongs to each call on `call_stack` whose current step began at or
+/// before `since_ns`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct MarkHeader {

@@ -1,8 +1,8 @@
 //! Telemetry explains a call: why its thread waited, at which line, and which resources it used.
 //!
-//! The kernel keeps none of this for each call. While a thread is in a traced call, the kernel programs send
-//! small records called [`marks`], and user space matches them to the calls. docs/internals/explanations.md
-//! describes the method.
+//! The kernel programs do not add these figures up for each call. Instead, while a thread is in a traced
+//! call, they send small records called [`marks`], and user space matches them to the calls.
+//! docs/internals/explanations.md describes the method.
 
 mod addresses;
 mod cause;

@@ -57,8 +57,8 @@ impl CpuContribution {
 
 /// Returns the nanoseconds between two results of [`CpuContribution::others`].
 ///
-/// If a thread arrives after the clock is read and before the word is, the later result is too low. A
-/// negative difference is therefore taken as zero.
+/// If another thread gets a CPU between the reading of the clock and the reading of the word, `later` is
+/// too low. A negative difference is therefore taken as zero.
 #[inline(always)]
 pub fn growth(earlier: u64, later: u64) -> u64 {
     later.wrapping_sub(earlier).cast_signed().max(0).cast_unsigned() >> COUNT_BITS

@@ -5,7 +5,7 @@ use crate::arch::{self, syscall};
 
 /// Returns the cause of a sample, from the system call number and the processor flags with which the thread
 /// last entered the kernel. `is_in_user_copy` says whether the sampled instruction is a bulk copy in user
-/// space, which would look like a page fault.
+/// mode, which sets the same processor flag as a page fault.
 #[inline(always)]
 pub fn cause(number: u64, processor_flags: u64, is_in_user_copy: impl FnOnce() -> bool) -> Cause {
     if syscall::is_for_memory(number)

@@ -15,8 +15,8 @@ const MAX_THREADS_SEARCHED: usize = 256;
 /// The least time between two searches of the whole list of thread states. Without it, a thread that runs
 /// no Python would search at every event.
 const SEARCH_PAUSE_NS: u64 = 100_000_000;
-/// The number of innermost frames that get the thorough hash. On Linux 6.1, a branch for every frame would
-/// take the verifier past its limit.
+/// The number of innermost frames that get the thorough hash (see [`InterpreterAddresses::identify`]). That
+/// hash needs a branch, and on Linux 6.1 a branch for every frame would take the verifier past its limit.
 const THOROUGH_FRAMES: usize = 3;
 const FRAME_WORDS: usize = 16;
 /// The number of bytes of a code object that are hashed. They end with the pointer to its line table, and
@@ -61,8 +61,8 @@ impl ThreadStateCache {
         pthread: u64,
         now_ns: u64,
     ) -> u64 {
-        // The state of a thread that is being started has its parent's id. It has no frame, so it is passed
-        // over.
+        // While a thread is being started, its state carries the `pthread` of the thread that starts it.
+        // Such a state has no frame yet, so the search passes over it.
         let frame_if_own = |state| {
             let is_own = state != 0 && memory.word(state, interpreter.thread_pthread) == Some(pthread);
             if is_own { current_frame(memory, &interpreter.offsets, state).unwrap_or(0) } else { 0 }
@@ -110,9 +110,10 @@ impl InterpreterAddresses {
         memory.copy(code.wrapping_add(start.into()), buffer, IDENTITY_BYTES);
         let mix = |hash: u64, word: &u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let hash = buffer[..IDENTITY_BYTES as usize / 8].iter().fold(0, mix);
-        // Code that `exec` runs begins on line one. It is short-lived, and everything that it points to can
-        // be allocated at the same addresses as before. So the thorough hash also covers the length and the
-        // last bytes of its file name and of its line table.
+        // Code that `exec` runs is short-lived, and the next such code and everything that it points to can
+        // reuse the same addresses, which gives the same hash. Such code begins on line one. So for code on
+        // line one, the thorough hash also covers the length and the last bytes of the file name and of the
+        // line table.
         if !is_thorough || field(buffer, self.offsets.code_line.wrapping_sub(start)) as u32 != 1 {
             return (hash >> 32) as u32;
         }

@@ -13,7 +13,7 @@ use super::waits::WaitInfo;
 pub struct ThreadTelemetry {
     /// The running totals of the polled resources, as they were at the thread's last hit.
     pub polled: [u64; POLLED_RESOURCES],
-    /// The other resources, which the kernel programs have counted since that hit.
+    /// The use of the other resources since that hit, which the kernel programs count themselves.
     pub counted: [u64; RESOURCES - POLLED_RESOURCES],
     pub cpu: CpuContribution,
     pub thread_state: ThreadStateCache,
@@ -28,7 +28,8 @@ pub struct ThreadTelemetry {
     /// When a descendant process last woke the thread.
     pub woken_by_child_ns: u64,
     /// The instruction pointer at the thread's last watchpoint hit. A sample at that address was delayed by
-    /// the trap. The called frame is not linked yet at that point, so the stack would blame the caller.
+    /// the trap. The called frame is not linked yet at that point, so a walk of the stack would blame the
+    /// caller, and no frames are sent.
     pub trapped_at: u64,
     /// The address of the thread's `mm_struct`, or zero until it has been read. Only `exec` replaces it.
     pub mm: u64,

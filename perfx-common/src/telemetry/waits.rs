@@ -20,17 +20,19 @@ pub mod flag {
     pub const PREEMPTED: u16 = 1;
     /// The thread's cgroup had used up its CPU quota.
     pub const THROTTLED: u16 = 2;
-    /// Another thread ended this wait for a lock, and not a timeout or a signal.
+    /// This wait for a lock ended because another thread released the lock (a *hand-over*), and not because
+    /// of a timeout or a signal.
     pub const HANDED_OVER: u16 = 4;
-    /// The thread that handed over is in the same process and runs no Python, like a worker of a native
-    /// library.
+    /// The thread that handed the lock over is in the same process and runs no Python, like a worker of a
+    /// native library.
     pub const BY_WORKER: u16 = 8;
     /// The thread was in a GPU driver. The driver call's own mark accounts for the time.
     pub const IN_DRIVER: u16 = 16;
     /// A descendant process ended the wait, either directly or through a thread that it woke during the
     /// wait.
     pub const BY_CHILD: u16 = 32;
-    /// The thread that handed over had been asleep since before the trace, so it is not known what woke it.
+    /// The thread that handed the lock over had been asleep since before the trace. So it is not known
+    /// whether a descendant process woke that thread.
     pub const BY_UNSEEN_THREAD: u16 = 64;
 }
 
@@ -38,8 +40,8 @@ pub mod flag {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct WaitInfo {
-    /// For a sleep, how long it was meant to last. For a lock, the CPU time that the thread which handed it
-    /// over had used since its previous hand-over.
+    /// For a sleep, how long it was meant to last. For a lock, how much CPU time the releasing thread had
+    /// used since its previous hand-over.
     pub expected_ns: u64,
     /// The number of CPU samples that found a descendant process during the wait. Until the wait has ended,
     /// this holds the running total at its start.
@@ -130,7 +132,8 @@ pub fn requested_sleep_ns(thread: &impl BlockedThread, memory: &impl ReadMemory,
 
 /// Returns whether a thread that wakes another from inside this system call may be handing a lock over.
 ///
-/// The check is needed because a timer wakes a thread from whichever task it happens to interrupt.
+/// The check is needed because a timer's wake-up runs in whichever task the timer happens to interrupt, so
+/// an unrelated task can look like the waker.
 #[inline(always)]
 pub fn can_hand_over(number: u64) -> bool {
     matches!(
@@ -146,8 +149,8 @@ pub fn can_hand_over(number: u64) -> bool {
     )
 }
 
-/// Returns whether a process that wakes an ancestor from inside this system call may be answering it: by
-/// using a pipe, by releasing a lock, or by exiting.
+/// Returns whether this system call is one by which a process can end its ancestor's wait: by using a pipe,
+/// by releasing a lock, or by exiting.
 #[inline(always)]
 pub fn can_answer(number: u64) -> bool {
     syscall::is_transfer(number) || can_hand_over(number) || number == syscall::EXIT_GROUP

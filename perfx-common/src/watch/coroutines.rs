@@ -1,4 +1,4 @@
-//! The rule for coroutines, on 3.11 and later.
+//! Decides whether a watchpoint hit starts or ends a coroutine's call, on 3.11 and later.
 //!
 //! A coroutine's frame lies inside the coroutine object, and suspending it touches nothing that could be
 //! watched. So the rule sees only the first step and the end, which gives the wall time and the outcome.
@@ -10,9 +10,9 @@ use crate::calls::Outcome;
 use crate::process::Loss;
 use crate::python::{PythonOffsets, ReadMemory, current_frame, may_be_object, untag};
 
-/// Handles a read of the body's first instruction. A coroutine starts if it is the reader and has not gone
-/// past that instruction. It may read the instruction several times, and each read restarts the call,
-/// because the last one is the closest to the body.
+/// Handles a read of the body's first instruction. A call starts if the running frame is a coroutine of the
+/// traced code, and has not gone past that instruction. The interpreter may read the instruction several
+/// times. Each read restarts the call, because the last read is the closest to the real start.
 #[inline(always)]
 pub fn handle_first_step(
     memory: &impl ReadMemory,
@@ -44,8 +44,8 @@ pub fn handle_reference(
     rose: bool,
 ) -> Option<()> {
     let offsets = &site.offsets;
-    // On 3.11 the count rises only when a coroutine is created, perhaps in memory that still looks like the
-    // last one.
+    // On 3.11 the count rises only when a coroutine is created. Its memory may still look like an earlier,
+    // finished coroutine, so a rise is ignored.
     if rose && offsets.copy_raises_refcount == 0 {
         return Some(());
     }
@@ -80,7 +80,7 @@ pub fn handle_reference(
             tracker.count_loss(Loss::EndNotSeen);
             tracker.end_coroutine(freed, None);
         }
-        // The next coroutine at this address will be a different one.
+        // The entry is removed, because the next coroutine at this address will be a different one.
         tracker.remove(&key(site, freed));
     } else if finished != 0
         && memory.word(finished, offsets.frame_instruction)? > site.first_step

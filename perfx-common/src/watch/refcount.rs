@@ -8,8 +8,8 @@ use bytemuck::{Pod, Zeroable};
 use super::site::WindowStart;
 use crate::arch::DEBUG_REGISTERS;
 
-/// The histories of one process, by debug register. The kernel programs need no lock to write them, because
-/// a hit happens while the target's thread holds the GIL.
+/// The [`RefcountHistory`] of each count that is watched in one process, by debug register. The kernel
+/// programs need no lock to write them, because a hit happens while the target's thread holds the GIL.
 pub type RefcountHistories = [RefcountHistory; DEBUG_REGISTERS];
 
 /// What a write did to the reference count.

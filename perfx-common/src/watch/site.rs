@@ -50,7 +50,7 @@ pub struct WatchSite {
 }
 
 /// The state of a process just after its watchpoints were armed. User space writes it for each window, and
-/// the window's hits are ignored until it has.
+/// hits are ignored until the entry for the current window has been written.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct WindowStart {

@@ -1,4 +1,5 @@
-//! What the rules remember between hits, and the interface through which they start and end calls.
+//! What the watch engine's rules remember between hits, and the interface through which they start and end
+//! calls.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -23,8 +24,8 @@ pub mod phase {
     pub const NONE: u16 = 0;
     /// The call has started.
     pub const OPEN: u16 = 1;
-    /// The hit may have been only a temporary reference to the code. A later hit can end the call and so
-    /// confirm it, but until then it is not reported as open.
+    /// The hit may have been only a temporary reference to the code. If a later hit ends the call, the call
+    /// was real. Until then it is not reported as an open call.
     pub const TENTATIVE: u16 = 2;
     /// The call has ended. The entry stays so that further hits from the same end are ignored.
     pub const ENDED: u16 = 3;

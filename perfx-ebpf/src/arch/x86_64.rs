@@ -1,7 +1,7 @@
 //! The registers and the calling convention of x86-64.
 //!
-//! The context of a uprobe or a perf event begins with the kernel's `pt_regs`. The kernel also saves that
-//! structure whenever a thread enters it.
+//! The context of a uprobe or a perf event begins with the kernel's `pt_regs`. The same structure holds the
+//! registers that are saved whenever a thread enters the kernel.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::programs::{PerfEventContext, ProbeContext};
@@ -28,7 +28,7 @@ const WATCHED_ADDRESS: usize = 22;
 /// The registers that hold a function's integer arguments.
 const ARGUMENTS: [usize; 6] = [RDI, RSI, RDX, RCX, R8, R9];
 
-// These are byte offsets in the registers that the kernel saves when a thread enters it.
+// These are byte offsets in the `pt_regs` that is saved when a thread enters the kernel.
 pub const SAVED_SYSCALL: u32 = offset(ORIG_RAX);
 pub const SAVED_SYSCALL_ARGUMENTS: [u32; 5] =
     [offset(RDI), offset(RSI), offset(RDX), offset(R10), offset(R8)];

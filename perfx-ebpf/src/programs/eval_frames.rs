@@ -23,9 +23,9 @@ static CODES: HashMap<[u64; 2], TracedCode> = HashMap::with_max_entries(65_536, 
 /// The traced frames that the evaluation loop is running, each with its generation. An exit of the loop
 /// finds its frame here.
 ///
-/// The key is the process, the stack pointer and a hash of the callee-saved registers. The hash is needed
-/// because greenlets share stack addresses, and it works because the loop's caller keeps the frame in one
-/// of those registers.
+/// The key is the process, the stack pointer and a hash of the callee-saved registers. The stack pointer is
+/// not enough, because greenlets share stack addresses. The hash tells them apart, because the loop's
+/// caller keeps the frame in one of those registers.
 #[map]
 static EVALUATING: LruHashMap<[u64; 3], [u64; 2]> = LruHashMap::with_max_entries(32_768, 0);
 
@@ -49,7 +49,7 @@ fn usdt(context: ProbeContext) -> u32 {
 }
 
 /// Runs on the entry and the exits of `_PyEval_EvalFrameDefault`, where the frame is not linked to the
-/// thread. At the entry it is the second argument.
+/// thread. At the entry the frame is the second argument.
 #[uprobe]
 fn evaluation_loop(context: ProbeContext) -> u32 {
     let cookie = bpf::cookie(&context);

@@ -1,5 +1,5 @@
-//! Records the exit status and the CPU time of each traced process. Afterwards only its parent could get
-//! them from the kernel.
+//! Records the exit status and the CPU time of each traced process as it exits. Once a process has exited,
+//! the kernel gives those figures only to its parent.
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
@@ -22,7 +22,7 @@ fn record(task: u64) -> Option<()> {
     let exit = &mut processes::stats(processes::identity()?.0)?.exit;
     bpf::add(&mut exit.cpu_ns, KernelMemory.word(task, layout.runtime)?);
     // A thread that ends on its own exits with zero. Every other thread exits with the status of its
-    // process.
+    // process. So a zero must not overwrite the status.
     let status = KernelMemory.int(task, layout.exit_code)?.cast_unsigned();
     if status != 0 {
         exit.status = status;

@@ -18,8 +18,9 @@ use crate::telemetry::marks::{self, set_in_hit};
 use crate::telemetry::stacks::{self, StackBuffer};
 use crate::{arch, clock};
 
-/// A uprobe's program can be preempted, so it cannot use the buffer of the other stack walks. It uses this
-/// one only if no other run of it is doing so.
+/// The buffer for the stack walks of [`driver`]. A uprobe's program can be preempted, so it cannot share
+/// the buffer that the other programs use. If a preempted run is still using this buffer, the walk is
+/// skipped.
 #[map]
 static DRIVER_BUFFER: PerCpuArray<SharedBuffer> = PerCpuArray::with_max_entries(1, 0);
 
@@ -105,7 +106,8 @@ fn count(thread: &mut TracedThread, stats: &mut ProcessStats, now_ns: u64) {
     }
 }
 
-/// Sends the mark for the driver call that has just returned, after its stack if the call was long enough.
+/// Sends the mark for the driver call that has just returned. If the call was long enough, the thread's
+/// Python stack is sent first.
 #[inline(always)]
 fn report(thread: &mut TracedThread, stats: &mut ProcessStats, now_ns: u64) {
     let wall_ns = now_ns.wrapping_sub(thread.telemetry.driver.since_ns);

@@ -30,8 +30,9 @@ fn hook(context: ProbeContext) -> u32 {
         }
         return 0;
     }
-    // A child in a new pid namespace has an entry, but no ids until user space has found it. The calls that
-    // it completes until then are counted as lost.
+    // A child in a new pid namespace has an entry in the map of threads, but cannot be identified until
+    // user space has listed that namespace. The calls that the child completes until then are counted as
+    // lost.
     let on_unknown_thread = || {
         let is_end = matches!(action, action::RETURN | action::RAISE);
         let has_entry = threads::get(bpf::current_task()).is_some();

@@ -17,7 +17,8 @@ fn task_newtask(context: RawTracePointContext) -> i32 {
     let task: u64 = context.arg(0);
     let flags: u64 = context.arg(1);
     if flags & CLONE_THREAD != 0 {
-        // Telemetry needs an entry at once, so that the thread's CPU time counts from its start.
+        // With telemetry, a new thread is added to the map of threads at once, so that its CPU time counts
+        // from its start.
         if config::is_telemetry_on()
             && let Some(parent) = threads::get(bpf::current_task())
             && parent.process != 0
@@ -40,7 +41,8 @@ fn task_newtask(context: RawTracePointContext) -> i32 {
 #[raw_tracepoint(tracepoint = "sched_process_exec")]
 fn sched_process_exec(_: RawTracePointContext) -> i32 {
     let identified = threads::current();
-    // A child in a new pid namespace has an entry, but no ids until user space has found it.
+    // A child in a new pid namespace cannot be identified until user space has listed that namespace. Its
+    // exec must be announced all the same, so an entry in the map of threads is enough here.
     if let Some(thread) = threads::get(bpf::current_task()) {
         notices::send_to_exec_listeners(thread.process);
     }
@@ -61,7 +63,8 @@ fn sched_process_exec(_: RawTracePointContext) -> i32 {
 fn sched_process_exit(context: RawTracePointContext) -> i32 {
     let task: u64 = context.arg(0);
     if let Some(thread) = threads::get(task) {
-        // User space must learn of a forked child even if no program has seen it run until now.
+        // User space must learn of a forked child even if no program has seen it run until now. Identifying
+        // the thread sends that notice.
         if thread.born_ns != 0 {
             threads::identify(thread);
         }

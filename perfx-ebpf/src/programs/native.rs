@@ -23,8 +23,8 @@ fn native(context: ProbeContext) -> u32 {
                 losses::count(Loss::EndNotSeen);
             }
         } else if cookie & ENTRY == 0 {
-            // An exit with no open call is not a loss, because other callers also reach the code that the
-            // function jumps to.
+            // An exit with no open call is not a loss. The probe may be in code that the function jumps to,
+            // and other callers reach that code too.
             tracker.exit(call, Outcome::Returned);
         } else if cookie & LOOPS_TO_ENTRY == 0 || !tracker.is_open(call) {
             tracker.enter(call, flag::NATIVE, arch::return_address(stack).unwrap_or(0));

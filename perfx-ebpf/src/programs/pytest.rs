@@ -1,5 +1,5 @@
-//! The program on `setenv` and `unsetenv`. pytest names the test that it is running in the environment
-//! variable `PYTEST_CURRENT_TEST`.
+//! Tells user space which test pytest is running. pytest puts the test's id in the environment variable
+//! `PYTEST_CURRENT_TEST`, so this program runs on `setenv` and `unsetenv`.
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::helpers::generated as helper;

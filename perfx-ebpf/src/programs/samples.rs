@@ -34,7 +34,8 @@ fn sample_calls(context: PerfEventContext) -> u32 {
 /// Sends the stack for every sample of a traced process. This is the sampler of `perfx top`.
 #[perf_event]
 fn sample_everything(_: PerfEventContext) -> u32 {
-    // A forked child already has an entry for its thread. Identifying the thread adds one for its process.
+    // A forked child is in the map of threads from the fork on, but not yet in the map of processes.
+    // `identify` adds it there, so that the child is sampled before user space has found it.
     let known = threads::get(bpf::current_task());
     if known.is_some_and(threads::identify) || traced_process().is_some() {
         let thread = threads::current_unless_exiting();

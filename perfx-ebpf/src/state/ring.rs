@@ -14,7 +14,7 @@ const RING_BYTES: u32 = 4 << 20;
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
 /// Returns whether the buffer is less than half full. The other half is reserved for calls, because a lost
-/// mark costs only the explanation of a call.
+/// mark matters less: its call is still timed, and only lacks an explanation.
 #[inline(always)]
 pub fn has_room_for_marks() -> bool {
     RECORDS.query(BPF_RB_AVAIL_DATA.into()) < u64::from(RING_BYTES / 2)

@@ -20,11 +20,12 @@ static THREADS: HashMap<u64, TracedThread> = HashMap::with_max_entries(8_192, 0)
 /// An all-zero thread to copy into new entries. A thread is too large to build on the stack.
 #[map]
 static EMPTY_THREAD: Array<TracedThread> = Array::with_max_entries(1, 0);
-/// The number of threads for each hash of a task's address. The scheduler's programs run for every task on
-/// the machine, and this filter rejects the untraced ones more cheaply than a hash map.
+/// A counting filter: the number of entries in `THREADS` for each hash of a task's address. The scheduler's
+/// programs run for every task on the machine, and this filter rejects the untraced ones more cheaply than
+/// a hash map.
 #[map]
 static TASK_FILTER: Array<u64> = Array::with_max_entries(FILTER_SLOTS, 0);
-/// The number of threads for each hash of a process's id in the initial pid namespace.
+/// The same kind of filter, by the hash of a process's id in the initial pid namespace.
 #[map]
 static TGID_FILTER: Array<u64> = Array::with_max_entries(FILTER_SLOTS, 0);
 
@@ -40,7 +41,8 @@ fn update_filter(filter: &Array<u64>, key: u64, change: i64) {
     }
 }
 
-/// Returns false if no thread of the running process has an entry. True can be a collision of hashes.
+/// Returns false if no thread of the running process has an entry. A result of true may be wrong, because
+/// hashes can collide.
 #[inline(always)]
 pub fn may_know_process() -> bool {
     filter_slot(&TGID_FILTER, bpf::current_tgid().into()).is_some_and(|count| *count != 0)
@@ -86,11 +88,12 @@ pub fn current() -> Option<&'static mut TracedThread> {
     current_or(count_full_map)
 }
 
-/// Returns the running thread for telemetry, which counts a thread's CPU time even if it makes no traced
-/// call. A full map is not a loss here.
+/// Does what [`current`] does, for telemetry, which counts a thread's CPU time even if the thread makes no
+/// traced call. No call is at stake, so a full map is not a loss here.
 #[inline(always)]
 pub fn current_unless_exiting() -> Option<&'static mut TracedThread> {
-    // The thread's exit event may be past, and then nothing would remove a new entry.
+    // For an exiting thread, `sched_process_exit` may already have fired, and then nothing would remove a
+    // new entry.
     if Task::current()?.is_exiting() { None } else { current_or(|| None) }
 }
 

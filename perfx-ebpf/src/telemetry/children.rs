@@ -9,8 +9,9 @@ use perfx_common::process::MAX_PROCESSES;
 use crate::bpf::{self, entry};
 use crate::task::Task;
 
-/// One more than the number of CPU samples that have found a descendant of a process. Only a process in
-/// which a traced call has blocked has an entry, and the key is its id in the initial pid namespace.
+/// For each process, the number of CPU samples that have found one of its descendants, plus one so that
+/// zero can mean "not counted". A process gets an entry once a traced call has blocked in it. The key is
+/// the process's id in the initial pid namespace.
 #[map]
 static CHILD_SAMPLES: LruHashMap<u32, u64> = LruHashMap::with_max_entries(4 * MAX_PROCESSES, 0);
 

@@ -53,8 +53,8 @@ fn owner(thread: &TracedThread) -> u64 {
     thread.process << 48 ^ u64::from(thread.clock.thread()) << 24 ^ thread.telemetry.cpu.key()
 }
 
-/// Takes a new baseline for the running thread. If it `was_in_call`, sends a mark with the growth since the
-/// last one.
+/// Reads this CPU's counters for the running thread. If the thread `was_in_call`, sends a mark with their
+/// growth since the previous reading.
 #[inline(always)]
 pub fn update(thread: &mut TracedThread, was_in_call: bool, now_ns: u64) {
     let Some((counters, baseline)) = baseline() else { return };

@@ -14,8 +14,8 @@ pub fn claim_collections(thread: &mut TracedThread, task: &Task, interpreter: &m
     interpreter.claim_collections(&UserMemory, || task.pthread(), own);
 }
 
-/// Claims the running thread's new collections, and notes whether it is in the middle of one. Returns
-/// whether it is.
+/// Claims the running thread's new collections, and then records and returns whether the thread is in the
+/// middle of a collection.
 #[inline(always)]
 pub fn update(thread: &mut TracedThread, task: &Task, interpreter: &mut InterpreterAddresses) -> bool {
     claim_collections(thread, task, interpreter);

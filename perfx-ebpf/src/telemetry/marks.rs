@@ -15,7 +15,8 @@ pub fn is_in_call(thread: &TracedThread) -> bool {
     thread.current != 0 && generation().is_some_and(|generation| thread.generation == generation.into())
 }
 
-/// Records whether a hit is being handled on the thread, for the programs that can interrupt that.
+/// Records whether a hit is being handled on the thread, so that the sampler and the scheduler's programs
+/// can tell when they have interrupted a hit.
 #[inline(always)]
 pub fn set_in_hit(thread: &mut TracedThread, is_in_hit: bool) {
     // SAFETY: A reference is always valid. The write is volatile because the compiler does not know that an

@@ -19,7 +19,8 @@ pub fn on_hit(thread: &mut TracedThread, stats: &mut ProcessStats, now_ns: u64, 
     thread.telemetry.call_flags = 0;
     if let Some(interpreter) = processes::interpreter(thread.process) {
         thread.telemetry.call_flags = if interpreter.gc.collecting == 0 { 0 } else { flag::SEES_COLLECTIONS };
-        // A thread nearly always holds the GIL at a hit, so this saves searching for its state later.
+        // A thread nearly always holds the GIL at a hit, so the GIL's holder is a good guess at its thread
+        // state. Caching the guess saves a search later.
         if thread.telemetry.thread_state.address == 0 {
             thread.telemetry.thread_state.address = UserMemory.word(interpreter.last_holder, 0).unwrap_or(0);
         }
@@ -31,7 +32,8 @@ pub fn on_hit(thread: &mut TracedThread, stats: &mut ProcessStats, now_ns: u64, 
 
     let now = poll(thread, &task, stats, now_ns);
     let telemetry = &thread.telemetry;
-    // Combining the differences with `|` gives the verifier one branch to follow, and not one for each.
+    // Combining the differences with `|` gives the verifier one branch to follow, and not one for each
+    // resource.
     let changed = now.iter().zip(&telemetry.polled).fold(0, |changed, (now, then)| changed | now ^ then);
     if thread.current != 0 && telemetry.counted.iter().fold(changed, |changed, count| changed | count) != 0 {
         marks::send(thread, now_ns, |thread, mark: &mut ResourceMark| {

@@ -54,7 +54,8 @@ pub fn send_using(
         is_cut: 0,
     };
     let mut depth = 0;
-    // At the instruction of a watchpoint hit the frames are misleading, so none are sent.
+    // At the instruction of a watchpoint hit the called frame is not linked yet. The stack would blame the
+    // caller, so no frames are sent.
     if let Some(interpreter) = processes::interpreter(thread.process)
         && SavedRegisters::current().instruction() != thread.telemetry.trapped_at
     {

@@ -27,7 +27,8 @@ pub fn on_return_to_cpu(thread: &mut TracedThread, interval: OffCpuInterval, now
     if interval.ended_ns == 0 {
         return;
     }
-    // The kernel may have dropped the event for the thread's arrival.
+    // The kernel may have dropped the event for the thread's getting a CPU. Its CPU time is then not being
+    // counted yet, so the counting starts here.
     if !thread.telemetry.cpu.is_running()
         && let Some(stats) = processes::stats(thread.process)
     {

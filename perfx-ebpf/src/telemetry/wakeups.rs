@@ -1,5 +1,5 @@
-//! Records who wakes a waiting thread. That tells a lock that was handed over from a timeout, and a wait
-//! for workers from any other wait.
+//! Records who wakes a waiting thread. The waker shows whether a wait for a lock ended by a release or by a
+//! timeout, and whether the thread was waiting for workers.
 
 use perfx_common::calls::TracedThread;
 use perfx_common::telemetry::Cause;
@@ -69,8 +69,9 @@ pub fn on_wakeup(woken: &mut TracedThread, woken_task: u64) -> Option<()> {
     Some(())
 }
 
-/// Returns the flag that says what woke `waker` itself, during a wait that began at `left_ns`. This matters
-/// for a process pool, where a thread of the pool reads the workers' results and passes them on.
+/// Returns the flag that says what woke `waker` itself. `left_ns` is the start of the wait that `waker` is
+/// now ending. This matters for a process pool, where a thread of the pool reads the workers' results and
+/// passes them on.
 ///
 /// A waker that was not seen to leave a CPU before the middle of the wait is taken to have slept since
 /// before the trace.

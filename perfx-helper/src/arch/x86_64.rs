@@ -4,7 +4,8 @@ use core::arch::{asm, naked_asm};
 
 pub const PAGE_BYTES: usize = 4096;
 
-/// The probe point. The kernel program reads the six arguments from their registers.
+/// The probe point: an empty function that the helper calls in order to fire a uprobe. The kernel program
+/// reads the six arguments from their registers.
 ///
 /// The uprobe sits on a one-byte `nop`, because the kernel emulates that, which is much cheaper than
 /// single-stepping.

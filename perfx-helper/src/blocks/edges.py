@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # These are the kinds of edge. `EDGE_ACTIONS` in mod.rs has the same numbers.
 OPEN, CLOSE, CLOSE_RAISING = range(1, 4)
 
-# These instructions never fire a line event, so an edge into one is reported at the next one.
+# These instructions never fire a line event, so their edges go on the next instruction that does.
 SILENT = {"END_ASYNC_FOR", "END_FOR", "END_SEND", "NOT_TAKEN", "POP_ITER", "RESUME"}
 # An exception reaches these handlers in the ordinary course of a loop or an await.
 ORDINARY_HANDLERS = {"CLEANUP_THROW", "END_ASYNC_FOR"}

@@ -2,7 +2,8 @@
 //!
 //! An *edge* is a place where control enters or leaves a block. Two Python scripts, which run inside the
 //! target, find the edges. From 3.12 `edges.py` lists them, and line events report them. Before that,
-//! `rewrite.py` compiles the module again with a marker at each edge.
+//! `rewrite.py` compiles the module again with a *marker*, which is a call of an empty lambda, at each
+//! edge.
 
 use core::ffi::{CStr, c_int};
 

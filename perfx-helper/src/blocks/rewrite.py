@@ -1,7 +1,7 @@
 """Compiles a module again with a marker at each edge of its blocks, before 3.12.
 
-A marker is a call of an empty lambda. The helper's frame evaluator sees that call, and it does no
-harm once the helper is gone. The helper runs this script inside the target, and only for `--block`.
+A marker is a call of an empty lambda. The helper's frame evaluator sees the call, which is harmless
+once the helper is gone. The helper runs this script inside the target, and only for `--block`.
 
 Nothing but `sys` is imported, not even `__future__`. An import could run one of the
 program's modules that has the same name, and would leave its result in `sys.modules`.

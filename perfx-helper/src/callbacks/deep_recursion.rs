@@ -1,13 +1,14 @@
 //! Keeps a deep recursion on 3.11 from overflowing the C stack, while still seeing its calls.
 //!
 //! On 3.11 a call from Python to Python uses C stack only if a frame evaluator is installed. So once a
-//! thread has used up [`StackSpace::ForEvaluator`], the helper takes its evaluator out until that call
-//! returns. Meanwhile every thread gets a profile function, which sees calls and uses no stack between
-//! them.
+//! thread has used up [`StackSpace::ForEvaluator`], the helper removes its evaluator from the interpreter
+//! (*takes it out*) until the call at that depth returns. Meanwhile every thread gets a profile function,
+//! which sees each call but keeps nothing on the C stack while the call runs.
 //!
 //! A profile function turns off the interpreter's fast ways to call C, which use less stack and less of the
-//! recursion limit. If a thread's stack goes on growing, it is recursing through C, and so it loses its
-//! profile function too. User space is then told that calls are being missed.
+//! recursion limit. If a thread's stack goes on growing, the thread is recursing through C and needs those
+//! fast ways, so the helper removes that thread's profile function too. User space is then told that calls
+//! are being missed.
 
 use core::ffi::c_int;
 
@@ -68,8 +69,8 @@ pub unsafe fn prepare() -> Option<()> {
     PROFILED_FRAMES.create().and(c_stack::prepare())
 }
 
-/// Gives the profile function to every thread that has none. Returns how many of those had not run any code
-/// yet.
+/// Gives the profile function to every thread that has none. Returns how many of those threads were not yet
+/// running any Python code.
 unsafe fn profile_every_thread() -> u64 {
     SAFE_RANGE.set(NO_RANGE);
     THREADS_KNOWN.set(profile::threads_made());
@@ -226,8 +227,9 @@ unsafe extern "C" fn on_event(_: Object, _: Object, event: c_int, value: Object)
     if DEEP_CALLS.get() > 0 {
         profile_new_threads();
         if event == CALL && matches!(c_stack::space(arch::stack_pointer()), StackSpace::None) {
-            // The stack is used up. The evaluator must handle the next call, because unlike a profile
-            // function that has removed itself, it learns when that call returns.
+            // The helper's share of the stack is used up, so the profile function must go. The evaluator is
+            // put back to remove it at the next call, because the evaluator learns when that call returns,
+            // and can then restore it.
             slot::put_back();
         } else if event == RETURN {
             slot::take_out();
@@ -267,7 +269,7 @@ unsafe fn on_return(rule: &CodeRule, frame: Object, result: Object) {
         return frames::report_end(rule, frame, result);
     }
     // A profile function does not get the exception, so it cannot tell a generator's error from a
-    // `close()`. The call is dropped, and user space is told of a brief gap.
+    // `close()`. The call is dropped, and user space is told that calls were missed for a moment.
     events::leave(&CodeRule { blocks: 0, ..*rule }, frame, action::ABANDON, action::ABANDON);
     let missed_before = MISSES_A_THREAD.replace(true);
     report_misses();

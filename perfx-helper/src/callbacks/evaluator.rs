@@ -103,7 +103,7 @@ unsafe extern "C" fn finish(frame: Object, result: Object) -> Object {
     {
         report_end(&rule, frame, result);
     }
-    // If the compiler knew that this returns its argument, the caller would keep that value in a register,
-    // which it would have to save on the stack.
+    // If the compiler knew that `finish` returns its argument, the caller would keep `result` in a
+    // register, and would need more stack to save that register.
     core::hint::black_box(result)
 }

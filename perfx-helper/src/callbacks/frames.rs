@@ -1,5 +1,5 @@
-//! Works out what the start or the end of an evaluation means, before 3.12. The frame evaluator and the
-//! profile function share this.
+//! Works out whether a frame that starts or stops running is starting, resuming, suspending or ending its
+//! call, before 3.12. The frame evaluator and the profile function share this code.
 //!
 //! Both see each step of a generator as if it were a call. The frame's last instruction tells a start from
 //! a resumption, and a return from a suspension.

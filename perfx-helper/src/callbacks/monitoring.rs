@@ -63,8 +63,8 @@ unsafe extern "C" fn on_start(_: Object, arguments: *const Object, _: isize) -> 
     {
         failure::report();
     }
-    // The event stays on for code that only has blocks. Without it, a block on the line of the `def` would
-    // lose its line event.
+    // The start event stays on even if only blocks in the code are timed. Without that event, a block on
+    // the line of the `def` would lose its line event.
     let Some(rule) = rule.filter(CodeRule::is_timed) else {
         if monitoring::remember_disabled(code).is_none() {
             python::PyErr_Clear();

@@ -1,8 +1,8 @@
 //! Makes 3.11 pass every call of a traced `__getitem__` to the frame evaluator.
 //!
-//! That version inlines a hot `__getitem__` without checking for an evaluator. It does so only if the
-//! function's version number fits the 16 bits that it caches, so the helper gives the function a larger
-//! one.
+//! Python 3.11 inlines a hot `__getitem__` without checking for an evaluator. It does so only if the
+//! function's version number fits in a 16-bit cache field, so the helper gives the function a larger
+//! number.
 
 use crate::mailbox::settings;
 use crate::protocol::{CodeRule, flag};

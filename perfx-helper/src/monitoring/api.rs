@@ -59,7 +59,8 @@ impl MonitoringApi {
         API.get()
     }
 
-    /// Drops the references once the interpreter has been finalized. Returns whether there were any.
+    /// Forgets the references, without releasing them, once the interpreter has been finalized. Returns
+    /// whether there were any.
     pub unsafe fn forget() -> bool {
         API.replace(None).is_some()
     }

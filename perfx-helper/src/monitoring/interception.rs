@@ -1,8 +1,9 @@
-//! Notices when the program is about to take, clear or free a tool id, which may be the helper's.
+//! Notices when the program is about to take, clear or free a `sys.monitoring` tool id, so that the helper
+//! can first give the id up if it holds it.
 //!
 //! Python has no event for that. So the helper replaces the C functions in the method table of
-//! `sys.monitoring` with wrappers. The function objects stay the same, so this works under whatever names
-//! the program has kept them.
+//! `sys.monitoring` with wrappers. The Python function objects stay the same, so a call is intercepted even
+//! if it goes through a reference that the program took earlier.
 
 use core::ffi::{CStr, c_int};
 use core::ptr::null_mut;

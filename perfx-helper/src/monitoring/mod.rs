@@ -1,7 +1,7 @@
 //! Controls `sys.monitoring`, through which the helper sees calls from 3.12 on.
 //!
-//! The start event is on for all code, which is how the helper learns of new modules and copies. It is
-//! disabled for each code object of no interest as soon as that has run once. The other events are turned
+//! The start event is on for all code, which is how the helper learns of new modules and copies. For a code
+//! object of no interest, the event is disabled the first time that it fires. The other events are turned
 //! on only for the selected code, where Python allows that. So untraced code runs at nearly full speed.
 
 mod api;

@@ -15,8 +15,8 @@ const NO_TOOL: c_int = -1;
 
 /// The helper's tool id, or [`NO_TOOL`].
 static TOOL: Shared<c_int> = Shared::new(NO_TOOL);
-/// The code whose start event the helper has disabled. Python remembers that by tool id, so unless it is
-/// undone, the id's next holder would miss those starts too.
+/// The code whose start event the helper has disabled. Python keeps an event disabled for the tool id, so
+/// the helper must enable these again, or the id's next holder would miss those starts too.
 static DISABLED: CodeSet = CodeSet::new();
 /// The copies of traced code that have local events. They have no stored rules by which they could be
 /// found.
@@ -68,7 +68,7 @@ pub unsafe fn restart() -> Option<()> {
 }
 
 /// Enables all disabled events with one call, however much code there is. This would undo what other tools
-/// have disabled too, so it is only for when there are none.
+/// have disabled too, so it is used only when there is no other tool.
 unsafe fn restart_every_tool(api: &MonitoringApi) -> Option<()> {
     DISABLED.drain(|_| Some(()))?;
     call!(api.module, c"restart_events", c"").map(drop)
@@ -177,15 +177,16 @@ pub unsafe fn apply_rule(rule: *mut CodeRule) -> Option<()> {
             finalizer::wrap();
         }
     }
-    // A copy gets here at each call. Without a GIL, setting events stops every thread, so it is done only
-    // if they differ.
+    // For a copy of traced code, this function runs at each call. Without a GIL, setting events stops every
+    // thread, so the events are set only if they have changed.
     if api.local_events(tool, code)? == events {
         return Some(());
     }
     if (*rule).flags & flag::COPY != 0 {
         COPIES.add(code)?;
     } else {
-        // An earlier holder of the tool id may have disabled this code's start event.
+        // An earlier holder of the tool id may have disabled this code's start event, so the next `restart`
+        // must enable it.
         DISABLED.add(code)?;
     }
     api.set_local_events(tool, code, events)

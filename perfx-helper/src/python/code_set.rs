@@ -6,7 +6,8 @@ use super::ffi::{self, Object, PyTuple_GetItem};
 use super::objects::{Owned, none};
 use crate::shared::Shared;
 
-/// The entries of freed code are removed once the set has doubled, and has then grown by this many more.
+/// The entries of freed code are removed when the set reaches twice its size after the last removal, plus
+/// this number.
 const MIN_GROWTH: isize = 1_024;
 
 pub struct CodeSet {

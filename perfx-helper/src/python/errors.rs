@@ -33,8 +33,8 @@ impl Drop for PendingError {
 /// Runs Python code of the helper's own, and tries once more if it fails.
 ///
 /// A signal handler can run inside that code and raise, for example `KeyboardInterrupt`. A failure that
-/// does not repeat is taken to be such an exception. It was meant for the program, so it is raised again at
-/// the program's next step.
+/// does not repeat is taken to be such an exception. That exception was meant for the program, so a pending
+/// call raises it again in the program's own code.
 pub unsafe fn run_deferring_signal_errors(run: impl Fn() -> Option<Owned>) -> Option<Owned> {
     static DEFERRED: Shared<[Object; 3]> = Shared::new([null_mut(); 3]);
     unsafe extern "C" fn raise(_: Object) -> c_int {

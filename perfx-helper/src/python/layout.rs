@@ -39,8 +39,8 @@ pub unsafe fn current_frame() -> Object {
     if settings().thread_has_cframe == 0 { frame } else { read(frame, settings().cframe_frame) }
 }
 
-/// Returns the number of garbage collections so far, or `u64::MAX` if this version keeps the counts out of
-/// reach.
+/// Returns the number of garbage collections so far, or `u64::MAX` if this version does not keep the counts
+/// in the interpreter state.
 #[inline]
 pub unsafe fn collections() -> u64 {
     if settings().collections[0] == 0 {

@@ -1,16 +1,16 @@
-//! Reads a thread's data stack, to find where its linked frames end.
+//! Reads a thread's data stack, to find where the frames that are linked into its chain of calls end.
 
 use crate::python::{PythonOffsets, ReadMemory, field, untag};
 use crate::watch::site::WatchSite;
 
-/// The most shim frames that are skipped. Several in a row arise only from destructors that run while a
-/// frame is cleared.
+/// The most shim frames that are skipped. The interpreter puts a shim under each call from C. Several in a
+/// row arise only from destructors that run while a frame is cleared.
 const MAX_SHIMS: usize = 32;
 /// The most generator frames that are skipped on the way to a frame on the data stack.
 const MAX_GENERATORS: usize = 8;
 /// What [`linked_end`] returns if there are more generator frames than that.
 pub(super) const TOO_DEEP: u64 = u64::MAX;
-/// The owner of a frame that lies on the data stack.
+/// The value of the `owner` field in a frame that lies on the data stack.
 pub(super) const OWNED_BY_THREAD: u32 = 0;
 
 /// A buffer for part of a thread state, a frame or a code object.
@@ -64,7 +64,8 @@ fn read_frame(
 /// Returns the first frame that runs Python code, from `frame` outwards, and that frame's owner. The frame
 /// is left in `buffer`.
 ///
-/// Shims can be linked between a call's start and its end, so only this frame is the same at both.
+/// Shims can be linked between a call's start and its end. So the rule skips them, in order to find the
+/// same caller at both hits.
 #[inline(always)]
 pub(super) fn skip_shims(
     memory: &impl ReadMemory,

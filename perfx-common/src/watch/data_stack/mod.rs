@@ -1,11 +1,12 @@
-//! The rule for ordinary functions on 3.11 and later, where frames lie on each thread's *data stack*.
+//! Decides whether a watchpoint hit starts or ends a call of an ordinary function, on 3.11 and later. Those
+//! versions allocate frames on a *data stack*, of which each thread has one.
 //!
 //! A frame takes its reference to the code just before it is linked into the thread's chain of frames, and
 //! drops it just after it is unlinked. So a hit can be a start or an end only while an unlinked frame lies
 //! on top of the data stack. Any other hit is a temporary reference, and is ignored.
 //!
-//! With an unlinked frame on top, a rise of the count is normally a start, and a fall is an end. The rest
-//! of the rule deals with these exceptions:
+//! With an unlinked frame on top, a rise of the code's reference count is normally a start, and a fall is
+//! an end. The rest of the rule deals with these special cases:
 //! - The code object is itself an argument of a call, so binding the arguments changes its count.
 //! - The arguments do not bind, or the recursion limit is reached, so the frame never runs.
 //! - A finished frame is copied to outlive its call, as in a traceback. From 3.12 that raises the count.
@@ -49,10 +50,10 @@ pub fn handle_hit(
         return Some(());
     }
 
-    // If the unlinked frame runs the traced code, it begins here.
+    // `top` is the address of the unlinked frame, assuming that the frame runs the traced code.
     let top = stack_top.wrapping_sub(site.frame_size);
-    // If it is a smaller frame at the start of a chunk, `top` can be unmapped. The buffer is then all
-    // zeros.
+    // If the frame is really a smaller one at the start of a chunk, `top` can be unmapped. The buffer is
+    // then all zeros.
     memory.copy(top, buffer, offsets.frame_instruction.wrapping_add(8));
     let key = FrameKey { frame: top, caller, code: site.code };
     let known_phase = tracker.phase(&key);
@@ -66,8 +67,9 @@ pub fn handle_hit(
         && !is_being_cleared();
     let start = if is_certain { phase::OPEN } else { phase::TENTATIVE };
     let state = HitState { refcount, ..HitState::default() };
-    // After an end, only a rise matters, unless that end was counted as a loss below and this fall brings
-    // an exception. The exception shows that the arguments never bound, so there was no call to lose.
+    // Once the call at `key` has ended, a rise starts a new call, and a fall is normally ignored. But if
+    // the end was counted as a loss below (which sets `state.code`), a fall with an exception set shows
+    // that the arguments never bound. There was then no call to lose, so the loss is taken back.
     if known_phase == phase::ENDED {
         if rose {
             tracker.put(&key, start, &state);
@@ -81,15 +83,17 @@ pub fn handle_hit(
     let instruction = field(buffer, offsets.frame_instruction);
     // A frame that has not run points at its first instruction, or just before it.
     let never_ran = site.bytecode_start.wrapping_sub(instruction) <= INSTRUCTION_BYTES;
-    // The frame's code pointer cannot show whose frame it is, because 3.14 clears it before the count
-    // falls.
+    // The instruction pointer shows whether the frame has run the traced code. The code pointer cannot,
+    // because 3.14 clears that pointer before the count falls.
     let has_run = (site.bytecode_start + 1..site.bytecode_end).contains(&instruction);
     let finished = has_run && field(buffer, offsets.frame_previous) == current;
-    // An entry for something that was not a call stays behind if a real call later uses the same frame
-    // under another caller. So call accounting must confirm the entry, unless this hit is plainly an end.
+    // An `OPEN` entry can be stale: it was made for a hit that was not a call, and a real call has since
+    // used the same frame under another caller. So the entry counts only if call accounting also has a call
+    // at this frame, or if this hit is plainly an end.
     let is_open = known_phase == phase::OPEN && (finished && !rose || tracker.is_in_flight(top));
-    // The code object can be one of its own arguments, and binding it changes the count again. If binding
-    // has failed, the count proves nothing, because an argument's destructor may have raised it.
+    // The code object can be an argument of its own call. Binding that argument changes the count again,
+    // and such hits are ignored while the count is at least what it was at the start. If binding has
+    // failed, the count proves nothing, because an argument's destructor may have increased it.
     let is_binding = is_open && never_ran && site.role == role::REFCOUNT && (rose || !is_raised);
     if is_binding && tracker.find(&key)?.state.refcount <= refcount {
         return Some(());
@@ -110,7 +114,7 @@ pub fn handle_hit(
     } else if is_open && never_ran && !is_raised {
         // Either another evaluator ran the frame, or its arguments did not bind and this fall comes from an
         // argument's destructor, which hides the exception. In the second case the frame's own fall
-        // follows. Setting `code` tells that hit to uncount the loss.
+        // follows. Setting `code` in the entry tells that later hit to take the loss back.
         tracker.count_loss(Loss::EndNotSeen);
         tracker.put(&key, phase::ENDED, &HitState { code: site.code, ..HitState::default() });
     } else if is_open {
@@ -145,8 +149,8 @@ fn is_for_other_code(site: &WatchSite, top: &ReadBuffer) -> bool {
 
 /// Returns whether a rise comes from copying the finished `top` frame so that it outlives its call.
 ///
-/// The alternative is a start. A new frame looks finished too, because it still holds what the previous
-/// frame at that address left there.
+/// If not, the rise is the start of a new call. A new frame looks finished too, because it still holds what
+/// the previous frame at that address left there.
 #[inline(always)]
 fn is_being_copied(memory: &impl ReadMemory, site: &WatchSite, top: &ReadBuffer, current: u64) -> bool {
     let offsets = &site.offsets;
@@ -158,7 +162,7 @@ fn is_being_copied(memory: &impl ReadMemory, site: &WatchSite, top: &ReadBuffer,
         untag(field(top, offsets.frame_code)) == site.code
     } else {
         // A frame's stack depth is -1 while it runs, and a caller that is pushing a new frame is still
-        // running.
+        // running. So any other depth in the caller means a copy.
         memory.int(current, offsets.frame_stack_depth).is_some_and(|depth| depth >= 0)
     }
 }

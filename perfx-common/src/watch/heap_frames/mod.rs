@@ -1,12 +1,13 @@
-//! The rule for ordinary functions on 3.9 and 3.10, where each frame is an object on the heap.
+//! Decides whether a watchpoint hit starts or ends a call of an ordinary function, on 3.9 and 3.10. In
+//! those versions each frame is an object on the heap.
 //!
-//! A call starts when the count rises and a register points to a new frame. The frame holds its reference
-//! to the code until it is freed. That is usually at the end of its call, but a traceback or
-//! `sys._getframe()` can keep it for any time. So a fall ends a call only if the frame is being freed by
-//! the call's own exit.
+//! A call starts when the code's reference count rises and a register points to a new frame. The frame
+//! holds its reference to the code until the frame is freed. That is usually at the end of its call, but a
+//! traceback or `sys._getframe()` can keep the frame alive for any length of time. So a fall of the count
+//! ends a call only if the frame is being freed by the call's own exit.
 //!
-//! A call that raises is kept alive by its traceback. A second watchpoint, which fires whenever a traceback
-//! grows, shows when the exception reaches the caller.
+//! The frame of a call that raises is kept alive by the traceback, so the count does not fall. A second
+//! watchpoint, which fires whenever a traceback grows, shows when the exception reaches the caller.
 
 #[cfg(test)]
 mod tests;
@@ -98,9 +99,10 @@ pub fn handle_rise(
 ) -> Option<()> {
     let now = HitState::read(memory, site)?;
     let Some(frame) = new_frame(memory, site, now.caller, registers) else { return Some(()) };
-    // If the frame is already set up, its arguments are being bound and one of them is the code object. Or
-    // else the C compiler moved that store ahead of the rise, and only the frame's end will tell. The read
-    // can fail, because the rest of a new frame may lie in a page that nothing has touched yet.
+    // A negative instruction index means that the frame is already set up, which has two explanations.
+    // Either its arguments are being bound and one of them is the code object, or this is a start and the C
+    // compiler moved the store of the index ahead of the rise. Only the frame's end will tell. The read can
+    // fail, because the rest of a new frame may lie in a page that nothing has touched yet.
     let is_set_up = memory.int(frame, site.offsets.frame_instruction).is_some_and(|index| index < 0);
     let same_call = open_start_state(memory, tracker, &site.offsets, frame)
         .filter(|state| is_set_up && state.is_same_instruction(&now));
@@ -135,8 +137,8 @@ fn new_frame(memory: &impl ReadMemory, site: &WatchSite, current: u64, registers
 
 /// Handles a fall of the count, which may mean that the frame of a known call has been freed.
 ///
-/// `old_spare` is the code's spare frame from before the window. It was freed earlier, so it is not a
-/// missed call.
+/// `old_spare` is the freed frame that the code object was keeping for reuse when the window began. Its
+/// call ended before the window, so it is not counted as a loss.
 #[inline(always)]
 pub fn handle_fall(
     memory: &impl ReadMemory,
@@ -237,7 +239,8 @@ fn open_start_state(
 }
 
 /// Returns the first frame that `is_it` accepts, trying `spare` and then the registers. The C compiler may
-/// store the spare frame after the fall, and then only a register has it.
+/// make the store to the code's spare-frame field after the fall, and then only a register points to the
+/// frame.
 #[inline(always)]
 fn first_of(spare: u64, registers: &Registers, is_it: impl Fn(u64) -> bool) -> Option<u64> {
     if is_it(spare) {

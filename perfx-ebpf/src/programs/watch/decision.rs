@@ -1,7 +1,7 @@
 //! Holds what a rule has decided about a hit, and then applies it to call accounting.
 //!
-//! A rule can decide in many places. If each of them called the tracker directly, all of call accounting
-//! would be inlined, and checked by the verifier, once for each place.
+//! A rule can start or end a call at many places in its code. If each place called the tracker directly,
+//! all of call accounting would be inlined, and checked by the verifier, once for each place.
 
 use perfx_common::calls::{self, Outcome, flag};
 use perfx_common::process::Loss;
@@ -73,7 +73,8 @@ impl Decision {
         }
         tracker.abandon(call);
         // The thread may have left its current call without a hit, so the chain of frames decides which
-        // call is the parent. A native call has no frame in that chain, and its exits are always seen.
+        // call is the parent. A current call that is native stays the parent: it has no frame in that
+        // chain, and its exits are always seen.
         let mut parent = tracker.thread.current;
         let is_native = tracker.with_call(parent, |open| open.flags & flag::NATIVE != 0) == Some(true);
         if !is_native && (parent != 0 || window_start.switches_unseen != 0) {

@@ -92,7 +92,8 @@ fn on_hit<const RULE: u8>(context: &PerfEventContext) -> u32 {
             registers,
             buffer,
         )?;
-        // The second lookup makes the verifier forget which path through the rule led to the decision.
+        // Looking `SCRATCH` up a second time makes the verifier forget which path through the rule led to
+        // the decision.
         entry(SCRATCH.get_ptr_mut(0))?.decision.apply(tracker, site, window_start);
         Some(())
     })
