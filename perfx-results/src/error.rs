@@ -15,8 +15,8 @@ pub const MORE_OPEN_FILES: &str = "raise the limit on open files with `ulimit -n
 pub enum ErrorKind {
     /// The request cannot be met as given.
     Refusal,
-    /// The request names something that a process has not loaded. Any other error about the same
-    /// request says more, since some process always lacks a module.
+    /// The request names something that a process has not loaded. Among several processes, one usually lacks
+    /// the module, so any other error about the same request is shown in preference to this one.
     NotLoaded,
     /// The process runs an interpreter that perfx cannot trace, and waiting will not change that.
     UnsupportedInterpreter,
@@ -67,10 +67,10 @@ impl Error {
         Self { output, ..self }
     }
 
-    /// Records the error that lies behind this one. The cause is left as it is.
+    /// Records the lower-level error behind this one, without changing `cause`.
     ///
-    /// Almost any step can be the one that runs out of descriptors, and its own advice would then
-    /// mislead, so such a source replaces the fix.
+    /// If `source` says that perfx has run out of file descriptors, `fix` is replaced by advice on that.
+    /// Almost any operation can fail in that way, and its usual fix would then mislead.
     pub fn with_source(self, source: impl Into<Box<Source>>) -> Self {
         let source: Arc<Source> = source.into().into();
         let fix = if is_out_of_descriptors(&*source) { MORE_OPEN_FILES.to_owned() } else { self.fix };

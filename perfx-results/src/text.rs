@@ -26,8 +26,8 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// Formats a number to three significant digits, in the first of `units` that it reaches. Below
-/// them all it is a whole number of `base_unit`.
+/// Formats a number to three significant digits, in the largest of `units` that is no larger than the number.
+/// `units` must be in falling order. A number below all of them is written as a whole number of `base_unit`.
 fn scaled(number: f64, units: &[(f64, &str)], base_unit: &str) -> String {
     // The factor lets 999.6 round up into the next unit.
     let Some((scale, unit)) = units.iter().find(|(scale, _)| number.abs() >= scale * 0.9995) else {

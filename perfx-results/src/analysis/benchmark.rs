@@ -6,7 +6,8 @@ use crate::model::{Environment, Keyed, Measured, MetricMap, Warning};
 
 /// An outlier lies this many interquartile ranges outside the middle half, as in Tukey's fences.
 const FENCE: f64 = 1.5;
-/// A run is noisy if the interval reaches further than this share of the mean, on either side.
+/// A run is noisy if the 95 % interval of its mean reaches further than this share of the mean, on either
+/// side.
 const MAX_MARGIN: f64 = 0.05;
 /// The times have drifted if their last third differs from their first third by more than this share.
 const MAX_DRIFT: f64 = 0.1;
@@ -16,7 +17,8 @@ const MIN_ITERATIONS_FOR_DRIFT: usize = 9;
 const MAX_FIRST_EXCESS: f64 = 0.2;
 /// The timing loop earns a warning if it takes more than this share of a call's time.
 const MAX_LOOP_SHARE: f64 = 0.25;
-/// The machine is loaded if other programs keep more CPUs busy than this, and more than a quarter of them.
+/// The machine counts as loaded if other programs keep more than this many CPUs busy, and also more than a
+/// quarter of all its CPUs.
 const MAX_BUSY_CPUS: f64 = 0.5;
 
 pub const SWITCHED_OFF: &str = "it is switched off in pyproject.toml";
@@ -71,16 +73,17 @@ fn drift(times: &[f64]) -> f64 {
     median(&times[times.len() - third..]) / median(&times[..third]) - 1.0
 }
 
-/// Returns a change that three quarters of the processes show. The machine is then not its cause, since a
-/// machine does not change in step with each process.
+/// Returns the largest `change` that three quarters of the processes reach. A change that so many show comes
+/// from the function, since the machine's speed does not change in step with each process.
 fn within_most_processes(samples: &[Samples], change: impl Fn(&[f64]) -> f64) -> f64 {
     let long_enough = samples.iter().filter(|process| process.wall_ns.len() >= 2);
     let changes: Vec<f64> = long_enough.map(|process| change(&process.wall_ns)).collect();
     quantile(&changes, 0.25)
 }
 
-/// Warns of what the samples themselves show. Noise and drift do not matter if the function `took_turns` with
-/// the one that it is compared with, since both then met the same.
+/// Returns the warnings that follow from the samples alone. `took_turns` says that the function's iterations
+/// alternated with those of the function that it is compared with. Noise and drift over the run then affect
+/// both alike, and earn no warning.
 pub fn sample_warnings(name: &str, benchmark: &Benchmark, took_turns: bool) -> Vec<Warning> {
     let function = || name.to_owned();
     let wall = pooled(&benchmark.samples, |process| &process.wall_ns);

@@ -1,4 +1,4 @@
-//! Compares two results function by function, and warns of whatever keeps them from being alike.
+//! Compares two results function by function, and warns of differences in how they were measured.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,9 +13,10 @@ use crate::model::function_view::FunctionView;
 use crate::model::{Distribution, Environment, Measurements, Report, TestRow, Warning, WarningList};
 use crate::text::some_of;
 
-/// The reference work varies by less than this share on a steady machine.
+/// A benchmark times a fixed piece of reference work to gauge the machine's speed. On a steady machine that
+/// time varies by less than this share, so a larger change earns a warning.
 const NOTABLE_DRIFT: f64 = 0.05;
-/// A rise by more than this, in the share of the calls that raise or hang, makes the times unreliable.
+/// If the share of the calls that raise or hang grows by more than this, the times are unreliable.
 const NOTABLE_RISE_IN_FAILURES: f64 = 0.1;
 /// A function with less coverage than this earns a warning.
 const FULL_COVERAGE: f64 = 0.99;
@@ -35,7 +36,8 @@ struct Item<'a> {
     report: &'a Report,
     function: FunctionView<'a>,
     test_row: Option<&'a TestRow>,
-    /// A test's calls have no callers, since the call tree is not split by test.
+    /// The function's calls by traced caller. This is empty for a test's item, since the call tree is not
+    /// split by test.
     callers: CallsByCaller<'a>,
 }
 
@@ -133,7 +135,7 @@ fn check_comparable(baseline: &Report, current: &Report) -> Result<()> {
     Ok(())
 }
 
-/// Compares two traces, or two benchmarks. `thresholds` gives those of a function, by its name.
+/// Compares two traces, or two benchmarks. `thresholds` maps a function's name to its thresholds.
 pub fn compare(
     baseline: &Report,
     current: &Report,
@@ -187,7 +189,7 @@ struct ItemPair<'a> {
 }
 
 impl ItemPair<'_> {
-    /// The warnings that the two were not measured under the same conditions.
+    /// Returns a warning for each way in which the two items were measured under different conditions.
     fn unlike_conditions(&self) -> Vec<Warning> {
         let [before, now] = [self.before.function, self.now.function];
         let mut warnings = Vec::new();
@@ -241,7 +243,9 @@ impl ItemPair<'_> {
             (Some(before), Some(now)) => {
                 Ratio::of_metric(metric, &before, &now).judge(name, metric, threshold)
             }
-            // The overhead guard has hidden every call, as it does once the calls outlast its windows.
+            // The current trace timed no call. That happens when every call lasts longer than the overhead
+            // guard leaves the probes armed. The time is given as a lower bound of zero, and `gaps::restrict`
+            // makes the row inconclusive.
             (Some(before), None) if is_wall_time && is_censored => {
                 let row = Ratio::bare(before.median.max(1.0), 0.0).judge(name, metric, threshold);
                 Comparison { interval: None, ..row }
@@ -291,7 +295,8 @@ impl Verdicts {
 
         let are_benchmarks = before.benchmark().is_some() && now.benchmark().is_some();
         for (metric, threshold) in thresholds.by_metric() {
-            // A benchmark waits for the GPU itself, once for a whole batch of calls.
+            // The benchmark's own timing loop waits for the GPU, once for a whole batch of calls, so this
+            // metric does not describe the function.
             if metric == "gpu_sync_ns" && are_benchmarks {
                 continue;
             }
@@ -310,7 +315,8 @@ impl Verdicts {
         Ok(())
     }
 
-    /// Repeats the warnings of one of the two results, with their own codes, and adds its losses.
+    /// Copies the warnings of one of the two results, keeping their codes, and adds a warning for each kind
+    /// of event that the result lost.
     fn pass_on_warnings(&mut self, report: &Report, side: &'static str) {
         for (code, text) in report.warnings().entries() {
             self.warnings.push_stored(code, format!("in {side}: {text}"));
@@ -329,16 +335,16 @@ impl Verdicts {
     }
 }
 
-/// A file that can be compared: a result, or a baseline of the `perfx` package on PyPI, which is a single
-/// time.
+/// A file that can be compared. It is either a result, or a baseline file of the unrelated `perfx` package on
+/// PyPI, which holds only one wall time.
 #[derive(Clone, Copy)]
 pub enum Operand<'a> {
     Report(&'a Report),
     WallTime(f64),
 }
 
-/// Compares two files of which at least one is a single time. That has no spread, so the threshold alone
-/// decides.
+/// Compares two files, at least one of which holds only one wall time. A single time has no spread, so the
+/// threshold alone decides the verdict.
 pub fn compare_by_threshold(
     baseline: Operand,
     current: Operand,

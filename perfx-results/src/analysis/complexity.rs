@@ -1,11 +1,12 @@
-//! Fits the models of growth to measurements at several sizes.
+//! Estimates a function's complexity, by fitting models such as O(n) and O(n^2) to measurements at several
+//! input sizes.
 //!
-//! Each model is a constant plus a multiple of its shape, both positive. The fit is by least squares
+//! Each model is `constant + scale * shape(n)`, where neither term is negative. The fit is by least squares
 //! of the relative errors, so that the small sizes count as much as the large ones.
 //!
 //! Each operation gets more expensive once the data outgrows a cache, or integers outgrow their compact form.
-//! So a model may step up once, for a penalty. Of two models that fit about as well, the slower-growing one
-//! wins.
+//! A fit may therefore include one step: a size from which all its values are higher by some factor. A step
+//! adds a penalty to the fit's error. Of two models that fit about equally well, the slower-growing one wins.
 
 use crate::model::complexity::{Estimate, Fit, FitStep};
 use crate::text::percent;
@@ -26,8 +27,8 @@ const SHAPES: [(&str, Shape); 6] = [
 const STEP_FACTORS: [f64; 6] = [1.25, 1.5, 1.75, 2.0, 2.5, 3.0];
 /// A step counts as an error of this many times the logarithm of its factor.
 const STEP_PENALTY: f64 = 0.06;
-/// Several caches in a row make a linear cost look like `n log n`. So O(n) stays a candidate up to this
-/// error.
+/// Outgrowing several caches in turn makes a linear cost look like `n log n`. When O(n log n) fits best, O(n)
+/// therefore stays a candidate if its error is at most this.
 const MAX_CACHE_ERROR: f64 = 0.25;
 /// A fit that grows by less than this factor over all the sizes is no different from the constant model.
 const MIN_GROWTH: f64 = 1.3;
@@ -35,7 +36,8 @@ const MIN_GROWTH: f64 = 1.3;
 /// How closely a model must fit, in the units of [`Fit::error`].
 #[derive(Clone, Copy)]
 pub struct Tolerance {
-    /// An error within this distance of the smallest is a tie. At twice the distance, a model is ruled out.
+    /// A model whose error exceeds the smallest error by at most this much ties with the closest fit. Ruling
+    /// a model out takes an excess of over twice this much.
     tie: f64,
     /// No model fits if the smallest error is above this.
     no_fit: f64,
@@ -45,7 +47,8 @@ pub const TIME: Tolerance = Tolerance { tie: 0.03, no_fit: 0.35 };
 /// Memory gets more tolerance, since a dict or a set grows in leaps.
 pub const MEMORY: Tolerance = Tolerance { tie: 0.06, no_fit: 0.6 };
 
-/// This is added to each peak before the fit, since a few small objects come and go with Python's free lists.
+/// This is added to each peak of memory before the fit. Python's free lists move a peak by a few small
+/// objects, which would be a large relative error in a tiny peak.
 pub const MEMORY_FLOOR_BYTES: f64 = 512.0;
 
 /// Evaluates a fit at `n`, given the `largest` n that was measured. Returns `None` for a model that this
@@ -68,7 +71,8 @@ fn step_factor(step: Option<FitStep>, n: f64) -> f64 {
     }
 }
 
-/// A fit, and whether it takes part in the ranking. One that hardly grows only repeats the constant model.
+/// A fit, and whether it takes part in the ranking. A fit that hardly grows is left out, since it only
+/// repeats the constant model.
 struct Attempt {
     fit: Fit,
     is_distinct: bool,
@@ -156,8 +160,8 @@ fn fit_all(points: &[(f64, f64)]) -> Vec<Attempt> {
     for (model, shape) in SHAPES {
         attempts.extend(fit_with_step(model, points, |n| shape(n) / shape(largest)));
     }
-    // The exponential model may have any base from 1.2 to 5: Fibonacci's recursion has 1.62. With that
-    // freedom it needs no step.
+    // The exponential model may have any base from 1.2 to 5. For example, the naive Fibonacci recursion has
+    // 1.62. A free base makes the model flexible enough, so it gets no step.
     attempts.extend(closest((120..=500).map(|hundredths| {
         let base = f64::from(hundredths) / 100.0;
         let mut attempt = fit(EXPONENTIAL, points, |n| base.powf(n - largest));
@@ -167,8 +171,8 @@ fn fit_all(points: &[(f64, f64)]) -> Vec<Attempt> {
     attempts
 }
 
-/// Finds the models that fit `points`. There must be at least four, each an n from one up with a positive
-/// value, in rising order of n.
+/// Finds the models that fit `points`. There must be at least four points, in rising order of n. Each is an n
+/// of at least 1 and a positive value.
 pub fn estimate(points: &[(f64, f64)], Tolerance { tie, no_fit }: Tolerance) -> Estimate {
     let attempts = fit_all(points);
     let mut rivals: Vec<&Fit> =
@@ -188,7 +192,8 @@ pub fn estimate(points: &[(f64, f64)], Tolerance { tie, no_fit }: Tolerance) -> 
             }
         }
     }
-    // A rival that fits as well as the best weighs one, and its weight falls off with its extra error.
+    // Each rival lowers the confidence by its weight. The weight is 1 for a rival that fits as well as the
+    // best model, and falls as the rival's error grows.
     let weight = |fit: &&Fit| (-((fit.error - best.error).max(0.0) / (1.5 * tie)).powi(2)).exp();
     let closeness = (1.0 - (least_error / no_fit).powi(2)).max(0.0);
     Estimate {

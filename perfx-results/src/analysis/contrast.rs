@@ -1,4 +1,5 @@
-//! Names what the slow calls spent that the typical ones did not.
+//! Compares a function's slow calls with its typical ones, to find the causes and lines behind the extra
+//! time.
 
 use std::cmp::Reverse;
 
@@ -6,9 +7,9 @@ use crate::model::breakdown::{Breakdown, Cause, Entry, Place, located};
 use crate::model::explanation::{Contrast, Group, Part};
 use crate::text::{count, nanoseconds};
 
-/// The lists leave out a difference that is less than this share of the whole.
+/// The lists leave out a cause or a line that has less than this share of the slow calls' extra time.
 const LISTED_SHARE: f64 = 0.02;
-/// The summary leaves out a difference that is less than this share of the whole.
+/// The summary leaves out a cause that has less than this share of the slow calls' extra time.
 const SUMMARY_SHARE: f64 = 0.2;
 const LINES_KEPT: usize = 10;
 
@@ -61,8 +62,8 @@ fn samples_at(calls: &Breakdown, cause: Cause, place: Option<&Place>) -> u64 {
     calls.entries.iter().filter(is_there).map(|entry| entry.count).sum()
 }
 
-/// Chooses what the summary names: up to two large causes, each by its main line if that has half of its
-/// time.
+/// Chooses what the summary names: up to two large causes. If one line has at least half of a cause's time,
+/// that line is named in place of the whole cause.
 fn main_parts<'a>(differences: &'a [Part], lines: &'a [Part]) -> Vec<&'a Part> {
     let mut main = Vec::new();
     for cause in differences.iter().filter(|part| part.share >= SUMMARY_SHARE).take(2) {
@@ -78,7 +79,8 @@ fn describe(part: &Part) -> String {
     format!("{} of that was {}{samples}", nanoseconds(part.time_ns), located(part.cause, part.place.as_ref()))
 }
 
-/// Shares one cause's extra time out among the lines at which a slow call had more of it.
+/// Divides one cause's extra time among the lines at which a slow call spent more on that cause than a
+/// typical call.
 fn extra_by_line<'a>(
     slow: &Breakdown<'a>,
     typical: &Breakdown,
@@ -95,7 +97,7 @@ fn extra_by_line<'a>(
     lines
 }
 
-/// Shares the difference out among the causes of which a slow call had more.
+/// Divides the extra time among the causes on which a slow call spent more than a typical call.
 fn extra_by_cause(slow: &Breakdown, typical: &Breakdown, extra_ns: f64) -> Vec<(Cause, f64)> {
     let extra = |causes: &[Cause]| {
         slow.time_ns(causes) / slow.calls as f64 - typical.time_ns(causes) / typical.calls as f64
@@ -104,15 +106,17 @@ fn extra_by_cause(slow: &Breakdown, typical: &Breakdown, extra_ns: f64) -> Vec<(
         .into_iter()
         .map(|cause| (cause, extra(&[cause])))
         .partition(|(cause, _)| cause.is_sampled());
-    // The difference in CPU time is exact, so the samples' noise must not reach the waits.
+    // The difference in total CPU time is exact, and only its split by cause is sampled. The sampled causes
+    // are scaled to that difference first, so that their noise does not shrink the waits in the next step.
     fit_within(&mut sampled, extra(&Cause::SAMPLED));
     all.extend(sampled);
     fit_within(&mut all, extra_ns);
     all
 }
 
-/// Drops the parts that are no increase, and shrinks the others in proportion if they exceed `whole_ns`.
-/// They exceed it when the slow calls had less of something else, in truth or by the chance of the samples.
+/// Drops the parts that are no increase, and shrinks the others in proportion if their sum exceeds
+/// `whole_ns`. The sum does so when the slow calls spent less on something else, or when sampling noise makes
+/// it seem that way.
 fn fit_within<T>(parts: &mut Vec<(T, f64)>, whole_ns: f64) {
     parts.retain(|(_, time_ns)| *time_ns > 0.0);
     let sum_ns: f64 = parts.iter().map(|(_, time_ns)| time_ns).sum();

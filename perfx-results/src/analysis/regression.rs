@@ -1,17 +1,18 @@
-//! The ratio between two measurements of one thing, and whether it is a regression.
+//! Computes the ratio of a current figure to its baseline, with an interval, and decides whether it is a
+//! regression.
 
 use super::statistics::{self, Interval, median};
 use crate::model::Distribution;
 use crate::model::benchmark::Samples;
 use crate::model::comparison::{Comparison, Verdict};
 
-/// Python's free lists and caches move a peak by this much.
+/// Python's free lists and caches move a peak of memory by this much, so a smaller change is ignored.
 const MEMORY_NOISE_BYTES: f64 = 1_024.0;
-/// A round trip to an idle GPU varies by this much.
+/// A round trip to an idle GPU varies by this much, so a smaller change is ignored.
 const GPU_NOISE_NS: f64 = 10_000.0;
-/// A trace's histogram rounds a value by less than this factor.
+/// A trace's histogram rounds a value by less than this factor, so an interval is widened by it.
 const ROUNDING: f64 = 1.004;
-/// The sign test needs this many values.
+/// The sign test, which gives the interval of a median, needs at least this many values.
 const MIN_FOR_SIGN_TEST: u64 = 6;
 
 /// One figure in the baseline and in the current result, with their ratio.
@@ -36,8 +37,9 @@ fn measured_times(process: &Samples) -> Vec<f64> {
     process.wall_ns.clone()
 }
 
-/// Returns a process's wall times as they would be on a machine where the reference work takes `usual_ns`.
-/// Only the CPU time in them depends on the machine's speed.
+/// Returns a process's wall times as they would be on a machine where the reference work (see
+/// `Samples::reference_ns`) takes `usual_ns`. Only the CPU time in them is scaled, since waiting does not
+/// depend on the machine's speed.
 fn drift_corrected_times(process: &Samples, usual_ns: f64) -> Vec<f64> {
     let mut times = Vec::new();
     for (index, (&wall_ns, reference_ns)) in process.wall_ns.iter().zip(&process.reference_ns).enumerate() {
@@ -52,7 +54,8 @@ fn median_reference_ns(samples: &[Samples]) -> f64 {
     median(&all)
 }
 
-/// Returns how many times longer the reference work took in `current`.
+/// Returns how many times longer the reference work took in `current` than in `baseline`. That is by how much
+/// the machine has slowed down.
 pub fn drift(baseline: &[Samples], current: &[Samples]) -> f64 {
     median_reference_ns(current) / median_reference_ns(baseline)
 }
@@ -74,14 +77,14 @@ impl Ratio {
     }
 
     fn of_benchmarks(baseline: &[Samples], current: &[Samples], estimate: Interval) -> Self {
-        // Each process has the same weight as in the ratio. The median of all iterations could contradict the
-        // ratio.
+        // The figure shown for each side is the geometric mean of its processes' medians, which weights the
+        // processes as `estimate` does. The median of all iterations could move the other way from the ratio.
         let typical = |side| statistics::mean(&log_medians(side, measured_times)).exp();
         Self::new(typical(baseline), typical(current), estimate)
     }
 
-    /// Compares two sides that took turns. Each pair of processes gives one observation: the median ratio of
-    /// their neighbouring iterations.
+    /// Compares two benchmarks whose iterations alternated, as under `--vs` and `--against`. Each pair of
+    /// processes gives one observation: the median ratio of their neighbouring iterations.
     pub fn paired(baseline: &[Samples], current: &[Samples]) -> Self {
         let mut observations = Vec::new();
         for (before, now) in baseline.iter().zip(current) {
@@ -93,8 +96,9 @@ impl Ratio {
         Self::of_benchmarks(baseline, current, statistics::of_mean(&observations).exp())
     }
 
-    /// Compares two separate benchmarks. A function may or may not follow the machine's speed, so the
-    /// interval covers both the ratio as measured, and the ratio corrected by the reference work.
+    /// Compares two benchmarks that ran at different times. A function's time may or may not depend on the
+    /// machine's speed, so the interval covers both the ratio as measured and the ratio corrected for that
+    /// speed.
     pub fn separate(baseline: &[Samples], current: &[Samples]) -> Self {
         let usual_ns = median_reference_ns(baseline);
         let ratio_of = |times: &dyn Fn(&Samples) -> Vec<f64>| {
@@ -104,7 +108,8 @@ impl Ratio {
         let corrected = ratio_of(&|process| drift_corrected_times(process, usual_ns));
         let margin = |ratio: Interval| Some(ratio.bounds?[1] / ratio.value);
         let bounds = margin(measured).zip(margin(corrected)).map(|(one, other)| {
-            // The ratio that is right for this function varies less between processes, so its margin is used.
+            // Whichever of the two ratios suits this function varies less between processes, so the smaller
+            // margin is used.
             let margin = one.min(other);
             [measured.value.min(corrected.value) / margin, measured.value.max(corrected.value) * margin]
         });
@@ -151,8 +156,8 @@ impl Ratio {
         Self::new(baseline, current, Interval { value, bounds: Some([value; 2]) })
     }
 
-    /// A change counts if it exceeds the threshold with and without the correction, and its interval excludes
-    /// one.
+    /// Decides the verdict. A change counts only if the ratio is past the threshold both as measured and as
+    /// `drift_corrected`, and if its interval does not contain 1.
     fn verdict(&self, threshold_percent: f64) -> Verdict {
         if self.is_negligible {
             return Verdict::Unchanged;

@@ -111,8 +111,8 @@ pub fn at_rank(histogram: &Histogram<f64>, rank: u64) -> Option<f64> {
     None
 }
 
-/// Returns the number of standard errors beyond which this `chance` lies, on one side. It is infinite if
-/// there is no degree of freedom.
+/// Returns the one-sided critical value of Student's t: the number of standard errors that an estimate
+/// exceeds with this `chance`. It is infinite if there is no degree of freedom.
 pub fn student_factor(freedom: f64, chance: f64) -> f64 {
     if freedom > 1_000.0 {
         return Normal::standard().inverse_cdf(1.0 - chance);
@@ -120,8 +120,8 @@ pub fn student_factor(freedom: f64, chance: f64) -> f64 {
     StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - chance))
 }
 
-/// Returns the binomial test's critical value: the smallest number of successes in so many `trials` that is
-/// reached with at most this `chance`. Returns `None` if even all successes are likelier than that.
+/// Returns the binomial test's critical value: the smallest k for which the chance of k or more successes in
+/// `trials` is at most `chance`. Returns `None` if even a success in every trial is likelier than `chance`.
 pub fn critical_successes(trials: u64, probability: f64, chance: f64) -> Option<u64> {
     let least = if trials > 1_000 {
         let expected = trials as f64 * probability;

@@ -35,7 +35,7 @@ pub struct Input {
 }
 
 impl Input {
-    /// Returns whether both gave the function the same arguments.
+    /// Returns whether both inputs give the function the same arguments.
     pub fn is_like(&self, other: &Self) -> bool {
         self.setup == other.setup && self.args == other.args && self.fresh_args == other.fresh_args
     }
@@ -47,7 +47,8 @@ pub struct Samples {
     pub calls_per_iteration: u64,
     pub wall_ns: Vec<f64>,
     pub cpu_ns: Vec<f64>,
-    /// The time of a fixed piece of work just after each iteration, which shows the machine's speed.
+    /// The time of the reference work: a fixed piece of work that runs just after each iteration, to show the
+    /// machine's speed.
     pub reference_ns: Vec<f64>,
     /// The most memory that one call had allocated at a time.
     pub peak_memory_bytes: Option<f64>,

@@ -1,4 +1,5 @@
-//! The time of some calls, by cause and by line. The analyses of bottlenecks and slow calls work from it.
+//! The wall time of a group of calls, split by cause and by source line. It is the input to the analyses of
+//! bottlenecks and of slow calls.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -23,7 +24,7 @@ impl fmt::Display for Place {
     }
 }
 
-/// The one or two lines that stand for a whole stack.
+/// A stack, reduced to the one or two lines that a report shows for it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Site {
     /// The innermost line in the user's own code.
@@ -42,7 +43,7 @@ pub struct Entry<'a> {
     pub count: u64,
 }
 
-/// The time of some calls. The entries add up to `wall_ns`.
+/// The wall time of a group of calls, split by cause and site. The entries add up to `wall_ns`.
 #[derive(Clone, Debug, Default)]
 pub struct Breakdown<'a> {
     pub calls: u64,
@@ -130,7 +131,7 @@ pub fn located(cause: Cause, place: Option<&Place>) -> String {
     place.map_or_else(|| words(cause).to_owned(), |place| format!("{} at {place}", words(cause)))
 }
 
-/// What some time went to.
+/// What a thread was doing or waiting for. docs/reference/causes.md lists the causes.
 #[derive(JsonSchema)]
 #[schemars(rename = "Cause", extend("examples" = Cause::ALL.map(key)))]
 #[expect(dead_code, reason = "the type only gives the schema a definition")]

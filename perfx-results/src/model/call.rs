@@ -1,4 +1,4 @@
-//! A single call, as `slowest_calls` and the `--calls` file have it.
+//! A single call, as it appears in a result's `slowest_calls` and in the `--calls` file.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};

@@ -9,8 +9,8 @@ pub enum Completeness {
     Whole,
     /// Some work went unseen, so counts, totals and maxima are lower bounds.
     Partial,
-    /// The probes were disarmed at times, which hides long calls most. Percentiles and means are lower bounds
-    /// too.
+    /// The probes were disarmed at times, and long calls are the likeliest to have been missed. Percentiles
+    /// and means are therefore lower bounds too.
     Censored,
 }
 
@@ -27,7 +27,7 @@ impl Completeness {
         }
     }
 
-    /// The keys, of a function and of its distributions, whose values are lower bounds.
+    /// The JSON keys whose values are only lower bounds, in a function's result and in its distributions.
     pub fn lower_bounds(self) -> &'static [&'static str] {
         match self {
             Self::Whole => &[],

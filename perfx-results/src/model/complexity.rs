@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::metrics::Measured;
 
-/// How a function's time and memory grow with n. The keys of an estimate at this level are for the time.
+/// How a function's time and memory grow with n. The estimate for the time has its keys directly in this
+/// object, and that for the memory is under `memory`.
 #[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Complexity {
     /// A title which says that this is an estimate from measurements.
@@ -49,7 +50,7 @@ pub struct Fit {
     pub base: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<FitStep>,
-    /// The root mean square of the logarithms of fitted over measured, with a penalty for the step.
+    /// The root mean square of ln(fitted / measured) over all sizes, with a penalty if the fit has a step.
     pub error: f64,
 }
 

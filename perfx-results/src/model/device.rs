@@ -19,7 +19,7 @@ pub struct Inventory {
     pub warnings: WarningList,
 }
 
-/// A backend that found no device, and the reason.
+/// A source of device readings that found no device, and the reason. `backend` is the source's name.
 #[derive(Debug, Serialize)]
 pub struct Absence {
     pub kind: &'static str,
@@ -32,7 +32,7 @@ pub struct Absence {
 pub struct Device {
     /// The kind is `cpu`, `memory`, `gpu`, `tpu` or `npu`, unless a plugin names another.
     pub kind: String,
-    /// The backend or the plugin that read the device.
+    /// The name of the built-in source or the plugin that read the device.
     pub backend: String,
     /// An id that stays the same over reboots, such as a UUID or a PCI address.
     pub id: String,
@@ -69,8 +69,8 @@ pub struct Gauge {
     pub mean: f64,
     pub max: f64,
     pub last: f64,
-    /// Pairs of a time, in nanoseconds since the result's `started_at`, and the mean of the readings about
-    /// then.
+    /// The readings over time. Each pair is a time, in nanoseconds since the result's `started_at`, and the
+    /// mean of the readings around that time.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub series: Vec<(u64, f64)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

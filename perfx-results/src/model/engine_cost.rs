@@ -14,8 +14,9 @@ pub struct EngineCost {
     pub cost: Measured<Cost>,
 }
 
-/// The keys of a `Measured<Cost>`, as one object. A validator that forbids unknown keys would reject a choice
-/// between two objects here, since neither of them has `engine`.
+/// Describes a `Measured<Cost>` to the schema as one object with optional keys. The usual schema is a choice
+/// between two objects, neither of which has the key `engine`, so a validator that forbids unknown keys would
+/// reject every `EngineCost`.
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "the type only gives the schema a definition")]
 struct CostKeys {
@@ -32,7 +33,7 @@ pub struct Cost {
     pub bare_ns: f64,
     /// The time that tracing adds to a call.
     pub added_ns: f64,
-    /// The time of a traced call over that of a bare one.
+    /// The time of a traced call, divided by `bare_ns`.
     pub ratio: f64,
     /// The ratio's 95 % interval.
     pub interval: [f64; 2],

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The machine and the interpreter that a result was measured on. The keys from `os` on are there only if
-/// perfx called the function itself.
+/// The machine and the interpreter that a result was measured on. `os` and the keys after it are present only
+/// if perfx called the function itself, as in a benchmark.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Environment {
     /// The version of perfx.

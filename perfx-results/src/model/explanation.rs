@@ -25,7 +25,8 @@ pub struct Bottleneck {
 }
 
 impl Bottleneck {
-    /// Returns whether this is the default, which stands for the key that an older result lacks.
+    /// Returns whether this is the default value, which is what reading gives for an older result that has no
+    /// `bottleneck` key.
     pub fn is_absent(&self) -> bool {
         self.class.is_empty()
     }
@@ -35,9 +36,11 @@ impl Bottleneck {
 #[derive(Clone, Copy, Debug, Default)]
 #[allow(clippy::struct_field_names)]
 pub struct WorkerWaits {
-    /// The part of the waits in which the thread that ended each was computing.
+    /// The part of the waits during which a worker thread was computing. A wait's worker is the thread that
+    /// woke the waiter.
     pub busy_threads_ns: u64,
-    /// The part of the waits in which a library polled for workers, and no process showed itself to be one.
+    /// The time for which a library slept between polls of its workers, with no sign that the workers were
+    /// processes.
     pub polled_ns: u64,
     /// The part of the waits that was for worker processes.
     pub for_processes_ns: u64,
@@ -87,7 +90,7 @@ pub struct Explanation {
 /// Why a call that was timed has no waits, lines or other details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Omission {
-    /// The details came faster than perfx could take them.
+    /// The kernel produced the details faster than perfx could read them.
     FellBehind,
     /// Too many calls were in progress at once.
     NoRoom,
@@ -134,7 +137,7 @@ pub struct Inside {
     pub time_ns: u64,
 }
 
-/// What the slow calls spent that the typical ones did not.
+/// The causes and the lines on which the slow calls spent more time than the typical ones.
 #[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Contrast {
     /// The finding, as one sentence.

@@ -67,8 +67,8 @@ impl FunctionResult {
         self.calls > 0 || self.open_call_count > 0
     }
 
-    /// The coverage that a reader is shown. It is `cpu_coverage`, or the share of the time in an older result
-    /// that lacks that key.
+    /// The coverage that reports show. It is `cpu_coverage`, or `coverage` for an older result that lacks
+    /// that key.
     pub fn work_seen(&self) -> f64 {
         self.cpu_coverage.value().copied().unwrap_or(self.coverage)
     }
@@ -77,7 +77,8 @@ impl FunctionResult {
         Completeness::new(self.work_seen(), self.censored.is_some())
     }
 
-    /// A process that was seen throughout has exact figures, whatever was missed in the others.
+    /// Returns how complete the function's figures are in one process. A process that was traced throughout
+    /// has exact figures, whatever was missed in the others.
     pub fn completeness_in(&self, process: &ProcessRow) -> Completeness {
         match process.coverage {
             Some(1.0..) => Completeness::Whole,
@@ -102,7 +103,8 @@ pub(super) struct WithLowerBounds<'a> {
     lower_bounds: &'static [&'static str],
 }
 
-/// Writes each function with its `lower_bounds`. That key follows from the others, so it is never read.
+/// Writes each function with its `lower_bounds`. That key is derived from the others, so it is ignored when a
+/// result is read.
 pub(super) fn serialize_with_lower_bounds<S: Serializer>(
     functions: &[FunctionResult],
     serializer: S,
@@ -116,7 +118,8 @@ pub(super) fn serialize_with_lower_bounds<S: Serializer>(
 /// One function's calls in one process.
 #[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct ProcessRow {
-    /// The process, or null for the row that all processes past the limit share.
+    /// The process. The number of rows is limited, and all further processes share one row, whose `pid` is
+    /// null.
     pub pid: Option<Pid>,
     pub calls: u64,
     pub errors: u64,
@@ -147,10 +150,12 @@ pub struct OpenCall {
     pub age_is_lower_bound: bool,
 }
 
-/// The probes were disarmed at times, so long calls are missing more often than short ones.
+/// What the gaps in a trace hid. A call is timed only if the probes stay armed throughout it, so long calls
+/// are missing more often than short ones.
 #[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Censoring {
-    /// The longest time for which the probes stayed armed. No longer call could have been timed.
+    /// The longest time for which the probes stayed armed. A call that lasted longer could not have been
+    /// timed.
     pub longest_window_ns: u64,
     /// The number of calls that were in progress when the probes were disarmed.
     pub cut_calls: u64,

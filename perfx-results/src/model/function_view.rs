@@ -1,4 +1,5 @@
-//! One view of a function's results, whether the function was traced or timed.
+//! Uniform access to a function's results, whether they come from a trace or from a run in which perfx called
+//! the function itself.
 
 use super::benchmark::Benchmark;
 use super::function::{FunctionResult, TestRow};

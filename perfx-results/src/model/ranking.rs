@@ -1,4 +1,4 @@
-//! Ranks the causes and the lines in a breakdown.
+//! Turns a [`Breakdown`] into the lists of an explanation: its causes and its lines, with the largest first.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -62,7 +62,8 @@ impl Breakdown<'_> {
         Line { part: self.part(cause, Some(place), time_ns, count), waits, inside }
     }
 
-    /// Returns the largest cause at its largest line, or the cause alone if most of its time has no line.
+    /// Returns the cause that took most time, at the line where that cause took most. If the line is unknown
+    /// for most of the cause's time, it returns the whole cause with no line.
     pub fn mostly(&self) -> Option<Part> {
         let largest = self.parts().into_iter().next()?;
         let lines = self.lines(|cause| cause == largest.cause);

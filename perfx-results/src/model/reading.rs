@@ -11,8 +11,9 @@ use super::engine_cost::EngineCost;
 use super::function_view::FunctionView;
 use super::report::{ComparisonRun, OverheadRun, Report, ReportKind};
 
-/// A comparison repeats a function's name for each of its tests. Names may exceed `USUAL_NAME_BYTES` by
-/// `MAX_REPEATED_BYTES` in all, counting each repetition, so that a small file cannot make a huge report.
+/// A comparison repeats a function's name for each of its tests, so a small file with long names could make a
+/// huge report. The bytes by which names exceed `USUAL_NAME_BYTES` are therefore counted once for each test,
+/// and may add up to `MAX_REPEATED_BYTES`.
 const USUAL_NAME_BYTES: usize = 256;
 const MAX_REPEATED_BYTES: usize = 2 << 20;
 
@@ -23,8 +24,9 @@ struct Header {
     kind: String,
 }
 
-/// The keys that some kinds have beside those of a run. They are read in a pass of their own, because an
-/// error inside a flattened field would lose its path and its line.
+/// The keys that a comparison or an overhead result has in addition to those of a `Run`. They are read
+/// separately from the `Run`, because serde would lose the path and the line of an error inside a flattened
+/// field.
 #[derive(Deserialize)]
 struct RunExtras {
     #[serde(default)]
@@ -58,8 +60,8 @@ impl Report {
     /// Reads a result of any kind. Keys that this perfx does not know are ignored. The error says what is
     /// damaged, and where.
     ///
-    /// `text` is what `json` was parsed from, which gives an error its line. The caller must have checked
-    /// that the nesting fits the stack.
+    /// `text` is what `json` was parsed from, and lets an error give its line number. Reading is recursive,
+    /// so the caller must have checked that the JSON is not nested deeply enough to overflow the stack.
     pub fn from_json(json: &Value, text: Option<&str>) -> Result<Self, String> {
         let source = Source { json, text };
         let Header { kind, .. } = source.read()?;

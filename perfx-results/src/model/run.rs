@@ -1,4 +1,5 @@
-//! What the results of the commands that call a function themselves have in common.
+//! The result of a command that calls and times functions itself, such as `benchmark`, `complexity` or
+//! `overhead`.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -64,7 +65,7 @@ impl Run {
 #[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct TimedFunction {
     pub name: String,
-    /// The commit, if this is the other side of `--against`.
+    /// The commit that the function was taken from, if it is the baseline of `--against`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     #[serde(default)]

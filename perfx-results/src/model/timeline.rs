@@ -25,8 +25,8 @@ pub struct Span {
     pub start_ns: u64,
     pub wall_ns: u64,
     pub error: bool,
-    /// Whether the call may have given up its thread on the way, so that other calls there need not nest in
-    /// it.
+    /// Whether the call may have been suspended. Other calls on its thread can then overlap it without
+    /// nesting in it.
     pub was_suspended: bool,
 }
 

@@ -164,7 +164,8 @@ pub struct Lost {
     pub end_not_seen: u64,
     /// Calls that were in progress when the probes were disarmed.
     pub cut_by_gap: u64,
-    /// Hits that made no sense. The calls that were then in flight were dropped.
+    /// Hits that did not fit the state that perfx was tracking. The calls that were then in progress were
+    /// dropped.
     pub unexpected_state: u64,
     /// Hits of a watchpoint for which the kernel did not run perfx's program.
     pub unhandled_hits: u64,
@@ -187,8 +188,8 @@ impl Lost {
         ]
     }
 
-    /// The counts by their JSON keys, without `start_not_seen`: a call that was under way when perfx
-    /// attached is no fault.
+    /// The counts by their JSON keys. `start_not_seen` is left out, because it is normal for a call to be
+    /// under way when perfx attaches.
     pub fn faults(&self) -> BTreeMap<&str, u64> {
         let mut faults = BTreeMap::from([
             ("ring_buffer_full", self.ring_buffer_full),

@@ -1,4 +1,5 @@
-//! Checks a trace's stacks, which may come from any file, before a flame graph or a profile uses them.
+//! Validates a trace's stacks before a flame graph or a profile uses them, since the trace may have been read
+//! from a damaged or crafted file.
 
 use std::collections::BTreeMap;
 use std::iter;
@@ -104,7 +105,8 @@ impl<'a> CheckedStacks<'a> {
         })
     }
 
-    /// Lists what the reader of a format that has only the stacks must be told on stderr.
+    /// Lists the warnings about the stacks. A format that holds only stacks has no place for them, so they go
+    /// to stderr.
     pub fn caveats(&self) -> Vec<&'static str> {
         let mut caveats = Vec::new();
         if self.totals.is_empty() {

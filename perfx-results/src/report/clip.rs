@@ -2,7 +2,8 @@
 
 use crate::text::printable;
 
-/// Cuts out the middle, since a path or a dotted name says most at its end.
+/// Shortens text by cutting out its middle, since the end of a path or a dotted name says most. Returns
+/// `None` if the text is short enough.
 fn without_middle(text: &str, max_chars: usize) -> Option<String> {
     let head_end = text.char_indices().nth(max_chars / 2)?.0;
     let tail_start = text.char_indices().nth_back(max_chars / 2)?.0;

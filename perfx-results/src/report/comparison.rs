@@ -1,4 +1,5 @@
-//! The words for one comparison, which the view, JUnit XML and the messages on stderr share.
+//! Puts one row of a comparison into words. The reports, including JUnit XML, and the messages on stderr all
+//! use these phrases.
 
 use std::fmt::Write as _;
 

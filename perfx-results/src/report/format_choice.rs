@@ -22,7 +22,7 @@ const FOREIGN_EXTENSIONS: [&str; 19] = [
 pub enum Contents {
     Trace,
     Verdicts,
-    /// The result is neither a single trace nor has any verdict.
+    /// The result is not a trace, and has no verdicts.
     Figures,
 }
 
@@ -73,8 +73,8 @@ impl ReportFormat {
         Self::ALL.iter().copied().find(|format| format.definition().extensions.iter().any(has_extension))
     }
 
-    /// Gives the format for `--output` when there is no `--format`, or `None` if the file's name
-    /// implies none. A name that implies what cannot be written is refused.
+    /// Gives the format for `--output` when there is no `--format`, or `None` if the file's name implies
+    /// none. It refuses a name whose extension implies a format that cannot be written for these `contents`.
     pub fn for_output(path: &Path, contents: Contents) -> Result<Option<Self>> {
         Self::for_output_among(path, &contents.fitting_formats())
     }

@@ -20,7 +20,8 @@ pub struct Definition {
     pub renderer: Renderer,
 }
 
-/// The function that writes a format. What it takes decides which results the format fits.
+/// The function that writes a format. The type of its argument decides which results can be written in the
+/// format.
 #[derive(Clone, Copy)]
 pub enum Renderer {
     /// The format lays out the view, and so fits any result.

@@ -2,9 +2,9 @@
 //!
 //! - `view` decides what a report says, once, for the console, Markdown and HTML.
 //! - `page` arranges a view for Markdown and HTML.
-//! - `formats` has a file for each format, and the table that lists them. `definition` says what
+//! - `formats` has a file for each format, and the table that lists them. `format_definition` says what
 //!   such a file provides.
-//! - `selection` chooses a format for a command, and `render` writes a result in it.
+//! - `format_choice` chooses a format for a command, and `render` writes a result in it.
 //!
 //! The other modules hold the words, units and checks that several of these share.
 

@@ -1,7 +1,7 @@
-//! Arranges a view as a page, which Markdown and HTML then write in their own syntax.
+//! Arranges a view as a page, which the Markdown and HTML formats then write in their own syntax.
 //!
-//! A page opens with the main finding, and keeps only what belongs to the full report. All its text
-//! is plain, and its size has a bound whatever the result.
+//! A page opens with the main finding, and drops the elements that only the console's summary shows. Its text
+//! has no markup, and its size is bounded however large the result is.
 
 use serde::Serialize;
 
@@ -35,9 +35,9 @@ pub struct PageSection {
     pub anchor: String,
     pub title: String,
     pub source: Option<String>,
-    /// The reader sees the cards only on asking for them.
+    /// The section's cards are collapsed until the reader expands them.
     pub is_folded: bool,
-    /// The main section has none, since its conclusion opens the page.
+    /// This is `None` for the main section, whose conclusion moves to the top of the page.
     pub conclusion: Option<Conclusion>,
     pub cards: Vec<PageCard>,
 }
@@ -50,7 +50,8 @@ pub struct PageCard {
     pub blocks: Vec<Block>,
 }
 
-/// Keeps the first of the facts that the full report has, and says how many more there are.
+/// Drops the facts that only the summary shows, cuts the rest to the limit `SENTENCES`, and says how many
+/// were cut.
 fn limit_facts(mut facts: Vec<Fact>) -> Vec<Fact> {
     facts.retain(|fact| fact.text.is_in_full());
     let more = Text::more(facts.len(), SENTENCES);

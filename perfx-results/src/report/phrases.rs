@@ -1,5 +1,5 @@
-//! Phrases that the view shares with the formats that bypass it, such as trace events and pprof.
-//! They do not escape names.
+//! Phrases about a trace that are used both by `view` and by the formats that work without a view, such as
+//! trace events and pprof. Only [`caveats`] escapes the names in them.
 
 use super::clip;
 use crate::model::breakdown::located;

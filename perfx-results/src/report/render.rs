@@ -1,4 +1,5 @@
-//! Writes a result in a format, by giving the format's renderer what it asks for.
+//! Writes a result in a chosen format. It passes the format's renderer a view, the whole result or the trace,
+//! whichever that renderer takes.
 
 use std::slice;
 
@@ -19,7 +20,8 @@ fn view_of(report: &Report) -> View {
 }
 
 impl ReportFormat {
-    /// With `fails_on_inconclusive`, a format that marks failures marks an inconclusive comparison too.
+    /// Writes the result in this format. With `fails_on_inconclusive`, a format that marks failures, such as
+    /// JUnit XML, marks an inconclusive comparison as a failure too.
     pub fn render(self, report: &Report, fails_on_inconclusive: bool) -> Result<Rendered> {
         match (self.definition().renderer, report) {
             (Renderer::View(render), _) => render(view_of(report)),

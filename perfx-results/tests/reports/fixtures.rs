@@ -1,5 +1,5 @@
-//! The results that the snapshots are made from: the released samples, and edited copies that hold
-//! what the samples lack.
+//! The results that the snapshots are made from: the files in the workspace's tests/samples, and edited
+//! copies that cover the cases which those files lack.
 
 use std::fs;
 use std::path::Path;

@@ -24,8 +24,8 @@ fn render(result: &Value, format: &str) -> Vec<u8> {
     format.render_stored(&Report::from_json(result, None).unwrap(), result).unwrap().bytes
 }
 
-/// Keeps the `<title>` and the `<body>` up to its script. The rest is the same in every page, but
-/// for a random nonce.
+/// Keeps the `<title>`, and the `<body>` up to its script. The rest is the same in every page, except for a
+/// random nonce.
 fn html_content(page: &str) -> String {
     let title = page.lines().find(|line| line.starts_with("<title>")).unwrap();
     let body = &page[page.find("<body>").unwrap()..page.find("<script").unwrap()];

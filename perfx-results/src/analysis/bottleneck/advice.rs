@@ -1,4 +1,4 @@
-//! The recommendation for each cause.
+//! The advice that a report gives for each cause of a bottleneck.
 
 use super::signals::Signals;
 use crate::model::breakdown::{Cause, Place, words};
@@ -6,14 +6,15 @@ use crate::text::{duration, percent};
 
 /// A line with less than this share of its cause's time is not worth naming.
 const NOTABLE_SHARE: f64 = 0.2;
-/// From this many waits on sockets in one call, their number matters more than their length.
+/// If a call waits on sockets this many times or more, the advice is about the number of waits and not their
+/// length.
 const MANY_WAITS: u64 = 5;
 
-/// Says what to do about a cause, and names its main line if it has one. `has_class` is false for time that
-/// counts for no class, such as a wait for idle workers.
+/// Says what to do about a cause, and names the line that has most of its time if one stands out. `has_class`
+/// is false for time that counts for no class of bottleneck, such as a wait for idle workers.
 pub fn advice(cause: Cause, has_class: bool, signals: &Signals) -> String {
     let remedy = remedy(cause, has_class, signals);
-    // The line at which a thread loses its CPU is chance.
+    // A thread can lose its CPU at any line, so naming the line would not help.
     if matches!(cause, Cause::Runqueue | Cause::Throttled) {
         return remedy;
     }

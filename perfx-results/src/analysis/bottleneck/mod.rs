@@ -1,7 +1,8 @@
-//! Names a function's bottleneck.
+//! Decides the class of a function's bottleneck, such as `cpu`, `lock` or `io`.
 //!
-//! A class needs two signals that agree. The first is that its causes took most of the time. The second is
-//! another measurement that confirms it, such as bytes moved for `io`. [`rules`] lists both for each class.
+//! A class is given only if two measurements, called signals, agree. The first signal is that the class's
+//! causes took most of the time. The second is an independent measurement that confirms the class, such as
+//! bytes moved for `io`. [`rules`] lists the causes and the second signals of each class.
 
 mod advice;
 mod rules;
@@ -20,7 +21,7 @@ use crate::text::{duration, percent};
 const MIN_SHARE: f64 = 0.5;
 /// A bottleneck has at least this many times the time of the runner-up.
 const MIN_LEAD: f64 = 1.5;
-/// The evidence names each cause that has this share of its class's time.
+/// The evidence names each cause that has at least this share of its class's time.
 const NAMED_SHARE: f64 = 0.1;
 
 /// A possible bottleneck: a class, or some time that belongs to none.
@@ -99,7 +100,7 @@ impl Candidate {
         )
     }
 
-    /// Names a cause. A wait for workers is named by what those were doing.
+    /// Names a cause in words. For a wait for workers, the name also says what the workers were doing.
     fn name_of(&self, cause: Cause, signals: &Signals) -> &'static str {
         let were_busy = self.rule().is_some();
         match cause {
@@ -200,7 +201,8 @@ fn mixed(leader: &Candidate, runner_up: &Candidate, signals: &Signals) -> Bottle
 }
 
 fn how_to_tell_apart(first: Cause, second: Cause) -> String {
-    // These causes strike wherever the code happens to be, so tracing parts of it would not separate them.
+    // These causes can delay any line of the function, so tracing parts of the function would not separate
+    // them.
     let is_everywhere = |cause| [Gil, Gc, Runqueue, Throttled].contains(&cause);
     let [one, other] = [first, second].map(words);
     if first == Workers && second == Workers {

@@ -1,5 +1,5 @@
-//! The classes of bottleneck, and the signals that confirm each. A test holds [`RULES`] to the table in
-//! docs/reference/bottlenecks.md.
+//! The classes of bottleneck, and the signals that confirm each. A test checks that the table in
+//! docs/reference/bottlenecks.md matches [`RULES`].
 
 use super::signals::{BUSY, GpuSignals, MIN_SAMPLES, Signals};
 use crate::model::breakdown::Cause::{

@@ -7,13 +7,14 @@ use crate::text::duration;
 
 /// Fewer samples than this cannot divide CPU time among its causes.
 pub const MIN_SAMPLES: u64 = 10;
-/// A CPU or a GPU counts as busy from this share of the time on.
+/// A CPU or a GPU counts as busy if it works for at least this share of the time.
 pub const BUSY: f64 = 0.8;
-/// The host and the GPU are in lock step if a call has this many waits, with fewer kernels than this for
-/// each.
+/// The host and the GPU are in lock step if a call waits for the GPU at least this many times, and launches
+/// fewer than this many kernels per wait.
 const LOCK_STEP: u64 = 10;
 
-/// The time of some calls, and totals over the same calls that were measured independently of that time.
+/// The evidence about one function's calls. `time` splits their wall time by cause, which is the first
+/// signal. The other totals were measured independently of that split, and serve as second signals.
 #[derive(Default)]
 pub struct Signals<'a> {
     pub time: Breakdown<'a>,
@@ -22,7 +23,7 @@ pub struct Signals<'a> {
     pub sample_period_ns: u64,
     /// The CPU time of the process's other threads during the calls.
     pub other_threads_cpu_ns: u64,
-    /// The time in lock waits that another thread ended, and not a time-out.
+    /// The time in lock waits that were ended by another thread, and not by a time-out.
     pub handed_over_ns: u64,
     /// The time in waits for a CPU that began with a preemption.
     pub preempted_ns: u64,
@@ -64,7 +65,8 @@ pub struct GpuSignals {
 }
 
 impl Signals<'_> {
-    /// The part of the waits for workers in which those were computing. Only that part counts as `cpu`.
+    /// The part of the waits for workers during which the workers were computing. Only that part counts as
+    /// `cpu`.
     pub(super) fn busy_workers_ns(&self) -> f64 {
         let WorkerWaits { busy_threads_ns, polled_ns, busy_processes_ns, .. } = self.workers;
         let busy_ns = busy_threads_ns + polled_ns.min(self.other_threads_cpu_ns) + busy_processes_ns;
@@ -81,8 +83,8 @@ impl Signals<'_> {
         format!("the worker processes used about {cpu} of CPU time during the waits for them (sampled)")
     }
 
-    /// The part of the waits for workers in which those waited for the GPU. Such a worker spins, and only
-    /// looks busy.
+    /// The part of the waits for workers during which the workers waited for the GPU. Such a worker spins on
+    /// its CPU, so it looks busy although it computes nothing.
     pub(super) fn workers_on_gpu_ns(&self) -> f64 {
         self.time.time_ns(&[Workers]).min(self.gpu.others_wait_ns as f64)
     }
@@ -98,8 +100,9 @@ impl Signals<'_> {
         (launches == 0 || waits_often) && !self.is_gpu_busy()
     }
 
-    /// Returns the part of a cause's time that counts for `class`, or for no class if that is `None`. Three
-    /// causes can count for either of two candidates, and all the others for just one.
+    /// Returns the part of a cause's time that counts for `class`, or for no class if that is `None`. For
+    /// `Workers`, `GpuWait` and `GpuLaunch`, the class depends on other signals. Any other cause belongs to
+    /// one candidate only, which gets all of its time.
     pub(super) fn time_for(&self, class: Option<&str>, cause: Cause) -> f64 {
         let time_ns = self.time.time_ns(&[cause]);
         match cause {

@@ -26,7 +26,7 @@ struct FirstResult {
     environment: Environment,
 }
 
-/// What a function's name stood for in the first result that had it.
+/// Where a function was defined and how it was measured, according to the first result that had its name.
 struct Definition {
     file: String,
     line: u32,
@@ -122,8 +122,9 @@ impl MergeChecks {
         Ok(warnings)
     }
 
-    /// One commit is the same code in whichever folder it is checked out, so `has_commit` lets the files
-    /// differ.
+    /// Refuses a function whose engine, input, file or line differs from that in the earlier results. If
+    /// `has_commit`, the file's path may differ, since one commit is the same code in whichever folder it is
+    /// checked out.
     fn check_definition(&mut self, function: &FunctionView, has_commit: bool) -> Result<()> {
         let FunctionView { name, file, line, engine, .. } = *function;
         let input = function.benchmark().map(|benchmark| &benchmark.input);
@@ -156,8 +157,9 @@ impl MergeChecks {
         Ok(())
     }
 
-    /// The digest catches what the commit cannot. A trace has no commit, and a commit says nothing of
-    /// uncommitted changes, or of which project in the repository was run.
+    /// Refuses a function whose `code_digest` differs from that in the earlier results. Comparing commits is
+    /// not enough: a trace has no commit, and a commit says nothing of uncommitted changes, or of which
+    /// project in the repository was run.
     fn check_digest(&mut self, function: &FunctionView, python: &str) -> Result<()> {
         let Some(digest) = function.code_digest else { return Ok(()) };
         let key = (function.name.to_owned(), python.to_owned());

@@ -76,8 +76,9 @@ pub fn merge_by_key<'a, N: Number + 'a>(
     Keyed(merged.collect())
 }
 
-/// Merges the results in which the metric is available, so its `count` can be below the number of calls. If
-/// it is available in none, the first one's reason is kept. Returns `None` only if `all` is empty.
+/// Merges one metric, skipping the results in which it is unavailable, so the merged `count` can be below the
+/// number of calls. If the metric is unavailable in all of them, the first result's reason is kept. Returns
+/// `None` only if `all` is empty.
 fn merge_metric<'a, N: Number + 'a>(
     all: impl Iterator<Item = &'a Measured<Distribution<N>>>,
 ) -> Option<Measured<Distribution<N>>> {
@@ -95,8 +96,8 @@ fn merge_distributions(parts: &[Distribution<f64>]) -> Option<Distribution<f64>>
     let histogram = merge_histograms(parts);
     let count = parts.iter().map(|part| part.count).fold(0, u64::saturating_add);
     let mean = parts.iter().map(|part| part.mean * part.count as f64).sum::<f64>() / count as f64;
-    // A part's squared deviations from the merged mean are those from its own mean, plus the shift of the
-    // mean.
+    // The mean squared deviation of a part's values from the merged mean is the part's own variance, plus the
+    // squared distance between the two means.
     let squared_deviations = |part: &Distribution<f64>| {
         let own_variance = part.stddev.powi(2) * (1.0 - 1.0 / part.count.max(1) as f64);
         ((part.mean - mean).powi(2) + own_variance) * part.count as f64

@@ -36,7 +36,7 @@ fn common_bottleneck(all: Vec<Conclusions>) -> Option<Bottleneck> {
     let mut bottleneck = all.into_iter().max_by_key(|one| one.calls)?.bottleneck?;
     if is_of_several_runs {
         for sentence in &mut bottleneck.evidence {
-            // An earlier merge may have added the words already.
+            // A result that is itself a merge may have the prefix already.
             *sentence = format!("{OF_ONE_RUN}{}", sentence.trim_start_matches(OF_ONE_RUN));
         }
     }
@@ -79,7 +79,7 @@ fn merge_lines(lines: Vec<Line>, wall_ns: u64) -> Vec<Line> {
         Line {
             part: add_parts(&parts, wall_ns),
             waits: same[0].waits.map(|_| sum(&same, |line| line.waits.unwrap_or(0))),
-            // Each run kept only its largest library lines, so those cannot be added up.
+            // Each run kept only its largest library lines, so a sum over several runs would be too low.
             inside: if same.len() == 1 { same.remove(0).inside } else { Vec::new() },
         }
     };

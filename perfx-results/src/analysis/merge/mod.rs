@@ -21,10 +21,11 @@ use crate::model::{Report, Trace, WarningList};
 #[derive(Default)]
 pub struct Merger {
     checks: MergeChecks,
-    /// The ids of the original runs. An earlier merge stands for those that it lists.
+    /// The ids of the original runs. An input that is itself a merge adds its `merged_from`, and not its own
+    /// id.
     run_ids: BTreeSet<String>,
     warnings: WarningList,
-    // The checks let only one of these two be filled.
+    // Only one of these two sums is ever filled, since `checks` refuses a mix of kinds.
     traces: RunningSum<Trace>,
     benchmarks: RunningSum<Run>,
 }
@@ -47,7 +48,8 @@ impl Merger {
                 self.warnings.append(take(&mut run.warnings));
                 self.benchmarks.push(run, sums::add_benchmarks);
             }
-            // This is the first result. The checks will refuse the second, and can then name both kinds.
+            // These kinds cannot be merged. `checks` lets one through only as the first result, and refuses
+            // the second, so that its error can name both kinds.
             Report::Complexity(_) | Report::Comparison(_) | Report::Overhead(_) => {}
         }
         Ok(())
@@ -67,10 +69,10 @@ impl Merger {
     }
 }
 
-/// A sum of results that takes linear time in all.
+/// Adds up results in batches, so that the total work is linear in their size.
 ///
-/// Adding to the sum costs time in proportion to its size. So new results wait until they are as large
-/// together.
+/// Each addition costs time in proportion to the size of the sum so far. New results are therefore held back
+/// until their combined size reaches that of the sum.
 struct RunningSum<T> {
     /// The sum so far, followed by the results that are not in it yet.
     results: Vec<T>,
@@ -107,7 +109,7 @@ impl<T: Serialize> RunningSum<T> {
     }
 }
 
-/// The length of a value's JSON, to which the work of merging it is in proportion.
+/// Returns the length of a value's JSON, as a measure of the work that merging the value takes.
 fn json_size(value: &impl Serialize) -> usize {
     struct ByteCounter(usize);
 
@@ -123,7 +125,7 @@ fn json_size(value: &impl Serialize) -> usize {
     }
 
     let mut counter = ByteCounter(0);
-    // Neither the counter nor a result's types can fail.
+    // Writing to the counter cannot fail, and neither can serializing a result.
     let _ = serde_json::to_writer(&mut counter, value);
     counter.0
 }

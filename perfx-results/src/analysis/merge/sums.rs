@@ -1,7 +1,7 @@
-//! Adds up traces, or benchmarks, that are known to be alike.
+//! Adds up traces, or benchmarks, that have passed the checks in checks.rs.
 //!
-//! Each function here takes one or more values. What cannot be added up, such as the id, the environment and
-//! the warnings, is taken from the first.
+//! Each function here needs at least one value to add up. What cannot be added up, such as the id, the
+//! environment and the warnings, is taken from the first value.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -111,7 +111,8 @@ fn add_traced_functions(mut same: Vec<FunctionResult>) -> FunctionResult {
     }
 }
 
-/// An older result has no `cpu_coverage`, and its `coverage` counts instead.
+/// Returns the lowest `cpu_coverage` of the results. An older result lacks that key, so its `coverage` is
+/// used instead.
 fn lowest_cpu_coverage(same: &[FunctionResult]) -> Measured<f64> {
     if same.iter().all(|one| one.cpu_coverage.value().is_none()) {
         return Measured::unavailable("no merged result has one");
@@ -129,7 +130,8 @@ fn merge_censoring(same: &[FunctionResult]) -> Option<Censoring> {
     })
 }
 
-/// If only some runs had tests, the calls of the others count as calls outside any test.
+/// Adds up the rows of each test. If only some runs had tests, the calls of the other runs count as calls
+/// outside any test.
 fn add_tests(same: &mut [FunctionResult]) -> Vec<TestRow> {
     if same.iter().all(|one| one.tests.is_empty()) {
         return Vec::new();

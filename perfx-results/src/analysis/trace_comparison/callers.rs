@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::model::{FunctionResult, Node, Trace};
 
-/// A caller with fewer calls than this, such as `main`, says nothing of the spread between its calls.
+/// A function needs this many calls to serve as a caller. One with fewer, such as `main`, gives no estimate
+/// of how much its calls vary.
 const MIN_CALLER_CALLS: u64 = 5;
 
 /// One function's calls inside one caller, at any depth.
@@ -17,7 +18,8 @@ pub struct CallsInCaller<'a> {
     pub wall_ns: f64,
 }
 
-/// One function's calls, by the name of their outermost traced caller that has enough calls itself.
+/// One function's calls, grouped by the name of the outermost traced caller that has `MIN_CALLER_CALLS` calls
+/// and is not recursive.
 pub type CallsByCaller<'a> = BTreeMap<&'a str, CallsInCaller<'a>>;
 
 /// Returns each function's calls by caller, under the function's name.

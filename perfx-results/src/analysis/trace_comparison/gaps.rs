@@ -3,17 +3,21 @@
 use crate::model::FunctionResult;
 use crate::model::comparison::{Comparison, Verdict};
 
-/// If the gaps cut more than this share of the calls, p99 lies among those and has no upper bound.
+/// If gaps interrupted more than this share of the calls, the true p99 may be among those untimed calls, and
+/// so has no upper bound.
 const MAX_CUT_SHARE: f64 = 0.01;
-/// Evenly spread windows see a share of the work that is at least this part of their share of the time.
+/// A trace counts as an even sample if the share of the work that it saw is at least this many times the
+/// share of the time for which its probes were armed.
 const MIN_EVENNESS: f64 = 0.5;
 
-/// Returns whether the gaps held about their share of the work, and no burst that the windows have missed.
+/// Returns whether the work was spread about evenly between the gaps and the windows. It was not if a burst
+/// of work fell in a gap.
 fn is_sampled_evenly(function: &FunctionResult) -> bool {
     if function.censored.is_none() {
         return true;
     }
-    // An idle process is always armed, so each process is weighted by its number of calls.
+    // The probes of an idle process are never disarmed, which would inflate a plain mean. Each process's
+    // coverage is therefore weighted by its number of calls.
     let weighted =
         function.processes.iter().map(|row| row.calls as f64 * row.coverage.unwrap_or(function.coverage));
     let time_seen = weighted.sum::<f64>() / function.calls.max(1) as f64;

@@ -1,7 +1,8 @@
-//! Judges one function in two traces: by its median, its tail, its counts and its totals.
+//! Compares one function in two traces: by its median time, its tail, its number of calls and its total time.
 //!
-//! The median always has a row, unless the totals show that its calls are no longer the same work. The other
-//! figures have one only where they say something that the median does not.
+//! Each figure's verdict is one row of the comparison. The median has a row, unless the number of calls has
+//! changed and the total time contradicts the median (see `totals`). The other figures have a row only where
+//! they show something that the median does not.
 
 pub mod callers;
 pub mod gaps;
@@ -43,8 +44,8 @@ pub fn judge(
     rows
 }
 
-/// About half of the probes' cost lies inside each duration, and it varies with the machine's load. A smaller
-/// change than that proves nothing.
+/// Makes the median inconclusive if it has changed by less than half of what the probes cost a call. About
+/// that much of the cost lies inside each duration, and it varies with the machine's load.
 fn withhold_if_within_the_probes_cost(before: TraceSide, now: TraceSide, median: &mut Comparison) {
     let cost_ns = before.trace.overhead.cost_per_call_ns.max(now.trace.overhead.cost_per_call_ns) as f64;
     let has_changed = matches!(median.verdict, Verdict::Regressed | Verdict::Improved);

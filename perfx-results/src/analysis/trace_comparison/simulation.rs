@@ -68,7 +68,8 @@ fn as_a_command(mut trace: Value) -> Value {
     trace
 }
 
-/// Gives the first function gaps, which left these shares of its time and of its work seen.
+/// Marks the first function as censored: gaps cut `cut_calls` of its calls, and the trace saw the shares
+/// `time_seen` of the time and `work_seen` of the work.
 fn cut(mut trace: Value, cut_calls: u64, time_seen: f64, work_seen: f64) -> Value {
     let function = &mut trace["functions"][0];
     function["censored"] =
@@ -79,7 +80,8 @@ fn cut(mut trace: Value, cut_calls: u64, time_seen: f64, work_seen: f64) -> Valu
     trace
 }
 
-/// Makes a trace of a view that spends 3 ms itself, and makes as many queries as `queries` says each time.
+/// Makes a trace of a web view that is called `views` times. Each call spends about 3 ms itself, and makes
+/// the number of queries that `queries` returns.
 fn requests(
     random: &mut Rng,
     views: usize,

@@ -1,8 +1,9 @@
 //! Finds out whether one trace has slow calls that the other lacks.
 //!
-//! It is Mood's quantile test. If one side were only [`MIN_FACTOR`] times slower than the other, then each of
-//! the slowest calls of both together would come from either side by chance. The test looks at several
-//! numbers of slowest calls, because it does not know what share has become slow.
+//! This is Mood's quantile test: pool the slowest calls of both traces, and ask whether more of them come
+//! from one trace than chance explains. The other trace's times are first multiplied by [`MIN_FACTOR`], so
+//! that only a tail that is slower by more than that factor counts. The test is repeated for pools of several
+//! sizes, because it is not known what share of the calls has become slow.
 
 use super::side::TraceSide;
 use crate::analysis::regression::Ratio;
@@ -13,9 +14,10 @@ use crate::text::duration;
 
 /// A tail must be this many times slower to count. Tails differ between runs far more than medians do.
 const MIN_FACTOR: f64 = 1.5;
-/// Interrupts and the scheduler move a tail by this much.
+/// Interrupts and the scheduler move a tail by this much, so a smaller change in p99 is ignored.
 const NOISE_NS: f64 = 1e6;
-/// Calls that are rare, or slower only by such noise, count if they are this many and this many times slower.
+/// Slow calls that are too rare to move p99, or are slower by less than `NOISE_NS`, can still count. There
+/// must then be `MIN_OUTLIERS` of them, and they must be `OUTLIER_FACTOR` times slower than usual.
 const MIN_OUTLIERS: u64 = 10;
 const OUTLIER_FACTOR: f64 = 3.0;
 /// With fewer calls than this, p99 is the one slowest call.
@@ -26,14 +28,16 @@ const MIN_SLOW_CALLS: u64 = 4;
 const CHANCE: f64 = 0.01;
 /// The accepted chance of a false alarm for all the compared functions together.
 const SHARED_CHANCE: f64 = 0.025;
-/// Four slow calls against none are this likely by chance. That is too little to prove, and too much to pass.
+/// The chance that luck gives one trace four slow calls and the other none, rounded up. Evidence of this
+/// strength is too weak for `regressed` and too strong to ignore, so it gives `inconclusive`.
 const DOUBTFUL_CHANCE: f64 = 0.07;
-/// Such weak evidence is reported only for a tail that is this many times slower.
+/// Evidence that meets only `DOUBTFUL_CHANCE` is reported only for a tail that is this many times slower.
 const DOUBTFUL_FACTOR: f64 = 2.0;
-/// A histogram can round a value up by less than 1 %.
+/// A histogram can round a value up by less than 1 %, so a time from it is multiplied by this before it is
+/// compared with an exact time.
 const ROUNDING: f64 = 0.99;
-/// The trace is cut into this many parts. Slow calls must end in most of them, or they may all come from one
-/// stall.
+/// The trace's duration is divided into this many parts. Slow calls must end in most of the parts, since
+/// otherwise they may all come from one stall.
 const PARTS: usize = 5;
 
 /// Evidence of a slower tail: the slowest `calls` of one side each took `least_ns` or more, while the other
@@ -80,7 +84,8 @@ impl TailTest<'_> {
         let sizes = std::iter::successors(Some(MIN_SLOW_CALLS), |size| size.checked_add(size / 8 + 1));
         let excess = |slowest: u64| {
             let calls = critical_successes(slowest, own_calls / all_calls, chance)?.max(MIN_SLOW_CALLS);
-            // Any call that the guard cut may have been slower than all that were timed.
+            // Any call of the other side that a gap cut may have been slower than all that were timed, so the
+            // cut calls are assumed to hold its top ranks.
             let other_rank = (slowest - calls + 1).checked_sub(self.other.function.cut_calls())?;
             Some(Excess {
                 calls,
@@ -95,8 +100,8 @@ impl TailTest<'_> {
             .collect()
     }
 
-    /// Returns whether the slow calls move p99 by more than noise, or add the threshold's share to the total
-    /// time.
+    /// Returns whether the slow calls are over `factor` times slower than usual, and have an effect: they
+    /// either move p99 by more than noise, or raise the total time by more than the threshold.
     fn matters(&self, excess: &Excess, factor: f64) -> bool {
         let extra_ns = excess.least_ns - excess.usual_ns;
         let calls = calls_at_least(self.slow.wall, excess.least_ns);
@@ -114,8 +119,8 @@ impl TailTest<'_> {
         self.matters(&Excess { least_ns: excess.least_ns - waited_ns, ..*excess }, MIN_FACTOR)
     }
 
-    /// Returns whether the slow calls came throughout the trace. That is assumed where it does not say when
-    /// calls ended.
+    /// Returns whether the slow calls came throughout the trace. It is assumed that they did if the result
+    /// does not record when they ended.
     fn is_spread_out(&self, excess: &Excess) -> bool {
         let periods = self.slow.function.over_time.value().map_or(&[][..], Vec::as_slice);
         if self.slow.is_one_test || periods.len() < PARTS {
@@ -181,7 +186,7 @@ pub fn judge(
         let test = TailTest { slow, other, threshold_percent: median.threshold_percent };
         let Some((excess, doubt)) = test.evidence(chance) else { continue };
         let Some((metric, figure)) = test.figure(&excess) else { continue };
-        // A tail that only may have become faster needs no attention.
+        // A doubtful improvement needs no attention, so it gets no row.
         if verdict == Verdict::Improved && doubt.is_some() {
             continue;
         }

@@ -1,8 +1,10 @@
-//! Judges a function whose number of calls has changed by its total time, since its calls are then other
-//! work.
+//! Compares a function's number of calls and its total time in two traces.
 //!
-//! Counts depend on a trace's length and traffic. They can be compared for each call of a traced caller,
-//! within one test, or between whole runs of one command.
+//! If the number of calls has changed, single calls may no longer do the same work, as when many small
+//! queries become one large one. The total time then decides.
+//!
+//! Counts also depend on a trace's length and traffic, so they are compared per unit of work: one call of a
+//! traced caller, one test, or one whole run of a command.
 
 use super::callers::CallsInCaller;
 use super::gaps;
@@ -13,13 +15,16 @@ use crate::model::comparison::{Comparison, Verdict};
 use crate::model::{Completeness, Ending, Trace};
 use crate::text::{count, duration};
 
-/// The chance that an interval here misses on one side. It is small, because the errors are only approximate.
+/// The chance that the true value lies beyond one end of an interval in this file. It is smaller than the
+/// usual 2.5 %, because the standard errors are only approximate.
 const CHANCE: f64 = 0.002;
-/// Retries and polling make a count vary, so it must change this many times over.
+/// Retries and polling make a count vary, so a count must change by at least this factor.
 const MIN_FACTOR: f64 = 1.5;
-/// With nothing to count against, a change by this factor suggests that the calls are other work.
+/// Where there is no unit of work, a change in the count by this factor suggests that single calls no longer
+/// do the same work.
 const SUGGESTIVE_FACTOR: f64 = 4.0;
-/// A fall by this factor is taken for the code's doing, and not the traffic's.
+/// Where there is no unit of work, a fall in the count by this factor is attributed to the code, and not to
+/// the traffic.
 const DECISIVE_FACTOR: f64 = 20.0;
 /// The least coverage at which a count stands for all the calls.
 const MIN_COVERAGE: f64 = 0.99;
@@ -29,15 +34,16 @@ const MIN_COVERAGE: f64 = 0.99;
 pub struct Totals {
     /// The rows for the number of calls and for the total time.
     pub rows: Vec<Comparison>,
-    /// The ratios of the total times, if most of the function's calls have changed in number.
+    /// The ratio of the total times for each unit of work in which the count has changed. It is empty unless
+    /// those units hold most of the function's calls.
     ratios: Vec<f64>,
     /// Why the times of single calls are in doubt, where the counts could not be compared properly.
     doubt: Option<String>,
 }
 
 impl Totals {
-    /// Withholds or removes the verdicts on single calls that the totals contradict. The first row is the
-    /// median's.
+    /// Withholds or removes those verdicts in `rows` that the totals contradict. `rows` has the figures of
+    /// single calls, with the median first.
     pub fn overrule(&self, rows: &mut Vec<Comparison>) {
         if let Some(doubt) = &self.doubt {
             let verdict = rows[0].verdict;
@@ -94,13 +100,15 @@ impl Work {
 
     /// Takes one call of a caller as the unit.
     ///
-    /// A trace does not keep the count for each call of the caller. The time inside a caller seldom varies by
-    /// more than the caller's own time does, so the margin is based on that spread.
+    /// A trace does not record how many calls ran inside each single call of the caller, so their spread is
+    /// unknown. The function's time inside a caller seldom varies by more than the caller's whole time does,
+    /// so the margin is based on the caller's spread.
     fn for_each_call(inside: &CallsInCaller) -> Option<Self> {
         let CallsInCaller { caller, caller_calls, calls, wall_ns } = *inside;
         let spread = caller.metrics.wall_ns.value()?.stddev / (wall_ns / caller_calls).max(1.0);
         let error = (spread.powi(2) / caller_calls + 1.0 / calls.max(1.0)).sqrt();
-        // A caller that never ended is not counted, though the calls inside it are.
+        // A call of the caller that never ended is not counted, though the calls inside it are. The margin
+        // grows by the share of such calls.
         let unended = (caller.open_calls.len() as f64 + caller.cut_calls() as f64) / caller_calls;
         let margin = student_factor(caller_calls - 1.0, CHANCE) * error + unended;
         let amount = |sum: f64| Amount { value: sum / caller_calls, margin: margin * sum / caller_calls };
@@ -141,8 +149,8 @@ struct TracePair<'a> {
 }
 
 impl TracePair<'_> {
-    /// Returns whether the counts can be compared. One that is only a lower bound may be the larger, but not
-    /// the smaller.
+    /// Returns whether the counts can be compared. The smaller count must be complete. The larger may be a
+    /// lower bound, since its missed calls would only widen the difference.
     fn can_count(&self, calls_ratio: f64) -> bool {
         let fewer = if calls_ratio < 1.0 { self.now } else { self.before };
         has_all_calls(fewer)
@@ -224,24 +232,28 @@ impl TracePair<'_> {
         totals
     }
 
-    /// How many times more work the current trace saw, if the function's callers tell.
+    /// Returns how many times more often the function's main caller ran in the current trace, as a measure of
+    /// the traffic. Returns `None` if no caller in both traces accounts for most of the function's calls.
     fn traffic_ratio(&self) -> Option<f64> {
         let [before, now] =
             self.common_callers().max_by(|left, right| left[0].calls.total_cmp(&right[0].calls))?;
         self.are_most([before.calls, now.calls]).then_some(now.caller_calls / before.caller_calls)
     }
 
-    /// Casts doubt on a median that has moved against a far larger change in the count and the total. This is
-    /// the last resort, when there is no unit of work to count against.
+    /// Casts doubt on the median if the count and the total time have moved in the opposite direction, and
+    /// the count by a large factor. This is the last resort, for when no unit of work has given a verdict.
     fn by_raw_counts(&self) -> Totals {
         let [before, now] = [self.before, self.now];
         let traffic_ratio = self.traffic_ratio();
         let calls_ratio = now.calls as f64 / before.calls.max(1) as f64 / traffic_ratio.unwrap_or(1.0);
         let time_ratio = now.wall.total / before.wall.total.max(1.0) / traffic_ratio.unwrap_or(1.0);
-        // A shorter trace has fewer calls, and so has a busy loop around a slower function.
+        // The count also falls if the trace is shorter, or if a busy loop calls a function that has become
+        // slower. `busy_ratio` rules out both: it compares the share of each trace that was spent in the
+        // function.
         let length =
             |side: TraceSide| side.trace.duration_ns as f64 * side.trace.merged_from.len().max(1) as f64;
-        // A command that ran to its end is as long as its work makes it.
+        // The length of a command that ran to its end results from its work, so two such traces need no
+        // correction for their lengths.
         let is_whole = |side: TraceSide| {
             side.trace.ended_by == Ending::TargetExit && side.trace.target.command.is_some()
         };
@@ -278,13 +290,14 @@ impl TracePair<'_> {
     }
 }
 
-/// Tries each way of counting in turn: for each call of a caller, for a test or a whole command, and as they
-/// are.
+/// Compares the counts and the totals in the first way that gives a row: per call of a traced caller, then
+/// per test or whole command, and last as raw counts.
 pub fn judge(before: TraceSide, now: TraceSide, median: &Comparison) -> Totals {
     let pair = TracePair { before, now, median };
     let mut totals = pair.by_caller();
     if totals.rows.is_empty() && is_the_same_work(before, now) {
-        // A caller that runs more often has its own row, and its callees need not repeat it.
+        // If the caller's own count has changed, the caller gets a row for that, and this function need not
+        // repeat it.
         if pair.traffic_ratio().is_none_or(|ratio| ratio.max(1.0 / ratio) < MIN_FACTOR) {
             totals.rows = pair.rows(Work::in_all(before), Work::in_all(now), None);
             totals.ratios = totals.rows.last().map(|time| time.ratio).into_iter().collect();

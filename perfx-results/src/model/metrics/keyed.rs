@@ -93,7 +93,8 @@ impl<'de, T: DeserializeOwned> Visitor<'de> for KeyedVisitor<T> {
     }
 }
 
-/// A value that is `None` if it is not a `T`, because a later perfx may add keys of other types.
+/// A value that is read as `None` if it is not a `T`. A later perfx may add keys of other types, and those
+/// must be skipped.
 ///
 /// A value that looks like a distribution and cannot be read as one is damaged, which is an error.
 struct IfKnown<T>(Option<T>);

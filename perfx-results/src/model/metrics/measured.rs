@@ -17,7 +17,7 @@ pub enum Measured<T> {
     Unavailable { unavailable: String },
 }
 
-/// The default stands for a key that an older result lacks.
+/// The default is what reading gives for a key that an older result lacks.
 impl<T> Default for Measured<T> {
     fn default() -> Self {
         Self::unavailable("the perfx that wrote the result did not measure it")

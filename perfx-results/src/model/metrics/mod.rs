@@ -1,4 +1,5 @@
-//! The metrics of a function, and the three containers that they are made of.
+//! The metrics of a function, and the containers that hold them: [`Distribution`], [`Keyed`] and
+//! [`Measured`].
 
 mod distribution;
 mod keyed;

@@ -57,7 +57,8 @@ pub struct Usage {
     /// By how much the resident memory of the process changed during a call.
     #[serde(default)]
     pub rss_change_bytes: Measured<Distribution<i64>>,
-    /// The instructions for each cycle. It is there if both counters were asked for.
+    /// The instructions per cycle. It is present only if both the `instructions` and the `cycles` counter
+    /// were asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ipc: Option<Measured<Distribution<f64>>>,
 }

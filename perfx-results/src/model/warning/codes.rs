@@ -30,8 +30,8 @@ pub enum Warning {
     /// These functions may have run before their probes were armed.
     #[strum(serialize = "armed_late")]
     ArmedLate(Vec<String>),
-    /// Calls began and had no visible end. `heap_frames` says that the cause is watchpoints on Python 3.9 or
-    /// 3.10.
+    /// Calls began and had no visible end. `heap_frames` is true under the watch engine on Python 3.9 or
+    /// 3.10, which misses a call's end if something still refers to its frame.
     #[strum(serialize = "ends_not_seen")]
     EndsNotSeen { calls: u64, heap_frames: bool },
     /// The ring buffer was full, so calls were lost.
@@ -52,7 +52,7 @@ pub enum Warning {
     /// These `--exclude` patterns matched nothing.
     #[strum(serialize = "unused_excludes")]
     UnusedExcludes(Vec<String>),
-    /// These processes outlived the target, and so the trace.
+    /// These processes were still running when the target exited, which ended the trace.
     #[strum(serialize = "left_running")]
     LeftRunning(Vec<String>),
     /// A traced process ended during the trace.
@@ -67,7 +67,7 @@ pub enum Warning {
     /// A debugger, a profiler or an audit hook runs code that the hook engine cannot see.
     #[strum(serialize = "other_callbacks")]
     OtherCallbacks,
-    /// A worker may run pickled copies of the traced functions.
+    /// A worker may run pickled copies of the traced functions, whose calls are not counted.
     #[strum(serialize = "copies_in_workers")]
     CopiesInWorkers,
     /// This name has meant more than one function.
@@ -94,7 +94,7 @@ pub enum Warning {
     /// Another tool replaced the helper's frame evaluator.
     #[strum(serialize = "evaluator_lost")]
     EvaluatorLost,
-    /// The helper stepped aside during a deep recursion, to keep the C stack from overflowing.
+    /// The helper stopped intercepting calls during a deep recursion, to keep the C stack from overflowing.
     #[strum(serialize = "deep_recursion")]
     DeepRecursion,
     /// More functions matched than perfx can trace.
@@ -103,10 +103,10 @@ pub enum Warning {
     /// There were more pairs of a function and a test than perfx keeps.
     #[strum(serialize = "too_many_tests")]
     TooManyTests,
-    /// Some hits were missed or made no sense.
+    /// Some hits were missed, or did not fit the state that perfx was tracking.
     #[strum(serialize = "hits_unaccounted")]
     HitsUnaccounted,
-    /// greenlet is loaded, and the engine does not see it switch.
+    /// greenlet is loaded, and the engine does not see the switches between greenlets.
     #[strum(serialize = "greenlets")]
     Greenlets,
     /// The GPU's driver could not be probed.
@@ -120,10 +120,11 @@ pub enum Warning {
     TorchCompiled,
 
     // These come from the exports and the live output of a trace.
-    /// Some functions share the Prometheus `label`, since only `max_labels` have their own.
+    /// Some functions share the Prometheus `label`, since only `max_labels` functions get a label of their
+    /// own.
     #[strum(serialize = "prometheus_overflow")]
     PrometheusOverflow { functions: u64, label: &'static str, max_labels: usize },
-    /// Some spans did not reach the OTLP collector. There is no `error` if it was only too slow.
+    /// Some spans did not reach the OTLP collector. `error` is `None` if the collector was merely too slow.
     #[strum(serialize = "spans_dropped")]
     SpansDropped { dropped: u64, offered: u64, collector: String, error: Option<String> },
     /// Some live lines were not printed, because stderr was read too slowly.
@@ -134,7 +135,7 @@ pub enum Warning {
     /// A source of device readings broke down.
     #[strum(serialize = "device_unavailable")]
     DeviceUnavailable { source: String, reason: String },
-    /// A source broke down near the end, so its readings are kept.
+    /// A source of device readings broke down near the end. Its earlier readings are kept.
     #[strum(serialize = "device_readings_ended")]
     DeviceReadingsEnded { source: String, after_ns: u64, reason: String },
     /// A source was once very slow to answer.
@@ -148,7 +149,7 @@ pub enum Warning {
     /// perfx fell behind, and lost samples.
     #[strum(serialize = "samples_lost")]
     SamplesLost { samples: u64 },
-    /// The sleeping threads could be looked at only `sweeps` times.
+    /// There were so many threads that the sleeping ones could be sampled only `sweeps` times.
     #[strum(serialize = "too_many_threads")]
     TooManyThreads { sweeps: u64 },
     /// Some sampled stacks lack their outermost frames.
@@ -203,7 +204,8 @@ pub enum Warning {
     /// A metric cannot be compared. `side` names the results that lack it.
     #[strum(serialize = "metric_missing")]
     MetricMissing { metric: &'static str, function: String, side: &'static str },
-    /// The reference work's time changed by this share between two benchmarks.
+    /// The machine's speed, as the time of the reference work shows it, changed by this share between two
+    /// benchmarks.
     #[strum(serialize = "machine_drift")]
     MachineDrift { function: String, change: f64 },
     /// Two benchmarks gave the function different arguments.
@@ -221,7 +223,8 @@ pub enum Warning {
     /// One of two compared results lost events.
     #[strum(serialize = "events_lost")]
     EventsLost { side: &'static str, cause: String, events: u64 },
-    /// Two traces were compared, which control neither the machine's speed nor the inputs.
+    /// Two traces were compared. A trace records neither the machine's speed nor the inputs, so either may
+    /// explain a change.
     #[strum(serialize = "traces_uncontrolled")]
     TracesUncontrolled,
     /// One side is a bare number, so there is no interval.

@@ -47,8 +47,8 @@ impl WarningList {
         self.codes.iter().map(String::as_str).zip(self.texts.iter().map(String::as_str))
     }
 
-    /// Keeps only the first of the warnings that read the same. If it has no code, it takes that of a
-    /// repetition.
+    /// Keeps only the first of the warnings that have the same text. If its code is `unknown`, it takes the
+    /// code of a later copy.
     pub fn remove_repetitions(&mut self) {
         let mut codes_by_text: IndexMap<String, String> = IndexMap::new();
         for (text, code) in self.texts.drain(..).zip(self.codes.drain(..)) {
@@ -102,7 +102,9 @@ impl<'de> Deserialize<'de> for WarningList {
         // The list is a flattened field, so serde's own error would not name the key.
         let Stored { warnings: texts, warning_codes: mut codes } = Stored::deserialize(deserializer)
             .map_err(|error| D::Error::custom(format!("warnings or warning_codes: {error}")))?;
-        // An older perfx wrote no codes, and one that merged results kept only the first result's.
+        // The lengths differ if an older perfx wrote the result, since it wrote no codes, or if an older
+        // perfx merged results, since it kept only the first result's codes. Codes and texts cannot then be
+        // paired.
         if codes.len() != texts.len() {
             codes = vec![UNKNOWN_CODE.to_owned(); texts.len()];
         }

@@ -25,14 +25,15 @@ pub const FORMAT: Definition = Definition {
     renderer: Renderer::Trace(render),
 };
 
-/// This is ten times what perfx records.
+/// The limit on a timeline's calls and waits, which is ten times what perfx records.
 const MAX_SLICES: usize = 1_000_000;
 /// No process or thread has so high an id, so it is free for the tracks of perfx's own notes.
 const NOTES_PID: i64 = 1 << 22;
 const OMISSIONS_TRACK: Track = Track { pid: NOTES_PID, tid: NOTES_PID };
 const WARNINGS_TRACK: Track = Track { pid: NOTES_PID, tid: NOTES_PID + 1 };
-/// A slow call's date is cut to microseconds, so it is a little apart from the same call's start in
-/// the timeline. The two are matched if they fall in the same or in neighbouring buckets of this size.
+/// The `started_at` of one of the slowest calls is truncated to microseconds, so it differs a little from the
+/// same call's start in the timeline. The two are matched if they fall in the same or in neighbouring buckets
+/// of this size.
 const START_BUCKET_NS: i128 = 4_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,7 +69,8 @@ struct Slice<'a> {
     time_ns: u64,
     name: &'a str,
     category: &'static str,
-    /// A slice that nests in the others of its thread is drawn there. Any other is an async event.
+    /// Whether the slice is drawn on its thread's track, nested in the slices around it. Otherwise it is
+    /// written as an async event.
     may_nest: bool,
     arguments: Map<String, Value>,
 }
@@ -88,7 +90,7 @@ struct CallKey {
     start_bucket: i128,
 }
 
-/// The slowest calls of every function, each with its start since that of the trace.
+/// The slowest calls of every function, each with its start in nanoseconds since the start of the trace.
 struct SlowestCalls<'a>(BTreeMap<CallKey, (&'a Call, i128)>);
 
 fn unix_time_ns(date: &str) -> Option<i128> {
@@ -147,7 +149,7 @@ fn call_category(has_raised: bool) -> &'static str {
     if has_raised { "call,raised" } else { "call" }
 }
 
-/// Gives the calls in the timeline, and the slowest calls however long ago they were.
+/// Gives a slice for each call in the timeline, and for each of the slowest calls that the timeline lacks.
 fn call_slices<'a>(trace: &Trace, timeline: &Timeline, names: &'a [String]) -> Vec<Slice<'a>> {
     let mut slowest = SlowestCalls::of(trace);
     let mut slices = Vec::new();
@@ -250,8 +252,8 @@ fn omission(trace: &Trace) -> Option<(String, u64)> {
     }
 }
 
-/// Sorts the slices, and makes an async event of each that overlaps another of its thread only in
-/// part, since a viewer would drop it.
+/// Sorts the slices. A slice that overlaps another on its thread only in part becomes an async event, since a
+/// viewer would otherwise drop it.
 fn sort_and_nest(slices: &mut [Slice]) {
     slices.sort_by_key(|slice| (slice.track, slice.start_ns, Reverse(slice.time_ns), slice.category));
     for thread in slices.chunk_by_mut(|left, right| left.track == right.track) {
@@ -332,7 +334,8 @@ fn render(trace: &Trace) -> Result<Rendered> {
 
     let mut slices = call_slices(trace, timeline, &names);
     slices.extend(timeline.waits.iter().map(wait_slice));
-    // A trace without a timeline may be a merged one, which has no single end to count an age back from.
+    // An open call's start is its age before the trace's end. A trace without a timeline may be a merged one,
+    // which has no single end, so its open calls are left out.
     if trace.timeline.value().is_some() {
         slices.extend(open_call_slices(trace, &names));
     }

@@ -1,4 +1,4 @@
-//! Lays out the summary of a view as text, 80 columns wide.
+//! The console format. It lays out the summary, which is the short form of a report, as text 80 columns wide.
 
 use crate::report::format_definition::{Definition, Renderer};
 use crate::report::view::elements::{
@@ -92,7 +92,7 @@ fn row_lines(columns: &[Column], order: &[usize], cells: &[Cell]) -> Vec<String>
         let column = &columns[index];
         let cell = &cells[index];
         let text = cell.text.summary();
-        // An empty cell keeps its place only where the cells after it line up under a header.
+        // An empty cell is skipped, unless its padding is needed to align the later cells under their titles.
         if text.is_empty() && (column.width == 0 || column.repeats_title) {
             continue;
         }

@@ -1,5 +1,5 @@
-//! Writes a trace's stacks as flame graph tools read them: one line for each, which ends with its
-//! nanoseconds.
+//! Writes a trace's stacks in the folded format that flame graph tools read. Each line is one stack, with
+//! semicolons between its frames, followed by its time in nanoseconds.
 
 use std::fmt::Write as _;
 

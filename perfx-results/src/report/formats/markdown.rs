@@ -23,7 +23,8 @@ fn escape(text: &str) -> String {
             '<' => safe += "&lt;",
             '>' => safe += "&gt;",
             '&' => safe += "&amp;",
-            // GitHub looks for mentions and addresses after removing backslashes, but a word joiner stays.
+            // A backslash alone does not stop a mention, since GitHub removes it before looking for mentions
+            // and addresses. An invisible word joiner after the `@` does.
             '@' => safe += "\\@&#8288;",
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '!' | '$' => {
                 safe.extend(['\\', character]);
@@ -137,7 +138,7 @@ fn card(card: &PageCard) -> Vec<String> {
     if !card.title.is_empty() {
         paragraphs.push(format!("##### {}", escape(&card.title)));
     }
-    // The note of a card with a chart is about that chart.
+    // The note of a card with a chart describes the chart, so Markdown leaves out both.
     if !card.blocks.iter().any(|block| matches!(block, Block::Chart(_))) {
         paragraphs.push(escape_line_start(&card.note));
     }

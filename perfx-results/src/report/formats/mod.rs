@@ -1,5 +1,5 @@
-//! The table of formats. The values of `--format`, their help, the choice by a file's extension and
-//! the refusals all follow from it.
+//! The table of output formats. The values of `--format`, their help, the choice by a file's extension and
+//! the errors for a format that does not fit a result are all derived from this table.
 //!
 //! To add a format, write a module that defines `FORMAT`, and give it a line in the table.
 

@@ -123,8 +123,8 @@ struct Line {
     number: i64,
 }
 
-/// The field for a system name is left out. With one, pprof would take `<module>` for a C++ template,
-/// and cut it out.
+/// pprof's `system_name` field is left out. If it were set, pprof would take the name `<module>` for a C++
+/// template argument, and strip it.
 #[derive(Message)]
 struct Function {
     #[prost(uint64, tag = "1")]

@@ -1,4 +1,4 @@
-//! The verdict on a function's bottleneck, with its evidence and its advice.
+//! Puts a function's bottleneck into words: its class, the evidence and the advice.
 
 use super::elements::{Fact, Text};
 use crate::model::breakdown;
@@ -9,7 +9,7 @@ use crate::text::percent;
 pub const LABEL: &str = "Bottleneck";
 pub const CONTRAST_LABEL: &str = "Slow against typical";
 
-/// Names the bottleneck's class. A result from before perfx had classes has none.
+/// Names the bottleneck's class. An older result that has no class gives "unknown".
 pub fn class(bottleneck: &Bottleneck) -> String {
     if bottleneck.class.is_empty() { "unknown".to_owned() } else { clip::label(&bottleneck.class) }
 }

@@ -9,7 +9,8 @@ use crate::text::{duration, nanoseconds};
 const CALLS: Limit = Limit { summary: 5, full: 10 };
 const TESTS: Limit = Limit { summary: 16, full: 20 };
 
-/// The summary has room for only one of a call's two kinds of waiting, and shows the longer.
+/// Returns whether a call was suspended for longer than it was blocked. The summary has room for only one of
+/// those two times, and shows the longer.
 fn is_mostly_suspended(split: &Split) -> bool {
     split.suspended_ns > split.blocked_ns
 }
@@ -26,8 +27,8 @@ fn suspended_time(call: &Call) -> Option<Text> {
     Some(Text::from(nanoseconds(split.suspended_ns)).shown(visibility))
 }
 
-/// Names the largest part of a call's time. The summary has it only if it names a line, since it
-/// would otherwise repeat the row.
+/// Names the cause that took most of a call's time. The summary shows this only if the line is known, since
+/// the cause alone would repeat the times in the call's row.
 fn largest_part(call: &Call) -> Option<Text> {
     let part = call.details.as_ref()?.mostly.as_ref()?;
     Some(Text::from(phrases::time_spent(part)).shown(Visibility::detail_unless(part.place.is_some())))

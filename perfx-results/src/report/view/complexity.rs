@@ -72,7 +72,8 @@ struct Growth<'a> {
     /// Each point is an `n` and the value that was measured there, from the smallest `n` up.
     points: Vec<(f64, f64)>,
     formatter: Formatter,
-    /// The models were fitted to the values plus this.
+    /// The amount that was added to each value before the models were fitted. It is subtracted again to draw
+    /// a fitted curve.
     floor: f64,
 }
 

@@ -22,7 +22,7 @@ fn scope(gauge: &Gauge) -> Text {
     }
 }
 
-/// Names a device briefly. It has its id too if a neighbour in the list has the same name.
+/// Names a device briefly. The id is added if a neighbour in the list has the same name.
 fn short_name(devices: &[Device], index: usize) -> String {
     let device = &devices[index];
     let name = clip::label(if device.name.is_empty() { &device.kind } else { &device.name });

@@ -18,7 +18,7 @@ pub fn view(diagnosis: &Diagnosis) -> View {
         .column(Column::words("status").width(4), |check| status_word(check.status))
         .column(Column::words("check").width(18), |check| &*check.name)
         .column(Column::words("detail").wrapping(), |check| check.detail.clone())
-        // The indent ends the title where the details start.
+        // With this indent, the text after "fix:" lines up with the details above it.
         .sparse_column(Column::words("fix:").below(19).repeating_title().wrapping(), |check| {
             check.fix.clone()
         });

@@ -6,7 +6,8 @@ use crate::text::{bytes, some_of};
 
 const MAX_LOSSES_NAMED: usize = 20;
 
-/// Writes a place in the source. Native code has no line, and is given line 0.
+/// Writes a place in the source as `file:line`. Line 0 stands for native code, which has no line, and gives
+/// the file alone.
 pub fn source(file: &str, line: u32) -> String {
     if line == 0 { file.to_owned() } else { format!("{file}:{line}") }
 }

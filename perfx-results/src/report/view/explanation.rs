@@ -100,8 +100,8 @@ struct LineRow<'a> {
 }
 
 impl<'a> LineRow<'a> {
-    /// Gives the line's row, and one for the library line under it that took most, if that took a
-    /// quarter of its time.
+    /// Gives the row for a line of the user's code. A second row follows for the most expensive library line
+    /// under it, if that has at least a quarter of the first row's time.
     fn with_library_line(line: &'a Line, place: &'a Place) -> Vec<Self> {
         let mut rows = vec![Self { line, place, time_ns: line.part.time_ns, is_in_library: false }];
         if let Some(inside) = line.inside.first()

@@ -60,7 +60,8 @@ fn build_tree(stacks: &CheckedStacks, graph: Graph) -> Vec<Node> {
         }
         let parent = node_index(frame);
         nodes[parent].time_ns += u128::from(total.time_ns);
-        // A frame on the CPU is computing unless a leaf says otherwise.
+        // Computing is the usual cause on the CPU, so it gets no leaf under a frame. Every other cause gets
+        // one.
         if cause != Cause::Compute || frame.is_none() {
             let leaf = nodes.len();
             nodes[parent].children.push(leaf);

@@ -1,4 +1,5 @@
-//! The words for a device and its gauges, which `perfx devices` shares with the reports on measurements.
+//! Describes a device's gauges in words. A gauge holds the readings of one metric. `perfx devices` and the
+//! reports of traces and benchmarks share these descriptions.
 
 use indexmap::IndexMap;
 
@@ -17,7 +18,8 @@ pub fn label(key: &str, unit: &str) -> String {
     key.strip_suffix(unit).unwrap_or(key).trim_end_matches('_').replace('_', " ")
 }
 
-/// Names a metric by the unit that its key ends in, for one that may have no gauge to give the unit.
+/// Does the same as [`label`], but finds the unit in the key. An unavailable metric has no gauge to take the
+/// unit from.
 pub fn label_by_key(key: &str) -> String {
     label(key, unit_of(key).unwrap_or_default())
 }
@@ -43,9 +45,11 @@ enum Gap<'a> {
     SomeReadings { reason: &'a str },
 }
 
-/// Says which of a device's readings are missing, with the metrics that share a reason together.
+/// Says which of a device's readings are missing. Metrics that are missing for the same reason share one
+/// fact.
 pub fn gaps(device: &Device) -> Vec<Fact> {
-    // The full report lists what is wholly missing in its section on what is unavailable.
+    // Only the summary needs this fact. The full report lists a metric without any reading in its section
+    // "Unavailable".
     let unavailable = |text: &str| Fact::new("unavailable", Text::summary_only(text)).indent(2);
     if let Some(reason) = &device.unavailable {
         return vec![unavailable(reason)];

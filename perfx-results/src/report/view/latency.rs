@@ -1,4 +1,4 @@
-//! Charts of how long the calls took: a histogram, and their course over the trace.
+//! Charts of how long the calls took: a histogram, and the latency in each period of the trace.
 
 use super::elements::{Axis, Block, Card, Chart, HistogramBin};
 use super::metrics::Number;
@@ -8,8 +8,9 @@ use crate::text::{count, duration, nanoseconds};
 
 const MAX_CHART_BINS: usize = 56;
 const MAX_TEXT_BINS: usize = 12;
-/// A result's own buckets are 1 % wide. A bin that spans less than this ratio could be empty for
-/// that reason alone, and its labels would look like its neighbour's.
+/// The least ratio between the two edges of a bin. The buckets of a result's histogram are 1 % wide, so a
+/// narrower bin could be empty merely because no bucket falls in it. Its labels would also look like its
+/// neighbour's.
 const MIN_BIN_RATIO: f64 = 1.02;
 const MAX_PERIODS: usize = 256;
 /// Among this many calls or fewer, p99 is the longest call, and gets no line of its own.

@@ -3,7 +3,7 @@
 use super::elements::{Card, Column, Limit, Section, Table, View};
 use crate::model::listing::Listing;
 
-/// A longer name pushes its own line out, and not the whole column.
+/// The column of names is at most this wide. A longer name shifts the rest of its own line only.
 const MAX_NAME_WIDTH: usize = 48;
 
 pub fn view(listing: &Listing) -> View {

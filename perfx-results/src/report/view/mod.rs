@@ -14,7 +14,7 @@ pub mod run;
 pub mod top;
 pub mod trace;
 
-// These modules give the sections and cards that those are made of.
+// These modules give the sections and cards that the views are made of.
 mod benchmark;
 mod bottleneck;
 mod call_tree;

@@ -54,8 +54,8 @@ fn is_time(key: &str) -> bool {
     TIMES.iter().any(|(time, _)| *time == key)
 }
 
-/// Adds a statistic's column. The summary's cells have no room to mark a lower bound, so there the
-/// title has the mark.
+/// Adds a statistic's column. The summary's cells have no room for the `≥` of a lower bound, so the summary
+/// puts it in the column's title.
 fn add_statistic(
     table: TableBuilder<MetricRow<'_>>,
     (title, read): Statistic,
@@ -66,7 +66,8 @@ fn add_statistic(
     let mark = if is_lower_bound(seen) { "≥" } else { "" };
     column.title = Text::abridged(format!("{title}{mark}"), title);
     table.column(column, |row| {
-        // Missing the long calls lowers the percentiles of a time, but need not lower any other's.
+        // Missing the long calls lowers the percentiles of a time, but need not lower those of other metrics,
+        // such as page faults.
         let seen = if is_time(row.key) { seen } else { seen.min(Completeness::Partial) };
         let figure = (row.formatter)(read(row.values));
         Text::abridged(&figure, at_least(is_lower_bound(seen), figure.clone()))
@@ -75,7 +76,8 @@ fn add_statistic(
 
 /// Gives a row for each time that was measured. The self time has one only if it differs from the wall time.
 fn time_rows<'a>(metrics: &'a MetricList) -> Vec<MetricRow<'a>> {
-    // The two are exact copies of each other unless a traced call ran inside.
+    // The wall time and the self time are exactly equal unless a traced call ran inside, so the floats can be
+    // compared.
     #[allow(clippy::float_cmp)]
     let has_traced_callees = match (metrics.get("wall_ns"), metrics.get("self_ns")) {
         (Some(wall), Some(own)) => wall.max != own.max || wall.total != own.total,
@@ -119,7 +121,8 @@ pub fn of_trace(metrics: &MetricList, seen: Completeness) -> Card {
     card
 }
 
-/// Shows the times of a benchmark's iterations. The summary has only the two that the clock timed.
+/// Shows the times of a benchmark's iterations. The summary has only the wall time and the CPU time, since
+/// the others come from a separate pass under the tracer.
 pub fn of_benchmark(metrics: &MetricList) -> Card {
     let mut table = Table::of(time_rows(metrics), ROWS)
         .rows_shown(|row| Visibility::detail_unless(["wall_ns", "cpu_ns"].contains(&row.key)))

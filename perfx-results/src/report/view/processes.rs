@@ -14,7 +14,8 @@ const DESCRIBED: Limit = Limit { summary: 5, full: 20 };
 const ROWS: Limit = Limit { summary: 16, full: 20 };
 const MAX_CPUS_NAMED: usize = 8;
 
-/// Names the process of a row. The row without a pid sums all those past the limit on rows.
+/// Names the process of a row. A result has a limited number of rows, and the row without a pid sums all
+/// further processes.
 fn process_name(pid: Option<Pid>) -> String {
     pid.map_or_else(|| "all later ones".to_owned(), |pid| pid.to_string())
 }

@@ -43,7 +43,8 @@ fn function_sections(functions: &[TimedFunction], unavailable: &mut Unavailable)
         if visibility.in_full {
             sections.push(timed_function::section(function, unavailable));
         } else {
-            // There can be any number of these, so what only the full report would show is not kept.
+            // The full report omits this function, and there can be any number of such functions. The cards
+            // and the unavailable figures that only the full report would show are therefore dropped.
             let mut section = timed_function::section(function, &mut Unavailable::default());
             section.cards.retain(|card| card.visibility.in_summary);
             sections.push(section.shown(visibility));
@@ -77,7 +78,8 @@ pub fn view(report: &Report, run: &Run) -> View {
     sections.extend(verdicts::section(report.comparisons()));
     sections.extend(overhead::section(report.engine_costs(), &first_function, &mut unavailable));
 
-    // A finding on the whole run outranks that on its first function.
+    // The main section is the first with a finding on the whole run, such as a comparison's verdict. Without
+    // one, it is the first function's.
     let (of_parts, of_the_whole) = sections.split_at_mut(first_of_the_whole);
     if let Some(main) = of_the_whole.iter_mut().chain(of_parts).find(|section| section.finding.is_some()) {
         main.is_main = true;

@@ -12,7 +12,7 @@ use crate::text::capitalized;
 
 const SEPARATE_PASS: &str = "from a separate pass under the tracer";
 
-/// Names the function, with its commit if it is the other side of `--against`.
+/// Names the function, with its commit if it is the baseline of `--against`.
 pub fn title(function: &TimedFunction) -> String {
     match &function.revision {
         Some(commit) => format!("{} at {commit:.10}", function.name),

@@ -165,7 +165,7 @@ fn session_card(trace: &Trace) -> Card {
 
 fn warnings(trace: &Trace) -> Vec<Text> {
     let mut warnings = Vec::new();
-    // A call that was under way when perfx attached is no fault.
+    // It is normal for a call to be under way when perfx attaches, so `start_not_seen` earns no warning.
     let faults = Lost { start_not_seen: 0, other: BTreeMap::new(), ..trace.lost };
     warnings.extend(environment::loss_warning(faults.by_cause()));
     if let (Some(_), Some(status)) = (&trace.target.command, trace.target.exit_status)

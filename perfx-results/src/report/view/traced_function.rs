@@ -76,7 +76,8 @@ fn opening_cards(function: &FunctionResult) -> [Card; 2] {
         function.open_call_count,
         engine_and_coverage(function)
     );
-    // The full report has these in the finding's figures, and beside the section's title.
+    // The full report has the counts among the finding's figures, and the engine and the coverage beside the
+    // section's title.
     let mut facts = vec![Fact::unlabelled(Text::summary_only(counts)).one_line()];
     if let Some(bounds) = phrases::lower_bounds(function) {
         facts.push(Fact::unlabelled(format!("{bounds}.")));

@@ -1,6 +1,7 @@
 //! Collects what could not be measured, so that the full report lists each reason once.
 //!
-//! The summary has no such list. It mentions the few gaps that matter most where they arise.
+//! The console's summary has no such list. It mentions only the most important unavailable figures, each in
+//! the place where the figure would have been.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +24,7 @@ pub struct Unavailable {
 #[derive(Default)]
 struct Missing {
     things: IndexSet<String>,
-    /// The functions, devices or processes that lack them.
+    /// The functions, devices or processes for which those things are unavailable.
     owners: BTreeSet<String>,
 }
 

@@ -32,8 +32,8 @@ const OF_A_CALL: [(&str, &str, Formatter); 11] = [
 /// A metric whose key starts with one of these belongs to the whole process.
 const PROCESS_PREFIXES: [&str; 4] = ["process_", "rss_", "peak_rss_", "other_threads_"];
 
-/// The list of unavailable metrics leaves these out. The table of percentiles says when a time is
-/// missing, and the full report lists the rest.
+/// The summary's list of unavailable metrics leaves these keys out. The table of percentiles already says
+/// when a time is missing, and the full report lists the other keys.
 const NOT_NAMED_WHEN_MISSING: [&str; 10] = [
     "wall_ns",
     "self_ns",
@@ -55,7 +55,7 @@ fn mean_count(mean: f64) -> String {
     }
 }
 
-/// Only a hardware or software counter says whether it was multiplexed.
+/// Returns whether the metric is a hardware or software counter. Only those have the key `multiplexed`.
 fn is_counter(values: &Distribution<f64>) -> bool {
     values.multiplexed.is_some()
 }
@@ -70,7 +70,8 @@ fn counter_caveats(metrics: &MetricList, counter: &Distribution<f64>) -> Vec<Str
     if counter.multiplexed == Some(true) {
         caveats.push("multiplexed, scaled up".to_owned());
     }
-    // Every call that has details has an RSS, so its count is the number that the counter should have.
+    // Every call with details has a value of `rss_bytes`, so a counter with fewer values has missed some
+    // calls.
     let calls = metrics.get("rss_bytes").map_or(0, |rss| rss.count);
     if counter.count < calls {
         caveats.push(format!("in {} of {calls} calls", counter.count));

@@ -55,7 +55,8 @@ fn evidence_card(comparisons: &[Comparison], worst: &Comparison) -> Card {
         Verdict::Regressed => facts.push(Fact::advice(
             "Trace or benchmark both versions, and compare their splits of the time and their hot lines",
         )),
-        // Where there is a note, it has the advice that fits its cause.
+        // A comparison's note has more specific advice, so this general advice is given only if there is no
+        // note.
         Verdict::Inconclusive if worst.note.is_none() => {
             facts.push(Fact::advice("Measure more calls or processes, on a quieter machine"));
         }

@@ -1,4 +1,4 @@
-//! A flame graph as boxes to draw. It hangs from its root.
+//! A flame graph as boxes to draw, with its root at the top.
 
 use serde::Serialize;
 

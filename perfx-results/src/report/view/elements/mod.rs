@@ -1,5 +1,5 @@
-//! The elements that a view is made of. They know nothing of the model, and are all that the
-//! console, Markdown and HTML formats see.
+//! The elements that a view is made of, such as sections, tables and charts. They do not depend on the types
+//! in `model`, and are all that the console, Markdown and HTML formats see.
 
 mod axis;
 mod chart;

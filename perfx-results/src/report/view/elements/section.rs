@@ -19,7 +19,7 @@ pub struct View {
     /// When and on what it was measured.
     pub setting: Vec<Text>,
     pub sections: Vec<Section>,
-    /// What a reader must know before trusting the report. None has a full stop.
+    /// What a reader must know before trusting the report. The texts do not end in a full stop.
     pub warnings: Vec<Text>,
     /// On the console, no blank line comes before the warnings.
     pub are_warnings_attached: bool,
@@ -76,7 +76,8 @@ pub struct Card {
     pub title: Text,
     /// The full report prints these qualifications under the title.
     pub notes: Vec<String>,
-    /// The card's facts support the section's finding, so the full report moves them there.
+    /// The card's facts support the section's finding, so the full report shows them with the finding and not
+    /// as a card.
     pub is_evidence: bool,
     /// In HTML, the card can stand beside another.
     pub is_narrow: bool,
@@ -127,7 +128,7 @@ impl Card {
     }
 }
 
-/// A format leaves out the kinds of block that it cannot draw.
+/// One piece of a card's content. A format leaves out the kinds of block that it cannot draw.
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Block {

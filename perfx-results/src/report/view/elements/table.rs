@@ -182,7 +182,7 @@ pub struct TableBuilder<T> {
 }
 
 impl Table {
-    /// Starts a table with a row for each item, which says how many rows `limit` leaves out.
+    /// Starts a table with a row for each item, up to `limit`. The table says how many rows are left out.
     pub fn of<T>(items: impl IntoIterator<Item = T>, limit: Limit) -> TableBuilder<T> {
         let mut rest = items.into_iter();
         let items: Vec<T> = rest.by_ref().take(limit.longest()).collect();
@@ -192,7 +192,8 @@ impl Table {
         TableBuilder { items, table: Self { rows, more, ..Self::default() } }
     }
 
-    /// Starts a table of the first items of a ranking. The summary does not count the others.
+    /// Starts a table of the first items of a ranking. Unlike with [`Self::of`], only the full report says
+    /// how many rows are left out.
     pub fn top<T>(items: impl IntoIterator<Item = T>, limit: Limit) -> TableBuilder<T> {
         let mut builder = Self::of(items, limit);
         builder.table.more = builder.table.more.shown(Visibility::DETAIL);
@@ -236,7 +237,8 @@ impl<T> TableBuilder<T> {
         TableBuilder { items, table: Table { rows, ..self.table } }
     }
 
-    /// Keeps each row to one length of the report, where `visibility_of` says so.
+    /// Hides each row from the summary or from the full report, if `visibility_of` excludes the row's item
+    /// from it.
     pub fn rows_shown(mut self, visibility_of: impl Fn(&T) -> Visibility) -> Self {
         for (row, item) in self.table.rows.iter_mut().zip(&self.items) {
             row.visibility = row.visibility.intersect(visibility_of(item));
@@ -244,7 +246,7 @@ impl<T> TableBuilder<T> {
         self
     }
 
-    /// Keeps the whole table to one length of the report.
+    /// Hides all rows from the summary or from the full report, if `visibility` excludes it.
     pub fn shown(self, visibility: Visibility) -> Self {
         self.rows_shown(|_| visibility)
     }

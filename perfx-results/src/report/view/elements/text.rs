@@ -1,4 +1,4 @@
-//! A piece of plain text, as the summary and the full report each write it.
+//! A piece of plain text in two forms: one for the console's summary, and one for the full report.
 
 use serde::{Serialize, Serializer};
 
@@ -6,8 +6,8 @@ use super::visibility::{Limit, Visibility};
 use crate::report::clip;
 use crate::text::{plural_ending, with_commas};
 
-/// Most text is the same in both lengths of a report. Where a form is empty, that length leaves
-/// the text out.
+/// Text with a form for the summary and a form for the full report. The two are usually the same. An empty
+/// form leaves the text out of that report.
 #[derive(Clone, Debug, Default)]
 pub struct Text {
     summary: String,
@@ -21,7 +21,7 @@ impl<T: AsRef<str>> From<T> for Text {
 }
 
 impl Text {
-    /// Makes text that the summary words in another way, for lack of room or of a heading.
+    /// Makes text that is worded differently in the summary, which has less room and fewer headings.
     pub fn abridged(summary: impl Into<String>, full: impl Into<String>) -> Self {
         Self { summary: summary.into(), full: full.into() }
     }
@@ -79,7 +79,7 @@ impl Text {
         self
     }
 
-    /// Gives the full form the tighter bound of a name.
+    /// Clips the full form to the limit for a name, which is shorter than the usual limit for a sentence.
     pub(super) fn clipped_as_name(self) -> Self {
         Self { full: clip::name(&self.full), ..self }
     }

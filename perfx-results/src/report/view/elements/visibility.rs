@@ -1,4 +1,4 @@
-//! Which of a report's two lengths an element belongs to.
+//! Whether an element appears in the summary, in the full report, or in both.
 //!
 //! The console shows the *summary*, which fits 80 columns. Markdown and HTML show the *full* report.
 
@@ -12,7 +12,8 @@ impl Visibility {
     pub const ALWAYS: Self = Self { in_summary: true, in_full: true };
     /// The summary has no room for the element.
     pub const DETAIL: Self = Self { in_summary: false, in_full: true };
-    /// The full report gives the same fact in another place, or the element is past its limit.
+    /// Only the summary has the element. The full report either gives the same fact in another place, or has
+    /// reached its [`Limit`].
     pub const SUMMARY_ONLY: Self = Self { in_summary: true, in_full: false };
 
     /// Gives `ALWAYS` if the summary is to have the element, and otherwise `DETAIL`.
@@ -41,12 +42,12 @@ pub struct Limit {
 impl Limit {
     pub const NONE: Self = Self { summary: usize::MAX, full: usize::MAX };
 
-    /// Limits only the full report, whose size must have a bound whatever the result.
+    /// Limits only the full report, whose size must stay bounded however large the result is.
     pub const fn in_full(full: usize) -> Self {
         Self { summary: usize::MAX, full }
     }
 
-    /// The number of items that either length shows.
+    /// The larger of the two limits.
     pub fn longest(self) -> usize {
         self.summary.max(self.full)
     }
