@@ -75,7 +75,7 @@ impl<'a> Item<'a> {
 
     /// The share of the function's calls that never ended. Open calls are not split by test.
     fn open_share(&self) -> f64 {
-        let open_calls = self.function.open_calls as f64;
+        let open_calls = self.function.as_traced().map_or(0, |function| function.open_call_count) as f64;
         open_calls / (self.function.calls as f64 + open_calls).max(1.0)
     }
 

@@ -16,8 +16,6 @@ pub struct FunctionView<'a> {
     pub engine: &'a str,
     pub calls: u64,
     pub errors: u64,
-    /// The number of open calls that the result lists.
-    pub open_calls: usize,
     source: Source<'a>,
 }
 
@@ -37,7 +35,6 @@ impl<'a> FunctionView<'a> {
             engine: &function.engine,
             calls: function.calls,
             errors: function.errors,
-            open_calls: function.open_calls.len(),
             source: Source::Traced(function),
         }
     }
@@ -51,7 +48,6 @@ impl<'a> FunctionView<'a> {
             engine: &function.engine,
             calls: function.calls,
             errors: function.errors,
-            open_calls: function.open_calls.len(),
             source: Source::Timed(function),
         }
     }

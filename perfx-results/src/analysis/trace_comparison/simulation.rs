@@ -3,10 +3,10 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::analysis::comparison::compare;
+use crate::analysis::comparison::{Verdicts, compare};
 use crate::analysis::statistics::distribution;
 use crate::model::comparison::{Comparison, Thresholds, Verdict};
-use crate::model::{Distribution, Environment, Report};
+use crate::model::{Distribution, Environment, Report, Warning};
 
 const MS: f64 = 1e6;
 
@@ -103,13 +103,17 @@ fn requests(
     trace
 }
 
-fn rows(before: &Value, now: &Value) -> Vec<Comparison> {
+fn compared(before: &Value, now: &Value) -> Verdicts {
     let [before, now] = [("before", before), ("now", now)].map(|(id, trace)| {
         let mut trace = trace.clone();
         trace["run_id"] = id.into();
         Report::from_json(&trace, None).unwrap()
     });
-    compare(&before, &now, |_| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 }).unwrap().comparisons
+    compare(&before, &now, |_| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 }).unwrap()
+}
+
+fn rows(before: &Value, now: &Value) -> Vec<Comparison> {
+    compared(before, now).comparisons
 }
 
 /// Describes each row of the first function by its metric and its verdict.
@@ -297,4 +301,15 @@ fn no_verdict_rests_on_what_the_guard_has_cut() {
     unseen["functions"][0]["metrics"]["wall_ns"] =
         json!({"unavailable": "no call was seen from start to end"});
     assert_eq!(verdicts(&fast, &unseen), "wall_ns inconclusive");
+}
+
+#[test]
+fn hung_calls_count_in_full_although_a_result_lists_only_the_oldest() {
+    let before = steady(&mut Rng::with_seed(13), 1_000, MS);
+    let mut now = before.clone();
+    now["functions"][0]["open_call_count"] = 500.into();
+    now["functions"][0]["open_calls"] =
+        json!([{"pid": 7, "thread": null, "age_ns": 1_000_000_000, "age_is_lower_bound": false}]);
+    let expected = Warning::MoreOpenCalls { function: "f".to_owned(), baseline: 0.0, current: 1.0 / 3.0 };
+    assert!(compared(&before, &now).warnings.contains(&expected));
 }

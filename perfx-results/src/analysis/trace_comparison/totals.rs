@@ -109,7 +109,7 @@ impl Work {
         let error = (spread.powi(2) / caller_calls + 1.0 / calls.max(1.0)).sqrt();
         // A call of the caller that never ended is not counted, though the calls inside it are. The margin
         // grows by the share of such calls.
-        let unended = (caller.open_calls.len() as f64 + caller.cut_calls() as f64) / caller_calls;
+        let unended = (caller.open_call_count as f64 + caller.cut_calls() as f64) / caller_calls;
         let margin = student_factor(caller_calls - 1.0, CHANCE) * error + unended;
         let amount = |sum: f64| Amount { value: sum / caller_calls, margin: margin * sum / caller_calls };
         Some(Self { calls: amount(calls), time: amount(wall_ns) })

@@ -66,7 +66,7 @@ def run_option(option: str, work: Callable[[], Any]) -> Any:
     except Refusal:
         raise
     except Exception as error:
-        fix = "mend it; it has the module's names, and those that --setup makes"
+        fix = "fix it; it has the module's names, and those that --setup makes"
         raise Refusal(f"{option} failed: {type(error).__name__}: {error}", fix) from None
 
 

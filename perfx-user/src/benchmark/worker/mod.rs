@@ -176,11 +176,11 @@ impl Worker {
             Reply::Exception { summary, traceback, is_missing, is_too_large } => {
                 let cause = format!("{} raised {summary}", self.name);
                 let error = if matches!(request, Request::Load { .. }) {
-                    Error::failure(format!("importing {cause}"), "mend the module")
+                    Error::failure(format!("importing {cause}"), "fix the module")
                 } else {
                     Error::failure(
                         cause,
-                        "mend the function, or give it what it needs with --args and --setup",
+                        "fix the function, or give it what it needs with --args and --setup",
                     )
                 };
                 Err(WorkerError { error: error.with_output(traceback), is_missing, is_too_large })

@@ -153,5 +153,5 @@ impl Request<'_> {
 }
 
 fn new_runtime() -> Result<Runtime> {
-    Builder::new_current_thread().enable_all().build().or_fail("start reading the calls")
+    Builder::new_current_thread().enable_all().build().or_fail("start the trace")
 }

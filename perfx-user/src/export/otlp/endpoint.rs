@@ -60,7 +60,7 @@ impl Endpoint {
                 .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
             config = config.tls_config(tls.root_certs(environment::root_certificates(variables)?).build());
         }
-        if url.is_loopback() {
+        if url.is_loopback {
             config = config.proxy(None);
         }
         tracing::debug!("spans will be exported to {}", url.origin);

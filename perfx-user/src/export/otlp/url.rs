@@ -1,5 +1,7 @@
 //! Splits the URL of `--otlp`, so that its credentials can be kept out of every message.
 
+use std::net::IpAddr;
+
 use http::Uri;
 
 pub struct CollectorUrl {
@@ -8,6 +10,8 @@ pub struct CollectorUrl {
     pub path_and_query: String,
     /// The user and the password, still percent-encoded.
     pub userinfo: Option<String>,
+    /// Whether the collector is on this machine.
+    pub is_loopback: bool,
 }
 
 impl CollectorUrl {
@@ -39,16 +43,18 @@ impl CollectorUrl {
             Some(query) => format!("{path}?{query}"),
             None => path.to_owned(),
         };
-        Some(Self { origin: format!("{scheme}://{host}"), path_and_query, userinfo })
+        let is_loopback = is_loopback(uri.host()?);
+        Some(Self { origin: format!("{scheme}://{host}"), path_and_query, userinfo, is_loopback })
     }
 
     pub fn is_https(&self) -> bool {
         self.origin.starts_with("https:")
     }
+}
 
-    pub fn is_loopback(&self) -> bool {
-        ["//localhost", "//127.", "//[::1]"].iter().any(|host| self.origin.contains(host))
-    }
+fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }
 
 #[cfg(test)]
@@ -58,7 +64,7 @@ mod tests {
     #[test]
     fn a_url_gets_its_path_and_loses_its_credentials() {
         let parts = |url| {
-            let CollectorUrl { origin, path_and_query, userinfo } = CollectorUrl::parse(url)?;
+            let CollectorUrl { origin, path_and_query, userinfo, .. } = CollectorUrl::parse(url)?;
             Some(format!("{origin} {path_and_query} {}", userinfo.unwrap_or_default()))
         };
         assert_eq!(parts("otel:4318").unwrap(), "http://otel:4318 /v1/traces ");
@@ -67,5 +73,12 @@ mod tests {
         for url in ["", "grpc://otel", "http://", "http://me:secret", "http://me:12/34@otel", "http://a b"] {
             assert_eq!(parts(url), None, "{url}");
         }
+    }
+
+    #[test]
+    fn a_host_that_only_starts_like_a_loopback_one_is_remote() {
+        let is_loopback = |url| CollectorUrl::parse(url).unwrap().is_loopback;
+        assert_eq!(["LocalHost:4318", "127.0.0.2", "https://[::1]:4318"].map(is_loopback), [true; 3]);
+        assert_eq!(["localhost.example.com", "127.example.com", "10.0.0.1"].map(is_loopback), [false; 3]);
     }
 }

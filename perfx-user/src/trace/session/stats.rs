@@ -117,8 +117,8 @@ impl SessionStats {
             let is_early = stats.by_process.len() < EARLY_PROCESSES || since.wall_ns <= stats.last_birth_ns;
             if is_early && self.rows < MAX_ROWS {
                 stats.last_birth_ns = stats.last_birth_ns.max(since.wall_ns);
+                self.rows += usize::from(!stats.by_process.contains_key(&pid));
                 stats.by_process.entry(pid).or_default().add(exposure);
-                self.rows += 1;
             }
             stats.was_replaced |= own.was_replaced;
             stats.was_unprobed |= own.unprobed.wall_ns > 0;
@@ -207,6 +207,14 @@ mod tests {
         stats.add(Pid::from_raw(1), &coverage(100, &[(100, 1_100)]), busy(1_100), &[]);
         stats.add(Pid::from_raw(2), &coverage(100, &[(100, 130), (500, 570)]), busy(1_100), &[]);
         assert_eq!([stats.longest_window_ns, stats.functions[&FUNCTION].longest_window_ns], [70, 70]);
+    }
+
+    #[test]
+    fn a_process_keeps_one_row_through_an_exec() {
+        let mut stats = SessionStats::default();
+        stats.add(Pid::from_raw(1), &coverage(100, &[(100, 200)]), busy(200), &[]);
+        stats.add(Pid::from_raw(1), &coverage(200, &[(200, 300)]), busy(300), &[]);
+        assert_eq!([stats.rows, stats.functions[&FUNCTION].by_process.len()], [1, 1]);
     }
 
     #[test]

@@ -40,6 +40,10 @@ impl ByTest {
         let padded_id = bytes.get(size_of::<MarkHeader>()..).unwrap_or_default();
         let id = String::from_utf8_lossy(padded_id.split(|&byte| byte == 0).next().unwrap_or_default());
         let id = PHASE_SUFFIXES.iter().find_map(|phase| id.strip_suffix(phase)).unwrap_or(&id);
+        if !self.current_tests.contains_key(&pid) {
+            // A process that had no runner so far may be a descendant of this new one.
+            self.runner_of.retain(|_, runner| runner.is_some());
+        }
         if self.current_tests.len() >= MAX_PROCESSES {
             self.current_tests.retain(|_, test| test.is_some());
         }
@@ -89,5 +93,25 @@ fn describe(test: Option<&str>, stats: &CallStats) -> TestRow {
         calls: stats.calls,
         errors: stats.errors,
         metrics: Keyed(vec![("wall_ns".into(), Measured::or_because(wall, NO_CALLS))]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_was_called_before_the_first_test_still_joins_the_later_ones() {
+        let server = Pid::own();
+        let runner = Pid::from_raw(std::os::unix::process::parent_id());
+        let mut by_test = ByTest::default();
+        by_test.add(&CallEvent::default(), server);
+        let change = [bytemuck::bytes_of(&MarkHeader::default()), b"test_cart (call)\0"].concat();
+        by_test.handle_test_change(runner, &change);
+        by_test.add(&CallEvent::default(), server);
+
+        let rows = by_test.rows(FunctionId(0));
+        let calls: Vec<_> = rows.iter().map(|row| (row.test.as_deref(), row.calls)).collect();
+        assert_eq!(calls, [(None, 1), (Some("test_cart"), 1)]);
     }
 }
