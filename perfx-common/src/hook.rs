@@ -91,7 +91,7 @@ pub mod request {
 /// helper recognises copies by these hashes.
 pub mod location {
 
-    const MAX_PROBES: usize = 64;
+    const MAX_SLOTS_SEARCHED: usize = 64;
 
     fn mix<'a>(bytes: impl Iterator<Item = &'a u8>) -> u64 {
         let hash = bytes.fold(u64::MAX, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
@@ -113,7 +113,7 @@ pub mod location {
     /// Returns the slots of [`super::Mailbox::locations`] that may hold `hash`. An entry goes into the first
     /// of them that is free.
     pub fn slots(hash: u64) -> impl Iterator<Item = usize> {
-        (0..MAX_PROBES).map(move |step| ((hash >> 32) as usize + step) % super::LOCATION_SLOTS)
+        (0..MAX_SLOTS_SEARCHED).map(move |step| ((hash >> 32) as usize + step) % super::LOCATION_SLOTS)
     }
 
     /// Returns a function's bit in [`super::Mailbox::prefilter`], as the index of a byte and a mask.
@@ -249,7 +249,7 @@ pub struct HelperSettings {
 
 /// The values of [`HelperState::status`].
 pub mod status {
-    pub const FINE: u32 = 0;
+    pub const OK: u32 = 0;
     /// Other tools hold both spare tool ids of `sys.monitoring`. The message names those tools.
     pub const NO_TOOL_ID: u32 = 1;
     /// Another tool has installed its own frame evaluator.
@@ -283,7 +283,7 @@ pub struct HelperState {
 pub struct Mailbox {
     /// The id of the session that wants the helper. Zero tells the helper to uninstall itself.
     pub session: u32,
-    /// Non-zero while the overhead guard wants no traps. See also [`Mailbox::AWAY`].
+    /// Non-zero while the overhead guard wants no traps. See also [`Mailbox::PERFX_SUSPENDED`].
     pub is_paused: u32,
     /// Non-zero once the program has imported greenlet.
     pub has_greenlets: u32,
@@ -314,5 +314,5 @@ pub struct Mailbox {
 
 impl Mailbox {
     /// The value of `is_paused` while the perfx process is stopped and cannot answer requests.
-    pub const AWAY: u32 = 2;
+    pub const PERFX_SUSPENDED: u32 = 2;
 }

@@ -11,7 +11,7 @@ use crate::lock::StateLock;
 use crate::mailbox::MAILBOX;
 use crate::protocol::request;
 use crate::rpc;
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 
 /// The evaluator may use the stack's size divided by this. That leaves a program over 90 % of the depth to
 /// which it can recurse in C.

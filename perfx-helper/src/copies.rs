@@ -49,7 +49,7 @@ pub unsafe fn rule_for(code: Object, frame: impl FnOnce() -> Object) -> Option<C
 ///
 /// The table of locations is shared by all traced processes. So an entry may come from a process in which
 /// the function's name refers to different code. Only copies of this process's own code count.
-unsafe fn means_other_code(function: u16, name: &[u8], line: u32) -> bool {
+unsafe fn is_bound_to_other_code(function: u16, name: &[u8], line: u32) -> bool {
     let mut own = rules::all().filter(|&rule| (*rule).function == function).peekable();
     let is_alike = |code: Object| {
         read::<u32>(code, settings().code_line) == line && text(read(code, settings().code_name)) == name
@@ -76,7 +76,7 @@ unsafe fn look_up(code: Object, frame: Object) -> Option<CodeRule> {
         return None;
     }
     let function = found as u16;
-    if means_other_code(function, name, read(code, settings().code_line)) {
+    if is_bound_to_other_code(function, name, read(code, settings().code_line)) {
         return None;
     }
     let word = REPORTED_FUNCTIONS.get(usize::from(function) / 64)?;

@@ -20,7 +20,7 @@ pub unsafe fn set_status(status: u32, about: Object) {
 /// Clears the pending exception and reports it, unless an earlier failure has been reported.
 pub unsafe fn report() {
     let failure = PendingError::set_aside();
-    if load(&raw mut MAILBOX.state.status) == status::FINE {
+    if load(&raw mut MAILBOX.state.status) == status::OK {
         set_status(status::FAILED, failure.value());
     }
     drop(failure);

@@ -5,7 +5,7 @@ use crate::evaluator::slot;
 use crate::lock::StateLock;
 use crate::mailbox::{MAILBOX, settings, store, uses_monitoring};
 use crate::protocol::status;
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 use crate::uninstall::uninstall;
 use crate::{copies, failure, greenlets, interests, monitoring, python, rpc, rules};
 
@@ -20,7 +20,7 @@ pub unsafe fn install(lock: &StateLock, session: u32) {
     }
     interests::reset();
     copies::reset();
-    store(&raw mut MAILBOX.state.status, status::FINE);
+    store(&raw mut MAILBOX.state.status, status::OK);
     // The session is recorded before the callbacks are installed. Otherwise a callback would conclude that
     // its session is over.
     store(&raw mut MAILBOX.state.installed, session);

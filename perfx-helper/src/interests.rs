@@ -6,7 +6,7 @@
 use crate::mailbox::{MAILBOX, settings};
 use crate::protocol::{INTERESTS_BYTES, interest};
 use crate::python::{self, OPTIMIZED, Object, code_flags, read, text};
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 
 /// Whether the main script has begun to run during this session.
 static HAS_SEEN_MAIN: Shared<bool> = Shared::new(false);
@@ -55,7 +55,7 @@ pub unsafe fn is_of_interest(code: Object, globals: Object) -> bool {
     is_selected(module)
         || entries(interest::FILE).any(|ending| file.ends_with(ending))
         || name_by_file(module, file)
-            .is_some_and(|name| entries(interest::MODULE).any(|prefix| leads_to(name, prefix)))
+            .is_some_and(|name| entries(interest::MODULE).any(|prefix| is_parent_package(name, prefix)))
 }
 
 /// Returns the module name that `file` implies, or `None` if `module` already ends with that name. The two
@@ -67,7 +67,7 @@ fn name_by_file<'a>(module: &[u8], file: &'a [u8]) -> Option<&'a [u8]> {
 }
 
 /// Returns whether `module` is a package that contains the modules which begin with `prefix`.
-fn leads_to(module: &[u8], prefix: &[u8]) -> bool {
+fn is_parent_package(module: &[u8], prefix: &[u8]) -> bool {
     prefix.strip_prefix(module).is_some_and(|rest| rest.starts_with(b"."))
 }
 
@@ -78,5 +78,6 @@ fn is_script(module: &[u8]) -> bool {
 /// Returns whether a selector may match something in the module of this name.
 unsafe fn is_selected(module: &[u8]) -> bool {
     is_script(module)
-        || entries(interest::MODULE).any(|prefix| module.starts_with(prefix) || leads_to(module, prefix))
+        || entries(interest::MODULE)
+            .any(|prefix| module.starts_with(prefix) || is_parent_package(module, prefix))
 }

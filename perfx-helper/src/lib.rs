@@ -50,7 +50,7 @@ mod protocol;
 mod python;
 mod rpc;
 mod rules;
-mod shared;
+mod static_cell;
 mod uninstall;
 
 use core::ptr::null_mut;

@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_char, c_int};
 
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 
 unsafe extern "C" {
     fn dlsym(library: usize, name: *const c_char) -> usize;

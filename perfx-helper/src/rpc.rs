@@ -34,7 +34,7 @@ unsafe fn send_and_wait(request: u64, first: u64, second: u64) -> bool {
     // While user space is stopped or has not caught up, requests fail at once, so that the target does not
     // wait out one timeout after another.
     let is_behind = overdue != 0 && load(&raw mut MAILBOX.answered) != overdue
-        || load(&raw mut MAILBOX.is_paused) == Mailbox::AWAY;
+        || load(&raw mut MAILBOX.is_paused) == Mailbox::PERFX_SUSPENDED;
     if !is_probe_attached() || is_behind && request != request::HELLO {
         return false;
     }

@@ -1,6 +1,6 @@
 //! Removes the helper's callbacks and releases its rules, when a session ends or perfx has died.
 
-use crate::evaluator::{profile, slot};
+use crate::evaluator::{profile_function, slot};
 use crate::lock::StateLock;
 use crate::mailbox::{MAILBOX, installed_session, is_wanted, store, uses_monitoring};
 use crate::{monitoring, python, rules};
@@ -14,7 +14,7 @@ pub unsafe fn uninstall(lock: &StateLock) {
         monitoring::uninstall();
     } else {
         slot::restore_default();
-        profile::disable_on_every_thread();
+        profile_function::disable_on_every_thread();
     }
     rules::release(lock);
     drop(pending);

@@ -8,7 +8,7 @@ import random
 import sys
 
 # Calls nest until `n` reaches zero, or until the log has this many entries.
-FUEL = 120
+MAX_CALLS = 120
 NESTING = 3
 
 # Each function's name, its kind, and the lines that come before its body.
@@ -333,7 +333,7 @@ def source(programs):
     for name, kind, header in FUNCTIONS:
         start = [f"call = [{name!r}, True, False]", "log.append(call)"]
         depth = "self.n" if "(self, n" not in header and "(self" in header else "n"
-        start.append(f"n = {depth} - 1 if len(log) < {FUEL} else 0")
+        start.append(f"n = {depth} - 1 if len(log) < {MAX_CALLS} else 0")
         if kind == "main":
             start = []
         elif kind != "function":

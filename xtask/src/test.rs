@@ -51,7 +51,7 @@ const QUICK: &[&str] = &[
     "accuracy::function_calls::old_and_new",
     "commands::trace::",
     "kernel_versions::every_program",
-    "output::released_keys::",
+    "output::first_release_keys::",
     "overhead::coverage::",
     "overhead::guard::a_hot",
     "overhead::stalled_perfx::",

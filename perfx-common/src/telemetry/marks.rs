@@ -155,7 +155,7 @@ pub struct CountersMark {
     pub growth: [CounterValue; MAX_COUNTERS],
     /// Non-zero if the counters were not read when the thread arrived on this CPU, so that the values
     /// include other tasks' work.
-    pub is_void: u64,
+    pub is_invalid: u64,
 }
 
 /// The record that says that the process has begun or ended a pytest test.

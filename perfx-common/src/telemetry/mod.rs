@@ -12,7 +12,7 @@ mod gc_attribution;
 mod kernel_layout;
 pub mod marks;
 pub mod process_cpu;
-pub mod samples;
+pub mod sample_cause;
 pub mod stack;
 mod thread;
 pub mod waits;

@@ -152,7 +152,7 @@ pub fn can_hand_over(number: u64) -> bool {
 /// Returns whether this system call is one by which a process can end its ancestor's wait: by using a pipe,
 /// by releasing a lock, or by exiting.
 #[inline(always)]
-pub fn can_answer(number: u64) -> bool {
+pub fn can_wake_ancestor(number: u64) -> bool {
     syscall::is_transfer(number) || can_hand_over(number) || number == syscall::EXIT_GROUP
 }
 

@@ -7,7 +7,7 @@ use perfx_common::calls::TracedThread;
 use perfx_common::process::{Loss, ProcessStats};
 use perfx_common::python::ReadMemory;
 use perfx_common::telemetry::marks::record;
-use perfx_common::telemetry::{Cause, samples};
+use perfx_common::telemetry::{Cause, sample_cause};
 
 use crate::memory::{KernelMemory, UserMemory};
 use crate::state::{config, losses, processes, ring, threads};
@@ -122,7 +122,7 @@ fn cause(thread: &mut TracedThread, task: &Task, instruction: u64) -> Cause {
         return Cause::Gc;
     }
     let saved = SavedRegisters::current();
-    samples::cause(saved.syscall(), saved.flags(), || {
+    sample_cause::cause(saved.syscall(), saved.flags(), || {
         !is_kernel_address(instruction) && is_copying(instruction)
     })
 }

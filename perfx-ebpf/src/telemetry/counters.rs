@@ -70,7 +70,7 @@ pub fn update(thread: &mut TracedThread, was_in_call: bool, now_ns: u64) {
             }
             // The owner is checked before and after, because a uprobe's program can be preempted half-way
             // through.
-            mark.is_void = baseline.owner ^ before | bpf::reread(&baseline.owner) ^ owner(thread);
+            mark.is_invalid = baseline.owner ^ before | bpf::reread(&baseline.owner) ^ owner(thread);
         });
     }
     baseline.counts = baseline.now;

@@ -26,7 +26,7 @@ pub fn on_wakeup(woken: &mut TracedThread, woken_task: u64) -> Option<()> {
     let syscall = SavedRegisters::current().syscall();
     let woken_tgid = woken.telemetry.tgid;
     if tgid != woken_tgid
-        && waits::can_answer(syscall)
+        && waits::can_wake_ancestor(syscall)
         && task.ancestors().any(|ancestor| ancestor == woken_tgid)
     {
         woken.telemetry.wait.flags |= flag::BY_CHILD;

@@ -15,13 +15,13 @@ use core::ffi::c_int;
 use super::evaluator::evaluate;
 use super::frames;
 use crate::c_stack::{self, StackSpace};
-use crate::evaluator::profile::{self, ThreadState};
+use crate::evaluator::profile_function::{self, ThreadState};
 use crate::evaluator::slot;
 use crate::libc::ThreadLocalWord;
 use crate::mailbox::installed_session;
 use crate::protocol::{CodeRule, NO_FUNCTION, action, flag, request};
 use crate::python::{self, _PyEval_EvalFrameDefault, ASYNC_GENERATOR, GENERATOR, Object, code_flags, read};
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 use crate::uninstall::is_active;
 use crate::{arch, copies, discovery, events, rpc};
 
@@ -49,7 +49,7 @@ static SAFE_RANGE: Shared<SafeRange> = Shared::new(NO_RANGE);
 static DEEP_CALLS: Shared<usize> = Shared::new(0);
 /// The number of those calls that also run without a profile function.
 static UNSEEN_CALLS: Shared<usize> = Shared::new(0);
-/// The result of [`profile::threads_made`] when the threads were last given the profile function.
+/// The result of [`profile_function::threads_made`] when the threads were last given the profile function.
 static THREADS_KNOWN: Shared<u64> = Shared::new(0);
 /// Whether the calls of some thread are being missed until the evaluator is back.
 static MISSES_A_THREAD: Shared<bool> = Shared::new(false);
@@ -60,7 +60,7 @@ static HAS_REPORTED_MISSES: Shared<bool> = Shared::new(false);
 static PROFILED_FRAMES: ThreadLocalWord = ThreadLocalWord::new();
 
 pub unsafe fn prepare() -> Option<()> {
-    profile::prepare(on_event)?;
+    profile_function::prepare(on_event)?;
     SAFE_RANGE.set(NO_RANGE);
     DEEP_CALLS.set(0);
     UNSEEN_CALLS.set(0);
@@ -73,14 +73,14 @@ pub unsafe fn prepare() -> Option<()> {
 /// running any Python code.
 unsafe fn profile_every_thread() -> u64 {
     SAFE_RANGE.set(NO_RANGE);
-    THREADS_KNOWN.set(profile::threads_made());
+    THREADS_KNOWN.set(profile_function::threads_made());
     let mut fresh = 0;
-    for thread in profile::threads().filter(|&thread| !profile::is_enabled(thread)) {
-        if profile::has_any(thread) {
+    for thread in profile_function::threads().filter(|&thread| !profile_function::is_enabled(thread)) {
+        if profile_function::has_any(thread) {
             MISSES_A_THREAD.set(true);
         } else {
-            profile::enable(thread);
-            fresh += u64::from(profile::has_no_frame(thread));
+            profile_function::enable(thread);
+            fresh += u64::from(profile_function::has_no_frame(thread));
         }
     }
     fresh
@@ -92,7 +92,7 @@ unsafe fn profile_every_thread() -> u64 {
 /// a C library starts may already have run, or even have ended.
 #[inline]
 unsafe fn profile_new_threads() {
-    let new = profile::threads_made().wrapping_sub(THREADS_KNOWN.get());
+    let new = profile_function::threads_made().wrapping_sub(THREADS_KNOWN.get());
     if new != 0 && profile_every_thread() < new {
         report_earlier_misses();
     }
@@ -152,16 +152,16 @@ unsafe fn choose_reporter(thread: *mut ThreadState, pointer: usize) -> Reporter 
     if !is_active() {
         return Reporter::Evaluator;
     }
-    if !profile::is_enabled(thread) {
+    if !profile_function::is_enabled(thread) {
         PROFILED_FRAMES.set(0);
     } else if DEEP_CALLS.get() == 0 && PROFILED_FRAMES.get() == 0 {
-        profile::disable(thread);
+        profile_function::disable(thread);
     }
     match space {
         StackSpace::ForProfileFunction if slot::take_out() => Reporter::ProfileFunctionAlone,
         StackSpace::None if slot::take_out() => Reporter::Nobody,
-        _ if profile::is_active_on_this_thread() => Reporter::ProfileFunction,
-        StackSpace::ForEvaluator { bytes } if !profile::is_enabled(thread) => {
+        _ if profile_function::is_active_on_this_thread() => Reporter::ProfileFunction,
+        StackSpace::ForEvaluator { bytes } if !profile_function::is_enabled(thread) => {
             remember_safe_range(pointer, bytes);
             Reporter::Evaluator
         }
@@ -183,16 +183,16 @@ unsafe fn evaluate_deep(thread: Object, frame: Object, throwing: c_int, is_seen:
     if DEEP_CALLS.replace(DEEP_CALLS.get() + 1) == 0 {
         profile_every_thread();
     }
-    let had_profile = profile::is_enabled(state);
+    let had_profile = profile_function::is_enabled(state);
     if !is_seen {
         UNSEEN_CALLS.set(UNSEEN_CALLS.get() + 1);
         if had_profile {
-            profile::disable(state);
+            profile_function::disable(state);
         }
     }
     report_misses();
 
-    let result = if profile::is_active_on_this_thread() {
+    let result = if profile_function::is_active_on_this_thread() {
         _PyEval_EvalFrameDefault(thread, frame, throwing)
     } else {
         evaluate(thread, frame, throwing)
@@ -201,12 +201,14 @@ unsafe fn evaluate_deep(thread: Object, frame: Object, throwing: c_int, is_seen:
         return result;
     }
 
-    if !is_seen && had_profile && !profile::has_any(state) {
-        profile::enable(state);
+    if !is_seen && had_profile && !profile_function::has_any(state) {
+        profile_function::enable(state);
     }
     profile_new_threads();
     // The program may have replaced the helper's profile function with its own in the meantime.
-    if DEEP_CALLS.get() == 1 && profile::threads().any(|thread| !profile::is_enabled(thread)) {
+    if DEEP_CALLS.get() == 1
+        && profile_function::threads().any(|thread| !profile_function::is_enabled(thread))
+    {
         report_earlier_misses();
     }
     UNSEEN_CALLS.set(UNSEEN_CALLS.get().saturating_sub(usize::from(!is_seen)));

@@ -9,11 +9,11 @@ use core::ffi::c_int;
 use core::ptr::null_mut;
 
 use super::frames::{is_irrelevant, report_end, report_marker, report_start};
-use crate::evaluator::profile;
+use crate::evaluator::profile_function;
 use crate::mailbox::{is_wanted, settings};
 use crate::protocol::{flag, request};
 use crate::python::{self, _PyEval_EvalFrameDefault, Object, read};
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 use crate::uninstall::is_active;
 use crate::{blocks, copies, discovery, rules};
 
@@ -98,7 +98,7 @@ unsafe extern "C" fn evaluate_and_report(thread: Object, frame: Object, throwing
 #[inline(never)]
 unsafe extern "C" fn finish(frame: Object, result: Object) -> Object {
     if is_wanted()
-        && !profile::is_active_on_this_thread()
+        && !profile_function::is_active_on_this_thread()
         && let Some(rule) = copies::rule_for(read(frame, settings().frame_code), || frame)
     {
         report_end(&rule, frame, result);

@@ -7,7 +7,7 @@ use crate::libc::symbol;
 use crate::mailbox::{MAILBOX, store};
 use crate::protocol::status;
 use crate::python::{self, _PyEval_EvalFrameDefault, Object};
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 
 pub type Evaluator = unsafe extern "C" fn(thread: Object, frame: Object, throwing: c_int) -> Object;
 

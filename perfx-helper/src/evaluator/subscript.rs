@@ -7,7 +7,7 @@
 use crate::mailbox::settings;
 use crate::protocol::{CodeRule, flag};
 use crate::python::{Object, field};
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 
 /// The helper's version numbers start far above any that Python will hand out.
 const FIRST_VERSION: u32 = 0xff00_0000;

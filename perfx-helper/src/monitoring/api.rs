@@ -5,7 +5,7 @@ use core::ptr::null_mut;
 
 use crate::libc::symbol;
 use crate::python::{self, Method, Object, attribute, call, new_reference};
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 
 // These are the indices of the events in `MonitoringApi::bits` and `MonitoringApi::callbacks`.
 pub const START: usize = 0;

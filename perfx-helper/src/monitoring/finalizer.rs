@@ -8,7 +8,7 @@ use core::ptr::null_mut;
 use crate::mailbox::{is_wanted, settings};
 use crate::protocol::{CodeRule, action};
 use crate::python::{self, ASYNC_GENERATOR, Object, code_flags, field, read};
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 use crate::{copies, events};
 
 type Finalizer = unsafe extern "C" fn(Object);

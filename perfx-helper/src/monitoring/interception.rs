@@ -10,7 +10,7 @@ use core::ptr::null_mut;
 
 use crate::mailbox::settings;
 use crate::python::{self, Callback, Method, Object, read};
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 
 /// A function that is given the tool id before the intercepted function runs.
 pub type Handler = unsafe fn(tool: Object);

@@ -8,7 +8,7 @@ use super::{finalizer, interception, tool_ids};
 use crate::lock::StateLock;
 use crate::protocol::{CodeRule, flag, request, status};
 use crate::python::{self, ASYNC_GENERATOR, CodeSet, GENERATOR, Object, RESUMABLE, call, code_flags, none};
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 use crate::{blocks, copies, failure, rpc, rules};
 
 const NO_TOOL: c_int = -1;

@@ -4,7 +4,7 @@ use core::ptr::{null, null_mut};
 
 use super::ffi::{self, Object, PyTuple_GetItem};
 use super::objects::{Owned, none};
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 
 /// The entries of freed code are removed when the set reaches twice its size after the last removal, plus
 /// this number.

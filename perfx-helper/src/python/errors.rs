@@ -5,7 +5,7 @@ use core::ptr::null_mut;
 
 use super::ffi::{Object, Py_AddPendingCall, PyErr_Fetch, PyErr_Restore};
 use super::objects::Owned;
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 
 /// The exception that was pending, set aside so that the helper can call Python. Dropping this restores it,
 /// and discards any exception that the helper has caused.

@@ -244,7 +244,7 @@ impl ItemPair<'_> {
                 Ratio::of_metric(metric, &before, &now).judge(name, metric, threshold)
             }
             // The current trace timed no call. That happens when every call lasts longer than the overhead
-            // guard leaves the probes armed. The time is given as a lower bound of zero, and `gaps::restrict`
+            // guard leaves the probes armed. The time is given as a lower bound of zero, and `gaps::withhold_if_censored`
             // makes the row inconclusive.
             (Some(before), None) if is_wall_time && is_censored => {
                 let row = Ratio::bare(before.median.max(1.0), 0.0).judge(name, metric, threshold);
@@ -255,7 +255,7 @@ impl ItemPair<'_> {
             (None, None) if is_wall_time => return Err(missing_from("both")),
             (None, None) => return Ok(Vec::new()),
         };
-        gaps::restrict(&mut row, self.before.function.as_traced(), self.now.function.as_traced());
+        gaps::withhold_if_censored(&mut row, self.before.function.as_traced(), self.now.function.as_traced());
         Ok(vec![row])
     }
 
@@ -355,7 +355,7 @@ pub fn compare_by_threshold(
     let name = now.or(before).map_or("the function", |function| function.name);
     let mut row = Ratio::bare(baseline_ns.max(1e-3), current_ns).judge(name, "wall_ns", threshold(name));
     let [before, now] = [before, now].map(|function| function?.as_traced());
-    gaps::restrict(&mut row, before, now);
+    gaps::withhold_if_censored(&mut row, before, now);
     Ok(Verdicts { comparisons: vec![row], warnings: [Warning::ThresholdOnly].into_iter().collect() })
 }
 

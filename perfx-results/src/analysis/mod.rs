@@ -4,9 +4,9 @@ pub mod benchmark;
 pub mod bottleneck;
 pub mod comparison;
 pub mod complexity;
-pub mod contrast;
 pub mod merge;
 pub mod regression;
+pub mod slow_vs_typical;
 pub mod statistics;
 mod trace_comparison;
 

@@ -15,6 +15,7 @@ pub mod diagnosis;
 pub mod engine_cost;
 mod environment;
 pub mod explanation;
+mod from_json;
 mod function;
 pub mod function_view;
 pub mod listing;
@@ -22,7 +23,6 @@ mod metrics;
 mod pid;
 pub mod profile;
 mod ranking;
-mod reading;
 mod report;
 pub mod run;
 #[cfg(test)]

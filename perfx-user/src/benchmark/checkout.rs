@@ -151,7 +151,7 @@ impl Checkout {
                 && !file.starts_with(&self.copy)
                 && !python_prefix.is_some_and(|prefix| file.starts_with(prefix))
         };
-        let stray = match modules.values().find(is_of_working_tree) {
+        let foreign_file = match modules.values().find(is_of_working_tree) {
             Some(file) => file,
             None if module_file.starts_with(&self.copy) => return Ok(()),
             None => &module_file,
@@ -160,7 +160,7 @@ impl Checkout {
             format!(
                 "the side for {} imported {}, which is not that revision's code",
                 self.revision,
-                stray.display()
+                foreign_file.display()
             ),
             "check that the revision has that file. Otherwise install it in an environment of its own, and use `perfx compare`",
         ))

@@ -60,13 +60,13 @@ impl LocalCode {
 
     /// Returns whether the name is known to refer to local code: its module was found, or is `__main__`. If
     /// not, the name may belong to a service whose code is elsewhere.
-    pub fn is_certain(&self) -> bool {
+    pub fn is_known_local(&self) -> bool {
         !self.is_script || self.module == "__main__"
     }
 
     /// Returns whether `file`, the source file that a stored result gives for the function, is local code to
     /// which the name can refer.
-    pub fn holds(&self, file: &str) -> bool {
+    pub fn contains_file(&self, file: &str) -> bool {
         if !Path::new(file).is_absolute() {
             return false;
         }

@@ -6,6 +6,7 @@
 
 pub mod background_load;
 pub mod checkout;
+pub mod child_trace;
 pub mod complexity;
 pub mod conditions;
 mod config;
@@ -16,7 +17,6 @@ mod repeatable;
 pub mod subject;
 pub mod temp_dir;
 pub mod timing;
-pub mod tracer;
 pub mod worker;
 
 pub use config::BenchmarkConfig;

@@ -107,7 +107,7 @@ pub struct BenchmarkOptions {
     #[command(flatten)]
     pub gate: RegressionOptions,
     #[command(flatten)]
-    pub keeping: RecordingOptions,
+    pub recording: RecordingOptions,
     #[command(flatten)]
     pub output: RunOutput,
 }
@@ -127,7 +127,7 @@ pub struct ComplexityOptions {
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration_or_seconds)]
     pub budget: Duration,
     #[command(flatten)]
-    pub keeping: RecordingOptions,
+    pub recording: RecordingOptions,
     #[command(flatten)]
     pub output: RunOutput,
 }
@@ -136,7 +136,7 @@ impl ComplexityOptions {
     /// Combines these options and pyproject.toml.
     pub fn config(&self) -> Result<BenchmarkConfig, Error> {
         let subject = Subject { workload: Some(self.workload.clone()), ..self.subject.subject() };
-        BenchmarkConfig::load(subject, self.keeping.devices.settings())
+        BenchmarkConfig::load(subject, self.recording.devices.settings())
     }
 }
 
@@ -156,7 +156,7 @@ pub struct BaselineOptions {
     #[arg(long, value_enum)]
     pub from: Option<BaselineSource>,
     #[command(flatten)]
-    pub keeping: RecordingOptions,
+    pub recording: RecordingOptions,
     #[command(flatten)]
     pub output: RunOutput,
 }

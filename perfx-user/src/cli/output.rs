@@ -67,7 +67,7 @@ impl TraceOutput {
 
     /// Returns how many of the latest calls and waits the result's timeline keeps. The `chrome` format (trace
     /// events) exists to show the timeline, so it keeps more.
-    pub fn timeline_room(&self) -> usize {
+    pub fn timeline_capacity(&self) -> usize {
         if self.format() == ReportFormat::Chrome { 100_000 } else { 500 }
     }
 

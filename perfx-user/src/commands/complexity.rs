@@ -10,8 +10,8 @@ use perfx_results::model::run::{Run, TimedFunction};
 use perfx_results::model::{Keyed, Measured, Report, Warning};
 use perfx_results::report::{Contents, ReportFormat};
 
+use super::benchmark_steps::{self, DeviceRecorder};
 use super::delivery::Delivery;
-use super::measuring::{self, DeviceRecorder};
 use crate::benchmark::background_load::BackgroundLoad;
 use crate::benchmark::complexity::{Growth, measure_growth};
 use crate::benchmark::conditions;
@@ -31,13 +31,13 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
         &options.workload,
     )?;
     let config = options.config()?;
-    measuring::prepare_for_workers();
-    crate::devices::require(&options.keeping.devices.plugins, config.device_settings)?;
+    benchmark_steps::prepare_for_workers();
+    crate::devices::require(&options.recording.devices.plugins, config.device_settings)?;
 
     let background_load = BackgroundLoad::watch();
     let mut worker = Worker::start(&config.subject)?;
     let mut run = Run::new(conditions::environment(&worker.loaded));
-    let recorder = DeviceRecorder::start(&options.keeping, &config);
+    let recorder = DeviceRecorder::start(&options.recording, &config);
     let Growth { points, batch, times_ns, calls } =
         measure_growth(&mut worker, &config, &sizes, options.budget)?;
     let device_warnings = recorder.finish(&mut run);
@@ -46,10 +46,10 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     let mut function = TimedFunction {
         calls,
         metrics: Keyed(vec![("wall_ns".into(), wall_ns)]),
-        ..measuring::describe_function(&config.subject, &worker.loaded, &batch.kind)
+        ..benchmark_steps::describe_function(&config.subject, &worker.loaded, &batch.kind)
     };
-    let traced = measuring::trace_batches(&mut worker, &batch, &options.keeping, &config)?;
-    measuring::add_telemetry(&mut function, traced, batch.calls);
+    let traced = benchmark_steps::trace_batches(&mut worker, &batch, &options.recording, &config)?;
+    benchmark_steps::add_telemetry(&mut function, traced, batch.calls);
     // The worker is ended and reaped first, or its CPU time would count as background load.
     drop(worker);
     run.warnings.extend(machine_warnings(&run.environment, background_load.busy_cpus()));
@@ -59,7 +59,7 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     function.complexity = Some(estimate(points, &options.workload, batch.is_fresh));
     run.functions.push(function);
     let report = Report::Complexity(run);
-    measuring::save(&report, &options.keeping);
+    benchmark_steps::save(&report, &options.recording);
     delivery.deliver(&report)
 }
 

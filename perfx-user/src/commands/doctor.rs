@@ -16,7 +16,7 @@ use crate::process::{Pid, Process};
 use crate::trace::backend::bpf::loader::BpfObject;
 use crate::trace::backend::bpf::telemetry::{Availability, Telemetry, counters};
 use crate::trace::backend::bpf::watchpoints::{self, Calibration};
-use crate::trace::backend::bpf::{bytecode, uprobe_calibration};
+use crate::trace::backend::bpf::{embedded_object, uprobe_calibration};
 use crate::trace::engines::EngineKind;
 use crate::trace::engines::watch::plan;
 use crate::trace::privileges;
@@ -188,7 +188,7 @@ impl Doctor {
     fn check_counter(&mut self, name: &str, builder: &mut Builder) {
         match builder.enabled(true).build().and_then(|mut counter| counter.read()) {
             Ok(0) => self.unavailable(name, "they open, but count nothing"),
-            Ok(_) if !bytecode::reads_counters() => self.unavailable(name, counters::UNREADABLE),
+            Ok(_) if !embedded_object::reads_counters() => self.unavailable(name, counters::UNREADABLE),
             Ok(_) => self.ok(name, "they count"),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 self.unavailable(name, error.to_string());

@@ -2,13 +2,13 @@
 //! depends on `commands`.
 
 pub mod benchmark;
+mod benchmark_steps;
 pub mod complexity;
 mod delivery;
 pub mod devices;
 pub mod doctor;
 pub mod list;
-pub mod manual;
-mod measuring;
+pub mod man_and_completions;
 pub mod overhead;
 pub mod results;
 pub mod top;

@@ -9,10 +9,10 @@ use perfx_results::model::run::Run;
 use perfx_results::model::{Measured, OverheadRun, Report};
 use perfx_results::report::{Contents, ReportFormat};
 
+use super::benchmark_steps;
 use super::delivery::Delivery;
-use super::measuring;
+use crate::benchmark::child_trace::Tracer;
 use crate::benchmark::timing::{self, Side};
-use crate::benchmark::tracer::Tracer;
 use crate::benchmark::worker::Worker;
 use crate::benchmark::{BenchmarkConfig, conditions, progress_bar};
 use crate::cli::{OverheadOptions, TimingOptions};
@@ -28,7 +28,7 @@ pub fn run(options: &OverheadOptions) -> Result<()> {
     let delivery =
         Delivery::for_function(&options.output, ReportFormat::Console, Contents::Figures, subject, args)?;
     let config = options.timing.config(Settings::default())?;
-    measuring::prepare_for_workers();
+    benchmark_steps::prepare_for_workers();
 
     let mut bare = Side::new(config.subject.clone());
     let first_worker = bare.start(config.plan)?;
@@ -36,7 +36,7 @@ pub fn run(options: &OverheadOptions) -> Result<()> {
     let mut run = Run::new(conditions::environment(&bare.loaded));
     // `took_turns` is true in order to suppress the warnings about noise and drift. The engines' costs do not
     // rest on this first timing, but on processes that take turns.
-    measuring::add_side(&mut run, bare, &config, true);
+    benchmark_steps::add_side(&mut run, bare, &config, true);
 
     let mut engines = Vec::new();
     for engine in EngineKind::ALL {

@@ -5,6 +5,8 @@
 //! The module [`sources`] lists all the sources, and says how to add one.
 
 mod counter;
+#[cfg(test)]
+mod fake_root;
 mod group;
 mod history;
 mod inventory;
@@ -14,8 +16,6 @@ mod poller;
 mod reading;
 mod source;
 mod sources;
-#[cfg(test)]
-mod testing;
 
 pub use self::inventory::{inventory, require};
 pub use self::monitor::{Monitor, Readings};

@@ -8,7 +8,7 @@ pub mod allocator;
 pub mod bpf;
 pub mod clock;
 pub mod descriptor_table;
-pub mod descriptors;
+pub mod fcntl;
 pub mod fork;
 pub mod libc_runtime;
 pub mod locking;

@@ -174,7 +174,7 @@ impl<'a> FunctionSet<'a> {
             is_found: true,
         };
         let added = self.add(&entry, definition_of(selector_id, &function.copies[0]).as_ref())?;
-        let is_corrected = self.registry.lock().functions.record_meaning(added, &entry, function.found_by);
+        let is_corrected = self.registry.lock().functions.record_resolution(added, &entry, function.found_by);
         if is_corrected {
             self.announce_location(&entry);
         }

@@ -6,7 +6,7 @@ use perfx_results::error::{Context, Error, MORE_OPEN_FILES, Result};
 use rustix::process::Resource;
 use rustix::thread::CapabilitySet;
 
-use crate::sys::descriptors;
+use crate::sys::fcntl;
 
 const FIX: &str = "run perfx with sudo, or give it CAP_BPF, CAP_PERFMON and CAP_SYS_PTRACE";
 
@@ -31,7 +31,7 @@ const SPARE_FILES: u64 = 16;
 /// the highest numbers need to be checked.
 pub fn check_open_files() -> Result<()> {
     let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 30);
-    let is_open = |number: u64| descriptors::is_open(number as i32);
+    let is_open = |number: u64| fcntl::is_open(number as i32);
     if limit < 2 * SPARE_FILES || (limit - SPARE_FILES..limit).any(is_open) {
         return Err(Error::refusal(
             format!("perfx needs more than its limit of {limit} open files"),

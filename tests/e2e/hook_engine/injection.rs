@@ -134,7 +134,7 @@ fn hook_briefly(pid: u32) -> Command {
     perfx(&format!("trace --pid {pid} {HOOK_FIRST} --duration 1ms"))
 }
 
-/// Keeps perfx from using ptrace. A process can have only one ptrace tracer, and this PTRACE_TRACEME makes
+/// Keeps perfx from using ptrace. A process can have only one ptrace tracer, and `PTRACE_TRACEME` makes
 /// the test the workload's tracer.
 fn block_ptrace(workload: &mut Workload) {
     assert_eq!(workload.ask("ctypes.CDLL(None).ptrace(0, 0, 0, 0)"), 0);

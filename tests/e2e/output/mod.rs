@@ -3,11 +3,11 @@
 mod damaged_results;
 mod data_safety;
 mod files;
+mod first_release_keys;
 mod formats;
 mod html;
 mod live_view;
 mod otlp;
 mod prometheus;
-mod released_keys;
 mod verbose_log;
 mod warning_codes;

@@ -2,7 +2,7 @@
 
 mod complexity;
 mod other_profilers;
-mod regression_gate;
+mod regression_checks;
 mod startup_and_memory;
 mod statistics;
 mod telemetry;
@@ -43,8 +43,8 @@ const BENCHMARKS: [(&str, fn()); 22] = [
     ("others", uprobe_engines::others),
     ("start", startup_and_memory::start_up),
     ("memory", startup_and_memory::memory_and_losses),
-    ("gate", regression_gate::rates),
-    ("pyperf", regression_gate::beside_pyperf),
+    ("gate", regression_checks::rates),
+    ("pyperf", regression_checks::beside_pyperf),
     ("complexity", complexity::known_functions),
     ("rivals", other_profilers::side_by_side),
 ];

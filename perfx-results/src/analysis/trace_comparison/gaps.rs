@@ -30,7 +30,11 @@ fn has_hidden_tail(function: &FunctionResult) -> bool {
 
 /// Labels the lower bounds in a comparison of times, and withholds a verdict that the unseen calls could
 /// overturn. A side is `None` if it is not from a trace.
-pub fn restrict(row: &mut Comparison, before: Option<&FunctionResult>, now: Option<&FunctionResult>) {
+pub fn withhold_if_censored(
+    row: &mut Comparison,
+    before: Option<&FunctionResult>,
+    now: Option<&FunctionResult>,
+) {
     row.baseline_is_lower_bound = before.is_some_and(|function| function.censored.is_some());
     row.current_is_lower_bound = now.is_some_and(|function| function.censored.is_some());
     let cause = if row.current_is_lower_bound && row.verdict != Verdict::Regressed {

@@ -34,7 +34,7 @@ pub fn judge(
     rows.extend(tail);
     totals.overrule(&mut rows);
     for row in &mut rows {
-        gaps::restrict(row, Some(before.function), Some(now.function));
+        gaps::withhold_if_censored(row, Some(before.function), Some(now.function));
     }
     rows.extend(totals.rows);
     for row in &mut rows {

@@ -311,5 +311,5 @@ fn hung_calls_count_in_full_although_a_result_lists_only_the_oldest() {
     now["functions"][0]["open_calls"] =
         json!([{"pid": 7, "thread": null, "age_ns": 1_000_000_000, "age_is_lower_bound": false}]);
     let expected = Warning::MoreOpenCalls { function: "f".to_owned(), baseline: 0.0, current: 1.0 / 3.0 };
-    assert!(compared(&before, &now).warnings.contains(&expected));
+    assert!(compared(&before, &now).warnings.contains(&expected.to_string()));
 }

@@ -113,7 +113,7 @@ impl TailTest<'_> {
     }
 
     /// Returns whether the excess remains without the time that the slow calls may have waited for a CPU.
-    fn outlasts_the_load(&self, excess: &Excess) -> bool {
+    fn remains_without_runqueue_time(&self, excess: &Excess) -> bool {
         let runqueue = self.slow.function.metrics.runqueue_ns.value().map(Distribution::to_f64);
         let waited_ns = runqueue.and_then(|runqueue| from_the_top(&runqueue, excess.calls)).unwrap_or(0.0);
         self.matters(&Excess { least_ns: excess.least_ns - waited_ns, ..*excess }, MIN_FACTOR)
@@ -137,7 +137,7 @@ impl TailTest<'_> {
     /// Returns the strongest evidence, with the reason to doubt it if there is one.
     fn evidence(&self, chance: f64) -> Option<(Excess, Option<&'static str>)> {
         let doubt = |excess: &Excess| {
-            if !self.outlasts_the_load(excess) {
+            if !self.remains_without_runqueue_time(excess) {
                 Some("waiting for a CPU can account for that, so the machine's load may be the cause")
             } else if !self.is_spread_out(excess) {
                 Some("they came close together, so one stall may be the cause. Trace for longer")

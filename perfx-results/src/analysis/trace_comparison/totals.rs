@@ -196,7 +196,7 @@ impl TracePair<'_> {
         if calls.verdict == time.verdict {
             return vec![calls, time];
         }
-        gaps::restrict(&mut time, Some(self.before.function), Some(self.now.function));
+        gaps::withhold_if_censored(&mut time, Some(self.before.function), Some(self.now.function));
         vec![time]
     }
 

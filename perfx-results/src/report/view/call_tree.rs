@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::iter;
 
+use super::cells::count_cell;
 use super::elements::{Card, Cell, Column, Limit, Section, Table, Text};
-use super::figures::count_cell;
 use crate::model::{Completeness, Node, Trace};
 use crate::text::nanoseconds;
 

@@ -1,7 +1,7 @@
 //! Tables of a traced function's calls: the slowest, those still open, and those of each test.
 
+use super::cells::{count_cell, time_of_day_cell};
 use super::elements::{Card, Cell, Column, Limit, Table, TableBuilder, Text, Visibility};
-use super::figures::{count_cell, time_of_day_cell};
 use crate::model::{Call, Completeness, OpenCall, Split, TestRow};
 use crate::report::phrases;
 use crate::text::{duration, nanoseconds};

@@ -1,8 +1,8 @@
 //! Where a function's time went: by cause, by line, and in its slow calls against its typical ones.
 
 use super::bottleneck::CONTRAST_LABEL;
+use super::cells::time_of_day_cell;
 use super::elements::{Bar, Block, Card, Cell, Column, Limit, Table, Text, position_percent};
-use super::figures::time_of_day_cell;
 use super::unavailable::Unavailable;
 use crate::model::Measured;
 use crate::model::breakdown::{self, Place};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::cells::{count_cell, percentile_cell};
 use super::elements::{Card, Cell, Column, Fact, Limit, Section, Table, Text, Visibility};
-use super::figures::{count_cell, percentile_cell};
 use super::unavailable::Unavailable;
 use crate::model::completeness::coverage_percent;
 use crate::model::explanation::ProcessFigures;

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::cells::{count_cell, percentile_cell, total_cell};
 use super::elements::{Card, Cell, Column, Fact, Limit, Section, Table, Text, View, Visibility};
 use super::environment::{self, optional_fact};
-use super::figures::{count_cell, percentile_cell, total_cell};
 use super::unavailable::Unavailable;
 use super::{bottleneck, call_tree, devices, flame_graph, processes, traced_function};
 use crate::model::{Completeness, CopyPenalty, Ending, FunctionResult, Lost, Measured, Overhead, Trace};
@@ -142,7 +142,7 @@ fn describe_overhead(overhead: &Overhead) -> String {
 }
 
 /// Says what was traced, how the trace ended, what it cost and what it lost.
-fn session_card(trace: &Trace) -> Card {
+fn trace_card(trace: &Trace) -> Card {
     let ending = match trace.ended_by {
         Ending::Duration => "--duration",
         Ending::Count => "--count",
@@ -218,7 +218,7 @@ pub fn view(trace: &Trace) -> View {
     }
     sections.push(unavailable.into_section());
 
-    let cards = [session_card(trace), environment::machine_card(&trace.environment, Vec::new())];
+    let cards = [trace_card(trace), environment::machine_card(&trace.environment, Vec::new())];
     sections.push(Section { is_attached: !has_devices, ..Section::new(Text::detail("Environment"), cards) });
     View {
         kind: "trace".to_owned(),

@@ -1,7 +1,7 @@
 //! The section on one traced function.
 
+use super::cells::count_text;
 use super::elements::{Card, Fact, Finding, Section, Text, Visibility};
-use super::figures::count_text;
 use super::metrics::MetricList;
 use super::unavailable::Unavailable;
 use super::{bottleneck, calls, environment, explanation, gpu, latency, percentiles, processes, usage};

@@ -174,10 +174,10 @@ def unwrap(value: Any, name: str, holder: Any) -> Any:
     for function in filter(is_written_here, reachable_functions(names)):
         if function.__code__.co_name == name and all(function is not one for one in names.values()):
             return function
-    return called_by(value, names)
+    return function_run_by(value, names)
 
 
-def called_by(value: Any, names: dict[str, Any]) -> Any:
+def function_run_by(value: Any, names: dict[str, Any]) -> Any:
     """Returns the function that does the work of a call of `value`. `names` are the globals."""
     call = type(value).__call__
     call = getattr(type(value), ENTRY_METHODS.get(getattr(call, "__module__", ""), ""), call)

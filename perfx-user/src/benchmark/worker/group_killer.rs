@@ -4,7 +4,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsFd;
 use std::process::Child;
 
-use crate::sys::descriptors::kill_group_when_peer_closes;
+use crate::sys::fcntl::kill_group_when_peer_closes;
 
 /// Has the kernel kill a process group when this value is dropped or perfx ends. Unlike a parent-death
 /// signal, this also kills the child's own children.

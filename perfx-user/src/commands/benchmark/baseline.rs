@@ -8,8 +8,8 @@ use super::sides::Sides;
 use crate::benchmark::local_code::LocalCode;
 use crate::benchmark::subject::find_python;
 use crate::cli::{BaselineOptions, BaselineSource};
+use crate::commands::benchmark_steps;
 use crate::commands::delivery::Delivery;
-use crate::commands::measuring;
 use crate::commands::results::stored_name;
 use crate::devices;
 use crate::output::stderr;
@@ -44,11 +44,11 @@ pub fn baseline(options: &BaselineOptions) -> Result<()> {
             "trace it first, without --no-save; `perfx report` gives the trace of a copy elsewhere",
         ));
     }
-    let config = timing.config(options.keeping.devices.settings())?;
-    measuring::prepare_for_workers();
-    devices::require(&options.keeping.devices.plugins, config.device_settings)?;
-    let report = Report::Benchmark(Sides::start(&config, &[])?.measure(&options.keeping)?);
-    measuring::save(&report, &options.keeping);
+    let config = timing.config(options.recording.devices.settings())?;
+    benchmark_steps::prepare_for_workers();
+    devices::require(&options.recording.devices.plugins, config.device_settings)?;
+    let report = Report::Benchmark(Sides::start(&config, &[])?.measure(&options.recording)?);
+    benchmark_steps::save(&report, &options.recording);
     stderr::say(&format!("perfx: the baseline is a fresh benchmark of {}", config.subject.dotted()));
     delivery.deliver(&report)
 }
@@ -64,11 +64,11 @@ fn latest_of_this_project(options: &BaselineOptions, store: &Store) -> Result<Op
         return Ok(Some(latest));
     };
     let file = latest.first_source_file();
-    if local.holds(file) {
+    if local.contains_file(file) {
         return Ok(Some(latest));
     }
-    let own = store.latest(&name, |kind, file| is_wanted_kind(kind) && local.holds(file))?;
-    if own.is_none() && !local.is_certain() {
+    let own = store.latest(&name, |kind, file| is_wanted_kind(kind) && local.contains_file(file))?;
+    if own.is_none() && !local.is_known_local() {
         return Ok(Some(latest));
     }
     stderr::say(&format!(

@@ -15,8 +15,8 @@ use perfx_results::report::{Contents, ReportFormat};
 
 pub use self::baseline::baseline;
 use self::sides::Sides;
+use super::benchmark_steps;
 use super::delivery::{self, Delivery};
-use super::measuring;
 use crate::benchmark::checkout::Checkout;
 use crate::cli::BenchmarkOptions;
 use crate::devices;
@@ -33,16 +33,16 @@ pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
         &timing.subject,
         &timing.args,
     )?;
-    let config = timing.config(options.gate.settings().or(options.keeping.devices.settings()))?;
-    measuring::prepare_for_workers();
-    devices::require(&options.keeping.devices.plugins, config.device_settings)?;
+    let config = timing.config(options.gate.settings().or(options.recording.devices.settings()))?;
+    benchmark_steps::prepare_for_workers();
+    devices::require(&options.recording.devices.plugins, config.device_settings)?;
 
     let checkout = revision.map(Checkout::new).transpose()?;
     let mut sides = Sides::start(&config, &options.vs)?;
     if let (Some(checkout), Some(revision)) = (&checkout, revision) {
         sides.add_revision(checkout, revision)?;
     }
-    let mut run = sides.measure(&options.keeping)?;
+    let mut run = sides.measure(&options.recording)?;
     if let Some(checkout) = &checkout {
         let other = &mut run.functions[1];
         other.revision = Some(checkout.commit.clone());
@@ -58,7 +58,7 @@ pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
     } else {
         Report::Benchmark(run)
     };
-    measuring::save(&report, &options.keeping);
+    benchmark_steps::save(&report, &options.recording);
     delivery.deliver_verdicts(&report, options.gate.fail_on_inconclusive)
 }
 

@@ -13,7 +13,7 @@ use crate::benchmark::timing::{self, Side};
 use crate::benchmark::worker::{Worker, WorkerError};
 use crate::benchmark::{BenchmarkConfig, conditions};
 use crate::cli::RecordingOptions;
-use crate::commands::measuring::{self, DeviceRecorder};
+use crate::commands::benchmark_steps::{self, DeviceRecorder};
 
 /// The function under test, followed by those that it is compared with.
 pub struct Sides<'a> {
@@ -103,16 +103,16 @@ impl<'a> Sides<'a> {
         run.warnings.append(device_warnings);
 
         let batch = self.started[0].batch.clone();
-        let traced = measuring::trace_batches(&mut workers[0], &batch, options, self.config)?;
+        let traced = benchmark_steps::trace_batches(&mut workers[0], &batch, options, self.config)?;
         // The workers are ended and reaped first, or their CPU time would count as background load.
         drop(workers);
         run.warnings.extend(machine_warnings(&run.environment, self.background_load.busy_cpus()));
 
         let took_turns = self.started.len() > 1;
         for side in self.started {
-            measuring::add_side(&mut run, side, self.config, took_turns);
+            benchmark_steps::add_side(&mut run, side, self.config, took_turns);
         }
-        measuring::add_telemetry(&mut run.functions[0], traced, batch.calls);
+        benchmark_steps::add_telemetry(&mut run.functions[0], traced, batch.calls);
         Ok(run)
     }
 }

@@ -62,11 +62,11 @@ fn latest_preferring_this_project(store: &Store, function: &str) -> Result<Optio
     let Some(latest) = store.latest(function, |_, _| true)? else { return Ok(None) };
     let Some(local) = LocalCode::find(function, &find_python(None)) else { return Ok(Some(latest)) };
     let file = latest.first_source_file();
-    if local.holds(file) {
+    if local.contains_file(file) {
         return Ok(Some(latest));
     }
-    let Some(own) = store.latest(function, |_, file| local.holds(file))? else {
-        if local.is_certain() {
+    let Some(own) = store.latest(function, |_, file| local.contains_file(file))? else {
+        if local.is_known_local() {
             stderr::warn(&format!(
                 "this result is of the {function} in {file}, and not of the one in {local}"
             ));

@@ -42,20 +42,20 @@ pub fn check_process(
 
 /// Checks a trace of a cgroup. Its processes may not have started yet, or not have imported a selector's
 /// module yet, so in those cases perfx says that it is waiting and goes on. If the module is there but lacks
-/// the name, the request is refused, unless the trace `is_unattended` (it feeds an exporter). Such a trace
+/// the name, the request is refused, unless the trace `has_exporter` (it feeds an exporter). Such a trace
 /// waits then too, since the module may be only half imported.
 pub fn check_group(
     engine: EngineKind,
     selection: &Selection,
     group: &Cgroup,
-    is_unattended: bool,
+    has_exporter: bool,
 ) -> Result<()> {
     engine.check_blocks(selection, None)?;
     let pids = group.pids().into_iter().filter(|pid| pid.parent_if_separate().is_some());
     let processes: Vec<Process> = pids.flat_map(Process::open).take(MAX_PROCESSES as usize).collect();
     for Unmatched { selector_id, reason } in find_unmatched(engine, selection, &processes)? {
         let why = match reason {
-            Some(miss) if miss.kind != ErrorKind::NotLoaded && !is_unattended => return Err(miss),
+            Some(miss) if miss.kind != ErrorKind::NotLoaded && !has_exporter => return Err(miss),
             Some(miss) => miss.cause,
             None => format!("no Python is running in {group}"),
         };

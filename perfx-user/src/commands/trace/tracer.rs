@@ -73,7 +73,7 @@ impl Request<'_> {
         };
 
         let for_devices = registry.clone();
-        let working_pids = Box::new(move || for_devices.lock().working.iter().copied().collect());
+        let working_pids = Box::new(move || for_devices.lock().pids_with_functions.iter().copied().collect());
         let device_monitor = Monitor::start(&options.devices.plugins, device_settings, working_pids);
 
         let status = SharedStatus::default();
@@ -88,7 +88,7 @@ impl Request<'_> {
         let metrics = MetricSet::new(backend.availability().clone());
         let collector = Collector::new(registry.clone(), metrics, config.count, config.slower_than)
             .split_by_test(config.splits_by_test)
-            .with_timeline(options.output.timeline_room());
+            .with_timeline(options.output.timeline_capacity());
         let reading = RingReader { records: backend.take_records()?, collector, observer }
             .run(messages, Arc::clone(&enough_calls));
         let reader_thread = std::thread::Builder::new()

@@ -161,7 +161,7 @@ impl Heap<'_> {
                 return Some(body);
             }
             if is_bound_as(code, binding.name) || self.is_replaced_by(object, layers, binding) {
-                return self.behind_own_name(layers, code, declared, binding, limits);
+                return self.unwrap_same_named(layers, code, declared, binding, limits);
             }
         }
         if declared.is_some() {
@@ -189,7 +189,7 @@ impl Heap<'_> {
     /// Handles a last layer that is a function with this `code`, and that appears to be the original
     /// function. If that layer is a wrapper after all, returns the function that it wraps. `declared` is the
     /// layer's `__wrapped__`.
-    fn behind_own_name(
+    fn unwrap_same_named(
         &self,
         layers: &[Object],
         code: &Code,

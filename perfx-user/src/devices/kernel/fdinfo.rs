@@ -241,7 +241,7 @@ fn clients_of(card: &Card, files: &OpenFiles) -> BTreeMap<Option<u64>, Client> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::devices::testing::{FakeRoot, PID};
+    use crate::devices::fake_root::{FakeRoot, PID};
     use crate::fuzz;
     use crate::process::Pid;
 

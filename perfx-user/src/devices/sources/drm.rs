@@ -55,7 +55,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::devices::testing::{FakeRoot, sample_at};
+    use crate::devices::fake_root::{FakeRoot, sample_at};
 
     fn tree() -> (FakeRoot, Drm) {
         let tree = FakeRoot::new();

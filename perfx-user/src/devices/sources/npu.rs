@@ -112,7 +112,7 @@ impl DeviceSource for Npu {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::devices::testing::{FakeRoot, sample_at};
+    use crate::devices::fake_root::{FakeRoot, sample_at};
 
     #[test]
     fn busy_time_becomes_a_share_under_either_drivers_names() {

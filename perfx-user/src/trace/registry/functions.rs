@@ -153,7 +153,7 @@ impl FunctionTable {
     /// Records the code that a function's name leads to now. Returns true if that corrects the function's
     /// file and line, which happens when the function was found by a `def` and the module then bound the name
     /// to other code.
-    pub fn record_meaning(
+    pub fn record_resolution(
         &mut self,
         Added { id, is_new }: Added,
         found: &FunctionEntry,

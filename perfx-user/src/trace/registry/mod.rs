@@ -18,7 +18,7 @@ pub struct RegistryState {
     pub functions: FunctionTable,
     pub pids: PidTable,
     /// The running processes in which at least one traced function has been found.
-    pub working: BTreeSet<Pid>,
+    pub pids_with_functions: BTreeSet<Pid>,
     pub drivers: DriverWindows,
     /// Whether `torch.compile` has compiled anything. It is `None` unless some process has imported PyTorch's
     /// compiler.
@@ -36,7 +36,7 @@ impl Registry {
 
     /// Remembers perfx's pid for the process with this key.
     pub fn add_pid(&self, key: super::ids::ProcessKey, pid: Pid) {
-        let RegistryState { pids, working, .. } = &mut *self.lock();
-        pids.add(key, pid, working);
+        let RegistryState { pids, pids_with_functions, .. } = &mut *self.lock();
+        pids.add(key, pid, pids_with_functions);
     }
 }

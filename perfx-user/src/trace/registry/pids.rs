@@ -13,15 +13,15 @@ const MAX_PIDS: usize = 8_192;
 pub struct PidTable(BTreeMap<ProcessKey, Pid>);
 
 impl PidTable {
-    /// Adds a process. If the table is full, a process that is not among the `working` ones is evicted first.
-    pub(super) fn add(&mut self, key: ProcessKey, pid: Pid, working: &BTreeSet<Pid>) {
+    /// Adds a process. If the table is full, a process that is not among the `pids_with_functions` ones is evicted first.
+    pub(super) fn add(&mut self, key: ProcessKey, pid: Pid, pids_with_functions: &BTreeSet<Pid>) {
         if key == ProcessKey::in_own_namespace(pid) {
             return;
         }
         // The lowest key is often a container's first process, which outlives all its children, so evicting
         // simply the lowest key would be wrong.
         if self.0.len() >= MAX_PIDS
-            && let Some((&idle, _)) = self.0.iter().find(|(_, pid)| !working.contains(pid))
+            && let Some((&idle, _)) = self.0.iter().find(|(_, pid)| !pids_with_functions.contains(pid))
         {
             self.0.remove(&idle);
         }

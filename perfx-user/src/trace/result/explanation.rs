@@ -5,7 +5,7 @@ use std::time::Duration;
 use perfx_common::telemetry::driver::DriverOperation;
 use perfx_common::telemetry::marks::resource;
 use perfx_results::analysis::bottleneck::{self, GpuSignals, Signals};
-use perfx_results::analysis::contrast;
+use perfx_results::analysis::slow_vs_typical;
 use perfx_results::model::breakdown::{Breakdown, Cause};
 use perfx_results::model::device::Device;
 use perfx_results::model::explanation::{BlockingSteps, Bottleneck, Explanation, ProcessFigures, Step};
@@ -31,7 +31,7 @@ pub fn explain(
     let slower_than = trace.collector.slower_than;
     let slow_vs_typical =
         explained.cohorts.slow_and_typical(symbolizer, slower_than.is_some()).map(|[slow, typical]| {
-            contrast::contrast(&slow, &typical, &name_slow_calls(slow.calls, whole.calls, slower_than))
+            slow_vs_typical::contrast(&slow, &typical, &name_slow_calls(slow.calls, whole.calls, slower_than))
         });
     let explanation = Explanation {
         calls: whole.calls,

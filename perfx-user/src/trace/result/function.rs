@@ -23,7 +23,7 @@ pub fn result(
     function: &FunctionInputs,
     processes: &[ProcessFigures],
 ) -> FunctionResult {
-    let FunctionInputs { id, entry, stats, history } = *function;
+    let FunctionInputs { id, entry, stats, coverage_stats } = *function;
     let kind = match entry.selector_id {
         SelectorId::Function(_) => entry.kind.map_or("function", CodeKind::name),
         SelectorId::Block(_) => "block",
@@ -31,7 +31,7 @@ pub fn result(
     };
     let why_unexplained = why_unexplained(trace, function);
     let (bottleneck, explanation) = explain(trace, function, processes).unzip();
-    let exposure = trace.summary.stats.unseen.added_to(history.exposure, function.was_called());
+    let exposure = trace.summary.stats.unseen.added_to(coverage_stats.exposure, function.was_called());
     FunctionResult {
         name: entry.name.clone(),
         file: entry.file.clone(),
@@ -43,11 +43,11 @@ pub fn result(
         calls: stats.all.calls,
         errors: stats.all.errors,
         recursive_calls: stats.recursive_calls,
-        open_call_count: history.open_call_count,
-        open_calls: history.open_calls.iter().map(open_call).collect(),
+        open_call_count: coverage_stats.open_call_count,
+        open_calls: coverage_stats.open_calls.iter().map(open_call).collect(),
         coverage: exposure.coverage(),
         cpu_coverage: Measured::Value(exposure.cpu_coverage()),
-        censored: censoring(history),
+        censored: censoring(coverage_stats),
         metrics: metrics(trace, function),
         bottleneck: bottleneck.unwrap_or_else(|| {
             bottleneck::unknown(format!("where a call's time goes, since {why_unexplained}"))
@@ -129,11 +129,11 @@ fn open_call(call: &session::OpenCall) -> OpenCall {
     }
 }
 
-fn censoring(history: &FunctionCoverageStats) -> Option<Censoring> {
-    (history.gaps > 0).then_some(Censoring {
-        longest_window_ns: history.longest_window_ns,
-        cut_calls: history.cut_calls,
-        longest_cut_ns: history.longest_cut_ns,
+fn censoring(coverage_stats: &FunctionCoverageStats) -> Option<Censoring> {
+    (coverage_stats.gaps > 0).then_some(Censoring {
+        longest_window_ns: coverage_stats.longest_window_ns,
+        cut_calls: coverage_stats.cut_calls,
+        longest_cut_ns: coverage_stats.longest_cut_ns,
     })
 }
 
@@ -148,12 +148,12 @@ fn over_time(trace: &TraceInputs, function: &FunctionInputs) -> Measured<Vec<Per
 }
 
 /// Makes a row for each process that called the function, and for each that may have called it unseen.
-fn process_rows(FunctionInputs { stats, history, .. }: &FunctionInputs) -> Vec<ProcessRow> {
+fn process_rows(FunctionInputs { stats, coverage_stats, .. }: &FunctionInputs) -> Vec<ProcessRow> {
     let mut pids: BTreeSet<_> = stats.by_process.keys().copied().collect();
     // The row without a pid holds the calls of the processes that got no row. If it exists, a process without
     // a row may have made calls, so none is listed as having made no calls.
     if !pids.contains(&None) {
-        let partly_seen = history.by_process.iter().filter(|(_, exposure)| exposure.coverage() < 1.0);
+        let partly_seen = coverage_stats.by_process.iter().filter(|(_, exposure)| exposure.coverage() < 1.0);
         let without_calls =
             partly_seen.map(|(&pid, _)| Some(pid)).filter(|pid| !stats.by_process.contains_key(pid));
         pids.extend(without_calls.take(MAX_ROWS_WITHOUT_CALLS));
@@ -161,7 +161,7 @@ fn process_rows(FunctionInputs { stats, history, .. }: &FunctionInputs) -> Vec<P
     let no_calls = CallStats::default();
     let row = |pid: Option<_>| {
         let calls = stats.by_process.get(&pid).unwrap_or(&no_calls);
-        let exposure = pid.and_then(|pid| history.by_process.get(&pid));
+        let exposure = pid.and_then(|pid| coverage_stats.by_process.get(&pid));
         ProcessRow {
             pid: pid.map(Into::into),
             calls: calls.calls,

@@ -29,11 +29,11 @@ pub struct FunctionInputs<'a> {
     pub id: FunctionId,
     pub entry: &'a FunctionEntry,
     pub stats: &'a FunctionStats,
-    pub history: &'a FunctionCoverageStats,
+    pub coverage_stats: &'a FunctionCoverageStats,
 }
 
 impl FunctionInputs<'_> {
     pub fn was_called(&self) -> bool {
-        self.stats.all.calls > 0 || self.history.open_call_count > 0
+        self.stats.all.calls > 0 || self.coverage_stats.open_call_count > 0
     }
 }

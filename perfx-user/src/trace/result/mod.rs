@@ -25,15 +25,15 @@ impl TraceInputs<'_> {
     /// Builds the result. The caller adds the devices, which it owns, and the warnings of the exporters.
     pub fn result(&self, target: Target, ended_by: Ending) -> Trace {
         let no_calls = FunctionStats::default();
-        let no_history = FunctionCoverageStats::default();
+        let no_coverage = FunctionCoverageStats::default();
         let mut functions = Vec::new();
         for (index, entry) in
             self.registry.functions.entries.iter().enumerate().filter(|(_, entry)| entry.is_found)
         {
             let id = FunctionId::from_index(index);
             let stats = self.collector.aggregates.functions.get(index).unwrap_or(&no_calls);
-            let history = self.summary.stats.functions.get(&id).unwrap_or(&no_history);
-            functions.push(FunctionInputs { id, entry, stats, history });
+            let coverage_stats = self.summary.stats.functions.get(&id).unwrap_or(&no_coverage);
+            functions.push(FunctionInputs { id, entry, stats, coverage_stats });
         }
         functions.sort_by_key(|function| (function.entry.selector_id, &function.entry.name));
 

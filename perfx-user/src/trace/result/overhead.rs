@@ -50,7 +50,7 @@ pub fn losses(summary: &SessionSummary) -> Lost {
         table_full: counted_by_the_kernel(Loss::TableFull),
         start_not_seen: counted_by_the_kernel(Loss::StartNotSeen),
         end_not_seen: counted_by_the_kernel(Loss::EndNotSeen) + summary.stats.ended_unseen,
-        cut_by_gap: summary.stats.functions.values().map(|history| history.cut_calls).sum(),
+        cut_by_gap: summary.stats.functions.values().map(|coverage_stats| coverage_stats.cut_calls).sum(),
         unexpected_state: counted_by_the_kernel(Loss::UnexpectedState),
         unhandled_hits: summary.unhandled_hits,
         other: BTreeMap::new(),

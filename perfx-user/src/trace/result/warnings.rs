@@ -105,13 +105,13 @@ fn about_single_functions(functions: &[FunctionInputs], cost_per_call_ns: u64) -
     let mut armed_late = Vec::new();
     let mut uncalled = Vec::new();
     let mut too_short = Vec::new();
-    for function @ FunctionInputs { entry, stats, history, .. } in functions {
-        if history.was_replaced {
+    for function @ FunctionInputs { entry, stats, coverage_stats, .. } in functions {
+        if coverage_stats.was_replaced {
             replaced.push(entry.name.clone());
-        } else if history.was_unprobed {
+        } else if coverage_stats.was_unprobed {
             armed_late.push(entry.name.clone());
         }
-        if !function.was_called() && history.gaps == 0 && is_pattern_uncalled(entry.selector_id) {
+        if !function.was_called() && coverage_stats.gaps == 0 && is_pattern_uncalled(entry.selector_id) {
             uncalled.push(entry.name.clone());
         }
         if stats.all.wall.percentile(0.5).is_some_and(|median| median < 2 * cost_per_call_ns) {

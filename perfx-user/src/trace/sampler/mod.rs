@@ -31,7 +31,7 @@ const SCAN_INTERVAL: Duration = Duration::from_millis(500);
 const STARTUP_TIME: Duration = Duration::from_millis(200);
 const MAX_EVENTS_PER_ROUND: usize = 4_096;
 /// Reading the sleeping threads takes at most one part in this many of perfx's time, and so does scanning.
-const MAX_DUTY_CYCLE: u32 = 10;
+const DUTY_CYCLE_DIVISOR: u32 = 10;
 
 /// Follows the sampling as it runs. It must not block.
 pub trait SamplingObserver {
@@ -133,7 +133,8 @@ impl StackSampler {
             }
             let woken = Instant::now();
             self.sample_idle_threads();
-            pause = self.period.saturating_sub(woken.elapsed()).max(woken.elapsed() * (MAX_DUTY_CYCLE - 1));
+            pause =
+                self.period.saturating_sub(woken.elapsed()).max(woken.elapsed() * (DUTY_CYCLE_DIVISOR - 1));
             self.read_cpu_samples();
             if self.root.has_exited() {
                 break Ending::TargetExit;
@@ -151,7 +152,7 @@ impl StackSampler {
                 scans.last = Instant::now();
                 self.remove_processes(|sampled| sampled.process.has_exited());
                 self.scan()?;
-                scans.earliest = scans.last + scans.last.elapsed() * MAX_DUTY_CYCLE;
+                scans.earliest = scans.last + scans.last.elapsed() * DUTY_CYCLE_DIVISOR;
             }
         };
         drop(timers);

@@ -137,7 +137,7 @@ impl DeviceSource for Amd {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::devices::testing::{FakeRoot, PID, sample_at};
+    use crate::devices::fake_root::{FakeRoot, PID, sample_at};
 
     #[test]
     fn rocms_work_is_read_from_kfd_and_never_as_an_idle_engine() {

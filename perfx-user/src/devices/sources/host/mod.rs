@@ -13,8 +13,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::devices::fake_root::{FakeRoot, sample_at};
     use crate::devices::source::DeviceSource;
-    use crate::devices::testing::{FakeRoot, sample_at};
 
     fn properties(source: &mut dyn DeviceSource) -> Value {
         serde_json::to_value(&source.discover().unwrap()[0].properties).unwrap()

@@ -127,7 +127,7 @@ impl ProcessUtilization {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::devices::testing::{FakeRoot, PID};
+    use crate::devices::fake_root::{FakeRoot, PID};
 
     #[test]
     fn a_containers_pid_is_not_taken_from_a_process_outside() {

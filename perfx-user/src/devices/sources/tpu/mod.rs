@@ -223,7 +223,7 @@ impl DeviceSource for Tpu {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::devices::testing::{FakeRoot, PID};
+    use crate::devices::fake_root::{FakeRoot, PID};
 
     #[test]
     fn rows_go_to_all_cores_or_to_the_chips_that_the_process_holds() {

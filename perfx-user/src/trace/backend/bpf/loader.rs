@@ -22,7 +22,7 @@ use rustix::process::{Resource, Rlimit};
 use super::maps::{self, Cell, Table};
 use super::probe_table::ProbeTable;
 use super::watchdog::Watchdog;
-use super::{btf, bytecode, links};
+use super::{btf, embedded_object, uprobe_links};
 use crate::process::{Pid, Process};
 use crate::trace::privileges;
 
@@ -38,7 +38,7 @@ pub struct BpfObject {
     /// A map that is taken out of this object must stay open until every program that uses it is loaded.
     object: RefCell<Ebpf>,
     descriptors: HashMap<String, RawFd>,
-    uprobe_programs: RefCell<HashMap<&'static str, Rc<links::UprobeProgram>>>,
+    uprobe_programs: RefCell<HashMap<&'static str, Rc<uprobe_links::UprobeProgram>>>,
     /// The offsets of kernel fields. They are all zero if the kernel has no type information.
     pub layout: KernelLayout,
     _layout: Cell<KernelLayout>,
@@ -52,7 +52,7 @@ pub struct BpfObject {
     pub parked: Table<[u64; 2], ParkedGreenlet>,
     pub paths: Table<u64, PathNode>,
     pub sites: Table<[u64; 2], WatchSite>,
-    pub openings: Table<u64, WindowStart>,
+    pub window_starts: Table<u64, WindowStart>,
     pub histories: Table<u64, RefcountHistories>,
     pub interpreters: Table<u64, InterpreterInfo>,
     pub codes: Table<[u64; 2], TracedCode>,
@@ -98,7 +98,7 @@ impl BpfObject {
         let layout = btf::kernel_layout().unwrap_or_default();
         // Reading the kernel's type information has left many megabytes of free heap to give back.
         crate::sys::libc_runtime::trim_heap();
-        let loaded = loader.load(bytecode::bytes());
+        let loaded = loader.load(embedded_object::bytes());
         let mut object = loaded.map_err(|error| load_error(error, "create eBPF maps"))?;
         let descriptors =
             object.maps().filter_map(|(name, map)| Some((name.to_owned(), descriptor(map)?))).collect();
@@ -127,7 +127,7 @@ impl BpfObject {
             parked: Table::take(maps, "PARKED")?,
             paths: Table::take(maps, "PATHS")?,
             sites: Table::take(maps, "SITES")?,
-            openings: Table::take(maps, "WINDOW_STARTS")?,
+            window_starts: Table::take(maps, "WINDOW_STARTS")?,
             histories: Table::take(maps, "HISTORIES")?,
             interpreters: Table::take(maps, "INTERPRETERS")?,
             codes: Table::take(maps, "CODES")?,
@@ -174,7 +174,8 @@ impl BpfObject {
         let descriptors = &self.descriptors;
         std::thread::scope(|scope| {
             let start = |&name: &&'static str| {
-                let load = move || links::load_for_uprobe_multi(bytecode::bytes(), name, descriptors);
+                let load =
+                    move || uprobe_links::load_for_uprobe_multi(embedded_object::bytes(), name, descriptors);
                 Some((name, std::thread::Builder::new().spawn_scoped(scope, load).ok()?))
             };
             let loading: Vec<_> = for_uprobes.iter().filter_map(start).collect();
@@ -184,7 +185,10 @@ impl BpfObject {
             self.uprobe_programs.borrow_mut().extend(loading.into_iter().filter_map(|(name, thread)| {
                 Some((
                     name,
-                    Rc::new(links::UprobeProgram { descriptor: thread.join().ok()??, takes_many: true }),
+                    Rc::new(uprobe_links::UprobeProgram {
+                        descriptor: thread.join().ok()??,
+                        is_uprobe_multi: true,
+                    }),
                 ))
             }));
         });
@@ -238,15 +242,18 @@ impl BpfObject {
             .or_fail("use an eBPF program")
     }
 
-    pub fn uprobe_program(&self, name: &'static str) -> Result<Rc<links::UprobeProgram>> {
+    pub fn uprobe_program(&self, name: &'static str) -> Result<Rc<uprobe_links::UprobeProgram>> {
         if let Some(program) = self.uprobe_programs.borrow().get(name) {
             return Ok(Rc::clone(program));
         }
-        let program =
-            Rc::new(match links::load_for_uprobe_multi(bytecode::bytes(), name, &self.descriptors) {
-                Some(descriptor) => links::UprobeProgram { descriptor, takes_many: true },
-                None => links::UprobeProgram { descriptor: self.program(name)?, takes_many: false },
-            });
+        let program = Rc::new(
+            match uprobe_links::load_for_uprobe_multi(embedded_object::bytes(), name, &self.descriptors) {
+                Some(descriptor) => uprobe_links::UprobeProgram { descriptor, is_uprobe_multi: true },
+                None => {
+                    uprobe_links::UprobeProgram { descriptor: self.program(name)?, is_uprobe_multi: false }
+                }
+            },
+        );
         self.uprobe_programs.borrow_mut().insert(name, Rc::clone(&program));
         Ok(program)
     }

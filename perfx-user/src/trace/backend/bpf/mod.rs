@@ -2,15 +2,15 @@
 
 pub mod adapter;
 pub mod btf;
-pub mod bytecode;
+pub mod embedded_object;
 pub mod gates;
-pub mod links;
 pub mod loader;
 pub mod maps;
 pub mod probe_table;
 pub mod tables;
 pub mod telemetry;
 pub mod uprobe_calibration;
+pub mod uprobe_links;
 pub mod uprobes;
 pub mod watchdog;
 pub mod watchpoints;

@@ -8,8 +8,8 @@ use std::thread::JoinHandle;
 
 use perfx_results::error::{Context, Error, Result};
 
-use super::links::{self, UprobeProgram, is_return_probe};
 use super::probe_table::{ProbeKind, ProcessProbes};
+use super::uprobe_links::{self, UprobeProgram, is_return_probe};
 use crate::process::Pid;
 use crate::trace::backend::Point;
 use crate::trace::privileges;
@@ -47,13 +47,13 @@ impl Uprobes {
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd())).or_fail("name a file")?;
         tracing::trace!(count = points.len(), ?process, "setting uprobes");
         let can_share_link = |left: &Point, right: &Point| {
-            program.takes_many && is_return_probe(left) == is_return_probe(right)
+            program.is_uprobe_multi && is_return_probe(left) == is_return_probe(right)
         };
         for batch in points.chunk_by(can_share_link) {
-            let linked = if program.takes_many {
-                links::link_many(program.descriptor.as_fd(), &path, batch, process)
+            let linked = if program.is_uprobe_multi {
+                uprobe_links::link_many(program.descriptor.as_fd(), &path, batch, process)
             } else {
-                links::link_one(program.descriptor.as_fd(), &path, &batch[0], process)
+                uprobe_links::link_one(program.descriptor.as_fd(), &path, &batch[0], process)
             };
             if let Err(error) = linked.and_then(|link| self.keep(link))
                 && error.raw_os_error() != Some(libc::ESRCH)

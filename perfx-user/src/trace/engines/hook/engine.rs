@@ -176,7 +176,7 @@ impl<'a> HookEngine<'a> {
         let message =
             report.message.split(|&byte| byte == 0).next().map(String::from_utf8_lossy).unwrap_or_default();
         let (cause, fix) = match report.status {
-            status::FINE => return Ok(()),
+            status::OK => return Ok(()),
             status::NO_TOOL_ID => (
                 format!("other tools hold both spare ids of sys.monitoring, 4 and 3: {message}"),
                 "stop one of them, or use the watch engine, which needs no id",
@@ -303,7 +303,7 @@ impl Engine for HookEngine<'_> {
         self.is_armed = false;
         self.set_paused(match reason {
             DisarmReason::WindowClosed => 1,
-            DisarmReason::Suspending => hook::Mailbox::AWAY,
+            DisarmReason::Suspending => hook::Mailbox::PERFX_SUSPENDED,
         });
         Ok(())
     }

@@ -77,7 +77,7 @@ impl Injection {
     /// Takes the next step, if one is due. Returns an error once the attempt has failed for good.
     pub fn advance(&mut self, context: &InjectContext) -> Result<()> {
         let now = Instant::now();
-        self.request.iter().for_each(ScriptRequest::nudge);
+        self.request.iter().for_each(ScriptRequest::set_eval_breaker);
         if now < self.next_try {
             return Ok(());
         }

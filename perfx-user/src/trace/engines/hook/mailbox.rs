@@ -17,7 +17,7 @@ use super::helper_image::{self, IMAGE};
 use crate::cpython::READS_PER_LOOKUP;
 use crate::elf::symbols;
 use crate::process::{Memory, Pid, Process};
-use crate::sys::descriptors;
+use crate::sys::fcntl;
 use crate::trace::ids::FunctionId;
 use crate::trace::registry::Definition;
 
@@ -94,7 +94,7 @@ impl Mailbox {
     /// Takes the sole right to use this helper, by locking the byte of its file whose offset is the process's
     /// pid. Returns false if another perfx has that right.
     pub fn lock(&self, pid: Pid) -> bool {
-        descriptors::try_lock_byte(&self.library, pid.raw().into())
+        fcntl::try_lock_byte(&self.library, pid.raw().into())
     }
 
     fn read<T: Pod>(&self, offset: usize, count: usize) -> Option<Vec<T>> {
@@ -147,12 +147,12 @@ impl Mailbox {
 
     /// Adds to the helper's hash table of the source locations of traced functions, and updates its filter.
     /// The helper has the first `known` of the `places` already.
-    pub fn add_places(&self, session: u32, places: &IndexMap<Definition, FunctionId>, known: usize) {
-        let mut sieve = vec![0_u8; PREFILTER_BYTES];
+    pub fn add_locations(&self, session: u32, places: &IndexMap<Definition, FunctionId>, known: usize) {
+        let mut prefilter = vec![0_u8; PREFILTER_BYTES];
         let mut taken = HashSet::new();
         for (index, (Definition { module, name, file, line }, function)) in places.iter().enumerate() {
             let (byte, bit) = location::prefilter_bit(*line, name.chars().count());
-            sieve[byte] |= bit;
+            prefilter[byte] |= bit;
             for file in [file, PICKLED_FILE] {
                 let hash = location::hash(session, name.as_bytes(), file.as_bytes(), *line);
                 // The known entries are placed again, only to learn which slots they have taken.
@@ -165,7 +165,7 @@ impl Mailbox {
                 }
             }
         }
-        self.write(offset_of!(hook::Mailbox, prefilter), &sieve);
+        self.write(offset_of!(hook::Mailbox, prefilter), &prefilter);
     }
 
     /// Answers the question with this serial number. The number is written last, so the helper never sees

@@ -3,7 +3,7 @@
 
 mod blocks;
 mod engine;
-mod execs;
+mod exec_listener;
 mod factory;
 mod folder;
 mod helper_image;

@@ -87,7 +87,7 @@ impl ScriptRequest {
             Self { memory: memory.try_clone().ok()?, fields, script: [script.as_bytes(), &[0]].concat() };
         memory.write_all_at(&request.script, request.fields.script).ok()?;
         memory.write_all_at(&[1], request.fields.pending).ok()?;
-        request.nudge();
+        request.set_eval_breaker();
         Some(request)
     }
 
@@ -101,7 +101,7 @@ impl ScriptRequest {
     ///
     /// Writing back bits that the thread has cleared meanwhile could hang the thread. So the breaker's byte
     /// is written only when it is zero. If any bit is set already, the thread looks for requests anyway.
-    pub fn nudge(&self) {
+    pub fn set_eval_breaker(&self) {
         if self.holds(self.fields.pending, &[1]) && self.holds(self.fields.breaker, &[0]) {
             let _ = self.memory.write_all_at(&[self.fields.stop_bit], self.fields.breaker);
         }

@@ -50,7 +50,7 @@ impl Helper for HookEngine<'_> {
         let registry = self.context.functions.registry.lock();
         let definitions = &registry.functions.definitions;
         if !self.is_detaching && self.sent_definitions < definitions.len() {
-            mailbox.add_places(self.image.session, definitions, self.sent_definitions);
+            mailbox.add_locations(self.image.session, definitions, self.sent_definitions);
         }
         if let Some(Reply { serial, rules }) = &self.reply {
             mailbox.answer(*serial, rules);

@@ -109,7 +109,7 @@ impl WatchEngine<'_> {
     }
 
     /// Reads the state from which the kernel programs follow the reference counts in a new window.
-    fn read_opening(&self, window: u32) -> WindowStart {
+    fn read_window_start(&self, window: u32) -> WindowStart {
         let memory = Memory::new(self.process.pid, u64::MAX);
         let has_coroutines = self.refcount_sites().any(|site| site.first_step != 0);
         let mut opening = WindowStart {
@@ -167,8 +167,8 @@ impl Engine for WatchEngine<'_> {
         // may change between the first reading and its storing, while the kernel programs still ignore this
         // window's hits. Once that reading is stored they follow every change, so the second reading cannot
         // be stale.
-        self.kernel.openings.set(self.key, self.read_opening(window))?;
-        self.kernel.openings.set(self.key, self.read_opening(window))
+        self.kernel.window_starts.set(self.key, self.read_window_start(window))?;
+        self.kernel.window_starts.set(self.key, self.read_window_start(window))
     }
 
     fn disarm(&mut self, _: DisarmReason) -> Result<()> {
@@ -247,7 +247,7 @@ impl Engine for WatchEngine<'_> {
 impl Drop for WatchEngine<'_> {
     fn drop(&mut self) {
         self.close_watchpoints();
-        self.kernel.openings.remove(self.key);
+        self.kernel.window_starts.remove(self.key);
         self.kernel.histories.remove(self.key);
     }
 }

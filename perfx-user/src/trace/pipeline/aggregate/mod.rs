@@ -12,16 +12,16 @@ mod function_stats;
 mod latency_cohorts;
 mod latency_over_time;
 mod metric_distributions;
-mod profiler;
 mod slow_call_detector;
 mod time_split;
 mod timeline;
+mod top_profile;
 
 pub use self::aggregates::{Aggregates, FUNCTIONS_OVER_TIME, NodeStats};
 pub use self::by_test::ByTest;
 pub use self::explained_calls::{BLOCKING_STEP_NS, ExplainedCalls, runs_on_event_loop};
 pub use self::function_stats::{CallStats, FunctionStats, NO_CALLS};
-pub use self::profiler::{Profiler, selector_of};
 pub use self::slow_call_detector::SlowCallDetector;
 pub use self::time_split::{TimePart, TimeSplit};
 pub use self::timeline::RecentEvents;
+pub use self::top_profile::{Profiler, selector_of};

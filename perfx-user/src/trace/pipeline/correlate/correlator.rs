@@ -211,7 +211,7 @@ impl Correlator {
             record::COUNTERS => {
                 let mark: CountersMark = parse(bytes)?;
                 let telemetry = self.count_mark(&head);
-                telemetry.has_invalid_counts |= mark.is_void != 0;
+                telemetry.has_invalid_counts |= mark.is_invalid != 0;
                 telemetry.add_counts(&mark.growth);
             }
             record::STEP => self.suspend_call(&parse(bytes)?, on_interval),

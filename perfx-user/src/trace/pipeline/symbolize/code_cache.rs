@@ -169,7 +169,8 @@ impl CodeCache {
         let recent = std::mem::take(&mut self.recent_processes);
         let registry = self.registry.lock();
         self.entries.retain(|key, _| {
-            recent.contains(&key.process) || registry.working.contains(&registry.pids.get(key.process))
+            recent.contains(&key.process)
+                || registry.pids_with_functions.contains(&registry.pids.get(key.process))
         });
         self.cached_bytes = self.entries.values().map(|code| entry_bytes(code.as_deref())).sum();
     }

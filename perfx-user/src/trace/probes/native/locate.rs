@@ -16,7 +16,7 @@ use crate::trace::backend::Point;
 
 /// When a library lacks the selected symbol, at most this many of its names are searched for a similar one.
 const MAX_SUGGESTIONS_READ: usize = 50_000;
-const MAX_NAMESAKES: usize = 64;
+const MAX_SAME_NAME_SYMBOLS: usize = 64;
 
 /// A native function that is ready for its uprobes.
 pub struct Located {
@@ -56,7 +56,7 @@ pub fn locate(selector: &NativeSelector, process: &Process, mappings: &[Mapping]
     let Some(ends) = FunctionExits::follow(process, mappings, own, entry, &mut exits) else {
         return Ok(None);
     };
-    let always_departs = ends.parts[0].departures.contains(&entry)
+    let always_departs = ends.parts[0].unfollowed_jumps.contains(&entry)
         || ends.parts.iter().all(|part| part.returns.is_empty()) && ends.has_departures();
     if always_departs {
         return Err(refuse(
@@ -129,7 +129,7 @@ fn find_symbol(library: &Library, selector: &NativeSelector, path: &str) -> Resu
         let demangled = if wanted.contains("::") { rustc_demangle::try_demangle(name).ok() } else { None };
         let rust_path = demangled.map(|path| format!("{path:#}"));
         let name = rust_path.as_deref().unwrap_or(name);
-        if name == wanted && found.len() < MAX_NAMESAKES {
+        if name == wanted && found.len() < MAX_SAME_NAME_SYMBOLS {
             found.push(function());
         } else if others.len() < MAX_SUGGESTIONS_READ {
             others.push(name.to_owned());
@@ -171,9 +171,11 @@ fn points_by_file(ends: FunctionExits, entry: u64, exits: &Exits) -> Option<Vec<
     // The first part is the function's own file, which must come last because it has the entry.
     for (index, part) in ends.parts.into_iter().enumerate().rev() {
         let returns = part.returns.iter().map(|&address| point(&part.library, address, STEPPED));
-        let departures =
-            part.departures.iter().map(|&address| point(&part.library, address, STEPPED | UNTRACED_JUMP));
-        let mut points: Vec<Point> = returns.chain(departures).collect::<Option<_>>()?;
+        let unfollowed_jumps = part
+            .unfollowed_jumps
+            .iter()
+            .map(|&address| point(&part.library, address, STEPPED | UNTRACED_JUMP));
+        let mut points: Vec<Point> = returns.chain(unfollowed_jumps).collect::<Option<_>>()?;
         if index == 0 {
             points.push(entry_point(&part.library, entry, exits)?);
         }

@@ -26,7 +26,7 @@ pub struct LibraryExits {
     /// The addresses of the return instructions.
     pub returns: BTreeSet<u64>,
     /// The addresses of the jumps that cannot be followed.
-    pub departures: BTreeSet<u64>,
+    pub unfollowed_jumps: BTreeSet<u64>,
     /// A mapping that holds the library's code, or `None` while the library is not loaded.
     mapping: Option<Mapping>,
 }
@@ -37,7 +37,7 @@ impl LibraryExits {
             library,
             path,
             returns: BTreeSet::new(),
-            departures: BTreeSet::new(),
+            unfollowed_jumps: BTreeSet::new(),
             mapping: mapping.cloned(),
         }
     }
@@ -101,7 +101,7 @@ impl FunctionExits {
             match destination {
                 JumpTarget::NotYet => return None,
                 JumpTarget::Unknown => {
-                    search.parts[from].departures.insert(jump.address);
+                    search.parts[from].unfollowed_jumps.insert(jump.address);
                 }
                 JumpTarget::Code { part: 0, address } if address == entry => exits.loops_to_entry = true,
                 JumpTarget::Code { part, address } if visited.contains(&(part, address)) => {}
@@ -112,7 +112,7 @@ impl FunctionExits {
                         visited.insert((part, address));
                         pending.extend(search.add(part, &found));
                     } else {
-                        search.parts[from].departures.insert(jump.address);
+                        search.parts[from].unfollowed_jumps.insert(jump.address);
                     }
                 }
             }
@@ -120,14 +120,14 @@ impl FunctionExits {
         // Another library is of interest only if the function can end in it.
         let mut parts = search.parts;
         let mut others = parts.split_off(1);
-        others.retain(|part| !part.returns.is_empty() || !part.departures.is_empty());
+        others.retain(|part| !part.returns.is_empty() || !part.unfollowed_jumps.is_empty());
         parts.append(&mut others);
         Some(Self { parts })
     }
 
     /// Returns whether the function can end by a jump that cannot be followed.
     pub fn has_departures(&self) -> bool {
-        self.parts.iter().any(|part| !part.departures.is_empty())
+        self.parts.iter().any(|part| !part.unfollowed_jumps.is_empty())
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Closed {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GuardAction {
     /// The probes are as they should be.
-    Leave,
+    NoChange,
     /// The guard or the watchdog has disarmed the probes, and the window is still to be closed.
     Close,
     Arm,
@@ -204,7 +204,7 @@ impl Enforcer {
         match self.processes[&id].gate {
             Gate::Interrupted(_) => GuardAction::Close,
             Gate::Closed if self.may_open(id) => GuardAction::Arm,
-            Gate::Closed | Gate::Open(_) => GuardAction::Leave,
+            Gate::Closed | Gate::Open(_) => GuardAction::NoChange,
         }
     }
 
@@ -313,7 +313,7 @@ mod tests {
 
         assert_eq!(backend.disarmed_by_guard(), [HOT]);
         assert_eq!([guard.window(hot), guard.window(quiet)], [window::CLOSED, 2]);
-        assert_eq!([guard.action(hot), guard.action(quiet)], [GuardAction::Close, GuardAction::Leave]);
+        assert_eq!([guard.action(hot), guard.action(quiet)], [GuardAction::Close, GuardAction::NoChange]);
         assert!(matches!(guard.close(hot).unwrap().interruption, Some(Interruption::OverBudget(_))));
 
         // The debt is 50 ms, and a full bucket holds 50 ms. The income is 50 ms a second.

@@ -25,7 +25,7 @@ use crate::trace::backend::{Backend, Cost, ProbeCosts};
 use crate::trace::ids::ProcessKey;
 
 /// Guarding takes at most one part in this many of a CPU's time, however many processes there are.
-const MAX_DUTY_CYCLE: u32 = 10;
+const DUTY_CYCLE_DIVISOR: u32 = 10;
 /// The longest pause between rounds. The pause grows with the length of the last round, which seems long if
 /// perfx was stopped during it. Without this limit, the watchdog would mistake the long pause for another
 /// stop.
@@ -93,7 +93,7 @@ fn run(shared: &Shared, running: &mpsc::Receiver<()>) {
         if round.has_disarmed {
             shared.disarmed.notify_one();
         }
-        let pause = (round.metering * MAX_DUTY_CYCLE).min(MAX_PAUSE).max(round.next);
+        let pause = (round.metering * DUTY_CYCLE_DIVISOR).min(MAX_PAUSE).max(round.next);
         if running.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
             return;
         }

@@ -12,7 +12,7 @@ use crate::trace::ids::ProcessKey;
 const MIN_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_INTERVAL: Duration = Duration::from_secs(2);
 /// Scanning takes at most one part in this many of perfx's time.
-const MAX_DUTY_CYCLE: u32 = 50;
+const DUTY_CYCLE_DIVISOR: u32 = 50;
 
 pub struct CgroupScanner {
     pub group: Cgroup,
@@ -59,7 +59,7 @@ impl CgroupScanner {
 
     /// Schedules the next scan, after one that took this long.
     pub fn schedule(&mut self, last_took: Duration) {
-        self.next_scan = Instant::now() + (last_took * MAX_DUTY_CYCLE).clamp(MIN_INTERVAL, MAX_INTERVAL);
+        self.next_scan = Instant::now() + (last_took * DUTY_CYCLE_DIVISOR).clamp(MIN_INTERVAL, MAX_INTERVAL);
     }
 
     /// Removes each entry in the kernel's table of processes that belonged to no tracee both now and at the

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 
 use perfx_results::error::{Error, Result};
 
-use super::old_calls::OldCalls;
+use super::preexisting_calls::PreexistingCalls;
 use super::windows::ClosedWindow;
 use super::{Origin, Tracee};
 use crate::sys::clock::monotonic_ns;
@@ -22,26 +22,26 @@ impl Tracee<'_> {
     /// Closes the process's last window, and adds its figures to `stats`. `ended_ns` is given if the process
     /// has exited or executed another program. Otherwise the trace is ending.
     pub fn finalize(&mut self, stats: &mut SessionStats, ended_ns: Option<u64>) -> Result<()> {
-        let mut old_calls = OldCalls::default();
+        let mut preexisting_calls = PreexistingCalls::default();
         if ended_ns.is_none() {
             self.refresh_coverage();
-            old_calls = self.read_old_calls();
+            preexisting_calls = self.read_preexisting_calls();
         }
         let opened_ns = self.coverage.opened_ns;
-        let ClosedWindow { now, was_interrupted, has_breaks, mut unfinished } =
+        let ClosedWindow { now, was_interrupted, may_have_missed_hits, mut unfinished } =
             self.close_window(ended_ns)?;
         if was_interrupted {
             // The unfinished calls may have ended unseen since the interruption, so they count as cut. Any
-            // that is still running is among `old_calls`, which were read from the threads' stacks.
+            // that is still running is among `preexisting_calls`, which were read from the threads' stacks.
             self.count_as_cut(&std::mem::take(&mut unfinished));
         }
         // A frame that the kernel has not recorded began before the window opened, but only if no start can
         // have been missed. Otherwise the window's opening says nothing about the frame's age.
         let saw_every_start = !was_interrupted
-            && !has_breaks
+            && !may_have_missed_hits
             && self.coverage.functions.values().all(|function| function.unprobed.wall_ns == 0);
         let began_before_ns = if saw_every_start { opened_ns.unwrap_or(u64::MAX) } else { u64::MAX };
-        let old = old_calls.describe(&unfinished, self.process.pid, began_before_ns, now.wall_ns);
+        let old = preexisting_calls.describe(&unfinished, self.process.pid, began_before_ns, now.wall_ns);
         unfinished.open.extend(old);
 
         self.coverage.checkpoint(now.wall_ns, []);
@@ -54,7 +54,7 @@ impl Tracee<'_> {
             }
         }
         if ended_ns.is_some() {
-            self.context.functions.registry.lock().working.remove(&self.process.pid);
+            self.context.functions.registry.lock().pids_with_functions.remove(&self.process.pid);
         }
         stats.cost.add(&self.meter.cost());
         stats.ended_unseen += self.ended_unseen;
@@ -64,13 +64,13 @@ impl Tracee<'_> {
         Ok(())
     }
 
-    fn read_old_calls(&self) -> OldCalls {
-        let Some(python) = &self.python else { return OldCalls::default() };
+    fn read_preexisting_calls(&self) -> PreexistingCalls {
+        let Some(python) = &self.python else { return PreexistingCalls::default() };
         let reported = python.engine.probed(&[]).unwrap_or_default().reported.into_iter();
         // A frame on the stack does not show that a block in it is running.
         let functions = reported.filter(|target| !self.context.functions.is_block(target.function));
         let codes: HashMap<_, _> = functions.map(|target| (target.code, target.function)).collect();
-        OldCalls::read(
+        PreexistingCalls::read(
             self.context.backend,
             &self.process,
             self.key,

@@ -6,7 +6,7 @@ mod copies;
 mod copy_risk;
 mod finalize;
 mod libraries;
-mod old_calls;
+mod preexisting_calls;
 mod refresh;
 mod requests;
 mod windows;
@@ -247,7 +247,7 @@ impl<'a> Tracee<'a> {
             quota: now.quota.map(|quota| quota.cpus),
         });
         let pid = self.process.pid;
-        self.context.functions.registry.lock().working.insert(pid);
+        self.context.functions.registry.lock().pids_with_functions.insert(pid);
         let first = self.readings.take().map_or_else(|| now.clone(), |readings| readings.first);
         self.readings = Some(UsageReadings { pid, first, last: now, is_to_the_end: false });
         true

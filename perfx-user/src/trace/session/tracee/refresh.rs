@@ -20,7 +20,7 @@ const MAX_INTERVAL: Duration = Duration::from_secs(1);
 /// This replaces `MAX_INTERVAL` while a native function's library is still to be loaded.
 const MAX_INTERVAL_FOR_LIBRARIES: Duration = Duration::from_millis(100);
 /// Once a process's probes are in place, refreshing them takes at most one part in this many of perfx's time.
-const MAX_DUTY_CYCLE: u32 = 20;
+const DUTY_CYCLE_DIVISOR: u32 = 20;
 
 impl Tracee<'_> {
     /// Lets the engine go on with its work, and refreshes the probes if that is due.
@@ -81,7 +81,7 @@ impl Tracee<'_> {
             && self.coverage.functions.values().all(|function| function.is_covered);
         let longest = if self.natives.is_waiting() { MAX_INTERVAL_FOR_LIBRARIES } else { MAX_INTERVAL };
         if is_complete {
-            return longest.max(last_took * MAX_DUTY_CYCLE);
+            return longest.max(last_took * DUTY_CYCLE_DIVISOR);
         }
         let age = Duration::from_nanos(monotonic_ns().saturating_sub(self.added_ns));
         (age / 8).clamp(MIN_INTERVAL, longest).max(last_took * 2)

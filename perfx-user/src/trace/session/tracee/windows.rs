@@ -16,7 +16,7 @@ pub(super) struct ClosedWindow {
     /// Whether the guard or the watchdog had ended the window before `now`.
     pub was_interrupted: bool,
     /// Whether the kernel programs may ever have missed a hit in the process.
-    pub has_breaks: bool,
+    pub may_have_missed_hits: bool,
     pub unfinished: UnfinishedCalls,
 }
 
@@ -91,7 +91,7 @@ impl Tracee<'_> {
         Ok(ClosedWindow {
             now,
             was_interrupted: interruption.is_some(),
-            has_breaks: usage.missed_hits > 0,
+            may_have_missed_hits: usage.missed_hits > 0,
             unfinished,
         })
     }
@@ -140,7 +140,7 @@ impl Tracee<'_> {
     /// Closes a window that the guard or the watchdog has ended, or opens one if the guard allows.
     pub fn follow_guard(&mut self) -> Result<()> {
         match self.meter.action() {
-            GuardAction::Leave => Ok(()),
+            GuardAction::NoChange => Ok(()),
             GuardAction::Close => self.cut_window(),
             GuardAction::Arm => self.open_window(),
         }

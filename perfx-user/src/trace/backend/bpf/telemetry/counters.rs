@@ -10,7 +10,7 @@ use perfx_results::error::Result;
 use perfx_results::text;
 
 use super::sampler::online_cpus;
-use crate::trace::backend::bpf::bytecode;
+use crate::trace::backend::bpf::embedded_object;
 use crate::trace::backend::bpf::loader::BpfObject;
 
 const HARDWARE: [(&str, Hardware); 10] = [
@@ -147,7 +147,7 @@ impl OpenCounters {
 
     fn open(&mut self, kernel: &BpfObject, counter: &CounterName, cpus: &[u32]) -> CounterSlot {
         let events = counter.open(cpus).map_err(|error| why_not(&error))?;
-        if !bytecode::reads_counters() {
+        if !embedded_object::reads_counters() {
             return Err(UNREADABLE);
         }
         let slot = self.0.len();

@@ -14,7 +14,7 @@ use crate::process::Pid;
 use crate::trace::backend::Point;
 use crate::trace::backend::bpf::loader::BpfObject;
 use crate::trace::backend::bpf::uprobes::Uprobes;
-use crate::trace::engines::hook::execs::ExecListener;
+use crate::trace::engines::hook::exec_listener::ExecListener;
 use crate::trace::engines::hook::folder::{self, Folder};
 
 /// Python imports a script of this name at start-up, if its folder is on `PYTHONPATH`.

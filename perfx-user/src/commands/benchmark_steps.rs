@@ -14,7 +14,7 @@ use serde::Deserialize;
 use crate::benchmark::subject::Subject;
 use crate::benchmark::timing::Side;
 use crate::benchmark::worker::{Batch, LoadedFunction, Worker};
-use crate::benchmark::{BenchmarkConfig, temp_dir, tracer};
+use crate::benchmark::{BenchmarkConfig, child_trace, temp_dir};
 use crate::cli::RecordingOptions;
 use crate::devices::Monitor;
 use crate::process::{Pid, Process};
@@ -127,7 +127,7 @@ pub fn trace_batches(
     if !config.measures_cpu {
         return Ok(Measured::unavailable(SWITCHED_OFF));
     }
-    let function = tracer::trace_batches(worker, batch, config.plan.measures_gpu)?;
+    let function = child_trace::trace_batches(worker, batch, config.plan.measures_gpu)?;
     Ok(function.and_then(|json| TracedBatches::deserialize(&json).map_err(|error| error.to_string())).into())
 }
 

@@ -20,7 +20,7 @@ use crate::trace::backend::Point;
 pub struct UprobeProgram {
     pub descriptor: OwnedFd,
     /// Whether the program was loaded for `uprobe_multi` links. Otherwise it is for perf events.
-    pub takes_many: bool,
+    pub is_uprobe_multi: bool,
 }
 
 pub fn is_return_probe(point: &Point) -> bool {

@@ -26,7 +26,7 @@ const CHECK_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The frames of traced functions that were on one process's stacks before the window opened, and still are.
 #[derive(Default)]
-pub struct OldCalls {
+pub struct PreexistingCalls {
     frames: Vec<OldFrame>,
     /// When each sleeping thread left its CPU, by the thread's id.
     off_cpu_since: HashMap<u32, u64>,
@@ -41,7 +41,7 @@ struct OldFrame {
     checks_left: u32,
 }
 
-impl OldCalls {
+impl PreexistingCalls {
     /// Finds the frames of `codes`, which maps each code object's address to its function.
     ///
     /// Call this before the `window` is closed. The kernel records a new call only while the window is open,

@@ -8,7 +8,7 @@ use core::ffi::c_int;
 use crate::libc::symbol;
 use crate::mailbox::settings;
 use crate::python::{self, Object, read};
-use crate::shared::Shared;
+use crate::static_cell::Shared;
 
 pub type ProfileFunction =
     unsafe extern "C" fn(own: Object, frame: Object, event: c_int, value: Object) -> c_int;
