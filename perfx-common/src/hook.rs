@@ -1,8 +1,8 @@
-//! The protocol between the hook engine's helper, its kernel program and user space.
+//! The protocol between the hook engine's helper, its kernel program and the perfx process.
 //!
 //! The helper sends a message by calling its *probe point*, an empty function that has a uprobe on it. The
 //! message is six words in registers: an [`action`], the session id, and up to four arguments. The kernel
-//! program handles the actions that concern calls, and passes each [`request`] on to user space. User space
+//! program handles the actions that concern calls, and passes each [`request`] on to perfx. perfx
 //! responds by writing to the [`Mailbox`], which lies in the target's memory.
 //!
 //! The helper compiles this file on its own, so the file must not use any other module or crate.
@@ -51,7 +51,7 @@ pub mod action {
     pub const SWITCH_TO_CHILD: u64 = 13;
 }
 
-/// What the helper can send to user space. The helper waits for a response to each request whose number is
+/// What the helper can send to perfx. The helper waits for a response to each request whose number is
 /// lower than [`request::READY`]. The others are only notifications.
 pub mod request {
     /// The helper has been loaded or called again, and asks what it should do.
@@ -204,16 +204,16 @@ pub struct Block {
     pub function: u32,
 }
 
-/// What user space tells the helper before the helper installs itself.
+/// What perfx tells the helper before the helper installs itself.
 ///
-/// Most fields are byte offsets in the interpreter's structures, which user space has checked. The helper
+/// Most fields are byte offsets in the interpreter's structures, which perfx has checked. The helper
 /// has almost no knowledge of their layout itself.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HelperSettings {
     /// The minor version of Python, such as 12 for 3.12.
     pub minor: u32,
-    /// Non-zero if a forked child must wait until user space has put uprobes in it.
+    /// Non-zero if a forked child must wait until perfx has put uprobes in it.
     pub asks_after_fork: u32,
     pub object_class: u32,
     pub class_name: u32,
@@ -258,7 +258,7 @@ pub mod status {
     pub const FAILED: u32 = 3;
 }
 
-/// The part of the mailbox that the helper writes and user space reads.
+/// The part of the mailbox that the helper writes and perfx reads.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct HelperState {
@@ -278,7 +278,7 @@ pub struct HelperState {
     pub message: [u8; 120],
 }
 
-/// The memory that the helper shares with user space, which reads and writes it through `/proc/PID/mem`.
+/// The memory that the helper shares with perfx, which reads and writes it through `/proc/PID/mem`.
 #[repr(C)]
 pub struct Mailbox {
     /// The id of the session that wants the helper. Zero tells the helper to uninstall itself.
@@ -287,7 +287,7 @@ pub struct Mailbox {
     pub is_paused: u32,
     /// Non-zero once the program has imported greenlet.
     pub has_greenlets: u32,
-    /// The serial number of the request that was answered last. User space writes it after the response.
+    /// The serial number of the request that was answered last. perfx writes it after the response.
     pub answered: u32,
     /// The number of rules in `response`.
     pub response_count: u32,
@@ -299,7 +299,7 @@ pub struct Mailbox {
     /// not in that table, and the bit is clear for nearly all untraced code.
     pub prefilter: [u8; PREFILTER_BYTES],
     /// A hash table of the traced functions' locations. An entry's first word is the hash of the function's
-    /// module. Its second is the [`location::hash`], with the function id in the low 16 bits. User space
+    /// module. Its second is the [`location::hash`], with the function id in the low 16 bits. perfx
     /// only adds entries, so the helper can read the table at any time.
     pub locations: [[u64; 2]; LOCATION_SLOTS],
     /// The modules, files and functions about which the helper sends requests. Each entry begins with an

@@ -3,7 +3,7 @@
 //!
 //! `pthread_getattr_np` would give a stack's bounds, but it makes system calls, for which a seccomp filter
 //! may kill the process. On the main thread it also needs `/proc`. So the helper gets the main stack's
-//! bounds from user space, and finds those of other threads in the C library's own data.
+//! bounds from perfx, and finds those of other threads in the C library's own data.
 
 use crate::arch::{self, PAGE_BYTES};
 use crate::libc::{ThreadLocalWord, symbol};
@@ -56,7 +56,7 @@ pub unsafe fn prepare() -> Option<()> {
     TOP.create().and(SIZE.create())
 }
 
-/// Returns the size to which the main stack can grow. User space keeps this up to date.
+/// Returns the size to which the main stack can grow. perfx keeps this up to date.
 #[inline]
 pub unsafe fn main_limit() -> usize {
     (&raw const MAILBOX.main_stack[1]).read_volatile() as usize
@@ -92,7 +92,7 @@ pub unsafe fn space(pointer: usize) -> StackSpace {
     }
 }
 
-/// Has user space read `RLIMIT_STACK` again if the stack is deeper than before. The program may have
+/// Has perfx read `RLIMIT_STACK` again if the stack is deeper than before. The program may have
 /// lowered the limit a moment ago. A lower limit only stops the stack from growing, so depths that were
 /// reached before need no check.
 unsafe fn confirm_main_limit(depth: usize) {

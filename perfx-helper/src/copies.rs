@@ -10,7 +10,7 @@ use crate::protocol::{CodeRule, MAX_FUNCTIONS, flag, location, request};
 use crate::python::{self, OPTIMIZED, Object, PendingError, code_flags, read, text};
 use crate::{rpc, rules};
 
-/// A bit for each function id. It is set once user space has been told that a copy of that function has run
+/// A bit for each function id. It is set once perfx has been told that a copy of that function has run
 /// in this process.
 static REPORTED_FUNCTIONS: [AtomicU64; MAX_FUNCTIONS / 64] =
     [const { AtomicU64::new(0) }; MAX_FUNCTIONS / 64];

@@ -1,4 +1,4 @@
-//! Asks user space whether to trace code that the helper has not seen before, and applies the rules that
+//! Asks perfx whether to trace code that the helper has not seen before, and applies the rules that
 //! come back.
 
 use crate::evaluator::subscript;

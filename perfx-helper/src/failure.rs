@@ -1,4 +1,4 @@
-//! Tells user space why the helper could not do something.
+//! Tells perfx why the helper could not do something.
 
 use crate::mailbox::{MAILBOX, load, store};
 use crate::protocol::status;

@@ -1,6 +1,6 @@
-//! Decides whether code that has no rule is worth a request to user space.
+//! Decides whether code that has no rule is worth a request to perfx.
 //!
-//! A request stops the program until it is answered. So user space lists in the mailbox the modules, files
+//! A request stops the program until it is answered. So perfx lists in the mailbox the modules, files
 //! and function names that it is interested in, and the helper asks only about those.
 
 use crate::mailbox::{MAILBOX, settings};
@@ -22,7 +22,7 @@ unsafe fn entries(kind: u8) -> impl Iterator<Item = &'static [u8]> {
     entries.filter(move |(first, _)| **first == kind).map(|(_, text)| text)
 }
 
-/// Returns whether any function name is of interest. User space puts those entries first.
+/// Returns whether any function name is of interest. perfx puts those entries first.
 #[inline]
 pub unsafe fn has_names() -> bool {
     (&raw const MAILBOX.interests).cast::<u8>().read_volatile() == interest::NAME

@@ -2,12 +2,12 @@
 //! suspended, resumes or ends, the helper calls its *probe point*, an empty function with a uprobe on it.
 //!
 //! The helper measures nothing and decides nothing. A kernel program on the probe point does the timing,
-//! and *user space* (the perfx process) tells the helper which code to report. `protocol` defines the
+//! and the perfx process tells the helper which code to report. `protocol` defines the
 //! messages, and docs/internals/hook.md describes the engine.
 //!
 //! Python calls the functions in the module `callbacks`. From 3.12 `monitoring` registers them, and before
 //! that `evaluator` does. A callback looks its code object up in `rules`, which says what to report for it.
-//! If the code is new, `discovery` asks user space for a rule. `events` then tells the kernel program what
+//! If the code is new, `discovery` asks perfx for a rule. `events` then tells the kernel program what
 //! has happened.
 //!
 //! The library is never unloaded, because a thread may be inside it at any time. It links to no other
@@ -18,7 +18,7 @@
 //!
 //! Nearly every line calls into Python or reads its structures, so the safety argument is made once, here.
 //! Each `unsafe fn` needs a thread that is attached to the main interpreter, and pointers to live objects.
-//! Field offsets come from user space, which has checked the layout. Code that changes the helper's state
+//! Field offsets come from perfx, which has checked the layout. Code that changes the helper's state
 //! holds the `lock::StateLock`, which matters in builds without a GIL.
 #![no_std]
 #![doc(hidden)]
@@ -71,7 +71,7 @@ pub unsafe extern "C" fn import() -> Object {
     null_mut()
 }
 
-/// Asks user space what it wants, and then installs the helper, gives it more rules, or uninstalls it. This
+/// Asks perfx what it wants, and then installs the helper, gives it more rules, or uninstalls it. This
 /// is the entry point for code that perfx injects into the process.
 #[unsafe(export_name = "perfx_synchronize")]
 pub unsafe extern "C" fn synchronize() {

@@ -1,4 +1,4 @@
-//! The lock that a thread holds while it waits for user space or changes the helper's state.
+//! The lock that a thread holds while it waits for perfx or changes the helper's state.
 
 use core::sync::atomic::{AtomicU64, Ordering};
 

@@ -1,4 +1,4 @@
-//! The mailbox, which is the memory that the helper shares with user space, and functions that read the
+//! The mailbox, which is the memory that the helper shares with perfx, and functions that read the
 //! session's settings and state from it.
 
 use core::sync::atomic::{AtomicU32, Ordering};
@@ -22,7 +22,7 @@ pub unsafe fn store(word: *mut u32, value: u32) {
     AtomicU32::from_ptr(word).store(value, Ordering::Release);
 }
 
-/// Returns the settings. User space changes them only while the helper is not installed.
+/// Returns the settings. perfx changes them only while the helper is not installed.
 #[inline]
 #[allow(static_mut_refs)]
 pub unsafe fn settings() -> &'static HelperSettings {
@@ -39,7 +39,7 @@ pub unsafe fn uses_monitoring() -> bool {
     settings().minor >= 12
 }
 
-/// Returns whether the helper's session is still going on. The session is over once user space has changed
+/// Returns whether the helper's session is still going on. The session is over once perfx has changed
 /// the id in the mailbox, or once the uprobe is gone because perfx has died.
 #[inline]
 pub unsafe fn is_wanted() -> bool {

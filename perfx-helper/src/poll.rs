@@ -1,4 +1,4 @@
-//! Waits for user space or for another thread, for a bounded time.
+//! Waits for perfx or for another thread, for a bounded time.
 
 use crate::arch;
 

@@ -1,6 +1,6 @@
-//! Sends requests to user space.
+//! Sends requests to perfx.
 //!
-//! A request goes out through the probe point, with a serial number. User space writes its response to the
+//! A request goes out through the probe point, with a serial number. perfx writes its response to the
 //! mailbox, and then writes the serial number there. The helper polls for that number.
 
 use core::sync::atomic::{AtomicU32, Ordering};
@@ -23,7 +23,7 @@ pub fn notify(request: u64, first: u64, second: u64) {
 
 /// Sends a request, and returns whether the response came in time.
 ///
-/// The thread keeps the GIL while it waits, so the objects that user space reads and names in its response
+/// The thread keeps the GIL while it waits, so the objects that perfx reads and names in its response
 /// cannot change.
 pub unsafe fn call(_: &StateLock, request: u64, first: u64, second: u64) -> bool {
     send_and_wait(request, first, second)
@@ -31,7 +31,7 @@ pub unsafe fn call(_: &StateLock, request: u64, first: u64, second: u64) -> bool
 
 unsafe fn send_and_wait(request: u64, first: u64, second: u64) -> bool {
     let overdue = OVERDUE.load(Ordering::Relaxed);
-    // While user space is stopped or has not caught up, requests fail at once, so that the target does not
+    // While perfx is stopped or has not caught up, requests fail at once, so that the target does not
     // wait out one timeout after another.
     let is_behind = overdue != 0 && load(&raw mut MAILBOX.answered) != overdue
         || load(&raw mut MAILBOX.is_paused) == Mailbox::PERFX_SUSPENDED;
@@ -46,7 +46,7 @@ unsafe fn send_and_wait(request: u64, first: u64, second: u64) -> bool {
 }
 
 /// Registers a handler that runs in each forked child. If native functions are traced, the child waits
-/// there until user space has put uprobes in it.
+/// there until perfx has put uprobes in it.
 pub unsafe fn register_fork_handler() {
     type Handler = Option<unsafe extern "C" fn()>;
     unsafe extern "C" fn in_the_child() {

@@ -1,6 +1,6 @@
 //! The table of rules, which says what to do about each code object.
 //!
-//! The rules lie in the mailbox, where user space can read them. A private hash index makes looking one up
+//! The rules lie in the mailbox, where perfx can read them. A private hash index makes looking one up
 //! fast, and needs no lock.
 
 use core::sync::atomic::{AtomicU16, Ordering};

@@ -45,7 +45,8 @@ pub fn tools_folder() -> PathBuf {
     paths::cache().join("site/tools")
 }
 
-/// Returns the folder of the libraries that speak other tools' protocols, for [`TOOLS_MINOR`].
+/// Returns the folder of grpcio, opentelemetry-proto, pyte and PyYAML, for [`TOOLS_MINOR`]. The tests use
+/// them to talk to perfx and to read what it writes.
 pub fn protocols_folder() -> PathBuf {
     paths::cache().join("site/protocols")
 }

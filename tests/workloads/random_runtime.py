@@ -64,8 +64,8 @@ def under_generators(depth, function, n):
 def throw(stepper, waiting):
     """Throws an exception into a generator or a coroutine.
 
-    `waiting` is what `stepper` last yielded. A generator that has no handler to record its own
-    failure yields its entry in `log`, so that this function can mark the entry as raised.
+    `waiting` is what `stepper` last yielded. That is the `log` entry of its call if it has no
+    handler to record its own failure, and this function then marks the entry as raised.
     """
     if waiting:
         waiting[1] = True

@@ -48,7 +48,7 @@ pub unsafe fn edges(code: Object, mask: u32) -> Option<Owned> {
 }
 
 /// Before 3.12, returns a module's code with markers around its blocks, or `None` if it cannot be
-/// rewritten. This also adds the markers' rules, and tells user space the result for each block.
+/// rewritten. This also adds the markers' rules, and tells perfx the result for each block.
 pub unsafe fn rewrite(code: Object, mask: u32) -> Option<Owned> {
     let Some(result) = python::run_deferring_signal_errors(|| run(REWRITE_SCRIPT, c"rewrite", code, mask))
     else {

@@ -7,7 +7,7 @@
 //!
 //! A profile function turns off the interpreter's fast ways to call C, which use less stack and less of the
 //! recursion limit. If a thread's stack goes on growing, the thread is recursing through C and needs those
-//! fast ways, so the helper removes that thread's profile function too. User space is then told that calls
+//! fast ways, so the helper removes that thread's profile function too. perfx is then told that calls
 //! are being missed.
 
 use core::ffi::c_int;
@@ -53,7 +53,7 @@ static UNSEEN_CALLS: Shared<usize> = Shared::new(0);
 static THREADS_KNOWN: Shared<u64> = Shared::new(0);
 /// Whether the calls of some thread are being missed until the evaluator is back.
 static MISSES_A_THREAD: Shared<bool> = Shared::new(false);
-/// Whether user space was last told that calls are being missed.
+/// Whether perfx was last told that calls are being missed.
 static HAS_REPORTED_MISSES: Shared<bool> = Shared::new(false);
 /// The number of this thread's reported frames that began under the profile function and are still running.
 /// The evaluator would not see them end, so the thread keeps the profile function until there are none.
@@ -98,7 +98,7 @@ unsafe fn profile_new_threads() {
     }
 }
 
-/// Tells user space that calls have been missed since some earlier moment.
+/// Tells perfx that calls have been missed since some earlier moment.
 unsafe fn report_earlier_misses() {
     if !MISSES_A_THREAD.replace(true) {
         HAS_REPORTED_MISSES.set(true);
@@ -106,7 +106,7 @@ unsafe fn report_earlier_misses() {
     }
 }
 
-/// Tells user space if the helper has begun or ceased to miss calls.
+/// Tells perfx if the helper has begun or ceased to miss calls.
 unsafe fn report_misses() {
     let misses_calls = MISSES_A_THREAD.get() || UNSEEN_CALLS.get() > 0;
     if HAS_REPORTED_MISSES.replace(misses_calls) != misses_calls {
@@ -271,7 +271,7 @@ unsafe fn on_return(rule: &CodeRule, frame: Object, result: Object) {
         return frames::report_end(rule, frame, result);
     }
     // A profile function does not get the exception, so it cannot tell a generator's error from a
-    // `close()`. The call is dropped, and user space is told that calls were missed for a moment.
+    // `close()`. The call is dropped, and perfx is told that calls were missed for a moment.
     events::leave(&CodeRule { blocks: 0, ..*rule }, frame, action::ABANDON, action::ABANDON);
     let missed_before = MISSES_A_THREAD.replace(true);
     report_misses();

@@ -62,7 +62,7 @@ unsafe fn is_out() -> bool {
     MAILBOX.state.evaluator_changes % 2 == 1
 }
 
-/// Counts a removal or a return of the evaluator. The count lets user space tell an evaluator that is out
+/// Counts a removal or a return of the evaluator. The count lets perfx tell an evaluator that is out
 /// for a while from one that another tool has replaced.
 unsafe fn count_change() {
     let changes = &raw mut MAILBOX.state.evaluator_changes;

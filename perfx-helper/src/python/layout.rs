@@ -1,4 +1,4 @@
-//! Reads fields of the interpreter's structures, at the offsets that user space has supplied.
+//! Reads fields of the interpreter's structures, at the offsets that perfx has supplied.
 
 use core::ffi::c_int;
 

@@ -1,7 +1,7 @@
 //! The cards and the finding on a function that was benchmarked.
 
 use super::elements::{Axis, Card, Chart, Fact, Finding, Text};
-use super::metrics::MetricList;
+use super::metric_list::MetricList;
 use crate::model::benchmark::Benchmark;
 use crate::report::units;
 use crate::text::{bytes, count, duration, some_of};

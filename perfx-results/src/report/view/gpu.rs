@@ -1,7 +1,7 @@
 //! What an average call asked of a GPU, of its driver and of compilers, in a few sentences.
 
 use super::elements::Fact;
-use super::metrics::MetricList;
+use super::metric_list::MetricList;
 use crate::text::{bytes, duration};
 
 /// Each direction of a copy, as it is in a metric's key and in words.

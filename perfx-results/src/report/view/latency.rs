@@ -1,7 +1,7 @@
 //! Charts of how long the calls took: a histogram, and the latency in each period of the trace.
 
 use super::elements::{Axis, Block, Card, Chart, HistogramBin};
-use super::metrics::Number;
+use super::metric_list::Number;
 use crate::model::timeline::Period;
 use crate::model::{Completeness, Distribution};
 use crate::text::{count, duration, nanoseconds};

@@ -28,7 +28,7 @@ mod flame_graph;
 mod gauges;
 mod gpu;
 mod latency;
-mod metrics;
+mod metric_list;
 mod overhead;
 mod percentiles;
 mod processes;

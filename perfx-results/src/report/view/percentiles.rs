@@ -1,7 +1,7 @@
 //! Tables with a row for each metric, and a column for each statistic from its minimum to its total.
 
 use super::elements::{Card, Cell, Column, Fact, Limit, Table, TableBuilder, Text, Visibility};
-use super::metrics::MetricList;
+use super::metric_list::MetricList;
 use super::usage;
 use crate::model::completeness::at_least;
 use crate::model::{Completeness, Distribution};

@@ -1,7 +1,7 @@
 //! The section on one function that perfx called itself, to benchmark it or to fit its complexity.
 
 use super::elements::{Card, Finding, Section, Text, Visibility};
-use super::metrics::MetricList;
+use super::metric_list::MetricList;
 use super::unavailable::Unavailable;
 use super::{benchmark, bottleneck, complexity, environment, explanation, gpu, latency, percentiles};
 use crate::model::Completeness;

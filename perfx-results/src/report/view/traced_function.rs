@@ -2,7 +2,7 @@
 
 use super::cells::count_text;
 use super::elements::{Card, Fact, Finding, Section, Text, Visibility};
-use super::metrics::MetricList;
+use super::metric_list::MetricList;
 use super::unavailable::Unavailable;
 use super::{bottleneck, calls, environment, explanation, gpu, latency, percentiles, processes, usage};
 use crate::model::completeness::coverage_percent;

@@ -4,7 +4,7 @@
 use indexmap::IndexMap;
 
 use super::elements::{Fact, Text};
-use super::metrics::MetricList;
+use super::metric_list::MetricList;
 use crate::model::Distribution;
 use crate::report::units::{self, Formatter};
 use crate::text::{bytes, duration, percent};

@@ -48,7 +48,7 @@ impl FakeBackend {
         lock(&self.0)
     }
 
-    /// Reports an event. As in the kernel, a process that is born gets an entry first.
+    /// Reports an event. As in the kernel programs, a process that is born gets an entry first.
     pub fn send(&self, process: ProcessKey, kind: EventKind) {
         let mut state = self.state();
         if matches!(kind, EventKind::Born { .. }) {

@@ -48,7 +48,7 @@ pub trait ProcessTable {
     /// Adds an entry with no counts, for a new process that has the key of one that was just removed.
     fn track_again(&self, key: ProcessKey);
 
-    /// Removes all that the kernel holds about a process.
+    /// Removes all that the kernel programs hold about a process.
     fn untrack(&self, key: ProcessKey);
 
     /// Returns the keys of all processes but perfx's own.

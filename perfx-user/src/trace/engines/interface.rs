@@ -68,7 +68,8 @@ pub trait Engine {
         EngineStatus::default()
     }
 
-    /// Finds out what has become of a call whose start the kernel has seen, and whose end it has not.
+    /// Finds out what has become of a call whose start the kernel programs have seen, and whose end they have
+    /// not.
     fn open_call_state(&self, _frame: u64, _call: &InFlightCall) -> OpenCallState {
         OpenCallState::Open
     }
@@ -135,6 +136,6 @@ pub enum OpenCallState {
     Open,
     /// The call has ended without a hit.
     EndedUnseen,
-    /// What the kernel took for the start of a call was something else.
+    /// What the kernel program took for the start of a call was something else.
     NoCall,
 }

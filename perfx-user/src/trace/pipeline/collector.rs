@@ -31,7 +31,7 @@ pub struct Collector {
     pub timeline: RecentEvents,
     /// The calls of each pytest test. This is `None` unless the trace is split by test.
     pub by_test: Option<ByTest>,
-    /// When the ring buffer was last so full that the kernel may have dropped marks.
+    /// When the ring buffer was last so full that the kernel programs may have dropped marks.
     pub(super) fell_behind_ns: u64,
     greenlets: GreenletDetector,
     correlator: Correlator,
@@ -161,7 +161,7 @@ impl Collector {
             details = None;
         }
         if omission == Some(Omission::Greenlets) {
-            // The kernel measured the whole thread, so the split includes the other greenlets' time.
+            // The kernel programs measured the whole thread, so the split includes the other greenlets' time.
             event.flags |= flag::WALL_TIME_ONLY;
         }
         if let Some(details) = &mut details {

@@ -1,6 +1,6 @@
-//! Turns the kernel's records into aggregates whose size does not grow with the trace.
+//! Turns the kernel programs' records into aggregates whose size does not grow with the trace.
 //!
-//! The kernel sends one record when a call ends. While the call runs, it sends *marks*: records of
+//! The kernel programs send one record when a call ends. While the call runs, they send *marks*: records of
 //! what happened inside the call, such as a wait or a CPU sample. They pass through four stages:
 //!
 //! 1. [`read`] drains the ring buffer, and hands each record to the [`Collector`], which runs the

@@ -17,7 +17,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// The most records in one batch, which is more than the ring holds. Without a limit, a ring that
 /// refills as fast as it drains would starve the reader's other work.
 const MAX_BATCH_RECORDS: usize = 100_000;
-/// A batch of this size means that marks may have been lost. The kernel drops marks while more than
+/// A batch of this size means that marks may have been lost. The kernel programs drop marks while more than
 /// 2 MiB is unread, and this figure is lower to allow for the records' headers.
 const BACKLOG_BYTES: usize = 3 << 19;
 

@@ -1,4 +1,5 @@
-//! Turns the keys in the kernel's records into the pids by which perfx and its user know the processes.
+//! Turns the keys in the kernel programs' records into the pids by which perfx and its user know the
+//! processes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +14,8 @@ const MAX_PIDS: usize = 8_192;
 pub struct PidTable(BTreeMap<ProcessKey, Pid>);
 
 impl PidTable {
-    /// Adds a process. If the table is full, a process that is not among the `pids_with_functions` ones is evicted first.
+    /// Adds a process. If the table is full, a process that is not among the `pids_with_functions` ones is
+    /// evicted first.
     pub(super) fn add(&mut self, key: ProcessKey, pid: Pid, pids_with_functions: &BTreeSet<Pid>) {
         if key == ProcessKey::in_own_namespace(pid) {
             return;

@@ -25,7 +25,7 @@ pub struct TraceInputs<'a> {
 
 /// All that is known of one function when a trace ends.
 pub struct FunctionInputs<'a> {
-    /// The function's index in the registry, which is also its id in the kernel's records.
+    /// The function's index in the registry, which is also its id in the kernel programs' records.
     pub id: FunctionId,
     pub entry: &'a FunctionEntry,
     pub stats: &'a FunctionStats,

@@ -1,6 +1,6 @@
-//! Builds the call tree from the paths that the kernel has recorded.
+//! Builds the call tree from the paths that the kernel programs have recorded.
 //!
-//! A path is a chain of traced callers. The kernel gives each path an id, and records the path's last
+//! A path is a chain of traced callers. A kernel program gives each path an id, and records the path's last
 //! function and the id of its parent path.
 
 use std::collections::HashMap;

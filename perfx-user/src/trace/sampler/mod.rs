@@ -193,7 +193,7 @@ impl StackSampler {
         !events.is_empty()
     }
 
-    /// Adds the Python processes that are new, and removes the kernel's entries for processes that are gone.
+    /// Adds the Python processes that are new, and removes the backend's entries for processes that are gone.
     fn scan(&mut self) -> Result<()> {
         let mut gone: HashSet<ProcessKey> = self.kernel.keys().into_iter().collect();
         for process in self.root.try_clone()?.with_descendants(self.max_processes) {

@@ -148,7 +148,7 @@ pub struct SessionSummary {
     pub ending: Ending,
     /// The first process to have any of the functions.
     pub first_process: Option<FirstProcess>,
-    /// How the traced process ended, if it has and the kernel has reported that.
+    /// How the traced process ended, if it has and the backend has reported that.
     pub root_exit: Option<ExitStatus>,
     pub started_ns: u64,
     pub duration_ns: u64,

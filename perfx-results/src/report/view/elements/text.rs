@@ -84,12 +84,12 @@ impl Text {
         Self { full: clip::name(&self.full), ..self }
     }
 
-    /// The summary's form, which is neither escaped nor clipped.
+    /// Returns the text as the console shows it. It is neither escaped nor clipped.
     pub fn summary(&self) -> &str {
         &self.summary
     }
 
-    /// The full report's form, with control characters escaped and the length bounded.
+    /// Returns the text as Markdown and HTML show it, with control characters escaped and the length bounded.
     pub fn full(&self) -> String {
         clip::sentence(&self.full)
     }

@@ -80,7 +80,7 @@ impl Profiler {
         self.bytes >= MAX_BYTES
     }
 
-    /// Handles the kernel's record of a CPU sample.
+    /// Handles the kernel program's record of a CPU sample.
     pub fn handle_record(&mut self, bytes: &[u8]) {
         let Some((sample, frames)) = parse_stack(bytes) else { return };
         if self.run_delays_ns.len() >= MAX_THREADS {

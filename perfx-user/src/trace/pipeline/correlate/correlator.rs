@@ -94,7 +94,7 @@ struct Segment {
 struct PendingMarks {
     /// The segments, the earliest first.
     segments: Vec<Segment>,
-    /// The stack of the next wait or driver call, which the kernel sends in a record ahead of it.
+    /// The stack of the next wait or driver call, which the kernel programs send in a record ahead of it.
     wait_stack: ResolvedStack,
     /// The value of `Correlator::records` when this entry was last used, for eviction.
     last_used: u64,

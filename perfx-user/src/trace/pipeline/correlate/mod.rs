@@ -3,12 +3,12 @@
 mod call_telemetry;
 mod correlator;
 mod gpu_activity;
-mod greenlets;
+mod greenlet_detector;
 mod time_by_line;
 mod worker_waits;
 
 pub use self::call_telemetry::{CallDetails, CallTelemetry, WaitEvidence};
 pub use self::correlator::{Correlator, Interval, StepInterval, WaitInterval};
 pub use self::gpu_activity::GpuActivity;
-pub use self::greenlets::GreenletDetector;
+pub use self::greenlet_detector::GreenletDetector;
 pub use self::time_by_line::TimeByLine;

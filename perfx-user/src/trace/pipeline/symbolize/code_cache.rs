@@ -182,8 +182,8 @@ impl CodeCache {
         let pid = self.registry.lock().pids.get(process);
         let heap = Heap::new(Memory::new(pid, MAX_READS_PER_CODE), layout);
         let source = heap.source(Object(frame.code))?;
-        // Another code object may have taken the address since the kernel walked the stack. The kernel
-        // computes an identity in one of two ways, and the frame does not say which it used.
+        // Another code object may have taken the address since a kernel program walked the stack. That
+        // program computes an identity in one of two ways, and the frame does not say which it used.
         let identify = |is_thorough| {
             layout.addresses().identify(&heap.memory, frame.code, is_thorough, &mut Default::default())
         };

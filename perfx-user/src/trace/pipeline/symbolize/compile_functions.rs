@@ -7,7 +7,7 @@ pub const TORCH: &str = "torch.compile";
 
 /// Each row has a framework, the end of a file's path, and functions in that file. An empty list stands
 /// for every function. Inner functions are listed too, because a compiler's stack can be deeper than
-/// the kernel walks.
+/// the kernel programs walk.
 const COMPILE_FUNCTIONS: [(&str, &str, &[&str]); 14] = [
     ("JAX", "/jax/_src/pjit.py", &["_trace_for_jit", "_create_pjit_jaxpr"]),
     (

@@ -1,4 +1,4 @@
-//! The third stage: turns the frames that the kernel has walked into functions, files and lines.
+//! The third stage: turns the frames that the kernel programs have walked into functions, files and lines.
 
 mod code_cache;
 pub mod compile_functions;

@@ -53,7 +53,7 @@ struct MeteredProcess {
     gate: Gate,
     /// How many watchpoints each thread has in the open window.
     watchpoints: usize,
-    /// The kernel's counts at the last reading.
+    /// The kernel programs' counts at the last reading.
     usage: ProcessStats,
     cost: Cost,
 }

@@ -1,4 +1,4 @@
-//! Lists the processes of a cgroup. The kernel reports only the descendants of processes that are
+//! Lists the processes of a cgroup. The backend reports only the descendants of processes that are
 //! tracked, so one that is started from outside, as at a restart, is found only in this way.
 
 use std::collections::{HashMap, HashSet};
@@ -21,7 +21,7 @@ pub struct CgroupScanner {
     next_scan: Instant,
     /// The processes that the last scan could not add, each with when it joined the group.
     pub rejected: HashMap<Pid, u64>,
-    /// The keys in the kernel's table that belonged to no tracee at the last check.
+    /// The keys in the backend's table that belonged to no tracee at the last check.
     stray_keys: HashSet<ProcessKey>,
 }
 
@@ -62,11 +62,11 @@ impl CgroupScanner {
         self.next_scan = Instant::now() + (last_took * DUTY_CYCLE_DIVISOR).clamp(MIN_INTERVAL, MAX_INTERVAL);
     }
 
-    /// Removes each entry in the kernel's table of processes that belonged to no tracee both now and at the
+    /// Removes each entry in the backend's table of processes that belonged to no tracee both now and at the
     /// last check.
     ///
-    /// The kernel adds a `vfork`'s child without an event, and the entry stays if the child's exec fails.
-    /// Over weeks those entries would fill the table, and keep their pid namespaces in use.
+    /// A kernel program adds a `vfork`'s child without an event, and the entry stays if the child's exec
+    /// fails. Over weeks those entries would fill the table, and keep their pid namespaces in use.
     pub fn remove_stray_keys(&mut self, table: &dyn ProcessTable, is_tracee: impl Fn(&ProcessKey) -> bool) {
         let strays: HashSet<ProcessKey> = table.keys().into_iter().filter(|key| !is_tracee(key)).collect();
         for &key in strays.intersection(&self.stray_keys) {

@@ -1,4 +1,4 @@
-//! Finds the processes that belong to the trace: by the kernel's events, by their parents and by their
+//! Finds the processes that belong to the trace: by the backend's events, by their parents and by their
 //! cgroup.
 
 use std::collections::HashSet;
@@ -49,7 +49,7 @@ impl ProcessManager<'_> {
         }
     }
 
-    /// Adds a process to the kernel's table. One that is gone by then is taken to have been in perfx's pid
+    /// Adds a process to the backend's table. One that is gone by then is taken to have been in perfx's pid
     /// namespace.
     fn track(&self, process: &Process) -> Result<ProcessKey> {
         match self.table().track(process) {
@@ -97,7 +97,7 @@ impl ProcessManager<'_> {
         if !key.is_in_own_namespace() {
             self.scan_all(born_ns);
         }
-        // If the kernel has no entry, the process has exited and has been counted already.
+        // If the backend has no entry, the process has exited and has been counted already.
         if self.tracees.contains_key(&key) || self.table().usage(key).is_none() {
             return Ok(());
         }

@@ -35,8 +35,8 @@ impl Tracee<'_> {
             // that is still running is among `preexisting_calls`, which were read from the threads' stacks.
             self.count_as_cut(&std::mem::take(&mut unfinished));
         }
-        // A frame that the kernel has not recorded began before the window opened, but only if no start can
-        // have been missed. Otherwise the window's opening says nothing about the frame's age.
+        // A frame that the kernel programs have not recorded began before the window opened, but only if no
+        // start can have been missed. Otherwise the window's opening says nothing about the frame's age.
         let saw_every_start = !was_interrupted
             && !may_have_missed_hits
             && self.coverage.functions.values().all(|function| function.unprobed.wall_ns == 0);
@@ -80,7 +80,7 @@ impl Tracee<'_> {
         )
     }
 
-    /// Takes the last figures of a process that has exited. Returns how it ended, if the kernel has reported
+    /// Takes the last figures of a process that has exited. Returns how it ended, if the backend has reported
     /// that.
     pub fn record_exit(&mut self) -> Option<ExitStatus> {
         let exit = self.context.backend.processes().usage(self.key).unwrap_or_default().exit;

@@ -32,7 +32,7 @@ pub struct PreexistingCalls {
     off_cpu_since: HashMap<u32, u64>,
 }
 
-/// A frame for which the kernel has no call in flight.
+/// A frame for which the kernel programs have no call in flight.
 struct OldFrame {
     token: u64,
     thread: Option<u32>,
@@ -44,8 +44,8 @@ struct OldFrame {
 impl PreexistingCalls {
     /// Finds the frames of `codes`, which maps each code object's address to its function.
     ///
-    /// Call this before the `window` is closed. The kernel records a new call only while the window is open,
-    /// so afterwards a new call would look like an old one.
+    /// Call this before the `window` is closed. The kernel programs record a new call only while the window
+    /// is open, so afterwards a new call would look like an old one.
     pub fn read(
         backend: &dyn Backend,
         process: &Process,
@@ -113,10 +113,10 @@ impl PreexistingCalls {
     }
 }
 
-/// The kernel's records of one process's threads.
+/// What the kernel programs hold about the calls on one process's threads.
 struct Threads<'a> {
     table: &'a dyn CallTable,
-    /// The kernel's task for each thread, by the thread's id.
+    /// The address of each thread's `task_struct`, by the thread's id.
     tasks: HashMap<u32, u64>,
 }
 
@@ -135,8 +135,8 @@ impl<'a> Threads<'a> {
     }
 }
 
-/// Reads the stacks again and again, and drops each frame that has ended or whose call the kernel has since
-/// recorded.
+/// Reads the stacks again and again, and drops each frame that has ended or whose call a kernel program has
+/// since recorded.
 fn confirm(
     frames: &mut Vec<OldFrame>,
     threads: &Threads,

@@ -119,7 +119,7 @@ impl Tracee<'_> {
             self.follow_tests();
         }
         if needs_addresses && let Some(addresses) = runtime.addresses() {
-            // A forked child already has a copy of its parent's entry in the kernel's table of interpreters.
+            // A forked child already has a copy of its parent's entry in the backend's table of interpreters.
             // That entry also counts the garbage collections that have been charged to threads, so it must
             // not be overwritten, and `add_interpreter` leaves it as it is.
             self.has_interpreter_addresses =
