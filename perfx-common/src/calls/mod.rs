@@ -12,7 +12,7 @@
 //!   is ignored, so a call is never timed across a gap or a missed hit. See
 //!   [`crate::process::ProcessStats::generation`].
 
-mod event;
+mod completed;
 pub mod flag;
 mod in_flight;
 mod spare;
@@ -24,7 +24,7 @@ mod token;
 mod tracker;
 pub mod tree;
 
-pub use self::event::{CallEvent, Outcome};
+pub use self::completed::{CallEvent, Outcome};
 pub use self::in_flight::{ENDED_GENERATION, InFlightCall};
 pub use self::tables::CallTables;
 pub use self::thread::{CallStack, ParkedGreenlet, TracedThread};

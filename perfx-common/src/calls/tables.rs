@@ -1,6 +1,6 @@
 //! The storage that call accounting needs. BPF maps provide it in the kernel, and hash maps in tests.
 
-use super::event::CallEvent;
+use super::completed::CallEvent;
 use super::in_flight::InFlightCall;
 use super::thread::{ParkedGreenlet, TracedThread};
 use super::tree::PathTable;

@@ -1,6 +1,6 @@
 //! Turns the starts, suspensions, resumptions and ends of calls into [`CallEvent`]s.
 
-use super::event::{CallEvent, Outcome};
+use super::completed::{CallEvent, Outcome};
 use super::in_flight::{ENDED_GENERATION, InFlightCall};
 use super::tables::CallTables;
 use super::thread::{ParkedGreenlet, TracedThread};

@@ -29,8 +29,8 @@ static CODES: HashMap<[u64; 2], TracedCode> = HashMap::with_max_entries(65_536, 
 #[map]
 static EVALUATING: LruHashMap<[u64; 3], [u64; 2]> = LruHashMap::with_max_entries(32_768, 0);
 
-/// Runs on the USDT probes `function__entry` and `function__return`, where the frame is the thread's
-/// current one.
+/// Runs on the USDT probes `function__entry` and `function__return`. When either fires, the function's
+/// frame is the thread's current frame, so it is read from the thread state.
 #[uprobe]
 fn usdt(context: ProbeContext) -> u32 {
     let is_entry = bpf::cookie(&context) & ENTRY != 0;

@@ -23,7 +23,7 @@ const FIND_CONTAINER: &str =
 #[derive(Clone, Debug)]
 pub struct Cgroup {
     pub folder: PathBuf,
-    /// The full id of the container, if the cgroup was found by one.
+    /// The container's full id, if this cgroup came from [`Self::of_container`].
     pub container: Option<String>,
     /// Whether the path is `/`, which stands for every process that perfx can see.
     is_everything: bool,

@@ -234,7 +234,7 @@ fn definition_of(selector_id: SelectorId, copy: &LoadedCode) -> Option<Definitio
     if matches!(selector_id, SelectorId::Function(_)) { Definition::of(copy) } else { None }
 }
 
-/// Returns the functions that these targets count as.
+/// Returns the functions that these probe targets count as.
 pub fn functions_of<'a>(targets: impl IntoIterator<Item = &'a ProbeTarget>) -> HashSet<FunctionId> {
     targets.into_iter().map(|target| target.function).collect()
 }

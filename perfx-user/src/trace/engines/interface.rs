@@ -18,7 +18,7 @@ use crate::trace::ids::{FunctionId, ProcessKey};
 
 /// Holds what one engine needs for the whole trace.
 pub trait EngineFactory {
-    /// Returns the engine for one process. It has no targets yet, and is disarmed.
+    /// Returns the engine for one process. It has no probe targets yet, and is disarmed.
     fn attach(&self, process: Process, key: ProcessKey, runtime: Rc<Runtime>)
     -> Result<Box<dyn Engine + '_>>;
 
@@ -43,7 +43,7 @@ pub trait EngineFactory {
 
 /// One engine's probes in one process. Dropping it removes whatever perfx holds outside that process.
 pub trait Engine {
-    /// Begins to probe these targets in place of the earlier ones. [`Self::probed`] shows when that is done.
+    /// Begins to replace the earlier probe targets with these. [`Self::probed`] shows when that is done.
     fn set_targets(&mut self, targets: &[ProbeTarget]) -> Result<()>;
 
     /// Arms the probes for the window with this number.
@@ -51,7 +51,8 @@ pub trait Engine {
 
     fn disarm(&mut self, reason: DisarmReason) -> Result<()>;
 
-    /// Goes on with work that takes time, on each tick. Returns true if the targets should be checked now.
+    /// Goes on with work that takes time, on each tick. Returns true if the probe targets should be checked
+    /// now.
     fn poll(&mut self) -> Result<bool> {
         Ok(false)
     }
@@ -103,9 +104,9 @@ pub enum DisarmReason {
 
 #[derive(Default)]
 pub struct Probed {
-    /// The targets whose calls are reported now.
+    /// The probe targets whose calls are reported now.
     pub reported: HashSet<TargetId>,
-    /// Wanted targets that are not reported yet, but will be before they next run.
+    /// Wanted probe targets that are not reported yet, but will be before they next run.
     pub awaited: HashSet<TargetId>,
 }
 

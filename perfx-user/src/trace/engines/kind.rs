@@ -78,7 +78,7 @@ impl EngineKind {
         (self.spec().obstacle)(runtime, code, has_function)
     }
 
-    /// Refuses targets that the engine cannot probe in this process. `name_of` names a function for the
+    /// Refuses probe targets that the engine cannot trace in this process. `name_of` names a function for the
     /// error.
     pub fn check_targets(
         self,

@@ -16,7 +16,7 @@ pub struct Capabilities {
     /// The engine loads a helper into the process. A helper is inherited by forks, reports imports, notices
     /// freed code by itself, and must be told to uninstall itself.
     pub has_helper: bool,
-    /// The engine uses watchpoints and no uprobes. Its targets can change only while it is disarmed.
+    /// The engine uses watchpoints and no uprobes. Its probe targets can change only while it is disarmed.
     pub uses_watchpoints: bool,
     /// The engine can time a range of lines.
     pub times_blocks: bool,
@@ -38,7 +38,7 @@ pub struct EngineSpec {
     /// Says why the engine cannot time this code. The `bool` says whether the code has a single lasting
     /// function object, which a nested function lacks.
     pub obstacle: fn(&Runtime, &Code, bool) -> Option<String>,
-    /// Refuses targets that the engine cannot probe together.
+    /// Refuses probe targets that the engine cannot trace together.
     pub check_targets: fn(&Runtime, &[ProbeTarget]) -> Result<()>,
     pub start: for<'a> fn(EngineContext<'a>) -> Result<Box<dyn EngineFactory + 'a>>,
 }

@@ -148,8 +148,7 @@ impl DeviceSource for Plugin {
         let mut found = Vec::new();
         for DeclaredDevice { id, kind, name, properties, metrics } in discovery.devices {
             let mut info = DeviceInfo { kind: Some(kind), ..DeviceInfo::new(&id, name) };
-            // perfx sets the property `plugin` to the plugin's path below, so the plugin's own value is
-            // dropped.
+            // The property `plugin` is reserved for the plugin's path, so a declared value is dropped.
             for (key, value) in properties.into_iter().filter(|(key, _)| key != "plugin") {
                 info = info.with(key, Some(value));
             }

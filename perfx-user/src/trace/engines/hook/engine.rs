@@ -50,7 +50,7 @@ pub struct HookEngine<'a> {
     pub(super) process: Process,
     pub(super) runtime: Rc<Runtime>,
     /// The process's memory, bound to its present program: after an exec, writes to it go nowhere. A failure
-    /// to open it is reported only once the process has targets, so that the user is not warned about
+    /// to open it is reported only once the process has probe targets, so that the user is not warned about
     /// processes that lack the functions.
     memory: Result<File>,
     pub(super) mailbox: Option<Mailbox>,
@@ -224,7 +224,7 @@ impl<'a> HookEngine<'a> {
         }
     }
 
-    /// Returns the targets that the helper's rules stand for.
+    /// Returns the probe targets that the helper's rules stand for.
     fn targets_of(&self, rules: &[CodeRule]) -> HashSet<TargetId> {
         // The rules were read from memory that the target can write, so their function ids are checked.
         let known_functions = self.context.functions.count();
@@ -276,7 +276,7 @@ impl<'a> HookEngine<'a> {
 }
 
 impl Engine for HookEngine<'_> {
-    /// Starts the helper, and ignores the targets that are given. The helper then asks for its targets, while
+    /// Starts the helper, and ignores the given probe targets. The helper then asks for its own, while
     /// it holds the GIL.
     fn set_targets(&mut self, _: &[ProbeTarget]) -> Result<()> {
         self.memory.as_ref().map_err(Error::clone)?;

@@ -33,12 +33,12 @@ const MAX_AWAITED_NAMES: usize = 256;
 #[derive(Default)]
 struct Decision {
     targets: Vec<ProbeTarget>,
-    /// The rules for code that is not itself a target.
+    /// The rules for code that is not itself a probe target.
     other_rules: Vec<CodeRule>,
-    /// Whether the targets may have been called already.
+    /// Whether the probe targets may have been called already.
     are_late: bool,
-    /// The targets that were found late but have missed no call, since the helper was already awaiting them
-    /// (see `is_awaited`).
+    /// The probe targets that were found late but have missed no call, since the helper was already awaiting
+    /// them (see `is_awaited`).
     awaited: HashSet<TargetId>,
 }
 
@@ -142,8 +142,8 @@ impl<'a> HookEngine<'a> {
         }
     }
 
-    /// Finds the targets in a module that is about to run. None of its objects exists yet, so the selectors
-    /// are matched against the definitions in its code.
+    /// Finds the probe targets in a module that is about to run. None of its objects exists yet, so the
+    /// selectors are matched against the definitions in its code.
     fn on_module_begin(
         &mut self,
         heap: &Heap,
@@ -186,8 +186,8 @@ impl<'a> HookEngine<'a> {
         Decision { targets: self.add_matches(matches), ..only(ask_at_end(code.address)) }
     }
 
-    /// Finds the targets in a module that has run. Its objects exist now, so the selectors can be followed
-    /// through them.
+    /// Finds the probe targets in a module that has run. Its objects exist now, so the selectors can be
+    /// followed through them.
     fn on_module_end(&mut self, module: &PythonModule, code: &Code) -> Decision {
         let is_script = module.is_called(modules::SCRIPT);
         let pid = self.process.pid;
@@ -209,7 +209,7 @@ impl<'a> HookEngine<'a> {
         Decision { targets, other_rules, are_late: is_script, awaited }
     }
 
-    /// Finds the targets when code with an awaited name is about to run for the first time.
+    /// Finds the probe targets when code with an awaited name is about to run for the first time.
     fn on_first_call(&mut self, module: &PythonModule, code: &Code) -> Decision {
         let is_due = |selector: &Selector| selector.code_name() == code.name;
         let matches = self.selection().find_functions(&self.runtime, Some(module), is_due);
@@ -220,7 +220,8 @@ impl<'a> HookEngine<'a> {
         }
     }
 
-    /// Returns the targets that are in the main interpreter, and stops awaiting the names that have matched.
+    /// Returns the probe targets that are in the main interpreter, and stops awaiting the names that have
+    /// matched.
     fn add_matches(&mut self, matches: Matches) -> Vec<ProbeTarget> {
         let selectors = &self.selection().selectors;
         let is_found = |index| {
@@ -261,8 +262,8 @@ impl<'a> HookEngine<'a> {
         }
     }
 
-    /// Returns whether the helper will count this target's first call although `held`, its present rules, has
-    /// no rule for the target.
+    /// Returns whether the helper will count this probe target's first call although `held`, its present
+    /// rules, has no rule for the target.
     pub(super) fn is_awaited(&self, target: &ProbeTarget, held: &[CodeRule]) -> bool {
         let code = &target.copy.code;
         if self.awaited.iter().any(|awaited| awaited.name == code.name)

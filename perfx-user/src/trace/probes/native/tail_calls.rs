@@ -77,9 +77,11 @@ pub struct FunctionExits {
 }
 
 impl FunctionExits {
-    /// Follows the outward jumps among the `exits` of the function at `entry`, which lies in the library
-    /// `own`. Returns `None` if a destination is still to be loaded or bound. If a jump leads back to the
-    /// entry, that is recorded in `exits`.
+    /// Finds every way in which the function at `entry` can end, by following its tail calls. `own` is its
+    /// library, and `exits` holds the exits of its own body.
+    ///
+    /// Returns `None` if the dynamic linker has yet to load or bind a destination. If a tail call leads back
+    /// to `entry`, that is recorded in `exits`.
     pub fn follow(
         process: &Process,
         mappings: &[Mapping],

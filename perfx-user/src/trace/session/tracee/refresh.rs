@@ -162,7 +162,7 @@ impl Tracee<'_> {
     }
 
     /// Compares the probes with the code that the selectors lead to now, and accounts for the time since the
-    /// last comparison. Returns the new targets if the engine should be given them.
+    /// last comparison. Returns the new probe targets if the engine should be given them.
     fn find_stale_targets(&mut self) -> Option<Vec<ProbeTarget>> {
         if let Err(error) = self.find_python() {
             if error.kind == ErrorKind::UnsupportedInterpreter {
