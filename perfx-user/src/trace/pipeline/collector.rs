@@ -8,20 +8,19 @@ use perfx_results::model::explanation::Omission;
 
 use super::aggregate::{Aggregates, ByTest, RecentEvents, runs_on_event_loop};
 use super::completed_call::CompletedCall;
-use super::correlate::{CallDetails, Correlator, GreenletDetector, Interval};
+use super::correlate::{CallDetails, Correlator, GreenletDetector, Interval, UneventfulCalls, is_uneventful};
 use super::metrics::MetricSet;
 use super::records;
+use super::registry_cache::RegistryCache;
 use super::symbolize::Symbolizer;
 use super::wall_clock::WallClock;
-use crate::cpython::CodeKind;
 use crate::process::Pid;
 use crate::trace::ids::ProcessKey;
-use crate::trace::registry::{Registry, RegistryState};
+use crate::trace::registry::Registry;
 
 /// The state of the whole pipeline. When the trace is over, the result is built from it.
 pub struct Collector {
-    registry: Registry,
-    functions: FunctionCache,
+    registry: RegistryCache,
     /// How many more calls to collect before `--count` is reached.
     remaining_calls: u64,
     pub slower_than: Option<Duration>,
@@ -31,40 +30,12 @@ pub struct Collector {
     pub timeline: RecentEvents,
     /// The calls of each pytest test. This is `None` unless the trace is split by test.
     pub by_test: Option<ByTest>,
-    /// When the ring buffer was last so full that the kernel programs may have dropped marks.
+    /// When the ring buffer was last so full that the kernel programs may have dropped marks. This is
+    /// `u64::MAX` while the reader works through such a backlog.
     pub(super) fell_behind_ns: u64,
     greenlets: GreenletDetector,
     correlator: Correlator,
-}
-
-/// A copy of what the collector needs from the registry, indexed by function number. The copy lets the
-/// collector release the registry's lock before it calls the observer, which may block.
-#[derive(Default)]
-struct FunctionCache {
-    names: Vec<String>,
-    kinds: Vec<Option<CodeKind>>,
-    /// How many selectors had matched when the copy was made.
-    matched_selectors: usize,
-}
-
-impl FunctionCache {
-    /// Copies the registry again if it has changed, and tells the symbolizer of the traced files.
-    fn refresh(&mut self, registry: &RegistryState, symbolizer: &mut Symbolizer) {
-        // A block has its entry before it is found, so the number of entries alone would not show that it has
-        // been found. The number of matched selectors does.
-        if registry.functions.entries.len() == self.names.len()
-            && registry.functions.matched.len() == self.matched_selectors
-        {
-            return;
-        }
-        let new_entries = &registry.functions.entries[self.names.len()..];
-        self.names.extend(new_entries.iter().map(|entry| entry.name.clone()));
-        self.kinds = registry.functions.entries.iter().map(|entry| entry.kind).collect();
-        self.matched_selectors = registry.functions.matched.len();
-        for entry in &registry.functions.entries {
-            symbolizer.add_traced_file(&entry.file);
-        }
-    }
+    uneventful_calls: UneventfulCalls,
 }
 
 impl Collector {
@@ -77,8 +48,7 @@ impl Collector {
     ) -> Self {
         Self {
             correlator: Correlator::new(Symbolizer::new(registry.clone())),
-            registry,
-            functions: FunctionCache::default(),
+            registry: RegistryCache::new(registry),
             remaining_calls: count.unwrap_or(u64::MAX),
             slower_than,
             wall_clock: WallClock::new(),
@@ -88,6 +58,7 @@ impl Collector {
             by_test: None,
             fell_behind_ns: 0,
             greenlets: GreenletDetector::default(),
+            uneventful_calls: UneventfulCalls::default(),
         }
     }
 
@@ -112,67 +83,60 @@ impl Collector {
     /// and the call.
     pub(super) fn handle_record(&mut self, bytes: &[u8], on_call: impl FnOnce(&str, &CompletedCall)) {
         let Some(head) = records::parse::<MarkHeader>(bytes) else { return };
-        let registry = self.registry.lock();
-        self.functions.refresh(&registry, &mut self.correlator.symbolizer);
+        self.registry.refresh(&mut self.correlator.symbolizer);
         match head.record {
             record::CALL => {
                 let Some(event) = records::parse::<CallEvent>(bytes) else { return };
-                let pid = registry.pids.get(ProcessKey(event.process));
-                let end_ns = event.start_ns + event.wall_ns;
-                let was_driver_probed =
-                    registry.drivers.covers(ProcessKey(event.process), event.start_ns, end_ns);
-                drop(registry);
-                self.handle_call(event, pid, was_driver_probed, on_call);
+                self.handle_call(event, on_call);
             }
             record::TEST => {
                 if let Some(by_test) = &mut self.by_test {
-                    by_test.handle_test_change(registry.pids.get(ProcessKey(head.process)), bytes);
+                    by_test.handle_test_change(self.registry.process(ProcessKey(head.process)).pid, bytes);
                 }
             }
             _ => {
-                drop(registry);
                 self.correlator.handle_mark(bytes, |interval| {
-                    add_interval(interval, &self.functions, &mut self.aggregates, &mut self.timeline);
+                    add_interval(interval, &self.registry, &mut self.aggregates, &mut self.timeline);
                 });
             }
         }
     }
 
-    fn handle_call(
-        &mut self,
-        mut event: CallEvent,
-        pid: Pid,
-        was_driver_probed: bool,
-        on_call: impl FnOnce(&str, &CompletedCall),
-    ) {
+    fn handle_call(&mut self, mut event: CallEvent, on_call: impl FnOnce(&str, &CompletedCall)) {
         // Under the hook engine the target supplies the function's id, so it may be any value.
         let function = usize::from(event.function);
-        if function >= self.functions.names.len() {
+        if function >= self.registry.names.len() {
             return;
         }
-        let mut details = None;
-        if self.metrics.availability.explanations.is_ok() {
-            details = self.correlator.finish_call(&event, |interval| {
-                add_interval(interval, &self.functions, &mut self.aggregates, &mut self.timeline);
-            });
-        }
-        let omission = self.omission(&event, pid, details.as_ref());
-        if omission.is_some() {
-            details = None;
-        }
+        let process = self.registry.process(ProcessKey(event.process));
+        let pid = process.pid;
+        let on_interval = |interval: Interval| {
+            add_interval(interval, &self.registry, &mut self.aggregates, &mut self.timeline);
+        };
+        let mut correlated;
+        let mut omission = None;
+        let mut details = if self.metrics.availability.explanations.is_err() {
+            None
+        } else if is_uneventful(&event) {
+            Some(self.uneventful_calls.finish_call(&event, on_interval))
+        } else {
+            correlated = self.correlator.finish_call(&event, on_interval);
+            omission = self.omission(&event, pid, correlated.as_ref());
+            if omission.is_some() { None } else { correlated.as_mut() }
+        };
         if omission == Some(Omission::Greenlets) {
             // The kernel programs measured the whole thread, so the split includes the other greenlets' time.
             event.flags |= flag::WALL_TIME_ONLY;
         }
         if let Some(details) = &mut details {
             let has_unknown_size = details.telemetry.gpu.as_ref().is_some_and(|gpu| gpu.has_unknown_size);
-            details.has_gpu_metrics = was_driver_probed && !has_unknown_size;
+            details.has_gpu_metrics = process.was_driver_probed_during(&event) && !has_unknown_size;
         }
         let call = CompletedCall {
             event: &event,
             pid,
-            is_slow: self.slower_than.is_some_and(|limit| Duration::from_nanos(event.wall_ns) > limit),
-            details: details.as_ref(),
+            is_slow: self.slower_than.is_some_and(|limit| u128::from(event.wall_ns) > limit.as_nanos()),
+            details: details.as_deref(),
             omission,
             metrics: &self.metrics,
             symbolizer: &self.correlator.symbolizer,
@@ -183,14 +147,14 @@ impl Collector {
         if let Some(by_test) = &mut self.by_test {
             by_test.add(&event, pid);
         }
-        self.aggregates.add(&call, self.functions.kinds[function]);
-        on_call(&self.functions.names[function], &call);
+        self.aggregates.add(&call, self.registry.kinds[function]);
+        on_call(&self.registry.names[function], &call);
     }
 
     /// Returns why the call cannot be explained. Returns `None` if it can be, or if no details were expected
     /// for it.
     fn omission(&mut self, event: &CallEvent, pid: Pid, details: Option<&CallDetails>) -> Option<Omission> {
-        if event.has(flag::WALL_TIME_ONLY) || self.metrics.availability.explanations.is_err() {
+        if event.has(flag::WALL_TIME_ONLY) {
             return None;
         }
         // An engine that sees greenlet switches gives each greenlet a call stack other than 0.
@@ -212,14 +176,14 @@ impl Collector {
 /// Adds a step or a wait that the correlator has found to the aggregate that keeps it.
 fn add_interval(
     interval: Interval,
-    functions: &FunctionCache,
+    registry: &RegistryCache,
     aggregates: &mut Aggregates,
     timeline: &mut RecentEvents,
 ) {
     match interval {
         Interval::Step(step) => {
             // Under the hook engine the target supplies the function's id, so it may be any value.
-            if functions.kinds.get(step.function.index()).copied().is_some_and(runs_on_event_loop) {
+            if registry.kinds.get(step.function.index()).copied().is_some_and(runs_on_event_loop) {
                 aggregates.function_mut(step.function).explained.add_step(&step);
             }
         }

@@ -16,11 +16,14 @@ pub mod aggregate;
 mod collector;
 mod completed_call;
 pub mod correlate;
+mod fast_map;
 pub mod metrics;
 pub mod read;
 mod records;
+mod registry_cache;
 pub mod symbolize;
 mod wall_clock;
 
 pub use self::collector::Collector;
 pub use self::completed_call::CompletedCall;
+pub use self::fast_map::FastMap;

@@ -76,12 +76,16 @@ impl<O: Observer> RingReader<O> {
         self.records.read(MAX_BATCH_RECORDS, &mut |bytes| {
             read_bytes += bytes.len();
             if read_bytes >= BACKLOG_BYTES {
-                self.collector.fell_behind_ns = monotonic_ns();
+                // Reading the clock for each record would be slow, so the time is set after the batch.
+                self.collector.fell_behind_ns = u64::MAX;
             }
             if !self.collector.has_reached_count() {
                 self.collector.handle_record(bytes, |function, call| self.observer.on_call(function, call));
             }
         });
+        if read_bytes >= BACKLOG_BYTES {
+            self.collector.fell_behind_ns = monotonic_ns();
+        }
         self.observer.on_batch_end(&self.collector.aggregates);
     }
 }

@@ -28,8 +28,9 @@ impl DriverWindows {
         self.latest.entry(process).and_modify(|window| window.end = at_ns);
     }
 
-    pub fn covers(&self, process: ProcessKey, start_ns: u64, end_ns: u64) -> bool {
-        self.latest.get(&process).is_some_and(|window| window.start <= start_ns && end_ns <= window.end)
+    /// Returns the latest span of time in which the process's driver was probed.
+    pub fn latest(&self, process: ProcessKey) -> Option<Range<u64>> {
+        self.latest.get(&process).cloned()
     }
 
     pub fn is_empty(&self) -> bool {

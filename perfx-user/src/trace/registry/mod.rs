@@ -5,6 +5,8 @@ mod functions;
 mod pids;
 
 use std::collections::BTreeSet;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use self::driver_windows::DriverWindows;
@@ -25,13 +27,34 @@ pub struct RegistryState {
     pub torch_has_compiled: Option<bool>,
 }
 
+#[derive(Default)]
+struct VersionedState {
+    state: Mutex<RegistryState>,
+    /// How many times the state has been locked in a way that allows changes.
+    version: AtomicU64,
+}
+
 /// The session adds to the registry, and the pipeline, the live view and the exporters read it.
 #[derive(Clone, Default)]
-pub struct Registry(Arc<Mutex<RegistryState>>);
+pub struct Registry(Arc<VersionedState>);
 
 impl Registry {
     pub fn lock(&self) -> MutexGuard<'_, RegistryState> {
-        lock(&self.0)
+        let state = lock(&self.0.state);
+        // The version changes under the lock, so a reader that sees the new version waits for the new state.
+        self.0.version.fetch_add(1, Ordering::Release);
+        state
+    }
+
+    /// Locks the registry without changing its version.
+    pub fn lock_to_read(&self) -> impl Deref<Target = RegistryState> {
+        lock(&self.0.state)
+    }
+
+    /// Returns a number that changes whenever the registry may have changed. It is zero for a new registry.
+    /// Reading it takes no lock, so it is a cheap way to tell whether a copy is still valid.
+    pub fn version(&self) -> u64 {
+        self.0.version.load(Ordering::Acquire)
     }
 
     /// Remembers perfx's pid for the process with this key.

@@ -160,7 +160,7 @@ fn process_rows(FunctionInputs { stats, coverage_stats, .. }: &FunctionInputs) -
     }
     let no_calls = CallStats::default();
     let row = |pid: Option<_>| {
-        let calls = stats.by_process.get(&pid).unwrap_or(&no_calls);
+        let calls = stats.process_row(pid).unwrap_or(&no_calls);
         let exposure = pid.and_then(|pid| coverage_stats.by_process.get(&pid));
         ProcessRow {
             pid: pid.map(Into::into),

@@ -9,6 +9,7 @@ use perfx_common::calls::tree::{self, MAX_DEPTH, PathNode, ROOT};
 use perfx_results::model::Node;
 
 use crate::trace::ids::FunctionId;
+use crate::trace::pipeline::FastMap;
 use crate::trace::pipeline::aggregate::NodeStats;
 use crate::trace::registry::FunctionEntry;
 
@@ -22,7 +23,7 @@ type Children = HashMap<u64, HashMap<u64, Child>>;
 
 /// Builds the call tree. The key of `stats` is the id of a path together with the id of a function.
 pub fn build(
-    stats: &HashMap<(u64, FunctionId), NodeStats>,
+    stats: &FastMap<(u64, FunctionId), NodeStats>,
     paths: &HashMap<u64, PathNode>,
     entries: &[FunctionEntry],
 ) -> Vec<Node> {

@@ -7,7 +7,7 @@ mod page;
 mod snapshot;
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,8 +20,8 @@ use crate::sys::clock::monotonic_ns;
 use crate::sys::locking::lock;
 use crate::trace::diagnostics::Message;
 use crate::trace::ids::FunctionId;
-use crate::trace::pipeline::CompletedCall;
 use crate::trace::pipeline::aggregate::{Aggregates, SlowCallDetector, TimeSplit};
+use crate::trace::pipeline::{CompletedCall, FastMap};
 use crate::trace::registry::Registry;
 use crate::trace::session::SharedStatus;
 
@@ -95,7 +95,7 @@ pub struct TraceView {
     has_limit: bool,
     started_ns: u64,
     next_refresh: Instant,
-    histories: HashMap<FunctionId, FunctionHistory>,
+    histories: FastMap<FunctionId, FunctionHistory>,
     /// The latest slow calls, the oldest first.
     slow_calls: VecDeque<Arc<SlowCall>>,
     slow_call_count: u64,
@@ -117,7 +117,7 @@ impl TraceView {
             has_limit: options.slower_than.is_some(),
             started_ns: monotonic_ns(),
             next_refresh: Instant::now(),
-            histories: HashMap::new(),
+            histories: FastMap::default(),
             slow_calls: VecDeque::new(),
             slow_call_count: 0,
             messages: Vec::new(),

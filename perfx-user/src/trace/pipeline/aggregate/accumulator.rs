@@ -1,80 +1,119 @@
 //! Summarises a stream of numbers in bounded memory.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 
 use perfx_results::model::{Distribution, Histogram};
 
+use super::bucket_counts::BucketCounts;
 use super::buckets;
+use super::moments::Moments;
 
 /// With this many bits, a bucket's width is at most 1/128 of the values in it.
 const SIGNIFICANT_BITS: u32 = 8;
 
+/// A value together with its bucket. Finding the bucket is much of the cost of adding a value, so this is
+/// made once for a value that goes into several accumulators.
+#[derive(Clone, Copy)]
+pub struct BucketedValue {
+    value: i64,
+    /// A negative value's bucket has the negated index of its magnitude's bucket.
+    bucket: i32,
+}
+
+impl BucketedValue {
+    pub fn new(value: u64) -> Self {
+        Self::signed(i64::try_from(value).unwrap_or(i64::MAX))
+    }
+
+    fn signed(value: i64) -> Self {
+        let index = buckets::index(value.unsigned_abs(), SIGNIFICANT_BITS);
+        Self { value, bucket: if value < 0 { -index } else { index } }
+    }
+}
+
 /// A histogram, with an exact count, total, minimum, maximum, mean and standard deviation.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Accumulator {
-    /// The count of each bucket, by the bucket's value that is nearest to zero. The histogram is
-    /// sparse, because dense ones for a thousand functions would take 180 MB.
-    buckets: BTreeMap<i64, u64>,
-    count: u64,
+    /// Zeros that the other fields do not include yet. Many metrics are zero for most calls, so a zero
+    /// is only counted until the statistics are read.
+    pending_zeros: u64,
     min: i64,
     max: i64,
     total: i64,
-    /// The running mean and the sum of squared deviations from it, by Welford's method. Unlike a sum of
-    /// squares, that loses no precision when the mean is large.
-    mean: f64,
-    squared_deviations: f64,
+    moments: Moments,
+    buckets: BucketCounts,
 }
 
-fn bucket_width(value: i64) -> i64 {
-    buckets::width(value.unsigned_abs(), SIGNIFICANT_BITS).cast_signed()
+impl Default for Accumulator {
+    fn default() -> Self {
+        Self {
+            pending_zeros: 0,
+            min: i64::MAX,
+            max: i64::MIN,
+            total: 0,
+            moments: Moments::default(),
+            buckets: BucketCounts::default(),
+        }
+    }
 }
 
 impl Accumulator {
     /// Adds a value. `is_nested` means that another value already includes this one, as an outer call's time
     /// includes that of a recursive call. Such a value counts in the distribution but not in the total.
+    #[inline]
     pub fn add(&mut self, value: u64, is_nested: bool) {
-        self.add_signed(i64::try_from(value).unwrap_or(i64::MAX), is_nested);
-    }
-
-    pub fn add_signed(&mut self, value: i64, is_nested: bool) {
-        self.add_repeated(value, 1);
-        if !is_nested {
-            self.total = self.total.saturating_add(value);
+        if value == 0 {
+            self.pending_zeros += 1;
+        } else {
+            self.add_bucketed(BucketedValue::new(value), is_nested);
         }
     }
 
-    fn add_repeated(&mut self, value: i64, times: u64) {
-        let nearest_to_zero = (value.saturating_abs() & !(bucket_width(value) - 1)) * value.signum();
-        *self.buckets.entry(nearest_to_zero).or_default() += times;
-        self.min = if self.is_empty() { value } else { self.min.min(value) };
-        self.max = if self.is_empty() { value } else { self.max.max(value) };
-        self.count += times;
-        let deviation = (value as f64 - self.mean) * times as f64;
-        self.mean += deviation / self.count as f64;
-        self.squared_deviations += deviation * (value as f64 - self.mean);
+    pub fn add_signed(&mut self, value: i64, is_nested: bool) {
+        self.add_bucketed(BucketedValue::signed(value), is_nested);
+    }
+
+    #[inline]
+    pub fn add_bucketed(&mut self, BucketedValue { value, bucket }: BucketedValue, is_nested: bool) {
+        self.buckets.add(bucket);
+        if !is_nested {
+            self.total = self.total.saturating_add(value);
+        }
+        self.min = self.min.min(value);
+        self.max = self.max.max(value);
+        self.moments.add(value as f64);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.count == 0
+        self.pending_zeros == 0 && self.moments.count() == 0
     }
 
     /// Returns a copy that is padded with zeros to `count` values.
     pub fn with_zeros(&self, count: u64) -> Self {
-        let mut padded = self.clone();
-        if count > self.count {
-            padded.add_repeated(0, count - self.count);
-        }
-        padded
+        let pending_zeros = self.pending_zeros.max(count.saturating_sub(self.moments.count()));
+        Self { pending_zeros, ..self.clone() }
     }
 
-    /// Returns the middle of a bucket, clamped to the range of the values that were added.
-    fn middle(&self, bucket: i64) -> i64 {
-        (bucket + bucket.signum() * (bucket_width(bucket) / 2)).clamp(self.min, self.max)
+    /// Returns the same values, with no zeros pending.
+    fn flushed(&self) -> Cow<'_, Self> {
+        if self.pending_zeros == 0 {
+            return Cow::Borrowed(self);
+        }
+        let mut all = Self { pending_zeros: 0, min: self.min.min(0), max: self.max.max(0), ..self.clone() };
+        all.moments.add_zeros(self.pending_zeros);
+        all.buckets.add_many(0, self.pending_zeros);
+        Cow::Owned(all)
+    }
+
+    /// Returns the middle of a bucket, clamped to the range of the values. No zeros may be pending.
+    fn middle(&self, bucket: i32) -> i64 {
+        let magnitude = i64::try_from(buckets::middle(bucket.abs(), SIGNIFICANT_BITS)).unwrap_or(i64::MAX);
+        (magnitude * i64::from(bucket.signum())).clamp(self.min, self.max)
     }
 
     fn signed_percentile(&self, quantile: f64) -> Option<i64> {
-        let counted = self.buckets.iter().map(|(&bucket, &count)| (bucket, count));
-        buckets::at_quantile(counted, self.count, quantile).map(|bucket| self.middle(bucket))
+        let all = self.flushed();
+        all.buckets.at_quantile(all.moments.count(), quantile).map(|bucket| all.middle(bucket))
     }
 
     /// Returns a quantile by the nearest-rank method, or `None` if there are no values.
@@ -87,19 +126,19 @@ impl Accumulator {
     }
 
     pub fn signed_summary(&self) -> Option<Distribution<i64>> {
-        let (values, counts) =
-            self.buckets.iter().map(|(&bucket, &count)| (self.middle(bucket), count)).unzip();
+        let all = self.flushed();
+        let (values, counts) = all.buckets.iter().map(|(bucket, count)| (all.middle(bucket), count)).unzip();
         Some(Distribution {
-            count: self.count,
-            total: self.total,
-            min: self.min,
-            max: self.max,
-            mean: self.mean,
-            median: self.signed_percentile(0.5)?,
-            p90: self.signed_percentile(0.9)?,
-            p95: self.signed_percentile(0.95)?,
-            p99: self.signed_percentile(0.99)?,
-            stddev: (self.squared_deviations / (self.count - 1).max(1) as f64).sqrt(),
+            count: all.moments.count(),
+            total: all.total,
+            min: all.min,
+            max: all.max,
+            mean: all.moments.mean(),
+            median: all.signed_percentile(0.5)?,
+            p90: all.signed_percentile(0.9)?,
+            p95: all.signed_percentile(0.95)?,
+            p99: all.signed_percentile(0.99)?,
+            stddev: all.moments.stddev(),
             resolution: None,
             multiplexed: None,
             running_share: None,

@@ -1,14 +1,15 @@
 //! The statistics of all functions and of the call tree, and the limits that they share.
 
-use std::collections::HashMap;
-
 use perfx_common::calls::{CallEvent, flag};
 
-use super::function_stats::FunctionStats;
+use super::accumulator::BucketedValue;
+use super::function_stats::{CallStats, FunctionStats};
 use super::latency_over_time::LatencyOverTime;
 use crate::cpython::CodeKind;
+use crate::process::Pid;
 use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::completed_call::CompletedCall;
+use crate::trace::pipeline::fast_map::FastMap;
 
 /// The most processes that have a row of their own under one function. Workers can come and go without
 /// end, so later ones share a row.
@@ -46,7 +47,7 @@ pub struct Aggregates {
     /// from the end.
     pub functions: Vec<FunctionStats>,
     /// The nodes of the call tree, by the id of their call path and the function's id.
-    pub nodes: HashMap<(u64, FunctionId), NodeStats>,
+    pub nodes: FastMap<(u64, FunctionId), NodeStats>,
     /// The number of calls for which the call tree had no room.
     pub off_tree: u64,
     functions_over_time: usize,
@@ -55,26 +56,33 @@ pub struct Aggregates {
 }
 
 impl Aggregates {
+    #[inline]
     pub fn function_mut(&mut self, id: FunctionId) -> &mut FunctionStats {
         let index = id.index();
         if index >= self.functions.len() {
-            self.functions.resize_with(index + 1, FunctionStats::default);
+            self.add_functions_up_to(id);
         }
         &mut self.functions[index]
+    }
+
+    #[cold]
+    fn add_functions_up_to(&mut self, id: FunctionId) {
+        self.functions.resize_with(id.index() + 1, FunctionStats::default);
     }
 
     /// Adds a call of a function of the given `kind`, which is `None` for native code.
     pub fn add(&mut self, call: &CompletedCall, kind: Option<CodeKind>) {
         let id = FunctionId(call.event.function);
-        if self.functions_over_time < FUNCTIONS_OVER_TIME && self.function_mut(id).all.calls == 0 {
+        let wall = BucketedValue::new(call.event.wall_ns);
+        if self.function_mut(id).all.calls == 0 && self.functions_over_time < FUNCTIONS_OVER_TIME {
             self.function_mut(id).periods = Some(LatencyOverTime::default());
             self.functions_over_time += 1;
         }
-        self.function_mut(id).add(call);
         // `add_explanation` must run before `add_to_process_row`, because it recognises a process's first
         // call by the lack of a row.
         self.add_explanation(call, kind);
-        self.add_to_process_row(call);
+        self.add_to_process_row(call.event, call.pid, wall);
+        self.function_mut(id).add(call, wall);
         self.add_to_tree(call.event);
     }
 
@@ -82,9 +90,11 @@ impl Aggregates {
         let function = &mut self.functions[usize::from(call.event.function)];
         if let Some(details) = call.details {
             let rows = &function.by_process;
-            let is_first_in_process = !rows.contains_key(&Some(call.pid)) && !rows.contains_key(&None);
+            let is_warm_up = details.telemetry.compiler.is_some()
+                && !rows.contains_key(&Some(call.pid))
+                && !rows.contains_key(&None);
             let mut free_entries = MAX_COHORT_ENTRIES - self.cohort_entries;
-            function.explained.add(call, details, kind, is_first_in_process, &mut free_entries);
+            function.explained.add(call, details, kind, is_warm_up, &mut free_entries);
             self.cohort_entries = MAX_COHORT_ENTRIES - free_entries;
         }
         if let Some(omission) = call.omission {
@@ -92,32 +102,90 @@ impl Aggregates {
         }
     }
 
-    fn add_to_process_row(&mut self, call: &CompletedCall) {
-        let rows = &mut self.functions[usize::from(call.event.function)].by_process;
-        let mut key = Some(call.pid);
-        if !rows.is_empty() && !rows.contains_key(&key) {
-            if rows.len() < MAX_PROCESS_ROWS_PER_FUNCTION && self.process_rows < MAX_PROCESS_ROWS {
-                self.process_rows += 1;
-            } else {
-                key = None;
-            }
+    /// Adds a call that the function's `all` does not include yet.
+    fn add_to_process_row(&mut self, call: &CallEvent, pid: Pid, wall: BucketedValue) {
+        let rows = &mut self.functions[usize::from(call.function)].by_process;
+        let has_several_rows = rows.len() > 1;
+        match rows.get_mut(&Some(pid)) {
+            Some(row) if has_several_rows => row.add(call, wall),
+            // A sole row is left empty.
+            Some(_) => {}
+            None => self.add_for_process_without_row(call, pid, wall),
         }
-        rows.entry(key).or_default().add(call.event);
+    }
+
+    fn add_for_process_without_row(&mut self, call: &CallEvent, pid: Pid, wall: BucketedValue) {
+        let FunctionStats { all, by_process: rows, .. } = &mut self.functions[usize::from(call.function)];
+        if rows.is_empty() {
+            rows.insert(Some(pid), CallStats::default());
+            return;
+        }
+        if rows.len() == 1
+            && let Some(sole_row) = rows.values_mut().next()
+        {
+            // The row is about to get a neighbour, so it must now hold its own calls.
+            sole_row.clone_from(all);
+        }
+        let mut key = None;
+        if rows.len() < MAX_PROCESS_ROWS_PER_FUNCTION && self.process_rows < MAX_PROCESS_ROWS {
+            self.process_rows += 1;
+            key = Some(pid);
+        }
+        rows.entry(key).or_default().add(call, wall);
     }
 
     fn add_to_tree(&mut self, call: &CallEvent) {
-        let key = (call.path, FunctionId(call.function));
-        let is_full = self.nodes.len() >= MAX_TREE_NODES && !self.nodes.contains_key(&key);
-        if is_full || call.has(flag::OFF_TREE) {
+        let node = if call.has(flag::OFF_TREE) { None } else { self.node_of(call) };
+        let Some(node) = node else {
             self.off_tree += 1;
             return;
-        }
-        self.nodes.entry(key).or_default().add(&NodeStats {
+        };
+        node.add(&NodeStats {
             calls: 1,
             errors: call.has(flag::RAISED).into(),
             // The outermost call already includes the time of a recursive one.
             wall_ns: if call.has(flag::RECURSIVE) { 0 } else { call.wall_ns },
             self_ns: call.self_ns,
         });
+    }
+
+    /// Returns the call's node, which is added if it is new. Returns `None` if the tree has no room for it.
+    fn node_of(&mut self, call: &CallEvent) -> Option<&mut NodeStats> {
+        let key = (call.path, FunctionId(call.function));
+        if self.nodes.len() < MAX_TREE_NODES {
+            Some(self.nodes.entry(key).or_default())
+        } else {
+            self.nodes.get_mut(&key)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Adds one call for each of the `pids`, and returns the key and the number of calls of each row.
+    fn rows_after(mut aggregates: Aggregates, pids: &[u32]) -> Vec<(Option<Pid>, u64)> {
+        let call = CallEvent { wall_ns: 100, ..CallEvent::default() };
+        let wall = BucketedValue::new(call.wall_ns);
+        aggregates.function_mut(FunctionId(0));
+        for &pid in pids {
+            aggregates.add_to_process_row(&call, Pid::from_raw(pid), wall);
+            aggregates.functions[0].all.add(&call, wall);
+        }
+        let function = &aggregates.functions[0];
+        function.by_process.keys().map(|&key| (key, function.process_row(key).unwrap().calls)).collect()
+    }
+
+    #[test]
+    fn the_first_process_keeps_its_calls_when_others_arrive() {
+        let key = |pid| Some(Pid::from_raw(pid));
+        assert_eq!(rows_after(Aggregates::default(), &[7, 7]), [(key(7), 2)]);
+        assert_eq!(
+            rows_after(Aggregates::default(), &[7, 7, 5, 7, 9, 5]),
+            [(key(5), 2), (key(7), 3), (key(9), 1)]
+        );
+        let full = Aggregates { process_rows: MAX_PROCESS_ROWS, ..Aggregates::default() };
+        assert_eq!(rows_after(full, &[7, 7, 5, 7, 9]), [(None, 2), (key(7), 3)]);
     }
 }

@@ -7,13 +7,17 @@ use perfx_common::calls::CallEvent;
 use perfx_common::telemetry::marks::MarkHeader;
 use perfx_results::model::{Keyed, Measured, TestRow};
 
+use super::accumulator::BucketedValue;
 use super::function_stats::{CallStats, NO_CALLS};
 use crate::process::Pid;
 use crate::trace::ids::FunctionId;
+use crate::trace::pipeline::fast_map::FastMap;
 
 /// The most rows in all. A row has the calls of one function during one test.
 const MAX_ROWS: usize = 20_000;
 const MAX_PROCESSES: usize = 8_192;
+/// The cache of the current rows is emptied when it has this many entries.
+const MAX_CACHED_ROWS: usize = 4_096;
 /// How far up the process tree a test runner is looked for.
 const MAX_ANCESTORS: usize = 8;
 /// pytest appends one of these to the id of the current test.
@@ -29,7 +33,11 @@ pub struct ByTest {
     /// For each process that is not a runner, the nearest runner among its ancestors. The process's calls
     /// count towards that runner's current test.
     runner_of: HashMap<Pid, Option<Pid>>,
-    rows: BTreeMap<(FunctionId, TestId), CallStats>,
+    rows: Vec<CallStats>,
+    /// The index in `rows` of each function's calls during each test.
+    row_indices: BTreeMap<(FunctionId, TestId), usize>,
+    /// Caches the results of [`Self::find_row`] until any test changes.
+    current_rows: FastMap<(FunctionId, Pid), Option<usize>>,
     /// Whether calls were left out because there were too many rows.
     pub has_overflowed: bool,
 }
@@ -37,6 +45,7 @@ pub struct ByTest {
 impl ByTest {
     /// Handles the bytes of a [`perfx_common::telemetry::marks::TestChange`] record.
     pub fn handle_test_change(&mut self, pid: Pid, bytes: &[u8]) {
+        self.current_rows.clear();
         let padded_id = bytes.get(size_of::<MarkHeader>()..).unwrap_or_default();
         let id = String::from_utf8_lossy(padded_id.split(|&byte| byte == 0).next().unwrap_or_default());
         let id = PHASE_SUFFIXES.iter().find_map(|phase| id.strip_suffix(phase)).unwrap_or(&id);
@@ -68,12 +77,36 @@ impl ByTest {
     }
 
     pub fn add(&mut self, call: &CallEvent, pid: Pid) {
-        let key = (FunctionId(call.function), self.current_test(pid));
-        if self.rows.len() >= MAX_ROWS && !self.rows.contains_key(&key) {
-            self.has_overflowed = true;
-            return;
+        let function = FunctionId(call.function);
+        let row = match self.current_rows.get(&(function, pid)) {
+            Some(&row) => row,
+            None => self.find_and_cache_row(function, pid),
+        };
+        match row {
+            Some(row) => self.rows[row].add(call, BucketedValue::new(call.wall_ns)),
+            None => self.has_overflowed = true,
         }
-        self.rows.entry(key).or_default().add(call);
+    }
+
+    #[cold]
+    fn find_and_cache_row(&mut self, function: FunctionId, pid: Pid) -> Option<usize> {
+        if self.current_rows.len() >= MAX_CACHED_ROWS {
+            self.current_rows.clear();
+        }
+        let row = self.find_row(function, pid);
+        self.current_rows.insert((function, pid), row);
+        row
+    }
+
+    /// Returns the index of the row in which the process's calls of the function count now, and adds the row
+    /// if it is new. Returns `None` if there is no room for it.
+    fn find_row(&mut self, function: FunctionId, pid: Pid) -> Option<usize> {
+        let key = (function, self.current_test(pid));
+        if !self.row_indices.contains_key(&key) && self.rows.len() < MAX_ROWS {
+            self.row_indices.insert(key.clone(), self.rows.len());
+            self.rows.push(CallStats::default());
+        }
+        self.row_indices.get(&key).copied()
     }
 
     /// Returns the rows of one function. There are none if no process announced a test.
@@ -81,8 +114,9 @@ impl ByTest {
         if self.current_tests.is_empty() {
             return Vec::new();
         }
-        let rows = self.rows.range((function, None)..).take_while(|((number, _), _)| *number == function);
-        rows.map(|((_, test), stats)| describe(test.as_deref(), stats)).collect()
+        let rows =
+            self.row_indices.range((function, None)..).take_while(|((number, _), _)| *number == function);
+        rows.map(|((_, test), &row)| describe(test.as_deref(), &self.rows[row])).collect()
     }
 }
 

@@ -54,7 +54,7 @@ impl ExplainedCalls {
         call: &CompletedCall,
         details: &CallDetails,
         kind: Option<CodeKind>,
-        is_first_in_process: bool,
+        is_warm_up: bool,
         free_entries: &mut usize,
     ) {
         let event = call.event;
@@ -65,9 +65,12 @@ impl ExplainedCalls {
             return;
         }
         let telemetry = &details.telemetry;
-        let is_warm_up = is_first_in_process && telemetry.compiler.is_some();
         let cohort = CohortKey { is_warm_up, ..CohortKey::new(event.wall_ns, call.is_slow) };
         self.cohorts.add(cohort, event.wall_ns, &telemetry.times, free_entries);
+        if telemetry.marks == 0 {
+            // All the remaining sums come from marks.
+            return;
+        }
         self.compiler = self.compiler.or(telemetry.compiler);
         if is_warm_up {
             return;

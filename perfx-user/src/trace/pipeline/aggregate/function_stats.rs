@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use perfx_common::calls::{CallEvent, flag};
 use perfx_results::model::{Call, Measured, Metrics, Usage};
 
-use super::accumulator::Accumulator;
+use super::accumulator::{Accumulator, BucketedValue};
 use super::explained_calls::ExplainedCalls;
 use super::latency_over_time::LatencyOverTime;
 use crate::process::Pid;
@@ -16,7 +16,7 @@ const MAX_SLOWEST_CALLS: usize = 10;
 pub const NO_CALLS: &str = "no call was seen from start to end";
 
 /// The number and the wall times of some calls, such as those of one process or one test.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct CallStats {
     pub calls: u64,
     pub errors: u64,
@@ -24,10 +24,12 @@ pub struct CallStats {
 }
 
 impl CallStats {
-    pub fn add(&mut self, call: &CallEvent) {
+    /// Adds a call, whose wall time is `wall`.
+    #[inline]
+    pub(super) fn add(&mut self, call: &CallEvent, wall: BucketedValue) {
         self.calls += 1;
         self.errors += u64::from(call.has(flag::RAISED));
-        self.wall.add(call.wall_ns, call.has(flag::RECURSIVE));
+        self.wall.add_bucketed(wall, call.has(flag::RECURSIVE));
     }
 }
 
@@ -35,6 +37,7 @@ impl CallStats {
 pub struct FunctionStats {
     pub all: CallStats,
     /// The calls of each process. Once there are too many rows, further processes share the key `None`.
+    /// A sole row is left empty, since it would only repeat `all`, so read a row with [`Self::process_row`].
     pub by_process: BTreeMap<Option<Pid>, CallStats>,
     /// The CPU samples that found a call in a bulk copy, which watchpoints slow down on some CPUs.
     pub copy_samples: u64,
@@ -54,33 +57,46 @@ pub struct FunctionStats {
 }
 
 impl FunctionStats {
+    /// Returns the calls that count under a key of `by_process`.
+    pub fn process_row(&self, key: Option<Pid>) -> Option<&CallStats> {
+        let row = self.by_process.get(&key)?;
+        Some(if self.by_process.len() == 1 { &self.all } else { row })
+    }
+
     /// Adds the call's times. [`super::Aggregates`] updates `by_process` and `explained`, since their
     /// limits apply to all functions together.
-    pub(super) fn add(&mut self, call: &CompletedCall) {
+    pub(super) fn add(&mut self, call: &CompletedCall, wall: BucketedValue) {
         let event = call.event;
         let is_recursive = event.has(flag::RECURSIVE);
-        self.all.add(event);
+        let self_time = BucketedValue::new(event.self_ns);
+        self.all.add(event, wall);
         if let Some(periods) = &mut self.periods {
             periods.add(event.start_ns + event.wall_ns, event.wall_ns, event.has(flag::RAISED));
         }
         self.recursive_calls += u64::from(is_recursive);
-        self.self_time.add(event.self_ns, false);
+        self.self_time.add_bucketed(self_time, false);
         if !event.has(flag::WALL_TIME_ONLY) {
             if !is_recursive {
                 self.copy_samples += u64::from(event.copy_samples);
             }
             self.was_suspended |= event.suspended_ns > 0;
-            self.cpu.add(event.cpu_ns(), is_recursive);
+            let cpu = if event.cpu_ns() == event.wall_ns { wall } else { BucketedValue::new(event.cpu_ns()) };
+            self.cpu.add_bucketed(cpu, is_recursive);
             self.runqueue.add(event.runqueue_ns, is_recursive);
             self.blocked.add(event.blocked_ns, is_recursive);
             self.suspended.add(event.suspended_ns, is_recursive);
             self.context_switches.add(event.context_switches.into(), is_recursive);
         }
-        let rank = self.slowest.partition_point(|slow| slow.wall_ns >= event.wall_ns);
-        if rank < MAX_SLOWEST_CALLS {
-            self.slowest.truncate(MAX_SLOWEST_CALLS - 1);
-            self.slowest.insert(rank, call.describe());
+        if self.slowest.get(MAX_SLOWEST_CALLS - 1).is_none_or(|last| event.wall_ns > last.wall_ns) {
+            self.add_to_slowest(call);
         }
+    }
+
+    #[cold]
+    fn add_to_slowest(&mut self, call: &CompletedCall) {
+        self.slowest.truncate(MAX_SLOWEST_CALLS - 1);
+        let rank = self.slowest.partition_point(|slow| slow.wall_ns >= call.event.wall_ns);
+        self.slowest.insert(rank, call.describe());
     }
 
     /// Summarises the times for the result. `why_no_split` is the reason that is given if only the wall

@@ -2,12 +2,11 @@
 //! equally long. The groups are kept apart so that slow calls can be compared with typical ones: which calls
 //! count as slow is known only when the trace ends.
 
-use std::collections::BTreeMap;
-
 use perfx_results::model::breakdown::Breakdown;
 
 use super::buckets;
 use crate::trace::pipeline::correlate::TimeByLine;
+use crate::trace::pipeline::fast_map::FastMap;
 use crate::trace::pipeline::symbolize::Symbolizer;
 
 /// With this many bits, the wall times in one cohort are within 3 % of each other.
@@ -18,7 +17,7 @@ const MIN_CALLS: u64 = 10;
 const MIN_SLOWDOWN: f64 = 1.1;
 
 /// The order of the fields sorts the cohorts from the fastest to the slowest.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CohortKey {
     /// Whether the calls took longer than `--slower-than`.
     pub is_over_limit: bool,
@@ -44,7 +43,7 @@ struct Cohort {
 
 #[derive(Default)]
 pub struct LatencyCohorts {
-    cohorts: BTreeMap<CohortKey, Cohort>,
+    cohorts: FastMap<CohortKey, Cohort>,
 }
 
 impl LatencyCohorts {
@@ -55,22 +54,29 @@ impl LatencyCohorts {
         cohort.shortest_ns = if cohort.calls == 0 { wall_ns } else { cohort.shortest_ns.min(wall_ns) };
         cohort.calls += 1;
         cohort.wall_ns = cohort.wall_ns.saturating_add(wall_ns);
+        if times.is_empty() {
+            return;
+        }
         let entries_before = cohort.times.len();
         cohort.times.merge(times, entries_before + *free_entries);
         *free_entries = free_entries.saturating_sub(cohort.times.len() - entries_before);
     }
 
+    /// Returns the cohorts whose keys are wanted, from the fastest to the slowest.
+    fn sorted(&self, is_wanted: impl Fn(&CohortKey) -> bool) -> Vec<&Cohort> {
+        let mut wanted: Vec<_> = self.cohorts.iter().filter(|(key, _)| is_wanted(key)).collect();
+        wanted.sort_unstable_by_key(|&(key, _)| key);
+        wanted.into_iter().map(|(_, cohort)| cohort).collect()
+    }
+
     /// Returns the breakdown of all calls.
     pub fn whole<'a>(&self, symbolizer: &'a Symbolizer) -> Breakdown<'a> {
-        let all: Vec<&Cohort> = self.cohorts.values().collect();
-        breakdown(symbolizer, &all)
+        breakdown(symbolizer, &self.sorted(|_| true))
     }
 
     /// Returns the breakdown of the calls that were not warm-up.
     pub fn after_warm_up<'a>(&self, symbolizer: &'a Symbolizer) -> Breakdown<'a> {
-        let later: Vec<&Cohort> =
-            self.cohorts.iter().filter(|(key, _)| !key.is_warm_up).map(|(_, cohort)| cohort).collect();
-        breakdown(symbolizer, &later)
+        breakdown(symbolizer, &self.sorted(|key| !key.is_warm_up))
     }
 
     /// Returns the breakdowns of the slow calls and of the middle half of the others, or the reason why
@@ -83,7 +89,7 @@ impl LatencyCohorts {
         symbolizer: &'a Symbolizer,
         has_limit: bool,
     ) -> Result<[Breakdown<'a>; 2], &'static str> {
-        let all: Vec<&Cohort> = self.cohorts.values().collect();
+        let all = self.sorted(|_| true);
         let first_slow = if has_limit {
             self.cohorts.keys().filter(|key| !key.is_over_limit).count()
         } else {

@@ -1,11 +1,11 @@
 //! Keeps one function's latency for each period of the trace. The periods double in length as the trace
 //! goes on, so that their number stays bounded.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use perfx_results::model::timeline::Period;
 
+use super::bucket_counts::BucketCounts;
 use super::buckets;
 
 const MAX_PERIODS: u64 = 128;
@@ -17,47 +17,46 @@ const SIGNIFICANT_BITS: u32 = 4;
 /// The calls that ended in one period.
 #[derive(Default)]
 struct PeriodStats {
+    /// The period's start on the monotonic clock, divided by its length.
+    index: u64,
+    calls: u64,
     errors: u64,
     min_ns: u64,
     max_ns: u64,
-    /// The number of calls in each bucket of wall time, by the bucket's middle.
-    buckets: BTreeMap<u64, u64>,
+    /// The number of calls in each bucket of wall time.
+    buckets: BucketCounts,
 }
 
 impl PeriodStats {
     fn add(&mut self, wall_ns: u64, is_error: bool) {
-        self.min_ns = if self.buckets.is_empty() { wall_ns } else { self.min_ns.min(wall_ns) };
+        self.min_ns = self.min_ns.min(wall_ns);
         self.max_ns = self.max_ns.max(wall_ns);
+        self.calls += 1;
         self.errors += u64::from(is_error);
-        let width = buckets::width(wall_ns, SIGNIFICANT_BITS);
-        *self.buckets.entry(wall_ns / width * width + width / 2).or_default() += 1;
+        self.buckets.add(buckets::index(wall_ns, SIGNIFICANT_BITS));
     }
 
-    fn merge(&mut self, other: Self) {
-        self.min_ns = if self.buckets.is_empty() { other.min_ns } else { self.min_ns.min(other.min_ns) };
+    fn merge(&mut self, other: &Self) {
+        self.min_ns = self.min_ns.min(other.min_ns);
         self.max_ns = self.max_ns.max(other.max_ns);
+        self.calls += other.calls;
         self.errors += other.errors;
-        for (middle, count) in other.buckets {
-            *self.buckets.entry(middle).or_default() += count;
+        for (bucket, count) in other.buckets.iter() {
+            self.buckets.add_many(bucket, count);
         }
     }
 
-    fn calls(&self) -> u64 {
-        self.buckets.values().sum()
-    }
-
     fn percentile(&self, quantile: f64) -> u64 {
-        let counts = self.buckets.iter().map(|(&middle, &count)| (middle, count));
-        buckets::at_quantile(counts, self.calls(), quantile).unwrap_or(0).clamp(self.min_ns, self.max_ns)
+        let bucket = self.buckets.at_quantile(self.calls, quantile).unwrap_or(0);
+        buckets::middle(bucket, SIGNIFICANT_BITS).clamp(self.min_ns, self.max_ns)
     }
 }
 
 #[derive(Default)]
 pub struct LatencyOverTime {
     doublings: u32,
-    /// The periods that had calls. The key is the period's start on the monotonic clock, divided by
-    /// its length.
-    periods: BTreeMap<u64, PeriodStats>,
+    /// The periods that had calls, the earliest first.
+    periods: Vec<PeriodStats>,
 }
 
 impl LatencyOverTime {
@@ -67,28 +66,42 @@ impl LatencyOverTime {
     }
 
     pub fn add(&mut self, end_ns: u64, wall_ns: u64, is_error: bool) {
-        while let Some(&first) = self.periods.keys().next()
-            && (end_ns >> self.shift()).abs_diff(first) >= MAX_PERIODS
+        while let Some(first) = self.periods.first()
+            && (end_ns >> self.shift()).abs_diff(first.index) >= MAX_PERIODS
         {
             self.double_period_length();
         }
-        self.periods.entry(end_ns >> self.shift()).or_default().add(wall_ns, is_error);
+        let index = end_ns >> self.shift();
+        match self.periods.last_mut() {
+            Some(latest) if latest.index == index => latest.add(wall_ns, is_error),
+            _ => self.find_or_insert(index).add(wall_ns, is_error),
+        }
     }
 
+    #[cold]
+    fn find_or_insert(&mut self, index: u64) -> &mut PeriodStats {
+        let position = self.periods.partition_point(|period| period.index < index);
+        if self.periods.get(position).is_none_or(|period| period.index != index) {
+            self.periods.insert(position, PeriodStats { index, min_ns: u64::MAX, ..PeriodStats::default() });
+        }
+        &mut self.periods[position]
+    }
+
+    #[cold]
     fn double_period_length(&mut self) {
         self.doublings += 1;
-        for (index, stats) in std::mem::take(&mut self.periods) {
-            self.periods.entry(index / 2).or_default().merge(stats);
+        for period in std::mem::take(&mut self.periods) {
+            self.find_or_insert(period.index / 2).merge(&period);
         }
     }
 
     /// Lists the periods for the result. The first and the last are clipped to the time of the `trace`.
     pub fn summary(&self, trace: &Range<u64>) -> Vec<Period> {
         let start_of = |index: u64| (index << self.shift()).min(trace.end).saturating_sub(trace.start);
-        let describe = |(&index, stats): (&u64, &PeriodStats)| Period {
-            start_ns: start_of(index),
-            length_ns: start_of(index + 1) - start_of(index),
-            calls: stats.calls(),
+        let describe = |stats: &PeriodStats| Period {
+            start_ns: start_of(stats.index),
+            length_ns: start_of(stats.index + 1) - start_of(stats.index),
+            calls: stats.calls,
             errors: stats.errors,
             median_ns: stats.percentile(0.5),
             p99_ns: stats.percentile(0.99),
@@ -115,5 +128,17 @@ mod tests {
         assert_eq!([total(|one| one.calls), total(|one| one.errors)], [36_000; 2]);
         assert_eq!(total(|one| one.length_ns), 3_600_000_000_000);
         assert_eq!((all[0].median_ns, all[all.len() - 1].median_ns), (1_000, 9_000));
+    }
+
+    #[test]
+    fn a_call_that_arrives_late_counts_in_the_period_in_which_it_ended() {
+        let mut periods = LatencyOverTime::default();
+        for index in [5, 7, 5, 6, 4, 7, 7] {
+            periods.add(index << INITIAL_SHIFT, 1_000, false);
+        }
+        let all = periods.summary(&(0..u64::MAX));
+        let calls: Vec<_> =
+            all.iter().map(|period| (period.start_ns >> INITIAL_SHIFT, period.calls)).collect();
+        assert_eq!(calls, [(4, 1), (5, 2), (6, 1), (7, 3)]);
     }
 }

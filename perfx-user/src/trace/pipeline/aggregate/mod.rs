@@ -5,6 +5,7 @@
 
 mod accumulator;
 mod aggregates;
+mod bucket_counts;
 mod buckets;
 mod by_test;
 mod explained_calls;
@@ -12,6 +13,7 @@ mod function_stats;
 mod latency_cohorts;
 mod latency_over_time;
 mod metric_distributions;
+mod moments;
 mod slow_call_detector;
 mod time_split;
 mod timeline;

@@ -66,6 +66,10 @@ impl TimeSplit {
         if event.has(flag::WALL_TIME_ONLY) {
             return self.add_time(TimePart::Unknown, event.wall_ns);
         }
+        if call.details.is_some_and(|details| details.telemetry.times.is_empty()) {
+            // The call had no wait and no sample. Most short calls leave here, which saves an allocation.
+            return self.add_time(TimePart::Cpu, event.wall_ns);
+        }
         let Some(call_time) = call.breakdown() else {
             self.add_time(TimePart::Cpu, event.cpu_ns());
             self.add_time(TimePart::Wait(Cause::Runqueue), event.runqueue_ns);

@@ -7,8 +7,6 @@
 //! stack of segments, one for each step in progress. When a step ends, its telemetry is the sum of all the
 //! segments that began at or after its start. That sum is then added to the segment of the enclosing step.
 
-use std::collections::HashMap;
-
 use perfx_common::calls::{CallEvent, flag};
 use perfx_common::telemetry::driver::{DriverMark, MIN_STACK_WALK_NS};
 use perfx_common::telemetry::marks::{CountersMark, MarkHeader, ResourceMark, StepMark, WaitMark, record};
@@ -19,6 +17,7 @@ use super::time_by_line::TimeByLine;
 use super::{gpu_activity, worker_waits};
 use crate::sys::clock::monotonic_ns;
 use crate::trace::ids::{FunctionId, ProcessKey};
+use crate::trace::pipeline::fast_map::FastMap;
 use crate::trace::pipeline::records::{parse, parse_stack};
 use crate::trace::pipeline::symbolize::{Interpreter, ResolvedStack, SiteId, Symbolizer};
 
@@ -152,8 +151,8 @@ impl SuspendedCall {
 
 pub struct Correlator {
     pub symbolizer: Symbolizer,
-    call_stacks: HashMap<CallStackKey, PendingMarks>,
-    suspended_calls: HashMap<CallKey, Box<SuspendedCall>>,
+    call_stacks: FastMap<CallStackKey, PendingMarks>,
+    suspended_calls: FastMap<CallKey, Box<SuspendedCall>>,
     /// How many records have been handled, not counting those of calls.
     records: u64,
     /// When marks were last evicted to keep within the bound on memory.
@@ -164,8 +163,8 @@ impl Correlator {
     pub fn new(symbolizer: Symbolizer) -> Self {
         Self {
             symbolizer,
-            call_stacks: HashMap::new(),
-            suspended_calls: HashMap::new(),
+            call_stacks: FastMap::default(),
+            suspended_calls: FastMap::default(),
             records: 0,
             last_eviction_ns: 0,
         }

@@ -5,6 +5,7 @@ mod correlator;
 mod gpu_activity;
 mod greenlet_detector;
 mod time_by_line;
+mod uneventful_calls;
 mod worker_waits;
 
 pub use self::call_telemetry::{CallDetails, CallTelemetry, WaitEvidence};
@@ -12,3 +13,4 @@ pub use self::correlator::{Correlator, Interval, StepInterval, WaitInterval};
 pub use self::gpu_activity::GpuActivity;
 pub use self::greenlet_detector::GreenletDetector;
 pub use self::time_by_line::TimeByLine;
+pub use self::uneventful_calls::{UneventfulCalls, is_uneventful};

@@ -27,6 +27,10 @@ impl TimeByLine {
         self.0.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Adds one wait, or one sample with a `time_ns` of zero.
     pub fn add(&mut self, cause: Cause, site: SiteId, time_ns: u64) {
         self.add_totals(cause, site, Totals { time_ns, count: 1 }, Self::MAX_ENTRIES_PER_CALL);
