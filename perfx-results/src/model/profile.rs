@@ -20,6 +20,9 @@ pub struct Profile {
     /// The number of processes that were sampled.
     pub processes: u64,
     pub sample_period_ns: u64,
+    /// Whether perfx could use eBPF. That decides which command the report suggests.
+    #[serde(skip)]
+    pub has_ebpf: bool,
     /// The CPU time of all threads together.
     pub cpu: Sampled,
     /// The wall time of all threads together.

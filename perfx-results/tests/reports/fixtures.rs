@@ -212,6 +212,7 @@ pub fn profile() -> Profile {
         target: Target::process(Pid(10), None),
         processes: 1,
         sample_period_ns: 10_000_000,
+        has_ebpf: true,
         cpu: sampled(22),
         wall: sampled(40),
         cpu_outside_python: sampled(1),

@@ -17,11 +17,12 @@ use crate::output::stderr;
 use crate::process::Process;
 use crate::trace::engines::EngineKind;
 use crate::trace::pipeline::aggregate::selector_of;
-use crate::trace::privileges;
 use crate::trace::sampler::{SamplingObserver, StackSampler};
 use crate::tui::{SuspendHandle, TopView};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
+const WITHOUT_EBPF: &str = "perfx: eBPF is not available, so perfx reads the stacks from outside. As root with eBPF, \
+                            it would also sample short-lived processes, and rank very short calls more exactly";
 
 pub fn run(options: &TopOptions) -> Result<()> {
     let Some(selector) = sample(options)? else { return Ok(()) };
@@ -43,7 +44,6 @@ pub fn run(options: &TopOptions) -> Result<()> {
 /// Samples and reports. Returns a selector if the user has chosen a function to trace in the live view.
 fn sample(options: &TopOptions) -> Result<Option<String>> {
     let process = Process::open(options.pid)?;
-    privileges::check()?;
     let destination = options.output.destination()?;
     let target = Target::process(process.pid.into(), process.executable());
     let period = Duration::from_secs(1) / options.rate;
@@ -71,6 +71,7 @@ fn sample(options: &TopOptions) -> Result<Option<String>> {
         target,
         processes: sampler.pythons,
         sample_period_ns: period.as_nanos() as u64,
+        has_ebpf: sampler.has_ebpf,
         cpu: profiler.cpu,
         wall: profiler.wall,
         cpu_outside_python: profiler.cpu_outside_python,
@@ -95,6 +96,9 @@ fn warnings(sampler: &StackSampler, rate: u32, duration: Duration) -> Result<Vec
     if 2.0 * rounds_per_second < f64::from(rate.min(99)) {
         warnings.push(Warning::TooManyThreads { sweeps: sampler.rounds });
     }
+    if 10 * sampler.late_rounds() > sampler.rounds {
+        warnings.push(Warning::SamplesLate { share: sampler.late_rounds() as f64 / sampler.rounds as f64 });
+    }
     if 100 * profiler.truncated_stacks > profiler.wall.samples {
         warnings.push(Warning::StacksTruncated { samples: profiler.truncated_stacks });
     }
@@ -115,6 +119,9 @@ struct LiveRanking<'a> {
 
 impl SamplingObserver for LiveRanking<'_> {
     fn on_start(&mut self, sampler: &StackSampler) {
+        if !sampler.has_ebpf {
+            stderr::say(WITHOUT_EBPF);
+        }
         let others = if sampler.pythons > 1 { " and its descendants" } else { "" };
         let subject = format!("process {}{others} (Python {})", self.options.pid, version(sampler));
         stderr::say(&format!("perfx: sampling {subject} at {} Hz; Ctrl-C stops", self.options.rate));
@@ -125,7 +132,7 @@ impl SamplingObserver for LiveRanking<'_> {
         let profiler = &sampler.profiler;
         let Some(view) = &mut self.view else { return true };
         if Instant::now() >= self.next_refresh {
-            view.update(profiler.ranked(), [profiler.cpu, profiler.wall]);
+            view.update(profiler.ranked(), [profiler.cpu, profiler.wall], sampler.measured_cpu_ns());
             self.next_refresh = Instant::now() + REFRESH_INTERVAL;
         }
         let Some(place) = view.take_request() else { return true };
@@ -142,7 +149,7 @@ impl SamplingObserver for LiveRanking<'_> {
 }
 
 /// Returns a selector that matches the function at `place` and no other. Fails if there is no such selector,
-/// or if the `watch` engine cannot trace the function.
+/// or if the `watch` engine cannot trace the function. That engine needs eBPF.
 fn traceable_selector(sampler: &StackSampler, place: &Place, follows_children: bool) -> Result<String> {
     let leads_to_it = |runtime| {
         let name = selector_of(runtime, place)?;
@@ -159,6 +166,12 @@ fn traceable_selector(sampler: &StackSampler, place: &Place, follows_children: b
             "choose a function that calls it or that it calls, or trace its lines with `perfx trace --block`",
         )
     })?;
+    if !sampler.has_ebpf {
+        return Err(Error::refusal(
+            format!("cannot watch {name} without eBPF"),
+            format!("run `perfx trace --pid {} --engine hook --func {name}`", sampler.root.pid),
+        ));
+    }
     preflight::check_process(EngineKind::Watch, &selection, &sampler.root, follows_children).map_err(
         |mut error| {
             error.fix = format!("with `perfx trace --pid {} --func {name}`, {}", sampler.root.pid, error.fix);

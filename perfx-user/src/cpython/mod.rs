@@ -7,6 +7,7 @@
 //! - `objects` reads objects: strings, dictionaries, attributes, code and line tables.
 //! - `runtime` finds CPython in a process, and lists its interpreters.
 //! - `stacks` reads the frames that the threads are running.
+//! - `stack_reader` samples the stack of a running thread, and rejects torn readings.
 //! - `modules` finds modules by their names or files, and `imports` answers questions about them.
 //! - `decorators` finds the function behind a decorator's wrapper.
 //! - `selector` parses `--func`, `--block` and `--native`.
@@ -24,6 +25,7 @@ pub mod resolve;
 mod runtime;
 pub mod selection;
 mod selector;
+pub mod stack_reader;
 pub mod stacks;
 
 pub use layout::Version;

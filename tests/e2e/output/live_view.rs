@@ -206,6 +206,22 @@ fn a_blocked_terminal_stalls_neither_the_counting_nor_the_guard() {
 }
 
 #[test]
+fn without_ebpf_top_names_the_command_that_traces_the_chosen_function() {
+    let mut workload = start_handlers();
+    let mut terminal = Terminal::open(24);
+    workload.ask("handlers.keep_calling(handlers.Cart().total)");
+    terminal.run(&format!("setpriv --bounding-set=-bpf,-sys_admin $PERFX top --pid {}", workload.pid));
+    terminal.shows(&[" Cart.total ", "CPU time ▼"]);
+    terminal.trace_in_top("Cart.total");
+    let fix = format!("perfx trace --pid {} --engine hook --func handlers.Cart.total", workload.pid);
+    terminal.shows(&[
+        "^cannot watch handlers.Cart.total without eBPF",
+        &fix.replace(' ', r"\s+"),
+        "^Enter trace it",
+    ]);
+}
+
+#[test]
 fn one_key_in_top_traces_the_chosen_function() {
     let mut workload = start_handlers();
     let mut terminal = Terminal::open(24);

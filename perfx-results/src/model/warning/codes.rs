@@ -149,6 +149,9 @@ pub enum Warning {
     /// perfx fell behind, and lost samples.
     #[strum(serialize = "samples_lost")]
     SamplesLost { samples: u64 },
+    /// perfx had no eBPF, and had to wait for a CPU before this share of its samples.
+    #[strum(serialize = "samples_late")]
+    SamplesLate { share: f64 },
     /// There were so many threads that the sleeping ones could be sampled only `sweeps` times.
     #[strum(serialize = "too_many_threads")]
     TooManyThreads { sweeps: u64 },

@@ -233,6 +233,11 @@ impl Warning {
             Self::SamplesLost { samples } => {
                 format!("perfx fell behind and lost {}. Lower --rate", count(*samples, "sample"))
             }
+            Self::SamplesLate { share } => format!(
+                "perfx had to wait for a CPU before {} of its samples, so functions that make system calls may rank \
+                 too high. Lower --rate, or run perfx on a CPU that is idle",
+                percent(*share)
+            ),
             Self::TooManyThreads { sweeps } => format!(
                 "there were so many threads that those asleep were looked at only {}, so the wall times of threads \
                  that sleep and wake are rough. Sample for longer",

@@ -46,12 +46,19 @@ fn next_command(profile: &Profile) -> Option<String> {
     let selector = active.find_map(|function| function.selector.as_ref())?;
     let needs_no_quotes =
         selector.chars().all(|character| character.is_alphanumeric() || "._".contains(character));
-    needs_no_quotes.then(|| format!("sudo perfx trace --pid {} --func {selector}", profile.target.pid))
+    let pid = profile.target.pid;
+    needs_no_quotes.then(|| {
+        if profile.has_ebpf {
+            format!("sudo perfx trace --pid {pid} --func {selector}")
+        } else {
+            format!("perfx trace --pid {pid} --engine hook --func {selector}")
+        }
+    })
 }
 
 pub fn view(profile: &Profile) -> View {
     let mut by_cpu = ranking(profile, |function| [function.self_cpu, function.total_cpu]);
-    if profile.cpu_outside_python.samples > 0 {
+    if profile.cpu_outside_python.time_ns > 0 {
         by_cpu.push(RankingRow {
             name: "(no Python frame)".to_owned(),
             own: profile.cpu_outside_python,

@@ -1,36 +1,34 @@
-//! Samples whole processes, for `perfx top`. It arms no probe and follows no context switch: a
-//! timer finds the threads that are running, and perfx itself looks at those that are asleep.
+//! Samples whole processes, for `perfx top`. It arms no probe and follows no context switch.
+//!
+//! This file has the loop, which finds the Python processes and paces the rounds. The samples come from
+//! `ebpf` where the kernel allows that, and from `polling` elsewhere.
 
-mod idle_threads;
+mod ebpf;
+mod polling;
+mod source;
+mod thread_table;
 
-use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
-use aya::maps::{MapData, RingBuf};
-use perfx_common::process::{Loss, MAX_PROCESSES};
-use perfx_results::error::{Error, Result};
+use perfx_common::process::MAX_PROCESSES;
+use perfx_results::error::Result;
 use perfx_results::model::Ending;
 
-use self::idle_threads::SampledProcess;
-use super::backend::bpf::loader::BpfObject;
-use super::backend::bpf::telemetry::NO_TYPES;
-use super::backend::bpf::telemetry::sampler::CpuSampler;
-use super::backend::{CallTable, EventKind, ProcessEvent, ProcessTable, RecordStream};
-use super::ids::ProcessKey;
+use self::ebpf::EbpfSource;
+use self::polling::PollingSource;
+use self::source::{SampleSource, SampledProcess, SampledProcesses};
 use super::pipeline::aggregate::Profiler;
-use super::pipeline::symbolize::Interpreter;
 use super::registry::Registry;
 use super::signals::{SignalAction, Signals};
 use crate::cpython::{Runtime, Version};
-use crate::process::{Pid, Process};
-use crate::trace::jitter;
+use crate::process::Process;
+use crate::trace::{jitter, privileges};
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(500);
 /// For this long after a fork or an exec, every round of samples also scans for new processes, since the new
 /// interpreter may not have started by the first scan.
 const STARTUP_TIME: Duration = Duration::from_millis(200);
-const MAX_EVENTS_PER_ROUND: usize = 4_096;
-/// Reading the sleeping threads takes at most one part in this many of perfx's time, and so does scanning.
+/// Sweeping the threads takes at most one part in this many of perfx's time, and so does scanning.
 const DUTY_CYCLE_DIVISOR: u32 = 10;
 
 /// Follows the sampling as it runs. It must not block.
@@ -45,33 +43,33 @@ pub trait SamplingObserver {
 pub struct StackSampler {
     pub root: Process,
     pub profiler: Profiler,
-    /// How many times the sleeping threads have been read.
+    /// How many times the threads have been swept.
     pub rounds: u64,
     /// How many Python processes there have been.
     pub pythons: u64,
     /// The Python version of the first process that was found.
     pub version: Option<Version>,
-    kernel: BpfObject,
-    samples: RingBuf<MapData>,
-    events: RingBuf<MapData>,
+    /// Whether the samples of running threads come from eBPF.
+    pub has_ebpf: bool,
+    source: Box<dyn SampleSource>,
     registry: Registry,
     period: Duration,
-    max_processes: usize,
-    processes: BTreeMap<Pid, SampledProcess>,
+    processes: SampledProcesses,
 }
 
 impl StackSampler {
     pub fn new(root: Process, follows_children: bool, period: Duration) -> Result<Self> {
-        let kernel = BpfObject::load_for_sampling()?;
-        if kernel.layout.pthread == 0 {
-            return Err(Error::refusal(NO_TYPES, "use a distribution's standard kernel"));
-        }
-        kernel.untrack(ProcessKey(kernel.own));
-        kernel.follow("sched_process_exit", "sched_process_exit")?;
-        kernel.follow("sched_process_exec", "sched_process_exec")?;
-        if follows_children {
-            kernel.follow("task_newtask", "task_newtask")?;
-        }
+        privileges::check_open_files()?;
+        let max_processes = if follows_children { MAX_PROCESSES as usize } else { 1 };
+        let ebpf = EbpfSource::new(root.try_clone()?, max_processes, period);
+        let has_ebpf = ebpf.is_ok();
+        let source: Box<dyn SampleSource> = match ebpf {
+            Ok(source) => Box::new(source),
+            Err(error) => {
+                tracing::debug!("sampling without eBPF: {error}");
+                Box::new(PollingSource::new(root.try_clone()?, max_processes)?)
+            }
+        };
         let registry = Registry::default();
         let mut sampler = Self {
             root,
@@ -79,13 +77,11 @@ impl StackSampler {
             rounds: 0,
             pythons: 0,
             version: None,
-            events: kernel.take_ring("NOTICES")?,
-            samples: kernel.take_ring("RECORDS")?,
-            kernel,
+            has_ebpf,
+            source,
             registry,
             period,
-            max_processes: if follows_children { MAX_PROCESSES as usize } else { 1 },
-            processes: BTreeMap::new(),
+            processes: SampledProcesses::new(),
         };
         sampler.scan()?;
         if sampler.processes.is_empty() {
@@ -99,8 +95,18 @@ impl StackSampler {
         self.processes.values().map(|sampled| &sampled.runtime)
     }
 
+    /// Returns how many rounds began so late that their CPU samples may be biased.
+    pub fn late_rounds(&self) -> u64 {
+        self.source.late_sweeps()
+    }
+
     pub fn lost_samples(&self) -> Result<u64> {
-        Ok(self.kernel.losses()?[Loss::RingBufferFull as usize])
+        self.source.lost_samples()
+    }
+
+    /// Returns all the CPU time so far, including any that has not been charged to a function yet.
+    pub fn measured_cpu_ns(&self) -> u64 {
+        self.profiler.cpu.time_ns + self.source.pending_cpu_ns()
     }
 
     /// Samples for at most `duration`. Returns why that ended, and after how long.
@@ -110,10 +116,8 @@ impl StackSampler {
         observer: &mut impl SamplingObserver,
     ) -> Result<(Ending, Duration)> {
         let mut signals = Signals::listen()?;
-        let mut timers = CpuSampler::new(&self.kernel, "sample_everything", self.period.as_nanos() as u64)?;
-        timers.add_user()?;
+        self.source.start(&self.processes)?;
         let started = Instant::now();
-        self.skip_time();
         observer.on_start(self);
         let mut scans = ScanSchedule { last: started, earliest: started, last_event: None };
         let mut pause = self.period;
@@ -124,18 +128,18 @@ impl StackSampler {
                     if action == SignalAction::End {
                         break Ending::Signal;
                     }
-                    timers.remove_user()?;
+                    self.source.stop(&mut self.profiler)?;
                     observer.suspend();
-                    self.skip_time();
-                    timers.add_user()?;
+                    self.source.start(&self.processes)?;
                 }
                 () = tokio::time::sleep(jitter::pause(pause).min(left)) => {}
             }
             let woken = Instant::now();
-            self.sample_idle_threads();
+            self.source.sweep(&self.processes, &mut self.profiler);
+            self.rounds += 1;
             pause =
                 self.period.saturating_sub(woken.elapsed()).max(woken.elapsed() * (DUTY_CYCLE_DIVISOR - 1));
-            self.read_cpu_samples();
+            self.source.collect(&mut self.profiler);
             if self.root.has_exited() {
                 break Ending::TargetExit;
             }
@@ -145,7 +149,9 @@ impl StackSampler {
             if duration.is_some_and(|duration| started.elapsed() >= duration) {
                 break Ending::Duration;
             }
-            if self.handle_events() {
+            let changes = self.source.changes(&mut self.profiler)?;
+            self.remove_processes(|sampled| changes.executed.contains(&sampled.key));
+            if changes.has_any {
                 scans.last_event = Some(woken);
             }
             if scans.is_due(woken) {
@@ -155,64 +161,27 @@ impl StackSampler {
                 scans.earliest = scans.last + scans.last.elapsed() * DUTY_CYCLE_DIVISOR;
             }
         };
-        drop(timers);
         let elapsed = started.elapsed();
-        self.read_cpu_samples();
+        self.source.stop(&mut self.profiler)?;
         self.remove_processes(|_| true);
         Ok((ending, elapsed))
     }
 
-    /// Keeps the time since the last round from being charged to the threads that are asleep.
-    fn skip_time(&mut self) {
-        self.processes.values_mut().for_each(|sampled| sampled.last_sweep = Instant::now());
-    }
-
-    fn sample_idle_threads(&mut self) {
-        for sampled in self.processes.values_mut() {
-            let interpreter = Interpreter { process: sampled.key, version: sampled.addresses.version };
-            sampled.sweep(|stack, time| {
-                self.profiler.add_idle_stack(interpreter, &stack.frames, stack.is_cut, time);
-            });
-        }
-        self.rounds += 1;
-    }
-
-    fn read_cpu_samples(&mut self) {
-        self.samples.read(usize::MAX, &mut |record| self.profiler.handle_record(record));
-    }
-
-    /// Removes the processes that have executed another program. Returns whether there was any event.
-    fn handle_events(&mut self) -> bool {
-        let mut events = Vec::new();
-        self.events.read(MAX_EVENTS_PER_ROUND, &mut |record| events.extend(ProcessEvent::decode(record)));
-        self.remove_processes(|sampled| {
-            events
-                .iter()
-                .any(|event| matches!(event.kind, EventKind::Executed) && event.process == sampled.key)
-        });
-        !events.is_empty()
-    }
-
-    /// Adds the Python processes that are new, and removes the backend's entries for processes that are gone.
+    /// Adds the Python processes that are new.
     fn scan(&mut self) -> Result<()> {
-        let mut gone: HashSet<ProcessKey> = self.kernel.keys().into_iter().collect();
-        for process in self.root.try_clone()?.with_descendants(self.max_processes) {
-            let Ok(key) = self.kernel.track(&process) else { continue };
-            gone.remove(&key);
+        for (process, key) in self.source.list()? {
             if !self.processes.contains_key(&process.pid)
                 && let Ok(Some(runtime)) = Runtime::search(&process)
                 && let Some(addresses) = runtime.addresses()
             {
                 tracing::debug!("sampling process {}, which runs Python {}", process.pid, runtime.version);
-                self.kernel.interpreter_addresses.set(key.0, addresses)?;
                 self.registry.add_pid(key, process.pid);
                 self.pythons += 1;
                 self.version.get_or_insert(runtime.version);
-                self.processes.insert(process.pid, SampledProcess::new(process, key, runtime, &addresses));
+                let sampled = SampledProcess { process, key, runtime, addresses };
+                self.source.add(&sampled)?;
+                self.processes.insert(sampled.process.pid, sampled);
             }
-        }
-        for key in gone {
-            self.kernel.untrack(key);
         }
         Ok(())
     }
@@ -221,6 +190,7 @@ impl StackSampler {
     /// functions now, because it cannot read those processes later.
     fn remove_processes(&mut self, is_chosen: impl Fn(&SampledProcess) -> bool) {
         for (_, sampled) in self.processes.extract_if(.., |_, sampled| is_chosen(sampled)) {
+            self.source.remove(&sampled, &mut self.profiler);
             self.profiler.resolve_selectors(&sampled.runtime);
         }
     }

@@ -46,17 +46,18 @@ impl TopView {
         })
     }
 
-    /// Publishes the ranked functions, and the total CPU time and wall time so far.
-    pub fn update(&mut self, functions: Vec<Ranked>, [cpu, wall]: [Sampled; 2]) {
+    /// Publishes the ranked functions, and the total CPU time and wall time so far. The chart is drawn from
+    /// `measured_cpu_ns`, which also has the CPU time that no function has been charged yet.
+    pub fn update(&mut self, functions: Vec<Ranked>, [cpu, wall]: [Sampled; 2], measured_cpu_ns: u64) {
         let span = self.second_start.elapsed();
         if span >= Duration::from_secs(1) {
             if self.cpu_history.len() > HISTORY_SECONDS {
                 self.cpu_history.pop_front();
             }
-            let cpu_ns = cpu.time_ns - self.second_start_cpu_ns;
+            let cpu_ns = measured_cpu_ns.saturating_sub(self.second_start_cpu_ns);
             self.cpu_history.push_back((cpu_ns as f64 / span.as_secs_f64()) as u64);
             self.second_start = Instant::now();
-            self.second_start_cpu_ns = cpu.time_ns;
+            self.second_start_cpu_ns = measured_cpu_ns;
         }
         let cpu_history = self.cpu_history.iter().copied().collect();
         let snapshot = TopSnapshot { elapsed: self.started.elapsed(), functions, cpu, wall, cpu_history };

@@ -21,21 +21,14 @@ const MAX_THREADS: usize = 65_536;
 /// total wall.
 const TOP_FUNCTIONS: usize = 100;
 
-/// The time that one sample stands for.
-#[derive(Clone, Copy)]
-struct SampleWeight {
-    /// This is `None` if the thread was asleep.
-    cpu_ns: Option<u64>,
-    wall_ns: u64,
-}
-
-impl SampleWeight {
-    fn add_to(self, cpu: &mut Sampled, wall: &mut Sampled) {
-        if let Some(cpu_ns) = self.cpu_ns {
-            cpu.add(cpu_ns);
-        }
-        wall.add(self.wall_ns);
-    }
+/// The functions of one sampled stack, as indices in the profiler's list. It stays valid after its process
+/// has exited.
+#[derive(Default)]
+pub struct ProfiledStack {
+    /// The function that gets the self time. This is `None` if the stack has no Python frame.
+    own: Option<usize>,
+    /// The functions that get the sample in their totals. A recursive function is listed only once.
+    all: Vec<usize>,
 }
 
 pub struct Profiler {
@@ -52,7 +45,7 @@ pub struct Profiler {
     pub cpu: Sampled,
     /// The wall time of all samples, including those of sleeping threads.
     pub wall: Sampled,
-    /// The CPU time of the samples that found no Python frame.
+    /// The CPU time of the samples that found no Python frame, and any that no sample stands for.
     pub cpu_outside_python: Sampled,
     /// The number of samples whose stacks were too deep to be walked in full.
     pub truncated_stacks: u64,
@@ -91,25 +84,19 @@ impl Profiler {
         let thread = (ProcessKey(sample.header.process), sample.header.thread);
         let before_ns = self.run_delays_ns.insert(thread, sample.run_delay_ns);
         let queued_ns = before_ns.map_or(0, |before_ns| sample.run_delay_ns.saturating_sub(before_ns));
-        self.truncated_stacks += u64::from(sample.is_cut != 0);
-        let weight = SampleWeight { cpu_ns: Some(self.period_ns), wall_ns: self.period_ns + queued_ns };
-        self.add_stack(Interpreter::of(&sample.header), frames, weight);
+        let stack = self.resolve(Interpreter::of(&sample.header), frames, sample.is_cut != 0);
+        self.add_cpu(&stack, self.period_ns);
+        self.add_wall(&stack, self.period_ns + queued_ns);
     }
 
-    /// Adds the stack of a thread that has been asleep for `time`. `is_cut` says that its outermost
-    /// frames are missing.
-    pub fn add_idle_stack(
+    /// Finds the functions of a sample's frames. `is_cut` says that its outermost frames are missing.
+    pub fn resolve(
         &mut self,
         interpreter: Interpreter,
         frames: &[StackFrame],
         is_cut: bool,
-        time: Duration,
-    ) {
+    ) -> ProfiledStack {
         self.truncated_stacks += u64::from(is_cut);
-        self.add_stack(interpreter, frames, SampleWeight { cpu_ns: None, wall_ns: time.as_nanos() as u64 });
-    }
-
-    fn add_stack(&mut self, interpreter: Interpreter, frames: &[StackFrame], weight: SampleWeight) {
         let mut stack = Vec::new();
         for frame in frames {
             if let Some(code) = self.code.get(interpreter, frame)
@@ -119,24 +106,41 @@ impl Profiler {
                 stack.push((index, code.origin));
             }
         }
-        weight.add_to(&mut self.cpu, &mut self.wall);
-
         // Self time goes to the innermost function outside the standard library, if there is one.
-        match stack.iter().find(|(_, origin)| *origin != Origin::StandardLibrary).or(stack.first()) {
-            Some(&(index, _)) => {
-                let function = &mut self.functions[index];
-                weight.add_to(&mut function.self_cpu, &mut function.self_wall);
-            }
-            None => weight.add_to(&mut self.cpu_outside_python, &mut Sampled::default()),
-        }
+        let own = stack.iter().find(|(_, origin)| *origin != Origin::StandardLibrary).or(stack.first());
+        let mut all: Vec<usize> = stack.iter().map(|&(index, _)| index).collect();
+        all.sort_unstable();
+        all.dedup();
+        ProfiledStack { own: own.map(|&(index, _)| index), all }
+    }
 
-        // A recursive function gets the sample in its total only once.
-        stack.sort_unstable();
-        stack.dedup();
-        for (index, _) in stack {
-            let function = &mut self.functions[index];
-            weight.add_to(&mut function.total_cpu, &mut function.total_wall);
+    /// Adds one sample of CPU time.
+    pub fn add_cpu(&mut self, stack: &ProfiledStack, time_ns: u64) {
+        self.cpu.add(time_ns);
+        match stack.own {
+            Some(index) => self.functions[index].self_cpu.add(time_ns),
+            None => self.cpu_outside_python.add(time_ns),
         }
+        for &index in &stack.all {
+            self.functions[index].total_cpu.add(time_ns);
+        }
+    }
+
+    /// Adds one sample of wall time.
+    pub fn add_wall(&mut self, stack: &ProfiledStack, time_ns: u64) {
+        self.wall.add(time_ns);
+        if let Some(index) = stack.own {
+            self.functions[index].self_wall.add(time_ns);
+        }
+        for &index in &stack.all {
+            self.functions[index].total_wall.add(time_ns);
+        }
+    }
+
+    /// Adds CPU time that the kernel has measured, and for which there is no sample.
+    pub fn add_unsampled_cpu(&mut self, time_ns: u64) {
+        self.cpu.time_ns += time_ns;
+        self.cpu_outside_python.time_ns += time_ns;
     }
 
     /// Returns the index of the function that is defined at `place`, or `None` if there is no room for it.
