@@ -30,8 +30,8 @@ fn main() {
     // Watching the folder itself makes cargo notice a new file.
     println!("cargo::rerun-if-changed={}", sources.display());
     let mut files = files_under(sources);
-    // `hook.rs` is the only file that the helper includes from outside its own folder.
-    files.push("../perfx-common/src/hook.rs".into());
+    // These are the only files that the helper includes from outside its own folder.
+    files.extend(["../perfx-common/src/hook.rs".into(), "../perfx-common/src/ring.rs".into()]);
     files.sort();
     let mut hasher = DefaultHasher::new();
     for file in &files {

@@ -190,6 +190,14 @@ impl ThreadClock {
         OffCpuInterval { blocked_ns, runqueue_ns: off_ns - blocked_ns, ended_ns: left_ns + off_ns }
     }
 
+    /// Adds an interval off the CPU that another clock has measured.
+    #[inline(always)]
+    pub fn add_off_cpu(&mut self, blocked_ns: u64, runqueue_ns: u64) {
+        self.totals.blocked_ns = self.totals.blocked_ns.wrapping_add(blocked_ns);
+        self.totals.runqueue_ns = self.totals.runqueue_ns.wrapping_add(runqueue_ns);
+        self.totals.context_switches = self.totals.context_switches.wrapping_add(1);
+    }
+
     /// Records that the thread leaves its CPU. [`Self::account_off_cpu`] must have been called first.
     #[inline(always)]
     pub fn switch_out(&mut self, now_ns: u64, preempted: bool, sched: SchedInfo) {

@@ -1,11 +1,11 @@
-//! The protocol between the hook engine's helper, its kernel program and the perfx process.
+//! The protocol between the hook engine's helper and perfx.
 //!
-//! The helper sends a message by calling its *probe point*, an empty function that has a uprobe on it. The
-//! message is six words in registers: an [`action`], the session id, and up to four arguments. The kernel
-//! program handles the actions that concern calls, and passes each [`request`] on to perfx. perfx
-//! responds by writing to the [`Mailbox`], which lies in the target's memory.
+//! The two share three things:
+//! - The helper writes its events and its requests to a ring, which `ring` defines.
+//! - perfx answers in the [`Mailbox`], which lies in the target's private memory.
+//! - The [`Lease`] tells the helper that perfx is running, and lets the helper wake perfx.
 //!
-//! The helper compiles this file on its own, so the file must not use any other module or crate.
+//! The helper compiles this file too, so the file must not use any other module or crate.
 
 pub const MAX_RULES: usize = 8_192;
 pub const MAX_FUNCTIONS: usize = 4_096;
@@ -18,60 +18,74 @@ pub const INTERESTS_BYTES: usize = 8_192;
 /// The value of [`CodeRule::function`] for code whose calls are not reported.
 pub const NO_FUNCTION: u16 = u16::MAX;
 
-/// The first word of a message from the helper.
+/// The size of the id of a pytest test, beyond which it is cut short.
+pub const TEST_ID_BYTES: usize = 1_024;
+/// The name of the [`Lease`]'s file, which lies beside the helper's.
+pub const LEASE_FILE: &str = "lease";
+pub const PATH_BYTES: usize = 64;
+
+/// What an event in the ring says.
 ///
-/// Unless an action says otherwise, it has three arguments: a frame, a function id, and the number of
-/// garbage collections so far. That number saves the kernel program from reading the collector's counts
-/// itself, and is `u64::MAX` if the helper does not know it.
+/// Unless an action says otherwise, the event's subject is the token of a call, and no argument follows it.
 pub mod action {
-    pub const ENTER: u64 = 0;
-    pub const RETURN: u64 = 1;
-    pub const RAISE: u64 = 2;
-    pub const AWAIT: u64 = 3;
-    pub const YIELD: u64 = 4;
-    pub const RESUME: u64 = 5;
+    pub const ENTER: u8 = 0;
+    pub const RETURN: u8 = 1;
+    pub const RAISE: u8 = 2;
+    /// One argument follows, with the frame's code object and its latest instruction.
+    pub const AWAIT: u8 = 3;
+    pub const YIELD: u8 = 4;
+    pub const RESUME: u8 = 5;
     /// The frame ended before its body began, so it is not reported as a call.
-    pub const ABANDON: u64 = 6;
-    /// Control enters a block of lines. Nothing happens if the block is already open.
-    pub const OPEN: u64 = 7;
+    pub const ABANDON: u8 = 6;
+    /// Control enters a block of lines. The helper records that as [`ENTER`], unless the block is open.
+    pub const OPEN: u8 = 7;
     /// A block ends, or an unfinished generator is freed. It is not a loss if no call is open.
-    pub const CLOSE: u64 = 8;
+    pub const CLOSE: u8 = 8;
     /// This is like [`CLOSE`], but an exception is the cause.
-    pub const CLOSE_RAISING: u64 = 9;
+    pub const CLOSE_RAISING: u8 = 9;
     /// A generator was closed at some unknown time after its last step.
-    pub const CLOSE_EARLIER: u64 = 10;
-    /// The thread switches greenlets. The arguments are the greenlet that it leaves and the one that it
-    /// enters.
-    pub const SWITCH: u64 = 11;
-    /// The helper sends a request. The arguments are a [`super::request`], a serial number, and the
-    /// request's own two arguments.
-    pub const REQUEST: u64 = 12;
-    /// This is like [`SWITCH`], but the greenlet that the thread enters is a child of the one that it
-    /// leaves.
-    pub const SWITCH_TO_CHILD: u64 = 13;
+    pub const CLOSE_EARLIER: u8 = 10;
+    /// The thread leaves the greenlet that is the subject. One argument follows, with the one that it enters.
+    pub const SWITCH: u8 = 11;
+    /// This is like [`SWITCH`], but the greenlet that the thread enters is a child of the one that it leaves.
+    pub const SWITCH_TO_CHILD: u8 = 12;
+    /// The lane's later events are those of the thread whose id is the subject.
+    pub const THREAD: u8 = 13;
+    /// The subject is the thread's CPU time in nanoseconds.
+    pub const CPU_TIME: u8 = 14;
+    /// pytest begins or ends a test. The subject is the length of the test's id, which follows in arguments
+    /// of 16 bytes each.
+    pub const TEST: u8 = 15;
+    /// The helper has paused, and will record no end of the calls that are in progress.
+    pub const GAP: u8 = 16;
+    /// This is like [`GAP`], but the cause is that the ring had no room for an event of an admitted call.
+    pub const OVERFLOW: u8 = 17;
 }
 
 /// What the helper can send to perfx. The helper waits for a response to each request whose number is
-/// lower than [`request::READY`]. The others are only notifications.
+/// lower than [`request::FIRST_NOTIFICATION`]. The others are only notifications.
 pub mod request {
-    /// The helper has been loaded or called again, and asks what it should do.
+    /// The helper has been loaded or called again, and asks what it should do. It may have no ring yet, so
+    /// this request and the next are in [`super::HelperState`].
     pub const HELLO: u64 = 0;
+    /// The helper has mapped an arena, which perfx is to map too. The arguments are its address and, if it
+    /// is a `memfd`, its descriptor.
+    pub const MAPPED: u64 = 1;
     /// A module is about to run. The arguments are its code and its globals.
-    pub const MODULE_BEGINS: u64 = 1;
+    pub const MODULE_BEGINS: u64 = 2;
     /// This is like [`MODULE_BEGINS`], but the module's code can no longer be rewritten.
-    pub const FINAL_MODULE_BEGINS: u64 = 2;
+    pub const FINAL_MODULE_BEGINS: u64 = 3;
     /// Code that has [`super::flag::ASK_AT_END`] has ended. The arguments are the code and its globals.
-    pub const ENDED: u64 = 3;
+    pub const ENDED: u64 = 4;
     /// A function with a name of interest is about to run for the first time. The arguments are its code
     /// and its globals.
-    pub const FIRST_CALL: u64 = 4;
+    pub const FIRST_CALL: u64 = 5;
     /// The process is a forked child, which waits until its uprobes are in place.
-    pub const FORKED: u64 = 5;
+    pub const FORKED: u64 = 6;
     /// On 3.11, the main thread's stack is about to grow, so [`super::Mailbox::main_stack`] must be brought
     /// up to date.
-    pub const STACK_LIMIT: u64 = 6;
-    /// The helper has acted on the response to [`HELLO`].
-    pub const READY: u64 = 7;
+    pub const STACK_LIMIT: u64 = 7;
+    pub const FIRST_NOTIFICATION: u64 = BLOCK;
     /// The helper has tried to put markers around a block. The arguments are the block's index and a
     /// [`super::rewrite_result`].
     pub const BLOCK: u64 = 8;
@@ -85,6 +99,96 @@ pub mod request {
     pub const TOOL_ID_LOST: u64 = 12;
     /// This is like [`STACK_LOW`], but calls have already been missed since some earlier moment.
     pub const MISSED_EARLIER: u64 = 13;
+    /// The lease has run out, so the helper has paused until perfx arms it again. This must never be dropped,
+    /// so it has a field of its own in the ring.
+    pub const LEASE_EXPIRED: u64 = 14;
+}
+
+/// The ways in which the helper can get the memory for an arena.
+pub mod arena_source {
+    /// The helper makes a `memfd`, which perfx opens through `/proc/PID/fd`.
+    pub const MEMFD: u32 = 0;
+    /// The helper maps anonymous memory, which perfx opens through `/proc/PID/map_files`.
+    pub const ANONYMOUS: u32 = 1;
+    /// The helper opens [`super::Mailbox::arena_path`], which leads to a `memfd` of perfx's.
+    pub const PATH: u32 = 2;
+}
+
+/// The contents of a file that only perfx writes, and that each helper maps.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Lease {
+    /// A robust futex that one of perfx's threads holds. When that thread ends, for whatever reason, the
+    /// kernel clears the thread's id from this word.
+    pub holder: u32,
+    /// A futex on which that thread waits. A helper wakes it to get perfx's attention.
+    pub doorbell: u32,
+    /// The time in ticks after which the helper pauses.
+    pub deadline: u64,
+    /// The id that tells this trace from earlier ones. It is never zero.
+    pub session: u32,
+    /// The number that tells this lease from the trace's others.
+    pub number: u32,
+}
+
+impl Lease {
+    /// The bits of `holder` that hold the thread's id.
+    pub const HOLDER_MASK: u32 = 0x3fff_ffff;
+}
+
+/// The number of buckets in a [`ThreadTable`]. A thread's id, modulo this number, gives its bucket.
+pub const THREAD_BUCKETS: usize = 512;
+pub const THREADS_PER_BUCKET: usize = 16;
+
+/// What the kernel programs must know about a thread, which they read when it waits or is sampled.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ThreadActivity {
+    /// The token of the outermost call that the thread is running, or zero if it runs none.
+    pub outermost: u64,
+    /// While the helper takes a trap, this is the time in ticks to which the trap's readings belong.
+    /// Otherwise it is zero.
+    pub trap_ticks: u64,
+    /// The time of the thread's latest event. Only the helper uses this field and those after it.
+    pub last_ticks: u64,
+    pub id: u32,
+    /// The lane to which the thread wrote last.
+    pub lane: u16,
+    /// Non-zero if the thread's latest switch of greenlets was from a traced call to a child.
+    pub has_waiting_call: u16,
+}
+
+/// The threads that have made a traced call.
+#[repr(C)]
+pub struct ThreadTable {
+    /// Non-zero while the overhead guard wants no stack to be walked at a wait. perfx writes this.
+    pub skips_waits: u64,
+    /// The id of each thread. A place holds zero if it has never been used, and [`Self::VACATED`] once its
+    /// thread has ended.
+    pub ids: [[u32; THREADS_PER_BUCKET]; THREAD_BUCKETS],
+    pub activities: [ThreadActivity; THREAD_BUCKETS * THREADS_PER_BUCKET],
+}
+
+impl ThreadTable {
+    pub const VACATED: u32 = u32::MAX;
+}
+
+/// The helper's hash table of the calls that it has admitted and that have not ended.
+///
+/// An entry is a call's token, whose low bits are free because a frame is aligned, or zero.
+pub mod admitted {
+    pub const ENTRIES: usize = 1 << 17;
+    /// A call's entry is one of this many, from [`first_entry`] on.
+    pub const WINDOW: usize = 32;
+    /// This bit of an entry says that the call takes traps.
+    pub const TRAPS: u64 = 1;
+
+    /// Neighbouring frames get neighbouring entries, so that a process touches few pages of the table.
+    #[inline]
+    pub fn first_entry(token: u64) -> usize {
+        let region = (token << 16 >> 30).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+        (region + (token >> 6 & 0xff)) as usize % ENTRIES
+    }
 }
 
 /// Hashes a function's source location. Every copy of the function's code has the same location, so the
@@ -161,6 +265,8 @@ pub mod flag {
     pub const SUBSCRIPT: u16 = 8;
     /// The helper made this rule itself, for a copy of traced code, and does not store it.
     pub const COPY: u16 = 16;
+    /// From 3.12, the helper has switched some of the code's events off, because its calls are not admitted.
+    pub const SWITCHED_OFF: u16 = 32;
 }
 
 /// What the helper does about one code object. A rule with no function, block or flag only stops further
@@ -213,8 +319,24 @@ pub struct Block {
 pub struct HelperSettings {
     /// The minor version of Python, such as 12 for 3.12.
     pub minor: u32,
+    /// The process's pid in its own namespace.
+    pub pid: u32,
+    /// Non-zero if the interpreter has no GIL.
+    pub is_free_threaded: u32,
+    /// Non-zero if forked children are traced too.
+    pub follows_forks: u32,
     /// Non-zero if a forked child must wait until perfx has put uprobes in it.
     pub asks_after_fork: u32,
+    /// Non-zero if the helper records which test pytest is running.
+    pub follows_tests: u32,
+    /// Non-zero if a call takes a trap at each event, so that the kernel programs read its use of resources.
+    pub takes_traps: u32,
+    /// Non-zero if ticks are those of the CPU's own counter. Otherwise they are monotonic nanoseconds.
+    pub uses_cpu_counter: u32,
+    /// The [`arena_source`].
+    pub arena_source: u32,
+    /// Non-zero if no seccomp filter could kill the process for a call of `madvise`.
+    pub may_advise: u32,
     pub object_class: u32,
     pub class_name: u32,
     pub class_finalizer: u32,
@@ -233,6 +355,7 @@ pub struct HelperSettings {
     pub code_line: u32,
     pub code_bytecode: u32,
     pub code_first_step: u32,
+    pub code_monitoring_version: u32,
     pub function_version: u32,
     pub generator_frame: u32,
     pub generator_state: u32,
@@ -256,6 +379,8 @@ pub mod status {
     pub const EVALUATOR_TAKEN: u32 = 2;
     /// A call into Python failed. The message is the exception.
     pub const FAILED: u32 = 3;
+    /// The helper could not map its arena.
+    pub const NO_ARENA: u32 = 4;
 }
 
 /// The part of the mailbox that the helper writes and perfx reads.
@@ -269,6 +394,17 @@ pub struct HelperState {
     pub is_busy: u32,
     /// The number of rules in [`Mailbox::rules`].
     pub rule_count: u32,
+    /// The address at which the [`Lease`] is mapped, or zero.
+    pub lease: u64,
+    /// The index of the process's ring plus one, or zero if it has none.
+    pub ring: u64,
+    /// How many responses to [`request::HELLO`] the helper has acted on.
+    pub finished_hellos: u64,
+    /// The serial number of the request in the next two fields, or zero if the helper is not waiting for one.
+    pub serial: u64,
+    /// [`request::HELLO`] or [`request::MAPPED`].
+    pub question: u64,
+    pub arguments: [u64; 2],
     /// Before 3.12, the address of the helper's frame evaluator.
     pub evaluator: u64,
     /// On 3.11, how many times the helper has removed its evaluator for a deep recursion or put it back.
@@ -283,14 +419,25 @@ pub struct HelperState {
 pub struct Mailbox {
     /// The id of the session that wants the helper. Zero tells the helper to uninstall itself.
     pub session: u32,
-    /// Non-zero while the overhead guard wants no traps. See also [`Mailbox::PERFX_SUSPENDED`].
+    /// Non-zero while no call is to be recorded. See also [`Mailbox::PERFX_SUSPENDED`].
     pub is_paused: u32,
     /// Non-zero once the program has imported greenlet.
     pub has_greenlets: u32,
-    /// The serial number of the request that was answered last. perfx writes it after the response.
-    pub answered: u32,
     /// The number of rules in `response`.
     pub response_count: u32,
+    /// The serial number of the request that was answered last. perfx writes it after the response.
+    pub answered: u64,
+    /// The number by which perfx knows the arena. Only perfx uses it.
+    pub arena_number: u64,
+    /// What to subtract from the process's monotonic clock to get perfx's.
+    pub clock_offset_ns: u64,
+    /// The helper reads a thread's CPU clock at an event that comes more than this many ticks after the
+    /// thread's last one.
+    pub cpu_reading_ticks: u64,
+    /// The path of the [`Lease`]'s file. If it is empty, the file is beside the helper's.
+    pub lease_path: [u8; PATH_BYTES],
+    /// The file to open for [`arena_source::PATH`].
+    pub arena_path: [u8; PATH_BYTES],
     pub settings: HelperSettings,
     pub state: HelperState,
     /// The top of the main thread's stack, and the size to which that stack can grow.
@@ -310,9 +457,14 @@ pub struct Mailbox {
     pub response: [CodeRule; MAX_RULES],
     /// The rules in force. Only the helper writes them, and each holds a reference to its code.
     pub rules: [CodeRule; MAX_RULES],
+    pub threads: ThreadTable,
+    /// The table that [`admitted`] describes.
+    pub admitted: [u64; admitted::ENTRIES + admitted::WINDOW],
 }
 
 impl Mailbox {
     /// The value of `is_paused` while the perfx process is stopped and cannot answer requests.
     pub const PERFX_SUSPENDED: u32 = 2;
+    /// The value that the helper itself gives `is_paused` when the lease has run out.
+    pub const LEASE_EXPIRED: u32 = 3;
 }

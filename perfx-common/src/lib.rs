@@ -4,7 +4,7 @@
 //! to perfx: nothing in it is a stable interface.
 //!
 //! A *hit* is one firing of a probe. An engine's *rule* is the logic that decides whether a hit starts,
-//! suspends, resumes or ends a call (see [`watch`], [`hook`] and [`eval_frames`]). [`calls`] turns those
+//! suspends, resumes or ends a call (see [`watch`], [`native`] and [`eval_frames`]). [`calls`] turns those
 //! decisions into timed calls, with the help of each thread's [`clock`]. [`telemetry`] explains where the
 //! time went. *User space* means the perfx process, and the *target* is the traced process.
 //!
@@ -27,8 +27,11 @@ pub mod eval_frames;
 #[cfg(test)]
 mod fake_memory;
 pub mod hook;
+pub mod native;
 pub mod process;
 pub mod python;
+#[cfg(not(target_arch = "bpf"))]
+pub mod ring;
 pub mod telemetry;
 pub mod watch;
 
@@ -43,4 +46,6 @@ macro_rules! impl_pod {
         unsafe impl bytemuck::Pod for $name {}
     )*};
 }
-impl_pod!(hook::CodeRule: 32, hook::HelperSettings: 4 * 29 + 12 * hook::MAX_BLOCKS, hook::HelperState: 24 + 128);
+#[cfg(not(target_arch = "bpf"))]
+impl_pod!(ring::Event: 16);
+impl_pod!(hook::Lease: 24, hook::CodeRule: 32, hook::HelperSettings: 4 * 38 + 12 * hook::MAX_BLOCKS, hook::HelperState: 88 + 120);

@@ -23,10 +23,9 @@ pub struct KernelConfig {
     /// The pid namespaces of the traced processes. The first is perfx's own, and an inode of zero ends the
     /// list.
     pub namespaces: [PidNamespace; MAX_NAMESPACES],
-    /// The id of this trace. A helper that an earlier perfx left behind has another id, and is ignored.
-    pub session: u64,
-    /// The key of the only process whose helper is listened to, or zero to listen to every helper.
-    pub only_process: u64,
+    /// Non-zero if user space turns events into calls, as it does under the hook engine. The kernel programs
+    /// then report no call themselves, and send what they see of each thread with its time.
+    pub replays: u64,
     /// Non-zero if telemetry is on, so that calls are explained as well as timed.
     pub explains: u16,
     /// Non-zero if watchpoints slow bulk copies down on this CPU, so that samples must look for such
@@ -90,6 +89,10 @@ pub struct ProcessStats {
     pub context_switches: u64,
     /// The number of times that a hit may have been missed. Each of them begins a new generation.
     pub missed_hits: u64,
+    /// The number of traps that the hook engine's helper has taken.
+    pub helper_traps: u64,
+    /// The time that the kernel program spent on those.
+    pub helper_program_ns: u64,
     pub driver: DriverTotals,
     pub exit: ExitInfo,
 }
@@ -142,9 +145,6 @@ pub mod notice {
     pub const BORN: u32 = 1;
     /// The process has called `exec`.
     pub const EXECUTED: u32 = 2;
-    /// The process's helper has sent a request. The words are a [`crate::hook::request`], a serial number
-    /// and two arguments.
-    pub const HELPER_REQUEST: u32 = 3;
 }
 
 /// An event in a process that user space must handle at once.

@@ -4,7 +4,7 @@ use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 use perfx_common::calls::tree::{MAX_PATHS, PathNode, PathTable};
-use perfx_common::calls::{CallEvent, CallTables, InFlightCall, ParkedGreenlet, TracedThread};
+use perfx_common::calls::{CallEvent, CallTables, InFlightCall, TracedThread};
 use perfx_common::process::Loss;
 
 use crate::bpf::entry;
@@ -16,14 +16,13 @@ use crate::telemetry::steps;
 /// matters most.
 #[map]
 static IN_FLIGHT: HashMap<[u64; 2], InFlightCall> = HashMap::with_max_entries(32_768, 0);
-/// The greenlets that are in a traced call and are not running, by process and greenlet.
-#[map]
-static PARKED: HashMap<[u64; 2], ParkedGreenlet> = HashMap::with_max_entries(16_384, 0);
 /// The nodes of the call tree, by id.
 #[map]
 static PATHS: HashMap<u64, PathNode> = HashMap::with_max_entries(MAX_PATHS, 0);
 
 /// The part of the maps that belongs to one process.
+///
+/// If user space replays the events, it reports each call and counts each loss, so these tables do neither.
 pub struct KernelTables {
     pub process: u64,
 }
@@ -57,20 +56,10 @@ impl CallTables for KernelTables {
     }
 
     #[inline(always)]
-    fn park(&self, greenlet: u64, parked: &ParkedGreenlet) -> bool {
-        PARKED.insert([self.process, greenlet], parked, 0).is_ok()
-    }
-
-    #[inline(always)]
-    fn unpark(&self, greenlet: u64, restore: impl FnOnce(&ParkedGreenlet)) {
-        if let Some(parked) = entry(PARKED.get_ptr_mut([self.process, greenlet])) {
-            restore(parked);
-            let _ = PARKED.remove([self.process, greenlet]);
-        }
-    }
-
-    #[inline(always)]
     fn report(&self, fill: impl FnOnce(&mut CallEvent)) {
+        if config::replays() {
+            return;
+        }
         let Some(mut slot) = RECORDS.reserve::<CallEvent>(0) else {
             return losses::count(Loss::RingBufferFull);
         };
@@ -94,6 +83,8 @@ impl CallTables for KernelTables {
 
     #[inline(always)]
     fn count_loss(&self, cause: Loss) {
-        losses::count(cause);
+        if !config::replays() {
+            losses::count(cause);
+        }
     }
 }

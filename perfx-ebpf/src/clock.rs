@@ -8,6 +8,7 @@ use perfx_common::python::ReadMemory;
 
 use crate::bpf::{self, entry};
 use crate::memory::KernelMemory;
+use crate::replay;
 use crate::state::config;
 use crate::task::kernel_layout;
 use crate::telemetry::switches;
@@ -34,10 +35,15 @@ pub fn read_sched_info(task: u64) -> SchedInfo {
 /// Adds the running thread's pending interval off the CPU to its clock, and tells telemetry about it.
 #[inline(always)]
 pub fn account_off_cpu(thread: &mut TracedThread, now_ns: u64, sched: SchedInfo) {
-    if let Some(skew_ns) = entry(CLOCK_SKEW.get_ptr_mut(0)) {
+    if thread.clock.has_pending_off_cpu()
+        && let Some(skew_ns) = entry(CLOCK_SKEW.get_ptr_mut(0))
+    {
         let interval = thread.clock.account_off_cpu(now_ns, sched, skew_ns);
         if config::is_telemetry_on() {
             switches::on_return_to_cpu(thread, interval, now_ns);
+        }
+        if config::replays() {
+            replay::send_on_cpu(thread, interval, now_ns);
         }
     }
 }

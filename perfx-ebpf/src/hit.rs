@@ -5,7 +5,7 @@ use perfx_common::process::{Loss, Trap};
 
 use crate::call_tables::KernelTables;
 use crate::state::{config, losses, processes, threads};
-use crate::telemetry::{marks, resources};
+use crate::telemetry::{helper, marks, resources};
 use crate::{bpf, clock};
 
 /// The program's own running time is measured for only one hit in this many, because reading the clock is a
@@ -21,30 +21,18 @@ pub type KernelTracker = CallTracker<'static, KernelTables>;
 /// flight are not reported.
 #[inline(always)]
 pub fn handle(trap: Trap, rule: impl FnOnce(&mut KernelTracker, u32) -> Option<()>) -> u32 {
-    handle_from_helper(trap, u64::MAX, || (), rule)
-}
-
-/// Does what [`handle`] does, for the hook engine. The helper supplies the number of garbage `collections`
-/// so far, or `u64::MAX`. `on_unknown_thread` runs if the thread is not traced or cannot be identified.
-#[inline(always)]
-pub fn handle_from_helper(
-    trap: Trap,
-    collections: u64,
-    on_unknown_thread: impl FnOnce(),
-    rule: impl FnOnce(&mut KernelTracker, u32) -> Option<()>,
-) -> u32 {
     let now_ns = bpf::now_ns();
-    let Some(thread) = threads::current() else {
-        on_unknown_thread();
-        return 0;
-    };
+    let Some(thread) = threads::current() else { return 0 };
     let process = thread.process;
     let Some(stats) = processes::stats(process) else { return 0 };
     if let Some(window) = processes::open_window(process) {
         marks::set_in_hit(thread, true);
         clock::catch_up(thread, now_ns);
         if config::is_telemetry_on() {
-            resources::on_hit(thread, stats, now_ns, collections);
+            if config::replays() {
+                helper::read_activity(thread);
+            }
+            resources::on_hit(thread, stats, now_ns, u64::MAX);
         }
         let mut tracker =
             CallTracker::new(KernelTables { process }, thread, now_ns, stats.generation(window));
@@ -54,10 +42,15 @@ pub fn handle_from_helper(
         }
         marks::set_in_hit(tracker.thread, false);
     }
-    let hits = &mut stats.hits[trap as usize];
+    count(&mut stats.hits[trap as usize], &mut stats.program_ns, now_ns);
+    0
+}
+
+/// Counts a hit that began at `began_ns`, and adds an estimate of the program's running time to `time_ns`.
+#[inline(always)]
+pub fn count(hits: &mut u64, time_ns: &mut u64, began_ns: u64) {
     bpf::add(hits, 1);
     if hits.is_multiple_of(TIMING_INTERVAL) {
-        bpf::add(&mut stats.program_ns, TIMING_INTERVAL * (bpf::now_ns() - now_ns));
+        bpf::add(time_ns, TIMING_INTERVAL * (bpf::now_ns() - began_ns));
     }
-    0
 }

@@ -24,6 +24,7 @@ mod clock;
 mod hit;
 mod memory;
 mod programs;
+mod replay;
 mod state;
 mod task;
 mod telemetry;

@@ -64,7 +64,7 @@ impl Task {
     #[inline(always)]
     pub fn is_exiting(&self) -> bool {
         const PF_EXITING: u64 = 4;
-        self.word(self.layout.flags) & PF_EXITING != 0
+        self.layout.flags != 0 && self.word(self.layout.flags) & PF_EXITING != 0
     }
 
     #[inline(always)]

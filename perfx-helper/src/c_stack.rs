@@ -6,10 +6,10 @@
 //! bounds from perfx, and finds those of other threads in the C library's own data.
 
 use crate::arch::{self, PAGE_BYTES};
+use crate::hook::request;
 use crate::libc::{ThreadLocalWord, symbol};
 use crate::lock::StateLock;
 use crate::mailbox::MAILBOX;
-use crate::protocol::request;
 use crate::rpc;
 use crate::static_cell::Shared;
 

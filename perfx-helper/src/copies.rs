@@ -5,8 +5,8 @@
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
+use crate::hook::{CodeRule, MAX_FUNCTIONS, flag, location, request};
 use crate::mailbox::{MAILBOX, installed_session, settings};
-use crate::protocol::{CodeRule, MAX_FUNCTIONS, flag, location, request};
 use crate::python::{self, OPTIMIZED, Object, PendingError, code_flags, read, text};
 use crate::{rpc, rules};
 
@@ -81,8 +81,11 @@ unsafe fn look_up(code: Object, frame: Object) -> Option<CodeRule> {
     }
     let word = REPORTED_FUNCTIONS.get(usize::from(function) / 64)?;
     let bit = 1 << (function % 64);
-    if !frame.is_null() && word.fetch_or(bit, Ordering::Relaxed) & bit == 0 {
-        rpc::notify(request::COPY, function.into(), 0);
+    if !frame.is_null()
+        && word.load(Ordering::Relaxed) & bit == 0
+        && rpc::notify(request::COPY, function.into(), 0)
+    {
+        word.fetch_or(bit, Ordering::Relaxed);
     }
     let subscript = if settings().minor == 11 && name == b"__getitem__" { flag::SUBSCRIPT } else { 0 };
     Some(CodeRule { code: code as u64, function, flags: flag::COPY | subscript, ..CodeRule::default() })

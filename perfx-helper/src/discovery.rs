@@ -2,10 +2,10 @@
 //! come back.
 
 use crate::evaluator::subscript;
+use crate::hook::{CodeRule, MAX_RULES, flag, request};
 use crate::interests::{has_names, is_of_interest};
 use crate::lock::StateLock;
 use crate::mailbox::{MAILBOX, is_wanted, load, settings, uses_monitoring};
-use crate::protocol::{CodeRule, MAX_RULES, flag, request};
 use crate::python::{OPTIMIZED, Object, PendingError, code_flags, read};
 use crate::{failure, greenlets, monitoring, rpc, rules};
 

@@ -1,40 +1,49 @@
-//! Tells the kernel program when a frame stops or resumes, and when the blocks in it open or close.
+//! Records when a frame stops or resumes, and when the blocks in it open or close.
 
 use core::ffi::{CStr, c_int};
 
 use crate::blocks::{EDGE_ACTIONS, selected_blocks};
 use crate::greenlets;
+use crate::hook::{CodeRule, NO_FUNCTION, action};
 use crate::mailbox::settings;
-use crate::probe::report;
-use crate::protocol::{CodeRule, NO_FUNCTION, action};
 use crate::python::{
     self, ASYNC_GENERATOR, GENERATOR, Object, PyErr_GivenExceptionMatches, PyExc_GeneratorExit, code_flags,
     read,
 };
+use crate::recorder::report;
 
 /// Reports that a frame stops running: first for its blocks, from the innermost outwards, and then for its
-/// function.
-#[inline]
-pub unsafe fn leave(rule: &CodeRule, frame: Object, block_action: u64, function_action: u64) {
+/// function. Returns whether the function's call is admitted.
+#[inline(always)]
+pub unsafe fn leave(rule: &CodeRule, frame: Object, block_action: u8, function_action: u8) -> bool {
     if rule.blocks != 0 {
-        for (_, block) in selected_blocks(rule.blocks).rev() {
-            report(block_action, frame, block.function.into());
-        }
+        leave_blocks(rule.blocks, frame, block_action);
     }
-    if rule.function != NO_FUNCTION {
-        report(function_action, frame, rule.function.into());
+    rule.function != NO_FUNCTION && report(function_action, frame, rule.function)
+}
+
+#[inline(never)]
+unsafe fn leave_blocks(blocks: u32, frame: Object, action: u8) {
+    for (_, block) in selected_blocks(blocks).rev() {
+        report_block(action, frame, block.function as u16);
     }
 }
 
-/// Reports that a frame resumes: first for its function, and then for its blocks. The kernel program
-/// ignores the blocks that are not open.
+/// Records an action of a block. Unlike [`report`], this is not copied into each caller.
+#[inline(never)]
+pub unsafe fn report_block(action: u8, frame: Object, function: u16) {
+    report(action, frame, function);
+}
+
+/// Reports that a frame resumes: first for its function, and then for its blocks. The recorder ignores the
+/// blocks that are not open.
 pub unsafe fn resume(rule: &CodeRule, frame: Object) {
     greenlets::trace_this_thread();
     if rule.function != NO_FUNCTION {
-        report(action::RESUME, frame, rule.function.into());
+        report(action::RESUME, frame, rule.function);
     }
     for (_, block) in selected_blocks(rule.blocks) {
-        report(action::RESUME, frame, block.function.into());
+        report_block(action::RESUME, frame, block.function as u16);
     }
 }
 
@@ -54,18 +63,18 @@ pub unsafe fn cross_edges(rule: &CodeRule, frame: Object, offset: c_int) -> bool
     for (action, block) in
         actions().rev().filter(|(action, _)| matches!(*action, action::CLOSE | action::CLOSE_RAISING))
     {
-        report(action, frame, block.function.into());
+        report_block(action, frame, block.function as u16);
     }
     for (action, block) in actions().filter(|(action, _)| *action == action::OPEN) {
         greenlets::trace_this_thread();
-        report(action, frame, block.function.into());
+        report_block(action, frame, block.function as u16);
     }
     edges != 0
 }
 
 /// Returns [`action::AWAIT`] or [`action::YIELD`] for `code`, which is being suspended with `value`. An
 /// async generator can do either, and Python wraps the value only for a `yield`.
-pub unsafe fn suspension(code: Object, value: Object) -> u64 {
+pub unsafe fn suspension(code: Object, value: Object) -> u8 {
     let is_yielded = || {
         let class = read(value, settings().object_class);
         CStr::from_ptr(read(class, settings().class_name)) == c"async_generator_wrapped_value"

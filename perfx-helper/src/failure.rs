@@ -1,7 +1,7 @@
 //! Tells perfx why the helper could not do something.
 
+use crate::hook::status;
 use crate::mailbox::{MAILBOX, load, store};
-use crate::protocol::status;
 use crate::python::{Object, Owned, PendingError, PyErr_Clear, PyObject_Repr, text};
 
 /// Writes `status` to the mailbox, with the `repr` of `about` as its message.

@@ -5,8 +5,8 @@
 
 use crate::libc::ThreadLocalWord;
 use crate::mailbox::{MAILBOX, installed_session, is_wanted, load};
-use crate::probe::report;
-use crate::protocol::action;
+use crate::recorder;
+
 use crate::python::{self, Method, Object, Owned, PendingError, attribute, call, none};
 
 /// The session for which this thread has the helper's trace function.
@@ -77,8 +77,7 @@ unsafe extern "C" fn on_switch(own: Object, arguments: *const Object, _: isize) 
     } else if python::PyTuple_Size(greenlets) == 2 {
         let from = python::PyTuple_GetItem(greenlets, 0);
         let to = python::PyTuple_GetItem(greenlets, 1);
-        let action = if is_parent(from, to) { action::SWITCH_TO_CHILD } else { action::SWITCH };
-        report(action, from, to as u64);
+        recorder::report_switch(from, to, || is_parent(from, to));
     }
     if previous == none() {
         python::PyErr_Clear();

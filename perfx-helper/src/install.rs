@@ -2,12 +2,14 @@
 
 use crate::callbacks::{self, deep_recursion};
 use crate::evaluator::slot;
+use crate::hook::status;
 use crate::lock::StateLock;
 use crate::mailbox::{MAILBOX, settings, store, uses_monitoring};
-use crate::protocol::status;
 use crate::static_cell::Shared;
 use crate::uninstall::uninstall;
-use crate::{copies, failure, greenlets, interests, monitoring, python, rpc, rules};
+use crate::{
+    copies, failure, fork, greenlets, interests, lease, monitoring, pytest, python, recorder, rpc, rules,
+};
 
 /// Whether the handlers for fork and for the interpreter's exit have been registered.
 static HAS_HANDLERS: Shared<bool> = Shared::new(false);
@@ -16,11 +18,19 @@ static HAS_HANDLERS: Shared<bool> = Shared::new(false);
 pub unsafe fn install(lock: &StateLock, session: u32) {
     if !HAS_HANDLERS.replace(true) {
         python::Py_AtExit(on_interpreter_exit);
-        rpc::register_fork_handler();
+        fork::register_handler();
     }
+    store(&raw mut MAILBOX.state.status, status::OK);
+    if recorder::arena::map(lock).is_none() {
+        return store(&raw mut MAILBOX.state.status, status::NO_ARENA);
+    }
+    if settings().may_advise != 0 {
+        lease::keep_from_raw_forks();
+    }
+    recorder::start(None);
+    rpc::reset();
     interests::reset();
     copies::reset();
-    store(&raw mut MAILBOX.state.status, status::OK);
     // The session is recorded before the callbacks are installed. Otherwise a callback would conclude that
     // its session is over.
     store(&raw mut MAILBOX.state.installed, session);
@@ -32,6 +42,10 @@ pub unsafe fn install(lock: &StateLock, session: u32) {
 
 unsafe fn install_callbacks() -> Option<()> {
     greenlets::prepare()?;
+    recorder::threads::prepare()?;
+    if settings().follows_tests != 0 {
+        pytest::install()?;
+    }
     if uses_monitoring() {
         monitoring::install(&callbacks::monitoring::CALLBACKS, callbacks::monitoring::before_tool_id_call)
     } else if settings().minor == 11 {
@@ -47,6 +61,7 @@ unsafe fn install_callbacks() -> Option<()> {
 unsafe extern "C" fn on_interpreter_exit() {
     HAS_HANDLERS.set(false);
     monitoring::forget();
+    pytest::uninstall();
     rules::forget();
     store(&raw mut MAILBOX.state.installed, 0);
 }

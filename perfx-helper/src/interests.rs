@@ -3,8 +3,8 @@
 //! A request stops the program until it is answered. So perfx lists in the mailbox the modules, files
 //! and function names that it is interested in, and the helper asks only about those.
 
+use crate::hook::{INTERESTS_BYTES, interest};
 use crate::mailbox::{MAILBOX, settings};
-use crate::protocol::{INTERESTS_BYTES, interest};
 use crate::python::{self, OPTIMIZED, Object, code_flags, read, text};
 use crate::static_cell::Shared;
 

@@ -1,14 +1,14 @@
 //! The hook engine's helper: a small library inside the target. Whenever a selected function starts, is
-//! suspended, resumes or ends, the helper calls its *probe point*, an empty function with a uprobe on it.
+//! suspended, resumes or ends, the helper writes an event with the time to a ring in shared memory.
 //!
-//! The helper measures nothing and decides nothing. A kernel program on the probe point does the timing,
-//! and the perfx process tells the helper which code to report. `protocol` defines the
-//! messages, and docs/internals/hook.md describes the engine.
+//! The helper adds nothing up and decides nothing. perfx turns the events into calls, and tells the helper
+//! which code to report. `hook` and `ring` define what the two share, and docs/internals/hook.md describes the
+//! engine.
 //!
 //! Python calls the functions in the module `callbacks`. From 3.12 `monitoring` registers them, and before
 //! that `evaluator` does. A callback looks its code object up in `rules`, which says what to report for it.
-//! If the code is new, `discovery` asks perfx for a rule. `events` then tells the kernel program what
-//! has happened.
+//! If the code is new, `discovery` asks perfx for a rule. `events` then has the `recorder` write what has
+//! happened.
 //!
 //! The library is never unloaded, because a thread may be inside it at any time. It links to no other
 //! library, and finds libc and Python in the process. It must not be able to panic, which perfx-user's
@@ -25,29 +25,39 @@
 #![allow(unsafe_op_in_unsafe_fn, clippy::missing_safety_doc)]
 // Fields are read at offsets that Python's C compiler has aligned.
 #![allow(clippy::cast_ptr_alignment)]
+// The path of each event is short enough that a function call would be a good part of it.
+#![allow(clippy::inline_always)]
 
 mod arch;
 mod blocks;
 mod c_stack;
 mod callbacks;
+mod clock;
 mod copies;
 mod discovery;
 mod evaluator;
 mod events;
 mod failure;
+mod fork;
 mod greenlets;
+#[allow(dead_code)]
+#[path = "../../perfx-common/src/hook.rs"]
+mod hook;
 mod install;
 mod interests;
+mod kernel;
+mod lease;
 mod libc;
 mod lock;
 mod mailbox;
 mod monitoring;
 mod poll;
-mod probe;
-#[allow(dead_code)]
-#[path = "../../perfx-common/src/hook.rs"]
-mod protocol;
+mod pytest;
 mod python;
+mod recorder;
+#[allow(dead_code)]
+#[path = "../../perfx-common/src/ring.rs"]
+mod ring;
 mod rpc;
 mod rules;
 mod static_cell;
@@ -55,10 +65,10 @@ mod uninstall;
 
 use core::ptr::null_mut;
 
+use crate::hook::request;
 use crate::install::install;
 use crate::lock::StateLock;
-use crate::mailbox::{MAILBOX, installed_session, is_wanted, load};
-use crate::protocol::request;
+use crate::mailbox::{MAILBOX, installed_session, is_session_open, is_wanted, load};
 use crate::python::Object;
 use crate::uninstall::uninstall;
 
@@ -81,6 +91,9 @@ pub unsafe extern "C" fn synchronize() {
     let Some(lock) = StateLock::acquire() else { return };
     if !is_wanted() {
         uninstall(&lock);
+        if lease::open(&lock).is_none() {
+            return;
+        }
     }
     if !rpc::call(&lock, request::HELLO, 0, 0) {
         return;
@@ -88,15 +101,17 @@ pub unsafe extern "C" fn synchronize() {
     let session = load(&raw mut MAILBOX.session);
     if session != installed_session() {
         uninstall(&lock);
-        if session != 0 {
+        if is_session_open() {
             install(&lock, session);
         }
     }
     if installed_session() != 0 {
         discovery::apply_response(&lock, true);
     }
+    // A helper that has failed may have no ring to report through, so perfx reads the outcome from the mailbox.
+    (&raw mut MAILBOX.state.finished_hellos).write_volatile(MAILBOX.state.finished_hellos.wrapping_add(1));
     drop(lock);
-    rpc::notify(request::READY, 0, 0);
+    lease::ring_doorbell();
 }
 
 #[cfg(panic = "abort")]

@@ -3,8 +3,8 @@
 
 use core::sync::atomic::{AtomicU32, Ordering};
 
-use crate::arch;
-use crate::protocol::{HelperSettings, Mailbox};
+use crate::hook::{HelperSettings, Mailbox};
+use crate::lease;
 
 #[unsafe(export_name = "perfx_mailbox")]
 // SAFETY: The mailbox holds only integers, for which zero is valid.
@@ -40,9 +40,15 @@ pub unsafe fn uses_monitoring() -> bool {
 }
 
 /// Returns whether the helper's session is still going on. The session is over once perfx has changed
-/// the id in the mailbox, or once the uprobe is gone because perfx has died.
+/// the id in the mailbox, or once it has given up the lease or died.
 #[inline]
 pub unsafe fn is_wanted() -> bool {
     let session = load(&raw mut MAILBOX.session);
-    session != 0 && session == installed_session() && arch::is_probe_attached()
+    session != 0 && session == installed_session() && lease::is_held()
+}
+
+/// Returns whether the perfx that holds the lease wants the helper, whether or not that is installed yet.
+pub unsafe fn is_session_open() -> bool {
+    let session = load(&raw mut MAILBOX.session);
+    session != 0 && session == lease::session()
 }

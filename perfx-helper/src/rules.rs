@@ -5,9 +5,9 @@
 
 use core::sync::atomic::{AtomicU16, Ordering};
 
+use crate::hook::{CodeRule, MAX_RULES, NO_FUNCTION, flag};
 use crate::lock::StateLock;
 use crate::mailbox::{MAILBOX, load, store};
-use crate::protocol::{CodeRule, MAX_RULES, NO_FUNCTION, flag};
 use crate::python::{self, Object};
 
 /// The index is at most a quarter full, so that most failed lookups read only one slot.

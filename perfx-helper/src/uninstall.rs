@@ -3,7 +3,7 @@
 use crate::evaluator::{profile_function, slot};
 use crate::lock::StateLock;
 use crate::mailbox::{MAILBOX, installed_session, is_wanted, store, uses_monitoring};
-use crate::{monitoring, python, rules};
+use crate::{monitoring, pytest, python, rules};
 
 pub unsafe fn uninstall(lock: &StateLock) {
     if installed_session() == 0 {
@@ -16,6 +16,7 @@ pub unsafe fn uninstall(lock: &StateLock) {
         slot::restore_default();
         profile_function::disable_on_every_thread();
     }
+    pytest::uninstall();
     rules::release(lock);
     drop(pending);
     store(&raw mut MAILBOX.state.installed, 0);

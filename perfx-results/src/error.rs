@@ -20,6 +20,8 @@ pub enum ErrorKind {
     NotLoaded,
     /// The process runs an interpreter that perfx cannot trace, and waiting will not change that.
     UnsupportedInterpreter,
+    /// The kernel does not let perfx use eBPF or perf events.
+    MissingPrivilege,
     /// The request cannot be met, and another process has already said why.
     AlreadyReported,
     /// Something failed while running.
@@ -87,6 +89,7 @@ impl Error {
             ErrorKind::Refusal
             | ErrorKind::NotLoaded
             | ErrorKind::UnsupportedInterpreter
+            | ErrorKind::MissingPrivilege
             | ErrorKind::AlreadyReported => 2,
             ErrorKind::Failure => 3,
         }

@@ -160,6 +160,9 @@ static void frames(void) {
     FIELD("frame.code", _PyInterpreterFrame, f_code);
     FIELD("frame.instruction", _PyInterpreterFrame, prev_instr);
 #endif
+#if MINOR >= 12
+    FIELD("data_stack.code_monitoring_version", PyCodeObject, _co_instrumentation_version);
+#endif
 #if MINOR >= 14
     VALUE("data_stack.first_shim_owner", FRAME_OWNED_BY_INTERPRETER);
 #elif MINOR >= 12

@@ -20,3 +20,11 @@ pub const NATIVE: u16 = 64;
 pub const AWAITED: u16 = 128;
 /// Garbage collections on the call's thread can be counted.
 pub const SEES_COLLECTIONS: u16 = 256;
+/// The call took no trap, so its faults, bytes, memory, collections and counters are not known.
+pub const NO_RESOURCES: u16 = 512;
+/// The call's time off the CPU is known only as a whole, which stands in `blocked_ns`.
+pub const CPU_TIME_ONLY: u16 = 1024;
+/// Marks may have been dropped during the call, because user space had fallen behind.
+pub const MARKS_LOST: u16 = 2048;
+/// A wait in the call got no mark, because of the overhead guard.
+pub const WAIT_UNMARKED: u16 = 4096;

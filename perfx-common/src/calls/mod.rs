@@ -26,7 +26,7 @@ pub mod tree;
 
 pub use self::completed::{CallEvent, Outcome};
 pub use self::in_flight::{ENDED_GENERATION, InFlightCall};
-pub use self::tables::CallTables;
+pub use self::tables::{CallTables, GreenletTable};
 pub use self::thread::{CallStack, ParkedGreenlet, TracedThread};
 pub use self::token::{frame_of, function_of, token};
 pub use self::tracker::CallTracker;

@@ -7,7 +7,8 @@ use std::rc::Rc;
 use super::spare::CALLS_WITHOUT_SPARE;
 use super::tree::{PathNode, PathTable};
 use super::{
-    CallEvent, CallTables, CallTracker, InFlightCall, Outcome, ParkedGreenlet, TracedThread, flag, token,
+    CallEvent, CallTables, CallTracker, GreenletTable, InFlightCall, Outcome, ParkedGreenlet, TracedThread,
+    flag, token,
 };
 use crate::clock::SchedInfo;
 use crate::process::Loss;
@@ -46,14 +47,6 @@ impl CallTables for &FakeTables {
         self.calls.borrow_mut().remove(&token);
     }
 
-    fn park(&self, greenlet: u64, parked: &ParkedGreenlet) -> bool {
-        self.parked.borrow_mut().insert(greenlet, *parked).is_none()
-    }
-
-    fn unpark(&self, greenlet: u64, restore: impl FnOnce(&ParkedGreenlet)) {
-        self.parked.borrow_mut().remove(&greenlet).as_ref().map(restore);
-    }
-
     fn report(&self, fill: impl FnOnce(&mut CallEvent)) {
         let mut event = CallEvent::default();
         fill(&mut event);
@@ -64,6 +57,16 @@ impl CallTables for &FakeTables {
 
     fn count_loss(&self, cause: Loss) {
         self.losses.borrow_mut().push(cause);
+    }
+}
+
+impl GreenletTable for &FakeTables {
+    fn park(&self, greenlet: u64, parked: &ParkedGreenlet) -> bool {
+        self.parked.borrow_mut().insert(greenlet, *parked).is_none()
+    }
+
+    fn unpark(&self, greenlet: u64) -> Option<ParkedGreenlet> {
+        self.parked.borrow_mut().remove(&greenlet)
     }
 }
 

@@ -47,6 +47,16 @@ pub struct TracedThread {
 }
 
 impl TracedThread {
+    /// Moves the thread to a generation. If that is a new one, the thread no longer counts as being in any
+    /// call.
+    #[inline(always)]
+    pub fn enter_generation(&mut self, generation: u32) {
+        if core::mem::replace(&mut self.generation, generation.into()) != u64::from(generation) {
+            self.current = 0;
+            self.waiting_call = 0;
+        }
+    }
+
     /// Returns when the current step began, or zero outside any traced call.
     #[inline(always)]
     pub fn since_ns(&self) -> u64 {
@@ -57,6 +67,13 @@ impl TracedThread {
     #[inline(always)]
     pub(super) fn caller(&self) -> u64 {
         if self.current == 0 { self.waiting_call } else { self.current }
+    }
+
+    /// Counts a mark, whether or not it is then sent.
+    #[inline(always)]
+    pub fn count_mark(&mut self, now_ns: u64) {
+        self.clock.count_mark();
+        self.telemetry.last_mark_ns = now_ns;
     }
 
     /// Returns whether the thread is inside a call into a GPU driver.

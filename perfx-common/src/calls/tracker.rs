@@ -2,7 +2,7 @@
 
 use super::completed::{CallEvent, Outcome};
 use super::in_flight::{ENDED_GENERATION, InFlightCall};
-use super::tables::CallTables;
+use super::tables::{CallTables, GreenletTable};
 use super::thread::{ParkedGreenlet, TracedThread};
 use super::token::function_of;
 use super::{flag, tree};
@@ -19,14 +19,10 @@ pub struct CallTracker<'a, T> {
 }
 
 impl<'a, T: CallTables> CallTracker<'a, T> {
-    /// Creates the tracker for a hit. The thread's clock must be up to date at `now_ns`. If the generation
-    /// has changed since the thread's last hit, the thread no longer counts as being in any call.
+    /// Creates the tracker for a hit. The thread's clock must be up to date at `now_ns`.
     #[inline(always)]
     pub fn new(tables: T, thread: &'a mut TracedThread, now_ns: u64, generation: u32) -> Self {
-        if core::mem::replace(&mut thread.generation, generation.into()) != u64::from(generation) {
-            thread.current = 0;
-            thread.waiting_call = 0;
-        }
+        thread.enter_generation(generation);
         Self { tables, thread, now_ns }
     }
 
@@ -287,7 +283,9 @@ impl<'a, T: CallTables> CallTracker<'a, T> {
             };
         });
     }
+}
 
+impl<T: CallTables + GreenletTable> CallTracker<'_, T> {
     /// Moves the thread from one greenlet to another, however many calls each of them is in.
     ///
     /// A call that switches to a child greenlet, as the calls of an async ORM do, becomes the parent of the
@@ -308,12 +306,12 @@ impl<'a, T: CallTables> CallTracker<'a, T> {
         // If `to` has no saved state to restore below, the clock still holds the totals of `from`. The
         // clock is invalidated so that the calls in `to` are not charged with that time.
         self.thread.clock.invalidate(self.now_ns);
-        self.tables.unpark(to, |parked| {
-            if parked.generation == generation {
-                self.thread.clock.rewind(&parked.left, self.now_ns);
-                self.thread.current = parked.current;
-                self.thread.call_stack = parked.call_stack;
-            }
-        });
+        if let Some(parked) = self.tables.unpark(to)
+            && parked.generation == generation
+        {
+            self.thread.clock.rewind(&parked.left, self.now_ns);
+            self.thread.current = parked.current;
+            self.thread.call_stack = parked.call_stack;
+        }
     }
 }

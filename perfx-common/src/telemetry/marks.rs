@@ -8,9 +8,9 @@ use bytemuck::{Pod, Zeroable};
 
 use super::stack::{MAX_FRAMES, StackFrame};
 use super::waits::WaitInfo;
+use crate::hook::TEST_ID_BYTES;
 
 pub const MAX_COUNTERS: usize = 6;
-pub const TEST_ID_BYTES: usize = 1_024;
 
 /// The kinds of record in the ring buffer. Each record begins with one of these numbers.
 pub mod record {
@@ -34,6 +34,13 @@ pub mod record {
     /// The record is a [`crate::telemetry::driver::DriverMark`]. If the Python stack was walked for the
     /// driver call, a [`STACK`] comes just before this record.
     pub const DRIVER: u32 = 8;
+    /// The record is a [`super::SchedulerRecord`] for a thread that leaves its CPU. This kind and the next two
+    /// are sent only when user space replays the events, and are not counted as marks.
+    pub const OFF_CPU: u32 = 9;
+    /// The record is a [`super::SchedulerRecord`] for a thread that has a CPU again.
+    pub const ON_CPU: u32 = 10;
+    /// The record is a [`super::NativeHit`].
+    pub const NATIVE_HIT: u32 = 11;
 }
 
 /// The indices of [`ResourceMark::growth`]. Each is for the thread alone, unless it says otherwise.
@@ -81,6 +88,34 @@ pub struct MarkHeader {
     /// The interpreter's [`super::InterpreterAddresses::version`], if the record has Python frames.
     /// Otherwise it is zero.
     pub version: u32,
+    /// When the thing that the mark records happened. The kernel programs know no call when user space
+    /// replays the events, so user space finds `call_stack` and `since_ns` from this time.
+    pub at_ns: u64,
+    /// If this is not zero, it stands for `at_ns`. See [`crate::hook::ThreadActivity::trap_ticks`].
+    pub trap_ticks: u64,
+}
+
+/// The record for the start or the end of an interval off the CPU.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct SchedulerRecord {
+    pub header: MarkHeader,
+    /// The parts of the interval that has ended.
+    pub blocked_ns: u64,
+    pub runqueue_ns: u64,
+    /// The thread's [`crate::clock::ClockReading::inconsistencies`].
+    pub inconsistencies: u32,
+    /// Non-zero if the thread is in a call, and the wait gets no mark because of the overhead guard.
+    pub is_unmarked: u32,
+}
+
+/// The record for a hit on a native function. See [`crate::native::apply`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct NativeHit {
+    pub header: MarkHeader,
+    pub cookie: u64,
+    pub stack_pointer: u64,
 }
 
 /// The mark for the end of a step, after which the call is suspended.
@@ -136,6 +171,9 @@ pub struct ResourceMark {
     pub header: MarkHeader,
     /// The growth of each [`resource`].
     pub growth: [u64; RESOURCES],
+    pub resident_pages: u32,
+    /// The thread's [`super::ThreadTelemetry::call_flags`].
+    pub call_flags: u32,
 }
 
 /// A reading of a performance counter, in the layout that `bpf_perf_event_read_value` writes.

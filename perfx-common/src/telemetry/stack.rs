@@ -11,6 +11,9 @@ use super::addresses::InterpreterAddresses;
 use crate::python::{ReadMemory, current_frame, field, untag};
 
 pub const MAX_FRAMES: usize = 128;
+/// A [`StackFrame::identity`] below this number is a function id, and not a hash. The helper gives such an
+/// identity to a frame of traced code.
+pub const FIRST_HASH: u32 = crate::hook::MAX_FUNCTIONS as u32;
 const MAX_THREADS_SEARCHED: usize = 256;
 /// The least time between two searches of the whole list of thread states. Without it, a thread that runs
 /// no Python would search at every event.

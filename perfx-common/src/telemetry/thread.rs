@@ -33,6 +33,9 @@ pub struct ThreadTelemetry {
     pub trapped_at: u64,
     /// The address of the thread's `mm_struct`, or zero until it has been read. Only `exec` replaces it.
     pub mm: u64,
+    /// The latest [`crate::hook::ThreadActivity`] that was read from the process's helper.
+    pub helper_outermost: u64,
+    pub helper_trap_ticks: u64,
     /// The id of the thread's process in the initial pid namespace.
     pub tgid: u32,
     /// Non-zero while a hit is being handled. A mark made then could belong to the time before the hit or

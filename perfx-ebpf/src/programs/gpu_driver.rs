@@ -12,8 +12,9 @@ use perfx_common::telemetry::marks::record;
 
 use crate::bpf::{self, entry};
 use crate::memory::UserMemory;
-use crate::state::{processes, threads};
+use crate::state::{config, processes, threads};
 use crate::task::Task;
+use crate::telemetry::helper;
 use crate::telemetry::marks::{self, set_in_hit};
 use crate::telemetry::stacks::{self, StackBuffer};
 use crate::{arch, clock};
@@ -42,6 +43,10 @@ fn driver(context: ProbeContext) -> u32 {
     let generation = u64::from(stats.generation(window));
     set_in_hit(thread, true);
     clock::catch_up(thread, now_ns);
+    if config::replays() {
+        // No hit of the helper's has told the thread its generation, by which it knows that it is in a driver.
+        thread.enter_generation(stats.generation(window));
+    }
     let call = &mut thread.telemetry.driver;
     let clock = thread.clock.read(now_ns);
     let is_open = call.generation == generation;
@@ -53,7 +58,10 @@ fn driver(context: ProbeContext) -> u32 {
             call.runqueue_ns = clock.runqueue_ns.wrapping_sub(call.runqueue_ns);
             call.generation = 0;
             count(thread, stats, now_ns);
-            if thread.current != 0 && thread.generation == generation {
+            if config::replays() {
+                helper::read_activity(thread);
+            }
+            if marks::is_in_call(thread) {
                 report(thread, stats, now_ns);
             }
         }
@@ -124,7 +132,7 @@ fn report(thread: &mut TracedThread, stats: &mut ProcessStats, now_ns: u64) {
     }
     marks::send(thread, now_ns, |thread, mark: &mut DriverMark| {
         let call = &thread.telemetry.driver;
-        mark.header = marks::header(thread, record::DRIVER);
+        mark.header = marks::header(thread, record::DRIVER, now_ns);
         mark.request = call.request;
         mark.start_ns = call.since_ns;
         mark.wall_ns = wall_ns;

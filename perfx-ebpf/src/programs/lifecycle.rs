@@ -4,9 +4,9 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use perfx_common::process::notice;
 
-use crate::bpf;
 use crate::call_tables::KernelTables;
 use crate::state::{config, notices, processes, threads};
+use crate::{bpf, clock};
 
 const CLONE_VM: u64 = 0x100;
 const CLONE_THREAD: u64 = 0x1_0000;
@@ -16,6 +16,11 @@ const CLONE_THREAD: u64 = 0x1_0000;
 fn task_newtask(context: RawTracePointContext) -> i32 {
     let task: u64 = context.arg(0);
     let flags: u64 = context.arg(1);
+    // A kernel without type information cannot say that a thread is exiting, so an earlier task at this
+    // address may have got an entry at its last context switch.
+    if let Some(stale) = threads::get(task) {
+        threads::remove(task, stale);
+    }
     if flags & CLONE_THREAD != 0 {
         // With telemetry, a new thread is added to the map of threads at once, so that its CPU time counts
         // from its start.
@@ -50,6 +55,7 @@ fn sched_process_exec(_: RawTracePointContext) -> i32 {
         // The interpreter, the address space and every call in flight are gone.
         processes::remove_interpreter(thread.process);
         thread.telemetry.mm = 0;
+        thread.telemetry.helper_outermost = 0;
         if let Some(stats) = processes::stats(thread.process) {
             bpf::add(&mut stats.missed_hits, 1);
         }
@@ -68,6 +74,7 @@ fn sched_process_exit(context: RawTracePointContext) -> i32 {
         if thread.born_ns != 0 {
             threads::identify(thread);
         }
+        clock::catch_up(thread, bpf::now_ns());
         thread.replace_spare(&KernelTables { process: thread.process }, 0);
         if let Some(stats) = processes::stats(thread.process) {
             bpf::add(&mut stats.cpu, thread.telemetry.cpu.leave(bpf::now_ns()));

@@ -5,9 +5,10 @@ use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
+use perfx_common::hook::TEST_ID_BYTES;
 use perfx_common::process::Loss;
 use perfx_common::python::ReadMemory;
-use perfx_common::telemetry::marks::{MarkHeader, TEST_ID_BYTES, TestChange, record};
+use perfx_common::telemetry::marks::{MarkHeader, TestChange, record};
 
 use crate::memory::UserMemory;
 use crate::state::ring::RECORDS;

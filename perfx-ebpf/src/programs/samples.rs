@@ -12,7 +12,7 @@ use perfx_common::telemetry::{Cause, sample_cause};
 use crate::memory::{KernelMemory, UserMemory};
 use crate::state::{config, losses, processes, ring, threads};
 use crate::task::{SavedRegisters, Task};
-use crate::telemetry::{children, gc, marks, stacks, switches};
+use crate::telemetry::{children, gc, helper, marks, stacks, switches};
 use crate::{arch, bpf, clock};
 
 /// Measures only the time in bulk copies. This is the sampler when telemetry is off.
@@ -20,6 +20,18 @@ use crate::{arch, bpf, clock};
 fn sample_copying(context: PerfEventContext) -> u32 {
     if let Some((_, stats)) = traced_process() {
         count_copy_sample(stats, arch::instruction_pointer(&context));
+    }
+    0
+}
+
+/// Only brings the running thread's clock up to date. When calls are only timed and user space replays the
+/// events, nothing else would report the end of a wait until the thread next leaves its CPU.
+#[perf_event]
+fn update_clock(_: PerfEventContext) -> u32 {
+    if let Some(thread) = threads::get(bpf::current_task())
+        && thread.telemetry.is_in_hit == 0
+    {
+        clock::catch_up(thread, bpf::now_ns());
     }
     0
 }
@@ -105,9 +117,12 @@ fn sample_call(instruction: u64) -> Option<()> {
     clock::catch_up(thread, now_ns);
     switches::count_as_running(thread, stats, now_ns);
     let cause = cause(thread, &task, instruction);
+    if config::replays() {
+        helper::read_activity(thread);
+    }
     // Time in a GPU driver is measured exactly, so it needs no samples.
     if marks::is_in_call(thread) && !thread.is_in_driver() {
-        marks::count(thread, now_ns);
+        thread.count_mark(now_ns);
         stacks::send(thread, &task, record::SAMPLE, cause, now_ns);
         bpf::add(&mut stats.telemetry_ns, bpf::now_ns() - now_ns);
     }

@@ -6,9 +6,11 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 
-use crate::state::{processes, threads};
-use crate::telemetry::{switches, wakeups};
-use crate::{bpf, clock};
+use perfx_common::calls::TracedThread;
+
+use crate::state::{config, processes, threads};
+use crate::telemetry::{helper, switches, wakeups};
+use crate::{bpf, clock, replay};
 
 #[raw_tracepoint(tracepoint = "sched_switch")]
 fn sched_switch(context: RawTracePointContext) -> i32 {
@@ -26,22 +28,17 @@ fn switch<const EXPLAINS: bool>(context: &RawTracePointContext) -> i32 {
     let preempted: u64 = context.arg(0);
     let previous: u64 = context.arg(1);
     let next: u64 = context.arg(2);
+    let replays = config::replays();
     let mut thread = threads::get(previous);
-    if EXPLAINS && thread.is_none() && threads::may_know_process() {
+    if replays {
+        thread = identified_thread(thread);
+    } else if EXPLAINS && thread.is_none() && threads::may_know_process() {
         thread = threads::current_unless_exiting();
     }
     if let Some(thread) = thread {
-        let now_ns = bpf::now_ns();
-        let sched = clock::read_sched_info(previous);
-        clock::account_off_cpu(thread, now_ns, sched);
-        thread.clock.switch_out(now_ns, preempted != 0, sched);
-        if let Some(stats) = processes::stats(thread.process) {
-            bpf::add(&mut stats.context_switches, 1);
-            if EXPLAINS {
-                switches::on_switch_out(thread, stats, thread.clock.is_queued(), now_ns);
-            }
-        }
+        switch_out::<EXPLAINS>(thread, previous, preempted != 0, replays);
     } else if !EXPLAINS
+        && !replays
         && let Some(stats) = processes::identity().and_then(|(process, _)| processes::stats(process))
     {
         // The thread has no entry, but the overhead guard needs every switch of a traced process.
@@ -55,6 +52,44 @@ fn switch<const EXPLAINS: bool>(context: &RawTracePointContext) -> i32 {
         }
     }
     0
+}
+
+/// Returns the running thread with its ids, if its process is traced. `known` is its entry, if it has one.
+/// When user space replays the events, there may be no hit that would add the entry or the ids.
+#[inline(always)]
+fn identified_thread(known: Option<&'static mut TracedThread>) -> Option<&'static mut TracedThread> {
+    if let Some(thread) = known {
+        return threads::identify(thread).then_some(thread);
+    }
+    let (process, id) = processes::identity()?;
+    processes::stats(process)?;
+    let thread = threads::current_unless_exiting();
+    if thread.is_none() {
+        replay::send_unknown_interval(process, id, bpf::now_ns());
+    }
+    thread
+}
+
+#[inline(always)]
+fn switch_out<const EXPLAINS: bool>(thread: &mut TracedThread, task: u64, is_preempted: bool, replays: bool) {
+    let now_ns = bpf::now_ns();
+    let sched = clock::read_sched_info(task);
+    clock::account_off_cpu(thread, now_ns, sched);
+    thread.clock.switch_out(now_ns, is_preempted, sched);
+    let mut skips_wait = false;
+    if replays {
+        if EXPLAINS {
+            helper::read_activity(thread);
+            skips_wait = thread.telemetry.helper_outermost != 0 && helper::skips_waits(thread);
+        }
+        replay::send_off_cpu(thread, now_ns, skips_wait);
+    }
+    if let Some(stats) = processes::stats(thread.process) {
+        bpf::add(&mut stats.context_switches, 1);
+        if EXPLAINS {
+            switches::on_switch_out(thread, stats, thread.clock.is_queued(), skips_wait, now_ns);
+        }
+    }
 }
 
 /// Handles a wake-up. Unlike `sched_wakeup`, this tracepoint always runs in the task that does the waking.

@@ -16,3 +16,9 @@ pub fn get() -> Option<&'static KernelConfig> {
 pub fn is_telemetry_on() -> bool {
     get().is_some_and(|config| config.explains != 0)
 }
+
+/// Returns whether user space turns events into calls. See [`KernelConfig::replays`].
+#[inline(always)]
+pub fn replays() -> bool {
+    get().is_some_and(|config| config.replays != 0)
+}

@@ -3,9 +3,8 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::RingBuf;
-use perfx_common::process::{KernelConfig, Notice, notice};
+use perfx_common::process::{Notice, notice};
 
-use super::config;
 use crate::bpf;
 
 #[map]
@@ -18,7 +17,7 @@ static EXECS_0: RingBuf = RingBuf::with_byte_size(32 << 10, 0);
 static EXECS_1: RingBuf = RingBuf::with_byte_size(32 << 10, 0);
 
 /// Sends a notice, or drops it if the buffer is full. If the dropped notice was about a new process, user
-/// space finds the process at its next scan. If it was a helper's request, the request times out.
+/// space finds the process at its next scan.
 #[inline(always)]
 pub fn send(kind: u32, process: u64, at_ns: u64, words: [u64; 4]) {
     submit(&NOTICES, Notice { process, at_ns, words, kind, unused: 0 });
@@ -28,13 +27,10 @@ pub fn send(kind: u32, process: u64, at_ns: u64, words: [u64; 4]) {
 /// process's pid in the initial namespace. `process` is zero if the process has no key yet.
 #[inline(always)]
 pub fn send_to_exec_listeners(process: u64) {
-    let is_followed = |config: &KernelConfig| config.only_process == 0 || config.only_process == process;
-    if config::get().is_some_and(is_followed) {
-        let words = [bpf::current_tgid().into(), 0, 0, 0];
-        let exec = Notice { process, at_ns: bpf::now_ns(), words, kind: notice::EXECUTED, unused: 0 };
-        submit(&EXECS_0, exec);
-        submit(&EXECS_1, exec);
-    }
+    let words = [bpf::current_tgid().into(), 0, 0, 0];
+    let exec = Notice { process, at_ns: bpf::now_ns(), words, kind: notice::EXECUTED, unused: 0 };
+    submit(&EXECS_0, exec);
+    submit(&EXECS_1, exec);
 }
 
 #[inline(always)]

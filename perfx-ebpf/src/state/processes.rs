@@ -20,6 +20,10 @@ static GATES: HashMap<u64, u32> = HashMap::with_max_entries(MAX_PROCESSES, 0);
 static INTERPRETER_ADDRESSES: HashMap<u64, InterpreterAddresses> =
     HashMap::with_max_entries(MAX_PROCESSES, 0);
 
+/// The address of the [`perfx_common::hook::ThreadTable`] in each process that has the hook engine's helper.
+#[map]
+static HELPER_THREADS: HashMap<u64, u64> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+
 /// Returns the key of the running process and the id of the running thread, whether they are traced or not.
 /// Returns `None` if their pid namespace is not one that user space has listed.
 #[inline(always)]
@@ -54,15 +58,24 @@ pub fn interpreter(process: u64) -> Option<&'static mut InterpreterAddresses> {
     entry(INTERPRETER_ADDRESSES.get_ptr_mut(process))
 }
 
-/// Gives a forked child its parent's interpreter, which lies at the same addresses.
+#[inline(always)]
+pub fn helper_threads(process: u64) -> Option<u64> {
+    entry(HELPER_THREADS.get_ptr_mut(process)).map(|address| *address)
+}
+
+/// Gives a forked child its parent's interpreter and helper, which lie at the same addresses.
 #[inline(always)]
 pub fn inherit_interpreter(child: u64, parent: u64) {
     if let Some(inherited) = interpreter(parent) {
         let _ = INTERPRETER_ADDRESSES.insert(child, inherited, BPF_NOEXIST.into());
+    }
+    if let Some(inherited) = helper_threads(parent) {
+        let _ = HELPER_THREADS.insert(child, inherited, BPF_NOEXIST.into());
     }
 }
 
 #[inline(always)]
 pub fn remove_interpreter(process: u64) {
     let _ = INTERPRETER_ADDRESSES.remove(process);
+    let _ = HELPER_THREADS.remove(process);
 }

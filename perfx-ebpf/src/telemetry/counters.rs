@@ -62,7 +62,7 @@ pub fn update(thread: &mut TracedThread, was_in_call: bool, now_ns: u64) {
     read(counters, &mut baseline.now);
     if was_in_call {
         marks::send(thread, now_ns, |thread, mark: &mut CountersMark| {
-            mark.header = marks::header(thread, record::COUNTERS);
+            mark.header = marks::usage_header(thread, record::COUNTERS, now_ns);
             for ((growth, now), then) in mark.growth.iter_mut().zip(&baseline.now).zip(&baseline.counts) {
                 growth.value = now.value.wrapping_sub(then.value);
                 growth.enabled_ns = now.enabled_ns.wrapping_sub(then.enabled_ns);

@@ -12,7 +12,9 @@ use crate::state::ring::{self, RECORDS};
 pub fn is_in_call(thread: &TracedThread) -> bool {
     let generation =
         || Some(processes::stats(thread.process)?.generation(processes::open_window(thread.process)?));
-    thread.current != 0 && generation().is_some_and(|generation| thread.generation == generation.into())
+    thread.telemetry.helper_outermost != 0
+        || thread.current != 0
+            && generation().is_some_and(|generation| thread.generation == generation.into())
 }
 
 /// Records whether a hit is being handled on the thread, so that the sampler and the scheduler's programs
@@ -24,9 +26,9 @@ pub fn set_in_hit(thread: &mut TracedThread, is_in_hit: bool) {
     unsafe { (&raw mut thread.telemetry.is_in_hit).write_volatile(is_in_hit.into()) }
 }
 
-/// Returns the header for a mark that is made on the thread now.
+/// Returns the header for a mark of something that happened on the thread at `at_ns`.
 #[inline(always)]
-pub fn header(thread: &TracedThread, record: u32) -> MarkHeader {
+pub fn header(thread: &TracedThread, record: u32, at_ns: u64) -> MarkHeader {
     MarkHeader {
         record,
         call_stack: thread.call_stack.id as u32,
@@ -34,14 +36,15 @@ pub fn header(thread: &TracedThread, record: u32) -> MarkHeader {
         since_ns: thread.call_stack.since_ns,
         thread: thread.clock.thread(),
         version: 0,
+        at_ns,
+        trap_ticks: 0,
     }
 }
 
-/// Counts a mark, whether or not it is then sent.
+/// Returns the header for a mark of what the thread has used since its last trap.
 #[inline(always)]
-pub fn count(thread: &mut TracedThread, now_ns: u64) {
-    thread.clock.count_mark();
-    thread.telemetry.last_mark_ns = now_ns;
+pub fn usage_header(thread: &TracedThread, record: u32, at_ns: u64) -> MarkHeader {
+    MarkHeader { trap_ticks: thread.telemetry.helper_trap_ticks, ..header(thread, record, at_ns) }
 }
 
 /// Counts a mark, and sends it if the ring buffer has room. `fill` writes the mark.
@@ -51,7 +54,7 @@ pub fn send<T: Default + 'static>(
     now_ns: u64,
     fill: impl FnOnce(&TracedThread, &mut T),
 ) {
-    count(thread, now_ns);
+    thread.count_mark(now_ns);
     if ring::has_room_for_marks()
         && let Some(mut slot) = RECORDS.reserve::<T>(0)
     {

@@ -3,6 +3,7 @@
 pub mod children;
 pub mod counters;
 pub mod gc;
+pub mod helper;
 pub mod marks;
 pub mod resources;
 pub mod stacks;

@@ -8,7 +8,7 @@ use perfx_common::telemetry::process_cpu;
 
 use super::{counters, gc, marks, switches};
 use crate::memory::UserMemory;
-use crate::state::processes;
+use crate::state::{config, processes};
 use crate::task::Task;
 
 /// Sends a mark with what the thread has used since its last hit, if it was in a traced call meanwhile.
@@ -35,9 +35,13 @@ pub fn on_hit(thread: &mut TracedThread, stats: &mut ProcessStats, now_ns: u64, 
     // Combining the differences with `|` gives the verifier one branch to follow, and not one for each
     // resource.
     let changed = now.iter().zip(&telemetry.polled).fold(0, |changed, (now, then)| changed | now ^ then);
-    if thread.current != 0 && telemetry.counted.iter().fold(changed, |changed, count| changed | count) != 0 {
+    // When user space replays the events, only these marks tell it the size of the resident set.
+    let is_wanted = thread.current != 0 || config::replays();
+    if is_wanted && telemetry.counted.iter().fold(changed, |changed, count| changed | count) != 0 {
         marks::send(thread, now_ns, |thread, mark: &mut ResourceMark| {
-            mark.header = marks::header(thread, record::RESOURCES);
+            mark.header = marks::usage_header(thread, record::RESOURCES, now_ns);
+            mark.resident_pages = now[resource::RESIDENT].min(u32::MAX.into()) as u32;
+            mark.call_flags = thread.telemetry.call_flags.into();
             for ((growth, now), then) in mark.growth.iter_mut().zip(&now).zip(&thread.telemetry.polled) {
                 *growth = now.wrapping_sub(*then);
             }
@@ -48,7 +52,7 @@ pub fn on_hit(thread: &mut TracedThread, stats: &mut ProcessStats, now_ns: u64, 
     }
     thread.telemetry.polled = now;
     thread.telemetry.counted = Default::default();
-    counters::update(thread, thread.current != 0, now_ns);
+    counters::update(thread, thread.current | thread.telemetry.helper_outermost != 0, now_ns);
 }
 
 /// Reads the running total of each polled resource.

@@ -3,7 +3,7 @@
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
-use perfx_common::calls::TracedThread;
+use perfx_common::calls::{self, TracedThread};
 use perfx_common::telemetry::Cause;
 use perfx_common::telemetry::marks::{StackHeader, StackMark};
 use perfx_common::telemetry::stack::{FrameBuffer, MAX_FRAMES, StackFrame};
@@ -48,7 +48,7 @@ pub fn send_using(
         return;
     }
     mark.header = StackHeader {
-        header: marks::header(thread, record),
+        header: marks::header(thread, record, now_ns),
         run_delay_ns: task.run_delay_ns(),
         cause: cause as u32,
         is_cut: 0,
@@ -62,7 +62,10 @@ pub fn send_using(
         mark.header.header.version = interpreter.version;
         let innermost =
             thread.telemetry.thread_state.innermost(&UserMemory, interpreter, task.pthread(), now_ns);
-        let outermost = thread.call_stack.outermost;
+        let outermost = match thread.telemetry.helper_outermost {
+            0 => thread.call_stack.outermost,
+            token => calls::frame_of(token),
+        };
         let (walked, is_cut) =
             interpreter.walk_stack(&UserMemory, innermost, outermost, frame, &mut mark.frames);
         depth = walked;

@@ -12,7 +12,7 @@ use crate::state::processes;
 pub fn mark_end(thread: &mut TracedThread, token: u64, call: &InFlightCall, until_ns: u64, awaiting: bool) {
     let interpreter = processes::interpreter(thread.process);
     marks::send(thread, until_ns, |thread, mark: &mut StepMark| {
-        mark.header = marks::header(thread, record::STEP);
+        mark.header = marks::header(thread, record::STEP, until_ns);
         mark.header.since_ns = call.since_ns;
         mark.call_start_ns = call.start.at_ns;
         mark.outer_since_ns = call.outer_since_ns;

@@ -34,13 +34,13 @@ pub fn on_return_to_cpu(thread: &mut TracedThread, interval: OffCpuInterval, now
     {
         count_as_running(thread, stats, interval.ended_ns);
     }
-    if thread.current != 0 && thread.telemetry.wait.is_in_call != 0 {
+    if thread.current | thread.telemetry.helper_outermost != 0 && thread.telemetry.wait.is_in_call != 0 {
         let wait = &mut thread.telemetry.wait;
         if wait.child_samples != 0 {
             wait.child_samples = children::samples(thread.telemetry.tgid).saturating_sub(wait.child_samples);
         }
         marks::send(thread, now_ns, |thread, mark: &mut WaitMark| {
-            mark.header = marks::header(thread, record::WAIT);
+            mark.header = marks::header(thread, record::WAIT, interval.ended_ns);
             mark.wait = thread.telemetry.wait;
             mark.blocked_ns = interval.blocked_ns;
             mark.runqueue_ns = interval.runqueue_ns;
@@ -90,9 +90,15 @@ impl BlockedThread for BlockingThread<'_> {
 }
 
 /// Handles the running thread's leaving its CPU. If it is in a traced call, this notes the cause and sends
-/// its stack.
+/// its stack, unless it `skips_wait`.
 #[inline(always)]
-pub fn on_switch_out(thread: &mut TracedThread, stats: &mut ProcessStats, is_runnable: bool, now_ns: u64) {
+pub fn on_switch_out(
+    thread: &mut TracedThread,
+    stats: &mut ProcessStats,
+    is_runnable: bool,
+    skips_wait: bool,
+    now_ns: u64,
+) {
     let Some(task) = Task::current() else { return };
     if thread.telemetry.first_left_ns == 0 {
         thread.telemetry.first_left_ns = now_ns;
@@ -106,7 +112,7 @@ pub fn on_switch_out(thread: &mut TracedThread, stats: &mut ProcessStats, is_run
     // If the thread is half-way through a hit, it is not known yet which call it will be in. So the wait is
     // recorded in any case.
     let is_in_hit = thread.telemetry.is_in_hit != 0;
-    let is_marked = is_in_hit || marks::is_in_call(thread);
+    let is_marked = !skips_wait && (is_in_hit || marks::is_in_call(thread));
     if is_marked && !is_in_hit {
         counters::update(thread, true, now_ns);
     }

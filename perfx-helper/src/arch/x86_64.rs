@@ -4,14 +4,25 @@ use core::arch::{asm, naked_asm};
 
 pub const PAGE_BYTES: usize = 4096;
 
+/// The numbers of the system calls that the helper makes.
+pub mod syscall {
+    pub const CLOSE: usize = 3;
+    pub const MMAP: usize = 9;
+    pub const MADVISE: usize = 28;
+    pub const FUTEX: usize = 202;
+    pub const CLOCK_GETTIME: usize = 228;
+    pub const OPENAT: usize = 257;
+    pub const MEMFD_CREATE: usize = 319;
+}
+
 /// The probe point: an empty function that the helper calls in order to fire a uprobe. The kernel program
-/// reads the six arguments from their registers.
+/// reads the argument from its register.
 ///
 /// The uprobe sits on a one-byte `nop`, because the kernel emulates that, which is much cheaper than
 /// single-stepping.
 #[unsafe(naked)]
 #[unsafe(export_name = "perfx_probe")]
-pub extern "C" fn probe(action: u64, session: u64, first: u64, second: u64, third: u64, fourth: u64) {
+pub extern "C" fn probe(collections: u64) {
     naked_asm!("nop", "ret")
 }
 
@@ -22,21 +33,21 @@ pub unsafe fn is_probe_attached() -> bool {
     (probe as *const u8).read_volatile() == INT3
 }
 
-/// Waits on a private futex that holds zero, until it is woken or the `timespec` in `timeout` has passed.
-pub unsafe fn futex_wait(futex: *const u32, timeout: &[u64; 2]) {
-    const SYS_FUTEX: u64 = 202;
-    const FUTEX_WAIT_PRIVATE: u64 = 128;
+/// Makes a system call. A negative result is an error code.
+pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> isize {
+    let result;
     asm!(
-        "syscall",
-        inlateout("rax") SYS_FUTEX => _,
-        in("rdi") futex,
-        in("rsi") FUTEX_WAIT_PRIVATE,
-        in("rdx") 0_u64,
-        in("r10") timeout,
-        lateout("rcx") _,
-        lateout("r11") _,
-        options(nostack)
+        "syscall", inlateout("rax") number => result, in("rdi") arguments[0], in("rsi") arguments[1],
+        in("rdx") arguments[2], in("r10") arguments[3], in("r8") arguments[4], in("r9") arguments[5],
+        lateout("rcx") _, lateout("r11") _, options(nostack)
     );
+    result
+}
+
+/// Reads the CPU's time stamp counter.
+#[inline]
+pub unsafe fn cpu_counter() -> u64 {
+    core::arch::x86_64::_rdtsc()
 }
 
 #[inline]

@@ -5,20 +5,18 @@
 //! `rewrite.py` compiles the module again with a *marker*, which is a call of an empty lambda, at each
 //! edge.
 
-use core::ffi::{CStr, c_int};
+use core::ffi::CStr;
 
+use crate::hook::{Block, CodeRule, MAX_BLOCKS, NO_FUNCTION, action, flag, request};
 use crate::lock::StateLock;
 use crate::mailbox::{is_wanted, settings};
-use crate::protocol::{Block, CodeRule, MAX_BLOCKS, NO_FUNCTION, action, flag, request};
 use crate::python::{self, Object, Owned, PyLong_AsLong, PyTuple_GetItem, PyTuple_Size};
 use crate::{failure, rpc, rules};
 
 const EDGES_SCRIPT: &str = concat!(include_str!("edges.py"), "\0");
 const REWRITE_SCRIPT: &str = concat!(include_str!("rewrite.py"), "\0");
-/// `Py_file_input`, which makes Python compile the source as a module.
-const FILE_INPUT: c_int = 257;
 /// The action for each kind of edge, indexed by the numbers that the scripts use. Zero is not an edge.
-pub const EDGE_ACTIONS: [u64; 4] = [u64::MAX, action::OPEN, action::CLOSE, action::CLOSE_RAISING];
+pub const EDGE_ACTIONS: [u8; 4] = [u8::MAX, action::OPEN, action::CLOSE, action::CLOSE_RAISING];
 
 /// Returns the blocks that have a bit in `mask`, with their indices. The outermost comes first.
 #[inline]
@@ -29,8 +27,11 @@ pub unsafe fn selected_blocks(mask: u32) -> impl DoubleEndedIterator<Item = (usi
 /// Runs `source`, which must end with NUL, in a fresh namespace. Then calls its `function` with `code`, the
 /// table of blocks, and `mask`.
 unsafe fn run(source: &str, function: &CStr, code: Object, mask: u32) -> Option<Owned> {
-    let script =
-        Owned::new(python::Py_CompileString(source.as_ptr().cast(), c"<perfx>".as_ptr(), FILE_INPUT))?;
+    let script = Owned::new(python::Py_CompileString(
+        source.as_ptr().cast(),
+        c"<perfx>".as_ptr(),
+        python::FILE_INPUT,
+    ))?;
     let builtins = python::PyEval_GetBuiltins();
     let globals = Owned::new(python::Py_BuildValue(c"{sO}".as_ptr(), c"__builtins__".as_ptr(), builtins))?;
     Owned::new(python::PyEval_EvalCode(script.0, globals.0, globals.0))?;
@@ -79,7 +80,7 @@ pub unsafe fn rewrite(code: Object, mask: u32) -> Option<Owned> {
             let function = settings().blocks[index].function as u16;
             rules::insert(
                 &lock,
-                CodeRule { detail: EDGE_ACTIONS[edge], function, flags: flag::MARKER, ..rule },
+                CodeRule { detail: EDGE_ACTIONS[edge].into(), function, flags: flag::MARKER, ..rule },
             );
         }
     }

@@ -17,9 +17,9 @@ use super::frames;
 use crate::c_stack::{self, StackSpace};
 use crate::evaluator::profile_function::{self, ThreadState};
 use crate::evaluator::slot;
+use crate::hook::{CodeRule, NO_FUNCTION, action, flag, request};
 use crate::libc::ThreadLocalWord;
 use crate::mailbox::installed_session;
-use crate::protocol::{CodeRule, NO_FUNCTION, action, flag, request};
 use crate::python::{self, _PyEval_EvalFrameDefault, ASYNC_GENERATOR, GENERATOR, Object, code_flags, read};
 use crate::static_cell::Shared;
 use crate::uninstall::is_active;
@@ -102,7 +102,7 @@ unsafe fn profile_new_threads() {
 unsafe fn report_earlier_misses() {
     if !MISSES_A_THREAD.replace(true) {
         HAS_REPORTED_MISSES.set(true);
-        rpc::notify(request::MISSED_EARLIER, 0, 0);
+        rpc::notify_of_misses(request::MISSED_EARLIER);
     }
 }
 
@@ -110,7 +110,7 @@ unsafe fn report_earlier_misses() {
 unsafe fn report_misses() {
     let misses_calls = MISSES_A_THREAD.get() || UNSEEN_CALLS.get() > 0;
     if HAS_REPORTED_MISSES.replace(misses_calls) != misses_calls {
-        rpc::notify(if misses_calls { request::STACK_LOW } else { request::STACK_RECOVERED }, 0, 0);
+        rpc::notify_of_misses(if misses_calls { request::STACK_LOW } else { request::STACK_RECOVERED });
     }
 }
 

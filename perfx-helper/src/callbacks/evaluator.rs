@@ -10,8 +10,8 @@ use core::ptr::null_mut;
 
 use super::frames::{is_irrelevant, report_end, report_marker, report_start};
 use crate::evaluator::profile_function;
+use crate::hook::{flag, request};
 use crate::mailbox::{is_wanted, settings};
-use crate::protocol::{flag, request};
 use crate::python::{self, _PyEval_EvalFrameDefault, Object, read};
 use crate::static_cell::Shared;
 use crate::uninstall::is_active;

@@ -7,10 +7,10 @@
 use core::ffi::c_int;
 
 use crate::evaluator::subscript::keep_from_inlining;
+use crate::hook::{CodeRule, NO_FUNCTION, action, flag};
 use crate::mailbox::{is_wanted, settings};
-use crate::probe::report;
-use crate::protocol::{CodeRule, NO_FUNCTION, action, flag};
 use crate::python::{self, Object, RESUMABLE, code_flags, field, read};
+use crate::recorder::report;
 use crate::{copies, discovery, events, greenlets, interests, rules};
 
 /// On 3.11, the owner of a frame that lies inside a generator or a coroutine.
@@ -26,7 +26,7 @@ pub unsafe fn is_irrelevant(code: Object) -> bool {
 /// Reports that a block opens or closes in `caller`, the frame that has called the block's marker.
 pub unsafe fn report_marker(rule: &CodeRule, caller: Object) {
     greenlets::trace_this_thread();
-    report(rule.detail, caller, rule.function.into());
+    events::report_block(rule.detail as u8, caller, rule.function);
 }
 
 /// Returns whether there is anything to do when this frame starts and stops.
@@ -51,7 +51,7 @@ pub unsafe fn report_start(rule: &CodeRule, frame: Object) -> bool {
         events::resume(rule, frame);
     } else if rule.function != NO_FUNCTION {
         greenlets::trace_this_thread();
-        report(action::ENTER, frame, rule.function.into());
+        report(action::ENTER, frame, rule.function);
     }
     true
 }
@@ -69,7 +69,8 @@ pub unsafe fn report_end(rule: &CodeRule, frame: Object, result: Object) {
                 && opcode != settings().return_opcode =>
         {
             let action = events::suspension(code, result);
-            return events::leave(rule, frame, action, action);
+            events::leave(rule, frame, action, action);
+            return;
         }
         Some(_) => action::RETURN,
     };

@@ -1,14 +1,14 @@
 //! The callbacks for `sys.monitoring`, on 3.12 and later. The first argument of each event is its code
 //! object.
 
+use crate::hook::{CodeRule, NO_FUNCTION, action, flag};
 use crate::lock::StateLock;
 use crate::mailbox::is_wanted;
 use crate::monitoring::{self, Callbacks, MonitoringApi};
-use crate::probe::report;
-use crate::protocol::{CodeRule, NO_FUNCTION, action, flag};
 use crate::python::{self, Method, Object, PendingError, current_frame, new_reference, none};
+use crate::recorder::report;
 use crate::uninstall::{is_active, uninstall};
-use crate::{copies, discovery, events, failure, greenlets, interests};
+use crate::{copies, discovery, events, failure, greenlets, interests, recorder, rules};
 
 pub static CALLBACKS: Callbacks = Callbacks {
     py_start: Method::new(on_start),
@@ -21,8 +21,10 @@ pub static CALLBACKS: Callbacks = Callbacks {
 };
 
 /// Returns the result by which a callback leaves its event on.
+#[inline]
 unsafe fn keep_event() -> Object {
-    new_reference(none())
+    // From 3.12 `None` is immortal, so its references need no counting.
+    none()
 }
 
 /// Returns the result by which a callback turns its event off at this instruction.
@@ -38,7 +40,7 @@ unsafe fn frame_running(code: Object) -> Option<Object> {
 }
 
 /// Returns the rule for an event's code, and the frame that the event is about.
-#[inline]
+#[inline(always)]
 unsafe fn rule_for(arguments: *const Object) -> Option<(CodeRule, Object)> {
     if !is_active() {
         return None;
@@ -54,6 +56,28 @@ unsafe extern "C" fn on_start(_: Object, arguments: *const Object, _: isize) -> 
     }
     let code = *arguments;
     let Some(frame) = frame_running(code) else { return disable_event() };
+    // Nearly every start is that of a traced function which needs nothing but its event.
+    if let Some(rule) = rules::find(code)
+        && rule.function != NO_FUNCTION
+        && rule.flags == 0
+    {
+        return report_start(code, frame, rule.function);
+    }
+    on_unusual_start(code, frame)
+}
+
+#[inline(always)]
+unsafe fn report_start(code: Object, frame: Object, function: u16) -> Object {
+    greenlets::trace_this_thread();
+    if report(action::ENTER, frame, function) || !monitoring::switch_off(code) {
+        keep_event()
+    } else {
+        disable_event()
+    }
+}
+
+#[inline(never)]
+unsafe fn on_unusual_start(code: Object, frame: Object) -> Object {
     let mut rule = copies::rule_for(code, || frame);
     if rule.is_none() && interests::may_matter(code) {
         rule = discovery::on_start(code, frame, true);
@@ -72,16 +96,26 @@ unsafe extern "C" fn on_start(_: Object, arguments: *const Object, _: isize) -> 
         }
         return disable_event();
     };
-    if rule.function != NO_FUNCTION {
-        greenlets::trace_this_thread();
-        report(action::ENTER, frame, rule.function.into());
+    if rule.function == NO_FUNCTION {
+        return keep_event();
     }
-    keep_event()
+    // A call must not be admitted while the event for its end is off.
+    if rule.flags & flag::SWITCHED_OFF != 0 {
+        if recorder::is_off(rule.function) {
+            return if monitoring::switch_off(code) { disable_event() } else { keep_event() };
+        }
+        if !monitoring::switch_on(code) {
+            return keep_event();
+        }
+    }
+    report_start(code, frame, rule.function)
 }
 
 unsafe extern "C" fn on_return(_: Object, arguments: *const Object, _: isize) -> Object {
     if let Some((rule, frame)) = rule_for(arguments) {
-        events::leave(&rule, frame, action::CLOSE, action::RETURN);
+        if !events::leave(&rule, frame, action::CLOSE, action::RETURN) {
+            monitoring::switch_off_if_idle(&rule);
+        }
         discovery::on_end(&rule, frame);
     }
     keep_event()
@@ -107,7 +141,9 @@ unsafe extern "C" fn on_unwind(_: Object, arguments: *const Object, _: isize) ->
 unsafe extern "C" fn on_yield(_: Object, arguments: *const Object, _: isize) -> Object {
     if let Some((rule, frame)) = rule_for(arguments) {
         let action = events::suspension(*arguments, *arguments.add(2));
-        events::leave(&rule, frame, action, action);
+        if !events::leave(&rule, frame, action, action) {
+            monitoring::switch_off_if_idle(&rule);
+        }
     }
     keep_event()
 }

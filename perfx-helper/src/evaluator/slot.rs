@@ -3,10 +3,10 @@
 
 use core::ffi::c_int;
 
+use crate::hook::status;
 use crate::libc::symbol;
 use crate::mailbox::{MAILBOX, store};
-use crate::protocol::status;
-use crate::python::{self, _PyEval_EvalFrameDefault, Object};
+use crate::python::{self, _PyEval_EvalFrameDefault, Object, Owned};
 use crate::static_cell::Shared;
 
 pub type Evaluator = unsafe extern "C" fn(thread: Object, frame: Object, throwing: c_int) -> Object;
@@ -46,11 +46,20 @@ pub unsafe fn install(own: Evaluator) -> Option<()> {
     MAILBOX.state.evaluator_changes = 0;
     // The helper's evaluator may be there already: a tool that took the slot in an earlier session may have
     // restored it since.
-    if !slot.exchange(_PyEval_EvalFrameDefault, own) && !slot.exchange(own, own) {
+    let take = || slot.exchange(_PyEval_EvalFrameDefault, own) || slot.exchange(own, own);
+    if !take() && !run_empty_frame().is_some_and(|_| take()) {
         store(&raw mut MAILBOX.state.status, status::EVALUATOR_TAKEN);
         return None;
     }
     Some(())
+}
+
+/// Gives the evaluator in the slot a frame to run. If that is the helper of another release, which a killed
+/// perfx has left behind, it then uninstalls itself.
+unsafe fn run_empty_frame() -> Option<Owned> {
+    let code = Owned::new(python::Py_CompileString(c"".as_ptr(), c"<perfx>".as_ptr(), python::FILE_INPUT))?;
+    let globals = Owned::new(python::PyDict_New())?;
+    Owned::new(python::PyEval_EvalCode(code.0, globals.0, globals.0))
 }
 
 /// Restores Python's own evaluator. Returns false if the helper's was not in the slot.

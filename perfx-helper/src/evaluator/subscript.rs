@@ -4,8 +4,8 @@
 //! function's version number fits in a 16-bit cache field, so the helper gives the function a larger
 //! number.
 
+use crate::hook::{CodeRule, flag};
 use crate::mailbox::settings;
-use crate::protocol::{CodeRule, flag};
 use crate::python::{Object, field};
 use crate::static_cell::Shared;
 

@@ -5,8 +5,8 @@
 
 use core::ptr::null_mut;
 
+use crate::hook::{CodeRule, action};
 use crate::mailbox::{is_wanted, settings};
-use crate::protocol::{CodeRule, action};
 use crate::python::{self, ASYNC_GENERATOR, Object, code_flags, field, read};
 use crate::static_cell::Shared;
 use crate::{copies, events};
@@ -47,7 +47,7 @@ unsafe extern "C" fn on_finalize(generator: Object) {
         || i64::from(read::<i8>(generator, settings().generator_state)) >= settings().finished_state.into();
     let had_finished = is_finished();
     // The frame is not passed, because a finished frame's globals may be gone. If the wrong code matches as
-    // a result, no harm is done: the kernel program ignores the end of a call that never began.
+    // a result, no harm is done: the recorder ignores the end of a call that never began.
     let rule = copies::rule_for(python::code_of(frame), null_mut);
     if let Some(original) = GENERATOR_FINALIZER.get() {
         original(generator);

@@ -5,11 +5,11 @@ use core::ptr::null_mut;
 
 use super::api::{Callbacks, LINE, MonitoringApi, RESUME, RETURN, START, YIELD};
 use super::{finalizer, interception, tool_ids};
+use crate::hook::{CodeRule, action, flag, request, status};
 use crate::lock::StateLock;
-use crate::protocol::{CodeRule, flag, request, status};
 use crate::python::{self, ASYNC_GENERATOR, CodeSet, GENERATOR, Object, RESUMABLE, call, code_flags, none};
 use crate::static_cell::Shared;
-use crate::{blocks, copies, failure, rpc, rules};
+use crate::{blocks, copies, failure, recorder, rpc, rules};
 
 const NO_TOOL: c_int = -1;
 
@@ -21,6 +21,9 @@ static DISABLED: CodeSet = CodeSet::new();
 /// The copies of traced code that have local events. They have no stored rules by which they could be
 /// found.
 static COPIES: CodeSet = CodeSet::new();
+
+/// Whether the helper has called `restart_events()` in this interpreter.
+static HAS_RESTARTED: Shared<bool> = Shared::new(false);
 
 /// Takes a spare tool id and turns the global events on. `before_tool_id_call` runs whenever the program is
 /// about to take, clear or free a tool id.
@@ -71,7 +74,19 @@ pub unsafe fn restart() -> Option<()> {
 /// have disabled too, so it is used only when there is no other tool.
 unsafe fn restart_every_tool(api: &MonitoringApi) -> Option<()> {
     DISABLED.drain(|_| Some(()))?;
-    call!(api.module, c"restart_events", c"").map(drop)
+    call!(api.module, c"restart_events", c"")?;
+    HAS_RESTARTED.set(true);
+    Some(())
+}
+
+/// Makes sure that `restart_events()` has been called once, even if there is another tool.
+pub unsafe fn ensure_restarted() -> Option<()> {
+    if HAS_RESTARTED.get() { Some(()) } else { restart_every_tool(&MonitoringApi::get()?) }
+}
+
+pub unsafe fn clear_local_events(code: Object) -> Option<()> {
+    let tool @ 0.. = TOOL.get() else { return None };
+    MonitoringApi::get()?.set_local_events(tool, code, 0)
 }
 
 /// Enables the helper's disabled start events, one code object at a time. The tool's global start event
@@ -123,7 +138,8 @@ pub unsafe fn change_tool_id(_: &StateLock) -> Option<()> {
     let copies = COPIES.snapshot();
     release(&api);
     let Some(tool) = spare else {
-        rpc::notify(request::TOOL_ID_LOST, 0, 0);
+        recorder::interrupt(action::GAP);
+        rpc::notify_of_misses(request::TOOL_ID_LOST);
         return Some(());
     };
     take(&api, tool)?;
@@ -148,6 +164,7 @@ pub unsafe fn uninstall() {
 pub unsafe fn forget() {
     if MonitoringApi::forget() {
         TOOL.set(NO_TOOL);
+        HAS_RESTARTED.set(false);
         DISABLED.forget();
         COPIES.forget();
         interception::uninstall();

@@ -15,6 +15,8 @@ pub const COROUTINE: u32 = 0x80;
 pub const ASYNC_GENERATOR: u32 = 0x200;
 pub const RESUMABLE: u32 = GENERATOR | COROUTINE | ASYNC_GENERATOR;
 
+/// `Py_file_input`, which makes Python compile the source as a module.
+pub const FILE_INPUT: c_int = 257;
 /// `METH_O`: the method takes its one argument in place of an array of arguments.
 pub const ONE_ARGUMENT: c_int = 0x8;
 /// `METH_FASTCALL`: the method takes an array of arguments, and their number.

@@ -31,13 +31,17 @@ pub struct Call {
 pub struct Split {
     /// The time on a CPU.
     pub cpu_ns: u64,
-    /// The time spent ready to run, and waiting for a CPU.
-    pub runqueue_ns: u64,
+    /// The time spent ready to run, and waiting for a CPU. This key, `blocked_ns` and `context_switches` are
+    /// missing if perfx could use neither eBPF nor perf events.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runqueue_ns: Option<u64>,
     /// The time spent asleep in the kernel.
-    pub blocked_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked_ns: Option<u64>,
     /// The time for which a coroutine or a generator was suspended.
     pub suspended_ns: u64,
-    pub context_switches: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context_switches: Option<u32>,
 }
 
 /// What the kernel's telemetry adds to a call's times.

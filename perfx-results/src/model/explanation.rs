@@ -94,6 +94,8 @@ pub enum Omission {
     FellBehind,
     /// Too many calls were in progress at once.
     NoRoom,
+    /// The overhead guard did not let perfx walk the stack at each wait.
+    OverBudget,
     /// Other greenlets ran on the thread during the call.
     Greenlets,
     /// The details did not add up to the call's time.

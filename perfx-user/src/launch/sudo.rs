@@ -82,6 +82,18 @@ pub fn raise(
     launched.map(|()| ExitCode::from(code))
 }
 
+/// Returns whether sudo would run perfx as root without asking anything.
+pub fn needs_no_password() -> bool {
+    let Ok(perfx) = std::env::current_exe() else { return false };
+    let mut sudo = Command::new("sudo");
+    sudo.args(["--non-interactive", "--"]).arg(perfx).arg("--version");
+    sudo.stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status()
+        .is_ok_and(|status| status.success())
+}
+
 fn spawn_tracer(store: &Path) -> Result<Child> {
     let mut sudo = Command::new("sudo");
     sudo.arg("--").arg(std::env::current_exe().or_fail("find perfx's own file")?);

@@ -90,9 +90,7 @@ impl Cgroup {
     pub fn pids(&self) -> BTreeSet<Pid> {
         let is_other = |pid: &Pid| *pid != Pid::own();
         if self.is_everything {
-            let Ok(entries) = fs::read_dir("/proc") else { return BTreeSet::new() };
-            let pids = entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-            return pids.filter(is_other).take(MAX_PIDS).collect();
+            return Pid::all().into_iter().filter(is_other).take(MAX_PIDS).collect();
         }
         let folders = with_descendants(&self.folder);
         folders.iter().flat_map(|folder| direct_members(folder)).filter(is_other).take(MAX_PIDS).collect()

@@ -96,6 +96,17 @@ impl Process {
         Some([stack.range.end, size])
     }
 
+    /// Returns by how much the process's monotonic clock is ahead, if it has a time namespace of its own. The
+    /// value wraps around if the clock is behind.
+    pub fn clock_offset_ns(&self) -> u64 {
+        let read = |pid: Pid| {
+            let offsets = fs::read_to_string(pid.path("timens_offsets")).ok()?;
+            let mut numbers = offsets.strip_prefix("monotonic")?.split_whitespace().map(str::parse::<i64>);
+            Some(numbers.next()?.ok()?.wrapping_mul(1_000_000_000).wrapping_add(numbers.next()?.ok()?))
+        };
+        read(self.pid).unwrap_or(0).wrapping_sub(read(Pid::own()).unwrap_or(0)).cast_unsigned()
+    }
+
     /// Opens the file behind a mapping, even if the file has been deleted or lies in a container.
     pub fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
         let link = self.pid.path(&format!("map_files/{:x}-{:x}", mapping.range.start, mapping.range.end));

@@ -1,5 +1,6 @@
 //! Process and thread ids, and the queries about a process or a thread that need only its id.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::{fmt, fs};
@@ -15,6 +16,12 @@ pub struct Pid(pub(super) i32);
 impl Pid {
     pub fn own() -> Self {
         Self(std::process::id().cast_signed())
+    }
+
+    /// Returns the ids of all the processes that perfx can see.
+    pub fn all() -> BTreeSet<Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
     }
 
     pub fn own_thread() -> Self {

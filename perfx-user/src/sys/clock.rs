@@ -17,3 +17,9 @@ pub fn process_cpu_ns(pid: libc::pid_t) -> Option<u64> {
     let clock = clock_getcpuclockid(Pid::from_raw(pid)).ok()?;
     Some(Duration::from(clock.now().ok()?).as_nanos() as u64)
 }
+
+/// Returns the CPU time of the calling thread.
+pub fn thread_cpu_ns() -> u64 {
+    let now = clock_gettime(ClockId::ThreadCPUTime);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}

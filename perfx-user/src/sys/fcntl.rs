@@ -1,11 +1,8 @@
 //! The `fcntl` commands that `rustix` lacks.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::process::Child;
-
-use nix::fcntl::{FcntlArg, fcntl};
 
 /// The command that chooses the signal of an `O_ASYNC` file. The `libc` crate lacks it.
 const F_SETSIG: libc::c_int = 10;
@@ -27,27 +24,4 @@ pub fn kill_group_when_peer_closes(pipe_end: BorrowedFd, leader: &Child) -> io::
         }
     }
     Ok(())
-}
-
-/// Locks one byte of `file` for as long as the file stays open. Returns false if another open file has
-/// a lock on that byte.
-///
-/// An exclusive lock would need a file that is open for writing, and `file` may be read-only. So this takes a
-/// shared lock, and releases it again if another open file turns out to hold one too.
-pub fn try_lock_byte(file: &File, offset: i64) -> bool {
-    let lock = |kind: libc::c_int| libc::flock {
-        l_type: kind as i16,
-        l_whence: 0,
-        l_start: offset,
-        l_len: 1,
-        l_pid: 0,
-    };
-    let _ = fcntl(file, FcntlArg::F_OFD_SETLK(&lock(libc::F_RDLCK)));
-    let mut conflict = lock(libc::F_WRLCK);
-    let is_taken = fcntl(file, FcntlArg::F_OFD_GETLK(&mut conflict)).is_ok()
-        && libc::c_int::from(conflict.l_type) != libc::F_UNLCK;
-    if is_taken {
-        let _ = fcntl(file, FcntlArg::F_OFD_SETLK(&lock(libc::F_UNLCK)));
-    }
-    !is_taken
 }

@@ -5,11 +5,13 @@
 
 #[cfg(test)]
 pub mod allocator;
+pub mod arena;
 pub mod bpf;
 pub mod clock;
 pub mod descriptor_table;
 pub mod fcntl;
 pub mod fork;
+pub mod lease_page;
 pub mod libc_runtime;
 pub mod locking;
 pub mod perf_events;

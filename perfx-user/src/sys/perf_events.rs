@@ -11,6 +11,8 @@ const ENABLE: libc::Ioctl = libc::_IO(b'$' as u32, 0);
 const DISABLE: libc::Ioctl = libc::_IO(b'$' as u32, 1);
 const SET_PERIOD: libc::Ioctl = libc::_IOW::<u64>(b'$' as u32, 4);
 
+const SET_OUTPUT: libc::Ioctl = libc::_IO(b'$' as u32, 5);
+
 pub fn enable(event: &Counter) -> io::Result<()> {
     // SAFETY: the descriptor is a perf event, and the request takes no pointer.
     check(unsafe { libc::ioctl(event.as_raw_fd(), ENABLE, 0) })
@@ -29,6 +31,12 @@ pub(super) fn disable_descriptor(event: RawFd) -> io::Result<()> {
 pub fn set_period(event: &Counter, period: u64) -> io::Result<()> {
     // SAFETY: the descriptor is a perf event, and the request reads exactly one `u64`.
     check(unsafe { libc::ioctl(event.as_raw_fd(), SET_PERIOD, &raw const period) })
+}
+
+/// Makes `event` write its records to the ring buffer of `output`, which must be on the same CPU.
+pub fn redirect(event: &Counter, output: &Counter) -> io::Result<()> {
+    // SAFETY: both descriptors are perf events, and the request takes no pointer.
+    check(unsafe { libc::ioctl(event.as_raw_fd(), SET_OUTPUT, output.as_raw_fd()) })
 }
 
 fn check(status: libc::c_int) -> io::Result<()> {

@@ -34,6 +34,11 @@ impl ProcessKey {
         Pid::from_raw(self.0 as u32)
     }
 
+    /// Returns the key of the process that has this pid in the same namespace.
+    pub fn with_inner_pid(self, pid: u32) -> Self {
+        Self(perfx_common::process::key((self.0 >> 32) as usize, pid))
+    }
+
     /// Returns whether [`Self::inner_pid`] is perfx's pid for the process too.
     pub fn is_in_own_namespace(self) -> bool {
         self == Self::in_own_namespace(self.inner_pid())

@@ -2,7 +2,8 @@
 //!
 //! The [`session`] follows the processes and gives each an engine from [`engines`], which arms probes through
 //! the [`backend`]. The [`pipeline`] reads the calls that the probes report, and [`result`] builds the result
-//! from what the session and the pipeline have gathered.
+//! from what the session and the pipeline have gathered. Under the hook engine the calls come from the
+//! [`recorder`], which joins the helpers' events with what the backend has seen.
 
 pub mod backend;
 pub mod config;
@@ -15,6 +16,7 @@ mod jitter;
 pub mod pipeline;
 pub mod privileges;
 pub mod probes;
+pub mod recorder;
 pub mod registry;
 pub mod result;
 pub mod sampler;

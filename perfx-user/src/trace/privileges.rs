@@ -2,7 +2,7 @@
 
 use std::io;
 
-use perfx_results::error::{Context, Error, MORE_OPEN_FILES, Result};
+use perfx_results::error::{Context, Error, ErrorKind, MORE_OPEN_FILES, Result};
 use rustix::process::Resource;
 use rustix::thread::CapabilitySet;
 
@@ -20,7 +20,8 @@ pub fn check() -> Result<()> {
     if missing.is_empty() || held.contains(CapabilitySet::SYS_ADMIN) {
         return Ok(());
     }
-    Err(Error::refusal(format!("missing privilege: perfx lacks {}", missing.join(" and ")), FIX))
+    Err(Error::refusal(format!("missing privilege: perfx lacks {}", missing.join(" and ")), FIX)
+        .with_kind(ErrorKind::MissingPrivilege))
 }
 
 /// perfx keeps this many descriptors free for the files that it opens for a moment. Most are in `/proc`,
@@ -56,13 +57,17 @@ pub fn check_for_uprobes() -> Result<()> {
 
 /// If `error` says that the kernel did not permit `what`, returns a refusal that names the rights needed.
 pub fn denied(error: &io::Error, what: &str) -> Option<Error> {
-    (error.kind() == io::ErrorKind::PermissionDenied).then(|| {
-        Error::refusal(
-            format!("missing privilege: the kernel does not let perfx {what}"),
-            format!(
-                "{FIX}, outside any user namespace or seccomp filter; \
+    // A seccomp filter may pretend that the system call does not exist.
+    (error.kind() == io::ErrorKind::PermissionDenied || error.raw_os_error() == Some(libc::ENOSYS)).then(
+        || {
+            Error::refusal(
+                format!("missing privilege: the kernel does not let perfx {what}"),
+                format!(
+                    "{FIX}, outside any user namespace or seccomp filter; \
                  where kernel.perf_event_paranoid is above 2 it needs CAP_SYS_ADMIN too"
-            ),
-        )
-    })
+                ),
+            )
+            .with_kind(ErrorKind::MissingPrivilege)
+        },
+    )
 }

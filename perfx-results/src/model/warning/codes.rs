@@ -15,6 +15,9 @@ pub enum Warning {
     /// The overhead guard disarmed the probes at times.
     #[strum(serialize = "censored")]
     Censored { coverage: f64, longest_window_ns: u64 },
+    /// The overhead guard admitted the calls of these functions only part of the time.
+    #[strum(serialize = "throttled")]
+    Throttled(Vec<String>),
     /// Watchpoints slowed the function's bulk copies, by up to `share` of its wall time.
     #[strum(serialize = "copy_penalty")]
     CopyPenalty { function: String, share: f64, samples: u64, factor: f64 },

@@ -22,6 +22,7 @@ impl Omission {
         match self {
             Self::FellBehind => "perfx fell behind, and lost the details of every call",
             Self::NoRoom => "perfx had no room for the details of so many calls in progress",
+            Self::OverBudget => "explaining so many waits would have cost more than --max-overhead allows",
             Self::Greenlets => "other greenlets ran during the calls, which only --engine hook keeps apart",
             Self::Unknown => "the details of the calls did not add up, for a reason that is not known",
         }
@@ -32,6 +33,7 @@ impl Omission {
         match self {
             Self::FellBehind => "the details came faster than perfx could take them",
             Self::NoRoom => "perfx had no room for the details of so many calls in progress",
+            Self::OverBudget => "explaining so many waits would have cost too much",
             Self::Greenlets => "other greenlets ran on the same thread meanwhile",
             Self::Unknown => "the details did not add up, for a reason that is not known",
         }
@@ -41,6 +43,7 @@ impl Omission {
         match self {
             Self::FellBehind => CATCH_UP,
             Self::NoRoom => "Trace fewer functions",
+            Self::OverBudget => "Raise --max-overhead",
             Self::Greenlets => {
                 "Such a call has only its wall time. Use --engine hook, which keeps greenlets apart"
             }
@@ -61,6 +64,12 @@ impl Warning {
                  longer than {} could be timed. Raise --max-overhead, or trace a function that is called less often",
                 coverage_percent(*coverage),
                 nanoseconds(*longest_window_ns)
+            ),
+            Self::Throttled(functions) => format!(
+                "recording every call of {} would have cost more than --max-overhead allows, so calls were admitted only \
+                 part of the time, and the counts are of that part. Each admitted call was timed to its end, and the others \
+                 count as their callers' self time. Raise --max-overhead, or leave the hottest functions out",
+                names(functions)
             ),
             Self::CopyPenalty { function, share, samples, factor } => format!(
                 "up to {} of the wall time reported for {function} is the copy penalty (from {}): on this CPU, bulk \

@@ -136,8 +136,11 @@ fn slow_call_arguments(call: &Call) -> Map<String, Value> {
     add("slowest", "one of this function's slowest calls".to_owned());
     if let Some(split) = &call.split {
         add("cpu", nanoseconds(split.cpu_ns));
-        add("runqueue", nanoseconds(split.runqueue_ns));
-        add("blocked", nanoseconds(split.blocked_ns));
+        for (key, time_ns) in [("runqueue", split.runqueue_ns), ("blocked", split.blocked_ns)] {
+            if let Some(time_ns) = time_ns {
+                add(key, nanoseconds(time_ns));
+            }
+        }
     }
     if let Some(part) = call.details.as_ref().and_then(|details| details.mostly.as_ref()) {
         add("mostly", clip::name(&phrases::time_spent(part)));

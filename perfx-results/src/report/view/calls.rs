@@ -12,13 +12,13 @@ const TESTS: Limit = Limit { summary: 16, full: 20 };
 /// Returns whether a call was suspended for longer than it was blocked. The summary has room for only one of
 /// those two times, and shows the longer.
 fn is_mostly_suspended(split: &Split) -> bool {
-    split.suspended_ns > split.blocked_ns
+    split.suspended_ns > split.blocked_ns.unwrap_or(0)
 }
 
 fn blocked_time(call: &Call) -> Option<Text> {
     let split = call.split.as_ref()?;
     let visibility = Visibility::detail_unless(!is_mostly_suspended(split));
-    Some(Text::from(nanoseconds(split.blocked_ns)).shown(visibility))
+    Some(Text::from(nanoseconds(split.blocked_ns?)).shown(visibility))
 }
 
 fn suspended_time(call: &Call) -> Option<Text> {

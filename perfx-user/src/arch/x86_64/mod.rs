@@ -2,6 +2,7 @@
 
 mod assemble;
 pub mod calibration;
+pub mod counter;
 pub mod decode;
 pub mod elf;
 pub mod registers;

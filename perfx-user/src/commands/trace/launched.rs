@@ -31,8 +31,13 @@ pub fn check(options: &TraceOptions, config: &TraceConfig) -> Result<()> {
     Ok(())
 }
 
-pub fn needs_sudo(options: &TraceOptions) -> bool {
-    options.raised_by.is_none() && !privileges::is_administrator() && !rustix::process::geteuid().is_root()
+/// Returns whether the tracer is to run under sudo. The user is asked for a password only if the trace is
+/// impossible without root.
+pub fn uses_sudo(options: &TraceOptions, config: &TraceConfig) -> bool {
+    let lacks_root = options.raised_by.is_none()
+        && !privileges::is_administrator()
+        && !rustix::process::geteuid().is_root();
+    lacks_root && (config.engine.needs_bpf(&config.selection) || sudo::needs_no_password())
 }
 
 /// Has a second perfx do the tracing as root, while this one launches the command as the user.

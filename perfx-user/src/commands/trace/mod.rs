@@ -17,7 +17,6 @@ use self::subject::Subject;
 use self::tracer::Request;
 use crate::cli::TraceOptions;
 use crate::trace::handshake::Handshake;
-use crate::trace::privileges;
 
 pub fn run(options: &TraceOptions) -> Result<ExitCode> {
     let outcome = trace(options);
@@ -34,12 +33,12 @@ fn trace(options: &TraceOptions) -> Result<ExitCode> {
     let (config, device_settings) = config::read(options)?;
     if options.launches() {
         launched::check(options, &config)?;
-        if launched::needs_sudo(options) {
+        if launched::uses_sudo(options, &config) {
             return launched::run_again_with_sudo(options);
         }
     }
     let mut subject = Subject::find(options)?;
-    privileges::check()?;
+    preflight::check_privileges(&config)?;
     let (destination, outputs) = Outputs::open(options, subject.name(), subject.container())?;
     subject.check(options, &config)?;
 

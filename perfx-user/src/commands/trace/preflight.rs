@@ -8,6 +8,7 @@ use crate::cpython::selection::{MAX_FUNCTIONS, Matches, Selection, SelectorId};
 use crate::cpython::{ResolvedFunction, Runtime};
 use crate::output::stderr;
 use crate::process::{Cgroup, Process};
+use crate::trace::config::TraceConfig;
 use crate::trace::engines::EngineKind;
 use crate::trace::function_set::ProbeTarget;
 use crate::trace::ids::FunctionId;
@@ -20,6 +21,21 @@ struct Unmatched {
     selector_id: SelectorId,
     /// Why the selector does not match. This is `None` if no process runs Python.
     reason: Option<Error>,
+}
+
+/// Refuses a trace that cannot do without eBPF, if perfx lacks the capabilities for that.
+pub fn check_privileges(config: &TraceConfig) -> Result<()> {
+    if !config.engine.needs_bpf(&config.selection) {
+        return privileges::check_open_files();
+    }
+    privileges::check().map_err(|mut refusal| {
+        if refusal.kind == ErrorKind::MissingPrivilege && !EngineKind::Hook.needs_bpf(&config.selection) {
+            refusal
+                .fix
+                .push_str("; or use --engine hook, which loads a helper into the process and needs no root");
+        }
+        refusal
+    })
 }
 
 /// Checks a trace of `root`. Each selector must match in `root` or in one of its descendants, and the engine

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use perfx_results::error::{Context, Result};
+use perfx_results::error::{Context, ErrorKind, Result};
 use perfx_results::model::{self, Report};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
@@ -15,6 +15,8 @@ use crate::output::{Destination, stderr};
 use crate::store::Store;
 use crate::trace::backend::Backend;
 use crate::trace::backend::bpf::adapter::BpfBackend;
+use crate::trace::backend::bpf::telemetry::counters::CounterName;
+use crate::trace::backend::unprivileged::UnprivilegedBackend;
 use crate::trace::config::TraceConfig;
 use crate::trace::diagnostics::Diagnostics;
 use crate::trace::engines::EngineContext;
@@ -23,6 +25,7 @@ use crate::trace::pipeline::Collector;
 use crate::trace::pipeline::metrics::MetricSet;
 use crate::trace::pipeline::read::RingReader;
 use crate::trace::probes::gpu_drivers;
+use crate::trace::recorder::{Recorder, ReplayOptions, TickSource};
 use crate::trace::registry::Registry;
 use crate::trace::result::TraceInputs;
 use crate::trace::session::{self, Controls, SessionContext, SessionSummary, SharedStatus, Target};
@@ -40,6 +43,7 @@ pub struct FinishedTrace {
     pub registry: Registry,
     reader: RingReader<Observers>,
     devices: Readings,
+    has_bpf: bool,
 }
 
 impl Request<'_> {
@@ -49,15 +53,25 @@ impl Request<'_> {
         let Self { options, config, device_settings } = *self;
         let session_runtime = new_runtime()?;
         let reader_runtime = new_runtime()?;
-        let backend =
-            BpfBackend::start(&config.engine.requirements(&config.selection, config.counters.as_deref()))?;
+        let started = StartedBackend::start(config)?;
+        let (backend, bpf): (&dyn Backend, _) = match &started {
+            StartedBackend::Bpf(bpf) => (&**bpf, Some(&**bpf)),
+            StartedBackend::Unprivileged(unprivileged) => (unprivileged, None),
+        };
+        let recorder = config.engine.capabilities().has_helper.then(|| Recorder::new(TickSource::detect()));
         let (diagnostics, messages) = Diagnostics::new();
+        if let StartedBackend::Unprivileged(unprivileged) = &started {
+            diagnostics.say(unprivileged.describe_limits());
+        }
         let functions = FunctionSet::new(&config.selection, &diagnostics);
         let registry = functions.registry.clone();
-        let drivers = gpu_drivers::availability(&backend, &config.selection, config.probes_gpu);
+        let drivers = gpu_drivers::availability(backend, &config.selection, config.probes_gpu);
         registry.lock().drivers.obstacle = drivers.err().map(str::to_owned);
         let engines = config.engine.start(EngineContext {
-            backend: &backend,
+            backend,
+            bpf,
+            recorder: recorder.as_ref(),
+            splits_by_test: config.splits_by_test,
             functions: &functions,
             diagnostics: &diagnostics,
             follows_children: config.follows_children,
@@ -65,7 +79,8 @@ impl Request<'_> {
         })?;
         let context = SessionContext {
             config,
-            backend: &backend,
+            backend,
+            recorder: recorder.as_ref(),
             engines: &*engines,
             functions: &functions,
             diagnostics: &diagnostics,
@@ -89,8 +104,14 @@ impl Request<'_> {
         let collector = Collector::new(registry.clone(), metrics, config.count, config.slower_than)
             .split_by_test(config.splits_by_test)
             .with_timeline(options.output.timeline_capacity());
-        let reading = RingReader { records: backend.take_records()?, collector, observer }
-            .run(messages, Arc::clone(&enough_calls));
+        let mut records = backend.take_records()?;
+        if let Some(recorder) = &recorder {
+            let explains = backend.availability().explanations.is_ok();
+            records = Box::new(
+                recorder.replay(records, ReplayOptions { explains, keeps_order: config.splits_by_test }),
+            );
+        }
+        let reading = RingReader { records, collector, observer }.run(messages, Arc::clone(&enough_calls));
         let reader_thread = std::thread::Builder::new()
             .spawn(move || reader_runtime.block_on(reading))
             .or_fail("start reading the calls")?;
@@ -102,8 +123,17 @@ impl Request<'_> {
             .map_err(|_| "the thread that reads them crashed")
             .or_fail("collect the calls")?;
         reader.observer.live.close();
-        let summary = summary?;
-        Ok(FinishedTrace { devices: device_monitor.finish(summary.span()), summary, registry, reader })
+        let mut summary = summary?;
+        if let Some(recorder) = &recorder {
+            summary.add_replayed(&recorder.totals(), &registry.lock().pids);
+        }
+        Ok(FinishedTrace {
+            devices: device_monitor.finish(summary.span()),
+            summary,
+            registry,
+            reader,
+            has_bpf: bpf.is_some(),
+        })
     }
 
     /// Builds the result, keeps it in the store, and writes it out.
@@ -114,10 +144,11 @@ impl Request<'_> {
         destination: Destination,
     ) -> Result<()> {
         let Self { options, config, .. } = *self;
-        let FinishedTrace { summary, registry, reader, devices } = traced;
+        let FinishedTrace { summary, registry, reader, devices, has_bpf } = traced;
         let (logged, export_warnings) = reader.observer.finish();
         let findings = TraceInputs {
             engine: config.engine,
+            has_bpf,
             registry: &registry.lock(),
             collector: &reader.collector,
             summary: &summary,
@@ -149,6 +180,26 @@ impl Request<'_> {
             stderr::report(error);
         }
         delivered.and(logged)
+    }
+}
+
+enum StartedBackend {
+    Bpf(Box<BpfBackend>),
+    Unprivileged(UnprivilegedBackend),
+}
+
+impl StartedBackend {
+    /// Starts the backend with eBPF. If the kernel refuses that, the trace does without where it can.
+    fn start(config: &TraceConfig) -> Result<Self> {
+        let TraceConfig { engine, selection, counters, .. } = config;
+        match BpfBackend::start(&engine.requirements(selection, counters.as_deref())) {
+            Err(refusal) if refusal.kind == ErrorKind::MissingPrivilege && !engine.needs_bpf(selection) => {
+                tracing::debug!("going on without eBPF: {refusal}");
+                let counters = counters.clone().unwrap_or_else(CounterName::defaults);
+                UnprivilegedBackend::start(&counters).map(Self::Unprivileged)
+            }
+            started => Ok(Self::Bpf(Box::new(started?))),
+        }
     }
 }
 

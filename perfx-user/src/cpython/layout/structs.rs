@@ -138,6 +138,9 @@ pub struct DataStackLayout {
     pub code_read_on_copy: Option<u32>,
     /// Offset, in a code object, of the index of the instruction with which the body begins.
     pub code_first_step: u32,
+    /// Offset, in a code object, of the version of `sys.monitoring`'s events that it is instrumented for. From
+    /// 3.12.
+    pub code_monitoring_version: Option<u32>,
     /// Offset of a frame's function, on 3.11.
     pub function: Option<u32>,
     pub function_version: u32,

@@ -53,7 +53,7 @@ impl PrometheusExporter {
         }
         let table = Arc::new(Mutex::new(table));
         let registry = context.functions.registry.clone();
-        let has_explanations = context.backend.explanations().is_ok();
+        let has_explanations = context.backend.availability().explanations.is_ok();
         let render = {
             let table = Arc::clone(&table);
             let registry = registry.clone();

@@ -28,7 +28,7 @@ pub struct WatchpointCosts {
 /// What the probes have cost over some time. Times are nanoseconds of CPU time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
-    /// The hits of all probes but those on GPU drivers.
+    /// The hits of all probes but those on GPU drivers, and the events that a helper has recorded.
     pub hits: u64,
     pub watchpoint_hits: u64,
     pub driver_hits: u64,
@@ -36,6 +36,11 @@ pub struct Cost {
     pub samples: u64,
     /// The samples among `samples` that fell in a bulk copy.
     pub copy_samples: u64,
+    /// The time that the helper's traps took.
+    pub helper_traps_ns: f64,
+    pub helper_traps: u64,
+    /// The time that the kernel programs spent on telemetry between the hits.
+    pub telemetry_ns: f64,
     /// The time that `hits` took.
     pub hits_ns: f64,
     pub total_ns: f64,
@@ -60,10 +65,15 @@ impl Cost {
             watchpoint_hits: hits[Trap::Watchpoint as usize],
             driver_hits: increase(|usage| usage.driver.hits),
             hits_ns: traps_ns + increase(|usage| usage.program_ns) as f64,
+            helper_traps: increase(|usage| usage.helper_traps),
+            telemetry_ns: increase(|usage| usage.telemetry_ns) as f64,
             ..Self::default()
         };
+        cost.helper_traps_ns = cost.helper_traps as f64 * costs.trap_ns[Trap::Emulated as usize]
+            + increase(|usage| usage.helper_program_ns) as f64;
         cost.total_ns = cost.hits_ns
-            + increase(|usage| usage.telemetry_ns) as f64
+            + cost.helper_traps_ns
+            + cost.telemetry_ns
             + cost.driver_hits as f64 * costs.driver_hit_ns;
         if watchpoints > 0
             && let Some(WatchpointCosts { switch_ns, copy_sample_ns, .. }) = costs.watchpoints
@@ -77,11 +87,14 @@ impl Cost {
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.hits += other.hits;
+        self.hits = self.hits.saturating_add(other.hits);
         self.watchpoint_hits += other.watchpoint_hits;
         self.driver_hits += other.driver_hits;
         self.samples += other.samples;
         self.copy_samples += other.copy_samples;
+        self.helper_traps += other.helper_traps;
+        self.helper_traps_ns += other.helper_traps_ns;
+        self.telemetry_ns += other.telemetry_ns;
         self.hits_ns += other.hits_ns;
         self.total_ns += other.total_ns;
     }

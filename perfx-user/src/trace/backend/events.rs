@@ -44,10 +44,6 @@ impl ProcessEvent {
             notice::FORKED => EventKind::Forked,
             notice::BORN => EventKind::Born { parent: ProcessKey(words[0]) },
             notice::EXECUTED => EventKind::Executed,
-            notice::HELPER_REQUEST => {
-                let [question, serial, arguments @ ..] = words;
-                EventKind::Request(HelperRequest { question, serial, arguments })
-            }
             _ => return None,
         };
         Some(Self { process: ProcessKey(process), at_ns, kind })

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fs::File;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -13,9 +13,10 @@ use perfx_common::process::{LOSS_CAUSES, Loss, ProcessStats, Trap};
 use perfx_common::telemetry::InterpreterAddresses;
 use perfx_results::error::{Error, Result};
 
+use super::bpf::telemetry::Availability;
 use super::{
     Backend, CallTable, EventKind, EventStream, Gates, Point, ProbeCosts, ProcessEvent, ProcessTable,
-    RecordStream, UprobeHandler, UprobeSet,
+    RecordStream, SchedulerEvents, UprobeHandler, UprobeSet,
 };
 use crate::process::{Pid, Process};
 use crate::sys::clock::monotonic_ns;
@@ -130,8 +131,10 @@ impl Backend for FakeBackend {
         ProbeCosts { trap_ns: [HIT.as_nanos() as f64; _], ..ProbeCosts::default() }
     }
 
-    fn explanations(&self) -> std::result::Result<(), &'static str> {
-        Err("the backend is a fake")
+    fn availability(&self) -> &Availability {
+        static NOTHING: LazyLock<Availability> =
+            LazyLock::new(|| Availability::none("the backend is a fake", &[]));
+        &NOTHING
     }
 }
 
@@ -168,8 +171,8 @@ impl ProcessTable for FakeBackend {
         self.state().processes.get(&key).copied()
     }
 
-    fn ignore_other_helpers(&self, _: ProcessKey) -> Result<()> {
-        Ok(())
+    fn add_helper(&self, _: &Process, _: ProcessKey, _: u64) -> Option<SchedulerEvents> {
+        None
     }
 
     fn add_interpreter(&self, _: ProcessKey, _: &InterpreterAddresses) -> bool {

@@ -8,12 +8,16 @@ use perfx_common::process::{LOSS_CAUSES, ProcessStats};
 use perfx_common::telemetry::InterpreterAddresses;
 use perfx_results::error::Result;
 
+use super::bpf::telemetry::Availability;
 use super::cost::ProbeCosts;
 use super::events::EventStream;
 use super::records::RecordStream;
 use super::uprobe_set::UprobeSet;
 use crate::process::{Pid, Process};
 use crate::trace::ids::ProcessKey;
+
+/// A backend reports the context switches of some processes for as long as this lives.
+pub type SchedulerEvents = Box<dyn Send + Sync>;
 
 pub trait Backend {
     fn processes(&self) -> &dyn ProcessTable;
@@ -23,7 +27,7 @@ pub trait Backend {
     /// Returns a handle for the guard's thread.
     fn gates(&self) -> Result<Box<dyn Gates>>;
 
-    /// Returns the stream of forks, execs and helpers' requests. Call this only once, inside a tokio runtime.
+    /// Returns the stream of forks and execs. Call this only once, inside a tokio runtime.
     fn take_events(&self) -> Result<Box<dyn EventStream>>;
 
     /// Returns the stream of completed calls and their telemetry. Call this only once.
@@ -35,8 +39,8 @@ pub trait Backend {
     /// Returns what the probes cost on this machine, as far as that has been measured.
     fn costs(&self) -> ProbeCosts;
 
-    /// Says whether the backend explains calls as well as timing them, or else why it does not.
-    fn explanations(&self) -> std::result::Result<(), &'static str>;
+    /// Returns which metrics the backend can measure.
+    fn availability(&self) -> &Availability;
 }
 
 /// The processes for which the kernel programs keep statistics. The kernel programs add a tracked process's
@@ -57,8 +61,14 @@ pub trait ProcessTable {
     /// Returns a process's counts. There are none for perfx itself, or for a process that is not tracked.
     fn usage(&self, key: ProcessKey) -> Option<ProcessStats>;
 
-    /// Makes the kernel programs accept calls only from this process's helper, and ignore every other helper.
-    fn ignore_other_helpers(&self, key: ProcessKey) -> Result<()>;
+    /// Returns whether every new process of the trace is added and announced without the session's help.
+    fn reports_forks(&self) -> bool {
+        true
+    }
+
+    /// Prepares for a process whose helper has its table of threads at the address `threads`. Returns `None`
+    /// if the context switches of the process and its forks cannot be reported.
+    fn add_helper(&self, process: &Process, key: ProcessKey, threads: u64) -> Option<SchedulerEvents>;
 
     /// Tells the kernel programs how to read a process's Python stacks, and leaves an existing entry as it
     /// is. Returns false if there is no room.

@@ -1,4 +1,5 @@
-//! The [`Backend`] trait, which is all that a trace needs of the kernel, and its implementation with eBPF.
+//! The [`Backend`] trait, which is all that a trace needs of the kernel, and its implementations with
+//! and without eBPF.
 
 pub mod bpf;
 mod cost;
@@ -7,10 +8,11 @@ mod events;
 pub mod fake;
 mod interface;
 mod records;
+pub mod unprivileged;
 mod uprobe_set;
 
 pub use self::cost::{Cost, ProbeCosts, WatchpointCosts};
 pub use self::events::{EventKind, EventStream, HelperRequest, ProcessEvent};
-pub use self::interface::{Backend, CallTable, Gates, ProcessTable};
-pub use self::records::RecordStream;
+pub use self::interface::{Backend, CallTable, Gates, ProcessTable, SchedulerEvents};
+pub use self::records::{Backlog, Dropped, RecordStream};
 pub use self::uprobe_set::{Point, UprobeHandler, UprobeSet};

@@ -28,6 +28,12 @@ pub trait EngineFactory {
         Ok(None)
     }
 
+    /// Returns the request for which a helper of this trace is waiting in the process's mailbox. This reads the
+    /// process's mappings, so [`Helper::pending_request`] is much faster.
+    fn pending_request(&self, _process: &Process) -> Option<HelperRequest> {
+        None
+    }
+
     /// Answers a helper in a process that has no engine, so that its thread does not wait.
     fn decline(&self, _process: &Process, _request: HelperRequest) {}
 
@@ -93,6 +99,14 @@ pub trait Helper {
     /// Returns whether the helper counts a copy of a function's code as the function, wherever the copy comes
     /// from.
     fn recognizes_copies(&self) -> bool;
+    /// Returns the request for which the helper is waiting in its mailbox.
+    fn pending_request(&self) -> Option<HelperRequest>;
+    /// Returns whether the helper has recorded the start of the call with this token, and not its end.
+    fn is_admitted(&self, token: u64) -> bool;
+    /// Switches on the events of the functions whose calls are admitted again.
+    fn switch_on(&self);
+    /// Says whether the kernel programs are to leave the process's waits unexplained.
+    fn skip_waits(&self, is_skipping: bool);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,6 +12,7 @@ use crate::trace::backend::bpf::adapter::Requirements;
 use crate::trace::backend::bpf::telemetry::counters::CounterName;
 use crate::trace::function_set::ProbeTarget;
 use crate::trace::ids::FunctionId;
+use crate::trace::privileges;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EngineKind {
@@ -46,9 +47,15 @@ impl EngineKind {
         self.spec().maps
     }
 
-    /// Returns whether tracing `selection` with this engine sets any uprobe.
+    /// Returns whether tracing `selection` with this engine is impossible without uprobes.
     pub fn needs_uprobes(self, selection: &Selection) -> bool {
-        !self.capabilities().uses_watchpoints || !selection.natives.is_empty()
+        let Capabilities { has_helper, uses_watchpoints, .. } = self.capabilities();
+        !(has_helper || uses_watchpoints) || !selection.natives.is_empty()
+    }
+
+    /// Returns whether tracing `selection` with this engine is impossible without eBPF.
+    pub fn needs_bpf(self, selection: &Selection) -> bool {
+        !self.capabilities().has_helper || !selection.natives.is_empty()
     }
 
     pub fn requirements<'a>(
@@ -56,11 +63,16 @@ impl EngineKind {
         selection: &Selection,
         counters: Option<&'a [CounterName]>,
     ) -> Requirements<'a> {
+        let replays = self.capabilities().has_helper;
+        // A helper's traps are optional, so they are left out where perfx may not set a uprobe.
+        let takes_traps = replays && counters.is_some() && privileges::is_administrator();
+        let uses_uprobes = takes_traps || self.needs_uprobes(selection);
         Requirements {
             engine_maps: self.maps(),
-            uprobe_programs: self.spec().uprobe_programs,
+            uprobe_programs: if uses_uprobes { self.spec().uprobe_programs } else { &[] },
             uses_watchpoints: self.capabilities().uses_watchpoints && selection.needs_python(),
-            uses_uprobes: self.needs_uprobes(selection),
+            uses_uprobes,
+            replays,
             counters,
         }
     }

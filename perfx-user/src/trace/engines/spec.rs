@@ -1,13 +1,15 @@
 //! The description that each engine gives of itself: what it can do, what it needs and how it starts.
 
-use perfx_results::error::Result;
+use perfx_results::error::{Context, Result};
 
 use super::interface::EngineFactory;
 use crate::cpython::{Code, Runtime};
 use crate::process::Process;
+use crate::trace::backend::Backend;
 use crate::trace::backend::bpf::adapter::BpfBackend;
 use crate::trace::diagnostics::Diagnostics;
 use crate::trace::function_set::{FunctionSet, ProbeTarget};
+use crate::trace::recorder::Recorder;
 
 /// How an engine works, as far as other code must know. Code asks for these, and never for an engine's name.
 #[derive(Clone, Copy)]
@@ -46,9 +48,21 @@ pub struct EngineSpec {
 /// What an engine is given for the length of a trace.
 #[derive(Clone, Copy)]
 pub struct EngineContext<'a> {
-    pub backend: &'a BpfBackend,
+    pub backend: &'a dyn Backend,
+    /// The same backend, if it is the one with eBPF.
+    pub bpf: Option<&'a BpfBackend>,
+    /// Only an engine with a helper gets a recorder.
+    pub recorder: Option<&'a Recorder>,
     pub functions: &'a FunctionSet<'a>,
     pub diagnostics: &'a Diagnostics,
     pub follows_children: bool,
+    pub splits_by_test: bool,
     pub probes_gpu_drivers: bool,
+}
+
+impl<'a> EngineContext<'a> {
+    /// Returns the backend, for an engine that cannot work without eBPF.
+    pub fn require_bpf(&self) -> Result<&'a BpfBackend> {
+        self.bpf.ok_or("it needs eBPF").or_fail("start the engine")
+    }
 }

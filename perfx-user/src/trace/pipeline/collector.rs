@@ -117,7 +117,7 @@ impl Collector {
         let mut omission = None;
         let mut details = if self.metrics.availability.explanations.is_err() {
             None
-        } else if is_uneventful(&event) {
+        } else if is_uneventful(&event) && !event.has(flag::MARKS_LOST | flag::WAIT_UNMARKED) {
             Some(self.uneventful_calls.finish_call(&event, on_interval))
         } else {
             correlated = self.correlator.finish_call(&event, on_interval);
@@ -130,7 +130,9 @@ impl Collector {
         }
         if let Some(details) = &mut details {
             let has_unknown_size = details.telemetry.gpu.as_ref().is_some_and(|gpu| gpu.has_unknown_size);
-            details.has_gpu_metrics = process.was_driver_probed_during(&event) && !has_unknown_size;
+            details.has_gpu_metrics = process.was_driver_probed_during(&event)
+                && !has_unknown_size
+                && !event.has(flag::NO_RESOURCES);
         }
         let call = CompletedCall {
             event: &event,
@@ -161,6 +163,8 @@ impl Collector {
         let mut can_switch_unseen =
             || event.call_stack == 0 && !event.has(flag::NATIVE) && self.greenlets.is_loaded_in(pid);
         match details {
+            _ if event.has(flag::MARKS_LOST) => Some(Omission::FellBehind),
+            _ if event.has(flag::WAIT_UNMARKED) => Some(Omission::OverBudget),
             Some(details) if details.telemetry.may_have_switched_greenlets && can_switch_unseen() => {
                 Some(Omission::Greenlets)
             }

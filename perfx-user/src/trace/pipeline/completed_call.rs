@@ -71,11 +71,12 @@ fn describe_split(event: &CallEvent) -> Option<Split> {
     if event.has(flag::WALL_TIME_ONLY) {
         return None;
     }
+    let has_scheduler = !event.has(flag::CPU_TIME_ONLY);
     Some(Split {
         cpu_ns: event.cpu_ns(),
-        runqueue_ns: event.runqueue_ns,
-        blocked_ns: event.blocked_ns,
+        runqueue_ns: has_scheduler.then_some(event.runqueue_ns),
+        blocked_ns: has_scheduler.then_some(event.blocked_ns),
         suspended_ns: event.suspended_ns,
-        context_switches: event.context_switches,
+        context_switches: has_scheduler.then_some(event.context_switches),
     })
 }

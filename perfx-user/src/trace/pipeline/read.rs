@@ -10,7 +10,7 @@ use super::aggregate::Aggregates;
 use super::collector::Collector;
 use super::completed_call::CompletedCall;
 use crate::sys::clock::monotonic_ns;
-use crate::trace::backend::RecordStream;
+use crate::trace::backend::{Backlog, RecordStream};
 use crate::trace::diagnostics::Message;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -20,6 +20,10 @@ const MAX_BATCH_RECORDS: usize = 100_000;
 /// A batch of this size means that marks may have been lost. The kernel programs drop marks while more than
 /// 2 MiB is unread, and this figure is lower to allow for the records' headers.
 const BACKLOG_BYTES: usize = 3 << 19;
+
+/// At the end, the reader waits for delayed records for this long at a time, and at most this many times.
+const FINAL_DELAY: Duration = Duration::from_millis(1);
+const MAX_FINAL_DELAYS: u32 = 3_000;
 
 /// Receives calls and messages while the trace runs, on the reader's thread.
 ///
@@ -52,14 +56,16 @@ impl<O: Observer> RingReader<O> {
     ) -> Self {
         let mut polls = tokio::time::interval(POLL_INTERVAL);
         polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut is_last_batch = false;
-        while !is_last_batch {
+        let wakeup = self.records.wakeup().unwrap_or_default();
+        loop {
             tokio::select! {
                 biased;
                 message = messages.recv() => match message {
                     Some(message) => self.observer.on_message(message),
-                    None => is_last_batch = true,
+                    None => break,
                 },
+                () = std::future::ready(()), if self.records.backlog() == Backlog::Ready => {}
+                () = wakeup.notified() => {}
                 _ = polls.tick() => {}
             }
             self.read_batch();
@@ -67,8 +73,27 @@ impl<O: Observer> RingReader<O> {
                 count_reached.notify_one();
             }
         }
+        self.read_the_rest();
+        if self.collector.has_reached_count() {
+            count_reached.notify_one();
+        }
         tracing::debug!("the reader has drained the ring buffer for the last time");
         self
+    }
+
+    fn read_the_rest(&mut self) {
+        let mut delays = 0;
+        while delays < MAX_FINAL_DELAYS {
+            self.read_batch();
+            match self.records.backlog() {
+                Backlog::None => return,
+                Backlog::Ready => {}
+                Backlog::Delayed => {
+                    delays += 1;
+                    std::thread::sleep(FINAL_DELAY);
+                }
+            }
+        }
     }
 
     fn read_batch(&mut self) {

@@ -88,6 +88,12 @@ fn find_bottleneck(
     let warm_up_ns = whole.wall_ns - later.wall_ns;
     let mut bottleneck =
         bottleneck::classify(&signals(trace, function, later, explained.compiling_calls, processes));
+    if explained.trapped_share() < 1.0 {
+        bottleneck.evidence.push(format!(
+            "faults, bytes and collections are estimated from the {} of the time for which they were read",
+            percent(explained.trapped_share())
+        ));
+    }
     if warm_up_calls > 0 {
         bottleneck.evidence.push(format!(
             "left out as warm-up: {}, which compiled and took {}",
@@ -119,7 +125,7 @@ fn signals<'a>(
         processes.iter().filter(|process| function.stats.by_process.contains_key(&Some(process.pid.into())));
     let busy_percents = callers.clone().filter_map(|process| process.affinity_busy_percent.value());
     let quotas = callers.filter_map(|process| process.cpu_quota.as_ref()?.value());
-    let readings = &explained.grown;
+    let readings = explained.resources();
     Signals {
         time,
         yields,
@@ -146,11 +152,11 @@ fn signals<'a>(
 fn gpu_signals(explained: &ExplainedCalls, devices: &[Device]) -> GpuSignals {
     let driver_calls = &explained.activity;
     GpuSignals {
-        launches: explained.grown[resource::GPU_LAUNCHES],
+        launches: explained.resources()[resource::GPU_LAUNCHES],
         waits: driver_calls
             .count(&[DriverOperation::Wait])
             .max(driver_calls.count(&[DriverOperation::ToHost])),
-        others_wait_ns: explained.grown[resource::GPU_WAIT]
+        others_wait_ns: explained.resources()[resource::GPU_WAIT]
             .saturating_sub(driver_calls.time_ns(&[DriverOperation::Wait])),
         copies: driver_calls.count(&DriverOperation::COPIES),
         copied_bytes: driver_calls.bytes(&DriverOperation::COPIES),

@@ -79,6 +79,8 @@ fn why_no_split(trace: &TraceInputs, function: &FunctionInputs) -> &'static str 
         "the watch engine does not see a coroutine's steps; --engine hook does"
     } else if function.stats.explained.main_omission() == Some(Omission::Greenlets) {
         Omission::Greenlets.reason()
+    } else if !trace.has_bpf {
+        "without eBPF and perf events, the kernel does not say why a thread is off its CPU; root would"
     } else {
         "scheduler events were missed during every call"
     }

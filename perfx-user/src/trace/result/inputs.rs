@@ -12,6 +12,7 @@ use crate::trace::session::{FunctionCoverageStats, SessionSummary};
 /// All that is known when a trace ends.
 pub struct TraceInputs<'a> {
     pub engine: EngineKind,
+    pub has_bpf: bool,
     /// The functions that the selectors matched.
     pub registry: &'a RegistryState,
     /// The statistics of the calls.

@@ -13,7 +13,9 @@ pub fn overhead(trace: &TraceInputs) -> Overhead {
     let cost = &stats.cost;
     // Without any hit there is no average, so the calibrated cost of the engine's usual trap is given.
     let hit_ns = if cost.hits > 0 {
-        cost.hits_ns / cost.hits as f64
+        (cost.hits_ns + cost.helper_traps_ns) / cost.hits as f64
+    } else if let Some(recorder) = trace.summary.recorder_costs {
+        recorder.event_ns
     } else if costs.watchpoints.is_some() {
         costs.trap_ns[Trap::Watchpoint as usize]
     } else {
@@ -24,7 +26,7 @@ pub fn overhead(trace: &TraceInputs) -> Overhead {
         cost_per_call_ns: (2.0 * hit_ns) as u64,
         percent: 100.0 * cost.total_ns / (*duration_ns).max(1) as f64,
         budget_percent: trace.budget.map(|share| 100.0 * share),
-        gaps: stats.gaps,
+        gaps: stats.gaps + stats.functions.values().map(|function| function.throttlings).sum::<u64>(),
         copy_penalty: copy_penalty(trace.summary),
     }
 }
@@ -44,14 +46,14 @@ fn copy_penalty(summary: &SessionSummary) -> Option<CopyPenalty> {
 }
 
 pub fn losses(summary: &SessionSummary) -> Lost {
-    let counted_by_the_kernel = |cause: Loss| summary.lost[cause as usize];
+    let counted = |cause: Loss| summary.lost[cause as usize];
     Lost {
-        ring_buffer_full: counted_by_the_kernel(Loss::RingBufferFull),
-        table_full: counted_by_the_kernel(Loss::TableFull),
-        start_not_seen: counted_by_the_kernel(Loss::StartNotSeen),
-        end_not_seen: counted_by_the_kernel(Loss::EndNotSeen) + summary.stats.ended_unseen,
+        ring_buffer_full: counted(Loss::RingBufferFull),
+        table_full: counted(Loss::TableFull),
+        start_not_seen: counted(Loss::StartNotSeen),
+        end_not_seen: counted(Loss::EndNotSeen) + summary.stats.ended_unseen,
         cut_by_gap: summary.stats.functions.values().map(|coverage_stats| coverage_stats.cut_calls).sum(),
-        unexpected_state: counted_by_the_kernel(Loss::UnexpectedState),
+        unexpected_state: counted(Loss::UnexpectedState),
         unhandled_hits: summary.unhandled_hits,
         other: BTreeMap::new(),
     }

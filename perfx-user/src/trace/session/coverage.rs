@@ -20,6 +20,22 @@ pub struct FunctionCoverage {
     pub cut_calls: u64,
     /// The age of the oldest of those calls.
     pub longest_cut_ns: u64,
+    /// How many times the guard has stopped admitting the function's calls.
+    pub throttlings: u64,
+    /// The armed time during which no call was admitted, without a stretch that is still going on.
+    throttled: Times,
+    /// The armed time at which the present such stretch began.
+    throttled_since: Option<Times>,
+}
+
+impl FunctionCoverage {
+    pub fn is_throttled(&self) -> bool {
+        self.throttled_since.is_some()
+    }
+
+    fn throttled(&self, armed: Times) -> Times {
+        self.throttled + self.throttled_since.map_or(Times::default(), |since| armed - since)
+    }
 }
 
 /// Whether the process is a worker that runs pickled copies of the traced code, which the probes miss.
@@ -139,6 +155,15 @@ impl Coverage {
         self.absent + self.absent_since.map_or(Times::default(), |since| self.armed(now) - since)
     }
 
+    /// Records that the guard stops admitting a function's calls, or admits them again.
+    pub fn set_throttled(&mut self, function: FunctionId, is_throttled: bool, now: Times) {
+        let armed = self.armed(now);
+        let own = self.functions.entry(function).or_default();
+        own.throttled = own.throttled(armed) + Times::INSTANT;
+        own.throttled_since = is_throttled.then_some(armed);
+        own.throttlings += u64::from(is_throttled);
+    }
+
     /// Accounts for the armed time since the last checkpoint. That time counts as unprobed for each function
     /// that was not covered then, or whose code is `missing` from the probes now.
     pub fn checkpoint(&mut self, now_ns: u64, missing: impl IntoIterator<Item = FunctionId>) {
@@ -175,7 +200,10 @@ impl Coverage {
     pub fn exposure(&self, own: &FunctionCoverage, now: Times) -> Exposure {
         let seen = match self.copies {
             Copies::Seen => Times::default(),
-            Copies::None | Copies::Possible => self.armed(now) - own.unprobed - self.absent(now),
+            Copies::None | Copies::Possible => {
+                let armed = self.armed(now);
+                armed - own.unprobed - own.throttled(armed) - self.absent(now)
+            }
         };
         Exposure::new(self.life(now), seen)
     }

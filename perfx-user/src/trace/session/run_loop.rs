@@ -21,6 +21,7 @@ use crate::process::{Cgroup, Pid, Process};
 use crate::trace::backend::EventStream;
 use crate::trace::engines::EngineKind;
 use crate::trace::privileges;
+use crate::trace::recorder::Recorder;
 use crate::trace::signals::{SignalAction, Signals};
 
 /// Events are handled for at most this long at a time, so that a flood of them cannot starve the ticks.
@@ -30,6 +31,9 @@ const BUSY_TICK: Duration = Duration::from_millis(1);
 const STATUS_INTERVAL: Duration = Duration::from_millis(200);
 /// Updating the status takes at most one part in this many of perfx's time.
 const MAX_STATUS_DUTY_CYCLE: u32 = 100;
+
+/// Searches that find no waiting helper take at most one part in this many of perfx's time.
+const MAX_SEARCH_DUTY_CYCLE: u32 = 10;
 
 pub enum Target<'a> {
     Process(Process),
@@ -64,7 +68,8 @@ pub async fn run(
     controls: Controls<'_>,
 ) -> Result<SessionSummary> {
     let events = context.backend.take_events()?;
-    let guard = Guard::start(context.backend, context.config.max_overhead)?;
+    let guard = Guard::start(context)?;
+    guard.update_costs(context);
     let copy_risk = CopyRisk::default();
     let mut session = Session {
         context,
@@ -74,6 +79,7 @@ pub async fn run(
         events,
         last_tick: Instant::now(),
         next_status: Instant::now(),
+        next_search: Instant::now(),
     };
     let ending = session.trace(target).await;
     tracing::debug!("the trace has ended: {ending:?}");
@@ -92,6 +98,8 @@ struct Session<'a> {
     events: Box<dyn EventStream>,
     last_tick: Instant,
     next_status: Instant,
+    /// No search for a waiting helper begins before this.
+    next_search: Instant,
 }
 
 impl Session<'_> {
@@ -181,7 +189,7 @@ impl Session<'_> {
     /// Handles the last events, ends the trace and waits for the engines to detach. All three are done even
     /// if one fails, and the first error is returned.
     async fn stop(&mut self) -> Result<()> {
-        let caught_up = self.handle_events().and_then(|()| self.handle_exits());
+        let caught_up = self.handle_events().and_then(|_| self.handle_exits());
         let finished = self.processes.finish();
         let detached = self.wait_for_engines().await;
         caught_up.and(finished).and(detached)
@@ -198,12 +206,17 @@ impl Session<'_> {
     /// Waits for an event or the next tick, and deals with it. Cancelling this future loses nothing.
     async fn step(&mut self) -> Result<()> {
         let mut tick_due = self.last_tick + if self.processes.is_busy() { BUSY_TICK } else { guard::TICK };
+        let mut has_rung = false;
         tokio::select! {
+            () = or_never(self.context.recorder.map(Recorder::doorbell)) => has_rung = true,
             ready = poll_fn(|context| self.events.poll_ready(context)) => ready?,
             () = self.guard.disarmed() => tick_due = Instant::now(),
             () = sleep_until(tick_due) => {}
         }
-        self.handle_events()?;
+        let had_requests = self.handle_events()?;
+        if has_rung && !had_requests {
+            self.answer_waiting_helper()?;
+        }
         if Instant::now() >= tick_due {
             self.handle_exits()?;
             self.processes.tick();
@@ -212,15 +225,35 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Handles the waiting events for at most `MAX_BATCH`. Any that remain wait for the next tick.
-    fn handle_events(&mut self) -> Result<()> {
+    /// Handles the backend's waiting events for at most `MAX_BATCH`, and then the requests in the helpers'
+    /// rings. Any events that remain wait for the next tick. Returns whether the rings had anything.
+    fn handle_events(&mut self) -> Result<bool> {
         let started = Instant::now();
         while started.elapsed() < MAX_BATCH
             && let Some(event) = self.events.next()
         {
             self.processes.handle_event(event)?;
         }
-        Ok(())
+        let Some(recorder) = self.context.recorder else { return Ok(false) };
+        let events = recorder.rings.poll(self.context.backend.processes());
+        events.iter().try_for_each(|&event| self.processes.handle_event(event))?;
+        Ok(!events.is_empty())
+    }
+
+    /// Answers a request that is in a helper's mailbox. A helper rings until it has been answered, so none is
+    /// missed if the search is skipped.
+    fn answer_waiting_helper(&mut self) -> Result<()> {
+        let started = Instant::now();
+        if started < self.next_search {
+            return Ok(());
+        }
+        let Some(request) = self.processes.find_waiting_helper() else {
+            self.next_search = started + started.elapsed() * MAX_SEARCH_DUTY_CYCLE;
+            return Ok(());
+        };
+        // The exec that has started the helper's Python may not have been handled yet.
+        self.handle_events()?;
+        self.processes.handle_event(request)
     }
 
     fn handle_exits(&mut self) -> Result<()> {

@@ -16,6 +16,8 @@ use crate::cpython::Version;
 use crate::process::{CpuLoad, Pid, ResourceUsage};
 use crate::trace::backend::{Cost, ProbeCosts};
 use crate::trace::ids::FunctionId;
+use crate::trace::recorder::{RecorderCosts, ReplayTotals};
+use crate::trace::registry::PidTable;
 
 const MAX_OPEN_CALLS: usize = 1_000;
 const MAX_USAGE_READINGS: usize = 256;
@@ -36,12 +38,22 @@ pub struct FunctionCoverageStats {
     /// Whether the function's name has ever led to code that was not probed while the probes were armed.
     pub was_unprobed: bool,
     pub gaps: u64,
+    /// How many times the guard has stopped admitting the function's calls in some process.
+    pub throttlings: u64,
     pub longest_window_ns: u64,
     pub cut_calls: u64,
     pub longest_cut_ns: u64,
     pub open_call_count: u64,
     /// The oldest of the calls that were still open at the end, with the very oldest first.
     pub open_calls: Vec<OpenCall>,
+}
+
+impl FunctionCoverageStats {
+    fn list_open_call(&mut self, call: OpenCall) {
+        let rank = self.open_calls.partition_point(|older| older.age_ns >= call.age_ns);
+        self.open_calls.insert(rank, call);
+        self.open_calls.truncate(MAX_OPEN_CALLS);
+    }
 }
 
 /// The first and the last reading of the CPU and memory use of a process that had any function.
@@ -123,6 +135,7 @@ impl SessionStats {
             stats.was_replaced |= own.was_replaced;
             stats.was_unprobed |= own.unprobed.wall_ns > 0;
             stats.gaps += coverage.gaps;
+            stats.throttlings += own.throttlings;
             stats.longest_window_ns = stats.longest_window_ns.max(longest_window_ns);
             stats.cut_calls += own.cut_calls;
             stats.longest_cut_ns = stats.longest_cut_ns.max(own.longest_cut_ns);
@@ -130,9 +143,7 @@ impl SessionStats {
         for call in open_calls {
             let stats = self.functions.entry(call.function).or_default();
             stats.open_call_count += 1;
-            let rank = stats.open_calls.partition_point(|older| older.age_ns >= call.age_ns);
-            stats.open_calls.insert(rank, *call);
-            stats.open_calls.truncate(MAX_OPEN_CALLS);
+            stats.list_open_call(*call);
         }
     }
 }
@@ -154,6 +165,7 @@ pub struct SessionSummary {
     pub duration_ns: u64,
     pub stats: SessionStats,
     pub costs: ProbeCosts,
+    pub recorder_costs: Option<RecorderCosts>,
     /// The machine's load at the start and at the end.
     pub load: [CpuLoad; 2],
     pub lost: [u64; LOSS_CAUSES],
@@ -164,6 +176,27 @@ pub struct SessionSummary {
 }
 
 impl SessionSummary {
+    /// Adds what the recorder has found, which is complete only once the reader has finished.
+    pub fn add_replayed(&mut self, replayed: &ReplayTotals, pids: &PidTable) {
+        replayed.add_losses_to(&mut self.lost);
+        self.paths.extend(&replayed.paths);
+        for (&function, counts) in &replayed.unended {
+            let stats = self.stats.functions.entry(function).or_default();
+            stats.open_call_count += counts.open_calls;
+            stats.cut_calls += counts.cut_calls;
+            stats.longest_cut_ns = stats.longest_cut_ns.max(counts.longest_cut_ns);
+        }
+        for call in &replayed.open_calls {
+            self.stats.functions.entry(call.function).or_default().list_open_call(OpenCall {
+                function: call.function,
+                pid: pids.get(call.process),
+                thread: Some(call.thread),
+                age_ns: call.age_ns,
+                is_lower_bound: false,
+            });
+        }
+    }
+
     /// Returns the trace's start and end on the monotonic clock.
     pub fn span(&self) -> std::ops::Range<u64> {
         self.started_ns..self.started_ns + self.duration_ns

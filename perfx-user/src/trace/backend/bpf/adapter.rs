@@ -11,6 +11,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::gates::BpfGates;
 use super::loader::BpfObject;
+use super::record_ring::RecordRing;
 use super::telemetry::counters::CounterName;
 use super::telemetry::sampler::{self, CpuSampler};
 use super::telemetry::{Availability, Telemetry};
@@ -32,6 +33,8 @@ pub struct Requirements<'a> {
     pub uprobe_programs: &'a [&'static str],
     pub uses_watchpoints: bool,
     pub uses_uprobes: bool,
+    /// Whether user space turns the events into calls.
+    pub replays: bool,
     /// The performance counters to read. `None` means that the calls are only timed.
     pub counters: Option<&'a [CounterName]>,
 }
@@ -47,6 +50,7 @@ impl BpfBackend {
     /// Loads the programs, starts to follow the scheduler, and measures what the probes cost.
     pub fn start(needs: &Requirements) -> Result<Self> {
         let kernel = BpfObject::load_for_tracing(needs.engine_maps)?;
+        kernel.scope.change(|scope| scope.replays = needs.replays.into())?;
         let mut slow_to_verify = vec!["sched_process_exit", "sched_process_exec", "task_newtask"];
         if needs.uses_watchpoints {
             slow_to_verify.push("watch_nothing");
@@ -83,15 +87,13 @@ impl BpfBackend {
         if telemetry.availability.explanations.is_ok() {
             sampler = CpuSampler::new(&kernel, "sample_calls", sampler::PERIOD_NS)?;
             sampler.add_user()?;
+        } else if needs.replays {
+            sampler = CpuSampler::new(&kernel, "update_clock", sampler::PERIOD_NS)?;
+            sampler.add_user()?;
         } else if slows_copies {
             sampler = CpuSampler::new(&kernel, "sample_copying", sampler::PERIOD_NS)?;
         }
         Ok(Self { kernel, telemetry, costs: Cell::new(costs), sampler: RefCell::new(sampler) })
-    }
-
-    /// Returns which metrics this kernel can measure.
-    pub fn availability(&self) -> &Availability {
-        &self.telemetry.availability
     }
 
     /// Records that one process's watchpoints have been armed or disarmed. When calls are only timed, the CPU
@@ -136,7 +138,7 @@ impl Backend for BpfBackend {
     }
 
     fn take_records(&self) -> Result<Box<dyn RecordStream>> {
-        Ok(Box::new(self.kernel.take_ring("RECORDS")?))
+        Ok(Box::new(RecordRing::new(self.kernel.take_ring("RECORDS")?)))
     }
 
     fn uprobes(&self, pid: Pid, guarded_as: Option<ProcessKey>) -> Box<dyn UprobeSet + '_> {
@@ -149,17 +151,8 @@ impl Backend for BpfBackend {
         self.costs.get()
     }
 
-    fn explanations(&self) -> std::result::Result<(), &'static str> {
-        self.telemetry.availability.explanations
-    }
-}
-
-impl RecordStream for RingBuf<MapData> {
-    fn read(&mut self, limit: usize, handle: &mut dyn FnMut(&[u8])) {
-        for _ in 0..limit {
-            let Some(record) = self.next() else { break };
-            handle(&record);
-        }
+    fn availability(&self) -> &Availability {
+        &self.telemetry.availability
     }
 }
 

@@ -11,7 +11,7 @@ use aya::maps::{Map, MapData, RingBuf};
 use aya::programs::{Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use perfx_common::calls::tree::PathNode;
-use perfx_common::calls::{InFlightCall, ParkedGreenlet, TracedThread};
+use perfx_common::calls::{InFlightCall, TracedThread};
 use perfx_common::eval_frames::{InterpreterInfo, TracedCode};
 use perfx_common::process::{self, KernelConfig, LOSS_CAUSES, MAX_NAMESPACES, MAX_PROCESSES, ProcessStats};
 use perfx_common::telemetry::{InterpreterAddresses, KernelLayout};
@@ -29,8 +29,7 @@ use crate::trace::privileges;
 /// The maps that every trace uses, and `perfx top` does not.
 const TRACING_MAPS: [&str; 2] = ["IN_FLIGHT", "PATHS"];
 /// The maps that only some engines use.
-const ENGINE_MAPS: [&str; 7] =
-    ["WATCHED_CALLS", "RAISING", "SITES", "PARKED", "CODES", "INTERPRETERS", "EVALUATING"];
+const ENGINE_MAPS: [&str; 6] = ["WATCHED_CALLS", "RAISING", "SITES", "CODES", "INTERPRETERS", "EVALUATING"];
 
 /// The loaded eBPF object. perfx-ebpf describes each map. Where a map's key has two words, the first is the
 /// key of the process.
@@ -49,7 +48,7 @@ pub struct BpfObject {
     pub gates: Table<u64, u32>,
     pub threads: Table<u64, TracedThread>,
     pub in_flight: Table<[u64; 2], InFlightCall>,
-    pub parked: Table<[u64; 2], ParkedGreenlet>,
+    pub helper_threads: Table<u64, u64>,
     pub paths: Table<u64, PathNode>,
     pub sites: Table<[u64; 2], WatchSite>,
     pub window_starts: Table<u64, WindowStart>,
@@ -124,7 +123,7 @@ impl BpfObject {
             gates,
             threads: Table::take(maps, "THREADS")?,
             in_flight: Table::take(maps, "IN_FLIGHT")?,
-            parked: Table::take(maps, "PARKED")?,
+            helper_threads: Table::take(maps, "HELPER_THREADS")?,
             paths: Table::take(maps, "PATHS")?,
             sites: Table::take(maps, "SITES")?,
             window_starts: Table::take(maps, "WINDOW_STARTS")?,
@@ -291,7 +290,8 @@ fn load_error(error: impl StdError + Send + Sync + 'static, what: &str) -> Error
         std::iter::successors(Some(&error as &dyn StdError), |&error| error.source()).collect();
     // The verifier rejects with EACCES, which is not about privilege.
     let of_system = causes.iter().filter_map(|cause| cause.downcast_ref::<io::Error>());
-    let mut denials = of_system.filter(|cause| cause.raw_os_error() == Some(libc::EPERM));
+    let mut denials =
+        of_system.filter(|cause| matches!(cause.raw_os_error(), Some(libc::EPERM | libc::ENOSYS)));
     if let Some(denial) = denials.find_map(|cause| privileges::denied(cause, what)) {
         return denial;
     }

@@ -7,6 +7,7 @@ pub mod gates;
 pub mod loader;
 pub mod maps;
 pub mod probe_table;
+pub mod record_ring;
 pub mod tables;
 pub mod telemetry;
 pub mod uprobe_calibration;

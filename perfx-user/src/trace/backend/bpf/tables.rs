@@ -10,7 +10,7 @@ use perfx_results::error::Result;
 
 use super::loader::BpfObject;
 use crate::process::Process;
-use crate::trace::backend::{CallTable, ProcessTable};
+use crate::trace::backend::{CallTable, ProcessTable, SchedulerEvents};
 use crate::trace::ids::ProcessKey;
 
 impl ProcessTable for BpfObject {
@@ -25,6 +25,7 @@ impl ProcessTable for BpfObject {
     fn untrack(&self, key: ProcessKey) {
         self.processes.remove(key.0);
         self.gates.remove(key.0);
+        self.helper_threads.remove(key.0);
         self.interpreter_addresses.remove(key.0);
     }
 
@@ -36,8 +37,9 @@ impl ProcessTable for BpfObject {
         if key.0 == self.own { None } else { self.processes.get(key.0) }
     }
 
-    fn ignore_other_helpers(&self, key: ProcessKey) -> Result<()> {
-        self.scope.change(|scope| scope.only_process = key.0)
+    fn add_helper(&self, _: &Process, key: ProcessKey, threads: u64) -> Option<SchedulerEvents> {
+        self.helper_threads.set(key.0, threads).ok()?;
+        Some(Box::new(()))
     }
 
     fn add_interpreter(&self, key: ProcessKey, addresses: &InterpreterAddresses) -> bool {
@@ -59,9 +61,6 @@ impl CallTable for BpfObject {
         let calls = self.in_flight.entries(is_its_own);
         for &(key, _) in &calls {
             self.in_flight.remove(key);
-        }
-        for (key, _) in self.parked.entries(is_its_own) {
-            self.parked.remove(key);
         }
         calls.into_iter().map(|([_, token], call)| (token, call)).collect()
     }

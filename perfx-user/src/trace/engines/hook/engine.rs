@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::mem::offset_of;
+use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,7 +14,8 @@ use perfx_common::python::ReadMemory as _;
 use perfx_results::error::{Error, Result};
 use perfx_results::model::Warning;
 
-use super::helper_image::{HelperCopy, HelperImage};
+use super::arena::PlannedArena;
+use super::helper_image::{HelperCopy, HelperImage, ProbedFile};
 use super::injection::{InjectContext, Injection};
 use super::mailbox::{self, Mailbox};
 use crate::cpython::{Runtime, imports};
@@ -21,7 +23,7 @@ use crate::process::{Memory, Process};
 use crate::trace::diagnostics::not_probed;
 use crate::trace::engines::{DisarmReason, Engine, EngineContext, EngineStatus, Helper, Probed};
 use crate::trace::function_set::{ProbeTarget, TargetId};
-use crate::trace::ids::FunctionId;
+use crate::trace::ids::{FunctionId, ProcessKey};
 
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
 const DETACH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -41,28 +43,36 @@ pub(super) struct AwaitedName {
 /// The reply for which a thread of the process is waiting.
 pub(super) struct Reply {
     pub serial: u64,
-    pub rules: Vec<CodeRule>,
+    /// With `None`, the rules of the last response stay in the mailbox.
+    pub rules: Option<Vec<CodeRule>>,
+}
+
+struct Claim {
+    _probe: Option<Rc<ProbedFile>>,
 }
 
 pub struct HookEngine<'a> {
     pub(super) context: EngineContext<'a>,
-    pub(super) image: &'a HelperImage,
+    pub(super) image: &'a HelperImage<'a>,
     pub(super) process: Process,
+    pub(super) key: ProcessKey,
     pub(super) runtime: Rc<Runtime>,
     /// The process's memory, bound to its present program: after an exec, writes to it go nowhere. A failure
     /// to open it is reported only once the process has probe targets, so that the user is not warned about
     /// processes that lack the functions.
     memory: Result<File>,
     pub(super) mailbox: Option<Mailbox>,
-    /// The copy of the helper that the process has loaded, once this perfx has locked it. While this is set,
-    /// no other perfx can use that helper.
-    claim: Option<Rc<HelperCopy>>,
-    /// The copy of the helper for the Pythons that the process starts.
-    for_children: Option<Rc<HelperCopy>>,
+    /// This is set once this perfx has locked the process and found its helper. No other perfx can use that
+    /// helper then.
+    claim: Option<Claim>,
+    /// The copy whose lease the helper uses, or is about to. The Pythons that the process starts load it too.
+    pub(super) copy: Option<Rc<HelperCopy>>,
+    pub(super) planned_arena: Option<PlannedArena>,
     pub(super) injection: Option<Injection>,
-    /// Whether the helper has managed to start. This is set when the helper reports `READY`, and is taken by
-    /// the next poll.
-    pub(super) start_outcome: Option<Result<()>>,
+    /// While the helper is acting on a response to `HELLO`, this is how many it had finished before.
+    pub(super) finished_hellos: Option<u64>,
+    /// Why perfx has turned the helper away. The next poll takes this.
+    pub(super) start_failure: Option<Error>,
     pub(super) awaited: Vec<AwaitedName>,
     /// How many of the registry's definitions the helper has been given.
     pub(super) sent_definitions: usize,
@@ -78,8 +88,9 @@ pub struct HookEngine<'a> {
 impl<'a> HookEngine<'a> {
     pub fn new(
         context: EngineContext<'a>,
-        image: &'a HelperImage,
+        image: &'a HelperImage<'a>,
         process: Process,
+        key: ProcessKey,
         runtime: Rc<Runtime>,
     ) -> Result<Self> {
         let mut engine = Self {
@@ -88,12 +99,15 @@ impl<'a> HookEngine<'a> {
             context,
             image,
             process,
+            key,
             runtime,
             mailbox: None,
             claim: None,
-            for_children: None,
+            copy: None,
+            planned_arena: None,
             injection: None,
-            start_outcome: None,
+            finished_hellos: None,
+            start_failure: None,
             awaited: Vec::new(),
             sent_definitions: 0,
             reply: None,
@@ -111,17 +125,19 @@ impl<'a> HookEngine<'a> {
         Ok(engine)
     }
 
-    /// Looks for the mailbox, unless a helper is claimed already. A helper that this trace has delivered is
+    /// Looks for the mailbox, unless a helper is claimed already. A helper that has this trace's lease is
     /// preferred to one that an earlier perfx left behind.
     fn find_mailbox(&mut self) {
         if let (None, Ok(memory)) = (&self.claim, &self.memory) {
-            self.mailbox = Mailbox::find(&self.process, memory, |file| self.image.known_copy(file).is_some())
-                .or_else(|| Mailbox::find(&self.process, memory, |_| true));
+            self.mailbox = Mailbox::find(&self.process, memory, |mailbox| {
+                mailbox.session_of_lease() == Some(self.session())
+            })
+            .or_else(|| Mailbox::find(&self.process, memory, |_| true));
         }
     }
 
-    /// Locks the process against any other perfx. If the process has a helper, this locks the helper too, and
-    /// makes sure that its file has a uprobe.
+    /// Locks the process against any other perfx. If the process has a helper, this also keeps the helper's
+    /// lease and uprobe alive.
     pub(super) fn claim(&mut self) -> Result<()> {
         if self.claim.is_some() {
             return Ok(());
@@ -138,11 +154,17 @@ impl<'a> HookEngine<'a> {
         }
         self.find_mailbox();
         let Some(mailbox) = &self.mailbox else { return Ok(()) };
-        if !mailbox.lock(pid) {
-            return Err(taken());
+        match mailbox.lease() {
+            Some(lease) if lease.session == self.session() => self.copy = self.image.with_lease(lease.number),
+            Some(_) if mailbox.report().is_some_and(|report| report.installed != 0) => return Err(taken()),
+            _ => {}
         }
-        self.claim = Some(self.image.probe_copy(&self.context.backend.kernel, &mailbox.library)?);
+        self.claim = Some(Claim { _probe: self.image.probe(&self.process, &mailbox.library)? });
         Ok(())
+    }
+
+    pub(super) fn session(&self) -> u32 {
+        self.image.recorder.session
     }
 
     /// Returns the mailbox of a helper that this perfx has claimed.
@@ -152,7 +174,7 @@ impl<'a> HookEngine<'a> {
 
     /// Returns the mailbox of a helper that is at work for this trace.
     pub(super) fn active_mailbox(&self) -> Option<&Mailbox> {
-        let is_ours = |report: hook::HelperState| report.installed == self.image.session;
+        let is_ours = |report: hook::HelperState| report.installed == self.session();
         self.mailbox.as_ref().filter(|mailbox| mailbox.report().is_some_and(is_ours))
     }
 
@@ -185,6 +207,10 @@ impl<'a> HookEngine<'a> {
                 "another tool, such as a debugger or torch.compile, holds the frame evaluator (PEP 523)"
                     .to_owned(),
                 "stop it, or use the watch engine, which needs no evaluator",
+            ),
+            status::NO_ARENA => (
+                "the helper could not map the 64 MB of shared memory in which it records".to_owned(),
+                "raise the process's limits on address space and open files, or use the watch engine",
             ),
             _ => (format!("the helper failed: {message}"), "use the watch engine"),
         };
@@ -248,6 +274,26 @@ impl<'a> HookEngine<'a> {
         }
     }
 
+    /// Makes Python enable the events again of each function that the helper has switched off, and that
+    /// `is_wanted`. The helper's `throttle.rs` describes how that works.
+    pub(super) fn switch_on_where(&self, is_wanted: impl Fn(&CodeRule) -> bool) -> Option<()> {
+        let offset = self.runtime.layout.data_stack.as_ref()?.code_monitoring_version?;
+        let rules = self.active_mailbox()?.held();
+        for rule in rules.iter().filter(|rule| rule.flags & flag::SWITCHED_OFF != 0 && is_wanted(rule)) {
+            self.memory.as_ref().ok()?.write_all_at(&[0; 8], rule.code.wrapping_add(offset.into())).ok()?;
+        }
+        Some(())
+    }
+
+    /// Returns whether the helper has managed to start, once it has acted on the response to its `HELLO`.
+    fn take_start_outcome(&mut self) -> Option<Result<()>> {
+        let before = self.finished_hellos?;
+        let report = self.report().filter(|report| report.finished_hellos != before)?;
+        self.finished_hellos = None;
+        self.injection = None;
+        Some(self.start_failure.take().map_or_else(|| self.check_status(&report), Err))
+    }
+
     fn start_injection(&mut self, delay: Duration, timeout: Duration) {
         tracing::debug!("calling the helper in process {}", self.process.pid);
         self.injection = Some(Injection::new(self.mailbox.as_ref().map(Mailbox::entry), delay, timeout));
@@ -257,7 +303,6 @@ impl<'a> HookEngine<'a> {
         let Some(injection) = &mut self.injection else { return Ok(()) };
         let Ok(memory) = &self.memory else { return Ok(()) };
         let advanced = injection.advance(&InjectContext {
-            kernel: &self.context.backend.kernel,
             image: self.image,
             process: &self.process,
             runtime: &self.runtime,
@@ -281,11 +326,13 @@ impl Engine for HookEngine<'_> {
     fn set_targets(&mut self, _: &[ProbeTarget]) -> Result<()> {
         self.memory.as_ref().map_err(Error::clone)?;
         self.claim()?;
-        // A helper that an earlier perfx delivered has no file that a new Python could load, so a fresh copy
-        // is delivered for the children. If there is no place for that copy, perfx attaches to each child
-        // later, and the coverage shows what was missed.
-        if self.claim.is_some() && self.for_children.is_none() && self.context.follows_children {
-            self.for_children = self.image.deliver(&self.context.backend.kernel, self.process.pid).ok();
+        // A helper that an earlier perfx delivered has neither a lease nor a file that a new Python could load.
+        if self.active_mailbox().is_none()
+            && let Some(mailbox) = self.claimed_mailbox()
+        {
+            let copy = self.image.deliver(self.process.pid)?;
+            mailbox.write_path(offset_of!(hook::Mailbox, lease_path), &copy.lease_path());
+            self.copy = Some(copy);
         }
         if self.injection.is_none() {
             self.start_injection(Duration::ZERO, ATTACH_TIMEOUT);
@@ -296,6 +343,7 @@ impl Engine for HookEngine<'_> {
     fn arm(&mut self, _window: u32) -> Result<()> {
         self.is_armed = true;
         self.set_paused(0);
+        self.switch_on();
         Ok(())
     }
 
@@ -322,15 +370,21 @@ impl Engine for HookEngine<'_> {
         if self.injection.is_some() && (self.process.has_exited() || self.is_detaching && has_left()) {
             self.injection = None;
         }
+        self.bind_inherited_ring();
+        let has_started = self.take_start_outcome().transpose()?.is_some();
         self.advance_injection()?;
-        Ok(self.start_outcome.take().transpose()?.is_some())
+        Ok(has_started)
     }
 
     fn detach(&mut self) {
         self.is_detaching = true;
         self.injection = None;
-        self.start_outcome = None;
+        self.finished_hellos = None;
         if let Some(mailbox) = self.claimed_mailbox() {
+            // The helper uninstalls itself at its next event, so the functions must have their events again.
+            // That is done first, while the helper's rules still keep their code alive.
+            self.set_paused(0);
+            self.switch_on_where(|_| true);
             mailbox.write(offset_of!(hook::Mailbox, session), &[0_u32]);
             self.start_injection(DETACH_GRACE, DETACH_TIMEOUT);
         }
@@ -343,6 +397,8 @@ impl Engine for HookEngine<'_> {
             self.warn(not_probed(self.process.pid, &error));
         }
         self.send_stack_limit();
+        // Without a GIL, a function can be switched off just after it has been switched on.
+        self.switch_on();
         let rules = mailbox.held();
         let mut reported = HashSet::new();
         if self.has_the_evaluator(&report) {
@@ -358,7 +414,7 @@ impl Engine for HookEngine<'_> {
     }
 
     fn status(&self) -> EngineStatus {
-        EngineStatus { is_busy: self.injection.is_some() || self.start_outcome.is_some(), watchpoints: 0 }
+        EngineStatus { is_busy: self.injection.is_some(), watchpoints: 0 }
     }
 
     fn helper(&mut self) -> Option<&mut dyn Helper> {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use perfx_common::hook::request;
-use perfx_results::error::Result;
+use perfx_results::error::{Context, Result};
 
 use super::engine::HookEngine;
 use super::helper_image::HelperImage;
@@ -17,33 +17,47 @@ use crate::trace::ids::ProcessKey;
 
 pub struct HookFactory<'a> {
     context: EngineContext<'a>,
-    image: HelperImage,
+    image: HelperImage<'a>,
 }
 
 impl<'a> HookFactory<'a> {
     pub fn start(context: EngineContext<'a>) -> Result<Self> {
-        let image = HelperImage::new();
-        context.backend.kernel.scope.change(|scope| scope.session = image.session.into())?;
-        Ok(Self { context, image })
+        let recorder = context.recorder.ok_or("it has no recorder").or_fail("start the hook engine")?;
+        Ok(Self { context, image: HelperImage::new(recorder, context.bpf) })
+    }
+
+    /// Finds the mailbox of a helper that has this trace's lease.
+    fn own_mailbox(&self, process: &Process) -> Option<Mailbox> {
+        let memory = mailbox::open_memory(process).ok()?;
+        Mailbox::find(process, &memory, |mailbox| {
+            mailbox.session_of_lease() == Some(self.image.recorder.session)
+        })
     }
 }
 
 impl EngineFactory for HookFactory<'_> {
-    fn attach(&self, process: Process, _: ProcessKey, runtime: Rc<Runtime>) -> Result<Box<dyn Engine + '_>> {
-        Ok(Box::new(HookEngine::new(self.context, &self.image, process, runtime)?))
+    fn attach(
+        &self,
+        process: Process,
+        key: ProcessKey,
+        runtime: Rc<Runtime>,
+    ) -> Result<Box<dyn Engine + '_>> {
+        Ok(Box::new(HookEngine::new(self.context, &self.image, process, key, runtime)?))
     }
 
     fn prepare_launch(&self) -> Result<Option<&Path>> {
-        self.image.deliver_for_launch(&self.context.backend.kernel).map(Some)
+        self.image.deliver_for_launch().map(Some)
+    }
+
+    fn pending_request(&self, process: &Process) -> Option<HelperRequest> {
+        self.own_mailbox(process)?.pending_request()
     }
 
     fn decline(&self, process: &Process, request: HelperRequest) {
-        // The questions from `READY` on are reports, for which no thread waits.
-        if request.question < request::READY
-            && let Ok(memory) = mailbox::open_memory(process)
-            && let Some(mailbox) = Mailbox::find(process, &memory, |_| true)
+        if request.question < request::FIRST_NOTIFICATION
+            && let Some(mailbox) = self.own_mailbox(process)
         {
-            mailbox.answer(request.serial, &[]);
+            mailbox.answer(request.serial, Some(&[]));
         }
     }
 

@@ -7,18 +7,26 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 
+use perfx_common::hook::PATH_BYTES;
 use perfx_results::error::{Error, Result};
 use rustix::fs::{self, AtFlags, FlockOperation, Mode, OFlags, ResolveFlags, StatVfsMountFlags};
 
 use crate::process::Pid;
 
-/// The places in which perfx tries to make its folder. Those that only root can write to come first. A
-/// container with a read-only root still has `/dev`.
-const LOCATIONS: [&str; 6] = ["/run", "/var/cache", "/dev", "/tmp", "/dev/shm", "/var/tmp"];
 /// A folder's name is this prefix, the pid of the process that it is for, and a random number.
 pub const PREFIX: &str = "perfx-hook-";
+/// No file whose path the target is given has a longer name.
+const MAX_FILE_NAME_BYTES: usize = 15;
 const MAX_ENTRIES_READ: usize = 10_000;
 const AS_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+/// Returns the places in which perfx tries to make its folder. Those that only perfx's user can write to come
+/// first. A container with a read-only root still has `/dev`.
+fn locations() -> Vec<String> {
+    let user = rustix::process::geteuid();
+    let own = if user.is_root() { "/run".to_owned() } else { format!("/run/user/{}", user.as_raw()) };
+    [&own, "/var/cache", "/dev", "/tmp", "/dev/shm", "/var/tmp"].map(str::to_owned).into()
+}
 
 /// The folder is emptied and removed when this is dropped. It is locked until then, so a folder that is
 /// not locked was left by a perfx that was killed.
@@ -34,14 +42,14 @@ impl Folder {
     /// Makes a folder and has `fill` write its files, in the first location under `root` where both succeed
     /// and code may be executed.
     pub fn create<T>(root: &File, pid: Pid, fill: impl Fn(&Self) -> io::Result<T>) -> Result<(Self, T)> {
-        for location in LOCATIONS {
-            let created = Self::create_in(root, location, pid);
+        for location in locations() {
+            let created = Self::create_in(root, &location, pid);
             match created.and_then(|folder| fill(&folder).map(|filled| (folder, filled))) {
                 Ok(done) => return Ok(done),
                 Err(error) => tracing::debug!(%pid, location, %error, "cannot put the helper there"),
             }
         }
-        let tried = LOCATIONS.join(", ");
+        let tried = locations().join(", ");
         Err(Error::refusal(
             format!(
                 "process {pid} has nowhere to load the helper from: each of {tried} is missing, read-only, \
@@ -57,6 +65,9 @@ impl Folder {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let name = format!("{PREFIX}{pid}-{:08x}", uuid::Uuid::new_v4().as_u128() as u32);
+        if location.len() + name.len() + MAX_FILE_NAME_BYTES + "//\0".len() > PATH_BYTES {
+            return Err(io::ErrorKind::InvalidFilename.into());
+        }
         fs::mkdirat(&parent, &name, Mode::RWXU)?;
         let folder = Self::open(parent, name, location)?;
         fs::fchmod(&folder.handle, Mode::from_raw_mode(0o755))?;
@@ -109,7 +120,7 @@ fn open_location(root: &File, location: &str) -> io::Result<OwnedFd> {
 /// another living process stays, since that process may be about to run a script from there.
 pub fn clear_leftovers(pid: Pid) {
     let Ok(root) = File::open(pid.path("root")) else { return };
-    for parent in LOCATIONS.into_iter().flat_map(|location| open_location(&root, location)) {
+    for parent in locations().iter().flat_map(|location| open_location(&root, location)) {
         for name in names_in(&parent) {
             let owner: Option<Pid> =
                 name.strip_prefix(PREFIX).and_then(|rest| rest.split_once('-')?.0.parse().ok());

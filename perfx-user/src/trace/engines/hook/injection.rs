@@ -12,7 +12,6 @@ use super::trampoline::Trampoline;
 use super::{ptrace, seccomp};
 use crate::cpython::Runtime;
 use crate::process::Process;
-use crate::trace::backend::bpf::loader::BpfObject;
 
 /// If ptrace has not brought the helper in by then, PEP 768 is tried as well.
 const PTRACE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -20,8 +19,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
 /// The process that is to call the helper, and what is needed to deliver a copy of the helper to it.
 pub struct InjectContext<'a> {
-    pub kernel: &'a BpfObject,
-    pub image: &'a HelperImage,
+    pub image: &'a HelperImage<'a>,
     pub process: &'a Process,
     pub runtime: &'a Runtime,
     pub memory: &'a File,
@@ -118,7 +116,7 @@ impl Injection {
 
     /// Checks that the process is able to load the helper, and puts a copy where the process can find it.
     fn prepare(&mut self, context: &InjectContext) -> Result<()> {
-        let InjectContext { kernel, image, process, runtime, memory } = *context;
+        let InjectContext { image, process, runtime, memory } = *context;
         let is_loaded = self.entry.is_some();
         if process.pid.status("State").is_some_and(|state| state.starts_with(['T', 't'])) {
             return Err(Error::refusal(
@@ -141,7 +139,7 @@ impl Injection {
         pep768::withdraw_leftover(runtime, memory);
         super::folder::clear_leftovers(process.pid);
         if !is_loaded {
-            self.delivered = Some(image.deliver(kernel, process.pid)?);
+            self.delivered = Some(image.deliver(process.pid)?);
         }
         Ok(())
     }

@@ -5,19 +5,20 @@ use std::fs::File;
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 use indexmap::IndexMap;
 use perfx_common::hook::{
-    self, CodeRule, HelperState, INTERESTS_BYTES, MAX_RULES, PREFILTER_BYTES, interest, location,
+    self, CodeRule, HelperState, INTERESTS_BYTES, MAX_RULES, PREFILTER_BYTES, admitted, interest, location,
+    request,
 };
 use perfx_results::error::{Error, Result};
 use rustix::fs::FlockOperation;
 
-use super::helper_image::{self, IMAGE};
+use super::helper_image::{self, SONAME};
 use crate::cpython::READS_PER_LOOKUP;
 use crate::elf::symbols;
-use crate::process::{Memory, Pid, Process};
-use crate::sys::fcntl;
+use crate::process::{Mapping, Memory, Process};
+use crate::trace::backend::HelperRequest;
 use crate::trace::ids::FunctionId;
 use crate::trace::registry::Definition;
 
@@ -34,7 +35,7 @@ pub fn open_memory(process: &Process) -> Result<File> {
         }
         Error::refusal(
             format!("cannot write to the memory of process {}: {error}", process.pid),
-            "run perfx with sudo, or give it CAP_SYS_PTRACE and CAP_DAC_OVERRIDE; or use the watch engine",
+            "run perfx with sudo, or give it CAP_SYS_PTRACE and CAP_DAC_OVERRIDE; or let perfx launch the command",
         )
         .with_source(error)
     })
@@ -42,7 +43,7 @@ pub fn open_memory(process: &Process) -> Result<File> {
 
 /// Takes the sole right to give the process a helper, for as long as `memory` stays open. Returns false if
 /// another perfx has that right. A perfx that uses another mount of `/proc` does not share this lock, and is
-/// detected only by [`Mailbox::lock`].
+/// detected only by its lease.
 pub fn lock_process(memory: &File) -> bool {
     rustix::fs::flock(memory, FlockOperation::NonBlockingLockExclusive) != Err(rustix::io::Errno::WOULDBLOCK)
 }
@@ -51,14 +52,13 @@ pub fn lock_process(memory: &File) -> bool {
 pub struct Mailbox {
     memory: File,
     address: u64,
-    /// The helper's file, which may have been deleted.
-    pub library: File,
+    /// The first mapping of the helper's file, which may have been deleted.
+    pub library: Mapping,
 }
 
 impl Mailbox {
-    /// Finds the mailbox of a loaded helper whose file `is_wanted`. The file must hold exactly the helper of
-    /// this build, since it will get a uprobe at a fixed offset.
-    pub fn find(process: &Process, memory: &File, is_wanted: impl Fn(&File) -> bool) -> Option<Self> {
+    /// Finds a mailbox that `is_wanted`, among those of the loaded helpers that are of this build.
+    pub fn find(process: &Process, memory: &File, is_wanted: impl Fn(&Self) -> bool) -> Option<Self> {
         let all = process.mappings().ok()?;
         let mut mappings: Vec<_> =
             all.iter().filter(|mapping| mapping.file_name() == helper_image::HELPER_NAME).collect();
@@ -74,15 +74,22 @@ impl Mailbox {
             });
         }
         mappings.into_iter().find_map(|mapping| {
-            let library = process.open_mapped(mapping).ok().filter(&is_wanted)?;
-            let mut contents = vec![0; IMAGE.len()];
-            library.read_exact_at(&mut contents, 0).ok()?;
-            if contents != IMAGE {
+            // The soname holds a hash of the helper's sources.
+            let offsets = helper_image::offsets();
+            let mut soname = vec![0; SONAME.len()];
+            memory.read_exact_at(&mut soname, mapping.range.start + offsets.soname).ok()?;
+            if soname != SONAME.as_bytes() {
                 return None;
             }
-            let address = mapping.range.start + helper_image::offsets().mailbox;
-            Some(Self { memory: memory.try_clone().ok()?, address, library })
+            let address = mapping.range.start + offsets.mailbox;
+            Some(Self { memory: memory.try_clone().ok()?, address, library: mapping.clone() })
+                .filter(&is_wanted)
         })
+    }
+
+    /// Returns the address of the helper's table of threads.
+    pub fn threads(&self) -> u64 {
+        self.address + offset_of!(hook::Mailbox, threads) as u64
     }
 
     /// Returns the address of this helper's entry point, which the trampoline calls.
@@ -91,10 +98,44 @@ impl Mailbox {
         self.address - offsets.mailbox + offsets.entry
     }
 
-    /// Takes the sole right to use this helper, by locking the byte of its file whose offset is the process's
-    /// pid. Returns false if another perfx has that right.
-    pub fn lock(&self, pid: Pid) -> bool {
-        fcntl::try_lock_byte(&self.library, pid.raw().into())
+    /// Returns the lease that the helper has mapped, if a perfx still holds it.
+    pub fn lease(&self) -> Option<hook::Lease> {
+        let mut lease = hook::Lease::zeroed();
+        self.memory.read_exact_at(bytemuck::bytes_of_mut(&mut lease), self.report()?.lease).ok()?;
+        (lease.holder & hook::Lease::HOLDER_MASK != 0).then_some(lease)
+    }
+
+    /// Returns the session that holds the helper's lease.
+    pub fn session_of_lease(&self) -> Option<u32> {
+        self.lease().map(|lease| lease.session)
+    }
+
+    /// Returns the request in the mailbox, unless that has been answered.
+    pub fn pending_request(&self) -> Option<HelperRequest> {
+        let HelperState { serial, question, arguments, .. } =
+            self.report().filter(|report| report.serial != 0)?;
+        let is_pending =
+            question <= request::MAPPED && self.field(offset_of!(hook::Mailbox, answered)) != Some(serial);
+        is_pending.then_some(HelperRequest { question, serial, arguments })
+    }
+
+    /// Returns whether the call with this token is in the helper's table of admitted calls.
+    pub fn is_admitted(&self, token: u64) -> bool {
+        let offset = offset_of!(hook::Mailbox, admitted) + admitted::first_entry(token) * size_of::<u64>();
+        let entries: Vec<u64> = self.read(offset, admitted::WINDOW).unwrap_or_default();
+        entries.iter().any(|entry| entry & !admitted::TRAPS == token)
+    }
+
+    /// Reads a field at an offset in [`hook::Mailbox`].
+    pub fn field<T: Pod>(&self, offset: usize) -> Option<T> {
+        self.read(offset, 1)?.pop()
+    }
+
+    /// Writes a path, with its NUL, to a field of [`hook::PATH_BYTES`].
+    pub fn write_path(&self, offset: usize, path: &str) {
+        let mut bytes = path.as_bytes().to_vec();
+        bytes.resize(hook::PATH_BYTES, 0);
+        self.write(offset, &bytes);
     }
 
     fn read<T: Pod>(&self, offset: usize, count: usize) -> Option<Vec<T>> {
@@ -110,7 +151,7 @@ impl Mailbox {
 
     /// Returns what the helper says about its own state.
     pub fn report(&self) -> Option<HelperState> {
-        self.read(offset_of!(hook::Mailbox, state), 1)?.pop()
+        self.field(offset_of!(hook::Mailbox, state))
     }
 
     /// Returns the rules that the helper has in force.
@@ -170,11 +211,15 @@ impl Mailbox {
 
     /// Answers the question with this serial number. The number is written last, so the helper never sees
     /// half an answer.
-    pub fn answer(&self, serial: u64, rules: &[CodeRule]) {
-        let rules = &rules[..rules.len().min(MAX_RULES)];
-        let _ = self.write(offset_of!(hook::Mailbox, response), rules)
-            && self.write(offset_of!(hook::Mailbox, response_count), &[rules.len() as u32])
-            && self.write(offset_of!(hook::Mailbox, answered), &[serial as u32]);
+    pub fn answer(&self, serial: u64, rules: Option<&[CodeRule]>) {
+        let write_rules = |rules: &[CodeRule]| {
+            let rules = &rules[..rules.len().min(MAX_RULES)];
+            self.write(offset_of!(hook::Mailbox, response), rules)
+                && self.write(offset_of!(hook::Mailbox, response_count), &[rules.len() as u32])
+        };
+        if rules.is_none_or(write_rules) {
+            self.write(offset_of!(hook::Mailbox, answered), &[serial]);
+        }
     }
 }
 
@@ -186,7 +231,8 @@ mod tests {
     #[test]
     fn fuzz_the_mailbox() {
         let file = || tempfile::tempfile().unwrap();
-        let mailbox = Mailbox { memory: file(), address: 0, library: file() };
+        let library = Process::open(crate::process::Pid::own()).unwrap().mappings().unwrap().remove(0);
+        let mailbox = Mailbox { memory: file(), address: 0, library };
         let interests = [(interest::NAME, "run".to_owned()), (interest::MODULE, "shop.".to_owned())];
         fuzz::run(500, |random| {
             let size = size_of::<hook::Mailbox>() as u64;
@@ -200,9 +246,10 @@ mod tests {
 
             let names = mailbox.names();
             let held = mailbox.held();
+            assert!(mailbox.pending_request().is_none() && !mailbox.is_admitted(random.u64(2..)));
             assert!(held.len() <= MAX_RULES);
             // perfx writes the names back, and must stay within the list.
-            mailbox.answer(1, &[CodeRule { code: u64::MAX, ..CodeRule::default() }]);
+            mailbox.answer(1, Some(&[CodeRule { code: u64::MAX, ..CodeRule::default() }]));
             let again: Vec<_> = names.iter().map(|name| (interest::NAME, name.clone())).collect();
             mailbox.set_interests(&again);
             assert_eq!(mailbox.read(offset_of!(hook::Mailbox, response), 1), Some(vec![u64::MAX]));

@@ -1,6 +1,7 @@
 //! The hook engine loads a helper into the process. Whenever a selected function starts, is suspended, is
-//! resumed or ends, the helper executes an instruction that has a uprobe on it.
+//! resumed or ends, the helper writes an event to a ring, which [`crate::trace::recorder`] reads.
 
+mod arena;
 mod blocks;
 mod engine;
 mod exec_listener;
@@ -33,7 +34,7 @@ pub static SPEC: EngineSpec = EngineSpec {
         times_blocks: true,
         sees_suspensions: true,
     },
-    maps: &["PARKED"],
+    maps: &[],
     uprobe_programs: &["native", "hook"],
     describe_cost,
     check_interpreter: |_, _| Ok(()),
@@ -44,9 +45,9 @@ pub static SPEC: EngineSpec = EngineSpec {
 
 fn describe_cost(runtime: &Runtime) -> &'static str {
     if runtime.version.minor >= 12 {
-        "runs a helper in the process; two uprobe hits a traced call"
+        "runs a helper in the process; under a microsecond a traced call"
     } else {
-        "runs a helper in the process; two uprobe hits a traced call, and every call slows a little"
+        "runs a helper in the process; under a microsecond a traced call, and every call slows a little"
     }
 }
 

@@ -1,7 +1,11 @@
 //! Receives the helper's requests and reports, and sends it the replies.
 
-use perfx_common::hook::request;
-use perfx_results::error::Error;
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::SeqCst;
+
+use perfx_common::hook::{self, request};
+use perfx_common::ring::level;
+use perfx_results::error::{Error, Result};
 use perfx_results::model::Warning;
 
 use super::engine::{HookEngine, Reply};
@@ -18,15 +22,20 @@ impl Helper for HookEngine<'_> {
         }
         let [first, second] = request.arguments;
         match request.question {
-            request::READY if !self.is_detaching => {
-                self.injection = None;
-                self.start_outcome = self.report().map(|report| self.check_status(&report));
+            request::MAPPED => {
+                let mapped =
+                    self.planned_arena.take().map(|planned| self.map_arena(planned, request.arguments));
+                if !matches!(mapped, Some(Ok(()))) {
+                    self.start_failure = mapped.and_then(Result::err);
+                    self.write_field(offset_of!(hook::Mailbox, session), 0_u32);
+                }
+                self.reply = Some(Reply { serial: request.serial, rules: None });
             }
             request::BLOCK => return self.record_block_verdict(first as usize, second),
             request::STACK_LOW | request::MISSED_EARLIER => self.warn(Warning::DeepRecursion),
             request::STACK_LIMIT => {
                 self.send_stack_limit();
-                self.reply = Some(Reply { serial: request.serial, rules: Vec::new() });
+                self.reply = Some(Reply { serial: request.serial, rules: None });
             }
             request::TOOL_ID_LOST => {
                 let error = Error::refusal(
@@ -39,7 +48,7 @@ impl Helper for HookEngine<'_> {
             request::COPY if first < self.context.functions.count() as u64 => {
                 return FoundFunctions { functions: vec![FunctionId(first as u16)], are_late: false };
             }
-            ..request::READY => return self.reply_with_rules(request),
+            ..request::FIRST_NOTIFICATION => return self.reply_with_rules(request),
             _ => {}
         }
         FoundFunctions::default()
@@ -50,16 +59,40 @@ impl Helper for HookEngine<'_> {
         let registry = self.context.functions.registry.lock();
         let definitions = &registry.functions.definitions;
         if !self.is_detaching && self.sent_definitions < definitions.len() {
-            mailbox.add_locations(self.image.session, definitions, self.sent_definitions);
+            mailbox.add_locations(self.session(), definitions, self.sent_definitions);
         }
         if let Some(Reply { serial, rules }) = &self.reply {
-            mailbox.answer(*serial, rules);
+            mailbox.answer(*serial, rules.as_deref());
         }
         self.sent_definitions = definitions.len();
         self.reply = None;
     }
 
     fn recognizes_copies(&self) -> bool {
-        self.active_mailbox().is_some() || self.status().is_busy
+        self.active_mailbox().is_some() || self.status().is_busy || self.finished_hellos.is_some()
+    }
+
+    fn pending_request(&self) -> Option<HelperRequest> {
+        let mailbox = self.mailbox.as_ref()?;
+        mailbox.pending_request().filter(|_| mailbox.session_of_lease() == Some(self.session()))
+    }
+
+    fn is_admitted(&self, token: u64) -> bool {
+        self.mailbox.as_ref().is_some_and(|mailbox| mailbox.is_admitted(token))
+    }
+
+    fn switch_on(&self) {
+        if self.is_armed
+            && !self.is_detaching
+            && let Some(ring) = self.image.recorder.rings.get(self.key)
+        {
+            let level_of =
+                |function: u16| ring.levels.get(usize::from(function)).map(|level| level.load(SeqCst));
+            self.switch_on_where(|rule| level_of(rule.function) != Some(level::OFF));
+        }
+    }
+
+    fn skip_waits(&self, is_skipping: bool) {
+        self.write_field(offset_of!(hook::Mailbox, threads.skips_waits), u64::from(is_skipping));
     }
 }

@@ -12,7 +12,7 @@ use perfx_results::model::Warning;
 
 use super::engine::{AwaitedName, HookEngine, Reply};
 use super::mailbox::Mailbox;
-use super::settings;
+
 use crate::cpython::selection::{DefinitionMatches, Matches, Selection, SelectorId};
 use crate::cpython::{
     Code, CodeKind, Heap, Object, PythonModule, READS_PER_LOOKUP, Selector, imports, modules, resolve,
@@ -58,7 +58,8 @@ impl<'a> HookEngine<'a> {
 
     pub(super) fn reply_with_rules(&mut self, request: HelperRequest) -> FoundFunctions {
         let is_hello = request.question == request::HELLO;
-        let is_wanted = !self.is_detaching && (is_hello || self.active_mailbox().is_some());
+        let is_wanted = !self.is_detaching
+            && if is_hello { self.prepare_start() } else { self.active_mailbox().is_some() };
         let decision = if is_wanted { self.decide(request) } else { Decision::default() };
         if decision.are_late {
             self.warn_of_subinterpreters();
@@ -88,12 +89,9 @@ impl<'a> HookEngine<'a> {
         }
         // A session id of zero tells the helper to uninstall itself.
         if is_hello || !is_wanted {
-            self.write_field(
-                offset_of!(hook::Mailbox, session),
-                if is_wanted { self.image.session } else { 0 },
-            );
+            self.write_field(offset_of!(hook::Mailbox, session), if is_wanted { self.session() } else { 0 });
         }
-        self.reply = Some(Reply { serial: request.serial, rules });
+        self.reply = Some(Reply { serial: request.serial, rules: Some(rules) });
         found
     }
 
@@ -117,19 +115,24 @@ impl<'a> HookEngine<'a> {
         }
     }
 
-    /// Answers `HELLO`, which the helper sends when it has started or when perfx has called it again.
-    fn on_hello(&mut self) -> Decision {
+    /// Prepares for a helper that has sent `HELLO`. Returns false if the helper is to be turned away.
+    fn prepare_start(&mut self) -> bool {
         if let Some(injection) = &mut self.injection {
             injection.on_helper_running();
         }
+        let Some(mailbox) = &self.mailbox else { return false };
+        self.finished_hellos = mailbox.report().map(|report| report.finished_hellos);
         if self.active_mailbox().is_none() {
-            self.write_field(
-                offset_of!(hook::Mailbox, settings),
-                settings::for_helper(&self.runtime, self.selection()),
-            );
-            self.write_field(offset_of!(hook::Mailbox, is_paused), u32::from(!self.is_armed));
-            self.write_field(offset_of!(hook::Mailbox, main_stack), self.main_stack().unwrap_or_default());
+            match self.configure(mailbox) {
+                Ok(planned) => self.planned_arena = Some(planned),
+                Err(error) => self.start_failure = Some(error),
+            }
         }
+        self.start_failure.is_none()
+    }
+
+    /// Answers `HELLO`, which the helper sends when it has started or when perfx has called it again.
+    fn on_hello(&mut self) -> Decision {
         self.set_has_greenlets(imports::is_imported(&self.runtime, "greenlet"));
         if self.runtime.version.minor < 12 {
             self.warn(Warning::UntracedCallsSlowed);

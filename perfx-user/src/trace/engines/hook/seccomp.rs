@@ -21,10 +21,19 @@ const CLASS_MASK: u32 = 0x07;
 const JUMP_MASK: u32 = 0xf0;
 const LOAD_MODE_MASK: u32 = 0xe0;
 
+/// Returns whether the thread may make any system call that perfx itself makes.
+///
+/// If perfx is under a filter, the kernel lets it read no thread's filters. When perfx and the thread have the
+/// same number of filters, they are taken to share one container's filters.
+pub fn has_no_filter_of_its_own(thread: Pid) -> bool {
+    let own_count = Pid::own().status("Seccomp_filters").filter(|count| count != "0");
+    !thread.has_seccomp() || own_count.is_some() && own_count == thread.status("Seccomp_filters")
+}
+
 /// Fails if a filter of `thread` could kill the process for one of the helper's system calls. Each thread
 /// has filters of its own, and passes them on to the threads that it starts.
 pub fn check(process: &Process, thread: Pid) -> Result<()> {
-    if !thread.has_seccomp() {
+    if has_no_filter_of_its_own(thread) {
         return Ok(());
     }
     let refuse = |why: &str| {
@@ -33,15 +42,6 @@ pub fn check(process: &Process, thread: Pid) -> Result<()> {
             "use the watch engine, which runs nothing in it",
         )
     };
-    // If perfx is under a filter itself, the kernel lets it read no thread's filters. When perfx and the
-    // thread have the same number of filters, they are taken to share one container's filters. Those count as
-    // safe, since perfx has made the same system calls under them.
-    if let Some(own_count) = Pid::own().status("Seccomp_filters")
-        && own_count != "0"
-        && Some(own_count) == thread.status("Seccomp_filters")
-    {
-        return Ok(());
-    }
     let read = (0..MAX_STOP_ATTEMPTS)
         .find_map(|_| while_stopped(thread.raw(), StoppedThread::seccomp_filters).transpose());
     if thread.is_dead() {

@@ -5,6 +5,7 @@ use perfx_common::hook::{self, HelperSettings};
 use crate::cpython::Runtime;
 use crate::cpython::selection::Selection;
 
+/// Returns the settings that depend on the interpreter and on the selection. The others are zero.
 pub fn for_helper(runtime: &Runtime, selection: &Selection) -> HelperSettings {
     let layout = &runtime.layout;
     let stack = layout.data_stack.clone().unwrap_or_default();
@@ -16,6 +17,7 @@ pub fn for_helper(runtime: &Runtime, selection: &Selection) -> HelperSettings {
     };
     HelperSettings {
         minor: runtime.version.minor,
+        is_free_threaded: layout.is_free_threaded.into(),
         asks_after_fork: (!selection.natives.is_empty()).into(),
         object_class: layout.object.class,
         class_name: layout.class.name,
@@ -35,6 +37,7 @@ pub fn for_helper(runtime: &Runtime, selection: &Selection) -> HelperSettings {
         code_line: layout.code.line,
         code_bytecode: layout.code.bytecode,
         code_first_step: stack.code_first_step,
+        code_monitoring_version: stack.code_monitoring_version.unwrap_or(0),
         function_version: stack.function_version,
         generator_frame: stack.generator_frame,
         generator_state: stack.generator_state,
@@ -47,5 +50,6 @@ pub fn for_helper(runtime: &Runtime, selection: &Selection) -> HelperSettings {
             [collector.young, collector.middle, collector.old]
         },
         blocks: std::array::from_fn(block),
+        ..HelperSettings::default()
     }
 }

@@ -17,7 +17,7 @@ use crate::elf::symbols::{self, Module};
 use crate::process::{Mapping, Memory, Process};
 
 /// No path of the helper is longer than this, with its NUL.
-pub const MAX_PATH_BYTES: u64 = 64;
+pub const MAX_PATH_BYTES: u64 = perfx_common::hook::PATH_BYTES as u64;
 /// Code that perfx writes to a process starts at a multiple of this.
 pub const CODE_ALIGNMENT: u64 = 16;
 

@@ -32,7 +32,7 @@ impl EngineFactory for UprobeFactory<'_> {
         key: ProcessKey,
         runtime: Rc<Runtime>,
     ) -> Result<Box<dyn Engine + '_>> {
-        let kernel = &self.context.backend.kernel;
+        let kernel = &self.context.require_bpf()?.kernel;
         Ok(Box::new(UprobeEngine {
             factory: self,
             kernel,

@@ -13,6 +13,7 @@ use perfx_results::model::Warning;
 use super::plan::{self, Plan};
 use crate::cpython::{READS_PER_LOOKUP, Runtime, imports, stacks};
 use crate::process::{Memory, Process};
+use crate::trace::backend::bpf::adapter::BpfBackend;
 use crate::trace::backend::bpf::loader::BpfObject;
 use crate::trace::backend::bpf::watchpoints::Watchpoints;
 use crate::trace::engines::{
@@ -26,13 +27,14 @@ const THREAD_CREATION_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub struct WatchFactory<'a> {
     context: EngineContext<'a>,
+    backend: &'a BpfBackend,
     /// The kernel's own count of hits on the watchpoints that have been closed.
     hits: Cell<u64>,
 }
 
 impl<'a> WatchFactory<'a> {
-    pub fn new(context: EngineContext<'a>) -> Self {
-        Self { context, hits: Cell::new(0) }
+    pub fn new(context: EngineContext<'a>) -> Result<Self> {
+        Ok(Self { context, backend: context.require_bpf()?, hits: Cell::new(0) })
     }
 }
 
@@ -45,7 +47,7 @@ impl EngineFactory for WatchFactory<'_> {
     ) -> Result<Box<dyn Engine + '_>> {
         Ok(Box::new(WatchEngine {
             factory: self,
-            kernel: &self.context.backend.kernel,
+            kernel: &self.backend.kernel,
             process,
             key: key.0,
             runtime,
@@ -160,7 +162,7 @@ impl Engine for WatchEngine<'_> {
     fn arm(&mut self, window: u32) -> Result<()> {
         let (Some(watchpoints), None) = (&mut self.watchpoints, self.window) else { return Ok(()) };
         self.window = Some(window);
-        self.factory.context.backend.count_watched_process(true)?;
+        self.factory.backend.count_watched_process(true)?;
         let has_reached_all_threads = watchpoints.enable(&self.process)?;
         self.switched_in_doubt = if has_reached_all_threads { None } else { Some(Instant::now()) };
         // The reference counts are read only now that every write to them traps. They are read twice. A count
@@ -174,7 +176,7 @@ impl Engine for WatchEngine<'_> {
     fn disarm(&mut self, _: DisarmReason) -> Result<()> {
         let (Some(watchpoints), Some(_)) = (&mut self.watchpoints, self.window) else { return Ok(()) };
         self.window = None;
-        self.factory.context.backend.count_watched_process(false)?;
+        self.factory.backend.count_watched_process(false)?;
         // A thread that is being created may keep its watchpoints armed, until `poll` disarms them again.
         self.switched_in_doubt = Some(Instant::now());
         watchpoints.set_enabled(false)

@@ -21,7 +21,7 @@ pub static SPEC: EngineSpec = EngineSpec {
     check_interpreter: |_, runtime| plan::check_interpreter(runtime),
     obstacle,
     check_targets: |runtime, targets| plan::make(runtime, targets).map(drop),
-    start: |context| Ok(Box::new(WatchFactory::new(context))),
+    start: |context| Ok(Box::new(WatchFactory::new(context)?)),
 };
 
 fn obstacle(runtime: &Runtime, code: &Code, has_function: bool) -> Option<String> {

@@ -39,8 +39,11 @@ pub struct ExplainedCalls {
     pub activity: GpuActivity,
     /// The evidence about the waits after warm-up.
     pub evidence: WaitEvidence,
-    /// The resources that the calls used after warm-up.
-    pub grown: [u64; RESOURCES],
+    /// The resources that the calls which took a trap used after warm-up.
+    grown: [u64; RESOURCES],
+    /// The wall time of those calls, and of the calls after warm-up that took no trap.
+    trapped_ns: u64,
+    untrapped_ns: u64,
     /// The number of steps that took at least [`BLOCKING_STEP_NS`].
     pub blocking_steps: u64,
     /// The start, the wall time and the breakdown of the longest such steps, the longest first.
@@ -67,6 +70,11 @@ impl ExplainedCalls {
         let telemetry = &details.telemetry;
         let cohort = CohortKey { is_warm_up, ..CohortKey::new(event.wall_ns, call.is_slow) };
         self.cohorts.add(cohort, event.wall_ns, &telemetry.times, free_entries);
+        let has_resources = !event.has(flag::NO_RESOURCES);
+        if !is_warm_up {
+            let sum_ns = if has_resources { &mut self.trapped_ns } else { &mut self.untrapped_ns };
+            *sum_ns = sum_ns.saturating_add(event.wall_ns);
+        }
         if telemetry.marks == 0 {
             // All the remaining sums come from marks.
             return;
@@ -80,8 +88,10 @@ impl ExplainedCalls {
             self.activity.merge(gpu);
         }
         self.evidence.merge(&telemetry.evidence);
-        for (sum, more) in self.grown.iter_mut().zip(&telemetry.resources) {
-            *sum = sum.wrapping_add(*more);
+        if has_resources {
+            for (sum, more) in self.grown.iter_mut().zip(&telemetry.resources) {
+                *sum = sum.wrapping_add(*more);
+            }
         }
     }
 
@@ -95,6 +105,22 @@ impl ExplainedCalls {
             self.longest_steps.truncate(MAX_LONGEST_STEPS - 1);
             self.longest_steps.insert(rank, (step.start_ns, step.wall_ns, step.times.clone()));
         }
+    }
+
+    /// Returns the share of the calls' time after warm-up for which the resources were read.
+    pub fn trapped_share(&self) -> f64 {
+        if self.untrapped_ns == 0 {
+            1.0
+        } else {
+            self.trapped_ns as f64 / (self.trapped_ns as f64 + self.untrapped_ns as f64)
+        }
+    }
+
+    /// Returns the resources that the calls used after warm-up. This is an estimate unless all took a trap.
+    pub fn resources(&self) -> [u64; RESOURCES] {
+        let share = self.trapped_share();
+        self.grown
+            .map(|amount| if 0.0 < share && share < 1.0 { (amount as f64 / share) as u64 } else { amount })
     }
 
     /// Returns the most frequent reason for which a call was not explained.

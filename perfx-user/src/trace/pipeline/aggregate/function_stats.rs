@@ -82,9 +82,11 @@ impl FunctionStats {
             self.was_suspended |= event.suspended_ns > 0;
             let cpu = if event.cpu_ns() == event.wall_ns { wall } else { BucketedValue::new(event.cpu_ns()) };
             self.cpu.add_bucketed(cpu, is_recursive);
+            self.suspended.add(event.suspended_ns, is_recursive);
+        }
+        if !event.has(flag::WALL_TIME_ONLY | flag::CPU_TIME_ONLY) {
             self.runqueue.add(event.runqueue_ns, is_recursive);
             self.blocked.add(event.blocked_ns, is_recursive);
-            self.suspended.add(event.suspended_ns, is_recursive);
             self.context_switches.add(event.context_switches.into(), is_recursive);
         }
         if self.slowest.get(MAX_SLOWEST_CALLS - 1).is_none_or(|last| event.wall_ns > last.wall_ns) {

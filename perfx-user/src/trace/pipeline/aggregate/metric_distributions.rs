@@ -14,6 +14,8 @@ use crate::trace::pipeline::metrics::{
 
 const NO_COLLECTIONS: &str =
     "the calls ran outside Python, or in a free-threaded build, which does not say which thread collects";
+const NO_TRAPS: &str =
+    "reading it takes a trap, for which no call had the budget or perfx lacks CAP_SYS_ADMIN";
 const NEVER_COUNTED: &str =
     "the counter was not running during any call: there are too many, so give fewer with --counters";
 const MISSED_SCHEDULER_EVENT: &str = "during every call the kernel dropped a scheduler event, so the counts would \
@@ -35,6 +37,8 @@ struct CounterStats {
 #[derive(Default)]
 pub struct MetricDistributions {
     calls: u64,
+    /// The calls that took a trap, and so have the metrics that need one.
+    calls_with_resources: u64,
     /// The calls for which garbage collections could be counted.
     calls_with_collections: u64,
     calls_with_gpu_metrics: u64,
@@ -60,9 +64,13 @@ impl MetricDistributions {
         let telemetry = &details.telemetry;
         let is_recursive = call.has(flag::RECURSIVE);
         self.calls += 1;
-        self.calls_with_collections += u64::from(call.has(flag::SEES_COLLECTIONS));
+        let has_resources = !call.has(flag::NO_RESOURCES);
+        self.calls_with_resources += u64::from(has_resources);
+        self.calls_with_collections += u64::from(has_resources && call.has(flag::SEES_COLLECTIONS));
         self.calls_with_gpu_metrics += u64::from(details.has_gpu_metrics);
-        self.resident.add_signed(metrics.resident_bytes(call), false);
+        if has_resources {
+            self.resident.add_signed(metrics.resident_bytes(call), false);
+        }
         if has_steps {
             self.longest_step.add(details.longest_step_ns, is_recursive);
         }
@@ -93,8 +101,10 @@ impl MetricDistributions {
                 values.add(value, is_recursive);
             }
         }
-        self.resident_change.add_signed(metrics.resident_change_bytes(telemetry), is_recursive);
-        self.add_counters(metrics, telemetry, is_recursive);
+        if has_resources {
+            self.resident_change.add_signed(metrics.resident_change_bytes(telemetry), is_recursive);
+            self.add_counters(metrics, telemetry, is_recursive);
+        }
     }
 
     fn add_counters(&mut self, metrics: &MetricSet, telemetry: &CallTelemetry, is_recursive: bool) {
@@ -131,13 +141,14 @@ impl MetricDistributions {
     ) -> Usage {
         let available = &metrics.availability;
         let reason = |specific| if self.calls == 0 { why_no_calls } else { specific };
-        let why_no_counts = reason(if self.calls_with_invalid_counts == self.calls {
+        let trap_reason = |specific| reason(if self.calls_with_resources == 0 { NO_TRAPS } else { specific });
+        let why_no_counts = trap_reason(if self.calls_with_invalid_counts == self.calls_with_resources {
             MISSED_SCHEDULER_EVENT
         } else {
             NEVER_COUNTED
         });
 
-        let mut fixed = self.thread_summaries(metrics, reason(NO_COLLECTIONS));
+        let mut fixed = self.thread_summaries(metrics, trap_reason(NO_COLLECTIONS));
         if has_steps {
             fixed.push((
                 "longest_step_ns",
@@ -156,12 +167,12 @@ impl MetricDistributions {
         }
 
         let resident_summary = |values: &Accumulator| {
-            let values = values.with_zeros(self.calls).signed_summary();
+            let values = values.with_zeros(self.calls_with_resources).signed_summary();
             let resolution = Some(available.resident_resolution);
             measured(
                 available.explanations,
                 values.map(|values| Distribution { resolution, ..values }),
-                why_no_calls,
+                reason(NO_TRAPS),
             )
         };
         let ipc = metrics.ipc_slots.map(|slots| {
@@ -179,8 +190,11 @@ impl MetricDistributions {
     fn thread_summaries(&self, metrics: &MetricSet, why_empty: &str) -> Vec<KeyedDistribution> {
         let mut summaries = Vec::new();
         for (index, (key, metric)) in THREAD_METRICS.iter().enumerate() {
-            let is_collections = matches!(metric, ThreadMetric::Collections(_));
-            let calls = if is_collections { self.calls_with_collections } else { self.calls };
+            let calls = match metric {
+                ThreadMetric::Collections(_) => self.calls_with_collections,
+                _ if metric.needs_trap() => self.calls_with_resources,
+                _ => self.calls,
+            };
             let values = summary_with_zeros(self.thread.get(index), calls);
             summaries.push((*key, measured(metric.availability(&metrics.availability), values, why_empty)));
         }

@@ -1,6 +1,6 @@
 //! Knows which metrics one trace measures, and computes them for a call.
 
-use perfx_common::calls::CallEvent;
+use perfx_common::calls::{CallEvent, flag};
 use perfx_common::telemetry::marks::resource;
 use perfx_results::model::Keyed;
 use serde_json::Number;
@@ -85,8 +85,11 @@ impl MetricSet {
                 values.push(((*key).into(), metric.value(telemetry).into()));
             }
         }
-        values.push(("rss_bytes".into(), self.resident_bytes(call).into()));
-        values.push(("rss_change_bytes".into(), self.resident_change_bytes(telemetry).into()));
+        let has_resources = !call.has(flag::NO_RESOURCES);
+        if has_resources {
+            values.push(("rss_bytes".into(), self.resident_bytes(call).into()));
+            values.push(("rss_change_bytes".into(), self.resident_change_bytes(telemetry).into()));
+        }
         if details.has_gpu_metrics {
             for (key, metric) in &GPU_METRICS {
                 values.push(((*key).into(), metric.value(telemetry, call.wall_ns).into()));
@@ -96,6 +99,9 @@ impl MetricSet {
             values.push((COMPILATION_KEY.into(), telemetry.times.compilation_ns(call.wall_ns).into()));
         }
         let mut multiplexed = Vec::new();
+        if !has_resources {
+            return MetricValues { by_key: Keyed(values), multiplexed };
+        }
         for (key, slot) in self.counters() {
             let Ok(slot) = slot else { continue };
             let Some(value) = scaled_count(telemetry, slot) else { continue };

@@ -76,8 +76,14 @@ impl ThreadMetric {
         }
     }
 
-    /// Returns whether the metric was measured for this call. Only garbage collections depend on the call.
+    /// Returns whether the metric is read at a trap.
+    pub fn needs_trap(&self) -> bool {
+        !matches!(self, Self::Waits(_) | Self::OtherWaits | Self::Throttling)
+    }
+
+    /// Returns whether the metric was measured for this call.
     pub fn is_known_for(&self, call: &CallEvent) -> bool {
-        !matches!(self, Self::Collections(_)) || call.has(flag::SEES_COLLECTIONS)
+        let lacks_trap = self.needs_trap() && call.has(flag::NO_RESOURCES);
+        !lacks_trap && (!matches!(self, Self::Collections(_)) || call.has(flag::SEES_COLLECTIONS))
     }
 }

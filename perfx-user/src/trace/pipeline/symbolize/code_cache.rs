@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use perfx_common::telemetry::marks::MarkHeader;
-use perfx_common::telemetry::stack::StackFrame;
+use perfx_common::telemetry::stack::{FIRST_HASH, StackFrame};
 use perfx_results::model::breakdown::Place;
 
 use crate::cpython::layout::Layout;
@@ -187,7 +187,10 @@ impl CodeCache {
         let identify = |is_thorough| {
             layout.addresses().identify(&heap.memory, frame.code, is_thorough, &mut Default::default())
         };
-        let is_same_code = identify(false) == frame.identity || identify(true) == frame.identity;
+        // A frame that the helper has described runs traced code, which the helper keeps alive.
+        let is_same_code = frame.identity < FIRST_HASH
+            || identify(false) == frame.identity
+            || identify(true) == frame.identity;
         if !is_same_code || HIDDEN_FILES.contains(&&*source.file) {
             return None;
         }

@@ -160,7 +160,7 @@ pub fn availability(
     selection: &Selection,
     is_allowed: bool,
 ) -> std::result::Result<(), &'static str> {
-    backend.explanations()?;
+    backend.availability().explanations?;
     if !is_allowed {
         return Err("`gpu` is false");
     }

@@ -6,7 +6,6 @@ mod idle_threads;
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use aya::maps::{MapData, RingBuf};
 use perfx_common::process::Loss;
 use perfx_results::error::{Error, Result};
 
@@ -14,6 +13,7 @@ use self::idle_threads::IdleThreads;
 use super::source::{ProcessChanges, SampleSource, SampledProcess, SampledProcesses};
 use crate::process::{Pid, Process};
 use crate::trace::backend::bpf::loader::BpfObject;
+use crate::trace::backend::bpf::record_ring::RecordRing;
 use crate::trace::backend::bpf::telemetry::NO_TYPES;
 use crate::trace::backend::bpf::telemetry::sampler::CpuSampler;
 use crate::trace::backend::{CallTable, EventKind, ProcessEvent, ProcessTable, RecordStream};
@@ -27,8 +27,8 @@ pub struct EbpfSource {
     max_processes: usize,
     timers: CpuSampler,
     kernel: BpfObject,
-    samples: RingBuf<MapData>,
-    events: RingBuf<MapData>,
+    samples: RecordRing,
+    events: RecordRing,
     idle_threads: HashMap<Pid, IdleThreads>,
 }
 
@@ -49,8 +49,8 @@ impl EbpfSource {
             root,
             max_processes,
             timers: CpuSampler::new(&kernel, "sample_everything", period.as_nanos() as u64)?,
-            events: kernel.take_ring("NOTICES")?,
-            samples: kernel.take_ring("RECORDS")?,
+            events: RecordRing::new(kernel.take_ring("NOTICES")?),
+            samples: RecordRing::new(kernel.take_ring("RECORDS")?),
             kernel,
             idle_threads: HashMap::new(),
         })

@@ -175,6 +175,14 @@ impl Budget {
         buckets.all(|(_, bucket)| !bucket.waiting.contains(&process))
     }
 
+    /// Returns the share of a CPU that is the process's equal part of a bucket for which it must wait, or
+    /// `None` if it need not wait.
+    pub fn part_while_waiting(&self, process: MeterId) -> Option<f64> {
+        let buckets = self.processes.get(&process).into_iter().chain(&self.shared).map(|(_, bucket)| bucket);
+        let awaited = buckets.filter(|bucket| bucket.waiting.contains(&process));
+        awaited.map(|bucket| bucket.rate / bucket.payers.len() as f64).reduce(f64::min)
+    }
+
     /// Returns whether the process may open a window. It may not while one of its buckets is refilling, since
     /// the window would be cut at once.
     pub fn allows_a_new_window(&self, process: MeterId) -> bool {

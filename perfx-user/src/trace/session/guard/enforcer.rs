@@ -2,16 +2,19 @@
 //! its gate is closed, the kernel programs ignore the process's hits.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use perfx_common::process::{ProcessStats, window};
 use perfx_results::error::Result;
 
-use super::budget::{Budget, Cpus, MeterId, TICK};
+use super::budget::{Cpus, MeterId, TICK};
+use super::budgets::{Budgets, Charge, Limits};
 use crate::process::Pid;
 use crate::sys::clock::monotonic_ns;
 use crate::trace::backend::{Cost, Gates, ProbeCosts};
 use crate::trace::ids::ProcessKey;
+use crate::trace::recorder::{RecorderCosts, SharedRings};
 use crate::trace::session::times::Times;
 
 /// Why, and when, a window ended before the session closed it.
@@ -55,7 +58,15 @@ struct MeteredProcess {
     watchpoints: usize,
     /// The kernel programs' counts at the last reading.
     usage: ProcessStats,
+    /// The counts in the helper's ring at the last reading.
+    recorded: Recorded,
     cost: Cost,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Recorded {
+    events: u64,
+    cpu_readings: u64,
 }
 
 impl MeteredProcess {
@@ -76,22 +87,35 @@ pub struct Round {
 
 pub struct Enforcer {
     pub costs: ProbeCosts,
+    pub recorder_costs: RecorderCosts,
     gates: Box<dyn Gates>,
-    budget: Option<Budget>,
+    /// The rings, if the engine has a helper.
+    rings: Option<SharedRings>,
+    budget: Option<Budgets>,
     processes: BTreeMap<MeterId, MeteredProcess>,
     next_id: u64,
     /// perfx's own CPU time up to the last round.
     own_cpu_ns: u64,
+    /// The part of perfx's time since then that has been charged to the processes whose events it read.
+    replay_ns: f64,
     /// The CPUs that perfx may run on.
     own_affinity: BTreeSet<usize>,
 }
 
 impl Enforcer {
-    pub fn new(gates: Box<dyn Gates>, costs: ProbeCosts, max_overhead: Option<f64>) -> Self {
+    pub fn new(
+        gates: Box<dyn Gates>,
+        rings: Option<SharedRings>,
+        costs: ProbeCosts,
+        max_overhead: Option<f64>,
+    ) -> Self {
         Self {
             costs,
+            recorder_costs: RecorderCosts::default(),
             gates,
-            budget: max_overhead.map(Budget::new),
+            rings,
+            replay_ns: 0.0,
+            budget: max_overhead.map(Budgets::new),
             processes: BTreeMap::new(),
             next_id: 0,
             own_cpu_ns: Pid::own().cpu_ns().unwrap_or(0),
@@ -114,6 +138,7 @@ impl Enforcer {
             gate,
             watchpoints: 0,
             usage: ProcessStats::default(),
+            recorded: Recorded::default(),
             cost: Cost::default(),
         }))
     }
@@ -125,6 +150,7 @@ impl Enforcer {
             cpus: old.cpus.clone(),
             gate: Gate::Closed,
             watchpoints: 0,
+            recorded: Recorded::default(),
             cost: Cost::default(),
             ..*old
         })
@@ -162,11 +188,11 @@ impl Enforcer {
     }
 
     fn may_stay_open(&self, id: MeterId) -> bool {
-        self.budget.as_ref().is_none_or(|budget| budget.allows(id))
+        self.budget.as_ref().is_none_or(|budget| budget.windows.allows(id))
     }
 
     fn may_open(&self, id: MeterId) -> bool {
-        self.budget.as_ref().is_none_or(|budget| budget.allows_a_new_window(id))
+        self.budget.as_ref().is_none_or(|budget| budget.windows.allows_a_new_window(id))
     }
 
     /// Charges what the process has cost since the last reading. Returns whether any probe was hit.
@@ -174,11 +200,28 @@ impl Enforcer {
         let Some(process) = self.processes.get_mut(&id) else { return false };
         let usage = self.gates.usage(process.key).unwrap_or(process.usage);
         let watchpoints = if matches!(process.gate, Gate::Open(_)) { process.watchpoints } else { 0 };
-        let cost = Cost::between(&process.usage, &usage, &self.costs, watchpoints);
+        let mut cost = Cost::between(&process.usage, &usage, &self.costs, watchpoints);
+        let has_hits = cost.hits + cost.driver_hits > 0;
         process.usage = usage;
+        let mut charge = Charge { probes_ns: cost.total_ns, ..Charge::default() };
+        if let Some(ring) = self.rings.as_ref().and_then(|rings| rings.get(process.key)) {
+            let now = Recorded { events: ring.event_count(), cpu_readings: ring.cpu_readings.load(Relaxed) };
+            let before = std::mem::replace(&mut process.recorded, now);
+            let events = now.events.saturating_sub(before.events);
+            let cpu_readings = now.cpu_readings.saturating_sub(before.cpu_readings);
+            let RecorderCosts { event_ns, replay_ns, cpu_reading_ns } = self.recorder_costs;
+            let recording_ns = events as f64 * event_ns + cpu_readings as f64 * cpu_reading_ns;
+            charge.details_ns = cost.helper_traps_ns + cost.telemetry_ns;
+            charge.probes_ns -= charge.details_ns;
+            charge.events_ns = recording_ns + events as f64 * replay_ns;
+            self.replay_ns += events as f64 * replay_ns;
+            cost.hits = cost.hits.saturating_add(events);
+            cost.hits_ns += recording_ns;
+            cost.total_ns += recording_ns;
+        }
         process.cost.add(&cost);
         if let Some(budget) = &mut self.budget {
-            budget.charge(id, cost.total_ns);
+            budget.charge(id, charge);
         }
         if let Gate::Open(last_seen) = process.gate {
             // The clocks are read before the gate. If perfx is stopped between the two readings, the stopped
@@ -189,7 +232,19 @@ impl Enforcer {
                 _ => Gate::Open(now),
             };
         }
-        cost.hits + cost.driver_hits > 0
+        has_hits
+    }
+
+    pub fn limits(&self, id: MeterId) -> Limits {
+        self.budget.as_ref().map(|budget| budget.limits(id)).unwrap_or_default()
+    }
+
+    /// Ends the process's window at the moment when its helper found that perfx was stopped.
+    pub fn interrupt(&mut self, id: MeterId, at: Times) {
+        let gate = &mut self.process_mut(id).gate;
+        if matches!(gate, Gate::Open(_)) {
+            *gate = Gate::Interrupted(Interruption::Stopped(at));
+        }
     }
 
     pub fn cost(&self, id: MeterId) -> Cost {
@@ -240,9 +295,11 @@ impl Enforcer {
         let with_hits: BTreeSet<MeterId> = active.iter().copied().filter(|&id| self.charge(id)).collect();
         if let Some(budget) = &mut self.budget {
             let own_cpu_ns = Pid::own().cpu_ns().unwrap_or(self.own_cpu_ns);
-            budget.charge_own(own_cpu_ns.saturating_sub(self.own_cpu_ns) as f64, &self.own_affinity);
+            let own_ns = own_cpu_ns.saturating_sub(self.own_cpu_ns) as f64;
             self.own_cpu_ns = own_cpu_ns;
-            budget.advance(elapsed);
+            let charged_ns = self.replay_ns.min(own_ns);
+            self.replay_ns -= charged_ns;
+            budget.advance(elapsed, own_ns - charged_ns, &self.own_affinity);
         }
         let metering = started.elapsed();
 
@@ -265,7 +322,11 @@ impl Enforcer {
         if has_disarmed {
             self.disarm(&to_disarm);
         }
-        Round { has_disarmed, metering, next: self.budget.as_ref().map_or(TICK, Budget::tick) }
+        Round {
+            has_disarmed,
+            metering,
+            next: self.budget.as_ref().map_or(TICK, |budget| budget.windows.tick()),
+        }
     }
 
     /// Disarms these processes. The gates close first, so that no call is measured from only some of its
@@ -290,7 +351,7 @@ mod tests {
 
     /// Returns a guard with a budget of 5 %, and the meters of two armed processes that share no CPU.
     fn two_processes(backend: &FakeBackend) -> (Enforcer, [MeterId; 2]) {
-        let mut guard = Enforcer::new(backend.gates().unwrap(), backend.costs(), Some(0.05));
+        let mut guard = Enforcer::new(backend.gates().unwrap(), None, backend.costs(), Some(0.05));
         guard.own_affinity.clear();
         let meters = [HOT, QUIET].map(|key| {
             backend.processes().track_again(key);

@@ -2,10 +2,13 @@
 //!
 //! The guard has a thread of its own, so it never waits behind the session's searches of a target.
 //! It only disarms. The session learns of that afterwards, records the gap, and arms the probes again
-//! when the guard allows.
+//! when the guard allows. For a process with a helper the guard only sets [`Limits`], and the session's
+//! [`Throttle`] keeps to them.
 
 mod budget;
+mod budgets;
 mod enforcer;
+mod throttle;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
@@ -16,13 +19,18 @@ use tokio::sync::Notify;
 
 use self::budget::MeterId;
 pub use self::budget::{Cpus, TICK};
+pub use self::budgets::Limits;
 use self::enforcer::Enforcer;
 pub use self::enforcer::{Closed, GuardAction, Interruption};
+pub use self::throttle::{Activity, EventCosts, Throttle};
+use super::context::SessionContext;
+use super::times::Times;
 use crate::process::Pid;
 use crate::sys::locking::lock;
 use crate::sys::scheduling::{raise_priority, without_preemption};
-use crate::trace::backend::{Backend, Cost, ProbeCosts};
+use crate::trace::backend::Cost;
 use crate::trace::ids::ProcessKey;
+use crate::trace::recorder::Recorder;
 
 /// Guarding takes at most one part in this many of a CPU's time, however many processes there are.
 const DUTY_CYCLE_DIVISOR: u32 = 10;
@@ -53,8 +61,10 @@ pub struct Guard {
 impl Guard {
     /// Starts the guard's thread. Without `max_overhead` the guard still meters the cost, and still sends the
     /// watchdog its heartbeats.
-    pub fn start(backend: &dyn Backend, max_overhead: Option<f64>) -> Result<Self> {
-        let enforcer = Enforcer::new(backend.gates()?, backend.costs(), max_overhead);
+    pub fn start(context: SessionContext) -> Result<Self> {
+        let SessionContext { backend, recorder, config, .. } = context;
+        let rings = recorder.map(|recorder| recorder.rings.clone());
+        let enforcer = Enforcer::new(backend.gates()?, rings, backend.costs(), config.max_overhead);
         let shared = Arc::new(Shared { enforcer: Mutex::new(enforcer), disarmed: Notify::new() });
         let (keep_running, running) = mpsc::channel();
         let for_thread = Arc::clone(&shared);
@@ -71,8 +81,13 @@ impl Guard {
     }
 
     /// Replaces the costs of the probes, some of which are measured only once a process needs those probes.
-    pub fn update_costs(&self, costs: ProbeCosts) {
-        self.shared.with_enforcer(|enforcer| enforcer.costs = costs);
+    pub fn update_costs(&self, context: SessionContext) {
+        let costs = context.backend.costs();
+        let recorder_costs = context.recorder.map(Recorder::costs).unwrap_or_default();
+        self.shared.with_enforcer(|enforcer| {
+            enforcer.costs = costs;
+            enforcer.recorder_costs = recorder_costs;
+        });
     }
 
     /// Returns once the guard has disarmed some process.
@@ -135,6 +150,15 @@ impl Meter {
     /// Closes the process's gate.
     pub fn close(&self) -> Result<Closed> {
         self.shared.with_enforcer(|enforcer| enforcer.close(self.id))
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.shared.with_enforcer(|enforcer| enforcer.limits(self.id))
+    }
+
+    /// Ends the open window at a moment when perfx was stopped.
+    pub fn interrupt(&self, at: Times) {
+        self.shared.with_enforcer(|enforcer| enforcer.interrupt(self.id, at));
     }
 
     pub fn set_cpus(&self, cpus: Cpus) {

@@ -10,6 +10,7 @@ use super::ProcessManager;
 use super::cgroup_scanner::CgroupScanner;
 use crate::process::{Cgroup, Pid, Process};
 use crate::sys::clock::monotonic_ns;
+use crate::trace::backend::HelperRequest;
 use crate::trace::diagnostics::not_probed;
 use crate::trace::ids::ProcessKey;
 use crate::trace::session::times::Times;
@@ -31,9 +32,6 @@ impl ProcessManager<'_> {
             self.track(&process)?
         };
         self.root = Some(key);
-        if !self.context.config.follows_children {
-            self.table().ignore_other_helpers(key)?;
-        }
         self.add_process(process, key, self.started_ns, None)?;
         self.add_descendants(key, self.started_ns);
         Ok(())
@@ -171,6 +169,28 @@ impl ProcessManager<'_> {
         }
         self.add_process(process, key, born_ns, Some(parent))?;
         Ok(Some(key))
+    }
+
+    /// Adds a process that no event has announced and whose helper is waiting, and returns the request. Such a
+    /// process need not have a parent in the trace any more, so every new process of the machine is looked at.
+    pub(super) fn find_unknown_helper(&mut self) -> Option<(ProcessKey, HelperRequest)> {
+        let earlier = self.earlier_pids.as_mut()?;
+        let all = Pid::all();
+        earlier.retain(|pid| all.contains(pid));
+        let known: HashSet<Pid> = self.tracees.values().map(|tracee| tracee.process.pid).collect();
+        let (process, request) =
+            all.difference(earlier).filter(|pid| !known.contains(pid)).find_map(|&pid| {
+                let process = Process::open(pid).ok()?;
+                let request = self.context.engines.pending_request(&process)?;
+                Some((process, request))
+            })?;
+        let key = self.track(&process).ok().filter(|key| !self.tracees.contains_key(key));
+        let Some(key) = key else {
+            self.context.engines.decline(&process, request);
+            return None;
+        };
+        self.add_process(process, key, Some(monotonic_ns()), None).ok()?;
+        Some((key, request))
     }
 
     pub(super) fn scan_cgroup_if_due(&mut self) {

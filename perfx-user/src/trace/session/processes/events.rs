@@ -1,5 +1,6 @@
 //! Handles the events in the lives of the traced processes: births, execs, helpers' requests and exits.
 
+use std::cmp::Reverse;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -79,6 +80,16 @@ impl ProcessManager<'_> {
         self.tracees.values_mut().filter(|other| other.key != key).for_each(Tracee::flush_helper);
         self.tracees.entry(key).and_modify(Tracee::flush_helper);
         Ok(())
+    }
+
+    /// Finds a helper that is waiting with a request in its mailbox, where it puts those that it sends before
+    /// it has a ring. The newest processes are the likeliest to have one.
+    pub fn find_waiting_helper(&mut self) -> Option<ProcessEvent> {
+        let mut tracees: Vec<&mut Tracee> = self.tracees.values_mut().collect();
+        tracees.sort_by_key(|tracee| Reverse(tracee.added_ns));
+        let known = tracees.into_iter().find_map(|tracee| Some((tracee.key, tracee.pending_request()?)));
+        let (process, request) = known.or_else(|| self.find_unknown_helper())?;
+        Some(ProcessEvent { process, at_ns: monotonic_ns(), kind: EventKind::Request(request) })
     }
 
     /// Lists the tracees that have exited. Their last events must be handled before [`Self::on_exit`].

@@ -6,7 +6,7 @@ mod events;
 mod status;
 mod untracked;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,7 @@ use crate::trace::backend::ProcessTable;
 use crate::trace::diagnostics::not_probed;
 use crate::trace::ids::ProcessKey;
 use crate::trace::privileges;
+use crate::trace::recorder::Recorder;
 
 /// A scan at this interval finds the processes whose events were lost.
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
@@ -39,6 +40,8 @@ pub struct ProcessManager<'a> {
     copy_risk: &'a CopyRisk,
     tracees: BTreeMap<ProcessKey, Tracee<'a>>,
     untracked: UntrackedProcesses,
+    /// The machine's processes from before the trace. They are listed only if the backend reports no forks.
+    earlier_pids: Option<BTreeSet<Pid>>,
     root: Option<ProcessKey>,
     root_exit: Option<ExitStatus>,
     cgroup: Option<CgroupScanner>,
@@ -61,6 +64,7 @@ impl<'a> ProcessManager<'a> {
             copy_risk,
             tracees: BTreeMap::new(),
             untracked: UntrackedProcesses::default(),
+            earlier_pids: (!context.backend.processes().reports_forks()).then(Pid::all),
             root: None,
             root_exit: None,
             cgroup: None,
@@ -187,19 +191,27 @@ impl<'a> ProcessManager<'a> {
     /// Closes or opens each process's window, as the guard says. The budget may not last for all processes,
     /// so those that have been disarmed for longest are armed first.
     fn follow_guard(&mut self) {
-        self.guard.update_costs(self.context.backend.costs());
+        self.guard.update_costs(self.context);
         let mut tracees: Vec<&mut Tracee> = self.tracees.values_mut().collect();
         tracees.sort_by_key(|tracee| tracee.closed_ns);
         for tracee in tracees {
             if let Err(error) = tracee.follow_guard() {
                 tracee.fail(error);
             }
-            if tracee.coverage.guard_gaps > 0 && !self.has_announced_gaps {
-                self.has_announced_gaps = true;
-                self.context.diagnostics.say(
-                    "perfx: the probes cost more than --max-overhead allows, so they are armed only part of the time".to_owned(),
-                );
+            if self.has_announced_gaps {
+                continue;
             }
+            let consequence = if tracee.coverage.guard_gaps > 0 {
+                "they are armed only part of the time"
+            } else if tracee.is_throttled() {
+                "the hottest functions are traced only part of the time"
+            } else {
+                continue;
+            };
+            self.has_announced_gaps = true;
+            self.context
+                .diagnostics
+                .say(format!("perfx: the probes cost more than --max-overhead allows, so {consequence}"));
         }
     }
 
@@ -239,7 +251,7 @@ impl<'a> ProcessManager<'a> {
     pub fn into_summary(self, ending: Ending) -> Result<SessionSummary> {
         // An engine adds its watchpoints' hits to the total when it is dropped.
         drop(self.tracees);
-        let SessionContext { backend, engines, diagnostics, .. } = self.context;
+        let SessionContext { backend, recorder, engines, diagnostics, .. } = self.context;
         let started_ns = self.started_ns.unwrap_or(0);
         Ok(SessionSummary {
             ending,
@@ -250,6 +262,7 @@ impl<'a> ProcessManager<'a> {
             unhandled_hits: engines.watchpoint_hits().saturating_sub(self.stats.cost.watchpoint_hits),
             stats: self.stats,
             costs: backend.costs(),
+            recorder_costs: recorder.map(Recorder::costs),
             load: self.load,
             lost: backend.calls().losses()?,
             paths: backend.calls().paths(),

@@ -8,6 +8,7 @@ use perfx_results::text::count;
 
 use super::ProcessManager;
 use crate::sys::clock::monotonic_ns;
+use crate::trace::recorder::Recorder;
 use crate::trace::session::status::Status;
 use crate::trace::session::tracee::Tracee;
 
@@ -54,7 +55,11 @@ impl ProcessManager<'_> {
                 cut_calls += function.cut_calls;
             }
         }
-        let losses = self.context.backend.calls().losses()?;
+        let mut losses = self.context.backend.calls().losses()?;
+        if let Some(replayed) = self.context.recorder.map(Recorder::totals) {
+            replayed.add_losses_to(&mut losses);
+            cut_calls += replayed.unended.values().map(|counts| counts.cut_calls).sum::<u64>();
+        }
         let lost = |cause: Loss| losses[cause as usize];
         let rejected = self.cgroup.as_ref().map_or(0, |scanner| scanner.rejected.len());
         let failed = self.tracees.values().filter(|tracee| tracee.failure.is_some()).count();

@@ -105,6 +105,7 @@ impl Harness {
         let context = SessionContext {
             config: &self.config,
             backend: &self.backend,
+            recorder: None,
             engines: &self.engines,
             functions: &functions,
             diagnostics: &diagnostics,

@@ -4,13 +4,15 @@ use std::collections::HashMap;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use perfx_common::process::Loss;
 use perfx_results::error::{Error, Result};
 
-use super::preexisting_calls::PreexistingCalls;
+use super::preexisting_calls::{PreexistingCalls, Search};
 use super::windows::ClosedWindow;
 use super::{Origin, Tracee};
 use crate::sys::clock::monotonic_ns;
-use crate::trace::session::coverage::Copies;
+use crate::trace::recorder::WindowEnd;
+use crate::trace::session::coverage::{Copies, FunctionCoverage};
 use crate::trace::session::exposure::Unseen;
 use crate::trace::session::stats::{SessionStats, UsageReadings};
 use crate::trace::session::times::Times;
@@ -34,12 +36,22 @@ impl Tracee<'_> {
             // The unfinished calls may have ended unseen since the interruption, so they count as cut. Any
             // that is still running is among `preexisting_calls`, which were read from the threads' stacks.
             self.count_as_cut(&std::mem::take(&mut unfinished));
+            self.tell_recorder(self.closed_ns, WindowEnd::Gap);
         }
+        self.stop_throttling();
+        self.tell_recorder(
+            now.wall_ns,
+            if ended_ns.is_some() { WindowEnd::ProcessEnded } else { WindowEnd::TraceEnded },
+        );
         // A frame that the kernel programs have not recorded began before the window opened, but only if no
         // start can have been missed. Otherwise the window's opening says nothing about the frame's age.
         let saw_every_start = !was_interrupted
             && !may_have_missed_hits
-            && self.coverage.functions.values().all(|function| function.unprobed.wall_ns == 0);
+            && self
+                .coverage
+                .functions
+                .values()
+                .all(|function| function.unprobed.wall_ns == 0 && function.throttlings == 0);
         let began_before_ns = if saw_every_start { opened_ns.unwrap_or(u64::MAX) } else { u64::MAX };
         let old = preexisting_calls.describe(&unfinished, self.process.pid, began_before_ns, now.wall_ns);
         unfinished.open.extend(old);
@@ -64,20 +76,32 @@ impl Tracee<'_> {
         Ok(())
     }
 
-    fn read_preexisting_calls(&self) -> PreexistingCalls {
-        let Some(python) = &self.python else { return PreexistingCalls::default() };
+    fn read_preexisting_calls(&mut self) -> PreexistingCalls {
+        let Some(python) = &mut self.python else { return PreexistingCalls::default() };
+        // Calls that are not being admitted would all look like old ones.
+        if self
+            .context
+            .recorder
+            .is_some_and(|recorder| recorder.totals().losses[Loss::RingBufferFull as usize] > 0)
+        {
+            return PreexistingCalls::default();
+        }
+        let is_throttled =
+            |function| self.coverage.functions.get(&function).is_some_and(FunctionCoverage::is_throttled);
         let reported = python.engine.probed(&[]).unwrap_or_default().reported.into_iter();
         // A frame on the stack does not show that a block in it is running.
-        let functions = reported.filter(|target| !self.context.functions.is_block(target.function));
+        let functions = reported.filter(|target| {
+            !self.context.functions.is_block(target.function) && !is_throttled(target.function)
+        });
         let codes: HashMap<_, _> = functions.map(|target| (target.code, target.function)).collect();
-        PreexistingCalls::read(
-            self.context.backend,
-            &self.process,
-            self.key,
-            self.meter.window(),
-            &python.runtime,
-            &codes,
-        )
+        let search = Search {
+            backend: self.context.backend,
+            helper: python.engine.helper().map(|helper| &*helper),
+            process: &self.process,
+            key: self.key,
+            window: self.meter.window(),
+        };
+        PreexistingCalls::read(&search, &python.runtime, &codes)
     }
 
     /// Takes the last figures of a process that has exited. Returns how it ended, if the backend has reported

@@ -9,6 +9,7 @@ mod libraries;
 mod preexisting_calls;
 mod refresh;
 mod requests;
+mod throttling;
 mod windows;
 
 use std::rc::Rc;
@@ -20,7 +21,7 @@ use perfx_results::error::{Error, Result};
 pub use self::copy_risk::CopyRisk;
 use super::context::SessionContext;
 use super::coverage::Coverage;
-use super::guard::{Cpus, Meter};
+use super::guard::{Cpus, Meter, Throttle};
 use super::stats::UsageReadings;
 use super::times::Times;
 use crate::cpython::Runtime;
@@ -95,6 +96,7 @@ pub struct Tracee<'a> {
     test_probes: Option<Box<dyn UprobeSet + 'a>>,
     /// The meter is dropped after the probes above, so that they are guarded for as long as they exist.
     meter: Meter,
+    throttle: Throttle,
     libraries: Libraries,
     /// Whether the kernel programs know how to read the process's Python stacks.
     has_interpreter_addresses: bool,
@@ -142,6 +144,7 @@ impl<'a> Tracee<'a> {
             context,
             copy_risk,
             meter,
+            throttle: Throttle::new(Instant::now()),
             window: window::FIRST,
             next_refresh: Instant::now(),
             python: None,

@@ -13,6 +13,7 @@ use crate::cpython::stacks::{self, ThreadFrame};
 use crate::process::{Pid, Process};
 use crate::sys::clock::monotonic_ns;
 use crate::trace::backend::{Backend, CallTable};
+use crate::trace::engines::Helper;
 use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::jitter;
 use crate::trace::session::open_calls::{OpenCall, UnfinishedCalls};
@@ -41,23 +42,30 @@ struct OldFrame {
     checks_left: u32,
 }
 
+/// The process to search, and what knows which of its calls have been recorded.
+pub struct Search<'a> {
+    pub backend: &'a dyn Backend,
+    /// If there is a helper, it knows that, and the kernel programs do not.
+    pub helper: Option<&'a dyn Helper>,
+    pub process: &'a Process,
+    pub key: ProcessKey,
+    pub window: u32,
+}
+
 impl PreexistingCalls {
     /// Finds the frames of `codes`, which maps each code object's address to its function.
     ///
-    /// Call this before the `window` is closed. The kernel programs record a new call only while the window
+    /// Call this before the window is closed. The kernel programs record a new call only while the window
     /// is open, so afterwards a new call would look like an old one.
-    pub fn read(
-        backend: &dyn Backend,
-        process: &Process,
-        key: ProcessKey,
-        window: u32,
-        runtime: &Runtime,
-        codes: &HashMap<u64, FunctionId>,
-    ) -> Self {
+    pub fn read(search: &Search, runtime: &Runtime, codes: &HashMap<u64, FunctionId>) -> Self {
+        let Search { backend, helper, process, key, window } = *search;
         let generation = backend.processes().usage(key).unwrap_or_default().generation(window);
         let unrecorded_frames = || {
-            let is_recorded = |token| {
-                backend.calls().in_flight(key, token).is_some_and(|call| call.generation == generation)
+            let is_recorded = |token| match helper {
+                Some(helper) => helper.is_admitted(token),
+                None => {
+                    backend.calls().in_flight(key, token).is_some_and(|call| call.generation == generation)
+                }
             };
             let frames = stacks::frames_of(process, runtime, |code| codes.contains_key(&code)).into_iter();
             let tokens = frames.map(|frame| (calls::token(frame.address, codes[&frame.code].0), frame));
@@ -77,7 +85,7 @@ impl PreexistingCalls {
         let describe = |(token, ThreadFrame { thread, .. })| {
             let is_sure = |id| {
                 off_cpu_since.get(&id).is_some_and(|&since_ns| since_ns < started_ns)
-                    || threads.get(id).is_none_or(|thread| thread.ended_calls == 0)
+                    || helper.is_none() && threads.get(id).is_none_or(|thread| thread.ended_calls == 0)
             };
             let checks_left =
                 if window == window::CLOSED || thread.is_some_and(is_sure) { 0 } else { CHECKS };

@@ -105,8 +105,9 @@ impl Tracee<'_> {
         let needs_engine = is_probed && self.python.is_none();
         // The addresses are needed even if only native functions are traced, since their explanations show
         // their Python callers too.
-        let needs_addresses =
-            !self.has_interpreter_addresses && !self.is_ignored && context.backend.explanations().is_ok();
+        let needs_addresses = !self.has_interpreter_addresses
+            && !self.is_ignored
+            && context.backend.availability().explanations.is_ok();
         if !needs_engine && !needs_addresses {
             return Ok(());
         }
@@ -115,7 +116,11 @@ impl Tracee<'_> {
             Err(error) if is_probed => return Err(error),
             Ok(None) | Err(_) => return Ok(()),
         };
-        if context.config.splits_by_test && !self.is_ignored && self.test_probes.is_none() {
+        if context.config.splits_by_test
+            && !context.capabilities().has_helper
+            && !self.is_ignored
+            && self.test_probes.is_none()
+        {
             self.follow_tests();
         }
         if needs_addresses && let Some(addresses) = runtime.addresses() {

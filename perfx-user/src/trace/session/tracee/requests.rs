@@ -44,6 +44,15 @@ impl Tracee<'_> {
         Ok(())
     }
 
+    /// Returns the request for which a helper in the process is waiting in its mailbox.
+    pub fn pending_request(&mut self) -> Option<HelperRequest> {
+        let has_ring = self.context.recorder?.rings.get(self.key).is_some();
+        match self.helper() {
+            Some(helper) if has_ring => helper.pending_request(),
+            _ => self.context.engines.pending_request(&self.process),
+        }
+    }
+
     pub fn flush_helper(&mut self) {
         if let Some(helper) = self.helper() {
             helper.flush();
@@ -57,6 +66,12 @@ impl Tracee<'_> {
             request::STACK_LOW | request::TOOL_ID_LOST => {
                 self.coverage.begin_absence(Times::at(self.process.pid, at_ns));
             }
+            request::LEASE_EXPIRED => match self.coverage.opened_ns {
+                Some(opened_ns) if opened_ns <= at_ns => self.meter.interrupt(self.clocks_at(at_ns)),
+                // The window has been closed meanwhile, and may have been opened before the helper paused.
+                Some(_) => self.arm_probes()?,
+                None => {}
+            },
             request::MISSED_EARLIER => self.coverage.begin_absence_from_the_start(),
             request::STACK_RECOVERED => self.coverage.end_absence(self.coverage.at(at_ns)),
             _ => {}

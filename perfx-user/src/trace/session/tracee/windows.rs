@@ -7,6 +7,7 @@ use perfx_results::error::Result;
 use super::Tracee;
 use crate::sys::clock::monotonic_ns;
 use crate::trace::engines::DisarmReason;
+use crate::trace::recorder::WindowEnd;
 use crate::trace::session::guard::{Closed, GuardAction, Interruption};
 use crate::trace::session::open_calls::UnfinishedCalls;
 use crate::trace::session::times::Times;
@@ -76,6 +77,7 @@ impl Tracee<'_> {
         self.coverage.gaps += u64::from(interruption.is_some());
         self.coverage.guard_gaps += u64::from(matches!(interruption, Some(Interruption::OverBudget(_))));
         let was_armed = self.is_armed();
+
         self.coverage.close(closed);
         self.closed_ns = closed.wall_ns;
         self.disarm_probes()?;
@@ -115,8 +117,16 @@ impl Tracee<'_> {
     /// Closes the window of a process that goes on running, and gives up on its calls in progress.
     pub(super) fn cut_window(&mut self) -> Result<()> {
         let closed = self.close_window(None)?;
+        self.tell_recorder(self.closed_ns, WindowEnd::Gap);
         self.count_as_cut(&closed.unfinished);
         Ok(())
+    }
+
+    /// Has the recorder account for the calls of the process's helper that were open at `at_ns`.
+    pub(super) fn tell_recorder(&self, at_ns: u64, end: WindowEnd) {
+        if let Some(recorder) = self.context.recorder {
+            recorder.rings.close_window(self.key, at_ns, end);
+        }
     }
 
     pub(super) fn count_as_cut(&mut self, unfinished: &UnfinishedCalls) {
@@ -139,6 +149,7 @@ impl Tracee<'_> {
 
     /// Closes a window that the guard or the watchdog has ended, or opens one if the guard allows.
     pub fn follow_guard(&mut self) -> Result<()> {
+        self.follow_limits();
         match self.meter.action() {
             GuardAction::NoChange => Ok(()),
             GuardAction::Close => self.cut_window(),

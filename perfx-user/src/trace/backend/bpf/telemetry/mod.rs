@@ -25,6 +25,21 @@ pub struct Availability {
     pub counters: Vec<(CounterName, CounterSlot)>,
 }
 
+impl Availability {
+    /// Says that nothing can be measured beside the times, not even the `counters`.
+    pub fn none(reason: &'static str, counters: &[CounterName]) -> Self {
+        Self {
+            explanations: Err(reason),
+
+            file_bytes: Err(reason),
+            socket_bytes: Err(reason),
+            throttling: Err(reason),
+            resident_resolution: 0,
+            counters: counters.iter().map(|counter| (counter.clone(), Err(reason))).collect(),
+        }
+    }
+}
+
 pub struct Telemetry {
     pub availability: Availability,
     _counters: OpenCounters,

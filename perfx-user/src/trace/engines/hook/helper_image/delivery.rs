@@ -1,21 +1,24 @@
-//! Puts copies of the helper where the traced processes can load them, and keeps a uprobe on each copy.
+//! Puts copies of the helper where the traced processes can load them, each with a lease beside it.
 
 use std::cell::{OnceCell, RefCell};
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use perfx_common::hook::{self, LEASE_FILE};
 use perfx_results::error::{Context, Result};
 
-use super::embedded::{HELPER_NAME, IMAGE, loader_script, offsets};
-use crate::process::Pid;
-use crate::trace::backend::Point;
+use super::embedded::{HELPER_NAME, IMAGE, loader_script};
+use super::probes::{HelperProbes, ProbedFile};
+use crate::process::{Mapping, Pid, Process};
+use crate::trace::backend::Backend;
+use crate::trace::backend::bpf::adapter::BpfBackend;
 use crate::trace::backend::bpf::loader::BpfObject;
-use crate::trace::backend::bpf::uprobes::Uprobes;
 use crate::trace::engines::hook::exec_listener::ExecListener;
 use crate::trace::engines::hook::folder::{self, Folder};
+use crate::trace::privileges;
+use crate::trace::recorder::{Lease, Recorder};
 
 /// Python imports a script of this name at start-up, if its folder is on `PYTHONPATH`.
 const LAUNCH_SCRIPT: &str = "sitecustomize.py";
@@ -25,24 +28,21 @@ const REQUEST_SCRIPT: &str = "load.py";
 /// its parent and still uses the copy, and for a PEP 768 request to time out.
 const RETENTION: Duration = Duration::from_secs(10);
 
-/// A file with the helper in it, which has a uprobe for as long as this lives.
+/// A folder with the helper and a lease in it. The helpers that use the lease work for as long as this lives.
 pub struct HelperCopy {
-    /// The device and the inode of the file.
-    file_id: Option<(u64, u64)>,
-    /// The folder that holds the file. There is none if an earlier perfx delivered the copy.
-    folder: Option<Folder>,
-    _uprobe: Uprobes,
+    lease: Lease,
+    folder: Folder,
+    _probe: Option<Rc<ProbedFile>>,
 }
 
 impl HelperCopy {
-    /// Returns the path of the folder, as the processes that load this copy see it.
-    fn folder_path(&self) -> &str {
-        self.folder.as_ref().map_or("", |folder| &folder.path)
-    }
-
     /// Returns the path of the helper, as the processes that load this copy see it.
     pub fn library(&self) -> String {
-        format!("{}/{HELPER_NAME}", self.folder_path())
+        format!("{}/{HELPER_NAME}", self.folder.path)
+    }
+
+    pub fn lease_path(&self) -> String {
+        format!("{}/{LEASE_FILE}", self.folder.path)
     }
 }
 
@@ -58,23 +58,29 @@ struct RequestScript {
 }
 
 /// Owns all the copies of the helper that one trace uses.
-pub struct HelperImage {
-    /// This id tells this trace's helpers from those that an earlier perfx left behind. It is never zero.
-    pub session: u32,
+pub struct HelperImage<'a> {
+    pub recorder: &'a Recorder,
+    kernel: Option<&'a BpfObject>,
+    /// This is `None` unless the helpers take traps.
+    probes: Option<HelperProbes<'a>>,
     copies: RefCell<Vec<KnownCopy>>,
     /// The copy on a launched command's `PYTHONPATH`. It is kept until the trace ends, for any Python that
     /// the command starts later.
     for_launch: OnceCell<Rc<HelperCopy>>,
-    /// The listener starts with the first delivery.
+    /// The listener starts with the first delivery. It needs eBPF.
     execs: OnceCell<ExecListener>,
     /// The scripts that perfx has asked processes to run, through PEP 768.
     scripts: RefCell<Vec<RequestScript>>,
 }
 
-impl HelperImage {
-    pub fn new() -> Self {
+impl<'a> HelperImage<'a> {
+    pub fn new(recorder: &'a Recorder, bpf: Option<&'a BpfBackend>) -> Self {
+        let with_traps =
+            bpf.filter(|bpf| bpf.availability().explanations.is_ok() && privileges::is_administrator());
         Self {
-            session: uuid::Uuid::new_v4().as_u128() as u32 | 1,
+            recorder,
+            kernel: bpf.map(|bpf| &bpf.kernel),
+            probes: with_traps.map(|bpf| HelperProbes::new(&bpf.kernel)),
             copies: RefCell::default(),
             for_launch: OnceCell::new(),
             execs: OnceCell::new(),
@@ -86,29 +92,19 @@ impl HelperImage {
         self.copies.borrow().iter().map(|known| &known.copy).find(|copy| is_wanted(copy)).cloned()
     }
 
-    /// Returns the copy in the file `library`, if this trace has a uprobe on it.
-    pub fn known_copy(&self, library: &File) -> Option<Rc<HelperCopy>> {
-        let wanted = file_id(library);
-        self.find(|copy| copy.file_id == wanted)
+    /// Returns the copy whose lease has this number.
+    pub fn with_lease(&self, number: u32) -> Option<Rc<HelperCopy>> {
+        self.find(|copy| copy.lease.number == number)
     }
 
-    /// Makes sure that the copy in the file `library` has a uprobe, and returns it.
-    pub fn probe_copy(&self, kernel: &BpfObject, library: &File) -> Result<Rc<HelperCopy>> {
-        match self.known_copy(library) {
-            Some(copy) => Ok(copy),
-            None => self.add(kernel, library, None),
-        }
+    pub fn takes_traps(&self) -> bool {
+        self.probes.is_some()
     }
 
-    fn add(&self, kernel: &BpfObject, library: &File, folder: Option<Folder>) -> Result<Rc<HelperCopy>> {
-        let point = Point { offset: offsets().probe, ..Point::default() };
-        let program = kernel.uprobe_program("hook")?;
-        let mut uprobe = Uprobes::default();
-        // The uprobe is for every process that maps the file, so a fork has it from its first call.
-        uprobe.add(library, &[point], None, &program)?;
-        let copy = Rc::new(HelperCopy { file_id: file_id(library), folder, _uprobe: uprobe });
-        self.copies.borrow_mut().push(KnownCopy { copy: Rc::clone(&copy), last_used: Instant::now() });
-        Ok(copy)
+    /// Makes sure that a helper which the process has loaded has its uprobe, if the helpers take traps.
+    pub fn probe(&self, process: &Process, library: &Mapping) -> Result<Option<Rc<ProbedFile>>> {
+        let Some(probes) = &self.probes else { return Ok(None) };
+        probes.add(&process.open_mapped(library).map_err(|error| process.access_error(&error))?).map(Some)
     }
 
     /// Drops the old scripts, and the copies whose processes are gone. An open copy would keep the mounts
@@ -128,28 +124,31 @@ impl HelperImage {
 
     fn delivered_libraries(&self) -> Vec<String> {
         let copies = self.copies.borrow();
-        copies.iter().filter(|known| known.copy.folder.is_some()).map(|known| known.copy.library()).collect()
+        copies.iter().map(|known| known.copy.library()).collect()
     }
 
     /// Returns a copy in a folder that `pid` can see, beside a script that loads it. While the copy is held,
     /// each new Python that can see that folder gets the helper too.
-    pub fn deliver(&self, kernel: &BpfObject, pid: Pid) -> Result<Rc<HelperCopy>> {
-        let is_visible =
-            |copy: &HelperCopy| copy.folder.as_ref().is_some_and(|folder| folder.is_seen_by(pid));
-        if let Some(copy) = self.find(is_visible) {
+    pub fn deliver(&self, pid: Pid) -> Result<Rc<HelperCopy>> {
+        if let Some(copy) = self.find(|copy| copy.folder.is_seen_by(pid)) {
             return Ok(copy);
         }
-        let (folder, library) = Folder::create(&open_root(pid)?, pid, |folder| {
+        let (folder, (lease, library)) = Folder::create(&open_root(pid)?, pid, |folder| {
             folder.add(LAUNCH_SCRIPT, &loader_script(&format!("{}/{HELPER_NAME}", folder.path)))?;
             // A plain file with this name keeps Python from making a `__pycache__` folder here.
             folder.add("__pycache__", &[])?;
-            folder.add(HELPER_NAME, IMAGE)
+            Ok((folder.add(LEASE_FILE, &[0; size_of::<hook::Lease>()])?, folder.add(HELPER_NAME, IMAGE)?))
         })?;
         tracing::debug!(%pid, folder = folder.path, "delivered the helper");
-        let copy = self.add(kernel, &library, Some(folder))?;
+        let copy = Rc::new(HelperCopy {
+            lease: self.recorder.start_lease(lease)?,
+            _probe: self.probes.as_ref().map(|probes| probes.add(&library)).transpose()?,
+            folder,
+        });
+        self.copies.borrow_mut().push(KnownCopy { copy: Rc::clone(&copy), last_used: Instant::now() });
         if let Some(execs) = self.execs.get() {
             execs.set_libraries(self.delivered_libraries());
-        } else {
+        } else if let Some(kernel) = self.kernel {
             let _ = self.execs.set(ExecListener::start(kernel, self.delivered_libraries())?);
         }
         Ok(copy)
@@ -170,10 +169,10 @@ impl HelperImage {
     }
 
     /// Delivers a copy for a command that perfx launches, and returns the folder for its `PYTHONPATH`.
-    pub fn deliver_for_launch(&self, kernel: &BpfObject) -> Result<&Path> {
+    pub fn deliver_for_launch(&self) -> Result<&Path> {
         folder::clear_leftovers(Pid::own());
-        let copy = self.deliver(kernel, Pid::own())?;
-        Ok(Path::new(self.for_launch.get_or_init(|| copy).folder_path()))
+        let copy = self.deliver(Pid::own())?;
+        Ok(Path::new(&self.for_launch.get_or_init(|| copy).folder.path))
     }
 
     /// Returns whether a process of a launched command has lost the helper's folder from its environment,
@@ -181,14 +180,10 @@ impl HelperImage {
     pub fn is_off_the_path_of(&self, pid: Pid) -> bool {
         let Some(copy) = self.for_launch.get() else { return false };
         let Ok(environment) = std::fs::read(pid.path("environ")) else { return false };
-        !String::from_utf8_lossy(&environment).contains(copy.folder_path())
+        !String::from_utf8_lossy(&environment).contains(&copy.folder.path)
     }
 }
 
 fn open_root(pid: Pid) -> Result<File> {
     File::open(pid.path("root")).or_fail("open the process's root folder")
-}
-
-fn file_id(file: &File) -> Option<(u64, u64)> {
-    file.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }

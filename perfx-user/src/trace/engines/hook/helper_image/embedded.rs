@@ -19,6 +19,9 @@ pub struct HelperOffsets {
     pub entry: u64,
     /// The offset in the file of the instruction that gets the uprobe.
     pub probe: u64,
+    /// The offset of [`SONAME`] from the start of the loaded library. The first segment holds it, and lies at
+    /// the start of the file.
+    pub soname: u64,
 }
 
 pub fn offsets() -> HelperOffsets {
@@ -28,6 +31,7 @@ pub fn offsets() -> HelperOffsets {
             |name| Some(image.dynamic_symbols().find(|symbol| symbol.name() == Ok(name))?.address());
         let text = image.section_by_name(".text")?;
         Some(HelperOffsets {
+            soname: IMAGE.windows(SONAME.len()).position(|bytes| bytes == SONAME.as_bytes())? as u64,
             mailbox: address("perfx_mailbox")?,
             entry: address("perfx_synchronize")?,
             probe: address("perfx_probe")? - text.address() + text.file_range()?.0,

@@ -2,6 +2,8 @@
 
 mod delivery;
 mod embedded;
+mod probes;
 
 pub use self::delivery::{HelperCopy, HelperImage};
-pub use self::embedded::{HELPER_NAME, IMAGE, SONAME, offsets};
+pub use self::embedded::{HELPER_NAME, SONAME, offsets};
+pub use self::probes::ProbedFile;

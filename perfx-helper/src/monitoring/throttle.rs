@@ -1,0 +1,73 @@
+//! Switches a function's events off while none of its calls is admitted, so that it runs at full speed.
+//!
+//! With its events off, the function never calls the helper, so the helper cannot switch them on again. perfx
+//! does that, by setting the version of the code's instrumentation to zero. At the next call Python takes the
+//! code to be older than the last `restart_events()`, and enables its start event again.
+
+use core::sync::atomic::{Ordering, fence};
+
+use super::tool::{apply_rule, clear_local_events, ensure_restarted, remember_disabled};
+use crate::hook::{CodeRule, NO_FUNCTION, flag};
+use crate::lock::StateLock;
+use crate::mailbox::settings;
+use crate::python::{Object, PendingError, field};
+use crate::{recorder, rules};
+
+/// Switches off the events of `code` that no admitted call needs, if its function is off. Returns whether
+/// the caller is to disable the start event.
+///
+/// Code with a block keeps its events, since it may loop for ever with no further call. So does a copy, which
+/// has no stored rule by which perfx could find it.
+#[cold]
+pub unsafe fn switch_off(code: Object) -> bool {
+    let Ok(rule) = rules::search(code as u64) else { return false };
+    let CodeRule { function, blocks, flags, .. } = *rule;
+    if function == NO_FUNCTION || blocks != 0 || flags & flag::ASK_AT_END != 0 || !recorder::is_off(function)
+    {
+        return false;
+    }
+    let Some(lock) = StateLock::try_acquire() else { return false };
+    let _pending = PendingError::set_aside();
+    recorder::note_refusal(function);
+    (*rule).flags |= flag::SWITCHED_OFF;
+    let is_done = ensure_restarted().and_then(|()| remember_disabled(code)).is_some()
+        && (recorder::has_calls_of(function) || clear_local_events(code).is_some());
+    // If perfx has admitted the function meanwhile, it may have come too early to undo the above.
+    fence(Ordering::SeqCst);
+    if is_done && recorder::is_off(function) {
+        return true;
+    }
+    restore(&lock, rule);
+    false
+}
+
+/// Does what [`switch_off`] does after an event other than a start, once no admitted call is left.
+#[inline]
+pub unsafe fn switch_off_if_idle(rule: &CodeRule) {
+    if rule.function != NO_FUNCTION && !recorder::has_calls_of(rule.function) {
+        switch_off(rule.code as Object);
+    }
+}
+
+/// Switches the events of `code` on again. Returns false if that cannot be done just now.
+#[cold]
+pub unsafe fn switch_on(code: Object) -> bool {
+    let (Ok(rule), Some(lock)) = (rules::search(code as u64), StateLock::try_acquire()) else { return false };
+    let _pending = PendingError::set_aside();
+    restore(&lock, rule)
+}
+
+unsafe fn restore(_: &StateLock, rule: *mut CodeRule) -> bool {
+    let is_restored = apply_rule(rule).is_some();
+    if is_restored {
+        (*rule).flags &= !flag::SWITCHED_OFF;
+    }
+    is_restored
+}
+
+/// Does in a forked child what perfx does to switch code on, since every function of a new ring is admitted.
+pub unsafe fn switch_on_after_fork() {
+    for rule in rules::all().filter(|&rule| (*rule).flags & flag::SWITCHED_OFF != 0) {
+        field::<u64>((*rule).code as Object, settings().code_monitoring_version).write(0);
+    }
+}

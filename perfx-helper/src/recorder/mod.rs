@@ -1,0 +1,260 @@
+//! Records what the calls do, in the process's ring. Nothing here waits for perfx or calls into Python.
+
+mod admitted;
+pub mod arena;
+mod lanes;
+mod parked;
+pub mod threads;
+
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+pub use self::admitted::has_calls_of;
+use self::lanes::NewEvent;
+use crate::hook::{MAX_FUNCTIONS, Mailbox, TEST_ID_BYTES, ThreadActivity, action};
+use crate::mailbox::{MAILBOX, load, settings};
+use crate::python::{self, Object, read};
+use crate::ring::{Event, Ring, level};
+use crate::{arch, clock, lease};
+
+/// Whether any call of each function has not been admitted. The end of such a call is not counted as a loss,
+/// since its start has been accounted for.
+static WAS_REFUSED: [AtomicBool; MAX_FUNCTIONS] = [const { AtomicBool::new(false) }; _];
+static WAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+fn function_of(token: u64) -> usize {
+    (token >> 48) as usize % MAX_FUNCTIONS
+}
+
+/// Begins to record in a new ring. The ring of the `parent` is given in a forked child.
+pub unsafe fn start(parent: Option<&Ring>) {
+    admitted::clear();
+    threads::leave_calls();
+    lanes::reset();
+    arena::claim_ring(parent);
+    if parent.is_none() {
+        WAS_REFUSED.iter().for_each(|was_refused| was_refused.store(false, Relaxed));
+        WAS_INTERRUPTED.store(false, Relaxed);
+    }
+}
+
+/// Returns whether the overhead guard or a pause keeps the function's calls from being admitted.
+#[inline]
+pub unsafe fn is_off(function: u16) -> bool {
+    let level = |ring: &Ring| ring.levels[usize::from(function) % MAX_FUNCTIONS].load(Relaxed);
+    load(&raw mut MAILBOX.is_paused) != 0 || arena::ring().is_some_and(|ring| level(ring) == level::OFF)
+}
+
+/// Notes that calls of the function are going unseen, with no callback at their starts.
+pub fn note_refusal(function: u16) {
+    WAS_REFUSED[usize::from(function) % MAX_FUNCTIONS].store(true, Relaxed);
+}
+
+/// Records one [`action`] of the call of `function` in `frame`. Returns false if the call is not admitted.
+#[inline(always)]
+pub unsafe fn report(action: u8, frame: Object, function: u16) -> bool {
+    let token = u64::from(function) << 48 | frame as u64;
+    let Some(ring) = arena::ring().filter(|_| load(&raw mut MAILBOX.is_paused) == 0) else {
+        skip(action, function);
+        return false;
+    };
+    match action {
+        action::OPEN if admitted::find(token).is_some() => true,
+        action::ENTER | action::OPEN => admit(ring, token).is_some(),
+        _ => follow(ring, action, token).is_some(),
+    }
+}
+
+/// Handles an event while the helper is paused or has no ring.
+#[inline(never)]
+unsafe fn skip(action: u8, function: u16) {
+    if arena::ring().is_some() {
+        interrupt(action::GAP);
+    } else if action == action::ENTER {
+        arena::get().calls_without_ring.fetch_add(1, Relaxed);
+    }
+    note_refusal(function);
+}
+
+#[inline(always)]
+unsafe fn admit(ring: &Ring, token: u64) -> Option<()> {
+    let level = ring.levels[function_of(token)].load(Relaxed);
+    if level == level::OFF {
+        return refuse(token, None);
+    }
+    if !arena::get().admits_calls(ring) {
+        // No event is being written, so nothing else would notice that perfx has stopped reading.
+        if lease::has_expired(clock::ticks()) {
+            on_lease_expired();
+        }
+        count_event(ring, token);
+        return refuse(token, Some(&ring.dropped.ring_full));
+    }
+    let traps = settings().takes_traps != 0 && level == level::FULL && arch::is_probe_attached();
+    let Some(thread) = threads::current().filter(|_| admitted::insert(token, traps)) else {
+        return refuse(token, Some(&ring.dropped.table_full));
+    };
+    if thread.outermost == 0 {
+        (&raw mut thread.outermost).write_volatile(token);
+    }
+    count_event(ring, token);
+    write(ring, thread, NewEvent { action: action::ENTER, subject: token, arguments: &[], traps });
+    Some(())
+}
+
+/// Leaves a call out, and adds it to the count of its `loss`. This always returns `None`.
+#[inline(never)]
+unsafe fn refuse(token: u64, loss: Option<&AtomicU64>) -> Option<()> {
+    if let Some(loss) = loss {
+        loss.fetch_add(1, Relaxed);
+    }
+    note_refusal(function_of(token) as u16);
+    None
+}
+
+/// Records any event of a call but its start.
+#[inline(always)]
+unsafe fn follow(ring: &Ring, action: u8, token: u64) -> Option<()> {
+    let Some(call) = admitted::find(token) else {
+        // The helper closes blocks without knowing whether they are open, so only a function's end can be a
+        // loss.
+        if matches!(action, action::RETURN | action::RAISE) {
+            count_unmatched_end(ring, token);
+        }
+        return None;
+    };
+    let Some(thread) = threads::current() else {
+        interrupt(action::OVERFLOW);
+        return None;
+    };
+    if action == action::RESUME && thread.outermost == 0 {
+        (&raw mut thread.outermost).write_volatile(token);
+    }
+    if !matches!(action, action::AWAIT | action::YIELD | action::RESUME) {
+        admitted::remove(call, token);
+    }
+    count_event(ring, token);
+    let event = NewEvent { action, subject: token, arguments: &[], traps: call.traps };
+    if action == action::AWAIT {
+        write(ring, thread, NewEvent { arguments: &[place_in_frame(token)], ..event });
+    } else {
+        write(ring, thread, event);
+    }
+    if action != action::RESUME && thread.outermost == token {
+        (&raw mut thread.outermost).write_volatile(0);
+    }
+    Some(())
+}
+
+#[inline(never)]
+unsafe fn count_unmatched_end(ring: &Ring, token: u64) {
+    if !WAS_REFUSED[function_of(token)].load(Relaxed) && !WAS_INTERRUPTED.load(Relaxed) {
+        ring.dropped.start_not_seen.fetch_add(1, Relaxed);
+    }
+}
+
+/// Returns the argument of [`action::AWAIT`] for the call with this token.
+unsafe fn place_in_frame(token: u64) -> Event {
+    let frame = (token << 16 >> 16) as Object;
+    Event {
+        subject: python::code_of(frame) as u64,
+        stamp: read::<u32>(frame, settings().frame_instruction).into(),
+    }
+}
+
+#[inline]
+fn count_event(ring: &Ring, token: u64) {
+    let events = &ring.events[function_of(token)];
+    events.store(events.load(Relaxed).wrapping_add(1), Relaxed);
+}
+
+#[inline(always)]
+unsafe fn write(ring: &Ring, thread: &mut ThreadActivity, event: NewEvent) {
+    match lanes::write(ring, thread, event) {
+        None => interrupt(action::OVERFLOW),
+        Some(ticks) if lease::has_expired(ticks) => on_lease_expired(),
+        Some(_) => {}
+    }
+}
+
+/// Records that the thread leaves the greenlet `from` and enters `to`. `is_to_child` is asked only if a
+/// traced call is concerned, and otherwise nothing is written.
+pub unsafe fn report_switch(from: Object, to: Object, is_to_child: impl FnOnce() -> bool) -> Option<()> {
+    let ring = arena::ring()?;
+    let thread = threads::current()?;
+    let left = thread.outermost;
+    let entered = parked::unpark(to as u64);
+    if left == 0 && entered == 0 && thread.has_waiting_call == 0 {
+        return None;
+    }
+    if load(&raw mut MAILBOX.is_paused) != 0 {
+        interrupt(action::GAP);
+        return None;
+    }
+    if left != 0 && !parked::park(from as u64, left) {
+        interrupt(action::OVERFLOW);
+        return None;
+    }
+    let is_to_child = left != 0 && is_to_child();
+    thread.has_waiting_call = is_to_child.into();
+    if entered != 0 {
+        (&raw mut thread.outermost).write_volatile(entered);
+    }
+    let event = NewEvent {
+        action: if is_to_child { action::SWITCH_TO_CHILD } else { action::SWITCH },
+        subject: from as u64,
+        arguments: &[Event { subject: to as u64, stamp: 0 }],
+        traps: admitted::has_trapping_calls(),
+    };
+    write(ring, thread, event);
+    if entered == 0 {
+        (&raw mut thread.outermost).write_volatile(0);
+    }
+    Some(())
+}
+
+/// Records the id of the test that pytest begins, which is empty if a test has ended.
+pub unsafe fn report_test(id: &[u8]) -> Option<()> {
+    let mut words = [Event::default(); TEST_ID_BYTES / size_of::<Event>()];
+    let length = id.len().min(TEST_ID_BYTES);
+    core::ptr::copy_nonoverlapping(id.as_ptr(), words.as_mut_ptr().cast(), length);
+    let arguments = words.get(..length.div_ceil(size_of::<Event>()))?;
+    let event = NewEvent { action: action::TEST, subject: length as u64, arguments, traps: false };
+    write(arena::ring()?, threads::current()?, event);
+    Some(())
+}
+
+/// Gives up on the calls in progress, and tells perfx so with [`action::GAP`] or [`action::OVERFLOW`].
+#[cold]
+pub unsafe fn interrupt(cause: u8) {
+    if admitted::clear()
+        && let Some(ring) = arena::ring()
+    {
+        WAS_INTERRUPTED.store(true, Relaxed);
+        threads::leave_calls();
+        // If an earlier gap is still unwritten, no call has been recorded since.
+        let _ = ring.unwritten_gap.compare_exchange(
+            0,
+            Event::new(cause, 0, clock::ticks()).stamp,
+            Release,
+            Relaxed,
+        );
+        lanes::require_preamble();
+    }
+}
+
+/// Pauses the helper until perfx arms it again, and tells perfx since when.
+#[cold]
+pub unsafe fn on_lease_expired() {
+    let _ = AtomicU32::from_ptr(&raw mut MAILBOX.is_paused).compare_exchange(
+        0,
+        Mailbox::LEASE_EXPIRED,
+        SeqCst,
+        SeqCst,
+    );
+    interrupt(action::GAP);
+    if let Some(ring) = arena::ring() {
+        ring.lease_expired_ticks.store(clock::ticks(), Release);
+    }
+}

@@ -1,0 +1,123 @@
+//! Sets up a helper that is about to install itself: gives it its settings, and maps its arena.
+//!
+//! The helper makes no system call that a seccomp filter could kill it for. So the way in which it gets its
+//! arena depends on whether it has a filter that perfx does not have.
+
+use std::fs::File;
+use std::mem::offset_of;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use perfx_common::hook::{self, HelperSettings, arena_source};
+use perfx_results::error::{Context, Error, Result};
+
+use super::engine::HookEngine;
+use super::mailbox::Mailbox;
+use super::{seccomp, settings};
+use crate::process::Pid;
+use crate::sys::arena::{self, MappedArena};
+use crate::trace::privileges;
+use crate::trace::recorder::{ArenaOrigin, TimeSource};
+
+/// A thread cannot leave its CPU and return in much less than this. So where the helper reads CPU clocks, it
+/// does so only for an event that comes later than this after the thread's last one.
+const SHORTEST_WAIT: Duration = Duration::from_micros(5);
+
+/// Where the helper's arena comes from.
+enum ArenaFile {
+    HelpersMemfd,
+    Anonymous,
+    OwnMemfd(File),
+}
+
+/// What has been decided about an arena that the helper has yet to map.
+pub struct PlannedArena {
+    file: ArenaFile,
+    origin: ArenaOrigin,
+}
+
+impl HookEngine<'_> {
+    /// Writes all that the helper must know before it installs itself.
+    pub(super) fn configure(&self, mailbox: &Mailbox) -> Result<PlannedArena> {
+        let is_unfiltered = self.process.threads().into_iter().all(seccomp::has_no_filter_of_its_own);
+        let (source, file) = if is_unfiltered {
+            (arena_source::MEMFD, ArenaFile::HelpersMemfd)
+        } else if privileges::is_administrator() {
+            (arena_source::ANONYMOUS, ArenaFile::Anonymous)
+        } else {
+            let memfd = arena::create_memfd().or_fail("make shared memory")?;
+            let path = Pid::own().path(&format!("fd/{}", memfd.as_raw_fd()));
+            mailbox.write_path(offset_of!(hook::Mailbox, arena_path), &path.to_string_lossy());
+            (arena_source::PATH, ArenaFile::OwnMemfd(memfd))
+        };
+
+        let clock = self.image.recorder.clock;
+        let scheduler =
+            self.context.backend.processes().add_helper(&self.process, self.key, mailbox.threads());
+        let time_source = match scheduler {
+            Some(_) => TimeSource::Scheduler,
+            None if is_unfiltered => TimeSource::CpuClock,
+            None => TimeSource::None,
+        };
+        let cpu_reading_ticks =
+            if time_source == TimeSource::CpuClock { clock.ticks_in(SHORTEST_WAIT) } else { u64::MAX };
+
+        let settings = HelperSettings {
+            pid: self.key.inner_pid().raw().cast_unsigned(),
+            follows_forks: self.context.follows_children.into(),
+            follows_tests: self.context.splits_by_test.into(),
+            takes_traps: self.image.takes_traps().into(),
+            uses_cpu_counter: clock.uses_cpu_counter.into(),
+            arena_source: source,
+            may_advise: is_unfiltered.into(),
+            ..settings::for_helper(&self.runtime, self.context.functions.selection)
+        };
+        mailbox.write(offset_of!(hook::Mailbox, settings), &[settings]);
+        mailbox.write(offset_of!(hook::Mailbox, cpu_reading_ticks), &[cpu_reading_ticks]);
+        mailbox.write(offset_of!(hook::Mailbox, clock_offset_ns), &[self.process.clock_offset_ns()]);
+        mailbox.write(offset_of!(hook::Mailbox, is_paused), &[u32::from(!self.is_armed)]);
+        mailbox.write(offset_of!(hook::Mailbox, main_stack), &self.main_stack().unwrap_or_default());
+        mailbox.write(offset_of!(hook::Mailbox, threads.skips_waits), &[0_u64]);
+        let origin = ArenaOrigin {
+            process: self.key,
+            version: self.runtime.version.number(),
+            time_source,
+            _scheduler: scheduler,
+        };
+        Ok(PlannedArena { file, origin })
+    }
+
+    /// Maps the arena that the helper has mapped at `address`, and hands it to the recorder.
+    pub(super) fn map_arena(&self, planned: PlannedArena, [address, descriptor]: [u64; 2]) -> Result<()> {
+        let pid = self.process.pid;
+        let file = match planned.file {
+            ArenaFile::HelpersMemfd => arena::open_through(&pid.path(&format!("fd/{descriptor}"))),
+            ArenaFile::Anonymous => {
+                let end = address.wrapping_add(size_of::<perfx_common::ring::Arena>() as u64);
+                arena::open_through(&pid.path(&format!("map_files/{address:x}-{end:x}")))
+            }
+            ArenaFile::OwnMemfd(file) => Ok(file),
+        };
+        let memory = file.and_then(|file| MappedArena::map(&file)).map_err(|error| {
+            Error::refusal(
+                format!("cannot map the memory that the helper in process {pid} records in: {error}"),
+                "check perfx's limits on file size and address space with `ulimit -a`, or use the watch engine",
+            )
+            .with_source(error)
+        })?;
+        let number = self.image.recorder.rings.add_arena(memory, planned.origin);
+        self.write_field(offset_of!(hook::Mailbox, arena_number), number);
+        Ok(())
+    }
+
+    /// Binds the ring of a forked child, in case the pid in that ring is from another namespace.
+    pub(super) fn bind_inherited_ring(&self) -> Option<()> {
+        let rings = &self.image.recorder.rings;
+        if rings.get(self.key).is_none() {
+            let mailbox = self.active_mailbox()?;
+            let index = usize::try_from(mailbox.report()?.ring.checked_sub(1)?).ok()?;
+            rings.bind_by_mailbox(self.key, mailbox.field(offset_of!(hook::Mailbox, arena_number))?, index);
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,85 @@
+//! Copies the events of one lane out of the shared memory, and hands them out in order.
+//!
+//! Copying is much faster than replaying. So a ring is emptied in time even during a burst that the replay
+//! needs a while to catch up with, and the target cannot change an event that is being read.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use perfx_common::ring::{CHUNKS, EVENTS_PER_CHUNK, Event, Lane, MAX_CHUNKS_PER_RING};
+
+use crate::trace::recorder::arena::RingHandle;
+
+/// No ring holds more unread events than this.
+pub const MAX_UNREAD: u64 = MAX_CHUNKS_PER_RING as u64 * EVENTS_PER_CHUNK;
+
+#[derive(Default)]
+pub struct LaneReader {
+    /// The id of the thread whose events come next.
+    pub thread: u32,
+    /// The number of events that have been copied.
+    copied: u64,
+    /// The chunk that holds the last of those.
+    chunk: usize,
+    /// The copied events that come first. This is empty only if `later` is.
+    first: std::vec::IntoIter<Event>,
+    later: VecDeque<Vec<Event>>,
+    /// The number of events in `later`.
+    later_count: usize,
+}
+
+impl LaneReader {
+    /// Copies the lane's new events, and frees the chunks that they were in. Returns `None` if the lane claims
+    /// more of them than `allowance`, which is reduced by their number.
+    pub fn copy(&mut self, ring: &RingHandle, lane: &Lane, allowance: &mut u64) -> Option<()> {
+        let memory = &ring.arena.memory;
+        let written = lane.written.load(Acquire);
+        *allowance = allowance.checked_sub(written.checked_sub(self.copied)?)?;
+        while self.copied < written {
+            let offset = self.copied % EVENTS_PER_CHUNK;
+            if self.copied == 0 {
+                self.chunk = usize::from(lane.first_chunk.load(Relaxed)) % CHUNKS;
+            } else if offset == 0 {
+                let next = usize::from(memory.links[self.chunk].load(Relaxed)) % CHUNKS;
+                memory.free_chunk(ring.index, std::mem::replace(&mut self.chunk, next));
+            }
+            let count = (written - self.copied).min(EVENTS_PER_CHUNK - offset);
+            let words = &memory.chunks[self.chunk][offset as usize..][..count as usize];
+            let read = words
+                .iter()
+                .map(|[subject, stamp]| Event { subject: subject.load(Relaxed), stamp: stamp.load(Relaxed) });
+            self.later.push_back(read.collect());
+            self.later_count += count as usize;
+            self.copied += count;
+        }
+        self.refill();
+        Some(())
+    }
+
+    /// Returns the number of events that have been copied and not taken.
+    pub fn backlog(&self) -> usize {
+        self.first.len() + self.later_count
+    }
+
+    #[inline]
+    pub fn peek(&self) -> Option<Event> {
+        self.first.as_slice().first().copied()
+    }
+
+    #[inline]
+    pub fn take(&mut self) -> Option<Event> {
+        let event = self.first.next();
+        self.refill();
+        event
+    }
+
+    #[inline]
+    fn refill(&mut self) {
+        if self.first.len() == 0
+            && let Some(events) = self.later.pop_front()
+        {
+            self.later_count -= events.len();
+            self.first = events.into_iter();
+        }
+    }
+}
