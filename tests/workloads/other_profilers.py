@@ -31,6 +31,8 @@ os.sched_setaffinity(0, {max(ALLOWED)})
 
 class Caller:
     module, function = "overhead_timing", "empty"
+    # This is how often `measure` calls the function.
+    calls = 15 * 200
 
     def __init__(self):
         command = [sys.executable, f"{HERE}/driver.py", "overhead_timing", "service"]
@@ -60,6 +62,8 @@ class Caller:
 
 class Server:
     module, function = "django_benchmark", "catalogue"
+    # This is how often `measure` calls the function.
+    calls = 10 + TURNS * 10
     padding = 0
 
     def __init__(self):
@@ -116,7 +120,38 @@ class Server:
 def set_up(kind, padding=0):
     Server.padding = padding
     twins[:] = kind(), kind()
-    return {name: getattr(twins[0], name) for name in ("pid", "address", "module", "function")}
+    names = "pid", "address", "module", "function", "calls"
+    return {name: getattr(twins[0], name) for name in names}
+
+
+def application_functions():
+    """Returns a selector for each function that the Django application calls to serve a request."""
+    from wsgiref.util import setup_testing_defaults
+
+    from django_benchmark import application
+
+    def request():
+        environment = {"PATH_INFO": "/catalogue/0"}
+        setup_testing_defaults(environment)
+        return environment
+
+    def serve(environment):
+        application(environment, lambda status, headers: None).close()
+
+    def note(frame, event, argument):
+        module = frame.f_globals.get("__name__")
+        # Generated code, such as that of a named tuple, belongs to no module that can be selected.
+        if event == "call" and module in sys.modules and module != __name__:
+            selectors.add(f"{module}:{frame.f_code.co_qualname}")
+
+    selectors = set()
+    # The first request fills caches, and so calls functions that later ones do not.
+    serve(request())
+    second = request()
+    sys.setprofile(note)
+    serve(second)
+    sys.setprofile(None)
+    return sorted(selectors)
 
 
 def measure():

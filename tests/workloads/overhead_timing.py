@@ -39,6 +39,25 @@ def empty_call_ns(calls):
     return median_ns(lambda: service.repeat(empty, calls), 15) / calls
 
 
+def burst_ns(calls):
+    """Returns the mean time of a plain call of an empty function, with its share of the loop."""
+    start = time.perf_counter_ns()
+    for _ in range(calls):
+        empty()
+    return (time.perf_counter_ns() - start) / calls
+
+
+def paced_calls(calls, per_second):
+    """Calls an empty function at a steady rate if it can, and returns the rate that it achieved."""
+    batch = 1_000
+    start = time.perf_counter()
+    for made in range(0, calls, batch):
+        while time.perf_counter() < start + made / per_second:
+            pass
+        burst_ns(min(batch, calls - made))
+    return calls / (time.perf_counter() - start)
+
+
 def program_ns():
     """Times library code that consists mostly of calls to small Python functions."""
     import ast
@@ -105,6 +124,19 @@ def profile(on):
         profilers[0].enable()
     else:
         profilers.pop().disable()
+
+
+def monitor_with_empty_callbacks(folder):
+    """Has `empty` report its starts and returns to the module of empty_callback.c in `folder`."""
+    sys.path.append(folder)
+    from empty_callback import do_nothing
+
+    monitoring = sys.monitoring
+    tool, events = monitoring.PROFILER_ID, monitoring.events
+    monitoring.use_tool_id(tool, "empty callbacks")
+    monitoring.register_callback(tool, events.PY_START, do_nothing)
+    monitoring.register_callback(tool, events.PY_RETURN, do_nothing)
+    monitoring.set_local_events(tool, empty.__code__, events.PY_START | events.PY_RETURN)
 
 
 def at_depth(depth, work):

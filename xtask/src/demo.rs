@@ -1,12 +1,20 @@
 //! Traces the example service, as a user would trace their own.
 
-use anyhow::Result;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
 use perfx_tests::paths;
 use perfx_tests::python::Python;
 use perfx_tests::workload::Workload;
+use rustix::process::{Pid, Signal};
 
 use crate::provision;
 use crate::shell::{self, step};
+
+const FUNCTIONS: &str = "--func shop.views.checkout --func shop.views.Cart.total";
+const SECONDS: u64 = 5;
 
 pub fn run() -> Result<()> {
     step("building perfx");
@@ -17,14 +25,42 @@ pub fn run() -> Result<()> {
         provision::interpreter(13)?;
         Python::conda(13)
     };
+    if shell::is_root() || sudo_needs_no_password(perfx) {
+        attach_as_root(perfx, &python)
+    } else {
+        launch_without_root(perfx, &python)
+    }
+}
 
+fn sudo_needs_no_password(perfx: &Path) -> bool {
+    let trial = Command::new("sudo").args(["--non-interactive", "--"]).arg(perfx).arg("--version").output();
+    trial.is_ok_and(|trial| trial.status.success())
+}
+
+fn attach_as_root(perfx: &Path, python: &Python) -> Result<()> {
     step("starting examples/shop, a web service with a client, on loopback");
     let service =
         Workload::spawn(python.command().args(["-m", "shop"]).current_dir(paths::root().join("examples")));
-    let arguments = format!(
-        "trace --pid {} --func shop.views.checkout --func shop.views.Cart.total --duration 5s",
-        service.pid
-    );
+    let arguments = format!("trace --pid {} {FUNCTIONS} --duration {SECONDS}s", service.pid);
     step(&format!("perfx {arguments}"));
     shell::run(shell::as_root(perfx, "perfx loads eBPF programs").args(arguments.split(' ')))
+}
+
+/// Has perfx launch the service, since many systems let an ordinary user trace only their own children.
+fn launch_without_root(perfx: &Path, python: &Python) -> Result<()> {
+    step(&format!("running examples/shop, a web service with a client, on loopback for {SECONDS} seconds"));
+    let arguments = format!("trace {FUNCTIONS} --");
+    step(&format!("perfx {arguments} {} -m shop", python.executable.display()));
+    let mut command = Command::new(perfx);
+    command.args(arguments.split(' ')).arg(&python.executable).args(["-m", "shop"]);
+    python.environment(command.current_dir(paths::root().join("examples")));
+    let mut tracer = command.spawn().context("cannot start perfx")?;
+
+    // `--duration` would end the trace but leave the service running. perfx forwards this signal to the
+    // service, and reports once that has exited.
+    std::thread::sleep(Duration::from_secs(SECONDS));
+    rustix::process::kill_process(Pid::from_child(&tracer), Signal::TERM)?;
+    let status = tracer.wait()?;
+    ensure!(status.success(), "perfx failed: {status}");
+    Ok(())
 }

@@ -1,8 +1,10 @@
 //! Measures what tracing costs, and prints a Markdown table.
 
 mod complexity;
+mod hook_engine;
 mod other_profilers;
 mod regression_checks;
+mod safeguards;
 mod startup_and_memory;
 mod statistics;
 mod telemetry;
@@ -24,7 +26,7 @@ pub struct Options {
 }
 
 /// Each benchmark, with the name by which `cargo xtask bench FILTER` selects it.
-const BENCHMARKS: [(&str, fn()); 22] = [
+const BENCHMARKS: [(&str, fn()); 29] = [
     ("watch-untraced", watch_engine::untraced),
     ("watch-call", watch_engine::traced),
     ("watch-accuracy", watch_engine::accuracy),
@@ -34,8 +36,15 @@ const BENCHMARKS: [(&str, fn()); 22] = [
     ("watch-guard-tail", watch_engine::slow_tail),
     ("watch-kill", watch_engine::after_a_kill),
     ("watch-stop", watch_engine::after_a_stop),
-    ("hook-call", uprobe_engines::hooked_call),
-    ("hook-untraced", uprobe_engines::beside_the_hook),
+    ("hook-call", hook_engine::against_cprofile),
+    ("hook-flight", other_profilers::hook_against_flight_profiler),
+    ("hook-django", other_profilers::django_under_hook),
+    ("hook-rate", hook_engine::sustained_rate),
+    ("hook-untraced", hook_engine::untraced),
+    ("hook-guard-hot", hook_engine::guard_on_a_hot_function),
+    ("hook-guard-workers", hook_engine::guard_on_many_workers),
+    ("hook-kill", hook_engine::after_a_kill),
+    ("hook-stop", hook_engine::after_a_stop),
     ("telemetry-call", telemetry::per_call),
     ("telemetry-driver", telemetry::driver_call),
     ("telemetry-bystanders", telemetry::untraced_processes),
@@ -81,6 +90,19 @@ fn comparison_row(measure: &str, comparison: &Comparison, target: &str, verdict:
 /// Ends a trace, and checks that it gave a result, so that a failed trace cannot pass for a cheap one.
 fn stop(tracer: Tracer) {
     tracer.stop().json();
+}
+
+/// Checks that a trace lost nothing, that it covered all its functions all the time, and that the one
+/// called `name` had exactly this many calls.
+fn assert_complete(result: &Value, name: &str, calls: f64) {
+    let lost = result["lost"].as_object().expect("counts by cause");
+    assert!(lost.values().all(|count| count == 0), "events were lost: {}", result["lost"]);
+    let functions = result["functions"].as_array().expect("a list");
+    for function in functions {
+        assert_eq!(function["coverage"], 1.0, "{} was not covered in full", function["name"]);
+    }
+    let named = functions.iter().find(|function| function["name"] == name).expect("it was traced");
+    assert_eq!(named["calls"], calls, "the count of {name} is not exact");
 }
 
 fn number(value: &Value) -> f64 {

@@ -57,8 +57,13 @@ pub fn per_call() {
         let arguments = format!("--func overhead_timing.empty --engine {engine}");
         let work = format!("overhead_timing.empty_call_ns({calls})");
         let AddedTime { cost, control, timing } = added(rounds, &arguments, "", &work);
-        let measure = format!("µs that telemetry adds to the timing's {timing:.1} for a call, {engine}");
-        println!("| {measure} | {cost} | {control} | under 1 | {} |", cost.at_most(1.0));
+        let measure = format!("µs that telemetry adds to the timing's {timing:.2} for a call, {engine}");
+        // The hook engine has no target here, since an explained call takes two traps and a timed one none.
+        if engine == "hook" {
+            println!("| {measure} | {cost} | {control} | | |");
+        } else {
+            println!("| {measure} | {cost} | {control} | under 1 | {} |", cost.at_most(1.0));
+        }
     }
     let others = [
         (

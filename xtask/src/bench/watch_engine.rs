@@ -5,24 +5,13 @@ use perf_event::events::Breakpoint;
 use perfx_tests::python::Python;
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
-use rustix::process::Signal;
 
-use super::statistics::{Comparison, Estimate, compare, verdict};
+use super::safeguards::{self, GuardedThroughput, Schedule};
+use super::statistics::{Estimate, compare, verdict};
 use super::{MINORS, comparison_row, number, row, stop, twin_processes};
 
 fn workload(minor: u32) -> Workload {
     Workload::start(&Python::conda(minor), "overhead_timing service ground_truth ways_to_call")
-}
-
-/// Compares the figure that `work` returns with perfx attached, and without.
-fn attached_against_bare(rounds: usize, arguments: &str, work: &str) -> Comparison {
-    let mut workload = workload(13);
-    compare(rounds, |treated| {
-        let tracer = treated.then(|| Tracer::guarded(workload.pid, arguments));
-        let figure = number(&workload.ask(work));
-        tracer.map(|tracer| tracer.stop().json());
-        figure
-    })
 }
 
 pub fn untraced() {
@@ -74,35 +63,16 @@ pub fn accuracy() {
 }
 
 pub fn guard_on_a_hot_function() {
-    let calls = attached_against_bare(36, "--func overhead_timing.empty", "overhead_timing.hot_calls(3)");
-    let measure = format!("default guard, throughput of {:.0} million calls a second", calls.baseline / 3e6);
-    comparison_row(&measure, &calls, "at least 0.9", calls.ratio.at_least(0.9));
+    safeguards::guard_on_a_hot_function("watch", Schedule { rounds: 36, seconds: 3 });
 }
 
 pub fn guard_on_copies() {
-    let calls = attached_against_bare(21, "--func service.copies", "service.run_copies(3)");
-    comparison_row(
-        "default guard, throughput of copies and 64 KB socket transfers",
-        &calls,
-        "at least 0.9",
-        calls.ratio.at_least(0.9),
-    );
+    GuardedThroughput::measure(&mut workload(13), 21, "--func service.copies", "service.run_copies(3)")
+        .print("default guard, throughput of copies and 64 KB socket transfers");
 }
 
 pub fn guard_on_many_workers() {
-    let mut workload = Workload::start(&Python::conda(13), "busy_service");
-    workload.ask("(workers := busy_service.Workers(20, cpus=2)) and None");
-    let calls = compare(30, |treated| {
-        let tracer = treated.then(|| Tracer::guarded(workload.pid, "--func busy_service.handle"));
-        let figure = number(&workload.ask("workers.calls_per_second(3)"));
-        tracer.map(|tracer| tracer.stop().json());
-        figure
-    });
-    let measure = format!(
-        "default guard, throughput of 20 workers on two CPUs, at {:.0} calls a second",
-        calls.baseline
-    );
-    comparison_row(&measure, &calls, "at least 0.9", calls.ratio.at_least(0.9));
+    safeguards::guard_on_many_workers("watch", Schedule { rounds: 30, seconds: 3 });
 }
 
 pub fn slow_tail() {
@@ -134,34 +104,9 @@ pub fn slow_tail() {
 }
 
 pub fn after_a_kill() {
-    let attach_and_kill = |pid| {
-        let tracer = Tracer::attach(pid, "--func overhead_timing.empty");
-        tracer.signal(Signal::KILL);
-        tracer.wait()
-    };
-    let time =
-        twin_processes::against_bare(13, 45, "overhead_timing.empty_call_ns(5000)", attach_and_kill, drop);
-    comparison_row(
-        "the traced function after `kill -9` of perfx, time against bare",
-        &time,
-        "at most 1.02",
-        time.ratio.at_most(1.02),
-    );
+    safeguards::after_a_kill("watch");
 }
 
 pub fn after_a_stop() {
-    let attach_and_stop = |pid| {
-        let tracer = Tracer::attach(pid, "--func overhead_timing.empty");
-        tracer.signal(Signal::STOP);
-        std::thread::sleep(std::time::Duration::from_secs(1));
-        tracer
-    };
-    let time =
-        twin_processes::against_bare(13, 45, "overhead_timing.empty_call_ns(5000)", attach_and_stop, drop);
-    comparison_row(
-        "the traced function a second after SIGSTOP of perfx, time against bare",
-        &time,
-        "at most 1.02",
-        time.ratio.at_most(1.02),
-    );
+    safeguards::after_a_stop("watch");
 }
