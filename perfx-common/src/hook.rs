@@ -183,11 +183,9 @@ pub mod admitted {
     /// This bit of an entry says that the call takes traps.
     pub const TRAPS: u64 = 1;
 
-    /// Neighbouring frames get neighbouring entries, so that a process touches few pages of the table.
     #[inline]
     pub fn first_entry(token: u64) -> usize {
-        let region = (token << 16 >> 30).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
-        (region + (token >> 6 & 0xff)) as usize % ENTRIES
+        (token.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 47) as usize % ENTRIES
     }
 }
 

@@ -14,7 +14,7 @@
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-use crate::hook::MAX_FUNCTIONS;
+use crate::hook::{MAX_FUNCTIONS, TEST_ID_BYTES, action};
 
 pub const RINGS: usize = 1_024;
 pub const LANES: usize = 64;
@@ -55,6 +55,15 @@ impl Event {
     #[inline]
     pub fn is_trapped(self) -> bool {
         self.stamp as u8 & Self::TRAPPED != 0
+    }
+
+    /// Returns how many arguments follow the event.
+    pub fn argument_count(self) -> usize {
+        match self.action() {
+            action::AWAIT | action::SWITCH | action::SWITCH_TO_CHILD => 1,
+            action::TEST => (self.subject as usize).min(TEST_ID_BYTES).div_ceil(size_of::<Self>()),
+            _ => 0,
+        }
     }
 
     /// Returns the event's whole time, given any time within a few weeks of it.
@@ -270,6 +279,13 @@ impl LaneWriter {
         subject.store(event.subject, Relaxed);
         stamp.store(event.stamp, Relaxed);
         self.written += 1;
+    }
+
+    /// Returns about where the next event goes.
+    #[inline]
+    pub fn next_address(&self, arena: &Arena) -> usize {
+        let chunk = &arena.chunks[usize::from(self.chunk) % CHUNKS];
+        core::ptr::from_ref(&chunk[(self.written % EVENTS_PER_CHUNK) as usize]).addr()
     }
 
     #[inline]

@@ -44,6 +44,13 @@ pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> isize {
     result
 }
 
+/// Has the CPU take ownership of a cache line ahead of a write. Any address is allowed.
+#[inline]
+pub fn prefetch_for_write(address: usize) {
+    // SAFETY: A prefetch never faults, and a CPU that lacks this instruction ignores it.
+    unsafe { asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly)) };
+}
+
 /// Reads the CPU's time stamp counter.
 #[inline]
 pub unsafe fn cpu_counter() -> u64 {

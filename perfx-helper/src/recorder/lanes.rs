@@ -12,7 +12,11 @@ use crate::{arch, clock, kernel, lease, python};
 /// The most events that [`write_preamble`] writes.
 const PREAMBLE_EVENTS: u64 = 3;
 /// perfx is woken whenever a ring has grown by this many chunks, so that it does not wait for its next poll.
-const CHUNKS_PER_WAKEUP: u32 = 16;
+const CHUNKS_PER_WAKEUP: u32 = 64;
+
+/// A chunk is in the cache of the CPU on which perfx last read it. Unless its lines are fetched this far ahead,
+/// waiting for them can double the cost of a call.
+const PREFETCH_BYTES: usize = 512;
 
 #[repr(align(64))]
 struct PrivateLane {
@@ -113,6 +117,7 @@ unsafe fn write_to_lane(
         writer.push(arena::get(), argument);
     }
     writer.publish(&ring.lanes[index % LANES]);
+    arch::prefetch_for_write(writer.next_address(arena::get()) + PREFETCH_BYTES);
     Some(ticks)
 }
 

@@ -17,6 +17,7 @@ use crate::trace::backend::bpf::loader::BpfObject;
 use crate::trace::backend::bpf::telemetry::{Availability, Telemetry, counters};
 use crate::trace::backend::bpf::watchpoints::{self, Calibration};
 use crate::trace::backend::bpf::{embedded_object, uprobe_calibration};
+use crate::trace::backend::unprivileged::UnprivilegedBackend;
 use crate::trace::engines::EngineKind;
 use crate::trace::engines::watch::plan;
 use crate::trace::privileges;
@@ -95,8 +96,17 @@ impl Doctor {
                 }
             }
         }
+        if privileges::check().is_err() {
+            self.check_unprivileged();
+        }
         self.check_counter("software counters", &mut Builder::new(Software::TASK_CLOCK));
         self.check_counter("hardware counters", &mut Builder::new(Hardware::INSTRUCTIONS));
+    }
+
+    fn check_unprivileged(&mut self) {
+        self.require("without eBPF", UnprivilegedBackend::start(&[]), |backend| {
+            format!("a launch, --engine hook and top work; {}", backend.what_root_adds())
+        });
     }
 
     /// Returns `None` if a failure has cut the checks short.

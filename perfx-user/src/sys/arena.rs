@@ -16,6 +16,8 @@ use rustix::fs::{MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
 const BYTES: usize = size_of::<Arena>();
+/// The name under which the kernel shows an arena's `memfd`.
+pub const MEMFD_NAME: &str = "memfd:perfx";
 /// The name under which the kernel shows anonymous shared memory.
 const ANONYMOUS: &str = "/dev/zero (deleted)";
 
@@ -33,6 +35,13 @@ fn empty_memfd() -> io::Result<File> {
 fn seal_and_extend(memfd: &File) -> io::Result<()> {
     rustix::fs::fcntl_add_seals(memfd, SealFlags::SHRINK)?;
     memfd.set_len(BYTES as u64)
+}
+
+/// Returns whether perfx may open the files behind another process's mappings. That takes a capability
+/// outside any user namespace.
+pub fn may_open_mappings() -> bool {
+    let first = fs::read_dir("/proc/self/map_files").ok().and_then(|mut links| links.next()?.ok());
+    first.is_some_and(|link| fs::metadata(link.path()).is_ok())
 }
 
 /// Opens the `memfd` or the anonymous memory to which a link in `/proc` leads. Any other file is refused

@@ -53,4 +53,5 @@ fn without_privileges_nothing_is_claimed() {
     assert_eq!(finished.code, Some(2));
     assert!(check(&finished.stdout, "privileges")["fix"].as_str().unwrap().contains("sudo"));
     assert_eq!(check(&finished.stdout, "watchpoints")["status"], "unavailable");
+    assert_eq!(check(&finished.stdout, "without eBPF")["status"], "ok");
 }

@@ -53,8 +53,8 @@ fn a_capability_that_root_lacks_is_named() {
     let cases = [
         ("-bpf,-perfmon,-sys_resource,-kill", [None, None]),
         ("-sys_ptrace", [Some("CAP_SYS_PTRACE"); 2]),
-        ("-sys_admin,-bpf", [Some("CAP_BPF"), Some("CAP_")]),
-        ("-sys_admin,-perfmon", [Some("CAP_PERFMON"), Some("CAP_")]),
+        ("-sys_admin,-bpf", [Some("CAP_BPF"), None]),
+        ("-sys_admin,-perfmon", [Some("CAP_PERFMON"), None]),
         ("-dac_override,-dac_read_search", [None, Some("CAP_DAC_OVERRIDE")]),
     ];
     for (dropped, expected) in cases {

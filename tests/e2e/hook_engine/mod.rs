@@ -3,3 +3,5 @@
 mod attach_and_detach;
 mod injection;
 mod no_side_effects;
+mod recorder;
+mod unprivileged;

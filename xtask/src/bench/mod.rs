@@ -99,7 +99,7 @@ fn assert_complete(result: &Value, name: &str, calls: f64) {
     assert!(lost.values().all(|count| count == 0), "events were lost: {}", result["lost"]);
     let functions = result["functions"].as_array().expect("a list");
     for function in functions {
-        assert_eq!(function["coverage"], 1.0, "{} was not covered in full", function["name"]);
+        assert_eq!(function["coverage"], 1.0, "a function was not covered in full: {result}");
     }
     let named = functions.iter().find(|function| function["name"] == name).expect("it was traced");
     assert_eq!(named["calls"], calls, "the count of {name} is not exact");

@@ -11,17 +11,15 @@ const MAX_CUT_SHARE: f64 = 0.01;
 const MIN_EVENNESS: f64 = 0.5;
 
 /// Returns whether the work was spread about evenly between the gaps and the windows. It was not if a burst
-/// of work fell in a gap.
+/// of work fell in a gap, or while the overhead guard was admitting no call of the function.
 fn is_sampled_evenly(function: &FunctionResult) -> bool {
-    if function.censored.is_none() {
-        return true;
-    }
+    let Some(&work_seen) = function.cpu_coverage.value() else { return function.censored.is_none() };
     // The probes of an idle process are never disarmed, which would inflate a plain mean. Each process's
     // coverage is therefore weighted by its number of calls.
     let weighted =
         function.processes.iter().map(|row| row.calls as f64 * row.coverage.unwrap_or(function.coverage));
     let time_seen = weighted.sum::<f64>() / function.calls.max(1) as f64;
-    function.cpu_coverage.value().is_some_and(|&work_seen| work_seen >= MIN_EVENNESS * time_seen)
+    work_seen >= MIN_EVENNESS * time_seen
 }
 
 fn has_hidden_tail(function: &FunctionResult) -> bool {

@@ -61,7 +61,7 @@ impl Request<'_> {
         let recorder = config.engine.capabilities().has_helper.then(|| Recorder::new(TickSource::detect()));
         let (diagnostics, messages) = Diagnostics::new();
         if let StartedBackend::Unprivileged(unprivileged) = &started {
-            diagnostics.say(unprivileged.describe_limits());
+            diagnostics.say(format!("perfx: running without eBPF; {}", unprivileged.what_root_adds()));
         }
         let functions = FunctionSet::new(&config.selection, &diagnostics);
         let registry = functions.registry.clone();

@@ -21,6 +21,9 @@ use crate::trace::ids::ProcessKey;
 /// An arena without rings is kept for this long, since its last process may have forked just before it ended.
 const RETENTION: Duration = Duration::from_secs(2);
 
+/// A ring that could not be bound for this long becomes an orphan, whose calls count as lost.
+const BINDING_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// Why a process's window has closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WindowEnd {
@@ -51,6 +54,7 @@ pub(super) struct Updates {
     pub commands: Vec<(ProcessKey, Command)>,
     /// The processes whose rings are still to be bound.
     pub unbound: HashSet<ProcessKey>,
+    pub orphans: Vec<RingHandle>,
     pub calls_without_ring: u64,
 }
 
@@ -63,11 +67,18 @@ struct KnownArena {
     last_used: Instant,
 }
 
+struct UnboundRing {
+    ring: RingHandle,
+    /// When the session first failed to bind the ring.
+    since: Option<Instant>,
+}
+
 #[derive(Default)]
 struct RingTable {
     arenas: BTreeMap<u64, KnownArena>,
     arenas_added: u64,
-    unbound: Vec<RingHandle>,
+    unbound: Vec<UnboundRing>,
+    orphans: Vec<RingHandle>,
     bound: BTreeMap<ProcessKey, RingHandle>,
     commands: Vec<(ProcessKey, Command)>,
 }
@@ -82,7 +93,8 @@ impl RingTable {
             }
             for (index, found) in memory.states.iter().enumerate() {
                 if found.load(Acquire) == state::READY && known.rings.insert(index) {
-                    self.unbound.push(RingHandle { arena: Arc::clone(&known.arena), index });
+                    let ring = RingHandle { arena: Arc::clone(&known.arena), index };
+                    self.unbound.push(UnboundRing { ring, since: None });
                 }
             }
         }
@@ -131,8 +143,8 @@ impl SharedRings {
     pub fn bind_by_mailbox(&self, process: ProcessKey, arena: u64, index: usize) {
         let mut table = lock(&self.table);
         table.find_new_rings();
-        if let Some(position) = table.unbound.iter().position(|ring| ring.is(arena, index)) {
-            let ring = table.unbound.remove(position);
+        if let Some(position) = table.unbound.iter().position(|unbound| unbound.ring.is(arena, index)) {
+            let ring = table.unbound.remove(position).ring;
             let followed_since_ns = if ring.claimed_key() == Some(process) { 0 } else { monotonic_ns() };
             table.bind(process, ring, followed_since_ns);
         }
@@ -144,7 +156,7 @@ impl SharedRings {
         let mut events = Vec::new();
         let mut table = lock(&self.table);
         table.find_new_rings();
-        for ring in std::mem::take(&mut table.unbound) {
+        for UnboundRing { ring, since } in std::mem::take(&mut table.unbound) {
             let key = ring.claimed_key().filter(|key| !table.bound.contains_key(key));
             if let Some(process) = key
                 && !processes.reports_forks()
@@ -157,7 +169,10 @@ impl SharedRings {
             }
             match key.filter(|&key| processes.usage(key).is_some()) {
                 Some(key) => table.bind(key, ring, 0),
-                None => table.unbound.push(ring),
+                None if since.is_some_and(|since| since.elapsed() > BINDING_TIMEOUT) => {
+                    table.orphans.push(ring)
+                }
+                None => table.unbound.push(UnboundRing { ring, since: since.or(Some(Instant::now())) }),
             }
         }
         for (&process, ring) in &table.bound {
@@ -178,6 +193,13 @@ impl SharedRings {
         table.commands.push((process, Command::Close { at_ns, end }));
     }
 
+    /// Makes orphans of the rings that the session has failed to bind, because the trace is over.
+    pub fn stop_binding(&self) {
+        let table = &mut *lock(&self.table);
+        let failed = table.unbound.extract_if(.., |unbound| unbound.since.is_some());
+        table.orphans.extend(failed.map(|unbound| unbound.ring));
+    }
+
     pub(super) fn take_updates(&self) -> Updates {
         let mut table = lock(&self.table);
         table.find_new_rings();
@@ -193,7 +215,8 @@ impl SharedRings {
         });
         Updates {
             commands: std::mem::take(&mut table.commands),
-            unbound: table.unbound.iter().filter_map(RingHandle::claimed_key).collect(),
+            unbound: table.unbound.iter().filter_map(|unbound| unbound.ring.claimed_key()).collect(),
+            orphans: std::mem::take(&mut table.orphans),
             calls_without_ring,
         }
     }

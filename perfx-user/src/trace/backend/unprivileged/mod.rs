@@ -49,16 +49,14 @@ impl UnprivilegedBackend {
         })
     }
 
-    /// Returns the line that tells the user what this trace lacks.
-    pub fn describe_limits(&self) -> String {
+    /// Tells the user what a trace with this backend lacks.
+    pub fn what_root_adds(&self) -> String {
         let waiting = if self.switches.are_available() {
             "the waits for a CPU after a wake-up, which now count as blocked"
         } else {
             "the split of waiting time into blocked and runqueue"
         };
-        format!(
-            "perfx: tracing without eBPF; root would add what each call waited for, its lines, memory and I/O, and {waiting}"
-        )
+        format!("root would add what each call waited for, its lines, memory and I/O, and {waiting}")
     }
 }
 

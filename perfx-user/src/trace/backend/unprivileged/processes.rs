@@ -11,7 +11,8 @@ use perfx_common::telemetry::InterpreterAddresses;
 use perfx_results::error::{Error, Result};
 
 use super::switches::SwitchBuffers;
-use crate::process::{Pid, Process};
+use crate::process::{Mapping, Pid, Process};
+use crate::sys::arena;
 use crate::sys::clock::monotonic_ns;
 use crate::sys::locking::lock;
 use crate::trace::backend::{EventKind, EventStream, Gates, ProcessEvent, ProcessTable, SchedulerEvents};
@@ -51,6 +52,18 @@ struct Table {
     /// A process's key holds the index of its namespace here. The first is perfx's own.
     namespaces: Vec<PidNamespace>,
     entries: BTreeMap<ProcessKey, Entry>,
+}
+
+impl Table {
+    /// Returns false if the process is running, and has neither a tracked parent nor an inherited arena.
+    fn may_be_descendant(&self, process: &Process) -> bool {
+        let parent = process.pid.parent_if_separate().map(ProcessKey::in_own_namespace);
+        let maps_arena =
+            |mappings: Vec<Mapping>| mappings.iter().any(|mapping| mapping.file_name() == arena::MEMFD_NAME);
+        parent.is_some_and(|parent| self.entries.contains_key(&parent))
+            || process.mappings().is_ok_and(maps_arena)
+            || process.has_exited()
+    }
 }
 
 /// All clones share one table.
@@ -102,7 +115,9 @@ impl ProcessTable for PolledProcesses {
     fn track_again(&self, key: ProcessKey) {
         let process = if key.is_in_own_namespace() { Process::open(key.inner_pid()).ok() } else { None };
         let mut table = lock(&self.table);
-        if table.entries.len() < MAX_PROCESSES as usize {
+        // The key may come from a ring, where the target can write any pid.
+        let is_unrelated = process.as_ref().is_some_and(|process| !table.may_be_descendant(process));
+        if table.entries.len() < MAX_PROCESSES as usize && !is_unrelated {
             table
                 .entries
                 .insert(key, Entry { window: None, program: process.as_ref().and_then(Program::of) });

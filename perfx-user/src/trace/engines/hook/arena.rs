@@ -16,7 +16,7 @@ use super::mailbox::Mailbox;
 use super::{seccomp, settings};
 use crate::process::Pid;
 use crate::sys::arena::{self, MappedArena};
-use crate::trace::privileges;
+
 use crate::trace::recorder::{ArenaOrigin, TimeSource};
 
 /// A thread cannot leave its CPU and return in much less than this. So where the helper reads CPU clocks, it
@@ -42,7 +42,7 @@ impl HookEngine<'_> {
         let is_unfiltered = self.process.threads().into_iter().all(seccomp::has_no_filter_of_its_own);
         let (source, file) = if is_unfiltered {
             (arena_source::MEMFD, ArenaFile::HelpersMemfd)
-        } else if privileges::is_administrator() {
+        } else if arena::may_open_mappings() {
             (arena_source::ANONYMOUS, ArenaFile::Anonymous)
         } else {
             let memfd = arena::create_memfd().or_fail("make shared memory")?;

@@ -11,6 +11,7 @@ use std::time::Duration;
 use bytemuck::Pod;
 use perfx_common::hook::{self, CodeRule, NO_FUNCTION, flag, status};
 use perfx_common::python::ReadMemory as _;
+use perfx_common::ring::Arena;
 use perfx_results::error::{Error, Result};
 use perfx_results::model::Warning;
 
@@ -209,7 +210,10 @@ impl<'a> HookEngine<'a> {
                 "stop it, or use the watch engine, which needs no evaluator",
             ),
             status::NO_ARENA => (
-                "the helper could not map the 64 MB of shared memory in which it records".to_owned(),
+                format!(
+                    "the helper could not map the {} MiB of shared memory in which it records",
+                    size_of::<Arena>() >> 20
+                ),
                 "raise the process's limits on address space and open files, or use the watch engine",
             ),
             _ => (format!("the helper failed: {message}"), "use the watch engine"),

@@ -112,10 +112,10 @@ impl Mailbox {
 
     /// Returns the request in the mailbox, unless that has been answered.
     pub fn pending_request(&self) -> Option<HelperRequest> {
-        let HelperState { serial, question, arguments, .. } =
-            self.report().filter(|report| report.serial != 0)?;
-        let is_pending =
-            question <= request::MAPPED && self.field(offset_of!(hook::Mailbox, answered)) != Some(serial);
+        // The helper resets `answered` once it has withdrawn its request, so the request is read second.
+        let answered: u64 = self.field(offset_of!(hook::Mailbox, answered))?;
+        let HelperState { serial, question, arguments, .. } = self.report()?;
+        let is_pending = serial != 0 && serial != answered && question <= request::MAPPED;
         is_pending.then_some(HelperRequest { question, serial, arguments })
     }
 

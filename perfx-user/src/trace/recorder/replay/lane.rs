@@ -1,4 +1,4 @@
-//! Copies the events of one lane out of the shared memory, and hands them out in order.
+//! Copies the events of a ring out of the shared memory, and hands out each lane's in order.
 //!
 //! Copying is much faster than replaying. So a ring is emptied in time even during a burst that the replay
 //! needs a while to catch up with, and the target cannot change an event that is being read.
@@ -6,12 +6,53 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use perfx_common::process::Loss;
 use perfx_common::ring::{CHUNKS, EVENTS_PER_CHUNK, Event, Lane, MAX_CHUNKS_PER_RING};
 
+use super::tables::SharedTables;
 use crate::trace::recorder::arena::RingHandle;
 
 /// No ring holds more unread events than this.
-pub const MAX_UNREAD: u64 = MAX_CHUNKS_PER_RING as u64 * EVENTS_PER_CHUNK;
+const MAX_UNREAD: u64 = MAX_CHUNKS_PER_RING as u64 * EVENTS_PER_CHUNK;
+
+/// The events that have been copied out of one ring.
+pub struct RingCopy {
+    pub ring: RingHandle,
+    pub lanes: Vec<LaneReader>,
+    /// Whether the ring has claimed more events than it can hold. It is not read any further then.
+    is_damaged: bool,
+}
+
+impl RingCopy {
+    pub fn new(ring: RingHandle) -> Self {
+        Self { ring, lanes: Vec::new(), is_damaged: false }
+    }
+
+    /// Copies the ring's new events, and takes over its counts of the calls that the helper has dropped.
+    pub fn copy(&mut self, shared: &SharedTables) {
+        if self.is_damaged {
+            return;
+        }
+        let lanes = self.ring.used_lanes();
+        self.lanes.resize_with(self.lanes.len().max(lanes.len()), LaneReader::default);
+        let mut allowance = MAX_UNREAD;
+        let mut pairs = self.lanes.iter_mut().zip(lanes);
+        if pairs.try_for_each(|(reader, lane)| reader.copy(&self.ring, lane, &mut allowance)).is_none() {
+            self.is_damaged = true;
+            shared.add_losses(Loss::UnexpectedState, 1);
+        }
+        let dropped = &self.ring.dropped;
+        for (cause, count) in [
+            (Loss::RingBufferFull, &dropped.ring_full),
+            (Loss::TableFull, &dropped.table_full),
+            (Loss::StartNotSeen, &dropped.start_not_seen),
+        ] {
+            if count.load(Relaxed) != 0 {
+                shared.add_losses(cause, count.swap(0, Relaxed));
+            }
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct LaneReader {
@@ -31,7 +72,7 @@ pub struct LaneReader {
 impl LaneReader {
     /// Copies the lane's new events, and frees the chunks that they were in. Returns `None` if the lane claims
     /// more of them than `allowance`, which is reduced by their number.
-    pub fn copy(&mut self, ring: &RingHandle, lane: &Lane, allowance: &mut u64) -> Option<()> {
+    fn copy(&mut self, ring: &RingHandle, lane: &Lane, allowance: &mut u64) -> Option<()> {
         let memory = &ring.arena.memory;
         let written = lane.written.load(Acquire);
         *allowance = allowance.checked_sub(written.checked_sub(self.copied)?)?;

@@ -9,6 +9,7 @@
 //! exception: it reports the end of a wait a little later, and the event waits for that record.
 
 mod lane;
+mod orphans;
 mod process;
 mod tables;
 #[cfg(test)]
@@ -25,6 +26,7 @@ use perfx_common::process::Loss;
 use perfx_common::telemetry::marks::MarkHeader;
 use tokio::sync::Notify;
 
+use self::orphans::Orphan;
 use self::process::{Pass, ProcessReplay, Stop};
 use self::tables::SharedTables;
 use self::thread::PendingRecord;
@@ -43,8 +45,9 @@ const MAX_BACKLOG: usize = 1 << 19;
 /// The kernel's records are left in its ring buffer while this many bytes of them are waiting.
 const MAX_PENDING_BYTES: usize = 2 << 20;
 const MAX_RECORDS_PER_PASS: usize = 100_000;
-/// The records about a process wait for at most this long for its ring to be bound.
-const BINDING_TIMEOUT_NS: u64 = 2_000_000_000;
+/// The kernel reports the end of a wait within a few milliseconds. After this long the replay goes on
+/// without that record, and the calls that were open have only their wall time.
+const WAIT_RECORD_TIMEOUT_NS: u64 = 200_000_000;
 /// The cost of an event is measured over passes that have at least this many.
 const MIN_EVENTS_TO_MEASURE: usize = 1_000;
 
@@ -65,10 +68,12 @@ pub struct Replay {
     clock: TickConverter,
     shared: SharedTables,
     processes: BTreeMap<ProcessKey, ProcessReplay>,
+    orphans: Vec<Orphan>,
     /// The kernel's records from before this time have all been read.
     kernel_read_until_ns: u64,
     /// The process whose ring is copied first. The rings take turns, in case there is no room for all.
     first_to_copy: ProcessKey,
+    wait_record_timeout_ns: u64,
     backlog: Backlog,
 }
 
@@ -89,8 +94,10 @@ impl Replay {
             options,
             shared: SharedTables::default(),
             processes: BTreeMap::new(),
+            orphans: Vec::new(),
             kernel_read_until_ns: 0,
             first_to_copy: ProcessKey(0),
+            wait_record_timeout_ns: WAIT_RECORD_TIMEOUT_NS,
             backlog: Backlog::None,
         }
     }
@@ -162,6 +169,7 @@ impl Replay {
             totals: &self.totals,
             explains: self.options.explains,
             now_ns: monotonic_ns(),
+            wait_record_timeout_ns: self.wait_record_timeout_ns,
             events_left: Cell::new(EVENTS_PER_PASS),
         };
         // A time after the latest anchor might be converted differently for a trap's mark and for its event.
@@ -172,10 +180,11 @@ impl Replay {
         let mut is_cut_short = false;
         while let Some(Reverse((_, key))) = queue.pop() {
             let Some(process) = self.processes.get_mut(&key) else { continue };
-            let mut limit_ns = horizon_ns.min(process.copied_until_ns);
-            if unbound.contains(&key) {
-                limit_ns = limit_ns.min(pass.now_ns.saturating_sub(BINDING_TIMEOUT_NS));
+            // The records about a process wait until its ring has been bound, unless an earlier ring is being read.
+            if unbound.contains(&key) && !process.has_ring() {
+                continue;
             }
+            let limit_ns = horizon_ns.min(process.copied_until_ns);
             let until_ns = match queue.peek() {
                 Some(&Reverse((others_ns, _))) if self.options.keeps_order => limit_ns.min(others_ns),
                 _ => limit_ns,
@@ -227,6 +236,8 @@ impl RecordStream for Replay {
         for (key, command) in updates.commands {
             self.process(key).commands.push_back(command);
         }
+        self.orphans.extend(updates.orphans.into_iter().map(Orphan::new));
+        self.orphans.iter_mut().for_each(|orphan| orphan.discard_calls(&self.shared));
         self.copy_events(began_ns);
         self.read_kernel(began_ns);
         let events = self.replay(&updates.unbound, handle);

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Acquire;
 
 use foldhash::HashMap;
 use perfx_common::calls::{self, flag};
@@ -11,19 +11,16 @@ use perfx_common::hook::action;
 use perfx_common::process::Loss;
 use perfx_common::ring::Event;
 
-use super::lane::{LaneReader, MAX_UNREAD};
+use super::lane::{LaneReader, RingCopy};
 use super::tables::{Output, ProcessTables, ReplayTables, SharedTables};
 use super::thread::{PendingRecord, ThreadReplay};
 use super::totals::{ReplayTotals, UnendedCall};
 use crate::sys::locking::lock;
 use crate::trace::ids::{FunctionId, ProcessKey};
-use crate::trace::recorder::arena::{RingHandle, TimeSource};
+use crate::trace::recorder::arena::TimeSource;
 use crate::trace::recorder::clock::{Segment, TickConverter};
 use crate::trace::recorder::rings::{Command, SharedRings, WindowEnd};
 
-/// The kernel reports the end of a wait within a few milliseconds. After this long the replay goes on
-/// without that record, and the calls that were open have only their wall time.
-const WAIT_RECORD_TIMEOUT_NS: u64 = 200_000_000;
 /// An event cannot be from further in the future than this.
 const MAX_FUTURE_NS: u64 = 100_000_000;
 /// Idle threads are forgotten once a process has had this many, and no more than twice as many are kept.
@@ -38,6 +35,7 @@ pub struct Pass<'a, 'b> {
     pub totals: &'a Mutex<ReplayTotals>,
     pub explains: bool,
     pub now_ns: u64,
+    pub wait_record_timeout_ns: u64,
     /// How many more events the pass may replay.
     pub events_left: Cell<usize>,
 }
@@ -53,18 +51,12 @@ pub enum Stop {
     PassIsOver,
 }
 
-struct Source {
-    ring: RingHandle,
-    followed_since_ns: u64,
-    lanes: Vec<LaneReader>,
-    /// Whether the ring has claimed more events than it can hold. It is not read any further then.
-    is_damaged: bool,
-}
-
 pub struct ProcessReplay {
     key: ProcessKey,
     pub commands: VecDeque<Command>,
-    source: Option<Source>,
+    source: Option<RingCopy>,
+    /// Since when the backend has reported the process's context switches.
+    followed_since_ns: u64,
     /// Every event from before this time has been copied, except any that a thread was still writing.
     pub copied_until_ns: u64,
     generation: u32,
@@ -79,6 +71,7 @@ impl ProcessReplay {
             key,
             commands: VecDeque::new(),
             source: None,
+            followed_since_ns: 0,
             copied_until_ns: 0,
             generation: calls::ENDED_GENERATION + 1,
             tables: ProcessTables::default(),
@@ -96,10 +89,13 @@ impl ProcessReplay {
         self.threads.values().map(|thread| thread.pending_bytes).sum()
     }
 
+    pub fn has_ring(&self) -> bool {
+        self.source.is_some() || !self.commands.is_empty()
+    }
+
     /// Returns whether the process has nothing that is worth keeping.
     pub fn is_idle(&self) -> bool {
-        self.source.is_none()
-            && self.commands.is_empty()
+        !self.has_ring()
             && self.threads.values().all(|thread| thread.is_idle())
             && !self.tables.has_open_calls()
     }
@@ -121,27 +117,12 @@ impl ProcessReplay {
     pub fn copy_events(&mut self, now_ns: u64, shared: &SharedTables) {
         let is_read = |command: &mut Command| matches!(command, Command::Read { .. });
         if let Some(Command::Read { ring, followed_since_ns }) = self.commands.pop_front_if(is_read) {
-            self.source = Some(Source { ring, followed_since_ns, lanes: Vec::new(), is_damaged: false });
+            self.source = Some(RingCopy::new(ring));
+            self.followed_since_ns = followed_since_ns;
         }
         self.copied_until_ns = now_ns;
-        let Some(source) = self.source.as_mut().filter(|source| !source.is_damaged) else { return };
-        let lanes = source.ring.used_lanes();
-        source.lanes.resize_with(source.lanes.len().max(lanes.len()), LaneReader::default);
-        let mut allowance = MAX_UNREAD;
-        let mut pairs = source.lanes.iter_mut().zip(lanes);
-        if pairs.try_for_each(|(reader, lane)| reader.copy(&source.ring, lane, &mut allowance)).is_none() {
-            source.is_damaged = true;
-            shared.add_losses(Loss::UnexpectedState, 1);
-        }
-        let dropped = &source.ring.dropped;
-        for (cause, count) in [
-            (Loss::RingBufferFull, &dropped.ring_full),
-            (Loss::TableFull, &dropped.table_full),
-            (Loss::StartNotSeen, &dropped.start_not_seen),
-        ] {
-            if count.load(Relaxed) != 0 {
-                shared.add_losses(cause, count.swap(0, Relaxed));
-            }
+        if let Some(source) = &mut self.source {
+            source.copy(shared);
         }
     }
 
@@ -201,7 +182,7 @@ impl ProcessReplay {
     /// Replays a lane's events up to `until_ns`, for as long as they are those of one thread.
     fn replay_thread(&mut self, index: usize, until_ns: u64, pass: &Pass) -> RunEnd {
         let Some(source) = &mut self.source else { return RunEnd::Stopped(Stop::CaughtUp) };
-        let tables = replay_tables(pass, &self.tables, Some(source));
+        let tables = replay_tables(pass, &self.tables, Some(source), self.followed_since_ns);
         let time_source = source.ring.arena.origin.time_source;
         let lane = &mut source.lanes[index];
         let id = lane.thread;
@@ -229,7 +210,7 @@ impl ProcessReplay {
                 break;
             }
             if !thread.catch_up(at_ns, &tables) {
-                if pass.now_ns < at_ns + WAIT_RECORD_TIMEOUT_NS {
+                if pass.now_ns.saturating_sub(at_ns) < pass.wait_record_timeout_ns {
                     return RunEnd::Stopped(Stop::Waiting);
                 }
                 thread.give_up_waiting(at_ns);
@@ -244,7 +225,7 @@ impl ProcessReplay {
 
     /// Applies the kernel's records about the threads that have had no event since.
     fn apply_records(&mut self, until_ns: u64, pass: &Pass) {
-        let tables = replay_tables(pass, &self.tables, self.source.as_ref());
+        let tables = replay_tables(pass, &self.tables, self.source.as_ref(), self.followed_since_ns);
         let time_source =
             self.source.as_ref().map_or(TimeSource::Scheduler, |source| source.ring.arena.origin.time_source);
         let is_crowded = self.threads.len() >= MAX_IDLE_THREADS;
@@ -353,7 +334,8 @@ fn skip_event(lane: &mut LaneReader, pass: &Pass) -> RunEnd {
 fn replay_tables<'a, 'b>(
     pass: &Pass<'a, 'b>,
     process: &'a ProcessTables,
-    source: Option<&Source>,
+    source: Option<&RingCopy>,
+    followed_since_ns: u64,
 ) -> ReplayTables<'a, 'b> {
     ReplayTables {
         shared: pass.shared,
@@ -361,7 +343,7 @@ fn replay_tables<'a, 'b>(
         output: pass.output,
         explains: pass.explains,
         version: source.map_or(0, |source| source.ring.arena.origin.version),
-        followed_since_ns: source.map_or(0, |source| source.followed_since_ns),
+        followed_since_ns,
         unmarked_wait_ns: Cell::new(0),
         awaiting: Cell::default(),
     }

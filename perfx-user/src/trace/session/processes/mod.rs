@@ -240,6 +240,9 @@ impl<'a> ProcessManager<'a> {
                 self.stats.unseen.unprobed += tracee.time_in_doubt(monotonic_ns());
             }
         }
+        if let Some(recorder) = self.context.recorder {
+            recorder.rings.stop_binding();
+        }
         self.untracked.refresh();
         self.stats.unseen.unprobed += self.untracked.total_time();
         self.ended_ns = Some(monotonic_ns());
