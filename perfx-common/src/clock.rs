@@ -220,7 +220,9 @@ impl ThreadClock {
     /// Records that the thread gets a CPU.
     #[inline(always)]
     pub fn switch_in(&mut self, now_ns: u64) {
-        if self.left_ns == 0 || self.arrived_ns != 0 {
+        // A new thread arrives without having left, and has no id until it has run.
+        let is_new = self.totals.thread == 0;
+        if !is_new && (self.left_ns == 0 || self.arrived_ns != 0) {
             self.totals.inconsistencies = self.totals.inconsistencies.wrapping_add(1);
         }
         self.arrived_ns = now_ns;
@@ -259,6 +261,7 @@ mod tests {
             last_arrival_ns: 800 - SKEW,
         };
         let mut clock = ThreadClock::default();
+        clock.set_thread(1);
         let mut spent = clock.read(100);
         clock.wake(150);
         clock.switch_out(200, preempted, sched(5_000));

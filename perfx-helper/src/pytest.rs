@@ -29,7 +29,9 @@ pub unsafe fn install() -> Option<()> {
 }
 
 pub unsafe fn uninstall() {
-    INTERCEPTIONS.iter().for_each(|interception| interception.uninstall());
+    for interception in &INTERCEPTIONS {
+        interception.uninstall();
+    }
 }
 
 /// The wrapper for `INTERCEPTIONS[INDEX]`.

@@ -24,7 +24,9 @@ pub unsafe fn install(module: Object, handler: Handler) -> Option<()> {
 }
 
 pub unsafe fn uninstall() {
-    INTERCEPTIONS.iter().for_each(|interception| interception.uninstall());
+    for interception in &INTERCEPTIONS {
+        interception.uninstall();
+    }
 }
 
 /// The wrapper for `INTERCEPTIONS[INDEX]`.

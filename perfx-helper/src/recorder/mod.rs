@@ -34,7 +34,9 @@ pub unsafe fn start(parent: Option<&Ring>) {
     lanes::reset();
     arena::claim_ring(parent);
     if parent.is_none() {
-        WAS_REFUSED.iter().for_each(|was_refused| was_refused.store(false, Relaxed));
+        for was_refused in &WAS_REFUSED {
+            was_refused.store(false, Relaxed);
+        }
         WAS_INTERRUPTED.store(false, Relaxed);
     }
 }

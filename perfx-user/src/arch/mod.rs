@@ -12,7 +12,7 @@ mod x86_64;
 pub use self::instruction::{Flow, Instruction};
 pub use self::x86_64::NAME;
 pub use self::x86_64::calibration::{bulk_copy, emulated_function, stepped_function};
-pub use self::x86_64::counter::{COUNTER_CLOCK_SOURCE, cpu_counter};
+pub use self::x86_64::counter::{COUNTER_CLOCK_SOURCE, cpu_counter, ordered_cpu_counter};
 pub use self::x86_64::decode::{PLT_STUB_BYTES, decode, plt_stub_end};
 pub use self::x86_64::elf::{ELF_MACHINE, R_GLOB_DAT, R_IRELATIVE, R_JUMP_SLOT};
 pub use self::x86_64::registers::Registers;

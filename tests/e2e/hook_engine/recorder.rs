@@ -1,13 +1,16 @@
 //! The helper never waits for perfx, and what it cannot record is counted or leaves a gap in the coverage.
 
+use std::process::Command;
+
+use perfx_tests::paths;
 use perfx_tests::python::{self, Python};
 use perfx_tests::tracer::Tracer;
-use perfx_tests::workload::Workload;
+use perfx_tests::workload::{self, Workload};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::assertions::assert_warns;
-use crate::support::json::{counts, losses, number};
+use crate::support::json::{counts, is_within, losses, number};
 use crate::support::processes::wait_until;
 use crate::support::schema::assert_fits_the_schema;
 
@@ -110,4 +113,37 @@ fn the_guard_throttles_only_the_hot_function_and_cuts_no_call() {
         assert!(result["warning_codes"].as_array().unwrap().contains(&json!("throttled")));
         assert_fits_the_schema(&result);
     }
+}
+
+/// perfx is shown another clock source, so the helper must use the monotonic clock. The target's own is a
+/// day ahead, in a time namespace.
+#[test]
+fn without_the_cpus_counter_the_times_still_line_up_with_the_kernels() {
+    const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+    let python = Python::conda(python::QUICK_MINOR);
+    let mut target = Command::new("unshare");
+    python.environment(target.args(["--time", "--monotonic=86400", "--fork", "--kill-child"]));
+    target.arg(&python.executable).arg(workload::folder().join("driver.py")).arg("service");
+    let mut workload = Workload::spawn(&mut target);
+
+    let script = format!("mount --bind /dev/null {CLOCK_SOURCE} && exec \"$0\" \"$@\"");
+    let mut perfx = Command::new("unshare");
+    perfx.args(["--mount", "sh", "-c", &script]).arg(paths::perfx());
+    let arguments = "--func service.nap --engine hook --format json --no-save";
+    let tracer = Tracer::armed(perfx.args(format!("trace --pid {} {arguments}", workload.pid).split(' ')));
+    workload.ask("service.repeat(service.nap, 9, 0.02)");
+    let result = tracer.stop().json();
+
+    assert_eq!((counts(&result), losses(&result)), (json!({"service.nap": [9, 0]}), vec![]));
+    let metrics = &result["functions"][0]["metrics"];
+    assert!(is_within(&metrics["sleep_ns"]["median"], 20e6, 0.1), "{metrics}");
+    assert!(number(&metrics["cpu_ns"]["median"]) < 1e6, "{metrics}");
+}
+
+#[test]
+fn a_call_that_holds_the_first_wait_of_a_new_process_has_its_time_split() {
+    let mut workload = Workload::start(&Python::conda(python::QUICK_MINOR), "service busy_service");
+    let tracer = Tracer::attach(workload.pid, "--func service.nap --engine hook");
+    workload.ask("[os.waitpid(busy_service.fork(lambda: service.nap(0.005)), 0) for _ in range(5)]");
+    assert_eq!(tracer.stop().json()["functions"][0]["metrics"]["sleep_ns"]["count"], 5);
 }

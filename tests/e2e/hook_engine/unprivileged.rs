@@ -19,7 +19,6 @@ use crate::support::users::{NOBODY, as_user, public_copy};
 
 const BPF: u32 = 321;
 const PERF_EVENT_OPEN: u32 = 298;
-const MEMFD_CREATE: u32 = 319;
 
 const APP: &str = "\
 import asyncio, os, subprocess, sys, threading, time
@@ -120,21 +119,37 @@ fn a_launch_is_exact_where_seccomp_refuses_bpf_and_perf_events() {
 }
 
 #[test]
+fn a_command_whose_own_filter_kills_for_memfd_create_is_traced_unharmed() {
+    let python = Python::conda(python::QUICK_MINOR);
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("app.py"), APP).unwrap();
+    let confine = format!(
+        "import ctypes, os, sys; sys.path.append({:?}); import self_checking; ctypes.CDLL(None).prctl(38, 1, 0, 0, 0); \
+         assert self_checking.install_seccomp_filter({}, 0x80000000) == 0; \
+         os.execv(sys.executable, [sys.executable, 'app.py'])",
+        workload::folder().to_str().unwrap(),
+        libc::SYS_memfd_create,
+    );
+    let mut perfx = as_nobody(&python, &folder, &[], paths::perfx());
+    perfx.args("trace --func __main__.step --output result.json --".split(' '));
+    let result = run_to_the_end(perfx.arg(&python.executable).args(["-c", &confine]), &folder);
+    assert_eq!((counts(&result), losses(&result)), (json!({"__main__.step": [20, 0]}), vec![]));
+}
+
+#[test]
 fn a_user_attaches_to_their_own_process_twice_and_follows_its_forks() {
     if fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.trim() != "0") {
         return skip("Yama lets an ordinary user attach only to their own descendants");
     }
     let python = Python::conda(python::QUICK_MINOR);
-    for refused in [&[][..], &[BPF, PERF_EVENT_OPEN, MEMFD_CREATE]] {
+    for refused in [&[][..], &[BPF, PERF_EVENT_OPEN]] {
         let folder = TempDir::new().unwrap();
         let mut target = as_nobody(&python, &folder, refused, &python.executable);
         let mut workload = Workload::spawn(target.arg(workload::folder().join("driver.py")).arg("service"));
         let arguments =
             format!("trace --pid {} --func service.first --engine hook --format json", workload.pid);
-        let attach = || {
-            let refused = refused.get(..2).unwrap_or_default();
-            Tracer::armed(as_nobody(&python, &folder, refused, paths::perfx()).args(arguments.split(' ')))
-        };
+        let attach =
+            || Tracer::armed(as_nobody(&python, &folder, refused, paths::perfx()).args(arguments.split(' ')));
         assert_counts(&mut workload, attach());
 
         let tracer = attach();

@@ -11,13 +11,10 @@ use perfx_results::error::Result;
 use super::bpf::telemetry::Availability;
 use super::cost::ProbeCosts;
 use super::events::EventStream;
-use super::records::RecordStream;
+use super::records::{RecordStream, SchedulerEvents};
 use super::uprobe_set::UprobeSet;
 use crate::process::{Pid, Process};
 use crate::trace::ids::ProcessKey;
-
-/// A backend reports the context switches of some processes for as long as this lives.
-pub type SchedulerEvents = Box<dyn Send + Sync>;
 
 pub trait Backend {
     fn processes(&self) -> &dyn ProcessTable;

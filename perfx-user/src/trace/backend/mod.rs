@@ -13,6 +13,6 @@ mod uprobe_set;
 
 pub use self::cost::{Cost, ProbeCosts, WatchpointCosts};
 pub use self::events::{EventKind, EventStream, HelperRequest, ProcessEvent};
-pub use self::interface::{Backend, CallTable, Gates, ProcessTable, SchedulerEvents};
-pub use self::records::{Backlog, Dropped, RecordStream};
+pub use self::interface::{Backend, CallTable, Gates, ProcessTable};
+pub use self::records::{Backlog, Dropped, RecordStream, SchedulerEvents};
 pub use self::uprobe_set::{Point, UprobeHandler, UprobeSet};

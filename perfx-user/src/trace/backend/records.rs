@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
+/// A backend reports the context switches of some processes for as long as this lives.
+pub type SchedulerEvents = Box<dyn Send + Sync>;
+
 /// What a stream has left after a read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backlog {

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::arch::{COUNTER_CLOCK_SOURCE, cpu_counter};
+use crate::arch::{COUNTER_CLOCK_SOURCE, cpu_counter, ordered_cpu_counter};
 use crate::sys::clock::monotonic_ns;
 
 const CLOCK_SOURCE_FILE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
@@ -55,9 +55,9 @@ impl TickSource {
             return Anchor { ticks: ns, ns };
         }
         let read = |_| {
-            let before = cpu_counter();
+            let before = ordered_cpu_counter();
             let ns = monotonic_ns();
-            let spread = cpu_counter().saturating_sub(before);
+            let spread = ordered_cpu_counter().saturating_sub(before);
             (spread, Anchor { ticks: before + spread / 2, ns })
         };
         (0..4).map(read).min_by_key(|(spread, _)| *spread).expect("there are readings").1

@@ -15,6 +15,7 @@ const ROUNDS: u32 = 5;
 const READINGS_PER_ROUND: u32 = 20;
 
 #[derive(Clone, Copy, Debug, Default)]
+#[expect(clippy::struct_field_names, reason = "the suffix is the unit")]
 pub struct RecorderCosts {
     /// What an event costs the target.
     pub event_ns: f64,

@@ -170,7 +170,7 @@ impl SharedRings {
             match key.filter(|&key| processes.usage(key).is_some()) {
                 Some(key) => table.bind(key, ring, 0),
                 None if since.is_some_and(|since| since.elapsed() > BINDING_TIMEOUT) => {
-                    table.orphans.push(ring)
+                    table.orphans.push(ring);
                 }
                 None => table.unbound.push(UnboundRing { ring, since: since.or(Some(Instant::now())) }),
             }

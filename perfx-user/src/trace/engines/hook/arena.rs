@@ -3,7 +3,6 @@
 //! The helper makes no system call that a seccomp filter could kill it for. So the way in which it gets its
 //! arena depends on whether it has a filter that perfx does not have.
 
-use std::fs::File;
 use std::mem::offset_of;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
@@ -11,7 +10,7 @@ use std::time::Duration;
 use perfx_common::hook::{self, HelperSettings, arena_source};
 use perfx_results::error::{Context, Error, Result};
 
-use super::engine::HookEngine;
+use super::engine::{ArenaFile, HookEngine, PlannedArena};
 use super::mailbox::Mailbox;
 use super::{seccomp, settings};
 use crate::process::Pid;
@@ -22,19 +21,6 @@ use crate::trace::recorder::{ArenaOrigin, TimeSource};
 /// A thread cannot leave its CPU and return in much less than this. So where the helper reads CPU clocks, it
 /// does so only for an event that comes later than this after the thread's last one.
 const SHORTEST_WAIT: Duration = Duration::from_micros(5);
-
-/// Where the helper's arena comes from.
-enum ArenaFile {
-    HelpersMemfd,
-    Anonymous,
-    OwnMemfd(File),
-}
-
-/// What has been decided about an arena that the helper has yet to map.
-pub struct PlannedArena {
-    file: ArenaFile,
-    origin: ArenaOrigin,
-}
 
 impl HookEngine<'_> {
     /// Writes all that the helper must know before it installs itself.

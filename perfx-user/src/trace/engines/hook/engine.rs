@@ -15,7 +15,6 @@ use perfx_common::ring::Arena;
 use perfx_results::error::{Error, Result};
 use perfx_results::model::Warning;
 
-use super::arena::PlannedArena;
 use super::helper_image::{HelperCopy, HelperImage, ProbedFile};
 use super::injection::{InjectContext, Injection};
 use super::mailbox::{self, Mailbox};
@@ -25,6 +24,7 @@ use crate::trace::diagnostics::not_probed;
 use crate::trace::engines::{DisarmReason, Engine, EngineContext, EngineStatus, Helper, Probed};
 use crate::trace::function_set::{ProbeTarget, TargetId};
 use crate::trace::ids::{FunctionId, ProcessKey};
+use crate::trace::recorder::ArenaOrigin;
 
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
 const DETACH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -46,6 +46,19 @@ pub(super) struct Reply {
     pub serial: u64,
     /// With `None`, the rules of the last response stay in the mailbox.
     pub rules: Option<Vec<CodeRule>>,
+}
+
+/// Where the helper's arena comes from.
+pub(super) enum ArenaFile {
+    HelpersMemfd,
+    Anonymous,
+    OwnMemfd(File),
+}
+
+/// What has been decided about an arena that the helper has yet to map.
+pub(super) struct PlannedArena {
+    pub file: ArenaFile,
+    pub origin: ArenaOrigin,
 }
 
 struct Claim {

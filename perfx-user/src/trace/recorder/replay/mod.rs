@@ -194,7 +194,7 @@ impl Replay {
                     queue.push(Reverse((process.next_event_ns(&pass).max(until_ns + 1), key)));
                 }
                 Stop::Waiting if self.options.keeps_order => {
-                    horizon_ns = horizon_ns.min(process.next_event_ns(&pass))
+                    horizon_ns = horizon_ns.min(process.next_event_ns(&pass));
                 }
                 Stop::CaughtUp | Stop::Waiting => {}
                 Stop::PassIsOver => {

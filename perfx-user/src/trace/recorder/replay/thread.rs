@@ -138,7 +138,8 @@ impl ThreadReplay {
         let mut header: MarkHeader = record.parse()?;
         match header.record {
             record::OFF_CPU | record::ON_CPU => {
-                return Some(self.apply_scheduler_record(&record.parse()?, tables));
+                self.apply_scheduler_record(&record.parse()?, tables);
+                return Some(());
             }
             record::NATIVE_HIT => {
                 let hit: NativeHit = record.parse()?;

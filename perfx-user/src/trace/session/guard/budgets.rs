@@ -13,6 +13,7 @@ use super::budget::{Budget, Cpus, MeterId};
 
 /// What a process has cost since the last reading, in nanoseconds of CPU time.
 #[derive(Clone, Copy, Default)]
+#[expect(clippy::struct_field_names, reason = "the suffix is the unit")]
 pub struct Charge {
     /// The cost that only closing the window can stop.
     pub probes_ns: f64,

@@ -9,6 +9,7 @@ use super::Tracee;
 use crate::sys::clock::monotonic_ns;
 use crate::trace::ids::FunctionId;
 use crate::trace::recorder::{Recorder, RingHandle};
+use crate::trace::session::coverage::FunctionCoverage;
 use crate::trace::session::guard::{Activity, EventCosts};
 
 impl Tracee<'_> {
@@ -66,8 +67,7 @@ impl Tracee<'_> {
                 own.store(wanted, SeqCst);
             }
             let function = FunctionId::from_index(index);
-            let was_off =
-                self.coverage.functions.get(&function).is_some_and(|coverage| coverage.is_throttled());
+            let was_off = self.coverage.functions.get(&function).is_some_and(FunctionCoverage::is_throttled);
             if was_off != (wanted == level::OFF) {
                 self.coverage.set_throttled(function, !was_off, self.coverage.at(monotonic_ns()));
                 is_any_admitted_again |= was_off;
