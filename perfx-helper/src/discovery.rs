@@ -4,8 +4,9 @@
 use crate::evaluator::subscript;
 use crate::hook::{CodeRule, MAX_RULES, flag, request};
 use crate::interests::{has_names, is_of_interest};
+use crate::lease::is_wanted;
 use crate::lock::StateLock;
-use crate::mailbox::{MAILBOX, is_wanted, load, settings, uses_monitoring};
+use crate::mailbox::{MAILBOX, load, settings, uses_monitoring};
 use crate::python::{OPTIMIZED, Object, PendingError, code_flags, read};
 use crate::{failure, greenlets, monitoring, rpc, rules};
 

@@ -1,9 +1,10 @@
 //! Gives a forked child a ring of its own. That takes no system call, so no seccomp filter can object.
 
 use crate::hook::{Mailbox, request};
+use crate::lease::is_wanted;
 use crate::libc::symbol;
 use crate::lock::StateLock;
-use crate::mailbox::{MAILBOX, is_wanted, load, settings};
+use crate::mailbox::{MAILBOX, load, settings};
 use crate::{lease, monitoring, recorder, rpc};
 
 pub unsafe fn register_handler() {

@@ -3,8 +3,9 @@
 //! The helper joins the chain of functions that `greenlet.settrace` installs, and passes each event on to
 //! the function that was installed before.
 
+use crate::lease::is_wanted;
 use crate::libc::ThreadLocalWord;
-use crate::mailbox::{MAILBOX, installed_session, is_wanted, load};
+use crate::mailbox::{MAILBOX, installed_session, load};
 use crate::recorder;
 
 use crate::python::{self, Method, Object, Owned, PendingError, attribute, call, none};

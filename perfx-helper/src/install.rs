@@ -2,7 +2,7 @@
 
 use crate::callbacks::{self, deep_recursion};
 use crate::evaluator::slot;
-use crate::hook::status;
+use crate::hook::{request, status};
 use crate::lock::StateLock;
 use crate::mailbox::{MAILBOX, settings, store, uses_monitoring};
 use crate::static_cell::Shared;
@@ -21,7 +21,8 @@ pub unsafe fn install(lock: &StateLock, session: u32) {
         fork::register_handler();
     }
     store(&raw mut MAILBOX.state.status, status::OK);
-    if recorder::arena::map(lock).is_none() {
+    let share = |address, file| rpc::call(lock, request::MAPPED, address, file) && lease::is_session_open();
+    if recorder::arena::map(share).is_none() {
         return store(&raw mut MAILBOX.state.status, status::NO_ARENA);
     }
     if settings().may_advise != 0 {

@@ -6,8 +6,7 @@ use crate::arch::PAGE_BYTES;
 use crate::hook::{LEASE_FILE, Lease, PATH_BYTES};
 use crate::kernel::{self, Access, Descriptor};
 use crate::libc;
-use crate::lock::StateLock;
-use crate::mailbox::MAILBOX;
+use crate::mailbox::{MAILBOX, installed_session, load};
 
 /// A page that holds only the lease's address.
 #[repr(C, align(4096))]
@@ -19,8 +18,9 @@ const _: () = assert!(size_of::<Page>() == PAGE_BYTES);
 /// handler fills it in again. So a child that skips the handlers never writes to its parent's ring.
 static mut CURRENT: Page = Page(null());
 
-/// Maps the lease of the perfx that has called the helper. Returns `None` if that perfx is gone.
-pub unsafe fn open(_: &StateLock) -> Option<()> {
+/// Maps the lease of the perfx that has called the helper. Returns `None` if that perfx is gone. The caller
+/// must hold the state lock.
+pub unsafe fn open() -> Option<()> {
     let mut path = (&raw const MAILBOX.lease_path).read_volatile();
     if path[0] == 0 {
         let own = libc::own_path()?;
@@ -58,8 +58,18 @@ pub unsafe fn has_expired(ticks: u64) -> bool {
     CURRENT.0.is_null() || ticks > (&raw const (*CURRENT.0).deadline).read_volatile()
 }
 
-pub unsafe fn session() -> u32 {
-    CURRENT.0.as_ref().map_or(0, |lease| lease.session)
+/// Returns whether the helper's session is still going on. The session is over once perfx has changed
+/// the id in the mailbox, or once it has given up the lease or died.
+#[inline]
+pub unsafe fn is_wanted() -> bool {
+    let session = load(&raw mut MAILBOX.session);
+    session != 0 && session == installed_session() && is_held()
+}
+
+/// Returns whether the perfx that holds the lease wants the helper, whether or not that is installed yet.
+pub unsafe fn is_session_open() -> bool {
+    let session = load(&raw mut MAILBOX.session);
+    session != 0 && CURRENT.0.as_ref().is_some_and(|lease| lease.session == session)
 }
 
 /// Wakes perfx, which then looks for requests and events.

@@ -67,8 +67,9 @@ use core::ptr::null_mut;
 
 use crate::hook::request;
 use crate::install::install;
+use crate::lease::{is_session_open, is_wanted};
 use crate::lock::StateLock;
-use crate::mailbox::{MAILBOX, installed_session, is_session_open, is_wanted, load};
+use crate::mailbox::{MAILBOX, installed_session, load};
 use crate::python::Object;
 use crate::uninstall::uninstall;
 
@@ -91,7 +92,7 @@ pub unsafe extern "C" fn synchronize() {
     let Some(lock) = StateLock::acquire() else { return };
     if !is_wanted() {
         uninstall(&lock);
-        if lease::open(&lock).is_none() {
+        if lease::open().is_none() {
             return;
         }
     }

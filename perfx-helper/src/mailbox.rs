@@ -4,7 +4,6 @@
 use core::sync::atomic::{AtomicU32, Ordering};
 
 use crate::hook::{HelperSettings, Mailbox};
-use crate::lease;
 
 #[unsafe(export_name = "perfx_mailbox")]
 // SAFETY: The mailbox holds only integers, for which zero is valid.
@@ -37,18 +36,4 @@ pub unsafe fn installed_session() -> u32 {
 /// Returns whether the helper sees calls through `sys.monitoring`, and not through a frame evaluator.
 pub unsafe fn uses_monitoring() -> bool {
     settings().minor >= 12
-}
-
-/// Returns whether the helper's session is still going on. The session is over once perfx has changed
-/// the id in the mailbox, or once it has given up the lease or died.
-#[inline]
-pub unsafe fn is_wanted() -> bool {
-    let session = load(&raw mut MAILBOX.session);
-    session != 0 && session == installed_session() && lease::is_held()
-}
-
-/// Returns whether the perfx that holds the lease wants the helper, whether or not that is installed yet.
-pub unsafe fn is_session_open() -> bool {
-    let session = load(&raw mut MAILBOX.session);
-    session != 0 && session == lease::session()
 }

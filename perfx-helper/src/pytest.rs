@@ -2,7 +2,7 @@
 //! the two functions through which `os.environ` changes that.
 
 use crate::hook::location;
-use crate::mailbox::is_wanted;
+use crate::lease::is_wanted;
 use crate::python::{self, Interception, Object};
 use crate::static_cell::Shared;
 use crate::{libc, recorder};

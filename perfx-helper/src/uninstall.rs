@@ -1,8 +1,9 @@
 //! Removes the helper's callbacks and releases its rules, when a session ends or perfx has died.
 
 use crate::evaluator::{profile_function, slot};
+use crate::lease::is_wanted;
 use crate::lock::StateLock;
-use crate::mailbox::{MAILBOX, installed_session, is_wanted, store, uses_monitoring};
+use crate::mailbox::{MAILBOX, installed_session, store, uses_monitoring};
 use crate::{monitoring, pytest, python, rules};
 
 pub unsafe fn uninstall(lock: &StateLock) {

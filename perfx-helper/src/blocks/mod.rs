@@ -8,8 +8,9 @@
 use core::ffi::CStr;
 
 use crate::hook::{Block, CodeRule, MAX_BLOCKS, NO_FUNCTION, action, flag, request};
+use crate::lease::is_wanted;
 use crate::lock::StateLock;
-use crate::mailbox::{is_wanted, settings};
+use crate::mailbox::settings;
 use crate::python::{self, Object, Owned, PyLong_AsLong, PyTuple_GetItem, PyTuple_Size};
 use crate::{failure, rpc, rules};
 

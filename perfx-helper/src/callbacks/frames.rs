@@ -8,7 +8,8 @@ use core::ffi::c_int;
 
 use crate::evaluator::subscript::keep_from_inlining;
 use crate::hook::{CodeRule, NO_FUNCTION, action, flag};
-use crate::mailbox::{is_wanted, settings};
+use crate::lease::is_wanted;
+use crate::mailbox::settings;
 use crate::python::{self, Object, RESUMABLE, code_flags, field, read};
 use crate::recorder::report;
 use crate::{copies, discovery, events, greenlets, interests, rules};

@@ -2,8 +2,8 @@
 //! object.
 
 use crate::hook::{CodeRule, NO_FUNCTION, action, flag};
+use crate::lease::is_wanted;
 use crate::lock::StateLock;
-use crate::mailbox::is_wanted;
 use crate::monitoring::{self, Callbacks, MonitoringApi};
 use crate::python::{self, Method, Object, PendingError, current_frame, new_reference, none};
 use crate::recorder::report;

@@ -6,7 +6,8 @@
 use core::ptr::null_mut;
 
 use crate::hook::{CodeRule, action};
-use crate::mailbox::{is_wanted, settings};
+use crate::lease::is_wanted;
+use crate::mailbox::settings;
 use crate::python::{self, ASYNC_GENERATOR, Object, code_flags, field, read};
 use crate::static_cell::Shared;
 use crate::{copies, events};

@@ -6,7 +6,6 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use super::function_of;
 use crate::hook::MAX_FUNCTIONS;
 use crate::hook::admitted::{ENTRIES, TRAPS, WINDOW, first_entry};
 use crate::mailbox::{MAILBOX, settings};
@@ -26,6 +25,11 @@ static TRAPPING_CALLS: AtomicU32 = AtomicU32::new(0);
 pub struct Admitted {
     entry: &'static AtomicU64,
     pub traps: bool,
+}
+
+#[inline]
+pub fn function_of(token: u64) -> usize {
+    (token >> 48) as usize % MAX_FUNCTIONS
 }
 
 #[inline]

@@ -3,20 +3,21 @@
 use core::ptr::null;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::hook::{arena_source, request};
+use crate::hook::arena_source;
 use crate::kernel::{self, Access, Descriptor};
-use crate::lock::StateLock;
-use crate::mailbox::{MAILBOX, is_session_open, settings};
+
+use crate::mailbox::{MAILBOX, settings};
 use crate::ring::{Arena, Ring};
 use crate::static_cell::Shared;
-use crate::{clock, libc, rpc};
+use crate::{clock, libc};
 
 /// The arena is never unmapped, since a seccomp filter might not allow that. The next one takes its place.
 static ARENA: Shared<*const Arena> = Shared::new(null());
 static RING: Shared<Option<&'static Ring>> = Shared::new(None);
 
-/// Maps a new arena, and waits until perfx has mapped it too.
-pub unsafe fn map(lock: &StateLock) -> Option<()> {
+/// Maps a new arena. `share` is given the arena's address and descriptor, and returns whether perfx has mapped
+/// it too.
+pub unsafe fn map(share: impl FnOnce(u64, u64) -> bool) -> Option<()> {
     let file = match settings().arena_source {
         arena_source::MEMFD => Some(Descriptor::create_memfd(c"perfx")?),
         arena_source::PATH => {
@@ -28,8 +29,7 @@ pub unsafe fn map(lock: &StateLock) -> Option<()> {
     ARENA.set(kernel::map_shared(file.as_ref(), Access::ReadAndWrite, ARENA.get())?);
     // A new `memfd` is empty until perfx has given it its size, so it must not be touched unless perfx agrees.
     let descriptor = file.as_ref().map_or(0, |file| file.0);
-    (rpc::call(lock, request::MAPPED, ARENA.get() as u64, descriptor as u64) && is_session_open())
-        .then_some(())
+    share(ARENA.get() as u64, descriptor as u64).then_some(())
 }
 
 /// Returns the arena, which must have been mapped.

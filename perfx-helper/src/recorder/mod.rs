@@ -9,6 +9,7 @@ pub mod threads;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
+use self::admitted::function_of;
 pub use self::admitted::has_calls_of;
 use self::lanes::NewEvent;
 use crate::hook::{MAX_FUNCTIONS, Mailbox, TEST_ID_BYTES, ThreadActivity, action};
@@ -21,11 +22,6 @@ use crate::{arch, clock, lease};
 /// since its start has been accounted for.
 static WAS_REFUSED: [AtomicBool; MAX_FUNCTIONS] = [const { AtomicBool::new(false) }; _];
 static WAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
-#[inline]
-fn function_of(token: u64) -> usize {
-    (token >> 48) as usize % MAX_FUNCTIONS
-}
 
 /// Begins to record in a new ring. The ring of the `parent` is given in a forked child.
 pub unsafe fn start(parent: Option<&Ring>) {

@@ -14,7 +14,7 @@ use super::output::TraceOutput;
 use super::values::{duration, positive_duration};
 use crate::cpython::{Block, NativeSelector, Selector};
 use crate::process::{Cgroup, Pid};
-use crate::trace::backend::bpf::telemetry::counters::CounterName;
+use crate::trace::backend::CounterName;
 use crate::trace::engines::EngineKind;
 
 /// The share of one CPU that the probes may cost a process which perfx has attached to.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::backend::bpf::telemetry::counters::CounterName;
+use super::backend::CounterName;
 use super::engines::EngineKind;
 use crate::cpython::selection::Selection;
 

@@ -13,10 +13,9 @@ use perfx_common::process::{LOSS_CAUSES, Loss, ProcessStats, Trap};
 use perfx_common::telemetry::InterpreterAddresses;
 use perfx_results::error::{Error, Result};
 
-use super::bpf::telemetry::Availability;
 use super::{
-    Backend, CallTable, EventKind, EventStream, Gates, Point, ProbeCosts, ProcessEvent, ProcessTable,
-    RecordStream, SchedulerEvents, UprobeHandler, UprobeSet,
+    Availability, Backend, CallTable, EventKind, EventStream, Gates, Point, ProbeCosts, ProcessEvent,
+    ProcessTable, RecordStream, SchedulerEvents, UprobeHandler, UprobeSet,
 };
 use crate::process::{Pid, Process};
 use crate::sys::clock::monotonic_ns;

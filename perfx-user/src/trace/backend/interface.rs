@@ -8,7 +8,7 @@ use perfx_common::process::{LOSS_CAUSES, ProcessStats};
 use perfx_common::telemetry::InterpreterAddresses;
 use perfx_results::error::Result;
 
-use super::bpf::telemetry::Availability;
+use super::availability::Availability;
 use super::cost::ProbeCosts;
 use super::events::EventStream;
 use super::records::{RecordStream, SchedulerEvents};

@@ -123,9 +123,8 @@ mod tests {
 
     use super::*;
     use crate::cpython::selection::SelectorId;
-    use crate::trace::backend::Backend;
-    use crate::trace::backend::bpf::telemetry::Availability;
     use crate::trace::backend::fake::FakeBackend;
+    use crate::trace::backend::{Availability, Backend};
     use crate::trace::pipeline::metrics::MetricSet;
     use crate::trace::registry::{FunctionEntry, Registry};
 

@@ -12,16 +12,15 @@ use tokio::io::unix::AsyncFd;
 use super::gates::BpfGates;
 use super::loader::BpfObject;
 use super::record_ring::RecordRing;
-use super::telemetry::counters::CounterName;
+use super::telemetry::Telemetry;
 use super::telemetry::sampler::{self, CpuSampler};
-use super::telemetry::{Availability, Telemetry};
 use super::uprobe_calibration;
 use super::uprobes::Uprobes;
 use super::watchpoints::Calibration;
 use crate::process::Pid;
 use crate::trace::backend::{
-    Backend, CallTable, EventStream, Gates, Point, ProbeCosts, ProcessEvent, ProcessTable, RecordStream,
-    UprobeHandler, UprobeSet, WatchpointCosts,
+    Availability, Backend, CallTable, CounterName, EventStream, Gates, Point, ProbeCosts, ProcessEvent,
+    ProcessTable, RecordStream, UprobeHandler, UprobeSet, WatchpointCosts,
 };
 use crate::trace::ids::ProcessKey;
 

@@ -18,11 +18,9 @@ use rustix::process::{Resource, Rlimit};
 
 use self::processes::PolledProcesses;
 use self::switches::SwitchBuffers;
-use super::bpf::telemetry::Availability;
-use super::bpf::telemetry::counters::CounterName;
 use super::{
-    Backend, CallTable, EventStream, Gates, Point, ProbeCosts, ProcessTable, RecordStream, UprobeHandler,
-    UprobeSet,
+    Availability, Backend, CallTable, CounterName, EventStream, Gates, Point, ProbeCosts, ProcessTable,
+    RecordStream, UprobeHandler, UprobeSet,
 };
 use crate::process::Pid;
 use crate::trace::ids::ProcessKey;

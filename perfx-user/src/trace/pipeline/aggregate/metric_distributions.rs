@@ -253,8 +253,7 @@ fn measured<T>(availability: Result<(), &str>, value: Option<T>, why_empty: &str
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::backend::bpf::telemetry::Availability;
-    use crate::trace::backend::bpf::telemetry::counters::CounterName;
+    use crate::trace::backend::{Availability, CounterName};
 
     fn metric_set() -> MetricSet {
         let counters =

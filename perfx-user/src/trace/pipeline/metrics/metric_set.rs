@@ -8,7 +8,7 @@ use serde_json::Number;
 use super::counters::{is_multiplexed, scaled_count};
 use super::gpu::GPU_METRICS;
 use super::thread::THREAD_METRICS;
-use crate::trace::backend::bpf::telemetry::Availability;
+use crate::trace::backend::Availability;
 use crate::trace::pipeline::correlate::{CallDetails, CallTelemetry};
 
 pub const COMPILATION_KEY: &str = "compilation_ns";

@@ -6,7 +6,7 @@ use perfx_common::telemetry::Cause::{
 };
 use perfx_common::telemetry::marks::resource;
 
-use crate::trace::backend::bpf::telemetry::Availability;
+use crate::trace::backend::Availability;
 use crate::trace::pipeline::correlate::CallTelemetry;
 
 /// How a metric is computed, and what it needs of the kernel.

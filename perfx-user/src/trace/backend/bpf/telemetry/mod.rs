@@ -5,40 +5,12 @@ pub mod sampler;
 
 use perfx_results::error::Result;
 
-use self::counters::{CounterName, CounterSlot, OpenCounters};
+use self::counters::OpenCounters;
 use super::loader::BpfObject;
+use crate::trace::backend::{Availability, CounterName};
 
 pub const TIMING_ONLY: &str = "the calls were only timed, because of --timing-only";
 pub const NO_TYPES: &str = "this kernel has no type information: it was built without DEBUG_INFO_BTF";
-
-/// Says which measurements this trace can make. Each `Err` holds the reason why one cannot be made.
-#[derive(Clone, Debug)]
-pub struct Availability {
-    /// Whether the calls are explained at all. Every other measurement depends on this.
-    pub explanations: std::result::Result<(), &'static str>,
-    pub file_bytes: std::result::Result<(), &'static str>,
-    pub socket_bytes: std::result::Result<(), &'static str>,
-    pub throttling: std::result::Result<(), &'static str>,
-    /// By how many bytes the kernel's running count of resident memory can be off.
-    pub resident_resolution: u64,
-    /// Each counter that was asked for, with its index among the counter values of a record.
-    pub counters: Vec<(CounterName, CounterSlot)>,
-}
-
-impl Availability {
-    /// Says that nothing can be measured beside the times, not even the `counters`.
-    pub fn none(reason: &'static str, counters: &[CounterName]) -> Self {
-        Self {
-            explanations: Err(reason),
-
-            file_bytes: Err(reason),
-            socket_bytes: Err(reason),
-            throttling: Err(reason),
-            resident_resolution: 0,
-            counters: counters.iter().map(|counter| (counter.clone(), Err(reason))).collect(),
-        }
-    }
-}
 
 pub struct Telemetry {
     pub availability: Availability,
