@@ -142,8 +142,10 @@ pub struct Ring {
     pub has_dropped_request: AtomicU32,
     pub requests: [QueuedRequest; QUEUED_REQUESTS as usize],
     pub lanes: [Lane; LANES],
-    /// The [`level`] of each function. Only perfx writes these.
+    /// The [`level`] of each function. Only perfx writes these, once the ring is ready.
     pub levels: [AtomicU8; MAX_FUNCTIONS],
+    /// The levels with which the process's forks begin. Only perfx writes these.
+    pub fork_levels: [AtomicU8; MAX_FUNCTIONS],
     /// About how many events each function has had. Without a GIL, some increments are lost.
     pub events: [AtomicU32; MAX_FUNCTIONS],
 }

@@ -1,8 +1,8 @@
 //! The system calls that the helper makes. They bypass libc, whose wrappers would change `errno` and may be
 //! traced.
 //!
-//! A seccomp filter can kill the process for any of them. So without perfx's leave the helper makes only
-//! those that have just loaded it, and `futex`, which Python's own locks need.
+//! A seccomp filter can kill the process for any of them. So unless perfx allows more, the helper makes
+//! only those that have just loaded it, and `futex`, which Python's own locks need.
 
 use core::ffi::CStr;
 

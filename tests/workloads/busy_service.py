@@ -73,6 +73,22 @@ def quiet_then_burst(quiet_seconds, burst_seconds):
     return calls
 
 
+def dispatch(index):
+    if index == 0:
+        handle()
+
+
+def serve_for(seconds):
+    """Calls `dispatch` nonstop, which rarely calls `handle`. Returns how often it did."""
+    end = time.thread_time() + seconds
+    rounds = 0
+    while time.thread_time() < end:
+        for index in range(100_000):
+            dispatch(index)
+        rounds += 1
+    return rounds
+
+
 def work_in_a_child(seconds):
     os.waitpid(fork(lambda: (handle(), compute(seconds))), 0)
 

@@ -101,7 +101,7 @@ unsafe fn on_unusual_start(code: Object, frame: Object) -> Object {
     }
     // A call must not be admitted while the event for its end is off.
     if rule.flags & flag::SWITCHED_OFF != 0 {
-        if recorder::is_off(rule.function) {
+        if recorder::refuses(rule.function) {
             return if monitoring::switch_off(code) { disable_event() } else { keep_event() };
         }
         if !monitoring::switch_on(code) {

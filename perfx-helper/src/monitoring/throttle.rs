@@ -22,7 +22,7 @@ use crate::{recorder, rules};
 pub unsafe fn switch_off(code: Object) -> bool {
     let Ok(rule) = rules::search(code as u64) else { return false };
     let CodeRule { function, blocks, flags, .. } = *rule;
-    if function == NO_FUNCTION || blocks != 0 || flags & flag::ASK_AT_END != 0 || !recorder::is_off(function)
+    if function == NO_FUNCTION || blocks != 0 || flags & flag::ASK_AT_END != 0 || !recorder::refuses(function)
     {
         return false;
     }
@@ -31,10 +31,12 @@ pub unsafe fn switch_off(code: Object) -> bool {
     recorder::note_refusal(function);
     (*rule).flags |= flag::SWITCHED_OFF;
     let is_done = ensure_restarted().and_then(|()| remember_disabled(code)).is_some()
-        && (recorder::has_calls_of(function) || clear_local_events(code).is_some());
+        && (recorder::has_calls_of(function)
+    // Without a GIL, another thread may have admitted a call before the events were cleared.
+    || clear_local_events(code).is_some() && !recorder::has_calls_of(function));
     // If perfx has admitted the function meanwhile, it may have come too early to undo the above.
     fence(Ordering::SeqCst);
-    if is_done && recorder::is_off(function) {
+    if is_done && recorder::refuses(function) {
         return true;
     }
     restore(&lock, rule);
@@ -65,9 +67,10 @@ unsafe fn restore(_: &StateLock, rule: *mut CodeRule) -> bool {
     is_restored
 }
 
-/// Does in a forked child what perfx does to switch code on, since every function of a new ring is admitted.
+/// Does in a forked child what perfx does to switch code on, for each function that the child's ring admits.
 pub unsafe fn switch_on_after_fork() {
-    for rule in rules::all().filter(|&rule| (*rule).flags & flag::SWITCHED_OFF != 0) {
+    let switched_off = rules::all().filter(|&rule| (*rule).flags & flag::SWITCHED_OFF != 0);
+    for rule in switched_off.filter(|&rule| !recorder::is_throttled((*rule).function)) {
         field::<u64>((*rule).code as Object, settings().code_monitoring_version).write(0);
     }
 }

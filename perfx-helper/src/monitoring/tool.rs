@@ -138,7 +138,7 @@ pub unsafe fn change_tool_id(_: &StateLock) -> Option<()> {
     let copies = COPIES.snapshot();
     release(&api);
     let Some(tool) = spare else {
-        recorder::interrupt(action::GAP);
+        recorder::drop_open_calls(action::GAP);
         rpc::notify_of_misses(request::TOOL_ID_LOST);
         return Some(());
     };

@@ -63,6 +63,11 @@ pub unsafe fn claim_ring(parent: Option<&Ring>) {
         // namespace has the pid 1.
         let pid = libc::thread_id();
         ring.pid.store(pid, Relaxed);
+        for (own, inherited) in ring.levels.iter().zip(&parent.fork_levels) {
+            if let level @ 1.. = inherited.load(Relaxed) {
+                own.store(level, Relaxed);
+            }
+        }
         ring.parent_pid.store(parent.pid.load(Relaxed), Relaxed);
         ring.is_in_other_namespace
             .store(parent.is_in_other_namespace.load(Relaxed) | u32::from(pid == 1), Relaxed);

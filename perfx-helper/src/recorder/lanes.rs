@@ -95,10 +95,11 @@ unsafe fn write_to_lane(
     event: NewEvent,
 ) -> Option<u64> {
     let lane = private_lane(index);
+    let mut ticks = clock::ticks();
     if !(*lane).writer.has_room(PREAMBLE_EVENTS + 1 + event.arguments.len() as u64) {
         grow(ring, index)?;
+        ticks = time_after_own_work(event.action, ticks);
     }
-    let mut ticks = clock::ticks();
     let mut action = event.action;
     let needs_cpu_time = ticks.wrapping_sub(thread.last_ticks) > MAILBOX.cpu_reading_ticks;
     if event.traps || needs_cpu_time || (*lane).thread.load(Relaxed) != thread.id {
@@ -119,6 +120,13 @@ unsafe fn write_to_lane(
     writer.publish(&ring.lanes[index % LANES]);
     arch::prefetch_for_write(writer.next_address(arena::get()) + PREFETCH_BYTES);
     Some(ticks)
+}
+
+/// Returns the time for an event that the helper has been working on since `ticks`. The time is taken again if
+/// a call starts to run, so that the work never counts towards the call.
+#[inline]
+unsafe fn time_after_own_work(action: u8, ticks: u64) -> u64 {
+    if matches!(action, action::ENTER | action::RESUME) { clock::ticks() } else { ticks }
 }
 
 #[cold]
@@ -142,9 +150,6 @@ struct Preamble {
 }
 
 /// Writes the events that must precede another, and takes its trap. Returns the time to give that event.
-///
-/// The time is taken after all this work if a call starts to run, and before it otherwise. So the work never
-/// counts towards the call.
 #[inline(never)]
 unsafe fn write_preamble(
     ring: &Ring,
@@ -170,9 +175,7 @@ unsafe fn write_preamble(
     }
     let cpu_ns = if wanted.needs_cpu_time { kernel::thread_cpu_ns() } else { None };
 
-    if matches!(wanted.action, action::ENTER | action::RESUME) {
-        ticks = clock::ticks();
-    }
+    ticks = time_after_own_work(wanted.action, ticks);
     if wanted.needs_cpu_time {
         ring.cpu_readings.fetch_add(1, Relaxed);
         writer.push(arena::get(), Event::new(action::CPU_TIME, cpu_ns.unwrap_or(0), ticks));

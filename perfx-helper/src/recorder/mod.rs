@@ -21,7 +21,7 @@ use crate::{arch, clock, lease};
 /// Whether any call of each function has not been admitted. The end of such a call is not counted as a loss,
 /// since its start has been accounted for.
 static WAS_REFUSED: [AtomicBool; MAX_FUNCTIONS] = [const { AtomicBool::new(false) }; _];
-static WAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+static HAS_DROPPED_CALLS: AtomicBool = AtomicBool::new(false);
 
 /// Begins to record in a new ring. The ring of the `parent` is given in a forked child.
 pub unsafe fn start(parent: Option<&Ring>) {
@@ -33,15 +33,21 @@ pub unsafe fn start(parent: Option<&Ring>) {
         for was_refused in &WAS_REFUSED {
             was_refused.store(false, Relaxed);
         }
-        WAS_INTERRUPTED.store(false, Relaxed);
+        HAS_DROPPED_CALLS.store(false, Relaxed);
     }
+}
+
+/// Returns whether the overhead guard keeps the function's calls from being admitted.
+#[inline]
+pub unsafe fn is_throttled(function: u16) -> bool {
+    let level = |ring: &Ring| ring.levels[usize::from(function) % MAX_FUNCTIONS].load(Relaxed);
+    arena::ring().is_some_and(|ring| level(ring) == level::OFF)
 }
 
 /// Returns whether the overhead guard or a pause keeps the function's calls from being admitted.
 #[inline]
-pub unsafe fn is_off(function: u16) -> bool {
-    let level = |ring: &Ring| ring.levels[usize::from(function) % MAX_FUNCTIONS].load(Relaxed);
-    load(&raw mut MAILBOX.is_paused) != 0 || arena::ring().is_some_and(|ring| level(ring) == level::OFF)
+pub unsafe fn refuses(function: u16) -> bool {
+    load(&raw mut MAILBOX.is_paused) != 0 || is_throttled(function)
 }
 
 /// Notes that calls of the function are going unseen, with no callback at their starts.
@@ -54,21 +60,21 @@ pub fn note_refusal(function: u16) {
 pub unsafe fn report(action: u8, frame: Object, function: u16) -> bool {
     let token = u64::from(function) << 48 | frame as u64;
     let Some(ring) = arena::ring().filter(|_| load(&raw mut MAILBOX.is_paused) == 0) else {
-        skip(action, function);
+        handle_unrecorded(action, function);
         return false;
     };
     match action {
         action::OPEN if admitted::find(token).is_some() => true,
         action::ENTER | action::OPEN => admit(ring, token).is_some(),
-        _ => follow(ring, action, token).is_some(),
+        _ => record_later_event(ring, action, token).is_some(),
     }
 }
 
 /// Handles an event while the helper is paused or has no ring.
 #[inline(never)]
-unsafe fn skip(action: u8, function: u16) {
+unsafe fn handle_unrecorded(action: u8, function: u16) {
     if arena::ring().is_some() {
-        interrupt(action::GAP);
+        drop_open_calls(action::GAP);
     } else if action == action::ENTER {
         arena::get().calls_without_ring.fetch_add(1, Relaxed);
     }
@@ -113,7 +119,7 @@ unsafe fn refuse(token: u64, loss: Option<&AtomicU64>) -> Option<()> {
 
 /// Records any event of a call but its start.
 #[inline(always)]
-unsafe fn follow(ring: &Ring, action: u8, token: u64) -> Option<()> {
+unsafe fn record_later_event(ring: &Ring, action: u8, token: u64) -> Option<()> {
     let Some(call) = admitted::find(token) else {
         // The helper closes blocks without knowing whether they are open, so only a function's end can be a
         // loss.
@@ -123,7 +129,7 @@ unsafe fn follow(ring: &Ring, action: u8, token: u64) -> Option<()> {
         return None;
     };
     let Some(thread) = threads::current() else {
-        interrupt(action::OVERFLOW);
+        drop_open_calls(action::OVERFLOW);
         return None;
     };
     if action == action::RESUME && thread.outermost == 0 {
@@ -147,7 +153,7 @@ unsafe fn follow(ring: &Ring, action: u8, token: u64) -> Option<()> {
 
 #[inline(never)]
 unsafe fn count_unmatched_end(ring: &Ring, token: u64) {
-    if !WAS_REFUSED[function_of(token)].load(Relaxed) && !WAS_INTERRUPTED.load(Relaxed) {
+    if !WAS_REFUSED[function_of(token)].load(Relaxed) && !HAS_DROPPED_CALLS.load(Relaxed) {
         ring.dropped.start_not_seen.fetch_add(1, Relaxed);
     }
 }
@@ -170,7 +176,7 @@ fn count_event(ring: &Ring, token: u64) {
 #[inline(always)]
 unsafe fn write(ring: &Ring, thread: &mut ThreadActivity, event: NewEvent) {
     match lanes::write(ring, thread, event) {
-        None => interrupt(action::OVERFLOW),
+        None => drop_open_calls(action::OVERFLOW),
         Some(ticks) if lease::has_expired(ticks) => on_lease_expired(),
         Some(_) => {}
     }
@@ -187,11 +193,11 @@ pub unsafe fn report_switch(from: Object, to: Object, is_to_child: impl FnOnce()
         return None;
     }
     if load(&raw mut MAILBOX.is_paused) != 0 {
-        interrupt(action::GAP);
+        drop_open_calls(action::GAP);
         return None;
     }
     if left != 0 && !parked::park(from as u64, left) {
-        interrupt(action::OVERFLOW);
+        drop_open_calls(action::OVERFLOW);
         return None;
     }
     let is_to_child = left != 0 && is_to_child();
@@ -225,11 +231,11 @@ pub unsafe fn report_test(id: &[u8]) -> Option<()> {
 
 /// Gives up on the calls in progress, and tells perfx so with [`action::GAP`] or [`action::OVERFLOW`].
 #[cold]
-pub unsafe fn interrupt(cause: u8) {
+pub unsafe fn drop_open_calls(cause: u8) {
     if admitted::clear()
         && let Some(ring) = arena::ring()
     {
-        WAS_INTERRUPTED.store(true, Relaxed);
+        HAS_DROPPED_CALLS.store(true, Relaxed);
         threads::leave_calls();
         // If an earlier gap is still unwritten, no call has been recorded since.
         let _ = ring.unwritten_gap.compare_exchange(
@@ -251,7 +257,7 @@ pub unsafe fn on_lease_expired() {
         SeqCst,
         SeqCst,
     );
-    interrupt(action::GAP);
+    drop_open_calls(action::GAP);
     if let Some(ring) = arena::ring() {
         ring.lease_expired_ticks.store(clock::ticks(), Release);
     }

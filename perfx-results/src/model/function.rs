@@ -45,6 +45,9 @@ pub struct FunctionResult {
     pub cpu_coverage: Measured<f64>,
     /// What the gaps in the trace hid, or null if the probes were never disarmed.
     pub censored: Option<Censoring>,
+    /// Whether the trace dropped calls for lack of room, which may have been this function's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_lack_lost_calls: bool,
     pub metrics: Metrics,
     #[serde(default, skip_serializing_if = "Bottleneck::is_absent")]
     pub bottleneck: Bottleneck,
@@ -74,14 +77,15 @@ impl FunctionResult {
     }
 
     pub fn completeness(&self) -> Completeness {
-        Completeness::new(self.work_seen(), self.censored.is_some())
+        let seen = Completeness::new(self.work_seen(), self.censored.is_some());
+        if self.may_lack_lost_calls { seen.max(Completeness::Partial) } else { seen }
     }
 
     /// Returns how complete the function's figures are in one process. A process that was traced throughout
     /// has exact figures, whatever was missed in the others.
     pub fn completeness_in(&self, process: &ProcessRow) -> Completeness {
         match process.coverage {
-            Some(1.0..) => Completeness::Whole,
+            Some(1.0..) if !self.may_lack_lost_calls => Completeness::Whole,
             _ => self.completeness(),
         }
     }

@@ -19,6 +19,7 @@ pub fn lower_bounds(function: &FunctionResult) -> Option<String> {
     };
     let measure = if function.cpu_coverage.value().is_some() { "the work, by CPU time" } else { "the time" };
     let cause = match function.work_seen() {
+        1.0.. if function.censored.is_none() => "the trace lost some calls".to_owned(),
         1.0.. => "perfx disarmed its probes for a time".to_owned(),
         share => format!("perfx saw {} of {measure}", coverage_percent(share)),
     };

@@ -86,6 +86,13 @@ impl Process {
         (0..limit).rev().all(|number| self.pid.path(&format!("fd/{number}")).is_symlink())
     }
 
+    /// Returns how many more bytes the process may map, or `None` if it has no limit.
+    pub fn free_address_space(&self) -> Option<u64> {
+        let LimitValue::Value(limit) = self.limits()?.max_address_space.soft_limit else { return None };
+        let mapped = procfs::process::Process::new(self.pid.raw()).ok()?.stat().ok()?.vsize;
+        Some(limit.saturating_sub(mapped))
+    }
+
     /// Returns the top of the main thread's stack, and the size to which that stack can grow.
     pub fn main_stack(&self) -> Option<[u64; 2]> {
         let size = match self.limits()?.max_stack_size.soft_limit {

@@ -14,6 +14,7 @@ use std::ptr::NonNull;
 use perfx_common::ring::{Arena, Ring};
 use rustix::fs::{MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
+use rustix::process::Resource;
 
 const BYTES: usize = size_of::<Arena>();
 /// The name under which the kernel shows an arena's `memfd`.
@@ -32,7 +33,16 @@ fn empty_memfd() -> io::Result<File> {
     Ok(rustix::fs::memfd_create("perfx", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?.into())
 }
 
+/// Returns whether perfx's limit on the size of files lets it make a `memfd` as large as an arena.
+pub fn fits_in_a_file() -> bool {
+    rustix::process::getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= BYTES as u64)
+}
+
 fn seal_and_extend(memfd: &File) -> io::Result<()> {
+    // Trying would kill perfx with `SIGXFSZ`.
+    if !fits_in_a_file() {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
     rustix::fs::fcntl_add_seals(memfd, SealFlags::SHRINK)?;
     memfd.set_len(BYTES as u64)
 }

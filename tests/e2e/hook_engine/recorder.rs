@@ -4,13 +4,13 @@ use std::process::Command;
 
 use perfx_tests::paths;
 use perfx_tests::python::{self, Python};
-use perfx_tests::tracer::Tracer;
+use perfx_tests::tracer::{self, Tracer};
 use perfx_tests::workload::{self, Workload};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::assertions::assert_warns;
-use crate::support::json::{counts, is_within, losses, number};
+use crate::support::assertions::{assert_counts, assert_refused, assert_warns};
+use crate::support::json::{counts, is_within, losses, number, outline};
 use crate::support::processes::wait_until;
 use crate::support::schema::assert_fits_the_schema;
 
@@ -29,6 +29,7 @@ fn a_full_ring_drops_whole_calls_and_counts_them() {
         assert!(recorded > 100_000.0, "{recorded}");
         assert_eq!(losses(&result), [format!("ring_buffer_full={}", 150_000.0 - recorded)]);
         assert_eq!(result["functions"][0]["calls"], 1, "the end of an admitted call still fits");
+        assert_eq!(result["functions"][1]["lower_bounds"][0], "calls");
     }
 }
 
@@ -146,4 +147,40 @@ fn a_call_that_holds_the_first_wait_of_a_new_process_has_its_time_split() {
     let tracer = Tracer::attach(workload.pid, "--func service.nap --engine hook");
     workload.ask("[os.waitpid(busy_service.fork(lambda: service.nap(0.005)), 0) for _ in range(5)]");
     assert_eq!(tracer.stop().json()["functions"][0]["metrics"]["sleep_ns"]["count"], 5);
+}
+
+#[test]
+fn a_throttled_function_is_left_out_of_the_tree_of_its_callers_and_callees() {
+    let mut workload = Workload::start(&Python::conda(python::QUICK_MINOR), "busy_service");
+    let selectors = "--func busy_service.serve_for --func busy_service.dispatch --func busy_service.handle";
+    let tracer = Tracer::guarded(workload.pid, &format!("{selectors} {HOOK} --max-overhead 1"));
+    let rounds = workload.ask("busy_service.serve_for(1.5)");
+    let result = tracer.stop().json();
+
+    assert_eq!(outline(&result["tree"]), format!("serve_for 1(handle {rounds})"));
+    assert!(result["functions"][0]["metrics"]["self_ns"]["unavailable"].is_string());
+}
+
+#[test]
+fn short_lived_forks_begin_throttled_once_their_predecessors_have_used_the_budget() {
+    let mut workload = Workload::start(&Python::conda(python::QUICK_MINOR), "service");
+    let tracer = Tracer::guarded(workload.pid, &format!("--func service.first {HOOK} --max-overhead 1"));
+    workload.ask("[service.call_in_a_child(20_000) for _ in range(200)]");
+    let function = &tracer.stop().json()["functions"][0];
+    assert!((20_000.0..1e6).contains(&number(&function["calls"])), "{}", function["calls"]);
+    assert!(number(&function["cpu_coverage"]) < 0.8, "{}", function["cpu_coverage"]);
+}
+
+#[test]
+fn limits_on_file_size_and_address_space_kill_nobody() {
+    let mut workload = Workload::start(&Python::conda(python::QUICK_MINOR), "service resource");
+    let arguments =
+        format!("trace --pid {} --func service.first {HOOK} --format json --no-save", workload.pid);
+    let mut limited = Command::new("prlimit");
+    limited.arg("--fsize=20000000").arg(paths::perfx()).args(arguments.split(' '));
+    assert_counts(&mut workload, Tracer::armed(&mut limited));
+
+    workload.ask("resource.setrlimit(resource.RLIMIT_AS, (300 << 20, 300 << 20))");
+    assert_refused(&tracer::run(&arguments), &["limit on address space"]);
+    assert_eq!(workload.ask("1"), 1);
 }

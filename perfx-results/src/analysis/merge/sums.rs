@@ -100,6 +100,7 @@ fn add_traced_functions(mut same: Vec<FunctionResult>) -> FunctionResult {
         coverage: same.iter().map(|one| one.coverage).fold(1.0, f64::min),
         cpu_coverage: lowest_cpu_coverage(&same),
         censored: merge_censoring(&same),
+        may_lack_lost_calls: same.iter().any(|one| one.may_lack_lost_calls),
         metrics: merge_traced_metrics(&same.iter().map(|one| &one.metrics).collect::<Vec<_>>()),
         bottleneck,
         explanation,

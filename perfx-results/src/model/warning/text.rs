@@ -67,8 +67,8 @@ impl Warning {
             ),
             Self::Throttled(functions) => format!(
                 "recording every call of {} would have cost more than --max-overhead allows, so calls were admitted only \
-                 part of the time, and the counts are of that part. Each admitted call was timed to its end, and the others \
-                 count as their callers' self time. Raise --max-overhead, or leave the hottest functions out",
+                 part of the time, and the counts are of that part. Each admitted call was timed to its end. The call tree \
+                 counts these functions as part of their callers. Raise --max-overhead, or leave the hottest functions out",
                 names(functions)
             ),
             Self::CopyPenalty { function, share, samples, factor } => format!(

@@ -159,6 +159,7 @@ impl SharedRings {
         for UnboundRing { ring, since } in std::mem::take(&mut table.unbound) {
             let key = ring.claimed_key().filter(|key| !table.bound.contains_key(key));
             if let Some(process) = key
+                && since.is_none()
                 && !processes.reports_forks()
                 && processes.usage(process).is_none()
             {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use perfx_results::analysis::bottleneck;
 use perfx_results::model::explanation::{Omission, ProcessFigures};
 use perfx_results::model::timeline::Period;
-use perfx_results::model::{Censoring, FunctionResult, Measured, Metrics, OpenCall, ProcessRow};
+use perfx_results::model::{Censoring, FunctionResult, Lost, Measured, Metrics, OpenCall, ProcessRow};
 
 use super::explanation::explain;
 use super::inputs::{FunctionInputs, TraceInputs};
@@ -22,6 +22,7 @@ pub fn result(
     trace: &TraceInputs,
     function: &FunctionInputs,
     processes: &[ProcessFigures],
+    lost: &Lost,
 ) -> FunctionResult {
     let FunctionInputs { id, entry, stats, coverage_stats } = *function;
     let kind = match entry.selector_id {
@@ -48,6 +49,7 @@ pub fn result(
         coverage: exposure.coverage(),
         cpu_coverage: Measured::Value(exposure.cpu_coverage()),
         censored: censoring(coverage_stats),
+        may_lack_lost_calls: lost.ring_buffer_full > 0 || lost.table_full > 0,
         metrics: metrics(trace, function),
         bottleneck: bottleneck.unwrap_or_else(|| {
             bottleneck::unknown(format!("where a call's time goes, since {why_unexplained}"))

@@ -21,6 +21,8 @@ use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::aggregate::FunctionStats;
 use crate::trace::session::FunctionCoverageStats;
 
+const CALLEE_WAS_THROTTLED: &str = "the overhead guard throttled a function that this one calls";
+
 impl TraceInputs<'_> {
     /// Builds the result. The caller adds the devices, which it owns, and the warnings of the exporters.
     pub fn result(&self, target: Target, ended_by: Ending) -> Trace {
@@ -48,6 +50,22 @@ impl TraceInputs<'_> {
             .availability
             .explanations
             .map(|()| self.collector.symbolizer().stacks.summary());
+        let mut tree = tree::build(
+            &self.collector.aggregates.nodes,
+            &self.summary.paths,
+            &self.registry.functions.entries,
+        );
+        let throttled = functions.iter().filter(|function| function.coverage_stats.throttlings > 0);
+        let callers =
+            tree::leave_out(&mut tree, &throttled.map(|function| function.entry.name.as_str()).collect());
+        let mut results = Vec::new();
+        for function in &functions {
+            let mut result = function::result(self, function, &processes, &lost);
+            if callers.contains(&result.name) {
+                result.metrics.self_ns = Measured::unavailable(CALLEE_WAS_THROTTLED);
+            }
+            results.push(result);
+        }
         Trace {
             run_id: uuid::Uuid::new_v4().to_string(),
             merged_from: Vec::new(),
@@ -56,15 +74,8 @@ impl TraceInputs<'_> {
             ended_by,
             environment: crate::machine::environment(python),
             target,
-            functions: functions
-                .iter()
-                .map(|function| function::result(self, function, &processes))
-                .collect(),
-            tree: tree::build(
-                &self.collector.aggregates.nodes,
-                &self.summary.paths,
-                &self.registry.functions.entries,
-            ),
+            functions: results,
+            tree,
             processes,
             devices: Vec::new(),
             stacks: stacks.into(),

@@ -3,7 +3,7 @@
 //! A path is a chain of traced callers. A kernel program gives each path an id, and records the path's last
 //! function and the id of its parent path.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use perfx_common::calls::tree::{self, MAX_DEPTH, PathNode, ROOT};
 use perfx_results::model::Node;
@@ -61,6 +61,68 @@ fn nodes_below(parent: u64, children: &mut Children, entries: &[FunctionEntry]) 
         let children = nodes_below(id, children, entries);
         nodes.push(Node { function: entry.name.clone(), calls, errors, wall_ns, self_ns, children });
     }
+    sorted(nodes)
+}
+
+/// Takes the `throttled` functions out of the tree, and returns the names of their callers.
+///
+/// Whether a call of such a function lay between two others is known only if it was admitted. So the tree is
+/// made as if the function were not traced. Only a root with no callees stays, since it affects no other node.
+pub fn leave_out(roots: &mut Vec<Node>, throttled: &HashSet<&str>) -> HashSet<String> {
+    let mut callers = HashSet::new();
+    if !throttled.is_empty() {
+        let (alone, others): (Vec<_>, _) = roots.drain(..).partition(|root| root.children.is_empty());
+        let (mut kept, _) = without(others, throttled, &mut callers);
+        kept.extend(alone);
+        *roots = merged(kept);
+    }
+    callers
+}
+
+/// Replaces each throttled node with its children, at every depth. Also returns the self time of the nodes
+/// that were removed from the top, unless there were none.
+fn without(
+    nodes: Vec<Node>,
+    throttled: &HashSet<&str>,
+    callers: &mut HashSet<String>,
+) -> (Vec<Node>, Option<u64>) {
+    let mut kept = Vec::new();
+    let mut removed_ns = None;
+    for mut node in nodes {
+        let (children, below_ns) = without(std::mem::take(&mut node.children), throttled, callers);
+        if let Some(below_ns) = below_ns {
+            node.self_ns += below_ns;
+            callers.insert(node.function.clone());
+        }
+        if throttled.contains(node.function.as_str()) {
+            *removed_ns.get_or_insert(0) += node.self_ns;
+            kept.extend(children);
+        } else {
+            kept.push(Node { children, ..node });
+        }
+    }
+    (kept, removed_ns)
+}
+
+/// Adds up the siblings that have the same function, at every depth.
+fn merged(nodes: Vec<Node>) -> Vec<Node> {
+    let mut by_name: HashMap<String, Node> = HashMap::new();
+    for node in nodes {
+        if let Some(same) = by_name.get_mut(&node.function) {
+            same.calls += node.calls;
+            same.errors += node.errors;
+            same.wall_ns += node.wall_ns;
+            same.self_ns += node.self_ns;
+            same.children.extend(node.children);
+        } else {
+            by_name.insert(node.function.clone(), node);
+        }
+    }
+    let with_merged_children = |node: Node| Node { children: merged(node.children), ..node };
+    sorted(by_name.into_values().map(with_merged_children).collect())
+}
+
+fn sorted(mut nodes: Vec<Node>) -> Vec<Node> {
     nodes.sort_by(|left, right| {
         right.wall_ns.cmp(&left.wall_ns).then_with(|| left.function.cmp(&right.function))
     });

@@ -205,7 +205,13 @@ impl Coverage {
                 armed - own.unprobed - own.throttled(armed) - self.absent(now)
             }
         };
-        Exposure::new(self.life(now), seen)
+        let life = self.life(now);
+        if self.process.is_none() && now.cpu_ns == 0 {
+            // The process was gone before its CPU clock was read, so it is taken to have kept one CPU busy.
+            let busy = |times: Times| Times { cpu_ns: times.wall_ns, ..times };
+            return Exposure::new(busy(life), busy(seen));
+        }
+        Exposure::new(life, seen)
     }
 
     /// Returns the time in which the process may have run copies, unless the exposures of its own functions

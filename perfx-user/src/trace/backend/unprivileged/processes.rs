@@ -198,7 +198,7 @@ impl PolledEvents {
         if now_ns - self.last_scan_ns
             >= SCAN_INTERVAL_NS + SCAN_INTERVAL_PER_PROCESS_NS * table.entries.len() as u64
         {
-            // Any process may have forked since the last scan.
+            // Any process may have forked since the last scan, and this event makes the session look for its children.
             let at_ns = std::mem::replace(&mut self.last_scan_ns, now_ns);
             events.extend(table.entries.keys().map(|&process| ProcessEvent {
                 process,

@@ -3,12 +3,14 @@
 //! The helper makes no system call that a seccomp filter could kill it for. So the way in which it gets its
 //! arena depends on whether it has a filter that perfx does not have.
 
+use std::io;
 use std::mem::offset_of;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use perfx_common::hook::{self, HelperSettings, arena_source};
-use perfx_results::error::{Context, Error, Result};
+use perfx_common::ring::Arena;
+use perfx_results::error::{Error, Result};
 
 use super::engine::{ArenaFile, HookEngine, PlannedArena};
 use super::mailbox::Mailbox;
@@ -21,17 +23,20 @@ use crate::trace::recorder::{ArenaOrigin, TimeSource};
 /// A thread cannot leave its CPU and return in much less than this. So where the helper reads CPU clocks, it
 /// does so only for an event that comes later than this after the thread's last one.
 const SHORTEST_WAIT: Duration = Duration::from_micros(5);
+/// A process gets an arena only if it has room for this many.
+const MIN_FREE_ARENAS: u64 = 4;
 
 impl HookEngine<'_> {
     /// Writes all that the helper must know before it installs itself.
     pub(super) fn configure(&self, mailbox: &Mailbox) -> Result<PlannedArena> {
+        self.check_address_space()?;
         let is_unfiltered = self.process.threads().into_iter().all(seccomp::has_no_filter_of_its_own);
-        let (source, file) = if is_unfiltered {
+        let (source, file) = if is_unfiltered && arena::fits_in_a_file() {
             (arena_source::MEMFD, ArenaFile::HelpersMemfd)
         } else if arena::may_open_mappings() {
             (arena_source::ANONYMOUS, ArenaFile::Anonymous)
         } else {
-            let memfd = arena::create_memfd().or_fail("make shared memory")?;
+            let memfd = arena::create_memfd().map_err(|error| self.mapping_error(error))?;
             let path = Pid::own().path(&format!("fd/{}", memfd.as_raw_fd()));
             mailbox.write_path(offset_of!(hook::Mailbox, arena_path), &path.to_string_lossy());
             (arena_source::PATH, ArenaFile::OwnMemfd(memfd))
@@ -79,21 +84,41 @@ impl HookEngine<'_> {
         let file = match planned.file {
             ArenaFile::HelpersMemfd => arena::open_through(&pid.path(&format!("fd/{descriptor}"))),
             ArenaFile::Anonymous => {
-                let end = address.wrapping_add(size_of::<perfx_common::ring::Arena>() as u64);
+                let end = address.wrapping_add(size_of::<Arena>() as u64);
                 arena::open_through(&pid.path(&format!("map_files/{address:x}-{end:x}")))
             }
             ArenaFile::OwnMemfd(file) => Ok(file),
         };
-        let memory = file.and_then(|file| MappedArena::map(&file)).map_err(|error| {
-            Error::refusal(
-                format!("cannot map the memory that the helper in process {pid} records in: {error}"),
-                "check perfx's limits on file size and address space with `ulimit -a`, or use the watch engine",
-            )
-            .with_source(error)
-        })?;
+        let memory =
+            file.and_then(|file| MappedArena::map(&file)).map_err(|error| self.mapping_error(error))?;
         let number = self.image.recorder.rings.add_arena(memory, planned.origin);
         self.write_field(offset_of!(hook::Mailbox, arena_number), number);
         Ok(())
+    }
+
+    fn mapping_error(&self, error: io::Error) -> Error {
+        let pid = self.process.pid;
+        Error::refusal(
+            format!("cannot map the memory that the helper in process {pid} records in: {error}"),
+            "check perfx's limits on file size and address space with `ulimit -a`, or use the watch engine",
+        )
+        .with_source(error)
+    }
+
+    /// Fails if the arena would take much of what the process's limit on its address space leaves.
+    fn check_address_space(&self) -> Result<()> {
+        let arena_bytes = size_of::<Arena>() as u64;
+        if self.process.free_address_space().is_none_or(|free| free >= MIN_FREE_ARENAS * arena_bytes) {
+            return Ok(());
+        }
+        Err(Error::refusal(
+            format!(
+                "process {} is too near its limit on address space for the helper to map {} MiB",
+                self.process.pid,
+                arena_bytes >> 20
+            ),
+            "raise that limit (`ulimit -v`), or use the watch engine",
+        ))
     }
 
     /// Binds the ring of a forked child, in case the pid in that ring is from another namespace.

@@ -183,6 +183,13 @@ impl Budget {
         awaited.map(|bucket| bucket.rate / bucket.payers.len() as f64).reduce(f64::min)
     }
 
+    /// Returns what [`Self::part_while_waiting`] would for a child that the process forks now.
+    pub fn part_of_a_fork(&self, parent: MeterId) -> Option<f64> {
+        let buckets = self.shared.iter().map(|(_, bucket)| bucket);
+        let awaited = buckets.filter(|bucket| bucket.payers.contains(&parent) && bucket.is_in_debt());
+        awaited.map(|bucket| bucket.rate / (bucket.payers.len() + 1) as f64).reduce(f64::min)
+    }
+
     /// Returns whether the process may open a window. It may not while one of its buckets is refilling, since
     /// the window would be cut at once.
     pub fn allows_a_new_window(&self, process: MeterId) -> bool {

@@ -68,6 +68,10 @@ impl Budgets {
         }
     }
 
+    pub fn limits_of_a_fork(&self, parent: MeterId) -> Limits {
+        Limits { events: self.events.part_of_a_fork(parent), details: self.details.part_of_a_fork(parent) }
+    }
+
     pub fn limits(&self, process: MeterId) -> Limits {
         Limits {
             events: self.events.part_while_waiting(process),

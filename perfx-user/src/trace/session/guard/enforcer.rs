@@ -239,6 +239,10 @@ impl Enforcer {
         self.budget.as_ref().map(|budget| budget.limits(id)).unwrap_or_default()
     }
 
+    pub fn limits_of_a_fork(&self, id: MeterId) -> Limits {
+        self.budget.as_ref().map(|budget| budget.limits_of_a_fork(id)).unwrap_or_default()
+    }
+
     /// Ends the process's window at the moment when its helper found that perfx was stopped.
     pub fn interrupt(&mut self, id: MeterId, at: Times) {
         let gate = &mut self.process_mut(id).gate;

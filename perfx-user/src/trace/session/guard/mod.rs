@@ -22,7 +22,7 @@ pub use self::budget::{Cpus, TICK};
 pub use self::budgets::Limits;
 use self::enforcer::Enforcer;
 pub use self::enforcer::{Closed, GuardAction, Interruption};
-pub use self::throttle::{Activity, EventCosts, Throttle};
+pub use self::throttle::{Activity, EventCosts, ForkThrottle, Throttle};
 use super::context::SessionContext;
 use super::times::Times;
 use crate::process::Pid;
@@ -154,6 +154,11 @@ impl Meter {
 
     pub fn limits(&self) -> Limits {
         self.shared.with_enforcer(|enforcer| enforcer.limits(self.id))
+    }
+
+    /// Returns the limits that a child would have if the process forked now.
+    pub fn limits_of_a_fork(&self) -> Limits {
+        self.shared.with_enforcer(|enforcer| enforcer.limits_of_a_fork(self.id))
     }
 
     /// Ends the open window at a moment when perfx was stopped.

@@ -27,7 +27,7 @@ pub struct Activity {
 }
 
 /// What one event costs, in nanoseconds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct EventCosts {
     pub recording_ns: f64,
     /// This is zero if the helper takes no traps.
@@ -37,6 +37,8 @@ pub struct EventCosts {
 pub struct Throttle {
     /// The [`level`] of each function.
     pub levels: Vec<u8>,
+    /// Whether `levels` has been given those with which the process's ring began.
+    pub has_first_levels: bool,
     pub skips_waits: bool,
     older: Activity,
     newer: Activity,
@@ -45,7 +47,13 @@ pub struct Throttle {
 impl Throttle {
     pub fn new(now: Instant) -> Self {
         let none = Activity { at: now, events: Vec::new(), telemetry_ns: 0.0 };
-        Self { levels: Vec::new(), skips_waits: false, older: none.clone(), newer: none }
+        Self {
+            levels: Vec::new(),
+            has_first_levels: false,
+            skips_waits: false,
+            older: none.clone(),
+            newer: none,
+        }
     }
 
     /// Returns whether [`Self::update`] would do anything.
@@ -71,7 +79,7 @@ impl Throttle {
             self.demote(&rates, level::OFF, KEPT_PART * limit / costs.recording_ns);
         }
         if let Some(limit) = limits.details {
-            let recording = costs.recording_ns * self.rate_below(&rates, level::OFF);
+            let recording = costs.recording_ns * self.undemoted_rate(&rates, level::OFF);
             let allowed = (KEPT_PART * (limit - recording)).max(MIN_PART_FOR_DETAILS * limit);
             self.skips_waits |= telemetry > allowed.max(KEPT_PART * limit);
             self.demote(&rates, level::TIMED, allowed / costs.trap_ns);
@@ -92,13 +100,13 @@ impl Throttle {
     }
 
     /// Returns the rate of events of the functions that have not been demoted as far as `level`.
-    fn rate_below(&self, rates: &[f64], level: u8) -> f64 {
+    fn undemoted_rate(&self, rates: &[f64], level: u8) -> f64 {
         rates.iter().zip(&self.levels).filter(|(_, own)| **own < level).map(|(rate, _)| rate).sum()
     }
 
     /// Demotes the hottest functions to `level`, until the others have at most `allowed_rate` events together.
     fn demote(&mut self, rates: &[f64], level: u8, allowed_rate: f64) {
-        let mut rate = self.rate_below(rates, level);
+        let mut rate = self.undemoted_rate(rates, level);
         if rate <= allowed_rate {
             return;
         }
@@ -111,6 +119,43 @@ impl Throttle {
             self.levels[hottest] = level;
             rate -= rates[hottest];
         }
+    }
+}
+
+/// Chooses the levels with which a process's forks begin. A short-lived child ends before it can be throttled
+/// itself, so the choice follows the children that have exited.
+pub struct ForkThrottle {
+    throttle: Throttle,
+    /// The number of events of each function in those children, which wraps around.
+    events: Vec<u32>,
+    costs: EventCosts,
+}
+
+impl ForkThrottle {
+    pub fn new(now: Instant) -> Self {
+        Self { throttle: Throttle::new(now), events: Vec::new(), costs: EventCosts::default() }
+    }
+
+    pub fn add_child(&mut self, events: &[u32], costs: EventCosts) {
+        self.events.resize(self.events.len().max(events.len()), 0);
+        for (sum, &more) in self.events.iter_mut().zip(events) {
+            *sum = sum.wrapping_add(more);
+        }
+        // A child that took no trap says nothing about the cost of one.
+        self.costs = EventCosts { trap_ns: costs.trap_ns.max(self.costs.trap_ns), ..costs };
+    }
+
+    /// Returns the level of each function, if that may have changed.
+    pub fn update(&mut self, now: Instant, limits: Limits) -> Option<&[u8]> {
+        if !self.throttle.is_due(now, limits) {
+            return None;
+        }
+        self.throttle.update(
+            Activity { at: now, events: self.events.clone(), telemetry_ns: 0.0 },
+            limits,
+            self.costs,
+        );
+        Some(&self.throttle.levels)
     }
 }
 

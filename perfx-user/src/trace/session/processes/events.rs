@@ -115,7 +115,13 @@ impl ProcessManager<'_> {
             if tracee.may_have_gone_unseen(self.started_ns, None) {
                 self.stats.add_missed_process(tracee.time_in_doubt(monotonic_ns()));
             }
+            let events = tracee.event_counts();
             tracee.finalize(&mut self.stats, Some(monotonic_ns()))?;
+            if let Some(events) = events
+                && let Some(parent) = tracee.parent.and_then(|parent| self.tracees.get_mut(&parent))
+            {
+                parent.add_exited_child(&tracee, &events);
+            }
         }
         self.table().untrack(key);
         Ok(())

@@ -24,6 +24,7 @@ impl Tracee<'_> {
     /// Closes the process's last window, and adds its figures to `stats`. `ended_ns` is given if the process
     /// has exited or executed another program. Otherwise the trace is ending.
     pub fn finalize(&mut self, stats: &mut SessionStats, ended_ns: Option<u64>) -> Result<()> {
+        self.read_inherited_levels();
         let mut preexisting_calls = PreexistingCalls::default();
         if ended_ns.is_none() {
             self.refresh_coverage();

@@ -21,7 +21,7 @@ use perfx_results::error::{Error, Result};
 pub use self::copy_risk::CopyRisk;
 use super::context::SessionContext;
 use super::coverage::Coverage;
-use super::guard::{Cpus, Meter, Throttle};
+use super::guard::{Cpus, ForkThrottle, Meter, Throttle};
 use super::stats::UsageReadings;
 use super::times::Times;
 use crate::cpython::Runtime;
@@ -97,6 +97,8 @@ pub struct Tracee<'a> {
     /// The meter is dropped after the probes above, so that they are guarded for as long as they exist.
     meter: Meter,
     throttle: Throttle,
+    /// This is `None` until a child has exited.
+    fork_throttle: Option<ForkThrottle>,
     libraries: Libraries,
     /// Whether the kernel programs know how to read the process's Python stacks.
     has_interpreter_addresses: bool,
@@ -145,6 +147,8 @@ impl<'a> Tracee<'a> {
             copy_risk,
             meter,
             throttle: Throttle::new(Instant::now()),
+
+            fork_throttle: None,
             window: window::FIRST,
             next_refresh: Instant::now(),
             python: None,

@@ -10,22 +10,73 @@ use crate::sys::clock::monotonic_ns;
 use crate::trace::ids::FunctionId;
 use crate::trace::recorder::{Recorder, RingHandle};
 use crate::trace::session::coverage::FunctionCoverage;
-use crate::trace::session::guard::{Activity, EventCosts};
+use crate::trace::session::guard::{Activity, EventCosts, ForkThrottle};
 
 impl Tracee<'_> {
-    /// Sets the level of each function, as far as the guard's limits ask for that.
-    pub(super) fn follow_limits(&mut self) -> Option<()> {
-        let recorder = self.context.recorder.filter(|_| self.context.config.max_overhead.is_some())?;
-        let limits = self.meter.limits();
-        let now = Instant::now();
-        if !self.throttle.is_due(now, limits) {
+    /// Returns the process's ring, if the guard is on.
+    fn guarded_ring(&self) -> Option<RingHandle> {
+        self.context.config.max_overhead?;
+        self.context.recorder?.rings.get(self.key)
+    }
+
+    /// Returns about how many events each function has had, if the guard is on.
+    pub fn event_counts(&self) -> Option<Vec<u32>> {
+        let ring = self.guarded_ring()?;
+        Some(
+            ring.events
+                .iter()
+                .take(self.context.functions.count())
+                .map(|events| events.load(Relaxed))
+                .collect(),
+        )
+    }
+
+    /// Takes the `events` of a child that has exited into account for the next forks.
+    pub fn add_exited_child(&mut self, child: &Self, events: &[u32]) -> Option<()> {
+        let costs = child.event_costs(self.context.recorder?);
+        self.fork_throttle.get_or_insert_with(|| ForkThrottle::new(Instant::now())).add_child(events, costs);
+        self.limit_forks()
+    }
+
+    /// Sets the levels with which the process's forks begin.
+    pub(super) fn limit_forks(&mut self) -> Option<()> {
+        let throttle = self.fork_throttle.as_mut()?;
+        let levels = throttle.update(Instant::now(), self.meter.limits_of_a_fork())?;
+        let ring = self.context.recorder?.rings.get(self.key)?;
+        ring.fork_levels.iter().zip(levels).for_each(|(own, &wanted)| own.store(wanted, Relaxed));
+        Some(())
+    }
+
+    /// Reads the levels with which a forked child began, unless that has been done.
+    pub(super) fn read_inherited_levels(&mut self) -> Option<()> {
+        if self.throttle.has_first_levels {
             return None;
         }
-        let ring = recorder.rings.get(self.key)?;
-        let events =
-            ring.events.iter().take(self.context.functions.count()).map(|events| events.load(Relaxed));
+        let ring = self.guarded_ring()?;
+        let since = self.coverage.since?;
+        self.throttle.has_first_levels = true;
+        let levels = ring.levels.iter().take(self.context.functions.count());
+        self.throttle.levels = levels.map(|own| own.load(Relaxed).min(level::OFF)).collect();
+        for (index, &inherited) in self.throttle.levels.iter().enumerate() {
+            if inherited == level::OFF {
+                self.coverage.set_throttled(FunctionId::from_index(index), true, since);
+            }
+        }
+        Some(())
+    }
+
+    /// Sets the level of each function, as far as the guard's limits ask for that.
+    pub(super) fn follow_limits(&mut self) -> Option<()> {
+        let recorder = self.context.recorder?;
+        self.read_inherited_levels();
+        let limits = self.meter.limits();
+        let now = Instant::now();
+        if !self.throttle.has_first_levels || !self.throttle.is_due(now, limits) {
+            return None;
+        }
+        let ring = self.guarded_ring()?;
         let activity =
-            Activity { at: now, events: events.collect(), telemetry_ns: self.meter.cost().telemetry_ns };
+            Activity { at: now, events: self.event_counts()?, telemetry_ns: self.meter.cost().telemetry_ns };
         let skipped_waits = self.throttle.skips_waits;
         self.throttle.update(activity, limits, self.event_costs(recorder));
         let skips_waits = self.throttle.skips_waits;

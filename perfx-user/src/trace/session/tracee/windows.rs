@@ -150,6 +150,7 @@ impl Tracee<'_> {
     /// Closes a window that the guard or the watchdog has ended, or opens one if the guard allows.
     pub fn follow_guard(&mut self) -> Result<()> {
         self.follow_limits();
+        self.limit_forks();
         match self.meter.action() {
             GuardAction::NoChange => Ok(()),
             GuardAction::Close => self.cut_window(),
