@@ -90,7 +90,7 @@ impl MonitoringApi {
         ];
         for (event, name, method) in events {
             *api.bits.get_mut(event)? = python::PyLong_AsLong(attribute(namespace.0, name)?.0) as c_int;
-            *api.callbacks.get_mut(event)? = method.bind(null_mut())?.leak();
+            *api.callbacks.get_mut(event)? = method.bind_directly()?.leak();
         }
         Some(api)
     }

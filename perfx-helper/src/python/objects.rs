@@ -4,9 +4,11 @@ use core::ffi::CStr;
 use core::ptr::null_mut;
 
 use super::ffi::{
-    _Py_NoneStruct, Method, Object, Py_DecRef, Py_IncRef, PyCFunction_NewEx, PyDict_GetItemString,
+    _Py_NoneStruct, Callback, Method, Object, Py_DecRef, Py_IncRef, PyCFunction_NewEx, PyDict_GetItemString,
     PyErr_Clear, PyObject_GetAttrString, PyUnicode_AsUTF8AndSize,
 };
+use super::layout::{field, read};
+use crate::mailbox::settings;
 
 /// A strong reference, which is released when this is dropped.
 pub struct Owned(pub Object);
@@ -58,6 +60,19 @@ impl Method {
     /// Makes a Python function that calls this method with `own` as its first argument.
     pub unsafe fn bind(&'static self, own: Object) -> Option<Owned> {
         Owned::new(PyCFunction_NewEx(self, own, null_mut()))
+    }
+
+    /// Makes a Python function whose calls go straight to this method, which must use only its array of arguments.
+    ///
+    /// The method replaces the function's `vectorcall`. That saves Python's checks around a built-in function.
+    pub unsafe fn bind_directly(&'static self) -> Option<Owned> {
+        /// The distance from `tp_name` to `tp_vectorcall_offset` in a class.
+        const NAME_TO_VECTORCALL_OFFSET: u32 = 32;
+        let function = self.bind(null_mut())?;
+        let class: Object = read(function.0, settings().object_class);
+        let offset: isize = read(class, settings().class_name + NAME_TO_VECTORCALL_OFFSET);
+        field::<Callback>(function.0, offset as u32).write(self.function);
+        Some(function)
     }
 }
 

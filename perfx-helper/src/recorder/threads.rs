@@ -1,14 +1,21 @@
 //! Gives each thread that makes a traced call its place in the mailbox's table of threads.
 
-use core::sync::atomic::AtomicU32;
+use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
+use crate::arch;
 use crate::hook::{THREAD_BUCKETS, THREADS_PER_BUCKET, ThreadActivity, ThreadTable};
 use crate::libc::{self, ThreadLocalWord};
-use crate::mailbox::MAILBOX;
+use crate::mailbox::{MAILBOX, settings};
 
 /// The address of this thread's [`ThreadActivity`], or zero.
 static OWN: ThreadLocalWord = ThreadLocalWord::new();
+
+/// With the GIL, these are the thread pointer and the activity of the thread that had the latest event. They
+/// are faster to read than [`OWN`].
+static LATEST_THREAD: AtomicUsize = AtomicUsize::new(0);
+static LATEST_ACTIVITY: AtomicPtr<ThreadActivity> = AtomicPtr::new(null_mut());
 
 unsafe fn ids() -> &'static [AtomicU32; THREAD_BUCKETS * THREADS_PER_BUCKET] {
     &*(&raw const MAILBOX.threads.ids).cast()
@@ -20,6 +27,8 @@ unsafe fn activity(index: usize) -> *mut ThreadActivity {
 
 pub unsafe fn prepare() -> Option<()> {
     unsafe extern "C" fn vacate(own: usize) {
+        // A later thread may get the same thread pointer.
+        LATEST_THREAD.store(0, Relaxed);
         let index = (own as *mut ThreadActivity).offset_from_unsigned(activity(0));
         if let Some(id) = ids().get(index) {
             id.store(ThreadTable::VACATED, Relaxed);
@@ -31,7 +40,21 @@ pub unsafe fn prepare() -> Option<()> {
 /// Returns this thread's activity, or `None` if the table has no room for the thread.
 #[inline]
 pub unsafe fn current() -> Option<&'static mut ThreadActivity> {
-    (OWN.get() as *mut ThreadActivity).as_mut().or_else(|| add())
+    if LATEST_THREAD.load(Relaxed) == arch::thread_pointer() {
+        LATEST_ACTIVITY.load(Relaxed).as_mut()
+    } else {
+        look_up()
+    }
+}
+
+#[inline(never)]
+unsafe fn look_up() -> Option<&'static mut ThreadActivity> {
+    let own = (OWN.get() as *mut ThreadActivity).as_mut().or_else(|| add())?;
+    if settings().is_free_threaded == 0 {
+        LATEST_ACTIVITY.store(own, Relaxed);
+        LATEST_THREAD.store(arch::thread_pointer(), Relaxed);
+    }
+    Some(own)
 }
 
 #[cold]
@@ -58,6 +81,7 @@ pub unsafe fn leave_calls() {
 /// Empties the table in a forked child, where the other threads do not exist and this one has a new id.
 pub unsafe fn reset_after_fork() {
     OWN.set(0);
+    LATEST_THREAD.store(0, Relaxed);
     for id in ids().iter().filter(|id| id.load(Relaxed) != 0) {
         id.store(0, Relaxed);
     }

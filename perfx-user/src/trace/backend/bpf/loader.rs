@@ -29,7 +29,8 @@ use crate::trace::privileges;
 /// The maps that every trace uses, and `perfx top` does not.
 const TRACING_MAPS: [&str; 2] = ["IN_FLIGHT", "PATHS"];
 /// The maps that only some engines use.
-const ENGINE_MAPS: [&str; 6] = ["WATCHED_CALLS", "RAISING", "SITES", "CODES", "INTERPRETERS", "EVALUATING"];
+const ENGINE_MAPS: [&str; 7] =
+    ["HELPER_THREADS", "WATCHED_CALLS", "RAISING", "SITES", "CODES", "INTERPRETERS", "EVALUATING"];
 
 /// The loaded eBPF object. perfx-ebpf describes each map. Where a map's key has two words, the first is the
 /// key of the process.

@@ -34,7 +34,7 @@ pub static SPEC: EngineSpec = EngineSpec {
         times_blocks: true,
         sees_suspensions: true,
     },
-    maps: &[],
+    maps: &["HELPER_THREADS"],
     uprobe_programs: &["native", "hook"],
     describe_cost,
     check_interpreter: |_, _| Ok(()),
