@@ -137,8 +137,10 @@ impl Lease {
 }
 
 /// The number of buckets in a [`ThreadTable`]. A thread's id, modulo this number, gives its bucket.
-pub const THREAD_BUCKETS: usize = 512;
+pub const THREAD_BUCKETS: usize = 2_048;
 pub const THREADS_PER_BUCKET: usize = 16;
+/// A [`ThreadTable`] is filled to at most a quarter, so that no bucket is likely to be full.
+pub const MAX_THREADS: usize = 8_192;
 
 /// What the kernel programs must know about a thread, which they read when it waits or is sampled.
 #[repr(C)]

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
 use crate::arch;
-use crate::hook::{THREAD_BUCKETS, THREADS_PER_BUCKET, ThreadActivity, ThreadTable};
+use crate::hook::{MAX_THREADS, THREAD_BUCKETS, THREADS_PER_BUCKET, ThreadActivity, ThreadTable};
 use crate::libc::{self, ThreadLocalWord};
 use crate::mailbox::{MAILBOX, settings};
 
@@ -16,6 +16,9 @@ static OWN: ThreadLocalWord = ThreadLocalWord::new();
 /// are faster to read than [`OWN`].
 static LATEST_THREAD: AtomicUsize = AtomicUsize::new(0);
 static LATEST_ACTIVITY: AtomicPtr<ThreadActivity> = AtomicPtr::new(null_mut());
+
+/// The number of threads in the table.
+static COUNT: AtomicUsize = AtomicUsize::new(0);
 
 unsafe fn ids() -> &'static [AtomicU32; THREAD_BUCKETS * THREADS_PER_BUCKET] {
     &*(&raw const MAILBOX.threads.ids).cast()
@@ -32,6 +35,7 @@ pub unsafe fn prepare() -> Option<()> {
         let index = (own as *mut ThreadActivity).offset_from_unsigned(activity(0));
         if let Some(id) = ids().get(index) {
             id.store(ThreadTable::VACATED, Relaxed);
+            COUNT.fetch_sub(1, Relaxed);
         }
     }
     OWN.create_with(Some(vacate))
@@ -59,6 +63,9 @@ unsafe fn look_up() -> Option<&'static mut ThreadActivity> {
 
 #[cold]
 unsafe fn add() -> Option<&'static mut ThreadActivity> {
+    if COUNT.load(Relaxed) >= MAX_THREADS {
+        return None;
+    }
     let id = libc::thread_id();
     let first = id as usize % THREAD_BUCKETS * THREADS_PER_BUCKET;
     let take = |place: &AtomicU32| {
@@ -68,6 +75,7 @@ unsafe fn add() -> Option<&'static mut ThreadActivity> {
     let own = activity(first + ids().iter().skip(first).take(THREADS_PER_BUCKET).position(take)?);
     *own = ThreadActivity { outermost: 0, trap_ticks: 0, last_ticks: 0, id, lane: 0, has_waiting_call: 0 };
     OWN.set(own as usize);
+    COUNT.fetch_add(1, Relaxed);
     own.as_mut()
 }
 
@@ -81,6 +89,7 @@ pub unsafe fn leave_calls() {
 /// Empties the table in a forked child, where the other threads do not exist and this one has a new id.
 pub unsafe fn reset_after_fork() {
     OWN.set(0);
+    COUNT.store(0, Relaxed);
     LATEST_THREAD.store(0, Relaxed);
     for id in ids().iter().filter(|id| id.load(Relaxed) != 0) {
         id.store(0, Relaxed);
