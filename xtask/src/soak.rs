@@ -91,7 +91,7 @@ pub fn run(engine: &str, minutes: f64) -> Result<()> {
                 .map(|some| median(some.iter().map(|sample| sample[side][figure])))
                 .collect();
             println!("{who}, {what} in each tenth: {tenths:.2?}");
-            if tenths[9] > tenths[2] + allowed {
+            if tenths[9] > tenths[2] + allowed || tenths[9] > 2.0 * tenths[0] {
                 failures.push(format!("the {what} of {who}"));
             }
         }

@@ -235,6 +235,7 @@ impl ProcessReplay {
                 tables.unmarked_wait_ns.set(thread.unmarked_wait_ns);
                 thread.apply_records(until_ns, &tables);
             }
+            thread.shrink_queue();
             let is_forgotten = is_crowded && thread.is_idle();
             if is_forgotten {
                 thread.release_spare(&tables);

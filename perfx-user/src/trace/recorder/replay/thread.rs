@@ -99,6 +99,14 @@ impl ThreadReplay {
         self.state.replace_spare(&tables, 0);
     }
 
+    /// Frees the queue's memory if it is empty. Thousands of ended threads are kept, each of which may have had
+    /// a long queue.
+    pub fn shrink_queue(&mut self) {
+        if self.pending.is_empty() {
+            self.pending.shrink_to_fit();
+        }
+    }
+
     /// Queues a record. One that a trap has made `is_backdated`, and goes before any with a later time.
     pub fn queue(&mut self, record: PendingRecord, is_backdated: bool) {
         self.pending_bytes += record.bytes().len();
