@@ -99,6 +99,8 @@ pub trait Helper {
     /// Returns whether the helper counts a copy of a function's code as the function, wherever the copy comes
     /// from.
     fn recognizes_copies(&self) -> bool;
+    /// Returns whether the helper is at work for this trace. Until then, the engine may not know its mailbox.
+    fn is_installed(&self) -> bool;
     /// Returns the request for which the helper is waiting in its mailbox.
     fn pending_request(&self) -> Option<HelperRequest>;
     /// Returns whether the helper has recorded the start of the call with this token, and not its end.

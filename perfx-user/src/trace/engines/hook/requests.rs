@@ -68,8 +68,12 @@ impl Helper for HookEngine<'_> {
         self.reply = None;
     }
 
+    fn is_installed(&self) -> bool {
+        self.active_mailbox().is_some()
+    }
+
     fn recognizes_copies(&self) -> bool {
-        self.active_mailbox().is_some() || self.status().is_busy || self.finished_hellos.is_some()
+        self.is_installed() || self.status().is_busy || self.finished_hellos.is_some()
     }
 
     fn pending_request(&self) -> Option<HelperRequest> {

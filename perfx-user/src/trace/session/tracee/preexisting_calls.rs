@@ -23,7 +23,7 @@ use crate::trace::session::open_calls::{OpenCall, UnfinishedCalls};
 const CHECKS: u32 = 12;
 const CHECK_PAUSE: Duration = Duration::from_micros(100);
 /// A frame that has not been confirmed within this time is reported with no age.
-const CHECK_TIMEOUT: Duration = Duration::from_millis(100);
+const CHECK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The frames of traced functions that were on one process's stacks before the window opened, and still are.
 #[derive(Default)]

@@ -46,9 +46,9 @@ impl Tracee<'_> {
 
     /// Returns the request for which a helper in the process is waiting in its mailbox.
     pub fn pending_request(&mut self) -> Option<HelperRequest> {
-        let has_ring = self.context.recorder?.rings.get(self.key).is_some();
+        self.context.recorder?;
         match self.helper() {
-            Some(helper) if has_ring => helper.pending_request(),
+            Some(helper) if helper.is_installed() => helper.pending_request(),
             _ => self.context.engines.pending_request(&self.process),
         }
     }
