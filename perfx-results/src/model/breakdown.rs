@@ -122,6 +122,11 @@ pub fn key(cause: Cause) -> &'static str {
     names(cause).0
 }
 
+/// A later perfx may know more causes, so an unknown key is read as `other`.
+fn with_key(name: &str) -> Cause {
+    Cause::ALL.into_iter().find(|&cause| key(cause) == name).unwrap_or(Cause::Other)
+}
+
 pub fn words(cause: Cause) -> &'static str {
     names(cause).1
 }
@@ -149,9 +154,24 @@ pub(super) mod by_key {
         serializer.serialize_str(key(*cause))
     }
 
-    /// A later perfx may know more causes, so an unknown key is read as `other`.
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Cause, D::Error> {
-        let name = String::deserialize(deserializer)?;
-        Ok(Cause::ALL.into_iter().find(|&cause| key(cause) == name).unwrap_or(Cause::Other))
+        Ok(super::with_key(&String::deserialize(deserializer)?))
+    }
+}
+
+/// Writes and reads an optional cause as its key.
+pub(super) mod by_optional_key {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Cause, key};
+
+    // serde requires the reference.
+    #[allow(clippy::trivially_copy_pass_by_ref, clippy::ref_option)]
+    pub fn serialize<S: Serializer>(cause: &Option<Cause>, serializer: S) -> Result<S::Ok, S::Error> {
+        cause.map(key).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Cause>, D::Error> {
+        Ok(Option::<String>::deserialize(deserializer)?.map(|name| super::with_key(&name)))
     }
 }

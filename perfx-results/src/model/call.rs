@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::call_profile::{CallNode, CallTimeline};
 use super::explanation::Part;
 use super::metrics::Keyed;
 use super::pid::Pid;
@@ -20,6 +21,18 @@ pub struct Call {
     pub wall_ns: u64,
     /// The wall time without that of the traced calls inside this one.
     pub self_ns: u64,
+    /// The key of the call's group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The call's own tree, whose one root is the call. Only a kept call of a trace with callees has it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tree: Vec<CallNode>,
+    /// The lines that took most of the call's time. Only a kept call has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lines: Vec<Part>,
+    /// Only a kept call has a timeline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<CallTimeline>,
     #[serde(flatten)]
     pub split: Option<Split>,
     #[serde(flatten, deserialize_with = "details_if_any")]

@@ -3,9 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::breakdown::{Cause, Place};
 use super::call::Call;
 use super::completeness::Completeness;
 use super::explanation::{Bottleneck, Explanation};
+use super::group::CallGroup;
 use super::metrics::{Distribution, Measured, MetricMap, Metrics};
 use super::pid::Pid;
 use super::timeline::Period;
@@ -55,6 +57,13 @@ pub struct FunctionResult {
     pub explanation: Measured<Explanation>,
     /// The slowest calls, with the slowest first.
     pub slowest_calls: Vec<Call>,
+    /// What one call is, if the function is a framework's entry point.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("examples" = ["request", "task"]))]
+    pub unit_of_work: Option<String>,
+    /// The calls of each route or task, with the most wall time first. Only an entry point has groups.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<CallGroup>,
     /// The calls that ended in each period of the trace.
     #[serde(default)]
     pub over_time: Measured<Vec<Period>>,
@@ -152,6 +161,13 @@ pub struct OpenCall {
     pub age_ns: u64,
     /// Whether the call's start was not seen, so that it is older than `age_ns`.
     pub age_is_lower_bound: bool,
+    /// Where the call was last seen, from its own frame inwards.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stack: Vec<Place>,
+    /// What the call was doing there.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "super::breakdown::by_optional_key")]
+    #[schemars(with = "Option<super::breakdown::CauseKey>")]
+    pub cause: Option<Cause>,
 }
 
 /// What the gaps in a trace hid. A call is timed only if the probes stay armed throughout it, so long calls

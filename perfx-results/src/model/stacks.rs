@@ -14,6 +14,10 @@ pub struct Stacks {
     /// The frames of the tree. A parent comes before its children.
     pub frames: Vec<Frame>,
     pub weights: Vec<Weight>,
+    /// The part of `weights` that is from slow calls: those over `--slower-than`, or else those that took three times
+    /// their function's median.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slow_weights: Vec<Weight>,
     /// Whether there was no room for some frames, so that their time is counted for their callers.
     pub is_truncated: bool,
 }

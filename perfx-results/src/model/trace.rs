@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::callees::Callees;
 use super::device::Device;
 use super::environment::Environment;
 use super::explanation::ProcessFigures;
+use super::finding::{Finding, LoopStall};
 use super::function::{self, FunctionResult, WithLowerBounds};
 use super::metrics::Measured;
 use super::pid::Pid;
@@ -30,11 +32,21 @@ pub struct Trace {
     pub ended_by: Ending,
     pub environment: Environment,
     pub target: Target,
+    /// What is wrong, with the most time at stake first. The list is empty if nothing stands out. A result of an
+    /// earlier perfx lacks it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub findings: Option<Vec<Finding>>,
     #[serde(serialize_with = "function::serialize_with_lower_bounds")]
     #[schemars(with = "Vec<WithLowerBounds>")]
     pub functions: Vec<FunctionResult>,
     /// The roots of the call tree: the calls that ran inside no other traced call.
     pub tree: Vec<Node>,
+    /// Only a trace with `--callees` has these.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub callees: Option<Callees>,
+    /// The lines that stalled an event loop, with the most time first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loop_stalls: Vec<LoopStall>,
     /// The figures that belong to a process, and not to one of its calls.
     #[serde(default)]
     pub processes: Vec<ProcessFigures>,

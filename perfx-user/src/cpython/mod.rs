@@ -3,6 +3,7 @@
 //! The target is untrusted and keeps running, so every read can fail, and every loop has a bound.
 //! Each module uses only those that are listed before it:
 //!
+//! - `frameworks` has the tables of what perfx knows about frameworks and servers.
 //! - `layout` knows where each version of CPython keeps the fields of its structures.
 //! - `objects` reads objects: strings, dictionaries, attributes, code and line tables.
 //! - `runtime` finds CPython in a process, and lists its interpreters.
@@ -15,6 +16,7 @@
 //! - `selection` holds all the selectors of a trace, and resolves them together.
 
 mod decorators;
+pub mod frameworks;
 #[cfg(test)]
 mod fuzz;
 pub mod imports;

@@ -31,6 +31,9 @@ pub fn add_traces(mut all: Vec<Trace>) -> Trace {
     let gaps = sum(&all, |trace| trace.overhead.gaps);
     let percent = all.iter().map(|trace| trace.overhead.percent).sum();
     let mut merged = Trace {
+        findings: None,
+        callees: None,
+        loop_stalls: Vec::new(),
         duration_ns: all.iter().map(|trace| trace.duration_ns).max().unwrap_or(0),
         functions: functions.into_iter().map(add_traced_functions).collect(),
         tree: add_nodes(take_all(&mut all, |trace| &mut trace.tree)),
@@ -92,6 +95,8 @@ fn add_traced_functions(mut same: Vec<FunctionResult>) -> FunctionResult {
     let open_calls = take_all(&mut same, |one| &mut one.open_calls);
     let slowest_calls = take_all(&mut same, |one| &mut one.slowest_calls);
     FunctionResult {
+        unit_of_work: None,
+        groups: Vec::new(),
         calls: sum(&same, |one| one.calls),
         errors: sum(&same, |one| one.errors),
         recursive_calls: sum(&same, |one| one.recursive_calls),

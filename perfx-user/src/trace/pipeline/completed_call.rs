@@ -43,6 +43,10 @@ impl CompletedCall<'_> {
             error: event.has(flag::RAISED),
             wall_ns: event.wall_ns,
             self_ns: event.self_ns,
+            group: None,
+            tree: Vec::new(),
+            lines: Vec::new(),
+            timeline: None,
             split: describe_split(event),
             details: self.details.map(|details| self.describe_details(details)),
         }

@@ -56,6 +56,8 @@ pub fn result(
         }),
         explanation: Measured::or_because(explanation, why_unexplained),
         slowest_calls: stats.slowest.clone(),
+        unit_of_work: None,
+        groups: Vec::new(),
         over_time: over_time(trace, function),
         processes: process_rows(function),
         tests: trace.collector.by_test.as_ref().map(|by_test| by_test.rows(id)).unwrap_or_default(),
@@ -130,6 +132,8 @@ fn open_call(call: &session::OpenCall) -> OpenCall {
         thread: call.thread,
         age_ns: call.age_ns,
         age_is_lower_bound: call.is_lower_bound,
+        stack: Vec::new(),
+        cause: None,
     }
 }
 

@@ -92,6 +92,7 @@ impl StackTree {
             weights: weights
                 .map(|(&(frame, cause), &Totals { time_ns, count })| Weight { frame, cause, time_ns, count })
                 .collect(),
+            slow_weights: Vec::new(),
             is_truncated: self.is_truncated,
         }
     }

@@ -1,0 +1,37 @@
+//! The functions through which a framework hands a request or a task on, by which a stack shows its view.
+
+/// What a framework's function does with a unit of work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dispatch {
+    /// The function calls the view or the task's function.
+    CallsView,
+    /// The function runs inside the user's middleware, which is therefore not to blame for its time.
+    BelowMiddleware,
+}
+
+/// Each row has the end of a file's path, functions in that file, and what they do.
+const DISPATCHERS: &[(&str, &[&str], Dispatch)] = &[
+    ("/django/core/handlers/base.py", &["_get_response", "_get_response_async"], Dispatch::CallsView),
+    ("/django/core/handlers/exception.py", &["inner"], Dispatch::BelowMiddleware),
+    ("/flask/app.py", &["dispatch_request"], Dispatch::CallsView),
+    ("/flask/app.py", &["wsgi_app"], Dispatch::BelowMiddleware),
+    ("/bottle.py", &["_handle"], Dispatch::CallsView),
+    ("/falcon/app.py", &["__call__"], Dispatch::CallsView),
+    ("/pyramid/viewderivers.py", &["rendered_view", "viewresult_to_response"], Dispatch::CallsView),
+    ("/quart/app.py", &["dispatch_request"], Dispatch::CallsView),
+    ("/fastapi/routing.py", &["run_endpoint_function"], Dispatch::CallsView),
+    ("/starlette/routing.py", &["app"], Dispatch::CallsView),
+    ("/starlette/middleware/base.py", &["call_next"], Dispatch::BelowMiddleware),
+    ("/starlette/middleware/exceptions.py", &["__call__"], Dispatch::BelowMiddleware),
+    ("/celery/app/trace.py", &["trace_task"], Dispatch::CallsView),
+    ("/rq/job.py", &["_execute"], Dispatch::CallsView),
+    ("/dramatiq/actor.py", &["__call__"], Dispatch::CallsView),
+];
+
+/// Returns what the function with this qualified name does, if it is a known one.
+pub fn dispatch_role(file: &str, function: &str) -> Option<Dispatch> {
+    let name = function.rsplit('.').next()?;
+    let (.., role) =
+        DISPATCHERS.iter().find(|(suffix, names, _)| file.ends_with(suffix) && names.contains(&name))?;
+    Some(*role)
+}
