@@ -56,7 +56,12 @@ pub fn other_tools_folder() -> PathBuf {
     paths::cache().join("site/neighbours")
 }
 
-/// The environment that has the libraries which wrap, copy or rewrite functions, with their commands.
+/// Returns the folder of the web frameworks and servers that only a heavy run tests, for [`TOOLS_MINOR`].
+pub fn rarer_web_frameworks_folder() -> PathBuf {
+    paths::cache().join("site/frameworks")
+}
+
+/// The environment that has the libraries which wrap, copy or rewrite functions, and the task queues.
 pub const LIBRARIES: &str = "libraries";
 
 /// Returns the folder that holds Debian 12's Python with its test suite, its debug build, and its PyPy.

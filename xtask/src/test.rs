@@ -131,6 +131,7 @@ fn install(depth: Depth) -> Result<()> {
         provision::apt::heavy()?;
         provision::musl()?;
         provision::embedders()?;
+        provision::rarer_web_frameworks()?;
         provision::frameworks()?;
     }
     Ok(())

@@ -17,7 +17,8 @@ const DEBIAN_12_PACKAGES: &str = "python3.11-minimal libpython3.11-minimal libpy
                             python3.11-dbg libpython3.11-dbg pypy3 pypy3-lib";
 
 const LIBRARIES: &str = "aiosqlite celery click cloudpickle ddtrace decorator django djangorestframework dramatiq \
-                         eventlet flask gevent greenlet gunicorn joblib opentelemetry-distro sqlalchemy tenacity wrapt";
+                         eventlet fakeredis flask gevent greenlet gunicorn joblib opentelemetry-distro rq sqlalchemy \
+                         tenacity wrapt";
 
 pub fn interpreter(minor: u32) -> Result<()> {
     conda::ensure(&python::conda_folder(&format!("3.{minor}")), &format!("python=3.{minor} pip"))
@@ -37,7 +38,7 @@ pub fn interpreters() -> Result<()> {
         interpreter(minor)?;
         // Every build of one version shares this folder, through PYTHONPATH.
         let names = if python::WEB_MINORS.contains(&minor) {
-            "django fastapi flask gevent gunicorn uvicorn"
+            "django fastapi flask gevent gunicorn httptools uvicorn uvloop"
         } else {
             "greenlet"
         };
@@ -71,6 +72,11 @@ pub fn libraries() -> Result<()> {
         pip.args("-m pip install --quiet --root-user-action=ignore".split(' '));
         shell::run(pip.args(LIBRARIES.split_whitespace()))
     })
+}
+
+pub fn rarer_web_frameworks() -> Result<()> {
+    let names = "aiohttp bottle falcon hypercorn litestar pyramid quart tornado waitress";
+    packages(python::TOOLS_MINOR, &python::rarer_web_frameworks_folder(), names)
 }
 
 pub fn embedders() -> Result<()> {
