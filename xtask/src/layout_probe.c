@@ -7,6 +7,7 @@
 #include <opcode.h>
 #include <stddef.h>
 #include <stdio.h>
+#include <structmember.h>
 
 #include "internal/pycore_interp.h"
 #include "internal/pycore_runtime.h"
@@ -59,6 +60,7 @@ static void gil(void) {
 #endif
     VALUE("gil.size", sizeof(struct _gil_runtime_state));
     FIELD("gil.last_holder", struct _gil_runtime_state, last_holder);
+    FIELD("gil.locked", struct _gil_runtime_state, locked);
 }
 
 #if MINOR >= 15
@@ -108,10 +110,19 @@ static void remote(void) {
 static void remote(void) {}
 #endif
 
+static void tasks(void) {
+#if MINOR >= 14
+    _Static_assert(offsetof(struct llist_node, next) == 0, "the task reader assumes this");
+    FIELD("tasks.of_thread", _PyThreadStateImpl, asyncio_tasks_head);
+    FIELD("tasks.of_interpreter", PyInterpreterState, asyncio_tasks_head);
+#endif
+}
+
 static void threads(void) {
     CHECKED("thread.next", PyThreadState, next, thread_state.next);
     CHECKED("thread.interpreter", PyThreadState, interp, thread_state.interp);
     CHECKED("thread.pthread", PyThreadState, thread_id, thread_state.thread_id);
+    FIELD("thread.context_version", PyThreadState, context_ver);
 #if MINOR >= 13
     CHECKED("thread.frame", PyThreadState, current_frame, thread_state.current_frame);
     /* The offset of the data stack's top is not published, so that of the field beside it is checked. */
@@ -141,6 +152,13 @@ static void frames(void) {
     CHECKED("frame.previous", _PyInterpreterFrame, previous, interpreter_frame.previous);
     CHECKED("data_stack.owner", _PyInterpreterFrame, owner, interpreter_frame.owner);
     CHECKED("data_stack.locals", _PyInterpreterFrame, localsplus, interpreter_frame.localsplus);
+    FIELD("frame.variables", _PyInterpreterFrame, localsplus);
+    FIELD("code.variables", PyCodeObject, co_localsplusnames);
+#if MINOR >= 14
+    FIELD("frame.stack_pointer", _PyInterpreterFrame, stackpointer);
+#else
+    FIELD("frame.stack_depth", _PyInterpreterFrame, stacktop);
+#endif
     FIELD("data_stack.top", PyThreadState, datastack_top);
     FIELD("data_stack.code_local_count", PyCodeObject, co_nlocalsplus);
     FIELD("data_stack.code_stack_size", PyCodeObject, co_stacksize);
@@ -185,11 +203,20 @@ static void frames(void) {
     FIELD("frame.globals", PyFrameObject, f_globals);
     FIELD("frame.locals", PyFrameObject, f_locals);
     VALUE("heap_frames.yield_opcode", YIELD_VALUE);
+    FIELD("frame.variables", PyFrameObject, f_localsplus);
+    FIELD("code.variables", PyCodeObject, co_varnames);
+    FIELD("heap_frames.code_cell_variables", PyCodeObject, co_cellvars);
+    FIELD("heap_frames.code_free_variables", PyCodeObject, co_freevars);
+    FIELD("heap_frames.stack_base", PyFrameObject, f_valuestack);
+    FIELD("heap_frames.generator", PyFrameObject, f_gen);
+    FIELD("heap_frames.generator_frame", PyGenObject, gi_frame);
 #if MINOR == 10
+    FIELD("frame.stack_depth", PyFrameObject, f_stackdepth);
     FIELD("heap_frames.state", PyFrameObject, f_state);
     VALUE("heap_frames.executing", FRAME_EXECUTING);
     VALUE("heap_frames.instruction_scale", sizeof(_Py_CODEUNIT));
 #else
+    FIELD("frame.stack_pointer", PyFrameObject, f_stacktop);
     FIELD("heap_frames.state", PyFrameObject, f_executing);
     VALUE("heap_frames.executing", 1);
     VALUE("heap_frames.instruction_scale", 1);
@@ -232,6 +259,19 @@ static void objects(void) {
     CHECKED("object.bytes_data", PyBytesObject, ob_sval, bytes_object.ob_sval);
     FIELD("object.first_field", PyCellObject, ob_ref);
     FIELD("object.weak_referent", PyWeakReference, wr_object);
+    FIELD("object.set_mask", PySetObject, mask);
+    FIELD("object.set_table", PySetObject, table);
+    _Static_assert(sizeof(setentry) == 16 && offsetof(setentry, key) == 0, "the set reader assumes this");
+#if MINOR >= 12
+    FIELD("object.integer_tag", PyLongObject, long_value.lv_tag);
+    FIELD("object.integer_digits", PyLongObject, long_value.ob_digit);
+#else
+    FIELD("object.integer_digits", PyLongObject, ob_digit);
+#endif
+    _Static_assert(PyLong_SHIFT == 30, "the integer reader assumes this");
+    FIELD("member.definition", PyMemberDescrObject, d_member);
+    FIELD("member.kind", PyMemberDef, type);
+    FIELD("member.offset", PyMemberDef, offset);
     CHECKED("class.name", PyTypeObject, tp_name, type_object.tp_name);
     CHECKED("class.flags", PyTypeObject, tp_flags, type_object.tp_flags);
     FIELD("class.basic_size", PyTypeObject, tp_basicsize);
@@ -302,6 +342,7 @@ int main(void) {
     collector();
     callbacks();
     remote();
+    tasks();
     threads();
     frames();
     functions();

@@ -6,6 +6,7 @@
 //! - `frameworks` has the tables of what perfx knows about frameworks and servers.
 //! - `layout` knows where each version of CPython keeps the fields of its structures.
 //! - `objects` reads objects: strings, dictionaries, attributes, code and line tables.
+//! - `expression` follows a path such as `request.user.id` from a variable of a frame.
 //! - `runtime` finds CPython in a process, and lists its interpreters.
 //! - `stacks` reads the frames that the threads are running.
 //! - `stack_reader` samples the stack of a running thread, and rejects torn readings.
@@ -16,6 +17,7 @@
 //! - `selection` holds all the selectors of a trace, and resolves them together.
 
 mod decorators;
+mod expression;
 pub mod frameworks;
 #[cfg(test)]
 mod fuzz;
@@ -30,6 +32,7 @@ mod selector;
 pub mod stack_reader;
 pub mod stacks;
 
+pub use expression::{Expression, Step};
 pub use layout::Version;
 pub use modules::PythonModule;
 pub use objects::{Code, CodeKind, Heap, Object, SourceMap};

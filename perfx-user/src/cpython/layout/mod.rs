@@ -35,6 +35,8 @@ pub struct Layout {
     pub callbacks: Option<structs::CallbacksLayout>,
     /// This exists from 3.14.
     pub remote: Option<structs::RemoteLayout>,
+    /// This exists from 3.14.
+    pub tasks: Option<structs::TasksLayout>,
     /// This exists from 3.11.
     pub data_stack: Option<structs::DataStackLayout>,
     /// This exists on 3.9 and 3.10.
@@ -43,6 +45,7 @@ pub struct Layout {
     pub function: structs::FunctionLayout,
     pub object: structs::ObjectLayout,
     pub class: structs::ClassLayout,
+    pub member: structs::MemberLayout,
     /// This exists from 3.11.
     pub instance: Option<structs::InstanceLayout>,
     pub dict: structs::DictLayout,

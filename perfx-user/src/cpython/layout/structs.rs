@@ -37,6 +37,8 @@ pub struct GilLayout {
     /// The structure's size in bytes.
     pub size: u32,
     pub last_holder: u32,
+    /// Offset of the `int` that is 1 while a thread holds the GIL.
+    pub locked: u32,
 }
 
 /// The garbage collector's fields in `PyInterpreterState`.
@@ -89,6 +91,15 @@ pub struct RemoteLayout {
     pub stop_bit: u8,
 }
 
+/// The heads of the circular lists that hold the pending asyncio tasks.
+#[derive(Clone, Debug, Deserialize)]
+pub struct TasksLayout {
+    /// Offset, in a thread state, of the list of the tasks that the thread has created.
+    pub of_thread: u32,
+    /// Offset, in the interpreter, of the list of the tasks whose threads have ended.
+    pub of_interpreter: u32,
+}
+
 /// The layout of `PyThreadState`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct ThreadLayout {
@@ -104,6 +115,8 @@ pub struct ThreadLayout {
     pub cframe_frame: Option<u32>,
     /// Offset of the exception that is being raised.
     pub exception: u32,
+    /// Offset of `context_ver`, which grows whenever the thread enters or leaves a `contextvars` context.
+    pub context_version: u32,
 }
 
 /// The layout of `_PyInterpreterFrame`, or `PyFrameObject` before 3.11.
@@ -115,6 +128,12 @@ pub struct FrameLayout {
     pub instruction: u32,
     pub globals: u32,
     pub locals: u32,
+    /// Offset of the slots of the local, cell and free variables. The value stack follows them.
+    pub variables: u32,
+    /// Offset of the pointer just past the top of the value stack, on 3.9 and from 3.14.
+    pub stack_pointer: Option<u32>,
+    /// Offset of the number of values on the stack, on 3.10 to 3.13. From 3.11 it counts the variables too.
+    pub stack_depth: Option<u32>,
 }
 
 /// The fields that exist from 3.11, when frames moved to each thread's data stack.
@@ -167,6 +186,15 @@ pub struct HeapFramesLayout {
     pub yield_opcode: u32,
     /// Offset of `co_zombieframe`, the frame that a code object keeps for reuse.
     pub code_spare_frame: u32,
+    /// This and the next are offsets, in a code object, of tuples of names.
+    pub code_cell_variables: u32,
+    pub code_free_variables: u32,
+    /// Offset, in a frame, of the pointer to the bottom of its value stack.
+    pub stack_base: u32,
+    /// Offset, in a frame, of the pointer to the generator or coroutine that owns it.
+    pub generator: u32,
+    /// Offset, in a generator, of the pointer to its frame, which is null once it has finished.
+    pub generator_frame: u32,
 }
 
 /// The layout of `PyCodeObject`.
@@ -179,6 +207,8 @@ pub struct CodeLayout {
     pub flags: u32,
     pub constants: u32,
     pub names: u32,
+    /// Offset of the tuple of the variables' names. Before 3.11 it lacks the cell and free variables.
+    pub variables: u32,
     pub name: u32,
     /// Offset of `co_qualname`, from 3.11.
     pub qualified_name: Option<u32>,
@@ -215,6 +245,23 @@ pub struct ObjectLayout {
     /// Offset of the first field after an object's header, such as the content of a cell.
     pub first_field: u32,
     pub weak_referent: u32,
+    /// Offset of the number of slots in a set's table, less one.
+    pub set_mask: u32,
+    pub set_table: u32,
+    /// Offset of the word that holds an integer's sign and number of digits, from 3.12.
+    pub integer_tag: Option<u32>,
+    pub integer_digits: u32,
+}
+
+/// The layout of the descriptor of one of `__slots__`, or of a field of a class that is written in C.
+#[derive(Clone, Debug, Deserialize)]
+pub struct MemberLayout {
+    /// Offset, in the descriptor, of the pointer to its `PyMemberDef`.
+    pub definition: u32,
+    /// Offset, in the definition, of the field's C type.
+    pub kind: u32,
+    /// Offset, in the definition, of the field's offset in an instance.
+    pub offset: u32,
 }
 
 /// The layout of `PyTypeObject`.

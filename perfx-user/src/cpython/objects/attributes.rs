@@ -9,6 +9,8 @@ use super::heap::{Heap, Object};
 
 const MAX_BASES: usize = 256;
 const MAX_SUBCLASSES: usize = 512;
+/// These are the C types `T_OBJECT` and `T_OBJECT_EX` of a member. CPython's stable ABI fixes their values.
+const OBJECT_MEMBERS: [i32; 2] = [6, 16];
 
 pub struct Attribute {
     pub value: Object,
@@ -84,6 +86,44 @@ impl Heap<'_> {
             let value = self.own_attribute(class, name).or_else(|| self.private_attribute(class, name))?;
             Some(Attribute { value, defined_in: Some(class) })
         })
+    }
+
+    /// Returns what `object.name` gives, or `None` if only running code could tell, as for a property. A
+    /// method is returned as its plain function.
+    pub fn attribute_value(&self, object: Object, name: &str) -> Option<Object> {
+        if name == "__class__" {
+            return self.field(object, self.layout.object.class);
+        }
+        if name == "__qualname__" && self.is_a(object, "function") {
+            return self.field(object, self.layout.function.qualified_name);
+        }
+        let Attribute { value, defined_in } = self.attribute(object, name)?;
+        let class = self.class_of(value)?;
+        let is_descriptor = self.field(class.object, self.layout.class.descriptor_get).is_some();
+        if defined_in.is_none() || !is_descriptor || class.is_builtin("function") {
+            return Some(value);
+        }
+        if self.is_class(object) {
+            return None;
+        }
+        match class.name.as_str() {
+            "member_descriptor" => self.member(object, value),
+            // This is a field of a named tuple. The descriptor holds the field's index.
+            "_collections._tuplegetter" | "collections._tuplegetter" => {
+                self.item(object, self.memory.int(value.0, self.layout.object.first_field)?)
+            }
+            _ => None,
+        }
+    }
+
+    /// Returns the field of `object` that a member descriptor describes, if that field holds an object.
+    fn member(&self, object: Object, descriptor: Object) -> Option<Object> {
+        let layout = &self.layout.member;
+        let definition = self.field(descriptor, layout.definition)?.0;
+        if !OBJECT_MEMBERS.contains(&self.memory.int(definition, layout.kind)?) {
+            return None;
+        }
+        self.field(object, u32::try_from(self.memory.word(definition, layout.offset)?).ok()?)
     }
 
     /// Looks up a name such as `__secret`, which Python stores as `_Class__secret`.

@@ -71,18 +71,27 @@ impl Heap<'_> {
 
     /// Returns the values whose keys are among `names`.
     ///
-    /// The target salts its string hashes, so perfx cannot use the hash index and compares every key. Reading
-    /// a key's length rules out most keys, and reading its raw bytes rules out nearly all the rest.
+    /// The target salts its string hashes, so perfx cannot use the hash index and compares every key.
     pub fn find_keys(&self, entries: &Entries, names: &[&str]) -> impl Iterator<Item = Object> {
         let is_wanted = move |key: Object| {
             let length = self.string_length(key);
-            let data = key.0.wrapping_add(self.layout.string.ascii_data.into());
-            names.iter().filter(|name| length == Some(name.chars().count() as u64)).any(|&name| {
-                (!name.is_ascii() || self.memory.array(data, name.len()).as_deref() == Some(name.as_bytes()))
-                    && self.string(key).as_deref() == Some(name)
-            })
+            names.iter().any(|name| self.is_string_of_length(key, length, name))
         };
         entries.iter().filter(move |&&(key, _)| is_wanted(key)).map(|&(_, value)| value)
+    }
+
+    /// Returns whether `object` is a string that equals `text`.
+    pub fn is_string(&self, object: Object, text: &str) -> bool {
+        self.is_string_of_length(object, self.string_length(object), text)
+    }
+
+    /// The `length` that was read from `object` rules out most strings, and its raw bytes rule out nearly all
+    /// the rest.
+    fn is_string_of_length(&self, object: Object, length: Option<u64>, text: &str) -> bool {
+        let data = object.0.wrapping_add(self.layout.string.ascii_data.into());
+        length == Some(text.chars().count() as u64)
+            && (!text.is_ascii() || self.memory.array(data, text.len()).as_deref() == Some(text.as_bytes()))
+            && self.string(object).as_deref() == Some(text)
     }
 
     pub fn dict_item(&self, dict: Object, name: &str) -> Option<Object> {

@@ -1,4 +1,4 @@
-//! Defines [`Heap`], and reads the basic objects: classes, strings, tuples and lists.
+//! Defines [`Heap`], and reads the basic objects: classes, strings, integers, tuples, lists and sets.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -11,11 +11,13 @@ use crate::process::Memory;
 
 const MAX_STRING_CHARACTERS: u64 = 4096;
 pub const MAX_TUPLE_ITEMS: u64 = 65_536;
+const MAX_SET_SLOTS: u64 = 1 << 20;
 const MAX_CACHED_CLASSES: usize = 65_536;
 const MAX_CLASS_NAME_BYTES: usize = 128;
 
 // These are flags of a class. CPython's stable ABI fixes their values.
 const HEAP_TYPE: u64 = 1 << 9;
+const INTEGER: u64 = 1 << 24;
 const LIST: u64 = 1 << 25;
 const TUPLE: u64 = 1 << 26;
 const STRING: u64 = 1 << 28;
@@ -128,6 +130,61 @@ impl<'a> Heap<'a> {
         let length = self.memory.word(object.0, self.layout.object.length)?.min(MAX_TUPLE_ITEMS);
         let items = self.field(object, self.layout.object.list_items)?;
         Some(self.memory.array(items.0, length as usize)?.into_iter().map(Object).collect())
+    }
+
+    /// Returns one item of a tuple or a list. A negative index counts from the end.
+    pub fn item(&self, sequence: Object, index: i32) -> Option<Object> {
+        let layout = &self.layout.object;
+        let items = if self.has_flag(sequence, LIST) {
+            self.field(sequence, layout.list_items)?.0
+        } else if self.has_flag(sequence, TUPLE) {
+            sequence.0.wrapping_add(layout.tuple_items.into())
+        } else {
+            return None;
+        };
+        let length = self.memory.word(sequence.0, layout.length)?;
+        let position = if index < 0 { length.checked_add_signed(index.into())? } else { index as u64 };
+        if position >= length {
+            return None;
+        }
+        self.field(Object(items.wrapping_add(position.wrapping_mul(8))), 0)
+    }
+
+    /// Returns the items of a `set` or a `frozenset`.
+    pub fn set_items(&self, set: Object) -> Option<Vec<Object>> {
+        let layout = &self.layout.object;
+        if !self.is_a(set, "set") && !self.is_a(set, "frozenset") {
+            return None;
+        }
+        let mask = self.memory.word(set.0, layout.set_mask).filter(|&mask| mask < MAX_SET_SLOTS)?;
+        let slots: Vec<[u64; 2]> =
+            self.memory.array(self.field(set, layout.set_table)?.0, mask as usize + 1)?;
+        // A slot is an item and its hash. The slot of a removed item has the hash -1.
+        let used = slots.into_iter().filter(|&[item, hash]| item != 0 && hash != u64::MAX);
+        Some(used.map(|[item, _]| Object(item)).collect())
+    }
+
+    /// Reads an `int` or a `bool`. Returns `None` for one that does not fit.
+    pub fn integer(&self, object: Object) -> Option<i64> {
+        let layout = &self.layout.object;
+        if !self.has_flag(object, INTEGER) {
+            return None;
+        }
+        // Before 3.12 the number of digits carries the sign. Later the sign is in the tag's low two bits.
+        let (count, is_negative) = if let Some(offset) = layout.integer_tag {
+            let tag = self.memory.word(object.0, offset)?;
+            (tag >> 3, tag & 3 == 2)
+        } else {
+            let size = self.memory.word(object.0, layout.length)?.cast_signed();
+            (size.unsigned_abs(), size < 0)
+        };
+        if count > 3 {
+            return None;
+        }
+        let digits: Vec<u32> =
+            self.memory.array(object.0.wrapping_add(layout.integer_digits.into()), count as usize)?;
+        let magnitude = digits.iter().rev().fold(0, |sum, &digit| sum << 30 | i128::from(digit));
+        i64::try_from(if is_negative { -magnitude } else { magnitude }).ok()
     }
 
     /// Returns whether the object is a set that holds an item, or that still has the slot of a removed one.

@@ -5,6 +5,7 @@
 mod attributes;
 mod code;
 mod dict;
+mod frame;
 mod heap;
 mod lines;
 

@@ -17,6 +17,7 @@ pub const READS_PER_LOOKUP: u64 = 400_000;
 const SUPPORTED: &str = "perfx supports the final releases of CPython 3.9 to 3.15, and free-threaded 3.14";
 
 /// The CPython in one process. The `u64` fields are addresses there.
+#[derive(Clone)]
 pub struct Runtime {
     pub pid: Pid,
     pub version: Version,
