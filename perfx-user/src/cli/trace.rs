@@ -15,6 +15,7 @@ use super::values::{duration, positive_duration};
 use crate::cpython::{Block, NativeSelector, Selector};
 use crate::process::{Cgroup, Pid};
 use crate::trace::backend::CounterName;
+use crate::trace::config::CalleeMode;
 use crate::trace::engines::EngineKind;
 
 /// The share of one CPU that the probes may cost a process which perfx has attached to.
@@ -26,8 +27,7 @@ const PYTEST_NAMES: [&str; 4] = ["pytest", "py.test", "-mpytest", "pytest-3"];
 #[allow(clippy::struct_excessive_bools)]
 #[command(
     group(ArgGroup::new("target").required(true).args(["pid", "cgroup", "container", "command"])),
-    group(ArgGroup::new("selection").required(true).multiple(true).args(["selectors", "blocks", "natives"])),
-    override_usage = "perfx trace --func <SELECTOR> [OPTIONS] (--pid <PID> | --cgroup <PATH> | --container <ID> | -- <COMMAND>...)"
+    override_usage = "perfx trace [--func <SELECTOR>] [OPTIONS] (--pid <PID> | --cgroup <PATH> | --container <ID> | -- <COMMAND>...)"
 )]
 pub struct TraceOptions {
     /// The Python process, or its parent
@@ -41,7 +41,7 @@ pub struct TraceOptions {
     #[arg(
         long = "func",
         value_name = "SELECTOR",
-        help = "A function, as pkg.mod.fn, pkg.mod:Class.method or a glob such as 'pkg.mod.Class.*'; may be repeated"
+        help = "A function, as pkg.mod.fn, pkg.mod:Class.method or a glob such as 'pkg.mod.Class.*'; may be repeated [default: the program's requests, tasks or heaviest functions]"
     )]
     pub selectors: Vec<Selector>,
     /// Leave these out of what the globs match; may be repeated
@@ -53,6 +53,10 @@ pub struct TraceOptions {
     /// A C or Rust function, such as libz.so.1:deflate; may be repeated
     #[arg(long = "native", value_name = "LIBRARY:SYMBOL")]
     pub natives: Vec<NativeSelector>,
+    /// Also time what the traced functions call; needs the hook engine [default: auto with no selector under
+    /// hook, and otherwise none]
+    #[arg(long, value_enum)]
+    callees: Option<CalleeChoice>,
     /// How calls are seen
     #[arg(long, value_enum, default_value_t = EngineChoice::Auto)]
     engine: EngineChoice,
@@ -109,6 +113,35 @@ impl TraceOptions {
     /// Returns whether perfx starts a command. If not, it attaches to processes that are already running.
     pub fn launches(&self) -> bool {
         !self.command.is_empty()
+    }
+
+    /// Returns whether the user has left it to perfx to choose what is traced.
+    pub fn is_automatic(&self) -> bool {
+        self.selectors.is_empty() && self.blocks.is_empty() && self.natives.is_empty()
+    }
+
+    pub fn callees(&self) -> Result<CalleeMode, Error> {
+        let engine = self.engine();
+        let has_helper = engine.capabilities().has_helper;
+        let mode = match self.callees {
+            Some(CalleeChoice::Auto) => CalleeMode::Auto,
+            Some(CalleeChoice::All) => CalleeMode::All,
+            None if has_helper && self.is_automatic() => CalleeMode::Auto,
+            Some(CalleeChoice::None) | None => return Ok(CalleeMode::None),
+        };
+        if self.selectors.is_empty() && !self.is_automatic() {
+            return Err(Error::refusal(
+                "--callees times what Python functions call, and not what a --block or a --native calls",
+                "add --func with the function that holds those lines or makes that call, or drop --callees",
+            ));
+        }
+        if !has_helper {
+            return Err(Error::refusal(
+                format!("the {} engine cannot time callees", engine.name()),
+                "add --engine hook, which loads a helper into the process; or drop --callees",
+            ));
+        }
+        Ok(mode)
     }
 
     pub fn engine(&self) -> EngineKind {
@@ -195,6 +228,16 @@ enum EngineChoice {
     Usdt,
     /// Uprobes on the evaluation loop, on 3.9 and 3.10: every call pays
     Uprobe,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum CalleeChoice {
+    /// Those that take long enough to be worth their cost
+    Auto,
+    /// Every Python function, however small
+    All,
+    /// Only the selected functions
+    None,
 }
 
 /// The value of `--max-overhead`: a share of one CPU, or `None` for `off`.

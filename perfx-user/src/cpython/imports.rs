@@ -15,6 +15,18 @@ pub fn is_any_imported(runtime: &Runtime, modules: &[&str]) -> bool {
     tables.any(|imported| heap.find_keys(&imported, modules).next().is_some())
 }
 
+/// Returns those of the `modules` that any interpreter of the process has imported. It reads each
+/// `sys.modules` once.
+pub fn imported_among<'a>(runtime: &Runtime, modules: &[&'a str]) -> Vec<&'a str> {
+    let heap = runtime.heap(READS_PER_LOOKUP);
+    let mut imported = Vec::new();
+    for interpreter in runtime.interpreters(&heap) {
+        let entries = heap.dict_entries(interpreter.modules).unwrap_or_default();
+        imported.extend(entries.iter().filter_map(|&(key, _)| heap.match_key(key, modules)));
+    }
+    imported
+}
+
 /// Returns whether the imported module of this name has a `__getattr__`, which can export further names.
 pub fn is_lazy(runtime: &Runtime, module: &str) -> bool {
     let heap = runtime.heap(READS_PER_LOOKUP);

@@ -8,13 +8,13 @@ pub use perfx_common::hook::MAX_FUNCTIONS;
 use perfx_results::error::{Error, ErrorKind, Result};
 use wildmatch::WildMatch;
 
+use super::frameworks::EntryPoint;
 use super::imports;
 use super::modules::{self, PythonModule};
 use super::objects::{Code, CodeKind, Heap, Object};
 use super::resolve::{self, FoundBy, LoadedCode, ResolvedFunction, catalog};
 use super::runtime::{READS_PER_LOOKUP, Runtime};
 use super::selector::{Block, NativeSelector, Selector};
-use crate::process::Pid;
 
 /// Identifies one selector, by its kind and its index among those of that kind. Results are sorted by this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,6 +29,12 @@ pub struct Selection {
     /// The blocks, sorted so that each comes before those inside it.
     pub blocks: Vec<Block>,
     pub natives: Vec<NativeSelector>,
+    /// Whether perfx has chosen these selectors. If so, it is no error that one never matches.
+    pub is_optional: bool,
+    /// Whether the module code of a launched script is traced too.
+    pub covers_script: bool,
+    /// The row that each of the `selectors` was made from. This is empty if they were not made from rows.
+    entry_points: Vec<&'static EntryPoint>,
     /// The compiled pattern of each of the `selectors`.
     patterns: Vec<WildMatch>,
     excludes: Vec<Exclude>,
@@ -119,7 +125,58 @@ impl Selection {
             selectors,
             blocks,
             natives: without_repeats(natives),
+            is_optional: false,
+            covers_script: false,
+            entry_points: Vec::new(),
         })
+    }
+
+    /// Selects the functions of these distinct rows. Each is looked up only in a process that has imported
+    /// its module, and the module that it requires.
+    pub fn of_entry_points(rows: impl IntoIterator<Item = &'static EntryPoint>) -> Self {
+        let entry_points: Vec<_> = rows.into_iter().collect();
+        let parse = |row: &&EntryPoint| {
+            format!("{}:{}", row.module, row.function).parse().expect("a test parses every row")
+        };
+        let selectors: Vec<Selector> = entry_points.iter().map(parse).collect();
+        Self {
+            patterns: selectors.iter().map(|selector| WildMatch::new(&selector.path())).collect(),
+            selectors,
+            blocks: Vec::new(),
+            natives: Vec::new(),
+            is_optional: true,
+            covers_script: false,
+            entry_points,
+            excludes: Vec::new(),
+        }
+    }
+
+    /// Returns the modules whose import makes an entry point in another module apply.
+    pub fn required_modules(&self) -> impl Iterator<Item = &'static str> {
+        self.entry_points.iter().filter_map(|row| row.requires)
+    }
+
+    fn required_module(&self, index: usize) -> Option<&'static str> {
+        self.entry_points.get(index)?.requires
+    }
+
+    fn lacks_required_module(&self, runtime: &Runtime, index: usize) -> bool {
+        self.required_module(index).is_some_and(|module| !imports::is_imported(runtime, module))
+    }
+
+    /// Returns the indices of the entry points whose modules the process has not all imported.
+    fn absent_entry_points(&self, runtime: &Runtime) -> Vec<usize> {
+        if self.entry_points.is_empty() {
+            return Vec::new();
+        }
+        let modules: Vec<&str> =
+            self.entry_points.iter().map(|row| row.module).chain(self.required_modules()).collect();
+        let imported = imports::imported_among(runtime, &modules);
+        let is_absent = |&index: &usize| {
+            let row = self.entry_points[index];
+            !imported.contains(&row.module) || row.requires.is_some_and(|module| !imported.contains(&module))
+        };
+        (0..self.entry_points.len()).filter(is_absent).collect()
     }
 
     /// Returns the id of every selector, of all three kinds.
@@ -193,12 +250,20 @@ impl Selection {
 
     /// Returns the first selector that matches the function at `path` in `module`, and the function's name in
     /// the result.
-    fn first_match(&self, pid: Pid, module: &PythonModule, path: &str) -> Option<(SelectorId, String)> {
+    fn first_match(
+        &self,
+        runtime: &Runtime,
+        module: &PythonModule,
+        path: &str,
+    ) -> Option<(SelectorId, String)> {
         let names: Vec<String> = module.names.iter().map(|module| format!("{module}.{path}")).collect();
         self.exact_first().find_map(|(index, selector)| {
             let name = names.iter().find(|name| self.patterns[index].matches(name))?;
             let is_excluded = selector.is_glob() && names.iter().any(|name| self.is_excluded(name));
-            if is_excluded || !selector.allows_file(pid, &module.file) {
+            if is_excluded
+                || !selector.allows_file(runtime.pid, &module.file)
+                || self.lacks_required_module(runtime, index)
+            {
                 return None;
             }
             Some((
@@ -224,7 +289,7 @@ impl Selection {
         let imported = LazyCell::new(|| runtime.heap(READS_PER_LOOKUP).imported_names(code));
         let mut found = DefinitionMatches::default();
         for (path, codes) in &by_path {
-            let Some((id, name)) = self.first_match(runtime.pid, module, path) else { continue };
+            let Some((id, name)) = self.first_match(runtime, module, path) else { continue };
             // An outer function may define one name several times, and then all of those count. At the top of
             // a module or a class, only running the code shows which definition keeps the name.
             let is_local = path.rsplit_once('.').is_some_and(|(outer, _)| by_path.contains_key(outer));
@@ -249,11 +314,20 @@ impl Selection {
         // property's setter, which shows only once the module has run.
         for (index, selector) in self.selectors.iter().enumerate() {
             let is_matched = found.matches.functions.iter().any(|(id, _)| *id == SelectorId::Function(index));
-            if !selector.is_glob() && !is_matched && selector.leads_through(runtime.pid, module) {
+            if !selector.is_glob() && !is_matched && self.awaits(runtime, module, index) {
                 found.unsure.push(selector.code_name().to_owned());
             }
         }
         found
+    }
+
+    /// Returns whether running `module` may bind the name of the exact selector with this `index`. An entry
+    /// point is named by the module that defines it, so the packages above that module do not count.
+    fn awaits(&self, runtime: &Runtime, module: &PythonModule, index: usize) -> bool {
+        match self.entry_points.get(index) {
+            Some(row) => module.is_called(row.module) && !self.lacks_required_module(runtime, index),
+            None => self.selectors[index].leads_through(runtime.pid, module),
+        }
     }
 
     /// Resolves all function selectors and blocks, through the objects that exist now.
@@ -298,11 +372,14 @@ impl Selection {
         let mut matches = Matches::default();
         // This maps a code object's address to the name of the function that its calls count as.
         let mut owners: HashMap<u64, String> = HashMap::new();
+        let absent = LazyCell::new(|| self.absent_entry_points(runtime));
         for (index, selector) in self.exact_first() {
             let id = SelectorId::Function(index);
+            let is_required_by_it =
+                self.required_module(index).zip(only).is_some_and(|(name, module)| module.is_called(name));
             let found = if selector.is_glob() {
                 self.expand_glob(runtime, selector, only)
-            } else if is_due(selector) {
+            } else if (is_due(selector) || is_required_by_it) && !absent.contains(&index) {
                 resolve_exact(runtime, selector, &owners).map(|function| vec![function])
             } else {
                 continue;
@@ -404,5 +481,19 @@ fn resolve_exact(
             "give only one of them; its result holds the calls of both",
         )),
         None => Ok(function),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cpython::frameworks::ENTRY_POINTS;
+
+    #[test]
+    fn every_entry_point_has_a_selector_of_its_own() {
+        let selection = Selection::of_entry_points(ENTRY_POINTS);
+        let names: Vec<String> = selection.ids().map(|id| selection.name(id)).collect();
+        assert_eq!(names, ENTRY_POINTS.iter().map(EntryPoint::selector).collect::<Vec<_>>());
+        assert_eq!(without_repeats(&names), names);
     }
 }

@@ -6,9 +6,23 @@ use super::backend::CounterName;
 use super::engines::EngineKind;
 use crate::cpython::selection::Selection;
 
+/// Which of the functions that the traced functions call are timed too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CalleeMode {
+    /// Those that take long enough to be worth their cost.
+    Auto,
+    All,
+    None,
+}
+
+// Each bool is an independent choice of the user's.
+#[allow(clippy::struct_excessive_bools)]
 pub struct TraceConfig {
     pub engine: EngineKind,
     pub selection: Selection,
+    /// Whether the user gave no selector, so that perfx has chosen the `selection`.
+    pub is_automatic: bool,
+    pub callees: CalleeMode,
     /// Whether the target's descendants are traced too.
     pub follows_children: bool,
     /// Whether the calls are split by pytest's test ids.

@@ -1,16 +1,18 @@
 //! Turns the flags of `perfx trace` and pyproject.toml into a checked configuration.
 
-use perfx_results::error::Result;
+use perfx_results::error::{Error, Result};
 
 use crate::cli::TraceOptions;
 use crate::config::{Config, Settings, Switch};
+use crate::cpython::frameworks::ENTRY_POINTS;
 use crate::cpython::selection::Selection;
 use crate::devices;
 use crate::trace::config::TraceConfig;
 
 /// Returns the trace's configuration, and the settings for the devices that are sampled beside it.
 pub fn read(options: &TraceOptions) -> Result<(TraceConfig, Settings)> {
-    let selection = Selection::new(&options.selectors, &options.excludes, &options.blocks, &options.natives)?;
+    let selection = selection(options)?;
+    let callees = options.callees()?;
     let counters = options.counters()?;
     options.output.check()?;
     let settings = options.devices.settings().or(Config::general()?);
@@ -18,6 +20,8 @@ pub fn read(options: &TraceOptions) -> Result<(TraceConfig, Settings)> {
     let config = TraceConfig {
         engine: options.engine(),
         selection,
+        is_automatic: options.is_automatic(),
+        callees,
         follows_children: !options.no_subprocesses,
         splits_by_test: options.splits_by_test(),
         max_overhead: options.budget(),
@@ -28,4 +32,28 @@ pub fn read(options: &TraceOptions) -> Result<(TraceConfig, Settings)> {
         slower_than: options.slower_than,
     };
     Ok((config, settings))
+}
+
+/// Returns what is to be traced. With no selector, nothing shows yet what a launched command will run, so it
+/// gets every entry point and its script.
+fn selection(options: &TraceOptions) -> Result<Selection> {
+    if !options.is_automatic() {
+        return Selection::new(&options.selectors, &options.excludes, &options.blocks, &options.natives);
+    }
+    if !options.launches() {
+        return Err(Error::refusal("no function is named", "add --func; `perfx top` ranks the functions"));
+    }
+    let engine = options.engine();
+    if !engine.capabilities().has_helper {
+        return Err(Error::refusal(
+            format!(
+                "the {} engine cannot choose the functions of a command that has yet to start",
+                engine.name()
+            ),
+            "drop --engine, or name a function with --func",
+        ));
+    }
+    let mut selection = Selection::of_entry_points(ENTRY_POINTS);
+    selection.covers_script = true;
+    Ok(selection)
 }

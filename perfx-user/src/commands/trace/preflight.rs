@@ -50,6 +50,7 @@ pub fn check_process(
         root.try_clone()?.with_descendants(if follows_children { MAX_PROCESSES as usize } else { 1 });
     match find_unmatched(engine, selection, &processes)?.into_iter().next() {
         None => Ok(()),
+        Some(_) if selection.is_optional => Ok(()),
         Some(Unmatched { reason: Some(miss), .. }) => Err(miss),
         // No process runs Python. The error from `Runtime::find` says what `root` runs instead.
         Some(Unmatched { reason: None, .. }) => Runtime::find(root).map(drop),
@@ -69,7 +70,11 @@ pub fn check_group(
     engine.check_blocks(selection, None)?;
     let pids = group.pids().into_iter().filter(|pid| pid.parent_if_separate().is_some());
     let processes: Vec<Process> = pids.flat_map(Process::open).take(MAX_PROCESSES as usize).collect();
-    for Unmatched { selector_id, reason } in find_unmatched(engine, selection, &processes)? {
+    let unmatched = find_unmatched(engine, selection, &processes)?;
+    if selection.is_optional {
+        return Ok(());
+    }
+    for Unmatched { selector_id, reason } in unmatched {
         let why = match reason {
             Some(miss) if miss.kind != ErrorKind::NotLoaded && !has_exporter => return Err(miss),
             Some(miss) => miss.cause,
@@ -173,6 +178,9 @@ pub fn check_all_matched(
     functions: &FunctionTable,
     group: Option<&Cgroup>,
 ) -> Result<()> {
+    if selection.is_optional {
+        return check_any_matched(functions, group);
+    }
     let Some(selector_id) = selection.ids().find(|selector_id| !functions.matched.contains(selector_id))
     else {
         return Ok(());
@@ -199,6 +207,26 @@ pub fn check_all_matched(
             format!("{cause}: perfx did not find it in any supported Python that the command ran"),
             "check the name; a script's own module is __main__. A short run can end before perfx reaches it if \
              the engine is not hook, if Python has -I, -E or -S, or if a wrapper replaces PYTHONPATH",
+        ),
+    })
+}
+
+/// Refuses a trace of selectors that perfx has chosen only if it has found no function at all, since there is
+/// no result then.
+fn check_any_matched(functions: &FunctionTable, group: Option<&Cgroup>) -> Result<()> {
+    if !functions.entries.is_empty() {
+        return Ok(());
+    }
+    Err(match (&functions.unsupported, group) {
+        (Some(other), _) => Error::refusal(format!("nothing was traced: {}", other.cause), &other.fix),
+        (None, Some(group)) => Error::refusal(
+            format!("nothing was traced: no Python in {group} loaded a known server or task queue"),
+            "trace it again while the program is running, or name a function with --func",
+        ),
+        (None, None) => Error::refusal(
+            "nothing was traced: perfx found no Python script, server or task queue in the target",
+            "name a function with --func. perfx cannot reach a short run if Python has -I, -E or -S, or if a \
+             wrapper replaces PYTHONPATH",
         ),
     })
 }

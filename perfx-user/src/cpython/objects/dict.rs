@@ -73,11 +73,13 @@ impl Heap<'_> {
     ///
     /// The target salts its string hashes, so perfx cannot use the hash index and compares every key.
     pub fn find_keys(&self, entries: &Entries, names: &[&str]) -> impl Iterator<Item = Object> {
-        let is_wanted = move |key: Object| {
-            let length = self.string_length(key);
-            names.iter().any(|name| self.is_string_of_length(key, length, name))
-        };
-        entries.iter().filter(move |&&(key, _)| is_wanted(key)).map(|&(_, value)| value)
+        entries.iter().filter(move |&&(key, _)| self.match_key(key, names).is_some()).map(|&(_, value)| value)
+    }
+
+    /// Returns the one of the `names` that `key` is equal to.
+    pub fn match_key<'n>(&self, key: Object, names: &[&'n str]) -> Option<&'n str> {
+        let length = self.string_length(key);
+        names.iter().copied().find(|name| self.is_string_of_length(key, length, name))
     }
 
     /// Returns whether `object` is a string that equals `text`.

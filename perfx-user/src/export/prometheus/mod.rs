@@ -45,11 +45,13 @@ impl PrometheusExporter {
         span_counts: Option<Arc<SpanCounts>>,
     ) -> Result<Self> {
         // A function that is named without a glob gets its row now, so that its series are exported even
-        // before the function is found in a process.
+        // before the function is found in a process. An optional one may never be found.
         let mut table = MetricsTable::default();
         let selection = &context.config.selection;
-        for selector_id in selection.ids().filter(|&selector_id| !selection.is_glob(selector_id)) {
-            table.row_for(&selection.name(selector_id));
+        if !selection.is_optional {
+            for selector_id in selection.ids().filter(|&selector_id| !selection.is_glob(selector_id)) {
+                table.row_for(&selection.name(selector_id));
+            }
         }
         let table = Arc::new(Mutex::new(table));
         let registry = context.functions.registry.clone();

@@ -327,6 +327,8 @@ impl<'a> HookEngine<'a> {
         let mut interests: Vec<_> =
             self.awaited.iter().map(|awaited| (interest::NAME, awaited.name.clone())).collect();
         interests.extend(selectors.iter().map(|selector| (interest::MODULE, selector.fixed_start())));
+        let required = self.selection().required_modules();
+        interests.extend(required.map(|module| (interest::MODULE, format!("{module}."))));
         interests.push((interest::MODULE, "greenlet.".to_owned()));
         if self.awaits_libraries() {
             interests.push((interest::MODULE, "ctypes.".to_owned()));

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use crate::cpython::selection::Selection;
 use crate::process::{Pid, Process};
 use crate::trace::backend::fake::FakeBackend;
-use crate::trace::config::TraceConfig;
+use crate::trace::config::{CalleeMode, TraceConfig};
 use crate::trace::diagnostics::{Diagnostics, Message};
 use crate::trace::engines::EngineKind;
 use crate::trace::engines::fake::FakeEngines;
@@ -79,6 +79,8 @@ impl Harness {
         let config = TraceConfig {
             engine: EngineKind::Watch,
             selection: Selection::new(&["__main__.work".parse().unwrap()], &[], &[], &[]).unwrap(),
+            is_automatic: false,
+            callees: CalleeMode::None,
             follows_children: true,
             splits_by_test: false,
             max_overhead: None,
