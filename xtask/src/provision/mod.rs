@@ -38,7 +38,7 @@ pub fn interpreters() -> Result<()> {
         interpreter(minor)?;
         // Every build of one version shares this folder, through PYTHONPATH.
         let names = if python::WEB_MINORS.contains(&minor) {
-            "django fastapi flask gevent gunicorn httptools uvicorn uvloop"
+            "django fastapi flask gevent gunicorn httptools uvicorn uvloop wsproto"
         } else {
             "greenlet"
         };
@@ -75,7 +75,7 @@ pub fn libraries() -> Result<()> {
 }
 
 pub fn rarer_web_frameworks() -> Result<()> {
-    let names = "aiohttp bottle falcon hypercorn litestar pyramid quart tornado waitress";
+    let names = "aiohttp bottle falcon hypercorn litestar packaging pyramid quart waitress";
     packages(python::TOOLS_MINOR, &python::rarer_web_frameworks_folder(), names)
 }
 

@@ -22,6 +22,8 @@ pub enum Failure {
     Status(&'static str),
     /// The expression, which comes first, gives this text.
     Equals(&'static str, &'static str),
+    /// No variable has the outcome, so the number of failures is not known.
+    Unreadable,
 }
 
 /// A function that is called once for each request or task.
@@ -43,6 +45,7 @@ pub struct EntryPoint {
     pub method: &'static [&'static str],
     /// The expressions that may give the route's template or the task's name.
     pub key: &'static [&'static str],
+    /// Without this, a call has failed only if it ends in an exception.
     pub failure: Option<Failure>,
     /// The expression that gives ASGI's type of connection. Only a call of the type `http` is a request.
     pub connection_type: Option<&'static str>,
@@ -84,7 +87,8 @@ const ASGI: EntryPoint = EntryPoint {
     ..WSGI
 };
 const TASKS: EntryPoint = EntryPoint { protocol: Protocol::TaskQueue, method: &[], ..WSGI };
-const WSGI_SERVER: EntryPoint = EntryPoint { is_server: true, method: &[], ..WSGI };
+const WSGI_SERVER: EntryPoint =
+    EntryPoint { is_server: true, method: &[], failure: Some(Failure::Unreadable), ..WSGI };
 const ASGI_SERVER: EntryPoint = EntryPoint { protocol: Protocol::Asgi, ..WSGI_SERVER };
 
 /// If nothing shows which of several rows a process uses, the earlier one is taken.
@@ -96,6 +100,17 @@ pub static ENTRY_POINTS: &[EntryPoint] = &[
         key: &["request.resolver_match.route"],
         failure: Some(Failure::Status("response.status_code")),
         ..WSGI
+    },
+    // Quart imports Flask, so its row comes first.
+    EntryPoint {
+        name: "Quart",
+        module: "quart.asgi",
+        function: "ASGIHTTPConnection.handle_request",
+        method: &["request.method"],
+        key: &["request.url_rule.rule"],
+        failure: Some(Failure::Status("response._status_code")),
+        connection_type: None,
+        ..ASGI
     },
     EntryPoint {
         name: "Flask",
@@ -110,7 +125,17 @@ pub static ENTRY_POINTS: &[EntryPoint] = &[
         module: "bottle",
         function: "Bottle.wsgi",
         key: &[r#"environ["bottle.route"].rule"#],
+        failure: Some(Failure::Unreadable),
         ..WSGI
+    },
+    // Every Falcon application imports `falcon.app`, but only an ASGI one imports this module.
+    EntryPoint {
+        name: "Falcon",
+        module: "falcon.asgi.app",
+        function: "App.__call__",
+        key: &["req.uri_template"],
+        failure: Some(Failure::Unreadable),
+        ..ASGI
     },
     EntryPoint {
         name: "Falcon",
@@ -118,6 +143,7 @@ pub static ENTRY_POINTS: &[EntryPoint] = &[
         function: "App.__call__",
         method: &["req.method"],
         key: &["req.uri_template"],
+        failure: Some(Failure::Unreadable),
         ..WSGI
     },
     EntryPoint {
@@ -132,7 +158,8 @@ pub static ENTRY_POINTS: &[EntryPoint] = &[
         name: "Starlette or FastAPI",
         module: "starlette.applications",
         function: "Starlette.__call__",
-        key: &[r#"scope["route"].path"#],
+        // In recent releases of FastAPI, only the first of these has the prefix of an included router.
+        key: &[r#"scope["fastapi"]["effective_route_context"].path"#, r#"scope["route"].path"#],
         ..ASGI
     },
     EntryPoint {
@@ -147,11 +174,24 @@ pub static ENTRY_POINTS: &[EntryPoint] = &[
         ..ASGI
     },
     EntryPoint {
-        name: "Quart",
-        module: "quart.app",
-        function: "Quart.handle_request",
-        method: &["request.method"],
-        key: &["request.url_rule.rule"],
+        name: "Litestar",
+        module: "litestar.app",
+        function: "Litestar.__call__",
+        key: &[r#"scope["path_template"]"#],
+        failure: Some(Failure::Unreadable),
+        ..ASGI
+    },
+    // aiohttp is its own server, and handles a request in a coroutine as an ASGI application does.
+    EntryPoint {
+        name: "aiohttp",
+        module: "aiohttp.web_protocol",
+        function: "RequestHandler._handle_request",
+        method: &["request._method"],
+        key: &[
+            "request._match_info._route._resource._formatter",
+            "request._match_info._route._resource._path",
+        ],
+        failure: Some(Failure::Status("resp._status")),
         connection_type: None,
         ..ASGI
     },
@@ -199,6 +239,12 @@ pub static ENTRY_POINTS: &[EntryPoint] = &[
     EntryPoint { name: "wsgiref", module: "wsgiref.handlers", function: "BaseHandler.run", ..WSGI_SERVER },
     EntryPoint {
         name: "uvicorn",
+        module: "uvicorn.protocols.http.zttp_impl",
+        function: "RequestResponseCycle.run_asgi",
+        ..ASGI_SERVER
+    },
+    EntryPoint {
+        name: "uvicorn",
         module: "uvicorn.protocols.http.httptools_impl",
         function: "RequestResponseCycle.run_asgi",
         ..ASGI_SERVER
@@ -207,6 +253,12 @@ pub static ENTRY_POINTS: &[EntryPoint] = &[
         name: "uvicorn",
         module: "uvicorn.protocols.http.h11_impl",
         function: "RequestResponseCycle.run_asgi",
+        ..ASGI_SERVER
+    },
+    EntryPoint {
+        name: "gunicorn",
+        module: "gunicorn.asgi.protocol",
+        function: "ASGIProtocol._handle_http_request",
         ..ASGI_SERVER
     },
     EntryPoint {
