@@ -11,6 +11,7 @@
 //! - `stacks` reads the frames that the threads are running.
 //! - `stack_reader` samples the stack of a running thread, and rejects torn readings.
 //! - `modules` finds modules by their names or files, and `imports` answers questions about them.
+//! - `live` says where the threads, the asyncio tasks and the open calls are now.
 //! - `decorators` finds the function behind a decorator's wrapper.
 //! - `selector` parses `--func`, `--block` and `--native`.
 //! - `resolve` finds the code that one selector names.
@@ -23,6 +24,7 @@ pub mod frameworks;
 mod fuzz;
 pub mod imports;
 pub mod layout;
+pub mod live;
 pub mod modules;
 mod objects;
 pub mod resolve;

@@ -4,11 +4,13 @@
 //! functions whose calls are long. So a reading is accepted if each of its frames runs a code object, and if
 //! they lead all the way to the thread's outermost frame.
 
+use std::collections::HashSet;
+
 use perfx_common::python::{ReadMemory as _, current_frame, field, untag};
 use perfx_common::telemetry::InterpreterAddresses;
 use perfx_common::telemetry::stack::{FrameBuffer, MAX_FRAMES, StackFrame};
 
-use super::objects::{Heap, Object};
+use super::objects::{Heap, OWNED_BY_GENERATOR, Object};
 use super::runtime::Runtime;
 use crate::process::Memory;
 
@@ -21,8 +23,21 @@ const WALKS_PER_ATTEMPT: usize = 8;
 const WALKS_TO_CONFIRM: usize = 4;
 /// The budget of one walk. It covers each frame, its code object and the hash of that.
 const READS_PER_WALK: u64 = 16 * MAX_FRAMES as u64;
-/// The value of a frame's `owner` if a generator or a coroutine holds the frame, from 3.11.
-const OWNED_BY_GENERATOR: u32 = 1;
+
+/// A frame as it was read, before anything has checked that `code` is a code object.
+#[derive(Clone, Copy)]
+pub struct LinkedFrame {
+    pub address: u64,
+    pub code: u64,
+    pub instruction: u32,
+}
+
+/// A frame and its callers, the innermost first.
+pub struct CallerChain {
+    pub frames: Vec<LinkedFrame>,
+    /// The address of the thread's outermost frame, or `None` if the stack was too deep.
+    outermost: Option<u64>,
+}
 
 /// The frames of one thread, the innermost first.
 #[derive(Default)]
@@ -82,28 +97,52 @@ fn walk(
     addresses: &InterpreterAddresses,
     innermost: u64,
 ) -> Option<(Stack, u64)> {
-    let offsets = &addresses.offsets;
-    let mut buffer = FrameBuffer::default();
-    let mut visited = Vec::new();
-    let mut frames = Vec::new();
     // The frames are read before any code object, since only the frames change quickly.
-    let mut address = innermost;
-    while address != 0 && frames.len() < MAX_FRAMES {
-        if visited.contains(&address) || !heap.memory.copy(address, &mut buffer, addresses.frame_bytes) {
+    let chain = follow_callers(heap, runtime, addresses, innermost, MAX_FRAMES)?;
+    let mut buffer = FrameBuffer::default();
+    let mut frames = Vec::new();
+    for (depth, &LinkedFrame { code, instruction, .. }) in chain.frames.iter().enumerate() {
+        if !heap.is_a(Object(code), "code") {
             return None;
         }
-        visited.push(address);
-        let code = untag(field(&buffer, offsets.frame_code));
-        frames.push(StackFrame {
-            code,
+        let identity = addresses.identify(&heap.memory, code, depth == 0, &mut buffer);
+        frames.push(StackFrame { code, instruction, identity });
+    }
+    if frames.is_empty() {
+        return None;
+    }
+    Some((Stack { frames, is_cut: chain.outermost.is_none() }, chain.outermost.unwrap_or(u64::MAX)))
+}
+
+/// Reads up to `max_frames` frames, from the one at `innermost` outwards. Returns `None` if they do not lead
+/// to a frame with which a thread can begin.
+pub fn follow_callers(
+    heap: &Heap,
+    runtime: &Runtime,
+    addresses: &InterpreterAddresses,
+    innermost: u64,
+    max_frames: usize,
+) -> Option<CallerChain> {
+    let offsets = &addresses.offsets;
+    let mut buffer = FrameBuffer::default();
+    let mut visited = HashSet::new();
+    let mut frames = Vec::new();
+    let mut address = innermost;
+    while address != 0 && frames.len() < max_frames {
+        if !visited.insert(address) || !heap.memory.copy(address, &mut buffer, addresses.frame_bytes) {
+            return None;
+        }
+        frames.push(LinkedFrame {
+            address,
+            code: untag(field(&buffer, offsets.frame_code)),
             instruction: field(&buffer, offsets.frame_instruction) as u32,
-            identity: 0,
         });
         address = field(&buffer, offsets.frame_previous);
     }
-    let is_cut = address != 0;
-    let outermost = *visited.last()?;
-    if !is_cut && !can_be_outermost(heap, addresses, outermost)? {
+    let outermost = if address == 0 { Some(frames.last()?.address) } else { None };
+    if let Some(outermost) = outermost
+        && !can_be_outermost(heap, addresses, outermost)?
+    {
         return None;
     }
     // From 3.13, the frames that the interpreter keeps for its own use have `None` in place of code.
@@ -113,16 +152,7 @@ fn walk(
     if frames.iter().filter(|frame| frame.code == 0).count() > 1 {
         frames.retain(|frame| frame.code != 0);
     }
-    for (depth, frame) in frames.iter_mut().enumerate() {
-        if !heap.is_a(Object(frame.code), "code") {
-            return None;
-        }
-        frame.identity = addresses.identify(&heap.memory, frame.code, depth == 0, &mut buffer);
-    }
-    if frames.is_empty() {
-        return None;
-    }
-    Some((Stack { frames, is_cut }, if is_cut { u64::MAX } else { outermost }))
+    Some(CallerChain { frames, outermost })
 }
 
 /// Returns whether a frame that has no caller can be where its thread began. A generator that has yielded has

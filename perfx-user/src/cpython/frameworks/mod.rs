@@ -2,7 +2,13 @@
 //! module names a framework.
 
 mod entry_points;
+mod handoffs;
+mod templates;
 mod views;
 
 pub use self::entry_points::{ENTRY_POINTS, EntryPoint, Failure, Protocol};
+pub use self::handoffs::Handoff;
+pub use self::templates::{
+    LINE_MAP_GLOBAL, NODE_FILE, NODE_LINE, is_compiled_template, is_node_renderer, is_template_code,
+};
 pub use self::views::{Dispatch, dispatch_role};

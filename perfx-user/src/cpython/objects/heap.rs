@@ -205,12 +205,16 @@ impl<'a> Heap<'a> {
 
     /// Reads a `str`, which is cut at [`MAX_STRING_CHARACTERS`].
     pub fn string(&self, object: Object) -> Option<String> {
+        self.string_cut_at(object, MAX_STRING_CHARACTERS)
+    }
+
+    pub fn string_cut_at(&self, object: Object, max_characters: u64) -> Option<String> {
         let layout = &self.layout.string;
         let state = self.memory.int(object.0, layout.state)?;
         if !self.has_flag(object, STRING) || state >> layout.compact_bit & 1 == 0 {
             return None;
         }
-        let length = self.string_length(object)?.min(MAX_STRING_CHARACTERS) as usize;
+        let length = self.string_length(object)?.min(max_characters) as usize;
         let header = if state >> layout.ascii_bit & 1 == 1 { layout.ascii_data } else { layout.compact_data };
         let data = object.0.wrapping_add(header.into());
         // The kind is the number of bytes in each character.

@@ -6,10 +6,12 @@ mod attributes;
 mod code;
 mod dict;
 mod frame;
+mod generator;
 mod heap;
 mod lines;
 
 pub use attributes::Attribute;
 pub use code::{Code, CodeKind};
+pub use generator::{GeneratorState, OWNED_BY_GENERATOR};
 pub use heap::{Heap, Object};
 pub use lines::SourceMap;

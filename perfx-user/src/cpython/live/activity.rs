@@ -1,0 +1,86 @@
+//! Reads from `/proc` what a thread is doing.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Read as _;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+
+use perfx_common::telemetry::Cause;
+use perfx_common::telemetry::waits::{self, BlockedThread};
+
+use crate::process::{Memory, Pid, Process};
+
+/// The `syscall` file has at most nine numbers.
+const SYSCALL_FILE_BYTES: usize = 256;
+
+/// Maps the ids that a process's threads have in its own pid namespace to those by which perfx sees them.
+#[derive(Default)]
+pub struct ThreadIds(HashMap<u32, Pid>);
+
+impl ThreadIds {
+    pub fn get(&self, local_id: u32) -> Option<Pid> {
+        self.0.get(&local_id).copied()
+    }
+
+    /// Forgets the threads that have ended, and looks up the new ones.
+    pub fn refresh(&mut self, process: &Process) {
+        let mut new_threads = process.threads();
+        self.0.retain(|_, thread| new_threads.remove(thread));
+        self.0.extend(new_threads.into_iter().filter_map(|id| Some((id.namespace_local_id()?, id))));
+    }
+}
+
+/// Returns [`Cause::Compute`] if the thread is runnable, and otherwise why it is blocked. `gil` is the
+/// addresses of the GIL's structure. Returns `None` if the thread has ended.
+pub fn cause(process: Pid, thread: Pid, gil: &Range<u64>) -> Option<Cause> {
+    let mut buffer = [0; SYSCALL_FILE_BYTES];
+    let path = process.path(&format!("task/{thread}/syscall"));
+    let Ok(length) = File::open(path).and_then(|mut file| file.read(&mut buffer)) else {
+        return Some(if thread.status("State")?.starts_with('R') { Cause::Compute } else { Cause::Other });
+    };
+    let text = String::from_utf8_lossy(&buffer[..length]);
+    if text.starts_with("running") {
+        return Some(Cause::Compute);
+    }
+    // The file has the call's number in decimal, or -1 outside a call, and then its arguments in hexadecimal.
+    let mut words = text.split_whitespace();
+    let number: i64 = words.next()?.parse().ok()?;
+    let arguments = words.filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).collect();
+    let blocked = SleepingThread { thread, number: number.cast_unsigned(), arguments, gil };
+    Some(waits::cause(&blocked, &Memory::new(process, 2)))
+}
+
+struct SleepingThread<'a> {
+    thread: Pid,
+    number: u64,
+    arguments: Vec<u64>,
+    gil: &'a Range<u64>,
+}
+
+impl BlockedThread for SleepingThread<'_> {
+    fn syscall(&self) -> u64 {
+        self.number
+    }
+
+    fn argument(&self, index: usize) -> u64 {
+        self.arguments.get(index).copied().unwrap_or(0)
+    }
+
+    fn is_in_gil(&self, address: u64) -> bool {
+        self.gil.contains(&address)
+    }
+
+    fn mode(&self, descriptor: u32) -> u32 {
+        fs::metadata(self.thread.path(&format!("fd/{descriptor}"))).map_or(0, |file| file.mode())
+    }
+
+    /// `/proc` does not say whether a thread waits for I/O, and an uninterruptible wait need not be one.
+    fn is_in_iowait(&self) -> bool {
+        false
+    }
+
+    fn is_uninterruptible(&self) -> bool {
+        self.thread.status("State").is_some_and(|state| state.starts_with('D'))
+    }
+}
