@@ -79,6 +79,16 @@ impl FunctionResult {
         self.calls > 0 || self.open_call_count > 0
     }
 
+    /// Returns whether the function is a launched script's top-level code.
+    pub fn is_script(&self) -> bool {
+        self.kind == "script"
+    }
+
+    /// Returns whether each call is a request or a task of a framework.
+    pub fn is_entry_point(&self) -> bool {
+        self.unit_of_work.is_some()
+    }
+
     /// The coverage that reports show. It is `cpu_coverage`, or `coverage` for an older result that lacks
     /// that key.
     pub fn work_seen(&self) -> f64 {

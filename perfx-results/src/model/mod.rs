@@ -24,6 +24,7 @@ pub mod function_view;
 pub mod group;
 pub mod listing;
 mod metrics;
+pub mod origin;
 mod pid;
 pub mod profile;
 mod ranking;

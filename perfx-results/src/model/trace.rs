@@ -64,6 +64,11 @@ pub struct Trace {
 }
 
 impl Trace {
+    /// Returns whether the trace has entry points, and no other function.
+    pub fn has_only_entry_points(&self) -> bool {
+        !self.functions.is_empty() && self.functions.iter().all(FunctionResult::is_entry_point)
+    }
+
     /// Drops the functions whose names are not wanted, with their calls in the timeline. The call tree goes
     /// too, since it would name functions that are no longer there.
     pub fn retain_functions(&mut self, is_wanted: impl Fn(&str) -> bool) {

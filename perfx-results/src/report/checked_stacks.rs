@@ -6,7 +6,7 @@ use std::iter;
 
 use crate::error::{Error, Result};
 use crate::model::breakdown::{Cause, Place};
-use crate::model::stacks::Stacks;
+use crate::model::stacks::{Stacks, Weight};
 use crate::model::{Measured, Trace};
 use crate::text::count;
 
@@ -43,11 +43,15 @@ pub struct StackTotal {
     pub count: u64,
 }
 
+/// The key is a stack's innermost frame, if it has any, and a cause.
+pub type Totals = BTreeMap<(Option<u32>, Cause), StackTotal>;
+
 /// Stacks in which every index is in range, and each parent comes before its children.
 pub struct CheckedStacks<'a> {
     pub stacks: &'a Stacks,
-    /// The key is a stack's innermost frame, if it has any, and a cause.
-    pub totals: BTreeMap<(Option<u32>, Cause), StackTotal>,
+    pub totals: Totals,
+    /// The part of `totals` that is from slow calls.
+    pub slow_totals: Totals,
 }
 
 /// Gives the number of frames in the stack that ends at `frame`, or `None` if `depths` lacks that frame.
@@ -56,6 +60,22 @@ fn depth_of(depths: &[usize], frame: Option<u32>) -> Option<usize> {
         Some(frame) => depths.get(frame as usize).copied(),
         None => Some(0),
     }
+}
+
+fn add_up(weights: &[Weight], depths: &[usize]) -> std::result::Result<Totals, NoStacks<'static>> {
+    let mut totals = Totals::new();
+    let mut expanded_frames = 0;
+    for weight in weights {
+        expanded_frames +=
+            depth_of(depths, weight.frame).ok_or(NoStacks::Damaged("a weight has no frame"))?;
+        let total = totals.entry((weight.frame, weight.cause)).or_default();
+        total.time_ns = total.time_ns.saturating_add(weight.time_ns);
+        total.count = total.count.saturating_add(weight.count);
+    }
+    if expanded_frames > MAX_EXPANDED_FRAMES {
+        return Err(NoStacks::TooLongExpanded);
+    }
+    Ok(totals)
 }
 
 impl<'a> CheckedStacks<'a> {
@@ -80,19 +100,9 @@ impl<'a> CheckedStacks<'a> {
             depths.push(parent_depth + 1);
         }
 
-        let mut totals: BTreeMap<_, StackTotal> = BTreeMap::new();
-        let mut expanded_frames = 0;
-        for weight in &stacks.weights {
-            expanded_frames +=
-                depth_of(&depths, weight.frame).ok_or(NoStacks::Damaged("a weight has no frame"))?;
-            let total = totals.entry((weight.frame, weight.cause)).or_default();
-            total.time_ns = total.time_ns.saturating_add(weight.time_ns);
-            total.count = total.count.saturating_add(weight.count);
-        }
-        if expanded_frames > MAX_EXPANDED_FRAMES {
-            return Err(NoStacks::TooLongExpanded);
-        }
-        Ok(Self { stacks, totals })
+        let totals = add_up(&stacks.weights, &depths)?;
+        let slow_totals = add_up(&stacks.slow_weights, &depths)?;
+        Ok(Self { stacks, totals, slow_totals })
     }
 
     /// Refuses a trace without usable stacks, for a format that has nothing else to show.

@@ -1,12 +1,14 @@
 //! Arranges a view as a page, which the Markdown and HTML formats then write in their own syntax.
 //!
-//! A page opens with the main finding, and drops the elements that only the console's summary shows. Its text
+//! A page opens with the findings or with its main section's headline, and drops the elements that only the console's summary shows. Its text
 //! has no markup, and its size is bounded however large the result is.
 
 use serde::Serialize;
 
 use super::clip;
-use super::view::elements::{Block, Card, Fact, FactKind, Finding, Limit, Row, Section, Table, Text, View};
+use super::view::elements::{
+    Block, Card, Fact, FactKind, Finding, FindingList, Limit, Row, Section, Table, Text, View,
+};
 use crate::text::{capitalized, full_sentence};
 
 /// The full report shows at most this many items in a list of facts or warnings.
@@ -17,6 +19,8 @@ pub struct Page {
     pub kind: String,
     /// What was measured, when, and on what.
     pub setting: Vec<String>,
+    pub findings: Option<FindingList>,
+    /// A page with a list of findings has no conclusion at its top.
     pub conclusion: Option<Conclusion>,
     pub warnings: Vec<String>,
     pub sections: Vec<PageSection>,
@@ -37,7 +41,7 @@ pub struct PageSection {
     pub source: Option<String>,
     /// The section's cards are collapsed until the reader expands them.
     pub is_folded: bool,
-    /// This is `None` for the main section, whose conclusion moves to the top of the page.
+    /// This is `None` if the conclusion has moved to the top of the page.
     pub conclusion: Option<Conclusion>,
     pub cards: Vec<PageCard>,
 }
@@ -47,6 +51,7 @@ pub struct PageCard {
     pub title: String,
     pub note: String,
     pub is_narrow: bool,
+    pub is_folded: bool,
     pub blocks: Vec<Block>,
 }
 
@@ -117,7 +122,11 @@ fn full_block(block: Block) -> Option<Block> {
         Block::Table(table) => table.rows.is_empty(),
         Block::Bars(bars) => bars.is_empty(),
         Block::TextHistogram(_) => true,
-        Block::Chart(_) | Block::StackedBar(_) | Block::FlameGraph(_) => false,
+        Block::Chart(_)
+        | Block::StackedBar(_)
+        | Block::FlameGraph(_)
+        | Block::FlameControls { .. }
+        | Block::Timeline(_) => false,
     };
     if is_empty { None } else { Some(block) }
 }
@@ -129,7 +138,13 @@ impl PageCard {
             return None;
         }
         let note = capitalized(&clip::sentence(&card.notes.join("; ")));
-        Some(Self { title: card.title.full(), note, is_narrow: card.is_narrow, blocks })
+        Some(Self {
+            title: card.title.full(),
+            note,
+            is_narrow: card.is_narrow,
+            is_folded: card.is_folded,
+            blocks,
+        })
     }
 }
 
@@ -151,13 +166,16 @@ impl PageSection {
 impl From<View> for Page {
     fn from(mut view: View) -> Self {
         view.sections.retain(|section| section.visibility.in_full);
-        view.sections.sort_by_key(|section| !section.is_main);
+        let opens_with_main_section = view.findings.is_none();
+        if opens_with_main_section {
+            view.sections.sort_by_key(|section| !section.is_main);
+        }
         let mut conclusion = None;
         let mut sections = Vec::new();
         for (index, section) in view.sections.into_iter().enumerate() {
             let is_main = section.is_main;
             let mut section = PageSection::new(section, index);
-            if is_main {
+            if is_main && opens_with_main_section {
                 conclusion = section.conclusion.take();
             }
             if section.source.is_some() || !section.cards.is_empty() {
@@ -170,6 +188,7 @@ impl From<View> for Page {
         Self {
             kind: clip::name(&view.kind),
             setting: setting.map(|fact| clip::label(&fact)).collect(),
+            findings: view.findings,
             conclusion,
             warnings: warnings.iter().map(|warning| to_sentence(warning, &[])).collect(),
             sections,

@@ -1,12 +1,12 @@
 //! Phrases about a trace that are used both by `view` and by the formats that work without a view, such as
-//! trace events and pprof. Only [`caveats`] escapes the names in them.
+//! trace events and pprof. Only [`caveats`] and [`largest_cause`] escape the names in them.
 
 use super::clip;
-use crate::model::breakdown::located;
+use crate::model::breakdown::{self, located};
 use crate::model::completeness::coverage_percent;
-use crate::model::explanation::Part;
+use crate::model::explanation::{Explanation, Part};
 use crate::model::{Completeness, FunctionResult, Trace};
-use crate::text::{count, nanoseconds};
+use crate::text::{count, nanoseconds, percent};
 
 /// Says which of a function's figures are lower bounds, and why. Gives `None` if all are exact.
 pub fn lower_bounds(function: &FunctionResult) -> Option<String> {
@@ -53,4 +53,17 @@ pub fn time_spent(part: &Part) -> String {
 /// Says how many samples an estimated time rests on. Gives `None` for a time that was measured.
 pub fn sample_count(part: &Part) -> Option<String> {
     part.samples.map(|samples| count(samples, "sample"))
+}
+
+/// Names the largest cause of the time, and its line if one line has more than half of that cause.
+pub fn largest_cause(explanation: &Explanation) -> Option<String> {
+    let largest = explanation.parts.first()?;
+    let phrase = format!("{} of the time is {}", percent(largest.share), breakdown::words(largest.cause));
+    let lists = [&explanation.hot_lines, &explanation.waiting_lines, &explanation.await_lines];
+    let mut lines = lists.into_iter().flatten().map(|line| &line.part);
+    let main_line = lines.find(|line| line.cause == largest.cause && line.time_ns > largest.time_ns / 2);
+    match main_line.and_then(|line| line.place.as_ref()) {
+        Some(place) => Some(clip::name(&format!("{phrase}, most of it at {place}"))),
+        None => Some(phrase),
+    }
 }

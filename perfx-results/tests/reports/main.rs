@@ -5,13 +5,14 @@
 
 mod fixtures;
 mod pprof_decoder;
+mod services;
 
 use std::fs;
 use std::path::Path;
 
 use clap::ValueEnum;
 use perfx_results::model::Report;
-use perfx_results::report::{InspectionFormat, ReportFormat};
+use perfx_results::report::{InspectionFormat, ReportFormat, plain_summary};
 use serde_json::{Value, json};
 
 use self::fixtures::sample;
@@ -89,6 +90,70 @@ fn trace_of_several_functions() {
 }
 
 #[test]
+fn trace_with_no_selector() {
+    let formats = ["console", "markdown", "html"];
+    assert_snapshots("django", &services::django_with_a_slow_tail(), &formats);
+    assert_snapshots("async_service", &services::async_service_with_a_stall_and_a_hung_call(), &TEXT_FORMATS);
+    assert_snapshots("healthy_service", &services::healthy_service(), &TEXT_FORMATS);
+    assert_snapshots("script", &services::script(), &TEXT_FORMATS);
+}
+
+fn text(result: &Value, format: &str) -> String {
+    String::from_utf8(render(result, format)).unwrap()
+}
+
+#[test]
+fn findings_are_added_to_the_report_of_named_functions() {
+    let mut trace = sample("seed-for-fuzzing");
+    let without = text(&trace, "console");
+    trace["findings"] = services::django_with_a_slow_tail()["findings"].take();
+    let with = text(&trace, "console");
+    let (heading, rest) = without.split_once("\n\n").unwrap();
+    assert!(with.starts_with(&format!("{heading}\n\n1. GET /orders/<id>")) && with.ends_with(rest), "{with}");
+    assert!(text(&trace, "markdown").contains("**Bottleneck**"));
+}
+
+#[test]
+fn the_plain_summary_claims_no_more_than_was_seen() {
+    let summary = |trace: &Value| match Report::from_json(trace, None).unwrap() {
+        Report::Trace(trace) => plain_summary(&trace),
+        _ => panic!("the result is no trace"),
+    };
+    let mut service = services::healthy_service();
+    service["functions"][0]["cpu_coverage"] = 0.5.into();
+    service["functions"][0]["groups"][0]["errors"] = 2.into();
+    service["functions"][0]["groups"][1]["key"] = "(other)".into();
+    assert_eq!(
+        summary(&service),
+        "Nothing stands out: ≥1,200 requests on ≥2 routes, median 1.20 ms, p99 2.50 ms; ≥2 failed"
+    );
+    service["functions"][0]["metrics"]["wall_ns"] = json!({"unavailable": "no call ended"});
+    assert_eq!(summary(&service), "No request was seen in 20.0 s");
+    service["functions"][0]["open_call_count"] = 2.into();
+    assert_eq!(summary(&service), "No request ended in 20.0 s, with 2 still open");
+    assert_eq!(
+        summary(&sample("trace-v1")),
+        "Nothing stands out: 1 call of measured.logs, which took 11.4 ms; 97 % of the time is sleep, most of \
+         it at measured.py:38"
+    );
+}
+
+#[test]
+fn the_names_in_findings_groups_and_kept_calls_stay_text() {
+    let markup = r"<img src=x>[a](b)\u001b";
+    let mut json = services::django_with_a_slow_tail().to_string();
+    for name in ["orders", "charge", "readinto", "billing"] {
+        json = json.replace(name, markup);
+    }
+    let trace = json.parse().unwrap();
+    assert!(!text(&trace, "console").contains('\u{1b}'));
+    assert!(!text(&trace, "markdown").contains("[a]"));
+    for page in [text(&trace, "markdown"), text(&trace, "html")] {
+        assert!(page.contains("&lt;img") && !page.contains("<img") && !page.contains('\u{1b}'));
+    }
+}
+
+#[test]
 fn benchmark() {
     assert_snapshots("benchmark", &sample("benchmark-v1"), &COMMON_FORMATS);
     assert_snapshots("explained_benchmark", &fixtures::explained_benchmark(), &TEXT_FORMATS);
@@ -130,7 +195,7 @@ fn a_page_is_bounded_where_the_console_shows_everything() {
     trace["functions"][0]["notes"] = vec!["a note"; 2_000].into();
     trace["functions"][0]["coverage"] = 0.5.into();
     trace["warnings"] = vec!["a warning"; 2_000].into();
-    let text = |format| String::from_utf8(render(&trace, format)).unwrap();
+    let text = |format| text(&trace, format);
 
     let console = text("console");
     assert!(console.contains(&long_name));

@@ -2,7 +2,8 @@
 
 use crate::report::format_definition::{Definition, Renderer};
 use crate::report::view::elements::{
-    Block, Card, Cell, Column, ColumnKind, Fact, FactKind, HistogramBin, Section, Table, Text, View,
+    Block, Card, Cell, Column, ColumnKind, Fact, FactKind, FindingList, HistogramBin, Section, Table, Text,
+    View,
 };
 use crate::text::printable;
 
@@ -152,7 +153,12 @@ fn block_lines(block: &Block) -> Vec<String> {
         Block::Facts(facts) => facts.iter().flat_map(fact_lines).collect(),
         Block::Table(table) => table_lines(table),
         Block::TextHistogram(bins) => histogram_lines(bins),
-        Block::Chart(_) | Block::StackedBar(_) | Block::Bars(_) | Block::FlameGraph(_) => Vec::new(),
+        Block::Chart(_)
+        | Block::StackedBar(_)
+        | Block::Bars(_)
+        | Block::FlameGraph(_)
+        | Block::FlameControls { .. }
+        | Block::Timeline(_) => Vec::new(),
     }
 }
 
@@ -193,6 +199,20 @@ impl Output {
         }
     }
 
+    fn findings(&mut self, findings: &FindingList) {
+        self.new_paragraph();
+        if findings.items.is_empty() {
+            self.lines(&wrap("", &format!("{}.", findings.plain_summary.summary())));
+        }
+        for (number, finding) in (1..).zip(&findings.items) {
+            let label = if finding.is_estimate { " (estimate)" } else { "" };
+            self.lines(&wrap(&format!("{number}. "), &format!("{}{label}.", finding.summary.summary())));
+            if !finding.path.summary().is_empty() {
+                self.line(&format!("   {}", finding.path.summary()));
+            }
+        }
+    }
+
     fn card(&mut self, card: &Card) {
         let lines: Vec<String> = card.blocks.iter().flat_map(block_lines).collect();
         if lines.is_empty() {
@@ -225,6 +245,9 @@ impl Output {
 pub fn render(view: &View) -> String {
     let mut output = Output::default();
     output.heading(view);
+    if let Some(findings) = &view.findings {
+        output.findings(findings);
+    }
     for section in view.sections.iter().filter(|section| section.visibility.in_summary) {
         output.section(section);
     }

@@ -2,7 +2,7 @@
 
 use crate::report::format_definition::{Definition, Renderer};
 use crate::report::page::{Conclusion, Page, PageCard, PageSection};
-use crate::report::view::elements::{Block, Cell, Column, ColumnKind, Fact, Table, Text};
+use crate::report::view::elements::{Block, Cell, Column, ColumnKind, Fact, FindingList, Table, Text};
 use crate::text::printable;
 
 pub const FORMAT: Definition = Definition {
@@ -97,6 +97,24 @@ fn facts(facts: &[Fact]) -> String {
     }
 }
 
+fn findings(findings: &FindingList) -> String {
+    if findings.items.is_empty() {
+        return format!("{}.", escape_line_start(&findings.plain_summary.full()));
+    }
+    let mut lines = Vec::new();
+    for (number, finding) in (1..).zip(&findings.items) {
+        let label = if finding.is_estimate { " (estimate)" } else { "" };
+        let summary = format!("{number}. **{}**{label}.", escape(finding.summary.full().trim()));
+        if finding.path.is_in_full() {
+            // A backslash at the end of a line breaks the line.
+            lines.push(format!("{summary}\\\n   {}", escape_line_start(&finding.path.full())));
+        } else {
+            lines.push(summary);
+        }
+    }
+    lines.join("\n")
+}
+
 fn conclusion(Conclusion { finding, evidence, advice }: &Conclusion) -> [String; 3] {
     let mut opening = Vec::new();
     if finding.verdict.is_in_full() {
@@ -128,7 +146,9 @@ fn card(card: &PageCard) -> Vec<String> {
             | Block::Chart(_)
             | Block::StackedBar(_)
             | Block::Bars(_)
-            | Block::FlameGraph(_) => {}
+            | Block::FlameGraph(_)
+            | Block::FlameControls { .. }
+            | Block::Timeline(_) => {}
         }
     }
     if body.is_empty() {
@@ -147,7 +167,7 @@ fn card(card: &PageCard) -> Vec<String> {
 }
 
 fn section(section: &PageSection) -> Vec<String> {
-    let cards: Vec<String> = section.cards.iter().flat_map(card).collect();
+    let cards: Vec<String> = section.cards.iter().filter(|card| !card.is_folded).flat_map(card).collect();
     if cards.is_empty() && section.conclusion.is_none() {
         return cards;
     }
@@ -166,6 +186,7 @@ fn section(section: &PageSection) -> Vec<String> {
 
 fn render(page: &Page) -> String {
     let mut paragraphs = vec![format!("### perfx {}", escape(&page.kind))];
+    paragraphs.extend(page.findings.as_ref().map(findings));
     paragraphs.extend(page.conclusion.iter().flat_map(conclusion));
     paragraphs.extend(page.warnings.iter().map(|warning| format!("> **Warning**: {}", escape(warning))));
     paragraphs.extend(page.sections.iter().flat_map(section));

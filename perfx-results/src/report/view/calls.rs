@@ -1,11 +1,16 @@
 //! Tables of a traced function's calls: the slowest, those still open, and those of each test.
 
+use std::cmp::Reverse;
+
 use super::cells::{count_cell, time_of_day_cell};
-use super::elements::{Card, Cell, Column, Limit, Table, TableBuilder, Text, Visibility};
-use crate::model::{Call, Completeness, OpenCall, Split, TestRow};
+use super::code_path;
+use super::elements::{Block, Card, Cell, Column, Limit, Section, Table, TableBuilder, Text, Visibility};
+use crate::model::{Call, Completeness, FunctionResult, OpenCall, Split, TestRow, breakdown};
 use crate::report::phrases;
 use crate::text::{duration, nanoseconds};
 
+pub const OPEN_CALLS_ANCHOR: &str = "open-calls";
+const OPEN_AT_ENTRY_POINTS: Limit = Limit { summary: 3, full: 10 };
 const CALLS: Limit = Limit { summary: 5, full: 10 };
 const TESTS: Limit = Limit { summary: 16, full: 20 };
 
@@ -58,14 +63,45 @@ pub fn age(call: &OpenCall) -> String {
     format!("{qualifier}{}", nanoseconds(call.age_ns))
 }
 
-pub fn still_open(calls: &[OpenCall]) -> Card {
+fn stack_cell(call: &OpenCall) -> Option<Cell> {
+    if call.stack.is_empty() {
+        return None;
+    }
+    Some(Cell { is_code: true, ..Cell::prose(code_path::of_stack(&call.stack)) })
+}
+
+fn open_call_table<'a>(calls: impl IntoIterator<Item = &'a OpenCall>, limit: Limit) -> Block {
     let thread = |call: &OpenCall| call.thread.map_or_else(|| "unknown".to_owned(), |id| id.to_string());
-    let table = Table::top(calls, CALLS)
+    let cause_cell = |cause| Cell::from(breakdown::words(cause)).hue(breakdown::key(cause));
+    Table::top(calls, limit)
         .headless()
         .column(Column::words("process").detail(), |call| call.pid.to_string())
         .column(Column::words("thread").after("  ").repeating_title(), |call| thread(call))
-        .column(Column::words("for").after(", ").repeating_title(), |call| age(call));
-    Card::new("Still open").narrow().with(table)
+        .column(Column::words("for").after(", ").repeating_title(), |call| age(call))
+        .sparse_column(Column::words("last seen in").after(", ").repeating_title(), |call| {
+            call.cause.map(cause_cell)
+        })
+        .sparse_column(Column::words("stack").below(4), |call| stack_cell(call))
+        .into()
+}
+
+pub fn still_open(calls: &[OpenCall]) -> Card {
+    let card = Card::new("Still open").with(open_call_table(calls, CALLS));
+    if calls.iter().all(|call| call.stack.is_empty()) { card.narrow() } else { card }
+}
+
+/// Makes the section on the requests and tasks that had not ended, with the oldest first.
+pub fn open_at_entry_points(functions: &[FunctionResult]) -> Option<Section> {
+    let entry_points = functions.iter().filter(|function| function.is_entry_point());
+    let total = entry_points.clone().map(|function| function.open_call_count).fold(0, u64::saturating_add);
+    let mut calls: Vec<&OpenCall> = entry_points.flat_map(|function| &function.open_calls).collect();
+    if calls.is_empty() {
+        return None;
+    }
+    calls.sort_by_key(|call| Reverse(call.age_ns));
+    let title = Text::number(total).map(|total| format!("Still open: {total}"));
+    let card = Card::untitled(open_call_table(calls, OPEN_AT_ENTRY_POINTS)).attached();
+    Some(Section { anchor: Some(OPEN_CALLS_ANCHOR.to_owned()), ..Section::new(title, [card]) })
 }
 
 pub fn by_test(tests: &[TestRow], seen: Completeness) -> Card {

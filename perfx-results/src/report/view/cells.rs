@@ -26,7 +26,11 @@ pub fn total_cell(time_ns: &Measured<Distribution>, seen: Completeness) -> Cell 
     Cell::or_dash(time_ns.value().map(|values| seen.total(nanoseconds(values.total))))
 }
 
-/// Shows the time of day, such as 12:00:01.250, of an RFC 3339 date.
+/// Returns the time of day, such as 12:00:01.250, of an RFC 3339 date.
+pub fn time_of_day(date: &str) -> &str {
+    date.get(11..23).unwrap_or_default()
+}
+
 pub fn time_of_day_cell(date: &str) -> Cell {
-    Cell::code(date.get(11..23).unwrap_or_default())
+    Cell::code(time_of_day(date))
 }

@@ -8,6 +8,7 @@ use crate::model::Completeness;
 use crate::model::explanation::{Bottleneck, Explanation};
 use crate::model::run::TimedFunction;
 use crate::report::clip;
+use crate::report::phrases;
 use crate::text::capitalized;
 
 const SEPARATE_PASS: &str = "from a separate pass under the tracer";
@@ -40,7 +41,7 @@ fn finding(function: &TimedFunction, metrics: &MetricList) -> Finding {
     }
     finding.label = bottleneck::LABEL.into();
     finding.verdict = class;
-    if let Some(largest_cause) = bottleneck::headline(explained) {
+    if let Some(largest_cause) = phrases::largest_cause(explained) {
         finding.headline = finding.headline.map(|headline| format!("{headline}; {largest_cause}"));
     }
     finding

@@ -76,6 +76,7 @@ pub fn view(profile: &Profile) -> View {
     }
     let cpu_share = profile.cpu.time_ns as f64 / profile.duration_ns.max(1) as f64;
     View {
+        findings: None,
         kind: "top".to_owned(),
         subject: Some(format!("Process {} for {}", profile.target.pid, nanoseconds(profile.duration_ns))),
         setting: vec![

@@ -6,8 +6,13 @@ use std::collections::BTreeMap;
 use super::cells::{count_cell, percentile_cell, total_cell};
 use super::elements::{Card, Cell, Column, Fact, Limit, Section, Table, Text, View, Visibility};
 use super::environment::{self, optional_fact};
+use super::groups::{self, Group};
 use super::unavailable::Unavailable;
-use super::{bottleneck, call_tree, devices, flame_graph, processes, traced_function};
+use super::{
+    bottleneck, call_tree, calls, devices, findings, flame_graph, loop_stalls, processes, traced_function,
+};
+use crate::model::callees::Callees;
+use crate::model::finding::Finding;
 use crate::model::{Completeness, CopyPenalty, Ending, FunctionResult, Lost, Measured, Overhead, Trace};
 use crate::text::{nanoseconds, percent};
 
@@ -20,7 +25,7 @@ fn total_wall_ns(function: &FunctionResult) -> Option<u64> {
     function.metrics.wall_ns.value().map(|wall| wall.total)
 }
 
-/// The functions that get a section, as indices into the trace's functions.
+/// The functions other than entry points that get a section, as indices into the trace's functions.
 struct Selection {
     indices: Vec<usize>,
     /// The function whose finding opens the full report.
@@ -31,7 +36,7 @@ struct Selection {
 
 impl Selection {
     fn of(functions: &[FunctionResult]) -> Self {
-        let all = 0..functions.len();
+        let all = (0..functions.len()).filter(|&index| !functions[index].is_entry_point());
         let called: Vec<usize> = all.clone().filter(|&index| functions[index].was_called()).collect();
         let mut ranked = called.clone();
         // Open calls count towards a function's time here, since a hung call is a finding too.
@@ -41,7 +46,7 @@ impl Selection {
         });
         let main = ranked.first().copied().or(all.clone().next());
 
-        if functions.len() <= SECTIONS.summary {
+        if all.clone().count() <= SECTIONS.summary {
             Self { indices: all.collect(), main, is_in_summary: true }
         } else if called.is_empty() {
             Self { indices: main.into_iter().collect(), main, is_in_summary: false }
@@ -75,16 +80,18 @@ fn class_cell(function: &FunctionResult) -> Cell {
     Cell::from(Text::abridged(bracketed, &class)).hue(&class)
 }
 
-/// Gives a table with a row for each function that was called.
+/// Gives a table with a row for each function that was called, other than an entry point.
 fn overview(functions: &[FunctionResult], selection: &Selection) -> Section {
+    let named = functions.iter().enumerate().filter(|(_, function)| !function.is_entry_point());
+    let total = named.clone().count();
     let mut called: Vec<(usize, &FunctionResult)> =
-        functions.iter().enumerate().filter(|(_, function)| function.was_called()).collect();
+        named.filter(|(_, function)| function.was_called()).collect();
     // A function with no total comes first, since all its calls are still open.
     called.sort_by_key(|(_, function)| Reverse(total_wall_ns(function).unwrap_or(u64::MAX)));
     let longest_ns = functions.iter().filter_map(total_wall_ns).fold(1, u64::max) as f64;
 
     let mut introduction = Text::with_numbers(|format| {
-        format!("{} of {} functions were called", format(called.len() as u64), format(functions.len() as u64))
+        format!("{} of {} functions were called", format(called.len() as u64), format(total as u64))
     });
     if functions.iter().any(|function| function.completeness() != Completeness::Whole) {
         introduction = introduction.map(|text| format!("At least {text}; ≥ marks a lower bound"));
@@ -117,8 +124,7 @@ fn overview(functions: &[FunctionResult], selection: &Selection) -> Section {
     if !selection.is_in_summary {
         cards.extend(processes::calls_of_all(functions));
     }
-    let visibility =
-        Visibility { in_summary: functions.len() > SECTIONS.summary, in_full: functions.len() > 1 };
+    let visibility = Visibility { in_summary: total > SECTIONS.summary, in_full: total > 1 };
     Section::new(Text::detail("Functions"), cards).shown(visibility)
 }
 
@@ -141,6 +147,14 @@ fn describe_overhead(overhead: &Overhead) -> String {
     )
 }
 
+fn describe_callees(callees: &Callees) -> Text {
+    match callees.switched_off {
+        0 => "none was switched off".into(),
+        number => Text::number(number)
+            .map(|number| format!("{number} switched off; their time counts as their callers' self time")),
+    }
+}
+
 /// Says what was traced, how the trace ended, what it cost and what it lost.
 fn trace_card(trace: &Trace) -> Card {
     let ending = match trace.ended_by {
@@ -157,6 +171,7 @@ fn trace_card(trace: &Trace) -> Card {
         optional_fact("Exit status", target.exit_status),
         Fact::new("Length", Text::detail(format!("{}, ended by {ending}", nanoseconds(trace.duration_ns)))),
         Fact::new("Probes", describe_overhead(&trace.overhead)),
+        Fact::new("Callees", trace.callees.as_ref().map(describe_callees).unwrap_or_default()),
         Fact::new("Lost", environment::losses(trace.lost.by_cause()).unwrap_or_else(|| "nothing".into())),
         Fact::new("Run", Text::detail(&trace.run_id)),
     ];
@@ -185,29 +200,70 @@ fn subject(trace: &Trace) -> String {
     }
 }
 
-fn function_sections(trace: &Trace, unavailable: &mut Unavailable) -> Vec<Section> {
-    let selection = Selection::of(&trace.functions);
-    let mut sections = vec![overview(&trace.functions, &selection)];
-    for &index in &selection.indices {
-        sections.push(Section {
-            anchor: Some(anchor(index)),
-            is_main: selection.main == Some(index),
-            visibility: Visibility::detail_unless(selection.is_in_summary),
-            ..traced_function::section(&trace.functions[index], trace.duration_ns, unavailable)
-        });
+/// Gives the entry points that a report shows: those that were called, or else all.
+fn entry_points(trace: &Trace) -> Vec<(usize, &FunctionResult)> {
+    let mut all: Vec<_> =
+        trace.functions.iter().enumerate().filter(|(_, function)| function.is_entry_point()).collect();
+    if all.iter().any(|(_, function)| function.was_called()) {
+        all.retain(|(_, function)| function.was_called());
     }
+    all.truncate(SECTIONS.full);
+    all
+}
+
+fn function_sections(trace: &Trace, selection: &Selection, unavailable: &mut Unavailable) -> Vec<Section> {
+    let mut section = |index: usize, is_in_summary: bool| Section {
+        anchor: Some(anchor(index)),
+        is_main: selection.main == Some(index),
+        visibility: Visibility::detail_unless(is_in_summary),
+        ..traced_function::section(&trace.functions[index], trace.duration_ns, unavailable)
+    };
+    let mut sections: Vec<Section> =
+        selection.indices.iter().map(|&index| section(index, selection.is_in_summary)).collect();
+    sections.extend(entry_points(trace).into_iter().map(|(index, _)| section(index, false)));
     for idle in trace.functions.iter().filter(|function| !function.was_called()) {
         unavailable.check("every metric", &idle.name, &idle.metrics.wall_ns);
     }
     sections
 }
 
+/// Gives the anchor of the section that has a finding's evidence, if the report has such a section.
+fn anchor_of(trace: &Trace, finding: &Finding, sections: &[Section]) -> Option<String> {
+    let of_code = match finding.code.as_str() {
+        "loop_stall" => Some(loop_stalls::ANCHOR.to_owned()),
+        "hung_call" => Some(calls::OPEN_CALLS_ANCHOR.to_owned()),
+        _ => None,
+    };
+    let of_group = Group::of_finding(trace, finding).map(|group| group.anchor());
+    let function = trace.functions.iter().position(|one| Some(&one.name) == finding.function.as_ref());
+    let choices = [of_code, of_group, function.map(anchor), Some(call_tree::ANCHOR.to_owned())];
+    choices
+        .into_iter()
+        .flatten()
+        .find(|choice| sections.iter().any(|one| one.anchor.as_ref() == Some(choice)))
+}
+
 pub fn view(trace: &Trace) -> View {
     let mut unavailable = Unavailable::default();
-    let mut sections = function_sections(trace, &mut unavailable);
-    sections.extend(call_tree::section(trace));
+    let findings = findings::shown(trace);
+    let groups = Group::with_sections(trace, findings);
+    let main_group = findings.iter().find_map(|finding| Group::of_finding(trace, finding));
+    let selection = Selection::of(&trace.functions);
+
+    let mut sections: Vec<Section> =
+        entry_points(trace).into_iter().map(|(_, function)| groups::overview(function, &groups)).collect();
+    sections.extend(loop_stalls::section(&trace.loop_stalls));
+    sections.extend(calls::open_at_entry_points(&trace.functions));
+    sections.extend(main_group.and_then(|group| group.slowest_call()));
+    sections.push(overview(&trace.functions, &selection));
     sections.push(flame_graph::section(trace, &mut unavailable));
-    sections.push(processes::section(trace, &mut unavailable));
+    for (index, group) in groups.iter().enumerate() {
+        sections.push(Section { is_main: index == 0 && main_group.is_some(), ..group.section() });
+    }
+    sections.extend(function_sections(trace, &selection, &mut unavailable));
+    sections.extend(call_tree::section(trace));
+    let of_processes = Visibility::detail_unless(!trace.has_only_entry_points());
+    sections.push(processes::section(trace, &mut unavailable).shown(of_processes));
 
     let devices = devices::section(&trace.devices, &mut unavailable);
     let has_devices = devices.is_some();
@@ -219,11 +275,15 @@ pub fn view(trace: &Trace) -> View {
     sections.push(unavailable.into_section());
 
     let cards = [trace_card(trace), environment::machine_card(&trace.environment, Vec::new())];
-    sections.push(Section { is_attached: !has_devices, ..Section::new(Text::detail("Environment"), cards) });
+    sections.push(Section {
+        is_attached: !has_devices && of_processes.in_summary,
+        ..Section::new(Text::detail("Environment"), cards)
+    });
     View {
         kind: "trace".to_owned(),
         subject: Some(subject(trace)),
         setting: environment::setting(&trace.started_at, &trace.environment, Visibility::DETAIL),
+        findings: findings::list(trace, |finding| anchor_of(trace, finding, &sections)),
         sections,
         warnings: warnings(trace),
         are_warnings_attached: true,

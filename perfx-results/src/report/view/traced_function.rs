@@ -4,7 +4,9 @@ use super::cells::count_text;
 use super::elements::{Card, Fact, Finding, Section, Text, Visibility};
 use super::metric_list::MetricList;
 use super::unavailable::Unavailable;
-use super::{bottleneck, calls, environment, explanation, gpu, latency, percentiles, processes, usage};
+use super::{
+    bottleneck, calls, environment, explanation, gpu, kept_call, latency, percentiles, processes, usage,
+};
 use crate::model::completeness::coverage_percent;
 use crate::model::{Completeness, Distribution, FunctionResult, Measured};
 use crate::report::{clip, phrases};
@@ -15,7 +17,7 @@ pub fn coverage(function: &FunctionResult) -> String {
     format!("{} coverage", coverage_percent(function.work_seen()))
 }
 
-fn engine_and_coverage(function: &FunctionResult) -> String {
+pub fn engine_and_coverage(function: &FunctionResult) -> String {
     let censored = if function.censored.is_some() { " (censored)" } else { "" };
     format!("{} engine, {}{censored}", function.engine, coverage(function))
 }
@@ -27,7 +29,7 @@ fn describe_open_calls(function: &FunctionResult) -> Option<String> {
 }
 
 fn headline(function: &FunctionResult) -> String {
-    if let Some(headline) = function.explanation.value().and_then(bottleneck::headline) {
+    if let Some(headline) = function.explanation.value().and_then(phrases::largest_cause) {
         return headline;
     }
     if let Some(wall) = function.metrics.wall_ns.value() {
@@ -94,7 +96,9 @@ fn timing_cards(
     unavailable: &mut Unavailable,
 ) -> Vec<Card> {
     let seen = function.completeness();
-    let mut cards = vec![percentiles::of_trace(metrics, seen)];
+    // A script runs once, and one call has no percentiles to speak of.
+    let of_many_calls = Visibility::detail_unless(!function.is_script() || function.calls > 1);
+    let mut cards = vec![percentiles::of_trace(metrics, seen).shown(of_many_calls)];
     metrics.record_missing(&function.name, unavailable);
     cards.extend(explanation::cards(&function.explanation, &function.name, unavailable));
     match &function.explanation {
@@ -110,11 +114,15 @@ fn timing_cards(
         // The table of percentiles has already said why there is not even a CPU time.
         Measured::Unavailable { .. } => {}
     }
-    cards.push(latency::histogram(wall, "call", seen));
+    cards.push(latency::histogram(wall, "call", seen).shown(of_many_calls));
     if let Some(periods) = unavailable.check("latency over time", &function.name, &function.over_time) {
         cards.extend(latency::over_time(periods, trace_duration_ns, seen));
     }
-    cards.push(calls::slowest(&function.slowest_calls));
+    cards.push(calls::slowest(&function.slowest_calls).shown(of_many_calls));
+    // An entry point's kept calls are in the sections of its groups.
+    if function.groups.is_empty() {
+        cards.extend(kept_call::cards("call", &function.slowest_calls, None));
+    }
     cards
 }
 
@@ -134,18 +142,24 @@ fn untimed_calls_card(function: &FunctionResult) -> Card {
         let text = format!("{cut} cut by a gap, the longest after {}", nanoseconds(censored.longest_cut_ns));
         facts.push(Fact::new("Not timed", text).indent(2).one_line());
     }
-    Card::evidence(facts).attached()
+    Card { is_evidence: !function.is_entry_point(), ..Card::untitled(facts).attached() }
 }
 
+/// Makes the section. That of an entry point has no verdict, since its calls do unlike work.
 pub fn section(function: &FunctionResult, trace_duration_ns: u64, unavailable: &mut Unavailable) -> Section {
     let seen = function.completeness();
     let metrics = MetricList::of_trace(&function.metrics);
     let explanation = function.explanation.value();
-    let has_verdict = explanation.is_some() && function.metrics.wall_ns.value().is_some();
+    // For a script, the findings say what is wrong, and the summary gives no other verdict.
+    let has_verdict =
+        explanation.is_some() && function.metrics.wall_ns.value().is_some() && !function.is_script();
 
-    let mut cards = Vec::from(opening_cards(function));
-    let verdict = bottleneck::facts(&function.bottleneck, explanation);
-    cards.push(Card::evidence(verdict).shown(Visibility::detail_unless(has_verdict)));
+    let mut cards = Vec::new();
+    if !function.is_entry_point() {
+        cards.extend(opening_cards(function));
+        let verdict = bottleneck::facts(&function.bottleneck, explanation);
+        cards.push(Card::evidence(verdict).shown(Visibility::detail_unless(has_verdict)));
+    }
     match &function.metrics.wall_ns {
         Measured::Value(wall) => {
             cards.extend(timing_cards(function, wall, &metrics, trace_duration_ns, unavailable));
@@ -159,14 +173,16 @@ pub fn section(function: &FunctionResult, trace_duration_ns: u64, unavailable: &
     cards.push(untimed_calls_card(function));
     cards.extend(processes::calls_of_function(function));
     cards.push(calls::by_test(&function.tests, seen));
-    cards.push(calls::still_open(&function.open_calls));
+    if !function.is_entry_point() {
+        cards.push(calls::still_open(&function.open_calls));
+    }
     cards.push(percentiles::others_of_trace(&metrics, seen));
 
     let source = environment::source(&function.file, function.line);
     let with_engine = format!("{} · {}", clip::name(&source), clip::label(&engine_and_coverage(function)));
     Section {
         source: Some(Text::abridged(source, with_engine)),
-        finding: Some(finding(function)),
+        finding: if function.is_entry_point() { None } else { Some(finding(function)) },
         ..Section::new(&function.name, cards)
     }
 }

@@ -4,6 +4,10 @@ use serde::Serialize;
 
 #[derive(Serialize)]
 pub struct FlameGraph {
+    /// The graph has the slow calls alone. It takes the place of the graph of all calls when the reader asks.
+    pub is_of_slow_calls: bool,
+    /// No box was left out for being too narrow.
+    pub is_whole: bool,
     pub levels: usize,
     /// Each box comes before those under it, and the boxes of one level run from left to right.
     pub boxes: Vec<FlameBox>,
@@ -18,6 +22,9 @@ pub struct FlameBox {
     pub level: usize,
     pub hue: &'static str,
     pub label: String,
+    /// The box is a library's frame that only passes its time on to its first child. A run of such boxes is
+    /// folded into one.
+    pub passes_on: bool,
     /// The box's time and its share of the whole, for the tooltip.
     pub figures: String,
 }

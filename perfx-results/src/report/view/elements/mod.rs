@@ -4,17 +4,21 @@
 mod axis;
 mod chart;
 mod fact;
+mod findings;
 mod flame_graph;
 mod section;
 mod table;
 mod text;
+mod timeline;
 mod visibility;
 
 pub use self::axis::{Axis, position_percent};
 pub use self::chart::{Bar, Chart};
 pub use self::fact::{Fact, FactKind};
+pub use self::findings::{FindingList, ListedFinding};
 pub use self::flame_graph::{FlameBox, FlameGraph};
 pub use self::section::{Block, Card, Finding, HistogramBin, Section, View};
 pub use self::table::{Cell, Column, ColumnKind, Row, Table, TableBuilder};
 pub use self::text::Text;
+pub use self::timeline::{Interval, Timeline};
 pub use self::visibility::{Limit, Visibility};

@@ -4,9 +4,11 @@ use serde::Serialize;
 
 use super::chart::{Bar, Chart};
 use super::fact::Fact;
+use super::findings::FindingList;
 use super::flame_graph::FlameGraph;
 use super::table::{Cell, Table, TableBuilder};
 use super::text::Text;
+use super::timeline::Timeline;
 use super::visibility::Visibility;
 
 /// Everything that a report says, in the order in which the console says it.
@@ -18,6 +20,8 @@ pub struct View {
     pub subject: Option<String>,
     /// When and on what it was measured.
     pub setting: Vec<Text>,
+    /// A view that has this list opens with it, and not with the headline of its main section.
+    pub findings: Option<FindingList>,
     pub sections: Vec<Section>,
     /// What a reader must know before trusting the report. The texts do not end in a full stop.
     pub warnings: Vec<Text>,
@@ -28,12 +32,12 @@ pub struct View {
 #[derive(Default)]
 pub struct Section {
     pub title: Text,
-    /// For a section about one function, this is where the function is defined.
+    /// For a section about one function or group, this is where it is defined, or its main figures.
     pub source: Option<Text>,
     /// The name by which a [`Cell`] can link to the section.
     pub anchor: Option<String>,
     pub finding: Option<Finding>,
-    /// The section has the report's main finding, so the full report starts with it.
+    /// The section matters most, so it is not folded. A full report with no list of findings starts with it.
     pub is_main: bool,
     /// On the console, no blank line comes before the section.
     pub is_attached: bool,
@@ -81,6 +85,8 @@ pub struct Card {
     pub is_evidence: bool,
     /// In HTML, the card can stand beside another.
     pub is_narrow: bool,
+    /// HTML collapses the card until the reader expands it, and Markdown leaves it out.
+    pub is_folded: bool,
     /// On the console, no blank line comes before the card.
     pub is_attached: bool,
     pub visibility: Visibility,
@@ -103,6 +109,11 @@ impl Card {
 
     pub fn evidence(facts: Vec<Fact>) -> Self {
         Self { is_evidence: true, ..Self::untitled(facts) }
+    }
+
+    /// Returns whether the card has nothing but tables with no rows.
+    pub fn is_empty(&self) -> bool {
+        self.blocks.iter().all(|block| matches!(block, Block::Table(table) if table.rows.is_empty()))
     }
 
     pub fn note(mut self, note: impl Into<String>) -> Self {
@@ -142,6 +153,11 @@ pub enum Block {
     /// A few labelled bars to compare. A table in the same section has their figures too.
     Bars(Vec<(Text, Cell)>),
     FlameGraph(FlameGraph),
+    /// The search box and the switches for all flame graphs of the report.
+    FlameControls {
+        has_slow_calls: bool,
+    },
+    Timeline(Timeline),
 }
 
 #[derive(Serialize)]

@@ -122,13 +122,15 @@ impl Column {
     }
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Cell {
     pub text: Text,
     /// Each note qualifies the text, in brackets or in small print.
     pub notes: Vec<Text>,
     pub is_code: bool,
     pub is_strong: bool,
+    /// The cell names a library's code, which HTML sets back.
+    pub is_muted: bool,
     /// The cause, class or verdict whose colour the cell has. The stylesheet knows them by name.
     pub hue: String,
     /// The length of a bar beside the text, in percent of the room for one.
