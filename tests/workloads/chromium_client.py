@@ -88,6 +88,19 @@ class Browser:
         self.call("Input.dispatchKeyEvent", type="keyDown", text=text, **which)
         self.call("Input.dispatchKeyEvent", type="keyUp", **which)
 
+    def click(self, selector):
+        """Scrolls to the first element that matches, and clicks its middle with the mouse."""
+        point = self.evaluate(
+            f"""(() => {{
+              const element = document.querySelector({json.dumps(selector)});
+              element.scrollIntoView({{block: "center"}});
+              const box = element.getClientRects()[0];
+              return {{x: box.x + box.width / 2, y: box.y + box.height / 2}};
+            }})()"""
+        )
+        for kind in ["mousePressed", "mouseReleased"]:
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **point)
+
     def resize(self, width):
         self.call(
             "Emulation.setDeviceMetricsOverride",

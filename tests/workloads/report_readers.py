@@ -36,7 +36,7 @@ DESCRIBE_PAGE = """() => {
     charts: Object.fromEntries(all(".card:has(h3):has(.chart, .band)").reverse().map((card) =>
       [card.querySelector("h3").textContent, card.querySelectorAll(shapes).length])),
     histogram: texts(".chapter[open] .marked rect title"),
-    frames: all(".flame").map((flame) => flame.querySelectorAll("g").length),
+    frames: all("[data-calls=all] .flame").map((flame) => flame.querySelectorAll("g").length),
     active: all("script, img, iframe, [onerror], a:not([href^='#'])").map((one) => one.localName),
   };
 }"""
@@ -49,6 +49,29 @@ FOCUS = """({
   isMarked: getComputedStyle(document.activeElement).outlineStyle !== "none" ||
     getComputedStyle(document.activeElement.querySelector("rect")).strokeWidth === "4px",
 })"""
+
+# Each entry is a flame graph that can be seen, with the frames that can be seen in it.
+FLAME_GRAPHS = """[...document.querySelectorAll(".flame")]
+  .filter((flame) => flame.checkVisibility())
+  .map((flame) => {
+    const labels = (selector) => [...flame.querySelectorAll(selector)]
+      .filter((frame) => !frame.matches(".hidden"))
+      .map((frame) => frame.querySelector("text").textContent);
+    const share = flame.querySelector("output").textContent;
+    return {frames: labels("g"), matches: labels(".match"), share};
+  })"""
+
+LINKED_SECTION = """(() => {
+  const section = document.querySelector(":target");
+  const shown = (selector) => [...section.querySelectorAll(selector)]
+    .filter((element) => element.checkVisibility());
+  return {
+    title: section.querySelector("h2").textContent,
+    isInView: section.getBoundingClientRect().top < innerHeight,
+    cards: shown("h3").map((title) => title.textContent),
+    timeline: shown(".timeline g").map((box) => box.querySelector("title").textContent),
+  };
+})()"""
 
 BRIGHTNESS = """["backgroundColor", "color"].map((name) =>
   Number(getComputedStyle(document.body)[name].match(/\\d+/)[0]))"""
@@ -77,7 +100,8 @@ def use_keyboard(browser):
 
     stops = [after("Tab") for _ in range(30)]
     graphs = [index for index, stop in enumerate(stops) if stop["level"] == 1]
-    browser.evaluate("[...document.querySelectorAll('.flame [tabindex]')].pop().focus()")
+    roots = "document.querySelectorAll('[data-calls=all] [tabindex]')"
+    browser.evaluate(f"[...{roots}].pop().focus()")
     # On a busy machine, waiting for a CPU can come before the workload's own frames.
     for key in ["ArrowDown"] + ["ArrowRight"] * 20:
         if "deep report_contents.py" in after(key)["name"]:
@@ -103,6 +127,36 @@ def pages(*files, keyboard=False):
             page["fetched"] = [other for other in browser.fetched() if other != url]
             found.append(page)
     print(json.dumps(found))
+
+
+def explore(file):
+    """Uses the flame graphs' controls and follows the links, and prints what each step shows."""
+    with Browser() as browser:
+        browser.resize(1200)
+        browser.open(pathlib.Path(file).absolute().as_uri())
+
+        def after_click(selector, description=FLAME_GRAPHS):
+            browser.click(selector)
+            return browser.evaluate(description)
+
+        def after_search(text):
+            browser.click("#search")
+            browser.evaluate("document.getElementById('search').select()")
+            browser.call("Input.insertText", text=text)
+            return browser.evaluate(FLAME_GRAPHS)
+
+        seen = {"at first": browser.evaluate(FLAME_GRAPHS)}
+        seen["views"] = after_search("VIEWS.py")
+        seen["middleware"] = after_search("Middleware")
+        seen["nothing"] = after_search("<b>")
+        seen["chain clicked"] = after_click(".folded")
+        seen["unfolded"] = after_click("#fold")
+        browser.click("#fold")
+        after_search("rank")
+        seen["slow"] = after_click("#slow")
+        seen["finding"] = after_click("#verdict a", LINKED_SECTION)
+        seen["row"] = after_click("td a[href='#group-0-1']", LINKED_SECTION)
+        print(json.dumps({**seen, "complaints": browser.complaints()}))
 
 
 def markdown(file):

@@ -10,6 +10,7 @@ use super::trace_comparison::{self, TraceSide, gaps};
 use crate::error::{Error, Result};
 use crate::model::comparison::{Comparison, Thresholds, Verdict};
 use crate::model::function_view::FunctionView;
+use crate::model::group::CallGroup;
 use crate::model::{Distribution, Environment, Measurements, Report, TestRow, Warning, WarningList};
 use crate::text::some_of;
 
@@ -31,13 +32,14 @@ pub struct Verdicts {
     pub warnings: WarningList,
 }
 
-/// The unit that is compared: a function's calls in one result, or its calls during one test.
+/// The unit that is compared: a function's calls in one result, its calls during one test, or those of one group.
 struct Item<'a> {
     report: &'a Report,
     function: FunctionView<'a>,
     test_row: Option<&'a TestRow>,
-    /// The function's calls by traced caller. This is empty for a test's item, since the call tree is not
-    /// split by test.
+    group: Option<&'a CallGroup>,
+    /// The function's calls by traced caller. This is empty for a test or a group, since the call tree is not
+    /// split by those.
     callers: CallsByCaller<'a>,
 }
 
@@ -46,34 +48,49 @@ impl<'a> Item<'a> {
         self.test_row?.test.as_deref()
     }
 
-    fn key(&self) -> (&'a str, Option<&'a str>) {
-        (self.function.name, self.test())
+    fn group_key(&self) -> Option<&'a str> {
+        Some(&self.group?.key)
+    }
+
+    fn key(&self) -> (&'a str, Option<&'a str>, Option<&'a str>) {
+        (self.function.name, self.test(), self.group_key())
     }
 
     fn label(&self) -> String {
         match self.test() {
             Some(test) => format!("{} in {test}", self.function.name),
-            None => self.function.name.to_owned(),
+            None => self.group_key().unwrap_or(self.function.name).to_owned(),
         }
     }
 
     fn calls(&self) -> u64 {
-        self.test_row.map_or(self.function.calls, |row| row.calls)
-    }
-
-    fn metric(&self, key: &str) -> Option<Distribution<f64>> {
-        match self.test_row {
-            Some(row) => row.metrics.value(key).cloned(),
-            None => self.function.metric(key),
+        match (self.test_row, self.group) {
+            (Some(row), _) => row.calls,
+            (None, Some(group)) => group.calls,
+            (None, None) => self.function.calls,
         }
     }
 
-    fn error_share(&self) -> f64 {
-        let errors = self.test_row.map_or(self.function.errors, |row| row.errors);
-        errors as f64 / self.calls().max(1) as f64
+    fn metric(&self, key: &str) -> Option<Distribution<f64>> {
+        match (self.test_row, self.group) {
+            (Some(row), _) => row.metrics.value(key).cloned(),
+            (None, Some(group)) if key == "wall_ns" => group.wall_ns.value().map(Distribution::to_f64),
+            (None, Some(_)) => None,
+            (None, None) => self.function.metric(key),
+        }
     }
 
-    /// The share of the function's calls that never ended. Open calls are not split by test.
+    /// Returns `None` for a group whose errors are not known.
+    fn error_share(&self) -> Option<f64> {
+        let errors = match (self.test_row, self.group) {
+            (Some(row), _) => row.errors,
+            (None, Some(group)) => group.errors?,
+            (None, None) => self.function.errors,
+        };
+        Some(errors as f64 / self.calls().max(1) as f64)
+    }
+
+    /// The share of the function's calls that never ended. Open calls are not split by test or by group.
     fn open_share(&self) -> f64 {
         let open_calls = self.function.as_traced().map_or(0, |function| function.open_call_count) as f64;
         open_calls / (self.function.calls as f64 + open_calls).max(1.0)
@@ -86,6 +103,7 @@ impl<'a> Item<'a> {
             trace,
             function: self.function.as_traced()?,
             is_one_test: self.test().is_some(),
+            group: self.group,
             calls: self.calls(),
             wall,
             callers: &self.callers,
@@ -100,12 +118,16 @@ fn items(report: &Report) -> Vec<Item<'_>> {
     };
     let mut items = Vec::new();
     for function in report.functions() {
+        let whole = || Item { report, function, test_row: None, group: None, callers: BTreeMap::new() };
         if function.tests().is_empty() {
             let callers = callers_by_function.remove(function.name).unwrap_or_default();
-            items.push(Item { report, function, test_row: None, callers });
+            items.push(Item { callers, ..whole() });
         }
         for row in function.tests() {
-            items.push(Item { report, function, test_row: Some(row), callers: BTreeMap::new() });
+            items.push(Item { test_row: Some(row), ..whole() });
+        }
+        for group in function.groups() {
+            items.push(Item { group: Some(group), ..whole() });
         }
     }
     items
@@ -205,6 +227,7 @@ impl ItemPair<'_> {
         if let (Some(before), Some(now)) = (before.as_traced(), now.as_traced())
             && before.work_seen().min(now.work_seen()) < FULL_COVERAGE
             && self.now.test().is_none()
+            && self.now.group.is_none()
         {
             let function = self.now.label();
             warnings.push(Warning::PartialCoverage {
@@ -219,8 +242,9 @@ impl ItemPair<'_> {
     /// Warns if more calls raise or hang than before. A call that fails early, or never ends, can only make
     /// the times look good.
     fn more_failures(&self) -> Option<Warning> {
-        let [baseline, current] = [self.before, self.now].map(Item::error_share);
-        if current - baseline > NOTABLE_RISE_IN_FAILURES {
+        if let [Some(baseline), Some(current)] = [self.before, self.now].map(Item::error_share)
+            && current - baseline > NOTABLE_RISE_IN_FAILURES
+        {
             return Some(Warning::MoreErrors { function: self.now.label(), baseline, current });
         }
         let [baseline, current] = [self.before, self.now].map(Item::open_share);
@@ -291,7 +315,10 @@ impl Verdicts {
         self.warnings.extend(pair.unlike_conditions());
         let failures = pair.more_failures();
         let has_more_failures = failures.is_some();
-        self.warnings.extend(failures);
+        // The open calls are the whole function's, which has had its warning.
+        if pair.now.group.is_none() || !matches!(failures, Some(Warning::MoreOpenCalls { .. })) {
+            self.warnings.extend(failures);
+        }
 
         let are_benchmarks = before.benchmark().is_some() && now.benchmark().is_some();
         for (metric, threshold) in thresholds.by_metric() {
@@ -306,6 +333,7 @@ impl Verdicts {
             });
             for mut row in rows {
                 row.test = pair.now.test().map(str::to_owned);
+                row.group = pair.now.group_key().map(str::to_owned);
                 if has_more_failures && row.verdict != Verdict::Regressed {
                     row.verdict = Verdict::Inconclusive;
                 }

@@ -181,6 +181,7 @@ impl Ratio {
         Comparison {
             function: function.to_owned(),
             test: None,
+            group: None,
             against: None,
             metric: metric.to_owned(),
             baseline: self.baseline,

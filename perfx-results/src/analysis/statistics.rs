@@ -137,13 +137,18 @@ pub fn critical_successes(trials: u64, probability: f64, chance: f64) -> Option<
 /// Returns the sign test's interval for the median, which assumes nothing of the distribution. It needs six
 /// values.
 pub fn of_median(values: &Distribution<f64>) -> Option<[f64; 2]> {
+    of_median_with_chance(values, TAIL)
+}
+
+/// Returns the sign test's interval, with this `chance` that the median lies beyond each of its ends.
+pub fn of_median_with_chance(values: &Distribution<f64>, chance: f64) -> Option<[f64; 2]> {
     let count = values.count;
     // For large counts the binomial's arithmetic fails, and the normal approximation is exact enough.
     let outside = if count > 10_000 {
-        (count as f64 / 2.0 - 0.98 * (count as f64).sqrt()) as u64
+        (count as f64 / 2.0 - student_factor(f64::INFINITY, chance) / 2.0 * (count as f64).sqrt()) as u64
     } else {
         let coin = Binomial::new(0.5, count).ok()?;
-        (0..=count / 2).collect::<Vec<_>>().partition_point(|&heads| coin.cdf(heads) <= TAIL) as u64
+        (0..=count / 2).collect::<Vec<_>>().partition_point(|&heads| coin.cdf(heads) <= chance) as u64
     };
     if outside == 0 {
         return None;

@@ -61,6 +61,9 @@ pub struct Comparison {
     /// The test whose calls were compared, for traces of pytest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub test: Option<String>,
+    /// The key of the group whose calls were compared, for traces of an entry point.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
     /// The function or the revision that served as the baseline, under `--vs` or `--against`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub against: Option<String>,
@@ -96,6 +99,10 @@ pub struct Comparison {
 }
 
 impl Comparison {
+    pub fn has_changed(&self) -> bool {
+        matches!(self.verdict, Verdict::Regressed | Verdict::Improved)
+    }
+
     /// Makes the verdict inconclusive, and adds the reason to the note.
     pub fn withhold(&mut self, reason: &str) {
         self.verdict = Verdict::Inconclusive;

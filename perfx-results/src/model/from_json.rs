@@ -11,8 +11,8 @@ use super::engine_cost::EngineCost;
 use super::function_view::FunctionView;
 use super::report::{ComparisonRun, OverheadRun, Report, ReportKind};
 
-/// A comparison repeats a function's name for each of its tests, so a small file with long names could make a
-/// huge report. The bytes by which names exceed `USUAL_NAME_BYTES` are therefore counted once for each test,
+/// A comparison repeats a function's name for each of its tests and groups, so a small file with long names could make a
+/// huge report. The bytes by which names exceed `USUAL_NAME_BYTES` are therefore counted once for each of those,
 /// and may add up to `MAX_REPEATED_BYTES`.
 const USUAL_NAME_BYTES: usize = 256;
 const MAX_REPEATED_BYTES: usize = 2 << 20;
@@ -89,10 +89,11 @@ impl Report {
 
 fn check_functions(functions: &[FunctionView]) -> Result<(), String> {
     let repeated_bytes = |function: &FunctionView| {
-        function.name.len().saturating_sub(USUAL_NAME_BYTES) * function.tests().len()
+        function.name.len().saturating_sub(USUAL_NAME_BYTES)
+            * (function.tests().len() + function.groups().len())
     };
     if functions.iter().map(repeated_bytes).sum::<usize>() > MAX_REPEATED_BYTES {
-        return Err("its functions' names are too long for so many tests".to_owned());
+        return Err("its functions' names are too long for so many tests or groups".to_owned());
     }
     match functions.iter().find(|function| !has_valid_times(function)) {
         Some(function) => Err(format!("the times of {} make no sense", function.name)),
@@ -109,7 +110,9 @@ fn has_valid_times(function: &FunctionView) -> bool {
     }
     let own = function.metric("wall_ns");
     let by_test = function.tests().iter().filter_map(|row| row.metrics.value("wall_ns"));
+    let mut by_group = function.groups().iter().filter_map(|group| group.wall_ns.value());
     own.iter().chain(by_test).all(|wall| wall.count > 0 && wall.median >= 0.0)
+        && by_group.all(|wall| wall.count > 0)
 }
 
 fn are_valid_samples(samples: &Samples) -> bool {

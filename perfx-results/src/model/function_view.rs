@@ -3,6 +3,7 @@
 
 use super::benchmark::Benchmark;
 use super::function::{FunctionResult, TestRow};
+use super::group::CallGroup;
 use super::metrics::Distribution;
 use super::run::TimedFunction;
 
@@ -69,6 +70,11 @@ impl<'a> FunctionView<'a> {
     /// The function's calls in each test. Only a trace of pytest has any.
     pub fn tests(&self) -> &'a [TestRow] {
         self.as_traced().map_or(&[], |function| &function.tests)
+    }
+
+    /// The function's calls of each route or task. Only a traced entry point has any.
+    pub fn groups(&self) -> &'a [CallGroup] {
+        self.as_traced().map_or(&[], |function| &function.groups)
     }
 
     /// Returns a copy of the metric with this key, unless it is missing or unavailable.

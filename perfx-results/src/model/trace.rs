@@ -1,6 +1,8 @@
 //! The result of `perfx trace`, and its parts that describe the trace as a whole.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::mem::take;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -69,19 +71,37 @@ impl Trace {
         !self.functions.is_empty() && self.functions.iter().all(FunctionResult::is_entry_point)
     }
 
-    /// Drops the functions whose names are not wanted, with their calls in the timeline. The call tree goes
-    /// too, since it would name functions that are no longer there.
+    /// Drops the functions whose names are not wanted, with their findings and their calls in the timeline. The
+    /// call tree and the callees go too, since they would cover functions that are no longer there.
     pub fn retain_functions(&mut self, is_wanted: impl Fn(&str) -> bool) {
         let old_indexes: Vec<usize> =
             (0..self.functions.len()).filter(|&index| is_wanted(&self.functions[index].name)).collect();
         self.functions.retain(|function| is_wanted(&function.name));
         self.tree.clear();
+        self.callees = None;
+        self.retain_findings();
         if let Measured::Value(timeline) = &mut self.timeline {
             timeline.calls.retain_mut(|call| {
                 let Ok(new_index) = old_indexes.binary_search(&call.function) else { return false };
                 call.function = new_index;
                 true
             });
+        }
+    }
+
+    /// Keeps the findings about the trace's functions and their groups, and those about the whole process.
+    fn retain_findings(&mut self) {
+        let Some(findings) = self.findings.as_mut().filter(|findings| !findings.is_empty()) else { return };
+        findings.retain(|finding| {
+            let is_about = |function: &FunctionResult| {
+                finding.function.as_ref() == Some(&function.name)
+                    || function.groups.iter().any(|group| finding.group.as_ref() == Some(&group.key))
+            };
+            (finding.function.is_none() && finding.group.is_none()) || self.functions.iter().any(is_about)
+        });
+        // An empty list says that nothing stands out, but the dropped findings may have crowded others out.
+        if findings.is_empty() {
+            self.findings = None;
         }
     }
 }
@@ -134,6 +154,36 @@ pub struct Node {
     /// The wall time of these calls, without that of their children.
     pub self_ns: u64,
     pub children: Vec<Node>,
+}
+
+impl Node {
+    /// Adds up the siblings that have the same function, at every depth. Those with the most wall time come
+    /// first, and the name decides a tie.
+    pub fn merge_siblings(mut nodes: Vec<Self>) -> Vec<Self> {
+        nodes.sort_by(|left, right| left.function.cmp(&right.function));
+        nodes.dedup_by(|node, kept| {
+            let is_same = node.function == kept.function;
+            if is_same {
+                kept.absorb(node);
+            }
+            is_same
+        });
+        for node in &mut nodes {
+            node.children = Self::merge_siblings(take(&mut node.children));
+        }
+        nodes.sort_by_key(|node| Reverse(node.wall_ns));
+        nodes
+    }
+
+    /// Adds the other node's figures, and takes its children. The sums saturate, since a damaged file can hold
+    /// any number.
+    fn absorb(&mut self, other: &mut Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.errors = self.errors.saturating_add(other.errors);
+        self.wall_ns = self.wall_ns.saturating_add(other.wall_ns);
+        self.self_ns = self.self_ns.saturating_add(other.self_ns);
+        self.children.append(&mut other.children);
+    }
 }
 
 /// What the probes cost the target. It is estimated from a calibration, and is not subtracted from any time.

@@ -21,7 +21,7 @@ pub fn subject(comparison: &Comparison) -> String {
         "gpu_time_ns" => "GPU time",
         other => other,
     };
-    let mut subject = format!("{metric} of {}", comparison.function);
+    let mut subject = format!("{metric} of {}", comparison.group.as_ref().unwrap_or(&comparison.function));
     let qualifiers = [
         ("for each call of", &comparison.caller),
         ("in", &comparison.test),

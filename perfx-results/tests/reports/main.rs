@@ -4,6 +4,7 @@
 //! and review the difference in `snapshots/`.
 
 mod fixtures;
+mod merged_services;
 mod pprof_decoder;
 mod services;
 
@@ -11,7 +12,9 @@ use std::fs;
 use std::path::Path;
 
 use clap::ValueEnum;
+use perfx_results::analysis::comparison::compare;
 use perfx_results::model::Report;
+use perfx_results::model::comparison::Thresholds;
 use perfx_results::report::{InspectionFormat, ReportFormat, plain_summary};
 use serde_json::{Value, json};
 
@@ -170,6 +173,21 @@ fn comparison() {
     let comparison = fixtures::comparison_of_every_verdict();
     assert_snapshots("comparison", &comparison, &COMMON_FORMATS);
     assert_snapshots("comparison", &comparison, &["junit"]);
+}
+
+#[test]
+fn comparison_of_routes() {
+    let before = services::django_with_a_slow_tail();
+    let mut now = before.clone();
+    now["run_id"] = "another".into();
+    now["functions"][0]["groups"][1]["wall_ns"] = services::distribution(&services::around(50_000_000, 100));
+    now["functions"][0]["groups"][3]["is_estimate"] = true.into();
+    let [before, now] = [before, now].map(|trace| Report::from_json(&trace, None).unwrap());
+    let verdicts = compare(&before, &now, |_| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 }).unwrap();
+    let mut comparison = fixtures::comparison_of_every_verdict();
+    comparison["comparisons"] = json!(verdicts.comparisons);
+    comparison["warnings"] = json!([]);
+    assert_snapshots("compared_routes", &comparison, &["console"]);
 }
 
 #[test]

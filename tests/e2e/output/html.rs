@@ -1,5 +1,8 @@
 //! The HTML report shows the right things in Chromium, and works by keyboard.
 
+#[path = "../../../perfx-results/tests/reports/services.rs"]
+mod services;
+
 use serde_json::{Value, json};
 
 use crate::support::json::{contains_text, items};
@@ -49,6 +52,59 @@ fn a_million_calls_make_a_small_page_that_works_by_keyboard_in_both_themes() {
     assert!(zoomed["share"] == 100 && unzoomed["share"] == right["share"], "{keyboard}");
 }
 
+#[test]
+fn a_service_opens_with_its_findings_and_leads_to_a_slow_call() {
+    let Some(project) = project_with_samples(&["chromium"]) else { return };
+    let cases = [
+        ("django", services::django_with_a_slow_tail(), "GET /orders/<id>: the slowest 2"),
+        ("async", services::async_service_with_a_stall_and_a_hung_call(), "The event loop stalled 40 times"),
+        ("healthy", services::healthy_service(), "Nothing stands out: 1,200 requests on 3 routes"),
+        ("script", services::script(), "Nothing stands out: the script ran for 2.10 s"),
+    ];
+    for (name, result, _) in &cases {
+        project.write(&format!("{name}.json"), result.to_string());
+        run_successfully(&project, &format!("report {name}.json --output {name}.html"));
+    }
+    let pages = read_back(&project, "pages('django.html', 'async.html', 'healthy.html', 'script.html')");
+    for (page, (_, _, opening)) in items(&pages).iter().zip(&cases) {
+        assert_page_is_self_contained(page);
+        assert!(contains_text(&page["verdict"], opening), "{}", page["verdict"]);
+    }
+
+    let seen = read_back(&project, "explore('django.html')");
+    assert_eq!(seen["complaints"], json!([]));
+    let on_cpu = |step: &str| &seen[step][0];
+    let views = ["search views.py:67", "order_detail views.py:41"];
+    let chain = "… 14 library frames";
+    let last_middleware = "Middleware.__call__ clickjacking.py:134";
+    let folded =
+        ["all", chain, last_middleware, views[0], "rank catalog.py:23", views[1], "charge billing.py:88"];
+    assert_eq!(on_cpu("at first")["frames"], json!(folded));
+
+    assert_eq!(on_cpu("views")["matches"], json!(views));
+    assert_eq!(on_cpu("views")["share"], "Matches: 99.5 % of the time");
+    assert_eq!(on_cpu("middleware")["matches"], json!([chain, last_middleware]));
+    assert_eq!(on_cpu("middleware")["share"], "Matches: 100.0 % of the time", "nested matches count once");
+    assert_eq!(on_cpu("nothing")["share"], "No match");
+
+    let frame_counts = |step: &str| [0, 1].map(|graph| items(&seen[step][graph]["frames"]).len());
+    assert_eq!(["at first", "chain clicked", "unfolded"].map(frame_counts), [[7, 11], [20, 11], [20, 26]]);
+
+    assert_eq!(items(&seen["slow"]).len(), 2);
+    assert_eq!(on_cpu("slow")["frames"], json!(["all", "… 15 library frames", views[1]]));
+    assert_eq!(on_cpu("slow")["share"], "No match", "the search applies to the slow calls too");
+
+    let finding = &seen["finding"];
+    assert!(finding["title"] == "GET /orders/<id>" && finding["isInView"] == true, "{finding}");
+    assert_eq!(finding["cards"][0], "Slowest request: 412 ms, against a typical 2.00 ms");
+    assert!(contains_text(&finding["timeline"][3], "network wait at billing.py:88"), "{finding}");
+    let row = &seen["row"];
+    assert!(
+        row["title"] == "GET /search" && row["isInView"] == true && row["cards"][0] == "Slowest calls",
+        "{row}"
+    );
+}
+
 fn gauge(scope: &str, unit: &str, readings: u64) -> Value {
     let series: Vec<Value> = (0..readings).map(|index| json!([index * 1_000_000, 10 + index % 80])).collect();
     json!({"scope": scope, "unit": unit, "window_ns": 166_000_000, "count": readings, "min": 10, "mean": 50, "max": 89, "last": 20, "series": series})
@@ -63,6 +119,9 @@ fn each_kind_of_result_opens_with_its_verdict_and_draws_its_charts() {
         "[outer(0.06 if i == 9 else 0.008) for i in range(40)]",
     );
     let mut result = project.json("live.json");
+    // A result of an earlier perfx has no findings, and opens with its main function's bottleneck.
+    result.as_object_mut().unwrap().remove("findings");
+    project.write("live.json", result.to_string());
     let metrics = json!({
         "utilization_percent": gauge("device", "percent", 50_000),
         "memory_bytes": gauge("process", "bytes", 3),

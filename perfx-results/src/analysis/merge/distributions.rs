@@ -79,7 +79,7 @@ pub fn merge_by_key<'a, N: Number + 'a>(
 /// Merges one metric, skipping the results in which it is unavailable, so the merged `count` can be below the
 /// number of calls. If the metric is unavailable in all of them, the first result's reason is kept. Returns
 /// `None` only if `all` is empty.
-fn merge_metric<'a, N: Number + 'a>(
+pub fn merge_metric<'a, N: Number + 'a>(
     all: impl Iterator<Item = &'a Measured<Distribution<N>>>,
 ) -> Option<Measured<Distribution<N>>> {
     let mut all = all.peekable();

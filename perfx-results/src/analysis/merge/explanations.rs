@@ -68,7 +68,7 @@ fn merge_explanations(mut all: Vec<Explanation>) -> Option<Explanation> {
     })
 }
 
-fn merge_parts(parts: &[Part], wall_ns: u64) -> Vec<Part> {
+pub fn merge_parts(parts: &[Part], wall_ns: u64) -> Vec<Part> {
     let groups = group_by(parts, |part| (part.cause, part.place.clone()));
     largest(groups.iter().map(|same| add_parts(same, wall_ns)).collect(), LINES_KEPT, |part| part.time_ns)
 }

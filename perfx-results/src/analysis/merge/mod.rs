@@ -3,7 +3,10 @@
 mod checks;
 mod distributions;
 mod explanations;
+mod findings;
+mod groups;
 mod lists;
+mod stacks;
 mod sums;
 
 use std::collections::BTreeSet;

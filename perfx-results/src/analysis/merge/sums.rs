@@ -8,14 +8,18 @@ use std::mem::take;
 
 use super::distributions::{merge_by_key, merge_traced_metrics};
 use super::explanations::{Conclusions, merge_conclusions};
+use super::findings::{merge_findings, merge_stalls};
+use super::groups::merge_groups;
 use super::lists::{group_by, largest, sum, take_all};
+use super::stacks::merge_stacks;
 use crate::analysis::benchmark;
 use crate::model::benchmark::Benchmark;
+use crate::model::callees::{Callee, Callees};
 use crate::model::run::{Run, TimedFunction};
 use crate::model::{Censoring, FunctionResult, Keyed, Lost, Measured, Node, TestRow, Trace};
 
 const SLOWEST_CALLS_KEPT: usize = 10;
-/// A merge keeps at most this many devices, processes and open calls. Those are listed, and not added up.
+/// A merge keeps at most this many devices, processes, open calls and callees.
 const ROWS_KEPT: usize = 1_000;
 const NOT_MERGED: &str = "it is not merged: see each result on its own";
 
@@ -31,15 +35,15 @@ pub fn add_traces(mut all: Vec<Trace>) -> Trace {
     let gaps = sum(&all, |trace| trace.overhead.gaps);
     let percent = all.iter().map(|trace| trace.overhead.percent).sum();
     let mut merged = Trace {
-        findings: None,
-        callees: None,
-        loop_stalls: Vec::new(),
+        findings: merge_findings(all.iter_mut().map(|trace| trace.findings.take()).collect()),
+        callees: add_callees(all.iter_mut().filter_map(|trace| trace.callees.take()).collect()),
+        loop_stalls: merge_stalls(take_all(&mut all, |trace| &mut trace.loop_stalls)),
         duration_ns: all.iter().map(|trace| trace.duration_ns).max().unwrap_or(0),
         functions: functions.into_iter().map(add_traced_functions).collect(),
-        tree: add_nodes(take_all(&mut all, |trace| &mut trace.tree)),
+        tree: Node::merge_siblings(take_all(&mut all, |trace| &mut trace.tree)),
         processes: first_rows(take_all(&mut all, |trace| &mut trace.processes)),
         devices: first_rows(take_all(&mut all, |trace| &mut trace.devices)),
-        stacks: Measured::unavailable(NOT_MERGED),
+        stacks: merge_stacks(all.iter().map(|trace| &trace.stacks)),
         timeline: Measured::unavailable(NOT_MERGED),
         lost: add_losses(&all),
         ..all.swap_remove(0)
@@ -68,24 +72,28 @@ fn add_losses(all: &[Trace]) -> Lost {
     }
 }
 
-/// Adds up the sibling nodes of the same function, and so on down the tree.
-fn add_nodes(siblings: Vec<Node>) -> Vec<Node> {
-    let add = |mut same: Vec<Node>| Node {
-        function: take(&mut same[0].function),
-        calls: sum(&same, |node| node.calls),
-        errors: sum(&same, |node| node.errors),
-        wall_ns: sum(&same, |node| node.wall_ns),
-        self_ns: sum(&same, |node| node.self_ns),
-        children: add_nodes(take_all(&mut same, |node| &mut node.children)),
+/// Adds up the callees of the traces that have any.
+fn add_callees(mut all: Vec<Callees>) -> Option<Callees> {
+    // The traces mostly switch off the same functions, so a sum would count those several times.
+    let switched_off = all.iter().map(|callees| callees.switched_off).max()?;
+    let add = |mut same: Vec<Callee>| Callee {
+        calls: sum(&same, |callee| callee.calls),
+        errors: sum(&same, |callee| callee.errors),
+        wall_ns: sum(&same, |callee| callee.wall_ns),
+        self_ns: sum(&same, |callee| callee.self_ns),
+        ..same.swap_remove(0)
     };
-    let nodes = group_by(siblings, |node| node.function.clone()).into_iter().map(add).collect();
-    largest(nodes, usize::MAX, |node| node.wall_ns)
+    let by_name =
+        group_by(take_all(&mut all, |callees| &mut callees.functions), |callee| callee.name.clone());
+    let functions = largest(by_name.into_iter().map(add).collect(), ROWS_KEPT, |callee| callee.self_ns);
+    Some(Callees { functions, switched_off })
 }
 
 fn add_traced_functions(mut same: Vec<FunctionResult>) -> FunctionResult {
     if same.len() == 1 {
         return same.remove(0);
     }
+    let groups = merge_groups(&mut same);
     let conclusions = same.iter_mut().filter(|one| one.calls > 0).map(|one| Conclusions {
         calls: one.calls,
         bottleneck: Some(take(&mut one.bottleneck)).filter(|bottleneck| !bottleneck.is_absent()),
@@ -95,8 +103,8 @@ fn add_traced_functions(mut same: Vec<FunctionResult>) -> FunctionResult {
     let open_calls = take_all(&mut same, |one| &mut one.open_calls);
     let slowest_calls = take_all(&mut same, |one| &mut one.slowest_calls);
     FunctionResult {
-        unit_of_work: None,
-        groups: Vec::new(),
+        unit_of_work: same.iter().find_map(|one| one.unit_of_work.clone()),
+        groups,
         calls: sum(&same, |one| one.calls),
         errors: sum(&same, |one| one.errors),
         recursive_calls: sum(&same, |one| one.recursive_calls),

@@ -313,3 +313,100 @@ fn hung_calls_count_in_full_although_a_result_lists_only_the_oldest() {
     let expected = Warning::MoreOpenCalls { function: "f".to_owned(), baseline: 0.0, current: 1.0 / 3.0 };
     assert!(compared(&before, &now).warnings.contains(&expected.to_string()));
 }
+
+/// Makes a trace of an entry point. Each route is its number of calls and its median time.
+fn service(random: &mut Rng, routes: &[(usize, f64)], sigma: f64) -> Value {
+    let mut all_times = Vec::new();
+    let mut groups = Vec::new();
+    for (index, &(calls, median_ns)) in routes.iter().enumerate().filter(|(_, route)| route.0 > 0) {
+        let times = draw(calls, |_| lognormal(random, median_ns, sigma));
+        groups.push(json!({"key": format!("GET /{index}"), "is_estimate": false, "calls": calls, "errors": 0,
+            "wall_ns": function("", &times)["metrics"]["wall_ns"], "parts": [], "lines": [], "slowest_calls": []}));
+        all_times.extend(times);
+    }
+    random.shuffle(&mut all_times);
+    let mut trace = of_calls(&all_times);
+    trace["functions"][0]["groups"] = groups.into();
+    trace
+}
+
+/// Lists what has regressed or improved, by its group or its function.
+fn changes(before: &Value, now: &Value) -> Vec<String> {
+    let describe = |row: Comparison| format!("{} {}", row.group.unwrap_or(row.function), row.verdict.name());
+    let mut changes: Vec<String> =
+        rows(before, now).into_iter().filter(Comparison::has_changed).map(describe).collect();
+    changes.dedup();
+    changes
+}
+
+#[test]
+fn many_identical_routes_seldom_raise_an_alarm() {
+    let mut random = Rng::with_seed(13);
+    let mut alarms = 0;
+    for _ in 0..60 {
+        let [before, now] = [(); 2].map(|()| {
+            let routes: Vec<_> =
+                (1..=60).map(|route| (random.usize(20..120), f64::from(route) * MS)).collect();
+            service(&mut random, &routes, 0.8)
+        });
+        alarms += usize::from(rows(&before, &now).iter().any(|row| row.verdict == Verdict::Regressed));
+    }
+    assert!(alarms <= 2, "{alarms} false alarms in 60");
+}
+
+#[test]
+fn a_slower_route_is_named_although_the_whole_service_hides_it() {
+    let mut random = Rng::with_seed(1);
+    let mut routes = vec![(100, 5.0 * MS); 40];
+    let before = service(&mut random, &routes, 0.2);
+    routes[7].1 *= 1.3;
+    assert_eq!(changes(&before, &service(&mut random, &routes, 0.2)), ["GET /7 regressed"]);
+}
+
+#[test]
+fn a_change_in_the_mix_of_routes_is_no_change_of_the_entry_point() {
+    let mut random = Rng::with_seed(1);
+    let mut mixed = |light, heavy, factor: f64| {
+        service(&mut random, &[(light, factor * 2.0 * MS), (heavy, factor * 50.0 * MS)], 0.2)
+    };
+    // The mixes move the median, move only the tail, rest on three calls, and gain a route.
+    for [old, new] in
+        [[(800, 200), (200, 800)], [(990, 10), (850, 150)], [(997, 3), (100, 900)], [(500, 0), (100, 400)]]
+    {
+        let before = mixed(old.0, old.1, 1.0);
+        let now = mixed(new.0, new.1, 1.0);
+        assert_eq!([changes(&before, &now), changes(&now, &before)], [[""; 0]; 2], "{old:?} to {new:?}");
+        assert!(
+            rows(&before, &now).iter().any(|row| row.note.as_ref().is_some_and(|note| note.contains("mix")))
+        );
+    }
+    let all_slower = changes(&mixed(800, 200, 1.0), &mixed(200, 800, 1.5));
+    assert_eq!(all_slower, ["f regressed", "GET /0 regressed", "GET /1 regressed"]);
+}
+
+#[test]
+fn a_group_that_is_small_estimated_or_unnamed_never_changes() {
+    let mut random = Rng::with_seed(1);
+    let [before, now] = [1.0, 3.0].map(|factor| {
+        let mut trace = service(&mut random, &[19, 200, 200].map(|calls| (calls, factor * MS)), 0.1);
+        trace["functions"][0]["groups"][1]["is_estimate"] = true.into();
+        trace["functions"][0]["groups"][2]["key"] = "(other)".into();
+        trace
+    });
+    assert_eq!([changes(&before, &now), changes(&now, &before)], [["f regressed"], ["f improved"]]);
+    let of_groups = rows(&before, &now).into_iter().filter(|row| row.group.is_some());
+    assert_eq!(of_groups.map(|row| row.verdict).collect::<Vec<_>>(), [Verdict::Inconclusive; 3]);
+}
+
+#[test]
+fn a_shift_among_estimated_groups_casts_doubt_on_the_calls_with_no_stack() {
+    let mut random = Rng::with_seed(1);
+    let mut estimated = |first, second, unknown_ns| {
+        let mut trace = service(&mut random, &[(first, 0.3 * MS), (second, MS), (1_500, unknown_ns)], 0.1);
+        let groups = trace["functions"][0]["groups"].as_array_mut().unwrap();
+        groups.iter_mut().for_each(|group| group["is_estimate"] = true.into());
+        groups[2]["key"] = "(unknown)".into();
+        trace
+    };
+    assert_eq!(changes(&estimated(200, 100, 0.3 * MS), &estimated(20, 700, MS)), [""; 0]);
+}

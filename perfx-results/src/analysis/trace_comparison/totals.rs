@@ -185,8 +185,7 @@ impl TracePair<'_> {
     /// changed.
     fn rows(&self, before: Work, now: Work, caller: Option<&str>) -> Vec<Comparison> {
         let calls = self.row(&now.calls.over(before.calls), "calls", caller);
-        let has_changed = matches!(calls.verdict, Verdict::Regressed | Verdict::Improved)
-            && calls.ratio.max(1.0 / calls.ratio) >= MIN_FACTOR;
+        let has_changed = calls.has_changed() && calls.ratio.max(1.0 / calls.ratio) >= MIN_FACTOR;
         if !has_changed || !self.can_count(calls.ratio) {
             return Vec::new();
         }
