@@ -5,37 +5,30 @@ import itertools
 import os
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from wsgiref.simple_server import WSGIRequestHandler, make_server
 
-from shop import views
+from shop.app import create_app
 
 LIFETIME_SECONDS = 600
+VISIT = [("GET", "/products"), ("GET", "/cart"), ("POST", "/checkout")]
 
 
-class Shop(BaseHTTPRequestHandler):
-    def do_POST(self) -> None:
-        try:
-            status, body = 200, views.checkout(int(self.path.rpartition("/")[2]))
-        except views.CardDeclined:
-            status, body = 402, "card declined"
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(body.encode())
-
+class QuietHandler(WSGIRequestHandler):
     def log_message(self, format: str, *args: object) -> None:
         pass
 
 
 def main() -> None:
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Shop)
+    server = make_server("127.0.0.1", 0, create_app(), handler_class=QuietHandler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print(os.getpid(), flush=True)
     closing_time = time.monotonic() + LIFETIME_SECONDS
     for order in itertools.takewhile(lambda _: time.monotonic() < closing_time, itertools.count(1)):
-        connection = http.client.HTTPConnection("127.0.0.1", server.server_port)
-        connection.request("POST", f"/checkout/{order}")
-        connection.getresponse().read()
-        connection.close()
+        for method, page in VISIT:
+            connection = http.client.HTTPConnection("127.0.0.1", server.server_port)
+            connection.request(method, f"{page}/{order}")
+            connection.getresponse().read()
+            connection.close()
 
 
 main()

@@ -2,6 +2,7 @@
 
 mod terminal;
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -12,31 +13,32 @@ use perfx_tests::workload::Workload;
 use crate::provision;
 use crate::shell::{self, step};
 
-/// The service runs on Python 3.13, where the `watch` engine has room for the live view's three functions.
 const PYTHON_MINOR: u32 = 13;
 
-const REPORT_OPTIONS: &str = "--func shop.views.checkout --duration 10s";
+const REPORT_OPTIONS: &str = "--duration 10s";
 
 /// The live view's charts have a column for each second, so a shorter trace would leave them half empty.
-const LIVE_VIEW_OPTIONS: &str = "--func shop.views.checkout --func shop.views.charge \
-                                 --func shop.views.Cart.total --slower-than 50ms --duration 40s";
+const LIVE_VIEW_OPTIONS: &str = "--slower-than 50ms --duration 40s";
+
+/// The README has room for this many lines of the report.
+const SUMMARY_LINES: usize = 20;
 
 pub fn run() -> Result<()> {
     provision::interpreter(PYTHON_MINOR)?;
+    let flask = provision::flask(&Python::conda(PYTHON_MINOR))?;
     if !shell::is_root() {
         return shell::run_again_as_root("perfx loads eBPF programs");
     }
     // This may build perfx, which should be over before anything is measured.
     let perfx = paths::perfx();
-    let service = start_service();
+    let service = start_service(&flask);
 
     let arguments = trace_arguments(service.pid, REPORT_OPTIONS);
     step(&format!("perfx {arguments}"));
     let report = shell::output(Command::new(perfx).args(arguments.split(' ')))?;
     write_picture("report.svg", &report)?;
-    // The README has room only for the start of the report.
-    let (summary, _) =
-        report.split_once("\n\nWhere the time went").context("the report does not explain the calls")?;
+    let summary = first_paragraphs(&report).context("the report's first paragraph is too long")?;
+    ensure!(summary.contains("views.py:"), "the report does not open with the slow line:\n{report}");
     write_picture("report-summary.svg", summary)?;
 
     let arguments = trace_arguments(service.pid, LIVE_VIEW_OPTIONS);
@@ -44,14 +46,22 @@ pub fn run() -> Result<()> {
     write_picture("live-view.svg", &terminal::capture_last_frame(perfx, &arguments)?)
 }
 
-/// Starts a copy of examples/shop at /srv/shop, so that the pictures show the same paths on any machine.
-/// The copy is in a private mount namespace, which leaves the machine's own /srv untouched.
-fn start_service() -> Workload {
-    let script = r#"mount -t tmpfs tmpfs /srv && cp -r shop /srv && cd /srv && exec "$0" -m shop"#;
+/// Returns as many whole paragraphs as fit in [`SUMMARY_LINES`].
+fn first_paragraphs(report: &str) -> Option<&str> {
+    let starts = report.match_indices("\n\n").map(|(end, _)| &report[..end]);
+    starts.take_while(|start| start.lines().count() <= SUMMARY_LINES).last()
+}
+
+/// Starts copies of examples/shop and Flask in /srv, so that the pictures show the same paths on any machine.
+/// The copies are in a private mount namespace, which leaves the machine's own /srv untouched.
+fn start_service(flask: &Path) -> Workload {
+    let script = r#"mount -t tmpfs tmpfs /srv && cp -r shop "$1" /srv && cd /srv && exec "$0" -m shop"#;
     Workload::spawn(
         Command::new("unshare")
             .args(["--mount", "--propagation", "private", "sh", "-c", script])
             .arg(Python::conda(PYTHON_MINOR).executable)
+            .arg(flask)
+            .env("PYTHONPATH", "/srv/site-packages")
             .current_dir(paths::root().join("examples")),
     )
 }

@@ -138,6 +138,19 @@ pub fn other_profilers(minor: u32) -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// Installs Flask for the example service, and returns its folder. perfx knows a library's code by that
+/// folder's name.
+pub fn flask(python: &Python) -> Result<PathBuf> {
+    let folder = paths::cache().join(format!("examples/3.{}/site-packages", python.minor));
+    shell::install_once(&folder, "flask", || {
+        let mut pip = Command::new(&python.executable);
+        // Without a network this gives up at once, since the service also runs without Flask.
+        pip.args("-m pip install --quiet --retries 0 flask --target".split(' ')).arg(&folder);
+        shell::run(pip.env("PIP_ROOT_USER_ACTION", "ignore"))
+    })?;
+    Ok(folder)
+}
+
 /// Installs ruff and mypy, and returns the folder of their programs.
 pub fn linters() -> Result<PathBuf> {
     let folder = paths::cache().join("linters");
