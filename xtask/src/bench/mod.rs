@@ -1,6 +1,7 @@
 //! Measures what tracing costs, and prints a Markdown table.
 
 mod complexity;
+mod entry_points;
 mod hook_engine;
 mod other_profilers;
 mod regression_checks;
@@ -26,7 +27,7 @@ pub struct Options {
 }
 
 /// Each benchmark, with the name by which `cargo xtask bench FILTER` selects it.
-const BENCHMARKS: [(&str, fn()); 29] = [
+const BENCHMARKS: [(&str, fn()); 30] = [
     ("watch-untraced", watch_engine::untraced),
     ("watch-call", watch_engine::traced),
     ("watch-accuracy", watch_engine::accuracy),
@@ -45,6 +46,7 @@ const BENCHMARKS: [(&str, fn()); 29] = [
     ("hook-guard-workers", hook_engine::guard_on_many_workers),
     ("hook-kill", hook_engine::after_a_kill),
     ("hook-stop", hook_engine::after_a_stop),
+    ("entry-points", entry_points::with_no_selector),
     ("telemetry-call", telemetry::per_call),
     ("telemetry-driver", telemetry::driver_call),
     ("telemetry-bystanders", telemetry::untraced_processes),

@@ -36,11 +36,7 @@ impl Rounds {
     /// Runs the rounds. Each gives every tool a turn, in rotating order. A tool that does not start is left
     /// out.
     fn run(python: &Python, packages: &Path, twins: &str, tools: &[&'static str], rounds: usize) -> Self {
-        let mut command = Command::new("unshare");
-        python.environment(command.arg("--net").arg(&python.executable));
-        command.arg(workload::folder().join("driver.py")).arg("other_profilers").env("PYTHONPATH", packages);
-        command.env("LD_LIBRARY_PATH", packages.join("debian/usr/lib/x86_64-linux-gnu"));
-        let mut controller = Workload::spawn(&mut command);
+        let mut controller = start_controller(python, packages);
         let mut target = controller.ask(&format!("other_profilers.set_up(other_profilers.{twins})"));
         if tools.contains(&HOOK_ALL_SLOW) {
             target["slow_functions"] = slow_functions(&mut controller, &target).into();
@@ -69,6 +65,15 @@ impl Rounds {
         let pairs = self.of(tool, figure)?.into_iter().zip(self.of(other, figure)?);
         Some(Estimate::of(pairs.map(|(one, other)| one / other).collect()))
     }
+}
+
+/// Starts `tests/workloads/other_profilers.py` in a network namespace of its own.
+pub fn start_controller(python: &Python, packages: &Path) -> Workload {
+    let mut command = Command::new("unshare");
+    python.environment(command.arg("--net").arg(&python.executable));
+    command.arg(workload::folder().join("driver.py")).arg("other_profilers").env("PYTHONPATH", packages);
+    command.env("LD_LIBRARY_PATH", packages.join("debian/usr/lib/x86_64-linux-gnu"));
+    Workload::spawn(&mut command)
 }
 
 /// Times every function that a request calls in the application, and returns the `--func` options for those
@@ -181,7 +186,7 @@ fn print_throughput(requests: &Rounds, view: &str, tool: &str, least: Option<f64
     );
 }
 
-fn python_and_packages() -> (Python, PathBuf) {
+pub fn python_and_packages() -> (Python, PathBuf) {
     (Python::conda(TOOLS_MINOR), provision::other_profilers(TOOLS_MINOR).expect("Django can be installed"))
 }
 
