@@ -7,6 +7,7 @@ mod commands;
 mod devices;
 mod docs;
 mod explanations;
+mod findings;
 mod gpu;
 mod hard_targets;
 mod hook_engine;

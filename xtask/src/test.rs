@@ -23,6 +23,7 @@ const PARALLEL: &[&str] = &[
     "commands::doctor::",
     "devices::",
     "docs::",
+    "findings::groups::",
     "hard_targets::",
     "hook_engine::attach_and_detach::a_container",
     "hook_engine::attach_and_detach::a_seccomp",
@@ -186,7 +187,7 @@ pub fn end_to_end(depth: Depth, at_a_time: u32) -> Command {
         let names: Vec<&str> = settings.iter().map(|(name, _)| *name).chain([Depth::VARIABLE]).collect();
         tests.env(
             "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER",
-            format!("sudo --preserve-env=CI,PERFX_GPU_PYTHON,PERFX_RANDOM,{}", names.join(",")),
+            format!("sudo --preserve-env=CI,PERFX_CASE,PERFX_GPU_PYTHON,PERFX_RANDOM,{}", names.join(",")),
         );
     }
     tests

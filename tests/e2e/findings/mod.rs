@@ -1,0 +1,12 @@
+//! With no selector, perfx finds where a program's work begins, groups the calls, and names what is wrong.
+
+mod callees;
+mod cases;
+mod event_loops;
+mod faults;
+mod groups;
+mod scripts;
+mod service;
+mod slow_calls;
+mod task_queues;
+mod web_frameworks;
