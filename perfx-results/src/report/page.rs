@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::clip;
 use super::view::elements::{
-    Block, Card, Fact, FactKind, Finding, FindingList, Limit, Row, Section, Table, Text, View,
+    Block, Card, Fact, FactKind, FindingList, Headline, Limit, Row, Section, Table, Text, View,
 };
 use crate::text::{capitalized, full_sentence};
 
@@ -26,10 +26,10 @@ pub struct Page {
     pub sections: Vec<PageSection>,
 }
 
-/// A finding, with the sentences that its section's cards give in support.
+/// A headline, with the sentences that its section's cards give in support.
 #[derive(Serialize)]
 pub struct Conclusion {
-    pub finding: Finding,
+    pub headline: Headline,
     pub evidence: Vec<String>,
     pub advice: Vec<String>,
 }
@@ -79,8 +79,8 @@ fn to_sentence(fact: &Fact, qualifiers: &[String]) -> String {
 }
 
 impl Conclusion {
-    fn new(finding: Finding, evidence_cards: Vec<Card>) -> Self {
-        let mut conclusion = Self { finding, evidence: Vec::new(), advice: Vec::new() };
+    fn new(headline: Headline, evidence_cards: Vec<Card>) -> Self {
+        let mut conclusion = Self { headline, evidence: Vec::new(), advice: Vec::new() };
         for card in evidence_cards {
             for block in card.blocks {
                 let Block::Facts(facts) = block else { continue };
@@ -157,7 +157,7 @@ impl PageSection {
             title: section.title.full(),
             is_folded: section.source.is_some() && !section.is_main,
             source: section.source.as_ref().map(Text::full),
-            conclusion: section.finding.map(|finding| Conclusion::new(finding, evidence)),
+            conclusion: section.headline.map(|headline| Conclusion::new(headline, evidence)),
             cards: others.into_iter().filter_map(PageCard::new).collect(),
         }
     }

@@ -1,6 +1,8 @@
 //! What a merge, and picking one function out of a trace, do to findings, groups, callees and stacks.
 
+use perfx_results::analysis::comparison::compare;
 use perfx_results::analysis::merge::Merger;
+use perfx_results::model::comparison::Thresholds;
 use perfx_results::model::{Report, Trace};
 use serde_json::{Value, json};
 
@@ -93,4 +95,41 @@ fn a_function_that_is_picked_out_keeps_only_its_own_findings() {
         trace.findings.map(|findings| findings.len())
     };
     assert_eq!([picked("django"), picked("measured")], [Some(2), None]);
+}
+
+/// Sets every whole number under `key`, at any depth.
+fn set_numbers(json: &mut Value, key: &str, number: u64, is_under_key: bool) {
+    match json {
+        Value::Number(old) if is_under_key && old.is_u64() => *old = number.into(),
+        Value::Array(items) => items.iter_mut().for_each(|item| set_numbers(item, key, number, is_under_key)),
+        Value::Object(entries) => {
+            entries.iter_mut().for_each(|(name, value)| set_numbers(value, key, number, name == key));
+        }
+        _ => {}
+    }
+}
+
+#[test]
+fn extreme_numbers_in_a_service_are_shown_merged_and_compared_or_refused() {
+    let keys = "calls errors count counts values total wall_ns self_ns start_ns time_ns total_ns typical_ns depth frame";
+    let mut accepted = 0;
+    for intact in [django_with_a_slow_tail(), async_service_with_a_stall_and_a_hung_call()] {
+        let baseline = Report::from_json(&intact, None).unwrap();
+        for (key, number) in keys.split(' ').flat_map(|key| [(key, 0), (key, u64::MAX)]) {
+            let mut damaged = intact.clone();
+            damaged["run_id"] = "damaged".into();
+            // A faster trace makes the comparison standardize the baseline.
+            set_numbers(&mut damaged, "median", 1_000, false);
+            set_numbers(&mut damaged, key, number, false);
+            let Ok(report) = Report::from_json(&damaged, None) else { continue };
+            let thresholds = |_: &str| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 };
+            compare(&baseline, &report, thresholds).unwrap();
+            compare(&report, &baseline, thresholds).unwrap();
+            let page = crate::text(&damaged, "html");
+            assert!(!page.contains("NaN") && !page.contains("inf%"), "{key} = {number}");
+            merged([damaged.clone(), damaged]);
+            accepted += 1;
+        }
+    }
+    assert!(accepted > 40, "{accepted}");
 }

@@ -404,7 +404,9 @@ fn a_shift_among_estimated_groups_casts_doubt_on_the_calls_with_no_stack() {
     let mut estimated = |first, second, unknown_ns| {
         let mut trace = service(&mut random, &[(first, 0.3 * MS), (second, MS), (1_500, unknown_ns)], 0.1);
         let groups = trace["functions"][0]["groups"].as_array_mut().unwrap();
-        groups.iter_mut().for_each(|group| group["is_estimate"] = true.into());
+        for group in groups.iter_mut() {
+            group["is_estimate"] = true.into();
+        }
         groups[2]["key"] = "(unknown)".into();
         trace
     };

@@ -115,17 +115,21 @@ fn findings(findings: &FindingList) -> String {
     lines.join("\n")
 }
 
-fn conclusion(Conclusion { finding, evidence, advice }: &Conclusion) -> [String; 3] {
+fn conclusion(Conclusion { headline, evidence, advice }: &Conclusion) -> [String; 3] {
     let mut opening = Vec::new();
-    if finding.verdict.is_in_full() {
-        opening.push(format!("**{}**: {}.", escape(&finding.label.full()), escape(&finding.verdict.full())));
+    if headline.verdict.is_in_full() {
+        opening.push(format!(
+            "**{}**: {}.",
+            escape(&headline.label.full()),
+            escape(&headline.verdict.full())
+        ));
     }
-    if finding.subject.is_in_full() {
-        opening.push(format!("{}:", escape_line_start(&finding.subject.full())));
+    if headline.subject.is_in_full() {
+        opening.push(format!("{}:", escape_line_start(&headline.subject.full())));
     }
-    opening.push(format!("{}.", escape_line_start(&finding.headline.full())));
+    opening.push(format!("{}.", escape_line_start(&headline.text.full())));
 
-    let figures: Vec<String> = finding
+    let figures: Vec<String> = headline
         .figures
         .iter()
         .map(|(label, figure)| format!("{label}: {}", escape(&figure.full())))

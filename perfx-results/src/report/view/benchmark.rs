@@ -1,6 +1,6 @@
-//! The cards and the finding on a function that was benchmarked.
+//! The cards and the headline on a function that was benchmarked.
 
-use super::elements::{Axis, Card, Chart, Fact, Finding, Text};
+use super::elements::{Axis, Card, Chart, Fact, Headline, Text};
 use super::metric_list::MetricList;
 use crate::model::benchmark::Benchmark;
 use crate::report::units;
@@ -14,21 +14,21 @@ fn calls_per_second(benchmark: &Benchmark) -> String {
     format!("{:.decimals$}", benchmark.calls_per_second)
 }
 
-pub fn finding(benchmark: Option<&Benchmark>, metrics: &MetricList) -> Finding {
-    let mut finding = Finding::default();
+pub fn headline(benchmark: Option<&Benchmark>, metrics: &MetricList) -> Headline {
+    let mut headline = Headline::default();
     if let Some(wall) = metrics.get("wall_ns") {
-        finding.headline = format!("A call takes {}", duration(wall.median)).into();
-        finding.figures.push(("median", duration(wall.median).into()));
-        finding.figures.push(("mean", duration(wall.mean).into()));
-        finding.figures.push(("p99 of the iterations", duration(wall.p99).into()));
+        headline.text = format!("A call takes {}", duration(wall.median)).into();
+        headline.figures.push(("median", duration(wall.median).into()));
+        headline.figures.push(("mean", duration(wall.mean).into()));
+        headline.figures.push(("p99 of the iterations", duration(wall.p99).into()));
     }
     if let Some(benchmark) = benchmark {
-        finding.figures.push(("calls a second", calls_per_second(benchmark).into()));
+        headline.figures.push(("calls a second", calls_per_second(benchmark).into()));
         if let Some(peak) = metrics.get("peak_memory_bytes") {
-            finding.figures.push(("peak memory", bytes(peak.median).into()));
+            headline.figures.push(("peak memory", bytes(peak.median).into()));
         }
     }
-    finding
+    headline
 }
 
 /// Says how much was timed.

@@ -13,7 +13,7 @@ pub fn class(bottleneck: &Bottleneck) -> String {
 }
 
 pub fn facts(bottleneck: &Bottleneck, explanation: Option<&Explanation>) -> Vec<Fact> {
-    // The full report has the class in the section's finding.
+    // The full report has the class in the section's headline.
     let mut facts = vec![Fact::new(LABEL, Text::summary_only(class(bottleneck)))];
     for signal in &bottleneck.evidence {
         facts.push(Fact::list_item(signal).indent(2));

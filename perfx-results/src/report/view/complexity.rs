@@ -1,6 +1,6 @@
-//! The cards and the finding on how a function's time and memory grow with its input.
+//! The cards and the headline on how a function's time and memory grow with its input.
 
-use super::elements::{Axis, Card, Cell, Chart, Column, Fact, Finding, Limit, Table, TableBuilder, Text};
+use super::elements::{Axis, Card, Cell, Chart, Column, Fact, Headline, Limit, Table, TableBuilder, Text};
 use super::unavailable::Unavailable;
 use crate::analysis::complexity::{MEMORY_FLOOR_BYTES, fitted};
 use crate::model::complexity::{Complexity, Estimate, Fit};
@@ -15,7 +15,7 @@ const CURVE_SEGMENTS: u32 = 96;
 /// The best few fits are drawn, one in each of these hues.
 const CURVE_HUES: [&str; 3] = ["main", "second", "quiet"];
 
-pub fn finding(complexity: &Complexity) -> Finding {
+pub fn headline(complexity: &Complexity) -> Headline {
     let best_model = complexity.time.best_model.as_deref().map(clip::label);
     let mut figures = Vec::new();
     if best_model.is_some() {
@@ -28,16 +28,16 @@ pub fn finding(complexity: &Complexity) -> Finding {
         figures.push(("largest n", Text::number(largest.n)));
         figures.push(("time there", duration(largest.time_ns).into()));
     }
-    let headline = match &best_model {
+    let text = match &best_model {
         Some(model) => format!("The time grows as {model}"),
         None => "No model fits the times".to_owned(),
     };
-    Finding {
+    Headline {
         label: clip::label(&complexity.label).into(),
         verdict: best_model.as_deref().unwrap_or("unknown").into(),
-        headline: headline.into(),
+        text: text.into(),
         figures,
-        ..Finding::default()
+        ..Headline::default()
     }
 }
 

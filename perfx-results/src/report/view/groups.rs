@@ -18,25 +18,25 @@ const ESTIMATE_NOTE: &str = "~ marks an estimate from stacks. A short call often
 
 /// A group, with its place in the trace.
 #[derive(Clone, Copy)]
-pub struct Group<'a> {
+pub struct LocatedGroup<'a> {
     function: &'a FunctionResult,
-    group: &'a CallGroup,
+    calls: &'a CallGroup,
     /// The indices of the function in the trace, and of the group in the function.
     indices: (usize, usize),
 }
 
-impl<'a> Group<'a> {
+impl<'a> LocatedGroup<'a> {
     fn all(trace: &'a Trace) -> impl Iterator<Item = Self> {
         trace.functions.iter().enumerate().flat_map(|(outer, function)| {
             let groups = function.groups.iter().enumerate();
-            groups.map(move |(inner, group)| Self { function, group, indices: (outer, inner) })
+            groups.map(move |(inner, group)| Self { function, calls: group, indices: (outer, inner) })
         })
     }
 
     /// Finds the group that a finding is about. The finding's function decides between two with one key.
     pub fn of_finding(trace: &'a Trace, finding: &Finding) -> Option<Self> {
         let key = finding.group.as_ref()?;
-        let with_key = Self::all(trace).filter(|one| one.group.key == *key);
+        let with_key = Self::all(trace).filter(|one| one.calls.key == *key);
         with_key.min_by_key(|one| finding.function.as_ref() != Some(&one.function.name))
     }
 
@@ -58,7 +58,7 @@ impl<'a> Group<'a> {
 
     /// Makes the section with the group's lines and its kept calls, which only the full report has.
     pub fn section(&self) -> Section {
-        let Self { function, group, .. } = *self;
+        let Self { function, calls: group, .. } = *self;
         let unit = unit_of_work(function);
         let row = Row::of_group(function, group, None);
         let mut figures = vec![Text::count(group.calls, &unit).map(|calls| row.total(calls)).full()];
@@ -84,9 +84,9 @@ impl<'a> Group<'a> {
 
     /// Makes the summary's section on the group's slowest call.
     pub fn slowest_call(&self) -> Option<Section> {
-        let call = self.group.slowest_calls.first()?;
-        let name = format!("Slowest {}", self.group.key);
-        let card = kept_call::card(&name, call, self.group.typical_call.as_ref());
+        let call = self.calls.slowest_calls.first()?;
+        let name = format!("Slowest {}", self.calls.key);
+        let card = kept_call::card(&name, call, self.calls.typical_call.as_ref());
         Some(Section::new("", [card]).shown(Visibility::SUMMARY_ONLY))
     }
 }
@@ -165,13 +165,13 @@ impl<'a> Row<'a> {
     }
 }
 
-fn table_card(function: &FunctionResult, noun: &str, links: &[Group]) -> Card {
+fn table_card(function: &FunctionResult, noun: &str, links: &[LocatedGroup]) -> Card {
     let mut rows = Vec::new();
     if function.groups.len() != 1 || function.groups[0].is_estimate {
         rows.push(Row::of_all(function));
     }
     for group in &function.groups {
-        let link = links.iter().find(|linked| std::ptr::eq(linked.group, group)).map(Group::anchor);
+        let link = links.iter().find(|linked| std::ptr::eq(linked.calls, group)).map(LocatedGroup::anchor);
         rows.push(Row::of_group(function, group, link));
     }
     let has_estimates = function.groups.iter().any(|group| group.is_estimate);
@@ -200,7 +200,7 @@ fn table_card(function: &FunctionResult, noun: &str, links: &[Group]) -> Card {
 }
 
 /// Makes the section with an entry point's table. The rows of the groups in `links` lead to their sections.
-pub fn overview(function: &FunctionResult, links: &[Group]) -> Section {
+pub fn overview(function: &FunctionResult, links: &[LocatedGroup]) -> Section {
     let (title, noun) = match function.unit_of_work.as_deref() {
         Some("request") => ("Routes", "route"),
         Some("task") => ("Tasks", "task"),

@@ -1,6 +1,6 @@
 //! The section on what each engine adds to a call, for `perfx overhead`.
 
-use super::elements::{Block, Card, Cell, Column, Finding, Limit, Section, Table, Text, Visibility};
+use super::elements::{Block, Card, Cell, Column, Headline, Limit, Section, Table, Text, Visibility};
 use super::unavailable::Unavailable;
 use crate::model::Measured;
 use crate::model::engine_cost::{Cost, EngineCost};
@@ -25,13 +25,13 @@ fn describe(cost: &Measured<Cost>) -> String {
     }
 }
 
-fn cheapest(costs: &[(&str, &Cost)], function: &str) -> Option<Finding> {
+fn cheapest(costs: &[(&str, &Cost)], function: &str) -> Option<Headline> {
     let (engine, cost) = costs.iter().min_by(|left, right| left.1.added_ns.total_cmp(&right.1.added_ns))?;
-    Some(Finding {
+    Some(Headline {
         label: "Cheapest engine".into(),
         verdict: clip::label(engine).into(),
         subject: clip::name(function).into(),
-        headline: format!("Tracing adds {} to a call", duration(cost.added_ns)).into(),
+        text: format!("Tracing adds {} to a call", duration(cost.added_ns)).into(),
         figures: vec![
             ("bare call", duration(cost.bare_ns).into()),
             ("traced over bare", format_ratio(cost.ratio).into()),
@@ -66,7 +66,7 @@ pub fn section(engines: &[EngineCost], function: &str, unavailable: &mut Unavail
         .column(Column::words("cost for a call").wrapping(), |row| describe(&row.cost));
     let card = Card::untitled(bars(&costs)).with(table).attached();
     Some(Section {
-        finding: cheapest(&costs, function),
+        headline: cheapest(&costs, function),
         ..Section::new("What tracing adds to a call, with no guard", [card])
     })
 }

@@ -78,10 +78,10 @@ pub fn view(report: &Report, run: &Run) -> View {
     sections.extend(verdicts::section(report.comparisons()));
     sections.extend(overhead::section(report.engine_costs(), &first_function, &mut unavailable));
 
-    // The main section is the first with a finding on the whole run, such as a comparison's verdict. Without
+    // The main section is the first with a headline on the whole run, such as a comparison's verdict. Without
     // one, it is the first function's.
     let (of_parts, of_the_whole) = sections.split_at_mut(first_of_the_whole);
-    if let Some(main) = of_the_whole.iter_mut().chain(of_parts).find(|section| section.finding.is_some()) {
+    if let Some(main) = of_the_whole.iter_mut().chain(of_parts).find(|section| section.headline.is_some()) {
         main.is_main = true;
     }
     sections.push(unavailable.into_section());

@@ -1,6 +1,6 @@
 //! The section on one function that perfx called itself, to benchmark it or to fit its complexity.
 
-use super::elements::{Card, Finding, Section, Text, Visibility};
+use super::elements::{Card, Headline, Section, Text, Visibility};
 use super::metric_list::MetricList;
 use super::unavailable::Unavailable;
 use super::{benchmark, bottleneck, complexity, environment, explanation, gpu, latency, percentiles};
@@ -26,25 +26,25 @@ fn traced(function: &TimedFunction) -> Option<(&Bottleneck, &Explanation)> {
     Some((function.bottleneck.as_ref()?, function.explanation.as_ref()?.value()?))
 }
 
-fn finding(function: &TimedFunction, metrics: &MetricList) -> Finding {
-    let mut finding = match &function.complexity {
-        Some(estimates) => complexity::finding(estimates),
-        None => benchmark::finding(function.benchmark.as_ref(), metrics),
+fn headline(function: &TimedFunction, metrics: &MetricList) -> Headline {
+    let mut headline = match &function.complexity {
+        Some(estimates) => complexity::headline(estimates),
+        None => benchmark::headline(function.benchmark.as_ref(), metrics),
     };
-    finding.subject = clip::name(&title(function)).into();
-    let Some((verdict, explained)) = traced(function) else { return finding };
+    headline.subject = clip::name(&title(function)).into();
+    let Some((verdict, explained)) = traced(function) else { return headline };
 
     let class = Text::from(bottleneck::class(verdict));
     if function.complexity.is_some() {
-        finding.figures.push(("bottleneck there", class));
-        return finding;
+        headline.figures.push(("bottleneck there", class));
+        return headline;
     }
-    finding.label = bottleneck::LABEL.into();
-    finding.verdict = class;
+    headline.label = bottleneck::LABEL.into();
+    headline.verdict = class;
     if let Some(largest_cause) = phrases::largest_cause(explained) {
-        finding.headline = finding.headline.map(|headline| format!("{headline}; {largest_cause}"));
+        headline.text = headline.text.map(|text| format!("{text}; {largest_cause}"));
     }
-    finding
+    headline
 }
 
 fn timing_cards(function: &TimedFunction, metrics: &MetricList) -> Vec<Card> {
@@ -88,7 +88,7 @@ pub fn section(function: &TimedFunction, unavailable: &mut Unavailable) -> Secti
 
     Section {
         source: Some(environment::source(&function.file, function.line).into()),
-        finding: Some(finding(function, &metrics)),
+        headline: Some(headline(function, &metrics)),
         ..Section::new(name, cards)
     }
 }

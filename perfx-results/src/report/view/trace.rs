@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::cells::{count_cell, percentile_cell, total_cell};
 use super::elements::{Card, Cell, Column, Fact, Limit, Section, Table, Text, View, Visibility};
 use super::environment::{self, optional_fact};
-use super::groups::{self, Group};
+use super::groups::{self, LocatedGroup};
 use super::unavailable::Unavailable;
 use super::{
     bottleneck, call_tree, calls, devices, findings, flame_graph, loop_stalls, processes, traced_function,
@@ -28,7 +28,7 @@ fn total_wall_ns(function: &FunctionResult) -> Option<u64> {
 /// The functions other than entry points that get a section, as indices into the trace's functions.
 struct Selection {
     indices: Vec<usize>,
-    /// The function whose finding opens the full report.
+    /// The function whose section is not folded. Its headline opens the report of a result with no `findings`.
     main: Option<usize>,
     /// The summary has these sections too.
     is_in_summary: bool,
@@ -234,7 +234,7 @@ fn anchor_of(trace: &Trace, finding: &Finding, sections: &[Section]) -> Option<S
         "hung_call" => Some(calls::OPEN_CALLS_ANCHOR.to_owned()),
         _ => None,
     };
-    let of_group = Group::of_finding(trace, finding).map(|group| group.anchor());
+    let of_group = LocatedGroup::of_finding(trace, finding).map(|group| group.anchor());
     let function = trace.functions.iter().position(|one| Some(&one.name) == finding.function.as_ref());
     let choices = [of_code, of_group, function.map(anchor), Some(call_tree::ANCHOR.to_owned())];
     choices
@@ -246,8 +246,8 @@ fn anchor_of(trace: &Trace, finding: &Finding, sections: &[Section]) -> Option<S
 pub fn view(trace: &Trace) -> View {
     let mut unavailable = Unavailable::default();
     let findings = findings::shown(trace);
-    let groups = Group::with_sections(trace, findings);
-    let main_group = findings.iter().find_map(|finding| Group::of_finding(trace, finding));
+    let groups = LocatedGroup::with_sections(trace, findings);
+    let main_group = findings.iter().find_map(|finding| LocatedGroup::of_finding(trace, finding));
     let selection = Selection::of(&trace.functions);
 
     let mut sections: Vec<Section> =

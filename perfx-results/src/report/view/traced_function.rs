@@ -1,7 +1,7 @@
 //! The section on one traced function.
 
 use super::cells::count_text;
-use super::elements::{Card, Fact, Finding, Section, Text, Visibility};
+use super::elements::{Card, Fact, Headline, Section, Text, Visibility};
 use super::metric_list::MetricList;
 use super::unavailable::Unavailable;
 use super::{
@@ -28,9 +28,9 @@ fn describe_open_calls(function: &FunctionResult) -> Option<String> {
     Some(format!("{open} had not ended, the oldest after {}", calls::age(oldest)))
 }
 
-fn headline(function: &FunctionResult) -> String {
-    if let Some(headline) = function.explanation.value().and_then(phrases::largest_cause) {
-        return headline;
+fn main_fact(function: &FunctionResult) -> String {
+    if let Some(cause) = function.explanation.value().and_then(phrases::largest_cause) {
+        return cause;
     }
     if let Some(wall) = function.metrics.wall_ns.value() {
         return format!(
@@ -41,7 +41,7 @@ fn headline(function: &FunctionResult) -> String {
     describe_open_calls(function).unwrap_or_else(|| "No call was seen".to_owned())
 }
 
-fn finding(function: &FunctionResult) -> Finding {
+fn headline(function: &FunctionResult) -> Headline {
     let seen = function.completeness();
     let mut figures =
         vec![("calls", count_text(function.calls, seen)), ("errors", count_text(function.errors, seen))];
@@ -57,11 +57,11 @@ fn finding(function: &FunctionResult) -> Finding {
     if seen != Completeness::Whole {
         figures.push(("coverage", coverage_percent(function.work_seen()).into()));
     }
-    Finding {
+    Headline {
         label: bottleneck::LABEL.into(),
         verdict: bottleneck::class(&function.bottleneck).into(),
         subject: clip::name(&function.name).into(),
-        headline: headline(function).into(),
+        text: main_fact(function).into(),
         figures,
     }
 }
@@ -78,7 +78,7 @@ fn opening_cards(function: &FunctionResult) -> [Card; 2] {
         function.open_call_count,
         engine_and_coverage(function)
     );
-    // The full report has the counts among the finding's figures, and the engine and the coverage beside the
+    // The full report has the counts among the headline's figures, and the engine and the coverage beside the
     // section's title.
     let mut facts = vec![Fact::unlabelled(Text::summary_only(counts)).one_line()];
     if let Some(bounds) = phrases::lower_bounds(function) {
@@ -182,7 +182,7 @@ pub fn section(function: &FunctionResult, trace_duration_ns: u64, unavailable: &
     let with_engine = format!("{} · {}", clip::name(&source), clip::label(&engine_and_coverage(function)));
     Section {
         source: Some(Text::abridged(source, with_engine)),
-        finding: if function.is_entry_point() { None } else { Some(finding(function)) },
+        headline: if function.is_entry_point() { None } else { Some(headline(function)) },
         ..Section::new(&function.name, cards)
     }
 }

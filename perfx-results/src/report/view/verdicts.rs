@@ -1,7 +1,7 @@
 //! The section on a comparison: each figure before and after, with its verdict.
 
 use super::elements::{
-    Axis, Block, Card, Cell, Chart, Column, Fact, Finding, Limit, Section, Table, TableBuilder, Text,
+    Axis, Block, Card, Cell, Chart, Column, Fact, Headline, Limit, Section, Table, TableBuilder, Text,
     Visibility,
 };
 use crate::model::comparison::{Comparison, Verdict};
@@ -12,7 +12,7 @@ use crate::text::full_sentence;
 const WORST_FIRST: [Verdict; 4] =
     [Verdict::Regressed, Verdict::Inconclusive, Verdict::Improved, Verdict::Unchanged];
 const ROWS: Limit = Limit::in_full(1_000);
-/// How many of the worst comparisons the finding spells out.
+/// How many of the worst comparisons the headline spells out.
 const MAX_IN_EVIDENCE: usize = 4;
 const MAX_CHARTS: usize = 12;
 
@@ -24,10 +24,10 @@ fn worst_first(comparisons: &[Comparison]) -> impl Iterator<Item = &Comparison> 
     WORST_FIRST.into_iter().flat_map(|verdict| with_verdict(comparisons, verdict))
 }
 
-fn finding(comparisons: &[Comparison], worst: &Comparison) -> Finding {
+fn headline(comparisons: &[Comparison], worst: &Comparison) -> Headline {
     let number_with = |verdict| with_verdict(comparisons, verdict).count();
     let verdict = worst.verdict.name();
-    let headline = match (worst.verdict, number_with(worst.verdict)) {
+    let text = match (worst.verdict, number_with(worst.verdict)) {
         (Verdict::Unchanged, _) => "Nothing changed by more than its threshold".to_owned(),
         (Verdict::Inconclusive, _) => "The data can neither show a regression nor rule one out".to_owned(),
         (_, 1) => format!(
@@ -37,14 +37,14 @@ fn finding(comparisons: &[Comparison], worst: &Comparison) -> Finding {
         ),
         (_, several) => format!("{several} of {} figures {verdict}", comparisons.len()),
     };
-    Finding {
+    Headline {
         label: "Verdict".into(),
         verdict: verdict.into(),
-        headline: clip::name(&headline).into(),
+        text: clip::name(&text).into(),
         figures: WORST_FIRST
             .map(|verdict| (verdict.name(), Text::number(number_with(verdict) as u64)))
             .into(),
-        ..Finding::default()
+        ..Headline::default()
     }
 }
 
@@ -134,7 +134,7 @@ pub fn section(comparisons: &[Comparison]) -> Option<Section> {
     }
     cards.push(card);
     Some(Section {
-        finding: Some(finding(comparisons, worst)),
+        headline: Some(headline(comparisons, worst)),
         ..Section::new(Text::detail("Before and after"), cards)
     })
 }

@@ -17,7 +17,7 @@ pub use self::chart::{Bar, Chart};
 pub use self::fact::{Fact, FactKind};
 pub use self::findings::{FindingList, ListedFinding};
 pub use self::flame_graph::{FlameBox, FlameGraph};
-pub use self::section::{Block, Card, Finding, HistogramBin, Section, View};
+pub use self::section::{Block, Card, Headline, HistogramBin, Section, View};
 pub use self::table::{Cell, Column, ColumnKind, Row, Table, TableBuilder};
 pub use self::text::Text;
 pub use self::timeline::{Interval, Timeline};

@@ -36,7 +36,7 @@ pub struct Section {
     pub source: Option<Text>,
     /// The name by which a [`Cell`] can link to the section.
     pub anchor: Option<String>,
-    pub finding: Option<Finding>,
+    pub headline: Option<Headline>,
     /// The section matters most, so it is not folded. A full report with no list of findings starts with it.
     pub is_main: bool,
     /// On the console, no blank line comes before the section.
@@ -62,25 +62,26 @@ impl Section {
 /// The headline that the full report gives a section. The sentences that support it are in the
 /// section's cards: see [`Card::is_evidence`].
 #[derive(Default, Serialize)]
-pub struct Finding {
+pub struct Headline {
     /// What the verdict is a verdict on, such as "Bottleneck".
     pub label: Text,
     /// The verdict is a word or two, such as "lock", and may be empty.
     pub verdict: Text,
-    /// The function that the finding is about, if there is one.
+    /// The function that the headline is about, if there is one.
     pub subject: Text,
-    pub headline: Text,
+    pub text: Text,
     /// The few figures that matter most, each with its label.
     pub figures: Vec<(&'static str, Text)>,
 }
 
 /// A group of blocks under one title. A card that has nothing to show is left out.
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a hint for another format")]
 pub struct Card {
     pub title: Text,
     /// The full report prints these qualifications under the title.
     pub notes: Vec<String>,
-    /// The card's facts support the section's finding, so the full report shows them with the finding and not
+    /// The card's facts support the section's headline, so the full report shows them with the headline and not
     /// as a card.
     pub is_evidence: bool,
     /// In HTML, the card can stand beside another.
