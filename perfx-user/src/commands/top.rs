@@ -16,7 +16,7 @@ use crate::cpython::selection::Selection;
 use crate::output::stderr;
 use crate::process::Process;
 use crate::trace::engines::EngineKind;
-use crate::trace::pipeline::aggregate::selector_of;
+use crate::trace::pipeline::aggregate::selectors_of;
 use crate::trace::sampler::{SamplingObserver, StackSampler};
 use crate::tui::{SuspendHandle, TopView};
 
@@ -152,7 +152,7 @@ impl SamplingObserver for LiveRanking<'_> {
 /// or if the `watch` engine cannot trace the function. That engine needs eBPF.
 fn traceable_selector(sampler: &StackSampler, place: &Place, follows_children: bool) -> Result<String> {
     let leads_to_it = |runtime| {
-        let name = selector_of(runtime, place)?;
+        let name = selectors_of(runtime, &[place]).remove(place)?;
         let selection = Selection::new(&[name.parse::<Selector>().ok()?], &[], &[], &[]).ok()?;
         let [(_, function)] = &selection.find(runtime).functions[..] else { return None };
         let mut codes = function.copies.iter().map(|copy| &copy.code);
@@ -172,11 +172,15 @@ fn traceable_selector(sampler: &StackSampler, place: &Place, follows_children: b
             format!("run `perfx trace --pid {} --engine hook --func {name}`", sampler.root.pid),
         ));
     }
-    preflight::check_process(EngineKind::Watch, &selection, &sampler.root, follows_children).map_err(
-        |mut error| {
-            error.fix = format!("with `perfx trace --pid {} --func {name}`, {}", sampler.root.pid, error.fix);
-            error
-        },
-    )?;
+    preflight::check(
+        EngineKind::Watch,
+        &selection,
+        &crate::trace::scope::Scope::Tree { root: sampler.root.try_clone()?, follows_children },
+        false,
+    )
+    .map_err(|mut error| {
+        error.fix = format!("with `perfx trace --pid {} --func {name}`, {}", sampler.root.pid, error.fix);
+        error
+    })?;
     Ok(name)
 }

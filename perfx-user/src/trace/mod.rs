@@ -3,11 +3,13 @@
 //! The [`session`] follows the processes and gives each an engine from [`engines`], which arms probes through
 //! the [`backend`]. The [`pipeline`] reads the calls that the probes report, and [`result`] builds the result
 //! from what the session and the pipeline have gathered. Under the hook engine the calls come from the
-//! [`recorder`], which joins the helpers' events with what the backend has seen.
+//! [`recorder`], which joins the helpers' events with what the backend has seen. If the user names no
+//! function, [`discovery`] chooses some before the session starts.
 
 pub mod backend;
 pub mod config;
 pub mod diagnostics;
+pub mod discovery;
 pub mod engines;
 pub mod function_set;
 pub mod handshake;
@@ -20,5 +22,6 @@ pub mod recorder;
 pub mod registry;
 pub mod result;
 pub mod sampler;
+pub mod scope;
 pub mod session;
 mod signals;

@@ -7,7 +7,10 @@ use crate::config::{Config, Settings, Switch};
 use crate::cpython::frameworks::ENTRY_POINTS;
 use crate::cpython::selection::Selection;
 use crate::devices;
+use crate::output::stderr;
 use crate::trace::config::TraceConfig;
+use crate::trace::discovery;
+use crate::trace::scope::Scope;
 
 /// Returns the trace's configuration, and the settings for the devices that are sampled beside it.
 pub fn read(options: &TraceOptions) -> Result<(TraceConfig, Settings)> {
@@ -35,13 +38,10 @@ pub fn read(options: &TraceOptions) -> Result<(TraceConfig, Settings)> {
 }
 
 /// Returns what is to be traced. With no selector, nothing shows yet what a launched command will run, so it
-/// gets every entry point and its script.
+/// gets every entry point and its script. A running target's selection is empty until [`choose`] fills it.
 fn selection(options: &TraceOptions) -> Result<Selection> {
-    if !options.is_automatic() {
+    if !(options.is_automatic() && options.launches()) {
         return Selection::new(&options.selectors, &options.excludes, &options.blocks, &options.natives);
-    }
-    if !options.launches() {
-        return Err(Error::refusal("no function is named", "add --func; `perfx top` ranks the functions"));
     }
     let engine = options.engine();
     if !engine.capabilities().has_helper {
@@ -56,4 +56,23 @@ fn selection(options: &TraceOptions) -> Result<Selection> {
     let mut selection = Selection::of_entry_points(ENTRY_POINTS);
     selection.covers_script = true;
     Ok(selection)
+}
+
+/// Chooses what to trace for a user who has named nothing, and says what that is. `scope` is `None` for a
+/// launched command.
+pub fn choose(config: &mut TraceConfig, scope: Option<&Scope>) -> Result<()> {
+    let Some(scope) = scope else {
+        stderr::say("perfx: no function is named, so the script and any requests or tasks are timed");
+        return Ok(());
+    };
+    let choice = discovery::discover(scope, config.engine)?;
+    config.selection = choice.selection()?;
+    stderr::say(&format!("perfx: {}", choice.reason()));
+    if let Some(flags) = choice.flags(config.callees) {
+        stderr::say(&format!("perfx: the same choice is: {flags}"));
+    }
+    if !config.engine.capabilities().has_helper {
+        stderr::say(&format!("perfx: {}", choice.what_hook_adds()));
+    }
+    Ok(())
 }

@@ -30,7 +30,7 @@ pub fn run(options: &TraceOptions) -> Result<ExitCode> {
 
 /// Every kind of target takes these same steps. All that can be refused is refused before anything is armed.
 fn trace(options: &TraceOptions) -> Result<ExitCode> {
-    let (config, device_settings) = config::read(options)?;
+    let (mut config, device_settings) = config::read(options)?;
     if options.launches() {
         launched::check(options, &config)?;
         if launched::uses_sudo(options, &config) {
@@ -40,7 +40,13 @@ fn trace(options: &TraceOptions) -> Result<ExitCode> {
     let mut subject = Subject::find(options)?;
     preflight::check_privileges(&config)?;
     let (destination, outputs) = Outputs::open(options, subject.name(), subject.container())?;
-    subject.check(options, &config)?;
+    let scope = subject.scope(config.follows_children)?;
+    if config.is_automatic {
+        config::choose(&mut config, scope.as_ref())?;
+    }
+    if let Some(scope) = &scope {
+        preflight::check(config.engine, &config.selection, scope, options.export.is_any())?;
+    }
 
     let request = Request { options, config: &config, device_settings };
     let traced = request.trace(subject.target()?, outputs);

@@ -1,7 +1,6 @@
 //! Checks the selectors and the engine against the running processes, and refuses a request that cannot be
 //! met before any probe is set. Only [`check_all_matched`] runs after the trace.
 
-use perfx_common::process::MAX_PROCESSES;
 use perfx_results::error::{Error, ErrorKind, Result};
 
 use crate::cpython::selection::{MAX_FUNCTIONS, Matches, Selection, SelectorId};
@@ -15,6 +14,7 @@ use crate::trace::ids::FunctionId;
 use crate::trace::privileges;
 use crate::trace::probes::native;
 use crate::trace::registry::FunctionTable;
+use crate::trace::scope::Scope;
 
 /// A selector that matches in none of the processes.
 struct Unmatched {
@@ -38,17 +38,24 @@ pub fn check_privileges(config: &TraceConfig) -> Result<()> {
     })
 }
 
-/// Checks a trace of `root`. Each selector must match in `root` or in one of its descendants, and the engine
-/// must be able to trace every process in which a selector matches.
-pub fn check_process(
+/// Refuses a request that the processes in `scope` cannot meet. The engine must be able to trace every
+/// process in which a selector matches. `has_exporter` says whether the trace feeds an exporter.
+pub fn check(engine: EngineKind, selection: &Selection, scope: &Scope, has_exporter: bool) -> Result<()> {
+    let processes = scope.list()?;
+    match scope {
+        Scope::Tree { root, .. } => check_tree(engine, selection, root, &processes),
+        Scope::Group(group) => check_group(engine, selection, group, &processes, has_exporter),
+    }
+}
+
+/// Checks a trace of `root`. Each selector must match in `root` or in one of its descendants.
+fn check_tree(
     engine: EngineKind,
     selection: &Selection,
     root: &Process,
-    follows_children: bool,
+    processes: &[Process],
 ) -> Result<()> {
-    let processes =
-        root.try_clone()?.with_descendants(if follows_children { MAX_PROCESSES as usize } else { 1 });
-    match find_unmatched(engine, selection, &processes)?.into_iter().next() {
+    match find_unmatched(engine, selection, processes)?.into_iter().next() {
         None => Ok(()),
         Some(_) if selection.is_optional => Ok(()),
         Some(Unmatched { reason: Some(miss), .. }) => Err(miss),
@@ -59,18 +66,17 @@ pub fn check_process(
 
 /// Checks a trace of a cgroup. Its processes may not have started yet, or not have imported a selector's
 /// module yet, so in those cases perfx says that it is waiting and goes on. If the module is there but lacks
-/// the name, the request is refused, unless the trace `has_exporter` (it feeds an exporter). Such a trace
+/// the name, the request is refused, unless the trace `has_exporter`. Such a trace
 /// waits then too, since the module may be only half imported.
-pub fn check_group(
+fn check_group(
     engine: EngineKind,
     selection: &Selection,
     group: &Cgroup,
+    processes: &[Process],
     has_exporter: bool,
 ) -> Result<()> {
     engine.check_blocks(selection, None)?;
-    let pids = group.pids().into_iter().filter(|pid| pid.parent_if_separate().is_some());
-    let processes: Vec<Process> = pids.flat_map(Process::open).take(MAX_PROCESSES as usize).collect();
-    let unmatched = find_unmatched(engine, selection, &processes)?;
+    let unmatched = find_unmatched(engine, selection, processes)?;
     if selection.is_optional {
         return Ok(());
     }

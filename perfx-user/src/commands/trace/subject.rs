@@ -7,10 +7,9 @@ use perfx_results::error::Result;
 use perfx_results::model::{self, Ending, Warning};
 
 use super::launched::LaunchedCommand;
-use super::preflight;
 use crate::cli::TraceOptions;
 use crate::process::{Cgroup, Pid, Process};
-use crate::trace::config::TraceConfig;
+use crate::trace::scope::Scope;
 use crate::trace::session::{SessionSummary, Target};
 
 pub enum Subject<'a> {
@@ -54,16 +53,15 @@ impl<'a> Subject<'a> {
         self.group()?.container.as_deref()
     }
 
-    /// Refuses a request that the running processes cannot meet.
-    pub fn check(&self, options: &TraceOptions, config: &TraceConfig) -> Result<()> {
-        let TraceConfig { engine, selection, .. } = config;
-        match self {
+    /// Returns the running processes that the subject stands for. A command that is yet to start has none.
+    pub fn scope(&self, follows_children: bool) -> Result<Option<Scope>> {
+        Ok(match self {
             Self::Process { process, .. } => {
-                preflight::check_process(*engine, selection, process, config.follows_children)
+                Some(Scope::Tree { root: process.try_clone()?, follows_children })
             }
-            Self::Group(group) => preflight::check_group(*engine, selection, group, options.export.is_any()),
-            Self::Command(_) => Ok(()),
-        }
+            Self::Group(group) => Some(Scope::Group(group.clone())),
+            Self::Command(_) => None,
+        })
     }
 
     pub fn target(&mut self) -> Result<Target<'_>> {

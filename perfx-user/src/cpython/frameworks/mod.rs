@@ -3,11 +3,13 @@
 
 mod entry_points;
 mod handoffs;
+mod hosts;
 mod templates;
 mod views;
 
 pub use self::entry_points::{ENTRY_POINTS, EntryPoint, Failure, Protocol};
 pub use self::handoffs::Handoff;
+pub use self::hosts::{HOSTS, Host, Sign, is_launcher, is_main_loop};
 pub use self::templates::{
     LINE_MAP_GLOBAL, NODE_FILE, NODE_LINE, is_compiled_template, is_node_renderer, is_template_code,
 };

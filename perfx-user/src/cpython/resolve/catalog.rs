@@ -129,10 +129,12 @@ pub fn selectors_in(runtime: &Runtime, files: &HashSet<&str>) -> HashMap<(String
     let mut selectors = HashMap::new();
     for (selector, copies) in all {
         for LoadedCode { code, .. } in copies {
-            // The name that the function was written under is preferred to an alias.
+            // The name that the function was written under is preferred to an alias. A script's file may have
+            // any name, and `__main__` is preferred to one that is awkward to type.
+            let is_plain = selector.chars().all(|letter| letter.is_alphanumeric() || "._".contains(letter));
             let is_own_name = selector.rsplit('.').next() == Some(&code.name);
             let known: &mut String = selectors.entry((code.file, code.line, code.name)).or_default();
-            if is_own_name || known.is_empty() {
+            if is_own_name && is_plain || known.is_empty() {
                 known.clone_from(&selector);
             }
         }

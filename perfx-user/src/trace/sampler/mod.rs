@@ -16,7 +16,9 @@ use perfx_results::model::Ending;
 
 use self::ebpf::EbpfSource;
 use self::polling::PollingSource;
-use self::source::{SampleSource, SampledProcess, SampledProcesses};
+pub use self::source::SampledProcess;
+use self::source::{SampleSource, SampledProcesses};
+pub use self::thread_table::ThreadTable;
 use super::pipeline::aggregate::Profiler;
 use super::registry::Registry;
 use super::signals::{SignalAction, Signals};
@@ -172,13 +174,13 @@ impl StackSampler {
         for (process, key) in self.source.list()? {
             if !self.processes.contains_key(&process.pid)
                 && let Ok(Some(runtime)) = Runtime::search(&process)
-                && let Some(addresses) = runtime.addresses()
+                && let Some(sampled) = SampledProcess::new(process, key, runtime)
             {
+                let SampledProcess { process, runtime, .. } = &sampled;
                 tracing::debug!("sampling process {}, which runs Python {}", process.pid, runtime.version);
                 self.registry.add_pid(key, process.pid);
                 self.pythons += 1;
                 self.version.get_or_insert(runtime.version);
-                let sampled = SampledProcess { process, key, runtime, addresses };
                 self.source.add(&sampled)?;
                 self.processes.insert(sampled.process.pid, sampled);
             }

@@ -20,6 +20,11 @@ pub struct SampledProcess {
 }
 
 impl SampledProcess {
+    /// Returns `None` if the interpreter is not running yet.
+    pub fn new(process: Process, key: ProcessKey, runtime: Runtime) -> Option<Self> {
+        Some(Self { process, key, addresses: runtime.addresses()?, runtime })
+    }
+
     pub fn interpreter(&self) -> Interpreter {
         Interpreter { process: self.key, version: self.addresses.version }
     }

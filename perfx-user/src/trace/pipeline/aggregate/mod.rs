@@ -26,4 +26,4 @@ pub use self::function_stats::{CallStats, FunctionStats, NO_CALLS};
 pub use self::slow_call_detector::SlowCallDetector;
 pub use self::time_split::{TimePart, TimeSplit};
 pub use self::timeline::RecentEvents;
-pub use self::top_profile::{ProfiledStack, Profiler, selector_of};
+pub use self::top_profile::{ProfiledStack, Profiler, selectors_of};

@@ -201,9 +201,10 @@ impl Profiler {
     }
 }
 
-/// Returns the value of `--func` that selects the function which is defined at `place`.
-pub fn selector_of(runtime: &Runtime, place: &Place) -> Option<String> {
-    catalog::selectors_in(runtime, &[&*place.file].into()).remove(&catalog_key(place))
+/// Returns the value of `--func` for each function that is defined at one of the `places`, if it has one.
+pub fn selectors_of<'a>(runtime: &Runtime, places: &[&'a Place]) -> HashMap<&'a Place, String> {
+    let selectors = catalog::selectors_in(runtime, &places.iter().map(|place| &*place.file).collect());
+    places.iter().filter_map(|&place| Some((place, selectors.get(&catalog_key(place))?.clone()))).collect()
 }
 
 /// Returns the file, the line and the unqualified name, by which the catalog knows a function.

@@ -49,7 +49,7 @@ pub enum Origin {
 }
 
 impl Origin {
-    fn of(file: &str) -> Self {
+    pub fn of(file: &str) -> Self {
         let is_in = |folders: &[&str]| folders.iter().any(|folder| file.contains(folder));
         if is_in(&["/site-packages/", "/dist-packages/", "/torchinductor_"]) {
             Self::Package
