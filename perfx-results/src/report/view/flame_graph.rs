@@ -16,10 +16,9 @@ use crate::text::{duration, nanoseconds, percent};
 const MAX_BOXES: usize = 1_200;
 /// The index of the root among the nodes.
 const ROOT: usize = 0;
-/// A frame only passes its time on if what it keeps is less than this share of its own time, and less than
-/// the second share of the whole graph. Sampling gives even the thinnest middleware a little time.
+/// A frame only passes its time on if it keeps less than this share. Even thin middleware does some work
+/// before and after its one call.
 const MAX_KEPT_SHARE: f64 = 0.1;
-const MAX_KEPT_SHARE_OF_GRAPH: f64 = 0.02;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Graph {
@@ -130,7 +129,6 @@ impl GraphBuilder<'_> {
             && kept.contains(&widest)
             && matches!(nodes[widest].kind, NodeKind::Frame(_))
             && rest_ns < MAX_KEPT_SHARE * node.time_ns as f64
-            && rest_ns < MAX_KEPT_SHARE_OF_GRAPH * nodes[ROOT].time_ns as f64
     }
 
     fn hue_and_label(&self, kind: NodeKind, level: usize) -> (&'static str, String) {
