@@ -58,6 +58,7 @@ fn run_command(command: Command) -> Result<ExitCode> {
     match command {
         Command::Trace(options) => commands::trace::run(&options),
         Command::Top(options) => commands::top::run(&options).map(success),
+        Command::Dump(options) => commands::dump::run(&options).map(success),
         Command::List(options) => commands::list::run(&options).map(success),
         Command::Doctor(options) => commands::doctor::run(&options).map(success),
         Command::Devices(options) => commands::devices::run(&options).map(success),

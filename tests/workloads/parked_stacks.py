@@ -111,6 +111,29 @@ async def on_thread():
     await asyncio.to_thread(on_lock)
 
 
+async def on_queue():
+    await asyncio.Queue().get()
+
+
+async def on_stream():
+    ours, _theirs = socket.socketpair()
+    reader, _writer = await asyncio.open_connection(sock=ours)
+    await reader.read(1)
+
+
+async def short_step():
+    await asyncio.sleep(0)
+
+
+async def short_task():
+    await short_step()
+
+
+async def churn():
+    while True:
+        await asyncio.gather(short_task(), short_task(), short_task(), short_task())
+
+
 async def on_python_task():
     await asyncio.tasks._PyTask(middle())
 
@@ -164,6 +187,13 @@ def start_loop(coroutines, new_loop=asyncio.new_event_loop):
 
 def start_tasks(names, new_loop=asyncio.new_event_loop):
     return start_loop(lambda _: [globals()[name]() for name in names], new_loop)
+
+
+def wait_until_parked():
+    """Returns once the latest loop has run for long enough that its tasks are at their awaits."""
+    loop = list(tasks.values())[-1].get_loop()
+    for _ in range(10):
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop).result()
 
 
 def start_blocked_loop():

@@ -14,6 +14,7 @@ pub mod completeness;
 pub mod complexity;
 pub mod device;
 pub mod diagnosis;
+pub mod dump;
 pub mod engine_cost;
 mod environment;
 pub mod explanation;

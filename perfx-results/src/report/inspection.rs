@@ -1,4 +1,4 @@
-//! The output of `top`, `list`, `doctor` and `devices`. These commands inspect a process or a
+//! The output of `top`, `dump`, `list`, `doctor` and `devices`. These commands inspect a process or a
 //! machine. What they find is never stored or compared, and has only two formats.
 
 use std::path::Path;
@@ -11,6 +11,7 @@ use super::view::elements::View;
 use crate::error::Result;
 use crate::model::device::Inventory;
 use crate::model::diagnosis::Diagnosis;
+use crate::model::dump::Dump;
 use crate::model::listing::Listing;
 use crate::model::profile::Profile;
 
@@ -22,6 +23,12 @@ pub trait Inspection: Serialize {
 impl Inspection for Profile {
     fn view(&self) -> View {
         view::top::view(self)
+    }
+}
+
+impl Inspection for Dump {
+    fn view(&self) -> View {
+        view::dump::view(self)
     }
 }
 

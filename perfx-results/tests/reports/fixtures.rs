@@ -4,9 +4,11 @@
 use std::fs;
 use std::path::Path;
 
+use perfx_common::telemetry::Cause;
 use perfx_results::model::breakdown::Place;
 use perfx_results::model::device::{Absence, INVENTORY_FORMAT, Inventory};
 use perfx_results::model::diagnosis::{Check, Diagnosis, Status};
+use perfx_results::model::dump::{self, Dump, Frame, ProcessDump, TaskDump, TaskState, ThreadDump};
 use perfx_results::model::listing::{Listed, Listing};
 use perfx_results::model::profile::{self, Profile, Ranked, Sampled};
 use perfx_results::model::{Ending, Pid, Target, VERSION, WarningList};
@@ -223,6 +225,60 @@ pub fn profile() -> Profile {
         ],
         warnings: one_warning("stacks_truncated", "some stacks could not be read"),
     }
+}
+
+/// What `perfx dump` gives.
+pub fn dump() -> Dump {
+    let frame = |function: &str, file: &str| {
+        Frame::from(Place { function: function.into(), file: file.into(), line: 7 })
+    };
+    let own = |function| frame(function, "/srv/app.py");
+    let standard = |function, file| frame(function, &format!("/usr/lib/python3.12/{file}"));
+    let package = |function, file| frame(function, &format!("/venv/site-packages/{file}"));
+    let thread = |id, name: Option<&str>, cause, stack| ThreadDump {
+        id: Some(Pid(id)),
+        name: name.map(str::to_owned),
+        cause,
+        holds_gil: cause == Cause::Compute,
+        stack,
+    };
+    let task = |name: &str, state, stack| TaskDump {
+        name: Some(name.to_owned()),
+        state,
+        awaited_tasks: if state == TaskState::Tasks { vec!["Task-2".to_owned()] } else { Vec::new() },
+        thread: (state == TaskState::Thread).then_some(Pid(11)),
+        stack,
+    };
+    let fetching = vec![
+        standard("Thread.run", "threading.py"),
+        package("WorkerThread.run", "anyio/_backends/_asyncio.py"),
+        own("fetch"),
+        package("get", "requests/api.py"),
+        package("Session.send", "requests/sessions.py"),
+        standard("HTTPResponse.begin", "http/client.py"),
+        standard("SocketIO.readinto", "socket.py"),
+    ];
+    let process = ProcessDump {
+        pid: Pid(10),
+        python: "3.12.15".to_owned(),
+        threads: vec![
+            thread(11, Some("worker"), Cause::Network, fetching),
+            thread(12, Some("solver"), Cause::Compute, vec![own("search"); 3]),
+            thread(13, None, Cause::Lock, Vec::new()),
+            thread(14, None, Cause::Lock, Vec::new()),
+        ],
+        tasks: vec![
+            task("Task-1", TaskState::Tasks, vec![own("main")]),
+            task(
+                "Task-2",
+                TaskState::Thread,
+                vec![own("handle"), standard("to_thread", "asyncio/threads.py")],
+            ),
+        ],
+        unread_threads: 0,
+        unread_tasks: 1,
+    };
+    Dump { format: dump::FORMAT, version: 1, processes: vec![process] }
 }
 
 /// What `perfx list` gives.

@@ -196,9 +196,10 @@ fn overhead() {
 }
 
 #[test]
-fn top_list_doctor_and_devices() {
+fn top_dump_list_doctor_and_devices() {
     for (name, format) in [("console", InspectionFormat::Console), ("json", InspectionFormat::Json)] {
         assert_snapshot("top", name, format.render(&fixtures::profile()).unwrap().into());
+        assert_snapshot("dump", name, format.render(&fixtures::dump()).unwrap().into());
         assert_snapshot("list", name, format.render(&fixtures::listing()).unwrap().into());
         assert_snapshot("doctor", name, format.render(&fixtures::diagnosis()).unwrap().into());
         assert_snapshot("devices", name, format.render(&fixtures::inventory()).unwrap().into());

@@ -1,4 +1,5 @@
-//! The options of `perfx top`, `perfx list` and `perfx doctor`, which look at a process without tracing it.
+//! The options of `perfx top`, `perfx dump`, `perfx list` and `perfx doctor`, which look at a process without
+//! tracing it.
 
 use std::time::Duration;
 
@@ -20,6 +21,18 @@ pub struct TopOptions {
     #[arg(long, value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=1000))]
     pub rate: u32,
     /// Sample this process alone, and none of its workers
+    #[arg(long)]
+    pub no_subprocesses: bool,
+    #[command(flatten)]
+    pub output: OutputOptions,
+}
+
+#[derive(Args)]
+pub struct DumpOptions {
+    /// The Python process, or its parent
+    #[arg(long)]
+    pub pid: Pid,
+    /// Read this process alone, and none of its workers
     #[arg(long)]
     pub no_subprocesses: bool,
     #[command(flatten)]

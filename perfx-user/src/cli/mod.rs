@@ -19,7 +19,7 @@ pub use self::benchmark::{
     SubjectOptions, TimingOptions,
 };
 pub use self::devices::DevicesOptions;
-pub use self::inspect::{DoctorOptions, ListOptions, TopOptions};
+pub use self::inspect::{DoctorOptions, DumpOptions, ListOptions, TopOptions};
 pub use self::results::{CompareOptions, MergeOptions, ReportOptions, RunOutput};
 pub use self::trace::TraceOptions;
 
@@ -44,6 +44,8 @@ pub enum Command {
     Trace(Box<TraceOptions>),
     /// Sample a whole process, to find the functions that are worth tracing
     Top(TopOptions),
+    /// Print the stack of every thread and asyncio task, without stopping the process
+    Dump(DumpOptions),
     /// List the functions in a running process
     List(ListOptions),
     /// Check what works on this machine, and how to fix what does not

@@ -9,8 +9,8 @@ use perfx_results::report::{Contents, InspectionFormat, ReportFormat};
 
 use crate::output::Destination;
 
-// These are the output options of `list`, `top`, `doctor` and `devices`. This is not a doc comment, because
-// clap would show a doc comment in the help of those commands.
+// These are the output options of `list`, `top`, `dump`, `doctor` and `devices`. This is not a doc comment,
+// because clap would show a doc comment in the help of those commands.
 #[derive(Args)]
 pub struct OutputOptions {
     /// The result's format [default: by the extension of --output, else console]

@@ -7,6 +7,7 @@ pub mod complexity;
 mod delivery;
 pub mod devices;
 pub mod doctor;
+pub mod dump;
 pub mod list;
 pub mod man_and_completions;
 pub mod overhead;

@@ -7,7 +7,8 @@ use std::collections::{BTreeSet, HashSet};
 use perfx_tests::python::Python;
 use perfx_tests::workload::Workload;
 
-use super::{Block, Object, READS_PER_LOOKUP, Runtime, catalog, resolve, stacks};
+use super::live::{LiveCache, Snapshot, TaskReading};
+use super::{Block, Object, READS_PER_LOOKUP, Runtime, catalog, resolve, stacks, thread_names};
 use crate::fuzz::{self, Rng, pick};
 use crate::process::{Pid, Process};
 use crate::sys::remote_memory::INTERCEPTOR;
@@ -108,34 +109,65 @@ fn corruption(random: &mut Rng, reads: &[Vec<Word>]) -> Word {
     (address, value)
 }
 
+/// Returns one interpreter for each layout of frames, instances and code.
+fn pythons() -> impl Iterator<Item = Python> {
+    [9, 10, 11, 12, 14].map(Python::conda).into_iter().chain([Python::free_threaded()])
+}
+
+/// Records what each of `lookups` reads, and then runs them with some of that corrupted.
+fn corrupt_lookups(python: &Python, workload: &Workload, lookups: &[Lookup]) {
+    INTERCEPTOR.set(Some(intercept));
+    let process = Process::open(Pid::from_raw(workload.pid)).unwrap();
+    let runtime = Runtime::find(&process).unwrap();
+    let record = |(index, lookup): (usize, &Lookup)| {
+        READER.set(Reader::Recording(Vec::new()));
+        assert!(lookup(&process, &runtime), "lookup {index} on {}", python.label);
+        let Reader::Recording(mut reads) = READER.replace(Reader::Unchanged) else { unreachable!() };
+        let mut seen = HashSet::new();
+        reads.retain(|words| seen.insert(words[0].0));
+        reads
+    };
+    let reads: Vec<_> = lookups.iter().enumerate().map(record).collect();
+    fuzz::run(40, |random| {
+        // The first seven lookups differ most from each other, so they get half of the cases.
+        let among = if random.bool() { lookups.len().min(7) } else { lookups.len() };
+        let index = random.usize(..among);
+        READER.set(Reader::Corrupting(
+            (0..1 << random.u32(..6)).map(|_| corruption(random, &reads[index])).collect(),
+        ));
+        lookups[index](&process, &runtime)
+    });
+    READER.set(Reader::Unchanged);
+}
+
 #[test]
 fn fuzz_remote_objects() {
-    INTERCEPTOR.set(Some(intercept));
-    // There is one interpreter for each layout of frames, instances and code.
-    for python in [9, 10, 11, 12, 14].map(Python::conda).into_iter().chain([Python::free_threaded()]) {
+    for python in pythons() {
         let mut workload = Workload::start(&python, "shapes.kinds");
         let functions = workload.ask("shapes.kinds.calls_and_lines()");
-        let lookups = lookups(functions.as_object().unwrap().keys().cloned());
-        let process = Process::open(Pid::from_raw(workload.pid)).unwrap();
-        let runtime = Runtime::find(&process).unwrap();
-        let record = |(index, lookup): (usize, &Lookup)| {
-            READER.set(Reader::Recording(Vec::new()));
-            assert!(lookup(&process, &runtime), "lookup {index} on {}", python.label);
-            let Reader::Recording(mut reads) = READER.replace(Reader::Unchanged) else { unreachable!() };
-            let mut seen = HashSet::new();
-            reads.retain(|words| seen.insert(words[0].0));
-            reads
-        };
-        let reads: Vec<_> = lookups.iter().enumerate().map(record).collect();
-        fuzz::run(40, |random| {
-            // The first seven lookups differ most from each other, so they get half of the cases.
-            let among = if random.bool() { 7 } else { lookups.len() };
-            let index = random.usize(..among);
-            READER.set(Reader::Corrupting(
-                (0..1 << random.u32(..6)).map(|_| corruption(random, &reads[index])).collect(),
-            ));
-            lookups[index](&process, &runtime)
-        });
-        READER.set(Reader::Unchanged);
+        corrupt_lookups(&python, &workload, &lookups(functions.as_object().unwrap().keys().cloned()));
+    }
+}
+
+/// Reads every thread and every task, and locates the outermost call of each.
+fn read_live_stacks(process: &Process, runtime: &Runtime) -> bool {
+    let cache = LiveCache::default();
+    let snapshot = Snapshot::new(runtime, process, &cache);
+    let of_threads = snapshot.threads().iter().filter_map(|thread| Some(thread.frames.last()?.address));
+    let of_tasks = snapshot.task_objects().into_iter().filter_map(|task| match snapshot.read_task(task) {
+        TaskReading::Pending(task) => Some(task.frames.last()?.address),
+        TaskReading::Ended | TaskReading::Torn => None,
+    });
+    let located = of_threads.chain(of_tasks).filter_map(|frame| snapshot.locate(frame)).count();
+    located >= 10 && !thread_names::read(runtime).is_empty()
+}
+
+#[test]
+fn fuzz_live_stacks() {
+    for python in pythons() {
+        let mut workload = Workload::start(&python, "parked_stacks");
+        workload.ask("parked_stacks.start_tasks(['on_gather', 'on_wait', 'on_thread', 'in_async_for'])");
+        workload.ask("parked_stacks.wait_until_parked()");
+        corrupt_lookups(&python, &workload, &[Box::new(read_live_stacks)]);
     }
 }

@@ -9,6 +9,7 @@
 //! - `expression` follows a path such as `request.user.id` from a variable of a frame.
 //! - `runtime` finds CPython in a process, and lists its interpreters.
 //! - `stacks` reads the frames that the threads are running.
+//! - `thread_names` reads the names that the `threading` module has for the threads.
 //! - `stack_reader` samples the stack of a running thread, and rejects torn readings.
 //! - `modules` finds modules by their names or files, and `imports` answers questions about them.
 //! - `live` says where the threads, the asyncio tasks and the open calls are now.
@@ -33,6 +34,7 @@ pub mod selection;
 mod selector;
 pub mod stack_reader;
 pub mod stacks;
+pub mod thread_names;
 
 pub use expression::{Expression, Step};
 pub use layout::Version;

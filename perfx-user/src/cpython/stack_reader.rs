@@ -25,11 +25,25 @@ const WALKS_TO_CONFIRM: usize = 4;
 const READS_PER_WALK: u64 = 16 * MAX_FRAMES as u64;
 
 /// A frame as it was read, before anything has checked that `code` is a code object.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct LinkedFrame {
     pub address: u64,
     pub code: u64,
     pub instruction: u32,
+}
+
+impl LinkedFrame {
+    /// Reads the frame at `address` in one go, and returns it with the address of its caller.
+    pub fn read(memory: &Memory, addresses: &InterpreterAddresses, address: u64) -> Option<(Self, u64)> {
+        let offsets = &addresses.offsets;
+        let mut buffer = FrameBuffer::default();
+        if !memory.copy(address, &mut buffer, addresses.frame_bytes) {
+            return None;
+        }
+        let code = untag(field(&buffer, offsets.frame_code));
+        let instruction = field(&buffer, offsets.frame_instruction) as u32;
+        Some((Self { address, code, instruction }, field(&buffer, offsets.frame_previous)))
+    }
 }
 
 /// A frame and its callers, the innermost first.
@@ -123,21 +137,16 @@ pub fn follow_callers(
     innermost: u64,
     max_frames: usize,
 ) -> Option<CallerChain> {
-    let offsets = &addresses.offsets;
-    let mut buffer = FrameBuffer::default();
     let mut visited = HashSet::new();
     let mut frames = Vec::new();
     let mut address = innermost;
     while address != 0 && frames.len() < max_frames {
-        if !visited.insert(address) || !heap.memory.copy(address, &mut buffer, addresses.frame_bytes) {
+        if !visited.insert(address) {
             return None;
         }
-        frames.push(LinkedFrame {
-            address,
-            code: untag(field(&buffer, offsets.frame_code)),
-            instruction: field(&buffer, offsets.frame_instruction) as u32,
-        });
-        address = field(&buffer, offsets.frame_previous);
+        let (frame, caller) = LinkedFrame::read(&heap.memory, addresses, address)?;
+        frames.push(frame);
+        address = caller;
     }
     let outermost = if address == 0 { Some(frames.last()?.address) } else { None };
     if let Some(outermost) = outermost

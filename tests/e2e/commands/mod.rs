@@ -5,6 +5,7 @@ mod compare;
 mod compare_traces;
 mod complexity;
 mod doctor;
+mod dump;
 mod stored_results;
 mod top;
 mod trace;

@@ -8,6 +8,7 @@ pub mod elements;
 
 // These modules each give the view of one kind of result.
 pub mod doctor;
+pub mod dump;
 pub mod inventory;
 pub mod list;
 pub mod run;

@@ -6,6 +6,7 @@ mod handoffs;
 mod hosts;
 mod templates;
 mod views;
+mod waits;
 
 pub use self::entry_points::{ENTRY_POINTS, EntryPoint, Failure, Protocol};
 pub use self::handoffs::Handoff;
@@ -14,3 +15,4 @@ pub use self::templates::{
     LINE_MAP_GLOBAL, NODE_FILE, NODE_LINE, is_compiled_template, is_node_renderer, is_template_code,
 };
 pub use self::views::{Dispatch, dispatch_role};
+pub use self::waits::task_wait;

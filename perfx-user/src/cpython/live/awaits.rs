@@ -1,11 +1,10 @@
 //! Follows the chain of awaits of one suspended coroutine, up to the future at its end.
 
-use perfx_common::python::ReadMemory as _;
-
 use super::code::Role;
 use super::snapshot::{MAX_DEPTH, Snapshot};
 use crate::cpython::objects::{GeneratorState, Heap, Object};
 use crate::cpython::stack_reader::LinkedFrame;
+use crate::process::Memory;
 
 /// An instance of one of these classes passes an await on to the object in its first field.
 const DELEGATES: [&str; 5] = [
@@ -50,6 +49,9 @@ impl Snapshot<'_> {
         let futures = self.futures(heap);
         let mut candidates = awaited.into_iter().chain(waiter);
         let future = candidates.find_map(|future| Some((future, futures.is_pending(future)?)));
+        if !self.are_unmoved(&frames) {
+            return None;
+        }
         let wait = match future {
             Some((_, false)) => {
                 return Some(AwaitChain { frames, frames_inside_handoff: 0, wait: Wait::Loop });
@@ -81,11 +83,7 @@ impl Snapshot<'_> {
         let mut frames = Vec::new();
         let mut address = outermost;
         let awaited = loop {
-            let link = LinkedFrame {
-                address,
-                code: heap.frame_code(address)?.0,
-                instruction: heap.memory.int(address, heap.layout.frame.instruction)?.cast_unsigned(),
-            };
+            let (link, _) = LinkedFrame::read(&heap.memory, &self.offsets, address)?;
             let variable_count = self.code_of(heap, &link)?.variable_count;
             frames.push(link);
             if frames.len() > MAX_DEPTH {
@@ -101,6 +99,15 @@ impl Snapshot<'_> {
         };
         frames.reverse();
         Some((frames, awaited))
+    }
+
+    /// Reads the frames again. If one has been resumed meanwhile, what it awaited may have been freed, and
+    /// another coroutine may have taken that address.
+    fn are_unmoved(&self, frames: &[LinkedFrame]) -> bool {
+        let memory = Memory::new(self.runtime.pid, 2 * MAX_DEPTH as u64);
+        frames.iter().all(|link| {
+            LinkedFrame::read(&memory, &self.offsets, link.address).is_some_and(|(now, _)| now == *link)
+        })
     }
 
     /// Returns what a frame waits for, if its function hands work on and has done so.

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use perfx_common::python::ReadMemory as _;
 use perfx_common::telemetry::Cause;
 
 use super::awaits::Wait;
@@ -43,21 +42,14 @@ impl Snapshot<'_> {
     pub fn locate(&self, frame: u64) -> Option<Position> {
         let heap = self.heap();
         let Some(generator) = heap.generator_of(frame) else { return self.locate_running(frame) };
-        let state = heap.generator_state(generator)?;
-        if state != GeneratorState::Suspended(frame) {
+        if heap.generator_state(generator)? != GeneratorState::Suspended(frame) {
             return self.locate_running(frame);
         }
-        let position = self.locate_suspended(&heap, frame, None, &mut HashSet::new())?;
-        // The chain is torn if the call was resumed while it was read.
-        let now = self.runtime.heap(4);
-        let instruction = now.memory.int(frame, now.layout.frame.instruction)?.cast_unsigned();
-        let is_unmoved = now.generator_state(generator)? == state
-            && position.frames.last()?.frame.instruction == instruction;
-        is_unmoved.then_some(position)
+        self.locate_suspended(&heap, frame, None, &mut HashSet::new())
     }
 
     /// Finds a frame that is on a thread's stack.
-    pub(super) fn locate_running(&self, frame: u64) -> Option<Position> {
+    fn locate_running(&self, frame: u64) -> Option<Position> {
         let guess = self.cache.last_thread_of(frame);
         if let Some(position) = guess.and_then(|state| self.locate_on_thread(state, frame, None)) {
             return Some(position);
@@ -69,7 +61,7 @@ impl Snapshot<'_> {
 
     /// Reads a thread's stack from its innermost frame to `frame`. If there is a `job`, that frame must be a
     /// worker's that still runs it, and is left out.
-    fn locate_on_thread(&self, state: u64, frame: u64, job: Option<Object>) -> Option<Position> {
+    pub(super) fn locate_on_thread(&self, state: u64, frame: u64, job: Option<Object>) -> Option<Position> {
         // The cause is read just before the stack, so that the two nearly always belong together.
         let cause = self.activity_of(self.thread_id(state));
         let frames = self.read_stack(state, |heap, links| {

@@ -10,6 +10,7 @@
 //! - `snapshot` reads the threads' stacks.
 //! - `awaits` follows the chain of awaits of one coroutine.
 //! - `locate` finds where a call is, across the tasks and threads to which it has handed its work.
+//! - `task_list` finds the asyncio tasks, and `tasks` reads one.
 
 mod activity;
 mod awaits;
@@ -19,6 +20,8 @@ mod frame;
 mod futures;
 mod locate;
 mod snapshot;
+mod task_list;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
@@ -26,3 +29,4 @@ pub use self::cache::LiveCache;
 pub use self::frame::{LiveFrame, LiveThread};
 pub use self::locate::Position;
 pub use self::snapshot::Snapshot;
+pub use self::tasks::{LiveTask, TaskActivity, TaskReading};

@@ -22,7 +22,9 @@ use crate::process::{Memory, Pid, Process};
 
 /// A deeper stack or chain of awaits is cut.
 pub const MAX_DEPTH: usize = 4096;
-const MAX_INDEXED_FRAMES: usize = 1 << 18;
+/// One snapshot walks at most this many frames of threads. A walk that fails counts as [`FAILED_WALK_FRAMES`].
+const MAX_WALKED_FRAMES: usize = 1 << 21;
+const FAILED_WALK_FRAMES: usize = 256;
 /// The budget for one stack, or for one call with all that it awaits.
 const READS_PER_STACK: u64 = 50_000;
 /// How many times a stack is read before it is given up as torn.
@@ -50,12 +52,13 @@ pub struct Snapshot<'a> {
     pub(super) runtime: &'a Runtime,
     pub(super) cache: &'a LiveCache,
     process: &'a Process,
-    offsets: InterpreterAddresses,
+    pub(super) offsets: InterpreterAddresses,
     threads: OnceCell<Vec<LiveThread>>,
     index: OnceCell<ThreadIndex>,
     /// The code whose identity this snapshot has checked, by its address.
     checked_code: RefCell<HashMap<u64, Arc<KnownCode>>>,
     has_listed_thread_ids: Cell<bool>,
+    walked_frames: Cell<usize>,
 }
 
 impl<'a> Snapshot<'a> {
@@ -71,6 +74,7 @@ impl<'a> Snapshot<'a> {
             index: OnceCell::new(),
             checked_code: RefCell::default(),
             has_listed_thread_ids: Cell::new(false),
+            walked_frames: Cell::new(0),
         }
     }
 
@@ -111,7 +115,8 @@ impl<'a> Snapshot<'a> {
         stacks::thread_id(&self.runtime.heap(8), state, |id| self.visible_id(id).is_some())
     }
 
-    pub(super) fn activity_of(&self, local_id: Option<u32>) -> Cause {
+    /// Does the same as [`Self::activity`], for the thread with this id in the target's pid namespace.
+    pub fn activity_of(&self, local_id: Option<u32>) -> Cause {
         let find_gil = || self.runtime.addresses().map_or(0..0, |found| found.gil_start..found.gil_end);
         let gil = self.cache.gil.get_or_init(find_gil);
         let read = || activity::cause(self.process.pid, self.visible_id(local_id?)?, gil);
@@ -147,6 +152,9 @@ impl<'a> Snapshot<'a> {
         accept: impl Fn(&Heap, &[LinkedFrame]) -> Option<T>,
     ) -> Option<T> {
         (0..ATTEMPTS).find_map(|_| {
+            if self.walked_frames.get() > MAX_WALKED_FRAMES {
+                return None;
+            }
             let heap = self.heap();
             let current = || current_frame(&Memory::new(self.runtime.pid, 4), &self.offsets.offsets, state);
             let innermost = current()?;
@@ -155,8 +163,10 @@ impl<'a> Snapshot<'a> {
                 return if current()? == 0 { accept(&heap, &[]) } else { None };
             }
             let chain =
-                stack_reader::follow_callers(&heap, self.runtime, &self.offsets, innermost, MAX_DEPTH)?;
-            accept(&heap, &chain.frames)
+                stack_reader::follow_callers(&heap, self.runtime, &self.offsets, innermost, MAX_DEPTH);
+            let walked = chain.as_ref().map_or(FAILED_WALK_FRAMES, |chain| chain.frames.len());
+            self.walked_frames.update(|total| total + walked);
+            accept(&heap, &chain?.frames)
         })
     }
 
@@ -205,9 +215,6 @@ impl<'a> Snapshot<'a> {
                     Some(links.iter().map(|link| (link.address, self.job_of(heap, link))).collect::<Vec<_>>())
                 });
                 for (frame, job) in frames_with_jobs.unwrap_or_default() {
-                    if index.frames.len() == MAX_INDEXED_FRAMES {
-                        return index;
-                    }
                     index.frames.insert(frame, state);
                     if let Some(job) = job {
                         index.jobs.entry(job).or_insert(Job { state, frame });

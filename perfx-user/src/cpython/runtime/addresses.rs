@@ -14,10 +14,7 @@ impl Runtime {
         let layout = &self.layout;
         let memory = Memory::new(self.pid, READS_PER_LOOKUP);
         let interpreter = self.main_interpreter()?.address;
-        let gil = match layout.interpreter.gil {
-            Some(offset) => memory.word(interpreter, offset)?,
-            None => at(self.address, layout.gil.in_runtime?),
-        };
+        let gil = self.gil_address(&memory, interpreter)?;
         Some(InterpreterAddresses {
             threads: at(interpreter, layout.interpreter.threads),
             gil_start: gil,

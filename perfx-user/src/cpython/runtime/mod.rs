@@ -2,6 +2,7 @@
 
 mod addresses;
 mod callbacks;
+mod gil;
 
 use perfx_common::python::ReadMemory as _;
 use perfx_results::error::{Error, ErrorKind, Result};
