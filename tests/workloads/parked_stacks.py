@@ -121,6 +121,12 @@ async def on_stream():
     await reader.read(1)
 
 
+async def on_uvloop_coroutine():
+    ours, _theirs = socket.socketpair()
+    ours.setblocking(False)
+    await asyncio.create_task(asyncio.get_running_loop().sock_recv(ours, 1), name="compiled")
+
+
 async def short_step():
     await asyncio.sleep(0)
 

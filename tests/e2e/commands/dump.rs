@@ -16,6 +16,8 @@ use crate::support::json::{contains_text, items, place};
 use crate::support::processes::start_in_container;
 use crate::support::users::{NOBODY, as_user, public_copy};
 
+const NEW_UVLOOP: &str = "__import__('uvloop').new_event_loop";
+
 fn pythons() -> impl Iterator<Item = Python> {
     Python::versions().into_iter().chain([Python::free_threaded()])
 }
@@ -144,7 +146,12 @@ fn each_task_has_its_chain_of_awaits_and_what_it_waits_for() {
 #[test]
 fn the_tasks_of_uvloop_are_found_too() {
     for minor in WEB_MINORS {
-        assert_tasks_are_followed(&Python::conda(minor), "__import__('uvloop').new_event_loop");
+        assert_tasks_are_followed(&Python::conda(minor), NEW_UVLOOP);
+
+        let mut workload = Workload::start(&Python::conda(minor), "parked_stacks");
+        workload.ask(&format!("parked_stacks.start_tasks(['on_uvloop_coroutine'], {NEW_UVLOOP})"));
+        let expected = json!({"on_uvloop_coroutine": "tasks: on_uvloop_coroutine", "compiled": "future: "});
+        expect_in(workload.pid, "tasks", &expected);
     }
 }
 

@@ -15,6 +15,8 @@ const DELEGATES: [&str; 5] = [
     "anext_awaitable",
 ];
 const MAX_DELEGATIONS: usize = 4;
+/// The most futures of one wait that are searched for those that are pending.
+pub const MAX_FUTURES_SEARCHED: usize = 1024;
 
 /// What a suspended coroutine waits for.
 pub enum Wait {
@@ -75,7 +77,17 @@ impl Snapshot<'_> {
         if futures.task(future).is_some() {
             return Wait::Futures(vec![future]);
         }
-        futures.gathered(future).map_or(Wait::Other, Wait::Futures)
+        futures.gathered(future).map_or(Wait::Other, |children| self.wait_for_several(heap, children))
+    }
+
+    /// If all of the futures are done, only their callbacks have yet to run.
+    fn wait_for_several(&self, heap: &Heap, awaited: Vec<Object>) -> Wait {
+        let futures = self.futures(heap);
+        let is_done = |&future: &Object| futures.is_pending(future) == Some(false);
+        if (1..=MAX_FUTURES_SEARCHED).contains(&awaited.len()) && awaited.iter().all(is_done) {
+            return Wait::Loop;
+        }
+        Wait::Futures(awaited)
     }
 
     /// Returns the frames of a chain, innermost first, and what the innermost one awaits.
@@ -118,9 +130,12 @@ impl Snapshot<'_> {
             Role::ToTasks(tasks) => {
                 let tasks = tasks.evaluate(heap, link.address)?;
                 if let Some(several) = heap.set_items(tasks).or_else(|| heap.sequence(tasks)) {
-                    return Some(Wait::Futures(several));
+                    return Some(self.wait_for_several(heap, several));
                 }
-                Some(self.wait_for(heap, tasks)).filter(|wait| !matches!(wait, Wait::Other))
+                if self.futures(heap).is_pending(tasks)? {
+                    return Some(self.wait_for(heap, tasks));
+                }
+                Some(Wait::Loop)
             }
             _ => None,
         }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use perfx_common::telemetry::Cause;
 
-use super::awaits::Wait;
+use super::awaits::{MAX_FUTURES_SEARCHED, Wait};
 use super::frame::LiveFrame;
 use super::snapshot::Snapshot;
 use crate::cpython::objects::{GeneratorState, Heap, Object};
@@ -12,8 +12,6 @@ use crate::cpython::objects::{GeneratorState, Heap, Object};
 /// The most futures that are followed for one call, and for one of its waits.
 const MAX_FUTURES_PER_CALL: usize = 48;
 const MAX_FUTURES_PER_WAIT: usize = 8;
-/// The most futures of one wait that are searched for those that are pending.
-const MAX_FUTURES_SEARCHED: usize = 1024;
 
 /// Where a call is now, and what it is doing there.
 #[derive(Clone, Debug)]

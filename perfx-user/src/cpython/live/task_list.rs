@@ -1,5 +1,7 @@
 //! Finds a process's asyncio tasks, whichever event loop runs them.
 
+use std::collections::HashSet;
+
 use perfx_common::python::ReadMemory as _;
 
 use super::futures::MAX_TASK_BYTES;
@@ -58,9 +60,12 @@ impl Snapshot<'_> {
 fn tasks_in_sets(heap: &Heap, module: Object) -> Vec<Object> {
     let globals = heap.own_entries(module);
     let references_in = |set| heap.set_items(heap.own_attribute(set, "data")?);
-    let references = heap.find_keys(&globals, &WEAK_SETS).filter_map(references_in).flatten();
+    // A set that is resized during a reading loses items from it, so each is read twice.
+    let sets = heap.find_keys(&globals, &WEAK_SETS).take(WEAK_SETS.len()).flat_map(|set| [set, set]);
+    let references: HashSet<Object> = sets.filter_map(references_in).flatten().collect();
     let eager = heap.find_key(&globals, EAGER_SET).and_then(|set| heap.set_items(set)).unwrap_or_default();
     references
+        .into_iter()
         .filter_map(|reference| heap.field(reference, heap.layout.object.weak_referent))
         .chain(eager)
         .collect()

@@ -1,17 +1,15 @@
 //! Reads one asyncio task: its name, its own frames, and what it waits for.
 
-use super::awaits::Wait;
+use super::awaits::{MAX_FUTURES_SEARCHED, Wait};
 use super::frame::LiveFrame;
 use super::futures::Task;
 use super::snapshot::Snapshot;
 use crate::cpython::objects::{GeneratorState, Heap, Object};
 
 /// How many times a task is read before it is given up as torn.
-const ATTEMPTS: usize = 4;
+const ATTEMPTS: usize = 8;
 /// The most tasks that are named as those that one task waits for.
 const MAX_AWAITED_TASKS: usize = 16;
-/// The most futures that are searched for those tasks.
-const MAX_FUTURES_SEARCHED: usize = 4096;
 
 pub struct LiveTask {
     pub name: Option<String>,
@@ -47,12 +45,19 @@ impl Snapshot<'_> {
 
     fn try_read_task(&self, heap: &Heap, object: Object) -> Option<TaskReading> {
         let Some(task) = self.futures(heap).task(object) else { return Some(TaskReading::Ended) };
+        let name = name_of(heap, &task);
+        // A task that ends is soon freed, and the next task and its coroutines reuse those addresses.
         let pending = |frames, activity| {
-            Some(TaskReading::Pending(LiveTask { name: name_of(heap, &task), frames, activity }))
+            let heap = self.heap();
+            let now = self.futures(&heap).task(object)?;
+            let is_unchanged = now.coroutine == task.coroutine && name_of(&heap, &now) == name;
+            is_unchanged.then_some(TaskReading::Pending(LiveTask { name, frames, activity }))
         };
         if !heap.is_generator(task.coroutine) {
             // A compiled coroutine, such as one of uvloop's, shows that it is pending only by awaiting.
-            let Some(waiter) = task.waiter else { return Some(TaskReading::Ended) };
+            let (Some(_), Some(waiter)) = (heap.attribute(task.coroutine, "send"), task.waiter) else {
+                return Some(TaskReading::Ended);
+            };
             let is_done = self.futures(heap).is_pending(waiter) == Some(false);
             let wait = if is_done { Wait::Loop } else { self.wait_for(heap, waiter) };
             return pending(Vec::new(), self.activity_for(heap, wait));

@@ -238,6 +238,5 @@ fn a_call_that_has_been_seen_before_takes_few_reads() {
     let frame = target.coroutine_frame(&coroutine);
     READS.set(0);
     let frames = snapshot.locate(frame).unwrap().frames.len();
-    eprintln!("{} reads for {frames} frames", READS.get());
     assert!(frames > 15 && READS.get() < 300, "{} reads for {frames} frames", READS.get());
 }
