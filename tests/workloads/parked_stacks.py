@@ -43,7 +43,10 @@ def descend(depth):
 
 
 def start_waiting_threads():
-    return {function.__name__: start_thread(function.__name__, function) for function in (on_lock, on_socket, asleep)}
+    return {
+        function.__name__: start_thread(function.__name__, function)
+        for function in (on_lock, on_socket, asleep)
+    }
 
 
 class Slotted:
@@ -181,7 +184,7 @@ async def on_blocking_task(future):
 
 
 def start_loop(coroutines, new_loop=asyncio.new_event_loop):
-    """Runs a task for each of `coroutines(loop)` in a new loop, and returns the coroutines' addresses by name."""
+    """Runs each of `coroutines(loop)` as a task of a new loop. Returns their addresses by name."""
     loop = new_loop()
     addresses = {}
     for coroutine in coroutines(loop):
@@ -211,7 +214,7 @@ def start_blocked_loop():
 
 
 def start_request(path):
-    """Calls a FastAPI application that has a BaseHTTPMiddleware, and returns the address of the call's coroutine."""
+    """Calls a FastAPI application behind a BaseHTTPMiddleware. Returns the coroutine's address."""
     from fastapi import FastAPI
 
     app = FastAPI()
@@ -252,7 +255,10 @@ def start_templates(folder):
 
     for name, text in [
         ("django.html", "<p>\n{% with a=1 %}\n{{ park }}\n{% endwith %}"),
-        ("jinja.html", "{{ 1 + a }}\n" * 1000 + "<p>\n{% block body %}\n{{ park() }}\n{% endblock %}"),
+        (
+            "jinja.html",
+            "{{ 1 + a }}\n" * 1000 + "<p>\n{% block body %}\n{{ park() }}\n{% endblock %}",
+        ),
     ]:
         with open(os.path.join(folder, name), "w") as file:
             file.write(text)

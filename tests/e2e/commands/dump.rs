@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::support::assertions::assert_refused;
 use crate::support::json::{contains_text, items, place};
-use crate::support::processes::start_in_container;
+use crate::support::processes::{start_in_container, wait_until};
 use crate::support::users::{NOBODY, as_user, public_copy};
 
 const NEW_UVLOOP: &str = "__import__('uvloop').new_event_loop";
@@ -325,5 +325,8 @@ fn the_right_to_read_the_memory_is_all_that_is_needed() {
         own_functions(&run_with(",+sys_ptrace").json()["processes"][0]["threads"][0]),
         "<module> serve"
     );
+    wait_until(|| {
+        run_with(",+sys_ptrace,+dac_read_search").json()["processes"][0]["threads"][0]["cause"] == "other_io"
+    });
     assert_refused(&run_with(""), &["cannot read the memory", "CAP_SYS_PTRACE"]);
 }
