@@ -6,23 +6,23 @@ use std::time::Duration;
 use clap::Args;
 
 use super::output::OutputOptions;
+use super::target::TargetOptions;
 use super::values::positive_duration;
 use crate::process::Pid;
 
 #[derive(Args)]
+#[command(
+    override_usage = "perfx top [OPTIONS] (--pid <PID> | --cgroup <PATH> | --container <ID> | -- <COMMAND>...)"
+)]
 pub struct TopOptions {
-    /// The Python process, or its parent
-    #[arg(long)]
-    pub pid: Pid,
+    #[command(flatten)]
+    pub target: TargetOptions,
     /// Stop after this long, such as 10s or 2m
     #[arg(long, value_parser = positive_duration)]
     pub duration: Option<Duration>,
     /// Samples a second
     #[arg(long, value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=1000))]
     pub rate: u32,
-    /// Sample this process alone, and none of its workers
-    #[arg(long)]
-    pub no_subprocesses: bool,
     #[command(flatten)]
     pub output: OutputOptions,
 }

@@ -8,6 +8,7 @@ mod export;
 mod inspect;
 mod output;
 mod results;
+mod target;
 mod trace;
 mod values;
 
@@ -21,6 +22,7 @@ pub use self::benchmark::{
 pub use self::devices::DevicesOptions;
 pub use self::inspect::{DoctorOptions, DumpOptions, ListOptions, TopOptions};
 pub use self::results::{CompareOptions, MergeOptions, ReportOptions, RunOutput};
+pub use self::target::TargetOptions;
 pub use self::trace::TraceOptions;
 
 /// Times single calls of Python functions in a running process, with no code change.
@@ -42,7 +44,7 @@ pub struct Cli {
 pub enum Command {
     /// Time every call of some functions, in a running process, a service, a container or a command
     Trace(Box<TraceOptions>),
-    /// Sample a whole process, to find the functions that are worth tracing
+    /// Sample a whole process, service, container or command, to find the functions that are worth tracing
     Top(TopOptions),
     /// Print the stack of every thread and asyncio task, without stopping the process
     Dump(DumpOptions),
@@ -86,7 +88,7 @@ mod tests {
             let cli = Cli::parse_from(line.split(' '));
             let Command::Trace(options) = cli.command else { panic!("{line}") };
             assert_eq!(cli.verbose, verbosity, "{line}");
-            assert_eq!(options.command, ["python", "-v", "x.py"], "{line}");
+            assert_eq!(options.target.command, ["python", "-v", "x.py"], "{line}");
         }
     }
 }

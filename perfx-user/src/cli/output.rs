@@ -1,6 +1,6 @@
 //! The options that say where a result goes, and in which format.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use perfx_results::error::Result;
@@ -30,10 +30,15 @@ impl OutputOptions {
 
     /// Opens the destination before the work, so that a bad file name is refused early.
     pub fn destination(&self) -> Result<Destination> {
+        self.destination_apart_from(&[])
+    }
+
+    /// Opens the destination, and refuses one that would replace any of the `inputs`.
+    pub fn destination_apart_from(&self, inputs: &[&Path]) -> Result<Destination> {
         if let (None, Some(path)) = (self.format, &self.path) {
             InspectionFormat::check_output(path)?;
         }
-        Destination::check(self.path.as_deref())
+        Destination::check(self.path.as_deref(), inputs)
     }
 }
 

@@ -4,16 +4,17 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgGroup, Args, ValueEnum};
+use clap::{Args, ValueEnum};
 use perfx_common::telemetry::marks::MAX_COUNTERS;
 use perfx_results::error::Error;
 
 use super::devices::DeviceOptions;
 use super::export::ExportOptions;
 use super::output::TraceOutput;
+use super::target::TargetOptions;
 use super::values::{duration, positive_duration};
 use crate::cpython::{Block, NativeSelector, Selector};
-use crate::process::{Cgroup, Pid};
+use crate::process::Pid;
 use crate::trace::backend::CounterName;
 use crate::trace::config::CalleeMode;
 use crate::trace::engines::EngineKind;
@@ -26,18 +27,11 @@ const PYTEST_NAMES: [&str; 4] = ["pytest", "py.test", "-mpytest", "pytest-3"];
 // Each bool is a flag of its own on the command line.
 #[allow(clippy::struct_excessive_bools)]
 #[command(
-    group(ArgGroup::new("target").required(true).args(["pid", "cgroup", "container", "command"])),
     override_usage = "perfx trace [--func <SELECTOR>] [OPTIONS] (--pid <PID> | --cgroup <PATH> | --container <ID> | -- <COMMAND>...)"
 )]
 pub struct TraceOptions {
-    /// The Python process, or its parent
-    #[arg(long)]
-    pub pid: Option<Pid>,
     #[command(flatten)]
-    pub group: GroupOptions,
-    /// A command to launch, and trace from its first call
-    #[arg(last = true)]
-    pub command: Vec<OsString>,
+    pub target: TargetOptions,
     #[arg(
         long = "func",
         value_name = "SELECTOR",
@@ -83,9 +77,6 @@ pub struct TraceOptions {
     /// Write every call to this file, as a line of JSON; - is stdout
     #[arg(long, value_name = "FILE.jsonl")]
     pub calls: Option<PathBuf>,
-    /// Trace this process alone, and none of its workers
-    #[arg(long)]
-    pub no_subprocesses: bool,
     /// Split the calls by pytest's test ids, as is done for any command that names pytest
     #[arg(long)]
     per_test: bool,
@@ -110,11 +101,6 @@ pub struct TraceOptions {
 }
 
 impl TraceOptions {
-    /// Returns whether perfx starts a command. If not, it attaches to processes that are already running.
-    pub fn launches(&self) -> bool {
-        !self.command.is_empty()
-    }
-
     /// Returns whether the user has left it to perfx to choose what is traced.
     pub fn is_automatic(&self) -> bool {
         self.selectors.is_empty() && self.blocks.is_empty() && self.natives.is_empty()
@@ -146,7 +132,7 @@ impl TraceOptions {
 
     pub fn engine(&self) -> EngineKind {
         match self.engine {
-            EngineChoice::Auto if self.launches() => EngineKind::Hook,
+            EngineChoice::Auto if self.target.launches() => EngineKind::Hook,
             EngineChoice::Auto | EngineChoice::Watch => EngineKind::Watch,
             EngineChoice::Hook => EngineKind::Hook,
             EngineChoice::Usdt => EngineKind::Usdt,
@@ -183,36 +169,16 @@ impl TraceOptions {
         let names_pytest = |word: &OsString| {
             word.to_string_lossy().split([' ', '/']).any(|part| PYTEST_NAMES.contains(&part))
         };
-        self.per_test || self.command.iter().any(names_pytest)
+        self.per_test || self.target.command.iter().any(names_pytest)
     }
 
     /// Returns the share of one CPU that the probes may cost, or `None` if there is no limit.
     pub fn budget(&self) -> Option<f64> {
         match self.max_overhead {
             Some(MaxOverhead(share)) => share,
-            None if self.launches() => None,
+            None if self.target.launches() => None,
             None => Some(DEFAULT_MAX_OVERHEAD),
         }
-    }
-}
-
-#[derive(Args)]
-pub struct GroupOptions {
-    /// Every Python process in this cgroup, such as system.slice/shop.service, through restarts
-    #[arg(long, value_name = "PATH", conflicts_with = "no_subprocesses")]
-    cgroup: Option<PathBuf>,
-    /// Every Python process in this container, by its id or the start of that, while it keeps that id
-    #[arg(long, value_name = "ID", conflicts_with = "no_subprocesses")]
-    container: Option<String>,
-}
-
-impl GroupOptions {
-    /// Finds the cgroup that `--cgroup` or `--container` names, if either is given.
-    pub fn find(&self) -> Result<Option<Cgroup>, Error> {
-        if let Some(path) = &self.cgroup {
-            return Cgroup::at(path).map(Some);
-        }
-        self.container.as_deref().map(Cgroup::of_container).transpose()
     }
 }
 

@@ -12,5 +12,6 @@ pub mod list;
 pub mod man_and_completions;
 pub mod overhead;
 pub mod results;
+mod subject;
 pub mod top;
 pub mod trace;

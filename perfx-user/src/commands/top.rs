@@ -1,53 +1,55 @@
-//! `perfx top` samples the stacks of a whole process, and ranks its functions. If the user chooses a function
-//! in the live view, `top` goes on to trace that function.
+//! `perfx top` samples the stacks of a process, a cgroup or a launched command, and ranks their functions. If
+//! the user chooses a function in the live view, `top` goes on to trace that function.
 
 use std::time::{Duration, Instant};
 
 use clap::Parser;
 use perfx_results::error::{Context, Error, Result};
+use perfx_results::model::Warning;
 use perfx_results::model::breakdown::Place;
 use perfx_results::model::profile::{self, Profile};
-use perfx_results::model::{Target, Warning};
+use perfx_results::report::InspectionFormat;
 
+use super::subject::{Subject, check_launch_output};
 use super::trace::{self, preflight};
 use crate::cli::{Cli, Command, TopOptions};
 use crate::cpython::Selector;
 use crate::cpython::selection::Selection;
 use crate::output::stderr;
-use crate::process::Process;
 use crate::trace::engines::EngineKind;
 use crate::trace::pipeline::aggregate::selectors_of;
 use crate::trace::sampler::{SamplingObserver, StackSampler};
+use crate::trace::scope::Scope;
 use crate::tui::{SuspendHandle, TopView};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 const WITHOUT_EBPF: &str = "perfx: eBPF is not available, so perfx reads the stacks from outside. As root with eBPF, \
                             it would also sample short-lived processes, and rank very short calls more exactly";
+const STILL_RUNNING: &str = "perfx: the sampling is over; waiting for the command";
 
 pub fn run(options: &TopOptions) -> Result<()> {
-    let Some(selector) = sample(options)? else { return Ok(()) };
-    let mut words = vec![
-        "perfx".to_owned(),
-        "trace".to_owned(),
-        format!("--pid={}", options.pid),
-        format!("--func={selector}"),
-    ];
-    if options.no_subprocesses {
-        words.push("--no-subprocesses".to_owned());
+    if options.target.launches() {
+        let is_console = options.output.format() == InspectionFormat::Console;
+        check_launch_output(is_console, options.output.path.as_deref())?;
     }
+    let mut subject = Subject::find(&options.target, None)?;
+    let sampled = sample(options, &mut subject);
+    let Ok(Some(flags)) = sampled else { return subject.finish(sampled.map(drop), STILL_RUNNING) };
+    let words = ["perfx".to_owned(), "trace".to_owned()].into_iter().chain(flags);
     let Command::Trace(options) = Cli::parse_from(words).command else {
         unreachable!("the command is trace")
     };
     trace::run(&options).map(drop)
 }
 
-/// Samples and reports. Returns a selector if the user has chosen a function to trace in the live view.
-fn sample(options: &TopOptions) -> Result<Option<String>> {
-    let process = Process::open(options.pid)?;
-    let destination = options.output.destination()?;
-    let target = Target::process(process.pid.into(), process.executable());
+/// Samples and reports. If the user has chosen a function in the live view, this returns the flags of
+/// `perfx trace` for that function in the same target.
+fn sample(options: &TopOptions, subject: &mut Subject) -> Result<Option<Vec<String>>> {
+    let destination = options.output.destination_apart_from(&options.target.inputs())?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("start sampling")?;
     let period = Duration::from_secs(1) / options.rate;
-    let mut sampler = StackSampler::new(process, !options.no_subprocesses, period)?;
+    let mut sampler = StackSampler::new(subject.target()?, !options.target.no_subprocesses, period)?;
     let mut ranking = LiveRanking {
         options,
         suspend: SuspendHandle::default(),
@@ -55,11 +57,13 @@ fn sample(options: &TopOptions) -> Result<Option<String>> {
         next_refresh: Instant::now(),
         chosen: None,
     };
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("start sampling")?;
-    let (ended_by, duration) = runtime.block_on(sampler.run(options.duration, &mut ranking))?;
+    let (mut ended_by, duration) = runtime.block_on(sampler.run(options.duration, &mut ranking))?;
     drop(ranking.view);
+    if sampler.pythons == 0 {
+        return Err(nothing_sampled(&subject.name(), sampler.search_error));
+    }
 
+    let target = subject.describe(&mut ended_by, None, sampler.first_process.take());
     let warnings = warnings(&sampler, options.rate, duration)?;
     let profiler = &sampler.profiler;
     let result = Profile {
@@ -78,7 +82,18 @@ fn sample(options: &TopOptions) -> Result<Option<String>> {
         functions: profiler.ranked(),
         warnings: warnings.into_iter().collect(),
     };
-    destination.deliver(options.output.format().render(&result)?).map(|()| ranking.chosen)
+    destination.deliver(options.output.format().render(&result)?)?;
+    Ok(ranking.chosen.map(|selector| [sampler.scope.flags(), vec![format!("--func={selector}")]].concat()))
+}
+
+fn nothing_sampled(subject: &str, search_error: Option<Error>) -> Error {
+    match search_error {
+        Some(error) => Error::refusal(format!("nothing was sampled: {}", error.cause), error.fix),
+        None => Error::refusal(
+            format!("nothing was sampled: perfx found no Python in {subject}"),
+            "check that it runs CPython. A run of a few milliseconds can end before perfx finds it",
+        ),
+    }
 }
 
 fn version(sampler: &StackSampler) -> String {
@@ -122,10 +137,22 @@ impl SamplingObserver for LiveRanking<'_> {
         if !sampler.has_ebpf {
             stderr::say(WITHOUT_EBPF);
         }
-        let others = if sampler.pythons > 1 { " and its descendants" } else { "" };
-        let subject = format!("process {}{others} (Python {})", self.options.pid, version(sampler));
-        stderr::say(&format!("perfx: sampling {subject} at {} Hz; Ctrl-C stops", self.options.rate));
-        self.view = TopView::open(subject, &self.suspend);
+        let rate = self.options.rate;
+        // The live view is not drawn over a launched command's own output.
+        if self.options.target.launches() {
+            stderr::say(&format!("perfx: sampling the command, {}, at {rate} Hz", sampler.scope));
+            return;
+        }
+        let subject = match (&sampler.scope, sampler.pythons) {
+            (scope, 0) => format!("{scope} (no Python yet)"),
+            (scope @ Scope::Tree { .. }, 2..) => {
+                format!("{scope} and its descendants (Python {})", version(sampler))
+            }
+            (scope, _) => format!("{scope} (Python {})", version(sampler)),
+        };
+        stderr::say(&format!("perfx: sampling {subject} at {rate} Hz; Ctrl-C stops"));
+        let title = if sampler.pythons == 0 { sampler.scope.to_string() } else { subject };
+        self.view = TopView::open(title, &self.suspend);
     }
 
     fn on_round(&mut self, sampler: &StackSampler) -> bool {
@@ -136,7 +163,7 @@ impl SamplingObserver for LiveRanking<'_> {
             self.next_refresh = Instant::now() + REFRESH_INTERVAL;
         }
         let Some(place) = view.take_request() else { return true };
-        match traceable_selector(sampler, &place, !self.options.no_subprocesses) {
+        match traceable_selector(sampler, &place) {
             Ok(selector) => self.chosen = Some(selector),
             Err(error) => view.refuse(format!("{}. Fix: {}", error.cause, error.fix)),
         }
@@ -150,7 +177,7 @@ impl SamplingObserver for LiveRanking<'_> {
 
 /// Returns a selector that matches the function at `place` and no other. Fails if there is no such selector,
 /// or if the `watch` engine cannot trace the function. That engine needs eBPF.
-fn traceable_selector(sampler: &StackSampler, place: &Place, follows_children: bool) -> Result<String> {
+fn traceable_selector(sampler: &StackSampler, place: &Place) -> Result<String> {
     let leads_to_it = |runtime| {
         let name = selectors_of(runtime, &[place]).remove(place)?;
         let selection = Selection::new(&[name.parse::<Selector>().ok()?], &[], &[], &[]).ok()?;
@@ -166,20 +193,15 @@ fn traceable_selector(sampler: &StackSampler, place: &Place, follows_children: b
             "choose a function that calls it or that it calls, or trace its lines with `perfx trace --block`",
         )
     })?;
+    let command = sampler.scope.trace_command();
     if !sampler.has_ebpf {
         return Err(Error::refusal(
             format!("cannot watch {name} without eBPF"),
-            format!("run `perfx trace --pid {} --engine hook --func {name}`", sampler.root.pid),
+            format!("run `{command} --engine hook --func {name}`"),
         ));
     }
-    preflight::check(
-        EngineKind::Watch,
-        &selection,
-        &crate::trace::scope::Scope::Tree { root: sampler.root.try_clone()?, follows_children },
-        false,
-    )
-    .map_err(|mut error| {
-        error.fix = format!("with `perfx trace --pid {} --func {name}`, {}", sampler.root.pid, error.fix);
+    preflight::check(EngineKind::Watch, &selection, &sampler.scope, false).map_err(|mut error| {
+        error.fix = format!("with `{command} --func {name}`, {}", error.fix);
         error
     })?;
     Ok(name)

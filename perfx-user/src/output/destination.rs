@@ -24,10 +24,10 @@ impl From<PendingFile> for Destination {
 }
 
 impl Destination {
-    /// Makes sure that `path` can be written. With no path, the destination is stdout.
-    pub fn check(path: Option<&Path>) -> Result<Self> {
+    /// Makes sure that `path` can be written, and is none of the `inputs`. With no path, the destination is stdout.
+    pub fn check(path: Option<&Path>, inputs: &[&Path]) -> Result<Self> {
         match path {
-            Some(path) => PendingFile::create(path, &[]).map(Self::from),
+            Some(path) => PendingFile::create(path, inputs).map(Self::from),
             None => Ok(Self::Stdout),
         }
     }

@@ -31,6 +31,11 @@ impl Scope {
         })
     }
 
+    /// Returns whether there is nothing more to observe. A cgroup may always get new processes.
+    pub fn has_exited(&self) -> bool {
+        matches!(self, Self::Tree { root, .. } if root.has_exited())
+    }
+
     /// Returns the flags that name this target on a command line.
     pub fn flags(&self) -> Vec<String> {
         match self {

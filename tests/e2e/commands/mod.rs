@@ -8,4 +8,5 @@ mod doctor;
 mod dump;
 mod stored_results;
 mod top;
+mod top_targets;
 mod trace;

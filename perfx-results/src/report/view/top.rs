@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 
 use super::elements::{Card, Column, Fact, Limit, Section, Table, Text, View};
+use crate::model::Target;
 use crate::model::profile::{Profile, Ranked, Sampled};
-use crate::text::{count, nanoseconds, percent};
+use crate::text::{count, nanoseconds, percent, shell_words};
 
 const MAX_FUNCTIONS: usize = 15;
 
@@ -46,14 +47,29 @@ fn next_command(profile: &Profile) -> Option<String> {
     let selector = active.find_map(|function| function.selector.as_ref())?;
     let needs_no_quotes =
         selector.chars().all(|character| character.is_alphanumeric() || "._".contains(character));
-    let pid = profile.target.pid;
-    needs_no_quotes.then(|| {
-        if profile.has_ebpf {
-            format!("sudo perfx trace --pid {pid} --func {selector}")
-        } else {
-            format!("perfx trace --pid {pid} --engine hook --func {selector}")
-        }
+    if !needs_no_quotes {
+        return None;
+    }
+    let Target { pid, command, cgroup, container, .. } = &profile.target;
+    let target = match (command, container, cgroup) {
+        (Some(words), ..) => return Some(format!("perfx trace --func {selector} -- {}", shell_words(words))),
+        (_, Some(id), _) => format!("--container {id}"),
+        (.., Some(folder)) => format!("--cgroup {}", shell_words(std::slice::from_ref(folder))),
+        _ => format!("--pid {pid}"),
+    };
+    Some(if profile.has_ebpf {
+        format!("sudo perfx trace {target} --func {selector}")
+    } else {
+        format!("perfx trace {target} --engine hook --func {selector}")
     })
+}
+
+fn subject(target: &Target) -> String {
+    match (&target.container, &target.cgroup) {
+        (Some(id), _) => format!("Container {id:.12}"),
+        (None, Some(folder)) => format!("Cgroup {folder}"),
+        (None, None) => format!("Process {}", target.pid),
+    }
 }
 
 pub fn view(profile: &Profile) -> View {
@@ -78,7 +94,7 @@ pub fn view(profile: &Profile) -> View {
     View {
         findings: None,
         kind: "top".to_owned(),
-        subject: Some(format!("Process {} for {}", profile.target.pid, nanoseconds(profile.duration_ns))),
+        subject: Some(format!("{} for {}", subject(&profile.target), nanoseconds(profile.duration_ns))),
         setting: vec![
             format!("Python {}", profile.environment.python).into(),
             format!("{} of one CPU", percent(cpu_share)).into(),

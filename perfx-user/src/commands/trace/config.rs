@@ -25,7 +25,7 @@ pub fn read(options: &TraceOptions) -> Result<(TraceConfig, Settings)> {
         selection,
         is_automatic: options.is_automatic(),
         callees,
-        follows_children: !options.no_subprocesses,
+        follows_children: !options.target.no_subprocesses,
         splits_by_test: options.splits_by_test(),
         max_overhead: options.budget(),
         counters,
@@ -40,7 +40,7 @@ pub fn read(options: &TraceOptions) -> Result<(TraceConfig, Settings)> {
 /// Returns what is to be traced. With no selector, nothing shows yet what a launched command will run, so it
 /// gets every entry point and its script. A running target's selection is empty until [`choose`] fills it.
 fn selection(options: &TraceOptions) -> Result<Selection> {
-    if !(options.is_automatic() && options.launches()) {
+    if !(options.is_automatic() && options.target.launches()) {
         return Selection::new(&options.selectors, &options.excludes, &options.blocks, &options.natives);
     }
     let engine = options.engine();

@@ -31,18 +31,6 @@ pub struct Outputs {
     endpoint: Option<Endpoint>,
 }
 
-/// Lists the files that an output must not replace. Any word of a launched command may name a file that the
-/// command reads. So may a part of a word, as in `--config=FILE` or in the script of `sh -c`.
-fn inputs(options: &TraceOptions) -> Vec<&Path> {
-    let mut inputs = vec![Path::new("/dev/stdin")];
-    inputs.extend(options.devices.plugins.iter().map(PathBuf::as_path));
-    for word in &options.command {
-        inputs.push(Path::new(word));
-        inputs.extend(output::paths_in(word.to_str().unwrap_or_default()));
-    }
-    inputs
-}
-
 /// Returns where the result is to go, and the file for `--calls`.
 pub fn open_files(options: &TraceOptions) -> Result<(Destination, Option<PendingFile>)> {
     if let Some(path) = &options.calls
@@ -53,7 +41,8 @@ pub fn open_files(options: &TraceOptions) -> Result<(Destination, Option<Pending
             "use the extension .jsonl, and --output for a report",
         ));
     }
-    let inputs = inputs(options);
+    let mut inputs = options.target.inputs();
+    inputs.extend(options.devices.plugins.iter().map(PathBuf::as_path));
     let create = |path: &Path| PendingFile::create(path, &inputs);
     let result = options.output.path.as_deref().map(create).transpose()?;
     let log = options.calls.as_deref().map(create).transpose()?;
@@ -114,7 +103,7 @@ impl Outputs {
         let metrics = self.listener.map(serve).transpose()?;
         // The live view is not drawn over a launched command, or over calls that are written to the terminal.
         let is_a_device = |path: &Path| output::is_dash(path) || path.starts_with("/dev");
-        let may_draw = !options.launches() && !options.calls.as_deref().is_some_and(is_a_device);
+        let may_draw = !options.target.launches() && !options.calls.as_deref().is_some_and(is_a_device);
         let setting = may_draw.then(|| ViewOptions {
             subject: self.subject,
             slower_than: options.slower_than,

@@ -10,8 +10,7 @@ mod thread_table;
 
 use std::time::{Duration, Instant};
 
-use perfx_common::process::MAX_PROCESSES;
-use perfx_results::error::Result;
+use perfx_results::error::{Error, ErrorKind, Result};
 use perfx_results::model::Ending;
 
 use self::ebpf::EbpfSource;
@@ -21,6 +20,8 @@ use self::source::{SampleSource, SampledProcesses};
 pub use self::thread_table::ThreadTable;
 use super::pipeline::aggregate::Profiler;
 use super::registry::Registry;
+use super::scope::Scope;
+use super::session::{FirstProcess, Target};
 use super::signals::{SignalAction, Signals};
 use crate::cpython::{Runtime, Version};
 use crate::process::Process;
@@ -30,7 +31,8 @@ const SCAN_INTERVAL: Duration = Duration::from_millis(500);
 /// For this long after a fork or an exec, every round of samples also scans for new processes, since the new
 /// interpreter may not have started by the first scan.
 const STARTUP_TIME: Duration = Duration::from_millis(200);
-/// Sweeping the threads takes at most one part in this many of perfx's time, and so does scanning.
+const NAMING_INTERVAL: Duration = Duration::from_millis(50);
+/// Sweeping the threads takes at most one part in this many of perfx's time, and so do scanning and naming.
 const DUTY_CYCLE_DIVISOR: u32 = 10;
 
 /// Follows the sampling as it runs. It must not block.
@@ -43,7 +45,7 @@ pub trait SamplingObserver {
 }
 
 pub struct StackSampler {
-    pub root: Process,
+    pub scope: Scope,
     pub profiler: Profiler,
     /// How many times the threads have been swept.
     pub rounds: u64,
@@ -51,8 +53,12 @@ pub struct StackSampler {
     pub pythons: u64,
     /// The Python version of the first process that was found.
     pub version: Option<Version>,
+    pub first_process: Option<FirstProcess>,
+    /// Why perfx could not search some process for its interpreter.
+    pub search_error: Option<Error>,
     /// Whether the samples of running threads come from eBPF.
     pub has_ebpf: bool,
+    is_launched: bool,
     source: Box<dyn SampleSource>,
     registry: Registry,
     period: Duration,
@@ -60,35 +66,50 @@ pub struct StackSampler {
 }
 
 impl StackSampler {
-    pub fn new(root: Process, follows_children: bool, period: Duration) -> Result<Self> {
+    /// Finds the target's Python processes. A command is launched here, once the source of samples is ready.
+    pub fn new(target: Target, follows_children: bool, period: Duration) -> Result<Self> {
         privileges::check_open_files()?;
-        let max_processes = if follows_children { MAX_PROCESSES as usize } else { 1 };
-        let ebpf = EbpfSource::new(root.try_clone()?, max_processes, period);
+        let ebpf = EbpfSource::new(follows_children, period);
         let has_ebpf = ebpf.is_ok();
         let source: Box<dyn SampleSource> = match ebpf {
             Ok(source) => Box::new(source),
             Err(error) => {
                 tracing::debug!("sampling without eBPF: {error}");
-                Box::new(PollingSource::new(root.try_clone()?, max_processes)?)
+                Box::new(PollingSource::new()?)
+            }
+        };
+        let is_launched = matches!(target, Target::Command(_));
+        let scope = match target {
+            Target::Process(root) => Scope::Tree { root, follows_children },
+            Target::Group(group) => Scope::Group(group),
+            Target::Command(command) => {
+                let pid = command.start(None)?;
+                Scope::Tree { root: Process::open(pid).unwrap_or(Process::gone(pid)), follows_children }
             }
         };
         let registry = Registry::default();
         let mut sampler = Self {
-            root,
+            scope,
             profiler: Profiler::new(registry.clone(), period),
             rounds: 0,
             pythons: 0,
             version: None,
+            first_process: None,
+            search_error: None,
             has_ebpf,
+            is_launched,
             source,
             registry,
             period,
             processes: SampledProcesses::new(),
         };
         sampler.scan()?;
-        if sampler.processes.is_empty() {
+        if let Scope::Tree { root, .. } = &sampler.scope
+            && sampler.processes.is_empty()
+            && !is_launched
+        {
             // `find` is called for its error, which says why perfx cannot sample the root process.
-            Runtime::find(&sampler.root)?;
+            Runtime::find(root)?;
         }
         Ok(sampler)
     }
@@ -117,16 +138,19 @@ impl StackSampler {
         duration: Option<Duration>,
         observer: &mut impl SamplingObserver,
     ) -> Result<(Ending, Duration)> {
-        let mut signals = Signals::listen()?;
+        // Signals are forwarded to a launched command, and the sampling ends when the command does.
+        let mut signals = if self.is_launched { None } else { Some(Signals::listen()?) };
         self.source.start(&self.processes)?;
         let started = Instant::now();
         observer.on_start(self);
-        let mut scans = ScanSchedule { last: started, earliest: started, last_event: None };
+        let last_event = self.is_launched.then_some(started);
+        let mut scans = ScanSchedule { last: started, earliest: started, last_event };
+        let mut next_naming = started;
         let mut pause = self.period;
         let ending = loop {
             let left = duration.map_or(Duration::MAX, |duration| duration.saturating_sub(started.elapsed()));
             tokio::select! {
-                action = signals.next() => {
+                Some(action) = async { Some(signals.as_mut()?.next().await) } => {
                     if action == SignalAction::End {
                         break Ending::Signal;
                     }
@@ -142,7 +166,7 @@ impl StackSampler {
             pause =
                 self.period.saturating_sub(woken.elapsed()).max(woken.elapsed() * (DUTY_CYCLE_DIVISOR - 1));
             self.source.collect(&mut self.profiler);
-            if self.root.has_exited() {
+            if self.scope.has_exited() {
                 break Ending::TargetExit;
             }
             if !observer.on_round(self) {
@@ -151,8 +175,15 @@ impl StackSampler {
             if duration.is_some_and(|duration| started.elapsed() >= duration) {
                 break Ending::Duration;
             }
-            let changes = self.source.changes(&mut self.profiler)?;
+            let changes = self.source.changes(&self.scope, &mut self.profiler)?;
             self.remove_processes(|sampled| changes.executed.contains(&sampled.key));
+            // A launched command cannot be read once it has ended, so its functions are named as they appear.
+            if self.is_launched && woken >= next_naming {
+                let naming_started = Instant::now();
+                self.profiler.name_new_functions(self.processes.values().map(|one| (one.key, &one.runtime)));
+                next_naming =
+                    naming_started + NAMING_INTERVAL.max(naming_started.elapsed() * DUTY_CYCLE_DIVISOR);
+            }
             if changes.has_any {
                 scans.last_event = Some(woken);
             }
@@ -171,19 +202,33 @@ impl StackSampler {
 
     /// Adds the Python processes that are new.
     fn scan(&mut self) -> Result<()> {
-        for (process, key) in self.source.list()? {
-            if !self.processes.contains_key(&process.pid)
-                && let Ok(Some(runtime)) = Runtime::search(&process)
-                && let Some(sampled) = SampledProcess::new(process, key, runtime)
-            {
-                let SampledProcess { process, runtime, .. } = &sampled;
-                tracing::debug!("sampling process {}, which runs Python {}", process.pid, runtime.version);
-                self.registry.add_pid(key, process.pid);
-                self.pythons += 1;
-                self.version.get_or_insert(runtime.version);
-                self.source.add(&sampled)?;
-                self.processes.insert(sampled.process.pid, sampled);
+        for (process, key) in self.source.list(&self.scope)? {
+            if self.processes.contains_key(&process.pid) {
+                continue;
             }
+            let runtime = Runtime::search(&process).unwrap_or_else(|error| {
+                // An interpreter that is starting or ending looks broken too, so a lasting reason is kept.
+                let has_lasting_reason = self
+                    .search_error
+                    .as_ref()
+                    .is_some_and(|known| known.kind == ErrorKind::UnsupportedInterpreter);
+                if !has_lasting_reason && !process.has_exited() {
+                    self.search_error = Some(error);
+                }
+                None
+            });
+            let Some(sampled) = runtime.and_then(|runtime| SampledProcess::new(process, key, runtime)) else {
+                continue;
+            };
+            let SampledProcess { process, runtime, .. } = &sampled;
+            tracing::debug!("sampling process {}, which runs Python {}", process.pid, runtime.version);
+            self.registry.add_pid(key, process.pid);
+            self.pythons += 1;
+            self.version.get_or_insert(runtime.version);
+            self.first_process
+                .get_or_insert_with(|| FirstProcess { pid: process.pid, executable: process.executable() });
+            self.source.add(&sampled)?;
+            self.processes.insert(sampled.process.pid, sampled);
         }
         Ok(())
     }

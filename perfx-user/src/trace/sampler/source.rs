@@ -10,6 +10,7 @@ use crate::process::{Pid, Process};
 use crate::trace::ids::ProcessKey;
 use crate::trace::pipeline::aggregate::Profiler;
 use crate::trace::pipeline::symbolize::Interpreter;
+use crate::trace::scope::Scope;
 
 /// A Python process that is being sampled.
 pub struct SampledProcess {
@@ -45,8 +46,8 @@ pub struct ProcessChanges {
 /// Each scan calls [`Self::list`], and then [`Self::add`] for each new Python process. Each round calls
 /// [`Self::sweep`], [`Self::collect`] and [`Self::changes`], in that order.
 pub trait SampleSource {
-    /// Returns the root process and the descendants that are followed, whether or not they run Python.
-    fn list(&mut self) -> Result<Vec<(Process, ProcessKey)>>;
+    /// Returns the processes in `scope`, whether or not they run Python.
+    fn list(&mut self, scope: &Scope) -> Result<Vec<(Process, ProcessKey)>>;
 
     fn add(&mut self, sampled: &SampledProcess) -> Result<()>;
 
@@ -65,7 +66,7 @@ pub trait SampleSource {
     /// Gives the profiler the CPU samples that are ready.
     fn collect(&mut self, profiler: &mut Profiler);
 
-    fn changes(&mut self, profiler: &mut Profiler) -> Result<ProcessChanges>;
+    fn changes(&mut self, scope: &Scope, profiler: &mut Profiler) -> Result<ProcessChanges>;
 
     /// Returns the CPU time that has been measured, and that the profiler has not been given yet.
     fn pending_cpu_ns(&self) -> u64;

@@ -22,7 +22,7 @@ pub use self::context::SessionContext;
 pub use self::exposure::Exposure;
 pub use self::open_calls::OpenCall;
 pub use self::run_loop::{Controls, Launch, Target, run};
-pub use self::stats::{FunctionCoverageStats, SessionSummary, UsageReadings};
+pub use self::stats::{FirstProcess, FunctionCoverageStats, SessionSummary, UsageReadings};
 pub use self::status::{SharedStatus, Status};
 #[cfg(test)]
 pub use self::times::Times;

@@ -37,6 +37,8 @@ pub struct Profiler {
     functions: Vec<Ranked>,
     /// The index of each function in `functions`, by the place of its `def`.
     indices: HashMap<Place, usize>,
+    /// The functions whose selectors have not been looked up yet, each with the process that first ran it.
+    unnamed: HashMap<usize, ProcessKey>,
     bytes: usize,
     /// Each thread's cumulative time in the run queue, as of its last sample. The key is the process and the
     /// thread.
@@ -59,6 +61,7 @@ impl Profiler {
             period_ns: period.as_nanos() as u64,
             functions: Vec::new(),
             indices: HashMap::new(),
+            unnamed: HashMap::new(),
             bytes: 0,
             run_delays_ns: HashMap::new(),
             cpu: Sampled::default(),
@@ -101,7 +104,7 @@ impl Profiler {
         for frame in frames {
             if let Some(code) = self.code.get(interpreter, frame)
                 && !code.is_comprehension()
-                && let Some(index) = self.intern(&code.place)
+                && let Some(index) = self.intern(&code.place, interpreter.process)
             {
                 stack.push((index, code.origin));
             }
@@ -144,7 +147,7 @@ impl Profiler {
     }
 
     /// Returns the index of the function that is defined at `place`, or `None` if there is no room for it.
-    fn intern(&mut self, place: &Place) -> Option<usize> {
+    fn intern(&mut self, place: &Place, process: ProcessKey) -> Option<usize> {
         if let Some(&index) = self.indices.get(place) {
             return Some(index);
         }
@@ -154,6 +157,7 @@ impl Profiler {
         let index = self.functions.len();
         self.bytes += 2 * size_of::<Ranked>() + place.function.len() + place.file.len();
         self.indices.insert(place.clone(), index);
+        self.unnamed.insert(index, process);
         self.functions.push(Ranked {
             place: place.clone(),
             selector: None,
@@ -192,6 +196,31 @@ impl Profiler {
     pub fn resolve_selectors(&mut self, runtime: &Runtime) {
         let mut unresolved = self.top_indices();
         unresolved.retain(|&index| self.functions[index].selector.is_none());
+        self.look_up(runtime, unresolved);
+    }
+
+    /// Looks for the selectors of the functions that have newly reached the top. Each is looked up once, in
+    /// the process that first ran it.
+    pub fn name_new_functions<'a>(&mut self, processes: impl Iterator<Item = (ProcessKey, &'a Runtime)>) {
+        if self.unnamed.is_empty() {
+            return;
+        }
+        let mut by_process: HashMap<ProcessKey, Vec<usize>> = HashMap::new();
+        for index in self.top_indices() {
+            if let Some(process) = self.unnamed.remove(&index)
+                && self.functions[index].selector.is_none()
+            {
+                by_process.entry(process).or_default().push(index);
+            }
+        }
+        for (process, runtime) in processes {
+            if let Some(indices) = by_process.remove(&process) {
+                self.look_up(runtime, indices);
+            }
+        }
+    }
+
+    fn look_up(&mut self, runtime: &Runtime, unresolved: Vec<usize>) {
         let files = unresolved.iter().map(|&index| &*self.functions[index].place.file).collect();
         let selectors = catalog::selectors_in(runtime, &files);
         for index in unresolved {

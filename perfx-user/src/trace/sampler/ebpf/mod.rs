@@ -19,12 +19,11 @@ use crate::trace::backend::bpf::telemetry::sampler::CpuSampler;
 use crate::trace::backend::{CallTable, EventKind, ProcessEvent, ProcessTable, RecordStream};
 use crate::trace::ids::ProcessKey;
 use crate::trace::pipeline::aggregate::Profiler;
+use crate::trace::scope::Scope;
 
 const MAX_EVENTS_PER_ROUND: usize = 4_096;
 
 pub struct EbpfSource {
-    root: Process,
-    max_processes: usize,
     timers: CpuSampler,
     kernel: BpfObject,
     samples: RecordRing,
@@ -34,7 +33,7 @@ pub struct EbpfSource {
 
 impl EbpfSource {
     /// Fails if the kernel refuses eBPF programs or perf events.
-    pub fn new(root: Process, max_processes: usize, period: Duration) -> Result<Self> {
+    pub fn new(follows_children: bool, period: Duration) -> Result<Self> {
         let kernel = BpfObject::load_for_sampling()?;
         if kernel.layout.pthread == 0 {
             return Err(Error::refusal(NO_TYPES, "use a distribution's standard kernel"));
@@ -42,12 +41,10 @@ impl EbpfSource {
         kernel.untrack(ProcessKey(kernel.own));
         kernel.follow("sched_process_exit", "sched_process_exit")?;
         kernel.follow("sched_process_exec", "sched_process_exec")?;
-        if max_processes > 1 {
+        if follows_children {
             kernel.follow("task_newtask", "task_newtask")?;
         }
         Ok(Self {
-            root,
-            max_processes,
             timers: CpuSampler::new(&kernel, "sample_everything", period.as_nanos() as u64)?,
             events: RecordRing::new(kernel.take_ring("NOTICES")?),
             samples: RecordRing::new(kernel.take_ring("RECORDS")?),
@@ -59,10 +56,10 @@ impl EbpfSource {
 
 impl SampleSource for EbpfSource {
     /// Also removes the backend's entries for processes that are gone.
-    fn list(&mut self) -> Result<Vec<(Process, ProcessKey)>> {
+    fn list(&mut self, scope: &Scope) -> Result<Vec<(Process, ProcessKey)>> {
         let mut gone: HashSet<ProcessKey> = self.kernel.keys().into_iter().collect();
         let mut listed = Vec::new();
-        for process in self.root.try_clone()?.with_descendants(self.max_processes) {
+        for process in scope.list()? {
             let Ok(key) = self.kernel.track(&process) else { continue };
             gone.remove(&key);
             listed.push((process, key));
@@ -107,7 +104,7 @@ impl SampleSource for EbpfSource {
         self.samples.read(usize::MAX, &mut |record| profiler.handle_record(record));
     }
 
-    fn changes(&mut self, _: &mut Profiler) -> Result<ProcessChanges> {
+    fn changes(&mut self, _: &Scope, _: &mut Profiler) -> Result<ProcessChanges> {
         let mut events = Vec::new();
         self.events.read(MAX_EVENTS_PER_ROUND, &mut |record| events.extend(ProcessEvent::decode(record)));
         let execs = events.iter().filter(|event| matches!(event.kind, EventKind::Executed));

@@ -21,6 +21,7 @@ use crate::process::{Pid, Process};
 use crate::sys::scheduling;
 use crate::trace::ids::ProcessKey;
 use crate::trace::pipeline::aggregate::Profiler;
+use crate::trace::scope::Scope;
 
 struct PolledProcess {
     /// The program that the process ran when its interpreter was found.
@@ -39,7 +40,7 @@ pub struct PollingSource {
 }
 
 impl PollingSource {
-    pub fn new(root: Process, max_processes: usize) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         if Schedstat::read(Pid::own(), Pid::own()).is_none_or(|own| own.time_slices == 0) {
             return Err(Error::refusal(
                 "perfx cannot use eBPF here, and this kernel does not report the CPU time of each thread",
@@ -50,7 +51,7 @@ impl PollingSource {
         let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         Ok(Self {
-            tree: ProcessTree::new(root, max_processes),
+            tree: ProcessTree::new(),
             delays: Delays::default(),
             listed_programs: HashMap::new(),
             processes: HashMap::new(),
@@ -59,10 +60,10 @@ impl PollingSource {
 }
 
 impl SampleSource for PollingSource {
-    fn list(&mut self) -> Result<Vec<(Process, ProcessKey)>> {
+    fn list(&mut self, scope: &Scope) -> Result<Vec<(Process, ProcessKey)>> {
         self.listed_programs.clear();
         let mut listed = Vec::new();
-        for process in self.tree.list()? {
+        for process in scope.list()? {
             let Some(program) = Program::of(process.pid) else { continue };
             self.listed_programs.insert(process.pid, program);
             let key = ProcessKey::in_own_namespace(process.pid);
@@ -121,10 +122,10 @@ impl SampleSource for PollingSource {
         self.processes.values_mut().for_each(|polled| polled.threads.charge_due(profiler));
     }
 
-    fn changes(&mut self, profiler: &mut Profiler) -> Result<ProcessChanges> {
+    fn changes(&mut self, scope: &Scope, profiler: &mut Profiler) -> Result<ProcessChanges> {
         let executed = self.processes.iter().filter(|(_, polled)| polled.has_executed);
         let executed: Vec<_> = executed.map(|(&pid, _)| ProcessKey::in_own_namespace(pid)).collect();
-        let update = self.tree.update(|pid| self.processes.contains_key(&pid))?;
+        let update = self.tree.update(scope, |pid| self.processes.contains_key(&pid))?;
         profiler.add_unsampled_cpu(update.unsampled_cpu_ns);
         self.delays.on_pause();
         Ok(ProcessChanges { has_any: update.has_changed || !executed.is_empty(), executed })

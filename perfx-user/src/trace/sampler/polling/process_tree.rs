@@ -6,6 +6,7 @@ use std::time::Instant;
 use perfx_results::error::Result;
 
 use crate::process::{Pid, Process};
+use crate::trace::scope::Scope;
 
 /// Looking for new processes takes at most one part in this many of perfx's time.
 const DUTY_CYCLE_DIVISOR: u32 = 40;
@@ -41,22 +42,16 @@ pub struct TreeUpdate {
     pub unsampled_cpu_ns: u64,
 }
 
-/// The root process and its descendants.
+/// Follows all the target's processes, whether or not they run Python.
 pub struct ProcessTree {
-    root: Process,
-    max_processes: usize,
     /// The CPU time of each process as of the last update.
     cpu_ns: HashMap<Pid, u64>,
     next_update: Instant,
 }
 
 impl ProcessTree {
-    pub fn new(root: Process, max_processes: usize) -> Self {
-        Self { root, max_processes, cpu_ns: HashMap::new(), next_update: Instant::now() }
-    }
-
-    pub fn list(&self) -> Result<Vec<Process>> {
-        Ok(self.root.try_clone()?.with_descendants(self.max_processes))
+    pub fn new() -> Self {
+        Self { cpu_ns: HashMap::new(), next_update: Instant::now() }
     }
 
     /// Keeps the CPU time since the last update out of the next one.
@@ -65,14 +60,14 @@ impl ProcessTree {
     }
 
     /// Lists the processes again, unless the last time was too recent.
-    pub fn update(&mut self, is_sampled: impl Fn(Pid) -> bool) -> Result<TreeUpdate> {
+    pub fn update(&mut self, scope: &Scope, is_sampled: impl Fn(Pid) -> bool) -> Result<TreeUpdate> {
         let started = Instant::now();
         let mut update = TreeUpdate::default();
         if started < self.next_update {
             return Ok(update);
         }
         let mut earlier = std::mem::take(&mut self.cpu_ns);
-        for Process { pid, .. } in self.list()? {
+        for Process { pid, .. } in scope.list()? {
             let Some(now_ns) = pid.cpu_ns() else { continue };
             self.cpu_ns.insert(pid, now_ns);
             match earlier.remove(&pid) {

@@ -1,16 +1,20 @@
-//! Handles the steps of `perfx trace` that depend on the kind of target: a process, a cgroup or a launched
-//! command.
+//! Handles the steps of `perfx trace` and `perfx top` that depend on the kind of target: a process, a cgroup
+//! or a launched command.
+
+mod launched;
 
 use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use perfx_results::error::Result;
-use perfx_results::model::{self, Ending, Warning};
+use perfx_results::model::{self, Ending};
 
-use super::launched::LaunchedCommand;
-use crate::cli::TraceOptions;
+use self::launched::LaunchedCommand;
+pub use self::launched::check_launch_output;
+use crate::cli::TargetOptions;
 use crate::process::{Cgroup, Pid, Process};
 use crate::trace::scope::Scope;
-use crate::trace::session::{SessionSummary, Target};
+use crate::trace::session::{FirstProcess, Target};
 
 pub enum Subject<'a> {
     Process {
@@ -24,15 +28,16 @@ pub enum Subject<'a> {
 
 impl<'a> Subject<'a> {
     /// Finds the target that the options name. No other thread may exist yet, because for a launched command
-    /// this blocks signals, and every thread must inherit the signal mask.
-    pub fn find(options: &'a TraceOptions) -> Result<Self> {
+    /// this blocks signals, and every thread must inherit the signal mask. `raised_by` is the perfx that
+    /// will run the command, if that is not this one.
+    pub fn find(options: &'a TargetOptions, raised_by: Option<Pid>) -> Result<Self> {
         if let Some(pid) = options.pid {
             let process = Process::open(pid)?;
             return Ok(Self::Process { executable: process.executable(), process });
         }
-        Ok(match options.group.find()? {
+        Ok(match options.find_group()? {
             Some(group) => Self::Group(group),
-            None => Self::Command(Box::new(LaunchedCommand::prepare(options))),
+            None => Self::Command(Box::new(LaunchedCommand::prepare(&options.command, raised_by))),
         })
     }
 
@@ -72,40 +77,44 @@ impl<'a> Subject<'a> {
         })
     }
 
-    /// Describes the subject for the result, and adds to the summary what is known of how the subject ended.
-    pub fn describe(&mut self, summary: &mut SessionSummary) -> model::Target {
+    /// Describes the subject for the result. `root_exit` is how the process ended, if the backend has
+    /// reported that, and `first_process` stands for a cgroup. `ending` is corrected for a launched command
+    /// that the user has stopped.
+    pub fn describe(
+        &mut self,
+        ending: &mut Ending,
+        root_exit: Option<ExitStatus>,
+        first_process: Option<FirstProcess>,
+    ) -> model::Target {
         match self {
             Self::Process { process, executable } => {
                 let mut target = model::Target::process(process.pid.into(), executable.take());
-                if summary.ending == Ending::TargetExit {
-                    let exit = summary.root_exit;
+                if *ending == Ending::TargetExit {
                     target.exit_status =
-                        exit.map(|exit| exit.code().unwrap_or(128 + exit.signal().unwrap_or(0)));
-                    summary.warnings.insert(0, Warning::ProcessEnded { pid: process.pid.into(), exit });
+                        root_exit.map(|exit| exit.code().unwrap_or(128 + exit.signal().unwrap_or(0)));
                 }
                 target
             }
             Self::Group(group) => {
-                // If no process had the functions, the pid is 0. Nobody sees that, since no result is written
-                // for a trace without functions.
-                let (pid, executable) = summary
-                    .first_process
-                    .take()
-                    .map_or((Pid::from_raw(0), None), |first| (first.pid, first.executable));
+                // If there was no such process, the pid is 0. Nobody sees that, since no result is written
+                // then.
+                let (pid, executable) =
+                    first_process.map_or((Pid::from_raw(0), None), |first| (first.pid, first.executable));
                 model::Target {
                     cgroup: Some(group.folder.display().to_string()),
                     container: group.container.clone(),
                     ..model::Target::process(pid.into(), executable)
                 }
             }
-            Self::Command(command) => command.describe(&mut summary.ending),
+            Self::Command(command) => command.describe(ending),
         }
     }
 
-    /// Returns the outcome of the whole `perfx trace`, given that of tracing and reporting.
-    pub fn finish(self, reported: Result<()>) -> Result<()> {
+    /// Returns the outcome of the whole run of perfx, given that of observing and reporting. If perfx must
+    /// wait for a launched command, it says `if_running`.
+    pub fn finish(self, reported: Result<()>, if_running: &str) -> Result<()> {
         match self {
-            Self::Command(command) => command.finish(reported),
+            Self::Command(command) => command.finish(reported, if_running),
             Self::Process { .. } | Self::Group(_) => reported,
         }
     }
