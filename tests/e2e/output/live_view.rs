@@ -8,6 +8,7 @@ use perfx_tests::workload::{self, Workload};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 
+use crate::support::cgroups::ScratchCgroup;
 use crate::support::exporter::{ESCAPED_NAME, Exporter, driver_with_protocols, start_handlers};
 use crate::support::processes::wait_until;
 
@@ -270,4 +271,24 @@ fn one_key_in_top_traces_the_chosen_function() {
     terminal.shows(&[r"^> driver.serve +0 "]);
     terminal.press("\x03");
     terminal.is_left_with(&["^driver.serve ", "^Still open"]);
+}
+
+#[test]
+fn top_of_a_cgroup_traces_that_cgroup_and_draws_nothing_over_a_command() {
+    let Some(group) = ScratchCgroup::of_each_version("live").pop() else { return };
+    let mut workload = group.start("service", "");
+    workload.ask("(handlers := __import__('handlers')).keep_calling(handlers.Cart().total)");
+    let mut terminal = Terminal::open(TALL);
+    terminal.run(&format!("$PERFX top --cgroup {}", group.folder.display()));
+    terminal.shows(&[r"\Aperfx top .*/perfx-live", " Cart.total ", "CPU time ▼"]);
+    terminal.trace_in_top("Cart.total");
+    terminal.shows(&[r"\Aperfx trace .*/perfx-live", r"^> handlers.Cart.total +[1-9]"]);
+    terminal.press("q");
+    terminal.is_left_with(&["^perfx: tracing 1 function in 1 process of cgroup"]);
+
+    let python = Python::conda(12).executable;
+    terminal
+        .run(&format!("$PERFX top -- {} -c 'import time; time.sleep(1); print(6 * 7)'", python.display()));
+    terminal.is_left_with(&["^42$", "^By wall time"]);
+    assert!(!terminal.output().contains("Enter trace it"));
 }
