@@ -58,6 +58,7 @@ pub static HOSTS: &[Host] = &[
     host("gunicorn", Protocol::Asgi, &["/gunicorn/workers/gasgi.py"]),
     host("Hypercorn", Protocol::Asgi, &["/hypercorn/asyncio/run.py", "/hypercorn/trio/run.py"]),
     host("Hypercorn", Protocol::Asgi, ASYNCIO).requiring("hypercorn.asyncio.run"),
+    host("aiohttp", Protocol::Asgi, &["/aiohttp/web.py", "/aiohttp/worker.py"]),
     host("Daphne", Protocol::Asgi, &["/daphne/server.py"]),
     host("Celery", Protocol::TaskQueue, &["/celery/worker/worker.py"]),
     host("Celery", Protocol::TaskQueue, &["/billiard/pool.py"]).requiring("celery.concurrency.prefork"),

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use perfx_results::model::breakdown::Place;
 
 use super::samples::{ProcessSamples, Stack};
-use crate::cpython::frameworks::{EntryPoint, HOSTS, Host, Protocol, Sign};
+use crate::cpython::frameworks::{EntryPoint, HOSTS, Host, Sign};
 use crate::trace::pipeline::symbolize::Origin;
 
 /// A few samples of a server's entry point may all miss the framework below it. Once this many have shown
@@ -67,11 +67,11 @@ fn choose_in(process: &ProcessSamples) -> Vec<ChosenRow> {
     let hosts: Vec<&'static Host> = HOSTS.iter().filter(|host| is_running(host, process)).collect();
     let hosted = |of_servers: bool| -> Vec<ChosenRow> {
         let rows = process.entry_points.iter().filter(|row| row.is_server == of_servers);
-        rows.filter_map(|&row| {
-            let host = hosts.iter().find(|host| serves(host, row))?;
-            Some(ChosenRow { row, evidence: Evidence::Hosted(host) })
-        })
-        .collect()
+        let mut pairs: Vec<(&'static EntryPoint, &'static Host)> =
+            rows.filter_map(|&row| Some((row, *hosts.iter().find(|host| serves(host, row))?))).collect();
+        // A framework that is its own server is surely in use, unlike one that is only loaded beside it.
+        pairs.sort_by_key(|(row, host)| row.name != host.name);
+        pairs.into_iter().map(|(row, host)| ChosenRow { row, evidence: Evidence::Hosted(host) }).collect()
     };
     let by_priority = [
         seen(|sighting| !sighting.row.is_server),
@@ -135,11 +135,11 @@ fn is_running(host: &Host, process: &ProcessSamples) -> bool {
     }
 }
 
-/// Returns whether `host` calls the row's function. A server runs any framework of its protocol, but a task
-/// queue and a server have only their own rows.
+/// Returns whether `host` calls the row's function. A server runs any framework of its protocol. But a row
+/// that has a host's name, as that of a task queue or a server does, belongs to that host alone.
 fn serves(host: &Host, row: &EntryPoint) -> bool {
-    let is_web_framework = !row.is_server && row.protocol != Protocol::TaskQueue;
-    host.protocol == row.protocol && (is_web_framework || host.name == row.name)
+    let has_own_host = row.is_server || HOSTS.iter().any(|other| other.name == row.name);
+    host.protocol == row.protocol && (!has_own_host || host.name == row.name)
 }
 
 #[cfg(test)]
@@ -188,11 +188,13 @@ mod tests {
     #[test]
     fn an_idle_process_gets_the_rows_of_its_own_host() {
         let asgi = "django.core.handlers.base";
-        let loaded = [DJANGO, asgi, CELERY, "dramatiq.actor", GUNICORN, "wsgiref.handlers"];
+        let aiohttp = "aiohttp.web_protocol";
+        let loaded = [DJANGO, asgi, aiohttp, CELERY, "dramatiq.actor", GUNICORN, "wsgiref.handlers"];
         for (stack, expected) in [
             (IDLE_GUNICORN, &[DJANGO][..]),
             (IDLE_CELERY, &[CELERY]),
             ("@gunicorn/arbiter.py:run @uvicorn/workers.py:run %asyncio/runners.py:run", &[asgi]),
+            ("/srv/app.py:main @aiohttp/web.py:run_app", &[aiohttp, asgi]),
             ("", &[DJANGO]),
             ("/srv/manage.py:<module> /srv/report.py:build", &[]),
         ] {
