@@ -9,6 +9,13 @@
 
 pub const MAX_RULES: usize = 8_192;
 pub const MAX_FUNCTIONS: usize = 4_096;
+/// A *callee* is a function that is timed because a traced one calls it. Each helper numbers its own callees,
+/// from this id on.
+pub const FIRST_CALLEE: u16 = MAX_FUNCTIONS as u16;
+pub const MAX_CALLEES: usize = 12_288;
+/// The number of ids that a token can have.
+pub const MAX_IDS: usize = MAX_FUNCTIONS + MAX_CALLEES;
+pub const MAX_EXPRESSIONS: usize = 256;
 /// The size of [`Mailbox::locations`]. A function takes two slots, one for its real file name and one for
 /// the name that a pickled copy has. So at most half of the slots are in use.
 pub const LOCATION_SLOTS: usize = 4 * MAX_FUNCTIONS;
@@ -18,11 +25,20 @@ pub const INTERESTS_BYTES: usize = 8_192;
 /// The value of [`CodeRule::function`] for code whose calls are not reported.
 pub const NO_FUNCTION: u16 = u16::MAX;
 
-/// The size of the id of a pytest test, beyond which it is cut short.
-pub const TEST_ID_BYTES: usize = 1_024;
+/// The size of an event's text, such as the id of a pytest test, beyond which it is cut short.
+pub const TEXT_BYTES: usize = 1_024;
+/// The size of a string that is an expression's value, beyond which it is cut short.
+pub const VALUE_BYTES: usize = 256;
 /// The name of the [`Lease`]'s file, which lies beside the helper's.
 pub const LEASE_FILE: &str = "lease";
 pub const PATH_BYTES: usize = 64;
+
+/// A file in one of these folders belongs to an installed package.
+pub const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];
+/// So does a file in a folder whose name begins like this, where PyTorch keeps the code that it generates.
+pub const GENERATED_FOLDER: &str = "/torchinductor_";
+/// Any other file in one of these folders belongs to the standard library.
+pub const STANDARD_FOLDERS: [&str; 2] = ["/lib/python3.", "/lib64/python3."];
 
 /// What an event in the ring says.
 ///
@@ -53,13 +69,49 @@ pub mod action {
     pub const THREAD: u8 = 13;
     /// The subject is the thread's CPU time in nanoseconds.
     pub const CPU_TIME: u8 = 14;
-    /// pytest begins or ends a test. The subject is the length of the test's id, which follows in arguments
-    /// of 16 bytes each.
+    /// pytest begins or ends a test. The event has *text*, which is the test's id. Text follows in arguments
+    /// of 16 bytes each, and the low 16 bits of the subject are its length. The other bits are the *detail*.
     pub const TEST: u8 = 15;
     /// The helper has paused, and will record no end of the calls that are in progress.
     pub const GAP: u8 = 16;
     /// This is like [`GAP`], but the cause is that the ring had no room for an event of an admitted call.
     pub const OVERFLOW: u8 = 17;
+    /// An expression's value in the call that is about to end. The text is the value. The detail has the
+    /// [`super::value_kind`] in its low byte, and [`super::Expression::label`] above that.
+    pub const VALUE: u8 = 18;
+    /// A callee is about to be used. The text is its module, its name and its file, with NUL between them. The
+    /// detail has its id in the low 16 bits, then a bit that says whether it is the user's own, and then its line.
+    pub const CALLEE: u8 = 19;
+    /// The callee whose id is the subject has been switched off for good.
+    pub const CALLEE_OFF: u8 = 20;
+}
+
+/// What the text of [`action::VALUE`] holds.
+pub mod value_kind {
+    /// A string in UTF-8.
+    pub const STRING: u8 = 0;
+    /// A signed number of eight bytes.
+    pub const INTEGER: u8 = 1;
+}
+
+/// The values of [`HelperSettings::callees`].
+pub mod callee_mode {
+    pub const NONE: u32 = 0;
+    /// A callee whose calls are short is switched off.
+    pub const AUTO: u32 = 1;
+    /// Such a callee is switched off only if perfx cannot keep up, or the overhead guard asks for that.
+    pub const ALL: u32 = 2;
+}
+
+/// The values of [`ExpressionStep::kind`].
+pub mod step_kind {
+    /// The expression has no more steps.
+    pub const END: u32 = 0;
+    pub const ATTRIBUTE: u32 = 1;
+    /// The step looks a string up in a dict.
+    pub const KEY: u32 = 2;
+    /// The step takes an item of a tuple or a list.
+    pub const INDEX: u32 = 3;
 }
 
 /// What the helper can send to perfx. The helper waits for a response to each request whose number is
@@ -267,6 +319,8 @@ pub mod flag {
     pub const COPY: u16 = 16;
     /// From 3.12, the helper has switched some of the code's events off, because its calls are not admitted.
     pub const SWITCHED_OFF: u16 = 32;
+    /// The helper evaluates the code's entries in [`super::Mailbox::expressions`] as each call ends.
+    pub const HAS_EXPRESSIONS: u16 = 64;
 }
 
 /// What the helper does about one code object. A rule with no function, block or flag only stops further
@@ -299,6 +353,29 @@ impl CodeRule {
     pub fn has_effect(&self) -> bool {
         self.is_timed() || self.flags != 0
     }
+}
+
+/// A path from one of a frame's variables to a value.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Expression {
+    /// The address of the code object.
+    pub code: u64,
+    /// The byte offset of the variable in a frame of that code.
+    pub variable: u32,
+    /// The number by which perfx tells this expression's values from the others'.
+    pub label: u32,
+    pub steps: [ExpressionStep; 8],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ExpressionStep {
+    /// The [`step_kind`].
+    pub kind: u32,
+    pub index: i32,
+    /// The attribute's name or the key, which ends with NUL.
+    pub name: [u8; 64],
 }
 
 /// A range of lines that is timed as if it were a function.
@@ -337,7 +414,13 @@ pub struct HelperSettings {
     pub arena_source: u32,
     /// Non-zero if no seccomp filter could kill the process for a call of `madvise`.
     pub may_advise: u32,
+    /// The [`callee_mode`].
+    pub callees: u32,
+    /// Non-zero if the user's own functions are timed as callees even outside any traced call.
+    pub times_own_code: u32,
     pub object_class: u32,
+    pub class_flags: u32,
+    pub class_descriptor_get: u32,
     pub class_name: u32,
     pub class_finalizer: u32,
     pub thread_frame: u32,
@@ -351,6 +434,8 @@ pub struct HelperSettings {
     pub frame_owner: u32,
     pub code_flags: u32,
     pub code_name: u32,
+    /// This is the offset of the plain name if the version has no qualified one.
+    pub code_qualified_name: u32,
     pub code_file: u32,
     pub code_line: u32,
     pub code_bytecode: u32,
@@ -434,6 +519,10 @@ pub struct Mailbox {
     /// The helper reads a thread's CPU clock at an event that comes more than this many ticks after the
     /// thread's last one.
     pub cpu_reading_ticks: u64,
+    /// A callee is short if its calls take fewer ticks than this on average.
+    pub short_callee_ticks: u64,
+    /// The number of entries in `expressions`. perfx writes it after them.
+    pub expression_count: u64,
     /// The path of the [`Lease`]'s file. If it is empty, the file is beside the helper's.
     pub lease_path: [u8; PATH_BYTES],
     /// The file to open for [`arena_source::PATH`].
@@ -452,6 +541,7 @@ pub struct Mailbox {
     /// The modules, files and functions about which the helper sends requests. Each entry begins with an
     /// [`interest`] and ends with NUL, and an empty entry ends the list.
     pub interests: [u8; INTERESTS_BYTES],
+    pub expressions: [Expression; MAX_EXPRESSIONS],
     /// The rules in the latest response. Their code objects are sure to be alive only for as long as the
     /// helper keeps the GIL.
     pub response: [CodeRule; MAX_RULES],

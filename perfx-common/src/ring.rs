@@ -14,7 +14,7 @@
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-use crate::hook::{MAX_FUNCTIONS, TEST_ID_BYTES, action};
+use crate::hook::{MAX_FUNCTIONS, TEXT_BYTES, action};
 
 pub const RINGS: usize = 1_024;
 pub const LANES: usize = 64;
@@ -61,9 +61,14 @@ impl Event {
     pub fn argument_count(self) -> usize {
         match self.action() {
             action::AWAIT | action::SWITCH | action::SWITCH_TO_CHILD => 1,
-            action::TEST => (self.subject as usize).min(TEST_ID_BYTES).div_ceil(size_of::<Self>()),
+            action::TEST | action::VALUE | action::CALLEE => self.text_length().div_ceil(size_of::<Self>()),
             _ => 0,
         }
+    }
+
+    /// Returns the length of the text that follows an event which has some.
+    pub fn text_length(self) -> usize {
+        usize::from(self.subject as u16).min(TEXT_BYTES)
     }
 
     /// Returns the event's whole time, given any time within a few weeks of it.
@@ -140,6 +145,10 @@ pub struct Ring {
     pub lease_expired_ticks: AtomicU64,
     /// Non-zero if a notification of missed calls did not fit in the queue.
     pub has_dropped_request: AtomicU32,
+    /// About how many events the callees have had.
+    pub callee_events: AtomicU32,
+    /// How many times the overhead guard has doubled the time below which a callee is switched off.
+    pub callee_doublings: AtomicU32,
     pub requests: [QueuedRequest; QUEUED_REQUESTS as usize],
     pub lanes: [Lane; LANES],
     /// The [`level`] of each function. Only perfx writes these, once the ring is ready.
@@ -189,6 +198,12 @@ impl Arena {
     pub fn admits_calls(&self, ring: &Ring) -> bool {
         ring.chunks_held.load(Relaxed) < MAX_CHUNKS_PER_RING - RESERVED_CHUNKS
             && self.chunks_held.load(Relaxed) < CHUNKS as u32 - RESERVED_CHUNKS
+    }
+
+    /// Returns whether the ring holds half of the chunks that it may, because perfx is not keeping up.
+    pub fn is_half_full(&self, ring: &Ring) -> bool {
+        ring.chunks_held.load(Relaxed) >= MAX_CHUNKS_PER_RING / 2
+            || self.chunks_held.load(Relaxed) >= CHUNKS as u32 / 2
     }
 
     /// Takes the lowest free chunk, so that a process with few calls keeps using the same few pages.

@@ -18,11 +18,12 @@ fn send<T: Default + 'static>(fill: impl FnOnce(&mut T)) -> Option<()> {
 }
 
 #[inline(always)]
-pub fn send_off_cpu(thread: &TracedThread, now_ns: u64, is_unmarked: bool) {
+pub fn send_off_cpu(thread: &TracedThread, now_ns: u64, is_unmarked: bool, is_poll: bool) {
     send(|sent: &mut SchedulerRecord| {
         sent.header = marks::header(thread, record::OFF_CPU, now_ns);
         sent.inconsistencies = thread.clock.read(now_ns).inconsistencies;
         sent.is_unmarked = is_unmarked.into();
+        sent.is_poll = is_poll.into();
     });
 }
 

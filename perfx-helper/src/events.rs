@@ -3,14 +3,14 @@
 use core::ffi::{CStr, c_int};
 
 use crate::blocks::{EDGE_ACTIONS, selected_blocks};
-use crate::greenlets;
-use crate::hook::{CodeRule, NO_FUNCTION, action};
+use crate::hook::{CodeRule, NO_FUNCTION, action, flag};
 use crate::mailbox::settings;
 use crate::python::{
     self, ASYNC_GENERATOR, GENERATOR, Object, PyErr_GivenExceptionMatches, PyExc_GeneratorExit, code_flags,
     read,
 };
 use crate::recorder::report;
+use crate::{greenlets, values};
 
 /// Reports that a frame stops running: first for its blocks, from the innermost outwards, and then for its
 /// function. Returns whether the function's call is admitted.
@@ -18,6 +18,9 @@ use crate::recorder::report;
 pub unsafe fn leave(rule: &CodeRule, frame: Object, block_action: u8, function_action: u8) -> bool {
     if rule.blocks != 0 {
         leave_blocks(rule.blocks, frame, block_action);
+    }
+    if rule.flags & flag::HAS_EXPRESSIONS != 0 && matches!(function_action, action::RETURN | action::RAISE) {
+        values::report(rule, frame);
     }
     rule.function != NO_FUNCTION && report(function_action, frame, rule.function)
 }

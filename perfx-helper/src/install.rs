@@ -8,7 +8,8 @@ use crate::mailbox::{MAILBOX, settings, store, uses_monitoring};
 use crate::static_cell::Shared;
 use crate::uninstall::uninstall;
 use crate::{
-    copies, failure, fork, greenlets, interests, lease, monitoring, pytest, python, recorder, rpc, rules,
+    callees, copies, failure, fork, greenlets, interests, lease, monitoring, pytest, python, recorder, rpc,
+    rules,
 };
 
 /// Whether the handlers for fork and for the interpreter's exit have been registered.
@@ -64,5 +65,6 @@ unsafe extern "C" fn on_interpreter_exit() {
     monitoring::forget();
     pytest::uninstall();
     rules::forget();
+    callees::forget();
     store(&raw mut MAILBOX.state.installed, 0);
 }

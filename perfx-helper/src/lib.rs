@@ -1,8 +1,8 @@
 //! The hook engine's helper: a small library inside the target. Whenever a selected function starts, is
 //! suspended, resumes or ends, the helper writes an event with the time to a ring in shared memory.
 //!
-//! The helper adds nothing up and decides nothing. perfx turns the events into calls, and tells the helper
-//! which code to report. `hook` and `ring` define what the two share, and docs/internals/hook.md describes the
+//! perfx turns the events into calls, and tells the helper which code to report. The helper chooses only the
+//! `callees` itself. `hook` and `ring` define what the two share, and docs/internals/hook.md describes the
 //! engine.
 //!
 //! Python calls the functions in the module `callbacks`. From 3.12 `monitoring` registers them, and before
@@ -32,6 +32,7 @@ mod arch;
 mod blocks;
 mod c_stack;
 mod callbacks;
+mod callees;
 mod clock;
 mod copies;
 mod discovery;
@@ -49,6 +50,7 @@ mod kernel;
 mod lease;
 mod libc;
 mod lock;
+mod lookup;
 mod mailbox;
 mod monitoring;
 mod poll;
@@ -62,6 +64,7 @@ mod rpc;
 mod rules;
 mod static_cell;
 mod uninstall;
+mod values;
 
 use core::ptr::null_mut;
 

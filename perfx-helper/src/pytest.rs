@@ -1,7 +1,7 @@
 //! Records which test pytest is running. pytest puts the test's id in its environment, so the helper wraps
 //! the two functions through which `os.environ` changes that.
 
-use crate::hook::location;
+use crate::hook::{action, location};
 use crate::lease::is_wanted;
 use crate::python::{self, Interception, Object};
 use crate::static_cell::Shared;
@@ -45,7 +45,7 @@ unsafe extern "C" fn on_call<const INDEX: usize>(
         let id = current_test();
         let hash = location::hash_module(id);
         if LAST_ID.replace(hash) != hash {
-            recorder::report_test(id);
+            recorder::report_text(action::TEST, 0, &[id]);
         }
     }
     result

@@ -4,7 +4,7 @@ use crate::evaluator::{profile_function, slot};
 use crate::lease::is_wanted;
 use crate::lock::StateLock;
 use crate::mailbox::{MAILBOX, installed_session, store, uses_monitoring};
-use crate::{monitoring, pytest, python, rules};
+use crate::{callees, monitoring, pytest, python, rules};
 
 pub unsafe fn uninstall(lock: &StateLock) {
     if installed_session() == 0 {
@@ -19,6 +19,7 @@ pub unsafe fn uninstall(lock: &StateLock) {
     }
     pytest::uninstall();
     rules::release(lock);
+    callees::release(lock);
     drop(pending);
     store(&raw mut MAILBOX.state.installed, 0);
 }

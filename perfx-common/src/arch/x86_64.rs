@@ -72,6 +72,11 @@ pub mod syscall {
     pub const FUTEX_WAKE: u64 = 454;
     pub const FUTEX_WAIT: u64 = 455;
 
+    #[inline(always)]
+    pub fn is_epoll_wait(number: u64) -> bool {
+        matches!(number, EPOLL_WAIT | EPOLL_PWAIT | EPOLL_PWAIT2)
+    }
+
     /// Returns whether the call is `sendfile`, `splice`, or a form of `read` or `write`.
     #[inline(always)]
     pub fn is_transfer(number: u64) -> bool {

@@ -40,6 +40,8 @@ pub struct CallEvent {
     pub since_ns: u64,
     /// When the step that encloses the last step began, or zero if there is none.
     pub outer_since_ns: u64,
+    /// When the nearest enclosing call that is not a callee began, or zero if there is none.
+    pub owner_start_ns: u64,
     /// The number of telemetry marks made during the call. If user space has received fewer, some were
     /// lost.
     pub marks: u32,
@@ -56,6 +58,10 @@ pub struct CallEvent {
 }
 
 impl CallEvent {
+    pub fn is_callee(&self) -> bool {
+        self.function >= crate::hook::FIRST_CALLEE
+    }
+
     pub fn has(&self, flag: u16) -> bool {
         self.flags & flag != 0
     }

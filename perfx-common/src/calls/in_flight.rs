@@ -24,6 +24,8 @@ pub struct InFlightCall {
     pub(super) parent: u64,
     /// When the parent began. Tokens are reused, so the token alone could name a later call.
     pub(super) parent_start_ns: u64,
+    /// When the nearest enclosing call that is not a callee began, or zero if there is none.
+    pub(super) owner_start_ns: u64,
     /// The token of the call that the thread was running before the current step began.
     pub(super) outer: u64,
     /// When the current step began.

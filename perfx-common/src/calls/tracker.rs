@@ -7,6 +7,7 @@ use super::thread::{ParkedGreenlet, TracedThread};
 use super::token::function_of;
 use super::{flag, tree};
 use crate::clock::ClockReading;
+use crate::hook::FIRST_CALLEE;
 use crate::process::Loss;
 use crate::telemetry::marks::record;
 
@@ -62,6 +63,22 @@ impl<'a, T: CallTables> CallTracker<'a, T> {
         self.enter_under(self.thread.caller(), token, flags, tag);
     }
 
+    /// Does what [`Self::enter`] does, but makes the call a root of the call tree.
+    pub fn enter_as_root(&mut self, token: u64, flags: u16) {
+        if self.abandon(token) {
+            self.tables.count_loss(Loss::EndNotSeen);
+        }
+        self.enter_under(0, token, flags, 0);
+    }
+
+    /// Returns the function at the root of the call tree above the call that the thread is running.
+    pub fn root_function(&self) -> Option<u16> {
+        let path = self.with_call(self.thread.caller(), |call| call.path)?;
+        let step = |id| if id == tree::ROOT { None } else { tree::last_step(id, |id| self.tables.path(id)) };
+        let steps = core::iter::successors(step(path), |inner| step(inner.parent));
+        Some(steps.take(tree::MAX_DEPTH).last()?.function as u16)
+    }
+
     /// Starts a call inside `parent`. No call may be open at `token`.
     #[inline(always)]
     pub fn enter_under(&mut self, parent: u64, token: u64, flags: u16, tag: u64) {
@@ -80,6 +97,9 @@ impl<'a, T: CallTables> CallTracker<'a, T> {
         self.with_call(parent, |parent_call| {
             call.parent = parent;
             call.parent_start_ns = parent_call.start.at_ns;
+            let is_callee = cfg!(not(target_arch = "bpf")) && function_of(parent) >= FIRST_CALLEE;
+            call.owner_start_ns =
+                if is_callee { parent_call.owner_start_ns } else { parent_call.start.at_ns };
             call.path = parent_call.path;
             call.flags |= parent_call.flags & flag::OFF_TREE;
         });
@@ -265,6 +285,7 @@ impl<'a, T: CallTables> CallTracker<'a, T> {
                 call_stack: self.thread.call_stack.id as u32,
                 since_ns: if call.suspended_at_ns == 0 { call.since_ns } else { 0 },
                 outer_since_ns: call.outer_since_ns,
+                owner_start_ns: call.owner_start_ns,
                 marks: call.start.marks as u32,
                 resident_pages: self.thread.resident_pages(),
                 start_ns,

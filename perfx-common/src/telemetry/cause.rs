@@ -38,11 +38,13 @@ pub enum Cause {
     Compile,
     /// The thread was blocked inside a framework's compiler.
     CompileWait,
+    /// What the call awaited may have been ready, and its event loop was running other callbacks.
+    EventLoop,
 }
 
 impl Cause {
     /// Every cause, in the order of its number.
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 22] = [
         Self::Other,
         Self::Compute,
         Self::Gc,
@@ -64,6 +66,7 @@ impl Cause {
         Self::GpuAllocation,
         Self::Compile,
         Self::CompileWait,
+        Self::EventLoop,
     ];
 
     /// The causes that make up CPU time. Only samples can tell them apart.
@@ -72,6 +75,11 @@ impl Cause {
     /// Returns the cause that a mark names by `number`, or [`Self::Other`] if there is no such cause.
     pub fn numbered(number: u16) -> Self {
         Self::ALL.get(usize::from(number)).copied().unwrap_or(Self::Other)
+    }
+
+    /// Returns whether the call was not on its thread at all.
+    pub fn is_suspension(self) -> bool {
+        matches!(self, Self::Suspended | Self::EventLoop)
     }
 
     pub fn is_sampled(self) -> bool {

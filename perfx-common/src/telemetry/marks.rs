@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::stack::{MAX_FRAMES, StackFrame};
 use super::waits::WaitInfo;
-use crate::hook::TEST_ID_BYTES;
+use crate::hook::TEXT_BYTES;
 
 pub const MAX_COUNTERS: usize = 6;
 
@@ -41,6 +41,16 @@ pub mod record {
     pub const ON_CPU: u32 = 10;
     /// The record is a [`super::NativeHit`].
     pub const NATIVE_HIT: u32 = 11;
+    /// The record is a [`super::TextHeader`] and the text of [`crate::hook::action::VALUE`]. Only the replay sends
+    /// this kind and the next three, and none is counted as a mark.
+    pub const VALUE: u32 = 12;
+    /// The record is a [`super::TextHeader`] and the text of [`crate::hook::action::CALLEE`]. Its id is the one that
+    /// the callee has in all processes.
+    pub const CALLEE: u32 = 13;
+    /// The record is a [`super::TextHeader`], whose detail is the id of a callee that has been switched off.
+    pub const CALLEE_OFF: u32 = 14;
+    /// The record is a [`super::MarkHeader`] for a thread that has slept in `epoll` until now.
+    pub const POLL_ENDED: u32 = 15;
 }
 
 /// The indices of [`ResourceMark::growth`]. Each is for the thread alone, unless it says otherwise.
@@ -106,7 +116,9 @@ pub struct SchedulerRecord {
     /// The thread's [`crate::clock::ClockReading::inconsistencies`].
     pub inconsistencies: u32,
     /// Non-zero if the thread is in a call, and the wait gets no mark because of the overhead guard.
-    pub is_unmarked: u32,
+    pub is_unmarked: u16,
+    /// Non-zero if the thread goes to sleep in `epoll`, as an event loop does when it has nothing to run.
+    pub is_poll: u16,
 }
 
 /// The record for a hit on a native function. See [`crate::native::apply`].
@@ -196,10 +208,18 @@ pub struct CountersMark {
     pub is_invalid: u64,
 }
 
+/// The start of a record that passes on one of the helper's events with its text.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct TextHeader {
+    pub header: MarkHeader,
+    pub detail: u64,
+}
+
 /// The record that says that the process has begun or ended a pytest test.
 #[repr(C)]
 pub struct TestChange {
     pub header: MarkHeader,
     /// The id of the test, which ends at a NUL. It is empty when a test has ended.
-    pub id: [u8; TEST_ID_BYTES],
+    pub id: [u8; TEXT_BYTES],
 }

@@ -5,7 +5,7 @@ use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
-use perfx_common::hook::TEST_ID_BYTES;
+use perfx_common::hook::TEXT_BYTES;
 use perfx_common::process::Loss;
 use perfx_common::python::ReadMemory;
 use perfx_common::telemetry::marks::{MarkHeader, TestChange, record};
@@ -42,11 +42,7 @@ fn current_test(context: ProbeContext) -> u32 {
     unsafe {
         (*change).header =
             MarkHeader { record: record::TEST, process: thread.process, ..MarkHeader::default() };
-        helper::bpf_probe_read_user_str(
-            (&raw mut (*change).id).cast(),
-            TEST_ID_BYTES as u32,
-            value as *const _,
-        );
+        helper::bpf_probe_read_user_str((&raw mut (*change).id).cast(), TEXT_BYTES as u32, value as *const _);
     }
     slot.submit(BPF_RB_NO_WAKEUP.into());
     0

@@ -6,9 +6,11 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 
+use perfx_common::arch::syscall;
 use perfx_common::calls::TracedThread;
 
 use crate::state::{config, processes, threads};
+use crate::task::SavedRegisters;
 use crate::telemetry::{helper, switches, wakeups};
 use crate::{bpf, clock, replay};
 
@@ -82,7 +84,10 @@ fn switch_out<const EXPLAINS: bool>(thread: &mut TracedThread, task: u64, is_pre
             helper::read_activity(thread);
             skips_wait = thread.telemetry.helper_outermost != 0 && helper::skips_waits(thread);
         }
-        replay::send_off_cpu(thread, now_ns, skips_wait);
+        let is_poll = EXPLAINS
+            && !thread.clock.is_queued()
+            && syscall::is_epoll_wait(SavedRegisters::current().syscall());
+        replay::send_off_cpu(thread, now_ns, skips_wait, is_poll);
     }
     if let Some(stats) = processes::stats(thread.process) {
         bpf::add(&mut stats.context_switches, 1);

@@ -23,7 +23,7 @@ use crate::mailbox::installed_session;
 use crate::python::{self, _PyEval_EvalFrameDefault, ASYNC_GENERATOR, GENERATOR, Object, code_flags, read};
 use crate::static_cell::Shared;
 use crate::uninstall::is_active;
-use crate::{arch, copies, discovery, events, rpc};
+use crate::{arch, copies, discovery, events, lookup, rpc};
 
 /// The profile function's event `PyTrace_CALL`.
 const CALL: c_int = 0;
@@ -242,12 +242,12 @@ unsafe extern "C" fn on_event(_: Object, _: Object, event: c_int, value: Object)
         return 0;
     }
     let code = python::code_of(frame);
-    let rule = copies::rule_for(code, || frame);
     if event == CALL {
-        if let Some(rule) = rule.or_else(|| discovery::on_start(code, frame, true)) {
+        let rule = copies::rule_for(code, || frame).or_else(|| discovery::on_start(code, frame, true));
+        if let Some(rule) = frames::or_callee(rule, code, frame) {
             on_call(&rule, frame);
         }
-    } else if let Some(rule) = rule {
+    } else if let Some(rule) = lookup::rule_for(code, || frame) {
         on_return(&rule, frame, value);
     }
     0

@@ -8,7 +8,7 @@
 use core::ffi::c_int;
 use core::ptr::null_mut;
 
-use super::frames::{is_irrelevant, report_end, report_marker, report_start};
+use super::frames::{is_irrelevant, or_callee, report_end, report_marker, report_start};
 use crate::evaluator::profile_function;
 use crate::hook::{flag, request};
 use crate::lease::is_wanted;
@@ -16,7 +16,7 @@ use crate::mailbox::settings;
 use crate::python::{self, _PyEval_EvalFrameDefault, Object, read};
 use crate::static_cell::Shared;
 use crate::uninstall::is_active;
-use crate::{blocks, copies, discovery, rules};
+use crate::{blocks, copies, discovery, lookup, rules};
 
 /// The module code that has just been rewritten and is about to run. It must not be rewritten again.
 static REWRITTEN: Shared<Object> = Shared::new(null_mut());
@@ -63,7 +63,7 @@ unsafe fn begin(frame: Object, throwing: c_int) -> Next {
     if rule.is_none() && throwing == 0 {
         rule = discovery::on_start(code, frame, is_final);
     }
-    let Some(rule) = rule else { return Next::Evaluate };
+    let Some(rule) = or_callee(rule, code, frame) else { return Next::Evaluate };
     if rule.flags & flag::MARKER != 0 {
         report_marker(&rule, python::current_frame());
         return Next::Skip;
@@ -100,7 +100,7 @@ unsafe extern "C" fn evaluate_and_report(thread: Object, frame: Object, throwing
 unsafe extern "C" fn finish(frame: Object, result: Object) -> Object {
     if is_wanted()
         && !profile_function::is_active_on_this_thread()
-        && let Some(rule) = copies::rule_for(read(frame, settings().frame_code), || frame)
+        && let Some(rule) = lookup::rule_for(read(frame, settings().frame_code), || frame)
     {
         report_end(&rule, frame, result);
     }

@@ -12,7 +12,7 @@ use crate::lease::is_wanted;
 use crate::mailbox::settings;
 use crate::python::{self, Object, RESUMABLE, code_flags, field, read};
 use crate::recorder::report;
-use crate::{copies, discovery, events, greenlets, interests, rules};
+use crate::{callees, copies, discovery, events, greenlets, interests, lookup, rules};
 
 /// On 3.11, the owner of a frame that lies inside a generator or a coroutine.
 const OWNED_BY_GENERATOR: u8 = 1;
@@ -21,7 +21,21 @@ const OWNED_BY_GENERATOR: u8 = 1;
 /// take.
 #[inline]
 pub unsafe fn is_irrelevant(code: Object) -> bool {
-    is_wanted() && !interests::may_matter(code) && rules::find(code).is_none() && !copies::may_be_copy(code)
+    is_wanted()
+        && !interests::may_matter(code)
+        && rules::find(code).is_none()
+        && !copies::may_be_copy(code)
+        && !callees::may_matter(code)
+}
+
+/// Returns `rule` if it has any effect on the `code` that `frame` is about to run. Otherwise this returns a rule
+/// that times the code as a callee, if it is one.
+pub unsafe fn or_callee(rule: Option<CodeRule>, code: Object, frame: Object) -> Option<CodeRule> {
+    if rule.is_some_and(|rule| rule.has_effect()) {
+        return rule;
+    }
+    callees::on_start(code, frame);
+    lookup::rule_for(code, || frame)
 }
 
 /// Reports that a block opens or closes in `caller`, the frame that has called the block's marker.

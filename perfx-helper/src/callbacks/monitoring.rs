@@ -1,6 +1,7 @@
 //! The callbacks for `sys.monitoring`, on 3.12 and later. The first argument of each event is its code
 //! object.
 
+use crate::callees::{self, Verdict};
 use crate::hook::{CodeRule, NO_FUNCTION, action, flag};
 use crate::lease::is_wanted;
 use crate::lock::StateLock;
@@ -8,7 +9,7 @@ use crate::monitoring::{self, Callbacks, MonitoringApi};
 use crate::python::{self, Method, Object, PendingError, current_frame, new_reference, none};
 use crate::recorder::report;
 use crate::uninstall::{is_active, uninstall};
-use crate::{copies, discovery, events, failure, greenlets, interests, recorder, rules};
+use crate::{copies, discovery, events, failure, greenlets, interests, lookup, recorder, rules};
 
 pub static CALLBACKS: Callbacks = Callbacks {
     py_start: Method::new(on_start),
@@ -46,7 +47,7 @@ unsafe fn rule_for(arguments: *const Object) -> Option<(CodeRule, Object)> {
         return None;
     }
     let code = *arguments;
-    let rule = copies::rule_for(code, || current_frame())?;
+    let rule = lookup::rule_for(code, || current_frame())?;
     Some((rule, frame_running(code)?))
 }
 
@@ -57,13 +58,15 @@ unsafe extern "C" fn on_start(_: Object, arguments: *const Object, _: isize) -> 
     let code = *arguments;
     let Some(frame) = frame_running(code) else { return disable_event() };
     // Nearly every start is that of a traced function which needs nothing but its event.
-    if let Some(rule) = rules::find(code)
-        && rule.function != NO_FUNCTION
-        && rule.flags == 0
-    {
-        return report_start(code, frame, rule.function);
+    let function = match rules::find(code) {
+        Some(rule) if rule.function != NO_FUNCTION && rule.flags == 0 => Some(rule.function),
+        None if !interests::has_names() && !copies::may_be_copy(code) => callees::ready(code),
+        _ => None,
+    };
+    match function {
+        Some(function) => report_start(code, frame, function),
+        None => on_unusual_start(code, frame),
     }
-    on_unusual_start(code, frame)
 }
 
 #[inline(always)]
@@ -89,13 +92,7 @@ unsafe fn on_unusual_start(code: Object, frame: Object) -> Object {
     }
     // The start event stays on even if only blocks in the code are timed. Without that event, a block on
     // the line of the `def` would lose its line event.
-    let Some(rule) = rule.filter(CodeRule::is_timed) else {
-        if monitoring::remember_disabled(code).is_none() {
-            python::PyErr_Clear();
-            return keep_event();
-        }
-        return disable_event();
-    };
+    let Some(rule) = rule.filter(CodeRule::is_timed) else { return on_start_without_rule(code, frame) };
     if rule.function == NO_FUNCTION {
         return keep_event();
     }
@@ -109,6 +106,18 @@ unsafe fn on_unusual_start(code: Object, frame: Object) -> Object {
         }
     }
     report_start(code, frame, rule.function)
+}
+
+unsafe fn on_start_without_rule(code: Object, frame: Object) -> Object {
+    match callees::on_start(code, frame) {
+        Verdict::Timed(id) => report_start(code, frame, id),
+        Verdict::Undecided => keep_event(),
+        Verdict::Untimed if monitoring::remember_disabled(code).is_some() => disable_event(),
+        Verdict::Untimed => {
+            python::PyErr_Clear();
+            keep_event()
+        }
+    }
 }
 
 unsafe extern "C" fn on_return(_: Object, arguments: *const Object, _: isize) -> Object {

@@ -14,5 +14,6 @@ mod tool_ids;
 pub use self::api::{Callbacks, MonitoringApi};
 pub use self::throttle::{switch_off, switch_off_if_idle, switch_on, switch_on_after_fork};
 pub use self::tool::{
-    apply_rule, change_tool_id, forget, holds_tool_id, install, remember_disabled, restart, uninstall,
+    apply_rule, change_tool_id, clear_local_events, forget, holds_tool_id, install, remember_disabled,
+    restart, uninstall,
 };

@@ -9,7 +9,7 @@ use crate::hook::{CodeRule, action, flag, request, status};
 use crate::lock::StateLock;
 use crate::python::{self, ASYNC_GENERATOR, CodeSet, GENERATOR, Object, RESUMABLE, call, code_flags, none};
 use crate::static_cell::Shared;
-use crate::{blocks, copies, failure, recorder, rpc, rules};
+use crate::{blocks, failure, lookup, recorder, rpc, rules};
 
 const NO_TOOL: c_int = -1;
 
@@ -18,7 +18,7 @@ static TOOL: Shared<c_int> = Shared::new(NO_TOOL);
 /// The code whose start event the helper has disabled. Python keeps an event disabled for the tool id, so
 /// the helper must enable these again, or the id's next holder would miss those starts too.
 static DISABLED: CodeSet = CodeSet::new();
-/// The copies of traced code that have local events. They have no stored rules by which they could be
+/// The callees and the copies of traced code that have local events. They have no stored rules by which they could be
 /// found.
 static COPIES: CodeSet = CodeSet::new();
 
@@ -145,8 +145,8 @@ pub unsafe fn change_tool_id(_: &StateLock) -> Option<()> {
     take(&api, tool)?;
     rules::all().try_for_each(|rule| apply_rule(rule))?;
     // A copy that is running now must still report its end.
-    copies?.each(|code| match copies::rule_for(code, null_mut) {
-        Some(mut copy) => apply_rule(&raw mut copy),
+    copies?.each(|code| match lookup::rule_for(code, null_mut) {
+        Some(rule) => apply_rule(&mut CodeRule { flags: rule.flags | flag::COPY, ..rule }),
         None => Some(()),
     })?;
     restart()

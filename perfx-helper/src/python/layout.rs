@@ -26,10 +26,16 @@ pub unsafe fn code_flags(code: Object) -> u32 {
     read(code, settings().code_flags)
 }
 
+/// Returns the object that a frame refers to at the byte `offset`, or null.
+#[inline]
+pub unsafe fn variable(frame: Object, offset: u32) -> Object {
+    // From 3.14 a frame's references carry flags in their low bits.
+    read::<Object>(frame, offset).map_addr(|address| address & !3)
+}
+
 #[inline]
 pub unsafe fn code_of(frame: Object) -> Object {
-    // From 3.14 a frame's references carry flags in their low bits.
-    read::<Object>(frame, settings().frame_code).map_addr(|address| address & !3)
+    variable(frame, settings().frame_code)
 }
 
 /// Returns the frame that this thread is running, or null if it runs none.

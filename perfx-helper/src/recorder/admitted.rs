@@ -6,7 +6,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use crate::hook::MAX_FUNCTIONS;
+use crate::hook::MAX_IDS;
 use crate::hook::admitted::{ENTRIES, TRAPS, WINDOW, first_entry};
 use crate::mailbox::{MAILBOX, settings};
 
@@ -16,7 +16,7 @@ const ENTRIES_PER_PART: usize = 512;
 static USED_PARTS: [AtomicBool; ENTRIES / ENTRIES_PER_PART] = [const { AtomicBool::new(false) }; _];
 static IS_USED: AtomicBool = AtomicBool::new(false);
 /// The number of admitted calls of each function.
-static OPEN_CALLS: [AtomicU32; MAX_FUNCTIONS] = [const { AtomicU32::new(0) }; _];
+static OPEN_CALLS: [AtomicU32; MAX_IDS] = [const { AtomicU32::new(0) }; _];
 /// The number of admitted calls that take traps.
 static TRAPPING_CALLS: AtomicU32 = AtomicU32::new(0);
 
@@ -29,7 +29,7 @@ pub struct Admitted {
 
 #[inline]
 pub fn function_of(token: u64) -> usize {
-    (token >> 48) as usize % MAX_FUNCTIONS
+    (token >> 48) as usize % MAX_IDS
 }
 
 #[inline]
@@ -93,8 +93,12 @@ pub unsafe fn remove(call: Admitted, token: u64) {
     }
 }
 
+pub fn open_calls_of(function: u16) -> u32 {
+    OPEN_CALLS[usize::from(function) % MAX_IDS].load(Relaxed)
+}
+
 pub fn has_calls_of(function: u16) -> bool {
-    OPEN_CALLS[usize::from(function) % MAX_FUNCTIONS].load(Relaxed) != 0
+    open_calls_of(function) != 0
 }
 
 pub fn has_trapping_calls() -> bool {

@@ -2,17 +2,19 @@
 
 mod admitted;
 pub mod arena;
+pub mod callees;
 mod lanes;
 mod parked;
 pub mod threads;
 
+use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use self::admitted::function_of;
 pub use self::admitted::has_calls_of;
 use self::lanes::NewEvent;
-use crate::hook::{MAX_FUNCTIONS, Mailbox, TEST_ID_BYTES, ThreadActivity, action};
+use crate::hook::{FIRST_CALLEE, MAX_FUNCTIONS, Mailbox, TEXT_BYTES, ThreadActivity, action};
 use crate::mailbox::{MAILBOX, load, settings};
 use crate::python::{self, Object, read};
 use crate::ring::{Event, Ring, level};
@@ -26,6 +28,7 @@ static HAS_DROPPED_CALLS: AtomicBool = AtomicBool::new(false);
 /// Begins to record in a new ring. The ring of the `parent` is given in a forked child.
 pub unsafe fn start(parent: Option<&Ring>) {
     admitted::clear();
+    callees::begin_epoch();
     threads::leave_calls();
     lanes::reset();
     arena::claim_ring(parent);
@@ -52,7 +55,9 @@ pub unsafe fn refuses(function: u16) -> bool {
 
 /// Notes that calls of the function are going unseen, with no callback at their starts.
 pub fn note_refusal(function: u16) {
-    WAS_REFUSED[usize::from(function) % MAX_FUNCTIONS].store(true, Relaxed);
+    if let Some(was_refused) = WAS_REFUSED.get(usize::from(function)) {
+        was_refused.store(true, Relaxed);
+    }
 }
 
 /// Records one [`action`] of the call of `function` in `frame`. Returns false if the call is not admitted.
@@ -65,7 +70,8 @@ pub unsafe fn report(action: u8, frame: Object, function: u16) -> bool {
     };
     match action {
         action::OPEN if admitted::find(token).is_some() => true,
-        action::ENTER | action::OPEN => admit(ring, token).is_some(),
+        action::ENTER if function >= FIRST_CALLEE => admit_callee(ring, token).is_some(),
+        action::ENTER | action::OPEN => admit_traced_call(ring, token).is_some(),
         _ => record_later_event(ring, action, token).is_some(),
     }
 }
@@ -75,18 +81,62 @@ pub unsafe fn report(action: u8, frame: Object, function: u16) -> bool {
 unsafe fn handle_unrecorded(action: u8, function: u16) {
     if arena::ring().is_some() {
         drop_open_calls(action::GAP);
-    } else if action == action::ENTER {
+    } else if action == action::ENTER && function < FIRST_CALLEE {
         arena::get().calls_without_ring.fetch_add(1, Relaxed);
     }
     note_refusal(function);
 }
 
 #[inline(always)]
-unsafe fn admit(ring: &Ring, token: u64) -> Option<()> {
-    let level = ring.levels[function_of(token)].load(Relaxed);
+unsafe fn admit_traced_call(ring: &Ring, token: u64) -> Option<u64> {
+    let level = ring.levels[function_of(token) % MAX_FUNCTIONS].load(Relaxed);
     if level == level::OFF {
         return refuse(token, None);
     }
+    callees::count_traced_call();
+    admit(ring, token, settings().takes_traps != 0 && level == level::FULL && arch::is_probe_attached())
+}
+
+/// Returns whether a call of a callee that begins now on this thread is to be timed.
+#[inline]
+pub unsafe fn wants_callee(is_own: bool) -> bool {
+    is_own && settings().times_own_code != 0 || threads::current().is_some_and(|thread| thread.outermost != 0)
+}
+
+#[inline(never)]
+unsafe fn admit_callee(ring: &Ring, token: u64) -> Option<()> {
+    let id = function_of(token) as u16;
+    let callee = callees::get(id);
+    if callee.is_off()
+        || !callee.is_introduced() && arena::get().admits_calls(ring)
+        || callee.count_call() && switch_off_if_short(ring, id)
+        || !wants_callee(callee.is_own())
+    {
+        return None;
+    }
+    callee.add_start(admit(ring, token, false)?);
+    Some(())
+}
+
+/// Switches a callee off if it is too short to be worth its cost, and returns whether it did.
+#[inline(never)]
+unsafe fn switch_off_if_short(ring: &Ring, id: u16) -> bool {
+    let callee = callees::get(id);
+    if !callee.is_too_short(id, ring, clock::ticks()) || !arena::get().admits_calls(ring) {
+        return false;
+    }
+    let Some(thread) = threads::current() else { return false };
+    let event = NewEvent { action: action::CALLEE_OFF, subject: id.into(), arguments: &[], traps: false };
+    let is_reported = write(ring, thread, event).is_some();
+    if is_reported {
+        callee.switch_off();
+    }
+    is_reported
+}
+
+/// Records the start of a call, and returns its time.
+#[inline(always)]
+unsafe fn admit(ring: &Ring, token: u64, traps: bool) -> Option<u64> {
     if !arena::get().admits_calls(ring) {
         // No event is being written, so nothing else would notice that perfx has stopped reading.
         if lease::has_expired(clock::ticks()) {
@@ -95,7 +145,6 @@ unsafe fn admit(ring: &Ring, token: u64) -> Option<()> {
         count_event(ring, token);
         return refuse(token, Some(&ring.dropped.ring_full));
     }
-    let traps = settings().takes_traps != 0 && level == level::FULL && arch::is_probe_attached();
     let Some(thread) = threads::current().filter(|_| admitted::insert(token, traps)) else {
         return refuse(token, Some(&ring.dropped.table_full));
     };
@@ -103,13 +152,12 @@ unsafe fn admit(ring: &Ring, token: u64) -> Option<()> {
         (&raw mut thread.outermost).write_volatile(token);
     }
     count_event(ring, token);
-    write(ring, thread, NewEvent { action: action::ENTER, subject: token, arguments: &[], traps });
-    Some(())
+    write(ring, thread, NewEvent { action: action::ENTER, subject: token, arguments: &[], traps })
 }
 
 /// Leaves a call out, and adds it to the count of its `loss`. This always returns `None`.
 #[inline(never)]
-unsafe fn refuse(token: u64, loss: Option<&AtomicU64>) -> Option<()> {
+unsafe fn refuse(token: u64, loss: Option<&AtomicU64>) -> Option<u64> {
     if let Some(loss) = loss {
         loss.fetch_add(1, Relaxed);
     }
@@ -140,10 +188,18 @@ unsafe fn record_later_event(ring: &Ring, action: u8, token: u64) -> Option<()> 
     }
     count_event(ring, token);
     let event = NewEvent { action, subject: token, arguments: &[], traps: call.traps };
-    if action == action::AWAIT {
-        write(ring, thread, NewEvent { arguments: &[place_in_frame(token)], ..event });
+    let ticks = if action == action::AWAIT {
+        write(ring, thread, NewEvent { arguments: &[place_in_frame(token)], ..event })
     } else {
-        write(ring, thread, event);
+        write(ring, thread, event)
+    };
+    let id = function_of(token) as u16;
+    if id >= FIRST_CALLEE {
+        match action {
+            action::AWAIT => {}
+            action::RESUME => _ = callees::get(id).count_call() && switch_off_if_short(ring, id),
+            _ => callees::get(id).add_end(ticks.unwrap_or(0)),
+        }
     }
     if action != action::RESUME && thread.outermost == token {
         (&raw mut thread.outermost).write_volatile(0);
@@ -153,7 +209,8 @@ unsafe fn record_later_event(ring: &Ring, action: u8, token: u64) -> Option<()> 
 
 #[inline(never)]
 unsafe fn count_unmatched_end(ring: &Ring, token: u64) {
-    if !WAS_REFUSED[function_of(token)].load(Relaxed) && !HAS_DROPPED_CALLS.load(Relaxed) {
+    let is_expected = WAS_REFUSED.get(function_of(token)).is_none_or(|was_refused| was_refused.load(Relaxed));
+    if !is_expected && !HAS_DROPPED_CALLS.load(Relaxed) {
         ring.dropped.start_not_seen.fetch_add(1, Relaxed);
     }
 }
@@ -169,17 +226,20 @@ unsafe fn place_in_frame(token: u64) -> Event {
 
 #[inline]
 fn count_event(ring: &Ring, token: u64) {
-    let events = &ring.events[function_of(token)];
+    let events = ring.events.get(function_of(token)).unwrap_or(&ring.callee_events);
     events.store(events.load(Relaxed).wrapping_add(1), Relaxed);
 }
 
+/// Writes an event, and returns its time. Returns `None` if the ring is full.
 #[inline(always)]
-unsafe fn write(ring: &Ring, thread: &mut ThreadActivity, event: NewEvent) {
-    match lanes::write(ring, thread, event) {
+unsafe fn write(ring: &Ring, thread: &mut ThreadActivity, event: NewEvent) -> Option<u64> {
+    let ticks = lanes::write(ring, thread, event);
+    match ticks {
         None => drop_open_calls(action::OVERFLOW),
         Some(ticks) if lease::has_expired(ticks) => on_lease_expired(),
         Some(_) => {}
     }
+    ticks
 }
 
 /// Records that the thread leaves the greenlet `from` and enters `to`. `is_to_child` is asked only if a
@@ -218,15 +278,39 @@ pub unsafe fn report_switch(from: Object, to: Object, is_to_child: impl FnOnce()
     Some(())
 }
 
-/// Records the id of the test that pytest begins, which is empty if a test has ended.
-pub unsafe fn report_test(id: &[u8]) -> Option<()> {
-    let mut words = [Event::default(); TEST_ID_BYTES / size_of::<Event>()];
-    let length = id.len().min(TEST_ID_BYTES);
-    core::ptr::copy_nonoverlapping(id.as_ptr(), words.as_mut_ptr().cast(), length);
-    let arguments = words.get(..length.div_ceil(size_of::<Event>()))?;
-    let event = NewEvent { action: action::TEST, subject: length as u64, arguments, traps: false };
-    write(arena::ring()?, threads::current()?, event);
+/// Records an event that has text, which is the `pieces` with NUL between them.
+#[inline(never)]
+pub unsafe fn report_text(action: u8, detail: u64, pieces: &[&[u8]]) -> Option<()> {
+    let mut words = MaybeUninit::<[Event; TEXT_BYTES / size_of::<Event>() + 2]>::uninit();
+    let bytes = words.as_mut_ptr().cast::<u8>();
+    let mut length = 0;
+    for (index, piece) in pieces.iter().enumerate() {
+        length = (length + usize::from(index > 0)).min(TEXT_BYTES);
+        let count = piece.len().min(TEXT_BYTES - length);
+        core::ptr::copy_nonoverlapping(piece.as_ptr(), bytes.add(length), count);
+        length += count;
+        bytes.add(length).write_bytes(0, size_of::<Event>() + 1);
+    }
+    let arguments = core::slice::from_raw_parts(bytes.cast(), length.div_ceil(size_of::<Event>()));
+    let event = NewEvent { action, subject: detail << 16 | length as u64, arguments, traps: false };
+    write(arena::ring()?, threads::current()?, event).map(drop)
+}
+
+/// Tells perfx what the callee with this `id` is, unless no call can be admitted just now.
+pub unsafe fn introduce_callee(id: u16, module_name_and_file: &[&[u8]; 3], line: u32) -> Option<()> {
+    if load(&raw mut MAILBOX.is_paused) != 0 || !arena::get().admits_calls(arena::ring()?) {
+        return None;
+    }
+    let callee = callees::get(id);
+    let detail = u64::from(line) << 17 | u64::from(callee.is_own()) << 16 | u64::from(id);
+    report_text(action::CALLEE, detail, module_name_and_file)?;
+    callee.mark_introduced();
     Some(())
+}
+
+/// Returns whether the start of the call of `function` in `frame` has been recorded, and its end has not.
+pub unsafe fn is_admitted(frame: Object, function: u16) -> bool {
+    admitted::find(u64::from(function) << 48 | frame as u64).is_some()
 }
 
 /// Gives up on the calls in progress, and tells perfx so with [`action::GAP`] or [`action::OVERFLOW`].
@@ -236,6 +320,7 @@ pub unsafe fn drop_open_calls(cause: u8) {
         && let Some(ring) = arena::ring()
     {
         HAS_DROPPED_CALLS.store(true, Relaxed);
+        callees::begin_epoch();
         threads::leave_calls();
         // If an earlier gap is still unwritten, no call has been recorded since.
         let _ = ring.unwritten_gap.compare_exchange(

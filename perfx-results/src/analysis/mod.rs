@@ -4,6 +4,7 @@ pub mod benchmark;
 pub mod bottleneck;
 pub mod comparison;
 pub mod complexity;
+pub mod findings;
 pub mod merge;
 pub mod regression;
 pub mod slow_vs_typical;
@@ -19,7 +20,13 @@ mod fixtures {
     pub fn breakdown(calls: u64, entries: &[(Cause, u32, u64)]) -> Breakdown<'static> {
         let entry = |&(cause, line, milliseconds): &(Cause, u32, u64)| {
             let place = Place { function: "f".into(), file: "/srv/app.py".into(), line };
-            let site: &Site = Box::leak(Box::new(Site { place, inside: None }));
+            let site: &Site = Box::leak(Box::new(Site {
+                place,
+                inside: None,
+                is_own: true,
+                callers: [].into(),
+                is_in_template: false,
+            }));
             Entry { cause, site: Some(site), time_ns: milliseconds as f64 * 1e6, count: milliseconds }
         };
         let wall_ns = entries.iter().map(|entry| entry.2 * 1_000_000).sum();

@@ -24,13 +24,20 @@ impl fmt::Display for Place {
     }
 }
 
-/// A stack, reduced to the one or two lines that a report shows for it.
+/// A stack, reduced to the lines that a report shows for it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Site {
-    /// The innermost line in the user's own code.
+    /// The innermost line in the user's own code, or else in a package.
     pub place: Place,
     /// The innermost line of all, if that is in a library.
     pub inside: Option<Place>,
+    /// Whether `place` is in the user's own code.
+    pub is_own: bool,
+    /// The user's lines that lead to `place`, the outermost first. If `place` is not the user's, these are the
+    /// packages' functions that lead to it.
+    pub callers: Arc<[Place]>,
+    /// Whether `place` is rendering a template whose line is not known.
+    pub is_in_template: bool,
 }
 
 /// The time that one cause took at one site.
@@ -109,6 +116,7 @@ fn names(cause: Cause) -> (&'static str, &'static str) {
         Cause::Sleep => ("sleep", "sleep"),
         Cause::Other => ("other", "other waiting"),
         Cause::Suspended => ("suspended", "suspension"),
+        Cause::EventLoop => ("event_loop", "waiting for the event loop"),
         Cause::GpuWait => ("gpu_wait", "waiting for the GPU"),
         Cause::GpuCopy => ("gpu_copy", "GPU copying"),
         Cause::GpuLaunch => ("gpu_launch", "launching kernels"),

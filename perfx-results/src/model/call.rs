@@ -96,6 +96,10 @@ pub struct SampledSplit {
 #[derive(Serialize)]
 pub struct LoggedCall<'a> {
     pub function: &'a str,
+    /// An id that no other call in the trace has.
+    pub id: String,
+    /// The id of the traced call that made this one.
+    pub parent_id: Option<String>,
     #[serde(flatten)]
     pub call: Call,
 }

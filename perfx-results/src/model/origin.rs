@@ -1,7 +1,6 @@
 //! Whose code a file holds: the user's, a package's or the standard library's.
 
-const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];
-const STANDARD_FOLDERS: [&str; 2] = ["/lib/python3.", "/lib64/python3."];
+use perfx_common::hook::{GENERATED_FOLDER, PACKAGE_FOLDERS, STANDARD_FOLDERS};
 
 /// Whose code a file holds. The variants are ordered by how likely the user is to edit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,7 +13,7 @@ pub enum Origin {
 impl Origin {
     pub fn of(file: &str) -> Self {
         let is_in = |folders: &[&str]| folders.iter().any(|folder| file.contains(folder));
-        if is_in(&PACKAGE_FOLDERS) || file.contains("/torchinductor_") {
+        if is_in(&PACKAGE_FOLDERS) || file.contains(GENERATED_FOLDER) {
             Self::Package
         } else if file.starts_with("<frozen ") || is_in(&STANDARD_FOLDERS) {
             Self::StandardLibrary

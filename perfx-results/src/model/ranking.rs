@@ -8,6 +8,7 @@ use super::explanation::{Inside, Line, Part};
 
 const LINES_KEPT: usize = 20;
 const INSIDE_KEPT: usize = 3;
+const MAIN_LINES: usize = 5;
 
 impl Breakdown<'_> {
     fn part(&self, cause: Cause, place: Option<&Place>, time_ns: f64, count: u64) -> Part {
@@ -44,18 +45,27 @@ impl Breakdown<'_> {
         lines
     }
 
+    /// The few lines that took most time, whatever their causes, with the largest first.
+    pub fn main_lines(&self) -> Vec<Part> {
+        self.lines(|_| true).into_iter().take(MAIN_LINES).map(|line| line.part).collect()
+    }
+
     /// Adds up the entries of one cause at one line of the user's code.
     fn line(&self, cause: Cause, place: &Place, entries: &[&Entry]) -> Line {
         let mut time_ns = 0.0;
         let mut count = 0;
-        let mut inside = Vec::new();
+        let mut by_inside: BTreeMap<&Place, f64> = BTreeMap::new();
         for entry in entries {
             time_ns += entry.time_ns;
             count += entry.count;
-            if let Some(place) = entry.site.and_then(|site| site.inside.clone()) {
-                inside.push(Inside { place, time_ns: entry.time_ns.round() as u64 });
+            if let Some(place) = entry.site.and_then(|site| site.inside.as_ref()) {
+                *by_inside.entry(place).or_default() += entry.time_ns;
             }
         }
+        let mut inside: Vec<Inside> = by_inside
+            .into_iter()
+            .map(|(place, time_ns)| Inside { place: place.clone(), time_ns: time_ns.round() as u64 })
+            .collect();
         inside.sort_by_key(|inside| Reverse(inside.time_ns));
         inside.truncate(INSIDE_KEPT);
         let waits = (!cause.is_sampled()).then_some(count);

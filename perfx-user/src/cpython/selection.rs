@@ -22,7 +22,12 @@ pub enum SelectorId {
     Function(usize),
     Block(usize),
     Native(usize),
+    /// The module code of a launched script, which no selector names.
+    Script,
 }
+
+/// The name of a script's module code in a result.
+const SCRIPT_NAME: &str = "__main__.<module>";
 
 pub struct Selection {
     pub selectors: Vec<Selector>,
@@ -192,6 +197,7 @@ impl Selection {
             SelectorId::Function(index) => self.selectors[index].name.clone(),
             SelectorId::Block(index) => self.blocks[index].to_string(),
             SelectorId::Native(index) => self.natives[index].name(),
+            SelectorId::Script => SCRIPT_NAME.to_owned(),
         }
     }
 
@@ -344,6 +350,27 @@ impl Selection {
             }
         }
         matches
+    }
+
+    /// Describes the `code` of a module that is about to run as a function, if it is a script that is to be
+    /// covered. A spawned worker runs the script under another name, only to import its functions.
+    pub fn script(
+        &self,
+        heap: &Heap,
+        module: &PythonModule,
+        code: &Code,
+    ) -> Option<(SelectorId, ResolvedFunction)> {
+        if !self.covers_script || heap.string(heap.dict_item(module.globals, "__name__")?)? != modules::SCRIPT
+        {
+            return None;
+        }
+        let function = ResolvedFunction {
+            name: SCRIPT_NAME.to_owned(),
+            copies: vec![LoadedCode::defined(code.clone(), modules::SCRIPT.to_owned())],
+            notes: Vec::new(),
+            found_by: FoundBy::Object,
+        };
+        Some((SelectorId::Script, function))
     }
 
     /// Describes the block with this `index` as a function, given the `code` that holds its lines.

@@ -8,6 +8,7 @@ mod mapping;
 mod memory;
 mod pid;
 mod quota;
+mod schedstat;
 mod usage;
 
 pub use self::cgroup::Cgroup;
@@ -16,4 +17,5 @@ pub use self::handle::Process;
 pub use self::mapping::Mapping;
 pub use self::memory::Memory;
 pub use self::pid::Pid;
+pub use self::schedstat::Schedstat;
 pub use self::usage::ResourceUsage;

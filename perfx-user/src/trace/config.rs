@@ -3,17 +3,9 @@
 use std::time::Duration;
 
 use super::backend::CounterName;
+pub use super::engines::CalleeMode;
 use super::engines::EngineKind;
 use crate::cpython::selection::Selection;
-
-/// Which of the functions that the traced functions call are timed too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CalleeMode {
-    /// Those that take long enough to be worth their cost.
-    Auto,
-    All,
-    None,
-}
 
 // Each bool is an independent choice of the user's.
 #[allow(clippy::struct_excessive_bools)]

@@ -10,6 +10,7 @@ use perfx_results::text;
 use super::diagnostics::Diagnostics;
 use super::ids::FunctionId;
 use super::registry::{Added, Definition, FunctionEntry, Registry};
+use crate::cpython::frameworks::EntryPoint;
 use crate::cpython::selection::{Matches, Selection, SelectorId};
 use crate::cpython::{FoundBy, LoadedCode, READS_PER_LOOKUP, ResolvedFunction, Runtime};
 
@@ -74,6 +75,7 @@ impl<'a> FunctionSet<'a> {
             kind: None,
             digest: None,
             notes: Vec::new(),
+            entry_point: None,
             is_found: false,
         }
     }
@@ -160,17 +162,19 @@ impl<'a> FunctionSet<'a> {
             return None;
         }
         let code = &function.copies[0].code;
+        let is_exact = matches!(selector_id, SelectorId::Function(_)) && !self.selection.is_glob(selector_id);
         let entry = FunctionEntry {
             selector_id,
             name: function.name.clone(),
             file: code.file.clone(),
             line: match selector_id {
                 SelectorId::Block(index) => self.selection.blocks[index].first,
-                SelectorId::Function(_) | SelectorId::Native(_) => code.line,
+                SelectorId::Function(_) | SelectorId::Native(_) | SelectorId::Script => code.line,
             },
             kind: Some(code.kind),
             digest: None,
             notes: function.notes.clone(),
+            entry_point: if is_exact { EntryPoint::of_code(&code.file, &code.name) } else { None },
             is_found: true,
         };
         let added = self.add(&entry, definition_of(selector_id, &function.copies[0]).as_ref())?;
@@ -206,7 +210,14 @@ impl<'a> FunctionSet<'a> {
     }
 
     fn announce_location(&self, entry: &FunctionEntry) {
-        if self.selection.is_glob(entry.selector_id) {
+        if entry.selector_id == SelectorId::Script {
+            return self.diagnostics.say(format!(
+                "perfx: timing {} from its start, with the functions that it calls",
+                entry.file
+            ));
+        }
+        let is_chosen_row = self.selection.is_optional && entry.entry_point.is_some();
+        if self.selection.is_glob(entry.selector_id) || is_chosen_row {
             return;
         }
         let line = if entry.line == 0 { String::new() } else { format!(":{}", entry.line) };

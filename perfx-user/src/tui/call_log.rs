@@ -23,7 +23,14 @@ impl CallLog {
 
     pub fn add(&mut self, function: &str, call: &CompletedCall) {
         if self.error.is_none() {
-            self.error = self.write_line(&LoggedCall { function, call: call.describe() }).err();
+            self.error = self
+                .write_line(&LoggedCall {
+                    function,
+                    id: call.id(),
+                    parent_id: call.parent_id(),
+                    call: call.describe(),
+                })
+                .err();
         }
     }
 

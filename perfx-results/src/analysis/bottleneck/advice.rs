@@ -108,6 +108,9 @@ fn remedy(cause: Cause, has_class: bool, signals: &Signals) -> String {
         Cause::Suspended => {
             "Trace what it awaits. If that is quick, look for steps that block the event loop"
         }
+        Cause::EventLoop => {
+            "Move blocking and CPU-heavy work off the event loop, or run more worker processes"
+        }
         Cause::GpuWait if signals.is_in_lock_step() => {
             "Wait for the GPU less often: keep values there, and take .item(), .cpu() and printing out of the loop"
         }

@@ -105,12 +105,13 @@ pub static RULES: [Rule; 12] = [
 ];
 
 /// The causes whose time may belong to no class, each with the measurement that would give it one.
-pub const UNCLASSED: [(Cause, &str); 4] = [
+pub const UNCLASSED: [(Cause, &str); 5] = [
     (
         GpuLaunch,
         "whether the GPU was busy: launches are slow both when its queue is full and when they are many",
     ),
     (Suspended, "what the awaited code, or the other greenlets, wait for: trace that too"),
+    (Cause::EventLoop, "what the event loop runs meanwhile: see its stalls, or run `perfx top`"),
     (Workers, "what the workers wait for, since they used little CPU time: trace the function that they run"),
     (Other, "what the system call waits for, such as a device or a signal"),
 ];

@@ -16,18 +16,19 @@ use crate::store::Store;
 use crate::trace::backend::bpf::adapter::BpfBackend;
 use crate::trace::backend::unprivileged::UnprivilegedBackend;
 use crate::trace::backend::{Backend, CounterName};
-use crate::trace::config::TraceConfig;
+use crate::trace::config::{CalleeMode, TraceConfig};
 use crate::trace::diagnostics::Diagnostics;
 use crate::trace::engines::EngineContext;
 use crate::trace::function_set::FunctionSet;
-use crate::trace::pipeline::Collector;
+use crate::trace::pipeline::inspect::FinalCall;
 use crate::trace::pipeline::metrics::MetricSet;
 use crate::trace::pipeline::read::RingReader;
+use crate::trace::pipeline::{Collector, CollectorOptions};
 use crate::trace::probes::gpu_drivers;
 use crate::trace::recorder::{Recorder, ReplayOptions, TickSource};
 use crate::trace::registry::Registry;
 use crate::trace::result::TraceInputs;
-use crate::trace::session::{self, Controls, SessionContext, SessionSummary, SharedStatus, Target};
+use crate::trace::session::{self, Controls, OpenCall, SessionContext, SessionSummary, SharedStatus, Target};
 use crate::tui::SuspendHandle;
 
 pub struct Request<'a> {
@@ -71,6 +72,7 @@ impl Request<'_> {
             bpf,
             recorder: recorder.as_ref(),
             splits_by_test: config.splits_by_test,
+            callees: config.callees,
             functions: &functions,
             diagnostics: &diagnostics,
             follows_children: config.follows_children,
@@ -100,15 +102,18 @@ impl Request<'_> {
             suspend: &|| terminal.suspend(),
         };
         let metrics = MetricSet::new(backend.availability().clone());
-        let collector = Collector::new(registry.clone(), metrics, config.count, config.slower_than)
-            .split_by_test(config.splits_by_test)
-            .with_timeline(options.output.timeline_capacity());
+        let collector = Collector::new(registry.clone(), metrics, self.collector_options());
         let mut records = backend.take_records()?;
         if let Some(recorder) = &recorder {
             let explains = backend.availability().explanations.is_ok();
-            records = Box::new(
-                recorder.replay(records, ReplayOptions { explains, keeps_order: config.splits_by_test }),
-            );
+            records = Box::new(recorder.replay(
+                records,
+                ReplayOptions {
+                    explains,
+                    keeps_order: config.splits_by_test,
+                    chosen_functions: config.is_automatic.then(|| registry.clone()),
+                },
+            ));
         }
         let reading = RingReader { records, collector, observer }.run(messages, Arc::clone(&enough_calls));
         let reader_thread = std::thread::Builder::new()
@@ -126,6 +131,7 @@ impl Request<'_> {
         if let Some(recorder) = &recorder {
             summary.add_replayed(&recorder.totals(), &registry.lock().pids);
         }
+        reader.collector.finish(&final_calls(&summary));
         Ok(FinishedTrace {
             devices: device_monitor.finish(summary.span()),
             summary,
@@ -133,6 +139,21 @@ impl Request<'_> {
             reader,
             has_bpf: bpf.is_some(),
         })
+    }
+
+    fn collector_options(&self) -> CollectorOptions {
+        let Self { options, config, .. } = *self;
+        CollectorOptions {
+            count: config.count,
+            slower_than: config.slower_than,
+            timeline_capacity: options.output.timeline_capacity(),
+            splits_by_test: config.splits_by_test,
+            is_automatic: config.is_automatic,
+            covers_script: config.selection.covers_script,
+            has_callees: config.callees != CalleeMode::None,
+            has_values: config.engine.capabilities().has_helper,
+            inspects: config.counters.is_some(),
+        }
     }
 
     /// Builds the result, keeps it in the store, and writes it out.
@@ -145,7 +166,7 @@ impl Request<'_> {
         let Self { options, config, .. } = *self;
         let FinishedTrace { summary, registry, reader, devices, has_bpf } = traced;
         let (logged, export_warnings) = reader.observer.finish();
-        let findings = TraceInputs {
+        let inputs = TraceInputs {
             engine: config.engine,
             has_bpf,
             registry: &registry.lock(),
@@ -154,7 +175,7 @@ impl Request<'_> {
             budget: config.max_overhead,
             devices: &devices.devices,
         };
-        let mut trace = findings.result(target, summary.ending);
+        let mut trace = inputs.result(target, summary.ending);
         trace.devices = devices.devices;
         trace.warnings.extend(devices.warnings);
         trace.warnings.extend(export_warnings);
@@ -180,6 +201,19 @@ impl Request<'_> {
         }
         delivered.and(logged)
     }
+}
+
+/// Lists the open calls that the result will show.
+fn final_calls(summary: &SessionSummary) -> Vec<FinalCall> {
+    let open = summary.stats.functions.values().flat_map(|function| &function.open_calls);
+    open.map(|&OpenCall { function, pid, frame, age_ns, is_lower_bound, .. }| FinalCall {
+        function,
+        pid,
+        frame,
+        age_ns,
+        is_lower_bound,
+    })
+    .collect()
 }
 
 enum StartedBackend {

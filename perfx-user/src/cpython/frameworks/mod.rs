@@ -2,6 +2,8 @@
 //! module names a framework.
 
 mod entry_points;
+mod event_loops;
+mod expressions;
 mod handoffs;
 mod hosts;
 mod templates;
@@ -9,10 +11,12 @@ mod views;
 mod waits;
 
 pub use self::entry_points::{ENTRY_POINTS, EntryPoint, Failure, Protocol};
+pub use self::event_loops::{LoopState, loop_state};
+pub use self::expressions::Role;
 pub use self::handoffs::Handoff;
 pub use self::hosts::{HOSTS, Host, Sign, is_launcher, is_main_loop};
 pub use self::templates::{
     LINE_MAP_GLOBAL, NODE_FILE, NODE_LINE, is_compiled_template, is_node_renderer, is_template_code,
 };
-pub use self::views::{Dispatch, dispatch_role};
+pub use self::views::{Dispatch, dispatch_role, is_framework, is_wrapper_name};
 pub use self::waits::task_wait;

@@ -1,5 +1,7 @@
 //! The functions through which a framework hands a request or a task on, by which a stack shows its view.
 
+use super::entry_points::EntryPoint;
+
 /// What a framework's function does with a unit of work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dispatch {
@@ -32,10 +34,46 @@ const DISPATCHERS: &[(&str, &[&str], Dispatch)] = &[
     ("/dramatiq/actor.py", &["__call__"], Dispatch::CallsView),
 ];
 
+/// The usual names of the functions that lie between a framework and a view, such as a decorator's wrapper.
+const WRAPPERS: [&str; 19] = [
+    "__call__",
+    "_view_wrapper",
+    "_wrapped_view",
+    "_wrapper",
+    "decorated",
+    "decorated_function",
+    "decorated_view",
+    "decorator",
+    "dispatch",
+    "func",
+    "handler",
+    "inner",
+    "run_in_threadpool",
+    "run_sync",
+    "view",
+    "view_wrapper",
+    "wrapped",
+    "wrapped_view",
+    "wrapper",
+];
+
 /// Returns what the function with this qualified name does, if it is a known one.
 pub fn dispatch_role(file: &str, function: &str) -> Option<Dispatch> {
     let name = function.rsplit('.').next()?;
-    let (.., role) =
-        DISPATCHERS.iter().find(|(suffix, names, _)| file.ends_with(suffix) && names.contains(&name))?;
-    Some(*role)
+    match DISPATCHERS.iter().find(|(suffix, names, _)| file.ends_with(suffix) && names.contains(&name)) {
+        Some(&(.., role)) => Some(role),
+        None => EntryPoint::of_code(file, name).map(|_| Dispatch::BelowMiddleware),
+    }
+}
+
+/// Returns whether a function with this qualified name is likely to pass a call on to a view.
+pub fn is_wrapper_name(function: &str) -> bool {
+    function.rsplit('.').next().is_some_and(|name| WRAPPERS.contains(&name))
+}
+
+/// Returns whether the top-level package with this name is a framework or a part of one.
+pub fn is_framework(package: &str) -> bool {
+    let has_dispatcher = |(path, ..): &(&str, _, _)| path.split(['/', '.']).nth(1) == Some(package);
+    DISPATCHERS.iter().any(has_dispatcher)
+        || ["anyio", "asgiref", "rest_framework", "werkzeug"].contains(&package)
 }

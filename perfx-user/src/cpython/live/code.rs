@@ -10,7 +10,7 @@ use crate::cpython::frameworks::{self, Handoff};
 use crate::cpython::objects::{Heap, Object, SourceMap};
 
 /// The name that a line of a template has in place of a function's.
-const TEMPLATE_FUNCTION: &str = "<template>";
+pub const TEMPLATE_FUNCTION: &str = "<template>";
 const MAX_LINE_MAP_CHARACTERS: u64 = 1 << 20;
 /// Python 3.12 and 3.13 push frames with these file names for their own use.
 const INTERPRETER_FILES: [&str; 2] = ["<shim>", "__init__"];

@@ -18,5 +18,5 @@ pub use self::cost::{Cost, ProbeCosts, WatchpointCosts};
 pub use self::counter_name::CounterName;
 pub use self::events::{EventKind, EventStream, HelperRequest, ProcessEvent};
 pub use self::interface::{Backend, CallTable, Gates, ProcessTable};
-pub use self::records::{Backlog, Dropped, RecordStream, SchedulerEvents};
+pub use self::records::{Backlog, CallInProgress, Dropped, RecordStream, SchedulerEvents};
 pub use self::uprobe_set::{Point, UprobeHandler, UprobeSet};

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use perfx_common::calls::{self, InFlightCall, flag};
 use tokio::sync::Notify;
+
+use crate::trace::ids::{FunctionId, ProcessKey};
 
 /// A backend reports the context switches of some processes for as long as this lives.
 pub type SchedulerEvents = Box<dyn Send + Sync>;
@@ -26,6 +29,33 @@ pub enum Dropped {
     Anything,
 }
 
+/// A call of Python code whose start has been recorded, and whose end has not.
+#[derive(Clone, Copy)]
+pub struct CallInProgress {
+    pub process: ProcessKey,
+    pub function: FunctionId,
+    /// The address of the call's frame.
+    pub frame: u64,
+    pub thread: u32,
+    pub start_ns: u64,
+}
+
+impl CallInProgress {
+    /// Returns `None` if the entry of a table of calls is not such a call, or lies inside another of its function.
+    pub fn of(process: ProcessKey, token: u64, call: &InFlightCall) -> Option<Self> {
+        if call.generation == calls::ENDED_GENERATION || call.flags & (flag::NATIVE | flag::RECURSIVE) != 0 {
+            return None;
+        }
+        Some(Self {
+            process,
+            function: FunctionId(calls::function_of(token)),
+            frame: calls::frame_of(token),
+            thread: call.thread,
+            start_ns: call.start.at_ns,
+        })
+    }
+}
+
 /// The pipeline reads this on a thread of its own.
 pub trait RecordStream: Send {
     /// Passes each record that is waiting to `handle`, up to `limit` of them. It does not wait for more.
@@ -38,6 +68,10 @@ pub trait RecordStream: Send {
     /// Says what may have been dropped since this was last asked.
     fn dropped(&mut self) -> Dropped {
         Dropped::Nothing
+    }
+
+    fn open_calls(&self) -> Vec<CallInProgress> {
+        Vec::new()
     }
 
     /// Returns what is notified when the stream should be read before the next poll is due.

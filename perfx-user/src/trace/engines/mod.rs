@@ -14,4 +14,4 @@ pub use self::interface::{
 };
 pub use self::kind::EngineKind;
 
-pub use self::spec::{Capabilities, EngineContext};
+pub use self::spec::{CalleeMode, Capabilities, EngineContext};

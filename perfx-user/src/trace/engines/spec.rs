@@ -57,6 +57,7 @@ pub struct EngineContext<'a> {
     pub diagnostics: &'a Diagnostics,
     pub follows_children: bool,
     pub splits_by_test: bool,
+    pub callees: CalleeMode,
     pub probes_gpu_drivers: bool,
 }
 
@@ -65,4 +66,13 @@ impl<'a> EngineContext<'a> {
     pub fn require_bpf(&self) -> Result<&'a BpfBackend> {
         self.bpf.ok_or("it needs eBPF").or_fail("start the engine")
     }
+}
+
+/// Which of the functions that the traced functions call are timed too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CalleeMode {
+    /// Those that take long enough to be worth their cost.
+    Auto,
+    All,
+    None,
 }

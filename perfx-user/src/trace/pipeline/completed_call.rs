@@ -5,7 +5,10 @@ use perfx_results::model::breakdown::{Breakdown, Cause};
 use perfx_results::model::explanation::Omission;
 use perfx_results::model::{Call, Details, SampledSplit, Split};
 
-use super::correlate::CallDetails;
+use super::call_logs::CallLog;
+use super::correlate::{CallDetails, LoggedWait, TimeByLine};
+use super::group_keys::GroupLabel;
+use super::inspect::Samples;
 use super::metrics::MetricSet;
 use super::symbolize::Symbolizer;
 use super::wall_clock::WallClock;
@@ -18,6 +21,15 @@ pub struct CompletedCall<'a> {
     pub pid: Pid,
     /// Whether the call took longer than `--slower-than`.
     pub is_slow: bool,
+    /// The call's route or task, if its function is an entry point.
+    pub group: Option<&'a GroupLabel>,
+    /// Whether this is the first call of its function in a launched process, which may have had much to import.
+    pub(super) is_first_of_new_process: bool,
+    /// The call's time by cause and line, from its details and its samples together.
+    pub(super) times: Option<&'a TimeByLine>,
+    pub(super) samples: Option<&'a Samples>,
+    /// The calls inside this one, if callees are timed.
+    pub(super) log: Option<&'a CallLog>,
     /// What happened inside the call. A call that has details is called *explained*.
     pub(super) details: Option<&'a CallDetails>,
     /// Why the call has no details, if it should have had them.
@@ -33,6 +45,31 @@ impl CompletedCall<'_> {
         Some(self.details?.telemetry.times.breakdown(self.symbolizer, 1, self.event.wall_ns))
     }
 
+    /// Returns an id that no other call in the trace has.
+    pub fn id(&self) -> String {
+        self.id_of(self.event.start_ns)
+    }
+
+    /// Returns the id of the traced call that made this one.
+    pub fn parent_id(&self) -> Option<String> {
+        (self.event.owner_start_ns != 0).then(|| self.id_of(self.event.owner_start_ns))
+    }
+
+    fn id_of(&self, start_ns: u64) -> String {
+        format!("{}-{start_ns:x}", self.pid)
+    }
+
+    /// Returns the call's longest waits. Those of a call without details are estimated from its samples.
+    pub(super) fn waits(&self) -> Vec<LoggedWait> {
+        let Some(details) = self.details else { return self.samples.map(Samples::waits).unwrap_or_default() };
+        let mut waits = details.telemetry.log.waits.clone();
+        // An entry point's own `await` is in the framework, and says nothing.
+        for wait in waits.iter_mut().filter(|wait| wait.cause.is_suspension() && self.group.is_some()) {
+            wait.site = self.samples.and_then(|samples| samples.site_during(wait)).unwrap_or_default();
+        }
+        waits
+    }
+
     /// Returns the call in the form that the result and `--calls` hold.
     pub fn describe(&self) -> Call {
         let event = self.event;
@@ -43,7 +80,7 @@ impl CompletedCall<'_> {
             error: event.has(flag::RAISED),
             wall_ns: event.wall_ns,
             self_ns: event.self_ns,
-            group: None,
+            group: self.group.map(|label| label.key.clone()),
             tree: Vec::new(),
             lines: Vec::new(),
             timeline: None,

@@ -10,13 +10,20 @@
 //! 4. [`aggregate`] adds the resulting [`CompletedCall`] to its function's statistics. [`metrics`]
 //!    defines the numbers that are kept of each call.
 //!
+//! Between two batches of records, [`inspect`] reads the stacks of the calls in progress from outside.
+//!
 //! When the trace is over, [`crate::trace::result`] builds the result from the aggregates.
 
 pub mod aggregate;
+mod attribution;
+pub mod call_logs;
 mod collector;
 mod completed_call;
 pub mod correlate;
+mod evidence;
 mod fast_map;
+mod group_keys;
+pub mod inspect;
 pub mod metrics;
 pub mod read;
 mod records;
@@ -24,6 +31,6 @@ mod registry_cache;
 pub mod symbolize;
 mod wall_clock;
 
-pub use self::collector::Collector;
+pub use self::collector::{Collector, CollectorOptions};
 pub use self::completed_call::CompletedCall;
 pub use self::fast_map::FastMap;

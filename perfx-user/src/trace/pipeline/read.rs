@@ -1,7 +1,9 @@
 //! The first stage: drains the ring buffer, on a thread of its own.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use perfx_results::model::finding::Finding;
 
 use tokio::sync::{Notify, mpsc};
 use tokio::time::MissedTickBehavior;
@@ -21,6 +23,10 @@ const MAX_BATCH_RECORDS: usize = 100_000;
 /// 2 MiB is unread, and this figure is lower to allow for the records' headers.
 const BACKLOG_BYTES: usize = 3 << 19;
 
+/// The findings so far are worked out this often, but in at most one part in this many of the reader's time.
+const FINDINGS_INTERVAL: Duration = Duration::from_millis(500);
+const FINDINGS_DUTY_CYCLE: u32 = 100;
+
 /// At the end, the reader waits for delayed records for this long at a time, and at most this many times.
 const FINAL_DELAY: Duration = Duration::from_millis(1);
 const MAX_FINAL_DELAYS: u32 = 3_000;
@@ -35,6 +41,12 @@ pub trait Observer {
     fn on_message(&mut self, message: Message);
     /// Runs after each batch of records, even an empty one.
     fn on_batch_end(&mut self, aggregates: &Aggregates);
+    /// Returns whether the observer wants the findings while the trace runs.
+    fn shows_findings(&self) -> bool {
+        false
+    }
+    /// Receives the findings so far, which replace the earlier ones.
+    fn on_findings(&mut self, _findings: Vec<Finding>) {}
 }
 
 /// Moves records from the ring buffer to the collector, and completed calls on to the observer.
@@ -56,6 +68,7 @@ impl<O: Observer> RingReader<O> {
     ) -> Self {
         let mut polls = tokio::time::interval(POLL_INTERVAL);
         polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut findings_due = Instant::now() + FINDINGS_INTERVAL;
         let wakeup = self.records.wakeup().unwrap_or_default();
         loop {
             tokio::select! {
@@ -72,6 +85,8 @@ impl<O: Observer> RingReader<O> {
             if self.collector.has_reached_count() {
                 count_reached.notify_one();
             }
+            self.collector.inspect(&*self.records);
+            self.publish_findings_if_due(&mut findings_due);
         }
         self.read_the_rest();
         if self.collector.has_reached_count() {
@@ -79,6 +94,14 @@ impl<O: Observer> RingReader<O> {
         }
         tracing::debug!("the reader has drained the ring buffer for the last time");
         self
+    }
+
+    fn publish_findings_if_due(&mut self, due: &mut Instant) {
+        let started = Instant::now();
+        if started >= *due && self.observer.shows_findings() {
+            self.observer.on_findings(self.collector.findings());
+            *due = Instant::now() + FINDINGS_INTERVAL.max(started.elapsed() * FINDINGS_DUTY_CYCLE);
+        }
     }
 
     fn read_the_rest(&mut self) {
@@ -122,9 +145,10 @@ mod tests {
     use perfx_results::model::explanation::Omission;
 
     use super::*;
-    use crate::cpython::selection::SelectorId;
+
     use crate::trace::backend::fake::FakeBackend;
     use crate::trace::backend::{Availability, Backend};
+    use crate::trace::pipeline::CollectorOptions;
     use crate::trace::pipeline::metrics::MetricSet;
     use crate::trace::registry::{FunctionEntry, Registry};
 
@@ -146,17 +170,7 @@ mod tests {
     /// Returns a collector for a trace of one function, whose id is 0.
     fn collector(count: Option<u64>) -> Collector {
         let registry = Registry::default();
-        let entry = FunctionEntry {
-            selector_id: SelectorId::Function(0),
-            name: "shop.checkout".to_owned(),
-            file: "shop.py".to_owned(),
-            line: 1,
-            kind: None,
-            digest: None,
-            notes: Vec::new(),
-            is_found: true,
-        };
-        registry.lock().functions.add(entry, None);
+        registry.lock().functions.add(FunctionEntry::example(), None);
         let availability = Availability {
             explanations: Ok(()),
             file_bytes: Ok(()),
@@ -165,7 +179,11 @@ mod tests {
             resident_resolution: 0,
             counters: Vec::new(),
         };
-        Collector::new(registry, MetricSet::new(availability), count, None)
+        Collector::new(
+            registry,
+            MetricSet::new(availability),
+            CollectorOptions { count, ..CollectorOptions::default() },
+        )
     }
 
     fn call(wall_ns: u64) -> CallEvent {

@@ -1,7 +1,7 @@
 //! Parses the bytes of a record from the ring buffer.
 
 use bytemuck::Pod;
-use perfx_common::telemetry::marks::StackHeader;
+use perfx_common::telemetry::marks::{StackHeader, TextHeader};
 use perfx_common::telemetry::stack::StackFrame;
 
 /// Parses the start of a record as a `T`. Returns `None` if the record is too short.
@@ -14,4 +14,9 @@ pub fn parse_stack(bytes: &[u8]) -> Option<(StackHeader, &[StackFrame])> {
     let header = parse(bytes)?;
     let frames = bytemuck::try_cast_slice(bytes.get(size_of::<StackHeader>()..)?).ok()?;
     Some((header, frames))
+}
+
+/// Parses a record that holds text into its header and that text.
+pub fn parse_text(bytes: &[u8]) -> Option<(TextHeader, &[u8])> {
+    Some((parse(bytes)?, bytes.get(size_of::<TextHeader>()..)?))
 }

@@ -6,13 +6,14 @@
 use std::ops::Range;
 
 use perfx_common::calls::CallEvent;
+use perfx_results::model::breakdown::Place;
 
 use super::fast_map::FastMap;
 use super::symbolize::Symbolizer;
-use crate::cpython::CodeKind;
+use crate::cpython::selection::SelectorId;
 use crate::process::Pid;
-use crate::trace::ids::ProcessKey;
-use crate::trace::registry::Registry;
+use crate::trace::ids::{FunctionId, ProcessKey};
+use crate::trace::registry::{FunctionEntry, Registry};
 
 /// The cache of processes is emptied when it has this many.
 const MAX_PROCESSES: usize = 1_024;
@@ -39,10 +40,8 @@ pub struct RegistryCache {
     registry: Registry,
     /// The registry's version when the copy was made.
     version: u64,
-    /// The name of each function, by its number.
-    pub names: Vec<String>,
-    /// The kind of each function's code, by its number.
-    pub kinds: Vec<Option<CodeKind>>,
+    /// The functions, by their numbers.
+    pub functions: Vec<FunctionEntry>,
     /// How many selectors had matched when the functions were copied.
     matched_selectors: usize,
     /// The processes that have been looked up since the registry last changed.
@@ -54,8 +53,7 @@ impl RegistryCache {
         Self {
             registry,
             version: 0,
-            names: Vec::new(),
-            kinds: Vec::new(),
+            functions: Vec::new(),
             matched_selectors: 0,
             processes: FastMap::default(),
         }
@@ -77,16 +75,30 @@ impl RegistryCache {
         let functions = &registry.functions;
         // A block has its entry before it is found, so the number of entries alone would not show that it has
         // been found. The number of matched selectors does.
-        if functions.entries.len() == self.names.len() && functions.matched.len() == self.matched_selectors {
+        if functions.entries.len() == self.functions.len()
+            && functions.matched.len() == self.matched_selectors
+        {
             return;
         }
-        let new_entries = &functions.entries[self.names.len()..];
-        self.names.extend(new_entries.iter().map(|entry| entry.name.clone()));
-        self.kinds = functions.entries.iter().map(|entry| entry.kind).collect();
+        self.functions.clone_from(&functions.entries);
         self.matched_selectors = functions.matched.len();
         for entry in &functions.entries {
-            symbolizer.add_traced_file(&entry.file);
+            symbolizer.add_traced_file(&entry.file, entry.entry_point.is_some());
         }
+    }
+
+    pub fn shared(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// Returns the traced Python function whose `def` is at `place`.
+    pub fn function_defined_at(&self, place: &Place) -> Option<FunctionId> {
+        let is_there = |entry: &FunctionEntry| {
+            matches!(entry.selector_id, SelectorId::Function(_))
+                && entry.line == place.line
+                && entry.file == *place.file
+        };
+        self.functions.iter().position(is_there).map(FunctionId::from_index)
     }
 
     #[inline]
@@ -113,8 +125,6 @@ impl RegistryCache {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cpython::selection::SelectorId;
-    use crate::trace::registry::FunctionEntry;
 
     #[test]
     fn each_change_to_the_registry_is_seen_at_the_next_refresh() {
@@ -126,21 +136,11 @@ mod tests {
         let mut look_up = || {
             cache.refresh(&mut symbolizer);
             let process = cache.process(key);
-            (cache.names.len(), process.pid.raw(), process.was_driver_probed_during(&call))
+            (cache.functions.len(), process.pid.raw(), process.was_driver_probed_during(&call))
         };
         assert_eq!(look_up(), (0, 1, false));
 
-        let entry = FunctionEntry {
-            selector_id: SelectorId::Function(0),
-            name: "shop.checkout".to_owned(),
-            file: "shop.py".to_owned(),
-            line: 1,
-            kind: None,
-            digest: None,
-            notes: Vec::new(),
-            is_found: true,
-        };
-        registry.lock().functions.add(entry, None);
+        registry.lock().functions.add(FunctionEntry::example(), None);
         assert_eq!(look_up(), (1, 1, false));
         registry.add_pid(key, Pid::from_raw(700));
         assert_eq!(look_up(), (1, 700, false));

@@ -6,6 +6,7 @@ use std::path::Path;
 use indexmap::IndexMap;
 use perfx_results::error::{Error, ErrorKind};
 
+use crate::cpython::frameworks::EntryPoint;
 use crate::cpython::modules::is_script;
 use crate::cpython::selection::{MAX_FUNCTIONS, SelectorId};
 use crate::cpython::{Code, CodeKind, FoundBy, LoadedCode};
@@ -26,11 +27,28 @@ pub struct FunctionEntry {
     /// A hash that tells two versions of the code apart. Native code and unreadable code have none.
     pub digest: Option<u32>,
     pub notes: Vec<String>,
+    /// The framework's row, if the function is an entry point that a selector names exactly.
+    pub entry_point: Option<&'static EntryPoint>,
     /// A block or a native function has an entry before it is found.
     pub is_found: bool,
 }
 
 impl FunctionEntry {
+    #[cfg(test)]
+    pub fn example() -> Self {
+        Self {
+            selector_id: SelectorId::Function(0),
+            name: "shop.checkout".to_owned(),
+            file: "shop.py".to_owned(),
+            line: 1,
+            kind: None,
+            digest: None,
+            notes: Vec::new(),
+            entry_point: None,
+            is_found: true,
+        }
+    }
+
     fn add_note(&mut self, note: String) {
         if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
             self.notes.push(note);

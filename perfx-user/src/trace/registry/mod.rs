@@ -4,7 +4,7 @@ mod driver_windows;
 mod functions;
 mod pids;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -12,8 +12,16 @@ use std::sync::{Arc, Mutex, MutexGuard};
 pub use self::driver_windows::DriverWindows;
 pub use self::functions::{Added, Definition, FunctionEntry, FunctionTable};
 pub use self::pids::PidTable;
-use crate::process::Pid;
+use super::ids::ProcessKey;
+use crate::cpython::Runtime;
+use crate::process::{Pid, Process};
 use crate::sys::locking::lock;
+
+/// A process that has traced functions, as another thread needs it in order to read its stacks.
+pub struct TracedPython {
+    pub process: Process,
+    pub runtime: Runtime,
+}
 
 #[derive(Default)]
 pub struct RegistryState {
@@ -21,6 +29,8 @@ pub struct RegistryState {
     pub pids: PidTable,
     /// The running processes in which at least one traced function has been found.
     pub pids_with_functions: BTreeSet<Pid>,
+    /// Those of them that run Python.
+    pub pythons: BTreeMap<ProcessKey, Arc<TracedPython>>,
     pub drivers: DriverWindows,
     /// Whether `torch.compile` has compiled anything. It is `None` unless some process has imported PyTorch's
     /// compiler.
@@ -58,7 +68,7 @@ impl Registry {
     }
 
     /// Remembers perfx's pid for the process with this key.
-    pub fn add_pid(&self, key: super::ids::ProcessKey, pid: Pid) {
+    pub fn add_pid(&self, key: ProcessKey, pid: Pid) {
         let RegistryState { pids, pids_with_functions, .. } = &mut *self.lock();
         pids.add(key, pid, pids_with_functions);
     }

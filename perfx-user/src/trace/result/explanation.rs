@@ -28,7 +28,7 @@ pub fn explain(
     if whole.calls == 0 {
         return None;
     }
-    let slower_than = trace.collector.slower_than;
+    let slower_than = trace.collector.options.slower_than;
     let slow_vs_typical =
         explained.cohorts.slow_and_typical(symbolizer, slower_than.is_some()).map(|[slow, typical]| {
             slow_vs_typical::contrast(&slow, &typical, &name_slow_calls(slow.calls, whole.calls, slower_than))
@@ -41,8 +41,8 @@ pub fn explain(
         sample_period_ns: sampler::PERIOD_NS,
         parts: whole.parts(),
         hot_lines: whole.lines(Cause::is_sampled),
-        waiting_lines: whole.lines(|cause| !cause.is_sampled() && cause != Cause::Suspended),
-        await_lines: whole.lines(|cause| cause == Cause::Suspended),
+        waiting_lines: whole.lines(|cause| !cause.is_sampled() && !cause.is_suspension()),
+        await_lines: whole.lines(Cause::is_suspension),
         slow_vs_typical: slow_vs_typical.into(),
         blocking_steps: runs_on_event_loop(function.entry.kind).then(|| blocking_steps(trace, explained)),
     };

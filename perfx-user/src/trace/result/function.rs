@@ -1,6 +1,6 @@
 //! Builds the result for one traced function.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use perfx_results::analysis::bottleneck;
 use perfx_results::model::explanation::{Omission, ProcessFigures};
@@ -8,12 +8,13 @@ use perfx_results::model::timeline::Period;
 use perfx_results::model::{Censoring, FunctionResult, Lost, Measured, Metrics, OpenCall, ProcessRow};
 
 use super::explanation::explain;
+use super::groups;
 use super::inputs::{FunctionInputs, TraceInputs};
 use crate::cpython::CodeKind;
 use crate::cpython::selection::SelectorId;
 use crate::trace::engines::EngineKind;
 use crate::trace::pipeline::aggregate::{CallStats, FUNCTIONS_OVER_TIME, NO_CALLS, runs_on_event_loop};
-use crate::trace::session::{self, FunctionCoverageStats};
+use crate::trace::session::FunctionCoverageStats;
 
 /// At most this many processes in which no call was seen get a row.
 const MAX_ROWS_WITHOUT_CALLS: usize = 64;
@@ -29,7 +30,9 @@ pub fn result(
         SelectorId::Function(_) => entry.kind.map_or("function", CodeKind::name),
         SelectorId::Block(_) => "block",
         SelectorId::Native(_) => "native",
+        SelectorId::Script => "script",
     };
+    let open_calls = open_calls(trace, function);
     let why_unexplained = why_unexplained(trace, function);
     let (bottleneck, explanation) = explain(trace, function, processes).unzip();
     let exposure = trace.summary.stats.unseen.added_to(coverage_stats.exposure, function.was_called());
@@ -44,8 +47,9 @@ pub fn result(
         calls: stats.all.calls,
         errors: stats.all.errors,
         recursive_calls: stats.recursive_calls,
-        open_call_count: coverage_stats.open_call_count,
-        open_calls: coverage_stats.open_calls.iter().map(open_call).collect(),
+        open_call_count: coverage_stats.open_call_count
+            - (coverage_stats.open_calls.len() - open_calls.len()) as u64,
+        open_calls,
         coverage: exposure.coverage(),
         cpu_coverage: Measured::Value(exposure.cpu_coverage()),
         censored: censoring(coverage_stats),
@@ -55,9 +59,9 @@ pub fn result(
             bottleneck::unknown(format!("where a call's time goes, since {why_unexplained}"))
         }),
         explanation: Measured::or_because(explanation, why_unexplained),
-        slowest_calls: stats.slowest.clone(),
-        unit_of_work: None,
-        groups: Vec::new(),
+        slowest_calls: groups::slowest_calls(trace, stats),
+        unit_of_work: entry.entry_point.map(|row| row.protocol.unit_of_work().to_owned()),
+        groups: groups::groups(trace, stats),
         over_time: over_time(trace, function),
         processes: process_rows(function),
         tests: trace.collector.by_test.as_ref().map(|by_test| by_test.rows(id)).unwrap_or_default(),
@@ -126,15 +130,29 @@ fn metrics(trace: &TraceInputs, function: &FunctionInputs) -> Metrics {
     function.stats.metrics(can_be_suspended(function), why_no_split(trace, function), usage)
 }
 
-fn open_call(call: &session::OpenCall) -> OpenCall {
-    OpenCall {
-        pid: call.pid.into(),
-        thread: call.thread,
-        age_ns: call.age_ns,
-        age_is_lower_bound: call.is_lower_bound,
-        stack: Vec::new(),
-        cause: None,
+/// Lists the open calls. If perfx has chosen the function, a websocket or an application's lifespan is not one.
+fn open_calls(trace: &TraceInputs, function: &FunctionInputs) -> Vec<OpenCall> {
+    let of_function =
+        trace.collector.inspector.open_calls.iter().filter(|sampled| sampled.call.function == function.id);
+    let by_frame: HashMap<_, _> =
+        of_function.map(|sampled| ((sampled.pid, sampled.call.frame), sampled)).collect();
+    let mut calls = Vec::new();
+    for call in &function.coverage_stats.open_calls {
+        let sampled = by_frame.get(&(call.pid, call.frame));
+        if trace.collector.options.is_automatic && sampled.is_some_and(|sampled| sampled.is_connection) {
+            continue;
+        }
+        let located = sampled.filter(|sampled| !sampled.stack.is_empty());
+        calls.push(OpenCall {
+            pid: call.pid.into(),
+            thread: call.thread,
+            age_ns: call.age_ns,
+            age_is_lower_bound: call.is_lower_bound,
+            stack: located.map(|sampled| sampled.stack.clone()).unwrap_or_default(),
+            cause: located.and_then(|sampled| Some(sampled.samples.last()?.cause)),
+        });
     }
+    calls
 }
 
 fn censoring(coverage_stats: &FunctionCoverageStats) -> Option<Censoring> {

@@ -2,6 +2,7 @@
 
 use perfx_results::model::device::Device;
 
+use crate::cpython::selection::SelectorId;
 use crate::trace::engines::EngineKind;
 use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::Collector;
@@ -24,6 +25,41 @@ pub struct TraceInputs<'a> {
     pub devices: &'a [Device],
 }
 
+impl TraceInputs<'_> {
+    /// Returns the name of a traced function, or of a callee that has not been switched off.
+    pub(super) fn name_of(&self, id: FunctionId) -> Option<&str> {
+        match self.registry.functions.entries.get(id.index()) {
+            Some(entry) => Some(&entry.name),
+            None => self
+                .collector
+                .aggregates
+                .callees
+                .get(id)
+                .filter(|callee| !callee.is_off)
+                .map(|callee| &*callee.name),
+        }
+    }
+
+    /// Returns whether none of the calls of a traced function or a callee was left out on purpose.
+    pub(super) fn is_timed_throughout(&self, id: FunctionId) -> bool {
+        self.name_of(id).is_some()
+            && self.summary.stats.functions.get(&id).is_none_or(|stats| stats.throttlings == 0)
+    }
+
+    /// Returns whether a traced function or a callee is the user's own.
+    pub(super) fn is_own(&self, id: FunctionId) -> bool {
+        match self.collector.aggregates.callees.get(id) {
+            Some(callee) => callee.is_own || self.collector.symbolizer().is_own_package(&callee.file),
+            None => self
+                .registry
+                .functions
+                .entries
+                .get(id.index())
+                .is_some_and(|entry| entry.entry_point.is_none()),
+        }
+    }
+}
+
 /// All that is known of one function when a trace ends.
 pub struct FunctionInputs<'a> {
     /// The function's index in the registry, which is also its id in the kernel programs' records.
@@ -34,6 +70,14 @@ pub struct FunctionInputs<'a> {
 }
 
 impl FunctionInputs<'_> {
+    pub fn is_script(&self) -> bool {
+        self.entry.selector_id == SelectorId::Script
+    }
+
+    pub fn was_throttled(&self) -> bool {
+        self.coverage_stats.throttlings > 0
+    }
+
     pub fn was_called(&self) -> bool {
         self.stats.all.calls > 0 || self.coverage_stats.open_call_count > 0
     }

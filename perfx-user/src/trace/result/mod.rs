@@ -1,9 +1,12 @@
 //! Builds a trace's result from what the session and the pipeline have gathered, and runs the analyses on it,
 //! such as the one that names the bottleneck.
 
+mod callees;
 mod explanation;
 mod function;
+mod groups;
 mod inputs;
+mod kept_call;
 mod overhead;
 mod processes;
 mod tree;
@@ -11,6 +14,7 @@ mod warnings;
 
 use std::collections::HashMap;
 
+use perfx_results::analysis::findings;
 use perfx_results::model::timeline::Timeline;
 use perfx_results::model::{Ending, Measured, Target, Trace};
 
@@ -37,6 +41,13 @@ impl TraceInputs<'_> {
             let coverage_stats = self.summary.stats.functions.get(&id).unwrap_or(&no_coverage);
             functions.push(FunctionInputs { id, entry, stats, coverage_stats });
         }
+        if self.collector.options.is_automatic {
+            functions.retain(|function| !self.collector.is_superseded(function.entry));
+            // perfx has traced every entry point that the program might use.
+            if functions.iter().any(FunctionInputs::was_called) {
+                functions.retain(|function| function.was_called() || function.entry.entry_point.is_none());
+            }
+        }
         functions.sort_by_key(|function| (function.entry.selector_id, &function.entry.name));
 
         let overhead = overhead::overhead(self);
@@ -50,18 +61,11 @@ impl TraceInputs<'_> {
             .availability
             .explanations
             .map(|()| self.collector.symbolizer().stacks.summary());
-        let mut tree = tree::build(
-            &self.collector.aggregates.nodes,
-            &self.summary.paths,
-            &self.registry.functions.entries,
-        );
-        let throttled = functions.iter().filter(|function| function.coverage_stats.throttlings > 0);
-        let callers =
-            tree::leave_out(&mut tree, &throttled.map(|function| function.entry.name.as_str()).collect());
+        let tree = callees::call_tree(self, &functions);
         let mut results = Vec::new();
         for function in &functions {
             let mut result = function::result(self, function, &processes, &lost);
-            if callers.contains(&result.name) {
+            if tree.callers_of_throttled.contains(&function.id) {
                 result.metrics.self_ns = Measured::unavailable(CALLEE_WAS_THROTTLED);
             }
             results.push(result);
@@ -74,11 +78,13 @@ impl TraceInputs<'_> {
             ended_by,
             environment: crate::machine::environment(python),
             target,
-            findings: None,
+            findings: Some(self.collector.findings()),
             functions: results,
-            callees: None,
-            loop_stalls: Vec::new(),
-            tree,
+            tree: tree.roots,
+            callees: tree.callees,
+            loop_stalls: findings::loop_stalls(
+                &self.collector.inspector.stalls.all(self.collector.symbolizer()),
+            ),
             processes,
             devices: Vec::new(),
             stacks: stacks.into(),

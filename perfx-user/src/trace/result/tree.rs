@@ -1,32 +1,33 @@
-//! Builds the call tree from the paths that the kernel programs have recorded.
+//! Builds call trees from the paths that the tracker has recorded.
 //!
-//! A path is a chain of traced callers. A kernel program gives each path an id, and records the path's last
-//! function and the id of its parent path.
+//! A path is a chain of traced callers. The tracker gives each path an id, and records the path's last function
+//! and the id of its parent path.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use perfx_common::calls::tree::{self, MAX_DEPTH, PathNode, ROOT};
-use perfx_results::model::Node;
 
 use crate::trace::ids::FunctionId;
-use crate::trace::pipeline::FastMap;
-use crate::trace::pipeline::aggregate::NodeStats;
-use crate::trace::registry::FunctionEntry;
+use crate::trace::pipeline::aggregate::LAST_ON_PATH;
+use crate::trace::pipeline::call_logs::{NodeKey, NodeStats};
 
-struct Child {
-    function: u64,
-    stats: NodeStats,
+pub struct TreeNode {
+    pub function: FunctionId,
+    pub stats: NodeStats,
+    /// The children with the most wall time come first.
+    pub children: Vec<TreeNode>,
 }
 
-/// The children of each path, by the parent's id and then by the child's id.
-type Children = HashMap<u64, HashMap<u64, Child>>;
+/// The children of each path, by the parent's id and then by the child's id. They have no children of their own yet.
+type Children = HashMap<u64, HashMap<u64, TreeNode>>;
 
-/// Builds the call tree. The key of `stats` is the id of a path together with the id of a function.
+/// Builds the trees below the path `root`.
 pub fn build(
-    stats: &FastMap<(u64, FunctionId), NodeStats>,
+    nodes: impl Iterator<Item = (NodeKey, NodeStats)>,
     paths: &HashMap<u64, PathNode>,
-    entries: &[FunctionEntry],
-) -> Vec<Node> {
+    root: u64,
+) -> Vec<TreeNode> {
     let last_step = |id| {
         if id == ROOT {
             return None;
@@ -34,97 +35,94 @@ pub fn build(
         Some((id, tree::last_step(id, |id| paths.get(&id).copied())?))
     };
     let mut children = Children::new();
-    for (&(path, function), stats) in stats {
+    for ((path, function), stats) in nodes {
         let up_to_the_root =
             std::iter::successors(last_step(path), |(_, step)| last_step(step.parent)).take(MAX_DEPTH);
         // A recursive call counts at the node of the outer call of the same function. Its path may end below
         // that node, so the steps below it are skipped.
-        let from_its_own_node = up_to_the_root.skip_while(|(_, step)| step.function != u64::from(function.0));
+        let from_its_own_node = up_to_the_root
+            .skip_while(|(_, step)| function != LAST_ON_PATH && step.function != u64::from(function.0));
         for (height, (id, step)) in from_its_own_node.enumerate() {
             // Every caller gets a node, even one that is still open and so has no calls of its own yet.
-            let empty = Child { function: step.function, stats: NodeStats::default() };
-            let child = children.entry(step.parent).or_default().entry(id).or_insert(empty);
+            let siblings = children.entry(step.parent).or_default();
+            if height > 0 && siblings.contains_key(&id) {
+                break;
+            }
+            let empty = TreeNode {
+                function: FunctionId(step.function as u16),
+                stats: NodeStats::default(),
+                children: Vec::new(),
+            };
+            let child = siblings.entry(id).or_insert(empty);
             if height == 0 {
-                child.stats.add(stats);
+                child.stats.add(&stats);
             }
         }
     }
-    nodes_below(ROOT, &mut children, entries)
+    nodes_below(root, &mut children)
 }
 
-/// Takes the descendants of `parent` out of `children`. The siblings with the most wall time come first.
-fn nodes_below(parent: u64, children: &mut Children, entries: &[FunctionEntry]) -> Vec<Node> {
-    let mut nodes = Vec::new();
-    for (id, child) in children.remove(&parent).unwrap_or_default() {
-        let Some(entry) = entries.get(child.function as usize) else { continue };
-        let NodeStats { calls, errors, wall_ns, self_ns } = child.stats;
-        let children = nodes_below(id, children, entries);
-        nodes.push(Node { function: entry.name.clone(), calls, errors, wall_ns, self_ns, children });
-    }
-    sorted(nodes)
+/// Takes the descendants of `parent` out of `children`.
+fn nodes_below(parent: u64, children: &mut Children) -> Vec<TreeNode> {
+    let siblings = children.remove(&parent).unwrap_or_default().into_iter();
+    merged(siblings.map(|(id, node)| TreeNode { children: nodes_below(id, children), ..node }).collect())
 }
 
-/// Takes the `throttled` functions out of the tree, and returns the names of their callers.
+/// Takes the `throttled` functions out of the tree, and returns their callers.
 ///
 /// Whether a call of such a function lay between two others is known only if it was admitted. So the tree is
 /// made as if the function were not traced. Only a root with no callees stays, since it affects no other node.
-pub fn leave_out(roots: &mut Vec<Node>, throttled: &HashSet<&str>) -> HashSet<String> {
+pub fn leave_out(roots: &mut Vec<TreeNode>, throttled: &HashSet<FunctionId>) -> HashSet<FunctionId> {
     let mut callers = HashSet::new();
-    if !throttled.is_empty() {
-        let (alone, others): (Vec<_>, _) = roots.drain(..).partition(|root| root.children.is_empty());
-        let (mut kept, _) = without(others, throttled, &mut callers);
-        kept.extend(alone);
-        *roots = merged(kept);
-    }
+    let (alone, others): (Vec<_>, _) = roots.drain(..).partition(|root| root.children.is_empty());
+    let (mut kept, _) = remove(others, &|function| throttled.contains(&function), &mut callers);
+    kept.extend(alone);
+    *roots = merged(kept);
     callers
 }
 
-/// Replaces each throttled node with its children, at every depth. Also returns the self time of the nodes
+/// Returns the trees as they would be if some functions had not been timed.
+pub fn without(roots: Vec<TreeNode>, is_removed: impl Fn(FunctionId) -> bool) -> Vec<TreeNode> {
+    merged(remove(roots, &is_removed, &mut HashSet::new()).0)
+}
+
+/// Replaces each node that `is_removed` with its children, at every depth. Also returns the self time of the nodes
 /// that were removed from the top, unless there were none.
-fn without(
-    nodes: Vec<Node>,
-    throttled: &HashSet<&str>,
-    callers: &mut HashSet<String>,
-) -> (Vec<Node>, Option<u64>) {
+fn remove(
+    nodes: Vec<TreeNode>,
+    is_removed: &impl Fn(FunctionId) -> bool,
+    callers: &mut HashSet<FunctionId>,
+) -> (Vec<TreeNode>, Option<u64>) {
     let mut kept = Vec::new();
     let mut removed_ns = None;
     for mut node in nodes {
-        let (children, below_ns) = without(std::mem::take(&mut node.children), throttled, callers);
+        let (children, below_ns) = remove(std::mem::take(&mut node.children), is_removed, callers);
         if let Some(below_ns) = below_ns {
-            node.self_ns += below_ns;
-            callers.insert(node.function.clone());
+            node.stats.self_ns += below_ns;
+            callers.insert(node.function);
         }
-        if throttled.contains(node.function.as_str()) {
-            *removed_ns.get_or_insert(0) += node.self_ns;
+        if is_removed(node.function) {
+            *removed_ns.get_or_insert(0) += node.stats.self_ns;
             kept.extend(children);
         } else {
-            kept.push(Node { children, ..node });
+            kept.push(TreeNode { children: merged(children), ..node });
         }
     }
     (kept, removed_ns)
 }
 
-/// Adds up the siblings that have the same function, at every depth.
-fn merged(nodes: Vec<Node>) -> Vec<Node> {
-    let mut by_name: HashMap<String, Node> = HashMap::new();
+/// Adds up the siblings that have the same function, and then their children.
+fn merged(nodes: Vec<TreeNode>) -> Vec<TreeNode> {
+    let mut by_function: HashMap<FunctionId, TreeNode> = HashMap::new();
     for node in nodes {
-        if let Some(same) = by_name.get_mut(&node.function) {
-            same.calls += node.calls;
-            same.errors += node.errors;
-            same.wall_ns += node.wall_ns;
-            same.self_ns += node.self_ns;
-            same.children.extend(node.children);
+        if let Some(same) = by_function.get_mut(&node.function) {
+            same.stats.add(&node.stats);
+            same.children = merged(same.children.drain(..).chain(node.children).collect());
         } else {
-            by_name.insert(node.function.clone(), node);
+            by_function.insert(node.function, node);
         }
     }
-    let with_merged_children = |node: Node| Node { children: merged(node.children), ..node };
-    sorted(by_name.into_values().map(with_merged_children).collect())
-}
-
-fn sorted(mut nodes: Vec<Node>) -> Vec<Node> {
-    nodes.sort_by(|left, right| {
-        right.wall_ns.cmp(&left.wall_ns).then_with(|| left.function.cmp(&right.function))
-    });
+    let mut nodes: Vec<TreeNode> = by_function.into_values().collect();
+    nodes.sort_by_key(|node| (Reverse(node.stats.wall_ns), node.function));
     nodes
 }

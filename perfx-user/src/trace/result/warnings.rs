@@ -54,7 +54,7 @@ fn about_missed_calls(trace: &TraceInputs, functions: &[FunctionInputs], lost: &
         let coverage = stats.armed.cpu_coverage();
         warnings.push(Warning::Censored { coverage, longest_window_ns: stats.longest_window_ns });
     }
-    let throttled = functions.iter().filter(|function| function.coverage_stats.throttlings > 0);
+    let throttled = functions.iter().filter(|function| function.was_throttled());
     let throttled: Vec<String> = throttled.map(|function| function.entry.name.clone()).collect();
     if !throttled.is_empty() {
         warnings.push(Warning::Throttled(throttled));

@@ -15,6 +15,8 @@ use crate::trace::ids::FunctionId;
 pub struct OpenCall {
     pub function: FunctionId,
     pub pid: Pid,
+    /// The address of the call's frame.
+    pub frame: u64,
     pub thread: Option<u32>,
     pub age_ns: u64,
     /// Whether the call's start was not seen, so that `age_ns` is only a lower bound.
@@ -55,6 +57,7 @@ impl UnfinishedCalls {
                 OpenCallState::Open => unfinished.open.push(OpenCall {
                     function: FunctionId(calls::function_of(token)),
                     pid,
+                    frame,
                     thread: Some(call.thread),
                     age_ns: closed_ns.saturating_sub(call.start.at_ns),
                     is_lower_bound: false,

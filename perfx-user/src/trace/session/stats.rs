@@ -190,6 +190,7 @@ impl SessionSummary {
             self.stats.functions.entry(call.function).or_default().list_open_call(OpenCall {
                 function: call.function,
                 pid: pids.get(call.process),
+                frame: call.frame,
                 thread: Some(call.thread),
                 age_ns: call.age_ns,
                 is_lower_bound: false,

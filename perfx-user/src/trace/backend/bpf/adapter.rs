@@ -11,7 +11,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::gates::BpfGates;
 use super::loader::BpfObject;
-use super::record_ring::RecordRing;
+use super::record_ring::{CallRecords, RecordRing};
 use super::telemetry::Telemetry;
 use super::telemetry::sampler::{self, CpuSampler};
 use super::uprobe_calibration;
@@ -137,7 +137,8 @@ impl Backend for BpfBackend {
     }
 
     fn take_records(&self) -> Result<Box<dyn RecordStream>> {
-        Ok(Box::new(RecordRing::new(self.kernel.take_ring("RECORDS")?)))
+        let ring = RecordRing::new(self.kernel.take_ring("RECORDS")?);
+        Ok(Box::new(CallRecords { ring, in_flight: self.kernel.in_flight.try_clone()? }))
     }
 
     fn uprobes(&self, pid: Pid, guarded_as: Option<ProcessKey>) -> Box<dyn UprobeSet + '_> {

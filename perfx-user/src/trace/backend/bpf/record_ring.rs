@@ -1,9 +1,12 @@
 //! Reads the ring buffer in which the kernel programs send their records.
 
 use aya::maps::{MapData, RingBuf};
+use perfx_common::calls::InFlightCall;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::trace::backend::{Backlog, Dropped, RecordStream};
+use super::maps::Table;
+use crate::trace::backend::{Backlog, CallInProgress, Dropped, RecordStream};
+use crate::trace::ids::ProcessKey;
 
 /// The kernel programs drop marks while half of the 4 MiB is unread, and anything once it is full. These
 /// figures are a little lower, since the ring fills on while it is being read.
@@ -55,5 +58,32 @@ impl RecordStream for RecordRing {
 
     fn dropped(&mut self) -> Dropped {
         std::mem::take(&mut self.dropped)
+    }
+}
+
+/// The ring of a trace's records, together with the table of its calls in flight.
+pub struct CallRecords {
+    pub ring: RecordRing,
+    pub in_flight: Table<[u64; 2], InFlightCall>,
+}
+
+impl RecordStream for CallRecords {
+    fn read(&mut self, limit: usize, handle: &mut dyn FnMut(&[u8])) {
+        self.ring.read(limit, handle);
+    }
+
+    fn backlog(&self) -> Backlog {
+        self.ring.backlog()
+    }
+
+    fn dropped(&mut self) -> Dropped {
+        self.ring.dropped()
+    }
+
+    fn open_calls(&self) -> Vec<CallInProgress> {
+        let calls = self.in_flight.entries(|_| true).into_iter();
+        calls
+            .filter_map(|([process, token], call)| CallInProgress::of(ProcessKey(process), token, &call))
+            .collect()
     }
 }

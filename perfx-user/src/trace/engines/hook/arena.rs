@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use perfx_common::hook::{self, HelperSettings, arena_source};
+use perfx_common::hook::{self, HelperSettings, arena_source, callee_mode};
 use perfx_common::ring::Arena;
 use perfx_results::error::{Error, Result};
 
@@ -18,11 +18,14 @@ use super::{seccomp, settings};
 use crate::process::Pid;
 use crate::sys::arena::{self, MappedArena};
 
+use crate::trace::engines::CalleeMode;
 use crate::trace::recorder::{ArenaOrigin, TimeSource};
 
 /// A thread cannot leave its CPU and return in much less than this. So where the helper reads CPU clocks, it
 /// does so only for an event that comes later than this after the thread's last one.
 const SHORTEST_WAIT: Duration = Duration::from_micros(5);
+/// A callee whose calls are shorter than this on average is switched off. Timing it would take about 1 % of its time.
+const SHORT_CALLEE: Duration = Duration::from_micros(20);
 /// A process gets an arena only if it has room for this many.
 const MIN_FREE_ARENAS: u64 = 4;
 
@@ -61,10 +64,17 @@ impl HookEngine<'_> {
             uses_cpu_counter: clock.uses_cpu_counter.into(),
             arena_source: source,
             may_advise: is_unfiltered.into(),
+            callees: match self.context.callees {
+                CalleeMode::Auto => callee_mode::AUTO,
+                CalleeMode::All => callee_mode::ALL,
+                CalleeMode::None => callee_mode::NONE,
+            },
             ..settings::for_helper(&self.runtime, self.context.functions.selection)
         };
         mailbox.write(offset_of!(hook::Mailbox, settings), &[settings]);
         mailbox.write(offset_of!(hook::Mailbox, cpu_reading_ticks), &[cpu_reading_ticks]);
+        mailbox.write(offset_of!(hook::Mailbox, short_callee_ticks), &[clock.ticks_in(SHORT_CALLEE)]);
+        mailbox.write(offset_of!(hook::Mailbox, expression_count), &[0_u64]);
         mailbox.write(offset_of!(hook::Mailbox, clock_offset_ns), &[self.process.clock_offset_ns()]);
         mailbox.write(offset_of!(hook::Mailbox, is_paused), &[u32::from(!self.is_armed)]);
         mailbox.write(offset_of!(hook::Mailbox, main_stack), &self.main_stack().unwrap_or_default());

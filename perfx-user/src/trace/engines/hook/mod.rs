@@ -5,6 +5,7 @@ mod arena;
 mod blocks;
 mod engine;
 mod exec_listener;
+mod expressions;
 mod factory;
 mod folder;
 mod helper_image;

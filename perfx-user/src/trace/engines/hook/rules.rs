@@ -11,6 +11,7 @@ use perfx_results::error::ErrorKind;
 use perfx_results::model::Warning;
 
 use super::engine::{AwaitedName, HookEngine, Reply};
+use super::expressions;
 use super::mailbox::Mailbox;
 
 use crate::cpython::selection::{DefinitionMatches, Matches, Selection, SelectorId};
@@ -73,10 +74,16 @@ impl<'a> HookEngine<'a> {
             held.iter().filter(|rule| rule.function != NO_FUNCTION).map(|rule| rule.code).collect();
         let mut rules = decision.other_rules;
         for target in &decision.targets {
-            let rule = self.rule_for(target);
+            let mut rule = self.rule_for(target);
             if rule.function == NO_FUNCTION || !reported.contains(&rule.code) {
                 if !decision.awaited.contains(&target.id()) {
                     found.functions.push(target.function);
+                }
+                let heap = self.runtime.heap(READS_PER_LOOKUP);
+                if rule.function != NO_FUNCTION
+                    && expressions::send(mailbox, &heap, &target.copy.code).is_some()
+                {
+                    rule.flags |= flag::HAS_EXPRESSIONS;
                 }
                 rules.push(rule);
             }
@@ -176,6 +183,7 @@ impl<'a> HookEngine<'a> {
         for name in unsure {
             self.await_name(AwaitedName { name, until_end_of: Some(code.address) });
         }
+        matches.functions.extend(selection.script(heap, module, code));
         if self.runtime.version.minor >= 12 && !blocks.is_empty() {
             let codes: Vec<Code> =
                 definitions.into_iter().map(|(_, inner)| inner).chain([code.clone()]).collect();

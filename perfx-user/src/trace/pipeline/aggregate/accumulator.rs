@@ -84,6 +84,10 @@ impl Accumulator {
         self.moments.add(value as f64);
     }
 
+    pub fn total(&self) -> i64 {
+        self.total
+    }
+
     pub fn is_empty(&self) -> bool {
         self.pending_zeros == 0 && self.moments.count() == 0
     }

@@ -3,12 +3,17 @@
 use perfx_common::calls::{CallEvent, flag};
 
 use super::accumulator::BucketedValue;
-use super::function_stats::{CallStats, FunctionStats};
+use super::call_stats::CallStats;
+use super::callees::Callees;
+use super::function_stats::FunctionStats;
+use super::latency_cohorts::CohortKey;
 use super::latency_over_time::LatencyOverTime;
 use crate::cpython::CodeKind;
 use crate::process::Pid;
 use crate::trace::ids::FunctionId;
+use crate::trace::pipeline::call_logs::{NodeKey, NodeStats};
 use crate::trace::pipeline::completed_call::CompletedCall;
+use crate::trace::pipeline::correlate::TimeByLine;
 use crate::trace::pipeline::fast_map::FastMap;
 
 /// The most processes that have a row of their own under one function. Workers can come and go without
@@ -17,29 +22,16 @@ const MAX_PROCESS_ROWS_PER_FUNCTION: usize = 256;
 /// The most per-process rows of all functions together, not counting each function's first row.
 const MAX_PROCESS_ROWS: usize = 4_096;
 const MAX_TREE_NODES: usize = 65_536;
+/// Callees may have this many nodes more.
+const MAX_CALLEE_NODES: usize = 131_072;
 /// The most entries in the latency cohorts of all functions. An entry is one cause at one line.
 const MAX_COHORT_ENTRIES: usize = 131_072;
 
 /// Latency over time is kept for this many functions: the first ones to be called.
 pub const FUNCTIONS_OVER_TIME: usize = 32;
 
-/// The calls of one function at one position in the call tree.
-#[derive(Clone, Copy, Default)]
-pub struct NodeStats {
-    pub calls: u64,
-    pub errors: u64,
-    pub wall_ns: u64,
-    pub self_ns: u64,
-}
-
-impl NodeStats {
-    pub fn add(&mut self, other: &Self) {
-        self.calls += other.calls;
-        self.errors += other.errors;
-        self.wall_ns = self.wall_ns.saturating_add(other.wall_ns);
-        self.self_ns = self.self_ns.saturating_add(other.self_ns);
-    }
-}
+/// In a node's key, this stands for the path's last function. Only the self time of such a node counts.
+pub const LAST_ON_PATH: FunctionId = FunctionId(u16::MAX);
 
 #[derive(Default)]
 pub struct Aggregates {
@@ -47,7 +39,10 @@ pub struct Aggregates {
     /// from the end.
     pub functions: Vec<FunctionStats>,
     /// The nodes of the call tree, by the id of their call path and the function's id.
-    pub nodes: FastMap<(u64, FunctionId), NodeStats>,
+    pub nodes: FastMap<NodeKey, NodeStats>,
+    /// The same for the callees.
+    pub callee_nodes: FastMap<NodeKey, NodeStats>,
+    pub callees: Callees,
     /// The number of calls for which the call tree had no room.
     pub off_tree: u64,
     functions_over_time: usize,
@@ -83,16 +78,57 @@ impl Aggregates {
         self.add_explanation(call, kind);
         self.add_to_process_row(call.event, call.pid, wall);
         self.function_mut(id).add(call, wall);
+        self.add_to_group(call, wall);
         self.add_to_tree(call.event);
+    }
+
+    fn add_to_group(&mut self, call: &CompletedCall, wall: BucketedValue) {
+        let function = &mut self.functions[usize::from(call.event.function)];
+        let mut free_entries = MAX_COHORT_ENTRIES - self.cohort_entries;
+        if let Some(label) = call.group {
+            function.groups.add(call, label, wall, &mut free_entries);
+        } else if let (None, Some(times)) = (call.details, call.times) {
+            function.sampled.add(
+                CohortKey::new(call.event.wall_ns, false),
+                call.event.wall_ns,
+                times,
+                &mut free_entries,
+            );
+        }
+        self.cohort_entries = MAX_COHORT_ENTRIES - free_entries;
+    }
+
+    /// Adds a call of a callee. `times` is given if the callee has statistics, and the call's time is known.
+    pub fn add_callee(&mut self, call: &CallEvent, times: Option<&TimeByLine>) {
+        let id = FunctionId(call.function);
+        let mut key = (call.path, id);
+        let mut stats = NodeStats::of(call);
+        let has_room = self.callee_nodes.len() < MAX_CALLEE_NODES || self.callee_nodes.contains_key(&key);
+        let mut callee = self.callees.get_mut(id);
+        if call.has(flag::OFF_TREE) || !has_room {
+            callee.iter_mut().for_each(|callee| callee.off_tree.add(&stats));
+            key.1 = LAST_ON_PATH;
+            stats = NodeStats { self_ns: stats.self_ns, ..NodeStats::default() };
+        }
+        if has_room {
+            self.callee_nodes.entry(key).or_default().add(&stats);
+        }
+        if let Some(own) = callee.and_then(|callee| callee.own_calls.as_mut())
+            && !call.has(flag::RECURSIVE)
+        {
+            own.all.add(call, BucketedValue::new(call.wall_ns));
+            let mut free_entries = MAX_COHORT_ENTRIES - self.cohort_entries;
+            if let Some(times) = times {
+                own.cohorts.add(CohortKey::new(call.wall_ns, false), call.wall_ns, times, &mut free_entries);
+            }
+            self.cohort_entries = MAX_COHORT_ENTRIES - free_entries;
+        }
     }
 
     fn add_explanation(&mut self, call: &CompletedCall, kind: Option<CodeKind>) {
         let function = &mut self.functions[usize::from(call.event.function)];
         if let Some(details) = call.details {
-            let rows = &function.by_process;
-            let is_warm_up = details.telemetry.compiler.is_some()
-                && !rows.contains_key(&Some(call.pid))
-                && !rows.contains_key(&None);
+            let is_warm_up = details.telemetry.compiler.is_some() && function.is_new_process(call.pid);
             let mut free_entries = MAX_COHORT_ENTRIES - self.cohort_entries;
             function.explained.add(call, details, kind, is_warm_up, &mut free_entries);
             self.cohort_entries = MAX_COHORT_ENTRIES - free_entries;
@@ -140,13 +176,7 @@ impl Aggregates {
             self.off_tree += 1;
             return;
         };
-        node.add(&NodeStats {
-            calls: 1,
-            errors: call.has(flag::RAISED).into(),
-            // The outermost call already includes the time of a recursive one.
-            wall_ns: if call.has(flag::RECURSIVE) { 0 } else { call.wall_ns },
-            self_ns: call.self_ns,
-        });
+        node.add(&NodeStats::of(call));
     }
 
     /// Returns the call's node, which is added if it is new. Returns `None` if the tree has no room for it.

@@ -8,7 +8,8 @@ use perfx_common::telemetry::marks::MarkHeader;
 use perfx_results::model::{Keyed, Measured, TestRow};
 
 use super::accumulator::BucketedValue;
-use super::function_stats::{CallStats, NO_CALLS};
+use super::call_stats::CallStats;
+use super::function_stats::NO_CALLS;
 use crate::process::Pid;
 use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::fast_map::FastMap;

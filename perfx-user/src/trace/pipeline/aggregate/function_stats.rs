@@ -2,36 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use perfx_common::calls::{CallEvent, flag};
-use perfx_results::model::{Call, Measured, Metrics, Usage};
+use perfx_common::calls::flag;
+use perfx_results::model::{Measured, Metrics, Usage};
 
 use super::accumulator::{Accumulator, BucketedValue};
+use super::call_stats::CallStats;
 use super::explained_calls::ExplainedCalls;
+use super::groups::Groups;
+use super::kept_calls::{RunningMedian, SlowestCalls, TypicalCall};
+use super::latency_cohorts::LatencyCohorts;
 use super::latency_over_time::LatencyOverTime;
 use crate::process::Pid;
 use crate::trace::pipeline::completed_call::CompletedCall;
 
 const MAX_SLOWEST_CALLS: usize = 10;
+const OUTLIER_FACTOR: u64 = 3;
 
 pub const NO_CALLS: &str = "no call was seen from start to end";
-
-/// The number and the wall times of some calls, such as those of one process or one test.
-#[derive(Clone, Default)]
-pub struct CallStats {
-    pub calls: u64,
-    pub errors: u64,
-    pub wall: Accumulator,
-}
-
-impl CallStats {
-    /// Adds a call, whose wall time is `wall`.
-    #[inline]
-    pub(super) fn add(&mut self, call: &CallEvent, wall: BucketedValue) {
-        self.calls += 1;
-        self.errors += u64::from(call.has(flag::RAISED));
-        self.wall.add_bucketed(wall, call.has(flag::RECURSIVE));
-    }
-}
 
 #[derive(Default)]
 pub struct FunctionStats {
@@ -42,8 +29,14 @@ pub struct FunctionStats {
     /// The CPU samples that found a call in a bulk copy, which watchpoints slow down on some CPUs.
     pub copy_samples: u64,
     pub recursive_calls: u64,
-    /// The slowest calls in full, the slowest first.
-    pub slowest: Vec<Call>,
+    pub slowest: SlowestCalls<MAX_SLOWEST_CALLS>,
+    /// This is kept only for a function that has callees and no groups.
+    pub typical: TypicalCall,
+    pub groups: Groups,
+    /// The time of the calls that are not explained, but whose stacks were sampled. An entry point has that in its
+    /// groups.
+    pub sampled: LatencyCohorts,
+    median: RunningMedian,
     pub explained: ExplainedCalls,
     /// The latency over time, which is kept only for the first functions to be called.
     pub periods: Option<LatencyOverTime>,
@@ -89,16 +82,26 @@ impl FunctionStats {
             self.blocked.add(event.blocked_ns, is_recursive);
             self.context_switches.add(event.context_switches.into(), is_recursive);
         }
-        if self.slowest.get(MAX_SLOWEST_CALLS - 1).is_none_or(|last| event.wall_ns > last.wall_ns) {
-            self.add_to_slowest(call);
+        self.slowest.add(call);
+        if call.log.is_some() && call.group.is_none() {
+            let median_ns = self.median_ns();
+            self.typical.add(call, median_ns);
         }
     }
 
-    #[cold]
-    fn add_to_slowest(&mut self, call: &CompletedCall) {
-        self.slowest.truncate(MAX_SLOWEST_CALLS - 1);
-        let rank = self.slowest.partition_point(|slow| slow.wall_ns >= call.event.wall_ns);
-        self.slowest.insert(rank, call.describe());
+    /// Returns whether a wall time is far above the median of the calls so far.
+    pub fn is_outlier(&mut self, wall_ns: u64) -> bool {
+        self.all.calls > 0 && wall_ns / OUTLIER_FACTOR >= self.median_ns()
+    }
+
+    /// Returns whether no call has been added for this process.
+    pub fn is_new_process(&self, pid: Pid) -> bool {
+        !self.by_process.contains_key(&Some(pid)) && !self.by_process.contains_key(&None)
+    }
+
+    /// Returns about the median of the calls so far.
+    fn median_ns(&mut self) -> u64 {
+        self.median.of(&self.all.wall, self.all.calls)
     }
 
     /// Summarises the times for the result. `why_no_split` is the reason that is given if only the wall

@@ -79,6 +79,30 @@ impl LatencyCohorts {
         breakdown(symbolizer, &self.sorted(|key| !key.is_warm_up))
     }
 
+    /// Returns the breakdowns of the calls below a wall time and of the others, without warm-up. The last item is
+    /// the number of warm-up calls from that time on.
+    pub fn split_at<'a>(
+        &self,
+        symbolizer: &'a Symbolizer,
+        wall_ns: u64,
+    ) -> (Breakdown<'a>, Breakdown<'a>, u64) {
+        let lower_bound_ns = CohortKey::new(wall_ns, false).lower_bound_ns;
+        let select = |is_slow, is_warm_up| {
+            self.sorted(|key| {
+                (key.lower_bound_ns >= lower_bound_ns) == is_slow && key.is_warm_up == is_warm_up
+            })
+        };
+        (
+            breakdown(symbolizer, &select(false, false)),
+            breakdown(symbolizer, &select(true, false)),
+            calls(&select(true, true)),
+        )
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cohorts.is_empty()
+    }
+
     /// Returns the breakdowns of the slow calls and of the middle half of the others, or the reason why
     /// the calls cannot be divided so.
     ///

@@ -1,6 +1,7 @@
 //! The distribution of each per-call metric over the explained calls of one function.
 
 use perfx_common::calls::{CallEvent, flag};
+use perfx_common::telemetry::Cause;
 use perfx_common::telemetry::marks::{CounterValue, MAX_COUNTERS};
 use perfx_results::model::{Distribution, Keyed, Measured, Usage};
 
@@ -8,12 +9,13 @@ use super::accumulator::Accumulator;
 use crate::trace::backend::bpf::telemetry::sampler;
 use crate::trace::pipeline::correlate::{CallDetails, CallTelemetry};
 use crate::trace::pipeline::metrics::{
-    COMPILATION_KEY, GPU_METRICS, GPU_METRICS_ALWAYS_LISTED, MetricSet, THREAD_METRICS, ThreadMetric,
-    is_multiplexed, scaled_count,
+    COMPILATION_KEY, GPU_METRICS, GPU_METRICS_ALWAYS_LISTED, LOOP_WAIT_KEY, MetricSet, THREAD_METRICS,
+    ThreadMetric, is_multiplexed, scaled_count,
 };
 
 const NO_COLLECTIONS: &str =
     "the calls ran outside Python, or in a free-threaded build, which does not say which thread collects";
+const NO_LOOP: &str = "no event loop was seen on the thread that ran the calls";
 const NO_TRAPS: &str =
     "reading it takes a trap, for which no call had the budget or perfx lacks CAP_SYS_ADMIN";
 const NEVER_COUNTED: &str =
@@ -53,6 +55,9 @@ pub struct MetricDistributions {
     resident: Accumulator,
     resident_change: Accumulator,
     longest_step: Accumulator,
+    /// The two parts of the time at an `await`.
+    awaited: Accumulator,
+    loop_wait: Accumulator,
     compilation: Accumulator,
     /// The wall time without the compilation.
     execution: Accumulator,
@@ -73,6 +78,10 @@ impl MetricDistributions {
         }
         if has_steps {
             self.longest_step.add(details.longest_step_ns, is_recursive);
+            if !details.lacks_loop_wait {
+                self.awaited.add(telemetry.times.time_ns(&[Cause::Suspended]), is_recursive);
+                self.loop_wait.add(telemetry.times.time_ns(&[Cause::EventLoop]), is_recursive);
+            }
         }
         let compilation_ns =
             if telemetry.compiler.is_some() { telemetry.times.compilation_ns(call.wall_ns) } else { 0 };
@@ -154,6 +163,9 @@ impl MetricDistributions {
                 "longest_step_ns",
                 measured(available.explanations, self.longest_step.summary(), why_no_calls),
             ));
+            for (key, values) in [("awaited_ns", &self.awaited), (LOOP_WAIT_KEY, &self.loop_wait)] {
+                fixed.push((key, measured(available.explanations, values.summary(), reason(NO_LOOP))));
+            }
         }
         fixed.extend(self.gpu_summaries(reason(why_no_gpu)));
         fixed.push((COMPILATION_KEY, self.sampled_summary(&self.compilation, why_no_calls)));

@@ -4,7 +4,9 @@ use perfx_common::telemetry::marks::{CounterValue, MAX_COUNTERS, RESOURCES};
 use perfx_results::model::explanation::WorkerWaits;
 
 use super::gpu_activity::GpuActivity;
+use super::mark_log::MarkLog;
 use super::time_by_line::TimeByLine;
+use crate::trace::pipeline::symbolize::{ResolvedStack, ViewId};
 
 /// What is known of a whole call beyond the times in its own record.
 #[derive(Default)]
@@ -13,6 +15,8 @@ pub struct CallDetails {
     pub longest_step_ns: u64,
     /// Whether the GPU's driver was probed throughout the call, and gave the size of every request.
     pub has_gpu_metrics: bool,
+    /// Whether the call awaited on a thread that is not known to run an event loop.
+    pub lacks_loop_wait: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -20,6 +24,9 @@ pub struct CallTelemetry {
     /// How many marks have been added. The call's record says how many there should be.
     pub marks: u64,
     pub times: TimeByLine,
+    pub log: MarkLog,
+    /// The first view that was found on a stack.
+    pub view: Option<ViewId>,
     pub evidence: WaitEvidence,
     /// How much of each resource was used, such as page faults and bytes read. The indices are in
     /// [`perfx_common::telemetry::marks::resource`].
@@ -42,6 +49,12 @@ impl CallTelemetry {
         self.gpu.as_ref().map_or(0, |gpu| gpu.blocked_ns)
     }
 
+    /// Notes what a stack inside the call shows.
+    pub fn add_stack(&mut self, stack: &ResolvedStack) {
+        self.compiler = self.compiler.or(stack.compiler);
+        self.view = self.view.or(stack.view);
+    }
+
     pub fn add_resources(&mut self, resources: &[u64; RESOURCES]) {
         for (sum, more) in self.resources.iter_mut().zip(resources) {
             // Resident memory can shrink, and a negative change arrives in two's complement.
@@ -60,6 +73,8 @@ impl CallTelemetry {
     pub fn merge(&mut self, other: &Self) {
         self.marks += other.marks;
         self.times.merge(&other.times, TimeByLine::MAX_ENTRIES_PER_CALL);
+        self.log.merge(&other.log);
+        self.view = self.view.or(other.view);
         self.evidence.merge(&other.evidence);
         self.add_resources(&other.resources);
         self.add_counts(&other.counts);

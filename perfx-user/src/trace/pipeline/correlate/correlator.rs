@@ -8,14 +8,18 @@
 //! segments that began at or after its start. That sum is then added to the segment of the enclosing step.
 
 use perfx_common::calls::{CallEvent, flag};
+use perfx_common::hook::FIRST_CALLEE;
 use perfx_common::telemetry::driver::{DriverMark, MIN_STACK_WALK_NS};
 use perfx_common::telemetry::marks::{CountersMark, MarkHeader, ResourceMark, StepMark, WaitMark, record};
 use perfx_common::telemetry::{Cause, waits};
 
 use super::call_telemetry::{CallDetails, CallTelemetry};
+use super::mark_log::LoggedWait;
+use super::suspended_call::{CallKey, SuspendedCall};
 use super::time_by_line::TimeByLine;
 use super::{gpu_activity, worker_waits};
 use crate::sys::clock::monotonic_ns;
+use crate::trace::backend::bpf::telemetry::sampler::PERIOD_NS;
 use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::pipeline::fast_map::FastMap;
 use crate::trace::pipeline::records::{parse, parse_stack};
@@ -24,6 +28,8 @@ use crate::trace::pipeline::symbolize::{Interpreter, ResolvedStack, SiteId, Symb
 /// The bound on the correlator's memory, in units of about 40 bytes. A bound is needed because abandoned
 /// calls leave their marks behind.
 const MAX_UNITS: usize = 400_000;
+/// The table of event loops starts again when it has this many threads.
+const MAX_LOOPS: usize = 16_384;
 const UNITS_PER_TELEMETRY: usize = 12;
 const UNITS_PER_CALL_STACK: usize = 2;
 /// The memory is compared with its bound once in this many records.
@@ -118,41 +124,12 @@ impl PendingMarks {
     }
 }
 
-#[derive(PartialEq, Eq, Hash)]
-struct CallKey {
-    process: ProcessKey,
-    function: FunctionId,
-    start_ns: u64,
-}
-
-/// A call of a coroutine or a generator, between two of its steps.
-#[derive(Default)]
-struct SuspendedCall {
-    /// The sums of the steps so far.
-    details: CallDetails,
-    /// The time at which the call reached an `await`, and the site of that `await`. This is `None` at a
-    /// `yield`.
-    awaiting: Option<(u64, SiteId)>,
-    /// The value of `Correlator::records` when this entry was last used, for eviction.
-    last_used: u64,
-}
-
-impl SuspendedCall {
-    /// Adds a step, and the time for which the call was awaiting before it.
-    fn add_step(&mut self, start_ns: u64, end_ns: u64, step: &CallTelemetry) {
-        let details = &mut self.details;
-        if let Some((suspended_at_ns, site)) = self.awaiting.take() {
-            details.telemetry.times.add(Cause::Suspended, site, start_ns.saturating_sub(suspended_at_ns));
-        }
-        details.telemetry.merge(step);
-        details.longest_step_ns = details.longest_step_ns.max(end_ns.saturating_sub(start_ns));
-    }
-}
-
 pub struct Correlator {
     pub symbolizer: Symbolizer,
     call_stacks: FastMap<CallStackKey, PendingMarks>,
     suspended_calls: FastMap<CallKey, Box<SuspendedCall>>,
+    /// When the event loop of each thread last slept. The time is zero if it has not during the trace.
+    loops: FastMap<(ProcessKey, u32), u64>,
     /// How many records have been handled, not counting those of calls.
     records: u64,
     /// When marks were last evicted to keep within the bound on memory.
@@ -165,8 +142,25 @@ impl Correlator {
             symbolizer,
             call_stacks: FastMap::default(),
             suspended_calls: FastMap::default(),
+            loops: FastMap::default(),
             records: 0,
             last_eviction_ns: 0,
+        }
+    }
+
+    /// Notes that a thread runs an event loop, which slept until `woke_ns`.
+    pub fn add_loop(&mut self, process: ProcessKey, thread: u32, woke_ns: u64) {
+        if self.loops.len() >= MAX_LOOPS {
+            self.loops.clear();
+        }
+        let latest_ns = self.loops.entry((process, thread)).or_default();
+        *latest_ns = woke_ns.max(*latest_ns);
+    }
+
+    /// Notes that what a suspended call awaits was not ready at `at_ns`.
+    pub fn add_unready(&mut self, key: CallKey, at_ns: u64) {
+        if let Some(call) = self.suspended_calls.get_mut(&key) {
+            call.unready_ns = [call.unready_ns[1], at_ns];
         }
     }
 
@@ -213,6 +207,7 @@ impl Correlator {
                 telemetry.has_invalid_counts |= mark.is_invalid != 0;
                 telemetry.add_counts(&mark.growth);
             }
+            record::POLL_ENDED => self.add_loop(ProcessKey(head.process), head.thread, head.at_ns),
             record::STEP => self.suspend_call(&parse(bytes)?, on_interval),
             _ => {}
         }
@@ -224,7 +219,8 @@ impl Correlator {
         self.symbolizer.stacks.add_sample(stack.id, cause);
         let telemetry = self.count_mark(head);
         telemetry.times.add(cause, stack.site, 0);
-        telemetry.compiler = telemetry.compiler.or(stack.compiler);
+        telemetry.log.add_stack(stack.id, cause, PERIOD_NS);
+        telemetry.add_stack(&stack);
     }
 
     fn add_wait(&mut self, mark: &WaitMark, mut on_interval: impl FnMut(Interval)) {
@@ -261,10 +257,14 @@ impl Correlator {
         }
 
         let telemetry = self.count_mark(&head);
+        let mut start_ns = ended_ns.saturating_sub(blocked_ns + runqueue_ns);
         for (cause, time_ns) in parts {
             telemetry.times.add(cause, stack.site, time_ns);
+            telemetry.log.add_wait(LoggedWait { start_ns, time_ns, cause, site: stack.site });
+            telemetry.log.add_stack(stack.id, cause, time_ns);
+            start_ns += time_ns;
         }
-        telemetry.compiler = telemetry.compiler.or(stack.compiler);
+        telemetry.add_stack(&stack);
         if stack.is_outside_traced_code && blocked_ns > 0 && cause != Cause::Gil {
             telemetry.may_have_switched_greenlets = true;
         }
@@ -302,6 +302,7 @@ impl Correlator {
         let telemetry = self.count_mark(&mark.header);
         telemetry.gpu.get_or_insert_default().add(mark);
         for (cause, time_ns) in parts {
+            telemetry.log.add_stack(stack.id, cause, time_ns);
             telemetry.times.add(cause, stack.site, time_ns);
         }
     }
@@ -321,11 +322,33 @@ impl Correlator {
         telemetry
     }
 
+    /// Hands the marks of the step that `head` names to the step around it. Unlike [`Self::end_step`], this
+    /// seldom has to copy them, which matters in a long chain of callees.
+    fn pass_step_on(&mut self, head: &MarkHeader, outer_start_ns: u64) {
+        let pending = self.pending(head);
+        pending.segment(head.since_ns);
+        match &mut pending.segments[..] {
+            [.., below, top] if below.start_ns < outer_start_ns => top.start_ns = outer_start_ns,
+            [top] if outer_start_ns != 0 => top.start_ns = outer_start_ns,
+            _ => drop(self.end_step(head, outer_start_ns)),
+        }
+    }
+
+    /// Ends a callee of which no details are wanted.
+    pub fn finish_callee(&mut self, call: &CallEvent) {
+        if call.marks != 0 && call.since_ns != 0 {
+            self.pass_step_on(&header_of_last_step(call), call.outer_since_ns);
+        }
+    }
+
     /// Ends a step of a call that will be resumed later.
     fn suspend_call(&mut self, mark: &StepMark, mut on_interval: impl FnMut(Interval)) {
         let StepMark { header: head, call_start_ns, outer_since_ns, until_ns, awaiting, function } = *mark;
         let function = FunctionId(function as u16);
         self.count_mark(&head);
+        if function.0 >= FIRST_CALLEE {
+            return self.pass_step_on(&head, outer_since_ns);
+        }
         let step = self.end_step(&head, outer_since_ns);
         on_interval(Interval::Step(StepInterval {
             function,
@@ -335,7 +358,7 @@ impl Correlator {
         }));
         let key = CallKey { process: ProcessKey(head.process), function, start_ns: call_start_ns };
         let call = self.suspended_calls.entry(key).or_default();
-        call.add_step(head.since_ns, until_ns, &step);
+        call.add_step(head.since_ns, until_ns, &step, self.loops.get(&(key.process, head.thread)).copied());
         call.last_used = self.records;
         if awaiting.code != 0 {
             let site = self.symbolizer.resolve(Interpreter::of(&head), &[awaiting]).site;
@@ -351,12 +374,7 @@ impl Correlator {
     ) -> Option<CallDetails> {
         let mut earlier_steps = None;
         if call.since_ns != call.start_ns {
-            let key = CallKey {
-                process: ProcessKey(call.process),
-                function: FunctionId(call.function),
-                start_ns: call.start_ns,
-            };
-            earlier_steps = self.suspended_calls.remove(&key);
+            earlier_steps = self.suspended_calls.remove(&CallKey::of(call));
         }
         if call.has(flag::WALL_TIME_ONLY) {
             return None;
@@ -371,34 +389,33 @@ impl Correlator {
         };
         let mut details = match earlier_steps {
             Some(mut suspended) => {
-                suspended.add_step(last_start_ns, end_ns, &last_step);
+                let loop_woke_ns = self.loops.get(&(ProcessKey(call.process), call.thread)).copied();
+                suspended.add_step(last_start_ns, end_ns, &last_step, loop_woke_ns);
                 suspended.details
             }
             None => CallDetails {
                 telemetry: last_step,
                 longest_step_ns: end_ns - last_start_ns,
                 has_gpu_metrics: false,
+                lacks_loop_wait: false,
             },
         };
 
         // The call's record has the exact totals of these causes, of which the marks may hold only a part.
         let telemetry = &mut details.telemetry;
         telemetry.times.raise_to(&[Cause::Runqueue, Cause::Throttled], call.runqueue_ns);
-        telemetry.times.raise_to(&[Cause::Suspended], call.suspended_ns);
+        telemetry.times.raise_to(&[Cause::Suspended, Cause::EventLoop], call.suspended_ns);
         let blocked_ns = telemetry.times.time_ns(&BLOCKED_CAUSES) + telemetry.blocked_in_driver_ns();
         let is_complete = telemetry.marks as u32 == call.marks && blocked_ns == call.blocked_ns;
         is_complete.then_some(details)
     }
 
     fn end_last_step(&mut self, call: &CallEvent, mut on_interval: impl FnMut(Interval)) -> CallTelemetry {
-        let CallEvent { call_stack, process, since_ns, thread, .. } = *call;
+        let since_ns = call.since_ns;
         let step = if call.marks == 0 {
             CallTelemetry::default()
         } else {
-            self.end_step(
-                &MarkHeader { call_stack, process, since_ns, thread, ..MarkHeader::default() },
-                call.outer_since_ns,
-            )
+            self.end_step(&header_of_last_step(call), call.outer_since_ns)
         };
         on_interval(Interval::Step(StepInterval {
             function: FunctionId(call.function),
@@ -412,7 +429,8 @@ impl Correlator {
     /// Evicts the least recently used entries until the rest fit in [`MAX_UNITS`]. The calls that they
     /// belong to will not be explained.
     fn evict_least_recently_used(&mut self) {
-        let units_of = |telemetry: &CallTelemetry| UNITS_PER_TELEMETRY + telemetry.times.len();
+        let units_of =
+            |telemetry: &CallTelemetry| UNITS_PER_TELEMETRY + telemetry.times.len() + telemetry.log.len();
         // Each entry is listed with its last use and its size.
         let mut entries = Vec::with_capacity(self.call_stacks.len() + self.suspended_calls.len());
         for pending in self.call_stacks.values() {
@@ -438,6 +456,11 @@ impl Correlator {
         self.call_stacks.retain(|_, pending| pending.last_used > last_evicted);
         self.suspended_calls.retain(|_, call| call.last_used > last_evicted);
     }
+}
+
+fn header_of_last_step(call: &CallEvent) -> MarkHeader {
+    let CallEvent { call_stack, process, since_ns, thread, .. } = *call;
+    MarkHeader { call_stack, process, since_ns, thread, ..MarkHeader::default() }
 }
 
 #[cfg(test)]
@@ -492,6 +515,24 @@ mod tests {
         assert!(is_explained(&mut correlator, 30, 10, 2, 12));
         assert!(is_explained(&mut correlator, 10, 0, 4, 15));
         assert_eq!(correlator.call_stacks.len(), 1);
+    }
+
+    #[test]
+    fn the_marks_inside_a_chain_of_callees_reach_the_traced_call() {
+        let mut correlator = correlator();
+        let callee = |since_ns, outer_since_ns| CallEvent {
+            since_ns,
+            outer_since_ns,
+            marks: 1,
+            ..CallEvent::default()
+        };
+        for first in [20, 40] {
+            sleep(&mut correlator, 0, first + 1, 3);
+            correlator.finish_callee(&callee(first + 1, first));
+            correlator.finish_callee(&callee(first, 10));
+        }
+        assert!(is_explained(&mut correlator, 10, 0, 2, 6));
+        assert!(correlator.call_stacks.is_empty());
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use perfx_common::telemetry::Cause;
 use perfx_results::model::breakdown::{Breakdown, Entry};
 
+use crate::trace::backend::bpf::telemetry::sampler::PERIOD_NS;
 use crate::trace::pipeline::symbolize::{SiteId, Symbolizer};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +35,28 @@ impl TimeByLine {
     /// Adds one wait, or one sample with a `time_ns` of zero.
     pub fn add(&mut self, cause: Cause, site: SiteId, time_ns: u64) {
         self.add_totals(cause, site, Totals { time_ns, count: 1 }, Self::MAX_ENTRIES_PER_CALL);
+    }
+
+    /// Adds time that is estimated from a reading of a stack. CPU time is kept as a number of samples.
+    pub fn add_estimate(&mut self, cause: Cause, site: SiteId, time_ns: u64) {
+        let totals = if cause.is_sampled() {
+            Totals { time_ns: 0, count: time_ns.div_ceil(PERIOD_NS) }
+        } else {
+            Totals { time_ns, count: 1 }
+        };
+        self.add_totals(cause, site, totals, Self::MAX_ENTRIES_PER_CALL);
+    }
+
+    /// Removes the entries that `is_taken`, and returns their time.
+    pub fn take(&mut self, is_taken: impl Fn(Cause, SiteId) -> bool) -> u64 {
+        let taken = self.0.extract_if(.., |&(cause, site), _| is_taken(cause, site));
+        taken
+            .map(
+                |((cause, _), totals)| {
+                    if cause.is_sampled() { totals.count * PERIOD_NS } else { totals.time_ns }
+                },
+            )
+            .sum()
     }
 
     fn add_totals(&mut self, cause: Cause, site: SiteId, more: Totals, max_entries: usize) {

@@ -21,7 +21,7 @@ pub struct UneventfulCalls {
 
 impl UneventfulCalls {
     /// Does for an uneventful call what [`super::Correlator::finish_call`] does for any call.
-    pub fn finish_call(&mut self, call: &CallEvent, on_interval: impl FnOnce(Interval)) -> &mut CallDetails {
+    pub fn finish_call(&mut self, call: &CallEvent, on_interval: impl FnOnce(Interval)) {
         on_interval(Interval::Step(StepInterval {
             function: FunctionId(call.function),
             start_ns: call.start_ns,
@@ -29,6 +29,10 @@ impl UneventfulCalls {
             times: &self.details.telemetry.times,
         }));
         self.details.longest_step_ns = call.wall_ns;
+    }
+
+    /// Returns the details of the call that was finished last.
+    pub fn details_mut(&mut self) -> &mut CallDetails {
         &mut self.details
     }
 }
@@ -55,7 +59,8 @@ mod tests {
         let mut correlator = Correlator::new(Symbolizer::new(Registry::default()));
         let expected = correlator.finish_call(&call(), &mut add_step).unwrap();
         let mut shortcut = UneventfulCalls::default();
-        let found = shortcut.finish_call(&call(), &mut add_step);
+        shortcut.finish_call(&call(), &mut add_step);
+        let found = shortcut.details_mut();
         assert_eq!(format!("{:?}", found.telemetry), format!("{:?}", expected.telemetry));
         assert_eq!(found.longest_step_ns, expected.longest_step_ns);
         assert_eq!(steps, [(FunctionId(3), 10, 500, 0); 2]);

@@ -1,6 +1,7 @@
 //! Knows which metrics one trace measures, and computes them for a call.
 
 use perfx_common::calls::{CallEvent, flag};
+use perfx_common::telemetry::Cause;
 use perfx_common::telemetry::marks::resource;
 use perfx_results::model::Keyed;
 use serde_json::Number;
@@ -12,6 +13,7 @@ use crate::trace::backend::Availability;
 use crate::trace::pipeline::correlate::{CallDetails, CallTelemetry};
 
 pub const COMPILATION_KEY: &str = "compilation_ns";
+pub const LOOP_WAIT_KEY: &str = "loop_wait_ns";
 
 /// The metrics of one call.
 pub struct MetricValues {
@@ -84,6 +86,9 @@ impl MetricSet {
             if metric.availability(&self.availability).is_ok() && metric.is_known_for(call) {
                 values.push(((*key).into(), metric.value(telemetry).into()));
             }
+        }
+        if call.has(flag::AWAITED) && !details.lacks_loop_wait {
+            values.push((LOOP_WAIT_KEY.into(), telemetry.times.time_ns(&[Cause::EventLoop]).into()));
         }
         let has_resources = !call.has(flag::NO_RESOURCES);
         if has_resources {

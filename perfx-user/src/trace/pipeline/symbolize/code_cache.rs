@@ -6,7 +6,9 @@ use std::sync::Arc;
 use perfx_common::telemetry::marks::MarkHeader;
 use perfx_common::telemetry::stack::{FIRST_HASH, StackFrame};
 use perfx_results::model::breakdown::Place;
+pub use perfx_results::model::origin::Origin;
 
+use crate::cpython::frameworks::{self, Dispatch};
 use crate::cpython::layout::Layout;
 use crate::cpython::{Heap, Object, SourceMap, Version};
 use crate::process::Memory;
@@ -40,35 +42,15 @@ impl Interpreter {
     }
 }
 
-/// Whose code a file holds. The variants are ordered by how likely the user is to edit it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Origin {
-    Application,
-    Package,
-    StandardLibrary,
-}
-
-impl Origin {
-    pub fn of(file: &str) -> Self {
-        let is_in = |folders: &[&str]| folders.iter().any(|folder| file.contains(folder));
-        if is_in(&["/site-packages/", "/dist-packages/", "/torchinductor_"]) {
-            Self::Package
-        } else if file.starts_with("<frozen ") || is_in(&["/lib/python3.", "/lib64/python3."]) {
-            Self::StandardLibrary
-        } else if file.starts_with('<') {
-            // The code was generated with `exec`, as a dataclass's methods are.
-            Self::Package
-        } else {
-            Self::Application
-        }
-    }
-}
-
 /// What has been read of one code object.
 pub struct CodeInfo {
     /// The function's name and file, and the line of its `def`.
     pub place: Place,
     pub origin: Origin,
+    /// What the function does with a request or a task, if it is a framework's.
+    pub dispatch: Option<Dispatch>,
+    /// Whether the code renders a template.
+    pub is_template: bool,
     source: SourceMap,
 }
 
@@ -194,11 +176,20 @@ impl CodeCache {
         if !is_same_code || HIDDEN_FILES.contains(&&*source.file) {
             return None;
         }
+        let SourceMap { name, file, .. } = &source;
+        // The lines of a compiled template are not those of its file, so the user is not sent there.
+        let is_compiled = frameworks::is_compiled_template(file, name);
         let place = Place {
-            function: source.name.as_str().into(),
-            file: source.file.as_str().into(),
+            function: name.as_str().into(),
+            file: if is_compiled { format!("{file} (compiled)").into() } else { file.as_str().into() },
             line: source.first_line,
         };
-        Some(CodeInfo { origin: Origin::of(&source.file), place, source })
+        Some(CodeInfo {
+            place,
+            origin: if is_compiled { Origin::Package } else { Origin::of(file) },
+            dispatch: frameworks::dispatch_role(file, name),
+            is_template: frameworks::is_template_code(file, name),
+            source,
+        })
     }
 }

@@ -35,9 +35,8 @@ const COMPILE_FUNCTIONS: [(&str, &str, &[&str]); 14] = [
 
 /// Finds the outermost compile function on a stack, whose innermost frame is first. Returns the
 /// frame's index and the framework.
-pub fn find(stack: &[Option<Place>]) -> Option<(usize, &'static str)> {
+pub fn find(stack: &[Place]) -> Option<(usize, &'static str)> {
     for (depth, place) in stack.iter().enumerate().rev() {
-        let Some(place) = place else { continue };
         if is_importing_torch(place) {
             return None;
         }
@@ -70,8 +69,10 @@ mod tests {
 
     /// Searches a stack that is given as files and functions, the outermost first.
     fn find_in(frames: &[(&str, &str)]) -> Option<(usize, &'static str)> {
-        let place = |&(file, function): &(&str, &str)| {
-            Some(Place { function: function.into(), file: format!("/site-packages/{file}").into(), line: 1 })
+        let place = |&(file, function): &(&str, &str)| Place {
+            function: function.into(),
+            file: format!("/site-packages/{file}").into(),
+            line: 1,
         };
         find(&frames.iter().rev().map(place).collect::<Vec<_>>())
     }

@@ -2,10 +2,12 @@
 
 mod code_cache;
 pub mod compile_functions;
+mod sites;
 mod stack_tree;
 mod symbolizer;
 mod wait_functions;
 
 pub use self::code_cache::{CodeCache, Interpreter, Origin};
-pub use self::symbolizer::{ResolvedStack, SiteId, Symbolizer};
+pub use self::stack_tree::StackId;
+pub use self::symbolizer::{ResolvedStack, SiteId, Symbolizer, ViewId};
 pub use self::wait_functions::Awaited;

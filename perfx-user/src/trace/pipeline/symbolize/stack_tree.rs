@@ -28,6 +28,7 @@ pub struct StackTree {
     /// The number of each frame, which is a line together with the frame of its caller.
     frames: HashMap<Frame, u32>,
     weights: BTreeMap<(StackId, Cause), Totals>,
+    slow_weights: BTreeMap<(StackId, Cause), Totals>,
     /// Whether some stack has lost its inner frames because the tree was full.
     is_truncated: bool,
 }
@@ -79,20 +80,29 @@ impl StackTree {
         totals.count += 1;
     }
 
+    /// Marks some of the time that has been added as that of a slow call.
+    pub fn add_slow(&mut self, stack: StackId, cause: Cause, time_ns: u64, count: u64) {
+        let totals = self.slow_weights.entry((stack, cause)).or_default();
+        totals.time_ns = totals.time_ns.saturating_add(time_ns);
+        totals.count += count;
+    }
+
     pub fn summary(&self) -> Stacks {
         fn by_number<T: Clone>(numbered: &HashMap<T, u32>) -> Vec<T> {
             let sorted: BTreeMap<u32, &T> = numbered.iter().map(|(item, &number)| (number, item)).collect();
             sorted.into_values().cloned().collect()
         }
-        let weights = self.weights.iter();
+        let listed = |weights: &BTreeMap<(StackId, Cause), Totals>| {
+            let weight =
+                |(&(frame, cause), &Totals { time_ns, count })| Weight { frame, cause, time_ns, count };
+            weights.iter().map(weight).collect()
+        };
         Stacks {
             sample_period_ns: PERIOD_NS,
             places: by_number(&self.places),
             frames: by_number(&self.frames),
-            weights: weights
-                .map(|(&(frame, cause), &Totals { time_ns, count })| Weight { frame, cause, time_ns, count })
-                .collect(),
-            slow_weights: Vec::new(),
+            weights: listed(&self.weights),
+            slow_weights: listed(&self.slow_weights),
             is_truncated: self.is_truncated,
         }
     }

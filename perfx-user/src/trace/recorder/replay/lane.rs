@@ -114,6 +114,16 @@ impl LaneReader {
         event
     }
 
+    /// Takes the text that follows `event`.
+    pub fn take_text(&mut self, event: Event) -> Option<Vec<u8>> {
+        let mut text = Vec::with_capacity(event.argument_count() * size_of::<Event>());
+        for _ in 0..event.argument_count() {
+            text.extend(bytemuck::bytes_of(&self.take()?));
+        }
+        text.truncate(event.text_length());
+        Some(text)
+    }
+
     #[inline]
     fn refill(&mut self) {
         if self.first.len() == 0

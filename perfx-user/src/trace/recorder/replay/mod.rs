@@ -8,6 +8,7 @@
 //! Whatever the kernel has to say about the time before a copied event has been read by then, with one
 //! exception: it reports the end of a wait a little later, and the event waits for that record.
 
+mod callees;
 mod lane;
 mod orphans;
 mod process;
@@ -35,8 +36,9 @@ use super::clock::{Segment, TickConverter};
 use super::rings::SharedRings;
 use crate::sys::clock::{monotonic_ns, thread_cpu_ns};
 use crate::sys::locking::lock;
-use crate::trace::backend::{Backlog, Dropped, RecordStream};
+use crate::trace::backend::{Backlog, CallInProgress, Dropped, RecordStream};
 use crate::trace::ids::ProcessKey;
+use crate::trace::registry::Registry;
 
 /// A pass replays at most this many events, so that the rings are copied again long before they are full.
 const EVENTS_PER_PASS: usize = 16_384;
@@ -51,8 +53,10 @@ const WAIT_RECORD_TIMEOUT_NS: u64 = 200_000_000;
 /// The cost of an event is measured over passes that have at least this many.
 const MIN_EVENTS_TO_MEASURE: usize = 1_000;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct ReplayOptions {
+    /// If perfx has chosen the functions, this is the registry that says which of them are entry points.
+    pub chosen_functions: Option<Registry>,
     /// Whether the calls are explained, and so need a mark for each step.
     pub explains: bool,
     /// Whether the events of different processes must stay in order, as they must to be split by test.
@@ -240,6 +244,10 @@ impl RecordStream for Replay {
         self.orphans.iter_mut().for_each(|orphan| orphan.discard_calls(&self.shared));
         self.copy_events(began_ns);
         self.read_kernel(began_ns);
+        if let Some(registry) = &self.options.chosen_functions {
+            self.shared.entry_points =
+                registry.lock_to_read().functions.entries.iter().map(|entry| entry.entry_point).collect();
+        }
         let events = self.replay(&updates.unbound, handle);
         for (_, process) in
             self.processes.extract_if(.., |key, process| process.is_idle() && !updates.unbound.contains(key))
@@ -251,6 +259,10 @@ impl RecordStream for Replay {
 
     fn backlog(&self) -> Backlog {
         self.backlog
+    }
+
+    fn open_calls(&self) -> Vec<CallInProgress> {
+        self.processes.values().flat_map(ProcessReplay::open_calls).collect()
     }
 
     fn wakeup(&self) -> Option<Arc<Notify>> {

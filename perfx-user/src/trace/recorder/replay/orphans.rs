@@ -2,7 +2,8 @@
 //!
 //! A child that is born in a new pid namespace, and exits before perfx has found it, leaves such a ring.
 
-use perfx_common::hook::action;
+use perfx_common::calls::function_of;
+use perfx_common::hook::{FIRST_CALLEE, action};
 use perfx_common::process::Loss;
 
 use super::lane::RingCopy;
@@ -21,7 +22,9 @@ impl Orphan {
         self.0.copy(shared);
         for lane in &mut self.0.lanes {
             while let Some(event) = lane.take() {
-                shared.add_losses(Loss::StartNotSeen, u64::from(event.action() == action::ENTER));
+                let is_traced_call =
+                    event.action() == action::ENTER && function_of(event.subject) < FIRST_CALLEE;
+                shared.add_losses(Loss::StartNotSeen, u64::from(is_traced_call));
                 for _ in 0..event.argument_count() {
                     lane.take();
                 }

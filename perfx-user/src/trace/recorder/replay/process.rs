@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use foldhash::HashMap;
 use perfx_common::calls::{self, flag};
-use perfx_common::hook::action;
+use perfx_common::hook::{FIRST_CALLEE, action};
 use perfx_common::process::Loss;
 use perfx_common::ring::Event;
 
@@ -16,6 +16,7 @@ use super::tables::{Output, ProcessTables, ReplayTables, SharedTables};
 use super::thread::{PendingRecord, ThreadReplay};
 use super::totals::{ReplayTotals, UnendedCall};
 use crate::sys::locking::lock;
+use crate::trace::backend::CallInProgress;
 use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::recorder::arena::TimeSource;
 use crate::trace::recorder::clock::{Segment, TickConverter};
@@ -98,6 +99,10 @@ impl ProcessReplay {
         !self.has_ring()
             && self.threads.values().all(|thread| thread.is_idle())
             && !self.tables.has_open_calls()
+    }
+
+    pub fn open_calls(&self) -> Vec<CallInProgress> {
+        self.tables.open_calls(self.key)
     }
 
     /// Gives back the process's share of the tables, before it is dropped.
@@ -280,16 +285,18 @@ impl ProcessReplay {
         }
     }
 
-    /// Begins a new generation, and returns the calls that were open. Native calls are left out, because the
-    /// session reads those from the kernel programs, which can check that they are still open.
+    /// Begins a new generation, and returns the calls that were open. Callees are left out. So are native calls,
+    /// because the session reads those from the kernel programs, which can check that they are still open.
     fn take_open_calls(&mut self, at_ns: u64, pass: &Pass) -> impl Iterator<Item = UnendedCall> + use<> {
         self.generation = self.generation.wrapping_add(1).max(calls::ENDED_GENERATION + 1);
         let process = self.key;
-        let of_python =
-            self.tables.take_open_calls(pass.shared).filter(|(_, call)| call.flags & flag::NATIVE == 0);
+        let of_python = self.tables.take_open_calls(pass.shared).filter(|(token, call)| {
+            call.flags & flag::NATIVE == 0 && calls::function_of(*token) < FIRST_CALLEE
+        });
         of_python.map(move |(token, call)| UnendedCall {
             function: FunctionId(calls::function_of(token)),
             process,
+            frame: calls::frame_of(token),
             thread: call.thread,
             age_ns: at_ns.saturating_sub(call.start.at_ns),
         })

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use foldhash::HashMap;
-use perfx_common::calls::tree::{MAX_PATHS, PathNode, PathTable};
+use perfx_common::calls::tree::{PathNode, PathTable};
 use perfx_common::calls::{
     self, CallEvent, CallTables, GreenletTable, InFlightCall, ParkedGreenlet, TracedThread, flag,
 };
@@ -11,9 +11,16 @@ use perfx_common::process::{LOSS_CAUSES, Loss};
 use perfx_common::telemetry::marks::{MarkHeader, StepMark, record};
 use perfx_common::telemetry::stack::StackFrame;
 
+use super::callees::{ProcessCalleeIds, SharedCalleeIds};
+use crate::cpython::frameworks::EntryPoint;
+use crate::trace::backend::CallInProgress;
+use crate::trace::ids::ProcessKey;
+
 /// The most calls in flight, and the most parked greenlets, of all processes together.
 const MAX_CALLS: usize = 32_768;
 const MAX_PARKED: usize = 16_384;
+/// Callees make many more paths than the kernel's table holds.
+const MAX_PATHS: usize = 131_072;
 
 /// What all processes share.
 #[derive(Default)]
@@ -21,6 +28,9 @@ pub struct SharedTables {
     paths: RefCell<HashMap<u64, PathNode>>,
     /// The paths that have not been added to the totals yet.
     pub new_paths: RefCell<Vec<(u64, PathNode)>>,
+    pub callees: RefCell<SharedCalleeIds>,
+    /// The row of each function that is an entry point. This is empty unless perfx has chosen the functions.
+    pub entry_points: Vec<Option<&'static EntryPoint>>,
     pub losses: [Cell<u64>; LOSS_CAUSES],
     calls: Cell<usize>,
     parked: Cell<usize>,
@@ -31,6 +41,16 @@ pub struct SharedTables {
 }
 
 impl SharedTables {
+    #[inline]
+    pub fn entry_point(&self, function: u16) -> Option<&'static EntryPoint> {
+        *self.entry_points.get(usize::from(function))?
+    }
+
+    /// Callees get only half of the table of calls, so that they cannot crowd out the traced calls.
+    pub fn has_room_for_callee(&self) -> bool {
+        self.calls.get() < MAX_CALLS / 2
+    }
+
     pub fn add_losses(&self, cause: Loss, calls: u64) {
         self.losses[cause as usize].update(|lost| lost.saturating_add(calls));
     }
@@ -42,11 +62,17 @@ pub struct ProcessTables {
     /// The tracker changes a call's parent while it holds the call, so each entry is borrowed on its own.
     calls: RefCell<HashMap<u64, RefCell<InFlightCall>>>,
     parked: RefCell<HashMap<u64, ParkedGreenlet>>,
+    pub callees: RefCell<ProcessCalleeIds>,
 }
 
 impl ProcessTables {
     pub fn has_open_calls(&self) -> bool {
         self.calls.borrow().values().any(|call| call.borrow().generation != calls::ENDED_GENERATION)
+    }
+
+    pub fn open_calls(&self, process: ProcessKey) -> Vec<CallInProgress> {
+        let calls = self.calls.borrow();
+        calls.iter().filter_map(|(&token, call)| CallInProgress::of(process, token, &call.borrow())).collect()
     }
 
     /// Empties the tables, and returns the calls that were open, with their tokens.
@@ -97,7 +123,7 @@ impl PathTable for &ReplayTables<'_, '_> {
 
     fn add_path(&self, id: u64, path: &PathNode) -> bool {
         let mut paths = self.shared.paths.borrow_mut();
-        let has_room = paths.len() < MAX_PATHS as usize;
+        let has_room = paths.len() < MAX_PATHS;
         if has_room {
             paths.insert(id, *path);
             self.shared.new_paths.borrow_mut().push((id, *path));

@@ -51,7 +51,7 @@ impl Recording {
         let origin = ArenaOrigin { process: PROCESS, version: 0, time_source, _scheduler: None };
         recorder.rings.add_arena(MappedArena::map(&file).unwrap(), origin);
         let kernel = KernelRecords::default();
-        let options = ReplayOptions { explains: true, keeps_order: false };
+        let options = ReplayOptions { chosen_functions: None, explains: true, keeps_order: false };
         let mut recording = Self {
             memory: MappedArena::map(&file).unwrap(),
             writers: [LaneWriter::NEW; 2],

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 
 use bytemuck::Pod;
 use perfx_common::calls::{self, CallTracker, Outcome, TracedThread, flag};
-use perfx_common::hook::{MAX_FUNCTIONS, TEST_ID_BYTES, action};
+use perfx_common::hook::{FIRST_CALLEE, MAX_IDS, action};
 use perfx_common::native;
 use perfx_common::ring::Event;
 use perfx_common::telemetry::marks::{
-    MarkHeader, NativeHit, ResourceMark, SchedulerRecord, record, resource,
+    MarkHeader, NativeHit, ResourceMark, SchedulerRecord, TextHeader, record, resource,
 };
 use perfx_common::telemetry::stack::StackFrame;
 
@@ -58,6 +58,10 @@ pub struct ThreadReplay {
     last_event_ns: u64,
     cpu_reading: Option<CpuReading>,
     pub unmarked_wait_ns: u64,
+    /// Whether any call on the thread has been suspended at an `await`.
+    has_awaited: bool,
+    /// Whether the thread's latest interval off the CPU began in `epoll`.
+    is_polling: bool,
 }
 
 impl ThreadReplay {
@@ -74,6 +78,8 @@ impl ThreadReplay {
             last_event_ns: 0,
             cpu_reading: None,
             unmarked_wait_ns: 0,
+            has_awaited: false,
+            is_polling: false,
         }
     }
 
@@ -189,6 +195,7 @@ impl ThreadReplay {
         }
         if is_off_cpu {
             self.off_cpu_since_ns = at_ns;
+            self.is_polling = sent.is_poll != 0;
             if sent.is_unmarked != 0 {
                 self.unmarked_wait_ns = at_ns;
                 tables.unmarked_wait_ns.set(at_ns);
@@ -199,6 +206,9 @@ impl ThreadReplay {
         } else {
             self.on_cpu_since_ns = std::mem::replace(&mut self.off_cpu_since_ns, u64::MAX).min(at_ns);
             self.state.clock.add_off_cpu(sent.blocked_ns, sent.runqueue_ns);
+            if self.is_polling && self.has_awaited {
+                tables.send(bytemuck::bytes_of(&MarkHeader { record: record::POLL_ENDED, ..sent.header }));
+            }
         }
     }
 
@@ -227,22 +237,40 @@ impl ThreadReplay {
             // been applied.
             self.state.clock.invalidate(at_ns);
         }
-        let token = event.subject;
+        let mut token = event.subject;
         let kind = event.action();
-        if kind <= action::CLOSE_EARLIER && usize::from(calls::function_of(token)) >= MAX_FUNCTIONS {
-            return None;
+        let function = calls::function_of(token);
+        if kind <= action::CLOSE_EARLIER && function >= FIRST_CALLEE {
+            if usize::from(function) >= MAX_IDS {
+                return None;
+            }
+            let id = tables.process.callees.borrow().get(function);
+            if kind == action::ENTER && !tables.shared.has_room_for_callee() {
+                self.send_text(record::CALLEE_OFF, id.into(), &[], tables);
+                return Some(());
+            }
+            token = calls::token(token, id);
         }
         match kind {
             action::ENTER => {
                 let flags = if event.is_trapped() { 0 } else { flag::NO_RESOURCES };
-                self.tracker(at_ns, tables).enter(token, flags, 0);
+                let mut tracker = self.tracker(at_ns, tables);
+                // A request is not a part of the script or the server that runs it.
+                let is_framework = |root| tables.shared.entry_point(root).is_some_and(|row| !row.is_server);
+                if tables.shared.entry_point(function).is_some()
+                    && !tracker.root_function().is_some_and(is_framework)
+                {
+                    tracker.enter_as_root(token, flags);
+                } else {
+                    tracker.enter(token, flags, 0);
+                }
             }
             action::RETURN | action::RAISE | action::CLOSE | action::CLOSE_RAISING => {
                 // The helper counts the ends whose starts it has not seen, and writes none of them.
                 let outcome = Outcome::of(matches!(kind, action::RAISE | action::CLOSE_RAISING));
                 self.tracker(at_ns, tables).exit(token, outcome);
             }
-            _ => return self.apply_rare_event(event, at_ns, lane, tables),
+            _ => return self.apply_rare_event(Event { subject: token, ..event }, at_ns, lane, tables),
         }
         Some(())
     }
@@ -260,6 +288,7 @@ impl ThreadReplay {
             kind @ (action::AWAIT | action::YIELD) => {
                 if kind == action::AWAIT {
                     let Event { subject: code, stamp } = lane.take()?;
+                    self.has_awaited = true;
                     let identity = calls::function_of(token).into();
                     tables.awaiting.set(StackFrame { code, instruction: stamp as u32, identity });
                 }
@@ -273,7 +302,15 @@ impl ThreadReplay {
                 self.tracker(at_ns, tables).switch(event.subject, entered, kind == action::SWITCH_TO_CHILD);
             }
             action::CPU_TIME => self.apply_cpu_reading(CpuReading { at_ns, cpu_ns: event.subject }),
-            action::TEST => self.send_test_change(usize::try_from(event.subject).ok()?, lane, tables)?,
+            action::TEST => self.send_test_change(&lane.take_text(event)?, tables),
+            action::VALUE => {
+                self.send_text(record::VALUE, event.subject >> 16, &lane.take_text(event)?, tables)
+            }
+            action::CALLEE => self.introduce_callee(event.subject >> 16, &lane.take_text(event)?, tables)?,
+            action::CALLEE_OFF => {
+                let id = tables.process.callees.borrow().get(event.subject as u16);
+                self.send_text(record::CALLEE_OFF, id.into(), &[], tables);
+            }
             _ => return None,
         }
         Some(())
@@ -292,18 +329,31 @@ impl ThreadReplay {
         }
     }
 
-    /// Sends a [`perfx_common::telemetry::marks::TestChange`] whose id has `length` bytes.
-    fn send_test_change(&self, length: usize, lane: &mut LaneReader, tables: &ReplayTables) -> Option<()> {
-        if length > TEST_ID_BYTES {
-            return None;
+    fn header(&self, record: u32) -> MarkHeader {
+        MarkHeader {
+            record,
+            process: self.state.process,
+            thread: self.state.clock.thread(),
+            ..MarkHeader::default()
         }
-        let header =
-            MarkHeader { record: record::TEST, process: self.state.process, ..MarkHeader::default() };
-        let mut bytes = bytemuck::bytes_of(&header).to_vec();
-        for _ in 0..length.div_ceil(size_of::<Event>()) {
-            bytes.extend(bytemuck::bytes_of(&lane.take()?));
+    }
+
+    /// Sends a [`perfx_common::telemetry::marks::TestChange`].
+    fn send_test_change(&self, id: &[u8], tables: &ReplayTables) {
+        tables.send(&[bytemuck::bytes_of(&self.header(record::TEST)), id].concat());
+    }
+
+    fn send_text(&self, record: u32, detail: u64, text: &[u8], tables: &ReplayTables) {
+        tables
+            .send(&[bytemuck::bytes_of(&TextHeader { header: self.header(record), detail }), text].concat());
+    }
+
+    /// Handles [`action::CALLEE`], and tells the pipeline of the callee if it is new.
+    fn introduce_callee(&self, detail: u64, text: &[u8], tables: &ReplayTables) -> Option<()> {
+        let (id, is_new) = tables.shared.callees.borrow_mut().intern(text, detail >> 16);
+        if is_new {
+            self.send_text(record::CALLEE, detail & !0xffff | u64::from(id), text, tables);
         }
-        tables.send(&bytes);
-        Some(())
+        tables.process.callees.borrow_mut().set(detail as u16, id)
     }
 }

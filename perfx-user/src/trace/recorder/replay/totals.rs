@@ -16,6 +16,7 @@ const MAX_LISTED_CALLS: usize = 32_768;
 pub struct UnendedCall {
     pub function: FunctionId,
     pub process: ProcessKey,
+    pub frame: u64,
     pub thread: u32,
     pub age_ns: u64,
 }

@@ -13,6 +13,8 @@ use super::budgets::Limits;
 const PERIOD: Duration = Duration::from_millis(100);
 /// What is left running may use this part of a limit, so that the rest refills the budget.
 const KEPT_PART: f64 = 0.5;
+/// The callees may use this part of a limit.
+const CALLEES_PART: f64 = 0.25;
 /// The traps of rarely called functions may use this part of a limit, even if the events use all of it.
 const MIN_PART_FOR_DETAILS: f64 = 0.05;
 
@@ -22,6 +24,8 @@ pub struct Activity {
     pub at: Instant,
     /// The number of events of each function, which wraps around.
     pub events: Vec<u32>,
+    /// The number of events of all callees, which wraps around.
+    pub callee_events: u32,
     /// The time that the kernel programs have spent on waits and samples.
     pub telemetry_ns: f64,
 }
@@ -40,17 +44,20 @@ pub struct Throttle {
     /// Whether `levels` has been given those with which the process's ring began.
     pub has_first_levels: bool,
     pub skips_waits: bool,
+    /// How many times the length below which a callee is switched off has been doubled. This is never undone.
+    pub callee_doublings: u32,
     older: Activity,
     newer: Activity,
 }
 
 impl Throttle {
     pub fn new(now: Instant) -> Self {
-        let none = Activity { at: now, events: Vec::new(), telemetry_ns: 0.0 };
+        let none = Activity { at: now, events: Vec::new(), callee_events: 0, telemetry_ns: 0.0 };
         Self {
             levels: Vec::new(),
             has_first_levels: false,
             skips_waits: false,
+            callee_doublings: 0,
             older: none.clone(),
             newer: none,
         }
@@ -70,6 +77,12 @@ impl Throttle {
         let rates: Vec<f64> = now.events.iter().enumerate().map(rate).collect();
         let telemetry = (now.telemetry_ns - self.older.telemetry_ns) / elapsed_ns;
         if now.at - self.newer.at >= PERIOD {
+            let callee_events = now.callee_events.wrapping_sub(self.newer.callee_events);
+            let callees =
+                costs.recording_ns * f64::from(callee_events) / (now.at - self.newer.at).as_nanos() as f64;
+            if limits.events.or(limits.details).is_some_and(|limit| callees > CALLEES_PART * limit) {
+                self.callee_doublings += 1;
+            }
             self.older = std::mem::replace(&mut self.newer, now);
         }
 
@@ -151,7 +164,7 @@ impl ForkThrottle {
             return None;
         }
         self.throttle.update(
-            Activity { at: now, events: self.events.clone(), telemetry_ns: 0.0 },
+            Activity { at: now, events: self.events.clone(), callee_events: 0, telemetry_ns: 0.0 },
             limits,
             self.costs,
         );
@@ -173,7 +186,11 @@ mod tests {
         for (step, &limits) in (1..).zip(steps) {
             let events = EVENTS.map(|events| events * step).into();
             let telemetry_ns = telemetry_ns * f64::from(step);
-            throttle.update(Activity { at: start + PERIOD * step, events, telemetry_ns }, limits, COSTS);
+            throttle.update(
+                Activity { at: start + PERIOD * step, events, callee_events: 0, telemetry_ns },
+                limits,
+                COSTS,
+            );
         }
         (throttle.levels, throttle.skips_waits)
     }
@@ -185,6 +202,23 @@ mod tests {
         assert_eq!(levels_after(&[both], 0.0), (vec![level::OFF, level::TIMED, level::FULL], false));
         assert_eq!(levels_after(&[both, details], 0.0).0, [level::TIMED, level::TIMED, level::FULL]);
         assert_eq!(levels_after(&[both, Limits::default()], 0.0).0, [level::FULL; 3]);
+    }
+
+    #[test]
+    fn callees_are_shed_only_while_they_take_much_of_a_budget_that_is_used_up() {
+        let doublings = |callee_events, limits| {
+            let start = Instant::now();
+            let mut throttle = Throttle::new(start);
+            let activity =
+                Activity { at: start + PERIOD, events: Vec::new(), callee_events, telemetry_ns: 0.0 };
+            throttle.update(activity, limits, COSTS);
+            throttle.callee_doublings
+        };
+        let over = Limits { events: None, details: Some(0.05) };
+        assert_eq!(
+            [doublings(50_000, over), doublings(5_000, over), doublings(50_000, Limits::default())],
+            [1, 0, 0]
+        );
     }
 
     #[test]

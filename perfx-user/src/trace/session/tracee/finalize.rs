@@ -67,7 +67,9 @@ impl Tracee<'_> {
             }
         }
         if ended_ns.is_some() {
-            self.context.functions.registry.lock().pids_with_functions.remove(&self.process.pid);
+            let mut registry = self.context.functions.registry.lock();
+            registry.pids_with_functions.remove(&self.process.pid);
+            registry.pythons.remove(&self.key);
         }
         stats.cost.add(&self.meter.cost());
         stats.ended_unseen += self.ended_unseen;

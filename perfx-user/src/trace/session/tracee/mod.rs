@@ -13,6 +13,7 @@ mod throttling;
 mod windows;
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 use perfx_common::process::window;
@@ -34,6 +35,7 @@ use crate::trace::function_set::ProbeTarget;
 use crate::trace::ids::ProcessKey;
 use crate::trace::probes::gpu_drivers::DriverProbes;
 use crate::trace::probes::native::NativeProbes;
+use crate::trace::registry::TracedPython;
 
 /// The interpreter in a process, and the engine that probes it.
 struct Python<'a> {
@@ -254,10 +256,22 @@ impl<'a> Tracee<'a> {
             quota: now.quota.map(|quota| quota.cpus),
         });
         let pid = self.process.pid;
-        self.context.functions.registry.lock().pids_with_functions.insert(pid);
+        self.register();
         let first = self.readings.take().map_or_else(|| now.clone(), |readings| readings.first);
         self.readings = Some(UsageReadings { pid, first, last: now, is_to_the_end: false });
         true
+    }
+
+    /// Tells the other threads that the process has functions.
+    fn register(&self) {
+        let mut registry = self.context.functions.registry.lock();
+        registry.pids_with_functions.insert(self.process.pid);
+        if !registry.pythons.contains_key(&self.key)
+            && let Some(runtime) = self.runtime()
+            && let Ok(process) = self.process.try_clone()
+        {
+            registry.pythons.insert(self.key, Arc::new(TracedPython { process, runtime: runtime.clone() }));
+        }
     }
 
     /// Records that the process cannot be probed as it should be. The trace of the others goes on.

@@ -112,6 +112,7 @@ impl PreexistingCalls {
             OpenCall {
                 function: FunctionId(calls::function_of(token)),
                 pid,
+                frame: calls::frame_of(token),
                 thread,
                 age_ns,
                 is_lower_bound: true,

@@ -75,10 +75,15 @@ impl Tracee<'_> {
             return None;
         }
         let ring = self.guarded_ring()?;
-        let activity =
-            Activity { at: now, events: self.event_counts()?, telemetry_ns: self.meter.cost().telemetry_ns };
+        let activity = Activity {
+            at: now,
+            events: self.event_counts()?,
+            callee_events: ring.callee_events.load(Relaxed),
+            telemetry_ns: self.meter.cost().telemetry_ns,
+        };
         let skipped_waits = self.throttle.skips_waits;
         self.throttle.update(activity, limits, self.event_costs(recorder));
+        ring.callee_doublings.store(self.throttle.callee_doublings, Relaxed);
         let skips_waits = self.throttle.skips_waits;
         if skips_waits != skipped_waits {
             self.helper()?.skip_waits(skips_waits);

@@ -1,0 +1,74 @@
+//! What the findings are drawn from.
+
+use crate::model::Distribution;
+use crate::model::breakdown::Breakdown;
+
+/// A call is in the slow tail if it takes this many times the median, and also this much longer.
+const TAIL_FACTOR: u64 = 3;
+pub(super) const MIN_EXTRA_NS: u64 = 20_000_000;
+
+/// Returns the wall time from which a call is in the slow tail.
+pub fn tail_threshold_ns(median_ns: u64) -> u64 {
+    median_ns.saturating_mul(TAIL_FACTOR).max(median_ns.saturating_add(MIN_EXTRA_NS))
+}
+
+#[derive(Default)]
+pub struct Evidence<'a> {
+    pub calls: Vec<Calls<'a>>,
+    pub open_calls: Vec<OpenCall<'a>>,
+    pub stalls: Vec<Stalls<'a>>,
+}
+
+/// Whose calls something is about.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub function: &'a str,
+    /// What one call is, if the function is an entry point.
+    pub unit_of_work: Option<&'a str>,
+    pub group: Option<&'a str>,
+    /// Whether the group or the times are estimated from stacks.
+    pub is_estimate: bool,
+}
+
+impl Subject<'_> {
+    pub(super) fn noun(&self) -> &str {
+        self.unit_of_work.unwrap_or("call")
+    }
+}
+
+/// The completed calls of one group, or of a function that has no groups. The breakdowns cover only the calls of
+/// which anything is known, and leave out warm-up.
+pub struct Calls<'a> {
+    pub subject: Subject<'a>,
+    pub wall: Distribution,
+    /// The median of the function's calls outside this group, if it has any.
+    pub others_median_ns: Option<u64>,
+    pub all: Breakdown<'a>,
+    /// The calls from [`tail_threshold_ns`] on, and those below it.
+    pub slow: Breakdown<'a>,
+    pub typical: Breakdown<'a>,
+    /// The number of warm-up calls from that threshold on.
+    pub slow_warm_up_calls: u64,
+}
+
+/// A call that has not ended.
+pub struct OpenCall<'a> {
+    pub subject: Subject<'a>,
+    /// The view or the task's function that the call is in.
+    pub view: Option<&'a str>,
+    pub age_ns: u64,
+    /// Whether the call's start was not seen, so that it is older than `age_ns`.
+    pub is_older: bool,
+    /// The median and the 99th percentile of the function's completed calls.
+    pub usual_ns: Option<[u64; 2]>,
+    /// Where the call has been.
+    pub time: Breakdown<'a>,
+    /// Where the call is now. The wall time is for how long it has been there.
+    pub now: Breakdown<'a>,
+}
+
+/// The stalls of event loops in one function. The breakdown counts each as a call.
+pub struct Stalls<'a> {
+    pub time: Breakdown<'a>,
+    pub longest_ns: u64,
+}

@@ -1,0 +1,74 @@
+//! Decides what is wrong in a trace, and says so in one sentence each. docs/reference/findings.md has the rules.
+//!
+//! Each rule proposes *candidates*. A call that only waited for the GIL, a CPU or its event loop suffers from some
+//! other code, so such a candidate is reported only if no other is.
+
+mod candidate;
+mod culprit;
+mod evidence;
+mod hung_calls;
+mod slow_calls;
+mod stalls;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+
+use self::candidate::Candidate;
+pub use self::evidence::{Calls, Evidence, OpenCall, Stalls, Subject, tail_threshold_ns};
+pub use self::stalls::loop_stalls;
+use crate::model::finding::Finding;
+use crate::text::capitalized;
+
+/// Returns the findings, with the most time at stake first.
+pub fn find(evidence: &Evidence) -> Vec<Finding> {
+    let mut candidates = stalls::candidates(evidence);
+    candidates.extend(evidence.calls.iter().flat_map(slow_calls::candidates));
+    candidates.extend(hung_calls::candidates(&evidence.open_calls));
+    if candidates.iter().any(|candidate| !candidate.is_contention) {
+        candidates.retain(|candidate| !candidate.is_contention);
+    }
+    candidates.sort_by_key(|candidate| Reverse(candidate.precedence()));
+
+    let mut kept: Vec<(Candidate, Vec<String>)> = Vec::new();
+    for candidate in candidates {
+        match kept.iter_mut().find(|(known, _)| known.has_same_culprit(&candidate)) {
+            Some((known, other_groups)) => absorb(&mut known.finding, other_groups, candidate.finding),
+            None => kept.push((candidate, Vec::new())),
+        }
+    }
+    let mut findings: Vec<Finding> =
+        kept.into_iter().map(|(candidate, others)| finish(candidate, &others)).collect();
+    findings.sort_by_key(|finding| Reverse(finding.time_ns));
+    findings.truncate(Finding::MAX);
+    findings
+}
+
+/// Folds a finding into an earlier one that has the same culprit.
+fn absorb(known: &mut Finding, other_groups: &mut Vec<String>, other: Finding) {
+    let Some(group) = other.group else { return };
+    if known.group.is_none() {
+        known.function = other.function;
+        known.group = Some(group);
+    } else if known.group.as_ref() != Some(&group) && !other_groups.contains(&group) {
+        other_groups.push(group);
+        if known.code == other.code {
+            known.time_ns += other.time_ns;
+        }
+    }
+}
+
+fn finish(candidate: Candidate, other_groups: &[String]) -> Finding {
+    let mut finding = candidate.finding;
+    let also = match other_groups {
+        [] => String::new(),
+        [only] => format!(", which also slows {only}"),
+        several => format!(", which also slows {} and {} more", several[0], several.len() - 1),
+    };
+    finding.summary =
+        match finding.group.as_ref().filter(|key| !key.starts_with('(')).or(candidate.title.as_ref()) {
+            Some(title) => format!("{title}: {}{also}.", finding.summary),
+            None => capitalized(&format!("{}{also}.", finding.summary)),
+        };
+    finding
+}

@@ -1,0 +1,153 @@
+//! Gathers what the findings are drawn from, while the trace runs and when it is over.
+
+use std::cmp::Reverse;
+
+use perfx_results::analysis::findings::{self, Calls, Evidence, OpenCall, Subject};
+use perfx_results::model::breakdown::Breakdown;
+use perfx_results::model::finding::Finding;
+
+use super::aggregate::{CallStats, FunctionStats, LatencyCohorts};
+use super::collector::Collector;
+use super::correlate::TimeByLine;
+use super::group_keys::GroupLabel;
+use super::inspect::SampledCall;
+use crate::cpython::CodeKind;
+use crate::trace::registry::FunctionEntry;
+
+/// Findings are looked for in this many functions: those with the most time.
+const MAX_FUNCTIONS: usize = 256;
+/// No rule is about calls that are all shorter than this.
+const MIN_LONGEST_NS: u64 = 8_000_000;
+
+impl Collector {
+    pub fn findings(&self) -> Vec<Finding> {
+        let all = self.registry.functions.iter().zip(&self.aggregates.functions);
+        let mut functions: Vec<_> = all.filter(|(entry, _)| !self.is_superseded(entry)).collect();
+        functions.sort_by_key(|(_, stats)| Reverse(stats.all.wall.total()));
+        let mut calls = Vec::new();
+        for &(entry, stats) in functions.iter().take(MAX_FUNCTIONS) {
+            calls.extend(self.calls_of_function(entry, stats));
+        }
+        for (_, callee) in self.aggregates.callees.iter().filter(|_| self.is_plain_script()) {
+            let subject =
+                Subject { function: &callee.name, unit_of_work: None, group: None, is_estimate: false };
+            calls.extend(
+                callee.own_calls.as_ref().and_then(|own| self.calls(subject, &own.all, &own.cohorts)),
+            );
+        }
+        findings::find(&Evidence {
+            calls,
+            open_calls: self.inspector.open_calls.iter().filter_map(|call| self.open_call(call)).collect(),
+            stalls: self.inspector.stalls.all(self.symbolizer()),
+        })
+    }
+
+    fn calls_of_function<'a>(&'a self, entry: &'a FunctionEntry, stats: &'a FunctionStats) -> Vec<Calls<'a>> {
+        let subject = subject_of(entry);
+        if entry.entry_point.is_none() {
+            let is_estimate = stats.explained.cohorts.is_empty();
+            let cohorts = if is_estimate { &stats.sampled } else { &stats.explained.cohorts };
+            // With nothing known of it, a generator's time may all be its consumer's.
+            let may_yield = matches!(entry.kind, Some(CodeKind::Generator | CodeKind::AsyncGenerator));
+            let subject = Subject { is_estimate: is_estimate && !cohorts.is_empty(), ..subject };
+            return self
+                .calls(subject, &stats.all, cohorts)
+                .filter(|_| !(may_yield && is_estimate))
+                .into_iter()
+                .collect();
+        }
+        let groups: Vec<_> =
+            stats.groups.0.iter().filter(|(key, _)| !GroupLabel::is_connection(key)).collect();
+        let mut medians: Vec<_> = groups
+            .iter()
+            .map(|(key, group)| (group.all.wall.percentile(0.5), group.all.calls, *key))
+            .collect();
+        medians.sort_unstable();
+        let mut all = Vec::new();
+        for (key, group) in groups {
+            let subject = Subject { group: Some(key), is_estimate: group.is_estimate, ..subject };
+            if let Some(calls) = self.calls(subject, &group.all, &group.cohorts) {
+                let others = medians
+                    .iter()
+                    .filter(|(.., other)| *other != key)
+                    .map(|&(median_ns, calls, _)| (median_ns, calls));
+                all.push(Calls { others_median_ns: weighted_median(&others.collect::<Vec<_>>()), ..calls });
+            }
+        }
+        all
+    }
+
+    fn calls<'a>(
+        &'a self,
+        subject: Subject<'a>,
+        stats: &CallStats,
+        cohorts: &LatencyCohorts,
+    ) -> Option<Calls<'a>> {
+        let wall = stats.wall.summary().filter(|wall| wall.max >= MIN_LONGEST_NS)?;
+        let (typical, slow, slow_warm_up_calls) =
+            cohorts.split_at(self.symbolizer(), findings::tail_threshold_ns(wall.median));
+        let all = cohorts.after_warm_up(self.symbolizer());
+        if all.calls == 0 && !cohorts.is_empty() {
+            return None;
+        }
+        Some(Calls { subject, wall, others_median_ns: None, all, slow, typical, slow_warm_up_calls })
+    }
+
+    fn open_call<'a>(&'a self, open: &SampledCall) -> Option<OpenCall<'a>> {
+        let symbolizer = self.symbolizer();
+        let function = open.call.function;
+        let (subject, completed) = match self.registry.functions.get(function.index()) {
+            Some(entry) if self.is_superseded(entry) || open.is_connection => return None,
+            Some(entry) if matches!(entry.kind, Some(CodeKind::Generator | CodeKind::AsyncGenerator)) => {
+                return None;
+            }
+            Some(entry) => {
+                (subject_of(entry), self.aggregates.functions.get(function.index()).map(|stats| &stats.all))
+            }
+            None => {
+                let callee = self.aggregates.callees.get(function)?;
+                let subject =
+                    Subject { function: &callee.name, unit_of_work: None, group: None, is_estimate: false };
+                (subject, callee.own_calls.as_ref().map(|own| &own.all))
+            }
+        };
+        let breakdown = |times: Option<TimeByLine>, wall_ns| {
+            times.map_or_else(Breakdown::default, |times| times.breakdown(symbolizer, 1, wall_ns))
+        };
+        let sampled_ns = open.samples.iter().map(|sample| sample.time_ns()).sum();
+        let last = open.samples.last();
+        let last_ns = last.map_or(0, |last| last.time_ns().max(1));
+        let now = last.map(|last| {
+            let mut times = TimeByLine::default();
+            times.add_estimate(last.cause, last.stack.site, last_ns);
+            times
+        });
+        Some(OpenCall {
+            subject,
+            view: open.samples.view().map(|view| symbolizer.view(view)),
+            age_ns: open.age_ns,
+            is_older: open.is_older,
+            usual_ns: completed
+                .and_then(|stats| Some([stats.wall.percentile(0.5)?, stats.wall.percentile(0.99)?])),
+            time: breakdown(open.samples.estimate(sampled_ns), sampled_ns),
+            now: breakdown(now, last_ns),
+        })
+    }
+}
+
+fn subject_of(entry: &FunctionEntry) -> Subject<'_> {
+    let unit_of_work = entry.entry_point.map(|row| row.protocol.unit_of_work());
+    Subject { function: &entry.name, unit_of_work, group: None, is_estimate: false }
+}
+
+/// Returns the value in the middle of sorted values, each of which counts as many times as its weight says.
+fn weighted_median(sorted: &[(Option<u64>, u64)]) -> Option<u64> {
+    let mut left = sorted.iter().map(|(_, weight)| weight).sum::<u64>().div_ceil(2);
+    sorted
+        .iter()
+        .find(|(_, weight)| {
+            left = left.saturating_sub(*weight);
+            left == 0
+        })?
+        .0
+}

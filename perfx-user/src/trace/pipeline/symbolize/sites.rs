@@ -1,0 +1,98 @@
+//! Reduces a stack to its *site*, which has the lines that a user would look at, and finds its view.
+
+use std::sync::Arc;
+
+use perfx_common::hook::PACKAGE_FOLDERS;
+use perfx_results::model::breakdown::{Place, Site};
+use perfx_results::model::origin::library_module;
+
+use super::code_cache::{CodeInfo, Origin};
+use super::wait_functions::{self, Awaited};
+use crate::cpython::frameworks::{self, Dispatch};
+
+const MAX_CALLERS: usize = 12;
+
+/// One frame of a stack. Every list of them here has the innermost first.
+pub struct Frame {
+    /// The origin of the code, except that some packages and files count as the application's.
+    pub origin: Origin,
+    pub code: Arc<CodeInfo>,
+    pub place: Place,
+}
+
+/// Chooses the innermost frame of the application, or else of a package, or else the innermost of all.
+pub fn choose_site(frames: &[Frame]) -> Option<Site> {
+    let (depth, chosen) = frames.iter().enumerate().min_by_key(|(_, frame)| frame.origin)?;
+    let innermost = &frames[0].place;
+    let is_own = chosen.origin == Origin::Application;
+    let mut callers: Vec<Place> = Vec::new();
+    for frame in frames[depth + 1..].iter().rev().filter(|frame| frame.origin == chosen.origin) {
+        // A recursive function is listed once, so that recursion cannot make sites without end.
+        let is_same =
+            |place: &Place| place.function == frame.place.function && place.file == frame.place.file;
+        if !is_same(&chosen.place) && !callers.iter().any(is_same) {
+            callers.push(if is_own { &frame.place } else { &frame.code.place }.clone());
+        }
+    }
+    callers.truncate(MAX_CALLERS);
+    Some(Site {
+        place: chosen.place.clone(),
+        inside: (*innermost != chosen.place).then(|| innermost.clone()),
+        is_own,
+        callers: callers.into(),
+        is_in_template: frames[..=depth]
+            .iter()
+            .any(|frame| frame.code.is_template && frame.origin != Origin::Application),
+    })
+}
+
+/// Returns the frames up to the innermost function through which a framework has handed a request on. The user's
+/// middleware lies beyond that, and is not to blame for the time inside it.
+pub fn below_middleware(frames: &[Frame]) -> &[Frame] {
+    frames.iter().position(|frame| frame.code.dispatch.is_some()).map_or(frames, |depth| &frames[..=depth])
+}
+
+/// Finds the view or the task's function. That is the user's outermost function inside the framework's call of
+/// the view, or else the installed package's function that the framework has called.
+pub fn find_view(frames: &[Frame]) -> Option<&Frame> {
+    let depth = frames.iter().rposition(|frame| frame.code.dispatch == Some(Dispatch::CallsView))?;
+    let inwards = frames[..depth].iter().rev().filter(|frame| !frame.code.is_template);
+    let is_wrapper = |frame: &Frame| frameworks::is_wrapper_name(&frame.place.function);
+    let mut own = inwards.clone().filter(|frame| frame.code.origin == Origin::Application);
+    if let Some(view) = own.clone().find(|frame| !is_wrapper(frame)).or(own.next_back()) {
+        return Some(view);
+    }
+    let passes_on = |frame: &Frame| {
+        is_wrapper(frame) || frame.code.dispatch.is_some() || frame.code.origin != Origin::Package
+    };
+    let called = inwards.clone().find(|frame| !passes_on(frame))?;
+    package_of(&called.place.file).is_some_and(|package| !frameworks::is_framework(package)).then_some(called)
+}
+
+/// Returns the name of the top-level package that an installed file belongs to.
+pub fn package_of(file: &str) -> Option<&str> {
+    let (_, rest) = PACKAGE_FOLDERS.iter().find_map(|folder| file.rsplit_once(folder))?;
+    rest.split(['/', '.']).next()
+}
+
+/// Names a view as in `shop.views.checkout`. Unless it is installed, its module is guessed from its file's path.
+pub fn view_name(view: &Place) -> String {
+    let path = view.file.trim_end_matches(".py").trim_end_matches("/__init__");
+    let (folders, stem) = path.rsplit_once('/').unwrap_or(("", path));
+    // An application's parts all have files of these names, so the folder tells them apart.
+    let is_common = ["views", "api", "routes", "tasks", "handlers", "endpoints"].contains(&stem);
+    let module = library_module(&view.file).unwrap_or_else(|| match folders.rsplit('/').next() {
+        Some(folder) if is_common && !folder.is_empty() => format!("{folder}.{stem}"),
+        _ => stem.to_owned(),
+    });
+    format!("{module}.{}", view.function.replace("<locals>.", ""))
+}
+
+/// Finds what the thread waits for. A package may wait through the standard library, so the search covers the
+/// innermost frames that are in the standard library, and their caller. The outermost match is taken, since
+/// it says most about why the thread waits.
+pub fn find_awaited(frames: &[Frame]) -> Option<Awaited> {
+    let is_standard = |frame: &&Frame| frame.origin == Origin::StandardLibrary;
+    let searched = frames.iter().take(frames.iter().take_while(is_standard).count() + 1);
+    searched.rev().find_map(|frame| wait_functions::awaited_at(&frame.place))
+}
