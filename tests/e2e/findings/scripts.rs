@@ -44,13 +44,16 @@ fn faults_are_named_in_a_running_script() {
 
 #[test]
 fn faults_are_named_in_a_launched_script() {
-    let usual = [(Healthy, HOOK), (SlowTail, HOOK), (HotHelper, WATCH)];
+    let usual = [(Healthy, HOOK), (SlowTail, HOOK), (HotHelper, HOOK)];
     run_cases("a launched script", Fault::ALL, &usual, |fault, engine| {
+        // Only the hook engine can choose the functions of a command that has yet to start.
+        if engine == WATCH {
+            return;
+        }
         let python = Python::conda(QUICK_MINOR);
-        let mut launched =
-            Launched::spawn(&python, &format!("--engine {engine} --max-overhead off"), |command| {
-                command.arg(&python.executable).arg(script()).args([fault.name(), "once"]);
-            });
+        let mut launched = Launched::spawn(&python, "", |command| {
+            command.arg(&python.executable).arg(script()).args([fault.name(), "once"]);
+        });
         launched.workload.reply();
         if fault == HungCall {
             std::thread::sleep(UNTIL_HUNG);

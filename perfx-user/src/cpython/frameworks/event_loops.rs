@@ -23,6 +23,14 @@ const STARTUP: &Functions = &[
     ("/starlette/routing.py", &["lifespan"]),
 ];
 
+/// A coroutine in this function awaits a timer, and this variable has its delay in seconds.
+const SLEEP: (&Functions, &str) = (&[("/asyncio/tasks.py", &["sleep"])], "delay");
+
+/// Returns the variable with the timer's delay, if the function at `place` awaits one.
+pub fn timer_variable(place: &Place) -> Option<&'static str> {
+    is_among(place, SLEEP.0).then_some(SLEEP.1)
+}
+
 /// What a thread's event loop is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LoopState {

@@ -11,7 +11,7 @@ mod views;
 mod waits;
 
 pub use self::entry_points::{ENTRY_POINTS, EntryPoint, Failure, Protocol};
-pub use self::event_loops::{LoopState, loop_state};
+pub use self::event_loops::{LoopState, loop_state, timer_variable};
 pub use self::expressions::Role;
 pub use self::handoffs::Handoff;
 pub use self::hosts::{HOSTS, Host, Sign, is_launcher, is_main_loop};

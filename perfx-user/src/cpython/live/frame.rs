@@ -14,8 +14,6 @@ pub struct LiveFrame {
 
 #[derive(Clone, Debug)]
 pub struct LiveThread {
-    /// The address of the thread's `PyThreadState`.
-    pub state: u64,
     /// The thread's id in the target's pid namespace.
     pub id: Option<u32>,
     /// The frames, innermost first. There are none if the thread runs no Python.

@@ -53,7 +53,7 @@ pub struct Snapshot<'a> {
     pub(super) cache: &'a LiveCache,
     process: &'a Process,
     pub(super) offsets: InterpreterAddresses,
-    threads: OnceCell<Vec<LiveThread>>,
+
     index: OnceCell<ThreadIndex>,
     /// The code whose identity this snapshot has checked, by its address.
     checked_code: RefCell<HashMap<u64, Arc<KnownCode>>>,
@@ -70,7 +70,7 @@ impl<'a> Snapshot<'a> {
             cache,
             process,
             offsets: runtime.layout.addresses(),
-            threads: OnceCell::new(),
+
             index: OnceCell::new(),
             checked_code: RefCell::default(),
             has_listed_thread_ids: Cell::new(false),
@@ -79,10 +79,9 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Returns the threads, the newest first. A thread whose every reading was torn is left out.
-    pub fn threads(&self) -> &[LiveThread] {
-        self.threads.get_or_init(|| {
-            self.thread_states().into_iter().filter_map(|state| self.stack_of(state)).collect()
-        })
+    #[cfg(test)]
+    pub fn threads(&self) -> Vec<LiveThread> {
+        self.thread_states().into_iter().filter_map(|state| self.stack_of(state)).collect()
     }
 
     /// Returns the address of each thread's `PyThreadState`, the newest first.
@@ -93,7 +92,7 @@ impl<'a> Snapshot<'a> {
     /// Reads one thread now. Returns `None` if every reading was torn.
     pub fn stack_of(&self, thread_state: u64) -> Option<LiveThread> {
         let frames = self.read_stack(thread_state, |heap, links| self.describe(heap, links))?;
-        Some(LiveThread { state: thread_state, id: self.thread_id(thread_state), frames })
+        Some(LiveThread { id: self.thread_id(thread_state), frames })
     }
 
     /// Returns [`Cause::Compute`] if the thread is runnable now, and otherwise why it is blocked.

@@ -98,7 +98,7 @@ impl Target {
 
     /// Returns the outermost frame of a function of the workload.
     fn frame_of(&self, snapshot: &Snapshot, function: &str) -> Option<u64> {
-        let mut frames = snapshot.threads().iter().flat_map(|thread| &thread.frames);
+        let mut frames = snapshot.threads().into_iter().flat_map(|thread| thread.frames);
         Some(frames.rfind(|frame| self.own_function(frame).as_deref() == Some(function))?.address)
     }
 }
@@ -215,7 +215,7 @@ fn a_frame_that_renders_a_template_has_its_line() {
         target.expect(
             &"jinja.html:1003 jinja.html:1002 django.html:3 django.html:2".to_owned(),
             |snapshot| {
-                let frames = snapshot.threads().iter().flat_map(|thread| &thread.frames);
+                let frames = snapshot.threads().into_iter().flat_map(|thread| thread.frames);
                 let lines: Vec<_> =
                     frames.filter_map(|frame| Some(frame.template.as_ref()?.to_string())).collect();
                 Some(lines.join(" "))

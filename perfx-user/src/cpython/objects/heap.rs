@@ -164,6 +164,14 @@ impl<'a> Heap<'a> {
         Some(used.map(|[item, _]| Object(item)).collect())
     }
 
+    /// Reads a `float` or an `int`.
+    pub fn number(&self, object: Object) -> Option<f64> {
+        if self.is_a(object, "float") {
+            return self.memory.word(object.0, self.layout.object.first_field).map(f64::from_bits);
+        }
+        self.integer(object).map(|integer| integer as f64)
+    }
+
     /// Reads an `int` or a `bool`. Returns `None` for one that does not fit.
     pub fn integer(&self, object: Object) -> Option<i64> {
         let layout = &self.layout.object;

@@ -157,6 +157,15 @@ impl Correlator {
         *latest_ns = woke_ns.max(*latest_ns);
     }
 
+    /// Notes that at `at_ns` a suspended call was awaiting a timer that has this delay.
+    pub fn add_timer(&mut self, key: CallKey, at_ns: u64, delay_ns: u64) {
+        if let Some(call) = self.suspended_calls.get_mut(&key)
+            && let Some((suspended_ns, _)) = call.awaiting.filter(|&(suspended_ns, _)| suspended_ns <= at_ns)
+        {
+            call.timer_ns = Some(suspended_ns.saturating_add(delay_ns));
+        }
+    }
+
     /// Notes that what a suspended call awaits was not ready at `at_ns`.
     pub fn add_unready(&mut self, key: CallKey, at_ns: u64) {
         if let Some(call) = self.suspended_calls.get_mut(&key) {

@@ -2,7 +2,7 @@
 //!
 //! The time at an `await` has two parts: the awaited thing is not ready, and then the call waits for its event
 //! loop. Nothing reports the moment between them. It cannot lie before the loop last slept, or before perfx last saw
-//! that the thing was not ready, so the time since then counts as waiting for the loop.
+//! that the thing was not ready, so the time since then counts as waiting for the loop. Only a timer's moment is known exactly.
 
 use perfx_common::calls::CallEvent;
 use perfx_common::telemetry::Cause;
@@ -40,6 +40,8 @@ pub struct SuspendedCall {
     /// The latest two times at which what the call awaits was not ready. The later one may already belong to its
     /// next `await`.
     pub unready_ns: [u64; 2],
+    /// When the timer expires, if the call is known to await one.
+    pub timer_ns: Option<u64>,
     /// The value of `Correlator::records` when this entry was last used, for eviction.
     pub last_used: u64,
 }
@@ -51,8 +53,11 @@ impl SuspendedCall {
         let details = &mut self.details;
         if let Some((suspended_ns, site)) = self.awaiting.take() {
             let bounds = loop_woke_ns.into_iter().chain(self.unready_ns).filter(|&at_ns| at_ns <= start_ns);
-            let ready_ns =
-                if loop_woke_ns.is_some() { bounds.fold(suspended_ns, u64::max) } else { start_ns };
+            let ready_ns = match self.timer_ns.take() {
+                _ if loop_woke_ns.is_none() => start_ns,
+                Some(timer_ns) if timer_ns <= start_ns => timer_ns,
+                _ => bounds.fold(suspended_ns, u64::max),
+            };
             details.lacks_loop_wait |= loop_woke_ns.is_none();
             for (cause, from_ns, to_ns) in
                 [(Cause::Suspended, suspended_ns, ready_ns), (Cause::EventLoop, ready_ns, start_ns)]

@@ -13,7 +13,7 @@ use perfx_results::analysis::findings::Stalls;
 use crate::cpython::Runtime;
 use crate::cpython::frameworks::{self, LoopState};
 use crate::cpython::live::{LiveThread, Snapshot};
-use crate::process::Schedstat;
+use crate::process::{Memory, Schedstat};
 use crate::sys::clock::monotonic_ns;
 use crate::trace::pipeline::correlate::TimeByLine;
 use crate::trace::pipeline::symbolize::{Interpreter, Symbolizer};
@@ -78,7 +78,8 @@ impl WatchedLoop {
         symbolizer: &mut Symbolizer,
         stalls: &mut LoopStalls,
     ) {
-        let read_count = || runtime.heap(1).memory.word(self.state, runtime.layout.thread.context_version);
+        let read_count =
+            || Memory::new(runtime.pid, 2).word(self.state, runtime.layout.thread.context_version);
         let now_ns = monotonic_ns();
         let count = read_count();
         if count != self.context_changes || count.is_none() {

@@ -11,7 +11,8 @@ use perfx_results::model::breakdown::Place;
 
 use super::processes::{InspectedProcess, InspectedProcesses};
 use super::samples::{Sample, Samples};
-use crate::cpython::live::Snapshot;
+use crate::cpython::frameworks;
+use crate::cpython::live::{LiveFrame, Snapshot};
 use crate::process::Pid;
 use crate::sys::clock::monotonic_ns;
 use crate::trace::backend::CallInProgress;
@@ -19,6 +20,7 @@ use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::correlate::{CallKey, Correlator};
 use crate::trace::pipeline::fast_map::FastMap;
 use crate::trace::pipeline::registry_cache::RegistryCache;
+use crate::trace::pipeline::symbolize::Symbolizer;
 
 /// A call is first sampled at this age.
 const MIN_AGE_NS: u64 = 5_000_000;
@@ -27,6 +29,7 @@ const GROWTH_DIVISOR: u64 = 8;
 const MAX_INTERVAL_NS: u64 = 250_000_000;
 const MAX_SAMPLES_PER_SWEEP: usize = 8;
 const MAX_CALLS: usize = 2_048;
+const READS_PER_EXPRESSION: u64 = 1_000;
 /// From this age on, a call's whole stack is kept. The call is also remembered if its process dies.
 const OLD_AGE_NS: u64 = 500_000_000;
 /// At the end of the trace, at most this many calls that have no stack yet are read.
@@ -96,7 +99,7 @@ impl SampledCall {
         if self.samples.last().is_none()
             && let Some(expression) = entry_point.and_then(|row| row.connection_type?.parse().ok())
         {
-            let heap = process.python.runtime.cached_heap(1_000);
+            let heap = process.python.runtime.cached_heap(READS_PER_EXPRESSION);
             let kind = heap.evaluate(frame, &expression).and_then(|kind| heap.string(kind));
             self.is_connection = kind.is_some_and(|kind| kind != "http");
         }
@@ -115,11 +118,25 @@ impl SampledCall {
             self.stack = symbolizer.places(process.interpreter, &position.frames);
             self.stack.reverse();
         }
+        if is_at_await {
+            process.expect_loop_on(thread);
+            if let Some(delay_ns) = timer_delay_ns(process, &position.frames[0], &mut correlator.symbolizer) {
+                correlator.add_timer(key_of(&self.call), at_ns, delay_ns);
+            }
+        }
         if position.is_suspended && !waits_for_loop {
             correlator.add_unready(key_of(&self.call), at_ns);
         }
         Some(())
     }
+}
+
+/// Returns the delay of the timer that a frame awaits, if it awaits one.
+fn timer_delay_ns(process: &InspectedProcess, live: &LiveFrame, symbolizer: &mut Symbolizer) -> Option<u64> {
+    let variable = frameworks::timer_variable(&symbolizer.code(process.interpreter, &live.frame)?.place)?;
+    let heap = process.python.runtime.cached_heap(READS_PER_EXPRESSION);
+    let seconds = heap.number(heap.evaluate(live.address, &variable.parse().ok()?)?)?;
+    Some((seconds * 1e9) as u64)
 }
 
 fn key_of(call: &CallInProgress) -> CallKey {

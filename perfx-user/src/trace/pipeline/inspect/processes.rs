@@ -1,5 +1,6 @@
 //! The processes that the inspector reads, and the scan of their threads.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -17,6 +18,8 @@ use crate::trace::registry::TracedPython;
 /// A process is scanned again after half of its time in the trace, within these bounds.
 const MIN_SCAN_INTERVAL_NS: u64 = 50_000_000;
 const MAX_SCAN_INTERVAL_NS: u64 = 2_000_000_000;
+/// A scan is brought forward at most this many times, since a call may be suspended by something that is no loop.
+const MAX_EARLY_SCANS: u32 = 16;
 const MAX_SCANNED_THREADS: usize = 1_024;
 const MAX_LOOPS_PER_PROCESS: usize = 64;
 
@@ -26,7 +29,8 @@ pub struct InspectedProcess {
     pub loops: Vec<WatchedLoop>,
     cache: LiveCache,
     first_scan_ns: Option<u64>,
-    next_scan_ns: u64,
+    next_scan_ns: Cell<u64>,
+    early_scans: Cell<u32>,
 }
 
 impl InspectedProcess {
@@ -46,6 +50,16 @@ impl InspectedProcess {
         self.loops.iter().any(|watched| watched.thread == Some(thread) && watched.is_stalled())
     }
 
+    /// Brings the next scan forward, unless the thread with this id is known to run an event loop.
+    pub fn expect_loop_on(&self, thread: u32) {
+        if self.early_scans.get() < MAX_EARLY_SCANS
+            && self.loops.iter().all(|watched| watched.thread != Some(thread))
+        {
+            self.early_scans.update(|count| count + 1);
+            self.next_scan_ns.set(0);
+        }
+    }
+
     /// Finds the threads that run an event loop. The first scan also finds the calls that are older than the trace.
     fn scan(
         &mut self,
@@ -56,7 +70,7 @@ impl InspectedProcess {
         let now_ns = monotonic_ns();
         let is_first = self.first_scan_ns.is_none();
         let age_ns = now_ns - *self.first_scan_ns.get_or_insert(now_ns);
-        self.next_scan_ns = now_ns + (age_ns / 2).clamp(MIN_SCAN_INTERVAL_NS, MAX_SCAN_INTERVAL_NS);
+        self.next_scan_ns.set(now_ns + (age_ns / 2).clamp(MIN_SCAN_INTERVAL_NS, MAX_SCAN_INTERVAL_NS));
 
         let process = self.interpreter.process;
         let snapshot = Snapshot::new(&self.python.runtime, &self.python.process, &self.cache);
@@ -126,7 +140,8 @@ impl InspectedProcesses {
                 loops: Vec::new(),
                 cache: LiveCache::default(),
                 first_scan_ns: None,
-                next_scan_ns: 0,
+                next_scan_ns: Cell::new(0),
+                early_scans: Cell::new(0),
             });
         }
         ended
@@ -139,8 +154,8 @@ impl InspectedProcesses {
         correlator: &mut Correlator,
         on_call: impl FnMut(CallInProgress),
     ) {
-        if let Some(process) = self.by_key.values_mut().min_by_key(|process| process.next_scan_ns)
-            && process.next_scan_ns <= monotonic_ns()
+        if let Some(process) = self.by_key.values_mut().min_by_key(|process| process.next_scan_ns.get())
+            && process.next_scan_ns.get() <= monotonic_ns()
         {
             process.scan(registry, correlator, on_call);
         }
