@@ -171,7 +171,9 @@ unsafe fn introduce(code: Object, frame: Object, id: u16) -> Option<()> {
 pub unsafe fn release(_: &StateLock) {
     table::clear(|code| python::Py_DecRef(code));
     if table::are_timed() {
-        STARTS_OUTSIDE.iter().for_each(|starts| starts.store(0, Relaxed));
+        for starts in &STARTS_OUTSIDE {
+            starts.store(0, Relaxed);
+        }
     }
 }
 

@@ -105,7 +105,9 @@ pub fn insert(_: &StateLock, code: Object, is_own: bool) -> Option<u16> {
 pub fn clear(release: impl FnMut(Object)) {
     let count = COUNT.swap(0, Relaxed);
     if count > 0 {
-        INDEX.iter().for_each(|slot| slot.store(0, Release));
+        for slot in &INDEX {
+            slot.store(0, Release);
+        }
     }
     CALLEES.iter().take(count).map(|callee| callee.code.load(Relaxed)).for_each(release);
 }

@@ -153,7 +153,7 @@ fn fuzz_remote_objects() {
 fn read_live_stacks(process: &Process, runtime: &Runtime) -> bool {
     let cache = LiveCache::default();
     let snapshot = Snapshot::new(runtime, process, &cache);
-    let of_threads = snapshot.threads().iter().filter_map(|thread| Some(thread.frames.last()?.address));
+    let of_threads = snapshot.threads().into_iter().filter_map(|thread| Some(thread.frames.last()?.address));
     let of_tasks = snapshot.task_objects().into_iter().filter_map(|task| match snapshot.read_task(task) {
         TaskReading::Pending(task) => Some(task.frames.last()?.address),
         TaskReading::Ended | TaskReading::Torn => None,

@@ -20,7 +20,7 @@ pub mod call_logs;
 mod collector;
 mod completed_call;
 pub mod correlate;
-mod evidence;
+
 mod fast_map;
 mod group_keys;
 pub mod inspect;

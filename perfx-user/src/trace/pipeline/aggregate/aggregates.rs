@@ -106,7 +106,9 @@ impl Aggregates {
         let has_room = self.callee_nodes.len() < MAX_CALLEE_NODES || self.callee_nodes.contains_key(&key);
         let mut callee = self.callees.get_mut(id);
         if call.has(flag::OFF_TREE) || !has_room {
-            callee.iter_mut().for_each(|callee| callee.off_tree.add(&stats));
+            if let Some(callee) = &mut callee {
+                callee.off_tree.add(&stats);
+            }
             key.1 = LAST_ON_PATH;
             stats = NodeStats { self_ns: stats.self_ns, ..NodeStats::default() };
         }

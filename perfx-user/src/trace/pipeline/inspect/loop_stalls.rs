@@ -4,11 +4,11 @@
 //! callback is running for as long as that count stays the same and the stack shows a callback.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use perfx_common::python::ReadMemory as _;
 use perfx_common::telemetry::Cause;
 use perfx_results::analysis::findings::Stalls;
+use perfx_results::model::breakdown::Place;
 
 use crate::cpython::Runtime;
 use crate::cpython::frameworks::{self, LoopState};
@@ -151,9 +151,9 @@ struct FunctionStalls {
     times: TimeByLine,
 }
 
-/// The stalls that have ended, by the file and the name of the function that took most of each.
+/// The stalls that have ended, by the function that took most of each. The line in a key is always zero.
 #[derive(Default)]
-pub struct LoopStalls(HashMap<Option<(Arc<str>, Arc<str>)>, FunctionStalls>);
+pub struct LoopStalls(HashMap<Option<Place>, FunctionStalls>);
 
 impl LoopStalls {
     /// Counts the stall that a loop is in, now that the loop will not be polled again.
@@ -168,7 +168,7 @@ impl LoopStalls {
             return;
         }
         let main_line = times.breakdown(symbolizer, 1, length_ns).main_lines().into_iter().next();
-        let mut key = main_line.and_then(|part| part.place).map(|place| (place.file, place.function));
+        let mut key = main_line.and_then(|part| part.place).map(|place| Place { line: 0, ..place });
         if self.0.len() >= MAX_FUNCTIONS && !self.0.contains_key(&key) {
             key = None;
         }

@@ -191,7 +191,9 @@ impl OpenCalls {
         due.sort_unstable_by_key(|call| call.call.process);
         for same_process in due.chunk_by_mut(|left, right| left.call.process == right.call.process) {
             let Some(process) = processes.get(same_process[0].call.process) else {
-                same_process.iter_mut().for_each(|call| call.is_current = false);
+                for call in same_process {
+                    call.is_current = false;
+                }
                 continue;
             };
             let snapshot = process.snapshot();

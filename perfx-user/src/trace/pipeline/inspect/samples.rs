@@ -35,6 +35,11 @@ impl Samples {
         self.0.iter()
     }
 
+    /// Returns the time that all the readings stand for.
+    pub fn time_ns(&self) -> u64 {
+        self.iter().map(Sample::time_ns).sum()
+    }
+
     pub fn last(&self) -> Option<&Sample> {
         self.0.last()
     }

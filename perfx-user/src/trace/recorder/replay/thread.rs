@@ -304,7 +304,7 @@ impl ThreadReplay {
             action::CPU_TIME => self.apply_cpu_reading(CpuReading { at_ns, cpu_ns: event.subject }),
             action::TEST => self.send_test_change(&lane.take_text(event)?, tables),
             action::VALUE => {
-                self.send_text(record::VALUE, event.subject >> 16, &lane.take_text(event)?, tables)
+                self.send_text(record::VALUE, event.subject >> 16, &lane.take_text(event)?, tables);
             }
             action::CALLEE => self.introduce_callee(event.subject >> 16, &lane.take_text(event)?, tables)?,
             action::CALLEE_OFF => {

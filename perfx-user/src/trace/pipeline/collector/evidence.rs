@@ -6,12 +6,12 @@ use perfx_results::analysis::findings::{self, Calls, Evidence, OpenCall, Subject
 use perfx_results::model::breakdown::Breakdown;
 use perfx_results::model::finding::Finding;
 
-use super::aggregate::{CallStats, FunctionStats, LatencyCohorts};
-use super::collector::Collector;
-use super::correlate::TimeByLine;
-use super::group_keys::GroupLabel;
-use super::inspect::SampledCall;
+use super::Collector;
 use crate::cpython::CodeKind;
+use crate::trace::pipeline::aggregate::{CallStats, FunctionStats, LatencyCohorts};
+use crate::trace::pipeline::correlate::TimeByLine;
+use crate::trace::pipeline::group_keys::GroupLabel;
+use crate::trace::pipeline::inspect::SampledCall;
 use crate::trace::registry::FunctionEntry;
 
 /// Findings are looked for in this many functions: those with the most time.
@@ -114,7 +114,7 @@ impl Collector {
         let breakdown = |times: Option<TimeByLine>, wall_ns| {
             times.map_or_else(Breakdown::default, |times| times.breakdown(symbolizer, 1, wall_ns))
         };
-        let sampled_ns = open.samples.iter().map(|sample| sample.time_ns()).sum();
+        let sampled_ns = open.samples.time_ns();
         let last = open.samples.last();
         let last_ns = last.map_or(0, |last| last.time_ns().max(1));
         let now = last.map(|last| {
