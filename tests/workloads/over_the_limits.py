@@ -22,6 +22,12 @@ def wide(count):
     module("wide", "".join(f"def f{n}(): pass\n" for n in range(count)))
 
 
+def call_wide():
+    for name, function in vars(sys.modules["wide"]).items():
+        if name.startswith("f"):
+            function()
+
+
 def share_huge_objects():
     """Makes objects that share one name or line table. Copying each would take gigabytes."""
     names = module("names", "def outer(): pass").outer

@@ -127,6 +127,17 @@ fn a_target_with_too_much_in_it_is_refused() {
     }
 }
 
+#[test]
+fn callees_past_the_limit_are_not_timed() {
+    let (project, mut workload) = start();
+    workload.ask("over_the_limits.wide(13_000)");
+    let options = "--engine hook --func over_the_limits.call_wide --callees all";
+    let result = trace(&project, &mut workload, options, "over_the_limits.call_wide()").json();
+    assert_eq!(result["functions"][0]["calls"], 1, "{:?}", losses(&result));
+    assert_eq!(result["tree"][0]["children"].as_array().unwrap().len(), 12_287);
+    assert_eq!(result["callees"]["functions"].as_array().unwrap().len(), 500);
+}
+
 /// Checks that about `room` of the `made` calls were traced, and that the rest were counted as lost.
 fn assert_table_full(result: &Value, room: f64, made: f64) {
     let calls = number(&result["functions"][0]["calls"]);
