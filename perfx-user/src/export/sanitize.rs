@@ -15,3 +15,13 @@ pub fn sanitize_name(name: &str) -> String {
     let end = &characters[characters.len() + 1 - MAX_CHARACTERS / 2..];
     start.iter().chain(&['…']).chain(end).collect()
 }
+
+/// Sanitizes a name for a label. Two names can become equal when they are cut or escaped, so a name that is
+/// taken gets `number` as a suffix.
+pub fn unique_name(name: &str, number: usize, is_taken: impl Fn(&str) -> bool) -> String {
+    let mut unique = sanitize_name(name);
+    while is_taken(&unique) {
+        unique = format!("{unique}~{number}");
+    }
+    unique
+}

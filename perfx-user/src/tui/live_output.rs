@@ -1,9 +1,11 @@
-//! Sends a running trace's calls and messages to the terminal, to stderr and to the `--calls` file.
+//! Sends a running trace's calls, messages and findings to the terminal, to stderr and to the `--calls` file.
 
 use perfx_results::error::Result;
 use perfx_results::model::Warning;
+use perfx_results::model::finding::Finding;
 
 use super::call_log::CallLog;
+use super::finding_lines::FindingLines;
 use super::printer::BackgroundPrinter;
 use super::progress::ProgressLine;
 use super::slow_call::SlowCall;
@@ -31,19 +33,24 @@ pub struct LiveOutput {
     display: DisplayMode,
     log: Option<CallLog>,
     printer: Option<BackgroundPrinter>,
+    /// This is `None` unless findings are printed as plain lines.
+    finding_lines: Option<FindingLines>,
 }
 
 impl LiveOutput {
     /// Without `view` options, only plain lines are printed. Without a `printer`, printing a line
-    /// blocks until stderr takes it.
+    /// blocks until stderr takes it. With `logs_findings`, the plain lines include the findings so far, as they
+    /// always do above the progress line.
     pub fn new(
         registry: Registry,
         view: Option<ViewOptions>,
         log: Option<PendingFile>,
         printer: Option<BackgroundPrinter>,
+        logs_findings: bool,
     ) -> Self {
         let display = view.map_or(DisplayMode::Plain, DisplayMode::Pending);
-        Self { registry, display, log: log.map(CallLog::new), printer }
+        let finding_lines = logs_findings.then(FindingLines::default);
+        Self { registry, display, log: log.map(CallLog::new), printer, finding_lines }
     }
 
     /// Returns whether the full-screen view will open once the probes are armed.
@@ -68,6 +75,7 @@ impl LiveOutput {
             self.display = DisplayMode::FullScreen(Box::new(view));
         } else if let Some(progress) = ProgressLine::start(status) {
             self.display = DisplayMode::Progress(progress);
+            self.finding_lines = Some(FindingLines::default());
         }
     }
 
@@ -122,6 +130,21 @@ impl Observer for LiveOutput {
             DisplayMode::FullScreen(view) => view.update(aggregates),
             DisplayMode::Progress(progress) => progress.update(aggregates, &self.registry),
             DisplayMode::Plain | DisplayMode::Pending(_) => {}
+        }
+    }
+
+    fn shows_findings(&self) -> bool {
+        matches!(self.display, DisplayMode::FullScreen(_))
+            || self.finding_lines.as_ref().is_some_and(|lines| !lines.is_full())
+    }
+
+    fn on_findings(&mut self, findings: Vec<Finding>) {
+        if let DisplayMode::FullScreen(view) = &mut self.display {
+            view.set_findings(&findings);
+        } else if let Some(lines) = &mut self.finding_lines {
+            for line in lines.add(&findings) {
+                self.print(line);
+            }
         }
     }
 }

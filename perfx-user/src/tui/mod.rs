@@ -2,6 +2,8 @@
 
 mod call_log;
 mod completeness;
+mod errors;
+mod finding_lines;
 mod keys;
 mod live_output;
 mod printer;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use perfx_results::text::{self, count, nanoseconds};
 
 use super::completeness::completeness;
+use super::errors::errors;
 use super::terminal;
 use crate::output::stderr;
 use crate::trace::ids::FunctionId;
@@ -45,12 +46,14 @@ impl ProgressLine {
             .max()
             .unwrap_or_default();
         let calls = aggregates.functions.iter().map(|function| function.all.calls).sum();
-        let errors = aggregates.functions.iter().map(|function| function.all.errors).sum();
+        let errors = match aggregates.functions.iter().map(errors).sum() {
+            Some(errors) => format!(", {}", least_complete.total(count(errors, "error"))),
+            None => String::new(),
+        };
         draw(&format!(
-            "{} s  {}, {}{}",
+            "{} s  {}{errors}{}",
             self.started.elapsed().as_secs(),
             least_complete.total(count(calls, "call")),
-            least_complete.total(count(errors, "error")),
             describe_latency(aggregates, registry, &status).unwrap_or_default()
         ));
     }

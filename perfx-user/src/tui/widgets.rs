@@ -1,8 +1,9 @@
 //! The widgets that the full-screen views share.
 //!
-//! All text from the target must go through [`fit_to_width`] or [`wrap_message`], which escape control
+//! All text from the target must go through [`fit_to_width`] or [`wrap_text`], which escape control
 //! characters. No view may use colour as the only sign of something.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use perfx_results::text;
@@ -57,11 +58,19 @@ pub fn fit_to_width(name: &str, width: usize) -> String {
     format!("{shown}{}", " ".repeat(width.saturating_sub(columns(&shown))))
 }
 
+/// Escapes a text, and wraps it at its spaces, so that a file's name stays in one piece.
+pub fn wrap_text(text: &str, width: u16) -> Vec<String> {
+    let options = textwrap::Options::new(usize::from(width.max(1)))
+        .word_separator(textwrap::WordSeparator::AsciiSpace)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::wrap(&text::printable(text), options).into_iter().map(Cow::into_owned).collect()
+}
+
 /// Escapes a message and wraps it into a few yellow lines.
 pub fn wrap_message(message: Option<&str>, width: u16) -> Vec<Line<'static>> {
-    let Some(message) = message.map(text::printable) else { return Vec::new() };
-    let lines = textwrap::wrap(&message, usize::from(width.max(1))).into_iter().take(MAX_MESSAGE_LINES);
-    lines.map(|line| Line::from(line.into_owned()).yellow()).collect()
+    let Some(message) = message else { return Vec::new() };
+    let lines = wrap_text(message, width).into_iter().take(MAX_MESSAGE_LINES);
+    lines.map(|line| Line::from(line).yellow()).collect()
 }
 
 /// Returns a view's first line, with the command and its subject on the left, and `status` and the

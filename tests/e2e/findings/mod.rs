@@ -6,7 +6,7 @@ mod event_loops;
 mod faults;
 mod groups;
 mod scripts;
-mod service;
+pub mod service;
 mod slow_calls;
 mod task_queues;
 mod web_frameworks;

@@ -4,10 +4,12 @@
 
 use perfx_tests::paths;
 use perfx_tests::python::Python;
+use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::{self, Workload};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 
+use crate::findings::service::{FLASK, Service};
 use crate::support::cgroups::ScratchCgroup;
 use crate::support::exporter::{ESCAPED_NAME, Exporter, driver_with_protocols, start_handlers};
 use crate::support::processes::wait_until;
@@ -128,6 +130,79 @@ fn a_trace_is_shown_live_and_leaves_its_summary() {
     ]);
     let output = terminal.output();
     assert!(!output.contains("\x1b]") && !output.contains('\x07'));
+}
+
+#[test]
+fn a_service_is_shown_with_its_findings_and_its_routes() {
+    let mut service = Service::web(&Python::conda(13), FLASK);
+    let mut terminal = Terminal::open(24);
+    let line = format!("$PERFX trace --pid {} --max-overhead off --slower-than 100ms", service.pid);
+    let culprit = r"sleeping\s+at\s+faults.py:\d+\s+in\s+fetch_stock";
+
+    terminal.run(&format!("{line} --engine hook"));
+    terminal.shows(&[r"\Aperfx trace .*\nNo findings so far.$", "^Found Flask.* each request is timed.$"]);
+    service.client.ask("client.plant('slow_route')");
+    terminal.shows(&[
+        &format!(r"\Aperfx trace .*\n1. GET /orders/<int:id>: (.|\n)*{culprit}"),
+        r"^> flask.app.Flask.wsgi_app +14 +[\d.]+ +2 .* 100 %\n +GET /orders/<int:id> +5 +[\d.]+ +0 +\d+ ms +\d+ ms$",
+        r"^  [\d:]{8} .* GET /orders/<int:id> +sleep at faults.py",
+    ]);
+    terminal.press("j");
+    terminal.shows(&["^> +GET /orders", r"Where the time goes\n.*█ +\d+ % sleep"]);
+    terminal.resize(140, TALL);
+    terminal.shows(&[
+        r"median +p90 +p99",
+        r"^ +GET /broken +2 +[\d.]+ +2 ",
+        r"^ +\(unknown\) +2 +[\d.]+ +0 ",
+    ]);
+    terminal.press("q");
+    terminal.is_left_with(&[
+        "^perfx: the same choice is",
+        "^slow: flask.app.Flask.wsgi_app  GET /orders/<int:id>  ",
+    ]);
+    assert!(!terminal.output().contains("so far: "));
+
+    terminal.resize(80, 24);
+    terminal.run(&line);
+    terminal.shows(&["^No findings so far.$", r"--engine\s+hook\s+would\s+add\s+exact\s+routes"]);
+    service.client.ask("client.plant('slow_route')");
+    terminal.shows(&[
+        &format!(r"\Aperfx trace .*\n1. (.|\n)*{culprit}\s+\(estimate\)"),
+        r"^> flask.app.Flask.wsgi_app +14 +[\d.]+ +- ",
+        r"^    \S*show_order +~5 +~[\d.]+ +- +~\d+ms +~\d+ms$",
+        r"^  [\d:]{8} .* ~\S*show_order +sleep",
+        r"--engine\s+hook\s+would\s+add",
+        "^q stop.*~ estimate",
+    ]);
+
+    terminal.press("q");
+    terminal.is_left_with(&[]);
+    terminal.run(&format!("{line} </dev/null"));
+    terminal.shows(&[r"^\d+ s  0 calls"]);
+    service.client.ask("client.plant('slow_route')");
+    // The outcomes are not known, so the progress line claims no number of errors.
+    terminal.shows(&["^perfx: so far: .*show_order", r"^\d+ s  14 calls  .*median"]);
+    terminal.press("\x03");
+    terminal.is_left_with(&[]);
+}
+
+#[test]
+fn a_log_gets_each_finding_once_unless_the_trace_has_a_duration() {
+    let mut service = Service::web(&Python::conda(13), FLASK);
+    let mut endless = Tracer::attach(service.pid, "--engine hook --slower-than 100ms");
+    service.client.ask("client.plant('slow_route')");
+    let line = endless.wait_for("perfx: so far: GET /orders/<int:id>: ");
+    assert!(line.contains("sleeping at faults.py"), "{line}");
+
+    let limited = Tracer::attach(service.pid, "--duration 1h");
+    // These requests take longer than the interval at which findings are worked out.
+    service.client.ask("client.plant('slow_route', orders=8)");
+    let log = endless.stop().stderr;
+    let is_the_finding = |line: &&str| line.starts_with("perfx: so far: ") && line.contains("fetch_stock");
+    assert_eq!(log.lines().filter(is_the_finding).count(), 1, "{log}");
+    assert_eq!(log.matches("\nslow: flask.app.Flask.wsgi_app  GET /orders/<int:id>  ").count(), 13, "{log}");
+    let limited = limited.stop();
+    assert!(limited.json()["findings"] != json!([]) && !limited.stderr.contains("so far"), "{limited:?}");
 }
 
 #[test]

@@ -10,9 +10,10 @@ use perfx_tests::tracer::{Finished, Tracer, perfx};
 use perfx_tests::workload::Workload;
 use serde_json::{Value, json};
 
+use crate::findings::service::{FLASK, Service};
 use crate::support::assertions::{assert_refused, assert_warns};
 use crate::support::exporter::{ESCAPED_NAME, driver_with_protocols, start_handlers};
-use crate::support::json::number;
+use crate::support::json::{items, number};
 use crate::support::processes::wait_until;
 use crate::support::users::{NOBODY, public_copy};
 
@@ -95,6 +96,68 @@ fn slow_calls_arrive_as_spans() {
         function["slowest_calls"].as_array().unwrap().iter().find(|call| call["wall_ns"] == wall_ns).unwrap();
     assert_eq!(span["attributes"]["perfx.time.sleep_ns"], call["sleep_ns"]);
     assert!(before_ns < number(&span["start_ns"]) && number(&span["end_ns"]) < after_ns);
+}
+
+/// Traces a service while its client evaluates `expression`. Returns the name, the status and the attributes of
+/// the group of each span.
+fn spans_of(service: &mut Service, arguments: &str, expression: &str) -> Vec<Value> {
+    let mut collector = Workload::spawn(&mut driver_with_protocols("otlp_collector"));
+    let port = collector.ask("otlp_collector.start()");
+    let tracer = Tracer::attach(service.pid, &format!("--otlp 127.0.0.1:{port} {arguments}"));
+    service.client.ask(expression);
+    tracer.stop().json();
+    let outline = |span: &Value| {
+        let mut attributes = span["attributes"].as_object().unwrap().clone();
+        attributes.retain(|key, _| {
+            ["http.", "perfx.group.", "perfx.task."].iter().any(|start| key.starts_with(start))
+        });
+        json!([span["name"], span["status"], attributes])
+    };
+    items(&collector.ask("otlp_collector.spans")).iter().map(outline).collect()
+}
+
+#[test]
+fn a_requests_span_has_its_route_and_an_estimate_is_marked() {
+    let mut service = Service::web(&Python::conda(13), FLASK);
+    let requests = "client.request_all(['GET /users/ada', 'GET /unavailable', 'GET /nowhere'])";
+    let spans = spans_of(&mut service, "--engine hook", requests);
+    let of_route = |route: &str, status: &str| {
+        let key = format!("GET {route}");
+        let attributes = json!({
+            "http.request.method": "GET",
+            "http.route": route,
+            "perfx.group.key": key,
+            "perfx.group.is_estimate": false,
+        });
+        json!([key, status, attributes])
+    };
+    let no_route = json!({"perfx.group.key": "(unknown)", "perfx.group.is_estimate": false});
+    assert_eq!(spans.len(), 3, "{spans:?}");
+    for expected in [
+        of_route("/users/<name>", "STATUS_CODE_UNSET"),
+        of_route("/unavailable", "STATUS_CODE_ERROR"),
+        json!(["flask.app.Flask.wsgi_app", "STATUS_CODE_UNSET", no_route]),
+    ] {
+        assert!(spans.contains(&expected), "{expected} is not in {spans:?}");
+    }
+
+    let spans = spans_of(&mut service, "", "client.request_all(['GET /orders/1?fault=slow_route'])");
+    let view = spans[0][0].as_str().unwrap();
+    assert!(view.ends_with("show_order"), "{view}");
+    assert_eq!(
+        spans,
+        [json!([view, "STATUS_CODE_UNSET", {"perfx.group.key": view, "perfx.group.is_estimate": true}])]
+    );
+}
+
+#[test]
+fn a_tasks_span_has_its_name() {
+    let mut service = Service::task_queue("celery");
+    let spans = spans_of(&mut service, "--engine hook --slower-than 100ms", "client.plant('slow_route')");
+    let name = &service.key;
+    let attributes =
+        json!({"perfx.task.name": name, "perfx.group.key": name, "perfx.group.is_estimate": false});
+    assert!(spans.contains(&json!([name, "STATUS_CODE_UNSET", attributes])), "{spans:?}");
 }
 
 #[test]

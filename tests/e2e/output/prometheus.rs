@@ -11,6 +11,7 @@ use perfx_tests::tracer::{self, Tracer, perfx};
 use perfx_tests::workload::Workload;
 use serde_json::{Value, json};
 
+use crate::findings::service::{DJANGO, FASTAPI, Service, group};
 use crate::support::assertions::{assert_refused, assert_warns};
 use crate::support::exporter::{ESCAPED_NAME, Exporter, start_handlers};
 use crate::support::json::{is_within, number};
@@ -105,6 +106,64 @@ fn prometheus_scrapes_the_workloads_calls() {
         assert!(is_within(&metrics[key]["total"], seconds * 1e9, 1e-6), "{seconds} for {}", metrics[key]);
     }
     assert!((490.0..=503.0).contains(&under_25_ms) && sleep > 0.2, "{under_25_ms} {sleep}");
+}
+
+#[test]
+fn each_route_has_series_and_an_unknown_outcome_has_none() {
+    if program("promtool").arg("--version").output().is_err() {
+        return skip("Prometheus is not installed");
+    }
+    let mut service = Service::web(&Python::conda(13), DJANGO);
+    let requests =
+        "client.request_all(['GET /orders/1?fault=slow_route', 'GET /broken', 'GET /archive/2020'] * 2)";
+    let function = r#"function="django.core.handlers.wsgi.WSGIHandler.__call__""#;
+
+    let (tracer, exporter) = trace(service.pid, "--engine hook --max-overhead off");
+    service.client.ask(requests);
+    exporter.wait_for("perfx_calls_total", 6);
+    assert_promtool_passes(&exporter);
+    let of_route = |series: &str, key: &str, more: &str| {
+        exporter.value(&format!(r#"perfx_group_{series}{{{function},group="{key}",estimate="false"{more}}}"#))
+    };
+    let counts = [&service.key, "GET /broken"].map(|key| {
+        ["calls_total", "errors_total", "call_duration_seconds_count"].map(|series| of_route(series, key, ""))
+    });
+    assert_eq!(json!(counts), json!([[2.0, 0.0, 2.0], [2.0, 2.0, 2.0]]));
+    assert_eq!(exporter.count("perfx_group_calls_total"), 6);
+    // The function's own series have no further label, and count only exceptions.
+    assert_eq!(exporter.count(&format!("perfx_errors_total{{{function}}}")), 0);
+    assert_eq!(of_route("call_duration_seconds_bucket", &service.key, r#",le="0.1""#) as u64, 0);
+    let seconds = of_route("call_duration_seconds_sum", &service.key, "");
+    assert!(is_within(&group(&tracer.stop().json(), &service.key)["wall_ns"]["total"], seconds * 1e9, 1e-6));
+
+    let (_tracer, exporter) = trace(service.pid, "--max-overhead off");
+    service.client.ask(requests);
+    exporter.wait_for("perfx_calls_total", 6);
+    assert_promtool_passes(&exporter);
+    let page = exporter.get("/metrics");
+    let is_the_view = |line: &str| {
+        line.starts_with("perfx_group_calls_total") && line.ends_with(r#"show_order",estimate="true"} 2"#)
+    };
+    assert!(page.lines().any(is_the_view), "{page}");
+    assert!(!page.contains("perfx_group_errors_total{") && !page.contains(r#"estimate="false""#), "{page}");
+}
+
+#[test]
+fn the_wait_for_the_event_loop_is_one_of_the_causes_that_add_up_to_the_wall_time() {
+    let mut service = Service::web(&Python::conda(13), FASTAPI);
+    let (_tracer, exporter) = trace(service.pid, "--engine hook --max-overhead off");
+    // The second request blocks the loop for 300 ms, while the first awaits a sleep of 120 ms.
+    let paths = "[client.order_path('slow_route', 0), client.order_path('blocked_loop', 9)]";
+    service
+        .client
+        .ask(&format!("[client.read_status(one) for one in [client.send('GET', path) for path in {paths}]]"));
+    exporter.wait_for("perfx_calls_total", 2);
+    let page = exporter.get("/metrics");
+    let waits = page.lines().filter(|line| line.contains(r#"cause="event_loop""#));
+    let waited: f64 = waits.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
+    let unexplained =
+        exporter.value("perfx_call_duration_seconds_sum") - exporter.value("perfx_time_seconds_total");
+    assert!(waited > 0.1 && unexplained.abs() < 1e-6, "{page}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Turns the flags of `perfx trace` and pyproject.toml into a checked configuration.
 
 use perfx_results::error::{Error, Result};
+use perfx_results::text::capitalized;
 
 use crate::cli::TraceOptions;
 use crate::config::{Config, Settings, Switch};
@@ -59,11 +60,11 @@ fn selection(options: &TraceOptions) -> Result<Selection> {
 }
 
 /// Chooses what to trace for a user who has named nothing, and says what that is. `scope` is `None` for a
-/// launched command.
-pub fn choose(config: &mut TraceConfig, scope: Option<&Scope>) -> Result<()> {
+/// launched command. Returns a note on the choice for the live view, which covers the lines that are printed here.
+pub fn choose(config: &mut TraceConfig, scope: Option<&Scope>) -> Result<Option<String>> {
     let Some(scope) = scope else {
         stderr::say("perfx: no function is named, so the script and any requests or tasks are timed");
-        return Ok(());
+        return Ok(None);
     };
     let choice = discovery::discover(scope, config.engine)?;
     config.selection = choice.selection()?;
@@ -71,8 +72,10 @@ pub fn choose(config: &mut TraceConfig, scope: Option<&Scope>) -> Result<()> {
     if let Some(flags) = choice.flags(config.callees) {
         stderr::say(&format!("perfx: the same choice is: {flags}"));
     }
+    let mut note = format!("{}.", capitalized(&choice.reason()));
     if !config.engine.capabilities().has_helper {
         stderr::say(&format!("perfx: {}", choice.what_hook_adds()));
+        note = format!("{note} {}.", choice.what_hook_adds());
     }
-    Ok(())
+    Ok(Some(note))
 }

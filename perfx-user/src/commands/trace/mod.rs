@@ -43,10 +43,10 @@ fn trace(options: &TraceOptions) -> Result<ExitCode> {
     }
     let mut subject = Subject::find(&options.target, options.raised_by)?;
     preflight::check_privileges(&config)?;
-    let (destination, outputs) = Outputs::open(options, subject.name(), subject.container())?;
+    let (destination, mut outputs) = Outputs::open(options, subject.name(), subject.container())?;
     let scope = subject.scope(config.follows_children)?;
     if config.is_automatic {
-        config::choose(&mut config, scope.as_ref())?;
+        outputs.choice = config::choose(&mut config, scope.as_ref())?;
     }
     if let Some(scope) = &scope {
         preflight::check(config.engine, &config.selection, scope, options.export.is_any())?;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use perfx_results::error::{Error, Result};
 use perfx_results::model::Warning;
+use perfx_results::model::finding::Finding;
 use perfx_results::report::ReportFormat;
 
 use crate::cli::TraceOptions;
@@ -26,6 +27,8 @@ use crate::tui::{BackgroundPrinter, LiveOutput, SuspendHandle, ViewOptions};
 pub struct Outputs {
     /// What is traced, such as "process 7".
     subject: String,
+    /// A note on what perfx has chosen to trace, if the user named nothing.
+    pub choice: Option<String>,
     log: Option<PendingFile>,
     listener: Option<TcpListener>,
     endpoint: Option<Endpoint>,
@@ -77,7 +80,7 @@ impl Outputs {
         });
         let endpoint = endpoint.transpose()?;
         let listener = options.export.prometheus.map(prometheus::listen).transpose()?;
-        Ok((destination, Self { subject, log, listener, endpoint }))
+        Ok((destination, Self { subject, choice: None, log, listener, endpoint }))
     }
 
     pub fn start(
@@ -106,13 +109,17 @@ impl Outputs {
         let may_draw = !options.target.launches() && !options.calls.as_deref().is_some_and(is_a_device);
         let setting = may_draw.then(|| ViewOptions {
             subject: self.subject,
+            choice: self.choice,
             slower_than: options.slower_than,
             status: status.clone(),
             suspend: suspend.clone(),
         });
         let printer = options.export.is_any().then(BackgroundPrinter::start).transpose()?;
+        // A log gets the findings as they appear, unless the trace has an end at which the report will come.
+        let logs_findings =
+            !options.target.launches() && options.duration.is_none() && !std::io::stderr().is_terminal();
         Ok(Observers {
-            live: LiveOutput::new(registry.clone(), setting, self.log, printer),
+            live: LiveOutput::new(registry.clone(), setting, self.log, printer, logs_findings),
             metrics,
             spans,
             sends_handshake: options.handshake,
@@ -163,5 +170,13 @@ impl Observer for Observers {
             self.live.on_message(Message::Warning(warning));
         }
         self.live.on_batch_end(aggregates);
+    }
+
+    fn shows_findings(&self) -> bool {
+        self.live.shows_findings()
+    }
+
+    fn on_findings(&mut self, findings: Vec<Finding>) {
+        self.live.on_findings(findings);
     }
 }

@@ -82,6 +82,10 @@ impl Attribute {
         Self { key: key.to_owned(), value: AnyValue { value: Some(Value::String(text.into())) } }
     }
 
+    pub fn bool(key: &str, is_true: bool) -> Self {
+        Self { key: key.to_owned(), value: AnyValue { value: Some(Value::Bool(is_true)) } }
+    }
+
     pub fn double(key: &str, number: f64) -> Self {
         Self { key: key.to_owned(), value: AnyValue { value: Some(Value::Double(number)) } }
     }
@@ -94,7 +98,7 @@ impl Attribute {
 
 #[derive(Clone, Message)]
 struct AnyValue {
-    #[prost(oneof = "Value", tags = "1, 3, 4")]
+    #[prost(oneof = "Value", tags = "1, 2, 3, 4")]
     value: Option<Value>,
 }
 
@@ -102,6 +106,8 @@ struct AnyValue {
 enum Value {
     #[prost(string, tag = 1)]
     String(String),
+    #[prost(bool, tag = 2)]
+    Bool(bool),
     #[prost(int64, tag = 3)]
     Int(i64),
     #[prost(double, tag = 4)]

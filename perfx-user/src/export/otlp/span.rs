@@ -9,14 +9,17 @@ use uuid::Uuid;
 use super::protocol::{Attribute, SPAN_KIND_INTERNAL, STATUS_CODE_ERROR, Span, Status};
 use crate::export::sanitize::sanitize_name;
 use crate::sys::clock::monotonic_ns;
-use crate::trace::pipeline::CompletedCall;
 use crate::trace::pipeline::aggregate::TimeSplit;
+use crate::trace::pipeline::{CompletedCall, GroupLabel};
 use crate::trace::registry::FunctionEntry;
+
+/// OpenTelemetry's value of `http.request.method` for a method that is not a standard one.
+const OTHER_METHOD: &str = "_OTHER";
 
 /// Makes a span with no parent. Each span gets a new OpenTelemetry trace id.
 pub fn from_call(call: &CompletedCall, function: &FunctionEntry, cpu_coverage: Option<f64>) -> Span {
     let event = call.event;
-    let name = sanitize_name(&function.name);
+    let mut name = sanitize_name(&function.name);
     let mut attributes = vec![
         Attribute::string("code.function.name", &name),
         Attribute::string("code.file.path", sanitize_name(&function.file)),
@@ -31,6 +34,12 @@ pub fn from_call(call: &CompletedCall, function: &FunctionEntry, cpu_coverage: O
         attributes.push(Attribute::double("perfx.cpu_coverage", cpu_coverage));
     }
     add_causes(call, &mut attributes);
+    if let Some(group) = call.group {
+        add_group(group, function, &mut attributes);
+        if group.is_named() {
+            name = sanitize_name(&group.key);
+        }
+    }
     let start_unix_ns = to_unix_ns(event.start_ns);
     Span {
         trace_id: Uuid::new_v4().as_bytes().to_vec(),
@@ -40,9 +49,30 @@ pub fn from_call(call: &CompletedCall, function: &FunctionEntry, cpu_coverage: O
         start_unix_ns,
         end_unix_ns: start_unix_ns.saturating_add(event.wall_ns),
         attributes,
-        status: event
-            .has(flag::RAISED)
-            .then(|| Status { message: "the call raised".to_owned(), code: STATUS_CODE_ERROR }),
+        status: failure(call).map(|message| Status { message: message.to_owned(), code: STATUS_CODE_ERROR }),
+    }
+}
+
+/// Says how the call failed, if it is known to have.
+fn failure(call: &CompletedCall) -> Option<&'static str> {
+    if call.event.has(flag::RAISED) {
+        return Some("the call raised");
+    }
+    (call.group?.has_failed == Some(true)).then_some("the framework reported a failure")
+}
+
+/// Adds the call's group. An estimated key is the name of a function, so it is not given as a route or a task.
+fn add_group(group: &GroupLabel, function: &FunctionEntry, attributes: &mut Vec<Attribute>) {
+    attributes.push(Attribute::string("perfx.group.key", sanitize_name(&group.key)));
+    attributes.push(Attribute::bool("perfx.group.is_estimate", group.is_estimate));
+    if group.is_estimate || !group.is_named() {
+        return;
+    }
+    if function.runs_tasks() {
+        attributes.push(Attribute::string("perfx.task.name", sanitize_name(&group.key)));
+    } else if let Some((method, route)) = group.method_and_route() {
+        attributes.push(Attribute::string("http.request.method", method.unwrap_or(OTHER_METHOD)));
+        attributes.push(Attribute::string("http.route", sanitize_name(route)));
     }
 }
 

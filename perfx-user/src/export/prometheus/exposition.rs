@@ -12,7 +12,9 @@ use prometheus_client::encoding::{
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::table::{BUCKET_BOUNDS_US, LabelRow};
+use super::groups::GroupRow;
+use super::histogram::Histogram;
+use super::table::LabelRow;
 use crate::export::otlp::SpanCounts;
 use crate::trace::pipeline::aggregate::TimePart;
 use crate::trace::session::Status;
@@ -59,12 +61,31 @@ fn encode_gauge<'a>(
     Ok(())
 }
 
+fn encode_histogram<'a>(
+    encoder: &mut DescriptorEncoder,
+    name: &str,
+    help: &str,
+    series: impl IntoIterator<Item = (Labels<'a>, &'a Histogram)>,
+) -> fmt::Result {
+    let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
+    for (labels, wall) in series {
+        let mut family = metric.encode_family(&labels)?;
+        family.encode_histogram::<NoLabelSet>(wall.sum_seconds(), wall.calls, &wall.buckets(), None)?;
+    }
+    Ok(())
+}
+
 fn function_labels(row: &LabelRow) -> Labels<'_> {
     vec![("function", &row.label)]
 }
 
 fn cause_labels<'a>(row: &'a LabelRow, cause: &'static str) -> Labels<'a> {
     vec![("function", &row.label), ("cause", cause)]
+}
+
+fn group_labels<'a>(row: &'a LabelRow, group: &'a GroupRow) -> Labels<'a> {
+    let estimate = if group.is_estimate { "true" } else { "false" };
+    vec![("function", &row.label), ("group", &group.label), ("estimate", estimate)]
 }
 
 impl Scrape {
@@ -84,21 +105,35 @@ impl Scrape {
 
     fn encode_calls(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let help = "The wall time of the calls that were seen from start to end. Its quantiles are lower bounds while perfx_lower_bound is 1.";
-        let mut histogram =
-            encoder.encode_descriptor("call_duration_seconds", help, None, MetricType::Histogram)?;
-        for row in &self.rows {
-            let buckets: Vec<_> =
-                BUCKET_BOUNDS_US.iter().map(|&bound| bound as f64 / 1e6).zip(row.buckets).collect();
-            let labels = function_labels(row);
-            let sum = row.wall_ns as f64 / 1e9;
-            histogram
-                .encode_family(&labels)?
-                .encode_histogram::<NoLabelSet>(sum, row.calls, &buckets, None)?;
-        }
+        let histograms = self.rows.iter().map(|row| (function_labels(row), &row.wall));
+        encode_histogram(encoder, "call_duration_seconds", help, histograms)?;
         let help = "Calls that were seen from start to end. A lower bound while perfx_lower_bound is 1.";
-        encode_counter(encoder, "calls", help, self.per_function(|row| row.calls))?;
+        encode_counter(encoder, "calls", help, self.per_function(|row| row.wall.calls))?;
         let help = "Calls that ended in an exception. A lower bound while perfx_lower_bound is 1.";
         encode_counter(encoder, "errors", help, self.per_function(|row| row.errors))
+    }
+
+    /// Returns the labels and the row of each route or task.
+    fn per_group(&self) -> impl Iterator<Item = (Labels<'_>, &GroupRow)> {
+        self.rows
+            .iter()
+            .flat_map(|row| row.groups.rows.iter().map(move |group| (group_labels(row, group), group)))
+    }
+
+    fn encode_groups(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        if self.per_group().next().is_none() {
+            return Ok(());
+        }
+        let help = "The wall time of the calls of each route or task. Where estimate is true, short calls are missing.";
+        let histograms = self.per_group().map(|(labels, group)| (labels, &group.wall));
+        encode_histogram(encoder, "group_call_duration_seconds", help, histograms)?;
+        let help = "The calls of each route or task. A lower bound while perfx_lower_bound is 1.";
+        let calls = self.per_group().map(|(labels, group)| (labels, group.wall.calls));
+        encode_counter(encoder, "group_calls", help, calls)?;
+        let help =
+            "Those calls that raised or that their framework counts as failed, where every outcome is known.";
+        let errors = self.per_group().filter_map(|(labels, group)| Some((labels, group.errors?)));
+        encode_counter(encoder, "group_errors", help, errors)
     }
 
     fn encode_causes(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
@@ -206,6 +241,7 @@ impl Scrape {
 impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         self.encode_calls(&mut encoder)?;
+        self.encode_groups(&mut encoder)?;
         self.encode_causes(&mut encoder)?;
         self.encode_coverage(&mut encoder)?;
         self.encode_losses(&mut encoder)

@@ -1,6 +1,8 @@
-//! `--prometheus`: serves a histogram and counters for each traced function.
+//! `--prometheus`: serves a histogram and counters for each traced function, route and task.
 
 mod exposition;
+mod groups;
+mod histogram;
 mod server;
 mod table;
 

@@ -6,7 +6,9 @@ use std::collections::HashMap;
 use perfx_common::calls::flag;
 use perfx_results::model::Warning;
 
-use crate::export::sanitize::sanitize_name;
+use super::groups::GroupRows;
+use super::histogram::Histogram;
+use crate::export::sanitize::unique_name;
 use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::CompletedCall;
 use crate::trace::pipeline::aggregate::TimeSplit;
@@ -17,22 +19,14 @@ use crate::trace::session::Status;
 const MAX_LABELS: usize = 256;
 /// The brackets set this apart from a function's name, since no selector can hold them.
 const OVERFLOW_LABEL: &str = "(other)";
-/// The upper bounds of the histogram's buckets, in microseconds.
-pub const BUCKET_BOUNDS_US: [u64; 21] = [
-    10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
-    1_000_000, 2_500_000, 5_000_000, 10_000_000, 30_000_000, 60_000_000,
-];
 
 /// The values of all the series that share one value of the label `function`.
 #[derive(Clone, Debug, Default)]
 pub struct LabelRow {
     pub label: String,
-    pub calls: u64,
+    pub wall: Histogram,
     pub errors: u64,
-    pub wall_ns: u128,
-    /// The number of calls in each bucket. The counts are not cumulative, and a call that is longer than the
-    /// last bound is in no bucket.
-    pub buckets: [u64; BUCKET_BOUNDS_US.len()],
+    pub groups: GroupRows,
     pub split: TimeSplit,
     pub wall_presence: Presence,
     pub cpu_presence: Presence,
@@ -40,13 +34,10 @@ pub struct LabelRow {
 
 impl LabelRow {
     fn add(&mut self, call: &CompletedCall) {
-        let wall_ns = call.event.wall_ns;
-        self.calls += 1;
+        self.wall.add(call.event.wall_ns);
         self.errors += u64::from(call.event.has(flag::RAISED));
-        self.wall_ns += u128::from(wall_ns);
-        let bucket = BUCKET_BOUNDS_US.partition_point(|bound_us| bound_us * 1_000 < wall_ns);
-        if let Some(count) = self.buckets.get_mut(bucket) {
-            *count += 1;
+        if let Some(group) = call.group {
+            self.groups.add(group, call.event.wall_ns);
         }
         self.split.add_to_total(call);
     }
@@ -105,14 +96,11 @@ impl MetricsTable {
         index
     }
 
-    /// Returns the label for the next row. Two names can become equal when they are cut or escaped, so
-    /// the later one gets its row's index as a suffix.
+    /// Returns the label for the next row.
     fn unique_label(&self, name: &str) -> String {
-        let mut label = sanitize_name(name);
-        while label == OVERFLOW_LABEL || self.rows.iter().any(|row| row.label == label) {
-            label = format!("{label}~{}", self.rows.len());
-        }
-        label
+        let is_taken =
+            |label: &str| label == OVERFLOW_LABEL || self.rows.iter().any(|row| row.label == label);
+        unique_name(name, self.rows.len(), is_taken)
     }
 
     /// Assigns rows to the functions that the registry has gained.
@@ -141,7 +129,7 @@ impl MetricsTable {
         let mut wall = vec![Presence::default(); self.rows.len()];
         let mut cpu = wall.clone();
         for (id, &index) in self.row_by_id.iter().enumerate() {
-            let was_called = self.rows[index].calls > 0;
+            let was_called = self.rows[index].wall.calls > 0;
             let Some(exposure) = status.exposure(FunctionId::from_index(id), was_called) else { continue };
             wall[index].add(exposure.life.wall_ns, exposure.seen.wall_ns);
             cpu[index].add(exposure.life.cpu_ns, exposure.seen.cpu_ns);

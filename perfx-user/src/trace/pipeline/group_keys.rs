@@ -109,6 +109,18 @@ impl GroupLabel {
     pub fn is_connection(key: &str) -> bool {
         key == CONNECTION
     }
+
+    /// Returns whether the key names one route, view or task.
+    pub fn is_named(&self) -> bool {
+        !self.key.starts_with('(')
+    }
+
+    /// Splits the exact key of a request into its method and its route. The method is `None` if it is not a
+    /// standard one.
+    pub fn method_and_route(&self) -> Option<(Option<&str>, &str)> {
+        let (method, route) = self.key.split_once(' ')?;
+        Some(((method != OTHER_METHOD).then_some(method), route))
+    }
 }
 
 fn has_failed(row: &EntryPoint, call: &CallEvent, values: Option<&Values>) -> Option<bool> {

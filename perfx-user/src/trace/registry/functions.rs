@@ -6,7 +6,7 @@ use std::path::Path;
 use indexmap::IndexMap;
 use perfx_results::error::{Error, ErrorKind};
 
-use crate::cpython::frameworks::EntryPoint;
+use crate::cpython::frameworks::{EntryPoint, Protocol};
 use crate::cpython::modules::is_script;
 use crate::cpython::selection::{MAX_FUNCTIONS, SelectorId};
 use crate::cpython::{Code, CodeKind, FoundBy, LoadedCode};
@@ -47,6 +47,17 @@ impl FunctionEntry {
             entry_point: None,
             is_found: true,
         }
+    }
+
+    /// Makes the entry of the function `name` in `file`, which may be an entry point.
+    #[cfg(test)]
+    pub fn example_at(file: &str, name: &str) -> Self {
+        Self { name: name.to_owned(), entry_point: EntryPoint::of_code(file, name), ..Self::example() }
+    }
+
+    /// Returns whether the function is the entry point of a task queue.
+    pub fn runs_tasks(&self) -> bool {
+        self.entry_point.is_some_and(|row| row.protocol == Protocol::TaskQueue)
     }
 
     fn add_note(&mut self, note: String) {

@@ -1,82 +1,95 @@
-//! Draws the full-screen view of a trace: a table of functions, charts of the selected one, and slow calls.
+//! Draws the full-screen view of a trace: the findings, a table of functions and their groups, charts of the
+//! selected row, and slow calls.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
+use perfx_results::model::Completeness;
 use perfx_results::model::breakdown::{self, located};
-use perfx_results::model::completeness::coverage_percent;
-use perfx_results::model::{Call, Completeness};
 use perfx_results::text::{self, count, nanoseconds, percent};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
-use super::snapshot::{FunctionRow, SharedSnapshot, Snapshot};
+use super::findings::{Room, finding_lines};
+use super::snapshot::{Row, RowId, SharedSnapshot, Snapshot};
+use super::table::{TableLayout, fit_key};
 use crate::sys::locking::lock;
-use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::aggregate::{TimePart, TimeSplit};
 use crate::tui::keys::Key;
+use crate::tui::slow_call::SlowCall;
 use crate::tui::terminal::Page;
 use crate::tui::widgets::{
     ACCENT, FreeRows, SelectableList, compact_number, draw_lines, draw_sparkline, fit_to_width, title_line,
-    wrap_message,
+    wrap_message, wrap_text,
 };
 
-struct Column {
-    heading: &'static str,
-    width: usize,
-    /// A terminal that is narrower than this does not show the column.
-    min_terminal_width: u16,
-}
-
-const COLUMNS: [Column; 7] = [
-    Column { heading: "calls", width: 7, min_terminal_width: 0 },
-    Column { heading: "calls/s", width: 8, min_terminal_width: 56 },
-    Column { heading: "errors", width: 7, min_terminal_width: 48 },
-    Column { heading: "median", width: 8, min_terminal_width: 0 },
-    Column { heading: "p90", width: 8, min_terminal_width: 76 },
-    Column { heading: "p99", width: 8, min_terminal_width: 40 },
-    Column { heading: "seen", width: 6, min_terminal_width: 64 },
-];
 const CHART_ROWS: usize = 6;
-/// The charts are left out if fewer rows than this remain between the title and the footer.
-const MIN_ROWS_FOR_CHARTS: u16 = 12;
+/// The blank rows above and below the table.
+const GAP_ROWS: usize = 2;
+/// The table's heading and that of the slow calls.
+const HEADING_ROWS: usize = 2;
+/// The table gets this many rows before the charts get any, and before the slow calls get a second one.
+const MIN_TABLE_ROWS: usize = 4;
+/// The first finding leaves this many rows for the table, with its heading.
+const ROWS_BELOW_FINDINGS: usize = 2;
 /// The width of the bar for a share of 100 %.
 const BAR_WIDTH: usize = 10;
 
 pub struct TracePage {
     subject: String,
+    /// A note on what perfx has chosen to trace.
+    choice: Option<String>,
     slower_than: Option<Duration>,
     snapshot: SharedSnapshot,
-    /// The rows of the table, by function id.
-    list: SelectableList<FunctionId>,
+    list: SelectableList<RowId>,
 }
 
 impl TracePage {
-    pub fn new(subject: String, slower_than: Option<Duration>, snapshot: SharedSnapshot) -> Self {
-        Self { subject, slower_than, snapshot, list: SelectableList::new() }
+    pub fn new(
+        subject: String,
+        choice: Option<String>,
+        slower_than: Option<Duration>,
+        snapshot: SharedSnapshot,
+    ) -> Self {
+        Self { subject, choice, slower_than, snapshot, list: SelectableList::new() }
+    }
+
+    /// Draws the latest message and the note on the choice, in the last of the `free` rows.
+    fn draw_notes(&self, buffer: &mut Buffer, free: &mut FreeRows, snapshot: &Snapshot) {
+        let Rect { width, height, .. } = free.0;
+        let mut message = wrap_message(snapshot.message.as_deref(), width);
+        message.truncate(usize::from(height) / 6);
+        draw_lines(buffer, free.take_bottom(message.len()), message);
+        let Some(choice) = &self.choice else { return };
+        let lines = wrap_text(choice, width);
+        if lines.len() <= usize::from(height) / 3 {
+            draw_lines(
+                buffer,
+                free.take_bottom(lines.len()),
+                lines.into_iter().map(|line| line.dim().into()),
+            );
+        }
     }
 
     fn draw_table(&mut self, buffer: &mut Buffer, area: Rect, snapshot: &Snapshot) {
         let mut free = FreeRows(area);
-        let title = if snapshot.function_count >= usize::from(area.height) {
-            format!("function ({} of {})", self.list.selected_index() + 1, snapshot.function_count)
+        let has_groups = snapshot.has_groups();
+        let layout = TableLayout::new(area.width, has_groups);
+        let noun = if has_groups { "function or group" } else { "function" };
+        let title = if snapshot.row_count >= usize::from(area.height) {
+            format!("{noun} ({} of {})", self.list.selected_index() + 1, snapshot.row_count)
         } else {
-            "function".to_owned()
+            noun.to_owned()
         };
-        let mut heading = table_line(area.width, &title, &COLUMNS.map(|column| column.heading.to_owned()));
-        heading.spans.insert(0, "  ".into());
-        draw_lines(buffer, free.take_top(1), [heading.bold()]);
+        draw_lines(buffer, free.take_top(1), [layout.heading(&title)]);
         if snapshot.rows.is_empty() {
             draw_lines(buffer, free.0, ["  No process has the functions yet.".into()]);
         }
-        let numbers = snapshot.rows.iter().map(|row| row.id).collect();
-        self.list.draw(buffer, free.0, numbers, |index| {
-            let row = &snapshot.rows[index];
-            table_line(area.width, &row.name, &cells(row, snapshot))
-        });
+        let ids = snapshot.rows.iter().map(|row| row.id).collect();
+        self.list.draw(buffer, free.0, ids, |index| layout.row(&snapshot.rows[index], snapshot));
     }
 
     fn draw_slow_calls(&self, buffer: &mut Buffer, area: Rect, snapshot: &Snapshot) {
@@ -86,10 +99,12 @@ impl TracePage {
         };
         let heading =
             Line::from(vec!["Latest slow calls".bold(), format!("  {which}; times are UTC").into()]);
-        let name_width = if snapshot.function_count > 1 { usize::from(area.width) / 4 } else { 0 };
-        let latest_first = snapshot.slow_calls.iter().rev();
-        let lines =
-            latest_first.map(|slow| slow_call_line(&fit_to_width(&slow.function, name_width), &slow.call));
+        let name_width = match snapshot.row_count {
+            ..=1 => 0,
+            _ if snapshot.has_groups() => usize::from(area.width) / 3,
+            _ => usize::from(area.width) / 4,
+        };
+        let lines = snapshot.slow_calls.iter().rev().map(|slow| slow_call_line(slow, name_width));
         draw_lines(buffer, area, std::iter::once(heading).chain(lines));
     }
 }
@@ -103,22 +118,36 @@ impl Page for TracePage {
             title_line("perfx trace", &self.subject, &status_text(&snapshot), snapshot.elapsed, width);
         draw_lines(buffer, free.take_top(1), [title]);
         draw_lines(buffer, free.take_bottom(1), [footer_text(&snapshot).dim().into()]);
-        let mut message = wrap_message(snapshot.message.as_deref(), width);
-        message.truncate(usize::from(free.0.height) / 6);
-        draw_lines(buffer, free.take_bottom(message.len()), message);
+        let height = usize::from(free.0.height);
+        let room = Room {
+            width,
+            rows: height / 3,
+            rows_for_first: height.saturating_sub(ROWS_BELOW_FINDINGS).max(1),
+        };
+        let findings = finding_lines(&snapshot.findings, room);
+        draw_lines(buffer, free.take_top(findings.len()), findings);
+        self.draw_notes(buffer, &mut free, &snapshot);
 
-        let has_charts = free.0.height >= MIN_ROWS_FOR_CHARTS;
-        let mut reserved_rows = 0;
-        if has_charts {
-            free.take_top(1);
-            reserved_rows = CHART_ROWS + 3;
+        // The table and the slow calls share the rows that the charts and the headings leave.
+        let table_rows = snapshot.rows.len().max(1);
+        let min_table_rows = table_rows.min(MIN_TABLE_ROWS);
+        let mut shared_rows = usize::from(free.0.height).saturating_sub(HEADING_ROWS);
+        let has_gaps = shared_rows > GAP_ROWS + min_table_rows;
+        if has_gaps {
+            shared_rows -= GAP_ROWS;
         }
-        // The table and the slow calls share the rows that the charts leave.
-        let max_table_rows = (usize::from(free.0.height).saturating_sub(reserved_rows) / 2).max(1);
-        let table_area = free.take_top(1 + snapshot.rows.len().clamp(1, max_table_rows));
+        // A blank row follows the charts.
+        let has_charts = has_gaps && shared_rows > CHART_ROWS + 1 + min_table_rows;
+        if has_charts {
+            shared_rows -= CHART_ROWS + 1;
+        }
+        // Routes get more of the rows than functions do, since they are what a service's user looks for.
+        let table_share = if snapshot.has_groups() { shared_rows * 3 / 4 } else { shared_rows.div_ceil(2) };
+        free.take_top(has_gaps.into());
+        let table_area = free.take_top(1 + table_share.clamp(min_table_rows, table_rows));
         self.draw_table(buffer, table_area, &snapshot);
+        free.take_top(has_gaps.into());
         if has_charts && let Some(row) = snapshot.rows.get(self.list.selected_index()) {
-            free.take_top(1);
             draw_charts(buffer, free.take_top(CHART_ROWS), row);
             free.take_top(1);
         }
@@ -151,52 +180,24 @@ fn status_text(snapshot: &Snapshot) -> String {
 fn footer_text(snapshot: &Snapshot) -> String {
     let mut footer = "q stop and report".to_owned();
     if snapshot.rows.len() > 1 {
-        footer.push_str("   ↑↓ choose a function");
+        footer.push_str("   ↑↓ choose a row");
     }
-    if snapshot.rows.iter().any(|row| snapshot.completeness(row.id) != Completeness::Whole) {
-        footer.push_str("   ≥ marks a lower bound");
+    if snapshot.rows.iter().any(|row| row.is_estimate) {
+        footer.push_str("   ~ estimate");
+    }
+    if snapshot.rows.iter().any(|row| snapshot.completeness(row.id.function) != Completeness::Whole) {
+        footer.push_str("   ≥ lower bound");
     }
     footer
 }
 
-/// Formats a function's figures, one for each of [`COLUMNS`].
-fn cells(row: &FunctionRow, snapshot: &Snapshot) -> [String; 7] {
-    let completeness = snapshot.completeness(row.id);
-    let format_count = |id| completeness.total(compact_number(id));
-    let format_time = |time_ns| match completeness {
-        // The sign of a lower bound takes the place of the space before the unit.
-        Completeness::Censored => completeness.percentile(nanoseconds(time_ns).replace(' ', "")),
-        _ => nanoseconds(time_ns),
+/// Lays out a slow call. It is named by its group, or else by its function.
+fn slow_call_line(slow: &SlowCall, name_width: usize) -> Line<'static> {
+    let call = &slow.call;
+    let name = match &slow.group {
+        Some(key) => fit_key(key, name_width),
+        None => fit_to_width(&slow.function, name_width),
     };
-    let [median, p90, p99] = row.percentiles.map(|time_ns| time_ns.map(format_time));
-    let exposure = snapshot.status.exposure(row.id, row.calls > 0);
-    let cells = [
-        Some(format_count(row.calls as f64)),
-        row.rate.map(format_count),
-        Some(format_count(row.errors as f64)),
-        median,
-        p90,
-        p99,
-        exposure.map(|exposure| coverage_percent(exposure.cpu_coverage())),
-    ];
-    cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
-}
-
-/// Lays out a name and those of the cells that fit in the terminal. The name gets the remaining width.
-fn table_line(terminal_width: u16, name: &str, cells: &[String; 7]) -> Line<'static> {
-    let shown = COLUMNS.iter().zip(cells).filter(|(column, _)| terminal_width >= column.min_terminal_width);
-    let cells_width: usize = shown.clone().map(|(column, _)| column.width).sum();
-    let name_width = usize::from(terminal_width).saturating_sub(2 + cells_width);
-    let mut line = Line::from(vec![fit_to_width(name, name_width).into()]);
-    for (&Column { heading, width, .. }, cell) in shown {
-        let text = format!("{cell:>width$}");
-        let shows_errors = heading == "errors" && !["0", "≥0", heading].contains(&cell.as_str());
-        line.push_span(if shows_errors { text.red() } else { text.into() });
-    }
-    line
-}
-
-fn slow_call_line(name: &str, call: &Call) -> Line<'static> {
     let mostly = call.details.as_ref().and_then(|details| details.mostly.as_ref());
     let why =
         mostly.map(|part| text::printable(&located(part.cause, part.place.as_ref()))).unwrap_or_default();
@@ -204,8 +205,14 @@ fn slow_call_line(name: &str, call: &Call) -> Line<'static> {
     let time = call.started_at.get(11..19).unwrap_or_default();
     let wall = nanoseconds(call.wall_ns);
     let gap = if name.is_empty() { "" } else { "  " };
-    let raised = if call.error { "raised; " } else { "" };
-    Line::from(vec![format!("  {time} {wall:>7}  {name}{gap}").into(), raised.red(), why.into()])
+    let outcome = if call.error {
+        "raised; "
+    } else if slow.has_failed {
+        "failed; "
+    } else {
+        ""
+    };
+    Line::from(vec![format!("  {time} {wall:>7}  {name}{gap}").into(), outcome.red(), why.into()])
 }
 
 /// Returns the name and the share of each part of the time, the largest first. If there are CPU samples, the
@@ -232,9 +239,9 @@ fn time_shares(split: &TimeSplit) -> Vec<(&'static str, f64)> {
     parts.into_iter().map(|(name, time_ns)| (name, time_ns as f64 / total_ns as f64)).collect()
 }
 
-/// Draws a function's charts. On the left are the number of calls and the slowest call in each second, and on
-/// the right is the function's time by cause.
-fn draw_charts(buffer: &mut Buffer, area: Rect, row: &FunctionRow) {
+/// Draws a row's charts. On the left are the number of calls and the slowest call in each second, and on
+/// the right is the time by cause.
+fn draw_charts(buffer: &mut Buffer, area: Rect, row: &Row) {
     let half = area.width / 2;
     let mut left = FreeRows(Rect { width: half.saturating_sub(2), ..area });
     let right = Rect { x: half, width: area.width - half, ..area };
@@ -259,6 +266,7 @@ mod tests {
     use std::sync::Mutex;
 
     use super::*;
+    use crate::trace::ids::FunctionId;
     use crate::trace::session::Exposure;
     use crate::trace::session::Status;
     use crate::trace::session::Times;
@@ -266,11 +274,12 @@ mod tests {
 
     #[test]
     fn a_row_that_the_guard_has_cut_shows_lower_bounds_and_the_work_seen() {
-        let row = FunctionRow {
-            id: FunctionId(0),
+        let row = Row {
+            id: RowId { function: FunctionId(0), group: None },
+            is_estimate: false,
             name: "shop.pay".to_owned(),
             calls: 800,
-            errors: 0,
+            errors: Some(0),
             rate: Some(90.0),
             percentiles: [Some(2_000_000), Some(3_000_000), Some(7_000_000)],
             seconds: Vec::new(),
@@ -282,9 +291,9 @@ mod tests {
             Exposure::new(Times { wall_ns: 100, cpu_ns: 100 }, Times { wall_ns: 91, cpu_ns: 12 }),
         );
         let snapshot =
-            Snapshot { rows: vec![row], function_count: 1, status: Arc::new(status), ..Snapshot::default() };
+            Snapshot { rows: vec![row], row_count: 1, status: Arc::new(status), ..Snapshot::default() };
         let mut buffer = Buffer::empty(Rect::new(0, 0, 80, 24));
-        TracePage::new(String::new(), None, Arc::new(Mutex::new(Arc::new(snapshot)))).draw(&mut buffer);
+        TracePage::new(String::new(), None, None, Arc::new(Mutex::new(Arc::new(snapshot)))).draw(&mut buffer);
         let screen: String = buffer.content.iter().map(ratatui::buffer::Cell::symbol).collect();
         let screen = screen.split_whitespace().collect::<Vec<_>>().join(" ");
         assert!(screen.contains("shop.pay ≥800 ≥90 ≥0 ≥2.00ms ≥3.00ms ≥7.00ms 12 %"), "{screen}");
@@ -293,11 +302,12 @@ mod tests {
 
     #[test]
     fn any_size_can_be_drawn() {
-        let row = |id| FunctionRow {
-            id,
+        let row = |index: usize| Row {
+            id: RowId { function: FunctionId(0), group: index.checked_sub(1) },
+            is_estimate: index > 9,
             name: "店.\x1b[2J".repeat(40),
             calls: u64::MAX,
-            errors: 1,
+            errors: Some(1),
             rate: Some(0.2),
             percentiles: [Some(1), None, Some(1 << 50)],
             seconds: vec![SecondStats { calls: 3, slowest_ns: 1 << 50 }; 120],
@@ -305,12 +315,18 @@ mod tests {
         };
         let message = Some("a\n".repeat(99));
         let snapshot = Snapshot {
-            rows: (0..30).map(FunctionId).map(row).collect(),
-            function_count: 30,
+            rows: (0..30).map(row).collect(),
+            row_count: 30,
+            findings: vec!["店 \x1b[2J".repeat(20); 5],
             message,
             ..Snapshot::default()
         };
-        let mut page = TracePage::new("process 1".to_owned(), None, Arc::new(Mutex::new(Arc::new(snapshot))));
+        let mut page = TracePage::new(
+            "process 1".to_owned(),
+            Some("Found \x1b.".to_owned()),
+            None,
+            Arc::new(Mutex::new(Arc::new(snapshot))),
+        );
         for (width, height) in (1..90).step_by(3).flat_map(|width| (1..26).map(move |height| (width, height)))
         {
             let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));

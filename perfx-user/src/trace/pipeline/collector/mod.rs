@@ -12,7 +12,7 @@ use std::time::Duration;
 use perfx_common::calls::CallEvent;
 use perfx_common::telemetry::marks::{MarkHeader, record};
 
-use self::rank::Rank;
+pub use self::rank::Rank;
 use super::aggregate::{Aggregates, ByTest, RecentEvents, runs_on_event_loop};
 use super::call_logs::CallLogs;
 use super::completed_call::CompletedCall;
