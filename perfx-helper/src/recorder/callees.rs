@@ -16,11 +16,14 @@ use crate::ring::Ring;
 const SLOTS: usize = 1 << 15;
 /// This many entries are kept for the user's own functions.
 const RESERVED_FOR_OWN: usize = 2_048;
-/// A callee is judged at every this many calls.
-const CALLS_PER_CHECK: u64 = 16;
+/// A callee is first judged after this many calls, and then at every few.
+const MIN_CALLS: u64 = 16;
+const CALLS_PER_CHECK: u64 = 4;
 /// One of the user's own functions stays on, however short it is, while it has at most this many calls for each
 /// traced call. A view that is usually fast is then still in the tree of a slow request.
 const OWN_CALLS_PER_TRACED_CALL: u64 = 2;
+/// That holds until the overhead guard has doubled the length of a short callee this many times.
+const DOUBLINGS_THAT_SPARE_OWN: u32 = 6;
 const MAX_DOUBLINGS: u32 = 24;
 
 pub struct Callee {
@@ -172,19 +175,20 @@ impl Callee {
     /// Counts a call or a resumption. Returns whether the callee is now due to be judged.
     #[inline]
     pub(super) unsafe fn count_call(&self) -> bool {
-        add(&self.calls, 1).is_multiple_of(CALLS_PER_CHECK)
+        let calls = add(&self.calls, 1);
+calls >= MIN_CALLS && calls.is_multiple_of(CALLS_PER_CHECK)
     }
 
     /// Returns whether the callee with this `id` is too short to be worth its cost.
     pub(super) unsafe fn is_too_short(&self, id: u16, ring: &Ring, now_ticks: u64) -> bool {
         let calls = self.calls.load(Relaxed);
         let doublings = ring.callee_doublings.load(Relaxed).min(MAX_DOUBLINGS);
-        if doublings == 0 && !arena::get().is_half_full(ring) {
-            let traced_calls = TRACED_CALLS.load(Relaxed).wrapping_sub(self.first_traced_call.load(Relaxed));
-            let is_rare = calls / OWN_CALLS_PER_TRACED_CALL <= traced_calls;
-            if settings().callees == callee_mode::ALL || self.is_own() && is_rare {
-                return false;
-            }
+        let traced_calls = TRACED_CALLS.load(Relaxed).wrapping_sub(self.first_traced_call.load(Relaxed));
+        let is_rare_and_own = self.is_own() && calls / OWN_CALLS_PER_TRACED_CALL <= traced_calls;
+        if is_rare_and_own && doublings <= DOUBLINGS_THAT_SPARE_OWN
+            || settings().callees == callee_mode::ALL && doublings == 0 && !arena::get().is_half_full(ring)
+        {
+            return false;
         }
         let open_ticks = now_ticks.wrapping_mul(admitted::open_calls_of(id).into());
         let ticks = self.ticks.load(Relaxed).wrapping_add(open_ticks);

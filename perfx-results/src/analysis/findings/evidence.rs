@@ -6,10 +6,27 @@ use crate::model::breakdown::Breakdown;
 /// A call is in the slow tail if it takes this many times the median, and also this much longer.
 const TAIL_FACTOR: u64 = 3;
 pub(super) const MIN_EXTRA_NS: u64 = 20_000_000;
+/// It takes this many slow calls to make a tail.
+pub(super) const MIN_TAIL_CALLS: u64 = 3;
 
 /// Returns the wall time from which a call is in the slow tail.
-pub fn tail_threshold_ns(median_ns: u64) -> u64 {
-    median_ns.saturating_mul(TAIL_FACTOR).max(median_ns.saturating_add(MIN_EXTRA_NS))
+///
+/// If most of the tail's time is in calls that are much slower still, the tail is only those. A few lesser outliers
+/// would otherwise blur its figures.
+pub fn tail_threshold_ns(wall: &Distribution) -> u64 {
+    let lowest_ns = wall.median.saturating_mul(TAIL_FACTOR).max(wall.median.saturating_add(MIN_EXTRA_NS));
+    let buckets = wall.histogram.values.iter().zip(&wall.histogram.counts);
+    let tail: Vec<(u64, u64)> = buckets.filter(|(value, _)| **value >= lowest_ns).map(|(&value, &calls)| (value, calls)).collect();
+    let mut left_ns = tail.iter().map(|&(value, calls)| value as f64 * calls as f64).sum::<f64>() / 2.0;
+    let mut slower_calls = 0;
+    for &(value, calls) in tail.iter().rev() {
+        left_ns -= value as f64 * calls as f64;
+        slower_calls += calls;
+        if left_ns <= 0.0 && slower_calls >= MIN_TAIL_CALLS {
+            return lowest_ns.max(value / TAIL_FACTOR);
+        }
+    }
+    lowest_ns
 }
 
 #[derive(Default)]

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 
 use super::candidate::{BOTTLENECK, Candidate, SLOW_GROUP, Stake};
 use super::culprit::{Culprit, is_contention, total_ns};
-use super::evidence::{Calls, MIN_EXTRA_NS, tail_threshold_ns};
+use super::evidence::{Calls, MIN_EXTRA_NS, MIN_TAIL_CALLS, tail_threshold_ns};
 use crate::model::breakdown::{Breakdown, Cause, Entry};
 use crate::text::{count, duration, nanoseconds, percent};
 
-/// It takes this many slow calls to make a tail, unless they are slower by `NOTABLE_EXTRA_NS`.
-const MIN_TAIL_CALLS: u64 = 3;
+/// Fewer calls than make a tail are reported if they are slower by this much.
 const NOTABLE_EXTRA_NS: f64 = 1e9;
 /// A tail must have this share of all the calls' time, unless its calls are slower by `SLOW_NS`.
 const MIN_TAIL_SHARE: f64 = 0.02;
@@ -118,7 +117,7 @@ fn is_notable_alone(wall_ns: f64, culprit: Option<&Culprit>, whole_ns: f64) -> b
 
 fn slow_tail(calls: &Calls) -> Option<Candidate> {
     let Calls { subject, wall, slow, typical, slow_warm_up_calls, .. } = calls;
-    let threshold_ns = tail_threshold_ns(wall.median);
+    let threshold_ns = tail_threshold_ns(wall);
     let buckets =
         wall.histogram.values.iter().zip(&wall.histogram.counts).filter(|(value, _)| **value >= threshold_ns);
     let (timed, timed_ns) = buckets.fold((0, 0.0), |(calls, sum_ns), (&value, &more)| {

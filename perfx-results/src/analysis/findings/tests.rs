@@ -80,6 +80,18 @@ fn a_tail_a_slow_route_and_a_hot_function_are_named_in_the_order_of_their_time()
 }
 
 #[test]
+fn lesser_outliers_do_not_blur_a_tail_and_one_huge_outlier_does_not_hide_it() {
+    let threshold_ms = |slow: &[(u64, u64)]| {
+        let mut wall = route("GET /a", FAST, NONE).wall;
+        let (values, counts) = slow.iter().map(|&(ms, calls)| (ms * MS, calls)).unzip();
+        wall.histogram = Histogram { values, counts };
+        tail_threshold_ns(&wall) / MS
+    };
+    assert_eq!(threshold_ms(&[(30, 4), (300, 5)]), 100);
+    assert_eq!(threshold_ms(&[(60, 5), (3_000, 1)]), 22);
+}
+
+#[test]
 fn a_healthy_service_on_a_noisy_machine_is_not_accused() {
     let found = of_routes(vec![
         route("GET /a", FAST, (9, &[(Compute, 1, 3), (Runqueue, 1, 60)])),

@@ -85,7 +85,8 @@ impl<'a> LocatedGroup<'a> {
     /// Makes the summary's section on the group's slowest call.
     pub fn slowest_call(&self) -> Option<Section> {
         let call = self.calls.slowest_calls.first()?;
-        let name = format!("Slowest {}", self.calls.key);
+        let name = if self.calls.is_named() { self.calls.key.clone() } else { unit_of_work(self.function) };
+        let name = format!("Slowest {name}");
         let card = kept_call::card(&name, call, self.calls.typical_call.as_ref());
         Some(Section::new("", [card]).shown(Visibility::SUMMARY_ONLY))
     }
@@ -167,12 +168,17 @@ impl<'a> Row<'a> {
 
 fn table_card(function: &FunctionResult, noun: &str, links: &[LocatedGroup]) -> Card {
     let mut rows = Vec::new();
-    if function.groups.len() != 1 || function.groups[0].is_estimate {
+    let whole = function.groups.first().filter(|group| function.groups.len() == 1 && !group.is_estimate);
+    if whole.is_none() {
         rows.push(Row::of_all(function));
     }
     for group in &function.groups {
         let link = links.iter().find(|linked| std::ptr::eq(linked.calls, group)).map(LocatedGroup::anchor);
-        rows.push(Row::of_group(function, group, link));
+        let mut row = Row::of_group(function, group, link.clone());
+        if whole.is_some() && !group.is_named() {
+            row.name = Cell { link, ..Row::of_all(function).name };
+        }
+        rows.push(row);
     }
     let has_estimates = function.groups.iter().any(|group| group.is_estimate);
     let mark_width = usize::from(has_estimates || function.completeness() != Completeness::Whole);

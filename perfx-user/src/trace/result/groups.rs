@@ -19,7 +19,7 @@ pub fn groups(trace: &TraceInputs, function: &FunctionStats) -> Vec<CallGroup> {
     let mut described: Vec<_> = groups
         .into_iter()
         .enumerate()
-        .map(|(rank, (key, group))| describe(trace, key, group, rank < GROUPS_IN_FULL))
+        .map(|(rank, (key, group))| CallGroup { is_estimate: function.groups.is_estimate(key), ..describe(trace, key, group, rank < GROUPS_IN_FULL) })
         .collect();
     described.sort_by_key(|group| Reverse(group.wall_ns.value().map(|wall| wall.total)));
     described
@@ -31,7 +31,7 @@ fn describe(trace: &TraceInputs, key: &str, group: &GroupStats, is_in_full: bool
     let slowest = group.slowest.0.iter().take(if is_in_full { usize::MAX } else { 1 });
     CallGroup {
         key: key.to_owned(),
-        is_estimate: group.is_estimate,
+        is_estimate: false,
         calls: group.all.calls,
         errors: group.errors(),
         wall_ns: Measured::or_because(group.all.wall.summary(), NO_CALLS),

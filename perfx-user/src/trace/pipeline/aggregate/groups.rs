@@ -16,7 +16,7 @@ pub const MAX_GROUPS: usize = 200;
 #[derive(Default)]
 pub struct GroupStats {
     pub all: CallStats,
-    pub is_estimate: bool,
+    is_estimate: bool,
     /// The calls that raised an exception, or failed in their framework's terms.
     failed_calls: u64,
     has_unknown_outcome: bool,
@@ -39,6 +39,12 @@ impl GroupStats {
 pub struct Groups(pub IndexMap<String, GroupStats, foldhash::fast::RandomState>);
 
 impl Groups {
+    /// Returns whether a group's calls were attributed by their stacks. If no stack has shown a view, the one group
+    /// has all the calls, and is exact.
+    pub fn is_estimate(&self, key: &str) -> bool {
+        self.0.get(key).is_some_and(|group| group.is_estimate) && (self.0.len() > 1 || key != CallGroup::UNKNOWN)
+    }
+
     /// Changes a label's key to the shared one, if there is no room for another group.
     pub fn bound(&self, label: &mut GroupLabel) {
         if self.0.len() >= MAX_GROUPS && !self.0.contains_key(&label.key) {

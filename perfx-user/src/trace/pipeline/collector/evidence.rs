@@ -65,7 +65,7 @@ impl Collector {
         medians.sort_unstable();
         let mut all = Vec::new();
         for (key, group) in groups {
-            let subject = Subject { group: Some(key), is_estimate: group.is_estimate, ..subject };
+            let subject = Subject { group: Some(key), is_estimate: stats.groups.is_estimate(key), ..subject };
             if let Some(calls) = self.calls(subject, &group.all, &group.cohorts) {
                 let others = medians
                     .iter()
@@ -85,7 +85,7 @@ impl Collector {
     ) -> Option<Calls<'a>> {
         let wall = stats.wall.summary().filter(|wall| wall.max >= MIN_LONGEST_NS)?;
         let (typical, slow, slow_warm_up_calls) =
-            cohorts.split_at(self.symbolizer(), findings::tail_threshold_ns(wall.median));
+            cohorts.split_at(self.symbolizer(), findings::tail_threshold_ns(&wall));
         let all = cohorts.after_warm_up(self.symbolizer());
         if all.calls == 0 && !cohorts.is_empty() {
             return None;

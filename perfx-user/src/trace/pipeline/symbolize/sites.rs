@@ -9,24 +9,34 @@ use perfx_results::model::origin::library_module;
 use super::code_cache::{CodeInfo, Origin};
 use super::wait_functions::{self, Awaited};
 use crate::cpython::frameworks::{self, Dispatch};
+use crate::cpython::live::TEMPLATE_FUNCTION;
 
 const MAX_CALLERS: usize = 12;
 
 /// One frame of a stack. Every list of them here has the innermost first.
 pub struct Frame {
-    /// The origin of the code, except that some packages and files count as the application's.
+    /// The origin of the code, except that a traced function's file counts as the application's.
     pub origin: Origin,
+    /// Whether the code is in the installed package that holds the views.
+    pub is_in_own_package: bool,
     pub code: Arc<CodeInfo>,
     pub place: Place,
 }
 
-/// Chooses the innermost frame of the application, or else of a package, or else the innermost of all.
+impl Frame {
+    /// The frame with the lowest rank is the likeliest to be the user's concern.
+    fn rank(&self) -> (Origin, bool) {
+        (self.origin, self.origin == Origin::Package && !self.is_in_own_package)
+    }
+}
+
+/// Chooses the innermost frame of the application, or else of its package, or else of any package, or else the innermost of all.
 pub fn choose_site(frames: &[Frame]) -> Option<Site> {
-    let (depth, chosen) = frames.iter().enumerate().min_by_key(|(_, frame)| frame.origin)?;
+    let (depth, chosen) = frames.iter().enumerate().min_by_key(|(_, frame)| frame.rank())?;
     let innermost = &frames[0].place;
-    let is_own = chosen.origin == Origin::Application;
+    let is_own = chosen.origin == Origin::Application || chosen.is_in_own_package;
     let mut callers: Vec<Place> = Vec::new();
-    for frame in frames[depth + 1..].iter().rev().filter(|frame| frame.origin == chosen.origin) {
+    for frame in frames[depth + 1..].iter().rev().filter(|frame| frame.rank() == chosen.rank()) {
         // A recursive function is listed once, so that recursion cannot make sites without end.
         let is_same =
             |place: &Place| place.function == frame.place.function && place.file == frame.place.file;
@@ -42,7 +52,7 @@ pub fn choose_site(frames: &[Frame]) -> Option<Site> {
         callers: callers.into(),
         is_in_template: frames[..=depth]
             .iter()
-            .any(|frame| frame.code.is_template && frame.origin != Origin::Application),
+            .any(|frame| frame.code.is_template && &*frame.place.function != TEMPLATE_FUNCTION),
     })
 }
 
@@ -58,15 +68,17 @@ pub fn find_view(frames: &[Frame]) -> Option<&Frame> {
     let depth = frames.iter().rposition(|frame| frame.code.dispatch == Some(Dispatch::CallsView))?;
     let inwards = frames[..depth].iter().rev().filter(|frame| !frame.code.is_template);
     let is_wrapper = |frame: &Frame| frameworks::is_wrapper_name(&frame.place.function);
+    let passes_on =
+        |frame: &Frame| is_wrapper(frame) || frame.code.dispatch.is_some() || frame.code.origin == Origin::StandardLibrary;
+    let installed = inwards.clone().find(|frame| !passes_on(frame)).filter(|called| {
+        // A closure is likely to be another tool's wrapper.
+        !called.place.function.contains("<locals>")
+            && package_of(&called.place.file).is_some_and(|package| !frameworks::is_framework(package))
+    });
     let mut own = inwards.clone().filter(|frame| frame.code.origin == Origin::Application);
-    if let Some(view) = own.clone().find(|frame| !is_wrapper(frame)).or(own.next_back()) {
-        return Some(view);
-    }
-    let passes_on = |frame: &Frame| {
-        is_wrapper(frame) || frame.code.dispatch.is_some() || frame.code.origin != Origin::Package
-    };
-    let called = inwards.clone().find(|frame| !passes_on(frame))?;
-    package_of(&called.place.file).is_some_and(|package| !frameworks::is_framework(package)).then_some(called)
+    let own = own.clone().find(|frame| !is_wrapper(frame)).or(own.next_back());
+    // A package's view may call the user's code, and so may a package's wrapper.
+    installed.filter(|called| own.is_none() || called.place.file.contains("/views")).or(own)
 }
 
 /// Returns the name of the top-level package that an installed file belongs to.

@@ -161,9 +161,8 @@ impl Symbolizer {
         let code = self.code.get(interpreter, frame)?;
         let place = template.cloned().or_else(|| code.place_of(frame))?;
         let is_own = template.is_some() && Origin::of(&place.file) == Origin::Application
-            || self.traced_files.get(&*place.file) == Some(&true)
-            || self.is_own_package(&place.file);
-        Some(Frame { origin: if is_own { Origin::Application } else { code.origin }, code, place })
+            || self.traced_files.get(&*place.file) == Some(&true);
+        Some(Frame { origin: if is_own { Origin::Application } else { code.origin }, is_in_own_package: self.is_own_package(&place.file), code, place })
     }
 
     fn resolve_frames(&mut self, frames: Vec<Frame>, needs_id: bool) -> ResolvedStack {
@@ -185,16 +184,14 @@ impl Symbolizer {
     }
 
     /// Finds the stack's view. If all the views so far are in installed packages, so is the application, and the
-    /// view's package then counts as the user's code.
+    /// view's package then counts as the user's code wherever a stack has no other.
     fn find_view(&mut self, frames: &mut [Frame]) -> Option<ViewId> {
         let view = sites::find_view(frames)?.code.place.clone();
         match sites::package_of(&view.file) {
             None => self.has_uninstalled_view = true,
             Some(package) if !self.has_uninstalled_view && self.own_packages.len() < MAX_OWN_PACKAGES => {
                 self.own_packages.insert(package.to_owned());
-                for frame in frames.iter_mut().filter(|frame| self.is_own_package(&frame.place.file)) {
-                    frame.origin = Origin::Application;
-                }
+                for frame in frames { frame.is_in_own_package = self.is_own_package(&frame.place.file); }
             }
             Some(_) => {}
         }

@@ -15,6 +15,8 @@ const PERIOD: Duration = Duration::from_millis(100);
 const KEPT_PART: f64 = 0.5;
 /// The callees may use this part of a limit.
 const CALLEES_PART: f64 = 0.25;
+/// A callee is switched off only at one of its later calls, so a doubling takes a while to show its effect.
+const DOUBLING_INTERVAL: Duration = Duration::from_millis(400);
 /// The traps of rarely called functions may use this part of a limit, even if the events use all of it.
 const MIN_PART_FOR_DETAILS: f64 = 0.05;
 
@@ -46,7 +48,8 @@ pub struct Throttle {
     pub skips_waits: bool,
     /// How many times the length below which a callee is switched off has been doubled. This is never undone.
     pub callee_doublings: u32,
-    older: Activity,
+    next_doubling: Instant,
+older: Activity,
     newer: Activity,
 }
 
@@ -57,7 +60,7 @@ impl Throttle {
             levels: Vec::new(),
             has_first_levels: false,
             skips_waits: false,
-            callee_doublings: 0,
+            callee_doublings: 0, next_doubling: now,
             older: none.clone(),
             newer: none,
         }
@@ -80,8 +83,10 @@ impl Throttle {
             let callee_events = now.callee_events.wrapping_sub(self.newer.callee_events);
             let callees =
                 costs.recording_ns * f64::from(callee_events) / (now.at - self.newer.at).as_nanos() as f64;
-            if limits.events.or(limits.details).is_some_and(|limit| callees > CALLEES_PART * limit) {
+            let is_over = limits.events.or(limits.details).is_some_and(|limit| callees > CALLEES_PART * limit);
+            if is_over && now.at >= self.next_doubling {
                 self.callee_doublings += 1;
+                self.next_doubling = now.at + DOUBLING_INTERVAL;
             }
             self.older = std::mem::replace(&mut self.newer, now);
         }
