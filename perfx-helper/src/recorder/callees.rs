@@ -176,7 +176,7 @@ impl Callee {
     #[inline]
     pub(super) unsafe fn count_call(&self) -> bool {
         let calls = add(&self.calls, 1);
-calls >= MIN_CALLS && calls.is_multiple_of(CALLS_PER_CHECK)
+        calls >= MIN_CALLS && calls.is_multiple_of(CALLS_PER_CHECK)
     }
 
     /// Returns whether the callee with this `id` is too short to be worth its cost.

@@ -139,6 +139,34 @@ pub fn words(cause: Cause) -> &'static str {
     names(cause).1
 }
 
+/// Says what a thread with this cause is doing, as in "waiting on a socket".
+pub fn activity(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Compute => "computing",
+        Cause::Gc => "collecting garbage",
+        Cause::Memory => "faulting in memory",
+        Cause::IoWork => "making system calls for I/O",
+        Cause::Runqueue => "waiting for a CPU",
+        Cause::Throttled => "held back by the cgroup's CPU quota",
+        Cause::Gil => "waiting for the GIL",
+        Cause::Lock => "waiting for a lock",
+        Cause::Workers => "waiting for workers",
+        Cause::Network => "waiting on a socket",
+        Cause::Disk => "waiting for the disk",
+        Cause::OtherIo => "waiting on a pipe, a terminal or epoll",
+        Cause::Sleep => "sleeping",
+        Cause::Other => "blocked in the kernel",
+        Cause::Suspended => "waiting at an await",
+        Cause::EventLoop => "waiting for the event loop",
+        Cause::GpuWait => "waiting for the GPU",
+        Cause::GpuCopy => "copying to or from the GPU",
+        Cause::GpuLaunch => "launching GPU kernels",
+        Cause::GpuAllocation => "managing GPU memory",
+        Cause::Compile => "compiling",
+        Cause::CompileWait => "waiting for a compiler",
+    }
+}
+
 /// Names a cause with its line, such as "lock wait at cache.py:31".
 pub fn located(cause: Cause, place: Option<&Place>) -> String {
     place.map_or_else(|| words(cause).to_owned(), |place| format!("{} at {place}", words(cause)))

@@ -47,9 +47,9 @@ fn describe_entry_point((function, wall): Timed, unit: &str) -> String {
     }
 }
 
-/// Names the callee that has the most self time, with its share of the time of all traced calls.
+/// Names the callee that has the most self time, with its share of the time of all traced calls, if it is the user's.
 fn heaviest_callee(trace: &Trace) -> Option<String> {
-    let callee = trace.callees.as_ref()?.functions.first()?;
+    let callee = trace.callees.as_ref()?.functions.first().filter(|callee| callee.is_own)?;
     let total_ns = trace.tree.iter().map(|root| root.wall_ns).fold(0, u64::saturating_add);
     // The traced functions' own lines may take more than any callee.
     let is_heaviest = trace.tree.iter().all(|root| root.self_ns <= callee.self_ns);

@@ -8,7 +8,7 @@ pub use perfx_common::hook::MAX_FUNCTIONS;
 use perfx_results::error::{Error, ErrorKind, Result};
 use wildmatch::WildMatch;
 
-use super::frameworks::EntryPoint;
+use super::frameworks::{ENTRY_POINTS, EntryPoint};
 use super::imports;
 use super::modules::{self, PythonModule};
 use super::objects::{Code, CodeKind, Heap, Object};
@@ -154,6 +154,11 @@ impl Selection {
             entry_points,
             excludes: Vec::new(),
         }
+    }
+
+    /// Returns whether the choice among the entry points is left to what the target will import.
+    pub fn has_every_entry_point(&self) -> bool {
+        self.entry_points.len() == ENTRY_POINTS.len()
     }
 
     /// Returns the modules whose import makes an entry point in another module apply.

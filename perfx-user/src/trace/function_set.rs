@@ -163,6 +163,7 @@ impl<'a> FunctionSet<'a> {
         }
         let code = &function.copies[0].code;
         let is_exact = matches!(selector_id, SelectorId::Function(_)) && !self.selection.is_glob(selector_id);
+        let entry_point = if is_exact { EntryPoint::of_code(&code.file, &code.name) } else { None };
         let entry = FunctionEntry {
             selector_id,
             name: function.name.clone(),
@@ -173,8 +174,13 @@ impl<'a> FunctionSet<'a> {
             },
             kind: Some(code.kind),
             digest: None,
-            notes: function.notes.clone(),
-            entry_point: if is_exact { EntryPoint::of_code(&code.file, &code.name) } else { None },
+            // The notes are for a user who has named the function.
+            notes: if self.selection.is_optional && entry_point.is_some() {
+                Vec::new()
+            } else {
+                function.notes.clone()
+            },
+            entry_point,
             is_found: true,
         };
         let added = self.add(&entry, definition_of(selector_id, &function.copies[0]).as_ref())?;
@@ -216,8 +222,18 @@ impl<'a> FunctionSet<'a> {
                 entry.file
             ));
         }
-        let is_chosen_row = self.selection.is_optional && entry.entry_point.is_some();
-        if self.selection.is_glob(entry.selector_id) || is_chosen_row {
+        if let Some(row) = entry.entry_point.filter(|_| self.selection.is_optional) {
+            // Many programs import a server that they never run.
+            if self.selection.has_every_entry_point() && !row.is_server {
+                self.diagnostics.say(format!(
+                    "perfx: found the entry point of {}: --func {}",
+                    row.name,
+                    row.selector()
+                ));
+            }
+            return;
+        }
+        if self.selection.is_glob(entry.selector_id) {
             return;
         }
         let line = if entry.line == 0 { String::new() } else { format!(":{}", entry.line) };

@@ -1,11 +1,11 @@
-//! A coroutine's wait for its loop is told from what it awaits, and an idle connection is no hung call.
+//! A coroutine's wait for its loop is told from what it awaits, and a hung request from an idle connection.
 
 use perfx_tests::python::Python;
 use perfx_tests::tracer::Tracer;
 use perfx_tests::workload::Workload;
 
 use super::cases::{HOOK, WATCH, web_pythons};
-use super::faults::{UNTIL_HUNG, assert_healthy};
+use super::faults::{Fault, UNTIL_HUNG, assert_healthy, assert_names_the_fault};
 use super::service::{FASTAPI, Service, attach, stop};
 use crate::support::json::number;
 
@@ -63,4 +63,19 @@ fn a_lifespan_and_an_open_websocket_are_not_hung_calls() {
         assert_healthy(&result);
         service.assert_counts(&result, engine, counts);
     }
+}
+
+#[test]
+fn a_request_that_hung_at_an_await_before_the_trace_is_reported() {
+    let mut service = Service::web(&Python::conda(13), FASTAPI);
+    service.client.ask("client.plant('hung_call', orders=1)");
+    for engine in [WATCH, HOOK] {
+        println!("\n=== {engine}");
+        let tracer = attach(service.pid, engine);
+        std::thread::sleep(UNTIL_HUNG);
+        let result = stop(tracer);
+        assert_names_the_fault(&result, Fault::HungCall, FASTAPI.view);
+        assert_eq!(result["functions"][0]["open_call_count"], 1);
+    }
+    service.client.ask("client.recover()");
 }

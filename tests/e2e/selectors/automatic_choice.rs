@@ -178,9 +178,12 @@ fn a_cgroup_gets_the_same_choice_and_an_empty_one_needs_the_hook_engine() {
     let mut command = group.command("web");
     python.environment(command.arg(&python.executable).arg(workload::folder().join("discovered.py")));
     let _workload = Workload::spawn(command.arg("flask_in_a_request"));
-    waiting.wait_for(&format!("{FLASK} is at"));
+    waiting.wait_for(&format!("found the entry point of Flask: --func {FLASK}"));
+    waiting.wait_for("a request has been open");
     let finished = waiting.stop();
-    assert!(names(&finished.json()).contains(&FLASK) && !finished.stderr.contains("waiting for"));
+    let result = finished.json();
+    assert!(names(&result).contains(&FLASK), "{:?} {}", names(&result), finished.stderr);
+    assert!(!finished.stderr.contains("perfx: waiting for"), "{}", finished.stderr);
 
     assert_eq!(choose(&target).1, format!("--func {FLASK}"));
 }
@@ -193,17 +196,18 @@ fn a_launched_command_gets_the_entry_points_that_it_imports() {
         project.python.environment(command.arg(&project.python.executable).args(["-c", script]));
         let finished = Tracer::spawn(&mut command).wait();
         assert_eq!(finished.code, Some(0), "{}", finished.stderr);
-        assert!(!finished.stderr.contains("waiting for"), "{}", finished.stderr);
-        project.json("result.json")
+        assert!(!finished.stderr.contains("perfx: waiting for"), "{}", finished.stderr);
+        (project.json("result.json"), finished.stderr)
     };
     let asgi = "django.core.handlers.base.BaseHandler.get_response_async";
-    let result = run("import flask, django.core.handlers.wsgi; flask.Flask('a').test_client().get('/')");
+    let (result, stderr) =
+        run("import flask, django.core.handlers.wsgi; flask.Flask('a').test_client().get('/')");
     assert_eq!(calls(&result, FLASK), 1);
-    assert!(!names(&result).contains(&asgi) && !names(&result).contains(&STARLETTE));
+    assert!(!stderr.contains(asgi) && !stderr.contains(STARLETTE), "{stderr}");
 
     // The module that the row requires is imported after the row's own, and the process ends at once.
-    let result = run("import os, django.core.handlers.base, django.core.handlers.asgi; os._exit(0)");
-    assert_eq!(calls(&result, asgi), 0);
+    let (_, stderr) = run("import os, django.core.handlers.base, django.core.handlers.asgi; os._exit(0)");
+    assert!(stderr.contains(&format!("found the entry point of Django: --func {asgi}")), "{stderr}");
 }
 
 #[test]

@@ -3,7 +3,11 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use crate::model::breakdown::{Cause, Entry, Place, Site};
+use crate::model::breakdown::{Cause, Entry, Place, Site, activity};
+use crate::text::percent;
+
+/// Of time that is spread out, the largest part is named if it has this share.
+const MIN_NAMED_SHARE: f64 = 0.2;
 
 /// Returns whether a call that has this cause suffers from other code, and is not slow itself.
 pub fn is_contention(cause: Cause) -> bool {
@@ -25,6 +29,8 @@ pub struct Culprit {
     pub inside: Option<Place>,
     /// The time of the cause at that place.
     pub time_ns: f64,
+    /// If the time is spread over what the path's end calls, the function that has most of it, with its share.
+    largest_part: Option<(Place, f64)>,
 }
 
 /// Groups the entries by a key. Returns the group with the most time, unless no entry has a key.
@@ -62,8 +68,14 @@ impl Culprit {
         let cause = heaviest(&entries, |entry| Some(entry.cause))?[0].cause;
         let half_ns = total_ns(&entries) / 2.0;
         let has_half = |group: &Vec<Entry>| total_ns(group) >= half_ns;
-        let spread_out =
-            Self { cause, path: Vec::new(), is_own: false, inside: None, time_ns: total_ns(&entries) };
+        let spread_out = Self {
+            cause,
+            path: Vec::new(),
+            is_own: false,
+            inside: None,
+            time_ns: total_ns(&entries),
+            largest_part: None,
+        };
 
         if let Some(in_function) =
             heaviest(&entries, |entry| Some(function_of(&entry.site?.place))).filter(has_half)
@@ -94,13 +106,18 @@ impl Culprit {
             culprit.time_ns = total_ns(&group);
             below = group;
         }
+        culprit.largest_part = heaviest(&below, |entry| Some(function_of(&entry.site?.place)))
+            .and_then(|group| Some((group[0].site?.place.clone(), total_ns(&group) / culprit.time_ns)))
+            .filter(|(place, share)| {
+                *share >= MIN_NAMED_SHARE && culprit.path.last().map(function_of) != Some(function_of(place))
+            });
         Some(culprit)
     }
 
     /// Says what was going on and where, as in "waiting on a socket at billing.py:88 in charge".
     pub fn describe(&self) -> String {
         let activity = activity(self.cause);
-        match self.path.last() {
+        let located = match self.path.last() {
             None => activity.to_owned(),
             Some(place) if place.function.starts_with('<') && self.is_own => format!("{activity} at {place}"),
             Some(place) if self.is_own => format!("{activity} at {place} in {}", place.function),
@@ -108,33 +125,12 @@ impl Culprit {
                 let file = place.file.rsplit_once("-packages/").map_or(&*place.file, |(_, inside)| inside);
                 format!("{activity} in the library function {} ({file}:{})", place.function, place.line)
             }
+        };
+        match &self.largest_part {
+            Some((place, share)) => {
+                format!("{located}, most of all in {} ({})", place.function, percent(*share))
+            }
+            None => located,
         }
-    }
-}
-
-fn activity(cause: Cause) -> &'static str {
-    match cause {
-        Cause::Compute => "computing",
-        Cause::Gc => "collecting garbage",
-        Cause::Memory => "faulting in memory",
-        Cause::IoWork => "making system calls for I/O",
-        Cause::Runqueue => "waiting for a CPU",
-        Cause::Throttled => "held back by the cgroup's CPU quota",
-        Cause::Gil => "waiting for the GIL",
-        Cause::Lock => "waiting for a lock",
-        Cause::Workers => "waiting for workers",
-        Cause::Network => "waiting on a socket",
-        Cause::Disk => "waiting for the disk",
-        Cause::OtherIo => "waiting on a pipe, a terminal or epoll",
-        Cause::Sleep => "sleeping",
-        Cause::Other => "blocked in the kernel",
-        Cause::Suspended => "waiting at an await",
-        Cause::EventLoop => "waiting for the event loop",
-        Cause::GpuWait => "waiting for the GPU",
-        Cause::GpuCopy => "copying to or from the GPU",
-        Cause::GpuLaunch => "launching GPU kernels",
-        Cause::GpuAllocation => "managing GPU memory",
-        Cause::Compile => "compiling",
-        Cause::CompileWait => "waiting for a compiler",
     }
 }

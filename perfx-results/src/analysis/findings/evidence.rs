@@ -16,7 +16,8 @@ pub(super) const MIN_TAIL_CALLS: u64 = 3;
 pub fn tail_threshold_ns(wall: &Distribution) -> u64 {
     let lowest_ns = wall.median.saturating_mul(TAIL_FACTOR).max(wall.median.saturating_add(MIN_EXTRA_NS));
     let buckets = wall.histogram.values.iter().zip(&wall.histogram.counts);
-    let tail: Vec<(u64, u64)> = buckets.filter(|(value, _)| **value >= lowest_ns).map(|(&value, &calls)| (value, calls)).collect();
+    let tail: Vec<(u64, u64)> =
+        buckets.filter(|(value, _)| **value >= lowest_ns).map(|(&value, &calls)| (value, calls)).collect();
     let mut left_ns = tail.iter().map(|&(value, calls)| value as f64 * calls as f64).sum::<f64>() / 2.0;
     let mut slower_calls = 0;
     for &(value, calls) in tail.iter().rev() {
@@ -43,7 +44,7 @@ pub struct Subject<'a> {
     /// What one call is, if the function is an entry point.
     pub unit_of_work: Option<&'a str>,
     pub group: Option<&'a str>,
-    /// Whether the group or the times are estimated from stacks.
+    /// Whether the group is estimated from stacks.
     pub is_estimate: bool,
 }
 
@@ -66,6 +67,8 @@ pub struct Calls<'a> {
     pub typical: Breakdown<'a>,
     /// The number of warm-up calls from that threshold on.
     pub slow_warm_up_calls: u64,
+    /// Whether the breakdowns rest only on stacks that perfx has sampled from outside.
+    pub is_sampled: bool,
 }
 
 /// A call that has not ended.
@@ -76,7 +79,7 @@ pub struct OpenCall<'a> {
     pub age_ns: u64,
     /// Whether the call's start was not seen, so that it is older than `age_ns`.
     pub is_older: bool,
-    /// The median and the 99th percentile of the function's completed calls.
+    /// The median of the function's completed calls, and the greater of their 99th percentile and the third slowest.
     pub usual_ns: Option<[u64; 2]>,
     /// Where the call has been.
     pub time: Breakdown<'a>,

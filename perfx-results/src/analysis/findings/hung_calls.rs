@@ -9,7 +9,7 @@ use crate::model::breakdown::Cause;
 use crate::text::{count, nanoseconds, percent};
 
 const MIN_AGE_NS: u64 = 1_000_000_000;
-/// A call hangs once it is older than this many times the median, and this many times the 99th percentile.
+/// A call hangs once it is older than this many times the median, and this many times the slow calls that have ended.
 const USUAL_FACTORS: [u64; 2] = [20, 2];
 /// A function that has never ended, such as a main loop, must have been computing for this long to be reported.
 const MIN_BUSY_NS: u64 = 2_000_000_000;

@@ -12,6 +12,8 @@ use crate::text::{count, duration, nanoseconds, percent};
 const NOTABLE_EXTRA_NS: f64 = 1e9;
 /// A tail must have this share of all the calls' time, unless its calls are slower by `SLOW_NS`.
 const MIN_TAIL_SHARE: f64 = 0.02;
+/// A tail with no known cause needs this many calls, which must also be that share of all.
+const MIN_REGULAR_CALLS: u64 = 10;
 /// Calls that take this long are slow in any case.
 const SLOW_NS: f64 = 100e6;
 /// Calls that take this long are slow if they also take `SLOW_FACTOR` times as long as the others.
@@ -23,7 +25,12 @@ const MIN_HOT_NS: f64 = 8e6;
 const MIN_SINGLE_CALL_NS: f64 = 2e9;
 
 pub fn candidates(calls: &Calls) -> Vec<Candidate> {
-    [slow_throughout(calls), slow_tail(calls)].into_iter().flatten().collect()
+    let mut candidates: Vec<Candidate> =
+        [slow_throughout(calls), slow_tail(calls)].into_iter().flatten().collect();
+    for candidate in &mut candidates {
+        candidate.finding.is_estimate |= calls.is_sampled;
+    }
+    candidates
 }
 
 /// Splits entries into those that are the calls' own doing, and those of contention.
@@ -140,12 +147,14 @@ fn slow_tail(calls: &Calls) -> Option<Candidate> {
     let is_own_doing = own_extra_ns >= MIN_EXTRA_NS as f64 && own_extra_ns >= wall.median as f64 && is_large;
     let culprit = Culprit::of(if is_own_doing { &own } else { &contention });
     // With no cause known, a small tail may as well be the machine's doing.
-    if (!is_own_doing || culprit.is_none()) && extra_ns < SLOW_NS {
+    let is_regular =
+        slow_calls >= MIN_REGULAR_CALLS && slow_calls as f64 >= MIN_TAIL_SHARE * wall.count as f64;
+    if !(is_own_doing && (culprit.is_some() || is_regular)) && extra_ns < SLOW_NS {
         return None;
     }
 
     let how_many = count(slow_calls, subject.noun());
-    let who = if subject.is_estimate && subject.group.is_some() || slow_calls < MIN_TAIL_CALLS {
+    let who = if subject.is_estimate || slow_calls < MIN_TAIL_CALLS {
         format!("{how_many} took")
     } else {
         format!("the slowest {} ({how_many}) take", percent(slow_calls as f64 / wall.count as f64))

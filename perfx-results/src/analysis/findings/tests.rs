@@ -48,6 +48,7 @@ fn route<'a>(
         slow,
         typical: breakdown(usual.0, &total(usual)),
         slow_warm_up_calls: 0,
+        is_sampled: false,
     }
 }
 
@@ -179,5 +180,8 @@ fn time_that_is_spread_over_a_library_is_put_down_to_the_function_where_it_gathe
     let entries: Vec<_> =
         sites.iter().map(|site| Entry { cause: Compute, site: Some(site), time_ns: 1.0, count: 1 }).collect();
     let culprit = culprit::Culprit::of(&entries).unwrap();
-    assert_eq!(culprit.describe(), "computing in the library function fetch (orm/query.py:7)");
+    assert_eq!(
+        culprit.describe(),
+        "computing in the library function fetch (orm/query.py:7), most of all in c (33 %)"
+    );
 }

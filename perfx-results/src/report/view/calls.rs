@@ -10,6 +10,7 @@ use crate::report::phrases;
 use crate::text::{duration, nanoseconds};
 
 pub const OPEN_CALLS_ANCHOR: &str = "open-calls";
+const NOTABLE_AGE_NS: u64 = 500_000_000;
 const OPEN_AT_ENTRY_POINTS: Limit = Limit { summary: 3, full: 10 };
 const CALLS: Limit = Limit { summary: 5, full: 10 };
 const TESTS: Limit = Limit { summary: 16, full: 20 };
@@ -72,13 +73,13 @@ fn stack_cell(call: &OpenCall) -> Option<Cell> {
 
 fn open_call_table<'a>(calls: impl IntoIterator<Item = &'a OpenCall>, limit: Limit) -> Block {
     let thread = |call: &OpenCall| call.thread.map_or_else(|| "unknown".to_owned(), |id| id.to_string());
-    let cause_cell = |cause| Cell::from(breakdown::words(cause)).hue(breakdown::key(cause));
+    let cause_cell = |cause| Cell::from(breakdown::activity(cause)).hue(breakdown::key(cause));
     Table::top(calls, limit)
         .headless()
         .column(Column::words("process").detail(), |call| call.pid.to_string())
         .column(Column::words("thread").after("  ").repeating_title(), |call| thread(call))
         .column(Column::words("for").after(", ").repeating_title(), |call| age(call))
-        .sparse_column(Column::words("last seen in").after(", ").repeating_title(), |call| {
+        .sparse_column(Column::words("last seen").after(", ").repeating_title(), |call| {
             call.cause.map(cause_cell)
         })
         .sparse_column(Column::words("stack").below(4), |call| stack_cell(call))
@@ -95,13 +96,13 @@ pub fn open_at_entry_points(functions: &[FunctionResult]) -> Option<Section> {
     let entry_points = functions.iter().filter(|function| function.is_entry_point());
     let total = entry_points.clone().map(|function| function.open_call_count).fold(0, u64::saturating_add);
     let mut calls: Vec<&OpenCall> = entry_points.flat_map(|function| &function.open_calls).collect();
-    if calls.is_empty() {
-        return None;
-    }
     calls.sort_by_key(|call| Reverse(call.age_ns));
+    // A busy service always has a few young calls in progress.
+    let is_notable = calls.first()?.age_ns >= NOTABLE_AGE_NS;
     let title = Text::number(total).map(|total| format!("Still open: {total}"));
     let card = Card::untitled(open_call_table(calls, OPEN_AT_ENTRY_POINTS)).attached();
-    Some(Section { anchor: Some(OPEN_CALLS_ANCHOR.to_owned()), ..Section::new(title, [card]) })
+    let section = Section { anchor: Some(OPEN_CALLS_ANCHOR.to_owned()), ..Section::new(title, [card]) };
+    Some(if is_notable { section } else { section.shown(Visibility::DETAIL) })
 }
 
 pub fn by_test(tests: &[TestRow], seen: Completeness) -> Card {

@@ -14,7 +14,7 @@ use crate::text::{nanoseconds, percent};
 const ROWS: Limit = Limit { summary: 8, full: 200 };
 /// This many groups of a trace have a section. So has each group that a finding is about.
 const SECTIONS: usize = 20;
-const ESTIMATE_NOTE: &str = "~ marks an estimate from stacks. A short call often has no stack, so the counts are too low and the times too high.";
+const ESTIMATE_NOTE: &str = "~ marks an estimate from stacks. A short call often has none, and goes to (unknown), so the other counts are too low and their times too high.";
 
 /// A group, with its place in the trace.
 #[derive(Clone, Copy)]

@@ -83,7 +83,7 @@ fn add_causes(call: &CompletedCall, attributes: &mut Vec<Attribute>) {
     for (part, time_ns) in split.times_ns {
         attributes.push(Attribute::int(&format!("perfx.time.{}_ns", part.key()), time_ns));
     }
-    let Some(mostly) = call.breakdown().and_then(|breakdown| breakdown.mostly()) else { return };
+    let Some(mostly) = call.mostly() else { return };
     attributes.push(Attribute::string("perfx.cause.name", breakdown::key(mostly.cause)));
     if let Some(place) = mostly.place {
         attributes.push(Attribute::string("perfx.cause.function", sanitize_name(&place.function)));

@@ -2,7 +2,7 @@
 
 use perfx_common::calls::{CallEvent, flag};
 use perfx_results::model::breakdown::{Breakdown, Cause};
-use perfx_results::model::explanation::Omission;
+use perfx_results::model::explanation::{Omission, Part};
 use perfx_results::model::{Call, Details, SampledSplit, Split};
 
 use super::call_logs::CallLog;
@@ -43,6 +43,12 @@ impl CompletedCall<'_> {
     /// Returns the call's time by cause and line, or `None` if the call is not explained.
     pub fn breakdown(&self) -> Option<Breakdown<'_>> {
         Some(self.details?.telemetry.times.breakdown(self.symbolizer, 1, self.event.wall_ns))
+    }
+
+    /// Returns the cause and the line with most of an explained call's time, as a finding would name them.
+    pub fn mostly(&self) -> Option<Part> {
+        self.details?;
+        self.times?.breakdown(self.symbolizer, 1, self.event.wall_ns).mostly()
     }
 
     /// Returns an id that no other call in the trace has.
@@ -98,12 +104,7 @@ impl CompletedCall<'_> {
             gc_ns: self.event.has(flag::SEES_COLLECTIONS).then(|| breakdown.time_ns(&[Cause::Gc]) as u64),
             memory_ns: breakdown.time_ns(&[Cause::Memory]) as u64,
         });
-        Details {
-            figures: values.by_key,
-            multiplexed: values.multiplexed,
-            sampled,
-            mostly: breakdown.mostly(),
-        }
+        Details { figures: values.by_key, multiplexed: values.multiplexed, sampled, mostly: self.mostly() }
     }
 }
 

@@ -83,7 +83,7 @@ impl RegistryCache {
         self.functions.clone_from(&functions.entries);
         self.matched_selectors = functions.matched.len();
         for entry in &functions.entries {
-            symbolizer.add_traced_file(&entry.file, entry.entry_point.is_some());
+            symbolizer.add_traced_function(entry);
         }
     }
 

@@ -47,8 +47,8 @@ pub fn result(
         calls: stats.all.calls,
         errors: stats.all.errors,
         recursive_calls: stats.recursive_calls,
-        open_call_count: coverage_stats.open_call_count
-            - (coverage_stats.open_calls.len() - open_calls.len()) as u64,
+        open_call_count: coverage_stats.open_call_count + open_calls.len() as u64
+            - coverage_stats.open_calls.len() as u64,
         open_calls,
         coverage: exposure.coverage(),
         cpu_coverage: Measured::Value(exposure.cpu_coverage()),
@@ -134,20 +134,28 @@ fn metrics(trace: &TraceInputs, function: &FunctionInputs) -> Metrics {
 fn open_calls(trace: &TraceInputs, function: &FunctionInputs) -> Vec<OpenCall> {
     let of_function =
         trace.collector.inspector.open_calls.iter().filter(|sampled| sampled.call.function == function.id);
-    let by_frame: HashMap<_, _> =
+    let mut by_frame: HashMap<_, _> =
         of_function.map(|sampled| ((sampled.pid, sampled.call.frame), sampled)).collect();
-    let mut calls = Vec::new();
+    let mut all = Vec::new();
     for call in &function.coverage_stats.open_calls {
-        let sampled = by_frame.get(&(call.pid, call.frame));
+        let sampled = by_frame.remove(&(call.pid, call.frame));
+        all.push((call.pid, call.thread, call.age_ns, call.is_lower_bound, sampled));
+    }
+    // The calls that only the inspector has found have been suspended since before the trace.
+    all.extend(
+        by_frame.into_values().map(|sampled| (sampled.pid, None, sampled.age_ns, true, Some(sampled))),
+    );
+    let mut calls = Vec::new();
+    for (pid, thread, age_ns, age_is_lower_bound, sampled) in all {
         if trace.collector.options.is_automatic && sampled.is_some_and(|sampled| sampled.is_connection) {
             continue;
         }
         let located = sampled.filter(|sampled| !sampled.stack.is_empty());
         calls.push(OpenCall {
-            pid: call.pid.into(),
-            thread: call.thread,
-            age_ns: call.age_ns,
-            age_is_lower_bound: call.is_lower_bound,
+            pid: pid.into(),
+            thread,
+            age_ns,
+            age_is_lower_bound,
             stack: located.map(|sampled| sampled.stack.clone()).unwrap_or_default(),
             cause: located.and_then(|sampled| Some(sampled.samples.last()?.cause)),
         });

@@ -19,7 +19,10 @@ pub fn groups(trace: &TraceInputs, function: &FunctionStats) -> Vec<CallGroup> {
     let mut described: Vec<_> = groups
         .into_iter()
         .enumerate()
-        .map(|(rank, (key, group))| CallGroup { is_estimate: function.groups.is_estimate(key), ..describe(trace, key, group, rank < GROUPS_IN_FULL) })
+        .map(|(rank, (key, group))| CallGroup {
+            is_estimate: function.groups.is_estimate(key),
+            ..describe(trace, key, group, rank < GROUPS_IN_FULL)
+        })
         .collect();
     described.sort_by_key(|group| Reverse(group.wall_ns.value().map(|wall| wall.total)));
     described

@@ -116,7 +116,9 @@ fn about_single_functions(functions: &[FunctionInputs], cost_per_call_ns: u64) -
         } else if coverage_stats.was_unprobed {
             armed_late.push(entry.name.clone());
         }
-        if !function.was_called() && coverage_stats.gaps == 0 && is_pattern_uncalled(entry.selector_id) {
+        // The summary says that a service has had no requests.
+        let may_be_idle = entry.entry_point.is_some() || coverage_stats.gaps > 0;
+        if !function.was_called() && !may_be_idle && is_pattern_uncalled(entry.selector_id) {
             uncalled.push(entry.name.clone());
         }
         if stats.all.wall.percentile(0.5).is_some_and(|median| median < 2 * cost_per_call_ns) {

@@ -89,7 +89,7 @@ fn group_rows(function: FunctionId, stats: &FunctionStats, history: &FunctionHis
         let figures = row(RowId { function, group: Some(index) }, key.clone(), &group.all, history, now);
         rows.push((
             history.wall_ns,
-            Row { is_estimate: group.is_estimate, errors: group.errors(), ..figures },
+            Row { is_estimate: stats.groups.is_estimate(key), errors: group.errors(), ..figures },
         ));
     }
     rows.sort_by_key(|&(wall_ns, _)| Reverse(wall_ns));

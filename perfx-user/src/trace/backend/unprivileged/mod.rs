@@ -54,7 +54,9 @@ impl UnprivilegedBackend {
         } else {
             "the split of waiting time into blocked and runqueue"
         };
-        format!("root would add what each call waited for, its lines, memory and I/O, and {waiting}")
+        format!(
+            "root would add every wait of each call where perfx now samples, its memory and I/O, and {waiting}"
+        )
     }
 }
 

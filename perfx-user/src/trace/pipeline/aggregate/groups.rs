@@ -22,6 +22,7 @@ pub struct GroupStats {
     has_unknown_outcome: bool,
     /// The time of the calls that are explained, or whose stacks were sampled.
     pub cohorts: LatencyCohorts,
+    pub has_explained_call: bool,
     pub slowest: SlowestCalls<3>,
     pub typical: TypicalCall,
     median: RunningMedian,
@@ -42,7 +43,8 @@ impl Groups {
     /// Returns whether a group's calls were attributed by their stacks. If no stack has shown a view, the one group
     /// has all the calls, and is exact.
     pub fn is_estimate(&self, key: &str) -> bool {
-        self.0.get(key).is_some_and(|group| group.is_estimate) && (self.0.len() > 1 || key != CallGroup::UNKNOWN)
+        self.0.get(key).is_some_and(|group| group.is_estimate)
+            && (self.0.len() > 1 || key != CallGroup::UNKNOWN)
     }
 
     /// Changes a label's key to the shared one, if there is no room for another group.
@@ -67,6 +69,7 @@ impl Groups {
         group.is_estimate |= label.is_estimate;
         group.failed_calls += u64::from(label.has_failed == Some(true));
         group.has_unknown_outcome |= label.has_failed.is_none();
+        group.has_explained_call |= call.details.is_some();
         if let Some(times) = call.times {
             let cohort = CohortKey {
                 is_warm_up: call.is_first_of_new_process,

@@ -9,8 +9,8 @@ use super::accumulator::Accumulator;
 use crate::trace::backend::bpf::telemetry::sampler;
 use crate::trace::pipeline::correlate::{CallDetails, CallTelemetry};
 use crate::trace::pipeline::metrics::{
-    COMPILATION_KEY, GPU_METRICS, GPU_METRICS_ALWAYS_LISTED, LOOP_WAIT_KEY, MetricSet, THREAD_METRICS,
-    ThreadMetric, is_multiplexed, scaled_count,
+    AWAITED_KEY, COMPILATION_KEY, GPU_METRICS, GPU_METRICS_ALWAYS_LISTED, LOOP_WAIT_KEY, MetricSet,
+    THREAD_METRICS, ThreadMetric, is_multiplexed, scaled_count,
 };
 
 const NO_COLLECTIONS: &str =
@@ -163,7 +163,7 @@ impl MetricDistributions {
                 "longest_step_ns",
                 measured(available.explanations, self.longest_step.summary(), why_no_calls),
             ));
-            for (key, values) in [("awaited_ns", &self.awaited), (LOOP_WAIT_KEY, &self.loop_wait)] {
+            for (key, values) in [(AWAITED_KEY, &self.awaited), (LOOP_WAIT_KEY, &self.loop_wait)] {
                 fixed.push((key, measured(available.explanations, values.summary(), reason(NO_LOOP))));
             }
         }

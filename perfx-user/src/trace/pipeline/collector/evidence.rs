@@ -32,7 +32,7 @@ impl Collector {
             let subject =
                 Subject { function: &callee.name, unit_of_work: None, group: None, is_estimate: false };
             calls.extend(
-                callee.own_calls.as_ref().and_then(|own| self.calls(subject, &own.all, &own.cohorts)),
+                callee.own_calls.as_ref().and_then(|own| self.calls(subject, &own.all, &own.cohorts, false)),
             );
         }
         findings::find(&Evidence {
@@ -45,16 +45,12 @@ impl Collector {
     fn calls_of_function<'a>(&'a self, entry: &'a FunctionEntry, stats: &'a FunctionStats) -> Vec<Calls<'a>> {
         let subject = subject_of(entry);
         if entry.entry_point.is_none() {
-            let is_estimate = stats.explained.cohorts.is_empty();
-            let cohorts = if is_estimate { &stats.sampled } else { &stats.explained.cohorts };
+            let is_sampled = stats.explained.cohorts.is_empty();
+            let cohorts = if is_sampled { &stats.sampled } else { &stats.explained.cohorts };
             // With nothing known of it, a generator's time may all be its consumer's.
             let may_yield = matches!(entry.kind, Some(CodeKind::Generator | CodeKind::AsyncGenerator));
-            let subject = Subject { is_estimate: is_estimate && !cohorts.is_empty(), ..subject };
-            return self
-                .calls(subject, &stats.all, cohorts)
-                .filter(|_| !(may_yield && is_estimate))
-                .into_iter()
-                .collect();
+            let calls = self.calls(subject, &stats.all, cohorts, is_sampled);
+            return calls.filter(|_| !(may_yield && is_sampled)).into_iter().collect();
         }
         let groups: Vec<_> =
             stats.groups.0.iter().filter(|(key, _)| !GroupLabel::is_connection(key)).collect();
@@ -66,7 +62,7 @@ impl Collector {
         let mut all = Vec::new();
         for (key, group) in groups {
             let subject = Subject { group: Some(key), is_estimate: stats.groups.is_estimate(key), ..subject };
-            if let Some(calls) = self.calls(subject, &group.all, &group.cohorts) {
+            if let Some(calls) = self.calls(subject, &group.all, &group.cohorts, !group.has_explained_call) {
                 let others = medians
                     .iter()
                     .filter(|(.., other)| *other != key)
@@ -82,6 +78,7 @@ impl Collector {
         subject: Subject<'a>,
         stats: &CallStats,
         cohorts: &LatencyCohorts,
+        is_sampled: bool,
     ) -> Option<Calls<'a>> {
         let wall = stats.wall.summary().filter(|wall| wall.max >= MIN_LONGEST_NS)?;
         let (typical, slow, slow_warm_up_calls) =
@@ -90,7 +87,17 @@ impl Collector {
         if all.calls == 0 && !cohorts.is_empty() {
             return None;
         }
-        Some(Calls { subject, wall, others_median_ns: None, all, slow, typical, slow_warm_up_calls })
+        let is_sampled = is_sampled && !cohorts.is_empty();
+        Some(Calls {
+            subject,
+            wall,
+            others_median_ns: None,
+            all,
+            slow,
+            typical,
+            slow_warm_up_calls,
+            is_sampled,
+        })
     }
 
     fn open_call<'a>(&'a self, open: &SampledCall) -> Option<OpenCall<'a>> {
@@ -127,12 +134,18 @@ impl Collector {
             view: open.samples.view().map(|view| symbolizer.view(view)),
             age_ns: open.age_ns,
             is_older: open.is_older,
-            usual_ns: completed
-                .and_then(|stats| Some([stats.wall.percentile(0.5)?, stats.wall.percentile(0.99)?])),
+            usual_ns: completed.and_then(usual_ns),
             time: breakdown(open.samples.estimate(sampled_ns), sampled_ns),
             now: breakdown(now, last_ns),
         })
     }
+}
+
+/// Returns the median, and the time of the slow calls that are known to end. In a long trace, a rare slow route lies
+/// beyond the 99th percentile.
+fn usual_ns(stats: &CallStats) -> Option<[u64; 2]> {
+    let third_slowest = (stats.calls as f64 - 2.5) / stats.calls as f64;
+    Some([stats.wall.percentile(0.5)?, stats.wall.percentile(third_slowest.max(0.99))?])
 }
 
 fn subject_of(entry: &FunctionEntry) -> Subject<'_> {

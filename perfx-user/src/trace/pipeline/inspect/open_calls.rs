@@ -77,6 +77,14 @@ impl SampledCall {
         }
     }
 
+    /// Returns whether the call is older than the trace, and has been at one `await` ever since. No probe has seen
+    /// such a call, and it is on no thread's stack.
+    fn is_suspended_since_start(&self) -> bool {
+        self.is_older
+            && self.age_ns >= OLD_AGE_NS
+            && self.samples.iter().map(|sample| sample.is_suspended).eq([true])
+    }
+
     /// Reads the call's stack. Returns `None` if its frame cannot be found, or runs other code by now.
     fn sample(
         &mut self,
@@ -239,7 +247,7 @@ impl OpenCalls {
         }
     }
 
-    /// Keeps only the `open` calls, with the ages that the session has found. Those without a stack are read now.
+    /// Keeps the `open` calls, with the ages that the session has found, and those that it cannot find. Those without a stack are read now.
     pub fn finish(
         &mut self,
         open: &[FinalCall],
@@ -285,5 +293,7 @@ impl OpenCalls {
             }
             self.others.push(SampledCall { age_ns, is_older: is_lower_bound, is_current: true, ..sampled });
         }
+        self.others
+            .extend(known.into_values().filter(|call| call.is_current && call.is_suspended_since_start()));
     }
 }

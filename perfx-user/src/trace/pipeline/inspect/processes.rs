@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::loop_stalls::{LoopStalls, WatchedLoop};
-use crate::cpython::frameworks;
-use crate::cpython::live::{LiveCache, Snapshot};
+use crate::cpython::live::{LiveCache, Snapshot, TaskActivity, TaskReading};
+use crate::cpython::{CodeKind, frameworks};
 use crate::sys::clock::monotonic_ns;
 use crate::trace::backend::CallInProgress;
 use crate::trace::ids::ProcessKey;
 use crate::trace::pipeline::correlate::Correlator;
 use crate::trace::pipeline::registry_cache::RegistryCache;
 use crate::trace::pipeline::symbolize::{Interpreter, Symbolizer};
-use crate::trace::registry::TracedPython;
+use crate::trace::registry::{FunctionEntry, TracedPython};
 
 /// A process is scanned again after half of its time in the trace, within these bounds.
 const MIN_SCAN_INTERVAL_NS: u64 = 50_000_000;
@@ -21,6 +21,7 @@ const MAX_SCAN_INTERVAL_NS: u64 = 2_000_000_000;
 /// A scan is brought forward at most this many times, since a call may be suspended by something that is no loop.
 const MAX_EARLY_SCANS: u32 = 16;
 const MAX_SCANNED_THREADS: usize = 1_024;
+const MAX_SCANNED_TASKS: usize = 1_024;
 const MAX_LOOPS_PER_PROCESS: usize = 64;
 
 pub struct InspectedProcess {
@@ -29,6 +30,8 @@ pub struct InspectedProcess {
     pub loops: Vec<WatchedLoop>,
     cache: LiveCache,
     first_scan_ns: Option<u64>,
+    /// How many of the traced functions the stacks have been searched for.
+    searched_functions: usize,
     next_scan_ns: Cell<u64>,
     early_scans: Cell<u32>,
 }
@@ -60,7 +63,8 @@ impl InspectedProcess {
         }
     }
 
-    /// Finds the threads that run an event loop. The first scan also finds the calls that are older than the trace.
+    /// Finds the threads that run an event loop. For each new function, it also finds the calls that are older than
+    /// its probes.
     fn scan(
         &mut self,
         registry: &RegistryCache,
@@ -68,7 +72,8 @@ impl InspectedProcess {
         mut on_call: impl FnMut(CallInProgress),
     ) {
         let now_ns = monotonic_ns();
-        let is_first = self.first_scan_ns.is_none();
+        let first_new = std::mem::replace(&mut self.searched_functions, registry.functions.len());
+        let new_functions = &registry.functions[first_new..];
         let age_ns = now_ns - *self.first_scan_ns.get_or_insert(now_ns);
         self.next_scan_ns.set(now_ns + (age_ns / 2).clamp(MIN_SCAN_INTERVAL_NS, MAX_SCAN_INTERVAL_NS));
 
@@ -76,20 +81,43 @@ impl InspectedProcess {
         let snapshot = Snapshot::new(&self.python.runtime, &self.python.process, &self.cache);
         let states = snapshot.thread_states();
         self.loops.retain(|watched| states.contains(&watched.state));
+        let mut stacks = Vec::new();
         for &state in states.iter().rev().take(MAX_SCANNED_THREADS) {
-            if self.loops.iter().any(|watched| watched.state == state) {
+            let is_watched = self.loops.iter().any(|watched| watched.state == state);
+            if is_watched && new_functions.is_empty() {
                 continue;
             }
             let Some(thread) = snapshot.stack_of(state) else { continue };
             let places = correlator.symbolizer.places(self.interpreter, &thread.frames);
-            if frameworks::loop_state(&places).is_some() && self.loops.len() < MAX_LOOPS_PER_PROCESS {
+            if !is_watched
+                && frameworks::loop_state(&places).is_some()
+                && self.loops.len() < MAX_LOOPS_PER_PROCESS
+            {
                 self.loops.push(WatchedLoop::new(state, thread.id));
                 correlator.add_loop(process, thread.id.unwrap_or(0), 0);
             }
-            for live in thread.frames.iter().filter(|_| is_first) {
+            if !new_functions.is_empty() {
+                stacks.push((thread.id.unwrap_or(0), thread.frames));
+            }
+        }
+        let is_async_entry_point =
+            |entry: &FunctionEntry| entry.entry_point.is_some() && entry.kind == Some(CodeKind::Coroutine);
+        if !self.loops.is_empty() && new_functions.iter().any(is_async_entry_point) {
+            let thread = if let [only] = &self.loops[..] { only.thread.unwrap_or(0) } else { 0 };
+            for object in snapshot.task_objects().into_iter().take(MAX_SCANNED_TASKS) {
+                if let TaskReading::Pending(task) = snapshot.read_task(object)
+                    && !matches!(task.activity, TaskActivity::Running(_))
+                {
+                    stacks.push((thread, task.frames));
+                }
+            }
+        }
+        for (thread, frames) in stacks {
+            for live in frames {
                 let code = correlator.symbolizer.code(self.interpreter, &live.frame);
-                if let Some(function) = code.and_then(|code| registry.function_defined_at(&code.place)) {
-                    let thread = thread.id.unwrap_or(0);
+                if let Some(function) = code.and_then(|code| registry.function_defined_at(&code.place))
+                    && function.index() >= first_new
+                {
                     on_call(CallInProgress {
                         process,
                         function,
@@ -140,6 +168,7 @@ impl InspectedProcesses {
                 loops: Vec::new(),
                 cache: LiveCache::default(),
                 first_scan_ns: None,
+                searched_functions: 0,
                 next_scan_ns: Cell::new(0),
                 early_scans: Cell::new(0),
             });

@@ -13,6 +13,7 @@ use crate::trace::backend::Availability;
 use crate::trace::pipeline::correlate::{CallDetails, CallTelemetry};
 
 pub const COMPILATION_KEY: &str = "compilation_ns";
+pub const AWAITED_KEY: &str = "awaited_ns";
 pub const LOOP_WAIT_KEY: &str = "loop_wait_ns";
 
 /// The metrics of one call.
@@ -88,6 +89,7 @@ impl MetricSet {
             }
         }
         if call.has(flag::AWAITED) && !details.lacks_loop_wait {
+            values.push((AWAITED_KEY.into(), telemetry.times.time_ns(&[Cause::Suspended]).into()));
             values.push((LOOP_WAIT_KEY.into(), telemetry.times.time_ns(&[Cause::EventLoop]).into()));
         }
         let has_resources = !call.has(flag::NO_RESOURCES);

@@ -94,6 +94,11 @@ pub struct CodeCache {
     evictions: u64,
 }
 
+/// Returns whether this is the body of a script that a package has installed as a command. It only calls the package.
+fn is_console_script(file: &str, name: &str) -> bool {
+    name == "<module>" && file.rsplit_once("/bin/").is_some_and(|(_, command)| !command.contains(['/', '.']))
+}
+
 /// Estimates the memory that one entry of the cache takes.
 fn entry_bytes(code: Option<&CodeInfo>) -> usize {
     64 + code.map_or(0, |code| 2 * code.source.size())
@@ -186,7 +191,11 @@ impl CodeCache {
         };
         Some(CodeInfo {
             place,
-            origin: if is_compiled { Origin::Package } else { Origin::of(file) },
+            origin: if is_compiled || is_console_script(file, name) {
+                Origin::Package
+            } else {
+                Origin::of(file)
+            },
             dispatch: frameworks::dispatch_role(file, name),
             is_template: frameworks::is_template_code(file, name),
             source,

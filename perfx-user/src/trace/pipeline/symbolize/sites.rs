@@ -68,8 +68,9 @@ pub fn find_view(frames: &[Frame]) -> Option<&Frame> {
     let depth = frames.iter().rposition(|frame| frame.code.dispatch == Some(Dispatch::CallsView))?;
     let inwards = frames[..depth].iter().rev().filter(|frame| !frame.code.is_template);
     let is_wrapper = |frame: &Frame| frameworks::is_wrapper_name(&frame.place.function);
-    let passes_on =
-        |frame: &Frame| is_wrapper(frame) || frame.code.dispatch.is_some() || frame.code.origin == Origin::StandardLibrary;
+    let passes_on = |frame: &Frame| {
+        is_wrapper(frame) || frame.code.dispatch.is_some() || frame.code.origin == Origin::StandardLibrary
+    };
     let installed = inwards.clone().find(|frame| !passes_on(frame)).filter(|called| {
         // A closure is likely to be another tool's wrapper.
         !called.place.function.contains("<locals>")

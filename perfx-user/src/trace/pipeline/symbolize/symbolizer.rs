@@ -14,7 +14,8 @@ use super::sites::{self, Frame};
 use super::stack_tree::{StackId, StackTree};
 use super::wait_functions::Awaited;
 use crate::cpython::live::LiveFrame;
-use crate::trace::registry::Registry;
+use crate::cpython::selection::SelectorId;
+use crate::trace::registry::{FunctionEntry, Registry};
 
 const MAX_CACHED_STACKS: usize = 16_384;
 /// Once the sites take this much memory, time at a new site is kept without its line.
@@ -50,7 +51,7 @@ pub struct Symbolizer {
     pub stacks: StackTree,
     code: CodeCache,
     /// The files of the traced functions, each with whether it counts as the user's code wherever it is installed.
-    /// An entry point's file does not.
+    /// That of an entry point or of a launched script does not.
     traced_files: HashMap<String, bool>,
     has_entry_point: bool,
     /// The installed packages that count as the user's code, because the application itself is installed.
@@ -82,10 +83,11 @@ impl Symbolizer {
         }
     }
 
-    pub fn add_traced_file(&mut self, file: &str, is_entry_point: bool) {
-        if !self.traced_files.contains_key(file) {
-            self.traced_files.insert(file.to_owned(), !is_entry_point);
-            self.has_entry_point |= is_entry_point;
+    pub fn add_traced_function(&mut self, entry: &FunctionEntry) {
+        self.has_entry_point |= entry.entry_point.is_some();
+        let is_own = entry.entry_point.is_none() && entry.selector_id != SelectorId::Script;
+        if !self.traced_files.contains_key(&entry.file) {
+            self.traced_files.insert(entry.file.clone(), is_own);
             self.cache.clear();
         }
     }
@@ -162,7 +164,12 @@ impl Symbolizer {
         let place = template.cloned().or_else(|| code.place_of(frame))?;
         let is_own = template.is_some() && Origin::of(&place.file) == Origin::Application
             || self.traced_files.get(&*place.file) == Some(&true);
-        Some(Frame { origin: if is_own { Origin::Application } else { code.origin }, is_in_own_package: self.is_own_package(&place.file), code, place })
+        Some(Frame {
+            origin: if is_own { Origin::Application } else { code.origin },
+            is_in_own_package: self.is_own_package(&place.file),
+            code,
+            place,
+        })
     }
 
     fn resolve_frames(&mut self, frames: Vec<Frame>, needs_id: bool) -> ResolvedStack {
@@ -191,7 +198,9 @@ impl Symbolizer {
             None => self.has_uninstalled_view = true,
             Some(package) if !self.has_uninstalled_view && self.own_packages.len() < MAX_OWN_PACKAGES => {
                 self.own_packages.insert(package.to_owned());
-                for frame in frames { frame.is_in_own_package = self.is_own_package(&frame.place.file); }
+                for frame in frames {
+                    frame.is_in_own_package = self.is_own_package(&frame.place.file);
+                }
             }
             Some(_) => {}
         }

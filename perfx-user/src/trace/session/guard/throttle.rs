@@ -49,7 +49,7 @@ pub struct Throttle {
     /// How many times the length below which a callee is switched off has been doubled. This is never undone.
     pub callee_doublings: u32,
     next_doubling: Instant,
-older: Activity,
+    older: Activity,
     newer: Activity,
 }
 
@@ -60,7 +60,8 @@ impl Throttle {
             levels: Vec::new(),
             has_first_levels: false,
             skips_waits: false,
-            callee_doublings: 0, next_doubling: now,
+            callee_doublings: 0,
+            next_doubling: now,
             older: none.clone(),
             newer: none,
         }
@@ -83,7 +84,8 @@ impl Throttle {
             let callee_events = now.callee_events.wrapping_sub(self.newer.callee_events);
             let callees =
                 costs.recording_ns * f64::from(callee_events) / (now.at - self.newer.at).as_nanos() as f64;
-            let is_over = limits.events.or(limits.details).is_some_and(|limit| callees > CALLEES_PART * limit);
+            let is_over =
+                limits.events.or(limits.details).is_some_and(|limit| callees > CALLEES_PART * limit);
             if is_over && now.at >= self.next_doubling {
                 self.callee_doublings += 1;
                 self.next_doubling = now.at + DOUBLING_INTERVAL;
