@@ -92,6 +92,8 @@ pub mod value_kind {
     pub const STRING: u8 = 0;
     /// A signed number of eight bytes.
     pub const INTEGER: u8 = 1;
+    /// The address of any other object.
+    pub const ADDRESS: u8 = 2;
 }
 
 /// The values of [`HelperSettings::callees`].

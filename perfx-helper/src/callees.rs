@@ -7,6 +7,7 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::hook::{CodeRule, FIRST_CALLEE, GENERATED_FOLDER, PACKAGE_FOLDERS, STANDARD_FOLDERS, flag};
+use crate::lease::is_wanted;
 use crate::lock::StateLock;
 use crate::mailbox::{settings, uses_monitoring};
 use crate::python::{
@@ -121,7 +122,8 @@ unsafe fn add(code: Object) -> Verdict {
         starts.set(more);
         return Verdict::Undecided;
     }
-    let Some(lock) = StateLock::acquire() else { return Verdict::Undecided };
+    // The helper may be uninstalled while this thread waits for the lock.
+    let Some(lock) = StateLock::acquire().filter(|_| is_wanted()) else { return Verdict::Undecided };
     if let Some(id) = table::find(code) {
         return Verdict::Timed(id);
     }

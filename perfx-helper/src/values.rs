@@ -103,7 +103,7 @@ unsafe fn record(value: Object, label: u32) -> Option<()> {
         return report(value_kind::STRING, text.get(..VALUE_BYTES).unwrap_or(text));
     }
     if !has_flag(value, INTEGER) {
-        return None;
+        return report(value_kind::ADDRESS, &(value as u64).to_le_bytes());
     }
     let number = python::PyLong_AsLong(value);
     if !python::PyErr_Occurred().is_null() {

@@ -48,6 +48,14 @@ fn a_fastapi_key_has_the_prefix_of_a_router_and_a_mounted_application_counts_onc
     assert_eq!(counts, json!({"GET /shops/{shop}/items/{item}": [1, 0], "GET /reports/{report}": [2, 0]}));
 }
 
+#[test]
+fn a_mounted_application_behind_a_middleware_that_starts_a_task_counts_once() {
+    let command =
+        "uvicorn --fd {fd} --log-level error --factory planted.fastapi_app:app_with_http_middleware";
+    let counts = counts_for(WebApp { command, ..FASTAPI }, &["GET /admin/reports/1", "GET /health"]);
+    assert_eq!(counts, json!({"GET /health": [1, 0], "GET /reports/{report}": [1, 0]}));
+}
+
 /// Sends 1,000 requests whose paths, queries or methods have a word that must not reach the result.
 fn assert_keeps_no_secret(service: &mut Service, engine: &str) {
     let requests = (0..250_u8).flat_map(|index| {

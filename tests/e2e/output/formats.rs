@@ -243,10 +243,11 @@ fn markdown_has_the_verdict_and_what_lies_behind_it() {
         assert!(items(&parsed["headings"]).contains(&json!(heading)), "{heading}");
     }
     let prose = items(&parsed["prose"]);
+    let verdict = prose.iter().position(|text| contains_text(text, "Bottleneck: ")).unwrap();
+    assert!(verdict > 0, "the findings or the summary come first");
     assert!(
-        contains_text(&prose[0], "Bottleneck: ")
-            && contains_text(&prose[0], "report_contents.outer")
-            && contains_text(&prose[1], "calls: 20")
+        contains_text(&prose[verdict], "report_contents.outer")
+            && contains_text(&prose[verdict + 1], "calls: 20")
     );
     assert!(
         ["The calls asked to sleep", "Advice: report_contents.py:"]

@@ -14,7 +14,7 @@ mod tests;
 
 use std::cmp::Reverse;
 
-use self::candidate::Candidate;
+use self::candidate::{Candidate, LOOP_STALL};
 pub use self::evidence::{Calls, Evidence, OpenCall, Stalls, Subject, tail_threshold_ns};
 pub use self::stalls::loop_stalls;
 use crate::model::finding::Finding;
@@ -46,8 +46,11 @@ pub fn find(evidence: &Evidence) -> Vec<Finding> {
 
 /// Folds a finding into an earlier one that has the same culprit.
 fn absorb(known: &mut Finding, other_groups: &mut Vec<String>, other: Finding) {
-    let Some(group) = other.group else { return };
-    if known.group.is_none() {
+    let Some(group) = other.group.filter(|key| !key.starts_with('(') || known.code == LOOP_STALL) else {
+        return;
+    };
+    // A stall is found without its route.
+    if known.code == LOOP_STALL && known.group.is_none() {
         known.function = other.function;
         known.group = Some(group);
     } else if known.group.as_ref() != Some(&group) && !other_groups.contains(&group) {

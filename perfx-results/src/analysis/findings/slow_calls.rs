@@ -48,12 +48,9 @@ fn because(culprit: Option<&Culprit>, whole_ns: f64) -> String {
 }
 
 fn slow_throughout(calls: &Calls) -> Option<Candidate> {
-    let Calls { subject, wall, others_median_ns, all, typical, slow_warm_up_calls, .. } = calls;
-    // The tail has its own rule. A function whose every call was warm-up has no breakdown left.
+    let Calls { subject, wall, others_median_ns, all, typical, .. } = calls;
+    // The tail has its own rule.
     let usual = if typical.calls > 0 { typical } else { all };
-    if usual.calls == 0 && *slow_warm_up_calls > 0 {
-        return None;
-    }
     let (own, contention) = split(&usual.entries);
     let whole_ns = total_ns(&usual.entries).max(1.0);
     let median_ns = wall.median as f64;
@@ -145,7 +142,8 @@ fn slow_tail(calls: &Calls) -> Option<Candidate> {
     let is_large =
         own_extra_ns >= SLOW_NS || own_extra_ns * slow_calls as f64 >= MIN_TAIL_SHARE * wall.total as f64;
     let is_own_doing = own_extra_ns >= MIN_EXTRA_NS as f64 && own_extra_ns >= wall.median as f64 && is_large;
-    let culprit = Culprit::of(if is_own_doing { &own } else { &contention });
+    let culprit =
+        Culprit::of(if is_own_doing || total_ns(&own) > total_ns(&contention) { &own } else { &contention });
     // With no cause known, a small tail may as well be the machine's doing.
     let is_regular =
         slow_calls >= MIN_REGULAR_CALLS && slow_calls as f64 >= MIN_TAIL_SHARE * wall.count as f64;
@@ -154,7 +152,7 @@ fn slow_tail(calls: &Calls) -> Option<Candidate> {
     }
 
     let how_many = count(slow_calls, subject.noun());
-    let who = if subject.is_estimate || slow_calls < MIN_TAIL_CALLS {
+    let who = if subject.is_estimate || slow_calls < MIN_TAIL_CALLS || 1_000 * slow_calls < wall.count {
         format!("{how_many} took")
     } else {
         format!("the slowest {} ({how_many}) take", percent(slow_calls as f64 / wall.count as f64))

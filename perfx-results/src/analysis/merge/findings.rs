@@ -12,7 +12,10 @@ const OF_ONE_TRACE: &str = " (in one of the merged traces)";
 pub fn merge_findings(of_each_trace: Vec<Option<Vec<Finding>>>) -> Option<Vec<Finding>> {
     let were_all_searched = of_each_trace.iter().all(Option::is_some);
     let all = largest(of_each_trace.into_iter().flatten().flatten().collect(), usize::MAX, |one| one.time_ns);
-    let alike = group_by(all, |one| (one.code.clone(), one.group.clone(), one.path.last().cloned()));
+    let alike = group_by(all, |one| {
+        let function = one.function.clone().filter(|_| one.path.is_empty());
+        (one.code.clone(), one.group.clone(), one.path.last().cloned(), function)
+    });
     let mut findings: Vec<Finding> =
         alike.into_iter().take(Finding::MAX).map(|mut same| same.swap_remove(0)).collect();
     for finding in &mut findings {

@@ -49,6 +49,11 @@ pub struct EntryPoint {
     pub failure: Option<Failure>,
     /// The expression that gives ASGI's type of connection. Only a call of the type `http` is a request.
     pub connection_type: Option<&'static str>,
+    /// Where no such type is known, a call serves a websocket if it is in a file whose path ends so.
+    pub websocket_file: Option<&'static str>,
+    /// The expressions for the application's own router, and for the first that the request has reached. They
+    /// differ in a mounted application.
+    pub routers: Option<[&'static str; 2]>,
 }
 
 impl EntryPoint {
@@ -79,6 +84,8 @@ const WSGI: EntryPoint = EntryPoint {
     key: &[],
     failure: None,
     connection_type: None,
+    websocket_file: None,
+    routers: None,
 };
 const ASGI: EntryPoint = EntryPoint {
     protocol: Protocol::Asgi,
@@ -160,6 +167,7 @@ pub static ENTRY_POINTS: &[EntryPoint] = &[
         function: "Starlette.__call__",
         // In recent releases of FastAPI, only the first of these has the prefix of an included router.
         key: &[r#"scope["fastapi"]["effective_route_context"].path"#, r#"scope["route"].path"#],
+        routers: Some(["self.router", r#"scope["router"]"#]),
         ..ASGI
     },
     EntryPoint {
@@ -192,6 +200,7 @@ pub static ENTRY_POINTS: &[EntryPoint] = &[
             "request._match_info._route._resource._path",
         ],
         failure: Some(Failure::Status("resp._status")),
+        websocket_file: Some("/aiohttp/web_ws.py"),
         connection_type: None,
         ..ASGI
     },

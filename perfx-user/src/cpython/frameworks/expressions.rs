@@ -9,10 +9,12 @@ pub enum Role {
     Key,
     Outcome,
     ConnectionType,
+    OwnRouter,
+    FirstRouter,
 }
 
 impl Role {
-    pub const COUNT: usize = 4;
+    pub const COUNT: usize = 6;
 }
 
 impl EntryPoint {
@@ -26,6 +28,9 @@ impl EntryPoint {
         }
         if let Some(text) = self.connection_type {
             all.push((Role::ConnectionType, text));
+        }
+        if let Some([own, first]) = self.routers {
+            all.extend([(Role::OwnRouter, own), (Role::FirstRouter, first)]);
         }
         all
     }

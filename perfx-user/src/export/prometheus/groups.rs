@@ -60,7 +60,7 @@ mod tests {
             ("a\n", true, Some(true)),
             ("a\n", false, Some(false)),
         ] {
-            groups.add(&GroupLabel { key: key.to_owned(), is_estimate, has_failed }, 1);
+            groups.add(&GroupLabel { key: key.to_owned(), is_estimate, has_failed, is_nested: false }, 1);
         }
         let rows = groups.rows.iter().map(|row| (&*row.label, row.is_estimate, row.wall.calls, row.errors));
         assert_eq!(

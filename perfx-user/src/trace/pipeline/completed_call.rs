@@ -23,8 +23,9 @@ pub struct CompletedCall<'a> {
     pub is_slow: bool,
     /// The call's route or task, if its function is an entry point.
     pub group: Option<&'a GroupLabel>,
-    /// Whether this is the first call of its function in a launched process, which may have had much to import.
-    pub(super) is_first_of_new_process: bool,
+    /// Whether this is the first call of its function in a process, and has run a compiler or may have had
+    /// much to import.
+    pub(super) is_warm_up: bool,
     /// The call's time by cause and line, from its details and its samples together.
     pub(super) times: Option<&'a TimeByLine>,
     pub(super) samples: Option<&'a Samples>,

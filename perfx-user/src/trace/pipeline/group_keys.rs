@@ -15,6 +15,7 @@ const METHODS: [&str; 9] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OP
 const OTHER_METHOD: &str = "OTHER";
 /// The key of the calls that serve a websocket or the application's lifespan.
 const CONNECTION: &str = "(not a request)";
+const SWITCHING_PROTOCOLS: i64 = 101;
 const FIRST_FAILED_STATUS: i64 = 500;
 /// The table starts again when this many threads have values whose calls have been lost.
 const MAX_THREADS: usize = 1_024;
@@ -23,6 +24,7 @@ const MAX_THREADS: usize = 1_024;
 enum Value {
     Text(String),
     Integer(i64),
+    Address(u64),
 }
 
 /// The first value of each [`Role`] in one call.
@@ -40,6 +42,12 @@ impl Values {
     /// Returns whether the call serves a connection that is no request.
     pub fn is_connection(&self) -> bool {
         self.text(Role::ConnectionType).is_some_and(|kind| kind != "http")
+            || self.0[Role::Outcome as usize] == Some(Value::Integer(SWITCHING_PROTOCOLS))
+    }
+
+    /// Returns whether the call is of an application that is mounted in another.
+    fn is_mounted(&self) -> bool {
+        matches!([Role::OwnRouter, Role::FirstRouter].map(|role| &self.0[role as usize]), [Some(own), Some(first)] if own != first)
     }
 }
 
@@ -50,15 +58,19 @@ pub struct PendingValues(FastMap<(u64, u32), Values>);
 impl PendingValues {
     pub fn add(&mut self, record: &[u8]) -> Option<()> {
         let (TextHeader { header, detail }, text) = records::parse_text(record)?;
+        let role = (detail >> 8) as usize;
+        let is_router = [Role::OwnRouter as usize, Role::FirstRouter as usize].contains(&role);
         let value = match detail as u8 {
             value_kind::INTEGER => Value::Integer(i64::from_le_bytes(text.try_into().ok()?)),
+            value_kind::ADDRESS if is_router => Value::Address(u64::from_le_bytes(text.try_into().ok()?)),
+            value_kind::ADDRESS => return None,
             _ => Value::Text(String::from_utf8_lossy(text).into_owned()),
         };
         if self.0.len() >= MAX_THREADS {
             self.0.clear();
         }
         let values = self.0.entry((header.process, header.thread)).or_default();
-        values.0.get_mut((detail >> 8) as usize)?.get_or_insert(value);
+        values.0.get_mut(role)?.get_or_insert(value);
         Some(())
     }
 
@@ -75,6 +87,8 @@ pub struct GroupLabel {
     pub is_estimate: bool,
     /// This is `None` if the framework catches exceptions, and the outcome could not be read.
     pub has_failed: Option<bool>,
+    /// Whether the call serves a request that an outer call of the same function has too.
+    pub is_nested: bool,
 }
 
 impl GroupLabel {
@@ -82,11 +96,13 @@ impl GroupLabel {
     /// there is no helper.
     pub fn of(row: &EntryPoint, call: &CallEvent, values: Option<&Values>, view: Option<&str>) -> Self {
         let has_failed = has_failed(row, call, values);
+        let is_nested = call.has(flag::RECURSIVE) || values.is_some_and(Values::is_mounted);
         let Some(values) = values.filter(|_| !row.key.is_empty()) else {
             return Self {
                 key: view.unwrap_or(CallGroup::UNKNOWN).to_owned(),
                 is_estimate: true,
                 has_failed,
+                is_nested,
             };
         };
         let key = match values.text(Role::Key) {
@@ -99,11 +115,11 @@ impl GroupLabel {
                 [method.unwrap_or(OTHER_METHOD), " ", slash, template].concat()
             }
         };
-        Self { key, is_estimate: false, has_failed }
+        Self { key, is_estimate: false, has_failed, is_nested }
     }
 
     pub fn of_connection() -> Self {
-        Self { key: CONNECTION.to_owned(), is_estimate: false, has_failed: None }
+        Self { key: CONNECTION.to_owned(), is_estimate: false, has_failed: None, is_nested: false }
     }
 
     pub fn is_connection(key: &str) -> bool {
@@ -141,7 +157,8 @@ mod tests {
     fn label(method: &str, route: Option<&str>, status: Option<i64>) -> (String, Option<bool>) {
         let django = EntryPoint::of_code("/env/django/core/handlers/wsgi.py", "__call__").unwrap();
         let text = |text: &str| Value::Text(text.to_owned());
-        let values = Values([Some(text(method)), route.map(text), status.map(Value::Integer), None]);
+        let values =
+            Values([Some(text(method)), route.map(text), status.map(Value::Integer), None, None, None]);
         let label = GroupLabel::of(django, &CallEvent::default(), Some(&values), Some("views.guess"));
         (label.key, label.has_failed)
     }

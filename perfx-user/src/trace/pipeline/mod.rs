@@ -31,7 +31,7 @@ mod registry_cache;
 pub mod symbolize;
 mod wall_clock;
 
-pub use self::collector::{Collector, CollectorOptions, Rank};
+pub use self::collector::{CalledEntryPoints, Collector, CollectorOptions};
 pub use self::completed_call::CompletedCall;
 pub use self::fast_map::FastMap;
 pub use self::group_keys::GroupLabel;

@@ -7,7 +7,7 @@ use super::history::History;
 use super::snapshot::{Row, RowId};
 use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::aggregate::{Aggregates, CallStats, FunctionStats};
-use crate::trace::pipeline::{CompletedCall, FastMap, Rank};
+use crate::trace::pipeline::{CalledEntryPoints, CompletedCall, FastMap};
 use crate::trace::registry::Registry;
 use crate::tui::errors::errors;
 
@@ -68,12 +68,14 @@ impl RowSource {
     fn shown_functions(&self) -> Vec<FunctionId> {
         let registry = self.registry.lock();
         let functions = &registry.functions;
-        let highest_called = self.histories.keys().filter_map(|&id| Rank::of(functions.get(id))).max();
-        let is_hidden = |id: FunctionId| match (Rank::of(functions.get(id)), highest_called) {
-            (Some(rank), Some(highest)) if self.is_automatic => {
-                rank < highest || !self.histories.contains_key(&id)
-            }
-            _ => false,
+        let mut called = CalledEntryPoints::default();
+        self.histories.keys().for_each(|&id| called.add(functions.get(id)));
+        let is_hidden = |id: FunctionId| {
+            let entry = functions.get(id);
+            let is_unused = entry.entry_point.is_some()
+                && !self.histories.is_empty()
+                && !self.histories.contains_key(&id);
+            self.is_automatic && (called.supersede(entry) || is_unused)
         };
         let ids = (0..functions.entries.len()).map(FunctionId::from_index);
         ids.filter(|&id| functions.get(id).is_found && !is_hidden(id)).collect()

@@ -71,10 +71,8 @@ impl Groups {
         group.has_unknown_outcome |= label.has_failed.is_none();
         group.has_explained_call |= call.details.is_some();
         if let Some(times) = call.times {
-            let cohort = CohortKey {
-                is_warm_up: call.is_first_of_new_process,
-                ..CohortKey::new(call.event.wall_ns, false)
-            };
+            let cohort =
+                CohortKey { is_warm_up: call.is_warm_up, ..CohortKey::new(call.event.wall_ns, false) };
             group.cohorts.add(cohort, call.event.wall_ns, times, free_entries);
         }
         group.slowest.add(call);

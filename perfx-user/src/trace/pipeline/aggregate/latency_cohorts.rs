@@ -15,6 +15,10 @@ const SIGNIFICANT_BITS: u32 = 6;
 const MIN_CALLS: u64 = 10;
 /// A slow call takes at least this many times as long as a typical one.
 const MIN_SLOWDOWN: f64 = 1.1;
+/// A process's first call is a usual one if this many calls are the first, and none is not.
+const MIN_USUAL_FIRST_CALLS: u64 = 3;
+/// So it is if more than this many are, and they are most of the calls.
+const MAX_WARM_UP_CALLS: u64 = 128;
 
 /// The order of the fields sorts the cohorts from the fastest to the slowest.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -79,24 +83,32 @@ impl LatencyCohorts {
         breakdown(symbolizer, &self.sorted(|key| !key.is_warm_up))
     }
 
-    /// Returns the breakdowns of the calls below a wall time and of the others, without warm-up. The last item is
-    /// the number of warm-up calls from that time on.
+    /// Returns the breakdowns of the calls after warm-up: of all, of those below a wall time, and of the others. The
+    /// last item is the number of warm-up calls from that time on.
+    ///
+    /// Returns `None` if the trace has hardly got past warm-up. Where each call has a process of its own, none is
+    /// warm-up.
     pub fn split_at<'a>(
         &self,
         symbolizer: &'a Symbolizer,
         wall_ns: u64,
-    ) -> (Breakdown<'a>, Breakdown<'a>, u64) {
+    ) -> Option<([Breakdown<'a>; 3], u64)> {
+        let [first, later] = [true, false].map(|wanted| calls(&self.sorted(|key| key.is_warm_up == wanted)));
+        let is_usual =
+            first >= later && (first > MAX_WARM_UP_CALLS || later == 0 && first >= MIN_USUAL_FIRST_CALLS);
+        if first >= later.max(1) && !is_usual {
+            return None;
+        }
         let lower_bound_ns = CohortKey::new(wall_ns, false).lower_bound_ns;
-        let select = |is_slow, is_warm_up| {
-            self.sorted(|key| {
-                (key.lower_bound_ns >= lower_bound_ns) == is_slow && key.is_warm_up == is_warm_up
-            })
-        };
-        (
-            breakdown(symbolizer, &select(false, false)),
-            breakdown(symbolizer, &select(true, false)),
-            calls(&select(true, true)),
-        )
+        let is_slow = |key: &CohortKey| key.lower_bound_ns >= lower_bound_ns;
+        let counts = |key: &CohortKey| is_usual || !key.is_warm_up;
+        let parts = [
+            self.sorted(counts),
+            self.sorted(|key| counts(key) && !is_slow(key)),
+            self.sorted(|key| counts(key) && is_slow(key)),
+        ];
+        let slow_warm_up_calls = calls(&self.sorted(|key| !counts(key) && is_slow(key)));
+        Some((parts.map(|cohorts| breakdown(symbolizer, &cohorts)), slow_warm_up_calls))
     }
 
     pub fn is_empty(&self) -> bool {

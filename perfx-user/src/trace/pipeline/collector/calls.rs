@@ -40,7 +40,7 @@ impl Collector {
             if let Correlated::Explained(details) = &correlated { details.telemetry.view } else { None };
         let label = self.label(&event, view, sampled.as_ref());
         let log = self.take_log(&event);
-        self.raise_rank(function);
+        self.note_called(function);
         if self.options.is_automatic && self.is_no_unit_of_work(&event, label.as_ref()) {
             return;
         }
@@ -77,8 +77,10 @@ impl Collector {
             event: &event,
             pid,
             is_slow: is_over_limit == Some(true),
-            group: label.as_ref().filter(|_| !event.has(flag::RECURSIVE)),
-            is_first_of_new_process: self.options.covers_script && stats.is_new_process(pid),
+            group: label.as_ref().filter(|label| !label.is_nested),
+            is_warm_up: (self.options.covers_script
+                || details.is_some_and(|details| details.telemetry.compiler.is_some()))
+                && stats.is_new_process(pid),
             times: times.as_deref(),
             samples,
             log: log.as_ref(),
@@ -163,7 +165,7 @@ impl Collector {
     /// websocket, the call of a mounted application, or that of the server around a framework.
     fn is_no_unit_of_work(&self, event: &CallEvent, label: Option<&GroupLabel>) -> bool {
         self.is_superseded(&self.registry.functions[usize::from(event.function)])
-            || label.is_some_and(|label| GroupLabel::is_connection(&label.key) || event.has(flag::RECURSIVE))
+            || label.is_some_and(|label| GroupLabel::is_connection(&label.key) || label.is_nested)
     }
 
     /// Returns why the call cannot be explained. Returns `None` if it can be, or if no details were expected

@@ -5,9 +5,11 @@ use std::cmp::Reverse;
 use perfx_results::analysis::findings::{self, Calls, Evidence, OpenCall, Subject};
 use perfx_results::model::breakdown::Breakdown;
 use perfx_results::model::finding::Finding;
+use perfx_results::model::origin::Origin;
 
 use super::Collector;
 use crate::cpython::CodeKind;
+use crate::cpython::frameworks::is_main_loop;
 use crate::trace::pipeline::aggregate::{CallStats, FunctionStats, LatencyCohorts};
 use crate::trace::pipeline::correlate::TimeByLine;
 use crate::trace::pipeline::group_keys::GroupLabel;
@@ -81,12 +83,8 @@ impl Collector {
         is_sampled: bool,
     ) -> Option<Calls<'a>> {
         let wall = stats.wall.summary().filter(|wall| wall.max >= MIN_LONGEST_NS)?;
-        let (typical, slow, slow_warm_up_calls) =
-            cohorts.split_at(self.symbolizer(), findings::tail_threshold_ns(&wall));
-        let all = cohorts.after_warm_up(self.symbolizer());
-        if all.calls == 0 && !cohorts.is_empty() {
-            return None;
-        }
+        let ([all, typical, slow], slow_warm_up_calls) =
+            cohorts.split_at(self.symbolizer(), findings::tail_threshold_ns(&wall))?;
         let is_sampled = is_sampled && !cohorts.is_empty();
         Some(Calls {
             subject,
@@ -124,7 +122,11 @@ impl Collector {
         let sampled_ns = open.samples.time_ns();
         let last = open.samples.last();
         let last_ns = last.map_or(0, |last| last.time_ns().max(1));
-        let now = last.map(|last| {
+        // A server that waits in its main loop is idle.
+        let mut in_library =
+            open.stack.iter().rev().take_while(|place| Origin::of(&place.file) != Origin::Application);
+        let is_idle = in_library.any(|place| is_main_loop(&place.file, &place.function));
+        let now = last.filter(|_| !is_idle || subject.unit_of_work.is_some()).map(|last| {
             let mut times = TimeByLine::default();
             times.add_estimate(last.cause, last.stack.site, last_ns);
             times

@@ -2,17 +2,17 @@
 //!
 //! This file defines the state of the [`Collector`]. Each submodule adds the methods for one job.
 
+mod called_entry_points;
 mod callees;
 mod calls;
 mod evidence;
-mod rank;
 
 use std::time::Duration;
 
 use perfx_common::calls::CallEvent;
 use perfx_common::telemetry::marks::{MarkHeader, record};
 
-pub use self::rank::Rank;
+pub use self::called_entry_points::CalledEntryPoints;
 use super::aggregate::{Aggregates, ByTest, RecentEvents, runs_on_event_loop};
 use super::call_logs::CallLogs;
 use super::completed_call::CompletedCall;
@@ -66,8 +66,8 @@ pub struct Collector {
     /// When the ring buffer was last so full that the kernel programs may have dropped marks. This is
     /// `u64::MAX` while the reader works through such a backlog.
     pub(super) fell_behind_ns: u64,
-    /// The highest rank of a function that has been called, if perfx has chosen the functions.
-    highest_rank: Rank,
+    /// This stays empty unless perfx has chosen the functions.
+    called: CalledEntryPoints,
     greenlets: GreenletDetector,
     correlator: Correlator,
     uneventful_calls: UneventfulCalls,
@@ -89,7 +89,7 @@ impl Collector {
             by_test: options.splits_by_test.then(ByTest::default),
             inspector: Inspector::default(),
             fell_behind_ns: 0,
-            highest_rank: Rank::default(),
+            called: CalledEntryPoints::default(),
             greenlets: GreenletDetector::default(),
             uneventful_calls: UneventfulCalls::default(),
             values: PendingValues::default(),
@@ -107,12 +107,12 @@ impl Collector {
 
     /// Returns whether perfx has chosen the function, and it has turned out only to run the real units of work.
     pub fn is_superseded(&self, entry: &FunctionEntry) -> bool {
-        Rank::of(entry).is_some_and(|rank| rank < self.highest_rank)
+        self.called.supersede(entry)
     }
 
     /// Returns whether findings are drawn from the user's own callees.
     fn is_plain_script(&self) -> bool {
-        self.options.covers_script && self.highest_rank == Rank::Script
+        self.options.covers_script && !self.called.has_any()
     }
 
     /// Samples the calls in progress and the event loops, as far as that is due.
@@ -123,7 +123,7 @@ impl Collector {
         self.registry.refresh(&mut self.correlator.symbolizer);
         let is_plain_script = self.is_plain_script();
         let is_wanted = |call: &CallInProgress| match self.registry.functions.get(call.function.index()) {
-            Some(entry) => Rank::of(entry).is_none_or(|rank| rank >= self.highest_rank),
+            Some(entry) => !self.called.supersede(entry),
             None => {
                 is_plain_script
                     && self
@@ -141,18 +141,18 @@ impl Collector {
     pub fn finish(&mut self, open_calls: &[FinalCall]) {
         self.registry.refresh(&mut self.correlator.symbolizer);
         for call in open_calls {
-            self.raise_rank(call.function);
+            self.note_called(call.function);
         }
         if self.options.inspects {
             self.inspector.finish(open_calls, &self.registry, &mut self.correlator);
         }
     }
 
-    fn raise_rank(&mut self, function: FunctionId) {
+    fn note_called(&mut self, function: FunctionId) {
         if self.options.is_automatic
-            && let Some(rank) = self.registry.functions.get(function.index()).and_then(Rank::of)
+            && let Some(entry) = self.registry.functions.get(function.index())
         {
-            self.highest_rank = self.highest_rank.max(rank);
+            self.called.add(entry);
         }
     }
 

@@ -20,7 +20,7 @@ use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::correlate::{CallKey, Correlator};
 use crate::trace::pipeline::fast_map::FastMap;
 use crate::trace::pipeline::registry_cache::RegistryCache;
-use crate::trace::pipeline::symbolize::Symbolizer;
+use crate::trace::pipeline::symbolize::{Awaited, Symbolizer};
 
 /// A call is first sampled at this age.
 const MIN_AGE_NS: u64 = 5_000_000;
@@ -112,14 +112,30 @@ impl SampledCall {
             self.is_connection = kind.is_some_and(|kind| kind != "http");
         }
 
+        if let Some(file) = entry_point.and_then(|row| row.websocket_file) {
+            let mut codes =
+                position.frames.iter().filter_map(|live| symbolizer.code(process.interpreter, &live.frame));
+            self.is_connection |= codes.any(|code| code.place.file.ends_with(file));
+        }
+
         let is_at_await = position.cause == Cause::Suspended;
         let waits_for_loop = is_at_await && (position.is_ready || process.is_stalled(thread));
+        let stack = symbolizer.resolve_live(process.interpreter, &position.frames, entry_point.is_some());
+        let waits_for_workers = matches!(stack.awaited, Some(Awaited::Workers | Awaited::Processes))
+            && !position.cause.is_sampled()
+            && position.cause != Cause::Gil;
         self.samples.add(Sample {
             from_ns: self.samples.last().map_or(start_ns.min(at_ns), |last| last.at_ns),
             first_ns: at_ns,
             at_ns,
-            stack: symbolizer.resolve_live(process.interpreter, &position.frames, entry_point.is_some()),
-            cause: if waits_for_loop { Cause::EventLoop } else { position.cause },
+            stack,
+            cause: if waits_for_loop {
+                Cause::EventLoop
+            } else if waits_for_workers {
+                Cause::Workers
+            } else {
+                position.cause
+            },
             is_suspended: position.is_suspended,
         });
         if self.age_ns >= OLD_AGE_NS || self.is_older {
