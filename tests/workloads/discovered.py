@@ -55,7 +55,8 @@ def run_idle_loop():
 
 
 async def spin():
-    say_ready()
+    # A call of another function could be sampled, and the watch engine could trace that one.
+    print(os.getpid(), flush=True)
     while True:
         pass
 

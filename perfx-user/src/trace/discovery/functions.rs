@@ -17,7 +17,8 @@ use crate::trace::pipeline::symbolize::Origin;
 const LASTING_SHARE: f64 = 0.9;
 /// A thread that uses this share of a CPU is busy, even if its stack never changes.
 const BUSY_SHARE: f64 = 0.05;
-/// A function that was seen to end is left out if the heaviest such function has this many times its samples.
+/// A function that was seen to end is left out if the heaviest such function has this many times its samples, or
+/// the busiest thread was on a CPU for that many.
 const MAX_WEIGHT_RATIO: usize = 30;
 
 /// Tells the user's code in one process from that of libraries.
@@ -142,7 +143,11 @@ impl<'a> Ranking<'a> {
         self.lasting.sort_by(|one, other| other.thread.cpu_share.total_cmp(&one.thread.cpu_share));
         let mut ending: Vec<(&Place, usize)> = self.ending.into_iter().collect();
         ending.sort_by_key(|&(function, samples)| (Reverse(samples), &function.file, function.line));
-        let most_samples = ending.first().map_or(0, |&(_, samples)| samples);
+        let busy_samples = self
+            .lasting
+            .first()
+            .map_or(0.0, |first| first.thread.cpu_share * first.thread.stacks.len() as f64);
+        let most_samples = ending.first().map_or(0, |&(_, samples)| samples).max(busy_samples as usize);
         ending.retain(|&(_, samples)| samples * MAX_WEIGHT_RATIO >= most_samples);
 
         let first = self.lasting.first();
