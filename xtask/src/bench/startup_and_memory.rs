@@ -1,5 +1,6 @@
 //! Measures perfx's own start-up time and memory.
 
+use std::collections::HashMap;
 use std::time::Instant;
 
 use perfx_tests::python::Python;
@@ -168,7 +169,8 @@ fn kernel_megabytes(pid: u32) -> f64 {
         let field =
             |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<f64>().ok());
         let is_ring_buffer = field("map_type:")?.total_cmp(&RING_BUFFER).is_eq();
-        if is_ring_buffer { None } else { field("memlock:") }
+        if is_ring_buffer { None } else { Some((field("map_id:")? as u64, field("memlock:")?)) }
     });
-    bytes.sum::<f64>() / 1e6
+    // One map can have several descriptors.
+    bytes.collect::<HashMap<_, _>>().values().sum::<f64>() / 1e6
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
 use indexmap::IndexMap;
@@ -24,6 +25,7 @@ use crate::trace::registry::Definition;
 
 /// At most this many loaded copies of the helper are examined in one process.
 const MAX_COPIES: usize = 8;
+const LOCK_TIMEOUT: Duration = Duration::from_millis(250);
 /// Recent releases of cloudpickle give a function this file name in place of its own.
 const PICKLED_FILE: &str = "<dynamic-code>";
 
@@ -45,7 +47,17 @@ pub fn open_memory(process: &Process) -> Result<File> {
 /// another perfx has that right. A perfx that uses another mount of `/proc` does not share this lock, and is
 /// detected only by its lease.
 pub fn lock_process(memory: &File) -> bool {
-    rustix::fs::flock(memory, FlockOperation::NonBlockingLockExclusive) != Err(rustix::io::Errno::WOULDBLOCK)
+    // The children of a perfx that was just killed hold its lock for a moment longer.
+    let deadline = Instant::now() + LOCK_TIMEOUT;
+    while rustix::fs::flock(memory, FlockOperation::NonBlockingLockExclusive)
+        == Err(rustix::io::Errno::WOULDBLOCK)
+    {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        std::thread::sleep(LOCK_TIMEOUT / 50);
+    }
+    true
 }
 
 /// The target can change or unmap its mailbox at any time, so nothing that is read from there is trusted.
