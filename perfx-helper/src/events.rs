@@ -20,7 +20,7 @@ pub unsafe fn leave(rule: &CodeRule, frame: Object, block_action: u8, function_a
         leave_blocks(rule.blocks, frame, block_action);
     }
     if rule.flags & flag::HAS_EXPRESSIONS != 0 && matches!(function_action, action::RETURN | action::RAISE) {
-        values::report(rule, frame);
+        values::report(rule.code, rule.function, frame);
     }
     rule.function != NO_FUNCTION && report(function_action, frame, rule.function)
 }

@@ -4,9 +4,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use crate::hook::{
-    CodeRule, Expression, ExpressionStep, MAX_EXPRESSIONS, VALUE_BYTES, action, step_kind, value_kind,
-};
+use crate::hook::{Expression, ExpressionStep, MAX_EXPRESSIONS, VALUE_BYTES, action, step_kind, value_kind};
 use crate::mailbox::{MAILBOX, settings};
 use crate::python::{self, Object, Owned, PendingError, new_reference, read};
 use crate::recorder;
@@ -19,8 +17,8 @@ const STRING: u64 = 1 << 28;
 const DICT: u64 = 1 << 29;
 
 #[inline(never)]
-pub unsafe fn report(rule: &CodeRule, frame: Object) {
-    if !recorder::is_admitted(frame, rule.function) {
+pub unsafe fn report(code: u64, function: u16, frame: Object) {
+    if !recorder::is_admitted(frame, function) {
         return;
     }
     let _pending = PendingError::set_aside();
@@ -29,7 +27,7 @@ pub unsafe fn report(rule: &CodeRule, frame: Object) {
         (&raw const MAILBOX.expressions).cast::<Expression>(),
         count.min(MAX_EXPRESSIONS),
     );
-    for expression in all.iter().filter(|expression| expression.code == rule.code) {
+    for expression in all.iter().filter(|expression| expression.code == code) {
         if evaluate(expression, frame).and_then(|value| record(value.0, expression.label)).is_none() {
             python::PyErr_Clear();
         }

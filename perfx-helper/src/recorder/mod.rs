@@ -118,6 +118,16 @@ unsafe fn admit_callee(ring: &Ring, token: u64) -> Option<()> {
     Some(())
 }
 
+/// Adds a later event of a call to the sums by which its callee is judged.
+#[inline(never)]
+unsafe fn add_to_callee(ring: &Ring, id: u16, action: u8, ticks: u64) {
+    match action {
+        action::AWAIT => {}
+        action::RESUME => _ = callees::get(id).count_call() && switch_off_if_short(ring, id),
+        _ => callees::get(id).add_end(ticks),
+    }
+}
+
 /// Switches a callee off if it is too short to be worth its cost, and returns whether it did.
 #[inline(never)]
 unsafe fn switch_off_if_short(ring: &Ring, id: u16) -> bool {
@@ -195,11 +205,7 @@ unsafe fn record_later_event(ring: &Ring, action: u8, token: u64) -> Option<()> 
     };
     let id = function_of(token) as u16;
     if id >= FIRST_CALLEE {
-        match action {
-            action::AWAIT => {}
-            action::RESUME => _ = callees::get(id).count_call() && switch_off_if_short(ring, id),
-            _ => callees::get(id).add_end(ticks.unwrap_or(0)),
-        }
+        add_to_callee(ring, id, action, ticks.unwrap_or(0));
     }
     if action != action::RESUME && thread.outermost == token {
         (&raw mut thread.outermost).write_volatile(0);
