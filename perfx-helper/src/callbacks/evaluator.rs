@@ -10,7 +10,7 @@ use core::ptr::null_mut;
 
 use super::frames::{is_irrelevant, or_callee, report_end, report_marker, report_start};
 use crate::evaluator::profile_function;
-use crate::hook::{flag, request};
+use crate::hook::{CodeRule, flag, request};
 use crate::lease::is_wanted;
 use crate::mailbox::settings;
 use crate::python::{self, _PyEval_EvalFrameDefault, Object, read};
@@ -59,6 +59,20 @@ unsafe fn begin(frame: Object, throwing: c_int) -> Next {
         return Next::Evaluate;
     }
     let is_final = REWRITTEN.replace(null_mut()) == code;
+    // Nearly every frame here is that of a traced function which needs nothing but its event.
+    match rules::find(code) {
+        Some(rule) if rule.is_timed() && rule.flags == 0 => start(&rule, frame),
+        _ => begin_unusual(code, frame, throwing, is_final),
+    }
+}
+
+#[inline(always)]
+unsafe fn start(rule: &CodeRule, frame: Object) -> Next {
+    if report_start(rule, frame) { Next::EvaluateAndReport } else { Next::Evaluate }
+}
+
+#[inline(never)]
+unsafe fn begin_unusual(code: Object, frame: Object, throwing: c_int, is_final: bool) -> Next {
     let mut rule = copies::rule_for(code, || frame);
     if rule.is_none() && throwing == 0 {
         rule = discovery::on_start(code, frame, is_final);
@@ -71,7 +85,7 @@ unsafe fn begin(frame: Object, throwing: c_int) -> Next {
     if rule.flags & flag::REWRITE != 0 {
         return Next::Rewrite;
     }
-    if report_start(&rule, frame) { Next::EvaluateAndReport } else { Next::Evaluate }
+    start(&rule, frame)
 }
 
 /// Runs a module with markers around its blocks. If it cannot be rewritten, it runs as it is.

@@ -30,7 +30,6 @@ pub unsafe fn is_irrelevant(code: Object) -> bool {
 
 /// Returns `rule` if it has any effect on the `code` that `frame` is about to run. Otherwise this returns a rule
 /// that times the code as a callee, if it is one.
-#[inline(always)]
 pub unsafe fn or_callee(rule: Option<CodeRule>, code: Object, frame: Object) -> Option<CodeRule> {
     if rule.is_some_and(|rule| rule.has_effect()) {
         return rule;
