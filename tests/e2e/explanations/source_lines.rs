@@ -93,6 +93,11 @@ fn suspension_goes_to_the_awaits_and_a_blocking_step_is_reported() {
 
         let awaits = [at(&lines, "suspended handler", "long"), at(&lines, "suspended handler", "short")];
         assert_eq!(main_lines(function, "await_lines"), awaits, "{context}");
+        assert_eq!(
+            function["metrics"]["loop_wait_ns"]["unavailable"].is_string(),
+            engine != "hook",
+            "{context}"
+        );
         let listed = function["explanation"]["await_lines"].as_array().unwrap().iter();
         assert_eq!(
             Some(listed.map(|line| line["time_ns"].as_u64().unwrap()).sum()),

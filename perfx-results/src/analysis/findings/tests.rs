@@ -158,6 +158,25 @@ fn a_call_hangs_only_far_beyond_the_usual_length() {
 }
 
 #[test]
+fn a_hung_call_keeps_its_own_view_when_another_route_is_slow_at_its_line() {
+    let hung = OpenCall {
+        subject: Subject { group: None, ..subject("") },
+        view: Some("views.a"),
+        age_ns: 8_000 * MS,
+        is_older: false,
+        usual_ns: None,
+        time: breakdown(1, &[(Lock, 4, 8_000)]),
+        now: breakdown(1, &[(Lock, 4, 8_000)]),
+    };
+    let calls = vec![route("GET /b", (5, &[(Lock, 4, 200)]), NONE)];
+    let found = summaries(&Evidence { calls, open_calls: vec![hung], stalls: Vec::new() });
+    assert!(
+        matches!(&found[..], [only] if only.starts_with("views.a: ") && only.ends_with("also slows GET /b.")),
+        "{found:?}"
+    );
+}
+
+#[test]
 fn time_that_is_spread_over_a_library_is_put_down_to_the_function_where_it_gathers() {
     let place = |function: &str| Place {
         function: function.into(),

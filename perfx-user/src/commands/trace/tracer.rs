@@ -151,7 +151,7 @@ impl Request<'_> {
             is_automatic: config.is_automatic,
             covers_script: config.selection.covers_script,
             has_callees: config.callees != CalleeMode::None,
-            has_values: config.engine.capabilities().has_helper,
+            has_helper: config.engine.capabilities().has_helper,
             inspects: config.counters.is_some(),
         }
     }

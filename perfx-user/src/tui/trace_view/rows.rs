@@ -141,6 +141,7 @@ mod tests {
         assert_eq!(shown(true, &[]), [0, 1, 2, 3]);
         assert_eq!(shown(true, &[2]), [2, 3]);
         assert_eq!(shown(true, &[0, 1, 2]), [1, 2, 3]);
+        assert_eq!(shown(true, &[0, 2]), [0, 2, 3], "a task queue does not hide a server");
         assert_eq!(shown(false, &[2]), [0, 1, 2, 3]);
     }
 }

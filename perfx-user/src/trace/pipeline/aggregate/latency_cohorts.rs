@@ -204,6 +204,22 @@ mod tests {
     }
 
     #[test]
+    fn first_calls_are_warm_up_unless_each_call_has_its_own_process() {
+        let judged_calls = |first: usize, later: usize| {
+            let mut cohorts = LatencyCohorts::default();
+            for index in 0..first + later {
+                let key = CohortKey { is_warm_up: index < first, ..CohortKey::new(1_000, false) };
+                cohorts.add(key, 1_000, &TimeByLine::default(), &mut 0);
+            }
+            let symbolizer = Symbolizer::new(Registry::default());
+            cohorts.split_at(&symbolizer, 2_000).map(|([all, ..], _)| all.calls)
+        };
+        assert_eq!(judged_calls(4, 20), Some(20));
+        assert_eq!([judged_calls(4, 1), judged_calls(1, 0)], [None; 2]);
+        assert_eq!([judged_calls(5, 0), judged_calls(256, 10)], [Some(5), Some(266)]);
+    }
+
+    #[test]
     fn calls_of_one_length_have_no_slow_group_even_if_they_fall_in_two_cohorts() {
         // A cohort ends at 150.995 ms.
         let uniform = || (0..200).map(|index| 150_100_000 + index * 10_000);

@@ -15,7 +15,7 @@ use crate::trace::pipeline::metrics::{
 
 const NO_COLLECTIONS: &str =
     "the calls ran outside Python, or in a free-threaded build, which does not say which thread collects";
-const NO_LOOP: &str = "no event loop was seen on the thread that ran the calls";
+const NO_LOOP: &str = "it takes the hook engine, and an event loop on the thread that runs the calls";
 const NO_TRAPS: &str =
     "reading it takes a trap, for which no call had the budget or perfx lacks CAP_SYS_ADMIN";
 const NEVER_COUNTED: &str =

@@ -144,7 +144,7 @@ impl Collector {
         sampled: Option<&SampledCall>,
     ) -> Option<GroupLabel> {
         let row = self.registry.functions[usize::from(event.function)].entry_point?;
-        let values = self.options.has_values.then(|| self.values.take(event));
+        let values = self.options.has_helper.then(|| self.values.take(event));
         if values.as_ref().is_some_and(Values::is_connection)
             || sampled.is_some_and(|sampled| sampled.is_connection)
         {

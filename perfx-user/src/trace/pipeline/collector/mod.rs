@@ -44,8 +44,8 @@ pub struct CollectorOptions {
     /// Whether a launched script is traced, together with its own functions.
     pub covers_script: bool,
     pub has_callees: bool,
-    /// Whether a helper reads the route of each request.
-    pub has_values: bool,
+    /// Whether the engine has a helper. Only then are the routes read, and the sleeps of event loops reported.
+    pub has_helper: bool,
     /// Whether the target's stacks may be read from outside.
     pub inspects: bool,
 }
@@ -77,8 +77,10 @@ pub struct Collector {
 
 impl Collector {
     pub fn new(registry: Registry, metrics: MetricSet, options: CollectorOptions) -> Self {
+        let mut correlator = Correlator::new(Symbolizer::new(registry.clone()));
+        correlator.sees_polls = options.has_helper;
         Self {
-            correlator: Correlator::new(Symbolizer::new(registry.clone())),
+            correlator,
             registry: RegistryCache::new(registry),
             options,
             remaining_calls: options.count.unwrap_or(u64::MAX),

@@ -134,6 +134,8 @@ pub struct Correlator {
     records: u64,
     /// When marks were last evicted to keep within the bound on memory.
     pub last_eviction_ns: u64,
+    /// Whether the engine reports when an event loop wakes.
+    pub sees_polls: bool,
 }
 
 impl Correlator {
@@ -145,11 +147,20 @@ impl Correlator {
             loops: FastMap::default(),
             records: 0,
             last_eviction_ns: 0,
+            sees_polls: false,
+        }
+    }
+
+    /// Notes that a thread runs an event loop, which may be too busy ever to sleep.
+    pub fn add_busy_loop(&mut self, process: ProcessKey, thread: u32) {
+        // If no sleep is ever reported, all the time at an `await` would seem to be a wait for the loop.
+        if self.sees_polls {
+            self.add_loop(process, thread, 0);
         }
     }
 
     /// Notes that a thread runs an event loop, which slept until `woke_ns`.
-    pub fn add_loop(&mut self, process: ProcessKey, thread: u32, woke_ns: u64) {
+    fn add_loop(&mut self, process: ProcessKey, thread: u32, woke_ns: u64) {
         if self.loops.len() >= MAX_LOOPS {
             self.loops.clear();
         }

@@ -94,7 +94,7 @@ impl InspectedProcess {
                 && self.loops.len() < MAX_LOOPS_PER_PROCESS
             {
                 self.loops.push(WatchedLoop::new(state, thread.id));
-                correlator.add_loop(process, thread.id.unwrap_or(0), 0);
+                correlator.add_busy_loop(process, thread.id.unwrap_or(0));
             }
             if !new_functions.is_empty() {
                 stacks.push((thread.id.unwrap_or(0), thread.frames));
