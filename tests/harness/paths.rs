@@ -45,6 +45,11 @@ pub fn prometheus_folder() -> PathBuf {
     cache().join("prometheus")
 }
 
+/// Returns the folder that holds conda-forge's PostgreSQL and Redis.
+pub fn databases_folder() -> PathBuf {
+    cache().join("databases")
+}
+
 pub fn pyenv() -> PathBuf {
     env::var_os("PYENV_ROOT").map_or_else(|| home().join(".pyenv"), PathBuf::from)
 }

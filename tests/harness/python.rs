@@ -61,6 +61,11 @@ pub fn rarer_web_frameworks_folder() -> PathBuf {
     paths::cache().join("site/frameworks")
 }
 
+/// Returns the folder of the clients of databases and of HTTP, for [`TOOLS_MINOR`].
+pub fn clients_folder() -> PathBuf {
+    paths::cache().join("site/clients")
+}
+
 /// The environment that has the libraries which wrap, copy or rewrite functions, and the task queues.
 pub const LIBRARIES: &str = "libraries";
 

@@ -21,6 +21,7 @@ const PARALLEL: &[&str] = &[
     "accuracy::random_programs::",
     "accuracy::real_programs::",
     "commands::doctor::",
+    "culprits::counts::",
     "devices::",
     "docs::",
     "findings::groups::",
@@ -127,6 +128,7 @@ fn install(depth: Depth) -> Result<()> {
     provision::interpreters()?;
     if depth >= Depth::Standard {
         provision::apt::readers()?;
+        provision::databases()?;
     }
     if depth == Depth::Heavy {
         provision::apt::heavy()?;

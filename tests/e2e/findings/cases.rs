@@ -1,6 +1,7 @@
 //! Chooses which faults a test plants under which engine, and runs them all before it fails.
 
 use std::env;
+use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 
 use perfx_tests::depth::Depth;
@@ -24,16 +25,16 @@ pub fn web_pythons(usual: u32) -> Vec<Python> {
 }
 
 /// Runs `check` for each of the `faults` under each engine in a heavy run, and otherwise for the `usual` cases.
-pub fn run_cases(
+pub fn run_cases<F: Copy + PartialEq + Display>(
     program: &str,
-    faults: &[Fault],
-    usual: &[Case],
-    mut check: impl FnMut(Fault, &'static str),
+    faults: &[F],
+    usual: &[(F, &'static str)],
+    mut check: impl FnMut(F, &'static str),
 ) {
     let words = env::var(VARIABLE).ok();
     let mut failed = Vec::new();
     for case @ (fault, engine) in faults.iter().flat_map(|&fault| [(fault, WATCH), (fault, HOOK)]) {
-        let name = format!("{} under {engine} in {program}", fault.name());
+        let name = format!("{fault} under {engine} in {program}");
         let is_chosen = match &words {
             Some(words) => words.split_whitespace().all(|word| name.contains(word)),
             None => Depth::current() == Depth::Heavy || usual.contains(&case),

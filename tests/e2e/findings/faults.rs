@@ -1,7 +1,7 @@
 //! The faults in tests/workloads/planted, and what a result must say about each.
 
-use std::fs;
 use std::time::Duration;
+use std::{fmt, fs};
 
 use perfx_tests::workload;
 use serde_json::{Value, json};
@@ -67,6 +67,12 @@ impl Fault {
     }
 }
 
+impl fmt::Display for Fault {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
 /// The two forms of the view that calls a fault.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum View {
@@ -111,7 +117,7 @@ impl Culprit {
         contains_text(&place["file"], self.file) && place["line"] == self.line
     }
 
-    fn is_in_function_of(&self, place: &Value) -> bool {
+    pub fn is_in_function_of(&self, place: &Value) -> bool {
         let is_named = |function: &String| is_function(&place["function"], function);
         contains_text(&place["file"], self.file) && self.function.as_ref().is_none_or(is_named)
     }

@@ -1,9 +1,9 @@
 //! With no selector, perfx finds where a program's work begins, groups the calls, and names what is wrong.
 
 mod callees;
-mod cases;
+pub mod cases;
 mod event_loops;
-mod faults;
+pub mod faults;
 mod groups;
 mod scripts;
 pub mod service;

@@ -70,7 +70,7 @@ pub struct Service {
     pub pid: u32,
     /// The folder is the home of the client and the server.
     pub home: TempDir,
-    name: String,
+    pub name: String,
     /// The key that the `hook` engine gives the route or the task that has the faults.
     pub key: String,
     view: View,
@@ -202,7 +202,7 @@ fn start_client(mut interpreter: Command, python: &Python, module: &str) -> (Wor
 fn link_packages(python: &Python, home: &Path) -> OsString {
     let mut folders = vec![python::site_folder(python.minor)];
     if python.minor == python::TOOLS_MINOR {
-        folders.push(python::rarer_web_frameworks_folder());
+        folders.extend([python::clients_folder(), python::rarer_web_frameworks_folder()]);
     }
     let links = folders.iter().enumerate().map(|(index, folder)| {
         let link = home.join(format!("{index}/site-packages"));

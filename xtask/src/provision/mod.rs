@@ -74,6 +74,13 @@ pub fn libraries() -> Result<()> {
     })
 }
 
+/// Installs PostgreSQL and Redis, and the clients with which the workloads reach their peers.
+pub fn databases() -> Result<()> {
+    conda::ensure(&paths::databases_folder(), "postgresql redis-server")?;
+    let clients = "asyncpg httpx psycopg[binary] redis requests sqlalchemy";
+    packages(python::TOOLS_MINOR, &python::clients_folder(), clients)
+}
+
 pub fn rarer_web_frameworks() -> Result<()> {
     let names = "aiohttp bottle falcon hypercorn litestar packaging pyramid quart waitress";
     packages(python::TOOLS_MINOR, &python::rarer_web_frameworks_folder(), names)
