@@ -31,7 +31,8 @@ fn main() {
     println!("cargo::rerun-if-changed={}", sources.display());
     let mut files = files_under(sources);
     // These are the only files that the helper includes from outside its own folder.
-    files.extend(["../perfx-common/src/hook.rs".into(), "../perfx-common/src/ring.rs".into()]);
+    files.extend(files_under(Path::new("../perfx-common/src/hook")));
+    files.push("../perfx-common/src/ring.rs".into());
     files.sort();
     let mut hasher = DefaultHasher::new();
     for file in &files {

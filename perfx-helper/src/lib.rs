@@ -42,7 +42,7 @@ mod failure;
 mod fork;
 mod greenlets;
 #[allow(dead_code)]
-#[path = "../../perfx-common/src/hook.rs"]
+#[path = "../../perfx-common/src/hook/mod.rs"]
 mod hook;
 mod install;
 mod interests;
@@ -56,6 +56,7 @@ mod monitoring;
 mod poll;
 mod pytest;
 mod python;
+mod queries;
 mod recorder;
 #[allow(dead_code)]
 #[path = "../../perfx-common/src/ring.rs"]

@@ -51,6 +51,18 @@ pub mod record {
     pub const CALLEE_OFF: u32 = 14;
     /// The record is a [`super::MarkHeader`] for a thread that has slept in `epoll` until now.
     pub const POLL_ENDED: u32 = 15;
+    /// The record is a [`super::StackMark`] from a sampled page fault. It is not counted as a mark.
+    pub const PAGE_FAULT: u32 = 16;
+
+    /// Returns whether a record of this kind counts as a mark, if it is made during a call.
+    pub fn is_mark(kind: u32) -> bool {
+        matches!(kind, STEP | WAIT | SAMPLE | RESOURCES | COUNTERS | DRIVER)
+    }
+
+    /// Returns whether a record of this kind is of use even if its thread is in no call. Its `since_ns` is then zero.
+    pub fn is_wanted_outside_calls(kind: u32) -> bool {
+        kind == PAGE_FAULT
+    }
 }
 
 /// The indices of [`ResourceMark::growth`]. Each is for the thread alone, unless it says otherwise.
@@ -152,6 +164,8 @@ pub struct StackHeader {
     pub header: MarkHeader,
     /// The total time that the thread has waited for a CPU.
     pub run_delay_ns: u64,
+    /// A word whose meaning depends on the kind of record.
+    pub subject: u64,
     /// For a sample, the number of its [`super::Cause`].
     pub cause: u32,
     /// Non-zero if the stack was too deep or partly unreadable, so that its outermost frames are missing.

@@ -6,7 +6,7 @@ use aya_ebpf::programs::ProbeContext;
 use perfx_common::calls::TracedThread;
 use perfx_common::cookie::AFTER_RETURN;
 use perfx_common::process::ProcessStats;
-use perfx_common::telemetry::Cause;
+
 use perfx_common::telemetry::driver::{DriverMark, DriverOperation, MIN_STACK_WALK_NS, flag};
 use perfx_common::telemetry::marks::record;
 
@@ -125,7 +125,7 @@ fn report(thread: &mut TracedThread, stats: &mut ProcessStats, now_ns: u64) {
     {
         bpf::add(users, 1);
         if bpf::reread(users) == 1 {
-            stacks::send_using(buffer, thread, &task, record::STACK, Cause::Other, now_ns);
+            stacks::send_using(buffer, thread, &task, stacks::Heading::STACK, now_ns);
         }
         bpf::add(users, u64::MAX);
         bpf::add(&mut stats.telemetry_ns, bpf::now_ns() - now_ns);

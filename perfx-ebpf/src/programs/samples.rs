@@ -6,12 +6,13 @@ use perfx_common::arch::{BULK_COPY_BYTES, is_bulk_copy, is_kernel_address};
 use perfx_common::calls::TracedThread;
 use perfx_common::process::{Loss, ProcessStats};
 use perfx_common::python::ReadMemory;
-use perfx_common::telemetry::marks::record;
+
 use perfx_common::telemetry::{Cause, sample_cause};
 
 use crate::memory::{KernelMemory, UserMemory};
 use crate::state::{config, losses, processes, ring, threads};
 use crate::task::{SavedRegisters, Task};
+use crate::telemetry::stacks::Heading;
 use crate::telemetry::{children, gc, helper, marks, stacks, switches};
 use crate::{arch, bpf, clock};
 
@@ -54,7 +55,7 @@ fn sample_everything(_: PerfEventContext) -> u32 {
         if let Some((thread, task)) = thread.zip(Task::current())
             && ring::has_room_for_marks()
         {
-            stacks::send(thread, &task, record::SAMPLE, Cause::Compute, bpf::now_ns());
+            stacks::send(thread, &task, Heading::sample(Cause::Compute), bpf::now_ns());
         } else if !ring::has_room_for_marks() {
             losses::count(Loss::RingBufferFull);
         }
@@ -123,7 +124,7 @@ fn sample_call(instruction: u64) -> Option<()> {
     // Time in a GPU driver is measured exactly, so it needs no samples.
     if marks::is_in_call(thread) && !thread.is_in_driver() {
         thread.count_mark(now_ns);
-        stacks::send(thread, &task, record::SAMPLE, cause, now_ns);
+        stacks::send(thread, &task, Heading::sample(cause), now_ns);
         bpf::add(&mut stats.telemetry_ns, bpf::now_ns() - now_ns);
     }
     Some(())

@@ -5,7 +5,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use perfx_common::calls::{self, TracedThread};
 use perfx_common::telemetry::Cause;
-use perfx_common::telemetry::marks::{StackHeader, StackMark};
+use perfx_common::telemetry::marks::{MarkHeader, StackHeader, StackMark, record};
 use perfx_common::telemetry::stack::{FrameBuffer, MAX_FRAMES, StackFrame};
 
 use super::marks;
@@ -26,11 +26,29 @@ pub struct StackBuffer {
     mark: StackMark,
 }
 
+/// What a record with a stack is about.
+#[derive(Clone, Copy)]
+pub struct Heading {
+    pub record: u32,
+    pub cause: Cause,
+    pub subject: u64,
+}
+
+impl Heading {
+    /// The heading of the stack for a wait or a driver call.
+    pub const STACK: Self = Self { record: record::STACK, cause: Cause::Other, subject: 0 };
+
+    #[inline(always)]
+    pub fn sample(cause: Cause) -> Self {
+        Self { record: record::SAMPLE, cause, subject: 0 }
+    }
+}
+
 /// Sends the running thread's Python frames, of which there may be none. Interrupts must be off.
 #[inline(always)]
-pub fn send(thread: &mut TracedThread, task: &Task, record: u32, cause: Cause, now_ns: u64) {
+pub fn send(thread: &mut TracedThread, task: &Task, heading: Heading, now_ns: u64) {
     if let Some(buffer) = entry(STACK_BUFFER.get_ptr_mut(0)) {
-        send_using(buffer, thread, task, record, cause, now_ns);
+        send_using(buffer, thread, task, heading, now_ns);
     }
 }
 
@@ -40,15 +58,15 @@ pub fn send_using(
     StackBuffer { frame, mark }: &mut StackBuffer,
     thread: &mut TracedThread,
     task: &Task,
-    record: u32,
-    cause: Cause,
+    Heading { record, cause, subject }: Heading,
     now_ns: u64,
 ) {
     if !ring::has_room_for_marks() {
         return;
     }
     mark.header = StackHeader {
-        header: marks::header(thread, record, now_ns),
+        header: MarkHeader { since_ns: thread.since_ns(), ..marks::header(thread, record, now_ns) },
+        subject,
         run_delay_ns: task.run_delay_ns(),
         cause: cause as u32,
         is_cut: 0,
@@ -63,6 +81,7 @@ pub fn send_using(
         let innermost =
             thread.telemetry.thread_state.innermost(&UserMemory, interpreter, task.pthread(), now_ns);
         let outermost = match thread.telemetry.helper_outermost {
+            0 if thread.current == 0 => 0,
             0 => thread.call_stack.outermost,
             token => calls::frame_of(token),
         };

@@ -7,6 +7,7 @@ use perfx_common::telemetry::Cause;
 use perfx_common::telemetry::marks::{WaitMark, record};
 use perfx_common::telemetry::waits::{self, BlockedThread, WaitInfo, flag};
 
+use super::stacks::Heading;
 use super::{children, counters, gc, marks, stacks};
 use crate::bpf;
 use crate::memory::UserMemory;
@@ -136,7 +137,7 @@ pub fn on_switch_out(
             wait.child_samples = children::samples(thread.telemetry.tgid);
         }
     }
-    stacks::send(thread, &task, record::STACK, Cause::Other, now_ns);
+    stacks::send(thread, &task, Heading::STACK, now_ns);
     bpf::add(&mut stats.telemetry_ns, bpf::now_ns() - now_ns);
 }
 

@@ -26,8 +26,9 @@ mod fixtures {
                 is_own: true,
                 callers: [].into(),
                 is_in_template: false,
+                is_paging: false,
             }));
-            Entry { cause, site: Some(site), time_ns: milliseconds as f64 * 1e6, count: milliseconds }
+            Entry::new(cause, Some(site), milliseconds as f64 * 1e6, milliseconds)
         };
         let wall_ns = entries.iter().map(|entry| entry.2 * 1_000_000).sum();
         Breakdown {

@@ -9,6 +9,8 @@ pub use perfx_common::telemetry::Cause;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::blocker::Blocker;
+
 /// A line of Python code.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize, JsonSchema)]
 pub struct Place {
@@ -38,6 +40,8 @@ pub struct Site {
     pub callers: Arc<[Place]>,
     /// Whether `place` is rendering a template whose line is not known.
     pub is_in_template: bool,
+    /// Whether `place` is in a library's function that fetches the next part of one large result.
+    pub is_paging: bool,
 }
 
 /// The time that one cause took at one site.
@@ -45,9 +49,19 @@ pub struct Site {
 pub struct Entry<'a> {
     pub cause: Cause,
     pub site: Option<&'a Site>,
+    pub blocker: Option<&'a Blocker>,
     pub time_ns: f64,
     /// The number of samples for a cause on the CPU, and otherwise the number of waits.
     pub count: u64,
+    /// The number of round trips to the blocker. They may have taken no wait at all.
+    pub round_trips: u64,
+}
+
+impl<'a> Entry<'a> {
+    /// Makes an entry that has no blocker.
+    pub fn new(cause: Cause, site: Option<&'a Site>, time_ns: f64, count: u64) -> Self {
+        Self { cause, site, blocker: None, time_ns, count, round_trips: 0 }
+    }
 }
 
 /// The wall time of a group of calls, split by cause and site. The entries add up to `wall_ns`.

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::blocker::PeerUse;
 use super::breakdown::{Cause, Place};
 use super::metrics::Measured;
 use super::pid::Pid;
@@ -81,6 +82,9 @@ pub struct Explanation {
     pub waiting_lines: Vec<Line>,
     /// The lines at which a coroutine was suspended longest.
     pub await_lines: Vec<Line>,
+    /// The peers and the files, by the lines that use them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<PeerUse>,
     pub slow_vs_typical: Measured<Contrast>,
     /// The steps that held up the event loop. Only a function that an event loop runs has it.
     #[serde(skip_serializing_if = "Option::is_none")]

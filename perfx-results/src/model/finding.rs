@@ -3,13 +3,17 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::blocker::Holder;
 use super::breakdown::{Cause, Place};
 
 /// One thing that is wrong, with its figures and its place in the user's code.
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Finding {
     /// The kind of finding. docs/reference/findings.md has the rules.
-    #[schemars(extend("examples" = ["slow_group", "bottleneck", "loop_stall", "hung_call"]))]
+    #[schemars(extend("examples" = [
+        "slow_group", "bottleneck", "loop_stall", "hung_call", "slow_peer", "repeated_round_trips", "gil_holder",
+        "lock_holder", "slow_worker", "memory_peak", "growth",
+    ]))]
     pub code: String,
     /// One sentence that names the culprit.
     pub summary: String,
@@ -31,6 +35,17 @@ pub struct Finding {
     /// The library's function in which the culprit's line spends its time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inside: Option<Place>,
+    /// The peer or the file that the culprit's line waits for, or makes its round trips to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer: Option<String>,
+    /// The mean number of those round trips in a call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub round_trips: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holder: Option<Holder>,
+    /// By how much the culprit's line has grown the process.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
     /// Whether the group or the times are estimated from stacks.
     pub is_estimate: bool,
 }

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::blocker::PeerUse;
 use super::call::Call;
 use super::explanation::Part;
 use super::metrics::{Distribution, Measured};
@@ -21,10 +22,19 @@ pub struct CallGroup {
     /// catches exceptions and perfx could not read the outcome.
     pub errors: Option<u64>,
     pub wall_ns: Measured<Distribution>,
+    /// How many of the calls are explained or sampled. `parts`, `lines` and `peers` are their sums.
+    #[serde(default)]
+    pub explained_calls: u64,
     /// The time of the explained calls, by cause.
     pub parts: Vec<Part>,
     /// The lines that took most of that time.
     pub lines: Vec<Part>,
+    /// The round trips of each call whose round trips were counted.
+    #[serde(default)]
+    pub round_trips: Measured<Distribution>,
+    /// The peers and the files, by the lines that use them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<PeerUse>,
     /// The slowest calls, with the slowest first.
     pub slowest_calls: Vec<Call>,
     /// A call whose wall time is near the median.

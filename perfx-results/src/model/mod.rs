@@ -5,6 +5,7 @@
 //! format.
 
 pub mod benchmark;
+pub mod blocker;
 pub mod breakdown;
 mod call;
 pub mod call_profile;

@@ -26,16 +26,30 @@ impl Origin {
     }
 }
 
+/// Returns the part of an installed file's path that lies inside the folder of packages.
+pub fn path_in_packages(file: &str) -> Option<&str> {
+    PACKAGE_FOLDERS.iter().find_map(|folder| Some(file.rsplit_once(folder)?.1))
+}
+
+/// Returns the name of the top-level package that an installed file belongs to.
+pub fn package_of(file: &str) -> Option<&str> {
+    path_in_packages(file)?.split(['/', '.']).next()
+}
+
+/// Returns whether this is the body of a script that a package has installed as a command. It only calls the package.
+pub fn is_console_script(file: &str, name: &str) -> bool {
+    name == "<module>" && file.rsplit_once("/bin/").is_some_and(|(_, command)| !command.contains(['/', '.']))
+}
+
 /// Returns the name by which a library's file is imported, or `None` if the path does not show it.
 pub fn library_module(file: &str) -> Option<String> {
     if let Some(frozen) = file.strip_prefix("<frozen ") {
         return Some(frozen.trim_end_matches('>').to_owned());
     }
-    let after = |folders: [&str; 2]| folders.into_iter().find_map(|folder| Some(file.rsplit_once(folder)?.1));
-    let path = match after(PACKAGE_FOLDERS) {
+    let path = match path_in_packages(file) {
         Some(path) => path,
         // The minor version and a slash come before the module.
-        None => after(STANDARD_FOLDERS)?.split_once('/')?.1,
+        None => STANDARD_FOLDERS.iter().find_map(|folder| file.rsplit_once(folder))?.1.split_once('/')?.1,
     };
     let stem = path.strip_suffix(".py")?;
     Some(stem.strip_suffix("/__init__").unwrap_or(stem).replace('/', "."))

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::blocker::{Blocker, PeerUse};
 use super::breakdown::{Breakdown, Cause, Entry, Place};
 use super::explanation::{Inside, Line, Part};
 
@@ -48,6 +49,26 @@ impl Breakdown<'_> {
     /// The few lines that took most time, whatever their causes, with the largest first.
     pub fn main_lines(&self) -> Vec<Part> {
         self.lines(|_| true).into_iter().take(MAIN_LINES).map(|line| line.part).collect()
+    }
+
+    /// The peers and the files by the lines that use them, with the longest waits first.
+    pub fn peers(&self) -> Vec<PeerUse> {
+        let mut sums: BTreeMap<(&str, Option<&Place>), (f64, u64)> = BTreeMap::new();
+        for entry in &self.entries {
+            if let Some(peer) = entry.blocker.and_then(Blocker::peer) {
+                let (time_ns, round_trips) =
+                    sums.entry((peer, entry.site.map(|site| &site.place))).or_default();
+                *time_ns += entry.time_ns;
+                *round_trips += entry.round_trips;
+            }
+        }
+        let peers = sums.into_iter().map(|((peer, place), (time_ns, round_trips))| PeerUse {
+            peer: peer.to_owned(),
+            place: place.cloned(),
+            round_trips,
+            time_ns: time_ns.round() as u64,
+        });
+        PeerUse::main(peers.collect())
     }
 
     /// Adds up the entries of one cause at one line of the user's code.

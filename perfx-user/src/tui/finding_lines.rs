@@ -79,7 +79,7 @@ mod tests {
             cause: Some(Cause::Sleep),
             path: vec![Place { function: "charge".into(), file: "billing.py".into(), line }],
             inside: None,
-            is_estimate: false,
+            ..Finding::default()
         }
     }
 

@@ -1,9 +1,10 @@
 //! Finds the one place that took most of some time, and puts it in words.
 
-use std::collections::HashMap;
-use std::hash::Hash;
-
+use super::blockers::{holder_clause, main_blocker};
+use super::entries::{function_of, heaviest, total_ns};
+use crate::model::blocker::Blocker;
 use crate::model::breakdown::{Cause, Entry, Place, Site, activity};
+use crate::model::origin::path_in_packages;
 use crate::text::percent;
 
 /// Of time that is spread out, the largest part is named if it has this share.
@@ -12,10 +13,6 @@ const MIN_NAMED_SHARE: f64 = 0.2;
 /// Returns whether a call that has this cause suffers from other code, and is not slow itself.
 pub fn is_contention(cause: Cause) -> bool {
     matches!(cause, Cause::Gil | Cause::Runqueue | Cause::Throttled | Cause::EventLoop)
-}
-
-pub fn total_ns(entries: &[Entry]) -> f64 {
-    entries.iter().map(|entry| entry.time_ns).sum()
 }
 
 /// A cause, and where it took most of its time.
@@ -27,31 +24,12 @@ pub struct Culprit {
     pub is_own: bool,
     /// The library's function in which the culprit's line spent most of its time.
     pub inside: Option<Place>,
-    /// The time of the cause at that place.
+    /// What took most of the waits there.
+    pub blocker: Option<Blocker>,
+    /// The time of the cause at that place, or that of the blocker if there is one.
     pub time_ns: f64,
     /// If the time is spread over what the path's end calls, the function that has most of it, with its share.
     largest_part: Option<(Place, f64)>,
-}
-
-/// Groups the entries by a key. Returns the group with the most time, unless no entry has a key.
-fn heaviest<'a, K: Eq + Hash + Ord>(
-    entries: &[Entry<'a>],
-    key: impl Fn(&Entry<'a>) -> Option<K>,
-) -> Option<Vec<Entry<'a>>> {
-    let mut groups: HashMap<K, Vec<Entry>> = HashMap::new();
-    for entry in entries {
-        if let Some(key) = key(entry) {
-            groups.entry(key).or_default().push(entry.clone());
-        }
-    }
-    let order = |left: &(K, Vec<Entry>), right: &(K, Vec<Entry>)| {
-        total_ns(&left.1).total_cmp(&total_ns(&right.1)).then_with(|| left.0.cmp(&right.0))
-    };
-    groups.into_iter().max_by(order).map(|(_, group)| group)
-}
-
-fn function_of(place: &Place) -> (&str, &str) {
-    (&place.file, &place.function)
 }
 
 /// Returns the place at this depth of the path that leads to a site.
@@ -60,23 +38,44 @@ fn step(site: &Site, depth: usize) -> Option<&Place> {
 }
 
 impl Culprit {
-    /// Finds the cause with the most time, and then the innermost function that has at least half of that.
+    /// Finds the cause with the most time, then the innermost function that has at least half of that, and then
+    /// what that function waited for.
     pub fn of(entries: &[Entry]) -> Option<Self> {
         let on_cpu_or_cause =
             |entry: &Entry| Some(if entry.cause.is_sampled() { Cause::Compute } else { entry.cause });
-        let entries = heaviest(entries, on_cpu_or_cause)?;
+        let mut entries = heaviest(entries, on_cpu_or_cause)?;
+        let mut culprit = Self::locate(entries.clone())?;
+        // A thread can wait for the GIL at any line, so all those waits count together.
+        if let Some(place) = culprit.path.last().filter(|_| culprit.cause != Cause::Gil) {
+            entries.retain(|entry| {
+                entry.site.is_some_and(|site| site.place == *place || site.callers.contains(place))
+            });
+        }
+        if let Some((blocker, time_ns)) = main_blocker(&entries) {
+            culprit.blocker = Some(blocker);
+            culprit.time_ns = time_ns;
+        }
+        Some(culprit)
+    }
+
+    /// Makes the culprit that is exactly one site.
+    pub fn at(cause: Cause, site: &Site, time_ns: f64) -> Self {
+        Self {
+            cause,
+            path: site.callers.iter().chain([&site.place]).cloned().collect(),
+            is_own: site.is_own,
+            inside: site.inside.clone(),
+            blocker: None,
+            time_ns,
+            largest_part: None,
+        }
+    }
+
+    /// Finds where the entries, which are all waits of one cause or all on a CPU, have most of their time.
+    fn locate(entries: Vec<Entry>) -> Option<Self> {
         let cause = heaviest(&entries, |entry| Some(entry.cause))?[0].cause;
         let half_ns = total_ns(&entries) / 2.0;
         let has_half = |group: &Vec<Entry>| total_ns(group) >= half_ns;
-        let spread_out = Self {
-            cause,
-            path: Vec::new(),
-            is_own: false,
-            inside: None,
-            time_ns: total_ns(&entries),
-            largest_part: None,
-        };
-
         if let Some(in_function) =
             heaviest(&entries, |entry| Some(function_of(&entry.site?.place))).filter(has_half)
         {
@@ -84,18 +83,22 @@ impl Culprit {
             let site = heaviest(&at_line, |entry| Some(&entry.site?.callers))?[0].site?;
             let in_library = heaviest(&at_line, |entry| entry.site?.inside.as_ref().map(function_of))
                 .filter(|group| 2.0 * total_ns(group) >= total_ns(&at_line));
-            return Some(Self {
-                path: site.callers.iter().chain([&site.place]).cloned().collect(),
-                is_own: site.is_own,
-                inside: in_library.and_then(|group| group[0].site?.inside.clone()),
-                // A function's CPU time is spread over its lines, but each of its waits is a matter of its own.
-                time_ns: total_ns(if cause.is_sampled() { &in_function } else { &at_line }),
-                ..spread_out
-            });
+            // A function's CPU time is spread over its lines, but each of its waits is a matter of its own.
+            let time_ns = total_ns(if cause.is_sampled() { &in_function } else { &at_line });
+            let inside = in_library.and_then(|group| group[0].site?.inside.clone());
+            return Some(Self { inside, ..Self::at(cause, site, time_ns) });
         }
 
         // No function has half of the time itself, so the path goes inwards for as long as one leads to half.
-        let mut culprit = spread_out;
+        let mut culprit = Self {
+            cause,
+            path: Vec::new(),
+            is_own: false,
+            inside: None,
+            blocker: None,
+            time_ns: total_ns(&entries),
+            largest_part: None,
+        };
         let mut below = entries;
         while let Some(group) =
             heaviest(&below, |entry| step(entry.site?, culprit.path.len()).map(function_of)).filter(has_half)
@@ -114,23 +117,44 @@ impl Culprit {
         Some(culprit)
     }
 
-    /// Says what was going on and where, as in "waiting on a socket at billing.py:88 in charge".
+    /// Says where the culprit is, as in " at billing.py:88 in charge". `preposition` goes before a line.
+    pub fn location(&self, preposition: &str) -> String {
+        match self.path.last() {
+            None => String::new(),
+            Some(place) if place.function.starts_with('<') && self.is_own => {
+                format!(" {preposition} {place}")
+            }
+            Some(place) if self.is_own => format!(" {preposition} {place} in {}", place.function),
+            Some(place) => {
+                let file = path_in_packages(&place.file).unwrap_or(&place.file);
+                format!(" in the library function {} ({file}:{})", place.function, place.line)
+            }
+        }
+    }
+
+    /// Says what was going on and where, as in "waiting for 10.0.0.7:5432 at billing.py:88 in charge".
     pub fn describe(&self) -> String {
         let activity = activity(self.cause);
-        let located = match self.path.last() {
-            None => activity.to_owned(),
-            Some(place) if place.function.starts_with('<') && self.is_own => format!("{activity} at {place}"),
-            Some(place) if self.is_own => format!("{activity} at {place} in {}", place.function),
-            Some(place) => {
-                let file = place.file.rsplit_once("-packages/").map_or(&*place.file, |(_, inside)| inside);
-                format!("{activity} in the library function {} ({file}:{})", place.function, place.line)
+        let at = self.location("at");
+        match (&self.blocker, &self.largest_part) {
+            (Some(Blocker::Peer(peer)), _) => format!("waiting for {peer}{at}"),
+            (Some(Blocker::File(file)), _) => format!("waiting for the file {file}{at}"),
+            (Some(Blocker::Holder(holder)), _) if self.cause == Cause::Gil => {
+                format!("{activity}{}", holder_clause(self.cause, holder))
             }
-        };
-        match &self.largest_part {
-            Some((place, share)) => {
-                format!("{located}, most of all in {} ({})", place.function, percent(*share))
+            (Some(Blocker::Holder(holder)), _) => {
+                format!("{activity}{at}{}", holder_clause(self.cause, holder))
             }
-            None => located,
+            (None, Some((place, share))) => {
+                format!("{activity}{at}, most of all in {} ({})", place.function, percent(*share))
+            }
+            (None, None) => format!("{activity}{at}"),
         }
+    }
+
+    /// Returns whether the call waited for the GIL because of one function that no request or traced call ran.
+    pub fn is_gil_hog(&self) -> bool {
+        let holder = self.blocker.as_ref().and_then(Blocker::holder);
+        self.cause == Cause::Gil && holder.is_some_and(|holder| holder.is_background)
     }
 }

@@ -1,5 +1,6 @@
 //! What the findings are drawn from.
 
+use super::memory_peaks::MemoryPeak;
 use crate::model::Distribution;
 use crate::model::breakdown::Breakdown;
 
@@ -35,6 +36,7 @@ pub struct Evidence<'a> {
     pub calls: Vec<Calls<'a>>,
     pub open_calls: Vec<OpenCall<'a>>,
     pub stalls: Vec<Stalls<'a>>,
+    pub memory_peaks: Vec<MemoryPeak<'a>>,
 }
 
 /// Whose calls something is about.

@@ -3,10 +3,14 @@
 //! Each rule proposes *candidates*. A call that only waited for the GIL, a CPU or its event loop suffers from some
 //! other code, so such a candidate is reported only if no other is.
 
+mod blockers;
 mod candidate;
 mod culprit;
+mod entries;
 mod evidence;
 mod hung_calls;
+pub mod memory_peaks;
+mod round_trips;
 mod slow_calls;
 mod stalls;
 #[cfg(test)]
@@ -24,6 +28,8 @@ use crate::text::capitalized;
 pub fn find(evidence: &Evidence) -> Vec<Finding> {
     let mut candidates = stalls::candidates(evidence);
     candidates.extend(evidence.calls.iter().flat_map(slow_calls::candidates));
+    candidates.extend(evidence.calls.iter().filter_map(round_trips::candidates));
+    candidates.extend(memory_peaks::candidates(&evidence.memory_peaks));
     candidates.extend(hung_calls::candidates(&evidence.open_calls));
     if candidates.iter().any(|candidate| !candidate.is_contention) {
         candidates.retain(|candidate| !candidate.is_contention);

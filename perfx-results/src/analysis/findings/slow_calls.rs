@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::candidate::{BOTTLENECK, Candidate, SLOW_GROUP, Stake};
-use super::culprit::{Culprit, is_contention, total_ns};
+use super::blockers::main_holder;
+use super::candidate::{BOTTLENECK, Candidate, SLOW_GROUP, Stake, code_for_blocker};
+use super::culprit::{Culprit, is_contention};
+use super::entries::total_ns;
 use super::evidence::{Calls, MIN_EXTRA_NS, MIN_TAIL_CALLS, tail_threshold_ns};
+use crate::model::blocker::Blocker;
 use crate::model::breakdown::{Breakdown, Cause, Entry};
 use crate::text::{count, duration, nanoseconds, percent};
 
@@ -33,9 +36,15 @@ pub fn candidates(calls: &Calls) -> Vec<Candidate> {
     candidates
 }
 
-/// Splits entries into those that are the calls' own doing, and those of contention.
+/// Splits entries into those that have a culprit, and those of contention. The waits for the GIL have a culprit if
+/// one function in the background held it for most of them.
 fn split<'a>(entries: &[Entry<'a>]) -> (Vec<Entry<'a>>, Vec<Entry<'a>>) {
-    entries.iter().cloned().partition(|entry| !is_contention(entry.cause))
+    let for_gil: Vec<Entry> = entries.iter().filter(|entry| entry.cause == Cause::Gil).cloned().collect();
+    let has_gil_hog = main_holder(&for_gil).is_some_and(|(holder, _)| holder.is_background);
+    entries
+        .iter()
+        .cloned()
+        .partition(|entry| !is_contention(entry.cause) || entry.cause == Cause::Gil && has_gil_hog)
 }
 
 /// Ends a sentence about `whole_ns` with the culprit.
@@ -61,8 +70,7 @@ fn slow_throughout(calls: &Calls) -> Option<Candidate> {
     let mut culprit = Culprit::of(&own);
     let is_hot = culprit.as_ref().is_some_and(|culprit| {
         let is_most = 2.0 * culprit.time_ns >= total_ns(&own);
-        culprit.cause.is_sampled()
-            && culprit.is_own
+        (culprit.cause.is_sampled() && culprit.is_own || culprit.is_gil_hog())
             && is_most
             && median_ns * culprit.time_ns / whole_ns >= MIN_HOT_NS
     });
@@ -104,6 +112,7 @@ fn slow_throughout(calls: &Calls) -> Option<Candidate> {
     let stake = Stake { time_ns: share * median_ns * wall.count as f64, count: wall.count };
     let summary = claim + &because(culprit.as_ref(), whole_ns);
     let code = if is_hot || subject.group.is_none() { BOTTLENECK } else { SLOW_GROUP };
+    let code = code_for_blocker(culprit.as_ref()).unwrap_or(code);
     Some(Candidate::new(code, summary, Some(*subject), culprit, stake))
 }
 
@@ -160,20 +169,30 @@ fn slow_tail(calls: &Calls) -> Option<Candidate> {
     let summary = format!("{who} {} longer{}", duration(extra_ns), because(culprit.as_ref(), whole_ns));
     let share = culprit.as_ref().map_or(1.0, |culprit| culprit.time_ns / whole_ns);
     let stake = Stake { time_ns: share * extra_ns * slow_calls as f64, count: slow_calls };
-    Some(Candidate::new(SLOW_GROUP, summary, Some(*subject), culprit, stake))
+    let code = code_for_blocker(culprit.as_ref()).unwrap_or(SLOW_GROUP);
+    Some(Candidate::new(code, summary, Some(*subject), culprit, stake))
 }
 
 /// Returns the time that one slow call spends beyond a typical one, at each site.
 fn extra_entries<'a>(slow: &Breakdown<'a>, typical: &Breakdown<'a>) -> Vec<Entry<'a>> {
-    let key = |entry: &Entry<'a>| (entry.cause, entry.site);
-    let usual: HashMap<_, f64> = typical
-        .entries
-        .iter()
-        .map(|entry| (key(entry), entry.time_ns / typical.calls.max(1) as f64))
-        .collect();
-    let extra = |entry: &Entry<'a>| Entry {
-        time_ns: entry.time_ns / slow.calls.max(1) as f64 - usual.get(&key(entry)).unwrap_or(&0.0),
-        ..entry.clone()
+    let key = |entry: &Entry<'a>| (entry.cause, entry.site, entry.blocker.and_then(Blocker::peer));
+    let sums = |calls: &Breakdown<'a>| {
+        let mut sums: HashMap<_, f64> = HashMap::new();
+        for entry in &calls.entries {
+            *sums.entry(key(entry)).or_default() += entry.time_ns / calls.calls.max(1) as f64;
+        }
+        sums
     };
-    slow.entries.iter().map(extra).filter(|entry| entry.time_ns > 0.0).collect()
+    let [in_slow, in_typical] = [slow, typical].map(sums);
+    // The holders at one site share its extra time, since a typical call's holders are seldom the same.
+    let extra = |entry: &Entry<'a>| {
+        let extra_share = 1.0 - in_typical.get(&key(entry)).unwrap_or(&0.0) / in_slow[&key(entry)];
+        Entry { time_ns: extra_share * entry.time_ns / slow.calls.max(1) as f64, ..entry.clone() }
+    };
+    slow.entries
+        .iter()
+        .filter(|entry| entry.time_ns > 0.0)
+        .map(extra)
+        .filter(|entry| entry.time_ns > 0.0)
+        .collect()
 }

@@ -118,7 +118,7 @@ fn a_stall_stands_for_the_route_that_causes_it_and_for_those_that_wait() {
         route("GET /a", FAST, (20, &[(EventLoop, 3, 150)])),
     ];
     let stalls = vec![Stalls { time: breakdown(4, &[(Sleep, 9, 800)]), longest_ns: 205 * MS }];
-    let found = find(&Evidence { calls, stalls, open_calls: Vec::new() });
+    let found = find(&Evidence { calls, stalls, ..Evidence::default() });
     let [only] = &found[..] else { panic!("{found:?}") };
     assert_eq!(
         only.summary,
@@ -169,7 +169,7 @@ fn a_hung_call_keeps_its_own_view_when_another_route_is_slow_at_its_line() {
         now: breakdown(1, &[(Lock, 4, 8_000)]),
     };
     let calls = vec![route("GET /b", (5, &[(Lock, 4, 200)]), NONE)];
-    let found = summaries(&Evidence { calls, open_calls: vec![hung], stalls: Vec::new() });
+    let found = summaries(&Evidence { calls, open_calls: vec![hung], ..Evidence::default() });
     assert!(
         matches!(&found[..], [only] if only.starts_with("views.a: ") && only.ends_with("also slows GET /b.")),
         "{found:?}"
@@ -189,6 +189,7 @@ fn time_that_is_spread_over_a_library_is_put_down_to_the_function_where_it_gathe
         is_own: false,
         callers: names[..names.len() - 1].iter().map(|name| place(name)).collect(),
         is_in_template: false,
+        is_paging: false,
     };
     let sites = [
         site(&["get", "fetch", "a"]),
@@ -196,8 +197,7 @@ fn time_that_is_spread_over_a_library_is_put_down_to_the_function_where_it_gathe
         site(&["get", "fetch", "c"]),
         site(&["get", "d"]),
     ];
-    let entries: Vec<_> =
-        sites.iter().map(|site| Entry { cause: Compute, site: Some(site), time_ns: 1.0, count: 1 }).collect();
+    let entries: Vec<_> = sites.iter().map(|site| Entry::new(Compute, Some(site), 1.0, 1)).collect();
     let culprit = culprit::Culprit::of(&entries).unwrap();
     assert_eq!(
         culprit.describe(),

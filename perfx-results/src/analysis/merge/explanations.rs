@@ -3,6 +3,7 @@
 use super::lists::{group_by, largest, sum, take_all};
 use crate::analysis::bottleneck;
 use crate::model::Measured;
+use crate::model::blocker::PeerUse;
 use crate::model::explanation::{BlockingSteps, Bottleneck, Explanation, Line, Part};
 
 const LINES_KEPT: usize = 20;
@@ -59,6 +60,7 @@ fn merge_explanations(mut all: Vec<Explanation>) -> Option<Explanation> {
         hot_lines: merge_lines(take_all(&mut all, |one| &mut one.hot_lines), wall_ns),
         waiting_lines: merge_lines(take_all(&mut all, |one| &mut one.waiting_lines), wall_ns),
         await_lines: merge_lines(take_all(&mut all, |one| &mut one.await_lines), wall_ns),
+        peers: merge_peers(take_all(&mut all, |one| &mut one.peers)),
         slow_vs_typical: Measured::unavailable("it cannot be worked out from merged results"),
         blocking_steps: step_threshold_ns.map(|threshold_ns| BlockingSteps {
             threshold_ns,
@@ -71,6 +73,15 @@ fn merge_explanations(mut all: Vec<Explanation>) -> Option<Explanation> {
 pub fn merge_parts(parts: &[Part], wall_ns: u64) -> Vec<Part> {
     let groups = group_by(parts, |part| (part.cause, part.place.clone()));
     largest(groups.iter().map(|same| add_parts(same, wall_ns)).collect(), LINES_KEPT, |part| part.time_ns)
+}
+
+pub fn merge_peers(peers: Vec<PeerUse>) -> Vec<PeerUse> {
+    let add = |mut same: Vec<PeerUse>| PeerUse {
+        round_trips: sum(&same, |one| one.round_trips),
+        time_ns: sum(&same, |one| one.time_ns),
+        ..same.swap_remove(0)
+    };
+    PeerUse::main(group_by(peers, |one| (one.peer.clone(), one.place.clone())).into_iter().map(add).collect())
 }
 
 fn merge_lines(lines: Vec<Line>, wall_ns: u64) -> Vec<Line> {

@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use super::distributions::merge_metric;
-use super::explanations::merge_parts;
+use super::explanations::{merge_parts, merge_peers};
 use super::lists::{group_by, largest, sum, take_all};
 use crate::model::group::CallGroup;
 use crate::model::{FunctionResult, Measured};
@@ -30,8 +30,11 @@ fn add(mut same: Vec<CallGroup>) -> CallGroup {
         calls: sum(&same, |one| one.calls),
         errors: same.iter().try_fold(0, |errors: u64, one| Some(errors.saturating_add(one.errors?))),
         wall_ns,
+        explained_calls: sum(&same, |one| one.explained_calls),
         parts: merge_parts(&parts, explained_ns),
         lines: merge_parts(&take_all(&mut same, |one| &mut one.lines), explained_ns),
+        round_trips: merge_metric(same.iter().map(|one| &one.round_trips)).unwrap_or_else(Measured::default),
+        peers: merge_peers(take_all(&mut same, |one| &mut one.peers)),
         slowest_calls: largest(slowest_calls, calls_kept, |call| call.wall_ns),
     }
 }
@@ -44,8 +47,11 @@ fn unknown_group(function: &FunctionResult) -> CallGroup {
         calls: function.calls,
         errors: None,
         wall_ns: function.metrics.wall_ns.clone(),
+        explained_calls: function.explanation.value().map_or(0, |explanation| explanation.calls),
         parts: function.explanation.value().map(|explanation| explanation.parts.clone()).unwrap_or_default(),
         lines: Vec::new(),
+        round_trips: Measured::default(),
+        peers: Vec::new(),
         slowest_calls: Vec::new(),
         typical_call: None,
     }

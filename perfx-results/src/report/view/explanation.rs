@@ -3,6 +3,7 @@
 use super::bottleneck::CONTRAST_LABEL;
 use super::cells::time_of_day_cell;
 use super::elements::{Bar, Block, Card, Cell, Column, Limit, Table, Text, position_percent};
+use super::peers;
 use super::unavailable::Unavailable;
 use crate::model::Measured;
 use crate::model::breakdown::{self, Place};
@@ -182,6 +183,7 @@ pub fn cards(explanation: &Measured<Explanation>, owner: &str, unavailable: &mut
     cards.push(lines_card(Text::abridged("Hot lines (sampled)", "Hot lines"), &explanation.hot_lines, calls));
     cards.push(lines_card("Waiting lines", &explanation.waiting_lines, calls));
     cards.push(lines_card("Awaits", &explanation.await_lines, calls));
+    cards.push(peers::card(&explanation.peers, calls));
     cards.extend(explanation.blocking_steps.as_ref().map(blocking_steps_card));
     cards
 }

@@ -2,7 +2,7 @@
 
 use super::calls;
 use super::elements::{Card, Cell, Column, Fact, Limit, Section, Table, Text, Visibility};
-use super::{kept_call, traced_function};
+use super::{kept_call, peers, traced_function};
 use crate::model::breakdown;
 use crate::model::explanation::Part;
 use crate::model::finding::Finding;
@@ -75,6 +75,7 @@ impl<'a> LocatedGroup<'a> {
         }
         let lines = kept_call::lines_table(&group.lines);
         cards.push(Card::new(format!("Where the time of all its {unit}s went")).with(lines));
+        cards.push(peers::card(&group.peers, group.explained_calls));
         Section {
             source: Some(figures.join(" · ").into()),
             anchor: Some(self.anchor()),

@@ -38,6 +38,7 @@ mod latency;
 mod loop_stalls;
 mod metric_list;
 mod overhead;
+mod peers;
 mod percentiles;
 mod processes;
 mod timed_function;

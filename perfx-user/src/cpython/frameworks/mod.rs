@@ -6,6 +6,7 @@ mod event_loops;
 mod expressions;
 mod handoffs;
 mod hosts;
+mod paging;
 mod templates;
 mod views;
 mod waits;
@@ -15,6 +16,7 @@ pub use self::event_loops::{LoopState, loop_state, timer_variable};
 pub use self::expressions::Role;
 pub use self::handoffs::Handoff;
 pub use self::hosts::{HOSTS, Host, Sign, is_launcher, is_main_loop};
+pub use self::paging::is_paging;
 pub use self::templates::{
     LINE_MAP_GLOBAL, NODE_FILE, NODE_LINE, is_compiled_template, is_node_renderer, is_template_code,
 };

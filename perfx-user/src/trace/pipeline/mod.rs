@@ -24,6 +24,7 @@ pub mod correlate;
 mod fast_map;
 mod group_keys;
 pub mod inspect;
+mod memory_peaks;
 pub mod metrics;
 pub mod read;
 mod records;

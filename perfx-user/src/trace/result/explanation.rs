@@ -43,6 +43,7 @@ pub fn explain(
         hot_lines: whole.lines(Cause::is_sampled),
         waiting_lines: whole.lines(|cause| !cause.is_sampled() && !cause.is_suspension()),
         await_lines: whole.lines(Cause::is_suspension),
+        peers: whole.peers(),
         slow_vs_typical: slow_vs_typical.into(),
         blocking_steps: runs_on_event_loop(function.entry.kind).then(|| blocking_steps(trace, explained)),
     };

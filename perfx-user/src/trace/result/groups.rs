@@ -19,27 +19,38 @@ pub fn groups(trace: &TraceInputs, function: &FunctionStats) -> Vec<CallGroup> {
     let mut described: Vec<_> = groups
         .into_iter()
         .enumerate()
-        .map(|(rank, (key, group))| CallGroup {
-            is_estimate: function.groups.is_estimate(key),
-            ..describe(trace, key, group, rank < GROUPS_IN_FULL)
+        .map(|(rank, (key, group))| {
+            describe(trace, key, group, function.groups.is_estimate(key), rank < GROUPS_IN_FULL)
         })
         .collect();
     described.sort_by_key(|group| Reverse(group.wall_ns.value().map(|wall| wall.total)));
     described
 }
 
-fn describe(trace: &TraceInputs, key: &str, group: &GroupStats, is_in_full: bool) -> CallGroup {
+fn describe(
+    trace: &TraceInputs,
+    key: &str,
+    group: &GroupStats,
+    is_estimate: bool,
+    is_in_full: bool,
+) -> CallGroup {
     let time = group.cohorts.whole(trace.collector.symbolizer());
     let typical = group.typical.0.as_deref();
     let slowest = group.slowest.0.iter().take(if is_in_full { usize::MAX } else { 1 });
     CallGroup {
         key: key.to_owned(),
-        is_estimate: false,
+        is_estimate,
         calls: group.all.calls,
         errors: group.errors(),
         wall_ns: Measured::or_because(group.all.wall.summary(), NO_CALLS),
+        explained_calls: time.calls,
         parts: time.parts(),
         lines: time.main_lines(),
+        round_trips: Measured::or_because(
+            group.round_trips.summary(),
+            "the round trips of no call were counted",
+        ),
+        peers: time.peers(),
         slowest_calls: slowest.map(|slow| kept_call::describe(trace, slow, typical)).collect(),
         typical_call: typical.filter(|_| is_in_full).map(|typical| kept_call::describe(trace, typical, None)),
     }

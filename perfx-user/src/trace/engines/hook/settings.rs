@@ -29,6 +29,7 @@ pub fn for_helper(runtime: &Runtime, selection: &Selection) -> HelperSettings {
         thread_has_cframe: layout.thread.cframe_frame.is_some().into(),
         cframe_frame: layout.thread.cframe_frame.unwrap_or(0),
         frame_code: layout.frame.code,
+        frame_previous: layout.frame.previous,
         frame_globals: layout.frame.globals,
         frame_locals: layout.frame.locals,
         frame_function: stack.function.unwrap_or(0),

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use perfx_results::model::group::CallGroup;
 
-use super::accumulator::BucketedValue;
+use super::accumulator::{Accumulator, BucketedValue};
 use super::call_stats::CallStats;
 use super::kept_calls::{RunningMedian, SlowestCalls, TypicalCall};
 use super::latency_cohorts::{CohortKey, LatencyCohorts};
@@ -23,6 +23,7 @@ pub struct GroupStats {
     /// The time of the calls that are explained, or whose stacks were sampled.
     pub cohorts: LatencyCohorts,
     pub has_explained_call: bool,
+    pub round_trips: Accumulator,
     pub slowest: SlowestCalls<3>,
     pub typical: TypicalCall,
     median: RunningMedian,
@@ -70,6 +71,9 @@ impl Groups {
         group.failed_calls += u64::from(label.has_failed == Some(true));
         group.has_unknown_outcome |= label.has_failed.is_none();
         group.has_explained_call |= call.details.is_some();
+        if let Some(round_trips) = call.details.and_then(|details| call.metrics.round_trips(details)) {
+            group.round_trips.add(round_trips, false);
+        }
         if let Some(times) = call.times {
             let cohort =
                 CohortKey { is_warm_up: call.is_warm_up, ..CohortKey::new(call.event.wall_ns, false) };

@@ -10,12 +10,13 @@ use crate::trace::backend::bpf::telemetry::sampler;
 use crate::trace::pipeline::correlate::{CallDetails, CallTelemetry};
 use crate::trace::pipeline::metrics::{
     AWAITED_KEY, COMPILATION_KEY, GPU_METRICS, GPU_METRICS_ALWAYS_LISTED, LOOP_WAIT_KEY, MetricSet,
-    THREAD_METRICS, ThreadMetric, is_multiplexed, scaled_count,
+    ROUND_TRIPS_KEY, THREAD_METRICS, ThreadMetric, is_multiplexed, scaled_count,
 };
 
 const NO_COLLECTIONS: &str =
     "the calls ran outside Python, or in a free-threaded build, which does not say which thread collects";
 const NO_LOOP: &str = "it takes the hook engine, and an event loop on the thread that runs the calls";
+const MADE_ELSEWHERE: &str = "other tasks or threads made the round trips, so they can only be estimated";
 const NO_TRAPS: &str =
     "reading it takes a trap, for which no call had the budget or perfx lacks CAP_SYS_ADMIN";
 const NEVER_COUNTED: &str =
@@ -45,6 +46,8 @@ pub struct MetricDistributions {
     calls_with_collections: u64,
     calls_with_gpu_metrics: u64,
     calls_with_invalid_counts: u64,
+    calls_with_round_trips: u64,
+    round_trips: Accumulator,
     /// One accumulator for each of [`THREAD_METRICS`]. It is empty until a call has had a mark.
     thread: Vec<Accumulator>,
     /// One accumulator for each of [`GPU_METRICS`]. It is empty until it is needed.
@@ -75,6 +78,12 @@ impl MetricDistributions {
         self.calls_with_gpu_metrics += u64::from(details.has_gpu_metrics);
         if has_resources {
             self.resident.add_signed(metrics.resident_bytes(call), false);
+        }
+        if let Some(round_trips) = metrics.round_trips(details) {
+            self.calls_with_round_trips += 1;
+            if round_trips > 0 {
+                self.round_trips.add(round_trips, is_recursive);
+            }
         }
         if has_steps {
             self.longest_step.add(details.longest_step_ns, is_recursive);
@@ -158,6 +167,8 @@ impl MetricDistributions {
         });
 
         let mut fixed = self.thread_summaries(metrics, trap_reason(NO_COLLECTIONS));
+        let round_trips = self.round_trips.with_zeros(self.calls_with_round_trips).summary();
+        fixed.push((ROUND_TRIPS_KEY, measured(available.socket_bytes, round_trips, reason(MADE_ELSEWHERE))));
         if has_steps {
             fixed.push((
                 "longest_step_ns",

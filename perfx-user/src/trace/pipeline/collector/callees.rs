@@ -22,7 +22,7 @@ impl Collector {
             self.correlator.finish_callee(event);
             None
         };
-        let sampled = self.inspector.take(event);
+        let sampled = self.inspector.take(event, None, &mut self.correlator);
         let samples = sampled.as_ref().map(|sampled| &sampled.samples);
         let times = times_of(event, details.as_ref(), samples, false, &self.correlator.symbolizer);
         self.aggregates.add_callee(event, times.as_deref());

@@ -34,7 +34,8 @@ impl Collector {
         let process = self.registry.process(ProcessKey(event.process));
         let pid = process.pid;
         let mut correlated = self.correlate(&mut event, pid);
-        let sampled = self.inspector.take(&event);
+        let details = if let Correlated::Explained(details) = &mut correlated { Some(details) } else { None };
+        let sampled = self.inspector.take(&event, details, &mut self.correlator);
         let samples = sampled.as_ref().map(|sampled| &sampled.samples);
         let view =
             if let Correlated::Explained(details) = &correlated { details.telemetry.view } else { None };
@@ -97,6 +98,7 @@ impl Collector {
         }
         let entry = &self.registry.functions[function.index()];
         self.aggregates.add(&call, entry.kind);
+        self.memory_peaks.add_call(&call);
         on_call(&entry.name, &call);
     }
 

@@ -41,6 +41,10 @@ impl Collector {
             calls,
             open_calls: self.inspector.open_calls.iter().filter_map(|call| self.open_call(call)).collect(),
             stalls: self.inspector.stalls.all(self.symbolizer()),
+            memory_peaks: self.memory_peaks.evidence(
+                |index| self.registry.functions.get(index).filter(|entry| !self.is_superseded(entry)),
+                self.symbolizer(),
+            ),
         })
     }
 

@@ -19,6 +19,7 @@ use super::completed_call::CompletedCall;
 use super::correlate::{Correlator, GreenletDetector, Interval, UneventfulCalls};
 use super::group_keys::PendingValues;
 use super::inspect::{FinalCall, Inspector};
+use super::memory_peaks::MemoryPeaks;
 use super::metrics::MetricSet;
 use super::records;
 use super::registry_cache::RegistryCache;
@@ -73,6 +74,7 @@ pub struct Collector {
     uneventful_calls: UneventfulCalls,
     values: PendingValues,
     logs: CallLogs,
+    memory_peaks: MemoryPeaks,
 }
 
 impl Collector {
@@ -96,6 +98,7 @@ impl Collector {
             uneventful_calls: UneventfulCalls::default(),
             values: PendingValues::default(),
             logs: CallLogs::default(),
+            memory_peaks: MemoryPeaks::default(),
         }
     }
 
@@ -174,6 +177,7 @@ impl Collector {
                     by_test.handle_test_change(self.registry.process(ProcessKey(head.process)).pid, bytes);
                 }
             }
+            record::PAGE_FAULT => self.memory_peaks.add_fault(bytes, &mut self.correlator.symbolizer),
             record::VALUE => _ = self.values.add(bytes),
             record::CALLEE => {
                 let needs_stats = self.is_plain_script();

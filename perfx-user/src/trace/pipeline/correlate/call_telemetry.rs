@@ -25,6 +25,9 @@ pub struct CallTelemetry {
     pub marks: u64,
     pub times: TimeByLine,
     pub log: MarkLog,
+    pub round_trips: u64,
+    /// Whether another task or thread has made round trips for the call, which cannot be counted exactly.
+    pub lacks_round_trips: bool,
     /// The first view that was found on a stack.
     pub view: Option<ViewId>,
     pub evidence: WaitEvidence,
@@ -74,6 +77,7 @@ impl CallTelemetry {
         self.marks += other.marks;
         self.times.merge(&other.times, TimeByLine::MAX_ENTRIES_PER_CALL);
         self.log.merge(&other.log);
+        self.round_trips += other.round_trips;
         self.view = self.view.or(other.view);
         self.evidence.merge(&other.evidence);
         self.add_resources(&other.resources);

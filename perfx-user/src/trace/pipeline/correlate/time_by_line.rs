@@ -121,10 +121,10 @@ impl TimeByLine {
         for (&(cause, site), &Totals { time_ns, count }) in &self.0 {
             let time_ns =
                 if cause.is_sampled() { cpu_ns * count as f64 / samples as f64 } else { time_ns as f64 };
-            entries.push(Entry { cause, site: symbolizer.site(site), time_ns, count });
+            entries.push(Entry::new(cause, symbolizer.site(site), time_ns, count));
         }
         if samples == 0 {
-            entries.push(Entry { cause: Cause::Compute, site: None, time_ns: cpu_ns, count: 0 });
+            entries.push(Entry::new(Cause::Compute, None, cpu_ns, 0));
         }
         Breakdown { calls, wall_ns, shortest_ns: wall_ns, entries }
     }

@@ -16,7 +16,7 @@ use self::open_calls::OpenCalls;
 pub use self::open_calls::{FinalCall, SampledCall};
 use self::processes::InspectedProcesses;
 pub use self::samples::Samples;
-use super::correlate::Correlator;
+use super::correlate::{CallDetails, Correlator};
 use super::registry_cache::RegistryCache;
 use crate::sys::clock::{monotonic_ns, thread_cpu_ns};
 use crate::trace::backend::CallInProgress;
@@ -80,7 +80,12 @@ impl Inspector {
 
     /// Returns what has been seen of a call that has ended.
     #[inline]
-    pub(super) fn take(&mut self, call: &CallEvent) -> Option<SampledCall> {
+    pub(super) fn take(
+        &mut self,
+        call: &CallEvent,
+        _details: Option<&mut CallDetails>,
+        _correlator: &mut Correlator,
+    ) -> Option<SampledCall> {
         self.open_calls.take(call)
     }
 

@@ -15,6 +15,7 @@ use crate::trace::pipeline::correlate::{CallDetails, CallTelemetry};
 pub const COMPILATION_KEY: &str = "compilation_ns";
 pub const AWAITED_KEY: &str = "awaited_ns";
 pub const LOOP_WAIT_KEY: &str = "loop_wait_ns";
+pub const ROUND_TRIPS_KEY: &str = "round_trips";
 
 /// The metrics of one call.
 pub struct MetricValues {
@@ -72,6 +73,12 @@ impl MetricSet {
         self.page_bytes.saturating_mul(telemetry.resources[resource::RESIDENT].cast_signed())
     }
 
+    /// Returns the number of the call's round trips, if all of them were counted.
+    pub fn round_trips(&self, details: &CallDetails) -> Option<u64> {
+        let is_known = self.availability.socket_bytes.is_ok() && !details.telemetry.lacks_round_trips;
+        is_known.then_some(details.telemetry.round_trips)
+    }
+
     /// Returns the call's instructions per cycle.
     pub fn ipc(&self, telemetry: &CallTelemetry) -> Option<f64> {
         let [instructions_slot, cycles_slot] = self.ipc_slots?.ok()?;
@@ -87,6 +94,9 @@ impl MetricSet {
             if metric.availability(&self.availability).is_ok() && metric.is_known_for(call) {
                 values.push(((*key).into(), metric.value(telemetry).into()));
             }
+        }
+        if let Some(round_trips) = self.round_trips(details) {
+            values.push((ROUND_TRIPS_KEY.into(), round_trips.into()));
         }
         if call.has(flag::AWAITED) && !details.lacks_loop_wait {
             values.push((AWAITED_KEY.into(), telemetry.times.time_ns(&[Cause::Suspended]).into()));

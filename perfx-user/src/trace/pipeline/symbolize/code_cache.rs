@@ -7,6 +7,7 @@ use perfx_common::telemetry::marks::MarkHeader;
 use perfx_common::telemetry::stack::{FIRST_HASH, StackFrame};
 use perfx_results::model::breakdown::Place;
 pub use perfx_results::model::origin::Origin;
+use perfx_results::model::origin::is_console_script;
 
 use crate::cpython::frameworks::{self, Dispatch};
 use crate::cpython::layout::Layout;
@@ -92,11 +93,6 @@ pub struct CodeCache {
     /// The processes whose code has been read since the last eviction.
     recent_processes: HashSet<ProcessKey>,
     evictions: u64,
-}
-
-/// Returns whether this is the body of a script that a package has installed as a command. It only calls the package.
-fn is_console_script(file: &str, name: &str) -> bool {
-    name == "<module>" && file.rsplit_once("/bin/").is_some_and(|(_, command)| !command.contains(['/', '.']))
 }
 
 /// Estimates the memory that one entry of the cache takes.

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use perfx_common::hook::PACKAGE_FOLDERS;
 use perfx_results::model::breakdown::{Place, Site};
-use perfx_results::model::origin::library_module;
+use perfx_results::model::origin::{library_module, package_of};
 
 use super::code_cache::{CodeInfo, Origin};
 use super::wait_functions::{self, Awaited};
@@ -53,6 +52,7 @@ pub fn choose_site(frames: &[Frame]) -> Option<Site> {
         is_in_template: frames[..=depth]
             .iter()
             .any(|frame| frame.code.is_template && &*frame.place.function != TEMPLATE_FUNCTION),
+        is_paging: frames[..depth].iter().any(|frame| frameworks::is_paging(&frame.place.function)),
     })
 }
 
@@ -80,12 +80,6 @@ pub fn find_view(frames: &[Frame]) -> Option<&Frame> {
     let own = own.clone().find(|frame| !is_wrapper(frame)).or(own.next_back());
     // A package's view may call the user's code, and so may a package's wrapper.
     installed.filter(|called| own.is_none() || called.place.file.contains("/views")).or(own)
-}
-
-/// Returns the name of the top-level package that an installed file belongs to.
-pub fn package_of(file: &str) -> Option<&str> {
-    let (_, rest) = PACKAGE_FOLDERS.iter().find_map(|folder| file.rsplit_once(folder))?;
-    rest.split(['/', '.']).next()
 }
 
 /// Names a view as in `shop.views.checkout`. Unless it is installed, its module is guessed from its file's path.

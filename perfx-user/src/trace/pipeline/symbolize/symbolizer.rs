@@ -7,6 +7,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use perfx_common::telemetry::stack::{MAX_FRAMES, StackFrame};
 use perfx_results::model::breakdown::{Place, Site};
+use perfx_results::model::origin::package_of;
 
 use super::code_cache::{CodeCache, CodeInfo, Interpreter, Origin};
 use super::compile_functions;
@@ -107,7 +108,7 @@ impl Symbolizer {
     /// Returns whether the code in this file counts as the user's own.
     pub fn is_own_package(&self, file: &str) -> bool {
         !self.own_packages.is_empty()
-            && sites::package_of(file).is_some_and(|package| self.own_packages.contains(package))
+            && package_of(file).is_some_and(|package| self.own_packages.contains(package))
     }
 
     /// Resolves a stack that a kernel program has walked, whose innermost frame is first.
@@ -194,7 +195,7 @@ impl Symbolizer {
     /// view's package then counts as the user's code wherever a stack has no other.
     fn find_view(&mut self, frames: &mut [Frame]) -> Option<ViewId> {
         let view = sites::find_view(frames)?.code.place.clone();
-        match sites::package_of(&view.file) {
+        match package_of(&view.file) {
             None => self.has_uninstalled_view = true,
             Some(package) if !self.has_uninstalled_view && self.own_packages.len() < MAX_OWN_PACKAGES => {
                 self.own_packages.insert(package.to_owned());

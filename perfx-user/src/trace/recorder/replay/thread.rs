@@ -171,7 +171,7 @@ impl ThreadReplay {
         }
         // The kernel sends a mark whenever the thread may be in a call. Only now is it known which.
         if self.state.current != 0 {
-            if header.record != record::STACK {
+            if record::is_mark(header.record) {
                 self.state.count_mark(record.at_ns.max(self.last_event_ns));
             }
             header.call_stack = self.state.call_stack.id as u32;
@@ -179,6 +179,8 @@ impl ThreadReplay {
             let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut record.words);
             bytes[..size_of::<MarkHeader>()].copy_from_slice(bytemuck::bytes_of(&header));
             tables.send(bytes);
+        } else if record::is_wanted_outside_calls(header.record) {
+            tables.send(record.bytes());
         }
         Some(())
     }

@@ -40,7 +40,7 @@ impl Telemetry {
             file_bytes: explanations
                 .and(require(layout.io != 0, "this kernel was built without TASK_IO_ACCOUNTING")),
             socket_bytes: explanations
-                .and(require(follows_sockets, "bytes on sockets can be counted from Linux 6.3")),
+                .and(require(follows_sockets, "traffic on sockets can be counted from Linux 6.3")),
             throttling: explanations
                 .and(require(layout.throttle_count != 0, "this kernel has no CPU quotas")),
             resident_resolution: resident_resolution(layout.resident_stride),

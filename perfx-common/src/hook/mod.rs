@@ -5,7 +5,13 @@
 //! - perfx answers in the [`Mailbox`], which lies in the target's private memory.
 //! - The [`Lease`] tells the helper that perfx is running, and lets the helper wake perfx.
 //!
-//! The helper compiles this file too, so the file must not use any other module or crate.
+//! The helper compiles this module too, so it must not use any other module or crate.
+
+mod expression;
+mod threads;
+
+pub use self::expression::*;
+pub use self::threads::*;
 
 pub const MAX_RULES: usize = 8_192;
 pub const MAX_FUNCTIONS: usize = 4_096;
@@ -15,7 +21,6 @@ pub const FIRST_CALLEE: u16 = MAX_FUNCTIONS as u16;
 pub const MAX_CALLEES: usize = 12_288;
 /// The number of ids that a token can have.
 pub const MAX_IDS: usize = MAX_FUNCTIONS + MAX_CALLEES;
-pub const MAX_EXPRESSIONS: usize = 256;
 /// The size of [`Mailbox::locations`]. A function takes two slots, one for its real file name and one for
 /// the name that a pickled copy has. So at most half of the slots are in use.
 pub const LOCATION_SLOTS: usize = 4 * MAX_FUNCTIONS;
@@ -27,8 +32,6 @@ pub const NO_FUNCTION: u16 = u16::MAX;
 
 /// The size of an event's text, such as the id of a pytest test, beyond which it is cut short.
 pub const TEXT_BYTES: usize = 1_024;
-/// The size of a string that is an expression's value, beyond which it is cut short.
-pub const VALUE_BYTES: usize = 256;
 /// The name of the [`Lease`]'s file, which lies beside the helper's.
 pub const LEASE_FILE: &str = "lease";
 pub const PATH_BYTES: usize = 64;
@@ -84,16 +87,11 @@ pub mod action {
     pub const CALLEE: u8 = 19;
     /// The callee whose id is the subject has been switched off for good.
     pub const CALLEE_OFF: u8 = 20;
-}
-
-/// What the text of [`action::VALUE`] holds.
-pub mod value_kind {
-    /// A string in UTF-8.
-    pub const STRING: u8 = 0;
-    /// A signed number of eight bytes.
-    pub const INTEGER: u8 = 1;
-    /// The address of any other object.
-    pub const ADDRESS: u8 = 2;
+    /// The thread makes a query of SQLite. The subject is a hash of its stack, which a [`QUERY_STACK`] has defined.
+    pub const QUERY: u8 = 21;
+    /// The text is a stack for [`QUERY`]: the code object and the instruction of each frame, the innermost first.
+    /// The detail is the stack's hash.
+    pub const QUERY_STACK: u8 = 22;
 }
 
 /// The values of [`HelperSettings::callees`].
@@ -103,17 +101,6 @@ pub mod callee_mode {
     pub const AUTO: u32 = 1;
     /// Such a callee is switched off only if perfx cannot keep up, or the overhead guard asks for that.
     pub const ALL: u32 = 2;
-}
-
-/// The values of [`ExpressionStep::kind`].
-pub mod step_kind {
-    /// The expression has no more steps.
-    pub const END: u32 = 0;
-    pub const ATTRIBUTE: u32 = 1;
-    /// The step looks a string up in a dict.
-    pub const KEY: u32 = 2;
-    /// The step takes an item of a tuple or a list.
-    pub const INDEX: u32 = 3;
 }
 
 /// What the helper can send to perfx. The helper waits for a response to each request whose number is
@@ -188,45 +175,6 @@ pub struct Lease {
 impl Lease {
     /// The bits of `holder` that hold the thread's id.
     pub const HOLDER_MASK: u32 = 0x3fff_ffff;
-}
-
-/// The number of buckets in a [`ThreadTable`]. A thread's id, modulo this number, gives its bucket.
-pub const THREAD_BUCKETS: usize = 2_048;
-pub const THREADS_PER_BUCKET: usize = 16;
-/// A [`ThreadTable`] is filled to at most a quarter, so that no bucket is likely to be full.
-pub const MAX_THREADS: usize = 8_192;
-
-/// What the kernel programs must know about a thread, which they read when it waits or is sampled.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct ThreadActivity {
-    /// The token of the outermost call that the thread is running, or zero if it runs none.
-    pub outermost: u64,
-    /// While the helper takes a trap, this is the time in ticks to which the trap's readings belong.
-    /// Otherwise it is zero.
-    pub trap_ticks: u64,
-    /// The time of the thread's latest event. Only the helper uses this field and those after it.
-    pub last_ticks: u64,
-    pub id: u32,
-    /// The lane to which the thread wrote last.
-    pub lane: u16,
-    /// Non-zero if the thread's latest switch of greenlets was from a traced call to a child.
-    pub has_waiting_call: u16,
-}
-
-/// The threads that have made a traced call.
-#[repr(C)]
-pub struct ThreadTable {
-    /// Non-zero while the overhead guard wants no stack to be walked at a wait. perfx writes this.
-    pub skips_waits: u64,
-    /// The id of each thread. A place holds zero if it has never been used, and [`Self::VACATED`] once its
-    /// thread has ended.
-    pub ids: [[u32; THREADS_PER_BUCKET]; THREAD_BUCKETS],
-    pub activities: [ThreadActivity; THREAD_BUCKETS * THREADS_PER_BUCKET],
-}
-
-impl ThreadTable {
-    pub const VACATED: u32 = u32::MAX;
 }
 
 /// The helper's hash table of the calls that it has admitted and that have not ended.
@@ -357,29 +305,6 @@ impl CodeRule {
     }
 }
 
-/// A path from one of a frame's variables to a value.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Expression {
-    /// The address of the code object.
-    pub code: u64,
-    /// The byte offset of the variable in a frame of that code.
-    pub variable: u32,
-    /// The number by which perfx tells this expression's values from the others'.
-    pub label: u32,
-    pub steps: [ExpressionStep; 8],
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct ExpressionStep {
-    /// The [`step_kind`].
-    pub kind: u32,
-    pub index: i32,
-    /// The attribute's name or the key, which ends with NUL.
-    pub name: [u8; 64],
-}
-
 /// A range of lines that is timed as if it were a function.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -429,6 +354,7 @@ pub struct HelperSettings {
     pub thread_has_cframe: u32,
     pub cframe_frame: u32,
     pub frame_code: u32,
+    pub frame_previous: u32,
     pub frame_globals: u32,
     pub frame_locals: u32,
     pub frame_function: u32,

@@ -1,0 +1,1 @@
+//! Counts the queries of SQLite, which has no socket for the kernel to watch.

@@ -1,0 +1,111 @@
+//! The rule about one line that makes many round trips in each call.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use super::candidate::{Candidate, REPEATED_ROUND_TRIPS, Stake};
+use super::culprit::{Culprit, is_contention};
+use super::entries::{function_of, heaviest, total_ns};
+use super::evidence::{Calls, MIN_TAIL_CALLS};
+use crate::model::blocker::{Blocker, SQLITE};
+use crate::model::breakdown::{Breakdown, Cause, Entry, Site};
+use crate::model::origin::path_in_packages;
+use crate::text::{duration, percent, with_commas};
+
+/// A loop makes at least this many round trips in a call, all from the same place in the library.
+const MIN_ROUND_TRIPS: u64 = 10;
+/// The calls must take this long, and the loop's line must have this share of their time.
+const MIN_CALL_NS: u64 = 8_000_000;
+const MIN_SHARE: f64 = 0.2;
+/// Fewer calls than make a tail must spend this long at the line.
+const MIN_LOOP_ALONE_NS: f64 = 100e6;
+/// These folders hold the code that makes queries.
+const DATABASE_FOLDERS: [&str; 3] = ["django/db/", "sqlalchemy/", "peewee"];
+
+/// Looks for a loop in all the calls. If only some inputs set it off, it shows in the slow ones.
+pub fn candidates(calls: &Calls) -> Option<Candidate> {
+    let noun = calls.subject.noun();
+    let usual = if calls.typical.calls > 0 { &calls.typical } else { &calls.all };
+    if find_loop(usual).is_some() {
+        candidate(calls, &calls.all, noun)
+    } else {
+        candidate(calls, &calls.slow, &format!("slow {noun}"))
+    }
+}
+
+/// The round trips from one line to one peer.
+struct Loop<'a> {
+    site: &'a Site,
+    peer: &'a str,
+    round_trips: u64,
+}
+
+fn find_loop<'a>(time: &Breakdown<'a>) -> Option<Loop<'a>> {
+    // Opening a connection takes several round trips from one line too, but from different places in the library.
+    let mut counts: HashMap<_, (&Site, u64)> = HashMap::new();
+    for entry in time.entries.iter().filter(|entry| entry.round_trips > 0) {
+        if let Some((site, peer)) =
+            entry.site.filter(|site| !site.is_paging).zip(entry.blocker.and_then(Blocker::peer))
+        {
+            counts.entry((&site.place, &site.inside, peer)).or_insert((site, 0)).1 += entry.round_trips;
+        }
+    }
+    let ((.., peer), (site, repeated)) =
+        counts.iter().min_by_key(|(key, (_, count))| (Reverse(*count), *key))?;
+    let of_line = counts.iter().filter(|((place, _, other), _)| **place == site.place && other == peer);
+    let round_trips = of_line.map(|(_, (_, count))| count).sum();
+    (*repeated >= MIN_ROUND_TRIPS * time.calls).then_some(Loop { site, peer, round_trips })
+}
+
+/// `noun` says what one of the calls in `time` is.
+fn candidate(calls: &Calls, time: &Breakdown, noun: &str) -> Option<Candidate> {
+    let Loop { site, peer, round_trips } = find_loop(time)?;
+    let is_at_line = |entry: &&Entry| {
+        entry.site.is_some_and(|other| {
+            other.place == site.place || site.is_in_template && other.callers.contains(&site.place)
+        })
+    };
+    let own: Vec<Entry> = time.entries.iter().filter(|entry| !is_contention(entry.cause)).cloned().collect();
+    let mut at_line: Vec<Entry> = own.iter().filter(is_at_line).cloned().collect();
+    let loop_ns = total_ns(&at_line);
+    let is_notable = time.calls >= MIN_TAIL_CALLS || loop_ns >= MIN_LOOP_ALONE_NS;
+    if time.wall_ns < MIN_CALL_NS * time.calls || loop_ns < MIN_SHARE * total_ns(&own) || !is_notable {
+        return None;
+    }
+
+    // Only a sample shows a template's line, so the line is the one at which samples found the queries.
+    at_line.retain(|entry| site.is_in_template && is_query_in_template(entry, site));
+    let in_template = heaviest(&at_line, |entry| Some(&entry.site?.place)).and_then(|group| group[0].site);
+    let cause = if peer == SQLITE { Cause::Compute } else { Cause::Network };
+    let mut culprit = Culprit::at(cause, in_template.unwrap_or(site), loop_ns);
+    culprit.blocker = Some(Blocker::Peer(peer.to_owned()));
+
+    let mean = round_trips as f64 / time.calls as f64;
+    let how_many = with_commas(mean.round() as u64);
+    let is_even = round_trips.is_multiple_of(time.calls);
+    let what = if peer == SQLITE { "queries" } else { "round trips" };
+    let summary = format!(
+        "{}{how_many} {what} to {peer} in each {noun}, all{}, take {} ({} of its time)",
+        if is_even { "" } else { "about " },
+        culprit.location("from"),
+        duration(loop_ns / time.calls as f64),
+        percent((loop_ns / time.wall_ns as f64).min(1.0)),
+    );
+    let stake = Stake { time_ns: loop_ns, count: time.calls };
+    let mut candidate =
+        Candidate::new(REPEATED_ROUND_TRIPS, summary, Some(calls.subject), Some(culprit), stake);
+    candidate.finding.round_trips = Some(mean);
+    candidate.finding.is_estimate |= calls.is_sampled;
+    Some(candidate)
+}
+
+/// Returns whether an entry is time in queries, at a line of the template that `renderer` renders.
+fn is_query_in_template(entry: &Entry, renderer: &Site) -> bool {
+    let Some(site) = entry.site.filter(|site| function_of(&site.place) != function_of(&renderer.place))
+    else {
+        return false;
+    };
+    let library = site.inside.as_ref().and_then(|inside| path_in_packages(&inside.file));
+    entry.cause == Cause::Network
+        || library.is_some_and(|file| DATABASE_FOLDERS.iter().any(|folder| file.starts_with(folder)))
+}
