@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use super::regression::{Ratio, drift};
 use super::trace_comparison::callers::{self, CallsByCaller};
+use super::trace_comparison::round_trips::{self, CountedSide};
 use super::trace_comparison::{self, TraceSide, gaps};
 use crate::error::{Error, Result};
-use crate::model::comparison::{Comparison, Thresholds, Verdict};
+use crate::model::comparison::{Comparison, ROUND_TRIPS, Thresholds, Verdict};
 use crate::model::function_view::FunctionView;
 use crate::model::group::CallGroup;
 use crate::model::{Distribution, Environment, Measurements, Report, TestRow, Warning, WarningList};
@@ -30,6 +31,13 @@ const CURRENT: &str = "the current result";
 pub struct Verdicts {
     pub comparisons: Vec<Comparison>,
     pub warnings: WarningList,
+}
+
+/// Whether the verdicts on round trips bear on the exit code.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RoundTrips {
+    Advisory,
+    Gated,
 }
 
 /// The unit that is compared: a function's calls in one result, its calls during one test, or those of one group.
@@ -75,6 +83,7 @@ impl<'a> Item<'a> {
         match (self.test_row, self.group) {
             (Some(row), _) => row.metrics.value(key).cloned(),
             (None, Some(group)) if key == "wall_ns" => group.wall_ns.value().map(Distribution::to_f64),
+            (None, Some(group)) if key == ROUND_TRIPS => group.round_trips.value().map(Distribution::to_f64),
             (None, Some(_)) => None,
             (None, None) => self.function.metric(key),
         }
@@ -137,6 +146,14 @@ fn not_comparable(cause: String) -> Error {
     Error::refusal(cause, "compare two separate runs of the same command, on the same functions")
 }
 
+/// Makes the refusal to gate on round trips that were not counted.
+pub fn no_round_trips(cause: &str) -> Error {
+    Error::refusal(
+        format!("--fail-on-round-trips needs counts of round trips, and {cause}"),
+        "trace both versions with this perfx, with eBPF and without --timing-only. A coroutine needs --engine hook",
+    )
+}
+
 fn check_comparable(baseline: &Report, current: &Report) -> Result<()> {
     let kind = baseline.kind();
     if kind != current.kind() {
@@ -163,6 +180,16 @@ pub fn compare(
     current: &Report,
     thresholds: impl Fn(&str) -> Thresholds,
 ) -> Result<Verdicts> {
+    compare_with(baseline, current, thresholds, RoundTrips::Advisory)
+}
+
+/// Does as [`compare`], and can also gate on round trips. It then refuses results that have none to compare.
+pub fn compare_with(
+    baseline: &Report,
+    current: &Report,
+    thresholds: impl Fn(&str) -> Thresholds,
+    round_trips: RoundTrips,
+) -> Result<Verdicts> {
     check_comparable(baseline, current)?;
     let mut verdicts = Verdicts::default();
     verdicts.warnings.extend(environment_differences(baseline.environment(), current.environment()));
@@ -176,7 +203,9 @@ pub fn compare(
     for now in &current_items {
         match only_in_baseline.remove(&now.key()) {
             Some(before) => {
-                verdicts.add(&ItemPair { before, now, items_called }, thresholds(now.function.name))?;
+                let pair = ItemPair { before, now, items_called };
+                verdicts.add(&pair, thresholds(now.function.name))?;
+                verdicts.add_round_trips(&pair, round_trips);
             }
             None => only_in_current.push(now.label()),
         }
@@ -192,6 +221,14 @@ pub fn compare(
             "they have nothing in common; {}",
             some_of(&verdicts.warnings, 4)
         )));
+    }
+    if round_trips == RoundTrips::Gated && !verdicts.comparisons.iter().any(Comparison::is_of_round_trips) {
+        let has_counts = |items: &[Item]| items.iter().any(|item| item.metric(ROUND_TRIPS).is_some());
+        return Err(no_round_trips(match [has_counts(&baseline_items), has_counts(&current_items)] {
+            [false, true] => "the baseline has none",
+            [true, false] => "the current result has none",
+            _ => "no function has them in both results",
+        }));
     }
 
     verdicts.pass_on_warnings(baseline, BASELINE);
@@ -283,6 +320,27 @@ impl ItemPair<'_> {
         Ok(vec![row])
     }
 
+    /// Returns `None` unless both items are from traces.
+    fn judge_round_trips(&self, before: &Distribution<f64>, now: &Distribution<f64>) -> Option<Comparison> {
+        let before_wall = self.before.metric("wall_ns")?;
+        let now_wall = self.now.metric("wall_ns")?;
+        let mut row = round_trips::judge(
+            CountedSide { side: self.before.trace_side(&before_wall)?, counts: before },
+            CountedSide { side: self.now.trace_side(&now_wall)?, counts: now },
+        );
+        row.test = self.now.test().map(str::to_owned);
+        row.group = self.now.group_key().map(str::to_owned);
+        row.calls = Some([self.before.calls(), self.now.calls()]);
+        // A call that fails may stop before its queries, so the side with more failures looks too good.
+        let swapped = ItemPair { before: self.now, now: self.before, ..*self };
+        let (doubted, side) =
+            if row.verdict == Verdict::Regressed { (&swapped, BASELINE) } else { (self, CURRENT) };
+        if row.verdict != Verdict::Inconclusive && doubted.more_failures().is_some() {
+            row.withhold(&format!("more calls fail or hang in {side}"));
+        }
+        Some(row)
+    }
+
     fn judge_wall_time(
         &self,
         before: &Distribution<f64>,
@@ -341,6 +399,37 @@ impl Verdicts {
             }
         }
         Ok(())
+    }
+
+    /// Adds the row for the round trips, or warns that they are missing. Without the gate, code that is not
+    /// known to make any gets neither.
+    fn add_round_trips(&mut self, pair: &ItemPair, round_trips: RoundTrips) {
+        let is_advisory = round_trips == RoundTrips::Advisory;
+        let counts = [pair.before, pair.now].map(|item| item.metric(ROUND_TRIPS));
+        if is_advisory && counts.iter().flatten().all(|counts| counts.total == 0.0) {
+            return;
+        }
+        let side = match &counts {
+            [Some(before), Some(now)] => {
+                let Some(mut row) = pair.judge_round_trips(before, now) else { return };
+                row.is_advisory = is_advisory;
+                if is_advisory && row.verdict == Verdict::Regressed {
+                    row.add_note("this fails only with --fail-on-round-trips");
+                }
+                return self.comparisons.push(row);
+            }
+            [Some(_), None] => CURRENT,
+            [None, Some(_)] => BASELINE,
+            [None, None] => "both",
+        };
+        // A group lacks the counts if its function does, which has had the warning.
+        if pair.now.group.is_none() {
+            self.warnings.push(&Warning::MetricMissing {
+                metric: ROUND_TRIPS,
+                function: pair.now.label(),
+                side,
+            });
+        }
     }
 
     /// Copies the warnings of one of the two results, keeping their codes, and adds a warning for each kind

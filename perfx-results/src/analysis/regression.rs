@@ -190,6 +190,7 @@ impl Ratio {
             interval: self.estimate.bounds,
             threshold_percent,
             verdict: self.verdict(threshold_percent),
+            is_advisory: false,
             baseline_is_lower_bound: false,
             current_is_lower_bound: false,
             caller: None,

@@ -3,6 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The `metric` of the rows that compare the mean number of round trips in a call.
+pub const ROUND_TRIPS: &str = "round_trips";
+
 /// Whether a figure has changed by more than its threshold, as far as the data can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -14,15 +17,6 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// Returns whether this verdict makes the command exit with 1.
-    pub fn fails(self, fails_on_inconclusive: bool) -> bool {
-        match self {
-            Self::Regressed => true,
-            Self::Inconclusive => fails_on_inconclusive,
-            Self::Improved | Self::Unchanged => false,
-        }
-    }
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Regressed => "regressed",
@@ -68,16 +62,20 @@ pub struct Comparison {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub against: Option<String>,
     /// The figure that was compared. `wall_ns` stands for the median time of a call.
-    #[schemars(extend("examples" = ["wall_ns", "p99_wall_ns", "total_wall_ns", "calls", "peak_memory_bytes"]))]
+    #[schemars(extend("examples" = ["wall_ns", "p99_wall_ns", "total_wall_ns", "calls", "round_trips", "peak_memory_bytes"]))]
     pub metric: String,
     pub baseline: f64,
     pub current: f64,
-    /// The current value over the baseline.
+    /// The current value over the baseline. A baseline of zero counts as one.
     pub ratio: f64,
     /// The ratio's 95 % interval, or null if there is too little data to give one.
     pub interval: Option<[f64; 2]>,
     pub threshold_percent: f64,
     pub verdict: Verdict,
+    /// Whether the verdict has no bearing on the exit code. That is so for round trips, unless
+    /// `--fail-on-round-trips` was given.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_advisory: bool,
     /// Whether the baseline is only a lower bound, because its trace missed some calls.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub baseline_is_lower_bound: bool,
@@ -103,12 +101,30 @@ impl Comparison {
         matches!(self.verdict, Verdict::Regressed | Verdict::Improved)
     }
 
+    pub fn is_of_round_trips(&self) -> bool {
+        self.metric == ROUND_TRIPS
+    }
+
+    /// Returns whether this row makes the command exit with 1.
+    pub fn fails(&self, fails_on_inconclusive: bool) -> bool {
+        match self.verdict {
+            _ if self.is_advisory => false,
+            Verdict::Regressed => true,
+            Verdict::Inconclusive => fails_on_inconclusive,
+            Verdict::Improved | Verdict::Unchanged => false,
+        }
+    }
+
     /// Makes the verdict inconclusive, and adds the reason to the note.
     pub fn withhold(&mut self, reason: &str) {
         self.verdict = Verdict::Inconclusive;
+        self.add_note(reason);
+    }
+
+    pub fn add_note(&mut self, text: &str) {
         self.note = Some(match &self.note {
-            Some(note) => format!("{note}; {reason}"),
-            None => reason.to_owned(),
+            Some(note) => format!("{note}; {text}"),
+            None => text.to_owned(),
         });
     }
 }

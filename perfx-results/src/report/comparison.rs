@@ -4,7 +4,7 @@
 use std::fmt::Write as _;
 
 use super::{clip, units};
-use crate::model::comparison::Comparison;
+use crate::model::comparison::{Comparison, ROUND_TRIPS};
 use crate::model::completeness::at_least;
 use crate::text::capitalized;
 
@@ -19,6 +19,7 @@ pub fn subject(comparison: &Comparison) -> String {
         "total_wall_ns" => "total time",
         "peak_memory_bytes" => "peak memory",
         "gpu_time_ns" => "GPU time",
+        ROUND_TRIPS => "round trips per call",
         other => other,
     };
     let mut subject = format!("{metric} of {}", comparison.group.as_ref().unwrap_or(&comparison.function));
@@ -51,6 +52,15 @@ pub(super) fn interval(comparison: &Comparison) -> String {
     }
 }
 
+/// Returns whether the ratio says anything. It does not for round trips where there were none.
+pub(super) fn has_ratio(comparison: &Comparison) -> bool {
+    !comparison.is_of_round_trips() || comparison.baseline > 0.0
+}
+
+pub(super) fn ratio(comparison: &Comparison) -> String {
+    if has_ratio(comparison) { format_ratio(comparison.ratio) } else { "none".to_owned() }
+}
+
 pub(super) fn format_ratio(ratio: f64) -> String {
     match ratio {
         ..0.1 => format!("{ratio:.4}"),
@@ -61,15 +71,16 @@ pub(super) fn format_ratio(ratio: f64) -> String {
 
 /// Gives all of a comparison but its verdict, in one line with no full stop.
 pub fn sentence(comparison: &Comparison) -> String {
-    let figures = format!(
-        "{}: {} to {}, {} times (95 % interval: {}; threshold {} %)",
-        subject(comparison),
-        baseline(comparison),
-        current(comparison),
-        format_ratio(comparison.ratio),
-        interval(comparison),
-        comparison.threshold_percent
-    );
+    let mut figures = format!("{}: {} to {}", subject(comparison), baseline(comparison), current(comparison));
+    if !comparison.is_of_round_trips() {
+        let _ = write!(
+            figures,
+            ", {} times (95 % interval: {}; threshold {} %)",
+            ratio(comparison),
+            interval(comparison),
+            comparison.threshold_percent
+        );
+    }
     match &comparison.note {
         Some(note) => format!("{figures}. {}", capitalized(&clip::sentence(note))),
         None => figures,

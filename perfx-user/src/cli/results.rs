@@ -17,6 +17,9 @@ pub struct CompareOptions {
     pub current: PathBuf,
     #[command(flatten)]
     pub gate: RegressionOptions,
+    /// Exit with 1 if a traced call makes more round trips than before, too
+    #[arg(long)]
+    pub fail_on_round_trips: bool,
     #[command(flatten)]
     pub output: RunOutput,
 }

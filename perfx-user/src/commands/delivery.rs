@@ -67,7 +67,7 @@ impl Delivery {
         let is_shown = self.is_shown_to_the_user();
         self.write(report, None, fails_on_inconclusive)?;
         let failed: Vec<&Comparison> =
-            report.comparisons().iter().filter(|row| row.verdict.fails(fails_on_inconclusive)).collect();
+            report.comparisons().iter().filter(|row| row.fails(fails_on_inconclusive)).collect();
         if !is_shown {
             for row in &failed {
                 stderr::say(&format!("perfx: {}: {}", row.verdict.name(), sentence(row)));

@@ -74,7 +74,7 @@ impl Case {
             Expected::Loop(peer, round_trips) => {
                 let peer = shop.name_of(peer);
                 let finding = self.finding_about(&result, "repeated_round_trips", &peer);
-                assert_eq!(number(&finding["round_trips"]), f64::from(round_trips));
+                assert_eq!(finding["round_trips"], f64::from(round_trips));
                 self.assert_listed(&entry_point(&result)["explanation"]["peers"], &peer, round_trips);
                 if engine == HOOK {
                     self.assert_listed(&group(&result, &shop.service.key)["peers"], &peer, round_trips);
@@ -127,11 +127,11 @@ impl Case {
         let culprit = Culprit::marked(self.file, self.function);
         let is_template = culprit.function.is_none();
         let is_the_loop = |row: &&Value| row["peer"] == peer && (is_template || culprit.is_at(row));
-        let listed: f64 =
-            items(peers).iter().filter(is_the_loop).map(|row| number(&row["round_trips"])).sum();
+        let listed: u64 =
+            items(peers).iter().filter(is_the_loop).map(|row| row["round_trips"].as_u64().unwrap()).sum();
         // The line that renders a template also has the query for the list itself.
         let expected = (round_trips + u32::from(is_template)) * self.orders;
-        assert_eq!(listed, f64::from(expected), "{peers:#}");
+        assert_eq!(listed, u64::from(expected), "{peers:#}");
     }
 }
 

@@ -26,7 +26,7 @@ fn has_hidden_tail(function: &FunctionResult) -> bool {
     function.cut_calls() as f64 > MAX_CUT_SHARE * function.calls as f64
 }
 
-/// Labels the lower bounds in a comparison of times, and withholds a verdict that the unseen calls could
+/// Labels the lower bounds in a comparison, and withholds a verdict that the unseen calls could
 /// overturn. A side is `None` if it is not from a trace.
 pub fn withhold_if_censored(
     row: &mut Comparison,
@@ -35,12 +35,17 @@ pub fn withhold_if_censored(
 ) {
     row.baseline_is_lower_bound = before.is_some_and(|function| function.censored.is_some());
     row.current_is_lower_bound = now.is_some_and(|function| function.censored.is_some());
+    let figures = if row.is_of_round_trips() { "counts" } else { "times" };
     let cause = if row.current_is_lower_bound && row.verdict != Verdict::Regressed {
-        "the current trace has gaps, so its times are lower bounds and cannot rule out a regression"
+        format!(
+            "the current trace has gaps, so its {figures} are lower bounds and cannot rule out a regression"
+        )
     } else if !before.is_none_or(is_sampled_evenly) || !now.is_none_or(is_sampled_evenly) {
-        "the gaps in a trace hid work that may differ from the calls that were seen"
+        "the gaps in a trace hid work that may differ from the calls that were seen".to_owned()
     } else if before.is_some_and(has_hidden_tail) && row.verdict == Verdict::Regressed {
-        "gaps cut the baseline's long calls, so its times are lower bounds and cannot show a regression"
+        format!(
+            "gaps cut the baseline's long calls, so its {figures} are lower bounds and cannot show a regression"
+        )
     } else {
         return;
     };

@@ -14,6 +14,9 @@ const MIN_CALLS: u64 = 20;
 /// The accepted chance of a false alarm for the medians of all groups together.
 const SHARED_CHANCE: f64 = 0.025;
 
+pub const ESTIMATED: &str = "the group is estimated from stacks. Trace with --engine hook";
+pub const UNNAMED: &str = "the group has no name, so its calls may not be the same work in both traces";
+
 /// Returns whether the median of `slower` is above that of `faster`, with at most this `chance` that luck made
 /// it so.
 fn is_surely_slower(slower: &Distribution<f64>, faster: &Distribution<f64>, chance: f64) -> bool {
@@ -38,7 +41,7 @@ pub fn withhold_if_luck(before: TraceSide, now: TraceSide, median: &mut Comparis
 /// Says why a group can get no verdict at all, if that is so.
 pub fn obstacle(before: &CallGroup, now: &CallGroup) -> Option<String> {
     if before.is_estimate || now.is_estimate {
-        Some("the group is estimated from stacks. Trace with --engine hook".to_owned())
+        Some(ESTIMATED.to_owned())
     } else if before.calls.min(now.calls) < MIN_CALLS {
         Some(format!("a group needs {MIN_CALLS} calls in each trace. Trace more calls"))
     } else {
@@ -49,6 +52,6 @@ pub fn obstacle(before: &CallGroup, now: &CallGroup) -> Option<String> {
 /// Withholds the changes of a group that has no name, since other routes may be in it than before.
 pub fn withhold_if_unnamed(group: &CallGroup, rows: &mut [Comparison]) {
     for row in rows.iter_mut().filter(|row| row.has_changed() && !group.is_named()) {
-        row.withhold("the group has no name, so its calls may not be the same work in both traces");
+        row.withhold(UNNAMED);
     }
 }

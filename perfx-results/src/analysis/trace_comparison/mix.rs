@@ -16,7 +16,7 @@ const MAX_VALUES: f64 = 20_000.0;
 const MIN_SHIFT: f64 = 0.05;
 const MIN_ERRORS: f64 = 3.0;
 
-fn by_key(function: &FunctionResult) -> HashMap<&str, &CallGroup> {
+pub fn by_key(function: &FunctionResult) -> HashMap<&str, &CallGroup> {
     function.groups.iter().map(|group| (group.key.as_str(), group)).collect()
 }
 

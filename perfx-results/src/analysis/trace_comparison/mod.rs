@@ -8,6 +8,9 @@ pub mod callers;
 pub mod gaps;
 mod groups;
 mod mix;
+pub mod round_trips;
+#[cfg(test)]
+mod round_trips_tests;
 mod side;
 #[cfg(test)]
 mod simulation;

@@ -19,12 +19,12 @@ fn draw(calls: usize, mut one: impl FnMut(usize) -> f64) -> Vec<f64> {
     (0..calls).map(&mut one).collect()
 }
 
-fn in_whole_nanoseconds(times: &[f64]) -> Distribution {
+pub fn in_whole_nanoseconds(times: &[f64]) -> Distribution {
     distribution(times).unwrap().map(|time| time.round() as u64)
 }
 
 /// Makes a function that was seen throughout, with calls of these lengths in this order.
-fn function(name: &str, times: &[f64]) -> Value {
+pub fn function(name: &str, times: &[f64]) -> Value {
     let period = |times: &[f64]| {
         let max_ns = times.iter().copied().fold(0.0, f64::max) as u64;
         json!({"start_ns": 0, "length_ns": 1, "calls": times.len(), "errors": 0, "median_ns": 0, "p99_ns": 0, "max_ns": max_ns})
@@ -45,7 +45,7 @@ fn function(name: &str, times: &[f64]) -> Value {
 }
 
 /// Makes a trace of ten seconds of a running process.
-fn trace(functions: &[Value]) -> Value {
+pub fn trace(functions: &[Value]) -> Value {
     json!({
         "format": "perfx-result", "version": 1, "kind": "trace", "duration_ns": 10_000_000_000_u64,
         "ended_by": "duration", "environment": Environment::default(), "functions": functions,
@@ -62,7 +62,7 @@ fn of_calls(times: &[f64]) -> Value {
     trace(&[function("f", times)])
 }
 
-fn as_a_command(mut trace: Value) -> Value {
+pub fn as_a_command(mut trace: Value) -> Value {
     trace["ended_by"] = "target_exit".into();
     trace["target"] = json!({"pid": 7, "command": ["python", "job.py"], "exit_status": 0});
     trace
@@ -70,7 +70,7 @@ fn as_a_command(mut trace: Value) -> Value {
 
 /// Marks the first function as censored: gaps cut `cut_calls` of its calls, and the trace saw the shares
 /// `time_seen` of the time and `work_seen` of the work.
-fn cut(mut trace: Value, cut_calls: u64, time_seen: f64, work_seen: f64) -> Value {
+pub fn cut(mut trace: Value, cut_calls: u64, time_seen: f64, work_seen: f64) -> Value {
     let function = &mut trace["functions"][0];
     function["censored"] =
         json!({"longest_window_ns": 50_000_000, "cut_calls": cut_calls, "longest_cut_ns": 1});
@@ -103,12 +103,16 @@ fn requests(
     trace
 }
 
-fn compared(before: &Value, now: &Value) -> Verdicts {
-    let [before, now] = [("before", before), ("now", now)].map(|(id, trace)| {
+pub fn reports(before: &Value, now: &Value) -> [Report; 2] {
+    [("before", before), ("now", now)].map(|(id, trace)| {
         let mut trace = trace.clone();
         trace["run_id"] = id.into();
         Report::from_json(&trace, None).unwrap()
-    });
+    })
+}
+
+fn compared(before: &Value, now: &Value) -> Verdicts {
+    let [before, now] = reports(before, now);
     compare(&before, &now, |_| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 }).unwrap()
 }
 

@@ -135,7 +135,7 @@ fn completed_command(trace: &Trace) -> Option<&[String]> {
 
 /// Returns whether both sides are the same test or the same completed command, and merge the same number of
 /// runs.
-fn is_the_same_work(before: TraceSide, now: TraceSide) -> bool {
+pub fn is_the_same_work(before: TraceSide, now: TraceSide) -> bool {
     let command = completed_command(before.trace);
     let is_the_same_command = command.is_some() && command == completed_command(now.trace);
     before.trace.merged_from.len() == now.trace.merged_from.len() && (now.is_one_test || is_the_same_command)

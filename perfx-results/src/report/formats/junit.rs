@@ -35,9 +35,10 @@ fn allowed_in_xml(text: &str) -> String {
 /// Names the element that marks a test case as not having passed.
 fn outcome(compared: &Comparison, options: RenderOptions) -> Option<&'static str> {
     match compared.verdict {
-        verdict if verdict.fails(options.fails_on_inconclusive) => Some(FAILURE),
-        Verdict::Inconclusive => Some(SKIPPED),
-        _ => None,
+        _ if compared.fails(options.fails_on_inconclusive) => Some(FAILURE),
+        // A regression that does not fail is advisory.
+        Verdict::Inconclusive | Verdict::Regressed => Some(SKIPPED),
+        Verdict::Improved | Verdict::Unchanged => None,
     }
 }
 

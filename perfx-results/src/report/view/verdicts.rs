@@ -30,6 +30,12 @@ fn headline(comparisons: &[Comparison], worst: &Comparison) -> Headline {
     let text = match (worst.verdict, number_with(worst.verdict)) {
         (Verdict::Unchanged, _) => "Nothing changed by more than its threshold".to_owned(),
         (Verdict::Inconclusive, _) => "The data can neither show a regression nor rule one out".to_owned(),
+        (_, 1) if worst.is_of_round_trips() => format!(
+            "The {} {verdict}, from {} to {}",
+            comparison::subject(worst),
+            comparison::baseline(worst),
+            comparison::current(worst)
+        ),
         (_, 1) => format!(
             "The {} {verdict}, to {} times the baseline",
             comparison::subject(worst),
@@ -52,6 +58,11 @@ fn evidence_card(comparisons: &[Comparison], worst: &Comparison) -> Card {
     let as_bad = with_verdict(comparisons, worst.verdict).take(MAX_IN_EVIDENCE);
     let mut facts: Vec<Fact> = as_bad.map(comparison::sentence).map(Fact::list_item).collect();
     match worst.verdict {
+        Verdict::Regressed if worst.is_of_round_trips() => {
+            facts.push(Fact::advice(
+                "See the peers in the current trace's report, which has the line of each round trip",
+            ));
+        }
         Verdict::Regressed => facts.push(Fact::advice(
             "Trace or benchmark both versions, and compare their splits of the time and their hot lines",
         )),
@@ -111,7 +122,7 @@ fn table<'a>(comparisons: impl Iterator<Item = &'a Comparison>) -> TableBuilder<
         })
         .column(Column::figure("baseline"), |row| comparison::baseline(row))
         .column(Column::figure("current"), |row| comparison::current(row))
-        .column(Column::figure("ratio").width(6), |row| format_ratio(row.ratio))
+        .column(Column::figure("ratio").width(6), |row| comparison::ratio(row))
         .column(Column::words("95 % interval").after("  ").width(14), |row| comparison::interval(row))
         .column(Column::figure("threshold").detail(), |row| format!("{} %", row.threshold_percent))
         .sparse_column(Column::words("note").shown(Visibility::SUMMARY_ONLY).below(4).wrapping(), |row| {
@@ -123,7 +134,9 @@ fn table<'a>(comparisons: impl Iterator<Item = &'a Comparison>) -> TableBuilder<
 pub fn section(comparisons: &[Comparison]) -> Option<Section> {
     let worst = worst_first(comparisons).next()?;
     let mut cards = vec![evidence_card(comparisons, worst)];
-    cards.extend(worst_first(comparisons).take(MAX_CHARTS).map(chart_card));
+    cards.extend(
+        worst_first(comparisons).take(MAX_CHARTS).filter(|row| comparison::has_ratio(row)).map(chart_card),
+    );
 
     // The summary has every row, in the result's order. The full report may have to cut the table
     // short, so it starts with the worst.

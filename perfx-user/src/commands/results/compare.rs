@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use perfx_results::analysis::comparison::{self, Operand, Verdicts};
+use perfx_results::analysis::comparison::{self, Operand, RoundTrips, Verdicts};
 use perfx_results::error::{Error, Result};
 use perfx_results::model::ComparisonRun;
 use perfx_results::model::run::Run;
@@ -23,8 +23,11 @@ pub fn compare(options: &CompareOptions) -> Result<ExitCode> {
     let current = ComparableFile::read(&options.current)?;
     let verdicts = match (baseline.operand(), current.operand()) {
         (Operand::Report(baseline), Operand::Report(current)) => {
-            comparison::compare(baseline, current, thresholds)
+            let round_trips =
+                if options.fail_on_round_trips { RoundTrips::Gated } else { RoundTrips::Advisory };
+            comparison::compare_with(baseline, current, thresholds, round_trips)
         }
+        _ if options.fail_on_round_trips => Err(comparison::no_round_trips("a file has only a wall time")),
         // Two full results are told apart by their run ids. A file that holds only a wall time has no such
         // id, so only the paths can show that it is being compared with itself.
         _ if is_same_file(&options.baseline, &options.current) => {
