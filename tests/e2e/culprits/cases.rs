@@ -19,6 +19,8 @@ pub enum Expected {
     NoFinding,
     /// There is no finding. Each call has this many round trips, though it waits far more often.
     Stream(u32),
+    /// The calls may be slow, but they are not accused of a loop of queries.
+    NoLoop,
     /// One line makes this many round trips in each call.
     Loop(Peer, u32),
     /// The same, but the count may be an estimate, as for a coroutine or a worker thread.
@@ -70,6 +72,10 @@ impl Case {
                     entry_point(&result)["metrics"]["round_trips"]["total"],
                     round_trips * self.orders
                 );
+            }
+            Expected::NoLoop => {
+                let is_loop = |finding: &Value| finding["code"] == "repeated_round_trips";
+                assert!(!items(&result["findings"]).iter().any(is_loop), "a stream is accused of a loop");
             }
             Expected::Loop(peer, round_trips) => {
                 let peer = shop.name_of(peer);

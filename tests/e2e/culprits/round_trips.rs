@@ -1,6 +1,6 @@
 //! A query in a loop is named with its line, its peer and its count. A batch or a stream is not accused.
 
-use super::cases::Expected::{EstimatedLoop, Loop, Stream};
+use super::cases::Expected::{EstimatedLoop, Loop, NoLoop, Stream};
 use super::cases::{Case, check_cases};
 use super::shop::Peer::{Postgres, Redis, Sqlite};
 use super::shop::{DJANGO, FASTAPI_ON_ASYNCIO, FASTAPI_ON_UVLOOP, FLASK, Shop};
@@ -66,6 +66,7 @@ fn a_redis_command_in_a_loop_is_named_and_a_pipeline_is_not() {
 fn a_streamed_result_is_not_accused() {
     let reply = Case { expected: Stream(1), ..Case::healthy("stream_one_reply") };
     let cursor = Case::healthy("stream_from_a_cursor");
+    let export = Case { orders: 5, expected: NoLoop, ..Case::healthy("export_from_a_cursor") };
     let mut shop = Shop::start(FLASK, "psycopg_queries", "postgres");
-    check_cases(&mut shop, &[reply, cursor], &[(reply, WATCH), (cursor, HOOK)]);
+    check_cases(&mut shop, &[reply, cursor, export], &[(reply, WATCH), (cursor, HOOK), (export, WATCH)]);
 }

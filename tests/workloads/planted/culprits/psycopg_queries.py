@@ -57,3 +57,12 @@ def stream_from_a_cursor(number):
         cursor.itersize = 500
         cursor.execute(query)
         return sum(row for row, _ in cursor)
+
+
+@served
+def export_from_a_cursor(number):
+    """Fetches 20 batches of 2,000 rows, which is the size that Django's `iterator` uses."""
+    with by_tcp.transaction(), by_tcp.cursor("export") as cursor:
+        cursor.itersize = 2000
+        cursor.execute("SELECT n, 'Book ' || n FROM generate_series(1, 40000) n")
+        return sum(row for row, _ in cursor)
