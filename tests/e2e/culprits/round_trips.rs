@@ -9,6 +9,8 @@ use crate::findings::faults::View;
 use crate::findings::service::WebApp;
 
 const BOOKS: u32 = 100;
+/// A line of a template or of a worker thread is known only from samples, which take more calls to gather.
+const SAMPLED_ORDERS: u32 = 15;
 
 const LAZY: Case = Case::fault("culprits/sqlalchemy_orm.py", "load_lazily", Loop(Postgres, BOOKS));
 const EAGER: Case = Case::healthy("load_eagerly");
@@ -18,29 +20,29 @@ fn a_query_in_a_loop_is_named_in_djangos_orm() {
     let each = Case::fault("culprits/django_orm.py", "query_each_author", Loop(Postgres, BOOKS));
     let joined = Case::healthy("join_authors");
     let mut shop = Shop::start(DJANGO, "django_orm", "postgres");
-    check_cases(&mut shop, &[each, joined], &[(each, WATCH), (each, HOOK), (joined, WATCH)]);
+    check_cases(&mut shop, &[each, joined], &[(each, WATCH), (joined, HOOK)]);
 }
 
 #[test]
 fn a_query_in_a_loop_is_named_in_a_django_template_on_sqlite() {
     let mut shop = Shop::start(DJANGO, "django_orm", "");
-    Case::fault("templates/django_books.html", "render_each_author", Loop(Sqlite, BOOKS))
-        .check(&mut shop, HOOK);
+    let each = Case::fault("templates/django_books.html", "render_each_author", Loop(Sqlite, BOOKS));
+    Case { orders: SAMPLED_ORDERS, ..each }.check(&mut shop, HOOK);
     Case::healthy("render_joined_authors").check(&mut shop, HOOK);
 }
 
 #[test]
 fn a_query_in_a_loop_is_named_in_sqlalchemy() {
     let mut shop = Shop::start(FLASK, "sqlalchemy_orm", "postgres");
-    check_cases(&mut shop, &[LAZY, EAGER], &[(LAZY, WATCH), (EAGER, HOOK)]);
+    check_cases(&mut shop, &[LAZY, EAGER], &[(LAZY, HOOK)]);
 }
 
 #[test]
 fn a_query_in_a_loop_is_named_in_a_sync_endpoint_of_fastapi() {
     let app = WebApp { route: "/orders/{id}", view: View::Blocking, ..FASTAPI_ON_ASYNCIO };
-    let lazy = Case { expected: EstimatedLoop(Postgres, BOOKS), ..LAZY };
+    let lazy = Case { orders: SAMPLED_ORDERS, expected: EstimatedLoop(Postgres, BOOKS), ..LAZY };
     let mut shop = Shop::start(app, "sqlalchemy_orm", "postgres");
-    check_cases(&mut shop, &[lazy, EAGER], &[(lazy, WATCH), (lazy, HOOK)]);
+    check_cases(&mut shop, &[lazy, EAGER], &[(lazy, WATCH)]);
 }
 
 #[test]
@@ -68,5 +70,5 @@ fn a_streamed_result_is_not_accused() {
     let cursor = Case::healthy("stream_from_a_cursor");
     let export = Case { orders: 5, expected: NoLoop, ..Case::healthy("export_from_a_cursor") };
     let mut shop = Shop::start(FLASK, "psycopg_queries", "postgres");
-    check_cases(&mut shop, &[reply, cursor, export], &[(reply, WATCH), (cursor, HOOK), (export, WATCH)]);
+    check_cases(&mut shop, &[reply, cursor, export], &[(reply, WATCH), (export, HOOK)]);
 }

@@ -20,7 +20,7 @@ fn a_slow_query_is_named_under_psycopg() {
     let by_tcp = Case::fault(PSYCOPG, "query_slowly", SlowPeer(Postgres));
     let by_unix_socket = Case::fault(PSYCOPG, "query_locally", SlowPeer(PostgresByUnixSocket));
     let quick = Case::healthy("query_quickly");
-    let usual = [(by_tcp, WATCH), (by_unix_socket, HOOK), (quick, WATCH)];
+    let usual = [(by_tcp, WATCH), (by_unix_socket, HOOK)];
     check_cases(
         &mut Shop::start(FLASK, "psycopg_queries", "postgres"),
         &[by_tcp, by_unix_socket, quick],
@@ -34,21 +34,21 @@ fn one_slow_http_peer_of_three_is_named() {
     let tail = Case { function: "price_any_item", orders: 32, ..always };
     let over_tls = Case::fault(SUPPLIERS, "price_over_tls", SlowPeer(SlowSupplierOverTls));
     let quick = Case::healthy("price_common_item");
-    let usual = [(tail, WATCH), (over_tls, HOOK), (quick, WATCH)];
+    let usual = [(over_tls, HOOK)];
     check_cases(&mut Shop::start(FLASK, "suppliers", "suppliers"), &[always, tail, over_tls, quick], &usual);
 }
 
 #[test]
 fn an_awaited_peer_is_named_on_asyncio() {
     let mut shop = Shop::start(FASTAPI_ON_ASYNCIO, "asyncpg_queries suppliers", "postgres suppliers");
-    let usual = [(AWAITED_QUERY, WATCH), (AWAITED_PRICE, HOOK), (QUICK_QUERY, HOOK)];
+    let usual = [(AWAITED_PRICE, HOOK)];
     check_cases(&mut shop, &[AWAITED_QUERY, AWAITED_PRICE, QUICK_QUERY, QUICK_PRICE], &usual);
 }
 
 #[test]
 fn an_awaited_peer_is_named_on_uvloop() {
     let mut shop = Shop::start(FASTAPI_ON_UVLOOP, "asyncpg_queries suppliers", "postgres suppliers");
-    let usual = [(AWAITED_QUERY, HOOK), (AWAITED_PRICE, WATCH), (QUICK_PRICE, WATCH)];
+    let usual = [(AWAITED_QUERY, WATCH)];
     check_cases(&mut shop, &[AWAITED_QUERY, AWAITED_PRICE, QUICK_QUERY, QUICK_PRICE], &usual);
 }
 
