@@ -28,6 +28,7 @@ pub mod eval_frames;
 mod fake_memory;
 pub mod hook;
 pub mod native;
+pub mod page_faults;
 pub mod process;
 pub mod python;
 #[cfg(not(target_arch = "bpf"))]

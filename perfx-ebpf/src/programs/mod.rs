@@ -6,6 +6,7 @@ mod gpu_driver;
 mod hook;
 mod lifecycle;
 mod native;
+mod page_faults;
 mod pytest;
 mod samples;
 mod scheduler;

@@ -13,7 +13,7 @@ use super::gates::BpfGates;
 use super::loader::BpfObject;
 use super::record_ring::{CallRecords, RecordRing};
 use super::telemetry::Telemetry;
-use super::telemetry::sampler::{self, CpuSampler};
+use super::telemetry::sampler::{self, CpuSampler, PageFaultSampler};
 use super::uprobe_calibration;
 use super::uprobes::Uprobes;
 use super::watchpoints::Calibration;
@@ -43,6 +43,7 @@ pub struct BpfBackend {
     telemetry: Telemetry,
     costs: Cell<ProbeCosts>,
     sampler: RefCell<CpuSampler>,
+    _page_faults: Option<PageFaultSampler>,
 }
 
 impl BpfBackend {
@@ -56,6 +57,7 @@ impl BpfBackend {
         }
         if needs.counters.is_some() {
             slow_to_verify.extend(["explain_sched_switch", "explain_sched_waking", "sample_calls"]);
+            slow_to_verify.push(PageFaultSampler::PROGRAM);
         }
         kernel.load_in_parallel(&slow_to_verify, needs.uprobe_programs);
         // The scheduler's programs are attached before any probe fires, so that they see the exit of every
@@ -83,16 +85,24 @@ impl BpfBackend {
         kernel.scope.change(|scope| scope.samples_copies = slows_copies.into())?;
 
         let mut sampler = CpuSampler::default();
+        let mut page_faults = None;
         if telemetry.availability.explanations.is_ok() {
             sampler = CpuSampler::new(&kernel, "sample_calls", sampler::PERIOD_NS)?;
             sampler.add_user()?;
+            page_faults = Some(PageFaultSampler::start(&kernel)?);
         } else if needs.replays {
             sampler = CpuSampler::new(&kernel, "update_clock", sampler::PERIOD_NS)?;
             sampler.add_user()?;
         } else if slows_copies {
             sampler = CpuSampler::new(&kernel, "sample_copying", sampler::PERIOD_NS)?;
         }
-        Ok(Self { kernel, telemetry, costs: Cell::new(costs), sampler: RefCell::new(sampler) })
+        Ok(Self {
+            kernel,
+            telemetry,
+            costs: Cell::new(costs),
+            sampler: RefCell::new(sampler),
+            _page_faults: page_faults,
+        })
     }
 
     /// Records that one process's watchpoints have been armed or disarmed. When calls are only timed, the CPU
