@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use perfx_results::model::breakdown::Place;
+use perfx_results::model::origin::{is_console_script, package_of};
 
 use super::samples::{Frame, ProcessSamples, Stack, ThreadSamples};
 use crate::cpython::frameworks::{is_launcher, is_main_loop};
@@ -34,7 +35,7 @@ impl<'a> OwnCode<'a> {
 
     pub fn contains(&self, frame: &Frame) -> bool {
         frame.origin == Origin::Application
-            || self.package.is_some() && top_package(&frame.function.file) == self.package
+            || self.package.is_some() && package_of(&frame.function.file) == self.package
     }
 }
 
@@ -42,24 +43,19 @@ impl<'a> OwnCode<'a> {
 /// `__main__`, or as a command that an installer has written.
 fn installed_package(stack: &Stack) -> Option<&str> {
     let script = stack.iter().find(|frame| frame.origin != Origin::StandardLibrary)?;
-    let (folder, name) = script.function.file.rsplit_once('/')?;
-    let is_command = folder.ends_with("/bin") && !name.contains('.');
-    if script.origin != Origin::Package && !is_command {
+    if script.origin != Origin::Package
+        && !is_console_script(&script.function.file, &script.function.function)
+    {
         return None;
     }
     // A package that the user's own function has called is a library, whatever started the program.
     let is_own_function = |frame: &Frame| frame.origin == Origin::Application && !is_module(frame);
     let outer = stack.iter().take_while(|frame| !is_own_function(frame));
-    outer.filter_map(|frame| top_package(&frame.function.file)).find(|package| !is_launcher(package))
+    outer.filter_map(|frame| package_of(&frame.function.file)).find(|package| !is_launcher(package))
 }
 
 fn is_module(frame: &Frame) -> bool {
     &*frame.function.function == "<module>"
-}
-
-fn top_package(file: &str) -> Option<&str> {
-    let (_, path) = file.rsplit_once("-packages/")?;
-    path.split(['/', '.']).next()
 }
 
 /// Returns the functions that are worth tracing, the most important first. `has_selector` says whether a
