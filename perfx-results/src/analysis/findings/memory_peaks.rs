@@ -1,13 +1,47 @@
 //! The rule about a call that grows its process.
 
-use super::candidate::Candidate;
+use super::candidate::{Candidate, MEMORY_PEAK, Stake};
+use super::culprit::Culprit;
 use super::evidence::Subject;
+use crate::model::breakdown::{Cause, Entry, Site};
+use crate::text::{bytes, count, percent};
 
-/// The growth in the calls of one subject.
+/// The calls of one subject that have grown their process at one culprit. The sizes are estimates.
 pub struct MemoryPeak<'a> {
     pub subject: Subject<'a>,
+    pub calls: u64,
+    /// The time at stake in all those calls.
+    pub time_ns: u64,
+    /// The most that one call held at once, and the sites at which that was faulted in.
+    pub bytes: u64,
+    pub bytes_by_site: Vec<(&'a Site, f64)>,
+    /// Whether the calls were suspended, so that the size may be that of several of them together.
+    pub may_overlap: bool,
 }
 
-pub fn candidates(_peaks: &[MemoryPeak]) -> Vec<Candidate> {
-    Vec::new()
+pub fn candidates(peaks: &[MemoryPeak]) -> Vec<Candidate> {
+    peaks.iter().filter_map(candidate).collect()
+}
+
+fn candidate(peak: &MemoryPeak) -> Option<Candidate> {
+    // The culprit is found as for time, with a site's share of the bytes in place of its time.
+    let entry =
+        |&(site, bytes): &(_, f64)| Entry::new(Cause::Memory, Some(site), bytes / peak.bytes as f64, 1);
+    let culprit = Culprit::of(&peak.bytes_by_site.iter().map(entry).collect::<Vec<_>>())?;
+    let share = culprit.time_ns;
+
+    let calls = count(peak.calls, peak.subject.noun());
+    let size = format!("{}about {}", if peak.calls > 1 { "up to " } else { "" }, bytes(peak.bytes as f64));
+    let claim = if peak.may_overlap {
+        format!("the process grew by {size} during {calls}")
+    } else {
+        format!("{calls} grew the process by {size}")
+    };
+    let part = if share < 0.9 { format!("{} of that ", percent(share)) } else { String::new() };
+    let summary = format!("{claim}, {part}{}", culprit.describe());
+    let stake = Stake { time_ns: peak.time_ns as f64, count: peak.calls };
+    let mut candidate = Candidate::new(MEMORY_PEAK, summary, Some(peak.subject), Some(culprit), stake);
+    candidate.finding.bytes = Some(peak.bytes);
+    candidate.finding.is_estimate = true;
+    Some(candidate)
 }
