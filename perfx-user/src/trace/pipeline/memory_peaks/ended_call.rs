@@ -90,11 +90,13 @@ impl EndedCall {
         for rise in rises::find(&growths) {
             let before_bytes = growths[rise.peak].resident_pages.saturating_sub(rise.pages) * PAGE_BYTES;
             let least_bytes = ((before_bytes as f64 * MIN_SHARE) as u64).clamp(MIN_BYTES, LARGE_BYTES);
-            if rise.pages * PAGE_BYTES >= least_bytes && !self.is_start_up(&rise, faults[rise.peak]) {
-                let peak = self.own_part(&rise, &faults, &growths, symbolizer);
-                if peak.bytes >= least_bytes {
-                    peaks.push(peak);
-                }
+            if rise.pages * PAGE_BYTES < least_bytes || self.is_start_up(&rise, faults[rise.peak]) {
+                continue;
+            }
+            if let Some(peak) = self.own_part(&rise, &faults, &growths, symbolizer)
+                && peak.bytes >= least_bytes
+            {
+                peaks.push(peak);
             }
         }
         peaks
@@ -109,8 +111,22 @@ impl EndedCall {
         self.is_warm_up && is_early && !is_freed
     }
 
-    fn own_part(&self, rise: &Rise, faults: &[&Fault], growths: &[Growth], symbolizer: &Symbolizer) -> Peak {
+    /// Returns `None` if none of the rise's faults is the call's own, as for most calls that are open during one.
+    fn own_part(
+        &self,
+        rise: &Rise,
+        faults: &[&Fault],
+        growths: &[Growth],
+        symbolizer: &Symbolizer,
+    ) -> Option<Peak> {
         let is_own = |fault: &Fault| symbolizer.site(fault.site).is_some_and(|site| self.owns(fault, site));
+        let mut own_faults = faults[rise.first..=rise.peak].iter().filter(|fault| is_own(fault));
+        let mut previous_ns = own_faults.next()?.at_ns;
+        let mut time_ns = 0;
+        for fault in own_faults {
+            time_ns += (fault.at_ns - previous_ns).min(MAX_GAP_NS);
+            previous_ns = fault.at_ns;
+        }
         let source = |index: usize| (is_own(faults[index]), faults[index].site);
         let mut bytes_by_site = BTreeMap::new();
         for ((is_own, site), pages) in rise.divide(growths, source) {
@@ -118,13 +134,7 @@ impl EndedCall {
                 bytes_by_site.insert(site, pages * PAGE_BYTES as f64);
             }
         }
-        let mut time_ns = 0;
-        let mut previous_ns = self.start_ns;
-        for fault in faults[rise.first..=rise.peak].iter().filter(|fault| is_own(fault)) {
-            time_ns += (fault.at_ns - previous_ns).min(MAX_GAP_NS);
-            previous_ns = fault.at_ns;
-        }
-        Peak { bytes: bytes_by_site.values().sum::<f64>() as u64, bytes_by_site, time_ns }
+        Some(Peak { bytes: bytes_by_site.values().sum::<f64>() as u64, bytes_by_site, time_ns })
     }
 
     fn owns(&self, fault: &Fault, site: &Site) -> bool {
