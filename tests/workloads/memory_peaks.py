@@ -92,11 +92,18 @@ def grow_in_three_threads():
         thread.join()
 
 
+def spike_after(event):
+    event.wait()
+    spike()
+
+
 async def awaited_spike(in_worker):
     await asyncio.sleep(0)
     for _ in range(2):
         if in_worker:
-            await asyncio.to_thread(spike)
+            suspended = threading.Event()
+            asyncio.get_running_loop().call_soon(suspended.set)
+            await asyncio.to_thread(spike_after, suspended)
         else:
             spike()
 
