@@ -14,7 +14,7 @@
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-use crate::hook::{MAX_FUNCTIONS, TEXT_BYTES, action};
+use crate::hook::{MAX_FUNCTIONS, TEXT_BYTES, VALUE_BYTES, action};
 
 pub const RINGS: usize = 1_024;
 pub const LANES: usize = 64;
@@ -68,7 +68,11 @@ impl Event {
 
     /// Returns the length of the text that follows an event which has some.
     pub fn text_length(self) -> usize {
-        usize::from(self.subject as u16).min(TEXT_BYTES)
+        usize::from(self.subject as u16).min(if self.action() == action::VALUE {
+            VALUE_BYTES
+        } else {
+            TEXT_BYTES
+        })
     }
 
     /// Returns the event's whole time, given any time within a few weeks of it.

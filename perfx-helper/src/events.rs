@@ -1,6 +1,7 @@
 //! Records when a frame stops or resumes, and when the blocks in it open or close.
 
 use core::ffi::{CStr, c_int};
+use core::ptr::null_mut;
 
 use crate::blocks::{EDGE_ACTIONS, selected_blocks};
 use crate::hook::{CodeRule, NO_FUNCTION, action, flag};
@@ -16,11 +17,23 @@ use crate::{greenlets, values};
 /// function. Returns whether the function's call is admitted.
 #[inline(always)]
 pub unsafe fn leave(rule: &CodeRule, frame: Object, block_action: u8, function_action: u8) -> bool {
+    leave_with_result(rule, frame, block_action, function_action, null_mut)
+}
+
+/// Does what [`leave`] does, for a frame that may be returning. `result` gives what it returns, or null.
+#[inline(always)]
+pub unsafe fn leave_with_result(
+    rule: &CodeRule,
+    frame: Object,
+    block_action: u8,
+    function_action: u8,
+    result: impl FnOnce() -> Object,
+) -> bool {
     if rule.blocks != 0 {
         leave_blocks(rule.blocks, frame, block_action);
     }
-    if rule.flags & flag::HAS_EXPRESSIONS != 0 && matches!(function_action, action::RETURN | action::RAISE) {
-        values::report(rule.code, rule.function, frame);
+    if rule.flags & flag::HAS_EXPRESSIONS != 0 {
+        values::report_at_end(rule.code, rule.function, frame, function_action, result());
     }
     rule.function != NO_FUNCTION && report(function_action, frame, rule.function)
 }

@@ -18,4 +18,5 @@ mod packaging;
 mod selectors;
 mod support;
 mod targets;
+mod values;
 mod without_root;

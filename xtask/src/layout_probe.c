@@ -227,6 +227,8 @@ static void frames(void) {
 static void functions(void) {
     VALUE("code.return_opcode", RETURN_VALUE);
     FIELD("code.flags", PyCodeObject, co_flags);
+    FIELD("code.positional_count", PyCodeObject, co_argcount);
+    FIELD("code.keyword_only_count", PyCodeObject, co_kwonlyargcount);
     FIELD("code.constants", PyCodeObject, co_consts);
     FIELD("code.names", PyCodeObject, co_names);
     CHECKED("code.name", PyCodeObject, co_name, code_object.name);

@@ -7,10 +7,9 @@
 //!
 //! The helper compiles this module too, so it must not use any other module or crate.
 
-mod expression;
+pub mod expressions;
 mod threads;
 
-pub use self::expression::*;
 pub use self::threads::*;
 
 pub const MAX_RULES: usize = 8_192;
@@ -32,6 +31,8 @@ pub const NO_FUNCTION: u16 = u16::MAX;
 
 /// The size of an event's text, such as the id of a pytest test, beyond which it is cut short.
 pub const TEXT_BYTES: usize = 1_024;
+/// The same for [`action::VALUE`], whose text has a token and then the value.
+pub const VALUE_BYTES: usize = 8 + 4 * expressions::MAX_VALUE_CHARACTERS;
 /// The name of the [`Lease`]'s file, which lies beside the helper's.
 pub const LEASE_FILE: &str = "lease";
 pub const PATH_BYTES: usize = 64;
@@ -79,8 +80,8 @@ pub mod action {
     pub const GAP: u8 = 16;
     /// This is like [`GAP`], but the cause is that the ring had no room for an event of an admitted call.
     pub const OVERFLOW: u8 = 17;
-    /// An expression's value in the call that is about to end. The text is the value. The detail has the
-    /// [`super::value_kind`] in its low byte, and [`super::Expression::label`] above that.
+    /// A value of a call that has just started or is about to end. The event has text, and its detail is a
+    /// [`crate::hook::expressions::ValueHeader`].
     pub const VALUE: u8 = 18;
     /// A callee is about to be used. The text is its module, its name and its file, with NUL between them. The
     /// detail has its id in the low 16 bits, then a bit that says whether it is the user's own, and then its line.
@@ -269,7 +270,7 @@ pub mod flag {
     pub const COPY: u16 = 16;
     /// From 3.12, the helper has switched some of the code's events off, because its calls are not admitted.
     pub const SWITCHED_OFF: u16 = 32;
-    /// The helper evaluates the code's entries in [`super::Mailbox::expressions`] as each call ends.
+    /// The code has a plan in [`super::Mailbox::expressions`].
     pub const HAS_EXPRESSIONS: u16 = 64;
 }
 
@@ -347,7 +348,6 @@ pub struct HelperSettings {
     pub times_own_code: u32,
     pub object_class: u32,
     pub class_flags: u32,
-    pub class_descriptor_get: u32,
     pub class_name: u32,
     pub class_finalizer: u32,
     pub thread_frame: u32,
@@ -449,8 +449,6 @@ pub struct Mailbox {
     pub cpu_reading_ticks: u64,
     /// A callee is short if its calls take fewer ticks than this on average.
     pub short_callee_ticks: u64,
-    /// The number of entries in `expressions`. perfx writes it after them.
-    pub expression_count: u64,
     /// The path of the [`Lease`]'s file. If it is empty, the file is beside the helper's.
     pub lease_path: [u8; PATH_BYTES],
     /// The file to open for [`arena_source::PATH`].
@@ -469,7 +467,7 @@ pub struct Mailbox {
     /// The modules, files and functions about which the helper sends requests. Each entry begins with an
     /// [`interest`] and ends with NUL, and an empty entry ends the list.
     pub interests: [u8; INTERESTS_BYTES],
-    pub expressions: [Expression; MAX_EXPRESSIONS],
+    pub expressions: expressions::Tables,
     /// The rules in the latest response. Their code objects are sure to be alive only for as long as the
     /// helper keeps the GIL.
     pub response: [CodeRule; MAX_RULES],

@@ -12,7 +12,7 @@ use crate::lease::is_wanted;
 use crate::mailbox::settings;
 use crate::python::{self, Object, RESUMABLE, code_flags, field, read};
 use crate::recorder::report;
-use crate::{callees, copies, discovery, events, greenlets, interests, lookup, rules};
+use crate::{callees, copies, discovery, events, greenlets, interests, lookup, rules, values};
 
 /// On 3.11, the owner of a frame that lies inside a generator or a coroutine.
 const OWNED_BY_GENERATOR: u8 = 1;
@@ -67,6 +67,9 @@ pub unsafe fn report_start(rule: &CodeRule, frame: Object) -> bool {
     } else if rule.function != NO_FUNCTION {
         greenlets::trace_this_thread();
         report(action::ENTER, frame, rule.function);
+        if rule.flags & flag::HAS_EXPRESSIONS != 0 {
+            values::report_at_start(rule.code, rule.function, frame);
+        }
     }
     true
 }
@@ -77,7 +80,10 @@ pub unsafe fn report_end(rule: &CodeRule, frame: Object, result: Object) {
     let code = rule.code as Object;
     let action = match last_opcode(frame, code) {
         None => action::ABANDON,
-        Some(_) if result.is_null() && events::is_error(code, python::PyErr_Occurred()) => action::RAISE,
+        Some(_) if result.is_null() && events::is_error(code, python::PyErr_Occurred()) => {
+            values::exception::report_pending(rule.function, frame);
+            action::RAISE
+        }
         Some(opcode)
             if !result.is_null()
                 && code_flags(code) & RESUMABLE != 0
@@ -90,7 +96,7 @@ pub unsafe fn report_end(rule: &CodeRule, frame: Object, result: Object) {
         Some(_) => action::RETURN,
     };
     // The blocks have already been closed by their markers.
-    events::leave(&CodeRule { blocks: 0, ..*rule }, frame, action, action);
+    events::leave_with_result(&CodeRule { blocks: 0, ..*rule }, frame, action, action, || result);
     discovery::on_end(rule, frame);
 }
 

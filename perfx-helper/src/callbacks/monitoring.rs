@@ -9,7 +9,7 @@ use crate::monitoring::{self, Callbacks, MonitoringApi};
 use crate::python::{self, Method, Object, PendingError, current_frame, new_reference, none};
 use crate::recorder::report;
 use crate::uninstall::{is_active, uninstall};
-use crate::{copies, discovery, events, failure, greenlets, interests, lookup, recorder, rules};
+use crate::{copies, discovery, events, failure, greenlets, interests, lookup, recorder, rules, values};
 
 pub static CALLBACKS: Callbacks = Callbacks {
     py_start: Method::new(on_start),
@@ -105,7 +105,11 @@ unsafe fn on_unusual_start(code: Object, frame: Object) -> Object {
             return keep_event();
         }
     }
-    report_start(code, frame, rule.function)
+    let answer = report_start(code, frame, rule.function);
+    if rule.flags & flag::HAS_EXPRESSIONS != 0 {
+        values::report_at_start(rule.code, rule.function, frame);
+    }
+    answer
 }
 
 unsafe fn on_start_without_rule(code: Object, frame: Object) -> Object {
@@ -122,7 +126,7 @@ unsafe fn on_start_without_rule(code: Object, frame: Object) -> Object {
 
 unsafe extern "C" fn on_return(_: Object, arguments: *const Object, _: isize) -> Object {
     if let Some((rule, frame)) = rule_for(arguments) {
-        if !events::leave(&rule, frame, action::CLOSE, action::RETURN) {
+        if !events::leave_with_result(&rule, frame, action::CLOSE, action::RETURN, || *arguments.add(2)) {
             monitoring::switch_off_if_idle(&rule);
         }
         discovery::on_end(&rule, frame);
@@ -137,6 +141,7 @@ unsafe extern "C" fn on_unwind(_: Object, arguments: *const Object, _: isize) ->
         let (block, function) = if python::PyLong_AsLong(offset) as isize <= python::first_step(code) {
             (action::ABANDON, action::ABANDON)
         } else if events::is_error(code, exception) {
+            values::exception::report(rule.function, frame, exception);
             (action::CLOSE_RAISING, action::RAISE)
         } else {
             (action::CLOSE, action::RETURN)

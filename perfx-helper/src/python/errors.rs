@@ -18,8 +18,16 @@ impl PendingError {
         Self([class, value, traceback])
     }
 
+    pub fn class(&self) -> Object {
+        self.0[0]
+    }
+
     pub fn value(&self) -> Object {
         self.0[1]
+    }
+
+    pub fn traceback(&self) -> Object {
+        self.0[2]
     }
 }
 

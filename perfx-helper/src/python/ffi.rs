@@ -45,11 +45,8 @@ unsafe extern "C" {
     pub static PyExc_GeneratorExit: Object;
     pub static mut PyGen_Type: u8;
     pub static mut PyAsyncGen_Type: u8;
-    pub static mut PyCell_Type: u8;
     pub static mut PyCode_Type: u8;
-    pub static mut PyDict_Type: u8;
-    pub static mut PyList_Type: u8;
-    pub static mut PyMemberDescr_Type: u8;
+    pub static mut PyTraceBack_Type: u8;
     pub static mut _Py_NoneStruct: u8;
 
     pub fn Py_AtExit(function: unsafe extern "C" fn()) -> c_int;
@@ -62,10 +59,9 @@ unsafe extern "C" {
     pub fn PyBytes_AsString(bytes: Object) -> *const u8;
     pub fn PyBytes_FromStringAndSize(data: *const u8, length: isize) -> Object;
     pub fn PyBytes_Size(bytes: Object) -> isize;
-    pub fn PyCell_Get(cell: Object) -> Object;
     pub fn PyCFunction_NewEx(method: *const Method, own: Object, module: Object) -> Object;
+    pub fn PyCode_Addr2Line(code: Object, offset: c_int) -> c_int;
     pub fn PyDict_DelItem(dict: Object, key: Object) -> c_int;
-    pub fn PyDict_GetItem(dict: Object, key: Object) -> Object;
     pub fn PyDict_Items(dict: Object) -> Object;
     pub fn PyDict_New() -> Object;
     pub fn PyDict_SetItem(dict: Object, key: Object, value: Object) -> c_int;
@@ -82,6 +78,7 @@ unsafe extern "C" {
     pub fn PyEval_GetBuiltins() -> Object;
     pub fn PyEval_RestoreThread(thread: Object);
     pub fn PyEval_SaveThread() -> Object;
+    pub fn PyFrame_GetCode(frame: Object) -> Object;
     pub fn PyImport_GetModuleDict() -> Object;
     pub fn PyInterpreterState_Get() -> Object;
     pub fn PyInterpreterState_Main() -> Object;
@@ -93,15 +90,14 @@ unsafe extern "C" {
     pub fn PyModule_GetDef(module: Object) -> Object;
     pub fn PyObject_CallFunction(function: Object, format: *const c_char, ...) -> Object;
     pub fn PyObject_CallMethod(object: Object, name: *const c_char, format: *const c_char, ...) -> Object;
-    pub fn PyObject_GenericGetAttr(object: Object, name: Object) -> Object;
     pub fn PyObject_GetAttrString(object: Object, name: *const c_char) -> Object;
+    pub fn PyObject_Hash(object: Object) -> i64;
     pub fn PyObject_Repr(object: Object) -> Object;
     pub fn PySys_GetObject(name: *const c_char) -> Object;
     pub fn PyThreadState_Get() -> Object;
     pub fn PyTuple_GetItem(tuple: Object, index: isize) -> Object;
     pub fn PyTuple_Size(tuple: Object) -> isize;
-    pub fn _PyType_Lookup(class: Object, name: Object) -> Object;
-    pub fn PyUnicode_InternFromString(text: *const c_char) -> Object;
+    pub fn PyUnicode_FromKindAndData(width: c_int, data: *const u8, characters: isize) -> Object;
     pub fn PyUnicode_AsUTF8AndSize(text: Object, length: *mut isize) -> *const u8;
     pub fn PyWeakref_NewRef(object: Object, callback: Object) -> Object;
 }

@@ -14,7 +14,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use self::admitted::function_of;
 pub use self::admitted::has_calls_of;
 use self::lanes::NewEvent;
-use crate::hook::{FIRST_CALLEE, MAX_FUNCTIONS, Mailbox, TEXT_BYTES, ThreadActivity, action};
+use crate::hook::{FIRST_CALLEE, MAX_FUNCTIONS, Mailbox, TEXT_BYTES, ThreadActivity, VALUE_BYTES, action};
 use crate::mailbox::{MAILBOX, load, settings};
 use crate::python::{self, Object, read};
 use crate::ring::{Event, Ring, level};
@@ -302,6 +302,25 @@ pub unsafe fn report_text(action: u8, detail: u64, pieces: &[&[u8]]) -> Option<(
     write(arena::ring()?, threads::current()?, event).map(drop)
 }
 
+/// Records [`action::VALUE`], whose text is the `token` and then the `pieces`.
+#[inline(never)]
+pub unsafe fn report_value(detail: u64, token: u64, pieces: &[&[u8]]) -> Option<()> {
+    let mut words = MaybeUninit::<[Event; VALUE_BYTES / size_of::<Event>() + 2]>::uninit();
+    let bytes = words.as_mut_ptr().cast::<u8>();
+    bytes.cast::<u64>().write(token);
+    let mut length = size_of_val(&token);
+    for piece in pieces {
+        let count = piece.len().min(VALUE_BYTES - length);
+        core::ptr::copy_nonoverlapping(piece.as_ptr(), bytes.add(length), count);
+        length += count;
+    }
+    bytes.add(length).write_bytes(0, size_of::<Event>());
+    let arguments = core::slice::from_raw_parts(bytes.cast(), length.div_ceil(size_of::<Event>()));
+    let event =
+        NewEvent { action: action::VALUE, subject: detail << 16 | length as u64, arguments, traps: false };
+    write(arena::ring()?, threads::current()?, event).map(drop)
+}
+
 /// Tells perfx what the callee with this `id` is, unless no call can be admitted just now.
 pub unsafe fn introduce_callee(id: u16, module_name_and_file: &[&[u8]; 3], line: u32) -> Option<()> {
     if load(&raw mut MAILBOX.is_paused) != 0 || !arena::get().admits_calls(arena::ring()?) {
@@ -314,9 +333,11 @@ pub unsafe fn introduce_callee(id: u16, module_name_and_file: &[&[u8]; 3], line:
     Some(())
 }
 
-/// Returns whether the start of the call of `function` in `frame` has been recorded, and its end has not.
-pub unsafe fn is_admitted(frame: Object, function: u16) -> bool {
-    admitted::find(u64::from(function) << 48 | frame as u64).is_some()
+/// Returns the token of the call of `function` in `frame`, if its start has been recorded and its end has not.
+#[inline]
+pub unsafe fn admitted_token(frame: Object, function: u16) -> Option<u64> {
+    let token = u64::from(function) << 48 | frame as u64;
+    admitted::find(token).map(|_| token)
 }
 
 /// Gives up on the calls in progress, and tells perfx so with [`action::GAP`] or [`action::OVERFLOW`].

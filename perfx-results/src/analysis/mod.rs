@@ -5,6 +5,7 @@ pub mod bottleneck;
 pub mod comparison;
 pub mod complexity;
 pub mod findings;
+pub mod live_growth;
 pub mod merge;
 pub mod regression;
 pub mod slow_vs_typical;

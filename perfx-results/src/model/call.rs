@@ -7,6 +7,7 @@ use super::call_profile::{CallNode, CallTimeline};
 use super::explanation::Part;
 use super::metrics::Keyed;
 use super::pid::Pid;
+use super::value::{Captured, RaisedException};
 
 /// One call. Any key that is not listed here holds the call's value of the metric of that name.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -24,6 +25,12 @@ pub struct Call {
     /// The key of the call's group.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
+    /// The value of each expression of `--capture`, `--group-by` and `--size` that applies to the function.
+    #[serde(default, skip_serializing_if = "Keyed::is_empty")]
+    pub captured: Captured,
+    /// The exception with which the call ended. Only the hook engine reads it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exception: Option<RaisedException>,
     /// The call's own tree, whose one root is the call. Only a kept call of a trace with callees has it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tree: Vec<CallNode>,

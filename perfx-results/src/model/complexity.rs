@@ -15,7 +15,7 @@ pub struct Complexity {
     pub time: Estimate,
     /// The same estimate for the peak memory.
     pub memory: Measured<Estimate>,
-    /// The expression that made the input from n.
+    /// The expression that made the input from n. In a trace it is the expression of `--size`.
     pub workload: String,
     /// Whether the input was made anew for each call.
     pub fresh_args: bool,
@@ -62,7 +62,7 @@ pub struct FitStep {
 }
 
 /// The measurements at one n.
-#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Point {
     pub n: u64,
     /// The size of the input that the workload made, if it has one.
@@ -70,4 +70,7 @@ pub struct Point {
     /// The time of one call.
     pub time_ns: f64,
     pub peak_memory_bytes: Option<f64>,
+    /// In a trace, the number of calls of about this size. `n` and `time_ns` are their medians.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls: Option<u64>,
 }

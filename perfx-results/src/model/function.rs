@@ -6,11 +6,13 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::breakdown::{Cause, Place};
 use super::call::Call;
 use super::completeness::Completeness;
+use super::complexity::Complexity;
 use super::explanation::{Bottleneck, Explanation};
 use super::group::CallGroup;
-use super::metrics::{Distribution, Measured, MetricMap, Metrics};
+use super::metrics::{Distribution, Keyed, Measured, MetricMap, Metrics};
 use super::pid::Pid;
 use super::timeline::Period;
+use super::value::Captured;
 
 /// The results for one traced function or block.
 #[derive(Debug, Deserialize, Serialize, JsonSchema)]
@@ -32,6 +34,9 @@ pub struct FunctionResult {
     pub calls: u64,
     /// How many of those calls ended in an exception.
     pub errors: u64,
+    /// The number of errors of each type of exception, with the most frequent first.
+    #[serde(default)]
+    pub exceptions: Measured<Keyed<u64>>,
     /// How many of those calls ran inside another call of the function. Totals do not count their time again.
     pub recursive_calls: u64,
     /// The number of calls that were in progress when the trace or their process ended.
@@ -57,11 +62,20 @@ pub struct FunctionResult {
     pub explanation: Measured<Explanation>,
     /// The slowest calls, with the slowest first.
     pub slowest_calls: Vec<Call>,
+    /// The first call to end in each type of exception, for up to ten types.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_calls: Vec<Call>,
+    /// How the CPU time of a call grows with the value of `--size`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub complexity: Option<Measured<Complexity>>,
     /// What one call is, if the function is a framework's entry point.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("examples" = ["request", "task"]))]
     pub unit_of_work: Option<String>,
-    /// The calls of each route or task, with the most wall time first. Only an entry point has groups.
+    /// The expression of `--group-by`, if the groups are by its values.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grouped_by: Option<String>,
+    /// The calls of each value of `grouped_by`, or else of each route or task, with the most wall time first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<CallGroup>,
     /// The calls that ended in each period of the trace.
@@ -75,6 +89,9 @@ pub struct FunctionResult {
 }
 
 impl FunctionResult {
+    /// A function keeps at most this many `failed_calls`.
+    pub const MAX_FAILED_CALLS: usize = 10;
+
     pub fn was_called(&self) -> bool {
         self.calls > 0 || self.open_call_count > 0
     }
@@ -178,6 +195,9 @@ pub struct OpenCall {
     #[serde(default, skip_serializing_if = "Option::is_none", with = "super::breakdown::by_optional_key")]
     #[schemars(with = "Option<super::breakdown::CauseKey>")]
     pub cause: Option<Cause>,
+    /// The values that the call had at its start, if that was seen.
+    #[serde(default, skip_serializing_if = "Keyed::is_empty")]
+    pub captured: Captured,
 }
 
 /// What the gaps in a trace hid. A call is timed only if the probes stay armed throughout it, so long calls

@@ -1,4 +1,4 @@
-//! The calls of one route or task.
+//! The calls of one route, task or value.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,10 +8,10 @@ use super::call::Call;
 use super::explanation::Part;
 use super::metrics::{Distribution, Measured};
 
-/// The calls of one function that have the same route or task.
+/// The calls of one function that have the same route, task or value of `--group-by`.
 #[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct CallGroup {
-    /// The route's template with its method, the task's name or the view's name. A key in parentheses stands for
+    /// The route's template with its method, the task's name, the view's name or the value. A key in parentheses stands for
     /// the calls that have no such name.
     pub key: String,
     /// Whether the calls were attributed by their stacks. A short call often has no stack, so the counts are then
@@ -46,8 +46,12 @@ impl CallGroup {
     pub const UNKNOWN: &str = "(unknown)";
     /// The key that all further groups share, once a function has too many.
     pub const OTHER: &str = "(other)";
+    /// The key of the calls whose value of `--group-by` could not be read.
+    pub const UNAVAILABLE: &str = "(unavailable)";
+    /// The key of all calls, if that value is redacted.
+    pub const REDACTED: &str = "(redacted)";
 
-    /// Returns whether the key names one route or task.
+    /// Returns whether the key names one route, task or value.
     pub fn is_named(&self) -> bool {
         !self.key.starts_with('(')
     }

@@ -37,6 +37,7 @@ mod schema;
 pub mod stacks;
 pub mod timeline;
 mod trace;
+pub mod value;
 mod warning;
 
 pub use call::{Call, Details, LoggedCall, SampledSplit, Split};

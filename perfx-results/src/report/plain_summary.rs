@@ -30,7 +30,7 @@ fn describe_entry_point((function, wall): Timed, unit: &str) -> String {
     let unit = clip::label(unit);
     let mut calls = seen.total(counted(function.calls, &unit));
     let named = function.groups.iter().filter(|group| group.is_named()).count() as u64;
-    if named > 0 {
+    if named > 0 && function.grouped_by.is_none() {
         let may_lack_some =
             function.groups.iter().any(|group| group.is_estimate || group.key == CallGroup::OTHER);
         let (preposition, noun) = if unit == "request" { ("on", "route") } else { ("of", "kind") };

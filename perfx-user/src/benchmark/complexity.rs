@@ -153,7 +153,13 @@ pub fn measure_growth(
     for (size, time_ns) in sizes.iter().zip(typical_times(&rounds)) {
         let peak_memory_bytes =
             if config.plan.measures_memory { Some(worker.peak_memory(&size.batch)?) } else { None };
-        points.push(Point { n: size.batch.n, size: size.first.size, time_ns, peak_memory_bytes });
+        points.push(Point {
+            calls: None,
+            n: size.batch.n,
+            size: size.first.size,
+            time_ns,
+            peak_memory_bytes,
+        });
     }
     let largest = sizes.len() - 1;
     let calls_per_round: u64 = sizes.iter().map(|size| size.batch.calls).sum();

@@ -17,6 +17,9 @@ pub struct ExportOptions {
         help = "Send slow calls as OpenTelemetry spans to this OTLP/HTTP collector, such as http://localhost:4318"
     )]
     pub otlp: Option<String>,
+    /// Let the values of --capture, --group-by and --size reach Prometheus and the collector
+    #[arg(long)]
+    pub export_values: bool,
 }
 
 impl ExportOptions {

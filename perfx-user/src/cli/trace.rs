@@ -13,7 +13,7 @@ use super::export::ExportOptions;
 use super::output::TraceOutput;
 use super::target::TargetOptions;
 use super::values::{duration, positive_duration};
-use crate::cpython::{Block, NativeSelector, Selector};
+use crate::cpython::{Block, NativeSelector, RequestedValues, Selector, ValueExpression};
 use crate::process::Pid;
 use crate::trace::backend::CounterName;
 use crate::trace::config::CalleeMode;
@@ -51,6 +51,16 @@ pub struct TraceOptions {
     /// hook, and otherwise none]
     #[arg(long, value_enum)]
     callees: Option<CalleeChoice>,
+    /// Record this value with each kept call, such as order.id, 'len(items)' or result; may be repeated; needs the
+    /// hook engine
+    #[arg(long = "capture", value_name = "EXPR")]
+    captures: Vec<ValueExpression>,
+    /// Group the calls by this value; needs the hook engine
+    #[arg(long, value_name = "EXPR")]
+    group_by: Option<ValueExpression>,
+    /// Fit each call's CPU time against this size, such as 'len(items)'; needs the hook engine
+    #[arg(long, value_name = "EXPR")]
+    size: Option<ValueExpression>,
     /// How calls are seen
     #[arg(long, value_enum, default_value_t = EngineChoice::Auto)]
     engine: EngineChoice,
@@ -128,6 +138,34 @@ impl TraceOptions {
             ));
         }
         Ok(mode)
+    }
+
+    /// Returns the values that are to be read in each call.
+    pub fn values(&self) -> Result<RequestedValues, Error> {
+        let values = RequestedValues::new(&self.captures, self.group_by.as_ref(), self.size.as_ref())?;
+        if self.export.export_values && (values.is_empty() || !self.export.is_any()) {
+            return Err(Error::refusal(
+                "--export-values needs a value to export, and somewhere to export it",
+                "give --capture, --group-by or --size, with --prometheus or --otlp; or drop --export-values",
+            ));
+        }
+        if values.is_empty() {
+            return Ok(values);
+        }
+        if self.selectors.is_empty() && !self.is_automatic() {
+            return Err(Error::refusal(
+                "values are read from the arguments of Python functions, which a --block or a --native lacks",
+                "add --func with the function that has the value, or drop --capture, --group-by and --size",
+            ));
+        }
+        let engine = self.engine();
+        if !engine.capabilities().has_helper {
+            return Err(Error::refusal(
+                format!("the {} engine cannot read values", engine.name()),
+                "add --engine hook, which loads a helper into the process; or drop --capture, --group-by and --size",
+            ));
+        }
+        Ok(values)
     }
 
     pub fn engine(&self) -> EngineKind {

@@ -4,9 +4,12 @@
 use std::fmt;
 use std::str::FromStr;
 
+use perfx_common::hook::expressions::MAX_NAME_CHARACTERS;
+
 use super::objects::{Heap, Object};
 
-const MAX_STEPS: usize = 8;
+/// The helper keeps one more step for a `len()`.
+const MAX_STEPS: usize = perfx_common::hook::expressions::MAX_STEPS - 1;
 
 /// A variable of a frame, and the steps that lead from it to a value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,7 +24,7 @@ pub enum Step {
     Attribute(String),
     /// `["key"]`, in a dictionary.
     Key(String),
-    /// `[0]`, in a tuple or a list. A negative index counts from the end.
+    /// `[0]`, in a tuple or a list. A negative index counts from the end. The helper also takes it as a dictionary's key.
     Index(i32),
 }
 
@@ -35,6 +38,13 @@ impl FromStr for Expression {
         while !rest.is_empty() {
             let step;
             (step, rest) = split_step(rest)?;
+            if let Step::Attribute(name) | Step::Key(name) = &step
+                && name.chars().count() > MAX_NAME_CHARACTERS
+            {
+                return Err(format!(
+                    "an attribute or a key can have at most {MAX_NAME_CHARACTERS} characters"
+                ));
+            }
             steps.push(step);
         }
         if steps.len() > MAX_STEPS {
@@ -60,7 +70,9 @@ fn split_step(text: &str) -> Result<(Step, &str), String> {
         return Ok((Step::Attribute(name.to_owned()), rest));
     }
     if text.starts_with('(') {
-        return Err("perfx runs no code, so an expression cannot call anything; name an attribute".to_owned());
+        return Err(
+            "perfx runs no code, so the only call is one len() around the whole expression".to_owned()
+        );
     }
     let Some(inside) = text.strip_prefix('[') else {
         return Err(format!("expected .attribute, [\"key\"] or [0], but found {text:?}"));

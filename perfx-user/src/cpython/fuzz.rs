@@ -4,13 +4,17 @@
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
 
+use perfx_common::hook::expressions::{self, Path, Value, step_kind};
 use perfx_tests::python::Python;
 use perfx_tests::workload::Workload;
 
 use super::live::{LiveCache, Snapshot, TaskReading};
-use super::{Block, Object, READS_PER_LOOKUP, Runtime, catalog, resolve, stacks, thread_names};
+use super::{
+    Block, Object, READS_PER_LOOKUP, Runtime, ValueExpression, catalog, helper_path, resolve, stacks,
+    thread_names,
+};
 use crate::fuzz::{self, Rng, pick};
-use crate::process::{Pid, Process};
+use crate::process::{Memory, Pid, Process};
 use crate::sys::remote_memory::INTERCEPTOR;
 
 /// The address and the value of one word in the target's memory.
@@ -115,7 +119,7 @@ fn pythons() -> impl Iterator<Item = Python> {
 }
 
 /// Records what each of `lookups` reads, and then runs them with some of that corrupted.
-fn corrupt_lookups(python: &Python, workload: &Workload, lookups: &[Lookup]) {
+fn corrupt_lookups(python: &Python, workload: &Workload, lookups: &[Lookup], cases: u64) {
     INTERCEPTOR.set(Some(intercept));
     let process = Process::open(Pid::from_raw(workload.pid)).unwrap();
     let runtime = Runtime::find(&process).unwrap();
@@ -128,7 +132,7 @@ fn corrupt_lookups(python: &Python, workload: &Workload, lookups: &[Lookup]) {
         reads
     };
     let reads: Vec<_> = lookups.iter().enumerate().map(record).collect();
-    fuzz::run(40, |random| {
+    fuzz::run(cases, |random| {
         // The first seven lookups differ most from each other, so they get half of the cases.
         let among = if random.bool() { lookups.len().min(7) } else { lookups.len() };
         let index = random.usize(..among);
@@ -145,7 +149,7 @@ fn fuzz_remote_objects() {
     for python in pythons() {
         let mut workload = Workload::start(&python, "shapes.kinds");
         let functions = workload.ask("shapes.kinds.calls_and_lines()");
-        corrupt_lookups(&python, &workload, &lookups(functions.as_object().unwrap().keys().cloned()));
+        corrupt_lookups(&python, &workload, &lookups(functions.as_object().unwrap().keys().cloned()), 40);
     }
 }
 
@@ -168,6 +172,64 @@ fn fuzz_live_stacks() {
         let mut workload = Workload::start(&python, "parked_stacks");
         workload.ask("parked_stacks.start_tasks(['on_gather', 'on_wait', 'on_thread', 'in_async_for'])");
         workload.ask("parked_stacks.wait_until_parked()");
-        corrupt_lookups(&python, &workload, &[Box::new(read_live_stacks)]);
+        corrupt_lookups(&python, &workload, &[Box::new(read_live_stacks)], 40);
+    }
+}
+
+/// The target's memory, in which the helper's reader of values runs here.
+struct RemoteMemory(Memory);
+
+impl expressions::Memory for RemoteMemory {
+    fn read<const BYTES: usize>(&self, address: u64) -> Option<[u8; BYTES]> {
+        let mut bytes = [0; BYTES];
+        self.0.read(address, &mut bytes).ok().map(|()| bytes)
+    }
+
+    fn lock(&mut self, _: u64) -> bool {
+        true
+    }
+}
+
+/// Compiles an expression, and hashes its names as the helper would.
+fn hashed_path(workload: &mut Workload, text: &str) -> Path {
+    let ValueExpression { path, takes_length, .. } = text.parse().unwrap();
+    let mut path = helper_path::compile(&path, takes_length).unwrap();
+    for step in path.steps.iter_mut().filter(|step| step.kind != step_kind::END) {
+        for name in [&mut step.name, &mut step.method] {
+            let bytes = &name.data[..(name.characters * name.width) as usize];
+            let encoding = if name.width == 1 { "latin-1" } else { "utf-16-le" };
+            let hash = workload.ask(&format!("hash(bytes({bytes:?}).decode({encoding:?}))"));
+            name.hash = hash.as_i64().unwrap().cast_unsigned();
+        }
+    }
+    path
+}
+
+/// Makes a lookup that follows `path` from the object at `address`, and succeeds if it finds a plain value.
+fn value_lookup(address: u64, path: Box<Path>) -> Lookup {
+    Box::new(move |process, runtime| {
+        // The reader's own bounds must end it, long before the memory's do.
+        let memory = RemoteMemory(Memory::new(process.pid, 1 << 20));
+        let mut reader = expressions::Reader { memory, offsets: &helper_path::offsets(&runtime.layout) };
+        let value = reader.variable(address).and_then(|object| reader.evaluate(object, &path));
+        assert!(!reader.memory.0.is_exhausted());
+        if let Ok(Value::String(text) | Value::Bytes(text)) = value {
+            assert!(size_of::<u64>() + text.characters * text.width <= perfx_common::hook::VALUE_BYTES);
+        }
+        value.is_ok_and(|value| !matches!(value, Value::Object(_)))
+    })
+}
+
+#[test]
+fn fuzz_the_reader_of_values() {
+    for python in pythons() {
+        let mut workload = Workload::start(&python, "captured_values");
+        let readable = workload.ask("captured_values.readable_objects()");
+        let mut lookups = Vec::new();
+        for case in readable.as_array().unwrap() {
+            let path = hashed_path(&mut workload, case[1].as_str().unwrap());
+            lookups.push(value_lookup(case[0].as_u64().unwrap(), Box::new(path)));
+        }
+        corrupt_lookups(&python, &workload, &lookups, 2_000);
     }
 }

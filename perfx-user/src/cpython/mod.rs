@@ -7,6 +7,8 @@
 //! - `layout` knows where each version of CPython keeps the fields of its structures.
 //! - `objects` reads objects: strings, dictionaries, attributes, code and line tables.
 //! - `expression` follows a path such as `request.user.id` from a variable of a frame.
+//! - `helper_path` puts an expression in the form in which the helper follows it.
+//! - `secrets` recognises the names of secrets, and `requested_values` holds the expressions that the user gives.
 //! - `runtime` finds CPython in a process, and lists its interpreters.
 //! - `stacks` reads the frames that the threads are running.
 //! - `thread_names` reads the names that the `threading` module has for the threads.
@@ -23,13 +25,16 @@ mod expression;
 pub mod frameworks;
 #[cfg(test)]
 mod fuzz;
+pub mod helper_path;
 pub mod imports;
 pub mod layout;
 pub mod live;
 pub mod modules;
 mod objects;
+mod requested_values;
 pub mod resolve;
 mod runtime;
+mod secrets;
 pub mod selection;
 mod selector;
 pub mod stack_reader;
@@ -40,6 +45,7 @@ pub use expression::{Expression, Step};
 pub use layout::Version;
 pub use modules::PythonModule;
 pub use objects::{Code, CodeKind, Heap, Object, SourceMap};
+pub use requested_values::{RequestedValue, RequestedValues, ValueExpression};
 pub use resolve::{FoundBy, LoadedCode, ResolvedFunction, catalog};
 pub use runtime::{READS_PER_LOOKUP, Runtime};
 pub use selector::{Block, NativeSelector, Selector};

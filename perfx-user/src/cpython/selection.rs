@@ -12,6 +12,7 @@ use super::frameworks::{ENTRY_POINTS, EntryPoint};
 use super::imports;
 use super::modules::{self, PythonModule};
 use super::objects::{Code, CodeKind, Heap, Object};
+use super::requested_values::RequestedValues;
 use super::resolve::{self, FoundBy, LoadedCode, ResolvedFunction, catalog};
 use super::runtime::{READS_PER_LOOKUP, Runtime};
 use super::selector::{Block, NativeSelector, Selector};
@@ -38,6 +39,8 @@ pub struct Selection {
     pub is_optional: bool,
     /// Whether the module code of a launched script is traced too.
     pub covers_script: bool,
+    /// The values that are read in each call.
+    pub values: RequestedValues,
     /// The row that each of the `selectors` was made from. This is empty if they were not made from rows.
     entry_points: Vec<&'static EntryPoint>,
     /// The compiled pattern of each of the `selectors`.
@@ -132,6 +135,7 @@ impl Selection {
             natives: without_repeats(natives),
             is_optional: false,
             covers_script: false,
+            values: RequestedValues::default(),
             entry_points: Vec::new(),
         })
     }
@@ -151,6 +155,7 @@ impl Selection {
             natives: Vec::new(),
             is_optional: true,
             covers_script: false,
+            values: RequestedValues::default(),
             entry_points,
             excludes: Vec::new(),
         }

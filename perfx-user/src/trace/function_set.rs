@@ -1,6 +1,6 @@
 //! The set of traced functions. It grows as the selectors match code in one process after another.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 
 use perfx_results::error::Error;
@@ -12,7 +12,7 @@ use super::ids::FunctionId;
 use super::registry::{Added, Definition, FunctionEntry, Registry};
 use crate::cpython::frameworks::EntryPoint;
 use crate::cpython::selection::{Matches, Selection, SelectorId};
-use crate::cpython::{FoundBy, LoadedCode, READS_PER_LOOKUP, ResolvedFunction, Runtime};
+use crate::cpython::{FoundBy, LoadedCode, Object, READS_PER_LOOKUP, ResolvedFunction, Runtime};
 
 /// A code object in one process, and the function or block that its calls count as.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +43,8 @@ pub struct FunctionSet<'a> {
     announced_counts: RefCell<HashMap<SelectorId, usize>>,
     has_several_helpers: Cell<bool>,
     has_unrecognizable_copy: Cell<bool>,
+    /// Why the trace must end, once the functions have shown that an expression applies to none of them.
+    refusal: OnceCell<Error>,
 }
 
 impl<'a> FunctionSet<'a> {
@@ -56,6 +58,7 @@ impl<'a> FunctionSet<'a> {
             announced_counts: RefCell::default(),
             has_several_helpers: Cell::new(false),
             has_unrecognizable_copy: Cell::new(false),
+            refusal: OnceCell::new(),
         };
         for selector_id in
             selection.ids().filter(|selector_id| !matches!(selector_id, SelectorId::Function(_)))
@@ -76,6 +79,8 @@ impl<'a> FunctionSet<'a> {
             digest: None,
             notes: Vec::new(),
             entry_point: None,
+            arguments: Vec::new(),
+            values: Vec::new(),
             is_found: false,
         }
     }
@@ -145,7 +150,33 @@ impl<'a> FunctionSet<'a> {
         for (selector_id, miss) in matches.misses {
             self.record_miss(selector_id, miss);
         }
-        targets
+        self.check_values();
+        if self.refusal.get().is_some() { Vec::new() } else { targets }
+    }
+
+    /// Checks the expressions as soon as no further function can be found. The functions of a launched command are
+    /// known only as it imports them.
+    fn check_values(&self) {
+        let selection = self.selection;
+        if selection.values.is_empty() || selection.is_optional || self.refusal.get().is_some() {
+            return;
+        }
+        let functions = &self.registry.lock().functions;
+        let is_final = |index| {
+            let selector_id = SelectorId::Function(index);
+            !selection.is_glob(selector_id) && functions.matched.contains(&selector_id)
+        };
+        if (0..selection.selectors.len()).all(is_final)
+            && let Err(refusal) = functions.check_values(&selection.values)
+        {
+            self.diagnostics.say(format!("perfx: {}", refusal.cause));
+            self.refusal.get_or_init(|| refusal);
+        }
+    }
+
+    /// Fails if the functions that have been found cannot meet the request.
+    pub fn check(&self) -> Result<(), Error> {
+        self.refusal.get().cloned().map_or(Ok(()), Err)
     }
 
     fn add_match(
@@ -164,6 +195,12 @@ impl<'a> FunctionSet<'a> {
         let code = &function.copies[0].code;
         let is_exact = matches!(selector_id, SelectorId::Function(_)) && !self.selection.is_glob(selector_id);
         let entry_point = if is_exact { EntryPoint::of_code(&code.file, &code.name) } else { None };
+        let mut arguments = Vec::new();
+        let mut values = Vec::new();
+        if matches!(selector_id, SelectorId::Function(_)) && !self.selection.values.is_empty() {
+            arguments = runtime.heap(READS_PER_LOOKUP).arguments(Object(code.address));
+            values = self.selection.values.of_function(&arguments);
+        }
         let entry = FunctionEntry {
             selector_id,
             name: function.name.clone(),
@@ -181,6 +218,8 @@ impl<'a> FunctionSet<'a> {
                 function.notes.clone()
             },
             entry_point,
+            arguments,
+            values,
             is_found: true,
         };
         let added = self.add(&entry, definition_of(selector_id, &function.copies[0]).as_ref())?;

@@ -7,7 +7,7 @@ use crate::trace::pipeline::CompletedCall;
 
 pub struct SlowCall {
     pub function: String,
-    /// The key of the call's route or task. A leading `~` marks an estimate.
+    /// The key of the call's route or task, or else its value of `--group-by`. A leading `~` marks an estimate.
     pub group: Option<String>,
     /// Whether the call returned, but has failed in its framework's terms.
     pub has_failed: bool,
@@ -17,7 +17,7 @@ pub struct SlowCall {
 impl SlowCall {
     pub fn new(function: &str, completed: &CompletedCall) -> Self {
         let call = completed.describe();
-        let group = completed.group.map(|group| {
+        let group = completed.group.or(completed.value_group).map(|group| {
             let mark = if group.is_estimate && group.is_named() { "~" } else { "" };
             format!("{mark}{}", group.key)
         });

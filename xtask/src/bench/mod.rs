@@ -1,5 +1,6 @@
 //! Measures what tracing costs, and prints a Markdown table.
 
+mod captured_values;
 mod complexity;
 mod entry_points;
 mod hook_engine;
@@ -27,7 +28,7 @@ pub struct Options {
 }
 
 /// Each benchmark, with the name by which `cargo xtask bench FILTER` selects it.
-const BENCHMARKS: [(&str, fn()); 30] = [
+const BENCHMARKS: [(&str, fn()); 31] = [
     ("watch-untraced", watch_engine::untraced),
     ("watch-call", watch_engine::traced),
     ("watch-accuracy", watch_engine::accuracy),
@@ -38,6 +39,7 @@ const BENCHMARKS: [(&str, fn()); 30] = [
     ("watch-kill", watch_engine::after_a_kill),
     ("watch-stop", watch_engine::after_a_stop),
     ("hook-call", hook_engine::against_cprofile),
+    ("hook-capture", captured_values::per_call),
     ("hook-flight", other_profilers::hook_against_flight_profiler),
     ("hook-django", other_profilers::django_under_hook),
     ("hook-rate", hook_engine::sustained_rate),

@@ -3,6 +3,7 @@
 use super::memory_peaks::MemoryPeak;
 use crate::model::Distribution;
 use crate::model::breakdown::Breakdown;
+use crate::model::complexity::Point;
 
 /// A call is in the slow tail if it takes this many times the median, and also this much longer.
 const TAIL_FACTOR: u64 = 3;
@@ -36,6 +37,8 @@ pub struct Evidence<'a> {
     pub calls: Vec<Calls<'a>>,
     pub open_calls: Vec<OpenCall<'a>>,
     pub stalls: Vec<Stalls<'a>>,
+    pub values: Vec<CallsOfValue<'a>>,
+    pub sized_calls: Vec<SizedCalls<'a>>,
     pub memory_peaks: Vec<MemoryPeak<'a>>,
 }
 
@@ -93,4 +96,46 @@ pub struct OpenCall<'a> {
 pub struct Stalls<'a> {
     pub time: Breakdown<'a>,
     pub longest_ns: u64,
+}
+
+/// A number of calls, and their total wall time.
+#[derive(Clone, Copy, Default)]
+pub struct Band {
+    pub calls: u64,
+    pub wall_ns: u64,
+}
+
+impl Band {
+    pub fn add(&mut self, wall_ns: u64) {
+        self.calls += 1;
+        self.wall_ns = self.wall_ns.saturating_add(wall_ns);
+    }
+}
+
+/// The calls of one function in which an expression had one value.
+pub struct CallsOfValue<'a> {
+    pub subject: Subject<'a>,
+    pub expression: &'a str,
+    /// The value, as a summary writes it.
+    pub value: String,
+    /// The key of the value's group, if it has one.
+    pub group: Option<String>,
+    /// The number of values that the expression has had.
+    pub value_count: u64,
+    /// The calls with the value and those without it, in bands of about equal wall time. The shortest come first.
+    pub bands: Vec<[Band; 2]>,
+    /// The value's calls that are long enough to be slow.
+    pub long_calls: Breakdown<'a>,
+}
+
+/// The calls of one function that have a `--size`.
+pub struct SizedCalls<'a> {
+    pub subject: Subject<'a>,
+    pub expression: &'a str,
+    /// The CPU time at each size, in rising order.
+    pub points: Vec<Point>,
+    /// The CPU time of all these calls.
+    pub cpu_ns: u64,
+    /// The time of the function's explained calls.
+    pub time: Breakdown<'a>,
 }

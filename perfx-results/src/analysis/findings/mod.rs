@@ -9,6 +9,7 @@ mod culprit;
 mod entries;
 mod evidence;
 mod hung_calls;
+mod inputs;
 pub mod memory_peaks;
 mod round_trips;
 mod slow_calls;
@@ -19,19 +20,25 @@ mod tests;
 use std::cmp::Reverse;
 
 use self::candidate::{Candidate, LOOP_STALL};
-pub use self::evidence::{Calls, Evidence, OpenCall, Stalls, Subject, tail_threshold_ns};
+pub use self::evidence::{
+    Band, Calls, CallsOfValue, Evidence, OpenCall, SizedCalls, Stalls, Subject, tail_threshold_ns,
+};
+use self::inputs::InputCandidate;
+pub use self::inputs::MIN_VALUE_EXTRA_NS;
 pub use self::stalls::loop_stalls;
 use crate::model::finding::Finding;
 use crate::text::capitalized;
 
-/// Returns the findings, with the most time at stake first.
+/// Returns the findings. Those about the user's values come first, and then those with the most time at stake.
 pub fn find(evidence: &Evidence) -> Vec<Finding> {
     let mut candidates = stalls::candidates(evidence);
     candidates.extend(evidence.calls.iter().flat_map(slow_calls::candidates));
     candidates.extend(evidence.calls.iter().filter_map(round_trips::candidates));
     candidates.extend(memory_peaks::candidates(&evidence.memory_peaks));
     candidates.extend(hung_calls::candidates(&evidence.open_calls));
-    if candidates.iter().any(|candidate| !candidate.is_contention) {
+    let of_inputs = inputs::candidates(evidence);
+    candidates.retain(|candidate| !of_inputs.iter().any(|input| input.replaces(candidate)));
+    if !of_inputs.is_empty() || candidates.iter().any(|candidate| !candidate.is_contention) {
         candidates.retain(|candidate| !candidate.is_contention);
     }
     candidates.sort_by_key(|candidate| Reverse(candidate.precedence()));
@@ -46,6 +53,7 @@ pub fn find(evidence: &Evidence) -> Vec<Finding> {
     let mut findings: Vec<Finding> =
         kept.into_iter().map(|(candidate, others)| finish(candidate, &others)).collect();
     findings.sort_by_key(|finding| Reverse(finding.time_ns));
+    findings.splice(..0, of_inputs.into_iter().map(finish_input));
     findings.truncate(Finding::MAX);
     findings
 }
@@ -65,6 +73,10 @@ fn absorb(known: &mut Finding, other_groups: &mut Vec<String>, other: Finding) {
             known.time_ns += other.time_ns;
         }
     }
+}
+
+fn finish_input(input: InputCandidate) -> Finding {
+    Finding { group: input.group, ..finish(input.candidate, &input.other_values) }
 }
 
 fn finish(candidate: Candidate, other_groups: &[String]) -> Finding {

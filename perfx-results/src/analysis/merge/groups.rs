@@ -1,4 +1,4 @@
-//! Merges the groups of one entry point from several results.
+//! Merges the groups of one function from several results.
 
 use std::mem::take;
 
@@ -62,8 +62,12 @@ fn add_by_key(groups: Vec<CallGroup>) -> Vec<CallGroup> {
     largest(added, usize::MAX, total_ns)
 }
 
-/// Takes the groups out of the results, and adds up those with the same key.
-pub fn merge_groups(same: &mut [FunctionResult]) -> Vec<CallGroup> {
+/// Takes the groups out of the results, and adds up those with the same key. A result that is not `grouped_by`
+/// the same expression counts as having none.
+pub fn merge_groups(same: &mut [FunctionResult], grouped_by: Option<&String>) -> Vec<CallGroup> {
+    for one in same.iter_mut().filter(|one| one.grouped_by.as_ref() != grouped_by) {
+        one.groups.clear();
+    }
     if same.iter().all(|one| one.groups.is_empty()) {
         return Vec::new();
     }

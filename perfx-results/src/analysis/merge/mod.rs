@@ -8,6 +8,7 @@ mod groups;
 mod lists;
 mod stacks;
 mod sums;
+mod values;
 
 use std::collections::BTreeSet;
 use std::io;

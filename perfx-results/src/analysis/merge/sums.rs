@@ -12,6 +12,7 @@ use super::findings::{merge_findings, merge_stalls};
 use super::groups::merge_groups;
 use super::lists::{group_by, largest, sum, take_all};
 use super::stacks::merge_stacks;
+use super::values::{merge_complexity, merge_exceptions, merge_failed_calls};
 use crate::analysis::benchmark;
 use crate::model::benchmark::Benchmark;
 use crate::model::callees::{Callee, Callees};
@@ -93,7 +94,8 @@ fn add_traced_functions(mut same: Vec<FunctionResult>) -> FunctionResult {
     if same.len() == 1 {
         return same.remove(0);
     }
-    let groups = merge_groups(&mut same);
+    let grouped_by = same.iter().find_map(|one| one.grouped_by.clone());
+    let groups = merge_groups(&mut same, grouped_by.as_ref());
     let conclusions = same.iter_mut().filter(|one| one.calls > 0).map(|one| Conclusions {
         calls: one.calls,
         bottleneck: Some(take(&mut one.bottleneck)).filter(|bottleneck| !bottleneck.is_absent()),
@@ -105,6 +107,10 @@ fn add_traced_functions(mut same: Vec<FunctionResult>) -> FunctionResult {
     FunctionResult {
         unit_of_work: same.iter().find_map(|one| one.unit_of_work.clone()),
         groups,
+        exceptions: merge_exceptions(&same),
+        failed_calls: merge_failed_calls(&mut same),
+        complexity: merge_complexity(&mut same),
+        grouped_by,
         calls: sum(&same, |one| one.calls),
         errors: sum(&same, |one| one.errors),
         recursive_calls: sum(&same, |one| one.recursive_calls),

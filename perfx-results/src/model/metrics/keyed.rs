@@ -27,6 +27,10 @@ impl<T> Default for Keyed<T> {
 }
 
 impl<T> Keyed<T> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn get(&self, wanted: &str) -> Option<&T> {
         self.0.iter().find(|(key, _)| key == wanted).map(|(_, value)| value)
     }

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use super::cells::{count_cell, time_of_day_cell};
-use super::code_path;
 use super::elements::{Block, Card, Cell, Column, Limit, Section, Table, TableBuilder, Text, Visibility};
+use super::{code_path, values};
 use crate::model::{Call, Completeness, FunctionResult, OpenCall, Split, TestRow, breakdown};
 use crate::report::phrases;
 use crate::text::{duration, nanoseconds};
@@ -52,6 +52,10 @@ pub fn call_table(calls: &[Call]) -> TableBuilder<&Call> {
         .column(Column::words("thread").after("  ").repeating_title(), |call| call.thread.to_string())
         .sparse_column(Column::words("outcome").after("  "), |call| call.error.then_some("raised"))
         .sparse_column(Column::words("mostly").below(24), |call| largest_part(call))
+        .sparse_column(Column::words("exception").below(24), |call| {
+            call.exception.as_ref().map(values::describe_exception)
+        })
+        .sparse_column(Column::words("values").below(24), |call| values::cell(&call.captured))
 }
 
 pub fn slowest(calls: &[Call]) -> Card {
@@ -83,6 +87,7 @@ fn open_call_table<'a>(calls: impl IntoIterator<Item = &'a OpenCall>, limit: Lim
             call.cause.map(cause_cell)
         })
         .sparse_column(Column::words("stack").below(4), |call| stack_cell(call))
+        .sparse_column(Column::words("values").below(4), |call| values::cell(&call.captured))
         .into()
 }
 

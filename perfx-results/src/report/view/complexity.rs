@@ -44,6 +44,7 @@ pub fn headline(complexity: &Complexity) -> Headline {
 fn estimate_facts(label: &str, estimate: &Estimate) -> [Fact; 2] {
     let mut answer = match &estimate.best_model {
         Some(model) => format!("{model}, confidence {}", percent(estimate.confidence)),
+        None if estimate.fits.is_empty() => "inconclusive".to_owned(),
         None => "no model fits".to_owned(),
     };
     if let [_best, others @ ..] = &estimate.candidates[..]
@@ -162,15 +163,22 @@ impl Growth<'_> {
 }
 
 fn measurements_card(complexity: &Complexity) -> Card {
-    let table = Table::of(&complexity.points, POINTS)
-        .column(Column::figure("n"), |point| Text::number(point.n))
+    let table =
+        Table::of(&complexity.points, POINTS).column(Column::figure("n"), |point| Text::number(point.n));
+    let card = Card::new(Text::detail("Measurements")).narrow();
+    if complexity.points.iter().any(|point| point.calls.is_some()) {
+        let table = table
+            .column(Column::figure("calls"), |point| Cell::or_dash(point.calls.map(Text::number)))
+            .column(Column::figure("CPU time"), |point| duration(point.time_ns));
+        return card
+            .note(format!("medians of the calls with about the same {}", complexity.workload))
+            .with(table);
+    }
+    let table = table
         .column(Column::figure("size"), |point| Cell::or_dash(point.size.map(|size| size.to_string())))
         .column(Column::figure("time"), |point| duration(point.time_ns))
         .column(Column::figure("memory"), |point| Cell::or_dash(point.peak_memory_bytes.map(bytes)));
-    Card::new(Text::detail("Measurements"))
-        .narrow()
-        .note(format!("of the workload {}", complexity.workload))
-        .with(table)
+    card.note(format!("of the workload {}", complexity.workload)).with(table)
 }
 
 /// Gives the cards on the complexity of the function `owner`.

@@ -1,4 +1,4 @@
-//! An entry point's table of routes or tasks, and the section on each of them.
+//! A function's table of routes, tasks or values, and the section on each of them.
 
 use super::calls;
 use super::elements::{Card, Cell, Column, Fact, Limit, Section, Table, Text, Visibility};
@@ -86,7 +86,11 @@ impl<'a> LocatedGroup<'a> {
     /// Makes the summary's section on the group's slowest call.
     pub fn slowest_call(&self) -> Option<Section> {
         let call = self.calls.slowest_calls.first()?;
-        let name = if self.calls.is_named() { self.calls.key.clone() } else { unit_of_work(self.function) };
+        let name = match &self.function.grouped_by {
+            Some(_) => format!("{} of {}", unit_of_work(self.function), self.calls.key),
+            None if self.calls.is_named() => self.calls.key.clone(),
+            None => unit_of_work(self.function),
+        };
         let name = format!("Slowest {name}");
         let card = kept_call::card(&name, call, self.calls.typical_call.as_ref());
         Some(Section::new("", [card]).shown(Visibility::SUMMARY_ONLY))
@@ -176,7 +180,7 @@ fn table_card(function: &FunctionResult, noun: &str, links: &[LocatedGroup]) -> 
     for group in &function.groups {
         let link = links.iter().find(|linked| std::ptr::eq(linked.calls, group)).map(LocatedGroup::anchor);
         let mut row = Row::of_group(function, group, link.clone());
-        if whole.is_some() && !group.is_named() {
+        if whole.is_some() && !group.is_named() && function.grouped_by.is_none() {
             row.name = Cell { link, ..Row::of_all(function).name };
         }
         rows.push(row);
@@ -206,9 +210,11 @@ fn table_card(function: &FunctionResult, noun: &str, links: &[LocatedGroup]) -> 
     if has_estimates { card.with(Fact::unlabelled(ESTIMATE_NOTE)) } else { card }
 }
 
-/// Makes the section with an entry point's table. The rows of the groups in `links` lead to their sections.
+/// Makes the section with a function's table. The rows of the groups in `links` lead to their sections.
 pub fn overview(function: &FunctionResult, links: &[LocatedGroup]) -> Section {
+    let expression = function.grouped_by.as_deref().map(clip::label);
     let (title, noun) = match function.unit_of_work.as_deref() {
+        _ if let Some(expression) = &expression => ("Groups", &**expression),
         Some("request") => ("Routes", "route"),
         Some("task") => ("Tasks", "task"),
         _ => ("Groups", "group"),

@@ -1,9 +1,9 @@
 //! The card on one call that a result keeps: its timeline, its tree against a typical call, and its lines.
 
-use super::call_timeline;
 use super::cells::time_of_day;
-use super::elements::{Block, Card, Cell, Column, Limit, Table, TableBuilder, Text, Visibility};
+use super::elements::{Block, Card, Cell, Column, Fact, Limit, Table, TableBuilder, Text, Visibility};
 use super::folding::{self, Role, Row, TreeNode};
+use super::{call_timeline, values};
 use crate::model::Call;
 use crate::model::breakdown;
 use crate::model::call_profile::CallNode;
@@ -88,6 +88,16 @@ pub fn card(name: &str, call: &Call, typical: Option<&Call>) -> Card {
         .note(format!("from {started} UTC, in thread {} of process {}", call.thread, call.pid));
     if call.error {
         card = card.note("it ended in an error");
+    }
+    let raised =
+        call.exception.iter().map(|exception| format!("raised {}", values::describe_exception(exception)));
+    let facts: Vec<Fact> = values::assignments(&call.captured)
+        .chain(raised)
+        .map(|text| Fact::unlabelled(text).indent(2))
+        .collect();
+    // A call with nothing else to show is in the table of the slowest calls.
+    if !facts.is_empty() && (call.timeline.is_some() || !call.lines.is_empty()) {
+        card = card.with(facts);
     }
     if let Some(timeline) = call_timeline::draw(call) {
         card = card.with(Block::Timeline(timeline));

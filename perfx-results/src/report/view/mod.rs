@@ -45,4 +45,5 @@ mod timed_function;
 mod traced_function;
 mod unavailable;
 mod usage;
+mod values;
 mod verdicts;

@@ -10,6 +10,7 @@ use super::groups::{self, LocatedGroup};
 use super::unavailable::Unavailable;
 use super::{
     bottleneck, call_tree, calls, devices, findings, flame_graph, loop_stalls, processes, traced_function,
+    values,
 };
 use crate::model::callees::Callees;
 use crate::model::finding::Finding;
@@ -252,6 +253,11 @@ pub fn view(trace: &Trace) -> View {
 
     let mut sections: Vec<Section> =
         entry_points(trace).into_iter().map(|(_, function)| groups::overview(function, &groups)).collect();
+    let by_value =
+        trace.functions.iter().filter(|function| !function.is_entry_point() && !function.groups.is_empty());
+    sections.extend(by_value.take(SECTIONS.full).map(|function| groups::overview(function, &groups)));
+    sections
+        .extend(entry_points(trace).into_iter().filter_map(|(_, function)| values::growth_summary(function)));
     sections.extend(loop_stalls::section(&trace.loop_stalls));
     sections.extend(calls::open_at_entry_points(&trace.functions));
     sections.extend(main_group.and_then(|group| group.slowest_call()));

@@ -6,6 +6,7 @@ use super::metric_list::MetricList;
 use super::unavailable::Unavailable;
 use super::{
     bottleneck, calls, environment, explanation, gpu, kept_call, latency, percentiles, processes, usage,
+    values,
 };
 use crate::model::completeness::coverage_percent;
 use crate::model::{Completeness, Distribution, FunctionResult, Measured};
@@ -114,12 +115,14 @@ fn timing_cards(
         // The table of percentiles has already said why there is not even a CPU time.
         Measured::Unavailable { .. } => {}
     }
+    cards.extend(values::exceptions_card(function, unavailable));
+    cards.extend(values::growth_cards(function, unavailable));
     cards.push(latency::histogram(wall, "call", seen).shown(of_many_calls));
     if let Some(periods) = unavailable.check("latency over time", &function.name, &function.over_time) {
         cards.extend(latency::over_time(periods, trace_duration_ns, seen));
     }
     cards.push(calls::slowest(&function.slowest_calls).shown(of_many_calls));
-    // An entry point's kept calls are in the sections of its groups.
+    // The kept calls of a function with groups are in their sections.
     if function.groups.is_empty() {
         cards.extend(kept_call::cards("call", &function.slowest_calls, None));
     }

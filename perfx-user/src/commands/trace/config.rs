@@ -1,7 +1,7 @@
 //! Turns the flags of `perfx trace` and pyproject.toml into a checked configuration.
 
 use perfx_results::error::{Error, Result};
-use perfx_results::text::capitalized;
+use perfx_results::text::{capitalized, printable};
 
 use crate::cli::TraceOptions;
 use crate::config::{Config, Settings, Switch};
@@ -15,7 +15,8 @@ use crate::trace::scope::Scope;
 
 /// Returns the trace's configuration, and the settings for the devices that are sampled beside it.
 pub fn read(options: &TraceOptions) -> Result<(TraceConfig, Settings)> {
-    let selection = selection(options)?;
+    let mut selection = selection(options)?;
+    selection.values = options.values()?;
     let callees = options.callees()?;
     let counters = options.counters()?;
     options.output.check()?;
@@ -59,6 +60,14 @@ fn selection(options: &TraceOptions) -> Result<Selection> {
     Ok(selection)
 }
 
+/// Tells the user of each value that will not be read.
+pub fn announce_redactions(config: &TraceConfig) {
+    for value in config.selection.values.0.iter().filter(|value| value.is_redacted) {
+        let expression = printable(&value.expression.text);
+        stderr::say(&format!("perfx: {expression} is redacted, because its name looks like a secret's"));
+    }
+}
+
 /// Chooses what to trace for a user who has named nothing, and says what that is. `scope` is `None` for a
 /// launched command. Returns a note on the choice for the live view, which covers the lines that are printed here.
 pub fn choose(config: &mut TraceConfig, scope: Option<&Scope>) -> Result<Option<String>> {
@@ -67,7 +76,9 @@ pub fn choose(config: &mut TraceConfig, scope: Option<&Scope>) -> Result<Option<
         return Ok(None);
     };
     let choice = discovery::discover(scope, config.engine)?;
+    let values = std::mem::take(&mut config.selection.values);
     config.selection = choice.selection()?;
+    config.selection.values = values;
     stderr::say(&format!("perfx: {}", choice.reason()));
     if let Some(flags) = choice.flags(config.callees) {
         stderr::say(&format!("perfx: the same choice is: {flags}"));

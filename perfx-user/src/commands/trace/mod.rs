@@ -51,6 +51,7 @@ fn trace(options: &TraceOptions) -> Result<ExitCode> {
     if let Some(scope) = &scope {
         preflight::check(config.engine, &config.selection, scope, options.export.is_any())?;
     }
+    config::announce_redactions(&config);
 
     let request = Request { options, config: &config, device_settings };
     let traced = request.trace(subject.target()?, outputs);

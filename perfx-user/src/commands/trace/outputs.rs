@@ -91,9 +91,12 @@ impl Outputs {
         suspend: &SuspendHandle,
     ) -> Result<Observers> {
         let registry = &context.functions.registry;
+        let exports_values = options.export.export_values;
         let spans = self
             .endpoint
-            .map(|to| SpanExporter::start(to, registry.clone(), status.clone(), options.slower_than))
+            .map(|to| {
+                SpanExporter::start(to, registry.clone(), status.clone(), options.slower_than, exports_values)
+            })
             .transpose()?;
         let serve = |listener| {
             PrometheusExporter::serve(
@@ -101,6 +104,7 @@ impl Outputs {
                 context,
                 status.clone(),
                 spans.as_ref().map(SpanExporter::counts),
+                exports_values,
             )
         };
         let metrics = self.listener.map(serve).transpose()?;

@@ -4,7 +4,7 @@
 use perfx_results::error::{Error, ErrorKind, Result};
 
 use crate::cpython::selection::{MAX_FUNCTIONS, Matches, Selection, SelectorId};
-use crate::cpython::{ResolvedFunction, Runtime};
+use crate::cpython::{Object, READS_PER_LOOKUP, ResolvedFunction, Runtime};
 use crate::output::stderr;
 use crate::process::{Cgroup, Process};
 use crate::trace::config::TraceConfig;
@@ -111,6 +111,7 @@ fn find_unmatched(
     let mut all_misses = Vec::new();
     let mut first_unreadable = None;
     let mut has_python = false;
+    let mut signatures = Vec::new();
     for process in processes {
         let runtime = match Runtime::search(process) {
             Ok(Some(runtime)) => runtime,
@@ -127,6 +128,12 @@ fn find_unmatched(
         });
         all_misses.extend(misses);
         check_engine(engine, selection, process, &runtime, &functions)?;
+        if !selection.values.is_empty() {
+            signatures.extend(signatures_of(&runtime, &functions));
+        }
+    }
+    if !signatures.is_empty() && (unmatched.is_empty() || selection.is_optional) {
+        selection.values.check(signatures.iter().map(|(name, arguments)| (&**name, &**arguments)))?;
     }
     let reason_for = |selector_id: SelectorId| {
         if !has_python {
@@ -139,6 +146,19 @@ fn find_unmatched(
         .into_iter()
         .map(|selector_id| Unmatched { selector_id, reason: reason_for(selector_id) })
         .collect())
+}
+
+/// Returns the name and the arguments of each Python function.
+fn signatures_of(
+    runtime: &Runtime,
+    functions: &[(SelectorId, ResolvedFunction)],
+) -> Vec<(String, Vec<String>)> {
+    let named = functions.iter().filter(|(selector_id, _)| matches!(selector_id, SelectorId::Function(_)));
+    let signature = |(_, function): &(SelectorId, ResolvedFunction)| {
+        let code = Object(function.copies[0].code.address);
+        (function.name.clone(), runtime.heap(READS_PER_LOOKUP).arguments(code))
+    };
+    named.map(signature).collect()
 }
 
 fn check_natives(selection: &Selection, process: &Process) -> Result<()> {
@@ -177,9 +197,18 @@ fn check_engine(
         .map_err(|refusal| EngineKind::offer_alternatives(refusal, runtime, |other| check(other).is_ok()))
 }
 
-/// Refuses a selector that has never matched. For a launched command, a `group`, or a library that is not
-/// loaded yet, that can be known only after the trace.
+/// Refuses a selector that has never matched, and an expression that has applied to no function. For a launched
+/// command, a `group`, or a library that is not loaded yet, that can be known only after the trace.
 pub fn check_all_matched(
+    selection: &Selection,
+    functions: &FunctionTable,
+    group: Option<&Cgroup>,
+) -> Result<()> {
+    check_selectors_matched(selection, functions, group)?;
+    functions.check_values(&selection.values)
+}
+
+fn check_selectors_matched(
     selection: &Selection,
     functions: &FunctionTable,
     group: Option<&Cgroup>,

@@ -205,6 +205,9 @@ pub struct CodeLayout {
     /// The opcode of `RETURN_VALUE`.
     pub return_opcode: u32,
     pub flags: u32,
+    /// This and the next are the offsets of the numbers of arguments, which leave out `*args` and `**kwargs`.
+    pub positional_count: u32,
+    pub keyword_only_count: u32,
     pub constants: u32,
     pub names: u32,
     /// Offset of the tuple of the variables' names. Before 3.11 it lacks the cell and free variables.

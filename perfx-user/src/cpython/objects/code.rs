@@ -12,10 +12,12 @@ const OPTIMIZED: i32 = 0x1;
 const NESTED: i32 = 0x10;
 const GENERATOR: i32 = 0x20;
 const VARARGS: i32 = 0x4;
+const VARKEYWORDS: i32 = 0x8;
 const COROUTINE: i32 = 0x80;
 const ASYNC_GENERATOR: i32 = 0x200;
 
 const MAX_DEFINITIONS: usize = 20_000;
+const MAX_ARGUMENTS: usize = 256;
 const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,6 +151,18 @@ impl Heap<'_> {
         let qualified =
             self.layout.code.qualified_name.and_then(|offset| self.string(self.field(code, offset)?));
         qualified.is_some_and(|name| !name.contains('<'))
+    }
+
+    /// Returns the names of the arguments of `code`, with those of its `*args` and `**kwargs`.
+    pub fn arguments(&self, code: Object) -> Vec<String> {
+        let layout = &self.layout.code;
+        let number = |offset| self.memory.int(code.0, offset).unwrap_or(0).cast_unsigned();
+        let variadic = number(layout.flags) & (VARARGS | VARKEYWORDS).cast_unsigned();
+        let counts =
+            [number(layout.positional_count), number(layout.keyword_only_count), variadic.count_ones()];
+        let count: usize = counts.into_iter().map(|count| count as usize).sum();
+        let names = self.tuple_in(code, layout.variables).into_iter().take(count.min(MAX_ARGUMENTS));
+        names.filter_map(|name| self.string_cut_at(name, MAX_NAME_BYTES as u64)).collect()
     }
 
     pub fn globals_of(&self, function: Object) -> Option<Object> {

@@ -22,6 +22,8 @@ pub struct SpanExporter {
     status: SharedStatus,
     /// A detector for each function. This is `None` if `--slower-than` decides which calls are slow.
     detectors: Option<HashMap<FunctionId, SlowCallDetector>>,
+    /// Whether spans carry the values that the user has asked for.
+    exports_values: bool,
     has_warned: bool,
 }
 
@@ -31,9 +33,17 @@ impl SpanExporter {
         registry: Registry,
         status: SharedStatus,
         slower_than: Option<Duration>,
+        exports_values: bool,
     ) -> Result<Self> {
         let detectors = slower_than.is_none().then(HashMap::new);
-        Ok(Self { queue: SpanQueue::start(endpoint)?, registry, status, detectors, has_warned: false })
+        Ok(Self {
+            queue: SpanQueue::start(endpoint)?,
+            registry,
+            status,
+            detectors,
+            exports_values,
+            has_warned: false,
+        })
     }
 
     pub fn counts(&self) -> Arc<SpanCounts> {
@@ -48,7 +58,11 @@ impl SpanExporter {
         self.queue.offer(|| {
             let function = self.registry.lock().functions.get(FunctionId(call.event.function)).clone();
             let exposure = self.status.latest().exposure(FunctionId(call.event.function), true);
-            span::from_call(call, &function, exposure.map(Exposure::cpu_coverage))
+            let mut span = span::from_call(call, &function, exposure.map(Exposure::cpu_coverage));
+            if self.exports_values {
+                span.attributes.extend(span::values_of(call));
+            }
+            span
         });
     }
 

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use perfx_common::calls::flag;
 use perfx_results::model::breakdown;
+use perfx_results::model::value::Scalar;
 use uuid::Uuid;
 
 use super::protocol::{Attribute, SPAN_KIND_INTERNAL, STATUS_CODE_ERROR, Span, Status};
@@ -33,6 +34,9 @@ pub fn from_call(call: &CompletedCall, function: &FunctionEntry, cpu_coverage: O
     if let Some(cpu_coverage) = cpu_coverage {
         attributes.push(Attribute::double("perfx.cpu_coverage", cpu_coverage));
     }
+    if let Some(exception) = call.exception() {
+        attributes.push(Attribute::string("error.type", sanitize_name(&exception.class)));
+    }
     add_causes(call, &mut attributes);
     if let Some(group) = call.group {
         add_group(group, function, &mut attributes);
@@ -51,6 +55,20 @@ pub fn from_call(call: &CompletedCall, function: &FunctionEntry, cpu_coverage: O
         attributes,
         status: failure(call).map(|message| Status { message: message.to_owned(), code: STATUS_CODE_ERROR }),
     }
+}
+
+/// Makes an attribute of each value that the call has.
+pub fn values_of(call: &CompletedCall) -> impl Iterator<Item = Attribute> + use<> {
+    call.captured().0.into_iter().filter_map(|(expression, value)| {
+        let key = format!("perfx.captured.{}", sanitize_name(&expression));
+        Some(match value.into_value()? {
+            Scalar::None => Attribute::string(&key, "None"),
+            Scalar::Bool(is_true) => Attribute::bool(&key, is_true),
+            Scalar::Integer(number) => Attribute::int(&key, number),
+            Scalar::Float(number) => Attribute::double(&key, number),
+            Scalar::Text(text) => Attribute::string(&key, sanitize_name(&text)),
+        })
+    })
 }
 
 /// Says how the call failed, if it is known to have.

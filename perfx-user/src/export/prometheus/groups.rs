@@ -1,4 +1,4 @@
-//! Keeps the totals of one function's routes or tasks, in one row for each pair of the labels `group` and
+//! Keeps the totals of one function's routes, tasks or values, in one row for each pair of the labels `group` and
 //! `estimate`.
 
 use std::collections::HashMap;
@@ -16,7 +16,7 @@ pub struct GroupRow {
     pub errors: Option<u64>,
 }
 
-/// The pipeline bounds the number of a function's keys, and only the few known entry points have any.
+/// The pipeline bounds the number of keys, of each function and of all together.
 #[derive(Clone, Debug, Default)]
 pub struct GroupRows {
     pub rows: Vec<GroupRow>,

@@ -35,6 +35,8 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
 pub struct PrometheusExporter {
     table: Arc<Mutex<MetricsTable>>,
     registry: Registry,
+    /// Whether the label `group` may hold a value of `--group-by`.
+    exports_values: bool,
     _server: server::Server,
 }
 
@@ -45,6 +47,7 @@ impl PrometheusExporter {
         context: SessionContext,
         status: SharedStatus,
         span_counts: Option<Arc<SpanCounts>>,
+        exports_values: bool,
     ) -> Result<Self> {
         // A function that is named without a glob gets its row now, so that its series are exported even
         // before the function is found in a process. An optional one may never be found.
@@ -70,11 +73,12 @@ impl PrometheusExporter {
         let address = listener.local_addr().or_fail("serve metrics")?;
         let server = server::start(listener, render).or_fail("serve metrics")?;
         context.diagnostics.say(format!("perfx: serving metrics at http://{address}/metrics"));
-        Ok(Self { table, registry, _server: server })
+        Ok(Self { table, registry, exports_values, _server: server })
     }
 
     pub fn add(&mut self, call: &CompletedCall) {
-        lock(&self.table).add_call(call, &self.registry);
+        let group = if self.exports_values { call.shown_group() } else { call.group };
+        lock(&self.table).add_call(call, group, &self.registry);
     }
 
     /// Stops the server. Returns a warning for the result if functions have had to share a label.

@@ -10,8 +10,8 @@ use super::groups::GroupRows;
 use super::histogram::Histogram;
 use crate::export::sanitize::unique_name;
 use crate::trace::ids::FunctionId;
-use crate::trace::pipeline::CompletedCall;
 use crate::trace::pipeline::aggregate::TimeSplit;
+use crate::trace::pipeline::{CompletedCall, GroupLabel};
 use crate::trace::registry::Registry;
 use crate::trace::session::Status;
 
@@ -33,10 +33,10 @@ pub struct LabelRow {
 }
 
 impl LabelRow {
-    fn add(&mut self, call: &CompletedCall) {
+    fn add(&mut self, call: &CompletedCall, group: Option<&GroupLabel>) {
         self.wall.add(call.event.wall_ns);
         self.errors += u64::from(call.event.has(flag::RAISED));
-        if let Some(group) = call.group {
+        if let Some(group) = group {
             self.groups.add(group, call.event.wall_ns);
         }
         self.split.add_to_total(call);
@@ -115,12 +115,12 @@ impl MetricsTable {
         }
     }
 
-    pub fn add_call(&mut self, call: &CompletedCall, registry: &Registry) {
+    pub fn add_call(&mut self, call: &CompletedCall, group: Option<&GroupLabel>, registry: &Registry) {
         let id = usize::from(call.event.function);
         if id >= self.row_by_id.len() {
             self.add_new_functions(registry);
         }
-        self.rows[self.row_by_id[id]].add(call);
+        self.rows[self.row_by_id[id]].add(call, group);
     }
 
     /// Brings the rows up to date with the session, and returns a copy of them.

@@ -1,8 +1,11 @@
 //! A call that has just ended, as the aggregates and the observers see it.
 
+use std::sync::Arc;
+
 use perfx_common::calls::{CallEvent, flag};
 use perfx_results::model::breakdown::{Breakdown, Cause};
 use perfx_results::model::explanation::{Omission, Part};
+use perfx_results::model::value::{Captured, RaisedException};
 use perfx_results::model::{Call, Details, SampledSplit, Split};
 
 use super::call_logs::CallLog;
@@ -11,7 +14,9 @@ use super::group_keys::GroupLabel;
 use super::inspect::Samples;
 use super::metrics::MetricSet;
 use super::symbolize::Symbolizer;
+use super::values::CallValues;
 use super::wall_clock::WallClock;
+use crate::cpython::RequestedValue;
 use crate::process::Pid;
 
 /// A call that has just ended. It only borrows its data, so a call that nobody describes costs no
@@ -23,6 +28,11 @@ pub struct CompletedCall<'a> {
     pub is_slow: bool,
     /// The call's route or task, if its function is an entry point.
     pub group: Option<&'a GroupLabel>,
+    /// The call's group by `--group-by`. Its key is the target's data, which is exported only if the user says so.
+    pub value_group: Option<&'a GroupLabel>,
+    /// The values that the user wants of the function's calls.
+    pub(super) requested: &'a [Arc<RequestedValue>],
+    pub(super) values: &'a CallValues,
     /// Whether this is the first call of its function in a process, and has run a compiler or may have had
     /// much to import.
     pub(super) is_warm_up: bool,
@@ -50,6 +60,19 @@ impl CompletedCall<'_> {
     pub fn mostly(&self) -> Option<Part> {
         self.details?;
         self.times?.breakdown(self.symbolizer, 1, self.event.wall_ns).mostly()
+    }
+
+    /// Returns the group under which reports show the call.
+    pub fn shown_group(&self) -> Option<&GroupLabel> {
+        self.value_group.or(self.group)
+    }
+
+    pub fn captured(&self) -> Captured {
+        self.values.captured(self.requested)
+    }
+
+    pub fn exception(&self) -> Option<&RaisedException> {
+        self.values.exception.as_deref()
     }
 
     /// Returns an id that no other call in the trace has.
@@ -87,7 +110,9 @@ impl CompletedCall<'_> {
             error: event.has(flag::RAISED),
             wall_ns: event.wall_ns,
             self_ns: event.self_ns,
-            group: self.group.map(|label| label.key.clone()),
+            group: self.shown_group().map(|label| label.key.clone()),
+            captured: self.captured(),
+            exception: self.exception().cloned(),
             tree: Vec::new(),
             lines: Vec::new(),
             timeline: None,

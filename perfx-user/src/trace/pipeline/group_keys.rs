@@ -2,12 +2,9 @@
 //! the call's stacks.
 
 use perfx_common::calls::{CallEvent, flag};
-use perfx_common::hook::value_kind;
-use perfx_common::telemetry::marks::TextHeader;
 use perfx_results::model::group::CallGroup;
 
-use super::fast_map::FastMap;
-use super::records;
+use super::values::{CallValues, Value};
 use crate::cpython::frameworks::{EntryPoint, Failure, Protocol, Role};
 
 /// A client can send any method, so only these are told apart.
@@ -17,24 +14,12 @@ const OTHER_METHOD: &str = "OTHER";
 const CONNECTION: &str = "(not a request)";
 const SWITCHING_PROTOCOLS: i64 = 101;
 const FIRST_FAILED_STATUS: i64 = 500;
-/// The table starts again when this many threads have values whose calls have been lost.
-const MAX_THREADS: usize = 1_024;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Value {
-    Text(String),
-    Integer(i64),
-    Address(u64),
-}
-
-/// The first value of each [`Role`] in one call.
-#[derive(Default)]
-pub struct Values([Option<Value>; Role::COUNT]);
-
-impl Values {
+/// These methods say what an entry point's own expressions have found.
+impl CallValues {
     fn text(&self, role: Role) -> Option<&str> {
-        match &self.0[role as usize] {
-            Some(Value::Text(text)) => Some(text),
+        match self.of_role(role)? {
+            Value::Text(text) => Some(text),
             _ => None,
         }
     }
@@ -42,40 +27,13 @@ impl Values {
     /// Returns whether the call serves a connection that is no request.
     pub fn is_connection(&self) -> bool {
         self.text(Role::ConnectionType).is_some_and(|kind| kind != "http")
-            || self.0[Role::Outcome as usize] == Some(Value::Integer(SWITCHING_PROTOCOLS))
+            || self.of_role(Role::Outcome) == Some(&Value::Integer(SWITCHING_PROTOCOLS))
     }
 
     /// Returns whether the call is of an application that is mounted in another.
     fn is_mounted(&self) -> bool {
-        matches!([Role::OwnRouter, Role::FirstRouter].map(|role| &self.0[role as usize]), [Some(own), Some(first)] if own != first)
-    }
-}
-
-/// The values that have arrived ahead of their calls, by process and thread.
-#[derive(Default)]
-pub struct PendingValues(FastMap<(u64, u32), Values>);
-
-impl PendingValues {
-    pub fn add(&mut self, record: &[u8]) -> Option<()> {
-        let (TextHeader { header, detail }, text) = records::parse_text(record)?;
-        let role = (detail >> 8) as usize;
-        let is_router = [Role::OwnRouter as usize, Role::FirstRouter as usize].contains(&role);
-        let value = match detail as u8 {
-            value_kind::INTEGER => Value::Integer(i64::from_le_bytes(text.try_into().ok()?)),
-            value_kind::ADDRESS if is_router => Value::Address(u64::from_le_bytes(text.try_into().ok()?)),
-            value_kind::ADDRESS => return None,
-            _ => Value::Text(String::from_utf8_lossy(text).into_owned()),
-        };
-        if self.0.len() >= MAX_THREADS {
-            self.0.clear();
-        }
-        let values = self.0.entry((header.process, header.thread)).or_default();
-        values.0.get_mut(role)?.get_or_insert(value);
-        Some(())
-    }
-
-    pub fn take(&mut self, call: &CallEvent) -> Values {
-        self.0.remove(&(call.process, call.thread)).unwrap_or_default()
+        let routers = [Role::OwnRouter, Role::FirstRouter].map(|role| self.of_role(role));
+        matches!(routers, [Some(own), Some(first)] if own != first)
     }
 }
 
@@ -94,9 +52,9 @@ pub struct GroupLabel {
 impl GroupLabel {
     /// Labels a call by the `values` that the helper has read, or by its `view` if the row has no key to read or
     /// there is no helper.
-    pub fn of(row: &EntryPoint, call: &CallEvent, values: Option<&Values>, view: Option<&str>) -> Self {
+    pub fn of(row: &EntryPoint, call: &CallEvent, values: Option<&CallValues>, view: Option<&str>) -> Self {
         let has_failed = has_failed(row, call, values);
-        let is_nested = call.has(flag::RECURSIVE) || values.is_some_and(Values::is_mounted);
+        let is_nested = call.has(flag::RECURSIVE) || values.is_some_and(CallValues::is_mounted);
         let Some(values) = values.filter(|_| !row.key.is_empty()) else {
             return Self {
                 key: view.unwrap_or(CallGroup::UNKNOWN).to_owned(),
@@ -139,11 +97,11 @@ impl GroupLabel {
     }
 }
 
-fn has_failed(row: &EntryPoint, call: &CallEvent, values: Option<&Values>) -> Option<bool> {
+fn has_failed(row: &EntryPoint, call: &CallEvent, values: Option<&CallValues>) -> Option<bool> {
     let Some(failure) = row.failure.filter(|_| !call.has(flag::RAISED)) else {
         return Some(call.has(flag::RAISED));
     };
-    match (failure, values?.0[Role::Outcome as usize].as_ref()?) {
+    match (failure, values?.of_role(Role::Outcome)?) {
         (Failure::Status(_), Value::Integer(status)) => Some(*status >= FIRST_FAILED_STATUS),
         (Failure::Equals(_, failed), Value::Text(outcome)) => Some(outcome == failed),
         _ => None,
@@ -157,8 +115,10 @@ mod tests {
     fn label(method: &str, route: Option<&str>, status: Option<i64>) -> (String, Option<bool>) {
         let django = EntryPoint::of_code("/env/django/core/handlers/wsgi.py", "__call__").unwrap();
         let text = |text: &str| Value::Text(text.to_owned());
-        let values =
-            Values([Some(text(method)), route.map(text), status.map(Value::Integer), None, None, None]);
+        let by_role =
+            [Some(text(method)), route.map(text), status.map(Value::Integer)].into_iter().enumerate();
+        let values = by_role.filter_map(|(role, value)| Some((role, value?))).collect();
+        let values = CallValues { values, exception: None };
         let label = GroupLabel::of(django, &CallEvent::default(), Some(&values), Some("views.guess"));
         (label.key, label.has_failed)
     }

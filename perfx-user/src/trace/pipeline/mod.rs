@@ -30,6 +30,7 @@ pub mod read;
 mod records;
 mod registry_cache;
 pub mod symbolize;
+mod values;
 mod wall_clock;
 
 pub use self::collector::{CalledEntryPoints, Collector, CollectorOptions};

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use perfx_results::error::{Error, ErrorKind};
@@ -9,7 +10,7 @@ use perfx_results::error::{Error, ErrorKind};
 use crate::cpython::frameworks::{EntryPoint, Protocol};
 use crate::cpython::modules::is_script;
 use crate::cpython::selection::{MAX_FUNCTIONS, SelectorId};
-use crate::cpython::{Code, CodeKind, FoundBy, LoadedCode};
+use crate::cpython::{Code, CodeKind, FoundBy, LoadedCode, RequestedValue, RequestedValues};
 use crate::trace::ids::FunctionId;
 
 const MAX_NOTES: usize = 8;
@@ -29,6 +30,10 @@ pub struct FunctionEntry {
     pub notes: Vec<String>,
     /// The framework's row, if the function is an entry point that a selector names exactly.
     pub entry_point: Option<&'static EntryPoint>,
+    /// The names of a Python function's arguments. They are read only if the user has asked for any value.
+    pub arguments: Vec<String>,
+    /// The values that the user has asked for, and that the function has.
+    pub values: Vec<Arc<RequestedValue>>,
     /// A block or a native function has an entry before it is found.
     pub is_found: bool,
 }
@@ -45,6 +50,8 @@ impl FunctionEntry {
             digest: None,
             notes: Vec::new(),
             entry_point: None,
+            arguments: Vec::new(),
+            values: Vec::new(),
             is_found: true,
         }
     }
@@ -58,6 +65,16 @@ impl FunctionEntry {
     /// Returns whether the function is the entry point of a task queue.
     pub fn runs_tasks(&self) -> bool {
         self.entry_point.is_some_and(|row| row.protocol == Protocol::TaskQueue)
+    }
+
+    /// Returns the value by which the function's calls are grouped.
+    pub fn group_key(&self) -> Option<&RequestedValue> {
+        self.values.iter().map(Arc::as_ref).find(|value| value.is_group_key)
+    }
+
+    /// Returns the value against which the function's CPU time is fitted.
+    pub fn size(&self) -> Option<&RequestedValue> {
+        self.values.iter().map(Arc::as_ref).find(|value| value.is_size)
     }
 
     fn add_note(&mut self, note: String) {
@@ -248,6 +265,13 @@ impl FunctionTable {
         if miss.kind != ErrorKind::NotLoaded || !self.misses.contains_key(&selector_id) {
             self.misses.insert(selector_id, miss);
         }
+    }
+
+    /// Refuses an expression that applies to none of the functions.
+    pub fn check_values(&self, values: &RequestedValues) -> Result<(), Error> {
+        let functions =
+            self.entries.iter().filter(|entry| matches!(entry.selector_id, SelectorId::Function(_)));
+        values.check(functions.map(|entry| (&*entry.name, &*entry.arguments)))
     }
 
     pub fn count_matches(&self, selector_id: SelectorId) -> usize {

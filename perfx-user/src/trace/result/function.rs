@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use perfx_results::analysis::bottleneck;
+use perfx_results::analysis::{bottleneck, live_growth};
+use perfx_results::model::complexity::Complexity;
 use perfx_results::model::explanation::{Omission, ProcessFigures};
 use perfx_results::model::timeline::Period;
-use perfx_results::model::{Censoring, FunctionResult, Lost, Measured, Metrics, OpenCall, ProcessRow};
+use perfx_results::model::value::Captured;
+use perfx_results::model::{Censoring, FunctionResult, Keyed, Lost, Measured, Metrics, OpenCall, ProcessRow};
 
 use super::explanation::explain;
 use super::groups;
 use super::inputs::{FunctionInputs, TraceInputs};
 use crate::cpython::CodeKind;
 use crate::cpython::selection::SelectorId;
+use crate::process::Pid;
 use crate::trace::engines::EngineKind;
 use crate::trace::pipeline::aggregate::{CallStats, FUNCTIONS_OVER_TIME, NO_CALLS, runs_on_event_loop};
 use crate::trace::session::FunctionCoverageStats;
@@ -46,6 +49,7 @@ pub fn result(
         engine: engine(trace, function).name().into(),
         calls: stats.all.calls,
         errors: stats.all.errors,
+        exceptions: exceptions(trace, function),
         recursive_calls: stats.recursive_calls,
         open_call_count: coverage_stats.open_call_count + open_calls.len() as u64
             - coverage_stats.open_calls.len() as u64,
@@ -61,6 +65,9 @@ pub fn result(
         explanation: Measured::or_because(explanation, why_unexplained),
         slowest_calls: groups::slowest_calls(trace, stats),
         unit_of_work: entry.entry_point.map(|row| row.protocol.unit_of_work().to_owned()),
+        failed_calls: stats.errors.first_calls.clone(),
+        complexity: complexity(function),
+        grouped_by: entry.group_key().map(|value| value.expression.text.clone()),
         groups: groups::groups(trace, stats),
         over_time: over_time(trace, function),
         processes: process_rows(function),
@@ -75,6 +82,25 @@ fn engine(trace: &TraceInputs, function: &FunctionInputs) -> EngineKind {
     } else {
         trace.engine
     }
+}
+
+fn exceptions(trace: &TraceInputs, function: &FunctionInputs) -> Measured<Keyed<u64>> {
+    match function.entry.selector_id {
+        SelectorId::Block(_) | SelectorId::Native(_) => {
+            Measured::unavailable("the type of an exception is read only as a Python function ends")
+        }
+        _ if !trace.engine.capabilities().has_helper => Measured::unavailable(&format!(
+            "the {} engine does not read the type of an exception; --engine hook does",
+            trace.engine.name()
+        )),
+        _ => Measured::Value(function.stats.errors.by_class()),
+    }
+}
+
+fn complexity(function: &FunctionInputs) -> Option<Measured<Complexity>> {
+    let sizes = &function.stats.inputs.sizes;
+    let estimate = live_growth::estimate(&function.entry.size()?.expression.text, sizes.points());
+    Some(Measured::or_because(estimate, sizes.obstacle.as_deref().unwrap_or(NO_CALLS)))
 }
 
 fn can_be_suspended(function: &FunctionInputs) -> bool {
@@ -138,29 +164,43 @@ fn open_calls(trace: &TraceInputs, function: &FunctionInputs) -> Vec<OpenCall> {
         of_function.map(|sampled| ((sampled.pid, sampled.call.frame), sampled)).collect();
     let mut all = Vec::new();
     for call in &function.coverage_stats.open_calls {
-        let sampled = by_frame.remove(&(call.pid, call.frame));
-        all.push((call.pid, call.thread, call.age_ns, call.is_lower_bound, sampled));
+        let mut open = unlocated_call(call.pid, call.age_ns);
+        open.thread = call.thread;
+        open.age_is_lower_bound = call.is_lower_bound;
+        if !call.is_lower_bound {
+            open.captured = trace.collector.captured_in_open_call(function.id, call.pid, call.frame);
+        }
+        all.push((open, by_frame.remove(&(call.pid, call.frame))));
     }
     // The calls that only the inspector has found have been suspended since before the trace.
     all.extend(
-        by_frame.into_values().map(|sampled| (sampled.pid, None, sampled.age_ns, true, Some(sampled))),
+        by_frame.into_values().map(|sampled| (unlocated_call(sampled.pid, sampled.age_ns), Some(sampled))),
     );
     let mut calls = Vec::new();
-    for (pid, thread, age_ns, age_is_lower_bound, sampled) in all {
+    for (mut open, sampled) in all {
         if trace.collector.options.is_automatic && sampled.is_some_and(|sampled| sampled.is_connection) {
             continue;
         }
-        let located = sampled.filter(|sampled| !sampled.stack.is_empty());
-        calls.push(OpenCall {
-            pid: pid.into(),
-            thread,
-            age_ns,
-            age_is_lower_bound,
-            stack: located.map(|sampled| sampled.stack.clone()).unwrap_or_default(),
-            cause: located.and_then(|sampled| Some(sampled.samples.last()?.cause)),
-        });
+        if let Some(located) = sampled.filter(|sampled| !sampled.stack.is_empty()) {
+            open.stack.clone_from(&located.stack);
+            open.cause = located.samples.last().map(|last| last.cause);
+        }
+        calls.push(open);
     }
     calls
+}
+
+/// Makes an open call of which nothing is known but that it has at least this age.
+fn unlocated_call(pid: Pid, age_ns: u64) -> OpenCall {
+    OpenCall {
+        pid: pid.into(),
+        thread: None,
+        age_ns,
+        age_is_lower_bound: true,
+        stack: Vec::new(),
+        cause: None,
+        captured: Captured::default(),
+    }
 }
 
 fn censoring(coverage_stats: &FunctionCoverageStats) -> Option<Censoring> {

@@ -1,4 +1,4 @@
-//! Builds the result for each route or task of an entry point.
+//! Builds the result for each route, task or value of a function.
 
 use std::cmp::Reverse;
 
@@ -14,13 +14,13 @@ use crate::trace::pipeline::aggregate::{FunctionStats, GroupStats, KeptCall, NO_
 const GROUPS_IN_FULL: usize = 20;
 
 pub fn groups(trace: &TraceInputs, function: &FunctionStats) -> Vec<CallGroup> {
-    let mut groups: Vec<(&String, &GroupStats)> = function.groups.0.iter().collect();
+    let mut groups: Vec<(&String, &GroupStats)> = function.shown_groups().0.iter().collect();
     groups.sort_by_key(|(_, group)| Reverse(group.all.wall.percentile(1.0)));
     let mut described: Vec<_> = groups
         .into_iter()
         .enumerate()
         .map(|(rank, (key, group))| {
-            describe(trace, key, group, function.groups.is_estimate(key), rank < GROUPS_IN_FULL)
+            describe(trace, key, group, function.shown_groups().is_estimate(key), rank < GROUPS_IN_FULL)
         })
         .collect();
     described.sort_by_key(|group| Reverse(group.wall_ns.value().map(|wall| wall.total)));
@@ -59,7 +59,7 @@ fn describe(
 /// Describes a function's slowest calls, each against a typical call of its own group.
 pub fn slowest_calls(trace: &TraceInputs, function: &FunctionStats) -> Vec<Call> {
     let describe = |slow: &KeptCall| {
-        let group = slow.call.group.as_ref().and_then(|key| function.groups.0.get(key));
+        let group = slow.call.group.as_ref().and_then(|key| function.shown_groups().0.get(key));
         kept_call::describe(trace, slow, group.map_or(&function.typical, |group| &group.typical).0.as_deref())
     };
     function.slowest.0.iter().map(describe).collect()

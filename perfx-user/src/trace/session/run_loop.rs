@@ -182,6 +182,7 @@ impl Session<'_> {
                 () = or_never(deadline.map(sleep_until)) => return Ok(Ending::Duration),
                 stepped = self.step() => stepped?,
             }
+            self.context.functions.check()?;
         }
         Ok(Ending::TargetExit)
     }

@@ -38,7 +38,7 @@ impl RowSource {
     pub fn add(&mut self, second: u64, call: &CompletedCall) {
         let history = self.histories.entry(FunctionId(call.event.function)).or_default();
         history.all.add(second, call);
-        let Some(label) = call.group else { return };
+        let Some(label) = call.shown_group() else { return };
         match history.groups.get_mut(&label.key) {
             Some(group) => group.add(second, call),
             None => history.groups.entry(label.key.clone()).or_default().add(second, call),
@@ -86,12 +86,12 @@ impl RowSource {
 fn group_rows(function: FunctionId, stats: &FunctionStats, history: &FunctionHistory, now: u64) -> Vec<Row> {
     let no_history = History::default();
     let mut rows = Vec::new();
-    for (index, (key, group)) in stats.groups.0.iter().enumerate() {
+    for (index, (key, group)) in stats.shown_groups().0.iter().enumerate() {
         let history = history.groups.get(key).unwrap_or(&no_history);
         let figures = row(RowId { function, group: Some(index) }, key.clone(), &group.all, history, now);
         rows.push((
             history.wall_ns,
-            Row { is_estimate: stats.groups.is_estimate(key), errors: group.errors(), ..figures },
+            Row { is_estimate: stats.shown_groups().is_estimate(key), errors: group.errors(), ..figures },
         ));
     }
     rows.sort_by_key(|&(wall_ns, _)| Reverse(wall_ns));

@@ -14,7 +14,7 @@ use perfx_results::error::{Error, Result};
 
 use super::engine::{ArenaFile, HookEngine, PlannedArena};
 use super::mailbox::Mailbox;
-use super::{seccomp, settings};
+use super::{expressions, seccomp, settings};
 use crate::process::Pid;
 use crate::sys::arena::{self, MappedArena};
 
@@ -74,7 +74,7 @@ impl HookEngine<'_> {
         mailbox.write(offset_of!(hook::Mailbox, settings), &[settings]);
         mailbox.write(offset_of!(hook::Mailbox, cpu_reading_ticks), &[cpu_reading_ticks]);
         mailbox.write(offset_of!(hook::Mailbox, short_callee_ticks), &[clock.ticks_in(SHORT_CALLEE)]);
-        mailbox.write(offset_of!(hook::Mailbox, expression_count), &[0_u64]);
+        expressions::reset(mailbox, &self.runtime.layout, self.context.functions.selection);
         mailbox.write(offset_of!(hook::Mailbox, clock_offset_ns), &[self.process.clock_offset_ns()]);
         mailbox.write(offset_of!(hook::Mailbox, is_paused), &[u32::from(!self.is_armed)]);
         mailbox.write(offset_of!(hook::Mailbox, main_stack), &self.main_stack().unwrap_or_default());

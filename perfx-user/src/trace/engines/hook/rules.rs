@@ -81,7 +81,14 @@ impl<'a> HookEngine<'a> {
                 }
                 let heap = self.runtime.heap(READS_PER_LOOKUP);
                 if rule.function != NO_FUNCTION
-                    && expressions::send(mailbox, &heap, &target.copy.code).is_some()
+                    && expressions::send(
+                        mailbox,
+                        &heap,
+                        &self.selection().values,
+                        target.function,
+                        &target.copy.code,
+                    )
+                    .is_some()
                 {
                     rule.flags |= flag::HAS_EXPRESSIONS;
                 }

@@ -22,7 +22,6 @@ pub fn for_helper(runtime: &Runtime, selection: &Selection) -> HelperSettings {
         times_own_code: selection.covers_script.into(),
         object_class: layout.object.class,
         class_flags: layout.class.flags,
-        class_descriptor_get: layout.class.descriptor_get,
         class_name: layout.class.name,
         class_finalizer: layout.class.finalizer,
         thread_frame: layout.thread.frame,

@@ -1,6 +1,7 @@
 //! The statistics of all functions and of the call tree, and the limits that they share.
 
 use perfx_common::calls::{CallEvent, flag};
+use perfx_results::model::group::CallGroup;
 
 use super::accumulator::BucketedValue;
 use super::call_stats::CallStats;
@@ -15,6 +16,7 @@ use crate::trace::pipeline::call_logs::{NodeKey, NodeStats};
 use crate::trace::pipeline::completed_call::CompletedCall;
 use crate::trace::pipeline::correlate::TimeByLine;
 use crate::trace::pipeline::fast_map::FastMap;
+use crate::trace::pipeline::group_keys::GroupLabel;
 
 /// The most processes that have a row of their own under one function. Workers can come and go without
 /// end, so later ones share a row.
@@ -26,6 +28,11 @@ const MAX_TREE_NODES: usize = 65_536;
 const MAX_CALLEE_NODES: usize = 131_072;
 /// The most entries in the latency cohorts of all functions. An entry is one cause at one line.
 const MAX_COHORT_ENTRIES: usize = 131_072;
+
+/// The most pairs of a function and an expression in which a slow value is looked for: the first to be called.
+const MAX_VALUE_TABLES: usize = 128;
+/// The most groups by value of all functions together, beside the one that each function's further values share.
+const MAX_VALUE_GROUPS: usize = 4_096;
 
 /// Latency over time is kept for this many functions: the first ones to be called.
 pub const FUNCTIONS_OVER_TIME: usize = 32;
@@ -48,6 +55,8 @@ pub struct Aggregates {
     functions_over_time: usize,
     process_rows: usize,
     cohort_entries: usize,
+    value_tables: usize,
+    value_groups: usize,
 }
 
 impl Aggregates {
@@ -79,7 +88,35 @@ impl Aggregates {
         self.add_to_process_row(call.event, call.pid, wall);
         self.function_mut(id).add(call, wall);
         self.add_to_group(call, wall);
+        if !call.requested.is_empty() {
+            self.add_values(call, wall);
+        }
         self.add_to_tree(call.event);
+    }
+
+    /// Changes the key of a group by value to the shared one, if there is no room for another group.
+    pub fn bound_value_group(&mut self, function: FunctionId, label: &mut GroupLabel) {
+        let is_full = self.value_groups >= MAX_VALUE_GROUPS;
+        let groups = &self.function_mut(function).value_groups;
+        groups.bound(label);
+        if !groups.0.contains_key(&label.key) {
+            if is_full {
+                CallGroup::OTHER.clone_into(&mut label.key);
+            }
+            self.value_groups += 1;
+        }
+    }
+
+    fn add_values(&mut self, call: &CompletedCall, wall: BucketedValue) {
+        let function = &mut self.functions[usize::from(call.event.function)];
+        let mut free_tables = MAX_VALUE_TABLES - self.value_tables;
+        function.inputs.add(call, &mut free_tables);
+        self.value_tables = MAX_VALUE_TABLES - free_tables;
+        if let Some(label) = call.value_group {
+            let mut free_entries = MAX_COHORT_ENTRIES - self.cohort_entries;
+            function.value_groups.add(call, label, wall, &mut free_entries);
+            self.cohort_entries = MAX_COHORT_ENTRIES - free_entries;
+        }
     }
 
     fn add_to_group(&mut self, call: &CompletedCall, wall: BucketedValue) {

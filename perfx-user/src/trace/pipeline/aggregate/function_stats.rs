@@ -7,8 +7,10 @@ use perfx_results::model::{Measured, Metrics, Usage};
 
 use super::accumulator::{Accumulator, BucketedValue};
 use super::call_stats::CallStats;
+use super::errors::Errors;
 use super::explained_calls::ExplainedCalls;
 use super::groups::Groups;
+use super::input_stats::InputStats;
 use super::kept_calls::{RunningMedian, SlowestCalls, TypicalCall};
 use super::latency_cohorts::LatencyCohorts;
 use super::latency_over_time::LatencyOverTime;
@@ -32,7 +34,12 @@ pub struct FunctionStats {
     pub slowest: SlowestCalls<MAX_SLOWEST_CALLS>,
     /// This is kept only for a function that has callees and no groups.
     pub typical: TypicalCall,
+    /// The calls of each route or task.
     pub groups: Groups,
+    /// The calls of each value of `--group-by`.
+    pub value_groups: Groups,
+    pub inputs: InputStats,
+    pub errors: Errors,
     /// The time of the calls that are not explained, but whose stacks were sampled. An entry point has that in its
     /// groups.
     pub sampled: LatencyCohorts,
@@ -83,10 +90,18 @@ impl FunctionStats {
             self.context_switches.add(event.context_switches.into(), is_recursive);
         }
         self.slowest.add(call);
-        if call.log.is_some() && call.group.is_none() {
+        if event.has(flag::RAISED) {
+            self.errors.add(call);
+        }
+        if call.log.is_some() && call.shown_group().is_none() {
             let median_ns = self.median_ns();
             self.typical.add(call, median_ns);
         }
+    }
+
+    /// Returns the groups that reports show.
+    pub fn shown_groups(&self) -> &Groups {
+        if self.value_groups.0.is_empty() { &self.groups } else { &self.value_groups }
     }
 
     /// Returns whether a wall time is far above the median of the calls so far.

@@ -1,4 +1,4 @@
-//! The statistics of each route or task of one entry point.
+//! The statistics of each route, task or value of one function.
 
 use indexmap::IndexMap;
 use perfx_results::model::group::CallGroup;

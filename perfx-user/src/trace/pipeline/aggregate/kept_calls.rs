@@ -27,7 +27,7 @@ impl KeptCall {
     fn of(completed: &CompletedCall) -> Self {
         let event = completed.event;
         let mut call = completed.describe();
-        let is_in_full = completed.log.is_some() || completed.group.is_some();
+        let is_in_full = completed.log.is_some() || completed.shown_group().is_some();
         if let Some(times) = completed.times.filter(|_| is_in_full) {
             call.lines = times.breakdown(completed.symbolizer, 1, event.wall_ns).main_lines();
         }

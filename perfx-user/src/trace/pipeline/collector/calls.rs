@@ -10,9 +10,10 @@ use crate::trace::pipeline::attribution::{add_to_flame_graph, times_of};
 use crate::trace::pipeline::call_logs::CallLog;
 use crate::trace::pipeline::completed_call::CompletedCall;
 use crate::trace::pipeline::correlate::{CallDetails, Interval, is_uneventful};
-use crate::trace::pipeline::group_keys::{GroupLabel, Values};
+use crate::trace::pipeline::group_keys::GroupLabel;
 use crate::trace::pipeline::inspect::SampledCall;
 use crate::trace::pipeline::symbolize::ViewId;
+use crate::trace::pipeline::values::CallValues;
 
 /// What the marks have made of a call.
 #[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each call")]
@@ -39,12 +40,14 @@ impl Collector {
         let samples = sampled.as_ref().map(|sampled| &sampled.samples);
         let view =
             if let Correlated::Explained(details) = &correlated { details.telemetry.view } else { None };
-        let label = self.label(&event, view, sampled.as_ref());
+        let values = self.values.take(&event);
+        let label = self.label(&event, &values, view, sampled.as_ref());
         let log = self.take_log(&event);
         self.note_called(function);
         if self.options.is_automatic && self.is_no_unit_of_work(&event, label.as_ref()) {
             return;
         }
+        let value_label = self.value_label(&event, &values, label.as_ref());
 
         let (mut details, omission) = match &mut correlated {
             Correlated::Uneventful => (Some(self.uneventful_calls.details_mut()), None),
@@ -79,6 +82,9 @@ impl Collector {
             pid,
             is_slow: is_over_limit == Some(true),
             group: label.as_ref().filter(|label| !label.is_nested),
+            value_group: value_label.as_ref(),
+            requested: &self.registry.functions[function.index()].values,
+            values: &values,
             is_warm_up: (self.options.covers_script
                 || details.is_some_and(|details| details.telemetry.compiler.is_some()))
                 && stats.is_new_process(pid),
@@ -142,23 +148,20 @@ impl Collector {
     fn label(
         &mut self,
         event: &CallEvent,
+        values: &CallValues,
         view_in_marks: Option<ViewId>,
         sampled: Option<&SampledCall>,
     ) -> Option<GroupLabel> {
         let row = self.registry.functions[usize::from(event.function)].entry_point?;
-        let values = self.options.has_helper.then(|| self.values.take(event));
-        if values.as_ref().is_some_and(Values::is_connection)
+        let values = self.options.has_helper.then_some(values);
+        if values.is_some_and(CallValues::is_connection)
             || sampled.is_some_and(|sampled| sampled.is_connection)
         {
             return Some(GroupLabel::of_connection());
         }
         let view = view_in_marks.or_else(|| sampled?.samples.view());
-        let mut label = GroupLabel::of(
-            row,
-            event,
-            values.as_ref(),
-            view.map(|view| self.correlator.symbolizer.view(view)),
-        );
+        let mut label =
+            GroupLabel::of(row, event, values, view.map(|view| self.correlator.symbolizer.view(view)));
         self.aggregates.function_mut(FunctionId(event.function)).groups.bound(&mut label);
         Some(label)
     }

@@ -27,7 +27,11 @@ impl Collector {
         let mut functions: Vec<_> = all.filter(|(entry, _)| !self.is_superseded(entry)).collect();
         functions.sort_by_key(|(_, stats)| Reverse(stats.all.wall.total()));
         let mut calls = Vec::new();
+        let mut values = Vec::new();
+        let mut sized_calls = Vec::new();
         for &(entry, stats) in functions.iter().take(MAX_FUNCTIONS) {
+            values.extend(self.calls_of_values(subject_of(entry), entry, stats));
+            sized_calls.extend(self.sized_calls(subject_of(entry), entry, stats));
             calls.extend(self.calls_of_function(entry, stats));
         }
         for (_, callee) in self.aggregates.callees.iter().filter(|_| self.is_plain_script()) {
@@ -39,6 +43,8 @@ impl Collector {
         }
         findings::find(&Evidence {
             calls,
+            values,
+            sized_calls,
             open_calls: self.inspector.open_calls.iter().filter_map(|call| self.open_call(call)).collect(),
             stalls: self.inspector.stalls.all(self.symbolizer()),
             memory_peaks: self.memory_peaks.evidence(

@@ -6,6 +6,7 @@ mod called_entry_points;
 mod callees;
 mod calls;
 mod evidence;
+mod inputs;
 
 use std::time::Duration;
 
@@ -17,14 +18,16 @@ use super::aggregate::{Aggregates, ByTest, RecentEvents, runs_on_event_loop};
 use super::call_logs::CallLogs;
 use super::completed_call::CompletedCall;
 use super::correlate::{Correlator, GreenletDetector, Interval, UneventfulCalls};
-use super::group_keys::PendingValues;
+use super::fast_map::FastMap;
 use super::inspect::{FinalCall, Inspector};
 use super::memory_peaks::MemoryPeaks;
 use super::metrics::MetricSet;
 use super::records;
 use super::registry_cache::RegistryCache;
 use super::symbolize::Symbolizer;
+use super::values::{CallValues, PendingValues};
 use super::wall_clock::WallClock;
+use crate::process::Pid;
 use crate::trace::backend::{CallInProgress, RecordStream};
 use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::registry::{FunctionEntry, Registry};
@@ -73,6 +76,8 @@ pub struct Collector {
     correlator: Correlator,
     uneventful_calls: UneventfulCalls,
     values: PendingValues,
+    /// The values of the calls that were in progress when the trace ended, by process and token.
+    open_values: FastMap<(Pid, u64), CallValues>,
     logs: CallLogs,
     memory_peaks: MemoryPeaks,
 }
@@ -97,6 +102,7 @@ impl Collector {
             greenlets: GreenletDetector::default(),
             uneventful_calls: UneventfulCalls::default(),
             values: PendingValues::default(),
+            open_values: FastMap::default(),
             logs: CallLogs::default(),
             memory_peaks: MemoryPeaks::default(),
         }
@@ -145,6 +151,7 @@ impl Collector {
     /// Ends the trace, in which these calls are still open.
     pub fn finish(&mut self, open_calls: &[FinalCall]) {
         self.registry.refresh(&mut self.correlator.symbolizer);
+        self.keep_open_values();
         for call in open_calls {
             self.note_called(call.function);
         }

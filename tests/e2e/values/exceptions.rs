@@ -1,0 +1,70 @@
+//! Errors are counted by the type of their exception, and a kept call says where its exception was raised.
+
+use perfx_tests::python::Python;
+use perfx_tests::tracer::Tracer;
+use perfx_tests::workload::Workload;
+use serde_json::{Value, json};
+
+use super::support::{pythons, trace};
+use crate::support::json::{contains_text, items};
+
+#[test]
+fn each_type_is_counted_and_has_the_line_that_raised_it() {
+    for python in pythons() {
+        let mut workload = Workload::start(&python, "captured_values");
+        let (result, answers) = trace(
+            &mut workload,
+            "--func captured_values.raises --func captured_values.cancelled",
+            "captured_values.raise_each(['OrderError', 'KeyError', 'caught', '', 'FileNotFoundError', 'KeyError']), \
+             captured_values.cancel()",
+        );
+        let function = &result["functions"][0];
+        let counts = json!({"KeyError": 2, "FileNotFoundError": 1, "OrderError": 1});
+        assert_eq!(
+            (&function["exceptions"], &function["errors"]),
+            (&counts, &json!(4)),
+            "on {}",
+            python.label
+        );
+        assert_eq!(result["functions"][1]["exceptions"], json!({"CancelledError": 1}));
+
+        let exception = |class: &str| {
+            let raiser = if class == "OrderError" { "check" } else { "raises" };
+            json!({"type": class, "function": raiser, "file": function["file"], "line": answers[0][class]})
+        };
+        let first: Vec<Value> =
+            items(&function["failed_calls"]).iter().map(|call| call["exception"].clone()).collect();
+        assert_eq!(
+            first,
+            ["OrderError", "KeyError", "FileNotFoundError"].map(exception),
+            "on {}",
+            python.label
+        );
+        for call in items(&function["slowest_calls"]) {
+            assert_eq!(first.contains(&call["exception"]), call["error"], "{call}");
+        }
+        assert!(!result.to_string().contains("private"));
+        assert_eq!(workload.ask("'exception.__str__' in captured_values.ran"), false);
+    }
+}
+
+#[test]
+fn the_types_are_bounded_and_add_up_to_the_errors() {
+    let mut workload = Workload::start(&Python::conda(12), "captured_values");
+    let calls = "captured_values.raise_each(['unavailable'] + [f'Error{number}' for number in range(99)])";
+    let (result, _) = trace(&mut workload, "--func captured_values.raises", calls);
+    let function = &result["functions"][0];
+    let counts = function["exceptions"].as_object().unwrap();
+    assert_eq!((counts.len(), &counts["(other)"], &function["errors"]), (64, &json!(37), &json!(100)));
+    assert_eq!(items(&function["failed_calls"]).len(), 10);
+}
+
+#[test]
+fn another_engine_says_that_it_has_no_types() {
+    let mut workload = Workload::start(&Python::conda(12), "captured_values");
+    let tracer = Tracer::attach(workload.pid, "--func captured_values.raises");
+    workload.ask("captured_values.raise_each(['KeyError'])");
+    let function = &tracer.stop().json()["functions"][0];
+    assert_eq!(function["errors"], 1);
+    assert!(contains_text(&function["exceptions"]["unavailable"], "--engine hook"), "{function}");
+}
