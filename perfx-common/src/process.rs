@@ -93,6 +93,8 @@ pub struct ProcessStats {
     pub helper_traps: u64,
     /// The time that the kernel program spent on those.
     pub helper_program_ns: u64,
+    /// When a thread in a traced call last began to wait for the GIL.
+    pub gil_wanted_ns: u64,
     pub driver: DriverTotals,
     pub exit: ExitInfo,
 }

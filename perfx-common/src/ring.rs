@@ -16,6 +16,8 @@ use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use crate::hook::{MAX_FUNCTIONS, TEXT_BYTES, VALUE_BYTES, action};
 
+/// The number of stacks of SQLite's queries that the helper and the replay remember. A stack's hash gives its slot.
+pub const QUERY_STACKS: usize = 128;
 pub const RINGS: usize = 1_024;
 pub const LANES: usize = 64;
 pub const CHUNKS: usize = 2_560;
@@ -61,7 +63,9 @@ impl Event {
     pub fn argument_count(self) -> usize {
         match self.action() {
             action::AWAIT | action::SWITCH | action::SWITCH_TO_CHILD => 1,
-            action::TEST | action::VALUE | action::CALLEE => self.text_length().div_ceil(size_of::<Self>()),
+            action::TEST | action::VALUE | action::CALLEE | action::QUERY_STACK => {
+                self.text_length().div_ceil(size_of::<Self>())
+            }
             _ => 0,
         }
     }

@@ -2,6 +2,7 @@
 
 use aya_ebpf::helpers::generated as helper;
 use perfx_common::python::ReadMemory;
+use perfx_common::telemetry::peer::{NAME_BYTES, ReadStrings};
 
 macro_rules! memory {
     ($name:ident, $read:ident) => {
@@ -26,3 +27,17 @@ macro_rules! memory {
 }
 memory!(UserMemory, bpf_probe_read_user);
 memory!(KernelMemory, bpf_probe_read_kernel);
+
+impl ReadStrings for KernelMemory {
+    #[inline(always)]
+    fn copy_string(&self, address: u64, words: &mut [u64; NAME_BYTES / 8]) {
+        // SAFETY: No more is written than `words` holds, and a bad source address only gives an error.
+        unsafe {
+            helper::bpf_probe_read_kernel_str(
+                words.as_mut_ptr().cast(),
+                NAME_BYTES as u32,
+                address as *const _,
+            )
+        };
+    }
+}

@@ -144,16 +144,34 @@ impl Task {
         sum.cast_signed().max(0).cast_unsigned()
     }
 
-    /// Returns the `st_mode` of one of the task's open files, or zero if there is no such file.
+    /// Returns the address of one of the task's open files, or zero if there is no such file.
     #[inline(always)]
-    pub fn mode(&self, descriptor: u32) -> u32 {
+    pub fn file(&self, descriptor: u32) -> u64 {
         let layout = self.layout;
         let table = follow(self.word(layout.files), layout.file_table);
         if descriptor >= follow(table, layout.table_size) as u32 {
             return 0;
         }
-        let file = follow(follow(table, layout.table_files) + 8 * u64::from(descriptor), 0);
-        u32::from(follow(follow(file, layout.file_inode), layout.inode_mode) as u16)
+        follow(follow(table, layout.table_files) + 8 * u64::from(descriptor), 0)
+    }
+
+    /// Returns the `st_mode` of one of the task's open files, or zero if there is no such file.
+    #[inline(always)]
+    pub fn mode(&self, descriptor: u32) -> u32 {
+        let layout = &self.layout.file;
+        u32::from(follow(follow(self.file(descriptor), layout.file_inode), layout.inode_mode) as u16)
+    }
+
+    /// Returns the name of the task's process.
+    #[inline(always)]
+    pub fn command(&self) -> [u64; 2] {
+        let mut command = [0; 2];
+        KernelMemory.copy(
+            self.word(self.layout.leader) + u64::from(self.layout.command),
+            &mut command,
+            u32::MAX,
+        );
+        command
     }
 }
 

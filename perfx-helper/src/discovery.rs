@@ -8,7 +8,7 @@ use crate::lease::is_wanted;
 use crate::lock::StateLock;
 use crate::mailbox::{MAILBOX, load, settings, uses_monitoring};
 use crate::python::{OPTIMIZED, Object, PendingError, code_flags, read};
-use crate::{failure, greenlets, monitoring, rpc, rules};
+use crate::{failure, greenlets, monitoring, queries, rpc, rules};
 
 /// Asks about the code that `frame` is about to run, if it is of interest, and returns its new rule.
 /// `is_final` says that a module's code can no longer be rewritten.
@@ -42,6 +42,11 @@ pub unsafe fn on_end(rule: &CodeRule, frame: Object) {
         // The module may have been greenlet itself, imported by a traced call that is still running. That
         // call's switches must be seen from now on.
         greenlets::trace_this_thread();
+        if let Some(_lock) = StateLock::acquire()
+            && is_wanted()
+        {
+            queries::install();
+        }
     }
     if rule.flags & flag::ASK_AT_END != 0 {
         request_after_end(rule.code as Object, frame);

@@ -8,8 +8,8 @@ use crate::mailbox::{MAILBOX, settings, store, uses_monitoring};
 use crate::static_cell::Shared;
 use crate::uninstall::uninstall;
 use crate::{
-    callees, copies, failure, fork, greenlets, interests, lease, monitoring, pytest, python, recorder, rpc,
-    rules,
+    callees, copies, failure, fork, greenlets, interests, lease, monitoring, pytest, python, queries,
+    recorder, rpc, rules,
 };
 
 /// Whether the handlers for fork and for the interpreter's exit have been registered.
@@ -45,6 +45,7 @@ pub unsafe fn install(lock: &StateLock, session: u32) {
 unsafe fn install_callbacks() -> Option<()> {
     greenlets::prepare()?;
     recorder::threads::prepare()?;
+    queries::install();
     if settings().follows_tests != 0 {
         pytest::install()?;
     }
@@ -64,6 +65,7 @@ unsafe extern "C" fn on_interpreter_exit() {
     HAS_HANDLERS.set(false);
     monitoring::forget();
     pytest::uninstall();
+    queries::uninstall();
     rules::forget();
     callees::forget();
     store(&raw mut MAILBOX.state.installed, 0);

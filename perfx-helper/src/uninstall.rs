@@ -4,7 +4,7 @@ use crate::evaluator::{profile_function, slot};
 use crate::lease::is_wanted;
 use crate::lock::StateLock;
 use crate::mailbox::{MAILBOX, installed_session, store, uses_monitoring};
-use crate::{callees, monitoring, pytest, python, rules};
+use crate::{callees, monitoring, pytest, python, queries, rules};
 
 pub unsafe fn uninstall(lock: &StateLock) {
     if installed_session() == 0 {
@@ -18,6 +18,7 @@ pub unsafe fn uninstall(lock: &StateLock) {
         profile_function::disable_on_every_thread();
     }
     pytest::uninstall();
+    queries::uninstall();
     rules::release(lock);
     callees::release(lock);
     drop(pending);

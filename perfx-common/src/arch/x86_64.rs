@@ -89,6 +89,12 @@ pub mod syscall {
         matches!(number, 42..=47 | 288 | 299 | 307)
     }
 
+    /// Returns whether the call is `fsync`, `fdatasync`, `ftruncate`, `sync_file_range` or `fallocate`.
+    #[inline(always)]
+    pub fn is_flush(number: u64) -> bool {
+        matches!(number, 74 | 75 | 77 | 277 | 285)
+    }
+
     /// Returns whether the call opens, looks up, changes or flushes files.
     #[inline(always)]
     pub fn is_for_files(number: u64) -> bool {

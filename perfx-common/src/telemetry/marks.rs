@@ -19,7 +19,7 @@ pub mod record {
     /// The record is a [`super::StepMark`].
     pub const STEP: u32 = 1;
     /// The record is a [`super::StackMark`] with the stack for the [`WAIT`] or [`DRIVER`] that follows. It
-    /// is not counted as a mark.
+    /// is not counted as a mark. If the wait is on a socket, the subject is that socket's number.
     pub const STACK: u32 = 2;
     /// The record is a [`super::WaitMark`].
     pub const WAIT: u32 = 3;
@@ -54,9 +54,34 @@ pub mod record {
     /// The record is a [`super::StackMark`] from a sampled page fault. It is not counted as a mark.
     pub const PAGE_FAULT: u32 = 16;
 
+    // The number 20 is for exceptions.
+    /// The record is a [`super::StackMark`] of the line that begins a round trip. Its subject is the socket's number.
+    pub const SEND: u32 = 21;
+    /// The record is a [`super::FrameAddresses`] for the [`SEND`] before it.
+    pub const SEND_FRAMES: u32 = 22;
+    /// The record is a [`crate::telemetry::peer::PeerRecord`] for a receive inside a traced call.
+    pub const REPLY: u32 = 23;
+    /// This is like [`REPLY`], but the receive is outside any call, as an event loop's is.
+    pub const OUTSIDE_REPLY: u32 = 24;
+    /// The record is a [`crate::telemetry::peer::PeerRecord`] that names what the next [`WAIT`] is for.
+    pub const PEER: u32 = 25;
+    /// The record is a [`super::StackMark`] of the thread that ends the next [`WAIT`] by releasing a lock. The header
+    /// is that of the waiting thread, and the subject is the other's id.
+    pub const RELEASE: u32 = 26;
+    /// The record is a [`super::StackMark`] from a CPU sample of a thread that holds the GIL while a traced call waits
+    /// for it. The subject is non-zero if the thread is in a traced call itself.
+    pub const GIL_HOLDER: u32 = 27;
+    /// The record is a [`super::StackMark`] of a query of SQLite. Only the replay sends it.
+    pub const QUERY: u32 = 28;
+
     /// Returns whether a record of this kind counts as a mark, if it is made during a call.
     pub fn is_mark(kind: u32) -> bool {
-        matches!(kind, STEP | WAIT | SAMPLE | RESOURCES | COUNTERS | DRIVER)
+        matches!(kind, STEP | WAIT | SAMPLE | RESOURCES | COUNTERS | DRIVER | REPLY | QUERY)
+    }
+
+    /// Returns whether a record of this kind is matched to calls by its time, so that no replay need order it.
+    pub fn is_matched_by_time(kind: u32) -> bool {
+        matches!(kind, SEND | SEND_FRAMES | OUTSIDE_REPLY | GIL_HOLDER)
     }
 
     /// Returns whether a record of this kind is of use even if its thread is in no call. Its `since_ns` is then zero.
@@ -177,6 +202,14 @@ pub struct StackHeader {
 pub struct StackMark {
     pub header: StackHeader,
     pub frames: [StackFrame; MAX_FRAMES],
+}
+
+/// The low halves of the addresses of a stack's frames. They show which call a send outside any step belongs to.
+#[repr(C)]
+pub struct FrameAddresses {
+    /// The detail is the socket's number.
+    pub head: TextHeader,
+    pub addresses: [u32; MAX_FRAMES],
 }
 
 /// The mark for an interval off the CPU that has ended.

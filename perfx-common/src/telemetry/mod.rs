@@ -11,6 +11,7 @@ pub mod gc;
 mod gc_attribution;
 mod kernel_layout;
 pub mod marks;
+pub mod peer;
 pub mod process_cpu;
 pub mod sample_cause;
 pub mod stack;
@@ -19,5 +20,5 @@ pub mod waits;
 
 pub use self::addresses::InterpreterAddresses;
 pub use self::cause::Cause;
-pub use self::kernel_layout::KernelLayout;
+pub use self::kernel_layout::{FileLayout, KernelLayout};
 pub use self::thread::ThreadTelemetry;

@@ -164,7 +164,7 @@ impl InterpreterAddresses {
     }
 
     /// Fills `frames`, from the `innermost` frame to the `outermost` one or else to the end of the chain.
-    /// Returns the number of frames, and whether the walk had to stop short.
+    /// Returns the number of frames, and whether the walk had to stop short. `on_frame` gets each frame's depth and address.
     #[inline(always)]
     pub fn walk_stack(
         &self,
@@ -173,6 +173,7 @@ impl InterpreterAddresses {
         outermost: u64,
         buffer: &mut FrameBuffer,
         frames: &mut [StackFrame; MAX_FRAMES],
+        mut on_frame: impl FnMut(usize, u64),
     ) -> (usize, bool) {
         let mut address = innermost;
         for (depth, frame) in frames.iter_mut().enumerate() {
@@ -182,6 +183,7 @@ impl InterpreterAddresses {
             let Some(caller) = self.read_frame(memory, address, depth, buffer, frame) else {
                 return (depth, true);
             };
+            on_frame(depth, address);
             address = if address == outermost { 0 } else { caller };
         }
         (MAX_FRAMES, address != 0)
@@ -213,7 +215,8 @@ mod tests {
 
     fn walk(memory: &FakeMemory, outermost: u64) -> (Vec<u64>, bool) {
         let mut frames = [StackFrame::default(); MAX_FRAMES];
-        let (depth, is_cut) = interpreter().walk_stack(memory, 0x100, outermost, &mut [0; 16], &mut frames);
+        let (depth, is_cut) =
+            interpreter().walk_stack(memory, 0x100, outermost, &mut [0; 16], &mut frames, |_, _| ());
         (frames[..depth].iter().map(|frame| frame.code).collect(), is_cut)
     }
 

@@ -6,7 +6,7 @@ use super::driver::DriverCall;
 use super::marks::{POLLED_RESOURCES, RESOURCES};
 use super::process_cpu::CpuContribution;
 use super::stack::ThreadStateCache;
-use super::waits::WaitInfo;
+use super::waits::{WaitInfo, Waker};
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -27,6 +27,10 @@ pub struct ThreadTelemetry {
     pub first_left_ns: u64,
     /// When a descendant process last woke the thread.
     pub woken_by_child_ns: u64,
+    /// That descendant.
+    pub child: Waker,
+    /// The number of the socket on which the thread has last waited with a walk of its stack, until it receives there.
+    pub waited_socket: u64,
     /// The instruction pointer at the thread's last watchpoint hit. A sample at that address was delayed by
     /// the trap. The called frame is not linked yet at that point, so a walk of the stack would blame the
     /// caller, and no frames are sent.

@@ -53,6 +53,15 @@ pub struct WaitInfo {
     pub is_in_call: u32,
 }
 
+/// A process that has ended a wait.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Waker {
+    /// The process's key, or zero if its pid namespace is not a traced one.
+    pub process: u64,
+    pub command: [u64; 2],
+}
+
 /// What the kernel knows about a thread that is about to block.
 pub trait BlockedThread {
     /// Returns the number of the system call that the thread is in, or [`syscall::NONE`].
@@ -105,6 +114,25 @@ pub fn cause(thread: &impl BlockedThread, memory: &impl ReadMemory) -> Cause {
         SOCKET => Cause::Network,
         REGULAR_FILE | DIRECTORY | BLOCK_DEVICE => Cause::Disk,
         _ => Cause::OtherIo,
+    }
+}
+
+/// Returns the one descriptor that a blocked thread waits for, if its system call shows that.
+#[inline(always)]
+pub fn sole_descriptor(thread: &impl BlockedThread, memory: &impl ReadMemory) -> Option<u32> {
+    let first = thread.argument(0);
+    match thread.syscall() {
+        syscall::POLL | syscall::PPOLL if thread.argument(1) as u32 == 1 => {
+            Some(memory.int(first, 0)?.cast_unsigned())
+        }
+        number
+            if syscall::is_transfer(number)
+                || syscall::is_for_sockets(number)
+                || syscall::is_flush(number) =>
+        {
+            Some(first as u32)
+        }
+        _ => None,
     }
 }
 

@@ -7,13 +7,14 @@ use perfx_common::calls::TracedThread;
 use perfx_common::process::{Loss, ProcessStats};
 use perfx_common::python::ReadMemory;
 
+use perfx_common::telemetry::marks::record;
 use perfx_common::telemetry::{Cause, sample_cause};
 
 use crate::memory::{KernelMemory, UserMemory};
 use crate::state::{config, losses, processes, ring, threads};
 use crate::task::{SavedRegisters, Task};
 use crate::telemetry::stacks::Heading;
-use crate::telemetry::{children, gc, helper, marks, stacks, switches};
+use crate::telemetry::{children, gc, helper, holders, marks, stacks, switches};
 use crate::{arch, bpf, clock};
 
 /// Measures only the time in bulk copies. This is the sampler when telemetry is off.
@@ -122,11 +123,29 @@ fn sample_call(instruction: u64) -> Option<()> {
         helper::read_activity(thread);
     }
     // Time in a GPU driver is measured exactly, so it needs no samples.
-    if marks::is_in_call(thread) && !thread.is_in_driver() {
+    let is_marked = marks::is_in_call(thread) && !thread.is_in_driver();
+    let is_holder = holders::holds_wanted_gil(thread, &task, stats, now_ns);
+    if is_marked {
         thread.count_mark(now_ns);
-        stacks::send(thread, &task, Heading::sample(cause), now_ns);
-        bpf::add(&mut stats.telemetry_ns, bpf::now_ns() - now_ns);
+    } else if !is_holder {
+        return None;
     }
+    // The two answers are kept in the buffer, so that the verifier follows the walk only once.
+    let heading =
+        Heading { subject: u64::from(is_marked) | u64::from(is_holder) << 1, ..Heading::sample(cause) };
+    let buffer = stacks::shared_buffer()?;
+    let depth = stacks::walk(buffer, thread, &task, heading, now_ns)?;
+    let answers = bpf::reread(&buffer.header_mut().subject);
+    buffer.header_mut().subject = answers & 1;
+    if answers & 2 != 0 {
+        buffer.header_mut().header.record = record::GIL_HOLDER;
+        buffer.send(depth);
+    }
+    if answers & 1 != 0 {
+        buffer.header_mut().header.record = record::SAMPLE;
+        buffer.send(depth);
+    }
+    bpf::add(&mut stats.telemetry_ns, bpf::now_ns() - now_ns);
     Some(())
 }
 

@@ -1,18 +1,19 @@
 //! Sends the Python stack of the running thread.
 
-use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use perfx_common::calls::{self, TracedThread};
 use perfx_common::telemetry::Cause;
-use perfx_common::telemetry::marks::{MarkHeader, StackHeader, StackMark, record};
+use perfx_common::telemetry::marks::{
+    FrameAddresses, MarkHeader, StackHeader, StackMark, TextHeader, record,
+};
 use perfx_common::telemetry::stack::{FrameBuffer, MAX_FRAMES, StackFrame};
 
 use super::marks;
 use crate::bpf::entry;
 use crate::memory::UserMemory;
 use crate::state::processes;
-use crate::state::ring::{self, RECORDS};
+use crate::state::ring;
 use crate::task::{SavedRegisters, Task};
 
 /// The buffer for programs that run with interrupts off, of which only one runs on a CPU at a time.
@@ -24,6 +25,7 @@ static STACK_BUFFER: PerCpuArray<StackBuffer> = PerCpuArray::with_max_entries(1,
 pub struct StackBuffer {
     frame: FrameBuffer,
     mark: StackMark,
+    addresses: FrameAddresses,
 }
 
 /// What a record with a stack is about.
@@ -47,7 +49,7 @@ impl Heading {
 /// Sends the running thread's Python frames, of which there may be none. Interrupts must be off.
 #[inline(always)]
 pub fn send(thread: &mut TracedThread, task: &Task, heading: Heading, now_ns: u64) {
-    if let Some(buffer) = entry(STACK_BUFFER.get_ptr_mut(0)) {
+    if let Some(buffer) = shared_buffer() {
         send_using(buffer, thread, task, heading, now_ns);
     }
 }
@@ -55,14 +57,35 @@ pub fn send(thread: &mut TracedThread, task: &Task, heading: Heading, now_ns: u6
 /// Does what [`send`] does, in a buffer that the caller has exclusive use of.
 #[inline(always)]
 pub fn send_using(
-    StackBuffer { frame, mark }: &mut StackBuffer,
+    buffer: &mut StackBuffer,
+    thread: &mut TracedThread,
+    task: &Task,
+    heading: Heading,
+    now_ns: u64,
+) {
+    if let Some(depth) = walk(buffer, thread, task, heading, now_ns) {
+        buffer.send(depth);
+    }
+}
+
+/// Returns the buffer for programs that run with interrupts off.
+#[inline(always)]
+pub fn shared_buffer() -> Option<&'static mut StackBuffer> {
+    entry(STACK_BUFFER.get_ptr_mut(0))
+}
+
+/// Fills the buffer with the running thread's Python frames, and returns their number. Returns `None` if the ring
+/// buffer has no room for them.
+#[inline(always)]
+pub fn walk(
+    StackBuffer { frame, mark, addresses }: &mut StackBuffer,
     thread: &mut TracedThread,
     task: &Task,
     Heading { record, cause, subject }: Heading,
     now_ns: u64,
-) {
+) -> Option<usize> {
     if !ring::has_room_for_marks() {
-        return;
+        return None;
     }
     mark.header = StackHeader {
         header: MarkHeader { since_ns: thread.since_ns(), ..marks::header(thread, record, now_ns) },
@@ -71,27 +94,51 @@ pub fn send_using(
         cause: cause as u32,
         is_cut: 0,
     };
-    let mut depth = 0;
     // At the instruction of a watchpoint hit the called frame is not linked yet. The stack would blame the
     // caller, so no frames are sent.
-    if let Some(interpreter) = processes::interpreter(thread.process)
-        && SavedRegisters::current().instruction() != thread.telemetry.trapped_at
-    {
-        mark.header.header.version = interpreter.version;
-        let innermost =
-            thread.telemetry.thread_state.innermost(&UserMemory, interpreter, task.pthread(), now_ns);
-        let outermost = match thread.telemetry.helper_outermost {
-            0 if thread.current == 0 => 0,
-            0 => thread.call_stack.outermost,
-            token => calls::frame_of(token),
-        };
-        let (walked, is_cut) =
-            interpreter.walk_stack(&UserMemory, innermost, outermost, frame, &mut mark.frames);
-        depth = walked;
-        mark.header.is_cut = is_cut.into();
+    let Some(interpreter) = processes::interpreter(thread.process) else { return Some(0) };
+    if SavedRegisters::current().instruction() == thread.telemetry.trapped_at {
+        return Some(0);
     }
-    let length = size_of::<StackHeader>() + depth.min(MAX_FRAMES) * size_of::<StackFrame>();
-    // SAFETY: The mark is at least that long, and has no padding.
-    let bytes = unsafe { core::slice::from_raw_parts((&raw const *mark).cast::<u8>(), length) };
-    let _ = RECORDS.output::<[u8]>(bytes, BPF_RB_NO_WAKEUP.into());
+    mark.header.header.version = interpreter.version;
+    let innermost = thread.telemetry.thread_state.innermost(&UserMemory, interpreter, task.pthread(), now_ns);
+    let outermost = match thread.telemetry.helper_outermost {
+        0 if thread.current == 0 => 0,
+        0 => thread.call_stack.outermost,
+        token => calls::frame_of(token),
+    };
+    let on_frame = |depth: usize, address| {
+        if record == record::SEND {
+            addresses.addresses[depth % MAX_FRAMES] = address as u32;
+        }
+    };
+    let (depth, is_cut) =
+        interpreter.walk_stack(&UserMemory, innermost, outermost, frame, &mut mark.frames, on_frame);
+    mark.header.is_cut = is_cut.into();
+    Some(depth)
+}
+
+impl StackBuffer {
+    /// Returns the header of the stack that was walked last, so that it can be sent under another.
+    #[inline(always)]
+    pub fn header_mut(&mut self) -> &mut StackHeader {
+        &mut self.mark.header
+    }
+
+    #[inline(always)]
+    pub fn send(&self, depth: usize) {
+        ring::send_start(
+            &self.mark,
+            size_of::<StackHeader>() + depth.min(MAX_FRAMES) * size_of::<StackFrame>(),
+        );
+    }
+
+    /// Sends the addresses of the frames that were walked for a send.
+    #[inline(always)]
+    pub fn send_addresses(&mut self, depth: usize) {
+        let StackHeader { header, subject, .. } = self.mark.header;
+        self.addresses.head =
+            TextHeader { header: MarkHeader { record: record::SEND_FRAMES, ..header }, detail: subject };
+        ring::send_start(&self.addresses, size_of::<TextHeader>() + depth.min(MAX_FRAMES) * size_of::<u32>());
+    }
 }

@@ -8,7 +8,7 @@ use perfx_common::telemetry::marks::{WaitMark, record};
 use perfx_common::telemetry::waits::{self, BlockedThread, WaitInfo, flag};
 
 use super::stacks::Heading;
-use super::{children, counters, gc, marks, stacks};
+use super::{children, counters, gc, marks, peers, stacks};
 use crate::bpf;
 use crate::memory::UserMemory;
 use crate::state::processes;
@@ -122,6 +122,7 @@ pub fn on_switch_out(
         return;
     }
     let in_driver = if thread.is_in_driver() { flag::IN_DRIVER } else { 0 };
+    thread.telemetry.waited_socket = 0;
     let wait = &mut thread.telemetry.wait;
     wait.is_in_call = 1;
     wait.flags |= in_driver;
@@ -133,12 +134,31 @@ pub fn on_switch_out(
         if bpf::reread(&wait.cause) == Cause::Sleep as u16 {
             wait.expected_ns = waits::requested_sleep_ns(&blocking, &UserMemory, now_ns);
         }
-        if bpf::reread(&wait.cause) != Cause::Gil as u16 {
+        if bpf::reread(&wait.cause) == Cause::Gil as u16 {
+            stats.gil_wanted_ns = now_ns;
+        } else {
             wait.child_samples = children::samples(thread.telemetry.tgid);
+            name_descriptor(thread, &blocking, now_ns);
         }
     }
-    stacks::send(thread, &task, Heading::STACK, now_ns);
+    let heading = Heading { subject: bpf::reread(&thread.telemetry.waited_socket), ..Heading::STACK };
+    stacks::send(thread, &task, heading, now_ns);
     bpf::add(&mut stats.telemetry_ns, bpf::now_ns() - now_ns);
+}
+
+/// Names the peer or the file that the thread is about to wait for.
+#[inline(always)]
+fn name_descriptor(thread: &mut TracedThread, blocking: &BlockingThread, now_ns: u64) -> Option<()> {
+    let cause = bpf::reread(&thread.telemetry.wait.cause);
+    if cause != Cause::Network as u16 && cause != Cause::Disk as u16 {
+        return None;
+    }
+    let file = blocking.task.file(waits::sole_descriptor(blocking, &UserMemory)?);
+    if cause == Cause::Disk as u16 {
+        return peers::name_file(thread, file, now_ns);
+    }
+    thread.telemetry.waited_socket = peers::name_socket(thread, file, now_ns)?;
+    Some(())
 }
 
 /// Handles a thread's arrival on a CPU. This runs in the task that had the CPU before.

@@ -1,11 +1,11 @@
 //! Records who wakes a waiting thread. The waker shows whether a wait for a lock ended by a release or by a
-//! timeout, and whether the thread was waiting for workers.
+//! timeout, whether the thread was waiting for workers, and who held it up.
 
 use perfx_common::calls::TracedThread;
 use perfx_common::telemetry::Cause;
-use perfx_common::telemetry::waits::{self, flag};
+use perfx_common::telemetry::waits::{self, Waker, flag};
 
-use super::gc;
+use super::{gc, holders, peers};
 use crate::bpf;
 use crate::memory::UserMemory;
 use crate::state::{processes, threads};
@@ -25,17 +25,13 @@ pub fn on_wakeup(woken: &mut TracedThread, woken_task: u64) -> Option<()> {
     }
     let syscall = SavedRegisters::current().syscall();
     let woken_tgid = woken.telemetry.tgid;
-    if tgid != woken_tgid
-        && waits::can_wake_ancestor(syscall)
-        && task.ancestors().any(|ancestor| ancestor == woken_tgid)
-    {
-        woken.telemetry.wait.flags |= flag::BY_CHILD;
-        woken.telemetry.woken_by_child_ns = bpf::now_ns();
+    let is_lock_wait = woken.telemetry.wait.cause == Cause::Lock as u16;
+    if tgid != woken_tgid && waits::can_wake_ancestor(syscall) {
+        on_wakeup_by_other_process(woken, &task, is_lock_wait && waits::can_hand_over(syscall));
     }
     if !waits::can_hand_over(syscall) {
         return None;
     }
-    let is_lock_wait = woken.telemetry.wait.cause == Cause::Lock as u16;
     woken.telemetry.wait.flags |= if is_lock_wait { flag::HANDED_OVER } else { 0 };
 
     // The rest applies only to a hand-over within one Python process.
@@ -43,30 +39,52 @@ pub fn on_wakeup(woken: &mut TracedThread, woken_task: u64) -> Option<()> {
     if tgid != woken.telemetry.tgid {
         return None;
     }
-    let mut runs_python = false;
     let mut worked_ns = task.runtime_ns();
-    if let Some(waker) = threads::current_unless_exiting() {
+    let Some(waker) = threads::current_unless_exiting() else {
         if is_lock_wait {
-            let previous_ns = core::mem::replace(&mut waker.telemetry.handed_over_ns, worked_ns);
-            worked_ns = worked_ns.wrapping_sub(previous_ns);
-            woken.telemetry.wait.flags |=
-                woken.clock.off_cpu_since_ns().map_or(0, |left_ns| indirect_waker_flag(waker, left_ns));
+            woken.telemetry.wait.flags |= flag::BY_WORKER;
+            woken.telemetry.wait.expected_ns = worked_ns;
         }
-        // The waker may be handing the GIL on, so its collections must be claimed now.
-        gc::update(waker, &task, interpreter);
-        runs_python = !is_lock_wait
-            || waker.telemetry.thread_state.innermost(
-                &UserMemory,
-                interpreter,
-                task.pthread(),
-                bpf::now_ns(),
-            ) != 0;
+        return None;
+    };
+    // The waker may be handing the GIL on, so its collections must be claimed now.
+    gc::update(waker, &task, interpreter);
+    if bpf::reread(&woken.telemetry.wait.cause) != Cause::Lock as u16 {
+        return None;
     }
-    if is_lock_wait {
-        woken.telemetry.wait.flags |= if runs_python { 0 } else { flag::BY_WORKER };
-        woken.telemetry.wait.expected_ns = worked_ns;
+    let now_ns = bpf::now_ns();
+    worked_ns = worked_ns.wrapping_sub(core::mem::replace(&mut waker.telemetry.handed_over_ns, worked_ns));
+    woken.telemetry.wait.expected_ns = worked_ns;
+    let indirect = woken.clock.off_cpu_since_ns().map_or(0, |left_ns| indirect_waker_flag(waker, left_ns));
+    woken.telemetry.wait.flags |= indirect;
+    if indirect == flag::BY_CHILD && holders::is_wanted(woken, now_ns) {
+        peers::name_process(woken, waker.telemetry.child, now_ns);
+    }
+    if waker.telemetry.thread_state.innermost(&UserMemory, interpreter, task.pthread(), now_ns) == 0 {
+        woken.telemetry.wait.flags |= flag::BY_WORKER;
+    } else if holders::is_wanted(woken, now_ns) {
+        holders::send_release(waker, &task, woken, now_ns);
     }
     Some(())
+}
+
+/// Notes the running process if it is a descendant of `woken`, and names it if so or if it `releases_lock`.
+#[inline(always)]
+fn on_wakeup_by_other_process(woken: &mut TracedThread, task: &Task, releases_lock: bool) {
+    let is_child = task.ancestors().any(|ancestor| ancestor == woken.telemetry.tgid);
+    if !is_child && !releases_lock {
+        return;
+    }
+    let now_ns = bpf::now_ns();
+    let waker = Waker { process: processes::identity().map_or(0, |(key, _)| key), command: task.command() };
+    if is_child {
+        woken.telemetry.wait.flags |= flag::BY_CHILD;
+        woken.telemetry.woken_by_child_ns = now_ns;
+        woken.telemetry.child = waker;
+    }
+    if holders::is_wanted(woken, now_ns) {
+        peers::name_process(woken, waker, now_ns);
+    }
 }
 
 /// Returns the flag that says what woke `waker` itself. `left_ns` is the start of the wait that `waker` is

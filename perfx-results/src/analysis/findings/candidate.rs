@@ -76,8 +76,9 @@ impl Candidate {
     pub fn precedence(&self) -> (u8, i128, i128) {
         let Finding { code, time_ns, count, .. } = &self.finding;
         let rank = match code.as_str() {
+            MEMORY_PEAK => 4,
             LOOP_STALL => 3,
-            REPEATED_ROUND_TRIPS | MEMORY_PEAK | GROWTH => 2,
+            REPEATED_ROUND_TRIPS | GROWTH => 2,
             GIL_HOLDER => 0,
             _ => 1,
         };

@@ -139,9 +139,6 @@ impl Culprit {
         match (&self.blocker, &self.largest_part) {
             (Some(Blocker::Peer(peer)), _) => format!("waiting for {peer}{at}"),
             (Some(Blocker::File(file)), _) => format!("waiting for the file {file}{at}"),
-            (Some(Blocker::Holder(holder)), _) if self.cause == Cause::Gil => {
-                format!("{activity}{}", holder_clause(self.cause, holder))
-            }
             (Some(Blocker::Holder(holder)), _) => {
                 format!("{activity}{at}{}", holder_clause(self.cause, holder))
             }

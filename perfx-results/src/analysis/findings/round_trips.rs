@@ -85,8 +85,10 @@ fn candidate(calls: &Calls, time: &Breakdown, noun: &str) -> Option<Candidate> {
     let is_even = round_trips.is_multiple_of(time.calls);
     let what = if peer == SQLITE { "queries" } else { "round trips" };
     let summary = format!(
-        "{}{how_many} {what} to {peer} in each {noun}, all{}, take {} ({} of its time)",
+        "{}{how_many} {what} to {peer} in each {noun}, {}{}, take {} ({} of its time)",
         if is_even { "" } else { "about " },
+        // The count is that of the whole template.
+        if in_template.is_some() { "mostly" } else { "all" },
         culprit.location("from"),
         duration(loop_ns / time.calls as f64),
         percent((loop_ns / time.wall_ns as f64).min(1.0)),

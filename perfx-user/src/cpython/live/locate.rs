@@ -25,12 +25,14 @@ pub struct Position {
     pub is_suspended: bool,
     /// Whether what the innermost frame awaits is done, so that the call waits only for the event loop.
     pub is_ready: bool,
+    /// The address of the outermost frame of the task or the job that does the call's work now.
+    pub root: u64,
 }
 
 impl Position {
     /// Returns the position of an await, as yet without frames.
-    fn at_await(is_ready: bool) -> Self {
-        Self { frames: Vec::new(), cause: Cause::Suspended, is_suspended: true, is_ready }
+    fn at_await(root: u64, is_ready: bool) -> Self {
+        Self { frames: Vec::new(), cause: Cause::Suspended, is_suspended: true, is_ready, root }
     }
 }
 
@@ -70,7 +72,9 @@ impl Snapshot<'_> {
                 Some(_) => self.describe(heap, &links[..depth]).map(Some),
             }
         });
-        Some(Position { frames: frames??, cause, is_suspended: false, is_ready: false })
+        let frames = frames??;
+        let root = frames.last().map_or(frame, |outermost| outermost.address);
+        Some(Position { frames, cause, is_suspended: false, is_ready: false, root })
     }
 
     /// `followed` holds the futures that have been followed for this call. They may form a cycle.
@@ -84,7 +88,7 @@ impl Snapshot<'_> {
         let chain = self.await_chain(heap, frame, waiter)?;
         let (mut position, own_frames) = match self.locate_work(heap, &chain.wait, followed) {
             Some(inner) => (inner, &chain.frames[chain.frames_inside_handoff..]),
-            None => (Position::at_await(matches!(chain.wait, Wait::Loop)), &chain.frames[..]),
+            None => (Position::at_await(frame, matches!(chain.wait, Wait::Loop)), &chain.frames[..]),
         };
         position.frames.extend(self.describe(heap, own_frames)?);
         position.is_suspended = true;

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 use perfx_common::telemetry::marks::{StackHeader, TextHeader};
+use perfx_common::telemetry::peer::PeerHeader;
 use perfx_common::telemetry::stack::StackFrame;
 
 /// Parses the start of a record as a `T`. Returns `None` if the record is too short.
@@ -19,4 +20,9 @@ pub fn parse_stack(bytes: &[u8]) -> Option<(StackHeader, &[StackFrame])> {
 /// Parses a record that holds text into its header and that text.
 pub fn parse_text(bytes: &[u8]) -> Option<(TextHeader, &[u8])> {
     Some((parse(bytes)?, bytes.get(size_of::<TextHeader>()..)?))
+}
+
+/// Parses a record that names a peer into its header and that name.
+pub fn parse_peer(bytes: &[u8]) -> Option<(PeerHeader, &[u8])> {
+    Some((parse(bytes)?, bytes.get(size_of::<PeerHeader>()..)?))
 }

@@ -3,7 +3,7 @@
 //! The crates that do this build the whole type graph, which would double perfx's start-up
 //! time and its memory. This module only indexes the records.
 
-use perfx_common::telemetry::KernelLayout;
+use perfx_common::telemetry::{FileLayout, KernelLayout};
 
 use crate::arch;
 
@@ -36,21 +36,9 @@ const MAX_NESTING: usize = 4;
 pub fn kernel_layout() -> Option<KernelLayout> {
     let file = std::fs::read("/sys/kernel/btf/vmlinux").ok()?;
     let types = Types::index(&file)?;
-    let bit_offset = |id: usize, path: &str| {
-        let step = |(outer, id), name| types.member(id, name, 0).map(|(inner, id)| (outer + inner, id));
-        path.split('.').try_fold((0, id), step).map(|(offset, _)| offset)
-    };
-    let [task, memory, files, table, file, inode, runqueue, counter] = types.structures([
-        "task_struct",
-        "mm_struct",
-        "files_struct",
-        "fdtable",
-        "file",
-        "inode",
-        "cfs_rq",
-        "percpu_counter",
-    ]);
-    let at = |id: Option<usize>, path| Some(bit_offset(id?, path)? / 8);
+    let [task, memory, files, table, runqueue, counter] =
+        types.structures(["task_struct", "mm_struct", "files_struct", "fdtable", "cfs_rq", "percpu_counter"]);
+    let at = |id, path| types.offset(id, path);
     // Before Linux 6.2 the counts of resident pages are plain words. Later each is a `percpu_counter`.
     let (resident, resident_stride) = match at(memory, "rss_stat.count") {
         Some(offset) => (offset, 8),
@@ -75,17 +63,62 @@ pub fn kernel_layout() -> Option<KernelLayout> {
         pthread: at(task, arch::THREAD_POINTER_FIELD)?,
         parent: at(task, "real_parent")?,
         tgid: at(task, "tgid")?,
+        leader: at(task, "group_leader")?,
+        command: at(task, "comm")?,
         runqueue: at(task, "se.cfs_rq").unwrap_or(0),
-        in_iowait: bit_offset(task?, "in_iowait")?,
+        in_iowait: types.bit_offset(task?, "in_iowait")?,
         throttle_count: at(task, "se.cfs_rq").and(at(runqueue, "throttle_count")).unwrap_or(0),
         resident,
         resident_stride,
         file_table: at(files, "fdt")?,
         table_size: at(table, "max_fds")?,
         table_files: at(table, "fd")?,
-        file_inode: at(file, "f_inode")?,
-        inode_mode: at(inode, "i_mode")?,
+        file: file_layout(&types)?,
         exit_code: at(task, "exit_code")?,
+    })
+}
+
+fn file_layout(types: &Types) -> Option<FileLayout> {
+    let [file, path, inode, entry, name, mount, socket, sock, unix, unix_address] = types.structures([
+        "file",
+        "path",
+        "inode",
+        "dentry",
+        "qstr",
+        "mount",
+        "socket",
+        "sock",
+        "unix_sock",
+        "unix_address",
+    ]);
+    let at = |id, path| types.offset(id, path);
+    Some(FileLayout {
+        file_inode: at(file, "f_inode")?,
+        file_entry: at(file, "f_path")? + at(path, "dentry")?,
+        file_mount: at(file, "f_path")? + at(path, "mnt")?,
+        file_socket: at(file, "private_data")?,
+        inode_mode: at(inode, "i_mode")?,
+        inode_number: at(inode, "i_ino")?,
+        entry_name: at(entry, "d_name")? + at(name, "name")?,
+        entry_parent: at(entry, "d_parent")?,
+        mount_public: at(mount, "mnt")?,
+        mount_root: at(mount, "mnt.mnt_root")?,
+        mount_parent: at(mount, "mnt_parent")?,
+        mount_point: at(mount, "mnt_mountpoint")?,
+        socket_file: at(socket, "file")?,
+        socket_sock: at(socket, "sk")?,
+        sock_socket: at(sock, "sk_socket")?,
+        sock_family: at(sock, "__sk_common.skc_family")?,
+        sock_backlog: at(sock, "sk_max_ack_backlog")?,
+        sock_own_port: at(sock, "__sk_common.skc_num")?,
+        sock_port: at(sock, "__sk_common.skc_dport")?,
+        sock_address: at(sock, "__sk_common.skc_daddr")?,
+        sock_address6: at(sock, "__sk_common.skc_v6_daddr").unwrap_or(0),
+        unix_peer: at(unix, "peer").unwrap_or(0),
+        unix_address: at(unix, "addr").unwrap_or(0),
+        unix_length: at(unix_address, "len").unwrap_or(0),
+        // The path follows the two bytes of the address's family.
+        unix_path: at(unix_address, "name").map_or(0, |name| name + 2),
     })
 }
 
@@ -154,6 +187,16 @@ impl<'a> Types<'a> {
             }
         }
         found
+    }
+
+    /// Returns the offset in bits of a member, or of a member's member, as in `se.cfs_rq`.
+    fn bit_offset(&self, type_id: usize, path: &str) -> Option<u32> {
+        let step = |(outer, id), name| self.member(id, name, 0).map(|(inner, id)| (outer + inner, id));
+        path.split('.').try_fold((0, type_id), step).map(|(offset, _)| offset)
+    }
+
+    fn offset(&self, type_id: Option<usize>, path: &str) -> Option<u32> {
+        Some(self.bit_offset(type_id?, path)? / 8)
     }
 
     /// Returns a member's offset in bits, and the id of its type. Anonymous members are searched too.

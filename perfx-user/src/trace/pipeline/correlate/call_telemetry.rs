@@ -6,7 +6,7 @@ use perfx_results::model::explanation::WorkerWaits;
 use super::gpu_activity::GpuActivity;
 use super::mark_log::MarkLog;
 use super::time_by_line::TimeByLine;
-use crate::trace::pipeline::symbolize::{ResolvedStack, ViewId};
+use crate::trace::pipeline::symbolize::{BlockerId, ResolvedStack, SiteId, ViewId};
 
 /// What is known of a whole call beyond the times in its own record.
 #[derive(Default)]
@@ -28,6 +28,8 @@ pub struct CallTelemetry {
     pub round_trips: u64,
     /// Whether another task or thread has made round trips for the call, which cannot be counted exactly.
     pub lacks_round_trips: bool,
+    /// If a step itself receives a reply that was asked for before the step, this has the time of that and the peer.
+    pub awaited_reply: Option<(u64, BlockerId)>,
     /// The first view that was found on a stack.
     pub view: Option<ViewId>,
     pub evidence: WaitEvidence,
@@ -58,6 +60,11 @@ impl CallTelemetry {
         self.view = self.view.or(stack.view);
     }
 
+    pub fn add_round_trip(&mut self, site: SiteId, peer: BlockerId) {
+        self.round_trips += 1;
+        self.times.add_round_trip(site, peer);
+    }
+
     pub fn add_resources(&mut self, resources: &[u64; RESOURCES]) {
         for (sum, more) in self.resources.iter_mut().zip(resources) {
             // Resident memory can shrink, and a negative change arrives in two's complement.
@@ -78,6 +85,7 @@ impl CallTelemetry {
         self.times.merge(&other.times, TimeByLine::MAX_ENTRIES_PER_CALL);
         self.log.merge(&other.log);
         self.round_trips += other.round_trips;
+        self.awaited_reply = self.awaited_reply.or(other.awaited_reply);
         self.view = self.view.or(other.view);
         self.evidence.merge(&other.evidence);
         self.add_resources(&other.resources);

@@ -2,9 +2,12 @@
 
 mod call_telemetry;
 mod correlator;
+mod event_loops;
+mod gil_holders;
 mod gpu_activity;
 mod greenlet_detector;
 mod mark_log;
+mod socket_log;
 mod suspended_call;
 mod time_by_line;
 mod uneventful_calls;
@@ -15,6 +18,7 @@ pub use self::correlator::{Correlator, Interval, StepInterval, WaitInterval};
 pub use self::gpu_activity::GpuActivity;
 pub use self::greenlet_detector::GreenletDetector;
 pub use self::mark_log::LoggedWait;
+pub use self::socket_log::Reply;
 pub use self::suspended_call::CallKey;
 pub use self::time_by_line::TimeByLine;
 pub use self::uneventful_calls::{UneventfulCalls, is_uneventful};

@@ -4,13 +4,20 @@
 //! loop. Nothing reports the moment between them. It cannot lie before the loop last slept, or before perfx last saw
 //! that the thing was not ready, so the time since then counts as waiting for the loop. Only a timer's moment is known exactly.
 
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+
 use perfx_common::calls::CallEvent;
 use perfx_common::telemetry::Cause;
 
 use super::call_telemetry::{CallDetails, CallTelemetry};
 use super::mark_log::LoggedWait;
+use super::socket_log::SocketLog;
 use crate::trace::ids::{FunctionId, ProcessKey};
-use crate::trace::pipeline::symbolize::SiteId;
+use crate::trace::pipeline::symbolize::{BlockerId, SiteId, Symbolizer};
+
+/// A reply is tied to a call if its send was in one of this many latest steps.
+const REMEMBERED_STEPS: usize = 8;
 
 /// Identifies one call in a trace.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -44,48 +51,134 @@ pub struct SuspendedCall {
     pub timer_ns: Option<u64>,
     /// The value of `Correlator::records` when this entry was last used, for eviction.
     pub last_used: u64,
+    latest_steps: VecDeque<RangeInclusive<u64>>,
+    /// The time of the last send whose reply the call has awaited. A long reply takes more steps than are remembered.
+    last_sent_ns: u64,
+}
+
+/// One step of a call.
+pub struct Step<'a> {
+    pub thread: u32,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub telemetry: &'a CallTelemetry,
+    /// When the thread's event loop last slept, or `None` if the thread is not known to run one.
+    pub loop_woke_ns: Option<u64>,
+}
+
+/// The last reply that a call has had during one `await`.
+struct AwaitedReply {
+    at_ns: u64,
+    peer: BlockerId,
+    /// The line that sent the request, if that is known.
+    site: SiteId,
 }
 
 impl SuspendedCall {
-    /// Adds a step, and the time for which the call was awaiting before it. `loop_woke_ns` is when the thread's
-    /// event loop last slept, or `None` if the thread is not known to run one.
-    pub fn add_step(&mut self, start_ns: u64, end_ns: u64, step: &CallTelemetry, loop_woke_ns: Option<u64>) {
-        let details = &mut self.details;
+    /// Adds a step, and the time for which the call was awaiting before it.
+    pub fn add_step(&mut self, key: CallKey, step: &Step, sockets: &mut SocketLog, symbolizer: &Symbolizer) {
         if let Some((suspended_ns, site)) = self.awaiting.take() {
-            let bounds = loop_woke_ns.into_iter().chain(self.unready_ns).filter(|&at_ns| at_ns <= start_ns);
-            let ready_ns = match self.timer_ns.take() {
-                _ if loop_woke_ns.is_none() => start_ns,
-                Some(timer_ns) if timer_ns <= start_ns => timer_ns,
-                _ => bounds.fold(suspended_ns, u64::max),
-            };
-            details.lacks_loop_wait |= loop_woke_ns.is_none();
-            for (cause, from_ns, to_ns) in
-                [(Cause::Suspended, suspended_ns, ready_ns), (Cause::EventLoop, ready_ns, start_ns)]
-            {
+            let is_timer = self.timer_ns.is_some();
+            let ready_ns = self.take_ready_ns(suspended_ns, step);
+            // A reply that came early in the wait is not what the call was waiting for.
+            let reply = self
+                .count_replies(key, suspended_ns, step, sockets)
+                .filter(|reply| !is_timer && reply.at_ns >= suspended_ns.midpoint(ready_ns));
+            let peer = reply.as_ref().map(|reply| reply.peer).unwrap_or_default();
+            // An entry point's own `await` is in its framework, so the line of the send says more.
+            let is_own = |site| symbolizer.site(site).is_some_and(|site| site.is_own);
+            let site =
+                reply.map(|reply| reply.site).filter(|&sent| is_own(sent) && !is_own(site)).unwrap_or(site);
+
+            self.details.lacks_loop_wait |= step.loop_woke_ns.is_none();
+            let telemetry = &mut self.details.telemetry;
+            for (cause, blocker, from_ns, to_ns) in [
+                (Cause::Suspended, peer, suspended_ns, ready_ns),
+                (Cause::EventLoop, BlockerId::default(), ready_ns, step.start_ns),
+            ] {
                 if let time_ns @ 1.. = to_ns.saturating_sub(from_ns) {
-                    details.telemetry.times.add(cause, site, time_ns);
-                    details.telemetry.log.add_wait(LoggedWait { start_ns: from_ns, time_ns, cause, site });
+                    telemetry.times.add_wait(cause, site, blocker, time_ns);
+                    telemetry.log.add_wait(LoggedWait { start_ns: from_ns, time_ns, cause, site });
                 }
             }
         }
-        details.telemetry.merge(step);
-        details.longest_step_ns = details.longest_step_ns.max(end_ns.saturating_sub(start_ns));
+        if self.latest_steps.len() == REMEMBERED_STEPS {
+            self.latest_steps.pop_front();
+        }
+        self.latest_steps.push_back(step.start_ns..=step.end_ns);
+        let details = &mut self.details;
+        details.telemetry.merge(step.telemetry);
+        details.longest_step_ns = details.longest_step_ns.max(step.end_ns.saturating_sub(step.start_ns));
+    }
+
+    /// Returns the earliest time at which what the call awaited can have been ready.
+    fn take_ready_ns(&mut self, suspended_ns: u64, step: &Step) -> u64 {
+        let bounds =
+            step.loop_woke_ns.into_iter().chain(self.unready_ns).filter(|&at_ns| at_ns <= step.start_ns);
+        match self.timer_ns.take() {
+            _ if step.loop_woke_ns.is_none() => step.start_ns,
+            Some(timer_ns) if timer_ns <= step.start_ns => timer_ns,
+            _ => bounds.fold(suspended_ns, u64::max),
+        }
+    }
+
+    /// Counts the round trips that the event loop has ended for the call before this step.
+    fn count_replies(
+        &mut self,
+        key: CallKey,
+        suspended_ns: u64,
+        step: &Step,
+        sockets: &mut SocketLog,
+    ) -> Option<AwaitedReply> {
+        self.details.telemetry.lacks_round_trips |= sockets.has_forgotten(suspended_ns);
+        let is_in_own_step = |at_ns: u64| self.latest_steps.iter().any(|step| step.contains(&at_ns));
+        let mut last = None;
+        for reply in sockets.replies(key.process, suspended_ns..=step.start_ns) {
+            let sent_ns = reply.request.sent_ns;
+            if reply.thread == step.thread && (is_in_own_step(sent_ns) || sent_ns == self.last_sent_ns) {
+                self.last_sent_ns = sent_ns;
+                reply.counted_by_ns = key.start_ns;
+                if reply.ends_round_trip {
+                    self.details.telemetry.add_round_trip(reply.request.site, reply.peer);
+                }
+                last = Some(AwaitedReply { at_ns: reply.at_ns, peer: reply.peer, site: reply.request.site });
+            }
+        }
+        // Some drivers only have the loop wait until the socket is readable, and receive in their next step.
+        match step.telemetry.awaited_reply {
+            Some((asked_ns, peer)) if is_in_own_step(asked_ns) => {
+                Some(AwaitedReply { at_ns: step.start_ns, peer, site: SiteId::default() })
+            }
+            _ => last,
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use perfx_common::telemetry::marks::MarkHeader;
+    use perfx_common::telemetry::peer::{PeerHeader, flag};
 
-    /// Returns the awaited time and the wait for the loop of a call that was suspended from 100 to 200.
+    use super::*;
+    use crate::trace::registry::Registry;
+
+    /// Returns the telemetry of a call that ran from 90, was suspended from 100 to 200, and ran until 210.
+    fn resumed(loop_woke_ns: Option<u64>, unready_ns: [u64; 2], sockets: &mut SocketLog) -> CallTelemetry {
+        let key = CallKey { process: ProcessKey(0), function: FunctionId(0), start_ns: 90 };
+        let symbolizer = Symbolizer::new(Registry::default());
+        let telemetry = &CallTelemetry::default();
+        let step = |start_ns| Step { thread: 0, start_ns, end_ns: start_ns + 10, telemetry, loop_woke_ns };
+        let mut call = SuspendedCall { unready_ns, ..SuspendedCall::default() };
+        call.add_step(key, &step(90), sockets, &symbolizer);
+        call.awaiting = Some((100, SiteId::default()));
+        call.add_step(key, &step(200), sockets, &symbolizer);
+        call.details.telemetry
+    }
+
+    /// Returns the awaited time and the wait for the loop.
     fn split(loop_woke_ns: Option<u64>, unready_ns: [u64; 2]) -> [u64; 2] {
-        let mut call = SuspendedCall {
-            awaiting: Some((100, SiteId::default())),
-            unready_ns,
-            ..SuspendedCall::default()
-        };
-        call.add_step(200, 210, &CallTelemetry::default(), loop_woke_ns);
-        [Cause::Suspended, Cause::EventLoop].map(|cause| call.details.telemetry.times.time_ns(&[cause]))
+        let telemetry = resumed(loop_woke_ns, unready_ns, &mut SocketLog::default());
+        [Cause::Suspended, Cause::EventLoop].map(|cause| telemetry.times.time_ns(&[cause]))
     }
 
     #[test]
@@ -94,5 +187,22 @@ mod tests {
         assert_eq!(split(Some(50), [0; 2]), [0, 100]);
         assert_eq!(split(Some(50), [180, 230]), [80, 20]);
         assert_eq!(split(None, [0; 2]), [100, 0]);
+    }
+
+    #[test]
+    fn a_call_counts_only_the_replies_to_what_it_has_sent_itself() {
+        let mut sockets = SocketLog::default();
+        for (subject, thread, asked_ns) in [(1, 0, 95), (2, 0, 85), (3, 0, 120), (4, 7, 95)] {
+            let header = MarkHeader { thread, at_ns: 190, ..MarkHeader::default() };
+            let reply = PeerHeader {
+                header,
+                subject,
+                asked_ns,
+                flags: flag::ENDS_ROUND_TRIP,
+                ..PeerHeader::default()
+            };
+            sockets.add_reply(&reply, BlockerId::default());
+        }
+        assert_eq!(resumed(None, [0; 2], &mut sockets).round_trips, 1);
     }
 }

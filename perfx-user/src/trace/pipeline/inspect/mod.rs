@@ -7,9 +7,10 @@
 mod loop_stalls;
 mod open_calls;
 mod processes;
+mod replies;
 mod samples;
 
-use perfx_common::calls::CallEvent;
+use perfx_common::calls::{CallEvent, flag};
 
 use self::loop_stalls::LoopStalls;
 use self::open_calls::OpenCalls;
@@ -20,6 +21,7 @@ use super::correlate::{CallDetails, Correlator};
 use super::registry_cache::RegistryCache;
 use crate::sys::clock::{monotonic_ns, thread_cpu_ns};
 use crate::trace::backend::CallInProgress;
+use crate::trace::ids::ProcessKey;
 
 /// Says when a job is due again.
 #[derive(Default)]
@@ -78,15 +80,34 @@ impl Inspector {
         self.sweeps.run(40, || self.open_calls.sweep(&wanted_calls(), &self.processes, registry, correlator));
     }
 
-    /// Returns what has been seen of a call that has ended.
+    /// Returns what has been seen of a call that has ended. If other tasks or threads may have made round trips for
+    /// the call, its `details` are marked so.
     #[inline]
     pub(super) fn take(
         &mut self,
         call: &CallEvent,
-        _details: Option<&mut CallDetails>,
-        _correlator: &mut Correlator,
+        details: Option<&mut CallDetails>,
+        correlator: &mut Correlator,
     ) -> Option<SampledCall> {
-        self.open_calls.take(call)
+        let mut sampled = self.open_calls.take(call);
+        if !call.has(flag::AWAITED | flag::WALL_TIME_ONLY) {
+            return sampled;
+        }
+        let end_ns = call.start_ns + call.wall_ns;
+        let mut replies =
+            correlator.sockets.replies(ProcessKey(call.process), call.start_ns..=end_ns).map(|reply| &*reply);
+        let lacks_round_trips = match sampled.as_mut().filter(|sampled| sampled.samples.last().is_some()) {
+            Some(sampled) => {
+                replies::add(&mut sampled.samples, &sampled.call, end_ns, &replies.collect::<Vec<_>>())
+            }
+            None => {
+                replies.any(|reply| reply.request.frames.is_some() && reply.request.sent_ns >= call.start_ns)
+            }
+        };
+        if let Some(details) = details {
+            details.telemetry.lacks_round_trips |= lacks_round_trips;
+        }
+        sampled
     }
 
     /// Ends the trace. Only the `open` calls are kept, and the stalls in progress are counted.

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use perfx_common::calls::CallEvent;
 use perfx_common::telemetry::Cause;
 use perfx_results::model::breakdown::Place;
+use perfx_results::model::dump::TaskState;
 
 use super::processes::{InspectedProcess, InspectedProcesses};
 use super::samples::{Sample, Samples};
@@ -20,7 +21,7 @@ use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::correlate::{CallKey, Correlator};
 use crate::trace::pipeline::fast_map::FastMap;
 use crate::trace::pipeline::registry_cache::RegistryCache;
-use crate::trace::pipeline::symbolize::{Awaited, Symbolizer};
+use crate::trace::pipeline::symbolize::{Awaited, BlockerId, Symbolizer};
 
 /// A call is first sampled at this age.
 const MIN_AGE_NS: u64 = 5_000_000;
@@ -124,6 +125,11 @@ impl SampledCall {
         let waits_for_workers = matches!(stack.awaited, Some(Awaited::Workers | Awaited::Processes))
             && !position.cause.is_sampled()
             && position.cause != Cause::Gil;
+        let innermost = symbolizer.code(process.interpreter, &position.frames[0].frame);
+        let awaited =
+            innermost.and_then(|code| frameworks::task_wait(&code.place.file, &code.place.function));
+        // Some libraries wait for a socket's data through an event.
+        let may_await_socket = matches!(awaited, None | Some(TaskState::Network | TaskState::Event));
         self.samples.add(Sample {
             from_ns: self.samples.last().map_or(start_ns.min(at_ns), |last| last.at_ns),
             first_ns: at_ns,
@@ -137,6 +143,10 @@ impl SampledCall {
                 position.cause
             },
             is_suspended: position.is_suspended,
+            root: position.root,
+            may_await_socket,
+            peer: BlockerId::default(),
+            peer_share: 0.0,
         });
         if self.age_ns >= OLD_AGE_NS || self.is_older {
             self.stack = symbolizer.places(process.interpreter, &position.frames);

@@ -4,7 +4,7 @@ use perfx_common::telemetry::Cause;
 
 use crate::cpython::live::TEMPLATE_FUNCTION;
 use crate::trace::pipeline::correlate::{LoggedWait, TimeByLine};
-use crate::trace::pipeline::symbolize::{ResolvedStack, SiteId, Symbolizer, ViewId};
+use crate::trace::pipeline::symbolize::{BlockerId, ResolvedStack, SiteId, Symbolizer, ViewId};
 
 const MAX_SAMPLES: usize = 128;
 
@@ -19,6 +19,13 @@ pub struct Sample {
     pub cause: Cause,
     /// Whether the call's own frame was suspended. The thread or the task that it awaited may have been running.
     pub is_suspended: bool,
+    /// See [`crate::cpython::live::Position::root`].
+    pub root: u64,
+    /// This is false at an await that is known to be for something else, such as a timer or a lock.
+    pub may_await_socket: bool,
+    /// The peer that was awaited, and for what share of the time. They are found when the call ends.
+    pub peer: BlockerId,
+    pub peer_share: f32,
 }
 
 impl Sample {
@@ -28,11 +35,19 @@ impl Sample {
 }
 
 #[derive(Default)]
-pub struct Samples(Vec<Sample>);
+pub struct Samples {
+    readings: Vec<Sample>,
+    /// The round trips that were made for the call outside its own steps.
+    pub round_trips: TimeByLine,
+}
 
 impl Samples {
     pub fn iter(&self) -> impl Iterator<Item = &Sample> + Clone {
-        self.0.iter()
+        self.readings.iter()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Sample> {
+        self.readings.iter_mut()
     }
 
     /// Returns the time that all the readings stand for.
@@ -41,55 +56,54 @@ impl Samples {
     }
 
     pub fn last(&self) -> Option<&Sample> {
-        self.0.last()
+        self.readings.last()
     }
 
     pub fn add(&mut self, sample: Sample) {
-        if let Some(last) = self.0.last_mut()
-            && (last.stack.site, last.stack.id, last.cause)
-                == (sample.stack.site, sample.stack.id, sample.cause)
+        if let Some(last) = self.readings.last_mut()
+            && (last.stack.site, last.stack.id, last.cause, last.root)
+                == (sample.stack.site, sample.stack.id, sample.cause, sample.root)
         {
             last.at_ns = sample.at_ns;
             return;
         }
-        if self.0.len() >= MAX_SAMPLES {
+        if self.readings.len() >= MAX_SAMPLES {
             // Every second reading is dropped, and the next stands for its time too.
-            self.0 =
-                self.0.chunks_exact(2).map(|pair| Sample { from_ns: pair[0].from_ns, ..pair[1] }).collect();
+            self.readings = self
+                .readings
+                .chunks_exact(2)
+                .map(|pair| Sample { from_ns: pair[0].from_ns, ..pair[1] })
+                .collect();
         }
-        self.0.push(sample);
+        self.readings.push(sample);
     }
 
     /// Drops the readings from after the call's end, which are of a later call in the same frame.
     pub fn cut_at(&mut self, end_ns: u64) {
-        self.0.retain(|sample| sample.first_ns <= end_ns);
+        self.readings.retain(|sample| sample.first_ns <= end_ns);
     }
 
     pub fn view(&self) -> Option<ViewId> {
-        self.0.iter().find_map(|sample| sample.stack.view)
+        self.readings.iter().find_map(|sample| sample.stack.view)
     }
 
     /// Divides all of a call's time among the readings. Returns `None` if there is none.
     pub fn estimate(&self, wall_ns: u64) -> Option<TimeByLine> {
         let mut times = TimeByLine::default();
         divide(wall_ns, self.iter(), &mut times);
-        (!times.is_empty()).then_some(times)
+        if times.is_empty() {
+            return None;
+        }
+        times.merge(&self.round_trips, TimeByLine::MAX_ENTRIES_PER_CALL);
+        Some(times)
     }
 
     /// Moves the time whose line only a reading can show: that in templates, and if `follows_awaits`, that at
     /// awaits too.
     pub fn refine(&self, times: &mut TimeByLine, follows_awaits: bool, symbolizer: &Symbolizer) {
-        let awaiting = self.iter().filter(|sample| sample.is_suspended && sample.cause != Cause::EventLoop);
+        times.merge(&self.round_trips, TimeByLine::MAX_ENTRIES_PER_CALL);
         if follows_awaits {
-            // An entry point's own `await` is in the framework, and says nothing.
-            let [awaited_ns, loop_ns] =
-                [Cause::Suspended, Cause::EventLoop].map(|wanted| times.take(|cause, _| cause == wanted));
-            times.raise_to(&[Cause::EventLoop], loop_ns);
-            if awaiting.clone().next().is_some() {
-                divide(awaited_ns, awaiting, times);
-            } else {
-                times.raise_to(&[Cause::Suspended], awaited_ns);
-            }
+            self.follow_awaits(times);
         }
         let site = |id: SiteId| symbolizer.site(id);
         let is_template_line = |id| site(id).is_some_and(|site| &*site.place.function == TEMPLATE_FUNCTION);
@@ -98,10 +112,37 @@ impl Samples {
             let in_template =
                 self.iter().filter(|sample| sample.cause == as_read && is_template_line(sample.stack.site));
             if in_template.clone().next().is_some() {
-                let time_ns =
-                    times.take(|own, id| own == cause && site(id).is_some_and(|site| site.is_in_template));
-                divide(time_ns, in_template, times);
+                let taken =
+                    times.take(|own, id, _| own == cause && site(id).is_some_and(|site| site.is_in_template));
+                for (blocker, time_ns) in taken {
+                    let blocked = in_template.clone().map(|sample| Sample {
+                        peer: blocker,
+                        peer_share: 1.0,
+                        ..*sample
+                    });
+                    divide(time_ns, blocked.collect::<Vec<_>>().iter(), times);
+                }
             }
+        }
+    }
+
+    /// Moves the time at an entry point's own `await`, which is in the framework and says nothing. A wait that has
+    /// its peer is at the line of the send already.
+    fn follow_awaits(&self, times: &mut TimeByLine) {
+        let awaiting = self.iter().filter(|sample| sample.is_suspended && sample.cause != Cause::EventLoop);
+        let is_sampled = awaiting.clone().next().is_some();
+        let mut take = |wanted| -> u64 {
+            let taken =
+                times.take(|cause, _, peer| cause == wanted && (is_sampled || peer == BlockerId::default()));
+            taken.values().sum()
+        };
+        let awaited_ns = take(Cause::Suspended);
+        let loop_ns = take(Cause::EventLoop);
+        times.raise_to(&[Cause::EventLoop], loop_ns);
+        if is_sampled {
+            divide(awaited_ns, awaiting, times);
+        } else {
+            times.raise_to(&[Cause::Suspended], times.time_ns(&[Cause::Suspended]) + awaited_ns);
         }
     }
 
@@ -132,9 +173,16 @@ impl Samples {
 fn divide<'a>(time_ns: u64, samples: impl Iterator<Item = &'a Sample> + Clone, times: &mut TimeByLine) {
     let total_ns: u64 = samples.clone().map(Sample::time_ns).sum();
     for sample in samples {
-        let part_ns = u128::from(time_ns) * u128::from(sample.time_ns()) / u128::from(total_ns.max(1));
-        if part_ns > 0 {
-            times.add_estimate(sample.cause, sample.stack.site, part_ns as u64);
+        let part_ns =
+            (u128::from(time_ns) * u128::from(sample.time_ns()) / u128::from(total_ns.max(1))) as u64;
+        let has_peer = sample.peer != BlockerId::default();
+        let for_peer_ns =
+            if has_peer { part_ns.min((part_ns as f64 * f64::from(sample.peer_share)) as u64) } else { 0 };
+        if for_peer_ns > 0 {
+            times.add_wait(sample.cause, sample.stack.site, sample.peer, for_peer_ns);
+        }
+        if part_ns > for_peer_ns {
+            times.add_estimate(sample.cause, sample.stack.site, part_ns - for_peer_ns);
         }
     }
 }

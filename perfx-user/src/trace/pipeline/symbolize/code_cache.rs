@@ -170,7 +170,7 @@ impl CodeCache {
         let identify = |is_thorough| {
             layout.addresses().identify(&heap.memory, frame.code, is_thorough, &mut Default::default())
         };
-        // A frame that the helper has described runs traced code, which the helper keeps alive.
+        // The helper's frames have no such hash. Their code is traced, and so kept alive, or has just made a query.
         let is_same_code = frame.identity < FIRST_HASH
             || identify(false) == frame.identity
             || identify(true) == frame.identity;

@@ -52,7 +52,7 @@ pub fn choose_site(frames: &[Frame]) -> Option<Site> {
         is_in_template: frames[..=depth]
             .iter()
             .any(|frame| frame.code.is_template && &*frame.place.function != TEMPLATE_FUNCTION),
-        is_paging: frames[..depth].iter().any(|frame| frameworks::is_paging(&frame.place.function)),
+        is_paging: frames[..depth].iter().any(|frame| frameworks::is_paging(&frame.place)),
     })
 }
 

@@ -9,6 +9,7 @@ use perfx_common::telemetry::stack::{MAX_FRAMES, StackFrame};
 use perfx_results::model::breakdown::{Place, Site};
 use perfx_results::model::origin::package_of;
 
+use super::blockers::{BlockerId, Blockers};
 use super::code_cache::{CodeCache, CodeInfo, Interpreter, Origin};
 use super::compile_functions;
 use super::sites::{self, Frame};
@@ -16,6 +17,7 @@ use super::stack_tree::{StackId, StackTree};
 use super::wait_functions::Awaited;
 use crate::cpython::live::LiveFrame;
 use crate::cpython::selection::SelectorId;
+use crate::trace::ids::ProcessKey;
 use crate::trace::registry::{FunctionEntry, Registry};
 
 const MAX_CACHED_STACKS: usize = 16_384;
@@ -50,6 +52,7 @@ pub struct ResolvedStack {
 
 pub struct Symbolizer {
     pub stacks: StackTree,
+    pub blockers: Blockers,
     code: CodeCache,
     /// The files of the traced functions, each with whether it counts as the user's code wherever it is installed.
     /// That of an entry point or of a launched script does not.
@@ -71,6 +74,7 @@ impl Symbolizer {
     pub fn new(registry: Registry) -> Self {
         Self {
             stacks: StackTree::default(),
+            blockers: Blockers::new(registry.clone()),
             code: CodeCache::new(registry),
             traced_files: HashMap::new(),
             has_entry_point: false,
@@ -97,6 +101,18 @@ impl Symbolizer {
         self.sites.get_index(id.0.checked_sub(1)? as usize)
     }
 
+    /// Numbers a thread that holds something at this site.
+    pub fn holder(
+        &mut self,
+        process: ProcessKey,
+        thread: u32,
+        site: SiteId,
+        is_background: bool,
+    ) -> BlockerId {
+        let site = site.0.checked_sub(1).and_then(|index| self.sites.get_index(index as usize));
+        site.map(|site| self.blockers.thread(process, thread, site, is_background)).unwrap_or_default()
+    }
+
     pub fn view(&self, id: ViewId) -> &str {
         &self.views[usize::from(id.0)]
     }
@@ -113,7 +129,21 @@ impl Symbolizer {
 
     /// Resolves a stack that a kernel program has walked, whose innermost frame is first.
     pub fn resolve(&mut self, interpreter: Interpreter, frames: &[StackFrame]) -> ResolvedStack {
-        let hash = self.hasher.hash_one((interpreter, bytemuck::cast_slice::<_, u8>(frames)));
+        self.resolve_walked(interpreter, frames, true)
+    }
+
+    /// Does what [`Self::resolve`] does for a stack that has no time of its own, and so takes no room in the flame graph.
+    pub fn resolve_without_id(&mut self, interpreter: Interpreter, frames: &[StackFrame]) -> ResolvedStack {
+        self.resolve_walked(interpreter, frames, false)
+    }
+
+    fn resolve_walked(
+        &mut self,
+        interpreter: Interpreter,
+        frames: &[StackFrame],
+        needs_id: bool,
+    ) -> ResolvedStack {
+        let hash = self.hasher.hash_one((interpreter, needs_id, bytemuck::cast_slice::<_, u8>(frames)));
         if let Some(resolved) = self.cache.get(&hash) {
             return *resolved;
         }
@@ -124,7 +154,7 @@ impl Symbolizer {
         let is_outside_traced_code = frames.len() < MAX_FRAMES
             && !known.is_empty()
             && !known.iter().any(|frame| self.traced_files.contains_key(&*frame.place.file));
-        let resolved = ResolvedStack { is_outside_traced_code, ..self.resolve_frames(known, true) };
+        let resolved = ResolvedStack { is_outside_traced_code, ..self.resolve_frames(known, needs_id) };
         let is_stale = self.code.evictions() != evictions || self.own_packages.len() != own_packages;
         if self.cache.len() >= MAX_CACHED_STACKS || is_stale {
             self.cache.clear();

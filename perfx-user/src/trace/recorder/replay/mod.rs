@@ -12,6 +12,7 @@ mod callees;
 mod lane;
 mod orphans;
 mod process;
+mod query_stacks;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -24,7 +25,7 @@ use std::collections::{BTreeMap, BinaryHeap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use perfx_common::process::Loss;
-use perfx_common::telemetry::marks::MarkHeader;
+use perfx_common::telemetry::marks::{MarkHeader, record};
 use tokio::sync::Notify;
 
 use self::orphans::Orphan;
@@ -125,11 +126,18 @@ impl Replay {
         }
     }
 
-    /// Reads the kernel's records, which the pass that began at `began_ns` needs, and queues them by thread.
-    fn read_kernel(&mut self, began_ns: u64) {
+    /// Reads the kernel's records, which the pass that began at `began_ns` needs, and queues them by thread. Those that
+    /// belong to no call of their thread go straight to `handle`.
+    fn read_kernel(&mut self, began_ns: u64, handle: &mut dyn FnMut(&[u8])) {
         let mut records = Vec::new();
         if self.processes.values().map(ProcessReplay::pending_bytes).sum::<usize>() < MAX_PENDING_BYTES {
             self.kernel.read(MAX_RECORDS_PER_PASS, &mut |bytes| {
+                if bytes
+                    .first_chunk()
+                    .is_some_and(|kind| record::is_matched_by_time(u32::from_ne_bytes(*kind)))
+                {
+                    return handle(bytes);
+                }
                 records.push(
                     bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect::<Vec<_>>(),
                 );
@@ -243,7 +251,7 @@ impl RecordStream for Replay {
         self.orphans.extend(updates.orphans.into_iter().map(Orphan::new));
         self.orphans.iter_mut().for_each(|orphan| orphan.discard_calls(&self.shared));
         self.copy_events(began_ns);
-        self.read_kernel(began_ns);
+        self.read_kernel(began_ns, handle);
         if let Some(registry) = &self.options.chosen_functions {
             self.shared.entry_points =
                 registry.lock_to_read().functions.entries.iter().map(|entry| entry.entry_point).collect();

@@ -12,6 +12,7 @@ use perfx_common::telemetry::marks::{MarkHeader, StepMark, record};
 use perfx_common::telemetry::stack::StackFrame;
 
 use super::callees::{ProcessCalleeIds, SharedCalleeIds};
+use super::query_stacks::QueryStacks;
 use crate::cpython::frameworks::EntryPoint;
 use crate::trace::backend::CallInProgress;
 use crate::trace::ids::ProcessKey;
@@ -63,6 +64,7 @@ pub struct ProcessTables {
     calls: RefCell<HashMap<u64, RefCell<InFlightCall>>>,
     parked: RefCell<HashMap<u64, ParkedGreenlet>>,
     pub callees: RefCell<ProcessCalleeIds>,
+    pub query_stacks: RefCell<QueryStacks>,
 }
 
 impl ProcessTables {

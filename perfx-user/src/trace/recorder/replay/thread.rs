@@ -8,7 +8,7 @@ use perfx_common::hook::{FIRST_CALLEE, MAX_IDS, action};
 use perfx_common::native;
 use perfx_common::ring::Event;
 use perfx_common::telemetry::marks::{
-    MarkHeader, NativeHit, ResourceMark, SchedulerRecord, TextHeader, record, resource,
+    MarkHeader, NativeHit, ResourceMark, SchedulerRecord, StackHeader, TextHeader, record, resource,
 };
 use perfx_common::telemetry::stack::StackFrame;
 
@@ -309,6 +309,10 @@ impl ThreadReplay {
                 self.send_text(record::VALUE, event.subject >> 16, &lane.take_text(event)?, tables);
             }
             action::CALLEE => self.introduce_callee(event.subject >> 16, &lane.take_text(event)?, tables)?,
+            action::QUERY_STACK => {
+                tables.process.query_stacks.borrow_mut().add(event.subject >> 16, &lane.take_text(event)?);
+            }
+            action::QUERY => self.send_query(event.subject >> 16, at_ns, tables),
             action::CALLEE_OFF => {
                 let id = tables.process.callees.borrow().get(event.subject as u16);
                 self.send_text(record::CALLEE_OFF, id.into(), &[], tables);
@@ -348,6 +352,29 @@ impl ThreadReplay {
     fn send_text(&self, record: u32, detail: u64, text: &[u8], tables: &ReplayTables) {
         tables
             .send(&[bytemuck::bytes_of(&TextHeader { header: self.header(record), detail }), text].concat());
+    }
+
+    /// Sends the mark for a query whose stack has this hash.
+    fn send_query(&mut self, hash: u64, at_ns: u64, tables: &ReplayTables) {
+        if !tables.explains || self.state.current == 0 {
+            return;
+        }
+        self.state.count_mark(at_ns);
+        let header = MarkHeader {
+            call_stack: self.state.call_stack.id as u32,
+            since_ns: self.state.call_stack.since_ns,
+            version: tables.version,
+            at_ns,
+            ..self.header(record::QUERY)
+        };
+        let head = StackHeader { header, ..StackHeader::default() };
+        let stacks = tables.process.query_stacks.borrow();
+        let words: Vec<u64> = [bytemuck::bytes_of(&head), stacks.get(hash)]
+            .iter()
+            .flat_map(|bytes| bytes.as_chunks().0)
+            .map(|&word| u64::from_ne_bytes(word))
+            .collect();
+        tables.send(bytemuck::cast_slice(&words));
     }
 
     /// Handles [`action::CALLEE`], and tells the pipeline of the callee if it is new.

@@ -64,6 +64,6 @@ fn read_stack(heap: &Heap, addresses: &InterpreterAddresses, state: u64) -> Opti
     let innermost = current_frame(&heap.memory, &addresses.offsets, state)?;
     let mut frames = [StackFrame::default(); MAX_FRAMES];
     let (depth, is_cut) =
-        addresses.walk_stack(&heap.memory, innermost, 0, &mut Default::default(), &mut frames);
+        addresses.walk_stack(&heap.memory, innermost, 0, &mut Default::default(), &mut frames, |_, _| ());
     Some(Stack { frames: frames[..depth].to_vec(), is_cut })
 }

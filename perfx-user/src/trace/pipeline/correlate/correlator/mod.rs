@@ -7,17 +7,21 @@
 //! stack of segments, one for each step in progress. When a step ends, its telemetry is the sum of all the
 //! segments that began at or after its start. That sum is then added to the segment of the enclosing step.
 
+mod blockers;
+mod waits;
+
 use perfx_common::calls::{CallEvent, flag};
 use perfx_common::hook::FIRST_CALLEE;
-use perfx_common::telemetry::driver::{DriverMark, MIN_STACK_WALK_NS};
-use perfx_common::telemetry::marks::{CountersMark, MarkHeader, ResourceMark, StepMark, WaitMark, record};
-use perfx_common::telemetry::{Cause, waits};
+use perfx_common::telemetry::Cause;
+use perfx_common::telemetry::marks::{CountersMark, MarkHeader, ResourceMark, StepMark, record};
 
+use self::blockers::Named;
 use super::call_telemetry::{CallDetails, CallTelemetry};
-use super::mark_log::LoggedWait;
-use super::suspended_call::{CallKey, SuspendedCall};
+use super::event_loops::EventLoops;
+use super::gil_holders::GilHolders;
+use super::socket_log::SocketLog;
+use super::suspended_call::{CallKey, Step, SuspendedCall};
 use super::time_by_line::TimeByLine;
-use super::{gpu_activity, worker_waits};
 use crate::sys::clock::monotonic_ns;
 use crate::trace::backend::bpf::telemetry::sampler::PERIOD_NS;
 use crate::trace::ids::{FunctionId, ProcessKey};
@@ -28,8 +32,6 @@ use crate::trace::pipeline::symbolize::{Interpreter, ResolvedStack, SiteId, Symb
 /// The bound on the correlator's memory, in units of about 40 bytes. A bound is needed because abandoned
 /// calls leave their marks behind.
 const MAX_UNITS: usize = 400_000;
-/// The table of event loops starts again when it has this many threads.
-const MAX_LOOPS: usize = 16_384;
 const UNITS_PER_TELEMETRY: usize = 12;
 const UNITS_PER_CALL_STACK: usize = 2;
 /// The memory is compared with its bound once in this many records.
@@ -101,6 +103,7 @@ struct PendingMarks {
     segments: Vec<Segment>,
     /// The stack of the next wait or driver call, which the kernel programs send in a record ahead of it.
     wait_stack: ResolvedStack,
+    named: Named,
     /// The value of `Correlator::records` when this entry was last used, for eviction.
     last_used: u64,
 }
@@ -128,8 +131,9 @@ pub struct Correlator {
     pub symbolizer: Symbolizer,
     call_stacks: FastMap<CallStackKey, PendingMarks>,
     suspended_calls: FastMap<CallKey, Box<SuspendedCall>>,
-    /// When the event loop of each thread last slept. The time is zero if it has not during the trace.
-    loops: FastMap<(ProcessKey, u32), u64>,
+    loops: EventLoops,
+    pub sockets: SocketLog,
+    gil_holders: GilHolders,
     /// How many records have been handled, not counting those of calls.
     records: u64,
     /// When marks were last evicted to keep within the bound on memory.
@@ -144,7 +148,9 @@ impl Correlator {
             symbolizer,
             call_stacks: FastMap::default(),
             suspended_calls: FastMap::default(),
-            loops: FastMap::default(),
+            loops: EventLoops::default(),
+            sockets: SocketLog::default(),
+            gil_holders: GilHolders::default(),
             records: 0,
             last_eviction_ns: 0,
             sees_polls: false,
@@ -155,17 +161,8 @@ impl Correlator {
     pub fn add_busy_loop(&mut self, process: ProcessKey, thread: u32) {
         // If no sleep is ever reported, all the time at an `await` would seem to be a wait for the loop.
         if self.sees_polls {
-            self.add_loop(process, thread, 0);
+            self.loops.add(process, thread, 0);
         }
-    }
-
-    /// Notes that a thread runs an event loop, which slept until `woke_ns`.
-    fn add_loop(&mut self, process: ProcessKey, thread: u32, woke_ns: u64) {
-        if self.loops.len() >= MAX_LOOPS {
-            self.loops.clear();
-        }
-        let latest_ns = self.loops.entry((process, thread)).or_default();
-        *latest_ns = woke_ns.max(*latest_ns);
     }
 
     /// Notes that at `at_ns` a suspended call was awaiting a timer that has this delay.
@@ -206,8 +203,11 @@ impl Correlator {
         let head: MarkHeader = parse(bytes)?;
         match head.record {
             record::STACK => {
-                let (_, frames) = parse_stack(bytes)?;
+                let (sent, frames) = parse_stack(bytes)?;
                 let stack = self.symbolizer.resolve(Interpreter::of(&head), frames);
+                if sent.subject != 0 {
+                    self.sockets.add_site(sent.subject, head.at_ns, stack.site);
+                }
                 self.pending(&head).wait_stack = stack;
             }
             record::SAMPLE => {
@@ -227,7 +227,12 @@ impl Correlator {
                 telemetry.has_invalid_counts |= mark.is_invalid != 0;
                 telemetry.add_counts(&mark.growth);
             }
-            record::POLL_ENDED => self.add_loop(ProcessKey(head.process), head.thread, head.at_ns),
+            record::POLL_ENDED => self.loops.add(ProcessKey(head.process), head.thread, head.at_ns),
+            record::SEND | record::QUERY | record::RELEASE | record::GIL_HOLDER => {
+                self.add_other_stack(bytes)?;
+            }
+            record::SEND_FRAMES => self.add_send_frames(bytes)?,
+            record::PEER | record::REPLY | record::OUTSIDE_REPLY => self.add_peer(bytes)?,
             record::STEP => self.suspend_call(&parse(bytes)?, on_interval),
             _ => {}
         }
@@ -241,90 +246,6 @@ impl Correlator {
         telemetry.times.add(cause, stack.site, 0);
         telemetry.log.add_stack(stack.id, cause, PERIOD_NS);
         telemetry.add_stack(&stack);
-    }
-
-    fn add_wait(&mut self, mark: &WaitMark, mut on_interval: impl FnMut(Interval)) {
-        let WaitMark { header: head, wait, blocked_ns, runqueue_ns, ended_ns } = *mark;
-        let stack = std::mem::take(&mut self.pending(&head).wait_stack);
-        let has = |flag| wait.flags & flag != 0;
-        // Time that was spent blocked inside a GPU's driver is left out here, because the mark of the driver
-        // call counts it.
-        let blocked_ns = if has(waits::flag::IN_DRIVER) { 0 } else { blocked_ns };
-        let workers = worker_waits::classify(&wait, blocked_ns, stack.awaited);
-        let cause = match Cause::numbered(wait.cause) {
-            Cause::Gil => Cause::Gil,
-            _ if stack.compiler.is_some() => Cause::CompileWait,
-            _ if workers.is_some() => Cause::Workers,
-            cause => cause,
-        };
-
-        // A wait has two parts: the thread is blocked, and then it waits for a CPU.
-        let queue_cause = if has(waits::flag::THROTTLED) { Cause::Throttled } else { Cause::Runqueue };
-        let parts =
-            [(cause, blocked_ns), (queue_cause, runqueue_ns)].into_iter().filter(|(_, time_ns)| *time_ns > 0);
-        let mut start_ns = ended_ns.saturating_sub(blocked_ns + runqueue_ns);
-        for (cause, time_ns) in parts.clone() {
-            self.symbolizer.stacks.add_wait(stack.id, cause, time_ns);
-            on_interval(Interval::Wait(WaitInterval {
-                process: ProcessKey(head.process),
-                thread: head.thread,
-                start_ns,
-                time_ns,
-                cause,
-                site: stack.site,
-            }));
-            start_ns += time_ns;
-        }
-
-        let telemetry = self.count_mark(&head);
-        let mut start_ns = ended_ns.saturating_sub(blocked_ns + runqueue_ns);
-        for (cause, time_ns) in parts {
-            telemetry.times.add(cause, stack.site, time_ns);
-            telemetry.log.add_wait(LoggedWait { start_ns, time_ns, cause, site: stack.site });
-            telemetry.log.add_stack(stack.id, cause, time_ns);
-            start_ns += time_ns;
-        }
-        telemetry.add_stack(&stack);
-        if stack.is_outside_traced_code && blocked_ns > 0 && cause != Cause::Gil {
-            telemetry.may_have_switched_greenlets = true;
-        }
-        let evidence = &mut telemetry.evidence;
-        if has(waits::flag::PREEMPTED) {
-            evidence.preempted_ns += runqueue_ns;
-        }
-        match cause {
-            Cause::Lock if has(waits::flag::HANDED_OVER) => evidence.handed_over_ns += blocked_ns,
-            Cause::Sleep => evidence.asked_to_sleep_ns += wait.expected_ns.min(blocked_ns),
-            Cause::Workers => evidence.workers.merge(&workers.unwrap_or_default()),
-            _ => {}
-        }
-    }
-
-    fn add_driver_call(&mut self, mark: &DriverMark, mut on_interval: impl FnMut(Interval)) {
-        let stack = std::mem::take(&mut self.pending(&mark.header).wait_stack);
-        let parts = gpu_activity::time_by_cause(mark);
-        for (cause, time_ns) in parts.clone() {
-            self.symbolizer.stacks.add_wait(stack.id, cause, time_ns);
-        }
-        // Only a long driver call goes on the timeline, under its main cause.
-        if mark.wall_ns >= MIN_STACK_WALK_NS
-            && let Some((cause, _)) = parts.clone().max_by_key(|(_, time_ns)| *time_ns)
-        {
-            on_interval(Interval::Wait(WaitInterval {
-                process: ProcessKey(mark.header.process),
-                thread: mark.header.thread,
-                start_ns: mark.start_ns,
-                time_ns: mark.wall_ns,
-                cause,
-                site: stack.site,
-            }));
-        }
-        let telemetry = self.count_mark(&mark.header);
-        telemetry.gpu.get_or_insert_default().add(mark);
-        for (cause, time_ns) in parts {
-            telemetry.log.add_stack(stack.id, cause, time_ns);
-            telemetry.times.add(cause, stack.site, time_ns);
-        }
     }
 
     /// Removes and returns the telemetry of the step that `head` names, and adds it to the step around
@@ -378,7 +299,14 @@ impl Correlator {
         }));
         let key = CallKey { process: ProcessKey(head.process), function, start_ns: call_start_ns };
         let call = self.suspended_calls.entry(key).or_default();
-        call.add_step(head.since_ns, until_ns, &step, self.loops.get(&(key.process, head.thread)).copied());
+        let step = Step {
+            thread: head.thread,
+            start_ns: head.since_ns,
+            end_ns: until_ns,
+            telemetry: &step,
+            loop_woke_ns: self.loops.woke_ns(key.process, head.thread),
+        };
+        call.add_step(key, &step, &mut self.sockets, &self.symbolizer);
         call.last_used = self.records;
         if awaiting.code != 0 {
             let site = self.symbolizer.resolve(Interpreter::of(&head), &[awaiting]).site;
@@ -409,8 +337,14 @@ impl Correlator {
         };
         let mut details = match earlier_steps {
             Some(mut suspended) => {
-                let loop_woke_ns = self.loops.get(&(ProcessKey(call.process), call.thread)).copied();
-                suspended.add_step(last_start_ns, end_ns, &last_step, loop_woke_ns);
+                let step = Step {
+                    thread: call.thread,
+                    start_ns: last_start_ns,
+                    end_ns,
+                    telemetry: &last_step,
+                    loop_woke_ns: self.loops.woke_ns(ProcessKey(call.process), call.thread),
+                };
+                suspended.add_step(CallKey::of(call), &step, &mut self.sockets, &self.symbolizer);
                 suspended.details
             }
             None => CallDetails {
@@ -485,6 +419,7 @@ fn header_of_last_step(call: &CallEvent) -> MarkHeader {
 
 #[cfg(test)]
 mod tests {
+    use perfx_common::telemetry::marks::WaitMark;
     use perfx_common::telemetry::waits::WaitInfo;
 
     use super::*;
