@@ -135,9 +135,7 @@ impl Case {
         let is_the_loop = |row: &&Value| row["peer"] == peer && (is_template || culprit.is_at(row));
         let listed: u64 =
             items(peers).iter().filter(is_the_loop).map(|row| row["round_trips"].as_u64().unwrap()).sum();
-        // The line that renders a template also has the query for the list itself.
-        let expected = (round_trips + u32::from(is_template)) * self.orders;
-        assert_eq!(listed, u64::from(expected), "{peers:#}");
+        assert_eq!(listed, u64::from(round_trips * self.orders), "{peers:#}");
     }
 }
 

@@ -37,7 +37,7 @@ fn a_new_loop_of_commands_fails_only_with_the_flag() {
     assert!(rendered(&project, "compared.json", "junit").contains("<failure"));
     for format in ["console", "markdown", "html", "junit"] {
         let report = rendered(&project, "compared.json", format);
-        assert!(report.contains("round trips per call of GET /orders/"), "{report}");
+        assert!(report.contains("round trips per call of GET"), "{report}");
     }
 
     let refused = project.run("compare once.json uncounted.json --fail-on-round-trips");

@@ -9,7 +9,7 @@ use crate::findings::faults::View;
 use crate::findings::service::WebApp;
 
 const BOOKS: u32 = 100;
-/// A line of a template or of a worker thread is known only from samples, which take more calls to gather.
+/// A line of a template, a worker thread or a coroutine is known only from samples, which take more calls to gather.
 const SAMPLED_ORDERS: u32 = 15;
 
 const LAZY: Case = Case::fault("culprits/sqlalchemy_orm.py", "load_lazily", Loop(Postgres, BOOKS));
@@ -26,7 +26,8 @@ fn a_query_in_a_loop_is_named_in_djangos_orm() {
 #[test]
 fn a_query_in_a_loop_is_named_in_a_django_template_on_sqlite() {
     let mut shop = Shop::start(DJANGO, "django_orm", "");
-    let each = Case::fault("templates/django_books.html", "render_each_author", Loop(Sqlite, BOOKS));
+    // The count is that of the line which renders the template, so it has the query for the list too.
+    let each = Case::fault("templates/django_books.html", "render_each_author", Loop(Sqlite, BOOKS + 1));
     Case { orders: SAMPLED_ORDERS, ..each }.check(&mut shop, HOOK);
     Case::healthy("render_joined_authors").check(&mut shop, HOOK);
 }
@@ -49,6 +50,7 @@ fn a_query_in_a_loop_is_named_in_a_sync_endpoint_of_fastapi() {
 #[ignore = "run `cargo xtask test --heavy`"]
 fn an_awaited_query_in_a_loop_is_named() {
     let each = Case::fault("culprits/asyncpg_queries.py", "await_each_row", EstimatedLoop(Postgres, 300));
+    let each = Case { orders: SAMPLED_ORDERS, ..each };
     let all = Case::healthy("await_all_rows");
     for app in [FASTAPI_ON_ASYNCIO, FASTAPI_ON_UVLOOP] {
         let mut shop = Shop::start(app, "asyncpg_queries", "postgres");

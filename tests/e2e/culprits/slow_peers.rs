@@ -54,7 +54,7 @@ fn an_awaited_peer_is_named_on_uvloop() {
 
 #[test]
 fn a_file_that_is_waited_for_is_named() {
-    let synced = Case::fault("culprits/journal.py", "sync_each_entry", SlowPeer(Journal));
+    let direct = Case::fault("culprits/journal.py", "write_through", SlowPeer(Journal));
     let buffered = Case::healthy("buffer_entry");
-    check_cases(&mut Shop::start(FLASK, "journal", ""), &[synced, buffered], &[(synced, WATCH)]);
+    check_cases(&mut Shop::start(FLASK, "journal", ""), &[direct, buffered], &[(direct, WATCH)]);
 }
