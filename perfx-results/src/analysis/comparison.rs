@@ -422,8 +422,9 @@ impl Verdicts {
             [None, Some(_)] => BASELINE,
             [None, None] => "both",
         };
-        // A group lacks the counts if its function does, which has had the warning.
-        if pair.now.group.is_none() {
+        // If a group's whole function lacks the counts, that has had the warning.
+        let has_counts = |item: &Item| item.function.metric(ROUND_TRIPS).is_some();
+        if pair.now.group.is_none() || has_counts(pair.before) && has_counts(pair.now) {
             self.warnings.push(&Warning::MetricMissing {
                 metric: ROUND_TRIPS,
                 function: pair.now.label(),

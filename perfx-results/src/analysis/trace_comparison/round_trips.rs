@@ -161,7 +161,8 @@ fn withhold_if_partial(row: &mut Comparison, before: CountedSide, now: CountedSi
     };
     if doubted.is_partial() {
         let CountedSide { side, counts } = doubted;
-        row.withhold(&format!("only {} of {} calls have a count. Trace again", counts.count, side.calls));
+        row.withhold(&format!("only {} of {} calls have a count. If the others hand their work to a thread or a task, trace the \
+             function that runs there", counts.count, side.calls));
     }
 }
 

@@ -158,3 +158,11 @@ fn the_gate_refuses_a_side_without_counts() {
         warnings.iter().any(|warning| warning.contains("round_trips of view is missing from the baseline"))
     );
 }
+
+#[test]
+fn the_gate_warns_of_a_route_without_counts() {
+    let mut trace = routes(&[("health", 500, 0), ("orders", 2, 0)], false);
+    trace["functions"][0]["groups"][1]["round_trips"] = json!({"unavailable": "a worker thread made them"});
+    let warnings = compared(&trace, &trace, RoundTrips::Gated).unwrap().warnings;
+    assert!(warnings.iter().any(|warning| warning.contains("round_trips of orders is missing from both")));
+}
