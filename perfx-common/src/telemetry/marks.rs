@@ -54,7 +54,8 @@ pub mod record {
     /// The record is a [`super::StackMark`] from a sampled page fault. It is not counted as a mark.
     pub const PAGE_FAULT: u32 = 16;
 
-    // The number 20 is for exceptions.
+    /// The record is a [`crate::watch::exception::ExceptionRecord`]. It is not counted as a mark.
+    pub const EXCEPTION: u32 = 20;
     /// The record is a [`super::StackMark`] of the line that begins a round trip. Its subject is the socket's number.
     pub const SEND: u32 = 21;
     /// The record is a [`super::FrameAddresses`] for the [`SEND`] before it.

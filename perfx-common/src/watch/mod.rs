@@ -16,6 +16,7 @@
 mod caller;
 pub mod coroutines;
 pub mod data_stack;
+pub mod exception;
 #[cfg(test)]
 mod fake_tracker;
 pub mod heap_frames;

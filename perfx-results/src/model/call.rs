@@ -28,7 +28,7 @@ pub struct Call {
     /// The value of each expression of `--capture`, `--group-by` and `--size` that applies to the function.
     #[serde(default, skip_serializing_if = "Keyed::is_empty")]
     pub captured: Captured,
-    /// The exception with which the call ended. Only the hook engine reads it.
+    /// The exception with which the call ended. It is missing if the engine cannot read it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exception: Option<RaisedException>,
     /// The call's own tree, whose one root is the call. Only a kept call of a trace with callees has it.

@@ -49,6 +49,12 @@ impl Decision {
         self.has_raised = (outcome == Some(Outcome::Raised)).into();
     }
 
+    /// Returns the token of the call to end, if that has raised an exception.
+    #[inline(always)]
+    pub fn raising_call(&self) -> Option<u64> {
+        (self.ending != 0 && self.has_raised != 0).then_some(self.ending)
+    }
+
     #[inline(always)]
     pub fn apply(&self, tracker: &mut KernelTracker, site: &WatchSite, window_start: &WindowStart) {
         if self.ending != 0 {

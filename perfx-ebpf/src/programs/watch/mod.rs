@@ -1,6 +1,7 @@
 //! The watch engine's programs, one for each rule of [`perfx_common::watch`].
 
 mod decision;
+mod exception;
 mod tracker;
 
 use aya_ebpf::macros::{map, perf_event};
@@ -92,8 +93,13 @@ fn on_hit<const RULE: u8>(context: &PerfEventContext) -> u32 {
             registers,
             buffer,
         )?;
-        // Looking `SCRATCH` up a second time makes the verifier forget which path through the rule led to
+        // Looking `SCRATCH` up again makes the verifier forget which path through the rule led to
         // the decision.
+        if RULE != HEAP_FRAMES
+            && let Some(token) = entry(SCRATCH.get_ptr_mut(0))?.decision.raising_call()
+        {
+            exception::send(tracker.thread, site, token);
+        }
         entry(SCRATCH.get_ptr_mut(0))?.decision.apply(tracker, site, window_start);
         Some(())
     })

@@ -85,15 +85,21 @@ fn engine(trace: &TraceInputs, function: &FunctionInputs) -> EngineKind {
 }
 
 fn exceptions(trace: &TraceInputs, function: &FunctionInputs) -> Measured<Keyed<u64>> {
-    match function.entry.selector_id {
-        SelectorId::Block(_) | SelectorId::Native(_) => {
-            Measured::unavailable("the type of an exception is read only as a Python function ends")
-        }
-        _ if !trace.engine.capabilities().has_helper => Measured::unavailable(&format!(
-            "the {} engine does not read the type of an exception; --engine hook does",
-            trace.engine.name()
-        )),
-        _ => Measured::Value(function.stats.errors.by_class()),
+    let errors = &function.stats.errors;
+    let capabilities = trace.engine.capabilities();
+    if matches!(function.entry.selector_id, SelectorId::Block(_) | SelectorId::Native(_)) {
+        Measured::unavailable("the type of an exception is read only as a Python function ends")
+    } else if capabilities.uses_watchpoints && errors.are_all_unknown() {
+        Measured::unavailable(
+            "the watch engine reads the type of an exception only from Python 3.11; --engine hook does on any",
+        )
+    } else if capabilities.uses_watchpoints || capabilities.has_helper {
+        Measured::Value(errors.by_class())
+    } else {
+        let engine = trace.engine.name();
+        Measured::unavailable(&format!(
+            "the {engine} engine does not read the type of an exception; --engine hook does"
+        ))
     }
 }
 

@@ -36,6 +36,11 @@ impl Errors {
         }
     }
 
+    /// Returns whether there are errors, and the class of none is known.
+    pub fn are_all_unknown(&self) -> bool {
+        !self.by_class.is_empty() && self.first_calls.is_empty()
+    }
+
     /// Returns the number of errors of each class, the most frequent first.
     pub fn by_class(&self) -> Keyed<u64> {
         let mut classes: Vec<_> =

@@ -186,6 +186,7 @@ impl Collector {
             }
             record::PAGE_FAULT => self.memory_peaks.add_fault(bytes, &mut self.correlator.symbolizer),
             record::VALUE => _ = self.values.add(bytes),
+            record::EXCEPTION => _ = self.values.add_exception(bytes, &mut self.correlator.symbolizer),
             record::CALLEE => {
                 let needs_stats = self.is_plain_script();
                 self.aggregates.callees.introduce(bytes, needs_stats);

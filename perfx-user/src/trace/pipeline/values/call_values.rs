@@ -1,4 +1,4 @@
-//! All that the helper has read in one call.
+//! All that has been read in one call.
 
 use std::sync::Arc;
 

@@ -6,12 +6,15 @@
 use perfx_common::calls::{self, CallEvent, flag};
 use perfx_common::hook::expressions::{MAX_READS_PER_CODE, ValueHeader, value_kind};
 use perfx_common::telemetry::marks::TextHeader;
+use perfx_common::watch::exception::ExceptionRecord;
+use perfx_results::model::value::RaisedException;
 
 use super::call_values::CallValues;
 use super::value::{Value, decode_exception};
 use crate::trace::ids::ProcessKey;
 use crate::trace::pipeline::fast_map::FastMap;
 use crate::trace::pipeline::records;
+use crate::trace::pipeline::symbolize::{Interpreter, Symbolizer};
 
 /// The values of a call that is lost are never taken. So each table starts again when it has this many entries.
 const MAX_OPEN_CALLS: usize = 32_768;
@@ -36,6 +39,22 @@ impl PendingValues {
         } else if values.values.len() < MAX_READS_PER_CODE {
             values.values.push((header.label.into(), Value::decode(header, bytes)?));
         }
+        Some(())
+    }
+
+    /// Adds the exception that a kernel program has read, just before the end of its call.
+    pub fn add_exception(&mut self, record: &[u8], symbolizer: &mut Symbolizer) -> Option<()> {
+        let ExceptionRecord { header, token, frame, class } = records::parse(record)?;
+        let class = class.split(|&byte| byte == 0).next().filter(|name| !name.is_empty())?;
+        let place = symbolizer.code(Interpreter::of(&header), &frame).and_then(|code| code.place_of(&frame));
+        let only_event = ValueHeader { is_at_end: true, begins_batch: true, ..ValueHeader::default() };
+        let values = self.batch(only_event, ProcessKey(header.process), header.thread, token)?;
+        values.exception = Some(Box::new(RaisedException {
+            class: String::from_utf8_lossy(class).into_owned(),
+            function: place.as_ref().map(|place| place.function.to_string()),
+            file: place.as_ref().map(|place| place.file.to_string()),
+            line: place.map(|place| place.line),
+        }));
         Some(())
     }
 
