@@ -4,6 +4,7 @@
 
 mod accuracy;
 mod commands;
+mod culprits;
 mod devices;
 mod docs;
 mod explanations;
@@ -12,6 +13,7 @@ mod gpu;
 mod hard_targets;
 mod hook_engine;
 mod kernel_versions;
+mod memory_peaks;
 mod output;
 mod overhead;
 mod packaging;
