@@ -4,3 +4,4 @@ mod engine_table;
 mod example_commands;
 mod limits;
 mod links;
+mod tutorial;

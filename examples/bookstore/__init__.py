@@ -1,0 +1,1 @@
+"""A small web service with one slow page, for the tutorial. It knows nothing of perfx."""
