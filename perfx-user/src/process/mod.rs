@@ -9,6 +9,7 @@ mod memory;
 mod pid;
 mod quota;
 mod schedstat;
+mod sockets;
 mod usage;
 
 pub use self::cgroup::Cgroup;
@@ -18,4 +19,5 @@ pub use self::mapping::Mapping;
 pub use self::memory::Memory;
 pub use self::pid::Pid;
 pub use self::schedstat::Schedstat;
+pub use self::sockets::{TcpPeer, tcp_peer};
 pub use self::usage::ResourceUsage;

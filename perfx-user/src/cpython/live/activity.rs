@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::Read as _;
+use std::io::{self, Read as _};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use perfx_common::telemetry::Cause;
 use perfx_common::telemetry::waits::{self, BlockedThread};
@@ -34,21 +35,26 @@ impl ThreadIds {
 /// Returns [`Cause::Compute`] if the thread is runnable, and otherwise why it is blocked. `gil` is the
 /// addresses of the GIL's structure. Returns `None` if the thread has ended.
 pub fn cause(process: Pid, thread: Pid, gil: &Range<u64>) -> Option<Cause> {
-    let mut buffer = [0; SYSCALL_FILE_BYTES];
-    let path = process.path(&format!("task/{thread}/syscall"));
-    let Ok(length) = File::open(path).and_then(|mut file| file.read(&mut buffer)) else {
+    let Ok(text) = read_syscall(process, thread) else {
         return Some(if thread.status("State")?.starts_with('R') { Cause::Compute } else { Cause::Other });
     };
-    let text = String::from_utf8_lossy(&buffer[..length]);
     if text.starts_with("running") {
         return Some(Cause::Compute);
     }
-    // The file has the call's number in decimal, or -1 outside a call, and then its arguments in hexadecimal.
-    let mut words = text.split_whitespace();
-    let number: i64 = words.next()?.parse().ok()?;
-    let arguments = words.filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).collect();
-    let blocked = SleepingThread { thread, number: number.cast_unsigned(), arguments, gil };
-    Some(waits::cause(&blocked, &Memory::new(process, 2)))
+    Some(waits::cause(&SleepingThread::parse(thread, &text, gil)?, &Memory::new(process, 2)))
+}
+
+/// Returns the link in `/proc` of the one descriptor that a thread is blocked on.
+pub fn awaited_descriptor(process: Pid, thread: Pid) -> Option<PathBuf> {
+    let blocked = SleepingThread::parse(thread, &read_syscall(process, thread).ok()?, &(0..0))?;
+    let descriptor = waits::sole_descriptor(&blocked, &Memory::new(process, 2))?;
+    Some(thread.path(&format!("fd/{descriptor}")).into())
+}
+
+fn read_syscall(process: Pid, thread: Pid) -> io::Result<String> {
+    let mut buffer = [0; SYSCALL_FILE_BYTES];
+    let length = File::open(process.path(&format!("task/{thread}/syscall")))?.read(&mut buffer)?;
+    Ok(String::from_utf8_lossy(&buffer[..length]).into_owned())
 }
 
 struct SleepingThread<'a> {
@@ -56,6 +62,17 @@ struct SleepingThread<'a> {
     number: u64,
     arguments: Vec<u64>,
     gil: &'a Range<u64>,
+}
+
+impl<'a> SleepingThread<'a> {
+    /// The text has the call's number in decimal, or -1 outside a call, and then its arguments in hexadecimal.
+    fn parse(thread: Pid, text: &str, gil: &'a Range<u64>) -> Option<Self> {
+        let mut words = text.split_whitespace();
+        let number: i64 = words.next()?.parse().ok()?;
+        let arguments =
+            words.filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).collect();
+        Some(Self { thread, number: number.cast_unsigned(), arguments, gil })
+    }
 }
 
 impl BlockedThread for SleepingThread<'_> {

@@ -27,12 +27,14 @@ pub struct Position {
     pub is_ready: bool,
     /// The address of the outermost frame of the task or the job that does the call's work now.
     pub root: u64,
+    /// The id of the thread that runs the innermost frame, unless that is at an await.
+    pub thread: Option<u32>,
 }
 
 impl Position {
     /// Returns the position of an await, as yet without frames.
     fn at_await(root: u64, is_ready: bool) -> Self {
-        Self { frames: Vec::new(), cause: Cause::Suspended, is_suspended: true, is_ready, root }
+        Self { frames: Vec::new(), cause: Cause::Suspended, is_suspended: true, is_ready, root, thread: None }
     }
 }
 
@@ -63,7 +65,8 @@ impl Snapshot<'_> {
     /// worker's that still runs it, and is left out.
     pub(super) fn locate_on_thread(&self, state: u64, frame: u64, job: Option<Object>) -> Option<Position> {
         // The cause is read just before the stack, so that the two nearly always belong together.
-        let cause = self.activity_of(self.thread_id(state));
+        let thread = self.thread_id(state);
+        let cause = self.activity_of(thread);
         let frames = self.read_stack(state, |heap, links| {
             let Some(depth) = links.iter().position(|link| link.address == frame) else { return Some(None) };
             match job {
@@ -74,7 +77,7 @@ impl Snapshot<'_> {
         });
         let frames = frames??;
         let root = frames.last().map_or(frame, |outermost| outermost.address);
-        Some(Position { frames, cause, is_suspended: false, is_ready: false, root })
+        Some(Position { frames, cause, is_suspended: false, is_ready: false, root, thread })
     }
 
     /// `followed` holds the futures that have been followed for this call. They may form a cycle.

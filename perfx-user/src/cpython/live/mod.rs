@@ -28,5 +28,6 @@ mod tests;
 pub use self::cache::LiveCache;
 pub use self::code::TEMPLATE_FUNCTION;
 pub use self::frame::{LiveFrame, LiveThread};
+pub use self::locate::Position;
 pub use self::snapshot::Snapshot;
 pub use self::tasks::{LiveTask, TaskActivity, TaskReading};

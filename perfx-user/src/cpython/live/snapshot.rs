@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use perfx_common::python::current_frame;
@@ -125,6 +126,11 @@ impl<'a> Snapshot<'a> {
             read()
         };
         read().or_else(read_again).unwrap_or(Cause::Other)
+    }
+
+    /// Returns the link in `/proc` of the one descriptor that the thread with this id is blocked on.
+    pub fn awaited_descriptor(&self, local_id: u32) -> Option<PathBuf> {
+        activity::awaited_descriptor(self.process.pid, self.visible_id(local_id)?)
     }
 
     /// Brings the cache's thread ids up to date, at most once for each snapshot.

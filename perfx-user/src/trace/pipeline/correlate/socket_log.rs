@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use perfx_common::telemetry::marks::MarkHeader;
 use perfx_common::telemetry::peer::{PeerHeader, flag};
 
 use crate::trace::ids::ProcessKey;
@@ -22,6 +23,8 @@ const MAX_INTERLEAVED: usize = 256;
 #[derive(Clone, Default)]
 pub struct Request {
     pub sent_ns: u64,
+    /// The process and the thread of the stack, if there is one.
+    pub sender: Option<(ProcessKey, u32)>,
     pub site: SiteId,
     /// The low halves of the frames' addresses. This is `None` if the send was in a step of a traced call.
     pub frames: Option<Arc<[u32]>>,
@@ -51,17 +54,23 @@ pub struct SocketLog {
 
 impl SocketLog {
     /// Notes that a line has sent on a socket, or waits for a reply there.
-    pub fn add_site(&mut self, socket: u64, at_ns: u64, site: SiteId) {
+    pub fn add_site(&mut self, socket: u64, head: &MarkHeader, site: SiteId) {
         if self.sends.len() >= MAX_SENDS {
             self.sends.clear();
         }
-        self.sends.insert((socket, at_ns), Request { sent_ns: at_ns, site, frames: None });
+        let sender = Some((ProcessKey(head.process), head.thread));
+        self.sends.insert((socket, head.at_ns), Request { sent_ns: head.at_ns, sender, site, frames: None });
     }
 
     pub fn add_frames(&mut self, socket: u64, at_ns: u64, frames: Arc<[u32]>) {
         if let Some(request) = self.sends.get_mut(&(socket, at_ns)) {
             request.frames = Some(frames);
         }
+    }
+
+    /// Lists the sockets whose sends have had no reply.
+    pub fn unanswered(&self) -> impl Iterator<Item = (u64, &Request)> {
+        self.sends.iter().map(|(&(socket, _), request)| (socket, request))
     }
 
     /// Returns the earliest stack since the reply was asked for, and forgets those before the reply.

@@ -13,6 +13,7 @@ use perfx_common::telemetry::Cause;
 use super::call_telemetry::{CallDetails, CallTelemetry};
 use super::mark_log::LoggedWait;
 use super::socket_log::SocketLog;
+use crate::trace::backend::CallInProgress;
 use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::pipeline::symbolize::{BlockerId, SiteId, Symbolizer};
 
@@ -28,6 +29,10 @@ pub struct CallKey {
 }
 
 impl CallKey {
+    pub fn of_open(call: &CallInProgress) -> Self {
+        Self { process: call.process, function: call.function, start_ns: call.start_ns }
+    }
+
     pub fn of(call: &CallEvent) -> Self {
         Self {
             process: ProcessKey(call.process),
@@ -52,6 +57,7 @@ pub struct SuspendedCall {
     /// The value of `Correlator::records` when this entry was last used, for eviction.
     pub last_used: u64,
     latest_steps: VecDeque<RangeInclusive<u64>>,
+    thread: u32,
     /// The time of the last send whose reply the call has awaited. A long reply takes more steps than are remembered.
     last_sent_ns: u64,
 }
@@ -105,10 +111,16 @@ impl SuspendedCall {
         if self.latest_steps.len() == REMEMBERED_STEPS {
             self.latest_steps.pop_front();
         }
+        self.thread = step.thread;
         self.latest_steps.push_back(step.start_ns..=step.end_ns);
         let details = &mut self.details;
         details.telemetry.merge(step.telemetry);
         details.longest_step_ns = details.longest_step_ns.max(step.end_ns.saturating_sub(step.start_ns));
+    }
+
+    /// Returns whether this moment of this thread lies in one of the call's latest steps.
+    pub fn was_running(&self, thread: u32, at_ns: u64) -> bool {
+        thread == self.thread && self.latest_steps.iter().any(|step| step.contains(&at_ns))
     }
 
     /// Returns the earliest time at which what the call awaited can have been ready.
@@ -131,11 +143,11 @@ impl SuspendedCall {
         sockets: &mut SocketLog,
     ) -> Option<AwaitedReply> {
         self.details.telemetry.lacks_round_trips |= sockets.has_forgotten(suspended_ns);
-        let is_in_own_step = |at_ns: u64| self.latest_steps.iter().any(|step| step.contains(&at_ns));
+
         let mut last = None;
         for reply in sockets.replies(key.process, suspended_ns..=step.start_ns) {
             let sent_ns = reply.request.sent_ns;
-            if reply.thread == step.thread && (is_in_own_step(sent_ns) || sent_ns == self.last_sent_ns) {
+            if self.was_running(reply.thread, sent_ns) || sent_ns == self.last_sent_ns {
                 self.last_sent_ns = sent_ns;
                 reply.counted_by_ns = key.start_ns;
                 if reply.ends_round_trip {
@@ -146,7 +158,7 @@ impl SuspendedCall {
         }
         // Some drivers only have the loop wait until the socket is readable, and receive in their next step.
         match step.telemetry.awaited_reply {
-            Some((asked_ns, peer)) if is_in_own_step(asked_ns) => {
+            Some((asked_ns, peer)) if self.was_running(step.thread, asked_ns) => {
                 Some(AwaitedReply { at_ns: step.start_ns, peer, site: SiteId::default() })
             }
             _ => last,

@@ -4,6 +4,7 @@
 //! for a while, and polls each event loop for stalls. It never stops or writes to a process, and each of its jobs has
 //! a fixed share of perfx's time.
 
+mod long_waits;
 mod loop_stalls;
 mod open_calls;
 mod processes;

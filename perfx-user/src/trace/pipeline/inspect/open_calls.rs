@@ -10,10 +10,11 @@ use perfx_common::telemetry::Cause;
 use perfx_results::model::breakdown::Place;
 use perfx_results::model::dump::TaskState;
 
+use super::long_waits;
 use super::processes::{InspectedProcess, InspectedProcesses};
 use super::samples::{Sample, Samples};
 use crate::cpython::frameworks;
-use crate::cpython::live::{LiveFrame, Snapshot};
+use crate::cpython::live::{LiveFrame, Position, Snapshot};
 use crate::process::Pid;
 use crate::sys::clock::monotonic_ns;
 use crate::trace::backend::CallInProgress;
@@ -35,6 +36,8 @@ const READS_PER_EXPRESSION: u64 = 1_000;
 const OLD_AGE_NS: u64 = 500_000_000;
 /// At the end of the trace, at most this many calls that have no stack yet are read.
 const MAX_FINAL_SAMPLES: usize = 256;
+/// What a call waits for is looked up once it has been in one wait for this long.
+const LONG_WAIT_NS: u64 = 400_000_000;
 
 /// A call that the session has found to be open when the trace or the call's process ended.
 #[derive(Clone, Copy)]
@@ -61,6 +64,8 @@ pub struct SampledCall {
     /// The latest stack of an old call, the outermost frame first.
     pub stack: Vec<Place>,
     due_ns: u64,
+    /// The start of the latest wait whose peer has been looked up.
+    looked_up_ns: u64,
 }
 
 impl SampledCall {
@@ -75,6 +80,7 @@ impl SampledCall {
             samples: Samples::default(),
             stack: Vec::new(),
             due_ns: call.start_ns,
+            looked_up_ns: 0,
         }
     }
 
@@ -152,15 +158,34 @@ impl SampledCall {
             self.stack = symbolizer.places(process.interpreter, &position.frames);
             self.stack.reverse();
         }
+        self.name_long_wait(&position, snapshot, correlator);
         if is_at_await {
             process.expect_loop_on(thread);
             if let Some(delay_ns) = timer_delay_ns(process, &position.frames[0], &mut correlator.symbolizer) {
-                correlator.add_timer(key_of(&self.call), at_ns, delay_ns);
+                correlator.add_timer(CallKey::of_open(&self.call), at_ns, delay_ns);
             }
         }
         if position.is_suspended && !waits_for_loop {
-            correlator.add_unready(key_of(&self.call), at_ns);
+            correlator.add_unready(CallKey::of_open(&self.call), at_ns);
         }
+        Some(())
+    }
+
+    fn name_long_wait(
+        &mut self,
+        position: &Position,
+        snapshot: &Snapshot,
+        correlator: &mut Correlator,
+    ) -> Option<()> {
+        let last = self.samples.iter_mut().last()?;
+        if last.at_ns - last.first_ns < LONG_WAIT_NS
+            || std::mem::replace(&mut self.looked_up_ns, last.first_ns) == last.first_ns
+        {
+            return None;
+        }
+        let blocker = long_waits::blocker(&self.call, self.pid, last, position, snapshot, correlator)?;
+        last.peer = correlator.symbolizer.blockers.named(blocker);
+        last.peer_share = 1.0;
         Some(())
     }
 }
@@ -171,10 +196,6 @@ fn timer_delay_ns(process: &InspectedProcess, live: &LiveFrame, symbolizer: &mut
     let heap = process.python.runtime.cached_heap(READS_PER_EXPRESSION);
     let seconds = heap.number(heap.evaluate(live.address, &variable.parse().ok()?)?)?;
     Some((seconds * 1e9) as u64)
-}
-
-fn key_of(call: &CallInProgress) -> CallKey {
-    CallKey { process: call.process, function: call.function, start_ns: call.start_ns }
 }
 
 #[derive(Default)]
@@ -259,13 +280,16 @@ impl OpenCalls {
         });
         for call in in_progress {
             let age_ns = now_ns.saturating_sub(call.start_ns);
-            let has_room = self.recorded.len() < MAX_CALLS || self.recorded.contains_key(&key_of(call));
+            let has_room =
+                self.recorded.len() < MAX_CALLS || self.recorded.contains_key(&CallKey::of_open(call));
             if age_ns >= MIN_AGE_NS
                 && has_room
                 && let Some(pid) = pid_of(call)
             {
-                let sampled =
-                    self.recorded.entry(key_of(call)).or_insert_with(|| SampledCall::new(*call, pid, false));
+                let sampled = self
+                    .recorded
+                    .entry(CallKey::of_open(call))
+                    .or_insert_with(|| SampledCall::new(*call, pid, false));
                 sampled.call.thread = call.thread;
                 sampled.age_ns = age_ns;
                 sampled.is_current = true;

@@ -32,6 +32,19 @@ impl Sample {
     pub fn time_ns(&self) -> u64 {
         self.at_ns - self.from_ns
     }
+
+    /// Adds some time at the sample's line to `times`.
+    pub fn add_to(&self, times: &mut TimeByLine, time_ns: u64) {
+        let has_peer = self.peer != BlockerId::default();
+        let for_peer_ns =
+            if has_peer { time_ns.min((time_ns as f64 * f64::from(self.peer_share)) as u64) } else { 0 };
+        if for_peer_ns > 0 {
+            times.add_wait(self.cause, self.stack.site, self.peer, for_peer_ns);
+        }
+        if time_ns > for_peer_ns {
+            times.add_estimate(self.cause, self.stack.site, time_ns - for_peer_ns);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -173,16 +186,7 @@ impl Samples {
 fn divide<'a>(time_ns: u64, samples: impl Iterator<Item = &'a Sample> + Clone, times: &mut TimeByLine) {
     let total_ns: u64 = samples.clone().map(Sample::time_ns).sum();
     for sample in samples {
-        let part_ns =
-            (u128::from(time_ns) * u128::from(sample.time_ns()) / u128::from(total_ns.max(1))) as u64;
-        let has_peer = sample.peer != BlockerId::default();
-        let for_peer_ns =
-            if has_peer { part_ns.min((part_ns as f64 * f64::from(sample.peer_share)) as u64) } else { 0 };
-        if for_peer_ns > 0 {
-            times.add_wait(sample.cause, sample.stack.site, sample.peer, for_peer_ns);
-        }
-        if part_ns > for_peer_ns {
-            times.add_estimate(sample.cause, sample.stack.site, part_ns - for_peer_ns);
-        }
+        let part_ns = u128::from(time_ns) * u128::from(sample.time_ns()) / u128::from(total_ns.max(1));
+        sample.add_to(times, part_ns as u64);
     }
 }

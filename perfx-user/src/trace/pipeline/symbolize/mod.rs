@@ -3,7 +3,7 @@
 mod blockers;
 mod code_cache;
 pub mod compile_functions;
-mod peer_names;
+pub mod peer_names;
 mod sites;
 mod stack_tree;
 mod symbolizer;

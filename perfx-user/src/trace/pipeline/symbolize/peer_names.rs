@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use perfx_common::telemetry::peer::{NAME_BYTES, PeerHeader, flag, kind};
 use perfx_results::model::blocker::Blocker;
 
+use crate::process::TcpPeer;
+
 /// Returns the text before the first NUL.
 pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
@@ -13,10 +15,9 @@ pub fn text(bytes: &[u8]) -> String {
 /// Returns `None` if the record names neither a socket's peer nor a file.
 pub fn parse(head: &PeerHeader, name: &[u8]) -> Option<Blocker> {
     let is_inbound = head.flags & flag::INBOUND != 0;
-    let with_port = |address: IpAddr| SocketAddr::new(address.to_canonical(), head.port).to_string();
+    let with_port = |address: IpAddr| tcp(&TcpPeer::Server(SocketAddr::new(address, head.port)));
     Some(Blocker::Peer(match head.kind {
-        // Each client has an address of its own, and a new port for each connection.
-        kind::IPV4 | kind::IPV6 if is_inbound => format!("a client of port {}", head.port),
+        kind::IPV4 | kind::IPV6 if is_inbound => tcp(&TcpPeer::Client(head.port)),
         kind::IPV4 => with_port((*name.first_chunk::<4>()?).into()),
         kind::IPV6 => with_port((*name.first_chunk::<16>()?).into()),
         kind::UNIX if is_inbound => format!("a client of {}", unix_path(name)),
@@ -24,6 +25,14 @@ pub fn parse(head: &PeerHeader, name: &[u8]) -> Option<Blocker> {
         kind::FILE => return Some(Blocker::File(file_path(name, head.flags & flag::CUT != 0))),
         _ => return None,
     }))
+}
+
+pub fn tcp(peer: &TcpPeer) -> String {
+    match peer {
+        TcpPeer::Server(address) => SocketAddr::new(address.ip().to_canonical(), address.port()).to_string(),
+        // Each client has an address of its own, and a new port for each connection.
+        TcpPeer::Client(port) => format!("a client of port {port}"),
+    }
 }
 
 fn unix_path(name: &[u8]) -> String {

@@ -8,6 +8,8 @@ use perfx_results::model::blocker::{Blocker, SQLITE};
 use super::Correlator;
 use crate::trace::ids::ProcessKey;
 use crate::trace::pipeline::correlate::gil_holders::HolderSample;
+use crate::trace::pipeline::correlate::socket_log::Request;
+use crate::trace::pipeline::correlate::suspended_call::CallKey;
 use crate::trace::pipeline::records::{parse_peer, parse_stack, parse_text};
 use crate::trace::pipeline::symbolize::{BlockerId, Interpreter};
 
@@ -30,7 +32,7 @@ impl Correlator {
         let process = ProcessKey(head.process);
         let stack = self.symbolizer.resolve_without_id(Interpreter::of(&head), frames);
         match head.record {
-            record::SEND => self.sockets.add_site(sent.subject, head.at_ns, stack.site),
+            record::SEND => self.sockets.add_site(sent.subject, &head, stack.site),
             record::QUERY => {
                 let sqlite = self.symbolizer.blockers.named(Blocker::Peer(SQLITE.to_owned()));
                 let telemetry = self.count_mark(&head);
@@ -88,6 +90,21 @@ impl Correlator {
             }
         }
         Some(())
+    }
+
+    /// Returns the socket on which a suspended call has last sent since `since_ns`, and had no reply. `root` is the
+    /// outermost frame of the task that does the call's work.
+    pub fn unanswered_socket(&self, key: CallKey, since_ns: u64, root: u64) -> Option<u64> {
+        let is_own = |request: &Request| match (&request.frames, request.sender) {
+            (_, None) => false,
+            (_, Some((process, _))) if process != key.process || request.sent_ns < since_ns => false,
+            (Some(frames), _) => frames.contains(&(root as u32)),
+            (None, Some((_, thread))) => {
+                self.suspended_calls.get(&key).is_some_and(|call| call.was_running(thread, request.sent_ns))
+            }
+        };
+        let own = self.sockets.unanswered().filter(|(_, request)| is_own(request));
+        own.max_by_key(|(_, request)| request.sent_ns).map(|(socket, _)| socket)
     }
 
     /// Returns what a wait with this cause was for.

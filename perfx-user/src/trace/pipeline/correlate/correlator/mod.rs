@@ -206,7 +206,7 @@ impl Correlator {
                 let (sent, frames) = parse_stack(bytes)?;
                 let stack = self.symbolizer.resolve(Interpreter::of(&head), frames);
                 if sent.subject != 0 {
-                    self.sockets.add_site(sent.subject, head.at_ns, stack.site);
+                    self.sockets.add_site(sent.subject, &head, stack.site);
                 }
                 self.pending(&head).wait_stack = stack;
             }

@@ -1,0 +1,40 @@
+//! Names what an open call has been waiting for, which the kernel programs report only when the wait has ended.
+
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+use perfx_common::telemetry::Cause;
+use perfx_results::model::blocker::Blocker;
+
+use super::samples::Sample;
+use crate::cpython::live::{Position, Snapshot};
+use crate::process::{Pid, tcp_peer};
+use crate::trace::backend::CallInProgress;
+use crate::trace::pipeline::correlate::{CallKey, Correlator};
+use crate::trace::pipeline::symbolize::peer_names;
+
+/// Finds the peer or the file that `sample`, which is the call's latest, waits for.
+pub fn blocker(
+    call: &CallInProgress,
+    pid: Pid,
+    sample: &Sample,
+    position: &Position,
+    snapshot: &Snapshot,
+    correlator: &Correlator,
+) -> Option<Blocker> {
+    let socket = match sample.cause {
+        Cause::Network | Cause::Disk => {
+            let link = snapshot.awaited_descriptor(position.thread?)?;
+            let target = fs::read_link(&link).ok()?;
+            if target.is_absolute() {
+                return Some(Blocker::File(target.to_string_lossy().into_owned()));
+            }
+            fs::metadata(link).ok().filter(|file| file.file_type().is_socket())?.ino()
+        }
+        Cause::Suspended if sample.may_await_socket => {
+            correlator.unanswered_socket(CallKey::of_open(call), sample.from_ns, sample.root)?
+        }
+        _ => return None,
+    };
+    Some(Blocker::Peer(peer_names::tcp(&tcp_peer(pid, socket)?)))
+}
