@@ -49,4 +49,4 @@ macro_rules! impl_pod {
 }
 #[cfg(not(target_arch = "bpf"))]
 impl_pod!(ring::Event: 16, hook::expressions::Path: 9 * (8 + 2 * 272), hook::expressions::Plan: 16 + 20 * 8, hook::expressions::ObjectOffsets: 4 * 36);
-impl_pod!(hook::Lease: 24, hook::CodeRule: 32, hook::HelperSettings: 4 * 43 + 12 * hook::MAX_BLOCKS, hook::HelperState: 88 + 120);
+impl_pod!(hook::Lease: 24, hook::CodeRule: 32, hook::HelperSettings: 4 * 44 + 12 * hook::MAX_BLOCKS, hook::HelperState: 88 + 120);

@@ -9,78 +9,55 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::hook::{MAX_FUNCTIONS, TEXT_BYTES, action};
 use crate::lease::is_wanted;
 use crate::mailbox::{MAILBOX, installed_session, load, settings};
-use crate::python::{self, Callback, Method, Object, read};
+use crate::python::{self, Interception, Object, read};
 use crate::recorder::{self, arena, threads};
 use crate::ring::{Event, QUERY_STACKS};
-use crate::static_cell::Shared;
 
 /// The methods of `sqlite3.Connection` with these names call those of a new cursor.
-const METHODS: [(&core::ffi::CStr, Wrapper); 3] =
-    [(c"execute", on_query::<0>), (c"executemany", on_query::<1>), (c"executescript", on_query::<2>)];
-/// The distance in a method's descriptor from its `ob_type` field to its `d_method` field.
-const CLASS_TO_METHOD: u32 = 32;
+static INTERCEPTIONS: [Interception; 3] = [
+    Interception::new(c"execute", python::FASTCALL, on_query::<0>),
+    Interception::new(c"executemany", python::FASTCALL, on_query::<1>),
+    Interception::new(c"executescript", python::ONE_ARGUMENT, on_query::<2>),
+];
 const FRAMES_PER_EVENT: usize = TEXT_BYTES / size_of::<Event>();
 const MAX_FRAMES: usize = 2 * FRAMES_PER_EVENT;
 /// A stack is sent again after this many uses, in case perfx has missed it.
 const MAX_USES: u64 = 1 << 10;
 
-/// The methods' convention differs between versions, but none has more than these arguments.
-type Wrapper = unsafe extern "C" fn(Object, usize, usize, usize, usize) -> Object;
-
-/// The entries of the method table that hold a wrapper, and the functions that they held before.
-static ENTRIES: [Shared<*mut Method>; 3] = [const { Shared::new(core::ptr::null_mut()) }; _];
-static ORIGINALS: [Shared<Option<Wrapper>>; 3] = [const { Shared::new(None) }; _];
 /// The hash of each stack that perfx has, above the number of its uses.
 static SENT: [AtomicU64; QUERY_STACKS] = [const { AtomicU64::new(0) }; _];
 
-unsafe extern "C" {
-    static mut PyMethodDescr_Type: u8;
-    fn PyModule_GetDict(module: Object) -> Object;
-}
-
-/// Wraps the methods, if the program has imported SQLite.
+/// Wraps the methods, if queries are wanted and the program has imported SQLite.
 pub unsafe fn install() -> Option<()> {
     let _pending = python::PendingError::set_aside();
-    let found = |object: Object| (!object.is_null()).then_some(object);
-    let module = found(python::PyDict_GetItemString(python::PyImport_GetModuleDict(), c"_sqlite3".as_ptr()))?;
-    let cursor = found(python::PyDict_GetItemString(found(PyModule_GetDict(module))?, c"Cursor".as_ptr()))?;
-    for (((name, wrapper), entry), original) in METHODS.into_iter().zip(&ENTRIES).zip(&ORIGINALS) {
-        let descriptor = python::attribute(cursor, name)?;
-        let is_native = read::<Object>(descriptor.0, settings().object_class) == &raw mut PyMethodDescr_Type;
-        if is_native && entry.get().is_null() {
-            let method: *mut Method = read(descriptor.0, settings().object_class + CLASS_TO_METHOD);
-            original.set(Some(core::mem::transmute::<Callback, Wrapper>((*method).function)));
-            entry.set(method);
-            (&raw mut (*method).function).cast::<Wrapper>().write_volatile(wrapper);
-        }
+    // Late in the interpreter's shutdown, asking for the modules is a fatal error.
+    if settings().counts_queries == 0 || python::Py_IsInitialized() == 0 {
+        return None;
     }
-    Some(())
+    let module = python::PyDict_GetItemString(python::PyImport_GetModuleDict(), c"_sqlite3".as_ptr());
+    if module.is_null() {
+        return None;
+    }
+    let cursor = python::attribute(module, c"Cursor")?;
+    INTERCEPTIONS.iter().try_for_each(|interception| interception.install_in_class(cursor.0))
 }
 
-/// Restores the methods. A wrapper stays if another tool has since wrapped it in turn.
 pub unsafe fn uninstall() {
-    for (((_, wrapper), entry), original) in METHODS.into_iter().zip(&ENTRIES).zip(&ORIGINALS) {
-        if let Some((method, original)) = entry.get().as_mut().zip(original.get()) {
-            let function = (&raw mut method.function).cast::<Wrapper>();
-            if core::ptr::fn_addr_eq(*function, wrapper) {
-                function.write_volatile(original);
-                entry.set(core::ptr::null_mut());
-            }
-        }
+    for interception in &INTERCEPTIONS {
+        interception.uninstall();
     }
 }
 
+/// The wrapper for `INTERCEPTIONS[INDEX]`.
 unsafe extern "C" fn on_query<const INDEX: usize>(
     cursor: Object,
-    a: usize,
-    b: usize,
-    c: usize,
-    d: usize,
+    arguments: *const Object,
+    count: isize,
 ) -> Object {
     if is_wanted() && python::PyInterpreterState_Get() == python::PyInterpreterState_Main() {
         report();
     }
-    ORIGINALS[INDEX].get().map_or(core::ptr::null_mut(), |original| original(cursor, a, b, c, d))
+    INTERCEPTIONS[INDEX].call_original(cursor, arguments, count)
 }
 
 /// Lists the frames of the thread's traced calls, the innermost first, each as its code and its instruction.

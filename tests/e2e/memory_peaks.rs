@@ -185,6 +185,7 @@ fn a_spike_in_an_async_service_names_its_route_even_from_a_worker_thread() {
     let command = "uvicorn --fd {fd} --log-level error --factory planted.memory_apps:fastapi";
     assert_route_is_named(WebApp { command, route: "/orders/{id}", ..FASTAPI }, "show_order");
     if Depth::current() == Depth::Heavy {
+        assert_route_is_named(WebApp { command, ..FASTAPI }, "await_order");
         let command =
             "uvicorn --fd {fd} --log-level error --lifespan off --factory planted.memory_apps:django_asgi";
         assert_route_is_named(WebApp { command, ..DJANGO }, "show_order");

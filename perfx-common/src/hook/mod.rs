@@ -334,6 +334,8 @@ pub struct HelperSettings {
     pub asks_after_fork: u32,
     /// Non-zero if the helper records which test pytest is running.
     pub follows_tests: u32,
+    /// Non-zero if the helper records SQLite's queries.
+    pub counts_queries: u32,
     /// Non-zero if a call takes a trap at each event, so that the kernel programs read its use of resources.
     pub takes_traps: u32,
     /// Non-zero if ticks are those of the CPU's own counter. Otherwise they are monotonic nanoseconds.

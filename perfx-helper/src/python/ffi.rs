@@ -47,6 +47,7 @@ unsafe extern "C" {
     pub static mut PyAsyncGen_Type: u8;
     pub static mut PyCode_Type: u8;
     pub static mut PyTraceBack_Type: u8;
+    pub static mut PyMethodDescr_Type: u8;
     pub static mut _Py_NoneStruct: u8;
 
     pub fn Py_AtExit(function: unsafe extern "C" fn()) -> c_int;

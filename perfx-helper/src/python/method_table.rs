@@ -1,4 +1,4 @@
-//! Replaces a C function in a module's method table with a wrapper.
+//! Replaces a C function in the method table of a module or a class with a wrapper.
 //!
 //! The Python function object stays the same, so a call is intercepted even if it goes through a reference
 //! that the program took earlier.
@@ -6,13 +6,16 @@
 use core::ffi::{CStr, c_int};
 use core::ptr::null_mut;
 
-use super::ffi::{Callback, Method, Object, PyModule_GetDef};
+use super::ffi::{Callback, Method, Object, PyMethodDescr_Type, PyModule_GetDef};
 use super::layout::read;
+use super::objects::attribute;
 use crate::mailbox::settings;
 use crate::static_cell::Shared;
 
 /// The distance in a `PyModuleDef` from its `ob_type` field to its `m_methods` field.
 const CLASS_TO_METHODS: u32 = 56;
+/// The distance in a method's descriptor from its `ob_type` field to its `d_method` field.
+const CLASS_TO_METHOD: u32 = 32;
 
 pub struct Interception {
     name: &'static CStr,
@@ -39,13 +42,32 @@ impl Interception {
         let mut entry: *mut Method = read(definition, settings().object_class + CLASS_TO_METHODS);
         while self.entry.get().is_null() && !entry.is_null() && !(*entry).name.is_null() {
             if self.name == CStr::from_ptr((*entry).name) && self.flags == (*entry).flags {
-                self.original.set(Some((*entry).function));
-                self.entry.set(entry);
-                (&raw mut (*entry).function).write_volatile(self.replacement);
+                self.replace(entry);
             }
             entry = entry.add(1);
         }
         Some(())
+    }
+
+    /// Puts the wrapper in place of a method that `class` defines in C, if its convention has at most the three
+    /// arguments of a [`Callback`].
+    pub unsafe fn install_in_class(&self, class: Object) -> Option<()> {
+        const KEYWORDS: c_int = 0x2;
+        let descriptor = attribute(class, self.name)?;
+        let is_native = read::<Object>(descriptor.0, settings().object_class) == &raw mut PyMethodDescr_Type;
+        if is_native && self.entry.get().is_null() {
+            let entry: *mut Method = read(descriptor.0, settings().object_class + CLASS_TO_METHOD);
+            if (*entry).flags & KEYWORDS == 0 {
+                self.replace(entry);
+            }
+        }
+        Some(())
+    }
+
+    unsafe fn replace(&self, entry: *mut Method) {
+        self.original.set(Some((*entry).function));
+        self.entry.set(entry);
+        (&raw mut (*entry).function).write_volatile(self.replacement);
     }
 
     /// Restores the original function. The wrapper stays if another tool has since wrapped it in turn, and

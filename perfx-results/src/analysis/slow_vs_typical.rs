@@ -23,6 +23,8 @@ pub fn contrast(slow: &Breakdown, typical: &Breakdown, slow_name: &str) -> Contr
         time_ns: time_ns as u64,
         share: time_ns / extra_ns.max(1) as f64,
         samples: cause.is_sampled().then(|| samples_at(slow, cause, place)),
+        peer: None,
+        holder: None,
     };
     let mut differences = Vec::new();
     let mut lines = Vec::new();

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::breakdown::Place;
 use super::pid::Pid;
+use super::place::Place;
 
 /// The name of the peer to which SQLite's queries are counted.
 pub const SQLITE: &str = "SQLite";

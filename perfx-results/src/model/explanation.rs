@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::blocker::PeerUse;
+use super::blocker::{Holder, PeerUse};
 use super::breakdown::{Cause, Place};
 use super::metrics::Measured;
 use super::pid::Pid;
@@ -121,6 +121,20 @@ pub struct Part {
     /// The number of samples. It is given if, and only if, the time is estimated from them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub samples: Option<u64>,
+    /// The peer or the file that took at least half of a line's waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer: Option<String>,
+    /// The holder that did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holder: Option<Box<Holder>>,
+}
+
+impl Part {
+    /// Names the peer or the holder in a few words.
+    pub fn blocker(&self) -> Option<String> {
+        let Some(holder) = &self.holder else { return self.peer.clone() };
+        holder.command.clone().or_else(|| Some(format!("held at {}", holder.path.last()?)))
+    }
 }
 
 /// The time that one cause took at one line of the user's code.

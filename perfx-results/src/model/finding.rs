@@ -23,7 +23,7 @@ pub struct Finding {
     /// The key of the group that the finding is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    /// The time at stake over the whole trace, by which findings are ordered.
+    /// The time at stake over the whole trace, by which findings are ordered after any about a value.
     pub time_ns: u64,
     /// The number of calls that are concerned, or of stalls.
     pub count: u64,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::blocker::{Blocker, PeerUse};
 use super::breakdown::{Breakdown, Cause, Entry, Place};
+use super::entries::main_blocker;
 use super::explanation::{Inside, Line, Part};
 
 const LINES_KEPT: usize = 20;
@@ -19,6 +20,8 @@ impl Breakdown<'_> {
             time_ns: time_ns.round() as u64,
             share: (time_ns / self.wall_ns.max(1) as f64).min(1.0),
             samples: cause.is_sampled().then_some(count),
+            peer: None,
+            holder: None,
         }
     }
 
@@ -33,10 +36,10 @@ impl Breakdown<'_> {
 
     /// The lines at which the wanted causes took most time, with the largest first.
     pub fn lines(&self, is_wanted: impl Fn(Cause) -> bool) -> Vec<Line> {
-        let mut groups: BTreeMap<(Cause, &Place), Vec<&Entry>> = BTreeMap::new();
+        let mut groups: BTreeMap<(Cause, &Place), Vec<Entry>> = BTreeMap::new();
         for entry in self.entries.iter().filter(|entry| is_wanted(entry.cause) && entry.time_ns > 0.0) {
             if let Some(site) = entry.site {
-                groups.entry((entry.cause, &site.place)).or_default().push(entry);
+                groups.entry((entry.cause, &site.place)).or_default().push(entry.clone());
             }
         }
         let mut lines: Vec<Line> =
@@ -72,7 +75,7 @@ impl Breakdown<'_> {
     }
 
     /// Adds up the entries of one cause at one line of the user's code.
-    fn line(&self, cause: Cause, place: &Place, entries: &[&Entry]) -> Line {
+    fn line(&self, cause: Cause, place: &Place, entries: &[Entry]) -> Line {
         let mut time_ns = 0.0;
         let mut count = 0;
         let mut by_inside: BTreeMap<&Place, f64> = BTreeMap::new();
@@ -90,7 +93,13 @@ impl Breakdown<'_> {
         inside.sort_by_key(|inside| Reverse(inside.time_ns));
         inside.truncate(INSIDE_KEPT);
         let waits = (!cause.is_sampled()).then_some(count);
-        Line { part: self.part(cause, Some(place), time_ns, count), waits, inside }
+        let blocker = main_blocker(entries).map(|(blocker, _)| blocker);
+        let part = Part {
+            peer: blocker.as_ref().and_then(Blocker::peer).map(str::to_owned),
+            holder: blocker.as_ref().and_then(Blocker::holder).cloned().map(Box::new),
+            ..self.part(cause, Some(place), time_ns, count)
+        };
+        Line { part, waits, inside }
     }
 
     /// Returns the cause that took most time, at the line where that cause took most. If the line is unknown

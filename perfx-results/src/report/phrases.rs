@@ -44,8 +44,8 @@ pub fn caveats(trace: &Trace) -> Vec<String> {
 /// Describes some time with its cause and line, such as "46.0 ms of lock wait at cache.py:31".
 pub fn time_spent(part: &Part) -> String {
     let phrase = format!("{} of {}", nanoseconds(part.time_ns), located(part.cause, part.place.as_ref()));
-    match sample_count(part) {
-        Some(samples) => format!("{phrase} ({samples})"),
+    match sample_count(part).or_else(|| part.blocker()) {
+        Some(note) => format!("{phrase} ({note})"),
         None => phrase,
     }
 }

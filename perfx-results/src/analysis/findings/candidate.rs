@@ -98,6 +98,15 @@ impl Candidate {
         }
     }
 
+    /// Returns whether this is a loop of round trips, and the other only the lesser CPU time of the same calls.
+    pub fn explains(&self, other: &Self) -> bool {
+        let [own, other] = [&self.finding, &other.finding];
+        own.code == REPEATED_ROUND_TRIPS
+            && (&own.function, &own.group) == (&other.function, &other.group)
+            && other.cause.is_some_and(Cause::is_sampled)
+            && other.time_ns < own.time_ns
+    }
+
     pub fn has_same_culprit(&self, other: &Self) -> bool {
         if self.is_contention && other.is_contention {
             return self.finding.cause == other.finding.cause;

@@ -1,9 +1,8 @@
 //! Finds the one place that took most of some time, and puts it in words.
 
-use super::blockers::{holder_clause, main_blocker};
-use super::entries::{function_of, heaviest, total_ns};
-use crate::model::blocker::Blocker;
+use crate::model::blocker::{Blocker, Holder};
 use crate::model::breakdown::{Cause, Entry, Place, Site, activity};
+use crate::model::entries::{function_of, heaviest, main_blocker, total_ns};
 use crate::model::origin::path_in_packages;
 use crate::text::percent;
 
@@ -153,5 +152,25 @@ impl Culprit {
     pub fn is_gil_hog(&self) -> bool {
         let holder = self.blocker.as_ref().and_then(Blocker::holder);
         self.cause == Cause::Gil && holder.is_some_and(|holder| holder.is_background)
+    }
+}
+
+/// Says who a holder is and what it did, as in ", until the thread Worker-1 released it at cache.py:50 in refresh".
+fn holder_clause(cause: Cause, holder: &Holder) -> String {
+    if let Some(command) = &holder.command {
+        let process = holder.pid.map_or_else(|| command.clone(), |pid| format!("{command} (pid {pid})"));
+        let did = if cause == Cause::Lock { "released it" } else { "was done" };
+        return format!(", until the process {process} {did}");
+    }
+    let thread = holder
+        .thread
+        .as_ref()
+        .map_or_else(|| "another thread".to_owned(), |name| format!("the thread {name}"));
+    let at =
+        holder.path.last().map_or_else(String::new, |place| format!(" at {place} in {}", place.function));
+    if cause == Cause::Gil {
+        format!(", which {thread} held{at}")
+    } else {
+        format!(", until {thread} released it{at}")
     }
 }

@@ -1,8 +1,7 @@
 //! What the findings are drawn from.
 
-use super::memory_peaks::MemoryPeak;
 use crate::model::Distribution;
-use crate::model::breakdown::Breakdown;
+use crate::model::breakdown::{Breakdown, Site};
 use crate::model::complexity::Point;
 
 /// A call is in the slow tail if it takes this many times the median, and also this much longer.
@@ -138,4 +137,17 @@ pub struct SizedCalls<'a> {
     pub cpu_ns: u64,
     /// The time of the function's explained calls.
     pub time: Breakdown<'a>,
+}
+
+/// The calls of one subject that have grown their process at one culprit. The sizes are estimates.
+pub struct MemoryPeak<'a> {
+    pub subject: Subject<'a>,
+    pub calls: u64,
+    /// The time at stake in all those calls.
+    pub time_ns: u64,
+    /// The most that one call held at once, and the sites at which that was faulted in.
+    pub bytes: u64,
+    pub bytes_by_site: Vec<(&'a Site, f64)>,
+    /// Whether the calls were suspended, so that the size may be that of several of them together.
+    pub may_overlap: bool,
 }

@@ -7,10 +7,10 @@ use std::cmp::Reverse;
 
 use super::candidate::{BOTTLENECK, Candidate, GROWTH, SLOW_GROUP, Stake};
 use super::culprit::{Culprit, is_contention};
-use super::entries::total_ns;
 use super::evidence::{Band, CallsOfValue, Evidence, SizedCalls};
 use crate::analysis::live_growth;
 use crate::model::breakdown::Entry;
+use crate::model::entries::total_ns;
 use crate::text::{duration, percent, with_commas};
 
 /// A value's call is slow if it takes this many times the median of the other calls, and also this much longer.

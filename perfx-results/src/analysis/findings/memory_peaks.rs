@@ -2,22 +2,9 @@
 
 use super::candidate::{Candidate, MEMORY_PEAK, Stake};
 use super::culprit::Culprit;
-use super::evidence::Subject;
-use crate::model::breakdown::{Cause, Entry, Site};
+use super::evidence::MemoryPeak;
+use crate::model::breakdown::{Cause, Entry};
 use crate::text::{bytes, count, percent};
-
-/// The calls of one subject that have grown their process at one culprit. The sizes are estimates.
-pub struct MemoryPeak<'a> {
-    pub subject: Subject<'a>,
-    pub calls: u64,
-    /// The time at stake in all those calls.
-    pub time_ns: u64,
-    /// The most that one call held at once, and the sites at which that was faulted in.
-    pub bytes: u64,
-    pub bytes_by_site: Vec<(&'a Site, f64)>,
-    /// Whether the calls were suspended, so that the size may be that of several of them together.
-    pub may_overlap: bool,
-}
 
 pub fn candidates(peaks: &[MemoryPeak]) -> Vec<Candidate> {
     peaks.iter().filter_map(candidate).collect()

@@ -3,14 +3,13 @@
 //! Each rule proposes *candidates*. A call that only waited for the GIL, a CPU or its event loop suffers from some
 //! other code, so such a candidate is reported only if no other is.
 
-mod blockers;
 mod candidate;
 mod culprit;
-mod entries;
+
 mod evidence;
 mod hung_calls;
 mod inputs;
-pub mod memory_peaks;
+mod memory_peaks;
 mod round_trips;
 mod slow_calls;
 mod stalls;
@@ -21,7 +20,7 @@ use std::cmp::Reverse;
 
 use self::candidate::{Candidate, LOOP_STALL};
 pub use self::evidence::{
-    Band, Calls, CallsOfValue, Evidence, OpenCall, SizedCalls, Stalls, Subject, tail_threshold_ns,
+    Band, Calls, CallsOfValue, Evidence, MemoryPeak, OpenCall, SizedCalls, Stalls, Subject, tail_threshold_ns,
 };
 use self::inputs::InputCandidate;
 pub use self::inputs::MIN_VALUE_EXTRA_NS;
@@ -45,7 +44,10 @@ pub fn find(evidence: &Evidence) -> Vec<Finding> {
 
     let mut kept: Vec<(Candidate, Vec<String>)> = Vec::new();
     for candidate in candidates {
-        match kept.iter_mut().find(|(known, _)| known.has_same_culprit(&candidate)) {
+        match kept
+            .iter_mut()
+            .find(|(known, _)| known.has_same_culprit(&candidate) || known.explains(&candidate))
+        {
             Some((known, other_groups)) => absorb(&mut known.finding, other_groups, candidate.finding),
             None => kept.push((candidate, Vec::new())),
         }
@@ -60,6 +62,10 @@ pub fn find(evidence: &Evidence) -> Vec<Finding> {
 
 /// Folds a finding into an earlier one that has the same culprit.
 fn absorb(known: &mut Finding, other_groups: &mut Vec<String>, other: Finding) {
+    // A finding that says more about the culprit takes the other's place in the order too.
+    if known.group == other.group && known.code != LOOP_STALL {
+        known.time_ns = known.time_ns.max(other.time_ns);
+    }
     let Some(group) = other.group.filter(|key| !key.starts_with('(') || known.code == LOOP_STALL) else {
         return;
     };

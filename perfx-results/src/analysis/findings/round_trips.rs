@@ -5,10 +5,10 @@ use std::collections::HashMap;
 
 use super::candidate::{Candidate, REPEATED_ROUND_TRIPS, Stake};
 use super::culprit::{Culprit, is_contention};
-use super::entries::{function_of, heaviest, total_ns};
 use super::evidence::{Calls, MIN_TAIL_CALLS};
 use crate::model::blocker::{Blocker, SQLITE};
 use crate::model::breakdown::{Breakdown, Cause, Entry, Site};
+use crate::model::entries::{function_of, heaviest, total_ns};
 use crate::model::origin::path_in_packages;
 use crate::text::{duration, percent, with_commas};
 

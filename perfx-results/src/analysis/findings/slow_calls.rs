@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::blockers::main_holder;
 use super::candidate::{BOTTLENECK, Candidate, SLOW_GROUP, Stake, code_for_blocker};
 use super::culprit::{Culprit, is_contention};
-use super::entries::total_ns;
 use super::evidence::{Calls, MIN_EXTRA_NS, MIN_TAIL_CALLS, tail_threshold_ns};
 use crate::model::blocker::Blocker;
 use crate::model::breakdown::{Breakdown, Cause, Entry};
+use crate::model::entries::{main_holder, total_ns};
 use crate::text::{count, duration, nanoseconds, percent};
 
 /// Fewer calls than make a tail are reported if they are slower by this much.

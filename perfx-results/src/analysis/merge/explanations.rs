@@ -107,5 +107,7 @@ fn add_parts(same: &[&Part], wall_ns: u64) -> Part {
         time_ns,
         share: time_ns as f64 / wall_ns.max(1) as f64,
         samples: same[0].samples.map(|_| sum(same, |part| part.samples.unwrap_or(0))),
+        peer: same[0].peer.clone().filter(|_| same.iter().all(|part| part.peer == same[0].peer)),
+        holder: same[0].holder.clone().filter(|_| same.iter().all(|part| part.holder == same[0].holder)),
     }
 }

@@ -126,7 +126,9 @@ impl<'a> LineRow<'a> {
             return Text::detail("part of the line above").into();
         }
         match self.line.waits {
-            Some(waits) => Cell::from(breakdown::words(self.line.part.cause)).notes([count(waits, "time")]),
+            Some(waits) => Cell::from(breakdown::words(self.line.part.cause))
+                .notes([count(waits, "time")])
+                .notes(self.line.part.blocker()),
             None => cause_cell(&self.line.part),
         }
     }

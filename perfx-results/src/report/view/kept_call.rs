@@ -65,7 +65,7 @@ pub fn lines_table(lines: &[Part]) -> TableBuilder<&Part> {
         .headless()
         .column(Column::name("line"), |line| place_cell(line))
         .column(Column::name("cause").after(": "), |line| {
-            Cell::from(breakdown::words(line.cause)).notes(phrases::sample_count(line))
+            Cell::from(breakdown::words(line.cause)).notes(phrases::sample_count(line)).notes(line.blocker())
         })
         .column(Column::figure("share").width(6), |line| {
             Cell::from(percent(line.share)).bar(line.share, breakdown::key(line.cause))

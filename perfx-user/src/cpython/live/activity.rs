@@ -48,7 +48,7 @@ pub fn cause(process: Pid, thread: Pid, gil: &Range<u64>) -> Option<Cause> {
 pub fn awaited_descriptor(process: Pid, thread: Pid) -> Option<PathBuf> {
     let blocked = SleepingThread::parse(thread, &read_syscall(process, thread).ok()?, &(0..0))?;
     let descriptor = waits::sole_descriptor(&blocked, &Memory::new(process, 2))?;
-    Some(thread.path(&format!("fd/{descriptor}")).into())
+    Some(thread.path(&format!("fd/{descriptor}")))
 }
 
 fn read_syscall(process: Pid, thread: Pid) -> io::Result<String> {

@@ -60,6 +60,7 @@ impl HookEngine<'_> {
             pid: self.key.inner_pid().raw().cast_unsigned(),
             follows_forks: self.context.follows_children.into(),
             follows_tests: self.context.splits_by_test.into(),
+            counts_queries: self.context.backend.availability().explanations.is_ok().into(),
             takes_traps: self.image.takes_traps().into(),
             uses_cpu_counter: clock.uses_cpu_counter.into(),
             arena_source: source,

@@ -344,7 +344,8 @@ impl<'a> HookEngine<'a> {
         interests.extend(selectors.iter().map(|selector| (interest::MODULE, selector.fixed_start())));
         let required = self.selection().required_modules();
         interests.extend(required.map(|module| (interest::MODULE, format!("{module}."))));
-        interests.push((interest::MODULE, "greenlet.".to_owned()));
+        // The helper wraps parts of these two as soon as they have been imported.
+        interests.extend(["greenlet.", "sqlite3."].map(|module| (interest::MODULE, module.to_owned())));
         if self.awaits_libraries() {
             interests.push((interest::MODULE, "ctypes.".to_owned()));
         }

@@ -138,7 +138,7 @@ impl Collector {
         let is_idle = in_library.any(|place| is_main_loop(&place.file, &place.function));
         let now = last.filter(|_| !is_idle || subject.unit_of_work.is_some()).map(|last| {
             let mut times = TimeByLine::default();
-            times.add_estimate(last.cause, last.stack.site, last_ns);
+            last.add_to(&mut times, last_ns);
             times
         });
         Some(OpenCall {

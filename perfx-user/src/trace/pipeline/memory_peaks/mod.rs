@@ -9,8 +9,8 @@ mod totals;
 use std::collections::VecDeque;
 
 use indexmap::IndexSet;
+use perfx_results::analysis::findings::MemoryPeak;
 use perfx_results::analysis::findings::Subject;
-use perfx_results::analysis::findings::memory_peaks::MemoryPeak;
 
 use self::ended_call::EndedCall;
 use self::fault_log::{Fault, FaultLog};
