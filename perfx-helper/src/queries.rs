@@ -1,6 +1,6 @@
 //! Counts the queries of SQLite, which has no socket for the kernel to watch.
 //!
-//! The helper wraps the methods of `sqlite3.Cursor` that run a query. It reads neither the query nor its parameters.
+//! The helper wraps the methods that run a query. It reads neither the query nor its parameters.
 //! A query's event has only a hash of its stack, and the stack itself is sent when that hash is new.
 
 use core::sync::atomic::AtomicU64;
@@ -8,17 +8,24 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::hook::{MAX_FUNCTIONS, TEXT_BYTES, action};
 use crate::lease::is_wanted;
+use crate::libc::ThreadLocalWord;
 use crate::mailbox::{MAILBOX, installed_session, load, settings};
 use crate::python::{self, Interception, Object, read};
 use crate::recorder::{self, arena, threads};
 use crate::ring::{Event, QUERY_STACKS};
 
-/// The methods of `sqlite3.Connection` with these names call those of a new cursor.
-static INTERCEPTIONS: [Interception; 3] = [
+/// The first three are the methods of `sqlite3.Cursor`, and the others those of `sqlite3.Connection`.
+static INTERCEPTIONS: [Interception; 6] = [
     Interception::new(c"execute", python::FASTCALL, on_query::<0>),
     Interception::new(c"executemany", python::FASTCALL, on_query::<1>),
     Interception::new(c"executescript", python::ONE_ARGUMENT, on_query::<2>),
+    Interception::new(c"execute", python::FASTCALL, on_query::<3>),
+    Interception::new(c"executemany", python::FASTCALL, on_query::<4>),
+    Interception::new(c"executescript", python::ONE_ARGUMENT, on_query::<5>),
 ];
+/// The frame that is making a query on this thread, or zero. In some releases a connection's method calls a cursor's,
+/// and the query must count once.
+static QUERYING_FRAME: ThreadLocalWord = ThreadLocalWord::new();
 const FRAMES_PER_EVENT: usize = TEXT_BYTES / size_of::<Event>();
 const MAX_FRAMES: usize = 2 * FRAMES_PER_EVENT;
 /// A stack is sent again after this many uses, in case perfx has missed it.
@@ -38,8 +45,13 @@ pub unsafe fn install() -> Option<()> {
     if module.is_null() {
         return None;
     }
-    let cursor = python::attribute(module, c"Cursor")?;
-    INTERCEPTIONS.iter().try_for_each(|interception| interception.install_in_class(cursor.0))
+    QUERYING_FRAME.create()?;
+    for (name, interceptions) in [c"Cursor", c"Connection"].into_iter().zip(INTERCEPTIONS.as_chunks::<3>().0)
+    {
+        let class = python::attribute(module, name)?;
+        interceptions.iter().try_for_each(|interception| interception.install_in_class(class.0))?;
+    }
+    Some(())
 }
 
 pub unsafe fn uninstall() {
@@ -50,14 +62,22 @@ pub unsafe fn uninstall() {
 
 /// The wrapper for `INTERCEPTIONS[INDEX]`.
 unsafe extern "C" fn on_query<const INDEX: usize>(
-    cursor: Object,
+    own: Object,
     arguments: *const Object,
     count: isize,
 ) -> Object {
-    if is_wanted() && python::PyInterpreterState_Get() == python::PyInterpreterState_Main() {
+    if !is_wanted() || python::PyInterpreterState_Get() != python::PyInterpreterState_Main() {
+        return INTERCEPTIONS[INDEX].call_original(own, arguments, count);
+    }
+    let frame = python::current_frame() as usize;
+    let outer_frame = QUERYING_FRAME.get();
+    if frame != outer_frame {
         report();
     }
-    INTERCEPTIONS[INDEX].call_original(cursor, arguments, count)
+    QUERYING_FRAME.set(frame);
+    let result = INTERCEPTIONS[INDEX].call_original(own, arguments, count);
+    QUERYING_FRAME.set(outer_frame);
+    result
 }
 
 /// Lists the frames of the thread's traced calls, the innermost first, each as its code and its instruction.

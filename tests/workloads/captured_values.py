@@ -403,3 +403,22 @@ def burst_ns(calls):
     for _ in range(calls):
         place("acme", order)
     return (time.perf_counter_ns() - start) / calls
+
+
+def raises_with_a_forged_traceback():
+    """Python crashes if it is asked for the line of this offset while a trace function is set."""
+    raise ValueError().with_traceback(types.TracebackType(None, sys._getframe(), 2**31 - 2, -1))
+
+
+def forge_tracebacks():
+    def trace(*_):
+        return trace
+
+    sys.settrace(trace)
+    for _ in range(3):
+        try:
+            raises_with_a_forged_traceback()
+        except ValueError:
+            pass
+    sys.settrace(None)
+    return "alive"

@@ -186,9 +186,9 @@ pub struct SocketState {
     pub since_ns: u64,
     /// Non-zero between a send and the next receive.
     pub awaits_reply: u16,
-    /// Non-zero if the last receive was inside a traced call. The stack is then not walked at the next send, since
-    /// the wait for the reply or the receive itself shows the same line.
-    pub is_read_in_call: u16,
+    /// Non-zero if a traced call blocked on the socket for the last reply. The stack is then not walked at the next
+    /// send, since the wait for its reply or the receive itself will show the same line.
+    pub is_blocking: u16,
     /// Non-zero if the stack was walked at the last send.
     pub has_stack: u32,
 }

@@ -34,25 +34,31 @@ fn outbound_socket(thread: &TracedThread, address: u64) -> Option<Socket<'static
 }
 
 #[inline(always)]
-fn is_in_call(thread: &mut TracedThread) -> bool {
+fn read_activity(thread: &mut TracedThread) {
     if config::replays() {
         helper::read_activity(thread);
     }
-    thread.current | thread.telemetry.helper_outermost != 0
+}
+
+/// Unlike [`marks::is_in_call`], this needs no lookup. A call that can no longer be reported only gets a mark too many.
+#[inline(always)]
+fn is_in_call(thread: &TracedThread) -> bool {
+    bpf::reread(&thread.current) | bpf::reread(&thread.telemetry.helper_outermost) != 0
 }
 
 #[inline(always)]
 fn send_stack(thread: &mut TracedThread, buffer: u32, socket: u64, now_ns: u64) -> Option<()> {
-    if helper::skips_waits(thread) {
-        return None;
-    }
     let buffer = entry(SOCKET_STACKS.get_ptr_mut(buffer))?;
+    let task = Task::current()?;
     let heading = Heading { record: record::SEND, cause: Cause::Network, subject: socket };
-    let depth = stacks::walk(buffer, thread, &Task::current()?, heading, now_ns)?;
+    // The record is needed for the count, even if the overhead guard leaves no time for its frames.
+    let depth = if helper::skips_waits(thread) {
+        buffer.begin(thread, &task, heading, now_ns).map(|()| 0)?
+    } else {
+        stacks::walk(buffer, thread, &task, heading, now_ns)?
+    };
     buffer.send(depth);
-    if thread.current | thread.telemetry.helper_outermost == 0 {
-        buffer.send_addresses(depth);
-    }
+    buffer.send_addresses(depth);
     Some(())
 }
 
@@ -71,7 +77,8 @@ pub fn on_send(thread: &mut TracedThread, address: u64) -> Option<()> {
         SOCKETS.insert(number, SocketState::default(), 0).ok()?;
     }
     let state = entry(SOCKETS.get_ptr_mut(number))?;
-    if state.send(now_ns) && !(is_in_call(thread) && state.is_read_in_call != 0) {
+    read_activity(thread);
+    if state.send(now_ns) && !(is_in_call(thread) && state.is_blocking != 0) {
         state.has_stack = 1;
         send_stack(thread, FOR_SEND, number, now_ns);
     }
@@ -86,14 +93,17 @@ pub fn on_receive(thread: &mut TracedThread, address: u64) -> Option<()> {
     let state = entry(SOCKETS.get_ptr_mut(number))?;
     let now_ns = bpf::now_ns();
     let reply = state.receive(now_ns)?;
-    state.is_read_in_call = is_in_call(thread).into();
+    read_activity(thread);
     let has_waited = core::mem::take(&mut thread.telemetry.waited_socket) == number;
-    if reply.ends_round_trip && state.has_stack == 0 && !has_waited {
-        send_stack(thread, FOR_RECEIVE, number, now_ns);
+    if reply.ends_round_trip {
+        state.is_blocking = has_waited.into();
+        if state.has_stack == 0 && !has_waited {
+            send_stack(thread, FOR_RECEIVE, number, now_ns);
+        }
     }
 
     let record = entry(REPLY_BUFFER.get_ptr_mut(0))?;
-    let kind = if bpf::reread(&state.is_read_in_call) == 0 { record::OUTSIDE_REPLY } else { record::REPLY };
+    let kind = if is_in_call(thread) { record::REPLY } else { record::OUTSIDE_REPLY };
     record.head = PeerHeader {
         header: marks::header(thread, kind, now_ns),
         asked_ns: reply.asked_ns,

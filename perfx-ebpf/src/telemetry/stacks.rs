@@ -78,22 +78,14 @@ pub fn shared_buffer() -> Option<&'static mut StackBuffer> {
 /// buffer has no room for them.
 #[inline(always)]
 pub fn walk(
-    StackBuffer { frame, mark, addresses }: &mut StackBuffer,
+    buffer: &mut StackBuffer,
     thread: &mut TracedThread,
     task: &Task,
-    Heading { record, cause, subject }: Heading,
+    heading: Heading,
     now_ns: u64,
 ) -> Option<usize> {
-    if !ring::has_room_for_marks() {
-        return None;
-    }
-    mark.header = StackHeader {
-        header: MarkHeader { since_ns: thread.since_ns(), ..marks::header(thread, record, now_ns) },
-        subject,
-        run_delay_ns: task.run_delay_ns(),
-        cause: cause as u32,
-        is_cut: 0,
-    };
+    buffer.begin(thread, task, heading, now_ns)?;
+    let StackBuffer { frame, mark, addresses } = buffer;
     // At the instruction of a watchpoint hit the called frame is not linked yet. The stack would blame the
     // caller, so no frames are sent.
     let Some(interpreter) = processes::interpreter(thread.process) else { return Some(0) };
@@ -108,7 +100,7 @@ pub fn walk(
         token => calls::frame_of(token),
     };
     let on_frame = |depth: usize, address| {
-        if record == record::SEND {
+        if heading.record == record::SEND {
             addresses.addresses[depth % MAX_FRAMES] = address as u32;
         }
     };
@@ -119,6 +111,25 @@ pub fn walk(
 }
 
 impl StackBuffer {
+    /// Writes the header of a stack that has no frames yet. Returns `None` if the ring buffer has no room.
+    #[inline(always)]
+    pub fn begin(&mut self, thread: &TracedThread, task: &Task, heading: Heading, now_ns: u64) -> Option<()> {
+        if !ring::has_room_for_marks() {
+            return None;
+        }
+        self.mark.header = StackHeader {
+            header: MarkHeader {
+                since_ns: thread.since_ns(),
+                ..marks::header(thread, heading.record, now_ns)
+            },
+            subject: heading.subject,
+            run_delay_ns: task.run_delay_ns(),
+            cause: heading.cause as u32,
+            is_cut: 0,
+        };
+        Some(())
+    }
+
     /// Returns the header of the stack that was walked last, so that it can be sent under another.
     #[inline(always)]
     pub fn header_mut(&mut self) -> &mut StackHeader {

@@ -86,10 +86,18 @@ unsafe fn place<'a>(entry: Object) -> Option<([&'a [u8]; 2], c_int)> {
     let code = Owned::new(python::PyFrame_GetCode(frame))?;
     let line = match field(entry, ENTRY_LINE) {
         // Recent releases work the line out only when it is asked for.
-        -1 => python::PyCode_Addr2Line(code.0, field(entry, ENTRY_INSTRUCTION)),
+        -1 => line_at(code.0, field(entry, ENTRY_INSTRUCTION)),
         line => line,
     };
     Some(([settings().code_name, settings().code_file].map(|name| text(read(code.0, name))), line))
+}
+
+/// Returns the line of the instruction at a byte offset. A program can make a traceback with any offset, and Python
+/// does not check it.
+unsafe fn line_at(code: Object, offset: c_int) -> c_int {
+    // From 3.11 a code object's size, which follows its class, is the number of its instructions.
+    let bytes = if settings().minor < 11 { 0 } else { 2 * read::<isize>(code, settings().object_class + 8) };
+    if (0..bytes).contains(&(offset as isize)) { python::PyCode_Addr2Line(code, offset) } else { 0 }
 }
 
 unsafe fn record(token: u64, class: Object, entry: Option<Object>) {

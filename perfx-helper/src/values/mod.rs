@@ -7,17 +7,23 @@ mod memory;
 mod plans;
 
 use core::ptr::null_mut;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use self::memory::OwnMemory;
 use crate::hook::action;
 use crate::hook::expressions::{Failure, Path, Read, Reader, Text, Value, ValueHeader, reason, value_kind};
 use crate::mailbox::MAILBOX;
 use crate::python::{self, Object};
-use crate::{kernel, recorder};
+use crate::{kernel, libc, recorder};
 
 /// Without a GIL, an expression is tried this many times while other threads hold a lock that it needs.
 const ATTEMPTS: u32 = 8;
 const RETRY_MICROSECONDS: u32 = 50;
+/// The lock may be the calling thread's own, so that no retry can succeed. After a read has used up its attempts,
+/// none is retried for this long.
+const RETRY_PAUSE_NS: u64 = 200_000_000;
+static NO_RETRY_UNTIL_NS: AtomicU64 = AtomicU64::new(0);
 const MAX_CLASS_NAME_BYTES: usize = 128;
 
 /// The values of one call that are recorded together.
@@ -92,6 +98,15 @@ unsafe fn bounded_name<'a>(name: *const u8) -> &'a [u8] {
     core::slice::from_raw_parts(name, length)
 }
 
+#[cold]
+unsafe fn may_retry(attempt: u32) -> bool {
+    let now_ns = libc::monotonic_ns();
+    if attempt == ATTEMPTS {
+        NO_RETRY_UNTIL_NS.store(now_ns.wrapping_add(RETRY_PAUSE_NS), Relaxed);
+    }
+    now_ns >= NO_RETRY_UNTIL_NS.load(Relaxed)
+}
+
 impl Batch {
     unsafe fn add(&mut self, read: Read, frame: Object, result: Object) {
         let Some(path) = plans::path(read) else { return };
@@ -101,7 +116,7 @@ impl Batch {
             let mut reader = reader();
             match evaluate(&mut reader, read, path, frame, result) {
                 Ok(value) => return self.record_value(&reader, label, value),
-                Err(Failure { reason: reason::LOCKED, .. }) if attempt < ATTEMPTS => {}
+                Err(Failure { reason: reason::LOCKED, .. }) if may_retry(attempt) => {}
                 Err(Failure { reason, step, object }) => {
                     let argument = u32::from(step) << 8 | u32::from(reason);
                     let header =

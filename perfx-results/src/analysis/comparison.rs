@@ -135,7 +135,9 @@ fn items(report: &Report) -> Vec<Item<'_>> {
         for row in function.tests() {
             items.push(Item { test_row: Some(row), ..whole() });
         }
-        for group in function.groups() {
+        // If no route is known, the one group would only repeat the function.
+        let is_ungrouped = matches!(function.groups(), [only] if only.key == CallGroup::UNKNOWN);
+        for group in function.groups().iter().filter(|_| !is_ungrouped) {
             items.push(Item { group: Some(group), ..whole() });
         }
     }

@@ -5,5 +5,6 @@ mod comparisons;
 mod counts;
 mod holders;
 mod round_trips;
+mod shapes;
 mod shop;
 mod slow_peers;

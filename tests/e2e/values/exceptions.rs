@@ -85,3 +85,14 @@ fn an_engine_that_cannot_read_the_types_says_so() {
         assert!(contains_text(&function["exceptions"]["unavailable"], "--engine hook"), "{function}");
     }
 }
+
+#[test]
+fn a_forged_traceback_loses_its_line_and_does_no_harm() {
+    for python in pythons() {
+        let mut workload = Workload::start(&python, "captured_values");
+        let selector = "--func captured_values.raises_with_a_forged_traceback";
+        let (result, answer) = trace(&mut workload, selector, "captured_values.forge_tracebacks()");
+        assert_eq!(answer, "alive");
+        assert_eq!(result["functions"][0]["exceptions"], json!({"ValueError": 3}), "{}", python.label);
+    }
+}

@@ -32,7 +32,7 @@ use crate::text::capitalized;
 pub fn find(evidence: &Evidence) -> Vec<Finding> {
     let mut candidates = stalls::candidates(evidence);
     candidates.extend(evidence.calls.iter().flat_map(slow_calls::candidates));
-    candidates.extend(evidence.calls.iter().filter_map(round_trips::candidates));
+    candidates.extend(evidence.calls.iter().flat_map(round_trips::candidates));
     candidates.extend(memory_peaks::candidates(&evidence.memory_peaks));
     candidates.extend(hung_calls::candidates(&evidence.open_calls));
     let of_inputs = inputs::candidates(evidence);

@@ -1,7 +1,6 @@
 //! The rule about one line that makes many round trips in each call.
 
-use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::candidate::{Candidate, REPEATED_ROUND_TRIPS, Stake};
 use super::culprit::{Culprit, is_contention};
@@ -23,14 +22,20 @@ const MIN_LOOP_ALONE_NS: f64 = 100e6;
 const DATABASE_FOLDERS: [&str; 3] = ["django/db/", "sqlalchemy/", "peewee"];
 
 /// Looks for a loop in all the calls. If only some inputs set it off, it shows in the slow ones.
-pub fn candidates(calls: &Calls) -> Option<Candidate> {
+pub fn candidates(calls: &Calls) -> Vec<Candidate> {
     let noun = calls.subject.noun();
-    let usual = if calls.typical.calls > 0 { &calls.typical } else { &calls.all };
-    if find_loop(usual).is_some() {
-        candidate(calls, &calls.all, noun)
-    } else {
-        candidate(calls, &calls.slow, &format!("slow {noun}"))
+    let usual = find_loops(if calls.typical.calls > 0 { &calls.typical } else { &calls.all });
+    let is_usual = |found: &Loop| {
+        usual.iter().any(|other| other.site.place == found.site.place && other.peer == found.peer)
+    };
+    let mut candidates = Vec::new();
+    for found in find_loops(&calls.all).iter().filter(|found| is_usual(found)) {
+        candidates.extend(candidate(calls, found, &calls.all, noun));
     }
+    for found in find_loops(&calls.slow).iter().filter(|found| !is_usual(found)) {
+        candidates.extend(candidate(calls, found, &calls.slow, &format!("slow {noun}")));
+    }
+    candidates
 }
 
 /// The round trips from one line to one peer.
@@ -40,30 +45,45 @@ struct Loop<'a> {
     round_trips: u64,
 }
 
-fn find_loop<'a>(time: &Breakdown<'a>) -> Option<Loop<'a>> {
-    // Opening a connection takes several round trips from one line too, but from different places in the library.
-    let mut counts: HashMap<_, (&Site, u64)> = HashMap::new();
+fn find_loops<'a>(time: &Breakdown<'a>) -> Vec<Loop<'a>> {
+    let mut by_line: BTreeMap<_, Vec<(&Site, u64)>> = BTreeMap::new();
     for entry in time.entries.iter().filter(|entry| entry.round_trips > 0) {
         if let Some((site, peer)) =
             entry.site.filter(|site| !site.is_paging).zip(entry.blocker.and_then(Blocker::peer))
         {
-            counts.entry((&site.place, &site.inside, peer)).or_insert((site, 0)).1 += entry.round_trips;
+            by_line.entry((&site.place, peer)).or_default().push((site, entry.round_trips));
         }
     }
-    let ((.., peer), (site, repeated)) =
-        counts.iter().min_by_key(|(key, (_, count))| (Reverse(*count), *key))?;
-    let of_line = counts.iter().filter(|((place, _, other), _)| **place == site.place && other == peer);
-    let round_trips = of_line.map(|(_, (_, count))| count).sum();
-    (*repeated >= MIN_ROUND_TRIPS * time.calls).then_some(Loop { site, peer, round_trips })
+    let as_loop = |((_, peer), sites): ((_, &'a str), Vec<(&'a Site, u64)>)| {
+        // Opening a connection takes several round trips from one line too, but from different places in the library.
+        let mut by_inside: BTreeMap<_, u64> = BTreeMap::new();
+        for (site, round_trips) in &sites {
+            *by_inside.entry(&site.inside).or_default() += round_trips;
+        }
+        let &(site, _) = sites.iter().max_by_key(|(_, round_trips)| round_trips)?;
+        let is_repeated = *by_inside.values().max()? >= MIN_ROUND_TRIPS * time.calls;
+        is_repeated.then(|| Loop { site, peer, round_trips: by_inside.values().sum() })
+    };
+    by_line.into_iter().filter_map(as_loop).collect()
 }
 
 /// `noun` says what one of the calls in `time` is.
-fn candidate(calls: &Calls, time: &Breakdown, noun: &str) -> Option<Candidate> {
-    let Loop { site, peer, round_trips } = find_loop(time)?;
+fn candidate(calls: &Calls, found: &Loop, time: &Breakdown, noun: &str) -> Option<Candidate> {
+    let &Loop { site, peer, round_trips } = found;
+    // A coroutine may await the reply at another line than the one that sends.
+    let awaits_reply = |entry: &Entry| {
+        let is_near = |other: &Site| {
+            function_of(&other.place) == function_of(&site.place) || site.callers.contains(&other.place)
+        };
+        entry.cause == Cause::Suspended
+            && entry.blocker.and_then(Blocker::peer) == Some(peer)
+            && entry.site.is_some_and(is_near)
+    };
     let is_at_line = |entry: &&Entry| {
-        entry.site.is_some_and(|other| {
-            other.place == site.place || site.is_in_template && other.callers.contains(&site.place)
-        })
+        awaits_reply(entry)
+            || entry.site.is_some_and(|other| {
+                other.place == site.place || site.is_in_template && other.callers.contains(&site.place)
+            })
     };
     let own: Vec<Entry> = time.entries.iter().filter(|entry| !is_contention(entry.cause)).cloned().collect();
     let mut at_line: Vec<Entry> = own.iter().filter(is_at_line).cloned().collect();
@@ -85,8 +105,9 @@ fn candidate(calls: &Calls, time: &Breakdown, noun: &str) -> Option<Candidate> {
     let is_even = round_trips.is_multiple_of(time.calls);
     let what = if peer == SQLITE { "queries" } else { "round trips" };
     let summary = format!(
-        "{}{how_many} {what} to {peer} in each {noun}, {}{}, take {} ({} of its time)",
+        "{}{how_many} {what} to {peer} in {} {noun}, {}{}, take {} ({} of its time)",
         if is_even { "" } else { "about " },
+        if time.calls == 1 { "one" } else { "each" },
         // The count is that of the whole template.
         if in_template.is_some() { "mostly" } else { "all" },
         culprit.location("from"),

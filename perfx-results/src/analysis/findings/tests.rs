@@ -1,5 +1,6 @@
 use super::*;
 use crate::analysis::fixtures::breakdown;
+use crate::model::blocker::{Blocker, Holder};
 use crate::model::breakdown::Cause::{self, Compute, EventLoop, Gil, Lock, Network, Runqueue, Sleep};
 use crate::model::breakdown::{Breakdown, Entry, Place, Site};
 use crate::model::{Distribution, Histogram};
@@ -203,4 +204,55 @@ fn time_that_is_spread_over_a_library_is_put_down_to_the_function_where_it_gathe
         culprit.describe(),
         "computing in the library function fetch (orm/query.py:7), most of all in c (33 %)"
     );
+}
+
+/// Gives the entries at one line a blocker, and this many round trips in each call.
+fn blocked<'a>(mut calls: Calls<'a>, line: u32, blocker: &'a Blocker, round_trips: u64) -> Calls<'a> {
+    for time in [&mut calls.all, &mut calls.typical, &mut calls.slow] {
+        for entry in time.entries.iter_mut().filter(|entry| entry.site.unwrap().place.line == line) {
+            entry.blocker = Some(blocker);
+            entry.round_trips = round_trips * time.calls;
+        }
+    }
+    calls
+}
+
+#[test]
+fn a_peer_is_slow_if_it_has_few_round_trips_and_in_a_loop_if_it_has_many() {
+    let database = Blocker::Peer("10.0.0.7:5432".to_owned());
+    let found = |round_trips| {
+        let calls = route("GET /a", (10, &[(Compute, 1, 30), (Network, 41, 90)]), NONE);
+        of_routes(vec![blocked(calls, 41, &database, round_trips)])
+    };
+    assert_eq!(
+        found(9),
+        [
+            "GET /a: a request takes 120 ms where others take 2.00 ms, 75 % of that waiting for 10.0.0.7:5432 at app.py:41 in f."
+        ]
+    );
+    assert_eq!(
+        found(212),
+        [
+            "GET /a: 212 round trips to 10.0.0.7:5432 in each request, all from app.py:41 in f, take 90.0 ms (75 % of its time)."
+        ]
+    );
+}
+
+#[test]
+fn a_short_wait_for_the_gil_is_a_finding_only_if_the_holder_runs_in_the_background() {
+    let found = |is_background| {
+        let path = vec![Place { function: "index".into(), file: "/srv/search.py".into(), line: 53 }];
+        let holder = Blocker::Holder(Holder {
+            thread: Some("indexer".to_owned()),
+            path,
+            is_background,
+            ..Holder::default()
+        });
+        of_routes(vec![blocked(route("GET /a", (50, &[(Compute, 1, 2), (Gil, 4, 30)]), NONE), 4, &holder, 0)])
+    };
+    assert!(
+        found(true)[0]
+            .ends_with("GIL at app.py:4 in f, which the thread indexer held at search.py:53 in index.")
+    );
+    assert_eq!(found(false), [""; 0]);
 }

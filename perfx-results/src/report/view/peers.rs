@@ -19,7 +19,7 @@ pub fn card(peers: &[PeerUse], calls: u64) -> Card {
         (used.round_trips > 0).then_some(figure)
     };
     let table = Table::top(peers, ROWS)
-        .column(Column::name("peer"), |used| Cell::code(&used.peer))
+        .column(Column::name("peer or file"), |used| Cell::code(&used.peer))
         .sparse_column(Column::name("line"), |used| {
             used.place.as_ref().map(|place| Cell::code(place.to_string()))
         })
@@ -27,5 +27,5 @@ pub fn card(peers: &[PeerUse], calls: u64) -> Card {
         .sparse_column(Column::figure("waiting"), |used| {
             (used.time_ns > 0).then(|| duration(used.time_ns as f64 / calls))
         });
-    Card::new("Peers and files").note("the mean of a call").with(table)
+    Card::new("Peers and files, in a mean call").with(table)
 }

@@ -28,8 +28,6 @@ pub struct CallTelemetry {
     pub round_trips: u64,
     /// Whether another task or thread has made round trips for the call, which cannot be counted exactly.
     pub lacks_round_trips: bool,
-    /// If a step itself receives a reply that was asked for before the step, this has the time of that and the peer.
-    pub awaited_reply: Option<(u64, BlockerId)>,
     /// The first view that was found on a stack.
     pub view: Option<ViewId>,
     pub evidence: WaitEvidence,
@@ -85,7 +83,7 @@ impl CallTelemetry {
         self.times.merge(&other.times, TimeByLine::MAX_ENTRIES_PER_CALL);
         self.log.merge(&other.log);
         self.round_trips += other.round_trips;
-        self.awaited_reply = self.awaited_reply.or(other.awaited_reply);
+
         self.view = self.view.or(other.view);
         self.evidence.merge(&other.evidence);
         self.add_resources(&other.resources);

@@ -3,11 +3,12 @@
 mod call_telemetry;
 mod correlator;
 mod event_loops;
+mod exchanges;
 mod gil_holders;
 mod gpu_activity;
 mod greenlet_detector;
 mod mark_log;
-mod socket_log;
+
 mod suspended_call;
 mod time_by_line;
 mod uneventful_calls;
@@ -15,10 +16,10 @@ mod worker_waits;
 
 pub use self::call_telemetry::{CallDetails, CallTelemetry, WaitEvidence};
 pub use self::correlator::{Correlator, Interval, StepInterval, WaitInterval};
+pub use self::exchanges::Exchange;
 pub use self::gpu_activity::GpuActivity;
 pub use self::greenlet_detector::GreenletDetector;
 pub use self::mark_log::LoggedWait;
-pub use self::socket_log::Reply;
 pub use self::suspended_call::CallKey;
 pub use self::time_by_line::TimeByLine;
 pub use self::uneventful_calls::{UneventfulCalls, is_uneventful};

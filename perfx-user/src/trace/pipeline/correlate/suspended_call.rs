@@ -4,21 +4,18 @@
 //! loop. Nothing reports the moment between them. It cannot lie before the loop last slept, or before perfx last saw
 //! that the thing was not ready, so the time since then counts as waiting for the loop. Only a timer's moment is known exactly.
 
-use std::collections::VecDeque;
-use std::ops::RangeInclusive;
-
 use perfx_common::calls::CallEvent;
 use perfx_common::telemetry::Cause;
 
 use super::call_telemetry::{CallDetails, CallTelemetry};
+use super::exchanges::{ExchangeKey, Exchanges};
 use super::mark_log::LoggedWait;
-use super::socket_log::SocketLog;
 use crate::trace::backend::CallInProgress;
 use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::pipeline::symbolize::{BlockerId, SiteId, Symbolizer};
 
-/// A reply is tied to a call if its send was in one of this many latest steps.
-const REMEMBERED_STEPS: usize = 8;
+/// A call can have this many requests unanswered at once, and still have its round trips counted.
+const MAX_UNANSWERED: usize = 64;
 
 /// Identifies one call in a trace.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -56,10 +53,10 @@ pub struct SuspendedCall {
     pub timer_ns: Option<u64>,
     /// The value of `Correlator::records` when this entry was last used, for eviction.
     pub last_used: u64,
-    latest_steps: VecDeque<RangeInclusive<u64>>,
-    thread: u32,
-    /// The time of the last send whose reply the call has awaited. A long reply takes more steps than are remembered.
-    last_sent_ns: u64,
+    /// The requests that the call has sent in its steps, and whose replies it has yet to count.
+    unanswered: Vec<ExchangeKey>,
+    /// The exchange whose reply it has counted last. A long reply can take several awaits.
+    answered: Option<ExchangeKey>,
 }
 
 /// One step of a call.
@@ -82,14 +79,19 @@ struct AwaitedReply {
 
 impl SuspendedCall {
     /// Adds a step, and the time for which the call was awaiting before it.
-    pub fn add_step(&mut self, key: CallKey, step: &Step, sockets: &mut SocketLog, symbolizer: &Symbolizer) {
+    pub fn add_step(
+        &mut self,
+        key: CallKey,
+        step: &Step,
+        exchanges: &mut Exchanges,
+        symbolizer: &Symbolizer,
+    ) {
+        let reply = self.count_replies(key, step, exchanges);
         if let Some((suspended_ns, site)) = self.awaiting.take() {
             let is_timer = self.timer_ns.is_some();
             let ready_ns = self.take_ready_ns(suspended_ns, step);
             // A reply that came early in the wait is not what the call was waiting for.
-            let reply = self
-                .count_replies(key, suspended_ns, step, sockets)
-                .filter(|reply| !is_timer && reply.at_ns >= suspended_ns.midpoint(ready_ns));
+            let reply = reply.filter(|reply| !is_timer && reply.at_ns >= suspended_ns.midpoint(ready_ns));
             let peer = reply.as_ref().map(|reply| reply.peer).unwrap_or_default();
             // An entry point's own `await` is in its framework, so the line of the send says more.
             let is_own = |site| symbolizer.site(site).is_some_and(|site| site.is_own);
@@ -108,19 +110,9 @@ impl SuspendedCall {
                 }
             }
         }
-        if self.latest_steps.len() == REMEMBERED_STEPS {
-            self.latest_steps.pop_front();
-        }
-        self.thread = step.thread;
-        self.latest_steps.push_back(step.start_ns..=step.end_ns);
         let details = &mut self.details;
         details.telemetry.merge(step.telemetry);
         details.longest_step_ns = details.longest_step_ns.max(step.end_ns.saturating_sub(step.start_ns));
-    }
-
-    /// Returns whether this moment of this thread lies in one of the call's latest steps.
-    pub fn was_running(&self, thread: u32, at_ns: u64) -> bool {
-        thread == self.thread && self.latest_steps.iter().any(|step| step.contains(&at_ns))
     }
 
     /// Returns the earliest time at which what the call awaited can have been ready.
@@ -134,35 +126,49 @@ impl SuspendedCall {
         }
     }
 
-    /// Counts the round trips that the event loop has ended for the call before this step.
+    /// Counts the round trips that the event loop has ended for the call before this step, and takes over the requests
+    /// that were sent in the step.
     fn count_replies(
         &mut self,
         key: CallKey,
-        suspended_ns: u64,
         step: &Step,
-        sockets: &mut SocketLog,
+        exchanges: &mut Exchanges,
     ) -> Option<AwaitedReply> {
-        self.details.telemetry.lacks_round_trips |= sockets.has_forgotten(suspended_ns);
+        let telemetry = &mut self.details.telemetry;
+        telemetry.lacks_round_trips |= exchanges.forgotten_until_ns >= step.start_ns;
+        self.unanswered.retain(|&sent| {
+            let Some(exchange) = exchanges.get_mut(sent) else {
+                telemetry.lacks_round_trips |= exchanges.forgotten_until_ns >= sent.sent_ns;
+                return false;
+            };
+            let Some(reply) = exchange.reply.filter(|reply| reply.first_ns <= step.end_ns) else {
+                return true;
+            };
+            // Some drivers only have the loop wait until the socket is readable. They receive in the step, whose own
+            // mark counts that.
+            if reply.first_ns < step.start_ns {
+                telemetry.add_round_trip(exchange.site, reply.peer);
+            }
+            self.answered = Some(sent);
+            false
+        });
+        let latest = self.answered.and_then(|sent| exchanges.get_mut(sent)).and_then(|exchange| {
+            let reply = exchange.reply?;
+            Some(AwaitedReply { at_ns: reply.last_ns, peer: reply.peer, site: exchange.site })
+        });
 
-        let mut last = None;
-        for reply in sockets.replies(key.process, suspended_ns..=step.start_ns) {
-            let sent_ns = reply.request.sent_ns;
-            if self.was_running(reply.thread, sent_ns) || sent_ns == self.last_sent_ns {
-                self.last_sent_ns = sent_ns;
-                reply.counted_by_ns = key.start_ns;
-                if reply.ends_round_trip {
-                    self.details.telemetry.add_round_trip(reply.request.site, reply.peer);
-                }
-                last = Some(AwaitedReply { at_ns: reply.at_ns, peer: reply.peer, site: reply.request.site });
+        let sent = exchanges.sent(key.process, step.start_ns..=step.end_ns);
+        for exchange in sent.filter(|exchange| exchange.thread == step.thread) {
+            exchange.owner_ns = key.start_ns;
+            if exchange.reply.is_some_and(|reply| reply.first_ns <= step.end_ns) {
+                self.answered = Some(exchange.key);
+            } else if self.unanswered.len() < MAX_UNANSWERED {
+                self.unanswered.push(exchange.key);
+            } else {
+                telemetry.lacks_round_trips = true;
             }
         }
-        // Some drivers only have the loop wait until the socket is readable, and receive in their next step.
-        match step.telemetry.awaited_reply {
-            Some((asked_ns, peer)) if self.was_running(step.thread, asked_ns) => {
-                Some(AwaitedReply { at_ns: step.start_ns, peer, site: SiteId::default() })
-            }
-            _ => last,
-        }
+        latest
     }
 }
 
@@ -175,21 +181,21 @@ mod tests {
     use crate::trace::registry::Registry;
 
     /// Returns the telemetry of a call that ran from 90, was suspended from 100 to 200, and ran until 210.
-    fn resumed(loop_woke_ns: Option<u64>, unready_ns: [u64; 2], sockets: &mut SocketLog) -> CallTelemetry {
+    fn resumed(loop_woke_ns: Option<u64>, unready_ns: [u64; 2], exchanges: &mut Exchanges) -> CallTelemetry {
         let key = CallKey { process: ProcessKey(0), function: FunctionId(0), start_ns: 90 };
         let symbolizer = Symbolizer::new(Registry::default());
         let telemetry = &CallTelemetry::default();
         let step = |start_ns| Step { thread: 0, start_ns, end_ns: start_ns + 10, telemetry, loop_woke_ns };
         let mut call = SuspendedCall { unready_ns, ..SuspendedCall::default() };
-        call.add_step(key, &step(90), sockets, &symbolizer);
+        call.add_step(key, &step(90), exchanges, &symbolizer);
         call.awaiting = Some((100, SiteId::default()));
-        call.add_step(key, &step(200), sockets, &symbolizer);
+        call.add_step(key, &step(200), exchanges, &symbolizer);
         call.details.telemetry
     }
 
     /// Returns the awaited time and the wait for the loop.
     fn split(loop_woke_ns: Option<u64>, unready_ns: [u64; 2]) -> [u64; 2] {
-        let telemetry = resumed(loop_woke_ns, unready_ns, &mut SocketLog::default());
+        let telemetry = resumed(loop_woke_ns, unready_ns, &mut Exchanges::default());
         [Cause::Suspended, Cause::EventLoop].map(|cause| telemetry.times.time_ns(&[cause]))
     }
 
@@ -203,9 +209,11 @@ mod tests {
 
     #[test]
     fn a_call_counts_only_the_replies_to_what_it_has_sent_itself() {
-        let mut sockets = SocketLog::default();
+        let mut exchanges = Exchanges::default();
         for (subject, thread, asked_ns) in [(1, 0, 95), (2, 0, 85), (3, 0, 120), (4, 7, 95)] {
-            let header = MarkHeader { thread, at_ns: 190, ..MarkHeader::default() };
+            let sent = MarkHeader { thread, at_ns: asked_ns, ..MarkHeader::default() };
+            exchanges.add_request(subject, &sent, SiteId::default());
+            let header = MarkHeader { at_ns: 190, ..sent };
             let reply = PeerHeader {
                 header,
                 subject,
@@ -213,8 +221,8 @@ mod tests {
                 flags: flag::ENDS_ROUND_TRIP,
                 ..PeerHeader::default()
             };
-            sockets.add_reply(&reply, BlockerId::default());
+            exchanges.add_reply(&reply, BlockerId::default());
         }
-        assert_eq!(resumed(None, [0; 2], &mut sockets).round_trips, 1);
+        assert_eq!(resumed(None, [0; 2], &mut exchanges).round_trips, 1);
     }
 }

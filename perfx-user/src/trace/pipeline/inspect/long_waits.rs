@@ -6,11 +6,12 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use perfx_common::telemetry::Cause;
 use perfx_results::model::blocker::Blocker;
 
+use super::exchanges::is_sent_by;
 use super::samples::Sample;
 use crate::cpython::live::{Position, Snapshot};
 use crate::process::{Pid, tcp_peer};
 use crate::trace::backend::CallInProgress;
-use crate::trace::pipeline::correlate::{CallKey, Correlator};
+use crate::trace::pipeline::correlate::Correlator;
 use crate::trace::pipeline::symbolize::peer_names;
 
 /// Finds the peer or the file that `sample`, which is the call's latest, waits for.
@@ -20,7 +21,7 @@ pub fn blocker(
     sample: &Sample,
     position: &Position,
     snapshot: &Snapshot,
-    correlator: &Correlator,
+    correlator: &mut Correlator,
 ) -> Option<Blocker> {
     let socket = match sample.cause {
         Cause::Network | Cause::Disk => {
@@ -32,7 +33,10 @@ pub fn blocker(
             fs::metadata(link).ok().filter(|file| file.file_type().is_socket())?.ino()
         }
         Cause::Suspended if sample.may_await_socket => {
-            correlator.unanswered_socket(CallKey::of_open(call), sample.from_ns, sample.root)?
+            let sent = correlator.exchanges.sent(call.process, sample.from_ns..=sample.at_ns);
+            let unanswered =
+                sent.filter(|exchange| exchange.reply.is_none() && is_sent_by(exchange, call, sample.root));
+            unanswered.last()?.key.socket
         }
         _ => return None,
     };

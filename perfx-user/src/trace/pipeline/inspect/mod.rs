@@ -4,21 +4,24 @@
 //! for a while, and polls each event loop for stalls. It never stops or writes to a process, and each of its jobs has
 //! a fixed share of perfx's time.
 
+mod exchanges;
 mod long_waits;
 mod loop_stalls;
 mod open_calls;
 mod processes;
-mod replies;
+
 mod samples;
 
 use perfx_common::calls::{CallEvent, flag};
+
+use perfx_common::telemetry::Cause;
 
 use self::loop_stalls::LoopStalls;
 use self::open_calls::OpenCalls;
 pub use self::open_calls::{FinalCall, SampledCall};
 use self::processes::InspectedProcesses;
 pub use self::samples::Samples;
-use super::correlate::{CallDetails, Correlator};
+use super::correlate::{CallDetails, Correlator, Exchange};
 use super::registry_cache::RegistryCache;
 use crate::sys::clock::{monotonic_ns, thread_cpu_ns};
 use crate::trace::backend::CallInProgress;
@@ -91,22 +94,24 @@ impl Inspector {
         correlator: &mut Correlator,
     ) -> Option<SampledCall> {
         let mut sampled = self.open_calls.take(call);
-        if !call.has(flag::AWAITED | flag::WALL_TIME_ONLY) {
+        let is_suspendable = call.has(flag::AWAITED | flag::WALL_TIME_ONLY);
+        let has_workers = |details: &CallDetails| details.telemetry.times.time_ns(&[Cause::Workers]) > 0;
+        if !is_suspendable && !details.as_deref().is_some_and(has_workers) {
             return sampled;
         }
         let end_ns = call.start_ns + call.wall_ns;
-        let mut replies =
-            correlator.sockets.replies(ProcessKey(call.process), call.start_ns..=end_ns).map(|reply| &*reply);
-        let lacks_round_trips = match sampled.as_mut().filter(|sampled| sampled.samples.last().is_some()) {
-            Some(sampled) => {
-                replies::add(&mut sampled.samples, &sampled.call, end_ns, &replies.collect::<Vec<_>>())
-            }
-            None => {
-                replies.any(|reply| reply.request.frames.is_some() && reply.request.sent_ns >= call.start_ns)
-            }
-        };
+        let sent = correlator.exchanges.sent(ProcessKey(call.process), call.start_ns..=end_ns);
+        let sent: Vec<&Exchange> = sent.map(|exchange| &*exchange).collect();
         if let Some(details) = details {
-            details.telemetry.lacks_round_trips |= lacks_round_trips;
+            let is_uncounted = |exchange: &&Exchange| {
+                exchange.owner_ns == 0
+                    && exchange.reply.is_some()
+                    && (is_suspendable || exchange.thread != call.thread)
+            };
+            details.telemetry.lacks_round_trips |= sent.iter().any(is_uncounted);
+        }
+        if let Some(sampled) = sampled.as_mut().filter(|_| is_suspendable) {
+            exchanges::add(&mut sampled.samples, &sampled.call, end_ns, &sent);
         }
         sampled
     }

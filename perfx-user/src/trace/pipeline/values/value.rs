@@ -127,7 +127,7 @@ fn explain(reason: u8, step: u8, class: &str, expression: &ValueExpression) -> S
         }
         (reason::TOO_LARGE, _) => format!("the {class} does not fit in 64 bits"),
         (reason::UNBOUND, _) => "the call returned nothing".to_owned(),
-        (reason::LOCKED, _) => "another thread was changing it".to_owned(),
+        (reason::LOCKED, _) => "a thread was changing it".to_owned(),
         _ => format!("the {class} is not in a form that perfx can read"),
     }
 }

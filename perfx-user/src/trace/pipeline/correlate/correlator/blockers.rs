@@ -7,9 +7,8 @@ use perfx_results::model::blocker::{Blocker, SQLITE};
 
 use super::Correlator;
 use crate::trace::ids::ProcessKey;
+use crate::trace::pipeline::correlate::exchanges::ExchangeKey;
 use crate::trace::pipeline::correlate::gil_holders::HolderSample;
-use crate::trace::pipeline::correlate::socket_log::Request;
-use crate::trace::pipeline::correlate::suspended_call::CallKey;
 use crate::trace::pipeline::records::{parse_peer, parse_stack, parse_text};
 use crate::trace::pipeline::symbolize::{BlockerId, Interpreter};
 
@@ -32,7 +31,7 @@ impl Correlator {
         let process = ProcessKey(head.process);
         let stack = self.symbolizer.resolve_without_id(Interpreter::of(&head), frames);
         match head.record {
-            record::SEND => self.sockets.add_site(sent.subject, &head, stack.site),
+            record::SEND => self.exchanges.add_request(sent.subject, &head, stack.site),
             record::QUERY => {
                 let sqlite = self.symbolizer.blockers.named(Blocker::Peer(SQLITE.to_owned()));
                 let telemetry = self.count_mark(&head);
@@ -62,7 +61,8 @@ impl Correlator {
     pub(super) fn add_send_frames(&mut self, bytes: &[u8]) -> Option<()> {
         let (sent, addresses) = parse_text(bytes)?;
         let frames = addresses.as_chunks().0.iter().map(|&address| u32::from_ne_bytes(address));
-        self.sockets.add_frames(sent.detail, sent.header.at_ns, frames.collect());
+        self.exchanges.get_mut(ExchangeKey { sent_ns: sent.header.at_ns, socket: sent.detail })?.frames =
+            frames.collect();
         Some(())
     }
 
@@ -71,15 +71,17 @@ impl Correlator {
         let head = sent.header;
         let blocker = self.symbolizer.blockers.of_record(&sent, name);
         match head.record {
-            record::OUTSIDE_REPLY => self.sockets.add_reply(&sent, blocker),
+            record::OUTSIDE_REPLY => _ = self.exchanges.add_reply(&sent, blocker),
             record::REPLY => {
-                let site = self.sockets.take_request(&sent).site;
+                let exchange =
+                    self.exchanges.add_reply(&sent, blocker).map(|exchange| (exchange.key, exchange.site));
                 let telemetry = self.count_mark(&head);
                 if sent.flags & flag::ENDS_ROUND_TRIP != 0 {
-                    telemetry.add_round_trip(site, blocker);
+                    telemetry.add_round_trip(exchange.map(|(_, site)| site).unwrap_or_default(), blocker);
                 }
-                if sent.asked_ns < head.since_ns {
-                    telemetry.awaited_reply.get_or_insert((sent.asked_ns, blocker));
+                // The call may be running an event loop, whose coroutines have yet to count the exchange too.
+                if let Some((key, _)) = exchange.filter(|_| self.suspended_calls.is_empty()) {
+                    self.exchanges.remove(key);
                 }
             }
             _ => {
@@ -90,21 +92,6 @@ impl Correlator {
             }
         }
         Some(())
-    }
-
-    /// Returns the socket on which a suspended call has last sent since `since_ns`, and had no reply. `root` is the
-    /// outermost frame of the task that does the call's work.
-    pub fn unanswered_socket(&self, key: CallKey, since_ns: u64, root: u64) -> Option<u64> {
-        let is_own = |request: &Request| match (&request.frames, request.sender) {
-            (_, None) => false,
-            (_, Some((process, _))) if process != key.process || request.sent_ns < since_ns => false,
-            (Some(frames), _) => frames.contains(&(root as u32)),
-            (None, Some((_, thread))) => {
-                self.suspended_calls.get(&key).is_some_and(|call| call.was_running(thread, request.sent_ns))
-            }
-        };
-        let own = self.sockets.unanswered().filter(|(_, request)| is_own(request));
-        own.max_by_key(|(_, request)| request.sent_ns).map(|(socket, _)| socket)
     }
 
     /// Returns what a wait with this cause was for.

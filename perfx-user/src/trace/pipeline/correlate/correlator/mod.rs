@@ -18,8 +18,8 @@ use perfx_common::telemetry::marks::{CountersMark, MarkHeader, ResourceMark, Ste
 use self::blockers::Named;
 use super::call_telemetry::{CallDetails, CallTelemetry};
 use super::event_loops::EventLoops;
+use super::exchanges::Exchanges;
 use super::gil_holders::GilHolders;
-use super::socket_log::SocketLog;
 use super::suspended_call::{CallKey, Step, SuspendedCall};
 use super::time_by_line::TimeByLine;
 use crate::sys::clock::monotonic_ns;
@@ -132,7 +132,7 @@ pub struct Correlator {
     call_stacks: FastMap<CallStackKey, PendingMarks>,
     suspended_calls: FastMap<CallKey, Box<SuspendedCall>>,
     loops: EventLoops,
-    pub sockets: SocketLog,
+    pub exchanges: Exchanges,
     gil_holders: GilHolders,
     /// How many records have been handled, not counting those of calls.
     records: u64,
@@ -149,7 +149,7 @@ impl Correlator {
             call_stacks: FastMap::default(),
             suspended_calls: FastMap::default(),
             loops: EventLoops::default(),
-            sockets: SocketLog::default(),
+            exchanges: Exchanges::default(),
             gil_holders: GilHolders::default(),
             records: 0,
             last_eviction_ns: 0,
@@ -206,7 +206,7 @@ impl Correlator {
                 let (sent, frames) = parse_stack(bytes)?;
                 let stack = self.symbolizer.resolve(Interpreter::of(&head), frames);
                 if sent.subject != 0 {
-                    self.sockets.add_site(sent.subject, &head, stack.site);
+                    self.exchanges.add_request(sent.subject, &head, stack.site);
                 }
                 self.pending(&head).wait_stack = stack;
             }
@@ -306,7 +306,7 @@ impl Correlator {
             telemetry: &step,
             loop_woke_ns: self.loops.woke_ns(key.process, head.thread),
         };
-        call.add_step(key, &step, &mut self.sockets, &self.symbolizer);
+        call.add_step(key, &step, &mut self.exchanges, &self.symbolizer);
         call.last_used = self.records;
         if awaiting.code != 0 {
             let site = self.symbolizer.resolve(Interpreter::of(&head), &[awaiting]).site;
@@ -344,7 +344,7 @@ impl Correlator {
                     telemetry: &last_step,
                     loop_woke_ns: self.loops.woke_ns(ProcessKey(call.process), call.thread),
                 };
-                suspended.add_step(CallKey::of(call), &step, &mut self.sockets, &self.symbolizer);
+                suspended.add_step(CallKey::of(call), &step, &mut self.exchanges, &self.symbolizer);
                 suspended.details
             }
             None => CallDetails {
