@@ -19,7 +19,11 @@ pub struct Project {
 impl Project {
     /// Makes a project that holds copies of these workloads.
     pub fn with(files: &[&str]) -> Self {
-        let project = Self { folder: TempDir::new().unwrap(), python: Python::conda(python::TOOLS_MINOR) };
+        Self::for_python(Python::conda(python::TOOLS_MINOR), files)
+    }
+
+    pub fn for_python(python: Python, files: &[&str]) -> Self {
+        let project = Self { folder: TempDir::new().unwrap(), python };
         for file in files {
             fs::copy(workload::folder().join(file), project.path(file)).unwrap();
         }

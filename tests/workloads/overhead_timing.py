@@ -1,6 +1,7 @@
 """The work that `cargo xtask bench` times. Most of these functions return one figure."""
 
 import os
+import socket
 import statistics
 import sys
 import tempfile
@@ -162,9 +163,16 @@ def wall_per_running_time(depth):
 
 
 @contextmanager
-def echo():
+def echo(over_tcp=False):
     """Yields a function that makes one round trip to a child on this CPU: two context switches."""
-    allowed, (there, send), (receive, back) = os.sched_getaffinity(0), os.pipe(), os.pipe()
+    allowed = os.sched_getaffinity(0)
+    if over_tcp:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            send = socket.create_connection(listener.getsockname()).detach()
+            there = listener.accept()[0].detach()
+        receive, back = os.dup(send), os.dup(there)
+    else:
+        (there, send), (receive, back) = os.pipe(), os.pipe()
     os.sched_setaffinity(0, {max(allowed)})
     child = os.fork()
     if not child:
@@ -196,8 +204,8 @@ def switching_ratio():
     return ratio
 
 
-def waits_inside(depth):
-    with echo() as round_trip:
+def waits_inside(depth, over_tcp=False):
+    with echo(over_tcp) as round_trip:
         return (
             at_depth(depth - 5, lambda: median_ns(lambda: service.repeat(round_trip, 50), 40)) / 50
         )

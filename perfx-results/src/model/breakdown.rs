@@ -10,6 +10,9 @@ use schemars::JsonSchema;
 use super::blocker::Blocker;
 pub use super::place::Place;
 
+/// The name that a line of a template has in place of a function's.
+pub const TEMPLATE_FUNCTION: &str = "<template>";
+
 /// A stack, reduced to the lines that a report shows for it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Site {
@@ -22,7 +25,7 @@ pub struct Site {
     /// The user's lines that lead to `place`, the outermost first. If `place` is not the user's, these are the
     /// packages' functions that lead to it.
     pub callers: Arc<[Place]>,
-    /// Whether `place` is rendering a template whose line is not known.
+    /// Whether the stack is rendering a template whose line is not known, and would be a better `place`.
     pub is_in_template: bool,
     /// Whether `place` is in a library's function that fetches the next part of one large result.
     pub is_paging: bool,

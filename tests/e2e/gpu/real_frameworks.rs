@@ -84,7 +84,7 @@ fn a_forward_that_torch_compile_has_replaced_is_no_silent_zero() {
 #[test]
 #[ignore = "run `cargo xtask test --heavy`"]
 fn a_benchmark_waits_for_jax() {
-    let project = Project { python: Python::with_frameworks(), ..Project::with(&["ml_frameworks.py"]) };
+    let project = Project::for_python(Python::with_frameworks(), &["ml_frameworks.py"]);
     project.write(
         "waited.py",
         "import ml_frameworks\ndef waits(x): return ml_frameworks.queued(x).block_until_ready()",
@@ -138,7 +138,7 @@ fn a_real_gpu_agrees_with_pytorchs_own_counts() {
     assert!(memory.is_none_or(|bytes| bytes >= number(&truth["reserved_bytes"])), "{}", result["devices"]);
     assert!(tracer::run("devices").stdout.contains(truth["name"].as_str().unwrap()));
 
-    let project = Project { python, ..Project::with(&["real_gpu.py"]) };
+    let project = Project::for_python(python, &["real_gpu.py"]);
     let mut command = project
         .command("benchmark real_gpu:multiplies --iterations 4 --processes 2 --timing-only --format json");
     let timed =

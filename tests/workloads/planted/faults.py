@@ -68,6 +68,7 @@ async def await_card(number):
 
 async def await_supplier(number):
     reader, writer = await asyncio.open_connection(*supplier_address())
+    writer.write(b"?")
     await reader.read(1)  # planted: awaited hung_call
     writer.close()
 

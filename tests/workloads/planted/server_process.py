@@ -1,5 +1,6 @@
 """Runs a server or a worker, and plays the supplier for which a hung call waits."""
 
+import contextlib
 import glob
 import os
 import socket
@@ -66,5 +67,8 @@ class ServerProcess:
         """Returns whether a call was hung."""
         connection, self.hung_connection = self.hung_connection, None
         if connection:
+            # Closing with a request unread would reset the connection.
+            with contextlib.suppress(OSError):
+                connection.recv(1, socket.MSG_DONTWAIT)
             connection.close()
         return connection is not None

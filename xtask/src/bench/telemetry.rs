@@ -73,6 +73,12 @@ pub fn per_call() {
             "overhead_timing.empty_call_ns(2000)",
         ),
         ("a wait 30 frames inside a call", "waits_inside", "", "overhead_timing.waits_inside(30)"),
+        (
+            "a round trip over TCP, 30 frames inside a call",
+            "waits_inside",
+            "",
+            "overhead_timing.waits_inside(30, True)",
+        ),
     ];
     for (what, function, options, work) in others {
         let AddedTime { cost, control, .. } = added(

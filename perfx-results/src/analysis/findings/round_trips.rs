@@ -6,7 +6,7 @@ use super::candidate::{Candidate, REPEATED_ROUND_TRIPS, Stake};
 use super::culprit::{Culprit, is_contention};
 use super::evidence::{Calls, MIN_TAIL_CALLS};
 use crate::model::blocker::{Blocker, SQLITE};
-use crate::model::breakdown::{Breakdown, Cause, Entry, Site};
+use crate::model::breakdown::{Breakdown, Cause, Entry, Site, TEMPLATE_FUNCTION};
 use crate::model::entries::{function_of, heaviest, total_ns};
 use crate::model::origin::path_in_packages;
 use crate::text::{duration, percent, with_commas};
@@ -81,6 +81,7 @@ fn candidate(calls: &Calls, found: &Loop, time: &Breakdown, noun: &str) -> Optio
     };
     let is_at_line = |entry: &&Entry| {
         awaits_reply(entry)
+            || site.is_in_template && is_query_in_template(entry)
             || entry.site.is_some_and(|other| {
                 other.place == site.place || site.is_in_template && other.callers.contains(&site.place)
             })
@@ -94,7 +95,7 @@ fn candidate(calls: &Calls, found: &Loop, time: &Breakdown, noun: &str) -> Optio
     }
 
     // Only a sample shows a template's line, so the line is the one at which samples found the queries.
-    at_line.retain(|entry| site.is_in_template && is_query_in_template(entry, site));
+    at_line.retain(|entry| site.is_in_template && is_query_in_template(entry));
     let in_template = heaviest(&at_line, |entry| Some(&entry.site?.place)).and_then(|group| group[0].site);
     let cause = if peer == SQLITE { Cause::Compute } else { Cause::Network };
     let mut culprit = Culprit::at(cause, in_template.unwrap_or(site), loop_ns);
@@ -106,8 +107,8 @@ fn candidate(calls: &Calls, found: &Loop, time: &Breakdown, noun: &str) -> Optio
     let what = if peer == SQLITE { "queries" } else { "round trips" };
     let summary = format!(
         "{}{how_many} {what} to {peer} in {} {noun}, {}{}, take {} ({} of its time)",
-        if is_even { "" } else { "about " },
-        if time.calls == 1 { "one" } else { "each" },
+        if is_even { "" } else { "on average " },
+        if is_even && time.calls > 1 { "each" } else { "one" },
         // The count is that of the whole template.
         if in_template.is_some() { "mostly" } else { "all" },
         culprit.location("from"),
@@ -122,10 +123,9 @@ fn candidate(calls: &Calls, found: &Loop, time: &Breakdown, noun: &str) -> Optio
     Some(candidate)
 }
 
-/// Returns whether an entry is time in queries, at a line of the template that `renderer` renders.
-fn is_query_in_template(entry: &Entry, renderer: &Site) -> bool {
-    let Some(site) = entry.site.filter(|site| function_of(&site.place) != function_of(&renderer.place))
-    else {
+/// Returns whether an entry is time in queries, at a line of a template.
+fn is_query_in_template(entry: &Entry) -> bool {
+    let Some(site) = entry.site.filter(|site| &*site.place.function == TEMPLATE_FUNCTION) else {
         return false;
     };
     let library = site.inside.as_ref().and_then(|inside| path_in_packages(&inside.file));

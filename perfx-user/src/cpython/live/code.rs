@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use perfx_common::python::ReadMemory as _;
-use perfx_results::model::breakdown::Place;
+use perfx_results::model::breakdown::{Place, TEMPLATE_FUNCTION};
 
 use crate::cpython::expression::{Expression, Step};
 use crate::cpython::frameworks::{self, Handoff};
 use crate::cpython::objects::{Heap, Object, SourceMap};
 
-/// The name that a line of a template has in place of a function's.
-pub const TEMPLATE_FUNCTION: &str = "<template>";
 const MAX_LINE_MAP_CHARACTERS: u64 = 1 << 20;
 /// Python 3.12 and 3.13 push frames with these file names for their own use.
 const INTERPRETER_FILES: [&str; 2] = ["<shim>", "__init__"];

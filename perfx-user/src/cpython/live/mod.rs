@@ -26,7 +26,6 @@ mod tasks;
 mod tests;
 
 pub use self::cache::LiveCache;
-pub use self::code::TEMPLATE_FUNCTION;
 pub use self::frame::{LiveFrame, LiveThread};
 pub use self::locate::Position;
 pub use self::snapshot::Snapshot;

@@ -1,8 +1,8 @@
 //! The readings of one call's stack, and how they add to what the kernel has reported about the call.
 
 use perfx_common::telemetry::Cause;
+use perfx_results::model::breakdown::TEMPLATE_FUNCTION;
 
-use crate::cpython::live::TEMPLATE_FUNCTION;
 use crate::trace::pipeline::correlate::{LoggedWait, TimeByLine};
 use crate::trace::pipeline::symbolize::{BlockerId, ResolvedStack, SiteId, Symbolizer, ViewId};
 

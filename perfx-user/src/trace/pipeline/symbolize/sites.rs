@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use perfx_results::model::breakdown::{Place, Site};
+use perfx_results::model::breakdown::{Place, Site, TEMPLATE_FUNCTION};
 use perfx_results::model::origin::{library_module, package_of};
 
 use super::code_cache::{CodeInfo, Origin};
 use super::wait_functions::{self, Awaited};
 use crate::cpython::frameworks::{self, Dispatch};
-use crate::cpython::live::TEMPLATE_FUNCTION;
 
 const MAX_CALLERS: usize = 12;
 
@@ -44,12 +43,14 @@ pub fn choose_site(frames: &[Frame]) -> Option<Site> {
         }
     }
     callers.truncate(MAX_CALLERS);
+    // The user's template is a better place than a package's code that it calls.
+    let template_depth = if chosen.origin == Origin::Application { depth + 1 } else { frames.len() };
     Some(Site {
         place: chosen.place.clone(),
         inside: (*innermost != chosen.place).then(|| innermost.clone()),
         is_own,
         callers: callers.into(),
-        is_in_template: frames[..=depth]
+        is_in_template: frames[..template_depth]
             .iter()
             .any(|frame| frame.code.is_template && &*frame.place.function != TEMPLATE_FUNCTION),
         is_paging: frames[..depth].iter().any(|frame| frameworks::is_paging(&frame.place)),
