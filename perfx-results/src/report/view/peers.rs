@@ -1,6 +1,6 @@
 //! The table of the peers and the files that some calls used.
 
-use super::elements::{Card, Cell, Column, Limit, Table};
+use super::elements::{Card, Cell, Column, Limit, Table, Text};
 use crate::model::blocker::PeerUse;
 use crate::text::{duration, with_commas};
 
@@ -20,11 +20,11 @@ pub fn card(peers: &[PeerUse], calls: u64) -> Card {
     };
     let table = Table::top(peers, ROWS)
         .column(Column::name("peer or file"), |used| Cell::code(&used.peer))
-        .sparse_column(Column::name("line"), |used| {
+        .sparse_column(Column::name(Text::detail("line")).after(" at "), |used| {
             used.place.as_ref().map(|place| Cell::code(place.to_string()))
         })
-        .sparse_column(Column::figure("round trips"), |used| round_trips(used))
-        .sparse_column(Column::figure("waiting"), |used| {
+        .sparse_column(Column::figure("round trips").width(11), |used| round_trips(used))
+        .sparse_column(Column::figure("waiting").width(7), |used| {
             (used.time_ns > 0).then(|| duration(used.time_ns as f64 / calls))
         });
     Card::new("Peers and files, in a mean call").with(table)
