@@ -12,17 +12,6 @@ use crate::trace::pipeline::correlate::gil_holders::HolderSample;
 use crate::trace::pipeline::records::{parse_peer, parse_stack, parse_text};
 use crate::trace::pipeline::symbolize::{BlockerId, Interpreter};
 
-/// What the kernel programs have named for a thread's pending wait.
-#[derive(Default)]
-pub struct Named {
-    /// The time of the latest of those records.
-    at_ns: u64,
-    /// The socket's peer, or the file.
-    descriptor: BlockerId,
-    process: BlockerId,
-    thread: BlockerId,
-}
-
 impl Correlator {
     /// Handles a record that holds a stack which has no time of its own.
     pub(super) fn add_other_stack(&mut self, bytes: &[u8]) -> Option<()> {

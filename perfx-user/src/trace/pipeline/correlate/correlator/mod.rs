@@ -15,7 +15,6 @@ use perfx_common::hook::FIRST_CALLEE;
 use perfx_common::telemetry::Cause;
 use perfx_common::telemetry::marks::{CountersMark, MarkHeader, ResourceMark, StepMark, record};
 
-use self::blockers::Named;
 use super::call_telemetry::{CallDetails, CallTelemetry};
 use super::event_loops::EventLoops;
 use super::exchanges::Exchanges;
@@ -27,7 +26,7 @@ use crate::trace::backend::bpf::telemetry::sampler::PERIOD_NS;
 use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::pipeline::fast_map::FastMap;
 use crate::trace::pipeline::records::{parse, parse_stack};
-use crate::trace::pipeline::symbolize::{Interpreter, ResolvedStack, SiteId, Symbolizer};
+use crate::trace::pipeline::symbolize::{BlockerId, Interpreter, ResolvedStack, SiteId, Symbolizer};
 
 /// The bound on the correlator's memory, in units of about 40 bytes. A bound is needed because abandoned
 /// calls leave their marks behind.
@@ -94,6 +93,17 @@ impl CallStackKey {
 struct Segment {
     start_ns: u64,
     telemetry: CallTelemetry,
+}
+
+/// What the kernel programs have named for a thread's pending wait.
+#[derive(Default)]
+struct Named {
+    /// The time of the latest of those records.
+    at_ns: u64,
+    /// The socket's peer, or the file.
+    descriptor: BlockerId,
+    process: BlockerId,
+    thread: BlockerId,
 }
 
 /// The marks of one call stack that belong to steps which have not ended yet.
