@@ -41,6 +41,10 @@ const PARALLEL: &[&str] = &[
     "selectors::decorated_functions::",
     "selectors::kinds_of_function::",
     "targets::",
+    "values::exceptions::",
+    "values::objects::",
+    "values::refusals::",
+    "values::secrets::",
 ];
 
 /// Filters for the core tests, which a quick run uses on one interpreter.

@@ -116,7 +116,11 @@ fn the_console_gives_the_verdict_and_slower_than_picks_the_slow_calls() {
     let arguments = format!("trace --pid {} --func planted_causes.handle --slower-than 25ms", workload.pid);
     let mut tracer = Tracer::armed(&mut perfx(&arguments));
     workload.ask("planted_causes.run('lock', 12, 3)");
-    assert!(tracer.wait_for("slow: ").ends_with(&format!("of lock wait at planted_causes.py:{line}")));
+    let slow = tracer.wait_for("slow: ");
+    assert!(
+        slow.contains(&format!("of lock wait at planted_causes.py:{line} (held at planted_causes.py:")),
+        "{slow}"
+    );
     let report = tracer.stop().stdout.split_whitespace().collect::<Vec<_>>().join(" ");
     for text in [
         "Bottleneck: lock - lock wait took",

@@ -186,7 +186,6 @@ pub fn assert_names_the_fault(result: &Value, fault: Fault, view: View) {
         items(&finding["path"]).iter().any(|place| is_function(&place["function"], view.function()));
     assert!(has_view, "the path lacks the view");
     if fault == Fault::HungCall {
-        assert!(contains_text(&finding["peer"], "127.0.0.1:"), "the finding does not name the peer");
         let open_calls =
             items(&result["functions"]).iter().flat_map(|function| items(&function["open_calls"]));
         let mut places = open_calls.filter_map(|call| call["stack"].as_array()).flatten();

@@ -16,7 +16,7 @@ use super::cases::{Case, HOOK, run_cases, web_pythons};
 use super::faults::{
     Fault, UNTIL_HUNG, View, assert_names_the_fault, first_finding, is_function, print_outline,
 };
-use crate::support::json::{items, number};
+use crate::support::json::{contains_text, items, number};
 use crate::support::schema::assert_fits_the_schema;
 
 /// What the `hook` engine can read from a framework.
@@ -149,6 +149,12 @@ impl Service {
             let (result, counts) = self.trace_fault(fault, engine);
             assert_names_the_fault(&result, fault, self.view);
             assert_eq!(result["findings"][0]["code"].as_str(), fault.code());
+            if fault == Fault::HungCall {
+                assert!(
+                    contains_text(&first_finding(&result)["peer"], "127.0.0.1:"),
+                    "the peer is not named"
+                );
+            }
             if fault.slows_a_group() && self.readable != Readable::Nothing {
                 self.assert_finding_has_the_group(&result, engine);
             }

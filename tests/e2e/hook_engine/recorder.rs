@@ -103,13 +103,13 @@ fn the_guard_throttles_only_the_hot_function_and_cuts_no_call() {
         let mut workload = Workload::start(&Python::conda(minor), "busy_service");
         let selectors = "--func busy_service.handle --func busy_service.quiet_then_burst";
         let tracer = Tracer::guarded(workload.pid, &format!("{selectors} --engine hook --max-overhead 1"));
-        let calls = workload.ask("sum(busy_service.quiet_then_burst(0, 0.1) for _ in range(25))");
+        let calls = workload.ask("sum(busy_service.quiet_then_burst(0, 0.1) for _ in range(40))");
         let result = tracer.stop().json();
 
         let [hot, long] = &result["functions"].as_array().unwrap()[..] else { panic!("{result}") };
         assert!(number(&hot["coverage"]) < 0.5 && (1.0..number(&calls)).contains(&number(&hot["calls"])));
         assert!(number(&result["overhead"]["gaps"]) >= 2.0, "{}", result["overhead"]);
-        assert_eq!(json!([long["calls"], long["coverage"]]), json!([25, 1.0]));
+        assert_eq!(json!([long["calls"], long["coverage"]]), json!([40, 1.0]));
         assert_eq!(json!([hot["censored"], long["censored"], losses(&result)]), json!([null, null, []]));
         assert!(result["warning_codes"].as_array().unwrap().contains(&json!("throttled")));
         assert_fits_the_schema(&result);

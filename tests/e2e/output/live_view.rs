@@ -17,7 +17,7 @@ use crate::support::processes::wait_until;
 /// This pattern matches when the shell's prompt is the last thing on the screen.
 const PROMPT: &str = r"^\$\Z";
 /// A terminal with this many rows has room for a whole summary.
-const TALL: u16 = 120;
+const TALL: u16 = 130;
 
 struct Terminal(Workload);
 
