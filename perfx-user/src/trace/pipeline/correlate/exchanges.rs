@@ -12,7 +12,7 @@ use perfx_common::telemetry::peer::{PeerHeader, flag};
 
 use crate::trace::ids::ProcessKey;
 use crate::trace::pipeline::fast_map::FastMap;
-use crate::trace::pipeline::symbolize::{BlockerId, SiteId};
+use crate::trace::pipeline::symbolize::{BlockerId, ResolvedStack};
 
 const MAX_EXCHANGES: usize = 8_192;
 
@@ -28,7 +28,7 @@ pub struct Exchange {
     pub key: ExchangeKey,
     pub process: ProcessKey,
     pub thread: u32,
-    pub site: SiteId,
+    pub stack: ResolvedStack,
     /// The low halves of the addresses of the frames that sent the request.
     pub frames: Box<[u32]>,
     pub reply: Option<Reply>,
@@ -57,7 +57,7 @@ pub struct Exchanges {
 
 impl Exchanges {
     /// Notes that a line has sent on a socket, or waits for a reply there.
-    pub fn add_request(&mut self, socket: u64, head: &MarkHeader, site: SiteId) {
+    pub fn add_request(&mut self, socket: u64, head: &MarkHeader, stack: ResolvedStack) {
         if self.by_time.len() >= MAX_EXCHANGES
             && let Some((&oldest, _)) = self.by_time.first_key_value()
         {
@@ -69,7 +69,7 @@ impl Exchanges {
             key,
             process: ProcessKey(head.process),
             thread: head.thread,
-            site,
+            stack,
             frames: Box::default(),
             reply: None,
             owner_ns: 0,

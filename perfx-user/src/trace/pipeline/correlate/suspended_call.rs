@@ -147,14 +147,14 @@ impl SuspendedCall {
             // Some drivers only have the loop wait until the socket is readable. They receive in the step, whose own
             // mark counts that.
             if reply.first_ns < step.start_ns {
-                telemetry.add_round_trip(exchange.site, reply.peer);
+                telemetry.add_round_trip(exchange.stack.site, reply.peer);
             }
             self.answered = Some(sent);
             false
         });
         let latest = self.answered.and_then(|sent| exchanges.get_mut(sent)).and_then(|exchange| {
             let reply = exchange.reply?;
-            Some(AwaitedReply { at_ns: reply.last_ns, peer: reply.peer, site: exchange.site })
+            Some(AwaitedReply { at_ns: reply.last_ns, peer: reply.peer, site: exchange.stack.site })
         });
 
         let sent = exchanges.sent(key.process, step.start_ns..=step.end_ns);
@@ -178,6 +178,7 @@ mod tests {
     use perfx_common::telemetry::peer::{PeerHeader, flag};
 
     use super::*;
+    use crate::trace::pipeline::symbolize::ResolvedStack;
     use crate::trace::registry::Registry;
 
     /// Returns the telemetry of a call that ran from 90, was suspended from 100 to 200, and ran until 210.
@@ -212,7 +213,7 @@ mod tests {
         let mut exchanges = Exchanges::default();
         for (subject, thread, asked_ns) in [(1, 0, 95), (2, 0, 85), (3, 0, 120), (4, 7, 95)] {
             let sent = MarkHeader { thread, at_ns: asked_ns, ..MarkHeader::default() };
-            exchanges.add_request(subject, &sent, SiteId::default());
+            exchanges.add_request(subject, &sent, ResolvedStack::default());
             let header = MarkHeader { at_ns: 190, ..sent };
             let reply = PeerHeader {
                 header,

@@ -14,6 +14,7 @@ use crate::trace::pipeline::symbolize::BlockerId;
 
 /// An await is tied to an exchange by time alone only if two readings this far apart have found it.
 const MIN_AWAIT_FOR_TIME_ALONE_NS: u64 = 15_000_000;
+const MIN_SENDS_FOR_SAMPLE: usize = 10;
 
 /// Returns whether the request was sent by the call itself, or from the task or the job that has this `root`.
 pub fn is_sent_by(exchange: &Exchange, call: &CallInProgress, root: u64) -> bool {
@@ -52,9 +53,43 @@ pub fn add(samples: &mut Samples, call: &CallInProgress, end_ns: u64, exchanges:
     }
     for exchange in own.iter().filter(|exchange| exchange.owner_ns != call.start_ns) {
         if let Some(reply) = exchange.reply.filter(|reply| reply.first_ns <= end_ns) {
-            samples.round_trips.add_round_trip(exchange.site, reply.peer);
+            samples.round_trips.add_round_trip(exchange.stack.site, reply.peer);
         }
     }
+}
+
+/// A coroutine in a tight loop of round trips moves too fast for its stack to be read. If such a loop fills half of the
+/// call, the stacks of its sends stand in for the readings.
+pub fn sample_tight_loop(
+    samples: &mut Samples,
+    call: &CallInProgress,
+    end_ns: u64,
+    exchanges: &[&Exchange],
+) -> Option<()> {
+    if samples.last().is_some() {
+        return None;
+    }
+    let own: Vec<&Exchange> =
+        exchanges.iter().copied().filter(|exchange| is_sent_by(exchange, call, call.frame)).collect();
+    let longest =
+        own.chunk_by(|left, right| left.stack.site == right.stack.site).max_by_key(|run| run.len())?;
+    let [first_ns, at_ns] = [longest.first()?, longest.last()?].map(|exchange| exchange.key.sent_ns);
+    if longest.len() < MIN_SENDS_FOR_SAMPLE || 2 * (at_ns - first_ns) < end_ns - call.start_ns {
+        return None;
+    }
+    samples.add(Sample {
+        from_ns: call.start_ns,
+        first_ns,
+        at_ns,
+        stack: longest[0].stack,
+        cause: Cause::Suspended,
+        is_suspended: true,
+        root: call.frame,
+        may_await_socket: true,
+        peer: BlockerId::default(),
+        peer_share: 0.0,
+    });
+    Some(())
 }
 
 /// Returns the peer that was awaited for most of the time between the sample's readings, and its share of that time.

@@ -102,6 +102,7 @@ impl Inspector {
         let end_ns = call.start_ns + call.wall_ns;
         let sent = correlator.exchanges.sent(ProcessKey(call.process), call.start_ns..=end_ns);
         let sent: Vec<&Exchange> = sent.map(|exchange| &*exchange).collect();
+        let is_explained = details.is_some();
         if let Some(details) = details {
             let is_uncounted = |exchange: &&Exchange| {
                 exchange.owner_ns == 0
@@ -111,6 +112,9 @@ impl Inspector {
             details.telemetry.lacks_round_trips |= sent.iter().any(is_uncounted);
         }
         if let Some(sampled) = sampled.as_mut().filter(|_| is_suspendable) {
+            if !is_explained {
+                exchanges::sample_tight_loop(&mut sampled.samples, &sampled.call, end_ns, &sent);
+            }
             exchanges::add(&mut sampled.samples, &sampled.call, end_ns, &sent);
         }
         sampled

@@ -20,7 +20,7 @@ impl Correlator {
         let process = ProcessKey(head.process);
         let stack = self.symbolizer.resolve_without_id(Interpreter::of(&head), frames);
         match head.record {
-            record::SEND => self.exchanges.add_request(sent.subject, &head, stack.site),
+            record::SEND => self.exchanges.add_request(sent.subject, &head, stack),
             record::QUERY => {
                 let sqlite = self.symbolizer.blockers.named(Blocker::Peer(SQLITE.to_owned()));
                 let telemetry = self.count_mark(&head);
@@ -62,8 +62,10 @@ impl Correlator {
         match head.record {
             record::OUTSIDE_REPLY => _ = self.exchanges.add_reply(&sent, blocker),
             record::REPLY => {
-                let exchange =
-                    self.exchanges.add_reply(&sent, blocker).map(|exchange| (exchange.key, exchange.site));
+                let exchange = self
+                    .exchanges
+                    .add_reply(&sent, blocker)
+                    .map(|exchange| (exchange.key, exchange.stack.site));
                 let telemetry = self.count_mark(&head);
                 if sent.flags & flag::ENDS_ROUND_TRIP != 0 {
                     telemetry.add_round_trip(exchange.map(|(_, site)| site).unwrap_or_default(), blocker);

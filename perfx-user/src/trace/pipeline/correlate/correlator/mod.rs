@@ -216,7 +216,7 @@ impl Correlator {
                 let (sent, frames) = parse_stack(bytes)?;
                 let stack = self.symbolizer.resolve(Interpreter::of(&head), frames);
                 if sent.subject != 0 {
-                    self.exchanges.add_request(sent.subject, &head, stack.site);
+                    self.exchanges.add_request(sent.subject, &head, stack);
                 }
                 self.pending(&head).wait_stack = stack;
             }
