@@ -240,3 +240,26 @@ fn a_call_that_has_been_seen_before_takes_few_reads() {
     let frames = snapshot.locate(frame).unwrap().frames.len();
     assert!(frames > 15 && READS.get() < 300, "{} reads for {frames} frames", READS.get());
 }
+
+#[test]
+fn a_list_of_tasks_that_loops_is_walked_only_up_to_the_loop() {
+    thread_local! {
+        static READS: Cell<u32> = const { Cell::new(0) };
+        static LOOPING_NODE: Cell<u64> = const { Cell::new(0) };
+    }
+    let mut target = Target::start(&Python::conda(14));
+    target.call("start_tasks(['on_wait'])");
+    target.call("wait_until_parked()");
+    let snapshot = Snapshot::new(&target.runtime, &target.process, &target.cache);
+    let task = snapshot.task_objects()[0];
+    snapshot.read_task(task);
+    LOOPING_NODE.set(task.0 + u64::from(target.cache.task_context_offset.get().unwrap()) + 8);
+    INTERCEPTOR.set(Some(|address, bytes| {
+        READS.set(READS.get() + 1);
+        if address == LOOPING_NODE.get() {
+            bytes.copy_from_slice(&address.to_le_bytes());
+        }
+    }));
+    assert!(snapshot.task_objects().contains(&task));
+    assert!(READS.get() < 10_000, "{} reads", READS.get());
+}

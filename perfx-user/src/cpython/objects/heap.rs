@@ -1,7 +1,7 @@
 //! Defines [`Heap`], and reads the basic objects: classes, strings, integers, tuples, lists and sets.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use perfx_common::python::ReadMemory as _;
@@ -65,9 +65,12 @@ impl<'a> Heap<'a> {
         self.memory.word(object.0, offset).filter(|&address| address != 0).map(Object)
     }
 
-    /// Follows a linked list by the pointer at offset `next`. The list may loop, so the caller must bound it.
+    /// Follows a linked list by the pointer at offset `next`, and ends where the list loops. The caller must still
+    /// bound its length.
     pub fn linked_list(&self, first: Option<u64>, next: u32) -> impl Iterator<Item = u64> {
-        std::iter::successors(first, move |&link| self.memory.word(link, next)).take_while(|&link| link != 0)
+        let mut seen = HashSet::new();
+        let links = std::iter::successors(first, move |&link| self.memory.word(link, next));
+        links.take_while(move |&link| link != 0 && seen.insert(link))
     }
 
     pub fn class_of(&self, object: Object) -> Option<Rc<Class>> {
