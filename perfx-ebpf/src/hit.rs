@@ -29,9 +29,7 @@ pub fn handle(trap: Trap, rule: impl FnOnce(&mut KernelTracker, u32) -> Option<(
         marks::set_in_hit(thread, true);
         clock::catch_up(thread, now_ns);
         if config::is_telemetry_on() {
-            if config::replays() {
-                helper::read_activity(thread);
-            }
+            helper::read_activity(thread);
             resources::on_hit(thread, stats, now_ns, u64::MAX);
         }
         let mut tracker =

@@ -58,9 +58,7 @@ fn driver(context: ProbeContext) -> u32 {
             call.runqueue_ns = clock.runqueue_ns.wrapping_sub(call.runqueue_ns);
             call.generation = 0;
             count(thread, stats, now_ns);
-            if config::replays() {
-                helper::read_activity(thread);
-            }
+            helper::read_activity(thread);
             if marks::is_in_call(thread) {
                 report(thread, stats, now_ns);
             }
@@ -128,7 +126,7 @@ fn report(thread: &mut TracedThread, stats: &mut ProcessStats, now_ns: u64) {
             stacks::send_using(buffer, thread, &task, stacks::Heading::STACK, now_ns);
         }
         bpf::add(users, u64::MAX);
-        bpf::add(&mut stats.telemetry_ns, bpf::now_ns() - now_ns);
+        processes::count_telemetry_time(stats, now_ns);
     }
     marks::send(thread, now_ns, |thread, mark: &mut DriverMark| {
         let call = &thread.telemetry.driver;

@@ -12,7 +12,7 @@ use perfx_common::telemetry::marks::record;
 use crate::arch;
 use crate::bpf::{self, entry};
 use crate::memory::KernelMemory;
-use crate::state::{config, processes, threads};
+use crate::state::{processes, threads};
 use crate::task::{Task, kernel_layout};
 use crate::telemetry::helper;
 use crate::telemetry::stacks::{self, Heading, StackBuffer};
@@ -42,7 +42,7 @@ fn sample(address: u64) -> Option<()> {
     let stats = processes::stats(thread.process)?;
     processes::open_window(thread.process)?;
     report_growth(thread, address, now_ns);
-    bpf::add(&mut stats.telemetry_ns, bpf::now_ns() - now_ns);
+    processes::count_telemetry_time(stats, now_ns);
     Some(())
 }
 
@@ -58,9 +58,7 @@ fn report_growth(thread: &mut TracedThread, address: u64, now_ns: u64) -> Option
         return None;
     }
     let subject = meter.take_report(resident_pages, now_ns).to_subject();
-    if config::replays() {
-        helper::read_activity(thread);
-    }
+    helper::read_activity(thread);
     let heading = Heading { record: record::PAGE_FAULT, cause: Cause::Memory, subject };
     stacks::send_using(entry(FAULT_BUFFER.get_ptr_mut(0))?, thread, &task, heading, now_ns);
     Some(())

@@ -119,9 +119,7 @@ fn sample_call(instruction: u64) -> Option<()> {
     clock::catch_up(thread, now_ns);
     switches::count_as_running(thread, stats, now_ns);
     let cause = cause(thread, &task, instruction);
-    if config::replays() {
-        helper::read_activity(thread);
-    }
+    helper::read_activity(thread);
     // Time in a GPU driver is measured exactly, so it needs no samples.
     let is_marked = marks::is_in_call(thread) && !thread.is_in_driver();
     let is_holder = holders::holds_wanted_gil(thread, &task, stats, now_ns);
@@ -145,7 +143,7 @@ fn sample_call(instruction: u64) -> Option<()> {
         buffer.header_mut().header.record = record::SAMPLE;
         buffer.send(depth);
     }
-    bpf::add(&mut stats.telemetry_ns, bpf::now_ns() - now_ns);
+    processes::count_telemetry_time(stats, now_ns);
     Some(())
 }
 

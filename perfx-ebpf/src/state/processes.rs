@@ -46,6 +46,12 @@ pub fn stats(process: u64) -> Option<&'static mut ProcessStats> {
     entry(PROCESSES.get_ptr_mut(process))
 }
 
+/// Adds the time since `since_ns` to what telemetry has cost the process.
+#[inline(always)]
+pub fn count_telemetry_time(stats: &mut ProcessStats, since_ns: u64) {
+    bpf::add(&mut stats.telemetry_ns, bpf::now_ns() - since_ns);
+}
+
 /// Returns the number of the process's window, or `None` if its probes are disarmed.
 #[inline(always)]
 pub fn open_window(process: u64) -> Option<u32> {

@@ -7,11 +7,14 @@ use perfx_common::hook::{THREAD_BUCKETS, THREADS_PER_BUCKET, ThreadActivity, Thr
 use perfx_common::python::ReadMemory;
 
 use crate::memory::UserMemory;
-use crate::state::processes;
+use crate::state::{config, processes};
 
-/// Brings the running thread's copy of its [`ThreadActivity`] up to date.
+/// Brings the running thread's copy of its [`ThreadActivity`] up to date, if the engine has a helper.
 #[inline(always)]
 pub fn read_activity(thread: &mut TracedThread) {
+    if !config::replays() {
+        return;
+    }
     let mut activity = [0; 2];
     if let Some(address) = activity_address(thread) {
         UserMemory.copy(address, &mut activity, u32::MAX);

@@ -8,9 +8,8 @@ use perfx_common::telemetry::marks::{MarkHeader, record};
 
 use super::stacks::{self, Heading};
 use super::{helper, marks};
-use crate::bpf;
 use crate::memory::UserMemory;
-use crate::state::{config, processes};
+use crate::state::processes;
 use crate::task::Task;
 
 /// The holder is named only for a wait of at least this length.
@@ -39,9 +38,7 @@ pub fn is_wanted(woken: &TracedThread, now_ns: u64) -> bool {
 /// Sends the stack of the running thread, which releases the lock that `woken` waits for.
 #[inline(always)]
 pub fn send_release(waker: &mut TracedThread, task: &Task, woken: &TracedThread, now_ns: u64) -> Option<()> {
-    if config::replays() {
-        helper::read_activity(waker);
-    }
+    helper::read_activity(waker);
     let buffer = stacks::shared_buffer()?;
     let heading =
         Heading { record: record::RELEASE, cause: Cause::Lock, subject: waker.clock.thread().into() };
@@ -49,6 +46,6 @@ pub fn send_release(waker: &mut TracedThread, task: &Task, woken: &TracedThread,
     let header = &mut buffer.header_mut().header;
     *header = MarkHeader { version: header.version, ..marks::header(woken, record::RELEASE, now_ns) };
     buffer.send(depth);
-    bpf::add(&mut processes::stats(waker.process)?.telemetry_ns, bpf::now_ns() - now_ns);
+    processes::count_telemetry_time(processes::stats(waker.process)?, now_ns);
     Some(())
 }

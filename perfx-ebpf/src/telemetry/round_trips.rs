@@ -12,7 +12,7 @@ use super::stacks::{self, Heading, StackBuffer};
 use super::{helper, marks, peers};
 use crate::bpf::{self, entry};
 use crate::memory::KernelMemory;
-use crate::state::{config, processes, ring};
+use crate::state::{processes, ring};
 use crate::task::{Task, kernel_layout};
 
 /// The outbound sockets, by their numbers.
@@ -31,13 +31,6 @@ static REPLY_BUFFER: PerCpuArray<PeerRecord> = PerCpuArray::with_max_entries(1, 
 fn outbound_socket(thread: &TracedThread, address: u64) -> Option<Socket<'static, KernelMemory>> {
     let socket = Socket { memory: &KernelMemory, layout: &kernel_layout()?.file, address };
     (!socket.is_inbound() && processes::open_window(thread.process).is_some()).then_some(socket)
-}
-
-#[inline(always)]
-fn read_activity(thread: &mut TracedThread) {
-    if config::replays() {
-        helper::read_activity(thread);
-    }
 }
 
 /// Unlike [`marks::is_in_call`], this needs no lookup. A call that can no longer be reported only gets a mark too many.
@@ -63,13 +56,6 @@ fn send_stack(thread: &mut TracedThread, buffer: u32, socket: u64, now_ns: u64) 
 }
 
 #[inline(always)]
-fn count_time(thread: &TracedThread, since_ns: u64) {
-    if let Some(stats) = processes::stats(thread.process) {
-        bpf::add(&mut stats.telemetry_ns, bpf::now_ns() - since_ns);
-    }
-}
-
-#[inline(always)]
 pub fn on_send(thread: &mut TracedThread, address: u64) -> Option<()> {
     let number = outbound_socket(thread, address)?.number();
     let now_ns = bpf::now_ns();
@@ -77,12 +63,14 @@ pub fn on_send(thread: &mut TracedThread, address: u64) -> Option<()> {
         SOCKETS.insert(number, SocketState::default(), 0).ok()?;
     }
     let state = entry(SOCKETS.get_ptr_mut(number))?;
-    read_activity(thread);
-    if state.send(now_ns) && !(is_in_call(thread) && state.is_blocking != 0) {
-        state.has_stack = 1;
-        send_stack(thread, FOR_SEND, number, now_ns);
+    if state.send(now_ns) {
+        helper::read_activity(thread);
+        if !is_in_call(thread) || state.is_blocking == 0 {
+            state.has_stack = 1;
+            send_stack(thread, FOR_SEND, number, now_ns);
+        }
     }
-    count_time(thread, now_ns);
+    processes::count_telemetry_time(processes::stats(thread.process)?, now_ns);
     Some(())
 }
 
@@ -93,7 +81,7 @@ pub fn on_receive(thread: &mut TracedThread, address: u64) -> Option<()> {
     let state = entry(SOCKETS.get_ptr_mut(number))?;
     let now_ns = bpf::now_ns();
     let reply = state.receive(now_ns)?;
-    read_activity(thread);
+    helper::read_activity(thread);
     let has_waited = core::mem::take(&mut thread.telemetry.waited_socket) == number;
     if reply.ends_round_trip {
         state.is_blocking = has_waited.into();
@@ -120,6 +108,6 @@ pub fn on_receive(thread: &mut TracedThread, address: u64) -> Option<()> {
     if ring::has_room_for_marks() {
         peers::send(record, name_bytes);
     }
-    count_time(thread, now_ns);
+    processes::count_telemetry_time(processes::stats(thread.process)?, now_ns);
     Some(())
 }

@@ -143,7 +143,7 @@ pub fn on_switch_out(
     }
     let heading = Heading { subject: bpf::reread(&thread.telemetry.waited_socket), ..Heading::STACK };
     stacks::send(thread, &task, heading, now_ns);
-    bpf::add(&mut stats.telemetry_ns, bpf::now_ns() - now_ns);
+    processes::count_telemetry_time(stats, now_ns);
 }
 
 /// Names the peer or the file that the thread is about to wait for.
