@@ -11,6 +11,7 @@ use crate::lease::is_wanted;
 use crate::libc::ThreadLocalWord;
 use crate::mailbox::{MAILBOX, installed_session, load, settings};
 use crate::python::{self, Interception, Object, read};
+use crate::recorder::token::frame_of;
 use crate::recorder::{self, arena, threads};
 use crate::ring::{Event, QUERY_STACKS};
 
@@ -109,9 +110,9 @@ unsafe fn report() -> Option<()> {
     if token == 0 {
         return None;
     }
-    let outermost = (token << 16 >> 16) as Object;
+    let outermost = frame_of(token);
     // The overhead guard prices a query as one more event of the call.
-    ring.events.get((token >> 48) as usize).unwrap_or(&ring.callee_events).fetch_add(1, Relaxed);
+    recorder::count_event(ring, token);
 
     // A new session and a forked child have a new ring, whose replay has no stacks.
     let seed = u64::from(installed_session()) << 32 ^ MAILBOX.state.ring;

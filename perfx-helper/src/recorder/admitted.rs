@@ -6,6 +6,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
+use super::token::function_of;
 use crate::hook::MAX_IDS;
 use crate::hook::admitted::{ENTRIES, TRAPS, WINDOW, first_entry};
 use crate::mailbox::{MAILBOX, settings};
@@ -25,11 +26,6 @@ static TRAPPING_CALLS: AtomicU32 = AtomicU32::new(0);
 pub struct Admitted {
     entry: &'static AtomicU64,
     pub traps: bool,
-}
-
-#[inline]
-pub fn function_of(token: u64) -> usize {
-    (token >> 48) as usize % MAX_IDS
 }
 
 #[inline]

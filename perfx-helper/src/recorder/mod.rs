@@ -6,14 +6,15 @@ pub mod callees;
 mod lanes;
 mod parked;
 pub mod threads;
+pub mod token;
 
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use self::admitted::function_of;
 pub use self::admitted::has_calls_of;
 use self::lanes::NewEvent;
+use self::token::{frame_of, function_of, token_of};
 use crate::hook::{FIRST_CALLEE, MAX_FUNCTIONS, Mailbox, TEXT_BYTES, ThreadActivity, VALUE_BYTES, action};
 use crate::mailbox::{MAILBOX, load, settings};
 use crate::python::{self, Object, read};
@@ -63,7 +64,7 @@ pub fn note_refusal(function: u16) {
 /// Records one [`action`] of the call of `function` in `frame`. Returns false if the call is not admitted.
 #[inline(always)]
 pub unsafe fn report(action: u8, frame: Object, function: u16) -> bool {
-    let token = u64::from(function) << 48 | frame as u64;
+    let token = token_of(function, frame);
     let Some(ring) = arena::ring().filter(|_| load(&raw mut MAILBOX.is_paused) == 0) else {
         handle_unrecorded(action, function);
         return false;
@@ -223,15 +224,16 @@ unsafe fn count_unmatched_end(ring: &Ring, token: u64) {
 
 /// Returns the argument of [`action::AWAIT`] for the call with this token.
 unsafe fn place_in_frame(token: u64) -> Event {
-    let frame = (token << 16 >> 16) as Object;
+    let frame = frame_of(token);
     Event {
         subject: python::code_of(frame) as u64,
         stamp: read::<u32>(frame, settings().frame_instruction).into(),
     }
 }
 
+/// Counts an event for the overhead guard, which prices each function by its events.
 #[inline]
-fn count_event(ring: &Ring, token: u64) {
+pub fn count_event(ring: &Ring, token: u64) {
     let events = ring.events.get(function_of(token)).unwrap_or(&ring.callee_events);
     events.store(events.load(Relaxed).wrapping_add(1), Relaxed);
 }
@@ -336,7 +338,7 @@ pub unsafe fn introduce_callee(id: u16, module_name_and_file: &[&[u8]; 3], line:
 /// Returns the token of the call of `function` in `frame`, if its start has been recorded and its end has not.
 #[inline]
 pub unsafe fn admitted_token(frame: Object, function: u16) -> Option<u64> {
-    let token = u64::from(function) << 48 | frame as u64;
+    let token = token_of(function, frame);
     admitted::find(token).map(|_| token)
 }
 
