@@ -56,6 +56,11 @@ impl Subject<'_> {
     pub(super) fn noun(&self) -> &str {
         self.unit_of_work.unwrap_or("call")
     }
+
+    /// Returns whether the function is the top-level code of a script.
+    pub(super) fn is_script(&self) -> bool {
+        self.function.ends_with(".<module>")
+    }
 }
 
 /// The completed calls of one group, or of a function that has no groups. The breakdowns cover only the calls of

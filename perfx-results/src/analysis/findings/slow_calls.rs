@@ -80,7 +80,7 @@ fn slow_throughout(calls: &Calls) -> Option<Candidate> {
         culprit = Culprit::of(&contention);
     }
     // A script is one call in each of its processes, which may all do different things.
-    let is_alone = wall.count < MIN_TAIL_CALLS || subject.function.ends_with(".<module>");
+    let is_alone = wall.count < MIN_TAIL_CALLS || subject.is_script();
     if subject.unit_of_work.is_none() && is_alone && !is_notable_alone(median_ns, culprit.as_ref(), whole_ns)
     {
         return None;

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use perfx_common::calls::CallEvent;
 use perfx_common::telemetry::Cause;
 
 use super::samples::{Sample, Samples};
@@ -20,6 +21,13 @@ const MIN_SENDS_FOR_SAMPLE: usize = 10;
 pub fn is_sent_by(exchange: &Exchange, call: &CallInProgress, root: u64) -> bool {
     exchange.owner_ns == call.start_ns
         || [call.frame, root].iter().any(|&frame| exchange.frames.contains(&(frame as u32)))
+}
+
+/// Returns whether another task or thread may have made one of these round trips for the call, so that the call's own
+/// count is too low.
+pub fn has_uncounted(exchanges: &[&Exchange], call: &CallEvent, is_suspendable: bool) -> bool {
+    let mut unowned = exchanges.iter().filter(|exchange| exchange.owner_ns == 0 && exchange.reply.is_some());
+    unowned.any(|exchange| is_suspendable || exchange.thread != call.thread)
 }
 
 /// Gives the samples their peers, and adds the round trips that the call has not counted itself. `exchanges` are those

@@ -104,12 +104,7 @@ impl Inspector {
         let sent: Vec<&Exchange> = sent.map(|exchange| &*exchange).collect();
         let is_explained = details.is_some();
         if let Some(details) = details {
-            let is_uncounted = |exchange: &&Exchange| {
-                exchange.owner_ns == 0
-                    && exchange.reply.is_some()
-                    && (is_suspendable || exchange.thread != call.thread)
-            };
-            details.telemetry.lacks_round_trips |= sent.iter().any(is_uncounted);
+            details.telemetry.lacks_round_trips |= exchanges::has_uncounted(&sent, call, is_suspendable);
         }
         if let Some(sampled) = sampled.as_mut().filter(|_| is_suspendable) {
             if !is_explained {
