@@ -44,8 +44,11 @@ fn build() -> Result<Vec<u8>> {
     let sysroot = PathBuf::from(shell::output(Command::new("rustc").args(["--print", "sysroot"]))?);
     let tools = paths::cache().join(format!("ebpf-{RUSTC}"));
     let linker = linker(&tools.join("linker"), &sysroot)?;
-    let library = core_sources(&tools.join("rust-src"), &sysroot)?;
     let target = paths::root().join("target/ebpf-build");
+    // Cargo hashes a package's path into its symbols, and their order changes the code. A path inside the
+    // workspace is hashed relative to it, so the sources of `core` are reached through a link there.
+    let library = target.join("library");
+    replace_link(&library, &core_sources(&tools.join("rust-src"), &sysroot)?)?;
     let flags = [
         &format!("-Clinker={}", linker.display()),
         r#"--cfg=bpf_target_arch="x86_64""#,
@@ -77,6 +80,14 @@ fn build() -> Result<Vec<u8>> {
             .arg(&stripped),
     )?;
     Ok(fs::read(stripped)?)
+}
+
+fn replace_link(link: &Path, original: &Path) -> Result<()> {
+    fs::create_dir_all(link.parent().context("the link has no folder")?)?;
+    if link.is_symlink() {
+        fs::remove_file(link)?;
+    }
+    Ok(symlink(original, link)?)
 }
 
 /// Builds bpf-linker against the LLVM that comes with rustc.
