@@ -84,12 +84,9 @@ unsafe extern "C" fn on_query<const INDEX: usize>(
 /// Lists the frames of the thread's traced calls, the innermost first, each as its code and its instruction.
 unsafe fn frames(outermost: Object) -> impl Iterator<Item = Event> {
     let caller = move |&frame: &Object| (frame != outermost).then(|| read(frame, settings().frame_previous));
-    let mut next = Some(python::current_frame());
-    let chain = core::iter::from_fn(move || {
-        let frame = next.filter(|frame| !frame.is_null())?;
-        next = caller(&frame);
-        Some(frame)
-    });
+    let is_frame = |frame: &Object| !frame.is_null();
+    let innermost = Some(python::current_frame()).filter(is_frame);
+    let chain = core::iter::successors(innermost, move |frame| caller(frame).filter(is_frame));
     chain.take(MAX_FRAMES).filter_map(|frame| {
         let code = python::code_of(frame);
         if code.is_null() || !python::is_code(code) {

@@ -46,7 +46,6 @@ pub struct KernelLayout {
     pub file_table: u32,
     pub table_size: u32,
     pub table_files: u32,
-
     /// The offset of the status with which the task exits.
     pub exit_code: u32,
     pub file: FileLayout,

@@ -6,7 +6,6 @@ use aya_ebpf::programs::ProbeContext;
 use perfx_common::calls::TracedThread;
 use perfx_common::cookie::AFTER_RETURN;
 use perfx_common::process::ProcessStats;
-
 use perfx_common::telemetry::driver::{DriverMark, DriverOperation, MIN_STACK_WALK_NS, flag};
 use perfx_common::telemetry::marks::record;
 

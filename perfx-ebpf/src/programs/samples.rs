@@ -6,7 +6,6 @@ use perfx_common::arch::{BULK_COPY_BYTES, is_bulk_copy, is_kernel_address};
 use perfx_common::calls::TracedThread;
 use perfx_common::process::{Loss, ProcessStats};
 use perfx_common::python::ReadMemory;
-
 use perfx_common::telemetry::marks::record;
 use perfx_common::telemetry::{Cause, sample_cause};
 

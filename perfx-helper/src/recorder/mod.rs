@@ -299,6 +299,12 @@ pub unsafe fn report_text(action: u8, detail: u64, pieces: &[&[u8]]) -> Option<(
         length += count;
         bytes.add(length).write_bytes(0, size_of::<Event>() + 1);
     }
+    write_text(action, detail, bytes, length)
+}
+
+/// Writes an event whose text is the `length` bytes at `bytes`, which are padded to a whole number of events.
+#[inline(always)]
+unsafe fn write_text(action: u8, detail: u64, bytes: *const u8, length: usize) -> Option<()> {
     let arguments = core::slice::from_raw_parts(bytes.cast(), length.div_ceil(size_of::<Event>()));
     let event = NewEvent { action, subject: detail << 16 | length as u64, arguments, traps: false };
     write(arena::ring()?, threads::current()?, event).map(drop)
@@ -317,10 +323,7 @@ pub unsafe fn report_value(detail: u64, token: u64, pieces: &[&[u8]]) -> Option<
         length += count;
     }
     bytes.add(length).write_bytes(0, size_of::<Event>());
-    let arguments = core::slice::from_raw_parts(bytes.cast(), length.div_ceil(size_of::<Event>()));
-    let event =
-        NewEvent { action: action::VALUE, subject: detail << 16 | length as u64, arguments, traps: false };
-    write(arena::ring()?, threads::current()?, event).map(drop)
+    write_text(action::VALUE, detail, bytes, length)
 }
 
 /// Tells perfx what the callee with this `id` is, unless no call can be admitted just now.

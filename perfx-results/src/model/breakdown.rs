@@ -31,6 +31,13 @@ pub struct Site {
     pub is_paging: bool,
 }
 
+impl Site {
+    /// Returns the callers, and then the place itself.
+    pub fn path(&self) -> impl Iterator<Item = &Place> {
+        self.callers.iter().chain([&self.place])
+    }
+}
+
 /// The time that one cause took at one site.
 #[derive(Clone, Debug)]
 pub struct Entry<'a> {

@@ -14,6 +14,11 @@ pub fn is_contention(cause: Cause) -> bool {
     matches!(cause, Cause::Gil | Cause::Runqueue | Cause::Throttled | Cause::EventLoop)
 }
 
+/// Returns the entries that are the calls' own doing.
+pub fn without_contention<'a>(entries: &[Entry<'a>]) -> Vec<Entry<'a>> {
+    entries.iter().filter(|entry| !is_contention(entry.cause)).cloned().collect()
+}
+
 /// A cause, and where it took most of its time.
 #[derive(Clone)]
 pub struct Culprit {
@@ -33,7 +38,7 @@ pub struct Culprit {
 
 /// Returns the place at this depth of the path that leads to a site.
 fn step(site: &Site, depth: usize) -> Option<&Place> {
-    site.callers.iter().chain([&site.place]).nth(depth)
+    site.path().nth(depth)
 }
 
 impl Culprit {
@@ -46,9 +51,7 @@ impl Culprit {
         let mut culprit = Self::locate(entries.clone())?;
         // A thread can wait for the GIL at any line, so all those waits count together.
         if let Some(place) = culprit.path.last().filter(|_| culprit.cause != Cause::Gil) {
-            entries.retain(|entry| {
-                entry.site.is_some_and(|site| site.place == *place || site.callers.contains(place))
-            });
+            entries.retain(|entry| entry.site.is_some_and(|site| site.path().any(|step| step == place)));
         }
         if let Some((blocker, time_ns)) = main_blocker(&entries) {
             culprit.blocker = Some(blocker);
@@ -61,7 +64,7 @@ impl Culprit {
     pub fn at(cause: Cause, site: &Site, time_ns: f64) -> Self {
         Self {
             cause,
-            path: site.callers.iter().chain([&site.place]).cloned().collect(),
+            path: site.path().cloned().collect(),
             is_own: site.is_own,
             inside: site.inside.clone(),
             blocker: None,
@@ -152,6 +155,15 @@ impl Culprit {
     pub fn is_gil_hog(&self) -> bool {
         let holder = self.blocker.as_ref().and_then(Blocker::holder);
         self.cause == Cause::Gil && holder.is_some_and(|holder| holder.is_background)
+    }
+}
+
+/// Ends a sentence about `whole_ns` with the culprit.
+pub fn because(culprit: Option<&Culprit>, whole_ns: f64) -> String {
+    match culprit {
+        None => String::new(),
+        Some(culprit) if culprit.time_ns >= 0.9 * whole_ns => format!(", {}", culprit.describe()),
+        Some(culprit) => format!(", {} of that {}", percent(culprit.time_ns / whole_ns), culprit.describe()),
     }
 }
 

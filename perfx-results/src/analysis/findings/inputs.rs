@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use super::candidate::{BOTTLENECK, Candidate, GROWTH, SLOW_GROUP, Stake};
-use super::culprit::{Culprit, is_contention};
+use super::culprit::{Culprit, because, without_contention};
 use super::evidence::{Band, CallsOfValue, Evidence, SizedCalls};
 use crate::analysis::live_growth;
 use crate::model::breakdown::Entry;
@@ -113,7 +113,7 @@ fn stands_out(calls: [u64; 2], slow_calls: [u64; 2], value_count: u64) -> bool {
 
 /// Finds the culprit in the calls' own doing, unless most of their time is contention.
 fn culprit_of(entries: &[Entry]) -> Option<Culprit> {
-    let own: Vec<Entry> = entries.iter().filter(|entry| !is_contention(entry.cause)).cloned().collect();
+    let own = without_contention(entries);
     Culprit::of(if 2.0 * total_ns(&own) >= total_ns(entries) { &own } else { entries })
 }
 
@@ -150,11 +150,7 @@ fn slow_value(calls: &CallsOfValue) -> Option<Candidate> {
     // The lines are those of all the value's long calls, of which the slow ones must be the greater part.
     let is_explained = long_calls.calls > 0 && long_calls.wall_ns / 2 <= slow.wall_ns;
     let culprit = if is_explained { culprit_of(&long_calls.entries) } else { None };
-    if let Some(culprit) = &culprit {
-        let share = culprit.time_ns / total_ns(&long_calls.entries).max(1.0);
-        let part = if share >= 0.9 { String::new() } else { format!("{} of that ", percent(share)) };
-        summary = format!("{summary}, {part}{}", culprit.describe());
-    }
+    summary += &because(culprit.as_ref(), total_ns(&long_calls.entries).max(1.0));
     let stake = Stake { time_ns: slow.wall_ns as f64 - usual_ns * slow.calls as f64, count: slow.calls };
     Some(Candidate::new(SLOW_GROUP, summary, Some(*subject), culprit, stake))
 }

@@ -5,7 +5,6 @@
 
 mod candidate;
 mod culprit;
-
 mod evidence;
 mod hung_calls;
 mod inputs;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::candidate::{Candidate, REPEATED_ROUND_TRIPS, Stake};
-use super::culprit::{Culprit, is_contention};
+use super::culprit::{Culprit, without_contention};
 use super::evidence::{Calls, MIN_TAIL_CALLS};
 use crate::model::blocker::{Blocker, SQLITE};
 use crate::model::breakdown::{Breakdown, Cause, Entry, Site, TEMPLATE_FUNCTION};
@@ -86,7 +86,7 @@ fn candidate(calls: &Calls, found: &Loop, time: &Breakdown, noun: &str) -> Optio
                 other.place == site.place || site.is_in_template && other.callers.contains(&site.place)
             })
     };
-    let own: Vec<Entry> = time.entries.iter().filter(|entry| !is_contention(entry.cause)).cloned().collect();
+    let own = without_contention(&time.entries);
     let mut at_line: Vec<Entry> = own.iter().filter(is_at_line).cloned().collect();
     let loop_ns = total_ns(&at_line);
     let is_notable = time.calls >= MIN_TAIL_CALLS || loop_ns >= MIN_LOOP_ALONE_NS;

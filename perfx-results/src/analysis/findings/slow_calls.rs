@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::candidate::{BOTTLENECK, Candidate, SLOW_GROUP, Stake, code_for_blocker};
-use super::culprit::{Culprit, is_contention};
+use super::culprit::{Culprit, because, is_contention};
 use super::evidence::{Calls, MIN_EXTRA_NS, MIN_TAIL_CALLS, tail_threshold_ns};
 use crate::model::blocker::Blocker;
 use crate::model::breakdown::{Breakdown, Cause, Entry};
@@ -44,15 +44,6 @@ fn split<'a>(entries: &[Entry<'a>]) -> (Vec<Entry<'a>>, Vec<Entry<'a>>) {
         .iter()
         .cloned()
         .partition(|entry| !is_contention(entry.cause) || entry.cause == Cause::Gil && has_gil_hog)
-}
-
-/// Ends a sentence about `whole_ns` with the culprit.
-fn because(culprit: Option<&Culprit>, whole_ns: f64) -> String {
-    match culprit {
-        None => String::new(),
-        Some(culprit) if culprit.time_ns >= 0.9 * whole_ns => format!(", {}", culprit.describe()),
-        Some(culprit) => format!(", {} of that {}", percent(culprit.time_ns / whole_ns), culprit.describe()),
-    }
 }
 
 fn slow_throughout(calls: &Calls) -> Option<Candidate> {

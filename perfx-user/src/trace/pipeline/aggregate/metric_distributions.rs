@@ -3,6 +3,7 @@
 use perfx_common::calls::{CallEvent, flag};
 use perfx_common::telemetry::Cause;
 use perfx_common::telemetry::marks::{CounterValue, MAX_COUNTERS};
+use perfx_results::model::comparison::ROUND_TRIPS;
 use perfx_results::model::{Distribution, Keyed, Measured, Usage};
 
 use super::accumulator::Accumulator;
@@ -10,7 +11,7 @@ use crate::trace::backend::bpf::telemetry::sampler;
 use crate::trace::pipeline::correlate::{CallDetails, CallTelemetry};
 use crate::trace::pipeline::metrics::{
     AWAITED_KEY, COMPILATION_KEY, GPU_METRICS, GPU_METRICS_ALWAYS_LISTED, LOOP_WAIT_KEY, MetricSet,
-    ROUND_TRIPS_KEY, THREAD_METRICS, ThreadMetric, is_multiplexed, scaled_count,
+    THREAD_METRICS, ThreadMetric, is_multiplexed, scaled_count,
 };
 
 const NO_COLLECTIONS: &str =
@@ -168,7 +169,7 @@ impl MetricDistributions {
 
         let mut fixed = self.thread_summaries(metrics, trap_reason(NO_COLLECTIONS));
         let round_trips = self.round_trips.with_zeros(self.calls_with_round_trips).summary();
-        fixed.push((ROUND_TRIPS_KEY, measured(available.socket_bytes, round_trips, reason(MADE_ELSEWHERE))));
+        fixed.push((ROUND_TRIPS, measured(available.socket_bytes, round_trips, reason(MADE_ELSEWHERE))));
         if has_steps {
             fixed.push((
                 "longest_step_ns",

@@ -10,6 +10,7 @@ use perfx_results::model::origin::Origin;
 use super::Collector;
 use crate::cpython::CodeKind;
 use crate::cpython::frameworks::is_main_loop;
+use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::aggregate::{CallStats, FunctionStats, LatencyCohorts};
 use crate::trace::pipeline::correlate::TimeByLine;
 use crate::trace::pipeline::group_keys::GroupLabel;
@@ -41,16 +42,16 @@ impl Collector {
                 callee.own_calls.as_ref().and_then(|own| self.calls(subject, &own.all, &own.cohorts, false)),
             );
         }
+        let subject_of_id = |id: FunctionId| {
+            self.registry.functions.get(id.index()).filter(|entry| !self.is_superseded(entry)).map(subject_of)
+        };
         findings::find(&Evidence {
             calls,
             values,
             sized_calls,
             open_calls: self.inspector.open_calls.iter().filter_map(|call| self.open_call(call)).collect(),
             stalls: self.inspector.stalls.all(self.symbolizer()),
-            memory_peaks: self.memory_peaks.evidence(
-                |index| self.registry.functions.get(index).filter(|entry| !self.is_superseded(entry)),
-                self.symbolizer(),
-            ),
+            memory_peaks: self.memory_peaks.evidence(subject_of_id, self.symbolizer()),
         })
     }
 

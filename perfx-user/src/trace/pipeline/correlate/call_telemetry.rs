@@ -17,6 +17,8 @@ pub struct CallDetails {
     pub has_gpu_metrics: bool,
     /// Whether the call awaited on a thread that is not known to run an event loop.
     pub lacks_loop_wait: bool,
+    /// Whether another task or thread has made round trips for the call, which cannot be counted exactly.
+    pub lacks_round_trips: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -26,8 +28,6 @@ pub struct CallTelemetry {
     pub times: TimeByLine,
     pub log: MarkLog,
     pub round_trips: u64,
-    /// Whether another task or thread has made round trips for the call, which cannot be counted exactly.
-    pub lacks_round_trips: bool,
     /// The first view that was found on a stack.
     pub view: Option<ViewId>,
     pub evidence: WaitEvidence,
@@ -83,7 +83,6 @@ impl CallTelemetry {
         self.times.merge(&other.times, TimeByLine::MAX_ENTRIES_PER_CALL);
         self.log.merge(&other.log);
         self.round_trips += other.round_trips;
-
         self.view = self.view.or(other.view);
         self.evidence.merge(&other.evidence);
         self.add_resources(&other.resources);

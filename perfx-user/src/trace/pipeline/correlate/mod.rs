@@ -8,7 +8,6 @@ mod gil_holders;
 mod gpu_activity;
 mod greenlet_detector;
 mod mark_log;
-
 mod suspended_call;
 mod time_by_line;
 mod uneventful_calls;

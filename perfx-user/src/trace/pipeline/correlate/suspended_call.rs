@@ -134,11 +134,11 @@ impl SuspendedCall {
         step: &Step,
         exchanges: &mut Exchanges,
     ) -> Option<AwaitedReply> {
-        let telemetry = &mut self.details.telemetry;
-        telemetry.lacks_round_trips |= exchanges.forgotten_until_ns >= step.start_ns;
+        let details = &mut self.details;
+        details.lacks_round_trips |= exchanges.forgotten_until_ns >= step.start_ns;
         self.unanswered.retain(|&sent| {
             let Some(exchange) = exchanges.get_mut(sent) else {
-                telemetry.lacks_round_trips |= exchanges.forgotten_until_ns >= sent.sent_ns;
+                details.lacks_round_trips |= exchanges.forgotten_until_ns >= sent.sent_ns;
                 return false;
             };
             let Some(reply) = exchange.reply.filter(|reply| reply.first_ns <= step.end_ns) else {
@@ -147,7 +147,7 @@ impl SuspendedCall {
             // Some drivers only have the loop wait until the socket is readable. They receive in the step, whose own
             // mark counts that.
             if reply.first_ns < step.start_ns {
-                telemetry.add_round_trip(exchange.stack.site, reply.peer);
+                details.telemetry.add_round_trip(exchange.stack.site, reply.peer);
             }
             self.answered = Some(sent);
             false
@@ -165,7 +165,7 @@ impl SuspendedCall {
             } else if self.unanswered.len() < MAX_UNANSWERED {
                 self.unanswered.push(exchange.key);
             } else {
-                telemetry.lacks_round_trips = true;
+                details.lacks_round_trips = true;
             }
         }
         latest

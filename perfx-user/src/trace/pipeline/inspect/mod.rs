@@ -9,11 +9,9 @@ mod long_waits;
 mod loop_stalls;
 mod open_calls;
 mod processes;
-
 mod samples;
 
 use perfx_common::calls::{CallEvent, flag};
-
 use perfx_common::telemetry::Cause;
 
 use self::loop_stalls::LoopStalls;
@@ -96,7 +94,11 @@ impl Inspector {
         let mut sampled = self.open_calls.take(call);
         let is_suspendable = call.has(flag::AWAITED | flag::WALL_TIME_ONLY);
         let has_workers = |details: &CallDetails| details.telemetry.times.time_ns(&[Cause::Workers]) > 0;
-        if !is_suspendable && !details.as_deref().is_some_and(has_workers) {
+        let needs_exchanges = match details.as_deref() {
+            Some(details) => is_suspendable || has_workers(details),
+            None => is_suspendable && sampled.is_some(),
+        };
+        if !needs_exchanges {
             return sampled;
         }
         let end_ns = call.start_ns + call.wall_ns;
@@ -104,7 +106,7 @@ impl Inspector {
         let sent: Vec<&Exchange> = sent.map(|exchange| &*exchange).collect();
         let is_explained = details.is_some();
         if let Some(details) = details {
-            details.telemetry.lacks_round_trips |= exchanges::has_uncounted(&sent, call, is_suspendable);
+            details.lacks_round_trips |= exchanges::has_uncounted(&sent, call, is_suspendable);
         }
         if let Some(sampled) = sampled.as_mut().filter(|_| is_suspendable) {
             if !is_explained {

@@ -166,5 +166,5 @@ fn heaviest_own_sites(call: &CompletedCall) -> Vec<Site> {
 fn leads_through(site: &Site, other: &Site) -> bool {
     let first = other.callers.first().unwrap_or(&other.place);
     let is_first = |place: &Place| place.function == first.function && place.file == first.file;
-    site.callers.iter().chain([&site.place]).any(is_first)
+    site.path().any(is_first)
 }

@@ -9,15 +9,14 @@ mod totals;
 use std::collections::VecDeque;
 
 use indexmap::IndexSet;
-use perfx_results::analysis::findings::MemoryPeak;
-use perfx_results::analysis::findings::Subject;
+use perfx_results::analysis::findings::{MemoryPeak, Subject};
 
 use self::ended_call::EndedCall;
 use self::fault_log::{Fault, FaultLog};
 use self::totals::Totals;
 use super::completed_call::CompletedCall;
 use super::symbolize::Symbolizer;
-use crate::trace::registry::FunctionEntry;
+use crate::trace::ids::FunctionId;
 
 /// No shorter call can fault in enough to be a peak.
 const MIN_WALL_NS: u64 = 3_000_000;
@@ -66,10 +65,10 @@ impl MemoryPeaks {
         }
     }
 
-    /// Returns the peaks so far. `function` gives the entry of a function about which there may be findings.
+    /// Returns the peaks so far. `subject_of` gives the subject of a function about which there may be findings.
     pub fn evidence<'a>(
         &'a self,
-        function: impl Fn(usize) -> Option<&'a FunctionEntry>,
+        subject_of: impl Fn(FunctionId) -> Option<Subject<'a>>,
         symbolizer: &'a Symbolizer,
     ) -> Vec<MemoryPeak<'a>> {
         let mut totals = self.totals.clone();
@@ -78,15 +77,11 @@ impl MemoryPeaks {
         }
         let mut peaks = Vec::new();
         for (culprit, totals) in totals.0 {
-            let Some(entry) = function(culprit.function.index()) else { continue };
+            let Some(subject) = subject_of(culprit.function) else { continue };
+            let group = culprit.group.map(|number| self.groups[number].as_str());
             let by_site = totals.largest.bytes_by_site.iter();
             peaks.push(MemoryPeak {
-                subject: Subject {
-                    function: &entry.name,
-                    unit_of_work: entry.entry_point.map(|row| row.protocol.unit_of_work()),
-                    group: culprit.group.map(|number| self.groups[number].as_str()),
-                    is_estimate: true,
-                },
+                subject: Subject { group, is_estimate: true, ..subject },
                 calls: totals.calls,
                 time_ns: totals.time_ns,
                 bytes: totals.largest.bytes,

@@ -4,6 +4,7 @@ use perfx_common::calls::{CallEvent, flag};
 use perfx_common::telemetry::Cause;
 use perfx_common::telemetry::marks::resource;
 use perfx_results::model::Keyed;
+use perfx_results::model::comparison::ROUND_TRIPS;
 use serde_json::Number;
 
 use super::counters::{is_multiplexed, scaled_count};
@@ -15,7 +16,6 @@ use crate::trace::pipeline::correlate::{CallDetails, CallTelemetry};
 pub const COMPILATION_KEY: &str = "compilation_ns";
 pub const AWAITED_KEY: &str = "awaited_ns";
 pub const LOOP_WAIT_KEY: &str = "loop_wait_ns";
-pub const ROUND_TRIPS_KEY: &str = "round_trips";
 
 /// The metrics of one call.
 pub struct MetricValues {
@@ -75,7 +75,7 @@ impl MetricSet {
 
     /// Returns the number of the call's round trips, if all of them were counted.
     pub fn round_trips(&self, details: &CallDetails) -> Option<u64> {
-        let is_known = self.availability.socket_bytes.is_ok() && !details.telemetry.lacks_round_trips;
+        let is_known = self.availability.socket_bytes.is_ok() && !details.lacks_round_trips;
         is_known.then_some(details.telemetry.round_trips)
     }
 
@@ -96,7 +96,7 @@ impl MetricSet {
             }
         }
         if let Some(round_trips) = self.round_trips(details) {
-            values.push((ROUND_TRIPS_KEY.into(), round_trips.into()));
+            values.push((ROUND_TRIPS.into(), round_trips.into()));
         }
         if call.has(flag::AWAITED) && !details.lacks_loop_wait {
             values.push((AWAITED_KEY.into(), telemetry.times.time_ns(&[Cause::Suspended]).into()));

@@ -10,5 +10,5 @@ mod thread;
 
 pub use self::counters::{is_multiplexed, scaled_count};
 pub use self::gpu::{GPU_METRICS, GPU_METRICS_ALWAYS_LISTED};
-pub use self::metric_set::{AWAITED_KEY, COMPILATION_KEY, LOOP_WAIT_KEY, MetricSet, ROUND_TRIPS_KEY};
+pub use self::metric_set::{AWAITED_KEY, COMPILATION_KEY, LOOP_WAIT_KEY, MetricSet};
 pub use self::thread::{THREAD_METRICS, ThreadMetric};

@@ -94,7 +94,7 @@ impl Blockers {
     ) -> BlockerId {
         let holder = Holder {
             thread: self.thread_name(process, thread),
-            path: site.callers.iter().chain([&site.place]).cloned().collect(),
+            path: site.path().cloned().collect(),
             is_background,
             ..Holder::default()
         };
@@ -102,11 +102,15 @@ impl Blockers {
     }
 
     fn holder(&mut self, class: Class, holder: Holder) -> BlockerId {
-        let in_full = Blocker::Holder(holder.clone());
-        if self.counts[class as usize] < MAX_IN_FULL || self.all.contains(&in_full) {
-            return self.intern(class, in_full);
+        let mut blocker = Blocker::Holder(holder);
+        if self.counts[class as usize] >= MAX_IN_FULL
+            && !self.all.contains(&blocker)
+            && let Blocker::Holder(holder) = &mut blocker
+        {
+            holder.thread = None;
+            holder.pid = None;
         }
-        self.intern(class, Blocker::Holder(Holder { thread: None, pid: None, ..holder }))
+        self.intern(class, blocker)
     }
 
     fn intern(&mut self, class: Class, blocker: Blocker) -> BlockerId {

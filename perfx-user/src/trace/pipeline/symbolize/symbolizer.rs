@@ -254,7 +254,7 @@ impl Symbolizer {
         let name_bytes = |place: &Place| place.function.len() + place.file.len();
         let size = size_of::<Site>()
             + size_of_val(&*site.callers)
-            + site.callers.iter().chain([&site.place]).chain(&site.inside).map(name_bytes).sum::<usize>();
+            + site.path().chain(&site.inside).map(name_bytes).sum::<usize>();
         if self.site_bytes + size > MAX_SITE_BYTES {
             return SiteId::default();
         }

@@ -360,8 +360,7 @@ impl Correlator {
             None => CallDetails {
                 telemetry: last_step,
                 longest_step_ns: end_ns - last_start_ns,
-                has_gpu_metrics: false,
-                lacks_loop_wait: false,
+                ..CallDetails::default()
             },
         };
 
