@@ -12,7 +12,7 @@ use std::fs;
 use std::path::Path;
 
 use clap::ValueEnum;
-use perfx_results::analysis::comparison::compare;
+use perfx_results::analysis::comparison::{RoundTrips, compare};
 use perfx_results::model::Report;
 use perfx_results::model::comparison::Thresholds;
 use perfx_results::report::{InspectionFormat, ReportFormat, plain_summary};
@@ -183,7 +183,13 @@ fn comparison_of_routes() {
     now["functions"][0]["groups"][1]["wall_ns"] = services::distribution(&services::around(50_000_000, 100));
     now["functions"][0]["groups"][3]["is_estimate"] = true.into();
     let [before, now] = [before, now].map(|trace| Report::from_json(&trace, None).unwrap());
-    let verdicts = compare(&before, &now, |_| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 }).unwrap();
+    let verdicts = compare(
+        &before,
+        &now,
+        |_| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 },
+        RoundTrips::Advisory,
+    )
+    .unwrap();
     let mut comparison = fixtures::comparison_of_every_verdict();
     comparison["comparisons"] = json!(verdicts.comparisons);
     comparison["warnings"] = json!([]);

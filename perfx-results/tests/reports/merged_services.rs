@@ -1,6 +1,6 @@
 //! What a merge, and picking one function out of a trace, do to findings, groups, callees and stacks.
 
-use perfx_results::analysis::comparison::compare;
+use perfx_results::analysis::comparison::{RoundTrips, compare};
 use perfx_results::analysis::merge::Merger;
 use perfx_results::model::comparison::Thresholds;
 use perfx_results::model::{Report, Trace};
@@ -123,8 +123,8 @@ fn extreme_numbers_in_a_service_are_shown_merged_and_compared_or_refused() {
             set_numbers(&mut damaged, key, number, false);
             let Ok(report) = Report::from_json(&damaged, None) else { continue };
             let thresholds = |_: &str| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 };
-            compare(&baseline, &report, thresholds).unwrap();
-            compare(&report, &baseline, thresholds).unwrap();
+            compare(&baseline, &report, thresholds, RoundTrips::Advisory).unwrap();
+            compare(&report, &baseline, thresholds, RoundTrips::Advisory).unwrap();
             let page = crate::text(&damaged, "html");
             assert!(!page.contains("NaN") && !page.contains("inf%"), "{key} = {number}");
             merged([damaged.clone(), damaged]);

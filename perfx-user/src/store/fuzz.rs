@@ -4,7 +4,7 @@
 use std::fs;
 
 use clap::ValueEnum;
-use perfx_results::analysis::comparison::{self, Verdicts};
+use perfx_results::analysis::comparison::{self, RoundTrips, Verdicts};
 use perfx_results::analysis::merge::Merger;
 use perfx_results::error::Result;
 use perfx_results::model::comparison::Thresholds;
@@ -43,7 +43,8 @@ fn merge(reports: [Report; 2]) -> Result<ResultFile> {
 fn compare_and_merge(random: &mut Rng, reports: [Report; 2]) {
     let format = [*fuzz::pick(random, ReportFormat::value_variants())];
     let thresholds = |_: &str| Thresholds { runtime: 10.0, memory: 10.0, gpu: 10.0 };
-    if let Ok(Verdicts { comparisons, warnings }) = comparison::compare(&reports[0], &reports[1], thresholds)
+    if let Ok(Verdicts { comparisons, warnings }) =
+        comparison::compare(&reports[0], &reports[1], thresholds, RoundTrips::Advisory)
     {
         let run = Run { warnings, ..Run::new(Environment::default()) };
         render(&Report::Comparison(ComparisonRun { run, comparisons }), &format);

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::simulation::{as_a_command, cut, function, in_whole_nanoseconds, reports, trace};
-use crate::analysis::comparison::{RoundTrips, Verdicts, compare_with};
+use crate::analysis::comparison::{RoundTrips, Verdicts, compare};
 use crate::error::Result;
 use crate::model::Distribution;
 use crate::model::comparison::{Comparison, Thresholds};
@@ -41,7 +41,7 @@ fn uncounted() -> Value {
 
 fn compared(before: &Value, now: &Value, round_trips: RoundTrips) -> Result<Verdicts> {
     let [before, now] = reports(before, now);
-    compare_with(&before, &now, |_| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 }, round_trips)
+    compare(&before, &now, |_| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 }, round_trips)
 }
 
 fn rows(before: &Value, now: &Value, round_trips: RoundTrips) -> Vec<Comparison> {

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::analysis::comparison::{Verdicts, compare};
+use crate::analysis::comparison::{RoundTrips, Verdicts, compare};
 use crate::analysis::statistics::distribution;
 use crate::model::comparison::{Comparison, Thresholds, Verdict};
 use crate::model::{Distribution, Environment, Report, Warning};
@@ -113,7 +113,8 @@ pub fn reports(before: &Value, now: &Value) -> [Report; 2] {
 
 fn compared(before: &Value, now: &Value) -> Verdicts {
     let [before, now] = reports(before, now);
-    compare(&before, &now, |_| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 }).unwrap()
+    compare(&before, &now, |_| Thresholds { runtime: 10.0, memory: 15.0, gpu: 10.0 }, RoundTrips::Advisory)
+        .unwrap()
 }
 
 fn rows(before: &Value, now: &Value) -> Vec<Comparison> {

@@ -25,7 +25,7 @@ pub fn compare(options: &CompareOptions) -> Result<ExitCode> {
         (Operand::Report(baseline), Operand::Report(current)) => {
             let round_trips =
                 if options.fail_on_round_trips { RoundTrips::Gated } else { RoundTrips::Advisory };
-            comparison::compare_with(baseline, current, thresholds, round_trips)
+            comparison::compare(baseline, current, thresholds, round_trips)
         }
         _ if options.fail_on_round_trips => Err(comparison::no_round_trips("a file has only a wall time")),
         // Two full results are told apart by their run ids. A file that holds only a wall time has no such

@@ -8,6 +8,7 @@ mod gil_holders;
 mod gpu_activity;
 mod greenlet_detector;
 mod mark_log;
+mod pending_marks;
 mod suspended_call;
 mod time_by_line;
 mod uneventful_calls;

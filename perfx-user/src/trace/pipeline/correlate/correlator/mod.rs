@@ -8,6 +8,7 @@
 //! segments that began at or after its start. That sum is then added to the segment of the enclosing step.
 
 mod blockers;
+mod eviction;
 mod waits;
 
 use perfx_common::calls::{CallEvent, flag};
@@ -19,20 +20,16 @@ use super::call_telemetry::{CallDetails, CallTelemetry};
 use super::event_loops::EventLoops;
 use super::exchanges::Exchanges;
 use super::gil_holders::GilHolders;
+use super::pending_marks::{CallStackKey, PendingMarks};
 use super::suspended_call::{CallKey, Step, SuspendedCall};
 use super::time_by_line::TimeByLine;
-use crate::sys::clock::monotonic_ns;
+
 use crate::trace::backend::bpf::telemetry::sampler::PERIOD_NS;
 use crate::trace::ids::{FunctionId, ProcessKey};
 use crate::trace::pipeline::fast_map::FastMap;
 use crate::trace::pipeline::records::{parse, parse_stack};
-use crate::trace::pipeline::symbolize::{BlockerId, Interpreter, ResolvedStack, SiteId, Symbolizer};
+use crate::trace::pipeline::symbolize::{Interpreter, ResolvedStack, SiteId, Symbolizer};
 
-/// The bound on the correlator's memory, in units of about 40 bytes. A bound is needed because abandoned
-/// calls leave their marks behind.
-const MAX_UNITS: usize = 400_000;
-const UNITS_PER_TELEMETRY: usize = 12;
-const UNITS_PER_CALL_STACK: usize = 2;
 /// The memory is compared with its bound once in this many records.
 const RECORDS_PER_CHECK: u64 = 8_192;
 
@@ -72,69 +69,6 @@ pub struct WaitInterval {
     pub time_ns: u64,
     pub cause: Cause,
     pub site: SiteId,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct CallStackKey {
-    process: ProcessKey,
-    thread: u32,
-    /// The call stack's number, which tells apart the greenlets of one thread.
-    number: u32,
-}
-
-impl CallStackKey {
-    fn of(head: &MarkHeader) -> Self {
-        Self { process: ProcessKey(head.process), thread: head.thread, number: head.call_stack }
-    }
-}
-
-/// The marks of one step in progress.
-#[derive(Default)]
-struct Segment {
-    start_ns: u64,
-    telemetry: CallTelemetry,
-}
-
-/// What the kernel programs have named for a thread's pending wait.
-#[derive(Default)]
-struct Named {
-    /// The time of the latest of those records.
-    at_ns: u64,
-    /// The socket's peer, or the file.
-    descriptor: BlockerId,
-    process: BlockerId,
-    thread: BlockerId,
-}
-
-/// The marks of one call stack that belong to steps which have not ended yet.
-#[derive(Default)]
-struct PendingMarks {
-    /// The segments, the earliest first.
-    segments: Vec<Segment>,
-    /// The stack of the next wait or driver call, which the kernel programs send in a record ahead of it.
-    wait_stack: ResolvedStack,
-    named: Named,
-    /// The value of `Correlator::records` when this entry was last used, for eviction.
-    last_used: u64,
-}
-
-impl PendingMarks {
-    /// Returns the telemetry of the step that began at `start_ns`, which is now the innermost one. Later
-    /// segments belong to steps whose end was never seen, and are merged into it.
-    fn segment(&mut self, start_ns: u64) -> &mut CallTelemetry {
-        let index = self.segments.partition_point(|segment| segment.start_ns < start_ns);
-        if index == self.segments.len() {
-            self.segments.push(Segment::default());
-        }
-        let abandoned = self.segments.split_off(index + 1);
-        let segment = &mut self.segments[index];
-        segment.start_ns = start_ns;
-        for other in &abandoned {
-            segment.telemetry.merge(&other.telemetry);
-            segment.telemetry.may_have_switched_greenlets = true;
-        }
-        &mut segment.telemetry
-    }
 }
 
 pub struct Correlator {
@@ -388,37 +322,6 @@ impl Correlator {
         }));
         step
     }
-
-    /// Evicts the least recently used entries until the rest fit in [`MAX_UNITS`]. The calls that they
-    /// belong to will not be explained.
-    fn evict_least_recently_used(&mut self) {
-        let units_of =
-            |telemetry: &CallTelemetry| UNITS_PER_TELEMETRY + telemetry.times.len() + telemetry.log.len();
-        // Each entry is listed with its last use and its size.
-        let mut entries = Vec::with_capacity(self.call_stacks.len() + self.suspended_calls.len());
-        for pending in self.call_stacks.values() {
-            let units: usize = pending.segments.iter().map(|segment| units_of(&segment.telemetry)).sum();
-            entries.push((pending.last_used, UNITS_PER_CALL_STACK + units));
-        }
-        for call in self.suspended_calls.values() {
-            entries.push((call.last_used, units_of(&call.details.telemetry)));
-        }
-        let total_units: usize = entries.iter().map(|(_, units)| units).sum();
-        let Some(mut excess_units) = total_units.checked_sub(MAX_UNITS) else { return };
-
-        self.last_eviction_ns = monotonic_ns();
-        entries.sort_unstable();
-        let mut last_evicted = u64::MAX;
-        for (last_used, units) in entries {
-            excess_units = excess_units.saturating_sub(units);
-            if excess_units == 0 {
-                last_evicted = last_used;
-                break;
-            }
-        }
-        self.call_stacks.retain(|_, pending| pending.last_used > last_evicted);
-        self.suspended_calls.retain(|_, call| call.last_used > last_evicted);
-    }
 }
 
 fn header_of_last_step(call: &CallEvent) -> MarkHeader {
@@ -431,6 +334,7 @@ mod tests {
     use perfx_common::telemetry::marks::WaitMark;
     use perfx_common::telemetry::waits::WaitInfo;
 
+    use super::eviction::{MAX_UNITS, UNITS_PER_TELEMETRY};
     use super::*;
     use crate::trace::registry::Registry;
 
