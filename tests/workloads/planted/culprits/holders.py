@@ -21,14 +21,14 @@ is_indexing = threading.Event()
 
 def refresh_catalog():
     while True:
-        seconds = refreshes.get()
+        work, seconds = refreshes.get()
         with catalog_lock:  # planted: refresh_catalog
             refreshes_begun.put(None)
-            time.sleep(seconds)
+            work(seconds)
 
 
-def begin_refresh(seconds):
-    refreshes.put(seconds)
+def begin_refresh(seconds, work=time.sleep):
+    refreshes.put((work, seconds))
     refreshes_begun.get()
 
 
@@ -36,6 +36,14 @@ def begin_refresh(seconds):
 def read_in_long_refresh(number):
     begin_refresh(SLOW_SECONDS)
     with catalog_lock:  # planted: read_in_long_refresh
+        pass
+
+
+@served
+def read_in_refresh_by_child(number):
+    """The refresher waits for a child while it holds the lock. The child itself never holds it."""
+    begin_refresh(SLOW_SECONDS, lambda seconds: subprocess.run(["sleep", str(seconds)], check=True))
+    with catalog_lock:  # planted: read_in_refresh_by_child
         pass
 
 

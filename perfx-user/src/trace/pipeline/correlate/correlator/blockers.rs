@@ -99,7 +99,8 @@ impl Correlator {
             // The names are those of an earlier wait, whose mark was lost.
             _ if named.at_ns < start_ns => BlockerId::default(),
             Cause::Network | Cause::Disk => named.descriptor,
-            Cause::Lock if named.process == BlockerId::default() => named.thread,
+            // A child that has woken the releasing thread is named too, but has not held the lock.
+            Cause::Lock if named.thread != BlockerId::default() => named.thread,
             Cause::Lock | Cause::Workers => named.process,
             _ => BlockerId::default(),
         }
