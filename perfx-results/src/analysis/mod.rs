@@ -7,6 +7,7 @@ pub mod complexity;
 pub mod findings;
 pub mod live_growth;
 pub mod merge;
+pub mod reason;
 pub mod regression;
 pub mod slow_vs_typical;
 pub mod statistics;

@@ -7,6 +7,7 @@
 pub mod benchmark;
 pub mod blocker;
 pub mod breakdown;
+pub mod build;
 mod call;
 pub mod call_profile;
 pub mod callees;
@@ -32,6 +33,7 @@ mod pid;
 mod place;
 pub mod profile;
 mod ranking;
+pub mod reason;
 mod report;
 pub mod run;
 #[cfg(test)]
@@ -39,8 +41,10 @@ mod schema;
 pub mod stacks;
 pub mod timeline;
 mod trace;
+pub mod unmeasured;
 pub mod value;
 mod warning;
+pub mod work;
 
 pub use call::{Call, Details, LoggedCall, SampledSplit, Split};
 pub use completeness::Completeness;

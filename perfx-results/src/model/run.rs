@@ -8,13 +8,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::benchmark::Benchmark;
+use super::build::Build;
 use super::complexity::Complexity;
 use super::device::Device;
 use super::environment::Environment;
 use super::explanation::{Bottleneck, Explanation};
 use super::function::OpenCall;
 use super::metrics::{Measured, MetricMap};
+use super::reason::Reason;
+use super::unmeasured::Unmeasured;
 use super::warning::WarningList;
+use super::work::Work;
 
 /// The `engine` of a function that is timed by a clock around its calls.
 pub const TIMER: &str = "timer";
@@ -34,6 +38,15 @@ pub struct Run {
     pub started_at: String,
     pub environment: Environment,
     pub functions: Vec<TimedFunction>,
+    /// The benchmarks that failed, were skipped, or exist on one side only.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unmeasured: Vec<Unmeasured>,
+    /// What accounts for each regression under `--vs` or `--against`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reasons: Vec<Reason>,
+    /// How each side was built, under `--build`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<Build>,
     /// The devices that were read while the functions were timed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<Device>,
@@ -54,6 +67,9 @@ impl Run {
             started_at: humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
             environment,
             functions: Vec::new(),
+            unmeasured: Vec::new(),
+            reasons: Vec::new(),
+            builds: Vec::new(),
             devices: Vec::new(),
             lost: BTreeMap::new(),
             warnings: WarningList::default(),
@@ -101,6 +117,9 @@ pub struct TimedFunction {
     pub metrics: MetricMap,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub benchmark: Option<Benchmark>,
+    /// What a call executes, under `--metric work`. The function is then not timed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub work: Option<Work>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub complexity: Option<Complexity>,
     /// The bottleneck, from a separate pass under the tracer.

@@ -184,6 +184,18 @@ pub enum Warning {
     /// The function mutates or consumes its arguments.
     #[strum(serialize = "arguments_changed")]
     ArgumentsChanged { function: String },
+    /// The function's child processes use this much CPU time in a call.
+    #[strum(serialize = "child_cpu")]
+    ChildCpu { function: String, child_ns: f64 },
+    /// The function returns an object of this type, which does its work only when it is used.
+    #[strum(serialize = "lazy_result")]
+    LazyResult { function: String, result_type: String },
+    /// The function returns an iterator, of which only this many items were consumed.
+    #[strum(serialize = "iterator_cut")]
+    IteratorCut { function: String, items: u64 },
+    /// The function's work was counted, and the count cannot see what `unseen` describes.
+    #[strum(serialize = "work_unseen")]
+    WorkUnseen { function: String, unseen: String },
     /// Other programs were busy during the run.
     #[strum(serialize = "machine_loaded")]
     MachineLoaded { busy_cpus: f64 },

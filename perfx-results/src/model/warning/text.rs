@@ -282,8 +282,25 @@ impl Warning {
                 format!("the timing loop takes {} of each call of {function}, and is not subtracted", duration(*loop_ns))
             }
             Self::ArgumentsChanged { function } => format!(
-                "{function} changes or uses up its arguments, so later calls get other input than the first. Give --fresh-args"
+                "{function} changes or uses up its arguments, so later calls get other input than the first. Leave \
+                 out --shared-args, or make the arguments in --args itself if they cannot be copied"
             ),
+            Self::ChildCpu { function, child_ns } => format!(
+                "the child processes of {function} use {} of CPU time in a call. cpu_ns leaves that out, and \
+                 total_cpu_ns includes it",
+                duration(*child_ns)
+            ),
+            Self::LazyResult { function, result_type } => format!(
+                "{function} returns a {result_type}, and the work that it leaves to that object was not timed. \
+                 Benchmark a function that also uses the object"
+            ),
+            Self::IteratorCut { function, items } => format!(
+                "{function} returns an iterator, and only its first {} were timed",
+                count(*items, "item")
+            ),
+            Self::WorkUnseen { function, unseen } => {
+                format!("the work of {function} leaves out {unseen}. Gate its time too")
+            }
             Self::MachineLoaded { busy_cpus } => format!(
                 "the machine is under load: other programs kept {busy_cpus:.1} CPUs busy. Stop them, if you can"
             ),

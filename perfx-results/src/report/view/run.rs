@@ -2,7 +2,7 @@
 
 use super::elements::{Card, Cell, Column, Fact, Limit, Section, Table, Text, View, Visibility};
 use super::unavailable::Unavailable;
-use super::{devices, environment, overhead, timed_function, verdicts};
+use super::{builds, devices, environment, overhead, reason, timed_function, verdicts};
 use crate::model::run::{Run, TimedFunction};
 use crate::model::{Distribution, Report};
 use crate::text::{bytes, count, duration};
@@ -58,8 +58,9 @@ fn environment_section(run: &Run) -> Section {
     if !run.merged_from.is_empty() {
         facts.push(Fact::new("Merged from", count(run.merged_from.len() as u64, "run")));
     }
-    Section::new("Environment", [environment::machine_card(&run.environment, facts)])
-        .shown(Visibility::DETAIL)
+    let mut cards = vec![environment::machine_card(&run.environment, facts)];
+    cards.extend(builds::cards(&run.builds));
+    Section::new("Environment", cards).shown(Visibility::DETAIL)
 }
 
 /// Builds the view of any result but a trace. `run` is the part of `report` that all these kinds of result
@@ -76,6 +77,7 @@ pub fn view(report: &Report, run: &Run) -> View {
     let first_of_the_whole = sections.len();
     let first_function = run.functions.first().map(timed_function::title).unwrap_or_default();
     sections.extend(verdicts::section(report.comparisons()));
+    sections.extend(reason::sections(&run.reasons));
     sections.extend(overhead::section(report.engine_costs(), &first_function, &mut unavailable));
 
     // The main section is the first with a headline on the whole run, such as a comparison's verdict. Without

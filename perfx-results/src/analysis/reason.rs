@@ -1,0 +1,1 @@
+//! Finds the functions and lines that account for a regression.

@@ -1,0 +1,1 @@
+//! The rows of the benchmarks that have no figures or no verdict.

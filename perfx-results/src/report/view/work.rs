@@ -1,0 +1,1 @@
+//! The headline and the cards on a function whose work was counted.

@@ -1,0 +1,1 @@
+//! The documented recipes for CI and for `git bisect` work.

@@ -1,0 +1,1 @@
+//! A regression comes with the functions and lines that account for it.

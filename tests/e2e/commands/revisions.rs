@@ -1,0 +1,1 @@
+//! `--against` and `--build` make each side run its own revision, with the same benchmark code.

@@ -1,0 +1,1 @@
+//! `perfx benchmark PATH` finds and runs the benchmarks that a project already has.

@@ -1,0 +1,1 @@
+//! `--metric work` counts what a call executes.
