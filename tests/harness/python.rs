@@ -45,6 +45,12 @@ pub fn tools_folder() -> PathBuf {
     paths::cache().join("site/tools")
 }
 
+/// Returns the folder that holds pytest with pytest-benchmark, pytest-codspeed and the plugins that change
+/// how tests run, for [`TOOLS_MINOR`].
+pub fn pytest_plugins_folder() -> PathBuf {
+    paths::cache().join("site/pytest-plugins")
+}
+
 /// Returns the folder of grpcio, opentelemetry-proto, pyte and PyYAML, for [`TOOLS_MINOR`]. The tests use
 /// them to talk to perfx and to read what it writes.
 pub fn protocols_folder() -> PathBuf {

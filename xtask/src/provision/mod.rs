@@ -20,6 +20,8 @@ const LIBRARIES: &str = "aiosqlite celery click cloudpickle ddtrace decorator dj
                          eventlet fakeredis flask gevent greenlet gunicorn joblib opentelemetry-distro rq sqlalchemy \
                          tenacity wrapt";
 
+const PYTEST_PLUGINS: &str = "pytest-benchmark pytest-codspeed pytest-cov pytest-randomly pytest-rerunfailures pytest-timeout pytest-xdist";
+
 pub fn interpreter(minor: u32) -> Result<()> {
     conda::ensure(&python::conda_folder(&format!("3.{minor}")), &format!("python=3.{minor} pip"))
 }
@@ -47,7 +49,9 @@ pub fn interpreters() -> Result<()> {
     packages(python::TOOLS_MINOR, &python::tools_folder(), "numpy pandas pytest pytest-xdist scipy")?;
     packages(python::TOOLS_MINOR, &python::protocols_folder(), "grpcio opentelemetry-proto pyte pyyaml")?;
     packages(python::TOOLS_MINOR, &python::other_tools_folder(), "cloudpickle coverage joblib setproctitle")?;
+    packages(python::TOOLS_MINOR, &python::pytest_plugins_folder(), PYTEST_PLUGINS)?;
     libraries()?;
+    actionlint()?;
     for (name, packages) in python::UNUSUAL {
         conda::ensure(&python::conda_folder(name), packages)?;
     }
@@ -163,4 +167,9 @@ pub fn linters() -> Result<PathBuf> {
     let folder = paths::cache().join("linters");
     conda::ensure(&folder, "ruff mypy")?;
     Ok(folder.join("bin"))
+}
+
+/// Installs actionlint, which checks GitHub workflows.
+pub fn actionlint() -> Result<()> {
+    conda::ensure(&paths::cache().join("actionlint"), "actionlint")
 }
