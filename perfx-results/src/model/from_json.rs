@@ -10,6 +10,7 @@ use super::comparison::Comparison;
 use super::engine_cost::EngineCost;
 use super::function_view::FunctionView;
 use super::report::{ComparisonRun, OverheadRun, Report, ReportKind};
+use super::run::Run;
 
 /// A comparison repeats a function's name for each of its tests and groups, so a small file with long names could make a
 /// huge report. The bytes by which names exceed `USUAL_NAME_BYTES` are therefore counted once for each of those,
@@ -45,6 +46,16 @@ impl Source<'_> {
         T::deserialize(self.json).map_err(|error| self.locate::<T>().unwrap_or_else(|| error.to_string()))
     }
 
+    fn read_run(&self) -> Result<Run, String> {
+        let run: Run = self.read()?;
+        match run.reasons.iter().position(|reason| !reason.is_valid()) {
+            Some(index) => {
+                Err(format!("reasons[{index}] is too large, or its costs or frames make no sense"))
+            }
+            None => Ok(run),
+        }
+    }
+
     /// Reads a `T` again, more slowly, to get an error with the path of the faulty key and its line.
     fn locate<T: DeserializeOwned>(&self) -> Option<String> {
         let Some(text) = self.text else {
@@ -71,14 +82,14 @@ impl Report {
         };
         let report = match kind {
             ReportKind::Trace => Self::Trace(source.read()?),
-            ReportKind::Benchmark => Self::Benchmark(source.read()?),
-            ReportKind::Complexity => Self::Complexity(source.read()?),
+            ReportKind::Benchmark => Self::Benchmark(source.read_run()?),
+            ReportKind::Complexity => Self::Complexity(source.read_run()?),
             ReportKind::Comparison => Self::Comparison(ComparisonRun {
-                run: source.read()?,
+                run: source.read_run()?,
                 comparisons: source.read::<RunExtras>()?.comparisons,
             }),
             ReportKind::Overhead => Self::Overhead(OverheadRun {
-                run: source.read()?,
+                run: source.read_run()?,
                 engines: source.read::<RunExtras>()?.engines,
             }),
         };

@@ -21,8 +21,8 @@ const ATTEMPTS: usize = 4;
 const WALKS_PER_ATTEMPT: usize = 8;
 /// How many walks must end at a new outermost frame before it is believed.
 const WALKS_TO_CONFIRM: usize = 4;
-/// The budget of one walk. It covers each frame, its code object and the hash of that.
-const READS_PER_WALK: u64 = 16 * MAX_FRAMES as u64;
+/// The budget of a walk for each frame. It covers the frame, its code object and the hash of that.
+const READS_PER_FRAME: u64 = 16;
 
 /// A frame as it was read, before anything has checked that `code` is a code object.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,33 +62,46 @@ pub struct Stack {
 }
 
 /// Reads the stack of one thread.
-#[derive(Default)]
 pub struct StackReader {
+    /// A deeper stack is cut.
+    max_frames: usize,
     /// The address of the outermost frame in the last reading. It seldom changes, so a reading that ends
     /// elsewhere is accepted only once others have ended there too.
     outermost: u64,
 }
 
+impl Default for StackReader {
+    fn default() -> Self {
+        Self::new(MAX_FRAMES)
+    }
+}
+
 impl StackReader {
+    pub fn new(max_frames: usize) -> Self {
+        Self { max_frames, outermost: 0 }
+    }
+
     /// Returns the stack of the thread whose `PyThreadState` is at `state`, or `None` if every reading was
     /// torn. The stack is empty if the thread runs no Python.
     pub fn read(&mut self, runtime: &Runtime, addresses: &InterpreterAddresses, state: u64) -> Option<Stack> {
         if state == 0 {
             return Some(Stack::default());
         }
-        let memory = Memory::new(runtime.pid, READS_PER_WALK);
+        let reads = READS_PER_FRAME * self.max_frames as u64;
+        let memory = Memory::new(runtime.pid, reads);
         let mut has_frames = false;
         let mut ends = Vec::new();
         for _ in 0..ATTEMPTS {
             // The cache reads neighbouring frames in one go. It is made first, so that the walk starts as
             // soon as possible after the current frame is known.
-            let mut heap = runtime.cached_heap(READS_PER_WALK);
+            let mut heap = runtime.cached_heap(reads);
             // On 3.11 and 3.12 the pointer lies on the C stack, so even a zero can be a torn reading.
             let innermost = current_frame(&memory, &addresses.offsets, state);
             has_frames |= innermost != Some(0);
             let Some(innermost @ 1..) = innermost else { continue };
             for _ in 0..WALKS_PER_ATTEMPT {
-                if let Some((stack, outermost)) = walk(&heap, runtime, addresses, innermost) {
+                if let Some((stack, outermost)) = walk(&heap, runtime, addresses, innermost, self.max_frames)
+                {
                     ends.push(outermost);
                     let agreeing = ends.iter().filter(|&&end| end == outermost).count();
                     if outermost == self.outermost || agreeing == WALKS_TO_CONFIRM {
@@ -96,7 +109,7 @@ impl StackReader {
                         return Some(stack);
                     }
                 }
-                heap = runtime.cached_heap(READS_PER_WALK);
+                heap = runtime.cached_heap(reads);
             }
         }
         if has_frames { None } else { Some(Stack::default()) }
@@ -110,9 +123,10 @@ fn walk(
     runtime: &Runtime,
     addresses: &InterpreterAddresses,
     innermost: u64,
+    max_frames: usize,
 ) -> Option<(Stack, u64)> {
     // The frames are read before any code object, since only the frames change quickly.
-    let chain = follow_callers(heap, runtime, addresses, innermost, MAX_FRAMES)?;
+    let chain = follow_callers(heap, runtime, addresses, innermost, max_frames)?;
     let mut buffer = FrameBuffer::default();
     let mut frames = Vec::new();
     for (depth, &LinkedFrame { code, instruction, .. }) in chain.frames.iter().enumerate() {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
 
-use super::elements::{Block, Card, FlameBox, FlameGraph, Section, Visibility};
+use super::elements::{Block, Card, FlameBox, FlameGraph, Placement, Section, Visibility};
 use super::unavailable::Unavailable;
 use crate::model::Trace;
 use crate::model::breakdown::{self, Cause};
@@ -150,40 +150,24 @@ impl GraphBuilder<'_> {
         }
     }
 
-    /// Places the `kept` nodes, with the widest of each node's children on the left.
     fn place_boxes(&self, nodes: &[Node], kept: &HashSet<usize>) -> Vec<FlameBox> {
-        let total_ns = nodes[ROOT].time_ns as f64;
-        // Positions are finer than a chart's, since zooming magnifies them.
-        let to_percent = |time_ns: u128| (time_ns as f64 / total_ns * 1e8).round() / 1e6;
-
-        let mut boxes = Vec::new();
-        let mut pending = vec![(ROOT, 0, 0_u128)];
-        while let Some((index, level, start_ns)) = pending.pop() {
-            let node = &nodes[index];
-            let (hue, label) = self.hue_and_label(node.kind, level);
-            let time_ns = node.time_ns as f64;
-            let figures = format!("{}, {}", duration(time_ns), percent(time_ns / total_ns));
-            boxes.push(FlameBox {
-                x: to_percent(start_ns),
-                width: to_percent(node.time_ns),
+        let time_ns = |node: usize| nodes[node].time_ns as f64;
+        let kept_children =
+            |node: usize| nodes[node].children.iter().copied().filter(|child| kept.contains(child)).collect();
+        let describe = |Placement { node, x, width, level }| {
+            let (hue, label) = self.hue_and_label(nodes[node].kind, level);
+            let figures = format!("{}, {}", duration(time_ns(node)), percent(time_ns(node) / time_ns(ROOT)));
+            FlameBox {
+                x,
+                width,
                 level,
                 hue,
                 label,
-                passes_on: self.passes_on(node, nodes, kept),
+                passes_on: self.passes_on(&nodes[node], nodes, kept),
                 figures,
-            });
-
-            // The children are pushed from right to left, so that the leftmost is placed next.
-            let mut children: Vec<usize> =
-                node.children.iter().copied().filter(|child| kept.contains(child)).collect();
-            children.sort_by_key(|&child| nodes[child].time_ns);
-            let mut edge_ns = start_ns + children.iter().map(|&child| nodes[child].time_ns).sum::<u128>();
-            for child in children {
-                edge_ns -= nodes[child].time_ns;
-                pending.push((child, level + 1, edge_ns));
             }
-        }
-        boxes
+        };
+        Placement::of_tree(time_ns, kept_children).into_iter().map(describe).collect()
     }
 
     /// Gives a graph with no boxes if `totals` has no time of this graph's kind.
@@ -191,8 +175,7 @@ impl GraphBuilder<'_> {
         let nodes = self.build_tree(totals);
         let (kept, is_whole) = widest_nodes(&nodes);
         let boxes = if nodes[ROOT].time_ns == 0 { Vec::new() } else { self.place_boxes(&nodes, &kept) };
-        let levels = boxes.iter().map(|placed| placed.level + 1).max().unwrap_or(0);
-        FlameGraph { is_of_slow_calls: false, is_whole, levels, boxes }
+        FlameGraph::new(boxes, is_whole)
     }
 
     /// Gives `None` if the graph has no time in it.

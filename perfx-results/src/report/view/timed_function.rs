@@ -3,7 +3,7 @@
 use super::elements::{Card, Headline, Section, Text, Visibility};
 use super::metric_list::MetricList;
 use super::unavailable::Unavailable;
-use super::{benchmark, bottleneck, complexity, environment, explanation, gpu, latency, percentiles};
+use super::{benchmark, bottleneck, complexity, environment, explanation, gpu, latency, percentiles, work};
 use crate::model::Completeness;
 use crate::model::explanation::{Bottleneck, Explanation};
 use crate::model::run::TimedFunction;
@@ -27,9 +27,10 @@ fn traced(function: &TimedFunction) -> Option<(&Bottleneck, &Explanation)> {
 }
 
 fn headline(function: &TimedFunction, metrics: &MetricList) -> Headline {
-    let mut headline = match &function.complexity {
-        Some(estimates) => complexity::headline(estimates),
-        None => benchmark::headline(function.benchmark.as_ref(), metrics),
+    let mut headline = match (&function.complexity, &function.work) {
+        (Some(estimates), _) => complexity::headline(estimates),
+        (None, Some(counted)) => work::headline(counted),
+        (None, None) => benchmark::headline(function.benchmark.as_ref(), metrics),
     };
     headline.subject = clip::name(&title(function)).into();
     let Some((verdict, explained)) = traced(function) else { return headline };
@@ -66,6 +67,14 @@ fn timing_cards(function: &TimedFunction, metrics: &MetricList) -> Vec<Card> {
 pub fn section(function: &TimedFunction, unavailable: &mut Unavailable) -> Section {
     let name = title(function);
     let metrics = MetricList::of_benchmark(&function.metrics);
+    let section = |cards| Section {
+        source: Some(environment::source(&function.file, function.line).into()),
+        headline: Some(headline(function, &metrics)),
+        ..Section::new(&name, cards)
+    };
+    if let Some(counted) = &function.work {
+        return section(vec![work::card(counted, &metrics)]);
+    }
     metrics.record_missing(&name, unavailable);
     let mut cards = match &function.complexity {
         Some(estimates) => complexity::cards(estimates, &name, unavailable),
@@ -85,10 +94,5 @@ pub fn section(function: &TimedFunction, unavailable: &mut Unavailable) -> Secti
     cards.push(Card::new(Text::detail("Resources")).attached().with(gpu::facts(&metrics)));
     cards.push(percentiles::others_of_benchmark(&metrics).note(format!("for one call{size}")));
     cards.extend(function.benchmark.as_ref().map(benchmark::input_card));
-
-    Section {
-        source: Some(environment::source(&function.file, function.line).into()),
-        headline: Some(headline(function, &metrics)),
-        ..Section::new(name, cards)
-    }
+    section(cards)
 }

@@ -85,7 +85,8 @@ function highlight(flame, frames, query) {
   for (const frame of frames) frame.element.classList.toggle("match", marked.has(frame));
   flame.classList.toggle("searching", query !== "");
   const bound = flame.classList.contains("partial") ? "at least " : "";
-  const share = marked.size > 0 ? `Matches: ${bound}${percent.toFixed(1)} % of the time` : "No match";
+  const whole = flame.classList.contains("of-work") ? "instructions" : "time";
+  const share = marked.size > 0 ? `Matches: ${bound}${percent.toFixed(1)} % of the ${whole}` : "No match";
   flame.querySelector("output").textContent = query === "" ? "" : share;
 }
 

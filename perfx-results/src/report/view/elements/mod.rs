@@ -16,7 +16,7 @@ pub use self::axis::{Axis, position_percent};
 pub use self::chart::{Bar, Chart};
 pub use self::fact::{Fact, FactKind};
 pub use self::findings::{FindingList, ListedFinding};
-pub use self::flame_graph::{FlameBox, FlameGraph};
+pub use self::flame_graph::{FlameBox, FlameGraph, Placement};
 pub use self::section::{Block, Card, Headline, HistogramBin, Section, View};
 pub use self::table::{Cell, Column, ColumnKind, Row, Table, TableBuilder};
 pub use self::text::Text;

@@ -1,1 +1,0 @@
-//! Finds the functions and lines that account for a regression.
