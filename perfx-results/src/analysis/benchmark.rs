@@ -21,6 +21,14 @@ const MAX_LOOP_SHARE: f64 = 0.25;
 /// quarter of all its CPUs.
 const MAX_BUSY_CPUS: f64 = 0.5;
 
+/// Child processes that use less than this share of a call's CPU time are neither warned of nor judged.
+const MIN_CHILD_CPU_SHARE: f64 = 0.02;
+
+/// Allocators take memory from the kernel in large steps, so a smaller change in resident memory is ignored.
+pub const RESIDENT_NOISE_BYTES: f64 = 3e6;
+/// Python's own objects take up to this many times the resident memory that `tracemalloc` counts.
+const ALLOCATOR_OVERHEAD: f64 = 1.25;
+
 pub const SWITCHED_OFF: &str = "it is switched off in pyproject.toml";
 const NO_CUDA: &str = "the function does not use PyTorch on a GPU, or `gpu` is false";
 
@@ -33,14 +41,40 @@ pub fn metrics(samples: &[Samples]) -> MetricMap {
     let metric = |key: &'static str, figure: fn(&Samples) -> &[f64], why_unavailable| {
         (key.into(), Measured::or_because(distribution(&pooled(samples, figure)), why_unavailable))
     };
-    Keyed(vec![
+    let mut metrics = Keyed(vec![
         metric("wall_ns", |process| &process.wall_ns, SWITCHED_OFF),
         metric("cpu_ns", |process| &process.cpu_ns, SWITCHED_OFF),
         metric("peak_memory_bytes", |process| process.peak_memory_bytes.as_slice(), SWITCHED_OFF),
         metric("peak_rss_bytes", |process| process.peak_rss_bytes.as_slice(), SWITCHED_OFF),
         metric("gpu_time_ns", |process| &process.gpu_time_ns, NO_CUDA),
         metric("peak_gpu_memory_bytes", |process| process.peak_gpu_memory_bytes.as_slice(), NO_CUDA),
-    ])
+    ]);
+    let with_children = samples.iter().filter(|process| !process.child_cpu_ns.is_empty());
+    // These figures are left out where they do not apply.
+    for (key, values) in [
+        ("warm_wall_ns", pooled(samples, |process| &process.warm_wall_ns)),
+        ("cold_wall_ns", pooled(samples, |process| &process.cold_wall_ns)),
+        ("child_cpu_ns", pooled(samples, |process| &process.child_cpu_ns)),
+        ("total_cpu_ns", with_children.flat_map(Samples::total_cpu_ns).collect()),
+        ("peak_rss_growth_bytes", pooled(samples, |process| process.peak_rss_growth_bytes.as_slice())),
+    ] {
+        if let Some(values) = distribution(&values) {
+            metrics.insert(key.into(), Measured::Value(values));
+        }
+    }
+    metrics
+}
+
+/// Returns whether the resident memory grew in a call by more than the peak that `tracemalloc` saw explains.
+pub fn has_native_memory(traced_bytes: f64, growth_bytes: f64) -> bool {
+    growth_bytes > ALLOCATOR_OVERHEAD * traced_bytes + RESIDENT_NOISE_BYTES
+}
+
+/// Returns the mean CPU time of a call's child processes, if that is a notable share of its CPU time.
+pub fn notable_child_cpu_ns(samples: &[Samples]) -> Option<f64> {
+    let child_ns = mean(&pooled(samples, |process| &process.child_cpu_ns));
+    let own_ns = mean(&pooled(samples, |process| &process.cpu_ns));
+    (child_ns > MIN_CHILD_CPU_SHARE * (child_ns + own_ns)).then_some(child_ns)
 }
 
 pub fn summary(input: Input, samples: Vec<Samples>) -> Benchmark {
@@ -88,7 +122,13 @@ pub fn sample_warnings(name: &str, benchmark: &Benchmark, took_turns: bool) -> V
     let function = || name.to_owned();
     let wall = pooled(&benchmark.samples, |process| &process.wall_ns);
     let mut warnings = Vec::new();
+    if benchmark.input.is_peak_memory {
+        return warnings;
+    }
 
+    if let Some(child_ns) = notable_child_cpu_ns(&benchmark.samples) {
+        warnings.push(Warning::ChildCpu { function: function(), child_ns });
+    }
     let [low, high] = benchmark.interval_ns;
     let margin = (high - low) / 2.0 / mean(&wall);
     if margin > MAX_MARGIN && !took_turns {

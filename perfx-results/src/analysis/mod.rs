@@ -1,6 +1,7 @@
 //! Pure functions from measurements to conclusions.
 
 pub mod benchmark;
+pub mod benchmark_comparison;
 pub mod bottleneck;
 pub mod comparison;
 pub mod complexity;

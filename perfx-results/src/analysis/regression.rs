@@ -1,7 +1,7 @@
 //! Computes the ratio of a current figure to its baseline, with an interval, and decides whether it is a
 //! regression.
 
-use super::statistics::{self, Interval, median};
+use super::statistics::{self, Interval, median, quantile};
 use crate::model::Distribution;
 use crate::model::benchmark::Samples;
 use crate::model::comparison::{Comparison, Verdict};
@@ -12,6 +12,10 @@ const MEMORY_NOISE_BYTES: f64 = 1_024.0;
 const GPU_NOISE_NS: f64 = 10_000.0;
 /// A trace's histogram rounds a value by less than this factor, so an interval is widened by it.
 const ROUNDING: f64 = 1.004;
+/// Chance alone does not put the ratio of every process out by this factor, all in one direction.
+const MAX_PROCESS_EFFECT: f64 = 2.0;
+/// A stored result can claim any count, so this bounds a loop over a distribution's values.
+const MAX_VALUES_LISTED: u64 = 10_000;
 /// The sign test, which gives the interval of a median, needs at least this many values.
 const MIN_FOR_SIGN_TEST: u64 = 6;
 
@@ -25,12 +29,24 @@ pub struct Ratio {
     /// What the ratio would be if the machine had not changed its speed.
     drift_corrected: f64,
     /// Whether the change is too small to mean anything, whatever the ratio.
-    is_negligible: bool,
+    pub(super) is_negligible: bool,
 }
 
 /// Returns the logarithm of each process's median time. A process counts as one observation.
 fn log_medians(samples: &[Samples], times: impl Fn(&Samples) -> Vec<f64>) -> Vec<f64> {
     samples.iter().map(|process| median(&times(process)).max(1e-3).ln()).collect()
+}
+
+/// Returns the geometric mean of the processes' medians, which weights the processes as a ratio does.
+fn typical_time(samples: &[Samples]) -> f64 {
+    statistics::mean(&log_medians(samples, measured_times)).exp()
+}
+
+/// Returns the logarithm of each value of a small distribution.
+fn logarithms(values: &Distribution<f64>) -> Vec<f64> {
+    let ranks = 1..=values.count.min(MAX_VALUES_LISTED);
+    let each = ranks.filter_map(|rank| statistics::at_rank(&values.histogram, rank));
+    each.map(|value| value.max(1.0).ln()).collect()
 }
 
 fn measured_times(process: &Samples) -> Vec<f64> {
@@ -60,15 +76,22 @@ pub fn drift(baseline: &[Samples], current: &[Samples]) -> f64 {
     median_reference_ns(current) / median_reference_ns(baseline)
 }
 
+/// Narrows an interval to what the logarithms of the `lowest` and the `highest` ratio of any processes allow.
+/// With two or three processes, Student's interval alone can be too wide to show even a hundredfold change.
+fn within_reach_of_processes(estimate: Interval, lowest: f64, highest: f64) -> Interval {
+    let narrow = |[low, high]: [f64; 2]| {
+        [low.max(lowest.exp() / MAX_PROCESS_EFFECT), high.min(highest.exp() * MAX_PROCESS_EFFECT)]
+    };
+    Interval { bounds: estimate.bounds.map(narrow), ..estimate }
+}
+
 /// Returns the interval for the median of single calls, if there are enough of them for one.
 fn median_bounds(values: &Distribution<f64>) -> Option<[f64; 2]> {
     if values.count >= MIN_FOR_SIGN_TEST {
         return statistics::of_median(values);
     }
     // With so few values, the interval for their geometric mean is used instead.
-    let each = (1..=values.count).filter_map(|rank| statistics::at_rank(&values.histogram, rank));
-    let logs: Vec<f64> = each.map(|value| value.max(1.0).ln()).collect();
-    statistics::of_mean(&logs).exp().bounds
+    statistics::of_mean(&logarithms(values)).exp().bounds
 }
 
 impl Ratio {
@@ -76,16 +99,10 @@ impl Ratio {
         Self { baseline, current, estimate, drift_corrected: estimate.value, is_negligible: false }
     }
 
-    fn of_benchmarks(baseline: &[Samples], current: &[Samples], estimate: Interval) -> Self {
-        // The figure shown for each side is the geometric mean of its processes' medians, which weights the
-        // processes as `estimate` does. The median of all iterations could move the other way from the ratio.
-        let typical = |side| statistics::mean(&log_medians(side, measured_times)).exp();
-        Self::new(typical(baseline), typical(current), estimate)
-    }
-
     /// Compares two benchmarks whose iterations alternated, as under `--vs` and `--against`. Each pair of
-    /// processes gives one observation: the median ratio of their neighbouring iterations.
-    pub fn paired(baseline: &[Samples], current: &[Samples]) -> Self {
+    /// processes gives one observation: the median ratio of their neighbouring iterations. `chance` is how
+    /// likely the truth is to lie beyond each end of the interval.
+    pub fn paired(baseline: &[Samples], current: &[Samples], chance: f64) -> Self {
         let mut observations = Vec::new();
         for (before, now) in baseline.iter().zip(current) {
             let turns = before.wall_ns.iter().zip(&now.wall_ns);
@@ -93,20 +110,34 @@ impl Ratio {
                 turns.map(|(before, now)| (now.max(1e-3) / before.max(1e-3)).ln()).collect();
             observations.push(median(&log_ratios));
         }
-        Self::of_benchmarks(baseline, current, statistics::of_mean(&observations).exp())
+        let estimate = within_reach_of_processes(
+            statistics::of_mean_with_chance(&observations, chance).exp(),
+            quantile(&observations, 0.0),
+            quantile(&observations, 1.0),
+        );
+        // Each side's own typical time also holds the noise that the pairs cancel, and under load the two can
+        // contradict the ratio. So the figures lie on either side of their geometric mean, the ratio apart.
+        let middle = (typical_time(baseline) * typical_time(current)).sqrt();
+        Self::new(middle / estimate.value.sqrt(), middle * estimate.value.sqrt(), estimate)
     }
 
     /// Compares two benchmarks that ran at different times. A function's time may or may not depend on the
     /// machine's speed, so the interval covers both the ratio as measured and the ratio corrected for that
     /// speed.
-    pub fn separate(baseline: &[Samples], current: &[Samples]) -> Self {
+    pub fn separate(baseline: &[Samples], current: &[Samples], chance: f64) -> Self {
         let usual_ns = median_reference_ns(baseline);
         let ratio_of = |times: &dyn Fn(&Samples) -> Vec<f64>| {
-            statistics::of_difference(&log_medians(baseline, times), &log_medians(current, times)).exp()
+            let before = log_medians(baseline, times);
+            let now = log_medians(current, times);
+            within_reach_of_processes(
+                statistics::of_difference_with_chance(&before, &now, chance).exp(),
+                quantile(&now, 0.0) - quantile(&before, 1.0),
+                quantile(&now, 1.0) - quantile(&before, 0.0),
+            )
         };
         let measured = ratio_of(&measured_times);
         let corrected = ratio_of(&|process| drift_corrected_times(process, usual_ns));
-        let margin = |ratio: Interval| Some(ratio.bounds?[1] / ratio.value);
+        let margin = |ratio: Interval| ratio.bounds.map(|[low, high]| (high / low).sqrt());
         let bounds = margin(measured).zip(margin(corrected)).map(|(one, other)| {
             // Whichever of the two ratios suits this function varies less between processes, so the smaller
             // margin is used.
@@ -114,7 +145,19 @@ impl Ratio {
             [measured.value.min(corrected.value) / margin, measured.value.max(corrected.value) * margin]
         });
         let estimate = Interval { bounds, ..measured };
-        Self { drift_corrected: corrected.value, ..Self::of_benchmarks(baseline, current, estimate) }
+        Self {
+            drift_corrected: corrected.value,
+            ..Self::new(typical_time(baseline), typical_time(current), estimate)
+        }
+    }
+
+    /// Compares counts of instructions, of which each process gives one. Where a side's counts are all equal,
+    /// the interval has no width.
+    pub fn of_counts(baseline: &Distribution<f64>, current: &Distribution<f64>, chance: f64) -> Self {
+        let [before, now] = [baseline, current].map(logarithms);
+        let estimate = statistics::of_difference_with_chance(&before, &now, chance).exp();
+        let typical = |counts: &[f64]| statistics::mean(counts).exp().round();
+        Self::new(typical(&before), typical(&now), estimate)
     }
 
     /// Compares the medians of two sets of single calls.
@@ -158,7 +201,7 @@ impl Ratio {
 
     /// Decides the verdict. A change counts only if the ratio is past the threshold both as measured and as
     /// `drift_corrected`, and if its interval does not contain 1.
-    fn verdict(&self, threshold_percent: f64) -> Verdict {
+    pub(super) fn verdict(&self, threshold_percent: f64) -> Verdict {
         if self.is_negligible {
             return Verdict::Unchanged;
         }
@@ -204,6 +247,7 @@ impl Ratio {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::analysis::statistics::TAIL;
 
     /// Makes a process for each of these times, of which `cpu_share` is CPU time.
     fn run(times: [u32; 4], cpu_share: f64, reference_ns: f64) -> Vec<Samples> {
@@ -218,8 +262,9 @@ mod tests {
 
     #[test]
     fn a_regression_is_past_the_threshold_and_real() {
-        let verdict =
-            |times| Ratio::separate(&run([99, 100, 100, 101], 1.0, 1.0), &run(times, 1.0, 1.0)).verdict(10.0);
+        let verdict = |times| {
+            Ratio::separate(&run([99, 100, 100, 101], 1.0, 1.0), &run(times, 1.0, 1.0), TAIL).verdict(10.0)
+        };
         let found =
             [[119, 120, 120, 121], [104, 105, 105, 106], [80, 100, 140, 200], [79, 80, 80, 81]].map(verdict);
         assert_eq!(found, [Verdict::Regressed, Verdict::Unchanged, Verdict::Inconclusive, Verdict::Improved]);
@@ -228,8 +273,12 @@ mod tests {
     #[test]
     fn a_slower_machine_excuses_only_cpu_time() {
         let verdict = |share| {
-            Ratio::separate(&run([99, 100, 100, 101], share, 1.0), &run([129, 130, 130, 131], share, 1.3))
-                .verdict(10.0)
+            Ratio::separate(
+                &run([99, 100, 100, 101], share, 1.0),
+                &run([129, 130, 130, 131], share, 1.3),
+                TAIL,
+            )
+            .verdict(10.0)
         };
         assert_eq!([1.0, 0.01].map(verdict), [Verdict::Inconclusive, Verdict::Regressed]);
     }
@@ -239,9 +288,27 @@ mod tests {
         let baseline = run([100, 150, 200, 100], 1.0, 1.0);
         let current = run([121, 180, 239, 120], 1.0, 1.0);
         assert_eq!(
-            [Ratio::paired, Ratio::separate].map(|ratio| ratio(&baseline, &current).verdict(10.0)),
+            [Ratio::paired, Ratio::separate].map(|ratio| ratio(&baseline, &current, TAIL).verdict(10.0)),
             [Verdict::Regressed, Verdict::Inconclusive]
         );
+    }
+
+    #[test]
+    fn two_processes_show_a_vast_change_and_no_small_one() {
+        let baseline = run([100, 100, 0, 0], 1.0, 1.0);
+        for ratio in [Ratio::paired, Ratio::separate] {
+            let verdict = |times| ratio(&baseline[..2], &run(times, 1.0, 1.0)[..2], TAIL).verdict(10.0);
+            assert_eq!(verdict([15_000, 64_000, 0, 0]), Verdict::Regressed);
+            assert_eq!(verdict([120, 180, 0, 0]), Verdict::Inconclusive);
+        }
+    }
+
+    #[test]
+    fn the_figures_of_a_pair_agree_with_its_ratio_under_load() {
+        let process = |wall_ns: [f64; 3]| Samples { wall_ns: wall_ns.into(), ..Samples::default() };
+        let ratio = Ratio::paired(&[process([100.0, 300.0, 400.0])], &[process([110.0, 200.0, 440.0])], TAIL);
+        assert!((ratio.estimate.value - 1.1).abs() < 1e-9);
+        assert!((ratio.current / ratio.baseline - 1.1).abs() < 1e-9);
     }
 
     #[test]

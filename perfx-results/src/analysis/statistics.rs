@@ -5,7 +5,7 @@ use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal, Student
 use crate::model::{Distribution, Histogram};
 
 /// The chance that the truth lies outside an interval, on each side.
-const TAIL: f64 = 0.025;
+pub const TAIL: f64 = 0.025;
 
 fn sorted(values: &[f64]) -> Vec<f64> {
     let mut sorted = values.to_vec();
@@ -67,11 +67,11 @@ pub struct Interval {
 }
 
 impl Interval {
-    /// Makes Student's interval from a standard error and its degrees of freedom.
-    fn student(value: f64, error: f64, freedom: f64) -> Self {
+    /// Makes Student's interval, with this `chance` that the truth lies beyond each of its ends.
+    fn student(value: f64, error: f64, freedom: f64, chance: f64) -> Self {
         match StudentsT::new(0.0, 1.0, freedom) {
             Ok(t) if error.is_finite() => {
-                let margin = t.inverse_cdf(1.0 - TAIL) * error;
+                let margin = t.inverse_cdf(1.0 - chance) * error;
                 Self { value, bounds: Some([value - margin, value + margin]) }
             }
             _ => Self { value, bounds: None },
@@ -86,17 +86,27 @@ impl Interval {
 
 /// Returns the mean, with Student's interval.
 pub fn of_mean(values: &[f64]) -> Interval {
+    of_mean_with_chance(values, TAIL)
+}
+
+/// Returns the mean, with this `chance` that the truth lies beyond each end of its interval.
+pub fn of_mean_with_chance(values: &[f64], chance: f64) -> Interval {
     let count = values.len() as f64;
-    Interval::student(mean(values), (variance(values) / count).sqrt(), count - 1.0)
+    Interval::student(mean(values), (variance(values) / count).sqrt(), count - 1.0, chance)
 }
 
 /// Returns the mean of `later` less that of `earlier`, with Welch's interval.
 pub fn of_difference(earlier: &[f64], later: &[f64]) -> Interval {
+    of_difference_with_chance(earlier, later, TAIL)
+}
+
+/// Returns that difference, with this `chance` that the truth lies beyond each end of its interval.
+pub fn of_difference_with_chance(earlier: &[f64], later: &[f64], chance: f64) -> Interval {
     let squared_error = |values: &[f64]| variance(values).max(1e-24) / values.len() as f64;
     let freedom_term = |values: &[f64]| squared_error(values).powi(2) / (values.len() as f64 - 1.0);
     let both = squared_error(earlier) + squared_error(later);
     let freedom = both.powi(2) / (freedom_term(earlier) + freedom_term(later));
-    Interval::student(mean(later) - mean(earlier), both.sqrt(), freedom)
+    Interval::student(mean(later) - mean(earlier), both.sqrt(), freedom, chance)
 }
 
 /// Returns the value of this rank in a histogram, where the smallest value has rank one.

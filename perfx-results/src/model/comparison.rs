@@ -105,6 +105,11 @@ impl Comparison {
         self.metric == ROUND_TRIPS
     }
 
+    /// Returns whether the figure is a time on the clock or on the CPU, or the count that stands for one.
+    pub fn is_of_time_or_work(&self) -> bool {
+        ["wall_ns", "cpu_ns", "work"].iter().any(|ending| self.metric.ends_with(ending))
+    }
+
     /// Returns whether this row makes the command exit with 1.
     pub fn fails(&self, fails_on_inconclusive: bool) -> bool {
         match self.verdict {

@@ -60,11 +60,15 @@ impl<'a> FunctionView<'a> {
         }
     }
 
-    pub fn benchmark(&self) -> Option<&'a Benchmark> {
+    pub fn as_timed(&self) -> Option<&'a TimedFunction> {
         match self.source {
             Source::Traced(_) => None,
-            Source::Timed(function) => function.benchmark.as_ref(),
+            Source::Timed(function) => Some(function),
         }
+    }
+
+    pub fn benchmark(&self) -> Option<&'a Benchmark> {
+        self.as_timed()?.benchmark.as_ref()
     }
 
     /// The function's calls in each test. Only a trace of pytest has any.

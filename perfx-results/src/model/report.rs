@@ -11,6 +11,7 @@ use super::environment::Environment;
 use super::function_view::FunctionView;
 use super::run::Run;
 use super::trace::Trace;
+use super::unmeasured::{Status, Unmeasured};
 use super::warning::WarningList;
 
 pub const FORMAT: &str = "perfx-result";
@@ -190,6 +191,16 @@ impl Report {
         match self {
             Self::Comparison(comparison) => &comparison.comparisons,
             _ => &[],
+        }
+    }
+
+    /// The benchmarks of a suite that raised, crashed or timed out.
+    pub fn failed_benchmarks(&self) -> Vec<&Unmeasured> {
+        match self.measurements() {
+            Measurements::Traced(_) => Vec::new(),
+            Measurements::Timed(run) => {
+                run.unmeasured.iter().filter(|row| row.status == Status::Failed).collect()
+            }
         }
     }
 

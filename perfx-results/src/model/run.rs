@@ -92,7 +92,7 @@ pub struct TimedFunction {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub code_digest: Option<String>,
     #[serde(default)]
-    #[schemars(extend("examples" = ["function", "coroutine", "generator", "async generator"]))]
+    #[schemars(extend("examples" = ["function", "coroutine", "generator", "iterator", "async generator"]))]
     pub kind: String,
     #[schemars(extend("examples" = [TIMER]))]
     pub engine: String,

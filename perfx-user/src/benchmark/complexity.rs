@@ -7,7 +7,8 @@ use perfx_results::model::complexity::Point;
 
 use super::config::BenchmarkConfig;
 use super::progress::progress_bar;
-use super::worker::{Batch, FirstCall, Worker, WorkerResult};
+use super::subject::Freshness;
+use super::worker::{Batch, FailureKind, FirstCall, Renewal, Worker, WorkerResult};
 
 /// Batches are short, because a CPU that meets one input again and again learns to predict all its branches.
 const BATCH_TIME: Duration = Duration::from_micros(60);
@@ -37,10 +38,17 @@ struct InputSize {
 }
 
 impl InputSize {
-    fn calibrate(worker: &mut Worker, n: u64, is_fresh: bool) -> WorkerResult<Self> {
-        let first = worker.first_call(n)?;
-        let mut batch =
-            Batch { n, kind: first.kind.clone(), calls: 1, is_fresh: is_fresh || first.changes_input };
+    fn calibrate(worker: &mut Worker, n: u64, freshness: Freshness) -> WorkerResult<Self> {
+        let first = worker.first_call(&Batch { n, ..Batch::default() }, false)?;
+        let mut batch = first.batch(n);
+        batch.is_fresh = match freshness {
+            Freshness::IfChanged => first.renewal == Renewal::Possible,
+            Freshness::Always => true,
+            Freshness::Never => false,
+        };
+        if batch.is_fresh {
+            batch.copied.clone_from(&first.copied);
+        }
         let mut time_ns = first.wall_ns;
         for _ in 0..MAX_CALIBRATION_BATCHES {
             let timing = worker.time_batch(&batch, None)?;
@@ -76,6 +84,8 @@ pub struct Growth {
     pub points: Vec<Point>,
     /// The batch of the largest size.
     pub batch: Batch,
+    /// The first call at that size.
+    pub first: FirstCall,
     /// The time of a call at the largest size, in each round.
     pub times_ns: Vec<f64>,
     /// The number of timed calls, at all sizes together.
@@ -92,15 +102,15 @@ fn next_size(previous: Cost, last: Cost, limit_ns: f64) -> u64 {
 }
 
 /// Tries larger and larger sizes, until a call or the making of its input takes too much of the budget.
-fn pick_sizes(worker: &mut Worker, is_fresh: bool, budget: Duration) -> WorkerResult<Vec<InputSize>> {
+fn pick_sizes(worker: &mut Worker, freshness: Freshness, budget: Duration) -> WorkerResult<Vec<InputSize>> {
     let start = Instant::now();
     let budget_ns = budget.as_nanos() as f64;
-    let mut sizes = vec![InputSize::calibrate(worker, MIN_N, is_fresh)?];
+    let mut sizes = vec![InputSize::calibrate(worker, MIN_N, freshness)?];
     let call_limit_ns = (sizes[0].time_ns * MIN_GROWTH).clamp(budget_ns / 500.0, budget_ns / 25.0);
     let mut n = MIN_N + 2;
     while n <= MAX_N && (start.elapsed() < budget / 2 || sizes.len() < MIN_SIZES) {
-        let size = match InputSize::calibrate(worker, n, is_fresh) {
-            Err(failure) if failure.is_too_large && sizes.len() >= MIN_SIZES => break,
+        let size = match InputSize::calibrate(worker, n, freshness) {
+            Err(failure) if failure.kind == FailureKind::TooLarge && sizes.len() >= MIN_SIZES => break,
             size => size?,
         };
         let is_at_limit = size.time_ns > call_limit_ns / 1.5 || size.first.input_ns > budget_ns / 50.0;
@@ -127,17 +137,17 @@ pub fn measure_growth(
 ) -> WorkerResult<Growth> {
     let start = Instant::now();
     let progress = progress_bar(&config.subject.dotted(), MAX_ROUNDS);
-    let is_fresh = config.subject.has_fresh_arguments;
+    let freshness = config.subject.freshness;
     let mut sizes = if given.is_empty() {
-        pick_sizes(worker, is_fresh, budget)?
+        pick_sizes(worker, freshness, budget)?
     } else {
-        given.iter().map(|&n| InputSize::calibrate(worker, n, is_fresh)).collect::<WorkerResult<_>>()?
+        given.iter().map(|&n| InputSize::calibrate(worker, n, freshness)).collect::<WorkerResult<_>>()?
     };
     // A function that mutates its input may by chance leave a small input unchanged. So if any size needs
     // fresh arguments for each call, all sizes get them.
     if sizes.iter().any(|size| size.batch.is_fresh) {
         for size in sizes.iter_mut().filter(|size| !size.batch.is_fresh) {
-            *size = InputSize::calibrate(worker, size.batch.n, true)?;
+            *size = InputSize::calibrate(worker, size.batch.n, Freshness::Always)?;
         }
     }
     tracing::debug!(sizes = ?sizes.iter().map(|size| size.batch.n).collect::<Vec<_>>(), "timing each size");
@@ -166,6 +176,7 @@ pub fn measure_growth(
     Ok(Growth {
         points,
         batch: sizes[largest].batch.clone(),
+        first: sizes[largest].first.clone(),
         times_ns: times_of_size(&rounds, largest),
         calls: calls_per_round * rounds.len() as u64,
     })

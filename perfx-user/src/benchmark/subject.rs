@@ -1,38 +1,67 @@
 //! The subject of a benchmark: the function to call, its arguments, and the Python to call it in.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::python_env::PythonEnv;
 use crate::cpython::Selector;
 
 #[derive(Clone, Debug, Default)]
 pub struct Subject {
-    /// The function's name as the user typed it: `mod:fn`, `mod.fn` or any other form of a selector.
+    /// The name of a suite's benchmark, or a function's name as the user typed it: `mod:fn`, `mod.fn` or any
+    /// other form of a selector.
     pub name: String,
-    pub python: PathBuf,
-    /// The worker's working directory, if it is not perfx's own.
-    pub folder: Option<PathBuf>,
-    /// Folders that go at the front of `sys.path`, right after the working directory.
-    pub import_paths: Vec<PathBuf>,
+    pub env: PythonEnv,
+    pub suite: Option<SuiteEntry>,
     /// The Python source of `--setup`.
     pub setup: String,
     /// The Python source of `--args`.
-    pub arguments: String,
-    /// The Python source of `--workload`, which takes the place of `arguments`.
+    pub args: String,
+    /// The Python source of `--kwargs`.
+    pub kwargs: String,
+    /// The Python source of `--workload`, which takes the place of `args`.
     pub workload: Option<String>,
-    pub has_fresh_arguments: bool,
+    pub freshness: Freshness,
     pub timeout: Option<Duration>,
     /// The names and globs that pyproject.toml marks as not repeatable.
     pub unrepeatable: Vec<String>,
 }
 
+/// Where a benchmark of a suite was found.
+#[derive(Clone, Debug)]
+pub struct SuiteEntry {
+    /// The name of the harness that runs it, such as `pytest`.
+    pub harness: String,
+    /// All the paths of the suite.
+    pub paths: Arc<[PathBuf]>,
+    /// Whether the benchmark is about the peak memory of its whole process.
+    pub is_peak_memory: bool,
+}
+
+/// When each call gets arguments of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Freshness {
+    #[default]
+    IfChanged,
+    Always,
+    Never,
+}
+
 impl Subject {
-    /// Returns the function's name in the dotted form that results use.
+    /// Returns the name that results use. For a function, that is the dotted form.
     pub fn dotted(&self) -> String {
+        if self.suite.is_some() {
+            return self.name.clone();
+        }
         match self.name.parse::<Selector>() {
             Ok(selector) => selector.name,
             Err(_) => self.name.replacen(':', ".", 1),
         }
+    }
+
+    pub fn is_peak_memory(&self) -> bool {
+        self.suite.as_ref().is_some_and(|suite| suite.is_peak_memory)
     }
 }
 

@@ -10,74 +10,103 @@ use perfx_results::error::Error;
 use super::devices::DeviceOptions;
 use super::results::{RegressionOptions, RunOutput};
 use super::values::duration_or_seconds;
-use crate::benchmark::BenchmarkConfig;
-use crate::benchmark::subject::{Subject, find_python};
-use crate::config::{MAX_ITERATIONS, Settings};
+use crate::benchmark::python_env::PythonEnv;
+use crate::benchmark::subject::{Freshness, Subject, find_python};
+use crate::benchmark::{BenchmarkConfig, Metric};
+use crate::config::{Config, MAX_ITERATIONS, Settings};
 use crate::cpython::Selector;
 
-/// The options that say which function to call, and in which Python.
 #[derive(Args)]
-pub struct SubjectOptions {
+pub struct FunctionOption {
     /// The function, as pkg.mod:fn or pkg.mod.fn. It is imported from the current folder
     #[arg(value_name = "MODULE:FUNCTION", value_parser = function_name)]
-    pub function: String,
+    pub name: String,
+}
+
+/// The options that say in which Python to call a function, and how.
+#[derive(Args)]
+pub struct SubjectOptions {
     /// The interpreter [default: the active virtual environment's, else python3]
     #[arg(long, value_name = "PATH")]
     pub python: Option<PathBuf>,
     /// Python to run once in each process, untimed; may be repeated
     #[arg(long, value_name = "CODE")]
     pub setup: Vec<String>,
-    /// Make the arguments anew for each call, for a function that changes them
+    /// Make the arguments anew for each call [default: only if the first call changes them]
     #[arg(long)]
-    pub fresh_args: bool,
+    fresh_args: bool,
+    /// Give every call the same arguments, even if it changes them
+    #[arg(long, conflicts_with = "fresh_args")]
+    shared_args: bool,
     /// Fail if a call takes longer than this, such as 30s
     #[arg(long, value_name = "DURATION", value_parser = duration_or_seconds)]
-    pub timeout: Option<Duration>,
+    timeout: Option<Duration>,
 }
 
 impl SubjectOptions {
-    fn subject(&self) -> Subject {
+    fn subject(&self, name: &str) -> Subject {
         Subject {
-            name: self.function.clone(),
-            python: find_python(self.python.as_deref()),
+            name: name.to_owned(),
+            env: PythonEnv { python: find_python(self.python.as_deref()), ..PythonEnv::default() },
             setup: self.setup.join("\n"),
-            has_fresh_arguments: self.fresh_args,
+            freshness: match (self.fresh_args, self.shared_args) {
+                (true, _) => Freshness::Always,
+                (_, true) => Freshness::Never,
+                _ => Freshness::IfChanged,
+            },
             timeout: self.timeout,
             ..Subject::default()
         }
     }
 }
 
-/// The options that say with which arguments to call the function, and how many times.
+/// The options that say with which arguments to call a function, and how many times.
 #[derive(Args)]
 pub struct TimingOptions {
     #[command(flatten)]
     pub subject: SubjectOptions,
     /// The arguments, as a Python tuple such as '(data, 3)'. Making them is not timed
-    #[arg(long, value_name = "EXPR", default_value = "()", allow_hyphen_values = true)]
-    pub args: String,
-    /// Untimed iterations in each process [default: 5]
+    #[arg(long, value_name = "EXPR", default_value = NO_ARGS, allow_hyphen_values = true)]
+    args: String,
+    /// The keyword arguments, as a Python dict such as 'dict(limit=3)'
+    #[arg(long, value_name = "EXPR")]
+    kwargs: Option<String>,
+    /// Untimed iterations in each process [default: 5, or fewer in a suite]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_ITERATIONS)))]
     warmup: Option<u32>,
-    /// Timed iterations in all, each of enough calls to take about 10 ms [default: 30]
+    /// Timed iterations in all, each of enough calls to take about 10 ms [default: 30, or in a comparison as
+    /// many as its verdict needs]
     #[arg(long, value_name = "N", value_parser = repetitions)]
     iterations: Option<u32>,
-    /// The fresh processes that share them [default: 6, or 3 for a slow function]
+    /// The fresh processes that share them [default: 6, or 3 for a slow function, or up to 30 in a comparison]
     #[arg(long, value_name = "N", value_parser = repetitions)]
-    pub processes: Option<u32>,
+    processes: Option<u32>,
 }
 
+const NO_ARGS: &str = "()";
+
 impl TimingOptions {
-    /// Combines these options, the command's `other_flags` and pyproject.toml.
-    pub fn config(&self, other_flags: Settings) -> Result<BenchmarkConfig, Error> {
-        let subject = Subject { arguments: self.args.clone(), ..self.subject.subject() };
-        let mut config = BenchmarkConfig::load(subject, self.settings().or(other_flags))?;
-        config.plan.processes = self.processes.map(|processes| processes as usize);
-        Ok(config)
+    /// Returns the subject for the function or the benchmark of this name.
+    pub fn subject(&self, name: &str) -> Subject {
+        Subject {
+            args: self.args.clone(),
+            kwargs: self.kwargs.clone().unwrap_or_default(),
+            ..self.subject.subject(name)
+        }
     }
 
-    pub fn settings(&self) -> Settings {
-        Settings { warmup: self.warmup, iterations: self.iterations, ..Settings::default() }
+    /// Combines these options, the command's `other_flags` and pyproject.toml.
+    pub fn config(&self, subject: Subject, other_flags: Settings, file: &Config) -> BenchmarkConfig {
+        let flags = Settings { warmup: self.warmup, iterations: self.iterations, ..other_flags };
+        let mut config = BenchmarkConfig::new(subject, flags, file);
+        config.plan.processes = self.processes.map(|processes| processes as usize);
+        config
+    }
+
+    /// Returns the Python that the user has given to make the input.
+    pub fn code(&self) -> Vec<&str> {
+        let args = Some(&self.args).filter(|args| *args != NO_ARGS);
+        self.subject.setup.iter().chain(args).chain(&self.kwargs).map(String::as_str).collect()
     }
 }
 
@@ -96,14 +125,27 @@ pub struct RecordingOptions {
 
 #[derive(Args)]
 pub struct BenchmarkOptions {
+    /// A function, as pkg.mod:fn or pkg.mod.fn; or a file or folder of benchmarks for pytest-benchmark,
+    /// pytest-codspeed or asv, or of bench_* functions
+    #[arg(required = true, value_name = "MODULE:FUNCTION|PATH")]
+    pub targets: Vec<String>,
+    /// Run only the benchmarks in PATH whose names match, as with pytest: 'parse and not slow'
+    #[arg(short = 'k', value_name = "PATTERN")]
+    pub keyword: Option<String>,
+    /// What to measure
+    #[arg(long, value_enum, default_value = "time")]
+    pub metric: Metric,
     #[command(flatten)]
     pub timing: TimingOptions,
     /// Take turns with this function, and exit with 1 if it is the faster; may be repeated
     #[arg(long, value_name = "MODULE:FUNCTION", value_parser = function_name)]
     pub vs: Vec<String>,
-    /// Take turns with the same function at this git revision, and exit with 1 on a regression
+    /// Take turns with the same benchmarks at this git revision, and exit with 1 on a regression
     #[arg(long, value_name = "GIT_REF", conflicts_with = "vs")]
     pub against: Option<String>,
+    /// Build each revision in an environment of its own with this shell command, such as 'pip install .'
+    #[arg(long, value_name = "COMMAND")]
+    pub build: Option<String>,
     #[command(flatten)]
     pub gate: RegressionOptions,
     #[command(flatten)]
@@ -114,6 +156,8 @@ pub struct BenchmarkOptions {
 
 #[derive(Args)]
 pub struct ComplexityOptions {
+    #[command(flatten)]
+    pub function: FunctionOption,
     #[command(flatten)]
     pub subject: SubjectOptions,
     /// Makes the input of size n, untimed: an expression such as 'list(range(n))', a lambda, or
@@ -135,8 +179,14 @@ pub struct ComplexityOptions {
 impl ComplexityOptions {
     /// Combines these options and pyproject.toml.
     pub fn config(&self) -> Result<BenchmarkConfig, Error> {
-        let subject = Subject { workload: Some(self.workload.clone()), ..self.subject.subject() };
-        BenchmarkConfig::load(subject, self.recording.devices.settings())
+        let subject =
+            Subject { workload: Some(self.workload.clone()), ..self.subject.subject(&self.function.name) };
+        Ok(BenchmarkConfig::new(subject, self.recording.devices.settings(), &Config::nearest()?))
+    }
+
+    /// Returns the Python that the user has given to make the input.
+    pub fn code(&self) -> Vec<&str> {
+        self.subject.setup.iter().chain([&self.workload]).map(String::as_str).collect()
     }
 }
 
@@ -151,6 +201,8 @@ pub enum BaselineSource {
 #[derive(Args)]
 pub struct BaselineOptions {
     #[command(flatten)]
+    pub function: FunctionOption,
+    #[command(flatten)]
     pub timing: TimingOptions,
     /// Where it comes from [default: trace if the function's latest stored result is one, else benchmark]
     #[arg(long, value_enum)]
@@ -164,12 +216,14 @@ pub struct BaselineOptions {
 #[derive(Args)]
 pub struct OverheadOptions {
     #[command(flatten)]
+    pub function: FunctionOption,
+    #[command(flatten)]
     pub timing: TimingOptions,
     #[command(flatten)]
     pub output: RunOutput,
 }
 
-fn function_name(text: &str) -> Result<String, String> {
+pub fn function_name(text: &str) -> Result<String, String> {
     // A block's name, FILE.py:FIRST-LAST, does not parse as a selector. It is accepted all the same, because
     // `baseline` can write a block's stored trace.
     let is_block =

@@ -17,7 +17,7 @@ use clap::{ArgAction, Parser};
 
 pub use self::benchmark::{
     BaselineOptions, BaselineSource, BenchmarkOptions, ComplexityOptions, OverheadOptions, RecordingOptions,
-    SubjectOptions, TimingOptions,
+    function_name,
 };
 pub use self::devices::DevicesOptions;
 pub use self::inspect::{DoctorOptions, DumpOptions, ListOptions, TopOptions};
@@ -54,7 +54,7 @@ pub enum Command {
     Doctor(DoctorOptions),
     /// List the CPUs, GPUs, TPUs and NPUs, and say why a kind is absent
     Devices(DevicesOptions),
-    /// Time a function in fresh processes, alone or side by side with another
+    /// Time a function or a suite in fresh processes, alone or side by side with another version
     Benchmark(Box<BenchmarkOptions>),
     /// Estimate how a function's time and memory grow with its input
     Complexity(ComplexityOptions),

@@ -2,18 +2,16 @@
 //! the result and storing it. Among them is the *pass under the tracer*, in which perfx traces some extra
 //! batches of calls after the timing, to get their telemetry.
 
-use perfx_results::analysis::benchmark::{self, SWITCHED_OFF};
+use perfx_results::analysis::benchmark::SWITCHED_OFF;
 use perfx_results::analysis::bottleneck;
 use perfx_results::error::Result;
-use perfx_results::model::benchmark::Input;
+
 use perfx_results::model::explanation::{Bottleneck, Explanation};
-use perfx_results::model::run::{Run, TIMER, TimedFunction};
-use perfx_results::model::{Measured, MetricMap, Report, Warning, WarningList};
+use perfx_results::model::run::{Run, TimedFunction};
+use perfx_results::model::{Measured, MetricMap, Report, WarningList};
 use serde::Deserialize;
 
-use crate::benchmark::subject::Subject;
-use crate::benchmark::timing::Side;
-use crate::benchmark::worker::{Batch, LoadedFunction, Worker};
+use crate::benchmark::worker::{Batch, Worker};
 use crate::benchmark::{BenchmarkConfig, child_trace, temp_dir};
 use crate::cli::RecordingOptions;
 use crate::devices::Monitor;
@@ -60,52 +58,6 @@ impl DeviceRecorder {
     }
 }
 
-/// Describes a function that has been called. The caller fills in what was measured.
-pub fn describe_function(subject: &Subject, loaded: &LoadedFunction, kind: &str) -> TimedFunction {
-    TimedFunction {
-        name: subject.dotted(),
-        file: loaded.file.clone(),
-        line: loaded.line,
-        code_digest: loaded.digest.clone(),
-        kind: kind.to_owned(),
-        engine: TIMER.to_owned(),
-        coverage: 1.0,
-        ..TimedFunction::default()
-    }
-}
-
-/// Adds a benchmarked function to the result, with the warnings about its samples. `took_turns` says that the
-/// function ran in turns with the one that it is compared with. Noise and drift over the run then affect both
-/// alike, and get no warning.
-pub fn add_side(run: &mut Run, mut side: Side, config: &BenchmarkConfig, took_turns: bool) {
-    if !config.measures_cpu {
-        for process in &mut side.samples {
-            process.cpu_ns.clear();
-        }
-    }
-    let function = describe_function(&side.subject, &side.loaded, &side.first.kind);
-    if side.first.changes_input && !side.subject.has_fresh_arguments {
-        run.warnings.push(&Warning::ArgumentsChanged { function: function.name.clone() });
-    }
-    let input = Input {
-        setup: side.subject.setup,
-        args: side.subject.arguments,
-        fresh_args: side.subject.has_fresh_arguments,
-        warmup: config.plan.warmup as u64,
-        loop_ns: side.loop_ns,
-    };
-    let summary = benchmark::summary(input, side.samples);
-    run.warnings.extend(benchmark::sample_warnings(&function.name, &summary, took_turns));
-    // Two revisions of a function have the same name, so their warnings can be identical.
-    run.warnings.remove_repetitions();
-    run.functions.push(TimedFunction {
-        calls: summary.iterations * side.batch.calls,
-        metrics: benchmark::metrics(&summary.samples),
-        benchmark: Some(summary),
-        ..function
-    });
-}
-
 /// What a benchmark takes from its pass under the tracer, in which each batch counts as one call.
 #[derive(Deserialize)]
 pub struct TracedBatches {
@@ -124,7 +76,7 @@ pub fn trace_batches(
     if options.timing_only {
         return Ok(Measured::unavailable(TIMING_ONLY));
     }
-    if !config.measures_cpu {
+    if !config.plan.measures_cpu {
         return Ok(Measured::unavailable(SWITCHED_OFF));
     }
     let function = child_trace::trace_batches(worker, batch, config.plan.measures_gpu)?;
@@ -132,7 +84,8 @@ pub fn trace_batches(
 }
 
 /// Adds what the pass under the tracer found to a timed function, scaled to one call.
-pub fn add_telemetry(function: &mut TimedFunction, traced: Measured<TracedBatches>, calls_per_batch: u64) {
+pub fn add_telemetry(function: &mut TimedFunction, traced: Measured<TracedBatches>, batch: &Batch) {
+    let calls_per_batch = batch.calls_per_loop();
     let mut traced = match traced {
         Measured::Value(traced) => traced,
         Measured::Unavailable { unavailable: reason } => {

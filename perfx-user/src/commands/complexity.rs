@@ -14,8 +14,8 @@ use super::benchmark_steps::{self, DeviceRecorder};
 use super::delivery::Delivery;
 use crate::benchmark::background_load::BackgroundLoad;
 use crate::benchmark::complexity::{Growth, measure_growth};
-use crate::benchmark::conditions;
 use crate::benchmark::worker::Worker;
+use crate::benchmark::{conditions, side_result};
 use crate::cli::ComplexityOptions;
 
 /// How many different sizes `--sizes` may give.
@@ -23,13 +23,8 @@ const NUMBER_OF_SIZES: RangeInclusive<usize> = 4..=200;
 
 pub fn run(options: &ComplexityOptions) -> Result<()> {
     let sizes = distinct_sizes(&options.sizes)?;
-    let delivery = Delivery::for_function(
-        &options.output,
-        ReportFormat::Console,
-        Contents::Figures,
-        &options.subject,
-        &options.workload,
-    )?;
+    let delivery =
+        Delivery::for_function(&options.output, ReportFormat::Console, Contents::Figures, &options.code())?;
     let config = options.config()?;
     benchmark_steps::prepare_for_workers();
     crate::devices::require(&options.recording.devices.plugins, config.device_settings)?;
@@ -38,7 +33,7 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     let mut worker = Worker::start(&config.subject)?;
     let mut run = Run::new(conditions::environment(&worker.loaded));
     let recorder = DeviceRecorder::start(&options.recording, &config);
-    let Growth { points, batch, times_ns, calls } =
+    let Growth { points, batch, first, times_ns, calls } =
         measure_growth(&mut worker, &config, &sizes, options.budget)?;
     let device_warnings = recorder.finish(&mut run);
 
@@ -46,13 +41,14 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     let mut function = TimedFunction {
         calls,
         metrics: Keyed(vec![("wall_ns".into(), wall_ns)]),
-        ..benchmark_steps::describe_function(&config.subject, &worker.loaded, &batch.kind)
+        ..side_result::describe_function(&config.subject, &worker.loaded, &batch.kind)
     };
     let traced = benchmark_steps::trace_batches(&mut worker, &batch, &options.recording, &config)?;
-    benchmark_steps::add_telemetry(&mut function, traced, batch.calls);
+    benchmark_steps::add_telemetry(&mut function, traced, &batch);
     // The worker is ended and reaped first, or its CPU time would count as background load.
     drop(worker);
     run.warnings.extend(machine_warnings(&run.environment, background_load.busy_cpus()));
+    run.warnings.extend(side_result::untimed_work_warnings(&function.name, &first, &batch));
     run.warnings.extend(size_warning(&points));
     run.warnings.append(device_warnings);
 

@@ -11,7 +11,7 @@ use perfx_results::report::comparison::{sentence, subject};
 use perfx_results::report::{Contents, ReportFormat};
 use serde_json::Value;
 
-use crate::cli::{RunOutput, SubjectOptions};
+use crate::cli::RunOutput;
 use crate::output::{self, Destination, PendingFile, stderr};
 use crate::store::ResultFile;
 
@@ -23,18 +23,15 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    /// Prepares the delivery of a command that calls a function. `expression` is the Python that makes the
-    /// function's arguments. Any file named in `expression` or in `--setup` counts as an input, which the
-    /// result must not replace.
+    /// Prepares the delivery of a command that calls a function. `code` is the Python that makes the function's
+    /// input. Any file that it names counts as an input, which the result must not replace.
     pub fn for_function(
         output: &RunOutput,
         default: ReportFormat,
         contents: Contents,
-        subject: &SubjectOptions,
-        expression: &str,
+        code: &[&str],
     ) -> Result<Self> {
-        let code = subject.setup.iter().map(String::as_str).chain([expression]);
-        let inputs: Vec<&Path> = code.flat_map(output::paths_in).collect();
+        let inputs: Vec<&Path> = code.iter().copied().flat_map(output::paths_in).collect();
         Self::for_files(output, default, contents, &inputs)
     }
 
@@ -62,18 +59,23 @@ impl Delivery {
         self.write(&file.report, file.original_json.as_ref(), false)
     }
 
-    /// Delivers a result that may have verdicts. The exit code is 1 if any of them fails.
+    /// Delivers a result that may have verdicts. The exit code is 3 if a benchmark has failed to run, and otherwise
+    /// 1 if a verdict fails.
     pub fn deliver_verdicts(self, report: &Report, fails_on_inconclusive: bool) -> Result<ExitCode> {
         let is_shown = self.is_shown_to_the_user();
         self.write(report, None, fails_on_inconclusive)?;
         let failed: Vec<&Comparison> =
             report.comparisons().iter().filter(|row| row.fails(fails_on_inconclusive)).collect();
+        let broken = report.failed_benchmarks();
         if !is_shown {
+            for row in &broken {
+                stderr::say(&format!("perfx: failed: {}: {}", row.function, row.reason));
+            }
             for row in &failed {
                 stderr::say(&format!("perfx: {}: {}", row.verdict.name(), sentence(row)));
             }
         }
-        Ok(ExitCode::from(u8::from(!failed.is_empty())))
+        Ok(ExitCode::from(if broken.is_empty() { u8::from(!failed.is_empty()) } else { 3 }))
     }
 
     /// Returns whether the report is printed as console text, where the user will see it. If not, its

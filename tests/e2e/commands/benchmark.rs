@@ -118,8 +118,11 @@ fn peak_memory_is_measured_and_an_unreliable_run_is_warned_of() {
     )["functions"][0]["metrics"]["peak_memory_bytes"];
     assert!(is_within(&peak["median"], 5e6, 0.001), "{peak}");
     assert_warns(
-        &json_result(&project, &format!("benchmark benchmarked:appends --args [] {QUICK_BENCHMARK}")),
-        "--fresh-args",
+        &json_result(
+            &project,
+            &format!("benchmark benchmarked:appends --args [] --shared-args {QUICK_BENCHMARK}"),
+        ),
+        "--shared-args",
     );
     assert_warns(
         &json_result(&project, "benchmark benchmarked:cold --warmup 0 --iterations 18 --timing-only"),
@@ -139,7 +142,7 @@ fn a_change_inside_an_object_or_a_table_is_noticed() {
     ] {
         let result =
             json_result(&project, &format!("benchmark {arguments} --timing-only --iterations 2 --warmup 0"));
-        assert_eq!(result["warnings"].to_string().contains("changes or uses up"), is_changed, "{arguments}");
+        assert_eq!(result["functions"][0]["benchmark"]["fresh_args"], is_changed, "{arguments}");
     }
 }
 

@@ -1,14 +1,12 @@
-//! `perfx compare`, `benchmark --vs` and `benchmark --against` give the right verdicts and exit codes.
-
-use std::process::Command;
+//! `perfx compare` and `benchmark --vs` give the right verdicts and exit codes.
 
 use perfx_tests::paths;
 use perfx_tests::project::Project;
-use perfx_tests::tracer::Tracer;
+
 use serde_json::{Value, json};
 
 use crate::support::assertions::{assert_refused, assert_warns};
-use crate::support::benchmarks::{QUICK_BENCHMARK, benchmark_project, comparison_outcome};
+use crate::support::benchmarks::{benchmark_project, comparison_outcome};
 use crate::support::json::is_within;
 
 #[test]
@@ -38,60 +36,6 @@ fn side_by_side_fails_only_the_slower_and_skips_what_is_not_installed() {
         &project.run("benchmark benchmarked:short --vs absent:f --vs absent:g"),
         &["nothing is left"],
     );
-}
-
-fn git(project: &Project, arguments: &str) -> String {
-    let mut git = Command::new("git");
-    let output = git
-        .args(["-c", "user.name=test", "-c", "user.email=test@example.org"])
-        .args(arguments.split(' '))
-        .current_dir(&project.folder)
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
-#[test]
-fn each_side_of_a_revision_runs_its_own_code_despite_an_editable_install() {
-    let project = benchmark_project();
-    let version = |seconds: &str| {
-        format!(
-            "import benchmarked\ndef work():\n    benchmarked.spin({seconds})\n    return bytes(int({seconds} * 1e8))"
-        )
-    };
-    project.write("src/shop/__init__.py", version("0.001"));
-    project.write("bench.py", "def work():\n    import shop\n    shop.work()");
-    for arguments in ["init -q", "add .", "commit -qm first"] {
-        git(&project, arguments);
-    }
-    project.write("src/shop/__init__.py", version("0.002"));
-    let state = || {
-        [git(&project, "--no-optional-locks status --porcelain --ignored"), git(&project, "worktree list")]
-    };
-    let before = state();
-    let index = std::fs::read(project.path(".git/index")).unwrap();
-    let run = |arguments: &str, path: &str| {
-        let mut command =
-            project.command(&format!("benchmark {arguments} {QUICK_BENCHMARK} --no-save --format json"));
-        Tracer::spawn(command.env("PYTHONPATH", project.path(path))).wait()
-    };
-    for function in ["shop:work", "bench:work"] {
-        let (code, verdicts, result) = comparison_outcome(&run(&format!("{function} --against HEAD"), "src"));
-        assert_eq!((code, &*verdicts), (Some(1), "regressed regressed"), "{result}");
-        assert_eq!(result["functions"][1]["revision"], git(&project, "rev-parse HEAD").trim());
-        assert_eq!(
-            json!([result["environment"]["git_commit"], result["environment"]["git_dirty"]]),
-            json!([result["functions"][1]["revision"], true])
-        );
-    }
-    assert_eq!((state(), std::fs::read(project.path(".git/index")).unwrap()), (before, index));
-
-    project.write("src/fresh.py", version("0.001"));
-    assert_refused(&run("fresh:work --against HEAD", "src"), &["the side for HEAD imported", "src/fresh.py"]);
-    project.write("env/site-packages/shop/__init__.py", version("0.001"));
-    assert_refused(&run("bench:work --against HEAD", "env/site-packages"), &["both sides would be the same"]);
-    assert_refused(&run("shop:work --against nowhere", "src"), &["no revision nowhere"]);
 }
 
 /// Applies `change` to the sample benchmark result from perfx's first release, and writes it to `file` with a

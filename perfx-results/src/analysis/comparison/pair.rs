@@ -1,10 +1,11 @@
 //! Judges one item of the current result against the same item of the baseline.
 
 use super::item::Item;
+use crate::analysis::benchmark_comparison::{self, Design, Rules};
 use crate::analysis::regression::{Ratio, drift};
 use crate::analysis::trace_comparison::round_trips::{self, CountedSide};
 use crate::analysis::trace_comparison::{self, gaps};
-use crate::model::comparison::{Comparison, Verdict};
+use crate::model::comparison::{Comparison, Thresholds, Verdict};
 use crate::model::{Distribution, Warning};
 
 /// A benchmark times a fixed piece of reference work to gauge the machine's speed. On a steady machine that
@@ -70,8 +71,34 @@ impl ItemPair<'_> {
         None
     }
 
-    /// Returns the rows for one metric, or the warning that it is missing.
-    pub fn judge(&self, metric: &'static str, threshold: f64) -> Result<Vec<Comparison>, Warning> {
+    /// Returns the rows for all the metrics, and a warning for each one that a side lacks.
+    pub fn judge_all(&self, thresholds: Thresholds) -> (Vec<Comparison>, Vec<Warning>) {
+        let mut rows = Vec::new();
+        let mut warnings = Vec::new();
+        let (Some(before), Some(now)) = (self.before.function.as_timed(), self.now.function.as_timed())
+        else {
+            for (metric, threshold) in thresholds.by_metric() {
+                match self.judge(metric, threshold) {
+                    Ok(more) => rows.extend(more),
+                    Err(warning) => warnings.push(warning),
+                }
+            }
+            return (rows, warnings);
+        };
+        for metric in ["wall_ns", "work", "peak_memory_bytes", "gpu_time_ns", "peak_gpu_memory_bytes"] {
+            let side = match [before, now].map(|function| function.metrics.value(metric).is_some()) {
+                [true, false] => CURRENT,
+                [false, true] => BASELINE,
+                _ => continue,
+            };
+            warnings.push(Warning::MetricMissing { metric, function: self.now.label(), side });
+        }
+        let rules = Rules { design: Design::SeparateRuns, thresholds, tests: self.items_called };
+        (benchmark_comparison::judge(before, now, rules), warnings)
+    }
+
+    /// Returns the rows for one metric of two traces, or the warning that it is missing.
+    fn judge(&self, metric: &'static str, threshold: f64) -> Result<Vec<Comparison>, Warning> {
         let is_wall_time = metric == "wall_ns";
         let is_censored = self.now.function.as_traced().is_some_and(|function| function.censored.is_some());
         let missing_from = |side| Warning::MetricMissing { metric, function: self.now.label(), side };
@@ -130,11 +157,7 @@ impl ItemPair<'_> {
         now: &Distribution<f64>,
         threshold: f64,
     ) -> Vec<Comparison> {
-        let ratio = match (self.before.function.benchmark(), self.now.function.benchmark()) {
-            (Some(before), Some(now)) => Ratio::separate(&before.samples, &now.samples),
-            _ => Ratio::of_calls(before, now),
-        };
-        let median = ratio.judge(self.now.function.name, "wall_ns", threshold);
+        let median = Ratio::of_calls(before, now).judge(self.now.function.name, "wall_ns", threshold);
         match (self.before.trace_side(before), self.now.trace_side(now)) {
             (Some(before), Some(now)) => trace_comparison::judge(before, now, median, self.items_called),
             _ => vec![median],

@@ -132,25 +132,15 @@ impl Verdicts {
             self.warnings.extend(failures);
         }
 
-        let are_benchmarks = before.benchmark().is_some() && now.benchmark().is_some();
-        for (metric, threshold) in thresholds.by_metric() {
-            // The benchmark's own timing loop waits for the GPU, once for a whole batch of calls, so this
-            // metric does not describe the function.
-            if metric == "gpu_sync_ns" && are_benchmarks {
-                continue;
+        let (rows, missing) = pair.judge_all(thresholds);
+        self.warnings.extend(missing);
+        for mut row in rows {
+            row.test = pair.now.test().map(str::to_owned);
+            row.group = pair.now.group_key().map(str::to_owned);
+            if has_more_failures && row.verdict != Verdict::Regressed {
+                row.verdict = Verdict::Inconclusive;
             }
-            let rows = pair.judge(metric, threshold).unwrap_or_else(|warning| {
-                self.warnings.push(&warning);
-                Vec::new()
-            });
-            for mut row in rows {
-                row.test = pair.now.test().map(str::to_owned);
-                row.group = pair.now.group_key().map(str::to_owned);
-                if has_more_failures && row.verdict != Verdict::Regressed {
-                    row.verdict = Verdict::Inconclusive;
-                }
-                self.comparisons.push(row);
-            }
+            self.comparisons.push(row);
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! The cards and the headline on a function that was benchmarked.
 
-use super::elements::{Axis, Card, Chart, Fact, Headline, Text};
+use super::elements::{Axis, Card, Chart, Fact, Headline, Text, Visibility};
 use super::metric_list::MetricList;
+use crate::analysis::benchmark::has_native_memory;
 use crate::model::benchmark::Benchmark;
 use crate::report::units;
 use crate::text::{bytes, count, duration, some_of};
@@ -17,7 +18,15 @@ fn calls_per_second(benchmark: &Benchmark) -> String {
 pub fn headline(benchmark: Option<&Benchmark>, metrics: &MetricList) -> Headline {
     let mut headline = Headline::default();
     if let Some(wall) = metrics.get("wall_ns") {
-        headline.text = format!("A call takes {}", duration(wall.median)).into();
+        let time = duration(wall.median);
+        headline.text = match (metrics.get("warm_wall_ns"), metrics.get("cold_wall_ns")) {
+            (Some(warm), _) => {
+                format!("A call takes {time} cold, and {} from its cache", duration(warm.median))
+            }
+            (_, Some(cold)) => format!("A call takes {time}, and {} with cold caches", duration(cold.median)),
+            (None, None) => format!("A call takes {time}"),
+        }
+        .into();
         headline.figures.push(("median", duration(wall.median).into()));
         headline.figures.push(("mean", duration(wall.mean).into()));
         headline.figures.push(("p99 of the iterations", duration(wall.p99).into()));
@@ -54,6 +63,26 @@ pub fn results_card(benchmark: &Benchmark, metrics: &MetricList) -> Card {
             bytes(resident.median)
         );
         facts.push(Fact::new("Peak memory", memory).one_line());
+        if let Some(growth) = metrics.get("peak_rss_growth_bytes")
+            && has_native_memory(allocated.median, growth.median)
+        {
+            let growth = format!("the resident memory grew by {} in the first call", bytes(growth.median));
+            facts.push(Fact::new("With native allocations", growth).one_line());
+        }
+    }
+    if let Some(warm) = metrics.get("warm_wall_ns") {
+        let times = format!(
+            "the times above are with its cache cleared; a warm call takes {}",
+            duration(warm.median)
+        );
+        facts.push(Fact::new("Cache", Text::from(times).shown(Visibility::SUMMARY_ONLY)).one_line());
+    }
+    if let Some(cold) = metrics.get("cold_wall_ns") {
+        let times = format!(
+            "it calls cached functions; with their caches cleared it takes {}",
+            duration(cold.median)
+        );
+        facts.push(Fact::new("Cache", Text::from(times).shown(Visibility::SUMMARY_ONLY)).one_line());
     }
     let outliers: Vec<String> = benchmark.outliers.iter().map(|outlier| duration(outlier.wall_ns)).collect();
     facts.push(Fact::new("Outliers, which count too", some_of(&outliers, MAX_OUTLIERS_NAMED)));
@@ -88,6 +117,7 @@ pub fn input_card(benchmark: &Benchmark) -> Card {
     Card::detail("Input").with(vec![
         Fact::new("Setup", &input.setup),
         Fact::new("Arguments", format!("{}{freshness}", input.args)),
+        Fact::new("Keyword arguments", &input.kwargs),
         Fact::new("Warm-up", count(input.warmup, "iteration")),
         Fact::new("Timing loop", format!("{} of each call's time", duration(input.loop_ns))),
     ])

@@ -6,5 +6,6 @@ new file must be added to that list.
 
 The code runs on Python 3.8 and later, and uses only the standard library. Every benchmark starts
 several processes, so modules that are slow to import, such as `typing` and `asyncio`, are imported
-only for the type checker or where they are needed.
+only for the type checker or where they are needed. The clocks are imported by name before any of
+the user's code runs, since a library such as freezegun replaces those in the `time` module.
 """

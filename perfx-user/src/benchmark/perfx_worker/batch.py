@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
-import time
+from itertools import islice, repeat
+from time import perf_counter_ns, process_time_ns
 
 from perfx_worker.frameworks import device_waits
 
@@ -12,23 +12,26 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+    from perfx_worker.case import Arguments
+
 # All of the worker's code is compiled under this file name.
 OWN_FILE = "<perfx>"
 
 # The statement that makes one complete call, for each kind of function.
 CALL_STATEMENTS = {
-    "function": "{keep_result}function({parameters})",
-    "generator": "for _ in function({parameters}): pass",
-    "coroutine": "{keep_result}await function({parameters})",
-    "async generator": "async for _ in function({parameters}): pass",
+    "function": "{keep_result}{call}",
+    "generator": "for _ in {call}: pass",
+    "iterator": "for _ in {call}: pass",
+    "coroutine": "{keep_result}await {call}",
+    "async generator": "async for _ in {call}: pass",
 }
 ASYNC_KINDS = ("coroutine", "async generator")
 LOOP = """{define} loop(function, arguments, calls, clock, wait_for_devices):
-    ({parameters}) = arguments
+    ({variables}) = arguments
     result = None
     start = clock()
     for {loop_target} in calls:
-        {call}
+        {statement}
     {wait}
     return clock() - start
 """
@@ -47,26 +50,47 @@ async def await_batch(loop: Callable[..., Any], *arguments: Any) -> Any:
     return await loop(*arguments)
 
 
-def kind_of(result: Any) -> str:
-    """Returns the kind of a function, given what a call of it has returned."""
-    if hasattr(type(result), "__await__"):
-        return "coroutine"
-    kinds = {"generator": "generator", "async_generator": "async generator"}
-    return kinds.get(type(result).__name__, "function")
+def values_of(arguments: Arguments) -> tuple[Any, ...]:
+    """Returns the positional arguments, followed by the values of the keyword arguments."""
+    return (*arguments[0], *arguments[1].values())
 
 
-def compile_loop(kind: str, arity: int, is_fresh: bool, keeps_result: bool, waits: bool) -> Any:
+def call_source(positional: int, keywords: tuple[str, ...]) -> str:
+    """Returns a call as a user would write it, since unpacking the arguments would be timed too."""
+    from keyword import iskeyword
+
+    parts = [f"argument_{index}" for index in range(positional)]
+    for index, name in enumerate(keywords, positional):
+        is_plain = name.isidentifier() and not iskeyword(name)
+        parts.append(
+            f"{name}=argument_{index}" if is_plain else f"**{{{name!r}: argument_{index}}}"
+        )
+    return f"function({', '.join(parts)})"
+
+
+def compile_loop(
+    kind: str,
+    max_items: int | None,
+    positional: int,
+    keywords: tuple[str, ...],
+    is_fresh: bool,
+    keeps_result: bool,
+    waits: bool,
+) -> Any:
     """Returns a loop with only the steps that are needed, since every step is timed."""
-    parameters = "".join(f"argument_{index}, " for index in range(arity))
+    variables = "".join(f"argument_{index}, " for index in range(positional + len(keywords)))
+    call = call_source(positional, keywords)
+    if max_items is not None:
+        call = f"islice({call}, {max_items})"
     keep_result = "result = " if keeps_result else ""
     source = LOOP.format(
         define="async def" if kind in ASYNC_KINDS else "def",
-        parameters=parameters,
-        loop_target=f"({parameters})" if is_fresh else "_",
-        call=CALL_STATEMENTS[kind].format(keep_result=keep_result, parameters=parameters),
+        variables=variables,
+        loop_target=f"({variables})" if is_fresh else "_",
+        statement=CALL_STATEMENTS[kind].format(keep_result=keep_result, call=call),
         wait="wait_for_devices(result)" if waits else "",
     )
-    namespace: dict[str, Any] = {}
+    namespace: dict[str, Any] = {"islice": islice}
     exec(compile(source, OWN_FILE, "exec"), namespace)
     return namespace["loop"]
 
@@ -76,69 +100,60 @@ class BatchRunner:
 
     def __init__(self) -> None:
         self.kind = "function"
-        self._loops: dict[tuple[str, int, bool, bool, bool], Any] = {}
+        # How many items to take from an iterator, if not all of them.
+        self.max_items: int | None = None
+        # The CPU time of the latest batch.
+        self.cpu_ns = 0
+        self._loops: dict[tuple[Any, ...], Any] = {}
         self._event_loop: Any = None
 
     def run(
         self,
         function: Any,
-        arguments: tuple[Any, ...],
-        calls: int | list[tuple[Any, ...]],
+        arguments: Arguments,
+        calls: int | list[tuple[Any, ...]] = 1,
         before_waiting: Callable[[], object] = tuple,
-    ) -> Any:
+    ) -> int:
         """Returns the nanoseconds that the calls take, with any work that they queue on devices.
 
-        `calls` is a number of calls with `arguments`, or a list of fresh arguments for each call.
+        `calls` is a number of calls with `arguments`, or a list of fresh values for each call.
         """
+        run_calls = self.ready(function, arguments, calls, before_waiting)
+        cpu_start = process_time_ns()
+        wall_ns = run_calls()
+        self.cpu_ns = process_time_ns() - cpu_start
+        return wall_ns
+
+    def ready(
+        self,
+        function: Any,
+        arguments: Arguments,
+        calls: int | list[tuple[Any, ...]] = 1,
+        before_waiting: Callable[[], object] = tuple,
+    ) -> Callable[[], int]:
+        """Prepares what `run` does, and returns a function that only makes the calls."""
         waits = device_waits()
         # JAX waits for arrays and not for a device, so it needs the last call's result.
         keeps_result = "jax" in sys.modules
-        variant = (self.kind, len(arguments), isinstance(calls, list), keeps_result, bool(waits))
+        signature = (len(arguments[0]), tuple(arguments[1]), isinstance(calls, list))
+        variant = (self.kind, self.max_items, *signature, keeps_result, bool(waits))
         if variant not in self._loops:
             self._loops[variant] = compile_loop(*variant)
         loop = self._loops[variant]
-        each_call = calls if isinstance(calls, list) else itertools.repeat(None, calls)
+        each_call = calls if isinstance(calls, list) else repeat(None, calls)
 
         def wait_for_devices(result: Any) -> None:
             before_waiting()
             for wait in waits:
                 wait(result)
 
-        batch = (loop, function, arguments, each_call, time.perf_counter_ns, wait_for_devices)
+        batch = (loop, function, values_of(arguments), each_call, perf_counter_ns, wait_for_devices)
         if self.kind in ASYNC_KINDS:
-            return self._get_event_loop().run_until_complete(await_batch(*batch))
-        return run_batch(*batch)
+            event_loop = self.event_loop()
+            return lambda: event_loop.run_until_complete(await_batch(*batch))
+        return lambda: run_batch(*batch)
 
-    def call_first(self, function: Any, arguments: tuple[Any, ...]) -> Any:
-        """Makes one complete call, sets `kind` by its result, and returns that result."""
-        result = self._start_call(function, arguments)
-        self.kind = kind_of(result)
-        # Calling a generator function or a coroutine function does not run its body. A batch of one
-        # call runs `result` to its end.
-        self.run(lambda: result, (), 1)
-        return result
-
-    def _start_call(self, function: Any, arguments: tuple[Any, ...]) -> Any:
-        """Calls `function`, and returns its result without awaiting or iterating it.
-
-        A plain function that creates a task or a future needs a running event loop. If the call
-        fails for lack of one, this returns a coroutine that repeats the call inside the loop.
-        """
-
-        async def in_the_loop() -> Any:
-            return await function(*arguments)
-
-        if "asyncio" in sys.modules:
-            self._get_event_loop()
-        try:
-            return function(*arguments)
-        except RuntimeError as error:
-            # asyncio raises a plain RuntimeError here, so only its text identifies it.
-            if str(error) != "no running event loop":
-                raise
-        return in_the_loop()
-
-    def _get_event_loop(self) -> Any:
+    def event_loop(self) -> Any:
         if self._event_loop is None:
             import asyncio
 

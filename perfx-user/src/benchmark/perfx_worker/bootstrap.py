@@ -33,5 +33,6 @@ if __name__ == "__main__":
     from perfx_worker.batch import await_batch, run_batch  # noqa: F401
     from perfx_worker.server import serve
 
+    suite = sys.modules.get(f"{PACKAGE}.suite")
     hide_modules(sys.argv[3::2])
-    serve(descriptor=int(sys.argv[1]), dump_signal=int(sys.argv[2]))
+    serve(descriptor=int(sys.argv[1]), dump_signal=int(sys.argv[2]), suite=suite)

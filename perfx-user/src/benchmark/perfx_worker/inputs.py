@@ -1,62 +1,48 @@
-"""Makes the function's arguments from `--setup`, `--args` and `--workload`."""
+"""Makes the function's arguments from `--setup`, `--args`, `--kwargs` and `--workload`."""
 
 from __future__ import annotations
 
-from perfx_worker.frameworks import device_waits
 from perfx_worker.lookup import Refusal, find
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-
-class Inputs:
-    """Makes the arguments for each input size n, and keeps those that calls can share."""
-
-    def __init__(self, make: Callable[[int], tuple[Any, ...]]) -> None:
-        self.make = make
-        self.shared: dict[int, tuple[Any, ...]] = {}
-
-    def for_batch(self, n: int, calls: int, is_fresh: bool) -> tuple[tuple[Any, ...], Any]:
-        """Returns the `arguments` and the `calls` that `BatchRunner.run` takes."""
-        if is_fresh:
-            self.shared.pop(n, None)
-            for_each_call = self._make_many(n, calls)
-            return for_each_call[0], for_each_call
-        if n not in self.shared:
-            self.shared[n] = self._make_many(n, 1)[0]
-        return self.shared[n], calls
-
-    def _make_many(self, n: int, count: int) -> list[tuple[Any, ...]]:
-        made = [self.make(n) for _ in range(count)]
-        # A device may still be computing the arguments, and that work must not be timed as part of
-        # the function.
-        for wait in device_waits():
-            wait(None)
-        return made
+    from perfx_worker.case import Arguments
 
 
 def run_setup(setup: str, names: dict[str, Any]) -> None:
     run_option("--setup", lambda: exec(compile(setup, "<setup>", "exec"), names))
 
 
-def inputs_from_args(text: str, names: dict[str, Any]) -> Inputs:
-    code = run_option("--args", lambda: compile(text.strip(), "<args>", "eval"))
+def maker_from_args(args: str, kwargs: str, names: dict[str, Any]) -> Callable[[int], Arguments]:
+    args_code = run_option("--args", lambda: compile(args.strip(), "<args>", "eval"))
+    kwargs_code = run_option(
+        "--kwargs", lambda: compile(kwargs.strip() or "{}", "<kwargs>", "eval")
+    )
 
-    def make(_: int) -> tuple[Any, ...]:
-        value = run_option("--args", lambda: eval(code, names))
-        return value if isinstance(value, tuple) else (value,)
+    def make(_: int) -> Arguments:
+        value = run_option("--args", lambda: eval(args_code, names))
+        keywords = run_option("--kwargs", lambda: eval(kwargs_code, names))
+        if not isinstance(keywords, dict) or not all(isinstance(key, str) for key in keywords):
+            raise Refusal(
+                "--kwargs must give a dict whose keys are strings",
+                "write it as \"{'limit': 3}\" or as 'dict(limit=3)'",
+            )
+        return value if isinstance(value, tuple) else (value,), keywords
 
-    return Inputs(make)
+    return make
 
 
-def inputs_from_workload(text: str, names: dict[str, Any], function: Any) -> Inputs:
+def maker_from_workload(
+    text: str, names: dict[str, Any], function: Any
+) -> Callable[[int], Arguments]:
     workload = run_option("--workload", lambda: compile_workload(text.strip(), names))
 
-    def make(n: int) -> tuple[Any, ...]:
-        return as_arguments(run_option("--workload", lambda: workload(n)), n, function)
+    def make(n: int) -> Arguments:
+        return as_arguments(run_option("--workload", lambda: workload(n)), n, function), {}
 
-    return Inputs(make)
+    return make
 
 
 def run_option(option: str, work: Callable[[], Any]) -> Any:

@@ -36,6 +36,10 @@ class MissingModule(Refusal):
     """The module or the file that a selector names does not exist."""
 
 
+class MissingName(Refusal):
+    """The module exists, and lacks the function that a selector names."""
+
+
 def find(selector: str) -> tuple[Any, Any, Any]:
     """Returns the selector's module, the object to call, and the function written under that name.
 
@@ -119,7 +123,7 @@ def attribute(holder: Any, name: str, selector: str) -> Any:
 
     similar = " or ".join(difflib.get_close_matches(name, dir(holder)))
     fix = f"did you mean {similar}?" if similar else "check the name"
-    raise Refusal(f"{selector} does not exist: {holder!r} has no {name}", fix)
+    raise MissingName(f"{selector} does not exist: {holder!r} has no {name}", fix)
 
 
 def layers(function: Any) -> list[Any]:

@@ -4,7 +4,9 @@
 use std::os::fd::RawFd;
 use std::process::Command;
 
-use crate::benchmark::subject::Subject;
+use super::suite_modules::SUITE_MODULES;
+use super::work_modules::WORK_MODULES;
+use crate::benchmark::python_env::PythonEnv;
 use crate::launch::as_the_user;
 
 /// The code for `python -c`. It executes its first argument, which is [`BOOTSTRAP`], under the file name
@@ -12,28 +14,40 @@ use crate::launch::as_the_user;
 const LOADER: &str = "import sys; exec(compile(sys.argv.pop(1), '<perfx>', 'exec'))";
 const BOOTSTRAP: &str = include_str!("../perfx_worker/bootstrap.py");
 /// The name and the source of each module. A module comes after those that it imports.
-const MODULES: [[&str; 2]; 11] = [
+const MODULES: &[[&str; 2]] = &[
     ["arguments", include_str!("../perfx_worker/arguments.py")],
+    ["case", include_str!("../perfx_worker/case.py")],
+    ["children", include_str!("../perfx_worker/children.py")],
     ["describe", include_str!("../perfx_worker/describe.py")],
     ["frameworks", include_str!("../perfx_worker/frameworks.py")],
     ["lookup", include_str!("../perfx_worker/lookup.py")],
+    ["memory", include_str!("../perfx_worker/memory.py")],
     ["reference", include_str!("../perfx_worker/reference.py")],
     ["repeatable", include_str!("../perfx_worker/repeatable.py")],
     ["inputs", include_str!("../perfx_worker/inputs.py")],
+    ["caches", include_str!("../perfx_worker/caches.py")],
     ["batch", include_str!("../perfx_worker/batch.py")],
-    ["memory", include_str!("../perfx_worker/memory.py")],
+    ["first_call", include_str!("../perfx_worker/first_call.py")],
+    ["caller", include_str!("../perfx_worker/caller.py")],
+];
+/// These import all the others, apart from the suites' modules.
+const SERVER_MODULES: &[[&str; 2]] = &[
     ["worker", include_str!("../perfx_worker/worker.py")],
     ["server", include_str!("../perfx_worker/server.py")],
 ];
 
 /// Returns the command for a worker that serves on `socket`, and dumps its stacks on `dump_signal`.
-pub fn worker_command(subject: &Subject, socket: RawFd, dump_signal: i32) -> Command {
-    let mut command = as_the_user(&subject.python);
+pub fn worker_command(env: &PythonEnv, runs_suites: bool, socket: RawFd, dump_signal: i32) -> Command {
+    let mut command = as_the_user(&env.python);
     // `-B` keeps the user's folders free of bytecode files.
     command.args(["-B", "-c", LOADER, BOOTSTRAP]);
     command.args([socket.to_string(), dump_signal.to_string()]);
-    command.args(MODULES.as_flattened());
-    if let Some(folder) = &subject.folder {
+    command.args([MODULES, WORK_MODULES, SERVER_MODULES].concat().as_flattened());
+    if runs_suites {
+        command.args(SUITE_MODULES.as_flattened());
+    }
+    command.envs(env.variables.iter().cloned());
+    if let Some(folder) = &env.folder {
         command.current_dir(folder);
     }
     command

@@ -15,7 +15,7 @@ use rustix::process::{PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 use super::command::{is_own_frame, worker_command};
 use super::group_killer::GroupKiller;
-use crate::benchmark::subject::Subject;
+use crate::benchmark::python_env::PythonEnv;
 use crate::process::Pid;
 use crate::sys::pre_exec::PreExec;
 use crate::sys::signals::{is_interrupted, send_to_child};
@@ -31,8 +31,8 @@ const GRACE_PERIOD: Duration = Duration::from_millis(300);
 /// The Python process of a worker. Its whole process group is killed when this is dropped, or when perfx
 /// dies.
 pub struct WorkerProcess {
-    /// The dotted name of the function, for messages.
-    name: String,
+    /// The name of what the process is running, for messages.
+    pub name: String,
     child: Child,
     _group_killer: GroupKiller,
     /// This becomes readable when the process exits.
@@ -52,15 +52,15 @@ struct Readiness {
 }
 
 impl WorkerProcess {
-    pub fn spawn(subject: &Subject) -> Result<Self> {
+    pub fn spawn(env: &PythonEnv, runs_suites: bool, name: String) -> Result<Self> {
         let (socket, childs_socket) = UnixStream::pair().or_fail("make a socket")?;
         let descriptor = childs_socket.as_raw_fd();
-        let mut command = worker_command(subject, descriptor, libc::SIGRTMAX());
+        let mut command = worker_command(env, runs_suites, descriptor, libc::SIGRTMAX());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0);
         command.parent_death_signal(Signal::KILL).inherit_descriptor(childs_socket.into());
         let mut child = command.spawn().map_err(|error| {
             Error::refusal(
-                format!("cannot run {}: {error}", subject.python.display()),
+                format!("cannot run {}: {error}", env.python.display()),
                 "activate the virtual environment, or give its Python with --python",
             )
             .with_source(error)
@@ -68,10 +68,10 @@ impl WorkerProcess {
         // This closes perfx's copy of the child's end of the socket. If that copy stayed open, perfx would
         // not read end-of-file when the child dies.
         drop(command);
-        tracing::debug!(pid = child.id(), python = %subject.python.display(), "started a worker");
+        tracing::debug!(pid = child.id(), python = %env.python.display(), "started a worker");
         let pidfd = pidfd_open(rustix::process::Pid::from_child(&child), PidfdFlags::empty());
         Ok(Self {
-            name: subject.dotted(),
+            name,
             pidfd: pidfd.or_fail("follow the Python process")?,
             _group_killer: GroupKiller::of(&child).or_fail("follow the Python process")?,
             stderr: child.stderr.take(),
@@ -84,6 +84,11 @@ impl WorkerProcess {
 
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id())
+    }
+
+    /// Returns whether the process has crashed or timed out, so that it can take no further request.
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped
     }
 
     /// Sends one line, and returns the line with which the process replies.
@@ -148,7 +153,9 @@ impl WorkerProcess {
         send_to_child(&self.child, libc::SIGRTMAX());
         let timeout = text::duration(timeout.as_nanos() as f64);
         let cause = format!("{} did not finish within the time-out of {timeout}", self.name);
-        Error::failure(cause, "raise --timeout, or give it less to do").with_output(self.final_output())
+        let output = self.final_output();
+        let _ = self.stop();
+        Error::failure(cause, "raise --timeout, or give it less to do").with_output(output)
     }
 
     fn crash_error(&mut self) -> Error {

@@ -1,24 +1,63 @@
 //! The requests that perfx sends to a worker, and the worker's replies. Each is one line of JSON.
 //!
-//! Each request is handled by the method of the same name in `perfx_worker/worker.py`.
+//! Each request is handled by the method of the same name in `perfx_worker/worker.py`, but for those about
+//! suites, which `perfx_worker/server.py` handles.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// In every request, `n` is the size of the input, which only a `--workload` uses.
+use super::batch::Batch;
+
 #[derive(Serialize)]
 #[serde(tag = "do", rename_all = "snake_case")]
 pub enum Request<'a> {
-    Load { name: &'a str, import_paths: Vec<String>, unrepeatable: &'a [String] },
-    Prepare { setup: &'a str, arguments: &'a str, workload: Option<&'a str> },
-    FirstCall { n: u64 },
-    TimeBatch { n: u64, kind: &'a str, calls: u64, is_fresh: bool, cpu: Option<usize> },
+    Load {
+        name: &'a str,
+        unrepeatable: &'a [String],
+    },
+    Prepare {
+        setup: &'a str,
+        args: &'a str,
+        kwargs: &'a str,
+        workload: Option<&'a str>,
+    },
+    Discover {
+        paths: &'a [PathBuf],
+        keyword: Option<&'a str>,
+    },
+    /// The worker goes through these benchmarks in order, each from an `Open` to a `Close`.
+    RunSuite {
+        harness: &'a str,
+        paths: &'a [PathBuf],
+        names: &'a [&'a str],
+    },
+    Open {
+        unrepeatable: &'a [String],
+    },
+    Close,
+    FirstCall {
+        batch: &'a Batch,
+        measures_memory: bool,
+    },
+    TimeBatch {
+        batch: &'a Batch,
+        cpu: Option<usize>,
+    },
     TimeReference,
     TimeEmptyLoop,
-    PeakMemory { n: u64, is_fresh: bool },
+    PeakMemory {
+        batch: &'a Batch,
+    },
     PeakRss,
-    TimeOnGpu { n: u64, is_fresh: bool, wall_ns: f64 },
+    CountWork {
+        batch: &'a Batch,
+        by_place: bool,
+    },
+    TimeOnGpu {
+        batch: &'a Batch,
+        wall_ns: f64,
+    },
     ModuleFiles,
 }
 
@@ -30,15 +69,70 @@ pub enum Reply<T> {
     Refusal {
         cause: String,
         fix: String,
-        is_missing: bool,
+        kind: FailureKind,
     },
     /// The user's code has raised an exception.
     Exception {
         summary: String,
         traceback: String,
-        is_missing: bool,
-        is_too_large: bool,
+        kind: FailureKind,
     },
+    Problem(Problem),
+}
+
+/// Tells the failures from which a caller may be able to recover.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    /// A module that had to be imported does not exist.
+    MissingModule,
+    /// The code uses a name or a parameter that does not exist.
+    MissingApi,
+    /// The input was too large for the stack or for memory.
+    TooLarge,
+    /// The benchmark must not run: its suite skips it, or it is marked as not repeatable.
+    Skipped,
+    Other,
+}
+
+/// Why a harness cannot run one of its benchmarks, or cannot import a file.
+#[derive(Debug, Deserialize)]
+pub struct Problem {
+    pub status: ProblemStatus,
+    pub summary: String,
+    pub traceback: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProblemStatus {
+    Failed,
+    Skipped,
+    /// This version of the project lacks the benchmark, or something that it uses.
+    Missing,
+}
+
+/// What a worker has found in the paths of a suite.
+#[derive(Debug, Default, Deserialize)]
+pub struct Discovery {
+    pub benchmarks: Vec<DiscoveredBenchmark>,
+    pub problems: Vec<FileProblem>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct DiscoveredBenchmark {
+    pub name: String,
+    pub harness: String,
+    pub file: PathBuf,
+    /// Whether the benchmark is about the peak memory of its whole process.
+    pub is_peak_memory: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct FileProblem {
+    pub name: String,
+    #[serde(flatten)]
+    pub problem: Problem,
 }
 
 /// What a worker reports about the function that it has imported, and about its interpreter.
@@ -71,21 +165,57 @@ pub struct FirstCall {
     pub wall_ns: f64,
     /// The time that it took to make the arguments.
     pub input_ns: f64,
-    /// "function", "generator", "coroutine" or "async generator".
+    /// "function", "generator", "iterator", "coroutine" or "async generator".
     pub kind: String,
+    /// How many items were taken from the iterator that the function returned, if it had not ended by then.
+    pub max_items: Option<u64>,
+    /// The type of the function's result, if that defers work and is no iterator.
+    pub lazy_type: Option<String>,
     /// The size of the largest argument, if any argument has a size.
     pub size: Option<i64>,
-    pub changes_input: bool,
+    pub resident: Option<ResidentGrowth>,
+    pub has_steps: bool,
+    /// The caches that decorate the function.
+    pub own_caches: Vec<String>,
+    /// The cached functions that the function itself has called.
+    pub called_caches: Vec<String>,
+    pub renewal: Renewal,
+    /// The places of the changed arguments that only a copy can renew.
+    pub copied: Vec<usize>,
 }
 
-/// The times of a whole batch of calls.
+impl FirstCall {
+    /// Returns a batch of one call like this one, with an input of size `n` that all calls share.
+    pub fn batch(&self, n: u64) -> Batch {
+        Batch {
+            n,
+            kind: self.kind.clone(),
+            max_items: self.max_items,
+            calls: 1,
+            cleared: self.own_caches.clone(),
+            has_steps: self.has_steps,
+            ..Batch::default()
+        }
+    }
+}
+
+/// Whether each call can get fresh arguments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Renewal {
+    /// The function leaves its arguments as they were.
+    #[default]
+    Needless,
+    Possible,
+    /// The function changes an argument that can be neither made again nor copied.
+    Impossible,
+}
+
+/// How far the resident memory of a process, apart from mapped files, rose during a call.
 #[derive(Clone, Copy, Debug, Deserialize)]
-#[allow(clippy::struct_field_names)]
-pub struct BatchTiming {
-    pub wall_ns: f64,
-    pub cpu_ns: f64,
-    /// The time that it took to make fresh arguments, which is not part of the other two.
-    pub input_ns: f64,
+pub struct ResidentGrowth {
+    pub before_bytes: f64,
+    pub growth_bytes: f64,
 }
 
 /// What one call costs on the GPU.

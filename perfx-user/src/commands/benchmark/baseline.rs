@@ -4,13 +4,15 @@ use perfx_results::error::{Error, Result};
 use perfx_results::model::{Report, ReportKind};
 use perfx_results::report::{Contents, ReportFormat};
 
-use super::sides::Sides;
+use super::session::Session;
 use crate::benchmark::local_code::LocalCode;
+use crate::benchmark::measurement::Measurement;
 use crate::benchmark::subject::find_python;
 use crate::cli::{BaselineOptions, BaselineSource};
 use crate::commands::benchmark_steps;
 use crate::commands::delivery::Delivery;
 use crate::commands::results::stored_name;
+use crate::config::Config;
 use crate::devices;
 use crate::output::stderr;
 use crate::store::{ResultFile, Store};
@@ -18,13 +20,8 @@ use crate::store::{ResultFile, Store};
 /// Writes the function's latest stored result if that is a trace, and otherwise a fresh benchmark.
 pub fn baseline(options: &BaselineOptions) -> Result<()> {
     let timing = &options.timing;
-    let delivery = Delivery::for_function(
-        &options.output,
-        ReportFormat::Json,
-        Contents::Figures,
-        &timing.subject,
-        &timing.args,
-    )?;
+    let delivery =
+        Delivery::for_function(&options.output, ReportFormat::Json, Contents::Figures, &timing.code())?;
     let store = Store::locate(None);
     if options.from != Some(BaselineSource::Benchmark)
         && let Some(file) = latest_of_this_project(options, &store)?
@@ -40,14 +37,17 @@ pub fn baseline(options: &BaselineOptions) -> Result<()> {
     }
     if options.from == Some(BaselineSource::Trace) {
         return Err(Error::refusal(
-            format!("{} holds no trace with calls of {}", store.path().display(), timing.subject.function),
+            format!("{} holds no trace with calls of {}", store.path().display(), options.function.name),
             "trace it first, without --no-save; `perfx report` gives the trace of a copy elsewhere",
         ));
     }
-    let config = timing.config(options.recording.devices.settings())?;
+    let subject = timing.subject(&options.function.name);
+    let config = timing.config(subject, options.recording.devices.settings(), &Config::nearest()?);
     benchmark_steps::prepare_for_workers();
     devices::require(&options.recording.devices.plugins, config.device_settings)?;
-    let report = Report::Benchmark(Sides::start(&config, &[])?.measure(&options.recording)?);
+    let session =
+        Session { config: &config, recording: &options.recording, baseline: None, is_one_function: true };
+    let report = Report::Benchmark(session.run(vec![Measurement::new(&config, Vec::new())])?.run);
     benchmark_steps::save(&report, &options.recording);
     stderr::say(&format!("perfx: the baseline is a fresh benchmark of {}", config.subject.dotted()));
     delivery.deliver(&report)
@@ -57,7 +57,7 @@ pub fn baseline(options: &BaselineOptions) -> Result<()> {
 /// current project has this one, results whose source file lies elsewhere are passed over.
 fn latest_of_this_project(options: &BaselineOptions, store: &Store) -> Result<Option<ResultFile>> {
     let subject = &options.timing.subject;
-    let name = stored_name(&subject.function);
+    let name = stored_name(&options.function.name);
     let is_wanted_kind = |kind| options.from.is_none() || kind == ReportKind::Trace;
     let Some(latest) = store.latest(&name, |kind, _| is_wanted_kind(kind))? else { return Ok(None) };
     let Some(local) = LocalCode::find(&name, &find_python(subject.python.as_deref())) else {

@@ -1,0 +1,109 @@
+"""Makes a function's first call, and finds out from its result what a complete call is."""
+
+from __future__ import annotations
+
+import io
+import sys
+from time import perf_counter_ns
+
+from perfx_worker.batch import values_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perfx_worker.batch import BatchRunner
+    from perfx_worker.case import Arguments
+
+MAX_ITEMS = 10_000_000
+# An iterator that is no generator may wait for each item for ever, so it also has a time limit.
+MAX_ITERATOR_NS = 5_000_000_000
+# Objects of these classes describe work that runs only when the object is used. Each class is given
+# by its top-level package and its name.
+LAZY_CLASSES = {
+    ("_duckdb", "DuckDBPyRelation"),
+    ("celery", "AsyncResult"),
+    ("concurrent", "Future"),
+    ("django", "QuerySet"),
+    ("django", "RawQuerySet"),
+    ("django", "SimpleTemplateResponse"),
+    ("django", "StreamingHttpResponse"),
+    ("duckdb", "DuckDBPyRelation"),
+    ("ibis", "Expr"),
+    ("multiprocessing", "ApplyResult"),
+    ("polars", "LazyFrame"),
+    ("pyspark", "DataFrame"),
+    ("sqlalchemy", "Query"),
+    ("starlette", "StreamingResponse"),
+    ("tensorflow", "DatasetV2"),
+    ("torch", "DataLoader"),
+}
+
+
+def call_first(runner: BatchRunner, function: Any, arguments: Arguments) -> Any:
+    """Makes one complete call, and returns its result. This sets the runner's kind and limit."""
+    result = start_call(runner, function, arguments)
+    runner.kind = kind_of(result, arguments)
+    runner.max_items = None
+    if runner.kind in ("generator", "iterator"):
+        runner.max_items = consume(result, runner.kind == "iterator")
+    # A batch of one call runs a coroutine to its end, and waits for the devices.
+    runner.run(lambda: result if runner.max_items is None else (), ((), {}))
+    return result
+
+
+def start_call(runner: BatchRunner, function: Any, arguments: Arguments) -> Any:
+    """Calls `function`, and returns its result without awaiting or iterating it.
+
+    A plain function that creates a task or a future needs a running event loop. If the call fails
+    for lack of one, this returns a coroutine that repeats the call inside the loop.
+    """
+
+    async def in_the_loop() -> Any:
+        return await function(*arguments[0], **arguments[1])
+
+    if "asyncio" in sys.modules:
+        runner.event_loop()
+    try:
+        return function(*arguments[0], **arguments[1])
+    except RuntimeError as error:
+        # asyncio raises a plain RuntimeError here, so only its text identifies it.
+        if str(error) != "no running event loop":
+            raise
+    return in_the_loop()
+
+
+def kind_of(result: Any, arguments: Arguments) -> str:
+    """Returns the kind of a function, given what a call of it has returned."""
+    if hasattr(type(result), "__await__"):
+        return "coroutine"
+    kinds = {"generator": "generator", "async_generator": "async generator"}
+    if type(result).__name__ in kinds:
+        return kinds[type(result).__name__]
+    # Reading a file is no part of opening it, and an argument that comes back has deferred nothing.
+    if isinstance(result, io.IOBase) or any(result is value for value in values_of(arguments)):
+        return "function"
+    is_iterator = hasattr(type(result), "__next__") and hasattr(type(result), "__iter__")
+    return "iterator" if is_iterator else "function"
+
+
+def consume(iterator: Any, has_time_limit: bool) -> int | None:
+    """Runs an iterator to its end. If it reaches a limit first, this returns the items so far."""
+    deadline = perf_counter_ns() + MAX_ITERATOR_NS
+    for items, _ in enumerate(iterator, 1):
+        if items == MAX_ITEMS or (has_time_limit and perf_counter_ns() > deadline):
+            return items
+    return None
+
+
+def lazy_type(result: Any) -> str | None:
+    """Returns the name of the result's type, if that is one which defers work until it is used."""
+    kind = type(result)
+    classes = {(str(one.__module__).partition(".")[0], one.__name__) for one in kind.__mro__}
+    # A collection that has no length usually computes its items when it is asked for them.
+    is_iterable = hasattr(kind, "__iter__") or hasattr(kind, "__aiter__")
+    has_items = any(hasattr(kind, name) for name in ("__len__", "__getitem__", "model_fields"))
+    is_unsized = is_iterable and not has_items and not isinstance(result, io.IOBase)
+    if classes & LAZY_CLASSES or hasattr(kind, "__dask_graph__") and not hasattr(kind, "attrs"):
+        return kind.__name__
+    return kind.__name__ if is_unsized else None
