@@ -94,7 +94,10 @@ fn calls_card(reason: &Reason) -> Card {
         .column(Column::name("calls of"), |callee| {
             Cell::code(&callee.function).notes(callee.from.iter().map(|from| format!("from {from}")))
         });
-    Card::new(Text::detail("Added calls")).narrow().note("exact, for one call of the benchmark").with(table)
+    Card::new(Text::detail("Added calls"))
+        .narrow()
+        .note("counted exactly in one call of the benchmark")
+        .with(table)
 }
 
 fn section(reason: &Reason) -> Section {
