@@ -32,3 +32,34 @@ pub enum Status {
     /// The working tree no longer has it.
     OnlyBaseline,
 }
+
+impl Status {
+    pub const WORST_FIRST: [Self; 4] = [Self::Failed, Self::OnlyCurrent, Self::OnlyBaseline, Self::Skipped];
+
+    /// The word that a report has in place of a verdict.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+            Self::OnlyCurrent => "new",
+            Self::OnlyBaseline => "removed",
+        }
+    }
+}
+
+impl Unmeasured {
+    pub fn has_failed(&self) -> bool {
+        self.status == Status::Failed
+    }
+
+    /// Gives the reason, with the side that it applies to.
+    pub fn explanation(&self) -> String {
+        let reason = &self.reason;
+        match (self.status, &self.revision) {
+            (Status::OnlyCurrent, _) => format!("only in the working tree: {reason}"),
+            (Status::OnlyBaseline, _) => format!("only in the baseline: {reason}"),
+            (Status::Failed | Status::Skipped, Some(revision)) => format!("at {revision}: {reason}"),
+            (Status::Failed | Status::Skipped, None) => reason.clone(),
+        }
+    }
+}

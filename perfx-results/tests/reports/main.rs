@@ -7,6 +7,7 @@ mod fixtures;
 mod merged_services;
 mod pprof_decoder;
 mod services;
+mod suites;
 
 use std::fs;
 use std::path::Path;

@@ -166,6 +166,13 @@ impl Store {
         if file.report.retain_functions(is_the_function) {
             file.original_json = None;
         }
+        if let Report::Benchmark(run) = &mut file.report
+            && !run.unmeasured.is_empty()
+        {
+            // These rows are about the other benchmarks of the function's suite.
+            run.unmeasured.clear();
+            file.original_json = None;
+        }
         Ok(Some(file))
     }
 }

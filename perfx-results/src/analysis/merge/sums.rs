@@ -179,7 +179,12 @@ fn add_tests(same: &mut [FunctionResult]) -> Vec<TestRow> {
 
 pub fn add_benchmarks(mut all: Vec<Run>) -> Run {
     let functions = group_by(take_all(&mut all, |run| &mut run.functions), |function| function.name.clone());
+    // A benchmark that failed in one run stays a failure, even if another run has measured it.
+    let unmeasured = group_by(take_all(&mut all, |run| &mut run.unmeasured), |one| {
+        (one.function.clone(), one.status.name())
+    });
     Run {
+        unmeasured: unmeasured.into_iter().map(|mut same| same.swap_remove(0)).collect(),
         functions: functions.into_iter().map(add_timed_functions).collect(),
         devices: first_rows(take_all(&mut all, |run| &mut run.devices)),
         ..all.swap_remove(0)

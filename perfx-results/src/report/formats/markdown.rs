@@ -62,7 +62,17 @@ fn row(cells: impl Iterator<Item = String>) -> String {
     format!("| {} |", cells.collect::<Vec<_>>().join(" | "))
 }
 
+/// Writes the lines of a table with one column as indented code, in which Markdown reads no markup.
+fn code_block(table: &Table) -> String {
+    let lines = table.rows.iter().flat_map(|row| &row.cells).map(|line| format!("    {}", line.text.full()));
+    lines.collect::<Vec<_>>().join("\n")
+}
+
 fn table(table: &Table) -> String {
+    let is_all_code = table.rows.iter().flat_map(|row| &row.cells).all(|cell| cell.is_code);
+    if table.is_headless && table.columns.len() == 1 && is_all_code {
+        return code_block(table);
+    }
     let alignment =
         |column: &Column| if column.kind == ColumnKind::Figure { "--:" } else { "---" }.to_owned();
     let mut lines = vec![

@@ -43,6 +43,7 @@ mod peers;
 mod percentiles;
 mod processes;
 mod reason;
+mod suite;
 mod timed_function;
 mod traced_function;
 mod unavailable;

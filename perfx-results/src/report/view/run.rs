@@ -2,7 +2,7 @@
 
 use super::elements::{Card, Cell, Column, Fact, Limit, Section, Table, Text, View, Visibility};
 use super::unavailable::Unavailable;
-use super::{builds, devices, environment, overhead, reason, timed_function, verdicts};
+use super::{builds, devices, environment, overhead, reason, suite, timed_function, unmeasured, verdicts};
 use crate::model::run::{Run, TimedFunction};
 use crate::model::{Distribution, Report};
 use crate::text::{bytes, count, duration};
@@ -63,22 +63,21 @@ fn environment_section(run: &Run) -> Section {
     Section::new("Environment", cards).shown(Visibility::DETAIL)
 }
 
-/// Builds the view of any result but a trace. `run` is the part of `report` that all these kinds of result
-/// have in common.
-pub fn view(report: &Report, run: &Run) -> View {
-    let mut unavailable = Unavailable::default();
+/// Gives a section for each function, and those on the run as a whole.
+fn detailed_sections(report: &Report, run: &Run, unavailable: &mut Unavailable) -> Vec<Section> {
     let mut sections = Vec::new();
     if run.functions.len() > 1 {
         sections.push(overview(&run.functions));
     }
-    sections.extend(function_sections(&run.functions, &mut unavailable));
-    sections.extend(devices::section(&run.devices, &mut unavailable));
+    sections.extend(function_sections(&run.functions, unavailable));
+    sections.extend(devices::section(&run.devices, unavailable));
 
     let first_of_the_whole = sections.len();
     let first_function = run.functions.first().map(timed_function::title).unwrap_or_default();
     sections.extend(verdicts::section(report.comparisons()));
+    sections.extend(unmeasured::section(&run.unmeasured));
     sections.extend(reason::sections(&run.reasons));
-    sections.extend(overhead::section(report.engine_costs(), &first_function, &mut unavailable));
+    sections.extend(overhead::section(report.engine_costs(), &first_function, unavailable));
 
     // The main section is the first with a headline on the whole run, such as a comparison's verdict. Without
     // one, it is the first function's.
@@ -86,6 +85,32 @@ pub fn view(report: &Report, run: &Run) -> View {
     if let Some(main) = of_the_whole.iter_mut().chain(of_parts).find(|section| section.headline.is_some()) {
         main.is_main = true;
     }
+    sections
+}
+
+/// Gives one table for all benchmarks. Only those that were explained under the tracer have a section.
+fn suite_sections(report: &Report, run: &Run, unavailable: &mut Unavailable) -> Vec<Section> {
+    let mut sections = vec![suite::section(run, report.comparisons())];
+    sections.extend(unmeasured::section(&run.unmeasured));
+    sections.extend(reason::sections(&run.reasons));
+    let is_explained =
+        |function: &&TimedFunction| function.explanation.as_ref().is_some_and(|one| one.value().is_some());
+    for function in run.functions.iter().filter(is_explained).take(SECTIONS.full) {
+        sections.push(timed_function::section(function, unavailable).shown(Visibility::DETAIL));
+    }
+    sections.extend(devices::section(&run.devices, unavailable));
+    sections
+}
+
+/// Builds the view of any result but a trace. `run` is the part of `report` that all these kinds of result
+/// have in common.
+pub fn view(report: &Report, run: &Run) -> View {
+    let mut unavailable = Unavailable::default();
+    let mut sections = if suite::is_suite(report, run) {
+        suite_sections(report, run, &mut unavailable)
+    } else {
+        detailed_sections(report, run, &mut unavailable)
+    };
     sections.push(unavailable.into_section());
     sections.push(environment_section(run));
 

@@ -1,5 +1,7 @@
 //! The section on a comparison: each figure before and after, with its verdict.
 
+use std::collections::HashSet;
+
 use super::elements::{
     Axis, Block, Card, Cell, Chart, Column, Fact, Headline, Limit, Section, Table, TableBuilder, Text,
     Visibility,
@@ -7,7 +9,7 @@ use super::elements::{
 use crate::model::comparison::{Comparison, Verdict};
 use crate::report::clip;
 use crate::report::comparison::{self, format_ratio};
-use crate::text::full_sentence;
+use crate::text::{count, full_sentence};
 
 const WORST_FIRST: [Verdict; 4] =
     [Verdict::Regressed, Verdict::Inconclusive, Verdict::Improved, Verdict::Unchanged];
@@ -110,7 +112,10 @@ fn chart_card(compared: &Comparison) -> Card {
         .with(ratio_chart(compared))
 }
 
-fn table<'a>(comparisons: impl Iterator<Item = &'a Comparison>) -> TableBuilder<&'a Comparison> {
+fn table<'a>(
+    comparisons: impl IntoIterator<Item = &'a Comparison>,
+    subject: fn(&Comparison) -> String,
+) -> TableBuilder<&'a Comparison> {
     let note = |row: &Comparison| Some(full_sentence(&clip::sentence(row.note.as_ref()?)));
     Table::of(comparisons, ROWS)
         .column(Column::words("verdict").width(12), |row| Cell {
@@ -118,7 +123,7 @@ fn table<'a>(comparisons: impl Iterator<Item = &'a Comparison>) -> TableBuilder<
             ..Cell::from(row.verdict.name()).hue(row.verdict.name())
         })
         .column(Column::name(Text::detail("what")), |row| {
-            Cell::from(comparison::subject(row)).notes(note(row).map(Text::detail))
+            Cell::from(subject(row)).notes(note(row).map(Text::detail))
         })
         .column(Column::figure("baseline"), |row| comparison::baseline(row))
         .column(Column::figure("current"), |row| comparison::current(row))
@@ -140,8 +145,8 @@ pub fn section(comparisons: &[Comparison]) -> Option<Section> {
 
     // The summary has every row, in the result's order. The full report may have to cut the table
     // short, so it starts with the worst.
-    let mut card = Card::untitled(table(comparisons.iter()).shown(Visibility::SUMMARY_ONLY))
-        .with(table(worst_first(comparisons)).shown(Visibility::DETAIL));
+    let mut card = Card::untitled(table(comparisons, comparison::subject).shown(Visibility::SUMMARY_ONLY))
+        .with(table(worst_first(comparisons), comparison::subject).shown(Visibility::DETAIL));
     if comparisons.len() > MAX_CHARTS {
         card = card.note(format!("the worst {MAX_CHARTS} are drawn above"));
     }
@@ -150,4 +155,38 @@ pub fn section(comparisons: &[Comparison]) -> Option<Section> {
         headline: Some(headline(comparisons, worst)),
         ..Section::new(Text::detail("Before and after"), cards)
     })
+}
+
+/// Picks each benchmark's first figure, and any other that is not unchanged. The worst come first.
+pub fn suite_rows(comparisons: &[Comparison]) -> Vec<&Comparison> {
+    let mut seen = HashSet::new();
+    let mut rows: Vec<&Comparison> = comparisons
+        .iter()
+        .filter(|row| seen.insert(&row.function) || row.verdict != Verdict::Unchanged)
+        .collect();
+    let rank = |row: &Comparison| WORST_FIRST.iter().position(|verdict| *verdict == row.verdict);
+    let size = |row: &Comparison| if row.has_changed() { row.ratio.ln().abs() } else { 0.0 };
+    rows.sort_by(|left, right| rank(left).cmp(&rank(right)).then(size(right).total_cmp(&size(left))));
+    rows
+}
+
+/// Leaves out of a row's subject what most rows of a suite share: "time of", and the baseline's name.
+fn short_subject(row: &Comparison) -> String {
+    let whole = comparison::subject(row);
+    let against = row.against.as_ref().map(|name| format!(" against {name}")).unwrap_or_default();
+    let subject = whole.strip_suffix(&against).unwrap_or(&whole);
+    subject.strip_prefix("time of ").unwrap_or(subject).to_owned()
+}
+
+/// Gives a suite's table of verdicts, and the charts of the figures that have changed.
+pub fn suite_cards(comparisons: &[Comparison]) -> Vec<Card> {
+    let rows = suite_rows(comparisons);
+    let mut card = Card::untitled(table(rows.iter().copied(), short_subject));
+    let left_out = (comparisons.len() - rows.len()) as u64;
+    if left_out > 0 {
+        card = card.note(format!("the table leaves out {}", count(left_out, "other unchanged figure")));
+    }
+    let mut cards = vec![card];
+    cards.extend(rows.into_iter().filter(|row| row.has_changed()).take(MAX_CHARTS).map(chart_card));
+    cards
 }
