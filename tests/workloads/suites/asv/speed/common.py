@@ -1,0 +1,5 @@
+import time
+
+
+def nap(milliseconds):
+    time.sleep(milliseconds / 1000)

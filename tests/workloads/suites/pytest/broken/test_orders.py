@@ -1,0 +1,2 @@
+def test_orders(benchmark):
+    benchmark(int)
