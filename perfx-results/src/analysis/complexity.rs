@@ -8,7 +8,7 @@
 //! A fit may therefore include one step: a size from which all its values are higher by some factor. A step
 //! adds a penalty to the fit's error. Of two models that fit about equally well, the slower-growing one wins.
 
-use crate::model::complexity::{Estimate, Fit, FitStep};
+use crate::model::complexity::{Estimate, Fit, FitStep, NativePoint, Point};
 use crate::text::percent;
 
 const CONSTANT: &str = "O(1)";
@@ -45,11 +45,39 @@ pub struct Tolerance {
 
 pub const TIME: Tolerance = Tolerance { tie: 0.03, no_fit: 0.35 };
 /// Memory gets more tolerance, since a dict or a set grows in leaps.
-pub const MEMORY: Tolerance = Tolerance { tie: 0.06, no_fit: 0.6 };
+const MEMORY: Tolerance = Tolerance { tie: 0.06, no_fit: 0.6 };
 
 /// This is added to each peak of memory before the fit. Python's free lists move a peak by a few small
 /// objects, which would be a large relative error in a tiny peak.
-pub const MEMORY_FLOOR_BYTES: f64 = 512.0;
+const MEMORY_FLOOR_BYTES: f64 = 512.0;
+/// This is the same for resident memory, which allocators take in steps of up to 2 MB.
+const RESIDENT_FLOOR_BYTES: f64 = 4e6;
+
+/// The measurements that the estimate for the memory rests on.
+pub struct MemoryPoints {
+    /// Each n, with its bytes.
+    pub points: Vec<(f64, f64)>,
+    /// What is added to each value before the fit.
+    pub floor: f64,
+}
+
+impl MemoryPoints {
+    /// Takes the `native` points if there are any.
+    pub fn new(timed: &[Point], native: &[NativePoint]) -> Self {
+        if native.is_empty() {
+            let points = timed.iter().filter_map(|point| Some((point.n as f64, point.peak_memory_bytes?)));
+            return Self { points: points.collect(), floor: MEMORY_FLOOR_BYTES };
+        }
+        let points = native.iter().map(|point| (point.n as f64, point.peak_rss_growth_bytes));
+        Self { points: points.collect(), floor: RESIDENT_FLOOR_BYTES }
+    }
+
+    /// Returns `None` if the memory was not measured.
+    pub fn estimate(&self) -> Option<Estimate> {
+        let raised: Vec<_> = self.points.iter().map(|&(n, bytes)| (n, bytes + self.floor)).collect();
+        (!raised.is_empty()).then(|| estimate(&raised, MEMORY))
+    }
+}
 
 /// Evaluates a fit at `n`, given the `largest` n that was measured. Returns `None` for a model that this
 /// perfx does not know.

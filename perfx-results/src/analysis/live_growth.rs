@@ -51,6 +51,7 @@ pub fn estimate(expression: &str, mut points: Vec<Point>) -> Option<Complexity> 
         complexity::estimate(&times, complexity::TIME)
     };
     Some(Complexity {
+        native_points: Vec::new(),
         label: format!("Growth of the CPU time with {expression}"),
         time,
         memory: Measured::unavailable("a trace fits only the CPU time"),

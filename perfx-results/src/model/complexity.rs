@@ -21,6 +21,10 @@ pub struct Complexity {
     pub fresh_args: bool,
     /// The measurements at each n.
     pub points: Vec<Point>,
+    /// The growth of the resident memory at some sizes, if native code allocates much that `peak_memory_bytes`
+    /// leaves out. `memory` is then fitted to these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub native_points: Vec<NativePoint>,
 }
 
 /// The models of growth that fit some measurements.
@@ -73,4 +77,11 @@ pub struct Point {
     /// In a trace, the number of calls of about this size. `n` and `time_ns` are their medians.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calls: Option<u64>,
+}
+
+/// How far the resident memory rose in a fresh process's first call at one n.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct NativePoint {
+    pub n: u64,
+    pub peak_rss_growth_bytes: f64,
 }

@@ -13,6 +13,7 @@ mod config;
 mod git;
 pub mod local_code;
 pub mod measurement;
+pub mod native_growth;
 mod progress;
 pub mod python_env;
 pub mod reason;

@@ -3,9 +3,10 @@
 use std::ops::RangeInclusive;
 
 use perfx_results::analysis::benchmark::{SWITCHED_OFF, machine_warnings};
-use perfx_results::analysis::{complexity, statistics};
+use perfx_results::analysis::complexity::{self, MemoryPoints};
+use perfx_results::analysis::statistics;
 use perfx_results::error::{Error, Result};
-use perfx_results::model::complexity::{Complexity, Point};
+use perfx_results::model::complexity::{Complexity, NativePoint, Point};
 use perfx_results::model::run::{Run, TimedFunction};
 use perfx_results::model::{Keyed, Measured, Report, Warning};
 use perfx_results::report::{Contents, ReportFormat};
@@ -15,7 +16,7 @@ use super::delivery::Delivery;
 use crate::benchmark::background_load::BackgroundLoad;
 use crate::benchmark::complexity::{Growth, measure_growth};
 use crate::benchmark::worker::Worker;
-use crate::benchmark::{conditions, side_result};
+use crate::benchmark::{conditions, native_growth, side_result};
 use crate::cli::ComplexityOptions;
 
 /// How many different sizes `--sizes` may give.
@@ -45,6 +46,7 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     };
     let traced = benchmark_steps::trace_batches(&mut worker, &batch, &options.recording, &config)?;
     benchmark_steps::add_telemetry(&mut function, traced, &batch);
+    let may_allocate_natively = config.plan.measures_memory && native_growth::has_extensions(&mut worker)?;
     // The worker is ended and reaped first, or its CPU time would count as background load.
     drop(worker);
     run.warnings.extend(machine_warnings(&run.environment, background_load.busy_cpus()));
@@ -52,7 +54,13 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     run.warnings.extend(size_warning(&points));
     run.warnings.append(device_warnings);
 
-    function.complexity = Some(estimate(points, &options.workload, batch.is_fresh));
+    let mut native_points = Vec::new();
+    if may_allocate_natively {
+        let timed_sizes: Vec<u64> = points.iter().map(|point| point.n).collect();
+        let budget = if sizes.is_empty() { Some(options.budget) } else { None };
+        native_points = native_growth::measure(&config.subject, &timed_sizes, budget)?;
+    }
+    function.complexity = Some(estimate(points, native_points, &options.workload, batch.is_fresh));
     run.functions.push(function);
     let report = Report::Complexity(run);
     benchmark_steps::save(&report, &options.recording);
@@ -78,13 +86,14 @@ fn distinct_sizes(given: &[u64]) -> Result<Vec<u64>> {
     Ok(sizes)
 }
 
-fn estimate(points: Vec<Point>, workload: &str, fresh_args: bool) -> Complexity {
+fn estimate(
+    points: Vec<Point>,
+    native_points: Vec<NativePoint>,
+    workload: &str,
+    fresh_args: bool,
+) -> Complexity {
     let times: Vec<_> = points.iter().map(|point| (point.n as f64, point.time_ns)).collect();
-    let peaks: Option<Vec<_>> = points
-        .iter()
-        .map(|point| Some((point.n as f64, point.peak_memory_bytes? + complexity::MEMORY_FLOOR_BYTES)))
-        .collect();
-    let memory = peaks.map(|peaks| complexity::estimate(&peaks, complexity::MEMORY));
+    let memory = MemoryPoints::new(&points, &native_points).estimate();
     Complexity {
         label: "Empirical Complexity Estimate".to_owned(),
         time: complexity::estimate(&times, complexity::TIME),
@@ -92,6 +101,7 @@ fn estimate(points: Vec<Point>, workload: &str, fresh_args: bool) -> Complexity 
         workload: workload.to_owned(),
         fresh_args,
         points,
+        native_points,
     }
 }
 

@@ -7,6 +7,7 @@ mod compare_traces;
 mod complexity;
 mod doctor;
 mod dump;
+mod real_work;
 mod reasons;
 mod revisions;
 mod stored_results;

@@ -9,6 +9,7 @@ mod regression_checks;
 mod safeguards;
 mod startup_and_memory;
 mod statistics;
+mod suites;
 mod telemetry;
 mod twin_processes;
 mod uprobe_engines;
@@ -28,7 +29,7 @@ pub struct Options {
 }
 
 /// Each benchmark, with the name by which `cargo xtask bench FILTER` selects it.
-const BENCHMARKS: [(&str, fn()); 31] = [
+const BENCHMARKS: [(&str, fn()); 34] = [
     ("watch-untraced", watch_engine::untraced),
     ("watch-call", watch_engine::traced),
     ("watch-accuracy", watch_engine::accuracy),
@@ -57,6 +58,9 @@ const BENCHMARKS: [(&str, fn()); 31] = [
     ("start", startup_and_memory::start_up),
     ("memory", startup_and_memory::memory_and_losses),
     ("gate", regression_checks::rates),
+    ("suite-alarms", suites::false_alarms),
+    ("suite-slowdowns", suites::slowdowns),
+    ("suite-time", suites::duration),
     ("pyperf", regression_checks::beside_pyperf),
     ("complexity", complexity::known_functions),
     ("rivals", other_profilers::side_by_side),

@@ -2,7 +2,7 @@
 
 use super::elements::{Axis, Card, Cell, Chart, Column, Fact, Headline, Limit, Table, TableBuilder, Text};
 use super::unavailable::Unavailable;
-use crate::analysis::complexity::{MEMORY_FLOOR_BYTES, fitted};
+use crate::analysis::complexity::{MemoryPoints, fitted};
 use crate::model::complexity::{Complexity, Estimate, Fit};
 use crate::report::clip;
 use crate::report::units::{self, Formatter};
@@ -59,6 +59,14 @@ fn estimates_card(complexity: &Complexity) -> Card {
     let mut facts = Vec::from(estimate_facts("Time", &complexity.time));
     if let Some(memory) = complexity.memory.value() {
         facts.extend(estimate_facts("Memory", memory));
+    }
+    if let Some(largest) = complexity.native_points.last() {
+        let note = format!(
+            "Native code allocates that memory, so it is the growth of the resident memory: {} at n = {}.",
+            bytes(largest.peak_rss_growth_bytes),
+            units::unitless(largest.n as f64)
+        );
+        facts.push(Fact::unlabelled(note).indent(2).label_width(8));
     }
     if complexity.fresh_args {
         facts.push(Fact::unlabelled("Each call had a fresh input.").indent(2));
@@ -189,10 +197,8 @@ pub fn cards(complexity: &Complexity, owner: &str, unavailable: &mut Unavailable
     cards.extend(time.card());
 
     if let Some(estimate) = unavailable.check("the growth of memory", owner, &complexity.memory) {
-        let measured = complexity.points.iter();
-        let points = measured.filter_map(|point| Some((point.n as f64, point.peak_memory_bytes?))).collect();
-        let memory =
-            Growth { title: "Peak memory", estimate, points, formatter: bytes, floor: MEMORY_FLOOR_BYTES };
+        let MemoryPoints { points, floor } = MemoryPoints::new(&complexity.points, &complexity.native_points);
+        let memory = Growth { title: "Peak memory", estimate, points, formatter: bytes, floor };
         cards.extend(memory.card());
     }
     cards.push(measurements_card(complexity));

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from perfx_worker.case import Arguments
 
 MAX_GPU_DELAY_CYCLES = 400_000_000
+SMALL_PEAK_BYTES = 256_000
 
 
 def describe(function: Any, written: Any, module: Any, unrepeatable: list[str]) -> dict[str, Any]:
@@ -97,9 +98,16 @@ class Worker:
 
     def peak_memory(self, batch: Batch) -> int:
         caller = self._caller_for(batch)
-        return caller.call_once(
-            batch, lambda arguments: peak_of_call(caller.runner, caller.case.function, arguments)
-        )
+
+        def measure(arguments: Arguments) -> int:
+            return peak_of_call(caller.runner, caller.case.function, arguments)
+
+        peak = caller.call_once(batch, measure)
+        # Python's free lists may be empty at first, and refilling them is no cost of the function.
+        # That shows only in a small peak, which is measured again if the function is quick.
+        if peak < SMALL_PEAK_BYTES and batch["calls"] > 1:
+            peak = min(peak, caller.call_once(batch, measure), caller.call_once(batch, measure))
+        return peak
 
     def peak_rss(self) -> int:
         return self.memory.peak()
