@@ -11,11 +11,16 @@ fn render(result: &Value, format: &str) -> String {
     String::from_utf8(format.render_stored(&report, result).unwrap().bytes).unwrap()
 }
 
-/// Takes a snapshot of the part of a report that starts at `from`.
+/// Takes a snapshot of the part of a report from `from` to the end of that section.
 fn assert_snapshot(name: &str, result: &Value, format: &str, from: &str) {
     let report = render(result, format);
     let start = report.find(from).unwrap_or_else(|| panic!("{report}"));
-    let part = report[start..].split("Unavailable").next().unwrap().split("Environment").next().unwrap();
+    let to = match format {
+        "html" => "<details class=\"chapter\"",
+        "markdown" => "\n#### ",
+        _ => "Warning:",
+    };
+    let part = report[start..].split(to).next().unwrap();
     insta::with_settings!({prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!(format!("{name}.{format}"), part);
     });

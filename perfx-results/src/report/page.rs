@@ -168,7 +168,7 @@ impl From<View> for Page {
         view.sections.retain(|section| section.visibility.in_full);
         let opens_with_main_section = view.findings.is_none();
         if opens_with_main_section {
-            view.sections.sort_by_key(|section| !section.is_main);
+            view.sections.sort_by_key(|section| (!section.is_main, !section.follows_main));
         }
         let mut conclusion = None;
         let mut sections = Vec::new();

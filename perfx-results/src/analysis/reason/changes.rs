@@ -24,8 +24,14 @@ struct LineTotals {
 struct FunctionTotals {
     weights: Weights,
     calls: [u64; 2],
-    /// The calls, by the line that answers for them.
+    /// The calls, by the line that answers for them. Those that a library makes of itself are left out.
     callers: BTreeMap<Matched<Line>, [u64; 2]>,
+}
+
+impl FunctionTotals {
+    fn direct_calls(&self) -> [u64; 2] {
+        [0, 1].map(|side| self.callers.values().map(|calls| calls[side]).fold(0, u64::saturating_add))
+    }
 }
 
 pub struct Changes<'a> {
@@ -94,8 +100,10 @@ impl<'a> Changes<'a> {
             add(&mut totals.calls);
             let Some(caller) = calls.caller.map(|frame| attributions[frame]) else { continue };
             let line = matching.line(side, caller.line);
-            add(totals.callers.entry(line).or_default());
-            if caller.inside.is_none() && !profile.functions[calls.function].is_own() {
+            if profile.functions[calls.function].is_own() {
+                add(totals.callers.entry(line).or_default());
+            } else if caller.inside.is_none() {
+                add(totals.callers.entry(line).or_default());
                 add(self.lines.entry(line).or_default().callees.entry(callee).or_default());
             }
         }
@@ -160,6 +168,10 @@ impl<'a> Changes<'a> {
                 Some(library) => totals.callees.get(&library).map(|&calls| (library, calls)),
                 None => most_added(&totals.callees),
             };
+            // Calls that have only moved here from another line are not added.
+            let is_added = |&(callee, calls): &(Matched<usize>, [u64; 2])| {
+                added(calls) > 0 && added(self.functions[&callee].direct_calls()) > 0
+            };
             LineChange {
                 function: profile.dotted_name(line.function),
                 file: profile.functions[line.function].file.clone(),
@@ -168,7 +180,7 @@ impl<'a> Changes<'a> {
                 is_removed: matches!(matched, Matched::Removed(_)),
                 cost: self.estimator.cost(&totals.weights),
                 inside: library.map(|library| self.name(library)),
-                callee: callee.filter(|callee| added(callee.1) > 0).map(|(callee, calls)| CallChange {
+                callee: callee.filter(is_added).map(|(callee, calls)| CallChange {
                     function: self.name(callee),
                     calls,
                     from: None,
@@ -185,16 +197,12 @@ impl<'a> Changes<'a> {
         for (&function, totals) in &self.functions {
             let Some((caller, _)) = most_added(&totals.callers) else { continue };
             let (profile, index) = self.locate(function);
-            let is_direct = self.lines.get(&caller).is_some_and(|line| line.callees.contains_key(&function));
             let callee = &profile.functions[index];
-            if added(totals.calls) > 0 && (is_direct || callee.is_own()) && !callee.is_anonymous() {
+            let calls = if callee.is_own() { totals.calls } else { totals.direct_calls() };
+            if added(calls) > 0 && !callee.is_anonymous() {
                 let (profile, line) = self.locate(caller);
                 let from = place(&profile.functions[line.function].file, line.number);
-                changes.push(CallChange {
-                    function: self.name(function),
-                    calls: totals.calls,
-                    from: Some(from),
-                });
+                changes.push(CallChange { function: self.name(function), calls, from: Some(from) });
             }
         }
         changes.sort_by_key(|change| Reverse(added(change.calls)));

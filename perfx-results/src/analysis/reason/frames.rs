@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::estimate::{Estimator, Weights};
 use super::matching::{Matched, Matching};
-use super::profile::Profile;
+use super::profile::{Function, Profile};
 use crate::model::reason::{FrameChange, MAX_FRAMES};
 
 const ROOT: usize = 0;
@@ -15,19 +15,44 @@ const ROOT: usize = 0;
 /// A node is known by its parent's index and its function. The root has neither.
 type Tree = IndexMap<Option<(usize, Matched<usize>)>, Weights>;
 
+/// Finds the node of an outer call of `function`, since a recursion is drawn as one frame. A library's function
+/// that the user's code calls again, such as a decorator's wrapper, is no recursion.
+fn outer_call(
+    tree: &Tree,
+    mut node: usize,
+    function: Matched<usize>,
+    is_own: impl Fn(Matched<usize>) -> bool,
+) -> Option<usize> {
+    loop {
+        let (parent, outer) = (*tree.get_index(node)?.0)?;
+        if outer == function {
+            return Some(node);
+        }
+        if is_own(outer) && !is_own(function) {
+            return None;
+        }
+        node = parent;
+    }
+}
+
 /// Builds the tree. A node's weights include those of its children.
 fn merge(profiles: [&Profile; 2], matching: &Matching) -> Tree {
     let mut tree = Tree::from([(None, Weights::default())]);
+    let own = profiles.map(|profile| profile.functions.iter().map(Function::is_own).collect::<Vec<_>>());
+    let is_own = |function| match function {
+        Matched::Removed(function) => own[0][function],
+        Matched::Current(function) => own[1][function],
+    };
     for (side, profile) in profiles.into_iter().enumerate() {
         let mut node_of: Vec<usize> = Vec::with_capacity(profile.frames.len());
         for frame in &profile.frames {
             let parent = frame.parent.map_or(ROOT, |parent| node_of[parent]);
-            // A recursion is drawn as one frame, since counts do not keep its depth.
-            if frame.parent.is_some_and(|caller| profile.frames[caller].function == frame.function) {
-                node_of.push(parent);
+            let function = matching.function(side, frame.function);
+            if let Some(outer) = outer_call(&tree, parent, function, is_own) {
+                node_of.push(outer);
                 continue;
             }
-            let entry = tree.entry(Some((parent, matching.function(side, frame.function))));
+            let entry = tree.entry(Some((parent, function)));
             node_of.push(entry.index());
             entry.or_default();
         }

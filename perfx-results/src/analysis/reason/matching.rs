@@ -7,6 +7,7 @@ use similar::{Algorithm, DiffOp, capture_diff_slices};
 
 use super::attribution::Line;
 use super::profile::{Function, Profile};
+use crate::model::comparison::Comparison;
 use crate::model::origin::path_in_packages;
 
 /// Two functions with different names are the same if they share this much of their lines.
@@ -51,6 +52,15 @@ fn best_pairs<T: Copy>(lists: &[Vec<T>; 2], least: f64, similarity: impl Fn(T, T
     pairs
 }
 
+/// Compares two lines, from 0 to 1. A line that was only extended differs by half of what was added.
+fn text_similarity(old: &str, new: &str) -> f64 {
+    let texts = [old, new].map(|text| text.chars().take(MAX_COMPARED_CHARACTERS).collect::<String>());
+    let [old_length, new_length] = texts.each_ref().map(|text| text.chars().count());
+    let edits =
+        strsim::levenshtein(&texts[0], &texts[1]) as f64 - old_length.abs_diff(new_length) as f64 / 2.0;
+    1.0 - edits / old_length.max(new_length).max(1) as f64
+}
+
 /// Each side can have packages of its own, in a different folder.
 fn identity(function: &Function) -> (&str, &str) {
     (path_in_packages(&function.file).unwrap_or(&function.file), &function.name)
@@ -58,9 +68,10 @@ fn identity(function: &Function) -> (&str, &str) {
 
 impl<'a> Matching<'a> {
     /// `lines` are those that have a cost or make calls on each side, the costliest first.
-    pub fn new(profiles: [&'a Profile; 2], lines: &[Vec<Line>; 2]) -> Self {
+    pub fn new(row: &Comparison, profiles: [&'a Profile; 2], lines: &[Vec<Line>; 2]) -> Self {
         let mut matching = Self { profiles, functions: HashMap::new(), lines: HashMap::new() };
         matching.match_functions_by_name();
+        matching.match_benchmarks(row);
         matching.match_renamed_functions();
         matching.match_unchanged_lines(lines);
         matching.match_moved_and_edited_lines(lines);
@@ -119,6 +130,20 @@ impl<'a> Matching<'a> {
         }
     }
 
+    /// Under `--vs`, the two functions correspond whatever they contain, unless one side runs both.
+    fn match_benchmarks(&mut self, row: &Comparison) {
+        let find = |profile: &Profile, name: &str| {
+            let name = name.replace(':', ".");
+            (0..profile.functions.len()).find(|&function| profile.dotted_name(function) == name)
+        };
+        if let Some(old) = row.against.as_ref().and_then(|against| find(self.profiles[0], against))
+            && let Some(new) = find(self.profiles[1], &row.function)
+            && !self.functions.values().any(|&matched| matched == new)
+        {
+            self.functions.entry(old).or_insert(new);
+        }
+    }
+
     fn match_renamed_functions(&mut self) {
         let matched: [HashSet<usize>; 2] =
             [self.functions.keys().copied().collect(), self.functions.values().copied().collect()];
@@ -170,7 +195,6 @@ impl<'a> Matching<'a> {
             lines[0].iter().copied().filter(|line| !self.lines.contains_key(line)).collect(),
             lines[1].iter().copied().filter(|line| !taken.contains(line)).collect(),
         ];
-        let start = |text: &str| text.chars().take(MAX_COMPARED_CHARACTERS).collect::<String>();
         self.lines.extend(best_pairs(&candidates, MIN_SIMILARITY, |old: Line, new: Line| {
             let old_text = baseline.text(old.function, old.number);
             let new_text = current.text(new.function, new.number);
@@ -179,7 +203,7 @@ impl<'a> Matching<'a> {
                 _ if old_text.is_empty() => 0.0,
                 (true, true) => 2.0,
                 (true, false) => 1.0,
-                (false, true) => strsim::normalized_levenshtein(&start(old_text), &start(new_text)),
+                (false, true) => text_similarity(old_text, new_text),
                 (false, false) => 0.0,
             }
         }));

@@ -47,7 +47,7 @@ pub fn explain(row: &Comparison, baseline: &Profile, current: &Profile, notes: V
     let profiles = [baseline, current];
     let attributions = profiles.map(attribute);
     let lines = [0, 1].map(|side| lines_by_cost(profiles[side], &attributions[side]));
-    let matching = Matching::new(profiles, &lines);
+    let matching = Matching::new(row, profiles, &lines);
     let estimator = Estimator::new(row, profiles, reason.is_of_time());
     let changes = Changes::new(profiles, &attributions, &matching, &estimator);
 

@@ -3,7 +3,7 @@
 use crate::model::reason::{CallChange, LineChange, Reason, place};
 use crate::text::{duration, percent, plural_ending, with_commas};
 
-/// Sampling can give a place a little more than the whole difference. Above this share, the excess is real.
+/// A place with more than this share of the difference is offset by savings elsewhere.
 const MAX_SHARE: f64 = 1.1;
 
 fn increase([baseline, current]: [f64; 2]) -> f64 {
@@ -61,8 +61,13 @@ fn line_detail(line: &LineChange) -> Option<String> {
 /// Says how much of the difference lies in `subject`, and then adds `detail`.
 fn share_of(reason: &Reason, cost: [f64; 2], subject: &str, detail: &str) -> String {
     let share = increase(cost) / increase(reason.cost);
-    if share > MAX_SHARE {
-        format!("other code saves part of the {} added in {subject}{detail}", amount(reason, increase(cost)))
+    let has_savings = reason.functions.iter().any(|function| increase(function.cost) < 0.0);
+    // Without a saving that stands out from the noise, the excess of an estimate is noise too.
+    if share > MAX_SHARE && (has_savings || !reason.is_of_time()) {
+        let added = amount(reason, increase(cost));
+        let saved = amount(reason, increase(cost) - increase(reason.cost));
+        let comma = if detail.is_empty() { "" } else { "," };
+        format!("{subject}{detail}{comma} adds {added}, and other code saves {saved}")
     } else {
         format!("{} of that is in {subject}{detail}", percent(share.min(1.0)))
     }

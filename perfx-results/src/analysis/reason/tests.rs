@@ -104,9 +104,9 @@ fn a_renamed_function_and_an_extracted_line_are_not_blamed() {
 #[test]
 fn an_edited_line_keeps_its_cost_in_the_baseline() {
     let baseline = profile(SHOP, &[("total:2", 1000)], &[]);
-    let current = profile(&SHOP.replace("load()", "load(2)"), &[("total:2", 1000)], &[]);
+    let current = profile(&SHOP.replace("load()", "load(2) + 1"), &[("total:2", 1000)], &[]);
     let reason = reason(&baseline, &current, 2.0);
-    assert_eq!(blamed_lines(&reason), [(2, "load(2)")]);
+    assert_eq!(blamed_lines(&reason), [(2, "load(2) + 1")]);
     assert_eq!(json!(reason.lines[0].cost), json!([1e6, 2e6]));
 }
 
@@ -160,7 +160,7 @@ fn counts_are_exact_and_a_saving_is_told_from_the_increase() {
     let reason = explain(&row("work", 100.0, 102.0), &baseline, &current, Vec::new());
     assert_eq!(
         reason.summary,
-        "shop.total executes 2 more instructions; other code saves part of the 3 added in shop.rate (shop.py:6)"
+        "shop.total executes 2 more instructions; shop.rate (shop.py:6) adds 3, and other code saves 1"
     );
     assert_eq!(blamed_lines(&reason), [(6, "look_up()"), (2, "load()")]);
 }
@@ -174,4 +174,19 @@ fn without_samples_the_calls_remain() {
         "shop.total takes 1.00 ms longer; it now calls sorted (from shop.py:2) 1,200 times, up from 1"
     );
     assert!(reason.samples.is_none() && reason.frames.is_empty());
+}
+
+#[test]
+fn two_different_benchmarks_correspond_and_a_recursion_is_one_frame() {
+    let source = "def old():\n  load(1)\n\ndef total():\n  load(2)\n  copy.deep(cart)\n";
+    let baseline = profile(source, &[("old:2", 1000)], &[]);
+    let recursion = "total:6 copy.deep:2 copy.item:7";
+    let samples = [("total:5", 1000), (&*format!("{recursion} copy.deep:3"), 1000)];
+    let current = profile(source, &samples, &[("total:6", "copy.deep", 1), (recursion, "copy.deep", 99)]);
+    let row = Comparison { against: Some("shop.old".to_owned()), ..row("wall_ns", 1e6, 2e6) };
+    let reason = explain(&row, &baseline, &current, Vec::new());
+    assert_eq!(blamed_lines(&reason), [(6, "copy.deep(cart)")]);
+    assert_eq!(reason.calls[0].calls, [0, 1]);
+    let frames: Vec<&str> = reason.frames.iter().map(|frame| &*frame.function).collect();
+    assert_eq!(frames, ["all", "shop.total", "copy.deep"]);
 }

@@ -39,6 +39,8 @@ pub struct Section {
     pub headline: Option<Headline>,
     /// The section matters most, so it is not folded. A full report with no list of findings starts with it.
     pub is_main: bool,
+    /// The section explains the main one, so it stays right after that if the full report moves it to the top.
+    pub follows_main: bool,
     /// On the console, no blank line comes before the section.
     pub is_attached: bool,
     pub visibility: Visibility,

@@ -15,7 +15,7 @@ const CURRENT: usize = 1;
 const LEGEND: [(&str, &str); 5] = [
     ("much-more", "grew by half of the difference or more"),
     ("more", "grew"),
-    ("same", "no change beyond the noise"),
+    ("same", "no clear change"),
     ("less", "shrank"),
     ("gone", "vanished"),
 ];

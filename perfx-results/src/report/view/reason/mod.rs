@@ -115,7 +115,10 @@ fn section(reason: &Reason) -> Section {
         Some(("total", _)) => " (CPU time)".to_owned(),
         _ => String::new(),
     };
-    Section::new(format!("Why {}{metric} regressed", reason.function), cards)
+    Section {
+        follows_main: true,
+        ..Section::new(format!("Why {}{metric} regressed", reason.function), cards)
+    }
 }
 
 pub fn sections(reasons: &[Reason]) -> Vec<Section> {
