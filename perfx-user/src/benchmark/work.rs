@@ -13,7 +13,7 @@ const MAX_NS_PER_INSTRUCTION: f64 = 100.0;
 /// A smaller part of a single call cannot be told from the cost of making that call.
 const MIN_UNSEEN_NS: f64 = 100_000.0;
 
-/// The totals in the reply of `count` in perfx_worker/work.py.
+/// The totals in the reply of `count` in `perfx_worker/work.py`.
 #[derive(Default, Deserialize)]
 struct Totals {
     instructions: u64,
@@ -32,14 +32,16 @@ fn unseen_parts(totals: &Totals, timing: BatchTiming) -> Vec<Unseen> {
     let is_much = |part_ns: f64, rest_ns: f64| part_ns > rest_ns.max(MIN_UNSEEN_NS);
     let instructions = totals.instructions.saturating_add(totals.unsteady_instructions);
     let mut parts = Vec::new();
-    if is_much(timing.cpu_ns, instructions as f64 * MAX_NS_PER_INSTRUCTION) {
-        let is_in_threads = totals.background_cpu_ns > timing.cpu_ns / 2.0;
-        parts.push(if is_in_threads { Unseen::BackgroundThreads } else { Unseen::NativeCode });
-    }
     if is_much(timing.child_cpu_ns, timing.cpu_ns / 2.0) {
         parts.push(Unseen::ChildProcesses);
     } else if totals.has_waited && is_much(timing.wall_ns - timing.cpu_ns, 2.0 * timing.cpu_ns) {
         parts.push(Unseen::Waiting);
+    }
+    // Waiting and starting a child use some CPU time in the kernel, which is little beside the wait itself.
+    let is_mostly_on_cpu = parts.is_empty() || timing.cpu_ns > timing.wall_ns / 3.0;
+    if is_mostly_on_cpu && is_much(timing.cpu_ns, instructions as f64 * MAX_NS_PER_INSTRUCTION) {
+        let is_in_threads = totals.background_cpu_ns > timing.cpu_ns / 2.0;
+        parts.push(if is_in_threads { Unseen::BackgroundThreads } else { Unseen::NativeCode });
     }
     parts
 }

@@ -1,4 +1,4 @@
-//! Reads the exact calls and instructions of each stack. perfx_worker/work_places.py writes them.
+//! Reads the exact calls and instructions of each stack. `perfx_worker/work_places.py` writes them.
 
 use perfx_results::analysis::reason::{Calls, Weight};
 use serde::Deserialize;

@@ -45,10 +45,12 @@ impl<'a> Recorder<'a> {
     /// Returns the function's index in the profile. `file` is empty for a native function.
     pub fn add_function(&mut self, name: &str, file: &str, first_line: u32) -> usize {
         let is_on_disk = !file.is_empty() && !file.starts_with('<');
-        let mut file = clipped(file, MAX_FILE_CHARACTERS);
-        if is_on_disk {
-            file = self.files.entry(file).or_insert_with_key(|file| (self.original)(file)).clone();
-        }
+        let file = clipped(file, MAX_FILE_CHARACTERS);
+        let file = if is_on_disk {
+            self.files.entry(file).or_insert_with_key(|file| (self.original)(file)).clone()
+        } else {
+            file
+        };
         self.profile.add_function(Function { name: clipped(name, MAX_NAME_CHARACTERS), file, first_line })
     }
 

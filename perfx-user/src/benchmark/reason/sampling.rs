@@ -52,7 +52,9 @@ fn sample_until(reader: &mut CallReader, tells_waits: bool, stop: &Receiver<()>)
         }
         if samples.len() == MAX_SAMPLES_PER_TURN {
             samples = samples.into_iter().step_by(2).collect();
-            samples.iter_mut().for_each(|sample| sample.periods *= 2.0);
+            for sample in &mut samples {
+                sample.periods *= 2.0;
+            }
             period *= 2;
         }
     }
