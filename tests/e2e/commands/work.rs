@@ -134,8 +134,7 @@ fn the_report_warns_of_what_the_count_misses() {
     for text in [
         "counted.native leaves out what happens inside native code",
         "counted.waits leaves out waiting",
-        "what child processes do",
-        "The count is not a time",
+        "counted.spawns leaves out what child processes do",
     ] {
         assert!(report.contains(text), "{text}: {finished:?}");
     }

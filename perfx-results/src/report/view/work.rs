@@ -6,7 +6,10 @@ use crate::model::work::Work;
 use crate::report::units;
 use crate::text::{plural_ending, with_commas};
 
-const LIMITS: &str = "work inside native code, waiting, and child processes. The count is not a time";
+/// Says what no count can see. Every report of counts needs this.
+pub fn limits() -> Fact {
+    Fact::new("Not counted", "work inside native code, waiting, and child processes. The count is not a time")
+}
 
 fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", with_commas(number), plural_ending(number, noun))
@@ -44,6 +47,6 @@ pub fn card(work: &Work, metrics: &MetricList) -> Card {
             facts.push(Fact::unlabelled(format!("The {name} of a call is {least} instructions")));
         }
     }
-    facts.push(Fact::new("Not counted", LIMITS));
+    facts.push(limits());
     Card::evidence(facts).attached()
 }
