@@ -91,6 +91,17 @@ fn the_names_and_the_output_of_failures_stay_text() {
 }
 
 #[test]
+fn a_warning_that_many_benchmarks_share_is_shown_once() {
+    let mut suite = suite();
+    suite["warnings"] =
+        json!(["a is noisy", "b is noisy", "the machine is busy", "c is noisy", "d is noisy"]);
+    suite["warning_codes"] = json!(["noisy", "noisy", "machine_loaded", "noisy", "noisy"]);
+    let expected = "Warning: a is noisy. --format json has 3 more warnings like this one.\n\
+                    Warning: the machine is busy.\n";
+    assert!(text(&suite, "console").ends_with(expected));
+}
+
+#[test]
 fn a_merge_keeps_each_unmeasured_benchmark_once() {
     let mut merger = Merger::default();
     for (id, rows) in [("a", json!([])), ("b", unmeasured()), ("c", unmeasured())] {

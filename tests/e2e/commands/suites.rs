@@ -222,7 +222,10 @@ fn paths_and_keywords_select_and_other_files_are_not_imported() {
     let result = suite.result(". -k |not (LARGE or nothing) and json|", 0);
     assert_eq!(measured(&result), ["bench_dump", "bench_parse_small", "bench_wait"]);
     assert!(median(&result, "bench_wait", "wall_ns") >= 2e6);
-    assert_eq!(measured(&suite.result("b a/json.py::bench_wait", 0)), ["bench_dump", "bench_wait"]);
+    suite
+        .project
+        .write("test_io.py", "def test_read(benchmark): benchmark(int)\ndef test_reads(benchmark): 1 / 0");
+    assert_eq!(measured(&suite.result("b test_io.py::test_read", 0)), ["bench_dump", "test_read"]);
     assert!(suite.events().is_empty());
 
     let refused = suite.run(". -k |parse and|");

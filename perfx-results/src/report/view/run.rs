@@ -106,7 +106,8 @@ fn suite_sections(report: &Report, run: &Run, unavailable: &mut Unavailable) -> 
 /// have in common.
 pub fn view(report: &Report, run: &Run) -> View {
     let mut unavailable = Unavailable::default();
-    let mut sections = if suite::is_suite(report, run) {
+    let is_suite = suite::is_suite(report, run);
+    let mut sections = if is_suite {
         suite_sections(report, run, &mut unavailable)
     } else {
         detailed_sections(report, run, &mut unavailable)
@@ -116,7 +117,11 @@ pub fn view(report: &Report, run: &Run) -> View {
 
     let lost = run.lost.iter().map(|(cause, number)| (*number, cause.as_str()));
     let mut warnings = Vec::from_iter(environment::loss_warning(lost));
-    warnings.extend(run.warnings.iter().map(Text::from));
+    if is_suite {
+        warnings.extend(suite::warnings(run));
+    } else {
+        warnings.extend(run.warnings.iter().map(Text::from));
+    }
     View {
         kind: report.kind().name().to_owned(),
         setting: environment::setting(&run.started_at, &run.environment, Visibility::ALWAYS),

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use indexmap::IndexMap;
+
 use super::elements::{Card, Cell, Column, Fact, Headline, Limit, Section, Table, Text, Visibility};
 use super::{bottleneck, timed_function, verdicts};
 use crate::model::comparison::{Comparison, Verdict};
@@ -14,6 +16,7 @@ use crate::text::{bytes, count, duration, with_commas};
 const ROWS: Limit = Limit::in_full(1_000);
 /// How many regressions, and how many failures, the headline spells out.
 const MAX_IN_EVIDENCE: usize = 4;
+const MAX_SIMILAR_WARNINGS: usize = 3;
 
 /// Returns whether a result is better shown as a table of benchmarks than function by function.
 pub fn is_suite(report: &Report, run: &Run) -> bool {
@@ -118,6 +121,24 @@ fn figures_card(functions: &[TimedFunction]) -> Card {
             function.bottleneck.as_ref().filter(|verdict| !verdict.is_absent()).map(bottleneck::class)
         });
     Card::untitled(table)
+}
+
+/// Gives the run's warnings. One that many benchmarks have earned is shown once, so as not to bury the rest.
+pub fn warnings(run: &Run) -> Vec<Text> {
+    let mut by_code: IndexMap<&str, Vec<&str>> = IndexMap::new();
+    for (code, text) in run.warnings.entries() {
+        by_code.entry(code).or_default().push(text);
+    }
+    let mut shown = Vec::new();
+    for texts in by_code.into_values() {
+        if texts.len() > MAX_SIMILAR_WARNINGS {
+            let more = texts.len() - 1;
+            shown.push(format!("{}. --format json has {more} more warnings like this one", texts[0]).into());
+        } else {
+            shown.extend(texts.into_iter().map(Text::from));
+        }
+    }
+    shown
 }
 
 pub fn section(run: &Run, comparisons: &[Comparison]) -> Section {

@@ -8,6 +8,7 @@ const ROWS: Limit = Limit::in_full(300);
 /// How many failures have their output shown.
 const MAX_OUTPUTS: usize = 10;
 const MAX_OUTPUT_LINES: usize = 12;
+const PYTEST_FOLDERS: [&str; 2] = ["/_pytest/", "/pluggy/"];
 
 fn worst_first(unmeasured: &[Unmeasured]) -> impl Iterator<Item = &Unmeasured> {
     Status::WORST_FIRST
@@ -20,11 +21,22 @@ fn status_cell(row: &Unmeasured) -> Cell {
     Cell { is_strong: row.has_failed(), ..Cell::from(row.status.name()).hue(hue) }
 }
 
-/// Shows the end of a traceback, which has the line that raised.
+/// Returns the last lines of a failure's output, which have the line that raised.
+fn last_lines(output: &str) -> Vec<&str> {
+    // The stack dump after a crash or a time-out has the innermost frame first, and pytest's frames last.
+    let is_pytests_frame = |line: &str| {
+        line.starts_with("  File ")
+            && !line.contains(", in ")
+            && PYTEST_FOLDERS.iter().any(|folder| line.contains(folder))
+    };
+    let lines: Vec<&str> = output.trim_end().lines().filter(|line| !is_pytests_frame(line)).collect();
+    let dump = lines.iter().rposition(|line| line.ends_with("(most recent call first):"));
+    let first = dump.unwrap_or(lines.len().saturating_sub(MAX_OUTPUT_LINES));
+    lines.into_iter().skip(first).take(MAX_OUTPUT_LINES).collect()
+}
+
 fn output_card(failure: &Unmeasured) -> Card {
-    let mut lines: Vec<&str> = failure.output.trim_end().lines().rev().take(MAX_OUTPUT_LINES).collect();
-    lines.reverse();
-    let table = Table::of(lines, Limit::NONE)
+    let table = Table::of(last_lines(&failure.output), Limit::NONE)
         .column(Column::words(Text::detail("the end of its output")).after("    "), |line| {
             Cell::code(clip::name(line))
         })

@@ -8,8 +8,8 @@ import os
 import re
 from types import FunctionType, MethodType
 
-from perfx_worker.arguments import snapshot
-from perfx_worker.case import Case, Problem
+from perfx_worker.asv_setup import Setup, Sources
+from perfx_worker.case import Problem
 from perfx_worker.lookup import layers
 from perfx_worker.plain_suite import accepts
 from perfx_worker.suite_files import ASV_ANY, ASV_OTHERS, ASV_PEAK_MEMORY
@@ -21,31 +21,9 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    from perfx_worker.case import Arguments, Session
+    from perfx_worker.case import Session
 
 MAX_VALUE_LENGTH = 40
-
-
-class Sources:
-    """A benchmark's function, its class and its module, in which settings are looked up in turn."""
-
-    def __init__(self, module: ModuleType, holder: Any, name: str) -> None:
-        self.function = getattr(holder, name)
-        self.all = [self.function, module] if holder is module else [self.function, holder, module]
-
-    def setting(self, name: str, default: Any = None) -> Any:
-        values = (getattr(source, name, None) for source in self.all)
-        return next((value for value in values if value is not None), default)
-
-    def hooks(self, name: str) -> list[Any]:
-        """Returns the `setup` or `teardown` functions, innermost first. asv ignores their case."""
-        found = [
-            getattr(source, key)
-            for source in self.all
-            for key in dir(source)
-            if key.lower() == name
-        ]
-        return list(filter(callable, found))
 
 
 class AsvSuite:
@@ -107,14 +85,15 @@ class AsvSuite:
         project_folder = os.getcwd()
         try:
             try:
-                arguments = (*self.enter_folder(sources), *parameters)
-                call_hooks(sources.hooks("setup")[::-1], arguments)
+                setup = Setup(sources, (*self.enter_folder(sources), *parameters))
+                setup.set_up()
             except NotImplementedError as error:
                 return Problem("skipped", f"its setup raised {error!r}")
             try:
-                session.measure(make_case(sources, arguments))
+                is_peak_memory = re.match(ASV_PEAK_MEMORY, kind_name(name, sources.function))
+                session.measure(setup.case(bool(is_peak_memory)))
             finally:
-                call_hooks(sources.hooks("teardown"), arguments)
+                setup.tear_down()
         finally:
             os.chdir(project_folder)
         return None
@@ -145,57 +124,6 @@ class AsvSuite:
         os.chdir(folder)
         value = pickle.loads(pickled)
         return () if value is None else (value,)
-
-
-def make_case(sources: Sources, arguments: tuple[Any, ...]) -> Case:
-    """Describes a benchmark that has just been set up."""
-    function = sources.function
-    written = layers(function)[-1]
-    if "SkipNotImplemented" in getattr(getattr(written, "__code__", None), "co_names", ()):
-        # The function may skip itself, which would count as a failure while it is measured.
-        function(*arguments)
-    setups = sources.hooks("setup")[::-1]
-    teardowns = sources.hooks("teardown")
-
-    def set_up_again() -> Arguments:
-        call_hooks(teardowns, arguments)
-        call_hooks(setups, arguments)
-        return arguments, {}
-
-    case = Case(function, lambda _: (arguments, {}), written)
-    if setups and sources.setting("number") == 1:
-        case.before_each = set_up_again
-    elif setups:
-        # `setup` can cost far more than a call, so it is repeated only if a call undoes it.
-        state = prepared_state(function, written)
-        before = list(map(snapshot, state))
-
-        def after_first_call(*_: Any) -> None:
-            case.after_each = None
-            now = prepared_state(function, written)
-            is_replaced = not set(map(id, state)) <= set(map(id, now))
-            if is_replaced or list(map(snapshot, state)) != before:
-                case.before_each = set_up_again
-
-        case.after_each = after_first_call
-    return case
-
-
-def prepared_state(function: Any, written: Any) -> list[Any]:
-    """Returns what `setup` may have made: the instance's attributes, and the globals in use."""
-    attributes = getattr(getattr(function, "__self__", None), "__dict__", {})
-    names = getattr(written, "__globals__", {})
-    used = getattr(getattr(written, "__code__", None), "co_names", ())
-    return [*attributes.values(), *(names[name] for name in used if name in names)]
-
-
-def call_hooks(hooks: list[Any], arguments: tuple[Any, ...]) -> None:
-    """A hook with no parameters, such as a module's `setup`, serves benchmarks that have some."""
-    for hook in hooks:
-        if arguments and not accepts(hook, arguments) and accepts(hook, ()):
-            hook()
-        else:
-            hook(*arguments)
 
 
 def raise_again(error: Exception, _: Session) -> None:

@@ -18,6 +18,8 @@ ARGUMENTS = (
     "--tb=native",
     # This plugin turns warnings into errors, or keeps each one in memory.
     "-pno:warnings",
+    # This plugin only warns too, and collects garbage several times before pytest ends.
+    "-pno:unraisableexception",
     *("-o", "required_plugins="),
     *("-o", "log_file="),
     *("-o", "strict=false"),

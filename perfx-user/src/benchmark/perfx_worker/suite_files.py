@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from importlib.util import find_spec
 
 from perfx_worker.suite_names import is_within
 
@@ -122,7 +123,9 @@ class Classifier:
             found.append("asv")
         if any(is_plain_benchmark(function) for function in outline.functions):
             found.append("plain")
-        if not found and is_likely and re.match(r"test_|.*_test\.py$", os.path.basename(file)):
+        is_test_file = re.match(r"test_|.*_test\.py$", os.path.basename(file))
+        is_among_benchmarks = is_likely and "bench" in name.lower() and find_spec("pytest")
+        if not found and is_test_file and (is_named or is_among_benchmarks):
             # Its tests may be inherited, or get their mark or their fixture from a plugin.
             found.append("pytest")
         return found

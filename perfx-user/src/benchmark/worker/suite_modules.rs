@@ -8,6 +8,7 @@ pub const SUITE_MODULES: &[[&str; 2]] = &[
     ["suite_files", include_str!("../perfx_worker/suite_files.py")],
     ["suite_imports", include_str!("../perfx_worker/suite_imports.py")],
     ["plain_suite", include_str!("../perfx_worker/plain_suite.py")],
+    ["asv_setup", include_str!("../perfx_worker/asv_setup.py")],
     ["asv_suite", include_str!("../perfx_worker/asv_suite.py")],
     ["pytest_fixture", include_str!("../perfx_worker/pytest_fixture.py")],
     ["pytest_settings", include_str!("../perfx_worker/pytest_settings.py")],
