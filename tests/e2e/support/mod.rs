@@ -11,5 +11,6 @@ pub mod json;
 pub mod native_library;
 pub mod processes;
 pub mod reports;
+pub mod repository;
 pub mod schema;
 pub mod users;

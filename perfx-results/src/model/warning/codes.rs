@@ -208,6 +208,18 @@ pub enum Warning {
     /// One of several `--vs` functions is not installed.
     #[strum(serialize = "alternative_skipped")]
     AlternativeSkipped { function: String, cause: String },
+    /// These files of the benchmark differ from the revision's, and both sides ran the working tree's.
+    #[strum(serialize = "benchmark_changed")]
+    BenchmarkChanged { revision: String, files: Vec<String> },
+    /// These changed files may be benchmark code, but each side ran its own version of them.
+    #[strum(serialize = "benchmark_not_shared")]
+    BenchmarkNotShared { revision: String, files: Vec<String> },
+    /// Both revisions ran these compiled files, whose sources are the same in both.
+    #[strum(serialize = "extension_shared")]
+    ExtensionShared { files: Vec<String> },
+    /// The two builds have different versions of packages other than the project's.
+    #[strum(serialize = "packages_differ")]
+    PackagesDiffer { changes: Vec<String> },
     /// The workload's size does not grow in proportion to n.
     #[strum(serialize = "size_not_proportional")]
     SizeNotProportional { first_n: u64, first_size: i64, last_n: u64, last_size: i64 },

@@ -312,6 +312,26 @@ impl Warning {
                     .to_owned()
             }
             Self::AlternativeSkipped { function, cause } => format!("{function} is skipped: {cause}"),
+            Self::BenchmarkChanged { revision, files } => format!(
+                "the benchmark code is new or has changed since {revision}, in {}. Both sides ran the working tree's, \
+                 so those changes are not measured",
+                names(files)
+            ),
+            Self::BenchmarkNotShared { revision, files } => format!(
+                "each side ran its own version of {}, which has changed since {revision}. That is right for code under \
+                 test. Code that chooses the input belongs in a file of its own in benchmarks/, which both sides share",
+                names(files)
+            ),
+            Self::ExtensionShared { files } => format!(
+                "both sides ran the same compiled code, in {}. None of its sources differs between them, but it may be \
+                 older than those. Use --build to compile each side",
+                names(files)
+            ),
+            Self::PackagesDiffer { changes } => format!(
+                "other packages differ between the two builds, which may explain a change: {}. Pin them in the \
+                 command of --build to compare the project's code alone",
+                names(changes)
+            ),
             Self::SizeNotProportional { first_n, first_size, last_n, last_size } => format!(
                 "the input's size is not in proportion to n: it is {first_size} at n = {first_n}, and {last_size} at \
                  n = {last_n}. The models are in n; check --workload"
