@@ -1,1 +1,0 @@
-//! `--against` and `--build` make each side run its own revision, with the same benchmark code.
