@@ -112,3 +112,14 @@ fn a_merge_keeps_each_unmeasured_benchmark_once() {
     }
     assert_eq!(json!(merger.finish().unwrap())["unmeasured"], unmeasured());
 }
+
+#[test]
+fn a_count_is_not_merged_with_a_time() {
+    let mut timed = suite();
+    timed["run_id"] = "another".into();
+    timed["functions"][2]["metrics"] = timed["functions"][0]["metrics"].clone();
+    let mut merger = Merger::default();
+    merger.add(Report::from_json(&suite(), None).unwrap()).unwrap();
+    let refusal = merger.add(Report::from_json(&timed, None).unwrap()).unwrap_err();
+    assert!(refusal.cause.contains("bench_counted was run with different values of --metric"));
+}

@@ -245,10 +245,11 @@ fn a_crash_or_a_broken_file_is_a_row_and_the_rest_still_run() {
     let suite = Suite::empty(tools_python());
     let tests = "import os\ndef test_crash(benchmark): benchmark(os.abort)\ndef test_after(benchmark): benchmark(int)";
     suite.project.write("benchmarks/test_a.py", tests);
+    suite.project.write("benchmarks/test_0.py", "import pytest\ndef test_exit(benchmark): pytest.exit('stop')\ndef test_next(benchmark): benchmark(int)");
     suite.project.write("benchmarks/b.py", "def bench_typo(:\n");
     let finished = suite.run("benchmarks");
     assert_eq!(finished.code, Some(3), "{}", finished.stderr);
-    for text in ["3 benchmarks: 2 failed, 1 measured", "SyntaxError", "line 2 in test_crash"] {
+    for text in ["5 benchmarks: 3 failed, 2 measured", "SyntaxError", "line 2 in test_crash"] {
         assert!(finished.stdout.contains(text), "{text} in {}", finished.stdout);
     }
 }

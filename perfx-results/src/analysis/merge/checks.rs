@@ -32,6 +32,8 @@ struct Definition {
     line: u32,
     engine: String,
     input: Option<Input>,
+    /// Whether its work was counted, under `--metric work`.
+    is_counted: bool,
 }
 
 #[derive(PartialEq)]
@@ -128,9 +130,15 @@ impl MergeChecks {
     fn check_definition(&mut self, function: &FunctionView, has_commit: bool) -> Result<()> {
         let FunctionView { name, file, line, engine, .. } = *function;
         let input = function.benchmark().map(|benchmark| &benchmark.input);
+        let is_counted = function.metric("work").is_some();
         let Some(known) = self.definitions.get(name) else {
-            let definition =
-                Definition { file: file.to_owned(), line, engine: engine.to_owned(), input: input.cloned() };
+            let definition = Definition {
+                file: file.to_owned(),
+                line,
+                engine: engine.to_owned(),
+                input: input.cloned(),
+                is_counted,
+            };
             self.definitions.insert(name.to_owned(), definition);
             return Ok(());
         };
@@ -139,6 +147,9 @@ impl MergeChecks {
                 "{name} was measured with different engines, {} and {engine}",
                 known.engine
             )));
+        }
+        if is_counted != known.is_counted {
+            return Err(different_runs(format!("{name} was run with different values of --metric")));
         }
         if let (Some(input), Some(known_input)) = (input, &known.input)
             && !input.is_like(known_input)

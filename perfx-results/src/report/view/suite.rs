@@ -118,7 +118,8 @@ fn figures_card(functions: &[TimedFunction]) -> Card {
             if is_of_peak_memory(function) { median_of(function, "peak_rss_bytes").map(bytes) } else { None }
         })
         .sparse_column(Column::words("bottleneck").after("  ").width(12), |function| {
-            function.bottleneck.as_ref().filter(|verdict| !verdict.is_absent()).map(bottleneck::class)
+            function.explanation.as_ref()?.value()?;
+            function.bottleneck.as_ref().map(bottleneck::class)
         });
     Card::untitled(table)
 }

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::elements::{
-    Axis, Block, Card, Cell, Chart, Column, Fact, Headline, Limit, Section, Table, TableBuilder, Text,
-    Visibility,
+    Axis, Block, Card, Cell, Chart, Column, ColumnKind, Fact, Headline, Limit, Section, Table, TableBuilder,
+    Text, Visibility,
 };
 use crate::model::comparison::{Comparison, Verdict};
 use crate::report::clip;
@@ -181,7 +181,15 @@ fn short_subject(row: &Comparison) -> String {
 /// Gives a suite's table of verdicts, and the charts of the figures that have changed.
 pub fn suite_cards(comparisons: &[Comparison]) -> Vec<Card> {
     let rows = suite_rows(comparisons);
-    let mut card = Card::untitled(table(rows.iter().copied(), short_subject));
+    let mut table = table(rows.iter().copied(), short_subject).build();
+    // Counts of instructions can be wider than the usual column.
+    for (index, column) in table.columns.iter_mut().enumerate() {
+        if column.kind == ColumnKind::Figure {
+            let widths = table.rows.iter().map(|row| row.cells[index].text.summary().chars().count());
+            column.width = widths.fold(column.width, usize::max);
+        }
+    }
+    let mut card = Card::untitled(Block::Table(table));
     let left_out = (comparisons.len() - rows.len()) as u64;
     if left_out > 0 {
         card = card.note(format!("the table leaves out {}", count(left_out, "other unchanged figure")));

@@ -89,7 +89,8 @@ def override(options: Any) -> None:
 class SettingsPlugin:
     """A pytest plugin. `error` is the exception that has kept pytest from starting, if any."""
 
-    def __init__(self, pytest: Any) -> None:
+    def __init__(self, pytest: Any, files: list[str]) -> None:
+        self.files = files
         self.error: BaseException | None = None
         # pytest is imported late, so its decorators cannot stand at the definitions.
         wrapper = pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -106,6 +107,8 @@ class SettingsPlugin:
         self, early_config: Any, parser: Any, args: list[str]
     ) -> Generator[None, Any, None]:
         override(early_config.known_args_namespace)
+        # pytest may have taken the value of an unknown option for the only path.
+        early_config.known_args_namespace.file_or_dir = list(self.files)
         yield
 
         def is_unknown(argument: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from types import ModuleType
@@ -64,7 +65,7 @@ class Collector:
         """Runs pytest. If a conftest.py stops it from starting, it runs without that folder."""
         self.files = files
         while self.files:
-            settings = SettingsPlugin(self.pytest)
+            settings = SettingsPlugin(self.pytest, self.files)
             plugins = [*placeholders(), settings, self, *self.more_plugins()]
             cache = ("-o", f"cache_dir={os.path.join(self.scratch, 'pytest')}")
             seed_random()
@@ -196,6 +197,9 @@ class Runner(Collector):
             seed_random()
             sys.modules["_pytest.runner"].runtestprotocol(item, log=False, nextitem=following)
         except BaseException as error:
+            # After `pytest.exit`, pytest has left the test's fixtures set up.
+            with contextlib.suppress(Exception):
+                item.session._setupstate.teardown_exact(following)
             return problem_of(error)
         return self.problem or (None if self.was_measured else NOT_CALLED)
 
