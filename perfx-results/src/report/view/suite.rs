@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 
 use super::elements::{Card, Cell, Column, Fact, Headline, Limit, Section, Table, Text, Visibility};
-use super::{bottleneck, timed_function, verdicts};
+use super::{bottleneck, timed_function, verdicts, work};
 use crate::model::comparison::{Comparison, Verdict};
 use crate::model::run::{Run, TimedFunction};
 use crate::model::unmeasured::{Status, Unmeasured};
@@ -108,8 +108,10 @@ fn figures_card(functions: &[TimedFunction]) -> Card {
         .column(Column::name("benchmark"), |function| Cell::code(timed_function::title(function)))
         .sparse_column(Column::figure("median"), |function| time(function).map(duration))
         .sparse_column(Column::words(mean_title).after("  ").width(20), |function| interval(function))
+        .sparse_column(Column::figure("warm"), |function| median_of(function, "warm_wall_ns").map(duration))
+        .sparse_column(Column::figure("cold"), |function| median_of(function, "cold_wall_ns").map(duration))
         .sparse_column(Column::figure("instructions").width(13), |function| {
-            median_of(function, "work").map(|work| with_commas(work.round() as u64))
+            median_of(function, "work").map(|median| with_commas(median.round() as u64))
         })
         .sparse_column(Column::figure(Text::abridged("memory", "peak memory of a call")), |function| {
             median_of(function, "peak_memory_bytes").map(bytes)
@@ -159,6 +161,10 @@ pub fn section(run: &Run, comparisons: &[Comparison]) -> Section {
         );
     }
     cards.push(Card::untitled(Fact::unlabelled(format!("{sentence}."))).shown(Visibility::SUMMARY_ONLY));
+    let is_counted = run.functions.iter().any(|function| function.metrics.value("work").is_some());
+    if is_counted || comparisons.iter().any(|row| row.metric.ends_with("work")) {
+        cards.push(Card::evidence(vec![work::limits()]).attached());
+    }
     let headline = Headline {
         label: "Verdict".into(),
         verdict: if has_verdict { worst.into() } else { Text::default() },
