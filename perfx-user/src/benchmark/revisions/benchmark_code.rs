@@ -57,16 +57,22 @@ impl BenchmarkCode<'_> {
         !self.project.import_roots.contains(folder) && !self.project.is_named(file_name(folder))
     }
 
-    /// Returns the outermost folder around `file` that is named for benchmarks or tests. In a package, a name
-    /// such as `test` may be a part of the library, so there the folder must also hold tests.
+    /// Returns the folder around `file` that is named for benchmarks or tests.
     fn named_folder<'f>(&self, file: &'f Path) -> Option<&'f Path> {
-        let is_suite = |folder: &&Path| {
-            SUITE_FOLDERS.contains(&file_name(folder))
-                || has_benchmark_name(folder)
-                    && (!self.project.tree.is_in_package(folder)
-                        || self.modules_in(folder).into_iter().any(has_benchmark_name))
-        };
-        file.ancestors().skip(1).take_while(|folder| self.may_be_suite(folder)).filter(is_suite).last()
+        let folders = || file.ancestors().skip(1).take_while(|folder| self.may_be_suite(folder));
+        let certain = folders().filter(|folder| SUITE_FOLDERS.contains(&file_name(folder))).last();
+        certain.or_else(|| folders().find(|folder| has_benchmark_name(folder) && !self.is_library(folder)))
+    }
+
+    /// A package with a name such as `test` or `perf_tools` is library code, unless its modules' names say
+    /// otherwise.
+    fn is_library(&self, folder: &Path) -> bool {
+        if !self.project.tree.is_package(folder) && !self.project.tree.is_in_package(folder) {
+            return false;
+        }
+        let modules = self.modules_in(folder);
+        let benchmarks = modules.iter().filter(|module| has_benchmark_name(module)).count();
+        if WORDS.contains(&file_name(folder)) { benchmarks == 0 } else { 2 * benchmarks <= modules.len() }
     }
 
     /// Returns whether a `folder` with any other name holds a suite and its helpers, and no code under test.

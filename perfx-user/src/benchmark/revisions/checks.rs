@@ -106,7 +106,6 @@ impl Checks {
             return Ok(());
         }
         match self.origins.find(sides.project, &loaded.module, file) {
-            Origin::Other => {}
             Origin::WorkingTree(path) if !is_revision => {
                 if sides.project.tree.has(&path) {
                     self.loaded.insert(path);
@@ -128,7 +127,7 @@ impl Checks {
                     "have the benchmark import it by its name, or find it from the current folder or from `__file__`",
                 ));
             }
-            Origin::WorkingTree(_) => {}
+            Origin::WorkingTree(_) | Origin::Other => {}
             Origin::Copy { source: Some(source) } if !sides.package_differs(&source) => {
                 self.unchanged_copy.get_or_insert_with(|| file.clone());
             }

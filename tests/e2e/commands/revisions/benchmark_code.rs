@@ -84,3 +84,15 @@ fn a_changed_script_that_imports_changed_code_is_refused_unless_the_project_impo
     assert_warns(&run("timing").json(), "each side ran its own version of timing.py");
     assert_eq!(repository.logged(), ["old 1", "new 2"]);
 }
+
+#[test]
+fn a_library_with_a_name_like_a_benchmarks_stays_each_sides_own() {
+    let repository = Repository::new(&[
+        ("perf_tools/__init__.py", ""),
+        ("perf_tools/cart.py", &library("old")),
+        ("perf_tools/bench_cart.py", &benchmark("1").replace("shop", "perf_tools")),
+    ]);
+    repository.write("perf_tools/cart.py", library("new"));
+    repository.quickly("perfx benchmark perf_tools --against HEAD").json();
+    assert_eq!(repository.logged(), ["old 1", "new 1"]);
+}

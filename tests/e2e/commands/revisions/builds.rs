@@ -99,7 +99,7 @@ fn each_side_runs_its_own_build_and_the_revisions_is_kept() {
 }
 
 #[test]
-fn a_failed_or_killed_build_is_never_used_again() {
+fn a_failed_or_killed_build_is_never_used_again_and_few_builds_are_kept() {
     let script = r#"[ -d .git ] && exit 0
         case $STEP in
             fail) echo the last words; exit 7 ;;
@@ -120,7 +120,10 @@ fn a_failed_or_killed_build_is_never_used_again() {
     assert_eq!(std::io::read_to_string(alive).unwrap(), "");
     hanging.wait();
 
+    let builds = "\"$XDG_CACHE_HOME\"/perfx/builds";
+    repository.shell(&format!("cd {builds}; mkdir $(seq 10); touch -d yesterday $(seq 10)"));
     let last = repository.quickly(command);
+    assert_eq!(repository.shell(&format!("ls {builds} | wc -l")), "8");
     assert!(last.code == Some(0) && last.stderr.contains("building HEAD"), "{last:?}");
     assert_eq!(repository.shell("ls -A \"$TMPDIR\"; git worktree list | wc -l"), "1");
 }
