@@ -10,7 +10,6 @@ use std::process::Stdio;
 use perfx_results::error::{Error, Result};
 use perfx_results::model::Warning;
 use perfx_results::model::build::Build;
-use perfx_results::text::printable;
 
 use super::build_cache::Entry;
 use super::build_command::{BuildCommand, CARGO_FOLDER};
@@ -20,6 +19,7 @@ use super::project::Project;
 use super::tree::{file_name, have_same_contents};
 use super::virtual_env::{self, UsersEnv, package_versions};
 use crate::launch::as_the_user;
+use crate::output::stderr;
 
 /// A kept build is not used if one of these variables has changed, since the working tree's would differ.
 const COMPILER_VARIABLES: [&str; 10] = [
@@ -104,7 +104,7 @@ impl Builder {
     pub fn build_revision(&mut self, project: &Project, commit: &Commit) -> Result<BuiltEnv> {
         let entry = Entry::open(&commit.id[..12], self.key(commit))?;
         if entry.is_complete() {
-            eprintln!("perfx: using the earlier build of {}", printable(&commit.name));
+            stderr::say(&format!("perfx: using the earlier build of {}", commit.name));
         } else {
             entry.clear(&[])?;
             let built =

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use perfx_results::error::{Error, Result};
 
 use crate::launch::users_home;
+use crate::output::stderr;
 use crate::sys::signals::is_interrupted;
 use crate::sys::users::with_the_users_rights;
 
@@ -105,7 +106,7 @@ fn lock(folder: &Path) -> io::Result<File> {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
                 if !has_waited {
-                    eprintln!("perfx: waiting for another perfx, which is using the same build");
+                    stderr::say("perfx: waiting for another perfx, which is using the same build");
                     has_waited = true;
                 }
                 std::thread::sleep(Duration::from_millis(100));

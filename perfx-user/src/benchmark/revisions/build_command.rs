@@ -12,11 +12,11 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use perfx_results::error::{Context, Error, Result};
-use perfx_results::text::printable;
 
 use super::build_cache::in_cache;
 use crate::benchmark::git::REPOSITORY_VARIABLES;
 use crate::launch::{as_the_user, users_home};
+use crate::output::stderr;
 use crate::sys::fcntl::kill_group_when_peer_closes;
 use crate::sys::signals::is_interrupted;
 
@@ -70,7 +70,7 @@ fn is_cargo_folder_shared(root: &Path) -> bool {
 
 impl BuildCommand<'_> {
     pub fn run(&self) -> Result<()> {
-        eprintln!("perfx: building {} with `{}`", printable(self.subject), printable(self.command));
+        stderr::say(&format!("perfx: building {} with `{}`", self.subject, self.command));
         let mut log = in_cache(|| {
             fs::write(self.folder.join("setuptools.cfg"), SETUPTOOLS_CONFIG)?;
             File::options().read(true).append(true).create_new(true).open(self.folder.join("log"))
