@@ -1,58 +1,25 @@
 //! Reads from a worker's memory where its timed call is now. This needs no privilege, since the worker is a
 //! child of perfx, and it never stops the worker.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use perfx_common::telemetry::stack::StackFrame;
 use perfx_common::telemetry::{Cause, InterpreterAddresses};
 use perfx_results::error::{Error, Result};
 
+use super::code_line::{CodeLine, SourceMaps};
+use crate::cpython::Runtime;
 use crate::cpython::live::{LiveCache, LiveFrame, Snapshot, TaskReading};
 use crate::cpython::stack_reader::StackReader;
-use crate::cpython::{Object, READS_PER_LOOKUP, Runtime, SourceMap};
-use crate::process::{Pid, Process};
+use crate::process::{Pid, Process, Schedstat};
+use crate::trace::sampler::activity::{Activity, ActivityTracker, LastRun, Status};
 
 /// A deeper stack loses the frame of the timed loop, and so is not sampled.
 const MAX_DEPTH: usize = 2_048;
-const MAX_SOURCE_MAP_BYTES: usize = 16 << 20;
 const MAX_TASKS_SEARCHED: usize = 4_096;
 const MAX_THREADS_SEARCHED: usize = 64;
-/// The worker's code has the first of these file names. The interpreter has the others for its own frames.
-const HIDDEN_FILES: [&str; 3] = ["<perfx>", "<shim>", "__init__"];
 /// A thread that is blocked in one of these files waits for other threads.
 const THREAD_WAITS: [&str; 2] = ["/threading.py", "/queue.py"];
 /// The frames of these files come before a job in a thread.
 const THREAD_STARTS: [&str; 3] =
     ["/threading.py", "/concurrent/futures/thread.py", "/multiprocessing/pool.py"];
-
-#[derive(Clone)]
-pub struct CodeLine {
-    pub code: Arc<SourceMap>,
-    pub line: u32,
-}
-
-impl CodeLine {
-    fn is_workers(&self) -> bool {
-        self.code.file == HIDDEN_FILES[0]
-    }
-
-    fn is_timed_loop(&self) -> bool {
-        self.is_workers() && self.code.name == "loop"
-    }
-
-    fn is_untimed(&self) -> bool {
-        self.is_workers() && self.code.name.rsplit('.').next().is_some_and(|name| name.starts_with("untimed"))
-    }
-
-    fn is_in_any(&self, files: &[&str]) -> bool {
-        files.iter().any(|file| self.code.file.ends_with(file))
-    }
-
-    fn is_in_event_loop(&self) -> bool {
-        self.is_in_any(&["/asyncio/base_events.py", "/asyncio/events.py"])
-    }
-}
 
 /// Where a timed call is.
 pub struct CallPosition {
@@ -62,42 +29,6 @@ pub struct CallPosition {
     pub is_waiting: bool,
 }
 
-/// Names the frames of one process, and reads each code object once.
-#[derive(Default)]
-struct SourceMaps {
-    by_code: HashMap<(u64, u32), Arc<SourceMap>>,
-    bytes: usize,
-}
-
-impl SourceMaps {
-    fn line_of(&mut self, runtime: &Runtime, frame: &StackFrame) -> Option<CodeLine> {
-        let key = (frame.code, frame.identity);
-        if !self.by_code.contains_key(&key) {
-            let code = runtime.heap(READS_PER_LOOKUP).source(Object(frame.code))?;
-            self.bytes += code.size();
-            if self.bytes > MAX_SOURCE_MAP_BYTES {
-                *self = Self::default();
-            }
-            self.by_code.insert(key, Arc::new(code));
-        }
-        let code = Arc::clone(&self.by_code[&key]);
-        Some(CodeLine { line: code.line(frame.instruction).unwrap_or(code.first_line), code })
-    }
-
-    /// Takes frames with the innermost first, and returns them with the outermost first.
-    fn of_stack<'f>(
-        &mut self,
-        runtime: &Runtime,
-        frames: impl DoubleEndedIterator<Item = &'f StackFrame>,
-    ) -> Option<Vec<CodeLine>> {
-        frames.rev().map(|frame| self.line_of(runtime, frame)).collect()
-    }
-
-    fn of_live_stack(&mut self, runtime: &Runtime, frames: &[LiveFrame]) -> Option<Vec<CodeLine>> {
-        self.of_stack(runtime, frames.iter().map(|live| &live.frame))
-    }
-}
-
 pub struct CallReader {
     process: Process,
     runtime: Runtime,
@@ -105,6 +36,7 @@ pub struct CallReader {
     cache: LiveCache,
     /// The address of the state of the thread that makes the calls.
     main_thread: u64,
+    tracker: ActivityTracker,
     reader: StackReader,
     sources: SourceMaps,
     /// The address at which the timed loop's frame last was, if that loop is a coroutine.
@@ -129,15 +61,22 @@ impl CallReader {
             addresses,
             cache,
             main_thread,
+            tracker: ActivityTracker::default(),
             reader: StackReader::new(MAX_DEPTH),
             sources: SourceMaps::default(),
             suspended_loop: None,
         })
     }
 
-    /// Returns `None` if the worker is in no timed call, or if the reading was torn.
+    /// Returns `None` if the worker is in no timed call, if it waits for a CPU, or if the reading was torn.
     pub fn read(&mut self, tells_waits: bool) -> Option<CallPosition> {
-        let is_blocked = tells_waits && self.is_main_thread_blocked();
+        let activity = self.main_activity().unwrap_or_default();
+        // A wait for a CPU is not the code's doing. On a busy machine it falls where a time slice ends, which is
+        // the same line in every call.
+        if matches!(activity, Activity::Woken | Activity::Preempted) {
+            return None;
+        }
+        let is_blocked = tells_waits && activity == Activity::Asleep;
         let frames = self.reader.read(&self.runtime, &self.addresses, self.main_thread)?.frames;
         let whole = self.sources.of_stack(&self.runtime, frames.iter())?;
         let mut stack = match whole.iter().rposition(CodeLine::is_timed_loop) {
@@ -155,13 +94,19 @@ impl CallReader {
             stack.extend(job);
             is_waiting = false;
         }
-        stack.retain(|frame| !HIDDEN_FILES.contains(&frame.code.file.as_str()));
+        stack.retain(|frame| !frame.is_hidden());
         Some(CallPosition { stack, is_waiting })
     }
 
-    fn is_main_thread_blocked(&self) -> bool {
-        let snapshot = Snapshot::new(&self.runtime, &self.process, &self.cache);
-        snapshot.activity_of(snapshot.thread_id(self.main_thread)) != Cause::Compute
+    /// Returns what the main thread would be doing if perfx had not taken its CPU for this reading.
+    fn main_activity(&mut self) -> Option<Activity> {
+        let pid = self.process.pid;
+        let own_run = LastRun::read(Pid::own(), Pid::own_thread());
+        let activity = self.tracker.update(Status::read(pid, pid)?, Schedstat::read(pid, pid)?.time_slices);
+        if activity == Activity::Preempted && LastRun::read(pid, pid)?.was_displaced_by(own_run?) {
+            return Some(Activity::Running);
+        }
+        Some(activity)
     }
 
     /// Finds the call of a coroutine while its timed loop is suspended. The call is then in the task that is

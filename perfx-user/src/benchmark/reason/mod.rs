@@ -2,9 +2,12 @@
 //! docs/internals/work-and-reasons.md describes the method.
 
 mod call_reader;
+mod code_line;
 mod counts;
 mod recorder;
 mod sampling;
+
+use std::time::Duration;
 
 use perfx_results::analysis::reason;
 use perfx_results::model::comparison::Comparison;
@@ -78,7 +81,13 @@ impl Profiler<'_> {
         let mut sampled = Vec::new();
         for (ProfiledSide { worker, batch, .. }, recorder) in self.sides.iter_mut().zip(&mut self.recorders) {
             match CallReader::open(worker.pid()) {
-                Ok(reader) => sampled.push(SampledSide { worker, batch, reader, recorder }),
+                Ok(reader) => sampled.push(SampledSide {
+                    worker,
+                    batch,
+                    reader,
+                    usual_reading: Duration::ZERO,
+                    recorder,
+                }),
                 Err(error) => {
                     let cause = error.cause;
                     self.notes

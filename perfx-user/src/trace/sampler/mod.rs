@@ -15,6 +15,7 @@ use perfx_results::model::Ending;
 
 use self::ebpf::EbpfSource;
 use self::polling::PollingSource;
+pub use self::polling::activity;
 pub use self::source::SampledProcess;
 use self::source::{SampleSource, SampledProcesses};
 pub use self::thread_table::ThreadTable;

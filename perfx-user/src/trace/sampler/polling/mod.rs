@@ -1,7 +1,7 @@
 //! The source of samples that needs only the right to read the target's memory. perfx reads the stack of
 //! every thread itself, and takes the CPU times from `/proc`. It never stops the target or writes to it.
 
-mod activity;
+pub mod activity;
 mod cpu_batch;
 mod delays;
 mod process_tree;
