@@ -64,6 +64,19 @@ fn shop(python: Python) -> Project {
     project
 }
 
+fn commit(project: &Project) {
+    for arguments in ["init -q", "add .", "-c user.name=a -c user.email=a@example.org commit -qm first"] {
+        assert!(
+            Command::new("git")
+                .current_dir(&project.folder)
+                .args(arguments.split(' '))
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+}
+
 fn reason_of(command: &mut Command) -> Value {
     let (code, _, result) = comparison_outcome(&Tracer::spawn(command).wait());
     assert_eq!(code, Some(1), "{result}");
@@ -126,16 +139,7 @@ fn the_calls_are_given_where_stacks_cannot_be_read() {
 fn lines_that_only_move_between_revisions_are_not_blamed() {
     let project = shop(Python::conda(13));
     project.write("bench.py", "import shop\n\ndef cart():\n    shop.total(2)\n");
-    for arguments in ["init -q", "add .", "-c user.name=a -c user.email=a@example.org commit -qm first"] {
-        assert!(
-            Command::new("git")
-                .current_dir(&project.folder)
-                .args(arguments.split(' '))
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
+    commit(&project);
     let edited =
         SHOP.replace("weigh(", "measure(").replace("    weight = 0\n", "    [0] * 5\n    weight = 0\n");
     project.write("shop.py", format!("# Every line moves.\n\n{edited}"));
@@ -147,4 +151,49 @@ fn lines_that_only_move_between_revisions_are_not_blamed() {
         "{reason}"
     );
     assert_eq!(reason["functions"][0]["calls"], json!([1, 1]));
+}
+
+#[test]
+fn added_cpu_time_in_a_child_is_not_blamed_on_a_wait() {
+    let project = shop(Python::conda(13));
+    let pool = "import concurrent.futures, time
+POOL = concurrent.futures.ProcessPoolExecutor(1)
+def burn():
+    end = time.process_time() + 0.004
+    while time.process_time() < end: pass
+def run():
+    job = POOL.submit(burn)
+    time.sleep(0.05)
+    job.result()
+";
+    project.write("pool.py", pool);
+    project.write("bench.py", "import pool\n\ndef job():\n    pool.run()\n");
+    commit(&project);
+    project.write("pool.py", pool.replace("0.004", "0.03"));
+    let (_, _, result) =
+        comparison_outcome(&project.run(&format!("benchmark bench.job --against HEAD {QUICK}")));
+    let reasons = result["reasons"].as_array().unwrap_or_else(|| panic!("{result}"));
+    // On a busy machine the call waits for the child, and then its time is explained instead.
+    if let Some(reason) = reasons.iter().find(|reason| reason["metric"] == "total_cpu_ns") {
+        assert!(reason["summary"].as_str().unwrap().ends_with("is in child processes"), "{reason}");
+    } else {
+        assert_eq!(reasons[0]["lines"][0]["text"], "job.result()", "{result}");
+    }
+}
+
+#[test]
+fn the_line_of_a_very_short_function_is_found() {
+    let project = shop(Python::conda(13));
+    let search = "ITEMS = list(range(60))
+def has(item):
+    found = item in ITEMS
+    return found
+def first():
+    has(0)
+def last():
+    has(59)
+";
+    project.write("search.py", search);
+    let reason = reason_for(&project, "search.last --vs search.first");
+    assert_eq!(reason["lines"][0]["text"], "found = item in ITEMS", "{reason}");
 }

@@ -162,6 +162,9 @@ impl<'a> Matching<'a> {
         for line in &lines[0] {
             numbers.entry(line.function).or_default().insert(line.number);
         }
+        // A replaced line whose text the current side still runs may have moved, which is decided later.
+        let moved: HashSet<&str> =
+            lines[1].iter().map(|line| current.text(line.function, line.number)).collect();
         for (old, numbers) in numbers {
             let Some(&new) = self.functions.get(&old) else { continue };
             let old_start = baseline.functions[old].first_line;
@@ -180,8 +183,17 @@ impl<'a> Matching<'a> {
                 continue;
             }
             for step in capture_diff_slices(Algorithm::Myers, &bodies[0], &bodies[1]) {
-                if let DiffOp::Equal { old_index, new_index, len } = step {
-                    (0..len).for_each(|offset| link(old_index + offset, new_index + offset));
+                match step {
+                    DiffOp::Equal { old_index, new_index, len } => {
+                        (0..len).for_each(|offset| link(old_index + offset, new_index + offset));
+                    }
+                    // A single line that is replaced in place is the same line, however much it has changed.
+                    DiffOp::Replace { old_index, old_len: 1, new_index, new_len: 1 }
+                        if !moved.contains(bodies[0][old_index]) =>
+                    {
+                        link(old_index, new_index)
+                    }
+                    _ => {}
                 }
             }
         }

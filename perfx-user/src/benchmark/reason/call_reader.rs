@@ -1,10 +1,13 @@
 //! Reads from a worker's memory where its timed call is now. This needs no privilege, since the worker is a
-//! child of perfx, and it never stops the worker.
+//! child of perfx.
+
+use std::time::{Duration, Instant};
 
 use perfx_common::telemetry::{Cause, InterpreterAddresses};
 use perfx_results::error::{Error, Result};
 
 use super::code_line::{CodeLine, SourceMaps};
+use super::pause::Pauser;
 use crate::cpython::Runtime;
 use crate::cpython::live::{LiveCache, LiveFrame, Snapshot, TaskReading};
 use crate::cpython::stack_reader::StackReader;
@@ -37,6 +40,9 @@ pub struct CallReader {
     /// The address of the state of the thread that makes the calls.
     main_thread: u64,
     tracker: ActivityTracker,
+    pauser: Option<Pauser>,
+    /// How long the worker was stopped for the latest reading.
+    pub paused: Duration,
     reader: StackReader,
     sources: SourceMaps,
     /// The address at which the timed loop's frame last was, if that loop is a coroutine.
@@ -62,6 +68,8 @@ impl CallReader {
             cache,
             main_thread,
             tracker: ActivityTracker::default(),
+            pauser: Pauser::new(worker),
+            paused: Duration::ZERO,
             reader: StackReader::new(MAX_DEPTH),
             sources: SourceMaps::default(),
             suspended_loop: None,
@@ -70,13 +78,28 @@ impl CallReader {
 
     /// Returns `None` if the worker is in no timed call, if it waits for a CPU, or if the reading was torn.
     pub fn read(&mut self, tells_waits: bool) -> Option<CallPosition> {
+        self.paused = Duration::ZERO;
         let activity = self.main_activity().unwrap_or_default();
         // A wait for a CPU is not the code's doing. On a busy machine it falls where a time slice ends, which is
         // the same line in every call.
         if matches!(activity, Activity::Woken | Activity::Preempted) {
             return None;
         }
-        let is_blocked = tells_waits && activity == Activity::Asleep;
+        if activity == Activity::Asleep {
+            // The stack stands still, and a signal could cut the wait short.
+            return self.read_position(tells_waits);
+        }
+        let start = Instant::now();
+        let pause = self.pauser.as_ref().and_then(Pauser::pause);
+        let position = self.read_position(false);
+        if pause.is_some() {
+            self.paused = start.elapsed();
+        }
+        position
+    }
+
+    /// If `is_blocked`, the main thread waits, and the call counts as waiting unless another thread runs.
+    fn read_position(&mut self, is_blocked: bool) -> Option<CallPosition> {
         let frames = self.reader.read(&self.runtime, &self.addresses, self.main_thread)?.frames;
         let whole = self.sources.of_stack(&self.runtime, frames.iter())?;
         let mut stack = match whole.iter().rposition(CodeLine::is_timed_loop) {

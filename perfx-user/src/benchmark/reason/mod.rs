@@ -4,6 +4,7 @@
 mod call_reader;
 mod code_line;
 mod counts;
+mod pause;
 mod recorder;
 mod sampling;
 

@@ -66,8 +66,10 @@ fn sample_until(
         }
         let start = Instant::now();
         let position = reader.read(tells_waits);
-        reading_time = start.elapsed();
-        *usual_reading = (*usual_reading * 31 + reading_time.min(period)) / 32;
+        let elapsed = start.elapsed();
+        *usual_reading = (*usual_reading * 31 + elapsed.min(period)) / 32;
+        // Periods are measured in the worker's own progress, which it does not make while it is stopped.
+        reading_time = elapsed.saturating_sub(reader.paused);
         let covered = (reading_time + PERIOD / 4).clamp(period, period.mul_f64(MAX_PERIODS_PER_SAMPLE));
         if let Some(position) = position {
             samples.push(Sample { position, periods: covered.div_duration_f64(PERIOD) });
