@@ -135,6 +135,7 @@ fn the_report_warns_of_what_the_count_misses() {
         "counted.native leaves out what happens inside native code",
         "counted.waits leaves out waiting",
         "counted.spawns leaves out what child processes do",
+        "The count is not a time",
     ] {
         assert!(report.contains(text), "{text}: {finished:?}");
     }

@@ -191,7 +191,7 @@ impl<'a> Matching<'a> {
                     DiffOp::Replace { old_index, old_len: 1, new_index, new_len: 1 }
                         if !moved.contains(bodies[0][old_index]) =>
                     {
-                        link(old_index, new_index)
+                        link(old_index, new_index);
                     }
                     _ => {}
                 }
