@@ -82,6 +82,10 @@ def opens():
     return io.StringIO("line\n" * 3)
 
 
+def takes_anything(*_):
+    pass
+
+
 def promises():
     return concurrent.futures.Future()
 

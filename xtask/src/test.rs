@@ -23,6 +23,8 @@ const PARALLEL: &[&str] = &[
     "commands::ci_recipes::",
     "commands::doctor::",
     "commands::revisions::",
+    "commands::suites::",
+    "commands::work::",
     "culprits::counts::",
     "devices::",
     "docs::",

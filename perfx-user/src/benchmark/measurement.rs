@@ -10,6 +10,7 @@ use super::schedule::{Schedule, Scope};
 use super::side::Side;
 use super::side_result;
 use super::subject::{Freshness, Subject};
+use super::work;
 use super::worker::{Renewal, Worker, WorkerError, WorkerResult};
 
 /// How many calls each process times on the GPU. A slow function gets one.
@@ -21,10 +22,16 @@ const MIN_ROUNDS_TO_GIVE_UP: usize = 6;
 /// What has gone wrong, and on the side of which index.
 pub struct SideError {
     pub side: usize,
-    pub error: WorkerError,
+    pub error: Box<WorkerError>,
 }
 
 pub type SideResult<T> = Result<T, SideError>;
+
+impl SideError {
+    pub fn new(side: usize, error: WorkerError) -> Self {
+        Self { side, error: Box::new(error) }
+    }
+}
 
 /// A side that can be measured no further.
 pub struct FailedSide {
@@ -55,7 +62,7 @@ fn on_each_side(
     mut step: impl FnMut(&mut Side, &mut Worker) -> WorkerResult<()>,
 ) -> SideResult<()> {
     for (index, (side, worker)) in sides.iter_mut().zip(workers).enumerate() {
-        step(side, worker).map_err(|error| SideError { side: index, error })?;
+        step(side, worker).map_err(|error| SideError::new(index, error))?;
     }
     Ok(())
 }
@@ -72,7 +79,9 @@ pub fn take_turns(sides: &mut [Side], workers: &mut [Worker], iterations: usize)
             order.reverse();
         }
         for side in order {
-            sides[side].time_iteration(&mut workers[side], cpu).map_err(|error| SideError { side, error })?;
+            sides[side]
+                .time_iteration(&mut workers[side], cpu)
+                .map_err(|error| SideError::new(side, error))?;
         }
     }
     Ok(())
@@ -130,6 +139,9 @@ impl Measurement {
     /// Takes the samples of one round. Returns false if the round has only found out that the arguments must be
     /// copied, which is too late for these workers.
     pub fn run_round(&mut self, workers: &mut [Worker]) -> SideResult<bool> {
+        if workers[0].loaded.is_single_call {
+            return self.run_single_calls(workers).map(|()| true);
+        }
         let measures_memory = self.schedule().measures_memory(self.rounds);
         if self.rounds == 0 {
             on_each_side(&mut self.sides, workers, |side, worker| side.learn(worker, measures_memory))?;
@@ -147,6 +159,26 @@ impl Measurement {
             })?,
         }
         Ok(true)
+    }
+
+    /// Measures the one call that each process may make, with no warm-up and no call for the memory.
+    fn run_single_calls(&mut self, workers: &mut [Worker]) -> SideResult<()> {
+        self.plan.warmup = Some(0);
+        for (side, worker) in self.sides.iter_mut().zip(&*workers) {
+            side.loaded = worker.loaded.clone();
+            "function".clone_into(&mut side.first.kind);
+            side.batch = side.first.batch(0);
+        }
+        if self.plan.metric == Metric::Work {
+            return on_each_side(&mut self.sides, workers, |side, worker| {
+                side.work.push((work::count_only_call(worker, &side.batch)?, None));
+                Ok(())
+            });
+        }
+        for side in &mut self.sides {
+            side.start_samples(None);
+        }
+        take_turns(&mut self.sides, workers, 1)
     }
 
     /// Makes all sides call their functions alike, since fresh arguments are not yet in the CPU's caches, and
@@ -240,7 +272,7 @@ impl Measurement {
     /// Removes the side that has failed. The others start again, unless it was the function under test.
     pub fn remove_side(&mut self, SideError { side, error }: SideError) {
         let subject = self.sides.remove(side).subject;
-        self.failed.push(FailedSide { subject, is_under_test: side == 0, error });
+        self.failed.push(FailedSide { subject, is_under_test: side == 0, error: *error });
         if side == 0 {
             self.sides.clear();
         }

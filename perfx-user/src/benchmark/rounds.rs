@@ -59,7 +59,7 @@ fn start_workers(all: &[Measurement], group: &[usize]) -> SideResult<Vec<Worker>
     let names: Vec<&str> = group.iter().map(|&index| all[index].sides[0].subject.name.as_str()).collect();
     let mut workers = Vec::new();
     for (index, side) in all[group[0]].sides.iter().enumerate() {
-        workers.push(start_worker(&side.subject, &names).map_err(|error| SideError { side: index, error })?);
+        workers.push(start_worker(&side.subject, &names).map_err(|error| SideError::new(index, error))?);
     }
     Ok(workers)
 }
@@ -71,7 +71,7 @@ fn in_every_worker(
 ) -> SideResult<()> {
     let mut outcome = Ok(());
     for (side, worker) in workers.iter_mut().enumerate() {
-        outcome = outcome.and(step(side, worker).map_err(|error| SideError { side, error }));
+        outcome = outcome.and(step(side, worker).map_err(|error| SideError::new(side, error)));
     }
     outcome
 }

@@ -11,6 +11,7 @@ use super::subject::Subject;
 use super::work;
 use super::worker::{Batch, FirstCall, LoadedFunction, Renewal};
 
+pub const SINGLE_CALL: &str = "the benchmark allows only one call in a process";
 const NOT_TIMED: &str = "--metric work counts instructions, and times nothing";
 
 /// Describes a function that has been called. The caller fills in what was measured.
@@ -57,9 +58,15 @@ fn with_times(described: TimedFunction, side: &Side, schedule: &Schedule) -> Tim
         loop_ns: side.loop_ns,
     };
     let summary = benchmark::summary(input, samples);
+    let mut metrics = benchmark::metrics(&summary.samples);
+    if side.loaded.is_single_call {
+        for key in ["peak_memory_bytes", "peak_rss_bytes"] {
+            metrics.insert(key.into(), Measured::unavailable(SINGLE_CALL));
+        }
+    }
     TimedFunction {
         calls: summary.iterations * side.batch.calls,
-        metrics: benchmark::metrics(&summary.samples),
+        metrics,
         benchmark: Some(summary),
         ..described
     }

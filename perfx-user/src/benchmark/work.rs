@@ -27,6 +27,13 @@ struct Totals {
     background_cpu_ns: f64,
 }
 
+impl Totals {
+    fn work(&self) -> Work {
+        let Self { instructions, python_calls, native_calls, .. } = *self;
+        Work { instructions, python_calls, native_calls, unseen: Vec::new() }
+    }
+}
+
 /// Lists what the count cannot see, of a call that takes `timing` when it is not counted.
 fn unseen_parts(totals: &Totals, timing: BatchTiming) -> Vec<Unseen> {
     let is_much = |part_ns: f64, rest_ns: f64| part_ns > rest_ns.max(MIN_UNSEEN_NS);
@@ -57,12 +64,12 @@ pub fn count(worker: &mut Worker, batch: &Batch) -> WorkerResult<Work> {
             fastest = timing;
         }
     }
-    Ok(Work {
-        instructions: totals.instructions,
-        python_calls: totals.python_calls,
-        native_calls: totals.native_calls,
-        unseen: unseen_parts(&totals, fastest),
-    })
+    Ok(Work { unseen: unseen_parts(&totals, fastest), ..totals.work() })
+}
+
+/// Counts a call that cannot be repeated. With no plain call beside it, what the count misses is not known.
+pub fn count_only_call(worker: &mut Worker, batch: &Batch) -> WorkerResult<Work> {
+    Ok(worker.count_work::<Totals>(batch, false)?.work())
 }
 
 /// Returns a warning if the count evidently misses much of a call of the function `name`.

@@ -81,7 +81,7 @@ fn measure_cost(config: &BenchmarkConfig, calibrated: &Side, engine: EngineKind)
         // This is one process's share of the iterations. Adding `process` spreads the remainder, so that the
         // shares add up to the total.
         take_turns(&mut sides, &mut workers, (iterations + process) / processes)
-            .map_err(|failure| failure.error)?;
+            .map_err(|failure| *failure.error)?;
         progress.inc(1);
         if let Err(reason) = tracer.finish() {
             return Ok(Measured::unavailable(&reason));

@@ -57,6 +57,9 @@ fn a_function_that_changes_its_arguments_gets_fresh_ones_wherever_they_were_made
     for arguments in ["sends --setup one=Connection() --args one", "needs_the_original --args ORIGINAL"] {
         assert!(has_warning(&benchmark(&project, arguments), "arguments_changed"), "{arguments}");
     }
+    // These have `__len__` or `__next__`, which work only for their instances.
+    let classes = benchmark(&project, "takes_anything --args list,list[int],zip");
+    assert_eq!(classes["functions"][0]["benchmark"]["fresh_args"], false);
     assert_refused(
         &project.run("benchmark deferred_work:sorts --kwargs [1]"),
         &["--kwargs must give a dict"],

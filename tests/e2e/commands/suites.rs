@@ -118,7 +118,6 @@ fn check_the_pytest_suite(packages: &Path) {
         &result,
         &[
             ["broken/test_orders.py", "failed", "RuntimeError: no database"],
-            ["TestCart::test_one_call_only", "skipped", "one call only"],
             ["test_wrong_answer", "failed", "assert benchmark(sum, [1, 2]) == 4"],
             ["test_skipped", "skipped", "needs a GPU"],
             ["test_expected_failure", "skipped", "a known bug"],
@@ -127,6 +126,7 @@ fn check_the_pytest_suite(packages: &Path) {
     assert_eq!(
         measured(&result),
         [
+            "TestCart::test_one_call_only",
             "TestCart::test_pedantic",
             "bench_with_the_fixture",
             "test_names[./tests/test_shop.py]",
@@ -148,7 +148,15 @@ fn check_the_pytest_suite(packages: &Path) {
     all.sort();
     assert_eq!(
         all,
-        ["catalogue closes", "catalogue closes", "catalogue opens", "catalogue opens", "wrong answer"]
+        [
+            "catalogue closes",
+            "catalogue closes",
+            "catalogue opens",
+            "catalogue opens",
+            "the only call",
+            "the only call",
+            "wrong answer"
+        ]
     );
     assert_eq!(suite.files(), files);
 }

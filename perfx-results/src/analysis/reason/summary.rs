@@ -1,6 +1,6 @@
 //! Puts a reason into one sentence.
 
-use crate::model::reason::{CallChange, LineChange, Reason, place};
+use crate::model::reason::{CallChange, FunctionChange, LineChange, Reason, place};
 use crate::text::{duration, percent, plural_ending, with_commas};
 
 /// A place with more than this share of the difference is offset by savings elsewhere.
@@ -76,7 +76,13 @@ fn share_of(reason: &Reason, cost: [f64; 2], subject: &str, detail: &str) -> Str
 /// Names the function with the largest increase, and its line if one has most of that.
 fn main_cost(reason: &Reason) -> Option<String> {
     let mut grown_lines = reason.lines.iter().filter(|line| increase(line.cost) > 0.0);
-    let Some(function) = reason.functions.first().filter(|function| increase(function.cost) > 0.0) else {
+    // A function's total has more noise than one of its lines, so the top line's function may not be listed.
+    let top_line_increase = reason.lines.first().map_or(0.0, |line| increase(line.cost));
+    let is_main = |function: &&FunctionChange| {
+        let has_top_line = reason.lines.first().is_some_and(|line| line.function == function.function);
+        increase(function.cost) > if has_top_line { 0.0 } else { top_line_increase.max(0.0) }
+    };
+    let Some(function) = reason.functions.first().filter(is_main) else {
         let line = grown_lines.next()?;
         let subject = located(&line.function, &line.file, line.line);
         return Some(share_of(reason, line.cost, &subject, &line_detail(line).unwrap_or_default()));

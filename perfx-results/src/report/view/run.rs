@@ -66,7 +66,7 @@ fn environment_section(run: &Run) -> Section {
 /// Gives a section for each function, and those on the run as a whole.
 fn detailed_sections(report: &Report, run: &Run, unavailable: &mut Unavailable) -> Vec<Section> {
     let mut sections = Vec::new();
-    if run.functions.len() > 1 {
+    if run.functions.len() > 1 && run.functions.iter().all(|function| function.work.is_none()) {
         sections.push(overview(&run.functions));
     }
     sections.extend(function_sections(&run.functions, unavailable));

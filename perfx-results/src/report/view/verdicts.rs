@@ -65,7 +65,8 @@ fn evidence_card(comparisons: &[Comparison], worst: &Comparison) -> Card {
                 "See the peers in the current trace's report, which has the line of each round trip",
             ));
         }
-        Verdict::Regressed => facts.push(Fact::advice(
+        // A comparison that ran side by side finds the reason itself.
+        Verdict::Regressed if worst.against.is_none() => facts.push(Fact::advice(
             "Trace or benchmark both versions, and compare their splits of the time and their hot lines",
         )),
         // A comparison's note has more specific advice, so this general advice is given only if there is no
@@ -73,7 +74,7 @@ fn evidence_card(comparisons: &[Comparison], worst: &Comparison) -> Card {
         Verdict::Inconclusive if worst.note.is_none() => {
             facts.push(Fact::advice("Measure more calls or processes, on a quieter machine"));
         }
-        Verdict::Inconclusive | Verdict::Improved | Verdict::Unchanged => {}
+        _ => {}
     }
     Card::evidence(facts).shown(Visibility::DETAIL)
 }

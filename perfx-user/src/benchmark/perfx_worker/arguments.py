@@ -20,25 +20,38 @@ IMMUTABLE = (type(None), int, float, complex, str, bytes, frozenset, range, type
 
 def input_size(arguments: tuple[Any, ...]) -> int | None:
     """Returns the size of the largest collection, or else the largest integer argument."""
-    sizes = [size for size in map(size_of, arguments) if size is not None]
-    collection_sizes = [size_of(one) or 0 for one in arguments if hasattr(one, "__len__")]
-    return max(collection_sizes or sizes, default=None)
+    sizes = [
+        (hasattr(one, "__len__"), size) for one in arguments if (size := size_of(one)) is not None
+    ]
+    return max(sizes)[1] if sizes else None
 
 
 def size_of(value: Any) -> int | None:
     # An array counts its elements. A pandas table, which has `iloc`, counts its rows.
-    if hasattr(value, "shape") and not hasattr(value, "iloc"):
-        import math
+    try:
+        if hasattr(value, "shape") and not hasattr(value, "iloc"):
+            import math
 
-        return int(math.prod(value.shape))
-    if hasattr(value, "__len__"):
-        return len(value)
+            return int(math.prod(value.shape))
+        if hasattr(value, "__len__"):
+            return len(value)
+    except Exception:
+        # An object that cannot tell its size is still a valid argument.
+        return None
     return value if type(value) is int and abs(value) < 2**63 else None
 
 
 def snapshot(value: Any, depth: int = SNAPSHOT_DEPTH) -> Any:
     """Returns a summary that differs once the value, or one of its first few items, is mutated."""
-    if hasattr(value, "__next__"):
+    try:
+        return summarize(value, depth)
+    except Exception:
+        # A proxy, a mock or a class can have an attribute that does not work as its name suggests.
+        return None
+
+
+def summarize(value: Any, depth: int) -> Any:
+    if hasattr(type(value), "__next__"):
         # There is no way to tell whether an iterator has advanced. An iterator that is itself an
         # argument counts as mutated, since a new `object()` equals no other. One that is nested
         # inside an argument counts as unchanged.

@@ -29,6 +29,9 @@ if TYPE_CHECKING:
             """Tells perfx what went wrong, if anything, before or after `measure`."""
 
 
+WRONG_ARGUMENTS = ("unexpected keyword", "invalid keyword", "takes ", "missing ")
+
+
 class Case:
     """A function, and how to call it.
 
@@ -37,6 +40,8 @@ class Case:
 
     `before_each` and `after_each` run untimed around every single call. `before_each` may return
     the arguments for that call, and `after_each` gets them.
+
+    With `is_single_call`, a second call might do other work, so perfx makes one in each process.
     """
 
     def __init__(
@@ -46,12 +51,14 @@ class Case:
         written: Any,
         before_each: Callable[[], Arguments | None] | None = None,
         after_each: Callable[..., object] | None = None,
+        is_single_call: bool = False,
     ) -> None:
         self.function = function
         self.make_arguments = make_arguments
         self.written = written
         self.before_each = before_each
         self.after_each = after_each
+        self.is_single_call = is_single_call
 
 
 class Problem:
@@ -65,3 +72,11 @@ class Problem:
         self.status = status
         self.summary = summary
         self.traceback = traceback
+
+
+def is_missing_api(error: BaseException) -> bool:
+    """Returns whether the error is what code written for another version of a project raises."""
+    if isinstance(error, TypeError):
+        message = str(error)
+        return "argument" in message and any(words in message for words in WRONG_ARGUMENTS)
+    return isinstance(error, (ImportError, AttributeError, NameError))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import sys
 from time import perf_counter_ns
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from perfx_worker.batch import BatchRunner
     from perfx_worker.case import Arguments
 
+# This is a flag of a code object, as the `inspect` module documents it.
+GENERATOR = 0x20
 MAX_ITEMS = 10_000_000
 # An iterator that is no generator may wait for each item for ever, so it also has a time limit.
 MAX_ITERATOR_NS = 5_000_000_000
@@ -31,7 +34,6 @@ LAZY_CLASSES = {
     ("duckdb", "DuckDBPyRelation"),
     ("ibis", "Expr"),
     ("multiprocessing", "ApplyResult"),
-    ("polars", "LazyFrame"),
     ("pyspark", "DataFrame"),
     ("sqlalchemy", "Query"),
     ("starlette", "StreamingResponse"),
@@ -100,10 +102,16 @@ def lazy_type(result: Any) -> str | None:
     """Returns the name of the result's type, if that is one which defers work until it is used."""
     kind = type(result)
     classes = {(str(one.__module__).partition(".")[0], one.__name__) for one in kind.__mro__}
-    # A collection that has no length usually computes its items when it is asked for them.
-    is_iterable = hasattr(kind, "__iter__") or hasattr(kind, "__aiter__")
+    # xarray's objects have dask's method even when they hold their data.
+    is_dask = hasattr(kind, "__dask_graph__") and result.__dask_graph__() is not None
+    is_async_iterator = hasattr(kind, "__anext__")
+    is_named_so = re.match("(Lazy|Deferred)([A-Z]|$)", kind.__name__)
+    is_lazy = classes & LAZY_CLASSES or is_dask or is_async_iterator or is_named_so
+    return kind.__name__ if is_lazy or only_iterates(kind) else None
+
+
+def only_iterates(kind: type) -> bool:
+    """Whether a class has no length or fields to read, and computes items when it is iterated."""
+    code = getattr(getattr(kind, "__iter__", None), "__code__", None)
     has_items = any(hasattr(kind, name) for name in ("__len__", "__getitem__", "model_fields"))
-    is_unsized = is_iterable and not has_items and not isinstance(result, io.IOBase)
-    if classes & LAZY_CLASSES or hasattr(kind, "__dask_graph__") and not hasattr(kind, "attrs"):
-        return kind.__name__
-    return kind.__name__ if is_unsized else None
+    return code is not None and bool(code.co_flags & GENERATOR) and not has_items

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import time
+from time import perf_counter
 
 from perfx_worker.case import Case
 from perfx_worker.lookup import layers
@@ -12,11 +12,6 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
     from perfx_worker.case import Arguments
-
-ONE_CALL_ONLY = (
-    "benchmark.pedantic allows one call only, and perfx needs many: "
-    "give it a setup, or rounds above 1"
-)
 
 
 class Stats(dict):  # type: ignore[type-arg]
@@ -83,9 +78,7 @@ class BenchmarkFixture:
         given: Arguments = (tuple(args), dict(kwargs or {}))
         if setup is None and teardown is None:
             if (rounds + warmup_rounds) * iterations <= 1:
-                import pytest  # type: ignore[import-not-found, unused-ignore]
-
-                pytest.skip(ONE_CALL_ONLY)
+                return self._measure_one_call(target, given)
             return self(target, *given[0], **given[1])
 
         def set_up() -> Arguments:
@@ -103,6 +96,22 @@ class BenchmarkFixture:
             teardown(*arguments[0], **arguments[1])
         return result
 
+    def _measure_one_call(self, target: Any, given: Arguments) -> Any:
+        """The call that perfx measures is also the one whose result the test gets."""
+        calls: list[tuple[Any, float]] = []
+
+        def call(*args: Any, **kwargs: Any) -> None:
+            start = perf_counter()
+            calls.append((target(*args, **kwargs), perf_counter() - start))
+
+        vars(call)["__wrapped__"] = target
+        self._measure(Case(call, lambda _: given, self._written, is_single_call=True))
+        if not calls:
+            return self._call_for_test(target, given)
+        result, seconds = calls[0]
+        self.stats = Stats(seconds)
+        return result
+
     def weave(self, *_: Any, **__: Any) -> None:
         raise NotImplementedError(
             "perfx does not support benchmark.weave: pass the function to benchmark() instead"
@@ -111,7 +120,7 @@ class BenchmarkFixture:
     patch = weave
 
     def _call_for_test(self, function: Any, arguments: Arguments) -> Any:
-        start = time.perf_counter()
+        start = perf_counter()
         result = function(*arguments[0], **arguments[1])
-        self.stats = Stats(time.perf_counter() - start)
+        self.stats = Stats(perf_counter() - start)
         return result

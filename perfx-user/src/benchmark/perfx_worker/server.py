@@ -8,7 +8,7 @@ import os
 import sys
 
 from perfx_worker.batch import OWN_FILE
-from perfx_worker.case import Problem
+from perfx_worker.case import Problem, is_missing_api
 from perfx_worker.lookup import MissingModule, MissingName, Refusal
 from perfx_worker.worker import Worker
 
@@ -59,11 +59,11 @@ class Server:
             # perfx has given up on this worker, and the harness must not go on to other benchmarks.
             os._exit(0)
 
-    def _run_suite(self, harness: str, paths: list[str], names: list[str]) -> None:
+    def _run_suite(self, harness: str, paths: list[str], names: list[str], scratch: str) -> None:
         # The reply comes first, so that the workers of all sides load their suites together.
         self._send({"value": None})
         try:
-            self._suite.run(harness, paths, names, self)
+            self._suite.run(harness, paths, names, scratch, self)
         except BaseException as error:
             if self._pending or self._receive():
                 self._send(describe_error(error))
@@ -110,10 +110,7 @@ def failure_kind(error: BaseException) -> str:
         return "missing_module"
     if isinstance(error, (RecursionError, MemoryError, OverflowError)):
         return "too_large"
-    if isinstance(error, (MissingName, ImportError, AttributeError, NameError)):
-        return "missing_api"
-    signs = ("unexpected keyword argument", "positional argument")
-    if isinstance(error, TypeError) and any(sign in str(error) for sign in signs):
+    if isinstance(error, MissingName) or is_missing_api(error):
         return "missing_api"
     return "other"
 

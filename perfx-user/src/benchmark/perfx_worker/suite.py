@@ -84,40 +84,33 @@ class Listing:
                     self.add(name, harness, file, benchmark.is_peak_memory)
 
 
-def scratch_folder() -> Any:
-    import tempfile
+def discover(paths: list[str], keyword: str | None, scratch: str) -> dict[str, Any]:
+    """Lists the benchmarks under `paths`. This imports their files, and calls none of them.
 
-    return tempfile.TemporaryDirectory(prefix="perfx-suite-")
-
-
-def discover(paths: list[str], keyword: str | None) -> dict[str, Any]:
-    """Lists the benchmarks under `paths`. This imports their files, and calls none of them."""
+    `scratch` is an empty folder, which perfx removes even if this process crashes.
+    """
     listing = Listing(paths, keyword)
-    with scratch_folder() as scratch:
-        # pytest goes first, since it refuses a file if a module of that name is already imported.
-        if listing.files["pytest"]:
-            listing.add_tests(scratch)
-        listing.add_functions("asv", AsvSuite(scratch).find)
-        listing.add_functions("plain", find_plain)
+    # pytest goes first, since it refuses a file if a module of that name is already imported.
+    if listing.files["pytest"]:
+        listing.add_tests(scratch)
+    listing.add_functions("asv", AsvSuite(scratch).find)
+    listing.add_functions("plain", find_plain)
     problems = [{"name": name, **vars(problem)} for name, problem in listing.problems.items()]
     return {"benchmarks": list(listing.benchmarks.values()), "problems": problems}
 
 
-def run(harness: str, paths: list[str], names: list[str], session: Session) -> None:
+def run(harness: str, paths: list[str], names: list[str], scratch: str, session: Session) -> None:
     """Begins and ends each of `names` in turn, whether or not this process can find it."""
     file_names = FileNames(paths)
-    if harness == "plain":
-        run_in_modules(find_plain, file_names, names, session)
+    if harness != "pytest":
+        find = AsvSuite(scratch).find if harness == "asv" else find_plain
+        run_in_modules(find, file_names, names, session)
         return
-    with scratch_folder() as scratch:
-        if harness == "asv":
-            run_in_modules(AsvSuite(scratch).find, file_names, names, session)
-            return
-        try:
-            runner = Runner(file_names, scratch, session)
-        except Refusal as refusal:
-            for _ in names:
-                session.begin()
-                session.end(Problem("failed", "; ".join(refusal.args)))
-        else:
-            runner.run(names)
+    try:
+        runner = Runner(file_names, scratch, session)
+    except Refusal as refusal:
+        for _ in names:
+            session.begin()
+            session.end(Problem("failed", "; ".join(refusal.args)))
+    else:
+        runner.run(names)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from perfx_worker.case import Problem
+from perfx_worker.case import Problem, is_missing_api
 
 OWN_FILE = "<perfx>"
 # A traceback leaves out the frames of pytest and of the import system.
@@ -12,7 +12,6 @@ MACHINERY = tuple(f"{os.sep}{name}{os.sep}" for name in ("_pytest", "pluggy", "i
 # These are the exceptions with which pytest, unittest and asv skip a benchmark.
 SKIPS = ("Skipped", "XFailed", "SkipTest", "SkipNotImplemented")
 # The message of a TypeError has one of these if a function does not take what it was given.
-WRONG_ARGUMENTS = ("unexpected keyword", "invalid keyword", "takes ", "missing ")
 MAX_SUMMARY = 1_000
 MAX_TRACEBACK = 16_000
 
@@ -35,18 +34,10 @@ def problem_of(error: BaseException) -> Problem:
         message = described.stack[-1].line or ""
     summary = f"{type(error).__name__}: {message}" if message else type(error).__name__
     text = "".join(described.format())
-    status = "missing" if is_missing(error) else "failed"
+    status = "missing" if is_missing_api(error) else "failed"
     return Problem(status, summary[:MAX_SUMMARY], text[-MAX_TRACEBACK:])
 
 
 def is_users(file: str) -> bool:
     is_own = file == OWN_FILE or file.startswith("<frozen importlib")
     return not is_own and not any(folder in file for folder in MACHINERY)
-
-
-def is_missing(error: BaseException) -> bool:
-    """Returns whether the error is what code written for another version of a project raises."""
-    if isinstance(error, TypeError):
-        message = str(error)
-        return "argument" in message and any(words in message for words in WRONG_ARGUMENTS)
-    return isinstance(error, (ImportError, AttributeError, NameError))

@@ -92,7 +92,7 @@ def mode_of(function: Function, caller: Node) -> str:
     if caller.mode == IGNORED:
         return IGNORED
     if function.is_harness:
-        return IGNORED if function.code.co_name.startswith("untimed") else HARNESS
+        return HARNESS
     if function.is_unsteady:
         return UNSTEADY
     if caller.mode == UNSTEADY and function.is_standard:

@@ -66,7 +66,8 @@ class Worker:
     def open(self, case: Case, unrepeatable: list[str]) -> dict[str, Any]:
         self.caller = Caller(case)
         module = sys.modules.get(getattr(case.written, "__module__", ""))
-        return describe(case.function, case.written, module, unrepeatable)
+        described = describe(case.function, case.written, module, unrepeatable)
+        return {**described, "is_single_call": case.is_single_call}
 
     def close(self) -> None:
         """Frees the benchmark's arguments, and keeps its memory out of the next one's peak."""

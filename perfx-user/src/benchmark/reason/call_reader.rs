@@ -106,9 +106,6 @@ impl CallReader {
             Some(position) => whole[position..].to_vec(),
             None => self.stack_in_event_loop(&whole)?,
         };
-        if stack.iter().any(CodeLine::is_untimed) {
-            return None;
-        }
         let mut is_waiting = is_blocked;
         let waits_for_threads = stack.last().is_some_and(|frame| frame.is_in_any(&THREAD_WAITS));
         if (waits_for_threads || is_blocked)

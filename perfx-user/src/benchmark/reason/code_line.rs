@@ -33,10 +33,6 @@ impl CodeLine {
         self.is_workers() && self.code.name == "loop"
     }
 
-    pub fn is_untimed(&self) -> bool {
-        self.is_workers() && self.code.name.rsplit('.').next().is_some_and(|name| name.starts_with("untimed"))
-    }
-
     pub fn is_in_any(&self, files: &[&str]) -> bool {
         files.iter().any(|file| self.code.file.ends_with(file))
     }

@@ -5,7 +5,7 @@ use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::fd::AsFd;
+
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
@@ -15,9 +15,9 @@ use perfx_results::error::{Context, Error, Result};
 
 use super::build_cache::in_cache;
 use crate::benchmark::git::REPOSITORY_VARIABLES;
+use crate::benchmark::worker::GroupKiller;
 use crate::launch::{as_the_user, users_home};
 use crate::output::stderr;
-use crate::sys::fcntl::kill_group_when_peer_closes;
 use crate::sys::signals::is_interrupted;
 
 /// The folder of a build in which Cargo works, if the user's own is shared between projects.
@@ -115,9 +115,7 @@ impl BuildCommand<'_> {
 fn wait_for(mut shell: Command, log: &File) -> io::Result<Option<ExitStatus>> {
     shell.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).process_group(0);
     let mut child = shell.spawn()?;
-    let killer = io::pipe()?;
-    kill_group_when_peer_closes(killer.0.as_fd(), &child)?;
-    kill_group_when_peer_closes(killer.1.as_fd(), &child)?;
+    let killer = GroupKiller::of(&child)?;
     while !is_interrupted() {
         if let Some(status) = child.try_wait()? {
             return Ok(Some(status));

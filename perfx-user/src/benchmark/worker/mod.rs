@@ -18,12 +18,14 @@ use serde::de::DeserializeOwned;
 
 pub use self::batch::{Batch, BatchTiming};
 pub use self::error::{WorkerError, WorkerResult};
+pub use self::group_killer::GroupKiller;
 use self::process::WorkerProcess;
 pub use self::protocol::{Discovery, FailureKind, FirstCall, LoadedFunction, Renewal};
 use self::protocol::{GpuTiming, Reply, Request};
 use super::python_env::PythonEnv;
 use super::repeatable;
 use super::subject::{Subject, SuiteEntry};
+use super::temp_dir::LockedTempDir;
 use crate::process::Pid;
 use crate::sys::signals::is_interrupted;
 
@@ -39,6 +41,8 @@ pub type ModuleFiles = BTreeMap<String, PathBuf>;
 
 pub struct Worker {
     process: WorkerProcess,
+    /// The folder for a suite's temporary files. It is removed after the process has ended.
+    scratch: Option<LockedTempDir>,
     /// The value of `--timeout`.
     timeout: Option<Duration>,
     /// Whether a benchmark of a suite has been opened, and not yet closed.
@@ -66,18 +70,22 @@ impl Worker {
     /// Starts a process that will run the benchmarks with these `names` in order. `first` is the first of them.
     pub fn start_suite(first: &Subject, suite: &SuiteEntry, names: &[&str]) -> WorkerResult<Self> {
         let mut worker = Self::spawn(&first.env, true, first.dotted(), first.timeout)?;
-        worker.request_slowly::<()>(&Request::RunSuite {
-            harness: &suite.harness,
-            paths: &suite.paths,
-            names,
-        })?;
+        let scratch = worker.make_scratch_folder()?;
+        let SuiteEntry { harness, paths, .. } = suite;
+        worker.request_slowly::<()>(&Request::RunSuite { harness, paths, names, scratch: &scratch })?;
         Ok(worker)
     }
 
     /// Lists the benchmarks in `paths` that match the expression of `-k`, in a process of its own.
     pub fn discover(env: &PythonEnv, paths: &[PathBuf], keyword: Option<&str>) -> WorkerResult<Discovery> {
         let mut worker = Self::spawn(env, true, "the search for benchmarks".to_owned(), None)?;
-        worker.request(&Request::Discover { paths, keyword })
+        let scratch = worker.make_scratch_folder()?;
+        worker.request(&Request::Discover { paths, keyword, scratch: &scratch })
+    }
+
+    fn make_scratch_folder(&mut self) -> Result<PathBuf, Error> {
+        let folder = LockedTempDir::new().or_fail("make a temporary folder")?;
+        Ok(self.scratch.insert(folder).path().to_owned())
     }
 
     fn spawn(
@@ -87,7 +95,8 @@ impl Worker {
         timeout: Option<Duration>,
     ) -> Result<Self, Error> {
         let process = WorkerProcess::spawn(env, runs_suites, name)?;
-        let mut worker = Self { process, timeout, is_open: false, loaded: LoadedFunction::default() };
+        let mut worker =
+            Self { process, scratch: None, timeout, is_open: false, loaded: LoadedFunction::default() };
         // This request runs none of the user's code, so a failure can only be the interpreter's.
         match worker.request_slowly::<f64>(&Request::TimeReference) {
             Ok(_) => Ok(worker),

@@ -3,7 +3,7 @@
 //! Each request is handled by the method of the same name in `perfx_worker/worker.py`, but for those about
 //! suites, which `perfx_worker/server.py` handles.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,12 +25,14 @@ pub enum Request<'a> {
     Discover {
         paths: &'a [PathBuf],
         keyword: Option<&'a str>,
+        scratch: &'a Path,
     },
     /// The worker goes through these benchmarks in order, each from an `Open` to a `Close`.
     RunSuite {
         harness: &'a str,
         paths: &'a [PathBuf],
         names: &'a [&'a str],
+        scratch: &'a Path,
     },
     Open {
         unrepeatable: &'a [String],
@@ -147,6 +149,9 @@ pub struct LoadedFunction {
     /// The file of the module that the user has named. It differs from `file` if that module only imports the
     /// function.
     pub module_file: Option<PathBuf>,
+    /// Whether the suite allows only one call in a process.
+    #[serde(default)]
+    pub is_single_call: bool,
     /// The file in which the function was written.
     pub file: String,
     pub line: u32,

@@ -10,6 +10,7 @@ use crate::benchmark::reason::{self, ProfiledSide};
 use crate::benchmark::revisions::Baseline;
 use crate::benchmark::rounds::start_worker;
 use crate::benchmark::side::Side;
+use crate::benchmark::side_result::SINGLE_CALL;
 use crate::benchmark::worker::{Worker, WorkerResult};
 use crate::sys::signals::is_interrupted;
 
@@ -45,6 +46,10 @@ pub fn explain_all(
         let row = &mut result.comparisons[regression.row];
         if rank >= MAX_EXPLAINED {
             row.add_note(&format!("only the worst {MAX_EXPLAINED} are explained; select this one with -k"));
+            continue;
+        }
+        if regression.current.loaded.is_single_call {
+            row.add_note(&format!("its reason is not known, since {SINGLE_CALL}"));
             continue;
         }
         match explain(row, regression, baseline) {

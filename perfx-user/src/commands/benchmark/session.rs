@@ -96,15 +96,15 @@ impl Session<'_> {
             let function = failed.subject.dotted();
             match &self.baseline {
                 _ if failed.is_under_test => {
-                    run.unmeasured.push(unmeasured::in_working_tree(function, failed.error))
+                    run.unmeasured.push(unmeasured::in_working_tree(function, failed.error));
                 }
                 // The row of a benchmark that fails in the working tree says all that matters.
                 Some(_) if measurement.sides.is_empty() => {}
                 Some(baseline) => {
-                    run.unmeasured.push(unmeasured::at_revision(function, failed.error, &baseline.name))
+                    run.unmeasured.push(unmeasured::at_revision(function, failed.error, &baseline.name));
                 }
                 None => {
-                    skipped.push(Warning::AlternativeSkipped { function, cause: failed.error.error.cause })
+                    skipped.push(Warning::AlternativeSkipped { function, cause: failed.error.error.cause });
                 }
             }
         }

@@ -13,13 +13,20 @@ pub struct Targets {
     pub functions: Vec<String>,
     /// Files, folders, and pytest's names of tests in a file.
     pub paths: Vec<PathBuf>,
-    /// Names such as `tests/test_cart.py::test_total`. Each is a path if it names a benchmark for pytest, and is
+    /// Names such as `tests/test_cart.py::test_total`. Each is a path if it names a benchmark, and is
     /// otherwise a selector of a function.
     tests: Vec<String>,
 }
 
-fn is_test_name(target: &str) -> bool {
-    target.split_once(".py::").is_some_and(|(_, node)| node.to_lowercase().starts_with("test"))
+/// Returns whether a target may name a benchmark that only its suite can call: a test, a method, or one with
+/// parameters.
+fn may_be_in_a_suite(target: &str) -> bool {
+    let Some((_, node)) = target.split_once(".py::") else { return false };
+    node.to_lowercase().starts_with("test") || node.contains("::") || node.contains('[')
+}
+
+fn is_python_file(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "py")
 }
 
 impl Targets {
@@ -27,13 +34,13 @@ impl Targets {
         let mut targets = Self::default();
         for (index, target) in options.targets.iter().enumerate() {
             let path = Path::new(target);
-            let is_python_file = path.extension().is_some_and(|extension| extension == "py");
+
             if options.targets[..index].contains(target) {
                 continue;
             }
-            if path.is_dir() || path.is_file() && is_python_file {
+            if path.is_dir() || path.is_file() && is_python_file(path) {
                 targets.paths.push(path.to_owned());
-            } else if is_test_name(target) && options.vs.is_empty() && options.timing.code().is_empty() {
+            } else if may_be_in_a_suite(target) && options.vs.is_empty() && options.timing.code().is_empty() {
                 targets.tests.push(target.clone());
             } else {
                 targets.add_function(target)?;
@@ -44,7 +51,7 @@ impl Targets {
 
     fn add_function(&mut self, target: &str) -> Result<()> {
         let looks_like_a_path = !target.contains(':')
-            && (target.contains('/') || !target.contains('.') || target.ends_with(".py"));
+            && (target.contains('/') || !target.contains('.') || is_python_file(Path::new(target)));
         if looks_like_a_path {
             return Err(Error::refusal(
                 format!("{target} is no folder and no Python file"),

@@ -31,6 +31,12 @@ fn find_result(what: &Path) -> Result<ResultFile> {
     }
     let name = what.to_string_lossy();
     let store = Store::locate(None);
+    // A suite's benchmark has its file in its name, which `stored_name` would remove.
+    if name.contains("::")
+        && let Some(stored) = store.latest(&name, |_, _| true)?
+    {
+        return Ok(stored);
+    }
     if let Some(stored) = latest_preferring_this_project(&store, &stored_name(&name))? {
         return Ok(stored);
     }
