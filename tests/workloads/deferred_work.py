@@ -70,6 +70,24 @@ def reads_settings():
     settings()
 
 
+class Template:
+    @functools.cached_property
+    def compiled(self):
+        spin(0.002)
+
+
+def renders(template):
+    return template.compiled
+
+
+def closes_its_cursor():
+    import sqlite3
+
+    cursor = sqlite3.connect(":memory:").execute("select 1")
+    cursor.close()
+    return cursor
+
+
 def maps():
     return map(spin, [0.001, 0.001])
 

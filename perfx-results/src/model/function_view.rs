@@ -1,7 +1,7 @@
 //! Uniform access to a function's results, whether they come from a trace or from a run in which perfx called
 //! the function itself.
 
-use super::benchmark::Benchmark;
+use super::benchmark::{Benchmark, Input};
 use super::function::{FunctionResult, TestRow};
 use super::group::CallGroup;
 use super::metrics::Distribution;
@@ -69,6 +69,10 @@ impl<'a> FunctionView<'a> {
 
     pub fn benchmark(&self) -> Option<&'a Benchmark> {
         self.as_timed()?.benchmark.as_ref()
+    }
+
+    pub fn input(&self) -> Option<&'a Input> {
+        self.as_timed()?.input()
     }
 
     /// The function's calls in each test. Only a trace of pytest has any.

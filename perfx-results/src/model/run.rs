@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::benchmark::Benchmark;
+use super::benchmark::{Benchmark, Input};
 use super::build::Build;
 use super::complexity::Complexity;
 use super::device::Device;
@@ -128,4 +128,14 @@ pub struct TimedFunction {
     /// Where the time went, from a separate pass under the tracer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explanation: Option<Measured<Explanation>>,
+}
+
+impl TimedFunction {
+    /// Returns how a function was called, whether it was timed or its work was counted.
+    pub fn input(&self) -> Option<&Input> {
+        match &self.benchmark {
+            Some(benchmark) => Some(&benchmark.input),
+            None => self.work.as_ref()?.input.as_ref(),
+        }
+    }
 }

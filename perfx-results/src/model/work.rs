@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::benchmark::Input;
+
 /// What a call executes, as `--metric work` counts it. None of the figures is a time.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Work {
@@ -17,6 +19,9 @@ pub struct Work {
     /// What the count cannot see, and is evidently much of this call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unseen: Vec<Unseen>,
+    /// How the function was called.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<Input>,
 }
 
 /// A part of a call that executes no instruction that perfx counts.

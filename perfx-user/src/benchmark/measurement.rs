@@ -187,9 +187,11 @@ impl Measurement {
         let mut is_fresh = self.sides[0].batch.is_fresh;
         let mut copied = self.sides[0].batch.copied.clone();
         let known_copies = copied.len();
+        let mut has_cached_arguments = false;
         if self.sides[0].subject.freshness != Freshness::Never {
-            for side in self.sides.iter().filter(|side| side.first.renewal == Renewal::Possible) {
-                is_fresh = true;
+            for side in &self.sides {
+                is_fresh |= side.first.renewal == Renewal::Possible;
+                has_cached_arguments |= side.first.renewal == Renewal::ForColdCalls;
                 copied.extend(&side.first.copied);
             }
         }
@@ -202,7 +204,7 @@ impl Measurement {
             if ["generator", "iterator"].contains(&side.batch.kind.as_str()) {
                 side.batch.max_items = max_items;
             }
-            side.add_second_batch();
+            side.add_second_batch(has_cached_arguments);
         }
         copied.len() > known_copies
     }
@@ -211,13 +213,13 @@ impl Measurement {
         let schedule = self.schedule();
         let is_first = self.rounds == 0;
         on_each_side(&mut self.sides, workers, |side, worker| {
-            let first = if is_first {
+            let resident = if is_first {
                 side.calibrate(worker, |iteration_ns| Schedule { iteration_ns, ..schedule }.warmup())?;
-                Some(side.first.clone())
+                side.first.resident
             } else {
                 side.warm_up(worker, schedule.warmup(), measures_memory)?
             };
-            side.start_samples(first.as_ref());
+            side.start_samples(resident);
             Ok(())
         })?;
 
@@ -255,12 +257,12 @@ impl Measurement {
         }
     }
 
-    /// Goes back to shared arguments if perfx has chosen to copy them, and the first round with copies has
-    /// failed. A copy of a connection or of a sentinel may not work. Returns whether it did.
-    pub fn stop_copying(&mut self) -> bool {
-        let first = &self.sides[0];
-        if self.rounds > 0 || first.batch.copied.is_empty() || first.subject.freshness != Freshness::IfChanged
-        {
+    /// Goes back to shared arguments if perfx has chosen fresh ones, and the first round with them has failed. A
+    /// copy of a connection may not work, or the arguments may open too many files. Returns whether it did.
+    pub fn share_arguments(&mut self) -> bool {
+        let Side { subject, batch, second_batch, .. } = &self.sides[0];
+        let is_fresh = batch.is_fresh || second_batch.as_ref().is_some_and(|second| second.is_fresh);
+        if self.rounds > 0 || !is_fresh || subject.freshness != Freshness::IfChanged {
             return false;
         }
         for side in &mut self.sides {

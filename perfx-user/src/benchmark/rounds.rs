@@ -134,7 +134,7 @@ impl Rounds<'_> {
                 Ok(())
             }
             Ok(false) => Ok(()),
-            Err(_) if !is_interrupted() && measurement.stop_copying() => Ok(()),
+            Err(_) if !is_interrupted() && measurement.share_arguments() => Ok(()),
             Err(failure) => self.on_failure(measurement, failure),
         }
     }

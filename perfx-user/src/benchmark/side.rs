@@ -7,7 +7,7 @@ use perfx_results::model::work::Work;
 
 use super::subject::{Freshness, Subject};
 use super::work;
-use super::worker::{Batch, FirstCall, LoadedFunction, Worker, WorkerResult};
+use super::worker::{Batch, FirstCall, LoadedFunction, ResidentGrowth, Worker, WorkerResult};
 
 /// The target length of one iteration. It is long enough for the clock to measure precisely, and short enough
 /// that the machine's speed hardly changes between one side's turn and the next side's.
@@ -58,12 +58,15 @@ impl Side {
     }
 
     /// Derives the second batch from the first, once all sides have agreed on the arguments.
-    pub fn add_second_batch(&mut self) {
-        self.second_batch = match (self.is_cold(), &self.first.called_caches[..]) {
-            (true, _) => Some(Batch { cleared: Vec::new(), ..self.batch.clone() }),
-            (false, []) => None,
-            (false, called) => Some(Batch { cleared: called.to_vec(), ..self.batch.clone() }),
-        };
+    /// `has_cached_arguments` says that a call with fresh arguments is a cold one.
+    pub fn add_second_batch(&mut self, has_cached_arguments: bool) {
+        let mut second = Batch { cleared: Vec::new(), ..self.batch.clone() };
+        if !self.is_cold() {
+            second.cleared.clone_from(&self.first.called_caches);
+            second.is_fresh |= has_cached_arguments;
+        }
+        let is_different = second.cleared != self.batch.cleared || second.is_fresh != self.batch.is_fresh;
+        self.second_batch = is_different.then_some(second);
     }
 
     /// Finds the number of calls for a batch, and warms the process up meanwhile. It has made one call so far.
@@ -98,17 +101,17 @@ impl Side {
         Ok(has_changed)
     }
 
-    /// Warms up a later process, with the batches that were calibrated in the first. Returns that process's
-    /// first call, if it was made alone in order to measure its memory.
+    /// Warms up a later process, with the batches that were calibrated in the first. Returns the growth of
+    /// its memory in its first call, if that was measured.
     pub fn warm_up(
         &self,
         worker: &mut Worker,
         mut iterations: usize,
         measures_memory: bool,
-    ) -> WorkerResult<Option<FirstCall>> {
-        let mut first = None;
+    ) -> WorkerResult<Option<ResidentGrowth>> {
+        let mut resident = None;
         if measures_memory && iterations > 0 {
-            first = Some(worker.first_call(&self.batch, true)?);
+            resident = worker.prime(&self.batch)?;
             iterations -= usize::from(self.batch.calls == 1);
         }
         for _ in 0..iterations {
@@ -116,12 +119,11 @@ impl Side {
                 worker.time_batch(batch, None)?;
             }
         }
-        Ok(first)
+        Ok(resident)
     }
 
-    /// Starts the samples of a round, whose process has made this `first` call.
-    pub fn start_samples(&mut self, first: Option<&FirstCall>) {
-        let resident = first.and_then(|first| first.resident);
+    /// Starts the samples of a round, with the growth of the `resident` memory in its first call.
+    pub fn start_samples(&mut self, resident: Option<ResidentGrowth>) {
         self.samples.push(Samples {
             calls_per_iteration: self.batch.calls,
             peak_rss_growth_bytes: resident.map(|resident| resident.growth_bytes),

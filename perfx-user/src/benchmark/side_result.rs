@@ -3,6 +3,7 @@
 use perfx_results::analysis::{benchmark, statistics};
 use perfx_results::model::benchmark::Input;
 use perfx_results::model::run::{TIMER, TimedFunction};
+use perfx_results::model::work::Work;
 use perfx_results::model::{Keyed, Measured, Warning};
 
 use super::schedule::Schedule;
@@ -30,7 +31,27 @@ pub fn describe_function(subject: &Subject, loaded: &LoadedFunction, kind: &str)
 
 pub fn function(side: &Side, schedule: &Schedule) -> TimedFunction {
     let described = describe_function(&side.subject, &side.loaded, &side.first.kind);
-    if side.work.is_empty() { with_times(described, side, schedule) } else { with_work(described, side) }
+    if side.work.is_empty() {
+        with_times(described, side, schedule)
+    } else {
+        with_work(described, side, schedule)
+    }
+}
+
+fn input(side: &Side, schedule: &Schedule) -> Input {
+    Input {
+        setup: side.subject.setup.clone(),
+        args: side.subject.args.clone(),
+        kwargs: side.subject.kwargs.clone(),
+        size: side.first.size,
+        cold: Some(side.is_cold()),
+        max_items: side.batch.max_items,
+        lazy_type: side.first.lazy_type.clone(),
+        is_peak_memory: side.subject.is_peak_memory(),
+        fresh_args: side.batch.is_fresh,
+        warmup: schedule.warmup() as u64,
+        loop_ns: side.loop_ns,
+    }
 }
 
 fn with_times(described: TimedFunction, side: &Side, schedule: &Schedule) -> TimedFunction {
@@ -44,20 +65,7 @@ fn with_times(described: TimedFunction, side: &Side, schedule: &Schedule) -> Tim
             process.child_cpu_ns.clear();
         }
     }
-    let input = Input {
-        setup: side.subject.setup.clone(),
-        args: side.subject.args.clone(),
-        kwargs: side.subject.kwargs.clone(),
-        size: side.first.size,
-        cold: Some(side.is_cold()),
-        max_items: side.batch.max_items,
-        lazy_type: side.first.lazy_type.clone(),
-        is_peak_memory: side.subject.is_peak_memory(),
-        fresh_args: side.batch.is_fresh,
-        warmup: schedule.warmup() as u64,
-        loop_ns: side.loop_ns,
-    };
-    let summary = benchmark::summary(input, samples);
+    let summary = benchmark::summary(input(side, schedule), samples);
     let mut metrics = benchmark::metrics(&summary.samples);
     if side.loaded.is_single_call {
         for key in ["peak_memory_bytes", "peak_rss_bytes"] {
@@ -72,7 +80,7 @@ fn with_times(described: TimedFunction, side: &Side, schedule: &Schedule) -> Tim
     }
 }
 
-fn with_work(described: TimedFunction, side: &Side) -> TimedFunction {
+fn with_work(described: TimedFunction, side: &Side, schedule: &Schedule) -> TimedFunction {
     let first: Vec<f64> = side.work.iter().map(|(work, _)| work.instructions as f64).collect();
     let second: Vec<f64> =
         side.work.iter().filter_map(|(_, work)| Some(work.as_ref()?.instructions as f64)).collect();
@@ -85,7 +93,7 @@ fn with_work(described: TimedFunction, side: &Side) -> TimedFunction {
     TimedFunction {
         calls: side.work.len() as u64,
         metrics,
-        work: side.work.first().map(|(work, _)| work.clone()),
+        work: side.work.first().map(|(work, _)| Work { input: Some(input(side, schedule)), ..work.clone() }),
         ..described
     }
 }

@@ -37,6 +37,8 @@ pub struct SuiteEntry {
     pub paths: Arc<[PathBuf]>,
     /// Whether the benchmark is about the peak memory of its whole process.
     pub is_peak_memory: bool,
+    /// Whether its file is new or changed since the revision of `--against`.
+    pub is_changed: bool,
 }
 
 /// When each call gets arguments of its own.

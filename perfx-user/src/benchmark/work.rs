@@ -30,7 +30,7 @@ struct Totals {
 impl Totals {
     fn work(&self) -> Work {
         let Self { instructions, python_calls, native_calls, .. } = *self;
-        Work { instructions, python_calls, native_calls, unseen: Vec::new() }
+        Work { instructions, python_calls, native_calls, ..Work::default() }
     }
 }
 

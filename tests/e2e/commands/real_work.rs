@@ -47,6 +47,7 @@ fn a_function_that_changes_its_arguments_gets_fresh_ones_wherever_they_were_made
     for arguments in [
         "sorts --args [2,1]",
         "sorts --setup items=[2,1] --args items",
+        "sorts --setup |import numpy; items = numpy.arange(9, 0, -1)| --args items[:4],",
         "sorts --setup items=[2,1] --args items --fresh-args",
         "sorts_by_keyword --setup items=[2,1] --kwargs |{'shelf': {'items': items}, 'not a name': 1}|",
     ] {
@@ -73,6 +74,8 @@ fn a_cached_function_is_timed_cold_and_warm() {
     assert!(least(&own, "wall_ns") >= 2e6 && least(&own, "warm_wall_ns") < 2e3, "{own}");
     let called = benchmark(&project, "calls_the_cache");
     assert!(least(&called, "cold_wall_ns") >= 2e6 && least(&called, "wall_ns") < 2e3, "{called}");
+    let filled = benchmark(&project, "renders --setup one=Template() --args one");
+    assert!(least(&filled, "cold_wall_ns") >= 2e6 && least(&filled, "wall_ns") < 2e3, "{filled}");
     // This one fails if its cache is cleared.
     assert!(benchmark(&project, "reads_settings")["functions"][0]["metrics"]["cold_wall_ns"].is_null());
     assert!(regressions(&project, "calls_the_cache", "10").contains(&"cold_wall_ns".to_owned()));
@@ -85,6 +88,7 @@ fn an_iterator_is_consumed_up_to_a_limit_and_another_lazy_result_is_named() {
     assert!(mapped["functions"][0]["kind"] == "iterator" && least(&mapped, "wall_ns") >= 2e6, "{mapped}");
     assert_warns(&benchmark(&project, "never_ends"), "only its first 10000000 items");
     assert_warns(&benchmark(&project, "promises"), "returns a Future");
+    assert_warns(&benchmark(&project, "closes_its_cursor"), "returns a Cursor");
     let opened = benchmark(&project, "opens");
     assert!(opened["functions"][0]["kind"] == "function" && !has_warning(&opened, "lazy_result"), "{opened}");
 }
@@ -136,6 +140,9 @@ fn one_of_several_functions_can_fail_without_ending_the_run() {
         json!([finished.code, result["functions"][0]["name"], failed["function"], failed["status"]]),
         json!([3, "deferred_work.maps", "deferred_work.sorts", "failed"])
     );
+    project.write("new.json", &finished.stdout);
+    project.run(&format!("benchmark deferred_work:maps {BRIEF} --output old.json"));
+    assert_eq!(project.run("compare old.json new.json").code, Some(3));
     for (arguments, text) in [
         ("deferred_work:maps deferred_work:mpas", "did you mean maps"),
         ("deferred_work:maps deferred_work:opens --vs deferred_work:maps", "--vs compares one function"),

@@ -134,8 +134,18 @@ impl Pair<'_> {
         Some((metric, ratio))
     }
 
+    /// Returns whether one side's main call was cold, and the other's was or may have been answered by a cache.
+    /// Only the time is measured both ways.
+    fn is_cold_against_warm(&self) -> bool {
+        let cold = |side: &TimedFunction| side.input().and_then(|input| input.cold);
+        let is_warm =
+            |side: &TimedFunction| cold(side).is_none() || side.metrics.value("cold_wall_ns").is_some();
+        let is_against_warm = |side, other| cold(side) == Some(true) && is_warm(other);
+        is_against_warm(self.baseline, self.current) || is_against_warm(self.current, self.baseline)
+    }
+
     pub fn memory(&self) -> Vec<Figure> {
-        if self.design == Design::Alternatives {
+        if self.design == Design::Alternatives || self.is_cold_against_warm() {
             return Vec::new();
         }
         let mut figures = Vec::from_iter(self.of_metric("peak_memory_bytes"));
@@ -170,6 +180,9 @@ impl Pair<'_> {
     /// The wait for the GPU is not among these, because the benchmark does that waiting itself, once for a whole
     /// batch of calls.
     pub fn gpu(&self) -> Vec<Figure> {
+        if self.is_cold_against_warm() {
+            return Vec::new();
+        }
         let mut figures = Vec::from_iter(self.of_metric("gpu_time_ns"));
         if self.design != Design::Alternatives {
             figures.extend(self.of_metric("peak_gpu_memory_bytes"));

@@ -113,3 +113,16 @@ fn native_memory_regresses_unless_it_has_only_moved_into_the_call() {
     assert_eq!(of(growing(20.0, 31.0)), "wall_ns unchanged, peak_rss_growth_bytes unchanged");
     assert_eq!(of(growing(50.0, 2.0)), "wall_ns unchanged");
 }
+
+#[test]
+fn the_memory_of_a_cold_call_is_not_compared_with_that_of_a_warm_one() {
+    let with_peak = |cold, peak| {
+        steady(40.0, move |input, process| {
+            input.cold = cold;
+            process.peak_memory_bytes = Some(peak);
+        })
+    };
+    let of = |baseline| verdicts(&baseline, &with_peak(Some(true), 4e5), Design::SeparateRuns);
+    assert_eq!(of(with_peak(None, 0.0)), "wall_ns unchanged");
+    assert_eq!(of(with_peak(Some(true), 0.0)), "wall_ns unchanged, peak_memory_bytes regressed");
+}

@@ -1,6 +1,5 @@
 //! Finds the cases in which one side of a comparison was timed for less of the work than the other.
 
-use crate::model::benchmark::Input;
 use crate::model::comparison::{Comparison, Verdict};
 use crate::model::run::TimedFunction;
 
@@ -16,8 +15,8 @@ pub fn doubt(baseline: &TimedFunction, current: &TimedFunction, row: &Comparison
 
 /// Says how `side` did less than `other`, if that could account for `other` taking `factor` times as much.
 fn did_less(side: &TimedFunction, other: &TimedFunction, row: &Comparison, factor: f64) -> Option<String> {
-    let own: &Input = &side.benchmark.as_ref()?.input;
-    let others: &Input = &other.benchmark.as_ref()?.input;
+    let own = side.input()?;
+    let others = other.input()?;
     if let (Some(lazy_type), None) = (&own.lazy_type, &others.lazy_type)
         && others.cold.is_some()
     {

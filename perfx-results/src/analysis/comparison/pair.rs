@@ -37,9 +37,11 @@ impl ItemPair<'_> {
             if change.abs() > NOTABLE_DRIFT {
                 warnings.push(Warning::MachineDrift { function: self.now.label(), change });
             }
-            if !before.input.is_like(&now.input) {
-                warnings.push(Warning::InputsDiffer { function: self.now.label() });
-            }
+        }
+        if let (Some(before), Some(now)) = (before.input(), now.input())
+            && !before.is_like(now)
+        {
+            warnings.push(Warning::InputsDiffer { function: self.now.label() });
         }
         if let (Some(before), Some(now)) = (before.as_traced(), now.as_traced())
             && before.work_seen().min(now.work_seen()) < FULL_COVERAGE

@@ -129,7 +129,7 @@ impl MergeChecks {
     /// checked out.
     fn check_definition(&mut self, function: &FunctionView, has_commit: bool) -> Result<()> {
         let FunctionView { name, file, line, engine, .. } = *function;
-        let input = function.benchmark().map(|benchmark| &benchmark.input);
+        let input = function.input();
         let is_counted = function.metric("work").is_some();
         let Some(known) = self.definitions.get(name) else {
             let definition = Definition {
@@ -156,6 +156,12 @@ impl MergeChecks {
         {
             return Err(different_runs(format!(
                 "{name} was run with different --setup, --args or --fresh-args"
+            )));
+        }
+        let what_is_timed = |input: &Input| (input.cold == Some(true), input.max_items);
+        if input.map(what_is_timed) != known.input.as_ref().map(what_is_timed) {
+            return Err(different_runs(format!(
+                "{name} was timed with its cache cleared, or its iterator cut, in only one"
             )));
         }
         let is_same_file = has_commit || without_installation(file) == without_installation(&known.file);

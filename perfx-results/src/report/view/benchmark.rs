@@ -79,10 +79,15 @@ pub fn results_card(benchmark: &Benchmark, metrics: &MetricList) -> Card {
     }
     if let Some(cold) = metrics.get("cold_wall_ns") {
         let times = format!(
-            "it calls cached functions; with their caches cleared it takes {}",
+            "it fills caches in its arguments or in what it calls; a cold call takes {}",
             duration(cold.median)
         );
         facts.push(Fact::new("Cache", Text::from(times).shown(Visibility::SUMMARY_ONLY)).one_line());
+    }
+    if benchmark.input.fresh_args {
+        let freshness =
+            Text::from("each call gets fresh ones, which are not timed").shown(Visibility::SUMMARY_ONLY);
+        facts.push(Fact::new("Arguments", freshness).one_line());
     }
     let outliers: Vec<String> = benchmark.outliers.iter().map(|outlier| duration(outlier.wall_ns)).collect();
     facts.push(Fact::new("Outliers, which count too", some_of(&outliers, MAX_OUTLIERS_NAMED)));

@@ -1,9 +1,11 @@
-"""Measures the size of a function's arguments, and finds and copies those that a call mutates."""
+"""Measures the size of a function's arguments, and copies those that a call mutates."""
 
 from __future__ import annotations
 
 import itertools
 import sys
+
+from perfx_worker.snapshot import DEPTH, ITEMS_PER_LEVEL, contents
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,10 +13,7 @@ if TYPE_CHECKING:
 
     from perfx_worker.case import Arguments
 
-MAX_ITEMS_COMPARED = 1_000_000
-# A snapshot looks this many levels into an argument, at the first few items of each level.
-SNAPSHOT_DEPTH = 3
-ITEMS_PER_LEVEL = 8
+MAX_OBJECTS_IN_SMALL_COPY = 2_000
 IMMUTABLE = (type(None), int, float, complex, str, bytes, frozenset, range, type(sys))
 
 
@@ -41,60 +40,32 @@ def size_of(value: Any) -> int | None:
     return value if type(value) is int and abs(value) < 2**63 else None
 
 
-def snapshot(value: Any, depth: int = SNAPSHOT_DEPTH) -> Any:
-    """Returns a summary that differs once the value, or one of its first few items, is mutated."""
-    try:
-        return summarize(value, depth)
-    except Exception:
-        # A proxy, a mock or a class can have an attribute that does not work as its name suggests.
-        return None
-
-
-def summarize(value: Any, depth: int) -> Any:
-    if hasattr(type(value), "__next__"):
-        # There is no way to tell whether an iterator has advanced. An iterator that is itself an
-        # argument counts as mutated, since a new `object()` equals no other. One that is nested
-        # inside an argument counts as unchanged.
-        return object() if depth == SNAPSHOT_DEPTH else None
-    if hasattr(value, "iloc"):
-        return value.shape, id(value.index), snapshot(value.head(MAX_ITEMS_COMPARED).to_numpy())
-    if type(value).__module__ == "numpy" and hasattr(value, "flat"):
-        # An array of objects is compared by `repr`, and not by its bytes, which are addresses. A
-        # pandas table of mixed types creates new objects each time that it becomes an array.
-        first = value.flat[:MAX_ITEMS_COMPARED]
-        return repr(first[:1000].tolist()) if value.dtype.hasobject else first.tobytes()
-    if type(value).__module__ == "torch" and hasattr(value, "_version"):
-        # PyTorch counts the operations that change a tensor in place.
-        return None if value.is_inference() else value._version
-    items = contents(value)
-    first_items = itertools.islice(items, ITEMS_PER_LEVEL if depth else 0)
-    inside = [snapshot(item, depth - 1) for item in first_items]
-    return len(items), hash(tuple(map(id, itertools.islice(items, MAX_ITEMS_COMPARED)))), inside
-
-
-def contents(value: Any) -> Any:
-    """Returns the items of a container, or the attributes of any other object."""
-    if isinstance(value, dict):
-        return value.values()
-    if isinstance(value, (list, tuple, set, bytearray)) or type(value).__name__ == "deque":
-        return value
-    if callable(value) or isinstance(value, type(sys)):
-        return ()
-    names = [name for name in getattr(value, "__slots__", ()) if not name.startswith("__")]
-    slots = [getattr(value, name, None) for name in names]
-    return [*getattr(value, "__dict__", {}).values(), *slots]
-
-
-def shares_state(one: Any, other: Any, depth: int = SNAPSHOT_DEPTH) -> bool:
+def shares_state(one: Any, other: Any, depth: int = DEPTH) -> bool:
     """Whether two values that were made in the same way hold the same mutable object."""
     if one is other and not isinstance(one, tuple):
         return not (callable(one) or isinstance(one, IMMUTABLE))
+    # Two slices of an array or a tensor are different views of the same data.
+    base = {"numpy": "base", "torch": "_base"}.get(type(one).__module__)
+    if base and getattr(one, base, None) is not None:
+        return getattr(one, base) is getattr(other, base, None)
     pairs = itertools.islice(zip(contents(one), contents(other)), ITEMS_PER_LEVEL if depth else 0)
     return any(shares_state(left, right, depth - 1) for left, right in pairs)
 
 
-def with_copies(arguments: Arguments, places: list[int]) -> Arguments:
-    """Copies the arguments at these places. The keyword arguments follow the positional ones."""
+class LimitedMemo(dict):  # type: ignore[type-arg]
+    """The memo of `copy.deepcopy`, which ends a copy that has too many objects."""
+
+    def __setitem__(self, key: int, value: Any) -> None:
+        if len(self) > MAX_OBJECTS_IN_SMALL_COPY:
+            raise OverflowError
+        super().__setitem__(key, value)
+
+
+def with_copies(arguments: Arguments, places: list[int], is_small: bool = False) -> Arguments:
+    """Copies the arguments at these places. The keyword arguments follow the positional ones.
+
+    With `is_small`, this raises an exception if they consist of too many objects.
+    """
     if not places:
         return arguments
     import copy
@@ -102,6 +73,7 @@ def with_copies(arguments: Arguments, places: list[int]) -> Arguments:
     args, kwargs = arguments
     values = [*args, *kwargs.values()]
     # One call copies them all, so that arguments that refer to each other still do.
-    for index, copied in enumerate(copy.deepcopy([values[place] for place in places])):
+    copies = copy.deepcopy([values[place] for place in places], LimitedMemo() if is_small else None)
+    for index, copied in enumerate(copies):
         values[places[index]] = copied
     return tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :]))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from perfx_worker.arguments import snapshot
 from perfx_worker.case import Case
 from perfx_worker.lookup import layers
 from perfx_worker.plain_suite import accepts
+from perfx_worker.snapshot import CHANGED, Snapshot, identity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,19 +75,20 @@ class Setup:
         """Describes the benchmark, which has just been set up."""
         function = self.sources.function
         case = Case(function, lambda _: (self.arguments, {}), self.written)
-        before = self.state() if self.setups and not is_peak_memory else None
-
-        def after_first_call(*_: Any) -> None:
-            case.after_each = None
-            self.was_called = True
-            now = self.state()
-            if before is None or now is None or any(now.get(key) != before[key] for key in before):
-                case.before_each = self.before_call
-
-        if self.setups and (before is None or self.sources.setting("number") == 1):
+        if self.setups and (is_peak_memory or self.sources.setting("number") == 1):
             case.before_each = self.before_call
         elif self.setups:
             # `setup` can cost far more than a call, so it is repeated only if a call undoes it.
+            before = {key: (value, Snapshot(value)) for key, value in self.state().items()}
+
+            def after_first_call(*_: Any) -> None:
+                case.after_each = None
+                self.was_called = True
+                now = self.state()
+                for key, (value, snapshot) in before.items():
+                    if identity(now.get(key)) != identity(value) or snapshot.change() == CHANGED:
+                        case.before_each = self.before_call
+
             case.after_each = after_first_call
         if "SkipNotImplemented" in self.used_names:
             # The function may skip itself, which would count as a failure while it is measured.
@@ -95,8 +96,8 @@ class Setup:
             self.was_called = True
         return case
 
-    def state(self) -> dict[str, Any] | None:
-        """Summarises what `setup` may have made, or returns None if a value does not allow it.
+    def state(self) -> dict[str, Any]:
+        """Returns what `setup` may have made.
 
         That is the instance's attributes, and the class attributes and globals that the benchmark
         names.
@@ -105,19 +106,7 @@ class Setup:
         scopes = [getattr(self.written, "__globals__", {}), *map(vars, type(self.instance).__mro__)]
         for index, scope in enumerate(scopes):
             values.update({f"{index}.{one}": scope[one] for one in self.used_names if one in scope})
-        try:
-            return {
-                key: value if is_scalar(value) else (id(value), snapshot(value))
-                for key, value in values.items()
-                if not isinstance(value, (type, ModuleType))
-            }
-        except Exception:
-            return None
-
-
-def is_scalar(value: Any) -> bool:
-    """A scalar is compared by its value, since a new one can take the address of a freed one."""
-    return type(value) in (int, float, str)
+        return {key: one for key, one in values.items() if not isinstance(one, (type, ModuleType))}
 
 
 def call_hooks(hooks: list[Any], arguments: tuple[Any, ...]) -> None:

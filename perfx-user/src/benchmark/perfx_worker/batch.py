@@ -154,9 +154,18 @@ class BatchRunner:
         return lambda: run_batch(*batch)
 
     def event_loop(self) -> Any:
+        """Returns the thread's event loop, which the benchmark's own setup may have made."""
         if self._event_loop is None:
             import asyncio
+            import warnings
 
-            self._event_loop = asyncio.new_event_loop()
-            asyncio.set_event_loop(self._event_loop)
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    self._event_loop = asyncio.get_event_loop()
+            except RuntimeError:
+                pass
+            if self._event_loop is None or self._event_loop.is_closed():
+                self._event_loop = asyncio.new_event_loop()
+                asyncio.set_event_loop(self._event_loop)
         return self._event_loop

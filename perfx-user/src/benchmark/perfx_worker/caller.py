@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from time import perf_counter_ns
 
-from perfx_worker.arguments import input_size, shares_state, snapshot, with_copies
+from perfx_worker.arguments import input_size, shares_state, with_copies
 from perfx_worker.batch import BatchRunner, values_of
 from perfx_worker.caches import find_caches, lookups, name_of, own_caches
 from perfx_worker.children import children_cpu_ns
 from perfx_worker.first_call import call_first, lazy_type
 from perfx_worker.frameworks import device_waits
+from perfx_worker.snapshot import FILLED, Snapshot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ class Caller:
         # The arguments that calls can share, for each input size n.
         self._shared: dict[int, Arguments] = {}
         self._caches: list[Any] = []
-        self._uses_children = True
 
     def first_call(self, batch: Batch, memory: ResidentMemory | None) -> dict[str, Any]:
         """Finds out the function's kind, its caches, and whether it mutates its arguments."""
@@ -40,7 +40,7 @@ class Caller:
         input_ns = perf_counter_ns() - start
         values = values_of(arguments)
         size = input_size(values)
-        before = list(map(snapshot, values))
+        snapshots = list(map(Snapshot, values))
         lookups_before = lookups(function)
         if memory:
             memory.start_growth()
@@ -49,18 +49,19 @@ class Caller:
         # The result stays alive, so that freeing it is not timed.
         result = call_first(self.runner, function, arguments)
         wall_ns = perf_counter_ns() - start
-        self._uses_children = children_cpu_ns() != children_before
+        has_children = children_cpu_ns() != children_before
         resident = memory and memory.growth()
-        changed = [place for place, value in enumerate(values) if snapshot(value) != before[place]]
+        changes = [snapshot.change() for snapshot in snapshots]
         self._end_call(arguments)
         return {
             "wall_ns": wall_ns,
             "kind": self.runner.kind,
             "max_items": self.runner.max_items,
-            "lazy_type": lazy_type(result) if self.runner.kind == "function" else None,
+            "lazy_type": lazy_type(result, arguments) if self.runner.kind == "function" else None,
             "input_ns": input_ns,
             "size": size,
             "resident": resident,
+            "has_children": has_children,
             "has_steps": bool(self.case.before_each or self.case.after_each),
             "own_caches": list(map(name_of, own_caches(function))),
             "called_caches": [
@@ -68,27 +69,42 @@ class Caller:
                 for name, count in lookups(function).items()
                 if count != lookups_before.get(name, 0)
             ],
-            **self._how_to_renew(arguments, changed, batch["n"]),
+            **self._how_to_renew(arguments, changes, batch["n"]),
         }
 
-    def _how_to_renew(self, used: Arguments, changed: list[int], n: int) -> dict[str, Any]:
-        """Says how later calls can get fresh arguments, if a call has `changed` any."""
+    def _how_to_renew(self, used: Arguments, changes: list[int], n: int) -> dict[str, Any]:
+        """Says how later calls can get fresh arguments. `changes` has what a call did to each."""
         # A step before each call is how a suite itself restores the input.
-        if not changed or self.case.before_each:
+        if not any(changes) or self.case.before_each:
             return {"renewal": "needless", "copied": []}
-        again = self.case.make_arguments(n)
-        pairs = list(zip(values_of(used), values_of(again)))
-        shared = [place for place in changed if shares_state(*pairs[place])]
+        is_filled = max(changes) == FILLED
         try:
-            with_copies(again, shared)
+            again = self.case.make_arguments(n)
+            pairs = list(zip(values_of(used), values_of(again)))
+            shared = [
+                place for place, pair in enumerate(pairs) if changes[place] and shares_state(*pair)
+            ]
+            with_copies(again, shared, is_small=is_filled)
         except Exception:
-            return {"renewal": "impossible", "copied": []}
-        return {"renewal": "possible", "copied": shared}
+            return {"renewal": "needless" if is_filled else "impossible", "copied": []}
+        return {"renewal": "for_cold_calls" if is_filled else "possible", "copied": shared}
+
+    def prime(self, batch: Batch, memory: ResidentMemory) -> dict[str, int] | None:
+        """Makes the first call in a later process, and returns the growth of its memory."""
+
+        def call(arguments: Arguments) -> dict[str, int] | None:
+            memory.start_growth()
+            _result = call_first(self.runner, self.case.function, arguments)
+            return memory.growth()
+
+        return self.call_once(batch, call)
 
     def time_batch(self, batch: Batch) -> dict[str, int]:
         start = perf_counter_ns()
         if batch["has_steps"] or batch["cleared"]:
-            timings = [self.call_once(batch, self._time) for _ in range(batch["calls"])]
+            # Reading the children's time before each single call would empty the CPU's caches.
+            time_call = self._time if batch["has_children"] else self._time_without_children
+            timings = [self.call_once(batch, time_call) for _ in range(batch["calls"])]
             wall_ns, cpu_ns, child_cpu_ns = map(sum, zip(*timings))
         elif batch["is_fresh"]:
             fresh = [self._arguments(batch) for _ in range(batch["calls"])]
@@ -104,12 +120,12 @@ class Caller:
 
     def _time(self, arguments: Arguments, calls: Any = 1) -> tuple[int, int, int]:
         """Returns the wall time, the CPU time and the children's CPU time of the calls."""
-        if calls == 1 and not self._uses_children:
-            # Reading the children's time before each single call would empty the CPU's caches.
-            return self.runner.run(self.case.function, arguments), self.runner.cpu_ns, 0
         children_before = children_cpu_ns()
         wall_ns = self.runner.run(self.case.function, arguments, calls)
         return wall_ns, self.runner.cpu_ns, max(children_cpu_ns() - children_before, 0)
+
+    def _time_without_children(self, arguments: Arguments) -> tuple[int, int, int]:
+        return self.runner.run(self.case.function, arguments), self.runner.cpu_ns, 0
 
     def call_once(self, batch: Batch, call: Callable[[Arguments], Result]) -> Result:
         """Runs `call`, which is to call the function once, between the steps that a call needs."""
@@ -135,11 +151,13 @@ class Caller:
 
     def _arguments(self, batch: Batch) -> Arguments:
         n = batch["n"]
-        if batch["is_fresh"] or n not in self._shared:
-            arguments = with_copies(self.case.make_arguments(n), batch["copied"])
+        if not batch["is_fresh"] and n in self._shared:
+            return self._shared[n]
+        arguments = with_copies(self.case.make_arguments(n), batch["copied"])
+        # A device may still be computing the arguments, and that work must not be timed as part of
+        # the function.
+        for wait in device_waits():
+            wait(None)
+        if not batch["is_fresh"]:
             self._shared[n] = arguments
-            # A device may still be computing the arguments, and that work must not be timed as part
-            # of the function.
-            for wait in device_waits():
-                wait(None)
-        return self._shared[n]
+        return arguments

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import io
 import re
+import signal
 import sys
-from time import perf_counter_ns
 
 from perfx_worker.batch import values_of
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 GENERATOR = 0x20
 MAX_ITEMS = 10_000_000
 # An iterator that is no generator may wait for each item for ever, so it also has a time limit.
-MAX_ITERATOR_NS = 5_000_000_000
+MAX_ITERATOR_SECONDS = 5
 # Objects of these classes describe work that runs only when the object is used. Each class is given
 # by its top-level package and its name.
 LAZY_CLASSES = {
@@ -47,8 +47,14 @@ def call_first(runner: BatchRunner, function: Any, arguments: Arguments) -> Any:
     result = start_call(runner, function, arguments)
     runner.kind = kind_of(result, arguments)
     runner.max_items = None
-    if runner.kind in ("generator", "iterator"):
-        runner.max_items = consume(result, runner.kind == "iterator")
+    if runner.kind == "generator":
+        runner.max_items = consume(result)
+    elif runner.kind == "iterator":
+        try:
+            runner.max_items = consume_in_time(result)
+        except (Exception, OutOfTime):
+            # The caller is not meant to consume this iterator, or not at once.
+            runner.kind = "function"
     # A batch of one call runs a coroutine to its end, and waits for the devices.
     runner.run(lambda: result if runner.max_items is None else (), ((), {}))
     return result
@@ -89,24 +95,40 @@ def kind_of(result: Any, arguments: Arguments) -> str:
     return "iterator" if is_iterator else "function"
 
 
-def consume(iterator: Any, has_time_limit: bool) -> int | None:
-    """Runs an iterator to its end. If it reaches a limit first, this returns the items so far."""
-    deadline = perf_counter_ns() + MAX_ITERATOR_NS
+def consume(iterator: Any) -> int | None:
+    """Runs an iterator to its end. Returns `MAX_ITEMS` if it has not ended by then."""
     for items, _ in enumerate(iterator, 1):
-        if items == MAX_ITEMS or (has_time_limit and perf_counter_ns() > deadline):
+        if items == MAX_ITEMS:
             return items
     return None
 
 
-def lazy_type(result: Any) -> str | None:
+class OutOfTime(BaseException):
+    """An iterator has not ended in time. The user's `except Exception` does not catch this."""
+
+
+def consume_in_time(iterator: Any) -> int | None:
+    def give_up(*_: Any) -> None:
+        raise OutOfTime
+
+    previous = signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(MAX_ITERATOR_SECONDS)
+    try:
+        return consume(iterator)
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+def lazy_type(result: Any, arguments: Arguments) -> str | None:
     """Returns the name of the result's type, if that is one which defers work until it is used."""
     kind = type(result)
     classes = {(str(one.__module__).partition(".")[0], one.__name__) for one in kind.__mro__}
     # xarray's objects have dask's method even when they hold their data.
     is_dask = hasattr(kind, "__dask_graph__") and result.__dask_graph__() is not None
-    is_async_iterator = hasattr(kind, "__anext__")
+    is_iterator = hasattr(kind, "__anext__") or kind_of(result, arguments) == "iterator"
     is_named_so = re.match("(Lazy|Deferred)([A-Z]|$)", kind.__name__)
-    is_lazy = classes & LAZY_CLASSES or is_dask or is_async_iterator or is_named_so
+    is_lazy = classes & LAZY_CLASSES or is_dask or is_iterator or is_named_so
     return kind.__name__ if is_lazy or only_iterates(kind) else None
 
 

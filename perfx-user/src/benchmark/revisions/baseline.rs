@@ -14,7 +14,7 @@ use super::origins::Origin;
 use super::overlay;
 use super::project::Project;
 use super::redirect::LoadedFile;
-use super::side::Side;
+use super::side_env::SideEnv;
 use super::tree::{Tree, is_compiled, is_python, parent, stem};
 use crate::benchmark::python_env::PythonEnv;
 use crate::benchmark::worker::ModuleFiles;
@@ -28,8 +28,8 @@ pub struct Baseline {
     pub env: PythonEnv,
     project: Arc<Project>,
     checkout: Tree,
-    current_side: Side,
-    side: Side,
+    current_side: SideEnv,
+    side: SideEnv,
     /// The files and folders that the checkout has taken from the working tree.
     shared: BTreeSet<PathBuf>,
     /// The shared files that were different in the revision. Each is certain to be used, or else a module
@@ -43,7 +43,7 @@ pub struct Baseline {
     checks: Checks,
 }
 
-fn loaded_files(modules: &ModuleFiles, side: &Side) -> Vec<LoadedFile> {
+fn loaded_files(modules: &ModuleFiles, side: &SideEnv) -> Vec<LoadedFile> {
     let of_worker =
         modules.iter().map(|(name, file)| LoadedFile { module: name.clone(), file: file.clone() });
     of_worker.chain(side.redirect.imports()).collect()
@@ -70,7 +70,7 @@ impl Baseline {
         commit: Commit,
         project: Arc<Project>,
         checkout: Tree,
-        [current_side, side]: [Side; 2],
+        [current_side, side]: [SideEnv; 2],
     ) -> Self {
         Self {
             name: commit.name,
@@ -176,8 +176,7 @@ impl Baseline {
         for path in candidates {
             if !path.ancestors().any(|above| self.shared.contains(above)) {
                 let is_beside_benchmarks = is_python(path) && folders.contains(parent(path));
-                if is_beside_benchmarks
-                    && !tree.is_in_package(path)
+                if (files.contains(&path) || is_beside_benchmarks && !tree.is_in_package(path))
                     && tree.differs_from(&self.checkout, path)
                 {
                     self.doubtful.insert(path.to_owned());
@@ -202,11 +201,16 @@ impl Baseline {
         .or_fail("copy the benchmarks to the revision")?;
 
         if self.side.build.is_some() {
-            for file in files.iter().filter(|file| stem(file) != "__init__") {
+            for file in files.iter().filter(|file| stem(file) != "__init__" && suite.contains(**file)) {
                 self.side.redirect.prefer_source(&self.project.module_name(file), &root.join(file))?;
             }
         }
         Ok(())
+    }
+
+    /// Returns whether a shared `file` of benchmarks is new or changed since the revision.
+    pub fn has_changed(&self, file: &Path) -> bool {
+        self.project.tree.relative(&resolve(file)).is_some_and(|file| self.changed_inputs.contains(file))
     }
 
     /// Refuses a comparison in which the two workers have run the same files. Each has just run a benchmark.

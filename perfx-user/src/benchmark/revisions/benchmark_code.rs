@@ -2,7 +2,7 @@
 //!
 //! docs/internals/revisions.md states the rules. All paths are relative to the root of the working tree.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use perfx_results::error::{Error, Result};
@@ -96,22 +96,35 @@ impl BenchmarkCode<'_> {
         is_mostly_benchmarks && !others.iter().any(has_own_benchmark) && modules.iter().any(uses_library)
     }
 
+    /// Returns whether a `file` with benchmarks, outside any folder of a suite, also holds the code under test.
+    fn is_library_module(&self, file: &Path) -> bool {
+        if has_benchmark_name(file) || !self.revision.tracked.contains(file) {
+            return false;
+        }
+        let library = self.project.top_level_names(None);
+        let source = self.project.tree.text(file);
+        let uses_library = imported_names(&source).any(|name| name != stem(file) && library.contains(name));
+        self.project.tree.is_in_package(file) || self.importers(file).next().is_some() || !uses_library
+    }
+
     /// Returns the files and folders that make up the suite of `files`, which were found in `paths`.
     pub fn suite(&self, paths: &[&Path], files: &[&Path]) -> BTreeSet<PathBuf> {
         let mut suite = BTreeSet::new();
-        let mut folders = BTreeSet::new();
+        let mut folders = BTreeMap::new();
         for &file in files {
-            suite.insert(file.to_owned());
-            if !folders.insert(parent(file)) {
-                continue;
+            let folder = *folders.entry(parent(file)).or_insert_with(|| {
+                let is_unnamed =
+                    |folder: &&Path| self.is_unnamed_suite(folder, files, paths.contains(folder));
+                let given = paths.iter().copied().filter(|path| parent(file).starts_with(path));
+                self.named_folder(file).or_else(|| given.chain([parent(file)]).find(is_unnamed))
+            });
+            for above in file.ancestors().skip(1) {
+                suite.extend(PYTEST_FILES.map(|name| above.join(name)));
             }
-            for folder in file.ancestors().skip(1) {
-                suite.extend(PYTEST_FILES.map(|name| folder.join(name)));
-            }
-            let is_unnamed = |folder: &&Path| self.is_unnamed_suite(folder, files, paths.contains(folder));
-            let given = paths.iter().copied().filter(|path| parent(file).starts_with(path));
-            let folder = self.named_folder(file).or_else(|| given.chain([parent(file)]).find(is_unnamed));
             suite.extend(folder.map(Path::to_owned));
+            if folder.is_some() || !self.is_library_module(file) {
+                suite.insert(file.to_owned());
+            }
         }
         let sources: String = files.iter().map(|file| self.project.tree.text(file)).collect();
         let inputs = self.project.tree.tracked.iter().filter(|path| {

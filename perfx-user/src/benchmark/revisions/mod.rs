@@ -17,7 +17,7 @@ mod origins;
 mod overlay;
 mod project;
 mod redirect;
-mod side;
+mod side_env;
 mod tree;
 mod virtual_env;
 
@@ -31,7 +31,7 @@ pub use self::baseline::Baseline;
 use self::build::Builder;
 use self::checkout::Commit;
 use self::project::Project;
-use self::side::Side;
+use self::side_env::SideEnv;
 use self::tree::Tree;
 use super::git::git;
 use super::python_env::PythonEnv;
@@ -75,7 +75,7 @@ impl Revisions {
 
         let mut builder = build.map(|command| Builder::new(command, python, &project)).transpose()?;
         let built = builder.as_mut().map(|builder| builder.build_working_tree(&project)).transpose()?;
-        let current_side = Side::new(&project, &project.tree.root, folder.join("current"), python, built)?;
+        let current_side = SideEnv::new(&project, &project.tree.root, folder.join("current"), python, built)?;
         let current = current_side.env.clone();
         let Some(commit) = commit else {
             return Ok(Self { current, baseline: None, builder, _temp_dir: Some(temp_dir) });
@@ -92,7 +92,7 @@ impl Revisions {
             overlay::link_data(&project.tree, &checkout.root, built_tree.is_some())
         })
         .or_fail("give the revision the files that git does not track")?;
-        let side = Side::new(&project, &checkout.root, folder.join("against"), python, built)?;
+        let side = SideEnv::new(&project, &checkout.root, folder.join("against"), python, built)?;
         let baseline = Baseline::new(commit, project, checkout, [current_side, side]);
         Ok(Self { current, baseline: Some(baseline), builder, _temp_dir: Some(temp_dir) })
     }

@@ -25,6 +25,8 @@ pub struct Batch {
     pub cleared: Vec<String>,
     /// Whether the benchmark has untimed steps of its own around each call.
     pub has_steps: bool,
+    /// Whether child processes worked in the first call. Calls that are timed alone look for them only if so.
+    pub has_children: bool,
 }
 
 /// The times of a whole batch of calls.

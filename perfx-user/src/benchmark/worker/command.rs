@@ -15,6 +15,7 @@ const LOADER: &str = "import sys; exec(compile(sys.argv.pop(1), '<perfx>', 'exec
 const BOOTSTRAP: &str = include_str!("../perfx_worker/bootstrap.py");
 /// The name and the source of each module. A module comes after those that it imports.
 const MODULES: &[[&str; 2]] = &[
+    ["snapshot", include_str!("../perfx_worker/snapshot.py")],
     ["arguments", include_str!("../perfx_worker/arguments.py")],
     ["case", include_str!("../perfx_worker/case.py")],
     ["children", include_str!("../perfx_worker/children.py")],

@@ -11,7 +11,7 @@ mod work_modules;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use perfx_results::error::{Context, Error};
 use serde::de::DeserializeOwned;
@@ -20,7 +20,7 @@ pub use self::batch::{Batch, BatchTiming};
 pub use self::error::{WorkerError, WorkerResult};
 pub use self::group_killer::GroupKiller;
 use self::process::WorkerProcess;
-pub use self::protocol::{Discovery, FailureKind, FirstCall, LoadedFunction, Renewal};
+pub use self::protocol::{Discovery, FailureKind, FirstCall, LoadedFunction, Renewal, ResidentGrowth};
 use self::protocol::{GpuTiming, Reply, Request};
 use super::python_env::PythonEnv;
 use super::repeatable;
@@ -149,6 +149,11 @@ impl Worker {
         self.request(&Request::FirstCall { batch, measures_memory })
     }
 
+    /// Makes the first call in a process, once the function is known, and measures the growth of its memory.
+    pub fn prime(&mut self, batch: &Batch) -> WorkerResult<Option<ResidentGrowth>> {
+        self.request(&Request::Prime { batch })
+    }
+
     /// Times one batch. If `cpu` is given, the batch starts on that CPU, so that the functions in a
     /// comparison can all run on the same one.
     pub fn time_batch(&mut self, batch: &Batch, cpu: Option<usize>) -> WorkerResult<BatchTiming> {
@@ -206,7 +211,9 @@ impl Worker {
         timeout: Option<Duration>,
     ) -> WorkerResult<T> {
         let line = serde_json::to_string(request).or_fail("ask the Python process")?;
+        let start = Instant::now();
         let reply = self.process.exchange(&line, timeout)?;
+        tracing::trace!(took = ?start.elapsed(), "a worker has replied to {line:.100}");
         match serde_json::from_slice(&reply).or_fail("understand the Python process")? {
             Reply::Value(value) => Ok(value),
             Reply::Problem(problem) => Err(problem.into()),

@@ -42,6 +42,10 @@ pub enum Request<'a> {
         batch: &'a Batch,
         measures_memory: bool,
     },
+    /// The first call in a later process, which only measures the memory.
+    Prime {
+        batch: &'a Batch,
+    },
     TimeBatch {
         batch: &'a Batch,
         cpu: Option<usize>,
@@ -180,6 +184,7 @@ pub struct FirstCall {
     pub size: Option<i64>,
     pub resident: Option<ResidentGrowth>,
     pub has_steps: bool,
+    pub has_children: bool,
     /// The caches that decorate the function.
     pub own_caches: Vec<String>,
     /// The cached functions that the function itself has called.
@@ -199,6 +204,7 @@ impl FirstCall {
             calls: 1,
             cleared: self.own_caches.clone(),
             has_steps: self.has_steps,
+            has_children: self.has_children,
             ..Batch::default()
         }
     }
@@ -212,6 +218,8 @@ pub enum Renewal {
     #[default]
     Needless,
     Possible,
+    /// The function only fills what looks like a cache in an argument, so a call with a fresh one is cold.
+    ForColdCalls,
     /// The function changes an argument that can be neither made again nor copied.
     Impossible,
 }

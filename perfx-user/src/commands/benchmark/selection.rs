@@ -109,6 +109,10 @@ impl<'a> Selection<'a> {
                 harness: benchmark.harness,
                 paths: paths.clone(),
                 is_peak_memory: benchmark.is_peak_memory,
+                is_changed: revisions
+                    .baseline
+                    .as_ref()
+                    .is_some_and(|baseline| baseline.has_changed(&benchmark.file)),
             };
             let Subject { freshness, timeout, .. } = self.options.timing.subject("");
             let config = self.config(Subject {

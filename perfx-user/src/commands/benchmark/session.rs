@@ -101,7 +101,11 @@ impl Session<'_> {
                 // The row of a benchmark that fails in the working tree says all that matters.
                 Some(_) if measurement.sides.is_empty() => {}
                 Some(baseline) => {
-                    run.unmeasured.push(unmeasured::at_revision(function, failed.error, &baseline.name));
+                    run.unmeasured.push(unmeasured::at_revision(
+                        &failed.subject,
+                        failed.error,
+                        &baseline.name,
+                    ));
                 }
                 None => {
                     skipped.push(Warning::AlternativeSkipped { function, cause: failed.error.error.cause });

@@ -2,6 +2,7 @@
 
 use perfx_results::model::unmeasured::{Status, Unmeasured};
 
+use crate::benchmark::subject::Subject;
 use crate::benchmark::worker::{FailureKind, WorkerError};
 
 pub fn in_working_tree(function: String, failure: WorkerError) -> Unmeasured {
@@ -20,12 +21,13 @@ pub fn in_working_tree(function: String, failure: WorkerError) -> Unmeasured {
     }
 }
 
-/// A benchmark of something that the `revision` does not have yet is no failure.
-pub fn at_revision(function: String, failure: WorkerError, revision: &str) -> Unmeasured {
-    let is_missing = failure.is_missing();
-    let row = in_working_tree(function, failure);
+/// A benchmark of something that the `revision` does not have yet is no failure. Nor is a new or changed one that
+/// fails only there, since it may expect the new behaviour.
+pub fn at_revision(subject: &Subject, failure: WorkerError, revision: &str) -> Unmeasured {
+    let is_new = failure.is_missing() || subject.suite.as_ref().is_some_and(|suite| suite.is_changed);
+    let row = in_working_tree(subject.dotted(), failure);
     Unmeasured {
-        status: if is_missing { Status::OnlyCurrent } else { row.status },
+        status: if is_new && row.status == Status::Failed { Status::OnlyCurrent } else { row.status },
         revision: Some(revision.to_owned()),
         ..row
     }

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use perfx_results::analysis::comparison::{self, Operand, RoundTrips, Verdicts};
 use perfx_results::error::{Error, Result};
-use perfx_results::model::ComparisonRun;
 use perfx_results::model::run::Run;
+use perfx_results::model::{ComparisonRun, Report};
 use perfx_results::report::{Contents, ReportFormat};
 
 use crate::cli::CompareOptions;
@@ -48,7 +48,12 @@ pub fn compare(options: &CompareOptions) -> Result<ExitCode> {
         (Operand::Report(report), _) | (_, Operand::Report(report)) => report.environment().clone(),
         _ => crate::machine::environment("unknown".to_owned()),
     };
-    let run = Run { warnings, ..Run::new(environment) };
+    // A benchmark that has failed to run must not pass as one that is merely absent.
+    let unmeasured = match current.operand() {
+        Operand::Report(Report::Benchmark(run)) => run.unmeasured.clone(),
+        _ => Vec::new(),
+    };
+    let run = Run { unmeasured, warnings, ..Run::new(environment) };
     let report = delivery::comparison_report(ComparisonRun { run, comparisons });
     delivery.deliver_verdicts(&report, options.gate.fail_on_inconclusive)
 }

@@ -96,3 +96,28 @@ fn a_library_with_a_name_like_a_benchmarks_stays_each_sides_own() {
     repository.quickly("perfx benchmark perf_tools --against HEAD").json();
     assert_eq!(repository.logged(), ["old 1", "new 1"]);
 }
+
+#[test]
+fn a_benchmark_inside_a_library_module_does_not_make_it_benchmark_code() {
+    let with_benchmark = |version| format!("{}\ndef bench_total():\n    total(1)", library(version));
+    let repository = Repository::new(&[("shop/__init__.py", ""), ("shop/cart.py", &with_benchmark("old"))]);
+    repository.write("shop/cart.py", with_benchmark("new"));
+    repository.quickly("perfx benchmark . --against HEAD").json();
+    assert_eq!(repository.logged(), ["old 1", "new 1"]);
+}
+
+#[test]
+fn a_changed_benchmark_that_fails_only_at_the_revision_is_new_and_an_unchanged_one_has_failed() {
+    let expecting =
+        |answer| format!("from shop import ANSWER\ndef bench_answer():\n    assert ANSWER == {answer}");
+    let repository = Repository::new(&[
+        ("shop/__init__.py", "ANSWER = 1"),
+        ("bench_changed.py", &expecting(1)),
+        ("bench_same.py", &expecting(2)),
+    ]);
+    repository.write_all(&[("shop/__init__.py", "ANSWER = 2"), ("bench_changed.py", &expecting(2))]);
+    let finished = repository.quickly("perfx benchmark . --against HEAD");
+    let result: serde_json::Value = serde_json::from_str(&finished.stdout).unwrap();
+    let statuses = [0, 1].map(|row| result["unmeasured"][row]["status"].as_str());
+    assert_eq!((finished.code, statuses), (Some(3), [Some("only_current"), Some("failed")]), "{result}");
+}

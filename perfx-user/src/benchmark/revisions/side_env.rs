@@ -14,7 +14,7 @@ use crate::benchmark::python_env::PythonEnv;
 use crate::sys::users::with_the_users_rights;
 
 #[derive(Clone)]
-pub struct Side {
+pub struct SideEnv {
     /// The root of the working tree or of the checkout.
     root: PathBuf,
     pub env: PythonEnv,
@@ -31,7 +31,7 @@ fn join(folders: impl IntoIterator<Item = PathBuf>) -> Result<OsString> {
     env::join_paths(folders).or_fail("put a folder on a search path")
 }
 
-impl Side {
+impl SideEnv {
     /// `root` holds the side's files, and `folder` is for its [`Redirect`].
     pub fn new(
         project: &Project,
