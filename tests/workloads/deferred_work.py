@@ -74,6 +74,7 @@ class Template:
     @functools.cached_property
     def compiled(self):
         spin(0.002)
+        return "code"
 
 
 def renders(template):
@@ -86,6 +87,29 @@ def closes_its_cursor():
     cursor = sqlite3.connect(":memory:").execute("select 1")
     cursor.close()
     return cursor
+
+
+PENDING = [0.002]
+
+
+def drains_a_global():
+    while PENDING:
+        spin(PENDING.pop() * SCALE)
+
+
+class Query:
+    def __iter__(self):
+        return iter(self.run())
+
+    def run(self):
+        return []
+
+
+class Pair:
+    first = second = 0
+
+    def __iter__(self):
+        return iter((self.first, self.second))
 
 
 def maps():

@@ -24,6 +24,10 @@ const MAX_BUSY_CPUS: f64 = 0.5;
 /// Child processes that use less than this share of a call's CPU time are neither warned of nor judged.
 const MIN_CHILD_CPU_SHARE: f64 = 0.02;
 
+/// Any first call is slow, since the CPU's caches are cold. It does other work than the later calls only if it
+/// takes this many times as long, and at least `MIN_SLOW_FIRST_NS`.
+const SLOW_FIRST_FACTOR: f64 = 500.0;
+const MIN_SLOW_FIRST_NS: f64 = 50_000.0;
 /// Allocators take memory from the kernel in large steps, so a smaller change in resident memory is ignored.
 pub const RESIDENT_NOISE_BYTES: f64 = 3e6;
 /// Python's own objects take up to this many times the resident memory that `tracemalloc` counts.
@@ -54,6 +58,7 @@ pub fn metrics(samples: &[Samples]) -> MetricMap {
     for (key, values) in [
         ("warm_wall_ns", pooled(samples, |process| &process.warm_wall_ns)),
         ("cold_wall_ns", pooled(samples, |process| &process.cold_wall_ns)),
+        ("first_wall_ns", slow_first_calls(samples)),
         ("child_cpu_ns", pooled(samples, |process| &process.child_cpu_ns)),
         ("total_cpu_ns", with_children.flat_map(Samples::total_cpu_ns).collect()),
         ("peak_rss_growth_bytes", pooled(samples, |process| process.peak_rss_growth_bytes.as_slice())),
@@ -63,6 +68,16 @@ pub fn metrics(samples: &[Samples]) -> MetricMap {
         }
     }
     metrics
+}
+
+/// Returns the times of the processes' first calls, if later calls skip nearly all of their work. That happens if
+/// a call uses up some state, or fills a cache that perfx cannot clear.
+fn slow_first_calls(samples: &[Samples]) -> Vec<f64> {
+    let first = pooled(samples, |process| process.first_wall_ns.as_slice());
+    let later_ns = median(&pooled(samples, |process| &process.wall_ns));
+    let has_cold_times = samples.iter().any(|process| !process.cold_wall_ns.is_empty());
+    let is_slow = median(&first) > MIN_SLOW_FIRST_NS.max(SLOW_FIRST_FACTOR * later_ns);
+    if is_slow && !has_cold_times { first } else { Vec::new() }
 }
 
 /// Returns whether the resident memory grew in a call by more than the peak that `tracemalloc` saw explains.
@@ -126,6 +141,14 @@ pub fn sample_warnings(name: &str, benchmark: &Benchmark, took_turns: bool) -> V
         return warnings;
     }
 
+    let first = slow_first_calls(&benchmark.samples);
+    if !first.is_empty() {
+        warnings.push(Warning::SlowFirstCall {
+            function: function(),
+            first_ns: median(&first),
+            later_ns: median(&wall),
+        });
+    }
     if let Some(child_ns) = notable_child_cpu_ns(&benchmark.samples) {
         warnings.push(Warning::ChildCpu { function: function(), child_ns });
     }

@@ -7,7 +7,7 @@ use crate::model::benchmark::Samples;
 use crate::model::comparison::{Comparison, Verdict};
 
 /// Python's free lists and caches move a peak of memory by this much, so a smaller change is ignored.
-const MEMORY_NOISE_BYTES: f64 = 4_096.0;
+pub const MEMORY_NOISE_BYTES: f64 = 4_096.0;
 /// A round trip to an idle GPU varies by this much, so a smaller change is ignored.
 const GPU_NOISE_NS: f64 = 10_000.0;
 /// A trace's histogram rounds a value by less than this factor, so an interval is widened by it.

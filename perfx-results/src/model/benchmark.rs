@@ -78,6 +78,9 @@ pub struct Samples {
     /// The time of a call after the caches of the functions that it calls were cleared.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cold_wall_ns: Vec<f64>,
+    /// The time of the process's first call, unless that imported a module.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_wall_ns: Option<f64>,
     /// The time of the reference work: a fixed piece of work that runs just after each iteration, to show the
     /// machine's speed.
     pub reference_ns: Vec<f64>,

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 /// The `metric` of the rows that compare the mean number of round trips in a call.
 pub const ROUND_TRIPS: &str = "round_trips";
 
+/// The `metric` of the rows that compare the time of the first call in a process.
+pub const FIRST_CALL: &str = "first_wall_ns";
+
 /// Whether a figure has changed by more than its threshold, as far as the data can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

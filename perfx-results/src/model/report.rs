@@ -194,13 +194,11 @@ impl Report {
         }
     }
 
-    /// The benchmarks of a suite that raised, crashed or timed out.
-    pub fn failed_benchmarks(&self) -> Vec<&Unmeasured> {
+    /// The benchmarks of a suite that have no verdict for this reason.
+    pub fn unmeasured(&self, status: Status) -> Vec<&Unmeasured> {
         match self.measurements() {
             Measurements::Traced(_) => Vec::new(),
-            Measurements::Timed(run) => {
-                run.unmeasured.iter().filter(|row| row.status == Status::Failed).collect()
-            }
+            Measurements::Timed(run) => run.unmeasured.iter().filter(|row| row.status == status).collect(),
         }
     }
 

@@ -27,14 +27,17 @@ pub enum Status {
     Failed,
     /// Its suite skips it, or it is marked as not repeatable.
     Skipped,
-    /// The revision of `--against` lacks something that it uses.
+    /// It is new, and does not run at the revision of `--against`.
     OnlyCurrent,
+    /// The revision has it in another form, and the new form fails there. It counts as inconclusive.
+    Changed,
     /// The working tree no longer has it.
     OnlyBaseline,
 }
 
 impl Status {
-    pub const WORST_FIRST: [Self; 4] = [Self::Failed, Self::OnlyCurrent, Self::OnlyBaseline, Self::Skipped];
+    pub const WORST_FIRST: [Self; 5] =
+        [Self::Failed, Self::Changed, Self::OnlyCurrent, Self::OnlyBaseline, Self::Skipped];
 
     /// The word that a report has in place of a verdict.
     pub fn name(self) -> &'static str {
@@ -42,6 +45,7 @@ impl Status {
             Self::Failed => "failed",
             Self::Skipped => "skipped",
             Self::OnlyCurrent => "new",
+            Self::Changed => "changed",
             Self::OnlyBaseline => "removed",
         }
     }
@@ -56,6 +60,9 @@ impl Unmeasured {
     pub fn explanation(&self) -> String {
         let reason = &self.reason;
         match (self.status, &self.revision) {
+            (Status::Changed, _) => {
+                format!("not compared, since its new code fails at the revision: {reason}")
+            }
             (Status::OnlyCurrent, _) => format!("only in the working tree: {reason}"),
             (Status::OnlyBaseline, _) => format!("only in the baseline: {reason}"),
             (Status::Failed | Status::Skipped, Some(revision)) => format!("at {revision}: {reason}"),

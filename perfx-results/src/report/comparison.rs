@@ -4,7 +4,7 @@
 use std::fmt::Write as _;
 
 use super::{clip, units};
-use crate::model::comparison::{Comparison, ROUND_TRIPS};
+use crate::model::comparison::{Comparison, FIRST_CALL, ROUND_TRIPS};
 use crate::model::completeness::at_least;
 use crate::text::capitalized;
 
@@ -17,6 +17,7 @@ pub fn subject(comparison: &Comparison) -> String {
         "p90_wall_ns" => "tail time (p90)",
         "mean_wall_ns" => "mean time",
         "total_wall_ns" => "total time",
+        FIRST_CALL => "first call's time",
         "warm_wall_ns" => "warm time",
         "cold_wall_ns" => "cold time",
         "total_cpu_ns" => "CPU time with child processes",

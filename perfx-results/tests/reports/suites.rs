@@ -28,8 +28,9 @@ fn suite() -> Value {
     let mut counted = named("b.py::bench_counted");
     counted["metrics"]["work"] = counted["metrics"]["wall_ns"].take();
     counted["metrics"]["wall_ns"] = json!({"unavailable": "work was counted"});
-    suite["functions"] =
-        json!([named("b.py::bench_total"), named("b.py::Cart::peakmem_load[n=10]"), counted]);
+    let mut of_memory = named("b.py::Cart::peakmem_load[n=10]");
+    of_memory["benchmark"]["is_peak_memory"] = true.into();
+    suite["functions"] = json!([named("b.py::bench_total"), of_memory, counted]);
     suite["unmeasured"] = unmeasured();
     suite["warnings"] = json!([]);
     suite

@@ -49,7 +49,7 @@ impl InputSize {
         if batch.is_fresh {
             batch.copied.clone_from(&first.copied);
         }
-        let mut time_ns = first.wall_ns;
+        let mut time_ns = first.primed.wall_ns;
         for _ in 0..MAX_CALIBRATION_BATCHES {
             let timing = worker.time_batch(&batch, None)?;
             time_ns = time_ns.min(timing.wall_ns / batch.calls as f64);

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use perfx_results::analysis::benchmark::RESIDENT_NOISE_BYTES;
 use perfx_results::analysis::benchmark_comparison::{self, Design, Rules};
+use perfx_results::analysis::regression::MEMORY_NOISE_BYTES;
+use perfx_results::model::benchmark::Samples;
 use perfx_results::model::comparison::Thresholds;
 
 use super::config::{BenchmarkConfig, Metric, TimingPlan};
@@ -142,7 +145,7 @@ impl Measurement {
         if workers[0].loaded.is_single_call {
             return self.run_single_calls(workers).map(|()| true);
         }
-        let measures_memory = self.schedule().measures_memory(self.rounds);
+        let measures_memory = self.schedule().measures_memory(self.rounds) && !self.has_equal_memory();
         if self.rounds == 0 {
             on_each_side(&mut self.sides, workers, |side, worker| side.learn(worker, measures_memory))?;
             if self.agree_on_calls() {
@@ -153,12 +156,29 @@ impl Measurement {
             Metric::Time => self.time_round(workers, measures_memory)?,
             Metric::Work => on_each_side(&mut self.sides, workers, |side, worker| {
                 if self.rounds > 0 {
-                    worker.first_call(&side.batch, false)?;
+                    side.prime(worker, false)?;
                 }
                 side.count_work(worker)
             })?,
         }
         Ok(true)
+    }
+
+    /// Returns whether the first round of a suite's comparison has shown the same memory on both sides. Measuring
+    /// it again, which takes several times as long as a call, would then only confirm that.
+    fn has_equal_memory(&self) -> bool {
+        let [current, other] = &self.sides[..] else { return false };
+        let (Some(current), Some(other)) = (current.samples.first(), other.samples.first()) else {
+            return false;
+        };
+        let allowed_share = self.thresholds.memory / 100.0 / 2.0;
+        let is_close = |figure: fn(&Samples) -> Option<f64>, noise: f64| {
+            let [one, other] = [current, other].map(|samples| figure(samples).unwrap_or(0.0));
+            (one - other).abs() <= noise.max(allowed_share * one.min(other))
+        };
+        self.scope == Scope::InSuite
+            && is_close(|samples| samples.peak_memory_bytes, MEMORY_NOISE_BYTES)
+            && is_close(|samples| samples.peak_rss_growth_bytes, RESIDENT_NOISE_BYTES)
     }
 
     /// Measures the one call that each process may make, with no warm-up and no call for the memory.
@@ -213,13 +233,16 @@ impl Measurement {
         let schedule = self.schedule();
         let is_first = self.rounds == 0;
         on_each_side(&mut self.sides, workers, |side, worker| {
-            let resident = if is_first {
+            let mut primed = None;
+            if is_first {
                 side.calibrate(worker, |iteration_ns| Schedule { iteration_ns, ..schedule }.warmup())?;
-                side.first.resident
-            } else {
-                side.warm_up(worker, schedule.warmup(), measures_memory)?
-            };
-            side.start_samples(resident);
+                primed = Some(side.first.primed);
+            } else if schedule.warmup() > 0 {
+                let (first, iterations_done) = side.prime(worker, measures_memory)?;
+                side.warm_up(worker, schedule.warmup() - iterations_done)?;
+                primed = Some(first);
+            }
+            side.start_samples(primed);
             Ok(())
         })?;
 

@@ -25,8 +25,8 @@ const SIZES: u32 = 5;
 /// Makes the first call at size `n`. Returns the growth of the resident memory, and the time with the input's.
 fn call(worker: &mut Worker, n: u64) -> WorkerResult<(f64, Duration)> {
     let first = worker.first_call(&Batch { n, ..Batch::default() }, true)?;
-    let growth_bytes = first.resident.map_or(0.0, |resident| resident.growth_bytes);
-    Ok((growth_bytes, Duration::from_nanos((first.wall_ns + first.input_ns) as u64)))
+    let growth_bytes = first.primed.resident.map_or(0.0, |resident| resident.growth_bytes);
+    Ok((growth_bytes, Duration::from_nanos((first.primed.wall_ns + first.input_ns) as u64)))
 }
 
 /// Starts a process, in which a call at the `smallest` size has loaded whatever is loaded on first use. Memory

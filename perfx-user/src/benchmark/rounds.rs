@@ -128,7 +128,8 @@ impl Rounds<'_> {
                 if let (0, Some(baseline), [current, other]) =
                     (measurement.rounds, &mut self.baseline, workers)
                 {
-                    baseline.check(&current.module_files()?, &other.module_files()?)?;
+                    let checked = baseline.check(&current.module_files()?, &other.module_files()?);
+                    checked.map_err(|error| error.within(&measurement.sides[0].subject.dotted()))?;
                 }
                 measurement.end_round(start.elapsed(), self.design, self.comparisons);
                 Ok(())

@@ -7,7 +7,7 @@ use perfx_results::model::work::Work;
 
 use super::subject::{Freshness, Subject};
 use super::work;
-use super::worker::{Batch, FirstCall, LoadedFunction, ResidentGrowth, Worker, WorkerResult};
+use super::worker::{Batch, FirstCall, LoadedFunction, Primed, Worker, WorkerResult};
 
 /// The target length of one iteration. It is long enough for the clock to measure precisely, and short enough
 /// that the machine's speed hardly changes between one side's turn and the next side's.
@@ -101,31 +101,27 @@ impl Side {
         Ok(has_changed)
     }
 
-    /// Warms up a later process, with the batches that were calibrated in the first. Returns the growth of
-    /// its memory in its first call, if that was measured.
-    pub fn warm_up(
-        &self,
-        worker: &mut Worker,
-        mut iterations: usize,
-        measures_memory: bool,
-    ) -> WorkerResult<Option<ResidentGrowth>> {
-        let mut resident = None;
-        if measures_memory && iterations > 0 {
-            resident = worker.prime(&self.batch)?;
-            iterations -= usize::from(self.batch.calls == 1);
-        }
+    /// Makes the first call in a later process alone. Returns it, and how many iterations of warm-up it counts as.
+    pub fn prime(&self, worker: &mut Worker, measures_memory: bool) -> WorkerResult<(Primed, usize)> {
+        Ok((worker.prime(&self.batch, measures_memory)?, usize::from(self.batch.calls == 1)))
+    }
+
+    /// Warms up a later process, with the batches that were calibrated in the first.
+    pub fn warm_up(&self, worker: &mut Worker, iterations: usize) -> WorkerResult<()> {
         for _ in 0..iterations {
             for batch in std::iter::once(&self.batch).chain(&self.second_batch) {
                 worker.time_batch(batch, None)?;
             }
         }
-        Ok(resident)
+        Ok(())
     }
 
-    /// Starts the samples of a round, with the growth of the `resident` memory in its first call.
-    pub fn start_samples(&mut self, resident: Option<ResidentGrowth>) {
+    /// Starts the samples of a round, with its first call if that was made alone.
+    pub fn start_samples(&mut self, primed: Option<Primed>) {
+        let resident = primed.and_then(|primed| primed.resident);
         self.samples.push(Samples {
             calls_per_iteration: self.batch.calls,
+            first_wall_ns: primed.filter(|primed| !primed.has_imported).map(|primed| primed.wall_ns),
             peak_rss_growth_bytes: resident.map(|resident| resident.growth_bytes),
             rss_before_bytes: resident.map(|resident| resident.before_bytes),
             ..Samples::default()
@@ -151,7 +147,7 @@ impl Side {
     /// Counts the work of a call, in a process that has made one call so far. Every process makes the same
     /// calls before it, so that all count the same.
     pub fn count_work(&mut self, worker: &mut Worker) -> WorkerResult<()> {
-        self.warm_up(worker, WORK_WARMUP_CALLS, false)?;
+        self.warm_up(worker, WORK_WARMUP_CALLS)?;
         let work = work::count(worker, &self.batch)?;
         let second = self.second_batch.as_ref().map(|batch| work::count(worker, batch)).transpose()?;
         self.work.push((work, second));

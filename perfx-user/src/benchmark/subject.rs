@@ -37,8 +37,16 @@ pub struct SuiteEntry {
     pub paths: Arc<[PathBuf]>,
     /// Whether the benchmark is about the peak memory of its whole process.
     pub is_peak_memory: bool,
-    /// Whether its file is new or changed since the revision of `--against`.
-    pub is_changed: bool,
+    pub history: History,
+}
+
+/// How a benchmark relates to the suite that the revision of `--against` has itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum History {
+    New,
+    /// The revision has the benchmark, but its file or a helper has changed.
+    Changed,
+    Same,
 }
 
 /// When each call gets arguments of its own.

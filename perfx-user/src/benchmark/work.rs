@@ -11,7 +11,7 @@ const TIMED_CALLS: usize = 2;
 /// Python code takes a few nanoseconds for an instruction. A call that averages more than this is mostly native.
 const MAX_NS_PER_INSTRUCTION: f64 = 100.0;
 /// A smaller part of a single call cannot be told from the cost of making that call.
-const MIN_UNSEEN_NS: f64 = 100_000.0;
+const MIN_UNSEEN_NS: f64 = 30_000.0;
 
 /// The totals in the reply of `count` in `perfx_worker/work.py`.
 #[derive(Default, Deserialize)]

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use perfx_results::error::Result;
 use perfx_results::model::comparison::{Comparison, Verdict};
+use perfx_results::model::unmeasured::Status;
 use perfx_results::model::{ComparisonRun, Report, Warning};
 use perfx_results::report::comparison::{sentence, subject};
 use perfx_results::report::{Contents, ReportFormat};
@@ -66,7 +67,7 @@ impl Delivery {
         self.write(report, None, fails_on_inconclusive)?;
         let failed: Vec<&Comparison> =
             report.comparisons().iter().filter(|row| row.fails(fails_on_inconclusive)).collect();
-        let broken = report.failed_benchmarks();
+        let broken = report.unmeasured(Status::Failed);
         if !is_shown {
             for row in &broken {
                 stderr::say(&format!("perfx: failed: {}: {}", row.function, row.reason));
@@ -75,7 +76,8 @@ impl Delivery {
                 stderr::say(&format!("perfx: {}: {}", row.verdict.name(), sentence(row)));
             }
         }
-        Ok(ExitCode::from(if broken.is_empty() { u8::from(!failed.is_empty()) } else { 3 }))
+        let has_doubts = fails_on_inconclusive && !report.unmeasured(Status::Changed).is_empty();
+        Ok(ExitCode::from(if broken.is_empty() { u8::from(!failed.is_empty() || has_doubts) } else { 3 }))
     }
 
     /// Returns whether the report is printed as console text, where the user will see it. If not, its

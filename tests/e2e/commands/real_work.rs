@@ -82,6 +82,14 @@ fn a_cached_function_is_timed_cold_and_warm() {
 }
 
 #[test]
+fn a_first_call_that_does_all_the_work_is_judged() {
+    let project = project();
+    assert!(regressions(&project, "drains_a_global", "30").contains(&"first_wall_ns".to_owned()));
+    let result = project.json("old.json");
+    assert!(least(&result, "first_wall_ns") >= 2e6 && has_warning(&result, "slow_first_call"), "{result}");
+}
+
+#[test]
 fn an_iterator_is_consumed_up_to_a_limit_and_another_lazy_result_is_named() {
     let project = project();
     let mapped = benchmark(&project, "maps");
@@ -89,6 +97,8 @@ fn an_iterator_is_consumed_up_to_a_limit_and_another_lazy_result_is_named() {
     assert_warns(&benchmark(&project, "never_ends"), "only its first 10000000 items");
     assert_warns(&benchmark(&project, "promises"), "returns a Future");
     assert_warns(&benchmark(&project, "closes_its_cursor"), "returns a Cursor");
+    assert_warns(&benchmark(&project, "Query"), "returns a Query");
+    assert!(!has_warning(&benchmark(&project, "Pair"), "lazy_result"));
     let opened = benchmark(&project, "opens");
     assert!(opened["functions"][0]["kind"] == "function" && !has_warning(&opened, "lazy_result"), "{opened}");
 }

@@ -4,6 +4,7 @@ use crate::analysis::benchmark::{RESIDENT_NOISE_BYTES, has_native_memory, notabl
 use crate::analysis::regression::Ratio;
 use crate::analysis::statistics::{mean, median};
 use crate::model::benchmark::{Benchmark, Samples};
+use crate::model::comparison::FIRST_CALL;
 use crate::model::run::TimedFunction;
 
 const GROWTH: &str = "peak_rss_growth_bytes";
@@ -53,6 +54,10 @@ fn cold_times(process: &Samples) -> Vec<f64> {
     or_wall_times(&process.cold_wall_ns, process)
 }
 
+fn first_time(process: &Samples) -> Vec<f64> {
+    Vec::from_iter(process.first_wall_ns)
+}
+
 /// The kernel counts some children's time in ticks of 10 ms, so only a process's mean is precise.
 fn mean_total_cpu(process: &Samples) -> Vec<f64> {
     vec![mean(&process.total_cpu_ns())]
@@ -99,6 +104,13 @@ impl Pair<'_> {
             if self.either_has(metric) {
                 figures.push((metric, of(series)));
             }
+        }
+        // If only one side's first call is slow, it has added a cache or made its start lazy.
+        if [self.baseline, self.current].iter().all(|side| side.metrics.value(FIRST_CALL).is_some()) {
+            let [mut before, mut now] = [baseline, current].map(|side| with_times(side, first_time));
+            before.retain(|process| !process.wall_ns.is_empty());
+            now.retain(|process| !process.wall_ns.is_empty());
+            figures.push((FIRST_CALL, compare(&before, &now, chance)));
         }
         let sides = [baseline, current];
         let has_cpu = sides.iter().flat_map(|side| &side.samples).all(|process| !process.cpu_ns.is_empty());

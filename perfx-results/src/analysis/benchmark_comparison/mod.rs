@@ -8,11 +8,14 @@ mod unlike_work;
 pub use self::figures::Design;
 use self::figures::Pair;
 use super::statistics::TAIL;
-use crate::model::comparison::{Comparison, Thresholds, Verdict};
+use crate::model::comparison::{Comparison, FIRST_CALL, Thresholds, Verdict};
 use crate::model::run::TimedFunction;
 
 /// The chance that a run with several comparisons reports any regression in code that has not changed.
 const FALSE_ALARM_CHANCE: f64 = 0.02;
+
+/// A first call is timed only once in each process, so a smaller change in percent cannot be told from noise.
+const MIN_FIRST_CALL_THRESHOLD: f64 = 50.0;
 
 #[derive(Clone, Copy)]
 pub struct Rules {
@@ -32,9 +35,14 @@ pub fn judge(baseline: &TimedFunction, current: &TimedFunction, rules: Rules) ->
     let chance = if tests > 1 { FALSE_ALARM_CHANCE / tests as f64 } else { TAIL };
 
     let mut rows = Vec::new();
-    let threshold = rules.thresholds.runtime;
+
     for ((metric, ratio), (_, strict)) in speeds.into_iter().zip(pair.speeds(chance)) {
+        let least_threshold = if metric == FIRST_CALL { MIN_FIRST_CALL_THRESHOLD } else { 0.0 };
+        let threshold = rules.thresholds.runtime.max(least_threshold);
         let mut row = ratio.judge(&current.name, metric, threshold);
+        if metric.ends_with("work") && row.verdict == Verdict::Inconclusive {
+            row.add_note("the count differs between processes; seed any random input, or gate the time");
+        }
         match row.verdict {
             verdict if verdict == strict.verdict(threshold) => {}
             Verdict::Regressed => row.withhold("in so many comparisons, chance could explain this one"),

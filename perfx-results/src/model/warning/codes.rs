@@ -184,6 +184,9 @@ pub enum Warning {
     /// The function mutates or consumes its arguments.
     #[strum(serialize = "arguments_changed")]
     ArgumentsChanged { function: String },
+    /// The function's first call in a process does nearly all the work, and the timed calls skip it.
+    #[strum(serialize = "slow_first_call")]
+    SlowFirstCall { function: String, first_ns: f64, later_ns: f64 },
     /// The function's child processes use this much CPU time in a call.
     #[strum(serialize = "child_cpu")]
     ChildCpu { function: String, child_ns: f64 },

@@ -282,12 +282,18 @@ impl Warning {
                 format!("the timing loop takes {} of each call of {function}, and is not subtracted", duration(*loop_ns))
             }
             Self::ArgumentsChanged { function } => format!(
-                "{function} changes or uses up its arguments, so later calls get other input than the first. Leave \
-                 out --shared-args, or make the arguments in --args itself if they cannot be copied"
+                "{function} changes or uses up its arguments, so later calls get other input than the first. Make \
+                 them in --args itself, without --shared-args; in a suite, make them in the setup of benchmark.pedantic"
+            ),
+            Self::SlowFirstCall { function, first_ns, later_ns } => format!(
+                "the first call of {function} takes {}, and later calls take {}. It uses up some state, or fills a \
+                 cache. Give it that state as an argument, so that each call gets a fresh one",
+                duration(*first_ns),
+                duration(*later_ns)
             ),
             Self::ChildCpu { function, child_ns } => format!(
-                "the child processes of {function} use {} of CPU time in a call. cpu_ns leaves that out, and \
-                 total_cpu_ns includes it",
+                "the child processes of {function} use {} of CPU time in a call. The function's own CPU time \
+                 leaves that out, and its total CPU time includes it",
                 duration(*child_ns)
             ),
             Self::LazyResult { function, result_type } => format!(

@@ -12,10 +12,11 @@ const ROWS: Limit = Limit { summary: 100, full: 100 };
 const MAX_ZEROS_NAMED: usize = 40;
 
 /// The keys of the times that make up a call, each with its row's label.
-const TIMES: [(&str, &str); 6] = [
+const TIMES: [(&str, &str); 7] = [
     ("wall_ns", "wall"),
     ("self_ns", "self"),
     ("cpu_ns", "cpu"),
+    ("child_cpu_ns", "child"),
     ("runqueue_ns", "runqueue"),
     ("blocked_ns", "blocked"),
     ("suspended_ns", "suspend"),
@@ -124,9 +125,10 @@ pub fn of_trace(metrics: &MetricList, seen: Completeness) -> Card {
 /// Shows the times of a benchmark's iterations. The summary has only the wall time and the CPU time, since
 /// the others come from a separate pass under the tracer.
 pub fn of_benchmark(metrics: &MetricList) -> Card {
+    let label_width = if metrics.get("child_cpu_ns").is_some() { "child".len() } else { "wall".len() };
     let mut table = Table::of(time_rows(metrics), ROWS)
-        .rows_shown(|row| Visibility::detail_unless(["wall_ns", "cpu_ns"].contains(&row.key)))
-        .column(Column::words(Text::detail("metric")).width(4), |row| row.label.clone());
+        .rows_shown(|row| Visibility::detail_unless(["wall_ns", "cpu_ns", "child_cpu_ns"].contains(&row.key)))
+        .column(Column::words(Text::detail("metric")).width(label_width), |row| row.label.clone());
     for (index, statistic) in STATISTICS.into_iter().enumerate() {
         let column = if index == 0 { Column::figure("").after("") } else { Column::figure("") };
         table = add_statistic(table, statistic, column, Completeness::Whole);

@@ -38,7 +38,7 @@ pub fn is_suite(report: &Report, run: &Run) -> bool {
 
 /// Counts the benchmarks by what became of them, worst first. Each counts once, under its worst outcome.
 fn outcomes(run: &Run, comparisons: &[Comparison]) -> Vec<(&'static str, u64)> {
-    let mut order = vec![Verdict::Regressed.name(), Status::Failed.name()];
+    let mut order = vec![Verdict::Regressed.name(), Status::Failed.name(), Status::Changed.name()];
     order.extend([Verdict::Inconclusive, Verdict::Improved, Verdict::Unchanged].map(Verdict::name));
     order.extend([
         Status::OnlyCurrent.name(),
@@ -91,7 +91,7 @@ fn median_of(function: &TimedFunction, metric: &str) -> Option<f64> {
 
 /// Returns whether the function is one of asv's benchmarks of the process's peak memory.
 fn is_of_peak_memory(function: &TimedFunction) -> bool {
-    function.name.contains("::peakmem_") || function.name.contains("::PeakMem")
+    function.input().is_some_and(|input| input.is_peak_memory)
 }
 
 fn figures_card(functions: &[TimedFunction]) -> Card {

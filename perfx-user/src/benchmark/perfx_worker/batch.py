@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from itertools import islice, repeat
+from keyword import iskeyword
 from time import perf_counter_ns, process_time_ns
 
 from perfx_worker.frameworks import device_waits
@@ -57,8 +58,6 @@ def values_of(arguments: Arguments) -> tuple[Any, ...]:
 
 def call_source(positional: int, keywords: tuple[str, ...]) -> str:
     """Returns a call as a user would write it, since unpacking the arguments would be timed too."""
-    from keyword import iskeyword
-
     parts = [f"argument_{index}" for index in range(positional)]
     for index, name in enumerate(keywords, positional):
         is_plain = name.isidentifier() and not iskeyword(name)

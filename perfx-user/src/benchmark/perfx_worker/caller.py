@@ -8,8 +8,9 @@ from perfx_worker.arguments import input_size, shares_state, with_copies
 from perfx_worker.batch import BatchRunner, values_of
 from perfx_worker.caches import find_caches, lookups, name_of, own_caches
 from perfx_worker.children import children_cpu_ns
-from perfx_worker.first_call import call_first, lazy_type
+from perfx_worker.first_call import call_first
 from perfx_worker.frameworks import device_waits
+from perfx_worker.lazy import lazy_type
 from perfx_worker.snapshot import FILLED, Snapshot
 
 TYPE_CHECKING = False
@@ -42,25 +43,18 @@ class Caller:
         size = input_size(values)
         snapshots = list(map(Snapshot, values))
         lookups_before = lookups(function)
-        if memory:
-            memory.start_growth()
         children_before = children_cpu_ns()
-        start = perf_counter_ns()
-        # The result stays alive, so that freeing it is not timed.
-        result = call_first(self.runner, function, arguments)
-        wall_ns = perf_counter_ns() - start
+        result, primed = self._call_first(arguments, memory)
         has_children = children_cpu_ns() != children_before
-        resident = memory and memory.growth()
         changes = [snapshot.change() for snapshot in snapshots]
         self._end_call(arguments)
         return {
-            "wall_ns": wall_ns,
+            "primed": primed,
             "kind": self.runner.kind,
             "max_items": self.runner.max_items,
             "lazy_type": lazy_type(result, arguments) if self.runner.kind == "function" else None,
             "input_ns": input_ns,
             "size": size,
-            "resident": resident,
             "has_children": has_children,
             "has_steps": bool(self.case.before_each or self.case.after_each),
             "own_caches": list(map(name_of, own_caches(function))),
@@ -89,15 +83,19 @@ class Caller:
             return {"renewal": "needless" if is_filled else "impossible", "copied": []}
         return {"renewal": "for_cold_calls" if is_filled else "possible", "copied": shared}
 
-    def prime(self, batch: Batch, memory: ResidentMemory) -> dict[str, int] | None:
-        """Makes the first call in a later process, and returns the growth of its memory."""
+    def prime(self, batch: Batch, memory: ResidentMemory | None) -> dict[str, Any]:
+        """Makes the first call in a later process."""
+        return self.call_once(batch, lambda arguments: self._call_first(arguments, memory)[1])
 
-        def call(arguments: Arguments) -> dict[str, int] | None:
+    def _call_first(
+        self, arguments: Arguments, memory: ResidentMemory | None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Returns the call's result, and what a first call shows that later ones do not."""
+        if memory:
             memory.start_growth()
-            _result = call_first(self.runner, self.case.function, arguments)
-            return memory.growth()
-
-        return self.call_once(batch, call)
+        result, wall_ns, has_imported = call_first(self.runner, self.case.function, arguments)
+        resident = memory and memory.growth()
+        return result, {"wall_ns": wall_ns, "has_imported": has_imported, "resident": resident}
 
     def time_batch(self, batch: Batch) -> dict[str, int]:
         start = perf_counter_ns()

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import io
-import re
 import signal
 import sys
+from time import perf_counter_ns
 
 from perfx_worker.batch import values_of
 
@@ -16,51 +16,48 @@ if TYPE_CHECKING:
     from perfx_worker.batch import BatchRunner
     from perfx_worker.case import Arguments
 
-# This is a flag of a code object, as the `inspect` module documents it.
-GENERATOR = 0x20
 MAX_ITEMS = 10_000_000
 # An iterator that is no generator may wait for each item for ever, so it also has a time limit.
 MAX_ITERATOR_SECONDS = 5
-# Objects of these classes describe work that runs only when the object is used. Each class is given
-# by its top-level package and its name.
-LAZY_CLASSES = {
-    ("_duckdb", "DuckDBPyRelation"),
-    ("celery", "AsyncResult"),
-    ("concurrent", "Future"),
-    ("django", "QuerySet"),
-    ("django", "RawQuerySet"),
-    ("django", "SimpleTemplateResponse"),
-    ("django", "StreamingHttpResponse"),
-    ("duckdb", "DuckDBPyRelation"),
-    ("ibis", "Expr"),
-    ("multiprocessing", "ApplyResult"),
-    ("pyspark", "DataFrame"),
-    ("sqlalchemy", "Query"),
-    ("starlette", "StreamingResponse"),
-    ("tensorflow", "DatasetV2"),
-    ("torch", "DataLoader"),
-}
 
 
-def call_first(runner: BatchRunner, function: Any, arguments: Arguments) -> Any:
-    """Makes one complete call, and returns its result. This sets the runner's kind and limit."""
-    result = start_call(runner, function, arguments)
+def call_first(runner: BatchRunner, function: Any, arguments: Arguments) -> tuple[Any, int, bool]:
+    """Makes one complete call, and sets the runner's kind and limit by its result.
+
+    Returns that result, the call's time, and whether the call has imported a module.
+    """
+    if "asyncio" in sys.modules:
+        runner.event_loop()
+    modules = len(sys.modules)
+    start = perf_counter_ns()
+    # The result stays alive, so that freeing it is not timed.
+    result = start_call(function, arguments)
+    wall_ns = perf_counter_ns() - start
     runner.kind = kind_of(result, arguments)
     runner.max_items = None
+    if runner.kind in ("generator", "iterator"):
+        wall_ns += time_items(runner, result)
+    # A batch of one call runs a coroutine to its end, and waits for the devices.
+    wall_ns += runner.run(lambda: result if runner.max_items is None else (), ((), {}))
+    return result, wall_ns, len(sys.modules) != modules
+
+
+def time_items(runner: BatchRunner, iterator: Any) -> int:
+    """Consumes the iterator that a first call has returned, and returns the time that it took."""
+    start = perf_counter_ns()
     if runner.kind == "generator":
-        runner.max_items = consume(result)
-    elif runner.kind == "iterator":
+        runner.max_items = consume(iterator)
+    else:
         try:
-            runner.max_items = consume_in_time(result)
+            runner.max_items = consume_in_time(iterator)
         except (Exception, OutOfTime):
             # The caller is not meant to consume this iterator, or not at once.
             runner.kind = "function"
-    # A batch of one call runs a coroutine to its end, and waits for the devices.
-    runner.run(lambda: result if runner.max_items is None else (), ((), {}))
-    return result
+            return 0
+    return perf_counter_ns() - start
 
 
-def start_call(runner: BatchRunner, function: Any, arguments: Arguments) -> Any:
+def start_call(function: Any, arguments: Arguments) -> Any:
     """Calls `function`, and returns its result without awaiting or iterating it.
 
     A plain function that creates a task or a future needs a running event loop. If the call fails
@@ -70,8 +67,6 @@ def start_call(runner: BatchRunner, function: Any, arguments: Arguments) -> Any:
     async def in_the_loop() -> Any:
         return await function(*arguments[0], **arguments[1])
 
-    if "asyncio" in sys.modules:
-        runner.event_loop()
     try:
         return function(*arguments[0], **arguments[1])
     except RuntimeError as error:
@@ -118,22 +113,3 @@ def consume_in_time(iterator: Any) -> int | None:
     finally:
         signal.alarm(0)
         signal.signal(signal.SIGALRM, previous)
-
-
-def lazy_type(result: Any, arguments: Arguments) -> str | None:
-    """Returns the name of the result's type, if that is one which defers work until it is used."""
-    kind = type(result)
-    classes = {(str(one.__module__).partition(".")[0], one.__name__) for one in kind.__mro__}
-    # xarray's objects have dask's method even when they hold their data.
-    is_dask = hasattr(kind, "__dask_graph__") and result.__dask_graph__() is not None
-    is_iterator = hasattr(kind, "__anext__") or kind_of(result, arguments) == "iterator"
-    is_named_so = re.match("(Lazy|Deferred)([A-Z]|$)", kind.__name__)
-    is_lazy = classes & LAZY_CLASSES or is_dask or is_iterator or is_named_so
-    return kind.__name__ if is_lazy or only_iterates(kind) else None
-
-
-def only_iterates(kind: type) -> bool:
-    """Whether a class has no length or fields to read, and computes items when it is iterated."""
-    code = getattr(getattr(kind, "__iter__", None), "__code__", None)
-    has_items = any(hasattr(kind, name) for name in ("__len__", "__getitem__", "model_fields"))
-    return code is not None and bool(code.co_flags & GENERATOR) and not has_items

@@ -9,7 +9,7 @@ from perfx_worker.case import Problem
 from perfx_worker.lookup import Refusal
 from perfx_worker.plain_suite import find_plain
 from perfx_worker.pytest_suite import Collector, Runner
-from perfx_worker.suite_files import Classifier, python_files
+from perfx_worker.suite_files import Classifier, python_files, read
 from perfx_worker.suite_imports import benchmarks_in, run_in_modules
 from perfx_worker.suite_keyword import Keyword
 from perfx_worker.suite_names import FileNames
@@ -59,11 +59,20 @@ class Listing:
         entry = {"name": name, "harness": harness, "file": file, "is_peak_memory": is_peak_memory}
         self.benchmarks.setdefault(name, entry)
 
+    def add_problem(self, file: str, problem: Problem) -> None:
+        """A file that cannot be imported is no failure if `-k` evidently selects nothing in it."""
+        name = self.file_names.name_of(file)
+        source = read(file).decode(errors="replace")
+        if source and not self.keyword.may_match(name, source):
+            reason = f"-k does not seem to select it, and it cannot be imported: {problem.summary}"
+            problem = Problem("skipped", reason)
+        self.problems.setdefault(name, problem)
+
     def add_tests(self, scratch: str) -> None:
         collector = Collector(self.file_names, scratch)
         collector.start(self.files["pytest"])
         for file, problem in collector.problems.items():
-            self.problems[self.file_names.name_of(file)] = problem
+            self.add_problem(file, problem)
         for name, item in collector.items.items():
             marks = [mark.name for mark in item.iter_markers()]
             if self.is_selected(name, str(item.path), marks):
@@ -73,7 +82,7 @@ class Listing:
         for file in self.files[harness]:
             found = benchmarks_in(file, find, self.file_names)
             if isinstance(found, Problem):
-                self.problems.setdefault(self.file_names.name_of(file), found)
+                self.add_problem(file, found)
                 continue
             for name, benchmark in found.items():
                 if not self.is_selected(name, file, []):

@@ -32,6 +32,14 @@ class Keyword:
             raise self.refusal("`and` or `or`")
         return value
 
+    def may_match(self, name: str, source: str) -> bool:
+        """Whether a benchmark in the file with this name and this source could match."""
+        words = [
+            one for one in self.tokens if one not in OPERATORS and one.lower() in source.lower()
+        ]
+        choices = [[], words, *([word] for word in words)]
+        return any(self.matches([name, *choice]) for choice in choices)
+
     def disjunction(self) -> bool:
         value = self.conjunction()
         while self.accept("or"):

@@ -82,8 +82,8 @@ class Worker:
     def first_call(self, batch: Batch, measures_memory: bool) -> dict[str, Any]:
         return self.caller.first_call(batch, self.memory if measures_memory else None)
 
-    def prime(self, batch: Batch) -> dict[str, int] | None:
-        return self.caller.prime(batch, self.memory)
+    def prime(self, batch: Batch, measures_memory: bool) -> dict[str, Any]:
+        return self.caller.prime(batch, self.memory if measures_memory else None)
 
     def time_batch(self, batch: Batch, cpu: int | None) -> dict[str, int]:
         allowed = os.sched_getaffinity(0)

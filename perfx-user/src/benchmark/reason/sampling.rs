@@ -22,7 +22,7 @@ const MAX_PERIODS_PER_SAMPLE: f64 = 4.0;
 /// The period grows so that reading takes at most this share of it. The scheduler wakes a busier thread late.
 const MAX_DUTY_CYCLE: f64 = 0.3;
 const MIN_DURATION: Duration = Duration::from_secs(1);
-const MAX_DURATION: Duration = Duration::from_secs(5);
+const MAX_DURATION: Duration = Duration::from_secs(4);
 /// Sampling goes on until a place with this share of the difference would be four standard errors large.
 const DETECTED_SHARE: f64 = 0.4;
 /// With fewer samples a large difference would be found, but not split among lines.

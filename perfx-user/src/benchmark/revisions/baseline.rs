@@ -199,6 +199,9 @@ impl Baseline {
             ignored.iter().try_for_each(|path| overlay::link(&tree.root, root, path, &|it| !is_compiled(it)))
         })
         .or_fail("copy the benchmarks to the revision")?;
+        self.side
+            .redirect
+            .set("newer", changed.iter().filter(|path| is_python(path)).map(|path| root.join(path)))?;
 
         if self.side.build.is_some() {
             for file in files.iter().filter(|file| stem(file) != "__init__" && suite.contains(**file)) {
@@ -208,9 +211,12 @@ impl Baseline {
         Ok(())
     }
 
-    /// Returns whether a shared `file` of benchmarks is new or changed since the revision.
+    /// Returns whether a `file` of benchmarks, or a module that the suite may use, is newer than the revision.
     pub fn has_changed(&self, file: &Path) -> bool {
-        self.project.tree.relative(&resolve(file)).is_some_and(|file| self.changed_inputs.contains(file))
+        let file = resolve(file);
+        let is_changed =
+            self.project.tree.relative(&file).is_none_or(|file| self.changed_inputs.contains(file));
+        is_changed || !self.changed_modules.is_empty()
     }
 
     /// Refuses a comparison in which the two workers have run the same files. Each has just run a benchmark.

@@ -52,9 +52,10 @@ fn working_tree(needs_repository: bool) -> Result<Tree> {
     match git(&["rev-parse", "--show-toplevel"]) {
         Ok(root) => Tree::list(&PathBuf::from(root)),
         Err(why) if needs_repository => Err(Error::refusal(
-            format!("--against needs a git repository: {why}"),
-            "run perfx inside the project's",
-        )),
+            "--against needs a git repository, and git does not accept this folder as one",
+            "run perfx inside the project's repository, or do what git says",
+        )
+        .with_output(why)),
         Err(_) => {
             Ok(Tree { root: std::env::current_dir().or_fail("find the current folder")?, ..Tree::default() })
         }

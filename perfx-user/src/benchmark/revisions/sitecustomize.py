@@ -4,7 +4,7 @@ perfx puts this file first on each side's PYTHONPATH, so it runs in the worker a
 Both sides get it, so that both pay for it. redirect.rs writes the `settings` file beside it, and
 reads the `loaded` folder.
 
-It imports only modules that Python has loaded by this time.
+At its start it imports only modules that Python has loaded by then.
 """
 
 from __future__ import annotations
@@ -65,6 +65,8 @@ PROJECT_NAMES = set(setting("name"))
 # Where `--build` has installed the project, and the modules that must come from the source anyway.
 BUILT = setting("built")
 BENCHMARKS = {name: path for name, _, path in (it.partition("=") for it in setting("benchmark"))}
+# These files of benchmarks are newer than this side's library.
+NEWER_FILES = set(setting("newer"))
 
 
 def own_path(real: str) -> str | None:
@@ -92,6 +94,28 @@ def record(name: str, real: str) -> None:
         pass
 
 
+def optional_imports(source: bytes) -> Any:
+    """Returns the module's syntax tree, in which each name of a top-level import may be absent.
+
+    A benchmark that uses an absent name then fails alone, and the others in its file still run.
+    """
+    import ast
+
+    tree = ast.parse(source)
+    body: list[ast.stmt] = []
+    for statement in tree.body:
+        is_import = isinstance(statement, (ast.Import, ast.ImportFrom))
+        if not is_import or getattr(statement, "module", "") == "__future__":
+            body.append(statement)
+            continue
+        for name in vars(statement)["names"]:
+            guarded: Any = ast.parse("try: pass\nexcept ImportError: pass").body[0]
+            guarded.body = [type(statement)(**{**vars(statement), "names": [name]})]
+            body.append(guarded)
+    tree.body = body
+    return tree
+
+
 class Loader(SourceFileLoader):
     """Keeps bytecode in this side's own folder, since only the working tree has any cached."""
 
@@ -102,7 +126,10 @@ class Loader(SourceFileLoader):
         try:
             return marshal.loads(self.get_data(cached))
         except OSError:
-            code = self.source_to_code(self.get_data(self.path), self.path)
+            pass
+        source = self.get_data(self.path)
+        is_newer = real_path(self.path) in NEWER_FILES
+        code = self.source_to_code(optional_imports(source) if is_newer else source, self.path)
         # This writes the whole file or nothing, and ignores errors.
         self.set_data(cached, marshal.dumps(code))
         return code

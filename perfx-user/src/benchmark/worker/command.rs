@@ -29,6 +29,7 @@ const MODULES: &[[&str; 2]] = &[
     ["caches", include_str!("../perfx_worker/caches.py")],
     ["batch", include_str!("../perfx_worker/batch.py")],
     ["first_call", include_str!("../perfx_worker/first_call.py")],
+    ["lazy", include_str!("../perfx_worker/lazy.py")],
     ["caller", include_str!("../perfx_worker/caller.py")],
 ];
 /// These import all the others, apart from the suites' modules.

@@ -20,7 +20,7 @@ pub use self::batch::{Batch, BatchTiming};
 pub use self::error::{WorkerError, WorkerResult};
 pub use self::group_killer::GroupKiller;
 use self::process::WorkerProcess;
-pub use self::protocol::{Discovery, FailureKind, FirstCall, LoadedFunction, Renewal, ResidentGrowth};
+pub use self::protocol::{Discovery, FailureKind, FirstCall, LoadedFunction, Primed, Renewal};
 use self::protocol::{GpuTiming, Reply, Request};
 use super::python_env::PythonEnv;
 use super::repeatable;
@@ -149,9 +149,9 @@ impl Worker {
         self.request(&Request::FirstCall { batch, measures_memory })
     }
 
-    /// Makes the first call in a process, once the function is known, and measures the growth of its memory.
-    pub fn prime(&mut self, batch: &Batch) -> WorkerResult<Option<ResidentGrowth>> {
-        self.request(&Request::Prime { batch })
+    /// Makes the first call in a process, once the function is known.
+    pub fn prime(&mut self, batch: &Batch, measures_memory: bool) -> WorkerResult<Primed> {
+        self.request(&Request::Prime { batch, measures_memory })
     }
 
     /// Times one batch. If `cpu` is given, the batch starts on that CPU, so that the functions in a

@@ -42,9 +42,10 @@ pub enum Request<'a> {
         batch: &'a Batch,
         measures_memory: bool,
     },
-    /// The first call in a later process, which only measures the memory.
+    /// The first call in a later process.
     Prime {
         batch: &'a Batch,
+        measures_memory: bool,
     },
     TimeBatch {
         batch: &'a Batch,
@@ -125,6 +126,13 @@ pub struct Discovery {
     pub problems: Vec<FileProblem>,
 }
 
+impl Discovery {
+    /// Returns whether a file could not be imported.
+    pub fn has_failures(&self) -> bool {
+        self.problems.iter().any(|file| file.problem.status != ProblemStatus::Skipped)
+    }
+}
+
 #[derive(Debug, Deserialize)]
 pub struct DiscoveredBenchmark {
     pub name: String,
@@ -171,7 +179,7 @@ pub struct LoadedFunction {
 /// What a worker learns from its first call of the function.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct FirstCall {
-    pub wall_ns: f64,
+    pub primed: Primed,
     /// The time that it took to make the arguments.
     pub input_ns: f64,
     /// "function", "generator", "iterator", "coroutine" or "async generator".
@@ -182,7 +190,7 @@ pub struct FirstCall {
     pub lazy_type: Option<String>,
     /// The size of the largest argument, if any argument has a size.
     pub size: Option<i64>,
-    pub resident: Option<ResidentGrowth>,
+
     pub has_steps: bool,
     pub has_children: bool,
     /// The caches that decorate the function.
@@ -222,6 +230,15 @@ pub enum Renewal {
     ForColdCalls,
     /// The function changes an argument that can be neither made again nor copied.
     Impossible,
+}
+
+/// What the first call in any process shows, and later calls do not.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub struct Primed {
+    pub wall_ns: f64,
+    /// Whether the call has imported a module, which then accounts for much of its time.
+    pub has_imported: bool,
+    pub resident: Option<ResidentGrowth>,
 }
 
 /// How far the resident memory of a process, apart from mapped files, rose during a call.

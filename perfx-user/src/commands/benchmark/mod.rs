@@ -12,6 +12,7 @@ use std::process::ExitCode;
 
 use perfx_results::error::{Error, Result};
 use perfx_results::model::Report;
+use perfx_results::model::unmeasured::Status;
 use perfx_results::report::{Contents, ReportFormat};
 
 pub use self::baseline::baseline;
@@ -65,7 +66,7 @@ pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
     benchmark_steps::save(&report, &options.recording);
     let code = delivery.deliver_verdicts(&report, options.gate.fail_on_inconclusive)?;
     // A job must not pass only because nothing ran.
-    if has_nothing && report.failed_benchmarks().is_empty() {
+    if has_nothing && report.unmeasured(Status::Failed).is_empty() {
         return Err(Error::refusal(
             if is_comparison { "no benchmark ran on both sides" } else { "every benchmark was skipped" },
             "the report says why for each one",

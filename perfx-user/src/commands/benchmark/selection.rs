@@ -10,7 +10,7 @@ use perfx_results::model::unmeasured::{Status, Unmeasured};
 use super::unmeasured;
 use crate::benchmark::measurement::Measurement;
 use crate::benchmark::revisions::{Baseline, Revisions};
-use crate::benchmark::subject::{Subject, SuiteEntry};
+use crate::benchmark::subject::{History, Subject, SuiteEntry};
 use crate::benchmark::worker::{Batch, Discovery, ModuleFiles, Worker, WorkerResult};
 use crate::benchmark::{BenchmarkConfig, Metric};
 use crate::cli::BenchmarkOptions;
@@ -87,6 +87,7 @@ impl<'a> Selection<'a> {
             return Err(nothing_found(paths, keyword));
         }
         let mut baseline_paths: Arc<[PathBuf]> = Arc::new([]);
+        let mut old = Discovery::default();
         if let Some(baseline) = &mut revisions.baseline {
             let path_in_baseline =
                 |path: &PathBuf| match path.to_str().and_then(|path| target_in(baseline, path)) {
@@ -94,7 +95,8 @@ impl<'a> Selection<'a> {
                     None => baseline.path_of(path),
                 };
             baseline_paths = paths.iter().map(path_in_baseline).collect();
-            self.add_removed(baseline, &baseline_paths, &found);
+            old = self.suite_of(baseline, &baseline_paths);
+            self.add_removed(&old, &found, &baseline.name);
             let files: BTreeSet<PathBuf> = found.benchmarks.iter().map(|one| one.file.clone()).collect();
             let places: Vec<PathBuf> = paths.iter().map(|path| file_or_folder(path)).collect();
             baseline.share_suite(&places, &Vec::from_iter(files))?;
@@ -104,15 +106,22 @@ impl<'a> Selection<'a> {
             self.unmeasured.push(unmeasured::in_working_tree(file.name, file.problem.into()));
         }
         let paths: Arc<[PathBuf]> = paths.into();
+        let old_names: BTreeSet<&str> = old.benchmarks.iter().map(|one| one.name.as_str()).collect();
         for benchmark in found.benchmarks {
+            let has_changed =
+                revisions.baseline.as_ref().is_some_and(|baseline| baseline.has_changed(&benchmark.file));
+            let history = match (old_names.contains(benchmark.name.as_str()), has_changed) {
+                (true, true) => History::Changed,
+                (false, true) => History::New,
+                // The same code may take its parameters from the library, unless it does not import there.
+                (false, false) if !old.has_failures() => History::New,
+                (_, false) => History::Same,
+            };
             let suite = SuiteEntry {
                 harness: benchmark.harness,
                 paths: paths.clone(),
                 is_peak_memory: benchmark.is_peak_memory,
-                is_changed: revisions
-                    .baseline
-                    .as_ref()
-                    .is_some_and(|baseline| baseline.has_changed(&benchmark.file)),
+                history,
             };
             let Subject { freshness, timeout, .. } = self.options.timing.subject("");
             let config = self.config(Subject {
@@ -133,25 +142,27 @@ impl<'a> Selection<'a> {
         Ok(())
     }
 
-    /// Adds a row for each benchmark that the revision's own suite has, and the working tree's lacks.
-    fn add_removed(&mut self, baseline: &Baseline, paths: &[PathBuf], current: &Discovery) {
+    /// Lists the benchmarks of the revision's own suite. That is not going to run, so it may be broken or absent.
+    fn suite_of(&self, baseline: &Baseline, paths: &[PathBuf]) -> Discovery {
         let folder = baseline.env.folder.clone().unwrap_or_default();
         let existing: Vec<PathBuf> =
             paths.iter().filter(|path| folder.join(file_or_folder(path)).exists()).cloned().collect();
+        Worker::discover(&baseline.env, &existing, self.options.keyword.as_deref()).unwrap_or_default()
+    }
+
+    /// Adds a row for each benchmark that the `old` suite has, and the working tree's lacks.
+    fn add_removed(&mut self, old: &Discovery, current: &Discovery, revision: &str) {
         // If a file of the working tree does not import, its benchmarks only seem to be gone.
-        if existing.is_empty() || !current.problems.is_empty() {
+        if current.has_failures() {
             return;
         }
-        // The revision's own suite is not going to run, so it does not matter if that is broken.
-        let old =
-            Worker::discover(&baseline.env, &existing, self.options.keyword.as_deref()).unwrap_or_default();
         let names: BTreeSet<&str> = current.benchmarks.iter().map(|one| one.name.as_str()).collect();
-        for benchmark in old.benchmarks.into_iter().filter(|one| !names.contains(one.name.as_str())) {
+        for benchmark in old.benchmarks.iter().filter(|one| !names.contains(one.name.as_str())) {
             self.unmeasured.push(Unmeasured {
-                function: benchmark.name,
+                function: benchmark.name.clone(),
                 status: Status::OnlyBaseline,
                 revision: None,
-                reason: format!("only {} has it", baseline.name),
+                reason: format!("it has been removed since {revision}"),
                 output: String::new(),
             });
         }

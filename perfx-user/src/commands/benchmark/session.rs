@@ -1,5 +1,7 @@
 //! Measures the benchmarks of one run, judges them, and puts the result together.
 
+use std::collections::HashSet;
+
 use perfx_results::analysis::benchmark::machine_warnings;
 use perfx_results::analysis::benchmark_comparison::{self, Design};
 use perfx_results::error::{Error, ErrorKind, Result};
@@ -84,9 +86,9 @@ impl Session<'_> {
         if let Some(traced) = traced {
             benchmark_steps::add_telemetry(&mut result.run.functions[0], traced, &all[0].sides[0].batch);
         }
-        // Two revisions of a function have the same name, so their warnings can be identical.
+        // `--vs` may name the function itself.
         result.run.warnings.remove_repetitions();
-        reasons::explain_all(&mut result, regressions, self.baseline.as_deref())?;
+        reasons::explain_all(&mut result, regressions, self.baseline.as_deref());
         Ok(result)
     }
 
@@ -134,9 +136,15 @@ impl Session<'_> {
         let rules = measurement.rules(self.design(), comparisons);
         let first = result.run.functions.len();
         let mut regressions = Vec::new();
+        let mut warned = HashSet::new();
         for (index, side) in measurement.sides.iter().enumerate() {
             let mut function = side_result::function(side, &schedule);
-            result.run.warnings.extend(side_result::warnings(side, &function, schedule.is_compared));
+            let mut warnings = side_result::warnings(side, &function, schedule.is_compared);
+            // Two revisions have the same name, so each kind of warning is given for only one of them.
+            if self.baseline.is_some() {
+                warnings.retain(|warning| warned.insert(warning.code()));
+            }
+            result.run.warnings.extend(warnings);
             if index > 0 {
                 let current = &result.run.functions[first];
                 let mut against = function.name.clone();

@@ -2,7 +2,7 @@
 
 use perfx_results::model::unmeasured::{Status, Unmeasured};
 
-use crate::benchmark::subject::Subject;
+use crate::benchmark::subject::{History, Subject};
 use crate::benchmark::worker::{FailureKind, WorkerError};
 
 pub fn in_working_tree(function: String, failure: WorkerError) -> Unmeasured {
@@ -21,14 +21,15 @@ pub fn in_working_tree(function: String, failure: WorkerError) -> Unmeasured {
     }
 }
 
-/// A benchmark of something that the `revision` does not have yet is no failure. Nor is a new or changed one that
-/// fails only there, since it may expect the new behaviour.
+/// A benchmark that is newer than the `revision` may need what that lacks, which is no failure. One that the
+/// revision has in the same form must work there.
 pub fn at_revision(subject: &Subject, failure: WorkerError, revision: &str) -> Unmeasured {
-    let is_new = failure.is_missing() || subject.suite.as_ref().is_some_and(|suite| suite.is_changed);
-    let row = in_working_tree(subject.dotted(), failure);
-    Unmeasured {
-        status: if is_new && row.status == Status::Failed { Status::OnlyCurrent } else { row.status },
-        revision: Some(revision.to_owned()),
-        ..row
-    }
+    let status = match subject.suite.as_ref().map(|suite| suite.history) {
+        _ if failure.kind == FailureKind::Skipped => Status::Skipped,
+        Some(History::New) => Status::OnlyCurrent,
+        Some(History::Changed) => Status::Changed,
+        None if failure.is_missing() => Status::OnlyCurrent,
+        Some(History::Same) | None => Status::Failed,
+    };
+    Unmeasured { status, revision: Some(revision.to_owned()), ..in_working_tree(subject.dotted(), failure) }
 }

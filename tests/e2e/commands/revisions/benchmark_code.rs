@@ -107,7 +107,7 @@ fn a_benchmark_inside_a_library_module_does_not_make_it_benchmark_code() {
 }
 
 #[test]
-fn a_changed_benchmark_that_fails_only_at_the_revision_is_new_and_an_unchanged_one_has_failed() {
+fn a_changed_benchmark_that_fails_only_at_the_revision_has_no_verdict_and_an_unchanged_one_has_failed() {
     let expecting =
         |answer| format!("from shop import ANSWER\ndef bench_answer():\n    assert ANSWER == {answer}");
     let repository = Repository::new(&[
@@ -119,5 +119,17 @@ fn a_changed_benchmark_that_fails_only_at_the_revision_is_new_and_an_unchanged_o
     let finished = repository.quickly("perfx benchmark . --against HEAD");
     let result: serde_json::Value = serde_json::from_str(&finished.stdout).unwrap();
     let statuses = [0, 1].map(|row| result["unmeasured"][row]["status"].as_str());
-    assert_eq!((finished.code, statuses), (Some(3), [Some("only_current"), Some("failed")]), "{result}");
+    assert_eq!((finished.code, statuses), (Some(3), [Some("changed"), Some("failed")]), "{result}");
+}
+
+#[test]
+fn a_new_import_leaves_the_other_benchmarks_of_its_file_compared() {
+    let repository = shop(&[("bench_cart.py", &benchmark("1"))]);
+    repository.write("shop/tax.py", "def rate(): pass");
+    let both = "from shop.cart import total\nfrom shop import cart, tax\ndef bench_total(): total(1)\ndef bench_rate(): tax.rate()";
+    repository.write("bench_cart.py", both);
+    let result = repository.quickly("perfx benchmark . --against HEAD").json();
+    assert_eq!(repository.logged(), ["old 1", "new 1"]);
+    assert_eq!(result["unmeasured"][0]["function"], "bench_cart.py::bench_rate", "{result}");
+    assert_eq!(result["unmeasured"][0]["status"], "only_current");
 }
