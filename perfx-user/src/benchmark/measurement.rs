@@ -13,28 +13,15 @@ use super::schedule::{Schedule, Scope};
 use super::side::Side;
 use super::side_result;
 use super::subject::{Freshness, Subject};
+use super::turns::{SideError, SideResult, on_each_side, take_turns};
 use super::work;
-use super::worker::{Renewal, Worker, WorkerError, WorkerResult};
+use super::worker::{Renewal, Worker, WorkerError};
 
 /// How many calls each process times on the GPU. A slow function gets one.
 const CALLS_ON_GPU: usize = 3;
 /// An undecided comparison gives up once it has taken this long, and has had `MIN_ROUNDS_TO_GIVE_UP`.
 const MAX_TIME: Duration = Duration::from_mins(1);
 const MIN_ROUNDS_TO_GIVE_UP: usize = 6;
-
-/// What has gone wrong, and on the side of which index.
-pub struct SideError {
-    pub side: usize,
-    pub error: Box<WorkerError>,
-}
-
-pub type SideResult<T> = Result<T, SideError>;
-
-impl SideError {
-    pub fn new(side: usize, error: WorkerError) -> Self {
-        Self { side, error: Box::new(error) }
-    }
-}
 
 /// A side that can be measured no further.
 pub struct FailedSide {
@@ -56,38 +43,6 @@ pub struct Measurement {
     thresholds: Thresholds,
     scope: Scope,
     is_finished: bool,
-}
-
-/// Does one step on each side in turn, and stops at the first that fails.
-fn on_each_side(
-    sides: &mut [Side],
-    workers: &mut [Worker],
-    mut step: impl FnMut(&mut Side, &mut Worker) -> WorkerResult<()>,
-) -> SideResult<()> {
-    for (index, (side, worker)) in sides.iter_mut().zip(workers).enumerate() {
-        step(side, worker).map_err(|error| SideError::new(index, error))?;
-    }
-    Ok(())
-}
-
-/// Times `iterations` of each side in its worker, and adds them to the side's latest samples.
-///
-/// The sides take turns on one CPU, in an order that alternates, so that neither is favoured.
-pub fn take_turns(sides: &mut [Side], workers: &mut [Worker], iterations: usize) -> SideResult<()> {
-    let cpu = (sides.len() > 1).then(rustix::thread::sched_getcpu);
-    let rounds_so_far = sides[0].samples.len();
-    for iteration in 0..iterations {
-        let mut order: Vec<usize> = (0..sides.len()).collect();
-        if (iteration + rounds_so_far) % 2 == 1 {
-            order.reverse();
-        }
-        for side in order {
-            sides[side]
-                .time_iteration(&mut workers[side], cpu)
-                .map_err(|error| SideError::new(side, error))?;
-        }
-    }
-    Ok(())
 }
 
 impl Measurement {
@@ -147,14 +102,16 @@ impl Measurement {
         }
         let measures_memory = self.schedule().measures_memory(self.rounds) && !self.has_equal_memory();
         if self.rounds == 0 {
-            on_each_side(&mut self.sides, workers, |side, worker| side.learn(worker, measures_memory))?;
+            on_each_side(&mut self.sides, workers, self.rounds, |side, worker| {
+                side.learn(worker, measures_memory)
+            })?;
             if self.agree_on_calls() {
                 return Ok(false);
             }
         }
         match self.plan.metric {
             Metric::Time => self.time_round(workers, measures_memory)?,
-            Metric::Work => on_each_side(&mut self.sides, workers, |side, worker| {
+            Metric::Work => on_each_side(&mut self.sides, workers, self.rounds, |side, worker| {
                 if self.rounds > 0 {
                     side.prime(worker, false)?;
                 }
@@ -190,7 +147,7 @@ impl Measurement {
             side.batch = side.first.batch(0);
         }
         if self.plan.metric == Metric::Work {
-            return on_each_side(&mut self.sides, workers, |side, worker| {
+            return on_each_side(&mut self.sides, workers, self.rounds, |side, worker| {
                 side.work.push((work::count_only_call(worker, &side.batch)?, None));
                 Ok(())
             });
@@ -198,7 +155,7 @@ impl Measurement {
         for side in &mut self.sides {
             side.start_samples(None);
         }
-        take_turns(&mut self.sides, workers, 1)
+        take_turns(&mut self.sides, workers, self.rounds, 1)
     }
 
     /// Makes all sides call their functions alike, since fresh arguments are not yet in the CPU's caches, and
@@ -232,7 +189,7 @@ impl Measurement {
     fn time_round(&mut self, workers: &mut [Worker], measures_memory: bool) -> SideResult<()> {
         let schedule = self.schedule();
         let is_first = self.rounds == 0;
-        on_each_side(&mut self.sides, workers, |side, worker| {
+        on_each_side(&mut self.sides, workers, self.rounds, |side, worker| {
             let mut primed = None;
             if is_first {
                 side.calibrate(worker, |iteration_ns| Schedule { iteration_ns, ..schedule }.warmup())?;
@@ -248,8 +205,8 @@ impl Measurement {
 
         // The calibration has shown how slow the function is.
         let schedule = self.schedule();
-        take_turns(&mut self.sides, workers, schedule.iterations(self.rounds))?;
-        on_each_side(&mut self.sides, workers, |side, worker| {
+        take_turns(&mut self.sides, workers, self.rounds, schedule.iterations(self.rounds))?;
+        on_each_side(&mut self.sides, workers, self.rounds, |side, worker| {
             if measures_memory {
                 // Tracing a slow function's allocations takes long, so only its first round does that.
                 side.measure_memory(worker, is_first || !schedule.is_slow())?;

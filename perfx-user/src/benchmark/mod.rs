@@ -25,6 +25,7 @@ pub mod side;
 pub mod side_result;
 pub mod subject;
 pub mod temp_dir;
+pub mod turns;
 mod work;
 pub mod worker;
 

@@ -8,10 +8,11 @@ use std::time::Instant;
 use perfx_results::analysis::benchmark_comparison::Design;
 use perfx_results::error::Result;
 
-use super::measurement::{Measurement, SideError, SideResult};
+use super::measurement::Measurement;
 use super::progress::Progress;
 use super::revisions::Baseline;
 use super::subject::Subject;
+use super::turns::{SideError, SideResult};
 use super::worker::{Worker, WorkerResult};
 use crate::sys::signals::is_interrupted;
 

@@ -14,10 +14,11 @@ use perfx_results::report::{Contents, ReportFormat};
 use super::benchmark_steps;
 use super::delivery::Delivery;
 use crate::benchmark::child_trace::Tracer;
-use crate::benchmark::measurement::{Measurement, take_turns};
+use crate::benchmark::measurement::Measurement;
 use crate::benchmark::rounds::Rounds;
 use crate::benchmark::schedule::{DEFAULT_ITERATIONS, DEFAULT_WARMUP};
 use crate::benchmark::side::Side;
+use crate::benchmark::turns::{on_each_side, take_turns};
 use crate::benchmark::worker::Worker;
 use crate::benchmark::{BenchmarkConfig, conditions, progress_bar, side_result};
 use crate::cli::OverheadOptions;
@@ -74,13 +75,15 @@ fn measure_cost(config: &BenchmarkConfig, calibrated: &Side, engine: EngineKind)
             Err(reason) => return Ok(Measured::unavailable(&reason)),
         };
         let mut workers = [Worker::start(subject)?, traced];
-        for (side, worker) in sides.iter_mut().zip(&mut workers) {
+        let warmed_up = on_each_side(&mut sides, &mut workers, process, |side, worker| {
             side.calibrate(worker, |_| plan.warmup.unwrap_or(DEFAULT_WARMUP))?;
             side.start_samples(None);
-        }
+            Ok(())
+        });
+        warmed_up.map_err(|failure| *failure.error)?;
         // This is one process's share of the iterations. Adding `process` spreads the remainder, so that the
         // shares add up to the total.
-        take_turns(&mut sides, &mut workers, (iterations + process) / processes)
+        take_turns(&mut sides, &mut workers, process, (iterations + process) / processes)
             .map_err(|failure| *failure.error)?;
         progress.inc(1);
         if let Err(reason) = tracer.finish() {

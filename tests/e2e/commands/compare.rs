@@ -38,6 +38,19 @@ fn side_by_side_fails_only_the_slower_and_skips_what_is_not_installed() {
     );
 }
 
+#[test]
+fn no_side_has_two_turns_in_a_row() {
+    let project = benchmark_project();
+    let options = "--timing-only --iterations 6 --processes 2 --warmup 1 --threshold 1000";
+    assert_eq!(
+        project.run(&format!("benchmark benchmarked:logs --vs benchmarked:logs {options}")).code,
+        Some(0)
+    );
+    let log = project.read("calls.log");
+    let pids: Vec<&str> = log.lines().collect();
+    assert!(pids.len() >= 12 && pids.windows(2).all(|pair| pair[0] != pair[1]), "{pids:?}");
+}
+
 /// Applies `change` to the sample benchmark result from perfx's first release, and writes it to `file` with a
 /// `run_id` of its own.
 fn write_sample(project: &Project, file: &str, change: impl FnOnce(&mut Value)) {
