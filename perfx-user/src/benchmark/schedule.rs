@@ -17,6 +17,9 @@ const CHECKPOINTS: [usize; 6] = [3, 6, 9, 14, 20, 30];
 const SLOW_CALL_NS: f64 = 50e6;
 /// In a suite, a round has only as many iterations as fit in this time. It has at least one.
 const SUITE_ROUND_NS: f64 = 150e6;
+/// A benchmark that is still undecided after its first rounds gets this time, so that its iterations outweigh the
+/// cost of starting and setting up its processes.
+const LATER_SUITE_ROUND_NS: f64 = 750e6;
 const SUITE_WARMUP: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +90,11 @@ impl Schedule {
             (Some(iterations), _) => iterations,
             (None, Scope::Function) if self.is_open_ended() => return usual,
             (None, Scope::Function) => DEFAULT_ITERATIONS,
-            (None, Scope::InSuite) => return ((SUITE_ROUND_NS / self.iteration_ns) as usize).clamp(1, usual),
+            (None, Scope::InSuite) => {
+                let is_undecided = self.is_open_ended() && round >= CHECKPOINTS[0];
+                let round_ns = if is_undecided { LATER_SUITE_ROUND_NS } else { SUITE_ROUND_NS };
+                return ((round_ns / self.iteration_ns) as usize).clamp(1, usual);
+            }
             (None, Scope::PeakMemory) => return 1,
         };
         // The earlier rounds take the remainder.
@@ -145,5 +152,7 @@ mod tests {
         assert_eq!(checkpoints(Scope::InSuite, None), [3, 6, 9, 14, 20, 30]);
         assert_eq!(checkpoints(Scope::Function, None), [6, 9, 14, 20, 30]);
         assert_eq!(checkpoints(Scope::InSuite, Some(4)), [4]);
+        let slow = Schedule { is_compared: true, ..schedule(Scope::InSuite, 140.0, None, None) };
+        assert_eq!([2, 3].map(|round| slow.iterations(round)), [1, 5]);
     }
 }

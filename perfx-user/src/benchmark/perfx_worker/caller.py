@@ -134,7 +134,6 @@ class Caller:
 
     def _start_call(self, batch: Batch) -> Arguments:
         arguments = self.case.before_each() if self.case.before_each else None
-
         arguments = arguments or self._arguments(batch)
         if batch["cleared"]:
             if not self._caches:
