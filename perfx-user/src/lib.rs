@@ -17,10 +17,8 @@ mod elf;
 mod export;
 #[cfg(test)]
 mod fuzz;
-mod input;
 mod launch;
 mod logging;
-mod machine;
 mod output;
 mod process;
 mod store;

@@ -6,6 +6,7 @@ pub mod bottleneck;
 pub mod comparison;
 pub mod complexity;
 pub mod findings;
+pub mod histogram;
 pub mod live_growth;
 pub mod merge;
 pub mod reason;

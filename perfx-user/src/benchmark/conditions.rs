@@ -43,5 +43,5 @@ pub fn environment(loaded: &LoadedFunction) -> Environment {
             .ok()
             .map(|changes| !changes.is_empty()),
     };
-    Environment { conditions: Some(conditions), ..crate::machine::environment(loaded.python.clone()) }
+    Environment { conditions: Some(conditions), ..perfx_host::machine::environment(loaded.python.clone()) }
 }

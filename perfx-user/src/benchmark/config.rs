@@ -1,9 +1,9 @@
 //! Combines the flags and pyproject.toml into everything that one benchmark needs to know.
 
+use perfx_host::config::{Config, Settings, Switch};
 use perfx_results::model::comparison::Thresholds;
 
 use super::subject::Subject;
-use crate::config::{Config, Settings, Switch};
 
 /// The configuration of `benchmark`, `baseline`, `complexity` and `overhead` for one function.
 #[derive(Clone)]

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use perfx_host::config::{Config, MAX_ITERATIONS, Settings};
 use perfx_results::error::Error;
 
 use super::devices::DeviceOptions;
@@ -13,7 +14,6 @@ use super::values::duration_or_seconds;
 use crate::benchmark::python_env::PythonEnv;
 use crate::benchmark::subject::{Freshness, Subject, find_python};
 use crate::benchmark::{BenchmarkConfig, Metric};
-use crate::config::{Config, MAX_ITERATIONS, Settings};
 use crate::cpython::Selector;
 
 #[derive(Args)]
@@ -181,7 +181,7 @@ impl ComplexityOptions {
     pub fn config(&self) -> Result<BenchmarkConfig, Error> {
         let subject =
             Subject { workload: Some(self.workload.clone()), ..self.subject.subject(&self.function.name) };
-        Ok(BenchmarkConfig::new(subject, self.recording.devices.settings(), &Config::nearest()?))
+        Ok(BenchmarkConfig::new(subject, self.recording.devices.settings(), &crate::config::nearest()?))
     }
 
     /// Returns the Python that the user has given to make the input.

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
+use perfx_host::config::{Settings, Switch};
 
 use super::output::OutputOptions;
-use crate::config::{Settings, Switch};
 
 #[derive(Args)]
 pub struct DeviceOptions {

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use perfx_host::config::Settings;
 use perfx_results::error::Error;
 use perfx_results::report::{Contents, ReportFormat};
 
 use super::values::percent;
-use crate::config::Settings;
 
 #[derive(Args)]
 pub struct CompareOptions {

@@ -1,6 +1,7 @@
 //! `perfx overhead` measures the time that each engine adds to a call of a function, by timing the function
 //! in a traced process and in an untraced one.
 
+use perfx_host::config::Settings;
 use perfx_results::analysis::benchmark_comparison::Design;
 use perfx_results::analysis::regression::Ratio;
 use perfx_results::analysis::statistics::TAIL;
@@ -22,7 +23,6 @@ use crate::benchmark::turns::{on_each_side, take_turns};
 use crate::benchmark::worker::Worker;
 use crate::benchmark::{BenchmarkConfig, conditions, progress_bar, side_result};
 use crate::cli::OverheadOptions;
-use crate::config::{Config, Settings};
 use crate::trace::engines::EngineKind;
 
 /// The default number of traced processes for each engine. It is lower than a benchmark's default, because
@@ -33,8 +33,11 @@ pub fn run(options: &OverheadOptions) -> Result<()> {
     let timing = &options.timing;
     let delivery =
         Delivery::for_function(&options.output, ReportFormat::Console, Contents::Figures, &timing.code())?;
-    let config =
-        timing.config(timing.subject(&options.function.name), Settings::default(), &Config::nearest()?);
+    let config = timing.config(
+        timing.subject(&options.function.name),
+        Settings::default(),
+        &crate::config::nearest()?,
+    );
     benchmark_steps::prepare_for_workers();
 
     let mut measurement = [Measurement::new(&config, Vec::new())];

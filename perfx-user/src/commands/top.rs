@@ -71,7 +71,7 @@ fn sample(options: &TopOptions, subject: &mut Subject) -> Result<Option<Vec<Stri
         version: 1,
         duration_ns: duration.as_nanos() as u64,
         ended_by,
-        environment: crate::machine::environment(version(&sampler)),
+        environment: perfx_host::machine::environment(version(&sampler)),
         target,
         processes: sampler.pythons,
         sample_period_ns: period.as_nanos() as u64,

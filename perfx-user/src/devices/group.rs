@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use perfx_host::config::{Settings, Switch};
+
 use super::poller::{PollMode, Poller};
 use super::source::DeviceSource;
 use super::sources;
-use crate::config::{Settings, Switch};
 
 #[derive(Clone, Copy)]
 pub enum SourceGroup {

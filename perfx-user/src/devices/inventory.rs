@@ -4,13 +4,13 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use perfx_host::config::{Settings, Switch};
 use perfx_results::error::{Error, Result};
 use perfx_results::model::device::{Absence, INVENTORY_FORMAT, Inventory};
 
 use super::group::SourceGroup;
 use super::poller::{PollMode, Poller, SourceReport};
 use super::sources::{Cpu, Memory};
-use crate::config::{Settings, Switch};
 
 /// How long a source may take to discover its devices, or to sample them. Waking several GPUs takes
 /// seconds.

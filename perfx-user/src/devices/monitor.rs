@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use perfx_host::config::{Settings, Switch};
 use perfx_results::model::Warning;
 use perfx_results::model::device::Device;
 
 use super::group::SourceGroup;
 use super::poller::{PidProvider, PollMode, Poller};
 use super::sources::{Cpu, Memory};
-use crate::config::{Settings, Switch};
 
 /// How long [`Monitor::finish`] lets a source's current discovery or sample run. It equals the time that a
 /// plugin is allowed for each sample.

@@ -7,13 +7,13 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use perfx_host::input::read_text;
 use perfx_results::error::{Error, Result};
 use perfx_results::model::{Report, ReportKind};
 use serde::{Deserialize, Serialize};
 
 use super::file::ResultFile;
 use super::parse;
-use crate::input::read_text;
 use crate::launch::users_home;
 use crate::output::stderr;
 use crate::sys::users::with_the_users_rights;

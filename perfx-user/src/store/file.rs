@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
+use perfx_host::input::read_text;
 use perfx_results::analysis::comparison::Operand;
 use perfx_results::error::{Context, Error, Result};
 use perfx_results::model::{FORMAT, Report, VERSION};
 use serde_json::Value;
 
 use super::parse::{self, WRITE_IT_AGAIN};
-use crate::input::read_text;
 
 /// The most that is read from a pipe or a device, which may never end. A regular file is limited only by the
 /// available memory, since perfx itself can write larger results than this.

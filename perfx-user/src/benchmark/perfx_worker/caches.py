@@ -6,7 +6,7 @@ import functools
 import gc
 import os
 
-from perfx_worker.lookup import VARARGS, layers
+from .lookup import VARARGS, layers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 
-from perfx_worker.lookup import layers
+from .lookup import layers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

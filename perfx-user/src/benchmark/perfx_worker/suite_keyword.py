@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from perfx_worker.lookup import Refusal
+from .lookup import Refusal
 
 OPERATORS = ("and", "or", "not", "(", ")")
 

@@ -12,7 +12,6 @@ use crate::cli::{BaselineOptions, BaselineSource};
 use crate::commands::benchmark_steps;
 use crate::commands::delivery::Delivery;
 use crate::commands::results::stored_name;
-use crate::config::Config;
 use crate::devices;
 use crate::output::stderr;
 use crate::store::{ResultFile, Store};
@@ -42,7 +41,7 @@ pub fn baseline(options: &BaselineOptions) -> Result<()> {
         ));
     }
     let subject = timing.subject(&options.function.name);
-    let config = timing.config(subject, options.recording.devices.settings(), &Config::nearest()?);
+    let config = timing.config(subject, options.recording.devices.settings(), &crate::config::nearest()?);
     benchmark_steps::prepare_for_workers();
     devices::require(&options.recording.devices.plugins, config.device_settings)?;
     let session =

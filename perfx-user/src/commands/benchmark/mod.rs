@@ -24,7 +24,6 @@ use super::delivery::{self, Delivery};
 use crate::benchmark::revisions::Revisions;
 use crate::benchmark::subject::find_python;
 use crate::cli::BenchmarkOptions;
-use crate::config::Config;
 use crate::devices;
 
 pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
@@ -33,7 +32,7 @@ pub fn run(options: &BenchmarkOptions) -> Result<ExitCode> {
     let delivery =
         Delivery::for_function(&options.output, ReportFormat::Console, contents, &options.timing.code())?;
     let mut targets = Targets::new(options)?;
-    let file = Config::nearest()?;
+    let file = crate::config::nearest()?;
     let mut selection = Selection::new(options, &file);
     let config = selection.config(options.timing.subject(&options.targets[0]));
     benchmark_steps::prepare_for_workers();

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use perfx_host::config::Config;
 use perfx_results::error::{Error, Result};
 use perfx_results::model::unmeasured::{Status, Unmeasured};
 
@@ -14,7 +15,6 @@ use crate::benchmark::subject::{History, Subject, SuiteEntry};
 use crate::benchmark::worker::{Batch, Discovery, ModuleFiles, Worker, WorkerResult};
 use crate::benchmark::{BenchmarkConfig, Metric};
 use crate::cli::BenchmarkOptions;
-use crate::config::Config;
 
 /// The benchmarks of a run, and those that were found and cannot run.
 pub struct Selection<'a> {

@@ -40,7 +40,7 @@ impl Session<'_> {
     pub fn run(mut self, mut all: Vec<Measurement>) -> Result<ComparisonRun> {
         let comparisons = all.iter().map(|measurement| measurement.sides.len() - 1).sum();
         let background_load = BackgroundLoad::watch();
-        let mut run = Run::new(crate::machine::environment("unknown".to_owned()));
+        let mut run = Run::new(perfx_host::machine::environment("unknown".to_owned()));
         let recorder = DeviceRecorder::start(self.recording, self.config);
 
         let is_one_function = self.is_one_function;

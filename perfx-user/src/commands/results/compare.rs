@@ -11,13 +11,12 @@ use perfx_results::report::{Contents, ReportFormat};
 
 use crate::cli::CompareOptions;
 use crate::commands::delivery::{self, Delivery};
-use crate::config::Config;
 use crate::store::ComparableFile;
 
 pub fn compare(options: &CompareOptions) -> Result<ExitCode> {
     let paths = [options.baseline.as_path(), options.current.as_path()];
     let delivery = Delivery::for_files(&options.output, ReportFormat::Console, Contents::Verdicts, &paths)?;
-    let config = Config::nearest()?;
+    let config = crate::config::nearest()?;
     let thresholds = |function: &str| options.gate.settings().or(config.for_function(function)).thresholds();
     let baseline = ComparableFile::read(&options.baseline)?;
     let current = ComparableFile::read(&options.current)?;
@@ -46,7 +45,7 @@ pub fn compare(options: &CompareOptions) -> Result<ExitCode> {
     })?;
     let environment = match (current.operand(), baseline.operand()) {
         (Operand::Report(report), _) | (_, Operand::Report(report)) => report.environment().clone(),
-        _ => crate::machine::environment("unknown".to_owned()),
+        _ => perfx_host::machine::environment("unknown".to_owned()),
     };
     // A benchmark that has failed to run must not pass as one that is merely absent.
     let unmeasured = match current.operand() {

@@ -1,10 +1,10 @@
 //! Turns the flags of `perfx trace` and pyproject.toml into a checked configuration.
 
+use perfx_host::config::{Settings, Switch};
 use perfx_results::error::{Error, Result};
 use perfx_results::text::{capitalized, printable};
 
 use crate::cli::TraceOptions;
-use crate::config::{Config, Settings, Switch};
 use crate::cpython::frameworks::ENTRY_POINTS;
 use crate::cpython::selection::Selection;
 use crate::devices;
@@ -20,7 +20,7 @@ pub fn read(options: &TraceOptions) -> Result<(TraceConfig, Settings)> {
     let callees = options.callees()?;
     let counters = options.counters()?;
     options.output.check()?;
-    let settings = options.devices.settings().or(Config::general()?);
+    let settings = options.devices.settings().or(crate::config::nearest()?.general());
     devices::require(&options.devices.plugins, settings)?;
     let config = TraceConfig {
         engine: options.engine(),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use perfx_host::config::Settings;
 use perfx_results::error::{Context, ErrorKind, Result};
 use perfx_results::model::{self, Report};
 use tokio::runtime::{Builder, Runtime};
@@ -9,7 +10,6 @@ use tokio::sync::Notify;
 
 use super::outputs::{Observers, Outputs};
 use crate::cli::TraceOptions;
-use crate::config::Settings;
 use crate::devices::{Monitor, Readings};
 use crate::output::{Destination, stderr};
 use crate::store::Store;

@@ -76,7 +76,7 @@ impl TraceInputs<'_> {
             started_at: self.collector.wall_clock.date(self.summary.started_ns),
             duration_ns: self.summary.duration_ns,
             ended_by,
-            environment: crate::machine::environment(python),
+            environment: perfx_host::machine::environment(python),
             target,
             findings: Some(self.collector.findings()),
             functions: results,

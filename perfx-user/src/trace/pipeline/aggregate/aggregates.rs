@@ -1,9 +1,9 @@
 //! The statistics of all functions and of the call tree, and the limits that they share.
 
 use perfx_common::calls::{CallEvent, flag};
+use perfx_results::analysis::histogram::BucketedValue;
 use perfx_results::model::group::CallGroup;
 
-use super::accumulator::BucketedValue;
 use super::call_stats::CallStats;
 use super::callees::Callees;
 use super::function_stats::FunctionStats;

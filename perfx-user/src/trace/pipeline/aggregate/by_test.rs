@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use perfx_common::calls::CallEvent;
 use perfx_common::telemetry::marks::MarkHeader;
+use perfx_results::analysis::histogram::BucketedValue;
 use perfx_results::model::{Keyed, Measured, TestRow};
 
-use super::accumulator::BucketedValue;
 use super::call_stats::CallStats;
 use super::function_stats::NO_CALLS;
 use crate::process::Pid;

@@ -1,8 +1,7 @@
 //! The count and the wall times of a set of calls.
 
 use perfx_common::calls::{CallEvent, flag};
-
-use super::accumulator::{Accumulator, BucketedValue};
+use perfx_results::analysis::histogram::{Accumulator, BucketedValue};
 
 /// The number and the wall times of some calls, such as those of one process or one test.
 #[derive(Clone, Default)]

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use perfx_common::calls::flag;
+use perfx_results::analysis::histogram::{Accumulator, BucketedValue};
 use perfx_results::model::{Measured, Metrics, Usage};
 
-use super::accumulator::{Accumulator, BucketedValue};
 use super::call_stats::CallStats;
 use super::errors::Errors;
 use super::explained_calls::ExplainedCalls;

@@ -1,9 +1,9 @@
 //! The statistics of each route, task or value of one function.
 
 use indexmap::IndexMap;
+use perfx_results::analysis::histogram::{Accumulator, BucketedValue};
 use perfx_results::model::group::CallGroup;
 
-use super::accumulator::{Accumulator, BucketedValue};
 use super::call_stats::CallStats;
 use super::kept_calls::{RunningMedian, SlowestCalls, TypicalCall};
 use super::latency_cohorts::{CohortKey, LatencyCohorts};

@@ -1,8 +1,8 @@
 //! The calls that are kept in full for the result: the slowest, and a typical one to set them against.
 
+use perfx_results::analysis::histogram::Accumulator;
 use perfx_results::model::Call;
 
-use super::accumulator::Accumulator;
 use crate::trace::ids::FunctionId;
 use crate::trace::pipeline::call_logs::CallLog;
 use crate::trace::pipeline::completed_call::CompletedCall;

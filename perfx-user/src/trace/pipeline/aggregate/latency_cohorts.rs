@@ -2,9 +2,9 @@
 //! equally long. The groups are kept apart so that slow calls can be compared with typical ones: which calls
 //! count as slow is known only when the trace ends.
 
+use perfx_results::analysis::histogram::buckets;
 use perfx_results::model::breakdown::Breakdown;
 
-use super::buckets;
 use crate::trace::pipeline::correlate::TimeByLine;
 use crate::trace::pipeline::fast_map::FastMap;
 use crate::trace::pipeline::symbolize::Symbolizer;

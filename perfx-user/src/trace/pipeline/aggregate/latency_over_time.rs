@@ -3,10 +3,9 @@
 
 use std::ops::Range;
 
+use perfx_results::analysis::histogram::BucketCounts;
+use perfx_results::analysis::histogram::buckets;
 use perfx_results::model::timeline::Period;
-
-use super::bucket_counts::BucketCounts;
-use super::buckets;
 
 const MAX_PERIODS: u64 = 128;
 /// At first a period is 2 to this power nanoseconds long, which is 17 ms.

@@ -3,10 +3,10 @@
 use perfx_common::calls::{CallEvent, flag};
 use perfx_common::telemetry::Cause;
 use perfx_common::telemetry::marks::{CounterValue, MAX_COUNTERS};
+use perfx_results::analysis::histogram::Accumulator;
 use perfx_results::model::comparison::ROUND_TRIPS;
 use perfx_results::model::{Distribution, Keyed, Measured, Usage};
 
-use super::accumulator::Accumulator;
 use crate::trace::backend::bpf::telemetry::sampler;
 use crate::trace::pipeline::correlate::{CallDetails, CallTelemetry};
 use crate::trace::pipeline::metrics::{

@@ -3,10 +3,7 @@
 //! [`Aggregates`] is what a trace's result is built from. [`TimeSplit`] and [`SlowCallDetector`] serve
 //! the live view and the exporters, and [`Profiler`] serves `perfx top`.
 
-mod accumulator;
 mod aggregates;
-mod bucket_counts;
-mod buckets;
 mod by_test;
 mod call_stats;
 mod callees;
@@ -19,7 +16,6 @@ mod kept_calls;
 mod latency_cohorts;
 mod latency_over_time;
 mod metric_distributions;
-mod moments;
 mod slow_call_detector;
 mod time_split;
 mod timeline;

@@ -1,6 +1,6 @@
 //! Decides which of a function's calls are slow as they end, for a trace without `--slower-than`.
 
-use super::accumulator::Accumulator;
+use perfx_results::analysis::histogram::Accumulator;
 
 /// A 99th percentile needs this many calls, and the limit is updated each time that so many have ended.
 const CALLS_PER_UPDATE: u64 = 100;

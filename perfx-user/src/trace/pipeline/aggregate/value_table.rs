@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use perfx_results::analysis::findings::{Band, MIN_VALUE_EXTRA_NS};
+use perfx_results::analysis::histogram::buckets;
 
-use super::buckets;
 use crate::trace::pipeline::correlate::TimeByLine;
 use crate::trace::pipeline::fast_map::FastMap;
 use crate::trace::pipeline::values::Value;

@@ -1,6 +1,7 @@
 //! The arithmetic of histograms whose buckets widen with their values.
 
 /// Returns the base-2 logarithm of the width of the bucket that holds `value`.
+#[inline]
 fn width_bits(value: u64, significant_bits: u32) -> u32 {
     (value >> (significant_bits - 1) | 1).ilog2()
 }
@@ -12,6 +13,7 @@ pub fn width(value: u64, significant_bits: u32) -> u64 {
 }
 
 /// Returns the index of the bucket that holds `value`. The indices ascend from zero, without gaps.
+#[inline]
 pub fn index(value: u64, significant_bits: u32) -> i32 {
     let width_bits = width_bits(value, significant_bits);
     ((width_bits << (significant_bits - 1)) + (value >> width_bits) as u32).cast_signed()

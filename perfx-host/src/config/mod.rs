@@ -1,5 +1,6 @@
 //! Reads `[tool.perfx]` from the nearest pyproject.toml that has it.
 
+pub mod marks;
 mod parse;
 mod search;
 mod settings;
@@ -10,16 +11,17 @@ use self::parse::PerfxTable;
 pub use self::settings::{MAX_ITERATIONS, Settings, Switch};
 
 /// The configuration that applies in the current folder.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Config {
     table: PerfxTable,
 }
 
 impl Config {
     /// Reads the nearest pyproject.toml that has a perfx table. From the files in the folders above that one,
-    /// only the marks of `repeatable = false` are added, so a nested project cannot undo them.
-    pub fn nearest() -> Result<Self> {
-        let mut tables = search::tables_from(&std::env::current_dir().unwrap_or_default())?.into_iter();
+    /// only the marks of `repeatable = false` are added, so a nested project cannot undo them. `warn` is told
+    /// of each file that is skipped.
+    pub fn nearest(warn: impl FnMut(String)) -> Result<Self> {
+        let mut tables = search::tables_from(&std::env::current_dir().unwrap_or_default(), warn)?.into_iter();
         let mut table = tables.next().unwrap_or_default();
         for outer in tables {
             table.unrepeatable.extend(outer.unrepeatable);
@@ -27,9 +29,9 @@ impl Config {
         Ok(Self { table })
     }
 
-    /// Reads the nearest file, and returns the settings that hold for every function.
-    pub fn general() -> Result<Settings> {
-        Ok(Self::nearest()?.table.general)
+    /// Returns the settings that hold for every function.
+    pub fn general(&self) -> Settings {
+        self.table.general
     }
 
     /// Returns the settings for the function with this dotted name. Those in the function's own table take

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use perfx_results::model::{Distribution, Histogram};
+use crate::model::{Distribution, Histogram};
 
 use super::bucket_counts::BucketCounts;
 use super::buckets;
@@ -21,10 +21,12 @@ pub struct BucketedValue {
 }
 
 impl BucketedValue {
+    #[inline]
     pub fn new(value: u64) -> Self {
         Self::signed(i64::try_from(value).unwrap_or(i64::MAX))
     }
 
+    #[inline]
     fn signed(value: i64) -> Self {
         let index = buckets::index(value.unsigned_abs(), SIGNIFICANT_BITS);
         Self { value, bucket: if value < 0 { -index } else { index } }
@@ -69,6 +71,7 @@ impl Accumulator {
         }
     }
 
+    #[inline]
     pub fn add_signed(&mut self, value: i64, is_nested: bool) {
         self.add_bucketed(BucketedValue::signed(value), is_nested);
     }

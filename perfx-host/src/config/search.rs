@@ -2,18 +2,16 @@
 //! warning, unless it seems to have a table for perfx.
 
 use std::path::Path;
-use std::sync::Once;
 
-use perfx_results::error::{Error, Result};
+use perfx_results::error::Result;
 
 use super::parse::PerfxTable;
 use crate::input;
-use crate::output::stderr;
 
 const MAX_BYTES: u64 = 4 << 20;
 
 /// Returns the perfx table of each pyproject.toml in `folder` and above it, the nearest first.
-pub fn tables_from(folder: &Path) -> Result<Vec<PerfxTable>> {
+pub fn tables_from(folder: &Path, mut warn: impl FnMut(String)) -> Result<Vec<PerfxTable>> {
     let files = folder.ancestors().map(|folder| folder.join("pyproject.toml")).filter(|path| path.is_file());
     let mut found = Vec::new();
     for (index, path) in files.enumerate() {
@@ -21,7 +19,7 @@ pub fn tables_from(folder: &Path) -> Result<Vec<PerfxTable>> {
             Ok(bytes) => bytes,
             Err(error) if index == 0 => return Err(error),
             Err(error) => {
-                warn_once(&error, "perfx goes on without that file");
+                warn(format!("{error}. perfx goes on without that file"));
                 continue;
             }
         };
@@ -33,16 +31,10 @@ pub fn tables_from(folder: &Path) -> Result<Vec<PerfxTable>> {
             }
             Ok(None) => {}
             Err(error) if is_ours => return Err(error),
-            Err(error) => warn_once(&error, "The file has no [tool.perfx], so perfx goes on without it"),
+            Err(error) => warn(format!("{error}. The file has no [tool.perfx], so perfx goes on without it")),
         }
     }
     Ok(found)
-}
-
-/// Warns only the first time, because a command may read its configuration more than once.
-fn warn_once(error: &Error, outcome: &str) {
-    static WARNING: Once = Once::new();
-    WARNING.call_once(|| stderr::warn(&format!("{}. {outcome}", error.cause)));
 }
 
 /// Returns whether a file that cannot be parsed may have a table for perfx. A dependency on perfx is no such
