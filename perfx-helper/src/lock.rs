@@ -35,6 +35,11 @@ impl StateLock {
         lock
     }
 
+    /// Returns whether any thread holds the lock.
+    pub fn is_held() -> bool {
+        HOLDER.load(Ordering::Acquire) != 0
+    }
+
     /// Frees the lock in a forked child, where the thread that held it does not exist.
     pub unsafe fn reset_after_fork() {
         HOLDER.store(0, Ordering::Relaxed);

@@ -5,6 +5,7 @@ use crate::callees::{self, Verdict};
 use crate::hook::{CodeRule, NO_FUNCTION, action, flag};
 use crate::lease::is_wanted;
 use crate::lock::StateLock;
+use crate::mailbox::settings;
 use crate::monitoring::{self, Callbacks, MonitoringApi};
 use crate::python::{self, Method, Object, PendingError, current_frame, new_reference, none};
 use crate::recorder::report;
@@ -116,6 +117,9 @@ unsafe fn on_start_without_rule(code: Object, frame: Object) -> Object {
     match callees::on_start(code, frame) {
         Verdict::Timed(id) => report_start(code, frame, id),
         Verdict::Undecided => keep_event(),
+        // The lock's holder may be about to give the code a rule and restart its events. Without a GIL, Python
+        // could disable the event after that restart, and so for good.
+        Verdict::Untimed if settings().is_free_threaded != 0 && StateLock::is_held() => keep_event(),
         Verdict::Untimed if monitoring::remember_disabled(code).is_some() => disable_event(),
         Verdict::Untimed => {
             python::PyErr_Clear();

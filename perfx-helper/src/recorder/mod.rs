@@ -56,7 +56,10 @@ pub unsafe fn refuses(function: u16) -> bool {
 
 /// Notes that calls of the function are going unseen, with no callback at their starts.
 pub fn note_refusal(function: u16) {
-    if let Some(was_refused) = WAS_REFUSED.get(usize::from(function)) {
+    // Without a GIL, a store at every call would make the threads compete for the flag's cache line.
+    if let Some(was_refused) = WAS_REFUSED.get(usize::from(function))
+        && !was_refused.load(Relaxed)
+    {
         was_refused.store(true, Relaxed);
     }
 }

@@ -58,6 +58,19 @@ fn threads_that_come_and_go_while_the_helper_is_loaded_are_counted() {
     }
 }
 
+/// Without a GIL, events that are switched off during a pause can go off after its end, and calls are then missed.
+#[test]
+fn a_paused_helper_keeps_a_functions_events_without_a_gil() {
+    let mut workload = start_target(&Python::free_threaded());
+    let events = "service.first() or sys.monitoring.get_local_events(4, service.first.__code__)";
+    let tracer = Tracer::attach(workload.pid, "--func service.first --engine hook");
+    let while_tracing = workload.ask(events);
+    assert_ne!(while_tracing, 0);
+    tracer.signal(Signal::TSTP);
+    wait_until(|| is_in_state(tracer.pid(), 'T'));
+    assert_eq!(workload.ask(events), while_tracing);
+}
+
 /// Starts `workloads/driver.py` as pid 1 of a new pid namespace, where a test can choose the next pid. Its
 /// first child gets pid 500. When that pid is reused, a perfx inside the namespace sees the same pid again. A
 /// perfx outside sees a new pid, but the process has the same key in perfx's eBPF maps.

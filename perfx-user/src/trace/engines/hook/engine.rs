@@ -414,7 +414,7 @@ impl Engine for HookEngine<'_> {
             self.warn(not_probed(self.process.pid, &error));
         }
         self.send_stack_limit();
-        // Without a GIL, a function can be switched off just after it has been switched on.
+        // An earlier attempt has done nothing if the process's ring was not bound yet.
         self.switch_on();
         let rules = mailbox.held();
         let mut reported = HashSet::new();
