@@ -104,8 +104,12 @@ pub fn summary(input: Input, samples: Vec<Samples>) -> Benchmark {
             }
         }
     }
-    // One process's iterations share a memory layout and a moment in time, so they count as one observation.
-    let means: Vec<f64> = samples.iter().map(|process| mean(&process.wall_ns)).collect();
+    // One process's iterations share a memory layout and a moment in time, so they count as one observation. The
+    // Python API has only one process, and its interval holds only for that.
+    let means: Vec<f64> = match &samples[..] {
+        [only] => only.wall_ns.clone(),
+        _ => samples.iter().map(|process| mean(&process.wall_ns)).collect(),
+    };
     Benchmark {
         input,
         iterations: wall.len() as u64,
@@ -172,6 +176,19 @@ pub fn sample_warnings(name: &str, benchmark: &Benchmark, took_turns: bool) -> V
     let loop_ns = benchmark.input.loop_ns;
     if loop_ns / median(&wall) > MAX_LOOP_SHARE {
         warnings.push(Warning::TimingLoopCost { function: function(), loop_ns });
+    }
+    warnings
+}
+
+/// Warns if the calls leave work undone: if they return an object of a `lazy_type`, or an iterator from which
+/// only `max_items` are taken.
+pub fn unfinished_work_warnings(name: &str, lazy_type: Option<&str>, max_items: Option<u64>) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    if let Some(lazy_type) = lazy_type {
+        warnings.push(Warning::LazyResult { function: name.to_owned(), result_type: lazy_type.to_owned() });
+    }
+    if let Some(items) = max_items {
+        warnings.push(Warning::IteratorCut { function: name.to_owned(), items });
     }
     warnings
 }

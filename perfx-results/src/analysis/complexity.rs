@@ -199,7 +199,7 @@ fn fit_all(points: &[(f64, f64)]) -> Vec<Attempt> {
     attempts
 }
 
-/// Finds the models that fit `points`. There must be at least four points, in rising order of n. Each is an n
+/// Finds the models that fit `points`. There must be at least two points, in rising order of n. Each is an n
 /// of at least 1 and a positive value.
 pub fn estimate(points: &[(f64, f64)], Tolerance { tie, no_fit }: Tolerance) -> Estimate {
     let attempts = fit_all(points);

@@ -14,6 +14,9 @@ const GPU_NOISE_NS: f64 = 10_000.0;
 const ROUNDING: f64 = 1.004;
 /// Chance alone does not put the ratio of every process out by this factor, all in one direction.
 const MAX_PROCESS_EFFECT: f64 = 2.0;
+/// Another process can run the same code faster or slower by this factor. A benchmark that ran in a single
+/// process, as under the Python API, cannot show that, so its interval is widened by it.
+const USUAL_PROCESS_EFFECT: f64 = 1.07;
 /// A stored result can claim any count, so this bounds a loop over a distribution's values.
 const MAX_VALUES_LISTED: u64 = 10_000;
 /// The sign test, which gives the interval of a median, needs at least this many values.
@@ -35,6 +38,15 @@ pub struct Ratio {
 /// Returns the logarithm of each process's median time. A process counts as one observation.
 fn log_medians(samples: &[Samples], times: impl Fn(&Samples) -> Vec<f64>) -> Vec<f64> {
     samples.iter().map(|process| median(&times(process)).max(1e-3).ln()).collect()
+}
+
+/// Returns the logarithms of the observations of a separate run. If it has only one process, they are those of
+/// its iterations, with the fastest and the slowest quarter moved to the quartiles.
+fn observations(samples: &[Samples], times: impl Fn(&Samples) -> Vec<f64>) -> Vec<f64> {
+    let [only] = samples else { return log_medians(samples, times) };
+    let times = times(only);
+    let [low, high] = [0.25, 0.75].map(|share| quantile(&times, share));
+    times.iter().map(|time| time.clamp(low, high).max(1e-3).ln()).collect()
 }
 
 /// Returns the geometric mean of the processes' medians, which weights the processes as a ratio does.
@@ -127,8 +139,8 @@ impl Ratio {
     pub fn separate(baseline: &[Samples], current: &[Samples], chance: f64) -> Self {
         let usual_ns = median_reference_ns(baseline);
         let ratio_of = |times: &dyn Fn(&Samples) -> Vec<f64>| {
-            let before = log_medians(baseline, times);
-            let now = log_medians(current, times);
+            let before = observations(baseline, times);
+            let now = observations(current, times);
             within_reach_of_processes(
                 statistics::of_difference_with_chance(&before, &now, chance).exp(),
                 quantile(&now, 0.0) - quantile(&before, 1.0),
@@ -137,18 +149,18 @@ impl Ratio {
         };
         let measured = ratio_of(&measured_times);
         let corrected = ratio_of(&|process| drift_corrected_times(process, usual_ns));
+        let unseen_effect =
+            if baseline.len() == 1 || current.len() == 1 { USUAL_PROCESS_EFFECT } else { 1.0 };
         let margin = |ratio: Interval| ratio.bounds.map(|[low, high]| (high / low).sqrt());
         let bounds = margin(measured).zip(margin(corrected)).map(|(one, other)| {
             // Whichever of the two ratios suits this function varies less between processes, so the smaller
             // margin is used.
-            let margin = one.min(other);
+            let margin = one.min(other) * unseen_effect;
             [measured.value.min(corrected.value) / margin, measured.value.max(corrected.value) * margin]
         });
         let estimate = Interval { bounds, ..measured };
-        Self {
-            drift_corrected: corrected.value,
-            ..Self::new(typical_time(baseline), typical_time(current), estimate)
-        }
+        let typical = |samples| statistics::mean(&observations(samples, measured_times)).exp();
+        Self { drift_corrected: corrected.value, ..Self::new(typical(baseline), typical(current), estimate) }
     }
 
     /// Compares counts of instructions, of which each process gives one. Where a side's counts are all equal,
@@ -281,6 +293,16 @@ mod tests {
             .verdict(10.0)
         };
         assert_eq!([1.0, 0.01].map(verdict), [Verdict::Inconclusive, Verdict::Regressed]);
+    }
+
+    #[test]
+    fn one_process_is_judged_by_its_iterations_and_allows_for_another_process() {
+        let process = |time: f64| {
+            let wall_ns: Vec<f64> = [1.0, 1.01, 0.99, 1.0, 1.0, 9.0].map(|factor| factor * time).into();
+            [Samples { wall_ns, ..Samples::default() }]
+        };
+        let verdict = |time| Ratio::separate(&process(100.0), &process(time), TAIL).verdict(5.0);
+        assert_eq!([106.0, 130.0].map(verdict), [Verdict::Inconclusive, Verdict::Regressed]);
     }
 
     #[test]

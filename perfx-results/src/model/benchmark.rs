@@ -10,7 +10,8 @@ pub struct Benchmark {
     pub input: Input,
     /// The number of timed iterations, in all processes together.
     pub iterations: u64,
-    /// The 95 % interval for the mean time of a call, from the spread between the processes.
+    /// The 95 % interval for the mean time of a call, from the spread between the processes. If there
+    /// is only one process, it is from the spread between the iterations.
     pub interval_ns: [f64; 2],
     pub calls_per_second: f64,
     /// The iterations whose times lie far from the others. They count in every figure.

@@ -13,9 +13,12 @@ use super::pid::Pid;
 pub struct Bottleneck {
     #[schemars(extend("examples" = [
         "cpu", "gil", "lock", "io", "sleep", "scheduler", "memory", "gc", "gpu", "synchronization", "transfer",
-        "compilation", "mixed", "unknown",
+        "compilation", "waiting", "mixed", "unknown",
     ]))]
     pub class: String,
+    /// The share of the wall time that the class took, or the largest class of a `mixed` one. It is not stored.
+    #[serde(skip)]
+    pub share: f64,
     /// The measurements that support the class, as sentences.
     pub evidence: Vec<String>,
     /// What to try, as sentences.

@@ -9,6 +9,7 @@ use super::completeness::Completeness;
 use super::complexity::Complexity;
 use super::explanation::{Bottleneck, Explanation};
 use super::group::CallGroup;
+use super::instrumented;
 use super::metrics::{Distribution, Keyed, Measured, MetricMap, Metrics};
 use super::pid::Pid;
 use super::timeline::Period;
@@ -28,7 +29,7 @@ pub struct FunctionResult {
     /// Remarks on how the name was resolved, such as which wrappers were passed over.
     pub notes: Vec<String>,
     /// The engine that traced the function.
-    #[schemars(extend("examples" = ["watch", "hook", "usdt", "uprobe"]))]
+    #[schemars(extend("examples" = ["watch", "hook", "usdt", "uprobe", instrumented::ENGINE]))]
     pub engine: String,
     /// The number of calls that were seen from start to end.
     pub calls: u64,
@@ -99,6 +100,11 @@ impl FunctionResult {
     /// Returns whether the function is a launched script's top-level code.
     pub fn is_script(&self) -> bool {
         self.kind == "script"
+    }
+
+    /// Returns whether the program has measured the function itself, with the Python API.
+    pub fn is_region(&self) -> bool {
+        self.engine == instrumented::ENGINE
     }
 
     /// Returns whether each call is a request or a task of a framework.

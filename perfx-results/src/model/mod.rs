@@ -26,6 +26,7 @@ mod from_json;
 mod function;
 pub mod function_view;
 pub mod group;
+pub mod instrumented;
 pub mod listing;
 mod metrics;
 pub mod origin;

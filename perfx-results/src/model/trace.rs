@@ -106,7 +106,8 @@ impl Trace {
     }
 }
 
-/// What ended the trace: `--duration`, `--count`, a signal to perfx, or the exit of the target.
+/// What ended the trace: `--duration`, `--count`, a signal to perfx, the exit of the target, or the program
+/// itself, if that used the Python API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
@@ -114,6 +115,7 @@ pub enum Ending {
     Count,
     Signal,
     TargetExit,
+    Program,
 }
 
 /// The process, launched command, cgroup or container that was traced.
@@ -219,7 +221,7 @@ pub struct CopyPenalty {
 }
 
 /// The number of events that were lost, by cause.
-#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Lost {
     /// Calls that were dropped because perfx fell behind.
     pub ring_buffer_full: u64,

@@ -27,4 +27,4 @@ pub use self::format_definition::Rendered;
 pub use self::formats::ReportFormat;
 pub use self::inspection::InspectionFormat;
 pub use self::plain_summary::plain_summary;
-pub use self::render::call_line;
+pub use self::render::{call_line, region_summary};

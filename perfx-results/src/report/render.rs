@@ -10,7 +10,7 @@ use super::formats::{ReportFormat, console, json};
 use super::view;
 use super::view::elements::View;
 use crate::error::Result;
-use crate::model::{Call, Measurements, Report};
+use crate::model::{Call, Measurements, Report, Trace};
 
 fn view_of(report: &Report) -> View {
     match report.measurements() {
@@ -40,6 +40,11 @@ impl ReportFormat {
         }
         self.render(report, false)
     }
+}
+
+/// Writes the statistics and the tree of a `Profiler`'s regions, for the console.
+pub fn region_summary(trace: &Trace) -> String {
+    console::render(&view::regions::view(trace))
 }
 
 /// Describes a call on one line, in the words of the console's table of the slowest calls. Names in

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use perfx_results::analysis::statistics::median;
+use perfx_results::analysis::growth::{times_of_size, typical_times};
 use perfx_results::model::complexity::Point;
 
 use super::config::BenchmarkConfig;
@@ -190,26 +190,6 @@ fn time_round(worker: &mut Worker, sizes: &[InputSize]) -> WorkerResult<Vec<f64>
         times_ns.push((timing.wall_ns / size.batch.calls as f64).max(0.1));
     }
     Ok(times_ns)
-}
-
-fn times_of_size(rounds: &[Vec<f64>], index: usize) -> Vec<f64> {
-    rounds.iter().map(|round| round[index]).collect()
-}
-
-/// Returns the median time of each size, corrected for changes in the machine's speed. Each round's times are
-/// first divided by the round's slowdown, which is the median ratio of its times to the usual ones.
-fn typical_times(rounds: &[Vec<f64>]) -> Vec<f64> {
-    let medians_of = |rounds: &[Vec<f64>]| -> Vec<f64> {
-        (0..rounds[0].len()).map(|index| median(&times_of_size(rounds, index))).collect()
-    };
-    let raw_medians = medians_of(rounds);
-    let mut corrected = Vec::new();
-    for round in rounds {
-        let ratios: Vec<f64> = round.iter().zip(&raw_medians).map(|(time, usual)| time / usual).collect();
-        let slowdown = median(&ratios);
-        corrected.push(round.iter().map(|time| time / slowdown).collect());
-    }
-    medians_of(&corrected)
 }
 
 #[cfg(test)]

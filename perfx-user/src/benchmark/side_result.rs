@@ -113,16 +113,10 @@ pub fn warnings(side: &Side, function: &TimedFunction, took_turns: bool) -> Vec<
 
 /// Warns of the ways in which the calls of `batch` do less than the function's real work.
 pub fn untimed_work_warnings(name: &str, first: &FirstCall, batch: &Batch) -> Vec<Warning> {
-    let function = || name.to_owned();
     let mut warnings = Vec::new();
     if first.renewal == Renewal::Impossible || first.renewal == Renewal::Possible && !batch.is_fresh {
-        warnings.push(Warning::ArgumentsChanged { function: function() });
+        warnings.push(Warning::ArgumentsChanged { function: name.to_owned() });
     }
-    if let Some(result_type) = first.lazy_type.clone() {
-        warnings.push(Warning::LazyResult { function: function(), result_type });
-    }
-    if let Some(items) = batch.max_items {
-        warnings.push(Warning::IteratorCut { function: function(), items });
-    }
+    warnings.extend(benchmark::unfinished_work_warnings(name, first.lazy_type.as_deref(), batch.max_items));
     warnings
 }

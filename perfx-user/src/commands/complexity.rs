@@ -2,13 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use perfx_results::analysis::benchmark::{SWITCHED_OFF, machine_warnings};
-use perfx_results::analysis::complexity::{self, MemoryPoints};
-use perfx_results::analysis::statistics;
+use perfx_results::analysis::benchmark::machine_warnings;
+use perfx_results::analysis::{growth, statistics};
 use perfx_results::error::{Error, Result};
-use perfx_results::model::complexity::{Complexity, NativePoint, Point};
 use perfx_results::model::run::{Run, TimedFunction};
-use perfx_results::model::{Keyed, Measured, Report, Warning};
+use perfx_results::model::{Keyed, Measured, Report};
 use perfx_results::report::{Contents, ReportFormat};
 
 use super::benchmark_steps::{self, DeviceRecorder};
@@ -51,7 +49,7 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
     drop(worker);
     run.warnings.extend(machine_warnings(&run.environment, background_load.busy_cpus()));
     run.warnings.extend(side_result::untimed_work_warnings(&function.name, &first, &batch));
-    run.warnings.extend(size_warning(&points));
+    run.warnings.extend(growth::size_warning(&points));
     run.warnings.append(device_warnings);
 
     let mut native_points = Vec::new();
@@ -60,7 +58,7 @@ pub fn run(options: &ComplexityOptions) -> Result<()> {
         let budget = if sizes.is_empty() { Some(options.budget) } else { None };
         native_points = native_growth::measure(&config.subject, &timed_sizes, budget)?;
     }
-    function.complexity = Some(estimate(points, native_points, &options.workload, batch.is_fresh));
+    function.complexity = Some(growth::estimate(points, native_points, &options.workload, batch.is_fresh));
     run.functions.push(function);
     let report = Report::Complexity(run);
     benchmark_steps::save(&report, &options.recording);
@@ -84,40 +82,4 @@ fn distinct_sizes(given: &[u64]) -> Result<Vec<u64>> {
         ));
     }
     Ok(sizes)
-}
-
-fn estimate(
-    points: Vec<Point>,
-    native_points: Vec<NativePoint>,
-    workload: &str,
-    fresh_args: bool,
-) -> Complexity {
-    let times: Vec<_> = points.iter().map(|point| (point.n as f64, point.time_ns)).collect();
-    let memory = MemoryPoints::new(&points, &native_points).estimate();
-    Complexity {
-        label: "Empirical Complexity Estimate".to_owned(),
-        time: complexity::estimate(&times, complexity::TIME),
-        memory: Measured::or_because(memory, SWITCHED_OFF),
-        workload: workload.to_owned(),
-        fresh_args,
-        points,
-        native_points,
-    }
-}
-
-/// Warns if the input's measured size is not proportional to n, since the models are functions of n. The
-/// warning is given if size / n more than doubles or halves from the first point to the last.
-fn size_warning(points: &[Point]) -> Option<Warning> {
-    let first = points.first()?;
-    let last = points.last()?;
-    let size_per_n = |point: &Point| Some(point.size?.max(1) as f64 / point.n as f64);
-    if (0.5..=2.0).contains(&(size_per_n(last)? / size_per_n(first)?)) {
-        return None;
-    }
-    Some(Warning::SizeNotProportional {
-        first_n: first.n,
-        first_size: first.size?,
-        last_n: last.n,
-        last_size: last.size?,
-    })
 }

@@ -127,6 +127,15 @@ fn remedy(cause: Cause, has_class: bool, signals: &Signals) -> String {
         Cause::Compile | Cause::CompileWait => {
             "Compile once: make the compiled function outside the call, and keep its shapes, types and Python arguments the same from call to call"
         }
+        Cause::Other
+            if signals.counted_waits.is_some()
+                && 2.0 * signals.other_threads_cpu_ns as f64 >= time.time_ns(&[cause]) =>
+        {
+            "Other threads computed meanwhile, so it may wait for their results or for the GIL. Run it inside `with perfx.trace(...)` to see which line waits"
+        }
+        Cause::Other if signals.counted_waits.is_some() => {
+            "Faster code will not help: wait less often, or overlap the waits. Run it inside `with perfx.trace(...)` to see which line waits, and for what"
+        }
         Cause::Other => "Look at what that system call waits for",
     };
     text.to_owned()

@@ -11,7 +11,7 @@ mod signals;
 use self::advice::advice;
 use self::rules::{RULES, Rule, UNCLASSED};
 use self::signals::MIN_SAMPLES;
-pub use self::signals::{GpuSignals, Signals};
+pub use self::signals::{BUSY, GpuSignals, Signals};
 use crate::model::breakdown::Cause::{self, Gc, Gil, GpuWait, Other, Runqueue, Throttled, Workers};
 use crate::model::breakdown::words;
 use crate::model::explanation::Bottleneck;
@@ -54,7 +54,7 @@ impl Candidate {
     }
 
     fn has_too_few_samples(&self, signals: &Signals) -> bool {
-        self.cause.is_sampled() && signals.time.samples() < MIN_SAMPLES
+        self.cause.is_sampled() && signals.has_too_few_samples()
     }
 
     fn advice(&self, signals: &Signals) -> String {
@@ -87,7 +87,7 @@ impl Candidate {
         let names: Vec<&str> =
             causes.iter().filter(is_named).map(|&cause| self.name_of(cause, signals)).collect();
         let after_yields = if signals.yields { " less that after each yield" } else { "" };
-        let sampled = if self.cause.is_sampled() {
+        let sampled = if self.cause.is_sampled() && signals.counted_waits.is_none() {
             format!(" (sampled: {} of {})", signals.time.count(&[self.cause]), signals.time.samples())
         } else {
             String::new()
@@ -113,6 +113,7 @@ impl Candidate {
             GpuWait if 2.0 * signals.workers_on_gpu_ns() >= self.time_ns => {
                 "waiting for workers that waited for the GPU"
             }
+            Other if signals.counted_waits.is_some() => "waiting",
             _ => words(cause),
         }
     }
@@ -143,12 +144,7 @@ fn candidates(signals: &Signals) -> Vec<Candidate> {
 
 /// Makes the bottleneck `unknown`. `missing` is the measurement that would decide.
 pub fn unknown(missing: String) -> Bottleneck {
-    Bottleneck {
-        class: "unknown".into(),
-        evidence: Vec::new(),
-        recommendations: Vec::new(),
-        missing: Some(missing),
-    }
+    Bottleneck { class: "unknown".into(), missing: Some(missing), ..Bottleneck::default() }
 }
 
 pub fn classify(signals: &Signals) -> Bottleneck {
@@ -162,9 +158,13 @@ pub fn classify(signals: &Signals) -> Bottleneck {
     let has_second_signal = evidence.len() > 1;
     let recommendations = vec![leader.advice(signals)];
     match leader.class {
-        Class::Known(rule) if has_second_signal => {
-            Bottleneck { class: rule.class.into(), evidence, recommendations, missing: None }
-        }
+        Class::Known(rule) if has_second_signal => Bottleneck {
+            class: rule.class.into(),
+            share: leader.share(signals),
+            evidence,
+            recommendations,
+            missing: None,
+        },
         Class::Known(_) if leader.has_too_few_samples(signals) => Bottleneck {
             evidence,
             ..unknown(format!(
@@ -197,7 +197,7 @@ fn mixed(leader: &Candidate, runner_up: &Candidate, signals: &Signals) -> Bottle
         recommendations.push(runner_up.advice(signals));
     }
     let missing = Some(how_to_tell_apart(leader.cause, runner_up.cause));
-    Bottleneck { class: "mixed".into(), evidence, recommendations, missing }
+    Bottleneck { class: "mixed".into(), share: leader.share(signals), evidence, recommendations, missing }
 }
 
 fn how_to_tell_apart(first: Cause, second: Cause) -> String {

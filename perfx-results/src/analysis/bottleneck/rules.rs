@@ -20,7 +20,7 @@ pub struct Rule {
     pub second_signals: &'static [(&'static str, Check)],
 }
 
-pub static RULES: [Rule; 12] = [
+pub static RULES: [Rule; 13] = [
     Rule {
         class: "cpu",
         causes: &[Compute, Workers],
@@ -30,6 +30,7 @@ pub static RULES: [Rule; 12] = [
                 "other threads' or worker processes' CPU time during the waits for workers, if those are a third of it",
                 workers_compute,
             ),
+            ("in a region, less than one wait for each millisecond of that time", seldom_waits),
         ],
     },
     Rule {
@@ -102,6 +103,11 @@ pub static RULES: [Rule; 12] = [
             compiler_seen,
         )],
     },
+    Rule {
+        class: "waiting",
+        causes: &[Other],
+        second_signals: &[("in a region, waits that the kernel or the event loop has counted", has_waited)],
+    },
 ];
 
 /// The causes whose time may belong to no class, each with the measurement that would give it one.
@@ -128,6 +134,16 @@ fn samples_agree(signals: &Signals, time_ns: f64) -> Option<String> {
     }
     let describe = |time| format!("{samples} CPU samples, which stand for {time}, found the calls computing");
     if_half_of(samples * signals.sample_period_ns, time_ns, describe)
+}
+
+fn seldom_waits(signals: &Signals, time_ns: f64) -> Option<String> {
+    let waits = signals.counted_waits.filter(|&waits| (waits as f64) < time_ns / 1e6)?;
+    Some(format!("the calls waited {}", count(waits, "time")))
+}
+
+fn has_waited(signals: &Signals, _: f64) -> Option<String> {
+    let waits = signals.counted_waits.filter(|&waits| waits > 0)?;
+    Some(format!("the calls blocked or were suspended {}", count(waits, "time")))
 }
 
 fn workers_compute(signals: &Signals, time_ns: f64) -> Option<String> {
@@ -195,7 +211,7 @@ fn faults(signals: &Signals, time_ns: f64) -> Option<String> {
 }
 
 fn collections(signals: &Signals, _: f64) -> Option<String> {
-    (signals.time.samples() >= MIN_SAMPLES && signals.collections > 0)
+    (!signals.has_too_few_samples() && signals.collections > 0)
         .then(|| format!("the calls ran {}", count(signals.collections, "collection")))
 }
 
@@ -238,7 +254,7 @@ fn bytes_copied(signals: &Signals, time_ns: f64) -> Option<String> {
 
 fn compiler_seen(signals: &Signals, _: f64) -> Option<String> {
     let (framework, calls) = signals.compilers?;
-    if signals.time.count(&[Compile, CompileWait]) < MIN_SAMPLES {
+    if signals.counted_waits.is_none() && signals.time.count(&[Compile, CompileWait]) < MIN_SAMPLES {
         return None;
     }
     Some(format!("{framework} traced or compiled in {calls} of {}", count(signals.time.calls, "call")))

@@ -1,7 +1,7 @@
 //! The measurements from which a bottleneck is named.
 
 use crate::model::breakdown::Breakdown;
-use crate::model::breakdown::Cause::{self, GpuLaunch, GpuWait, Workers};
+use crate::model::breakdown::Cause::{self, GpuLaunch, GpuWait, Other, Workers};
 use crate::model::explanation::WorkerWaits;
 use crate::text::duration;
 
@@ -46,6 +46,9 @@ pub struct Signals<'a> {
     /// The name of a framework that compiled, and the number of calls in which it did.
     pub compilers: Option<(&'static str, u64)>,
     pub gpu: GpuSignals,
+    /// How often the calls blocked or were suspended, if they measured themselves with the Python API. `time` then
+    /// comes from clocks and not from samples, and it has all waits under `Other`.
+    pub counted_waits: Option<u64>,
 }
 
 #[derive(Default)]
@@ -89,6 +92,11 @@ impl Signals<'_> {
         self.time.time_ns(&[Workers]).min(self.gpu.others_wait_ns as f64)
     }
 
+    /// Returns whether the CPU time was divided among its causes from too few samples to rely on.
+    pub(super) fn has_too_few_samples(&self) -> bool {
+        self.counted_waits.is_none() && self.time.samples() < MIN_SAMPLES
+    }
+
     fn is_gpu_busy(&self) -> bool {
         self.gpu.busy.is_some_and(|busy| busy >= BUSY)
     }
@@ -101,8 +109,8 @@ impl Signals<'_> {
     }
 
     /// Returns the part of a cause's time that counts for `class`, or for no class if that is `None`. For
-    /// `Workers`, `GpuWait` and `GpuLaunch`, the class depends on other signals. Any other cause belongs to
-    /// one candidate only, which gets all of its time.
+    /// `Workers`, `GpuWait`, `GpuLaunch` and `Other`, the class depends on other signals. Any other cause
+    /// belongs to one candidate only, which gets all of its time.
     pub(super) fn time_for(&self, class: Option<&str>, cause: Cause) -> f64 {
         let time_ns = self.time.time_ns(&[cause]);
         match cause {
@@ -117,6 +125,8 @@ impl Signals<'_> {
                 let its_class = self.is_gpu_busy().then_some("gpu");
                 if class == its_class { time_ns } else { 0.0 }
             }
+            // Kernel telemetry names the usual waits, so what it leaves under `Other` may be anything.
+            Other if class.is_some() != self.counted_waits.is_some() => 0.0,
             _ => time_ns,
         }
     }

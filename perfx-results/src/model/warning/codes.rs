@@ -184,6 +184,9 @@ pub enum Warning {
     /// The function mutates or consumes its arguments.
     #[strum(serialize = "arguments_changed")]
     ArgumentsChanged { function: String },
+    /// The function mutates or consumes arguments that the Python API cannot copy.
+    #[strum(serialize = "arguments_not_copied")]
+    ArgumentsNotCopied { function: String },
     /// The function's first call in a process does nearly all the work, and the timed calls skip it.
     #[strum(serialize = "slow_first_call")]
     SlowFirstCall { function: String, first_ns: f64, later_ns: f64 },

@@ -285,6 +285,10 @@ impl Warning {
                 "{function} changes or uses up its arguments, so later calls get other input than the first. Make \
                  them in --args itself, without --shared-args; in a suite, make them in the setup of benchmark.pedantic"
             ),
+            Self::ArgumentsNotCopied { function } => format!(
+                "{function} changes or uses up an argument that perfx does not copy, so later calls get other input \
+                 than the first. Benchmark a function that makes the argument itself"
+            ),
             Self::SlowFirstCall { function, first_ns, later_ns } => format!(
                 "the first call of {function} takes {}, and later calls take {}. It uses up some state, or fills a \
                  cache. Give it that state as an argument, so that each call gets a fresh one",

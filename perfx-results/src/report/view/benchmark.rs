@@ -52,7 +52,10 @@ pub fn sample_size_card(benchmark: &Benchmark, calls: u64) -> Card {
 pub fn results_card(benchmark: &Benchmark, metrics: &MetricList) -> Card {
     let [low, high] = benchmark.interval_ns.map(duration);
     let mean = format!("{low} to {high} (95 % interval); {} calls a second", calls_per_second(benchmark));
-    let mut facts = vec![Fact::new("Mean", mean).one_line()];
+    let mut facts = Vec::new();
+    if benchmark.iterations > 1 {
+        facts.push(Fact::new("Mean", mean).one_line());
+    }
 
     if let (Some(allocated), Some(resident)) =
         (metrics.get("peak_memory_bytes"), metrics.get("peak_rss_bytes"))

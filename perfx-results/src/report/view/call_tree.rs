@@ -67,7 +67,7 @@ fn completeness_of_callees(trace: &Trace) -> Completeness {
     trace.functions.iter().map(FunctionResult::completeness).max().unwrap_or_default()
 }
 
-fn tree_card(trace: &Trace) -> Card {
+pub fn tree_card(trace: &Trace, limit: Limit) -> Card {
     // A node has only its function's name, so that is how its lower bounds are looked up.
     let by_name: HashMap<&str, Completeness> =
         trace.functions.iter().map(|function| (function.name.as_str(), function.completeness())).collect();
@@ -77,7 +77,7 @@ fn tree_card(trace: &Trace) -> Card {
     let roles = trace.callees.as_ref().map(|callees| Roles::new(&trace.functions, callees));
     let role_of = |node: &Node| roles.as_ref().map_or(Role::Traced, |roles| roles.of(&node.function));
 
-    let table = Table::of(folding::rows(&trace.tree, role_of), NODES)
+    let table = Table::of(folding::rows(&trace.tree, role_of), limit)
         .column(Column::name(Text::detail("function")), folding::Row::name_cell)
         .column(Column::figure("calls"), |row| count_cell(row.node.calls, seen(row.node)))
         .column(Column::figure("errors").detail(), |row| count_cell(row.node.errors, seen(row.node)))
@@ -115,7 +115,7 @@ pub fn section(trace: &Trace) -> Option<Section> {
     if trace.tree.iter().all(|root| root.children.is_empty()) {
         return None;
     }
-    let mut cards = vec![tree_card(trace)];
+    let mut cards = vec![tree_card(trace, NODES)];
     cards.extend(trace.callees.as_ref().map(|callees| callees_card(callees, completeness_of_callees(trace))));
     let visibility = Visibility::detail_unless(!trace.has_only_entry_points());
     Some(Section { anchor: Some(ANCHOR.to_owned()), ..Section::new("Call tree", cards).shown(visibility) })

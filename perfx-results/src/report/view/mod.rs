@@ -11,6 +11,7 @@ pub mod doctor;
 pub mod dump;
 pub mod inventory;
 pub mod list;
+pub mod regions;
 pub mod run;
 pub mod top;
 pub mod trace;

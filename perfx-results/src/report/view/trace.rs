@@ -163,6 +163,7 @@ fn trace_card(trace: &Trace) -> Card {
         Ending::Count => "--count",
         Ending::Signal => "a signal",
         Ending::TargetExit => "the target's exit",
+        Ending::Program => "the program",
     };
     let target = &trace.target;
     let facts = vec![

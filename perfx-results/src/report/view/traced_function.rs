@@ -5,8 +5,8 @@ use super::elements::{Card, Fact, Headline, Section, Text, Visibility};
 use super::metric_list::MetricList;
 use super::unavailable::Unavailable;
 use super::{
-    bottleneck, calls, environment, explanation, gpu, kept_call, latency, percentiles, processes, usage,
-    values,
+    bottleneck, calls, environment, explanation, gpu, kept_call, latency, percentiles, processes, regions,
+    usage, values,
 };
 use crate::model::completeness::coverage_percent;
 use crate::model::{Completeness, Distribution, FunctionResult, Measured};
@@ -97,12 +97,14 @@ fn timing_cards(
     unavailable: &mut Unavailable,
 ) -> Vec<Card> {
     let seen = function.completeness();
-    // A script runs once, and one call has no percentiles to speak of.
-    let of_many_calls = Visibility::detail_unless(!function.is_script() || function.calls > 1);
+    // A script runs once and a region may, and one call has no percentiles to speak of.
+    let is_one_call = function.calls == 1 && (function.is_script() || function.is_region());
+    let of_many_calls = Visibility::detail_unless(!is_one_call);
     let mut cards = vec![percentiles::of_trace(metrics, seen).shown(of_many_calls)];
     metrics.record_missing(&function.name, unavailable);
     cards.extend(explanation::cards(&function.explanation, &function.name, unavailable));
     match &function.explanation {
+        _ if function.is_region() => cards.push(regions::call_card(function, metrics)),
         Measured::Value(_) => {
             let mut facts = usage::facts(metrics);
             facts.extend(gpu::facts(metrics));
@@ -154,8 +156,8 @@ pub fn section(function: &FunctionResult, trace_duration_ns: u64, unavailable: &
     let metrics = MetricList::of_trace(&function.metrics);
     let explanation = function.explanation.value();
     // For a script, the findings say what is wrong, and the summary gives no other verdict.
-    let has_verdict =
-        explanation.is_some() && function.metrics.wall_ns.value().is_some() && !function.is_script();
+    let is_explained = explanation.is_some() || function.is_region();
+    let has_verdict = is_explained && function.metrics.wall_ns.value().is_some() && !function.is_script();
 
     let mut cards = Vec::new();
     if !function.is_entry_point() {

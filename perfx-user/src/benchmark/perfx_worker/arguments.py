@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import sys
 
-from .snapshot import DEPTH, ITEMS_PER_LEVEL, contents
+from perfx_worker.snapshot import DEPTH, ITEMS_PER_LEVEL, contents
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .case import Arguments
+    from perfx_worker.case import Arguments
 
 MAX_OBJECTS_IN_SMALL_COPY = 2_000
 IMMUTABLE = (type(None), int, float, complex, str, bytes, frozenset, range, type(sys))

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from .case import Case
-from .lookup import layers
-from .plain_suite import accepts
-from .snapshot import CHANGED, Snapshot, identity
+from perfx_worker.case import Case
+from perfx_worker.lookup import layers
+from perfx_worker.plain_suite import accepts
+from perfx_worker.snapshot import CHANGED, Snapshot, identity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .case import Arguments
+    from perfx_worker.case import Arguments
 
 
 class Sources:

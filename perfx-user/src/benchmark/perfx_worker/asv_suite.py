@@ -8,12 +8,12 @@ import os
 import re
 from types import FunctionType, MethodType
 
-from .asv_setup import Setup, Sources
-from .case import Problem
-from .lookup import layers
-from .plain_suite import accepts
-from .suite_files import ASV_ANY, ASV_OTHERS, ASV_PEAK_MEMORY
-from .suite_imports import Benchmark, own_members
+from perfx_worker.asv_setup import Setup, Sources
+from perfx_worker.case import Problem
+from perfx_worker.lookup import layers
+from perfx_worker.plain_suite import accepts
+from perfx_worker.suite_files import ASV_ANY, ASV_OTHERS, ASV_PEAK_MEMORY
+from perfx_worker.suite_imports import Benchmark, own_members
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    from .case import Session
+    from perfx_worker.case import Session
 
 MAX_VALUE_LENGTH = 40
 

@@ -7,13 +7,13 @@ from itertools import islice, repeat
 from keyword import iskeyword
 from time import perf_counter_ns, process_time_ns
 
-from .frameworks import device_waits
+from perfx_worker.frameworks import device_waits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-    from .case import Arguments
+    from perfx_worker.case import Arguments
 
 # All of the worker's code is compiled under this file name.
 OWN_FILE = "<perfx>"

@@ -7,7 +7,6 @@ stack dump, and then the name and the source of each module. A module comes afte
 from __future__ import annotations
 
 import sys
-from _frozen_importlib import ModuleSpec
 
 PACKAGE = "perfx_worker"
 
@@ -15,8 +14,6 @@ PACKAGE = "perfx_worker"
 def load_modules(names: list[str], sources: list[str]) -> None:
     for index, name in enumerate(names):
         module = sys.modules[f"{PACKAGE}.{name}"] = type(sys)(f"{PACKAGE}.{name}")
-        # A relative import finds its package through the module's spec.
-        module.__spec__ = ModuleSpec(module.__name__, None)
         # Tracebacks and profiles leave out the frames that have this file name.
         exec(compile(sources[index], "<perfx>", "exec"), vars(module))
 

@@ -6,7 +6,7 @@ import functools
 import gc
 import os
 
-from .lookup import VARARGS, layers
+from perfx_worker.lookup import VARARGS, layers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

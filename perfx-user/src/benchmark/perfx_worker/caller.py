@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from time import perf_counter_ns
 
-from .arguments import input_size, shares_state, with_copies
-from .batch import BatchRunner, values_of
-from .caches import find_caches, lookups, name_of, own_caches
-from .children import children_cpu_ns
-from .first_call import call_first
-from .frameworks import device_waits
-from .lazy import lazy_type
-from .snapshot import FILLED, Snapshot
+from perfx_worker.arguments import input_size, shares_state, with_copies
+from perfx_worker.batch import BatchRunner, values_of
+from perfx_worker.caches import find_caches, lookups, name_of, own_caches
+from perfx_worker.children import children_cpu_ns
+from perfx_worker.first_call import call_first
+from perfx_worker.frameworks import device_waits
+from perfx_worker.lazy import lazy_type
+from perfx_worker.snapshot import FILLED, Snapshot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, TypeVar
 
-    from .case import Arguments, Case
-    from .memory import ResidentMemory
+    from perfx_worker.case import Arguments, Case
+    from perfx_worker.memory import ResidentMemory
 
     Result = TypeVar("Result")
     # This has the fields of `Batch` in ../worker/batch.rs.

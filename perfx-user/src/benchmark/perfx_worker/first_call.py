@@ -7,14 +7,14 @@ import signal
 import sys
 from time import perf_counter_ns
 
-from .batch import values_of
+from perfx_worker.batch import values_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .batch import BatchRunner
-    from .case import Arguments
+    from perfx_worker.batch import BatchRunner
+    from perfx_worker.case import Arguments
 
 MAX_ITEMS = 10_000_000
 # An iterator that is no generator may wait for each item for ever, so it also has a time limit.

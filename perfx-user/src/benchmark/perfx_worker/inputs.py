@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from .lookup import Refusal, find
+from perfx_worker.lookup import Refusal, find
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-    from .case import Arguments
+    from perfx_worker.case import Arguments
 
 
 def run_setup(setup: str, names: dict[str, Any]) -> None:

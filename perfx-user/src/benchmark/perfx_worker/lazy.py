@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from types import FunctionType, GeneratorType
 
-from .first_call import kind_of
+from perfx_worker.first_call import kind_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .case import Arguments
+    from perfx_worker.case import Arguments
 
 # This is a flag of a code object, as the `inspect` module documents it.
 GENERATOR = 0x20

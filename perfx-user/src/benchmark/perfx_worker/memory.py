@@ -8,8 +8,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .batch import BatchRunner
-    from .case import Arguments
+    from perfx_worker.batch import BatchRunner
+    from perfx_worker.case import Arguments
 
 
 def peak_of_call(runner: BatchRunner, function: Any, arguments: Arguments) -> int:

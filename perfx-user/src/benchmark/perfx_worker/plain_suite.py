@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from .case import Case
-from .lookup import layers
-from .suite_imports import Benchmark, own_members
+from perfx_worker.case import Case
+from perfx_worker.lookup import layers
+from perfx_worker.suite_imports import Benchmark, own_members
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    from .case import Session
+    from perfx_worker.case import Session
 
 # Depending on its version, pytest gives a fixture one of these attributes.
 FIXTURE_MARKS = ("_pytestfixturefunction", "_fixture_function_marker")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from time import perf_counter
 
-from .case import Case
-from .lookup import layers
+from perfx_worker.case import Case
+from perfx_worker.lookup import layers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-    from .case import Arguments
+    from perfx_worker.case import Arguments
 
 
 class Stats(dict):  # type: ignore[type-arg]

@@ -7,22 +7,22 @@ import os
 import sys
 from types import ModuleType
 
-from .case import Case, Problem
-from .lookup import Refusal, layers
-from .pytest_fixture import BenchmarkFixture
-from .pytest_settings import ARGUMENTS, SettingsPlugin, placeholders
-from .suite_files import FIXTURES
-from .suite_imports import seed_random
-from .suite_names import is_within
-from .suite_problems import NO_FILE, NOT_FOUND, problem_of
+from perfx_worker.case import Case, Problem
+from perfx_worker.lookup import Refusal, layers
+from perfx_worker.pytest_fixture import BenchmarkFixture
+from perfx_worker.pytest_settings import ARGUMENTS, SettingsPlugin, placeholders
+from perfx_worker.suite_files import FIXTURES
+from perfx_worker.suite_imports import seed_random
+from perfx_worker.suite_names import is_within
+from perfx_worker.suite_problems import NO_FILE, NOT_FOUND, problem_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Generator
     from typing import Any
 
-    from .case import Session
-    from .suite_names import FileNames
+    from perfx_worker.case import Session
+    from perfx_worker.suite_names import FileNames
 
 OLDEST_PYTEST = 7
 NOT_CALLED = Problem(

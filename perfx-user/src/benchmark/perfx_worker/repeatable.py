@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 
-from .lookup import layers
+from perfx_worker.lookup import layers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

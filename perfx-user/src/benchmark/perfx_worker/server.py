@@ -7,16 +7,16 @@ import json
 import os
 import sys
 
-from .batch import OWN_FILE
-from .case import Problem, is_missing_api
-from .lookup import MissingModule, MissingName, Refusal
-from .worker import Worker
+from perfx_worker.batch import OWN_FILE
+from perfx_worker.case import Problem, is_missing_api
+from perfx_worker.lookup import MissingModule, MissingName, Refusal
+from perfx_worker.worker import Worker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-    from .case import Case
+    from perfx_worker.case import Case
 
 
 def serve(descriptor: int, dump_signal: int, suite: Any) -> None:

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import os
 
-from .asv_suite import AsvSuite
-from .case import Problem
-from .lookup import Refusal
-from .plain_suite import find_plain
-from .pytest_suite import Collector, Runner
-from .suite_files import Classifier, python_files, read
-from .suite_imports import benchmarks_in, run_in_modules
-from .suite_keyword import Keyword
-from .suite_names import FileNames
+from perfx_worker.asv_suite import AsvSuite
+from perfx_worker.case import Problem
+from perfx_worker.lookup import Refusal
+from perfx_worker.plain_suite import find_plain
+from perfx_worker.pytest_suite import Collector, Runner
+from perfx_worker.suite_files import Classifier, python_files, read
+from perfx_worker.suite_imports import benchmarks_in, run_in_modules
+from perfx_worker.suite_keyword import Keyword
+from perfx_worker.suite_names import FileNames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .case import Session
-    from .suite_imports import Finder
+    from perfx_worker.case import Session
+    from perfx_worker.suite_imports import Finder
 
 
 class Listing:

@@ -6,7 +6,7 @@ import os
 import re
 from importlib.util import find_spec
 
-from .suite_names import is_within
+from perfx_worker.suite_names import is_within
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

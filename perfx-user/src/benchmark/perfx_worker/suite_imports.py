@@ -7,8 +7,8 @@ import importlib
 import os
 import sys
 
-from .case import Problem
-from .suite_problems import NO_FILE, NOT_FOUND, problem_of
+from perfx_worker.case import Problem
+from perfx_worker.suite_problems import NO_FILE, NOT_FOUND, problem_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any, Callable
 
-    from .case import Session
-    from .suite_names import FileNames
+    from perfx_worker.case import Session
+    from perfx_worker.suite_names import FileNames
 
     # Lists the benchmarks in a module.
     Finder = Callable[[ModuleType], Iterator["Benchmark"]]

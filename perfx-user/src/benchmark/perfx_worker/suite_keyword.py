@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .lookup import Refusal
+from perfx_worker.lookup import Refusal
 
 OPERATORS = ("and", "or", "not", "(", ")")
 

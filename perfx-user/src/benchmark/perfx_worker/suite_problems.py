@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from .case import Problem, is_missing_api
+from perfx_worker.case import Problem, is_missing_api
 
 OWN_FILE = "<perfx>"
 # A traceback leaves out the frames of pytest and of the import system.

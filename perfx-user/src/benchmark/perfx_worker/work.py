@@ -8,9 +8,9 @@ import sys
 import time
 from _thread import get_ident
 
-from .work_events import HAS_MONITORING, start_monitoring, start_tracing
-from .work_places import places_of
-from .work_tree import STANDARD_FOLDER, CallTree
+from perfx_worker.work_events import HAS_MONITORING, start_monitoring, start_tracing
+from perfx_worker.work_places import places_of
+from perfx_worker.work_tree import STANDARD_FOLDER, CallTree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

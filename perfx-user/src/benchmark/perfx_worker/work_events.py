@@ -5,14 +5,14 @@ from __future__ import annotations
 import sys
 import types
 
-from .work_tree import COUNTED
+from perfx_worker.work_tree import COUNTED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
     from typing import Any, Callable
 
-    from .work_tree import CallTree
+    from perfx_worker.work_tree import CallTree
 
 HAS_MONITORING = sys.version_info >= (3, 12)
 # The tool ids of `sys.monitoring`. Those that are not set aside for a kind of tool come first.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 
-from .work_tree import COUNTED, UNSTEADY
+from perfx_worker.work_tree import COUNTED, UNSTEADY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .work_tree import CallTree, Function, Node
+    from perfx_worker.work_tree import CallTree, Function, Node
 
 MAX_NAME_LENGTH = 300
 # perfx accepts a reply of 16 MB.

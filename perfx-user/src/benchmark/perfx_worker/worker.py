@@ -5,23 +5,23 @@ from __future__ import annotations
 import os
 import sys
 
-from .caller import Caller
-from .case import Case
-from .describe import describe_function, describe_interpreter, module_files
-from .frameworks import cuda_in_use
-from .inputs import maker_from_args, maker_from_workload, run_setup
-from .lookup import find, layers
-from .memory import ResidentMemory, peak_of_call
-from .reference import time_empty_loop, time_reference_work
-from .repeatable import is_absent, is_repeatable
-from .work import count
+from perfx_worker.caller import Caller
+from perfx_worker.case import Case
+from perfx_worker.describe import describe_function, describe_interpreter, module_files
+from perfx_worker.frameworks import cuda_in_use
+from perfx_worker.inputs import maker_from_args, maker_from_workload, run_setup
+from perfx_worker.lookup import find, layers
+from perfx_worker.memory import ResidentMemory, peak_of_call
+from perfx_worker.reference import time_empty_loop, time_reference_work
+from perfx_worker.repeatable import is_absent, is_repeatable
+from perfx_worker.work import count
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .caller import Batch
-    from .case import Arguments
+    from perfx_worker.caller import Batch
+    from perfx_worker.case import Arguments
 
 MAX_GPU_DELAY_CYCLES = 400_000_000
 SMALL_PEAK_BYTES = 256_000

@@ -147,6 +147,7 @@ fn signals<'a>(
         throttled_periods: quotas.map(|quota| quota.throttled_periods).max().unwrap_or(0),
         compilers: explained.compiler.map(|framework| (framework, compiling_calls)),
         gpu: gpu_signals(explained, trace.devices),
+        counted_waits: None,
     }
 }
 
