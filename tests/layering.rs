@@ -198,7 +198,9 @@ impl Crate {
 
 #[test]
 fn no_modules_import_each_other_at_any_depth() {
-    for package in ["perfx-user", "perfx-results", "perfx-common", "perfx-helper"] {
+    for package in
+        ["perfx-user", "perfx-results", "perfx-host", "perfx-python", "perfx-common", "perfx-helper"]
+    {
         let cycles = Crate::read(package).cycles();
         assert!(cycles.is_empty(), "these dependencies in {package} form cycles: {cycles:#?}");
     }

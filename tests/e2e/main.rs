@@ -17,6 +17,7 @@ mod memory_peaks;
 mod output;
 mod overhead;
 mod packaging;
+mod python_api;
 mod selectors;
 mod support;
 mod targets;

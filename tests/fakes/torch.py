@@ -7,8 +7,11 @@ class Event:
     def __init__(self, enable_timing):
         self.at = None
 
-    def record(self):
+    def record(self, stream=None):
         self.at = max(cuda.done_at, time.perf_counter())
+
+    def synchronize(self):
+        time.sleep(max(self.at - time.perf_counter(), 0))
 
     def elapsed_time(self, other):
         assert time.perf_counter() >= other.at, "the event has not happened yet"
@@ -45,8 +48,23 @@ class Cuda:
     def reset_peak_memory_stats(self):
         self.peak = 0
 
-    def max_memory_allocated(self):
+    def max_memory_allocated(self, device=1):
         return self.peak
+
+    def memory_allocated(self, device):
+        return self.peak // 2
+
+    def current_stream(self):
+        return None
+
+    def is_current_stream_capturing(self):
+        return False
+
+    def utilization(self, device):
+        return 95
+
+    def power_draw(self, device):
+        return 250_000
 
 
 cuda = Cuda()

@@ -12,6 +12,7 @@ pub mod paths;
 pub mod project;
 pub mod python;
 pub mod tracer;
+pub mod wheel;
 pub mod workload;
 
 use std::io::Write;

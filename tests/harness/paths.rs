@@ -50,13 +50,19 @@ pub fn databases_folder() -> PathBuf {
     cache().join("databases")
 }
 
+/// Returns the folder that holds ruff and mypy.
+pub fn linters_folder() -> PathBuf {
+    cache().join("linters")
+}
+
 pub fn pyenv() -> PathBuf {
     env::var_os("PYENV_ROOT").map_or_else(|| home().join(".pyenv"), PathBuf::from)
 }
 
 pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    clear_cargo_variables(command.current_dir(root()));
+    // The extension is for Python's stable ABI, so its build needs no interpreter. The wheel's build says the same.
+    clear_cargo_variables(command.current_dir(root()).env("PYO3_NO_PYTHON", "1"));
     command
 }
 
@@ -70,10 +76,12 @@ pub fn clear_cargo_variables(command: &mut Command) {
     }
 }
 
-/// Returns the binary under test: `PERFX_BIN`, or else a fresh release build.
+/// Returns the binary under test: `PERFX_BIN`, or else a fresh release build. That is the same build as the
+/// wheel's, which then has nothing left to compile.
 pub fn perfx() -> &'static Path {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
-        env::var_os("PERFX_BIN").map_or_else(|| build("build --release --package perfx"), PathBuf::from)
+        let fresh = || build("build --release --package perfx --package perfx-python");
+        env::var_os("PERFX_BIN").map_or_else(fresh, PathBuf::from)
     });
     &BINARY
 }

@@ -72,6 +72,14 @@ pub fn clients_folder() -> PathBuf {
     paths::cache().join("site/clients")
 }
 
+/// The minor versions on which the Python API is tested: the oldest and the newest.
+pub const API_MINORS: [u32; 2] = [*MINORS.start(), *MINORS.end()];
+
+/// Returns the folder of pytest and the libraries that the tests of the Python API use.
+pub fn api_tools_folder(minor: u32) -> PathBuf {
+    paths::cache().join(format!("site/api-3.{minor}"))
+}
+
 /// The environment that has the libraries which wrap, copy or rewrite functions, and the task queues.
 pub const LIBRARIES: &str = "libraries";
 

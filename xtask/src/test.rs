@@ -12,8 +12,7 @@ use crate::shell::{self, cargo, step};
 use crate::{ebpf, layouts, provision, vm};
 
 /// Filters for the tests that can run two at a time. Each of the others must run alone, because it compares
-/// clocks, can make another trace lose hits, or builds the wheel, during which maturin moves the perfx binary
-/// away.
+/// clocks, or can make another trace lose hits.
 const PARALLEL: &[&str] = &[
     "accuracy::call_tree::a_thousand",
     "accuracy::function_calls::plain_calls",
@@ -41,7 +40,8 @@ const PARALLEL: &[&str] = &[
     "hook_engine::no_side_effects::",
     "kernel_versions::",
     "output::",
-    "packaging::deploy_files::",
+    "packaging::",
+    "python_api::",
     "selectors::decorated_functions::",
     "selectors::kinds_of_function::",
     "targets::",
@@ -161,7 +161,7 @@ fn check_the_rest(depth: Depth) -> Result<()> {
     for (linter, arguments) in [
         ("ruff", "check ."),
         ("ruff", "format --check ."),
-        ("mypy", "--strict examples perfx-helper/src perfx-user/src"),
+        ("mypy", "--strict examples perfx-helper/src perfx-python/python perfx-user/src"),
     ] {
         shell::run(Command::new(linters.join(linter)).args(arguments.split(' ')).current_dir(paths::root()))?;
     }

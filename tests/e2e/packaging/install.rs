@@ -6,6 +6,7 @@ use std::process::Command;
 
 use perfx_tests::python::{self, Python};
 use perfx_tests::tracer::{self, Tracer};
+use perfx_tests::wheel::Installation;
 use perfx_tests::{deb, paths};
 use tempfile::TempDir;
 
@@ -78,24 +79,28 @@ fn from_the_deb_with_its_manual_and_completions() {
     assert_eq!(succeed(Command::new("bash").args(["-c", complete]).current_dir(&shared)), "--slower-than\n");
 }
 
+/// Uses the command, and then the API, of which `perfx.trace` must find that command with no `PATH`.
+fn assert_works(installation: &Installation) {
+    assert_traces(&installation.command());
+    let program = "import perfx\n\
+                   @perfx.performance()\n\
+                   def work(): pass\n\
+                   with perfx.trace('__main__.work') as result: work()\n\
+                   print(len(perfx.get_results('work')), result['work'].count)";
+    let mut python = Command::new(installation.python());
+    assert_eq!(succeed(python.args(["-c", program]).env_clear().current_dir("/")), "1 1\n");
+}
+
 #[test]
 fn from_the_wheel() {
-    let wheels = TempDir::new().unwrap();
-    let environment = TempDir::new().unwrap();
-    let pip = |arguments: &str| {
-        let mut pip = Python::conda(python::TOOLS_MINOR).command();
-        pip.args(["-m", "pip", "--quiet"]).args(arguments.split(' ')).current_dir(paths::root());
-        paths::clear_cargo_variables(&mut pip);
-        pip
-    };
-    succeed(pip("wheel . --wheel-dir").arg(wheels.path()));
-    succeed(Python::conda(10).command().args(["-m", "venv", "--without-pip"]).arg(environment.path()));
-    let python = environment.path().join("bin/python");
-    succeed(
-        pip(&format!("--python {} install --no-index perfx-tracer --find-links", python.display()))
-            .arg(wheels.path()),
-    );
-    assert_traces(&environment.path().join("bin/perfx"));
+    assert_works(&Installation::of_the_wheel(&Python::conda(10)));
+}
+
+#[test]
+#[ignore = "run `cargo xtask test --heavy`"]
+fn from_a_git_url_with_pip() {
+    let url = format!("git+file://{}", paths::root().display());
+    assert_works(&Installation::from_source(&Python::conda(python::TOOLS_MINOR), &url));
 }
 
 /// `cargo install --git` would need a package's name if several packages had binaries.
@@ -117,7 +122,7 @@ fn the_repository_has_one_binary() {
 
 #[test]
 #[ignore = "run `cargo xtask test --heavy`"]
-fn from_a_git_url() {
+fn from_a_git_url_with_cargo() {
     let root = TempDir::new().unwrap();
     let url = format!("file://{}", paths::root().display());
     let mut install = paths::cargo();

@@ -5,6 +5,7 @@ mod complexity;
 mod entry_points;
 mod hook_engine;
 mod other_profilers;
+mod python_api;
 mod regression_checks;
 mod safeguards;
 mod startup_and_memory;
@@ -29,7 +30,7 @@ pub struct Options {
 }
 
 /// Each benchmark, with the name by which `cargo xtask bench FILTER` selects it.
-const BENCHMARKS: [(&str, fn()); 34] = [
+const BENCHMARKS: [(&str, fn()); 35] = [
     ("watch-untraced", watch_engine::untraced),
     ("watch-call", watch_engine::traced),
     ("watch-accuracy", watch_engine::accuracy),
@@ -63,6 +64,7 @@ const BENCHMARKS: [(&str, fn()); 34] = [
     ("suite-time", suites::duration),
     ("pyperf", regression_checks::beside_pyperf),
     ("complexity", complexity::known_functions),
+    ("python-api", python_api::costs),
     ("rivals", other_profilers::side_by_side),
 ];
 

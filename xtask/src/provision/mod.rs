@@ -50,6 +50,10 @@ pub fn interpreters() -> Result<()> {
     packages(python::TOOLS_MINOR, &python::protocols_folder(), "grpcio opentelemetry-proto pyte pyyaml")?;
     packages(python::TOOLS_MINOR, &python::other_tools_folder(), "cloudpickle coverage joblib setproctitle")?;
     packages(python::TOOLS_MINOR, &python::pytest_plugins_folder(), PYTEST_PLUGINS)?;
+    for minor in python::API_MINORS {
+        packages(minor, &python::api_tools_folder(minor), "cloudpickle greenlet pytest")?;
+    }
+    linters()?;
     libraries()?;
     actionlint()?;
     for (name, packages) in python::UNUSUAL {
@@ -130,6 +134,13 @@ pub fn benchmark_tools() -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// Installs the PerfX package from PyPI for the benchmarks, and returns its folder.
+pub fn perfx_from_pypi() -> Result<PathBuf> {
+    let folder = paths::cache().join("rivals/perfx");
+    packages(python::TOOLS_MINOR, &folder, "perfx==1.0.1 psutil")?;
+    Ok(folder)
+}
+
 /// Installs Django for the benchmarks, with the other profilers where they are available, and returns their
 /// folder.
 pub fn other_profilers(minor: u32) -> Result<PathBuf> {
@@ -164,7 +175,7 @@ pub fn flask(python: &Python) -> Result<PathBuf> {
 
 /// Installs ruff and mypy, and returns the folder of their programs.
 pub fn linters() -> Result<PathBuf> {
-    let folder = paths::cache().join("linters");
+    let folder = paths::linters_folder();
     conda::ensure(&folder, "ruff mypy")?;
     Ok(folder.join("bin"))
 }

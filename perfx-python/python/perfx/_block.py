@@ -1,0 +1,102 @@
+"""The context manager that measures a block."""
+
+from __future__ import annotations
+
+import sys
+
+from perfx._config import is_disabled
+from perfx._native import start
+from perfx._sites import Options, check_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perfx._native import Span
+    from perfx._results import PerformanceResult
+    from perfx._sites import Switch
+
+# These are the flags of the code of a coroutine and of an async generator.
+ASYNC_CODE = 0x80 | 0x200
+
+
+class LoopTurn:
+    """Notices when an event loop goes on to its next callbacks, as it does when a task waits."""
+
+    _latest: LoopTurn | None = None
+
+    def __init__(self, loop: Any) -> None:
+        self.loop = loop
+        self.has_ended = False
+        loop.call_soon(self._end)
+
+    def _end(self) -> None:
+        self.has_ended = True
+        self.loop = None
+
+    @classmethod
+    def current(cls) -> LoopTurn | None:
+        """All blocks in one turn share this object, so that they cannot fill the loop's queue."""
+        get_loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+        loop = get_loop() if get_loop else None
+        if loop is None:
+            return None
+        turn = cls._latest
+        if turn is None or turn.loop is not loop:
+            turn = cls._latest = cls(loop)
+        return turn
+
+
+class performance_block:
+    """Measures the body of a `with` statement. Afterwards, `result` has the figures."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        cpu: Switch = None,
+        memory: Switch = None,
+        gpu: Switch = None,
+        accelerator: Switch = None,
+        repeatable: bool = True,
+    ) -> None:
+        check_name(name)
+        options = Options(cpu=cpu, memory=memory, gpu=gpu, accelerator=accelerator)
+        frame = sys._getframe(1)
+        if frame.f_globals.get("__name__") == "perfx._profiler":
+            frame = sys._getframe(2)
+        self._site = None
+        if not is_disabled():
+            self._site = options.site(name, "block", frame.f_code.co_filename, frame.f_lineno or 0)
+        self._may_await = bool(frame.f_code.co_flags & ASYNC_CODE)
+        self._open: list[tuple[Span, LoopTurn | None]] = []
+        self._ended: Span | None = None
+
+    def __enter__(self) -> performance_block:
+        if self._site is not None:
+            turn = LoopTurn.current()
+            self._open.append((start(self._site), turn))
+        return self
+
+    def __exit__(self, kind: object, exception: object, traceback: object) -> None:
+        if self._site is None:
+            return
+        span, turn = self._open.pop()
+        # Without asyncio's loop, perfx cannot tell whether the block has waited at an `await`.
+        if turn.has_ended if turn else self._may_await:
+            span.share_thread()
+        span.__exit__(kind, exception, traceback)
+        self._ended = span
+
+    async def __aenter__(self) -> performance_block:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, exception: object, traceback: object) -> None:
+        self.__exit__(kind, exception, traceback)
+
+    @property
+    def result(self) -> PerformanceResult | None:
+        """The result of the block's latest run, or None if none has been measured."""
+        from perfx._results import make_result
+
+        return self._ended.result(make_result) if self._ended else None

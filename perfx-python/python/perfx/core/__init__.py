@@ -1,0 +1,3 @@
+"""The store of results."""
+
+from perfx.core import results_store as results_store
