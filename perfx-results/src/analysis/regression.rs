@@ -299,7 +299,7 @@ mod tests {
     fn one_process_is_judged_by_its_iterations_and_allows_for_another_process() {
         let process = |time: f64| {
             let wall_ns: Vec<f64> = [1.0, 1.01, 0.99, 1.0, 1.0, 9.0].map(|factor| factor * time).into();
-            [Samples { wall_ns, ..Samples::default() }]
+            [Samples { cpu_ns: wall_ns.clone(), wall_ns, reference_ns: vec![1.0; 6], ..Samples::default() }]
         };
         let verdict = |time| Ratio::separate(&process(100.0), &process(time), TAIL).verdict(5.0);
         assert_eq!([106.0, 130.0].map(verdict), [Verdict::Inconclusive, Verdict::Regressed]);
