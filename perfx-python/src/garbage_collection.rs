@@ -7,6 +7,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 use pyo3::{intern, wrap_pyfunction};
 
+use crate::interpreter::Interpreter;
 use crate::sys::process::now_ns;
 
 #[derive(Clone, Copy, Default)]
@@ -55,7 +56,7 @@ fn count_collection(phase: &Bound<'_, PyAny>, details: &Bound<'_, PyDict>) -> Py
 pub fn start_counting(py: Python<'_>) -> PyResult<()> {
     static IS_COUNTING: PyOnceLock<()> = PyOnceLock::new();
     let add_callback = || {
-        let callbacks = py.import("gc")?.getattr("callbacks")?;
+        let callbacks = Interpreter::get(py)?.gc.bind(py).getattr("callbacks")?;
         callbacks.call_method1("append", (wrap_pyfunction!(count_collection, py)?,)).map(drop)
     };
     IS_COUNTING.get_or_try_init(py, add_callback).copied()

@@ -12,10 +12,14 @@
 
 #[allow(unsafe_code)]
 mod allocations;
+mod block;
 mod config;
 mod garbage_collection;
+mod interpreter;
 mod meters;
+mod muted;
 mod profiler;
+mod raised;
 mod record;
 mod reports;
 mod site;
@@ -34,7 +38,11 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
+    use crate::block::Block;
+    #[pymodule_export]
     use crate::config::Config;
+    #[pymodule_export]
+    use crate::muted::Muted;
     #[pymodule_export]
     use crate::profiler::Profiler;
     #[pymodule_export]
@@ -42,7 +50,7 @@ mod _native {
     #[pymodule_export]
     use crate::site::Site;
     #[pymodule_export]
-    use crate::span::{Span, start};
+    use crate::span::Span;
     #[pymodule_export]
     use crate::steps::Steps;
     #[pymodule_export]
@@ -55,7 +63,8 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::sys::process::follow_forks();
-        module.add("CURRENT_SPAN", crate::sys::context::variable(module.py())?)?;
+        crate::sys::context::create(module.py())?;
+        crate::interpreter::Interpreter::get(module.py())?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -15,8 +15,6 @@ pub const CPU_IS_OFF: &str = "cpu is False";
 pub const MEMORY_IS_OFF: &str = "memory is False";
 const THREAD_HAS_CHANGED: &str = "the call ended in another thread or process than it began in";
 const FREE_THREADED: &str = "counting allocations would slow the threads of a free-threaded Python";
-const HOOKS_WERE_REMOVED: &str =
-    "another tool, such as tracemalloc, replaced Python's allocators during the call";
 const NO_PROC: &str = "/proc/self/statm cannot be read";
 
 #[derive(Clone, Copy)]
@@ -96,7 +94,7 @@ impl MemoryMeter {
 
     fn resume(&mut self) {
         self.collections_before = Collections::of_this_thread();
-        if let Some(allocations) = &self.allocations {
+        if let Some(allocations) = &mut self.allocations {
             allocations.resume();
         }
     }
@@ -116,14 +114,13 @@ impl MemoryMeter {
             ..Memory::default()
         };
         let mut reasons = Vec::new();
-        match self.allocations.as_ref().map(AllocationMeter::read) {
-            Some(Some(allocated)) => {
+        match self.allocations.as_ref().map_or(Err(FREE_THREADED), AllocationMeter::read) {
+            Ok(allocated) => {
                 memory.python_current_bytes = Some(allocated.current_bytes);
                 memory.python_peak_bytes = Some(allocated.peak_bytes);
                 memory.resolution_bytes = Some(SAMPLE_BYTES as u64);
             }
-            Some(None) => reasons.push(HOOKS_WERE_REMOVED),
-            None => reasons.push(FREE_THREADED),
+            Err(reason) => reasons.push(reason),
         }
         match self.resident_before.zip(process::resident_bytes()) {
             Some((before, after)) => {

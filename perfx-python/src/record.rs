@@ -7,27 +7,10 @@ use perfx_results::model::instrumented::{Availability, Gpu, Region, RegionCall, 
 use pyo3::prelude::*;
 
 use crate::meters::{CPU_IS_OFF, Figures, MEMORY_IS_OFF};
+use crate::raised::Raised;
 use crate::reports::to_json;
+use crate::sys::call;
 use crate::sys::process::{self, Thread};
-
-/// An exception's `repr` is cut after this many characters.
-const MAX_EXCEPTION_LENGTH: usize = 500;
-
-pub struct Raised {
-    class: String,
-    text: String,
-}
-
-impl Raised {
-    pub fn describe(exception: &Bound<'_, PyAny>) -> Self {
-        let class = exception.get_type().name().map(|name| name.to_string()).unwrap_or_default();
-        let text = match exception.repr() {
-            Ok(text) => text.to_string_lossy().chars().take(MAX_EXCEPTION_LENGTH).collect(),
-            Err(_) => class.clone(),
-        };
-        Self { class, text }
-    }
-}
 
 /// The readings of the devices during one call, which `_devices.py` has taken.
 pub struct DeviceReadings {
@@ -96,7 +79,7 @@ impl Record {
             return Ok(object.bind(make.py()).clone());
         }
         let readings = self.devices.as_ref().map(|devices| &devices.readings);
-        let made = make.call1((to_json(&self.call())?, readings))?;
+        let made = call(make, (to_json(&self.call())?, readings))?;
         Ok(self.object.get_or_init(|| made.clone().unbind()).bind(make.py()).clone())
     }
 }

@@ -77,7 +77,12 @@ pub fn classify(call: &str) -> PyResult<String> {
 #[pyfunction]
 pub fn render(report: &str, file: PathBuf) -> PyResult<Vec<u8>> {
     let report = read_report(report)?;
-    let format = ReportFormat::for_output(&file, Contents::of(&report)).map_err(to_exception)?;
+    let format = ReportFormat::for_output(&file, Contents::of(&report)).map_err(|_| {
+        PyValueError::new_err(format!(
+            "this result cannot be written in the format of {}. End the name in .json, .html, .md or .txt",
+            file.display()
+        ))
+    })?;
     Ok(format.unwrap_or(ReportFormat::Json).render(&report, false).map_err(to_exception)?.bytes)
 }
 

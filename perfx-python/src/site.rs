@@ -5,11 +5,14 @@ use std::sync::Arc;
 use perfx_results::model::instrumented::Region;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString, PyTuple, PyType};
+use pyo3::types::{PyString, PyTuple, PyType};
 
 use crate::garbage_collection;
+use crate::interpreter::Interpreter;
 use crate::meters::Options;
+use crate::span::Span;
 use crate::store::History;
+use crate::sys::call;
 
 #[pyclass(frozen, module = "perfx._native")]
 pub struct Site {
@@ -21,8 +24,7 @@ pub struct Site {
     read_devices: Option<Py<PyAny>>,
     /// If there are such modules, the devices are read only once the program has imported one of them.
     device_modules: Vec<Py<PyString>>,
-    /// This is `sys.modules`.
-    modules: Py<PyDict>,
+    interpreter: &'static Interpreter,
 }
 
 #[pymethods]
@@ -31,31 +33,30 @@ impl Site {
     #[new]
     fn new(
         py: Python<'_>,
-        region: (Bound<'_, PyString>, String, Bound<'_, PyString>, u32),
+        region: (String, String, Bound<'_, PyString>, u32),
         cpu: bool,
         memory: bool,
         read_devices: Option<Py<PyAny>>,
         device_modules: Vec<Py<PyString>>,
     ) -> PyResult<Self> {
         let (name, kind, file, line) = region;
-        let region =
-            Region { name: name.to_string_lossy().into(), kind, file: file.to_string_lossy().into(), line };
+        let region = Region { name, kind, file: file.to_string_lossy().into(), line };
         if memory {
             garbage_collection::start_counting(py)?;
         }
-        let sys = py.import(intern!(py, "sys"))?;
+        let interpreter = Interpreter::get(py)?;
         Ok(Self {
             history: (!region.name.is_empty()).then(|| History::of(&region.name)),
             region: Arc::new(region),
-            options: Options {
-                cpu,
-                memory,
-                is_free_threaded: sys.getattr(intern!(py, "abiflags"))?.contains("t")?,
-            },
+            options: Options { cpu, memory, is_free_threaded: interpreter.is_free_threaded },
             read_devices,
             device_modules,
-            modules: sys.getattr(intern!(py, "modules"))?.cast_into()?.unbind(),
+            interpreter,
         })
+    }
+
+    fn new_span(site: Bound<'_, Self>) -> Span {
+        Span::new(site.unbind())
     }
 
     /// Returns the number of calls of this name, their wall time and their self time.
@@ -90,17 +91,18 @@ impl Site {
         let Some(read) = &self.read_devices else { return Ok(None) };
         let mut may_be_in_use = self.device_modules.is_empty();
         for name in &self.device_modules {
-            may_be_in_use |= self.modules.bind(py).contains(name)?;
+            may_be_in_use |= self.interpreter.modules.bind(py).contains(name)?;
         }
         if !may_be_in_use {
             return Ok(None);
         }
-        Ok(Some(read.call0(py)?).filter(|readings| !readings.is_none(py)))
+        let readings = call(read.bind(py), ())?;
+        Ok(if readings.is_none() { None } else { Some(readings.unbind()) })
     }
 
     /// Returns whether a plain function that starts now can be left for another greenlet.
     pub fn may_switch_greenlets(&self, py: Python<'_>) -> PyResult<bool> {
-        let modules = self.modules.bind(py);
+        let modules = self.interpreter.modules.bind(py);
         let Some(greenlet) = modules.get_item(intern!(py, "greenlet"))? else { return Ok(false) };
         let is_main =
             greenlet.call_method0(intern!(py, "getcurrent"))?.getattr(intern!(py, "parent"))?.is_none();

@@ -1,11 +1,12 @@
 //! Runs a generator or a coroutine for a span, and tells the span when it stops and goes on.
 
-use pyo3::call::PyCallArgs;
+use pyo3::exceptions::{PyGeneratorExit, PyRuntimeError, PyStopIteration};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 
 use crate::span::Span;
+use crate::sys::call;
 
 /// What `yield from` or `await` takes in the place of the generator or the coroutine itself. It adds no frame to
 /// a traceback.
@@ -22,16 +23,17 @@ impl Steps {
     fn step<'py>(
         &self,
         method: &Bound<'py, PyString>,
-        arguments: impl PyCallArgs<'py>,
+        arguments: Bound<'py, PyTuple>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = method.py();
         let span = self.span.bind(py);
+        let method = self.inner.bind(py).getattr(method)?;
         Span::resume(span)?;
-        let yielded = self.inner.bind(py).call_method1(method, arguments)?;
+        let yielded = call(&method, arguments)?;
         if self.yields_items {
             Span::pause(span)?;
         } else {
-            span.get().suspend();
+            span.get().suspend(py);
         }
         Ok(yielded)
     }
@@ -40,6 +42,7 @@ impl Steps {
 #[pymethods]
 impl Steps {
     #[new]
+    #[pyo3(signature = (span, inner, *, yields_items))]
     fn new(span: Py<Span>, inner: Py<PyAny>, yields_items: bool) -> Self {
         Self { span, inner, yields_items }
     }
@@ -53,21 +56,30 @@ impl Steps {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.step(intern!(py, "send"), (py.None(),))
+        self.send(py.None().bind(py))
     }
 
     fn send<'py>(&self, value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        self.step(intern!(value.py(), "send"), (value,))
+        self.step(intern!(value.py(), "send"), PyTuple::new(value.py(), [value])?)
     }
 
     #[pyo3(signature = (*exception))]
-    fn throw<'py>(&self, exception: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+    fn throw<'py>(&self, exception: Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
         self.step(intern!(exception.py(), "throw"), exception)
     }
 
-    fn close<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        Span::resume(self.span.bind(py))?;
-        self.inner.bind(py).call_method0(intern!(py, "close"))
+    /// This throws, since `close` would drop a generator's return value, and would not reach an async generator
+    /// before Python 3.13.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let exit = PyTuple::new(py, [py.get_type::<PyGeneratorExit>()])?;
+        match self.throw(exit) {
+            Ok(_) => Err(PyRuntimeError::new_err("generator ignored GeneratorExit")),
+            // A newer Python makes this exception's value that of the wrapper's `yield from`.
+            Err(error) if error.is_instance_of::<PyStopIteration>(py) && py.version_info() < (3, 12) => {
+                Ok(())
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Gives `cr_frame`, `cr_await` and the like, with which debuggers follow a chain of coroutines.
@@ -75,7 +87,8 @@ impl Steps {
         self.inner.bind(name.py()).getattr(name)
     }
 
-    /// Lets the garbage collector free an abandoned task, whose coroutine refers back to it.
+    /// An abandoned task is in a reference cycle that passes through this object. This lets the garbage collector
+    /// see that cycle.
     fn __traverse__(&self, visit: pyo3::PyVisit<'_>) -> Result<(), pyo3::PyTraverseError> {
         visit.call(&self.inner)
     }

@@ -57,6 +57,7 @@ impl History {
         if let Some(history) = histories.get(name) {
             return Arc::clone(history);
         }
+        // Names that are in use cannot be dropped, so the search is repeated only after each `MAX_NAMES` more.
         let is_full = histories.len().is_multiple_of(MAX_NAMES);
         let dropped = if is_full { take_oldest_unused(&mut histories) } else { Vec::new() };
         let history = Arc::clone(histories.entry(name.to_owned()).or_default());

@@ -1,5 +1,6 @@
 """The figures of a call agree with what the call has really done."""
 
+import contextvars
 import gc
 import json
 import os
@@ -139,6 +140,33 @@ def test_nested_calls_and_other_threads_have_their_own_peaks():
             thread.join()
     assert outer.result.memory.python_peak_bytes == pytest.approx(3_000_000, abs=50_000)
     assert inner.result.memory.python_peak_bytes == pytest.approx(1_000_000, abs=50_000)
+
+
+@counts_allocations
+def test_the_deepest_calls_of_a_long_recursion_say_why_they_have_no_memory():
+    @performance(name="descend")
+    def descend(depth):
+        return descend(depth - 1) if depth else len(bytes(1_000_000))
+
+    descend(299)
+    results = get_results("descend")
+    assert "too many" in results[43].why_unavailable("memory.python_peak_bytes")
+    assert all(one.memory.python_peak_bytes >= 1_000_000 for one in results[44:])
+
+
+@counts_allocations
+def test_generators_that_end_on_another_thread_do_not_use_up_this_one():
+    def produce():
+        with performance_block("moved"):
+            yield
+
+    for _ in range(300):
+        items = produce()
+        contextvars.Context().run(next, items)
+        thread = threading.Thread(target=items.close)
+        thread.start()
+        thread.join()
+    assert measure(lambda: bytes(1_000_000)).memory.python_peak_bytes >= 1_000_000
 
 
 @counts_allocations

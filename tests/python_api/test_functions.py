@@ -89,14 +89,122 @@ def test_an_exception_passes_unchanged_and_is_recorded(error):
     assert get_results("fail")[-1].exception == repr(error)
 
 
-def test_an_exception_whose_repr_fails_still_passes():
+def test_describing_an_exception_runs_none_of_the_programs_code():
     class Odd(Exception):
         def __repr__(self):
-            raise RuntimeError
+            called.append("__repr__")
 
+        @property
+        def args(self):
+            called.append("args")
+
+    called = []
     with pytest.raises(Odd), performance_block("odd"):
-        raise Odd
-    assert get_results("odd")[0].exception == "Odd"
+        raise Odd("tea", 2, None, Odd(), 10**5000, "x" * 10**6)
+    text = get_results("odd")[0].exception
+    assert text.startswith("Odd('tea', 2, None, <Odd>, <int>, 'xxx") and len(text) == 500
+    assert called == []
+
+
+@pytest.mark.skipif(sys.version_info.minor in (9, 14), reason="a signal can skip any `__exit__`")
+def test_an_interrupt_leaves_no_call_open(script):
+    source = """
+        import signal, perfx
+
+        options = {"cpu": False, "memory": False}
+        function = perfx.performance(**options)(tuple)
+        block = perfx.performance_block("block", **options)
+
+        def repeat():
+            signal.setitimer(signal.ITIMER_REAL, 50e-6)
+            while True:
+                function()
+                with block:
+                    function()
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(1_000):
+            try:
+                repeat()
+            except KeyboardInterrupt:
+                with perfx.performance_block("probe", **options) as probe:
+                    pass
+                assert probe.result.parent is None
+    """
+    script(source)
+
+
+@pytest.mark.parametrize("run", ["next(generator())", "coroutine().send(None)"])
+def test_a_daemon_thread_in_a_measured_call_does_not_abort_the_exit(script, run):
+    source = f"""
+        import threading, time, perfx
+
+        def spin():
+            is_inside.set()
+            while True:
+                pass
+
+        @perfx.performance()
+        def generator():
+            yield spin()
+
+        @perfx.performance()
+        async def coroutine():
+            spin()
+
+        class LastToGo:
+            @perfx.performance()
+            def __del__(self, sleep=time.sleep):
+                # The thread asks for the GIL meanwhile.
+                sleep(0.05)
+
+        is_inside = threading.Event()
+        threading.Thread(target=lambda: {run}, daemon=True).start()
+        is_inside.wait()
+        time.last_to_go = LastToGo()
+    """
+    assert script(source).stderr == ""
+
+
+def test_a_block_works_in_a_finalizer_at_exit(script):
+    source = """
+        from perfx import performance_block
+
+        class Connection:
+            def __del__(self):
+                with performance_block("close"):
+                    print("closed")
+
+        connection = Connection()
+    """
+    finished = script(source)
+    assert (finished.stdout, finished.stderr) == ("closed\n", "")
+
+
+def test_a_name_may_have_surrogates():
+    with performance_block("read \udcff.txt"):
+        pass
+    assert len(get_results("read \udcff.txt")) == 1
+
+
+def test_a_block_that_two_threads_share_ends_each_threads_own_run():
+    shared = performance_block("shared")
+    has_entered = threading.Event()
+    may_leave = threading.Event()
+
+    def stay():
+        with shared:
+            has_entered.set()
+            may_leave.wait()
+
+    thread = threading.Thread(target=stay)
+    with shared:
+        thread.start()
+        has_entered.wait()
+    may_leave.set()
+    thread.join()
+    first, second = get_results("shared")
+    assert first.started_at_ns < second.started_at_ns and first.cpu and second.cpu
 
 
 def test_no_argument_value_or_exception_is_kept_alive():
@@ -134,6 +242,8 @@ def test_endless_recursion_is_a_recursion_error_and_later_calls_have_no_parent()
 def test_a_cached_function_keeps_its_methods():
     cached = performance()(functools.lru_cache(abs))
     assert [cached(-1), cached(-1), cached.cache_info().hits] == [1, 1, 1]
+    cached.cache_clear()
+    assert cached.cache_info().currsize == 0
 
 
 @performance_class(exclude=["skipped"])

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import gc
 import inspect
 import sys
@@ -9,7 +10,15 @@ import time
 
 import greenlet
 import pytest
-from perfx import aperformance, classify_bottleneck, get_results, performance, performance_block
+from perfx import (
+    Profiler,
+    aperformance,
+    benchmark,
+    classify_bottleneck,
+    get_results,
+    performance,
+    performance_block,
+)
 from work import MS, burn
 
 
@@ -57,7 +66,7 @@ def test_a_generator_takes_values_and_exceptions_and_returns():
     assert [result.exception for result in get_results("echo")] == [None, None]
 
 
-def test_a_block_that_is_open_at_a_yield_is_not_the_consumers_parent():
+def test_a_block_that_is_open_at_a_yield_leaves_out_the_consumer():
     @performance()
     def produce():
         with performance_block("inner"):
@@ -67,8 +76,34 @@ def test_a_block_that_is_open_at_a_yield_is_not_the_consumers_parent():
 
     for _ in produce():
         with performance_block("body"):
-            pass
+            burn(20)
     assert [get_results(name)[0].parent for name in ("body", "later")] == [None, "inner"]
+    [inner] = get_results("inner")
+    [outer] = get_results("produce")
+    assert inner.timing.thread_cpu_time_ns < 10 * MS
+    assert outer.inclusive_time_ns - outer.exclusive_time_ns == inner.inclusive_time_ns
+
+
+@pytest.mark.parametrize("action", ["return", "yield", "raise"])
+def test_closing_a_generator_has_the_outcome_that_it_had(action):
+    def stubborn():
+        try:
+            yield
+        except GeneratorExit:
+            if action == "yield":
+                yield
+            elif action == "raise":
+                raise KeyError from None
+            return "value"
+
+    def outcome(items):
+        next(items)
+        try:
+            return items.close()
+        except Exception as error:
+            return repr(error)
+
+    assert outcome(performance()(stubborn)()) == outcome(stubborn())
 
 
 def test_a_generator_can_be_a_context_manager():
@@ -114,6 +149,61 @@ def test_a_function_that_returns_a_future_is_awaited():
 
     asyncio.run(later())
     assert get_results("later")[0].timing.wall_time_ns >= 5 * MS
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Python 3.12 has added the mark")
+def test_a_function_that_is_marked_as_a_coroutine_may_return_a_future():
+    @performance()
+    @inspect.markcoroutinefunction
+    def later():
+        return asyncio.get_running_loop().run_in_executor(None, abs, -3)
+
+    assert asyncio.run(later()) == 3
+
+
+def test_a_task_that_outlives_a_call_of_its_name_counts_in_the_total():
+    @aperformance(name="retry")
+    async def retry(tasks):
+        if tasks:
+            await asyncio.sleep(0.02)
+        else:
+            tasks.append(asyncio.ensure_future(retry([None])))
+            await asyncio.sleep(0)
+
+    async def main():
+        tasks = []
+        await retry(tasks)
+        await tasks[0]
+
+    with Profiler() as profiler:
+        asyncio.run(main())
+    results = get_results("retry")
+    assert [one.is_recursive for one in results] == [False, False]
+    assert profiler["retry"].total_ns == sum(one.inclusive_time_ns for one in results)
+
+
+def test_a_task_that_starts_after_its_maker_has_ended_is_a_child_of_the_call_around_that():
+    @aperformance(name="task")
+    async def task():
+        pass
+
+    async def main():
+        with performance_block("request"):
+            with performance_block("maker"):
+                with performance_block("earlier"):
+                    pass
+                made = asyncio.ensure_future(task())
+            await made
+
+    asyncio.run(main())
+    assert get_results("task")[0].parent == "request"
+
+
+def test_a_context_that_was_copied_in_a_benchmark_is_measured_afterwards():
+    contexts = []
+    benchmark(lambda: contexts.append(contextvars.copy_context()), warmup=0, iterations=2)
+    contexts[-1].run(performance(name="later")(tuple))
+    assert len(get_results("later")) == 1
 
 
 def test_tasks_that_overlap_are_children_and_are_subtracted_once():

@@ -1,5 +1,6 @@
 """`perfx.trace` traces a block, and the command traces decorated functions."""
 
+import asyncio
 import json
 import sys
 import textwrap
@@ -82,3 +83,15 @@ def test_a_decorated_function_counts_once_from_outside(command):
     functions = json.loads(Path("trace.json").read_text())["functions"]
     counts = {function["name"]: function["calls"] for function in functions}
     assert counts == {"shop.decorated": 7, "shop.awaited": 7, "shop.generator": 7}
+
+
+def test_a_function_is_a_selector_and_starting_the_trace_is_no_stall():
+    async def traced_in_a_loop():
+        with perfx.trace(work) as result:
+            work()
+            await asyncio.sleep(0.05)
+        return result
+
+    result = asyncio.run(traced_in_a_loop())
+    assert result["work"].count == 1
+    assert "other_io" not in [stall["cause"] for stall in result.data.get("loop_stalls", [])]

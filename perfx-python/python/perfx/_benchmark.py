@@ -15,7 +15,7 @@ from perfx import _native
 from perfx._config import read_config
 from perfx._functions import check_callable, check_repeatable, name_of
 from perfx._reports import Reportable
-from perfx._subject import PrivateLoop, Subject, copier, decorators_muted
+from perfx._subject import PrivateLoop, Subject, copier
 
 MAX_ITERATIONS = 1_000_000
 CALIBRATION_RUNS = 5
@@ -67,11 +67,11 @@ def benchmark(
     arguments = tuple(args), dict(kwargs or {})
     reference_ns = time_reference()
     with contextlib.closing(PrivateLoop()) as loop:
-        with decorators_muted() if warmup == 0 else contextlib.nullcontext():
+        with _native.Muted() if warmup == 0 else contextlib.nullcontext():
             subject = Subject(func, arguments, copier(arguments), loop)
         for _ in range(warmup - 1):
             subject.time_calls(1)
-        with decorators_muted():
+        with _native.Muted():
             loop_ns, clock_cpu_ns = time_empty_batch(subject)
             wall_ns = [subject.first_ns] if warmup == 0 else []
             cpu_ns = []

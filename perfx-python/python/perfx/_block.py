@@ -5,14 +5,13 @@ from __future__ import annotations
 import sys
 
 from perfx._config import is_disabled
-from perfx._native import start
+from perfx._native import Block
 from perfx._sites import Options, check_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from perfx._native import Span
     from perfx._results import PerformanceResult
     from perfx._sites import Switch
 
@@ -47,11 +46,11 @@ class LoopTurn:
         return turn
 
 
-class performance_block:
+class performance_block(Block):
     """Measures the body of a `with` statement. Afterwards, `result` has the figures."""
 
-    def __init__(
-        self,
+    def __new__(
+        cls,
         name: str,
         *,
         cpu: Switch = None,
@@ -59,34 +58,17 @@ class performance_block:
         gpu: Switch = None,
         accelerator: Switch = None,
         repeatable: bool = True,
-    ) -> None:
+    ) -> performance_block:
         check_name(name)
         options = Options(cpu=cpu, memory=memory, gpu=gpu, accelerator=accelerator)
         frame = sys._getframe(1)
         if frame.f_globals.get("__name__") == "perfx._profiler":
             frame = sys._getframe(2)
-        self._site = None
+        site = None
         if not is_disabled():
-            self._site = options.site(name, "block", frame.f_code.co_filename, frame.f_lineno or 0)
-        self._may_await = bool(frame.f_code.co_flags & ASYNC_CODE)
-        self._open: list[tuple[Span, LoopTurn | None]] = []
-        self._ended: Span | None = None
-
-    def __enter__(self) -> performance_block:
-        if self._site is not None:
-            turn = LoopTurn.current()
-            self._open.append((start(self._site), turn))
-        return self
-
-    def __exit__(self, kind: object, exception: object, traceback: object) -> None:
-        if self._site is None:
-            return
-        span, turn = self._open.pop()
-        # Without asyncio's loop, perfx cannot tell whether the block has waited at an `await`.
-        if turn.has_ended if turn else self._may_await:
-            span.share_thread()
-        span.__exit__(kind, exception, traceback)
-        self._ended = span
+            site = options.site(name, "block", frame.f_code.co_filename, frame.f_lineno or 0)
+        is_in_coroutine = bool(frame.f_code.co_flags & ASYNC_CODE)
+        return super().__new__(cls, site, is_in_coroutine, LoopTurn.current)
 
     async def __aenter__(self) -> performance_block:
         return self.__enter__()
@@ -99,4 +81,4 @@ class performance_block:
         """The result of the block's latest run, or None if none has been measured."""
         from perfx._results import make_result
 
-        return self._ended.result(make_result) if self._ended else None
+        return self._result(make_result)

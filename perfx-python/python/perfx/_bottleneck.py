@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass
 
 from perfx import _native
+from perfx._jax import NO_EXECUTION_TIME
 from perfx._results import PerformanceResult, call_json
 
 CLASSIFICATIONS = {
@@ -26,6 +27,11 @@ SHARES = {
     "gpu_wait": "gpu_time_ratio",
     "compile": "compilation_ratio",
 }
+
+WAIT_FOR_JAX = (
+    "JAX goes on working after a call returns. If this call uses JAX, end it with "
+    "`jax.block_until_ready`, so that its time includes that work"
+)
 
 
 @dataclass
@@ -50,6 +56,8 @@ def classify_bottleneck(result: PerformanceResult) -> BottleneckResult:
         "gpu_utilization_percent": result.gpu.utilization_percent,
     }
     advice = list(bottleneck["recommendations"])
+    if result.accelerator.reason == NO_EXECUTION_TIME and bottleneck["class"] == "cpu":
+        advice.insert(0, WAIT_FOR_JAX)
     if "missing" in bottleneck:
         advice.append(f"To name one bottleneck, perfx needs to see {bottleneck['missing']}")
     return BottleneckResult(

@@ -19,7 +19,7 @@ from perfx import _native
 from perfx._config import config_or_defaults, read_config
 from perfx._functions import check_callable, check_repeatable, name_of
 from perfx._reports import Reportable
-from perfx._subject import PrivateLoop, Subject, decorators_muted
+from perfx._subject import PrivateLoop, Subject
 
 if TYPE_CHECKING:
     from typing import Protocol, TypeVar
@@ -103,7 +103,7 @@ def analyze(function: Any, workload: Callable[[int], Any], sizes: list[int]) -> 
 
         return Subject(function, make(), make, loop)
 
-    with contextlib.closing(PrivateLoop()) as loop, decorators_muted():
+    with contextlib.closing(PrivateLoop()) as loop, _native.Muted():
         subjects = [subject_of(n, loop) for n in sizes]
         # A function that changes its input may by chance leave a small one as it was.
         is_fresh = any(subject.is_fresh for subject in subjects)

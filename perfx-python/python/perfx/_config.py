@@ -10,8 +10,11 @@ from perfx._native import Config
 
 def warn(message: str) -> None:
     """Logs a problem. Unlike `warnings.warn`, this cannot raise under `-W error`."""
-    import logging
-
+    try:
+        import logging
+    except ImportError:
+        # Python is exiting.
+        return
     logging.getLogger("perfx").warning("perfx: %s", message)
 
 

@@ -58,19 +58,19 @@ class Decorator:
         if is_disabled():
             return function if self.repeatable else unrepeatable(function)
         kind = kind_of(function)
-        wrap = WRAPPERS[kind]
         if awaits and kind == "function":
             kind = "coroutine"
+        flags = function.__code__.co_flags if type(function) is types.FunctionType else 0
+        wrap = WRAPPERS[kind]
+        if kind == "coroutine" and not flags & inspect.CO_COROUTINE:
             wrap = wrap_awaitable
         site = self.options.site(name or self.name or name_of(function), kind, *source_of(function))
         wrapper: Any = functools.update_wrapper(wrap(function, site), function)
-        if (
-            inspect.isfunction(function)
-            and function.__code__.co_flags & inspect.CO_ITERABLE_COROUTINE
-        ):
+        if flags & inspect.CO_ITERABLE_COROUTINE:
             wrapper = types.coroutine(wrapper)
-        for method in ("cache_clear", "cache_info"):
-            if hasattr(function, method):
+        # A cached or a compiled function has methods, such as `cache_clear` or `lower`.
+        for method in dir(type(function)):
+            if not method.startswith("_") and inspect.isroutine(getattr(type(function), method, 0)):
                 setattr(wrapper, method, getattr(function, method))
         wrapper._perfx_site = site
         return wrapper if self.repeatable else unrepeatable(wrapper)

@@ -29,7 +29,7 @@ class Registry:
 _registry = Registry()
 # The first thread to take this lock loads the plugins, and never gives it back. So a plugin can
 # itself use the decorators while it is being imported.
-_is_loaded = threading.Lock()
+_loading_has_begun = threading.Lock()
 
 
 def entry_points() -> list[Any]:
@@ -55,7 +55,7 @@ def load_plugins() -> None:
 
 def backend() -> tuple[str, Any] | None:
     """Returns the first backend that has a device, with its name."""
-    if _is_loaded.acquire(blocking=False):
+    if _loading_has_begun.acquire(blocking=False):
         load_plugins()
     return next(iter(_registry.backends.items()), None)
 

@@ -27,6 +27,7 @@ class Options:
         self._given = {key: bool(value) for key, value in switches.items() if value is not None}
 
     def site(self, name: str, kind: str, file: str, line: int) -> Site:
+        name = stored_name(name)
         chosen = {**config_or_defaults().settings(name), **self._given}
         gpu = bool(chosen["gpu"])
         accelerator = bool(chosen["accelerator"])
@@ -34,12 +35,17 @@ class Options:
         if gpu or accelerator:
             read_devices = functools.partial(_devices.start_readings, gpu, accelerator)
         return Site(
-            (name[:MAX_NAME_LENGTH], kind, file, line),
+            (name, kind, file, line),
             cpu=bool(chosen["cpu"]),
             memory=bool(chosen["memory"]),
             read_devices=read_devices,
             device_modules=_devices.required_modules(gpu, accelerator),
         )
+
+
+def stored_name(name: str) -> str:
+    """A name that is made from a file's name may hold surrogates, which UTF-8 cannot."""
+    return name[:MAX_NAME_LENGTH].encode(errors="backslashreplace").decode()
 
 
 def check_name(name: object) -> None:

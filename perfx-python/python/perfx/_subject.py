@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import contextvars
 import json
 import sys
@@ -17,10 +16,9 @@ from perfx_worker.lazy import lazy_type
 from perfx_worker.snapshot import CHANGED, Snapshot
 
 from perfx._functions import name_of, source_of
-from perfx._native import CURRENT_SPAN
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable
 
     from perfx_worker.case import Arguments
 
@@ -54,16 +52,6 @@ class Runner(BatchRunner):
     def __init__(self, loop: PrivateLoop) -> None:
         super().__init__()
         self._event_loop = loop
-
-
-@contextlib.contextmanager
-def decorators_muted() -> Iterator[None]:
-    """Keeps the cost of measuring decorated functions out of the timed calls."""
-    token = CURRENT_SPAN.set(False)
-    try:
-        yield
-    finally:
-        CURRENT_SPAN.reset(token)
 
 
 def is_plain_data(value: object) -> bool:

@@ -7,12 +7,14 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Literal
 
 from perfx import _native
 from perfx._call_tree import CallTree
+from perfx._functions import name_of
 
 DISTRIBUTION = "perfx-tracer"
 FIXED_OPTIONS = "--engine hook --handshake --no-save --format json"
@@ -51,14 +53,15 @@ class trace(CallTree):
 
     def __init__(
         self,
-        selector: str,
+        selector: str | Callable[..., object],
         /,
-        *more_selectors: str,
+        *more_selectors: str | Callable[..., object],
         callees: Literal["auto", "all", "none"] = "auto",
         max_overhead: float | None = None,
     ) -> None:
+        selectors = (name_of(one) if callable(one) else one for one in (selector, *more_selectors))
         self._options = [
-            *(f"--func={one}" for one in (selector, *more_selectors)),
+            *(f"--func={one}" for one in selectors),
             f"--callees={callees}",
             f"--max-overhead={'off' if max_overhead is None else max_overhead}",
             *FIXED_OPTIONS.split(),
@@ -76,6 +79,7 @@ class trace(CallTree):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._messages,
+            env={**os.environ, "NO_COLOR": "1"},
             start_new_session=True,
         )
         assert self._tracer.stdin and self._tracer.stdout

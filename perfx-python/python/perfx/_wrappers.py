@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 
-from perfx._native import Steps, start
+from perfx._native import Steps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 
 def wrap_function(function: Function, site: Site) -> Function:
     def measured(*args: Any, **kwargs: Any) -> Any:
-        # A `with` statement would make each call a tenth slower.
-        span = start(site)
+        # A `with` statement would be slower, and on Python 3.14 Ctrl-C can skip its `__exit__`.
+        span = site.new_span()
         try:
+            span.__enter__()
             return function(*args, **kwargs)
         except BaseException as error:
             span.__exit__(type(error), error, None)
@@ -36,22 +37,22 @@ def wrap_function(function: Function, site: Site) -> Function:
 
 def wrap_generator(function: Function, site: Site) -> Function:
     def measured(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with start(site) as span:
-            return (yield from Steps(span, function(*args, **kwargs), True))
+        with site.new_span() as span:
+            return (yield from Steps(span, function(*args, **kwargs), yields_items=True))
 
     return measured
 
 
 def wrap_coroutine(function: Function, site: Site) -> Function:
     async def measured(*args: Any, **kwargs: Any) -> Any:
-        with start(site) as span:
-            return await Steps(span, function(*args, **kwargs), False)
+        with site.new_span() as span:
+            return await Steps(span, function(*args, **kwargs), yields_items=False)
 
     return measured
 
 
 def wrap_awaitable(function: Function, site: Site) -> Function:
-    """Wraps a plain function that returns something to await."""
+    """Wraps a callable that returns something to await, which need not be a coroutine."""
 
     async def run(*args: Any, **kwargs: Any) -> Any:
         return await function(*args, **kwargs)
@@ -61,13 +62,13 @@ def wrap_awaitable(function: Function, site: Site) -> Function:
 
 def wrap_async_generator(function: Function, site: Site) -> Function:
     async def measured(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        with start(site) as span:
+        with site.new_span() as span:
             items = function(*args, **kwargs)
             step = first_step(items)
             while True:
                 try:
                     # The list lets the item be yielded without a variable that would keep it alive.
-                    pending = [await Steps(span, step, False)]
+                    pending = [await Steps(span, step, yields_items=False)]
                 except StopAsyncIteration:
                     return
                 span.pause()

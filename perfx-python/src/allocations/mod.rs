@@ -14,6 +14,10 @@ pub use self::hooks::SAMPLE_BYTES;
 use self::samples::Account;
 use crate::sys::lock;
 
+const HOOKS_WERE_REMOVED: &str =
+    "another tool, such as tracemalloc, replaced Python's allocators during the call";
+const TOO_MANY_CALLS: &str = "too many other calls that measure memory were in progress on the thread";
+
 struct Users {
     meters: usize,
     /// How many times the hooks were installed. If this changes during a call, something had removed them.
@@ -32,6 +36,7 @@ pub struct Allocated {
 pub struct AllocationMeter {
     account: Arc<Account>,
     installation: u64,
+    has_missed_steps: bool,
 }
 
 impl AllocationMeter {
@@ -42,27 +47,33 @@ impl AllocationMeter {
             hooks::install();
             users.installations += 1;
         }
-        Self { account: Arc::default(), installation: users.installations }
+        Self { account: Arc::default(), installation: users.installations, has_missed_steps: false }
     }
 
-    pub fn resume(&self) {
-        samples::start_charging(&self.account);
+    pub fn resume(&mut self) {
+        self.has_missed_steps |= !samples::start_charging(&self.account);
     }
 
     pub fn suspend(&self) {
         samples::stop_charging(&self.account);
     }
 
-    /// Returns `None` if another tool has replaced the allocators meanwhile, as `tracemalloc.stop()` does.
-    pub fn read(&self) -> Option<Allocated> {
-        let is_whole = hooks::are_reached() && lock(&USERS).installations == self.installation;
-        is_whole.then(|| Allocated { current_bytes: self.account.current(), peak_bytes: self.account.peak() })
+    /// Returns the figures, or the reason why they would be wrong.
+    pub fn read(&self) -> Result<Allocated, &'static str> {
+        if self.has_missed_steps {
+            return Err(TOO_MANY_CALLS);
+        }
+        if !hooks::are_reached() || lock(&USERS).installations != self.installation {
+            return Err(HOOKS_WERE_REMOVED);
+        }
+        Ok(Allocated { current_bytes: self.account.current(), peak_bytes: self.account.peak() })
     }
 }
 
 impl Drop for AllocationMeter {
     fn drop(&mut self) {
         self.suspend();
+        self.account.close();
         let mut users = lock(&USERS);
         users.meters -= 1;
         if users.meters == 0 {

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
@@ -14,11 +14,16 @@ use crate::sys::lock;
 const FILTER_SHIFT: u32 = 6;
 const FILTER_LENGTH: usize = 1 << 21;
 
+/// Each recorded block is charged to every call that is running on its thread, which would slow deep recursion.
+const MAX_RUNNING_CALLS: usize = 256;
+
 /// The bytes that are charged to one call. They change only while `BLOCKS` is locked.
 #[derive(Default)]
 pub struct Account {
     current: AtomicU64,
     peak: AtomicU64,
+    /// A call that ends on another thread cannot take its account out of the first thread's list.
+    is_closed: AtomicBool,
 }
 
 impl Account {
@@ -28,6 +33,10 @@ impl Account {
 
     pub fn peak(&self) -> u64 {
         self.peak.load(Relaxed)
+    }
+
+    pub fn close(&self) {
+        self.is_closed.store(true, Relaxed);
     }
 
     fn set(&self, bytes: u64) {
@@ -59,11 +68,18 @@ fn with_running<T>(action: impl FnOnce(&mut Running) -> T) -> Option<T> {
     RUNNING.try_with(|running| action(&mut running.borrow_mut())).ok()
 }
 
-pub fn start_charging(account: &Arc<Account>) {
-    with_running(|running| {
-        running.accounts.push(Arc::clone(account));
+/// Returns false if too many calls are running on this thread.
+pub fn start_charging(account: &Arc<Account>) -> bool {
+    let has_started = with_running(|running| {
+        running.accounts.retain(|one| !one.is_closed.load(Relaxed));
         running.shared = None;
+        let has_room = running.accounts.len() < MAX_RUNNING_CALLS;
+        if has_room {
+            running.accounts.push(Arc::clone(account));
+        }
+        has_room
     });
+    has_started == Some(true)
 }
 
 pub fn stop_charging(account: &Arc<Account>) {

@@ -7,8 +7,10 @@ pub enum Phase {
     Running,
     /// The call waits at an `await`. That is part of its wall time.
     Suspended,
-    /// The call is a generator that has yielded an item. The time until it resumes belongs to its consumer.
+    /// The call is a generator that has yielded an item, or a block in one. The time until it resumes belongs
+    /// to the consumer.
     Paused,
+    /// The call has ended, or has not started.
     #[default]
     Ended,
 }
@@ -53,7 +55,11 @@ impl Clocks {
         matches!(self.phase, Phase::Running | Phase::Suspended)
     }
 
+    pub fn has_open_children(&self) -> bool {
+        self.open_children > 0
+    }
+
     fn update_own(&mut self, now_ns: u64) {
-        self.own.set_running(self.is_in_progress() && self.open_children == 0, now_ns);
+        self.own.set_running(self.is_in_progress() && !self.has_open_children(), now_ns);
     }
 }

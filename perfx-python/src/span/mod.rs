@@ -1,26 +1,31 @@
 //! One call of a site, from its start to its end.
 //!
-//! A span's parent is the span in the context variable. Setting that variable is much of the cost of a call, so
-//! a span with no children stays in it after its end. It then stands for its own parent.
+//! Making a span has no effect, and `__enter__` starts it. So Ctrl-C cannot come between a span's start and the
+//! statement that ends it.
 
 mod clocks;
+mod generators;
+pub mod lineage;
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use perfx_results::model::instrumented::{Region, Timing};
 use pyo3::exceptions::{PyException, PyGeneratorExit};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyBool;
 
-use self::clocks::Clocks;
-pub use self::clocks::Phase;
+use self::clocks::{Clocks, Phase};
+use self::lineage::{in_context, lineage, nearest_in_progress, set_context, set_parent};
 use crate::meters::Meters;
+use crate::muted::Muted;
 use crate::profiler::Places;
-use crate::record::{DeviceReadings, Raised, Record};
+use crate::raised::Raised;
+use crate::record::{DeviceReadings, Record};
 use crate::site::Site;
 use crate::sys::process::{Thread, now_ns};
-use crate::sys::{context, lock};
+use crate::sys::{call, context, lock};
 
 #[derive(Default)]
 struct State {
@@ -29,181 +34,147 @@ struct State {
     parent: Option<Py<Span>>,
     /// The region of the first parent. A generator gets another parent each time that it resumes.
     first_parent: Option<Arc<Region>>,
-    /// The value that the context variable had when the generator paused.
-    context_at_pause: Option<Py<PyAny>>,
+    /// The blocks that were open inside the generator when it paused, with the innermost first.
+    paused_blocks: Vec<Py<Span>>,
+    places: Places,
     meters: Option<Box<Meters>>,
     devices: Option<Py<PyAny>>,
     has_shared_thread: bool,
 }
 
+/// What is left to deal with once a span's clocks have stopped.
+struct Stopped<'py> {
+    record: Record,
+    parent: Option<Bound<'py, Span>>,
+    places: Places,
+    devices: Option<Py<PyAny>>,
+    has_had_children: bool,
+    has_open_children: bool,
+}
+
 #[pyclass(frozen, module = "perfx._native")]
 pub struct Span {
     site: Py<Site>,
-    /// The `name_bit` of this span's site and of each ancestor's. It spares most calls the search for recursion.
-    names: u64,
-    is_recursive: bool,
-    places: Places,
+    /// The `name_bit` of each ancestor's site. It spares most calls the search for recursion.
+    names_above: AtomicU64,
     state: Mutex<State>,
-    record: OnceLock<Arc<Record>>,
 }
 
 /// Turns a failure of perfx's own Python code into `None`. An interruption, such as by Ctrl-C, passes.
-fn unless_failed<T>(py: Python<'_>, outcome: PyResult<T>) -> PyResult<Option<T>> {
+pub fn unless_failed<T>(py: Python<'_>, outcome: PyResult<T>) -> PyResult<Option<T>> {
     match outcome {
         Err(error) if error.is_instance_of::<PyException>(py) => Ok(None),
         outcome => outcome.map(Some),
     }
 }
 
-fn parent_of<'py>(span: &Bound<'py, Span>) -> Option<Bound<'py, Span>> {
-    lock(&span.get().state).parent.as_ref().map(|parent| parent.bind(span.py()).clone())
-}
-
-/// Lists `span`, and then its ancestors.
-fn lineage(span: Option<Bound<'_, Span>>) -> impl Iterator<Item = Bound<'_, Span>> {
-    std::iter::successors(span, parent_of)
-}
-
-/// Returns the span that is in progress where the context variable has this value.
-fn span_in_progress(value: Bound<'_, PyAny>) -> Option<Bound<'_, Span>> {
-    let mut span = value.cast_into_exact::<Span>().ok()?;
-    loop {
-        let state = lock(&span.get().state);
-        if state.clocks.is_in_progress() {
-            drop(state);
-            return Some(span);
-        }
-        let parent = state.parent.as_ref()?.bind(span.py()).clone();
-        drop(state);
-        span = parent;
-    }
-}
-
-fn set_context(py: Python<'_>, span: Option<&Bound<'_, Span>>) -> PyResult<()> {
-    context::set(span.map_or(py.None().bind(py), Bound::as_any))
-}
-
-/// Starts a call of `site`. While the context variable is `False`, the span has already ended, and measures
-/// nothing.
-#[pyfunction]
-#[pyo3(signature = (site, /))]
-pub fn start(site: Bound<'_, Site>) -> PyResult<Bound<'_, Span>> {
-    let py = site.py();
-    let current = context::get(py)?;
-    if current.is(PyBool::new(py, false)) {
-        return Bound::new(py, Span::new(site, None, false));
-    }
-    let parent = span_in_progress(current);
-    let options = site.get().options;
-    let devices = unless_failed(py, site.get().read_devices(py))?.flatten();
-    let has_shared_thread =
-        options.cpu && unless_failed(py, site.get().may_switch_greenlets(py))? == Some(true);
-    let span = Bound::new(py, Span::new(site, parent.as_ref(), Places::are_needed()))?;
-    context::set(span.as_any())?;
-
-    let mut state = lock(&span.get().state);
-    state.devices = devices;
-    state.has_shared_thread = has_shared_thread;
-    state.first_parent = parent.as_ref().map(|parent| Arc::clone(&parent.get().site.get().region));
-    state.parent = parent.clone().map(Bound::unbind);
-    if options.cpu || options.memory {
-        state.meters.insert(Box::new(Meters::new(options))).resume();
-    }
-    let started_ns = now_ns();
-    state.started_ns = started_ns;
-    state.clocks.set_phase(Phase::Running, started_ns);
-    drop(state);
-    if let Some(parent) = parent {
-        lock(&parent.get().state).clocks.enter_child(started_ns);
-    }
-    Ok(span)
-}
-
 impl Span {
-    fn new(site: Bound<'_, Site>, parent: Option<&Bound<'_, Self>>, is_profiled: bool) -> Self {
-        let own = site.get();
-        let names_above = parent.map_or(0, |parent| parent.get().names);
-        let is_recursive = names_above & own.name_bit() != 0
-            && lineage(parent.cloned()).any(|ancestor| ancestor.get().site.get().has_same_name(own));
-        let mut places = Places::default();
-        if is_profiled && own.history.is_some() {
-            places = parent.map_or(&places, |parent| &parent.get().places).enter(&own.region);
+    pub fn new(site: Py<Site>) -> Self {
+        Self { site, names_above: AtomicU64::new(0), state: Mutex::default() }
+    }
+
+    fn phase(&self) -> Phase {
+        lock(&self.state).clocks.phase()
+    }
+
+    fn has_open_children(&self) -> bool {
+        lock(&self.state).clocks.has_open_children()
+    }
+
+    /// Notes that other tasks have run on the thread during this span.
+    pub fn share_thread(&self) {
+        lock(&self.state).has_shared_thread = true;
+    }
+
+    /// Starts the call, unless the decorators are muted.
+    pub fn start(span: &Bound<'_, Self>) -> PyResult<()> {
+        let py = span.py();
+        let this = span.get();
+        let site = this.site.get();
+        let current = context::get(py)?;
+        if Muted::is_in_force(&current) {
+            return Ok(());
         }
-        Self {
-            names: names_above | own.name_bit(),
-            is_recursive,
-            places,
-            state: Mutex::default(),
-            record: OnceLock::new(),
-            site: site.unbind(),
+        let parent = nearest_in_progress(current.cast_into_exact().ok());
+        let has_meters = site.options.cpu || site.options.memory;
+        let devices = unless_failed(py, site.read_devices(py))?.flatten();
+        let has_shared_thread = has_meters && unless_failed(py, site.may_switch_greenlets(py))? == Some(true);
+        context::set(span.as_any())?;
+
+        let mut places = Places::default();
+        if Places::are_needed() && site.history.is_some() {
+            let of_parent = parent.as_ref().map(|parent| lock(&parent.get().state).places.clone());
+            places = of_parent.unwrap_or_default().enter(&site.region);
+        }
+        let mut state = lock(&this.state);
+        state.places = places;
+        state.devices = devices;
+        state.has_shared_thread = has_shared_thread;
+        if let Some(parent) = &parent {
+            let above = parent.get();
+            this.names_above.store(above.names_above.load(Relaxed) | above.site.get().name_bit(), Relaxed);
+            state.first_parent = Some(Arc::clone(&above.site.get().region));
+            state.parent = Some(parent.clone().unbind());
+        }
+        if has_meters {
+            state.meters.insert(Box::new(Meters::new(site.options))).resume();
+        }
+        let started_ns = now_ns();
+        state.started_ns = started_ns;
+        state.clocks.set_phase(Phase::Running, started_ns);
+        drop(state);
+        if let Some(parent) = parent {
+            lock(&parent.get().state).clocks.enter_child(started_ns);
+        }
+        Ok(())
+    }
+
+    /// Goes from one phase to another, if the span is in the first. One of the two is `Running`.
+    fn change_phase(&self, py: Python<'_>, from: Phase, to: Phase) {
+        let mut state = lock(&self.state);
+        if state.clocks.phase() != from {
+            return;
+        }
+        if let (Phase::Running, Some(meters)) = (to, &mut state.meters) {
+            meters.resume();
+        }
+        let now_ns = now_ns();
+        state.clocks.set_phase(to, now_ns);
+        if let (Phase::Running, Some(meters)) = (from, &mut state.meters) {
+            meters.suspend();
+        }
+        let parent = state.parent.as_ref().map(|parent| parent.clone_ref(py));
+        drop(state);
+        match (parent, from, to) {
+            (Some(parent), Phase::Paused, _) => lock(&parent.get().state).clocks.enter_child(now_ns),
+            (Some(parent), _, Phase::Paused) => lock(&parent.get().state).clocks.leave_child(now_ns),
+            _ => {}
         }
     }
 
     /// Stops the meters at an `await`.
-    pub fn suspend(&self) {
-        let mut state = lock(&self.state);
-        if state.clocks.phase() == Phase::Running {
-            state.clocks.set_phase(Phase::Suspended, now_ns());
-            if let Some(meters) = &mut state.meters {
-                meters.suspend();
-            }
-        }
+    pub fn suspend(&self, py: Python<'_>) {
+        self.change_phase(py, Phase::Running, Phase::Suspended);
     }
 
     /// Goes on after an `await` or a `yield`.
     pub fn resume(span: &Bound<'_, Self>) -> PyResult<()> {
-        let phase = lock(&span.get().state).clocks.phase();
-        let new_parent = match phase {
-            Phase::Running | Phase::Ended => return Ok(()),
-            Phase::Suspended => None,
-            Phase::Paused => Self::restore_context(span)?,
-        };
-        let mut state = lock(&span.get().state);
-        if let Some(meters) = &mut state.meters {
-            meters.resume();
-        }
-        let now_ns = now_ns();
-        state.clocks.set_phase(Phase::Running, now_ns);
-        drop(state);
-        if let Some(parent) = new_parent {
-            lock(&parent.get().state).clocks.enter_child(now_ns);
+        match span.get().phase() {
+            Phase::Suspended => span.get().change_phase(span.py(), Phase::Suspended, Phase::Running),
+            Phase::Paused => generators::resume(span)?,
+            Phase::Running | Phase::Ended => {}
         }
         Ok(())
     }
 
-    /// Makes a paused generator current again, as a child of its consumer, which this returns.
-    fn restore_context<'py>(span: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, Self>>> {
-        let py = span.py();
-        // A task that the generator has started may consume it, and must not become its ancestor too.
-        let consumer = span_in_progress(context::get(py)?)
-            .filter(|consumer| !lineage(Some(consumer.clone())).any(|ancestor| ancestor.is(span)));
-        let mut state = lock(&span.get().state);
-        let inner = state.context_at_pause.take();
-        state.parent = consumer.clone().map(Bound::unbind);
-        drop(state);
-        context::set(inner.as_ref().map_or(span.as_any(), |inner| inner.bind(py)))?;
-        Ok(consumer)
-    }
-
-    /// Gives the context back to the parent of a span that has ended.
-    fn leave_context(span: &Bound<'_, Self>) -> PyResult<()> {
-        let py = span.py();
-        let is_current = lineage(context::get(py)?.cast_into_exact().ok()).any(|one| one.is(span));
-        // Without this link, ended spans cannot form a chain that grows for ever.
-        let parent = lock(&span.get().state).parent.take();
-        if is_current {
-            set_context(py, parent.as_ref().map(|parent| parent.bind(py)))?;
-        }
-        Ok(())
-    }
-
-    /// Stops the clocks and the meters. Returns `None` if the span has already ended.
-    fn stop(&self, py: Python<'_>) -> Option<(Record, Option<Py<PyAny>>, bool)> {
+    /// Stops the clocks and the meters. Returns `None` if the span has not started, or has already ended.
+    fn stop<'py>(&self, py: Python<'py>) -> Option<Stopped<'py>> {
         let ended_ns = now_ns();
         let mut state = lock(&self.state);
         if state.clocks.phase() == Phase::Ended {
             return None;
         }
+        let was_in_progress = state.clocks.is_in_progress();
         state.clocks.set_phase(Phase::Ended, ended_ns);
         let wall_ns = state.clocks.wall.total_ns;
         let suspended_ns = state.clocks.suspended.total_ns;
@@ -221,55 +192,77 @@ impl Span {
             wall_ns,
             self_ns: state.clocks.own.total_ns.min(wall_ns),
             suspended_ns,
-            is_recursive: self.is_recursive,
+            is_recursive: false,
             has_shared_thread: state.has_shared_thread,
             raised: None,
             figures,
             devices: None,
             object: OnceLock::new(),
         };
-        let parent = state.parent.as_ref().map(|parent| parent.clone_ref(py));
-        let rest = (record, state.devices.take(), state.clocks.has_had_children);
+        let stopped = Stopped {
+            record,
+            parent: state.parent.as_ref().map(|parent| parent.bind(py).clone()),
+            places: std::mem::take(&mut state.places),
+            devices: state.devices.take(),
+            has_had_children: state.clocks.has_had_children,
+            has_open_children: state.clocks.has_open_children(),
+        };
         drop(state);
-        if let Some(parent) = parent {
+        if was_in_progress && let Some(parent) = &stopped.parent {
             lock(&parent.get().state).clocks.leave_child(ended_ns);
         }
-        Some(rest)
+        Some(stopped)
     }
 
-    /// Ends the call, unless it has already ended. `exception` is Python's `None` if the call has returned.
-    fn finish(span: &Bound<'_, Self>, exception: &Bound<'_, PyAny>) -> PyResult<()> {
+    /// Returns whether `parent` or an ancestor of it has this span's name, and is still in progress.
+    fn is_inside_its_own_name(&self, parent: Option<&Bound<'_, Self>>) -> bool {
+        let site = self.site.get();
+        self.names_above.load(Relaxed) & site.name_bit() != 0
+            && lineage(parent.cloned()).any(|ancestor| {
+                let ancestor = ancestor.get();
+                ancestor.site.get().has_same_name(site) && lock(&ancestor.state).clocks.is_in_progress()
+            })
+    }
+
+    /// Ends the call, and returns its record. `exception` is Python's `None` if the call has returned.
+    pub fn finish(span: &Bound<'_, Self>, exception: &Bound<'_, PyAny>) -> PyResult<Option<Arc<Record>>> {
         let py = span.py();
         let this = span.get();
-        let Some((mut record, readings, has_had_children)) = this.stop(py) else { return Ok(()) };
-        if has_had_children {
-            Self::leave_context(span)?;
+        let Some(stopped) = this.stop(py) else { return Ok(None) };
+        let mut record = stopped.record;
+        record.is_recursive = this.is_inside_its_own_name(stopped.parent.as_ref());
+        if stopped.has_had_children {
+            let ancestor = nearest_in_progress(stopped.parent);
+            if lineage(in_context(py)?).any(|one| one.is(span)) {
+                set_context(py, ancestor.as_ref())?;
+            }
+            // A task that was made in this span may start later, and then needs the link. A task that is already
+            // in progress must not, or tasks that start one another would form a chain that grows for ever.
+            set_parent(this, if stopped.has_open_children { None } else { ancestor.as_ref() });
         }
-        if let Some(readings) = readings {
-            let has_gpu = readings.call_method0(py, intern!(py, "stop")).and_then(|used| used.is_truthy(py));
+        if let Some(readings) = stopped.devices {
+            let stop = readings.bind(py).getattr(intern!(py, "stop"));
+            let has_gpu = stop.and_then(|stop| call(&stop, ())?.is_truthy());
             record.devices = unless_failed(py, has_gpu)?.map(|has_gpu| DeviceReadings { readings, has_gpu });
         }
         // A generator that is closed early has not failed.
         if !exception.is_none() && !exception.is_instance_of::<PyGeneratorExit>() {
             record.raised = Some(Box::new(Raised::describe(exception)));
         }
-        this.places.leave(&record);
+        stopped.places.leave(&record);
         let record = Arc::new(record);
-        let site = this.site.get();
-        if site.region.kind == "block" {
-            this.record.get_or_init(|| Arc::clone(&record));
+        if let Some(history) = &this.site.get().history {
+            history.add(Arc::clone(&record));
         }
-        if let Some(history) = &site.history {
-            history.add(record);
-        }
-        Ok(())
+        Ok(Some(record))
     }
 }
 
 #[pymethods]
 impl Span {
-    fn __enter__(span: Bound<'_, Self>) -> Bound<'_, Self> {
-        span
+    fn __enter__(span: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
+        Self::start(&span)?;
+        Ok(span)
     }
 
     #[pyo3(signature = (_class, exception, _traceback, /))]
@@ -279,42 +272,16 @@ impl Span {
         exception: &Bound<'_, PyAny>,
         _traceback: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
-        Self::finish(span, exception)
+        Self::finish(span, exception).map(drop)
     }
 
+    /// Ends a call that has returned. This does nothing after `__exit__`.
     fn end(span: &Bound<'_, Self>) -> PyResult<()> {
-        Self::finish(span, span.py().None().bind(span.py()))
+        Self::finish(span, span.py().None().bind(span.py())).map(drop)
     }
 
-    /// Stops the clocks at a `yield`, and gives the context back to the consumer.
+    /// Stops the clocks at a `yield`.
     pub fn pause(span: &Bound<'_, Self>) -> PyResult<()> {
-        let py = span.py();
-        let now_ns = now_ns();
-        let inner = context::get(py)?;
-        let mut state = lock(&span.get().state);
-        if state.clocks.phase() != Phase::Running {
-            return Ok(());
-        }
-        state.clocks.set_phase(Phase::Paused, now_ns);
-        if let Some(meters) = &mut state.meters {
-            meters.suspend();
-        }
-        state.context_at_pause = (!inner.is(span)).then(|| inner.clone().unbind());
-        let consumer = state.parent.take().map(|parent| parent.into_bound(py));
-        drop(state);
-        if let Some(consumer) = &consumer {
-            lock(&consumer.get().state).clocks.leave_child(now_ns);
-        }
-        set_context(py, consumer.as_ref())
-    }
-
-    /// Notes that other tasks have run on the thread during this block.
-    fn share_thread(&self) {
-        lock(&self.state).has_shared_thread = true;
-    }
-
-    /// Returns the result of a block that has ended.
-    fn result<'py>(&self, make: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        self.record.get().map(|record| record.object(make)).transpose()
+        generators::pause(span)
     }
 }

@@ -28,8 +28,9 @@ fn state(py: Python<'_>) -> PyResult<&'static Variable> {
     })
 }
 
-pub fn variable(py: Python<'_>) -> PyResult<&'static Py<PyAny>> {
-    Ok(&state(py)?.object)
+/// Makes the variable now, since no module can be imported once Python has begun to exit.
+pub fn create(py: Python<'_>) -> PyResult<()> {
+    state(py).map(drop)
 }
 
 /// Returns the variable's value, or Python's `None` if it has none.
@@ -37,7 +38,7 @@ pub fn get(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     let mut value = ptr::null_mut();
     // SAFETY: Both objects are alive. The call gives a new reference, or leaves null and sets an exception.
     unsafe {
-        PyContextVar_Get(variable(py)?.as_ptr(), pyo3::ffi::Py_None(), &raw mut value);
+        PyContextVar_Get(state(py)?.object.as_ptr(), pyo3::ffi::Py_None(), &raw mut value);
         Bound::from_owned_ptr_or_err(py, value)
     }
 }

@@ -47,6 +47,21 @@ pub fn costs() {
         report(&measure, &comparison, target);
     }
 
+    let (options, calls, _) = DECORATORS[0];
+    let least = compare(ROUNDS, |is_least| {
+        number(&if is_least {
+            ours.ask(&format!("api_costs.least_call_ns({})", calls * MORE_CALLS))
+        } else {
+            theirs.ask(&format!("api_costs.call_ns({calls}, {options})"))
+        })
+    });
+    comparison_row(
+        "a wrapper that only reads the clock and sets a context variable, as the first",
+        &least,
+        "",
+        "",
+    );
+
     let allocating = compare(5 * ROUNDS, |is_decorated| {
         number(&ours.ask(&format!("api_costs.allocating_ns({})", u8::from(is_decorated))))
     });

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from perfx import _native
 from perfx._results import PerformanceResult, make_result
-from perfx._sites import MAX_NAME_LENGTH, check_name
+from perfx._sites import check_name, stored_name
 
 
 def get_results(name: str) -> list[PerformanceResult]:
     """Returns the results of a name such as "shop.views.checkout" or "checkout", oldest first."""
     check_name(name)
-    return _native.results(name[:MAX_NAME_LENGTH], make_result)
+    return _native.results(stored_name(name), make_result)
 
 
 def clear_results() -> None:

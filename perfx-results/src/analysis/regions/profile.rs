@@ -84,7 +84,9 @@ impl Profile {
         self.lost_calls += 1;
     }
 
-    pub fn end_call(&mut self, position: Position, call: &RegionCall) {
+    pub fn end_call(&mut self, mut position: Position, call: &RegionCall) {
+        // A task that has outlived the call that made it is not part of that call's figures.
+        position.is_recursive &= call.is_recursive;
         self.tree.add(position, call);
         if let Some(stats) = self.regions.get_mut(&call.region.name) {
             stats.open_calls -= 1;
@@ -117,7 +119,8 @@ impl Profile {
             overhead: Overhead {
                 hits: 2 * calls,
                 cost_per_call_ns: cost_ns / calls.max(1),
-                percent: 100.0 * cost_ns as f64 / recording.duration_ns.max(1) as f64,
+                // Half of a call's cost lies outside its duration, which for one short call is the whole recording.
+                percent: 100.0 * cost_ns as f64 / recording.duration_ns.max(cost_ns).max(1) as f64,
                 budget_percent: None,
                 gaps: 0,
                 copy_penalty: None,

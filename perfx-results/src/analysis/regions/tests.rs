@@ -91,7 +91,8 @@ fn mutual_recursion_counts_no_time_twice() {
         positions.push(profile.start_call(positions.last().copied(), &region(name)).unwrap());
     }
     for (name, wall_ns) in [("odd", 10), ("even", 20), ("odd", 30), ("even", 40)] {
-        profile.end_call(positions.pop().unwrap(), &call(name, wall_ns, 10));
+        let ended = RegionCall { is_recursive: positions.len() > 2, ..call(name, wall_ns, 10) };
+        profile.end_call(positions.pop().unwrap(), &ended);
     }
     let trace = trace(&profile);
     let even = &trace.tree[0];

@@ -36,7 +36,7 @@ pub fn section(stalls: &[LoopStall]) -> Option<Section> {
         });
     let card = Card::untitled(table)
         .note("during a stall, the loop runs no other task")
-        .note("each is measured to within about 10 ms")
+        .note("each is measured to within about 10 ms, and counts from 20 ms")
         .attached();
     Some(Section { anchor: Some(ANCHOR.to_owned()), ..Section::new("Stalls of the event loop", [card]) })
 }

@@ -16,11 +16,12 @@ const RUNNERS: &Functions = &[
 const CALLBACK: &Functions = &[("/asyncio/events.py", &["_run"])];
 /// A runner calls into these files for its own ends.
 const LOOP_FILES: [&str; 3] = ["/asyncio/", "/selectors.py", "/uvloop/"];
-/// A callback inside one of these is starting the program, and holds up no request.
-const STARTUP: &Functions = &[
+/// A callback inside one of these is starting the program, or is waiting for perfx itself. It is no stall.
+const EXEMPT: &Functions = &[
     ("<frozen importlib._bootstrap>", &["_find_and_load"]),
     ("/uvicorn/config.py", &["load"]),
     ("/starlette/routing.py", &["lifespan"]),
+    ("/perfx/_trace.py", &["__enter__", "__exit__"]),
 ];
 
 /// A coroutine in this function awaits a timer, and this variable has its delay in seconds.
@@ -53,7 +54,7 @@ pub fn loop_state(stack: &[Place]) -> Option<LoopState> {
         is_among(called, CALLBACK)
             || !is_asyncios_loop && !LOOP_FILES.iter().any(|file| called.file.contains(file))
     };
-    if inner.last().is_some_and(is_callback) && !inner.iter().any(|place| is_among(place, STARTUP)) {
+    if inner.last().is_some_and(is_callback) && !inner.iter().any(|place| is_among(place, EXEMPT)) {
         Some(LoopState::InCallback(inner.len()))
     } else {
         Some(LoopState::Between)
