@@ -1,4 +1,4 @@
-//! Runs the tests of tests/python_api against the installed wheel.
+//! Runs the tests of `tests/python_api` against the installed wheel.
 
 use std::process::Command;
 

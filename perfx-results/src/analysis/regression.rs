@@ -16,7 +16,7 @@ const ROUNDING: f64 = 1.004;
 const MAX_PROCESS_EFFECT: f64 = 2.0;
 /// Another process can run the same code faster or slower by this factor. A benchmark that ran in a single
 /// process, as under the Python API, cannot show that, so its interval is widened by it.
-const USUAL_PROCESS_EFFECT: f64 = 1.07;
+const USUAL_PROCESS_EFFECT: f64 = 1.15;
 /// A stored result can claim any count, so this bounds a loop over a distribution's values.
 const MAX_VALUES_LISTED: u64 = 10_000;
 /// The sign test, which gives the interval of a median, needs at least this many values.

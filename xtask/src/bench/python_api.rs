@@ -56,7 +56,7 @@ pub fn costs() {
         })
     });
     comparison_row(
-        "a wrapper that only reads the clock and sets a context variable, as the first",
+        "for scale, a Python wrapper that only reads the clock and sets a context variable",
         &least,
         "",
         "",
