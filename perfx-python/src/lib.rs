@@ -50,7 +50,7 @@ mod _native {
     #[pymodule_export]
     use crate::site::Site;
     #[pymodule_export]
-    use crate::span::Span;
+    use crate::span::{Span, new_span};
     #[pymodule_export]
     use crate::steps::Steps;
     #[pymodule_export]

@@ -10,7 +10,6 @@ use pyo3::types::{PyString, PyTuple, PyType};
 use crate::garbage_collection;
 use crate::interpreter::Interpreter;
 use crate::meters::Options;
-use crate::span::Span;
 use crate::store::History;
 use crate::sys::call;
 
@@ -53,10 +52,6 @@ impl Site {
             device_modules,
             interpreter,
         })
-    }
-
-    fn new_span(site: Bound<'_, Self>) -> Span {
-        Span::new(site.unbind())
     }
 
     /// Returns the number of calls of this name, their wall time and their self time.

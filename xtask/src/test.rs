@@ -174,11 +174,14 @@ fn check_the_rest(depth: Depth) -> Result<()> {
     }
 
     step("unit tests, report snapshots and the layering of modules");
-    // The end-to-end tests of the package perfx-tests run later, as root.
-    let mut tests = cargo("test --quiet --locked --workspace --exclude perfx-ebpf --exclude perfx-tests");
+    // The tests of perfx-python and perfx-tests are the end-to-end ones, which run later, as root.
+    let mut tests = cargo("test --quiet --locked --workspace");
+    tests.args(["perfx-ebpf", "perfx-python", "perfx-tests"].map(|package| format!("--exclude={package}")));
     // With `INSTA_UPDATE=no` a changed snapshot fails, and no file is written beside it.
     shell::run(tests.args(["--lib", "--examples", "--test", "*"]).env("INSTA_UPDATE", "no"))?;
-    shell::run(&mut cargo("test --quiet --locked --package perfx-tests --test layering"))
+    shell::run(&mut cargo("test --quiet --locked --package perfx-tests --test layering"))?;
+    // The release build is still in progress, and leaves one CPU free.
+    shell::run(&mut cargo("build --quiet --locked --package perfx-tests --test e2e"))
 }
 
 pub fn run_on_gpu(python: &Path) -> Result<()> {

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 
-from perfx._native import Steps
+from perfx._native import Steps, new_span
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def wrap_function(function: Function, site: Site) -> Function:
     def measured(*args: Any, **kwargs: Any) -> Any:
         # A `with` statement would be slower, and on Python 3.14 Ctrl-C can skip its `__exit__`.
-        span = site.new_span()
+        span = new_span(site)
         try:
             span.__enter__()
             return function(*args, **kwargs)
@@ -37,7 +37,7 @@ def wrap_function(function: Function, site: Site) -> Function:
 
 def wrap_generator(function: Function, site: Site) -> Function:
     def measured(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with site.new_span() as span:
+        with new_span(site) as span:
             return (yield from Steps(span, function(*args, **kwargs), yields_items=True))
 
     return measured
@@ -45,7 +45,7 @@ def wrap_generator(function: Function, site: Site) -> Function:
 
 def wrap_coroutine(function: Function, site: Site) -> Function:
     async def measured(*args: Any, **kwargs: Any) -> Any:
-        with site.new_span() as span:
+        with new_span(site) as span:
             return await Steps(span, function(*args, **kwargs), yields_items=False)
 
     return measured
@@ -62,7 +62,7 @@ def wrap_awaitable(function: Function, site: Site) -> Function:
 
 def wrap_async_generator(function: Function, site: Site) -> Function:
     async def measured(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        with site.new_span() as span:
+        with new_span(site) as span:
             items = function(*args, **kwargs)
             step = first_step(items)
             while True:

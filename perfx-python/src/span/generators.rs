@@ -2,8 +2,9 @@
 
 use pyo3::prelude::*;
 
+use super::clocks::Phase;
 use super::lineage::{in_context, lineage, nearest_in_progress, parent_of, set_context, set_parent};
-use super::{Phase, Span};
+use super::state::Span;
 use crate::sys::lock;
 
 /// Lists the blocks that are open inside a generator, with the innermost first.

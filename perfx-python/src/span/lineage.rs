@@ -5,7 +5,7 @@
 
 use pyo3::prelude::*;
 
-use super::Span;
+use super::state::Span;
 use crate::sys::{context, lock};
 
 pub fn parent_of<'py>(span: &Bound<'py, Span>) -> Option<Bound<'py, Span>> {

@@ -6,18 +6,19 @@
 mod clocks;
 mod generators;
 pub mod lineage;
+mod state;
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
-use perfx_results::model::instrumented::{Region, Timing};
+use perfx_results::model::instrumented::Timing;
 use pyo3::exceptions::{PyException, PyGeneratorExit};
 use pyo3::intern;
 use pyo3::prelude::*;
 
-use self::clocks::{Clocks, Phase};
+use self::clocks::Phase;
 use self::lineage::{in_context, lineage, nearest_in_progress, set_context, set_parent};
+pub use self::state::Span;
 use crate::meters::Meters;
 use crate::muted::Muted;
 use crate::profiler::Places;
@@ -26,21 +27,6 @@ use crate::record::{DeviceReadings, Record};
 use crate::site::Site;
 use crate::sys::process::{Thread, now_ns};
 use crate::sys::{call, context, lock};
-
-#[derive(Default)]
-struct State {
-    clocks: Clocks,
-    started_ns: u64,
-    parent: Option<Py<Span>>,
-    /// The region of the first parent. A generator gets another parent each time that it resumes.
-    first_parent: Option<Arc<Region>>,
-    /// The blocks that were open inside the generator when it paused, with the innermost first.
-    paused_blocks: Vec<Py<Span>>,
-    places: Places,
-    meters: Option<Box<Meters>>,
-    devices: Option<Py<PyAny>>,
-    has_shared_thread: bool,
-}
 
 /// What is left to deal with once a span's clocks have stopped.
 struct Stopped<'py> {
@@ -52,14 +38,6 @@ struct Stopped<'py> {
     has_open_children: bool,
 }
 
-#[pyclass(frozen, module = "perfx._native")]
-pub struct Span {
-    site: Py<Site>,
-    /// The `name_bit` of each ancestor's site. It spares most calls the search for recursion.
-    names_above: AtomicU64,
-    state: Mutex<State>,
-}
-
 /// Turns a failure of perfx's own Python code into `None`. An interruption, such as by Ctrl-C, passes.
 pub fn unless_failed<T>(py: Python<'_>, outcome: PyResult<T>) -> PyResult<Option<T>> {
     match outcome {
@@ -68,24 +46,14 @@ pub fn unless_failed<T>(py: Python<'_>, outcome: PyResult<T>) -> PyResult<Option
     }
 }
 
+/// Makes a span for one call of `site`. Python calls a function faster than it calls a class.
+#[pyfunction]
+#[pyo3(signature = (site, /))]
+pub fn new_span(site: Py<Site>) -> Span {
+    Span::new(site)
+}
+
 impl Span {
-    pub fn new(site: Py<Site>) -> Self {
-        Self { site, names_above: AtomicU64::new(0), state: Mutex::default() }
-    }
-
-    fn phase(&self) -> Phase {
-        lock(&self.state).clocks.phase()
-    }
-
-    fn has_open_children(&self) -> bool {
-        lock(&self.state).clocks.has_open_children()
-    }
-
-    /// Notes that other tasks have run on the thread during this span.
-    pub fn share_thread(&self) {
-        lock(&self.state).has_shared_thread = true;
-    }
-
     /// Starts the call, unless the decorators are muted.
     pub fn start(span: &Bound<'_, Self>) -> PyResult<()> {
         let py = span.py();
@@ -127,34 +95,6 @@ impl Span {
             lock(&parent.get().state).clocks.enter_child(started_ns);
         }
         Ok(())
-    }
-
-    /// Goes from one phase to another, if the span is in the first. One of the two is `Running`.
-    fn change_phase(&self, py: Python<'_>, from: Phase, to: Phase) {
-        let mut state = lock(&self.state);
-        if state.clocks.phase() != from {
-            return;
-        }
-        if let (Phase::Running, Some(meters)) = (to, &mut state.meters) {
-            meters.resume();
-        }
-        let now_ns = now_ns();
-        state.clocks.set_phase(to, now_ns);
-        if let (Phase::Running, Some(meters)) = (from, &mut state.meters) {
-            meters.suspend();
-        }
-        let parent = state.parent.as_ref().map(|parent| parent.clone_ref(py));
-        drop(state);
-        match (parent, from, to) {
-            (Some(parent), Phase::Paused, _) => lock(&parent.get().state).clocks.enter_child(now_ns),
-            (Some(parent), _, Phase::Paused) => lock(&parent.get().state).clocks.leave_child(now_ns),
-            _ => {}
-        }
-    }
-
-    /// Stops the meters at an `await`.
-    pub fn suspend(&self, py: Python<'_>) {
-        self.change_phase(py, Phase::Running, Phase::Suspended);
     }
 
     /// Goes on after an `await` or a `yield`.
