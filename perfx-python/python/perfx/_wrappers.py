@@ -1,13 +1,14 @@
 """The wrapper for each kind of function.
 
 Each wrapper is of its function's own kind, since frameworks call a function by its kind.
+
+Each wrapper holds the extension's names in its closure. At exit Python sets a module's globals to
+None, while destructors may still call decorated functions.
 """
 
 from __future__ import annotations
 
 import sys
-
-from perfx._native import Steps, new_span
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 
 def wrap_function(function: Function, site: Site) -> Function:
+    from perfx._native import new_span
+
     def measured(*args: Any, **kwargs: Any) -> Any:
         # A `with` statement would be slower, and on Python 3.14 Ctrl-C can skip its `__exit__`.
         span = new_span(site)
@@ -36,6 +39,8 @@ def wrap_function(function: Function, site: Site) -> Function:
 
 
 def wrap_generator(function: Function, site: Site) -> Function:
+    from perfx._native import Steps, new_span
+
     def measured(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         with new_span(site) as span:
             return (yield from Steps(span, function(*args, **kwargs), yields_items=True))
@@ -44,6 +49,8 @@ def wrap_generator(function: Function, site: Site) -> Function:
 
 
 def wrap_coroutine(function: Function, site: Site) -> Function:
+    from perfx._native import Steps, new_span
+
     async def measured(*args: Any, **kwargs: Any) -> Any:
         with new_span(site) as span:
             return await Steps(span, function(*args, **kwargs), yields_items=False)
@@ -61,6 +68,8 @@ def wrap_awaitable(function: Function, site: Site) -> Function:
 
 
 def wrap_async_generator(function: Function, site: Site) -> Function:
+    from perfx._native import Steps, new_span
+
     async def measured(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         with new_span(site) as span:
             items = function(*args, **kwargs)
