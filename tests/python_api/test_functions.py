@@ -166,6 +166,25 @@ def test_a_daemon_thread_in_a_measured_call_does_not_abort_the_exit(script, run)
     assert script(source).stderr == ""
 
 
+def test_a_generator_works_after_python_has_cleared_the_modules(script):
+    source = """
+        import os, time, perfx
+
+        @perfx.performance()
+        def chunks():
+            yield b"closed"
+
+        class LastToGo:
+            def __del__(self, write=os.write, chunks=chunks):
+                for chunk in chunks():
+                    write(1, chunk)
+
+        time.last_to_go = LastToGo()
+    """
+    finished = script(source)
+    assert (finished.stdout, finished.stderr) == ("closed", "")
+
+
 def test_a_block_works_in_a_finalizer_at_exit(script):
     source = """
         from perfx import performance_block
